@@ -1,0 +1,147 @@
+"""The one Run that every dialect becomes. What the trace did not record is None, never zero."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+StepKind = Literal["agent", "model", "tool", "retrieval", "feedback", "other"]
+SourceKind = Literal["instructions", "person", "agent", "tool_result", "retrieval"]
+Sentiment = Literal["positive", "negative", "neutral"]
+
+
+class RunStatus(StrEnum):
+    COMPLETED = "AGENT_RUN_STATUS_COMPLETED"
+    FAILED = "AGENT_RUN_STATUS_FAILED"
+
+
+@dataclass(slots=True, kw_only=True)
+class Image:
+    """Stands in for a picture. Its bytes stay in the stored span, and a remote one is never fetched."""
+
+    mime: str | None
+    bytes: int | None
+    sha256: str | None
+    url: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Message:
+    role: Role
+    content: str | None
+    images: list[Image]
+    # True for what an earlier turn said and this run only carried along as history.
+    earlier: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolCall:
+    name: str
+    arguments: Any
+    result: Any
+    error: str | None
+    call_id: str | None
+    # None when the call is known only from the model's request.
+    span_id: str | None
+    duration_ms: float | None
+
+
+@dataclass(slots=True, kw_only=True)
+class ContextSource:
+    """One thing that a model step was given, and where it came from."""
+
+    kind: SourceKind
+    excerpt: str
+    characters: int
+    earlier: bool
+    # The tool or retriever, and the step of this run that produced it. None when the trace does not say.
+    name: str | None
+    span_id: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Step:
+    span_id: str
+    parent_span_id: str | None
+    depth: int
+    kind: StepKind
+    name: str
+    start_time_unix_nano: int | None
+    duration_ms: float | None
+    error: str | None
+    model: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    context: list[ContextSource]
+    documents: list[str]
+    attributes: dict[str, Any]
+
+
+@dataclass(slots=True, kw_only=True)
+class Feedback:
+    """A rating that arrived inside the trace. It is never a human judgment of this portal."""
+
+    name: str | None
+    score: float | None
+    label: str | None
+    comment: str | None
+    source: str | None
+    sentiment: Sentiment
+
+
+@dataclass(slots=True, kw_only=True)
+class Gap:
+    """Something the instrumentation failed to record, and how to record it."""
+
+    code: str
+    message: str
+
+
+@dataclass(slots=True, kw_only=True)
+class ThreadKeys:
+    """Signed 64-bit digests of what was said, for stitching runs that have no session id."""
+
+    # Shared by every run that could belong to the same conversation.
+    family: int
+    # The exchange before this run's message; None for a first turn.
+    history: int | None
+    # The exchange including this run's answer; None when there was no answer.
+    transcript: int | None
+
+
+@dataclass(slots=True, kw_only=True)
+class RunSummary:
+    """What a stored run's row holds: enough for lists and simple rules, without reading a span."""
+
+    run_id: str
+    name: str | None
+    session_id: str | None
+    user_id: str | None
+    status: RunStatus
+    occurred_at: datetime | None
+    duration_ms: float | None
+    input: str | None
+    output: str | None
+    span_count: int
+    model_calls: int
+    error_steps: int
+    input_tokens: int | None
+    output_tokens: int | None
+    # A name a call, in order. None when the trace shows no agent activity, so "no calls" is not known.
+    tool_names: list[str] | None
+    # Negative if any feedback is, else positive if any is, else neutral; None without feedback.
+    sentiment: Sentiment | None
+    attributes: dict[str, Any]
+    thread: ThreadKeys | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Run(RunSummary):
+    messages: list[Message]
+    tool_calls: list[ToolCall]
+    # Depth first, children by start time.
+    steps: list[Step]
+    feedback: list[Feedback]
+    orphan_spans: int
+    missing: list[Gap]
