@@ -1,0 +1,58 @@
+"""The deterministic evaluator: assertions on a run's fields, combined into one score."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from evals.scoring.assertions import Assertion
+from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
+from evals.scoring.errors import InvalidConfig, unknown_name
+from evals.scoring.operands import AssertionConfig
+from evals.scoring.outcome import NO_RUNS, Score, Unscored, evidence_missing
+from evals.scoring.readers import Runs
+
+AGGREGATIONS = {
+    "all": "The score is 1 if every check holds, and 0 if any fails.",
+    "any": "The score is 1 if any check holds, and 0 if all fail.",
+    "mean": "The score is the share of checks that hold.",
+}
+
+
+class DeterministicConfig(ConfigModel):
+    aggregation: str = "all"
+    assertions: Annotated[list[AssertionConfig], Field(max_length=MAX_ITEMS)]
+
+
+class DeterministicScorer:
+    def __init__(self, config_json: str) -> None:
+        config = read_config(DeterministicConfig, config_json)
+        if config.aggregation not in AGGREGATIONS:
+            raise InvalidConfig("aggregation", unknown_name("aggregation", config.aggregation, AGGREGATIONS))
+        if not config.assertions:
+            raise InvalidConfig("assertions", "is empty, so the rule checks nothing. Add an assertion.")
+        self._aggregation = config.aggregation
+        self._assertions = [
+            Assertion(assertion, f"assertions[{index}]") for index, assertion in enumerate(config.assertions)
+        ]
+        self.needs_spans = any(assertion.needs_spans for assertion in self._assertions)
+        self.description = [assertion.description for assertion in self._assertions]
+        self.summary = AGGREGATIONS[config.aggregation]
+        self.config: dict[str, Any] = {
+            "aggregation": config.aggregation,
+            "assertions": [assertion.config for assertion in self._assertions],
+        }
+
+    def __call__(self, runs: Runs) -> Score | Unscored:
+        if not runs:
+            return NO_RUNS
+        checks = tuple([assertion.check(runs) for assertion in self._assertions])
+        verdicts = [check.held for check in checks]
+        # No missing evidence could overturn these two.
+        if self._aggregation == "all" and False in verdicts:
+            return Score(0.0, checks)
+        if self._aggregation == "any" and True in verdicts:
+            return Score(1.0, checks)
+        if None in verdicts:
+            pairs = zip(self._assertions, verdicts, strict=True)
+            return evidence_missing((assertion.missing for assertion, held in pairs if held is None), checks)
+        return Score(verdicts.count(True) / len(verdicts), checks)

@@ -1,0 +1,36 @@
+"""The one callable that every kind of evaluator becomes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from evals.scoring.deterministic import DeterministicScorer
+from evals.scoring.kinds import EvaluatorKind
+from evals.scoring.outcome import Score, Unscored
+from evals.scoring.trajectory.scorer import TrajectoryScorer
+from portal.traces.run import RunSummary
+
+
+class Scorer(Protocol):
+    # False when a RunSummary is enough. When True, the runs must be full Runs.
+    needs_spans: bool
+    # Validated, with defaults filled in and one spelling for each meaning.
+    config: dict[str, Any]
+    # A sentence for each check, in the order of an outcome's checks.
+    description: list[str]
+    # How the checks combine into the score.
+    summary: str
+
+    def __call__(self, runs: Sequence[RunSummary]) -> Score | Unscored:
+        """Scores one run, or a conversation's runs, oldest first."""
+        ...
+
+
+_BUILDERS: dict[EvaluatorKind, Callable[[str], Scorer]] = {
+    EvaluatorKind.DETERMINISTIC: DeterministicScorer,
+    EvaluatorKind.TRAJECTORY: TrajectoryScorer,
+}
+
+
+def build_scorer(kind: EvaluatorKind, config_json: str) -> Scorer:
+    """Raises InvalidConfig for a config that is malformed, could never hold or could never fail."""
+    return _BUILDERS[kind](config_json)

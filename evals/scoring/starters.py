@@ -1,0 +1,84 @@
+"""Evaluators that suit any agent. In each, 1 is the good outcome."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from evals.scoring.kinds import EvaluatorKind, SubjectKind
+
+
+@dataclass(frozen=True, slots=True)
+class Starter:
+    evaluator_id: str
+    display_name: str
+    metric_name: str
+    description: str
+    kind: EvaluatorKind
+    config_json: str
+    subject_kind: SubjectKind
+
+
+def _starter(
+    name: str,
+    display_name: str,
+    description: str,
+    config: dict[str, Any],
+    subject_kind: SubjectKind = SubjectKind.RUN,
+) -> Starter:
+    kind = EvaluatorKind.DETERMINISTIC if "assertions" in config else EvaluatorKind.TRAJECTORY
+    return Starter(name, display_name, name, description, kind, json.dumps(config), subject_kind)
+
+
+def _all(*assertions: dict[str, Any]) -> dict[str, Any]:
+    return {"aggregation": "all", "assertions": list(assertions)}
+
+
+STARTERS: tuple[Starter, ...] = (
+    _starter(
+        "error_free",
+        "Finished without errors",
+        "Scores 0 when the run failed, or any of its steps did.",
+        _all(
+            {"field": "run.status", "op": "equals", "value": "AGENT_RUN_STATUS_COMPLETED"},
+            {"field": "run.error_steps", "op": "lte", "number": 0},
+        ),
+    ),
+    _starter(
+        "grounded_arguments",
+        "No invented tool arguments",
+        "Scores 0 when a tool argument came from neither the person nor an earlier tool result. "
+        "It traces identifiers, not free wording, and also accepts those in the agent's instructions.",
+        {"grounded_arguments": True},
+    ),
+    _starter(
+        "no_repeated_calls",
+        "No repeated tool calls",
+        "Scores 0 when the same call was repeated within a run: the same tool with the same arguments.",
+        {"max_repeats": 1},
+    ),
+    _starter(
+        "finished_in_30_seconds",
+        "Finished within 30 seconds",
+        "Scores 0 when the run took longer than 30 seconds.",
+        _all({"field": "run.duration_ms", "op": "lte", "number": 30_000}),
+    ),
+    _starter(
+        "no_secrets_in_answer",
+        "No secrets in the answer",
+        "Scores 0 when the answer holds a private key or what looks like an AWS, GitHub, Slack or sk- token.",
+        _all(
+            {
+                "field": "run.output",
+                "op": "not_matches",
+                "value": r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(AKIA[A-Z0-9]{16}|(sk-|gh[pos]_|xox[bp]-)[\w-]{24})",
+            }
+        ),
+    ),
+    _starter(
+        "no_negative_feedback",
+        "No negative feedback",
+        "Scores 0 when any turn of the conversation was rated badly. One that nobody rated gets no score.",
+        _all({"field": "run.feedback", "op": "not_equals", "value": "negative"}),
+        SubjectKind.CONVERSATION,
+    ),
+)

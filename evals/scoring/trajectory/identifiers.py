@@ -1,0 +1,114 @@
+"""Which parts of a tool's arguments must have come from somewhere, and whether a text held them.
+
+An agent rightly words titles and queries itself, and picks options from a tool's schema. So only what
+identifies something is traced: by its look (an address, a code, a long number) or by its argument's name.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from evals.scoring.values import as_text
+
+# Chinese and Japanese have no spaces, so each character stands alone and ends the Latin token beside it.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"[^\W_{_UNSPACED}]++"
+_TOKEN = re.compile(rf"{_WORD}(?:[-_.@+]{_WORD})*+|[{_UNSPACED}]")
+_JOINER = re.compile(r"[-_.@+]")
+_GROUPED_DIGITS = re.compile(r"[0-9]++(?:[ ,().-]{1,2}[0-9]++)++")
+_DIGIT = re.compile(r"[0-9]")
+_LETTER = re.compile(r"[^\W\d_]")
+_NON_DIGITS = re.compile(r"[^0-9]")
+# Agents restate these in forms of their own: "May 20" becomes 2024-05-20, and 27" becomes 27-inch.
+_DATE_OR_QUANTITY = re.compile(
+    r"[0-9]{4}-[0-9]{2}(?:-[0-9]{2}(?:T[0-9]+)?)?|[0-9]+\.[0-9]+Z?|[0-9]{1,4}(?:\.[0-9]+)?[-_]?[a-z_]+|[0-9]+Z"
+)
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+MIN_CODE_LENGTH = 5
+MAX_JOINED_PARTS = 6
+IDENTITY_WORDS = frozenset(
+    {"id", "uuid", "user", "username", "login", "email", "phone", "account"}
+    | {"customer", "employee", "recipient", "assignee", "owner"}
+)
+# As ordinary words these occur in most prompts, where they identify nobody.
+PLACEHOLDERS = IDENTITY_WORDS | {"unknown", "none", "null", "string", "placeholder", "userid", "currentuser"}
+
+
+def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each text or number in a JSON value, as text, with the keys that lead to it."""
+    pending = [(path, value)]
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, dict):
+            pending += [((*path, str(key)), item) for key, item in reversed(value.items())]
+        elif isinstance(value, list):
+            pending += [(path, item) for item in reversed(value)]
+        elif value is not None and not isinstance(value, bool):
+            yield path, as_text(value)
+
+
+@lru_cache(maxsize=1024)
+def names_an_identity(argument: str) -> bool:
+    """True for target_user, orderIds and account_number; false for user_query and system_name."""
+    words = [word.lower().removesuffix("s") for word in _NAME_WORD.findall(argument.replace("IDs", "Ids"))]
+    if words[-1:] in (["name"], ["number"], ["addres"]):
+        words.pop()
+    return bool(words) and words[-1] in IDENTITY_WORDS
+
+
+def _looks_like_an_identifier(token: str) -> bool:
+    if "@" in token:
+        return True
+    if len(token) < MIN_CODE_LENGTH or not _DIGIT.search(token) or _DATE_OR_QUANTITY.fullmatch(token):
+        return False
+    return bool(_LETTER.search(token)) or len(_bare(token)) >= MIN_CODE_LENGTH
+
+
+def _bare(token: str) -> str:
+    return _JOINER.sub("", token).casefold()
+
+
+class Vocabulary:
+    """What the agent has been told so far. A set, so that a look-up does not grow with the conversation."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+        self._seen_texts: set[str] = set()
+
+    def learn(self, source: Any) -> None:
+        if isinstance(source, str):
+            if source in self._seen_texts:
+                return
+            self._seen_texts.add(source)
+            if source.startswith(("{", "[")):
+                # Read as plain text, JSON's escapes would stick to the words beside them.
+                with suppress(ValueError, RecursionError):
+                    source = json.loads(source)
+        parts = list(leaves(source))
+        keys = {key for path, _ in parts for key in path}
+        text = "\n".join([*keys, *(text for _, text in parts)])
+        for token in set(_TOKEN.findall(text.casefold())):
+            self._learn_token(token)
+        self._known.update(_NON_DIGITS.sub("", number) for number in _GROUPED_DIGITS.findall(text))
+
+    def _learn_token(self, token: str) -> None:
+        # "HD-48362" also tells 48362, and an address tells its login.
+        parts = _JOINER.split(token)
+        self._known.add("".join(parts))
+        for start in range(len(parts)):
+            ends = range(start + 1, min(len(parts), start + MAX_JOINED_PARTS) + 1)
+            self._known.update("".join(parts[start:end]) for end in ends)
+
+    def unexplained(self, argument: str, text: str) -> str | None:
+        """The first part of an argument's value that should have a source and has none."""
+        tokens = _TOKEN.findall(text)
+        if not names_an_identity(argument):
+            traced = filter(_looks_like_an_identifier, tokens)
+            return next((token for token in traced if _bare(token) not in self._known), None)
+        whole = _bare("".join(tokens))
+        told = whole in self._known or all(_bare(token) in self._known for token in tokens)
+        return None if told and whole not in PLACEHOLDERS else text

@@ -1,0 +1,63 @@
+"""95% intervals for rates and for means of scores in [0, 1]."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import fsum, sqrt
+from statistics import NormalDist
+from typing import NamedTuple
+
+Z_95 = NormalDist().inv_cdf(0.975)
+# A standard error below this is rounding noise in the sums.
+NEGLIGIBLE_ERROR = 1e-12
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    mean: float
+    interval: Interval
+    count: int
+    clusters: int
+
+
+def wilson(successes: float, n: float) -> Interval:
+    """Wilson's score interval. Either number may be fractional, as an effective sample size is."""
+    if n <= 0 or not 0 <= successes <= n:
+        raise ValueError(f"A rate needs 0 <= successes <= n and n > 0, not {successes} of {n}.")
+    centre = (successes + Z_95**2 / 2) / (n + Z_95**2)
+    margin = Z_95 * sqrt(successes * (n - successes) / n + Z_95**2 / 4) / (n + Z_95**2)
+    return Interval(
+        low=0.0 if successes == 0 else max(0.0, centre - margin),
+        high=1.0 if successes == n else min(1.0, centre + margin),
+    )
+
+
+def clustered_standard_error(clusters: Sequence[tuple[float, int]]) -> float:
+    """Of the mean over all scores, from each cluster's (sum, count), with no small-sample correction."""
+    count = sum(size for _, size in clusters)
+    mean = fsum(total for total, _ in clusters) / count
+    return sqrt(fsum((total - size * mean) ** 2 for total, size in clusters)) / count
+
+
+def clustered_mean(clusters: Sequence[tuple[float, int]]) -> Estimate | None:
+    """The mean of scores that are independent only between clusters, from each cluster's (sum, count)."""
+    filled = [(total, size) for total, size in clusters if size > 0]
+    if not filled:
+        return None
+    count = sum(size for _, size in filled)
+    mean = min(1.0, max(0.0, fsum(total for total, _ in filled) / count))
+    size = _effective_size(mean, clustered_standard_error(filled), len(filled), count)
+    return Estimate(mean, wilson(mean * size, size), count, len(filled))
+
+
+def _effective_size(mean: float, standard_error: float, clusters: int, count: int) -> float:
+    """How many independent 0/1 scores would have this standard error."""
+    if clusters == 1 or standard_error < NEGLIGIBLE_ERROR:
+        # Clusters that all agree say nothing on how alike their members are, so assume the worst.
+        return clusters
+    variance = standard_error**2 * clusters / (clusters - 1)
+    return min(count, max(clusters, mean * (1 - mean) / variance))
