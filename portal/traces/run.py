@@ -1,6 +1,6 @@
 """The one Run that every dialect becomes. What the trace did not record is None, never zero."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
@@ -27,12 +27,24 @@ class Image:
 
 
 @dataclass(slots=True, kw_only=True)
+class ToolRequest:
+    """A call that the model asked for, whether or not it ran."""
+
+    name: str
+    arguments: Any
+    call_id: str | None
+
+
+@dataclass(slots=True, kw_only=True)
 class Message:
     role: Role
     content: str | None
     images: list[Image]
     # True for what an earlier turn said and this run only carried along as history.
     earlier: bool
+    # On an assistant message, the calls it asks for. On a tool message, the call it answers.
+    requests: list[ToolRequest] = field(default_factory=list)
+    call_id: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,0 +1,108 @@
+"""The current OpenTelemetry GenAI conventions: messages as JSON lists of parts."""
+
+from typing import Any
+
+from portal.traces.chat import first_of, read_chat
+from portal.traces.feedback import ratings_in_events
+from portal.traces.payloads import tool_execution
+from portal.traces.reading import Execution, Kind, Rating, Reading, Said
+from portal.traces.run import Role
+from portal.traces.span import Span
+from portal.traces.values import as_name, as_text, as_tokens, structured
+
+_KINDS: dict[str, Kind] = {
+    "chat": "model",
+    "generate_content": "model",
+    "text_completion": "model",
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+    "invoke_workflow": "agent",
+    "retrieval": "retrieval",
+    "embeddings": "aside",
+    "create_agent": "aside",
+}
+_DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+
+
+class GenAI(Reading):
+    prefixes = (
+        *("gen_ai.", "logfire.", "pydantic_ai.", "agent_framework.", "model_request_parameters"),
+        *("tool_arguments", "tool_response", "final_result", "all_messages_events", "operation.cost"),
+    )
+
+    @staticmethod
+    def kind_of(span: Span) -> Kind | None:
+        attributes = span.attributes
+        operation = attributes.get("gen_ai.operation.name")
+        if isinstance(operation, str) and operation in _KINDS:
+            return _KINDS[operation]
+        if "gen_ai.tool.name" in attributes:
+            return "tool"
+        if "pydantic_ai.all_messages" in attributes:
+            return "agent"
+        if "gen_ai.input.messages" in attributes or "gen_ai.usage.output_tokens" in attributes:
+            return "model" if "gen_ai.request.model" in attributes and operation is None else "chain"
+        return "plain" if "gen_ai.conversation.id" in attributes and "input.value" not in attributes else None
+
+    def inputs(self) -> list[Said]:
+        messages = self._messages("gen_ai.input.messages", "user")
+        instructions = structured(self._recorded("gen_ai.system_instructions"))
+        if instructions and messages and messages[0].role != "system":
+            return read_chat([{"role": "system", "parts": instructions}]) + messages
+        return messages
+
+    def outputs(self) -> list[Said]:
+        messages = self._messages("gen_ai.output.messages", "assistant")
+        if not messages and (result := as_text(self.attributes.get("final_result"))):
+            return [Said("assistant", result)]
+        return messages
+
+    def session_id(self) -> str | None:
+        conversation = as_name(self.attributes.get("gen_ai.conversation.id"))
+        # Some frameworks put the previous response's id here, which changes with every call.
+        return None if conversation and conversation.startswith("resp_") else conversation
+
+    def model(self) -> str | None:
+        return as_name(first_of(self.attributes, "gen_ai.response.model", "gen_ai.request.model"))
+
+    def tokens(self) -> tuple[int | None, int | None]:
+        return (
+            as_tokens(first_of(self.attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")),
+            as_tokens(
+                first_of(self.attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
+            ),
+        )
+
+    def tool_name(self) -> str:
+        return as_name(self.attributes.get("gen_ai.tool.name")) or self.span.name.removeprefix(
+            "execute_tool "
+        )
+
+    def execution(self) -> Execution:
+        return tool_execution(
+            first_of(self.attributes, "gen_ai.tool.call.arguments", "tool_arguments"),
+            first_of(self.attributes, "gen_ai.tool.call.result", "tool_response"),
+            self.attributes.get("gen_ai.tool.call.id"),
+        )
+
+    def documents(self) -> list[str]:
+        documents = structured(self.attributes.get("gen_ai.retrieval.documents"))
+        if not isinstance(documents, list):
+            return []
+        texts = (first_of(item, "content", "text") if isinstance(item, dict) else item for item in documents)
+        return [text for text in texts if text and isinstance(text, str)]
+
+    def ratings(self) -> list[Rating]:
+        return ratings_in_events(self.span)
+
+    def _messages(self, key: str, default_role: Role) -> list[Said]:
+        value = structured(self._recorded(key))
+        if not isinstance(value, list):
+            return []
+        return read_chat([structured(item) for item in value], default_role)
+
+    def _recorded(self, key: str) -> Any:
+        if key in self.attributes:
+            return self.attributes[key]
+        details = (event.attributes for event in self.span.events if event.name == _DETAILS_EVENT)
+        return next((attributes[key] for attributes in details if key in attributes), None)

@@ -1,0 +1,158 @@
+"""OpenInference: flattened, indexed attributes."""
+
+from typing import Any
+
+from portal.traces.chat import first_of, role_named
+from portal.traces.feedback import rating, ratings_in_events
+from portal.traces.images import image_at
+from portal.traces.payloads import said_in, tool_execution
+from portal.traces.reading import Execution, Kind, Rating, Reading, Said
+from portal.traces.run import Role, ToolRequest
+from portal.traces.span import Span
+from portal.traces.values import as_name, as_text, as_tokens, indexed
+
+_KINDS: dict[str, Kind] = {
+    "AGENT": "agent",
+    "CHAIN": "chain",
+    "LLM": "model",
+    "TOOL": "tool",
+    "RETRIEVER": "retrieval",
+    "RERANKER": "retrieval",
+    "EVALUATOR": "evaluator",
+    "GUARDRAIL": "aside",
+    "EMBEDDING": "aside",
+    "PROMPT": "aside",
+}
+_FEEDBACK = {
+    f"{scope}{noun}s.": noun for scope in ("", "trace.", "session.") for noun in ("annotation", "evaluation")
+}
+# Indexes start at zero and a name is required, so these keys say cheaply that a span holds feedback.
+_FIRST_FEEDBACK_KEYS = frozenset(
+    f"{prefix}0.{noun}.{field}" for prefix, noun in _FEEDBACK.items() for field in ("name", "score", "label")
+)
+_DEFAULT_ATTRIBUTE_LIMIT = 128
+
+
+class OpenInference(Reading):
+    prefixes = (
+        *("openinference.", "llm.", "tool.", "tool_call.", "embedding.", "retrieval.", "reranker."),
+        *("graph.node.", "input.value", "input.mime_type", "output.value", "output.mime_type"),
+        *_FEEDBACK,
+    )
+
+    @staticmethod
+    def kind_of(span: Span) -> Kind | None:
+        attributes = span.attributes
+        if isinstance(declared := attributes.get("openinference.span.kind"), str):
+            return _KINDS.get(declared.upper())
+        # The kind is often set first, which makes it the first to go when a span has too many attributes.
+        if "llm.output_messages.0.message.role" in attributes or "llm.token_count.completion" in attributes:
+            return "model"
+        return None
+
+    def inputs(self) -> list[Said]:
+        if self.kind != "model":
+            return said_in(self.attributes.get("input.value"), "user")
+        listed = self._listed("llm.input_messages.", "user")
+        cut = self.span.dropped_attributes or len(self.attributes) == _DEFAULT_ATTRIBUTE_LIMIT
+        if listed and not cut:
+            return listed
+        # The request is one attribute, so it is whole even when the listed messages are not.
+        whole = said_in(first_of(self.attributes, "input.value", "llm.prompts"), "user")
+        if _count_spoken(whole) < _count_spoken(listed) or not whole:
+            return listed
+        if whole[0].role == "system":
+            return whole
+        return [message for message in listed[:1] if message.role == "system"] + whole
+
+    def outputs(self) -> list[Said]:
+        listed = self._listed("llm.output_messages.", "assistant") if self.kind == "model" else []
+        if any(message.text or message.requests for message in listed):
+            return listed
+        return said_in(self.attributes.get("output.value"), "assistant")
+
+    def raw_exchange(self) -> tuple[str | None, str | None]:
+        return as_text(self.attributes.get("input.value")), as_text(self.attributes.get("output.value"))
+
+    def model(self) -> str | None:
+        return as_name(self.attributes.get("llm.model_name"))
+
+    def tokens(self) -> tuple[int | None, int | None]:
+        get = self.attributes.get
+        return as_tokens(get("llm.token_count.prompt")), as_tokens(get("llm.token_count.completion"))
+
+    def tool_name(self) -> str:
+        return as_name(self.attributes.get("tool.name")) or self.span.name
+
+    def execution(self) -> Execution:
+        get = self.attributes.get
+        return tool_execution(get("input.value"), get("output.value"), get("tool.id") or get("tool_call.id"))
+
+    def documents(self) -> list[str]:
+        found = indexed(self.attributes, "retrieval.documents.")
+        found += indexed(self.attributes, "reranker.output_documents.")
+        return [text for document in found if (text := as_text(document.get("document.content")))]
+
+    def ratings(self) -> list[Rating]:
+        found = ratings_in_events(self.span) if self.span.events else []
+        if _FIRST_FEEDBACK_KEYS.isdisjoint(self.attributes):
+            return found
+        return found + [
+            rating(
+                name=item.get(f"{noun}.name"),
+                score=item.get(f"{noun}.score"),
+                label=item.get(f"{noun}.label"),
+                comment=item.get(f"{noun}.explanation"),
+                source=item.get(f"{noun}.annotator_kind"),
+            )
+            for prefix, noun in _FEEDBACK.items()
+            for item in indexed(self.attributes, prefix)
+        ]
+
+    def _listed(self, prefix: str, default_role: Role) -> list[Said]:
+        return [_message(fields, default_role) for fields in indexed(self.attributes, prefix)]
+
+
+def _count_spoken(messages: list[Said]) -> int:
+    return sum(message.role == "user" for message in messages)
+
+
+def _message(fields: dict[str, Any], default_role: Role) -> Said:
+    # What stays in `fields` is the rarer, nested part of a message.
+    role = role_named(fields.pop("message.role", None)) or default_role
+    message = Said(role, as_text(fields.pop("message.content", None)))
+    if call_id := as_name(fields.pop("message.tool_call_id", None)):
+        message.call_id = call_id
+        # Anthropic sends tool results under the user's role.
+        message.role = "tool" if role == "user" else role
+    if fields:
+        message.requests = _requests(fields)
+        _read_contents(indexed(fields, "message.contents."), message)
+    return message
+
+
+def _requests(fields: dict[str, Any]) -> list[ToolRequest]:
+    if name := as_name(fields.get("message.function_call_name")):
+        return [
+            ToolRequest(name=name, arguments=fields.get("message.function_call_arguments_json"), call_id=None)
+        ]
+    return [
+        ToolRequest(
+            name=name,
+            arguments=call.get("tool_call.function.arguments"),
+            call_id=as_name(call.get("tool_call.id")),
+        )
+        for call in indexed(fields, "message.tool_calls.")
+        if (name := as_name(call.get("tool_call.function.name")))
+    ]
+
+
+def _read_contents(parts: list[dict[str, Any]], message: Said) -> None:
+    texts = []
+    for part in parts:
+        if url := as_name(part.get("message_content.image.image.url")):
+            message.images.append(image_at(url))
+        elif part.get("message_content.type") not in ("reasoning", "thinking"):
+            texts.append(as_text(part.get("message_content.text")))
+    # Some instrumentations write the same text both ways.
+    message.text = message.text or "\n".join(text for text in texts if text) or message.text

@@ -1,0 +1,113 @@
+"""An export request cut into one fragment a run, which is the unit that gets stored."""
+
+import zlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from portal.traces.dialects import read
+from portal.traces.span import Span, from_protobuf, plain_attributes
+
+
+@dataclass(eq=False)
+class _Origin:
+    """The resource and scope that a group of spans came with."""
+
+    resource_spans: trace_pb2.ResourceSpans
+    scope_spans: trace_pb2.ScopeSpans
+
+    @cached_property
+    def resource(self) -> dict[str, Any]:
+        return plain_attributes(self.resource_spans.resource.attributes)
+
+    def add_to(self, request: ExportTraceServiceRequest) -> trace_pb2.ScopeSpans:
+        group = request.resource_spans.add(
+            resource=self.resource_spans.resource, schema_url=self.resource_spans.schema_url
+        )
+        return group.scope_spans.add(scope=self.scope_spans.scope, schema_url=self.scope_spans.schema_url)
+
+
+@dataclass(slots=True)
+class Fragment:
+    """One run's spans from one request."""
+
+    _spans: dict[bytes, tuple[_Origin, trace_pb2.Span]] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> list[bytes]:
+        """Twelve bytes a span: its id, then a checksum of its content and resource."""
+        return list(self._spans)
+
+    def without(self, known: set[bytes]) -> "Fragment":
+        return Fragment({key: entry for key, entry in self._spans.items() if key not in known})
+
+    def to_bytes(self) -> bytes:
+        request = ExportTraceServiceRequest()
+        for origin, entries in groupby(self._spans.values(), key=lambda entry: entry[0]):
+            origin.add_to(request).spans.extend(span for _, span in entries)
+        return request.SerializeToString()
+
+    def spans(self) -> list[Span]:
+        return [from_protobuf(span, origin.resource) for origin, span in self._spans.values()]
+
+
+@dataclass(slots=True)
+class Batch:
+    fragments: dict[str, Fragment] = field(default_factory=dict)
+    rejected: int = 0
+    reasons: list[str] = field(default_factory=list)
+
+
+def split_by_trace(request: ExportTraceServiceRequest) -> Batch:
+    batch = Batch()
+    for resource_spans in request.resource_spans:
+        resource_checksum = zlib.crc32(resource_spans.resource.SerializeToString())
+        for scope_spans in resource_spans.scope_spans:
+            origin = _Origin(resource_spans, scope_spans)
+            for span in scope_spans.spans:
+                if reason := _why_invalid(span):
+                    batch.rejected += 1
+                    if reason not in batch.reasons:
+                        batch.reasons.append(reason)
+                    continue
+                run_id = _run_of(span).hex()
+                if run_id not in batch.fragments:
+                    batch.fragments[run_id] = Fragment()
+                key = span.span_id + zlib.crc32(span.SerializeToString(), resource_checksum).to_bytes(4)
+                batch.fragments[run_id]._spans.setdefault(key, (origin, span))
+    return batch
+
+
+def read_spans(data: bytes) -> list[Span]:
+    """The spans of a stored fragment, or of several joined end to end."""
+    spans: list[Span] = []
+    for resource_spans in ExportTraceServiceRequest.FromString(data).resource_spans:
+        resource = plain_attributes(resource_spans.resource.attributes)
+        for scope_spans in resource_spans.scope_spans:
+            spans += [from_protobuf(span, resource) for span in scope_spans.spans]
+    return spans
+
+
+def _why_invalid(span: trace_pb2.Span) -> str | None:
+    if not _is_id(span.trace_id, 16):
+        return "a trace id must be 16 bytes (32 hex digits) and not all zero"
+    if not _is_id(span.span_id, 8):
+        return "a span id must be 8 bytes (16 hex digits) and not all zero"
+    return None
+
+
+def _is_id(value: bytes, length: int) -> bool:
+    return len(value) == length and any(value)
+
+
+def _run_of(span: trace_pb2.Span) -> bytes:
+    """Later feedback belongs to the trace that it links to."""
+    if span.links:
+        targets = {link.trace_id for link in span.links if _is_id(link.trace_id, 16)}
+        if len(targets) == 1 and read(from_protobuf(span, {})).only_carries_feedback():
+            return targets.pop()
+    return span.trace_id

@@ -1,0 +1,72 @@
+"""What the instrumentation failed to record, and how to record it."""
+
+from portal.traces.attributes import MAX_ATTRIBUTE_CHARACTERS, MAX_ATTRIBUTES
+from portal.traces.outline import Outline
+from portal.traces.run import Gap, Run
+from portal.traces.values import REDACTED
+
+# No message holds a count or a name, so that the gaps of many runs can be grouped.
+MESSAGES = {
+    "no_agent_activity": "No span is an agent, model, tool or retrieval step. "
+    "Instrument the agent with OpenInference or the OpenTelemetry GenAI conventions.",
+    "root_missing": "The root span has not arrived, so the run may be incomplete. "
+    "Flush the exporter before the process exits, and export the calling service's spans too.",
+    "orphan_spans": "Some spans name a parent that is not in the trace. "
+    "Check that no sampler or filter drops spans from the middle of a trace.",
+    "no_times": "Some spans lack a start or end time, so their order and duration are unknown. Set both.",
+    "no_model_calls": "No model call was recorded. If the agent made one, instrument its model client.",
+    "no_messages": "A model call has no readable messages. Turn on content capture (for GenAI, "
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), have it written to spans, "
+    "and do not cut values short.",
+    "no_input": "The person's message was not recorded. "
+    "Set input.value or gen_ai.input.messages on the root span.",
+    "no_output": "No answer was recorded. Set output.value or gen_ai.output.messages on the root span.",
+    "no_tokens": "A model call has no token counts, so totals are unknown or too low. "
+    "Record llm.token_count.* or gen_ai.usage.*; when streaming, ask the provider to include usage.",
+    "no_session_id": "There is no session id, so the conversation is inferred from the message history. "
+    "Set session.id or gen_ai.conversation.id.",
+    "no_tool_spans": "The model asked for a tool call that no span records, so whether it ran is unknown. "
+    "Give each tool call a TOOL or execute_tool span.",
+    "no_tool_arguments": "A tool call has no arguments. Record input.value or gen_ai.tool.call.arguments.",
+    "no_tool_result": "A tool call has no result. Record output.value or gen_ai.tool.call.result.",
+    "no_documents": "A retrieval step has no document text: it found nothing, or did not record it. "
+    "Record retrieval.documents.N.document.content or gen_ai.retrieval.documents.",
+    "redacted": "The instrumentation hid some content. "
+    "To score it, turn off the OPENINFERENCE_HIDE_* settings.",
+    "dropped_attributes": "The sender dropped attributes from a span. "
+    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, which is 128 by default.",
+    "attributes_left_out": f"Some attributes are only on their steps: a run keeps {MAX_ATTRIBUTES}, of up to "
+    f"{MAX_ATTRIBUTE_CHARACTERS} characters each. Put short ones that rules need on the root span.",
+    "non_finite_score": "A feedback score is not a finite number and counts as missing. "
+    "Leave the score out when an evaluation fails.",
+}
+
+
+def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_retrieval: bool) -> list[Gap]:
+    work, models, active = outline.work, outline.models, outline.has_agent_activity
+    has_root = any(node.span.parent_span_id is None for node in work)
+    answered = [call for call in models.calls if not call.error]
+    found = {
+        "no_agent_activity": not active,
+        "root_missing": not has_root,
+        "orphan_spans": has_root and run.orphan_spans,
+        "no_times": any(node.span.duration_ms is None for node in work),
+        "no_model_calls": active and not models.calls,
+        "no_messages": any(not models.with_messages(call).inputs for call in answered),
+        "no_input": active and run.input is None,
+        "no_output": active and run.output is None and not outline.failed(),
+        "no_tokens": any(
+            call not in models.input_tokens and call.enclosing_call not in models.input_tokens
+            for call in answered
+        ),
+        "no_session_id": active and run.session_id is None,
+        "no_tool_spans": requests_without_span,
+        "no_tool_arguments": any(call.arguments is None for call in run.tool_calls),
+        "no_tool_result": any(call.result is None and call.error is None for call in run.tool_calls),
+        "no_documents": empty_retrieval,
+        "redacted": any(REDACTED in node.span.attributes.values() for node in work),
+        "dropped_attributes": any(node.span.dropped_attributes for node in work),
+        "attributes_left_out": outline.attributes_left_out,
+        "non_finite_score": any(rating.score_was_unusable for rating in outline.ratings),
+    }
+    return [Gap(code=code, message=message) for code, message in MESSAGES.items() if found[code]]

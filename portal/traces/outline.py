@@ -1,0 +1,91 @@
+"""The part of reading a run that its summary and its full form share."""
+
+from datetime import UTC, datetime, timedelta
+
+from portal.traces.attributes import own_attributes
+from portal.traces.feedback import overall_sentiment
+from portal.traces.model_calls import ModelCalls, total
+from portal.traces.run import RunStatus, RunSummary
+from portal.traces.span import Span
+from portal.traces.threads import thread_keys
+from portal.traces.tool_calls import tool_names, tool_spans
+from portal.traces.transcript import read_transcript
+from portal.traces.tree import Node, build_tree
+from portal.traces.values import as_name, safe_optional
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Outline:
+    def __init__(self, spans: list[Span]) -> None:
+        self.nodes = build_tree(spans)
+        self.work = [node for node in self.nodes if node.is_work]
+        self.models = ModelCalls(self.work)
+        self.tools = tool_spans(self.work)
+        self.transcript = read_transcript(self.work, self.models)
+        self.attributes, self.attributes_left_out = own_attributes(self.work)
+        self.ratings = [rating for node in self.nodes for rating in node.ratings]
+        self.has_agent_activity = any(
+            node.kind in ("agent", "chain", "model", "tool", "retrieval") for node in self.work
+        )
+
+    def summary(self, run_id: str) -> RunSummary:
+        work, models = self.work, self.models
+        start, end = _first_start(work), max((node.span.end for node in work), default=0)
+        occurred = start or _first_start(self.nodes)
+        root = next((node for node in work if node.span.parent_span_id is None), work[0] if work else None)
+        speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
+        return RunSummary(
+            run_id=run_id,
+            name=safe_optional(root.span.name or None) if root else None,
+            session_id=safe_optional(self._session_id()),
+            user_id=safe_optional(_first_named(work, "user.id") or _first_named(work, "enduser.id")),
+            status=RunStatus.FAILED if self.failed() else RunStatus.COMPLETED,
+            occurred_at=_EPOCH + timedelta(microseconds=occurred // 1000) if occurred else None,
+            duration_ms=(end - start) / 1e6 if 0 < start <= end else None,
+            input=safe_optional(self.transcript.input),
+            output=safe_optional(self.transcript.output),
+            span_count=len(self.nodes),
+            model_calls=len(models.calls),
+            error_steps=sum(node.error is not None for node in work),
+            input_tokens=total(models.input_tokens),
+            output_tokens=total(models.output_tokens),
+            tool_names=tool_names(self.tools, speaking) if self.has_agent_activity else None,
+            sentiment=overall_sentiment(rating.feedback for rating in self.ratings),
+            attributes=self.attributes,
+            thread=thread_keys(self.transcript),
+        )
+
+    def failed(self) -> bool:
+        """The root ended in an error, or the agent or its model did and nothing made up for it."""
+        errors = [node for node in self.work if node.error and node.top_level]
+        if any(node.span.parent_span_id is None and not self._is_only_transport(node) for node in errors):
+            return True
+        fatal = [node.span.end for node in errors if node.kind in ("agent", "chain", "model")]
+        if not fatal or self.transcript.delivered:
+            return False
+        recovered = (call.span.end for call in self.models.calls if call.top_level and not call.error)
+        return max(fatal) >= max(recovered, default=0)
+
+    def _is_only_transport(self, node: Node) -> bool:
+        is_http = node.kind == "plain" and any(key.startswith("http.") for key in node.span.attributes)
+        return is_http and self.transcript.output is not None
+
+    def _session_id(self) -> str | None:
+        own_names = (node.reading.session_id() for node in self.work)
+        return (
+            _first_named(self.work, "session.id")
+            or next(filter(None, own_names), None)
+            or _first_named(self.nodes, "session.id")
+        )
+
+
+def _first_start(nodes: list[Node]) -> int:
+    return min((node.span.start for node in nodes if node.span.start), default=0)
+
+
+def _first_named(nodes: list[Node], key: str) -> str | None:
+    for node in nodes:
+        if name := as_name(node.span.attributes.get(key, node.span.resource.get(key))):
+            return name
+    return None

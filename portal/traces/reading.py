@@ -1,0 +1,94 @@
+"""What a dialect must say about one span. Text here is still raw; it is made safe on its way into a Run."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from portal.traces.run import Feedback, Image, Role, ToolRequest
+from portal.traces.span import Span
+
+# A chain is framework glue. An aside, such as a guardrail, works beside the conversation.
+# A plain span belongs to no agent convention: an HTTP request, a database query.
+Kind = Literal["agent", "chain", "model", "tool", "retrieval", "aside", "evaluator", "plain"]
+
+
+@dataclass(slots=True)
+class Said:
+    """One message, as a model or an agent was given it or gave it."""
+
+    role: Role
+    text: str | None
+    images: list[Image] = field(default_factory=list)
+    requests: list[ToolRequest] = field(default_factory=list)
+    call_id: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Execution:
+    """What a tool span recorded of its call."""
+
+    arguments: Any
+    result: Any
+    call_id: str | None
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Rating:
+    feedback: Feedback
+    score_was_unusable: bool
+
+
+class Reading(ABC):
+    """Each answer is worked out only when asked for, since a summary needs few of them."""
+
+    # Attribute keys that belong to the dialect and not to the application.
+    prefixes: ClassVar[tuple[str, ...]]
+
+    def __init__(self, span: Span, kind: Kind) -> None:
+        self.span = span
+        self.kind = kind
+        self.attributes = span.attributes
+
+    @staticmethod
+    @abstractmethod
+    def kind_of(span: Span) -> Kind | None:
+        """None for a span of another dialect."""
+
+    @abstractmethod
+    def inputs(self) -> list[Said]: ...
+
+    @abstractmethod
+    def outputs(self) -> list[Said]: ...
+
+    @abstractmethod
+    def model(self) -> str | None: ...
+
+    @abstractmethod
+    def tokens(self) -> tuple[int | None, int | None]:
+        """Input and output tokens."""
+
+    @abstractmethod
+    def tool_name(self) -> str: ...
+
+    @abstractmethod
+    def execution(self) -> Execution: ...
+
+    @abstractmethod
+    def documents(self) -> list[str]: ...
+
+    @abstractmethod
+    def ratings(self) -> list[Rating]: ...
+
+    def session_id(self) -> str | None:
+        """For dialects with a name of their own beside `session.id`."""
+        return None
+
+    def raw_exchange(self) -> tuple[str | None, str | None]:
+        """The input and output as recorded, for an agent whose data has no known shape."""
+        return None, None
+
+    def only_carries_feedback(self) -> bool:
+        if self.kind not in ("evaluator", "chain", "plain") or not self.ratings():
+            return False
+        return self.kind == "evaluator" or self.raw_exchange() == (None, None)

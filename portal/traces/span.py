@@ -1,0 +1,88 @@
+"""A span as plain Python values, before any dialect has read it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+# JSON readers that use floats lose digits above this.
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+@dataclass(slots=True)
+class Event:
+    name: str
+    attributes: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Span:
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    # Unix nanoseconds; 0 when not recorded.
+    start: int
+    end: int
+    attributes: dict[str, Any]
+    resource: dict[str, Any]
+    events: list[Event]
+    has_links: bool
+    status_code: int
+    status_message: str
+    dropped_attributes: int
+
+    @property
+    def duration_ms(self) -> float | None:
+        return (self.end - self.start) / 1e6 if 0 < self.start <= self.end else None
+
+    def error(self) -> str | None:
+        """An exception on a span that ended as OK was handled, so it is no error."""
+        if self.status_code == trace_pb2.Status.STATUS_CODE_OK:
+            return None
+        raised = [event.attributes for event in self.events if event.name == "exception"]
+        error_type = self.attributes.get("error.type")
+        if self.status_code != trace_pb2.Status.STATUS_CODE_ERROR and not raised and not error_type:
+            return None
+        last = raised[-1] if raised else {}
+        reasons = (self.status_message, last.get("exception.message"), last.get("exception.type"), error_type)
+        return next((text for text in reasons if text and isinstance(text, str)), "No reason was recorded.")
+
+
+def from_protobuf(span: trace_pb2.Span, resource: dict[str, Any]) -> Span:
+    parent, status, events = span.parent_span_id, span.status, span.events
+    return Span(
+        span.span_id.hex(),
+        parent.hex() if len(parent) == 8 and any(parent) else None,
+        span.name,
+        span.start_time_unix_nano,
+        span.end_time_unix_nano,
+        plain_attributes(span.attributes),
+        resource,
+        [Event(event.name, plain_attributes(event.attributes)) for event in events] if events else [],
+        bool(span.links),
+        status.code,
+        status.message,
+        span.dropped_attributes_count,
+    )
+
+
+def plain_attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: pair.value.string_value or _plain(pair.value) for pair in pairs}
+
+
+def _plain(value: AnyValue) -> Any:
+    match value.WhichOneof("value"):
+        case "int_value":
+            number = value.int_value
+            return number if abs(number) <= _LARGEST_EXACT_INTEGER else str(number)
+        case "string_value" | "bool_value" | "double_value" as kind:
+            return getattr(value, kind)
+        case "array_value":
+            return [_plain(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return plain_attributes(value.kvlist_value.values)
+        case "bytes_value":
+            return f"[{len(value.bytes_value)} bytes]"
+    return None

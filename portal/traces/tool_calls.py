@@ -1,0 +1,166 @@
+"""Tool calls, each once and paired with its result."""
+
+import json
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from typing import Any
+
+from portal.traces.payloads import tool_arguments, tool_execution
+from portal.traces.reading import Said
+from portal.traces.run import ToolCall, ToolRequest
+from portal.traces.tree import Node, in_time_order
+from portal.traces.values import safe_optional, safe_text, safe_value
+
+
+@dataclass(slots=True, eq=False)
+class _Asked:
+    """A model's request, and the result that a later model call was given for it."""
+
+    request: ToolRequest
+    start: int
+    result: str | None = None
+    ran: bool = False
+
+
+def tool_spans(work: list[Node]) -> list[Node]:
+    return sorted((node for node in work if node.kind == "tool" and not _repeats(node)), key=in_time_order)
+
+
+def tool_names(tools: list[Node], models: list[Node]) -> list[str]:
+    if tools:
+        return [safe_text(node.reading.tool_name()) for node in tools]
+    return [safe_text(request.name) for node in models for said in node.outputs for request in said.requests]
+
+
+def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCall], int]:
+    """The calls, and how many requests no tool span answers. Requests stand in only when there is no span."""
+    asked = _requests_with_results(models)
+    if not tools:
+        return [_from_request(item) for item in asked], len(asked)
+    waiting, upcoming = _Waiting(), deque(asked)
+    calls = []
+    for node in tools:
+        while upcoming and upcoming[0].start <= node.span.start:
+            waiting.add(upcoming.popleft())
+        calls.append(_from_span(node, waiting))
+    return calls, sum(not item.ran for item in asked)
+
+
+def fingerprint(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(safe_value(value), sort_keys=True)
+
+
+def _repeats(node: Node) -> bool:
+    """Two instrumentations of one call give a tool span directly inside another of the same name."""
+    outer = node.parent
+    return (
+        outer is not None and outer.kind == "tool" and outer.reading.tool_name() == node.reading.tool_name()
+    )
+
+
+def _requests_with_results(models: list[Node]) -> list[_Asked]:
+    asked: list[_Asked] = []
+    unanswered: dict[str | None, list[_Asked]] = {}
+    for node in models:
+        results: dict[str | None, list[str | None]] = defaultdict(list)
+        for said in _newest_results(node.inputs):
+            results[said.call_id].append(said.text)
+        for call_id, texts in results.items():
+            # Without ids, position is evidence only when every request got a result.
+            if len(texts) == len(unanswered.get(call_id, ())):
+                for item, text in zip(unanswered.pop(call_id), texts, strict=True):
+                    item.result = text
+        fresh: dict[str | None, list[_Asked]] = defaultdict(list)
+        for said in node.outputs:
+            for request in said.requests:
+                asked.append(_Asked(request, node.span.start))
+                fresh[request.call_id].append(asked[-1])
+        unanswered |= fresh
+    return asked
+
+
+def _newest_results(inputs: list[Said]) -> list[Said]:
+    """The results since the model last spoke. Older ones may reuse the same call ids."""
+    start = next((i + 1 for i in reversed(range(len(inputs))) if inputs[i].role == "assistant"), 0)
+    return [said for said in inputs[start:] if said.role == "tool"]
+
+
+class _Waiting:
+    """Requests that no tool span has answered yet."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[tuple[str, str | None], _Asked] = {}
+        self.by_name: dict[str, list[_Asked]] = {}
+        self.by_arguments: dict[tuple[str, str], deque[_Asked]] = defaultdict(deque)
+        # Most tool spans have an id, so arguments are compared only once one has none.
+        self.not_compared: list[_Asked] = []
+
+    def add(self, item: _Asked) -> None:
+        name = item.request.name
+        self.by_id[name, item.request.call_id] = item
+        self.not_compared.append(item)
+        if name not in self.by_name or self.by_name[name][0].start != item.start:
+            self.by_name[name] = []
+        self.by_name[name].append(item)
+
+    def take(self, name: str, call_id: str | None, arguments: Any) -> _Asked | None:
+        item = self.by_id.get((name, call_id)) if call_id else None
+        if item is None or item.ran:
+            item = self._with_arguments(name, arguments) or self._the_only(name)
+        if item is None or (call_id and item.request.call_id not in (None, call_id)):
+            return None
+        item.ran = True
+        return item
+
+    def _with_arguments(self, name: str, arguments: Any) -> _Asked | None:
+        for item in self.not_compared:
+            self.by_arguments[item.request.name, fingerprint(tool_arguments(item.request.arguments))].append(
+                item
+            )
+        self.not_compared.clear()
+        same = self.by_arguments[name, fingerprint(arguments)]
+        while same and same[0].ran:
+            same.popleft()
+        return same[0] if same else None
+
+    def _the_only(self, name: str) -> _Asked | None:
+        latest = self.by_name.get(name, [])
+        return latest[0] if len(latest) == 1 and not latest[0].ran else None
+
+
+def _from_span(node: Node, waiting: _Waiting) -> ToolCall:
+    name, ran = node.reading.tool_name(), node.reading.execution()
+    if asked := waiting.take(name, ran.call_id, ran.arguments):
+        ran.call_id = ran.call_id or asked.request.call_id
+        # Some frameworks record a lone argument's value and lose its name.
+        if (
+            not isinstance(ran.arguments, dict)
+            and (requested := tool_arguments(asked.request.arguments)) is not None
+        ):
+            ran.arguments = (
+                requested if isinstance(requested, dict) or ran.arguments is None else ran.arguments
+            )
+        if ran.result is None:
+            ran.result = tool_execution(None, asked.result, None).result
+    return ToolCall(
+        name=safe_text(name),
+        arguments=safe_value(ran.arguments),
+        result=safe_value(ran.result),
+        error=safe_optional(node.error or ran.error),
+        call_id=safe_optional(ran.call_id),
+        span_id=node.span.span_id,
+        duration_ms=node.span.duration_ms,
+    )
+
+
+def _from_request(asked: _Asked) -> ToolCall:
+    ran = tool_execution(asked.request.arguments, asked.result, asked.request.call_id)
+    return ToolCall(
+        name=safe_text(asked.request.name),
+        arguments=safe_value(ran.arguments),
+        result=safe_value(ran.result),
+        error=safe_optional(ran.error),
+        call_id=safe_optional(ran.call_id),
+        span_id=None,
+        duration_ms=None,
+    )

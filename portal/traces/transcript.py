@@ -1,0 +1,139 @@
+"""The conversation of one run: what came before, what the person said, and what the agent answered."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from portal.traces.model_calls import ModelCalls
+from portal.traces.reading import Said
+from portal.traces.tree import Node
+
+# A prompt that adds more than this to the person's words is a filled template, not their message.
+_MOST_DECORATION = 200
+
+
+@dataclass(slots=True)
+class Transcript:
+    messages: list[Said]
+    # Messages before this index, instructions aside, are from earlier turns.
+    turn_start: int
+    # The index of the person's message, if there is one.
+    asked_at: int | None
+    input: str | None
+    output: str | None
+    # True when the span around the whole turn ended well and recorded the answer itself.
+    delivered: bool
+
+
+def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
+    calls = [models.with_messages(call) for call in models.calls if call.top_level]
+    calls = [call for call in calls if call.in_agent] or calls
+    wrappers = _wrappers(work, calls)
+    given = next((node.inputs for node in wrappers if _last_user_index(node.inputs) is not None), [])
+    answering = next((node for node in wrappers if _answer(node.outputs)), None)
+    answer = _answer(answering.outputs) if answering else None
+    question = _spoken(given[index]) if (index := _last_user_index(given)) is not None else None
+
+    messages, asked_at = _as_the_model_saw_it(_up_to_the_answer(calls, answer), question)
+    if asked_at is None:
+        question, answer = _or_raw(wrappers, question, answer or _answer(messages))
+        given = given or ([Said("user", question)] if question else [])
+        asked_at = _last_user_index(given)
+        messages = given + [message for message in messages if message.role != "system"]
+    elif question and not _is_decorated(messages[asked_at].text or "", question):
+        messages[asked_at] = replace(messages[asked_at], text=question)
+
+    this_turn = messages[0 if asked_at is None else asked_at + 1 :]
+    if answer and answer != _answer(this_turn):
+        messages.append(Said("assistant", answer))
+    return Transcript(
+        messages=messages,
+        turn_start=_turn_start(messages, asked_at or 0),
+        asked_at=asked_at,
+        input=question or (None if asked_at is None else _spoken(messages[asked_at])),
+        output=answer or _answer(this_turn),
+        delivered=answering is not None and answering.error is None,
+    )
+
+
+def is_observation(message: Said) -> bool:
+    """ReAct agents hand a tool's result back under the user's role."""
+    return message.role == "user" and (message.text or "").startswith("Observation:")
+
+
+def _wrappers(work: list[Node], calls: list[Node]) -> list[Node]:
+    """The spans around the whole turn, outermost first. They know the words before any template."""
+    around: Iterable[Node] = work
+    if calls:
+        above_first = set(calls[0].ancestors())
+        around = [node for node in calls[-1].ancestors() if node in above_first][::-1]
+    return [node for node in around if node.top_level and node.kind in ("agent", "chain", "plain")]
+
+
+def _or_raw(wrappers: list[Node], question: str | None, answer: str | None) -> tuple[str | None, str | None]:
+    outermost = next((node for node in wrappers if node.kind != "plain"), None)
+    raw_input, raw_output = outermost.reading.raw_exchange() if outermost else (None, None)
+    return question or raw_input, answer or raw_output
+
+
+def _up_to_the_answer(calls: list[Node], answer: str | None) -> list[Node]:
+    """Leaves out calls made after the answer, such as one that writes a title."""
+    if answer:
+        for index in reversed(range(len(calls))):
+            if _answer(calls[index].outputs) == answer:
+                return calls[: index + 1]
+    return calls
+
+
+def _as_the_model_saw_it(calls: list[Node], question: str | None) -> tuple[list[Said], int | None]:
+    """The last call's messages and its reply, and the index of the person's message among them."""
+    anchor = next((i for i in reversed(range(len(calls))) if _opening(calls[i].inputs)), None)
+    if anchor is None:
+        return [message for call in calls for message in call.outputs], None
+    messages = calls[anchor].inputs + calls[anchor].outputs
+    # When the provider keeps the history, later calls hold only what is new.
+    for call in calls[anchor + 1 :]:
+        messages += [message for message in call.inputs if message.role != "system"] + call.outputs
+
+    # What stood under the user's role before the agent's first step is the person's; later it may not be.
+    seen = calls[anchor].inputs
+    opening = _opening(seen)
+    first = next(call.inputs for call in calls if _opening(call.inputs) == opening)
+    candidates = [
+        i for i, message in enumerate(seen) if message.role == "user" and not is_observation(message)
+    ]
+    at_first_step = candidates[: sum(message.role == "user" for message in first)]
+    quoting = [i for i in candidates if question and question in (seen[i].text or "")]
+    exact = [i for i in quoting if seen[i].text == question]
+    last = at_first_step[-1] if at_first_step else _last_user_index(seen) or 0
+    recent = _turn_start(seen, last)
+    asked_at = next((found[-1] for found in (exact, quoting) if found and found[-1] >= recent), last)
+    return [
+        replace(message, role="tool") if index > asked_at and is_observation(message) else message
+        for index, message in enumerate(messages)
+    ], asked_at
+
+
+def _opening(messages: list[Said]) -> Said | None:
+    return next((message for message in messages if message.role == "user"), None)
+
+
+def _last_user_index(messages: list[Said]) -> int | None:
+    return next((i for i in reversed(range(len(messages))) if messages[i].role == "user"), None)
+
+
+def _turn_start(messages: list[Said], asked_at: int) -> int:
+    return next((i + 1 for i in reversed(range(asked_at)) if messages[i].role in ("assistant", "tool")), 0)
+
+
+def _spoken(message: Said) -> str | None:
+    return message.text or ("[image]" if message.images else message.text)
+
+
+def _answer(messages: list[Said]) -> str | None:
+    """The closing words. What the agent says while asking for a tool is not yet its answer."""
+    last = messages[-1] if messages else None
+    return _spoken(last) if last and last.role == "assistant" and not last.requests else None
+
+
+def _is_decorated(prompt: str, question: str) -> bool:
+    return question in prompt and len(prompt) - len(question) <= _MOST_DECORATION

@@ -1,0 +1,96 @@
+"""Spans in any order, with repeats, orphans or cycles, to one ordered tree."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from portal.traces.dialects import read
+from portal.traces.reading import Said
+from portal.traces.span import Span
+
+
+class Node:
+    """A span, what its dialect says of it, and its place in the tree."""
+
+    def __init__(self, span: Span, parent: "Node | None", has_children: bool) -> None:
+        self.span = span
+        self.parent = parent
+        self.reading = read(span)
+        self.kind = self.reading.kind
+        self.error = span.error()
+        self.ratings = self.reading.ratings()
+        self.is_feedback = (
+            bool(self.ratings)
+            and self.reading.only_carries_feedback()
+            and (self.kind == "evaluator" or span.has_links or not has_children)
+        )
+        self.depth: int = parent.depth + 1 if parent else 0
+        # Feedback, and a judge's calls beneath it, are about the run and no part of the agent's work.
+        self.is_work: bool = not self.is_feedback and (parent is None or parent.is_work)
+        # False beneath a tool, a retriever or a guardrail, where "user" is not the person.
+        self.top_level: bool = parent is None or (
+            parent.top_level and parent.kind in ("agent", "chain", "model", "plain")
+        )
+        self.in_agent: bool = parent is not None and (parent.in_agent or parent.kind == "agent")
+        # The nearest model or tool span above, which may be a second record of the same call.
+        self.enclosing_call: Node | None = None
+        if parent:
+            self.enclosing_call = parent if parent.kind in ("model", "tool") else parent.enclosing_call
+        self._inputs: list[Said] | None = None
+        self._outputs: list[Said] | None = None
+
+    @property
+    def inputs(self) -> list[Said]:
+        if self._inputs is None:
+            self._inputs = self.reading.inputs()
+        return self._inputs
+
+    @property
+    def outputs(self) -> list[Said]:
+        if self._outputs is None:
+            self._outputs = self.reading.outputs()
+        return self._outputs
+
+    def ancestors(self) -> Iterator["Node"]:
+        node = self.parent
+        while node:
+            yield node
+            node = node.parent
+
+
+def in_time_order(node: Node) -> tuple[int, int, str]:
+    return _by_start(node.span)
+
+
+def build_tree(spans: list[Span]) -> list[Node]:
+    """Depth first, children by start time. A span whose parent is absent acts as a root."""
+    by_id = _one_span_an_id(spans)
+    ordered = sorted(by_id.values(), key=_by_start)
+    children: dict[str | None, list[Span]] = defaultdict(list)
+    for span in ordered:
+        children[span.parent_span_id if span.parent_span_id in by_id else None].append(span)
+
+    nodes: dict[str, Node] = {}
+    # Whatever the roots do not reach hangs from a cycle, which is cut where it is first met.
+    for start in (*children[None], *ordered):
+        if start.span_id in nodes:
+            continue
+        stack: list[tuple[Span, Node | None]] = [(start, None)]
+        while stack:
+            span, parent = stack.pop()
+            if span.span_id not in nodes:
+                below = children.get(span.span_id, ())
+                node = nodes[span.span_id] = Node(span, parent, bool(below))
+                stack += [(child, node) for child in reversed(below)]
+    return list(nodes.values())
+
+
+def _by_start(span: Span) -> tuple[int, int, str]:
+    return span.start, span.end, span.span_id
+
+
+def _one_span_an_id(spans: list[Span]) -> dict[str, Span]:
+    by_id = {span.span_id: span for span in spans}
+    if len(by_id) == len(spans):
+        return by_id
+    # The version that ended last wins. Its content settles a tie, so that arrival order cannot.
+    return {span.span_id: span for span in sorted(spans, key=lambda span: (span.end, repr(span)))}

@@ -1,0 +1,92 @@
+"""Reading untrusted attribute values, and making them safe for PostgreSQL and strict JSON."""
+
+import json
+import math
+import re
+from typing import Any
+
+from portal.traces.images import without_inline_images
+
+MAX_VALUE_DEPTH = 32
+MAX_TOKENS = 10**12
+REDACTED = "__REDACTED__"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+_JSON_START = re.compile(r'\s*[\[{"]')
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub(_REPLACEMENT, text)
+
+
+def safe_text(text: str) -> str:
+    return without_inline_images(without_surrogates(text).replace("\0", _REPLACEMENT))
+
+
+def safe_optional(text: str | None) -> str | None:
+    return None if text is None else safe_text(text)
+
+
+def safe_value(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, str):
+        return safe_text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if not isinstance(value, dict | list):
+        return value
+    if depth == MAX_VALUE_DEPTH:
+        return "[nested too deeply]"
+    if isinstance(value, list):
+        return [safe_value(item, depth + 1) for item in value]
+    return {safe_text(key): safe_value(item, depth + 1) for key, item in value.items()}
+
+
+def structured(value: Any) -> Any:
+    """The object or array in a string, however often it was encoded. Anything else comes back as it is."""
+    inner = value
+    while isinstance(inner, str) and _JSON_START.match(inner):
+        try:
+            inner = _DECODER.decode(inner)
+        except (ValueError, RecursionError):
+            break
+    return inner if isinstance(inner, dict | list) else value
+
+
+def as_text(value: Any) -> str | None:
+    """Any recorded value as text. Hidden content is as good as unrecorded."""
+    if value is None or value == REDACTED:
+        return None
+    return value if isinstance(value, str) else json.dumps(safe_value(value), ensure_ascii=False)
+
+
+def as_name(value: Any) -> str | None:
+    """A name or an id, which some senders write as a number."""
+    if isinstance(value, str):
+        return value if value and value != REDACTED else None
+    return str(value) if type(value) is int else None
+
+
+def as_number(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def as_tokens(value: Any) -> int | None:
+    number = None if value is None or isinstance(value, bool) else as_number(value)
+    return int(number) if number is not None and 0 <= number <= MAX_TOKENS else None
+
+
+def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """Turns keys such as `<prefix>10.role` into a list of `{"role": ...}`, in numeric order."""
+    items: dict[str, dict[str, Any]] = {}
+    start = len(prefix)
+    for key, value in attributes.items():
+        if key.startswith(prefix):
+            index, _, rest = key[start:].partition(".")
+            items.setdefault(index, {})[rest] = value
+    return [items[index] for index in sorted(sorted(items), key=len) if index.isdecimal()]
