@@ -9,6 +9,8 @@ from typing import NamedTuple
 Z_95 = NormalDist().inv_cdf(0.975)
 # A standard error below this is rounding noise in the sums.
 NEGLIGIBLE_ERROR = 1e-12
+# Weight, in clusters, given to the worst case: that a cluster's scores always agree.
+WORST_CASE_WEIGHT = 0.5
 
 
 class Interval(NamedTuple):
@@ -60,4 +62,8 @@ def _effective_size(mean: float, standard_error: float, clusters: int, count: in
         # Clusters that all agree say nothing on how alike their members are, so assume the worst.
         return clusters
     variance = standard_error**2 * clusters / (clusters - 1)
-    return min(count, max(clusters, mean * (1 - mean) / variance))
+    measured = min(count, max(clusters, mean * (1 - mean) / variance))
+    # The error rests on the few clusters that hold the rarer outcome. Taken at its word, it gave
+    # 88% coverage on 16 simulated conversations, so lean towards the worst case while they are few.
+    informative = clusters * min(mean, 1 - mean)
+    return (informative + WORST_CASE_WEIGHT) / (informative / measured + WORST_CASE_WEIGHT / clusters)

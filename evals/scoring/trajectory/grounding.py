@@ -43,10 +43,10 @@ class GroundedArguments:
         return doubt or Finding(True, "none without a source" if trajectory.calls else "no tool calls")
 
     def _unexplained(self, call: ToolCall, told: Vocabulary) -> Iterator[str]:
-        for path, text in leaves(call.arguments):
+        for path, leaf in leaves(call.arguments):
             if any(key in self._ignore or f"{call.name}.{key}" in self._ignore for key in path):
                 continue
-            if value := told.unexplained(path[-1] if path else "", text):
+            if value := told.unexplained(path[-1] if path else "", leaf):
                 yield value
 
 

@@ -18,7 +18,8 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[^\W_{_UNSPACED}]++"
 _TOKEN = re.compile(rf"{_WORD}(?:[-_.@+]{_WORD})*+|[{_UNSPACED}]")
 _JOINER = re.compile(r"[-_.@+]")
-_GROUPED_DIGITS = re.compile(r"[0-9]++(?:[ ,().-]{1,2}[0-9]++)++")
+# The lookbehind keeps the search linear on a long run of digits.
+_GROUPED_DIGITS = re.compile(r"(?<![0-9])[0-9]++(?:[ ,().-]{1,2}[0-9]++)++")
 _DIGIT = re.compile(r"[0-9]")
 _LETTER = re.compile(r"[^\W\d_]")
 _NON_DIGITS = re.compile(r"[^0-9]")
@@ -38,9 +39,9 @@ IDENTITY_WORDS = frozenset(
 PLACEHOLDERS = IDENTITY_WORDS | {"unknown", "none", "null", "string", "placeholder", "userid", "currentuser"}
 
 
-def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each text or number in a JSON value, as text, with the keys that lead to it."""
-    pending = [(path, value)]
+def leaves(value: Any) -> Iterator[tuple[tuple[str, ...], str | float]]:
+    """Each text or number in a JSON value, with the keys that lead to it."""
+    pending: list[tuple[tuple[str, ...], Any]] = [((), value)]
     while pending:
         path, value = pending.pop()
         if isinstance(value, dict):
@@ -48,7 +49,7 @@ def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
         elif isinstance(value, list):
             pending += [(path, item) for item in reversed(value)]
         elif value is not None and not isinstance(value, bool):
-            yield path, as_text(value)
+            yield path, value
 
 
 @lru_cache(maxsize=1024)
@@ -90,7 +91,7 @@ class Vocabulary:
                     source = json.loads(source)
         parts = list(leaves(source))
         keys = {key for path, _ in parts for key in path}
-        text = "\n".join([*keys, *(text for _, text in parts)])
+        text = "\n".join([*keys, *(as_text(value) for _, value in parts)])
         for token in set(_TOKEN.findall(text.casefold())):
             self._learn_token(token)
         self._known.update(_NON_DIGITS.sub("", number) for number in _GROUPED_DIGITS.findall(text))
@@ -103,10 +104,14 @@ class Vocabulary:
             ends = range(start + 1, min(len(parts), start + MAX_JOINED_PARTS) + 1)
             self._known.update("".join(parts[start:end]) for end in ends)
 
-    def unexplained(self, argument: str, text: str) -> str | None:
+    def unexplained(self, argument: str, value: str | float) -> str | None:
         """The first part of an argument's value that should have a source and has none."""
+        text = as_text(value)
         tokens = _TOKEN.findall(text)
         if not names_an_identity(argument):
+            if not isinstance(value, str):
+                # Limits, timeouts and sums are the agent's to choose or work out.
+                return None
             traced = filter(_looks_like_an_identifier, tokens)
             return next((token for token in traced if _bare(token) not in self._known), None)
         whole = _bare("".join(tokens))
