@@ -11,7 +11,7 @@ from portal.traces.run import ContextSource, Message, Run, RunSummary, Step, Ste
 from portal.traces.span import Span
 from portal.traces.tool_calls import read_tool_calls
 from portal.traces.tree import Node
-from portal.traces.values import safe_optional, safe_text, safe_value
+from portal.traces.values import safe_attributes, safe_optional, safe_text, safe_value
 
 _SUMMARY_FIELDS = [field.name for field in fields(RunSummary)]
 _STEP_KINDS: dict[str, StepKind] = {"agent": "agent", "tool": "tool", "retrieval": "retrieval"}
@@ -99,5 +99,5 @@ def _step(node: Node, outline: Outline, context: list[ContextSource] | None, doc
         output_tokens=outline.models.output_tokens.get(node),
         context=context or [],
         documents=documents,
-        attributes=safe_value(span.attributes),
+        attributes=safe_attributes(span.attributes),
     )

@@ -4,7 +4,6 @@ A source names its step only on evidence: a call id, or text that matches that s
 """
 
 from collections import defaultdict, deque
-from typing import Any
 
 from portal.traces.reading import Said
 from portal.traces.run import ContextSource, SourceKind, ToolCall
@@ -34,7 +33,7 @@ def assemble_context(
             origins.add_call(calls.popleft()[1])
         while retrievals and retrievals[0].span.start <= node.span.start:
             retrieval = retrievals.popleft()
-            origins.documents.extend((text, retrieval) for text in documents[retrieval])
+            origins.documents.extend((text.strip(), retrieval) for text in documents[retrieval])
         context[node] = origins.sources(inputs, node.top_level)
     return context
 
@@ -111,16 +110,14 @@ class _Origins:
             if call.result is not None:
                 self.by_result[fingerprint(call.result)].append(call)
         self.not_compared.clear()
-        result: Any = structured(text.removeprefix("Observation:").removeprefix(" "))
+        result = structured(text.removeprefix("Observation:").removeprefix(" "))
         same = self.by_result.get(fingerprint(result), [])
         return same[0] if len(same) == 1 and (not call_id or same[0].call_id in (None, call_id)) else None
 
     def _documents_in(self, prompt: str) -> list[ContextSource]:
         # Where a reranker passed a document on, the later step is the one that supplied it.
         found = {
-            text: node
-            for text, node in self.documents
-            if len(text) >= _SHORTEST_DOCUMENT and text.strip() in prompt
+            text: node for text, node in self.documents if len(text) >= _SHORTEST_DOCUMENT and text in prompt
         }
         return [
             _source("retrieval", text, False, safe_text(node.span.name), node.span.span_id)

@@ -12,7 +12,7 @@ _DATA_URL = re.compile(
     rf"data:([\w.+-]{{1,40}}\\*+/[\w.+-]{{1,80}})(?:;[\w=.-]{{1,80}}){{0,4}};base64,{_DATA}"
 )
 # How PNG, JPEG, GIF and WebP files begin in base64, for providers that send no data URL.
-_BARE = re.compile(rf"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR)(?=[A-Za-z0-9+/\\_-]{{40}}){_DATA}")
+_BARE = re.compile(rf"(?:iVBORw0KGgo|(?<![A-Za-z0-9])/9j/|R0lGOD|UklGR)(?=[A-Za-z0-9+/\\_-]{{40}}){_DATA}")
 _SHORTEST_BARE = 44
 
 

@@ -49,6 +49,8 @@ def _fields(data: dict[str, Any], message: Descriptor, depth: int) -> dict[str, 
                 raise TypeError
             if child is None:
                 fields[name] = [convert(item) for item in value] if repeated else convert(value)
+            elif name == "attributes":
+                fields[name] = [_text_attribute(item) or _fields(item, child, depth + 1) for item in value]
             elif repeated:
                 fields[name] = [_fields(item, child, depth + 1) for item in value]
             else:
@@ -61,6 +63,15 @@ def _fields(data: dict[str, Any], message: Descriptor, depth: int) -> dict[str, 
             # JavaScript calls every whole number an integer, however large.
             fields["string_value"] = without_surrogates(str(value))
     return fields
+
+
+def _text_attribute(pair: Any) -> dict[str, Any] | None:
+    """A short cut for what makes up most of a request."""
+    try:
+        key, text = without_surrogates(pair["key"]), without_surrogates(pair["value"]["stringValue"])
+    except (KeyError, TypeError, AttributeError):
+        return None
+    return {"key": key, "value": {"string_value": text}}
 
 
 @cache

@@ -26,7 +26,9 @@ class Transcript:
 
 def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
     calls = [models.with_messages(call) for call in models.calls if call.top_level]
-    calls = [call for call in calls if call.in_agent] or calls
+    # Once an agent has answered, what the application asks a model beside it is not the conversation.
+    if (agents := [call for call in calls if call.in_agent]) and _answer(agents[-1].outputs):
+        calls = agents
     wrappers = _wrappers(work, calls)
     given = next((node.inputs for node in wrappers if _last_user_index(node.inputs) is not None), [])
     answering = next((node for node in wrappers if _answer(node.outputs)), None)
@@ -86,7 +88,7 @@ def _up_to_the_answer(calls: list[Node], answer: str | None) -> list[Node]:
 
 def _as_the_model_saw_it(calls: list[Node], question: str | None) -> tuple[list[Said], int | None]:
     """The last call's messages and its reply, and the index of the person's message among them."""
-    anchor = next((i for i in reversed(range(len(calls))) if _opening(calls[i].inputs)), None)
+    anchor = next((i for i in reversed(range(len(calls))) if _opening(calls[i].inputs) is not None), None)
     if anchor is None:
         return [message for call in calls for message in call.outputs], None
     messages = calls[anchor].inputs + calls[anchor].outputs
@@ -113,8 +115,8 @@ def _as_the_model_saw_it(calls: list[Node], question: str | None) -> tuple[list[
     ], asked_at
 
 
-def _opening(messages: list[Said]) -> Said | None:
-    return next((message for message in messages if message.role == "user"), None)
+def _opening(messages: list[Said]) -> str | None:
+    return next((message.text or "" for message in messages if message.role == "user"), None)
 
 
 def _last_user_index(messages: list[Said]) -> int | None:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from portal.traces.images import without_inline_images
@@ -41,6 +42,22 @@ def safe_value(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [safe_value(item, depth + 1) for item in value]
     return {safe_text(key): safe_value(item, depth + 1) for key, item in value.items()}
+
+
+def safe_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Like `safe_value`. Nearly every span is safe already, which one look at all its text can tell."""
+    text = " ".join([*attributes, *[value for value in attributes.values() if type(value) is str]])
+    if safe_text(text) != text:
+        return {safe_text(key): safe_value(value) for key, value in attributes.items()}
+    return {key: value if type(value) is str else safe_value(value) for key, value in attributes.items()}
+
+
+def unquoted(value: Any) -> Any:
+    """For a value known to be JSON: a string's text, without its quotes and escapes."""
+    if isinstance(value, str) and value.startswith('"'):
+        with suppress(ValueError):
+            return _DECODER.decode(value)
+    return value
 
 
 def structured(value: Any) -> Any:

@@ -8,7 +8,7 @@ from portal.traces.payloads import tool_execution
 from portal.traces.reading import Execution, Kind, Rating, Reading, Said
 from portal.traces.run import Role
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, as_tokens, structured
+from portal.traces.values import as_name, as_text, as_tokens, structured, unquoted
 
 _KINDS: dict[str, Kind] = {
     "chat": "model",
@@ -81,7 +81,7 @@ class GenAI(Reading):
     def execution(self) -> Execution:
         return tool_execution(
             first_of(self.attributes, "gen_ai.tool.call.arguments", "tool_arguments"),
-            first_of(self.attributes, "gen_ai.tool.call.result", "tool_response"),
+            unquoted(first_of(self.attributes, "gen_ai.tool.call.result", "tool_response")),
             self.attributes.get("gen_ai.tool.call.id"),
         )
 

@@ -9,7 +9,7 @@ from portal.traces.payloads import said_in, tool_execution
 from portal.traces.reading import Execution, Kind, Rating, Reading, Said
 from portal.traces.run import Role, ToolRequest
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, as_tokens, indexed
+from portal.traces.values import as_name, as_text, as_tokens, indexed, unquoted
 
 _KINDS: dict[str, Kind] = {
     "AGENT": "agent",
@@ -52,14 +52,14 @@ class OpenInference(Reading):
 
     def inputs(self) -> list[Said]:
         if self.kind != "model":
-            return said_in(self.attributes.get("input.value"), "user")
+            return said_in(self._value("input"), "user")
         listed = self._listed("llm.input_messages.", "user")
         cut = self.span.dropped_attributes or len(self.attributes) == _DEFAULT_ATTRIBUTE_LIMIT
         if listed and not cut:
             return listed
         # The request is one attribute, so it is whole even when the listed messages are not.
         whole = said_in(first_of(self.attributes, "input.value", "llm.prompts"), "user")
-        if _count_spoken(whole) < _count_spoken(listed) or not whole:
+        if _user_messages(whole) < _user_messages(listed) or not whole:
             return listed
         if whole[0].role == "system":
             return whole
@@ -67,9 +67,8 @@ class OpenInference(Reading):
 
     def outputs(self) -> list[Said]:
         listed = self._listed("llm.output_messages.", "assistant") if self.kind == "model" else []
-        if any(message.text or message.requests for message in listed):
-            return listed
-        return said_in(self.attributes.get("output.value"), "assistant")
+        spoken = [message for message in listed if message.text or message.requests or message.images]
+        return spoken or said_in(self._value("output"), "assistant")
 
     def raw_exchange(self) -> tuple[str | None, str | None]:
         return as_text(self.attributes.get("input.value")), as_text(self.attributes.get("output.value"))
@@ -85,8 +84,8 @@ class OpenInference(Reading):
         return as_name(self.attributes.get("tool.name")) or self.span.name
 
     def execution(self) -> Execution:
-        get = self.attributes.get
-        return tool_execution(get("input.value"), get("output.value"), get("tool.id") or get("tool_call.id"))
+        call_id = first_of(self.attributes, "tool.id", "tool_call.id")
+        return tool_execution(self._value("input"), self._value("output"), call_id)
 
     def documents(self) -> list[str]:
         found = indexed(self.attributes, "retrieval.documents.")
@@ -109,11 +108,15 @@ class OpenInference(Reading):
             for item in indexed(self.attributes, prefix)
         ]
 
+    def _value(self, side: str) -> Any:
+        value = self.attributes.get(f"{side}.value")
+        return unquoted(value) if self.attributes.get(f"{side}.mime_type") == "application/json" else value
+
     def _listed(self, prefix: str, default_role: Role) -> list[Said]:
         return [_message(fields, default_role) for fields in indexed(self.attributes, prefix)]
 
 
-def _count_spoken(messages: list[Said]) -> int:
+def _user_messages(messages: list[Said]) -> int:
     return sum(message.role == "user" for message in messages)
 
 
@@ -127,7 +130,8 @@ def _message(fields: dict[str, Any], default_role: Role) -> Said:
         message.role = "tool" if role == "user" else role
     if fields:
         message.requests = _requests(fields)
-        _read_contents(indexed(fields, "message.contents."), message)
+        if parts := indexed(fields, "message.contents."):
+            _read_contents(parts, message)
     return message
 
 

@@ -1,0 +1,26 @@
+import json
+
+from portal.traces.attributes import MAX_ATTRIBUTES
+from tests.traces.spans import agent, gap_codes, model, run_of
+
+
+def test_only_the_applications_attributes_are_kept_and_the_root_wins():
+    metadata = json.dumps({"variant": "b", "langgraph_step": 3})
+    run = run_of(
+        agent(1, "In?", session="s", attributes={"user.tier": "gold", "metadata": metadata}),
+        model(
+            2, [("user", "In?")], attributes={"user.tier": "none", "variant": "a", "cached": False}, parent=1
+        ),
+        resource={"service.name": "desk", "variant": "c", "process.command_args": ["--secret"]},
+    )
+    assert run.attributes == {"user.tier": "gold", "variant": "b", "cached": False, "service.name": "desk"}
+
+
+def test_what_does_not_fit_stays_on_its_step():
+    many = {f"k{i}": i for i in range(200)}
+    run = run_of(
+        agent(1, attributes={"variant": "b", "page": "x" * 5000}), model(2, attributes=many, parent=1)
+    )
+    assert (len(run.attributes), run.attributes["variant"]) == (MAX_ATTRIBUTES, "b")
+    assert "page" in run.steps[0].attributes.keys() - run.attributes.keys()
+    assert "attributes_left_out" in gap_codes(run)
