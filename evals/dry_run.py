@@ -1,0 +1,79 @@
+"""How a free evaluator would score recent subjects. Nothing is stored."""
+
+from pydantic import BaseModel, Field
+
+from evals.measuring import score
+from evals.models import EvaluatorVersion
+from evals.scoring.kinds import SubjectKind
+from evals.scoring.outcome import Score, Unscored
+from evals.subjects import Subject, load_subjects, matching_refs, proof_path
+from portal.core.actors import Actor
+from portal.core.scopes import Scope
+from portal.runs.filters import RunFilter
+
+RECENT_RUNS = 100
+EXCERPT_LENGTH = 120
+
+
+class Trial(BaseModel):
+    subject_ref: str
+    proof_url: str
+    input: str | None = Field(description="The start of the person's message. Needs `traces:read`.")
+    numeric_value: float | None
+    previous_value: float | None
+    flips: bool
+    why: list[str] = Field(description="The checks that did not hold, or the reason there is no score.")
+
+
+class DryRun(BaseModel):
+    subject_kind: SubjectKind
+    tried: int
+    passed: int
+    failed: int
+    unmeasurable: int
+    compared_with_version: int | None
+    flipped: int | None
+    subjects: list[Trial] = Field(description="Flips first, then failures, then those with no score.")
+
+
+def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion | None) -> DryRun:
+    kind = SubjectKind(version.subject_kind)
+    subjects = load_subjects(actor.project, kind, matching_refs(actor.project, kind, RunFilter(), RECENT_RUNS))
+    # Scored afresh, so that a flip comes from the rule and not from spans that arrived since.
+    before = score(previous, subjects) if previous else [None] * len(subjects)
+    trials = [_trial(actor, *each) for each in zip(subjects, score(version, subjects), before, strict=True)]
+    trials.sort(key=lambda trial: (not trial.flips, trial.numeric_value == 1, trial.numeric_value is None))
+    values = [trial.numeric_value for trial in trials]
+    return DryRun(
+        subject_kind=kind,
+        tried=len(trials),
+        passed=values.count(1),
+        failed=len(values) - values.count(1) - values.count(None),
+        unmeasurable=values.count(None),
+        compared_with_version=previous.version if previous else None,
+        flipped=sum(trial.flips for trial in trials) if previous else None,
+        subjects=trials,
+    )
+
+
+def _trial(actor: Actor, subject: Subject, now: Score | Unscored, before: Score | Unscored | None) -> Trial:
+    may_read = Scope.TRACES_READ in actor.scopes
+    said = subject.rows[0].input
+    why = [
+        check.description + (f" (saw: {check.observed})" if may_read and check.observed else "")
+        for check in now.checks
+        if check.held is False
+    ]
+    return Trial(
+        subject_ref=subject.ref,
+        proof_url=actor.base_url + proof_path(actor.project, subject.kind, subject.ref),
+        input=said[:EXCERPT_LENGTH] if may_read and said else None,
+        numeric_value=_value(now),
+        previous_value=_value(before),
+        flips=before is not None and _value(before) != _value(now),
+        why=[now.reason] if isinstance(now, Unscored) else [] if now.value == 1 else why,
+    )
+
+
+def _value(outcome: Score | Unscored | None) -> float | None:
+    return outcome.value if isinstance(outcome, Score) else None

@@ -1,0 +1,73 @@
+"""Scores subjects and stores the outcomes. A unique constraint allows one result a subject and version."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.scoring.outcome import Score, Unscored
+from evals.subjects import Subject, evidence
+
+
+@dataclass(frozen=True)
+class Requester:
+    origin: str
+    label: str
+
+
+def stored_results(version: EvaluatorVersion, kind: str, refs: Sequence[str]) -> QuerySet[Result]:
+    return Result.across_projects.filter(evaluator=version, subject_kind=kind, subject_ref__in=refs)
+
+
+def score(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
+    return [version.scorer(runs) for runs in evidence(subjects, version.scorer.needs_spans)]
+
+
+@transaction.atomic
+def store(
+    version: EvaluatorVersion,
+    subjects: Sequence[Subject],
+    outcomes: Sequence[Score | Unscored],
+    requester: Requester,
+) -> None:
+    """All the subjects are of one kind."""
+    if not subjects:
+        return
+    results, misses = [], []
+    # Sorted, so that two writers meet each other's rows in the same order.
+    for subject, outcome in sorted(zip(subjects, outcomes, strict=True), key=lambda pair: pair[0].ref):
+        seen = _measurement(version, subject, outcome)
+        if isinstance(outcome, Score):
+            asked = {"origin": requester.origin, "requested_by": requester.label}
+            results.append(Result(numeric_value=outcome.value, **asked, **seen))
+        else:
+            misses.append(Unmeasurable(code=outcome.code, reason=outcome.reason, **seen))
+    Result.across_projects.bulk_create(results, ignore_conflicts=True)
+    Unmeasurable.across_projects.bulk_create(
+        misses,
+        update_conflicts=True,
+        unique_fields=["evaluator", "subject_kind", "subject_ref"],
+        update_fields=["run", "run_revisions", "checks", "occurred_at", "evaluated_at", "code", "reason"],
+    )
+    kind = subjects[0].kind
+    scored = stored_results(version, kind, [subject.ref for subject in subjects]).values("subject_ref")
+    Unmeasurable.across_projects.filter(evaluator=version, subject_kind=kind, subject_ref__in=scored).delete()
+
+
+def _measurement(version: EvaluatorVersion, subject: Subject, outcome: Score | Unscored) -> dict[str, Any]:
+    return {
+        "project_id": version.project_id,
+        "evaluator_id": version.pk,
+        "subject_kind": subject.kind.value,
+        "subject_ref": subject.ref,
+        "run_id": subject.rows[0].pk,
+        "run_revisions": subject.run_revisions,
+        "occurred_at": subject.occurred_at,
+        "checks": [
+            {"description": check.description, "held": check.held, "observed": check.observed}
+            for check in outcome.checks
+        ],
+    }

@@ -1,0 +1,43 @@
+from functools import cached_property
+
+from django.db import models
+from django.utils import timezone
+
+from evals.scoring.kinds import EvaluatorKind
+from evals.scoring.scorer import Scorer, build_scorer
+from portal.core.models import AppendOnly
+
+
+class EvaluatorVersion(AppendOnly):
+    evaluator_id = models.CharField(max_length=64)
+    version = models.PositiveIntegerField()
+    display_name = models.CharField(max_length=120)
+    metric_name = models.CharField(max_length=120)
+    description = models.TextField(blank=True)
+    kind = models.CharField(max_length=40)
+    # As it was submitted.
+    config_json = models.TextField()
+    # What previews and pages try it on. It can score the other kind too.
+    subject_kind = models.CharField(max_length=40)
+    created_by = models.CharField(max_length=254)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "evaluator_id", "version"], name="one_row_a_version")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.evaluator_id} version {self.version}"
+
+    @property
+    def ref(self) -> dict[str, str | int]:
+        return {"evaluator_id": self.evaluator_id, "version": self.version}
+
+    @property
+    def handle(self) -> str:
+        return f"{self.evaluator_id}@{self.version}"
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return build_scorer(EvaluatorKind(self.kind), self.config_json)

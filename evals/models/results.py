@@ -1,0 +1,53 @@
+from django.db import models
+from django.utils import timezone
+
+from evals.models.evaluators import EvaluatorVersion
+from portal.core.models import AppendOnly, ProjectOwned
+from portal.runs.models import StoredRun
+
+
+class Measurement(models.Model):
+    """One evaluator version's look at one subject."""
+
+    evaluator = models.ForeignKey(EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False)
+    subject_kind = models.CharField(max_length=40)
+    subject_ref = models.CharField(max_length=200)
+    # The run, or the conversation's first. Late spans can rename a conversation; this still finds it.
+    run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
+    # Run id to revision, for every run that was read.
+    run_revisions = models.JSONField()
+    checks = models.JSONField()
+    occurred_at = models.DateTimeField(null=True)
+    evaluated_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        abstract = True
+        constraints = [
+            models.UniqueConstraint(
+                fields=["evaluator", "subject_kind", "subject_ref"], name="one_%(class)s_a_subject"
+            )
+        ]
+
+
+class Result(Measurement, AppendOnly):
+    numeric_value = models.FloatField()
+    level = models.CharField(max_length=120, null=True)
+    origin = models.CharField(max_length=64)
+    requested_by = models.CharField(max_length=254)
+
+    class Meta(Measurement.Meta):
+        indexes = [
+            models.Index(fields=["project", "id"], name="results_in_order"),
+            models.Index(fields=["project", "subject_ref"], name="results_by_subject"),
+            models.Index(fields=["evaluator", "occurred_at"], name="results_over_time"),
+        ]
+
+
+class Unmeasurable(Measurement, ProjectOwned):
+    """Why the latest attempt gave no result. Deleted when a later one succeeds."""
+
+    code = models.CharField(max_length=40)
+    reason = models.TextField()
+
+    class Meta(Measurement.Meta):
+        indexes = [models.Index(fields=["project", "id"], name="unmeasurable_in_order")]

@@ -1,0 +1,71 @@
+from typing import Any
+
+from evals.dry_run import dry_run
+from evals.models import EvaluatorVersion
+from evals.schemas.evaluators import EvaluatorDefinition, EvaluatorView
+from evals.scoring.errors import InvalidConfig
+from evals.scoring.kinds import SubjectKind
+from evals.scoring.scorer import build_scorer
+from evals.versions import versions_of
+from portal.core.actors import Actor
+from portal.core.refusals import Refusal
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.scopes import Scope
+
+
+def next_version(actor: Actor, wanted: EvaluatorDefinition) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
+    """The version that this definition would become, unsaved, and the one before it."""
+    try:
+        build_scorer(wanted.kind, wanted.config_json)
+    except InvalidConfig as error:
+        raise Refusal("invalid_config", f"config_json: {error.message}") from None
+    last = versions_of(actor.project, wanted.evaluator_id).first()
+    version = EvaluatorVersion(
+        project=actor.project,
+        evaluator_id=wanted.evaluator_id,
+        version=last.version + 1 if last else 1,
+        display_name=wanted.display_name or (last.display_name if last else wanted.evaluator_id),
+        metric_name=wanted.metric_name or (last.metric_name if last else wanted.evaluator_id),
+        description=wanted.description,
+        kind=wanted.kind.value,
+        config_json=wanted.config_json,
+        subject_kind=wanted.subject_kind or (last.subject_kind if last else SubjectKind.RUN),
+        created_by=actor.label,
+    )
+    return version, last
+
+
+@register
+class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
+    """Create an evaluator, or the next version of one. The preview tries it on recent runs."""
+
+    name = "create_evaluator"
+    route = "/evaluation/evaluators"
+    command = "evals evaluators create"
+    scopes = (Scope.EVALS_WRITE,)
+    input = EvaluatorDefinition
+    output = EvaluatorView
+
+    def plan(self, actor: Actor, arguments: EvaluatorDefinition) -> Plan:
+        version, last = next_version(actor, arguments)
+        effects = [f"Creates {version}, which can never be edited. Nothing is scored yet."]
+        if last:
+            effects.append(f"Version {last.version} and its results stay as they are.")
+        if last and (last.kind, last.scorer.config) == (version.kind, version.scorer.config):
+            effects.append(f"The rule is the same as that of version {last.version}.")
+        return Plan(
+            before=EvaluatorView.of(last).definition() if last else None,
+            proposed=EvaluatorView.of(version).definition(),
+            effects=effects,
+        )
+
+    def illustrate(self, actor: Actor, arguments: EvaluatorDefinition) -> dict[str, Any]:
+        return {"dry_run": dry_run(actor, *next_version(actor, arguments)).model_dump(mode="json")}
+
+    def apply(self, actor: Actor, arguments: EvaluatorDefinition) -> EvaluatorView:
+        version, _ = next_version(actor, arguments)
+        version.save()
+        return EvaluatorView.of(version)
+
+    def summarise(self, arguments: EvaluatorDefinition, receipt: EvaluatorView) -> str:
+        return f"Created {receipt.evaluator_id} version {receipt.version}."

@@ -1,0 +1,3 @@
+from evals.queries import backfills, evaluators, results
+
+__all__ = ["backfills", "evaluators", "results"]

@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+
+from django.db.models import Count, Max, Q, Sum
+from pydantic import BaseModel
+
+from evals.models import Backfill
+from evals.schemas.backfills import BackfillRef, BackfillView
+from portal.core.actors import Actor
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.refusals import not_found
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+
+_COUNTS = ("scored", "reused", "unmeasurable", "refused")
+
+
+def backfill_views(backfills: Sequence[Backfill]) -> list[BackfillView]:
+    with_progress = Backfill.across_projects.filter(pk__in=[each.pk for each in backfills]).values(
+        "pk",
+        **{name: Sum(f"batches__{name}", default=0) for name in _COUNTS},
+        refusal=Max("batches__refusal"),
+        unfinished=Count("batches", filter=Q(batches__finished_at=None)),
+        last_finish=Max("batches__finished_at"),
+    )
+    progress = {row["pk"]: row for row in with_progress}
+    views = []
+    for backfill in backfills:
+        row = progress[backfill.pk]
+        running = row["unfinished"] > 0
+        derived = {
+            "evaluator": backfill.evaluator.ref,
+            "status": "running" if running else "done",
+            "finished_at": None if running else row["last_finish"] or backfill.created_at,
+        }
+        views.append(BackfillView.model_validate(vars(backfill) | row | derived))
+    return views
+
+
+@register
+class GetBackfill(Read[BackfillRef, BackfillView]):
+    """Read a backfill's progress."""
+
+    name = "get_backfill"
+    route = "/evaluation/backfills/{backfill_id}"
+    command = "evals backfills get"
+    scopes = (Scope.EVALS_READ,)
+    input = BackfillRef
+    output = BackfillView
+
+    def read(self, actor: Actor, arguments: BackfillRef) -> BackfillView:
+        if backfill := Backfill.of(actor.project).filter(backfill_id=arguments.backfill_id).first():
+            return backfill_views([backfill])[0]
+        raise not_found("backfill with this id", "List the backfills to find it.")
+
+
+class Backfills(BaseModel):
+    backfills: list[BackfillView]
+    pagination: Pagination
+
+
+@register
+class ListBackfills(Read[Paged, Backfills]):
+    """List backfills and their progress, newest first."""
+
+    name = "list_backfills"
+    route = "/evaluation/backfills"
+    command = "evals backfills list"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("backfill_id", "evaluator.evaluator_id", "status", "total", "scored", "unmeasurable", "refused")
+    input = Paged
+    output = Backfills
+
+    def read(self, actor: Actor, arguments: Paged) -> Backfills:
+        rows, pagination = page_of(Backfill.of(actor.project).select_related("evaluator"), actor, arguments)
+        return Backfills(backfills=backfill_views(rows), pagination=pagination)

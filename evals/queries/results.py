@@ -1,0 +1,102 @@
+from typing import Literal, TypeVar
+
+from django.db.models import QuerySet
+from pydantic import BaseModel, Field
+
+from evals.models import Result, Unmeasurable
+from evals.schemas.evaluators import EvaluatorId, Version
+from evals.schemas.results import ResultView, UnmeasurableView
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.arguments import Window
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.runs.filters import Text
+
+Row = TypeVar("Row", Result, Unmeasurable)
+
+
+class MeasurementQuery(Paged, Window):
+    """The window is on when the subject happened, not on when it was scored."""
+
+    subject_ref: Text | None = Field(None, description="A run's id, or a conversation's.")
+    subject_kind: SubjectKind | None = None
+    evaluator_id: EvaluatorId | None = None
+    version: Version | None = None
+
+
+class ResultQuery(MeasurementQuery):
+    score: Literal["passed", "failed"] | None = Field(None, description="`passed` is 1 and `failed` is less.")
+
+
+def measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> QuerySet[Row]:
+    wanted = {
+        "subject_kind": query.subject_kind,
+        "evaluator__evaluator_id": query.evaluator_id,
+        "evaluator__version": query.version,
+    }
+    rows = model.of(actor.project).filter(**{column: value for column, value in wanted.items() if value})
+    if query.subject_ref:
+        # A run's id is found in either case, as `find_run` finds it.
+        other_case = rows.filter(subject_kind=SubjectKind.RUN, subject_ref=query.subject_ref.lower())
+        rows = rows.filter(subject_ref=query.subject_ref) | other_case
+    return rows.filter(**query.lookups("occurred_at")).select_related("evaluator")
+
+
+def results(actor: Actor, query: ResultQuery) -> QuerySet[Result]:
+    rows = measurements(Result, actor, query)
+    if query.score:
+        return rows.filter(numeric_value=1) if query.score == "passed" else rows.filter(numeric_value__lt=1)
+    return rows
+
+
+class Results(BaseModel):
+    results: list[ResultView]
+    pagination: Pagination
+
+
+@register
+class ListResults(Read[ResultQuery, Results]):
+    """List stored results, last scored first. A subject with no result has not scored zero."""
+
+    name = "list_evaluation_results"
+    route = "/evaluation/results"
+    command = "evals results"
+    scopes = (Scope.EVALS_READ,)
+    columns = (
+        "provenance.subject_ref",
+        "provenance.evaluator.evaluator_id",
+        "provenance.evaluator.version",
+        "numeric_value",
+        "occurred_at",
+    )
+    input = ResultQuery
+    output = Results
+
+    def read(self, actor: Actor, arguments: ResultQuery) -> Results:
+        rows, pagination = page_of(results(actor, arguments), actor, arguments)
+        return Results(results=[ResultView.of(actor, row) for row in rows], pagination=pagination)
+
+
+class UnmeasurableSubjects(BaseModel):
+    subjects: list[UnmeasurableView]
+    pagination: Pagination
+
+
+@register
+class ListUnmeasurable(Read[MeasurementQuery, UnmeasurableSubjects]):
+    """List the subjects that were tried and got no result, each with the reason."""
+
+    name = "list_unmeasurable_subjects"
+    route = "/evaluation/unmeasurable"
+    command = "evals unmeasurable"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("provenance.subject_ref", "provenance.evaluator.evaluator_id", "reason")
+    input = MeasurementQuery
+    output = UnmeasurableSubjects
+
+    def read(self, actor: Actor, arguments: MeasurementQuery) -> UnmeasurableSubjects:
+        rows, pagination = page_of(measurements(Unmeasurable, actor, arguments), actor, arguments)
+        subjects = [UnmeasurableView.of(actor, row) for row in rows]
+        return UnmeasurableSubjects(subjects=subjects, pagination=pagination)

@@ -1,0 +1,75 @@
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from evals.models import Result, Unmeasurable
+from evals.models.results import Measurement
+from evals.schemas.evaluators import EvaluatorRef
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import proof_path
+from portal.core.actors import Actor
+from portal.core.scopes import Scope
+
+
+class CheckView(BaseModel):
+    description: str
+    held: bool | None = Field(description="Null when the trace holds no evidence either way.")
+    observed: str | None = Field(description="What the trace showed. Needs `traces:read`.")
+
+
+class Provenance(BaseModel):
+    subject_kind: SubjectKind
+    subject_ref: str
+    evaluator: EvaluatorRef
+    run_revisions: dict[str, int] = Field(description="Each run that was read, and its revision then.")
+
+
+class MeasurementView(BaseModel):
+    provenance: Provenance
+    occurred_at: datetime | None = Field(description="When the subject happened.")
+    evaluated_at: datetime = Field(description="When it was scored.")
+    checks: list[CheckView]
+    proof_url: str
+
+
+def _common(actor: Actor, row: Measurement) -> dict[str, Any]:
+    hidden = {} if Scope.TRACES_READ in actor.scopes else {"observed": None}
+    return {
+        "provenance": {
+            "subject_kind": row.subject_kind,
+            "subject_ref": row.subject_ref,
+            "evaluator": row.evaluator.ref,
+            "run_revisions": row.run_revisions,
+        },
+        "occurred_at": row.occurred_at,
+        "evaluated_at": row.evaluated_at,
+        "checks": [check | hidden for check in row.checks],
+        "proof_url": actor.base_url + proof_path(actor.project, row.subject_kind, row.subject_ref),
+    }
+
+
+class ResultView(MeasurementView):
+    numeric_value: float
+    level: str | None
+    metric_name: str
+    origin: str = Field(description="The key or person that asked for it.")
+
+    @classmethod
+    def of(cls, actor: Actor, result: Result) -> Self:
+        return cls(
+            numeric_value=result.numeric_value,
+            level=result.level,
+            metric_name=result.evaluator.metric_name,
+            origin=result.origin,
+            **_common(actor, result),
+        )
+
+
+class UnmeasurableView(MeasurementView):
+    code: str
+    reason: str
+
+    @classmethod
+    def of(cls, actor: Actor, miss: Unmeasurable) -> Self:
+        return cls(code=miss.code, reason=miss.reason, **_common(actor, miss))

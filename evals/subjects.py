@@ -1,0 +1,76 @@
+"""What gets scored: one run, or all the runs of a conversation, each at a known revision."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from evals.scoring.kinds import SubjectKind
+from portal.core.models import Project
+from portal.runs.filters import RunFilter, filter_runs
+from portal.runs.links import conversation_path, run_path
+from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_runs
+from portal.runs.models import StoredRun
+from portal.traces.run import RunSummary
+
+NOUNS: dict[str, str] = {SubjectKind.RUN: "run", SubjectKind.CONVERSATION: "conversation"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    kind: SubjectKind
+    ref: str
+    rows: list[StoredRun]
+
+    @property
+    def occurred_at(self) -> datetime | None:
+        return self.rows[0].occurred_at if self.rows[0].time_recorded else None
+
+    @property
+    def run_revisions(self) -> dict[str, int]:
+        return {row.run_id: row.revision for row in self.rows}
+
+
+def proof_path(project: Project, kind: str, ref: str) -> str:
+    return run_path(project, ref) if kind == SubjectKind.RUN else conversation_path(project, ref)
+
+
+def counted(count: int, kind: str) -> str:
+    return f"{count:,} {NOUNS[kind]}{'' if count == 1 else 's'}"
+
+
+def find_subject(project: Project, kind: SubjectKind, ref: str) -> Subject:
+    if kind is SubjectKind.CONVERSATION:
+        return Subject(kind, ref, find_conversation(project, ref))
+    row = find_run(project, ref)
+    return Subject(kind, row.run_id, [row])
+
+
+def load_subjects(project: Project, kind: SubjectKind, refs: Sequence[str]) -> list[Subject]:
+    """In the order given. One that no longer exists is left out."""
+    if kind is SubjectKind.CONVERSATION:
+        found = conversations_by_id(project, refs)
+    else:
+        found = {row.run_id: [row] for row in StoredRun.of(project).filter(run_id__in=refs).defer("span_keys")}
+    return [Subject(kind, ref, found[ref]) for ref in refs if ref in found]
+
+
+def ref_column(kind: str) -> str:
+    return "run_id" if kind == SubjectKind.RUN else "conversation_id"
+
+
+def count_matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> int:
+    return filter_runs(project, wanted).values(ref_column(kind)).distinct().count()
+
+
+def matching_refs(project: Project, kind: SubjectKind, wanted: RunFilter, runs: int | None = None) -> list[str]:
+    """Newest first, from at most that many runs. A conversation matches when any of its runs does."""
+    newest = filter_runs(project, wanted).order_by("-occurred_at", "-pk")
+    return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
+
+
+def evidence(subjects: Sequence[Subject], needs_spans: bool) -> Iterator[list[RunSummary]]:
+    rows = [row for subject in subjects for row in subject.rows]
+    runs: Iterable[RunSummary] = load_runs(rows) if needs_spans else map(StoredRun.summary, rows)
+    for subject in subjects:
+        yield list(islice(runs, len(subject.rows)))

@@ -1,0 +1,10 @@
+from portal.core.actors import ActorKind
+from portal.core.scopes import Scope
+
+
+class ForAdmins:
+    """Mixed into the operations on people, keys and the audit log, which no key may call."""
+
+    command = None
+    scopes = (Scope.PROJECT_ADMIN,)
+    actor_kinds = frozenset({ActorKind.PERSON, ActorKind.OPERATOR})

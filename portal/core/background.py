@@ -1,0 +1,47 @@
+"""The database is the record of what is left to do. The queue only wakes workers."""
+
+from collections.abc import Callable
+
+from django.core.cache import cache
+from django.db import transaction
+from django.utils.module_loading import import_string
+from django_q.tasks import async_task
+
+# A wake-up that is lost with a dead worker stops holding back others after this long.
+WAKE_UP_SECONDS = 20
+
+SWEEPS: list[Callable[[], None]] = []
+
+
+
+def wake(task: Callable[..., None], *arguments: int) -> None:
+    """Have a worker run the task once this transaction commits, unless the same call already waits."""
+    path = f"{task.__module__}.{task.__name__}"
+    # Robust: the work is already recorded, and a sweep finds it if the wake-up fails.
+    transaction.on_commit(lambda: _enqueue(path, *arguments), robust=True)
+
+
+def sweep(find_work: Callable[[], None]) -> Callable[[], None]:
+    """Register a quick check that every cluster runs every few seconds to pick up abandoned work."""
+    SWEEPS.append(find_work)
+    return find_work
+
+
+def run_sweeps() -> None:
+    for find_work in SWEEPS:
+        find_work()
+
+
+def run_woken(path: str, *arguments: int) -> None:
+    cache.delete(_waiting(path, *arguments))
+    import_string(path)(*arguments)
+
+
+def _enqueue(path: str, *arguments: int) -> None:
+    waiting = _waiting(path, *arguments)
+    if waiting not in cache and cache.add(waiting, True, WAKE_UP_SECONDS):
+        async_task(f"{__name__}.run_woken", path, *arguments)
+
+
+def _waiting(path: str, *arguments: int) -> str:
+    return ":".join(["waiting", path, *map(str, arguments)])

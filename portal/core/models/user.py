@@ -1,0 +1,15 @@
+from typing import ClassVar
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.db import models
+
+
+class User(AbstractBaseUser):
+    """A person. Rights come from memberships alone: there is no staff flag and no superuser."""
+
+    email = models.EmailField(unique=True)
+    is_active = models.BooleanField(default=True)
+
+    USERNAME_FIELD = EMAIL_FIELD = "email"
+
+    objects: ClassVar[BaseUserManager["User"]] = BaseUserManager()

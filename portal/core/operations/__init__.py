@@ -1,0 +1,3 @@
+from portal.core.operations import invitations, keys, members
+
+__all__ = ["invitations", "keys", "members"]

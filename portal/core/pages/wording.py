@@ -1,0 +1,85 @@
+"""Template filters that turn stored values into what a person would say."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from django import template
+from django.utils.html import format_html
+
+register = template.Library()
+
+NOT_RECORDED = "not recorded"
+LONGEST_SHOWN = 20_000
+_ENUM = re.compile(r"(?:AGENT_RUN_STATUS|EVALUATOR_KIND|SUBJECT_KIND(?:_AGENT)?)_([A-Z_]+)")
+
+
+@register.filter
+def words(name: str) -> str:
+    """An enum's or a field's name as plain words."""
+    known = _ENUM.fullmatch(name)
+    return (known[1].lower() if known else name).replace("_", " ")
+
+
+@register.filter
+def when(time: datetime | None) -> str:
+    if time is None:
+        return NOT_RECORDED
+    shown = f"{time.astimezone(UTC):%-d %b %Y, %H:%M:%S} UTC"
+    return format_html('<time datetime="{}">{}</time>', time.isoformat(), shown)
+
+
+@register.filter
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return NOT_RECORDED
+    if milliseconds < 1:
+        return "<1 ms"
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:,.0f} min"
+
+
+@register.filter
+def percent(share: float) -> str:
+    # Rounding must not turn "nearly all" into "all", or "a few" into "none".
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+@register.filter
+def text(value: Any) -> str:
+    """Any recorded value as text of a length that a browser can show."""
+    shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    if len(shown) <= LONGEST_SHOWN:
+        return shown
+    return f"{shown[:LONGEST_SHOWN]}\n… {len(shown) - LONGEST_SHOWN:,} more characters, which the API returns."
+
+
+@register.filter
+def pairs(value: Any) -> list[tuple[str, Any]]:
+    """An object's entries. In a template, `.items` would find a key of that name first."""
+    return list(value.items()) if isinstance(value, Mapping) else []
+
+
+@register.filter
+def phrase(value: Any) -> str:
+    """A setting's value on one line, with no brackets or quotes."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{words(name)}: {phrase(item)}" for name, item in value.items()) or "none"
+    if isinstance(value, list):
+        return ", ".join(map(phrase, value)) or "none"
+    if isinstance(value, str):
+        return words(value) if _ENUM.fullmatch(value) else value or "none"
+    return {None: "none", True: "yes", False: "no"}[value] if value is None or isinstance(value, bool) else str(value)
+
+
+@register.simple_tag
+def changes(before: Mapping[str, Any] | None, after: Mapping[str, Any] | None) -> list[tuple[str, str, str]]:
+    """Field, old and new. Fields ending in `_json` are left out, since a sentence stands beside each."""
+    before, after = before or {}, after or {}
+    names = [name for name in {**after, **before} if not name.endswith("_json")]
+    return [(words(name), phrase(before.get(name)), phrase(after.get(name))) for name in names]

@@ -1,0 +1,95 @@
+from pydantic import BaseModel, Field
+
+from portal.core.actors import Actor
+from portal.core.administration import ForAdmins
+from portal.core.audit import INGEST
+from portal.core.models import ApiKey, AuditEntry, Invitation, Membership
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.arguments import Window
+from portal.core.registry.operation import Read, register
+from portal.core.schemas import AuditView, InvitationView, KeyView, MemberView
+
+
+class Keys(BaseModel):
+    keys: list[KeyView]
+    pagination: Pagination
+
+
+@register
+class ListKeys(ForAdmins, Read[Paged, Keys]):
+    """List the project's API keys, newest first. The keys themselves are not stored."""
+
+    name = "list_keys"
+    route = "/keys"
+    input = Paged
+    output = Keys
+
+    def read(self, actor: Actor, arguments: Paged) -> Keys:
+        rows, pagination = page_of(ApiKey.of(actor.project), actor, arguments)
+        return Keys(keys=[KeyView.model_validate(row) for row in rows], pagination=pagination)
+
+
+class Members(BaseModel):
+    members: list[MemberView]
+    pagination: Pagination
+
+
+@register
+class ListMembers(ForAdmins, Read[Paged, Members]):
+    """List the project's people and their roles, newest first."""
+
+    name = "list_members"
+    route = "/members"
+    input = Paged
+    output = Members
+
+    def read(self, actor: Actor, arguments: Paged) -> Members:
+        rows, pagination = page_of(Membership.of(actor.project).select_related("user"), actor, arguments)
+        return Members(members=[MemberView.of(row) for row in rows], pagination=pagination)
+
+
+class Invitations(BaseModel):
+    invitations: list[InvitationView]
+    pagination: Pagination
+
+
+@register
+class ListInvitations(ForAdmins, Read[Paged, Invitations]):
+    """List the invitations that can still be accepted, newest first."""
+
+    name = "list_invitations"
+    route = "/invitations"
+    input = Paged
+    output = Invitations
+
+    def read(self, actor: Actor, arguments: Paged) -> Invitations:
+        rows, pagination = page_of(Invitation.of(actor.project).filter(Invitation.is_open()), actor, arguments)
+        return Invitations(invitations=list(map(InvitationView.model_validate, rows)), pagination=pagination)
+
+
+class AuditQuery(Window, Paged):
+    operation: str | None = Field(
+        None, max_length=64, description=f"Only this operation. `{INGEST}` is listed only when named here."
+    )
+
+
+class AuditEntries(BaseModel):
+    entries: list[AuditView]
+    pagination: Pagination
+
+
+@register
+class ListAuditEntries(ForAdmins, Read[AuditQuery, AuditEntries]):
+    """List who changed what, newest first."""
+
+    name = "list_audit_entries"
+    route = "/audit-entries"
+    input = AuditQuery
+    output = AuditEntries
+
+    def read(self, actor: Actor, arguments: AuditQuery) -> AuditEntries:
+        entries = AuditEntry.of(actor.project).filter(**arguments.lookups("at"))
+        named = arguments.operation
+        entries = entries.filter(operation=named) if named else entries.exclude(operation=INGEST)
+        rows, pagination = page_of(entries, actor, arguments)
+        return AuditEntries(entries=[AuditView.model_validate(row) for row in rows], pagination=pagination)

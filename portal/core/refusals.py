@@ -1,0 +1,27 @@
+from difflib import get_close_matches
+from collections.abc import Iterable
+
+
+class Refusal(Exception):
+    """A request that was not carried out: a stable code, and a message that says what to do next."""
+
+    def __init__(self, code: str, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.status = status
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """What HTTP expects beside this status."""
+        return {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status, {})
+
+
+def not_found(what: str, hint: str) -> Refusal:
+    # The same answer whether it is absent or another project's, so that ids cannot be probed.
+    return Refusal("not_found", f"This project has no {what}. {hint}", 404)
+
+
+def did_you_mean(name: str, names: Iterable[str]) -> str:
+    nearest = get_close_matches(name[:100], list(names), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

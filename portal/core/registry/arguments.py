@@ -1,0 +1,95 @@
+"""The base of every operation's input, and the one place where bad input becomes a message."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from portal.core.refusals import Refusal, did_you_mean
+
+MOST_PROBLEMS_NAMED = 5
+
+
+def _holds_nul(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_nul, value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(_holds_nul, value))
+    return isinstance(value, str) and "\0" in value
+
+
+def _problem(field: str, problem: str) -> PydanticCustomError:
+    return PydanticCustomError("field", "{problem}", {"field": field[:100], "problem": problem})
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, serialize_by_alias=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_and_unstorable(cls, raw: Any) -> Any:
+        if isinstance(raw, Mapping):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for name, value in raw.items():
+                if name not in known:
+                    hint = did_you_mean(name, known) or f" The fields are: {', '.join(known) or 'none'}."
+                    raise _problem(name, f"There is no such field.{hint}")
+                if _holds_nul(value):
+                    raise _problem(name, "Text cannot hold a NUL character.")
+        return raw
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1900 <= time.year <= 3000:
+        raise ValueError("Give a time between the years 1900 and 3000.")
+    return time.astimezone(UTC)
+
+
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+
+
+class Window(Arguments):
+    start: Time | None = Field(None, alias="from", description="Earliest time, included (RFC 3339).")
+    end: Time | None = Field(None, alias="to", description="Latest time, excluded (RFC 3339).")
+
+    @model_validator(mode="after")
+    def _refuse_backwards(self) -> Self:
+        if self.start and self.end and self.start > self.end:
+            raise _problem("from", "It is later than `to`. Swap the two.")
+        return self
+
+    def lookups(self, column: str) -> dict[str, datetime]:
+        bounds = {f"{column}__gte": self.start, f"{column}__lt": self.end}
+        return {lookup: time for lookup, time in bounds.items() if time}
+
+
+In = TypeVar("In", bound=Arguments)
+
+
+def parse_arguments(model: type[In], raw: Mapping[str, Any]) -> In:
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        problems = map(_describe, error.errors()[:MOST_PROBLEMS_NAMED])
+        raise Refusal("invalid_argument", " ".join(problems)) from None
+
+
+def _describe(error: ErrorDetails) -> str:
+    context = error.get("ctx", {})
+    place = [*error["loc"], context["field"]] if "field" in context else error["loc"]
+    problem = str(context["error"]) if error["type"] == "value_error" else error["msg"]
+    if error["type"].startswith(("datetime", "timezone")):
+        problem = "Give an RFC 3339 time with its zone, such as 2026-11-03T09:00:00Z."
+    if error["type"] == "model_type":
+        problem = "Give a JSON object."
+    return f"{'.'.join(map(str, place)) or 'request'}: {problem.rstrip('.')}{'' if problem[-1] == '?' else '.'}"

@@ -1,0 +1,123 @@
+"""The one path that every door takes: authorise, preview, lock, plan again, apply, audit."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from pydantic import BaseModel, ConfigDict
+
+from portal.core.actors import Actor
+from portal.core.audit import audit
+from portal.core.refusals import Refusal
+from portal.core.registry.arguments import In, parse_arguments
+from portal.core.registry.operation import Operation, Out, Plan, Read, Write
+from portal.core.registry.receipts import WriteRequest
+from portal.core.registry.tokens import Confirmation, digest, state_changed
+from portal.core.scopes import Scope
+
+
+class PreviewDetails(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    before: dict[str, Any] | None
+    proposed: dict[str, Any]
+    required_scopes: list[Scope]
+    effects: list[str]
+
+
+class Preview(BaseModel):
+    details: PreviewDetails
+    confirm_token: str
+    expires_at: datetime
+
+
+def invoke(
+    operation: Operation[In, Out],
+    actor: Actor,
+    raw: Mapping[str, Any],
+    confirm_token: str | None = None,
+    idempotency_key: str | None = None,
+) -> Out | Preview:
+    if isinstance(operation, Read):
+        return read(operation, actor, raw)
+    assert isinstance(operation, Write)
+    if confirm_token:
+        return confirm(operation, actor, raw, confirm_token, idempotency_key)
+    return preview(operation, actor, raw, idempotency_key)
+
+
+def authorise(operation: Operation[Any, Any], actor: Actor) -> None:
+    if actor.kind not in operation.actor_kinds:
+        message = "A key cannot do this. Sign in to the portal and do it there."
+        raise Refusal("human_session_required", message, 403)
+    actor.require(operation.scopes)
+
+
+def read(operation: Read[In, Out], actor: Actor, raw: Mapping[str, Any]) -> Out:
+    authorise(operation, actor)
+    return operation.read(actor, parse_arguments(operation.input, raw))
+
+
+def preview(
+    operation: Write[In, Any], actor: Actor, raw: Mapping[str, Any], idempotency_key: str | None = None
+) -> Preview:
+    arguments, request = _admit(operation, actor, raw, idempotency_key)
+    if request.earlier_receipt():
+        effect = "Nothing changes: this idempotency key was already applied. Confirming returns its receipt."
+        plan, illustration = Plan(before=None, proposed={}, effects=[effect]), {}
+    else:
+        plan, illustration = operation.plan(actor, arguments), operation.illustrate(actor, arguments)
+    confirmation = Confirmation.issue(actor, operation.name, request.arguments_digest, plan)
+    details = PreviewDetails(required_scopes=list(operation.scopes), **vars(plan), **illustration)
+    return Preview(details=details, confirm_token=confirmation.token, expires_at=confirmation.expires_at)
+
+
+def confirm(
+    operation: Write[In, Out],
+    actor: Actor,
+    raw: Mapping[str, Any],
+    token: str,
+    idempotency_key: str | None = None,
+) -> Out:
+    arguments, request = _admit(operation, actor, raw, idempotency_key)
+    confirmation = Confirmation.from_token(token)
+    confirmation.check_request(actor, operation.name, request.arguments_digest)
+    with transaction.atomic():
+        actor.project.lock()
+        if earlier := request.earlier_receipt(confirmation.nonce):
+            return operation.output.model_validate(earlier.body)
+        plan = _plan_again(operation, actor, arguments)
+        confirmation.check_state(plan)
+        answer = operation.apply(actor, arguments)
+        if isinstance(answer, Refusal):
+            audit(actor, operation.name, f"Was refused ({answer.code}).", after=plan.proposed)
+        else:
+            request.keep_receipt(confirmation.nonce, answer)
+            summary = operation.summarise(arguments, answer)
+            audit(actor, operation.name, summary, before=plan.before, after=plan.proposed)
+            return answer
+    raise answer
+
+
+def apply_at_once(operation: Write[In, Out], actor: Actor, raw: Mapping[str, Any]) -> Out:
+    """For the server's operator, whose commands need no confirmation."""
+    with transaction.atomic():
+        actor.project.lock()
+        return confirm(operation, actor, raw, preview(operation, actor, raw).confirm_token)
+
+
+def _admit(
+    operation: Write[In, Any], actor: Actor, raw: Mapping[str, Any], idempotency_key: str | None
+) -> tuple[In, WriteRequest]:
+    authorise(operation, actor)
+    arguments = parse_arguments(operation.input, raw)
+    return arguments, WriteRequest(operation, actor, digest(arguments.model_dump()), idempotency_key)
+
+
+def _plan_again(operation: Write[In, Any], actor: Actor, arguments: In) -> Plan:
+    try:
+        return operation.plan(actor, arguments)
+    except Refusal as refusal:
+        # These arguments passed at the preview, so it is the state that moved.
+        raise state_changed(refusal.message) from None

@@ -1,0 +1,80 @@
+"""What an operation declares. REST, the CLI and the pages are doors onto these."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from portal.core.actors import Actor, ActorKind
+from portal.core.refusals import Refusal
+from portal.core.registry.arguments import In
+from portal.core.scopes import Scope
+
+Out = TypeVar("Out", bound=BaseModel)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a write would do. A token is good only while `before` and `proposed` stay the same."""
+
+    before: dict[str, Any] | None
+    proposed: dict[str, Any]
+    # Sentences. They may count things that move, such as the runs that match a filter.
+    effects: list[str]
+
+
+class Operation(ABC, Generic[In, Out]):
+    """Subclasses describe themselves in their docstring, which API and CLI help show."""
+
+    name: ClassVar[str]
+    method: ClassVar[str]
+    # Under /api/v1. A `{field}` in it is that field of the input.
+    route: ClassVar[str]
+    # The words after `replayproof`; None for what a key may not do, since the CLI holds only keys.
+    command: ClassVar[str | None]
+    scopes: ClassVar[tuple[Scope, ...]]
+    actor_kinds: ClassVar[frozenset[ActorKind]] = frozenset(ActorKind)
+    input: type[In]
+    output: type[Out]
+
+
+class Read(Operation[In, Out]):
+    method = "GET"
+    # The fields that the CLI's table shows of a list.
+    columns: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def read(self, actor: Actor, arguments: In) -> Out: ...
+
+
+class Write(Operation[In, Out]):
+    method = "POST"
+    # Fields of the output that are shown once and never stored.
+    secret_fields: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def plan(self, actor: Actor, arguments: In) -> Plan:
+        """Check the request against what is stored. Changes nothing."""
+
+    def illustrate(self, actor: Actor, arguments: In) -> dict[str, Any]:
+        """Further details for the preview alone, too slow or too changeable to confirm."""
+        return {}
+
+    @abstractmethod
+    def apply(self, actor: Actor, arguments: In) -> Out | Refusal:
+        """Runs with the project locked. Return a refusal to keep what was written; raise one to undo it."""
+
+    @abstractmethod
+    def summarise(self, arguments: In, receipt: Out) -> str:
+        """One sentence in the past tense, for the audit log."""
+
+
+OPERATIONS: dict[str, Operation[Any, Any]] = {}
+
+OperationClass = TypeVar("OperationClass", bound=type[Operation[Any, Any]])
+
+
+def register(operation: OperationClass) -> OperationClass:
+    OPERATIONS[operation.name] = operation()
+    return operation

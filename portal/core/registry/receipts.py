@@ -1,0 +1,51 @@
+"""Makes a confirmed write happen once, however often its token or idempotency key is sent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from portal.core.actors import Actor
+from portal.core.models import Receipt
+from portal.core.refusals import Refusal
+from portal.core.registry.operation import Write
+
+LONGEST_IDEMPOTENCY_KEY = 200
+
+
+@dataclass(frozen=True)
+class WriteRequest:
+    operation: Write[Any, Any]
+    actor: Actor
+    arguments_digest: str
+    idempotency_key: str | None
+
+    def __post_init__(self) -> None:
+        key = self.idempotency_key
+        if key and (len(key) > LONGEST_IDEMPOTENCY_KEY or not key.isprintable()):
+            message = f"Idempotency-Key: Use at most {LONGEST_IDEMPOTENCY_KEY} printable characters."
+            raise Refusal("invalid_argument", message)
+
+    def earlier_receipt(self, nonce: str | None = None) -> Receipt | None:
+        mine = Receipt.of(self.actor.project).filter(origin=self.actor.origin)
+        if nonce and (same_token := mine.filter(nonce=nonce).first()):
+            return same_token
+        earlier = mine.filter(idempotency_key=self.idempotency_key).first() if self.idempotency_key else None
+        if earlier and (earlier.operation, earlier.arguments_digest) != (
+            self.operation.name,
+            self.arguments_digest,
+        ):
+            message = "This idempotency key was used for a different request. Use a new key for this one."
+            raise Refusal("idempotency_conflict", message, 409)
+        return earlier
+
+    def keep_receipt(self, nonce: str, answer: BaseModel) -> None:
+        Receipt(
+            project=self.actor.project,
+            operation=self.operation.name,
+            origin=self.actor.origin,
+            nonce=nonce,
+            idempotency_key=self.idempotency_key or None,
+            arguments_digest=self.arguments_digest,
+            body=answer.model_dump(mode="json") | dict.fromkeys(self.operation.secret_fields),
+        ).save()

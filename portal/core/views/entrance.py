@@ -1,0 +1,60 @@
+"""Pages for people who are not yet signed in, or not yet members."""
+
+from typing import Any
+
+from allauth.account.fields import PasswordField, SetPasswordField
+from allauth.account.utils import perform_login
+from django import forms
+from django.db import IntegrityError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET
+
+from portal.core.joining import SESSION_INVITATION, accept_invitation, open_invitation, spend_sign_in_link
+from portal.core.models import User
+from portal.core.secrets import secret_digest
+
+
+class FirstPasswordForm(forms.Form):
+    password = SetPasswordField(label="Choose a password")
+    again = PasswordField(label="The same password again", autocomplete="new-password")
+
+    def clean(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        if "password" in given and given["password"] != given.get("again"):
+            self.add_error("again", "The two passwords differ. Type both again.")
+        return given
+
+
+@never_cache
+def invitation_page(request: HttpRequest, secret: str) -> HttpResponse:
+    invitation = open_invitation(secret_digest(secret))
+    request.session[SESSION_INVITATION] = invitation.digest
+    overview = reverse("admin:overview", args=[invitation.project.slug])
+    account = User.objects.filter(email=invitation.email).first()
+    posted = request.method == "POST"
+    form = FirstPasswordForm(request.POST if posted else None, label_suffix="")
+    # The link alone never opens an account that exists: whoever invited has seen it too.
+    if posted and account and account == request.user:
+        accept_invitation(invitation, account)
+        return redirect(overview)
+    if not account and not request.user.is_authenticated and form.is_valid():
+        account = User(email=invitation.email)
+        account.set_password(form.cleaned_data["password"])
+        try:
+            accept_invitation(invitation, account)
+        except IntegrityError:
+            return redirect(request.path)
+        signed_in: HttpResponse = perform_login(request, account, redirect_url=overview)
+        return signed_in
+    return render(request, "core/invitation.html", {"invitation": invitation, "account": account, "form": form})
+
+
+@never_cache
+@require_GET
+def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
+    # Through allauth, so that a second factor is still asked for.
+    signed_in: HttpResponse = perform_login(request, spend_sign_in_link(secret))
+    return signed_in

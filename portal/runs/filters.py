@@ -1,0 +1,67 @@
+from typing import Annotated, Any, Literal
+
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.functions import StrIndex
+from django.db.models.lookups import GreaterThan
+from pydantic import Field, StringConstraints
+
+from portal.core.models import Project
+from portal.core.registry.arguments import Window
+from portal.runs.extensions import Verdict, extensions
+from portal.runs.models import TOOL_SEPARATOR, StoredRun
+from portal.runs.search.matching import matching
+from portal.traces.run import RunStatus
+
+Text = Annotated[str, StringConstraints(min_length=1, max_length=500)]
+
+
+class RunFilter(Window):
+    """Selects runs. An empty filter matches every run."""
+
+    q: Text | None = Field(None, description="Words that the run's messages or tool calls must all hold.")
+    status: RunStatus | None = None
+    tool: Text | None = Field(None, description="The name of a tool that the run called.")
+    feedback: Literal["positive", "negative", "any", "none"] | None = Field(
+        None, description="The feedback that arrived in the trace."
+    )
+    scored_by: Text | None = Field(None, description="An evaluator version, as EVALUATOR_ID@VERSION.")
+    score: Verdict | None = Field(
+        None, description="`passed` is 1 and `failed` is less. Without `scored_by`, by any evaluator."
+    )
+    conversation_id: Text | None = None
+    session_id: Text | None = None
+    user_id: Text | None = None
+
+
+class RunSelection(RunFilter):
+    run_ids: list[Text] | None = Field(None, min_length=1, max_length=1000, description="Only these runs.")
+
+
+def filter_runs(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
+    equal: dict[str, Any] = wanted.model_dump(
+        mode="json", include={"status", "conversation_id", "session_id", "user_id"}, exclude_none=True
+    )
+    runs = StoredRun.of(project).filter(**equal, **wanted.lookups("occurred_at"))
+    if isinstance(wanted, RunSelection) and wanted.run_ids:
+        runs = runs.filter(run_id__in=wanted.run_ids)
+    if wanted.tool:
+        # Not `contains`, which ignores letter case on SQLite only.
+        name = Value(TOOL_SEPARATOR + wanted.tool + TOOL_SEPARATOR, TextField())
+        runs = runs.filter(GreaterThan(StrIndex("tool_list", name), 0))
+    if wanted.feedback in ("any", "none"):
+        runs = runs.filter(sentiment__isnull=wanted.feedback == "none")
+    elif wanted.feedback:
+        runs = runs.filter(sentiment=wanted.feedback)
+    if wanted.scored_by or wanted.score:
+        runs = runs.filter(extensions.scores.condition(project, wanted.scored_by, wanted.score))
+    return matching(runs, wanted.q) if wanted.q else runs
+
+
+def first_of_each_conversation(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]:
+    """Of these runs, the earliest in each conversation."""
+    earlier = runs.filter(
+        Q(occurred_at__lt=OuterRef("occurred_at")) | Q(run_id__lt=OuterRef("run_id")),
+        occurred_at__lte=OuterRef("occurred_at"),
+        conversation_id=OuterRef("conversation_id"),
+    )
+    return runs.exclude(Exists(earlier))

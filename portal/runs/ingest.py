@@ -1,0 +1,171 @@
+"""Stores the spans of one OTLP request. When this returns, they are on disk and can be read."""
+
+from dataclasses import dataclass, field
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from portal.core.actors import Actor
+from portal.core.audit import INGEST, audit
+from portal.core.background import wake
+from portal.core.models import Project
+from portal.core.scopes import Scope
+from portal.runs import codec
+from portal.runs.loading import load_spans
+from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
+from portal.runs.stitching import restitch
+from portal.runs.tasks import index_runs
+from portal.traces.build import summarise
+from portal.traces.conversations import session_conversation_id
+from portal.traces.fragments import Fragment, split_by_trace
+from portal.traces.run import RunSummary
+from portal.traces.span import Span
+
+MOST_SPANS_A_RUN = 50_000
+MOST_BYTES_A_RUN = 256 * 2**20
+SPAN_KEY_BYTES = 12
+# Keeps each transaction, and so each wait behind it, short.
+RUNS_A_TRANSACTION = 500
+
+_REBUILT_COLUMNS = [
+    column.name for column in StoredRun._meta.fields if column.name not in ("id", "project", "run_id")
+]
+
+
+@dataclass
+class Outcome:
+    added: int = 0
+    rejected: int = 0
+    reasons: list[str] = field(default_factory=list)
+
+    def reject_oversized(self, fragment: Fragment) -> None:
+        self.rejected += len(fragment.keys)
+        reason = f"A run holds at most {MOST_SPANS_A_RUN:,} spans and {MOST_BYTES_A_RUN >> 20} MiB."
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+
+
+@dataclass
+class _Addition:
+    """A run's row as it would be with a fragment added, and that fragment ready to store."""
+
+    row: StoredRun
+    fragment: Fragment
+    data: bytes
+
+
+def ingest(actor: Actor, request: ExportTraceServiceRequest) -> Outcome:
+    actor.require([Scope.TRACES_WRITE])
+    batch = split_by_trace(request)
+    outcome = Outcome(rejected=batch.rejected, reasons=list(batch.reasons))
+    # Every request takes its locks in this order, so none waits for one that waits for it.
+    run_ids = sorted(batch.fragments)
+    for start in range(0, len(run_ids), RUNS_A_TRANSACTION):
+        # Most runs arrive whole, so build each as if it were new, before taking any lock.
+        arrivals = {}
+        for run_id in run_ids[start : start + RUNS_A_TRANSACTION]:
+            if addition := _add(actor.project, run_id, batch.fragments[run_id], None, []):
+                arrivals[run_id] = addition
+            else:
+                outcome.reject_oversized(batch.fragments[run_id])
+        families = _store(actor, arrivals, outcome)
+        restitch(actor.project, families)
+    return outcome
+
+
+@transaction.atomic
+def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> set[int]:
+    """Returns the thread families of the runs, before and after."""
+    project = actor.project
+    StoredRun.across_projects.bulk_create([each.row for each in arrivals.values()], ignore_conflicts=True)
+    # A committed row always has a fragment, so one without is the row that was just inserted.
+    locked = (
+        StoredRun.of(project)
+        .filter(run_id__in=list(arrivals))
+        .select_for_update(no_key=True)
+        .order_by("run_id")
+        .values_list("pk", "run_id", Exists(StoredFragment.objects.filter(run=OuterRef("pk"))))
+    )
+    additions, known = [], []
+    for pk, run_id, existed in locked:
+        if existed:
+            known.append(pk)
+        else:
+            arrivals[run_id].row.pk = pk
+            additions.append(arrivals[run_id])
+    earlier = list(StoredRun.of(project).filter(pk__in=known))
+    additions += _grow(project, earlier, arrivals, outcome)
+
+    if additions:
+        StoredFragment.objects.bulk_create(
+            StoredFragment(run_id=each.row.pk, revision=each.row.revision, data=each.data) for each in additions
+        )
+        UnindexedRun.across_projects.bulk_create(
+            UnindexedRun(project_id=project.pk, run_id=each.row.pk) for each in additions
+        )
+        spans = sum(len(each.fragment.keys) for each in additions)
+        outcome.added += spans
+        audit(actor, INGEST, f"Stored {spans:,} new span(s) of {len(additions):,} run(s).")
+        wake(index_runs)
+    # Unchanged runs too: their sender may be retrying a request that died before it was stitched.
+    rows = [*earlier, *(each.row for each in additions)]
+    return {row.thread_family for row in rows if row.thread_family is not None}
+
+
+def _grow(
+    project: Project, rows: list[StoredRun], arrivals: dict[str, _Addition], outcome: Outcome
+) -> list[_Addition]:
+    unseen = {row.pk: arrivals[row.run_id].fragment.without(_span_keys(row)) for row in rows}
+    growing = [row for row in rows if unseen[row.pk].keys]
+    additions = []
+    for row, stored_spans in zip(growing, load_spans(growing), strict=True):
+        if addition := _add(project, row.run_id, unseen[row.pk], row, stored_spans):
+            additions.append(addition)
+        else:
+            outcome.reject_oversized(unseen[row.pk])
+    # An upsert, because bulk_update builds a CASE for every column of every row.
+    StoredRun.across_projects.bulk_create(
+        [each.row for each in additions],
+        update_conflicts=True,
+        unique_fields=["id"],
+        update_fields=_REBUILT_COLUMNS,
+    )
+    return additions
+
+
+def _add(
+    project: Project, run_id: str, fragment: Fragment, stored: StoredRun | None, stored_spans: list[Span]
+) -> _Addition | None:
+    """None if the run would pass its limits."""
+    protobuf = fragment.to_bytes()
+    keys = (bytes(stored.span_keys) if stored else b"") + b"".join(fragment.keys)
+    size = (stored.span_bytes if stored else 0) + len(protobuf)
+    if len(keys) > MOST_SPANS_A_RUN * SPAN_KEY_BYTES or size > MOST_BYTES_A_RUN:
+        return None
+    summary = summarise(run_id, stored_spans + fragment.spans())
+    row = StoredRun(
+        pk=stored.pk if stored else None,
+        project_id=project.pk,
+        revision=stored.revision + 1 if stored else 1,
+        span_keys=keys,
+        span_bytes=size,
+        grew_at=timezone.now(),
+        conversation_id=_conversation_id(summary, stored),
+        **StoredRun.columns_for(summary),
+    )
+    return _Addition(row, fragment, codec.encode(protobuf))
+
+
+def _conversation_id(summary: RunSummary, stored: StoredRun | None) -> str:
+    if summary.session_id:
+        return session_conversation_id(summary.session_id)
+    # A run that continues another stays where it is until `restitch` has looked.
+    continues = summary.thread is not None and summary.thread.history is not None
+    return stored.conversation_id if stored and continues else summary.run_id
+
+
+def _span_keys(row: StoredRun) -> set[bytes]:
+    keys = bytes(row.span_keys)
+    return {keys[start : start + SPAN_KEY_BYTES] for start in range(0, len(keys), SPAN_KEY_BYTES)}

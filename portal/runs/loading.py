@@ -1,0 +1,71 @@
+"""Reads stored runs back into full Runs, each at the revision that its row names."""
+
+from collections.abc import Iterator, Sequence
+
+from portal.core.models import Project
+from portal.core.refusals import not_found
+from portal.runs import codec
+from portal.runs.models import StoredFragment, StoredRun
+from portal.traces.build import build_run
+from portal.traces.fragments import read_spans
+from portal.traces.run import Run
+from portal.traces.span import Span
+
+# Bounds how much is unpacked in memory at once.
+BYTES_A_QUERY = 32 * 2**20
+RUNS_A_QUERY = 500
+
+
+def find_run(project: Project, run_id: str) -> StoredRun:
+    # People paste trace ids in either case.
+    if row := StoredRun.of(project).filter(run_id__in={run_id, run_id.lower()}).first():
+        return row
+    raise not_found("run with this id", "Use its trace id, as `replayproof runs list` shows it.")
+
+
+def find_conversation(project: Project, conversation_id: str) -> list[StoredRun]:
+    if rows := conversations_by_id(project, [conversation_id]).get(conversation_id):
+        return rows
+    raise not_found("conversation with this id", "Use the conversation_id of one of its runs.")
+
+
+def conversations_by_id(project: Project, ids: Sequence[str]) -> dict[str, list[StoredRun]]:
+    """Each conversation's runs, oldest first."""
+    found: dict[str, list[StoredRun]] = {}
+    rows = StoredRun.of(project).filter(conversation_id__in=ids).defer("span_keys")
+    for row in sorted(rows, key=lambda row: (row.occurred_at, row.run_id)):
+        found.setdefault(row.conversation_id, []).append(row)
+    return found
+
+
+def load_run(row: StoredRun) -> Run:
+    return next(load_runs([row]))
+
+
+def load_runs(rows: Sequence[StoredRun]) -> Iterator[Run]:
+    for row, spans in zip(rows, load_spans(rows), strict=True):
+        yield build_run(row.run_id, spans)
+
+
+def load_spans(rows: Sequence[StoredRun]) -> Iterator[list[Span]]:
+    for group in _groups(rows):
+        stored: dict[int, list[tuple[int, bytes | memoryview]]] = {row.pk: [] for row in group}
+        fragments = StoredFragment.objects.filter(run_id__in=list(stored))
+        for pk, revision, data in fragments.values_list("run_id", "revision", "data"):
+            stored[pk].append((revision, data))
+        for row in group:
+            wanted = (data for revision, data in stored[row.pk] if revision <= row.revision)
+            yield [span for data in wanted for span in read_spans(codec.decode(data))]
+
+
+def _groups(rows: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:
+    group: list[StoredRun] = []
+    size = 0
+    for row in rows:
+        group.append(row)
+        size += row.span_bytes
+        if size >= BYTES_A_QUERY or len(group) == RUNS_A_QUERY:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

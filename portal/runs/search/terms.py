@@ -1,0 +1,71 @@
+"""Text to search terms. Doing this here, not in the database, gives the same hits on both databases."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from portal.traces.run import Run
+
+LONGEST_TERM = 40
+MOST_CHARACTERS_A_TEXT = 200_000
+# PostgreSQL's tsvector holds under 1 MB.
+MOST_BYTES_A_RUN = 500_000
+MOST_TERMS_A_QUERY = 32
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts in which spaces do not mark off words.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
+)
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
+_PIECES = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+|[{_EMOJI}])")
+
+
+def run_terms(run: Run) -> str:
+    """What this turn said and did. The instructions and earlier turns would match every run."""
+    said = [message.content for message in run.messages if not message.earlier and message.role != "system"]
+    done = [[call.name, call.arguments, call.result, call.error] for call in run.tool_calls]
+    rated = [[each.label, each.comment] for each in run.feedback]
+    names = [run.run_id, run.session_id, run.user_id, run.name]
+    errors = [step.error for step in run.steps]
+    terms: dict[str, None] = {}
+    for text in dict.fromkeys(_texts([names, run.input, run.output, rated, errors, said, done])):
+        for unspaced, word in _pieces(text):
+            if word:
+                terms[word[:LONGEST_TERM]] = None
+            else:
+                # The last character stands alone, so that every character starts some term.
+                terms.update(dict.fromkeys([*_pairs(unspaced), unspaced[-1]]))
+    return " ".join(terms).encode()[:MOST_BYTES_A_RUN].decode(errors="ignore").strip()
+
+
+def query_terms(query: str) -> list[tuple[str, bool]]:
+    """Each term that must be present, and whether it may be just the start of a longer one."""
+    terms: dict[str, bool] = {}
+    for unspaced, word in _pieces(query):
+        if word:
+            terms[word[:LONGEST_TERM]] = len(word) >= 3
+        elif len(unspaced) == 1:
+            terms[unspaced] = True
+        else:
+            terms.update(dict.fromkeys(_pairs(unspaced), False))
+    return list(islice(terms.items(), MOST_TERMS_A_QUERY))
+
+
+def _pieces(text: str) -> list[tuple[str, str]]:
+    return _PIECES.findall(unicodedata.normalize("NFKC", text[:MOST_CHARACTERS_A_TEXT]).casefold())
+
+
+def _pairs(text: str) -> list[str]:
+    return [text[start : start + 2] for start in range(len(text) - 1)]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
+    elif value is not None:
+        yield str(value)

@@ -1,0 +1,34 @@
+from django.db import transaction
+
+from portal.core.background import sweep, wake
+from portal.runs.loading import load_runs
+from portal.runs.models import SearchEntry, StoredRun, UnindexedRun
+from portal.runs.search.terms import run_terms
+
+RUNS_A_TASK = 300
+
+
+def index_runs() -> None:
+    waiting = dict(UnindexedRun.across_projects.order_by("pk").values_list("pk", "run_id")[:RUNS_A_TASK])
+    if not waiting:
+        return
+    runs = StoredRun.across_projects.filter(pk__in=set(waiting.values()))
+    rows = list(runs.only("run_id", "revision", "span_bytes"))
+    terms = {(row.pk, row.revision): run_terms(run) for row, run in zip(rows, load_runs(rows), strict=True)}
+    with transaction.atomic():
+        # A run that grew meanwhile has a newer note waiting, and must not get these older terms.
+        current = runs.select_for_update(no_key=True).order_by("run_id", "pk").values_list("pk", "revision")
+        SearchEntry.objects.bulk_create(
+            [SearchEntry(run_id=key[0], terms=terms[key]) for key in current if key in terms],
+            update_conflicts=True,
+            unique_fields=["run"],
+            update_fields=["terms"],
+        )
+        UnindexedRun.across_projects.filter(pk__in=list(waiting)).delete()
+    resume_indexing()
+
+
+@sweep
+def resume_indexing() -> None:
+    if UnindexedRun.across_projects.exists():
+        wake(index_runs)

@@ -1,0 +1,63 @@
+"""One admin site is the whole portal.
+
+It holds no ModelAdmin: those save rows directly, know no tenant and page by offset. Apps add pages instead,
+and each page is entered as a member of the project in its URL.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from allauth.account.views import login, logout
+from django.contrib.admin import AdminSite
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import URLPattern, URLResolver, path
+from django.views.decorators.http import require_http_methods
+
+from portal.core.actors import Channel, person_actor
+from portal.core.authentication import base_url, memberships_of
+from portal.core.pages.registry import PAGES, Page
+from portal.core.refusals import Refusal
+from portal.site.navigation import enter
+
+
+class PortalSite(AdminSite):
+    def has_permission(self, request: HttpRequest) -> bool:
+        return request.user.is_active
+
+    def get_urls(self) -> list[URLPattern | URLResolver]:
+        return [
+            path("", self.admin_view(choose_project), name="index"),
+            path("admin/", self.admin_view(choose_project)),
+            # allauth's own views, since the stock login would skip the second factor.
+            path("accounts/login/", login, name="login"),
+            path("accounts/logout/", logout, name="logout"),
+            *(
+                path(f"p/<slug:slug>/{page.route}", self.admin_view(as_member(page)), name=page.name)
+                for page in PAGES
+            ),
+        ]
+
+
+def as_member(page: Page) -> Callable[..., HttpResponse]:
+    @require_http_methods(["GET", "HEAD", "POST"] if page.writes else ["GET", "HEAD"])
+    def view(request: HttpRequest, slug: str, **parts: Any) -> HttpResponse:
+        membership = memberships_of(request).filter(project__slug=slug).first()
+        if membership is None or "\0" in request.path:
+            raise Refusal("not_found", "You have no such page. Check the link, or ask to be invited.", 404)
+        actor = person_actor(membership, Channel.PORTAL, base_url(request))
+        enter(request, actor, page)
+        actor.require(page.scopes)
+        return page.view(request, actor, **parts)
+
+    return view
+
+
+def choose_project(request: HttpRequest) -> HttpResponse:
+    memberships = memberships_of(request)
+    if len(memberships) == 1:
+        return redirect("admin:overview", memberships[0].project.slug)
+    return render(request, "site/projects.html")
+
+
+site = PortalSite()

@@ -1,0 +1,42 @@
+"""The registry as plain data, so that the CLI can offer every operation without importing Django."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from portal.core.registry.operation import OPERATIONS, Operation, Read
+from portal.site.rest.openapi import plain_route
+
+
+def catalogue() -> list[dict[str, Any]]:
+    offered = [operation for operation in OPERATIONS.values() if operation.command]
+    return [_entry(operation) for operation in sorted(offered, key=lambda each: each.command or "")]
+
+
+def _entry(operation: Operation[Any, Any]) -> dict[str, Any]:
+    schema = operation.input.model_json_schema()
+    return {
+        "command": operation.command,
+        "help": f"{operation.__doc__} Needs {', '.join(operation.scopes)}.",
+        "method": operation.method,
+        "route": plain_route(operation),
+        "columns": list(operation.columns) if isinstance(operation, Read) else [],
+        "fields": list(_fields(schema, schema.get("$defs", {}), [])),
+    }
+
+
+def _fields(model: dict[str, Any], definitions: dict[str, Any], path: list[str]) -> Iterator[dict[str, Any]]:
+    """Nested objects are flattened: each of their fields becomes a flag."""
+    for name, field in model["properties"].items():
+        shape = next(option for option in field.get("anyOf", [field]) if option.get("type") != "null")
+        if "$ref" in shape:
+            shape = definitions[shape["$ref"].rpartition("/")[2]]
+        if "properties" in shape:
+            yield from _fields(shape, definitions, [*path, name])
+            continue
+        yield {
+            "path": [*path, name],
+            "type": shape["type"],
+            "required": name in model.get("required", []),
+            "choices": shape.get("enum", []),
+            "help": field.get("description", ""),
+        }

@@ -1,0 +1,51 @@
+"""Every error in one of two forms: the API's JSON, or a page."""
+
+from django.conf import settings
+from django.core.exceptions import DisallowedHost, RequestDataTooBig
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
+
+from portal.core.refusals import Refusal
+
+
+def refusal_response(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    if request.path.startswith(("/api/", "/v1/", "/healthz")):
+        error = {"error": {"code": refusal.code, "message": refusal.message}}
+        return JsonResponse(error, status=refusal.status, headers=refusal.headers)
+    # The header reads the database, which may be what failed.
+    with_header = refusal.status < 500 and hasattr(request, "user")
+    page = render_to_string("site/refusal.html", {"refusal": refusal}, request if with_header else None)
+    return HttpResponse(page, status=refusal.status, headers=refusal.headers)
+
+
+def too_large() -> Refusal:
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20
+    return Refusal("too_large", f"The request is over {limit} MiB. Send less at once.", 413)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if isinstance(exception, RequestDataTooBig):
+        return refusal_response(request, too_large())
+    if isinstance(exception, DisallowedHost):
+        message = "This server does not answer to that host name. Set REPLAYPROOF_PUBLIC_URL to its address."
+        return refusal_response(request, Refusal("host_not_allowed", message))
+    return refusal_response(request, Refusal("bad_request", "The request is malformed. Check it and retry."))
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return refusal_response(request, Refusal("forbidden", "You may not do this. Ask an admin.", 403))
+
+
+def csrf_failed(request: HttpRequest, reason: str = "") -> HttpResponse:
+    message = "The form is out of date, or cookies are blocked. Go back, reload the page and try again."
+    return refusal_response(request, Refusal("csrf_failed", message, 403))
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    hint = "The routes are listed at /api/v1/docs." if request.path.startswith("/api/") else "Check the link."
+    return refusal_response(request, Refusal("not_found", f"There is nothing at this address. {hint}", 404))
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    message = "The server failed. Its log has the cause; try again, or tell its operator."
+    return refusal_response(request, Refusal("internal_error", message, 500))

@@ -1,0 +1,43 @@
+import logging
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
+
+from portal.core.refusals import Refusal
+from portal.site.errors import refusal_response
+
+View = Callable[[HttpRequest], HttpResponse]
+
+logger = logging.getLogger(__name__)
+
+
+def content_security_policy(get_response: View) -> View:
+    def add_header(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        response["Content-Security-Policy"] = (
+            "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+            f"connect-src 'self'; base-uri 'none'; frame-ancestors 'none'; form-action {_form_targets(request)}"
+        )
+        return response
+
+    return add_header
+
+
+def _form_targets(request: HttpRequest) -> str:
+    # Browsers check where a form's answer redirects to, and a provider may pass the visitor on to others.
+    if settings.OIDC_ISSUER and request.path.startswith(("/accounts/", "/invitations/")):
+        issuer = urlsplit(settings.OIDC_ISSUER)
+        return f"'self' https: {issuer.scheme}://{issuer.netloc}"
+    return "'self'"
+
+
+class RefusalMiddleware(MiddlewareMixin):
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, OperationalError | InterfaceError):
+            logger.warning("The database is unavailable: %s", error)
+            error = Refusal("unavailable", "The database is busy or cannot be reached. Try again shortly.", 503)
+        return refusal_response(request, error) if isinstance(error, Refusal) else None

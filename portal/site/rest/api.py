@@ -1,0 +1,88 @@
+"""REST is a loop over the registry."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI, Swagger
+from ninja.params.functions import Path
+from ninja.openapi.schema import OpenAPISchema
+from pydantic_core import from_json, to_json
+
+from portal.core.actors import Channel
+from portal.core.authentication import api_actor
+from portal.core.refusals import Refusal
+from portal.core.registry.invoke import Preview, authorise, invoke
+from portal.core.registry.operation import OPERATIONS, Operation, Read
+from portal.site.errors import too_large
+from portal.site.rest.openapi import DESCRIPTION, describe_operations, path_fields
+
+# Query parameters that steer a call and are no argument of its operation.
+STEERING = {"project_id", "confirm_token"}
+
+
+class PortalAPI(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        schema = super().get_openapi_schema(**options)
+        describe_operations(schema)
+        return schema
+
+    def on_exception(self, request: HttpRequest, exc: Any) -> HttpResponse:
+        # The middleware answers, as it does for pages.
+        raise exc
+
+
+def _view(operation: Operation[Any, Any]) -> Callable[..., HttpResponse]:
+    def view(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        actor = api_actor(request, Channel.API)
+        authorise(operation, actor)
+        token, key = request.GET.get("confirm_token"), request.headers.get("Idempotency-Key")
+        answer = invoke(operation, actor, _arguments(request, operation), token, key)
+        if not isinstance(operation, Read):
+            answer = {"structuredContent": {"preview" if isinstance(answer, Preview) else "receipt": answer}}
+        return HttpResponse(to_json(answer), "application/json", headers={"Cache-Control": "no-store"})
+
+    # Tells ninja that the path's fields are taken; the operation's input validates them.
+    view._ninja_contribute_args = [(name, str, Path(...)) for name in path_fields(operation)]  # type: ignore
+    return view
+
+
+def _arguments(request: HttpRequest, operation: Operation[Any, Any]) -> dict[str, Any]:
+    assert request.resolver_match
+    query = {name: request.GET[name] for name in request.GET if name not in STEERING}
+    if repeated := [name for name in query if len(request.GET.getlist(name)) > 1]:
+        raise Refusal("invalid_argument", f"{repeated[0][:100]}: Give it only once.")
+    if isinstance(operation, Read):
+        return query | request.resolver_match.kwargs
+    if query:
+        name = next(iter(query))[:100]
+        message = f"{name}: A write takes only confirm_token and project_id in its URL. Put fields in the body."
+        raise Refusal("invalid_argument", message)
+    return _body(request) | request.resolver_match.kwargs
+
+
+def _body(request: HttpRequest) -> dict[str, Any]:
+    try:
+        body = from_json(request.body or b"{}", allow_inf_nan=False)
+    except RequestDataTooBig:
+        raise too_large() from None
+    except ValueError as error:
+        raise Refusal("invalid_json", f"The body is not valid JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise Refusal("invalid_json", "The body must be a JSON object.")
+    return body
+
+
+api = PortalAPI(
+    title="Replayproof",
+    version=version("replayproof"),
+    description=DESCRIPTION,
+    # Without this, the docs page asks a public validator about the schema.
+    docs=Swagger(settings={"validatorUrl": None}),
+)
+for each in OPERATIONS.values():
+    api.default_router.add_api_operation(
+        each.route, [each.method], _view(each), operation_id=each.name, url_name=each.name
+    )

@@ -1,0 +1,42 @@
+"""Brings the database up to this release, once, however many processes start together."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from filelock import FileLock
+
+from portal.core.refusals import Refusal
+
+_OUR_APPS = {"core", "runs", "evals"}
+_ADVISORY_LOCK = 0x7265_706C_6179
+
+
+def migrate() -> None:
+    with _alone():
+        executor = MigrationExecutor(connection)
+        loader = executor.loader
+        unknown = set(loader.applied_migrations) - set(loader.disk_migrations)
+        if any(app in _OUR_APPS for app, _ in unknown):
+            message = "A newer Replayproof has used this database. Upgrade this one before you start it."
+            raise Refusal("format_unsupported", message)
+        if executor.migration_plan(loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0, skip_checks=True)
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    if connection.vendor == "sqlite":
+        with FileLock(settings.HOME / "migrate.lock"):
+            yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [_ADVISORY_LOCK])
+    try:
+        yield
+    finally:
+        # Ending the session releases the lock.
+        connection.close()

@@ -1,0 +1,139 @@
+"""Everything an operator can change comes from the environment: see docs/configuration.md."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from portal.site.settings.database import database_settings
+from portal.site.settings.home import prepare_home, stored_secret_key
+from portal.site.settings.sign_in import *  # noqa: F403
+
+HOME = prepare_home()
+SECRET_KEY = os.environ.get("REPLAYPROOF_SECRET_KEY") or stored_secret_key(HOME)
+DEBUG = False
+
+# Links are built from the public URL or, without one, from the request.
+PUBLIC_URL = os.environ.get("REPLAYPROOF_PUBLIC_URL", "").rstrip("/")
+DEFAULT_URL = "http://127.0.0.1:8000"
+_other_hosts = [urlsplit(PUBLIC_URL).hostname or "", *os.environ.get("REPLAYPROOF_ALLOWED_HOSTS", "").split(",")]
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _other_hosts))]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+CSRF_FAILURE_VIEW = "portal.site.errors.csrf_failed"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
+SECURE_HSTS_SECONDS = 365 * 86_400 if SESSION_COOKIE_SECURE else 0
+
+# OTLP bodies have their own, higher limit.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 5000
+
+INSTALLED_APPS = [
+    "portal.site",
+    "evals",
+    "portal.runs",
+    "portal.core",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django.forms",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
+    "django_htmx",
+    "django_q",
+    # Listed so that the API's docs page is served from here and not from a CDN.
+    "ninja",
+]
+
+MIDDLEWARE = [
+    "portal.site.middleware.content_security_policy",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "portal.site.middleware.RefusalMiddleware",
+]
+
+ROOT_URLCONF = "portal.site.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [Path(__file__).parents[3] / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "portal.site.navigation.navigation",
+            ],
+            "builtins": ["django.contrib.humanize.templatetags.humanize", "portal.core.pages.wording"],
+        },
+    }
+]
+FORM_RENDERER = "portal.site.forms.PortalFormRenderer"
+STATIC_URL = "/static/"
+# Served straight from the packages, so that there is no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+
+DATABASES = {"default": database_settings(HOME)}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+CACHES = {
+    # Shared by all processes: sign-in rate limits and wake-ups live here.
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    },
+    # The cluster reports its state twice a second, which is not worth a write to disk.
+    "cluster": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
+}
+
+_TASK_SECONDS = 300
+Q_CLUSTER = {
+    "name": "replayproof",
+    "orm": "default",
+    "broker_class": "portal.site.cluster.SweepingBroker",
+    "cache": "cluster",
+    "workers": int(os.environ.get("REPLAYPROOF_WORKERS") or 2),
+    "poll": 0.1,
+    "timeout": _TASK_SECONDS,
+    # A task's lease starts when it is fetched, and two can wait ahead of it.
+    "queue_limit": 1,
+    "retry": 3 * _TASK_SECONDS + 30,
+    "ack_failures": True,
+    "save_limit": -1,
+    "recycle": 5000,
+    "scheduler": False,
+}
+
+USE_I18N = False
+USE_TZ = True
+TIME_ZONE = "UTC"
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        # Its warnings quote the path, and an invitation's path is a secret.
+        "django.request": {"level": "ERROR"},
+        "django.security.csrf": {"level": "ERROR"},
+        # The answer itself says what to do.
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+    },
+}

@@ -1,0 +1,48 @@
+from allauth.account import views as account
+from django.db import connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import include, path
+from django.views.decorators.http import require_safe
+
+from portal.core.views import entrance
+from portal.runs.views.otlp import receive_traces
+from portal.site import errors
+from portal.site.admin import site
+from portal.site.rest.api import api
+
+
+@require_safe
+def health(request: HttpRequest) -> HttpResponse:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+    return JsonResponse({"status": "ok"})
+
+
+# Listed one by one: allauth's other routes change addresses or need a mail server.
+accounts = [
+    path("login/", account.login, name="account_login"),
+    path("logout/", account.logout, name="account_logout"),
+    path("inactive/", account.account_inactive, name="account_inactive"),
+    path("signup/", account.signup, name="account_signup"),
+    path("reauthenticate/", account.reauthenticate, name="account_reauthenticate"),
+    path("password/change/", account.password_change, name="account_change_password"),
+    path("password/set/", account.password_set, name="account_set_password"),
+    path("link/<str:secret>/", entrance.sign_in_by_link, name="sign_in_link"),
+    path("2fa/", include("allauth.mfa.urls")),
+    path("3rdparty/", include("allauth.socialaccount.urls")),
+    path("", include("allauth.socialaccount.providers.openid_connect.urls")),
+]
+
+urlpatterns = [
+    path("v1/traces", receive_traces),
+    path("api/v1/", api.urls),
+    path("healthz", health),
+    path("accounts/", include(accounts)),
+    path("invitations/<str:secret>/", entrance.invitation_page, name="invitation"),
+    path("", site.urls),
+]
+
+handler400 = errors.bad_request
+handler403 = errors.forbidden
+handler404 = errors.not_found
+handler500 = errors.server_error

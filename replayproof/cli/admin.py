@@ -1,0 +1,89 @@
+"""Commands for whoever runs the server. They work on its database directly."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, report
+from replayproof.server.bootstrap import portal
+
+app = typer.Typer(help="Set up projects, people and keys, on the server's own database.", no_args_is_help=True)
+
+ProjectSlug = Annotated[str, typer.Option("--project", help="The project's slug.")]
+RoleName = Annotated[str, typer.Option("--role", help="admin, reviewer or viewer.")]
+
+
+@app.command()
+def create_project(
+    slug: Annotated[str, typer.Argument(help="Its name in URLs, such as support-agent.")],
+    name: Annotated[str | None, typer.Option(help="Its name on pages.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a project. One that exists is left as it is."""
+    with portal():
+        from portal.core.provisioning import ensure_project
+
+        _, created = ensure_project(slug, name)
+    done = f"Created the project {slug}." if created else f"The project {slug} exists already."
+    next_step = f"Next: replayproof admin create-user EMAIL --project {slug} --role admin"
+    report({"project": slug, "created": created}, f"{done}\n{next_step}", as_json)
+
+
+@app.command()
+def create_user(email: str, project: ProjectSlug, role: RoleName, as_json: AsJson = False) -> None:
+    """Give a person a role, and an account if they have none.
+
+    The password comes from REPLAYPROOF_PASSWORD, or a prompt. That variable also replaces the password of an
+    account that exists.
+    """
+    with portal():
+        from portal.core.provisioning import ensure_member, find_project, find_user
+
+        target, password = find_project(project), os.environ.get("REPLAYPROOF_PASSWORD")
+        if password is None and find_user(email) is None:
+            if not sys.stdin.isatty():
+                raise Failure("password_required", "Set REPLAYPROOF_PASSWORD, or run this in a terminal.")
+            password = typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+        user, created = ensure_member(target, email, role.lower(), password)
+    note = "" if created else " The password was replaced." if password else " The password is unchanged."
+    document = {"email": user.email, "project": project, "role": role.lower(), "created": created}
+    report(document, f"{user.email} can sign in to {project} as {role.lower()}.{note}", as_json)
+
+
+@app.command()
+def create_key(
+    project: ProjectSlug,
+    scopes: Annotated[str, typer.Option(help="Separated by commas, such as traces:write,evals:read.")],
+    name: Annotated[str, typer.Option(help="What the key is for.")] = "Made on the server",
+    expires_at: Annotated[str | None, typer.Option(help="An RFC 3339 time. By default, never.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create an API key, and print it once."""
+    with portal():
+        from portal.core.actors import operator_actor
+        from portal.core.operations.keys import CreateKey
+        from portal.core.provisioning import find_project
+        from portal.core.registry.invoke import apply_at_once
+
+        arguments = {"name": name, "scopes": scopes.replace(",", " ").split(), "expires_at": expires_at}
+        key = apply_at_once(CreateKey(), operator_actor(find_project(project)), arguments)
+    text = f"Copy the key now. It is not stored, and cannot be shown again.\nexport REPLAYPROOF_API_KEY={key.key}"
+    report(key.model_dump(mode="json"), text, as_json)
+
+
+@app.command()
+def sign_in_link(
+    email: str,
+    url: Annotated[str | None, typer.Option(help="The portal's address, if it is not the default.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a link that signs a person in once, within an hour."""
+    with portal():
+        from django.conf import settings
+
+        from portal.core.provisioning import issue_sign_in_link
+
+        link = issue_sign_in_link(email, (url or settings.PUBLIC_URL or settings.DEFAULT_URL).rstrip("/"))
+    report({"url": link}, link, as_json)

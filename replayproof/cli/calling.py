@@ -1,0 +1,122 @@
+"""Turns one command's flags into a request, and its answer into output."""
+
+import json
+import sys
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import getitem
+from pathlib import Path
+from string import punctuation
+from typing import Any
+from urllib.parse import quote
+
+import typer
+
+from replayproof.cli.client import call, connect
+from replayproof.cli.output import Failure, outline, print_json, report, say, short_name, table, warn
+from replayproof.cli.previews import describe_preview
+
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    project: str | None
+    as_json: bool
+    file: Path | None = None
+    confirm_token: str | None = None
+    idempotency_key: str | None = None
+    all_pages: bool = False
+
+
+def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Options) -> None:
+    route, arguments = entry["route"], _request_file(options.file) if options.file else {}
+    for field, value in values:
+        *parents, name = field["path"]
+        if f"{{{name}}}" in route:
+            route = route.replace(f"{{{name}}}", quote(value, safe="", errors="replace"))
+            continue
+        holder = arguments
+        for parent in parents:
+            if not isinstance(holder.get(parent), dict):
+                holder[parent] = {}
+            holder = holder[parent]
+        holder[name] = _value(field, value)
+    query = {"project_id": options.project} if options.project else {}
+    if entry["method"] == "GET":
+        _read(entry, route, arguments | query, options)
+    else:
+        _write(entry, route, arguments, query, options)
+
+
+def _value(field: Entry, given: Any) -> Any:
+    if field["type"] == "array":
+        return [part.strip() for each in given for part in each.split(",")]
+    if field["path"][-1].endswith("_json") and given.startswith("@"):
+        return _text(Path(given[1:]))
+    if field["choices"]:
+        return {short_name(choice): choice for choice in field["choices"]}.get(given.lower(), given)
+    return given
+
+
+def _text(path: Path) -> str:
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except (OSError, UnicodeDecodeError) as error:
+        raise Failure("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
+
+
+def _request_file(path: Path) -> dict[str, Any]:
+    try:
+        request = json.loads(_text(path))
+    except (ValueError, RecursionError) as error:
+        raise Failure("invalid_json", f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(request, dict):
+        raise Failure("invalid_json", f"{path} must hold one JSON object.")
+    return request
+
+
+def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> None:
+    with connect() as client:
+        answer = call(client, "GET", route, params=query)
+        if not entry["columns"]:
+            return report(answer, outline(answer), options.as_json)
+        plural = next(name for name, value in answer.items() if isinstance(value, list))
+        while options.all_pages and (cursor := answer["pagination"]["next_cursor"]):
+            page = call(client, "GET", route, params=query | {"cursor": cursor})
+            answer[plural] += page[plural]
+            answer["pagination"] = page["pagination"]
+    if options.as_json:
+        return print_json(answer)
+    columns = [column.split(".") for column in entry["columns"]]
+    rows = [[reduce(getitem, column, row) for column in columns] for row in answer[plural]]
+    say(table([column[-1] for column in columns], rows) if rows else f"No {plural} found.")
+    if cursor := answer["pagination"]["next_cursor"]:
+        warn(f"There are more. Add --all, or --cursor {cursor}")
+    if unindexed := answer.get("unindexed_runs"):
+        warn(f"The search does not cover {unindexed:,} new run(s) yet.")
+    return None
+
+
+def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: Options) -> None:
+    headers = {"Content-Type": "application/json"}
+    if options.idempotency_key:
+        headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")
+    with connect() as client:
+        request = partial(call, client, entry["method"], route, content=json.dumps(body), headers=headers)
+        token = options.confirm_token
+        if not token:
+            answer = request(params=query)
+            preview = answer["structuredContent"]["preview"]
+            report(answer, describe_preview(preview["details"]), options.as_json)
+            token = preview["confirm_token"]
+            if options.as_json:
+                return
+            if not (sys.stdin.isatty() and sys.stdout.isatty()):
+                say(f"\nNothing has changed. To apply this, repeat the command with:\n  --confirm-token {token}")
+                return
+            if not typer.confirm("\nApply this?"):
+                raise Failure("declined", "Nothing was changed.")
+        answer = request(params=query | {"confirm_token": token})
+    report(answer, "Done.\n" + outline(answer["structuredContent"]["receipt"], "  "), options.as_json)

@@ -1,0 +1,94 @@
+"""A command for each operation in the catalogue, which `make catalogue` writes from the registry."""
+
+import json
+from collections.abc import Callable
+from importlib.resources import files
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from replayproof.cli.output import AsJson, short_name
+
+Entry = dict[str, Any]
+
+GROUP_HELP = {
+    "runs": "Read stored runs.",
+    "conversations": "Read the conversations that runs form.",
+    "evals": "Create evaluators, score runs and read results.",
+    "evals evaluators": "Create and read evaluators and their versions.",
+    "evals backfills": "Score many stored runs in the background.",
+}
+
+_EVERY_COMMAND = {
+    "project": Annotated[str | None, typer.Option(help="Refuse unless the key belongs to this project.")],
+    "as_json": AsJson,
+}
+_WRITES = {
+    "file": Annotated[
+        Path | None,
+        typer.Option(help="The request as a JSON file, or - for standard input. Flags override it."),
+    ],
+    "confirm_token": Annotated[str | None, typer.Option(help="From the preview. Applies the write.")],
+    "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
+}
+_LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
+
+
+def add_commands(app: typer.Typer) -> None:
+    groups = {"": app}
+    for name, help in GROUP_HELP.items():
+        parent, _, word = name.rpartition(" ")
+        groups[name] = typer.Typer(help=help, no_args_is_help=True)
+        groups[parent].add_typer(groups[name], name=word)
+    for entry in json.loads(files(__package__).joinpath("catalogue.json").read_bytes()):
+        group, _, word = entry["command"].rpartition(" ")
+        groups[group].command(word, help=entry["help"])(_command(entry))
+
+
+def _command(entry: Entry) -> Callable[..., None]:
+    def command(**given: Any) -> None:
+        from replayproof.cli.calling import Options, run_operation
+
+        values = [(field, given.pop(_identifier(field))) for field in entry["fields"]]
+        run_operation(entry, [(field, value) for field, value in values if value is not None], Options(**given))
+
+    own = _EVERY_COMMAND | (_WRITES if entry["method"] != "GET" else _LISTS if entry["columns"] else {})
+    parameters = [_parameter(entry, field) for field in entry["fields"]] + [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=False if name in _FLAGS else None)
+        for name, kind in own.items()
+    ]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+_FLAGS = {"as_json", "all_pages"}
+
+
+def _identifier(field: Entry) -> str:
+    return f"field_{field['path'][-1]}"
+
+
+def _parameter(entry: Entry, field: Entry) -> Parameter:
+    """Values are passed on as text: the portal checks them, so every door gives the same refusal."""
+    name, help = field["path"][-1], field["help"]
+    if f"{{{name}}}" in entry["route"]:
+        argument = Annotated[str, typer.Argument(metavar=name.upper(), help=help)]
+        return Parameter(_identifier(field), Parameter.KEYWORD_ONLY, annotation=argument)
+    if field["choices"]:
+        help += f" One of: {', '.join(map(short_name, field['choices']))}."
+    if name.endswith("_json"):
+        help += " @PATH reads it from a file."
+    if field["type"] == "array":
+        help += " Repeat the flag, or separate with commas."
+    flag = "--" + name.replace("_", "-")
+    kinds: dict[str, tuple[Any, str]] = {
+        "boolean": (bool | None, f"{flag}/--no-{flag[2:]}"),
+        "array": (list[str] | None, flag),
+    }
+    kind, spelling = kinds.get(field["type"], (str | None, flag))
+    help = (help + " Required." * field["required"]).strip()
+    option = typer.Option(spelling, help=help, metavar=field["type"].upper().replace("STRING", "TEXT"))
+    return Parameter(_identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None)

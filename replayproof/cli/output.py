@@ -1,0 +1,100 @@
+"""Everything the command prints. Recorded text never reaches a terminal as a control code or markup."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+LONGEST_CELL = 70
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ENUM = re.compile(r"(?:AGENT_RUN_STATUS|EVALUATOR_KIND|SUBJECT_KIND(?:_AGENT)?)_([A-Z_]+)")
+
+
+class Failure(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.code == "evidence_missing" else 2
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    say(json.dumps(document, ensure_ascii=False, indent=2))
+
+
+def report(document: Any, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        say(text)
+
+
+def report_failure(failure: Failure, as_json: bool) -> None:
+    if as_json:
+        print_json({"error": {"code": failure.code, "message": failure.message}})
+    else:
+        warn(f"Error ({failure.code}): {failure.message}")
+
+
+def short_name(choice: str) -> str:
+    known = _ENUM.fullmatch(choice)
+    return known[1].lower() if known else choice
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Ids are never cut or wrapped to fit the terminal, since they get copied."""
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[heading.replace("_", " ").upper() for heading in headings]]
+    lines += [[_cell(value, heading) for value, heading in zip(row, headings, strict=True)] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
+
+
+def outline(value: Mapping[str, Any], indent: str = "") -> str:
+    return "\n".join(_outline_lines(value, indent))
+
+
+def _outline_lines(value: Mapping[str, Any], indent: str) -> Iterator[str]:
+    for name, item in value.items():
+        if isinstance(item, list) and any(isinstance(each, dict) or " " in str(each) for each in item):
+            item = {str(number): each for number, each in enumerate(item, 1)}
+        if isinstance(item, dict) and item:
+            yield f"{indent}{name}:"
+            yield from _outline_lines(item, indent + "  ")
+        else:
+            yield f"{indent}{name}: " + _word(item).replace("\n", f"\n{indent}  | ")
+
+
+def _word(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, list | dict):
+        return ", ".join(map(_word, value)) or "none"
+    return short_name(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _cell(value: Any, heading: str) -> str:
+    text = printable(" ".join(_word(value).split()))
+    if len(text) > LONGEST_CELL and heading == "input":
+        return text[: LONGEST_CELL - 1] + "…"
+    return text

@@ -1,0 +1,41 @@
+from typing import Any
+
+from replayproof.cli.output import outline, short_name
+
+MOST_SUBJECTS_SHOWN = 10
+
+
+def describe_preview(details: dict[str, Any]) -> str:
+    parts = ["Preview"]
+    if details["before"]:
+        parts += ["Before:", outline(details["before"], "  ")]
+    if details["proposed"]:
+        parts += ["Proposed:", outline(details["proposed"], "  ")]
+    parts += ["Effects:", *(f"  - {effect}" for effect in details["effects"])]
+    parts.append(f"Needs: {', '.join(details['required_scopes'])}")
+    if "dry_run" in details:
+        parts += _describe_dry_run(details["dry_run"])
+    return "\n".join(parts)
+
+
+def _describe_dry_run(trial: dict[str, Any]) -> list[str]:
+    noun = short_name(trial["subject_kind"])
+    if not trial["tried"]:
+        return [f"There is no {noun} to try it on yet."]
+    lines = [
+        f"On the {trial['tried']} most recent {noun}(s): {trial['passed']} would pass, "
+        f"{trial['failed']} would fail, {trial['unmeasurable']} would get no score."
+    ]
+    if trial["compared_with_version"]:
+        lines.append(f"{trial['flipped']} verdict(s) would differ from version {trial['compared_with_version']}.")
+    notable = [each for each in trial["subjects"] if each["flips"] or each["numeric_value"] != 1]
+    for each in notable[:MOST_SUBJECTS_SHOWN]:
+        was = f"{_score(each['previous_value'])} -> " if each["flips"] else ""
+        lines.append(f"  {each['subject_ref']}  {was}{_score(each['numeric_value'])}  {'; '.join(each['why'])}")
+    if len(notable) > MOST_SUBJECTS_SHOWN:
+        lines.append(f"  and {len(notable) - MOST_SUBJECTS_SHOWN} more, which --json lists.")
+    return lines
+
+
+def _score(value: float | None) -> str:
+    return "no score" if value is None else f"{value:.3g}"

@@ -1,0 +1,52 @@
+import signal
+import threading
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from replayproof.cli.output import say
+from replayproof.server.bootstrap import portal
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 picks a free one.")]
+
+
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Migrate the database, then run the web server and the workers."""
+    from replayproof.server.supervisor import supervised_cluster
+    from replayproof.server.web import WebServer
+
+    web = WebServer(host, port)
+    with portal(), supervised_cluster():
+        from portal.core.models import Project
+
+        hint = "" if Project.objects.exists() else "\nIt has no project yet: replayproof admin create-project SLUG"
+        web.run(lambda: say(f"Replayproof is running at {web.url}. Ctrl-C stops it.{hint}"))
+
+
+def worker() -> None:
+    """Run only the workers, for a further machine on the same PostgreSQL."""
+    from replayproof.server.supervisor import supervised_cluster
+
+    stopped = threading.Event()
+    with portal(), supervised_cluster():
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: stopped.set())
+        say("Replayproof's workers are running. Ctrl-C stops them.")
+        stopped.wait()
+
+
+def demo(port: Port = 8000) -> None:
+    """Run the portal on synthetic help-desk traces, and print a sign-in link."""
+    from replayproof.server.supervisor import supervised_cluster
+    from replayproof.server.web import WebServer
+
+    web = WebServer("127.0.0.1", port)
+    with portal(), supervised_cluster():
+        from portal.site.demo import finish_demo, load_demo
+
+        say("Loading and scoring the help-desk traces. They are synthetic, not production data.")
+        project = load_demo(Path(str(files("replayproof") / "demo" / "helpdesk.otlp.jsonl.gz")))
+        web.run(lambda: say(finish_demo(project, web.url)))

@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, print_json, report, say, table, warn
+from replayproof.server.bootstrap import expose_server_packages
+
+app = typer.Typer(help="Read OTLP trace files, or send them to the portal.", no_args_is_help=True)
+
+Files = Annotated[list[Path], typer.Argument(help="OTLP files: JSON, JSON lines or protobuf, also gzipped.")]
+
+
+@contextmanager
+def _reading_files() -> Iterator[None]:
+    expose_server_packages()
+    from portal.traces.errors import UnreadableTraces
+
+    try:
+        yield
+    except UnreadableTraces as error:
+        raise Failure(error.code, error.message) from None
+
+
+@app.command()
+def inspect(files: Files, as_json: AsJson = False) -> None:
+    """Show the runs in trace files, and what the instrumentation failed to record. Needs no server."""
+    from pydantic_core import to_jsonable_python
+
+    with _reading_files():
+        from portal.traces.inspection import inspect_files
+
+        found = inspect_files(files)
+    if as_json:
+        runs = [
+            to_jsonable_python(run, exclude={"thread"}) | {"conversation_id": found.conversations[run.run_id]}
+            for run in found.runs
+        ]
+        return print_json({"runs": runs, "warnings": found.warnings})
+    headings = ["run_id", "status", "spans", "model_calls", "tool_calls", "input"]
+    rows = [
+        [run.run_id, run.status, run.span_count, run.model_calls, run.tool_names and len(run.tool_names), run.input]
+        for run in found.runs
+    ]
+    say(table(headings, [[0 if cell == [] else cell for cell in row] for row in rows]))
+    calls, conversations = sum(len(run.tool_calls) for run in found.runs), len(set(found.conversations.values()))
+    say(f"\n{len(found.runs):,} run(s) in {conversations:,} conversation(s), with {calls:,} tool call(s).")
+    for warning in found.warnings:
+        say(f"Warning: {warning}")
+    return None
+
+
+@app.command()
+def upload(files: Files, as_json: AsJson = False) -> None:
+    """Send trace files to the portal. Sending a file again changes nothing. Needs traces:write."""
+    with _reading_files():
+        from replayproof.cli.client import portal_url
+        from replayproof.cli.uploading import upload_files
+
+        sent = upload_files(files)
+    if not as_json:
+        for warning in sent.warnings:
+            warn(f"Warning: {warning}")
+    document = {"runs": len(sent.run_ids), "spans": sent.spans, "rejected": sent.rejected, "warnings": sent.warnings}
+    report(document, f"Sent {sent.spans:,} span(s) of {len(sent.run_ids):,} run(s) to {portal_url()}.", as_json)

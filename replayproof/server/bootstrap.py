@@ -1,0 +1,52 @@
+"""Brings the server's packages and its database up, for the commands that need them."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from replayproof.cli.output import Failure
+
+
+def expose_server_packages() -> None:
+    """First on this process's path, ahead of any `evals` of the user's. Never passed on to a subprocess."""
+    package = Path(__file__).parents[1]
+    in_wheel = package / "_server"
+    root = str(in_wheel if in_wheel.is_dir() else package.parent)
+    if sys.path[0] != root:
+        sys.path.insert(0, root)
+
+
+def start_django() -> None:
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+
+    expose_server_packages()
+    os.environ["DJANGO_SETTINGS_MODULE"] = "portal.site.settings"
+    try:
+        django.setup()
+    except OSError as error:
+        message = f"The data folder cannot be used ({error}). Set REPLAYPROOF_HOME to a folder you can write to."
+        raise Failure("home_unusable", message) from None
+    except (ImproperlyConfigured, ValueError) as error:
+        raise Failure("invalid_configuration", str(error)) from None
+
+
+@contextmanager
+def portal() -> Iterator[None]:
+    """Django, on a database that is up to date. A refusal inside becomes the command's failure."""
+    start_django()
+    from django.db import DatabaseError
+
+    from portal.core.refusals import Refusal
+    from portal.site.schema import migrate
+
+    try:
+        migrate()
+        yield
+    except Refusal as refusal:
+        raise Failure(refusal.code, refusal.message) from None
+    except DatabaseError as error:
+        message = f"The database cannot be used: {error}\nCheck REPLAYPROOF_DATABASE_URL or REPLAYPROOF_HOME."
+        raise Failure("database_unavailable", message) from None

@@ -1,0 +1,11 @@
+"""What the supervisor runs. Its one argument is the pipe for the heartbeat."""
+
+import sys
+
+from replayproof.server.bootstrap import start_django
+
+if __name__ == "__main__":
+    start_django()
+    from portal.site.cluster import run_cluster
+
+    run_cluster(int(sys.argv[1]))

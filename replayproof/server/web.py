@@ -1,0 +1,55 @@
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+from a2wsgi import WSGIMiddleware
+
+from replayproof.cli.output import Failure
+
+THREADS = 12
+
+
+class WebServer:
+    """Takes its port first, so that a clash is reported before anything else has started."""
+
+    def __init__(self, host: str, port: int) -> None:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self.socket = socket.create_server((host, port), family=family, backlog=2048)
+        except OSError as error:
+            message = f"Cannot listen on {host}, port {port}: {error}. Stop what uses it, or give another --port."
+            raise Failure("port_unavailable", message) from None
+        # Without this, each answer on a kept-alive connection waits 40 ms between its headers and its body.
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.name = f"[{host}]" if ":" in host else host
+        self.url = f"http://{self.name}:{self.socket.getsockname()[1]}"
+
+    def run(self, announce: Callable[[], None]) -> None:
+        """Serves until Ctrl-C or SIGTERM. `announce` runs beside it, and may take a while."""
+        from django import db
+        from django.conf import settings
+
+        from portal.site.wsgi import application
+
+        db.connections.close_all()
+        settings.ALLOWED_HOSTS.append(self.name)
+        # Django as WSGI in threads serves about three times the requests that it does as ASGI.
+        app: Any = WSGIMiddleware(application, workers=THREADS)  # type: ignore[arg-type]
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+        )
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped, which would skip the workers' shutdown.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, server.handle_exit)
+        threading.Thread(target=announce, daemon=True).start()
+        server.run([self.socket])
