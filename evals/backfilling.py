@@ -8,7 +8,9 @@ from portal.runs.filters import RunSelection
 SUBJECTS_A_BATCH = {SubjectKind.RUN: 500, SubjectKind.CONVERSATION: 100}
 
 
-def start_backfill(actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection) -> Backfill:
+def start_backfill(
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection
+) -> Backfill:
     """Fixes the subjects now, so that the total and the progress mean something."""
     refs, size = matching_refs(actor.project, kind, wanted), SUBJECTS_A_BATCH[kind]
     backfill = Backfill(

@@ -38,7 +38,9 @@ class DryRun(BaseModel):
 
 def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion | None) -> DryRun:
     kind = SubjectKind(version.subject_kind)
-    subjects = load_subjects(actor.project, kind, matching_refs(actor.project, kind, RunFilter(), RECENT_RUNS))
+    subjects = load_subjects(
+        actor.project, kind, matching_refs(actor.project, kind, RunFilter(), RECENT_RUNS)
+    )
     # Scored afresh, so that a flip comes from the rule and not from spans that arrived since.
     before = score(previous, subjects) if previous else [None] * len(subjects)
     trials = [_trial(actor, *each) for each in zip(subjects, score(version, subjects), before, strict=True)]

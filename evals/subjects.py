@@ -51,7 +51,9 @@ def load_subjects(project: Project, kind: SubjectKind, refs: Sequence[str]) -> l
     if kind is SubjectKind.CONVERSATION:
         found = conversations_by_id(project, refs)
     else:
-        found = {row.run_id: [row] for row in StoredRun.of(project).filter(run_id__in=refs).defer("span_keys")}
+        found = {
+            row.run_id: [row] for row in StoredRun.of(project).filter(run_id__in=refs).defer("span_keys")
+        }
     return [Subject(kind, ref, found[ref]) for ref in refs if ref in found]
 
 
@@ -63,7 +65,9 @@ def count_matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> in
     return filter_runs(project, wanted).values(ref_column(kind)).distinct().count()
 
 
-def matching_refs(project: Project, kind: SubjectKind, wanted: RunFilter, runs: int | None = None) -> list[str]:
+def matching_refs(
+    project: Project, kind: SubjectKind, wanted: RunFilter, runs: int | None = None
+) -> list[str]:
     """Newest first, from at most that many runs. A conversation matches when any of its runs does."""
     newest = filter_runs(project, wanted).order_by("-occurred_at", "-pk")
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))

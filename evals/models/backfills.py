@@ -37,4 +37,6 @@ class BackfillBatch(models.Model):
     refusal = models.TextField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["id"], condition=models.Q(finished_at=None), name="unfinished_batches")]
+        indexes = [
+            models.Index(fields=["id"], condition=models.Q(finished_at=None), name="unfinished_batches")
+        ]

@@ -9,7 +9,9 @@ from portal.runs.models import StoredRun
 class Measurement(models.Model):
     """One evaluator version's look at one subject."""
 
-    evaluator = models.ForeignKey(EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False)
+    evaluator = models.ForeignKey(
+        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
+    )
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
     # The run, or the conversation's first. Late spans can rename a conversation; this still finds it.

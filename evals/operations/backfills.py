@@ -41,7 +41,9 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         ]
         if unindexed := unsearchable_runs(actor, arguments.filter):
             effects.append(f"The search does not cover {unindexed:,} new run(s) yet, so they are left out.")
-        return Plan(before=None, proposed=arguments.model_dump(mode="json", exclude_none=True), effects=effects)
+        return Plan(
+            before=None, proposed=arguments.model_dump(mode="json", exclude_none=True), effects=effects
+        )
 
     def apply(self, actor: Actor, arguments: NewBackfill) -> BackfillView:
         version = find_version(actor.project, **arguments.evaluator.model_dump())

@@ -50,7 +50,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             effect = f"Stores no score, because this {noun} lacks the evidence. {outcome.reason}"
         else:
             effect = f"Stores a score of {outcome.value:.3g} for this {noun}. No model is called."
-        proposed: dict[str, Any] = arguments.model_dump(mode="json") | {"run_revisions": subject.run_revisions}
+        proposed: dict[str, Any] = arguments.model_dump(mode="json") | {
+            "run_revisions": subject.run_revisions
+        }
         return Plan(before=None, proposed=proposed, effects=[effect])
 
     def apply(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal:
@@ -67,7 +69,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
     def summarise(self, arguments: Evaluation, receipt: Evaluated) -> str:
         done = "Reused the score of" if receipt.reused else "Scored"
         subject = f"{NOUNS[arguments.subject_kind]} {receipt.result.provenance.subject_ref}"
-        return f"{done} {subject} with {arguments.evaluator.evaluator_id} version {arguments.evaluator.version}."
+        return (
+            f"{done} {subject} with {arguments.evaluator.evaluator_id} version {arguments.evaluator.version}."
+        )
 
 
 def _find(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subject]:

@@ -13,7 +13,9 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 
 
-def next_version(actor: Actor, wanted: EvaluatorDefinition) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
+def next_version(
+    actor: Actor, wanted: EvaluatorDefinition
+) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
     """The version that this definition would become, unsaved, and the one before it."""
     try:
         build_scorer(wanted.kind, wanted.config_json)

@@ -9,10 +9,10 @@ from evals.operations.evaluators import next_version
 from evals.schemas.evaluators import EvaluatorDefinition, EvaluatorRef
 from evals.scoring.starters import STARTERS, Starter
 from portal.core.actors import Actor
+from portal.core.models import Project
 from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.models import Project
 from portal.core.scopes import Scope
 from portal.runs.filters import RunSelection
 
@@ -50,7 +50,9 @@ class AddStarterEvaluators(Write[StarterOptions, StartersAdded]):
         effects = [f"Adds “{starter.display_name}”. {starter.description}" for starter in starters]
         if arguments.backfill:
             effects.append("Workers score the stored runs with each. No model is called.")
-        return Plan(before=None, proposed={"evaluators": [each.evaluator_id for each in starters]}, effects=effects)
+        return Plan(
+            before=None, proposed={"evaluators": [each.evaluator_id for each in starters]}, effects=effects
+        )
 
     def apply(self, actor: Actor, arguments: StarterOptions) -> StartersAdded:
         added = StartersAdded(evaluators=[], backfill_ids=[])

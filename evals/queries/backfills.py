@@ -66,7 +66,15 @@ class ListBackfills(Read[Paged, Backfills]):
     route = "/evaluation/backfills"
     command = "evals backfills list"
     scopes = (Scope.EVALS_READ,)
-    columns = ("backfill_id", "evaluator.evaluator_id", "status", "total", "scored", "unmeasurable", "refused")
+    columns = (
+        "backfill_id",
+        "evaluator.evaluator_id",
+        "status",
+        "total",
+        "scored",
+        "unmeasurable",
+        "refused",
+    )
     input = Paged
     output = Backfills
 

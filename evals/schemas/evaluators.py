@@ -12,7 +12,9 @@ from portal.core.schemas import Name
 
 def _well_formed(evaluator_id: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", evaluator_id):
-        raise ValueError("Use up to 64 letters, digits, underscores, dots and hyphens, as in task_completion.")
+        raise ValueError(
+            "Use up to 64 letters, digits, underscores, dots and hyphens, as in task_completion."
+        )
     return evaluator_id
 
 

@@ -13,7 +13,6 @@ WAKE_UP_SECONDS = 20
 SWEEPS: list[Callable[[], None]] = []
 
 
-
 def wake(task: Callable[..., None], *arguments: int) -> None:
     """Have a worker run the task once this transaction commits, unless the same call already waits."""
     path = f"{task.__module__}.{task.__name__}"

@@ -1,5 +1,7 @@
 """What only the server's operator can do: make projects and accounts. Each change is audited."""
 
+import re
+
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -13,7 +15,6 @@ from portal.core.operations.members import NewRole
 from portal.core.refusals import Refusal, did_you_mean
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.schemas import Name
-import re
 
 
 class NewProject(Arguments):
@@ -31,7 +32,9 @@ class NewProject(Arguments):
 @transaction.atomic
 def ensure_project(slug: str, name: str | None = None, notice: str = "") -> tuple[Project, bool]:
     wanted = parse_arguments(NewProject, {"slug": slug, "name": name or slug})
-    project, created = Project.objects.get_or_create(slug=slug, defaults={"name": wanted.name, "notice": notice})
+    project, created = Project.objects.get_or_create(
+        slug=slug, defaults={"name": wanted.name, "notice": notice}
+    )
     if created:
         audit(operator_actor(project), "create_project", "Created the project.", after=wanted.model_dump())
     return project, created
@@ -63,7 +66,9 @@ def ensure_member(project: Project, email: str, role: str, password: str | None)
     if password is not None and not created:
         _audit_everywhere(user, "change_sign_in", f"Replaced the password of {user.email}.")
     if not Membership.of(project).filter(user=user, role=wanted.role).exists():
-        Membership.across_projects.update_or_create(project=project, user=user, defaults={"role": wanted.role})
+        Membership.across_projects.update_or_create(
+            project=project, user=user, defaults={"role": wanted.role}
+        )
         summary = f"Gave {user.email} the role {wanted.role}."
         audit(operator_actor(project), "set_member_role", summary, after=wanted.model_dump(mode="json"))
     return user, created

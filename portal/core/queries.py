@@ -63,7 +63,9 @@ class ListInvitations(ForAdmins, Read[Paged, Invitations]):
     output = Invitations
 
     def read(self, actor: Actor, arguments: Paged) -> Invitations:
-        rows, pagination = page_of(Invitation.of(actor.project).filter(Invitation.is_open()), actor, arguments)
+        rows, pagination = page_of(
+            Invitation.of(actor.project).filter(Invitation.is_open()), actor, arguments
+        )
         return Invitations(invitations=list(map(InvitationView.model_validate, rows)), pagination=pagination)
 
 

@@ -1,5 +1,5 @@
-from difflib import get_close_matches
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 class Refusal(Exception):

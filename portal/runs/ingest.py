@@ -100,7 +100,8 @@ def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> se
 
     if additions:
         StoredFragment.objects.bulk_create(
-            StoredFragment(run_id=each.row.pk, revision=each.row.revision, data=each.data) for each in additions
+            StoredFragment(run_id=each.row.pk, revision=each.row.revision, data=each.data)
+            for each in additions
         )
         UnindexedRun.across_projects.bulk_create(
             UnindexedRun(project_id=project.pk, run_id=each.row.pk) for each in additions

@@ -21,7 +21,9 @@ def page_of_runs(actor: Actor, query: RunQuery) -> tuple[list[StoredRun], Pagina
 
 
 def page_of_conversations(actor: Actor, query: RunQuery) -> tuple[list[list[StoredRun]], Pagination]:
-    firsts = first_of_each_conversation(filter_runs(actor.project, query)).only("conversation_id", "occurred_at")
+    firsts = first_of_each_conversation(filter_runs(actor.project, query)).only(
+        "conversation_id", "occurred_at"
+    )
     rows, pagination = page_of(firsts, actor, query, "occurred_at")
     whole = conversations_by_id(actor.project, [row.conversation_id for row in rows])
     return [whole[row.conversation_id] for row in rows if row.conversation_id in whole], pagination

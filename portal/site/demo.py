@@ -39,7 +39,10 @@ def load_demo(traces: Path) -> Project:
 
 def finish_demo(project: Project, url: str) -> str:
     """Waits for the workers, then says where to go."""
-    waiting = [BackfillBatch.objects.filter(backfill__project=project, finished_at=None), UnindexedRun.of(project)]
+    waiting = [
+        BackfillBatch.objects.filter(backfill__project=project, finished_at=None),
+        UnindexedRun.of(project),
+    ]
     deadline = time.monotonic() + PATIENCE_SECONDS
     while (busy := any(work.exists() for work in waiting)) and time.monotonic() < deadline:
         time.sleep(0.1)

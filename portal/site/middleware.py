@@ -39,5 +39,7 @@ class RefusalMiddleware(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
             logger.warning("The database is unavailable: %s", error)
-            error = Refusal("unavailable", "The database is busy or cannot be reached. Try again shortly.", 503)
+            error = Refusal(
+                "unavailable", "The database is busy or cannot be reached. Try again shortly.", 503
+            )
         return refusal_response(request, error) if isinstance(error, Refusal) else None

@@ -42,6 +42,8 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         "actor": actor,
         "project": actor.project,
         "can": {scope.name.lower(): scope in actor.scopes for scope in Scope},
-        "sections": [link(each, pages[0], each is here.section) for each, pages in by_section.items() if pages],
+        "sections": [
+            link(each, pages[0], each is here.section) for each, pages in by_section.items() if pages
+        ],
         "tabs": [link(page.tab, page, page.tab == here.tab) for page in by_section[here.section]],
     }

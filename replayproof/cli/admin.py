@@ -9,7 +9,9 @@ import typer
 from replayproof.cli.output import AsJson, Failure, report
 from replayproof.server.bootstrap import portal
 
-app = typer.Typer(help="Set up projects, people and keys, on the server's own database.", no_args_is_help=True)
+app = typer.Typer(
+    help="Set up projects, people and keys, on the server's own database.", no_args_is_help=True
+)
 
 ProjectSlug = Annotated[str, typer.Option("--project", help="The project's slug.")]
 RoleName = Annotated[str, typer.Option("--role", help="admin, reviewer or viewer.")]

@@ -114,7 +114,9 @@ def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str]
             if options.as_json:
                 return
             if not (sys.stdin.isatty() and sys.stdout.isatty()):
-                say(f"\nNothing has changed. To apply this, repeat the command with:\n  --confirm-token {token}")
+                say(
+                    f"\nNothing has changed. To apply this, repeat the command with:\n  --confirm-token {token}"
+                )
                 return
             if not typer.confirm("\nApply this?"):
                 raise Failure("declined", "Nothing was changed.")

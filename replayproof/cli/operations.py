@@ -52,7 +52,9 @@ def _command(entry: Entry) -> Callable[..., None]:
         from replayproof.cli.calling import Options, run_operation
 
         values = [(field, given.pop(_identifier(field))) for field in entry["fields"]]
-        run_operation(entry, [(field, value) for field, value in values if value is not None], Options(**given))
+        run_operation(
+            entry, [(field, value) for field, value in values if value is not None], Options(**given)
+        )
 
     own = _EVERY_COMMAND | (_WRITES if entry["method"] != "GET" else _LISTS if entry["columns"] else {})
     parameters = [_parameter(entry, field) for field in entry["fields"]] + [
@@ -91,4 +93,6 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
     kind, spelling = kinds.get(field["type"], (str | None, flag))
     help = (help + " Required." * field["required"]).strip()
     option = typer.Option(spelling, help=help, metavar=field["type"].upper().replace("STRING", "TEXT"))
-    return Parameter(_identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None)
+    return Parameter(
+        _identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None
+    )

@@ -27,11 +27,15 @@ def _describe_dry_run(trial: dict[str, Any]) -> list[str]:
         f"{trial['failed']} would fail, {trial['unmeasurable']} would get no score."
     ]
     if trial["compared_with_version"]:
-        lines.append(f"{trial['flipped']} verdict(s) would differ from version {trial['compared_with_version']}.")
+        lines.append(
+            f"{trial['flipped']} verdict(s) would differ from version {trial['compared_with_version']}."
+        )
     notable = [each for each in trial["subjects"] if each["flips"] or each["numeric_value"] != 1]
     for each in notable[:MOST_SUBJECTS_SHOWN]:
         was = f"{_score(each['previous_value'])} -> " if each["flips"] else ""
-        lines.append(f"  {each['subject_ref']}  {was}{_score(each['numeric_value'])}  {'; '.join(each['why'])}")
+        lines.append(
+            f"  {each['subject_ref']}  {was}{_score(each['numeric_value'])}  {'; '.join(each['why'])}"
+        )
     if len(notable) > MOST_SUBJECTS_SHOWN:
         lines.append(f"  and {len(notable) - MOST_SUBJECTS_SHOWN} more, which --json lists.")
     return lines

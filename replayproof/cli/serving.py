@@ -22,7 +22,11 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     with portal(), supervised_cluster():
         from portal.core.models import Project
 
-        hint = "" if Project.objects.exists() else "\nIt has no project yet: replayproof admin create-project SLUG"
+        hint = (
+            ""
+            if Project.objects.exists()
+            else "\nIt has no project yet: replayproof admin create-project SLUG"
+        )
         web.run(lambda: say(f"Replayproof is running at {web.url}. Ctrl-C stops it.{hint}"))
 
 

@@ -41,11 +41,21 @@ def inspect(files: Files, as_json: AsJson = False) -> None:
         return print_json({"runs": runs, "warnings": found.warnings})
     headings = ["run_id", "status", "spans", "model_calls", "tool_calls", "input"]
     rows = [
-        [run.run_id, run.status, run.span_count, run.model_calls, run.tool_names and len(run.tool_names), run.input]
+        [
+            run.run_id,
+            run.status,
+            run.span_count,
+            run.model_calls,
+            run.tool_names and len(run.tool_names),
+            run.input,
+        ]
         for run in found.runs
     ]
     say(table(headings, [[0 if cell == [] else cell for cell in row] for row in rows]))
-    calls, conversations = sum(len(run.tool_calls) for run in found.runs), len(set(found.conversations.values()))
+    calls, conversations = (
+        sum(len(run.tool_calls) for run in found.runs),
+        len(set(found.conversations.values())),
+    )
     say(f"\n{len(found.runs):,} run(s) in {conversations:,} conversation(s), with {calls:,} tool call(s).")
     for warning in found.warnings:
         say(f"Warning: {warning}")
@@ -63,5 +73,12 @@ def upload(files: Files, as_json: AsJson = False) -> None:
     if not as_json:
         for warning in sent.warnings:
             warn(f"Warning: {warning}")
-    document = {"runs": len(sent.run_ids), "spans": sent.spans, "rejected": sent.rejected, "warnings": sent.warnings}
-    report(document, f"Sent {sent.spans:,} span(s) of {len(sent.run_ids):,} run(s) to {portal_url()}.", as_json)
+    document = {
+        "runs": len(sent.run_ids),
+        "spans": sent.spans,
+        "rejected": sent.rejected,
+        "warnings": sent.warnings,
+    }
+    report(
+        document, f"Sent {sent.spans:,} span(s) of {len(sent.run_ids):,} run(s) to {portal_url()}.", as_json
+    )

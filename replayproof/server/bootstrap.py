@@ -27,7 +27,9 @@ def start_django() -> None:
     try:
         django.setup()
     except OSError as error:
-        message = f"The data folder cannot be used ({error}). Set REPLAYPROOF_HOME to a folder you can write to."
+        message = (
+            f"The data folder cannot be used ({error}). Set REPLAYPROOF_HOME to a folder you can write to."
+        )
         raise Failure("home_unusable", message) from None
     except (ImproperlyConfigured, ValueError) as error:
         raise Failure("invalid_configuration", str(error)) from None

@@ -38,7 +38,9 @@ def _supervise(stopping: threading.Event) -> None:
         beats, cluster_end = os.pipe()
         # -P keeps the current folder, and any `evals` in it, off the path.
         command = [sys.executable, "-P", "-m", "replayproof.server.cluster", str(cluster_end)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[cluster_end], process_group=0) as cluster:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, pass_fds=[cluster_end], process_group=0
+        ) as cluster:
             _watch(cluster, beats, stopping)
             if stopping.is_set():
                 # Closing its input asks it to stop.

@@ -20,7 +20,9 @@ class WebServer:
         try:
             self.socket = socket.create_server((host, port), family=family, backlog=2048)
         except OSError as error:
-            message = f"Cannot listen on {host}, port {port}: {error}. Stop what uses it, or give another --port."
+            message = (
+                f"Cannot listen on {host}, port {port}: {error}. Stop what uses it, or give another --port."
+            )
             raise Failure("port_unavailable", message) from None
         # Without this, each answer on a kept-alive connection waits 40 ms between its headers and its body.
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

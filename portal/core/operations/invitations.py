@@ -39,7 +39,9 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
 
     def plan(self, actor: Actor, arguments: NewInvitation) -> Plan:
         if Membership.of(actor.project).filter(user__email=arguments.email).exists():
-            raise Refusal("already_member", "This person is already a member. Change their role instead.", 409)
+            raise Refusal(
+                "already_member", "This person is already a member. Change their role instead.", 409
+            )
         effects = [
             f"You get a link that works once, for {LIFETIME.days} days. No mail is sent.",
             "Any earlier link for this address stops working.",

@@ -89,7 +89,9 @@ class RevokeKey(ForAdmins, Write[KeyRef, KeyView]):
         return Plan(
             before={"name": key.name, "state": key.state},
             proposed={"name": key.name, "state": "revoked"},
-            effects=[f"Every request with the key {key.hint}… is refused from now on. This cannot be undone."],
+            effects=[
+                f"Every request with the key {key.hint}… is refused from now on. This cannot be undone."
+            ],
         )
 
     def apply(self, actor: Actor, arguments: KeyRef) -> KeyView:

@@ -1,3 +1,5 @@
+from django.utils import timezone
+
 from portal.core.actors import Actor
 from portal.core.administration import ForAdmins
 from portal.core.models import Invitation, Membership
@@ -6,7 +8,6 @@ from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Email, MemberView
 from portal.core.scopes import Role
-from django.utils import timezone
 
 
 class MemberRef(Arguments):
@@ -85,7 +86,9 @@ def _plan_stepping_down(member: Membership) -> list[str]:
     if member.role != Role.ADMIN:
         return []
     if not Membership.of(member.project).filter(role=Role.ADMIN).exclude(pk=member.pk).exists():
-        raise Refusal("last_admin", "This is the project's only admin. Make someone else an admin first.", 409)
+        raise Refusal(
+            "last_admin", "This is the project's only admin. Make someone else an admin first.", 409
+        )
     return ["Their open invitations are withdrawn. Keys that they created keep working until revoked."]
 
 

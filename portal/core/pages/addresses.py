@@ -19,7 +19,9 @@ def page_url(actor: Actor, name: str, /, *parts: Any, **query: Any) -> str:
 def query_for(model: type[Arguments], request: HttpRequest) -> dict[str, str]:
     """The URL's values that are fields of the model. A form sends its empty fields too."""
     names = {field.alias or name for name, field in model.model_fields.items()}
-    query = {name: value.strip() for name, value in request.GET.dict().items() if name in names and value.strip()}
+    query = {
+        name: value.strip() for name, value in request.GET.dict().items() if name in names and value.strip()
+    }
     # A date or time picker gives no zone, and pages are in UTC.
     for name in query.keys() & {"from", "to"}:
         with suppress(ValueError):

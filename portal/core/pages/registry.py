@@ -44,7 +44,9 @@ class Tab:
         self.section, self.label, self.scopes = section, label, scopes
         self.is_empty = True
 
-    def page(self, route: str, name: str, view: Callable[..., HttpResponse], writes: Scope | None = None) -> None:
+    def page(
+        self, route: str, name: str, view: Callable[..., HttpResponse], writes: Scope | None = None
+    ) -> None:
         page = Page(
             route,
             name,

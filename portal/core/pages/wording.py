@@ -56,7 +56,9 @@ def text(value: Any) -> str:
     shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
     if len(shown) <= LONGEST_SHOWN:
         return shown
-    return f"{shown[:LONGEST_SHOWN]}\n… {len(shown) - LONGEST_SHOWN:,} more characters, which the API returns."
+    return (
+        f"{shown[:LONGEST_SHOWN]}\n… {len(shown) - LONGEST_SHOWN:,} more characters, which the API returns."
+    )
 
 
 @register.filter
@@ -74,7 +76,11 @@ def phrase(value: Any) -> str:
         return ", ".join(map(phrase, value)) or "none"
     if isinstance(value, str):
         return words(value) if _ENUM.fullmatch(value) else value or "none"
-    return {None: "none", True: "yes", False: "no"}[value] if value is None or isinstance(value, bool) else str(value)
+    return (
+        {None: "none", True: "yes", False: "no"}[value]
+        if value is None or isinstance(value, bool)
+        else str(value)
+    )
 
 
 @register.simple_tag

@@ -92,4 +92,6 @@ def _describe(error: ErrorDetails) -> str:
         problem = "Give an RFC 3339 time with its zone, such as 2026-11-03T09:00:00Z."
     if error["type"] == "model_type":
         problem = "Give a JSON object."
-    return f"{'.'.join(map(str, place)) or 'request'}: {problem.rstrip('.')}{'' if problem[-1] == '?' else '.'}"
+    return (
+        f"{'.'.join(map(str, place)) or 'request'}: {problem.rstrip('.')}{'' if problem[-1] == '?' else '.'}"
+    )

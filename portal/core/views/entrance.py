@@ -49,7 +49,9 @@ def invitation_page(request: HttpRequest, secret: str) -> HttpResponse:
             return redirect(request.path)
         signed_in: HttpResponse = perform_login(request, account, redirect_url=overview)
         return signed_in
-    return render(request, "core/invitation.html", {"invitation": invitation, "account": account, "form": form})
+    return render(
+        request, "core/invitation.html", {"invitation": invitation, "account": account, "form": form}
+    )
 
 
 @never_cache

@@ -66,7 +66,9 @@ def change_role(request: HttpRequest, actor: Actor) -> HttpResponse:
         button="Change the role",
         back=page_url(actor, "people"),
         # An admin who steps down can no longer open the list of people.
-        done=lambda member: redirect(page_url(actor, "overview" if member.email == actor.label else "people")),
+        done=lambda member: redirect(
+            page_url(actor, "overview" if member.email == actor.label else "people")
+        ),
     ).with_form(RoleForm(request.POST or None, initial=request.GET.dict()))
 
 

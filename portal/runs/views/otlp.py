@@ -60,7 +60,9 @@ def _decode(request: HttpRequest) -> ExportTraceServiceRequest:
     if encoding not in ("", "identity", "gzip"):
         raise Refusal("unsupported_media_type", "Compress with gzip, or not at all.", 415)
     if int(request.META.get("CONTENT_LENGTH") or 0) > otlp.MAX_BODY_BYTES:
-        raise Refusal("too_large", f"The body is over {otlp.MAX_BODY_BYTES >> 20} MiB. Send less at once.", 413)
+        raise Refusal(
+            "too_large", f"The body is over {otlp.MAX_BODY_BYTES >> 20} MiB. Send less at once.", 413
+        )
     try:
         # Not `request.body`, whose limit is the much lower one of the other routes.
         body = request.read()

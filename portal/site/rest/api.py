@@ -7,8 +7,8 @@ from typing import Any
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI, Swagger
-from ninja.params.functions import Path
 from ninja.openapi.schema import OpenAPISchema
+from ninja.params.functions import Path
 from pydantic_core import from_json, to_json
 
 from portal.core.actors import Channel
@@ -58,7 +58,9 @@ def _arguments(request: HttpRequest, operation: Operation[Any, Any]) -> dict[str
         return query | request.resolver_match.kwargs
     if query:
         name = next(iter(query))[:100]
-        message = f"{name}: A write takes only confirm_token and project_id in its URL. Put fields in the body."
+        message = (
+            f"{name}: A write takes only confirm_token and project_id in its URL. Put fields in the body."
+        )
         raise Refusal("invalid_argument", message)
     return _body(request) | request.resolver_match.kwargs
 

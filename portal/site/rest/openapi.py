@@ -35,7 +35,10 @@ def plain_route(operation: Operation[Any, Any]) -> str:
 
 
 def describe_operations(document: Schema) -> None:
-    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(Preview, "serialization"), (Error, "serialization")]
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [
+        (Preview, "serialization"),
+        (Error, "serialization"),
+    ]
     for operation in OPERATIONS.values():
         models += [(operation.input, "validation"), (operation.output, "serialization")]
     refs, top = models_json_schema(models, ref_template="#/components/schemas/{model}")
@@ -58,7 +61,9 @@ def describe_operations(document: Schema) -> None:
         entry["tags"] = [operation.route.split("/")[1]]
         entry["parameters"] = [_parameter(name, "path", fields[name]) for name in in_path]
         if isinstance(operation, Read):
-            entry["parameters"] += [_parameter(name, "query", fields[name]) for name in fields if name not in in_path]
+            entry["parameters"] += [
+                _parameter(name, "query", fields[name]) for name in fields if name not in in_path
+            ]
         else:
             entry["parameters"] += [
                 _text("confirm_token", "query", "From the preview. With it, the write is applied."),

@@ -15,7 +15,10 @@ DEBUG = False
 # Links are built from the public URL or, without one, from the request.
 PUBLIC_URL = os.environ.get("REPLAYPROOF_PUBLIC_URL", "").rstrip("/")
 DEFAULT_URL = "http://127.0.0.1:8000"
-_other_hosts = [urlsplit(PUBLIC_URL).hostname or "", *os.environ.get("REPLAYPROOF_ALLOWED_HOSTS", "").split(",")]
+_other_hosts = [
+    urlsplit(PUBLIC_URL).hostname or "",
+    *os.environ.get("REPLAYPROOF_ALLOWED_HOSTS", "").split(","),
+]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _other_hosts))]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 CSRF_FAILURE_VIEW = "portal.site.errors.csrf_failed"

@@ -1,0 +1,55 @@
+from uuid import uuid4
+
+import pytest
+from django.conf import settings
+
+from tests.support.needs import need
+from tests.support.portal import Portal
+from tests.support.postgres import ON_POSTGRESQL, Postgres, find_programs
+from tests.support.team import Team
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not ON_POSTGRESQL:
+        yield None
+        return
+    need(find_programs(), "PostgreSQL")
+    server = Postgres(settings.SCRATCH)
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres):
+    """Each test process has a server or a file of its own, so no name needs changing."""
+
+
+@pytest.fixture
+def team(db):
+    return Team("support")
+
+
+@pytest.fixture
+def outsiders(db):
+    """Another project, whose people and keys must reach nothing of `team`."""
+    return Team("other")
+
+
+@pytest.fixture(scope="session")
+def new_portal(postgres, tmp_path_factory):
+    """Makes an empty installation, on a database of its own. Stop it when the test is done."""
+
+    def make():
+        database = postgres and postgres.create_database(f"portal_{uuid4().hex}")
+        return Portal(tmp_path_factory.mktemp("portal"), database)
+
+    return make
+
+
+@pytest.fixture
+def portal(new_portal):
+    installation = new_portal()
+    yield installation
+    installation.stop()

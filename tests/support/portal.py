@@ -1,0 +1,74 @@
+"""The real product in its own processes: `replayproof serve`, and commands against it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+COMMAND = str(Path(sys.executable).with_name("replayproof"))
+PASSWORD = "correct horse battery staple"
+ALL_SCOPES = "traces:read,traces:write,evals:read,evals:write"
+
+
+def eventually(find, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return found
+
+
+class Portal:
+    def __init__(self, folder, database_url=None):
+        self.folder, self.command, self.process = folder, COMMAND, None
+        inherited = ("REPLAYPROOF_", "DJANGO_", "PYTHONPATH")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
+        self.env |= {"REPLAYPROOF_HOME": str(folder / "home"), "NO_PROXY": "127.0.0.1,localhost"}
+        # Until a server is started, no command may fall back on the default port.
+        self.env["REPLAYPROOF_URL"] = "unset://"
+        if database_url:
+            self.env["REPLAYPROOF_DATABASE_URL"] = database_url
+
+    def run(self, *arguments, stdin="", **env):
+        command = [self.command, *map(str, arguments)]
+        options = {"cwd": self.folder, "env": self.env | env, "timeout": 120}
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False, **options)
+
+    def json(self, *arguments, **env):
+        done = self.run(*arguments, "--json", **env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def add_project(self, slug="support"):
+        """With an admin, SLUG@example.com, and a key that later commands use."""
+        self.json("admin", "create-project", slug)
+        person = f"{slug}@example.com", "--project", slug, "--role", "admin"
+        self.json("admin", "create-user", *person, REPLAYPROOF_PASSWORD=PASSWORD)
+        self.key = self.json("admin", "create-key", "--project", slug, "--scopes", ALL_SCOPES)["key"]
+        self.env["REPLAYPROOF_API_KEY"] = self.key
+        return self
+
+    def start(self, command="serve"):
+        with (self.folder / "log").open("w") as log:
+            arguments = [self.command, command, "--port", "0"]
+            self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+        self.url = self.env["REPLAYPROOF_URL"] = eventually(self._announced_url)
+        return self
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGINT)
+            self.process.wait(30)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def _announced_url(self):
+        assert self.process.poll() is None, self.log
+        found = re.search(r"http://127\.0\.0\.1:\d+", self.log)
+        return found and found[0]

@@ -1,0 +1,49 @@
+"""A private PostgreSQL server that listens only on a socket in the tests' own folder."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import quote
+
+ON_POSTGRESQL = os.environ.get("TEST_DATABASE") == "postgresql"
+
+
+def database_url(scratch, name):
+    return f"postgresql://tests@{quote(str(scratch / 'postgres'), safe='')}/{name}"
+
+
+def find_programs():
+    """The folder that holds initdb. Debian keeps it off the path."""
+    on_path = shutil.which("initdb")
+    found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return found[-1].parent if found else None
+
+
+class Postgres:
+    def __init__(self, scratch):
+        self.scratch, self.folder = scratch, scratch / "postgres"
+        # PostgreSQL refuses to run as root.
+        self.user = "nobody" if os.geteuid() == 0 else None
+        self.folder.mkdir()
+        if self.user:
+            scratch.chmod(0o711)
+            shutil.chown(self.folder, self.user)
+        self._run(
+            "initdb", "-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"
+        )
+
+    def start(self):
+        options = f"-c listen_addresses= -c fsync=off -k {self.folder}"
+        self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "start")
+
+    def stop(self):
+        self._run("pg_ctl", "-D", "data", "-m", "immediate", "stop")
+
+    def create_database(self, name):
+        self._run("createdb", "-h", self.folder, "-U", "tests", name)
+        return database_url(self.scratch, name)
+
+    def _run(self, program, *arguments):
+        command = [find_programs() / program, *arguments]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)
