@@ -1,16 +1,35 @@
 """The `replayproof` command. Django is imported only by the commands that need it."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from replayproof.cli import admin, operations, serving, traces
-from replayproof.cli.output import Failure, report_failure
+from replayproof.cli.output import Failure, report_failure, say
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"replayproof {version('replayproof')}")
+        raise typer.Exit
+
+
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Score an AI agent's production traces, with a proof page behind every number.",
+        callback=_common_options,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -27,10 +46,15 @@ def build_app() -> typer.Typer:
 def main() -> None:
     as_json = "--json" in sys.argv
     try:
-        # Left to itself, typer would print a usage error as text even where JSON was asked for.
-        sys.exit(build_app()(prog_name="replayproof", standalone_mode=not as_json))
+        # Left to itself, typer would print errors as text where JSON was asked for, and exit 1 on Ctrl-C.
+        sys.exit(build_app()(prog_name="replayproof", standalone_mode=False))
     except typer.TyperException as error:
-        failure = Failure("invalid_usage", f"{error.format_message()} See --help.")
+        if not as_json and hasattr(error, "show"):
+            error.show()
+            sys.exit(2)
+        failure = Failure("invalid_usage", f"{error.format_message().rstrip('.')}. See --help.")
+    except typer.Abort:
+        failure = Failure("declined", "Nothing was changed.")
     except Failure as error:
         failure = error
     report_failure(failure, as_json)

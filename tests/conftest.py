@@ -9,6 +9,14 @@ from tests.support.postgres import ON_POSTGRESQL, Postgres, find_programs
 from tests.support.team import Team
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m database` picks the tests that are worth running again on PostgreSQL."""
+    for item in items:
+        if item.get_closest_marker("django_db") or {"postgres", "live_server"} & set(item.fixturenames):
+            item.add_marker("database")
+
+
 @pytest.fixture(scope="session")
 def postgres():
     if not ON_POSTGRESQL:
@@ -53,3 +61,19 @@ def portal(new_portal):
     installation = new_portal()
     yield installation
     installation.stop()
+
+
+@pytest.fixture(scope="module")
+def served(new_portal):
+    """A running portal with a project and a key, which the tests of one file share."""
+    installation = new_portal()
+    try:
+        yield installation.add_project().start()
+    finally:
+        installation.stop()
+
+
+@pytest.fixture
+def command(tmp_path):
+    """For commands that need neither a server nor a database."""
+    return Portal(tmp_path)

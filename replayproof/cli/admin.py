@@ -9,11 +9,10 @@ import typer
 from replayproof.cli.output import AsJson, Failure, report
 from replayproof.server.bootstrap import portal
 
-app = typer.Typer(
-    help="Set up projects, people and keys, on the server's own database.", no_args_is_help=True
-)
+app = typer.Typer(help="Set up projects, people and keys on the server.", no_args_is_help=True)
 
 ProjectSlug = Annotated[str, typer.Option("--project", help="The project's slug.")]
+Email = Annotated[str, typer.Argument(help="The address that the person signs in with.")]
 RoleName = Annotated[str, typer.Option("--role", help="admin, reviewer or viewer.")]
 
 
@@ -34,7 +33,7 @@ def create_project(
 
 
 @app.command()
-def create_user(email: str, project: ProjectSlug, role: RoleName, as_json: AsJson = False) -> None:
+def create_user(email: Email, project: ProjectSlug, role: RoleName, as_json: AsJson = False) -> None:
     """Give a person a role, and an account if they have none.
 
     The password comes from REPLAYPROOF_PASSWORD, or a prompt. That variable also replaces the password of an
@@ -71,13 +70,13 @@ def create_key(
 
         arguments = {"name": name, "scopes": scopes.replace(",", " ").split(), "expires_at": expires_at}
         key = apply_at_once(CreateKey(), operator_actor(find_project(project)), arguments)
-    text = f"Copy the key now. It is not stored, and cannot be shown again.\nexport REPLAYPROOF_API_KEY={key.key}"
+    text = f"Copy the key now. It cannot be shown again.\nexport REPLAYPROOF_API_KEY={key.key}"
     report(key.model_dump(mode="json"), text, as_json)
 
 
 @app.command()
 def sign_in_link(
-    email: str,
+    email: Email,
     url: Annotated[str | None, typer.Option(help="The portal's address, if it is not the default.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -62,7 +62,7 @@ def _value(field: Entry, given: Any) -> Any:
 def _text(path: Path) -> str:
     try:
         data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        return data.decode(json.detect_encoding(data))
+        return data.decode("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise Failure("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
 
@@ -100,6 +100,9 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> 
 
 
 def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: Options) -> None:
+    if options.confirm_token == "":
+        # An unset shell variable must not pass for a write that was applied.
+        raise Failure("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
     headers = {"Content-Type": "application/json"}
     if options.idempotency_key:
         headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")
@@ -114,11 +117,9 @@ def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str]
             if options.as_json:
                 return
             if not (sys.stdin.isatty() and sys.stdout.isatty()):
-                say(
-                    f"\nNothing has changed. To apply this, repeat the command with:\n  --confirm-token {token}"
-                )
+                say("\nNothing has changed. To apply this, repeat the command with:")
+                say(f"  --confirm-token {token}")
                 return
-            if not typer.confirm("\nApply this?"):
-                raise Failure("declined", "Nothing was changed.")
+            typer.confirm("\nApply this?", abort=True)
         answer = request(params=query | {"confirm_token": token})
     report(answer, "Done.\n" + outline(answer["structuredContent"]["receipt"], "  "), options.as_json)

@@ -38,6 +38,8 @@ def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.
             "Start the portal with `replayproof serve`, or set REPLAYPROOF_URL to its http(s) address."
         )
         raise Failure("unreachable", message) from None
+    except UnicodeEncodeError:
+        raise Failure("invalid_argument", "An argument is not UTF-8 text. Type it again.") from None
 
 
 def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[str, Any]:
@@ -52,5 +54,5 @@ def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[s
 
 
 def unexpected(response: httpx.Response) -> Failure:
-    message = f"{portal_url()} answered HTTP {response.status_code}, and not as a portal does. Check REPLAYPROOF_URL."
-    return Failure("unexpected_answer", message)
+    answer = f"{portal_url()} answered HTTP {response.status_code}, and not as a portal does."
+    return Failure("unexpected_answer", f"{answer} Check REPLAYPROOF_URL.")

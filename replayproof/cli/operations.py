@@ -34,6 +34,7 @@ _WRITES = {
     "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
 }
 _LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
+_FLAGS = {"as_json", "all_pages"}
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -66,9 +67,6 @@ def _command(entry: Entry) -> Callable[..., None]:
     return command
 
 
-_FLAGS = {"as_json", "all_pages"}
-
-
 def _identifier(field: Entry) -> str:
     return f"field_{field['path'][-1]}"
 
@@ -92,7 +90,7 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
     }
     kind, spelling = kinds.get(field["type"], (str | None, flag))
     help = (help + " Required." * field["required"]).strip()
-    option = typer.Option(spelling, help=help, metavar=field["type"].upper().replace("STRING", "TEXT"))
+    option = typer.Option(spelling, help=help, metavar="<int>" if field["type"] == "integer" else None)
     return Parameter(
         _identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None
     )

@@ -10,11 +10,11 @@ from replayproof.cli.output import say
 from replayproof.server.bootstrap import portal
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 picks a free one.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="<int>", help="0 picks a free one.")]
 
 
 def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
-    """Migrate the database, then run the web server and the workers."""
+    """Migrate, then run the web server and the workers."""
     from replayproof.server.supervisor import supervised_cluster
     from replayproof.server.web import WebServer
 
@@ -22,16 +22,14 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     with portal(), supervised_cluster():
         from portal.core.models import Project
 
-        hint = (
-            ""
-            if Project.objects.exists()
-            else "\nIt has no project yet: replayproof admin create-project SLUG"
-        )
-        web.run(lambda: say(f"Replayproof is running at {web.url}. Ctrl-C stops it.{hint}"))
+        greeting = f"Replayproof is running at {web.url}. Ctrl-C stops it."
+        if not Project.objects.exists():
+            greeting += "\nIt has no project yet: replayproof admin create-project SLUG"
+        web.run(lambda: say(greeting))
 
 
 def worker() -> None:
-    """Run only the workers, for a further machine on the same PostgreSQL."""
+    """Run only the workers, as on a further machine."""
     from replayproof.server.supervisor import supervised_cluster
 
     stopped = threading.Event()
@@ -43,7 +41,7 @@ def worker() -> None:
 
 
 def demo(port: Port = 8000) -> None:
-    """Run the portal on synthetic help-desk traces, and print a sign-in link."""
+    """Run the portal on synthetic help-desk traces."""
     from replayproof.server.supervisor import supervised_cluster
     from replayproof.server.web import WebServer
 

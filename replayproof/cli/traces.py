@@ -46,16 +46,14 @@ def inspect(files: Files, as_json: AsJson = False) -> None:
             run.status,
             run.span_count,
             run.model_calls,
-            run.tool_names and len(run.tool_names),
+            None if run.tool_names is None else len(run.tool_names),
             run.input,
         ]
         for run in found.runs
     ]
-    say(table(headings, [[0 if cell == [] else cell for cell in row] for row in rows]))
-    calls, conversations = (
-        sum(len(run.tool_calls) for run in found.runs),
-        len(set(found.conversations.values())),
-    )
+    say(table(headings, rows))
+    calls = sum(len(run.tool_calls) for run in found.runs)
+    conversations = len(set(found.conversations.values()))
     say(f"\n{len(found.runs):,} run(s) in {conversations:,} conversation(s), with {calls:,} tool call(s).")
     for warning in found.warnings:
         say(f"Warning: {warning}")

@@ -25,8 +25,8 @@ STOPPING_SECONDS = 5
 def supervised_cluster() -> Iterator[None]:
     stopping = threading.Event()
     supervisor = threading.Thread(target=_supervise, args=[stopping])
-    supervisor.start()
     try:
+        supervisor.start()
         yield
     finally:
         stopping.set()

@@ -21,7 +21,8 @@ class WebServer:
             self.socket = socket.create_server((host, port), family=family, backlog=2048)
         except OSError as error:
             message = (
-                f"Cannot listen on {host}, port {port}: {error}. Stop what uses it, or give another --port."
+                f"Cannot listen on {host}, port {port}: {error.strerror}. "
+                "Stop what uses it, or give another --port (with make, PORT=8001)."
             )
             raise Failure("port_unavailable", message) from None
         # Without this, each answer on a kept-alive connection waits 40 ms between its headers and its body.

@@ -9,9 +9,13 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
+
 COMMAND = str(Path(sys.executable).with_name("replayproof"))
 PASSWORD = "correct horse battery staple"
 ALL_SCOPES = "traces:read,traces:write,evals:read,evals:write"
+# For httpx: past any proxy, and patient with a busy machine.
+DIRECT = {"trust_env": False, "timeout": 60}
 
 
 def eventually(find, seconds=90):
@@ -52,12 +56,42 @@ class Portal:
         self.env["REPLAYPROOF_API_KEY"] = self.key
         return self
 
-    def start(self, command="serve"):
+    def refusal(self, *arguments, **env):
+        done = self.run(*arguments, "--json", **env)
+        assert (done.returncode, done.stderr) == (2, ""), done.stdout + done.stderr
+        return json.loads(done.stdout)["error"]
+
+    def write(self, *arguments):
+        """Previews a write, then confirms it."""
+        token = self.json(*arguments)["structuredContent"]["preview"]["confirm_token"]
+        return self.json(*arguments, "--confirm-token", token)["structuredContent"]["receipt"]
+
+    def get(self, route, **query):
+        headers = {"X-API-Key": self.key}
+        answer = httpx.get(f"{self.url}/api/v1{route}", params=query, headers=headers, **DIRECT)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+    def launch(self, *command, **options):
+        """In a session of its own, by which everything that it starts can be found."""
         with (self.folder / "log").open("w") as log:
-            arguments = [self.command, command, "--port", "0"]
-            self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.env, stdout=log, stderr=log)
-        self.url = self.env["REPLAYPROOF_URL"] = eventually(self._announced_url)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=self.env, start_new_session=True, **streams, **options
+            )
         return self
+
+    def start(self, command="serve"):
+        self.launch(self.command, command, "--port", "0")
+        self.url = self.env["REPLAYPROOF_URL"] = self.wait_for(r"http://127\.0\.0\.1:\d+")
+        return self
+
+    def wait_for(self, pattern):
+        def printed():
+            assert self.process.poll() is None, self.log
+            return re.search(pattern, self.log)
+
+        return eventually(printed)[0]
 
     def stop(self):
         if self.process and self.process.poll() is None:
@@ -67,8 +101,3 @@ class Portal:
     @property
     def log(self):
         return (self.folder / "log").read_text()
-
-    def _announced_url(self):
-        assert self.process.poll() is None, self.log
-        found = re.search(r"http://127\.0\.0\.1:\d+", self.log)
-        return found and found[0]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,7 +17,7 @@ def database_url(scratch, name):
 def find_programs():
     """The folder that holds initdb. Debian keeps it off the path."""
     on_path = shutil.which("initdb")
-    found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    found = [Path(on_path).resolve()] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     return found[-1].parent if found else None
 
 
@@ -33,8 +34,8 @@ class Postgres:
             "initdb", "-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"
         )
 
-    def start(self):
-        options = f"-c listen_addresses= -c fsync=off -k {self.folder}"
+    def start(self, fsync="off"):
+        options = f"-c listen_addresses= -c fsync={fsync} -k {self.folder}"
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "start")
 
     def stop(self):
@@ -47,3 +48,8 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [find_programs() / program, *arguments]
         subprocess.run(command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)
+
+
+if __name__ == "__main__":
+    # The Makefile asks whether there is a PostgreSQL to test on.
+    sys.exit(find_programs() is None)

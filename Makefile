@@ -1,0 +1,53 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements.lock
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+.PHONY: setup demo test lint catalogue lock
+
+setup: .venv/.development
+
+demo: .venv/.product
+	@exec $(BIN)/replayproof demo --port $(PORT)
+
+test: lint
+	TEST_DATABASE=sqlite $(PYTEST)
+	@if [ -n "$$CI" ] || $(BIN)/python -m tests.support.postgres; then \
+		set -x; TEST_DATABASE=postgresql $(PYTEST) -m database; \
+	else \
+		echo "PostgreSQL is not installed, so the tests ran on SQLite only."; \
+	fi
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# On the tests' settings, which touch no data folder.
+catalogue: .venv/.product
+	$(BIN)/python manage.py catalogue --settings tests.settings > .venv/catalogue.json
+	mv .venv/catalogue.json replayproof/cli/catalogue.json
+
+# Keeps the versions that still fit. `make lock UPGRADE=--upgrade` takes the newest.
+lock:
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock $(UPGRADE)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "Replayproof needs Python 3.11 or newer, and $(PYTHON) is not. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; \
+		exit 2; }
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml requirements.lock | $(BIN)/pip
+	@echo "Installing Replayproof into .venv"
+	@$(INSTALL) hatchling editables
+	@$(INSTALL) --no-build-isolation --editable .
+	@touch $@
+
+.venv/.development: .venv/.product
+	@echo "Installing the development tools into .venv"
+	@$(INSTALL) --no-build-isolation --editable '.[dev]'
+	@touch $@
