@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from portal.core.actors import ActorKind
 from portal.core.scopes import Scope
 
@@ -5,6 +7,6 @@ from portal.core.scopes import Scope
 class ForAdmins:
     """Mixed into the operations on people, keys and the audit log, which no key may call."""
 
-    command = None
-    scopes = (Scope.PROJECT_ADMIN,)
+    command: ClassVar[str | None] = None
+    scopes: ClassVar[tuple[Scope, ...]] = (Scope.PROJECT_ADMIN,)
     actor_kinds = frozenset({ActorKind.PERSON, ActorKind.OPERATOR})

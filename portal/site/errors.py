@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
 from portal.core.refusals import Refusal
+from portal.site.rest.hints import route_hint
 
 
 def refusal_response(request: HttpRequest, refusal: Refusal) -> HttpResponse:
@@ -42,8 +43,16 @@ def csrf_failed(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    hint = "The routes are listed at /api/v1/docs." if request.path.startswith("/api/") else "Check the link."
+    hint = route_hint(request.path) if request.path.startswith("/api/") else "Check the link."
     return refusal_response(request, Refusal("not_found", f"There is nothing at this address. {hint}", 404))
+
+
+def wrong_method(request: HttpRequest, allowed: str) -> HttpResponse:
+    methods = sorted(allowed.split(", "))
+    message = f"This address does not take {request.method}. Use {' or '.join(methods)}."
+    response = refusal_response(request, Refusal("method_not_allowed", message, 405))
+    response["Allow"] = ", ".join(methods)
+    return response
 
 
 def server_error(request: HttpRequest) -> HttpResponse:

@@ -4,11 +4,11 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.utils.deprecation import MiddlewareMixin
 
 from portal.core.refusals import Refusal
-from portal.site.errors import refusal_response
+from portal.site.errors import refusal_response, wrong_method
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -20,7 +20,8 @@ def content_security_policy(get_response: View) -> View:
         response = get_response(request)
         response["Content-Security-Policy"] = (
             "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-            f"connect-src 'self'; base-uri 'none'; frame-ancestors 'none'; form-action {_form_targets(request)}"
+            "connect-src 'self'; base-uri 'none'; frame-ancestors 'none'; "
+            f"form-action {_form_targets(request)}"
         )
         return response
 
@@ -43,3 +44,9 @@ class RefusalMiddleware(MiddlewareMixin):
                 "unavailable", "The database is busy or cannot be reached. Try again shortly.", 503
             )
         return refusal_response(request, error) if isinstance(error, Refusal) else None
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        # Django's and ninja's own answer has no code and no advice.
+        if isinstance(response, HttpResponseNotAllowed):
+            return wrong_method(request, response["Allow"])
+        return response

@@ -53,7 +53,7 @@ class AppendOnly(ProjectOwned):
     class Meta:
         abstract = True
 
-    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def save(self, **kwargs: Any) -> None:
         if not self._state.adding:
             _refuse()
         super().save(**kwargs)

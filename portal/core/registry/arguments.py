@@ -1,5 +1,6 @@
 """The base of every operation's input, and the one place where bad input becomes a message."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self, TypeVar
@@ -8,6 +9,7 @@ from pydantic import (
     AfterValidator,
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -18,6 +20,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from portal.core.refusals import Refusal, did_you_mean
 
 MOST_PROBLEMS_NAMED = 5
+_GIVE_A_TIME = "Give an RFC 3339 time with its zone, such as 2026-11-03T09:00:00Z."
 
 
 def _holds_nul(value: Any) -> bool:
@@ -55,7 +58,14 @@ def _in_utc(time: datetime) -> datetime:
     return time.astimezone(UTC)
 
 
-Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+def _dated(time: Any) -> Any:
+    # pydantic would read 2026 as seconds since 1970, and the window would quietly match everything.
+    if not isinstance(time, datetime) and not re.match(r"\d{4}-", str(time)):
+        raise ValueError(_GIVE_A_TIME)
+    return time
+
+
+Time = Annotated[AwareDatetime, BeforeValidator(_dated), AfterValidator(_in_utc)]
 
 
 class Window(Arguments):
@@ -89,7 +99,7 @@ def _describe(error: ErrorDetails) -> str:
     place = [*error["loc"], context["field"]] if "field" in context else error["loc"]
     problem = str(context["error"]) if error["type"] == "value_error" else error["msg"]
     if error["type"].startswith(("datetime", "timezone")):
-        problem = "Give an RFC 3339 time with its zone, such as 2026-11-03T09:00:00Z."
+        problem = _GIVE_A_TIME
     if error["type"] == "model_type":
         problem = "Give a JSON object."
     return (

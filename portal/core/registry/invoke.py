@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from django.db import transaction
 from pydantic import BaseModel, ConfigDict
@@ -40,9 +40,10 @@ def invoke(
     idempotency_key: str | None = None,
 ) -> Out | Preview:
     if isinstance(operation, Read):
-        return read(operation, actor, raw)
-    assert isinstance(operation, Write)
-    if confirm_token:
+        return read(cast(Read[In, Out], operation), actor, raw)
+    operation = cast(Write[In, Out], operation)
+    # An empty token is a script's unset variable. A preview's 200 would look like success.
+    if confirm_token is not None:
         return confirm(operation, actor, raw, confirm_token, idempotency_key)
     return preview(operation, actor, raw, idempotency_key)
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, RawPostDataException
 from ninja import NinjaAPI, Swagger
 from ninja.openapi.schema import OpenAPISchema
 from ninja.params.functions import Path
@@ -54,15 +54,19 @@ def _arguments(request: HttpRequest, operation: Operation[Any, Any]) -> dict[str
     query = {name: request.GET[name] for name in request.GET if name not in STEERING}
     if repeated := [name for name in query if len(request.GET.getlist(name)) > 1]:
         raise Refusal("invalid_argument", f"{repeated[0][:100]}: Give it only once.")
-    if isinstance(operation, Read):
-        return query | request.resolver_match.kwargs
-    if query:
+    if query and not isinstance(operation, Read):
         name = next(iter(query))[:100]
         message = (
             f"{name}: A write takes only confirm_token and project_id in its URL. Put fields in the body."
         )
         raise Refusal("invalid_argument", message)
-    return _body(request) | request.resolver_match.kwargs
+    fields = query if isinstance(operation, Read) else _body(request)
+    for name, value in request.resolver_match.kwargs.items():
+        if str(fields.setdefault(name, value)) != value:
+            raise Refusal("invalid_argument", f"{name}: It differs from the one in the path. Give only that.")
+    if misplaced := sorted(STEERING & fields.keys()):
+        raise Refusal("invalid_argument", f"{misplaced[0]}: Put it in the URL, as ?{misplaced[0]}=VALUE.")
+    return fields
 
 
 def _body(request: HttpRequest) -> dict[str, Any]:
@@ -70,6 +74,9 @@ def _body(request: HttpRequest) -> dict[str, Any]:
         body = from_json(request.body or b"{}", allow_inf_nan=False)
     except RequestDataTooBig:
         raise too_large() from None
+    except RawPostDataException:
+        # The CSRF check has already read it as a form.
+        raise Refusal("invalid_json", "Send the body as JSON, not as a form.") from None
     except ValueError as error:
         raise Refusal("invalid_json", f"The body is not valid JSON: {error}.") from None
     if not isinstance(body, dict):

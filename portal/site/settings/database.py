@@ -32,7 +32,8 @@ def _sqlite(home: Path) -> dict[str, Any]:
 def _postgresql(url: str) -> dict[str, Any]:
     if not url.startswith(("postgres://", "postgresql://")):
         raise ImproperlyConfigured(
-            "REPLAYPROOF_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME. Unset it for SQLite."
+            "REPLAYPROOF_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME. "
+            "Unset it for SQLite."
         )
     parsed: dict[str, Any] = dict(dj_database_url.parse(url))
     # No pool: its connections would be shared by the workers that the cluster forks.

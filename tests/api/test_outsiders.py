@@ -1,0 +1,46 @@
+import pytest
+
+from portal.core.registry.operation import OPERATIONS
+from tests.support.requests import LISTS, MARK, WRITES, call, everything_stored, examples, token_of
+from tests.support.team import refusal
+from tests.traces.spans import run_id, turn
+
+# Their examples name nothing of the project, so they act on the outsider's own.
+NAME_NOTHING = {
+    "add_starter_evaluators",
+    "count_runs",
+    "create_evaluator",
+    "create_invitation",
+    "create_key",
+    *(name for name in LISTS if "{" not in OPERATIONS[name].route),
+}
+
+
+@pytest.mark.parametrize("door", ["key", "session"])
+def test_no_operation_reaches_another_project(team, outsiders, door):
+    requests = examples(team)
+    api = outsiders.api if door == "key" else outsiders.session()
+    before = everything_stored(team.project)
+    for name, arguments in requests.items():
+        assert refusal(call(api, name, arguments, project_id="support")) == (404, "not_found"), name
+        answer = call(api, name, arguments)
+        if door == "key" and "project:admin" in OPERATIONS[name].scopes:
+            assert answer.status_code == 403, name
+        else:
+            assert answer.status_code == (200 if name in NAME_NOTHING else 404), name
+        if name in WRITES and answer.status_code == 200:
+            assert call(api, name, arguments, confirm_token=token_of(answer)).status_code == 200, name
+        for trace in (MARK, "support", run_id(1)):
+            assert trace not in answer.text, name
+    assert api.read("/run-counts") == {"runs": 0, "spans": 0}
+    assert api.read("/runs", q=MARK)["runs"] == []
+    assert everything_stored(team.project) == before
+
+
+def test_the_same_ids_in_two_projects_are_different_things(team, outsiders):
+    team.record(*turn(1, "Ours?", session="s"))
+    outsiders.record(*turn(1, "Theirs?", session="s"))
+    for each, question in ((team, "Ours?"), (outsiders, "Theirs?")):
+        run = each.api.read(f"/runs/{run_id(1)}")
+        assert (run["input"], run["revision"]) == (question, 1)
+        assert each.api.read("/conversations/s")["turns"] == 1

@@ -1,0 +1,35 @@
+import pytest
+
+from portal.core.models import AuditEntry
+from portal.core.registry.operation import OPERATIONS
+from tests.support.requests import WRITES, call, everything_stored, examples, token_of
+
+
+def test_every_operation_has_an_example_request(team):
+    assert examples(team).keys() == OPERATIONS.keys()
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_previews_then_applies_once_and_is_audited(team, name):
+    arguments, api = examples(team)[name], team.session()
+    before = everything_stored(team.project)
+
+    previewed = call(api, name, arguments)
+    details = previewed.json()["structuredContent"]["preview"]["details"]
+    assert details["required_scopes"] == list(OPERATIONS[name].scopes)
+    assert details["proposed"] and details["effects"] and "before" in details
+    assert everything_stored(team.project) == before
+
+    first = call(api, name, arguments, confirm_token=token_of(previewed)).json()["structuredContent"]
+    after = everything_stored(team.project)
+    assert {table for table in after if after[table] != before[table]} > {"AuditEntry", "Receipt"}
+    (entry,) = AuditEntry.of(team.project).filter(pk__gt=before["AuditEntry"][-1]["id"])
+    assert (entry.operation, entry.actor, entry.channel) == (name, "admin@support.example", "api")
+    assert (entry.before, entry.after) == (details["before"], details["proposed"])
+
+    again = call(api, name, arguments, confirm_token=token_of(previewed)).json()["structuredContent"]
+    secret_fields = OPERATIONS[name].secret_fields
+    assert again["receipt"] == first["receipt"] | dict.fromkeys(secret_fields)
+    assert everything_stored(team.project) == after
+    for field in secret_fields:
+        assert first["receipt"][field].rstrip("/")[-30:] not in repr(after)

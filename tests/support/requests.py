@@ -1,0 +1,95 @@
+"""A valid request for every operation. Tests loop over these, so a new operation needs one here."""
+
+import json
+from urllib.parse import urlencode
+
+from django.apps import apps
+
+from portal.core.registry.operation import OPERATIONS, Read, Write
+from portal.site.rest.openapi import path_fields, plain_route
+from tests.support.team import work
+from tests.traces.spans import run_id, span, turn
+
+READS = [name for name, operation in OPERATIONS.items() if isinstance(operation, Read)]
+WRITES = [name for name, operation in OPERATIONS.items() if isinstance(operation, Write)]
+LISTS = [name for name in READS if "cursor" in OPERATIONS[name].input.model_fields]
+
+# In every name and text that `examples` stores, so that a leak is easy to spot.
+MARK = "zanzibar"
+
+
+def rule(evaluator_id="says_yes", field="run.output", op="contains", value="Yes", **more):
+    config = {"aggregation": "all", "assertions": [{"field": field, "op": op, "value": value}]}
+    kind = "EVALUATOR_KIND_DETERMINISTIC"
+    return {"evaluator_id": evaluator_id, "kind": kind, "config_json": json.dumps(config), **more}
+
+
+def exact(evaluator_id="says_yes", version=1):
+    return {"evaluator_id": evaluator_id, "version": version}
+
+
+def add_rows(team, number):
+    """Adds at least one row to every list. All the runs happen at the same instant."""
+    name, email = f"{MARK}{number}", f"{MARK}{number}@example.com"
+    team.record(*turn(number, f"Is {MARK} in?", session=f"{MARK}/{number}"), span(1, trace=1000 + number))
+    team.do("create_evaluator", **rule(MARK))
+    team.do("create_evaluator", **rule(name))
+    added = {
+        "key": team.do("create_key", name=name, scopes=["traces:read"]),
+        "invitation": team.do("create_invitation", email=email, role="viewer"),
+        "backfill": team.do("create_backfill", evaluator=exact(MARK)),
+    }
+    work()
+    return added
+
+
+def examples(team):
+    """Fills the team's project, and gives each operation's arguments by its name."""
+    added = add_rows(team, 1)
+    version, run, viewer = exact(MARK), run_id(1), team.people["viewer"].email
+    return {
+        "add_starter_evaluators": {},
+        "count_runs": {},
+        "create_backfill": {"evaluator": version, "filter": {"run_ids": [run]}},
+        "create_evaluator": rule("another"),
+        "create_invitation": {"email": "new@example.com", "role": "reviewer"},
+        "create_key": {"name": "Nightly", "scopes": ["evals:read"]},
+        "evaluate_subject": {"evaluator": exact(f"{MARK}1"), "subject_ref": run},
+        "get_backfill": {"backfill_id": str(added["backfill"].backfill_id)},
+        "get_conversation": {"conversation_id": f"{MARK}/1"},
+        "get_evaluator": version,
+        "get_run": {"run_id": run},
+        "list_audit_entries": {},
+        "list_backfills": {},
+        "list_conversations": {},
+        "list_evaluation_results": {},
+        "list_evaluator_versions": {"evaluator_id": MARK},
+        "list_evaluators": {},
+        "list_invitations": {},
+        "list_keys": {},
+        "list_members": {},
+        "list_runs": {},
+        "list_unmeasurable_subjects": {},
+        "remove_member": {"email": viewer},
+        "revoke_invitation": {"invitation_id": str(added["invitation"].invitation_id)},
+        "revoke_key": {"key_id": str(added["key"].key_id)},
+        "set_member_role": {"email": viewer, "role": "reviewer"},
+    }
+
+
+def call(api, name, arguments, headers=None, **steering):
+    """Sends an operation over REST. `steering` is `confirm_token` or `project_id`."""
+    operation = OPERATIONS[name]
+    fields = {key: value for key, value in arguments.items() if key not in path_fields(operation)}
+    query, body = (fields | steering, "") if name in READS else (steering, json.dumps(fields))
+    url = f"{plain_route(operation).format(**arguments)}?{urlencode(query)}"
+    return api.client.generic(operation.method, url, body, "application/json", headers=headers)
+
+
+def token_of(response):
+    return response.json()["structuredContent"]["preview"]["confirm_token"]
+
+
+def everything_stored(project):
+    models = [model for model in apps.get_models() if hasattr(model, "across_projects")]
+    return {model.__name__: list(model.of(project).order_by("pk").values()) for model in models}
