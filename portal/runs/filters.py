@@ -26,7 +26,7 @@ class RunFilter(Window):
     )
     scored_by: Text | None = Field(None, description="An evaluator version, as EVALUATOR_ID@VERSION.")
     score: Verdict | None = Field(
-        None, description="`passed` is 1 and `failed` is less. Without `scored_by`, by any evaluator."
+        None, description="`failed`: a score is below 1. `passed`: there are scores, and none is."
     )
     conversation_id: Text | None = None
     session_id: Text | None = None
@@ -43,7 +43,7 @@ def filter_runs(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
     )
     runs = StoredRun.of(project).filter(**equal, **wanted.lookups("occurred_at"))
     if isinstance(wanted, RunSelection) and wanted.run_ids:
-        runs = runs.filter(run_id__in=wanted.run_ids)
+        runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
     if wanted.tool:
         # Not `contains`, which ignores letter case on SQLite only.
         name = Value(TOOL_SEPARATOR + wanted.tool + TOOL_SEPARATOR, TextField())

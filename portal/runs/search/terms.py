@@ -19,7 +19,10 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 )
 _EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
-_PIECES = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+|[{_EMOJI}])")
+_LETTER = f"[^\\W_{_UNSPACED}]"
+# Indic vowel signs are no letters to `re`, yet they are part of a word and tell it from others.
+_INDIC = "[\u0900-\u0963\u0966-\u0df3]"
+_PIECES = re.compile(f"([{_UNSPACED}]+)|({_LETTER}+(?:{_INDIC}+{_LETTER}*)*|[{_EMOJI}])")
 
 
 def run_terms(run: Run) -> str:

@@ -75,6 +75,8 @@ def _refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
     response = _answer(request, Status(message=f"{refusal.code}: {refusal.message}"), refusal.status)
     for name, value in refusal.headers.items():
         response[name] = value
+    if refusal.status == 405:
+        response["Allow"] = "POST"
     return response
 
 
