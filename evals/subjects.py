@@ -62,7 +62,7 @@ def ref_column(kind: str) -> str:
 
 
 def count_matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> int:
-    return filter_runs(project, wanted).values(ref_column(kind)).distinct().count()
+    return filter_runs(project, wanted).values_list(ref_column(kind)).distinct().count()
 
 
 def matching_refs(

@@ -33,4 +33,5 @@ _BUILDERS: dict[EvaluatorKind, Callable[[str], Scorer]] = {
 
 def build_scorer(kind: EvaluatorKind, config_json: str) -> Scorer:
     """Raises InvalidConfig for a config that is malformed, could never hold or could never fail."""
+    # Stored versions come through here on every load, so validation may loosen but must never tighten.
     return _BUILDERS[kind](config_json)

@@ -1,0 +1,117 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+from django_q.models import OrmQ
+
+from evals import backfilling, tasks
+from evals.models import BackfillBatch, Result
+from evals.scoring.kinds import SubjectKind
+from portal.core.background import run_sweeps
+from tests.support.requests import exact, rule
+from tests.support.team import work
+from tests.traces.spans import run_id, span, turn
+
+ROUTE = "/evaluation/backfills"
+
+
+@pytest.fixture(autouse=True)
+def three_runs(team):
+    team.record(*turn(1, session="s"), *turn(2, answer="No.", session="s"), span(1, trace=3))
+    team.do("create_evaluator", **rule())
+    work()
+
+
+def start(team, **more):
+    """Gives a function that reads the named fields of the backfill."""
+    route = f"{ROUTE}/{team.api.write(ROUTE, {'evaluator': exact(), **more})['backfill_id']}"
+    return lambda *fields: tuple(map(team.api.read(route).get, fields))
+
+
+def crash(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(tasks, "score", lambda *arguments: 1 / 0)
+        tasks.score_batches(0)
+
+
+def expire_leases():
+    BackfillBatch.objects.update(leased_until=timezone.now())
+
+
+def test_every_subject_is_accounted_for_and_a_repeat_reuses(team):
+    for reused in (0, 2):
+        read = start(team)
+        assert read("status", "total", "scored", "finished_at") == ("running", 3, 0, None)
+        work()
+        assert read("status", "scored", "reused", "unmeasurable", "refused") == ("done", 2, reused, 1, 0)
+    assert Result.of(team.project).count() == 2
+
+
+@pytest.mark.parametrize(
+    "more, total",
+    [
+        ({"filter": {"session_id": "s"}}, 2),
+        ({"filter": {"run_ids": [run_id(3), "unknown"]}}, 1),
+        ({"filter": {"q": "no"}, "subject_kind": "SUBJECT_KIND_CONVERSATION"}, 1),
+        ({"filter": {"from": "2030-01-01T00:00:00Z"}}, 0),
+    ],
+)
+def test_a_filter_narrows_it(team, more, total):
+    read = start(team, **more)
+    work()
+    assert read("status", "total", "filter") == ("done", total, more["filter"])
+    assert sum(read("scored", "unmeasurable")) == total
+
+
+def test_run_ids_match_in_either_case(team):
+    team.record(*turn(0xABC))
+    assert start(team, filter={"run_ids": [run_id(0xABC).upper()]})("total") == (1,)
+
+
+def test_a_dead_workers_batch_comes_back_when_its_lease_ends(team, monkeypatch):
+    monkeypatch.setitem(backfilling.SUBJECTS_A_BATCH, SubjectKind.RUN, 2)
+    read = start(team)
+    crash(monkeypatch)
+    tasks.score_batches(0)
+    assert read("status", "scored") == ("running", 1)
+    expire_leases()
+    tasks.score_batches(0)
+    assert read("status", "scored") == ("done", 2)
+
+
+def test_a_batch_that_always_fails_is_given_up_with_a_reason(team, monkeypatch):
+    read = start(team)
+    for _ in range(tasks.MOST_ATTEMPTS):
+        crash(monkeypatch)
+        expire_leases()
+    work()
+    assert read("status", "scored", "refused") == ("done", 0, 3)
+    assert "backfill again" in read("refusal")[0]
+
+
+def test_a_conversation_that_was_renamed_meanwhile_is_refused(team):
+    read = start(team, subject_kind="SUBJECT_KIND_CONVERSATION")
+    team.record(span(2, {"session.id": "s"}, trace=3, parent=1))
+    work()
+    assert read("total", "scored", "refused") == (2, 1, 1)
+
+
+def test_sweeps_wake_a_worker_once_for_waiting_work(team, django_capture_on_commit_callbacks):
+    start(team)
+    with django_capture_on_commit_callbacks(execute=True):
+        run_sweeps()
+        run_sweeps()
+    assert [task.args() for task in OrmQ.objects.all()] == [("evals.tasks.score_batches", 0)]
+
+
+def test_queries_do_not_grow_with_the_batch(team):
+    def queries():
+        team.do("create_backfill", evaluator=exact())
+        with CaptureQueriesContext(connection) as captured:
+            tasks.score_batches(0)
+        return len(captured)
+
+    few = queries()
+    team.record(*(each for trace in range(10, 50) for each in turn(trace)))
+    work()
+    assert queries() == few
