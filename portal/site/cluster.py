@@ -1,5 +1,6 @@
 """The django-q2 cluster as its supervisor starts it: in its own process group, with a heartbeat."""
 
+import gc
 import os
 import signal
 import sys
@@ -72,6 +73,10 @@ class Heartbeat:
 
 
 def run_cluster(heartbeat_pipe: int) -> None:
+    # Short of CPU, receiving spans and answering people come before work that can wait.
+    os.nice(10)
+    gc.freeze()
+    gc.set_threshold(50_000)
     Heartbeat(heartbeat_pipe)
     db.connections.close_all()
     cluster = Cluster()

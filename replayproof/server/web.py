@@ -1,3 +1,4 @@
+import gc
 import signal
 import socket
 import threading
@@ -34,9 +35,16 @@ class WebServer:
         """Serves until Ctrl-C or SIGTERM. `announce` runs beside it, and may take a while."""
         from django import db
         from django.conf import settings
+        from django.urls import resolve
 
         from portal.site.wsgi import application
 
+        # Imports the views now, and not in the first request.
+        resolve("/healthz")
+        # A batch of spans is many short-lived objects. By default the collector would scan them, and all
+        # of Django, over and over.
+        gc.freeze()
+        gc.set_threshold(50_000)
         db.connections.close_all()
         settings.ALLOWED_HOSTS.append(self.name)
         # Django as WSGI in threads serves about three times the requests that it does as ASGI.
