@@ -75,5 +75,7 @@ def served(new_portal):
 
 @pytest.fixture
 def command(tmp_path):
-    """For commands that need neither a server nor a database."""
-    return Portal(tmp_path)
+    """For tests whose outcome does not depend on the database: always SQLite, and run once."""
+    installation = Portal(tmp_path)
+    yield installation
+    installation.stop()

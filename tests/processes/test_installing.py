@@ -1,0 +1,67 @@
+"""The product as pip installs it, away from the checkout."""
+
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import httpx
+import pytest
+
+from tests.support.needs import need
+from tests.support.portal import DIRECT
+from tests.traces.expectations import ROOT
+
+OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def wheel(folder):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    """A repository of the working tree, so that uncommitted changes are tested too."""
+    git = need(shutil.which("git"), "git")
+    run(git, "init", "--quiet", folder)
+    in_tree = [git, "--git-dir", folder / ".git", "--work-tree", ROOT]
+    run(*in_tree, "add", "--all", cwd=ROOT)
+    author = "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"
+    run(*in_tree, *author, "commit", "--quiet", "--message", "Snapshot", cwd=ROOT)
+    return f"git+{folder.as_uri()}"
+
+
+def install(source, folder):
+    """Dependencies are borrowed from this environment. A path file's own path files, our editable
+    install among them, are not read."""
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python = folder / "bin" / "python"
+    run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", source, cwd=folder)
+    return python
+
+
+@pytest.mark.parametrize("build", [wheel, git_url])
+def test_demo_and_serve_run_beside_the_users_own_evals(command, tmp_path_factory, build):
+    python = install(build(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("environment"))
+    find = "from importlib.util import find_spec; print(find_spec('evals'), find_spec('portal'))"
+    assert run(python, "-c", find, cwd=command.folder) == "None None\n"
+
+    (command.folder / "evals").mkdir()
+    (command.folder / "evals" / "__init__.py").write_text("raise RuntimeError('not ours')")
+    command.command = str(python.with_name("replayproof"))
+    assert command.start("demo").wait_for(r"61 runs and [1-9]\d+ scores are in helpdesk-demo\.\n")
+    command.stop()
+
+    page = httpx.get(f"{command.start().url}/accounts/login/", **DIRECT)
+    assert page.status_code == 200
+    assert "Replayproof" in page.text
+    files = re.findall(r'"(/static/[^"]+)"', page.text)
+    assert {httpx.get(command.url + file, **DIRECT).status_code for file in files} == {200}

@@ -1,0 +1,51 @@
+"""However it is stopped, nothing is left running."""
+
+import os
+import shutil
+import signal
+import sys
+from functools import partial
+
+import pytest
+
+from tests.processes.watching import cluster, processes
+from tests.support.needs import need
+from tests.support.portal import eventually
+from tests.traces.expectations import ROOT
+
+# As in a terminal, even if the tests run as a background job, which ignores Ctrl-C.
+FOREGROUND = {"preexec_fn": partial(signal.signal, signal.SIGINT, signal.SIG_DFL)}
+
+
+def press_ctrl_c(portal):
+    os.killpg(portal.process.pid, signal.SIGINT)
+    portal.process.wait(60)
+    eventually(lambda: not processes(portal), seconds=10)
+    assert "Traceback" not in portal.log
+
+
+def test_ctrl_c_stops_make_demo(command):
+    make = need(shutil.which("make"), "make")
+    (command.folder / ".venv").symlink_to(sys.prefix)
+    arguments = "--file", ROOT / "Makefile", "--assume-old", ".venv/.product", "demo", "PORT=0"
+    command.launch(make, *arguments, **FOREGROUND).wait_for("Ctrl-C stops")
+    assert cluster(command)
+    press_ctrl_c(command)
+
+
+@pytest.mark.parametrize("moment", ["while it migrates", "while the workers start"])
+def test_ctrl_c_during_start_up(command, moment):
+    command.launch(command.command, "demo", "--port", "0", **FOREGROUND)
+    migrating = (command.folder / "home" / "migrate.lock").exists
+    eventually(migrating if moment == "while it migrates" else partial(cluster, command))
+    press_ctrl_c(command)
+    assert command.json("admin", "create-project", "next")["created"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+def test_the_workers_end_with_the_server(command, stop):
+    command.start()
+    eventually(lambda: len(cluster(command)) > 3)
+    command.process.send_signal(stop)
+    assert command.process.wait(60) == (0 if stop == signal.SIGTERM else -stop)
+    eventually(lambda: not processes(command))
