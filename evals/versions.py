@@ -1,3 +1,5 @@
+import re
+
 from django.db.models import Exists, OuterRef, QuerySet
 
 from evals.models import EvaluatorVersion
@@ -20,6 +22,12 @@ def find_version(project: Project, evaluator_id: str, version: int) -> Evaluator
         return found
     newest = find_newest(project, evaluator_id)
     raise not_found(f"version {version} of {evaluator_id}", f"Its newest is version {newest.version}.")
+
+
+def find_handle(project: Project, handle: str) -> EvaluatorVersion:
+    if not (parts := re.fullmatch(r"(.+)@([0-9]{1,7})", handle)):
+        raise Refusal("invalid_argument", "scored_by: Give an exact version, as in task_completion@1.")
+    return find_version(project, parts[1], int(parts[2]))
 
 
 def find_newest(project: Project, evaluator_id: str) -> EvaluatorVersion:

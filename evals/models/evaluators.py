@@ -38,6 +38,10 @@ class EvaluatorVersion(AppendOnly):
     def handle(self) -> str:
         return f"{self.evaluator_id}@{self.version}"
 
+    @property
+    def title(self) -> str:
+        return f"{self.display_name}, version {self.version}"
+
     @cached_property
     def scorer(self) -> Scorer:
         return build_scorer(EvaluatorKind(self.kind), self.config_json)

@@ -1,4 +1,4 @@
-"""Where higher apps add to the run list and the proof pages, since this app cannot import them."""
+"""Where higher apps add to the overview, the lists and the proof pages, since this app cannot import them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,15 +8,28 @@ from django.db.models import Q
 
 from portal.core.actors import Actor
 from portal.core.models import Project
+from portal.core.scopes import Scope
 from portal.runs.models import StoredRun
+from portal.runs.periods import Period
 
 Verdict = Literal["passed", "failed", "unmeasurable", "not_scored"]
 
 
 @dataclass(frozen=True)
 class Panel:
+    """Rendered with `{% panel %}`."""
+
     template: str
     context: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ListAction:
+    """A page that takes the run list's filters, and `run_ids` for the ticked rows."""
+
+    label: str
+    page: str
+    scope: Scope
 
 
 class ScoreSource(Protocol):
@@ -25,18 +38,18 @@ class ScoreSource(Protocol):
 
     def condition(self, project: Project, scored_by: str | None, verdict: Verdict | None) -> Q: ...
 
-    def badges(self, project: Project, rows: Sequence[StoredRun], conversations: bool) -> dict[int, Panel]:
-        """What to show in a list beside each run, or beside the conversation that it opens."""
+    def badges(
+        self, project: Project, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
+    ) -> list[Panel]:
+        """What to show in a list for each group of runs, with or without their conversation's own scores."""
 
 
 class _Extensions:
     scores: ScoreSource
     # Given the run (None on a conversation's page) and its conversation's runs.
     proof_panels: list[Callable[[Actor, StoredRun | None, Sequence[StoredRun]], Panel]] = []
-    # Given the overview's period, a `portal.runs.periods.Period`.
-    overview_panels: list[Callable[[Actor, Any], Panel]] = []
-    # Label and page name of what can be done with the runs that a list selects.
-    list_actions: list[tuple[str, str]] = []
+    overview_panels: list[Callable[[Actor, Period], Panel]] = []
+    list_actions: list[ListAction] = []
 
 
 extensions = _Extensions()

@@ -8,11 +8,13 @@ from typing import Any
 
 from django import template
 from django.utils.html import format_html
+from django.utils.text import Truncator
 
 register = template.Library()
 
 NOT_RECORDED = "not recorded"
 LONGEST_SHOWN = 20_000
+LONGEST_GIST = 160
 _ENUM = re.compile(r"(?:AGENT_RUN_STATUS|EVALUATOR_KIND|SUBJECT_KIND(?:_AGENT)?)_([A-Z_]+)")
 
 
@@ -29,6 +31,21 @@ def when(time: datetime | None) -> str:
         return NOT_RECORDED
     shown = f"{time.astimezone(UTC):%-d %b %Y, %H:%M:%S} UTC"
     return format_html('<time datetime="{}">{}</time>', time.isoformat(), shown)
+
+
+@register.filter
+def minute(time: datetime | None) -> str:
+    """For a table whose heading names the zone."""
+    if time is None:
+        return NOT_RECORDED
+    return format_html(
+        '<time datetime="{}">{}</time>', time.isoformat(), f"{time.astimezone(UTC):%-d %b %Y, %H:%M}"
+    )
+
+
+@register.filter
+def count(number: int | None) -> str:
+    return NOT_RECORDED if number is None else f"{number:,}"
 
 
 @register.filter
@@ -51,6 +68,14 @@ def percent(share: float) -> str:
 
 
 @register.filter
+def score(value: float | None) -> str:
+    if value is None:
+        return "no score"
+    # Rounding must not turn a failure into a 1.
+    return "1" if value == 1 else f"{min(value, 0.99):.2g}"
+
+
+@register.filter
 def text(value: Any) -> str:
     """Any recorded value as text of a length that a browser can show."""
     shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
@@ -59,6 +84,13 @@ def text(value: Any) -> str:
     return (
         f"{shown[:LONGEST_SHOWN]}\n… {len(shown) - LONGEST_SHOWN:,} more characters, which the API returns."
     )
+
+
+@register.filter
+def gist(value: Any) -> str:
+    """The start of a recorded value, on one line."""
+    parts = [f"{name}: {text(item)[:LONGEST_GIST]}" for name, item in pairs(value)[:10]]
+    return Truncator(", ".join(parts) or (text(value) if value else "")).chars(LONGEST_GIST)
 
 
 @register.filter
@@ -84,8 +116,15 @@ def phrase(value: Any) -> str:
 
 
 @register.simple_tag
-def changes(before: Mapping[str, Any] | None, after: Mapping[str, Any] | None) -> list[tuple[str, str, str]]:
-    """Field, old and new. Fields ending in `_json` are left out, since a sentence stands beside each."""
+def changes(
+    before: Mapping[str, Any] | None, after: Mapping[str, Any] | None
+) -> list[tuple[str, list[str], list[str]]]:
+    """Field, old lines and new lines. A `_json` field is left out: sentences stand beside it."""
     before, after = before or {}, after or {}
     names = [name for name in {**after, **before} if not name.endswith("_json")]
-    return [(words(name), phrase(before.get(name)), phrase(after.get(name))) for name in names]
+    return [(words(name), _lines(before.get(name)), _lines(after.get(name))) for name in names]
+
+
+def _lines(value: Any) -> list[str]:
+    sentences = isinstance(value, list) and any(" " in str(item) for item in value)
+    return [phrase(item) for item in value] if sentences else [phrase(value)]

@@ -19,9 +19,6 @@ _OWN_FIELDS = {"csrfmiddlewaretoken", "confirm_token", "edit"}
 
 
 class OperationForm(forms.Form):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, label_suffix="", **kwargs)
-
     def arguments(self) -> dict[str, Any]:
         return dict(self.cleaned_data)
 

@@ -35,7 +35,7 @@ def invitation_page(request: HttpRequest, secret: str) -> HttpResponse:
     overview = reverse("admin:overview", args=[invitation.project.slug])
     account = User.objects.filter(email=invitation.email).first()
     posted = request.method == "POST"
-    form = FirstPasswordForm(request.POST if posted else None, label_suffix="")
+    form = FirstPasswordForm(request.POST if posted else None)
     # The link alone never opens an account that exists: whoever invited has seen it too.
     if posted and account and account == request.user:
         accept_invitation(invitation, account)

@@ -81,7 +81,11 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "portal.site.navigation.navigation",
             ],
-            "builtins": ["django.contrib.humanize.templatetags.humanize", "portal.core.pages.wording"],
+            "builtins": [
+                "django.contrib.humanize.templatetags.humanize",
+                "portal.core.pages.tags",
+                "portal.core.pages.wording",
+            ],
         },
     }
 ]

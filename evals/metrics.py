@@ -1,0 +1,102 @@
+"""Mean scores over a period. Versions are never mixed, and no missing score counts as zero."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from django.db.models import Count, Exists, OuterRef, Q, Sum
+
+from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.scoring.kinds import SubjectKind
+from portal.core.models import Project
+from portal.runs.filters import first_of_each_conversation
+from portal.runs.models import StoredRun
+from portal.runs.periods import Period
+from portal.stats.intervals import Estimate, clustered_mean
+
+
+@dataclass
+class Tally:
+    """Scores by conversation, since the runs of one conversation are not independent."""
+
+    clusters: dict[str, tuple[float, int]] = field(default_factory=dict)
+    passed: int = 0
+
+    def add(self, conversation: str, total: float, count: int, passed: int) -> None:
+        earlier_total, earlier_count = self.clusters.get(conversation, (0.0, 0))
+        self.clusters[conversation] = earlier_total + total, earlier_count + count
+        self.passed += passed
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return clustered_mean(list(self.clusters.values()))
+
+    @property
+    def scored(self) -> int:
+        return self.estimate.count if self.estimate else 0
+
+    @property
+    def failed(self) -> int:
+        return self.scored - self.passed
+
+
+@dataclass
+class Metric:
+    version: EvaluatorVersion
+    subject_kind: str
+    # How many subjects of this kind the period holds.
+    subjects: int
+    whole: Tally = field(default_factory=Tally)
+    by_bucket: dict[datetime, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    unmeasurable: int = 0
+
+    @property
+    def not_scored(self) -> int:
+        return max(0, self.subjects - self.whole.scored - self.unmeasurable)
+
+
+def versions_in_use(project: Project) -> list[EvaluatorVersion]:
+    """Of each evaluator, the newest version that was tried on anything, or else just the newest."""
+    tried = Exists(Result.across_projects.filter(evaluator=OuterRef("pk"))) | Exists(
+        Unmeasurable.across_projects.filter(evaluator=OuterRef("pk"))
+    )
+    ranked = EvaluatorVersion.of(project).annotate(tried=tried).order_by("tried", "version")
+    best = {version.evaluator_id: version for version in ranked}
+    return sorted(best.values(), key=lambda version: version.display_name.casefold())
+
+
+def metrics(project: Project, versions: Sequence[EvaluatorVersion], period: Period) -> list[Metric]:
+    """One for each version and each kind of subject that it scored."""
+    runs = StoredRun.of(project)
+    dated = Q(time_recorded=True, **period.lookups)
+    subjects: dict[str, int] = {
+        SubjectKind.RUN: runs.filter(dated).count(),
+        SubjectKind.CONVERSATION: first_of_each_conversation(runs).filter(dated).count(),
+    }
+    by_pk = {version.pk: version for version in versions}
+    found: dict[tuple[int, str], Metric] = {}
+
+    def metric(pk: int, kind: str) -> Metric:
+        if (pk, kind) not in found:
+            found[pk, kind] = Metric(by_pk[pk], kind, subjects[kind])
+        return found[pk, kind]
+
+    wanted = Q(evaluator__in=versions, **period.lookups)
+    scores = (
+        Result.across_projects.filter(wanted)
+        .values_list("evaluator", "subject_kind", period.bucket_of("occurred_at"), "run__conversation_id")
+        .annotate(
+            total=Sum("numeric_value"), count=Count("pk"), passed=Count("pk", filter=Q(numeric_value=1))
+        )
+    )
+    for pk, kind, bucket, conversation, total, count, passed in scores:
+        for tally in (metric(pk, kind).whole, metric(pk, kind).by_bucket[bucket]):
+            tally.add(conversation, total, count, passed)
+    misses = Unmeasurable.across_projects.filter(wanted).values_list("evaluator", "subject_kind")
+    for pk, kind, count in misses.annotate(count=Count("pk")):
+        metric(pk, kind).unmeasurable = count
+    for pk in by_pk.keys() - {pk for pk, _ in found}:
+        metric(pk, by_pk[pk].subject_kind)
+    return [found[pk, kind] for pk in by_pk for kind in SubjectKind if (pk, kind) in found]

@@ -1,0 +1,88 @@
+"""Scores as the run list filters and shows them. A conversation's score counts for each of its runs."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.scoring.kinds import SubjectKind
+from evals.versions import find_handle
+from portal.core.models import Project
+from portal.runs.extensions import Panel, Verdict
+from portal.runs.models import StoredRun
+
+Row = TypeVar("Row", Result, Unmeasurable)
+
+
+class RunScores:
+    def choices(self, project: Project) -> dict[str, str]:
+        versions = EvaluatorVersion.of(project).order_by("evaluator_id", "-version")
+        return {version.handle: version.title for version in versions.defer("config_json")}
+
+    def condition(self, project: Project, scored_by: str | None, verdict: Verdict | None) -> Q:
+        by = Q(evaluator=find_handle(project, scored_by)) if scored_by else Q()
+        results = Result.of(project).filter(by)
+        scored, failed = _about_the_run(results), _about_the_run(results.filter(numeric_value__lt=1))
+        missed = _about_the_run(Unmeasurable.of(project).filter(by))
+        conditions: dict[Verdict | None, Q] = {
+            None: scored,
+            "passed": scored & ~failed,
+            "failed": failed,
+            "unmeasurable": missed,
+            "not_scored": ~scored & ~missed,
+        }
+        return conditions[verdict]
+
+    def badges(
+        self, project: Project, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
+    ) -> list[Panel]:
+        rows = [row for group in groups for row in group]
+        results = _by_subject(Result.of(project), rows, conversations)
+        misses = _by_subject(Unmeasurable.of(project), rows, conversations)
+        panels = []
+        for group in groups:
+            keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
+            scores = [result for key in keys for result in results.get(key, ())]
+            context = {
+                "failed": {
+                    (each.evaluator, each.subject_kind): None for each in scores if each.numeric_value < 1
+                },
+                "passed": sum(each.numeric_value == 1 for each in scores),
+                "missed": sum(len(misses.get(key, ())) for key in keys),
+            }
+            panels.append(Panel("evals/badges.html", context))
+        return panels
+
+
+def _about_the_run(rows: QuerySet[Row]) -> Q:
+    own = rows.filter(subject_kind=SubjectKind.RUN, run=OuterRef("pk"))
+    shared = rows.filter(
+        subject_kind=SubjectKind.CONVERSATION,
+        run__project=OuterRef("project"),
+        run__conversation_id=OuterRef("conversation_id"),
+    )
+    return Q(Exists(own)) | Q(Exists(shared))
+
+
+def _conversation_key(row: StoredRun) -> tuple[str, str]:
+    return SubjectKind.CONVERSATION, row.conversation_id
+
+
+def _by_subject(
+    measurements: QuerySet[Row], rows: Sequence[StoredRun], conversations: bool
+) -> dict[tuple[str, str], list[Row]]:
+    brief = measurements.defer("checks", "run_revisions").select_related("evaluator").order_by("pk")
+    found: dict[tuple[str, str], list[Row]] = {}
+    for each in brief.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows]):
+        found.setdefault((SubjectKind.RUN, each.subject_ref), []).append(each)
+    if conversations and rows:
+        ids = {row.conversation_id for row in rows}
+        shared = brief.filter(
+            subject_kind=SubjectKind.CONVERSATION,
+            run__project=rows[0].project_id,
+            run__conversation_id__in=ids,
+        )
+        for each in shared.select_related("run"):
+            found.setdefault(_conversation_key(each.run), []).append(each)
+    return found

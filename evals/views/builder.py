@@ -1,0 +1,70 @@
+"""Pages that make an evaluator version."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from evals.forms.assertions import AssertionsForm
+from evals.forms.definition import DefinitionForm
+from evals.forms.trajectory import TrajectoryForm
+from evals.models import EvaluatorVersion
+from evals.operations.evaluators import CreateEvaluator
+from evals.operations.starters import AddStarterEvaluators
+from evals.schemas.evaluators import EvaluatorView
+from evals.views.evaluators import chosen_version
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.pages.writing import WritePage
+from portal.runs.views.suggestions import recent_tools
+
+FORMS: dict[str, type[DefinitionForm]] = {form.kind: form for form in (AssertionsForm, TrajectoryForm)}
+
+
+def create_evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return _build(request, actor, None, "New evaluator", page_url(actor, "evaluators"))
+
+
+def next_version(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
+    base, _ = chosen_version(request, actor, evaluator_id)
+    back = page_url(actor, "evaluator", evaluator_id, version=base.version)
+    return _build(request, actor, base, f"New version of {base.display_name}", back)
+
+
+def add_starters(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=AddStarterEvaluators(),
+        title="Add the starter evaluators",
+        button="Add them",
+        back=page_url(actor, "evaluators"),
+        done=lambda added: redirect(page_url(actor, "backfills")),
+    ).without_form({})
+
+
+def _build(
+    request: HttpRequest, actor: Actor, base: EvaluatorVersion | None, title: str, back: str
+) -> HttpResponse:
+    def done(created: EvaluatorView) -> HttpResponse:
+        messages.success(request, f"Created version {created.version}. It has scored nothing yet.")
+        return redirect(page_url(actor, "evaluator", created.evaluator_id, version=created.version))
+
+    form = FORMS.get(request.GET.get("kind") or (base.kind if base else ""), AssertionsForm)
+    context: dict[str, Any] = {
+        "kinds": [(kind, each.label) for kind, each in FORMS.items()],
+        "tools": recent_tools(actor.project),
+    }
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=CreateEvaluator(),
+        title=title,
+        button="Create this version",
+        back=back,
+        done=done,
+        form_template="evals/builder.html",
+        confirm_template="evals/confirm_evaluator.html",
+        context=context,
+    ).with_form(form(request.POST or None, base))

@@ -1,0 +1,92 @@
+from django.db.models import Count, OuterRef, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from evals.dry_run import dry_run
+from evals.metrics import metrics
+from evals.models import EvaluatorVersion, Result
+from evals.operations.starters import missing_starters
+from evals.queries.evaluators import ListEvaluators
+from evals.schemas.evaluators import EvaluatorId, EvaluatorView, Version
+from evals.subjects import proof_path
+from evals.versions import find_newest, find_version, versions_of
+from evals.views.panels import metric_card
+from portal.core.actors import Actor
+from portal.core.pages.addresses import query_for
+from portal.core.paging import Paged
+from portal.core.registry.arguments import Arguments, parse_arguments
+from portal.core.registry.invoke import read
+from portal.runs.periods import latest_period
+
+MOST_DIFFERENCES_SHOWN = 50
+
+
+class VersionChoice(Arguments):
+    evaluator_id: EvaluatorId
+    version: Version | None = None
+    against: Version | None = None
+
+
+def chosen_version(
+    request: HttpRequest, actor: Actor, evaluator_id: str
+) -> tuple[EvaluatorVersion, VersionChoice]:
+    """A page may open on the newest version, since it says which one that is."""
+    choice = parse_arguments(
+        VersionChoice, query_for(VersionChoice, request) | {"evaluator_id": evaluator_id}
+    )
+    if choice.version:
+        return find_version(actor.project, evaluator_id, choice.version), choice
+    return find_newest(actor.project, evaluator_id), choice
+
+
+def evaluators(request: HttpRequest, actor: Actor) -> HttpResponse:
+    context = {
+        "listing": read(ListEvaluators(), actor, query_for(Paged, request)),
+        "starters": missing_starters(actor.project),
+    }
+    return render(request, "evals/evaluators.html", context)
+
+
+def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
+    version, _ = chosen_version(request, actor, evaluator_id)
+    versions = list(versions_of(actor.project, evaluator_id))
+    results = Result.across_projects.filter(evaluator__in=versions)
+    counts = dict(results.values_list("evaluator").annotate(count=Count("pk")))
+    period = latest_period(actor.project, None)
+    context = {
+        "version": version,
+        "versions": [(each, counts.get(each.pk, 0)) for each in versions],
+        "newest": versions[0],
+        "period": period,
+        "cards": [metric_card(actor, metric, period) for metric in metrics(actor.project, [version], period)],
+    }
+    return render(request, "evals/evaluator.html", context)
+
+
+def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
+    new, choice = chosen_version(request, actor, evaluator_id)
+    old = find_version(actor.project, evaluator_id, choice.against or max(1, new.version - 1))
+    same_subject = Result.across_projects.filter(
+        evaluator=old, subject_kind=OuterRef("subject_kind"), subject_ref=OuterRef("subject_ref")
+    )
+    both = (
+        Result.across_projects.filter(evaluator=new)
+        .annotate(old_value=Subquery(same_subject.values("numeric_value")))
+        .filter(old_value__isnull=False)
+    )
+    differing = both.exclude(numeric_value=Subquery(same_subject.values("numeric_value")))
+    context = {
+        "old": old,
+        "new": new,
+        "versions": versions_of(actor.project, evaluator_id),
+        "before": EvaluatorView.of(old).definition(),
+        "proposed": EvaluatorView.of(new).definition(),
+        "dry_run": dry_run(actor, new, old),
+        "shared": both.count(),
+        "differ": differing.count(),
+        "differences": [
+            (result, proof_path(actor.project, result.subject_kind, result.subject_ref))
+            for result in differing.select_related("run").order_by("-pk")[:MOST_DIFFERENCES_SHOWN]
+        ],
+    }
+    return render(request, "evals/compare.html", context)

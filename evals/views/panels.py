@@ -1,0 +1,97 @@
+"""What evaluators add to the overview and the proof pages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evals.metrics import Metric, metrics, versions_in_use
+from evals.models import Result, Unmeasurable
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import NOUNS
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.pages.charts import from_top, slots
+from portal.runs.extensions import Panel
+from portal.runs.links import run_path
+from portal.runs.models import StoredRun
+from portal.runs.periods import Period
+
+
+def metric_cards(actor: Actor, period: Period) -> Panel:
+    found = metrics(actor.project, versions_in_use(actor.project), period)
+    return Panel("evals/metrics.html", {"cards": [metric_card(actor, metric, period) for metric in found]})
+
+
+def metric_card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
+    version, kind = metric.version, metric.subject_kind
+    which = version.ref | {"subject_kind": kind}
+    points = [
+        {
+            "label": period.label(bucket),
+            "tally": tally,
+            "url": page_url(actor, "results", **which, **period.window(bucket)),
+            "slot": slot,
+            "y": from_top(tally.estimate.mean),
+            "top": from_top(tally.estimate.interval.high),
+            "bottom": from_top(tally.estimate.interval.low),
+        }
+        for bucket, slot in zip(period.buckets, slots(period.buckets), strict=True)
+        if (tally := metric.by_bucket.get(bucket)) and tally.estimate
+    ]
+    subjects_page = "runs" if kind == SubjectKind.RUN else "conversations"
+    return {
+        "metric": metric,
+        "noun": NOUNS[kind],
+        "points": points,
+        "results_url": page_url(actor, "results", **which, **period.window()),
+        "unmeasurable_url": page_url(actor, "unmeasurable", **which, **period.window()),
+        "not_scored_url": page_url(
+            actor, subjects_page, scored_by=version.handle, score="not_scored", **period.window()
+        ),
+    }
+
+
+@dataclass(frozen=True)
+class Shown:
+    measurement: Result | Unmeasurable
+    # Each run that has grown since: its page as it was seen, the revision then, and the revision now.
+    grown: list[tuple[str, int, int]]
+    turns_changed: bool
+
+    @property
+    def order(self) -> tuple[float, str, int]:
+        """Failures first, then what has no score, then passes."""
+        each = self.measurement
+        rank = each.numeric_value if isinstance(each, Result) else 0.9999
+        return rank, each.evaluator.display_name.casefold(), -each.evaluator.version
+
+
+def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun]) -> Panel:
+    groups = [(SubjectKind.CONVERSATION, turns[0].conversation_id, turns)]
+    if run:
+        groups.insert(0, (SubjectKind.RUN, run.run_id, [run]))
+    sections = [
+        {
+            "noun": NOUNS[kind],
+            "scores": _shown(actor, kind, rows),
+            "score_url": page_url(actor, "evaluate", subject_kind=kind, subject_ref=ref),
+        }
+        for kind, ref, rows in groups
+    ]
+    return Panel("evals/scores.html", {"groups": sections})
+
+
+def _shown(actor: Actor, kind: SubjectKind, rows: Sequence[StoredRun]) -> list[Shown]:
+    now = {row.run_id: row.revision for row in rows}
+    shown = []
+    for model in (Result, Unmeasurable):
+        for each in (
+            model.of(actor.project).filter(subject_kind=kind, run__in=rows).select_related("evaluator")
+        ):
+            grown = [
+                (f"{run_path(actor.project, run_id)}?revision={seen}", seen, now[run_id])
+                for run_id, seen in each.run_revisions.items()
+                if now.get(run_id, seen) != seen
+            ]
+            shown.append(Shown(each, grown, turns_changed=each.run_revisions.keys() != now.keys()))
+    return sorted(shown, key=lambda each: each.order)

@@ -1,0 +1,48 @@
+"""A run as it reads: what the person said, each tool call where it was made, and the answer."""
+
+from collections import defaultdict, deque
+
+from portal.traces.run import Message, Run, Step, ToolCall
+
+MOST_ERRORS_SHOWN = 20
+
+Entry = Message | ToolCall
+
+
+def dialogue(run: Run) -> list[Entry]:
+    """This turn alone, without the instructions and the history that it was given."""
+    unplaced: dict[tuple[str, str | None], deque[int]] = defaultdict(deque)
+    for index, call in enumerate(run.tool_calls):
+        unplaced[call.name, call.call_id].append(index)
+    entries: list[Entry] = []
+    placed = 0
+    for message in run.messages:
+        if message.earlier or message.role == "system":
+            continue
+        # A tool's answer stands on its call's card.
+        if (message.content or message.images) and (message.role != "tool" or not run.tool_calls):
+            entries.append(message)
+        for asked in message.requests:
+            if waiting := unplaced[asked.name, asked.call_id]:
+                # Calls that no message asked for keep their place among the others.
+                upto = max(placed, waiting.popleft() + 1)
+                entries += run.tool_calls[placed:upto]
+                placed = upto
+    last = entries[-1] if entries else None
+    answered = isinstance(last, Message) and last.role == "assistant" and not last.requests
+    position = len(entries) - answered
+    entries[position:position] = run.tool_calls[placed:]
+    return entries
+
+
+def given_before(run: Run) -> list[Message]:
+    return [message for message in run.messages if message.earlier or message.role == "system"]
+
+
+def other_errors(run: Run) -> list[Step]:
+    """Failed steps that have no card. An error that was passed up is shown once, where it began."""
+    on_cards = {call.error for call in run.tool_calls}
+    deepest = {
+        step.error: step for step in run.steps if step.error is not None and step.error not in on_cards
+    }
+    return list(deepest.values())[:MOST_ERRORS_SHOWN]

@@ -1,0 +1,118 @@
+"""The read-only pages that every number leads to."""
+
+from copy import copy
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from pydantic import Field
+
+from portal.core.actors import Actor
+from portal.core.pages.addresses import query_for
+from portal.core.refusals import not_found
+from portal.core.registry.arguments import parse_arguments
+from portal.runs.extensions import extensions
+from portal.runs.links import conversation_path, run_path
+from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_run, load_runs
+from portal.runs.models import StoredRun
+from portal.runs.queries import ConversationRef, RunRef
+from portal.runs.schemas import ConversationView
+from portal.runs.views.dialogue import dialogue, given_before, other_errors
+from portal.traces.run import Run, Step
+
+ENTRIES_A_PAGE = 400
+TURNS_A_PAGE = 50
+
+
+class ProofQuery(RunRef):
+    revision: int | None = Field(default=None, ge=1)
+
+
+def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
+    query = parse_arguments(ProofQuery, query_for(ProofQuery, request) | {"run_id": run_id})
+    row = find_run(actor.project, query.run_id)
+    seen = _at_revision(row, query.revision or row.revision)
+    run = load_run(seen)
+    turns = conversations_by_id(actor.project, [row.conversation_id]).get(row.conversation_id, [row])
+    context = {"row": row, "run": run, "revision": seen.revision} | _neighbours(actor, row, turns)
+    if request.GET.get("view") == "steps":
+        return render(request, "runs/steps.html", context | _steps(request, run))
+    context |= {
+        "entries": Paginator(dialogue(run), ENTRIES_A_PAGE).get_page(request.GET.get("page")),
+        "given": given_before(run),
+        "errors": other_errors(run),
+        "panels": [panel(actor, row, turns) for panel in extensions.proof_panels],
+    }
+    return render(request, "runs/run.html", context)
+
+
+def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
+    wanted = parse_arguments(ConversationRef, {"conversation_id": request.GET.get("id", "")})
+    rows = find_conversation(actor.project, wanted.conversation_id)
+    page = Paginator(rows, TURNS_A_PAGE).get_page(request.GET.get("page"))
+    badges = extensions.scores.badges(actor.project, [[row] for row in page], conversations=False)
+    turns = []
+    for number, (run, scores) in enumerate(zip(load_runs(page), badges, strict=True), page.start_index()):
+        entries = dialogue(run)
+        shown = {
+            "errors": other_errors(run),
+            "entries": entries[:ENTRIES_A_PAGE],
+            "left_out": max(0, len(entries) - ENTRIES_A_PAGE),
+        }
+        turns.append(
+            shown
+            | {"number": number, "run": run, "url": run_path(actor.project, run.run_id), "scores": scores}
+        )
+    context = {
+        "conversation": ConversationView.of(actor, rows),
+        "page": page,
+        "turns": turns,
+        "panels": [panel(actor, None, rows) for panel in extensions.proof_panels],
+    }
+    return render(request, "runs/conversation.html", context)
+
+
+def _at_revision(row: StoredRun, revision: int) -> StoredRun:
+    if revision > row.revision:
+        raise not_found(f"revision {revision} of this run", f"Its newest is revision {row.revision}.")
+    seen = copy(row)
+    seen.revision = revision
+    return seen
+
+
+def _neighbours(actor: Actor, row: StoredRun, turns: list[StoredRun]) -> dict[str, Any]:
+    paths = {number: run_path(actor.project, each.run_id) for number, each in enumerate(turns, 1)}
+    turn = turns.index(row) + 1 if row in turns else 1
+    return {
+        "turn": turn,
+        "turns": len(turns),
+        "previous_turn": paths.get(turn - 1),
+        "next_turn": paths.get(turn + 1),
+        "conversation_url": conversation_path(actor.project, row.conversation_id),
+    }
+
+
+def _steps(request: HttpRequest, run: Run) -> dict[str, Any]:
+    chosen = next(
+        (index for index, step in enumerate(run.steps) if step.span_id == request.GET.get("step")), 0
+    )
+    page = Paginator(run.steps, ENTRIES_A_PAGE).get_page(
+        request.GET.get("page") or chosen // ENTRIES_A_PAGE + 1
+    )
+    timed = [step for step in run.steps if step.start_time_unix_nano is not None]
+    first = min((step.start_time_unix_nano or 0 for step in timed), default=0)
+
+    def starts_ms(step: Step) -> float:
+        return ((step.start_time_unix_nano or 0) - first) / 1e6
+
+    whole = max((starts_ms(step) + (step.duration_ms or 0) for step in timed), default=0)
+
+    def bar(step: Step) -> tuple[float, float] | None:
+        if not whole or step.start_time_unix_nano is None or step.duration_ms is None:
+            return None
+        return round(min(99, 100 * starts_ms(step) / whole), 2), round(
+            max(1, 100 * step.duration_ms / whole), 2
+        )
+
+    return {"page": page, "steps": [(step, bar(step)) for step in page], "chosen": run.steps[chosen]}

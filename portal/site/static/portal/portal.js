@@ -1,0 +1,44 @@
+// Small comforts. Every page works without them.
+
+async function copy(button) {
+  let outcome = "Copied";
+  try {
+    await navigator.clipboard.writeText(button.textContent);
+  } catch {
+    // Browsers give no clipboard to a page on plain HTTP.
+    getSelection().selectAllChildren(button);
+    outcome = "Press Ctrl-C to copy";
+  }
+  button.dataset.copied = document.getElementById("announcer").textContent = outcome;
+  setTimeout(() => delete button.dataset.copied, 1500);
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-copy]")) copy(target);
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
+});
+
+document.addEventListener("keydown", ({ key }) => {
+  if (key === "Escape") for (const menu of document.querySelectorAll(".menu[open]")) menu.open = false;
+});
+
+// Filters live in the address, which is easier to share without the empty ones.
+for (const form of document.querySelectorAll("form[data-tidy]")) {
+  form.addEventListener("formdata", ({ formData }) => {
+    for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  });
+}
+
+for (const form of document.querySelectorAll("form[data-selection]")) {
+  const boxes = [...form.querySelectorAll("[name=run_ids]")];
+  const labels = [...form.querySelectorAll("[data-ticked]")].map((label) => [label, label.textContent]);
+  const showCount = () => {
+    const ticked = boxes.filter((box) => box.checked).length;
+    for (const [label, all] of labels) label.textContent = ticked ? `the ${ticked} ticked` : all;
+  };
+  form.addEventListener("change", ({ target }) => {
+    if (target.matches("[data-tick-all]")) for (const box of boxes) box.checked = target.checked;
+    showCount();
+  });
+  addEventListener("pageshow", showCount);
+}
