@@ -1,5 +1,6 @@
 """The `replayproof` command. Django is imported only by the commands that need it."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -44,6 +45,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Traces hold text that a narrower locale cannot encode.
+        sys.stdout.reconfigure(encoding="utf-8")
     as_json = "--json" in sys.argv
     try:
         # Left to itself, typer would print errors as text where JSON was asked for, and exit 1 on Ctrl-C.

@@ -73,11 +73,9 @@ def test_missing_evidence_exits_with_3_and_is_listed(served, run):
     rule = {"assertions": [{"field": "run.attributes.never_set", "op": "lte", "number": 1}]}
     served.write(*creating("blind", json.dumps(rule)))
     flags = "--evaluator-id", "blind", "--version", 1
-    evaluate = "evals", "evaluate", *flags, "--subject-ref", run["run_id"], "--json"
-    done = served.run(*evaluate)
-    if done.returncode == 0:
-        token = json.loads(done.stdout)["structuredContent"]["preview"]["confirm_token"]
-        done = served.run(*evaluate, "--confirm-token", token)
+    evaluate = "evals", "evaluate", *flags, "--subject-ref", run["run_id"]
+    token = served.json(*evaluate)["structuredContent"]["preview"]["confirm_token"]
+    done = served.run(*evaluate, "--confirm-token", token, "--json")
     assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (3, "evidence_missing")
 
     backfill = served.write("evals", "backfills", "create", *flags, "--run-ids", run["run_id"])["backfill_id"]

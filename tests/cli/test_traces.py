@@ -28,6 +28,11 @@ def test_inspect_prints_runs_oldest_first(command):
     assert summary in command.run("traces", "inspect", HELPDESK_FILES[0]).stdout
 
 
+def test_output_is_utf8_in_any_locale(command):
+    file = write_traces(command, *turn(1, "密码"))
+    assert command.json("traces", "inspect", file, PYTHONIOENCODING="ascii")["runs"][0]["input"] == "密码"
+
+
 def test_inspect_says_what_was_skipped_and_what_was_not_recorded(command):
     printed = command.run("traces", "inspect", quirk_path("torn-last-line.jsonl")).stdout
     assert "line 3 was skipped" in printed
