@@ -55,6 +55,8 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
     period = latest_period(actor.project, None)
     context = {
         "version": version,
+        "rule": EvaluatorView.of(version).rule,
+        "config": version.scorer.config,
         "versions": [(each, counts.get(each.pk, 0)) for each in versions],
         "newest": versions[0],
         "period": period,

@@ -15,6 +15,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
 
+    def is_reauthentication_required(self, **details: Any) -> bool:
+        # Someone who came by link or single sign-on has no password to type again, and would be shut out.
+        asked: bool = super().is_reauthentication_required(**details)
+        return asked and bool(self.get_reauthentication_methods(self.request.user))
+
     def send_mail(self, *args: Any, **kwargs: Any) -> None:
         """Nothing leaves the machine, so allauth's notices are dropped."""
 

@@ -2,6 +2,7 @@
 
 import re
 
+from allauth.mfa.models import Authenticator
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -75,13 +76,26 @@ def ensure_member(project: Project, email: str, role: str, password: str | None)
 
 
 @transaction.atomic
+def remove_second_factors(email: str) -> bool:
+    user = _account(email)
+    removed, _ = Authenticator.objects.filter(user=user).delete()
+    if removed:
+        _audit_everywhere(user, "change_sign_in", f"Removed the second factor of {user.email}.")
+    return bool(removed)
+
+
+@transaction.atomic
 def issue_sign_in_link(email: str, base_url: str) -> str:
-    user = find_user(email)
-    if user is None:
-        message = "No account has this address. To make one: replayproof admin create-user EMAIL"
-        raise Refusal("not_found", message, 404)
+    user = _account(email)
     _audit_everywhere(user, "create_sign_in_link", f"Made a one-time sign-in link for {user.email}.")
     return new_sign_in_link(user, base_url)
+
+
+def _account(email: str) -> User:
+    if user := find_user(email):
+        return user
+    message = "No account has this address. To make one: replayproof admin create-user EMAIL"
+    raise Refusal("not_found", message, 404)
 
 
 def _check_password(password: str, user: User) -> None:

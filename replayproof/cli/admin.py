@@ -88,3 +88,13 @@ def sign_in_link(
 
         link = issue_sign_in_link(email, (url or settings.PUBLIC_URL or settings.DEFAULT_URL).rstrip("/"))
     report({"url": link}, link, as_json)
+
+
+@app.command()
+def remove_second_factor(email: str, as_json: AsJson = False) -> None:
+    """Let a person who lost their authenticator and recovery codes sign in without them."""
+    with portal():
+        from portal.core.provisioning import remove_second_factors
+
+        removed = remove_second_factors(email)
+    report({"removed": removed}, "Removed it." if removed else "This person has no second factor.", as_json)

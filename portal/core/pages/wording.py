@@ -102,6 +102,8 @@ def pairs(value: Any) -> list[tuple[str, Any]]:
 @register.filter
 def phrase(value: Any) -> str:
     """A setting's value on one line, with no brackets or quotes."""
+    if isinstance(value, Mapping) and value.keys() == {"evaluator_id", "version"}:
+        return f"{value['evaluator_id']}, version {value['version']}"
     if isinstance(value, Mapping):
         return ", ".join(f"{words(name)}: {phrase(item)}" for name, item in value.items()) or "none"
     if isinstance(value, list):

@@ -1,4 +1,5 @@
 import os
+from typing import Any
 
 AUTH_USER_MODEL = "core.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
@@ -22,12 +23,19 @@ SOCIALACCOUNT_ADAPTER = "portal.core.adapters.SingleSignOnAdapter"
 # An address that the operator's provider has verified signs in to the account that has it.
 SOCIALACCOUNT_EMAIL_AUTHENTICATION = SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
 
-OIDC_ISSUER = os.environ.get("REPLAYPROOF_OIDC_ISSUER", "")
-_provider = {
-    "provider_id": "sso",
-    "name": os.environ.get("REPLAYPROOF_OIDC_NAME", "single sign-on"),
-    "client_id": os.environ.get("REPLAYPROOF_OIDC_CLIENT_ID", ""),
-    "secret": os.environ.get("REPLAYPROOF_OIDC_CLIENT_SECRET", ""),
-    "settings": {"server_url": OIDC_ISSUER, "oauth_pkce_enabled": True},
-}
-SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_provider] if OIDC_ISSUER else []}}
+
+def single_sign_on(given: dict[str, str]) -> dict[str, Any]:
+    provider = {
+        "provider_id": "sso",
+        "name": given.get("NAME", "single sign-on"),
+        "client_id": given.get("CLIENT_ID", ""),
+        "secret": given.get("CLIENT_SECRET", ""),
+        "settings": {"server_url": given.get("ISSUER"), "oauth_pkce_enabled": True},
+    }
+    return {"openid_connect": {"APPS": [provider] if given.get("ISSUER") else []}}
+
+
+_PREFIX = "REPLAYPROOF_OIDC_"
+_oidc = {name.removeprefix(_PREFIX): value for name, value in os.environ.items() if name.startswith(_PREFIX)}
+OIDC_ISSUER = _oidc.get("ISSUER", "")
+SOCIALACCOUNT_PROVIDERS = single_sign_on(_oidc)

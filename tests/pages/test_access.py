@@ -1,0 +1,100 @@
+import re
+
+import pytest
+from django.test import Client
+from django.urls import URLResolver, get_resolver
+
+from portal.core.pages.registry import PAGES
+from portal.core.scopes import Scope
+from tests.support.pages import addresses, words
+from tests.support.requests import MARK, everything_stored
+
+WRITING = {page.name for page in PAGES if page.writes}
+FOR_ADMINS = WRITING | {page.name for page in PAGES if Scope.PROJECT_ADMIN in page.scopes}
+
+
+def test_an_admin_opens_every_page_and_opening_changes_nothing(team):
+    pages, browser = addresses(team), team.browser()
+    before = everything_stored(team.project)
+    for name, address in pages.items():
+        answer = browser.get(address)
+        assert answer.status_code == 200, name
+        assert "script-src 'self';" in answer["Content-Security-Policy"], name
+        assert "no-store" in answer["Cache-Control"], name
+        assert not re.search(
+            r"\b(SUBJECT|EVALUATOR)_KIND_|AGENT_RUN_STATUS_|None(?! of| is)", words(answer)
+        ), name
+    assert everything_stored(team.project) == before
+
+
+def test_every_page_of_an_empty_project_opens_or_says_what_is_missing(team, outsiders):
+    for name, address in addresses(team, "other").items():
+        answer = outsiders.browser().get(address)
+        assert answer.status_code in (200, 404), name
+        assert MARK not in answer.text.partition("<main")[2], name
+    assert "replayproof traces upload" in words(outsiders.browser().get("/p/other/"))
+
+
+def test_an_outsider_finds_no_page(team, outsiders):
+    pages, browser = addresses(team), outsiders.browser()
+    before = everything_stored(team.project)
+    absent = words(browser.get("/p/no-such-project/"), 404)
+    for name, address in pages.items():
+        assert words(browser.get(address), 404) == absent, name
+        assert browser.post(address).status_code == (404 if name in WRITING else 405), name
+    assert everything_stored(team.project) == before
+
+
+@pytest.mark.parametrize("role", ["viewer", "reviewer"])
+def test_other_roles_read_but_neither_write_nor_administer(team, role):
+    pages, browser = addresses(team), team.browser(role)
+    for name, address in pages.items():
+        answer = browser.get(address)
+        assert answer.status_code == (403 if name in FOR_ADMINS else 200), name
+        assert browser.post(address).status_code == (403 if name in WRITING else 405), name
+        for closed in FOR_ADMINS:
+            assert f'"{pages[closed].partition("?")[0]}' not in answer.text, f"{name} links to {closed}"
+
+
+def test_neither_a_visitor_nor_a_key_opens_a_page(team):
+    key = team.new_key().key
+    visitors = Client(), Client(headers={"Authorization": f"Bearer {key}", "X-API-Key": key})
+    for address in ["/", *addresses(team).values()]:
+        for visitor in visitors:
+            assert visitor.get(address)["Location"].startswith("/accounts/login/?next="), address
+
+
+def test_a_form_from_another_site_is_refused(team):
+    browser = Client(enforce_csrf_checks=True)
+    browser.force_login(team.people["admin"])
+    assert "csrf_failed" in words(browser.post("/p/support/starter-evaluators/"), 403)
+
+
+def test_no_route_escapes_the_walks():
+    """Pages are walked here and operations in tests/api. Anything else must hold no project's data."""
+
+    def routes(patterns, prefix=""):
+        for each in patterns:
+            route = prefix + str(each.pattern)
+            yield from routes(each.url_patterns, route) if isinstance(each, URLResolver) else [route]
+
+    walked = {f"p/<slug:slug>/{page.route}" for page in PAGES}
+    others = {
+        route
+        for route in routes(get_resolver().url_patterns)
+        if not route.startswith(("accounts/", "api/v1/"))
+    }
+    assert others - walked == {"", "admin/", "healthz", "v1/traces", "invitations/<str:secret>/"}
+
+
+@pytest.mark.parametrize("odd", ["%00%F0%9F%92%A5'", "9" * 30, "0001-01-01"])
+def test_odd_values_in_an_address_never_fail_the_server(team, odd):
+    names = (
+        "q status tool scored_by score from to days cursor limit page step revision version against "
+        "evaluator evaluator_id subject_ref id email kind run_ids operation"
+    )
+    browser = team.browser()
+    for address in addresses(team).values():
+        for name in names.split():
+            answer = browser.get(f"{address}{'&' if '?' in address else '?'}{name}={odd}")
+            assert answer.status_code in (200, 400, 404), (address, name)

@@ -1,0 +1,134 @@
+import json
+
+import pytest
+
+from evals.models import EvaluatorVersion
+from evals.scoring.starters import STARTERS
+from evals.versions import find_version
+from tests.support.pages import confirmed, words
+from tests.support.requests import exact, rule
+from tests.traces.spans import run_id, turn
+
+NEW = "/p/support/new-evaluator/"
+TRAJECTORY = "EVALUATOR_KIND_TRAJECTORY"
+
+
+def as_shown(form):
+    """What a browser would send for a form that nobody touched."""
+    parts = [form, *(part for rows in form.rows.values() for part in (rows.management_form, *rows))]
+    values = {field.html_name: field.value() for part in parts for field in part}
+    first = {
+        field.html_name: field.field.choices[0][0]
+        for part in parts
+        for field in part
+        if field.widget_type == "select"
+    }
+    return first | {name: value for name, value in values.items() if value is not None and value is not False}
+
+
+def filled(team, address=NEW, **typed):
+    return as_shown(team.browser().get(address).context["form"]) | {"display_name": "Says yes"} | typed
+
+
+def check(index, **parts):
+    return {f"assertions-{index}-{name}": value for name, value in parts.items()}
+
+
+def assertion(field, op, **operand):
+    return {"field": field, "op": op, **operand}
+
+
+ODD_ASSERTIONS = [
+    assertion("run.attributes.a.b", "equals", number=1),
+    assertion("run.attributes.a", "equals", value="1"),
+    assertion("run.attributes.a", "not_equals", value=True),
+    assertion("run.attributes.a", "gt", number=0.5),
+    assertion("run.attributes.a", "contains", value="null"),
+    assertion("run.output", "contains", value=' two\nlines "quoted" '),
+    assertion("run.output", "equals", value="42"),
+    assertion("run.output", "equals", value='"hi"'),
+    assertion("run.output", "not_equals", value=""),
+    assertion("run.input", "exists"),
+    assertion("run.tool_calls", "contains", value="7"),
+]
+CALL = {"tool": "find", "arguments": {"id": "7", "n": 7, "deep": {"a": [None]}, "q": "a = b"}, "by_turn": 2}
+CONFIGS = [
+    *((starter.kind, json.loads(starter.config_json)) for starter in STARTERS),
+    ("EVALUATOR_KIND_DETERMINISTIC", {"aggregation": "mean", "assertions": ODD_ASSERTIONS}),
+    (TRAJECTORY, {"match": "exact", "steps": []}),
+    (TRAJECTORY, {"match": "any_order", "steps": [CALL, {"tool": "b"}], "forbid": [{"tool": "c"}]}),
+    (TRAJECTORY, {"require_before": [{"first": {"tool": "a"}, "then": CALL}], "max_repeats": 2}),
+    (TRAJECTORY, {"grounded_arguments": {"ignore": ["a.*", "title"]}}),
+]
+
+
+@pytest.mark.parametrize(("kind", "config"), CONFIGS)
+def test_the_form_for_a_next_version_holds_the_same_rule(team, kind, config):
+    team.do("create_evaluator", evaluator_id="e", kind=kind, config_json=json.dumps(config))
+    address = "/p/support/evaluators/e/next/"
+    assert confirmed(team.browser(), address, filled(team, address)).status_code == 302
+    first, second = (find_version(team.project, "e", number).scorer.config for number in (1, 2))
+    assert json.dumps(first) == json.dumps(second)
+
+
+def test_the_preview_tries_the_rule_and_stores_nothing_until_confirmed(team):
+    team.record(*turn(1), *turn(2, answer="No."))
+    form = filled(team, **check(0, field="run.output", op="contains", value="Yes"))
+    assert "1 would pass , 1 would fail" in words(team.browser().post(NEW, form))
+    assert not EvaluatorVersion.of(team.project).exists()
+    page = words(team.browser().get(confirmed(team.browser(), NEW, form)["Location"]))
+    assert "Says yes version 1" in page and "Id says_yes" in page
+    assert "The agent's answer contains “Yes”" in page
+
+
+def test_an_error_stands_at_its_row_also_after_empty_and_removed_ones(team):
+    rows = (
+        check(0, field="", op="equals")
+        | check(1, field="run.output", op="contains", DELETE="on")
+        | check(2, field="run.output", op="matches", value="(")
+    )
+    answer = team.browser().post(NEW, filled(team, **rows, **{"assertions-TOTAL_FORMS": 3}))
+    assert "Mend the row" in words(answer)
+    assert [bool(row.non_field_errors()) for row in answer.context["form"].rows["assertions"]] == [
+        False,
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("address", "typed", "message"),
+    [
+        (NEW, {}, "The rule checks nothing yet"),
+        (NEW, {"display_name": "完成"}, "Type an id in Latin letters"),
+        (NEW, check(0, field="run.output", op="contains"), "Give a value"),
+        (f"{NEW}?kind={TRAJECTORY}", {"match": "exact"}, "The rule checks nothing yet"),
+        (f"{NEW}?kind={TRAJECTORY}", {"steps-0-arguments": "a = 1"}, "Name the tool"),
+        (f"{NEW}?kind={TRAJECTORY}", {"steps-0-tool": "a", "steps-0-arguments": "{}"}, "name = value."),
+        (f"{NEW}?kind={TRAJECTORY}", {"steps-0-tool": "a", "forbid-0-tool": "a"}, "could never hold"),
+    ],
+)
+def test_a_form_that_makes_no_rule_says_why(team, address, typed, message):
+    assert message in words(team.browser().post(address, filled(team, address, **typed)))
+
+
+def test_a_stale_preview_is_shown_again_instead_of_applied(team):
+    form = filled(team, **check(0, field="run.output", op="contains", value="Yes"))
+    token = team.browser().post(NEW, form).context["preview"].confirm_token
+    team.do("create_evaluator", **rule())
+    page = words(team.browser().post(NEW, form | {"confirm_token": token}))
+    assert "Nothing was changed" in page and "Creates says_yes version 2" in page
+    assert EvaluatorVersion.of(team.project).count() == 1
+
+
+def test_versions_are_compared_by_rule_by_stored_results_and_on_recent_runs(team):
+    team.record(*turn(1, "Same?", "Yes. No."), *turn(2, "Differs?", "Yes."))
+    for number, value in enumerate(("Yes", "No"), 1):
+        team.do("create_evaluator", **rule(value=value))
+        for trace in (1, 2):
+            team.do("evaluate_subject", evaluator=exact(version=number), subject_ref=run_id(trace))
+    answer = team.browser("viewer").get("/p/support/evaluators/says_yes/compare/")
+    assert "<ins>The agent&#x27;s answer contains “No”</ins>" in answer.text
+    assert "the same 2 subjects, and differ on 1" in words(answer)
+    assert [each.subject_ref for each, _ in answer.context["differences"]] == [run_id(2)]
+    assert "1 verdict would flip" in words(answer)

@@ -1,0 +1,56 @@
+"""An address for every page of a project, and ways to read and post pages without a browser."""
+
+import html
+import re
+from urllib.parse import urlencode
+
+from django.urls import reverse
+from django.utils.html import strip_tags
+
+from portal.core.pages.registry import PAGES
+from tests.support.requests import MARK, examples
+
+
+def addresses(team, slug=None):
+    """Fills the team's project. With a slug, the same ids under that other project."""
+    ids = examples(team)
+    run = ids["get_run"]["run_id"]
+    needs = {
+        "backfill": ([ids["get_backfill"]["backfill_id"]], {}),
+        "compare_versions": ([MARK], {}),
+        "conversation": ([], {"id": ids["get_conversation"]["conversation_id"]}),
+        "evaluate": ([], {"subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run}),
+        "evaluator": ([MARK], {}),
+        "next_version": ([MARK], {}),
+        "remove_member": ([], ids["remove_member"]),
+        "revoke_key": ([ids["revoke_key"]["key_id"]], {}),
+        "run": ([run], {}),
+        "withdraw": ([ids["revoke_invitation"]["invitation_id"]], {}),
+    }
+    found = {}
+    for page in PAGES:
+        parts, query = needs.get(page.name, ([], {}))
+        path = reverse(f"admin:{page.name}", args=[slug or team.project.slug, *parts])
+        found[page.name] = f"{path}?{urlencode(query)}" if query else path
+    return found
+
+
+def words(response, status=200):
+    """The page's main part as one line of text."""
+    assert response.status_code == status, response.text
+    main = response.text.partition("<main")[2].partition(">")[2].partition("</main>")[0]
+    return " ".join(html.unescape(strip_tags(main.replace("<", " <"))).split())
+
+
+def link(response, text):
+    found = re.search(rf'<a [^>]*?href="([^"]*)"[^>]*>(?:<bdi>)?{re.escape(text)}', response.text)
+    assert found, f"No link starts with {text!r}."
+    return html.unescape(found[1])
+
+
+def confirmed(client, address, form=None):
+    """Posts a form, then confirms its preview as the page's button does."""
+    shown = client.post(address, form or {})
+    assert "preview" in shown.context, words(shown)
+    token = shown.context["preview"].confirm_token
+    return client.post(address, (form or {}) | {"confirm_token": token})
