@@ -113,3 +113,9 @@ def test_a_very_long_run_comes_in_parts(team):
     assert ("call2x" in first, "call451x" in first, "call451x" in second) == (True, False, True)
     steps = words(team.browser().get(PROOF, {"view": "steps", "step": f"{451:016x}"}))
     assert "401 to 451 of 451" in steps
+
+
+def test_a_call_that_was_asked_for_and_left_no_span_is_marked_as_such(team):
+    asked = asks(("find", {"sku": "A"}, "c1"), ("find", {"sku": "B"}, "c2"))
+    team.record(model(1, [("user", "Are they in?")], asked), tool(2, "find", {"sku": "B"}, "3", call_id="c2"))
+    in_order(words(team.browser().get(PROOF)), "find sku: A No span", "find sku: B 1 ms")

@@ -1,6 +1,7 @@
 """A run as it reads: what the person said, each tool call where it was made, and the answer."""
 
 from collections import defaultdict, deque
+from dataclasses import asdict
 
 from portal.traces.run import Message, Run, Step, ToolCall
 
@@ -11,9 +12,10 @@ Entry = Message | ToolCall
 
 def dialogue(run: Run) -> list[Entry]:
     """This turn alone, without the instructions and the history that it was given."""
+    has_ids = any(asked.call_id for message in run.messages for asked in message.requests)
     unplaced: dict[tuple[str, str | None], deque[int]] = defaultdict(deque)
     for index, call in enumerate(run.tool_calls):
-        unplaced[call.name, call.call_id].append(index)
+        unplaced[call.name, call.call_id if has_ids else None].append(index)
     entries: list[Entry] = []
     placed = 0
     for message in run.messages:
@@ -28,6 +30,9 @@ def dialogue(run: Run) -> list[Entry]:
                 upto = max(placed, waiting.popleft() + 1)
                 entries += run.tool_calls[placed:upto]
                 placed = upto
+            else:
+                unrecorded = {"result": None, "error": None, "span_id": None, "duration_ms": None}
+                entries.append(ToolCall(**asdict(asked), **unrecorded))
     last = entries[-1] if entries else None
     answered = isinstance(last, Message) and last.role == "assistant" and not last.requests
     position = len(entries) - answered
