@@ -26,10 +26,12 @@ _CAUSES = {
     "list_type": "must be a list.",
     "string_type": "must be text.",
     "int_type": "must be a whole number.",
+    "float_type": "must be a number.",
     "string_too_short": "must not be empty.",
     "string_too_long": "is longer than {max_length} characters.",
     "too_long": "has {actual_length} entries; the limit is {max_length}.",
-    "greater_than_equal": "must be at least {ge}.",
+    "greater_than_equal": "must be at least {ge:,.15g}.",
+    "less_than_equal": "must be at most {le:,.15g}.",
     "value_error": "{error}",
 }
 

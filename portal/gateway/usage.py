@@ -1,0 +1,47 @@
+"""Reads the model, tokens and cost from a provider's answer, trusting none of them."""
+
+from decimal import Decimal
+from typing import Any
+
+from portal.gateway.documents import member
+from portal.gateway.replies import Usage
+
+MAX_TOKENS = 2**31 - 1
+MAX_MODEL_CHARACTERS = 200
+
+
+def read_usage(document: Any) -> Usage:
+    usage = member(document, "usage")
+    return Usage(
+        model=_model(member(document, "model")),
+        input_tokens=_tokens(member(usage, "prompt_tokens")),
+        output_tokens=_tokens(member(usage, "completion_tokens")),
+        cost_usd=_cost(usage),
+    )
+
+
+def _model(value: Any) -> str | None:
+    if not isinstance(value, str):
+        return None
+    return "".join(filter(str.isprintable, value[:MAX_MODEL_CHARACTERS])).strip() or None
+
+
+def _tokens(value: Any) -> int | None:
+    whole = isinstance(value, Decimal) and 0 <= value <= MAX_TOKENS and value == int(value)
+    return int(value) if whole else None
+
+
+def _cost(usage: Any) -> Decimal | None:
+    cost = _amount(member(usage, "cost"))
+    if cost is None or member(usage, "is_byok") is not True:
+        return cost
+    # With the operator's own upstream key, OpenRouter's cost is only its fee.
+    upstream = _amount(member(usage, "cost_details", "upstream_inference_cost"))
+    try:
+        return None if upstream is None else cost + upstream
+    except ArithmeticError:
+        return None
+
+
+def _amount(value: Any) -> Decimal | None:
+    return value.copy_abs() if isinstance(value, Decimal) and value >= 0 else None
