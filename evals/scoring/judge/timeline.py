@@ -31,9 +31,8 @@ def _merged(messages: list[Message], calls: list[ToolCall]) -> Iterator[Message 
         if position == len(messages) - 1:
             yield from calls[shown:]
             shown = len(calls)
-        if message.role == "tool" and position not in results:
-            yield message
-        elif message.role != "tool" and (message.content or message.images or not message.requests):
+        only_asks = message.requests and not message.content and not message.images
+        if position not in results and not only_asks:
             yield message
         for request in message.requests:
             at = _result_at(messages, position, request, results)
