@@ -7,9 +7,14 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
+from evals.freshness import STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.outcome import Score, Unscored
 from evals.subjects import Subject, evidence
+
+IN_FLIGHT = Unscored(
+    "run_incomplete", "The root span has not arrived, so the run may still be going. Try again later.", ()
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Requester:
 
 def stored_results(version: EvaluatorVersion, kind: str, refs: Sequence[str]) -> QuerySet[Result]:
     return Result.across_projects.filter(evaluator=version, subject_kind=kind, subject_ref__in=refs)
+
+
+def stored_result(version: EvaluatorVersion, subject: Subject) -> Result | None:
+    return stored_results(version, subject.kind, [subject.ref]).annotate(stale=STALE).first()
 
 
 def score(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
@@ -50,7 +59,16 @@ def store(
         misses,
         update_conflicts=True,
         unique_fields=["evaluator", "subject_kind", "subject_ref"],
-        update_fields=["run", "run_revisions", "checks", "occurred_at", "evaluated_at", "code", "reason"],
+        update_fields=[
+            "run",
+            "run_revisions",
+            "revision_total",
+            "checks",
+            "occurred_at",
+            "evaluated_at",
+            "code",
+            "reason",
+        ],
     )
     kind = subjects[0].kind
     scored = stored_results(version, kind, [subject.ref for subject in subjects]).values("subject_ref")
@@ -65,6 +83,7 @@ def _measurement(version: EvaluatorVersion, subject: Subject, outcome: Score | U
         "subject_ref": subject.ref,
         "run_id": subject.rows[0].pk,
         "run_revisions": subject.run_revisions,
+        "revision_total": sum(row.revision for row in subject.rows),
         "occurred_at": subject.occurred_at,
         "checks": [
             {"description": check.description, "held": check.held, "observed": check.observed}

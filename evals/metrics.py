@@ -1,13 +1,14 @@
 """Mean scores over a period. Versions are never mixed, and no missing score counts as zero."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from django.db.models import Count, Exists, OuterRef, Q, Sum
+from django.db.models import Count, Q, Sum
 
+from evals.freshness import CURRENT, STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from portal.core.models import Project
@@ -51,20 +52,28 @@ class Metric:
     whole: Tally = field(default_factory=Tally)
     by_bucket: dict[datetime, Tally] = field(default_factory=lambda: defaultdict(Tally))
     unmeasurable: int = 0
+    stale: int = 0
 
     @property
     def not_scored(self) -> int:
         return max(0, self.subjects - self.whole.scored - self.unmeasurable)
 
 
-def versions_in_use(project: Project) -> list[EvaluatorVersion]:
-    """Of each evaluator, the newest version that was tried on anything, or else just the newest."""
-    tried = Exists(Result.across_projects.filter(evaluator=OuterRef("pk"))) | Exists(
-        Unmeasurable.across_projects.filter(evaluator=OuterRef("pk"))
-    )
-    ranked = EvaluatorVersion.of(project).annotate(tried=tried).order_by("tried", "version")
-    best = {version.evaluator_id: version for version in ranked}
-    return sorted(best.values(), key=lambda version: version.display_name.casefold())
+def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
+    """Of each evaluator, the newest version tried in the period, and the one that was tried most."""
+    tried: Counter[int] = Counter()
+    for model in (Result, Unmeasurable):
+        rows = model.of(project).filter(**period.lookups).values_list("evaluator")
+        tried.update(dict(rows.annotate(count=Count("pk"))))
+    families = defaultdict(list)
+    for version in EvaluatorVersion.of(project).order_by("-version"):
+        families[version.evaluator_id].append(version)
+    shown = {
+        max(versions, key=rank)
+        for versions in families.values()
+        for rank in (lambda each: tried[each.pk] > 0, lambda each: tried[each.pk])
+    }
+    return sorted(shown, key=lambda version: (version.display_name.casefold(), -version.version))
 
 
 def metrics(project: Project, versions: Sequence[EvaluatorVersion], period: Period) -> list[Metric]:
@@ -83,7 +92,7 @@ def metrics(project: Project, versions: Sequence[EvaluatorVersion], period: Peri
             found[pk, kind] = Metric(by_pk[pk], kind, subjects[kind])
         return found[pk, kind]
 
-    wanted = Q(evaluator__in=versions, **period.lookups)
+    wanted = Q(CURRENT, evaluator__in=versions, **period.lookups)
     scores = (
         Result.across_projects.filter(wanted)
         .values_list("evaluator", "subject_kind", period.bucket_of("occurred_at"), "run__conversation_id")
@@ -97,6 +106,9 @@ def metrics(project: Project, versions: Sequence[EvaluatorVersion], period: Peri
     misses = Unmeasurable.across_projects.filter(wanted).values_list("evaluator", "subject_kind")
     for pk, kind, count in misses.annotate(count=Count("pk")):
         metric(pk, kind).unmeasurable = count
+    grown = Result.across_projects.filter(wanted, STALE).values_list("evaluator", "subject_kind")
+    for pk, kind, count in grown.annotate(count=Count("pk")):
+        metric(pk, kind).stale = count
     for pk in by_pk.keys() - {pk for pk, _ in found}:
         metric(pk, by_pk[pk].subject_kind)
     return [found[pk, kind] for pk in by_pk for kind in SubjectKind if (pk, kind) in found]

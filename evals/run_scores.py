@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from evals.freshness import CURRENT, STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from evals.versions import find_handle
@@ -14,6 +15,14 @@ from portal.runs.models import StoredRun
 
 Row = TypeVar("Row", Result, Unmeasurable)
 
+_by_a_later_version = Result.across_projects.filter(
+    run=OuterRef("run"),
+    subject_kind=OuterRef("subject_kind"),
+    evaluator__evaluator_id=OuterRef("evaluator__evaluator_id"),
+    evaluator__version__gt=OuterRef("evaluator__version"),
+)
+NEWEST = CURRENT & ~Q(Exists(_by_a_later_version))
+
 
 class RunScores:
     def choices(self, project: Project) -> dict[str, str]:
@@ -21,7 +30,7 @@ class RunScores:
         return {version.handle: version.title for version in versions.defer("config_json")}
 
     def condition(self, project: Project, scored_by: str | None, verdict: Verdict | None) -> Q:
-        by = Q(evaluator=find_handle(project, scored_by)) if scored_by else Q()
+        by = Q(CURRENT, evaluator=find_handle(project, scored_by)) if scored_by else NEWEST
         results = Result.of(project).filter(by)
         scored, failed = _about_the_run(results), _about_the_run(results.filter(numeric_value__lt=1))
         missed = _about_the_run(Unmeasurable.of(project).filter(by))
@@ -49,6 +58,7 @@ class RunScores:
                     (each.evaluator, each.subject_kind): None for each in scores if each.numeric_value < 1
                 },
                 "passed": sum(each.numeric_value == 1 for each in scores),
+                "stale": any(vars(each)["stale"] for each in scores),
                 "missed": sum(len(misses.get(key, ())) for key in keys),
             }
             panels.append(Panel("evals/badges.html", context))
@@ -72,7 +82,13 @@ def _conversation_key(row: StoredRun) -> tuple[str, str]:
 def _by_subject(
     measurements: QuerySet[Row], rows: Sequence[StoredRun], conversations: bool
 ) -> dict[tuple[str, str], list[Row]]:
-    brief = measurements.defer("checks", "run_revisions").select_related("evaluator").order_by("pk")
+    brief = (
+        measurements.filter(NEWEST)
+        .annotate(stale=STALE)
+        .defer("checks", "run_revisions")
+        .select_related("evaluator")
+        .order_by("pk")
+    )
     found: dict[tuple[str, str], list[Row]] = {}
     for each in brief.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows]):
         found.setdefault((SubjectKind.RUN, each.subject_ref), []).append(each)

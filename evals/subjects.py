@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
+from django.db.models import QuerySet
+
 from evals.scoring.kinds import SubjectKind
 from portal.core.models import Project
-from portal.runs.filters import RunFilter, filter_runs
+from portal.runs.filters import RunFilter, filter_conversations, filter_runs
 from portal.runs.links import conversation_path, run_path
 from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_runs
 from portal.runs.models import StoredRun
@@ -25,6 +27,10 @@ class Subject:
     @property
     def occurred_at(self) -> datetime | None:
         return self.rows[0].occurred_at if self.rows[0].time_recorded else None
+
+    @property
+    def in_flight(self) -> bool:
+        return any(row.in_flight for row in self.rows)
 
     @property
     def run_revisions(self) -> dict[str, int]:
@@ -61,15 +67,19 @@ def ref_column(kind: str) -> str:
     return "run_id" if kind == SubjectKind.RUN else "conversation_id"
 
 
+def _matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> QuerySet[StoredRun]:
+    return (filter_runs if kind is SubjectKind.RUN else filter_conversations)(project, wanted)
+
+
 def count_matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> int:
-    return filter_runs(project, wanted).values_list(ref_column(kind)).distinct().count()
+    return _matching(project, kind, wanted).values_list(ref_column(kind)).distinct().count()
 
 
 def matching_refs(
     project: Project, kind: SubjectKind, wanted: RunFilter, runs: int | None = None
 ) -> list[str]:
     """Newest first, from at most that many runs. A conversation matches when any of its runs does."""
-    newest = filter_runs(project, wanted).order_by("-occurred_at", "-pk")
+    newest = _matching(project, kind, wanted).order_by("-occurred_at", "-pk")
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
 

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from evals.measuring import Requester, score, store, stored_results
+from evals.measuring import IN_FLIGHT, Requester, score, store, stored_results
 from evals.models import BackfillBatch
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import load_subjects
@@ -55,7 +55,9 @@ def _score(batch: BackfillBatch) -> None:
     results = stored_results(version, kind, refs)
     reused = set(results.values_list("subject_ref", flat=True))
     subjects = load_subjects(backfill.project, kind, [ref for ref in refs if ref not in reused])
-    outcomes = score(version, subjects)
+    # A result is for good, so none is given unseen to half a run.
+    scores = zip(subjects, score(version, subjects), strict=True)
+    outcomes = [IN_FLIGHT if subject.in_flight else outcome for subject, outcome in scores]
     vanished = len(refs) - len(reused) - len(subjects)
     with transaction.atomic():
         store(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))

@@ -13,6 +13,8 @@ from evals.scoring.config_json import MAX_ITEMS
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.kinds import EvaluatorKind, SubjectKind
 from evals.scoring.scorer import build_scorer
+from evals.versions import versions_of
+from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
 
 
@@ -47,11 +49,11 @@ class DefinitionForm(OperationForm):
         choices={SubjectKind.RUN.value: "Single runs", SubjectKind.CONVERSATION.value: "Whole conversations"},
     )
 
-    def __init__(self, data: QueryDict | None, base: EvaluatorVersion | None) -> None:
+    def __init__(self, project: Project, data: QueryDict | None, base: EvaluatorVersion | None) -> None:
         config = base.scorer.config if base and base.kind == self.kind else {}
         names = {name: getattr(base, name) for name in DefinitionForm.base_fields} if base else {}
         super().__init__(data, initial=names | self.initial_for(config))
-        self.base = base
+        self.project, self.base = project, base
         if base:
             del self.fields["evaluator_id"]
         self.rows: dict[str, Any] = {}
@@ -73,10 +75,15 @@ class DefinitionForm(OperationForm):
         raise NotImplementedError
 
     def clean_evaluator_id(self) -> str:
-        name = self.cleaned_data.get("display_name", "")
-        made: str = self.cleaned_data["evaluator_id"] or slugify(name).replace("-", "_")[:64]
-        if name and not made:
+        name, typed = self.cleaned_data.get("display_name", ""), self.cleaned_data["evaluator_id"]
+        made: str = typed or slugify(name).replace("-", "_")[:64]
+        if name and not typed and (not made or len(slugify(name)) < len(slugify(name, allow_unicode=True))):
             raise forms.ValidationError("Type an id in Latin letters, such as task_completion.")
+        if versions_of(self.project, made).exists():
+            message = (
+                f"The id {made} is taken. Type another, or open that evaluator to make its next version."
+            )
+            raise forms.ValidationError(message)
         return made
 
     def clean(self) -> None:

@@ -18,6 +18,8 @@ class Measurement(models.Model):
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
     # Run id to revision, for every run that was read.
     run_revisions = models.JSONField()
+    # Their sum, which a query can compare with the present one.
+    revision_total = models.PositiveIntegerField()
     checks = models.JSONField()
     occurred_at = models.DateTimeField(null=True)
     evaluated_at = models.DateTimeField(default=timezone.now)

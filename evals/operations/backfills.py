@@ -1,4 +1,7 @@
+from pydantic import Field
+
 from evals.backfilling import start_backfill
+from evals.cautions import kind_cautions
 from evals.queries.backfills import backfill_views
 from evals.schemas.backfills import BackfillView
 from evals.schemas.evaluators import EvaluatorRef
@@ -15,7 +18,7 @@ from portal.runs.queries import unsearchable_runs
 
 class NewBackfill(Arguments):
     evaluator: EvaluatorRef
-    subject_kind: SubjectKind = SubjectKind.RUN
+    subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
     filter: RunSelection = RunSelection()
 
 
@@ -32,12 +35,13 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
 
     def plan(self, actor: Actor, arguments: NewBackfill) -> Plan:
         version = find_version(actor.project, **arguments.evaluator.model_dump())
+        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
         # The count is no part of the plan, or a project that receives traces could never confirm.
-        matching = count_matching(actor.project, arguments.subject_kind, arguments.filter)
+        matching = count_matching(actor.project, kind, arguments.filter)
         effects = [
-            f"Workers score what matches when you confirm, now {counted(matching, arguments.subject_kind)}, "
-            f"with {version}.",
+            f"Workers score what matches when you confirm, now {counted(matching, kind)}, with {version}.",
             "Stored results are reused. No model is called.",
+            *kind_cautions(version, kind),
         ]
         if unindexed := unsearchable_runs(actor, arguments.filter):
             effects.append(f"The search does not cover {unindexed:,} new run(s) yet, so they are left out.")
@@ -47,7 +51,8 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
 
     def apply(self, actor: Actor, arguments: NewBackfill) -> BackfillView:
         version = find_version(actor.project, **arguments.evaluator.model_dump())
-        return backfill_views([start_backfill(actor, version, arguments.subject_kind, arguments.filter)])[0]
+        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
+        return backfill_views([start_backfill(actor, version, kind, arguments.filter)])[0]
 
     def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
         evaluator = f"{receipt.evaluator.evaluator_id} version {receipt.evaluator.version}"

@@ -2,6 +2,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from evals.freshness import STALE
 from evals.measuring import Requester, score, store, stored_results
 from evals.models import EvaluatorVersion
 from evals.schemas.evaluators import EvaluatorRef
@@ -64,7 +65,7 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             store(version, [subject], [outcome], Requester(actor.origin, actor.label))
             if isinstance(outcome, Unscored):
                 return Refusal(outcome.code, f"Nothing was scored. {outcome.reason}", 422)
-        return Evaluated(result=ResultView.of(actor, results.get()), reused=reused)
+        return Evaluated(result=ResultView.of(actor, results.annotate(stale=STALE).get()), reused=reused)
 
     def summarise(self, arguments: Evaluation, receipt: Evaluated) -> str:
         done = "Reused the score of" if receipt.reused else "Scored"

@@ -1,5 +1,6 @@
 from typing import Any
 
+from evals.cautions import rule_cautions
 from evals.dry_run import dry_run
 from evals.models import EvaluatorVersion
 from evals.schemas.evaluators import EvaluatorDefinition, EvaluatorView
@@ -58,7 +59,7 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
         return Plan(
             before=EvaluatorView.of(last).definition() if last else None,
             proposed=EvaluatorView.of(version).definition(),
-            effects=effects,
+            effects=effects + rule_cautions(version),
         )
 
     def illustrate(self, actor: Actor, arguments: EvaluatorDefinition) -> dict[str, Any]:

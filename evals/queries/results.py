@@ -3,12 +3,15 @@ from typing import Literal, TypeVar
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
+from evals.freshness import CURRENT, STALE
 from evals.models import Result, Unmeasurable
 from evals.schemas.evaluators import EvaluatorId, Version
 from evals.schemas.results import ResultView, UnmeasurableView
 from evals.scoring.kinds import SubjectKind
+from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
+from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
@@ -24,6 +27,8 @@ class MeasurementQuery(Paged, Window):
     subject_kind: SubjectKind | None = None
     evaluator_id: EvaluatorId | None = None
     version: Version | None = None
+    stale: bool | None = Field(None, description="Whether the subject has gained spans or turns since.")
+    current: bool = Field(False, description="Leave out conversations whose runs now go by another id.")
 
 
 class ResultQuery(MeasurementQuery):
@@ -41,7 +46,20 @@ def measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> Que
         # A run's id is found in either case, as `find_run` finds it.
         other_case = rows.filter(subject_kind=SubjectKind.RUN, subject_ref=query.subject_ref.lower())
         rows = rows.filter(subject_ref=query.subject_ref) | other_case
-    return rows.filter(**query.lookups("occurred_at")).select_related("evaluator")
+    if query.current:
+        rows = rows.filter(CURRENT)
+    rows = rows.filter(**query.lookups("occurred_at")).annotate(stale=STALE)
+    return (rows if query.stale is None else rows.filter(stale=query.stale)).select_related("evaluator")
+
+
+def unknown_evaluator(actor: Actor, query: MeasurementQuery) -> str | None:
+    """So that a mistyped id does not read as "nothing failed"."""
+    try:
+        if query.evaluator_id:
+            find_version(actor.project, query.evaluator_id, query.version or 1)
+    except Refusal as refusal:
+        return refusal.message
+    return None
 
 
 def results(actor: Actor, query: ResultQuery) -> QuerySet[Result]:
@@ -53,6 +71,7 @@ def results(actor: Actor, query: ResultQuery) -> QuerySet[Result]:
 
 class Results(BaseModel):
     results: list[ResultView]
+    warning: str | None = Field(description="Set when the filter names no stored evaluator version.")
     pagination: Pagination
 
 
@@ -76,7 +95,10 @@ class ListResults(Read[ResultQuery, Results]):
 
     def read(self, actor: Actor, arguments: ResultQuery) -> Results:
         rows, pagination = page_of(results(actor, arguments), actor, arguments)
-        return Results(results=[ResultView.of(actor, row) for row in rows], pagination=pagination)
+        warning = None if rows else unknown_evaluator(actor, arguments)
+        return Results(
+            results=[ResultView.of(actor, row) for row in rows], warning=warning, pagination=pagination
+        )
 
 
 class UnmeasurableSubjects(BaseModel):

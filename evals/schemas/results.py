@@ -29,11 +29,13 @@ class MeasurementView(BaseModel):
     provenance: Provenance
     occurred_at: datetime | None = Field(description="When the subject happened.")
     evaluated_at: datetime = Field(description="When it was scored.")
+    stale: bool = Field(description="True when the subject has gained spans or turns since.")
     checks: list[CheckView]
     proof_url: str
 
 
 def _common(actor: Actor, row: Measurement) -> dict[str, Any]:
+    """The row was read with the annotation `stale`."""
     hidden = {} if Scope.TRACES_READ in actor.scopes else {"observed": None}
     return {
         "provenance": {
@@ -44,6 +46,7 @@ def _common(actor: Actor, row: Measurement) -> dict[str, Any]:
         },
         "occurred_at": row.occurred_at,
         "evaluated_at": row.evaluated_at,
+        "stale": vars(row)["stale"],
         "checks": [check | hidden for check in row.checks],
         "proof_url": actor.base_url + proof_path(actor.project, row.subject_kind, row.subject_ref),
     }

@@ -17,7 +17,7 @@ from evals.views.evaluators import chosen_version
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage
-from portal.runs.views.suggestions import recent_tools
+from portal.runs.suggestions import recent_tools
 
 FORMS: dict[str, type[DefinitionForm]] = {form.kind: form for form in (AssertionsForm, TrajectoryForm)}
 
@@ -52,6 +52,9 @@ def _build(
         return redirect(page_url(actor, "evaluator", created.evaluator_id, version=created.version))
 
     form = FORMS.get(request.GET.get("kind") or (base.kind if base else ""), AssertionsForm)
+    shown = form(actor.project, request.POST or None, base)
+    if name := request.GET.get("name"):
+        shown.initial = {**shown.initial, "display_name": name}
     context: dict[str, Any] = {
         "kinds": [(kind, each.label) for kind, each in FORMS.items()],
         "tools": recent_tools(actor.project),
@@ -67,4 +70,4 @@ def _build(
         form_template="evals/builder.html",
         confirm_template="evals/confirm_evaluator.html",
         context=context,
-    ).with_form(form(request.POST or None, base))
+    ).with_form(shown)

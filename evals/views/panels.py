@@ -18,13 +18,13 @@ from portal.runs.periods import Period
 
 
 def metric_cards(actor: Actor, period: Period) -> Panel:
-    found = metrics(actor.project, versions_in_use(actor.project), period)
+    found = metrics(actor.project, versions_in_use(actor.project, period), period)
     return Panel("evals/metrics.html", {"cards": [metric_card(actor, metric, period) for metric in found]})
 
 
 def metric_card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
     version, kind = metric.version, metric.subject_kind
-    which = version.ref | {"subject_kind": kind}
+    which = version.ref | {"subject_kind": kind, "current": "true"}
     points = [
         {
             "label": period.label(bucket),
@@ -57,6 +57,7 @@ class Shown:
     # Each run that has grown since: its page as it was seen, the revision then, and the revision now.
     grown: list[tuple[str, int, int]]
     turns_changed: bool
+    superseded: bool
 
     @property
     def order(self) -> tuple[float, str, int]:
@@ -73,7 +74,7 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
     sections = [
         {
             "noun": NOUNS[kind],
-            "scores": _shown(actor, kind, rows),
+            "scores": _shown(actor, kind, ref, rows),
             "score_url": page_url(actor, "evaluate", subject_kind=kind, subject_ref=ref),
         }
         for kind, ref, rows in groups
@@ -81,7 +82,7 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
     return Panel("evals/scores.html", {"groups": sections})
 
 
-def _shown(actor: Actor, kind: SubjectKind, rows: Sequence[StoredRun]) -> list[Shown]:
+def _shown(actor: Actor, kind: SubjectKind, ref: str, rows: Sequence[StoredRun]) -> list[Shown]:
     now = {row.run_id: row.revision for row in rows}
     shown = []
     for model in (Result, Unmeasurable):
@@ -93,5 +94,12 @@ def _shown(actor: Actor, kind: SubjectKind, rows: Sequence[StoredRun]) -> list[S
                 for run_id, seen in each.run_revisions.items()
                 if now.get(run_id, seen) != seen
             ]
-            shown.append(Shown(each, grown, turns_changed=each.run_revisions.keys() != now.keys()))
+            shown.append(
+                Shown(
+                    each,
+                    grown,
+                    turns_changed=each.run_revisions.keys() != now.keys(),
+                    superseded=each.subject_ref != ref,
+                )
+            )
     return sorted(shown, key=lambda each: each.order)

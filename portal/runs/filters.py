@@ -57,6 +57,21 @@ def filter_runs(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
     return matching(runs, wanted.q) if wanted.q else runs
 
 
+def filter_conversations(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
+    """The matching runs, but none from a conversation in which another run says the opposite."""
+    opposites = {
+        ("status", RunStatus.COMPLETED): {"status": RunStatus.FAILED},
+        ("feedback", "none"): {"feedback": "any"},
+        ("score", "passed"): {"score": "failed", "scored_by": wanted.scored_by},
+    }
+    runs = filter_runs(project, wanted)
+    for (name, value), opposite in opposites.items():
+        if getattr(wanted, name) == value:
+            against = filter_runs(project, RunFilter.model_validate(opposite))
+            runs = runs.exclude(Exists(against.filter(conversation_id=OuterRef("conversation_id"))))
+    return runs
+
+
 def first_of_each_conversation(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]:
     """Of these runs, the earliest in each conversation."""
     earlier = runs.filter(

@@ -9,14 +9,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.core.actors import Actor
 from portal.core.audit import INGEST, audit
-from portal.core.background import wake
 from portal.core.models import Project
 from portal.core.scopes import Scope
 from portal.runs import codec
 from portal.runs.loading import load_spans
 from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
 from portal.runs.stitching import restitch
-from portal.runs.tasks import index_runs
 from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import Fragment, split_by_trace
@@ -109,7 +107,6 @@ def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> se
         spans = sum(len(each.fragment.keys) for each in additions)
         outcome.added += spans
         audit(actor, INGEST, f"Stored {spans:,} new span(s) of {len(additions):,} run(s).")
-        wake(index_runs)
     # Unchanged runs too: their sender may be retrying a request that died before it was stitched.
     rows = [*earlier, *(each.row for each in additions)]
     return {row.thread_family for row in rows if row.thread_family is not None}

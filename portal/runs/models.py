@@ -1,4 +1,5 @@
 from dataclasses import fields
+from datetime import timedelta
 from typing import Any
 
 from django.db import models
@@ -9,6 +10,9 @@ from portal.traces.run import RunStatus, RunSummary, ThreadKeys
 
 # Ends every name in `tool_list` and starts the list, so that one name is never found inside another.
 TOOL_SEPARATOR = "\x1f"
+
+# How long after its start a run's root span is still expected. Some roots live in another service for good.
+ROOT_PATIENCE = timedelta(minutes=15)
 
 _RESHAPED = {"status", "occurred_at", "tool_names", "thread"}
 _SAME_IN_ROW_AND_SUMMARY = [field.name for field in fields(RunSummary) if field.name not in _RESHAPED]
@@ -33,6 +37,7 @@ class StoredRun(ProjectOwned):
     user_id = models.TextField(null=True)
     status = models.CharField(max_length=40)
     duration_ms = models.FloatField(null=True)
+    has_root = models.BooleanField()
     span_count = models.PositiveIntegerField()
     model_calls = models.PositiveIntegerField()
     error_steps = models.PositiveIntegerField()
@@ -78,6 +83,10 @@ class StoredRun(ProjectOwned):
     @property
     def failed(self) -> bool:
         return self.status == RunStatus.FAILED
+
+    @property
+    def in_flight(self) -> bool:
+        return not self.has_root and min(self.occurred_at, self.grew_at) > timezone.now() - ROOT_PATIENCE
 
     def summary(self) -> RunSummary:
         return RunSummary(
@@ -125,3 +134,4 @@ class UnindexedRun(ProjectOwned):
     """Notes that a run grew since its search entry was written."""
 
     run = models.ForeignKey(StoredRun, on_delete=models.CASCADE, related_name="+")
+    noted_at = models.DateTimeField(default=timezone.now)

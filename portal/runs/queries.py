@@ -6,7 +6,7 @@ from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
-from portal.runs.filters import RunFilter, Text, filter_runs, first_of_each_conversation
+from portal.runs.filters import RunFilter, Text, filter_conversations, filter_runs, first_of_each_conversation
 from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_run
 from portal.runs.models import StoredRun, UnindexedRun
 from portal.runs.schemas import ConversationView, FullRunView, RunView
@@ -21,7 +21,7 @@ def page_of_runs(actor: Actor, query: RunQuery) -> tuple[list[StoredRun], Pagina
 
 
 def page_of_conversations(actor: Actor, query: RunQuery) -> tuple[list[list[StoredRun]], Pagination]:
-    firsts = first_of_each_conversation(filter_runs(actor.project, query)).only(
+    firsts = first_of_each_conversation(filter_conversations(actor.project, query)).only(
         "conversation_id", "occurred_at"
     )
     rows, pagination = page_of(firsts, actor, query, "occurred_at")

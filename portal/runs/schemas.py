@@ -22,6 +22,7 @@ class RunView(BaseModel):
     duration_ms: float | None
     input: str | None
     output: str | None
+    has_root: bool = Field(description="False while the root span has not arrived.")
     span_count: int
     model_calls: int
     error_steps: int

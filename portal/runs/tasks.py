@@ -1,4 +1,8 @@
+from datetime import timedelta
+
+from django.core.cache import cache
 from django.db import transaction
+from django.utils import timezone
 
 from portal.core.background import sweep, wake
 from portal.runs.loading import load_runs
@@ -6,9 +10,22 @@ from portal.runs.models import SearchEntry, StoredRun, UnindexedRun
 from portal.runs.search.terms import run_terms
 
 RUNS_A_TASK = 300
+LONGEST_TASK_SECONDS = 20
+LULL = timedelta(seconds=0.5)
+LONGEST_WAIT = timedelta(seconds=10)
 
 
 def index_runs() -> None:
+    # A second worker would only index the same runs again.
+    if cache.add("indexing", True, LONGEST_TASK_SECONDS):
+        try:
+            _index_oldest()
+        finally:
+            cache.delete("indexing")
+        resume_indexing()
+
+
+def _index_oldest() -> None:
     waiting = dict(UnindexedRun.across_projects.order_by("pk").values_list("pk", "run_id")[:RUNS_A_TASK])
     if not waiting:
         return
@@ -25,10 +42,12 @@ def index_runs() -> None:
             update_fields=["terms"],
         )
         UnindexedRun.across_projects.filter(pk__in=list(waiting)).delete()
-    resume_indexing()
 
 
 @sweep
 def resume_indexing() -> None:
-    if UnindexedRun.across_projects.exists():
+    """Gives way to a burst of spans, but not for long."""
+    arrivals = UnindexedRun.across_projects.order_by("pk").values_list("noted_at", flat=True)
+    oldest, newest, now = arrivals.first(), arrivals.last(), timezone.now()
+    if oldest and newest and (now - newest > LULL or now - oldest > LONGEST_WAIT):
         wake(index_runs)

@@ -45,6 +45,7 @@ class Outline:
             duration_ms=(end - start) / 1e6 if 0 < start <= end else None,
             input=safe_optional(self.transcript.input),
             output=safe_optional(self.transcript.output),
+            has_root=root is not None and root.span.parent_span_id is None,
             span_count=len(self.nodes),
             model_calls=len(models.calls),
             error_steps=sum(node.error is not None for node in work),

@@ -135,6 +135,8 @@ class RunSummary:
     duration_ms: float | None
     input: str | None
     output: str | None
+    # The root ends last, so without it the run may still be going.
+    has_root: bool
     span_count: int
     model_calls: int
     error_steps: int

@@ -57,7 +57,7 @@ def create_user(email: Email, project: ProjectSlug, role: RoleName, as_json: AsJ
 def create_key(
     project: ProjectSlug,
     scopes: Annotated[str, typer.Option(help="Separated by commas, such as traces:write,evals:read.")],
-    name: Annotated[str, typer.Option(help="What the key is for.")] = "Made on the server",
+    name: Annotated[str, typer.Option(help="What the key is for.")] = "Server-made key",
     expires_at: Annotated[str | None, typer.Option(help="An RFC 3339 time. By default, never.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -94,6 +94,8 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> 
     say(table([column[-1] for column in columns], rows) if rows else f"No {plural} found.")
     if cursor := answer["pagination"]["next_cursor"]:
         warn(f"There are more. Add --all, or --cursor {cursor}")
+    if warning := answer.get("warning"):
+        warn(warning)
     if unindexed := answer.get("unindexed_runs"):
         warn(f"The search does not cover {unindexed:,} new run(s) yet.")
     return None

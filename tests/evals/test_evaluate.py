@@ -36,7 +36,7 @@ def test_a_result_keeps_the_revision_that_it_saw(team):
     assert refusal(team.api.send(ROUTE, BODY, token=stale)) == (409, "state_changed")
     result = team.api.write(ROUTE, BODY)["result"]
     team.record(tool(4, "later", parent=1))
-    assert team.api.write(ROUTE, BODY) == {"result": result, "reused": True}
+    assert team.api.write(ROUTE, BODY) == {"result": result | {"stale": True}, "reused": True}
     assert result["provenance"]["run_revisions"] == {run_id(1): 2}
 
 

@@ -7,7 +7,7 @@ from evals.scoring.starters import STARTERS
 from evals.versions import find_version
 from tests.support.pages import confirmed, words
 from tests.support.requests import exact, rule
-from tests.traces.spans import run_id, turn
+from tests.traces.spans import run_id, tool, turn
 
 NEW = "/p/support/new-evaluator/"
 TRAJECTORY = "EVALUATOR_KIND_TRAJECTORY"
@@ -113,12 +113,14 @@ def test_a_form_that_makes_no_rule_says_why(team, address, typed, message):
 
 
 def test_a_stale_preview_is_shown_again_instead_of_applied(team):
-    form = filled(team, **check(0, field="run.output", op="contains", value="Yes"))
-    token = team.browser().post(NEW, form).context["preview"].confirm_token
     team.do("create_evaluator", **rule())
-    page = words(team.browser().post(NEW, form | {"confirm_token": token}))
-    assert "Nothing was changed" in page and "Creates says_yes version 2" in page
-    assert EvaluatorVersion.of(team.project).count() == 1
+    address = "/p/support/evaluators/says_yes/next/"
+    form = filled(team, address)
+    token = team.browser().post(address, form).context["preview"].confirm_token
+    team.do("create_evaluator", **rule())
+    page = words(team.browser().post(address, form | {"confirm_token": token}))
+    assert "Nothing was changed" in page and "Creates says_yes version 3" in page
+    assert EvaluatorVersion.of(team.project).count() == 2
 
 
 def test_versions_are_compared_by_rule_by_stored_results_and_on_recent_runs(team):
@@ -132,3 +134,18 @@ def test_versions_are_compared_by_rule_by_stored_results_and_on_recent_runs(team
     assert "the same 2 subjects, and differ on 1" in words(answer)
     assert [each.subject_ref for each, _ in answer.context["differences"]] == [run_id(2)]
     assert "1 verdict would flip" in words(answer)
+
+
+def test_a_new_evaluator_never_becomes_another_s_next_version(team):
+    team.do("create_evaluator", **rule())
+    form = filled(team, **check(0, field="run.output", op="contains", value="Yes"))
+    assert "The id says_yes is taken" in words(team.browser().post(NEW, form))
+    assert "Type an id" in words(team.browser().post(NEW, form | {"display_name": "API 速度"}))
+
+
+def test_the_preview_doubts_a_tool_that_no_run_called(team):
+    team.record(tool(1, "reset_password"))
+    address = f"{NEW}?kind={TRAJECTORY}"
+    form = filled(team, address, **{"forbid-0-tool": "reset_pasword", "forbid-0-by_turn": 2})
+    page = words(team.browser().post(address, form))
+    assert "Did you mean reset_password?" in page and "always turn 1" in page

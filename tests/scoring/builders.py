@@ -16,6 +16,7 @@ SUMMARY = {
     "duration_ms": 1500.0,
     "input": "Is the VPN down?",
     "output": "The VPN is healthy.",
+    "has_root": True,
     "span_count": 4,
     "model_calls": 2,
     "error_steps": 0,

@@ -29,7 +29,7 @@ def failures(scorer, subjects):
 def test_only_the_placeholder_lookup_is_ungrounded(conversations):
     scorer = trajectory(grounded_arguments=True)
     for subjects in (conversations, each_run(conversations)):
-        assert failures(scorer, subjects) == ["lookup_user_permissions was given “user” in turn 1"]
+        assert failures(scorer, subjects) == ["lookup_user_permissions was given “user”"]
 
 
 def test_calls_are_repeated_only_across_turns(conversations):

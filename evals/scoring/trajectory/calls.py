@@ -17,9 +17,11 @@ class Call:
     # None when they were not recorded, or not read.
     arguments: Any
     turn: int
+    # False for a single run, whose place in its conversation is not known here.
+    among_turns: bool
 
     def __str__(self) -> str:
-        return f"{clip(self.tool, MAX_QUOTED)} in turn {self.turn}"
+        return clip(self.tool, MAX_QUOTED) + f" in turn {self.turn}" * self.among_turns
 
 
 class Trajectory:
@@ -32,9 +34,11 @@ class Trajectory:
             if run.tool_names is None:
                 self.blind_turns.append(turn)
             elif with_arguments:
-                self.calls += [Call(call.name, call.arguments, turn) for call in full_run(run).tool_calls]
+                self.calls += [
+                    Call(call.name, call.arguments, turn, len(runs) > 1) for call in full_run(run).tool_calls
+                ]
             else:
-                self.calls += [Call(name, None, turn) for name in run.tool_names]
+                self.calls += [Call(name, None, turn, len(runs) > 1) for name in run.tool_names]
 
     def blind_by(self, turn: int | None) -> bool:
         """Whether a call could have gone unseen up to that turn, or at all."""

@@ -35,7 +35,8 @@ class GroundedArguments:
                 doubt = NO_ARGUMENTS
             for value in self._unexplained(call, told):
                 if told_in_full:
-                    invented[f"{clip(call.name, MAX_QUOTED)} was given {quote(value)} in turn {turn}"] = None
+                    when = f" in turn {turn}" if len(trajectory.runs) > 1 else ""
+                    invented[f"{clip(call.name, MAX_QUOTED)} was given {quote(value)}{when}"] = None
                 else:
                     doubt = doubt or NO_SOURCES
         if invented:

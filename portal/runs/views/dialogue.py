@@ -31,8 +31,9 @@ def dialogue(run: Run) -> list[Entry]:
                 entries += run.tool_calls[placed:upto]
                 placed = upto
             else:
-                unrecorded = {"result": None, "error": None, "span_id": None, "duration_ms": None}
-                entries.append(ToolCall(**asdict(asked), **unrecorded))
+                entries.append(
+                    ToolCall(**asdict(asked), result=None, error=None, span_id=None, duration_ms=None)
+                )
     last = entries[-1] if entries else None
     answered = isinstance(last, Message) and last.role == "assistant" and not last.requests
     position = len(entries) - answered

@@ -17,7 +17,7 @@ from portal.runs.links import conversation_path, run_path
 from portal.runs.models import StoredRun
 from portal.runs.queries import RunQuery, page_of_conversations, page_of_runs, unsearchable_runs
 from portal.runs.schemas import ConversationView
-from portal.runs.views.suggestions import recent_tools
+from portal.runs.suggestions import recent_tools
 from portal.traces.run import RunStatus
 
 # Counting further would cost more than the page itself.

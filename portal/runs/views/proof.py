@@ -4,8 +4,9 @@ from copy import copy
 from typing import Any
 
 from django.core.paginator import Paginator
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from pydantic import Field
 
 from portal.core.actors import Actor
@@ -49,6 +50,12 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
 
 def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
     wanted = parse_arguments(ConversationRef, {"conversation_id": request.GET.get("id", "")})
+    # Until its session id or an earlier turn arrives, a conversation goes by a run's id.
+    joined = (
+        StoredRun.of(actor.project).filter(run_id=wanted.conversation_id).exclude(conversation_id=F("run_id"))
+    )
+    if moved_to := joined.values_list("conversation_id", flat=True).first():
+        return redirect(conversation_path(actor.project, moved_to))
     rows = find_conversation(actor.project, wanted.conversation_id)
     page = Paginator(rows, TURNS_A_PAGE).get_page(request.GET.get("page"))
     badges = extensions.scores.badges(actor.project, [[row] for row in page], conversations=False)

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from portal.site.settings.database import database_settings
 from portal.site.settings.home import prepare_home, stored_secret_key
+from portal.site.settings.numbers import whole_number
 from portal.site.settings.sign_in import *  # noqa: F403
 
 HOME = prepare_home()
@@ -113,7 +114,7 @@ Q_CLUSTER = {
     "orm": "default",
     "broker_class": "portal.site.cluster.SweepingBroker",
     "cache": "cluster",
-    "workers": int(os.environ.get("REPLAYPROOF_WORKERS") or 2),
+    "workers": whole_number("REPLAYPROOF_WORKERS", 2),
     "poll": 0.1,
     "timeout": _TASK_SECONDS,
     # A task's lease starts when it is fetched, and two can wait ahead of it.

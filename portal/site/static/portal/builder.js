@@ -21,6 +21,14 @@ function fitToField(row) {
   value.placeholder = values.join(" or ");
 }
 
+// Another kind of evaluator is another page, which keeps the name that was typed.
+document.querySelector(".switch").addEventListener("click", ({ target }) => {
+  if (!target.href) return;
+  const address = new URL(target.href);
+  address.searchParams.set("name", document.querySelector("[name=display_name]").value);
+  target.href = address;
+});
+
 for (const rows of document.querySelectorAll("[data-rows]")) {
   const total = rows.querySelector("[name$=TOTAL_FORMS]");
   const template = rows.querySelector("template");
