@@ -10,7 +10,7 @@ from portal.runs.suggestions import recent_tools
 
 
 def rule_cautions(version: EvaluatorVersion) -> list[str]:
-    config = version.scorer.config
+    config = version.rule.config
     calls = _call_patterns(config)
     named = [call["tool"] for call in calls] + [
         each["value"]

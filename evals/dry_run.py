@@ -37,6 +37,8 @@ class DryRun(BaseModel):
 
 
 def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion | None) -> DryRun:
+    # A judge's verdicts cost money, so there is nothing to compare with.
+    previous = None if previous and previous.is_paid else previous
     kind = SubjectKind(version.subject_kind)
     subjects = load_subjects(
         actor.project, kind, matching_refs(actor.project, kind, RunFilter(), RECENT_RUNS)

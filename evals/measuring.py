@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from evals.freshness import STALE
-from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.models import EvaluatorVersion, PaidAttempt, Result, Unmeasurable
 from evals.scoring.outcome import Score, Unscored
 from evals.subjects import Subject, evidence
 
@@ -35,12 +35,19 @@ def score(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score 
     return [version.scorer(runs) for runs in evidence(subjects, version.scorer.needs_spans)]
 
 
+def score_unattended(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
+    """A result is for good, so none is given unseen to half a run."""
+    scores = zip(subjects, score(version, subjects), strict=True)
+    return [IN_FLIGHT if subject.in_flight else outcome for subject, outcome in scores]
+
+
 @transaction.atomic
 def store(
     version: EvaluatorVersion,
     subjects: Sequence[Subject],
     outcomes: Sequence[Score | Unscored],
     requester: Requester,
+    attempt: PaidAttempt | None = None,
 ) -> None:
     """All the subjects are of one kind."""
     if not subjects:
@@ -50,8 +57,8 @@ def store(
     for subject, outcome in sorted(zip(subjects, outcomes, strict=True), key=lambda pair: pair[0].ref):
         seen = _measurement(version, subject, outcome)
         if isinstance(outcome, Score):
-            asked = {"origin": requester.origin, "requested_by": requester.label}
-            results.append(Result(numeric_value=outcome.value, **asked, **seen))
+            asked = {"origin": requester.origin, "requested_by": requester.label, "attempt": attempt}
+            results.append(Result(numeric_value=outcome.value, level=outcome.level, **asked, **seen))
         else:
             misses.append(Unmeasurable(code=outcome.code, reason=outcome.reason, **seen))
     Result.across_projects.bulk_create(results, ignore_conflicts=True)

@@ -3,6 +3,7 @@ import re
 from django.db.models import Exists, OuterRef, QuerySet
 
 from evals.models import EvaluatorVersion
+from evals.scoring.kinds import EvaluatorKind
 from portal.core.models import Project
 from portal.core.refusals import Refusal, did_you_mean, not_found
 
@@ -11,6 +12,11 @@ def newest_versions(project: Project) -> QuerySet[EvaluatorVersion]:
     versions = EvaluatorVersion.of(project)
     later = versions.filter(evaluator_id=OuterRef("evaluator_id"), version__gt=OuterRef("version"))
     return versions.exclude(Exists(later))
+
+
+def paid_versions(project: Project) -> QuerySet[EvaluatorVersion]:
+    """Newest first."""
+    return EvaluatorVersion.of(project).filter(kind=EvaluatorKind.DECISION_SCORE).order_by("-pk")
 
 
 def versions_of(project: Project, evaluator_id: str) -> QuerySet[EvaluatorVersion]:

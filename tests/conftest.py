@@ -3,9 +3,12 @@ from uuid import uuid4
 import pytest
 from django.conf import settings
 
+from portal.gateway.config import gateway_from
+from tests.support.judging import MODEL
 from tests.support.needs import need
 from tests.support.portal import Portal
 from tests.support.postgres import ON_POSTGRESQL, Postgres, find_programs
+from tests.support.provider import ScriptedProvider
 from tests.support.team import Team
 
 
@@ -79,3 +82,12 @@ def command(tmp_path):
     installation = Portal(tmp_path)
     yield installation
     installation.stop()
+
+
+@pytest.fixture
+def provider(settings):
+    """A scripted model provider on loopback, as this process's judge."""
+    with ScriptedProvider() as scripted:
+        given = {"REPLAYPROOF_JUDGE_BASE_URL": scripted.url, "REPLAYPROOF_JUDGE_MODEL": MODEL}
+        settings.GATEWAY = gateway_from(given)
+        yield scripted

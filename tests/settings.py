@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.postgres import ON_POSTGRESQL, database_url
 
 # A developer's own portal must never be touched.
-for name in [name for name in os.environ if name.startswith("REPLAYPROOF_")]:
+for name in [name for name in os.environ if name.startswith(("REPLAYPROOF_", "OPENROUTER_"))]:
     del os.environ[name]
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="replayproof-tests-"))

@@ -12,7 +12,7 @@ from evals.models import EvaluatorVersion
 from evals.scoring.config_json import MAX_ITEMS
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.kinds import EvaluatorKind, SubjectKind
-from evals.scoring.scorer import build_scorer
+from evals.scoring.scorer import build_rule
 from evals.versions import versions_of
 from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
@@ -50,7 +50,7 @@ class DefinitionForm(OperationForm):
     )
 
     def __init__(self, project: Project, data: QueryDict | None, base: EvaluatorVersion | None) -> None:
-        config = base.scorer.config if base and base.kind == self.kind else {}
+        config = base.rule.config if base and base.kind == self.kind else {}
         names = {name: getattr(base, name) for name in DefinitionForm.base_fields} if base else {}
         super().__init__(data, initial=names | self.initial_for(config))
         self.project, self.base = project, base
@@ -98,7 +98,7 @@ class DefinitionForm(OperationForm):
         config = self.config({key: [row.entry() for row in rows] for key, rows in filled.items()})
         self.config_json = json.dumps(config, ensure_ascii=False)
         try:
-            build_scorer(self.kind, self.config_json)
+            build_rule(self.kind, self.config_json)
         except InvalidConfig as error:
             at = re.match(r"(\w+)\[(\d+)]\.?(\w*)", error.place)
             if at is None or at[1] not in filled:

@@ -1,5 +1,23 @@
 from evals.models.backfills import Backfill, BackfillBatch
 from evals.models.evaluators import EvaluatorVersion
+from evals.models.policy import ContentPolicy
 from evals.models.results import Result, Unmeasurable
+from evals.models.sampling import Allowance, AllowanceUse, Job, SamplingRule
+from evals.models.spending import Budget, ModelPrice, PaidAttempt, PaidDay
 
-__all__ = ["Backfill", "BackfillBatch", "EvaluatorVersion", "Result", "Unmeasurable"]
+__all__ = [
+    "Allowance",
+    "AllowanceUse",
+    "Backfill",
+    "BackfillBatch",
+    "Budget",
+    "ContentPolicy",
+    "EvaluatorVersion",
+    "Job",
+    "ModelPrice",
+    "PaidAttempt",
+    "PaidDay",
+    "Result",
+    "SamplingRule",
+    "Unmeasurable",
+]

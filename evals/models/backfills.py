@@ -27,6 +27,8 @@ class BackfillBatch(models.Model):
     backfill = models.ForeignKey(Backfill, on_delete=models.CASCADE, related_name="batches")
     # Emptied when the batch is finished.
     subject_refs = models.JSONField()
+    # One subject for a judge. These have their own tasks, so that free batches never wait behind them.
+    paid = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)
     leased_until = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True)
@@ -38,5 +40,7 @@ class BackfillBatch(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["id"], condition=models.Q(finished_at=None), name="unfinished_batches")
+            models.Index(
+                fields=["paid", "id"], condition=models.Q(finished_at=None), name="unfinished_batches"
+            )
         ]

@@ -3,8 +3,9 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
+from evals.scoring.judge.judge import Judge
 from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.scorer import Scorer, build_scorer
+from evals.scoring.scorer import Rule, Scorer, build_scorer
 from portal.core.models import AppendOnly
 
 
@@ -17,6 +18,8 @@ class EvaluatorVersion(AppendOnly):
     kind = models.CharField(max_length=40)
     # As it was submitted.
     config_json = models.TextField()
+    # A judge's model: the config's, or else the operator's default on the day the version was made.
+    model = models.CharField(max_length=200, null=True)
     # What previews and pages try it on. It can score the other kind too.
     subject_kind = models.CharField(max_length=40)
     created_by = models.CharField(max_length=254)
@@ -45,3 +48,15 @@ class EvaluatorVersion(AppendOnly):
     @cached_property
     def scorer(self) -> Scorer:
         return build_scorer(EvaluatorKind(self.kind), self.config_json)
+
+    @property
+    def is_paid(self) -> bool:
+        return self.kind == EvaluatorKind.DECISION_SCORE
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.config_json)
+
+    @property
+    def rule(self) -> Rule:
+        return self.judge if self.is_paid else self.scorer

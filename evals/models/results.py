@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from evals.models.evaluators import EvaluatorVersion
+from evals.models.spending import PaidAttempt
 from portal.core.models import AppendOnly, ProjectOwned
 from portal.runs.models import StoredRun
 
@@ -36,6 +37,9 @@ class Measurement(models.Model):
 class Result(Measurement, AppendOnly):
     numeric_value = models.FloatField()
     level = models.CharField(max_length=120, null=True)
+    attempt = models.ForeignKey(
+        PaidAttempt, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
+    )
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
 

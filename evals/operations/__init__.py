@@ -1,3 +1,3 @@
-from evals.operations import backfills, evaluate, evaluators, starters
+from evals.operations import backfills, budgets, evaluate, evaluators, policy, sampling, starters
 
-__all__ = ["backfills", "evaluate", "evaluators", "starters"]
+__all__ = ["backfills", "budgets", "evaluate", "evaluators", "policy", "sampling", "starters"]

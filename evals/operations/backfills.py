@@ -1,9 +1,12 @@
+from typing import Any
+
 from pydantic import Field
 
-from evals.backfilling import start_backfill
+from evals.backfilling import cancel_backfill, start_backfill
 from evals.cautions import kind_cautions
-from evals.queries.backfills import backfill_views
-from evals.schemas.backfills import BackfillView
+from evals.paid.previews import example_request, paid_effects
+from evals.queries.backfills import GetBackfill, backfill_views
+from evals.schemas.backfills import BackfillRef, BackfillView
 from evals.schemas.evaluators import EvaluatorRef
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import count_matching, counted
@@ -40,7 +43,8 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         matching = count_matching(actor.project, kind, arguments.filter)
         effects = [
             f"Workers score what matches when you confirm, now {counted(matching, kind)}, with {version}.",
-            "Stored results are reused. No model is called.",
+            "Stored results are reused.",
+            *(paid_effects(version) if version.is_paid else ["No model is called."]),
             *kind_cautions(version, kind),
         ]
         if unindexed := unsearchable_runs(actor, arguments.filter):
@@ -49,11 +53,40 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
             before=None, proposed=arguments.model_dump(mode="json", exclude_none=True), effects=effects
         )
 
+    def illustrate(self, actor: Actor, arguments: NewBackfill) -> dict[str, Any]:
+        version = find_version(actor.project, **arguments.evaluator.model_dump())
+        return example_request(actor, version) if version.is_paid else {}
+
     def apply(self, actor: Actor, arguments: NewBackfill) -> BackfillView:
         version = find_version(actor.project, **arguments.evaluator.model_dump())
         kind = arguments.subject_kind or SubjectKind(version.subject_kind)
         return backfill_views([start_backfill(actor, version, kind, arguments.filter)])[0]
 
     def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
-        evaluator = f"{receipt.evaluator.evaluator_id} version {receipt.evaluator.version}"
-        return f"Started scoring {counted(receipt.total, receipt.subject_kind)} with {evaluator}."
+        return f"Started scoring {counted(receipt.total, receipt.subject_kind)} with {receipt.evaluator}."
+
+
+@register
+class CancelBackfill(Write[BackfillRef, BackfillView]):
+    """Stop a backfill. What it has scored stays, and the rest counts as refused."""
+
+    name = "cancel_backfill"
+    route = "/evaluation/backfills/{backfill_id}/cancel"
+    command = "evals backfills cancel"
+    scopes = (Scope.EVALS_WRITE,)
+    limited = False
+    input = BackfillRef
+    output = BackfillView
+
+    def plan(self, actor: Actor, arguments: BackfillRef) -> Plan:
+        backfill = GetBackfill().read(actor, arguments)
+        proposed = {"backfill_id": str(backfill.backfill_id), "evaluator": backfill.evaluator.model_dump()}
+        effect = "Subjects that no worker has begun are left unscored. Calls that are under way still end."
+        return Plan(before=None, proposed=proposed, effects=[effect])
+
+    def apply(self, actor: Actor, arguments: BackfillRef) -> BackfillView:
+        cancel_backfill(actor.project, arguments.backfill_id)
+        return GetBackfill().read(actor, arguments)
+
+    def summarise(self, arguments: BackfillRef, receipt: BackfillView) -> str:
+        return f"Cancelled a backfill of {receipt.evaluator}."

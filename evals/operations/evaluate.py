@@ -1,22 +1,31 @@
+import time
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from evals.freshness import STALE
-from evals.measuring import Requester, score, store, stored_results
-from evals.models import EvaluatorVersion
+from evals.measuring import Requester, score, store, stored_result
+from evals.models import EvaluatorVersion, PaidAttempt
+from evals.paid.calling import carry_out
+from evals.paid.ledger import admit, attempts_on, expire
+from evals.paid.outgoing import Outgoing, prepare
+from evals.paid.previews import paid_effects, shown_request
 from evals.schemas.evaluators import EvaluatorRef
 from evals.schemas.results import ResultView
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Unscored
+from evals.scoring.outcome import Score, Unscored
 from evals.subjects import NOUNS, Subject, find_subject
 from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
-from portal.core.registry.operation import Plan, Write, register
+from portal.core.registry.operation import Later, Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
+
+# How long a request waits for another caller's live attempt.
+PATIENCE_SECONDS = 5
 
 
 class Evaluation(Arguments):
@@ -43,36 +52,80 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
 
     def plan(self, actor: Actor, arguments: Evaluation) -> Plan:
         version, subject = _find(actor, arguments)
-        noun = NOUNS[subject.kind]
+        noun, step = NOUNS[subject.kind], _foresee(version, subject)
+        proposed = arguments.model_dump(mode="json") | {"run_revisions": subject.run_revisions}
+        if isinstance(step, Outgoing):
+            # So that the token is good only for the very request that was shown.
+            proposed["request_digest"] = step.digest
         # The stored result is no part of the plan: if a rival stores it first, this request reuses it.
-        if stored_results(version, subject.kind, [subject.ref]).exists():
+        if stored_result(version, subject):
             effect = f"Returns the result that {version} already gave this {noun}. Nothing is scored again."
-        elif isinstance(outcome := score(version, [subject])[0], Unscored):
-            effect = f"Stores no score, because this {noun} lacks the evidence. {outcome.reason}"
+            return Plan(before=None, proposed=proposed, effects=[effect])
+        if isinstance(step, Unscored):
+            effects = [f"Stores no score for this {noun}. {step.reason}"]
+        elif isinstance(step, Score):
+            effects = [f"Stores a score of {step.value:.3g} for this {noun}. No model is called."]
         else:
-            effect = f"Stores a score of {outcome.value:.3g} for this {noun}. No model is called."
-        proposed: dict[str, Any] = arguments.model_dump(mode="json") | {
-            "run_revisions": subject.run_revisions
-        }
-        return Plan(before=None, proposed=proposed, effects=[effect])
+            effects = paid_effects(version)
+        if not all(row.has_root for row in subject.rows):
+            effects.append(
+                "A root span has not arrived. If the run is still going, the score is of a part of it."
+            )
+        return Plan(before=None, proposed=proposed, effects=effects)
 
-    def apply(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal:
+    def illustrate(self, actor: Actor, arguments: Evaluation) -> dict[str, Any]:
         version, subject = _find(actor, arguments)
-        results = stored_results(version, subject.kind, [subject.ref])
-        reused = results.exists()
-        if not reused:
-            (outcome,) = score(version, [subject])
-            store(version, [subject], [outcome], Requester(actor.origin, actor.label))
-            if isinstance(outcome, Unscored):
-                return Refusal(outcome.code, f"Nothing was scored. {outcome.reason}", 422)
-        return Evaluated(result=ResultView.of(actor, results.annotate(stale=STALE).get()), reused=reused)
+        if version.is_paid and not stored_result(version, subject):
+            with suppress(Refusal):
+                if isinstance(outgoing := prepare(version, subject), Outgoing):
+                    return shown_request(actor, subject.ref, outgoing)
+        return {}
+
+    def apply(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal | Later[Evaluated]:
+        version, subject = _find(actor, arguments)
+        requester = Requester(actor.origin, actor.label)
+        if stored := stored_result(version, subject):
+            return Evaluated(result=ResultView.of(actor, stored), reused=True)
+        if version.is_paid:
+            expire(actor.project)
+            if _is_live(version, subject):
+                return Later(
+                    "Waited for another caller's evaluation.", partial(self.recover, actor, arguments)
+                )
+        step = _foresee(version, subject)
+        if isinstance(step, Refusal):
+            return step
+        if isinstance(step, Outgoing):
+            try:
+                attempt = admit(version, subject, step, requester)
+            except Refusal as refusal:
+                return refusal
+            return Later(
+                f"Asked {version.model} to judge {NOUNS[subject.kind]} {subject.ref} with {version}.",
+                lambda: carry_out(attempt, subject, step) or _scored(actor, version, subject),
+            )
+        store(version, [subject], [step], requester)
+        if isinstance(step, Unscored):
+            return Refusal(step.code, f"Nothing was scored. {step.reason}", 422)
+        return _scored(actor, version, subject)
+
+    def recover(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal:
+        version, subject = _find(actor, arguments)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (live := _is_live(version, subject)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if stored := stored_result(version, subject):
+            return Evaluated(result=ResultView.of(actor, stored), reused=True)
+        if live:
+            message = "A judge is being asked about this subject now. Read its result shortly, or ask again."
+            return Refusal("evaluation_in_progress", message, 409)
+        message = "The attempt for this confirmation ended with no result. To pay for another, preview again."
+        return Refusal("attempt_consumed", message, 409)
 
     def summarise(self, arguments: Evaluation, receipt: Evaluated) -> str:
         done = "Reused the score of" if receipt.reused else "Scored"
         subject = f"{NOUNS[arguments.subject_kind]} {receipt.result.provenance.subject_ref}"
-        return (
-            f"{done} {subject} with {arguments.evaluator.evaluator_id} version {arguments.evaluator.version}."
-        )
+        return f"{done} {subject} with {arguments.evaluator}."
 
 
 def _find(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subject]:
@@ -80,3 +133,20 @@ def _find(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subjec
         find_version(actor.project, **arguments.evaluator.model_dump()),
         find_subject(actor.project, arguments.subject_kind, arguments.subject_ref),
     )
+
+
+def _foresee(version: EvaluatorVersion, subject: Subject) -> Score | Unscored | Outgoing | Refusal:
+    try:
+        return prepare(version, subject) if version.is_paid else score(version, [subject])[0]
+    except Refusal as refusal:
+        return refusal
+
+
+def _is_live(version: EvaluatorVersion, subject: Subject) -> bool:
+    return attempts_on(version, subject).filter(state__in=PaidAttempt.LIVE).exists()
+
+
+def _scored(actor: Actor, version: EvaluatorVersion, subject: Subject) -> Evaluated:
+    result = stored_result(version, subject)
+    assert result
+    return Evaluated(result=ResultView.of(actor, result), reused=False)

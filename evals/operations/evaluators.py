@@ -1,12 +1,15 @@
 from typing import Any
 
+from django.conf import settings
+
 from evals.cautions import rule_cautions
 from evals.dry_run import dry_run
 from evals.models import EvaluatorVersion
+from evals.paid.previews import example_request, paid_effects
 from evals.schemas.evaluators import EvaluatorDefinition, EvaluatorView
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.scorer import build_scorer
+from evals.scoring.scorer import build_rule
 from evals.versions import versions_of
 from portal.core.actors import Actor
 from portal.core.refusals import Refusal
@@ -19,7 +22,7 @@ def next_version(
 ) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
     """The version that this definition would become, unsaved, and the one before it."""
     try:
-        build_scorer(wanted.kind, wanted.config_json)
+        build_rule(wanted.kind, wanted.config_json)
     except InvalidConfig as error:
         raise Refusal("invalid_config", f"config_json: {error.message}") from None
     last = versions_of(actor.project, wanted.evaluator_id).first()
@@ -35,6 +38,11 @@ def next_version(
         subject_kind=wanted.subject_kind or (last.subject_kind if last else SubjectKind.RUN),
         created_by=actor.label,
     )
+    if version.is_paid:
+        version.model = version.judge.model or (settings.GATEWAY.default_model if settings.GATEWAY else None)
+        if not version.model:
+            cause = 'The server has no default (REPLAYPROOF_JUDGE_MODEL), so name one, as "model": "NAME".'
+            raise Refusal("invalid_config", f"config_json: model: {cause}")
     return version, last
 
 
@@ -54,16 +62,23 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
         effects = [f"Creates {version}, which can never be edited. Nothing is scored yet."]
         if last:
             effects.append(f"Version {last.version} and its results stay as they are.")
-        if last and (last.kind, last.scorer.config) == (version.kind, version.scorer.config):
+        if last and (last.kind, last.model, last.rule.config) == (
+            version.kind,
+            version.model,
+            version.rule.config,
+        ):
             effects.append(f"The rule is the same as that of version {last.version}.")
         return Plan(
             before=EvaluatorView.of(last).definition() if last else None,
             proposed=EvaluatorView.of(version).definition(),
-            effects=effects + rule_cautions(version),
+            effects=effects + (paid_effects(version) if version.is_paid else rule_cautions(version)),
         )
 
     def illustrate(self, actor: Actor, arguments: EvaluatorDefinition) -> dict[str, Any]:
-        return {"dry_run": dry_run(actor, *next_version(actor, arguments)).model_dump(mode="json")}
+        version, last = next_version(actor, arguments)
+        if version.is_paid:
+            return example_request(actor, version)
+        return {"dry_run": dry_run(actor, version, last).model_dump(mode="json")}
 
     def apply(self, actor: Actor, arguments: EvaluatorDefinition) -> EvaluatorView:
         version, _ = next_version(actor, arguments)

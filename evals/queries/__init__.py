@@ -1,3 +1,3 @@
-from evals.queries import backfills, evaluators, results
+from evals.queries import backfills, budgets, evaluators, jobs, policy, results, sampling
 
-__all__ = ["backfills", "evaluators", "results"]
+__all__ = ["backfills", "budgets", "evaluators", "jobs", "policy", "results", "sampling"]

@@ -63,7 +63,7 @@ def unknown_evaluator(actor: Actor, query: MeasurementQuery) -> str | None:
 
 
 def results(actor: Actor, query: ResultQuery) -> QuerySet[Result]:
-    rows = measurements(Result, actor, query)
+    rows = measurements(Result, actor, query).select_related("attempt")
     if query.score:
         return rows.filter(numeric_value=1) if query.score == "passed" else rows.filter(numeric_value__lt=1)
     return rows

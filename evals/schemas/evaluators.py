@@ -38,6 +38,9 @@ class EvaluatorRef(Arguments):
     evaluator_id: EvaluatorId
     version: Version = Field(description="An exact version number.")
 
+    def __str__(self) -> str:
+        return f"{self.evaluator_id} version {self.version}"
+
 
 class EvaluatorDefinition(Arguments):
     evaluator_id: EvaluatorId = Field(description="An id that exists gets its next version.")
@@ -58,6 +61,7 @@ class EvaluatorView(BaseModel):
     kind: EvaluatorKind
     config_json: str
     subject_kind: SubjectKind
+    model: str | None = Field(description="The model that a judge is pinned to.")
     rule: list[str] = Field(description="The config in sentences.")
     created_by: str
     created_at: datetime
@@ -65,7 +69,7 @@ class EvaluatorView(BaseModel):
     @classmethod
     def of(cls, version: EvaluatorVersion) -> Self:
         stored = {name: getattr(version, name) for name in cls.model_fields.keys() - {"rule"}}
-        return cls(**stored, rule=[version.scorer.summary, *version.scorer.description])
+        return cls(**stored, rule=[version.rule.summary, *version.rule.description])
 
     def definition(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"created_by", "created_at"})
+        return self.model_dump(mode="json", exclude={"created_by", "created_at"}, exclude_none=True)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from evals.models import Result, Unmeasurable
 from evals.models.results import Measurement
 from evals.schemas.evaluators import EvaluatorRef
+from evals.schemas.spending import CallView
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import proof_path
 from portal.core.actors import Actor
@@ -23,6 +24,7 @@ class Provenance(BaseModel):
     subject_ref: str
     evaluator: EvaluatorRef
     run_revisions: dict[str, int] = Field(description="Each run that was read, and its revision then.")
+    judge: CallView | None = Field(None, description="The model call that gave a judge's result.")
 
 
 class MeasurementView(BaseModel):
@@ -60,12 +62,14 @@ class ResultView(MeasurementView):
 
     @classmethod
     def of(cls, actor: Actor, result: Result) -> Self:
+        common = _common(actor, result)
+        common["provenance"]["judge"] = result.attempt and CallView.model_validate(result.attempt)
         return cls(
             numeric_value=result.numeric_value,
             level=result.level,
             metric_name=result.evaluator.metric_name,
             origin=result.origin,
-            **_common(actor, result),
+            **common,
         )
 
 

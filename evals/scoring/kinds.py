@@ -6,6 +6,7 @@ from enum import StrEnum
 class EvaluatorKind(StrEnum):
     DETERMINISTIC = "EVALUATOR_KIND_DETERMINISTIC"
     TRAJECTORY = "EVALUATOR_KIND_TRAJECTORY"
+    DECISION_SCORE = "EVALUATOR_KIND_DECISION_SCORE"
 
 
 class SubjectKind(StrEnum):

@@ -20,6 +20,7 @@ class Check:
 class Score:
     value: float
     checks: tuple[Check, ...]
+    level: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,7 +56,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
     context = {
         "version": version,
         "rule": EvaluatorView.of(version).rule,
-        "config": version.scorer.config,
+        "config": version.rule.config,
         "versions": [(each, counts.get(each.pk, 0)) for each in versions],
         "newest": versions[0],
         "period": period,
@@ -83,7 +83,7 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
         "versions": versions_of(actor.project, evaluator_id),
         "before": EvaluatorView.of(old).definition(),
         "proposed": EvaluatorView.of(new).definition(),
-        "dry_run": dry_run(actor, new, old),
+        "dry_run": None if new.is_paid else dry_run(actor, new, old),
         "shared": both.count(),
         "differ": differing.count(),
         "differences": [

@@ -5,6 +5,7 @@ from enum import StrEnum
 from django.conf import settings
 
 from portal.core.models import ApiKey, Membership, Project
+from portal.core.origins import WORKSPACE
 from portal.core.refusals import Refusal
 from portal.core.scopes import ROLE_SCOPES, Scope
 
@@ -39,6 +40,11 @@ class Actor:
     def origin(self) -> str:
         return f"{self.kind}:{self.identity}"
 
+    @property
+    def account(self) -> str:
+        """The origin that this actor's work is charged to."""
+        return WORKSPACE if self.kind is ActorKind.OPERATOR else self.origin
+
     def require(self, scopes: Iterable[Scope]) -> None:
         missing = ", ".join(sorted(set(scopes) - self.scopes))
         if missing and self.kind is ActorKind.KEY:
@@ -64,7 +70,7 @@ def key_actor(key: ApiKey, channel: Channel, base_url: str) -> Actor:
     return Actor(
         kind=ActorKind.KEY,
         identity=str(key.key_id),
-        label=f"{key.name} (key {key.hint}…)",
+        label=key.label,
         project=key.project,
         scopes=frozenset(map(Scope, key.scopes)),
         channel=channel,

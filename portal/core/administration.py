@@ -9,4 +9,5 @@ class ForAdmins:
 
     command: ClassVar[str | None] = None
     scopes: ClassVar[tuple[Scope, ...]] = (Scope.PROJECT_ADMIN,)
+    limited = False
     actor_kinds = frozenset({ActorKind.PERSON, ActorKind.OPERATOR})

@@ -1,14 +1,21 @@
 """The database is the record of what is left to do. The queue only wakes workers."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
+from django.conf import settings
 from django.core.cache import cache
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils.module_loading import import_string
 from django_q.tasks import async_task
 
 # A wake-up that is lost with a dead worker stops holding back others after this long.
 WAKE_UP_SECONDS = 20
+TURN_SECONDS = 2
+
+Work = TypeVar("Work")
 
 SWEEPS: list[Callable[[], None]] = []
 
@@ -18,6 +25,19 @@ def wake(task: Callable[..., None], *arguments: int) -> None:
     path = f"{task.__module__}.{task.__name__}"
     # Robust: the work is already recorded, and a sweep finds it if the wake-up fails.
     transaction.on_commit(lambda: _enqueue(path, *arguments), robust=True)
+
+
+def wake_lanes(task: Callable[[int], None], work: QuerySet[Any]) -> None:
+    """As many workers as there is work for. The task's argument only tells their wake-ups apart."""
+    for lane in range(work[: settings.Q_CLUSTER["workers"]].count()):
+        wake(task, lane)
+
+
+def one_turn(claim: Callable[[], Work | None]) -> Iterator[Work]:
+    """Claims work for a short while, and then lets other tasks have the worker."""
+    ends = time.monotonic() + TURN_SECONDS
+    while time.monotonic() < ends and (work := claim()):
+        yield work
 
 
 def sweep(find_work: Callable[[], None]) -> Callable[[], None]:

@@ -1,10 +1,10 @@
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from portal.core.models import Membership
 from portal.core.scopes import Role
@@ -22,6 +22,17 @@ Email = Annotated[
     str, StringConstraints(strip_whitespace=True, to_lower=True, max_length=254), AfterValidator(_address)
 ]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
+Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
+
+Value = TypeVar("Value")
+# A command line has no null.
+OrNone = Annotated[Value | None, BeforeValidator(lambda given: None if given in ("none", "null") else given)]
+
+
+class LimitView(BaseModel):
+    origin: str
+    name: str | None
+    daily_writes: int | None
 
 
 class FromRow(BaseModel):

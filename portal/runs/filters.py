@@ -6,7 +6,7 @@ from django.db.models.lookups import GreaterThan
 from pydantic import Field, StringConstraints
 
 from portal.core.models import Project
-from portal.core.registry.arguments import Window
+from portal.core.registry.arguments import Arguments, Window
 from portal.runs.extensions import Verdict, extensions
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.search.matching import matching
@@ -15,8 +15,8 @@ from portal.traces.run import RunStatus
 Text = Annotated[str, StringConstraints(min_length=1, max_length=500)]
 
 
-class RunFilter(Window):
-    """Selects runs. An empty filter matches every run."""
+class ContentFilter(Arguments):
+    """Selects runs by what their traces hold."""
 
     q: Text | None = Field(None, description="Words that the run's messages or tool calls must all hold.")
     status: RunStatus | None = None
@@ -24,13 +24,18 @@ class RunFilter(Window):
     feedback: Literal["positive", "negative", "any", "none"] | None = Field(
         None, description="The feedback that arrived in the trace."
     )
+    session_id: Text | None = None
+    user_id: Text | None = None
+
+
+class RunFilter(ContentFilter, Window):
+    """Selects runs. An empty filter matches every run."""
+
     scored_by: Text | None = Field(None, description="An evaluator version, as EVALUATOR_ID@VERSION.")
     score: Verdict | None = Field(
         None, description="`failed`: a score is below 1. `passed`: there are scores, and none is."
     )
     conversation_id: Text | None = None
-    session_id: Text | None = None
-    user_id: Text | None = None
 
 
 class RunSelection(RunFilter):

@@ -29,6 +29,9 @@ class StoredRun(ProjectOwned):
     span_bytes = models.BigIntegerField()
     grew_at = models.DateTimeField(default=timezone.now)
 
+    # Numbers the runs in the order in which they stopped growing. Null again when one grows.
+    settled_batch = models.BigIntegerField(null=True)
+
     # When it happened or, if no span says, when it arrived: lists need a time to sort by.
     occurred_at = models.DateTimeField()
     time_recorded = models.BooleanField()
@@ -60,6 +63,7 @@ class StoredRun(ProjectOwned):
         indexes = [
             models.Index(fields=["project", "occurred_at", "id"], name="runs_in_order"),
             models.Index(fields=["project", "conversation_id", "occurred_at"], name="runs_by_conversation"),
+            models.Index(fields=["project", "settled_batch", "grew_at"], name="runs_as_they_settled"),
             models.Index(fields=["project", "thread_family"], name="runs_by_thread"),
             models.Index(
                 fields=["project", "thread_family"],

@@ -28,8 +28,7 @@ def _fields(model: dict[str, Any], definitions: dict[str, Any], path: list[str])
     """Nested objects are flattened: each of their fields becomes a flag."""
     for name, field in model["properties"].items():
         shape = next(option for option in field.get("anyOf", [field]) if option.get("type") != "null")
-        if "$ref" in shape:
-            shape = definitions[shape["$ref"].rpartition("/")[2]]
+        shape = _resolved(shape, definitions)
         if "properties" in shape:
             yield from _fields(shape, definitions, [*path, name])
             continue
@@ -37,6 +36,12 @@ def _fields(model: dict[str, Any], definitions: dict[str, Any], path: list[str])
             "path": [*path, name],
             "type": shape["type"],
             "required": name in model.get("required", []),
-            "choices": shape.get("enum", []),
+            "choices": shape.get("enum") or _resolved(shape.get("items", {}), definitions).get("enum", []),
+            "verbatim": field.get("x-verbatim", False),
             "help": field.get("description", ""),
         }
+
+
+def _resolved(shape: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = definitions[shape["$ref"].rpartition("/")[2]] if "$ref" in shape else shape
+    return found

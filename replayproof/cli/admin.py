@@ -98,3 +98,25 @@ def remove_second_factor(email: str, as_json: AsJson = False) -> None:
 
         removed = remove_second_factors(email)
     report({"removed": removed}, "Removed it." if removed else "This person has no second factor.", as_json)
+
+
+@app.command()
+def set_allowance(
+    project: ProjectSlug,
+    monthly: Annotated[str, typer.Option(help="Sampled jobs a calendar month, or none for no limit.")],
+    as_json: AsJson = False,
+) -> None:
+    """Limit a project's automated work. The project's own admins cannot change this."""
+    if monthly != "none" and not (monthly.isdecimal() and len(monthly) <= 9):
+        raise Failure("invalid_argument", "--monthly: Give a whole number below a billion, or none.")
+    with portal():
+        from evals.sampling import allowance
+        from portal.core.provisioning import find_project
+
+        now = allowance.set_allowance(find_project(project), None if monthly == "none" else int(monthly))
+    limit = "no limit" if now.limit is None else f"{now.limit:,} sampled jobs a month"
+    report(
+        now.model_dump(mode="json"),
+        f"{project} has {limit}, and has used {now.used:,} in {now.period}.",
+        as_json,
+    )

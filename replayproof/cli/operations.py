@@ -19,6 +19,11 @@ GROUP_HELP = {
     "evals": "Create evaluators, score runs and read results.",
     "evals evaluators": "Create and read evaluators and their versions.",
     "evals backfills": "Score many stored runs in the background.",
+    "evals rules": "Score a share of production runs automatically.",
+    "evals budget": "Limit paid evaluations, and read what they used.",
+    "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",
+    "evals policy": "Choose what may go to a judge.",
+    "limits": "Limit the write operations of keys, people and the workspace.",
 }
 
 _EVERY_COMMAND = {
@@ -34,6 +39,7 @@ _WRITES = {
     "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
 }
 _LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
+_ALSO = {"--rule-id": ["--rule"]}
 _FLAGS = {"as_json", "all_pages"}
 
 
@@ -82,7 +88,7 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
     if name.endswith("_json"):
         help += " @PATH reads it from a file."
     if field["type"] == "array":
-        help += " Repeat the flag, or separate with commas."
+        help += " Repeat the flag" + ("." if field["verbatim"] else ", or separate with commas.")
     flag = "--" + name.replace("_", "-")
     kinds: dict[str, tuple[Any, str]] = {
         "boolean": (bool | None, f"{flag}/--no-{flag[2:]}"),
@@ -90,7 +96,9 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
     }
     kind, spelling = kinds.get(field["type"], (str | None, flag))
     help = (help + " Required." * field["required"]).strip()
-    option = typer.Option(spelling, help=help, metavar="<int>" if field["type"] == "integer" else None)
+    option = typer.Option(
+        spelling, *_ALSO.get(flag, ()), help=help, metavar="<int>" if field["type"] == "integer" else None
+    )
     return Parameter(
         _identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None
     )

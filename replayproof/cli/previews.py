@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from replayproof.cli.output import outline, short_name
@@ -15,7 +16,20 @@ def describe_preview(details: dict[str, Any]) -> str:
     parts.append(f"Needs: {', '.join(details['required_scopes'])}")
     if "dry_run" in details:
         parts += _describe_dry_run(details["dry_run"])
+    if "forecast" in details:
+        parts += ["Estimates (- is unknown):", outline(details["forecast"], "  ")]
+    if picked := details.get("picks_already_stored"):
+        parts.append(f"Of what is already stored, it picks {picked}.")
+    if "judge_request" in details:
+        parts += _describe_request(details["judge_request"])
     return "\n".join(parts)
+
+
+def _describe_request(request: dict[str, Any]) -> list[str]:
+    heading = f"For {request['subject_ref']}, {request['bytes']:,} bytes would go to {request['host']}"
+    if request["body"] is None:
+        return [f"{heading}. Seeing them needs traces:read."]
+    return [f"{heading}:", json.dumps(request["body"], ensure_ascii=False, indent=2)]
 
 
 def _describe_dry_run(trial: dict[str, Any]) -> list[str]:

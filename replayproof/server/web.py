@@ -10,7 +10,8 @@ from a2wsgi import WSGIMiddleware
 
 from replayproof.cli.output import Failure
 
-THREADS = 12
+# A request that waits for a judge holds its thread.
+THREADS = 32
 
 
 class WebServer:

@@ -12,6 +12,11 @@ NAME_NOTHING = {
     "create_evaluator",
     "create_invitation",
     "create_key",
+    "get_content_policy",
+    "get_evaluation_budget",
+    "set_content_policy",
+    "set_evaluation_budget",
+    "set_model_price",
     *(name for name in LISTS if "{" not in OPERATIONS[name].route),
 }
 

@@ -4,9 +4,10 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django_q.models import OrmQ
 
-from evals import backfilling, tasks
+from evals import backfilling
 from evals.models import BackfillBatch, Result
 from evals.scoring.kinds import SubjectKind
+from evals.tasks import backfills as tasks
 from portal.core.background import run_sweeps
 from tests.support.requests import exact, rule
 from tests.support.team import work
@@ -30,7 +31,7 @@ def start(team, **more):
 
 def crash(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(tasks, "score", lambda *arguments: 1 / 0)
+        patch.setattr(tasks, "score_unattended", lambda *arguments: 1 / 0)
         tasks.score_batches(0)
 
 
@@ -101,7 +102,7 @@ def test_sweeps_wake_a_worker_once_for_waiting_work(team, django_capture_on_comm
     with django_capture_on_commit_callbacks(execute=True):
         run_sweeps()
         run_sweeps()
-    assert [task.args() for task in OrmQ.objects.all()] == [("evals.tasks.score_batches", 0)]
+    assert [task.args() for task in OrmQ.objects.all()] == [("evals.tasks.backfills.score_batches", 0)]
 
 
 def test_queries_do_not_grow_with_the_batch(team):

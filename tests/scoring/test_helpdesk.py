@@ -28,8 +28,8 @@ def failures(scorer, subjects):
 
 def test_only_the_placeholder_lookup_is_ungrounded(conversations):
     scorer = trajectory(grounded_arguments=True)
-    for subjects in (conversations, each_run(conversations)):
-        assert failures(scorer, subjects) == ["lookup_user_permissions was given “user”"]
+    for subjects, when in ((conversations, " in turn 1"), (each_run(conversations), "")):
+        assert failures(scorer, subjects) == [f"lookup_user_permissions was given “user”{when}"]
 
 
 def test_calls_are_repeated_only_across_turns(conversations):

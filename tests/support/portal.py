@@ -29,7 +29,7 @@ def eventually(find, seconds=90):
 class Portal:
     def __init__(self, folder, database_url=None):
         self.folder, self.command, self.process = folder, COMMAND, None
-        inherited = ("REPLAYPROOF_", "DJANGO_", "PYTHONPATH")
+        inherited = ("REPLAYPROOF_", "OPENROUTER_", "DJANGO_", "PYTHONPATH")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
         self.env |= {"REPLAYPROOF_HOME": str(folder / "home"), "NO_PROXY": "127.0.0.1,localhost"}
         # Until a server is started, no command may fall back on the default port.

@@ -5,10 +5,13 @@ from urllib.parse import urlencode
 
 from django.apps import apps
 
+from evals.models import BackfillBatch, Job, PaidAttempt, PaidDay, SamplingRule
+from evals.versions import find_version
+from portal.core.models import OperationUse
 from portal.core.registry.operation import OPERATIONS, Read, Write
 from portal.site.rest.openapi import path_fields, plain_route
 from tests.support.team import work
-from tests.traces.spans import run_id, span, turn
+from tests.traces.spans import START, run_id, span, turn
 
 READS = [name for name, operation in OPERATIONS.items() if isinstance(operation, Read)]
 WRITES = [name for name, operation in OPERATIONS.items() if isinstance(operation, Write)]
@@ -28,6 +31,12 @@ def exact(evaluator_id="says_yes", version=1):
     return {"evaluator_id": evaluator_id, "version": version}
 
 
+def price(model, **more):
+    """At most $0.03 a call."""
+    bounds = {"max_input_tokens": 20_000, "max_output_tokens": 1000}
+    return {"model": model, "input_usd_per_million": "1", "output_usd_per_million": "10", **bounds, **more}
+
+
 def add_rows(team, number):
     """Adds at least one row to every list. All the runs happen at the same instant."""
     name, email = f"{MARK}{number}", f"{MARK}{number}@example.com"
@@ -39,6 +48,22 @@ def add_rows(team, number):
         "invitation": team.do("create_invitation", email=email, role="viewer"),
         "backfill": team.do("create_backfill", evaluator=exact(MARK)),
     }
+    team.do("set_operation_limit", origin=f"key:{added['key'].key_id}", daily_writes=5)
+    team.do("set_model_price", **price(name))
+    rule_id = f"00000000-0000-4000-8000-{number:012}"
+    added["rule"] = team.do(
+        "upsert_eval_sampling_rule", rule_id=rule_id, evaluator=exact(name), sampling_rate=1
+    )
+    # Rows that only a day's use, a judge or the sampler would make.
+    version, owned = find_version(team.project, name, 1), {"project": team.project}
+    subject = {"evaluator": version, "subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run_id(number)}
+    sizes = dict.fromkeys(["request_bytes", "cut_characters", "redactions", "policy_revision"], 0)
+    OperationUse(**owned, day=START, origin=f"key:{added['key'].key_id}", writes=1).save()
+    PaidDay(**owned, day=START, evaluator=version, held=1).save()
+    PaidAttempt(**owned, **subject, **sizes, state="lost", expires_at=START, requested_by=name).save()
+    stored_rule = SamplingRule.of(team.project).get(rule_id=rule_id)
+    waiting = {"status": "waiting", "retry_reason": "budget_exceeded", "next_attempt_at": START}
+    Job(**owned, **subject, **waiting, rule=stored_rule, work_id=name, created_at=START).save()
     work()
     return added
 
@@ -49,7 +74,27 @@ def examples(team):
     version, run, viewer = exact(MARK), run_id(1), team.people["viewer"].email
     return {
         "add_starter_evaluators": {},
+        "cancel_backfill": {"backfill_id": str(team.do("create_backfill", evaluator=version).backfill_id)},
         "count_runs": {},
+        "delete_eval_sampling_rule": {"rule_id": str(added["rule"].rule_id)},
+        "get_content_policy": {},
+        "get_evaluation_budget": {},
+        "list_eval_sampling_rules": {},
+        "list_evaluation_jobs": {"from": "2026-01-01T00:00:00Z", "to": "2026-02-01T00:00:00Z"},
+        "list_evaluation_spending": {},
+        "list_model_prices": {},
+        "list_operation_limits": {},
+        "list_operation_use": {},
+        "list_paid_attempts": {},
+        "set_content_policy": {"judge_transfer": {"allow": ["messages"], "redact": ["secret"]}},
+        "set_evaluation_budget": {"daily_count_limit": 10, "spend_limit_usd": "2.50"},
+        "set_model_price": price("another"),
+        "set_operation_limit": {"origin": f"person:{viewer}", "daily_writes": 3},
+        "upsert_eval_sampling_rule": {
+            "rule_id": str(added["rule"].rule_id),
+            "evaluator": version,
+            "sampling_rate": 0.5,
+        },
         "create_backfill": {"evaluator": version, "filter": {"run_ids": [run]}},
         "create_evaluator": rule("another"),
         "create_invitation": {"email": "new@example.com", "role": "reviewer"},
@@ -92,4 +137,8 @@ def token_of(response):
 
 def everything_stored(project):
     models = [model for model in apps.get_models() if hasattr(model, "across_projects")]
-    return {model.__name__: list(model.of(project).order_by("pk").values()) for model in models}
+    tables = [
+        *(model.of(project) for model in models),
+        BackfillBatch.objects.filter(backfill__project=project),
+    ]
+    return {rows.model.__name__: list(rows.order_by("pk").values()) for rows in tables}

@@ -143,6 +143,67 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="OperationUse",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("day", models.DateField()),
+                ("origin", models.CharField(max_length=64)),
+                ("writes", models.PositiveIntegerField(default=0)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="core.project",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("project", "day", "origin"), name="one_use_a_day")
+                ],
+            },
+            managers=[
+                ("across_projects", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="OperationLimit",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("origin", models.CharField(max_length=64)),
+                ("daily_writes", models.PositiveIntegerField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="core.project",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("project", "origin"), name="one_limit_an_origin")
+                ],
+            },
+            managers=[
+                ("across_projects", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Membership",
             fields=[
                 (

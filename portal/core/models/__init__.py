@@ -1,5 +1,6 @@
 from portal.core.models.access import ApiKey, Invitation, Membership, SignInLink
 from portal.core.models.ledger import AuditEntry, Receipt
+from portal.core.models.limits import OperationLimit, OperationUse
 from portal.core.models.project import AppendOnly, Project, ProjectOwned
 from portal.core.models.user import User
 
@@ -9,6 +10,8 @@ __all__ = [
     "AuditEntry",
     "Invitation",
     "Membership",
+    "OperationLimit",
+    "OperationUse",
     "Project",
     "ProjectOwned",
     "Receipt",

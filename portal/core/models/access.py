@@ -31,6 +31,10 @@ class ApiKey(ProjectOwned):
     revoked_at = models.DateTimeField(null=True)
 
     @property
+    def label(self) -> str:
+        return f"{self.name} (key {self.hint}…)"
+
+    @property
     def state(self) -> Literal["active", "expired", "revoked"]:
         if self.revoked_at:
             return "revoked"

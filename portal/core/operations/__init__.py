@@ -1,3 +1,3 @@
-from portal.core.operations import invitations, keys, members
+from portal.core.operations import invitations, keys, limits, members
 
-__all__ = ["invitations", "keys", "members"]
+__all__ = ["invitations", "keys", "limits", "members"]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from django import template
@@ -65,6 +66,14 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}".replace(".0%", "%")
+
+
+@register.filter
+def usd(amount: Decimal | None) -> str:
+    """Every digit that the amount has, and at least cents."""
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount == round(amount, 2) else f"${amount.normalize():,f}"
 
 
 @register.filter

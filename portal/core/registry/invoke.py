@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, cast
 
 from django.db import transaction
 from pydantic import BaseModel, ConfigDict
 
-from portal.core.actors import Actor
+from portal.core.actors import Actor, ActorKind
 from portal.core.audit import audit
+from portal.core.limits import budget_exceeded, charge_writes, writes_left
 from portal.core.refusals import Refusal
 from portal.core.registry.arguments import In, parse_arguments
-from portal.core.registry.operation import Operation, Out, Plan, Read, Write
+from portal.core.registry.operation import Later, Operation, Out, Plan, Read, Write
 from portal.core.registry.receipts import WriteRequest
 from portal.core.registry.tokens import Confirmation, digest, state_changed
 from portal.core.scopes import Scope
@@ -84,21 +86,43 @@ def confirm(
     arguments, request = _admit(operation, actor, raw, idempotency_key)
     confirmation = Confirmation.from_token(token)
     confirmation.check_request(actor, operation.name, request.arguments_digest)
-    with transaction.atomic():
+    nonce = confirmation.nonce
+
+    def earlier_answer() -> Out | None:
         actor.project.lock()
-        if earlier := request.earlier_receipt(confirmation.nonce):
-            return operation.output.model_validate(earlier.body)
-        plan = _plan_again(operation, actor, arguments)
-        confirmation.check_state(plan)
-        answer = operation.apply(actor, arguments)
+        earlier = request.earlier_receipt(nonce)
+        return operation.output.model_validate(earlier.body) if earlier else None
+
+    def record(answer: Out | Refusal, plan: Plan | None) -> Out | Refusal:
+        before, after = (plan.before, plan.proposed) if plan else (None, None)
         if isinstance(answer, Refusal):
-            audit(actor, operation.name, f"Was refused ({answer.code}).", after=plan.proposed)
+            audit(actor, operation.name, f"Was refused ({answer.code}).", after=after)
         else:
-            request.keep_receipt(confirmation.nonce, answer)
-            summary = operation.summarise(arguments, answer)
-            audit(actor, operation.name, summary, before=plan.before, after=plan.proposed)
-            return answer
-    raise answer
+            request.keep_receipt(nonce, answer)
+            audit(actor, operation.name, operation.summarise(arguments, answer), before=before, after=after)
+        return answer
+
+    with transaction.atomic():
+        if earlier := earlier_answer():
+            return earlier
+        if request.was_begun(nonce):
+            answer: Out | Refusal | Later[Out] = Later("", partial(operation.recover, actor, arguments))
+        else:
+            plan = _plan_again(operation, actor, arguments)
+            confirmation.check_state(plan)
+            answer = _apply_within_limit(operation, actor, arguments)
+            if isinstance(answer, Later):
+                request.mark_begun(nonce)
+                audit(actor, operation.name, answer.summary, before=plan.before, after=plan.proposed)
+            else:
+                record(answer, plan)
+    if isinstance(answer, Later):
+        finished = answer.finish()
+        with transaction.atomic():
+            answer = earlier_answer() or record(finished, None)
+    if isinstance(answer, Refusal):
+        raise answer
+    return answer
 
 
 def apply_at_once(operation: Write[In, Out], actor: Actor, raw: Mapping[str, Any]) -> Out:
@@ -122,3 +146,13 @@ def _plan_again(operation: Write[In, Any], actor: Actor, arguments: In) -> Plan:
     except Refusal as refusal:
         # These arguments passed at the preview, so it is the state that moved.
         raise state_changed(refusal.message) from None
+
+
+def _apply_within_limit(operation: Write[In, Out], actor: Actor, arguments: In) -> Out | Refusal | Later[Out]:
+    limited = operation.is_limited(arguments) and actor.kind is not ActorKind.OPERATOR
+    if limited and writes_left(actor.project, actor.origin) == 0:
+        raise budget_exceeded()
+    answer = operation.apply(actor, arguments)
+    if limited and not isinstance(answer, Refusal):
+        charge_writes(actor.project, actor.origin)
+    return answer

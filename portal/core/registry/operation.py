@@ -1,6 +1,7 @@
 """What an operation declares. REST, the CLI and the pages are doors onto these."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -22,6 +23,15 @@ class Plan:
     proposed: dict[str, Any]
     # Sentences. They may count things that move, such as the runs that match a filter.
     effects: list[str]
+
+
+@dataclass(frozen=True)
+class Later(Generic[Out]):
+    """The part of a write that waits on something outside. It runs after the commit, with no lock held."""
+
+    # What was begun, for the audit log.
+    summary: str
+    finish: Callable[[], Out | Refusal]
 
 
 class Operation(ABC, Generic[In, Out]):
@@ -52,6 +62,11 @@ class Write(Operation[In, Out]):
     method = "POST"
     # Fields of the output that are shown once and never stored.
     secret_fields: ClassVar[tuple[str, ...]] = ()
+    # False for what controls access or spending: a used-up operation limit must not stand in its way.
+    limited: bool = True
+
+    def is_limited(self, arguments: In) -> bool:
+        return self.limited
 
     @abstractmethod
     def plan(self, actor: Actor, arguments: In) -> Plan:
@@ -62,8 +77,12 @@ class Write(Operation[In, Out]):
         return {}
 
     @abstractmethod
-    def apply(self, actor: Actor, arguments: In) -> Out | Refusal:
+    def apply(self, actor: Actor, arguments: In) -> Out | Refusal | Later[Out]:
         """Runs with the project locked. Return a refusal to keep what was written; raise one to undo it."""
+
+    def recover(self, actor: Actor, arguments: In) -> Out | Refusal:
+        """Answers a token whose `Later` was begun before and left no receipt. It must begin nothing."""
+        raise NotImplementedError
 
     @abstractmethod
     def summarise(self, arguments: In, receipt: Out) -> str:

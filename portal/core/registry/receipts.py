@@ -11,6 +11,7 @@ from portal.core.refusals import Refusal
 from portal.core.registry.operation import Write
 
 LONGEST_IDEMPOTENCY_KEY = 200
+_BEGUN = ":begun"
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,22 @@ class WriteRequest:
         return earlier
 
     def keep_receipt(self, nonce: str, answer: BaseModel) -> None:
+        body = answer.model_dump(mode="json") | dict.fromkeys(self.operation.secret_fields)
+        self._keep(nonce, self.idempotency_key or None, body)
+
+    def mark_begun(self, nonce: str) -> None:
+        self._keep(nonce + _BEGUN, None, {})
+
+    def was_begun(self, nonce: str) -> bool:
+        return Receipt.of(self.actor.project).filter(nonce=nonce + _BEGUN).exists()
+
+    def _keep(self, nonce: str, idempotency_key: str | None, body: dict[str, Any]) -> None:
         Receipt(
             project=self.actor.project,
             operation=self.operation.name,
             origin=self.actor.origin,
             nonce=nonce,
-            idempotency_key=self.idempotency_key or None,
+            idempotency_key=idempotency_key,
             arguments_digest=self.arguments_digest,
-            body=answer.model_dump(mode="json") | dict.fromkeys(self.operation.secret_fields),
+            body=body,
         ).save()

@@ -4,7 +4,7 @@ from django.shortcuts import render
 from portal.core.actors import Actor
 from portal.core.audit import INGEST
 from portal.core.pages.addresses import query_for
-from portal.core.queries import AuditQuery, ListAuditEntries
+from portal.core.queries.administration import AuditQuery, ListAuditEntries
 from portal.core.registry.invoke import read
 
 

@@ -11,7 +11,7 @@ from portal.core.operations.keys import CreateKey, RevokeKey
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.writing import OperationForm, WritePage
 from portal.core.paging import Paged
-from portal.core.queries import ListKeys
+from portal.core.queries.administration import ListKeys
 from portal.core.registry.invoke import read
 from portal.core.scopes import KEY_SCOPES, Scope
 

@@ -10,7 +10,7 @@ from portal.core.operations.members import RemoveMember, SetMemberRole
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.writing import OperationForm, WritePage
 from portal.core.paging import Paged
-from portal.core.queries import ListInvitations, ListMembers
+from portal.core.queries.administration import ListInvitations, ListMembers
 from portal.core.registry.invoke import read
 from portal.core.scopes import Role
 

@@ -26,6 +26,7 @@ class Migration(migrations.Migration):
                 ("span_keys", models.BinaryField()),
                 ("span_bytes", models.BigIntegerField()),
                 ("grew_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("settled_batch", models.BigIntegerField(null=True)),
                 ("occurred_at", models.DateTimeField()),
                 ("time_recorded", models.BooleanField()),
                 ("name", models.TextField(null=True)),
@@ -142,6 +143,10 @@ class Migration(migrations.Migration):
             index=models.Index(
                 fields=["project", "conversation_id", "occurred_at"], name="runs_by_conversation"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="storedrun",
+            index=models.Index(fields=["project", "settled_batch", "grew_at"], name="runs_as_they_settled"),
         ),
         migrations.AddIndex(
             model_name="storedrun",

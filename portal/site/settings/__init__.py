@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from portal.gateway.config import gateway_from
 from portal.site.settings.database import database_settings
 from portal.site.settings.home import prepare_home, stored_secret_key
 from portal.site.settings.numbers import whole_number
@@ -107,6 +108,10 @@ CACHES = {
     # The cluster reports its state twice a second, which is not worth a write to disk.
     "cluster": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
 }
+
+GATEWAY = gateway_from(os.environ)
+SAMPLER_SLOT_SECONDS = whole_number("REPLAYPROOF_SAMPLER_SLOT_SECONDS", 10)
+QUIET_SECONDS = whole_number("REPLAYPROOF_QUIET_SECONDS", 20)
 
 _TASK_SECONDS = 300
 Q_CLUSTER = {

@@ -1,0 +1,127 @@
+import uuid
+from decimal import Decimal
+
+from django.db import models
+from django.utils import timezone
+
+from evals.models.dollars import DollarsField
+from evals.models.evaluators import EvaluatorVersion
+from portal.core.models import ProjectOwned
+
+
+class Budget(ProjectOwned):
+    """A project without one makes no paid call."""
+
+    daily_count_limit = models.PositiveIntegerField()
+    # For a calendar month. Null is no limit on money.
+    spend_limit_usd = DollarsField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project"], name="one_budget_a_project")]
+
+
+class ModelPrice(ProjectOwned):
+    model = models.CharField(max_length=200)
+    input_usd_per_million = DollarsField()
+    output_usd_per_million = DollarsField()
+    max_input_tokens = models.PositiveIntegerField()
+    max_output_tokens = models.PositiveIntegerField()
+    # When a call cost more than was reserved for it. Setting the price again clears it.
+    breached_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "model"], name="one_price_a_model")]
+
+    def cost_of(self, input_tokens: int, output_tokens: int) -> Decimal:
+        return (
+            input_tokens * self.input_usd_per_million + output_tokens * self.output_usd_per_million
+        ) / 10**6
+
+    @property
+    def max_charge_usd(self) -> Decimal:
+        return self.cost_of(self.max_input_tokens, self.max_output_tokens)
+
+
+class PaidAttempt(ProjectOwned):
+    """One permission to call a judge once."""
+
+    class State(models.TextChoices):
+        # Admitted. Nothing can be sent until the row says `sending`.
+        HELD = "held"
+        SENDING = "sending"
+        ANSWERED = "answered"
+        # The provider answered, with no verdict.
+        FAILED = "failed"
+        # It may have been sent, and no answer was stored.
+        LOST = "lost"
+        # It provably never left.
+        RELEASED = "released"
+
+    LIVE = (State.HELD, State.SENDING)
+
+    attempt_id = models.UUIDField(default=uuid.uuid4, unique=True)
+    evaluator = models.ForeignKey(
+        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
+    )
+    subject_kind = models.CharField(max_length=40)
+    subject_ref = models.CharField(max_length=200)
+    origin = models.CharField(max_length=64)
+    requested_by = models.CharField(max_length=254)
+    state = models.CharField(max_length=16, choices=State, default=State.HELD)
+    admitted_at = models.DateTimeField(default=timezone.now)
+    # After this, a live attempt's process is taken for dead.
+    expires_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+
+    request_digest = models.CharField(max_length=64)
+    request_bytes = models.PositiveIntegerField()
+    cut_characters = models.PositiveIntegerField()
+    redactions = models.PositiveIntegerField()
+    policy_revision = models.PositiveIntegerField()
+
+    # The most that it can cost. Null for a model with no price.
+    reserved_usd = DollarsField(null=True)
+    # Null while, or for good if, it is not known.
+    cost_usd = DollarsField(null=True)
+    cost_source = models.CharField(max_length=16, null=True)
+    model = models.CharField(max_length=200, null=True)
+    input_tokens = models.PositiveIntegerField(null=True)
+    output_tokens = models.PositiveIntegerField(null=True)
+
+    code = models.CharField(max_length=40, null=True)
+    reason = models.TextField(null=True)
+    # When background work may try again. Null if it may not.
+    retry_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["evaluator", "subject_kind", "subject_ref"],
+                condition=models.Q(state__in=["held", "sending"]),
+                name="one_live_attempt_a_subject",
+            )
+        ]
+        indexes = [
+            models.Index(fields=["project", "id"], name="attempts_in_order"),
+            models.Index(fields=["evaluator", "subject_ref"], name="attempts_by_subject"),
+            models.Index(fields=["state", "expires_at"], name="attempts_by_state"),
+        ]
+
+
+class PaidDay(ProjectOwned):
+    """The sum of the attempts that one day admitted for one version. See `evals.paid.ledger.entry`."""
+
+    day = models.DateField()
+    evaluator = models.ForeignKey(
+        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
+    )
+    charged = models.PositiveIntegerField(default=0)
+    held = models.PositiveIntegerField(default=0)
+    charged_usd = DollarsField(default=0)
+    held_usd = DollarsField(default=0)
+    # Calls whose cost is known, and finished calls with neither a cost nor a bound on it.
+    costed = models.PositiveIntegerField(default=0)
+    unbounded = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "day", "evaluator"], name="one_sum_a_day")]

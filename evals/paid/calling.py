@@ -1,0 +1,76 @@
+"""Sends an admitted attempt, with no transaction open, and stores what comes of it."""
+
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connection, transaction
+from django.utils import timezone
+
+from evals.measuring import Requester, store
+from evals.models import PaidAttempt
+from evals.paid.ledger import State, attempts_on, begin_sending, settle
+from evals.paid.outgoing import Outgoing
+from evals.scoring.outcome import Score, Unscored
+from evals.subjects import Subject
+from portal.core.refusals import Refusal
+from portal.gateway.chat import send
+from portal.gateway.replies import Failure, Reply
+
+FIRST_DELAY = timedelta(seconds=5)
+LONGEST_DELAY = timedelta(minutes=15)
+LONGEST_RETRY_AFTER = timedelta(days=1)
+# A reply that was paid for is worth waiting out a short fault of the database.
+STORING_PAUSES = (1, 4, 10)
+
+_STATES = {"no": State.RELEASED, "yes": State.FAILED, "maybe": State.LOST}
+
+
+def carry_out(attempt: PaidAttempt, subject: Subject, outgoing: Outgoing) -> Refusal | None:
+    """None once the result is stored."""
+    if refusal := begin_sending(attempt, outgoing.gateway.timeout_seconds):
+        return refusal
+    answer = send(outgoing.gateway, outgoing.body)
+    for pause in STORING_PAUSES:
+        try:
+            return _keep(attempt, subject, outgoing, answer)
+        except (OperationalError, InterfaceError):
+            connection.close_if_unusable_or_obsolete()
+            time.sleep(pause)
+    return _keep(attempt, subject, outgoing, answer)
+
+
+@transaction.atomic
+def _keep(
+    attempt: PaidAttempt, subject: Subject, outgoing: Outgoing, answer: Reply | Failure
+) -> Refusal | None:
+    """The charge and the verdict are stored together or not at all."""
+    version, passing = (
+        attempt.evaluator,
+        isinstance(answer, Failure) and (answer.retryable or answer.sent == "maybe"),
+    )
+    outcome: Score | Unscored
+    ending: dict[str, Any] = {}
+    if isinstance(answer, Failure):
+        state, outcome = _STATES[answer.sent], Unscored(answer.code, answer.message, ())
+        ending["retry_at"] = _retry_at(attempt, subject, answer)
+    elif isinstance(verdict := version.judge.verdict(answer.content), Unscored):
+        state, outcome = State.FAILED, verdict
+    else:
+        state, outcome = State.ANSWERED, Score(verdict.score, (), verdict.name)
+    if isinstance(outcome, Unscored):
+        ending |= {"code": outcome.code, "reason": outcome.reason}
+    settle(attempt, state, answer.usage, outgoing.price, **ending)
+    store(version, [subject], [outcome], Requester(attempt.origin, attempt.requested_by), attempt)
+    if isinstance(outcome, Unscored):
+        return Refusal(outcome.code, f"Nothing was scored. {outcome.reason}", 503 if passing else 422)
+    return None
+
+
+def _retry_at(attempt: PaidAttempt, subject: Subject, failure: Failure) -> datetime | None:
+    if not failure.retryable:
+        return None
+    earlier = attempts_on(attempt.evaluator, subject).count() - 1
+    asked = timedelta(seconds=min(failure.retry_after_seconds or 0, LONGEST_RETRY_AFTER.total_seconds()))
+    delay: timedelta = FIRST_DELAY * 3 ** min(earlier, 10)
+    return timezone.now() + max(asked, min(delay, LONGEST_DELAY))

@@ -1,0 +1,70 @@
+"""The exact request that a judge would get, if the project's content policy lets it leave."""
+
+import hashlib
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from evals.models import ContentPolicy, EvaluatorVersion, ModelPrice
+from evals.paid.spending import price_of
+from evals.scoring.judge.judge import Prompt
+from evals.scoring.judge.redaction import Redactor
+from evals.scoring.outcome import Unscored
+from evals.subjects import Subject
+from portal.core.models import Project
+from portal.core.refusals import Refusal
+from portal.gateway.chat import request_body
+from portal.gateway.config import Gateway
+from portal.runs.loading import load_runs
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    gateway: Gateway
+    body: bytes
+    prompt: Prompt
+    policy_revision: int
+    # Whose token bounds the body keeps to.
+    price: ModelPrice | None
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.body).hexdigest()
+
+
+def policy_of(project: Project) -> ContentPolicy:
+    return ContentPolicy.of(project).first() or ContentPolicy(project=project)
+
+
+def check_transfer(version: EvaluatorVersion, policy: ContentPolicy) -> Gateway:
+    if denied := [each for each in version.judge.evidence if each not in policy.allow]:
+        message = (
+            f"The content policy does not let {' or '.join(denied)} go to a judge, so nothing was sent. "
+            "An admin can allow that at judge_transfer."
+        )
+        raise Refusal("content_policy_denied", message, 403)
+    if settings.GATEWAY is None:
+        message = (
+            "This server has no judge. Its operator sets OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL."
+        )
+        raise Refusal("judge_not_configured", message, 409)
+    return settings.GATEWAY
+
+
+def prepare(
+    version: EvaluatorVersion, subject: Subject, policy: ContentPolicy | None = None
+) -> Outgoing | Unscored:
+    policy = policy or policy_of(version.project)
+    gateway, judge, price = check_transfer(version, policy), version.judge, price_of(version)
+    # No token is shorter than a byte, so a prompt of this many bytes is within the bound.
+    prompt = judge.prompt(
+        list(load_runs(subject.rows)), Redactor(policy.redact), price.max_input_tokens if price else None
+    )
+    if isinstance(prompt, Unscored):
+        return prompt
+    most_tokens = min(
+        judge.max_completion_tokens, price.max_output_tokens if price else judge.max_completion_tokens
+    )
+    assert version.model
+    body = request_body(gateway, version.model, prompt.messages, prompt.schema, most_tokens)
+    return Outgoing(gateway, body, prompt, policy.revision, price)

@@ -1,0 +1,69 @@
+"""What previews say about paid work. Nothing here holds or sends."""
+
+import json
+from typing import Any
+
+from django.conf import settings
+
+from evals.models import ContentPolicy, EvaluatorVersion
+from evals.paid.outgoing import Outgoing, check_transfer, policy_of, prepare
+from evals.paid.spending import check_budget, price_of
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import load_subjects, matching_refs
+from portal.core.actors import Actor
+from portal.core.pages.wording import usd
+from portal.core.refusals import Refusal
+from portal.core.scopes import Scope
+from portal.runs.filters import RunFilter
+
+
+def obstacle(version: EvaluatorVersion) -> Refusal | None:
+    """What would refuse any call for this version now."""
+    try:
+        check_transfer(version, policy_of(version.project))
+        check_budget(version.project, price_of(version))
+    except Refusal as refusal:
+        return refusal
+    return None
+
+
+def paid_effects(version: EvaluatorVersion) -> list[str]:
+    price, where = price_of(version), f" at {settings.GATEWAY.host}" if settings.GATEWAY else ""
+    cost = f"costs at most {usd(price.max_charge_usd)}" if price else "has no known price"
+    evidence = " and ".join(each.replace("_", " ") for each in version.judge.evidence)
+    effects = [
+        f"Each evaluation sends the subject's {evidence} to {version.model}{where}. "
+        f"It uses one of the day's paid evaluations, and {cost}."
+    ]
+    if refusal := obstacle(version):
+        effects.append(f"As things stand, it would be refused with {refusal.code}. {refusal.message}")
+    return effects
+
+
+def shown_request(actor: Actor, subject_ref: str, outgoing: Outgoing) -> dict[str, Any]:
+    return {
+        "judge_request": {
+            "subject_ref": subject_ref,
+            "host": outgoing.gateway.host,
+            "digest": outgoing.digest,
+            "bytes": len(outgoing.body),
+            "cut_characters": outgoing.prompt.cut_characters,
+            "redactions": outgoing.prompt.redactions,
+            "body": json.loads(outgoing.body) if Scope.TRACES_READ in actor.scopes else None,
+        }
+    }
+
+
+def example_request(
+    actor: Actor, version: EvaluatorVersion, policy: ContentPolicy | None = None
+) -> dict[str, Any]:
+    """What would leave for the latest subject, or nothing if nothing would."""
+    kind = SubjectKind(version.subject_kind)
+    for subject in load_subjects(actor.project, kind, matching_refs(actor.project, kind, RunFilter(), 5)):
+        try:
+            outgoing = prepare(version, subject, policy)
+        except Refusal:
+            break
+        if isinstance(outgoing, Outgoing):
+            return shown_request(actor, subject.ref, outgoing)
+    return {}

@@ -1,0 +1,73 @@
+"""Judging for sampled jobs and backfills. The stored attempts decide whether a further call may be made."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from django.db import transaction
+from django.utils import timezone
+
+from evals.measuring import IN_FLIGHT, Requester, store, stored_results
+from evals.models import EvaluatorVersion, PaidAttempt
+from evals.paid.calling import carry_out
+from evals.paid.ledger import State, admit, attempts_on, expire
+from evals.paid.outgoing import prepare
+from evals.scoring.outcome import Unscored
+from evals.subjects import Subject
+from portal.core.refusals import Refusal
+
+MOST_CALLS = 3
+# With those that never left.
+MOST_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: Literal["scored", "reused", "unmeasurable", "failed", "refused", "delayed", "busy"]
+    code: str | None = None
+    message: str | None = None
+    until: datetime | None = None
+
+
+def judge_unattended(
+    version: EvaluatorVersion, subject: Subject, requester: Requester, since: datetime
+) -> Standing:
+    """Makes at most one call. Attempts from `since` on count as this work's own, whoever made them."""
+    try:
+        expire(version.project)
+        if settled := _standing(version, subject, since):
+            return settled
+        # Before the lock, since long evidence takes a while.
+        outgoing = IN_FLIGHT if subject.in_flight else prepare(version, subject)
+        with transaction.atomic():
+            version.project.lock()
+            if settled := _standing(version, subject, since):
+                return settled
+            if isinstance(outgoing, Unscored):
+                store(version, [subject], [outgoing], requester)
+                return Standing("unmeasurable", outgoing.code, outgoing.reason)
+            attempt = admit(version, subject, outgoing, requester)
+    except Refusal as refusal:
+        return Standing("refused", refusal.code, refusal.message)
+    if failure := carry_out(attempt, subject, outgoing):
+        return _standing(version, subject, since) or Standing("delayed", failure.code, until=timezone.now())
+    return Standing("scored")
+
+
+def _standing(version: EvaluatorVersion, subject: Subject, since: datetime) -> Standing | None:
+    """None if a call may be made now."""
+    if stored_results(version, subject.kind, [subject.ref]).exists():
+        return Standing("reused")
+    attempts = list(attempts_on(version, subject).order_by("pk"))
+    if any(each.state in PaidAttempt.LIVE for each in attempts):
+        return Standing("busy")
+    own = [each for each in attempts if each.admitted_at >= since or (each.finished_at or since) > since]
+    if not own:
+        return None
+    last = own[-1]
+    calls = sum(each.state != State.RELEASED for each in own)
+    if last.retry_at is None or calls >= MOST_CALLS or len(own) >= MOST_ATTEMPTS:
+        return Standing("failed", last.code, last.reason)
+    return (
+        Standing("delayed", last.code, last.reason, last.retry_at) if last.retry_at > timezone.now() else None
+    )

@@ -1,0 +1,166 @@
+from decimal import Decimal
+
+from django.db.models import Q
+from pydantic import BaseModel, Field
+
+from evals.models import Budget, ModelPrice, PaidAttempt, PaidDay
+from evals.paid.spending import accounting, day_totals, month_totals
+from evals.sampling.allowance import observed_allowance
+from evals.schemas.evaluators import EvaluatorId, Version
+from evals.schemas.spending import AttemptView, BudgetView, CountUse, DayView, MoneyUse, PriceView
+from portal.core.actors import Actor
+from portal.core.limits import today
+from portal.core.models import Project
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.arguments import Arguments, Window
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.runs.filters import Text
+
+State = PaidAttempt.State
+UNRESOLVED = Q(state__in=[*PaidAttempt.LIVE, State.LOST]) | Q(
+    state__in=[State.ANSWERED, State.FAILED], cost_usd=None, reserved_usd__gt=0
+)
+
+
+def budget_view(project: Project) -> BudgetView:
+    day = today()
+    with accounting():
+        budget, count, money = (
+            Budget.of(project).first(),
+            day_totals(project, day),
+            month_totals(project, day),
+        )
+        breached = list(ModelPrice.of(project).exclude(breached_at=None).values_list("model", flat=True))
+    calls, dollars = (budget.daily_count_limit, budget.spend_limit_usd) if budget else (None, None)
+    used = count.charged + count.held
+    return BudgetView(
+        configured=budget is not None,
+        daily_count_limit=calls,
+        spend_limit_usd=dollars,
+        count=CountUse(
+            day=day, used=used, charged=count.charged, held=count.held, left=max(0, (calls or 0) - used)
+        ),
+        spend=MoneyUse(
+            month=f"{day:%Y-%m}",
+            charged_usd=money.charged_usd,
+            held_usd=money.held_usd,
+            left_usd=None
+            if dollars is None
+            else max(Decimal(0), dollars - money.charged_usd - money.held_usd),
+            unbounded_calls=money.unbounded,
+        ),
+        breached_models=breached,
+        allowance=observed_allowance(project),
+    )
+
+
+@register
+class GetBudget(Read[Arguments, BudgetView]):
+    """Read the limits on paid evaluations and sampled jobs, and what is charged, held and left."""
+
+    name = "get_evaluation_budget"
+    route = "/evaluation/budget"
+    command = "evals budget get"
+    scopes = (Scope.EVALS_READ,)
+    input = Arguments
+    output = BudgetView
+
+    def read(self, actor: Actor, arguments: Arguments) -> BudgetView:
+        return budget_view(actor.project)
+
+
+class Days(BaseModel):
+    days: list[DayView]
+    pagination: Pagination
+
+
+@register
+class ListSpending(Read[Paged, Days]):
+    """List what each day charged and holds for each evaluator version, newest first."""
+
+    name = "list_evaluation_spending"
+    route = "/evaluation/spending"
+    command = "evals budget days"
+    scopes = (Scope.EVALS_READ,)
+    columns = (
+        "day",
+        "evaluator.evaluator_id",
+        "evaluator.version",
+        "charged",
+        "held",
+        "charged_usd",
+        "held_usd",
+    )
+    input = Paged
+    output = Days
+
+    def read(self, actor: Actor, arguments: Paged) -> Days:
+        rows, pagination = page_of(PaidDay.of(actor.project).select_related("evaluator"), actor, arguments)
+        days = [DayView.model_validate(vars(row) | {"evaluator": row.evaluator.ref}) for row in rows]
+        return Days(days=days, pagination=pagination)
+
+
+class Prices(BaseModel):
+    prices: list[PriceView]
+    pagination: Pagination
+
+
+@register
+class ListModelPrices(Read[Paged, Prices]):
+    """List the models that have a price and token bounds."""
+
+    name = "list_model_prices"
+    route = "/evaluation/model-prices"
+    command = "evals prices list"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("model", "input_usd_per_million", "output_usd_per_million", "max_charge_usd", "breached_at")
+    input = Paged
+    output = Prices
+
+    def read(self, actor: Actor, arguments: Paged) -> Prices:
+        rows, pagination = page_of(ModelPrice.of(actor.project), actor, arguments)
+        return Prices(prices=[PriceView.model_validate(row) for row in rows], pagination=pagination)
+
+
+class AttemptQuery(Paged, Window):
+    """The window is on admission."""
+
+    evaluator_id: EvaluatorId | None = None
+    version: Version | None = None
+    subject_ref: Text | None = None
+    state: PaidAttempt.State | None = None
+    unresolved: bool = Field(False, description="Only those that still hold a count or money.")
+
+
+class Attempts(BaseModel):
+    attempts: list[AttemptView]
+    pagination: Pagination
+
+
+@register
+class ListAttempts(Read[AttemptQuery, Attempts]):
+    """List the calls to judges, newest first, each with its cost or the reason that it gave no verdict."""
+
+    name = "list_paid_attempts"
+    route = "/evaluation/attempts"
+    command = "evals attempts"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("admitted_at", "subject_ref", "evaluator.evaluator_id", "state", "cost_usd", "code")
+    input = AttemptQuery
+    output = Attempts
+
+    def read(self, actor: Actor, arguments: AttemptQuery) -> Attempts:
+        wanted = {
+            "evaluator__evaluator_id": arguments.evaluator_id,
+            "evaluator__version": arguments.version,
+            "subject_ref": arguments.subject_ref,
+            "state": arguments.state,
+        }
+        found = PaidAttempt.of(actor.project).filter(
+            UNRESOLVED if arguments.unresolved else Q(),
+            **{column: value for column, value in wanted.items() if value},
+            **arguments.lookups("admitted_at"),
+        )
+        rows, pagination = page_of(found.select_related("evaluator"), actor, arguments)
+        return Attempts(attempts=[AttemptView.of(row) for row in rows], pagination=pagination)

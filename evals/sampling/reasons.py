@@ -1,0 +1,100 @@
+"""Why a job waits or ended, and what to change. Fixed text, so that no subject's content is in it."""
+
+from typing import Literal, NamedTuple
+
+
+class Reason(NamedTuple):
+    why: str
+    remedy: str
+    # The page on which to change it.
+    page: Literal["budgets", "content_policy", "sampling_rules", "unmeasurable", "attempts"] | None = None
+
+
+_OPERATOR = "If it lasts, the server's operator should check the database."
+_AGAIN = "To pay for another try, score the subject yourself or start a backfill."
+
+REASONS = {
+    "budget_exceeded": Reason(
+        "The daily operation limit of the rule's origin is used up.",
+        "Raise it, or wait until 00:00 UTC.",
+        "budgets",
+    ),
+    "limits_unavailable": Reason("The operation limits could not be checked.", _OPERATOR),
+    "plan_limit_reached": Reason(
+        "The month's allowance of sampled jobs is used up.",
+        "Only the server's operator can raise it. Raising an operation limit does not help.",
+        "budgets",
+    ),
+    "plan_limits_unavailable": Reason("The monthly allowance could not be checked.", _OPERATOR),
+    "budget_not_configured": Reason("The project has no budget for paid evaluations.", "Set one.", "budgets"),
+    "paid_count_exhausted": Reason(
+        "Today's paid evaluations are all charged or held.",
+        "Raise the daily count, or wait until 00:00 UTC.",
+        "budgets",
+    ),
+    "budget_exhausted": Reason(
+        "The month's money limit does not cover another call.", "Raise it.", "budgets"
+    ),
+    "spend_accounting_unavailable": Reason("What has been spent could not be checked.", _OPERATOR),
+    "spend_contract_unsupported": Reason(
+        "There is a money limit, and the judge's model has no price.",
+        "Give it a price and token bounds.",
+        "budgets",
+    ),
+    "budget_contract_breach": Reason(
+        "A provider charged more than its price and bounds allow.",
+        "Check that price and set it again.",
+        "budgets",
+    ),
+    "attempt_consumed": Reason("A worker stopped after the call may have been sent.", _AGAIN, "attempts"),
+    "attempt_abandoned": Reason(
+        "A worker stopped before it sent anything.", "Nothing was charged.", "attempts"
+    ),
+    "content_policy_denied": Reason(
+        "The content policy does not allow the evidence that the judge reads.", "Allow it.", "content_policy"
+    ),
+    "content_policy_changed": Reason("The content policy changed just before sending.", "Nothing was sent."),
+    "judge_not_configured": Reason(
+        "The server has no judge.", "Its operator sets OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL."
+    ),
+    "judge_unreachable": Reason(
+        "The provider could not be reached.", "The operator should check its address.", "attempts"
+    ),
+    "judge_rate_limited": Reason(
+        "The provider asked to slow down.", "Lower the rule's jobs a slot.", "sampling_rules"
+    ),
+    "judge_unavailable": Reason("The provider had a fault.", "Check its status.", "attempts"),
+    "judge_timeout": Reason("The provider did not answer in time, and may still charge.", _AGAIN, "attempts"),
+    "judge_connection_lost": Reason(
+        "The connection broke, and the provider may still charge.", _AGAIN, "attempts"
+    ),
+    "judge_unauthorized": Reason(
+        "The provider refused the server's key.", "The operator should check it.", "attempts"
+    ),
+    "judge_out_of_credit": Reason(
+        "The provider's account is out of credit.", "Add credit there.", "attempts"
+    ),
+    "evidence_missing": Reason(
+        "The trace lacks what the evaluator reads.", "It is tried again if the run grows.", "unmeasurable"
+    ),
+    "evidence_too_long": Reason(
+        "The evidence is too long for the judge.",
+        "Make a version that cuts it, or raise its bound.",
+        "unmeasurable",
+    ),
+    "run_incomplete": Reason(
+        "A root span has not arrived.", "It is tried again if the run grows.", "unmeasurable"
+    ),
+    "still_growing": Reason(
+        "The run or conversation may not be over.", "It starts once that has been quiet."
+    ),
+    "subject_gone": Reason("Late spans joined the conversation to another.", "That one is sampled instead."),
+    "rule_stopped": Reason(
+        "Its rule was changed, turned off or deleted.", "No action is needed.", "sampling_rules"
+    ),
+    "worker_failed": Reason("Workers failed on it five times.", "The operator should read their log."),
+}
+
+
+def explain(code: str) -> Reason:
+    return REASONS.get(code, Reason("The judge gave no usable verdict.", _AGAIN, "attempts"))

@@ -1,0 +1,107 @@
+"""What a worker does with the jobs that the sampler has started."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from evals.measuring import Requester, score_unattended, store, stored_results
+from evals.models import Job
+from evals.paid.unattended import judge_unattended
+from evals.sampling.slots import slot_after
+from evals.scoring.kinds import SubjectKind
+from evals.scoring.outcome import Unscored
+from evals.subjects import Subject, load_subjects
+
+Status = Job.Status
+
+# It may run out during a call. Whoever takes the job then finds the attempt live, and leaves it.
+LEASE = timedelta(seconds=30)
+MOST_CLAIMS = 5
+FREE_JOBS_A_CLAIM = 200
+
+_ENDINGS = {
+    "scored": Status.DONE,
+    "reused": Status.DONE,
+    "unmeasurable": Status.UNMEASURABLE,
+    "failed": Status.FAILED,
+}
+
+
+def claimable() -> QuerySet[Job]:
+    return Job.across_projects.filter(status=Status.RUNNING, leased_until__lte=timezone.now())
+
+
+@transaction.atomic
+def claim() -> list[Job]:
+    """One job for a judge, or many that are free and alike."""
+    unlocked = claimable().select_for_update(skip_locked=True, of=["self"]).order_by("pk")
+    first = unlocked.select_related("evaluator__project").first()
+    if first is None:
+        return []
+    jobs = [first]
+    if not first.evaluator.is_paid:
+        alike = unlocked.filter(
+            evaluator=first.evaluator, subject_kind=first.subject_kind, origin=first.origin
+        )
+        jobs += alike.exclude(pk=first.pk)[: FREE_JOBS_A_CLAIM - 1]
+    _rows(jobs).update(leased_until=timezone.now() + LEASE, claims=F("claims") + 1)
+    return jobs
+
+
+def run(jobs: list[Job]) -> None:
+    first = jobs[0]
+    _finish([job for job in jobs if job.claims >= MOST_CLAIMS], Status.FAILED, "worker_failed")
+    jobs = [job for job in jobs if job.claims < MOST_CLAIMS]
+    refs = list({job.subject_ref for job in jobs})
+    subjects = load_subjects(first.evaluator.project, SubjectKind(first.subject_kind), refs)
+    found = {subject.ref for subject in subjects}
+    _finish([job for job in jobs if job.subject_ref not in found], Status.CANCELLED, "subject_gone")
+    requester = Requester(first.origin or "", f"Sampling, for {first.origin_name}")
+    if subjects and first.evaluator.is_paid:
+        _judge(first, subjects[0], requester)
+    elif subjects:
+        _score(first, [job for job in jobs if job.subject_ref in found], subjects, requester)
+
+
+def _judge(job: Job, subject: Subject, requester: Requester) -> None:
+    standing = judge_unattended(job.evaluator, subject, requester, since=job.created_at)
+    if standing.state in _ENDINGS:
+        _finish([job], _ENDINGS[standing.state], standing.code)
+    elif standing.state == "busy":
+        _rows([job]).update(claims=0)
+    else:
+        _wait(job, standing.code, standing.until or timezone.now())
+
+
+def _score(first: Job, jobs: list[Job], subjects: list[Subject], requester: Requester) -> None:
+    outcomes = score_unattended(first.evaluator, subjects)
+    pairs = zip(subjects, outcomes, strict=True)
+    codes = {subject.ref: outcome.code for subject, outcome in pairs if isinstance(outcome, Unscored)}
+    with transaction.atomic():
+        store(first.evaluator, subjects, outcomes, requester)
+        for ref in stored_results(first.evaluator, first.subject_kind, list(codes)).values_list(
+            "subject_ref"
+        ):
+            del codes[ref[0]]
+        for code in {None, *codes.values()}:
+            alike = [job for job in jobs if codes.get(job.subject_ref) == code]
+            _finish(alike, Status.UNMEASURABLE if code else Status.DONE, code)
+
+
+def _wait(job: Job, reason: str | None, until: datetime) -> None:
+    running = _rows([job]).filter(status=Status.RUNNING)
+    running.update(
+        status=Status.WAITING, retry_reason=reason, leased_until=None, next_attempt_at=slot_after(until)
+    )
+
+
+def _finish(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
+    ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
+    _rows(jobs).exclude(status=Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
+
+
+def _rows(jobs: Sequence[Job]) -> QuerySet[Job]:
+    return Job.across_projects.filter(pk__in=[job.pk for job in jobs])

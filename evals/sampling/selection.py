@@ -1,0 +1,76 @@
+"""Which subjects a rule picks. Each pick becomes a queued job, which is not yet charged to anyone."""
+
+import hashlib
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from evals.measuring import stored_results
+from evals.models import Job, SamplingRule
+from evals.sampling.slots import slot_of
+from evals.subjects import ref_column
+from portal.core.registry.tokens import digest
+from portal.runs.filters import RunFilter, filter_runs
+from portal.runs.models import StoredRun
+
+# A trace with this attribute is a replay trial and no production run.
+TRIAL_ATTRIBUTE = "replayproof.trial"
+
+
+def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
+    """Stable: a subject has one draw for each rule, and a higher rate keeps all that a lower one picked."""
+    draw = hashlib.sha256(rule_id.bytes + subject_ref.encode()).digest()
+    return int.from_bytes(draw[:8]) < rate * 2**64
+
+
+def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
+    runs = filter_runs(rule.project, RunFilter.model_validate(rule.filter))
+    return runs.exclude(attributes__has_key=TRIAL_ATTRIBUTE)
+
+
+def picks(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:
+    refs = dict.fromkeys(
+        runs.order_by("occurred_at", "pk").values_list(ref_column(rule.subject_kind), flat=True)
+    )
+    return [ref for ref in refs if is_picked(rule.rule_id, ref, rule.sampling_rate)]
+
+
+def queue_next_batch(rule: SamplingRule) -> bool:
+    """False when the rule has seen every settled run. The caller holds the project's lock."""
+    unseen = StoredRun.of(rule.project).filter(settled_batch__gt=rule.seen_batch, grew_at__gte=rule.since)
+    batch = unseen.order_by("settled_batch").values_list("settled_batch", flat=True).first()
+    if batch is None:
+        return False
+    _queue(rule, picks(rule, eligible_runs(rule).filter(settled_batch=batch, grew_at__gte=rule.since)))
+    rule.seen_batch = batch
+    rule.save(update_fields=["seen_batch"])
+    return True
+
+
+def _queue(rule: SamplingRule, refs: list[str]) -> None:
+    scored = set(
+        stored_results(rule.evaluator, rule.subject_kind, refs).values_list("subject_ref", flat=True)
+    )
+    due = slot_of(timezone.now())
+    jobs = [
+        Job(
+            project_id=rule.project_id,
+            rule=rule,
+            evaluator_id=rule.evaluator_id,
+            subject_kind=rule.subject_kind,
+            subject_ref=ref,
+            work_id=digest(rule.evaluator_id, rule.subject_kind, ref),
+            next_attempt_at=due,
+        )
+        for ref in refs
+        if ref not in scored
+    ]
+    Job.across_projects.bulk_create(jobs, ignore_conflicts=True)
+    # The run has grown, or the rule is back on. Such a job keeps any admission that it had.
+    again = Job.across_projects.filter(
+        work_id__in=[job.work_id for job in jobs],
+        rule=rule,
+        status__in=[Job.Status.UNMEASURABLE, Job.Status.CANCELLED],
+    )
+    again.update(status=Job.Status.QUEUED, retry_reason=None, finished_at=None, next_attempt_at=due)

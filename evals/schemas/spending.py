@@ -1,0 +1,126 @@
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+from uuid import UUID
+
+from pydantic import BaseModel, Field, PlainSerializer, StringConstraints
+
+from evals.models import PaidAttempt
+from evals.schemas.evaluators import EvaluatorRef
+from evals.scoring.kinds import SubjectKind
+from portal.core.registry.arguments import Arguments
+from portal.core.schemas import Count, FromRow, OrNone
+
+# Text in answers, since a JSON number would be read as floating point.
+Dollars = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount.normalize() + 0:f}", return_type=str)]
+Limit = Annotated[Dollars, Field(ge=0, le=1_000_000, decimal_places=12)]
+Price = Annotated[Dollars, Field(ge=0, le=10_000, decimal_places=6)]
+Tokens = Annotated[int, Field(ge=1, le=4_000_000)]
+
+
+class NewBudget(Arguments):
+    daily_count_limit: Count = Field(description="Paid evaluations a UTC day.")
+    spend_limit_usd: OrNone[Limit] = Field(
+        None,
+        description="US dollars a calendar month. `none` is no money limit; left out, it stays as it is.",
+    )
+
+
+class CountUse(BaseModel):
+    day: date
+    used: int = Field(description="Charged and held together.")
+    charged: int = Field(description="Calls that a provider answered.")
+    held: int = Field(description="Calls under way, and calls that may have been sent.")
+    left: int
+
+
+class MoneyUse(BaseModel):
+    month: str
+    charged_usd: Dollars = Field(description="The known costs.")
+    held_usd: Dollars = Field(description="The most that the calls of unknown cost can have cost.")
+    left_usd: Dollars | None
+    unbounded_calls: int = Field(
+        description="Calls with neither a known cost nor a price. In no amount above."
+    )
+
+
+class AllowanceView(BaseModel):
+    period: str
+    used: int
+    limit: int | None
+    left: int | None
+    plan_revision: int
+    resets_at: datetime
+
+
+class BudgetView(BaseModel):
+    configured: bool = Field(description="Until a budget is set, no paid call is made.")
+    daily_count_limit: int | None
+    spend_limit_usd: Dollars | None
+    count: CountUse
+    spend: MoneyUse
+    breached_models: list[str] = Field(
+        description="While there is one, a positive money limit admits nothing."
+    )
+    allowance: AllowanceView | None = Field(description="Sampled jobs this month. Null if it cannot be read.")
+
+
+class NewPrice(Arguments):
+    model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    input_usd_per_million: Price
+    output_usd_per_million: Price
+    max_input_tokens: Tokens = Field(description="Prompts are kept within this many bytes.")
+    max_output_tokens: Tokens = Field(description="Reasoning counts against it.")
+
+
+class PriceView(FromRow):
+    model: str
+    input_usd_per_million: Dollars
+    output_usd_per_million: Dollars
+    max_input_tokens: int
+    max_output_tokens: int
+    max_charge_usd: Dollars = Field(description="Reserved for each call.")
+    breached_at: datetime | None
+
+
+class CallView(FromRow):
+    attempt_id: UUID
+    model: str | None = Field(description="The model that the provider says answered.")
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: Dollars | None = Field(description="Null when it is not known.")
+    cost_source: Literal["provider", "price"] | None = Field(
+        description="Reported by the provider, or worked out from the tokens and the project's price."
+    )
+    request_digest: str = Field(description="SHA-256 of the request's body.")
+    request_bytes: int
+    cut_characters: int
+    redactions: int
+
+
+class AttemptView(CallView):
+    evaluator: EvaluatorRef
+    subject_kind: SubjectKind
+    subject_ref: str
+    state: PaidAttempt.State
+    origin: str
+    requested_by: str
+    admitted_at: datetime
+    finished_at: datetime | None
+    reserved_usd: Dollars | None
+    code: str | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, attempt: PaidAttempt) -> Self:
+        return cls.model_validate(vars(attempt) | {"evaluator": attempt.evaluator.ref})
+
+
+class DayView(BaseModel):
+    day: date
+    evaluator: EvaluatorRef
+    charged: int
+    held: int
+    charged_usd: Dollars
+    held_usd: Dollars
+    unbounded: int = Field(description="Calls with neither a known cost nor a price.")

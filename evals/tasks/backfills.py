@@ -1,0 +1,104 @@
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from evals.measuring import Requester, score_unattended, store, stored_results
+from evals.models import BackfillBatch
+from evals.paid.unattended import judge_unattended
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import load_subjects
+from portal.core.background import one_turn, sweep, wake_lanes
+
+# Shorter than a task's timeout, which is harmless: a free batch that is scored twice is stored once, and
+# whoever takes a paid one during its call finds the attempt live.
+LEASE = timedelta(seconds=30)
+MOST_ATTEMPTS = 5
+VANISHED = "Late spans joined it to another conversation. Backfill again."
+
+
+@sweep
+def wake_scorers() -> None:
+    wake_lanes(score_batches, _claimable(paid=False))
+    wake_lanes(judge_batches, _claimable(paid=True))
+
+
+def score_batches(lane: int) -> None:
+    for batch in one_turn(partial(_claim, paid=False)):
+        _score(batch)
+    wake_scorers()
+
+
+def judge_batches(lane: int) -> None:
+    for batch in one_turn(partial(_claim, paid=True)):
+        _judge(batch)
+    wake_scorers()
+
+
+def _claimable(paid: bool) -> QuerySet[BackfillBatch]:
+    return BackfillBatch.objects.filter(paid=paid, finished_at=None, leased_until__lte=timezone.now())
+
+
+def _claim(paid: bool) -> BackfillBatch | None:
+    while pk := _claimable(paid).order_by("pk").values_list("pk", flat=True).first():
+        if (
+            _claimable(paid)
+            .filter(pk=pk)
+            .update(leased_until=timezone.now() + LEASE, attempts=F("attempts") + 1)
+        ):
+            batch = BackfillBatch.objects.select_related("backfill__project", "backfill__evaluator").get(
+                pk=pk
+            )
+            if batch.attempts <= MOST_ATTEMPTS:
+                return batch
+            refusal = f"Scoring failed {MOST_ATTEMPTS} times. See the worker's log, then backfill again."
+            _finish(batch, refused=len(batch.subject_refs), refusal=refusal)
+    return None
+
+
+def _score(batch: BackfillBatch) -> None:
+    backfill, refs = batch.backfill, batch.subject_refs
+    version, kind = backfill.evaluator, SubjectKind(backfill.subject_kind)
+    results = stored_results(version, kind, refs)
+    reused = set(results.values_list("subject_ref", flat=True))
+    subjects = load_subjects(backfill.project, kind, [ref for ref in refs if ref not in reused])
+    outcomes = score_unattended(version, subjects)
+    vanished = len(refs) - len(reused) - len(subjects)
+    with transaction.atomic():
+        store(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
+        scored = len(reused) + results.filter(subject_ref__in=[each.ref for each in subjects]).count()
+        _finish(
+            batch,
+            scored=scored,
+            reused=len(reused),
+            unmeasurable=len(refs) - scored - vanished,
+            refused=vanished,
+            refusal=VANISHED if vanished else None,
+        )
+
+
+def _judge(batch: BackfillBatch) -> None:
+    backfill = batch.backfill
+    subjects = load_subjects(backfill.project, SubjectKind(backfill.subject_kind), batch.subject_refs)
+    if not subjects:
+        _finish(batch, refused=len(batch.subject_refs), refusal=VANISHED)
+        return
+    requester = Requester(backfill.origin, backfill.requested_by)
+    standing = judge_unattended(backfill.evaluator, subjects[0], requester, since=backfill.created_at)
+    if standing.state in ("scored", "reused"):
+        _finish(batch, scored=1, reused=int(standing.state == "reused"))
+    elif standing.state in ("unmeasurable", "failed"):
+        _finish(batch, unmeasurable=1)
+    elif standing.state == "refused":
+        _finish(batch, refused=1, refusal=f"{standing.code}: {standing.message}")
+    else:
+        later = standing.until or batch.leased_until
+        BackfillBatch.objects.filter(pk=batch.pk).update(attempts=0, leased_until=later)
+
+
+def _finish(batch: BackfillBatch, **outcome: Any) -> None:
+    unfinished = BackfillBatch.objects.filter(pk=batch.pk, finished_at=None)
+    unfinished.update(finished_at=timezone.now(), subject_refs=[], **outcome)

@@ -1,0 +1,3 @@
+from portal.core.queries import administration, limits
+
+__all__ = ["administration", "limits"]

@@ -1,0 +1,40 @@
+"""Numbers runs in the order in which they stop growing, so that a reader with a cursor misses none.
+
+A time would not do as that cursor: a run can be backdated, and a slow request can commit behind it.
+"""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Exists, Max, OuterRef, Q
+from django.utils import timezone
+
+from portal.core.models import Project
+from portal.runs.models import ROOT_PATIENCE, StoredRun, UnindexedRun
+
+RUNS_A_BATCH = 2000
+
+
+def quiet_period() -> timedelta:
+    return timedelta(seconds=settings.QUIET_SECONDS)
+
+
+def settle_batch(project: Project, since: datetime, after_batch: int) -> bool:
+    """Settles runs that grew since then. False when none is ready. The caller holds the project's lock."""
+    now, runs = timezone.now(), StoredRun.of(project)
+    root_overdue = Q(occurred_at__lte=now - ROOT_PATIENCE) | Q(grew_at__lte=now - ROOT_PATIENCE)
+    ready = runs.filter(
+        Q(has_root=True) | root_overdue,
+        # So that a filter on text can see them.
+        ~Exists(UnindexedRun.across_projects.filter(run=OuterRef("pk"))),
+        settled_batch=None,
+        grew_at__range=(since, now - quiet_period()),
+    )
+    # A run that ingest has locked is growing.
+    locked = ready.select_for_update(no_key=True, skip_locked=True).order_by("grew_at")
+    pks = list(locked.values_list("pk", flat=True)[:RUNS_A_BATCH])
+    if pks:
+        # The newest batch is gone if all of its runs grew again, and a reader may have passed its number.
+        last = max(after_batch, runs.aggregate(last=Max("settled_batch", default=0))["last"])
+        runs.filter(pk__in=pks).update(settled_batch=last + 1)
+    return bool(pks)
