@@ -1,10 +1,11 @@
 from evals.run_scores import RunScores
-from evals.views import backfills, builder, evaluators, panels, results, scoring
+from evals.views import backfills, budgets, builder, evaluators, limits, panels, results, sampling, scoring
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import ListAction, extensions
 
 READ, WRITE = (Scope.EVALS_READ, Scope.TRACES_READ), Scope.EVALS_WRITE
+LIMITS = Scope.LIMITS_WRITE
 
 tab = Tab(Section.EVALUATORS, "Evaluators", *READ)
 tab.page("evaluators/", "evaluators", evaluators.evaluators)
@@ -16,12 +17,33 @@ tab.page("starter-evaluators/", "add_starters", builder.add_starters, writes=WRI
 tab.page("score/", "evaluate", scoring.evaluate, writes=WRITE)
 
 Tab(Section.EVALUATORS, "Results", *READ).page("results/", "results", results.results)
-Tab(Section.EVALUATORS, "No evidence", *READ).page("unmeasurable/", "unmeasurable", results.unmeasurable)
+Tab(Section.EVALUATORS, "No verdict", *READ).page("unmeasurable/", "unmeasurable", results.unmeasurable)
 
 tab = Tab(Section.EVALUATORS, "Backfills", *READ)
 tab.page("backfills/", "backfills", backfills.backfills)
 tab.page("backfills/new/", "create_backfill", scoring.create_backfill, writes=WRITE)
 tab.page("backfills/<uuid:backfill_id>/", "backfill", backfills.backfill)
+tab.page("backfills/<uuid:backfill_id>/stop/", "cancel_backfill", backfills.cancel_backfill, writes=WRITE)
+
+tab = Tab(Section.EVALUATORS, "Sampling", *READ)
+tab.page("sampling/", "sampling_rules", sampling.sampling_rules)
+tab.page("sampling/new/", "create_rule", sampling.set_rule, writes=WRITE)
+tab.page("sampling/<uuid:rule_id>/", "change_rule", sampling.set_rule, writes=WRITE)
+tab.page("sampling/<uuid:rule_id>/delete/", "delete_rule", sampling.delete_rule, writes=WRITE)
+
+Tab(Section.EVALUATORS, "Jobs", *READ).page("jobs/", "jobs", sampling.jobs)
+
+tab = Tab(Section.SETTINGS, "Budgets", *READ)
+tab.page("settings/budgets/", "budgets", budgets.budgets)
+tab.page("settings/budgets/budget/", "set_budget", limits.set_budget, writes=LIMITS)
+tab.page("settings/budgets/price/", "set_price", limits.set_price, writes=LIMITS)
+tab.page("settings/budgets/operations/", "set_operation_limit", limits.set_operation_limit, writes=LIMITS)
+
+Tab(Section.SETTINGS, "Judge calls", *READ).page("settings/calls/", "attempts", budgets.attempts)
+
+tab = Tab(Section.SETTINGS, "Content policy", *READ)
+tab.page("settings/content-policy/", "content_policy", limits.content_policy)
+tab.page("settings/content-policy/change/", "set_content_policy", limits.set_content_policy, writes=LIMITS)
 
 extensions.scores = RunScores()
 extensions.proof_panels.append(panels.stored_scores)

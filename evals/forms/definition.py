@@ -35,6 +35,8 @@ class DefinitionForm(OperationForm):
     rule_template: ClassVar[str]
     # The config's lists, by key.
     row_forms: ClassVar[dict[str, type[Row]]]
+    # The config that a new evaluator's form starts from.
+    blank: ClassVar[dict[str, Any]] = {}
 
     display_name = forms.CharField(label="Name", max_length=120)
     evaluator_id = forms.CharField(
@@ -50,10 +52,10 @@ class DefinitionForm(OperationForm):
     )
 
     def __init__(self, project: Project, data: QueryDict | None, base: EvaluatorVersion | None) -> None:
-        config = base.rule.config if base and base.kind == self.kind else {}
+        config = base.rule.config if base and base.kind == self.kind else self.blank
+        self.project, self.base = project, base
         names = {name: getattr(base, name) for name in DefinitionForm.base_fields} if base else {}
         super().__init__(data, initial=names | self.initial_for(config))
-        self.project, self.base = project, base
         if base:
             del self.fields["evaluator_id"]
         self.rows: dict[str, Any] = {}

@@ -8,6 +8,7 @@ from django.shortcuts import redirect
 
 from evals.forms.assertions import AssertionsForm
 from evals.forms.definition import DefinitionForm
+from evals.forms.judge import JudgeForm
 from evals.forms.trajectory import TrajectoryForm
 from evals.models import EvaluatorVersion
 from evals.operations.evaluators import CreateEvaluator
@@ -19,7 +20,9 @@ from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage
 from portal.runs.suggestions import recent_tools
 
-FORMS: dict[str, type[DefinitionForm]] = {form.kind: form for form in (AssertionsForm, TrajectoryForm)}
+FORMS: dict[str, type[DefinitionForm]] = {
+    form.kind: form for form in (AssertionsForm, TrajectoryForm, JudgeForm)
+}
 
 
 def create_evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -68,6 +71,6 @@ def _build(
         back=back,
         done=done,
         form_template="evals/builder.html",
-        confirm_template="evals/confirm_evaluator.html",
+        confirm_template="evals/confirm.html",
         context=context,
     ).with_form(shown)

@@ -6,7 +6,9 @@ from evals.dry_run import dry_run
 from evals.metrics import metrics
 from evals.models import EvaluatorVersion, Result
 from evals.operations.starters import missing_starters
+from evals.paid.previews import obstacle
 from evals.queries.evaluators import ListEvaluators
+from evals.sampling.reasons import explain
 from evals.schemas.evaluators import EvaluatorId, EvaluatorView, Version
 from evals.subjects import proof_path
 from evals.versions import find_newest, find_version, versions_of
@@ -56,6 +58,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
     context = {
         "version": version,
         "rule": EvaluatorView.of(version).rule,
+        "obstacle": explain(refusal.code) if version.is_paid and (refusal := obstacle(version)) else None,
         "config": version.rule.config,
         "versions": [(each, counts.get(each.pk, 0)) for each in versions],
         "newest": versions[0],

@@ -33,6 +33,7 @@ def evaluate(request: HttpRequest, actor: Actor) -> HttpResponse:
         button="Score",
         back=proof_path(actor.project, subject.kind, subject.ref),
         form_template="evals/score_form.html",
+        confirm_template="evals/confirm.html",
         context={"said": subject.rows[0].input},
     ).with_form(VersionForm(actor, wanted.model_dump(), request.POST or None))
 
@@ -51,5 +52,6 @@ def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
         back=page_url(actor, "backfills"),
         done=lambda backfill: redirect(page_url(actor, "backfill", backfill.backfill_id)),
         form_template="evals/score_form.html",
+        confirm_template="evals/confirm.html",
         context={"selection": selection, "many": True},
     ).with_form(BackfillForm(actor, {"filter": selection}, request.POST or None, initial=initial))

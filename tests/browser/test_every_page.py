@@ -10,6 +10,7 @@ from django.urls import resolve
 from playwright.sync_api import expect
 
 from portal.core.pages.registry import PAGES
+from tests.support.judging import RULE_ID
 from tests.support.portal import eventually
 from tests.traces.spans import agent, as_json, asks, feedback, model, request, run_id, tool
 
@@ -54,6 +55,19 @@ def awkward_project(served):
             config,
         )
     write(served, "evals", "backfills", "create", "--evaluator-id", "odd", "--version", "1")
+    rule = (
+        "--rule-id",
+        RULE_ID,
+        "--evaluator-id",
+        "odd",
+        "--version",
+        "2",
+        "--sampling-rate",
+        "1",
+        "--q",
+        AWKWARD,
+    )
+    write(served, "evals", "rules", "set", *rule)
     eventually(lambda: served.json("evals", "results")["results"])
 
 
@@ -98,7 +112,7 @@ def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
             assert page.goto(url.partition("#")[0]).ok, url
             check(page)
             waiting += links(page)
-    assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {"remove_member"}
+    assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {"remove_member", "cancel_backfill"}
 
 
 def test_recorded_text_stays_text_and_its_images_are_not_fetched(page):

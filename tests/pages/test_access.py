@@ -91,7 +91,7 @@ def test_no_route_escapes_the_walks():
 def test_odd_values_in_an_address_never_fail_the_server(team, odd):
     names = (
         "q status tool scored_by score from to days cursor limit page step revision version against "
-        "evaluator evaluator_id subject_ref id email kind run_ids operation"
+        "evaluator evaluator_id subject_ref id email kind run_ids operation model origin rule_id"
     )
     browser = team.browser()
     for address in addresses(team).values():

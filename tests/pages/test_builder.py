@@ -5,25 +5,13 @@ import pytest
 from evals.models import EvaluatorVersion
 from evals.scoring.starters import STARTERS
 from evals.versions import find_version
-from tests.support.pages import confirmed, words
+from tests.support.judging import judge
+from tests.support.pages import as_shown, confirmed, words
 from tests.support.requests import exact, rule
 from tests.traces.spans import run_id, tool, turn
 
 NEW = "/p/support/new-evaluator/"
 TRAJECTORY = "EVALUATOR_KIND_TRAJECTORY"
-
-
-def as_shown(form):
-    """What a browser would send for a form that nobody touched."""
-    parts = [form, *(part for rows in form.rows.values() for part in (rows.management_form, *rows))]
-    values = {field.html_name: field.value() for part in parts for field in part}
-    first = {
-        field.html_name: field.field.choices[0][0]
-        for part in parts
-        for field in part
-        if field.widget_type == "select"
-    }
-    return first | {name: value for name, value in values.items() if value is not None and value is not False}
 
 
 def filled(team, address=NEW, **typed):
@@ -56,6 +44,10 @@ CONFIGS = [
     *((starter.kind, json.loads(starter.config_json)) for starter in STARTERS),
     ("EVALUATOR_KIND_DETERMINISTIC", {"aggregation": "mean", "assertions": ODD_ASSERTIONS}),
     (TRAJECTORY, {"match": "exact", "steps": []}),
+    (
+        "EVALUATOR_KIND_DECISION_SCORE",
+        json.loads(judge(question="One?\nTwo?", model="m", when_too_long="cut")["config_json"]),
+    ),
     (TRAJECTORY, {"match": "any_order", "steps": [CALL, {"tool": "b"}], "forbid": [{"tool": "c"}]}),
     (TRAJECTORY, {"require_before": [{"first": {"tool": "a"}, "then": CALL}], "max_repeats": 2}),
     (TRAJECTORY, {"grounded_arguments": {"ignore": ["a.*", "title"]}}),
@@ -67,7 +59,7 @@ def test_the_form_for_a_next_version_holds_the_same_rule(team, kind, config):
     team.do("create_evaluator", evaluator_id="e", kind=kind, config_json=json.dumps(config))
     address = "/p/support/evaluators/e/next/"
     assert confirmed(team.browser(), address, filled(team, address)).status_code == 302
-    first, second = (find_version(team.project, "e", number).scorer.config for number in (1, 2))
+    first, second = (find_version(team.project, "e", number).rule.config for number in (1, 2))
     assert json.dumps(first) == json.dumps(second)
 
 

@@ -67,7 +67,20 @@ def test_the_period_ends_with_the_latest_run_and_steps_back(team):
     assert words(browser.get("/p/support/" + link(earlier, "Later"))) == words(latest)
 
 
-@pytest.mark.parametrize("page", ["", "runs/", "conversations/", "evaluators/", "results/", "backfills/"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "",
+        "runs/",
+        "conversations/",
+        "evaluators/",
+        "results/",
+        "backfills/",
+        "jobs/",
+        "settings/budgets/",
+        "settings/calls/",
+    ],
+)
 def test_queries_do_not_grow_with_rows(team, page):
     browser, counts = team.browser(), []
     for numbers in (range(1, 2), range(2, 8)):

@@ -17,6 +17,9 @@ def addresses(team, slug=None):
     run = ids["get_run"]["run_id"]
     needs = {
         "backfill": ([ids["get_backfill"]["backfill_id"]], {}),
+        "cancel_backfill": ([ids["cancel_backfill"]["backfill_id"]], {}),
+        "change_rule": ([ids["delete_eval_sampling_rule"]["rule_id"]], {}),
+        "delete_rule": ([ids["delete_eval_sampling_rule"]["rule_id"]], {}),
         "compare_versions": ([MARK], {}),
         "conversation": ([], {"id": ids["get_conversation"]["conversation_id"]}),
         "evaluate": ([], {"subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run}),
@@ -54,3 +57,19 @@ def confirmed(client, address, form=None):
     assert "preview" in shown.context, words(shown)
     token = shown.context["preview"].confirm_token
     return client.post(address, (form or {}) | {"confirm_token": token})
+
+
+def as_shown(form):
+    """What a browser would send for a form that nobody touched."""
+    parts = [
+        form,
+        *(part for rows in getattr(form, "rows", {}).values() for part in (rows.management_form, *rows)),
+    ]
+    values = {field.html_name: field.value() for part in parts for field in part}
+    first = {
+        field.html_name: field.field.choices[0][0]
+        for part in parts
+        for field in part
+        if field.widget_type == "select"
+    }
+    return first | {name: value for name, value in values.items() if value is not None and value is not False}

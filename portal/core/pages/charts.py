@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,31 @@ def slots(columns: Sequence[object]) -> list[Slot]:
 
 def from_top(share: float) -> float:
     return round(100 * (1 - share), 3)
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    whole: float
+    # Drawn in another colour, at the foot of the bar.
+    part: float = 0
+    # The two amounts as the table shows them.
+    cells: tuple[str, ...] = ()
+    url: str | None = None
+
+
+def bar_chart(bars: Sequence[Bar]) -> dict[str, Any] | None:
+    """For site/bars.html. None when there is nothing to draw."""
+    tallest = max(bars, key=lambda bar: bar.whole)
+    if not tallest.whole:
+        return None
+    drawn = [
+        (bar, slot.bar, from_top(bar.whole / tallest.whole), from_top(bar.part / tallest.whole))
+        for bar, slot in zip(bars, slots(bars), strict=True)
+        if bar.whole
+    ]
+    return {
+        "bars": drawn,
+        "most": tallest.cells[0],
+        "axis": [bars[index].label for index in (0, len(bars) // 2, -1)],
+    }

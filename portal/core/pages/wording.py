@@ -16,6 +16,16 @@ register = template.Library()
 NOT_RECORDED = "not recorded"
 LONGEST_SHOWN = 20_000
 LONGEST_GIST = 160
+# Fields whose names would not read as words.
+LABELS = {
+    "spend_limit_usd": "US dollars a month",
+    "input_usd_per_million": "US dollars for a million input tokens",
+    "output_usd_per_million": "US dollars for a million output tokens",
+    "max_charge_usd": "US dollars reserved a call",
+    "per_tick_limit": "jobs a slot",
+    "subject_kind": "scores each",
+    "subject_ref": "id",
+}
 _ENUM = re.compile(r"(?:AGENT_RUN_STATUS|EVALUATOR_KIND|SUBJECT_KIND(?:_AGENT)?)_([A-Z_]+)")
 
 
@@ -69,10 +79,11 @@ def percent(share: float) -> str:
 
 
 @register.filter
-def usd(amount: Decimal | None) -> str:
+def usd(given: Decimal | str | None) -> str:
     """Every digit that the amount has, and at least cents."""
-    if amount is None:
+    if given is None:
         return "unknown"
+    amount = Decimal(given)
     return f"${amount:,.2f}" if amount == round(amount, 2) else f"${amount.normalize():,f}"
 
 
@@ -85,9 +96,14 @@ def score(value: float | None) -> str:
 
 
 @register.filter
+def document(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+@register.filter
 def text(value: Any) -> str:
     """Any recorded value as text of a length that a browser can show."""
-    shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    shown = value if isinstance(value, str) else document(value)
     if len(shown) <= LONGEST_SHOWN:
         return shown
     return (
@@ -133,7 +149,9 @@ def changes(
     """Field, old lines and new lines. A `_json` field is left out: sentences stand beside it."""
     before, after = before or {}, after or {}
     names = [name for name in {**after, **before} if not name.endswith("_json")]
-    return [(words(name), _lines(before.get(name)), _lines(after.get(name))) for name in names]
+    return [
+        (LABELS.get(name, words(name)), _lines(before.get(name)), _lines(after.get(name))) for name in names
+    ]
 
 
 def _lines(value: Any) -> list[str]:

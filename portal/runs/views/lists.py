@@ -40,7 +40,7 @@ class FilterForm(forms.Form):
     feedback = _choice("Feedback", negative="Negative", positive="Positive", any="Given", none="Not given")
     scored_by = _choice("Evaluator")
     score = _choice(
-        "Score", failed="Failed", passed="Passed", unmeasurable="No evidence", not_scored="Not scored"
+        "Score", failed="Failed", passed="Passed", unmeasurable="No verdict", not_scored="Not scored"
     )
 
     def __init__(self, actor: Actor, given: dict[str, str]) -> None:

@@ -6,7 +6,7 @@ from django.shortcuts import render
 
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.charts import from_top, slots
+from portal.core.pages.charts import Bar, bar_chart
 from portal.core.registry.arguments import Window, parse_arguments
 from portal.runs.extensions import extensions
 from portal.runs.models import StoredRun
@@ -52,20 +52,12 @@ def _tiles(actor: Actor, runs: QuerySet[StoredRun], period: Period) -> list[tupl
     ]
 
 
-def _volume(actor: Actor, runs: QuerySet[StoredRun], period: Period) -> dict[str, Any]:
-    grouped = runs.values(bucket=period.bucket_of("occurred_at")).annotate(runs=Count("pk"), failures=FAILED)
-    counts = {row["bucket"]: row for row in grouped}
-    most = max((row["runs"] for row in counts.values()), default=0)
-    bars = [
-        row
-        | {
-            "label": period.label(bucket),
-            "url": page_url(actor, "runs", **period.window(bucket)),
-            "slot": slot.bar,
-            "top": from_top(row["runs"] / most),
-            "failed_top": from_top(row["failures"] / most),
-        }
-        for bucket, slot in zip(period.buckets, slots(period.buckets), strict=True)
-        if (row := counts.get(bucket))
-    ]
-    return {"most": most, "bars": bars}
+def _volume(actor: Actor, runs: QuerySet[StoredRun], period: Period) -> dict[str, Any] | None:
+    grouped = runs.values_list(period.bucket_of("occurred_at")).annotate(runs=Count("pk"), failures=FAILED)
+    counts = {bucket: (total, failed) for bucket, total, failed in grouped}
+    bars = []
+    for bucket in period.buckets:
+        total, failed = counts.get(bucket, (0, 0))
+        url = page_url(actor, "runs", **period.window(bucket))
+        bars.append(Bar(period.label(bucket), total, failed, (f"{total:,}", f"{failed:,}"), url))
+    return bar_chart(bars)

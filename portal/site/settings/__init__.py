@@ -33,9 +33,10 @@ DATA_UPLOAD_MAX_NUMBER_FIELDS = 5000
 
 INSTALLED_APPS = [
     "portal.site",
-    "evals",
-    "portal.runs",
+    # Their pages appear in this order.
     "portal.core",
+    "portal.runs",
+    "evals",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

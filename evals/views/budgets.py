@@ -1,0 +1,100 @@
+"""The four limits on one page, and the calls behind them."""
+
+from collections import defaultdict
+from datetime import date, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from evals.models import AllowanceUse, ModelPrice, PaidAttempt, PaidDay
+from evals.paid.spending import Totals
+from evals.queries.budgets import UNRESOLVED, AttemptQuery, GetBudget, ListAttempts
+from evals.schemas.spending import AttemptView
+from evals.subjects import proof_path
+from evals.versions import paid_versions
+from portal.core.actors import Actor
+from portal.core.limits import daily_limit, limits_of, today
+from portal.core.models import OperationUse
+from portal.core.origins import KINDS, origin_names
+from portal.core.pages.addresses import page_url, query_for
+from portal.core.pages.charts import Bar, bar_chart
+from portal.core.pages.wording import count, usd
+from portal.core.registry.invoke import read
+
+DAYS_SHOWN = 30
+HOLDS_SHOWN = 10
+
+
+def budgets(request: HttpRequest, actor: Actor) -> HttpResponse:
+    project = actor.project
+    days = [today() - timedelta(days=ago) for ago in reversed(range(DAYS_SHOWN))]
+    prices = list(ModelPrice.of(project).order_by("model"))
+    models = {version.model for version in paid_versions(project)}
+    budget = read(GetBudget(), actor, {})
+    left, cheapest = budget.spend.left_usd, min((price.max_charge_usd for price in prices), default=0)
+    context = {
+        "budget": budget,
+        "money_used": budget.spend.charged_usd + budget.spend.held_usd,
+        "out_of_money": left is not None and (left == 0 or left < cheapest),
+        "judge_host": settings.GATEWAY.host if settings.GATEWAY else None,
+        **_paid_charts(actor, days),
+        "by_evaluator": _by_evaluator(actor),
+        "holds": _with_links(
+            actor, read(ListAttempts(), actor, {"unresolved": True, "limit": HOLDS_SHOWN}).attempts
+        ),
+        "hold_count": PaidAttempt.of(project).filter(UNRESOLVED).count(),
+        "prices": prices,
+        "unpriced": sorted(filter(None, models - {price.model for price in prices})),
+        "months": AllowanceUse.of(project).order_by("-period")[:12],
+        **_operations(actor, days),
+    }
+    return render(request, "evals/budgets.html", context)
+
+
+def attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = read(ListAttempts(), actor, query_for(AttemptQuery, request))
+    context = {"rows": _with_links(actor, listing.attempts), "pagination": listing.pagination}
+    return render(request, "evals/attempts.html", context)
+
+
+def _with_links(actor: Actor, calls: list[AttemptView]) -> list[tuple[AttemptView, str]]:
+    return [(call, proof_path(actor.project, call.subject_kind, call.subject_ref)) for call in calls]
+
+
+def _paid_charts(actor: Actor, days: list[date]) -> dict[str, Any]:
+    rows = PaidDay.of(actor.project).filter(day__gte=days[0]).values("day").annotate(**Totals.sums())
+    totals = defaultdict(Totals, {row["day"]: Totals.from_sums(dict(row)) for row in rows})
+    calls, money = [], []
+    for day in days:
+        used, label = totals[day], f"{day:%-d %b}"
+        url = page_url(actor, "attempts", **{"from": day, "to": day + timedelta(days=1)})
+        whole, dollars = used.charged + used.held, used.charged_usd + used.held_usd
+        calls.append(Bar(label, whole, used.held, (count(whole), count(used.held)), url))
+        money.append(
+            Bar(label, float(dollars), float(used.held_usd), (usd(dollars), usd(used.held_usd)), url)
+        )
+    return {"calls_chart": bar_chart(calls), "money_chart": bar_chart(money)}
+
+
+def _by_evaluator(actor: Actor) -> list[tuple[Any, Totals]]:
+    versions = {version.pk: version for version in paid_versions(actor.project)}
+    month = PaidDay.of(actor.project).filter(day__gte=today().replace(day=1))
+    rows = month.values("evaluator").annotate(**Totals.sums()).order_by("-evaluator")
+    return [(versions[row["evaluator"]], Totals.from_sums(dict(row))) for row in rows]
+
+
+def _operations(actor: Actor, days: list[date]) -> dict[str, Any]:
+    uses = OperationUse.of(actor.project)
+    by_day = dict(uses.filter(day__gte=days[0]).values_list("day").annotate(total=Sum("writes")))
+    used = dict(uses.filter(day=days[-1]).values_list("origin", "writes"))
+    limits, names = limits_of(actor.project), origin_names(actor.project)
+    rows = []
+    for origin in sorted(limits.keys() | used.keys()):
+        limit, writes = daily_limit(limits, origin), None if origin in KINDS else used.get(origin, 0)
+        left = None if limit is None or writes is None else max(0, limit - writes)
+        rows.append((origin, names.get(origin, "A former member"), limit, writes, left))
+    bars = [Bar(f"{day:%-d %b}", by_day.get(day, 0), cells=(count(by_day.get(day, 0)),)) for day in days]
+    return {"origins": rows, "writes_chart": bar_chart(bars)}
