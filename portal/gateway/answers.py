@@ -37,9 +37,9 @@ _FILTERED = re.compile(r"content_filter|content_policy_violation|flagged_input|\
 _PASSING = re.compile(r"rate_limit|server_error|overloaded|provider_unavailable|timeout")
 
 
-def read_answer(status: int, retry_after: str | None, body: bytes) -> Reply | Failure:
+def read_answer(status: int, retry_after: str | None, body: bytes, key: str | None = None) -> Reply | Failure:
     document = parse(body)
-    usage, wait = read_usage(document), _seconds(retry_after)
+    usage, wait = read_usage(document, key), _seconds(retry_after)
 
     def failure(code: str, retryable: bool = False) -> Failure:
         message = _MESSAGES[code].format(f"HTTP {status}")

@@ -72,7 +72,8 @@ class _Call:
                 return self._broken(error)
             content = b""
         assert self.response is not None
-        return read_answer(self.response.status_code, self.response.headers.get("Retry-After"), content)
+        retry_after = self.response.headers.get("Retry-After")
+        return read_answer(self.response.status_code, retry_after, content, self.gateway.api_key)
 
     async def _exchange(self, body: bytes) -> bytes:
         """The reply's body, or nothing if it is too large."""

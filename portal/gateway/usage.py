@@ -10,20 +10,27 @@ MAX_TOKENS = 2**31 - 1
 MAX_MODEL_CHARACTERS = 200
 
 
-def read_usage(document: Any) -> Usage:
+def read_usage(document: Any, key: str | None = None) -> Usage:
     usage = member(document, "usage")
     return Usage(
-        model=_model(member(document, "model")),
+        model=_model(member(document, "model"), key),
         input_tokens=_tokens(member(usage, "prompt_tokens")),
         output_tokens=_tokens(member(usage, "completion_tokens")),
         cost_usd=_cost(usage),
     )
 
 
-def _model(value: Any) -> str | None:
+def _model(value: Any, key: str | None) -> str | None:
     if not isinstance(value, str):
         return None
-    return "".join(filter(str.isprintable, value[:MAX_MODEL_CHARACTERS])).strip() or None
+    # The only text of a provider's that is stored, and so the only place where it could echo the key.
+    if key and key in _printable(value):
+        value = _printable(value).replace(key, "[key]")
+    return _printable(value[:MAX_MODEL_CHARACTERS]).strip() or None
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
 
 
 def _tokens(value: Any) -> int | None:
