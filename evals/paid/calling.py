@@ -1,10 +1,11 @@
 """Sends an admitted attempt, with no transaction open, and stores what comes of it."""
 
+import logging
 import time
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import DatabaseError, InterfaceError, OperationalError, connection, transaction
 from django.utils import timezone
 
 from evals.measuring import Requester, store
@@ -17,6 +18,8 @@ from portal.core.refusals import Refusal
 from portal.gateway.chat import send
 from portal.gateway.replies import Failure, Reply
 
+logger = logging.getLogger(__name__)
+
 FIRST_DELAY = timedelta(seconds=5)
 LONGEST_DELAY = timedelta(minutes=15)
 LONGEST_RETRY_AFTER = timedelta(days=1)
@@ -28,9 +31,27 @@ _STATES = {"no": State.RELEASED, "yes": State.FAILED, "maybe": State.LOST}
 
 def carry_out(attempt: PaidAttempt, subject: Subject, outgoing: Outgoing) -> Refusal | None:
     """None once the result is stored."""
-    if refusal := begin_sending(attempt, outgoing.gateway.timeout_seconds):
-        return refusal
+    try:
+        if refusal := begin_sending(attempt, outgoing.gateway.timeout_seconds):
+            return refusal
+    except (DatabaseError, InterfaceError):
+        return _unrecorded(attempt, "The call could not be recorded, so nothing was sent.")
     answer = send(outgoing.gateway, outgoing.body)
+    try:
+        return _keep_patiently(attempt, subject, outgoing, answer)
+    except (DatabaseError, InterfaceError):
+        return _unrecorded(attempt, "The judge's answer could not be stored, and the call keeps its hold.")
+
+
+def _unrecorded(attempt: PaidAttempt, what: str) -> Refusal:
+    """The attempt stays live until it expires, as if its process had died."""
+    logger.exception("Attempt %s: %s", attempt.attempt_id, what)
+    return Refusal("spend_accounting_unavailable", f"{what} Tell the server's operator.", 503)
+
+
+def _keep_patiently(
+    attempt: PaidAttempt, subject: Subject, outgoing: Outgoing, answer: Reply | Failure
+) -> Refusal | None:
     for pause in STORING_PAUSES:
         try:
             return _keep(attempt, subject, outgoing, answer)
@@ -45,10 +66,8 @@ def _keep(
     attempt: PaidAttempt, subject: Subject, outgoing: Outgoing, answer: Reply | Failure
 ) -> Refusal | None:
     """The charge and the verdict are stored together or not at all."""
-    version, passing = (
-        attempt.evaluator,
-        isinstance(answer, Failure) and (answer.retryable or answer.sent == "maybe"),
-    )
+    version = attempt.evaluator
+    passing = isinstance(answer, Failure) and (answer.retryable or answer.sent == "maybe")
     outcome: Score | Unscored
     ending: dict[str, Any] = {}
     if isinstance(answer, Failure):

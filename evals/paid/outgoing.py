@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from django.conf import settings
+from django.forms import model_to_dict
 
 from evals.models import ContentPolicy, EvaluatorVersion, ModelPrice
 from evals.paid.spending import price_of
@@ -36,10 +37,16 @@ def policy_of(project: Project) -> ContentPolicy:
     return ContentPolicy.of(project).first() or ContentPolicy(project=project)
 
 
+def is_current(version: EvaluatorVersion, outgoing: Outgoing) -> bool:
+    """False if the policy or the price has changed since the request was prepared."""
+    then, now = (price and model_to_dict(price) for price in (outgoing.price, price_of(version)))
+    return then == now and policy_of(version.project).revision == outgoing.policy_revision
+
+
 def check_transfer(version: EvaluatorVersion, policy: ContentPolicy) -> Gateway:
     if denied := [each for each in version.judge.evidence if each not in policy.allow]:
         message = (
-            f"The content policy does not let {' or '.join(denied)} go to a judge, so nothing was sent. "
+            f"The content policy does not let {' or '.join(denied)} go to a judge, so nothing is sent. "
             "An admin can allow that at judge_transfer."
         )
         raise Refusal("content_policy_denied", message, 403)

@@ -1,6 +1,7 @@
 """What previews say about paid work. Nothing here holds or sends."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -28,7 +29,10 @@ def obstacle(version: EvaluatorVersion) -> Refusal | None:
 
 
 def paid_effects(version: EvaluatorVersion) -> list[str]:
-    price, where = price_of(version), f" at {settings.GATEWAY.host}" if settings.GATEWAY else ""
+    price, where = None, f" at {settings.GATEWAY.host}" if settings.GATEWAY else ""
+    # `obstacle` reports a ledger that cannot be read.
+    with suppress(Refusal):
+        price = price_of(version)
     cost = f"costs at most {usd(price.max_charge_usd)}" if price else "has no known price"
     evidence = " and ".join(each.replace("_", " ") for each in version.judge.evidence)
     effects = [

@@ -62,14 +62,14 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
     with accounting():
         budget = Budget.of(project).first()
         if budget is None:
-            message = "There is no budget for paid evaluations, so nothing was sent. An admin can set one."
+            message = "There is no budget for paid evaluations, so nothing is sent. An admin can set one."
             raise Refusal("budget_not_configured", message, 409)
         if budget.spend_limit_usd is not None:
             _check_money(project, budget.spend_limit_usd, price, day)
         used = day_totals(project, day)
     if used.charged + used.held >= budget.daily_count_limit:
         message = (
-            f"Today's {budget.daily_count_limit:,} paid evaluations are used up, so nothing was sent. "
+            f"Today's {budget.daily_count_limit:,} paid evaluations are used up, so nothing is sent. "
             "Raise daily_count_limit, or wait until 00:00 UTC."
         )
         raise Refusal("paid_count_exhausted", message, 429)
@@ -78,7 +78,7 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
 def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day: date) -> None:
     if limit == 0:
         raise Refusal(
-            "budget_exhausted", "The money limit is zero, so nothing was sent. Raise spend_limit_usd.", 402
+            "budget_exhausted", "The money limit is zero, so nothing is sent. Raise spend_limit_usd.", 402
         )
     if breached := ModelPrice.of(project).exclude(breached_at=None).first():
         message = (
@@ -88,7 +88,7 @@ def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day
         raise Refusal("budget_contract_breach", message, 409)
     if price is None:
         message = (
-            "The money limit cannot be guaranteed for a model with no price, so nothing was sent. "
+            "The money limit cannot be guaranteed for a model with no price, so nothing is sent. "
             "Give the model a price and token bounds, or remove the limit."
         )
         raise Refusal("spend_contract_unsupported", message, 409)
@@ -96,6 +96,6 @@ def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day
     if (left := limit - used.charged_usd - used.held_usd) < price.max_charge_usd:
         message = (
             f"A call can cost {usd(price.max_charge_usd)} and {usd(max(left, Decimal(0)))} of this month's "
-            "limit is left, so nothing was sent. Raise spend_limit_usd, or wait for the next month."
+            "limit is left, so nothing is sent. Raise spend_limit_usd, or wait for the next month."
         )
         raise Refusal("budget_exhausted", message, 402)

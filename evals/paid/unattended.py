@@ -1,5 +1,6 @@
 """Judging for sampled jobs and backfills. The stored attempts decide whether a further call may be made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -11,7 +12,7 @@ from evals.measuring import IN_FLIGHT, Requester, store, stored_results
 from evals.models import EvaluatorVersion, PaidAttempt
 from evals.paid.calling import carry_out
 from evals.paid.ledger import State, admit, attempts_on, expire
-from evals.paid.outgoing import prepare
+from evals.paid.outgoing import Outgoing, is_current, prepare
 from evals.scoring.outcome import Unscored
 from evals.subjects import Subject
 from portal.core.refusals import Refusal
@@ -30,9 +31,16 @@ class Standing:
 
 
 def judge_unattended(
-    version: EvaluatorVersion, subject: Subject, requester: Requester, since: datetime
+    version: EvaluatorVersion,
+    subject: Subject,
+    requester: Requester,
+    since: datetime,
+    wanted: Callable[[], bool] = lambda: True,
 ) -> Standing:
-    """Makes at most one call. Attempts from `since` on count as this work's own, whoever made them."""
+    """Makes at most one call. Attempts from `since` on count as this work's own, whoever made them.
+
+    `wanted` is asked under the project's lock, so that nothing is admitted after a cancellation.
+    """
     try:
         expire(version.project)
         if settled := _standing(version, subject, since):
@@ -43,6 +51,10 @@ def judge_unattended(
             version.project.lock()
             if settled := _standing(version, subject, since):
                 return settled
+            if not wanted():
+                return Standing("refused", "cancelled", "The work was cancelled.")
+            if isinstance(outgoing, Outgoing) and not is_current(version, outgoing):
+                outgoing = prepare(version, subject)
             if isinstance(outgoing, Unscored):
                 store(version, [subject], [outgoing], requester)
                 return Standing("unmeasurable", outgoing.code, outgoing.reason)

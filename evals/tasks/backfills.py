@@ -87,16 +87,22 @@ def _judge(batch: BackfillBatch) -> None:
         _finish(batch, refused=len(batch.subject_refs), refusal=VANISHED)
         return
     requester = Requester(backfill.origin, backfill.requested_by)
-    standing = judge_unattended(backfill.evaluator, subjects[0], requester, since=backfill.created_at)
-    if standing.state in ("scored", "reused"):
-        _finish(batch, scored=1, reused=int(standing.state == "reused"))
+    row = BackfillBatch.objects.filter(pk=batch.pk)
+    still_open = row.filter(finished_at=None).exists
+    standing = judge_unattended(backfill.evaluator, subjects[0], requester, backfill.created_at, still_open)
+    if standing.state == "scored":
+        # Even if the batch was closed during the call: the result was paid for and is stored.
+        counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}
+        row.update(finished_at=timezone.now(), subject_refs=[], refusal=None, **counts)
+    elif standing.state == "reused":
+        _finish(batch, scored=1, reused=1)
+    # A dead worker's call says nothing about the subject, and is in no list of unmeasurable ones.
+    elif standing.state == "refused" or (standing.state, standing.code) == ("failed", "attempt_consumed"):
+        _finish(batch, refused=1, refusal=f"{standing.code}: {standing.message}")
     elif standing.state in ("unmeasurable", "failed"):
         _finish(batch, unmeasurable=1)
-    elif standing.state == "refused":
-        _finish(batch, refused=1, refusal=f"{standing.code}: {standing.message}")
     else:
-        later = standing.until or batch.leased_until
-        BackfillBatch.objects.filter(pk=batch.pk).update(attempts=0, leased_until=later)
+        row.update(attempts=0, leased_until=standing.until or batch.leased_until)
 
 
 def _finish(batch: BackfillBatch, **outcome: Any) -> None:
