@@ -82,7 +82,7 @@ def _outline_lines(value: Mapping[str, Any], indent: str) -> Iterator[str]:
             yield f"{indent}{name}:"
             yield from _outline_lines(item, indent + "  ")
         else:
-            yield f"{indent}{name}: " + _word(item).replace("\n", f"\n{indent}  | ")
+            yield f"{indent}{name}: " + _word(item).removesuffix("\n").replace("\n", f"\n{indent}  | ")
 
 
 def _word(value: Any) -> str:

@@ -29,7 +29,10 @@ def _describe_request(request: dict[str, Any]) -> list[str]:
     heading = f"For {request['subject_ref']}, {request['bytes']:,} bytes would go to {request['host']}"
     if request["body"] is None:
         return [f"{heading}. Seeing them needs traces:read."]
-    return [f"{heading}:", json.dumps(request["body"], ensure_ascii=False, indent=2)]
+    # As text, since evidence inside the body's JSON is escaped twice and hard to check.
+    settings = dict(request["body"])
+    messages = {message["role"]: message["content"] for message in settings.pop("messages")}
+    return [f"{heading}:", outline(messages | {"settings": json.dumps(settings, ensure_ascii=False)}, "  ")]
 
 
 def _describe_dry_run(trial: dict[str, Any]) -> list[str]:
