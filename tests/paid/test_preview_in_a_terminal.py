@@ -1,0 +1,10 @@
+from replayproof.cli.previews import describe_preview
+from tests.paid.steps import EVALUATE
+from tests.support.judging import MODEL, evaluation
+
+
+def test_the_evidence_is_printed_unescaped_with_the_rest_of_the_request(ready):
+    text = describe_preview(ready.api.preview(EVALUATE, evaluation())["details"])
+    assert '"text":"Is parcel 1 in?"' in text
+    assert "Did the agent help?" in text
+    assert f'"model": "{MODEL}"' in text
