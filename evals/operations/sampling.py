@@ -45,6 +45,8 @@ class UpsertSamplingRule(Write[RuleDefinition, RuleView]):
     def plan(self, actor: Actor, arguments: RuleDefinition) -> Plan:
         rule, old = _next_rule(actor, arguments)
         effects = _effects(rule, restarts=_restarts(rule, old))
+        if old and old.active and rule.active and _restarts(rule, old):
+            effects.append("Its unfinished jobs are cancelled, unless it picks them again.")
         return Plan(before=_definition(old) if old else None, proposed=_definition(rule), effects=effects)
 
     def illustrate(self, actor: Actor, arguments: RuleDefinition) -> dict[str, Any]:

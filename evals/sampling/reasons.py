@@ -74,6 +74,9 @@ REASONS = {
     "judge_out_of_credit": Reason(
         "The provider's account is out of credit.", "Add credit there.", "attempts"
     ),
+    "judge_request_rejected": Reason(
+        "The provider rejected the request.", "Check the judge's model and the server's address.", "attempts"
+    ),
     "evidence_missing": Reason(
         "The trace lacks what the evaluator reads.", "It is tried again if the run grows.", "unmeasurable"
     ),
@@ -89,6 +92,9 @@ REASONS = {
         "The run or conversation may not be over.", "It starts once that has been quiet."
     ),
     "subject_gone": Reason("Late spans joined the conversation to another.", "That one is sampled instead."),
+    "no_longer_eligible": Reason(
+        "Late spans changed the subject, and the rule no longer matches it.", "No action is needed."
+    ),
     "rule_stopped": Reason(
         "Its rule was changed, turned off or deleted.", "No action is needed.", "sampling_rules"
     ),

@@ -1,6 +1,5 @@
 """What a worker does with the jobs that the sampler has started."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -10,6 +9,7 @@ from django.utils import timezone
 from evals.measuring import Requester, score_unattended, store, stored_results
 from evals.models import Job
 from evals.paid.unattended import judge_unattended
+from evals.sampling.rows import finish, rows_of
 from evals.sampling.slots import slot_after
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.outcome import Unscored
@@ -21,6 +21,8 @@ Status = Job.Status
 LEASE = timedelta(seconds=30)
 MOST_CLAIMS = 5
 FREE_JOBS_A_CLAIM = 200
+# After that a job is taken alone, so that a subject that stops a worker fails no other job.
+MOST_SHARED_CLAIMS = 2
 
 _ENDINGS = {
     "scored": Status.DONE,
@@ -42,24 +44,24 @@ def claim() -> list[Job]:
     if first is None:
         return []
     jobs = [first]
-    if not first.evaluator.is_paid:
-        alike = unlocked.filter(
+    if not first.evaluator.is_paid and first.claims < MOST_SHARED_CLAIMS:
+        alike = unlocked.filter(claims__lt=MOST_SHARED_CLAIMS).filter(
             evaluator=first.evaluator, subject_kind=first.subject_kind, origin=first.origin
         )
         jobs += alike.exclude(pk=first.pk)[: FREE_JOBS_A_CLAIM - 1]
-    _rows(jobs).update(leased_until=timezone.now() + LEASE, claims=F("claims") + 1)
+    rows_of(jobs).update(leased_until=timezone.now() + LEASE, claims=F("claims") + 1)
     return jobs
 
 
 def run(jobs: list[Job]) -> None:
     first = jobs[0]
-    _finish([job for job in jobs if job.claims >= MOST_CLAIMS], Status.FAILED, "worker_failed")
+    finish([job for job in jobs if job.claims >= MOST_CLAIMS], Status.FAILED, "worker_failed")
     jobs = [job for job in jobs if job.claims < MOST_CLAIMS]
     refs = list({job.subject_ref for job in jobs})
     subjects = load_subjects(first.evaluator.project, SubjectKind(first.subject_kind), refs)
     found = {subject.ref for subject in subjects}
-    _finish([job for job in jobs if job.subject_ref not in found], Status.CANCELLED, "subject_gone")
-    requester = Requester(first.origin or "", f"Sampling, for {first.origin_name}")
+    finish([job for job in jobs if job.subject_ref not in found], Status.CANCELLED, "subject_gone")
+    requester = Requester(first.origin or "", f"Sampling, for {first.origin_name}"[:254])
     if subjects and first.evaluator.is_paid:
         _judge(first, subjects[0], requester)
     elif subjects:
@@ -67,11 +69,12 @@ def run(jobs: list[Job]) -> None:
 
 
 def _judge(job: Job, subject: Subject, requester: Requester) -> None:
-    standing = judge_unattended(job.evaluator, subject, requester, since=job.created_at)
+    still_running = rows_of([job]).filter(status=Status.RUNNING).exists
+    standing = judge_unattended(job.evaluator, subject, requester, job.created_at, wanted=still_running)
     if standing.state in _ENDINGS:
-        _finish([job], _ENDINGS[standing.state], standing.code)
+        finish([job], _ENDINGS[standing.state], standing.code)
     elif standing.state == "busy":
-        _rows([job]).update(claims=0)
+        rows_of([job]).update(claims=0)
     else:
         _wait(job, standing.code, standing.until or timezone.now())
 
@@ -81,27 +84,19 @@ def _score(first: Job, jobs: list[Job], subjects: list[Subject], requester: Requ
     pairs = zip(subjects, outcomes, strict=True)
     codes = {subject.ref: outcome.code for subject, outcome in pairs if isinstance(outcome, Unscored)}
     with transaction.atomic():
+        # Turning the rule off changes the same jobs, and could otherwise deadlock with this.
+        first.evaluator.project.lock()
         store(first.evaluator, subjects, outcomes, requester)
-        for ref in stored_results(first.evaluator, first.subject_kind, list(codes)).values_list(
-            "subject_ref"
-        ):
-            del codes[ref[0]]
+        scored_before = stored_results(first.evaluator, first.subject_kind, list(codes))
+        for ref in scored_before.values_list("subject_ref", flat=True):
+            del codes[ref]
         for code in {None, *codes.values()}:
             alike = [job for job in jobs if codes.get(job.subject_ref) == code]
-            _finish(alike, Status.UNMEASURABLE if code else Status.DONE, code)
+            finish(alike, Status.UNMEASURABLE if code else Status.DONE, code)
 
 
 def _wait(job: Job, reason: str | None, until: datetime) -> None:
-    running = _rows([job]).filter(status=Status.RUNNING)
+    running = rows_of([job]).filter(status=Status.RUNNING)
     running.update(
         status=Status.WAITING, retry_reason=reason, leased_until=None, next_attempt_at=slot_after(until)
     )
-
-
-def _finish(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
-    ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
-    _rows(jobs).exclude(status=Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
-
-
-def _rows(jobs: Sequence[Job]) -> QuerySet[Job]:
-    return Job.across_projects.filter(pk__in=[job.pk for job in jobs])

@@ -3,16 +3,18 @@
 import hashlib
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from evals.measuring import stored_results
 from evals.models import Job, SamplingRule
 from evals.sampling.slots import slot_of
+from evals.scoring.kinds import SubjectKind
 from evals.subjects import ref_column
 from portal.core.registry.tokens import digest
-from portal.runs.filters import RunFilter, filter_runs
+from portal.runs.filters import RunFilter, filter_conversations, filter_runs
 from portal.runs.models import StoredRun
+from portal.runs.settling import RUNS_A_BATCH
 
 # A trace with this attribute is a replay trial and no production run.
 TRIAL_ATTRIBUTE = "replayproof.trial"
@@ -25,7 +27,8 @@ def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
 
 
 def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
-    runs = filter_runs(rule.project, RunFilter.model_validate(rule.filter))
+    matching = filter_runs if rule.subject_kind == SubjectKind.RUN else filter_conversations
+    runs = matching(rule.project, RunFilter.model_validate(rule.filter))
     return runs.exclude(attributes__has_key=TRIAL_ATTRIBUTE)
 
 
@@ -38,12 +41,14 @@ def picks(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:
 
 def queue_next_batch(rule: SamplingRule) -> bool:
     """False when the rule has seen every settled run. The caller holds the project's lock."""
-    unseen = StoredRun.of(rule.project).filter(settled_batch__gt=rule.seen_batch, grew_at__gte=rule.since)
-    batch = unseen.order_by("settled_batch").values_list("settled_batch", flat=True).first()
-    if batch is None:
+    unseen = {"settled_batch__gt": rule.seen_batch, "grew_at__gte": rule.since}
+    # Many small batches at once, or a new rule would take an hour to get through a day of them.
+    runs = StoredRun.of(rule.project).filter(**unseen).order_by("settled_batch")[:RUNS_A_BATCH]
+    last = runs.aggregate(last=Max("settled_batch"))["last"]
+    if last is None:
         return False
-    _queue(rule, picks(rule, eligible_runs(rule).filter(settled_batch=batch, grew_at__gte=rule.since)))
-    rule.seen_batch = batch
+    _queue(rule, picks(rule, eligible_runs(rule).filter(**unseen, settled_batch__lte=last)))
+    rule.seen_batch = last
     rule.save(update_fields=["seen_batch"])
     return True
 
