@@ -52,8 +52,8 @@ def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Option
 def _value(field: Entry, given: Any) -> Any:
     if field["type"] == "array":
         parts = given if field["verbatim"] else [part.strip() for each in given for part in each.split(",")]
-        # So that an empty value gives an empty list.
-        return [part for part in parts if part]
+        # So that an empty value gives an empty list, as does `none` where it cannot be meant as an item.
+        return [] if field["choices"] and parts == ["none"] else [part for part in parts if part]
     if field["path"][-1].endswith("_json") and given.startswith("@"):
         return _text(Path(given[1:]))
     if field["choices"]:

@@ -89,6 +89,7 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
         help += " @PATH reads it from a file."
     if field["type"] == "array":
         help += " Repeat the flag" + ("." if field["verbatim"] else ", or separate with commas.")
+        help += " `none` is an empty list." if field["choices"] else ""
     flag = "--" + name.replace("_", "-")
     kinds: dict[str, tuple[Any, str]] = {
         "boolean": (bool | None, f"{flag}/--no-{flag[2:]}"),
