@@ -88,6 +88,7 @@ class ListResults(Read[ResultQuery, Results]):
         "provenance.evaluator.evaluator_id",
         "provenance.evaluator.version",
         "numeric_value",
+        "level",
         "occurred_at",
     )
     input = ResultQuery
