@@ -11,7 +11,7 @@ from portal.stats.intervals import Z_95, Interval, wilson
 
 FEWEST_PAIRS = 10
 # Imagined pairs, half agreeing and half not. Without them perfect agreement has no error at all.
-IMAGINED_PAIRS = 2.0
+IMAGINED_PAIRS = 3.0
 
 Level = Literal["nominal", "ordinal", "interval"]
 _Table = Mapping[tuple[Hashable, Hashable], float]

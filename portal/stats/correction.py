@@ -10,9 +10,11 @@ from portal.stats.intervals import Interval, wilson
 
 FEWEST_LABELS = 20
 # Added to each cell when sizing the interval: a kind of mistake not yet seen may still be common.
-IMAGINED_PER_CELL = 0.5
-# The most that the judge may multiply the worth of a label by.
-LARGEST_GAIN = 2.0
+IMAGINED_PER_CELL = 1.0
+# The same for a forecast, which should be right in the typical case rather than safe.
+FORECAST_PER_CELL = 0.25
+# In labels, at each end. Counts are whole, so plain Wilson covers a rate of 0.95 only 92% of the time at 20.
+CONTINUITY = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Corrected:
 class _Sample(NamedTuple):
     """Shares of the labelled subjects that pass, so that a sample can be imagined at another size."""
 
-    count: float
+    size: float
     human: float
     judge: float
     both: float
@@ -57,20 +59,20 @@ def labels_for_width(
     labelled: Confusion, unlabelled_passes: int, unlabelled: int, width: float
 ) -> int | None:
     """About how many more labels bring high - low down to `width`. None if labelling all would not."""
-    _check(unlabelled_passes, unlabelled)
-    sample = _sample(labelled if labelled.count else Confusion(1, 1, 1, 1))
+    now = corrected_rate(labelled, unlabelled_passes, unlabelled)
+    if now and now.interval.high - now.interval.low <= width:
+        return 0
+    if not unlabelled:
+        return None
+    expected = _expected(labelled, unlabelled_passes, unlabelled)
 
     def reaches(more: int) -> bool:
-        count, left = labelled.count + more, unlabelled - more
-        if count < FEWEST_LABELS:
-            return False
-        passes = unlabelled_passes * left / unlabelled if left else 0
-        low, high = _corrected(sample._replace(count=count), passes, left).interval
+        sample, left = expected._replace(size=labelled.count + more), unlabelled - more
+        low, high = _corrected(sample, expected.judge * left, left).interval
         return high - low <= width
 
-    if reaches(0):
-        return 0
-    more = bisect_left(range(unlabelled + 1), True, key=reaches)
+    fewest = max(1, FEWEST_LABELS - labelled.count)
+    more = bisect_left(range(unlabelled + 1), True, lo=fewest, key=reaches)
     return more if more <= unlabelled else None
 
 
@@ -85,13 +87,25 @@ def _sample(labelled: Confusion) -> _Sample:
     return _Sample(count, human / count, judge / count, both / count)
 
 
-def _padded(sample: _Sample, per_cell: float) -> _Sample:
-    count = sample.count + 4 * per_cell
+def _expected(labelled: Confusion, passes: int, unlabelled: int) -> _Sample:
+    """What a larger sample should look like: the judge's overall rate, with the mistakes seen so far."""
+
+    def share(passed: int, failed: int) -> float:
+        return (passed + FORECAST_PER_CELL) / (passed + failed + 2 * FORECAST_PER_CELL)
+
+    judge = (labelled.both_pass + labelled.judge_only + passes) / (labelled.count + unlabelled)
+    both = judge * share(labelled.both_pass, labelled.judge_only)
+    human = both + (1 - judge) * share(labelled.human_only, labelled.both_fail)
+    return _Sample(labelled.count, human, judge, both)
+
+
+def _padded(sample: _Sample) -> _Sample:
+    count = sample.size + 4 * IMAGINED_PER_CELL
     return _Sample(
         count,
-        human=(sample.human * sample.count + 2 * per_cell) / count,
-        judge=(sample.judge * sample.count + 2 * per_cell) / count,
-        both=(sample.both * sample.count + per_cell) / count,
+        human=(sample.human * sample.size + 2 * IMAGINED_PER_CELL) / count,
+        judge=(sample.judge * sample.size + 2 * IMAGINED_PER_CELL) / count,
+        both=(sample.both * sample.size + IMAGINED_PER_CELL) / count,
     )
 
 
@@ -101,19 +115,28 @@ def _ppi(sample: _Sample, passes: float, unlabelled: int) -> PPI:
     pooled = (judge * count + passes) / total
     if not unlabelled or not 0 < pooled < 1:
         return PPI(human, sqrt(human * (1 - human) / count), 0.0)
-    covariance = both - human * judge
     pooled_variance = pooled * (1 - pooled) * total / (total - 1)
-    weight = min(1.0, max(0.0, covariance / ((1 + count / unlabelled) * pooled_variance)))
+    weight = min(1.0, max(0.0, (both - human * judge) / ((1 + count / unlabelled) * pooled_variance)))
+    estimate = human + weight * (passes / unlabelled - judge)
+    return PPI(estimate, sqrt(_variance(sample, weight, passes, unlabelled)), weight)
+
+
+def _variance(sample: _Sample, weight: float, passes: float, unlabelled: int) -> float:
+    count, human, judge, both = sample
     rest = passes / unlabelled
-    residual = max(0.0, human * (1 - human) - 2 * weight * covariance + weight**2 * judge * (1 - judge))
-    variance = weight**2 * rest * (1 - rest) / unlabelled + residual / count
-    return PPI(human + weight * (rest - judge), sqrt(variance), weight)
+    residual = human * (1 - human) - 2 * weight * (both - human * judge) + weight**2 * judge * (1 - judge)
+    return weight**2 * rest * (1 - rest) / unlabelled + max(0.0, residual) / count
 
 
 def _corrected(sample: _Sample, passes: float, unlabelled: int) -> Corrected:
-    rate = min(1.0, max(0.0, _ppi(sample, passes, unlabelled).estimate))
-    padded = _padded(sample, IMAGINED_PER_CELL)
-    error = _ppi(padded, passes, unlabelled).standard_error
-    gain = padded.human * (1 - padded.human) / padded.count / error**2
-    size = sample.count * min(LARGEST_GAIN, max(1.0, gain))
-    return Corrected(rate, wilson(rate * size, size))
+    fit = _ppi(sample, passes, unlabelled)
+    rate = min(1.0, max(0.0, fit.estimate))
+    size = sample.size
+    if fit.weight:
+        # How many labels alone would be as precise as these labels with the judge's help.
+        padded = _padded(sample)
+        alone = padded.human * (1 - padded.human) / padded.size
+        size *= max(1.0, alone / _variance(padded, fit.weight, passes, unlabelled))
+    low = wilson(max(0.0, rate * size - CONTINUITY), size).low
+    high = wilson(min(size, rate * size + CONTINUITY), size).high
+    return Corrected(rate, Interval(low, high))
