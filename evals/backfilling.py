@@ -17,7 +17,7 @@ def start_backfill(
     actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection
 ) -> Backfill:
     """Fixes the subjects now, so that the total and the progress mean something."""
-    refs, size = matching_refs(actor.project, kind, wanted), 1 if version.is_paid else SUBJECTS_A_BATCH[kind]
+    refs, size = matching_refs(actor, kind, wanted), 1 if version.is_paid else SUBJECTS_A_BATCH[kind]
     backfill = Backfill(
         project=actor.project,
         evaluator=version,

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, Field
 
+from evals.blinding import in_sight
 from evals.measuring import score
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
@@ -40,9 +41,8 @@ def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion 
     # A judge's verdicts cost money, so there is nothing to compare with.
     previous = None if previous and previous.is_paid else previous
     kind = SubjectKind(version.subject_kind)
-    subjects = load_subjects(
-        actor.project, kind, matching_refs(actor.project, kind, RunFilter(), RECENT_RUNS)
-    )
+    subjects = load_subjects(actor.project, kind, matching_refs(actor, kind, RunFilter(), RECENT_RUNS))
+    subjects = in_sight(subjects, actor)
     # Scored afresh, so that a flip comes from the rule and not from spans that arrived since.
     before = score(previous, subjects) if previous else [None] * len(subjects)
     trials = [_trial(actor, *each) for each in zip(subjects, score(version, subjects), before, strict=True)]

@@ -8,9 +8,11 @@ from functools import cached_property
 
 from django.db.models import Count, Q, Sum
 
+from evals.blinding import blinding, covering
 from evals.freshness import CURRENT, STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.filters import first_of_each_conversation
 from portal.runs.models import StoredRun
@@ -53,10 +55,12 @@ class Metric:
     by_bucket: dict[datetime, Tally] = field(default_factory=lambda: defaultdict(Tally))
     unmeasurable: int = 0
     stale: int = 0
+    # Tried, and left out because this person has yet to label them blind.
+    hidden: int = 0
 
     @property
     def not_scored(self) -> int:
-        return max(0, self.subjects - self.whole.scored - self.unmeasurable)
+        return max(0, self.subjects - self.whole.scored - self.unmeasurable - self.hidden)
 
 
 def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
@@ -76,9 +80,9 @@ def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
     return sorted(shown, key=lambda version: (version.display_name.casefold(), -version.version))
 
 
-def metrics(project: Project, versions: Sequence[EvaluatorVersion], period: Period) -> list[Metric]:
+def metrics(actor: Actor, versions: Sequence[EvaluatorVersion], period: Period) -> list[Metric]:
     """One for each version and each kind of subject that it scored."""
-    runs = StoredRun.of(project)
+    runs = StoredRun.of(actor.project)
     dated = Q(time_recorded=True, **period.lookups)
     subjects: dict[str, int] = {
         SubjectKind.RUN: runs.filter(dated).count(),
@@ -93,6 +97,14 @@ def metrics(project: Project, versions: Sequence[EvaluatorVersion], period: Peri
         return found[pk, kind]
 
     wanted = Q(CURRENT, evaluator__in=versions, **period.lookups)
+    if (hidden := blinding.hidden_from(actor)) is not None:
+        for model in (Result, Unmeasurable):
+            covered = model.across_projects.filter(wanted, covering(hidden)).values_list(
+                "evaluator", "subject_kind"
+            )
+            for pk, kind, count in covered.annotate(count=Count("pk")):
+                metric(pk, kind).hidden += count
+        wanted &= ~covering(hidden)
     scores = (
         Result.across_projects.filter(wanted)
         .values_list("evaluator", "subject_kind", period.bucket_of("occurred_at"), "run__conversation_id")

@@ -5,10 +5,12 @@ from typing import TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from evals.blinding import blinding, covered_runs, covering
 from evals.freshness import CURRENT, STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from evals.versions import find_handle
+from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.extensions import Panel, Verdict
 from portal.runs.models import StoredRun
@@ -29,8 +31,11 @@ class RunScores:
         versions = EvaluatorVersion.of(project).order_by("evaluator_id", "-version")
         return {version.handle: version.title for version in versions.defer("config_json")}
 
-    def condition(self, project: Project, scored_by: str | None, verdict: Verdict | None) -> Q:
+    def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q:
+        project, hidden = actor.project, blinding.hidden_from(actor)
         by = Q(CURRENT, evaluator=find_handle(project, scored_by)) if scored_by else NEWEST
+        if hidden is not None:
+            by &= ~covering(hidden)
         results = Result.of(project).filter(by)
         scored, failed = _about_the_run(results), _about_the_run(results.filter(numeric_value__lt=1))
         missed = _about_the_run(Unmeasurable.of(project).filter(by))
@@ -41,14 +46,20 @@ class RunScores:
             "unmeasurable": missed,
             "not_scored": ~scored & ~missed,
         }
-        return conditions[verdict]
+        return conditions[verdict] if hidden is None else conditions[verdict] & ~covered_runs(hidden)
 
     def badges(
-        self, project: Project, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
+        self, actor: Actor, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
     ) -> list[Panel]:
         rows = [row for group in groups for row in group]
-        results = _by_subject(Result.of(project), rows, conversations)
-        misses = _by_subject(Unmeasurable.of(project), rows, conversations)
+        project, hidden = actor.project, blinding.hidden_from(actor)
+        shown, blind = Q(), set()
+        if hidden is not None:
+            shown = ~covering(hidden)
+            covered = StoredRun.of(project).filter(covered_runs(hidden), pk__in=[row.pk for row in rows])
+            blind = set(covered.values_list("pk", flat=True))
+        results = _by_subject(Result.of(project).filter(shown), rows, conversations)
+        misses = _by_subject(Unmeasurable.of(project).filter(shown), rows, conversations)
         panels = []
         for group in groups:
             keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
@@ -59,6 +70,7 @@ class RunScores:
                 },
                 "passed": sum(each.numeric_value == 1 for each in scores),
                 "stale": any(vars(each)["stale"] for each in scores),
+                "hidden": any(row.pk in blind for row in group),
                 "missed": sum(len(misses.get(key, ())) for key in keys),
             }
             panels.append(Panel("evals/badges.html", context))

@@ -8,6 +8,7 @@ from itertools import islice
 from django.db.models import QuerySet
 
 from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.filters import RunFilter, filter_conversations, filter_runs
 from portal.runs.links import conversation_path, run_path
@@ -67,19 +68,17 @@ def ref_column(kind: str) -> str:
     return "run_id" if kind == SubjectKind.RUN else "conversation_id"
 
 
-def _matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> QuerySet[StoredRun]:
-    return (filter_runs if kind is SubjectKind.RUN else filter_conversations)(project, wanted)
+def matching_runs(actor: Actor, kind: SubjectKind, wanted: RunFilter) -> QuerySet[StoredRun]:
+    return (filter_runs if kind is SubjectKind.RUN else filter_conversations)(actor, wanted)
 
 
-def count_matching(project: Project, kind: SubjectKind, wanted: RunFilter) -> int:
-    return _matching(project, kind, wanted).values_list(ref_column(kind)).distinct().count()
+def count_matching(actor: Actor, kind: SubjectKind, wanted: RunFilter) -> int:
+    return matching_runs(actor, kind, wanted).values_list(ref_column(kind)).distinct().count()
 
 
-def matching_refs(
-    project: Project, kind: SubjectKind, wanted: RunFilter, runs: int | None = None
-) -> list[str]:
+def matching_refs(actor: Actor, kind: SubjectKind, wanted: RunFilter, runs: int | None = None) -> list[str]:
     """Newest first, from at most that many runs. A conversation matches when any of its runs does."""
-    newest = _matching(project, kind, wanted).order_by("-occurred_at", "-pk")
+    newest = matching_runs(actor, kind, wanted).order_by("-occurred_at", "-pk")
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
 

@@ -30,9 +30,9 @@ def find_version(project: Project, evaluator_id: str, version: int) -> Evaluator
     raise not_found(f"version {version} of {evaluator_id}", f"Its newest is version {newest.version}.")
 
 
-def find_handle(project: Project, handle: str) -> EvaluatorVersion:
+def find_handle(project: Project, handle: str, field: str = "scored_by") -> EvaluatorVersion:
     if not (parts := re.fullmatch(r"(.+)@([0-9]{1,7})", handle)):
-        raise Refusal("invalid_argument", "scored_by: Give an exact version, as in task_completion@1.")
+        raise Refusal("invalid_argument", f"{field}: Give an exact version, as in task_completion@1.")
     return find_version(project, parts[1], int(parts[2]))
 
 

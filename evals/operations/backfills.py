@@ -40,7 +40,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         version = find_version(actor.project, **arguments.evaluator.model_dump())
         kind = arguments.subject_kind or SubjectKind(version.subject_kind)
         # The count is no part of the plan, or a project that receives traces could never confirm.
-        matching = count_matching(actor.project, kind, arguments.filter)
+        matching = count_matching(actor, kind, arguments.filter)
         effects = [
             f"Workers score what matches when you confirm, now {counted(matching, kind)}, with {version}.",
             "Stored results are reused.",

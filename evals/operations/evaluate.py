@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from evals.blinding import in_sight
 from evals.measuring import Requester, score, store, stored_result
 from evals.models import EvaluatorVersion, PaidAttempt
 from evals.paid.calling import carry_out
@@ -52,6 +53,11 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
 
     def plan(self, actor: Actor, arguments: Evaluation) -> Plan:
         version, subject = _find(actor, arguments)
+        if not in_sight([subject], actor):
+            message = (
+                "This subject waits for you in a blind queue, so its scores are hidden. Review it first."
+            )
+            raise Refusal("blind_review_pending", message, 403)
         noun, step = NOUNS[subject.kind], _foresee(version, subject)
         proposed = arguments.model_dump(mode="json") | {"run_revisions": subject.run_revisions}
         if isinstance(step, Outgoing):

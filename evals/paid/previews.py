@@ -63,7 +63,7 @@ def example_request(
 ) -> dict[str, Any]:
     """What would leave for the latest subject, or nothing if nothing would."""
     kind = SubjectKind(version.subject_kind)
-    for subject in load_subjects(actor.project, kind, matching_refs(actor.project, kind, RunFilter(), 5)):
+    for subject in load_subjects(actor.project, kind, matching_refs(actor, kind, RunFilter(), 5)):
         try:
             outgoing = prepare(version, subject, policy)
         except Refusal:

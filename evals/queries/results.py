@@ -3,6 +3,7 @@ from typing import Literal, TypeVar
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
+from evals.blinding import visible
 from evals.freshness import CURRENT, STALE
 from evals.models import Result, Unmeasurable
 from evals.schemas.evaluators import EvaluatorId, Version
@@ -41,7 +42,9 @@ def measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> Que
         "evaluator__evaluator_id": query.evaluator_id,
         "evaluator__version": query.version,
     }
-    rows = model.of(actor.project).filter(**{column: value for column, value in wanted.items() if value})
+    rows = visible(model.of(actor.project), actor).filter(
+        **{column: value for column, value in wanted.items() if value}
+    )
     if query.subject_ref:
         # A run's id is found in either case, as `find_run` finds it.
         other_case = rows.filter(subject_kind=SubjectKind.RUN, subject_ref=query.subject_ref.lower())

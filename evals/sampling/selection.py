@@ -10,9 +10,10 @@ from evals.measuring import stored_results
 from evals.models import Job, SamplingRule
 from evals.sampling.slots import slot_of
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import ref_column
+from evals.subjects import matching_runs, ref_column
+from portal.core.actors import operator_actor
 from portal.core.registry.tokens import digest
-from portal.runs.filters import RunFilter, filter_conversations, filter_runs
+from portal.runs.filters import RunFilter
 from portal.runs.models import StoredRun
 from portal.runs.settling import RUNS_A_BATCH
 
@@ -27,8 +28,8 @@ def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
 
 
 def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
-    matching = filter_runs if rule.subject_kind == SubjectKind.RUN else filter_conversations
-    runs = matching(rule.project, RunFilter.model_validate(rule.filter))
+    wanted = RunFilter.model_validate(rule.filter)
+    runs = matching_runs(operator_actor(rule.project), SubjectKind(rule.subject_kind), wanted)
     return runs.exclude(attributes__has_key=TRIAL_ATTRIBUTE)
 
 

@@ -2,8 +2,8 @@ from django.db.models import Count, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from evals.blinding import visible
 from evals.dry_run import dry_run
-from evals.metrics import metrics
 from evals.models import EvaluatorVersion, Result
 from evals.operations.starters import missing_starters
 from evals.paid.previews import obstacle
@@ -12,7 +12,7 @@ from evals.sampling.reasons import explain
 from evals.schemas.evaluators import EvaluatorId, EvaluatorView, Version
 from evals.subjects import proof_path
 from evals.versions import find_newest, find_version, versions_of
-from evals.views.panels import metric_card
+from evals.views.panels import cards_of
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
 from portal.core.paging import Paged
@@ -63,7 +63,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
         "versions": [(each, counts.get(each.pk, 0)) for each in versions],
         "newest": versions[0],
         "period": period,
-        "cards": [metric_card(actor, metric, period) for metric in metrics(actor.project, [version], period)],
+        "cards": cards_of(actor, [version], period),
     }
     return render(request, "evals/evaluator.html", context)
 
@@ -75,7 +75,7 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
         evaluator=old, subject_kind=OuterRef("subject_kind"), subject_ref=OuterRef("subject_ref")
     )
     both = (
-        Result.across_projects.filter(evaluator=new)
+        visible(Result.across_projects.filter(evaluator=new), actor)
         .annotate(old_value=Subquery(same_subject.values("numeric_value")))
         .filter(old_value__isnull=False)
     )

@@ -1,13 +1,14 @@
 """What evaluators add to the overview and the proof pages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evals.blinding import blinding, hides, visible
 from evals.metrics import Metric, metrics, versions_in_use
-from evals.models import Result, Unmeasurable
+from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import NOUNS
+from evals.subjects import NOUNS, Subject
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.charts import from_top, slots
@@ -16,13 +17,26 @@ from portal.runs.links import run_path
 from portal.runs.models import StoredRun
 from portal.runs.periods import Period
 
+# Where a higher app adds a note to each metric's card.
+METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
+
 
 def metric_cards(actor: Actor, period: Period) -> Panel:
-    found = metrics(actor.project, versions_in_use(actor.project, period), period)
-    return Panel("evals/metrics.html", {"cards": [metric_card(actor, metric, period) for metric in found]})
+    return Panel(
+        "evals/metrics.html", {"cards": cards_of(actor, versions_in_use(actor.project, period), period)}
+    )
 
 
-def metric_card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
+def cards_of(actor: Actor, versions: Sequence[EvaluatorVersion], period: Period) -> list[dict[str, Any]]:
+    found = metrics(actor, versions, period)
+    notes = [add_notes(actor, found) for add_notes in METRIC_NOTES]
+    return [
+        _card(actor, metric, period) | {"notes": [each[index] for each in notes]}
+        for index, metric in enumerate(found)
+    ]
+
+
+def _card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
     version, kind = metric.version, metric.subject_kind
     which = version.ref | {"subject_kind": kind, "current": "true"}
     points = [
@@ -74,6 +88,7 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
     sections = [
         {
             "noun": NOUNS[kind],
+            "hidden": hides(blinding.hidden_from(actor), Subject(kind, ref, list(rows))),
             "scores": _shown(actor, kind, ref, rows),
             "score_url": page_url(actor, "evaluate", subject_kind=kind, subject_ref=ref),
         }
@@ -85,9 +100,12 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
 def _shown(actor: Actor, kind: SubjectKind, ref: str, rows: Sequence[StoredRun]) -> list[Shown]:
     now = {row.run_id: row.revision for row in rows}
     shown = []
-    for model in (Result, Unmeasurable):
+    models: tuple[Any, ...] = (Result, Unmeasurable)
+    for model in models:
         for each in (
-            model.of(actor.project).filter(subject_kind=kind, run__in=rows).select_related("evaluator")
+            visible(model.of(actor.project), actor)
+            .filter(subject_kind=kind, run__in=rows)
+            .select_related("evaluator")
         ):
             grown = [
                 (f"{run_path(actor.project, run_id)}?revision={seen}", seen, now[run_id])

@@ -3,8 +3,8 @@ from typing import Any
 from portal.core.actors import Actor
 from portal.core.models import AuditEntry
 
-# Ingest writes one row a request, which would bury the rest, so lists show these only when asked.
-INGEST = "ingest_traces"
+# These write a row for each request, which would bury the rest, so lists show them only when asked.
+INGEST, LEASING = "ingest_traces", "lease_review_items"
 
 
 def audit(actor: Actor, operation: str, summary: str, *, before: Any = None, after: Any = None) -> None:

@@ -36,10 +36,10 @@ class ScoreSource(Protocol):
     def choices(self, project: Project) -> dict[str, str]:
         """The values that `scored_by` takes, with their names."""
 
-    def condition(self, project: Project, scored_by: str | None, verdict: Verdict | None) -> Q: ...
+    def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q: ...
 
     def badges(
-        self, project: Project, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
+        self, actor: Actor, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
     ) -> list[Panel]:
         """What to show in a list for each group of runs, with or without their conversation's own scores."""
 

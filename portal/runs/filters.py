@@ -5,7 +5,7 @@ from django.db.models.functions import StrIndex
 from django.db.models.lookups import GreaterThan
 from pydantic import Field, StringConstraints
 
-from portal.core.models import Project
+from portal.core.actors import Actor
 from portal.core.registry.arguments import Arguments, Window
 from portal.runs.extensions import Verdict, extensions
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
@@ -42,11 +42,11 @@ class RunSelection(RunFilter):
     run_ids: list[Text] | None = Field(None, min_length=1, max_length=1000, description="Only these runs.")
 
 
-def filter_runs(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
+def filter_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
     equal: dict[str, Any] = wanted.model_dump(
         mode="json", include={"status", "conversation_id", "session_id", "user_id"}, exclude_none=True
     )
-    runs = StoredRun.of(project).filter(**equal, **wanted.lookups("occurred_at"))
+    runs = StoredRun.of(actor.project).filter(**equal, **wanted.lookups("occurred_at"))
     if isinstance(wanted, RunSelection) and wanted.run_ids:
         runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
     if wanted.tool:
@@ -58,21 +58,21 @@ def filter_runs(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
     elif wanted.feedback:
         runs = runs.filter(sentiment=wanted.feedback)
     if wanted.scored_by or wanted.score:
-        runs = runs.filter(extensions.scores.condition(project, wanted.scored_by, wanted.score))
+        runs = runs.filter(extensions.scores.condition(actor, wanted.scored_by, wanted.score))
     return matching(runs, wanted.q) if wanted.q else runs
 
 
-def filter_conversations(project: Project, wanted: RunFilter) -> QuerySet[StoredRun]:
+def filter_conversations(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
     """The matching runs, but none from a conversation in which another run says the opposite."""
     opposites = {
         ("status", RunStatus.COMPLETED): {"status": RunStatus.FAILED},
         ("feedback", "none"): {"feedback": "any"},
         ("score", "passed"): {"score": "failed", "scored_by": wanted.scored_by},
     }
-    runs = filter_runs(project, wanted)
+    runs = filter_runs(actor, wanted)
     for (name, value), opposite in opposites.items():
         if getattr(wanted, name) == value:
-            against = filter_runs(project, RunFilter.model_validate(opposite))
+            against = filter_runs(actor, RunFilter.model_validate(opposite))
             runs = runs.exclude(Exists(against.filter(conversation_id=OuterRef("conversation_id"))))
     return runs
 

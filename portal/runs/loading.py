@@ -1,6 +1,7 @@
 """Reads stored runs back into full Runs, each at the revision that its row names."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 
 from portal.core.models import Project
 from portal.core.refusals import not_found
@@ -69,3 +70,11 @@ def _groups(rows: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:
             group, size = [], 0
     if group:
         yield group
+
+
+def at_revision(row: StoredRun, revision: int) -> StoredRun:
+    if revision > row.revision:
+        raise not_found(f"revision {revision} of this run", f"Its newest is revision {row.revision}.")
+    seen = copy(row)
+    seen.revision = revision
+    return seen

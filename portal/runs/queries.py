@@ -17,11 +17,11 @@ class RunQuery(Paged, RunFilter):
 
 
 def page_of_runs(actor: Actor, query: RunQuery) -> tuple[list[StoredRun], Pagination]:
-    return page_of(filter_runs(actor.project, query).defer("span_keys"), actor, query, "occurred_at")
+    return page_of(filter_runs(actor, query).defer("span_keys"), actor, query, "occurred_at")
 
 
 def page_of_conversations(actor: Actor, query: RunQuery) -> tuple[list[list[StoredRun]], Pagination]:
-    firsts = first_of_each_conversation(filter_conversations(actor.project, query)).only(
+    firsts = first_of_each_conversation(filter_conversations(actor, query)).only(
         "conversation_id", "occurred_at"
     )
     rows, pagination = page_of(firsts, actor, query, "occurred_at")
@@ -100,7 +100,7 @@ class CountRuns(Read[RunFilter, RunCounts]):
     output = RunCounts
 
     def read(self, actor: Actor, arguments: RunFilter) -> RunCounts:
-        runs = filter_runs(actor.project, arguments)
+        runs = filter_runs(actor, arguments)
         return RunCounts(**runs.aggregate(runs=Count("pk"), spans=Sum("span_count", default=0)))
 
 

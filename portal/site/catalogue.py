@@ -24,19 +24,22 @@ def _entry(operation: Operation[Any, Any]) -> dict[str, Any]:
     }
 
 
-def _fields(model: dict[str, Any], definitions: dict[str, Any], path: list[str]) -> Iterator[dict[str, Any]]:
+def _fields(
+    model: dict[str, Any], definitions: dict[str, Any], path: list[str], required: bool = True
+) -> Iterator[dict[str, Any]]:
     """Nested objects are flattened: each of their fields becomes a flag."""
     for name, field in model["properties"].items():
         shape = next(option for option in field.get("anyOf", [field]) if option.get("type") != "null")
         shape = _resolved(shape, definitions)
         if "properties" in shape:
-            yield from _fields(shape, definitions, [*path, name])
+            yield from _fields(shape, definitions, [*path, name], name in model.get("required", []))
             continue
+        item = _resolved(shape.get("items", {}), definitions)
         yield {
             "path": [*path, name],
-            "type": shape["type"],
-            "required": name in model.get("required", []),
-            "choices": shape.get("enum") or _resolved(shape.get("items", {}), definitions).get("enum", []),
+            "type": "json" if "object" in (shape["type"], item.get("type")) else shape["type"],
+            "required": required and name in model.get("required", []),
+            "choices": shape.get("enum") or item.get("enum", []),
             "verbatim": field.get("x-verbatim", False),
             "help": field.get("description", ""),
         }

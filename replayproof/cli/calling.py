@@ -54,6 +54,8 @@ def _value(field: Entry, given: Any) -> Any:
         parts = given if field["verbatim"] else [part.strip() for each in given for part in each.split(",")]
         # So that an empty value gives an empty list, as does `none` where it cannot be meant as an item.
         return [] if field["choices"] and parts == ["none"] else [part for part in parts if part]
+    if field["type"] == "json":
+        return _json(_text(Path(given[1:])) if given.startswith("@") else given, field["path"][-1])
     if field["path"][-1].endswith("_json") and given.startswith("@"):
         return _text(Path(given[1:]))
     if field["choices"]:
@@ -69,11 +71,15 @@ def _text(path: Path) -> str:
         raise Failure("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
 
 
-def _request_file(path: Path) -> dict[str, Any]:
+def _json(text: str, name: str) -> Any:
     try:
-        request = json.loads(_text(path))
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Failure("invalid_json", f"{path} is not valid JSON: {error}.") from None
+        raise Failure("invalid_json", f"{name} is not valid JSON: {error}.") from None
+
+
+def _request_file(path: Path) -> dict[str, Any]:
+    request = _json(_text(path), str(path))
     if not isinstance(request, dict):
         raise Failure("invalid_json", f"{path} must hold one JSON object.")
     return request

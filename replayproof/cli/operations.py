@@ -23,6 +23,10 @@ GROUP_HELP = {
     "evals budget": "Limit paid evaluations, and read what they used.",
     "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",
     "evals policy": "Choose what may go to a judge.",
+    "evals annotations": "Record and read human judgments.",
+    "review": "Have people label runs, and check judges against them.",
+    "review rubrics": "Create and read the questions that reviewers answer.",
+    "review queues": "Create, fill and read review queues.",
     "limits": "Limit the write operations of keys, people and the workspace.",
 }
 
@@ -85,8 +89,8 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
         return Parameter(_identifier(field), Parameter.KEYWORD_ONLY, annotation=argument)
     if field["choices"]:
         help += f" One of: {', '.join(map(short_name, field['choices']))}."
-    if name.endswith("_json"):
-        help += " @PATH reads it from a file."
+    if name.endswith("_json") or field["type"] == "json":
+        help += " JSON; @PATH reads it from a file."
     if field["type"] == "array":
         help += " Repeat the flag" + ("." if field["verbatim"] else ", or separate with commas.")
         help += " `none` is an empty list." if field["choices"] else ""

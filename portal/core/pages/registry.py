@@ -14,6 +14,7 @@ class Section(StrEnum):
 
     OVERVIEW = "Overview"
     RUNS = "Runs"
+    REVIEW = "Review"
     EVALUATORS = "Evaluators"
     SETTINGS = "Settings"
 

@@ -2,7 +2,7 @@ from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
 from portal.core.administration import ForAdmins
-from portal.core.audit import INGEST
+from portal.core.audit import INGEST, LEASING
 from portal.core.models import ApiKey, AuditEntry, Invitation, Membership
 from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.arguments import Window
@@ -71,7 +71,9 @@ class ListInvitations(ForAdmins, Read[Paged, Invitations]):
 
 class AuditQuery(Window, Paged):
     operation: str | None = Field(
-        None, max_length=64, description=f"Only this operation. `{INGEST}` is listed only when named here."
+        None,
+        max_length=64,
+        description=f"Only this operation. `{INGEST}` and `{LEASING}` show only when named.",
     )
 
 
@@ -92,6 +94,8 @@ class ListAuditEntries(ForAdmins, Read[AuditQuery, AuditEntries]):
     def read(self, actor: Actor, arguments: AuditQuery) -> AuditEntries:
         entries = AuditEntry.of(actor.project).filter(**arguments.lookups("at"))
         named = arguments.operation
-        entries = entries.filter(operation=named) if named else entries.exclude(operation=INGEST)
+        entries = (
+            entries.filter(operation=named) if named else entries.exclude(operation__in=[INGEST, LEASING])
+        )
         rows, pagination = page_of(entries, actor, arguments)
         return AuditEntries(entries=[AuditView.model_validate(row) for row in rows], pagination=pagination)

@@ -94,7 +94,7 @@ def confirm(
         return operation.output.model_validate(earlier.body) if earlier else None
 
     def record(answer: Out | Refusal, plan: Plan | None) -> Out | Refusal:
-        before, after = (plan.before, plan.proposed) if plan else (None, None)
+        before, after = (plan.before, plan.proposed) if plan and operation.audits_details else (None, None)
         if isinstance(answer, Refusal):
             audit(actor, operation.name, f"Was refused ({answer.code}).", after=after)
         else:
@@ -125,11 +125,14 @@ def confirm(
     return answer
 
 
-def apply_at_once(operation: Write[In, Out], actor: Actor, raw: Mapping[str, Any]) -> Out:
-    """For the server's operator, whose commands need no confirmation."""
+def apply_at_once(
+    operation: Write[In, Out], actor: Actor, raw: Mapping[str, Any], idempotency_key: str | None = None
+) -> Out:
+    """For the operator's commands and a reviewer's keys, which are their own confirmation."""
     with transaction.atomic():
         actor.project.lock()
-        return confirm(operation, actor, raw, preview(operation, actor, raw).confirm_token)
+        token = preview(operation, actor, raw, idempotency_key).confirm_token
+        return confirm(operation, actor, raw, token, idempotency_key)
 
 
 def _admit(

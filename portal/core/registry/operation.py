@@ -64,6 +64,8 @@ class Write(Operation[In, Out]):
     secret_fields: ClassVar[tuple[str, ...]] = ()
     # False for what controls access or spending: a used-up operation limit must not stand in its way.
     limited: bool = True
+    # False keeps `before` and `proposed` out of the audit log.
+    audits_details: ClassVar[bool] = True
 
     def is_limited(self, arguments: In) -> bool:
         return self.limited

@@ -53,14 +53,14 @@ class FilterForm(forms.Form):
 def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
     def listing(query: RunQuery) -> dict[str, Any]:
         rows, pagination = page_of_runs(actor, query)
-        badges = extensions.scores.badges(actor.project, [[row] for row in rows])
+        badges = extensions.scores.badges(actor, [[row] for row in rows])
         return {
             "rows": [
                 (row, run_path(actor.project, row.run_id), each)
                 for row, each in zip(rows, badges, strict=True)
             ],
             "pagination": pagination,
-            "count": filter_runs(actor.project, query).values("pk")[: MOST_COUNTED + 1].count(),
+            "count": filter_runs(actor, query).values("pk")[: MOST_COUNTED + 1].count(),
             "actions": [
                 (action.label, page_url(actor, action.page))
                 for action in extensions.list_actions
@@ -74,7 +74,7 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
 def conversations(request: HttpRequest, actor: Actor) -> HttpResponse:
     def listing(query: RunQuery) -> dict[str, Any]:
         groups, pagination = page_of_conversations(actor, query)
-        badges = extensions.scores.badges(actor.project, groups)
+        badges = extensions.scores.badges(actor, groups)
         rows = [
             (
                 ConversationView.of(actor, group),

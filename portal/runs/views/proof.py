@@ -1,6 +1,5 @@
 """The read-only pages that every number leads to."""
 
-from copy import copy
 from typing import Any
 
 from django.core.paginator import Paginator
@@ -11,15 +10,21 @@ from pydantic import Field
 
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
-from portal.core.refusals import not_found
 from portal.core.registry.arguments import parse_arguments
+from portal.runs.dialogue import dialogue, given_before, other_errors
 from portal.runs.extensions import extensions
 from portal.runs.links import conversation_path, run_path
-from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_run, load_runs
+from portal.runs.loading import (
+    at_revision,
+    conversations_by_id,
+    find_conversation,
+    find_run,
+    load_run,
+    load_runs,
+)
 from portal.runs.models import StoredRun
 from portal.runs.queries import ConversationRef, RunRef
 from portal.runs.schemas import ConversationView
-from portal.runs.views.dialogue import dialogue, given_before, other_errors
 from portal.traces.run import Run, Step
 
 ENTRIES_A_PAGE = 400
@@ -33,7 +38,7 @@ class ProofQuery(RunRef):
 def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
     query = parse_arguments(ProofQuery, query_for(ProofQuery, request) | {"run_id": run_id})
     row = find_run(actor.project, query.run_id)
-    seen = _at_revision(row, query.revision or row.revision)
+    seen = at_revision(row, query.revision or row.revision)
     run = load_run(seen)
     turns = conversations_by_id(actor.project, [row.conversation_id]).get(row.conversation_id, [row])
     context = {"row": row, "run": run, "revision": seen.revision} | _neighbours(actor, row, turns)
@@ -58,7 +63,7 @@ def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
         return redirect(conversation_path(actor.project, moved_to))
     rows = find_conversation(actor.project, wanted.conversation_id)
     page = Paginator(rows, TURNS_A_PAGE).get_page(request.GET.get("page"))
-    badges = extensions.scores.badges(actor.project, [[row] for row in page], conversations=False)
+    badges = extensions.scores.badges(actor, [[row] for row in page], conversations=False)
     turns = []
     for number, (run, scores) in enumerate(zip(load_runs(page), badges, strict=True), page.start_index()):
         entries = dialogue(run)
@@ -78,14 +83,6 @@ def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
         "panels": [panel(actor, None, rows) for panel in extensions.proof_panels],
     }
     return render(request, "runs/conversation.html", context)
-
-
-def _at_revision(row: StoredRun, revision: int) -> StoredRun:
-    if revision > row.revision:
-        raise not_found(f"revision {revision} of this run", f"Its newest is revision {row.revision}.")
-    seen = copy(row)
-    seen.revision = revision
-    return seen
 
 
 def _neighbours(actor: Actor, row: StoredRun, turns: list[StoredRun]) -> dict[str, Any]:

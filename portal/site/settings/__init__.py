@@ -37,6 +37,7 @@ INSTALLED_APPS = [
     "portal.core",
     "portal.runs",
     "evals",
+    "annotations",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

@@ -1,0 +1,77 @@
+"""Appends judgments, and works out what a queue's item then comes to. Callers hold the project's lock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from annotations.blinding import items_hiding_labels, items_hiding_scores
+from annotations.models import Answer, Judgment, QueueItem, Task
+from annotations.people import user_pk
+from evals.blinding import hides
+from evals.subjects import Subject
+from portal.core.actors import Actor
+
+Status = QueueItem.Status
+Values = dict[str, str | float]
+
+
+def append_judgment(
+    actor: Actor,
+    subject: Subject,
+    answers: dict[str, dict[str, Any]],
+    replaces: Judgment | None,
+    revealed: bool = False,
+    **columns: Any,
+) -> Judgment:
+    """`revealed`: the person could see scores and labels earlier, whatever is hidden from them now."""
+    sight = {
+        "saw_scores": revealed or not hides(items_hiding_scores(actor), subject),
+        "saw_labels": revealed or not hides(items_hiding_labels(actor), subject),
+    }
+    judgment = Judgment(
+        project=actor.project,
+        user_id=user_pk(actor),
+        channel=actor.channel,
+        subject_kind=subject.kind.value,
+        subject_ref=subject.ref,
+        run=subject.rows[0],
+        replaces=replaces,
+        revision=replaces.revision + 1 if replaces else 1,
+        **{"run_revisions": subject.run_revisions} | sight | columns,
+    )
+    judgment.save()
+    Answer.across_projects.bulk_create(
+        Answer(project=actor.project, judgment=judgment, metric_name=name, **values)
+        for name, values in answers.items()
+    )
+    return judgment
+
+
+def settle(item: QueueItem) -> None:
+    judgments = list(Judgment.across_projects.filter(item=item).prefetch_related("answers").order_by("pk"))
+    reviews = [each for each in judgments if each.task == Task.REVIEW]
+    decision = next((each for each in judgments if each.task == Task.ADJUDICATE), None)
+    standing = [each for each in {each.user_id: each for each in reviews}.values() if not each.withdrawn]
+    # Of each reviewer, the last word before they could see a score. Dropping those who later changed
+    # their mind would drop just the labels that differed from the judge.
+    blind = {each.user_id: each for each in reviews if not each.saw_scores and not each.withdrawn}
+    quota = item.queue.reviewers_per_item
+    item.status, item.final = _outcome(standing, quota)
+    _, item.blind_final = _outcome([blind[each.user_id] for each in standing if each.user_id in blind], quota)
+    if decision:
+        item.status, item.final = Status.ADJUDICATED, decision.values
+        item.blind_final = item.blind_final if decision.saw_scores else decision.values
+    item.save()
+
+
+def _outcome(reviews: Sequence[Judgment], quota: int) -> tuple[Status, Values]:
+    """Someone who cannot tell, or leaves a question out, disagrees with nobody."""
+    if len(reviews) < quota:
+        return Status.OPEN, {}
+    if all(review.cannot_tell for review in reviews):
+        return Status.UNCLEAR, {}
+    agreed: Values = {}
+    for review in reviews:
+        for name, value in review.values.items():
+            if agreed.setdefault(name, value) != value:
+                return Status.DISPUTED, {}
+    return Status.AGREED, agreed

@@ -1,0 +1,270 @@
+"""A reviewer's or adjudicator's work on a queue."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import BaseModel, Field, StrictInt, StringConstraints
+
+from annotations.judging import append_judgment, settle
+from annotations.leasing import LEASE, State, available, lease, move, my_places, with_room
+from annotations.lookups import find_item, find_queue, subject_of
+from annotations.models import Assignment, Judgment, QueueItem, Task
+from annotations.people import OnlyPeople, require_part, user_pk
+from annotations.pointing import StepRef, resolve_step, seen_revisions
+from annotations.queries.queues import item_views
+from annotations.questions import LONGEST_TEXT, read_answers
+from annotations.schemas.queues import ItemView, QueueRef
+from evals.subjects import proof_path
+from portal.core.actors import Actor
+from portal.core.audit import LEASING
+from portal.core.refusals import Refusal
+from portal.core.registry.arguments import Arguments
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.schemas import Name
+
+
+class LeaseRequest(QueueRef):
+    task: Task = Task.REVIEW
+    count: int = Field(1, ge=0, le=5, description="How many to hold. 0 gives back the ones that you hold.")
+    include_skipped: bool = Field(False, description="Bring back the items that you skipped.")
+
+
+class Leased(BaseModel):
+    items: list[ItemView]
+    left: int = Field(description="Items that you could still be given, these included.")
+    submitted: int
+    skipped: int
+
+
+@register
+class LeaseItems(OnlyPeople, Write[LeaseRequest, Leased]):
+    """Take the next items of a queue for a few minutes, so that nobody duplicates your work."""
+
+    name = LEASING
+    route = "/review/queues/{queue_id}/leases"
+    command = "review next"
+    limited = False
+    input = LeaseRequest
+    output = Leased
+
+    def plan(self, actor: Actor, arguments: LeaseRequest) -> Plan:
+        require_part(actor, find_queue(actor.project, arguments.queue_id), arguments.task)
+        effect = f"You hold up to {arguments.count} item(s) for {LEASE.seconds // 60} minutes."
+        return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=[effect])
+
+    def apply(self, actor: Actor, arguments: LeaseRequest) -> Leased:
+        queue, task = find_queue(actor.project, arguments.queue_id), arguments.task
+        mine = my_places(actor, queue, task)
+        if arguments.include_skipped:
+            mine.filter(state=State.SKIPPED, revealed=False).delete()
+            mine.filter(state=State.SKIPPED).update(state=State.LEASED)
+        return Leased(
+            items=item_views(actor, lease(actor, queue, task, arguments.count)),
+            left=available(actor, queue, task).count(),
+            submitted=mine.filter(state=State.SUBMITTED).count(),
+            skipped=mine.filter(state=State.SKIPPED, item__in=with_room(actor, queue, task)).count(),
+        )
+
+    def summarise(self, arguments: LeaseRequest, receipt: Leased) -> str:
+        return f"Holds {len(receipt.items)} item(s) of a queue."
+
+
+class ItemRef(Arguments):
+    item_id: UUID
+
+
+class ItemTask(ItemRef):
+    task: Task = Task.REVIEW
+
+
+class Review(ItemTask):
+    answers: dict[Name, Annotated[str, StringConstraints(max_length=LONGEST_TEXT)] | StrictInt] = Field(
+        {}, max_length=20, description='By metric name, such as {"resolved": "pass"}.'
+    )
+    cannot_tell: bool = False
+    comment: str = Field("", max_length=LONGEST_TEXT)
+    failure_tags: list[Name] = Field([], max_length=30)
+    step: StepRef | None = None
+    run_revisions: dict[str, int] | None = Field(
+        None, description="What you read, if the runs have grown since."
+    )
+
+
+class ItemOutcome(BaseModel):
+    item_id: UUID
+    revision: int | None = Field(description="Of your judgment, if this appended one.")
+    proof_url: str
+
+
+@register
+class SubmitReview(OnlyPeople, Write[Review, ItemOutcome]):
+    """Answer a queue's rubric for one item, revise your answers, or decide a disputed item for good."""
+
+    name = "submit_review"
+    route = "/review/items/{item_id}/judgments"
+    command = "review submit"
+    input = Review
+    output = ItemOutcome
+
+    def plan(self, actor: Actor, arguments: Review) -> Plan:
+        item, place, earlier = _standing(actor, arguments.item_id, arguments.task)
+        if not (place and place.state == State.SUBMITTED):
+            _require_room(actor, item, arguments.task)
+        _, columns = _judgment(actor, item, arguments)
+        final = arguments.task == Task.ADJUDICATE
+        effect = (
+            "Decides the item for good. The reviewers' labels stay." if final else "Records your judgment."
+        )
+        proposed = arguments.model_dump(mode="json") | {"run_revisions": columns["run_revisions"]}
+        return Plan(
+            before={"revision": earlier.revision} if earlier else None, proposed=proposed, effects=[effect]
+        )
+
+    def apply(self, actor: Actor, arguments: Review) -> ItemOutcome:
+        item, _, earlier = _standing(actor, arguments.item_id, arguments.task)
+        answers, columns = _judgment(actor, item, arguments)
+        judgment = _append(actor, item, answers, earlier, task=arguments.task, **columns)
+        move(actor, item, arguments.task, State.SUBMITTED)
+        settle(item)
+        return _outcome(actor, item, judgment)
+
+    def summarise(self, arguments: Review, receipt: ItemOutcome) -> str:
+        done = "Adjudicated" if arguments.task == Task.ADJUDICATE else "Labelled"
+        return f"{done} the queue item {receipt.item_id}."
+
+
+@register
+class SkipItem(OnlyPeople, Write[ItemTask, ItemOutcome]):
+    """Leave an item to the other reviewers."""
+
+    name = "skip_review_item"
+    route = "/review/items/{item_id}/skip"
+    command = "review skip"
+    limited = False
+    input = ItemTask
+    output = ItemOutcome
+
+    def plan(self, actor: Actor, arguments: ItemTask) -> Plan:
+        _, place, _ = _standing(actor, arguments.item_id, arguments.task)
+        if place and place.state == State.SUBMITTED:
+            raise Refusal("already_submitted", "You have labelled this item. Undo that to skip it.", 409)
+        return Plan(
+            before=None, proposed=arguments.model_dump(mode="json"), effects=["You are not given it again."]
+        )
+
+    def apply(self, actor: Actor, arguments: ItemTask) -> ItemOutcome:
+        item = find_item(actor.project, arguments.item_id)
+        move(actor, item, arguments.task, State.SKIPPED)
+        return _outcome(actor, item, None)
+
+    def summarise(self, arguments: ItemTask, receipt: ItemOutcome) -> str:
+        return f"Skipped the queue item {receipt.item_id}."
+
+
+@register
+class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
+    """Take back your label or your skip, and hold the item again. The history keeps the label."""
+
+    name = "undo_review"
+    route = "/review/items/{item_id}/undo"
+    command = "review undo"
+    limited = False
+    input = ItemRef
+    output = ItemOutcome
+
+    def plan(self, actor: Actor, arguments: ItemRef) -> Plan:
+        item, place, earlier = _standing(actor, arguments.item_id, Task.REVIEW)
+        if place is None or place.state == State.LEASED:
+            raise Refusal("nothing_to_undo", "You have neither labelled nor skipped this item.", 409)
+        if place.state == State.SKIPPED:
+            _require_room(actor, item, Task.REVIEW)
+        before = {"state": place.state, "revision": earlier.revision if earlier else None}
+        return Plan(
+            before=before,
+            proposed={"state": State.LEASED.value},
+            effects=["The item is yours to label again."],
+        )
+
+    def apply(self, actor: Actor, arguments: ItemRef) -> ItemOutcome:
+        item, _, earlier = _standing(actor, arguments.item_id, Task.REVIEW)
+        withdrawal = None
+        if earlier and not earlier.withdrawn:
+            withdrawal = _append(actor, item, _blank(item), earlier, withdrawn=True)
+        move(actor, item, Task.REVIEW, State.LEASED)
+        settle(item)
+        return _outcome(actor, item, withdrawal)
+
+    def summarise(self, arguments: ItemRef, receipt: ItemOutcome) -> str:
+        return f"Took back their work on the queue item {receipt.item_id}."
+
+
+def _standing(
+    actor: Actor, item_id: UUID, task: Task
+) -> tuple[QueueItem, Assignment | None, Judgment | None]:
+    """The item, the person's place on it, and their last judgment of it."""
+    item = find_item(actor.project, item_id)
+    require_part(actor, item.queue, task)
+    if item.status == QueueItem.Status.ADJUDICATED:
+        raise Refusal("item_adjudicated", "An adjudicator has decided this item, and that is final.", 409)
+    mine = {"item": item, "user": user_pk(actor), "task": task}
+    return (
+        item,
+        Assignment.across_projects.filter(**mine).first(),
+        Judgment.across_projects.filter(**mine).last(),
+    )
+
+
+def _require_room(actor: Actor, item: QueueItem, task: Task) -> None:
+    if not with_room(actor, item.queue, task).filter(pk=item.pk).exists():
+        cause = (
+            "Others have taken its places"
+            if task == Task.REVIEW
+            else "It is not disputed, or another adjudicator has it"
+        )
+        raise Refusal("item_taken", f"{cause}. Go on to the next item.", 409)
+
+
+def _judgment(
+    actor: Actor, item: QueueItem, review: Review
+) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    rubric, subject = item.queue.rubric, subject_of(actor.project, item)
+    if review.cannot_tell and review.answers:
+        raise Refusal("invalid_argument", "answers: Leave them out when you cannot tell.")
+    if any(tag not in rubric.failure_tags for tag in review.failure_tags):
+        known = ", ".join(rubric.failure_tags) or "none"
+        raise Refusal("invalid_argument", f"failure_tags: The rubric's tags are: {known}.")
+    revisions = seen_revisions(subject, review.run_revisions)
+    columns = review.model_dump(include={"cannot_tell", "comment"}) | {
+        "failure_tags": list(dict.fromkeys(review.failure_tags)),
+        "run_revisions": revisions,
+        "step": resolve_step(subject, revisions, review.step) if review.step else None,
+    }
+    return _blank(item) if review.cannot_tell else read_answers(rubric.asked, review.answers), columns
+
+
+def _blank(item: QueueItem) -> dict[str, dict[str, Any]]:
+    return {question.metric_name: {} for question in item.queue.rubric.asked}
+
+
+def _append(
+    actor: Actor,
+    item: QueueItem,
+    answers: dict[str, dict[str, Any]],
+    earlier: Judgment | None,
+    **columns: Any,
+) -> Judgment:
+    places = Assignment.across_projects.filter(item=item, user=user_pk(actor))
+    # Submitting lifts the blindfold, so for a revision what counts is whether they have looked since.
+    revising = places.filter(task=Task.REVIEW, state=State.SUBMITTED).exists()
+    if earlier and revising and not places.filter(revealed=True).exists():
+        columns |= {"saw_scores": earlier.saw_scores, "saw_labels": earlier.saw_labels}
+    revealed = places.filter(revealed=True).exists()
+    subject = subject_of(actor.project, item)
+    return append_judgment(
+        actor, subject, answers, earlier, revealed, item=item, rubric=item.queue.rubric, **columns
+    )
+
+
+def _outcome(actor: Actor, item: QueueItem, judgment: Judgment | None) -> ItemOutcome:
+    url = actor.base_url + proof_path(actor.project, item.subject_kind, item.subject_ref)
+    return ItemOutcome(item_id=item.item_id, revision=judgment.revision if judgment else None, proof_url=url)

@@ -1,0 +1,131 @@
+from functools import cache, partial
+from typing import Literal
+
+from django.db.models import QuerySet
+from pydantic import BaseModel, Field
+
+from annotations.schemas.figures import VersionCalibration
+from annotations.verdicts import beside, human_verdicts, results_of
+from evals.models import Result
+from evals.schemas.evaluators import EvaluatorId, EvaluatorRef
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import proof_path
+from evals.versions import find_newest, find_version, versions_of
+from portal.core.actors import Actor
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.runs.filters import Text
+from portal.stats.agreement import Confusion
+
+READING = (Scope.EVALS_READ, Scope.SCORES_READ)
+Cell = Literal["both_pass", "judge_only", "human_only", "both_fail"]
+# People's verdict, then the evaluator's.
+CELLS: dict[Cell, tuple[bool, bool]] = {
+    "both_pass": (True, True),
+    "judge_only": (False, True),
+    "human_only": (True, False),
+    "both_fail": (False, False),
+}
+
+
+class CalibrationQuery(Paged):
+    evaluator_id: EvaluatorId
+    metric_name: Text | None = Field(
+        None, description="The human labels to use. By default, the version's metric."
+    )
+
+
+class Calibration(BaseModel):
+    versions: list[VersionCalibration]
+    pagination: Pagination
+
+
+@register
+class GetCalibration(Read[CalibrationQuery, Calibration]):
+    """Check each version of an evaluator against people's pass and fail labels, newest first."""
+
+    name = "list_calibration"
+    route = "/evaluation/evaluators/{evaluator_id}/calibration"
+    command = "review calibration"
+    scopes = READING
+    columns = (
+        "evaluator.version",
+        "matrix.both_pass",
+        "matrix.judge_only",
+        "matrix.human_only",
+        "matrix.both_fail",
+        "sensitivity",
+        "specificity",
+        "kappa",
+    )
+    input = CalibrationQuery
+    output = Calibration
+
+    def read(self, actor: Actor, arguments: CalibrationQuery) -> Calibration:
+        find_newest(actor.project, arguments.evaluator_id)
+        versions, pagination = page_of(versions_of(actor.project, arguments.evaluator_id), actor, arguments)
+        verdicts_on, found = cache(partial(human_verdicts, actor)), []
+        for version in versions:
+            metric = arguments.metric_name or version.metric_name
+            verdicts = verdicts_on(metric)
+            confusion = Confusion.of(
+                (human, judge) for _, human, judge in beside(results_of(actor, version), verdicts.passed)
+            )
+            left_out = {
+                "not_scored": len(verdicts.passed) - confusion.count,
+                "conflicting": verdicts.conflicting,
+            }
+            found.append(
+                VersionCalibration.of(confusion, evaluator=version.ref, metric_name=metric, **left_out)
+            )
+        return Calibration(versions=found, pagination=pagination)
+
+
+class CellQuery(CalibrationQuery, EvaluatorRef):
+    cell: Cell = Field(description="`judge_only`: the evaluator passed it and people failed it.")
+
+
+def results_in_cell(actor: Actor, query: CellQuery) -> QuerySet[Result]:
+    version = find_version(actor.project, query.evaluator_id, query.version)
+    results, passed = (
+        results_of(actor, version),
+        human_verdicts(actor, query.metric_name or version.metric_name).passed,
+    )
+    return results.filter(
+        pk__in=[pk for pk, *verdicts in beside(results, passed) if tuple(verdicts) == CELLS[query.cell]]
+    )
+
+
+class CellSubject(BaseModel):
+    subject_kind: SubjectKind
+    subject_ref: str
+    numeric_value: float
+    proof_url: str
+
+
+class CellSubjects(BaseModel):
+    subjects: list[CellSubject]
+    pagination: Pagination
+
+
+@register
+class ListCellSubjects(Read[CellQuery, CellSubjects]):
+    """List the subjects in one cell of a version's confusion matrix."""
+
+    name = "list_calibration_subjects"
+    route = "/evaluation/evaluators/{evaluator_id}/versions/{version}/calibration/{cell}"
+    command = "review cell"
+    scopes = READING
+    columns = ("subject_ref", "numeric_value", "proof_url")
+    input = CellQuery
+    output = CellSubjects
+
+    def read(self, actor: Actor, arguments: CellQuery) -> CellSubjects:
+        rows, pagination = page_of(results_in_cell(actor, arguments), actor, arguments)
+        urls = (actor.base_url + proof_path(actor.project, row.subject_kind, row.subject_ref) for row in rows)
+        subjects = [
+            CellSubject.model_validate(vars(row) | {"proof_url": url})
+            for row, url in zip(rows, urls, strict=True)
+        ]
+        return CellSubjects(subjects=subjects, pagination=pagination)

@@ -1,0 +1,105 @@
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Count, QuerySet
+from pydantic import BaseModel
+
+from annotations.blinding import visible_items
+from annotations.lookups import find_queue, queues_of
+from annotations.models import Queue, QueueItem
+from annotations.schemas.queues import ItemView, QueueRef, QueueView
+from evals.subjects import proof_path
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+
+
+def queue_views(actor: Actor, queues: Sequence[Queue]) -> list[QueueView]:
+    counts: dict[int, dict[str, int]] = defaultdict(dict)
+    grouped = QueueItem.across_projects.filter(queue__in=queues).values_list("queue", "status")
+    for pk, status, count in grouped.annotate(count=Count("pk")):
+        counts[pk][status] = count
+
+    def view(queue: Queue) -> QueueView:
+        derived = {
+            "rubric": queue.rubric.ref,
+            # The filter itself could tell a blind reviewer what a judge said.
+            "standing": queue.standing_limit is not None,
+            "audit_of": queue.audited.ref if queue.audited else None,
+            "items": counts[queue.pk],
+            "url": actor.base_url + page_url(actor, "queue", queue.queue_id),
+        }
+        return QueueView.model_validate(vars(queue) | derived)
+
+    return [view(queue) for queue in queues]
+
+
+def item_views(actor: Actor, items: Sequence[QueueItem]) -> list[ItemView]:
+    known = set(visible_items(actor).filter(pk__in=[item.pk for item in items]).values_list("pk", flat=True))
+
+    def view(item: QueueItem) -> ItemView:
+        shown = item.pk in known or item.status == QueueItem.Status.OPEN
+        url = actor.base_url + proof_path(actor.project, item.subject_kind, item.subject_ref)
+        return ItemView.model_validate(
+            vars(item) | {"proof_url": url} | ({} if shown else {"status": None, "final": None})
+        )
+
+    return [view(item) for item in items]
+
+
+class Queues(BaseModel):
+    queues: list[QueueView]
+    pagination: Pagination
+
+
+@register
+class ListQueues(Read[Paged, Queues]):
+    """List the review queues and how far each is, newest first."""
+
+    name = "list_review_queues"
+    route = "/review/queues"
+    command = "review queues list"
+    scopes = (Scope.SCORES_READ,)
+    columns = ("queue_id", "name", "items.open", "items.agreed", "items.disputed", "items.adjudicated")
+    input = Paged
+    output = Queues
+
+    def read(self, actor: Actor, arguments: Paged) -> Queues:
+        rows, pagination = page_of(queues_of(actor.project), actor, arguments)
+        return Queues(queues=queue_views(actor, rows), pagination=pagination)
+
+
+class ItemQuery(Paged, QueueRef):
+    status: QueueItem.Status | None = None
+
+
+def matching_items(actor: Actor, query: ItemQuery) -> QuerySet[QueueItem]:
+    settled = query.status not in (None, QueueItem.Status.OPEN)
+    items = (visible_items(actor) if settled else QueueItem.of(actor.project)).filter(
+        queue=find_queue(actor.project, query.queue_id)
+    )
+    return items.filter(status=query.status) if query.status else items
+
+
+class Items(BaseModel):
+    items: list[ItemView]
+    pagination: Pagination
+
+
+@register
+class ListItems(Read[ItemQuery, Items]):
+    """List a queue's items, such as the disputed ones, with their final answers."""
+
+    name = "list_review_items"
+    route = "/review/queues/{queue_id}/items"
+    command = "review queues items"
+    scopes = (Scope.SCORES_READ,)
+    columns = ("item_id", "subject_ref", "status")
+    input = ItemQuery
+    output = Items
+
+    def read(self, actor: Actor, arguments: ItemQuery) -> Items:
+        rows, pagination = page_of(matching_items(actor, arguments), actor, arguments)
+        return Items(items=item_views(actor, rows), pagination=pagination)

@@ -1,0 +1,72 @@
+"""What people, taken together, said about each subject, set beside what an evaluator said."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from annotations.blinding import visible_items, visible_judgments
+from annotations.models import Answer, Judgment, QueueItem
+from annotations.questions import as_passed
+from evals.blinding import visible
+from evals.models import EvaluatorVersion, Result
+from portal.core.actors import Actor
+
+Key = tuple[str, str]
+REFS_A_QUERY = 5000
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    passed: dict[Key, bool]
+    # Subjects on which people differ, with no adjudicator's decision.
+    conflicting: int
+
+
+def human_verdicts(actor: Actor, metric_name: str) -> Verdicts:
+    said: dict[Key, set[bool]] = defaultdict(set)
+    decided: dict[Key, set[bool]] = defaultdict(set)
+    items = visible_items(actor).exclude(final={}).select_related("queue__rubric")
+    for item in items.only("subject_kind", "subject_ref", "status", "final", "queue__rubric__questions"):
+        # A 1 on a scale of 1 to 5 is no pass.
+        is_pass_fail = any(
+            each["metric_name"] == metric_name and each["kind"] == "pass_fail"
+            for each in item.queue.rubric.questions
+        )
+        if is_pass_fail and (passed := as_passed(item.final.get(metric_name))) is not None:
+            (decided if item.status == QueueItem.Status.ADJUDICATED else said)[
+                item.subject_kind, item.subject_ref
+            ].add(passed)
+    loose = visible_judgments(actor).filter(Judgment.CURRENT, item=None)
+    answers = (
+        Answer.of(actor.project)
+        .filter(metric_name=metric_name, judgment__in=loose)
+        .select_related("judgment")
+    )
+    given = [
+        (answer, as_passed(answer.numeric_value if answer.numeric_value is not None else answer.label))
+        for answer in answers
+    ]
+    # Outside a queue nothing declares the kind of a metric. Any other number shows it to be a scale.
+    is_scale = any(answer.numeric_value is not None and passed is None for answer, passed in given)
+    for answer, passed in given:
+        if passed is not None and not (is_scale and answer.numeric_value is not None):
+            said[answer.judgment.subject_kind, answer.judgment.subject_ref].add(passed)
+    verdicts = {**said, **decided}
+    agreed = {key: next(iter(values)) for key, values in verdicts.items() if len(values) == 1}
+    return Verdicts(agreed, len(verdicts) - len(agreed))
+
+
+def beside(results: QuerySet[Result], passed: dict[Key, bool]) -> Iterator[tuple[int, bool, bool]]:
+    """Each result that people also judged: its key, their verdict and its own."""
+    refs = list({ref for _, ref in passed})
+    for start in range(0, len(refs), REFS_A_QUERY):
+        found = results.filter(subject_ref__in=refs[start : start + REFS_A_QUERY])
+        for pk, kind, ref, value in found.values_list("pk", "subject_kind", "subject_ref", "numeric_value"):
+            if (kind, ref) in passed:
+                yield pk, passed[kind, ref], value == 1
+
+
+def results_of(actor: Actor, version: EvaluatorVersion) -> QuerySet[Result]:
+    return visible(Result.across_projects.filter(evaluator=version), actor)
