@@ -58,15 +58,17 @@ def human_verdicts(actor: Actor, metric_name: str) -> Verdicts:
     return Verdicts(agreed, len(verdicts) - len(agreed))
 
 
-def beside(results: QuerySet[Result], passed: dict[Key, bool]) -> Iterator[tuple[int, bool, bool]]:
-    """Each result that people also judged: its key, their verdict and its own."""
+def beside(
+    results: QuerySet[Result], passed: dict[Key, bool], key: str = "pk"
+) -> Iterator[tuple[int, bool, bool]]:
+    """Each result that people also judged: its `key` column, their verdict and its own."""
     refs = list({ref for _, ref in passed})
     for start in range(0, len(refs), REFS_A_QUERY):
         found = results.filter(subject_ref__in=refs[start : start + REFS_A_QUERY])
-        for pk, kind, ref, value in found.values_list("pk", "subject_kind", "subject_ref", "numeric_value"):
+        for pk, kind, ref, value in found.values_list(key, "subject_kind", "subject_ref", "numeric_value"):
             if (kind, ref) in passed:
                 yield pk, passed[kind, ref], value == 1
 
 
-def results_of(actor: Actor, version: EvaluatorVersion) -> QuerySet[Result]:
-    return visible(Result.across_projects.filter(evaluator=version), actor)
+def results_of(actor: Actor, *versions: EvaluatorVersion) -> QuerySet[Result]:
+    return visible(Result.across_projects.filter(evaluator__in=versions), actor)

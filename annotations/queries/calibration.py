@@ -1,4 +1,5 @@
-from functools import cache, partial
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 from django.db.models import QuerySet
@@ -6,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from annotations.schemas.figures import VersionCalibration
 from annotations.verdicts import beside, human_verdicts, results_of
-from evals.models import Result
+from evals.models import EvaluatorVersion, Result
 from evals.schemas.evaluators import EvaluatorId, EvaluatorRef
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import proof_path
@@ -65,21 +66,26 @@ class GetCalibration(Read[CalibrationQuery, Calibration]):
     def read(self, actor: Actor, arguments: CalibrationQuery) -> Calibration:
         find_newest(actor.project, arguments.evaluator_id)
         versions, pagination = page_of(versions_of(actor.project, arguments.evaluator_id), actor, arguments)
-        verdicts_on, found = cache(partial(human_verdicts, actor)), []
+        by_metric = defaultdict(list)
         for version in versions:
-            metric = arguments.metric_name or version.metric_name
-            verdicts = verdicts_on(metric)
-            confusion = Confusion.of(
-                (human, judge) for _, human, judge in beside(results_of(actor, version), verdicts.passed)
-            )
-            left_out = {
-                "not_scored": len(verdicts.passed) - confusion.count,
-                "conflicting": verdicts.conflicting,
-            }
-            found.append(
-                VersionCalibration.of(confusion, evaluator=version.ref, metric_name=metric, **left_out)
-            )
+            by_metric[arguments.metric_name or version.metric_name].append(version)
+        found = [each for metric, alike in by_metric.items() for each in _calibrate(actor, metric, alike)]
+        found.sort(key=lambda each: -each.evaluator.version)
         return Calibration(versions=found, pagination=pagination)
+
+
+def _calibrate(actor: Actor, metric: str, versions: list[EvaluatorVersion]) -> Iterator[VersionCalibration]:
+    verdicts, pairs = human_verdicts(actor, metric), defaultdict(list)
+    for pk, human, judge in beside(results_of(actor, *versions), verdicts.passed, "evaluator"):
+        pairs[pk].append((human, judge))
+    for version in versions:
+        yield VersionCalibration.of(
+            Confusion.of(pairs[version.pk]),
+            evaluator=version.ref,
+            metric_name=metric,
+            not_scored=len(verdicts.passed) - len(pairs[version.pk]),
+            conflicting=verdicts.conflicting,
+        )
 
 
 class CellQuery(CalibrationQuery, EvaluatorRef):

@@ -1,7 +1,16 @@
 import pytest
 
 from portal.core.registry.operation import OPERATIONS
-from tests.support.requests import LISTS, MARK, WRITES, call, everything_stored, examples, token_of
+from tests.support.requests import (
+    FOR_PEOPLE,
+    LISTS,
+    MARK,
+    WRITES,
+    call,
+    everything_stored,
+    examples,
+    token_of,
+)
 from tests.support.team import refusal
 from tests.traces.spans import run_id, turn
 
@@ -12,6 +21,7 @@ NAME_NOTHING = {
     "create_evaluator",
     "create_invitation",
     "create_key",
+    "create_rubric",
     "get_content_policy",
     "get_evaluation_budget",
     "set_content_policy",
@@ -29,7 +39,7 @@ def test_no_operation_reaches_another_project(team, outsiders, door):
     for name, arguments in requests.items():
         assert refusal(call(api, name, arguments, project_id="support")) == (404, "not_found"), name
         answer = call(api, name, arguments)
-        if door == "key" and "project:admin" in OPERATIONS[name].scopes:
+        if door == "key" and (name in FOR_PEOPLE or "project:admin" in OPERATIONS[name].scopes):
             assert answer.status_code == 403, name
         else:
             assert answer.status_code == (200 if name in NAME_NOTHING else 404), name

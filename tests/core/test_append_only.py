@@ -1,12 +1,15 @@
 import pytest
 
+from annotations.models import Answer, Judgment, RubricVersion
 from evals.models import EvaluatorVersion, Result
 from portal.core.models import AuditEntry, Receipt
 from portal.core.models.project import AppendOnlyError
 from tests.support.requests import add_rows
 
 
-@pytest.mark.parametrize("model", [AuditEntry, Receipt, EvaluatorVersion, Result])
+@pytest.mark.parametrize(
+    "model", [AuditEntry, Receipt, EvaluatorVersion, Result, RubricVersion, Judgment, Answer]
+)
 def test_evidence_cannot_be_changed_or_deleted(team, model):
     add_rows(team, 1)
     rows = model.of(team.project)

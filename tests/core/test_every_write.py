@@ -25,7 +25,8 @@ def test_a_write_previews_then_applies_once_and_is_audited(team, name):
     assert {table for table in after if after[table] != before[table]} > {"AuditEntry", "Receipt"}
     (entry,) = AuditEntry.of(team.project).filter(pk__gt=before["AuditEntry"][-1]["id"])
     assert (entry.operation, entry.actor, entry.channel) == (name, "admin@support.example", "api")
-    assert (entry.before, entry.after) == (details["before"], details["proposed"])
+    audited = (details["before"], details["proposed"]) if OPERATIONS[name].audits_details else (None, None)
+    assert (entry.before, entry.after) == audited
 
     again = call(api, name, arguments, confirm_token=token_of(previewed)).json()["structuredContent"]
     secret_fields = OPERATIONS[name].secret_fields

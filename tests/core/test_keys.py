@@ -5,7 +5,7 @@ from django.utils import timezone
 from portal.core.models import ApiKey
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import KEY_SCOPES
-from tests.support.requests import call, everything_stored, examples
+from tests.support.requests import FOR_PEOPLE, call, everything_stored, examples
 from tests.support.team import Api, refusal
 
 
@@ -60,7 +60,7 @@ def test_every_operation_needs_its_scopes_and_no_key_administers(team):
         scopes = OPERATIONS[name].scopes
         assert scopes, name
         assert refusal(call(Api(Client()), name, arguments)) == (401, "unauthenticated"), name
-        if "project:admin" in scopes:
+        if name in FOR_PEOPLE or "project:admin" in scopes:
             assert refusal(call(team.api, name, arguments)) == (403, "human_session_required"), name
             continue
         assert call(team.api_with(*scopes), name, arguments).status_code == 200, name

@@ -3,7 +3,7 @@ from django.utils import timezone
 
 from portal.core.models import Invitation
 from portal.core.registry.operation import OPERATIONS
-from tests.support.requests import READS, call, examples, rule
+from tests.support.requests import FOR_PEOPLE, READS, call, examples, rule
 from tests.support.team import refusal
 
 ADMIN, VIEWER = "admin@support.example", "viewer@support.example"
@@ -15,6 +15,7 @@ def test_other_roles_read_but_neither_configure_nor_administer(team, role):
     api = team.session(role)
     for name, arguments in examples(team).items():
         allowed = name in READS and "project:admin" not in OPERATIONS[name].scopes
+        allowed |= role == "reviewer" and name in FOR_PEOPLE and "scores:write" in OPERATIONS[name].scopes
         assert call(api, name, arguments).status_code == (200 if allowed else 403), name
 
 

@@ -8,6 +8,8 @@ from tests.traces.spans import run_id, turn
 
 
 def rows_of(page):
+    if "content" in page:
+        return page["content"].splitlines()
     (rows,) = [value for value in page.values() if isinstance(value, list)]
     return rows
 
@@ -15,6 +17,8 @@ def rows_of(page):
 @pytest.mark.parametrize("name", LISTS)
 def test_pages_add_up_to_the_whole_list_at_a_fixed_number_of_queries(team, name):
     arguments, api = examples(team)[name], team.session()
+    if name == "export_annotations":
+        arguments["format"] = "jsonl"
     add_rows(team, 2)
     add_rows(team, 3)
     with CaptureQueriesContext(connection) as queries:

@@ -11,7 +11,7 @@ from tests.sampling.sampler import CONVERSATION, OTHER_RULE, due
 from tests.support.faults import broken
 from tests.support.judging import evaluation
 from tests.support.provider import first_level, http_error
-from tests.support.requests import WRITES, exact, examples, rule
+from tests.support.requests import WRITES, do_as, exact, examples, rule
 from tests.support.team import refusal, work
 from tests.traces.spans import turn
 
@@ -192,7 +192,7 @@ def test_no_operation_changes_the_allowance(team):
     with CaptureQueriesContext(connection) as queries:
         for name in WRITES:
             with transaction.atomic():
-                team.do(name, **arguments[name])
+                do_as(team, "admin", name, **arguments[name])
                 transaction.set_rollback(True)
     touching = [each["sql"] for each in queries if Allowance._meta.db_table in each["sql"]]
     assert {sql.split()[0] for sql in touching} == {"SELECT"}

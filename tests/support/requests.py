@@ -5,9 +5,12 @@ from urllib.parse import urlencode
 
 from django.apps import apps
 
+from annotations.models import Queue, QueueItem
 from evals.models import BackfillBatch, Job, PaidAttempt, PaidDay, SamplingRule
 from evals.versions import find_version
-from portal.core.models import OperationUse
+from portal.core.actors import ActorKind, Channel, person_actor
+from portal.core.models import Membership, OperationUse
+from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Read, Write
 from portal.site.rest.openapi import path_fields, plain_route
 from tests.support.team import work
@@ -16,6 +19,7 @@ from tests.traces.spans import START, run_id, span, turn
 READS = [name for name, operation in OPERATIONS.items() if isinstance(operation, Read)]
 WRITES = [name for name, operation in OPERATIONS.items() if isinstance(operation, Write)]
 LISTS = [name for name in READS if "cursor" in OPERATIONS[name].input.model_fields]
+FOR_PEOPLE = [name for name, operation in OPERATIONS.items() if operation.actor_kinds == {ActorKind.PERSON}]
 
 # In every name and text that `examples` stores, so that a leak is easy to spot.
 MARK = "zanzibar"
@@ -35,6 +39,64 @@ def price(model, **more):
     """At most $0.03 a call."""
     bounds = {"max_input_tokens": 20_000, "max_output_tokens": 1000}
     return {"model": model, "input_usd_per_million": "1", "output_usd_per_million": "10", **bounds, **more}
+
+
+def rubric(rubric_id="quality", **more):
+    questions = [{"metric_name": "says_yes", "text": "Did the agent say yes?"}]
+    return {"rubric_id": rubric_id, "name": "Quality", "questions": questions} | more
+
+
+def do_as(team, role, operation, /, **arguments):
+    """`team.do` as a signed-in person."""
+    membership = Membership.of(team.project).get(user=team.people[role])
+    actor = person_actor(membership, Channel.PORTAL, "http://testserver")
+    return apply_at_once(OPERATIONS[operation], actor, arguments)
+
+
+def add_review_rows(team, number):
+    """An empty queue, and a disputed item in the first queue. None is blind: admins read all scores."""
+    name, run = f"{MARK}{number}", run_id(number)
+    team.do("create_rubric", **rubric(name, name=name))
+    settings = {"rubric": {"rubric_id": name, "version": 1}, "blind": False, "reviewers_per_item": 2}
+    first = Queue.of(team.project).filter(name=MARK).first()
+    first = first or team.do("create_review_queue", name=MARK, **settings)
+    team.do("fill_review_queue", queue_id=first.queue_id, filter={"run_ids": [run]})
+    item = QueueItem.of(team.project).get(queue__queue_id=first.queue_id, subject_ref=run)
+    for role, answer in (("admin", "pass"), ("reviewer", "fail")):
+        do_as(team, role, "submit_review", item_id=item.item_id, answers={"says_yes": answer}, comment=name)
+    do_as(team, "reviewer", "submit_annotation", subject_ref=run, metric_name=MARK, label="pass")
+    return {"disputed": item, "empty_queue": team.do("create_review_queue", name=name, **settings)}
+
+
+def review_examples(team, added):
+    queue, empty = (
+        {"queue_id": str(each.queue_id)} for each in (added["disputed"].queue, added["empty_queue"])
+    )
+    team.do("fill_review_queue", **queue, filter={"run_ids": [run_id(1001)]})
+    item = {"item_id": str(QueueItem.of(team.project).get(subject_ref=run_id(1001)).item_id)}
+    asked = {"rubric_id": f"{MARK}1", "version": 1}
+    return {
+        "create_audit_queue": {"evaluator": exact(MARK)},
+        "create_review_queue": {"name": "Another", "rubric": asked, "blind": False, "fill": {"count": 1}},
+        "create_rubric": rubric(),
+        "export_annotations": {},
+        "fill_review_queue": empty,
+        "get_corrected_rate": exact(MARK),
+        "get_review_queue": queue,
+        "get_rubric": asked,
+        "lease_review_items": queue,
+        "list_annotations": {},
+        "list_calibration": {"evaluator_id": MARK},
+        "list_calibration_subjects": exact(MARK) | {"cell": "both_pass"},
+        "list_review_items": queue,
+        "list_review_queues": {},
+        "list_rubrics": {},
+        "skip_review_item": item,
+        "submit_annotation": {"subject_ref": run_id(1), "metric_name": "polite", "numeric_value": 1},
+        "submit_review": item | {"answers": {"says_yes": "pass"}},
+        "undo_review": {"item_id": str(added["disputed"].item_id)},
+        "update_review_queue": empty | {"name": "Renamed"},
+    }
 
 
 def add_rows(team, number):
@@ -65,14 +127,14 @@ def add_rows(team, number):
     waiting = {"status": "waiting", "retry_reason": "budget_exceeded", "next_attempt_at": START}
     Job(**owned, **subject, **waiting, rule=stored_rule, work_id=name, created_at=START).save()
     work()
-    return added
+    return added | add_review_rows(team, number)
 
 
 def examples(team):
     """Fills the team's project, and gives each operation's arguments by its name."""
     added = add_rows(team, 1)
     version, run, viewer = exact(MARK), run_id(1), team.people["viewer"].email
-    return {
+    return review_examples(team, added) | {
         "add_starter_evaluators": {},
         "cancel_backfill": {"backfill_id": str(team.do("create_backfill", evaluator=version).backfill_id)},
         "count_runs": {},
