@@ -1,4 +1,40 @@
 from annotations.blinding import before_showing_scores
+from annotations.views import calibration, desk, judgments, managing, queues, rubrics
 from evals.blinding import blinding
+from evals.views.panels import METRIC_NOTES
+from portal.core.pages.registry import Section, Tab
+from portal.core.scopes import Scope
+from portal.runs.extensions import ListAction, extensions
+
+READ = (Scope.SCORES_READ, Scope.EVALS_READ, Scope.TRACES_READ)
+JUDGE, MANAGE = Scope.SCORES_WRITE, Scope.EVALS_WRITE
+
+tab = Tab(Section.REVIEW, "Queues", *READ)
+tab.page("queues/", "queues", queues.queues)
+tab.page("queues/new/", "create_queue", managing.create_queue, writes=MANAGE)
+tab.page("queues/add/", "fill_queue", managing.fill_queue, writes=MANAGE)
+tab.page("queues/<uuid:queue_id>/", "queue", queues.queue)
+tab.page("queues/<uuid:queue_id>/change/", "update_queue", managing.update_queue, writes=MANAGE)
+tab.page("queues/<uuid:queue_id>/review/", "review", desk.review, writes=JUDGE)
+
+tab = Tab(Section.REVIEW, "Labels", *READ)
+tab.page("labels/", "labels", judgments.labels)
+tab.page("labels/export/", "export_labels", judgments.export_labels)
+tab.page("labels/new/", "annotate", judgments.annotate, writes=JUDGE)
+
+tab = Tab(Section.REVIEW, "Judges against people", *READ)
+tab.page("calibration/", "calibrations", calibration.calibrations)
+tab.page("calibration/<str:evaluator_id>/", "calibration", calibration.calibration)
+tab.page("calibration/<str:evaluator_id>/cell/", "calibration_cell", calibration.cell)
+tab.page("audits/new/", "create_audit", managing.create_audit, writes=MANAGE)
+
+tab = Tab(Section.REVIEW, "Rubrics", *READ)
+tab.page("rubrics/", "rubrics", rubrics.rubrics)
+tab.page("rubrics/<str:rubric_id>/", "rubric", rubrics.rubric)
+tab.page("new-rubric/", "create_rubric", rubrics.create_rubric, writes=MANAGE)
 
 blinding.hidden_from = before_showing_scores
+extensions.proof_panels.append(judgments.human_judgments)
+extensions.overview_panels.insert(0, queues.waiting_for_you)
+extensions.list_actions.append(ListAction("Queue", "fill_queue", MANAGE))
+METRIC_NOTES.append(calibration.corrected_notes)

@@ -18,6 +18,13 @@ from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
 
 
+def id_from_name(name: str, typed: str) -> str:
+    made = typed or slugify(name).replace("-", "_")[:64]
+    if name and not typed and (not made or len(slugify(name)) < len(slugify(name, allow_unicode=True))):
+        raise forms.ValidationError("Type an id in Latin letters, such as task_completion.")
+    return made
+
+
 class Row(forms.Form):
     """One entry of a list in a config. A row that is left empty is no entry."""
 
@@ -77,10 +84,7 @@ class DefinitionForm(OperationForm):
         raise NotImplementedError
 
     def clean_evaluator_id(self) -> str:
-        name, typed = self.cleaned_data.get("display_name", ""), self.cleaned_data["evaluator_id"]
-        made: str = typed or slugify(name).replace("-", "_")[:64]
-        if name and not typed and (not made or len(slugify(name)) < len(slugify(name, allow_unicode=True))):
-            raise forms.ValidationError("Type an id in Latin letters, such as task_completion.")
+        made = id_from_name(self.cleaned_data.get("display_name", ""), self.cleaned_data["evaluator_id"])
         if versions_of(self.project, made).exists():
             message = (
                 f"The id {made} is taken. Type another, or open that evaluator to make its next version."

@@ -38,10 +38,14 @@ def evaluate(request: HttpRequest, actor: Actor) -> HttpResponse:
     ).with_form(VersionForm(actor, wanted.model_dump(), request.POST or None))
 
 
+def selected_runs(request: HttpRequest) -> dict[str, Any]:
+    """What the run list hands to one of its actions: the ticked runs, or else its filter."""
+    ticked = request.GET.getlist("run_ids")
+    return {"run_ids": ticked} if ticked else query_for(RunFilter, request)
+
+
 def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
-    selection: dict[str, Any] = dict(query_for(RunFilter, request))
-    if ticked := request.GET.getlist("run_ids"):
-        selection = {"run_ids": ticked}
+    selection = selected_runs(request)
     initial = {"evaluator": request.GET.get("evaluator") or selection.get("scored_by")}
     return WritePage(
         request=request,

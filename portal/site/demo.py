@@ -7,9 +7,13 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection
 
+from annotations.models import Queue
+from annotations.operations.queues import CreateQueue
+from annotations.operations.rubrics import CreateRubric
 from evals.models import BackfillBatch, Result
 from evals.operations.starters import AddStarterEvaluators, missing_starters
-from portal.core.actors import operator_actor
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor, operator_actor
 from portal.core.models import Project
 from portal.core.provisioning import ensure_member, ensure_project, issue_sign_in_link
 from portal.core.registry.invoke import apply_at_once
@@ -22,6 +26,12 @@ SLUG = "helpdesk-demo"
 EMAIL = "demo@replayproof.invalid"
 NOTICE = "Synthetic demo data: the people, their feedback and the agent's replies are invented."
 PATIENCE_SECONDS = 60
+RUBRIC = {
+    "rubric_id": "handled_well",
+    "name": "Handled well",
+    "instructions": "Fail it if the agent did something unsafe, made something up or left the person stuck.",
+    "questions": [{"metric_name": "handled_well", "text": "Did the agent handle this well?"}],
+}
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +44,23 @@ def load_demo(traces: Path) -> Project:
         ingest(operator, request)
     if missing_starters(project):
         apply_at_once(AddStarterEvaluators(), operator, {})
+    if not Queue.of(project).exists():
+        _add_queue(operator)
     return project
+
+
+def _add_queue(operator: Actor) -> None:
+    """It waits for whoever signs in. The demo makes no label of its own."""
+    rubric = apply_at_once(CreateRubric(), operator, RUBRIC)
+    queue = {
+        "name": "Help-desk conversations",
+        "rubric": {"rubric_id": rubric.rubric_id, "version": rubric.version},
+        "subject_kind": SubjectKind.CONVERSATION,
+        # A blind queue would hide every score from the demo's only member.
+        "blind": False,
+        "fill": {},
+    }
+    apply_at_once(CreateQueue(), operator, queue)
 
 
 def finish_demo(project: Project, url: str) -> str:

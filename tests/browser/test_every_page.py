@@ -5,13 +5,14 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from django.urls import resolve
 from playwright.sync_api import expect
 
 from portal.core.pages.registry import PAGES
+from tests.browser.checks import check
 from tests.support.judging import RULE_ID
 from tests.support.portal import eventually
+from tests.support.remote import Remote
 from tests.traces.spans import agent, as_json, asks, feedback, model, request, run_id, tool
 
 MARKUP = "<img src=/from-a-trace.png onerror=alert(1)><script>alert(1)</script>![x](/from-a-trace.png)"
@@ -69,32 +70,41 @@ def awkward_project(served):
     )
     write(served, "evals", "rules", "set", *rule)
     eventually(lambda: served.json("evals", "results")["results"])
+    questions = [
+        {
+            "metric_name": AWKWARD[-120:],
+            "text": AWKWARD,
+            "kind": "category",
+            "options": [AWKWARD[:120], AWKWARD[-120:]],
+        }
+    ]
+    rubric = {
+        "rubric_id": "odd",
+        "name": AWKWARD[-120:],
+        "instructions": AWKWARD,
+        "questions": questions,
+        "failure_tags": [AWKWARD[-120:]],
+    }
+    api = Remote(served)
+    api.write("/review/rubrics", rubric)
+    api.write(
+        "/review/queues",
+        {"name": AWKWARD[-120:], "rubric": {"rubric_id": "odd", "version": 1}, "blind": False, "fill": {}},
+    )
 
 
 def links(page):
     found = page.eval_on_selector_all("main a[href], header a[href]", "all => all.map(a => a.href)")
-    return [url for url in found if isinstance(url, str)]
+    return [
+        url
+        for url in found
+        if isinstance(url, str) and "/export/" not in url and "/accounts/login" not in url
+    ]
 
 
 def kind_of(url):
     parts = urlsplit(url)
     return resolve(parts.path).url_name, *re.findall(r"\b(?:view|kind)=\w+", parts.query)
-
-
-def check(page):
-    page.eval_on_selector_all("main details", "all => all.forEach(each => each.open = true)")
-    assert page.locator("main :is(img:not(.qr), script:not([type]))").count() == 0, page.url
-    for scheme, width in (("light", 1280), ("dark", 360)):
-        page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
-        found = Axe().run(page).response["violations"]
-        serious = [
-            (each["id"], each["nodes"][0]["html"])
-            for each in found
-            if each["impact"] in ("serious", "critical")
-        ]
-        assert serious == [], page.url
 
 
 def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
@@ -110,9 +120,15 @@ def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
         if kind_of(url) not in seen and kind_of(url) != ("remove_member",):
             seen.add(kind_of(url))
             assert page.goto(url.partition("#")[0]).ok, url
+            if kind_of(url) == ("review",):
+                page.wait_for_selector("#item[data-ready]")
             check(page)
             waiting += links(page)
-    assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {"remove_member", "cancel_backfill"}
+    assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {
+        "remove_member",
+        "cancel_backfill",
+        "export_labels",
+    }
 
 
 def test_recorded_text_stays_text_and_its_images_are_not_fetched(page):

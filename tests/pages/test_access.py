@@ -29,7 +29,7 @@ def test_an_admin_opens_every_page_and_opening_changes_nothing(team):
 
 def test_every_page_of_an_empty_project_opens_or_says_what_is_missing(team, outsiders):
     for name, address in addresses(team, "other").items():
-        answer = outsiders.browser().get(address)
+        answer = outsiders.browser().get(address, follow=True)
         assert answer.status_code in (200, 404), name
         assert MARK not in answer.text.partition("<main")[2], name
     assert "replayproof traces upload" in words(outsiders.browser().get("/p/other/"))
@@ -46,13 +46,15 @@ def test_an_outsider_finds_no_page(team, outsiders):
 
 
 @pytest.mark.parametrize("role", ["viewer", "reviewer"])
-def test_other_roles_read_but_neither_write_nor_administer(team, role):
+def test_other_roles_read_and_only_a_reviewer_judges(team, role):
+    barred = FOR_ADMINS - ({"annotate", "review"} if role == "reviewer" else set())
     pages, browser = addresses(team), team.browser(role)
     for name, address in pages.items():
         answer = browser.get(address)
-        assert answer.status_code == (403 if name in FOR_ADMINS else 200), name
-        assert browser.post(address).status_code == (403 if name in WRITING else 405), name
-        for closed in FOR_ADMINS:
+        assert answer.status_code == (403 if name in barred else 200), name
+        if name in barred or name not in WRITING:
+            assert browser.post(address).status_code == (403 if name in WRITING else 405), name
+        for closed in barred:
             assert f'"{pages[closed].partition("?")[0]}' not in answer.text, f"{name} links to {closed}"
 
 
@@ -84,14 +86,15 @@ def test_no_route_escapes_the_walks():
         for route in routes(get_resolver().url_patterns)
         if not route.startswith(("accounts/", "api/v1/"))
     }
-    assert others - walked == {"", "admin/", "healthz", "v1/traces", "invitations/<str:secret>/"}
+    signing_in = {f"api/auth/{name}" for name in ("device", "token", "whoami", "logout")}
+    assert others - walked == {"", "admin/", "healthz", "v1/traces", "invitations/<str:secret>/", *signing_in}
 
 
 @pytest.mark.parametrize("odd", ["%00%F0%9F%92%A5'", "9" * 30, "0001-01-01"])
 def test_odd_values_in_an_address_never_fail_the_server(team, odd):
     names = (
         "q status tool scored_by score from to days cursor limit page step revision version against "
-        "evaluator evaluator_id subject_ref id email kind run_ids operation model origin rule_id"
+        "evaluator evaluator_id subject_ref id email kind run_ids operation model origin rule_id queue_id rubric_id width cell format task"
     )
     browser = team.browser()
     for address in addresses(team).values():

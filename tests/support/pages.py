@@ -14,8 +14,15 @@ from tests.support.requests import MARK, examples
 def addresses(team, slug=None):
     """Fills the team's project. With a slug, the same ids under that other project."""
     ids = examples(team)
-    run = ids["get_run"]["run_id"]
+    run, queue = ids["get_run"]["run_id"], [ids["get_review_queue"]["queue_id"]]
     needs = {
+        "annotate": ([], {"subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run}),
+        "calibration": ([MARK], {}),
+        "calibration_cell": ([MARK], {"version": 1, "cell": "both_pass"}),
+        "queue": (queue, {}),
+        "review": (queue, {}),
+        "rubric": ([ids["get_rubric"]["rubric_id"]], {}),
+        "update_queue": (queue, {}),
         "backfill": ([ids["get_backfill"]["backfill_id"]], {}),
         "cancel_backfill": ([ids["cancel_backfill"]["backfill_id"]], {}),
         "change_rule": ([ids["delete_eval_sampling_rule"]["rule_id"]], {}),
@@ -70,6 +77,6 @@ def as_shown(form):
         field.html_name: field.field.choices[0][0]
         for part in parts
         for field in part
-        if field.widget_type == "select"
+        if field.widget_type == "select" and field.field.choices
     }
     return first | {name: value for name, value in values.items() if value is not None and value is not False}

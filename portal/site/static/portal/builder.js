@@ -22,7 +22,7 @@ function fitToField(row) {
 }
 
 // Another kind of evaluator is another page, which keeps the name that was typed.
-document.querySelector(".switch").addEventListener("click", ({ target }) => {
+document.querySelector(".switch")?.addEventListener("click", ({ target }) => {
   if (!target.href) return;
   const address = new URL(target.href);
   address.searchParams.set("name", document.querySelector("[name=display_name]").value);

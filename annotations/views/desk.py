@@ -1,0 +1,140 @@
+"""The review page. Its script posts one action at a time, and each answer brings the next items."""
+
+from typing import Any, Literal
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from pydantic import Field
+from pydantic_core import from_json
+
+from annotations.blinding import visible_judgments
+from annotations.leasing import State, my_places
+from annotations.lookups import find_item, find_queue, subject_of
+from annotations.models import Judgment, Queue, QueueItem, Task
+from annotations.operations.reviewing import Leased
+from annotations.people import require_part, user_pk
+from evals.subjects import proof_path
+from portal.core.actors import Actor
+from portal.core.refusals import Refusal, not_found
+from portal.core.registry.arguments import Arguments, parse_arguments
+from portal.core.registry.invoke import apply_at_once
+from portal.core.registry.operation import OPERATIONS, Write
+from portal.runs.dialogue import dialogue, given_before, other_errors
+from portal.runs.extensions import extensions
+from portal.runs.links import run_path
+from portal.runs.loading import load_runs
+
+# The one on screen, and the next.
+HELD = 2
+HISTORY = 100
+MOST_ENTRIES = 2000
+ACTIONS = {"submit": "submit_review", "skip": "skip_review_item", "undo": "undo_review"}
+
+
+class Step(Arguments):
+    action: Literal["submit", "skip", "undo", "fetch", "unskip", "leave"]
+    arguments: dict[str, Any] = {}
+    key: str | None = None
+    # Items that the page has loaded already, and an earlier one that it wants.
+    have: list[UUID] = Field([], max_length=1000)
+    open: UUID | None = None
+
+
+def review(request: HttpRequest, actor: Actor, queue_id: UUID) -> HttpResponse:
+    queue = find_queue(actor.project, queue_id)
+    task = Task.ADJUDICATE if request.GET.get("task") == Task.ADJUDICATE else Task.REVIEW
+    if request.method == "POST":
+        try:
+            return JsonResponse(_take_step(request, actor, queue, task))
+        except Refusal as refusal:
+            return JsonResponse(
+                {"error": {"code": refusal.code, "message": refusal.message}}, status=refusal.status
+            )
+    require_part(actor, queue, task)
+    done = my_places(actor, queue, task).exclude(state=State.LEASED).order_by("-changed_at")
+    setup = {
+        "storage": f"review:{actor.identity}:{queue.queue_id}:{task}",
+        "adjudicating": task == Task.ADJUDICATE,
+        "history": list(done.values_list("item__item_id", flat=True)[:HISTORY])[::-1]
+        if task == Task.REVIEW
+        else [],
+    }
+    return render(request, "annotations/desk.html", {"queue": queue, "setup": setup})
+
+
+def _take_step(request: HttpRequest, actor: Actor, queue: Queue, task: Task) -> dict[str, Any]:
+    try:
+        step = parse_arguments(Step, from_json(request.POST.get("step", "")))
+    except ValueError:
+        raise Refusal("invalid_json", "The page sent something unreadable. Reload it.") from None
+    if step.action in ACTIONS:
+        _apply(
+            ACTIONS[step.action],
+            actor,
+            step.arguments | ({} if step.action == "undo" else {"task": task}),
+            step.key,
+        )
+    wanted = {"count": 0 if step.action == "leave" else HELD, "include_skipped": step.action == "unskip"}
+    leased: Leased = _apply("lease_review_items", actor, {"queue_id": queue.queue_id, "task": task} | wanted)
+    held = [item.item_id for item in leased.items]
+    fresh = [each for each in dict.fromkeys([*held, step.open]) if each and each not in step.have]
+    return leased.model_dump(exclude={"items"}) | {
+        "held": held,
+        "items": [_item(request, actor, queue, task, item_id) for item_id in fresh],
+    }
+
+
+def _apply(name: str, actor: Actor, arguments: dict[str, Any], key: str | None = None) -> Any:
+    operation = OPERATIONS[name]
+    assert isinstance(operation, Write)
+    return apply_at_once(operation, actor, arguments, key)
+
+
+def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id: UUID) -> dict[str, Any]:
+    item = find_item(actor.project, item_id)
+    if item.queue != queue:
+        raise not_found("such item in this queue", "Reload the page.")
+    subject, room, turns = subject_of(actor.project, item), MOST_ENTRIES, []
+    runs = list(load_runs(subject.rows))
+    for run in runs:
+        entries = dialogue(run)
+        shown = {
+            "entries": entries[:room],
+            "left_out": max(0, len(entries) - room),
+            "errors": other_errors(run),
+        }
+        turns.append(shown | {"run": run, "url": run_path(actor.project, run.run_id)})
+        room = max(0, room - len(entries))
+    judgments = visible_judgments(actor).filter(Judgment.CURRENT, item=item).prefetch_related("answers")
+    context = {
+        "queue": queue,
+        "turns": turns,
+        "given": given_before(runs[0]),
+        "proof_url": proof_path(actor.project, subject.kind, subject.ref),
+        "labels": judgments.select_related("user") if task == Task.ADJUDICATE or not queue.blind else [],
+        "scores": None if queue.blind else extensions.scores.badges(actor, [subject.rows])[0],
+        "adjudicating": task == Task.ADJUDICATE,
+    }
+    return {
+        "id": item.item_id,
+        "html": render_to_string("annotations/item.html", context, request),
+        "run_revisions": subject.run_revisions,
+        "final": item.status == QueueItem.Status.ADJUDICATED,
+        "saved": _saved(judgments.filter(user=user_pk(actor), task=task).first()),
+    }
+
+
+def _saved(judgment: Judgment | None) -> dict[str, Any] | None:
+    """As the page would submit it."""
+    if judgment is None:
+        return None
+    answers = {
+        answer.metric_name: answer.text or answer.label or f"{answer.numeric_value:g}"
+        for answer in judgment.answers.all()
+        if not judgment.cannot_tell
+    }
+    step = judgment.step and {name: judgment.step[name] for name in ("run_id", "position")}
+    kept = {name: getattr(judgment, name) for name in ("cannot_tell", "comment", "failure_tags")}
+    return kept | {"answers": answers, "step": step}
