@@ -11,8 +11,11 @@ from annotations.schemas.judgments import AnnotationView
 
 Format = Literal["csv", "jsonl"]
 
-# What a spreadsheet would run as a formula, also after spaces, and also where it splits on ; or a tab.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
+# A later line such as "- too slow", with nothing in it that could call a function or a program.
+_PLAIN_BULLET = r"(?<=\n) *[-+] [\w ,.:?'\u2019-]*(?:[\r\n]|\Z)"
+# Where a formula could start. A spreadsheet that splits on ; or tabs ignores our quotes, so also after
+# those and on each line.
+_FORMULA = re.compile(rf'(?:^|(?<=[;\t\r\n]))(?!{_PLAIN_BULLET})(?=(?:[^\S\t\r\n]|")*[=+\-@＝＋－＠])')
 
 
 def export(annotations: Iterable[AnnotationView], form: Format, first_page: bool) -> str:
@@ -32,4 +35,4 @@ def export(annotations: Iterable[AnnotationView], form: Format, first_page: bool
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict | bool):
         value = json.dumps(value, ensure_ascii=False)
-    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+    return _FORMULA.sub("'", value) if isinstance(value, str) else value

@@ -48,7 +48,10 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
     if fill.disagrees_with:
         disputed = _disagreements(actor, queue, fill.disagrees_with)
         found = {ref: run for ref, run in found.items() if ref in disputed}
-    present = set(_items(queue).values_list("subject_ref", flat=True)) if queue.pk else set()
+    # Under either name, since a late span can rename a conversation.
+    items = _items(queue) if queue.pk else QueueItem.across_projects.none()
+    names = items.values_list("subject_ref", f"run__{ref_column(queue.subject_kind)}")
+    present = {ref for both in names for ref in both}
     return {ref: run for ref, run in found.items() if ref not in present}
 
 
@@ -78,6 +81,7 @@ def top_up(actor: Actor, queue: Queue) -> int:
     runs = _runs(actor, queue, RunSelection.model_validate(queue.standing_filter))
     runs = runs.filter(
         ~Exists(_items(queue).filter(subject_ref=OuterRef(column))),
+        ~Exists(_items(queue).filter(**{f"run__{column}": OuterRef(column)})),
         grew_at__lte=queue.filled_at - quiet_period(),
     )
     found = dict(runs.order_by("-occurred_at", "-pk").values_list(column, "pk")[:room])

@@ -50,17 +50,32 @@ def settle(item: QueueItem) -> None:
     judgments = list(Judgment.across_projects.filter(item=item).prefetch_related("answers").order_by("pk"))
     reviews = [each for each in judgments if each.task == Task.REVIEW]
     decision = next((each for each in judgments if each.task == Task.ADJUDICATE), None)
-    standing = [each for each in {each.user_id: each for each in reviews}.values() if not each.withdrawn]
-    # Of each reviewer, the last word before they could see a score. Dropping those who later changed
-    # their mind would drop just the labels that differed from the judge.
-    blind = {each.user_id: each for each in reviews if not each.saw_scores and not each.withdrawn}
     quota = item.queue.reviewers_per_item
-    item.status, item.final = _outcome(standing, quota)
-    _, item.blind_final = _outcome([blind[each.user_id] for each in standing if each.user_id in blind], quota)
+    item.status, item.final = _outcome(_last_words(reviews), quota)
+    # What is said after seeing a score is ignored, even an undo: it would touch just the labels that
+    # differed from the judge.
+    blind = _last_words([each for each in reviews if not each.saw_scores])[:quota]
+    blind_status, item.blind_final = _outcome(blind, quota)
     if decision:
         item.status, item.final = Status.ADJUDICATED, decision.values
-        item.blind_final = item.blind_final if decision.saw_scores else decision.values
+        if blind_status != Status.AGREED and not decision.saw_scores:
+            item.blind_final = decision.values
     item.save()
+
+
+def was_settled_without(item: QueueItem, user: int) -> bool:
+    """Whether others once filled the item, which showed its scores to this person until an undo."""
+    reviews = Judgment.across_projects.filter(item=item, task=Task.REVIEW).order_by("pk")
+    standing: set[int] = set()
+    for reviewer, withdrawn in reviews.values_list("user", "withdrawn"):
+        standing = standing - {reviewer} if withdrawn else standing | {reviewer}
+        if len(standing - {user}) >= item.queue.reviewers_per_item:
+            return True
+    return False
+
+
+def _last_words(reviews: Sequence[Judgment]) -> list[Judgment]:
+    return [each for each in {each.user_id: each for each in reviews}.values() if not each.withdrawn]
 
 
 def _outcome(reviews: Sequence[Judgment], quota: int) -> tuple[Status, Values]:

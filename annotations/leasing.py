@@ -43,9 +43,12 @@ def lease(actor: Actor, queue: Queue, task: Task, count: int) -> list[QueueItem]
     leased = my_places(actor, queue, task).filter(state=State.LEASED)
     left = available(actor, queue, task).order_by("pk")
     held = list(left.filter(pk__in=leased.values("item"))) if count else []
-    leased.exclude(item__in=held).delete()
-    until = timezone.now() + LEASE
-    leased.update(leased_until=until)
+    now, given_back = timezone.now(), leased.exclude(item__in=held)
+    # A revealed place is kept, or giving an item back would make its next label count as blind.
+    given_back.filter(revealed=False).delete()
+    given_back.update(leased_until=now)
+    until = now + LEASE
+    leased.filter(item__in=held).update(leased_until=until)
     more = list(left.exclude(pk__in=[item.pk for item in held])[: max(0, count - len(held))])
     Assignment.across_projects.bulk_create(
         Assignment(project=actor.project, item=item, user_id=user_pk(actor), task=task, leased_until=until)

@@ -45,15 +45,24 @@ def visible(rows: QuerySet[Row], actor: Actor) -> QuerySet[Row]:
     return rows if hidden is None else rows.exclude(covering(hidden))
 
 
-def hides(hidden: Hidden, subject: Subject) -> bool:
+def _uncovered(hidden: Hidden, subjects: list[Subject]) -> list[Subject]:
     if hidden is None:
-        return False
-    near = hidden.filter(run__conversation_id=subject.rows[0].conversation_id)
-    if subject.kind is SubjectKind.CONVERSATION:
-        return near.exists()
-    return near.filter(Q(run=subject.rows[0]) | Q(subject_kind=SubjectKind.CONVERSATION)).exists()
+        return subjects
+    near = hidden.filter(run__conversation_id__in={subject.rows[0].conversation_id for subject in subjects})
+    rows = list(near.values_list("run", "run__conversation_id", "subject_kind"))
+    runs, touched = {run for run, _, _ in rows}, {conversation for _, conversation, _ in rows}
+    whole = {conversation for _, conversation, kind in rows if kind == SubjectKind.CONVERSATION}
+    return [
+        subject
+        for subject in subjects
+        if subject.rows[0].pk not in runs
+        and subject.rows[0].conversation_id not in (whole if subject.kind is SubjectKind.RUN else touched)
+    ]
+
+
+def hides(hidden: Hidden, subject: Subject) -> bool:
+    return not _uncovered(hidden, [subject])
 
 
 def in_sight(subjects: list[Subject], actor: Actor) -> list[Subject]:
-    hidden = blinding.hidden_from(actor)
-    return [subject for subject in subjects if not hides(hidden, subject)]
+    return _uncovered(blinding.hidden_from(actor), subjects)

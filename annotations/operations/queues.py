@@ -74,6 +74,8 @@ class CreateQueue(Write[NewQueue, Filled]):
     route = "/review/queues"
     command = "review queues create"
     scopes = MANAGING
+    # A fill by score would tell an admin who reviews the queue what the judge said.
+    audits_details = False
     input = NewQueue
     output = Filled
 
@@ -110,6 +112,7 @@ class FillQueue(Write[Addition, Filled]):
     route = "/review/queues/{queue_id}/items"
     command = "review queues add"
     scopes = MANAGING
+    audits_details = CreateQueue.audits_details
     input = Addition
     output = Filled
 

@@ -5,11 +5,12 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, StrictInt, StringConstraints
 
-from annotations.judging import append_judgment, settle
+from annotations.judging import settle
 from annotations.leasing import LEASE, State, available, lease, move, my_places, with_room
 from annotations.lookups import find_item, find_queue, subject_of
-from annotations.models import Assignment, Judgment, QueueItem, Task
-from annotations.people import OnlyPeople, require_part, user_pk
+from annotations.models import Judgment, QueueItem, Task
+from annotations.people import OnlyPeople, require_part
+from annotations.places import append_review, no_answers, require_room, standing
 from annotations.pointing import StepRef, resolve_step, seen_revisions
 from annotations.queries.queues import item_views
 from annotations.questions import LONGEST_TEXT, read_answers
@@ -107,9 +108,9 @@ class SubmitReview(OnlyPeople, Write[Review, ItemOutcome]):
     output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: Review) -> Plan:
-        item, place, earlier = _standing(actor, arguments.item_id, arguments.task)
+        item, place, earlier = standing(actor, arguments.item_id, arguments.task)
         if not (place and place.state == State.SUBMITTED):
-            _require_room(actor, item, arguments.task)
+            require_room(actor, item, arguments.task)
         _, columns = _judgment(actor, item, arguments)
         final = arguments.task == Task.ADJUDICATE
         effect = (
@@ -121,9 +122,9 @@ class SubmitReview(OnlyPeople, Write[Review, ItemOutcome]):
         )
 
     def apply(self, actor: Actor, arguments: Review) -> ItemOutcome:
-        item, _, earlier = _standing(actor, arguments.item_id, arguments.task)
+        item, _, earlier = standing(actor, arguments.item_id, arguments.task)
         answers, columns = _judgment(actor, item, arguments)
-        judgment = _append(actor, item, answers, earlier, task=arguments.task, **columns)
+        judgment = append_review(actor, item, answers, earlier, task=arguments.task, **columns)
         move(actor, item, arguments.task, State.SUBMITTED)
         settle(item)
         return _outcome(actor, item, judgment)
@@ -145,7 +146,7 @@ class SkipItem(OnlyPeople, Write[ItemTask, ItemOutcome]):
     output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: ItemTask) -> Plan:
-        _, place, _ = _standing(actor, arguments.item_id, arguments.task)
+        _, place, _ = standing(actor, arguments.item_id, arguments.task)
         if place and place.state == State.SUBMITTED:
             raise Refusal("already_submitted", "You have labelled this item. Undo that to skip it.", 409)
         return Plan(
@@ -173,11 +174,11 @@ class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
     output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: ItemRef) -> Plan:
-        item, place, earlier = _standing(actor, arguments.item_id, Task.REVIEW)
+        item, place, earlier = standing(actor, arguments.item_id, Task.REVIEW)
         if place is None or place.state == State.LEASED:
             raise Refusal("nothing_to_undo", "You have neither labelled nor skipped this item.", 409)
         if place.state == State.SKIPPED:
-            _require_room(actor, item, Task.REVIEW)
+            require_room(actor, item, Task.REVIEW)
         before = {"state": place.state, "revision": earlier.revision if earlier else None}
         return Plan(
             before=before,
@@ -186,42 +187,16 @@ class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
         )
 
     def apply(self, actor: Actor, arguments: ItemRef) -> ItemOutcome:
-        item, _, earlier = _standing(actor, arguments.item_id, Task.REVIEW)
+        item, _, earlier = standing(actor, arguments.item_id, Task.REVIEW)
         withdrawal = None
         if earlier and not earlier.withdrawn:
-            withdrawal = _append(actor, item, _blank(item), earlier, withdrawn=True)
+            withdrawal = append_review(actor, item, no_answers(item), earlier, withdrawn=True)
         move(actor, item, Task.REVIEW, State.LEASED)
         settle(item)
         return _outcome(actor, item, withdrawal)
 
     def summarise(self, arguments: ItemRef, receipt: ItemOutcome) -> str:
         return f"Took back their work on the queue item {receipt.item_id}."
-
-
-def _standing(
-    actor: Actor, item_id: UUID, task: Task
-) -> tuple[QueueItem, Assignment | None, Judgment | None]:
-    """The item, the person's place on it, and their last judgment of it."""
-    item = find_item(actor.project, item_id)
-    require_part(actor, item.queue, task)
-    if item.status == QueueItem.Status.ADJUDICATED:
-        raise Refusal("item_adjudicated", "An adjudicator has decided this item, and that is final.", 409)
-    mine = {"item": item, "user": user_pk(actor), "task": task}
-    return (
-        item,
-        Assignment.across_projects.filter(**mine).first(),
-        Judgment.across_projects.filter(**mine).last(),
-    )
-
-
-def _require_room(actor: Actor, item: QueueItem, task: Task) -> None:
-    if not with_room(actor, item.queue, task).filter(pk=item.pk).exists():
-        cause = (
-            "Others have taken its places"
-            if task == Task.REVIEW
-            else "It is not disputed, or another adjudicator has it"
-        )
-        raise Refusal("item_taken", f"{cause}. Go on to the next item.", 409)
 
 
 def _judgment(
@@ -239,30 +214,7 @@ def _judgment(
         "run_revisions": revisions,
         "step": resolve_step(subject, revisions, review.step) if review.step else None,
     }
-    return _blank(item) if review.cannot_tell else read_answers(rubric.asked, review.answers), columns
-
-
-def _blank(item: QueueItem) -> dict[str, dict[str, Any]]:
-    return {question.metric_name: {} for question in item.queue.rubric.asked}
-
-
-def _append(
-    actor: Actor,
-    item: QueueItem,
-    answers: dict[str, dict[str, Any]],
-    earlier: Judgment | None,
-    **columns: Any,
-) -> Judgment:
-    places = Assignment.across_projects.filter(item=item, user=user_pk(actor))
-    # Submitting lifts the blindfold, so for a revision what counts is whether they have looked since.
-    revising = places.filter(task=Task.REVIEW, state=State.SUBMITTED).exists()
-    if earlier and revising and not places.filter(revealed=True).exists():
-        columns |= {"saw_scores": earlier.saw_scores, "saw_labels": earlier.saw_labels}
-    revealed = places.filter(revealed=True).exists()
-    subject = subject_of(actor.project, item)
-    return append_judgment(
-        actor, subject, answers, earlier, revealed, item=item, rubric=item.queue.rubric, **columns
-    )
+    return no_answers(item) if review.cannot_tell else read_answers(rubric.asked, review.answers), columns
 
 
 def _outcome(actor: Actor, item: QueueItem, judgment: Judgment | None) -> ItemOutcome:

@@ -36,7 +36,8 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
     labelled = Confusion.of((human, judge) for _, human, judge in beside(judged, verdicts))
     rest = whole["passed"] - labelled.both_pass - labelled.judge_only, whole["count"] - labelled.count
     awaiting = sum(
-        status in UNSETTLED and (audit.subject_kind, ref) not in verdicts for ref, status, _ in items
+        not audit.closed_at and status in UNSETTLED and (audit.subject_kind, ref) not in verdicts
+        for ref, status, _ in items
     )
     corrected, about = corrected_rate(labelled, *rest), counted(whole["count"], audit.subject_kind)
     return CorrectedRate(

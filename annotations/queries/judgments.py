@@ -3,7 +3,7 @@ from uuid import UUID
 from django.db.models import Q
 from pydantic import BaseModel, Field
 
-from annotations.blinding import visible_judgments
+from annotations.blinding import before_showing_scores, visible_judgments
 from annotations.exporting import Format, export
 from annotations.models import Answer, Judgment
 from annotations.schemas.judgments import AnnotationView
@@ -45,6 +45,9 @@ def page_of_annotations(actor: Actor, query: AnnotationQuery) -> tuple[list[Anno
     )
     related = (f"judgment__{name}" for name in ("user", "rubric", "item__queue", "replaced_by"))
     rows, pagination = page_of(answers.select_related(*related), actor, query)
+    if any(row.judgment.user.email != actor.label for row in rows):
+        # Another person's label can sway a revision as a score can.
+        before_showing_scores(actor)
     return [AnnotationView.of(actor, row) for row in rows], pagination
 
 
