@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli import admin, operations, serving, traces
+from replayproof.cli import account, admin, operations, serving, traces
 from replayproof.cli.output import Failure, report_failure, say
 
 
@@ -36,7 +36,14 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (serving.demo, serving.serve, serving.worker):
+    for command in (
+        serving.demo,
+        serving.serve,
+        serving.worker,
+        account.login,
+        account.logout,
+        account.whoami,
+    ):
         app.command()(command)
     app.add_typer(admin.app, name="admin")
     app.add_typer(traces.app, name="traces")

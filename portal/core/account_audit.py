@@ -26,5 +26,9 @@ CHANGES = {
 @receiver(list(CHANGES))
 def audit_account_change(signal: Signal, request: HttpRequest, **details: Any) -> None:
     user: User = details.get("user") or (details.get("sociallogin") or details["socialaccount"]).user
+    audit_sign_in_change(user, Channel.PORTAL, CHANGES[signal])
+
+
+def audit_sign_in_change(user: User, channel: Channel, summary: str) -> None:
     for membership in Membership.across_projects.filter(user=user).select_related("project", "user"):
-        audit(person_actor(membership, Channel.PORTAL, ""), "change_sign_in", CHANGES[signal])
+        audit(person_actor(membership, channel, ""), "change_sign_in", summary)

@@ -20,6 +20,8 @@ class ActorKind(StrEnum):
 class Channel(StrEnum):
     PORTAL = "portal"
     API = "api"
+    # A person's own `replayproof login` session.
+    CLI = "cli"
     OTLP = "otlp"
     SERVER = "server"
 

@@ -7,7 +7,6 @@ from portal.core.scopes import Scope
 class ForAdmins:
     """Mixed into the operations on people, keys and the audit log, which no key may call."""
 
-    command: ClassVar[str | None] = None
     scopes: ClassVar[tuple[Scope, ...]] = (Scope.PROJECT_ADMIN,)
     limited = False
     actor_kinds = frozenset({ActorKind.PERSON, ActorKind.OPERATOR})

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from portal.core.actors import ActorKind
 from portal.core.registry.operation import OPERATIONS, Operation, Read
 from portal.site.rest.openapi import plain_route
 
@@ -14,9 +15,13 @@ def catalogue() -> list[dict[str, Any]]:
 
 def _entry(operation: Operation[Any, Any]) -> dict[str, Any]:
     schema = operation.input.model_json_schema()
+    people_only = ActorKind.KEY not in operation.actor_kinds
+    needs = "`replayproof login` and " * people_only + ", ".join(operation.scopes)
     return {
         "command": operation.command,
-        "help": f"{operation.__doc__} Needs {', '.join(operation.scopes)}.",
+        "help": f"{operation.__doc__} Needs {needs}.",
+        "people_only": people_only,
+        "exports": set(operation.output.model_fields) == {"content", "pagination"},
         "method": operation.method,
         "route": plain_route(operation),
         "columns": list(operation.columns) if isinstance(operation, Read) else [],

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
 from django.views.decorators.http import require_safe
 
-from portal.core.views import entrance
+from portal.core.views import credentials, device_flow, entrance
 from portal.runs.views.otlp import receive_traces
 from portal.site import errors
 from portal.site.admin import site
@@ -18,6 +18,9 @@ def health(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"status": "ok"})
 
 
+# allauth looks for this page under the name idp:oidc:device_authorization.
+approval = [path("device/", device_flow.approve_code, name="device_authorization")]
+
 # Listed one by one: allauth's other routes change addresses or need a mail server.
 accounts = [
     path("login/", account.login, name="account_login"),
@@ -28,6 +31,8 @@ accounts = [
     path("password/change/", account.password_change, name="account_change_password"),
     path("password/set/", account.password_set, name="account_set_password"),
     path("link/<str:secret>/", entrance.sign_in_by_link, name="sign_in_link"),
+    path("command-line/", credentials.session_list, name="cli_sessions"),
+    path("", include(([path("", include((approval, "oidc")))], "idp"))),
     path("2fa/", include("allauth.mfa.urls")),
     path("3rdparty/", include("allauth.socialaccount.urls")),
     path("", include("allauth.socialaccount.providers.openid_connect.urls")),
@@ -36,6 +41,10 @@ accounts = [
 urlpatterns = [
     path("v1/traces", receive_traces),
     path("api/v1/", api.urls),
+    path("api/auth/device", device_flow.issue_code),
+    path("api/auth/token", device_flow.redeem_code),
+    path("api/auth/whoami", credentials.whoami),
+    path("api/auth/logout", credentials.logout),
     path("healthz", health),
     path("accounts/", include(accounts)),
     path("invitations/<str:secret>/", entrance.invitation_page, name="invitation"),

@@ -12,9 +12,11 @@ from urllib.parse import quote
 
 import typer
 
-from replayproof.cli.client import call, connect
+from replayproof.cli.client import call, connect, require_person
+from replayproof.cli.exporting import export
 from replayproof.cli.output import Failure, outline, print_json, report, say, short_name, table, warn
 from replayproof.cli.previews import describe_preview
+from replayproof.cli.reviews import DESCRIPTIONS
 
 Entry = dict[str, Any]
 
@@ -27,9 +29,12 @@ class Options:
     confirm_token: str | None = None
     idempotency_key: str | None = None
     all_pages: bool = False
+    output: Path | None = None
 
 
 def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Options) -> None:
+    if entry["people_only"]:
+        require_person()
     route, arguments = entry["route"], _request_file(options.file) if options.file else {}
     for field, value in values:
         *parents, name = field["path"]
@@ -43,7 +48,9 @@ def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Option
             holder = holder[parent]
         holder[name] = _value(field, value)
     query = {"project_id": options.project} if options.project else {}
-    if entry["method"] == "GET":
+    if entry["exports"]:
+        export(route, arguments | query, options.output, options.as_json)
+    elif entry["method"] == "GET":
         _read(entry, route, arguments | query, options)
     else:
         _write(entry, route, arguments, query, options)
@@ -86,10 +93,11 @@ def _request_file(path: Path) -> dict[str, Any]:
 
 
 def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> None:
+    describe = DESCRIPTIONS.get(entry["command"])
     with connect() as client:
         answer = call(client, "GET", route, params=query)
         if not entry["columns"]:
-            return report(answer, outline(answer), options.as_json)
+            return report(answer, (describe or outline)(answer), options.as_json)
         plural = next(name for name, value in answer.items() if isinstance(value, list))
         while options.all_pages and (cursor := answer["pagination"]["next_cursor"]):
             page = call(client, "GET", route, params=query | {"cursor": cursor})
@@ -97,9 +105,7 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> 
             answer["pagination"] = page["pagination"]
     if options.as_json:
         return print_json(answer)
-    columns = [column.split(".") for column in entry["columns"]]
-    rows = [[reduce(getitem, column, row) for column in columns] for row in answer[plural]]
-    say(table([column[-1] for column in columns], rows) if rows else f"No {plural} found.")
+    say(describe(answer) if describe else _listing(entry, plural, answer[plural]))
     if cursor := answer["pagination"]["next_cursor"]:
         warn(f"There are more. Add --all, or --cursor {cursor}")
     if warning := answer.get("warning"):
@@ -107,6 +113,18 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> 
     if unindexed := answer.get("unindexed_runs"):
         warn(f"The search does not cover {unindexed:,} new run(s) yet.")
     return None
+
+
+def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
+    columns = [column.split(".") for column in entry["columns"]]
+    rows = [[reduce(getitem, column, row) for column in columns] for row in found]
+    return table([column[-1] for column in columns], rows) if rows else f"No {plural} found."
+
+
+def _receipt(receipt: dict[str, Any]) -> str:
+    rest = {name: value for name, value in receipt.items() if name != "proof_url"}
+    proof = f"\n\nProof: {receipt['proof_url']}" if receipt.get("proof_url") else ""
+    return f"Done.\n{outline(rest, '  ')}{proof}"
 
 
 def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: Options) -> None:
@@ -132,4 +150,5 @@ def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str]
                 return
             typer.confirm("\nApply this?", abort=True)
         answer = request(params=query | {"confirm_token": token})
-    report(answer, "Done.\n" + outline(answer["structuredContent"]["receipt"], "  "), options.as_json)
+    describe = DESCRIPTIONS.get(entry["command"], _receipt)
+    report(answer, describe(answer["structuredContent"]["receipt"]), options.as_json)

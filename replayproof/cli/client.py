@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx
 
+from replayproof.cli.logins import stored_token
 from replayproof.cli.output import Failure
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -16,17 +17,45 @@ def portal_url() -> str:
     return (os.environ.get("REPLAYPROOF_URL") or DEFAULT_URL).strip().rstrip("/")
 
 
+def api_key() -> str:
+    return os.environ.get("REPLAYPROOF_API_KEY", "").strip()
+
+
 def connect() -> httpx.Client:
-    key = os.environ.get("REPLAYPROOF_API_KEY", "").strip()
-    if not key:
-        message = (
-            "Set REPLAYPROOF_API_KEY. Admins create keys in the portal under Settings, "
-            "or on the server with `replayproof admin create-key`."
-        )
-        raise Failure("unauthenticated", message)
+    """With the key if one is set, and otherwise with the login that this portal issued."""
+    key = api_key()
     if not (key.isascii() and key.isprintable()):
         raise Failure("key_invalid", "REPLAYPROOF_API_KEY holds characters that no key has. Copy it again.")
-    return httpx.Client(headers={"Authorization": f"Bearer {key}"}, timeout=TIMEOUT)
+    if secret := key or stored_token(portal_url()):
+        return client_with(secret)
+    message = (
+        f"Run `replayproof login` to sign in to {portal_url()}, or set REPLAYPROOF_API_KEY. Admins create "
+        "keys in the portal under Settings, or on the server with `replayproof admin create-key`."
+    )
+    raise Failure("unauthenticated", message)
+
+
+def client_with(secret: str | None) -> httpx.Client:
+    # It follows no redirect, so the secret goes to this portal alone.
+    return httpx.Client(headers={"Authorization": f"Bearer {secret}"} if secret else {}, timeout=TIMEOUT)
+
+
+def require_person() -> None:
+    if api_key():
+        message = (
+            "Only a signed-in person can do this, and REPLAYPROOF_API_KEY is set. "
+            "Unset it (`unset REPLAYPROOF_API_KEY`), and run `replayproof login` if you have not."
+        )
+        raise Failure("human_session_required", message)
+    if not stored_token(portal_url()):
+        raise Failure("unauthenticated", f"Run `replayproof login` to sign in to {portal_url()}.")
+
+
+def refused(code: str, message: str) -> Failure:
+    if code == "key_invalid" and not api_key():
+        # The portal cannot tell a login that it has forgotten from a wrong key.
+        return Failure("session_invalid", "The portal does not know this login. Run `replayproof login`.")
+    return Failure(code, message)
 
 
 def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
@@ -48,7 +77,7 @@ def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[s
         answer: dict[str, Any] = response.json()
         if response.is_success:
             return answer
-        raise Failure(answer["error"]["code"], answer["error"]["message"])
+        raise refused(answer["error"]["code"], answer["error"]["message"])
     except (ValueError, KeyError, TypeError):
         raise unexpected(response) from None
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, short_name
+from replayproof.cli.output import AsJson, Project, short_name
 
 Entry = dict[str, Any]
 
@@ -27,13 +27,14 @@ GROUP_HELP = {
     "review": "Have people label runs, and check judges against them.",
     "review rubrics": "Create and read the questions that reviewers answer.",
     "review queues": "Create, fill and read review queues.",
+    "people": "List a project's people, and change their roles.",
+    "invitations": "Invite people to a project.",
+    "keys": "Create and revoke API keys.",
+    "audit": "Read who changed what.",
     "limits": "Limit the write operations of keys, people and the workspace.",
 }
 
-_EVERY_COMMAND = {
-    "project": Annotated[str | None, typer.Option(help="Refuse unless the key belongs to this project.")],
-    "as_json": AsJson,
-}
+_EVERY_COMMAND = {"project": Project, "as_json": AsJson}
 _WRITES = {
     "file": Annotated[
         Path | None,
@@ -43,6 +44,9 @@ _WRITES = {
     "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
 }
 _LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
+_EXPORTS = {
+    "output": Annotated[Path | None, typer.Option(help="Write the file here instead of printing it.")]
+}
 _ALSO = {"--rule-id": ["--rule"]}
 _FLAGS = {"as_json", "all_pages"}
 
@@ -68,6 +72,7 @@ def _command(entry: Entry) -> Callable[..., None]:
         )
 
     own = _EVERY_COMMAND | (_WRITES if entry["method"] != "GET" else _LISTS if entry["columns"] else {})
+    own |= _EXPORTS if entry["exports"] else {}
     parameters = [_parameter(entry, field) for field in entry["fields"]] + [
         Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=False if name in _FLAGS else None)
         for name, kind in own.items()

@@ -9,6 +9,9 @@ from typing import Annotated, Any
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Project = Annotated[
+    str | None, typer.Option(help="The project, if you are in several. A key must belong to it.")
+]
 
 LONGEST_CELL = 70
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,7 +25,7 @@ class Failure(Exception):
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.code == "evidence_missing" else 2
+        return {"evidence_missing": 3, "interrupted": 130}.get(self.code, 2)
 
 
 def printable(text: str) -> str:

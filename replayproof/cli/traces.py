@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, print_json, report, say, table, warn
+from replayproof.cli.output import AsJson, Failure, Project, print_json, report, say, table, warn
 from replayproof.server.bootstrap import expose_server_packages
 
 app = typer.Typer(help="Read OTLP trace files, or send them to the portal.", no_args_is_help=True)
@@ -61,13 +61,13 @@ def inspect(files: Files, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def upload(files: Files, as_json: AsJson = False) -> None:
+def upload(files: Files, project: Project = None, as_json: AsJson = False) -> None:
     """Send trace files to the portal. Sending a file again changes nothing. Needs traces:write."""
     with _reading_files():
         from replayproof.cli.client import portal_url
         from replayproof.cli.uploading import upload_files
 
-        sent = upload_files(files)
+        sent = upload_files(files, project)
     if not as_json:
         for warning in sent.warnings:
             warn(f"Warning: {warning}")

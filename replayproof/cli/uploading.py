@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from portal.traces.files import read_requests
 from portal.traces.fragments import split_by_trace
-from replayproof.cli.client import connect, send, unexpected
+from replayproof.cli.client import connect, refused, send, unexpected
 from replayproof.cli.output import Failure
 
 BATCH_BYTES = 4 * 2**20
@@ -37,7 +37,7 @@ class Sent:
             self.warnings.append(f"{spans:,} span(s) were rejected: {reason}")
 
 
-def upload_files(paths: Sequence[Path]) -> Sent:
+def upload_files(paths: Sequence[Path], project: str | None = None) -> Sent:
     for path in paths:
         # A mistyped name or a wrong file stops the command before anything is sent.
         next(read_requests(path, lambda warning: None), None)
@@ -45,6 +45,7 @@ def upload_files(paths: Sequence[Path]) -> Sent:
     columns = BarColumn(), TextColumn("{task.completed:,.0f} spans sent")
     bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
     with connect() as client, bar:
+        client.params = httpx.QueryParams({"project_id": project} if project else {})
         task = bar.add_task("", total=None)
         for body in _batches(paths, sent):
             partial = _post(client, body).partial_success
@@ -88,4 +89,4 @@ def _post(client: httpx.Client, body: bytes) -> ExportTraceServiceResponse:
     if response.is_success:
         return ExportTraceServiceResponse.FromString(response.content)
     code, _, message = Status.FromString(response.content).message.partition(": ")
-    raise Failure(code, message)
+    raise refused(code, message)

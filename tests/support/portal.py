@@ -32,15 +32,17 @@ class Portal:
         inherited = ("REPLAYPROOF_", "OPENROUTER_", "DJANGO_", "PYTHONPATH")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
         self.env |= {"REPLAYPROOF_HOME": str(folder / "home"), "NO_PROXY": "127.0.0.1,localhost"}
+        # No command may touch the developer's own logins, or open their browser.
+        self.env |= {"REPLAYPROOF_CONFIG_DIR": str(folder / "config"), "BROWSER": "true"}
         # Until a server is started, no command may fall back on the default port.
         self.env["REPLAYPROOF_URL"] = "unset://"
         if database_url:
             self.env["REPLAYPROOF_DATABASE_URL"] = database_url
 
-    def run(self, *arguments, stdin="", **env):
+    def run(self, *arguments, stdin="", text=True, **env):
         command = [self.command, *map(str, arguments)]
         options = {"cwd": self.folder, "env": self.env | env, "timeout": 120}
-        return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False, **options)
+        return subprocess.run(command, input=stdin, capture_output=True, text=text, check=False, **options)
 
     def json(self, *arguments, **env):
         done = self.run(*arguments, "--json", **env)

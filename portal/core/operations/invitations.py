@@ -33,6 +33,7 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
 
     name = "create_invitation"
     route = "/invitations"
+    command = "invitations create"
     input = NewInvitation
     output = CreatedInvitation
     secret_fields = ("url",)
@@ -77,6 +78,7 @@ class RevokeInvitation(ForAdmins, Write[InvitationRef, InvitationView]):
     name = "revoke_invitation"
     method = "DELETE"
     route = "/invitations/{invitation_id}"
+    command = "invitations revoke"
     input = InvitationRef
     output = InvitationView
 

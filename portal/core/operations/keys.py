@@ -41,6 +41,7 @@ class CreateKey(ForAdmins, Write[NewKey, CreatedKey]):
 
     name = "create_key"
     route = "/keys"
+    command = "keys create"
     input = NewKey
     output = CreatedKey
     secret_fields = ("key",)
@@ -79,6 +80,7 @@ class RevokeKey(ForAdmins, Write[KeyRef, KeyView]):
     name = "revoke_key"
     method = "DELETE"
     route = "/keys/{key_id}"
+    command = "keys revoke"
     input = KeyRef
     output = KeyView
 

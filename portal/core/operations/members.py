@@ -25,6 +25,7 @@ class SetMemberRole(ForAdmins, Write[NewRole, MemberView]):
     name = "set_member_role"
     method = "PUT"
     route = "/members"
+    command = "people set-role"
     input = NewRole
     output = MemberView
 
@@ -55,6 +56,7 @@ class RemoveMember(ForAdmins, Write[MemberRef, MemberView]):
 
     name = "remove_member"
     route = "/members/remove"
+    command = "people remove"
     input = MemberRef
     output = MemberView
 

@@ -21,6 +21,8 @@ class ListKeys(ForAdmins, Read[Paged, Keys]):
 
     name = "list_keys"
     route = "/keys"
+    command = "keys list"
+    columns = ("key_id", "name", "hint", "state", "scopes", "expires_at")
     input = Paged
     output = Keys
 
@@ -40,6 +42,8 @@ class ListMembers(ForAdmins, Read[Paged, Members]):
 
     name = "list_members"
     route = "/members"
+    command = "people list"
+    columns = ("email", "role", "created_at")
     input = Paged
     output = Members
 
@@ -59,6 +63,8 @@ class ListInvitations(ForAdmins, Read[Paged, Invitations]):
 
     name = "list_invitations"
     route = "/invitations"
+    command = "invitations list"
+    columns = ("invitation_id", "email", "role", "expires_at")
     input = Paged
     output = Invitations
 
@@ -88,6 +94,8 @@ class ListAuditEntries(ForAdmins, Read[AuditQuery, AuditEntries]):
 
     name = "list_audit_entries"
     route = "/audit-entries"
+    command = "audit list"
+    columns = ("at", "actor", "channel", "summary")
     input = AuditQuery
     output = AuditEntries
 

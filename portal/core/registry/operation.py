@@ -41,7 +41,7 @@ class Operation(ABC, Generic[In, Out]):
     method: ClassVar[str]
     # Under /api/v1. A `{field}` in it is that field of the input.
     route: ClassVar[str]
-    # The words after `replayproof`; None for what a key may not do, since the CLI holds only keys.
+    # The words after `replayproof`; None for an operation with no command.
     command: ClassVar[str | None]
     scopes: ClassVar[tuple[Scope, ...]]
     actor_kinds: ClassVar[frozenset[ActorKind]] = frozenset(ActorKind)

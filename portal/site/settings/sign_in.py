@@ -19,6 +19,14 @@ ACCOUNT_EMAIL_VERIFICATION = "none"
 MFA_ALLOW_UNVERIFIED_EMAIL = True
 MFA_TOTP_ISSUER = "Replayproof"
 
+# For `replayproof login`. Ten minutes leave time for a password and a second factor.
+IDP_OIDC_DEVICE_CODE_EXPIRES_IN = 600
+IDP_OIDC_DEVICE_CODE_INTERVAL = 2
+IDP_OIDC_SCOPE_CHOICES = [("person", "Act as you")]
+# By person, since colleagues share an address.
+IDP_OIDC_RATE_LIMITS = {"device_user_code": "20/m/user"}
+ACCOUNT_RATE_LIMITS = {"device_code": "30/m/ip"}
+
 SOCIALACCOUNT_ADAPTER = "portal.core.adapters.SingleSignOnAdapter"
 # An address that the operator's provider has verified signs in to the account that has it.
 SOCIALACCOUNT_EMAIL_AUTHENTICATION = SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True

@@ -1,0 +1,72 @@
+"""allauth's device flow (RFC 8628), for the command line's client alone."""
+
+import json
+
+from allauth.core import ratelimit
+from allauth.idp.oidc import views as oidc
+from allauth.idp.oidc.models import Client
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods, require_POST
+
+from portal.core import cli_sessions
+from portal.core.authentication import base_url
+
+
+@csrf_exempt
+@never_cache
+@require_POST
+def issue_code(request: HttpRequest) -> HttpResponse:
+    if request.POST.get("client_id") != cli_sessions.CLIENT_ID:
+        return _error("invalid_client", f"Send client_id={cli_sessions.CLIENT_ID} as a form.")
+    # Anyone may ask, and each code takes room in the cache.
+    if not ratelimit.consume(request, action="device_code"):
+        return _error("slow_down", "Too many logins were started. Try again in a minute.", 429)
+    cli_sessions.ensure_client()
+    response: HttpResponse = oidc.device_code(request)
+    if response.status_code != 200:
+        return response
+    code = json.loads(response.content)
+    # allauth builds these from the request, which behind a proxy is not the public address.
+    page = base_url(request) + reverse("idp:oidc:device_authorization")
+    links = {"verification_uri": page, "verification_uri_complete": f"{page}?code={code['user_code']}"}
+    return JsonResponse(code | links)
+
+
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def approve_code(request: HttpRequest) -> HttpResponse:
+    response: HttpResponse
+    with transaction.atomic():
+        if request.method == "POST":
+            cli_sessions.lock_client()
+        response = oidc.device_authorization(request)
+    return response
+
+
+@csrf_exempt
+@never_cache
+@require_POST
+@transaction.atomic
+def redeem_code(request: HttpRequest) -> HttpResponse:
+    if request.POST.get("client_id") != cli_sessions.CLIENT_ID:
+        return _error("invalid_client", f"Send client_id={cli_sessions.CLIENT_ID} as a form.")
+    if request.POST.get("grant_type") != Client.GrantType.DEVICE_CODE:
+        return _error("unsupported_grant_type", "Only the device flow is served. Run `replayproof login`.")
+    if not request.POST.get("device_code", "").isalnum():
+        return _error("invalid_request", "Send the device_code as it was issued.")
+    cli_sessions.lock_client()
+    response: HttpResponse = oidc.token(request)
+    if response.status_code != 200:
+        return response
+    secret = json.loads(response.content)["access_token"]
+    cli_sessions.begin_session(cli_sessions.find_session(secret), request.POST.get("machine", ""))
+    seconds = int(cli_sessions.LIFETIME.total_seconds())
+    return JsonResponse({"access_token": secret, "token_type": "Bearer", "expires_in": seconds})
+
+
+def _error(code: str, description: str, status: int = 400) -> HttpResponse:
+    return JsonResponse({"error": code, "error_description": description}, status=status)

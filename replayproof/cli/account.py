@@ -1,0 +1,104 @@
+"""`login`, `logout` and `whoami`. They import httpx late, to keep --help quick."""
+
+import sys
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, report, say, table, warn
+
+NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Print the address and do not open it.")]
+
+
+def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
+    """Sign in as yourself through the browser, for 12 hours."""
+    from replayproof.cli import device_flow, logins
+    from replayproof.cli.client import api_key, call, client_with, portal_url
+
+    url = portal_url()
+    logins.prepare_folder(url)
+    try:
+        with client_with(None) as client:
+            code = device_flow.request_code(client)
+            page = code["verification_uri_complete"]
+            prompt = (
+                f"Open {page}\nand check that it shows the code {code['user_code']}. Waiting for approval…"
+            )
+            (warn if as_json else say)(prompt)
+            if not no_browser and sys.stdin.isatty() and sys.stdout.isatty():
+                _open(page)
+            token = device_flow.await_token(client, code)
+    except KeyboardInterrupt:
+        raise Failure("interrupted", "Not signed in. Run `replayproof login` to start again.") from None
+    earlier = logins.stored_token(url)
+    logins.store_token(url, token)
+    if earlier:
+        with suppress(Failure):
+            _revoke(earlier)
+    with client_with(token) as client:
+        _report_identity(call(client, "GET", "/api/auth/whoami"), as_json)
+    if api_key():
+        warn("REPLAYPROOF_API_KEY is set, and commands use it first. Unset it to act as yourself.")
+
+
+def logout(as_json: AsJson = False) -> None:
+    """Revoke your login on the portal, and remove it from this computer."""
+    from replayproof.cli import logins
+    from replayproof.cli.client import portal_url
+
+    url = portal_url()
+    if token := logins.stored_token(url):
+        try:
+            _revoke(token)
+        except Failure as failure:
+            raise Failure(failure.code, f"{failure.message} You are still signed in.") from None
+        logins.forget_token(url)
+    text = f"Signed out of {url}." if token else f"You were not signed in to {url}."
+    report({"url": url, "signed_out": bool(token)}, text, as_json)
+
+
+def whoami(as_json: AsJson = False) -> None:
+    """Show which key or login commands use, what it may do, and when it expires."""
+    from replayproof.cli.client import call, connect
+
+    with connect() as client:
+        _report_identity(call(client, "GET", "/api/auth/whoami"), as_json)
+
+
+def _open(page: str) -> None:
+    import threading
+    import webbrowser
+
+    if page.startswith(("http://", "https://")):
+        # Some browsers return only when they are closed.
+        threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
+
+
+def _revoke(token: str) -> None:
+    from replayproof.cli.client import call, client_with
+
+    try:
+        with client_with(token) as client:
+            call(client, "POST", "/api/auth/logout")
+    except Failure as failure:
+        if failure.code not in ("session_expired", "session_revoked", "session_invalid", "key_invalid"):
+            raise
+
+
+def _report_identity(who: dict[str, Any], as_json: bool) -> None:
+    from replayproof.cli.client import portal_url
+    from replayproof.cli.logins import login_file
+
+    url, person = portal_url(), who["kind"] == "person"
+    rights = "role" if person else "scopes"
+    rows = [[each["project"], each[rights]] for each in who["projects"]]
+    expiry = f"{who['expires_at'][:16].replace('T', ' ')} UTC" if who["expires_at"] else "never"
+    lines = [
+        f"Signed in to {url} as {who['name']}.",
+        f"Credential: {f'your login, in {login_file(url)}' if person else 'REPLAYPROOF_API_KEY'}",
+        f"Expires: {expiry}\n",
+        table(["project", rights], rows) if rows else "You are in no project. Ask an admin to invite you.",
+    ]
+    document = who | {"url": url, "credential": "login" if person else "REPLAYPROOF_API_KEY"}
+    report(document, "\n".join(lines), as_json)

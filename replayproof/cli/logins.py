@@ -1,0 +1,56 @@
+"""The stored login: a file for each portal URL, which only its owner can read."""
+
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_config_path
+
+from replayproof.cli.output import Failure
+
+
+def login_file(url: str) -> Path:
+    folder = Path(os.environ.get("REPLAYPROOF_CONFIG_DIR") or user_config_path("replayproof"))
+    return folder / "logins" / f"{hashlib.sha256(os.fsencode(url)).hexdigest()[:32]}.json"
+
+
+def stored_token(url: str) -> str | None:
+    """A damaged file counts as no login: the next one replaces it."""
+    try:
+        login = json.loads(login_file(url).read_bytes())
+        token: str = login["token"]
+        return token if login["url"] == url and token.isascii() and token.isprintable() else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def prepare_folder(url: str) -> None:
+    try:
+        login_file(url).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(error) from None
+
+
+def store_token(url: str, token: str) -> None:
+    path = login_file(url)
+    try:
+        # Created with mode 0600, so there is no moment at which others could read it.
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+            json.dump({"url": url, "token": token}, draft)
+        Path(draft.name).replace(path)
+    except OSError as error:
+        raise _unwritable(error) from None
+
+
+def forget_token(url: str) -> None:
+    try:
+        login_file(url).unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(error) from None
+
+
+def _unwritable(error: OSError) -> Failure:
+    message = f"Cannot change the stored login: {error}. Set REPLAYPROOF_CONFIG_DIR to a folder of your own."
+    return Failure("config_unwritable", message)
