@@ -97,6 +97,6 @@ class CorrectedRate(BaseModel):
     )
     labels: int = 0
     awaiting: int = Field(0, description="Sampled, and still open or disputed.")
-    left_out: int = Field(0, description="Settled with no blind verdict.")
+    left_out: int = Field(0, description="Settled or closed with no blind verdict.")
     width: float = Field(description="The interval's width that `more_labels` aims at.")
     more_labels: int | None = Field(None, description="About how many. Null if it cannot be told or reached.")

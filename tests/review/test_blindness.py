@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 
 from annotations.models import Answer, Judgment
 from evals.models import Result
+from portal.core.registry.operation import OPERATIONS
 from tests.review.desk import CONVERSATION, METRIC, pick
 from tests.support.judging import evaluation, open_for_judging
 from tests.support.requests import READS, call, exact, examples, rule
@@ -87,7 +88,8 @@ def test_no_answer_depends_on_a_hidden_score_or_label_until_submitting(desk, tea
     assert [word for word in words if word in text] == []
 
     person.label(item, "pass")
-    names, text = telling(person, requests)
+    aimed = requests[len(OPERATIONS) :]
+    names, text = telling(person, [each for each in aimed if each[0] in READS])
     assert names >= {
         "export_annotations",
         "get_review_queue",
