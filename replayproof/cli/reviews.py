@@ -60,6 +60,18 @@ def _corrected_rate(answer: Answer) -> str:
     return "\n".join(lines)
 
 
+def _staffed(queue: Answer) -> Answer:
+    """An empty list means everyone, and would be printed as `none`."""
+    return queue | {
+        "reviewers": queue["reviewers"] or "every reviewer and admin",
+        "adjudicators": queue["adjudicators"] or "every admin",
+    }
+
+
+def _queue_saved(receipt: Answer) -> str:
+    return f"Done.\n{outline(_staffed(receipt), '  ')}"
+
+
 def _queue(answer: Answer) -> str:
     parts = ("progress", "agreement", "failure_tags", "hidden_labels", "items")
     progress = ["reviewer", "submitted", "skipped", "adjudicated"]
@@ -74,7 +86,7 @@ def _queue(answer: Answer) -> str:
     ]
     tags = [[each["tag"], each["items"]] for each in answer["failure_tags"]]
     lines = [
-        outline({name: value for name, value in answer.items() if name not in parts}),
+        outline({name: value for name, value in _staffed(answer).items() if name not in parts}),
         *_section("Items", [*answer["items"]], [[*answer["items"].values()]]),
         *_section("Progress", progress, [[each[name] for name in progress] for each in answer["progress"]]),
         *_section("Agreement (Krippendorff's alpha)", ["question", "items", "alpha"], alphas),
@@ -107,8 +119,12 @@ def _annotated(receipt: Answer) -> str:
 # By command. Each takes a read's answer or a write's receipt.
 DESCRIPTIONS: dict[str, Callable[[Answer], str]] = {
     "evals annotations add": _annotated,
+    "review audit": _queue_saved,
     "review calibration": _calibration,
     "review corrected-rate": _corrected_rate,
     "review next": _leased,
+    "review queues add": _queue_saved,
+    "review queues create": _queue_saved,
     "review queues get": _queue,
+    "review queues update": _queue_saved,
 }

@@ -63,7 +63,6 @@ def test_an_admin_reviews_exports_and_administers(served, own, tmp_path):
     def text(*arguments):
         done = served.run(*arguments, **own)
         assert done.returncode == 0, done.stderr
-        print(done.stdout)
         return done.stdout
 
     log_in(served, **own)
