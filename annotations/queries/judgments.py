@@ -45,7 +45,7 @@ def page_of_annotations(actor: Actor, query: AnnotationQuery) -> tuple[list[Anno
     )
     related = (f"judgment__{name}" for name in ("user", "rubric", "item__queue", "replaced_by"))
     rows, pagination = page_of(answers.select_related(*related), actor, query)
-    if any(row.judgment.user.email != actor.label for row in rows):
+    if query.reviewer != actor.label:
         # Another person's label can sway a revision as a score can.
         before_showing_scores(actor)
     return [AnnotationView.of(actor, row) for row in rows], pagination
