@@ -125,7 +125,7 @@ def test_a_double_press_saves_once(api, page):
     page.goto(queue.url)
     number_on(page)
     page.evaluate(
-        "[1, 2].forEach(() => document.body.dispatchEvent(new KeyboardEvent('keydown', {key: '1', bubbles: true})))"
+        "[1, 2].map(() => document.body.dispatchEvent(new KeyboardEvent('keydown', {key: '1', bubbles: 1})))"
     )
     assert number_on(page) == 2
     assert said(queue.labels(page)) == [(1, "pass")]

@@ -94,10 +94,17 @@ def test_no_route_escapes_the_walks():
 def test_odd_values_in_an_address_never_fail_the_server(team, odd):
     names = (
         "q status tool scored_by score from to days cursor limit page step revision version against "
-        "evaluator evaluator_id subject_ref id email kind run_ids operation model origin rule_id queue_id rubric_id width cell format task"
+        "evaluator evaluator_id subject_ref id email kind run_ids operation model "
+        "origin rule_id queue_id rubric_id width cell format task"
     )
     browser = team.browser()
     for address in addresses(team).values():
-        for name in names.split():
-            answer = browser.get(f"{address}{'&' if '?' in address else '?'}{name}={odd}")
-            assert answer.status_code in (200, 400, 404), (address, name)
+
+        def status(names, address=address):
+            query = "&".join(f"{name}={odd}" for name in names)
+            return browser.get(f"{address}{'&' if '?' in address else '?'}{query}").status_code
+
+        # One refused value would hide the others, so a page that refuses any gets each alone.
+        if status(names.split()) != 200:
+            for name in names.split():
+                assert status([name]) in (200, 400, 404), (address, name)
