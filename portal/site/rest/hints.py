@@ -10,7 +10,7 @@ def route_hint(path: str) -> str:
     most = max(shared.values())
     nearest = [f"{method} {route}" for method, route in routes if shared[route] == most]
     listed = "The routes are listed at /api/v1/docs."
-    return f"Did you mean {' or '.join(nearest)}? {listed}" if len(nearest) <= 3 else listed
+    return f"Did you mean {' or '.join(nearest)}? {listed}" if len(nearest) <= 5 else listed
 
 
 def _shared_segments(path: str, route: str) -> int:
