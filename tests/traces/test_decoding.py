@@ -89,7 +89,9 @@ def test_gzip_members_are_joined_up_to_the_cap(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "body", [b"plain", gzip.compress(b"abc")[:-4], gzip.compress(b"")[:10] + b"\xff" * 9]
+    "body",
+    [b"plain", gzip.compress(b"abc")[:-4], gzip.compress(b"")[:10] + b"\xff" * 9],
+    ids=["plain", "cut", "garbled"],
 )
 def test_bad_gzip_is_undecodable(body):
     assert refusal(otlp.decompress, body).code == "undecodable"
