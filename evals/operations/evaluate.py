@@ -90,7 +90,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             expire(actor.project)
             if _is_live(version, subject):
                 return Later(
-                    "Waited for another caller's evaluation.", partial(self.recover, actor, arguments)
+                    "Waited for another caller's evaluation.",
+                    partial(self.recover, actor, arguments),
+                    charged=False,
                 )
         step = _foresee(version, subject)
         if isinstance(step, Refusal):

@@ -7,6 +7,7 @@ from django.utils import timezone
 from evals.cautions import kind_cautions
 from evals.models import Job, SamplingRule
 from evals.paid.previews import example_request, paid_effects
+from evals.paid.spending import price_of
 from evals.queries.sampling import rule_views, rules_of
 from evals.sampling.forecast import forecast
 from evals.sampling.selection import eligible_runs, picks
@@ -15,6 +16,7 @@ from evals.subjects import NOUNS, counted
 from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.origins import active_origins
+from portal.core.pages.wording import usd
 from portal.core.refusals import not_found
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
@@ -54,11 +56,15 @@ class UpsertSamplingRule(Write[RuleDefinition, RuleView]):
         if not rule.active:
             return {}
         stored = eligible_runs(rule).filter(grew_at__gte=rule.since)
-        backlog = counted(len(picks(rule, stored)), rule.subject_kind) if _restarts(rule, old) else None
-        example = example_request(actor, rule.evaluator) if rule.evaluator.is_paid else {}
+        picked, example = picks(rule, stored), {}
+        backlog = counted(len(picked), rule.subject_kind)
+        if rule.evaluator.is_paid:
+            example = example_request(actor, rule.evaluator, among=(rule.subject_kind, picked[::-1]))
+            if price := price_of(rule.evaluator):
+                backlog += f", at up to {usd(len(picked) * price.max_charge_usd)} for a call each"
         return {
             "forecast": forecast(rule).model_dump(mode="json"),
-            "picks_already_stored": backlog,
+            "picks_already_stored": backlog if _restarts(rule, old) else None,
             **example,
         }
 

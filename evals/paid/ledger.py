@@ -107,7 +107,8 @@ def settle(attempt: PaidAttempt, state: State, usage: Usage, price: ModelPrice |
     if attempt.state not in (State.SENDING, State.LOST):
         return
     cost, source = usage.cost_usd, "provider"
-    if cost is None and price and usage.input_tokens is not None and usage.output_tokens is not None:
+    # No prompt has zero tokens: that is a proxy's way of not knowing.
+    if cost is None and price and usage.input_tokens and usage.output_tokens is not None:
         cost, source = price.cost_of(usage.input_tokens, usage.output_tokens), "price"
     known = {} if cost is None else {"cost_usd": min(cost, MOST_USD_A_CALL), "cost_source": source}
     tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}

@@ -59,11 +59,15 @@ def shown_request(actor: Actor, subject_ref: str, outgoing: Outgoing) -> dict[st
 
 
 def example_request(
-    actor: Actor, version: EvaluatorVersion, policy: ContentPolicy | None = None
+    actor: Actor,
+    version: EvaluatorVersion,
+    policy: ContentPolicy | None = None,
+    among: tuple[str, list[str]] | None = None,
 ) -> dict[str, Any]:
-    """What would leave for the latest subject, or nothing if nothing would."""
-    kind = SubjectKind(version.subject_kind)
-    for subject in load_subjects(actor.project, kind, matching_refs(actor.project, kind, RunFilter(), 5)):
+    """What would leave for the latest subject, or for one of these. Empty if nothing would."""
+    kind = SubjectKind(among[0] if among else version.subject_kind)
+    refs = among[1][:5] if among else matching_refs(actor.project, kind, RunFilter(), 5)
+    for subject in load_subjects(actor.project, kind, refs):
         try:
             outgoing = prepare(version, subject, policy)
         except Refusal:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from django.db import transaction
@@ -20,6 +20,9 @@ from portal.core.refusals import Refusal
 MOST_CALLS = 3
 # With those that never left.
 MOST_ATTEMPTS = 8
+# Faults of the account, which every further call would meet too, each at the cost of a count and a hold.
+ACCOUNT_FAULTS = ("judge_unauthorized", "judge_out_of_credit")
+PAUSE_AFTER_FAULT = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def judge_unattended(
                 return settled
             if not wanted():
                 return Standing("refused", "cancelled", "The work was cancelled.")
+            if paused := _pause(version):
+                return paused
             if isinstance(outgoing, Outgoing) and not is_current(version, outgoing):
                 outgoing = prepare(version, subject)
             if isinstance(outgoing, Unscored):
@@ -60,10 +65,27 @@ def judge_unattended(
                 return Standing("unmeasurable", outgoing.code, outgoing.reason)
             attempt = admit(version, subject, outgoing, requester)
     except Refusal as refusal:
+        live = PaidAttempt.of(version.project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
+        if refusal.code == "budget_exhausted" and live.exists():
+            # A call under way gives most of its reservation back.
+            return Standing("delayed", refusal.code, refusal.message, timezone.now() + timedelta(seconds=2))
         return Standing("refused", refusal.code, refusal.message)
     if failure := carry_out(attempt, subject, outgoing):
         return _standing(version, subject, since) or Standing("delayed", failure.code, until=timezone.now())
     return Standing("scored")
+
+
+def _pause(version: EvaluatorVersion) -> Standing | None:
+    """Any later call ends it, so a person who has mended the account need only score one subject."""
+    last = PaidAttempt.of(version.project).exclude(finished_at=None).order_by("pk").last()
+    if (
+        last
+        and last.code in ACCOUNT_FAULTS
+        and not last.retry_at
+        and last.admitted_at > timezone.now() - PAUSE_AFTER_FAULT
+    ):
+        return Standing("refused", last.code, last.reason)
+    return None
 
 
 def _standing(version: EvaluatorVersion, subject: Subject, since: datetime) -> Standing | None:

@@ -91,14 +91,22 @@ class ListSpending(Read[Paged, Days]):
         "held",
         "charged_usd",
         "held_usd",
+        "unbounded",
     )
     input = Paged
     output = Days
 
     def read(self, actor: Actor, arguments: Paged) -> Days:
         rows, pagination = page_of(PaidDay.of(actor.project).select_related("evaluator"), actor, arguments)
-        days = [DayView.model_validate(vars(row) | {"evaluator": row.evaluator.ref}) for row in rows]
+        days = [
+            DayView.model_validate(vars(row) | {"evaluator": row.evaluator.ref} | _unknown_cost(row))
+            for row in rows
+        ]
         return Days(days=days, pagination=pagination)
+
+
+def _unknown_cost(day: PaidDay) -> dict[str, None]:
+    return {"charged_usd": None} if day.charged and not day.costed else {}
 
 
 class Prices(BaseModel):

@@ -19,8 +19,9 @@ DAY, WEEK = timedelta(days=1), timedelta(days=7)
 
 def forecast(rule: SamplingRule) -> Forecast:
     now = timezone.now()
-    window = {"occurred_at__range": (now - WEEK, now)}
-    first = StoredRun.of(rule.project).filter(**window).aggregate(first=Min("occurred_at"))["first"]
+    # By arrival, as rules pick them.
+    window = {"grew_at__range": (now - WEEK, now)}
+    first = StoredRun.of(rule.project).filter(**window).aggregate(first=Min("grew_at"))["first"]
     if first is None:
         return Forecast(eligible_a_day=None, jobs_a_day=None, usd_a_day=None, most_usd_a_day=None)
     subjects = eligible_runs(rule).filter(**window).values(ref_column(rule.subject_kind)).distinct().count()

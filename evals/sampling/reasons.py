@@ -82,7 +82,7 @@ REASONS = {
     ),
     "evidence_too_long": Reason(
         "The evidence is too long for the judge.",
-        "Make a version that cuts it, or raise its bound.",
+        "Make a version that cuts it, or raise its bound and start a backfill.",
         "unmeasurable",
     ),
     "run_incomplete": Reason(

@@ -7,7 +7,8 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from evals.measuring import Requester, score_unattended, store, stored_results
-from evals.models import Job
+from evals.models import Job, PaidAttempt
+from evals.paid.ledger import attempts_on
 from evals.paid.unattended import judge_unattended
 from evals.sampling.rows import finish, rows_of
 from evals.sampling.slots import slot_after
@@ -70,7 +71,10 @@ def run(jobs: list[Job]) -> None:
 
 def _judge(job: Job, subject: Subject, requester: Requester) -> None:
     still_running = rows_of([job]).filter(status=Status.RUNNING).exists
-    standing = judge_unattended(job.evaluator, subject, requester, job.created_at, wanted=still_running)
+    # A rule asks for no retry: a call that may have been billed stays the only one, whoever made it.
+    lost = attempts_on(job.evaluator, subject).filter(state=PaidAttempt.State.LOST)
+    since = min([job.created_at, *lost.values_list("admitted_at", flat=True)])
+    standing = judge_unattended(job.evaluator, subject, requester, since, wanted=still_running)
     if standing.state in _ENDINGS:
         finish([job], _ENDINGS[standing.state], standing.code)
     elif standing.state == "busy":

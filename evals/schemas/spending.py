@@ -121,6 +121,6 @@ class DayView(BaseModel):
     evaluator: EvaluatorRef
     charged: int
     held: int
-    charged_usd: Dollars
+    charged_usd: Dollars | None = Field(description="The known costs. Null when no charged call has one.")
     held_usd: Dollars
     unbounded: int = Field(description="Calls with neither a known cost nor a price.")

@@ -153,6 +153,6 @@ def _apply_within_limit(operation: Write[In, Out], actor: Actor, arguments: In) 
     if limited and writes_left(actor.project, actor.origin) == 0:
         raise budget_exceeded()
     answer = operation.apply(actor, arguments)
-    if limited and not isinstance(answer, Refusal):
+    if limited and (answer.charged if isinstance(answer, Later) else not isinstance(answer, Refusal)):
         charge_writes(actor.project, actor.origin)
     return answer

@@ -32,6 +32,8 @@ class Later(Generic[Out]):
     # What was begun, for the audit log.
     summary: str
     finish: Callable[[], Out | Refusal]
+    # False when it only waits for someone else's work, which is no operation of this caller's.
+    charged: bool = True
 
 
 class Operation(ABC, Generic[In, Out]):

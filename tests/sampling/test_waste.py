@@ -1,0 +1,68 @@
+"""Background work spends nothing that it could have foreseen to be in vain."""
+
+from evals.measuring import Requester
+from evals.paid.ledger import admit
+from evals.paid.outgoing import prepare
+from evals.paid.unattended import judge_unattended
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import find_subject
+from evals.versions import find_version
+from tests.sampling.sampler import OTHER_RULE, RULES
+from tests.support.judging import MODEL, evaluation, sampling
+from tests.support.provider import hang_up, http_error, level
+from tests.support.requests import price
+from tests.traces.spans import run_id
+
+
+def test_a_second_rule_does_not_pay_again_for_a_call_that_was_lost(judged, provider):
+    provider.answer = hang_up()
+    judged.set_rule("helpful")
+    judged.arrive(1)
+    judged.slot()
+    judged.clock.advance(seconds=60)
+    judged.set_rule("helpful", rule_id=OTHER_RULE)
+    judged.slot()
+    assert len(provider.requests) == 1
+
+
+def test_a_refused_key_pauses_jobs_until_a_call_succeeds(judged, provider):
+    provider.answer = http_error(401)
+    judged.set_rule("helpful")
+    judged.arrive(1, 2, 3, 4)
+    judged.slot()
+    judged.slot()
+    assert len(provider.requests) == 1
+    provider.answer = level("yes")
+    judged.team.api.write("/evaluation/evaluate", evaluation(1))
+    judged.slot()
+    assert len(judged.scored()) == 4
+
+
+def test_work_waits_for_money_that_a_live_call_will_give_back(judged):
+    judged.arrive(1, 2)
+    judged.team.do("set_model_price", **price(MODEL))
+    judged.team.do("set_evaluation_budget", daily_count_limit=9, spend_limit_usd="0.05")
+    version, who = find_version(judged.project, "helpful", 1), Requester("workspace", "Tests")
+    first, second = (find_subject(judged.project, SubjectKind.RUN, run_id(trace)) for trace in (1, 2))
+    admit(version, first, prepare(version, first), who)
+    assert judge_unattended(version, second, who, judged.clock.now).state == "delayed"
+
+
+def test_zero_tokens_are_no_known_cost(judged, provider):
+    judged.arrive(1)
+    judged.team.do("set_model_price", **price(MODEL))
+    provider.answer = level("yes", tokens=(0, 0))
+    judged.team.api.write("/evaluation/evaluate", evaluation(1))
+    (day,) = judged.team.api.read("/evaluation/spending")["days"]
+    assert (day["charged_usd"], day["held_usd"]) == (None, "0.03")
+
+
+def test_a_rule_s_preview_prices_its_backlog_and_shows_a_run_that_it_picks(judged):
+    judged.arrive(1, 2, user="ana")
+    judged.arrive(3, at=5000)
+    judged.team.do("set_model_price", **price(MODEL))
+    details = judged.team.api.preview(RULES, sampling("helpful", filter={"user_id": "ana"}), method="PUT")[
+        "details"
+    ]
+    assert details["picks_already_stored"] == "2 runs, at up to $0.06 for a call each"
+    assert details["judge_request"]["subject_ref"] == run_id(2)
