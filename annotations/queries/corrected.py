@@ -1,6 +1,6 @@
 from uuid import UUID
 
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 from pydantic import Field
 
 from annotations.filling import population
@@ -10,6 +10,7 @@ from annotations.queries.calibration import READING
 from annotations.questions import as_passed
 from annotations.schemas.figures import CorrectedRate, Figure
 from annotations.verdicts import beside
+from evals.models import Result
 from evals.schemas.evaluators import EvaluatorRef
 from evals.subjects import counted
 from evals.versions import find_version
@@ -18,7 +19,7 @@ from portal.core.refusals import not_found
 from portal.core.registry.operation import Read, register
 from portal.stats.agreement import Confusion
 from portal.stats.correction import FEWEST_LABELS, corrected_rate, labels_for_width
-from portal.stats.intervals import wilson
+from portal.stats.intervals import clustered_mean
 
 USUAL_WIDTH = 0.1
 UNSETTLED = (QueueItem.Status.OPEN, QueueItem.Status.DISPUTED)
@@ -48,7 +49,7 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
         else f"The audit has {labelled.count:,} blind label(s), and a corrected rate needs {FEWEST_LABELS}.",
         queue_id=audit.queue_id,
         sampled_at=audit.created_at,
-        raw=_share(whole["passed"], whole["count"]),
+        raw=_raw_rate(judged),
         corrected=Figure(value=corrected.rate, interval=corrected.interval, count=labelled.count)
         if corrected
         else None,
@@ -60,8 +61,13 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
     )
 
 
-def _share(passed: int, count: int) -> Figure | None:
-    return Figure(value=passed / count, interval=wilson(passed, count), count=count) if count else None
+def _raw_rate(judged: QuerySet[Result]) -> Figure | None:
+    """Clustered by conversation, as on the overview."""
+    clusters = judged.values_list("run__conversation_id").annotate(
+        passed=Count("pk", filter=Q(numeric_value=1)), count=Count("pk")
+    )
+    rate = clustered_mean([(passed, count) for _, passed, count in clusters])
+    return Figure(value=rate.mean, interval=rate.interval, count=rate.count) if rate else None
 
 
 class RateQuery(EvaluatorRef):
