@@ -1,16 +1,24 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from replayproof.cli.output import AsJson, Failure, Project, print_json, report, say, table, warn
+from replayproof.cli.progress import progress_bar
 from replayproof.server.bootstrap import expose_server_packages
 
-app = typer.Typer(help="Read OTLP trace files, or send them to the portal.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from portal.traces.gathering import Gathered
 
-Files = Annotated[list[Path], typer.Argument(help="OTLP files: JSON, JSON lines or protobuf, also gzipped.")]
+app = typer.Typer(help="Read trace files, or send them to the portal.", no_args_is_help=True)
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(help="Trace exports or chat transcripts: files, folders, or - for standard input."),
+]
+MessagesKey = Annotated[str, typer.Option(help="The key that holds a chat transcript's messages.")]
 
 
 @contextmanager
@@ -22,6 +30,21 @@ def _reading_files() -> Iterator[None]:
         yield
     except UnreadableTraces as error:
         raise Failure(error.code, error.message) from None
+
+
+@contextmanager
+def reading(files: Sequence[Path], messages_key: str) -> Iterator["Gathered"]:
+    expose_server_packages()
+    from portal.traces.errors import UnreadableTraces
+    from portal.traces.gathering import gather
+
+    with ExitStack() as stack:
+        try:
+            with progress_bar("Reading") as show:
+                gathered = stack.enter_context(gather(files, messages_key, show))
+        except UnreadableTraces as error:
+            raise Failure(error.code, error.message) from None
+        yield gathered
 
 
 @app.command()
@@ -61,22 +84,18 @@ def inspect(files: Files, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def upload(files: Files, project: Project = None, as_json: AsJson = False) -> None:
+def upload(
+    files: Files, messages_key: MessagesKey = "messages", project: Project = None, as_json: AsJson = False
+) -> None:
     """Send trace files to the portal. Sending a file again changes nothing. Needs traces:write."""
-    with _reading_files():
+    with reading(files, messages_key) as gathered:
         from replayproof.cli.client import portal_url
-        from replayproof.cli.uploading import upload_files
+        from replayproof.cli.uploading import upload_gathered
 
-        sent = upload_files(files, project)
+        sent = upload_gathered(gathered, project)
+    warnings = gathered.warnings + sent.warnings
     if not as_json:
-        for warning in sent.warnings:
+        for warning in warnings:
             warn(f"Warning: {warning}")
-    document = {
-        "runs": len(sent.run_ids),
-        "spans": sent.spans,
-        "rejected": sent.rejected,
-        "warnings": sent.warnings,
-    }
-    report(
-        document, f"Sent {sent.spans:,} span(s) of {len(sent.run_ids):,} run(s) to {portal_url()}.", as_json
-    )
+    document = {"runs": sent.runs, "spans": sent.spans, "rejected": sent.rejected, "warnings": warnings}
+    report(document, f"Sent {sent.spans:,} span(s) of {sent.runs:,} run(s) to {portal_url()}.", as_json)
