@@ -9,7 +9,7 @@ from portal.traces.payloads import tool_arguments
 from portal.traces.reading import Said
 from portal.traces.run import ContextSource, Message, Run, RunSummary, Step, StepKind, ToolRequest
 from portal.traces.span import Span
-from portal.traces.tool_calls import read_tool_calls
+from portal.traces.tool_calls import calls_in_conversation, read_tool_calls
 from portal.traces.tree import Node
 from portal.traces.values import safe_attributes, safe_optional, safe_text, safe_value
 
@@ -26,6 +26,8 @@ def build_run(run_id: str, spans: list[Span]) -> Run:
     summary, transcript = outline.summary(run_id), outline.transcript
     speaking = {call: outline.models.with_messages(call) for call in outline.models.calls}
     tool_calls, requests_without_span = read_tool_calls(outline.tools, list(speaking.values()))
+    if outline.whole:
+        tool_calls = calls_in_conversation(transcript.messages)
     documents = {
         node: [safe_text(text) for text in node.reading.documents()]
         for node in outline.work
@@ -41,7 +43,7 @@ def build_run(run_id: str, spans: list[Span]) -> Run:
     run = Run(
         **{name: getattr(summary, name) for name in _SUMMARY_FIELDS},
         messages=[
-            _message(said, index < transcript.turn_start) for index, said in enumerate(transcript.messages)
+            as_message(said, index < transcript.turn_start) for index, said in enumerate(transcript.messages)
         ],
         tool_calls=tool_calls,
         steps=[_step(node, outline, context.get(node), documents.get(node, [])) for node in outline.nodes],
@@ -61,7 +63,7 @@ def build_run(run_id: str, spans: list[Span]) -> Run:
     return run
 
 
-def _message(said: Said, before_this_turn: bool) -> Message:
+def as_message(said: Said, before_this_turn: bool = False) -> Message:
     return Message(
         role=said.role,
         content=safe_optional(said.text),

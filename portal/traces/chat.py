@@ -49,6 +49,17 @@ def first_of(item: dict[str, Any], *keys: str) -> Any:
     return None
 
 
+def out_of_blocks(result: Any) -> Any:
+    """A tool's result without the text blocks that Anthropic and MCP wrap it in."""
+    if isinstance(result, list) and result and all(_is_text_block(block) for block in result):
+        return "\n".join(block["text"] for block in result)
+    return result
+
+
+def _is_text_block(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") == "text" and isinstance(block.get("text"), str)
+
+
 def _read_message(item: dict[str, Any], default_role: Role | None) -> list[Said]:
     content = first_of(item, "parts", "content", "blocks")
     role = role_named(item.get("role")) or role_named(item.get("type")) or default_role
@@ -64,6 +75,8 @@ def _read_message(item: dict[str, Any], default_role: Role | None) -> list[Said]
         message.text = as_text(content)
     if isinstance(calls := item.get("tool_calls"), list) and calls:
         message.requests = [request for call in calls if (request := _request(call))]
+    elif request := _request(item.get("function_call")):
+        message.requests = [request]
     if results and not (message.text or message.images or message.requests):
         return results
     return [*results, message]
@@ -103,8 +116,12 @@ def _request(call: Any) -> ToolRequest | None:
 def _result(part: dict[str, Any]) -> Said:
     if isinstance(part.get("function_response"), dict):
         part = part["function_response"]
-    text = as_text(first_of(part, "response", "result", "output", "content"))
-    return Said("tool", text, call_id=as_name(first_of(part, "call_id", "tool_use_id", "id")))
+    return Said(
+        "tool",
+        as_text(out_of_blocks(first_of(part, "response", "result", "output", "content"))),
+        call_id=as_name(first_of(part, "call_id", "tool_use_id", "id")),
+        failed=part.get("is_error") is True,
+    )
 
 
 def _image(part: dict[str, Any]) -> Image | None:

@@ -9,6 +9,8 @@ from portal.traces.values import REDACTED
 MESSAGES = {
     "no_agent_activity": "No span is an agent, model, tool or retrieval step. "
     "Instrument the agent with OpenInference or the OpenTelemetry GenAI conventions.",
+    "transcript_only": "A chat transcript records no times, tokens or steps, so those are unknown. "
+    "Send traces to see them.",
     "root_missing": "The root span has not arrived, so the run may be incomplete. "
     "Flush the exporter before the process exits, and export the calling service's spans too.",
     "orphan_spans": "Some spans name a parent that is not in the trace. "
@@ -45,13 +47,15 @@ MESSAGES = {
 def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_retrieval: bool) -> list[Gap]:
     work, models, active = outline.work, outline.models, outline.has_agent_activity
     has_root = any(node.span.parent_span_id is None for node in work)
+    traced = outline.whole is None
     answered = [call for call in models.calls if not call.error]
     found = {
         "no_agent_activity": not active,
+        "transcript_only": outline.whole,
         "root_missing": not has_root,
         "orphan_spans": has_root and run.orphan_spans,
-        "no_times": any(node.span.duration_ms is None for node in work),
-        "no_model_calls": active and not models.calls,
+        "no_times": traced and any(node.span.duration_ms is None for node in work),
+        "no_model_calls": traced and active and not models.calls,
         "no_messages": any(not models.with_messages(call).inputs for call in answered),
         "no_input": active and run.input is None,
         "no_output": active and run.output is None and not outline.failed(),
@@ -59,7 +63,7 @@ def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_r
             call not in models.input_tokens and call.enclosing_call not in models.input_tokens
             for call in answered
         ),
-        "no_session_id": active and run.session_id is None,
+        "no_session_id": traced and active and run.session_id is None,
         "no_tool_spans": requests_without_span,
         "no_tool_arguments": any(call.arguments is None for call in run.tool_calls),
         "no_tool_result": any(call.result is None and call.error is None for call in run.tool_calls),

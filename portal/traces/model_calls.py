@@ -21,14 +21,18 @@ class ModelCalls:
             work, {n: used[1] for n, used in usage.items() if used[1] is not None}
         )
 
+    def records(self, call: Node) -> list[Node]:
+        """The call's span, then the spans around it that record the same call."""
+        nodes = [call]
+        while (outer := nodes[-1].enclosing_call) and outer.kind == "model" and self._nested[outer] == 1:
+            nodes.append(outer)
+        return nodes
+
     def with_messages(self, call: Node) -> Node:
         """The call's span, or the span around it if only that one recorded the messages."""
-        node = call
-        while (outer := node.enclosing_call) and outer.kind == "model" and self._nested[outer] == 1:
-            if node.inputs:
-                return node
-            node = outer
-        return node if node is call or node.inputs else call
+        if call.enclosing_call is None:
+            return call
+        return next((node for node in self.records(call) if node.inputs), call)
 
 
 def total(tokens: dict[Node, int]) -> int | None:

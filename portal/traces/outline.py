@@ -9,7 +9,7 @@ from portal.traces.run import RunStatus, RunSummary
 from portal.traces.span import Span
 from portal.traces.threads import thread_keys
 from portal.traces.tool_calls import tool_names, tool_spans
-from portal.traces.transcript import read_transcript
+from portal.traces.transcript import read_transcript, whole_conversation
 from portal.traces.tree import Node, build_tree
 from portal.traces.values import as_name, safe_optional
 
@@ -22,7 +22,12 @@ class Outline:
         self.work = [node for node in self.nodes if node.is_work]
         self.models = ModelCalls(self.work)
         self.tools = tool_spans(self.work)
-        self.transcript = read_transcript(self.work, self.models)
+        said = self.work[0].reading.conversation() if self.work else None
+        # The one span of a chat transcript.
+        self.whole = None if said is None else self.work[0]
+        self.transcript = (
+            read_transcript(self.work, self.models) if said is None else whole_conversation(said)
+        )
         self.attributes, self.attributes_left_out = own_attributes(self.work)
         self.ratings = [rating for node in self.nodes for rating in node.ratings]
         self.has_agent_activity = any(
@@ -34,12 +39,16 @@ class Outline:
         start, end = _first_start(work), max((node.span.end for node in work), default=0)
         occurred = start or _first_start(self.nodes)
         root = next((node for node in work if node.span.parent_span_id is None), work[0] if work else None)
-        speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
+        if self.whole:
+            replies = [said for said in self.transcript.messages if said.role == "assistant"]
+        else:
+            speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
+            replies = [said for node in speaking for said in node.outputs]
         return RunSummary(
             run_id=run_id,
             name=safe_optional(root.span.name or None) if root else None,
             session_id=safe_optional(self._session_id()),
-            user_id=safe_optional(_first_named(work, "user.id") or _first_named(work, "enduser.id")),
+            user_id=safe_optional(self._user_id()),
             status=RunStatus.FAILED if self.failed() else RunStatus.COMPLETED,
             occurred_at=_EPOCH + timedelta(microseconds=occurred // 1000) if occurred else None,
             duration_ms=(end - start) / 1e6 if 0 < start <= end else None,
@@ -47,14 +56,14 @@ class Outline:
             output=safe_optional(self.transcript.output),
             has_root=root is not None and root.span.parent_span_id is None,
             span_count=len(self.nodes),
-            model_calls=len(models.calls),
+            model_calls=len(replies if self.whole else models.calls),
             error_steps=sum(node.error is not None for node in work),
             input_tokens=total(models.input_tokens),
             output_tokens=total(models.output_tokens),
-            tool_names=tool_names(self.tools, speaking) if self.has_agent_activity else None,
+            tool_names=tool_names(self.tools, replies) if self.has_agent_activity else None,
             sentiment=overall_sentiment(rating.feedback for rating in self.ratings),
             attributes=self.attributes,
-            thread=thread_keys(self.transcript),
+            thread=None if self.whole else thread_keys(self.transcript),
         )
 
     def failed(self) -> bool:
@@ -71,6 +80,14 @@ class Outline:
     def _is_only_transport(self, node: Node) -> bool:
         is_http = node.kind == "plain" and any(key.startswith("http.") for key in node.span.attributes)
         return is_http and self.transcript.output is not None
+
+    def _user_id(self) -> str | None:
+        own_names = (node.reading.user_id() for node in self.work)
+        return (
+            _first_named(self.work, "user.id")
+            or _first_named(self.work, "enduser.id")
+            or next(filter(None, own_names), None)
+        )
 
     def _session_id(self) -> str | None:
         own_names = (node.reading.session_id() for node in self.work)

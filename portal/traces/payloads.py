@@ -6,6 +6,7 @@ from typing import Any
 from portal.traces.chat import read_chat, without_envelope
 from portal.traces.reading import Execution, Said
 from portal.traces.run import Role
+from portal.traces.span import NO_REASON
 from portal.traces.values import REDACTED, as_name, as_text, structured
 
 _KEYS: dict[Role, tuple[str, ...]] = {
@@ -63,7 +64,7 @@ def tool_execution(arguments: Any, output: Any, call_id: Any) -> Execution:
             result = structured(message["content"])
             call_id = call_id or message.get("tool_call_id")
             if message.get("status") == "error" or message.get("is_error") is True:
-                error = as_text(message["content"]) or "No reason was recorded."
+                error = as_text(message["content"]) or NO_REASON
     return Execution(
         arguments=tool_arguments(arguments),
         result=None if result == REDACTED else result,

@@ -21,6 +21,16 @@ class Said:
     images: list[Image] = field(default_factory=list)
     requests: list[ToolRequest] = field(default_factory=list)
     call_id: str | None = None
+    # On a tool message, that the result is marked as an error.
+    failed: bool = False
+
+
+@dataclass(slots=True)
+class ToolDefinition:
+    name: str
+    description: str | None
+    # A JSON Schema, as recorded.
+    parameters: dict[str, Any] | None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -55,30 +65,45 @@ class Reading(ABC):
     def kind_of(span: Span) -> Kind | None:
         """None for a span of another dialect."""
 
-    @abstractmethod
-    def inputs(self) -> list[Said]: ...
+    def inputs(self) -> list[Said]:
+        return []
 
-    @abstractmethod
-    def outputs(self) -> list[Said]: ...
+    def outputs(self) -> list[Said]:
+        return []
 
-    @abstractmethod
-    def model(self) -> str | None: ...
+    def conversation(self) -> list[Said] | None:
+        """Every message, when this one span stands for a whole conversation."""
+        return None
 
-    @abstractmethod
+    def model(self) -> str | None:
+        return None
+
     def tokens(self) -> tuple[int | None, int | None]:
         """Input and output tokens."""
+        return None, None
 
-    @abstractmethod
-    def tool_name(self) -> str: ...
+    def tool_name(self) -> str:
+        return self.span.name
 
-    @abstractmethod
-    def execution(self) -> Execution: ...
+    def execution(self) -> Execution:
+        return Execution(arguments=None, result=None, call_id=None)
 
-    @abstractmethod
-    def documents(self) -> list[str]: ...
+    def definitions(self) -> list[ToolDefinition]:
+        """The tools that a model or an agent was offered, or the one that a tool span describes."""
+        return []
 
-    @abstractmethod
-    def ratings(self) -> list[Rating]: ...
+    def documents(self) -> list[str]:
+        return []
+
+    def ratings(self) -> list[Rating]:
+        return []
+
+    def error(self) -> str | None:
+        return self.span.error()
+
+    def user_id(self) -> str | None:
+        """For dialects with a name of their own beside `user.id`."""
+        return None
 
     def session_id(self) -> str | None:
         """For dialects with a name of their own beside `session.id`."""

@@ -7,6 +7,7 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+NO_REASON = "No reason was recorded."
 # JSON readers that use floats lose digits above this.
 _LARGEST_EXACT_INTEGER = 2**53
 
@@ -47,7 +48,7 @@ class Span:
             return None
         last = raised[-1] if raised else {}
         reasons = (self.status_message, last.get("exception.message"), last.get("exception.type"), error_type)
-        return next((text for text in reasons if text and isinstance(text, str)), "No reason was recorded.")
+        return next((text for text in reasons if text and isinstance(text, str)), NO_REASON)
 
 
 def from_protobuf(span: trace_pb2.Span, resource: dict[str, Any]) -> Span:

@@ -8,6 +8,7 @@ from typing import Any
 from portal.traces.payloads import tool_arguments, tool_execution
 from portal.traces.reading import Said
 from portal.traces.run import ToolCall, ToolRequest
+from portal.traces.span import NO_REASON
 from portal.traces.tree import Node, in_time_order
 from portal.traces.values import safe_optional, safe_text, safe_value
 
@@ -19,6 +20,7 @@ class _Asked:
     request: ToolRequest
     start: int
     result: str | None = None
+    failed: bool = False
     ran: bool = False
 
 
@@ -26,10 +28,10 @@ def tool_spans(work: list[Node]) -> list[Node]:
     return sorted((node for node in work if node.kind == "tool" and not _repeats(node)), key=in_time_order)
 
 
-def tool_names(tools: list[Node], models: list[Node]) -> list[str]:
+def tool_names(tools: list[Node], replies: list[Said]) -> list[str]:
     if tools:
         return [safe_text(node.reading.tool_name()) for node in tools]
-    return [safe_text(request.name) for node in models for said in node.outputs for request in said.requests]
+    return [safe_text(request.name) for said in replies for request in said.requests]
 
 
 def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCall], int]:
@@ -44,6 +46,21 @@ def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCal
             waiting.add(upcoming.popleft())
         calls.append(_from_span(node, waiting))
     return calls, sum(not item.ran for item in asked)
+
+
+def calls_in_conversation(messages: list[Said]) -> list[ToolCall]:
+    """Ids may repeat, so a result answers the latest message that still waits for its id."""
+    asked: list[_Asked] = []
+    waiting: dict[str | None, list[_Asked]] = defaultdict(list)
+    for said in messages:
+        fresh = [_Asked(request, 0) for request in said.requests]
+        asked += fresh
+        for item in reversed(fresh):
+            waiting[item.request.call_id].append(item)
+        if said.role == "tool" and waiting[said.call_id]:
+            item = waiting[said.call_id].pop()
+            item.result, item.failed = said.text, said.failed
+    return [_from_request(item) for item in asked]
 
 
 def fingerprint(value: Any) -> str:
@@ -62,14 +79,14 @@ def _requests_with_results(models: list[Node]) -> list[_Asked]:
     asked: list[_Asked] = []
     unanswered: dict[str | None, list[_Asked]] = {}
     for node in models:
-        results: dict[str | None, list[str | None]] = defaultdict(list)
+        results: dict[str | None, list[Said]] = defaultdict(list)
         for said in _newest_results(node.inputs):
-            results[said.call_id].append(said.text)
-        for call_id, texts in results.items():
+            results[said.call_id].append(said)
+        for call_id, given in results.items():
             # Without ids, position is evidence only when every request got a result.
-            if len(texts) == len(unanswered.get(call_id, ())):
-                for item, text in zip(unanswered.pop(call_id), texts, strict=True):
-                    item.result = text
+            if len(given) == len(unanswered.get(call_id, ())):
+                for item, said in zip(unanswered.pop(call_id), given, strict=True):
+                    item.result, item.failed = said.text, said.failed
         fresh: dict[str | None, list[_Asked]] = defaultdict(list)
         for said in node.outputs:
             for request in said.requests:
@@ -159,7 +176,7 @@ def _from_request(asked: _Asked) -> ToolCall:
         name=safe_text(asked.request.name),
         arguments=safe_value(ran.arguments),
         result=safe_value(ran.result),
-        error=safe_optional(ran.error),
+        error=safe_optional((asked.result or NO_REASON) if asked.failed else ran.error),
         call_id=safe_optional(ran.call_id),
         span_id=None,
         duration_ms=None,

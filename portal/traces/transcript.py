@@ -57,6 +57,20 @@ def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
     )
 
 
+def whole_conversation(messages: list[Said]) -> Transcript:
+    """From the person's first message to the agent's last answer, with nothing as history."""
+    asked_at = next((i for i, message in enumerate(messages) if message.role == "user"), None)
+    answers = (_answer([message]) for message in reversed(messages))
+    return Transcript(
+        messages=messages,
+        turn_start=0,
+        asked_at=asked_at,
+        input=None if asked_at is None else _spoken(messages[asked_at]),
+        output=next(filter(None, answers), None),
+        delivered=True,
+    )
+
+
 def is_observation(message: Said) -> bool:
     """ReAct agents hand a tool's result back under the user's role."""
     return message.role == "user" and (message.text or "").startswith("Observation:")

@@ -16,7 +16,7 @@ class Node:
         self.parent = parent
         self.reading = read(span)
         self.kind = self.reading.kind
-        self.error = span.error()
+        self.error = self.reading.error()
         self.ratings = self.reading.ratings()
         self.is_feedback = (
             bool(self.ratings)

@@ -1,11 +1,12 @@
 """A dialect is one file with a `Reading` subclass, listed here. The first to claim a span reads it."""
 
+from portal.traces.dialects.chat_transcript import ChatTranscript
 from portal.traces.dialects.genai import GenAI
 from portal.traces.dialects.openinference import OpenInference
 from portal.traces.reading import Reading
 from portal.traces.span import Span
 
-DIALECTS: tuple[type[Reading], ...] = (OpenInference, GenAI)
+DIALECTS: tuple[type[Reading], ...] = (OpenInference, ChatTranscript, GenAI)
 CONVENTION_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.prefixes)
 
 

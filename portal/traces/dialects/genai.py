@@ -3,9 +3,10 @@
 from typing import Any
 
 from portal.traces.chat import first_of, read_chat
+from portal.traces.definitions import defined, definitions_in
 from portal.traces.feedback import ratings_in_events
 from portal.traces.payloads import tool_execution
-from portal.traces.reading import Execution, Kind, Rating, Reading, Said
+from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
 from portal.traces.run import Role
 from portal.traces.span import Span
 from portal.traces.values import as_name, as_text, as_tokens, structured, unquoted
@@ -84,6 +85,15 @@ class GenAI(Reading):
             unquoted(first_of(self.attributes, "gen_ai.tool.call.result", "tool_response")),
             self.attributes.get("gen_ai.tool.call.id"),
         )
+
+    def definitions(self) -> list[ToolDefinition]:
+        get = self.attributes.get
+        if self.kind == "tool":
+            return defined(self.tool_name(), get("gen_ai.tool.description"), get("gen_ai.tool.json_schema"))
+        offered = definitions_in(self._recorded("gen_ai.tool.definitions"))
+        if not offered and isinstance(request := structured(get("model_request_parameters")), dict):
+            return definitions_in(request.get("function_tools"))
+        return offered
 
     def documents(self) -> list[str]:
         documents = structured(self.attributes.get("gen_ai.retrieval.documents"))

@@ -3,13 +3,14 @@
 from typing import Any
 
 from portal.traces.chat import first_of, role_named
+from portal.traces.definitions import defined, definitions_in
 from portal.traces.feedback import rating, ratings_in_events
 from portal.traces.images import image_at
 from portal.traces.payloads import said_in, tool_execution
-from portal.traces.reading import Execution, Kind, Rating, Reading, Said
+from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
 from portal.traces.run import Role, ToolRequest
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, as_tokens, indexed, unquoted
+from portal.traces.values import as_name, as_text, as_tokens, indexed, structured, unquoted
 
 _KINDS: dict[str, Kind] = {
     "AGENT": "agent",
@@ -87,6 +88,18 @@ class OpenInference(Reading):
         call_id = first_of(self.attributes, "tool.id", "tool_call.id")
         return tool_execution(self._value("input"), self._value("output"), call_id)
 
+    def definitions(self) -> list[ToolDefinition]:
+        get = self.attributes.get
+        if self.kind == "tool":
+            described = defined(self.tool_name(), get("tool.description"), _as_schema(get("tool.parameters")))
+            return definitions_in(get("tool.json_schema")) + described
+        listed = [tool.get("tool.json_schema") for tool in indexed(self.attributes, "llm.tools.")]
+        if listed or self.kind != "model":
+            return definitions_in(listed)
+        requests = (structured(get(key)) for key in ("llm.invocation_parameters", "input.value"))
+        offered = (first_of(item, "tools", "functions") for item in requests if isinstance(item, dict))
+        return definitions_in(next(filter(None, offered), None))
+
     def documents(self) -> list[str]:
         found = indexed(self.attributes, "retrieval.documents.")
         found += indexed(self.attributes, "reranker.output_documents.")
@@ -114,6 +127,15 @@ class OpenInference(Reading):
 
     def _listed(self, prefix: str, default_role: Role) -> list[Said]:
         return [_message(fields, default_role) for fields in indexed(self.attributes, prefix)]
+
+
+def _as_schema(parameters: Any) -> Any:
+    """Some instrumentations record only the properties."""
+    fields = structured(parameters)
+    if isinstance(fields, dict) and fields and "properties" not in fields:
+        if all(isinstance(field, dict) for field in fields.values()):
+            return {"type": "object", "properties": fields}
+    return fields
 
 
 def _user_messages(messages: list[Said]) -> int:
