@@ -1,0 +1,52 @@
+"""Validates a scene's files, and grades production on its free checks as they now stand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evals.scoring.errors import unknown_name
+from replays.engine.errors import Refused
+from replays.engine.scenes.grading import Result, regrade, results_text
+from replays.engine.scenes.layout import PROVENANCE, RESULTS, SCENE, refuse_links
+from replays.engine.scenes.observations import read_observations
+from replays.engine.scenes.production import read_production
+from replays.engine.scenes.scene import Scene, open_scene, read_scene
+from replays.engine.stored import read_document, write_text
+
+
+@dataclass(slots=True)
+class Checked:
+    name: str
+    error: dict[str, str] | None = None
+    production: list[Result] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def check_scene(root: Path, folder: Path) -> Checked:
+    try:
+        refuse_links(root, folder)
+        scene = read_scene(open_scene(folder))
+        read_observations(folder)
+        read_document(folder / PROVENANCE)
+        results = regrade(folder, scene.checks, read_production(folder).runs)
+        write_text(folder / RESULTS, results_text(results))
+    except Refused as refused:
+        return Checked(folder.name, {"code": refused.code, "message": refused.message})
+    return Checked(folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in _doubts(scene)])
+
+
+def _doubts(scene: Scene) -> Iterator[str]:
+    if not scene.customer and not scene.task:
+        yield "the trace did not record the person's message. Write it as the task."
+    known = [tool.name for tool in scene.tools]
+    for check in scene.checks:
+        # A misspelt tool under `forbid` would pass for ever.
+        for name in _tools_named(check.trajectory or {}):
+            if known and name not in known:
+                yield f"{check.name}: {unknown_name('tool', name, known)}"
+
+
+def _tools_named(config: dict[str, Any]) -> list[str]:
+    ordered = [call for pair in config.get("require_before") or [] for call in pair.values()]
+    return [call["tool"] for call in [*(config.get("steps") or []), *(config.get("forbid") or []), *ordered]]

@@ -1,0 +1,46 @@
+"""production.json: production's result on each check."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from evals.scoring.outcome import Unscored
+from evals.scoring.scorer import build_scorer
+from portal.traces.run import Run
+from replays.engine.scenes.checks import Check
+from replays.engine.scenes.layout import RESULTS
+from replays.engine.stored import document, expecting_format, read_document
+
+Result = dict[str, Any]
+
+NO_JUDGE = "This check needs a judge, and none has been asked."
+
+
+def grade(check: Check, runs: Sequence[Run]) -> Result:
+    """A free check passes with a score of 1. What was not graded is neither a pass nor a zero."""
+    result = {"name": check.name, "kind": check.key, "digest": check.digest}
+    not_graded = {"status": "not_graded", "passed": None, "score": None}
+    if check.judge is not None:
+        return {**result, **not_graded, "reason": NO_JUDGE}
+    outcome = build_scorer(check.kind, check.config_json)(runs)
+    details = [asdict(part) for part in outcome.checks]
+    if isinstance(outcome, Unscored):
+        return {**result, **not_graded, "reason": outcome.reason, "details": details}
+    passed = outcome.value == 1
+    status = "passed" if passed else "failed"
+    return {**result, "status": status, "passed": passed, "score": outcome.value, "details": details}
+
+
+def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:
+    """A judge's verdict was paid for, so it stays for as long as its check is unchanged."""
+    path, judged = folder / RESULTS, {}
+    if path.exists():
+        with expecting_format(path):
+            stored = read_document(path)["checks"]
+            judged = {(old["name"], old["digest"]): old for old in stored if old["kind"] == "judge"}
+    return [judged.get((check.name, check.digest)) or grade(check, runs) for check in checks]
+
+
+def results_text(results: Sequence[Result]) -> str:
+    return document({"checks": results})

@@ -1,0 +1,99 @@
+"""Versioned JSON files, written whole or not at all."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from replays.engine.errors import Refused
+
+VERSION = 1
+
+# JSON allows these raw, but some split a line for other readers and some steer a terminal.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return _UNSAFE.sub(lambda unsafe: f"\\u{ord(unsafe[0]):04x}", text)
+
+
+def document(fields: dict[str, Any]) -> str:
+    return to_json({"version": VERSION, **fields}, indent=2) + "\n"
+
+
+def lines(records: Iterable[dict[str, Any]]) -> str:
+    return "".join(to_json({**record, "version": VERSION}) + "\n" for record in records)
+
+
+def refuse_newer(version: Any, place: str) -> None:
+    if isinstance(version, int) and version > VERSION:
+        message = f"{place}: this is format version {version}, and this Replayproof reads up to {VERSION}."
+        raise Refused("version_too_new", f"{message} Upgrade Replayproof.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        message = f"{path}: {error.strerror}. Restore the file, or check its permissions."
+    except UnicodeError:
+        message = f"{path}: is not UTF-8 text. Save it as UTF-8."
+    raise Refused("file_unreadable", message)
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    return _parse(read_text(path), str(path))
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each record, with its place for a message."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            yield f"{path}:{number}", _parse(line, f"{path}:{number}")
+
+
+@contextmanager
+def expecting_format(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, RecursionError):
+        message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
+        raise Refused("file_damaged", message) from None
+
+
+def _parse(text: str, place: str) -> dict[str, Any]:
+    with expecting_format(place):
+        record: dict[str, Any] = json.loads(text)
+        refuse_newer(record["version"], place)
+    return record
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}. Check the folder's permissions and free space."
+        raise Refused("file_unwritable", message) from None
+
+
+def write_text(path: Path, text: str) -> None:
+    """Leaves a file that already holds the text untouched."""
+    data = text.encode()
+    draft = path.with_name(f".{path.name}.{uuid4().hex}")
+    with writing(path):
+        if path.exists() and path.read_bytes() == data:
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
