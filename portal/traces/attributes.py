@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from portal.traces.dialects import CONVENTION_PREFIXES
+from portal.traces.dialects import CONVENTION_PREFIXES, METADATA_PREFIXES
 from portal.traces.tree import Node
 from portal.traces.values import as_text, safe_text, safe_value, structured
 
@@ -59,7 +59,11 @@ def _outermost_first(work: list[Node]) -> Iterator[tuple[str, Any]]:
         fresh = attributes.keys() - seen
         seen |= fresh
         for key in sorted([key for key in fresh if not key.startswith(_NOT_THE_APPLICATIONS)]):
-            if key != "metadata":
+            if key.startswith(METADATA_PREFIXES):
+                own = next(key.removeprefix(prefix) for prefix in METADATA_PREFIXES if key.startswith(prefix))
+                if not own.startswith(_NOT_THE_APPLICATIONS):
+                    yield own, attributes[key]
+            elif key != "metadata":
                 yield key.removeprefix("metadata."), attributes[key]
         if (metadata := attributes.get("metadata")) and metadata != metadata_before:
             metadata_before = metadata

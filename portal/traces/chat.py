@@ -1,4 +1,4 @@
-"""Chat messages in the JSON shapes of GenAI, OpenAI, Anthropic, Gemini, LangChain and LlamaIndex."""
+"""Chat messages in the JSON shapes of GenAI, the model providers and the agent frameworks."""
 
 from typing import Any
 
@@ -14,8 +14,12 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("tool", "function", "tool-response"), "tool"),
 }
 _TEXT_PARTS = (None, "text", "input_text", "output_text", "refusal")
-_REQUEST_PARTS = ("tool_call", "tool_use", "function_call")
-_RESULT_PARTS = ("tool_call_response", "tool_result", "function_call_output")
+_REQUEST_PARTS = ("tool_call", "tool-call", "tool_use", "function_call")
+_RESULT_PARTS = ("tool_call_response", "tool_result", "tool-result", "function_call_output")
+# Gemini and Bedrock name a part by its only key, and not by a type.
+_REQUEST_KEYS = ("function_call", "functionCall", "toolUse")
+_RESULT_KEYS = ("function_response", "functionResponse", "toolResult")
+_ID_KEYS = ("call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
 
 
 def role_named(name: Any) -> Role | None:
@@ -50,14 +54,23 @@ def first_of(item: dict[str, Any], *keys: str) -> Any:
 
 
 def out_of_blocks(result: Any) -> Any:
-    """A tool's result without the text blocks that Anthropic and MCP wrap it in."""
+    """A tool's result without the blocks that Anthropic, Bedrock and MCP wrap it in."""
+    if (
+        isinstance(result, list)
+        and len(result) == 1
+        and isinstance(result[0], dict)
+        and [*result[0]] == ["json"]
+    ):
+        return result[0]["json"]
     if isinstance(result, list) and result and all(_is_text_block(block) for block in result):
         return "\n".join(block["text"] for block in result)
     return result
 
 
 def _is_text_block(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") == "text" and isinstance(block.get("text"), str)
+    if not isinstance(block, dict) or not isinstance(block.get("text"), str):
+        return False
+    return block.get("type") == "text" or len(block) == 1
 
 
 def _read_message(item: dict[str, Any], default_role: Role | None) -> list[Said]:
@@ -73,7 +86,10 @@ def _read_message(item: dict[str, Any], default_role: Role | None) -> list[Said]
         results = _read_parts(content, message)
     else:
         message.text = as_text(content)
-    if isinstance(calls := item.get("tool_calls"), list) and calls:
+    # LangChain keeps the provider's own form of the calls apart.
+    extra = item["additional_kwargs"] if isinstance(item.get("additional_kwargs"), dict) else {}
+    calls = item.get("tool_calls") or item.get("toolCalls") or extra.get("tool_calls")
+    if isinstance(calls, list) and calls:
         message.requests = [request for call in calls if (request := _request(call))]
     elif request := _request(item.get("function_call")):
         message.requests = [request]
@@ -89,9 +105,11 @@ def _read_parts(parts: list[Any], message: Said) -> list[Said]:
             texts.append(as_text(part))
             continue
         kind = part.get("type")
-        if kind in _RESULT_PARTS or part.get("function_response"):
+        if kind in _RESULT_PARTS or first_of(part, *_RESULT_KEYS):
             results.append(_result(part))
-        elif kind in _REQUEST_PARTS or part.get("function_call"):
+        elif (
+            kind in _REQUEST_PARTS or first_of(part, *_REQUEST_KEYS) or (kind is None and "toolName" in part)
+        ):
             if request := _request(part):
                 message.requests.append(request)
         elif image := _image(part):
@@ -105,35 +123,39 @@ def _read_parts(parts: list[Any], message: Said) -> list[Said]:
 def _request(call: Any) -> ToolRequest | None:
     if not isinstance(call, dict):
         return None
-    if isinstance(inner := first_of(call, "function", "function_call"), dict):
+    if isinstance(inner := first_of(call, "function", *_REQUEST_KEYS), dict):
         call = call | inner
-    if not (name := as_name(call.get("name"))):
+    if not (name := as_name(first_of(call, "name", "toolName"))):
         return None
     arguments = first_of(call, "arguments", "args", "input")
-    return ToolRequest(name=name, arguments=arguments, call_id=as_name(first_of(call, "call_id", "id")))
+    return ToolRequest(name=name, arguments=arguments, call_id=as_name(first_of(call, *_ID_KEYS)))
 
 
 def _result(part: dict[str, Any]) -> Said:
-    if isinstance(part.get("function_response"), dict):
-        part = part["function_response"]
+    if isinstance(inner := first_of(part, *_RESULT_KEYS), dict):
+        part = inner
+    result = first_of(part, "response", "result", "output", "content")
+    failed = part.get("is_error") is True or part.get("isError") is True or part.get("status") == "error"
+    if part.get("type") == "tool-result" and isinstance(result, dict) and result.keys() == {"type", "value"}:
+        result, failed = result["value"], result["type"] in ("error-text", "error-json")
     return Said(
         "tool",
-        as_text(out_of_blocks(first_of(part, "response", "result", "output", "content"))),
-        call_id=as_name(first_of(part, "call_id", "tool_use_id", "id")),
-        failed=part.get("is_error") is True,
+        as_text(out_of_blocks(result)),
+        call_id=as_name(first_of(part, *_ID_KEYS)),
+        failed=failed,
     )
 
 
 def _image(part: dict[str, Any]) -> Image | None:
     if part.get("type") == "text":
         return None
-    if isinstance(inner := first_of(part, "source", "image_url", "inline_data"), dict):
+    if isinstance(inner := first_of(part, "source", "image_url", "inline_data", "inlineData"), dict):
         part = inner | part
-    mime = as_name(first_of(part, "mime_type", "media_type"))
+    mime = as_name(first_of(part, "mime_type", "media_type", "mimeType", "mediaType"))
     named = part.get("type") in ("image", "image_url", "input_image") or part.get("modality") == "image"
     if not named and not (mime or "").startswith("image/"):
         return None
     if url := as_name(first_of(part, "url", "uri", "image_url")):
         return image_at(url)
-    data = as_name(first_of(part, "data", "content")) or ""
-    return image_at(data) if data.startswith("data:") else inline_image(data, mime)
+    data = as_name(first_of(part, "data", "content", "image")) or ""
+    return image_at(data) if data.startswith(("data:", "https://", "http://")) else inline_image(data, mime)

@@ -4,7 +4,7 @@ from typing import Any
 
 from portal.traces.chat import first_of
 from portal.traces.reading import ToolDefinition
-from portal.traces.values import as_name, structured
+from portal.traces.values import as_name, safe_value, structured
 
 _SCHEMA_KEYS = (
     *("parameters", "parameters_json_schema", "parametersJsonSchema"),
@@ -23,14 +23,39 @@ def definitions_in(value: Any) -> list[ToolDefinition]:
     return found
 
 
+def offered_in(request: Any) -> list[ToolDefinition]:
+    """The tools in a whole request to a model."""
+    for fields in _objects(request)[:1]:
+        holder = first_of(fields, "config", "toolConfig")
+        nested = holder.get("tools") if isinstance(holder, dict) else None
+        return definitions_in(first_of(fields, "tools", "functions") or nested)
+    return []
+
+
 def defined(name: Any, description: Any, parameters: Any) -> list[ToolDefinition]:
     """One definition, or none if it has no name."""
     schema = structured(parameters)
-    if isinstance(schema, dict) and schema.keys() == {"json"} and "properties" in str(schema["json"]):
+    if isinstance(schema, dict) and schema.keys() == {"json"}:
         schema = structured(schema["json"])
     if not (name := as_name(name)):
         return []
-    return [ToolDefinition(name, as_name(description), schema if isinstance(schema, dict) else None)]
+    if not isinstance(schema, dict):
+        return [ToolDefinition(name, as_name(description), None)]
+    if schema.get("type") == "OBJECT":
+        schema = _with_plain_types(safe_value(schema))
+    return [ToolDefinition(name, as_name(description), schema)]
+
+
+def _with_plain_types(schema: Any) -> Any:
+    """Gemini writes types in capitals, which JSON Schema does not allow."""
+    if isinstance(schema, list):
+        return [_with_plain_types(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value.lower() if key == "type" and isinstance(value, str) else _with_plain_types(value)
+        for key, value in schema.items()
+    }
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """What the instrumentation failed to record, and how to record it."""
 
 from portal.traces.attributes import MAX_ATTRIBUTE_CHARACTERS, MAX_ATTRIBUTES
+from portal.traces.cuts import has_cut_value
 from portal.traces.outline import Outline
 from portal.traces.run import Gap, Run
 from portal.traces.values import REDACTED
@@ -20,6 +21,8 @@ MESSAGES = {
     "no_messages": "A model call has no readable messages. Turn on content capture (for GenAI, "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT), have it written to spans, "
     "and do not cut values short.",
+    "no_model_answer": "A model call's answer was not recorded, so it cannot be replayed. "
+    "Record the output messages, also of streamed calls.",
     "no_input": "The person's message was not recorded. "
     "Set input.value or gen_ai.input.messages on the root span.",
     "no_output": "No answer was recorded. Set output.value or gen_ai.output.messages on the root span.",
@@ -35,8 +38,10 @@ MESSAGES = {
     "Record retrieval.documents.N.document.content or gen_ai.retrieval.documents.",
     "redacted": "The instrumentation hid some content. "
     "To score it, turn off the OPENINFERENCE_HIDE_* settings.",
-    "dropped_attributes": "The sender dropped attributes from a span. "
-    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, which is 128 by default.",
+    "dropped_attributes": "The sender dropped attributes or events from a span. "
+    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT, which are 128 by default.",
+    "cut_values": "A recorded value is JSON that stops short, so part of it is lost. "
+    "Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and any length limit of the instrumentation.",
     "attributes_left_out": f"Some attributes are only on their steps: a run keeps {MAX_ATTRIBUTES}, of up to "
     f"{MAX_ATTRIBUTE_CHARACTERS} characters each. Put short ones that rules need on the root span.",
     "non_finite_score": "A feedback score is not a finite number and counts as missing. "
@@ -49,6 +54,7 @@ def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_r
     has_root = any(node.span.parent_span_id is None for node in work)
     traced = outline.whole is None
     answered = [call for call in models.calls if not call.error]
+    speaking = [models.with_messages(call) for call in answered]
     found = {
         "no_agent_activity": not active,
         "transcript_only": outline.whole,
@@ -56,11 +62,12 @@ def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_r
         "orphan_spans": has_root and run.orphan_spans,
         "no_times": traced and any(node.span.duration_ms is None for node in work),
         "no_model_calls": traced and active and not models.calls,
-        "no_messages": any(not models.with_messages(call).inputs for call in answered),
+        "no_messages": any(not node.inputs for node in speaking),
+        "no_model_answer": any(node.inputs and not node.outputs for node in speaking),
         "no_input": active and run.input is None,
         "no_output": active and run.output is None and not outline.failed(),
         "no_tokens": any(
-            call not in models.input_tokens and call.enclosing_call not in models.input_tokens
+            models.input_tokens.keys().isdisjoint([call.enclosing_call, *models.records(call)])
             for call in answered
         ),
         "no_session_id": traced and active and run.session_id is None,
@@ -70,6 +77,7 @@ def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_r
         "no_documents": empty_retrieval,
         "redacted": any(REDACTED in node.span.attributes.values() for node in work),
         "dropped_attributes": any(node.span.dropped_attributes for node in work),
+        "cut_values": any(has_cut_value(node.span) for node in work),
         "attributes_left_out": outline.attributes_left_out,
         "non_finite_score": any(rating.score_was_unusable for rating in outline.ratings),
     }

@@ -13,7 +13,12 @@ class ModelCalls:
         self._nested = Counter(node.enclosing_call for node in spans)
         # Where model spans nest, the innermost ones are the requests that were really made.
         self.calls = sorted((node for node in spans if node not in self._nested), key=in_time_order)
-        usage = {node: node.reading.tokens() for node in work if node.kind in ("model", "agent", "chain")}
+        usage = {
+            node: node.reading.tokens()
+            for node in work
+            if node.kind in ("model", "agent", "chain")
+            and (spans or not node.reading.always_traces_its_calls)
+        }
         self.input_tokens = _counted_once(
             work, {n: used[0] for n, used in usage.items() if used[0] is not None}
         )

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from portal.traces.attributes import own_attributes
+from portal.traces.dialects import SESSION_KEYS, USER_KEYS
 from portal.traces.feedback import overall_sentiment
 from portal.traces.model_calls import ModelCalls, total
 from portal.traces.run import RunStatus, RunSummary
@@ -82,11 +83,10 @@ class Outline:
         return is_http and self.transcript.output is not None
 
     def _user_id(self) -> str | None:
-        own_names = (node.reading.user_id() for node in self.work)
         return (
             _first_named(self.work, "user.id")
             or _first_named(self.work, "enduser.id")
-            or next(filter(None, own_names), None)
+            or _first_of_any(self.work, USER_KEYS)
         )
 
     def _session_id(self) -> str | None:
@@ -94,12 +94,18 @@ class Outline:
         return (
             _first_named(self.work, "session.id")
             or next(filter(None, own_names), None)
+            or _first_of_any(self.work, SESSION_KEYS)
             or _first_named(self.nodes, "session.id")
         )
 
 
 def _first_start(nodes: list[Node]) -> int:
     return min((node.span.start for node in nodes if node.span.start), default=0)
+
+
+def _first_of_any(nodes: list[Node], keys: tuple[str, ...]) -> str | None:
+    holders = [node for node in nodes if not node.span.attributes.keys().isdisjoint(keys)]
+    return next(filter(None, (_first_named(holders, key) for key in keys)), None) if holders else None
 
 
 def _first_named(nodes: list[Node], key: str) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from portal.traces.chat import read_chat, without_envelope
+from portal.traces.chat import first_of, read_chat, without_envelope
 from portal.traces.reading import Execution, Said
 from portal.traces.run import Role
 from portal.traces.span import NO_REASON
@@ -16,9 +16,11 @@ _KEYS: dict[Role, tuple[str, ...]] = {
     ),
     "assistant": (
         *("answer", "final_output", "output", "response", "reply", "result"),
-        *("messages", "choices", "message", "content", "text"),
+        *("messages", "choices", "candidates", "message", "content", "text"),
     ),
 }
+_INSTRUCTION_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
+_NO_ANSWER = {"error_code", "error_message", "finish_reason", "usage_metadata", "model_version", "partial"}
 _MAX_WRAPPERS = 4
 # A printed Python object, or JSON that was cut short.
 _NOT_PROSE = re.compile(r"""<[\w.]+ object at |\[?[A-Z]\w*\((\w+=|\))|\w+=['"\[]|\[?\{['"]""")
@@ -40,6 +42,27 @@ def said_in(value: Any, role: Role, depth: int = 0) -> list[Said]:
         if key in value and (messages := said_in(value[key], role, depth + 1)):
             return messages
     return []
+
+
+def model_said(value: Any, role: Role) -> list[Said]:
+    """Like `said_in` for a whole model request or response, whose instructions may stand apart."""
+    data = structured(value)
+    if isinstance(data, list) and role == "assistant" and not read_chat(data):
+        data = {"content": data}
+    if not isinstance(data, dict):
+        return said_in(data, role)
+    if role == "assistant":
+        if "role" not in data and ("tool_calls" in data or isinstance(data.get("content"), list)):
+            data = data | {"role": role}
+        # An object of no known shape is a structured answer.
+        return said_in(data, role) or ([Said(role, as_text(value))] if data.keys() - _NO_ANSWER else [])
+    messages = said_in(data, role)
+    config = data.get("config")
+    system = first_of(data | config if isinstance(config, dict) else data, *_INSTRUCTION_KEYS)
+    if system and messages:
+        fields = system if isinstance(system, dict) else {"content": system}
+        return read_chat([fields | {"role": "system"}]) + messages
+    return messages
 
 
 def tool_arguments(value: Any) -> Any:

@@ -54,6 +54,13 @@ class Reading(ABC):
 
     # Attribute keys that belong to the dialect and not to the application.
     prefixes: ClassVar[tuple[str, ...]]
+    # Where the dialect files the application's own attributes, its session id and its user id.
+    metadata_prefixes: ClassVar[tuple[str, ...]] = ()
+    session_keys: ClassVar[tuple[str, ...]] = ()
+    user_keys: ClassVar[tuple[str, ...]] = ()
+    # True if a wrapper's model calls always get spans. With none here, its tokens are on another trace.
+    always_traces_its_calls = False
+    may_be_a_tool = False
 
     def __init__(self, span: Span, kind: Kind) -> None:
         self.span = span
@@ -101,12 +108,8 @@ class Reading(ABC):
     def error(self) -> str | None:
         return self.span.error()
 
-    def user_id(self) -> str | None:
-        """For dialects with a name of their own beside `user.id`."""
-        return None
-
     def session_id(self) -> str | None:
-        """For dialects with a name of their own beside `session.id`."""
+        """For a session id that takes more than a key to read."""
         return None
 
     def raw_exchange(self) -> tuple[str | None, str | None]:

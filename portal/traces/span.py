@@ -32,6 +32,7 @@ class Span:
     has_links: bool
     status_code: int
     status_message: str
+    # Dropped events count too, since some dialects keep their messages there.
     dropped_attributes: int
 
     @property
@@ -65,7 +66,7 @@ def from_protobuf(span: trace_pb2.Span, resource: dict[str, Any]) -> Span:
         bool(span.links),
         status.code,
         status.message,
-        span.dropped_attributes_count,
+        span.dropped_attributes_count + span.dropped_events_count,
     )
 
 

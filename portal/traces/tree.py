@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from portal.traces.dialects import read
-from portal.traces.reading import Said
+from portal.traces.reading import Reading, Said
 from portal.traces.span import Span
+from portal.traces.unmarked_tools import mark_tools
 
 
 class Node:
     """A span, what its dialect says of it, and its place in the tree."""
 
-    def __init__(self, span: Span, parent: "Node | None", has_children: bool) -> None:
-        self.span = span
+    def __init__(self, reading: Reading, parent: "Node | None", has_children: bool) -> None:
+        self.span = span = reading.span
         self.parent = parent
-        self.reading = read(span)
+        self.reading = reading
         self.kind = self.reading.kind
         self.error = self.reading.error()
         self.ratings = self.reading.ratings()
@@ -69,6 +70,8 @@ def build_tree(spans: list[Span]) -> list[Node]:
     for span in ordered:
         children[span.parent_span_id if span.parent_span_id in by_id else None].append(span)
 
+    readings = {span.span_id: read(span) for span in ordered}
+    mark_tools(list(readings.values()))
     nodes: dict[str, Node] = {}
     # Whatever the roots do not reach hangs from a cycle, which is cut where it is first met.
     for start in (*children[None], *ordered):
@@ -79,7 +82,7 @@ def build_tree(spans: list[Span]) -> list[Node]:
             span, parent = stack.pop()
             if span.span_id not in nodes:
                 below = children.get(span.span_id, ())
-                node = nodes[span.span_id] = Node(span, parent, bool(below))
+                node = nodes[span.span_id] = Node(readings[span.span_id], parent, bool(below))
                 stack += [(child, node) for child in reversed(below)]
     return list(nodes.values())
 

@@ -10,9 +10,7 @@ from statistics import mean
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
 
-_EXPECTED = json.loads((DATA / "quirks" / "expected.json").read_bytes())["files"]
-# The Vercel AI SDK dialect is not read yet.
-QUIRKS = {name: expected for name, expected in _EXPECTED.items() if name != "tokens-repeated-on-parent.json"}
+QUIRKS = json.loads((DATA / "quirks" / "expected.json").read_bytes())["files"]
 
 _TRUTHS = {
     ROOT / "replayproof" / "demo" / "helpdesk.otlp.jsonl.gz": DATA / "helpdesk" / "truth.json",

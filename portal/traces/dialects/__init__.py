@@ -1,16 +1,39 @@
 """A dialect is one file with a `Reading` subclass, listed here. The first to claim a span reads it."""
 
+from portal.traces.dialects import langfuse
 from portal.traces.dialects.chat_transcript import ChatTranscript
 from portal.traces.dialects.genai import GenAI
+from portal.traces.dialects.genai_events import GenAIEvents
+from portal.traces.dialects.google_adk import GoogleADK
 from portal.traces.dialects.openinference import OpenInference
+from portal.traces.dialects.openllmetry import OpenLLMetry
+from portal.traces.dialects.vercel import Vercel
 from portal.traces.reading import Reading
 from portal.traces.span import Span
 
-DIALECTS: tuple[type[Reading], ...] = (OpenInference, ChatTranscript, GenAI)
-CONVENTION_PREFIXES = tuple(prefix for dialect in DIALECTS for prefix in dialect.prefixes)
+# The vendors come before GenAI, since they write some of its attributes too.
+DIALECTS: tuple[type[Reading], ...] = (
+    OpenInference,
+    ChatTranscript,
+    Vercel,
+    GoogleADK,
+    OpenLLMetry,
+    GenAIEvents,
+    GenAI,
+)
+_ALL = (*DIALECTS, langfuse.Langfuse)
+CONVENTION_PREFIXES = tuple(prefix for dialect in _ALL for prefix in dialect.prefixes)
+METADATA_PREFIXES = tuple(prefix for dialect in _ALL for prefix in dialect.metadata_prefixes)
+SESSION_KEYS = tuple(key for dialect in _ALL for key in dialect.session_keys)
+USER_KEYS = tuple(key for dialect in _ALL for key in dialect.user_keys)
 
 
 def read(span: Span) -> Reading:
+    reading = _in_its_own_dialect(span)
+    return langfuse.Langfuse(reading) if langfuse.TYPE in span.attributes else reading
+
+
+def _in_its_own_dialect(span: Span) -> Reading:
     for dialect in DIALECTS:
         if kind := dialect.kind_of(span):
             return dialect(span, kind)

@@ -80,11 +80,14 @@ class GenAI(Reading):
         )
 
     def execution(self) -> Execution:
-        return tool_execution(
-            first_of(self.attributes, "gen_ai.tool.call.arguments", "tool_arguments"),
-            unquoted(first_of(self.attributes, "gen_ai.tool.call.result", "tool_response")),
-            self.attributes.get("gen_ai.tool.call.id"),
-        )
+        arguments = first_of(self.attributes, "gen_ai.tool.call.arguments", "tool_arguments")
+        result = unquoted(first_of(self.attributes, "gen_ai.tool.call.result", "tool_response"))
+        # Strands writes a tool span's call and result as messages.
+        if arguments is None and (given := self._messages("gen_ai.input.messages", "tool")):
+            arguments = given[0].requests[0].arguments if given[0].requests else None
+        if result is None and (made := self._messages("gen_ai.output.messages", "tool")):
+            result = made[0].text
+        return tool_execution(arguments, result, self.attributes.get("gen_ai.tool.call.id"))
 
     def definitions(self) -> list[ToolDefinition]:
         get = self.attributes.get

@@ -3,7 +3,7 @@
 from typing import Any
 
 from portal.traces.chat import first_of, role_named
-from portal.traces.definitions import defined, definitions_in
+from portal.traces.definitions import defined, definitions_in, offered_in
 from portal.traces.feedback import rating, ratings_in_events
 from portal.traces.images import image_at
 from portal.traces.payloads import said_in, tool_execution
@@ -96,9 +96,7 @@ class OpenInference(Reading):
         listed = [tool.get("tool.json_schema") for tool in indexed(self.attributes, "llm.tools.")]
         if listed or self.kind != "model":
             return definitions_in(listed)
-        requests = (structured(get(key)) for key in ("llm.invocation_parameters", "input.value"))
-        offered = (first_of(item, "tools", "functions") for item in requests if isinstance(item, dict))
-        return definitions_in(next(filter(None, offered), None))
+        return offered_in(get("llm.invocation_parameters")) or offered_in(get("input.value"))
 
     def documents(self) -> list[str]:
         found = indexed(self.attributes, "retrieval.documents.")
@@ -132,10 +130,10 @@ class OpenInference(Reading):
 def _as_schema(parameters: Any) -> Any:
     """Some instrumentations record only the properties."""
     fields = structured(parameters)
-    if isinstance(fields, dict) and fields and "properties" not in fields:
-        if all(isinstance(field, dict) for field in fields.values()):
-            return {"type": "object", "properties": fields}
-    return fields
+    if not isinstance(fields, dict) or not fields or "properties" in fields:
+        return fields
+    only_properties = all(isinstance(field, dict) for field in fields.values())
+    return {"type": "object", "properties": fields} if only_properties else fields
 
 
 def _user_messages(messages: list[Said]) -> int:

@@ -1,0 +1,72 @@
+"""Google's Agent Development Kit: each request and response as JSON, in Gemini's shapes."""
+
+from typing import Any
+
+from portal.traces.chat import out_of_blocks
+from portal.traces.definitions import offered_in
+from portal.traces.dialects.genai import GenAI
+from portal.traces.payloads import model_said, tool_execution
+from portal.traces.reading import Execution, Kind, Said, ToolDefinition
+from portal.traces.span import NO_REASON, Span
+from portal.traces.values import as_name, as_text, structured
+
+_ADK = "gcp.vertex.agent."
+_REQUEST, _RESPONSE = f"{_ADK}llm_request", f"{_ADK}llm_response"
+_ARGUMENTS, _RESULT = f"{_ADK}tool_call_args", f"{_ADK}tool_response"
+_PLACEHOLDERS = ("<not specified>", "<not serializable>")
+
+
+class GoogleADK(GenAI):
+    prefixes = (_ADK,)
+    session_keys = (f"{_ADK}session_id",)
+
+    @staticmethod
+    def kind_of(span: Span) -> Kind | None:
+        attributes = span.attributes
+        if _ARGUMENTS in attributes:
+            # Parallel calls get a span each, and then one more that repeats them all.
+            return "aside" if attributes.get("gen_ai.tool.name") == "(merged tools)" else "tool"
+        if _REQUEST not in attributes:
+            return None
+        if attributes.get("gen_ai.operation.name") == "execute_tool":
+            return "tool"
+        return "aside" if _RESULT in attributes else "model"
+
+    def inputs(self) -> list[Said]:
+        return model_said(self.attributes.get(_REQUEST), "user") or super().inputs()
+
+    def outputs(self) -> list[Said]:
+        return model_said(self.attributes.get(_RESPONSE), "assistant") or super().outputs()
+
+    def tool_name(self) -> str:
+        if "gen_ai.tool.name" not in self.attributes and self.span.name.startswith("tool_call ["):
+            return self.span.name.removeprefix("tool_call [").removesuffix("]")
+        return super().tool_name()
+
+    def execution(self) -> Execution:
+        arguments, result = self.attributes.get(_ARGUMENTS), self._object(_RESULT)
+        # With content capture off, both are written as empty objects.
+        if arguments == self.attributes.get(_RESULT) == "{}":
+            arguments = None
+        call_id = self.attributes.get("gen_ai.tool.call.id")
+        ran = tool_execution(arguments, result or None, None if call_id in _PLACEHOLDERS else call_id)
+        if result.get("result") in _PLACEHOLDERS:
+            ran.result = None
+        # An MCP server's answer comes in the protocol's own envelope.
+        elif "isError" in result and isinstance(text := out_of_blocks(result.get("content")), str):
+            ran.result = structured(text)
+            ran.error = (text or NO_REASON) if result["isError"] is True else None
+        return ran
+
+    def definitions(self) -> list[ToolDefinition]:
+        return offered_in(self.attributes.get(_REQUEST)) or super().definitions()
+
+    def error(self) -> str | None:
+        if (error := self.span.error()) or self.kind != "model":
+            return error
+        response = self._object(_RESPONSE)
+        return as_text(response.get("error_message")) or as_name(response.get("error_code"))
+
+    def _object(self, key: str) -> dict[str, Any]:
+        value = structured(self.attributes.get(key))
+        return value if isinstance(value, dict) else {}
