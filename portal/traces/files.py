@@ -1,60 +1,125 @@
 """Trace files, recognised by their content and not by their name."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import CONTAINERS
+from portal.traces.containers import CONTAINERS, otlp_protobuf
+from portal.traces.containers.json_records import TOO_DEEP
+from portal.traces.containers.routing import read_json
+from portal.traces.containers.strangers import describe_binary, describe_text
 from portal.traces.errors import UnreadableTraces
+from portal.traces.sources import Source, cannot_read, sources_at
 
-ACCEPTED = f"Accepted, also gzipped: {'; '.join(container.DESCRIPTION for container in CONTAINERS)}."
+FORMATS = [otlp_protobuf.NAME, *(each.NAME for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
+ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
+MOST_WARNINGS_A_FILE = 100
 
 _HEAD_BYTES = 4096
-_MOST_HELD_WARNINGS = 1000
+_BAD_GZIP = "the gzip data is damaged or cut short, so the rest of the file was skipped."
 
 
-def read_requests(path: Path, warn: Callable[[str], None]) -> Iterator[ExportTraceServiceRequest]:
+def read_requests(
+    path: Path, warn: Callable[[str], None], messages_key: str = "messages"
+) -> Iterator[ExportTraceServiceRequest]:
+    for source in sources_at([path]):
+        yield from read_source(source, warn, messages_key)
+
+
+def read_source(
+    source: Source,
+    warn: Callable[[str], None],
+    messages_key: str,
+    advance: Callable[[int], None] = lambda size: None,
+    unpacked: Callable[[int], None] = lambda size: None,
+) -> Iterator[ExportTraceServiceRequest]:
     """Yields the requests that hold spans. What is skipped goes to `warn`, with the file's name."""
     # Until a span turns up this may be no trace file at all, and then one error says so.
-    held: list[str] = []
+    problems = _Problems()
     found = False
-
-    def report(problem: str) -> None:
-        if found or len(held) == _MOST_HELD_WARNINGS:
-            warn(f"{path}: {problem}")
-        else:
-            held.append(problem)
-
     try:
-        for request in _requests(path, report):
-            if any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans):
-                found = True
-                while held:
-                    report(held.pop(0))
-                yield request
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        if not found:
-            raise UnreadableTraces(
-                "undecodable", f"{path} is damaged or cut-off gzip. Copy it again."
-            ) from error
-        report("the gzip data is damaged or cut short, so the rest of the file was skipped.")
+        with source.open() as file:
+            stream = _buffered(file.read, advance)
+            if stream.peek(2).startswith(b"\x1f\x8b"):
+                stream = _buffered(_unzipping(stream, problems), unpacked)
+            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            for request in _requests(stream, head, messages_key, problems.add):
+                if any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans):
+                    found = True
+                    yield request
     except OSError as error:
-        cause = "it is a folder; name the files in it" if path.is_dir() else error.strerror or error
-        raise UnreadableTraces("unreadable_file", f"Cannot read {path}: {cause}. {ACCEPTED}") from error
+        raise cannot_read(source.name, error) from error
     except UnreadableTraces as error:
-        raise UnreadableTraces(error.code, f"{path}: {error.message}") from error
+        raise UnreadableTraces(error.code, f"{source.name}: {error.message}") from error
     if not found:
-        cause = held[0] if held else "it is empty or has no spans."
-        raise UnreadableTraces("not_traces", f"{path} holds no OTLP traces: {cause} {ACCEPTED}")
+        raise _refusal(source.name, head, problems)
+    for problem in problems.listed:
+        warn(f"{source.name}: {problem}")
+    if problems.more:
+        warn(f"{source.name}: {problems.more:,} more problem(s) are not listed.")
 
 
-def _requests(path: Path, warn: Callable[[str], None]) -> Iterator[ExportTraceServiceRequest]:
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        head = stream.peek(_HEAD_BYTES)
-        container = next(container for container in CONTAINERS if container.recognises(head))
-        yield from container.read(cast(IO[bytes], stream), head, warn)
+class _Problems:
+    def __init__(self) -> None:
+        self.listed: list[str] = []
+        self.more = 0
+
+    def add(self, problem: str) -> None:
+        if len(self.listed) < MOST_WARNINGS_A_FILE:
+            self.listed.append(problem)
+        else:
+            self.more += 1
+
+
+def _requests(
+    stream: io.BufferedReader, head: bytes, messages_key: str, warn: Callable[[str], None]
+) -> Iterator[ExportTraceServiceRequest]:
+    if otlp_protobuf.recognises(head):
+        yield from otlp_protobuf.read(stream, head, warn)
+    elif not describe_binary(head):
+        # The first line may be torn or a log message, so any other file is worth a try.
+        yield from read_json(stream, head, messages_key, warn)
+
+
+def _refusal(name: str, head: bytes, problems: _Problems) -> UnreadableTraces:
+    if _BAD_GZIP in problems.listed:
+        return UnreadableTraces("undecodable", f"{name} is damaged or cut-off gzip. Copy it again.")
+    first = problems.listed[0] if problems.listed else "it is empty or has no spans."
+    if first.endswith(TOO_DEEP):
+        return UnreadableTraces("too_deep", f"{name}: {first} Save deep values as text.")
+    seems = None if otlp_protobuf.recognises(head) else describe_binary(head) or describe_text(head)
+    return UnreadableTraces("not_traces", f"{name} holds no traces: {seems or first} {ACCEPTED}")
+
+
+def _unzipping(packed: io.BufferedReader, problems: _Problems) -> Callable[[int], bytes]:
+    """Damage reads as the end of the file, so that what came before it is kept."""
+    stream = gzip.GzipFile(fileobj=packed)
+
+    def read(size: int) -> bytes:
+        try:
+            return b"" if stream.closed else stream.read1(size)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            problems.add(_BAD_GZIP)
+            stream.close()
+            return b""
+
+    return read
+
+
+def _buffered(read: Callable[[int], bytes], advance: Callable[[int], None]) -> io.BufferedReader:
+    class Raw(io.RawIOBase):
+        def readable(self) -> bool:
+            return True
+
+        def readinto(self, buffer: Any) -> int:
+            data = read(len(buffer))
+            buffer[: len(data)] = data
+            advance(len(data))
+            return len(data)
+
+    return io.BufferedReader(Raw(), 2**16)

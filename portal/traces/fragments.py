@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from portal.traces.dialects import read
+from portal.traces.ids import original_ids
 from portal.traces.span import Span, from_protobuf, plain_attributes
 
 
@@ -68,13 +69,15 @@ def split_by_trace(request: ExportTraceServiceRequest) -> Batch:
         resource_checksum = zlib.crc32(resource_spans.resource.SerializeToString())
         for scope_spans in resource_spans.scope_spans:
             origin = _Origin(resource_spans, scope_spans)
+            names = original_ids(scope_spans.scope)
             for span in scope_spans.spans:
                 if reason := _why_invalid(span):
                     batch.rejected += 1
                     if reason not in batch.reasons:
                         batch.reasons.append(reason)
                     continue
-                run_id = _run_of(span).hex()
+                trace_id = _run_of(span)
+                run_id = names.get(trace_id) or trace_id.hex()
                 if run_id not in batch.fragments:
                     batch.fragments[run_id] = Fragment()
                 key = span.span_id + zlib.crc32(span.SerializeToString(), resource_checksum).to_bytes(4)

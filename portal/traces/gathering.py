@@ -8,15 +8,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 from portal.traces.build import build_run, summarise
 from portal.traces.conversations import Turn, stitch
-from portal.traces.files import read_requests
+from portal.traces.errors import UnreadableTraces
+from portal.traces.files import ACCEPTED, read_source
 from portal.traces.fragments import Fragment, read_spans, split_by_trace
 from portal.traces.run import Run
+from portal.traces.sources import Source, sources_at
 from portal.traces.span import Span
 
 BATCH_BYTES = 4 * 2**20
 
+Progress = Callable[[int, int | None], None]
+
+_MOST_REASONS = 5
 _NO_TIME = datetime.max.replace(tzinfo=UTC)
 
 
@@ -35,7 +42,11 @@ class Gathered:
         return len(self._places)
 
     def add(self, run_id: str, fragment: Fragment) -> None:
-        size = self._spool.write(fragment.to_bytes())
+        try:
+            size = self._spool.write(fragment.to_bytes())
+        except OSError as error:
+            message = f"Cannot write a temporary file: {error.strerror}. Free some space, or set TMPDIR."
+            raise UnreadableTraces("too_large", message) from error
         self._places.setdefault(run_id, []).append((self.size, size))
         self.size += size
         self.span_count += len(fragment.keys)
@@ -83,24 +94,64 @@ class Gathered:
 
 @contextmanager
 def gather(
-    paths: Sequence[Path],
-    messages_key: str = "messages",
-    progress: Callable[[int, int | None], None] | None = None,
+    paths: Sequence[Path], messages_key: str = "messages", progress: Progress | None = None
 ) -> Iterator[Gathered]:
     """`progress` is told the bytes read, and the total if that is known."""
+    with gather_sources(list(sources_at(paths)), messages_key, progress) as gathered:
+        yield gathered
+
+
+@contextmanager
+def gather_sources(
+    sources: Sequence[Source],
+    messages_key: str,
+    progress: Progress | None = None,
+    most_unpacked: int | None = None,
+) -> Iterator[Gathered]:
+    total = sum(source.size or 0 for source in sources) if all(source.size for source in sources) else None
+    done = unpacked = 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        if progress:
+            progress(done, total)
+
+    def unpack(size: int) -> None:
+        nonlocal unpacked
+        unpacked += size
+        if most_unpacked and unpacked > most_unpacked:
+            message = f"The files are over {most_unpacked >> 20} MiB once unpacked. Send less at once."
+            raise UnreadableTraces("too_large", message)
+
     with tempfile.TemporaryFile() as spool:
         gathered = Gathered(spool)
-        for path in paths:
-            rejected, reasons = 0, set()
-            for request in read_requests(path, gathered.warnings.append):
-                batch = split_by_trace(request)
-                rejected += batch.rejected
-                reasons.update(batch.reasons)
-                for run_id, fragment in batch.fragments.items():
-                    gathered.add(run_id, fragment)
-            if rejected:
-                gathered.rejected += rejected
-                gathered.warnings.append(
-                    f"{path}: rejected {rejected:,} span(s): {'; '.join(sorted(reasons))}."
+        for source in sources:
+            try:
+                _add_all(
+                    gathered,
+                    source.name,
+                    read_source(source, gathered.warnings.append, messages_key, advance, unpack),
                 )
+            except UnreadableTraces as error:
+                if not source.in_folder or error.code == "too_large":
+                    raise
+                gathered.warnings.append(f"Skipped: {error.message.removesuffix(ACCEPTED).rstrip()}")
+        if not len(gathered):
+            reasons = gathered.warnings[:_MOST_REASONS]
+            raise UnreadableTraces("not_traces", " ".join(["No run was found.", *reasons, ACCEPTED]))
         yield gathered
+
+
+def _add_all(gathered: Gathered, name: str, requests: Iterator[ExportTraceServiceRequest]) -> None:
+    rejected, reasons = 0, set()
+    for request in requests:
+        batch = split_by_trace(request)
+        rejected += batch.rejected
+        reasons.update(batch.reasons)
+        for run_id, fragment in batch.fragments.items():
+            gathered.add(run_id, fragment)
+    if rejected:
+        gathered.rejected += rejected
+        spans = f"{rejected:,} span{'' if rejected == 1 else 's'}"
+        gathered.warnings.append(f"{name}: rejected {spans}: {'; '.join(sorted(reasons))}.")

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+def progress_bar(label: str, wanted: bool = True) -> Iterator[Callable[[int, int | None], None]]:
     """Yields a function of the amount done and the total. Only a terminal shows anything."""
-    if not sys.stderr.isatty():
+    if not (wanted and sys.stderr.isatty()):
         yield lambda done, total: None
         return
     from rich.console import Console

@@ -1,16 +1,22 @@
+import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, print_json, report, say, table, warn
+from replayproof.cli.output import AsJson, Failure, Project, report, say, table, warn
 from replayproof.cli.progress import progress_bar
 from replayproof.server.bootstrap import expose_server_packages
 
 if TYPE_CHECKING:
     from portal.traces.gathering import Gathered
+    from portal.traces.run import Run
+
+ROWS_A_TABLE = 500
 
 app = typer.Typer(help="Read trace files, or send them to the portal.", no_args_is_help=True)
 
@@ -19,17 +25,6 @@ Files = Annotated[
     typer.Argument(help="Trace exports or chat transcripts: files, folders, or - for standard input."),
 ]
 MessagesKey = Annotated[str, typer.Option(help="The key that holds a chat transcript's messages.")]
-
-
-@contextmanager
-def _reading_files() -> Iterator[None]:
-    expose_server_packages()
-    from portal.traces.errors import UnreadableTraces
-
-    try:
-        yield
-    except UnreadableTraces as error:
-        raise Failure(error.code, error.message) from None
 
 
 @contextmanager
@@ -48,39 +43,52 @@ def reading(files: Sequence[Path], messages_key: str) -> Iterator["Gathered"]:
 
 
 @app.command()
-def inspect(files: Files, as_json: AsJson = False) -> None:
+def inspect(files: Files, messages_key: MessagesKey = "messages", as_json: AsJson = False) -> None:
     """Show the runs in trace files, and what the instrumentation failed to record. Needs no server."""
+    with reading(files, messages_key) as gathered:
+        from portal.traces.inspection import inspected_runs
+
+        with progress_bar("Ordering runs"):
+            conversations = gathered.conversations
+        warnings = list(gathered.warnings)
+        runs = _counted(inspected_runs(gathered, warnings), len(gathered))
+        (_print_document if as_json else _print_table)(runs, conversations, warnings)
+
+
+def _counted(runs: Iterator["Run"], total: int) -> Iterator["Run"]:
+    # Rows that arrive on the terminal are their own progress, and a bar would draw over them.
+    with progress_bar("Writing", wanted=not sys.stdout.isatty()) as show:
+        for done, run in enumerate(runs, 1):
+            yield run
+            show(done, total)
+
+
+def _print_document(runs: Iterator["Run"], conversations: dict[str, str], warnings: list[str]) -> None:
+    """One JSON document, with a run on each line."""
     from pydantic_core import to_jsonable_python
 
-    with _reading_files():
-        from portal.traces.inspection import inspect_files
+    say('{"runs": [')
+    for number, run in enumerate(runs, 1):
+        fields = to_jsonable_python(run, exclude={"thread"}) | {"conversation_id": conversations[run.run_id]}
+        say(json.dumps(fields, ensure_ascii=False) + ("," if number < len(conversations) else ""))
+    say(f'], "warnings": {json.dumps(warnings, ensure_ascii=False, indent=2)}}}')
 
-        found = inspect_files(files)
-    if as_json:
-        runs = [
-            to_jsonable_python(run, exclude={"thread"}) | {"conversation_id": found.conversations[run.run_id]}
-            for run in found.runs
-        ]
-        return print_json({"runs": runs, "warnings": found.warnings})
+
+def _print_table(runs: Iterator["Run"], conversations: dict[str, str], warnings: list[str]) -> None:
     headings = ["run_id", "status", "spans", "model_calls", "tool_calls", "input"]
-    rows = [
-        [
-            run.run_id,
-            run.status,
-            run.span_count,
-            run.model_calls,
-            None if run.tool_names is None else len(run.tool_names),
-            run.input,
-        ]
-        for run in found.runs
-    ]
-    say(table(headings, rows))
-    calls = sum(len(run.tool_calls) for run in found.runs)
-    conversations = len(set(found.conversations.values()))
-    say(f"\n{len(found.runs):,} run(s) in {conversations:,} conversation(s), with {calls:,} tool call(s).")
-    for warning in found.warnings:
+    calls = 0
+    while page := [(_row(run), len(run.tool_calls)) for run in islice(runs, ROWS_A_TABLE)]:
+        calls += sum(count for _, count in page)
+        say(table(headings, [row for row, _ in page]) + "\n")
+    total, distinct = len(conversations), len(set(conversations.values()))
+    say(f"{total:,} run(s) in {distinct:,} conversation(s), with {calls:,} tool call(s).")
+    for warning in warnings:
         say(f"Warning: {warning}")
-    return None
+
+
+def _row(run: "Run") -> list[object]:
+    tools = None if run.tool_names is None else len(run.tool_names)
+    return [run.run_id, run.status, run.span_count, run.model_calls, tools, run.input]
 
 
 @app.command()

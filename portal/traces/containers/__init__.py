@@ -1,21 +1,41 @@
-"""A container is one file with `recognises` and `read`, listed here. The first to say yes reads the file."""
+"""A container is one file that turns a JSON object into OTLP. The first to recognise an object reads it."""
 
-from collections.abc import Callable, Iterator
-from typing import IO, Protocol
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import otlp_json, otlp_protobuf
+from portal.traces.containers import (
+    any_agent,
+    flat_spans,
+    jaeger,
+    javascript,
+    langfuse,
+    otlp_json,
+    phoenix_api,
+    phoenix_dataframe,
+    python_console,
+    tempo,
+)
 
 
 class Container(Protocol):
-    DESCRIPTION: str
+    NAME: str
 
-    def recognises(self, head: bytes) -> bool: ...
+    def recognises(self, record: dict[str, Any]) -> bool: ...
 
-    def read(
-        self, stream: IO[bytes], head: bytes, warn: Callable[[str], None]
-    ) -> Iterator[ExportTraceServiceRequest]: ...
+    def read(self, record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]: ...
 
 
-CONTAINERS: tuple[Container, ...] = (otlp_protobuf, otlp_json)
+CONTAINERS: tuple[Container, ...] = (
+    tempo,
+    otlp_json,
+    jaeger,
+    langfuse,
+    phoenix_dataframe,
+    phoenix_api,
+    any_agent,
+    python_console,
+    javascript,
+    flat_spans,
+)

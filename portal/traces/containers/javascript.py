@@ -1,0 +1,40 @@
+"""A JavaScript SDK `ReadableSpan`, saved as JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from portal.traces.containers.conversion import events_of, first, links_of, mapping, span_request
+
+NAME = "JavaScript SDK spans"
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return "traceId" in _context(record)
+
+
+def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+    status, resource = mapping(record.get("status")), mapping(record.get("resource"))
+    parent = mapping(record.get("parentSpanContext"))
+    yield span_request(
+        trace_id=_context(record)["traceId"],
+        span_id=_context(record).get("spanId"),
+        parent_id=parent.get("spanId") or first(record, "parentSpanId", "parentId"),
+        name=record.get("name"),
+        start=record.get("startTime"),
+        end=record.get("endTime"),
+        attributes=record.get("attributes"),
+        status=status.get("code"),
+        message=status.get("message"),
+        events=events_of(record.get("events")),
+        links=links_of(record.get("links")),
+        resource=first(resource, "attributes", "_attributes") or dict(resource.get("_rawAttributes") or ()),
+        scope=first(record, "instrumentationScope", "instrumentationLibrary"),
+        dropped=first(record, "droppedAttributesCount", "_droppedAttributesCount"),
+    )
+
+
+def _context(record: dict[str, Any]) -> dict[str, Any]:
+    # JSON.stringify of a live span writes its private fields.
+    return mapping(first(record, "spanContext", "_spanContext"))
