@@ -9,6 +9,7 @@ from django.utils.deprecation import MiddlewareMixin
 
 from portal.core.refusals import Refusal
 from portal.site.errors import refusal_response, wrong_method
+from portal.traces.containers import limits
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -37,6 +38,17 @@ def _form_targets(request: HttpRequest) -> str:
 
 
 class RefusalMiddleware(MiddlewareMixin):
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        # Before the CSRF check, which would write all of the files to disk.
+        length = request.META.get("CONTENT_LENGTH") or "0"
+        if request.content_type != "multipart/form-data" or int(length) <= limits.MAX_UPLOAD_BYTES:
+            return None
+        message = (
+            f"The files are over {limits.MAX_UPLOAD_BYTES >> 20} MiB together, so nothing was stored. "
+            "Gzip them, or send them with `replayproof traces upload`."
+        )
+        return refusal_response(request, Refusal("too_large", message, 413))
+
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
             logger.warning("The database is unavailable: %s", error)

@@ -36,7 +36,8 @@ def original_ids(scope: InstrumentationScope) -> dict[bytes, str]:
 
 
 def _can_name_a_run(text: str) -> bool:
-    fits = len(text) <= MAX_RUN_ID and text.isprintable() and bool(text.strip(". "))
+    # A run's id is one segment of its address.
+    fits = len(text) <= MAX_RUN_ID and text.isprintable() and "/" not in text and bool(text.strip(". "))
     return fits and otlp_id(text, TRACE_ID_BYTES) == _hashed(text, TRACE_ID_BYTES)
 
 

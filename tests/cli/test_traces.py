@@ -1,3 +1,5 @@
+import gzip
+import json
 from datetime import datetime
 
 import pytest
@@ -97,3 +99,13 @@ def test_control_codes_in_a_trace_never_reach_the_terminal(served):
             assert "\\u001b[2J" in printed
             assert printed.replace("\n", "").isprintable()
     assert served.json("runs", "get", run_id(5))["input"] == CONTROLS
+
+
+def test_standard_input_takes_gzip_and_a_messages_key(served):
+    piped = gzip.compress(json.dumps({"turns": [{"role": "user", "content": "Piped"}]}).encode("utf-16"))
+    options = "-", "--messages-key", "turns", "--json"
+    shown = served.run("traces", "inspect", *options, stdin=piped, text=False)
+    [run] = json.loads(shown.stdout)["runs"]
+    assert shown.stderr == b""
+    served.run("traces", "upload", *options, stdin=piped, text=False)
+    assert served.get(f"/runs/{run['run_id']}")["input"] == "Piped"

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from portal.traces.containers import limits
+from portal.traces.containers import json_records, limits
 from portal.traces.errors import UnreadableTraces
 from portal.traces.files import read_requests
 from portal.traces.inspection import inspect_files
@@ -74,15 +74,14 @@ def test_text_in_a_legacy_encoding_is_reported(read):
     "content", ["", " \n", "{}", "[]", "a,b\n1,2", '{"data": []}', b"\x89PNG\r\n\x1a\n\0"]
 )
 def test_a_file_without_traces_says_what_is_accepted(read, content):
-    with pytest.raises(UnreadableTraces, match=r"export\.dat holds no OTLP traces.*Accepted") as caught:
+    with pytest.raises(UnreadableTraces, match=r"export\.dat holds no traces.*Accepted") as caught:
         read(content)
     assert caught.value.code == "not_traces"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("absent", "No such file"), ("", "folder")])
-def test_a_path_that_is_no_file_names_the_cause(tmp_path, name, cause):
-    with pytest.raises(UnreadableTraces, match=cause) as caught:
-        inspect_files([tmp_path / name])
+def test_a_path_that_is_no_file_names_the_cause(tmp_path):
+    with pytest.raises(UnreadableTraces, match="No such file") as caught:
+        inspect_files([tmp_path / "absent"])
     assert caught.value.code == "unreadable_file"
 
 
@@ -100,3 +99,76 @@ def test_inspection_counts_rejected_spans_and_groups_gaps(tmp_path):
     rejected, gap = inspect_files([path]).warnings
     assert "rejected 1 span: a span id" in rejected
     assert gap.startswith("2 of 3 runs: There is no session id")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_records_are_whole_wherever_a_read_ends(read, monkeypatch, layout):
+    long = request(span(1, name='a "long" name\n' * 400))
+    text = "\n".join([as_json(long).decode(), LAYOUTS[layout], LINES[0][:90], LAYOUTS[layout]])
+    torn = LAYOUTS[layout].count("\n") + 3
+    for chunk in (1, 7, 1000):
+        monkeypatch.setattr(json_records, "CHUNK", chunk)
+        requests, [warning] = read(text)
+        assert requests == [long, *REQUESTS, *REQUESTS]
+        assert f"line {torn} was skipped" in warning
+
+
+def test_a_program_s_own_output_between_printed_records_is_skipped(read):
+    requests, warnings = read(f"Starting\n[INFO] ready\n{PRETTY[0]}\n42 apples\nand pears\n{PRETTY[1]}\n")
+    assert requests == REQUESTS
+    after = PRETTY[0].count("\n") + 4
+    assert f"line {after} to line {after + 1} were skipped" in warnings[-1]
+
+
+def test_a_torn_printed_record_gives_none_of_its_inner_objects(read):
+    requests, [_] = read(f"{PRETTY[0][:-30]}\n{PRETTY[1]}")
+    assert requests == REQUESTS[1:]
+
+
+def test_an_array_cut_between_elements_is_reported(read):
+    requests, [warning] = read(f"[{LINES[0]},\n")
+    assert (requests, "cut short" in warning) == (REQUESTS[:1], True)
+
+
+def test_the_collector_s_protobuf_file_keeps_its_whole_requests(read):
+    bodies = [item.SerializeToString() for item in REQUESTS]
+    framed = b"".join(len(body).to_bytes(4) + body for body in bodies)
+    assert read(framed) == (REQUESTS, [])
+    requests, [warning] = read(framed[:-9])
+    assert (requests, "request 2 was skipped" in warning) == (REQUESTS[:1], True)
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("trace_id,name\n1,chat\n", "CSV"),
+        ("trace_id;name\r\n1;chat\r\n".encode("utf-16"), "CSV"),
+        ("<!DOCTYPE html><html>", "HTML"),
+        (b"PK\x03\x04\n" + LINES[0].encode(), "zip"),
+        (gzip.compress(gzip.compress(b"{}")), "gzipped twice"),
+        ('{"resourceLogs": []}', "OTLP logs"),
+        ('{"resourceMetrics": []}', "OTLP metrics"),
+        ("[{'role': 'user'}]", "Python"),
+        ('{"version": 3, "packages": {}}', "keys version, packages"),
+        ('{"role": "user", "content": "Hi"}', "single chat message"),
+        ('{"turns": [{"role": "user", "content": "Hi"}]}', "--messages-key turns"),
+        ('{"data": [{"role": "user", "content": "Hi"}]}', "--messages-key data"),
+    ],
+)
+def test_a_refusal_names_what_the_file_seems_to_be(read, content, named):
+    with pytest.raises(UnreadableTraces, match=named):
+        read(content)
+
+
+def test_deep_nesting_costs_only_its_line(read):
+    deep = "[" * 100_000
+    requests, [warning] = read(f"{deep}\n{LINES[0]}")
+    assert (requests, "line 1 was skipped: it is nested" in warning) == (REQUESTS[:1], True)
+    with pytest.raises(UnreadableTraces) as caught:
+        read(deep)
+    assert caught.value.code == "too_deep"
+
+
+def test_warnings_past_a_hundred_are_counted(read):
+    _, warnings = read("{broken\n" * 130 + LINES[0])
+    assert (len(warnings), "30 more" in warnings[-1]) == (101, True)

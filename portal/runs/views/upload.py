@@ -1,0 +1,63 @@
+"""The page that takes trace files. Every file is read before anything is stored."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from portal.core.actors import Actor
+from portal.runs.ingest import ingest
+from portal.traces.containers import limits
+from portal.traces.errors import UnreadableTraces
+from portal.traces.files import FORMATS
+from portal.traces.gathering import Gathered, gather_sources
+from portal.traces.inspection import inspected_runs
+from portal.traces.sources import Source
+
+
+def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
+    messages_key = request.POST.get("messages_key", "").strip() or "messages"
+    context = {
+        "messages_key": messages_key,
+        "formats": FORMATS,
+        "most_files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
+        "most_mib": limits.MAX_UPLOAD_BYTES >> 20,
+        "most_unpacked_mib": limits.MAX_UNPACKED_BYTES >> 20,
+    }
+    if request.method != "POST":
+        return render(request, "runs/upload.html", context)
+    sources = [
+        Source(file.name or "A file", partial(nullcontext, file)) for file in request.FILES.getlist("files")
+    ]
+    try:
+        if not sources:
+            raise UnreadableTraces("not_traces", "No file was sent. Choose at least one.")
+        with gather_sources(sources, messages_key, most_unpacked=limits.MAX_UNPACKED_BYTES) as gathered:
+            return render(request, "runs/uploaded.html", _store(actor, gathered))
+    except UnreadableTraces as error:
+        status = 413 if error.code == "too_large" else 400
+        return render(request, "runs/upload.html", context | {"error": error}, status=status)
+
+
+def _store(actor: Actor, gathered: Gathered) -> dict[str, Any]:
+    warnings = list(gathered.warnings)
+    added = refused = 0
+    for body in gathered.requests():
+        outcome = ingest(actor, ExportTraceServiceRequest.FromString(body))
+        added += outcome.added
+        refused += outcome.rejected
+        warnings += [reason for reason in outcome.reasons if reason not in warnings]
+    tool_calls = sum(len(run.tool_calls) for run in inspected_runs(gathered, warnings))
+    return {
+        "runs": len(gathered),
+        "conversations": len(set(gathered.conversations.values())),
+        "tool_calls": tool_calls,
+        "added": added,
+        "repeated": gathered.span_count - added - refused,
+        "rejected": gathered.rejected + refused,
+        "warnings": warnings,
+    }
