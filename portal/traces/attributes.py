@@ -27,7 +27,7 @@ _NOT_THE_APPLICATIONS = (
     *("http.", "url.", "net.", "network.", "server.", "client.address", "client.port", "user_agent."),
     *("db.", "rpc.", "messaging.", "session.id", "user.id", "enduser.id"),
     # LangChain's own bookkeeping, which it files under `metadata`.
-    *("ls_", "langgraph_", "checkpoint_ns"),
+    *("ls_", "lc_versions", "lc_tool_call_id", "langgraph_", "checkpoint_ns"),
 )
 
 

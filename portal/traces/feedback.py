@@ -7,7 +7,7 @@ from typing import Any
 from portal.traces.reading import Rating
 from portal.traces.run import Feedback, Sentiment
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_number, as_text, safe_optional
+from portal.traces.values import as_name, as_number, as_text, indexed, safe_optional
 
 _POSITIVE_LABELS = {"thumbs_up", "thumbsup", "👍", "upvote", "like", "liked", "good", "pass", "passed"}
 _POSITIVE_LABELS |= {"helpful", "correct", "relevant", "factual", "satisfied", "resolved"}
@@ -20,6 +20,15 @@ _YES_OR_NO: dict[Any, Sentiment] = {
     **dict.fromkeys((1, "yes", "true", "up", "positive"), "positive"),
     **dict.fromkeys((0, -1, "no", "false", "down", "negative"), "negative"),
 }
+ANNOTATIONS = {
+    f"{scope}{noun}s.": noun for scope in ("", "trace.", "session.") for noun in ("annotation", "evaluation")
+}
+# Indexes start at zero and a name is required, so these keys say cheaply that a span holds feedback.
+_FIRST_KEYS = frozenset(
+    f"{prefix}0.{noun}.{field}"
+    for prefix, noun in ANNOTATIONS.items()
+    for field in ("name", "score", "label")
+)
 
 
 def rating(*, name: Any, score: Any, label: Any, comment: Any, source: Any) -> Rating:
@@ -35,8 +44,25 @@ def rating(*, name: Any, score: Any, label: Any, comment: Any, source: Any) -> R
     return Rating(feedback, score_was_unusable=score is not None and number is None)
 
 
-def ratings_in_events(span: Span) -> list[Rating]:
-    """The GenAI form of feedback, which OpenInference allows on its spans too."""
+def ratings_on(span: Span) -> list[Rating]:
+    """GenAI's events and OpenInference's annotations, either of which may be on a span of any dialect."""
+    found = _in_events(span) if span.events else []
+    if _FIRST_KEYS.isdisjoint(span.attributes):
+        return found
+    return found + [
+        rating(
+            name=item.get(f"{noun}.name"),
+            score=item.get(f"{noun}.score"),
+            label=item.get(f"{noun}.label"),
+            comment=item.get(f"{noun}.explanation"),
+            source=item.get(f"{noun}.annotator_kind"),
+        )
+        for prefix, noun in ANNOTATIONS.items()
+        for item in indexed(span.attributes, prefix)
+    ]
+
+
+def _in_events(span: Span) -> list[Rating]:
     return [
         rating(
             name=event.attributes.get("gen_ai.evaluation.name"),

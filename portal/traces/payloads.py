@@ -47,8 +47,10 @@ def said_in(value: Any, role: Role, depth: int = 0) -> list[Said]:
 def model_said(value: Any, role: Role) -> list[Said]:
     """Like `said_in` for a whole model request or response, whose instructions may stand apart."""
     data = structured(value)
-    if isinstance(data, list) and role == "assistant" and not read_chat(data):
-        data = {"content": data}
+    if isinstance(data, list) and role == "assistant":
+        blocks = read_chat([{"content": data}], role) if all(isinstance(part, dict) for part in data) else []
+        spoken = read_chat(data) or [said for said in blocks if said.text or said.requests]
+        return spoken or ([Said(role, as_text(value))] if data else [])
     if not isinstance(data, dict):
         return said_in(data, role)
     if role == "assistant":

@@ -106,7 +106,9 @@ class Reading(ABC):
         return []
 
     def error(self) -> str | None:
-        return self.span.error()
+        # Libraries such as queues record exceptions that they expect and handle.
+        is_plumbing = self.kind == "plain" and self.span.parent_span_id is not None
+        return None if is_plumbing and not self.span.has_error_status else self.span.error()
 
     def session_id(self) -> str | None:
         """For a session id that takes more than a key to read."""

@@ -39,13 +39,17 @@ class Span:
     def duration_ms(self) -> float | None:
         return (self.end - self.start) / 1e6 if 0 < self.start <= self.end else None
 
+    @property
+    def has_error_status(self) -> bool:
+        return self.status_code == trace_pb2.Status.STATUS_CODE_ERROR
+
     def error(self) -> str | None:
         """An exception on a span that ended as OK was handled, so it is no error."""
         if self.status_code == trace_pb2.Status.STATUS_CODE_OK:
             return None
         raised = [event.attributes for event in self.events if event.name == "exception"]
         error_type = self.attributes.get("error.type")
-        if self.status_code != trace_pb2.Status.STATUS_CODE_ERROR and not raised and not error_type:
+        if not self.has_error_status and not raised and not error_type:
             return None
         last = raised[-1] if raised else {}
         reasons = (self.status_message, last.get("exception.message"), last.get("exception.type"), error_type)

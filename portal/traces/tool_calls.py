@@ -25,7 +25,17 @@ class _Asked:
 
 
 def tool_spans(work: list[Node]) -> list[Node]:
-    return sorted((node for node in work if node.kind == "tool" and not _repeats(node)), key=in_time_order)
+    tools = sorted((node for node in work if node.kind == "tool" and not _repeats(node)), key=in_time_order)
+    if len({node.span.start for node in tools}) == len(tools):
+        return tools
+    # A clock of whole milliseconds starts parallel calls together, and then the model's order decides.
+    replies = (said for node in work if node.kind == "model" for said in node.outputs)
+    place = {
+        request.call_id: i for said in replies for i, request in enumerate(said.requests) if request.call_id
+    }
+    return sorted(
+        tools, key=lambda node: (node.span.start, place.get(node.reading.execution().call_id or "", 0))
+    )
 
 
 def tool_names(tools: list[Node], replies: list[Said]) -> list[str]:

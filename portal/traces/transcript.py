@@ -45,7 +45,7 @@ def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
         messages[asked_at] = replace(messages[asked_at], text=question)
 
     this_turn = messages[0 if asked_at is None else asked_at + 1 :]
-    if answer and answer != _answer(this_turn):
+    if answer and not _ends_with(this_turn, answer):
         messages.append(Said("assistant", answer))
     return Transcript(
         messages=messages,
@@ -95,7 +95,7 @@ def _up_to_the_answer(calls: list[Node], answer: str | None) -> list[Node]:
     """Leaves out calls made after the answer, such as one that writes a title."""
     if answer:
         for index in reversed(range(len(calls))):
-            if _answer(calls[index].outputs) == answer:
+            if _ends_with(calls[index].outputs, answer):
                 return calls[: index + 1]
     return calls
 
@@ -149,6 +149,11 @@ def _answer(messages: list[Said]) -> str | None:
     """The closing words. What the agent says while asking for a tool is not yet its answer."""
     last = messages[-1] if messages else None
     return _spoken(last) if last and last.role == "assistant" and not last.requests else None
+
+
+def _ends_with(messages: list[Said], answer: str) -> bool:
+    """Some agents add a line end to the model's words."""
+    return (_answer(messages) or "").strip() == answer.strip()
 
 
 def _is_decorated(prompt: str, question: str) -> bool:

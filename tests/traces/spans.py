@@ -145,6 +145,10 @@ def run_of(*spans, resource=None):
     return build_run(run_id(), stored(*spans, resource=resource))
 
 
+def said(run):
+    return [(message.role, message.content) for message in run.messages]
+
+
 def gap_codes(run):
     return {gap.code for gap in run.missing}
 

@@ -1,7 +1,7 @@
 """Generated spans that use the conventions' keys with values of any kind."""
 
 import json
-from dataclasses import fields
+from dataclasses import asdict, fields
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +10,7 @@ from portal.traces.build import build_run, summarise
 from portal.traces.errors import UnreadableTraces
 from portal.traces.fragments import read_spans, split_by_trace
 from portal.traces.otlp import decode_json
+from portal.traces.recording import model_exchanges, tool_definitions
 from portal.traces.run import RunSummary
 from tests.traces.expectations import check_storable
 from tests.traces.spans import agent, as_json, asks, model, request, result, run_id, span, stored, tool
@@ -24,10 +25,18 @@ annotations.0.annotation.score annotations.0.annotation.label gen_ai.input.messa
 gen_ai.system_instructions gen_ai.tool.call.result gen_ai.tool.call.arguments gen_ai.retrieval.documents
 gen_ai.conversation.id gen_ai.evaluation.score.value exception.message openinference.span.kind
 gen_ai.operation.name""".split()  # noqa: SIM905
+KEYS += """ai.prompt ai.prompt.messages ai.prompt.tools ai.response.toolCalls ai.toolCall.result
+gcp.vertex.agent.llm_request gcp.vertex.agent.llm_response gcp.vertex.agent.tool_response events
+content message
+traceloop.entity.input traceloop.entity.output gen_ai.prompt.0.content gen_ai.prompt.0.role gen_ai.prompt
+langfuse.observation.type langfuse.observation.input langfuse.observation.output gen_ai.tool.definitions
+langfuse.observation.usage_details replayproof.transcript.system tool.parameters""".split()  # noqa: SIM905
 KEYS += [f"llm.{side}_messages.0.message.{field}" for side in ("input", "output") for field in MESSAGE_FIELDS]
 WORDS = """role type parts content text user assistant tool tool_call tool_call_response tool_calls function
 name id arguments kwargs data messages image url source mime_type __REDACTED__ data:image/png;base64,A
-Observation: \0""".split()  # noqa: SIM905
+Observation: toolUse toolResult tool-result toolName value output result json config tools parameters system
+isError input total \0""".split()  # noqa: SIM905
+EVENTS = ["exception", "gen_ai.evaluation.result", "gen_ai.choice", "gen_ai.tool.message"]
 
 words = st.sampled_from(WORDS)
 scalars = words | st.text(max_size=3) | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats()
@@ -61,12 +70,18 @@ BASES = [
         span(1, {"gen_ai.operation.name": name})
         for name in ("chat", "execute_tool", "invoke_agent", "retrieval")
     ),
+    *(span(1, {"ai.operationId": name}) for name in ("ai.generateText.doGenerate", "ai.toolCall")),
+    *(span(1, {f"gcp.vertex.agent.{key}": "{}"}) for key in ("llm_request", "tool_call_args")),
+    *(span(1, {"langfuse.observation.type": name}) for name in ("generation", "span", "tool", "retriever")),
+    span(1, {"llm.request.type": "chat", "gen_ai.system": "any"}),
+    span(1, {"traceloop.span.kind": "tool"}),
+    span(1, {"replayproof.transcript.messages": '[{"role": "assistant", "content": "Yes."}]'}),
 ]
 
 
 @st.composite
 def spans(draw):
-    events = st.tuples(st.sampled_from(["exception", "gen_ai.evaluation.result"]), attributes)
+    events = st.tuples(st.sampled_from(EVENTS), attributes)
     built = span(1, events=draw(st.lists(events, max_size=1)))
     built.MergeFrom(draw(st.sampled_from(BASES)))
     built.MergeFrom(span(draw(st.integers(1, 5)), draw(attributes), parent=draw(st.integers(0, 6))))
@@ -80,6 +95,8 @@ def spans(draw):
 def test_any_spans_give_one_storable_run_in_any_order_and_with_repeats(sent, random):
     run = build_run(run_id(), stored(*sent))
     check_storable(run)
+    recorded = [*tool_definitions(stored(*sent)), *model_exchanges(stored(*sent))]
+    json.dumps([asdict(item) for item in recorded], allow_nan=False, ensure_ascii=False).encode()
     again = sent + random.choices(sent, k=3)
     random.shuffle(again)
     assert build_run(run_id(), stored(*again)) == run

@@ -58,3 +58,10 @@ def test_an_exception_is_an_error_unless_the_span_ended_as_ok():
     assert run_of(raised).steps[0].error == "boom"
     raised.status.code = raised.status.STATUS_CODE_OK
     assert run_of(raised).steps[0].error is None
+
+
+def test_an_exception_that_a_library_span_handled_is_no_error():
+    raised = [("exception", {"exception.type": "QueueEmpty"})]
+    assert run_of(agent(1), span(2, parent=1, events=raised)).error_steps == 0
+    assert run_of(agent(1), tool(2, "find", parent=1, events=raised)).error_steps == 1
+    assert run_of(span(1, events=raised)).error_steps == 1

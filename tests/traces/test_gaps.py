@@ -42,3 +42,9 @@ def test_each_gap_is_reported_when_it_applies(spans, codes):
 def test_every_gap_is_documented():
     page = (ROOT / "docs" / "trace-formats.md").read_text()
     assert [code for code in MESSAGES if f"`{code}`" not in page] == []
+
+
+def test_json_that_stops_short_is_reported_and_prose_in_brackets_is_not():
+    assert "cut_values" in gap_codes(run_of(tool(1, "find", {"a": 1}, '{"title": "Em')))
+    assert "cut_values" in gap_codes(run_of(span(1, {"gen_ai.input.messages": '[{"role": "us'})))
+    assert "cut_values" not in gap_codes(run_of(tool(1, "find", {"a": 1}, "[1] Emma")))

@@ -29,6 +29,9 @@ def total(numbers):
 def test_sample_gives_its_expected_values(name):
     expected = {key: value for key, value in EXPECTED[name].items() if key not in ABOUT_THE_FILE}
     expected["trace_ids"] = sorted(expected["trace_ids"])
+    # A Run has one set of words for who gave a score, and Langfuse's EVAL is a model.
+    if "scores" in expected:
+        expected["scores"] = [s | {"source": s["source"].replace("EVAL", "LLM")} for s in expected["scores"]]
     # Null also stands for "ambiguous".
     if expected["first_user_message"] is None and expected["traces"] > 1:
         del expected["first_user_message"]

@@ -21,7 +21,7 @@ DIALECTS: tuple[type[Reading], ...] = (
     GenAIEvents,
     GenAI,
 )
-_ALL = (*DIALECTS, langfuse.Langfuse)
+_ALL: tuple[type[Reading], ...] = (*DIALECTS, langfuse.Langfuse)
 CONVENTION_PREFIXES = tuple(prefix for dialect in _ALL for prefix in dialect.prefixes)
 METADATA_PREFIXES = tuple(prefix for dialect in _ALL for prefix in dialect.metadata_prefixes)
 SESSION_KEYS = tuple(key for dialect in _ALL for key in dialect.session_keys)

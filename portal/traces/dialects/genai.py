@@ -1,10 +1,10 @@
 """The current OpenTelemetry GenAI conventions: messages as JSON lists of parts."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from portal.traces.chat import first_of, read_chat
 from portal.traces.definitions import defined, definitions_in
-from portal.traces.feedback import ratings_in_events
+from portal.traces.feedback import ratings_on
 from portal.traces.payloads import tool_execution
 from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
 from portal.traces.run import Role
@@ -26,7 +26,7 @@ _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
 
 class GenAI(Reading):
-    prefixes = (
+    prefixes: ClassVar[tuple[str, ...]] = (
         *("gen_ai.", "logfire.", "pydantic_ai.", "agent_framework.", "model_request_parameters"),
         *("tool_arguments", "tool_response", "final_result", "all_messages_events", "operation.cost"),
     )
@@ -106,7 +106,7 @@ class GenAI(Reading):
         return [text for text in texts if text and isinstance(text, str)]
 
     def ratings(self) -> list[Rating]:
-        return ratings_in_events(self.span)
+        return ratings_on(self.span)
 
     def _messages(self, key: str, default_role: Role) -> list[Said]:
         value = structured(self._recorded(key))

@@ -65,7 +65,7 @@ class GenAIEvents(GenAI):
         )
 
     def error(self) -> str | None:
-        error = self.span.error()
+        error = super().error()
         if error is None and self.attributes.get("gen_ai.tool.status") == "error":
             return as_text(self.execution().result) or NO_REASON
         return error

@@ -62,7 +62,7 @@ class GoogleADK(GenAI):
         return offered_in(self.attributes.get(_REQUEST)) or super().definitions()
 
     def error(self) -> str | None:
-        if (error := self.span.error()) or self.kind != "model":
+        if (error := super().error()) or self.kind != "model":
             return error
         response = self._object(_RESPONSE)
         return as_text(response.get("error_message")) or as_name(response.get("error_code"))

@@ -111,7 +111,7 @@ class Langfuse(Reading):
 
     def error(self) -> str | None:
         if self.attributes.get(f"{_OBSERVATION}level") != "ERROR":
-            return self.original.error()
+            return self.original.error() or super().error()
         return as_name(self.attributes.get(f"{_OBSERVATION}status_message")) or self.span.error() or NO_REASON
 
     def session_id(self) -> str | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from portal.traces.chat import first_of, role_named
 from portal.traces.definitions import defined, definitions_in, offered_in
-from portal.traces.feedback import rating, ratings_in_events
+from portal.traces.feedback import ANNOTATIONS, ratings_on
 from portal.traces.images import image_at
 from portal.traces.payloads import said_in, tool_execution
 from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
@@ -24,13 +24,6 @@ _KINDS: dict[str, Kind] = {
     "EMBEDDING": "aside",
     "PROMPT": "aside",
 }
-_FEEDBACK = {
-    f"{scope}{noun}s.": noun for scope in ("", "trace.", "session.") for noun in ("annotation", "evaluation")
-}
-# Indexes start at zero and a name is required, so these keys say cheaply that a span holds feedback.
-_FIRST_FEEDBACK_KEYS = frozenset(
-    f"{prefix}0.{noun}.{field}" for prefix, noun in _FEEDBACK.items() for field in ("name", "score", "label")
-)
 _DEFAULT_ATTRIBUTE_LIMIT = 128
 
 
@@ -38,7 +31,7 @@ class OpenInference(Reading):
     prefixes = (
         *("openinference.", "llm.", "tool.", "tool_call.", "embedding.", "retrieval.", "reranker."),
         *("graph.node.", "input.value", "input.mime_type", "output.value", "output.mime_type"),
-        *_FEEDBACK,
+        *ANNOTATIONS,
     )
 
     @staticmethod
@@ -104,20 +97,7 @@ class OpenInference(Reading):
         return [text for document in found if (text := as_text(document.get("document.content")))]
 
     def ratings(self) -> list[Rating]:
-        found = ratings_in_events(self.span) if self.span.events else []
-        if _FIRST_FEEDBACK_KEYS.isdisjoint(self.attributes):
-            return found
-        return found + [
-            rating(
-                name=item.get(f"{noun}.name"),
-                score=item.get(f"{noun}.score"),
-                label=item.get(f"{noun}.label"),
-                comment=item.get(f"{noun}.explanation"),
-                source=item.get(f"{noun}.annotator_kind"),
-            )
-            for prefix, noun in _FEEDBACK.items()
-            for item in indexed(self.attributes, prefix)
-        ]
+        return ratings_on(self.span)
 
     def _value(self, side: str) -> Any:
         value = self.attributes.get(f"{side}.value")

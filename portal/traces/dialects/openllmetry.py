@@ -89,7 +89,8 @@ def _message(fields: dict[str, Any]) -> dict[str, Any]:
         for call in indexed(fields, "tool_calls.")
     ]
     return {
-        "role": fields.get("role"),
+        # LangChain's streamed messages get a role that is none.
+        "role": "assistant" if calls or fields.get("role") == "AIMessageChunk" else fields.get("role"),
         "content": parts if is_parts and parts else content,
         "tool_call_id": fields.get("tool_call_id"),
         "tool_calls": calls,
