@@ -15,20 +15,24 @@ _MAYBE_JSON = (
     *("input.value", "output.value", "gen_ai.tool.call.result"),
     *("langfuse.observation.input", "langfuse.observation.output"),
 )
-_CLOSERS = {"{": "}", "[": "]"}
+# Prose may start with a bracket too, but hardly like this.
+_SURE_STARTS = ('{"', '[{"')
+_STARTS = dict.fromkeys(_ALWAYS_JSON, ("{", "[")) | dict.fromkeys(_MAYBE_JSON, _SURE_STARTS)
+_KEYS = frozenset(_STARTS)
 
 
 def has_cut_value(span: Span) -> bool:
-    get = span.attributes.get
-    in_events = (event.attributes.get(key) for event in span.events for key in ("content", "message"))
-    return any(_is_open(get(key), ("{", "[")) for key in _ALWAYS_JSON) or any(
-        # Prose may start with a bracket too, but hardly like this.
-        _is_open(value, ('{"', '[{"'))
-        for value in (*map(get, _MAYBE_JSON), *in_events)
+    for key in _KEYS.intersection(span.attributes):
+        if _is_open(span.attributes[key], _STARTS[key]):
+            return True
+    return bool(span.events) and any(
+        _is_open(event.attributes.get(key), _SURE_STARTS)
+        for event in span.events
+        for key in ("content", "message")
     )
 
 
 def _is_open(value: object, starts: tuple[str, ...]) -> bool:
     if not isinstance(value, str) or not value.startswith(starts):
         return False
-    return not value.rstrip().endswith(_CLOSERS[value[0]])
+    return not value.rstrip().endswith("}" if value[0] == "{" else "]")

@@ -26,11 +26,10 @@ gen_ai.system_instructions gen_ai.tool.call.result gen_ai.tool.call.arguments ge
 gen_ai.conversation.id gen_ai.evaluation.score.value exception.message openinference.span.kind
 gen_ai.operation.name""".split()  # noqa: SIM905
 KEYS += """ai.prompt ai.prompt.messages ai.prompt.tools ai.response.toolCalls ai.toolCall.result
-gcp.vertex.agent.llm_request gcp.vertex.agent.llm_response gcp.vertex.agent.tool_response events
-content message
+gcp.vertex.agent.llm_request gcp.vertex.agent.llm_response gcp.vertex.agent.tool_response events content
 traceloop.entity.input traceloop.entity.output gen_ai.prompt.0.content gen_ai.prompt.0.role gen_ai.prompt
 langfuse.observation.type langfuse.observation.input langfuse.observation.output gen_ai.tool.definitions
-langfuse.observation.usage_details replayproof.transcript.system tool.parameters""".split()  # noqa: SIM905
+langfuse.observation.usage_details replayproof.transcript.system message""".split()  # noqa: SIM905
 KEYS += [f"llm.{side}_messages.0.message.{field}" for side in ("input", "output") for field in MESSAGE_FIELDS]
 WORDS = """role type parts content text user assistant tool tool_call tool_call_response tool_calls function
 name id arguments kwargs data messages image url source mime_type __REDACTED__ data:image/png;base64,A

@@ -61,7 +61,8 @@ def test_tool_results_and_what_stands_in_for_them(response, expected):
 
 
 def test_the_span_that_merges_parallel_calls_is_no_call():
-    assert run_of(call_llm(), tool("N/A", {}, name="(merged tools)")).tool_names == []
+    without_content = span(6, {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "(merged tools)"})
+    assert run_of(call_llm(), tool("N/A", {}, name="(merged tools)"), without_content).tool_names == []
 
 
 def test_an_error_in_the_response_fails_the_run_and_is_no_answer():

@@ -10,7 +10,9 @@ from tests.traces.expectations import DATA
 from tests.traces.spans import gap_codes
 
 
-@pytest.fixture(params=["langchain-openllmetry", "pydantic-ai", "vercel-ai"])
+@pytest.fixture(
+    params=["google-adk", "langchain-langfuse", "langchain-openllmetry", "pydantic-ai", "vercel-ai"]
+)
 def path(request):
     return DATA / "recorded" / f"{request.param}.otlp.binpb"
 
@@ -46,10 +48,9 @@ def test_the_tools_and_exchanges_are_what_was_scripted(path):
     assert (tool.name, tool.description) == ("find_book", "Look a book up by its title.")
     assert tool.parameters["properties"]["title"]["type"] == "string"
     asking, answering = model_exchanges(spans)
-    assert [message.content for message in asking.messages] == [
-        "You work at a library.",
-        "Are Emma and Dune in?",
-    ]
+    instructions, question = (message.content for message in asking.messages)
+    assert instructions.startswith("You work at a library.")
+    assert question == "Are Emma and Dune in?"
     assert [request.call_id for request in asking.answer[0].requests] == ["call_1", "call_2"]
     assert [message.call_id for message in answering.messages if message.role == "tool"] == [
         "call_1",

@@ -23,9 +23,11 @@ class GoogleADK(GenAI):
     @staticmethod
     def kind_of(span: Span) -> Kind | None:
         attributes = span.attributes
+        # Parallel calls get a span each, and then one more that repeats them all.
+        if attributes.get("gen_ai.tool.name") == "(merged tools)":
+            return "aside"
         if _ARGUMENTS in attributes:
-            # Parallel calls get a span each, and then one more that repeats them all.
-            return "aside" if attributes.get("gen_ai.tool.name") == "(merged tools)" else "tool"
+            return "tool"
         if _REQUEST not in attributes:
             return None
         if attributes.get("gen_ai.operation.name") == "execute_tool":
@@ -44,6 +46,8 @@ class GoogleADK(GenAI):
         return super().tool_name()
 
     def execution(self) -> Execution:
+        if (current := super().execution()).arguments is not None:
+            return current
         arguments, result = self.attributes.get(_ARGUMENTS), self._object(_RESULT)
         # With content capture off, both are written as empty objects.
         if arguments == self.attributes.get(_RESULT) == "{}":
