@@ -1,6 +1,6 @@
 """Validates a scene's files, and grades production on its free checks as they now stand."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from evals.scoring.errors import unknown_name
 from replays.engine.errors import Refused
 from replays.engine.scenes.grading import Result, regrade, results_text
-from replays.engine.scenes.layout import PROVENANCE, RESULTS, SCENE, refuse_links
+from replays.engine.scenes.layout import IMPORTED, PROVENANCE, RESULTS, SCENE, refuse_links, scene_folders
 from replays.engine.scenes.observations import read_observations
 from replays.engine.scenes.production import read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
@@ -21,6 +21,19 @@ class Checked:
     error: dict[str, str] | None = None
     production: list[Result] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+def choose_scenes(root: Path, wanted: Sequence[str]) -> list[Path]:
+    """By name, folder or the path of its scene.yaml. All, if none is named."""
+    folders = {folder.name: folder for folder in scene_folders(root)}
+    if not folders:
+        message = f"There is no scene in {IMPORTED}. Make some with `replayproof import FILE`."
+        raise Refused("no_scenes", message)
+    names = [Path(text.removesuffix(SCENE)).name for text in wanted]
+    for name in names:
+        if name not in folders:
+            raise Refused("scene_not_found", unknown_name("scene", name, folders))
+    return [folders[name] for name in dict.fromkeys(names or folders)]
 
 
 def check_scene(root: Path, folder: Path) -> Checked:

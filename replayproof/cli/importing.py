@@ -1,0 +1,142 @@
+"""`replayproof import`: traces become scenes in the current folder."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, Project, print_json, say, warn
+from replayproof.cli.progress import progress_bar
+from replayproof.cli.scenes import engine
+from replayproof.cli.traces import Files, MessagesKey, reading
+
+if TYPE_CHECKING:
+    from portal.gateway.config import Gateway
+    from portal.traces.gathering import Gathered
+    from replays.engine.importing.importer import Report
+
+NEXT = "replayproof scenes check"
+
+
+def import_(
+    files: Files,
+    offline: Annotated[bool, typer.Option("--offline", help="Send nothing to a portal.")] = False,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="What should be true of each conversation. Repeatable."),
+    ] = None,
+    answer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Answer a question that the import printed. Repeatable."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Rewrite scenes that exist. Your own checks are kept.")
+    ] = False,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Keep what looks like a secret out of the scenes.")
+    ] = False,
+    messages_key: MessagesKey = "messages",
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn traces into tests, one for each conversation, under scenes/. Needs no server."""
+    with engine():
+        from replays.engine.importing.importer import Options, import_traces
+        from replays.engine.importing.questions import parse_answers
+
+        options = Options(expect or [], parse_answers(answer or []), force, redact, _gateway())
+        with reading(files, messages_key) as gathered:
+            with progress_bar("Importing") as show:
+                report = import_traces(gathered, Path(), options, show)
+            upload: dict[str, Any] = {"status": "offline"} if offline else _upload(gathered, project, report)
+    error = upload.pop("error", None)
+    if as_json:
+        print_json(asdict(report) | {"upload": upload, "next": NEXT} | ({"error": error} if error else {}))
+    else:
+        say("\n".join([*_summary(report), _about_upload(upload), *_questions(report)]))
+        for index, warning in enumerate(report.warnings):
+            warn(f"Warning: {warning}" if index else f"\nWarning: {warning}")
+        say(f"\nNext: add checks of your own to a scene.yaml, then grade production on them with\n  {NEXT}")
+        if error:
+            warn(f"Error ({error['code']}): {error['message']}")
+    if error:
+        raise typer.Exit(2)
+
+
+def _gateway() -> "Gateway | None":
+    from portal.gateway.config import gateway_from
+
+    try:
+        return gateway_from(os.environ)
+    except ValueError as error:
+        raise Failure("invalid_configuration", str(error)) from None
+
+
+def _upload(gathered: "Gathered", project: str | None, report: "Report") -> dict[str, Any]:
+    from replayproof.cli.client import api_key, portal_url
+    from replayproof.cli.logins import stored_token
+    from replayproof.cli.uploading import upload_gathered
+
+    if not (os.environ.get("REPLAYPROOF_URL", "").strip() or api_key() or stored_token(portal_url())):
+        return {"status": "no_portal"}
+    try:
+        sent = upload_gathered(gathered, project)
+    except Failure as failure:
+        message = (
+            f"{failure.message} The scenes are written: import again to send the traces, or add --offline."
+        )
+        return {"status": "failed", "url": portal_url(), "error": {"code": failure.code, "message": message}}
+    report.warnings.extend(sent.warnings)
+    if report.redacted:
+        report.warnings.append("--redact changes only the scenes. The portal got the traces as recorded.")
+    return {"status": "sent", "url": portal_url(), "runs": sent.runs, "spans": sent.spans}
+
+
+def _summary(report: "Report") -> Iterator[str]:
+    yield (
+        f"Read {report.traces:,} trace(s): {report.conversations:,} conversation(s) "
+        f"with {report.tool_calls:,} tool call(s)."
+    )
+    if report.traces_without_agent_activity:
+        yield f"Left out {report.traces_without_agent_activity:,} trace(s) with no agent activity."
+    statuses = Counter(scene.status for scene in report.scenes)
+    yield f"Scenes in scenes/from-traces: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
+    if by_model := report.customers["model"]:
+        yield f"A model wrote {by_model:,} customer(s), from the person's own messages."
+    if as_sent := report.customers["messages"]:
+        yield f"{as_sent:,} customer(s) have the first message as their goal and the others as facts."
+    if report.redacted and set(statuses) != {"kept"}:
+        yield "What looked like a secret was replaced with [redacted]."
+    for effect, label in (("read", "Reads"), ("write", "Writes"), ("pure", "Pure")):
+        if names := [tool["name"] for tool in report.tools if tool["effect"] == effect]:
+            yield f"{label}: {_listed(names)}"
+
+
+def _about_upload(upload: dict[str, Any]) -> str:
+    if upload["status"] == "sent":
+        return f"Sent {upload['runs']:,} trace(s) to {upload['url']}."
+    return {
+        "offline": "Offline: nothing was sent to a portal.",
+        "no_portal": "No portal is configured, so the traces stay local. To name one, set REPLAYPROOF_URL.",
+        "failed": "Sending the traces to the portal failed.",
+    }[upload["status"]]
+
+
+def _questions(report: "Report") -> Iterator[str]:
+    if unanswered := [question for question in report.questions if not question.answered]:
+        yield "\nQuestions that the traces cannot settle:"
+        for question in unanswered:
+            default = question.value if isinstance(question.value, str) else _listed(question.value, ",")
+            yield f"  {question.question}\n    default: {question.key}={default or 'none'}"
+        yield "To change a default, import again with --answer KEY=A,B --force. Answers are remembered."
+    if answered := [question.key for question in report.questions if question.answered]:
+        yield f"Answered in replayproof.yaml: {', '.join(answered)}."
+
+
+def _listed(names: list[str], separator: str = ", ") -> str:
+    # A name with a line break could pass for a line of ours.
+    return separator.join(names).replace("\n", "\\n")

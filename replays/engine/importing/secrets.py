@@ -1,0 +1,94 @@
+"""Finds what looks like a secret, and removes each one wherever else it occurs."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from evals.scoring.judge.redaction import MARK
+from evals.scoring.trajectory.identifiers import leaves
+from portal.traces.context import EXCERPT_CHARACTERS
+
+SHORTEST = 6
+
+# Known only by the name before it, so its value may be an ordinary word.
+_BY_NAME = "a password or key"
+_NAMES = (
+    r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key"
+    r"|(?:access|auth|api|bot|refresh|session)[ _-]?token"
+)
+_SECRET_KEY = re.compile(rf"(?i)(?:{_NAMES}|^token|^authorization|^cookie)$")
+# In JSON text a token may follow the letter of an escape such as \n.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+_TOKENS = (
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
+    r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|rp_|AIza)"
+    r"(?=[\w-]{0,200}(?:[0-9A-Z]|[a-z]{16}))[\w-]{16,}",
+    r"eyJ[\w-]{8,2000}+\.[\w-]{8,}+\.[\w-]{8,}",
+    r"hooks\.slack\.com/services/[\w/]{20,}",
+)
+_PATTERNS = {
+    "a private key": r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----"
+    r"[\w\s+/=\\:,]*+(?:-----END [A-Z ]{0,30}-----)?)",
+    "an API key or token": rf"{_START}({'|'.join(_TOKENS)})",
+    "an authorization header": r"(?:[Bb]earer|Authorization: Basic) "
+    r"((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*)",
+    "a password in an address": r"://[^\s:/@]{0,200}+:(?![\[<{$*])([^\s/@]{6,200}+)(?<!:password)@",
+    _BY_NAME: rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?"""
+    r"""[\\"'`*]{0,3}([^\s"'`\\,;&\x80-\U0010ffff]{6,200})""",
+}
+_COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _PATTERNS.items()}
+# "Your password is expired", a date, a link, or a slot in a template.
+_HARMLESS = re.compile(
+    r"[A-Z]?[a-z]{1,14}(?:[-_ ][a-z]+)*[!?:]*|[A-Z_]+|[\d-]{10}(?:T.*)?|https?://.*|[\[<{$*].*|[^\x00-\x7f]+"
+)
+
+
+def find_secrets(value: Any) -> dict[str, str]:
+    """Each secret, with a phrase for its kind."""
+    found: dict[str, str] = {}
+    texts = {(path[-1] if path else "", leaf) for path, leaf in leaves(value) if isinstance(leaf, str)}
+    for key, text in sorted(texts):
+        for secret, kind in _secrets_in(key, text):
+            if len(secret) >= SHORTEST and (kind != _BY_NAME or not _HARMLESS.fullmatch(secret)):
+                found.setdefault(secret, kind)
+    return found
+
+
+def _secrets_in(key: str, text: str) -> Iterator[tuple[str, str]]:
+    for kind, pattern in _COMPILED.items():
+        for secret in pattern.findall(text):
+            yield secret.rstrip(".)*} \n"), kind
+    if _SECRET_KEY.search(key):
+        yield text.removeprefix("Bearer "), _BY_NAME
+
+
+def spellings(secret: str) -> set[str]:
+    """As it is, and as it looks inside JSON text."""
+    return {secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+
+
+class Redaction:
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._forms = sorted(
+            {form for secret in secrets for form in spellings(secret)}, key=len, reverse=True
+        )
+        self._pattern = re.compile("|".join(map(re.escape, self._forms)))
+
+    def __call__(self, value: Any) -> Any:
+        if not self._forms:
+            return value
+        if isinstance(value, dict):
+            return {self(key): self(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        text = self._pattern.sub(MARK, value)
+        return self._without_cut_secret(text) if len(value) == EXCERPT_CHARACTERS else text
+
+    def _without_cut_secret(self, excerpt: str) -> str:
+        for start in range(len(excerpt) - SHORTEST + 1):
+            if any(form.startswith(excerpt[start:]) for form in self._forms):
+                return excerpt[:start] + MARK
+        return excerpt

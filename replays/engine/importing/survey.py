@@ -1,0 +1,72 @@
+"""A first pass over the input, for what every scene needs to know of the whole: tools, secrets and names."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from portal.traces.conversations import session_conversation_id
+from portal.traces.gathering import Gathered
+from replays.engine.importing.conversation import grouped, load
+from replays.engine.importing.existing import Existing, Known
+from replays.engine.importing.naming import scene_name
+from replays.engine.importing.secrets import Redaction, find_secrets
+from replays.engine.scenes.layout import IMPORTED
+from replays.engine.scenes.toolbox import Toolbox
+
+
+@dataclass(slots=True)
+class Planned:
+    # All of the conversation's runs, and those of them with agent activity.
+    run_ids: list[str]
+    trace_ids: list[str]
+    grouped_by: str
+    tool_calls: int
+    opening: str
+    known: Known | None
+    folder: Path = IMPORTED
+
+
+@dataclass(slots=True)
+class Survey:
+    conversations: list[Planned] = field(default_factory=list)
+    # Each secret, with a phrase for its kind.
+    secrets: dict[str, str] = field(default_factory=dict)
+    idle_traces: int = 0
+
+
+def survey(gathered: Gathered, root: Path, toolbox: Toolbox, advance: Callable[[int], None]) -> Survey:
+    """Adds the input's tools to the toolbox, and writes nothing."""
+    found, existing = Survey(), Existing(root)
+    for conversation_id, run_ids in grouped(gathered):
+        conversation = load(gathered, run_ids)
+        advance(len(run_ids))
+        runs = conversation.runs
+        found.idle_traces += len(run_ids) - len(runs)
+        if not runs:
+            continue
+        for tool in conversation.tools:
+            toolbox.add(tool)
+        found.secrets |= find_secrets([runs, conversation.model_calls])
+        trace_ids = [run["run_id"] for run in runs]
+        session = next((run["session_id"] for run in runs if run["session_id"]), None)
+        in_session = bool(session) and conversation_id == session_conversation_id(session or "")
+        planned = Planned(
+            run_ids=run_ids,
+            trace_ids=trace_ids,
+            grouped_by="session id" if in_session else "input prefix" if len(runs) > 1 else "single trace",
+            tool_calls=sum(len(run["tool_calls"]) for run in runs),
+            opening=(runs[0]["input"] or "")[:2000],
+            known=existing.claim(trace_ids, session if in_session else None),
+        )
+        found.conversations.append(planned)
+    found.secrets |= find_secrets([asdict(tool) for tool in toolbox.definitions.values()])
+    # A folder's name never holds a secret, so it is the same with and without --redact.
+    clean = Redaction(found.secrets)
+    for planned in found.conversations:
+        if planned.known:
+            planned.folder = planned.known.folder
+        else:
+            name = scene_name(clean(planned.opening), planned.trace_ids[0], existing.names)
+            existing.names.add(name)
+            planned.folder = root / IMPORTED / name
+    return found
