@@ -15,6 +15,7 @@ from portal.traces.containers.routing import read_json
 from portal.traces.containers.strangers import describe_binary, describe_text
 from portal.traces.errors import UnreadableTraces
 from portal.traces.sources import Source, cannot_read, sources_at
+from portal.traces.values import safe_text
 
 FORMATS = [otlp_protobuf.NAME, *(each.NAME for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
 ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
@@ -71,7 +72,7 @@ class _Problems:
 
     def add(self, problem: str) -> None:
         if len(self.listed) < MOST_WARNINGS_A_FILE:
-            self.listed.append(problem)
+            self.listed.append(safe_text(problem))
         else:
             self.more += 1
 

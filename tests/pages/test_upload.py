@@ -15,7 +15,7 @@ TRACES = as_json(request(*turn(1)))
 
 def upload(team, *contents, **fields):
     files = [SimpleUploadedFile(f"file{number}.json", content) for number, content in enumerate(contents, 1)]
-    return team.browser().post(UPLOAD, {"files": files, **fields})
+    return team.browser().post(UPLOAD, {"traces": files, **fields})
 
 
 def test_several_files_are_stored_once_with_counts_and_warnings(team):
@@ -38,6 +38,8 @@ def test_a_run_keeps_the_id_that_its_producer_gave_it(team):
 def test_one_unreadable_file_stores_nothing(team):
     page = words(upload(team, TRACES, b"a,b\n1,2\n"), 400)
     assert "file2.json holds no traces: it seems to be a CSV" in page
+    assert "keys �" in words(upload(team, rb'{"\ud83d": 1}'), 400)
+    assert "messages key to turns" in words(upload(team, json.dumps({"turns": HELLO}).encode()), 400)
     assert "Choose at least one" in words(upload(team), 400)
     assert not StoredRun.of(team.project).exists()
 

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 from portal.traces.fragments import split_by_trace
 from portal.traces.gathering import gather
@@ -111,6 +113,11 @@ RECORDS = {
         name: {SPAN: cell} for name, cell in (ROW | ISO).items() if name != "context.span_id"
     },
 }
+RECORDS["javascript, floats"] = json.loads(json.dumps(RECORDS["javascript"]), parse_int=float)
+RECORDS["javascript, floats"] |= {"attributes": OWN}
+RECORDS["any-agent, quoted"] = json.loads(
+    json.dumps(RECORDS["any-agent"]), parse_int=lambda digits: digits if len(digits) > 1 else int(digits)
+)
 HELLO = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
 BYE = [{"role": "user", "content": "Bye"}]
 
@@ -247,3 +254,29 @@ def test_each_transcript_is_one_run(saved, shape, in_an_array, indent):
     records = [shape(HELLO), shape(BYE)]
     found = inspect_files(saved(*([records] if in_an_array else records), indent=indent), "turns")
     assert sorted(run.input for run in found.runs) == ["Bye", "Hello"]
+
+
+def test_what_the_python_sdk_prints(tmp_path):
+    provider = TracerProvider(shutdown_on_exit=False)
+    tracer = provider.get_tracer("test")
+    with (tmp_path / "log").open("w") as log:
+        provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=log)))
+        with pytest.raises(KeyError), tracer.start_as_current_span("turn") as root:
+            tracer.start_span("lookup", attributes=OWN).end()
+            raise KeyError("order")
+    child, parent = spans_in([tmp_path / "log"])[f"{root.context.trace_id:032x}"]
+    assert (child.parent_span_id, child.attributes, child.error()) == (parent.span_id, OWN, None)
+    assert (parent.error(), abs(parent.start - root.start_time) < 2000) == ("KeyError: 'order'", True)
+
+
+@pytest.mark.parametrize("odd", [None, "\ud83d", -1, 1e400, [], [[]], {"a": {}}, True])
+def test_no_field_of_any_type_stops_the_file(saved, odd):
+    def changed(value):
+        yield odd
+        if isinstance(value, dict):
+            yield from (value | {key: other} for key in value for other in changed(value[key]))
+        elif isinstance(value, list | tuple) and value:
+            yield from ([other, *value[1:]] for other in changed(value[0]))
+
+    records = [other for record in (*RECORDS.values(), langfuse("t")) for other in changed(record)]
+    assert "last" in inspect_files(saved(*records, langfuse("last"))).conversations

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from django import forms
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -19,19 +20,33 @@ from portal.traces.inspection import inspected_runs
 from portal.traces.sources import Source
 
 
+class _SeveralFiles(forms.FileInput):
+    allow_multiple_selected = True
+
+
+class UploadForm(forms.Form):
+    """Only draws the fields. Reading the files checks them."""
+
+    traces = forms.FileField(
+        label="Files",
+        widget=_SeveralFiles,
+        help_text=f"Up to {settings.DATA_UPLOAD_MAX_NUMBER_FILES} files and "
+        f"{limits.MAX_UPLOAD_BYTES >> 20} MiB together, or {limits.MAX_UNPACKED_BYTES >> 20} MiB once gzip "
+        "is unpacked. The command line takes more.",
+    )
+    messages_key = forms.CharField(
+        required=False, help_text="Only for chat transcripts: the key that holds each one's messages."
+    )
+
+
 def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     messages_key = request.POST.get("messages_key", "").strip() or "messages"
-    context = {
-        "messages_key": messages_key,
-        "formats": FORMATS,
-        "most_files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
-        "most_mib": limits.MAX_UPLOAD_BYTES >> 20,
-        "most_unpacked_mib": limits.MAX_UNPACKED_BYTES >> 20,
-    }
+    context = {"form": UploadForm(initial={"messages_key": messages_key}), "formats": FORMATS}
     if request.method != "POST":
         return render(request, "runs/upload.html", context)
     sources = [
-        Source(file.name or "A file", partial(nullcontext, file)) for file in request.FILES.getlist("files")
+        Source(file.name or "A file", partial(nullcontext[Any], file))
+        for file in request.FILES.getlist("traces")
     ]
     try:
         if not sources:
@@ -40,7 +55,10 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
             return render(request, "runs/uploaded.html", _store(actor, gathered))
     except UnreadableTraces as error:
         status = 413 if error.code == "too_large" else 400
-        return render(request, "runs/upload.html", context | {"error": error}, status=status)
+        message = error.message.replace("Give --messages-key", "Set the messages key to")
+        return render(
+            request, "runs/upload.html", context | {"code": error.code, "error": message}, status=status
+        )
 
 
 def _store(actor: Actor, gathered: Gathered) -> dict[str, Any]:

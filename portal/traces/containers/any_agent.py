@@ -16,4 +16,11 @@ def recognises(record: dict[str, Any]) -> bool:
 
 
 def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    return python_console.read(record | {"parent_id": mapping(record["parent"]).get("span_id")})
+    context = {key: _number(record["context"][key]) for key in ("trace_id", "span_id")}
+    parent_id = _number(mapping(record["parent"]).get("span_id"))
+    return python_console.read(record | {"context": context, "parent_id": parent_id})
+
+
+def _number(value: Any) -> Any:
+    """Tools that cannot hold 128 bits keep such a number as text."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value

@@ -44,7 +44,7 @@ def span_request(
     group.scope.version = _text(mapping(scope).get("version"))
     keep_original(group.scope, trace_id)
     # Exports write 2, "ERROR", "StatusCode.ERROR" or "STATUS_CODE_ERROR".
-    word = re.split(r"[._]", _text(status).lower())[-1]
+    word = re.split(r"[._]", _text(as_tokens(status) or status).lower())[-1]
     group.spans.add(
         trace_id=otlp_id(trace_id, TRACE_ID_BYTES),
         span_id=otlp_id(span_id, SPAN_ID_BYTES),
@@ -96,8 +96,8 @@ def nanoseconds(time: Any) -> int:
     match time:
         case int() | float():
             return int(time) if 0 < time < 2**63 else 0
-        case [int(seconds), int(rest)]:
-            return nanoseconds(seconds * 10**9 + rest)
+        case [seconds, rest]:
+            return nanoseconds(nanoseconds(seconds) * 10**9 + nanoseconds(rest))
         case str() if _DIGITS.fullmatch(time):
             return nanoseconds(int(time))
         case str():

@@ -62,7 +62,9 @@ def _span(trace_id: Any, observation: dict[str, Any], more: dict[str, Any]) -> E
         "level": observation.get("level"),
         "status_message": observation.get("statusMessage"),
     }
-    attributes = {f"langfuse.observation.{name}": _as_sent(value) for name, value in fields.items()}
+    attributes: dict[str, Any] = {
+        f"langfuse.observation.{name}": _as_sent(value) for name, value in fields.items()
+    }
     attributes |= more | {"metadata": own or None}
     original = _tools(observation.get("toolDefinitions")) | mapping(structured(metadata.get("attributes")))
     failed = observation.get("level") == "ERROR"

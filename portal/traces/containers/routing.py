@@ -50,7 +50,10 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
             yield f"{skipped} it looks like {container.NAME}, but a field is missing or of the wrong type."
     elif is_transcript(record, messages_key) and not any(map(_container, objects(record))):
-        yield transcript_request(record, messages_key)
+        try:
+            yield transcript_request(record, messages_key)
+        except UnreadableTraces:
+            yield f"{skipped} {TOO_DEEP}"
     elif isinstance(record, list) and all(isinstance(item, dict | list) for item in record):
         for index, item in enumerate(record):
             yield from _route(item, messages_key, f"{place}[{index}]")
