@@ -1,11 +1,11 @@
 """The page that takes trace files. Every file is read before anything is stored."""
 
 from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from typing import IO, Any, cast
 
 from django import forms
 from django.conf import settings
+from django.core.files.uploadedfile import UploadedFile
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -44,10 +44,7 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {"form": UploadForm(initial={"messages_key": messages_key}), "formats": FORMATS}
     if request.method != "POST":
         return render(request, "runs/upload.html", context)
-    sources = [
-        Source(file.name or "A file", partial(nullcontext[Any], file))
-        for file in request.FILES.getlist("traces")
-    ]
+    sources = [_source(file) for file in request.FILES.getlist("traces")]
     try:
         if not sources:
             raise UnreadableTraces("not_traces", "No file was sent. Choose at least one.")
@@ -59,6 +56,10 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
         return render(
             request, "runs/upload.html", context | {"code": error.code, "error": message}, status=status
         )
+
+
+def _source(file: "UploadedFile[bytes]") -> Source:
+    return Source(file.name or "A file", lambda: nullcontext(cast(IO[bytes], file)))
 
 
 def _store(actor: Actor, gathered: Gathered) -> dict[str, Any]:
