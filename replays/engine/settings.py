@@ -42,7 +42,7 @@ class Settings:
         self.tools = (self._file and self._file.validated(_Settings).tools) or ToolSettings()
 
     def remember(self, answers: dict[str, Any]) -> None:
-        before = self._file.data if self._file else {"version": VERSION}
+        before: dict[str, Any] = self._file.data if self._file else {"version": VERSION}
         data = before | {"tools": (before.get("tools") or {}) | answers}
         if answers and data != before:
             write_text(self.path.resolve(), updated(self._file.text, data) if self._file else dump(data))

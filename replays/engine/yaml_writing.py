@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from ruamel.yaml import YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from replays.engine.yaml_reading import new_yaml, plain
@@ -14,6 +14,7 @@ from replays.engine.yaml_reading import new_yaml, plain
 # YAML 1.1 parsers, PyYAML among them, read these as something other than text.
 _KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _NAME = re.compile(r"[\w.-]+")
+_DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
 # Mappings that read best on one line.
 _ONE_LINE_KEYS = {"effect", "op"}
 
@@ -40,7 +41,7 @@ def updated(text: str, data: dict[str, Any]) -> str:
                 lines += new_lines[new_blocks[key]]
         for key, block in reversed(old_blocks.items()):
             if key not in data or data[key] != before[key]:
-                lines[block] = new_lines[new_blocks[key]] if key in data else []
+                lines[block] = _with_comments(lines[block], new_lines[new_blocks[key]]) if key in data else []
         spliced = ending.join(lines) + ending
         if plain(new_yaml().load(spliced)) == data:
             return spliced
@@ -58,6 +59,21 @@ def _blocks(text: str, tree: Any) -> dict[str, slice]:
             end -= 1
         blocks[key] = slice(start, end)
     return blocks
+
+
+def _with_comments(old: list[str], new: list[str]) -> list[str]:
+    """The parser hangs a comment on the entry above it, so it moves or goes with that entry."""
+    new = [line for line in new if line in old or not line.startswith("#")]
+    below = None
+    for line in reversed(old):
+        texts = [each.strip() for each in new]
+        if line.strip() in texts:
+            below = texts.index(line.strip()) if line.strip() else below
+        elif not line.strip().startswith("#"):
+            below = None if line.strip() else below
+        elif below is not None:
+            new.insert(below, line)
+    return new
 
 
 def _merged(node: Any, value: Any) -> Any:
@@ -111,4 +127,5 @@ def _styled(value: Any, one_line: bool = False) -> Any:
 def _text(tree: Any) -> str:
     stream = io.StringIO()
     new_yaml().dump(tree, stream)
-    return stream.getvalue()
+    # Such text is in double quotes, where an escape keeps it from reordering what a reader sees.
+    return _DIRECTION.sub(lambda control: f"\\u{ord(control[0]):04x}", stream.getvalue())

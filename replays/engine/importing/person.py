@@ -14,7 +14,8 @@ LEFT_OUT = "[what the agent named]"
 _TOKEN = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[A-Za-z0-9]++(?:[-_.@+][A-Za-z0-9]++)*+")
 _NUMBER = re.compile(r"[0-9,.]+")
 _QUOTED = re.compile(r"`([^`\s]{1,200})`")
-_ORDINAL_OR_TIME = re.compile(r"(?i)[0-9]{1,2}(?:st|nd|rd|th|am|pm)")
+# "4th", "11am" and "24-hour" are ordinary words.
+_EVERYDAY = re.compile(r"(?i)[0-9]{1,2}(?:st|nd|rd|th|am|pm|-[a-z]{3,})")
 _ADDRESS_OR_SYMBOL = re.compile(r"[@_]|[a-z]{2}\.[a-z]{2}|[A-Z]{2}-[A-Z]{2}")
 # A longer token is data, such as base64, which nobody types again.
 _LONGEST_VALUE = 200
@@ -89,7 +90,7 @@ def _values(text: str) -> Iterator[str]:
     """Codes, numbers, addresses and names in backticks. A plain word is no value."""
     quoted = set(_QUOTED.findall(text))
     for token in dict.fromkeys(_TOKEN.findall(text)):
-        if 3 <= len(token) <= _LONGEST_VALUE and not _ORDINAL_OR_TIME.fullmatch(token):
+        if 3 <= len(token) <= _LONGEST_VALUE and not _EVERYDAY.fullmatch(token):
             named = token in quoted and not token.isalpha()
             if named or re.search("[0-9]", token) or _ADDRESS_OR_SYMBOL.search(token):
                 yield token

@@ -13,6 +13,7 @@ SHORTEST = 6
 
 # Known only by the name before it, so its value may be an ordinary word.
 _BY_NAME = "a password or key"
+_IN_ADDRESS = "a password in an address"
 _NAMES = (
     r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key"
     r"|(?:access|auth|api|bot|refresh|session)[ _-]?token"
@@ -33,7 +34,7 @@ _PATTERNS = {
     "an API key or token": rf"{_START}({'|'.join(_TOKENS)})",
     "an authorization header": r"(?:[Bb]earer|Authorization: Basic) "
     r"((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*)",
-    "a password in an address": r"://[^\s:/@]{0,200}+:(?![\[<{$*])([^\s/@]{6,200}+)(?<!:password)@",
+    _IN_ADDRESS: r"://[^\s:/@]{0,200}+:(?![\[<{$*])([^\s/@]{6,200}+)(?<!:password)@",
     _BY_NAME: rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?"""
     r"""[\\"'`*]{0,3}([^\s"'`\\,;&\x80-\U0010ffff]{6,200})""",
 }
@@ -50,6 +51,9 @@ def find_secrets(value: Any) -> dict[str, str]:
     texts = {(path[-1] if path else "", leaf) for path, leaf in leaves(value) if isinstance(leaf, str)}
     for key, text in sorted(texts):
         for secret, kind in _secrets_in(key, text):
+            if kind == _IN_ADDRESS and _HARMLESS.fullmatch(secret):
+                # Removing the bare word would spoil every other use of it.
+                secret = f":{secret}@"
             if len(secret) >= SHORTEST and (kind != _BY_NAME or not _HARMLESS.fullmatch(secret)):
                 found.setdefault(secret, kind)
     return found
