@@ -64,7 +64,7 @@ class ListAnnotations(Read[AnnotationQuery, Annotations]):
     route = "/evaluation/annotations"
     command = "evals annotations list"
     scopes = (Scope.SCORES_READ,)
-    columns = ("subject_ref", "metric_name", "label", "numeric_value", "reviewer", "created_at")
+    columns = ("subject_ref", "metric_name", "label", "numeric_value", "text", "reviewer", "created_at")
     input = AnnotationQuery
     output = Annotations
 

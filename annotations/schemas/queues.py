@@ -22,7 +22,7 @@ class QueueRef(Arguments):
 class Fill(Arguments):
     source: QueueItem.Source = Field(
         QueueItem.Source.SELECTION,
-        description="`standing` keeps adding what matches; `disagreement` is where people and a judge differ.",
+        description="`standing` keeps adding matches; `disagreement` is where people and a judge differ.",
     )
     filter: RunSelection = RunSelection()
     count: int = Field(

@@ -108,6 +108,9 @@ def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id:
         turns.append(shown | {"run": run, "url": run_path(actor.project, run.run_id)})
         room = max(0, room - len(entries))
     judgments = visible_judgments(actor).filter(Judgment.CURRENT, item=item).prefetch_related("answers")
+    last = (
+        Judgment.of(actor.project).filter(item=item, user=user_pk(actor), task=task, withdrawn=False).last()
+    )
     context = {
         "queue": queue,
         "turns": turns,
@@ -122,14 +125,14 @@ def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id:
         "html": render_to_string("annotations/item.html", context, request),
         "run_revisions": subject.run_revisions,
         "final": item.status == QueueItem.Status.ADJUDICATED,
-        "saved": _saved(judgments.filter(user=user_pk(actor), task=task).first()),
+        "saved": _saved(last) if last and not hasattr(last, "replaced_by") else None,
+        # After an undo, the note and the tags are still wanted.
+        "remarks": _saved(last) | {"answers": {}, "cannot_tell": False} if last else {},
     }
 
 
-def _saved(judgment: Judgment | None) -> dict[str, Any] | None:
+def _saved(judgment: Judgment) -> dict[str, Any]:
     """As the page would submit it."""
-    if judgment is None:
-        return None
     answers = {
         answer.metric_name: answer.text or answer.label or f"{answer.numeric_value:g}"
         for answer in judgment.answers.all()

@@ -98,6 +98,6 @@ def _word(value: Any) -> str:
 
 def _cell(value: Any, heading: str) -> str:
     text = printable(" ".join(_word(value).split()))
-    if len(text) > LONGEST_CELL and heading == "input":
+    if len(text) > LONGEST_CELL and heading in ("input", "text"):
         return text[: LONGEST_CELL - 1] + "…"
     return text

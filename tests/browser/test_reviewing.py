@@ -19,6 +19,11 @@ SEVERAL = [
     {"metric_name": "effort", "text": "Effort?", "kind": "scale", "low": 0, "high": 3},
     {"metric_name": "why", "text": "Why?", "kind": "text", "optional": True},
 ]
+TEXT_FIRST = [
+    {"metric_name": "why", "text": "Why?", "kind": "text"},
+    {"metric_name": "likely", "text": "How likely?", "kind": "scale", "low": 0, "high": 10},
+    {"metric_name": "mood", "text": "Mood?", "kind": "scale", "low": -2, "high": 2},
+]
 
 expect.set_options(timeout=30_000)
 
@@ -34,7 +39,7 @@ def api(served):
         person = email, "--project", "support", "--role", "reviewer"
         served.json("admin", "create-user", *person, REPLAYPROOF_PASSWORD=PASSWORD)
     remote = Remote(served)
-    for name, questions in (("one", ONE), ("several", SEVERAL)):
+    for name, questions in (("one", ONE), ("several", SEVERAL), ("text_first", TEXT_FIRST)):
         remote.write("/review/rubrics", {"rubric_id": name, "name": name, "questions": questions})
     return remote
 
@@ -210,3 +215,60 @@ def test_a_run_of_three_hundred_steps_is_whole_and_any_step_can_be_pointed_at(ap
     page.get_by_role("button", name="Fail").click()
     (label,) = queue.labels(page)
     assert (label["label"], label["step"]["name"]) == ("fail", "The call of call_301")
+
+
+def test_undo_takes_back_the_last_action_and_keeps_the_note(api, page):
+    queue = Queue(api, (1, 2, 3))
+    page.goto(queue.url)
+    press(page, "p")
+    press(page, "n", "x", "Enter", "p")
+    press(page, "b", "b")
+    press(page, "f", "u")
+    assert number_on(page) == 1
+    assert said(queue.labels(page)) == [(2, "pass"), (1, "pass")]
+    page.reload()
+    press(page, "b")
+    press(page, "b")
+    assert number_on(page) == 2
+    page.reload()
+    assert number_on(page) == 3
+    page.evaluate("[1, 2].map(() => document.querySelector('[data-do=undo]').click())")
+    assert number_on(page) == 1
+    assert said(queue.labels(page)) == [(2, "pass")]
+    page.get_by_role("button", name="Undo").click()
+    expect(page.get_by_role("textbox", name="Note")).to_have_value("x")
+
+
+def test_typing_into_a_first_question_fires_no_key_and_a_scale_s_digits_are_its_points(api, page):
+    queue = Queue(api, (1, 2), "text_first")
+    page.goto(queue.url)
+    for text, keys in (("customer upset", "7-2"), ("fine", "=1")):
+        number_on(page)
+        page.keyboard.type(text)
+        press(page, "Enter", *keys, "Enter")
+    answers = [each["text"] or each["numeric_value"] for each in queue.labels(page)]
+    assert answers == ["customer upset", 7, -2, "fine", 10, 1]
+
+
+def test_a_refused_label_never_looks_saved(api, page):
+    queue = Queue(api)
+    page.goto(queue.url)
+    number_on(page)
+    api.write(f"/review/queues/{queue.id}", {"close": True}, "PUT")
+    press(page, "1")
+    expect(page.get_by_role("button", name="Pass")).to_be_disabled()
+    expect(page.get_by_role("alert")).to_contain_text(
+        "1 of your actions could not be saved. This queue is closed"
+    )
+    expect(page.locator("#saving")).to_have_text("1 not saved")
+    assert all("409" in problem for problem in page.problems)
+    page.problems.clear()
+
+
+def test_a_second_tab_moves_on_when_the_first_answers(api, page):
+    queue, other = Queue(api), page.context.new_page()
+    for tab in (page, other):
+        tab.goto(queue.url)
+        assert number_on(tab) == 1
+    press(page, "1")
+    expect(other.locator("#item")).to_contain_text("Question 2")

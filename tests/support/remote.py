@@ -14,7 +14,13 @@ class Remote:
     def read(self, route, **query):
         return self.client.get(route, params=query).raise_for_status().json()
 
-    def write(self, route, body):
-        preview = self.client.post(route, json=body).raise_for_status().json()["structuredContent"]["preview"]
-        confirmed = self.client.post(route, json=body, params={"confirm_token": preview["confirm_token"]})
+    def write(self, route, body, method="POST"):
+        preview = (
+            self.client.request(method, route, json=body)
+            .raise_for_status()
+            .json()["structuredContent"]["preview"]
+        )
+        confirmed = self.client.request(
+            method, route, json=body, params={"confirm_token": preview["confirm_token"]}
+        )
         return confirmed.raise_for_status().json()["structuredContent"]["receipt"]

@@ -14,18 +14,26 @@ const MOST_KEPT = 30;
 const byId = (id) => document.getElementById(id);
 const button = (name) => document.querySelector(`[data-do=${name}]`);
 
+const narrow = matchMedia("(max-width: 860px)");
 const items = new Map();
 let upcoming = [];
 let history = setup.history;
 // An index into `history` while the person looks back, else null.
 let lookingAt = null;
+// The last action, if it revised an earlier item: its id and the answer that it replaced.
+let revised = null;
+// Actions that the server refused, until the person dismisses the notice.
+let refusals = 0;
+// The queue is closed, or no longer this person's.
+let shutOut = false;
+let undoneAt = -Infinity;
 let counts = null;
 let onScreen;
 let readyAt = 0;
 let touchedAt = Date.now();
 
 const wantedId = () => (lookingAt === null ? upcoming[0] : history[lookingAt]);
-const current = () => items.get(wantedId());
+const current = () => (shutOut ? undefined : items.get(wantedId()));
 const isReady = () => performance.now() >= readyAt;
 
 const sheet = new Sheet({
@@ -41,7 +49,7 @@ const outbox = new Outbox({
     const undone = outbox.waiting.filter(({ action }) => action === "undo").map((step) => step.arguments.item_id);
     const held = answer.held.filter((id) => !history.includes(id));
     const lost = upcoming.length && !held.includes(upcoming[0]) && !undone.includes(upcoming[0]);
-    if (lost && lookingAt === null) say("Your hold on that item ran out, and someone else has it.");
+    if (lost && lookingAt === null) say("That item was answered in another tab, or someone else has it now.");
     upcoming = [...new Set([...upcoming.filter((id) => held.includes(id) || undone.includes(id)), ...held])];
     if (byId("dismiss").hidden) byId("trouble").hidden = true;
     show();
@@ -53,7 +61,10 @@ const outbox = new Outbox({
     else history = history.filter((each) => each !== id);
     items.delete(id);
     lookingAt = null;
-    complain(id ? `That was not saved. ${message}` : message, "dismiss");
+    refusals += !!id;
+    shutOut ||= !id && !step.open;
+    say("");
+    complain(refusals ? `${refusals} of your actions could not be saved. ${message}` : message, shutOut ? null : "dismiss");
     if (id) outbox.ask({ action: "fetch" });
     show();
   },
@@ -79,7 +90,7 @@ function complain(text, way) {
 
 function showProgress() {
   const unsent = outbox.waiting.length;
-  byId("saving").textContent = unsent ? "Saving…" : counts ? "All saved" : "";
+  byId("saving").textContent = unsent ? "Saving…" : refusals ? `${refusals} not saved` : counts ? "All saved" : "";
   if (!counts) return;
   Object.assign(byId("progress"), { max: counts.submitted + counts.left || 1, value: counts.submitted });
   byId("tally").textContent = `${counts.submitted} done, ${counts.left} left`;
@@ -88,33 +99,35 @@ function showProgress() {
 
 function show() {
   const item = current();
-  const finished = !wantedId() && !!counts && !outbox.waiting.length;
+  const finished = !shutOut && !wantedId() && !!counts && !outbox.waiting.length;
   showProgress();
   byId("finished").hidden = !finished;
-  byId("item").hidden = finished;
+  byId("item").hidden = finished || shutOut;
+  button("save").hidden = sheet.isOneKey && !setup.adjudicating && lookingAt === null;
   byId("answering").disabled = !item || item.final;
   for (const name of ["save", "cannotTell"]) button(name).disabled = !item || item.final;
   button("skip").disabled = !item;
   button("skip").firstElementChild.textContent = lookingAt === null ? "Skip" : "Forward";
   if (!setup.adjudicating) {
-    button("undo").disabled = !history.length;
-    button("back").disabled = (lookingAt ?? history.length) === 0;
+    button("undo").disabled = shutOut || !history.length || !!item?.final;
+    button("back").disabled = shutOut || (lookingAt ?? history.length) === 0;
   }
   byId("revising").hidden = lookingAt === null;
   byId("revising").textContent = item?.final
     ? "An earlier item. An adjudicator has decided it, so it cannot be changed."
-    : "An earlier item. Answering again revises your label.";
+    : "An earlier item. Changes count once you answer again or save. If you have looked at scores since, they are no longer blind.";
   if (item === onScreen) return;
   onScreen = item;
   // The server's own template, in which recorded text is escaped.
   byId("item").innerHTML = item?.html ?? '<p class="muted">Loading…</p>';
-  sheet.load(item ? recall(`draft:${item.id}`, item.saved ?? blank()) : blank());
+  sheet.load(item ? recall(`draft:${item.id}`, item.saved ?? { ...blank(), ...item.remarks }) : blank());
   delete byId("item").dataset.ready;
   if (!item) return finished && byId("finished").focus();
   readyAt = performance.now() + BOUNCE_MS;
   setTimeout(() => onScreen === item && isReady() && (byId("item").dataset.ready = item.id), BOUNCE_MS + 5);
-  byId("item").focus({ preventScroll: true });
-  scrollTo(0, 0);
+  if (narrow.matches) document.querySelector("main h1").scrollIntoView();
+  else scrollTo(0, 0);
+  sheet.focus();
 }
 
 function moveOn(done) {
@@ -132,6 +145,24 @@ function lookAt(index) {
   show();
 }
 
+function submit(item, answer) {
+  item.saved = answer;
+  outbox.add("submit", { item_id: item.id, run_revisions: item.run_revisions, ...answer });
+  keep(`draft:${item.id}`, null);
+}
+
+function takeBack(id) {
+  const item = items.get(id);
+  if (item?.saved) keep(`draft:${id}`, { ...item.saved, answers: {}, cannot_tell: false });
+  if (item) items.set(id, { ...item, saved: null });
+  history = history.filter((each) => each !== id);
+  upcoming.unshift(id);
+  lookingAt = null;
+  outbox.add("undo", { item_id: id });
+  say("Taken back. Answer it again.");
+  show();
+}
+
 const actions = {
   save() {
     const item = current();
@@ -140,9 +171,8 @@ const actions = {
       sheet.mark(sheet.questions.indexOf(sheet.unanswered));
       return say("Answer the marked question, or choose “Cannot tell”.");
     }
-    item.saved = sheet.draft;
-    outbox.add("submit", { item_id: item.id, run_revisions: item.run_revisions, ...item.saved });
-    keep(`draft:${item.id}`, null);
+    revised = lookingAt === null ? null : { id: item.id, before: item.saved };
+    submit(item, sheet.draft);
     const answer = item.saved.cannot_tell ? "cannot tell" : sheet.isOneKey && Object.values(item.saved.answers)[0];
     moveOn(answer ? `Last answer: ${answer}.` : "Last item answered.");
   },
@@ -152,19 +182,21 @@ const actions = {
   },
   skip() {
     if (lookingAt !== null) return lookAt(lookingAt + 1);
+    revised = null;
     outbox.add("skip", { item_id: wantedId() });
     moveOn("Last item skipped.");
   },
   undo() {
-    const id = history.pop();
-    const item = items.get(id);
-    if (item?.saved) keep(`draft:${id}`, { ...item.saved, answers: {}, cannot_tell: false });
-    if (item) items.set(id, { ...item, saved: null });
-    upcoming.unshift(id);
-    lookingAt = null;
-    outbox.add("undo", { item_id: id });
-    say("Taken back. Answer it again.");
-    show();
+    if (performance.now() < undoneAt + BOUNCE_MS) return;
+    undoneAt = performance.now();
+    const { id, before } = lookingAt === null ? (revised ?? { id: history.at(-1) }) : { id: wantedId() };
+    revised = null;
+    if (before && items.has(id)) {
+      submit(items.get(id), before);
+      lookAt(history.indexOf(id));
+      return say("Your earlier answer stands again.");
+    }
+    takeBack(id);
   },
   back: () => lookAt((lookingAt ?? history.length) - 1),
   help: () => byId("help").showModal(),
@@ -197,12 +229,12 @@ document.addEventListener("keydown", (event) => {
   if (event.target.matches("textarea, input, select")) {
     if (event.key === "Escape" || (event.key === "Enter" && !event.shiftKey)) {
       event.preventDefault();
-      byId("item").focus({ preventScroll: true });
+      sheet.leaveText(event.target, event.key === "Enter");
     }
     return;
   }
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const action = KEYS[key] ?? (/^[0-9pf]$/.test(key) && (() => sheet.press(key)));
+  const action = KEYS[key] ?? (/^[-=0-9pf]$/.test(key) && (() => sheet.press(key)));
   // Enter belongs to a focused link or button, but not to an answer that was just clicked.
   const taken = key === "Enter" && event.target.matches("a, summary, button:not(.choice[aria-pressed=true])");
   if (!action || taken || !byId("keys-on").checked) return;
@@ -215,13 +247,19 @@ byId("rubric").addEventListener(
   "click",
   (event) => {
     touchedAt = Date.now();
-    if (!isReady() && event.target.closest(".choice, [data-do=save], [data-do=cannotTell], [data-do=skip]")) event.stopPropagation();
+    if (isReady() || !event.target.closest(".choice, [data-do=save], [data-do=cannotTell], [data-do=skip]")) return;
+    event.stopPropagation();
+    say("That came too soon after the last, and was ignored as a double press.");
   },
   { capture: true },
 );
 for (const each of document.querySelectorAll("[data-do]")) each.addEventListener("click", actions[each.dataset.do]);
 byId("retry").addEventListener("click", () => outbox.flush());
-byId("dismiss").addEventListener("click", () => (byId("trouble").hidden = byId("dismiss").hidden = true));
+byId("dismiss").addEventListener("click", () => {
+  byId("trouble").hidden = byId("dismiss").hidden = true;
+  refusals = 0;
+  showProgress();
+});
 byId("unskip").addEventListener("click", () => {
   history = history.filter((id) => items.get(id)?.saved);
   outbox.ask({ action: "unskip" });
@@ -229,13 +267,14 @@ byId("unskip").addEventListener("click", () => {
 byId("keys-on").checked = recall("keys", true);
 byId("keys-on").addEventListener("change", ({ target }) => keep("keys", target.checked));
 addEventListener("scroll", () => (touchedAt = Date.now()));
+// Another tab on this queue has saved something, perhaps the item on this screen.
+addEventListener("storage", ({ key, newValue }) => key === `${setup.storage}:outbox` && newValue === "[]" && outbox.ask({ action: "fetch" }));
 addEventListener("online", () => outbox.flush());
 addEventListener("pagehide", () => outbox.leave());
 setInterval(() => Date.now() - touchedAt < IDLE_MS && outbox.ask({ action: "fetch" }), RENEW_MS);
 
 // On a phone the rubric shares the screen with the item, so it starts folded.
-if (matchMedia("(max-width: 860px)").matches) for (const part of document.querySelectorAll("#rubric details")) part.open = false;
-button("save").hidden = sheet.isOneKey && !setup.adjudicating;
+if (narrow.matches) for (const part of document.querySelectorAll("#rubric details")) part.open = false;
 for (const { action, arguments: sent } of outbox.waiting) {
   history = history.filter((id) => id !== sent.item_id);
   if (action !== "undo") history.push(sent.item_id);

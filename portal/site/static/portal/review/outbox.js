@@ -75,7 +75,7 @@ export class Outbox {
         break;
       }
       this.#failures = 0;
-      keep("outbox", this.waiting.filter(({ key }) => key !== step.key));
+      if (step.key) keep("outbox", this.waiting.filter(({ key }) => key !== step.key));
       if (step === this.#asked) this.#asked = null;
       if (outcome.refused) this.desk.refused(step, outcome.refused);
       else this.desk.received(outcome.answer);

@@ -6,14 +6,17 @@ const DIGITS = "1234567890";
 
 export const blank = () => ({ answers: {}, cannot_tell: false, comment: "", failure_tags: [], step: null });
 
-// A scale's points are their own keys where they can be; other choices are numbered.
+// On a scale, a digit always means that point: other choices are numbered.
 function giveKeys(buttons, kind) {
-  const ownKeys = kind === "scale" && buttons.every(({ value }) => /^\d$/.test(value));
+  const values = buttons.map(({ value }) => value);
+  const isOwnKey = (value) => kind === "scale" && /^-?\d$/.test(value);
+  const ten = values.includes("0") ? "=" : "0";
   buttons.forEach((button, index) => {
-    const key = ownKeys ? button.value : DIGITS[index];
+    const { value } = button;
+    const key = values.some(isOwnKey) ? (isOwnKey(value) ? value : value === "10" && ten) : DIGITS[index];
     if (!key) return;
     button.dataset.key = button.ariaKeyShortcuts = key;
-    if (!ownKeys) button.append(" ", Object.assign(document.createElement("kbd"), { textContent: key, ariaHidden: true }));
+    if (key !== value) button.append(" ", Object.assign(document.createElement("kbd"), { textContent: key, ariaHidden: true }));
   });
 }
 
@@ -22,6 +25,8 @@ export class Sheet {
   draft = blank();
   marked = 0;
   tagging = false;
+  // A minus that waits for its digit.
+  sign = "";
 
   // `changed` is told after each edit; `answered` after a choice.
   constructor({ changed, answered }) {
@@ -54,18 +59,32 @@ export class Sheet {
   load(draft) {
     this.draft = structuredClone(draft);
     this.marked = 0;
+    this.sign = "";
     this.tagging = false;
     byId("note").value = draft.comment;
     for (const text of all(".question textarea")) text.value = draft.answers[text.parentElement.dataset.metric] ?? "";
     this.#show();
   }
 
+  // Into the marked question if it takes text, so that typing there fires no key.
+  focus() {
+    (this.questions[this.marked].querySelector("textarea") ?? byId("item")).focus({ preventScroll: true });
+  }
+
+  leaveText(field, goOn) {
+    const next = this.questions.indexOf(field.closest(".question")) + 1;
+    byId("item").focus({ preventScroll: true });
+    if (goOn && next > 0 && next < this.questions.length) this.mark(next);
+  }
+
   press(key) {
     const question = this.questions[this.marked];
     const passOrFail = question.dataset.kind === "pass_fail" && { p: "1", f: "2" }[key];
-    const group = this.tagging ? byId("tags") : question;
+    const group = this.tagging && !passOrFail ? byId("tags") : question;
+    const typed = this.sign + key;
+    this.sign = key === "-" ? key : "";
     this.tagging = false;
-    group.querySelector(`[data-key="${passOrFail || key}"]`)?.click();
+    group.querySelector(`[data-key="${passOrFail || typed}"]`)?.click();
     this.#show();
   }
 
