@@ -85,6 +85,7 @@ def test_a_refused_confirmation_applies_once_the_limit_is_raised(team):
 
 def test_access_and_spending_can_be_controlled_at_a_limit_of_zero(team):
     arguments, api = examples(team), team.session()
+    OperationUse.of(team.project).delete()
     limit(team, "person:*", 0)
     names = ["revoke_key", "remove_member", "cancel_backfill", "set_evaluation_budget", "set_model_price"]
     for name in [*names, "set_content_policy", "delete_eval_sampling_rule"]:
