@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from portal.runs.models import StoredRun
@@ -8,6 +9,7 @@ from portal.traces.containers import limits
 from tests.support.pages import link, words
 from tests.traces.spans import as_json, request, turn
 from tests.traces.test_containers import HELLO, langfuse
+from tests.traces.test_outside_samples import EXPECTED, SAMPLES
 
 UPLOAD = "/p/support/upload/"
 TRACES = as_json(request(*turn(1)))
@@ -58,3 +60,18 @@ def test_the_empty_project_and_the_run_list_lead_to_the_form(team):
     assert link(team.browser().get("/p/support/"), "upload files") == UPLOAD
     team.record(*turn(1))
     assert link(team.browser().get("/p/support/runs/"), "Upload") == UPLOAD
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_outside_sample_is_the_same_in_the_portal_and_its_pages_open(team, name):
+    assert "Stored" in words(upload(team, (SAMPLES / name).read_bytes()))
+    assert team.api.read("/run-counts") == {
+        "runs": EXPECTED[name]["traces"],
+        "spans": EXPECTED[name]["spans"],
+    }
+    calls = 0
+    for run in team.api.read("/runs")["runs"]:
+        calls += len(team.api.read(f"/runs/{run['run_id']}")["tool_calls"])
+        assert "Scores of this run" in words(team.browser().get(run["proof_url"]))
+        assert "Raw attributes" in words(team.browser().get(run["proof_url"], {"view": "steps"}))
+    assert calls == EXPECTED[name]["tool_calls_total"]
