@@ -11,6 +11,7 @@ from typing import IO
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.traces.build import build_run, summarise
+from portal.traces.containers.transcripts import SPAN_NAME
 from portal.traces.conversations import Turn, stitch
 from portal.traces.errors import UnreadableTraces
 from portal.traces.files import ACCEPTED, read_source
@@ -144,13 +145,25 @@ def gather_sources(
 
 
 def _add_all(gathered: Gathered, name: str, requests: Iterator[ExportTraceServiceRequest]) -> None:
-    rejected, reasons = 0, set()
+    rejected, reasons, repeats = 0, set(), 0
     for request in requests:
         batch = split_by_trace(request)
         rejected += batch.rejected
         reasons.update(batch.reasons)
+        before = len(gathered)
         for run_id, fragment in batch.fragments.items():
             gathered.add(run_id, fragment)
+        names = (
+            span.name
+            for group in request.resource_spans
+            for scope in group.scope_spans
+            for span in scope.spans
+        )
+        repeats += len(gathered) == before and next(names, None) == SPAN_NAME
+    if repeats:
+        gathered.warnings.append(
+            f"{name}: {repeats:,} transcript(s) repeat an earlier one exactly, and count once."
+        )
     if rejected:
         gathered.rejected += rejected
         spans = f"{rejected:,} span{'' if rejected == 1 else 's'}"

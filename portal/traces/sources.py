@@ -43,11 +43,19 @@ def _folder(folder: Path) -> list[Source]:
     visible = (
         path
         for path in folder.rglob("*")
-        if not any(part[0] == "." for part in path.relative_to(folder).parts)
+        if not any(part[0] == "." for part in path.relative_to(folder).parts) and not _is_ours(path)
     )
     if files := [_file(path, in_folder=True) for path in sorted(visible) if path.is_file()]:
         return files
     raise UnreadableTraces("not_traces", f"The folder {folder} has no files. Give one that holds traces.")
+
+
+def _is_ours(path: Path) -> bool:
+    """What `import` wrote holds messages too, and would be taken for new transcripts."""
+    in_scenes = any(
+        parent.name == "scenes" and (parent / "from-traces").is_dir() for parent in path.absolute().parents
+    )
+    return in_scenes or path.name == "replayproof.yaml"
 
 
 def _file(path: Path, in_folder: bool = False) -> Source:

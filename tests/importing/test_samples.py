@@ -24,7 +24,8 @@ CHECKS = {
 def test_the_help_desk_gives_its_truth_in_any_line_order(here, path, truth_path):
     truth = json.loads(plain_bytes(truth_path))
     report = here.json("import", "--offline", path)
-    assert (report["conversations"], report["tool_calls"], report["warnings"]) == (16, 68, [])
+    assert (report["conversations"], report["tool_calls"]) == (16, 68)
+    assert ["dropped attributes" in warning for warning in report["warnings"]] == [True]
     folders = {tuple(stored(folder, "provenance.json")["trace_ids"]): folder for folder in here.folders}
     assert len(folders) == 16
     effects = {name: effect for effect in ("read", "write") for name in truth["tools"][f"{effect}s"]}

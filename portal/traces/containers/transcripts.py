@@ -12,6 +12,8 @@ from portal.traces.dialects.chat_transcript import MESSAGES, SYSTEM, TOOLS
 from portal.traces.otlp_json import too_deep
 from portal.traces.values import structured, without_surrogates
 
+SPAN_NAME = "transcript"
+
 
 def is_transcript(record: Any, messages_key: str) -> bool:
     messages = _messages(record, messages_key)
@@ -33,10 +35,15 @@ def transcript_request(record: Any, messages_key: str) -> ExportTraceServiceRequ
     for key, value in fields.items():
         if key not in (messages_key, "system") and isinstance(value, str | int | float):
             attributes[f"metadata.{key}"] = value
+    if user := next(
+        (fields[key] for key in ("user.id", "user_id", "user") if isinstance(fields.get(key), str | int)),
+        None,
+    ):
+        attributes["user.id"] = str(user)
 
     request = ExportTraceServiceRequest()
     spans = request.resource_spans.add().scope_spans.add().spans
-    span = spans.add(trace_id=digest[:16], span_id=digest[16:24], name="transcript")
+    span = spans.add(trace_id=digest[:16], span_id=digest[16:24], name=SPAN_NAME)
     for key, value in attributes.items():
         span.attributes.add(key=without_surrogates(key), value=_scalar(value))
     return request

@@ -34,7 +34,9 @@ class Composer:
     redacted: bool
 
     def files(self, planned: Planned, production: Production) -> dict[str, str]:
-        file = open_scene(planned.folder) if planned.known else None
+        file = (
+            open_scene(planned.folder) if planned.known and (planned.folder / layout.SCENE).exists() else None
+        )
         old = file and read_scene(file)
         person = read_person(production)
         written = self.writer.write(person) if len(person.messages) > 1 else None
@@ -43,7 +45,7 @@ class Composer:
         checks = [each.check for each in chosen]
 
         fields: dict[str, Any] = {"version": VERSION}
-        if user := user_id(production) or (old and old.user_id):
+        if user := (old and old.user_id) or user_id(production):
             fields["user_id"] = user
         if written:
             fields["customer"] = written.customer.model_dump()
@@ -52,8 +54,9 @@ class Composer:
         fields["checks"] = [check.model_dump(exclude_unset=True) for check in checks]
         # What only the user can have set survives.
         theirs = {tool.name: tool.model_dump(exclude_unset=True) for tool in old.tools} if old else {}
+        edited = planned.known.edited_effects(old) if planned.known and old else {}
         ours = {
-            name: {**theirs.get(name, {}), "name": name, "effect": each.effect}
+            name: {**theirs.get(name, {}), "name": name, "effect": edited.get(name, each.effect)}
             for name, each in self.effects.items()
         }
         fields["tools"] = list((theirs | ours).values())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replays.engine.scenes.layout import IMPORTED, PROVENANCE, scene_folders
+from replays.engine.scenes.scene import Scene
 from replays.engine.stored import expecting_format, read_document
 
 
@@ -14,6 +15,18 @@ class Known:
     trace_ids: list[str]
     # By name, the source and digest of each check that the import made.
     checks: dict[str, dict[str, str]]
+    # What the import gave each tool, so that an edit can be told from it.
+    effects: dict[str, str]
+    # Model calls and tool calls together.
+    calls: int
+    redacted: bool
+
+    def edited_effects(self, scene: Scene) -> dict[str, str]:
+        return {
+            tool.name: tool.effect
+            for tool in scene.tools
+            if tool.effect != self.effects.get(tool.name, tool.effect)
+        }
 
 
 class Existing:
@@ -23,11 +36,21 @@ class Existing:
         self._by_trace: dict[str, Known] = {}
         self._by_session: dict[str, Known] = {}
         self._claimed: set[Path] = set()
+        self.any_redacted = False
         for folder in scene_folders(root):
             if (path := folder / PROVENANCE).exists():
                 with expecting_format(path):
                     stored = read_document(path)
-                    known = Known(folder, list(stored["trace_ids"]), dict(stored["inferred"]["checks"]))
+                    inferred, observed = stored["inferred"], stored["observed"]
+                    known = Known(
+                        folder,
+                        list(stored["trace_ids"]),
+                        dict(inferred["checks"]),
+                        {name: tool["effect"] for name, tool in inferred["tools"].items()},
+                        observed["model_calls"] + observed["tool_calls"],
+                        inferred["redacted"],
+                    )
+                    self.any_redacted |= known.redacted
                     for trace_id in known.trace_ids:
                         self._by_trace.setdefault(trace_id, known)
                     if stored["session_id"] and stored["inferred"]["grouped_by"] == "session id":

@@ -19,7 +19,15 @@ from replays.engine.importing.questions import Question, doubts, questions, sett
 from replays.engine.importing.secrets import Redaction, spellings
 from replays.engine.importing.survey import Planned, Survey, survey
 from replays.engine.scenes.checks import Check
-from replays.engine.scenes.layout import FILES, TOOLS, put_scene, refuse_links
+from replays.engine.scenes.layout import (
+    FILES,
+    PROVENANCE,
+    SCENE,
+    TOOLS,
+    put_scene,
+    refuse_links,
+    scene_folders,
+)
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
 from replays.engine.scenes.toolbox import Definition, Toolbox
 from replays.engine.settings import Settings, ToolSettings
@@ -80,9 +88,14 @@ def import_traces(
         )
         raise Refused("no_agent_activity", f"{message} Export the agent's own spans, and import those.")
     refuse_links(root, *(planned.folder for planned in found.conversations))
-    present = {p.folder: read_scene(open_scene(p.folder)) for p in found.conversations if p.known}
+    present = {
+        p.folder: read_scene(open_scene(p.folder))
+        for p in found.conversations
+        if p.known and (_status(p, options.force) == "kept" or (p.folder / SCENE).exists())
+    }
 
-    clean = Redaction(found.secrets if options.redact else ())
+    redact = options.redact or found.redacted_before
+    clean = Redaction(found.secrets if redact else ())
     toolbox.definitions = {
         key: Definition(**clean(asdict(tool))) for key, tool in toolbox.definitions.items()
     }
@@ -91,7 +104,7 @@ def import_traces(
     answers = ToolSettings.model_validate(settings.tools.model_dump(exclude_unset=True) | changes)
     effects = {name: decide_effect(tool, answers) for name, tool in tools.items()}
     writer = CustomerWriter(options.gateway)
-    composer = Composer(tools, effects, clean(expectations), writer, options.redact)
+    composer = Composer(tools, effects, clean(expectations), writer, redact)
 
     write_text(toolbox.path, toolbox.text())
     settings.remember(changes)
@@ -108,6 +121,7 @@ def import_traces(
     kept = [(p, present[p.folder]) for p in found.conversations if _status(p, options.force) == "kept"]
     warnings = [
         *gathered.warnings,
+        *(f"{count:,} trace(s): {message}" for message, count in found.gaps.most_common()),
         *doubts(answers, tools),
         *writer.warnings(),
         *_about_kept(kept, composer),
@@ -116,6 +130,10 @@ def import_traces(
     if reads := [name for name in changes.get("reads", ()) if infer_effect(tools[name]).effect == "write"]:
         warnings.append(
             f"Now reads, since tools.writes leaves them out: {', '.join(reads)}. Add any that write."
+        )
+    if unknown := [folder.name for folder in scene_folders(root) if not (folder / PROVENANCE).exists()]:
+        warnings.append(
+            f"{PROVENANCE} is missing from {_few(unknown)}, so its conversation may have a second scene."
         )
     if unasked := [planned.folder.name for planned in found.conversations if not planned.opening]:
         warnings.append(
@@ -130,7 +148,7 @@ def import_traces(
         tools=[{"name": name, "effect": decided.effect} for name, decided in effects.items()],
         customers=dict(writer.authors),
         model_calls=writer.model_calls,
-        redacted=options.redact and bool(found.secrets),
+        redacted=redact and bool(found.secrets),
         questions=questions(answers, effects) if tools else [],
         warnings=warnings,
     )
@@ -153,22 +171,34 @@ def _status(planned: Planned, force: bool) -> Status:
 
 
 def _would_lose_turns(planned: Planned) -> bool:
-    return bool(planned.known and set(planned.known.trace_ids) - set(planned.trace_ids))
+    known = planned.known
+    return bool(known and (set(known.trace_ids) - set(planned.trace_ids) or known.calls > _calls(planned)))
+
+
+def _calls(planned: Planned) -> int:
+    return planned.model_calls + planned.tool_calls
 
 
 def _about_kept(kept: Sequence[tuple[Planned, Scene]], composer: Composer) -> Iterator[str]:
     effects = {name: decided.effect for name, decided in composer.effects.items()}
     outdated: dict[str, list[str]] = {}
     for planned, scene in kept:
+        known = planned.known
+        assert known
         causes = {
-            "have more turns in this input": planned.known and planned.trace_ids != planned.known.trace_ids,
-            "list other tools or effects": not effects.items()
+            "have more turns in this input": planned.trace_ids != known.trace_ids
+            or _calls(planned) > known.calls,
+            "list other tools or effects": not (effects | known.edited_effects(scene)).items()
             <= {t.name: t.effect for t in scene.tools}.items(),
             "lack a check from --expect": any(
                 t not in [c.judge for c in scene.checks] for t in composer.expectations
             ),
         }
-        advice = [f"{cause}. Add --force to rewrite them" for cause, holds in causes.items() if holds]
+        advice = [
+            f"{cause}. Add --force to rewrite them, and their customers"
+            for cause, holds in causes.items()
+            if holds
+        ]
         if _would_lose_turns(planned):
             advice = ["hold turns that this input lacks. Import all of their traces together, with --force"]
         for text in advice:

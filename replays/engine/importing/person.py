@@ -76,11 +76,14 @@ def _events(run: Run, *, first: bool, is_transcript: bool) -> Iterator[Event]:
 
 
 def _spoken(messages: Sequence[Message]) -> Iterator[Event]:
+    acted = False
     for message in messages:
         if not message.content or not message.content.strip() or message.role == "system":
             continue
+        if message.role == "assistant":
+            acted = "Action" in message.content
         # ReAct agents hand a tool's result back under the user's role.
-        if message.role == "tool" or message.content.startswith("Observation:"):
+        if message.role == "tool" or (acted and message.content.startswith("Observation:")):
             yield "tool", message.content
         else:
             yield "person" if message.role == "user" else "agent", message.content

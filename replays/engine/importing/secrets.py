@@ -16,7 +16,7 @@ _BY_NAME = "a password or key"
 _IN_ADDRESS = "a password in an address"
 _NAMES = (
     r"password|passwd|passphrase|secret|(?:api|access|secret|private)[ _-]?key"
-    r"|(?:access|auth|api|bot|refresh|session)[ _-]?token"
+    r"|(?:access|auth|api|bot|refresh|session)[ _-]?token|(?-i:_TOKEN)"
 )
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAMES}|^token|^authorization|^cookie)$")
 # In JSON text a token may follow the letter of an escape such as \n.
@@ -38,17 +38,27 @@ _PATTERNS = {
     _BY_NAME: rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?"""
     r"""[\\"'`*]{0,3}([^\s"'`\\,;&\x80-\U0010ffff]{6,200})""",
 }
-_COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _PATTERNS.items()}
+# The pattern above stops where a query string or a sentence might go on. The secret might too, so take both.
+_WHOLE_VALUE = (
+    rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?"""
+    r"""[\\"'`*]{0,3}([^\s"'`\\\u0250-\U0010ffff]{6,200})"""
+)
+_COMPILED = [
+    (kind, re.compile(pattern, re.ASCII)) for kind, pattern in [*_PATTERNS.items(), (_BY_NAME, _WHOLE_VALUE)]
+]
 # "Your password is expired", a date, a link, or a slot in a template.
 _HARMLESS = re.compile(
-    r"[A-Z]?[a-z]{1,14}(?:[-_ ][a-z]+)*[!?:]*|[A-Z_]+|[\d-]{10}(?:T.*)?|https?://.*|[\[<{$*].*|[^\x00-\x7f]+"
+    r"[A-Z]?[a-z]{1,14}(?:[-_ ][a-z]+)*[!?:]*|[A-Z_]+|[\d-]{10}(?:T.*)?|https?://.*|[\[<{*].*|[^\x00-\x7f]+"
+    r"|\$[{(].*|\$[A-Z_]+"
 )
 
 
 def find_secrets(value: Any) -> dict[str, str]:
     """Each secret, with a phrase for its kind."""
     found: dict[str, str] = {}
-    texts = {(path[-1] if path else "", leaf) for path, leaf in leaves(value) if isinstance(leaf, str)}
+    texts = {
+        (path[-1] if path else "", str(leaf)) for path, leaf in leaves(value) if isinstance(leaf, str | int)
+    }
     for key, text in sorted(texts):
         for secret, kind in _secrets_in(key, text):
             if kind == _IN_ADDRESS and _HARMLESS.fullmatch(secret):
@@ -60,9 +70,9 @@ def find_secrets(value: Any) -> dict[str, str]:
 
 
 def _secrets_in(key: str, text: str) -> Iterator[tuple[str, str]]:
-    for kind, pattern in _COMPILED.items():
+    for kind, pattern in _COMPILED:
         for secret in pattern.findall(text):
-            yield secret.rstrip(".)*} \n"), kind
+            yield secret.rstrip(".,;)*} \n"), kind
     if _SECRET_KEY.search(key):
         yield text.removeprefix("Bearer "), _BY_NAME
 
@@ -87,7 +97,7 @@ class Redaction:
         if isinstance(value, list):
             return [self(item) for item in value]
         if not isinstance(value, str):
-            return value
+            return MARK if isinstance(value, int) and str(value) in self._forms else value
         text = self._pattern.sub(MARK, value)
         return self._without_cut_secret(text) if len(value) == EXCERPT_CHARACTERS else text
 

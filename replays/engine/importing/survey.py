@@ -1,5 +1,6 @@
 """A first pass over the input, for what every scene needs to know of the whole: tools, secrets and names."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,6 +14,8 @@ from replays.engine.importing.secrets import Redaction, find_secrets
 from replays.engine.scenes.layout import IMPORTED
 from replays.engine.scenes.toolbox import Toolbox
 
+HARMFUL_GAPS = {"dropped_attributes", "cut_values", "root_missing", "orphan_spans"}
+
 
 @dataclass(slots=True)
 class Planned:
@@ -21,6 +24,7 @@ class Planned:
     trace_ids: list[str]
     grouped_by: str
     tool_calls: int
+    model_calls: int
     opening: str
     known: Known | None
     folder: Path = IMPORTED
@@ -32,11 +36,16 @@ class Survey:
     # Each secret, with a phrase for its kind.
     secrets: dict[str, str] = field(default_factory=dict)
     idle_traces: int = 0
+    # What the instrumentation left out that a scene needs, and in how many traces.
+    gaps: Counter[str] = field(default_factory=Counter)
+    # An earlier import into this folder removed secrets, so this one must not bring them back.
+    redacted_before: bool = False
 
 
 def survey(gathered: Gathered, root: Path, toolbox: Toolbox, advance: Callable[[int], None]) -> Survey:
     """Adds the input's tools to the toolbox, and writes nothing."""
     found, existing = Survey(), Existing(root)
+    found.redacted_before = existing.any_redacted
     for conversation_id, run_ids in grouped(gathered):
         conversation = load(gathered, run_ids)
         advance(len(run_ids))
@@ -46,6 +55,9 @@ def survey(gathered: Gathered, root: Path, toolbox: Toolbox, advance: Callable[[
             continue
         for tool in conversation.tools:
             toolbox.add(tool)
+        found.gaps.update(
+            gap["message"] for run in runs for gap in run["missing"] if gap["code"] in HARMFUL_GAPS
+        )
         found.secrets |= find_secrets([runs, conversation.model_calls])
         trace_ids = [run["run_id"] for run in runs]
         session = next((run["session_id"] for run in runs if run["session_id"]), None)
@@ -55,6 +67,7 @@ def survey(gathered: Gathered, root: Path, toolbox: Toolbox, advance: Callable[[
             trace_ids=trace_ids,
             grouped_by="session id" if in_session else "input prefix" if len(runs) > 1 else "single trace",
             tool_calls=sum(len(run["tool_calls"]) for run in runs),
+            model_calls=len(conversation.model_calls),
             opening=(runs[0]["input"] or "")[:2000],
             known=existing.claim(trace_ids, session if in_session else None),
         )
