@@ -26,7 +26,7 @@ def build_run(run_id: str, spans: list[Span]) -> Run:
     summary, transcript = outline.summary(run_id), outline.transcript
     speaking = {call: outline.models.with_messages(call) for call in outline.models.calls}
     tool_calls, requests_without_span = read_tool_calls(outline.tools, list(speaking.values()))
-    if outline.whole:
+    if outline.whole and not outline.tools:
         tool_calls = calls_in_conversation(transcript.messages)
     documents = {
         node: [safe_text(text) for text in node.reading.documents()]

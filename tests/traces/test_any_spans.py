@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from portal.traces.build import build_run, summarise
+from portal.traces.dialects.chat_transcript import MESSAGES
 from portal.traces.errors import UnreadableTraces
 from portal.traces.fragments import read_spans, split_by_trace
 from portal.traces.otlp import decode_json
@@ -124,3 +125,9 @@ def test_json_with_any_one_value_replaced_is_read_or_refused(position, value):
         assert error.code == "undecodable"
     else:
         assert all(len(read_spans(fragment.to_bytes())) == 1 for fragment in batch.fragments.values())
+
+
+def test_tool_spans_beside_a_transcript_are_its_calls():
+    said = span(1, {MESSAGES: json.dumps([{"role": "assistant", "content": "Yes."}])})
+    run = build_run(run_id(), stored(said, tool(2, "find")))
+    assert [call.name for call in run.tool_calls] == run.tool_names == ["find"]
