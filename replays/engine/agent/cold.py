@@ -1,0 +1,55 @@
+"""Starts the agent's command afresh every time."""
+
+import os
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from replays.engine.agent.family import MARK
+from replays.engine.agent.process import Supervised, Supervisor, new_mark
+from replays.engine.errors import Refused
+
+
+class ColdLauncher:
+    def __init__(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
+        self.words, self.folder = words, folder
+        # Otherwise a Python agent that hangs and is ended takes its last prints with it.
+        self.environment = {"PYTHONUNBUFFERED": "1", **environment}
+        self.supervisor = Supervisor()
+
+    def start(self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]) -> Supervised:
+        return self.spawn(self.words, environment, output, on_exit)
+
+    def spawn(
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        output: Path,
+        on_exit: Callable[[], None],
+        descriptors: Sequence[int] = (),
+    ) -> Supervised:
+        mark = new_mark()
+        reading, writing = os.pipe()
+        try:
+            child = subprocess.Popen(
+                words,
+                cwd=self.folder,
+                env={**self.environment, **environment, MARK: mark},
+                stdin=subprocess.DEVNULL,
+                stdout=writing,
+                stderr=writing,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            os.close(reading)
+            raise Refused(
+                "agent_not_started",
+                f"{words[0]!r} could not be started: {error.strerror}. Check that the command runs by itself.",
+            ) from None
+        finally:
+            os.close(writing)
+        return self.supervisor.adopt(child.pid, mark, child.wait, reading, output, on_exit)
+
+    def close(self) -> None:
+        self.supervisor.close()

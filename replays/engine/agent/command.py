@@ -1,0 +1,59 @@
+"""Reads the agent's command. No shell is involved, so `|`, `&&` and `$NAME` mean nothing."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from replays.engine.errors import Refused
+
+SHELL_WORDS = {"|", "||", "&&", "&", ">", ">>", "<", "2>&1"}
+USE_A_SHELL = "Put it in a script, or write: sh -c '...'"
+
+
+def read_command(command: str | Sequence[str], folder: Path, environment: Mapping[str, str]) -> list[str]:
+    """The command's words, with the program as an absolute path."""
+    try:
+        words = shlex.split(command) if isinstance(command, str) else list(command)
+    except ValueError as error:
+        raise Refused(
+            "bad_agent_command", f"The agent's command can't be read: {error}. Check its quotes."
+        ) from None
+    if not words or not words[0] or any("\0" in word for word in words):
+        raise Refused("bad_agent_command", "Give the command that starts the agent, such as: python agent.py")
+    if isinstance(command, str) and (shell := _shell_syntax(command, words)):
+        raise Refused(
+            "bad_agent_command",
+            f"The agent's command runs without a shell, so {shell!r} can't work. {USE_A_SHELL}",
+        )
+    if not folder.is_dir():
+        raise Refused(
+            "agent_not_found", f"The agent's folder {str(folder)!r} does not exist. Check the path."
+        )
+    return [_find(words[0], folder, environment.get("PATH", os.defpath)), *words[1:]]
+
+
+def _shell_syntax(command: str, words: list[str]) -> str | None:
+    if re.match(r"[A-Za-z_]\w*=", words[0]):
+        return words[0].partition("=")[0] + "=..."
+    unquoted = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "x", command).split()
+    return next((word for word in unquoted if word in SHELL_WORDS), None)
+
+
+def _find(program: str, folder: Path, path: str) -> str:
+    # Links stay unresolved: a virtual environment's python is one.
+    folder = folder.absolute()
+    path = os.pathsep.join(str(folder / entry) for entry in path.split(os.pathsep))
+    if found := shutil.which(str(folder / program) if os.sep in program else program, path=path):
+        return found
+    if program.startswith("python") and os.sep not in program:
+        advice = "Activate the agent's virtual environment, or name its interpreter, such as .venv/bin/python"
+        advice += " or python3." if program != "python3" and shutil.which("python3", path=path) else "."
+    elif (folder / program).is_file():
+        advice = f"Name its interpreter first, or make it executable and write its path, as in ./{Path(program).name}."
+    else:
+        advice = "Install it, or give its path."
+    where = "that can be run" if os.sep in program else "on PATH"
+    raise Refused("agent_not_found", f"There is no program {program!r} {where}. {advice}")

@@ -1,0 +1,79 @@
+"""Finds and ends every process that an agent started.
+
+Run as a script, this is the watchdog, which does so after the runner itself is killed. It therefore
+imports the standard library only.
+"""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+# Children inherit this variable, so it gives away one that left the group and lost its parent.
+MARK = "REPLAYPROOF_PROCESS"
+SWEEPS = 50
+
+
+def signal_group(leader: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def kill_family(leader: int, mark: str) -> None:
+    # Look before killing the group, while its children can still be told by their parents.
+    found, killed = relatives(leader, mark), set[int]()
+    signal_group(leader, signal.SIGKILL)
+    for _ in range(SWEEPS):
+        if not found:
+            return
+        for pid in found:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= found
+        # One of them may have forked meanwhile.
+        found = relatives(leader, mark) - killed
+
+
+def relatives(leader: int, mark: str) -> set[int]:
+    """Those in the leader's session or with its mark, and their descendants. Empty without /proc."""
+    needle = f"{MARK}={mark}\0".encode()
+    found: set[int] = set()
+    for pid in _started_after(leader):
+        with suppress(OSError, ValueError):
+            _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
+            if int(session) == leader or int(parent) in found or needle in _read(f"/proc/{pid}/environ"):
+                found.add(pid)
+    return found
+
+
+def _started_after(leader: int) -> list[int]:
+    """Oldest first. Ids count up and wrap around, so few processes need reading."""
+    try:
+        pids = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
+        newest = int(_read("/proc/loadavg").split()[-1])
+    except (OSError, ValueError, IndexError):
+        return []
+    later = [pid for pid in pids if pid > leader]
+    return later + [pid for pid in pids if pid <= newest] if newest < leader else later
+
+
+def _read(path: str) -> bytes:
+    return Path(path).read_bytes()
+
+
+def watch() -> None:
+    """Each line names a family that began (`leader mark`) or ended (`leader`). The input ends with the runner."""
+    running: dict[int, str] = {}
+    for line in sys.stdin:
+        leader, _, mark = line.strip().partition(" ")
+        if mark:
+            running[int(leader)] = mark
+        else:
+            running.pop(int(leader), None)
+    for pid, mark in running.items():
+        kill_family(pid, mark)
+
+
+if __name__ == "__main__":
+    watch()

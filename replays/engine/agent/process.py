@@ -1,0 +1,104 @@
+"""A running agent, however it was started, and the supervisor that sees that none is left behind."""
+
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from replays.engine.agent import family
+from replays.engine.agent.output import keep_output
+
+# How long an agent gets between SIGTERM and SIGKILL.
+GRACE_SECONDS = 1.0
+# Only a process that we could not find keeps the output open for longer.
+DRAIN_SECONDS = 1.0
+
+
+def new_mark() -> str:
+    return secrets.token_hex(12)
+
+
+class Supervised:
+    def __init__(self, pid: int, mark: str) -> None:
+        self.pid, self.mark = pid, mark
+        self.exit_code: int | None = None
+        self.over = threading.Event()
+
+    def end(self) -> None:
+        if self.over.is_set():
+            return
+        family.signal_group(self.pid, signal.SIGTERM)
+        if not self.over.wait(GRACE_SECONDS):
+            family.kill_family(self.pid, self.mark)
+            self.over.wait()
+
+
+class Supervisor:
+    """One for each launcher. Its watchdog ends the agents if this process dies without doing so."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: set[Supervised] = set()
+        self._closed = False
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", family.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def adopt(
+        self,
+        pid: int,
+        mark: str,
+        wait: Callable[[], int],
+        pipe: int,
+        output: Path,
+        on_exit: Callable[[], None],
+    ) -> Supervised:
+        """`pid` leads a session, `wait` blocks until it has an exit code, and `pipe` carries its output."""
+        process = Supervised(pid, mark)
+        with self._lock:
+            self._running.add(process)
+            self._tell_watchdog(f"{pid} {mark}")
+            too_late = self._closed
+        reader = threading.Thread(target=keep_output, args=(pipe, output), daemon=True)
+
+        def follow() -> None:
+            reader.start()
+            code = wait()
+            family.kill_family(pid, mark)
+            reader.join(DRAIN_SECONDS)
+            with self._lock:
+                self._running.discard(process)
+                self._tell_watchdog(str(pid))
+            process.exit_code = code
+            process.over.set()
+            on_exit()
+
+        threading.Thread(target=follow, daemon=True).start()
+        if too_late:
+            process.end()
+        return process
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            running = list(self._running)
+        # The newest first: a warm agent's exit is reported by the fork server that came before it.
+        for process in sorted(running, key=lambda process: -process.pid):
+            process.end()
+        with self._lock:
+            assert self._watchdog.stdin
+            self._watchdog.stdin.close()
+        self._watchdog.wait()
+
+    def _tell_watchdog(self, line: str) -> None:
+        assert self._watchdog.stdin
+        with suppress(OSError, ValueError):
+            self._watchdog.stdin.write(f"{line}\n".encode())
