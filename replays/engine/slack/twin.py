@@ -1,0 +1,169 @@
+"""A working copy of Slack for one trial: the Web API, Socket Mode and signed events."""
+
+import secrets
+import socket
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from replays.engine.slack import events
+from replays.engine.slack.arguments import arguments_of
+from replays.engine.slack.links import TwinLink
+from replays.engine.slack.methods import METHODS
+from replays.engine.slack.workspace import BOT_USER, CHANNEL, Document, SlackError, Workspace
+from replays.engine.world.log import TrialLog
+from replays.engine.world.server import Request, Response, Upgrade, json_response
+
+if TYPE_CHECKING:
+    from replays.engine.slack.sockets import AppSocket
+
+# They guard nothing: the secret is the token in the trial's address.
+BOT_TOKEN, APP_TOKEN = "xoxb-replayproof-twin", "xapp-replayproof-twin"
+MENTION = f"<@{BOT_USER}> "
+_OPEN_SOCKET, _SOCKET_PATH = "apps.connections.open", "socket"
+
+
+class SlackTwin:
+    def __init__(self, log: TrialLog, user_id: str | None, url: str) -> None:
+        self._log, self._url = log, url
+        self._workspace = Workspace(user_id)
+        self._sockets: list[AppSocket] = []
+        self._acknowledged: set[str] = set()
+        # The kind of event that the app has turned out not to listen to.
+        self._unheard: events.Kind | None = None
+        self.environment = {
+            "SLACK_API_URL": f"{url}/",
+            "SLACK_BOT_TOKEN": BOT_TOKEN,
+            "SLACK_APP_TOKEN": APP_TOKEN,
+            # The app's own port has no token in its path, so this one is a real secret.
+            "SLACK_SIGNING_SECRET": secrets.token_hex(16),
+        }
+
+    def __call__(self, request: Request) -> Response | Upgrade:
+        if request.path == _SOCKET_PATH:
+            from replays.engine.slack.sockets import AppSocket
+
+            return partial(self._hold, AppSocket(request))
+        given: Document = {}
+        with self._log.changing():
+            try:
+                given = arguments_of(request)
+                in_body = given.pop("token", None)
+                token = request.headers.get("authorization", "").partition(" ")[2].strip() or in_body
+                answer = self._answer(request.path, token, given)
+            except SlackError as error:
+                answer = error.answer
+            outcome = {"ok": answer["ok"], "error": answer.get("error")}
+            self._log.add("slack_call", method=request.path, arguments=given, **outcome)
+            return json_response(answer)
+
+    def _answer(self, method: str, token: object, given: Document) -> Document:
+        if method not in METHODS and method != _OPEN_SOCKET:
+            return {"ok": False, "error": "unknown_method", "req_method": method}
+        if not token:
+            raise SlackError("not_authed")
+        if token not in (BOT_TOKEN, APP_TOKEN):
+            raise SlackError("invalid_auth")
+        if (token == APP_TOKEN) != (method == _OPEN_SOCKET):
+            raise SlackError("not_allowed_token_type")
+        if method == _OPEN_SOCKET:
+            # Clients append `&name=value`, so the address needs a query.
+            return {"ok": True, "url": f"ws{self._url.removeprefix('http')}/{_SOCKET_PATH}?ticket=twin"}
+        return METHODS[method].call(self._workspace, given)
+
+    def run_tool(self, link: TwinLink, arguments: Document) -> Document:
+        with self._log.changing():
+            return METHODS[link.method].call(
+                self._workspace, link.slack_arguments(self._workspace, arguments)
+            )
+
+    def post_as_customer(self, text: str) -> None:
+        with self._log.changing():
+            self._workspace.ask(text if self._workspace.asked else MENTION + text)
+
+    def post_as_agent(self, text: str) -> None:
+        with self._log.changing():
+            self._workspace.post(CHANNEL, self._workspace.thread_ts, text)
+
+    def reply(self) -> str | None:
+        with self._log.changed:
+            texts = [message.words for message in self._workspace.answers()]
+        return "\n\n".join(text for text in texts if text.strip()) or None
+
+    @property
+    def still_writing(self) -> bool:
+        with self._log.changed:
+            return bool(self._workspace.statuses) or any(each.streaming for each in self._workspace.answers())
+
+    @property
+    def socket_connected(self) -> bool:
+        return bool(self._sockets)
+
+    def deliver_by_socket(self) -> None:
+        """Returns when the app has shown that it heard, or has had its time to."""
+        for payload in self._offers():
+            if self._heard_by_socket(payload):
+                return
+
+    def deliver_by_http(self, url: str) -> str | None:
+        """Returns what went wrong, if anything."""
+        for payload in self._offers():
+            try:
+                status = events.post_signed(url, self.environment["SLACK_SIGNING_SECRET"], payload)
+            except OSError as error:
+                return f"The event did not reach {url} ({error}). Have the app listen on $PORT."
+            if status is None or 200 <= status < 300:
+                return None
+            if status != 404:
+                advice = "Have it read SLACK_SIGNING_SECRET." if status in (401, 403) else "See its output."
+                return f"The app answered the event at {url} with HTTP {status}. {advice}"
+        return (
+            f"The app answered HTTP 404 at {url}. Check agent.events_path, "
+            "and that the app listens to app_mention or message events."
+        )
+
+    def _offers(self) -> Iterator[Document]:
+        """The customer's last message as one kind of event and then, if that goes unheard, as the other.
+
+        Slack sends an app only the kinds that it subscribes to, which the twin cannot know.
+        Sending both at once would make an app with two listeners answer twice.
+        """
+        message = self._workspace.asked[-1]
+        kinds: list[events.Kind] = ["app_mention", "message"]
+        if message.thread_ts and self._unheard != "message":
+            kinds.reverse()
+        for kind in kinds:
+            with self._log.changing():
+                # A person whose reply is ignored mentions the bot.
+                if kind == "app_mention" and not message.text.startswith(MENTION):
+                    message.text = MENTION + message.text
+                payload = events.callback(self._workspace, message, kind)
+            yield payload
+            self._unheard = kind
+
+    def _heard_by_socket(self, payload: Document) -> bool:
+        log, envelope = self._log, secrets.token_hex(16)
+        # An app may be between two connections.
+        log.wait(lambda: self._sockets, events.ACK_SECONDS)
+        before = len(log.events)
+        wrapping = {"type": "events_api", "envelope_id": envelope, "accepts_response_payload": False}
+        for app in self._sockets[-1:]:
+            app.send(wrapping | {"payload": payload, "retry_attempt": 0, "retry_reason": ""})
+        # Bolt acknowledges only what a listener takes, and can be set to do so after the listener's work.
+        heard = log.wait(
+            lambda: envelope in self._acknowledged or len(log.events) > before or log.calls_in_flight,
+            events.ACK_SECONDS,
+        )
+        return heard or bool(log.ended)
+
+    def _hold(self, app: "AppSocket", connection: socket.socket) -> None:
+        app.accept(connection)
+        with self._log.changing():
+            self._sockets.append(app)
+        try:
+            for envelope in app.acknowledgements():
+                with self._log.changing():
+                    self._acknowledged.add(envelope)
+        finally:
+            with self._log.changing():
+                self._sockets.remove(app)

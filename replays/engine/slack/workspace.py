@@ -1,0 +1,108 @@
+"""What the twin holds: a customer, a bot, their private channel and their direct messages."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from replays.engine.slack.blocks import text_in
+
+Document = dict[str, Any]
+
+TEAM, APP, BOT, BOT_USER = "T0REPLAY000", "A0REPLAY000", "B0REPLAY000", "U0REPLAYBOT"
+CHANNEL, CHANNEL_NAME, DIRECT = "C0REPLAY000", "support", "D0REPLAY000"
+CUSTOMER = "U0CUSTOMER0"
+
+
+class SlackError(Exception):
+    """One of Slack's error codes, with the detail that it gives in `response_metadata`."""
+
+    def __init__(self, code: str, detail: str | None = None) -> None:
+        self.answer: Document = {"ok": False, "error": code}
+        if detail:
+            self.answer["response_metadata"] = {"messages": [f"[ERROR] {detail}"]}
+
+
+@dataclass(slots=True)
+class Message:
+    channel: str
+    ts: str
+    user: str
+    thread_ts: str | None
+    # How many messages the customer had sent when this one's words last changed.
+    turn: int
+    text: str = ""
+    # Blocks, attachments and metadata, as they were sent.
+    parts: Document = field(default_factory=dict)
+    # Who reacted, by emoji.
+    reactions: dict[str, list[str]] = field(default_factory=dict)
+    ephemeral: bool = False
+    streaming: bool = False
+
+    @property
+    def words(self) -> str:
+        if self.text.strip():
+            return self.text
+        return text_in([self.parts.get("blocks"), self.parts.get("attachments")])
+
+
+class Workspace:
+    def __init__(self, customer: str | None) -> None:
+        self.customer = customer or CUSTOMER
+        # By timestamp, oldest first.
+        self.messages: dict[str, Message] = {}
+        self.asked: list[Message] = []
+        # The threads in which the bot shows a status such as "is thinking".
+        self.statuses: set[str] = set()
+        self._microseconds = 0
+
+    @property
+    def thread_ts(self) -> str | None:
+        return self.asked[0].ts if self.asked else None
+
+    def ask(self, text: str) -> None:
+        self.asked.append(self._add(CHANNEL, self.customer, self.thread_ts, text))
+        self.statuses.clear()
+
+    def post(self, channel: str, thread_ts: str | None, text: str) -> Message:
+        # Slack clears the status when the app replies.
+        self.statuses.clear()
+        return self._add(channel, BOT_USER, thread_ts, text)
+
+    def _add(self, channel: str, user: str, thread_ts: str | None, text: str) -> Message:
+        self._microseconds = max(self._microseconds + 1, time.time_ns() // 1000)
+        ts = "{}.{:06}".format(*divmod(self._microseconds, 10**6))
+        message = self.messages[ts] = Message(channel, ts, user, thread_ts, len(self.asked), text)
+        return message
+
+    def answers(self) -> list[Message]:
+        """What the bot has written since the customer last did."""
+        turn = len(self.asked)
+        return [each for each in self.messages.values() if each.user == BOT_USER and each.turn == turn]
+
+    def in_channel(self, channel: str) -> list[Message]:
+        return [each for each in self.messages.values() if each.channel == channel and not each.ephemeral]
+
+    def find(self, channel: str, ts: str, otherwise: str = "message_not_found") -> Message:
+        message = self.messages.get(ts)
+        if message is None or message.channel != channel or message.ephemeral:
+            raise SlackError(otherwise)
+        return message
+
+    def shown(self, message: Message) -> Document:
+        """The message as the Web API gives it."""
+        shown: Document = {"type": "message", "user": message.user, "ts": message.ts, "team": TEAM}
+        shown |= {"text": message.text, **message.parts}
+        if message.user == BOT_USER:
+            shown |= {"bot_id": BOT, "app_id": APP}
+        if message.thread_ts:
+            shown["thread_ts"] = message.thread_ts
+            if parent := self.messages.get(message.thread_ts):
+                shown["parent_user_id"] = parent.user
+        elif replies := [each for each in self.in_channel(message.channel) if each.thread_ts == message.ts]:
+            shown |= {"thread_ts": message.ts, "reply_count": len(replies), "latest_reply": replies[-1].ts}
+        if message.reactions:
+            shown["reactions"] = [
+                {"name": name, "users": list(users), "count": len(users)}
+                for name, users in message.reactions.items()
+            ]
+        return shown
