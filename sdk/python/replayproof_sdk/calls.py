@@ -1,0 +1,90 @@
+"""One wrapped tool's calls. The real body is reached in two places, each after an answer of `ran`."""
+
+import sys
+
+from replayproof_sdk import service
+from replayproof_sdk.arguments import Arguments
+from replayproof_sdk.errors import ServiceError, ToolError
+from replayproof_sdk.plain import plain_or_text
+from replayproof_sdk.results import rebuilt
+from replayproof_sdk.signature import Signature
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Calls:
+    def __init__(self, name: str, body: "Any", leave_out: frozenset[str]) -> None:
+        self._name, self._body, self._leave_out = name, body, leave_out
+        self._signature = signature = Signature(body)
+        self._arguments: Arguments | None = None
+        self._warned = False
+        if (unknown := leave_out - {*signature.names, signature.rest}) and not signature.takes_any_keyword:
+            raise TypeError(f"{name} has no parameter {min(unknown)!r}. Correct its leave_out.")
+
+    def call(self, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> "Any":
+        tools = service.current()
+        answer = tools.post("call", self._reader().request(args, kwargs), tools.timeout)
+        if not _says_run(answer):
+            return self._result(answer)
+        try:
+            result = self._body(*args, **kwargs)
+        except Exception as error:
+            try:
+                tools.post("ran", _failure(answer, error), tools.timeout)
+            except ServiceError as unreported:
+                error.add_note(str(unreported))
+            raise
+        tools.post("ran", {"call": answer["call"], "result": plain_or_text(result)}, tools.timeout)
+        return result
+
+    async def call_async(self, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> "Any":
+        tools = service.current()
+        answer = await tools.post_async("call", self._reader().request(args, kwargs), tools.timeout)
+        if not _says_run(answer):
+            return self._result(answer)
+        try:
+            result = await self._body(*args, **kwargs)
+        except Exception as error:
+            try:
+                await tools.post_async("ran", _failure(answer, error), tools.timeout)
+            except ServiceError as unreported:
+                error.add_note(str(unreported))
+            raise
+        report = {"call": answer["call"], "result": plain_or_text(result)}
+        await tools.post_async("ran", report, tools.timeout)
+        return result
+
+    def _reader(self) -> Arguments:
+        if self._arguments is None:
+            self._arguments = Arguments(self._name, self._body, self._signature, self._leave_out)
+        return self._arguments
+
+    def _result(self, answer: "dict[str, Any]") -> "Any":
+        source = answer.get("source")
+        if isinstance(source, str) and isinstance(answer.get("error"), str):
+            raise ToolError(answer["error"], source)
+        if not isinstance(source, str) or source == "ran" or "result" not in answer:
+            raise service.bad_answer("holds neither a result nor an error")
+        value = answer["result"]
+        try:
+            return rebuilt(value, self._signature.hints.get("return", object), self._reader().namespace)
+        except Exception as error:
+            # Raising would tell the agent that a call failed which the test counts as made.
+            if not self._warned:
+                self._warned = True
+                print(
+                    f"replayproof: the {source} answer of {self._name} does not fit its return annotation "
+                    f"({type(error).__name__}), so it is returned as it came.",
+                    file=sys.stderr,
+                )
+            return value
+
+
+def _says_run(answer: "dict[str, Any]") -> bool:
+    return answer.get("source") == "ran" and answer.get("call") is not None and answer.get("error") is None
+
+
+def _failure(answer: "dict[str, Any]", error: Exception) -> "dict[str, Any]":
+    return {"call": answer["call"], "error": f"{type(error).__name__}: {error}"}
