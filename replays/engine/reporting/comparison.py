@@ -1,0 +1,192 @@
+"""A run against its baseline: what moved, and which moves could be chance."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from portal.stats.exact import Counts, fisher, stratified
+from portal.stats.sequential import Plan
+from replays.engine.reporting.deciding import SUITE_LEVEL, Decision, Finding, Looks, decide, level_of_a_test
+from replays.engine.reporting.measures import (
+    Kind,
+    Measure,
+    WhyNot,
+    incomparable_checks,
+    measures,
+    repeats_a_recording,
+    valid_trials,
+)
+from replays.engine.trials.result import RunRecord, SceneResult
+
+Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
+Repeats = Literal["both", "before", "after"]
+
+
+class Share(BaseModel):
+    count: int
+    trials: int
+    # Of a write: the trials, among `count`, in which it was refused.
+    refused: int = 0
+
+
+class Move(BaseModel):
+    """A verdict and a check count passes. A crash and a write count the trials that had one."""
+
+    kind: Kind
+    # Of the check, or of the write's tool.
+    name: str
+    arguments: str | None
+    repeat: int | None
+    before: Share
+    after: Share
+    # Fisher's, uncorrected. Both are None for repeats of a recording.
+    p_value: float | None
+    could_be_chance: bool | None
+
+
+class SceneComparison(BaseModel):
+    name: str
+    # Why the test is not compared at all.
+    gap: Gap | None = None
+    moves: list[Move] = []
+    # The verdict is compared without these checks.
+    incomparable_checks: dict[str, WhyNot] = {}
+    # The side whose trials only repeat a recording, which leaves the test without p-values.
+    repeats: Repeats | None = None
+    # The p-value at or under which a move is more than chance, after every correction.
+    level: float | None = None
+    # Without `--until-decided` the one look is the cap.
+    decision: Decision | None = None
+
+
+class SuiteComparison(BaseModel):
+    """Passes over the tests that have verdicts from independent trials on both sides."""
+
+    tests: int
+    before: Share
+    after: Share
+    # Under `--until-decided`, only this many trials of each test count: the rest depend on the results.
+    first_trials: int | None
+    p_value: float
+    level: float
+    could_be_chance: bool
+
+
+class ModeChange(BaseModel):
+    setting: Literal["model_answers", "customer"]
+    before: str
+    after: str
+
+
+class Comparison(BaseModel):
+    baseline_run_id: str
+    baseline_started_at: str
+    baseline_stopped: bool
+    run_id: str
+    # The cap of `--until-decided`.
+    max_trials: int | None
+    mode_changes: list[ModeChange]
+    tests: list[SceneComparison]
+    suite: SuiteComparison | None
+    # Whether any test, or the suite, moved by more than chance.
+    beyond_chance: bool
+
+
+def compare(baseline: RunRecord, record: RunRecord, looks: Looks | None = None) -> Comparison:
+    old, new = ({scene.name: scene for scene in run.scenes} for run in (baseline, record))
+    gaps = {name: _gap(old.get(name), new.get(name)) for name in new | old}
+    independent = [
+        (old[name], new[name]) for name in gaps if not (gaps[name] or _repeats(old[name], new[name]))
+    ]
+    tests = [
+        SceneComparison(name=name, gap=gap)
+        if gap
+        else _compare_scene(old[name], new[name], looks, len(independent))
+        for name, gap in gaps.items()
+    ]
+    suite = _compare_suite(independent, looks.first if looks else None)
+    modes = [
+        ModeChange(setting="model_answers", before=baseline.model_answers, after=record.model_answers),
+        ModeChange(setting="customer", before=baseline.customer, after=record.customer),
+    ]
+    return Comparison(
+        baseline_run_id=baseline.run_id,
+        baseline_started_at=baseline.started_at,
+        baseline_stopped=baseline.stopped is not None,
+        run_id=record.run_id,
+        max_trials=looks.cap if looks else None,
+        mode_changes=[mode for mode in modes if mode.before != mode.after],
+        tests=tests,
+        suite=suite,
+        beyond_chance=any(test.decision == "changed" for test in tests)
+        or (suite is not None and not suite.could_be_chance),
+    )
+
+
+def _gap(old: SceneResult | None, new: SceneResult | None) -> Gap | None:
+    if old is None or new is None:
+        return "only_in_baseline" if old else "only_in_this_run"
+    if not valid_trials(old):
+        return "no_valid_before" if valid_trials(new) else "no_valid_trials"
+    return None if valid_trials(new) else "no_valid_after"
+
+
+def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
+    if repeats_a_recording(old):
+        return "both" if repeats_a_recording(new) else "before"
+    return "after" if repeats_a_recording(new) else None
+
+
+def _compare_scene(old: SceneResult, new: SceneResult, looks: Looks | None, tests: int) -> SceneComparison:
+    before, after, done = valid_trials(old), valid_trials(new), len(new.trials)
+    found, repeats = measures(before, after), _repeats(old, new)
+    planned = looks.plan(len(before)) if looks else Plan((done,), level_of_a_test(tests))
+    finding = None if repeats else decide(found, done, planned)
+    return SceneComparison(
+        name=new.name,
+        moves=[_move(measure, finding) for measure in found if measure.moved],
+        incomparable_checks=incomparable_checks(before, after),
+        repeats=repeats,
+        level=finding.level if finding else None,
+        decision=finding.decision if finding else None,
+    )
+
+
+def _move(measure: Measure, finding: Finding | None) -> Move:
+    counts, write = measure.counts, measure.write
+    return Move(
+        kind=measure.kind,
+        name=measure.name,
+        arguments=write.arguments if write else None,
+        repeat=write.repeat if write else None,
+        before=Share(count=counts.before, trials=counts.before_trials, refused=measure.refused[0]),
+        after=Share(count=counts.after, trials=counts.after_trials, refused=measure.refused[1]),
+        p_value=fisher(counts) if finding else None,
+        could_be_chance=(finding.level is None or fisher(counts) > finding.level) if finding else None,
+    )
+
+
+def _compare_suite(
+    pairs: Sequence[tuple[SceneResult, SceneResult]], first: int | None
+) -> SuiteComparison | None:
+    strata = [
+        measure.counts
+        for old, new in pairs
+        for measure in measures(
+            valid_trials(old), [trial for trial in valid_trials(new) if not first or trial.trial <= first]
+        )
+        if measure.kind == "verdict"
+    ]
+    if len(strata) < 2:
+        return None
+    total, p_value = Counts(*map(sum, zip(*strata, strict=True))), stratified(strata)
+    return SuiteComparison(
+        tests=len(strata),
+        before=Share(count=total.before, trials=total.before_trials),
+        after=Share(count=total.after, trials=total.after_trials),
+        first_trials=first,
+        p_value=p_value,
+        level=SUITE_LEVEL,
+        could_be_chance=p_value > SUITE_LEVEL,
+    )

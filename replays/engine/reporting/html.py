@@ -1,0 +1,54 @@
+"""A run as one HTML file, with no script and no outside request."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from replays.engine.reporting import wording
+from replays.engine.reporting.comparison import Comparison
+from replays.engine.reporting.summary import Summary, observed, trial_status
+from replays.engine.trials.result import RunRecord
+from replays.engine.world.log import Event
+
+# Of one message, argument list, result or diff. The trial's trace.jsonl has the rest.
+LONGEST_TEXT = 20_000
+# Text that cannot be saved, cannot be seen, or would reorder the words around it.
+_UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def report_html(
+    record: RunRecord,
+    summary: Summary,
+    comparison: Comparison | None,
+    traces: Callable[[str, int], list[Event]],
+) -> str:
+    """`traces` gives a trial's events, from its scene's name and its number."""
+    template = _templates().get_template("report.html")
+    page = template.render(record=record, summary=summary, comparison=comparison, traces=traces)
+    return _UNSAFE.sub(lambda unsafe: f"\\u{ord(unsafe[0]):04x}", page)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(wording=wording, observed=observed, trial_status=trial_status)
+    templates.filters["shown"] = _shown
+    return templates
+
+
+def _shown(value: Any, indent: int | None = 2) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+    if len(text) <= LONGEST_TEXT:
+        return text
+    return f"{text[:LONGEST_TEXT]}\n… {len(text) - LONGEST_TEXT:,} more characters are in the trial's trace.jsonl"

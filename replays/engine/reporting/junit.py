@@ -1,0 +1,82 @@
+"""The summary as JUnit XML: a suite for each test, and a case for each trial."""
+
+import re
+from collections.abc import Iterable
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from replays.engine.reporting import wording
+from replays.engine.reporting.summary import SceneSummary, Summary, TrialSummary
+from replays.engine.reporting.text import scene_text
+
+# XML 1.0 cannot hold these, not even as character references.
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit_xml(summary: Summary) -> str:
+    root = Element("testsuites", name="replayproof")
+    root.extend(_suite(test) for test in summary.tests)
+    if summary.stopped:
+        # Otherwise a run cut short would look like a smaller one that passed.
+        suite = SubElement(root, "testsuite", name="replayproof run")
+        case = SubElement(suite, "testcase", classname="replayproof run", name="finished")
+        _explain(case, "error", summary.stopped.code, [summary.stopped.message])
+    for group in (root, *root):
+        for name, tag in {
+            "tests": "testcase",
+            "failures": "failure",
+            "errors": "error",
+            "skipped": "skipped",
+        }.items():
+            group.set(name, str(len(group.findall(f".//{tag}"))))
+        group.set("time", f"{sum(float(case.get('time', 0)) for case in group.iter('testcase')):.3f}")
+    ElementTree.indent(root)
+    text = _FORBIDDEN.sub(lambda found: f"\\u{ord(found[0]):04x}", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
+
+
+def _suite(test: SceneSummary) -> Element:
+    suite = Element("testsuite", name=test.name)
+    suite.extend(_case(test, trial) for trial in test.trials)
+    if not test.trials:
+        case = SubElement(suite, "testcase", classname=test.name, name="not run")
+        SubElement(case, "skipped", message="The run ended before this test had a trial.")
+    SubElement(suite, "system-out").text = scene_text(test)
+    return suite
+
+
+def _case(test: SceneSummary, trial: TrialSummary) -> Element:
+    number = trial.trial
+    case = Element(
+        "testcase", classname=test.name, name=f"trial {number}", time=f"{trial.duration_ms / 1000:.3f}"
+    )
+    causes = [why for why in (*test.faults, *test.crashes) if number in why.trials]
+    if trial.status == "invalid":
+        _explain(case, "error", causes[0].code if causes else "invalid", map(wording.cause, causes))
+    elif trial.status == "no_verdict":
+        reasons = [
+            f"{check.name}: {why.text}"
+            for check in test.checks
+            for why in check.not_graded
+            if number in why.trials
+        ]
+        SubElement(case, "skipped", message=" ".join(["No check was graded.", *reasons]))
+    elif trial.status != "passed":
+        failures = [
+            f"{check.name}: {seen.text}"
+            for check in test.checks
+            for seen in check.failures
+            if number in seen.trials
+        ]
+        _explain(
+            case,
+            "failure",
+            causes[0].code if causes else "check_failed",
+            [*map(wording.cause, causes), *failures],
+        )
+    return case
+
+
+def _explain(case: Element, tag: str, code: str, reasons: Iterable[str]) -> None:
+    text = "\n".join(reasons)
+    SubElement(case, tag, type=code, message=text.partition("\n")[0]).text = text

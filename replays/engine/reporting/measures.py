@@ -1,0 +1,123 @@
+"""What two runs of a test are compared on. A measure is a yes or a no in each valid trial."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+from portal.stats.exact import Counts
+from replays.engine.reporting.writes import Write, ignored_arguments, writes_of
+from replays.engine.trials.result import SceneResult, TrialResult
+
+Kind = Literal["verdict", "crash", "check", "write"]
+WhyNot = Literal["edited", "added", "removed", "not_graded_before", "not_graded_after"]
+Trials = Sequence[TrialResult]
+# None where a trial says nothing either way.
+Outcomes = tuple[bool | None, ...]
+
+
+@dataclass(frozen=True)
+class Measure:
+    kind: Kind
+    before: Outcomes
+    after: Outcomes
+    # Of the check, or of the write's tool.
+    name: str = ""
+    write: Write | None = None
+    # Trials in which the write was refused, before and after.
+    refused: tuple[int, int] = (0, 0)
+
+    @cached_property
+    def counts(self) -> Counts:
+        before, after = self.before, self.after
+        return Counts(
+            before.count(True),
+            len(before) - before.count(None),
+            after.count(True),
+            len(after) - after.count(None),
+        )
+
+    @property
+    def moved(self) -> bool:
+        return self.counts.before * self.counts.after_trials != self.counts.after * self.counts.before_trials
+
+    @property
+    def pattern(self) -> Outcomes:
+        """Equal for measures that agree, or disagree, in every trial: those are one finding."""
+        outcomes = self.before + self.after
+        first = next(outcome for outcome in outcomes if outcome is not None)
+        return tuple(None if outcome is None else outcome == first for outcome in outcomes)
+
+
+def valid_trials(scene: SceneResult) -> list[TrialResult]:
+    return sorted((trial for trial in scene.trials if trial.valid), key=lambda trial: trial.trial)
+
+
+def repeats_a_recording(scene: SceneResult) -> bool:
+    return {trial.repeats_a_recording for trial in scene.trials if trial.valid} == {True}
+
+
+def measures(before: Trials, after: Trials) -> list[Measure]:
+    """Those with an outcome on both sides, from valid trials."""
+
+    def measure(kind: Kind, outcome: Callable[[TrialResult], bool | None], name: str = "") -> Measure:
+        return Measure(kind, tuple(map(outcome, before)), tuple(map(outcome, after)), name)
+
+    left_out = incomparable_checks(before, after)
+    shared = [name for name in _digests(after) if name not in left_out]
+
+    def verdict(trial: TrialResult) -> bool | None:
+        if trial.crash:
+            return False
+        if not left_out:
+            return trial.passed
+        # A new or stricter check must not read as a worse agent.
+        graded = [passed for name in shared if (passed := _passed(trial, name)) is not None]
+        return all(graded) if graded else None
+
+    found = [
+        measure("verdict", verdict),
+        measure("crash", lambda trial: trial.crash is not None),
+        *(measure("check", partial(_passed, name=name), name) for name in shared),
+        *_writes(before, after),
+    ]
+    return [each for each in found if each.counts.before_trials and each.counts.after_trials]
+
+
+def incomparable_checks(before: Trials, after: Trials) -> dict[str, WhyNot]:
+    old, new = _digests(before), _digests(after)
+    if all(trial.crash for trial in before) or all(trial.crash for trial in after):
+        # Crashes may leave checks ungraded, which does not make them other checks.
+        return {name: "edited" for name in new if old.get(name, new[name]) != new[name]}
+    reasons: dict[str, WhyNot] = {}
+    for name in old | new:
+        graded = [any(_passed(trial, name) is not None for trial in side) for side in (before, after)]
+        if name not in old or name not in new:
+            reasons[name] = "added" if name in new else "removed"
+        elif old[name] != new[name]:
+            reasons[name] = "edited"
+        elif graded[0] != graded[1]:
+            reasons[name] = "not_graded_after" if graded[0] else "not_graded_before"
+    return reasons
+
+
+def _digests(trials: Trials) -> dict[str, str | None]:
+    return {result["name"]: result.get("digest") for trial in trials for result in trial.checks}
+
+
+def _passed(trial: TrialResult, name: str) -> bool | None:
+    return next((result.get("passed") for result in trial.checks if result["name"] == name), None)
+
+
+def _writes(before: Trials, after: Trials) -> Iterator[Measure]:
+    ignored = ignored_arguments([*before, *after])
+    old, new = ([writes_of(trial, ignored) for trial in side] for side in (before, after))
+    for write in sorted({write for made in old + new for write in made}):
+        yield Measure(
+            "write",
+            before=tuple(write in made for made in old),
+            after=tuple(write in made for made in new),
+            name=write.tool,
+            write=write,
+            refused=(sum(made.get(write, 0) for made in old), sum(made.get(write, 0) for made in new)),
+        )

@@ -1,0 +1,234 @@
+"""The sentences that every report shares, as plain text. Whoever shows them escapes them."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share, SuiteComparison
+from replays.engine.reporting.summary import CheckSummary, SceneSummary, Summary, Tally, WriteSummary
+from replays.engine.trials.result import Cause, Divergence, Source
+
+STATUS = {
+    "passed": "passed",
+    "failed": "failed",
+    "crashed": "crashed",
+    "no_verdict": "no verdict",
+    "invalid": "invalid",
+}
+PRODUCTION = {
+    "came_back": "production's failure came back",
+    "did_not_come_back": "production's failure did not come back",
+    "unknown": "production failed a check that no trial graded",
+    "none": "production passed",
+    "not_graded": "production was not graded on every check",
+}
+GAP = {
+    "only_in_baseline": "only in the baseline",
+    "only_in_this_run": "not in the baseline",
+    "no_valid_before": "no valid trial in the baseline",
+    "no_valid_after": "no valid trial in this run",
+    "no_valid_trials": "no valid trial in either run",
+}
+WHY_NOT = {
+    "edited": "it was edited since the baseline",
+    "added": "it is not in the baseline",
+    "removed": "it is only in the baseline",
+    "not_graded_before": "it was not graded in the baseline",
+    "not_graded_after": "it was not graded in this run",
+}
+ENDED = {
+    "customer_done": "the customer was done",
+    "turn_limit": "reached the turn limit",
+    "time_limit": "reached the time limit",
+    "recording_ended": "the recording ended",
+    "crash": "the agent crashed",
+    "fault": "ended by a fault",
+}
+REPEATS = {"both": "both runs repeat", "before": "the baseline repeats", "after": "this run repeats"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def trial_numbers(numbers: Sequence[int]) -> str:
+    """Such as `trials 1-3, 7`."""
+    spans = [
+        [number for _, number in span] for _, span in groupby(enumerate(numbers), lambda at: at[1] - at[0])
+    ]
+    listed = ", ".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+    return f"trial{'' if len(numbers) == 1 else 's'} {listed}"
+
+
+def passes(tally: Tally) -> str:
+    if not tally.verdicts:
+        return "no verdict" if tally.valid else "no valid trial" if tally.invalid else "not run"
+    text = f"{tally.passed}/{tally.verdicts} passed"
+    if tally.interval:
+        text += f" (95% interval {tally.interval[0]:.0%} to {tally.interval[1]:.0%})"
+    return text
+
+
+def left_out(tally: Tally) -> list[str]:
+    counts = {"invalid": tally.invalid, "without a verdict": tally.valid - tally.verdicts}
+    return [f"{count} {word}" for word, count in counts.items() if count]
+
+
+def outcome(test: SceneSummary) -> str:
+    return ", ".join([passes(test), *left_out(test)])
+
+
+def sources(answers: Mapping[Source, int]) -> str:
+    return ", ".join(f"{count} {source}" for source, count in answers.items()) or "none"
+
+
+def tool_answers(tally: Tally) -> str:
+    resting = f"; {tally.rest_on_simulated}/{tally.verdicts} verdicts rest on simulated answers"
+    return f"tool answers: {sources(tally.answers)}{resting if tally.verdicts else ''}"
+
+
+def check_failure(check: CheckSummary) -> str:
+    production = {True: "; production passed it", False: ", as in production", None: ""}
+    return f"failed in {check.failed}/{check.graded} trials{production[check.production_passed]}"
+
+
+def cause(why: Cause) -> str:
+    return f"{why.message} ({why.party}: {why.code})"
+
+
+def divergence(where: Divergence) -> str:
+    return f"diverged from production at turn {where.turn}, model call {where.call}: {where.summary}"
+
+
+def write_marks(write: WriteSummary) -> str:
+    refused = "refused" if write.refused == write.trials else f"refused in {write.refused}"
+    return _marks(write.repeat, refused if write.refused else "")
+
+
+def statuses(summary: Summary) -> str:
+    counts = ", ".join(f"{count} {STATUS[status]}" for status, count in summary.totals.tests.items() if count)
+    return counted(len(summary.tests), "test") + (counts and f": {counts}")
+
+
+def spending(summary: Summary) -> str:
+    cost = "cost unknown" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
+    return (
+        f"{counted(summary.model_calls, 'live model call')}, {cost}"
+        if summary.model_calls
+        else "no live model call seen"
+    )
+
+
+def run_notes(summary: Summary) -> list[str]:
+    notes = []
+    if repeating := sum(test.repeats_a_recording for test in summary.tests):
+        notes.append(
+            f"In {counted(repeating, 'test')} every trial repeats one recording, so the test has no interval. "
+            "That shows what the code does, not what a model would choose."
+        )
+    if summary.stopped:
+        notes.append(f"The run stopped early: {summary.stopped.message}")
+    return notes
+
+
+def share(counts: Share) -> str:
+    return f"{counts.count}/{counts.trials}"
+
+
+def move_subject(move: Move) -> str:
+    if move.kind == "write":
+        return f"write: {move.name} {move.arguments}"
+    return {"verdict": "passed:", "crash": "crashed:", "check": f"check: {move.name} passed"}[move.kind]
+
+
+def move_marks(move: Move) -> str:
+    before, after = move.before, move.after
+    refused = f"refused in {before.refused} → {after.refused}" if before.refused or after.refused else ""
+    always = (before.refused, after.refused) == (before.count, after.count)
+    return _marks(move.repeat or 1, "refused" if refused and always else refused)
+
+
+def move_line(move: Move) -> str:
+    return f"{move_subject(move)} {share(move.before)} → {share(move.after)} trials{move_marks(move)}"
+
+
+def p_value(value: float) -> str:
+    return "p < 0.000001" if value < 1e-6 else f"p = {_small(value)}"
+
+
+def chance(test: SceneComparison) -> str:
+    """Of a test in which something moved."""
+    if test.repeats:
+        return f"no p-value: {REPEATS[test.repeats]} a recording"
+    least = p_value(min(move.p_value for move in test.moves if move.p_value is not None))
+    figures = least + (f", needs {_small(test.level)} or less" if test.level else "")
+    if test.decision != "changed":
+        return f"could be chance ({figures})"
+    unsure = sum(bool(move.could_be_chance) for move in test.moves)
+    return f"more than chance ({figures})" + (f", but {counted(unsure, 'move')} could be" if unsure else "")
+
+
+def incomparable(test: SceneComparison) -> list[str]:
+    return [
+        f"check {name} is not comparable, and is left out of the verdicts compared: {WHY_NOT[why]}"
+        for name, why in test.incomparable_checks.items()
+    ]
+
+
+def suite_line(suite: SuiteComparison) -> str:
+    first = f", first {counted(suite.first_trials, 'trial')} of each" if suite.first_trials else ""
+    verdict = "could be chance" if suite.could_be_chance else "more than chance"
+    return (
+        f"Suite ({suite.tests} tests{first}): passed {share(suite.before)} → {share(suite.after)} trials, "
+        f"{verdict} (stratified {p_value(suite.p_value)}, needs {_small(suite.level)} or less)"
+    )
+
+
+def comparison_totals(comparison: Comparison) -> str:
+    compared = [test for test in comparison.tests if not test.gap]
+    moved, gaps = sum(bool(test.moves) for test in compared), len(comparison.tests) - len(compared)
+    text = f"{counted(len(compared), 'test')} compared: {moved} moved, {len(compared) - moved} did not"
+    return (text if compared else "No test could be compared") + (f"; {gaps} left out" if gaps else "")
+
+
+def warnings(comparison: Comparison) -> list[str]:
+    found = [
+        f"The baseline ran with --{mode.setting.replace('_', '-')} {mode.before} and this run with "
+        f"{mode.after}, so a move may come from that and not from the agent."
+        for mode in comparison.mode_changes
+    ]
+    return (
+        found + ["The baseline's run stopped early, so it lacks some trials."] * comparison.baseline_stopped
+    )
+
+
+def advice(comparison: Comparison) -> list[str]:
+    moved = [test for test in comparison.tests if test.moves]
+    decisions = [test.decision for test in moved]
+    notes = []
+    if any(test.repeats for test in moved):
+        notes.append(
+            "Trials on recorded model answers are repeats of one outcome, so they get no p-value. "
+            "Run both sides with --model-answers live to measure a rate."
+        )
+    larger = "Save a baseline with more trials (--trials 20 --save-baseline)"
+    unsettled = decisions.count("capped") + decisions.count("out_of_reach")
+    if unsettled and comparison.max_trials:
+        notes.append(
+            f"{counted(unsettled, 'test')} moved too little for {comparison.max_trials} trials to decide against "
+            f"this baseline. {larger}, or raise run.max_trials."
+        )
+    elif unsettled:
+        notes.append(f"To tell a change from chance, add --until-decided. {larger} to see smaller changes.")
+    if unfinished := decisions.count("open"):
+        notes.append(f"The run ended with {counted(unfinished, 'test')} still undecided.")
+    return notes
+
+
+def _marks(repeat: int, refused: str) -> str:
+    ending = "th" if repeat % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(repeat % 10, "th")
+    marks = ", ".join(filter(None, (f"repeat: {repeat}{ending} time in a trial" * (repeat > 1), refused)))
+    return marks and f" ({marks})"
+
+
+def _small(value: float) -> str:
+    return f"{value:.2f}" if value >= 0.1 else f"{float(f'{value:.2g}'):.10f}".rstrip("0")
