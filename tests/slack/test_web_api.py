@@ -90,6 +90,19 @@ def test_a_stream_left_open_does_not_hold_up_the_next_turn(twin, client, thread)
     assert not twin.still_writing
 
 
+def test_a_session_is_at_work_through_its_replies_until_it_says_otherwise(twin, client, thread):
+    session = {"channel_id": CHANNEL, "thread_ts": thread}
+    client.agents_sessions_setStatus(status="processing", **session)
+    client.chat_postMessage(channel=CHANNEL, thread_ts=thread, text="Looking")
+    assert twin.still_writing
+    client.agents_sessions_setStatus(status="suspended", **session)
+    assert not twin.still_writing
+    client.agents_sessions_setStatus(status="processing", **session)
+    client.chat_stream(channel=CHANNEL, thread_ts=thread).stop(markdown_text="Done")
+    assert not twin.still_writing
+
+
+@pytest.mark.filterwarnings("ignore:assistant.threads.setStatus is deprecated")
 def test_a_status_lasts_until_it_is_cleared_or_the_bot_replies(twin, client, thread):
     def status(text):
         client.assistant_threads_setStatus(channel_id=CHANNEL, thread_ts=thread, status=text)

@@ -35,6 +35,8 @@ _THREAD = ("channel", "thread_ts")
 _ASSISTANT = ("channel_id", "thread_ts")
 
 METHODS = {
+    "agents.sessions.rename": Method(writing.decorate_thread, ("title",), _ASSISTANT),
+    "agents.sessions.setStatus": Method(writing.set_session_status, ("status",), _ASSISTANT, ("title",)),
     "assistant.threads.setStatus": Method(writing.set_status, ("status",), _ASSISTANT, ("loading_messages",)),
     "assistant.threads.setSuggestedPrompts": Method(writing.decorate_thread, ("prompts",), _ASSISTANT),
     "assistant.threads.setTitle": Method(writing.decorate_thread, ("title",), _ASSISTANT),

@@ -93,7 +93,7 @@ class SlackTwin:
     @property
     def still_writing(self) -> bool:
         with self._log.changed:
-            return bool(self._workspace.statuses) or any(each.streaming for each in self._workspace.answers())
+            return self._workspace.bot_is_writing
 
     @property
     def socket_connected(self) -> bool:

@@ -53,6 +53,8 @@ class Workspace:
         self.asked: list[Message] = []
         # The threads in which the bot shows a status such as "is thinking".
         self.statuses: set[str] = set()
+        # The threads whose agent session is `processing`. Unlike a status, a reply does not end that.
+        self.processing: set[str] = set()
         self._microseconds = 0
 
     @property
@@ -62,6 +64,7 @@ class Workspace:
     def ask(self, text: str) -> None:
         self.asked.append(self._add(CHANNEL, self.customer, self.thread_ts, text))
         self.statuses.clear()
+        self.processing.clear()
 
     def post(self, channel: str, thread_ts: str | None, text: str) -> Message:
         # Slack clears the status when the app replies.
@@ -78,6 +81,10 @@ class Workspace:
         """What the bot has written since the customer last did."""
         turn = len(self.asked)
         return [each for each in self.messages.values() if each.user == BOT_USER and each.turn == turn]
+
+    @property
+    def bot_is_writing(self) -> bool:
+        return bool(self.statuses or self.processing) or any(each.streaming for each in self.answers())
 
     def in_channel(self, channel: str) -> list[Message]:
         return [each for each in self.messages.values() if each.channel == channel and not each.ephemeral]

@@ -72,7 +72,9 @@ def append_stream(workspace: Workspace, given: Arguments) -> Document:
 
 def stop_stream(workspace: Workspace, given: Arguments) -> Document:
     message = _open_stream(workspace, given)
-    _extend(message, *_streamed(given))
+    streamed = _streamed(given)
+    _set_session(workspace, message.thread_ts or message.ts, given.text("session_status") or "active")
+    _extend(message, *streamed)
     message.streaming = False
     workspace.statuses.clear()
     return _posted(workspace, message)
@@ -99,6 +101,12 @@ def set_status(workspace: Workspace, given: Arguments) -> Document:
     else:
         workspace.statuses.discard(thread)
     return {}
+
+
+def set_session_status(workspace: Workspace, given: Arguments) -> Document:
+    status = given.required("status")
+    _set_session(workspace, _thread(workspace, given), status)
+    return {"status": status}
 
 
 def decorate_thread(workspace: Workspace, given: Arguments) -> Document:
@@ -165,6 +173,15 @@ def _extend(message: Message, text: str, blocks: list[Document]) -> None:
     message.text += text
     if blocks:
         message.parts["blocks"] = message.parts.get("blocks", []) + blocks
+
+
+def _set_session(workspace: Workspace, thread: str, status: str) -> None:
+    if status == "processing":
+        workspace.processing.add(thread)
+    elif status in ("active", "suspended", "closed"):
+        workspace.processing.discard(thread)
+    else:
+        raise SlackError("invalid_arguments", "the status must be active, processing, suspended or closed")
 
 
 def _emoji(given: Arguments) -> str:
