@@ -1,0 +1,135 @@
+"""How a request differs from production's, in what production recorded."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from difflib import unified_diff
+from itertools import islice, zip_longest
+
+from evals.scoring.judge.redaction import MARK
+from portal.traces.run import ToolRequest
+from replays.engine.answers.asking import Asked, instructions_in
+from replays.engine.answers.parts import Part, canonical, conversation_parts, tool_parts
+from replays.engine.answers.recording import Call
+
+MAX_DIFF_LINES = 200
+MAX_LINE_CHARACTERS = 2000
+# difflib is quadratic at worst, so it sees only this much from where the two sides part.
+_MAX_COMPARED_LINES = 2000
+_CONTEXT = 3
+
+Pair = tuple[Part | None, Part | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    summary: str
+    diff: str
+
+
+def difference(call: Call, asked: Asked, raised_again: Collection[str]) -> Difference | None:
+    """`raised_again` names the tools whose recorded error has been replayed in this turn."""
+    comparing = _Comparing(call, raised_again)
+    pairs = [
+        (old, old) if old and new and comparing.same(old, new) else (old, new)
+        for old, new in comparing.pairs(asked)
+    ]
+    changed = next(((old, new) for old, new in pairs if old is not new), None)
+    if changed is None:
+        return None
+    before, after = (_lines(pair[side] for pair in pairs) for side in (0, 1))
+    return Difference(_summary(*changed), _diff(before, after))
+
+
+def one_more(asked: Asked, recorded: int) -> Difference:
+    added = _lines(iter(list(conversation_parts(asked.messages))[-2:]))
+    return Difference(
+        f"Production made {recorded} model call(s) in this turn, and no more.", _diff([], added)
+    )
+
+
+class _Comparing:
+    def __init__(self, call: Call, raised_again: Collection[str]) -> None:
+        self._call, self._raised_again = call, raised_again
+        # Then whole messages and tools may be missing from the recording.
+        self._has_holes = not call.gaps.isdisjoint({"dropped_attributes", "cut_values", "redacted"})
+
+    def pairs(self, asked: Asked) -> Iterator[Pair]:
+        call = self._call
+        if prompt := instructions_in(call.messages):
+            yield Part("the system prompt", prompt), Part("the system prompt", asked.system)
+        if call.tools is not None:
+            offered = {part.label: part for part in tool_parts(asked.functions)}
+            yield from ((old, offered.pop(old.label, None)) for old in tool_parts(call.tools))
+            if not self._has_holes:
+                yield from ((None, new) for new in offered.values())
+        if recorded := list(conversation_parts(call.messages)):
+            sent = list(conversation_parts(asked.messages))
+            if not (self._has_holes and self._is_within(recorded, sent)):
+                yield from zip_longest(recorded, sent)
+
+    def same(self, old: Part, new: Part) -> bool:
+        if old.label != new.label:
+            return False
+        if old.text is None or old.text == new.text or (old.answers and self._raised_both_times(old.answers)):
+            return True
+        before, after = canonical(old.text), canonical(new.text or "")
+        if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
+            return True
+        return before == after or (MARK in before and _fits(before, after))
+
+    def _is_within(self, recorded: list[Part], sent: list[Part]) -> bool:
+        left = iter(sent)
+        return all(any(self.same(old, new) for new in left) for old in recorded if old.text is not None)
+
+    def _raised_both_times(self, request: ToolRequest) -> bool:
+        """Then the text is only a framework's wording of the replayed error."""
+        return request.name in self._raised_again and any(
+            failed.name == request.name
+            and (
+                failed.call_id == request.call_id if failed.call_id else failed.arguments == request.arguments
+            )
+            for failed in self._call.errors
+        )
+
+
+def _fits(redacted: str, text: str) -> bool:
+    """Each secret that the import removed stands for any text."""
+    first, *middle, last = redacted.replace(f'"{MARK}"', MARK).split(MARK)
+    position = len(first)
+    for piece in middle:
+        if (found := text.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return text.startswith(first) and text[position:].endswith(last)
+
+
+def _summary(old: Part | None, new: Part | None) -> str:
+    if old and new and old.label == new.label:
+        return f"{old.label[0].upper()}{old.label[1:]} differs from production's."
+    if old and new:
+        return f"The request has {new.label} where production's had {old.label}."
+    if old:
+        return f"The request lacks {old.label}, which production's had."
+    assert new
+    return f"The request adds {new.label}, which production's did not have."
+
+
+def _lines(parts: Iterator[Part | None]) -> list[str]:
+    lines = []
+    for part in filter(None, parts):
+        lines.append(f"{part.label}:")
+        if part.text:
+            lines += [f"  {line}" for line in canonical(part.text).split("\n")]
+    return lines
+
+
+def _diff(before: list[str], after: list[str]) -> str:
+    parting = next(at for at, (old, new) in enumerate(zip_longest([*before, 0], [*after, 1])) if old != new)
+    stop = parting + _MAX_COMPARED_LINES
+    lines = unified_diff(before[:stop], after[:stop], "production", "trial", n=_CONTEXT, lineterm="")
+    shown = [
+        line if len(line) <= MAX_LINE_CHARACTERS else f"{line[:MAX_LINE_CHARACTERS]} [cut]"
+        for line in islice(lines, MAX_DIFF_LINES)
+    ]
+    is_cut = next(lines, None) is not None or before[stop:] != after[stop:]
+    return "\n".join([*shown, "[the rest of the diff is cut]"] if is_cut else shown)

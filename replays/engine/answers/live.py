@@ -1,0 +1,115 @@
+"""One trial's live calls: each is admitted by the run's spending, forwarded, settled and logged."""
+
+import json
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from portal.gateway.documents import member
+from replays.engine.answers.asking import Asked, Document
+from replays.engine.answers.events import log_model_call
+from replays.engine.answers.forwarding import Outcome, forward
+from replays.engine.answers.history import History
+from replays.engine.answers.upstream import Upstream
+from replays.engine.spending import Spending
+from replays.engine.world.log import TrialLog
+from replays.engine.world.server import Request, Response
+
+_CAPS = {"chat": ("max_completion_tokens", "max_tokens"), "responses": ("max_output_tokens",)}
+
+
+class TrialOver(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Outgoing:
+    model: str
+    body: bytes
+    # Upper bounds.
+    input_tokens: int
+    output_tokens: int
+    # Whether it asks for a usage chunk that the agent does not expect.
+    adds_usage: bool = False
+
+
+class Live:
+    def __init__(self, log: TrialLog, upstream: Upstream, spending: Spending, history: History) -> None:
+        self._log, self._upstream, self._spending, self._history = log, upstream, spending, history
+
+    def ask(self, request: Request, asked: Asked) -> Response:
+        return self._call(request, self._prepared(request, asked), asked)
+
+    def pass_on(self, request: Request, body: Document) -> Response:
+        """Any other path. Only a POST can make a model work, so only that is counted."""
+        if request.method != "POST":
+            with self._log.in_flight():
+                return forward(self._upstream, request, request.body, self._note_failure, hide_usage=False)
+        if request.path != "embeddings":
+            self._spending.require_bound(f"a request to {json.dumps(f'/v1/{request.path[:100]}')}")
+        outgoing = _Outgoing(str(body.get("model") or ""), request.body, len(request.body), 0)
+        return self._call(request, outgoing, None)
+
+    def _prepared(self, request: Request, asked: Asked) -> _Outgoing:
+        body = self._history.for_provider(asked)
+        caps = [cap for key in _CAPS[asked.api] if (cap := _count(body.get(key)))]
+        if not caps and (cap := self._spending.output_cap(asked.model)):
+            body[_CAPS[asked.api][0]] = cap
+            caps = [cap]
+        # A chat stream says what it used only when asked to.
+        priced_stream = asked.api == "chat" and asked.streamed and asked.model in self._spending.prices
+        if adds_usage := priced_stream and not member(body, "stream_options", "include_usage"):
+            options = body.get("stream_options")
+            body["stream_options"] = {**(options if isinstance(options, dict) else {}), "include_usage": True}
+        if (behind := self._history.tokens_behind(body)) is None:
+            self._spending.require_bound("a request that refers to input which the provider stores")
+        sent = request.body if body == asked.body else json.dumps(body).encode()
+        output_tokens = max(caps, default=0) * (_count(body.get("n")) or 1)
+        # No token is shorter than a byte.
+        return _Outgoing(asked.model, sent, len(sent) + (behind or 0), output_tokens, adds_usage)
+
+    def _call(self, request: Request, outgoing: _Outgoing, asked: Asked | None) -> Response:
+        with ExitStack() as waiting:
+            waiting.enter_context(self._log.in_flight())
+            hold = self._spending.admit(outgoing.model, outgoing.input_tokens, outgoing.output_tokens)
+            if self._log.ended:
+                self._spending.cancel(hold)
+                raise TrialOver
+            # A stream is in flight until its last event, long after this returns.
+            in_flight = waiting.pop_all()
+        began = time.monotonic()
+
+        def ended(outcome: Outcome) -> None:
+            with in_flight:
+                heard = outcome.heard
+                cost = self._spending.settle(hold, heard.usage, billable=outcome.billable)
+                if asked and heard.response:
+                    read, written = heard.usage.input_tokens, heard.usage.output_tokens
+                    tokens = (read or outgoing.input_tokens) + (written or outgoing.output_tokens)
+                    self._history.remember(asked, heard.response, tokens)
+                log_model_call(
+                    self._log,
+                    "live",
+                    asked,
+                    heard.answer,
+                    began,
+                    api=asked.api if asked else request.path,
+                    model=outgoing.model or None,
+                    input_tokens=heard.usage.input_tokens,
+                    output_tokens=heard.usage.output_tokens,
+                    cost_usd=None if cost is None else float(cost),
+                    error=outcome.error,
+                    provider_failed=outcome.provider_failed,
+                )
+
+        return forward(self._upstream, request, outgoing.body, ended, hide_usage=outgoing.adds_usage)
+
+    def _note_failure(self, outcome: Outcome) -> None:
+        """An agent that crashes because it could not list the models is not at fault either."""
+        if outcome.provider_failed:
+            failure = {"error": outcome.error, "provider_failed": True, "cost_usd": 0.0}
+            log_model_call(self._log, "live", None, outcome.heard.answer, None, **failure)
+
+
+def _count(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else None

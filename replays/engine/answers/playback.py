@@ -1,0 +1,80 @@
+"""One trial's place in the recording."""
+
+from collections import Counter
+from dataclasses import replace
+
+from replays.engine.answers.asking import Asked
+from replays.engine.answers.differences import Difference, difference, one_more
+from replays.engine.answers.recording import Answer, Call, Recording
+from replays.engine.answers.writing import OURS
+from replays.engine.world.log import Fault, TrialLog
+
+_OR_LIVE = "Run this test with --model-answers recorded-then-live or live."
+
+
+class RecordingEnded(Exception):
+    """Production stopped here too, without a final answer."""
+
+
+class Playback:
+    """Use it under the log's lock."""
+
+    def __init__(self, log: TrialLog, recording: Recording, *, then_live: bool) -> None:
+        self._log, self._recording, self._then_live = log, recording, then_live
+        self._requests: Counter[int] = Counter()
+        self._positions: Counter[int] = Counter()
+        self._asides_served: set[int] = set()
+        self._call_ids: set[str] = set()
+        self._diverged = self._gone_live = False
+
+    def answer(self, asked: Asked) -> Answer | None:
+        """None when the real model is to answer. Raises Fault or RecordingEnded."""
+        if self._gone_live:
+            return None
+        turn = self._log.turn
+        self._requests[turn] += 1
+        call, differs = self._match(asked)
+        if differs and not self._diverged:
+            self._diverged = True
+            self._log.add("divergence", call=self._requests[turn], summary=differs.summary, diff=differs.diff)
+        leaving = self._diverged and self._then_live
+        if call and call.is_the_end and not leaving:
+            raise RecordingEnded
+        if call and call.answer and not leaving:
+            return self._with_distinct_ids(call.answer)
+        if self._then_live:
+            self._gone_live = True
+            return None
+        place = f"model call {self._requests[turn]} of turn {turn}"
+        if call:
+            message = f"Production's trace does not hold the whole answer to {place}."
+            raise Fault("replay", "model_answer_not_recorded", f"{message} {_OR_LIVE}")
+        message = f"The agent made {place}, which production's trace does not have."
+        raise Fault("replay", "recording_exhausted", f"{message} {_OR_LIVE}")
+
+    def _match(self, asked: Asked) -> tuple[Call | None, Difference | None]:
+        number = self._log.turn
+        turn, position = self._recording.turn(number), self._positions[number]
+        raised = {
+            event["tool"]
+            for event in self._log.of_kind("tool_call")
+            if event["turn"] == number and event["source"] == "replayed" and event.get("error") is not None
+        }
+        call = turn.calls[position] if position < len(turn.calls) else None
+        differs = difference(call, asked, raised) if call else one_more(asked, position)
+        for aside in turn.asides if differs else ():
+            if id(aside) not in self._asides_served and aside.messages and not difference(aside, asked, ()):
+                self._asides_served.add(id(aside))
+                return aside, None
+        self._positions[number] += 1
+        return call, differs
+
+    def _with_distinct_ids(self, answer: Answer) -> Answer:
+        """Some recordings have no call ids, or use one twice, which frameworks take for a repeat."""
+        requests = []
+        for request in answer.requests:
+            usable = request.call_id not in self._call_ids and request.call_id
+            call_id = usable or f"call{OURS}{len(self._call_ids)}"
+            self._call_ids.add(call_id)
+            requests.append(replace(request, call_id=call_id))
+        return Answer(answer.content, requests)

@@ -1,0 +1,115 @@
+"""A trial's OPENAI_BASE_URL: answers the agent's model calls from production, or passes them on."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+from replays.engine.answers import writing
+from replays.engine.answers.asking import APIS, Asked, Document, offered_names
+from replays.engine.answers.events import log_model_call
+from replays.engine.answers.history import History
+from replays.engine.answers.live import Live, TrialOver
+from replays.engine.answers.playback import Playback, RecordingEnded
+from replays.engine.answers.recording import Recording
+from replays.engine.answers.upstream import URL_VARIABLES, Upstream
+from replays.engine.spending import Spending
+from replays.engine.trials.result import ModelAnswers
+from replays.engine.world.log import Fault, TrialLog
+from replays.engine.world.server import BadRequest, Request, Response, error_response
+
+DUMMY_KEY = "replayproof-recorded-answers"
+
+
+class ModelProxy:
+    def __init__(
+        self,
+        log: TrialLog,
+        url: str,
+        mode: ModelAnswers,
+        recording: Recording,
+        upstream: Upstream,
+        spending: Spending,
+        unsafe_tools: Callable[[list[str]], list[str]],
+    ) -> None:
+        self._log, self._mode, self._unsafe_tools = log, mode, unsafe_tools
+        self._history = History()
+        self._playback = Playback(log, recording, then_live=mode == "recorded-then-live")
+        self._live = Live(log, upstream, spending, self._history)
+        self._numbers = count(1)
+        # The Agents SDK exports traces to OpenAI, whatever the base URL is.
+        self.environment = {**dict.fromkeys(URL_VARIABLES, url), "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+        if mode == "recorded":
+            self.environment["OPENAI_API_KEY"] = DUMMY_KEY
+
+    def __call__(self, request: Request) -> Response:
+        try:
+            return self._answer(request)
+        except Fault as fault:
+            self._log.spoil(fault)
+            return _refusal(fault.code, fault.message)
+        except RecordingEnded:
+            self._log.finish("recording_ended")
+            return _refusal("recording_ended", "Production's recording stops here, and so does the trial.")
+        except TrialOver:
+            return _refusal("trial_ended", "The trial has ended, so no more model calls are answered.")
+
+    def _answer(self, request: Request) -> Response:
+        if self._log.ended:
+            raise TrialOver
+        if "upgrade" in request.headers.get("connection", "").lower() and request.method == "GET":
+            message = (
+                "The agent opened a WebSocket to its model, which a trial cannot read. Have it use HTTP."
+            )
+            raise Fault("harness", "model_transport_unsupported", message)
+        api = APIS.get(request.path) if request.method == "POST" else None
+        if api is None:
+            return self._other_path(request)
+        body = request.json()
+        self._refuse_unsafe_tools(body)
+        asked = self._history.read(api, body)
+        recorded = None if self._mode == "live" else self._from_recording(asked)
+        return recorded or self._live.ask(request, asked)
+
+    def _from_recording(self, asked: Asked) -> Response | None:
+        began = time.monotonic()
+        with self._log.changed:
+            if (answer := self._playback.answer(asked)) is None:
+                return None
+            log_model_call(self._log, "recorded", asked, answer, began)
+            number = next(self._numbers)
+        if asked.api == "chat":
+            return writing.chat_completion(asked, answer, number)
+        document = writing.response_document(asked, answer, number)
+        self._history.remember(asked, document, None)
+        return writing.response(asked, document)
+
+    def _other_path(self, request: Request) -> Response:
+        if self._mode == "recorded":
+            called = json.dumps(f"{request.method} /v1/{request.path[:100]}")
+            message = (
+                f"The agent sent {called}, and only chat completions and Responses have recorded answers. "
+                "Move that call inside a wrapped tool, or use --model-answers recorded-then-live or live."
+            )
+            raise Fault("replay", "endpoint_not_recorded", message)
+        body: Document = {}
+        with suppress(BadRequest):
+            body = request.json()
+        self._refuse_unsafe_tools(body)
+        return self._live.pass_on(request, body)
+
+    def _refuse_unsafe_tools(self, body: Document) -> None:
+        if (offered := offered_names(body)) and (unsafe := self._unsafe_tools(offered)):
+            names = ", ".join(json.dumps(name[:100]) for name in unsafe)
+            message = (
+                f"The agent offered the model {names}, which would run for real. Wrap each with @tool, or "
+                "list it under tools.allowed in replayproof.yaml if it is safe to run in a test."
+            )
+            raise Fault("harness", "tool_not_wrapped", message)
+
+
+def _refusal(code: str, message: str) -> Response:
+    response = error_response(400, code, message)
+    return replace(response, headers={**response.headers, "x-should-retry": "false"})

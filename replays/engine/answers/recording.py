@@ -1,0 +1,141 @@
+"""Production's model calls, by the turn in which the recorded customer will bring each about."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+from pydantic import TypeAdapter
+
+from portal.traces.run import Message, Run, ToolCall, ToolRequest
+from replays.engine.answers.turns import Turns
+from replays.engine.scenes.production import Production, Record
+from replays.engine.scenes.toolbox import Definition
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    content: str | None
+    requests: Sequence[ToolRequest] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    # None when production did not record enough of it to give it again.
+    answer: Answer | None
+    messages: list[Message] = field(default_factory=list)
+    # None when production did not record what it offered.
+    tools: Sequence[Definition] | None = None
+    # The run's tool calls that raised.
+    errors: Sequence[ToolCall] = ()
+    # The codes of what the run's trace lacks.
+    gaps: frozenset[str] = frozenset()
+    # True for the request after the last, where a recording stops without a final answer.
+    is_the_end: bool = False
+
+
+@dataclass(slots=True)
+class Turn:
+    calls: list[Call] = field(default_factory=list)
+    # Made by a guardrail or inside a tool. A trial may make them in any order, or not at all.
+    asides: list[Call] = field(default_factory=list)
+
+
+class Recording:
+    def __init__(self, production: Production, toolbox_definitions: Mapping[str, Definition]) -> None:
+        self._production, self._definitions = production, toolbox_definitions
+
+    def turn(self, number: int) -> Turn:
+        return self._turns.get(number) or Turn()
+
+    @cached_property
+    def _turns(self) -> dict[int, Turn]:
+        """Worked out when first needed, which in a live run is never."""
+        turns: dict[int, Turn] = defaultdict(Turn)
+        numbers = Turns(self._production)
+        for run in self._production.runs:
+            numbers.enter(run)
+            for number, reply in numbers.replies_known_only_as_history():
+                turns[number].calls = [Call(Answer(reply))]
+            for record, call in self._calls(run):
+                if record["top_level"]:
+                    turns[numbers.of_request(call.messages)].calls.append(call)
+                else:
+                    turns[numbers.latest].asides.append(call)
+        if self._production.runs and (end := self._end(turns[numbers.total].calls)):
+            turns[numbers.total].calls.append(end)
+        return dict(turns)
+
+    def _calls(self, run: Run) -> Iterator[tuple[Record, Call]]:
+        failed = {step.span_id for step in run.steps if step.error}
+        records = [
+            record
+            for record in self._production.model_calls
+            # A call that failed was tried again, or was the end of the run.
+            if record["run_id"] == run.run_id and (record["answer"] or record["span_id"] not in failed)
+        ]
+        main = [record for record in records if record["top_level"]]
+        following = dict(zip(map(id, main), main[1:], strict=False))
+        unclaimed = list(run.tool_calls)
+        for record in records:
+            said = _messages().validate_python(record["answer"])
+            if record["top_level"] and not any(message.content or message.requests for message in said):
+                said = _answer_seen_later(record, following.get(id(record)), run)
+            ids = record["tools"]
+            known = ids and all(tool in self._definitions for tool in ids)
+            tools = [self._definitions[tool] for tool in ids] if known else None
+            messages = _messages().validate_python(record["messages"])
+            yield record, _call(run, _answer(said, unclaimed), messages, tools)
+
+    def _end(self, last_calls: list[Call]) -> Call | None:
+        run = self._production.runs[-1]
+        is_transcript = any(gap.code == "transcript_only" for gap in run.missing)
+        if last_calls:
+            stops_short = bool(last_calls[-1].answer and last_calls[-1].answer.requests)
+        else:
+            stops_short = is_transcript or (bool(self._production.model_calls) and not run.output)
+        if not stops_short:
+            return None
+        # Only a transcript shows what the next request would have held.
+        return replace(_call(run, None, run.messages if is_transcript else [], None), is_the_end=True)
+
+
+@cache
+def _messages() -> TypeAdapter[list[Message]]:
+    return TypeAdapter(list[Message])
+
+
+def _call(run: Run, answer: Answer | None, messages: list[Message], tools: list[Definition] | None) -> Call:
+    errors = [call for call in run.tool_calls if call.error is not None]
+    return Call(answer, messages, tools, errors, frozenset(gap.code for gap in run.missing))
+
+
+def _answer_seen_later(record: Record, following: Record | None, run: Run) -> list[Message]:
+    """An answer that its own span lacks is in the next request, or is the run's output."""
+    if following is None:
+        return [Message(role="assistant", content=run.output, images=[], earlier=False)]
+    asked = record["messages"]
+    if not asked or following["messages"][: len(asked)] != asked:
+        return []
+    added = _messages().validate_python(following["messages"][len(asked) :])
+    return added[: next((at for at, said in enumerate(added) if said.role != "assistant"), None)]
+
+
+def _answer(said: list[Message], unclaimed: list[ToolCall]) -> Answer | None:
+    content = "\n".join(message.content for message in said if message.content)
+    requests = [_completed(request, unclaimed) for message in said for request in message.requests]
+    if any(request.arguments is None for request in requests):
+        return None
+    if content or requests:
+        return Answer(content or None, requests)
+    return Answer("") if any(message.content == "" for message in said) else None
+
+
+def _completed(request: ToolRequest, unclaimed: list[ToolCall]) -> ToolRequest:
+    """Arguments that a model's span dropped are still on the tool's."""
+    for at, call in enumerate(unclaimed):
+        same_id = call.call_id == request.call_id or None in (call.call_id, request.call_id)
+        if call.name == request.name and same_id:
+            del unclaimed[at]
+            return request if request.arguments is not None else replace(request, arguments=call.arguments)
+    return request

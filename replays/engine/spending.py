@@ -1,0 +1,155 @@
+"""--max-model-calls and --max-cost: a live call is admitted only if its worst case fits."""
+
+import json
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Annotated, NoReturn
+
+from pydantic import Field
+
+from portal.gateway.replies import Usage
+from replays.engine.world.log import Fault
+from replays.engine.yaml_reading import Section
+
+Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
+
+# Past this, a reported cost is a provider's mistake, and would overflow a sum.
+_MAX_CALL_USD = 10**6
+
+
+class Price(Section):
+    input_per_million: Dollars
+    output_per_million: Dollars
+    # Under --max-cost, the cap that is put in a request which has none of its own.
+    max_output_tokens: Annotated[int, Field(ge=1)] = 4096
+
+    def of(self, input_tokens: int, output_tokens: int) -> Decimal:
+        reading, writing = Decimal(str(self.input_per_million)), Decimal(str(self.output_per_million))
+        return (input_tokens * reading + output_tokens * writing) / 10**6
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    price: Price | None
+    usd: Decimal
+
+
+class Spending:
+    """One for a run, shared by its threads. After one refusal it admits nothing more."""
+
+    def __init__(self, max_calls: int | None, max_cost: Decimal | None, prices: Mapping[str, Price]) -> None:
+        self.max_calls, self.max_cost, self.prices = max_calls, max_cost, prices
+        self.calls = 0
+        self.stopped: Fault | None = None
+        # Calls that have not ended, and those that ended without saying what they cost.
+        self._unknown_calls = 0
+        self._spent = self._held = self._kept = Decimal(0)
+        self._changed = threading.Condition()
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None while the cost of any call is unknown."""
+        with self._changed:
+            return None if self._unknown_calls else float(self._spent)
+
+    def output_cap(self, model: str) -> int | None:
+        """What to put in a request that sets no cap. None leaves the request as it is."""
+        price = self.prices.get(model)
+        return price.max_output_tokens if price and self.max_cost is not None else None
+
+    def admit(self, model: str, input_tokens: int, output_tokens: int) -> Hold:
+        """Takes upper bounds. Raises Fault, or gives a hold that must be settled or cancelled, once."""
+        price = self.prices.get(model)
+        worst = price.of(input_tokens, output_tokens) if price else Decimal(0)
+        with self._changed:
+            while True:
+                self._refuse_unless_possible(model, worst)
+                if self.max_cost is None or self._spent + self._kept + self._held + worst <= self.max_cost:
+                    break
+                self._changed.wait()
+            self.calls += 1
+            self._unknown_calls += 1
+            self._held += worst
+            # A waiting call may just have lost the last place.
+            self._changed.notify_all()
+        return Hold(price, worst)
+
+    def settle(self, hold: Hold, usage: Usage, *, billable: bool = True) -> Decimal | None:
+        """The call's cost. If that is unknown, its worst case goes on counting against the limit."""
+        cost = _cost(hold.price, usage)
+        if cost is None and not billable:
+            cost = Decimal(0)
+        with self._changed:
+            self._held -= hold.usd
+            if cost is None:
+                self._kept += hold.usd
+            else:
+                self._spent += cost
+                self._unknown_calls -= 1
+            self._changed.notify_all()
+        return cost
+
+    def cancel(self, hold: Hold) -> None:
+        """For a call that was admitted and then never tried."""
+        with self._changed:
+            self.calls -= 1
+            self.settle(hold, Usage(), billable=False)
+
+    def require_bound(self, what: str) -> None:
+        """For a call whose worst case cannot be told from its request."""
+        if self.max_cost is not None:
+            message = f"The cost of {what} has no bound that --max-cost could hold it to."
+            self._stop("cost_limit", f"{message} Limit the run with --max-model-calls instead.")
+
+    def _refuse_unless_possible(self, model: str, worst: Decimal) -> None:
+        if self.stopped:
+            raise replace(self.stopped)
+        if self.max_calls is not None and self.calls >= self.max_calls:
+            message = f"The run has made the {self.max_calls:,} model call(s) that --max-model-calls allows."
+            self._stop("model_call_limit", f"{message} Raise it, or run fewer tests or trials.")
+        if self.max_cost is None:
+            return
+        if model not in self.prices:
+            self._stop("model_not_priced", _not_priced(model))
+        if self._spent + self._kept + worst > self.max_cost:
+            kept = f", and {_usd(self._kept)} is held for calls of unknown cost" if self._kept else ""
+            self._stop(
+                "cost_limit",
+                f"The next model call could cost {_usd(worst)}, which would pass --max-cost "
+                f"{self.max_cost:f}: {_usd(self._spent)} is known to be spent{kept}. "
+                "Raise the limit, or lower the model's max_output_tokens.",
+            )
+
+    def _stop(self, code: str, message: str) -> NoReturn:
+        with self._changed:
+            self.stopped = self.stopped or Fault("harness", code, message)
+            self._changed.notify_all()
+            # A copy, since threads that raise one exception would share its traceback.
+            raise replace(self.stopped)
+
+
+def was_turned_away(status: int) -> bool:
+    """The provider refused the request before any model read it, so there is nothing to bill."""
+    return 300 <= status < 500 and status != 408
+
+
+def _cost(price: Price | None, usage: Usage) -> Decimal | None:
+    if usage.cost_usd is not None:
+        return usage.cost_usd if usage.cost_usd <= _MAX_CALL_USD else None
+    if price is None or usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    return price.of(usage.input_tokens, usage.output_tokens)
+
+
+def _usd(amount: Decimal) -> str:
+    return f"${round(float(amount), 6):f}".rstrip("0").rstrip(".")
+
+
+def _not_priced(model: str) -> str:
+    name = json.dumps(model[:200])
+    return (
+        f"--max-cost needs the price of the model {name}. Add it to replayproof.yaml, in US dollars:\n"
+        f"prices:\n  {name}:\n    input_per_million: PRICE\n    output_per_million: PRICE"
+    )
