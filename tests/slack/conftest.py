@@ -7,6 +7,7 @@ from replays.engine.slack.twin import SlackTwin
 from replays.engine.slack.workspace import CHANNEL
 from replays.engine.world.log import TrialLog
 from replays.engine.world.server import TrialServer
+from tests.importing.conftest import here  # noqa: F401
 from tests.slack.support import CUSTOMER
 
 
