@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli import account, admin, importing, operations, scenes, serving, traces
+from replayproof.cli import account, admin, importing, operations, running, scenes, serving, traces
 from replayproof.cli.output import Failure, report_failure, say
 
 
@@ -46,6 +46,7 @@ def build_app() -> typer.Typer:
     ):
         app.command()(command)
     app.command("import")(importing.import_)
+    app.command()(running.run)
     app.add_typer(scenes.app, name="scenes")
     app.add_typer(admin.app, name="admin")
     app.add_typer(traces.app, name="traces")

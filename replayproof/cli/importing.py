@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from portal.traces.gathering import Gathered
     from replays.engine.importing.importer import Report
 
-NEXT = "replayproof scenes check"
+NEXT = 'replayproof run --agent "python agent.py"'
 
 
 def import_(
@@ -60,7 +60,7 @@ def import_(
         say("\n".join([*_summary(report), _about_upload(upload), *_questions(report)]))
         for index, warning in enumerate(report.warnings):
             warn(f"Warning: {warning}" if index else f"\nWarning: {warning}")
-        say(f"\nNext: add checks of your own to a scene.yaml, then grade production on them with\n  {NEXT}")
+        say(f"\nNext: wrap your agent's tools with @tool, end it with chat(reply), and replay with\n  {NEXT}")
         if error:
             warn(f"Error ({error['code']}): {error['message']}")
     if error:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from replays.engine.slack.links import TwinLink
 from replays.engine.stored import VERSION, write_text
 from replays.engine.yaml_reading import YamlFile
 from replays.engine.yaml_writing import dump, updated
@@ -23,6 +24,9 @@ class ToolSettings(BaseModel):
     writes: list[str] | None = None
     # What an answer to `writes` left out. A tool in neither list is new, and its effect is inferred.
     reads: list[str] | None = None
+    twin: dict[str, TwinLink] = {}
+    # Tools that the agent may offer a model although they are not wrapped, and so really run.
+    allowed: list[str] = []
 
     @field_validator("simulate_writes", mode="before")
     @classmethod

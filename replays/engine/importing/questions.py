@@ -82,7 +82,8 @@ def doubts(answers: ToolSettings, tools: Collection[str]) -> Iterator[str]:
     for key in answers.model_extra or ():
         if get_close_matches(key, ToolSettings.model_fields, cutoff=0.75):
             yield f"{SETTINGS_FILE}: tools: {unknown_name('key', key, ToolSettings.model_fields)}"
-    for key in ToolSettings.model_fields:
+    # What `allowed` names, such as a handoff, is often in no trace.
+    for key in [key for key in ToolSettings.model_fields if key != "allowed"]:
         for name in getattr(answers, key) or ():
             if tools and name not in tools:
                 yield f"{SETTINGS_FILE}: tools.{key}: {unknown_name('tool', name, tools)}"

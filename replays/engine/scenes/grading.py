@@ -17,19 +17,28 @@ Result = dict[str, Any]
 NO_JUDGE = "This check needs a judge, and none has been asked."
 
 
+def not_graded(check: Check, reason: str) -> Result:
+    """Neither a pass nor a zero."""
+    return {**_named(check), "status": "not_graded", "passed": None, "score": None, "reason": reason}
+
+
+def graded(check: Check, passed: bool, score: float) -> Result:
+    return {**_named(check), "status": "passed" if passed else "failed", "passed": passed, "score": score}
+
+
+def _named(check: Check) -> Result:
+    return {"name": check.name, "kind": check.key, "digest": check.digest}
+
+
 def grade(check: Check, runs: Sequence[Run]) -> Result:
-    """A free check passes with a score of 1. What was not graded is neither a pass nor a zero."""
-    result = {"name": check.name, "kind": check.key, "digest": check.digest}
-    not_graded = {"status": "not_graded", "passed": None, "score": None}
+    """A free check passes with a score of 1."""
     if check.judge is not None:
-        return {**result, **not_graded, "reason": NO_JUDGE}
+        return not_graded(check, NO_JUDGE)
     outcome = build_scorer(check.kind, check.config_json)(runs)
-    details = [asdict(part) for part in outcome.checks]
+    details = {"details": [asdict(part) for part in outcome.checks]}
     if isinstance(outcome, Unscored):
-        return {**result, **not_graded, "reason": outcome.reason, "details": details}
-    passed = outcome.value == 1
-    status = "passed" if passed else "failed"
-    return {**result, "status": status, "passed": passed, "score": outcome.value, "details": details}
+        return not_graded(check, outcome.reason) | details
+    return graded(check, outcome.value == 1, outcome.value) | details
 
 
 def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:

@@ -1,0 +1,211 @@
+"""`replayproof run`: the scenes' conversations happen again, and what the agent did is counted."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, print_json, say, warn
+from replayproof.cli.progress import progress_bar
+from replayproof.cli.scenes import engine
+
+if TYPE_CHECKING:
+    from replays.engine.reporting.deciding import Looks
+    from replays.engine.run_settings import RunSettings
+    from replays.engine.trials.records import RunFolder
+    from replays.engine.trials.result import RunRecord
+
+
+class ModelAnswers(StrEnum):
+    LIVE = "live"
+    RECORDED = "recorded"
+    RECORDED_THEN_LIVE = "recorded-then-live"
+
+
+class Customer(StrEnum):
+    MODEL = "model"
+    RECORDED = "recorded"
+
+
+class Input(StrEnum):
+    PER_EVENT = "per_event"
+    PERSISTENT = "persistent"
+
+
+def run(
+    scenes: Annotated[
+        list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Starts the agent. No shell reads it.")
+    ] = None,
+    trials: Annotated[int | None, typer.Option(help="Trials of each scene. Default: 3.")] = None,
+    model_answers: Annotated[
+        ModelAnswers | None, typer.Option(help="Who answers the agent's model calls. Default: live.")
+    ] = None,
+    customer: Annotated[
+        Customer | None, typer.Option(help="Default: a model if there is one and answers are live.")
+    ] = None,
+    save_baseline: Annotated[
+        bool, typer.Option("--save-baseline", help="Keep this run to compare with.")
+    ] = False,
+    compare: Annotated[bool, typer.Option("--compare", help="Show what moved since the baseline.")] = False,
+    until_decided: Annotated[
+        bool, typer.Option("--until-decided", help="Give undecided tests more trials.")
+    ] = False,
+    max_trials: Annotated[int | None, typer.Option(help="The cap of --until-decided. Default: 20.")] = None,
+    max_model_calls: Annotated[int | None, typer.Option(help="Stop before making more live calls.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Stop before spending more.")] = None,
+    max_turns: Annotated[int | None, typer.Option(help="The most messages that a customer sends.")] = None,
+    turn_timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="End an agent that takes longer. Default: 120.")
+    ] = None,
+    agent_input: Annotated[
+        Input | None, typer.Option("--input", help="A start for each message, or one for a trial.")
+    ] = None,
+    warm: Annotated[
+        bool | None, typer.Option("--warm/--cold", help="Pay a Python agent's imports once.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="Trials at a time.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the HTML report goes.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay scenes against your agent, with its tools answered from production. Needs no server."""
+    with engine():
+        from replays.engine.reporting import baseline as baselines
+        from replays.engine.trials.records import RunFolder
+
+        settings = _settings(
+            agent={
+                "command": agent,
+                "input": agent_input,
+                "warm": warm,
+                "turn_timeout_seconds": turn_timeout,
+            },
+            run={
+                "trials": trials,
+                "max_trials": max_trials,
+                "model_answers": model_answers,
+                "customer": customer,
+                "workers": workers,
+                "max_turns": max_turns,
+                "max_model_calls": max_model_calls,
+                "max_cost": max_cost,
+            },
+        )
+        baseline = baselines.read_baseline(Path()) if compare else None
+        folder = RunFolder(Path())
+        record, looks = _replay(settings, scenes or [], folder, baseline, until_decided)
+        document, text, exit_code = _report(record, folder, baseline, looks, junit, html or folder.report)
+        if save_baseline and record.stopped:
+            warn("The run was stopped, so it was not saved as the baseline.")
+        elif save_baseline:
+            document["baseline"] = str(baselines.save_baseline(Path(), record))
+            text += "\nSaved as the baseline. After a change to the agent, run again with --compare."
+    if as_json:
+        print_json(document)
+    else:
+        say(text)
+    raise typer.Exit(130 if record.stopped and record.stopped.code == "interrupted" else exit_code)
+
+
+def _settings(**flags: dict[str, Any]) -> "RunSettings":
+    from pydantic import ValidationError
+
+    from replays.engine.run_settings import read_run_settings
+
+    settings = read_run_settings(Path())
+    for name, given in flags.items():
+        section = getattr(settings, name)
+        chosen = {key: getattr(value, "value", value) for key, value in given.items() if value is not None}
+        try:
+            settings = settings.model_copy(
+                update={name: section.model_validate(section.model_dump() | chosen)}
+            )
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            flag = str(error["loc"][0]).removesuffix("_seconds").replace("_", "-")
+            raise Failure("invalid_usage", f"--{flag}: {error['msg']}.") from None
+    return settings
+
+
+def _replay(
+    settings: "RunSettings",
+    wanted: list[str],
+    folder: "RunFolder",
+    baseline: "RunRecord | None",
+    decide: bool,
+) -> tuple["RunRecord", "Looks | None"]:
+    from replays.engine.importing.questions import doubts
+    from replays.engine.local_models import local_models
+    from replays.engine.reporting.deciding import Looks
+    from replays.engine.scenes.checking import choose_scenes
+    from replays.engine.spending import Spending
+    from replays.engine.trials.case import Cases
+    from replays.engine.trials.runner import Runner
+    from replays.engine.trials.stage import open_stage
+
+    root, options = Path(), settings.run
+    chosen = choose_scenes(root, wanted)
+    cases = list(map(Cases(root).read, chosen))
+    for doubt in doubts(settings.tools, {tool.name for case in cases for tool in case.scene.tools}):
+        warn(f"Warning: {doubt}")
+    max_cost = None if options.max_cost is None else Decimal(str(options.max_cost))
+    spending = Spending(options.max_model_calls, max_cost, settings.prices)
+    looks = Looks(baseline, options.trials, options.max_trials, len(cases)) if decide else None
+    with open_stage(settings, root, os.environ, local_models(os.environ, spending), spending) as stage:
+        runner = Runner(stage, cases, folder)
+        with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
+            return runner.run(looks.more if looks else lambda _: 0, show), looks
+
+
+@contextmanager
+def _on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
+    """Agents run in sessions of their own, so a signal to us does not reach them."""
+    before = {
+        number: signal.signal(number, lambda *_: interrupt())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _report(
+    record: "RunRecord",
+    folder: "RunFolder",
+    baseline: "RunRecord | None",
+    looks: "Looks | None",
+    junit: Path | None,
+    html: Path,
+) -> tuple[dict[str, Any], str, int]:
+    from replays.engine.reporting.comparison import compare
+    from replays.engine.reporting.html import report_html
+    from replays.engine.reporting.junit import junit_xml
+    from replays.engine.reporting.summary import summarise
+    from replays.engine.reporting.text import comparison_text, summary_text
+    from replays.engine.stored import write_text
+
+    summary = summarise(record)
+    comparison = compare(baseline, record, looks) if baseline else None
+    write_text(html, report_html(record, summary, comparison, folder.events))
+    if junit:
+        write_text(junit, junit_xml(summary))
+    document = {
+        **summary.model_dump(mode="json"),
+        "comparison": comparison and comparison.model_dump(mode="json"),
+        "folder": str(folder.path),
+        "report": str(html),
+    }
+    parts = [summary_text(summary), comparison and comparison_text(comparison)]
+    places = f"Trials and the agent's output: {folder.path}\nReport: {html}"
+    return document, "\n\n".join([*filter(None, parts), places]), summary.exit_code

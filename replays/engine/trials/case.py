@@ -1,0 +1,67 @@
+"""A scene, read and ready for any number of trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from replays.engine.answers.recording import Recording
+from replays.engine.errors import Refused
+from replays.engine.importing.person import read_person
+from replays.engine.scenes.layout import SCENE, scene_folders
+from replays.engine.scenes.observations import Observation, read_observations
+from replays.engine.scenes.production import Production, read_production
+from replays.engine.scenes.scene import Scene, open_scene, read_scene
+from replays.engine.scenes.toolbox import Definition, Toolbox
+from replays.engine.tools.matching import Records
+
+# Where a trace has one of these gaps, a null result is unknown. Elsewhere the tool returned nothing.
+_RESULTS_IN_DOUBT = ("redacted", "transcript_only", "no_tool_spans", "dropped_attributes")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    folder: Path
+    scene: Scene
+    production: Production
+    recording: Recording
+    # What the person sent in production.
+    messages: list[str]
+    own: Records
+    examples: Records
+    definitions: Mapping[str, Definition]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+
+class Cases:
+    """Reads once what the scenes of a folder share."""
+
+    def __init__(self, root: Path) -> None:
+        self._toolbox = Toolbox(root)
+        self._definitions = self._toolbox.current()
+        self._observations = {folder.name: read_observations(folder) for folder in scene_folders(root)}
+        self._examples = Records(filter(_answered, (o for own in self._observations.values() for o in own)))
+
+    def read(self, folder: Path) -> Case:
+        scene, production = read_scene(open_scene(folder)), read_production(folder)
+        if not scene.customer and not scene.task:
+            message = "the trace did not record the person's message. Write it as the task."
+            raise Refused("scene_invalid", f"{folder / SCENE}: {message}")
+        in_doubt = any(gap.code in _RESULTS_IN_DOUBT for run in production.runs for gap in run.missing)
+        own = [each for each in self._observations[folder.name] if _answered(each) or not in_doubt]
+        return Case(
+            folder=folder,
+            scene=scene,
+            production=production,
+            recording=Recording(production, self._toolbox.definitions),
+            messages=read_person(production).messages if scene.customer else [scene.task or ""],
+            own=Records(own),
+            examples=self._examples,
+            definitions=self._definitions,
+        )
+
+
+def _answered(observation: Observation) -> bool:
+    return observation.result is not None or observation.error is not None

@@ -1,0 +1,43 @@
+"""A scene's judged checks, for production and for trials."""
+
+from collections.abc import Sequence
+
+from evals.scoring.judge.judge import Judge
+from evals.scoring.outcome import EVIDENCE_MISSING, Unscored
+from portal.traces.run import Run
+from replays.engine.models import Models, Question
+from replays.engine.scenes.checks import Check
+from replays.engine.scenes.grading import Result, graded, not_graded, regrade
+from replays.engine.trials.case import Case
+from replays.engine.world.log import Fault
+
+
+def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
+    """Passes at the highest level. Raises Fault when the judge gives none."""
+    rule = Judge(check.config_json)
+    prompt = rule.prompt(runs, models.redactor)
+    if isinstance(prompt, Unscored):
+        if prompt.code == EVIDENCE_MISSING:
+            return not_graded(check, prompt.reason)
+        raise Fault("judge", prompt.code, prompt.reason)
+    question = Question(
+        "judge", rule.evidence, prompt.messages, prompt.schema, rule.max_completion_tokens, rule.model
+    )
+    level = rule.verdict(models.ask(question))
+    if isinstance(level, Unscored):
+        raise Fault("judge", level.code, level.reason)
+    passed = level.score == max(each["score"] for each in rule.config["levels"])
+    return graded(check, passed, level.score) | {"level": level.name}
+
+
+def grade_production(case: Case, models: Models | None) -> list[Result]:
+    """Asks the judge only for what production.json lacks."""
+    checks, runs = case.scene.checks, case.production.runs
+    results = regrade(case.folder, checks, runs)
+    for index, check in enumerate(checks):
+        if models and check.judge is not None and results[index]["passed"] is None:
+            try:
+                results[index] = judge(check, runs, models)
+            except Fault as fault:
+                results[index] = not_graded(check, fault.message)
+    return results

@@ -1,0 +1,115 @@
+"""Runs many trials at once, and keeps those that finish whatever happens to the rest."""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from replays.engine.scenes.grading import results_text
+from replays.engine.scenes.layout import RESULTS
+from replays.engine.stored import write_text
+from replays.engine.trials.case import Case
+from replays.engine.trials.judging import grade_production
+from replays.engine.trials.records import RunFolder
+from replays.engine.trials.result import RunRecord, SceneResult
+from replays.engine.trials.stage import Stage
+from replays.engine.trials.trial import run_trial
+from replays.engine.trials.verdict import cause_of
+from replays.engine.world.log import Fault, TrialLog
+
+INTERRUPTED = Fault(
+    "harness", "interrupted", "The run was interrupted. The trials that had finished are kept."
+)
+# Trials that wait on a live model use little processor time.
+_LIVE_WORKERS = 4
+
+
+class Runner:
+    def __init__(self, stage: Stage, cases: Sequence[Case], folder: RunFolder) -> None:
+        self._stage, self._cases, self._folder = stage, cases, folder
+        self._scenes = {case.name: SceneResult(name=case.name) for case in cases}
+        self._running: set[TrialLog] = set()
+        self._stopped: Fault | None = None
+        self._lock = threading.RLock()
+        self._planned = self._finished = 0
+
+    def run(self, more: Callable[[SceneResult], int], show: Callable[[int, int], None]) -> RunRecord:
+        """`more` says how many further trials a scene gets once its present ones have finished."""
+        options = self._stage.settings.run
+        least = 1 if options.model_answers == "recorded" else _LIVE_WORKERS
+        with ThreadPoolExecutor(options.workers or max(least, min(os.cpu_count() or 1, 16))) as pool:
+            try:
+                list(pool.map(self._grade_production, self._cases))
+                counts = dict.fromkeys(self._scenes, options.trials)
+                while any(counts.values()) and not self._stopped:
+                    self._round(pool, counts, show)
+                    counts = {name: more(scene) for name, scene in self._scenes.items()}
+            except BaseException:
+                self.interrupt()
+                raise
+        spending = self._stage.spending
+        record = RunRecord(
+            run_id=self._folder.run_id,
+            started_at=self._folder.started_at.isoformat(timespec="seconds"),
+            agent=self._stage.settings.agent.command or "",
+            model_answers=options.model_answers,
+            customer=self._stage.customer,
+            scenes=list(self._scenes.values()),
+            stopped=cause_of(self._stopped) if self._stopped else None,
+            model_calls=spending.calls,
+            cost_usd=spending.cost_usd,
+        )
+        self._folder.save(record)
+        return record
+
+    def interrupt(self) -> None:
+        """Safe in a signal handler."""
+        with self._lock:
+            self._stopped = self._stopped or INTERRUPTED
+            for log in self._running:
+                log.spoil(INTERRUPTED)
+
+    def _grade_production(self, case: Case) -> None:
+        results = grade_production(case, None if self._stopped else self._stage.models)
+        write_text(case.folder / RESULTS, results_text(results))
+        self._scenes[case.name].production = results
+
+    def _round(
+        self, pool: ThreadPoolExecutor, counts: dict[str, int], show: Callable[[int, int], None]
+    ) -> None:
+        firsts = {name: len(scene.trials) + 1 for name, scene in self._scenes.items()}
+        # Every scene's first trial comes before any second one, so that a stopped run has seen the most.
+        pending: set[Future[Any]] = {
+            pool.submit(self._trial, case, firsts[case.name] + offset)
+            for offset in range(max(counts.values()))
+            for case in self._cases
+            if offset < counts[case.name]
+        }
+        self._planned += len(pending)
+        while pending:
+            show(self._finished, self._planned)
+            done, pending = wait(pending, return_when=FIRST_COMPLETED)
+            self._finished += len([future.result() for future in done])
+        for scene in self._scenes.values():
+            scene.trials.sort(key=lambda trial: trial.trial)
+
+    def _trial(self, case: Case, number: int) -> None:
+        log = TrialLog()
+        with self._lock:
+            self._stopped = self._stopped or self._stage.spending.stopped
+            if self._stopped:
+                return
+            self._running.add(log)
+        try:
+            result = run_trial(self._stage, case, number, log, self._folder.agent_output(case.name, number))
+        finally:
+            with self._lock:
+                self._running.discard(log)
+                self._stopped = self._stopped or self._stage.spending.stopped
+        if log.fault is INTERRUPTED:
+            shutil.rmtree(self._folder.trial(case.name, number))
+            return
+        self._folder.save_trial(result, log.events)
+        self._scenes[case.name].trials.append(result)

@@ -1,0 +1,57 @@
+"""What all trials of a run share."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from replays.engine.agent.launcher import Launcher, open_launcher
+from replays.engine.answers.upstream import Upstream
+from replays.engine.errors import Refused
+from replays.engine.models import Models
+from replays.engine.run_settings import CustomerKind, RunSettings
+from replays.engine.spending import Spending
+from replays.engine.world.environment import without_secrets
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    settings: RunSettings
+    customer: CustomerKind
+    launcher: Launcher
+    environment: Mapping[str, str]
+    models: Models | None
+    spending: Spending
+    upstream: Upstream
+
+
+def customer_kind(settings: RunSettings, has_model: bool) -> CustomerKind:
+    if settings.run.customer == "model" and not has_model:
+        message = (
+            "No model is configured to play the customer. Set OPENROUTER_API_KEY or "
+            "REPLAYPROOF_JUDGE_BASE_URL, with REPLAYPROOF_JUDGE_MODEL, or use the recorded customer."
+        )
+        raise Refused("model_not_configured", message)
+    # Recorded answers fit only the messages that they answered.
+    return settings.run.customer or (
+        "model" if has_model and settings.run.model_answers == "live" else "recorded"
+    )
+
+
+@contextmanager
+def open_stage(
+    settings: RunSettings, folder: Path, environ: Mapping[str, str], models: Models | None, spending: Spending
+) -> Iterator[Stage]:
+    if not (command := (settings.agent.command or "").strip()):
+        message = (
+            'Say how to start the agent: --agent "python agent.py", or agent.command in replayproof.yaml.'
+        )
+        raise Refused("agent_not_named", message)
+    customer, environment = customer_kind(settings, models is not None), without_secrets(environ)
+    with (
+        closing(Upstream.from_environ(environ)) as upstream,
+        closing(
+            open_launcher(command, folder, warm=settings.agent.warm, environment=environment)
+        ) as launcher,
+    ):
+        yield Stage(settings, customer, launcher, environment, models, spending, upstream)

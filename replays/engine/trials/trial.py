@@ -1,0 +1,82 @@
+"""One trial: the conversation happens again, and is graded."""
+
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from replays.engine.errors import Refused
+from replays.engine.tools.service import MAX_CALLS
+from replays.engine.trials.case import Case
+from replays.engine.trials.customer import played_messages
+from replays.engine.trials.result import TrialResult
+from replays.engine.trials.stage import Stage
+from replays.engine.trials.turns import Agent, Crash
+from replays.engine.trials.verdict import verdict
+from replays.engine.world.assembly import World, open_world
+from replays.engine.world.log import Fault, TrialLog
+
+MODEL_CUSTOMER_TURNS = 20
+
+
+def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path) -> TrialResult:
+    """Spoiling the log from another thread ends the trial. `output` gets what the agent prints."""
+    started = time.monotonic()
+    with open_world(stage, case, log) as world:
+        agent = Agent(stage, world, output)
+        try:
+            ending = _converse(stage, case, world, agent)
+            agent.finish()
+            log.finish(ending)
+        except Crash as crash:
+            _blame(log, crash)
+        except Fault as fault:
+            log.spoil(fault)
+        except Refused:
+            raise
+        except Exception as error:
+            log.add("harness_error", traceback=traceback.format_exc())
+            log.spoil(Fault.of_harness(error))
+        finally:
+            log.finish("fault")
+            agent.end()
+    if log.ended == "too_many_calls":
+        log.add("crash", code="too_many_calls", message=f"The agent made over {MAX_CALLS:,} tool calls.")
+    duration_ms = (time.monotonic() - started) * 1000
+    return verdict(stage, case, number, log).model_copy(update={"duration_ms": duration_ms})
+
+
+def _converse(stage: Stage, case: Case, world: World, agent: Agent) -> str:
+    log, options = world.log, stage.settings.run
+    deadline = time.monotonic() + options.timeout_seconds
+    messages: Iterator[str] = iter(case.messages)
+    most_turns = options.max_turns
+    if case.scene.customer and stage.customer == "model" and stage.models:
+        messages = played_messages(case.scene.customer, stage.models, lambda: log.of_kind("message"))
+        most_turns = most_turns or max(MODEL_CUSTOMER_TURNS, len(case.messages))
+    while not log.ended and (text := next(messages, None)) is not None:
+        if log.turn == most_turns:
+            return "turn_limit"
+        if log.turn and time.monotonic() > deadline:
+            return "time_limit"
+        with log.changing():
+            log.turn += 1
+            log.add("message", role="user", content=text)
+            world.twin.post_as_customer(text)
+        try:
+            agent.answer()
+        finally:
+            if (reply := world.twin.reply()) is not None:
+                log.add("message", role="assistant", content=reply)
+    return "customer_done"
+
+
+def _blame(log: TrialLog, crash: Crash) -> None:
+    last = next(reversed(log.of_kind("model_call")), {})
+    if last.get("provider_failed"):
+        message = f"The agent stopped because its model provider failed: {last['error']}"
+        log.spoil(Fault("harness", "provider_failed", message))
+    with log.changed:
+        if not log.ended:
+            log.add("crash", code=crash.code, message=crash.message)
+            log.finish("crash")

@@ -1,0 +1,144 @@
+"""Gets one message to the agent, however it listens, and waits for the end of its turn."""
+
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from replays.engine.agent.launcher import Process
+from replays.engine.trials.stage import Stage
+from replays.engine.world.assembly import World
+from replays.engine.world.log import Fault
+
+# How long an agent that has answered may take to exit, before it is ended without blame.
+EXIT_SECONDS = 5.0
+_PORT_POLL_SECONDS = 0.05
+
+
+class Crash(Exception):
+    """The agent's own failure."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
+
+
+class Agent:
+    def __init__(self, stage: Stage, world: World, output: Path) -> None:
+        self._launcher, self._settings = stage.launcher, stage.settings.agent
+        self._world, self._log, self._output = world, world.log, output
+        self._process: Process | None = None
+        self._port = _free_port() if self._settings.slack == "events" else None
+        self._deadline = 0.0
+
+    def answer(self) -> None:
+        """Returns when the turn is over, or the trial is. Raises Crash or Fault."""
+        self._deadline = time.monotonic() + self._settings.turn_timeout_seconds
+        inbox, twin, turn = self._world.inbox, self._world.twin, self._log.turn
+        if self._exited():
+            self._check_exit()
+            self.end()
+        if not self._process:
+            environment = self._world.environment | ({"PORT": str(self._port)} if self._port else {})
+            self._process = self._launcher.start(environment, self._output, self._wake)
+        poll = _PORT_POLL_SECONDS if self._port else None
+        self._wait(lambda: inbox.taken == turn or twin.socket_connected or self._listens(), poll)
+        if self._log.ended:
+            return
+        if inbox.taken == turn:
+            self._await_reply()
+        elif self._exited():
+            self._check_exit()
+            if turn > 1 and inbox.persistent:
+                raise Crash("agent_exited", "The agent exited before the conversation was over.")
+            message = "The agent exited without asking for a message. End its entry point with chat(reply)."
+            raise Fault("harness", "agent_not_connected", message)
+        else:
+            self._deliver_by_slack()
+
+    def finish(self) -> None:
+        """An agent that holds the conversation in one process gets to return from `chat`."""
+        self._world.inbox.close()
+        if self._process and self._world.inbox.taken:
+            self._await_exit()
+
+    def end(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.end()
+
+    def _await_reply(self) -> None:
+        inbox, twin = self._world.inbox, self._world.twin
+        self._wait(lambda: inbox.answered == inbox.taken)
+        if self._log.ended:
+            return
+        if inbox.answered != inbox.taken:
+            self._check_exit()
+            if twin.reply() is None:
+                raise Crash("agent_no_reply", "The agent took the message and exited without an answer.")
+        if not inbox.persistent:
+            self._await_exit()
+
+    def _await_exit(self) -> None:
+        if self._log.wait(self._exited, EXIT_SECONDS):
+            self._check_exit()
+        self.end()
+
+    def _deliver_by_slack(self) -> None:
+        twin, log, quiet = self._world.twin, self._log, self._settings.quiet_seconds
+        if twin.socket_connected:
+            twin.deliver_by_socket()
+        elif problem := twin.deliver_by_http(f"http://127.0.0.1:{self._port}{self._settings.events_path}"):
+            self._check_exit()
+            raise Fault("harness", "event_not_delivered", problem)
+
+        def settled() -> bool:
+            busy = log.calls_in_flight or twin.still_writing or time.monotonic() - log.last_activity < quiet
+            return not busy and twin.reply() is not None
+
+        self._wait(settled, quiet / 10)
+        if self._exited() and not log.ended:
+            self._check_exit()
+            if twin.reply() is None:
+                raise Crash("agent_no_reply", "The agent got the event and exited without an answer.")
+
+    def _wait(self, until: Callable[[], bool], poll: float | None = None) -> None:
+        """Also returns when the agent exits or the trial ends."""
+        while (left := self._deadline - time.monotonic()) > 0:
+            if self._log.wait(lambda: self._exited() or until(), min(left, poll or left)) or self._log.ended:
+                return
+        seconds = f"{self._settings.turn_timeout_seconds:g} seconds"
+        if self._log.calls_in_flight:
+            message = f"A model had not answered when the turn's {seconds} ran out. Raise --turn-timeout."
+            raise Fault("harness", "model_too_slow", message)
+        raise Crash("agent_timeout", f"The agent did not finish its turn in {seconds}, and was ended.")
+
+    def _exited(self) -> bool:
+        return self._process is not None and self._process.exit_code is not None
+
+    def _check_exit(self) -> None:
+        if code := self._process and self._process.exit_code:
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+            raise Crash("agent_crashed", f"The agent {how}.{self._last_words()}")
+
+    def _last_words(self) -> str:
+        with suppress(OSError, IndexError), self._output.open("rb") as file:
+            file.seek(max(0, self._output.stat().st_size - 4096))
+            return f" It last printed: {file.read().decode(errors='replace').strip().splitlines()[-1][:300]}"
+        return ""
+
+    def _listens(self) -> bool:
+        if not self._port:
+            return False
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+
+    def _wake(self) -> None:
+        with self._log.changed:
+            self._log.changed.notify_all()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])

@@ -1,0 +1,1 @@
+from tests.importing.conftest import here, model  # noqa: F401
