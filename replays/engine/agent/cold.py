@@ -45,7 +45,7 @@ class ColdLauncher:
             os.close(reading)
             raise Refused(
                 "agent_not_started",
-                f"{words[0]!r} could not be started: {error.strerror}. Check that the command runs by itself.",
+                f"{words[0]!r} could not be started: {error.strerror}. Check that it runs by itself.",
             ) from None
         finally:
             os.close(writing)

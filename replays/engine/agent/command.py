@@ -52,7 +52,7 @@ def _find(program: str, folder: Path, path: str) -> str:
         advice = "Activate the agent's virtual environment, or name its interpreter, such as .venv/bin/python"
         advice += " or python3." if program != "python3" and shutil.which("python3", path=path) else "."
     elif (folder / program).is_file():
-        advice = f"Name its interpreter first, or make it executable and write its path, as in ./{Path(program).name}."
+        advice = "Name its interpreter first, or make it executable and write its path, beginning with ./"
     else:
         advice = "Install it, or give its path."
     where = "that can be run" if os.sep in program else "on PATH"

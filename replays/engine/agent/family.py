@@ -42,7 +42,11 @@ def relatives(leader: int, mark: str) -> set[int]:
     for pid in _started_after(leader):
         with suppress(OSError, ValueError):
             _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
-            if int(session) == leader or int(parent) in found or needle in _read(f"/proc/{pid}/environ"):
+            if (
+                leader in (int(session), int(parent))
+                or int(parent) in found
+                or needle in _read(f"/proc/{pid}/environ")
+            ):
                 found.add(pid)
     return found
 
@@ -63,7 +67,7 @@ def _read(path: str) -> bytes:
 
 
 def watch() -> None:
-    """Each line names a family that began (`leader mark`) or ended (`leader`). The input ends with the runner."""
+    """Each line names a family that began (`leader mark`) or ended (`leader`). Input ends with the runner."""
     running: dict[int, str] = {}
     for line in sys.stdin:
         leader, _, mark = line.strip().partition(" ")

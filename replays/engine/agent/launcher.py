@@ -7,6 +7,7 @@ from typing import Protocol
 
 from replays.engine.agent.cold import ColdLauncher
 from replays.engine.agent.command import read_command
+from replays.engine.agent.warm import WarmLauncher
 from replays.engine.errors import Refused
 
 
@@ -36,4 +37,4 @@ def open_launcher(
     if os.name != "posix":
         raise Refused("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
     words = read_command(command, folder, environment)
-    return ColdLauncher(words, folder, environment)
+    return (WarmLauncher if warm else ColdLauncher)(words, folder, environment)

@@ -42,7 +42,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: set[Supervised] = set()
+        self._running: list[Supervised] = []
         self._closed = False
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", family.__file__],
@@ -64,7 +64,7 @@ class Supervisor:
         """`pid` leads a session, `wait` blocks until it has an exit code, and `pipe` carries its output."""
         process = Supervised(pid, mark)
         with self._lock:
-            self._running.add(process)
+            self._running.append(process)
             self._tell_watchdog(f"{pid} {mark}")
             too_late = self._closed
         reader = threading.Thread(target=keep_output, args=(pipe, output), daemon=True)
@@ -75,7 +75,7 @@ class Supervisor:
             family.kill_family(pid, mark)
             reader.join(DRAIN_SECONDS)
             with self._lock:
-                self._running.discard(process)
+                self._running.remove(process)
                 self._tell_watchdog(str(pid))
             process.exit_code = code
             process.over.set()
@@ -91,7 +91,7 @@ class Supervisor:
             self._closed = True
             running = list(self._running)
         # The newest first: a warm agent's exit is reported by the fork server that came before it.
-        for process in sorted(running, key=lambda process: -process.pid):
+        for process in reversed(running):
             process.end()
         with self._lock:
             assert self._watchdog.stdin
