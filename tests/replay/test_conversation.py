@@ -90,6 +90,7 @@ def test_the_agent_gets_no_real_slack_token_or_key_of_ours(here, scene, monkeypa
         "SLACK_BOT_TOKEN": "xoxb-real",
         "OTHER_NAME": "xoxp-real",
         "SLACK_SIGNING_SECRET": "real",
+        "SLACK_CLIENT_SECRET": "real",
         "ALERTS": "https://hooks.slack.com/services/real",
         "REPLAYPROOF_API_KEY": "real",
     }

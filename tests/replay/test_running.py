@@ -97,7 +97,7 @@ def test_a_fix_is_counted_against_the_baseline(here, scene):
         (["--agent", "true", "--trials", "0"], "invalid_usage", "--trials"),
         (["--agent", "true", "--max-cost", "nan"], "invalid_usage", "--max-cost"),
         (["--agent", "true", "refund"], "scene_not_found", "refund"),
-        (["--agent", "true", "--compare"], "no_baseline", "--save-baseline"),
+        (["--agent", "true", "--compare"], "baseline_missing", "--save-baseline"),
     ],
 )
 def test_bad_input_is_refused_before_any_trial(here, scene, arguments, code, words):

@@ -9,6 +9,8 @@ _OURS = (
     "REPLAYPROOF_PASSWORD",
     "REPLAYPROOF_DATABASE_URL",
 )
+# With these two, Bolt would also turn to OAuth and ignore the twin's token.
+_SLACK_OAUTH = ("SLACK_CLIENT_ID", "SLACK_CLIENT_SECRET")
 _SLACK_TOKEN = re.compile(r"\s*(xox[a-z][.-]|xapp-)")
 _LOOPBACK = "127.0.0.1,localhost"
 
@@ -18,7 +20,7 @@ def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: found[1] if (found := _SLACK_TOKEN.match(value)) else value
         for name, value in environ.items()
-        if name not in _OURS and "hooks.slack.com" not in value
+        if name not in (*_OURS, *_SLACK_OAUTH) and "hooks.slack.com" not in value
     }
     for name in ("NO_PROXY", "no_proxy"):
         given = environ.get(name) or environ.get(name.swapcase())
