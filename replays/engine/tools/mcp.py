@@ -119,7 +119,7 @@ def _tool_result(name: str, answer: Json) -> Json:
 
 
 def _recorded_in_mcp_form(result: Any) -> Json | None:
-    """Clients trace the whole result or its blocks. Wrapping those again would change what the model reads."""
+    """Clients trace the whole result or its blocks. Wrapped again, they would read differently."""
     if isinstance(result, str):
         try:
             result = json.loads(result)

@@ -34,7 +34,8 @@ def _serve(via: str, function: "Any") -> None:
     if not in_test():
         raise NotInTest(
             f"{via}() works only in a test. Name this program as agent.command in replayproof.yaml and start "
-            f"it with `replayproof run`. In a file that also serves production, write `if in_test(): {via}(...)`."
+            "it with `replayproof run`. In a file that also serves production, "
+            f"write `if in_test(): {via}(...)`."
         )
     from replayproof_sdk.turns import Turns
 

@@ -1,6 +1,7 @@
 """The `@tool` decorator."""
 
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,11 +28,11 @@ def tool(function: "Any" = None, /, *, name: str | None = None, leave_out: "Iter
         raise TypeError(f"Give the tool's name by keyword: @tool(name={function!r}).")
     left_out = frozenset([leave_out] if isinstance(leave_out, str) else leave_out)
 
-    def decorate(function: "Any") -> "Any":
+    def decorate(function: "Any", depth: int = 1) -> "Any":
         if not os.environ.get("REPLAYPROOF_TOOLS_URL"):
             return function
         from replayproof_sdk.wrapping import wrap
 
-        return wrap(function, name, left_out)
+        return wrap(function, name, left_out, sys._getframe(depth))
 
-    return decorate if function is None else decorate(function)
+    return decorate if function is None else decorate(function, depth=2)

@@ -2,19 +2,21 @@
 
 from replayproof_sdk import service
 from replayproof_sdk.calls import Calls
+from replayproof_sdk.registered import copy_of, is_being_defined, point_at
 from replayproof_sdk.signature import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, FUNCTION, flags, layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
 _FUNCTION_KINDS = {"function", "method", "builtin_function_or_method", "partial", "_lru_cache_wrapper"}
 _KEPT = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__", "__type_params__")
 
 
-def wrap(function: "Any", name: str | None, leave_out: frozenset[str]) -> "Any":
+def wrap(function: "Any", name: str | None, leave_out: frozenset[str], caller: "FrameType") -> "Any":
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(wrap(function.__func__, name, leave_out))
+        return type(function)(wrap(function.__func__, name, leave_out, caller))
     if type(function).__name__ not in _FUNCTION_KINDS:
         raise TypeError(
             f"@tool needs a function, and got {type(function).__name__}, whose real code would still run. "
@@ -31,8 +33,14 @@ def wrap(function: "Any", name: str | None, leave_out: frozenset[str]) -> "Any":
         )
     if getattr(function, "_replayproof", None) == (function, name, leave_out):
         return function
-    wrapper = _stand_in(Calls(name, function, leave_out), chain)
-    _copy_description(function, wrapper)
+    body = function
+    if is_being_defined(function, caller):
+        _copy_description(function, body := copy_of(function))
+    wrapper = _stand_in(Calls(name, body, leave_out), chain)
+    _copy_description(body, wrapper)
+    wrapper.__wrapped__ = body
+    if body is not function:
+        point_at(wrapper, function)
     if not hasattr(function, "__name__"):
         wrapper.__name__ = wrapper.__qualname__ = name
     wrapper._replayproof = (wrapper, name, leave_out)
@@ -62,4 +70,3 @@ def _copy_description(source: "Any", target: "Any") -> None:
         if hasattr(source, attribute):
             setattr(target, attribute, getattr(source, attribute))
     vars(target).update(getattr(source, "__dict__", {}))
-    target.__wrapped__ = source

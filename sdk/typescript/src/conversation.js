@@ -1,0 +1,46 @@
+"use strict";
+// The agent's entry points in a test.
+
+const { NotInTest } = require("./errors.js");
+const { Service, announcements, badAnswer, inTest } = require("./service.js");
+const { plainOrText } = require("./values.js");
+
+function chat(reply) {
+  return takeTurns("chat", reply, async (messages) => {
+    const text = (await reply(messages)) ?? null;
+    if (text === null || typeof text === "string") return text;
+    throw new TypeError(
+      `chat()'s function returned a value of type ${typeof text}. Return the text to post, or null.`,
+    );
+  });
+}
+
+function entry(fn) {
+  return takeTurns("entry", fn, async (messages) => {
+    const answer = plainOrText(await fn(messages.at(-1).content));
+    return answer === null || typeof answer === "string" ? answer : JSON.stringify(answer);
+  });
+}
+
+async function takeTurns(via, given, answerTo) {
+  if (typeof given !== "function")
+    throw new TypeError(`${via}() takes the function itself, and got ${typeof given}.`);
+  if (!inTest()) {
+    throw new NotInTest(
+      `${via}() works only in a test. Name this program as agent.command in replayproof.yaml and start it with ` +
+        `\`replayproof run\`. In a file that also serves production, write \`if (inTest()) await ${via}(...)\`.`,
+    );
+  }
+  const service = new Service();
+  // The trial must know which tools are wrapped before the agent offers them to a model.
+  await announcements();
+  for (let more = true; more;) {
+    const { done, messages } = await service.post("next", { via }, 0);
+    if (done === true) return;
+    if (!Array.isArray(messages) || messages.at(-1)?.content === undefined)
+      throw badAnswer("holds no messages");
+    ({ more } = await service.post("reply", { text: await answerTo(messages) }, 0));
+  }
+}
+
+module.exports = { chat, entry };

@@ -1,0 +1,45 @@
+import ast
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.traces.expectations import ROOT
+
+SDK = ROOT / "sdk" / "python"
+
+
+@pytest.mark.parametrize("project", [SDK, ROOT], ids=["alone", "in the main wheel"])
+def test_a_wheel_holds_the_typed_package_at_its_top(project, tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=project, check=True
+    )
+    [wheel] = tmp_path.glob("*.whl")
+    assert "replayproof_sdk/py.typed" in zipfile.ZipFile(wheel).namelist()
+    program = f"import sys; sys.path.append({str(wheel)!r}); from replayproof_sdk import tool, wrapping"
+    subprocess.run([sys.executable, "-I", "-S", "-c", program], check=True)
+
+
+def test_it_imports_only_the_standard_library():
+    nodes = [node for file in SDK.glob("*/*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"replayproof_sdk"}
+
+
+def test_a_plain_agent_loads_no_slow_module(tools):
+    program = f"""
+import os, sys
+sys.path.append({str(SDK)!r})
+before = set(sys.modules)
+from replayproof_sdk import chat, tool
+@tool
+def find(name: str, limit: int | None = 3) -> dict[str, int]: ...
+chat(lambda messages: str(find("Dana")))
+print(*sorted(name for name in set(sys.modules) - before if not name.startswith("replayproof_sdk")))
+"""
+    tools.will_say("hello")
+    tools.will_replay('{"a": 1}')
+    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
+    assert (loaded, tools.sent("reply")) == ("_json _socket\n", [{"text": "{'a': 1}"}])
