@@ -66,8 +66,8 @@ class SuiteComparison(BaseModel):
     tests: int
     before: Share
     after: Share
-    # Under `--until-decided`, only this many trials of each test count: the rest depend on the results.
-    first_trials: int | None
+    # True when some tests had more trials than others, and those were left out.
+    first_trials_only: bool
     p_value: float
     level: float
     could_be_chance: bool
@@ -170,12 +170,13 @@ def _move(measure: Measure, finding: Finding | None) -> Move:
 def _compare_suite(
     pairs: Sequence[tuple[SceneResult, SceneResult]], first: int | None
 ) -> SuiteComparison | None:
+    # Under `--until-decided` a test got its later trials because of its results. Counting those, on
+    # either side, gives each test a small bias that adds up over a suite.
+    olds, news = _evenly([old for old, _ in pairs], None), _evenly([new for _, new in pairs], first)
     strata = [
         measure.counts
-        for old, new in pairs
-        for measure in measures(
-            valid_trials(old), [trial for trial in valid_trials(new) if not first or trial.trial <= first]
-        )
+        for before, after in zip(olds, news, strict=True)
+        for measure in measures(valid_trials(before), valid_trials(after))
         if measure.kind == "verdict"
     ]
     if len(strata) < 2:
@@ -185,8 +186,18 @@ def _compare_suite(
         tests=len(strata),
         before=Share(count=total.before, trials=total.before_trials),
         after=Share(count=total.after, trials=total.after_trials),
-        first_trials=first,
+        first_trials_only=sum(len(scene.trials) for scene in olds + news)
+        < sum(len(old.trials) + len(new.trials) for old, new in pairs),
         p_value=p_value,
         level=SUITE_LEVEL,
         could_be_chance=p_value > SUITE_LEVEL,
     )
+
+
+def _evenly(scenes: Sequence[SceneResult], first: int | None) -> list[SceneResult]:
+    """Each scene with only its first trials: `first` of them, or as many as every scene had."""
+    kept = first or min((len(scene.trials) for scene in scenes), default=0)
+    return [
+        scene.model_copy(update={"trials": sorted(scene.trials, key=lambda trial: trial.trial)[:kept]})
+        for scene in scenes
+    ]

@@ -51,4 +51,4 @@ def _shown(value: Any, indent: int | None = 2) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
     if len(text) <= LONGEST_TEXT:
         return text
-    return f"{text[:LONGEST_TEXT]}\n… {len(text) - LONGEST_TEXT:,} more characters are in the trial's trace.jsonl"
+    return f"{text[:LONGEST_TEXT]}\n… {len(text) - LONGEST_TEXT:,} more characters are in the trial's folder"

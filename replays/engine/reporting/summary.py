@@ -76,7 +76,7 @@ class Tally(BaseModel):
     # Valid trials with a verdict, and those of them that passed.
     verdicts: int
     passed: int
-    # 95%. None without a verdict, and for repeats of one recording.
+    # 95%, and for the totals clustered by test. None without a verdict, and for a test of repeats.
     interval: tuple[float, float] | None
     # Of valid trials.
     answers: dict[Source, int]

@@ -39,7 +39,8 @@ def summary_text(summary: Summary) -> str:
                 f"  {name} not graded in {wording.counted(count, 'test')}: {_quote(reason)}"
                 for (name, reason), count in common.items()
             ),
-            f"  model answers {summary.model_answers}, customer {summary.customer}; {wording.spending(summary)}",
+            f"  model answers {summary.model_answers}, customer {summary.customer}; "
+            + wording.spending(summary),
             *wording.run_notes(summary),
         ]
     )
@@ -107,7 +108,8 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
     if test.writes:
         yield f"    writes, in how many of {wording.counted(test.valid, 'valid trial')}:"
         writes = [
-            f"      {write.trials}/{test.valid}  {write.tool} {_clip(write.arguments)}{wording.write_marks(write)}"
+            f"      {write.trials}/{test.valid}  {write.tool} {_clip(write.arguments)}"
+            + wording.write_marks(write)
             for write in test.writes
         ]
         yield from _few(writes, MOST_WRITES)

@@ -111,19 +111,16 @@ def statuses(summary: Summary) -> str:
 
 def spending(summary: Summary) -> str:
     cost = "cost unknown" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
-    return (
-        f"{counted(summary.model_calls, 'live model call')}, {cost}"
-        if summary.model_calls
-        else "no live model call seen"
-    )
+    calls = counted(summary.model_calls, "live model call")
+    return f"{calls}, {cost}" if summary.model_calls else "no live model call seen"
 
 
 def run_notes(summary: Summary) -> list[str]:
     notes = []
     if repeating := sum(test.repeats_a_recording for test in summary.tests):
         notes.append(
-            f"In {counted(repeating, 'test')} every trial repeats one recording, so the test has no interval. "
-            "That shows what the code does, not what a model would choose."
+            f"In {counted(repeating, 'test')} the trials repeat one recording: "
+            "they show what the code does, not what a model would choose."
         )
     if summary.stopped:
         notes.append(f"The run stopped early: {summary.stopped.message}")
@@ -175,7 +172,7 @@ def incomparable(test: SceneComparison) -> list[str]:
 
 
 def suite_line(suite: SuiteComparison) -> str:
-    first = f", first {counted(suite.first_trials, 'trial')} of each" if suite.first_trials else ""
+    first = ", first trials only" if suite.first_trials_only else ""
     verdict = "could be chance" if suite.could_be_chance else "more than chance"
     return (
         f"Suite ({suite.tests} tests{first}): passed {share(suite.before)} → {share(suite.after)} trials, "
@@ -214,8 +211,8 @@ def advice(comparison: Comparison) -> list[str]:
     unsettled = decisions.count("capped") + decisions.count("out_of_reach")
     if unsettled and comparison.max_trials:
         notes.append(
-            f"{counted(unsettled, 'test')} moved too little for {comparison.max_trials} trials to decide against "
-            f"this baseline. {larger}, or raise run.max_trials."
+            f"{counted(unsettled, 'test')} moved too little for {comparison.max_trials} trials to decide "
+            f"against this baseline. {larger}, or raise --max-trials."
         )
     elif unsettled:
         notes.append(f"To tell a change from chance, add --until-decided. {larger} to see smaller changes.")
