@@ -18,8 +18,6 @@ PAUSES_SECONDS = (0.5, 2.0)
 MAX_RETRY_AFTER_SECONDS = 20.0
 
 _PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
-# Answers that come before any model has read the request.
-_TURNED_AWAY = ("judge_rate_limited", "judge_unauthorized", "judge_out_of_credit")
 
 
 def local_models(environ: Mapping[str, str], spending: Spending) -> Models | None:
@@ -65,7 +63,7 @@ class LocalModels:
         try:
             answer = send(self._gateway, body)
             usage = answer.usage
-            billable = isinstance(answer, Reply) or not (answer.sent == "no" or answer.code in _TURNED_AWAY)
+            billable = isinstance(answer, Reply) or answer.sent != "no"
             return answer
         finally:
             self._spending.settle(hold, usage, billable=billable)

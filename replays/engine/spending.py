@@ -130,11 +130,6 @@ class Spending:
             raise replace(self.stopped)
 
 
-def was_turned_away(status: int) -> bool:
-    """The provider refused the request before any model read it, so there is nothing to bill."""
-    return 300 <= status < 500 and status != 408
-
-
 def _cost(price: Price | None, usage: Usage) -> Decimal | None:
     if usage.cost_usd is not None:
         return usage.cost_usd if usage.cost_usd <= _MAX_CALL_USD else None

@@ -1,5 +1,6 @@
 """How a request differs from production's, in what production recorded."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import unified_diff
@@ -12,7 +13,8 @@ from replays.engine.answers.parts import Part, canonical, conversation_parts, to
 from replays.engine.answers.recording import Call
 
 MAX_DIFF_LINES = 200
-MAX_LINE_CHARACTERS = 2000
+_LONG_LINE = 200
+_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)")
 # difflib is quadratic at worst, so it sees only this much from where the two sides part.
 _MAX_COMPARED_LINES = 2000
 _CONTEXT = 3
@@ -119,17 +121,20 @@ def _lines(parts: Iterator[Part | None]) -> list[str]:
     for part in filter(None, parts):
         lines.append(f"{part.label}:")
         if part.text:
-            lines += [f"  {line}" for line in canonical(part.text).split("\n")]
+            lines += [f"  {piece}" for line in canonical(part.text).split("\n") for piece in _folded(line)]
     return lines
+
+
+def _folded(line: str) -> list[str]:
+    """A paragraph becomes a line for each sentence, so that the diff points at the one that changed."""
+    sentences = _SENTENCE_END.split(line) if len(line) > _LONG_LINE else [line]
+    return [text[at : at + _LONG_LINE] for text in sentences for at in range(0, len(text) or 1, _LONG_LINE)]
 
 
 def _diff(before: list[str], after: list[str]) -> str:
     parting = next(at for at, (old, new) in enumerate(zip_longest([*before, 0], [*after, 1])) if old != new)
     stop = parting + _MAX_COMPARED_LINES
     lines = unified_diff(before[:stop], after[:stop], "production", "trial", n=_CONTEXT, lineterm="")
-    shown = [
-        line if len(line) <= MAX_LINE_CHARACTERS else f"{line[:MAX_LINE_CHARACTERS]} [cut]"
-        for line in islice(lines, MAX_DIFF_LINES)
-    ]
+    shown = list(islice(lines, MAX_DIFF_LINES))
     is_cut = next(lines, None) is not None or before[stop:] != after[stop:]
     return "\n".join([*shown, "[the rest of the diff is cut]"] if is_cut else shown)

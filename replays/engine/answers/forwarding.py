@@ -8,7 +8,6 @@ import httpx
 
 from replays.engine.answers.hearing import Heard, server_sent_events
 from replays.engine.answers.upstream import Upstream
-from replays.engine.spending import was_turned_away
 from replays.engine.world.server import Request, Response, error_response
 
 _NEVER_SENT = (
@@ -24,6 +23,7 @@ class Outcome:
     # Our own words, never the provider's.
     error: str | None = None
     provider_failed: bool = False
+    # False only when no connection was made.
     billable: bool = True
 
     def blame_provider(self, error: str) -> None:
@@ -96,7 +96,6 @@ def _note_status(outcome: Outcome, status: int) -> None:
     if not 200 <= status < 300:
         outcome.error = f"The model provider answered HTTP {status}{detail}."
         outcome.provider_failed = status in (401, 402, 408, 429) or status >= 500
-        outcome.billable = not was_turned_away(status)
     elif outcome.heard.has_error:
         outcome.error = f"The model provider reported an error in place of an answer{detail}."
         outcome.provider_failed = not (code or "").startswith(("invalid_", "context_length"))

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from portal.traces.values import safe_optional, safe_value, structured, unquoted
 from replays.engine.scenes.toolbox import Definition
 
 _LONGEST_LITERAL = 200_000
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +57,7 @@ def canonical(text: str) -> str:
     value = structured(text)
     if isinstance(value, str) and text.startswith(("{", "[")) and len(text) <= _LONGEST_LITERAL:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            with warnings.catch_warnings(action="ignore"):
-                value = ast.literal_eval(text)
-            return _json_text(json.loads(json.dumps(value)))
+            return _json_text(json.loads(json.dumps(ast.literal_eval(text))))
         return text
     if not isinstance(value, str):
         return _json_text(value)
@@ -67,9 +65,6 @@ def canonical(text: str) -> str:
     with suppress(ValueError, RecursionError):
         return _json_text(json.loads(_PYTHON_WORDS.get(text, text)))
     return text
-
-
-_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 def _json_text(value: Any) -> str:

@@ -88,7 +88,7 @@ def response(asked: Asked, document: Document) -> Response:
 
 
 def _events(document: Document) -> Iterator[tuple[str, Document]]:
-    begun = {**document, "status": "in_progress", "output": [], "usage": None}
+    begun: Document = {**document, "status": "in_progress", "output": [], "usage": None}
     yield "created", {"response": begun}
     yield "in_progress", {"response": begun}
     for index, item in enumerate(document["output"]):

@@ -1,0 +1,27 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from replays.engine.answers.upstream import Upstream
+from tests.answers.stage import AnyPathProvider, Trial
+from tests.support.provider import completion
+
+
+@pytest.fixture
+def provider():
+    with AnyPathProvider(completion("Live.")) as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def begin(provider):
+    """Starts a trial whose upstream is the scripted provider."""
+    with ExitStack() as stack:
+        upstream = stack.enter_context(closing(Upstream.from_environ({"OPENAI_BASE_URL": provider.url})))
+
+        def start(mode="recorded", production=None, upstream=upstream, **options):
+            trial = Trial(upstream, mode, production, **options)
+            stack.enter_context(trial.server)
+            return trial
+
+        yield start

@@ -1,0 +1,56 @@
+from decimal import Decimal
+
+import pytest
+
+from replays.engine.errors import Refused
+from replays.engine.local_models import local_models
+from replays.engine.models import Question
+from replays.engine.spending import Spending
+from replays.engine.world.log import Fault
+from tests.support.provider import completion, hang_up, http_error
+
+
+def ask(provider, spending, purpose="judge"):
+    environ = {"REPLAYPROOF_JUDGE_BASE_URL": provider.url, "REPLAYPROOF_JUDGE_MODEL": "m"}
+    question = Question(purpose, ["messages"], [{"role": "user", "content": "Hi"}], {"type": "object"})
+    return local_models(environ, spending).ask(question)
+
+
+def test_a_passing_failure_is_retried_and_each_try_is_counted(provider):
+    answers = iter([http_error(429, retry_after=0), completion("{}", cost="0.5")])
+    provider.answer = lambda _: next(answers)
+    spending = Spending(None, None, {})
+    assert (ask(provider, spending), spending.calls, spending.cost_usd) == ("{}", 2, None)
+
+
+@pytest.mark.parametrize(
+    ("answer", "purpose", "party", "tries"),
+    [
+        (http_error(503, retry_after=0), "judge", "judge", 3),
+        (http_error(429, retry_after=3600), "customer", "customer", 1),
+        (http_error(401), "simulation", "replay", 1),
+        (hang_up(), "judge", "judge", 1),
+    ],
+)
+def test_a_failure_is_the_fault_of_whoever_asked(provider, answer, purpose, party, tries):
+    provider.answer = answer
+    with pytest.raises(Fault) as failed:
+        ask(provider, Spending(None, None, {}), purpose)
+    assert (failed.value.party, len(provider.requests)) == (party, tries)
+
+
+@pytest.mark.parametrize(
+    ("limits", "code"), [((0, None), "model_call_limit"), ((None, Decimal(9)), "model_not_priced")]
+)
+def test_the_runs_limits_hold_here_too(provider, limits, code):
+    with pytest.raises(Fault) as refused:
+        ask(provider, Spending(*limits, {}))
+    assert (refused.value.code, provider.requests) == (code, [])
+
+
+def test_no_model_is_none_and_half_a_configuration_is_refused(provider):
+    spending = Spending(None, None, {})
+    assert local_models({}, spending) is local_models({"OPENROUTER_API_KEY": "k"}, spending) is None
+    for environ in ({"REPLAYPROOF_JUDGE_API_KEY": "k"}, {"REPLAYPROOF_JUDGE_BASE_URL": provider.url}):
+        with pytest.raises(Refused, match="REPLAYPROOF_JUDGE_"):
+            local_models(environ, spending)
