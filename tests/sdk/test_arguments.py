@@ -77,10 +77,10 @@ def test_arguments_go_by_name_with_defaults_applied_and_marked(tools, layer):
 
 
 def test_a_pydantic_field_gives_its_default(tools):
+    words, ten = Field(description="Words"), Field(10)
+
     @tool
-    def page(
-        query=Field(description="Words"), size=Field(10), order: Annotated[str, Field(default="new")] = "new"
-    ):
+    def page(query=words, size=ten, order: Annotated[str, Field(default="new")] = "new"):
         pass
 
     assert page("vpn") == {"query": "vpn", "size": 10, "order": "new"}

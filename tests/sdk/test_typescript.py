@@ -17,7 +17,9 @@ PRELUDE = """
 import { chat, entry, inTest, wrapTools } from "replayproof-sdk";
 const ran = [];
 const real = (...given) => ran.push(given);
-const failure = async (act) => { try { await act(); } catch (e) { return `${e.name} ${e.code ?? e.message}`; } };
+const failure = async (act) => {
+  try { await act(); } catch (e) { return `${e.name} ${e.code ?? e.message}`; }
+};
 const show = (...values) => console.log(JSON.stringify(values));
 """
 
@@ -59,7 +61,8 @@ def test_calls_are_sent_by_name_and_results_rebuilt(node, tools, monkeypatch):
     assert node("""
         const tools = wrapTools(
           { find: real, text: real, count: real, object: { description: "Kept", execute: real } },
-          { text: { name: "say", returns: "text", parameters: [null, "words", "loud"], defaults: { loud: false } },
+          { text: { name: "say", returns: "text", parameters: [null, "words", "loud"],
+                    defaults: { loud: false } },
             count: { returns: "json", leaveOut: ["db"] } });
         show(await tools.find({ on: new Date(0), ids: new Set([1n]), no: undefined }, { context: 1 }),
           await tools.text(real, "密码"), await tools.count({ db: real }), await tools.object.execute(),
@@ -92,7 +95,8 @@ def test_a_broken_service_never_lets_the_body_run(node, tools):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         failures, ran = node(f"""
-            const failures = [], attempt = async () => failures.push(await failure(wrapTools({{ real }}).real));
+            const failures = [];
+            const attempt = async () => failures.push(await failure(wrapTools({{ real }}).real));
             for (let n = 0; n < {len(NONSENSE)}; n++) await attempt();
             process.env.REPLAYPROOF_TOOLS_TIMEOUT_SECONDS = "0.2";
             await attempt();
@@ -109,12 +113,13 @@ def test_what_cannot_be_made_safe_is_refused(node, tools):
     [failures] = node("""
         const refused = [[real], new Map(), { execute: real }, { a: null }, { a: { description: "" } },
           { a: { invoke: real } }, { a: { execute: real, invoke: real } }, { *a() {} },
-          { a: { async *execute() {} } }].map((tools) => () => wrapTools(tools));
+          { a: { async *execute() {} } }, { a: Object.assign(() => {}, { execute: real }) },
+        ].map((tools) => () => wrapTools(tools));
         refused.push(() => wrapTools({ real }, { other: {} }), () => wrapTools({ real }, { real: { x: 1 } }),
           () => wrapTools({ real }).real("positional"), () => wrapTools({ real }).real({ callback: real }));
         show(await Promise.all(refused.map(failure)));
     """)
-    assert [failure.split()[0] for failure in failures] == ["TypeError"] * 13
+    assert [failure.split()[0] for failure in failures] == ["TypeError"] * 14
     assert tools.sent("call") == []
 
 

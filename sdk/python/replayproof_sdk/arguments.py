@@ -19,7 +19,7 @@ class Arguments:
         self._tool, self._signature = tool, signature
         innermost = layers(function)[-1]
         self.namespace: dict[str, Any] = getattr(innermost, "__globals__", {})
-        self._owner, _, self._attribute = getattr(innermost, "__qualname__", "").rpartition(".")
+        self._owner, _, self._attribute = str(getattr(innermost, "__qualname__", "")).rpartition(".")
         self._left_out = {*leave_out, *CONTEXT_PARAMETERS}
         self._defaults: dict[str, Any] = {signature.rest: []} if signature.rest else {}
         for name in signature.names:

@@ -90,7 +90,7 @@ def _record(value: "Any", kind: "Any") -> "Any":
     """A dataclass, named tuple or typed dictionary."""
     if hasattr(kind, "_fields") and isinstance(value, list | tuple):
         value = dict(zip(kind._fields, value, strict=False))
-    hints = {}
+    hints: dict[str, tuple[Any, dict[str, Any]]] = {}
     for base in reversed(kind.__mro__):
         namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
         hints |= {name: (hint, namespace) for name, hint in getattr(base, "__annotations__", {}).items()}

@@ -21,7 +21,7 @@ def layers(function: "Any") -> "list[Any]":
 
 
 def flags(function: object) -> int:
-    return function.__code__.co_flags if isinstance(function, FUNCTION) else 0  # type: ignore[attr-defined]
+    return function.__code__.co_flags if isinstance(function, FUNCTION) else 0
 
 
 class Signature:

@@ -9,15 +9,18 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar, overload
 
     Function = TypeVar("Function", bound=Callable[..., Any])
+else:
 
-    @overload
-    def tool(
-        function: Function, /, *, name: str | None = None, leave_out: Iterable[str] = ()
-    ) -> Function: ...
-    @overload
-    def tool(*, name: str | None = None, leave_out: Iterable[str] = ()) -> Callable[[Function], Function]: ...
+    def overload(function):
+        return function
 
 
+@overload
+def tool(
+    function: "Function", /, *, name: str | None = None, leave_out: "Iterable[str]" = ()
+) -> "Function": ...
+@overload
+def tool(*, name: str | None = None, leave_out: "Iterable[str]" = ()) -> "Callable[[Function], Function]": ...
 def tool(function: "Any" = None, /, *, name: str | None = None, leave_out: "Iterable[str]" = ()) -> "Any":
     """In a test, sends the function's calls to the tool service. Anywhere else, returns it untouched.
 

@@ -40,7 +40,8 @@ function checkOptions(tools, options) {
 
 function wrapOne(service, name, tool, options) {
   const body = typeof tool === "function" ? tool : tool?.execute;
-  if (typeof body !== "function" || OTHER_ENTRANCES.some((key) => isEntrance(tool, key))) {
+  const others = body === tool ? [...OTHER_ENTRANCES, "execute"] : OTHER_ENTRANCES;
+  if (typeof body !== "function" || others.some((key) => isEntrance(tool, key))) {
     throw new TypeError(
       `${name} is neither a function nor a tool that runs only by \`execute\`, so its real code could still run. ` +
         "Wrap the function, and build the framework's tool from the wrapped one.",
