@@ -1,5 +1,8 @@
 """The `@tool` decorator."""
 
+# Ruff does not recognise `overload` once it has a stand-in.
+# ruff: noqa: F811
+
 import os
 import sys
 

@@ -41,7 +41,7 @@ await chat(async (messages) => {
   const { toolResults } = await generateText({
     model,
     tools,
-    prompt: messages[0].content,
+    messages,
     stopWhen: stepCountIs(1),
   });
   return JSON.stringify(toolResults.map((result) => result.output));
