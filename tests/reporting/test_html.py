@@ -61,6 +61,21 @@ def test_a_trial_shows_its_sources_and_its_divergence():
     assert "<del>-plain</del><ins>+plain</ins>" in page.source
 
 
+def test_the_call_that_nothing_could_answer_is_shown():
+    missed = {"kind": "unanswered_call", "tool": "get_order", "arguments": {}, "error": "No answer fits."}
+    text = Page(run(scene(invalid())), events=[missed]).text
+    assert all(words in text for words in ("get_order", "not answered", "No answer fits."))
+
+
+def test_a_recorded_answer_after_the_divergence_is_marked():
+    where, answer = (
+        Divergence(turn=1, call=2, summary="", diff=""),
+        {"kind": "model_call", "source": "recorded"},
+    )
+    page = Page(run(scene(trial(divergence=where))), events=[answer, {"kind": "divergence"}, answer])
+    assert page.text.count("did not see the difference") == 1
+
+
 def test_a_huge_result_is_cut_and_says_so():
     page = Page(run(passing(1, 1)), events=[{"kind": "tool_call", "tool": "t", "result": "x" * 1_000_000}])
     assert "980,000 more characters" in page.text

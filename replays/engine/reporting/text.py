@@ -27,7 +27,7 @@ def summary_text(summary: Summary) -> str:
         [
             *(line for test in tests for line in _scene_lines(test, common)),
             *[""] * bool(tests),
-            wording.statuses(summary),
+            f"{wording.counted(len(tests), 'test')}: {wording.statuses(summary)}",
             "  trials: " + ", ".join([wording.passes(totals), *crashed, *wording.left_out(totals)]),
             f"  {wording.tool_answers(totals)}",
             *(
@@ -145,7 +145,8 @@ def _names(names: Sequence[str], most: int = 10) -> str:
 
 
 def _clip(text: str, longest: int = LONGEST_QUOTE) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    """Keeps the end, where an error says what to do and similar arguments often differ."""
+    return text if len(text) <= longest else f"{text[: longest * 2 // 3]}…{text[-(longest // 3) :]}"
 
 
 def _quote(text: str, longest: int = LONGEST_QUOTE) -> str:

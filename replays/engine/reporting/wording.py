@@ -61,7 +61,8 @@ def trial_numbers(numbers: Sequence[int]) -> str:
 
 def passes(tally: Tally) -> str:
     if not tally.verdicts:
-        return "no verdict" if tally.valid else "no valid trial" if tally.invalid else "not run"
+        ungraded = f"no verdict in {counted(tally.valid, 'valid trial')}"
+        return ungraded if tally.valid else "no valid trial" if tally.invalid else "not run"
     text = f"{tally.passed}/{tally.verdicts} passed"
     if tally.interval:
         text += f" (95% interval {tally.interval[0]:.0%} to {tally.interval[1]:.0%})"
@@ -69,7 +70,8 @@ def passes(tally: Tally) -> str:
 
 
 def left_out(tally: Tally) -> list[str]:
-    counts = {"invalid": tally.invalid, "without a verdict": tally.valid - tally.verdicts}
+    ungraded = tally.valid - tally.verdicts if tally.verdicts else 0
+    counts = {"invalid": tally.invalid, "without a verdict": ungraded}
     return [f"{count} {word}" for word, count in counts.items() if count]
 
 
@@ -105,8 +107,8 @@ def write_marks(write: WriteSummary) -> str:
 
 
 def statuses(summary: Summary) -> str:
-    counts = ", ".join(f"{count} {STATUS[status]}" for status, count in summary.totals.tests.items() if count)
-    return counted(len(summary.tests), "test") + (counts and f": {counts}")
+    counts = summary.totals.tests
+    return ", ".join(f"{count} {STATUS[status]}" for status, count in counts.items() if count) or "none ran"
 
 
 def spending(summary: Summary) -> str:

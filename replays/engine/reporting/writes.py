@@ -1,10 +1,10 @@
 """What tells one write from another, across trials and runs."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from replays.engine.tools.matching import canonical
 from replays.engine.trials.result import TrialResult
 
 Ignored = Mapping[str, set[str]]
@@ -32,21 +32,7 @@ def writes_of(trial: TrialResult, ignored: Ignored) -> dict[Write, bool]:
     seen: Counter[tuple[str, str]] = Counter()
     writes = {}
     for action in trial.actions:
-        arguments = action.arguments
-        if isinstance(arguments, dict):
-            arguments = {name: value for name, value in arguments.items() if name not in ignored[action.tool]}
-        call = action.tool, _canonical(arguments)
+        call = action.tool, canonical(action.arguments, ignored[action.tool])
         seen[call] += 1
         writes[Write(*call, seen[call])] = action.source == "failed"
     return writes
-
-
-def _canonical(value: Any) -> str:
-    # Read back once, because 2.0 from Python and 2 from JavaScript are one JSON number.
-    value = json.loads(json.dumps(value), parse_float=_number)
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-
-
-def _number(text: str) -> float:
-    number = float(text)
-    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
