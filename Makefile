@@ -4,12 +4,15 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: setup demo test lint catalogue lock
+.PHONY: setup demo example test lint catalogue lock
 
 setup: .venv/.development
 
 demo: .venv/.product
 	@exec $(BIN)/replayproof demo --port $(PORT)
+
+example: .venv/.example
+	@$(BIN)/python examples/helpdesk/compare.py
 
 test: lint
 	TEST_DATABASE=sqlite $(PYTEST)
@@ -45,6 +48,11 @@ $(BIN)/pip:
 	@echo "Installing Replayproof into .venv"
 	@$(INSTALL) hatchling editables
 	@$(INSTALL) --no-build-isolation --editable .
+	@touch $@
+
+.venv/.example: .venv/.product
+	@echo "Installing the OpenAI Agents SDK into .venv"
+	@$(INSTALL) --no-build-isolation --editable '.[example]'
 	@touch $@
 
 .venv/.development: .venv/.product
