@@ -178,3 +178,12 @@ def test_the_provider_never_sees_a_recorded_id(begin, provider, by):
         "resp_real",
         "More",
     )
+
+
+def test_a_changed_prompt_is_not_taken_for_a_guardrails_call(begin):
+    production = traced()
+    guard = traced([user("Where is 7?"), assistant("Harmless.")]).model_calls[0]
+    production.model_calls.insert(0, guard | {"run_id": "run1", "top_level": False, "tools": None})
+    trial = begin(production=production)
+    assert trial.say([REWORDED, FIRST_TURN[1]]).tool_calls
+    assert "system prompt" in trial.divergence["summary"]

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from replays.engine.answers.asking import Asked
+from replays.engine.answers.asking import Asked, instructions_in
 from replays.engine.answers.differences import Difference, difference, one_more
 from replays.engine.answers.recording import Answer, Call, Recording
 from replays.engine.answers.writing import OURS
@@ -63,7 +63,7 @@ class Playback:
         call = turn.calls[position] if position < len(turn.calls) else None
         differs = difference(call, asked, raised) if call else one_more(asked, position)
         for aside in turn.asides if differs else ():
-            if id(aside) not in self._asides_served and aside.messages and not difference(aside, asked, ()):
+            if id(aside) not in self._asides_served and _is_asked_for(aside, asked):
                 self._asides_served.add(id(aside))
                 return aside, None
         self._positions[number] += 1
@@ -78,3 +78,9 @@ class Playback:
             self._call_ids.add(call_id)
             requests.append(replace(request, call_id=call_id))
         return Answer(answer.content, requests)
+
+
+def _is_asked_for(aside: Call, asked: Asked) -> bool:
+    """Stricter than a divergence, or an aside with no prompt would pass for the agent's own changed call."""
+    same_kind = bool(instructions_in(aside.messages)) == bool(asked.system)
+    return bool(aside.messages) and same_kind and not difference(aside, asked, ())
