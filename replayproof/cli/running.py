@@ -2,8 +2,9 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from replays.engine.run_settings import RunSettings
     from replays.engine.trials.records import RunFolder
     from replays.engine.trials.result import RunRecord
+
+# A launcher such as `uv run` may pass on a Ctrl-C that the terminal has already sent.
+_SAME_PRESS_SECONDS = 1.0
 
 
 class ModelAnswers(StrEnum):
@@ -101,12 +105,16 @@ def run(
             },
         )
         baseline = baselines.read_baseline(Path()) if compare else None
+        _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
         folder = RunFolder(Path())
         record, looks = _replay(settings, scenes or [], folder, baseline, until_decided)
         document, text, exit_code = _report(record, folder, baseline, looks, junit, html or folder.report)
         if save_baseline and record.stopped:
             warn("The run was stopped, so it was not saved as the baseline.")
+        elif save_baseline and not any(trial.valid for scene in record.scenes for trial in scene.trials):
+            warn("No trial was valid, so the run was not saved as the baseline.")
         elif save_baseline:
+            _warn_of_dropped_tests(record)
             document["baseline"] = str(baselines.save_baseline(Path(), record))
             text += "\nSaved as the baseline. After a change to the agent, run again with --compare."
     if as_json:
@@ -136,6 +144,33 @@ def _settings(**flags: dict[str, Any]) -> "RunSettings":
     return settings
 
 
+def _refuse_unwritable(*paths: Path | None) -> None:
+    """Before the run, which may be slow and paid for."""
+    seen = set()
+    for path in filter(None, paths):
+        folder = next(parent for parent in (*path.absolute().parents, Path("/")) if os.path.lexists(parent))
+        if os.path.realpath(path) in seen:
+            problem = "another output goes there"
+        elif os.path.exists(path) and not path.is_file():  # noqa: PTH110 (Path.exists can raise)
+            problem = "it is a folder or a device"
+        elif not (os.access(folder, os.W_OK | os.X_OK) and folder.is_dir()):
+            problem = f"{folder} is not a folder that you may write in"
+        else:
+            seen.add(os.path.realpath(path))
+            continue
+        raise Failure("file_unwritable", f"Cannot write {path}: {problem}. Name another file, or make room.")
+
+
+def _warn_of_dropped_tests(record: "RunRecord") -> None:
+    from replays.engine.errors import Refused
+    from replays.engine.reporting.baseline import read_baseline
+
+    with suppress(Refused):
+        old = read_baseline(Path())
+        if dropped := {scene.name for scene in old.scenes} - {scene.name for scene in record.scenes}:
+            warn(f"Warning: the new baseline lacks {len(dropped)} test(s) that run {old.run_id} had.")
+
+
 def _replay(
     settings: "RunSettings",
     wanted: list[str],
@@ -146,7 +181,7 @@ def _replay(
     from replays.engine.importing.questions import doubts
     from replays.engine.local_models import local_models
     from replays.engine.reporting.deciding import Looks
-    from replays.engine.scenes.checking import choose_scenes
+    from replays.engine.scenes.checking import choose_scenes, doubts_of
     from replays.engine.spending import Spending
     from replays.engine.trials.case import Cases
     from replays.engine.trials.runner import Runner
@@ -154,7 +189,13 @@ def _replay(
 
     root, options = Path(), settings.run
     chosen = choose_scenes(root, wanted)
-    cases = list(map(Cases(root).read, chosen))
+    shelf = Cases(root)
+    cases = list(map(shelf.read, chosen))
+    for name, refusal in shelf.damaged.items():
+        warn(f"Warning: the calls of {name} are left out of the examples. {refusal.message}")
+    for case in cases:
+        for doubt in doubts_of(case.scene):
+            warn(f"Warning: {case.name}: {doubt}")
     for doubt in doubts(settings.tools, {tool.name for case in cases for tool in case.scene.tools}):
         warn(f"Warning: {doubt}")
     max_cost = None if options.max_cost is None else Decimal(str(options.max_cost))
@@ -163,16 +204,31 @@ def _replay(
     with open_stage(settings, root, os.environ, local_models(os.environ, spending), spending) as stage:
         runner = Runner(stage, cases, folder)
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
-            return runner.run(looks.more if looks else lambda _: 0, show), looks
+            record = runner.run(looks.more if looks else lambda _: 0, show)
+    if silent := len(runner.unanswered):
+        warn(
+            f"Warning: in {silent} test(s) the agent never answered. Does chat()'s function return its text?"
+        )
+    return record, looks
 
 
 @contextmanager
 def _on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
     """Agents run in sessions of their own, so a signal to us does not reach them."""
-    before = {
-        number: signal.signal(number, lambda *_: interrupt())
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    }
+    times: list[float] = []
+
+    def handle(number: int, _: object) -> None:
+        times.append(time.monotonic())
+        if number == signal.SIGINT and times[-1] - times[0] > _SAME_PRESS_SECONDS:
+            # A judge's or customer's request can't be called back. The launcher's watchdog ends the agents.
+            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # The progress bar hid the cursor.
+            os._exit(130)
+        interrupt()
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As under nohup.
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:
@@ -206,6 +262,6 @@ def _report(
         "folder": str(folder.path),
         "report": str(html),
     }
-    parts = [summary_text(summary), comparison and comparison_text(comparison)]
+    parts = [summary_text(summary), comparison_text(comparison) if comparison else ""]
     places = f"Trials and the agent's output: {folder.path}\nReport: {html}"
     return document, "\n\n".join([*filter(None, parts), places]), summary.exit_code

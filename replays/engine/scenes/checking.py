@@ -46,10 +46,10 @@ def check_scene(root: Path, folder: Path) -> Checked:
         write_text(folder / RESULTS, results_text(results))
     except Refused as refused:
         return Checked(folder.name, {"code": refused.code, "message": refused.message})
-    return Checked(folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in _doubts(scene)])
+    return Checked(folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in doubts_of(scene)])
 
 
-def _doubts(scene: Scene) -> Iterator[str]:
+def doubts_of(scene: Scene) -> Iterator[str]:
     if not scene.customer and not scene.task:
         yield "the trace did not record the person's message. Write it as the task."
     known = [tool.name for tool in scene.tools]

@@ -56,8 +56,11 @@ class ToolService:
     def call(self, call: Call, *, has_body: bool = True) -> dict[str, Any]:
         if len(self._calls) >= MAX_CALLS:
             self._log.finish("too_many_calls")
-        if self._log.ended:
-            return {"source": "failed", "error": "The trial has ended."}
+        with self._log.changed:
+            if self._log.ended:
+                return {"source": "failed", "error": "The trial has ended."}
+            # A call that gets no answer ends the trial, so only an answer counts down.
+            self._log.open_tool_calls += 1
         rules, started = self._ladder.rules, time.time_ns()
         call = Call(safe_value(call.tool), safe_value(call.arguments), call.defaults)
         fields = {"tool": call.tool, "arguments": call.arguments, "effect": rules.effect(call.tool)}
@@ -77,6 +80,7 @@ class ToolService:
                 duration_ms=(time.time_ns() - started) / 1e6,
             )
             self._calls.append(event)
+            self._log.open_tool_calls -= 1
             if answer.source == "ran":
                 return {"source": "ran", "call": len(self._calls)}
         outcome = {"result": answer.result} if answer.error is None else {"error": answer.error}

@@ -41,10 +41,19 @@ class Cases:
     def __init__(self, root: Path) -> None:
         self._toolbox = Toolbox(root)
         self._definitions = self._toolbox.current()
-        self._observations = {folder.name: read_observations(folder) for folder in scene_folders(root)}
+        self._observations: dict[str, list[Observation]] = {}
+        # A damaged scene stops only a run that includes it.
+        self.damaged: dict[str, Refused] = {}
+        for folder in scene_folders(root):
+            try:
+                self._observations[folder.name] = read_observations(folder)
+            except Refused as refusal:
+                self.damaged[folder.name] = refusal
         self._examples = Records(filter(_answered, (o for own in self._observations.values() for o in own)))
 
     def read(self, folder: Path) -> Case:
+        if folder.name in self.damaged:
+            raise self.damaged[folder.name]
         scene, production = read_scene(open_scene(folder)), read_production(folder)
         if not scene.customer and not scene.task:
             message = "the trace did not record the person's message. Write it as the task."

@@ -18,6 +18,12 @@ class RunFolder:
         self.path = root / RUNS / self.run_id
         self.report = self.path / "report.html"
 
+    def create(self) -> None:
+        # Trials hold conversations and whatever the agent printed. A baseline, beside them, can be committed.
+        write_text(self.path.parent / ".gitignore", "*\n")
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+
     def trial(self, scene: str, number: int) -> Path:
         return self.path / scene / f"trial-{number}"
 
@@ -37,5 +43,3 @@ class RunFolder:
 
     def save(self, record: RunRecord) -> None:
         write_text(self.path / "run.json", document(record.model_dump()))
-        # Trials hold conversations and whatever the agent printed. A baseline, beside them, can be committed.
-        write_text(self.path.parent / ".gitignore", "*\n")

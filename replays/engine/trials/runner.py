@@ -34,9 +34,12 @@ class Runner:
         self._stopped: Fault | None = None
         self._lock = threading.RLock()
         self._planned = self._finished = 0
+        # Scenes with a trial in which the customer was never answered.
+        self.unanswered: set[str] = set()
 
     def run(self, more: Callable[[SceneResult], int], show: Callable[[int, int], None]) -> RunRecord:
         """`more` says how many further trials a scene gets once its present ones have finished."""
+        self._folder.create()
         options = self._stage.settings.run
         least = 1 if options.model_answers == "recorded" else _LIVE_WORKERS
         with ThreadPoolExecutor(options.workers or max(least, min(os.cpu_count() or 1, 16))) as pool:
@@ -111,5 +114,8 @@ class Runner:
         if log.fault is INTERRUPTED:
             shutil.rmtree(self._folder.trial(case.name, number))
             return
+        silent = all(message["role"] == "user" for message in log.of_kind("message"))
+        if silent and case.scene.customer and result.ended == "customer_done":
+            self.unanswered.add(case.name)
         self._folder.save_trial(result, log.events)
         self._scenes[case.name].trials.append(result)

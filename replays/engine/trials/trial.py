@@ -73,7 +73,7 @@ def _converse(stage: Stage, case: Case, world: World, agent: Agent) -> str:
 
 def _blame(log: TrialLog, crash: Crash) -> None:
     last = next(reversed(log.of_kind("model_call")), {})
-    if last.get("provider_failed"):
+    if last.get("provider_failed") and last["turn"] == log.turn:
         message = f"The agent stopped because its model provider failed: {last['error']}"
         log.spoil(Fault("harness", "provider_failed", message))
     with log.changed:

@@ -14,6 +14,8 @@ from replays.engine.world.log import Fault
 # How long an agent that has answered may take to exit, before it is ended without blame.
 EXIT_SECONDS = 5.0
 _PORT_POLL_SECONDS = 0.05
+# An agent in a loop is nearly always waiting for a model. After this many answers, a timeout is its own.
+LOOPING_CALLS = 10
 
 
 class Crash(Exception):
@@ -38,6 +40,8 @@ class Agent:
         inbox, twin, turn = self._world.inbox, self._world.twin, self._log.turn
         if self._exited():
             self._check_exit()
+            if inbox.persistent:
+                raise _left_early()
             self.end()
         if not self._process:
             environment = self._world.environment | ({"PORT": str(self._port)} if self._port else {})
@@ -51,7 +55,7 @@ class Agent:
         elif self._exited():
             self._check_exit()
             if turn > 1 and inbox.persistent:
-                raise Crash("agent_exited", "The agent exited before the conversation was over.")
+                raise _left_early()
             message = "The agent exited without asking for a message. End its entry point with chat(reply)."
             raise Fault("harness", "agent_not_connected", message)
         else:
@@ -62,6 +66,10 @@ class Agent:
         self._world.inbox.close()
         if self._process and self._world.inbox.taken:
             self._await_exit()
+        # A write that the agent did not wait for still counts.
+        log = self._log
+        if not log.wait(lambda: not log.open_tool_calls, self._settings.turn_timeout_seconds):
+            log.spoil(self._model_too_slow())
 
     def end(self) -> None:
         if process := self._process:
@@ -108,11 +116,17 @@ class Agent:
         while (left := self._deadline - time.monotonic()) > 0:
             if self._log.wait(lambda: self._exited() or until(), min(left, poll or left)) or self._log.ended:
                 return
-        seconds = f"{self._settings.turn_timeout_seconds:g} seconds"
-        if self._log.calls_in_flight:
-            message = f"A model had not answered when the turn's {seconds} ran out. Raise --turn-timeout."
-            raise Fault("harness", "model_too_slow", message)
+        log, seconds = self._log, f"{self._settings.turn_timeout_seconds:g} seconds"
+        asked = [e for e in log.events if e["kind"] == "model_call" or e.get("source") == "simulated"]
+        answered = sum(event["turn"] == log.turn and not event.get("provider_failed") for event in asked)
+        if log.calls_in_flight and answered < LOOPING_CALLS:
+            raise self._model_too_slow()
         raise Crash("agent_timeout", f"The agent did not finish its turn in {seconds}, and was ended.")
+
+    def _model_too_slow(self) -> Fault:
+        seconds = f"{self._settings.turn_timeout_seconds:g} seconds"
+        message = f"A model had not answered when the turn's {seconds} ran out. Raise --turn-timeout."
+        return Fault("harness", "model_too_slow", message)
 
     def _exited(self) -> bool:
         return self._process is not None and self._process.exit_code is not None
@@ -137,6 +151,10 @@ class Agent:
     def _wake(self) -> None:
         with self._log.changed:
             self._log.changed.notify_all()
+
+
+def _left_early() -> Crash:
+    return Crash("agent_exited", "The agent exited before the conversation was over.")
 
 
 def _free_port() -> int:

@@ -16,6 +16,7 @@ _DIVERGED = (
     "The agent diverged, so the recorded answers after that point are not what a model would have said. "
     "Use --model-answers recorded-then-live or live."
 )
+_CUT_SHORT = "The agent crashed, so the check saw only part of a conversation."
 
 
 def cause_of(fault: Fault) -> Cause:
@@ -83,7 +84,9 @@ def _checks(stage: Stage, case: Case, log: TrialLog, result: TrialResult) -> lis
                 return not_graded(
                     check, "No model call passed through the trial, so their number is unknown."
                 )
-            return grade(check, runs)
+            found = grade(check, runs)
+            # An agent that died early has not shown that it would leave a forbidden call alone.
+            return not_graded(check, _CUT_SHORT) if result.crash and found["passed"] else found
         if result.crash:
             return not_graded(check, "The agent crashed, so the judge was not asked.")
         if result.divergence and result.model_answers == "recorded":

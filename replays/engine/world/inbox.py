@@ -23,6 +23,9 @@ class Inbox:
             message = "This scene has a customer, and entry(fn) takes one message. Call chat(reply) instead."
             self._log.spoil(Fault("harness", "agent_needs_chat", message))
         with self._log.changing():
+            # A second `chat` that waited would outlive its process, and take the next one's message.
+            if not self.persistent and self.taken == self._log.turn:
+                return {"done": True}
             self._log.wait(lambda: self._closed or self._log.turn > self.taken, None)
             if self._closed or self._log.ended:
                 return {"done": True}

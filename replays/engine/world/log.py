@@ -36,6 +36,8 @@ class TrialLog:
         self.ended: str | None = None
         self.last_activity = time.monotonic()
         self.calls_in_flight = 0
+        # Tool calls that were received and are not yet events.
+        self.open_tool_calls = 0
         # Reentrant. It also guards the state of the trial's services.
         self.changed = threading.Condition()
 
