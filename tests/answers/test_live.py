@@ -176,8 +176,9 @@ def test_input_that_the_provider_holds_counts_towards_the_worst_case(begin, prov
     ("tool", "name"),
     [
         ({"type": "function", "name": "transfer_to_billing"}, "transfer_to_billing"),
-        ({"type": "web_search"}, "web_search"),
-        ({"type": "mcp", "server_label": "lookup", "name": "lookup"}, "mcp"),
+        ({"type": "web_search"}, "hosted:web_search"),
+        ({"type": "lookup"}, "hosted:lookup"),
+        ({"type": "mcp", "server_label": "lookup", "name": "lookup"}, "hosted:mcp"),
         ({"type": "namespace", "name": "lookup", "tools": [{"type": "custom", "name": "sql"}]}, "sql"),
     ],
 )

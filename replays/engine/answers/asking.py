@@ -60,13 +60,14 @@ def instructions_in(messages: list[Message]) -> str | None:
 
 
 def offered_names(body: Document) -> list[str]:
+    """A hosted tool has a prefix, so that it never passes for a wrapped one of the same name."""
     names = []
     for tool in _tools(body):
         kind = tool.get("type")
         fields = inner if kind in _NAMED and isinstance(inner := tool.get(kind or "function"), dict) else tool
-        names.append(str(fields.get("name") if kind in _NAMED else kind))
+        names.append(str(fields.get("name") if kind in _NAMED else f"hosted:{kind}"))
     if body.get("web_search_options") is not None:
-        names.append("web_search")
+        names.append("hosted:web_search")
     return list(dict.fromkeys(names))
 
 
