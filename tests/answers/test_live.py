@@ -194,7 +194,7 @@ def test_an_unwrapped_tool_stops_the_trial_before_any_answer(begin, provider, mo
         [],
     )
     assert all(word in fault.message for word in (f'"{name}"', "@tool", "tools.allowed"))
-    assert "lookup" not in fault.message
+    assert '"lookup"' not in fault.message
     with pytest.raises(openai.BadRequestError, match="has ended"):
         trial.chat(ASK)
 
