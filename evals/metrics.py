@@ -67,7 +67,7 @@ def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
     """Of each evaluator, the newest version tried in the period, and the one that was tried most."""
     tried: Counter[int] = Counter()
     for model in (Result, Unmeasurable):
-        rows = model.of(project).filter(**period.lookups).values_list("evaluator")
+        rows = model.of(project).filter(run__replay_id=None, **period.lookups).values_list("evaluator")
         tried.update(dict(rows.annotate(count=Count("pk"))))
     families = defaultdict(list)
     for version in EvaluatorVersion.of(project).order_by("-version"):
@@ -82,7 +82,7 @@ def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
 
 def metrics(actor: Actor, versions: Sequence[EvaluatorVersion], period: Period) -> list[Metric]:
     """One for each version and each kind of subject that it scored."""
-    runs = StoredRun.of(actor.project)
+    runs = StoredRun.production(actor.project)
     dated = Q(time_recorded=True, **period.lookups)
     subjects: dict[str, int] = {
         SubjectKind.RUN: runs.filter(dated).count(),
@@ -96,7 +96,7 @@ def metrics(actor: Actor, versions: Sequence[EvaluatorVersion], period: Period) 
             found[pk, kind] = Metric(by_pk[pk], kind, subjects[kind])
         return found[pk, kind]
 
-    wanted = Q(CURRENT, evaluator__in=versions, **period.lookups)
+    wanted = Q(CURRENT, evaluator__in=versions, run__replay_id=None, **period.lookups)
     if (hidden := blinding.hidden_from(actor)) is not None:
         for model in (Result, Unmeasurable):
             covered = model.across_projects.filter(wanted, covering(hidden)).values_list(

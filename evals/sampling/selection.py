@@ -30,7 +30,7 @@ def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
 def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
     wanted = RunFilter.model_validate(rule.filter)
     runs = matching_runs(operator_actor(rule.project), SubjectKind(rule.subject_kind), wanted)
-    return runs.exclude(attributes__has_key=TRIAL_ATTRIBUTE)
+    return runs.filter(replay_id=None).exclude(attributes__has_key=TRIAL_ATTRIBUTE)
 
 
 def picks(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:

@@ -1,4 +1,5 @@
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
 from django.db.models.functions import StrIndex
@@ -29,13 +30,14 @@ class ContentFilter(Arguments):
 
 
 class RunFilter(ContentFilter, Window):
-    """Selects runs. An empty filter matches every run."""
+    """Selects runs. An empty filter matches every run but the trials of replays."""
 
     scored_by: Text | None = Field(None, description="An evaluator version, as EVALUATOR_ID@VERSION.")
     score: Verdict | None = Field(
         None, description="`failed`: a score is below 1. `passed`: there are scores, and none is."
     )
     conversation_id: Text | None = None
+    replay_id: UUID | None = Field(None, description="The trials of this replay, in place of production.")
 
 
 class RunSelection(RunFilter):
@@ -47,6 +49,9 @@ def filter_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
         mode="json", include={"status", "conversation_id", "session_id", "user_id"}, exclude_none=True
     )
     runs = StoredRun.of(actor.project).filter(**equal, **wanted.lookups("occurred_at"))
+    named = wanted.conversation_id or getattr(wanted, "run_ids", None)
+    if wanted.replay_id or not named:
+        runs = runs.filter(replay_id=wanted.replay_id)
     if isinstance(wanted, RunSelection) and wanted.run_ids:
         runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
     if wanted.tool:

@@ -1,6 +1,7 @@
 """Stores the spans of one OTLP request. When this returns, they are on disk and can be read."""
 
 from dataclasses import dataclass, field
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef
@@ -39,8 +40,12 @@ class Outcome:
     reasons: list[str] = field(default_factory=list)
 
     def reject_oversized(self, fragment: Fragment) -> None:
+        self.reject(
+            fragment, f"A run holds at most {MOST_SPANS_A_RUN:,} spans and {MOST_BYTES_A_RUN >> 20} MiB."
+        )
+
+    def reject(self, fragment: Fragment, reason: str) -> None:
         self.rejected += len(fragment.keys)
-        reason = f"A run holds at most {MOST_SPANS_A_RUN:,} spans and {MOST_BYTES_A_RUN >> 20} MiB."
         if reason not in self.reasons:
             self.reasons.append(reason)
 
@@ -71,6 +76,20 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> Outcome:
         families = _store(actor, arrivals, outcome)
         restitch(actor.project, families)
     return outcome
+
+
+@transaction.atomic
+def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceRequest) -> StoredRun | None:
+    """One whole trace, which joins no conversation and never grows. None if it passes a run's limits."""
+    ((run_id, fragment),) = split_by_trace(request).fragments.items()
+    if not (addition := _add(project, run_id, fragment, None, [])):
+        return None
+    row = addition.row
+    row.replay_id, row.conversation_id, row.thread_family = replay_id, run_id, None
+    row.save()
+    StoredFragment.objects.create(run=row, revision=row.revision, data=addition.data)
+    UnindexedRun(project=project, run=row).save()
+    return row
 
 
 @transaction.atomic
@@ -119,7 +138,9 @@ def _grow(
     growing = [row for row in rows if unseen[row.pk].keys]
     additions = []
     for row, stored_spans in zip(growing, load_spans(growing), strict=True):
-        if addition := _add(project, row.run_id, unseen[row.pk], row, stored_spans):
+        if row.replay_id:
+            outcome.reject(unseen[row.pk], "The trace id is that of a replay's trial, which cannot change.")
+        elif addition := _add(project, row.run_id, unseen[row.pk], row, stored_spans):
             additions.append(addition)
         else:
             outcome.reject_oversized(unseen[row.pk])

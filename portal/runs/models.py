@@ -1,11 +1,11 @@
 from dataclasses import fields
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 from django.db import models
 from django.utils import timezone
 
-from portal.core.models import ProjectOwned
+from portal.core.models import Project, ProjectOwned
 from portal.traces.run import RunStatus, RunSummary, ThreadKeys
 
 # Ends every name in `tool_list` and starts the list, so that one name is never found inside another.
@@ -53,6 +53,9 @@ class StoredRun(ProjectOwned):
     thread_history = models.BigIntegerField(null=True)
     thread_transcript = models.BigIntegerField(null=True)
 
+    # Set for a trial of that replay, which is no part of production.
+    replay_id = models.UUIDField(null=True)
+
     tool_list = models.TextField(null=True)
     attributes = models.JSONField()
     input = models.TextField(null=True)
@@ -70,7 +73,14 @@ class StoredRun(ProjectOwned):
                 condition=models.Q(session_id=None, thread_history__isnull=False),
                 name="runs_to_stitch",
             ),
+            models.Index(
+                fields=["replay_id"], condition=models.Q(replay_id__isnull=False), name="runs_by_replay"
+            ),
         ]
+
+    @classmethod
+    def production(cls, project: Project) -> models.QuerySet[Self]:
+        return cls.of(project).filter(replay_id=None)
 
     @property
     def tool_names(self) -> list[str] | None:

@@ -66,7 +66,7 @@ def latest_period(project: Project, days: int | None) -> Period:
     """Ends with the latest run, so that uploads show. By default just long enough, up to 30 days."""
     now = timezone.now()
     # One sender's wrong clock must not move everyone's overview into the future.
-    runs = StoredRun.of(project).filter(occurred_at__lt=now + DAY)
+    runs = StoredRun.production(project).filter(occurred_at__lt=now + DAY)
     # Apart, since SQLite answers from the index only when asked for one of them.
     last = runs.aggregate(time=Max("occurred_at", default=now))["time"]
     first = runs.aggregate(time=Min("occurred_at", default=now))["time"]

@@ -21,7 +21,7 @@ _TURN_COLUMNS = (
 
 def restitch(project: Project, families: set[int]) -> None:
     """Call after the runs are committed: of two requests at once, the later then sees both."""
-    runs = StoredRun.of(project)
+    runs = StoredRun.production(project)
     continuing = runs.filter(thread_family__in=families, session_id=None, thread_history__isnull=False)
     affected = list(continuing.values_list("thread_family", flat=True).distinct())
     if not affected:

@@ -7,5 +7,5 @@ MOST_SUGGESTED = 200
 
 def recent_tools(project: Project) -> list[str]:
     """Tool names to offer where one is typed."""
-    recent = StoredRun.of(project).order_by("-occurred_at", "-pk").only("tool_list")[:RECENT_RUNS]
+    recent = StoredRun.production(project).order_by("-occurred_at", "-pk").only("tool_list")[:RECENT_RUNS]
     return sorted({name for row in recent for name in row.tool_names or () if name})[:MOST_SUGGESTED]

@@ -72,8 +72,9 @@ def finish_demo(project: Project, url: str) -> str:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while (busy := any(work.exists() for work in waiting)) and time.monotonic() < deadline:
         time.sleep(0.1)
+    runs, scores = StoredRun.production(project).count(), Result.of(project).count()
     lines = [
-        f"{StoredRun.of(project).count():,} runs and {Result.of(project).count():,} scores are in {SLUG}."
+        f"{runs:,} runs and {scores:,} scores are in {SLUG}."
         + (" The workers are still at it." if busy else ""),
         f"Data folder: {settings.HOME}",
         "",

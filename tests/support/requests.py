@@ -13,16 +13,14 @@ from portal.core.models import Membership, OperationUse
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Read, Write
 from portal.site.rest.openapi import path_fields, plain_route
-from tests.support.team import work
+from tests.support.examples import AREAS
+from tests.support.team import MARK, work
 from tests.traces.spans import START, run_id, span, turn
 
 READS = [name for name, operation in OPERATIONS.items() if isinstance(operation, Read)]
 WRITES = [name for name, operation in OPERATIONS.items() if isinstance(operation, Write)]
 LISTS = [name for name in READS if "cursor" in OPERATIONS[name].input.model_fields]
 FOR_PEOPLE = [name for name, operation in OPERATIONS.items() if operation.actor_kinds == {ActorKind.PERSON}]
-
-# In every name and text that `examples` stores, so that a leak is easy to spot.
-MARK = "zanzibar"
 
 
 def rule(evaluator_id="says_yes", field="run.output", op="contains", value="Yes", **more):
@@ -126,6 +124,8 @@ def add_rows(team, number):
     stored_rule = SamplingRule.of(team.project).get(rule_id=rule_id)
     waiting = {"status": "waiting", "retry_reason": "budget_exceeded", "next_attempt_at": START}
     Job(**owned, **subject, **waiting, rule=stored_rule, work_id=name, created_at=START).save()
+    for area in AREAS:
+        area.add_rows(team, number)
     work()
     return added | add_review_rows(team, number)
 
@@ -134,54 +134,61 @@ def examples(team):
     """Fills the team's project, and gives each operation's arguments by its name."""
     added = add_rows(team, 1)
     version, run, viewer = exact(MARK), run_id(1), team.people["viewer"].email
-    return review_examples(team, added) | {
-        "add_starter_evaluators": {},
-        "cancel_backfill": {"backfill_id": str(team.do("create_backfill", evaluator=version).backfill_id)},
-        "count_runs": {},
-        "delete_eval_sampling_rule": {"rule_id": str(added["rule"].rule_id)},
-        "get_content_policy": {},
-        "get_evaluation_budget": {},
-        "list_eval_sampling_rules": {},
-        "list_evaluation_jobs": {"from": "2026-01-01T00:00:00Z", "to": "2026-02-01T00:00:00Z"},
-        "list_evaluation_spending": {},
-        "list_model_prices": {},
-        "list_operation_limits": {},
-        "list_operation_use": {},
-        "list_paid_attempts": {},
-        "set_content_policy": {"judge_transfer": {"allow": ["messages"], "redact": ["secret"]}},
-        "set_evaluation_budget": {"daily_count_limit": 10, "spend_limit_usd": "2.50"},
-        "set_model_price": price("another"),
-        "set_operation_limit": {"origin": f"person:{viewer}", "daily_writes": 3},
-        "upsert_eval_sampling_rule": {
-            "rule_id": str(added["rule"].rule_id),
-            "evaluator": version,
-            "sampling_rate": 0.5,
-        },
-        "create_backfill": {"evaluator": version, "filter": {"run_ids": [run]}},
-        "create_evaluator": rule("another"),
-        "create_invitation": {"email": "new@example.com", "role": "reviewer"},
-        "create_key": {"name": "Nightly", "scopes": ["evals:read"]},
-        "evaluate_subject": {"evaluator": exact(f"{MARK}1"), "subject_ref": run},
-        "get_backfill": {"backfill_id": str(added["backfill"].backfill_id)},
-        "get_conversation": {"conversation_id": f"{MARK}/1"},
-        "get_evaluator": version,
-        "get_run": {"run_id": run},
-        "list_audit_entries": {},
-        "list_backfills": {},
-        "list_conversations": {},
-        "list_evaluation_results": {},
-        "list_evaluator_versions": {"evaluator_id": MARK},
-        "list_evaluators": {},
-        "list_invitations": {},
-        "list_keys": {},
-        "list_members": {},
-        "list_runs": {},
-        "list_unmeasurable_subjects": {},
-        "remove_member": {"email": viewer},
-        "revoke_invitation": {"invitation_id": str(added["invitation"].invitation_id)},
-        "revoke_key": {"key_id": str(added["key"].key_id)},
-        "set_member_role": {"email": viewer, "role": "reviewer"},
-    }
+    others = {name: given for area in AREAS for name, given in area.examples(team).items()}
+    return (
+        review_examples(team, added)
+        | others
+        | {
+            "add_starter_evaluators": {},
+            "cancel_backfill": {
+                "backfill_id": str(team.do("create_backfill", evaluator=version).backfill_id)
+            },
+            "count_runs": {},
+            "delete_eval_sampling_rule": {"rule_id": str(added["rule"].rule_id)},
+            "get_content_policy": {},
+            "get_evaluation_budget": {},
+            "list_eval_sampling_rules": {},
+            "list_evaluation_jobs": {"from": "2026-01-01T00:00:00Z", "to": "2026-02-01T00:00:00Z"},
+            "list_evaluation_spending": {},
+            "list_model_prices": {},
+            "list_operation_limits": {},
+            "list_operation_use": {},
+            "list_paid_attempts": {},
+            "set_content_policy": {"judge_transfer": {"allow": ["messages"], "redact": ["secret"]}},
+            "set_evaluation_budget": {"daily_count_limit": 10, "spend_limit_usd": "2.50"},
+            "set_model_price": price("another"),
+            "set_operation_limit": {"origin": f"person:{viewer}", "daily_writes": 3},
+            "upsert_eval_sampling_rule": {
+                "rule_id": str(added["rule"].rule_id),
+                "evaluator": version,
+                "sampling_rate": 0.5,
+            },
+            "create_backfill": {"evaluator": version, "filter": {"run_ids": [run]}},
+            "create_evaluator": rule("another"),
+            "create_invitation": {"email": "new@example.com", "role": "reviewer"},
+            "create_key": {"name": "Nightly", "scopes": ["evals:read"]},
+            "evaluate_subject": {"evaluator": exact(f"{MARK}1"), "subject_ref": run},
+            "get_backfill": {"backfill_id": str(added["backfill"].backfill_id)},
+            "get_conversation": {"conversation_id": f"{MARK}/1"},
+            "get_evaluator": version,
+            "get_run": {"run_id": run},
+            "list_audit_entries": {},
+            "list_backfills": {},
+            "list_conversations": {},
+            "list_evaluation_results": {},
+            "list_evaluator_versions": {"evaluator_id": MARK},
+            "list_evaluators": {},
+            "list_invitations": {},
+            "list_keys": {},
+            "list_members": {},
+            "list_runs": {},
+            "list_unmeasurable_subjects": {},
+            "remove_member": {"email": viewer},
+            "revoke_invitation": {"invitation_id": str(added["invitation"].invitation_id)},
+            "revoke_key": {"key_id": str(added["key"].key_id)},
+            "set_member_role": {"email": viewer, "role": "reviewer"},
+        }
+    )
 
 
 def call(api, name, arguments, headers=None, **steering):

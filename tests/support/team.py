@@ -21,6 +21,9 @@ from tests.support.portal import PASSWORD
 from tests.traces.expectations import HELPDESK_FILES
 from tests.traces.spans import request
 
+# In every name and text that the examples store, so that a leak is easy to spot.
+MARK = "zanzibar"
+
 
 class Api:
     """Calls routes under /api/v1 with a key or a session."""

@@ -16,6 +16,10 @@ class Section(StrEnum):
     RUNS = "Runs"
     REVIEW = "Review"
     EVALUATORS = "Evaluators"
+    DATASETS = "Datasets"
+    EXPERIMENTS = "Experiments"
+    REPLAYS = "Replays"
+    GATES = "Gates"
     SETTINGS = "Settings"
 
 

@@ -17,13 +17,13 @@ FAILED = Count("pk", filter=Q(status=RunStatus.FAILED))
 
 
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
-    if not StoredRun.of(actor.project).exists():
+    if not StoredRun.production(actor.project).exists():
         return render(request, "runs/first_trace.html")
     days = {str(length): length for length in LENGTHS}.get(request.GET.get("days", ""))
     period = latest = latest_period(actor.project, days)
     if end := parse_arguments(Window, query_for(Window, request)).end:
         period = period_ending(end - latest.step, latest.days)
-    runs = StoredRun.of(actor.project).filter(**period.lookups)
+    runs = StoredRun.production(actor.project).filter(**period.lookups)
     context = {
         "period": period,
         "lengths": LENGTHS,

@@ -38,6 +38,7 @@ INSTALLED_APPS = [
     "portal.runs",
     "evals",
     "annotations",
+    "replays",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

@@ -1,0 +1,6 @@
+def add_rows(team, number):
+    pass
+
+
+def examples(team):
+    return {}
