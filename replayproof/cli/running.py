@@ -104,6 +104,7 @@ def run(
                 "max_cost": max_cost,
             },
         )
+        compare = compare or (until_decided and not save_baseline and baselines.BASELINE.exists())
         baseline = baselines.read_baseline(Path()) if compare else None
         _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
         folder = RunFolder(Path())

@@ -131,3 +131,16 @@ def test_ctrl_c_keeps_finished_trials_and_ends_the_agent(here):
     assert running.returncode == 130
     assert [trial.trial for trial in trials(run)] == [1]
     assert not Path("/proc", hung[0].name.removeprefix("hung-")).exists()
+
+
+def test_until_decided_gives_more_trials_only_to_the_test_that_moved(here, scene):
+    here.imports([chat("Just hello", "Hi")])
+    for folder in here.folders:
+        set_scene(folder, checks=[NO_REFUND])
+    settings(agent={"command": agent(REFUNDS)})
+    here.json("run", "--save-baseline", code=1)
+    agent(DECLINES)
+    run = here.json("run", "--until-decided")
+    counts = {test["name"]: len(test["trials"]) for test in run["tests"]}
+    assert counts.pop(scene.name) > 3
+    assert (list(counts.values()), run["comparison"]["beyond_chance"]) == ([3], True)
