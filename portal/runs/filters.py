@@ -3,11 +3,12 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
 from django.db.models.functions import StrIndex
-from django.db.models.lookups import GreaterThan
+from django.db.models.lookups import Exact, GreaterThan
 from pydantic import Field, StringConstraints
 
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Arguments, Window
+from portal.runs.attributes import AttributeText, AttributeValues, attribute_text
 from portal.runs.extensions import Verdict, extensions
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.search.matching import matching
@@ -36,6 +37,9 @@ class RunFilter(ContentFilter, Window):
     score: Verdict | None = Field(
         None, description="`failed`: a score is below 1. `passed`: there are scores, and none is."
     )
+    attributes: AttributeValues | None = Field(
+        None, description='Values that the run\'s attributes must all have, such as {"release": "1.4"}.'
+    )
     conversation_id: Text | None = None
     replay_id: UUID | None = Field(None, description="The trials of this replay, in place of production.")
 
@@ -54,6 +58,8 @@ def filter_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
         runs = runs.filter(replay_id=wanted.replay_id)
     if isinstance(wanted, RunSelection) and wanted.run_ids:
         runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
+    for key, value in (wanted.attributes or {}).items():
+        runs = runs.filter(Exact(AttributeText(key), attribute_text(value)))
     if wanted.tool:
         # Not `contains`, which ignores letter case on SQLite only.
         name = Value(TOOL_SEPARATOR + wanted.tool + TOOL_SEPARATOR, TextField())
