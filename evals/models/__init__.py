@@ -1,4 +1,5 @@
 from evals.models.backfills import Backfill, BackfillBatch
+from evals.models.datasets import CaseEvidence, Dataset, DatasetItem, DatasetVersion, DraftCase
 from evals.models.evaluators import EvaluatorVersion
 from evals.models.policy import ContentPolicy
 from evals.models.results import Result, Unmeasurable
@@ -11,7 +12,12 @@ __all__ = [
     "Backfill",
     "BackfillBatch",
     "Budget",
+    "CaseEvidence",
     "ContentPolicy",
+    "Dataset",
+    "DatasetItem",
+    "DatasetVersion",
+    "DraftCase",
     "EvaluatorVersion",
     "Job",
     "ModelPrice",
