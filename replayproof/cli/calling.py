@@ -94,6 +94,7 @@ def _request_file(path: Path) -> dict[str, Any]:
 
 def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> None:
     describe = DESCRIPTIONS.get(entry["command"])
+    query = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in query.items()}
     with connect() as client:
         answer = call(client, "GET", route, params=query)
         if not entry["columns"]:
