@@ -27,6 +27,8 @@ GROUP_HELP = {
     "review": "Have people label runs, and check judges against them.",
     "review rubrics": "Create and read the questions that reviewers answer.",
     "review queues": "Create, fill and read review queues.",
+    "replays": "Replay suites in the portal, and read and compare the results.",
+    "replays suites": "Read stored suites. `scenes upload` sends one, and `pull` fetches one.",
     "people": "List a project's people, and change their roles.",
     "invitations": "Invite people to a project.",
     "keys": "Create and revoke API keys.",

@@ -110,6 +110,7 @@ class Migration(migrations.Migration):
                 ("from_dataset", models.BooleanField(default=False)),
                 ("content_hash", models.CharField(max_length=64)),
                 ("packed_tools", models.BinaryField()),
+                ("left_out", models.JSONField(default=dict)),
                 ("created_by", models.CharField(max_length=254)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (

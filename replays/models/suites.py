@@ -15,6 +15,8 @@ class Suite(AppendOnly):
     content_hash = models.CharField(max_length=64)
     # The text of scenes/tools.json.
     packed_tools = models.BinaryField()
+    # By case id, why a case of the dataset has no scene.
+    left_out = models.JSONField(default=dict)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -1,0 +1,3 @@
+from replays.suites import operations as suites
+
+__all__ = ["suites"]

@@ -1,0 +1,3 @@
+from replays.suites import queries as suites
+
+__all__ = ["suites"]

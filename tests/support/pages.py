@@ -35,6 +35,7 @@ def addresses(team, slug=None):
         "remove_member": ([], ids["remove_member"]),
         "revoke_key": ([ids["revoke_key"]["key_id"]], {}),
         "run": ([run], {}),
+        "suite": ([], {"suite_id": MARK}),
         "withdraw": ([ids["revoke_invitation"]["invitation_id"]], {}),
     }
     found = {}

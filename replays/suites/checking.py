@@ -1,0 +1,109 @@
+"""Uploaded scenes are read as a replay would read them, so that a stored suite can always be run."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
+
+from portal.traces.values import safe_value
+from replays.engine.errors import Refused
+from replays.engine.importing.existing import Existing
+from replays.engine.scenes.bundle import Bundle
+from replays.engine.scenes.checking import doubts_of
+from replays.engine.scenes.grading import regrade
+from replays.engine.scenes.layout import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
+from replays.engine.stored import expecting_format, read_document, read_lines
+from replays.engine.trials.case import Cases
+from replays.engine.trials.sandbox import walk
+from replays.suites.requests import as_refusal
+
+# YAML is slow to read.
+MAX_SCENE_YAML = 256 * 2**10
+MAX_SUITE_YAML = 4 * 2**20
+# A line of production.jsonl can stand for every message before it.
+MAX_REPEATED_MESSAGES = 1_000_000
+
+TraceIds = list[Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]{1,200}$")]]
+_TRACE_IDS = TypeAdapter(TraceIds)
+
+
+class Detail(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    description: str
+    held: bool | None
+    observed: str | None
+
+
+class CheckResult(BaseModel):
+    """The engine's result of one check, as far as reports and gates rely on it."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    name: Annotated[str, Field(min_length=1)]
+    kind: Literal["judge", "deterministic", "trajectory"]
+    digest: str
+    status: Literal["passed", "failed", "not_graded"]
+    passed: bool | None
+    score: float | None
+    reason: str | None = None
+    level: str | None = None
+    details: list[Detail] = []
+
+    def model_post_init(self, _: Any) -> None:
+        if self.status != {True: "passed", False: "failed", None: "not_graded"}[self.passed]:
+            raise ValueError("A check's `status` and `passed` disagree.")
+
+
+def check_bundle(bundle: Bundle) -> list[str]:
+    """Returns warnings. Raises a Refusal that names the file at fault."""
+    with tempfile.TemporaryDirectory(prefix="replayproof-suite-") as scratch, as_refusal(scratch):
+        _refuse_long_yaml(bundle)
+        root = Path(scratch)
+        bundle.write(root)
+        with expecting_format(TOOLS):
+            cases = Cases(root)
+        warnings = [f"{name}: {doubt}" for name in bundle.scenes for doubt in _check(cases, root, name)]
+        try:
+            Existing(root)
+        except AttributeError:
+            raise _damaged(f"A {PROVENANCE}") from None
+        return warnings
+
+
+def _refuse_long_yaml(bundle: Bundle) -> None:
+    sizes = {name: len(files[SCENE].encode()) for name, files in bundle.scenes.items()}
+    if long := [name for name, size in sizes.items() if size > MAX_SCENE_YAML]:
+        raise Refused("too_large", f"{long[0]}: {SCENE} is over {MAX_SCENE_YAML >> 10} KiB. Shorten it.")
+    if sum(sizes.values()) > MAX_SUITE_YAML:
+        message = f"The {SCENE} files are over {MAX_SUITE_YAML >> 20} MiB together."
+        raise Refused("too_large", f"{message} Split them into several suites.")
+
+
+def _check(cases: Cases, root: Path, name: str) -> list[str]:
+    folder = root / IMPORTED / name
+    with expecting_format(folder / PRODUCTION):
+        repeated = sum(abs(line.get("repeats", 0)) for _, line in read_lines(folder / PRODUCTION))
+    if repeated > MAX_REPEATED_MESSAGES:
+        message = f"{name}: its model calls repeat over {MAX_REPEATED_MESSAGES:,} messages."
+        raise Refused("too_large", f"{message} Leave this scene out.")
+    with expecting_format(folder / PROVENANCE):
+        _TRACE_IDS.validate_python(read_document(folder / PROVENANCE)["trace_ids"])
+    try:
+        with expecting_format(folder):
+            case = cases.read(folder)
+            # Recorded model answers are parsed only when first asked for.
+            walk(case)
+            for result in regrade(folder, case.scene.checks, case.production.runs):
+                CheckResult.model_validate(result)
+                if safe_value(result["name"]) != result["name"]:
+                    raise _damaged(folder / SCENE)
+    except (AttributeError, IndexError):
+        raise _damaged(folder) from None
+    return list(doubts_of(case.scene))
+
+
+def _damaged(place: object) -> Refused:
+    message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
+    return Refused("file_damaged", message)

@@ -1,0 +1,137 @@
+"""A dataset's case becomes a scene, through the importer's own parts and with no model."""
+
+import io
+import json
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from evals.datasets.evidence import Traces
+from evals.models import DatasetItem
+from evals.scoring.errors import InvalidConfig
+from evals.scoring.scorer import build_rule
+from portal.traces.fragments import split_by_trace
+from portal.traces.gathering import Gathered
+from replays.engine.importing.composing import Composer
+from replays.engine.importing.conversation import load
+from replays.engine.importing.customer import CustomerWriter
+from replays.engine.importing.deriving import choose_checks
+from replays.engine.importing.effects import infer_effect
+from replays.engine.importing.naming import scene_name
+from replays.engine.importing.person import read_person
+from replays.engine.importing.secrets import Redaction, find_secrets
+from replays.engine.importing.survey import Planned
+from replays.engine.scenes.checks import Check
+from replays.engine.scenes.grading import grade, results_text
+from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION, PROVENANCE, RESULTS, SCENE
+from replays.engine.scenes.production import Production
+from replays.engine.scenes.toolbox import Definition, Toolbox
+from replays.engine.stored import VERSION, document
+from replays.engine.yaml_reading import new_yaml, plain
+from replays.engine.yaml_writing import dump, updated
+
+_SAME_ANSWER = "The agent's last answer agrees in substance with this expected answer: “{}”"
+_NOT_RECORDED = {"code": "no_recording", "message": "The case has an input and no recorded run."}
+
+
+class LeftOut(Exception):
+    """Why a case gets no scene."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    case_id: str
+    # None for a case that has only an input.
+    production: Production | None
+    opening: str
+    expected: list[Check]
+
+    def name(self, taken: Container[str]) -> str:
+        """As `import` names it, so that a local run and a portal's replay can be compared."""
+        opening = Redaction(find_secrets([self.opening]))(self.opening)
+        if self.production and (name := scene_name(opening, self.production.runs[0].run_id, ())) not in taken:
+            return name
+        return scene_name(opening, f"case {self.case_id}", taken)
+
+
+def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> Draft:
+    """Adds the case's tools to the toolbox. Raises LeftOut."""
+    expected = _expected(item)
+    if not traces:
+        if not (item.input and item.input.strip()):
+            raise LeftOut("It has neither a recorded run nor an input.")
+        return Draft(item.case_id, None, item.input, expected)
+    gathered = Gathered(io.BytesIO())
+    for run_id, protobuf in traces:
+        for fragment in split_by_trace(ExportTraceServiceRequest.FromString(protobuf)).fragments.values():
+            gathered.add(run_id, fragment)
+    conversation = load(gathered, [run_id for run_id, _ in traces])
+    if not conversation.runs:
+        raise LeftOut("Its traces hold no model call, tool call or agent's step.")
+    production = conversation.production(lambda value: value)
+    if not read_person(production).messages:
+        raise LeftOut("Its traces do not record the person's message.")
+    for tool in conversation.tools:
+        toolbox.add(tool)
+    return Draft(item.case_id, production, production.runs[0].input or "", expected)
+
+
+def scene_files(draft: Draft, tools: Mapping[str, Definition]) -> dict[str, str]:
+    effects = {name: infer_effect(tool) for name, tool in tools.items()}
+    if not draft.production:
+        return _task_files(draft, [{"name": name, "effect": each.effect} for name, each in effects.items()])
+    runs = draft.production.runs
+    # With no earlier scene, the composer reads only how the runs were grouped.
+    planned = Planned([], [], "dataset case", 0, 0, draft.opening, known=None)
+    files = Composer(tools, effects, (), CustomerWriter(None), False).files(planned, draft.production)
+    files[PROVENANCE] = document(json.loads(files[PROVENANCE]) | {"case_id": draft.case_id})
+    if draft.expected:
+        # As with --expect, what the case expects takes the place of the default check.
+        derived = [each.check for each in choose_checks(runs, (), (), {}) if each.source != "default"]
+        checks = [*draft.expected, *derived]
+        fields = plain(new_yaml().load(files[SCENE])) | {"checks": _written(checks)}
+        files[SCENE] = updated(files[SCENE], fields)
+        files[RESULTS] = results_text([grade(check, runs) for check in checks])
+    return files
+
+
+def _task_files(draft: Draft, tools: list[dict[str, str]]) -> dict[str, str]:
+    checks = draft.expected or [each.check for each in choose_checks((), (), (), {})]
+    fields = {"task": draft.opening, "checks": _written(checks), "tools": tools, "agent": {"input": "once"}}
+    provenance = {
+        "trace_ids": [],
+        "session_id": None,
+        "observed": {"model_calls": 0, "tool_calls": 0},
+        "inferred": {"grouped_by": "dataset case", "checks": {}, "tools": {}, "redacted": False},
+        "missing": [_NOT_RECORDED],
+        "case_id": draft.case_id,
+    }
+    return {
+        SCENE: dump({"version": VERSION, **fields}),
+        OBSERVATIONS: "",
+        PRODUCTION: "",
+        RESULTS: results_text([grade(check, []) for check in checks]),
+        PROVENANCE: document(provenance),
+    }
+
+
+def _expected(item: DatasetItem) -> list[Check]:
+    checks = []
+    if (calls := item.expected_calls) is not None:
+        # No steps in any order would always hold. An empty list says that no tool may be called.
+        config = {"match": "in_order" if calls else "exact", "steps": calls}
+        checks.append(Check(name="expected_calls", trajectory=config))
+    if item.expected_output and item.expected_output.strip():
+        checks.append(Check(name="expected_output", judge=_SAME_ANSWER.format(item.expected_output)))
+    for check in checks:
+        try:
+            build_rule(check.kind, check.config_json)
+        except InvalidConfig as invalid:
+            raise LeftOut(f"Its {check.name.replace('_', ' ')} cannot be a check: {invalid.cause}") from None
+    return checks
+
+
+def _written(checks: list[Check]) -> list[dict[str, Any]]:
+    return [check.model_dump(exclude_unset=True) for check in checks]

@@ -1,0 +1,101 @@
+"""Names a suite: uploaded scenes, or a dataset version."""
+
+from typing import Annotated, Self
+
+from django.db import transaction
+from django.db.models import QuerySet
+from pydantic import Field, model_validator
+
+from evals.datasets.versions import dataset_versions, find_dataset, find_dataset_version
+from evals.schemas.evaluators import EvaluatorId, Version
+from portal.core.actors import Actor
+from portal.core.models import Project
+from portal.core.refusals import did_you_mean, not_found
+from portal.core.registry.arguments import Arguments
+from replays.models import Suite
+from replays.suites.converting import convert
+from replays.suites.keeping import keep_suite
+
+SuiteId = Annotated[EvaluatorId, Field(description="The suite's name.")]
+
+
+class SuiteName(Arguments):
+    suite_id: EvaluatorId | None = Field(None, description="A suite of uploaded scenes.")
+    dataset_id: EvaluatorId | None = Field(None, description="A dataset, in place of a suite.")
+
+    @model_validator(mode="after")
+    def _require_one(self) -> Self:
+        if (self.suite_id is None) == (self.dataset_id is None):
+            raise ValueError("Give either suite_id or dataset_id.")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.suite_id or self.dataset_id or ""
+
+
+class SuiteRef(SuiteName):
+    version: Version = Field(description="An exact version number.")
+
+    def __str__(self) -> str:
+        return f"{'dataset ' * bool(self.dataset_id)}{self.name} version {self.version}"
+
+
+class SuiteChoice(SuiteName):
+    """For reads, whose answers say which version they found."""
+
+    version: Version | None = Field(None, description="By default, the newest.")
+
+    def exact(self, project: Project) -> SuiteRef:
+        version = self.version or _newest(project, self)
+        return SuiteRef(suite_id=self.suite_id, dataset_id=self.dataset_id, version=version)
+
+
+def suite_versions(project: Project, suite_id: str, *, from_dataset: bool = False) -> QuerySet[Suite]:
+    """Newest first."""
+    return Suite.of(project).filter(suite_id=suite_id, from_dataset=from_dataset).order_by("-version")
+
+
+def stored_suite(project: Project, ref: SuiteRef) -> Suite | None:
+    """None for a dataset version that has not been replayed yet."""
+    versions = suite_versions(project, ref.name, from_dataset=bool(ref.dataset_id))
+    if (found := versions.filter(version=ref.version).first()) or ref.dataset_id:
+        return found
+    raise not_found(f"version {ref.version} of {ref.name}", f"Its newest is version {_newest(project, ref)}.")
+
+
+def describe_suite(project: Project, ref: SuiteRef) -> tuple[str, int]:
+    """Its title and its number of scenes. Changes nothing."""
+    if suite := stored_suite(project, ref):
+        return str(ref), suite.scenes.count()
+    return str(ref), len(convert(find_dataset_version(project, ref.name, ref.version)).bundle.scenes)
+
+
+def cases_left_out(project: Project, ref: SuiteRef) -> dict[str, str]:
+    """By case id, why a dataset's case has no scene."""
+    if suite := stored_suite(project, ref):
+        return dict(suite.left_out)
+    return convert(find_dataset_version(project, ref.name, ref.version)).left_out
+
+
+@transaction.atomic
+def resolve_suite(actor: Actor, ref: SuiteRef) -> Suite:
+    """Makes a dataset version's suite on first use."""
+    actor.project.lock()
+    if suite := stored_suite(actor.project, ref):
+        return suite
+    converted = convert(find_dataset_version(actor.project, ref.name, ref.version))
+    return keep_suite(actor, ref.name, ref.version, converted.bundle, converted.left_out)
+
+
+def _newest(project: Project, named: SuiteName) -> int:
+    if named.dataset_id:
+        find_dataset(project, named.name)
+        if frozen := dataset_versions(project, named.name).first():
+            return frozen.version
+        raise not_found(f"version of {named.name}", "Freeze its draft to make version 1.")
+    if suite := suite_versions(project, named.name).first():
+        return suite.version
+    known = Suite.of(project).filter(from_dataset=False).values_list("suite_id", flat=True).distinct()
+    hint = did_you_mean(named.name, known).strip() or "List the suites, or run `replayproof scenes upload`."
+    raise not_found("suite with this id", hint)

@@ -1,0 +1,68 @@
+from typing import Any
+
+from pydantic import Field
+
+from portal.core.actors import Actor
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.scopes import Scope
+from replays.engine.scenes.bundle import NO_TOOLS, Bundle
+from replays.suites.checking import check_bundle
+from replays.suites.finding import SuiteId, suite_versions
+from replays.suites.keeping import keep_suite
+from replays.suites.queries import SuiteView, suite_view
+from replays.suites.requests import Packable, as_refusal
+
+MOST_WARNINGS = 20
+
+
+class NewSuite(Packable):
+    suite_id: SuiteId
+    tools: str = Field(NO_TOOLS, description="The text of scenes/tools.json.")
+    scenes: dict[str, dict[str, str]] = Field(
+        min_length=1, description="By a scene's name, each file's text by its name."
+    )
+
+    def bundle(self) -> Bundle:
+        with as_refusal():
+            return Bundle(self.tools, self.scenes)
+
+
+class UploadedSuite(SuiteView):
+    # False when a version with the same content was there already.
+    created: bool
+
+
+@register
+class UploadSuite(Write[NewSuite, UploadedSuite]):
+    """Store scenes as a suite's next version, as `replayproof scenes upload` does."""
+
+    name = "upload_suite"
+    route = "/replays/suites"
+    command = None
+    scopes = (Scope.EVALS_WRITE,)
+    input = NewSuite
+    output = UploadedSuite
+
+    def plan(self, actor: Actor, arguments: NewSuite) -> Plan:
+        content_hash, count = arguments.bundle().content_hash(), len(arguments.scenes)
+        versions = suite_versions(actor.project, arguments.suite_id)
+        effect = f"{count:,} scene(s) become the next version of {arguments.suite_id}. Nothing is run."
+        if equal := versions.filter(content_hash=content_hash).first():
+            effect = f"Nothing changes: {equal} has the same content."
+        proposed = {"suite_id": arguments.suite_id, "scenes": count, "content_hash": content_hash}
+        return Plan(before=None, proposed=proposed, effects=[effect])
+
+    def illustrate(self, actor: Actor, arguments: NewSuite) -> dict[str, Any]:
+        # Too slow to repeat under the lock, and needless: only a preview of these very files gives a token.
+        return {"warnings": check_bundle(arguments.bundle())[:MOST_WARNINGS]}
+
+    def apply(self, actor: Actor, arguments: NewSuite) -> UploadedSuite:
+        bundle, versions = arguments.bundle(), suite_versions(actor.project, arguments.suite_id)
+        equal = versions.filter(content_hash=bundle.content_hash()).first()
+        number = (versions.values_list("version", flat=True).first() or 0) + 1
+        suite = equal or keep_suite(actor, arguments.suite_id, number, bundle)
+        return UploadedSuite(**dict(suite_view(actor, suite, len(bundle.scenes))), created=not equal)
+
+    def summarise(self, arguments: NewSuite, receipt: UploadedSuite) -> str:
+        verb = "Uploaded" if receipt.created else "Uploaded again"
+        return f"{verb} {receipt.scene_count:,} scene(s) as {receipt.suite_id} version {receipt.version}."

@@ -1,0 +1,29 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from portal.core.actors import Actor
+from portal.core.pages.addresses import query_for
+from portal.core.registry.invoke import read
+from replays.suites.finding import suite_versions
+from replays.suites.queries import ListSuites, ListSuiteScenes, SceneFilter, SuiteFilter
+
+
+def suites(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = read(ListSuites(), actor, query_for(SuiteFilter, request))
+    return render(request, "suites/suites.html", {"listing": listing})
+
+
+def suite(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = read(ListSuiteScenes(), actor, query_for(SceneFilter, request))
+    shown = listing.suite
+    name, key = shown.suite_id or shown.dataset_id or "", "suite_id" if shown.suite_id else "dataset_id"
+    context = {
+        "listing": listing,
+        "suite": shown,
+        "name": name,
+        "key": key,
+        "left_out": list(shown.left_out.items()),
+        "newest": suite_versions(actor.project, name, from_dataset=not shown.suite_id).first(),
+        "pull": f"replayproof pull {'--dataset ' * (not shown.suite_id)}{name} --version {shown.version}",
+    }
+    return render(request, "suites/suite.html", context)
