@@ -1,11 +1,19 @@
 """A stored replay in the engine's form, so that the portal and the command count with the same code."""
 
+import json
 from uuid import UUID
 
+from django.db.models import QuerySet
+
+from evals.blinding import blinding, covered_runs
+from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.refusals import not_found
+from portal.runs.models import StoredRun
+from portal.traces.values import safe_text
+from replays.engine.scenes.layout import PROVENANCE
 from replays.engine.trials.result import RunRecord
-from replays.models import Replay, ReplayTest, Trial
+from replays.models import Replay, ReplayTest, SuiteScene, Trial
 
 
 def find_replay(project: Project, replay_id: UUID) -> Replay:
@@ -14,13 +22,36 @@ def find_replay(project: Project, replay_id: UUID) -> Replay:
     raise not_found("replay with this id", "Use an id from `replayproof replays list`.")
 
 
-def run_record(replay: Replay) -> RunRecord:
-    """With the trials that have finished."""
+def production_traces(scene: SuiteScene) -> list[str]:
+    """As its provenance names them, which a scene need not have."""
+    try:
+        named = json.loads(scene.files[PROVENANCE])["trace_ids"]
+        return [safe_text(each) for each in named if isinstance(each, str)]
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return []
+
+
+def hidden_runs(actor: Actor) -> QuerySet[StoredRun] | None:
+    """Those whose scores this person may not see yet. None when nothing is hidden."""
+    hidden = blinding.hidden_from(actor)
+    return None if hidden is None else StoredRun.of(actor.project).filter(covered_runs(hidden))
+
+
+def run_record(replay: Replay, reader: Actor | None = None) -> RunRecord:
+    """With the trials that have finished. With a reader, without what they have yet to review blind."""
+    finished = Trial.of(replay.project).filter(test__replay=replay, result__isnull=False)
+    unseen: set[str] = set()
+    if reader and (hidden := hidden_runs(reader)) is not None:
+        finished = finished.exclude(run__in=hidden.values("pk"))
+        unseen = set(hidden.values_list("run_id", flat=True))
     scenes = {
-        test.pk: {"name": test.name, "production": test.production or [], "trials": []}
+        test.pk: {
+            "name": test.name,
+            "production": test.production if test.production and unseen.isdisjoint(test.trace_ids) else [],
+            "trials": [],
+        }
         for test in ReplayTest.of(replay.project).filter(replay=replay).order_by("name")
     }
-    finished = Trial.of(replay.project).filter(test__replay=replay, result__isnull=False)
     for test, result in finished.order_by("number").values_list("test", "result"):
         scenes[test]["trials"].append(result)
     copied = ("agent", "model_answers", "customer", "stopped", "model_calls", "cost_usd")

@@ -60,11 +60,16 @@ class PaidAttempt(ProjectOwned):
     LIVE = (State.HELD, State.SENDING)
 
     attempt_id = models.UUIDField(default=uuid.uuid4, unique=True)
+    # Null for a replay's call, which has no kind of subject, and its test's name as the subject.
     evaluator = models.ForeignKey(
-        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
+        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False, null=True
     )
+    replay_id = models.UUIDField(null=True)
+    # Of a replay's call: judge, customer or simulation.
+    purpose = models.CharField(max_length=16, null=True)
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
+    expectation = models.CharField(max_length=64, default="", db_default="")
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
     state = models.CharField(max_length=16, choices=State, default=State.HELD)
@@ -112,8 +117,9 @@ class PaidDay(ProjectOwned):
     """The sum of the attempts that one day admitted for one version. See `evals.paid.ledger.entry`."""
 
     day = models.DateField()
+    # Null for the calls of all replays.
     evaluator = models.ForeignKey(
-        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
+        EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False, null=True
     )
     charged = models.PositiveIntegerField(default=0)
     held = models.PositiveIntegerField(default=0)
@@ -124,4 +130,9 @@ class PaidDay(ProjectOwned):
     unbounded = models.PositiveIntegerField(default=0)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "day", "evaluator"], name="one_sum_a_day")]
+        constraints = [
+            models.UniqueConstraint(fields=["project", "day", "evaluator"], name="one_sum_a_day"),
+            models.UniqueConstraint(
+                fields=["project", "day"], condition=models.Q(evaluator=None), name="one_replay_sum_a_day"
+            ),
+        ]

@@ -2,8 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import DatabaseError, InterfaceError, OperationalError, connection, transaction
 from django.utils import timezone
@@ -26,7 +27,9 @@ LONGEST_RETRY_AFTER = timedelta(days=1)
 # A reply that was paid for is worth waiting out a short fault of the database.
 STORING_PAUSES = (1, 4, 10)
 
-_STATES = {"no": State.RELEASED, "yes": State.FAILED, "maybe": State.LOST}
+Kept = TypeVar("Kept")
+
+STATES = {"no": State.RELEASED, "yes": State.FAILED, "maybe": State.LOST}
 
 
 def carry_out(attempt: PaidAttempt, subject: Subject, outgoing: Outgoing) -> Refusal | None:
@@ -38,7 +41,7 @@ def carry_out(attempt: PaidAttempt, subject: Subject, outgoing: Outgoing) -> Ref
         return _unrecorded(attempt, "The call could not be recorded, so nothing was sent.")
     answer = send(outgoing.gateway, outgoing.body)
     try:
-        return _keep_patiently(attempt, subject, outgoing, answer)
+        return patiently(lambda: _keep(attempt, subject, outgoing, answer))
     except (DatabaseError, InterfaceError):
         return _unrecorded(attempt, "The judge's answer could not be stored, and the call keeps its hold.")
 
@@ -49,16 +52,14 @@ def _unrecorded(attempt: PaidAttempt, what: str) -> Refusal:
     return Refusal("spend_accounting_unavailable", f"{what} Tell the server's operator.", 503)
 
 
-def _keep_patiently(
-    attempt: PaidAttempt, subject: Subject, outgoing: Outgoing, answer: Reply | Failure
-) -> Refusal | None:
+def patiently(keep: Callable[[], Kept]) -> Kept:
     for pause in STORING_PAUSES:
         try:
-            return _keep(attempt, subject, outgoing, answer)
+            return keep()
         except (OperationalError, InterfaceError):
             connection.close_if_unusable_or_obsolete()
             time.sleep(pause)
-    return _keep(attempt, subject, outgoing, answer)
+    return keep()
 
 
 @transaction.atomic
@@ -67,11 +68,12 @@ def _keep(
 ) -> Refusal | None:
     """The charge and the verdict are stored together or not at all."""
     version = attempt.evaluator
+    assert version
     passing = isinstance(answer, Failure) and (answer.retryable or answer.sent == "maybe")
     outcome: Score | Unscored
     ending: dict[str, Any] = {}
     if isinstance(answer, Failure):
-        state, outcome = _STATES[answer.sent], Unscored(answer.code, answer.message, ())
+        state, outcome = STATES[answer.sent], Unscored(answer.code, answer.message, ())
         ending["retry_at"] = _retry_at(attempt, subject, answer)
     elif isinstance(verdict := version.judge.verdict(answer.content), Unscored):
         state, outcome = State.FAILED, verdict
@@ -89,6 +91,7 @@ def _keep(
 def _retry_at(attempt: PaidAttempt, subject: Subject, failure: Failure) -> datetime | None:
     if not failure.retryable:
         return None
+    assert attempt.evaluator
     earlier = attempts_on(attempt.evaluator, subject).count() - 1
     asked = timedelta(seconds=min(failure.retry_after_seconds or 0, LONGEST_RETRY_AFTER.total_seconds()))
     delay: timedelta = FIRST_DELAY * 3 ** min(earlier, 10)

@@ -59,13 +59,20 @@ def attempts_on(version: EvaluatorVersion, subject: Subject) -> QuerySet[PaidAtt
 def admit(
     version: EvaluatorVersion, subject: Subject, outgoing: Outgoing, requester: Requester
 ) -> PaidAttempt:
+    about = {
+        "subject_kind": subject.kind.value,
+        "subject_ref": subject.ref,
+        "expectation": subject.expectation,
+    }
+    return hold(version.project, outgoing, requester, evaluator=version, **about)
+
+
+def hold(project: Project, outgoing: Outgoing, requester: Requester, **about: Any) -> PaidAttempt:
     """Holds one count and the largest possible charge, or refuses."""
     now, price = timezone.now(), outgoing.price
     attempt = PaidAttempt(
-        project=version.project,
-        evaluator=version,
-        subject_kind=subject.kind.value,
-        subject_ref=subject.ref,
+        project=project,
+        **about,
         origin=requester.origin,
         requested_by=requester.label,
         admitted_at=now,
@@ -78,7 +85,7 @@ def admit(
         reserved_usd=price.max_charge_usd if price else None,
     )
     with accounting():
-        check_budget(version.project, price, now.date())
+        check_budget(project, price, now.date())
         attempt.save()
         _book(attempt, Totals())
     return attempt

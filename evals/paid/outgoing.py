@@ -1,6 +1,7 @@
 """The exact request that a judge would get, if the project's content policy lets it leave."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -44,12 +45,20 @@ def is_current(version: EvaluatorVersion, outgoing: Outgoing) -> bool:
 
 
 def check_transfer(version: EvaluatorVersion, policy: ContentPolicy) -> Gateway:
-    if denied := [each for each in version.judge.evidence if each not in policy.allow]:
+    check_evidence(version.judge.evidence, policy)
+    return configured_gateway()
+
+
+def check_evidence(evidence: Sequence[str], policy: ContentPolicy) -> None:
+    if denied := [each for each in evidence if each not in policy.allow]:
         message = (
             f"The content policy does not let {' or '.join(denied)} go to a judge, so nothing is sent. "
             "An admin can allow that at judge_transfer."
         )
         raise Refusal("content_policy_denied", message, 403)
+
+
+def configured_gateway() -> Gateway:
     if settings.GATEWAY is None:
         message = (
             "This server has no judge. Its operator sets OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL."
@@ -65,7 +74,10 @@ def prepare(
     gateway, judge, price = check_transfer(version, policy), version.judge, price_of(version)
     # No token is shorter than a byte, so a prompt of this many bytes is within the bound.
     prompt = judge.prompt(
-        list(load_runs(subject.rows)), Redactor(policy.redact), price.max_input_tokens if price else None
+        list(load_runs(subject.rows)),
+        Redactor(policy.redact),
+        price.max_input_tokens if price else None,
+        subject.expected,
     )
     if isinstance(prompt, Unscored):
         return prompt

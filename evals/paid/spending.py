@@ -52,8 +52,12 @@ def month_totals(project: Project, day: date) -> Totals:
 
 
 def price_of(version: EvaluatorVersion) -> ModelPrice | None:
+    return price_of_model(version.project, version.model or "")
+
+
+def price_of_model(project: Project, model: str) -> ModelPrice | None:
     with accounting():
-        return ModelPrice.of(version.project).filter(model=version.model or "").first()
+        return ModelPrice.of(project).filter(model=model).first()
 
 
 def check_budget(project: Project, price: ModelPrice | None, day: date | None = None) -> None:

@@ -1,4 +1,5 @@
 from decimal import Decimal
+from uuid import UUID
 
 from django.db.models import Q
 from pydantic import BaseModel, Field
@@ -77,7 +78,7 @@ class Days(BaseModel):
 
 @register
 class ListSpending(Read[Paged, Days]):
-    """List what each day charged and holds for each evaluator version, newest first."""
+    """List what each day charged and holds for each evaluator version and for replays, newest first."""
 
     name = "list_evaluation_spending"
     route = "/evaluation/spending"
@@ -99,7 +100,9 @@ class ListSpending(Read[Paged, Days]):
     def read(self, actor: Actor, arguments: Paged) -> Days:
         rows, pagination = page_of(PaidDay.of(actor.project).select_related("evaluator"), actor, arguments)
         days = [
-            DayView.model_validate(vars(row) | {"evaluator": row.evaluator.ref} | _unknown_cost(row))
+            DayView.model_validate(
+                vars(row) | {"evaluator": row.evaluator and row.evaluator.ref} | _unknown_cost(row)
+            )
             for row in rows
         ]
         return Days(days=days, pagination=pagination)
@@ -137,6 +140,8 @@ class AttemptQuery(Paged, Window):
     evaluator_id: EvaluatorId | None = None
     version: Version | None = None
     subject_ref: Text | None = None
+    replay_id: UUID | None = None
+    replays: bool = Field(False, description="Only the calls of replays.")
     state: PaidAttempt.State | None = None
     unresolved: bool = Field(False, description="Only those that still hold a count or money.")
 
@@ -163,6 +168,8 @@ class ListAttempts(Read[AttemptQuery, Attempts]):
             "evaluator__evaluator_id": arguments.evaluator_id,
             "evaluator__version": arguments.version,
             "subject_ref": arguments.subject_ref,
+            "replay_id": arguments.replay_id,
+            "evaluator__isnull": arguments.replays,
             "state": arguments.state,
         }
         found = PaidAttempt.of(actor.project).filter(

@@ -99,9 +99,11 @@ class CallView(FromRow):
 
 
 class AttemptView(CallView):
-    evaluator: EvaluatorRef
-    subject_kind: SubjectKind
-    subject_ref: str
+    evaluator: EvaluatorRef | None = Field(description="Null for a replay's call.")
+    replay_id: UUID | None
+    purpose: Literal["judge", "customer", "simulation"] | None = Field(description="Of a replay's call.")
+    subject_kind: SubjectKind | None
+    subject_ref: str = Field(description="For a replay's call, its test.")
     state: PaidAttempt.State
     origin: str
     requested_by: str
@@ -113,12 +115,13 @@ class AttemptView(CallView):
 
     @classmethod
     def of(cls, attempt: PaidAttempt) -> Self:
-        return cls.model_validate(vars(attempt) | {"evaluator": attempt.evaluator.ref})
+        evaluator, kind = attempt.evaluator and attempt.evaluator.ref, attempt.subject_kind or None
+        return cls.model_validate(vars(attempt) | {"evaluator": evaluator, "subject_kind": kind})
 
 
 class DayView(BaseModel):
     day: date
-    evaluator: EvaluatorRef
+    evaluator: EvaluatorRef | None = Field(description="Null for the calls of replays.")
     charged: int
     held: int
     charged_usd: Dollars | None = Field(description="The known costs. Null when no charged call has one.")

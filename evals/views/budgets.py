@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Sum
+from django.db.models import F, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -61,7 +61,12 @@ def attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _with_links(actor: Actor, calls: list[AttemptView]) -> list[tuple[AttemptView, str]]:
-    return [(call, proof_path(actor.project, call.subject_kind, call.subject_ref)) for call in calls]
+    def link(call: AttemptView) -> str:
+        if call.subject_kind is None:
+            return page_url(actor, "replay", call.replay_id)
+        return proof_path(actor.project, call.subject_kind, call.subject_ref)
+
+    return [(call, link(call)) for call in calls]
 
 
 def _paid_charts(actor: Actor, days: list[date]) -> dict[str, Any]:
@@ -82,8 +87,8 @@ def _paid_charts(actor: Actor, days: list[date]) -> dict[str, Any]:
 def _by_evaluator(actor: Actor) -> list[tuple[Any, Totals]]:
     versions = {version.pk: version for version in paid_versions(actor.project)}
     month = PaidDay.of(actor.project).filter(day__gte=today().replace(day=1))
-    rows = month.values("evaluator").annotate(**Totals.sums()).order_by("-evaluator")
-    return [(versions[row["evaluator"]], Totals.from_sums(dict(row))) for row in rows]
+    rows = month.values("evaluator").annotate(**Totals.sums()).order_by(F("evaluator").desc(nulls_last=True))
+    return [(versions.get(row["evaluator"]), Totals.from_sums(dict(row))) for row in rows]
 
 
 def _operations(actor: Actor, days: list[date]) -> dict[str, Any]:

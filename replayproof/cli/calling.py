@@ -4,7 +4,6 @@ import json
 import sys
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import getitem
 from pathlib import Path
 from string import punctuation
 from typing import Any
@@ -16,9 +15,12 @@ from replayproof.cli.client import call, connect, require_person
 from replayproof.cli.exporting import export
 from replayproof.cli.output import Failure, outline, print_json, report, say, short_name, table, warn
 from replayproof.cli.previews import describe_preview
+from replayproof.cli.replays import DESCRIPTIONS as OF_REPLAYS
 from replayproof.cli.reviews import DESCRIPTIONS
 
 Entry = dict[str, Any]
+
+DESCRIPTIONS.update(OF_REPLAYS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +120,7 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> 
 
 def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
     columns = [column.split(".") for column in entry["columns"]]
-    rows = [[reduce(getitem, column, row) for column in columns] for row in found]
+    rows = [[reduce(lambda at, key: at and at[key], column, row) for column in columns] for row in found]
     return table([column[-1] for column in columns], rows) if rows else f"No {plural} found."
 
 

@@ -9,7 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
+from replayproof.cli.datasets import import_cases
 from replayproof.cli.output import AsJson, Project, short_name
+from replayproof.cli.replays import wait
 
 Entry = dict[str, Any]
 
@@ -19,6 +21,7 @@ GROUP_HELP = {
     "evals": "Create evaluators, score runs and read results.",
     "evals evaluators": "Create and read evaluators and their versions.",
     "evals backfills": "Score many stored runs in the background.",
+    "evals datasets": "Collect cases, and freeze them as versions.",
     "evals rules": "Score a share of production runs automatically.",
     "evals budget": "Limit paid evaluations, and read what they used.",
     "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",
@@ -62,6 +65,8 @@ def add_commands(app: typer.Typer) -> None:
     for entry in json.loads(files(__package__).joinpath("catalogue.json").read_bytes()):
         group, _, word = entry["command"].rpartition(" ")
         groups[group].command(word, help=entry["help"])(_command(entry))
+    groups["evals datasets"].command("import")(import_cases)
+    groups["replays"].command()(wait)
 
 
 def _command(entry: Entry) -> Callable[..., None]:

@@ -40,6 +40,9 @@ class Migration(migrations.Migration):
                 ("agent", models.TextField(blank=True)),
                 ("model_answers", models.CharField(max_length=20)),
                 ("customer", models.CharField(max_length=10)),
+                ("model", models.CharField(max_length=200, null=True)),
+                ("checks", models.JSONField(default=list)),
+                ("last_turn_at", models.DateTimeField(null=True)),
                 ("origin", models.CharField(max_length=64)),
                 ("requested_by", models.CharField(max_length=254)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
@@ -243,5 +246,40 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="trial",
             constraint=models.UniqueConstraint(fields=("test", "number"), name="one_row_a_trial"),
+        ),
+        migrations.AddIndex(
+            model_name="replay",
+            index=models.Index(
+                condition=models.Q(("finished_at", None)), fields=["id"], name="replays_to_run"
+            ),
+        ),
+        migrations.CreateModel(
+            name="AnnouncedAgent",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=64)),
+                ("machine", models.CharField(max_length=16)),
+                ("seen_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="core.project",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("project", "name"), name="one_row_an_agent")],
+            },
+            managers=[
+                ("across_projects", django.db.models.manager.Manager()),
+            ],
         ),
     ]

@@ -1,4 +1,5 @@
+from replays.models.agents import AnnouncedAgent
 from replays.models.replays import Replay, ReplayTest, Trial
 from replays.models.suites import Suite, SuiteScene
 
-__all__ = ["Replay", "ReplayTest", "Suite", "SuiteScene", "Trial"]
+__all__ = ["AnnouncedAgent", "Replay", "ReplayTest", "Suite", "SuiteScene", "Trial"]

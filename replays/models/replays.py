@@ -25,9 +25,15 @@ class Replay(ProjectOwned):
     agent = models.TextField(blank=True)
     model_answers = models.CharField(max_length=20)
     customer = models.CharField(max_length=10)
+    # What judges, plays the customer and simulates. Null if no model could be asked when it was created.
+    model = models.CharField(max_length=200, null=True)
+    # Evaluator versions in the form of a scene's checks, added to every scene.
+    checks = models.JSONField(default=list)
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
+    # When a worker last began on it.
+    last_turn_at = models.DateTimeField(null=True)
     # Null while a trial is still to come.
     finished_at = models.DateTimeField(null=True)
     # The engine's Cause, if it ended before all its trials had: cancelled, or out of budget.
@@ -37,7 +43,10 @@ class Replay(ProjectOwned):
     cost_usd = models.FloatField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["project", "id"], name="replays_in_order")]
+        indexes = [
+            models.Index(fields=["project", "id"], name="replays_in_order"),
+            models.Index(fields=["id"], condition=models.Q(finished_at=None), name="replays_to_run"),
+        ]
 
     @property
     def status(self) -> str:

@@ -1,3 +1,4 @@
+from replays.operations import replays
 from replays.suites import operations as suites
 
-__all__ = ["suites"]
+__all__ = ["replays", "suites"]

@@ -1,0 +1,3 @@
+from replays.tasks import replays
+
+__all__ = ["replays"]

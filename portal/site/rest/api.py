@@ -91,7 +91,8 @@ api = PortalAPI(
     # Without this, the docs page asks a public validator about the schema.
     docs=Swagger(settings={"validatorUrl": None}),
 )
-for each in OPERATIONS.values():
+# A brace sorts after every letter, so /replays/agents is matched before /replays/{replay_id}.
+for each in sorted(OPERATIONS.values(), key=lambda operation: operation.route):
     api.default_router.add_api_operation(
         each.route, [each.method], _view(each), operation_id=each.name, url_name=each.name
     )

@@ -117,7 +117,9 @@ GATEWAY = gateway_from(os.environ)
 SAMPLER_SLOT_SECONDS = whole_number("REPLAYPROOF_SAMPLER_SLOT_SECONDS", 10)
 QUIET_SECONDS = whole_number("REPLAYPROOF_QUIET_SECONDS", 20)
 
-_TASK_SECONDS = 300
+AGENTS_FILE = Path(os.environ.get("REPLAYPROOF_AGENTS_FILE") or HOME / "agents.yaml").expanduser().absolute()
+
+_TASK_SECONDS = max(60, whole_number("REPLAYPROOF_TASK_SECONDS", 300))
 Q_CLUSTER = {
     "name": "replayproof",
     "orm": "default",

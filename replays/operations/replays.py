@@ -1,0 +1,218 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from django.utils import timezone
+from pydantic import Field
+
+from evals.models import EvaluatorVersion
+from evals.schemas.evaluators import EvaluatorRef
+from evals.versions import find_version
+from portal.core.actors import Actor
+from portal.core.background import wake
+from portal.core.refusals import Refusal, did_you_mean, not_found
+from portal.core.registry.arguments import Arguments
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.schemas import Name
+from portal.core.scopes import Scope
+from replays.engine.run_settings import CustomerKind, Trials
+from replays.engine.trials.result import Cause, ModelAnswers
+from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial
+from replays.queries.replays import replay_views
+from replays.records import find_replay, production_traces
+from replays.running.asking import usable_model
+from replays.running.checks import as_check
+from replays.running.leases import stop
+from replays.running.previews import AGENT_CALLS, with_a_model, without_a_model
+from replays.running.schemas import AgentName, ReplayRef, ReplayView
+from replays.suites.finding import SuiteRef, cases_left_out, describe_suite, resolve_suite
+from replays.tasks.replays import lanes, run_replays
+
+MOST_TRIALS = 10_000
+CANCELLED = Cause(
+    party="harness",
+    code="cancelled",
+    message="The replay was cancelled. The trials that had finished are kept.",
+)
+
+
+class NewReplay(Arguments):
+    suite: SuiteRef
+    agent: AgentName | None = Field(None, description="A registered agent. Without one, a sandbox replay.")
+    trials: Trials = Field(3, description="Of each scene. Default: 3. A sandbox replay has one.")
+    model_answers: ModelAnswers = Field("live", description="Who answers the agent's model calls.")
+    customer: CustomerKind | None = Field(
+        None, description="Default: a model if one may be asked and answers are live."
+    )
+    name: Name | None = None
+    evaluators: list[EvaluatorRef] = Field(
+        [], max_length=20, description="Exact versions, added to every scene as checks."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Choice:
+    """A request with its defaults filled in."""
+
+    agent: AnnouncedAgent | None
+    evaluators: list[EvaluatorVersion]
+    trials: int = 1
+    model_answers: ModelAnswers = "recorded"
+    customer: Literal["model", "recorded"] = "recorded"
+    model: str | None = None
+    why_no_model: Refusal | None = None
+
+
+def _choose(actor: Actor, arguments: NewReplay) -> _Choice:
+    versions = [
+        find_version(actor.project, **ref.model_dump()) for ref in dict.fromkeys(arguments.evaluators)
+    ]
+    if versions and arguments.agent is None:
+        message = (
+            "evaluators: A sandbox replay runs no agent, so it grades none. Name an agent, or no evaluator."
+        )
+        raise Refusal("invalid_argument", message)
+    if comparing := next((version for version in versions if version.rule.expects), None):
+        message = f"{comparing} compares with a case, and a scene's check has none. Use it in an experiment."
+        raise Refusal("case_required", message, 422)
+    if arguments.agent is None:
+        return _Choice(agent=None, evaluators=[])
+    agent, usable = _find_agent(actor, arguments.agent), usable_model(actor.project)
+    if arguments.customer == "model" and isinstance(usable, Refusal):
+        message = f"No model can play the customer. {usable.message} Or use the recorded customer."
+        raise Refusal(usable.code, message, usable.status)
+    # Recorded answers fit only the messages that they answered.
+    played = isinstance(usable, str) and arguments.model_answers == "live"
+    return _Choice(
+        agent=agent,
+        evaluators=versions,
+        trials=arguments.trials,
+        model_answers=arguments.model_answers,
+        customer=arguments.customer or ("model" if played else "recorded"),
+        model=usable if isinstance(usable, str) else None,
+        why_no_model=usable if isinstance(usable, Refusal) else None,
+    )
+
+
+def _find_agent(actor: Actor, name: str) -> AnnouncedAgent:
+    agents = {agent.name: agent for agent in AnnouncedAgent.of(actor.project)}
+    if name in agents:
+        return agents[name]
+    advice = "The operator registers agents in a worker's agents.yaml. A sandbox replay needs none."
+    raise not_found("agent with this name", did_you_mean(name, agents).strip() or advice)
+
+
+@register
+class CreateReplay(Write[NewReplay, ReplayView]):
+    """Have the workers replay a suite against a registered agent, or in a sandbox with none."""
+
+    name = "create_replay"
+    route = "/replays"
+    command = "replays create"
+    scopes = (Scope.EVALS_WRITE,)
+    input = NewReplay
+    output = ReplayView
+
+    def plan(self, actor: Actor, arguments: NewReplay) -> Plan:
+        title, scenes = describe_suite(actor.project, arguments.suite)
+        choice = _choose(actor, arguments)
+        if (total := scenes * choice.trials) > MOST_TRIALS:
+            message = f"That is {total:,} trials, and a replay has at most {MOST_TRIALS:,}. Ask for fewer."
+            raise Refusal("too_many_trials", message, 413)
+        filled = {name: getattr(choice, name) for name in ("trials", "model_answers", "customer", "model")}
+        effects = _effects(actor, choice, title, scenes)
+        if left_out := cases_left_out(actor.project, arguments.suite):
+            case, why = next(iter(left_out.items()))
+            effects.insert(
+                1, f"{len(left_out):,} case(s) make no scene and are left out, such as {case}: {why}"
+            )
+        return Plan(
+            before=None,
+            proposed=arguments.model_dump(mode="json", exclude_none=True) | filled | {"total_trials": total},
+            effects=effects,
+        )
+
+    def apply(self, actor: Actor, arguments: NewReplay) -> ReplayView:
+        suite, choice = resolve_suite(actor, arguments.suite), _choose(actor, arguments)
+        owned = {"project": actor.project}
+        replay = Replay.across_projects.create(
+            **owned,
+            name=arguments.name or f"{arguments.agent or 'Sandbox'} on {suite}"[:120],
+            kind=Replay.Kind.AGENT if choice.agent else Replay.Kind.SANDBOX,
+            suite=suite,
+            agent=arguments.agent or "",
+            model_answers=choice.model_answers,
+            customer=choice.customer,
+            model=choice.model,
+            checks=[as_check(version).model_dump(exclude_none=True) for version in choice.evaluators],
+            origin=actor.origin,
+            requested_by=actor.label,
+            cost_usd=0,
+        )
+        # A sandbox grades no check of a scene, so there is nothing to grade production on.
+        common = owned | {"replay": replay} | ({} if choice.agent else {"production": []})
+        tests = ReplayTest.across_projects.bulk_create(
+            ReplayTest(**common, name=scene.name, trace_ids=production_traces(scene))
+            for scene in suite.scenes.order_by("name").iterator(50)
+        )
+        now, numbers = timezone.now(), range(1, choice.trials + 1)
+        trials = (Trial(**owned, test=test, number=n, leased_until=now) for test in tests for n in numbers)
+        for lane in lanes()[: len(Trial.across_projects.bulk_create(trials, batch_size=1000))]:
+            wake(run_replays, lane)
+        return replay_views(actor, [replay])[0]
+
+    def summarise(self, arguments: NewReplay, receipt: ReplayView) -> str:
+        return f"Started the replay {receipt.name}, of {receipt.progress.total:,} trial(s)."
+
+
+def _effects(actor: Actor, choice: _Choice, title: str, scenes: int) -> list[str]:
+    if not (agent := choice.agent):
+        return [
+            f"Workers walk the {scenes:,} scene(s) of {title} against their recorded answers, "
+            "one trial each, and report whether each is complete enough to replay.",
+            "No agent runs and no model is asked, so nothing is sent or spent.",
+        ]
+    effects = [
+        f"Workers run the agent {agent.name} on the {scenes:,} scene(s) of {title}, {choice.trials:,} "
+        f"time(s) each: {scenes * choice.trials:,} trial(s). Its tool calls are answered from production.",
+        AGENT_CALLS[choice.model_answers],
+        *(f"Every scene also gets {version} as a check." for version in choice.evaluators),
+    ]
+    if choice.model:
+        effects += with_a_model(actor.project, choice.model, choice.customer, choice.evaluators)
+    elif choice.why_no_model:
+        effects += without_a_model(choice.why_no_model)
+    if not agent.online:
+        seen = f"{agent.seen_at:%Y-%m-%d %H:%M} UTC"
+        effects.append(f"No worker with this agent has been seen since {seen}. The replay waits for one.")
+    return effects
+
+
+@register
+class CancelReplay(Write[ReplayRef, ReplayView]):
+    """Stop a replay. Running trials are ended, and finished ones stay."""
+
+    name = "cancel_replay"
+    route = "/replays/{replay_id}/cancel"
+    command = "replays cancel"
+    scopes = (Scope.EVALS_WRITE,)
+    limited = False
+    input = ReplayRef
+    output = ReplayView
+
+    def plan(self, actor: Actor, arguments: ReplayRef) -> Plan:
+        replay = find_replay(actor.project, arguments.replay_id)
+        effect = (
+            "Nothing changes: the replay has already ended."
+            if replay.finished_at
+            else "Running trials are ended and waiting ones are dropped. Finished trials stay. "
+            "A model call that is under way still ends, and is charged."
+        )
+        proposed = {"replay_id": str(replay.replay_id), "name": replay.name}
+        return Plan(before=None, proposed=proposed, effects=[effect])
+
+    def apply(self, actor: Actor, arguments: ReplayRef) -> ReplayView:
+        stop(find_replay(actor.project, arguments.replay_id), CANCELLED, running_too=True)
+        return replay_views(actor, [find_replay(actor.project, arguments.replay_id)])[0]
+
+    def summarise(self, arguments: ReplayRef, receipt: ReplayView) -> str:
+        return f"Cancelled the replay {receipt.name}."

@@ -1,0 +1,259 @@
+from collections.abc import Sequence
+from typing import Literal
+from urllib.parse import urlencode
+from uuid import UUID
+
+from django.db.models import Count, Q
+from django.utils import timezone
+from pydantic import BaseModel, Field
+
+from portal.core.actors import Actor
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.runs.filters import Text
+from portal.runs.links import run_path
+from replays.engine.reporting.comparison import compare
+from replays.engine.reporting.summary import summarise, trial_status
+from replays.engine.trials.result import TrialResult
+from replays.models import AnnouncedAgent, Replay, Trial
+from replays.records import find_replay, hidden_runs, run_record
+from replays.running.schemas import (
+    AgentView,
+    Progress,
+    ReplayComparison,
+    ReplayRef,
+    ReplayReport,
+    ReplayView,
+    Status,
+    SuiteUsed,
+    TrialView,
+)
+
+# Results quote the conversation and its tool calls.
+READING = (Scope.EVALS_READ, Scope.TRACES_READ)
+_STATUSES = {
+    "running": Q(finished_at=None),
+    "stopped": Q(finished_at__isnull=False, stopped__isnull=False),
+    "done": Q(finished_at__isnull=False, stopped__isnull=True),
+}
+
+
+def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
+    hidden = hidden_runs(actor)
+    unseen = Q(pk=None) if hidden is None else Q(run__in=hidden.values("pk"))
+    leased = Q(leased_until__gt=timezone.now())
+    kinds = {
+        "total": Q(),
+        "finished": Q(result__isnull=False),
+        "running": Q(finished_at=None) & leased,
+        "waiting": Q(finished_at=None) & ~leased,
+        "dropped": Q(finished_at__isnull=False, result__isnull=True),
+        "passed": Q(result__passed=True) & ~unseen,
+        "verdicts": (Q(result__passed=True) | Q(result__passed=False)) & ~unseen,
+        "invalid": Q(result__valid=False) & ~unseen,
+        "hidden": unseen,
+    }
+    trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
+    counted = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
+    counts = {row["test__replay"]: dict(row) for row in counted}
+    views = []
+    for replay in replays:
+        found, suite = counts.get(replay.pk) or dict.fromkeys(kinds, 0), replay.suite
+        derived = {
+            "suite": suite and SuiteUsed.model_validate(vars(suite) | {"title": str(suite)}),
+            "agent": replay.agent or None,
+            "evaluators": [check["name"] for check in replay.checks],
+            "status": replay.status,
+            "progress": Progress.model_validate(found),
+            "proof_url": actor.base_url + f"/p/{actor.project.slug}/replays/{replay.replay_id}/",
+        }
+        views.append(ReplayView.model_validate(vars(replay) | found | derived))
+    return views
+
+
+def _warning(*views: ReplayView) -> str | None:
+    notes = []
+    for view in views:
+        if view.status == "running":
+            notes.append(f"{view.name} is still running, so only its finished trials are counted.")
+        if view.hidden:
+            notes.append(
+                f"{view.hidden:,} trial(s) of {view.name} are left out until you have reviewed them."
+            )
+    return " ".join(notes) or None
+
+
+@register
+class GetReplay(Read[ReplayRef, ReplayReport]):
+    """Read a replay's progress, and what its finished trials came to."""
+
+    name = "get_replay"
+    route = "/replays/{replay_id}"
+    command = "replays get"
+    scopes = READING
+    input = ReplayRef
+    output = ReplayReport
+
+    def read(self, actor: Actor, arguments: ReplayRef) -> ReplayReport:
+        replay = find_replay(actor.project, arguments.replay_id)
+        (view,) = replay_views(actor, [replay])
+        summary = summarise(run_record(replay, actor))
+        if not summary.exit_code and (view.status == "running" or view.hidden):
+            # What is still to come, or is left out, may fail.
+            summary.exit_code = 3
+        return ReplayReport(**dict(view), summary=summary, warning=_warning(view))
+
+
+@register
+class GetReplayProgress(Read[ReplayRef, ReplayView]):
+    """Read only a replay's status and counts, which is cheap enough to poll."""
+
+    name = "get_replay_progress"
+    route = "/replays/{replay_id}/progress"
+    command = "replays progress"
+    scopes = (Scope.EVALS_READ,)
+    input = ReplayRef
+    output = ReplayView
+
+    def read(self, actor: Actor, arguments: ReplayRef) -> ReplayView:
+        return replay_views(actor, [find_replay(actor.project, arguments.replay_id)])[0]
+
+
+class ReplayQuery(Paged):
+    status: Status | None = None
+    kind: Literal["agent", "sandbox", "client"] | None = None
+    agent: Text | None = None
+    suite_id: Text | None = Field(None, description="A suite's id, or a dataset's.")
+
+
+class Replays(BaseModel):
+    replays: list[ReplayView]
+    pagination: Pagination
+
+
+@register
+class ListReplays(Read[ReplayQuery, Replays]):
+    """List replays and their progress, newest first."""
+
+    name = "list_replays"
+    route = "/replays"
+    command = "replays list"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("replay_id", "name", "agent", "status", "progress.finished", "progress.total", "passed")
+    input = ReplayQuery
+    output = Replays
+
+    def read(self, actor: Actor, arguments: ReplayQuery) -> Replays:
+        wanted = {"kind": arguments.kind, "agent": arguments.agent, "suite__suite_id": arguments.suite_id}
+        found = Replay.of(actor.project).filter(
+            _STATUSES[arguments.status] if arguments.status else Q(),
+            **{column: value for column, value in wanted.items() if value},
+        )
+        rows, pagination = page_of(
+            found.select_related("suite").defer("suite__packed_tools"), actor, arguments
+        )
+        return Replays(replays=replay_views(actor, rows), pagination=pagination)
+
+
+class Pair(ReplayRef):
+    baseline_replay_id: UUID = Field(description="The replay from before the change.")
+
+
+@register
+class CompareReplays(Read[Pair, ReplayComparison]):
+    """Show what moved since a baseline replay, and whether it could be chance."""
+
+    name = "compare_replays"
+    route = "/replays/{replay_id}/comparison"
+    command = "replays compare"
+    scopes = READING
+    input = Pair
+    output = ReplayComparison
+
+    def read(self, actor: Actor, arguments: Pair) -> ReplayComparison:
+        pair = [
+            find_replay(actor.project, each) for each in (arguments.baseline_replay_id, arguments.replay_id)
+        ]
+        before, after = replay_views(actor, pair)
+        return ReplayComparison(
+            baseline=before,
+            replay=after,
+            comparison=compare(run_record(pair[0], actor), run_record(pair[1], actor)),
+            warning=_warning(before, after),
+            proof_url=actor.base_url
+            + f"/p/{actor.project.slug}/replays/compare/?{urlencode(arguments.model_dump())}",
+        )
+
+
+class TrialQuery(Paged, ReplayRef):
+    test: Text | None = Field(None, description="Only this test's trials.")
+
+
+class Trials(BaseModel):
+    trials: list[TrialView]
+    pagination: Pagination
+
+
+@register
+class ListReplayTrials(Read[TrialQuery, Trials]):
+    """List a replay's trials, each with its result and the run that it became."""
+
+    name = "list_replay_trials"
+    route = "/replays/{replay_id}/trials"
+    command = "replays trials"
+    scopes = READING
+    columns = ("test", "number", "status", "run_id")
+    input = TrialQuery
+    output = Trials
+
+    def read(self, actor: Actor, arguments: TrialQuery) -> Trials:
+        found = Trial.of(actor.project).filter(test__replay=find_replay(actor.project, arguments.replay_id))
+        found = found.filter(test__name=arguments.test) if arguments.test else found
+        shown = ("number", "attempts", "leased_until", "finished_at", "result", "test__name", "run__run_id")
+        rows, pagination = page_of(found.select_related("test", "run").only(*shown), actor, arguments)
+        hidden, runs = hidden_runs(actor), [row.run_id for row in rows]
+        unseen = set() if hidden is None else set(hidden.filter(pk__in=runs).values_list("pk", flat=True))
+        return Trials(
+            trials=[_trial_view(actor, row, row.run_id in unseen) for row in rows], pagination=pagination
+        )
+
+
+def _trial_view(actor: Actor, trial: Trial, hidden: bool) -> TrialView:
+    result = TrialResult.model_validate(trial.result) if trial.result and not hidden else None
+    if trial.finished_at is None:
+        status = "running" if trial.leased_until > timezone.now() else "waiting"
+    else:
+        status = "hidden" if hidden else trial_status(result) if result else "dropped"
+    run_id = trial.run.run_id if trial.run else None
+    derived = {
+        "test": trial.test.name,
+        "status": status,
+        "result": result,
+        "run_id": run_id,
+        "proof_url": run_id and actor.base_url + run_path(actor.project, run_id),
+    }
+    return TrialView.model_validate(vars(trial) | derived)
+
+
+class Agents(BaseModel):
+    agents: list[AgentView]
+    pagination: Pagination
+
+
+@register
+class ListReplayAgents(Read[Paged, Agents]):
+    """List the agents that the operator has registered for this project."""
+
+    name = "list_replay_agents"
+    route = "/replays/agents"
+    command = "replays agents"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("name", "online", "seen_at")
+    input = Paged
+    output = Agents
+
+    def read(self, actor: Actor, arguments: Paged) -> Agents:
+        rows, pagination = page_of(AnnouncedAgent.of(actor.project), actor, arguments)
+        agents = [AgentView.model_validate(row, from_attributes=True) for row in rows]
+        return Agents(agents=agents, pagination=pagination)

@@ -1,0 +1,113 @@
+"""The operator's file of agents: the only thing that can make a worker run a command."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from django.conf import settings
+from pydantic import AfterValidator, Field
+
+from replays.engine.errors import Refused
+from replays.engine.run_settings import MAX_WORKERS, AgentSettings, Seconds
+from replays.engine.settings import ToolSettings
+from replays.engine.spending import Price
+from replays.engine.yaml_reading import Section, YamlFile
+
+logger = logging.getLogger(__name__)
+
+# All that an agent inherits, with the locale's LC_ variables.
+INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+def _well_formed(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError("must be up to 64 letters, digits, underscores, dots and hyphens.")
+    return name
+
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Limits(Section):
+    workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
+    max_turns: Annotated[int, Field(ge=1)] | None = None
+    timeout_seconds: Seconds | None = None
+
+
+class RegisteredAgent(Section):
+    name: Annotated[str, AfterValidator(_well_formed)]
+    projects: Annotated[list[Text], Field(min_length=1)]
+    command: Text
+    folder: Text
+    environment: dict[str, str] = {}
+    agent: AgentSettings = AgentSettings()
+    tools: ToolSettings = ToolSettings()
+    run: Limits = Limits()
+    prices: dict[str, Price] = {}
+
+    @property
+    def path(self) -> Path:
+        folder = os.path.expanduser(self.folder)  # noqa: PTH111 (Path.expanduser can raise)
+        return Path(settings.AGENTS_FILE).parent / folder
+
+    def environment_from(self, environ: Mapping[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in environ.items() if name in INHERITED or name.startswith("LC_")}
+        return kept | self.environment
+
+
+class _Agents(Section):
+    version: Literal[1]
+    agents: list[RegisteredAgent] = []
+
+
+# By project's slug and name.
+Registry = Mapping[tuple[str, str], RegisteredAgent]
+
+
+def read_agents(path: Path) -> Registry:
+    file = YamlFile(path, "agents_file_invalid")
+    found: dict[tuple[str, str], RegisteredAgent] = {}
+    for index, agent in enumerate(file.validated(_Agents).agents):
+        _check(file, index, agent)
+        for slug in agent.projects:
+            if found.setdefault((slug, agent.name), agent) is not agent:
+                cause = f"is already an agent of the project {slug}. Rename or remove one."
+                raise file.mistake(["agents", index, "name"], cause)
+    return found
+
+
+def _check(file: YamlFile, index: int, agent: RegisteredAgent) -> None:
+    if agent.agent.command is not None:
+        raise file.mistake(["agents", index, "agent", "command"], "belongs one level up, beside the name.")
+    # replayproof.yaml lets these pass. Here a misspelt `writes` would go unseen by whoever starts a replay.
+    for key in agent.tools.model_extra or ():
+        cause = f"is not a setting of tools. Use: {', '.join(ToolSettings.model_fields)}."
+        raise file.mistake(["agents", index, "tools", key], cause)
+    for name, value in agent.environment.items():
+        if not name or "=" in name or "\0" in name + value:
+            cause = "cannot be a variable. A name is not empty and has no =, and nothing holds a NUL."
+            raise file.mistake(["agents", index, "environment", name], cause)
+
+
+def registered() -> Registry:
+    """This machine's agents, as the file now stands. A file with a mistake has none."""
+    path = Path(settings.AGENTS_FILE)
+    try:
+        found = path.stat()
+    except OSError:
+        # Only a file that the operator named is missed.
+        return {} if path == settings.HOME / "agents.yaml" else _read_once(path, None)
+    return _read_once(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
+@lru_cache(maxsize=1)
+def _read_once(path: Path, stamp: object) -> Registry:
+    try:
+        return read_agents(path)
+    except Refused as refusal:
+        logger.error("No agent is registered on this machine. %s", refusal.message)
+        return {}

@@ -1,0 +1,112 @@
+"""The judge, the customer and simulated answers of a portal replay, under the project's policy and budget."""
+
+import time
+from collections.abc import Sequence
+
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, connection
+
+from evals.measuring import Requester
+from evals.paid.outgoing import check_evidence, policy_of
+from evals.paid.replaying import ReplayCall, call_once
+from evals.paid.spending import check_budget, price_of_model
+from evals.paid.unattended import ACCOUNT_FAULTS
+from evals.scoring.judge.config import EvidenceClass
+from evals.scoring.judge.redaction import Redactor
+from portal.core.models import Project
+from portal.core.refusals import Refusal
+from portal.gateway.replies import Failure, Reply, Usage
+from replays.engine.local_models import MAX_RETRY_AFTER_SECONDS, PAUSES_SECONDS
+from replays.engine.models import Question
+from replays.engine.spending import Spending
+from replays.engine.world.log import Fault, Party
+from replays.models import Replay
+
+# The customer reads messages, a simulation reads tool calls, and a scene's judge reads both.
+NEEDED = (EvidenceClass.MESSAGES, EvidenceClass.TOOL_CALLS)
+# These spoil one trial. Any other refusal would meet every further call too, and so stops the replay.
+_PASSING = ("evidence_too_long", "content_policy_changed", "attempt_consumed", "cancelled")
+_PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
+
+
+def usable_model(project: Project) -> str | Refusal:
+    """The model that a replay could ask now, or why there is none."""
+    if not (model := settings.GATEWAY and settings.GATEWAY.default_model):
+        message = (
+            "This server has no judge. Its operator sets OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL, "
+            "with REPLAYPROOF_JUDGE_MODEL."
+        )
+        return Refusal("judge_not_configured", message, 409)
+    try:
+        check_evidence(NEEDED, policy_of(project))
+        check_budget(project, price_of_model(project, model))
+    except Refusal as refusal:
+        return refusal
+    return str(model)
+
+
+class PortalModels:
+    """One for a trial."""
+
+    def __init__(self, replay: Replay, test: str, patterns: Sequence[str], spending: Spending) -> None:
+        self.redactor = Redactor(patterns)
+        self._replay, self._test, self._patterns = replay, test, list(patterns)
+        self._spending = spending
+        # Why the whole replay must stop.
+        self.stopped: Fault | None = None
+        # Set when the trial's result is no longer wanted.
+        self.abandoned = False
+
+    def ask(self, question: Question) -> str:
+        try:
+            answer = self._patiently(question)
+        except Refusal as refusal:
+            raise self._fault(question, refusal.code, refusal.message, refusal.code not in _PASSING) from None
+        except (DatabaseError, InterfaceError):
+            message = "What has been spent cannot be checked or recorded. Tell the server's operator."
+            raise self._fault(question, "spend_accounting_unavailable", message, stops=True) from None
+        finally:
+            # Questions come from a trial's short-lived threads, each with a connection of its own.
+            connection.close()
+        if isinstance(answer, Failure):
+            raise self._fault(question, answer.code, answer.message, answer.code in ACCOUNT_FAULTS)
+        return answer.content
+
+    def _patiently(self, question: Question) -> Reply | Failure:
+        answer = self._call(question)
+        for pause in PAUSES_SECONDS:
+            if isinstance(answer, Reply) or not answer.retryable:
+                break
+            wait = pause if answer.retry_after_seconds is None else answer.retry_after_seconds
+            if wait > MAX_RETRY_AFTER_SECONDS:
+                break
+            time.sleep(wait)
+            answer = self._call(question)
+        return answer
+
+    def _call(self, question: Question) -> Reply | Failure:
+        replay = self._replay
+        call = ReplayCall(
+            project=replay.project,
+            replay_id=replay.replay_id,
+            test=self._test,
+            purpose=question.purpose,
+            requester=Requester(replay.origin, replay.requested_by),
+            model=question.model or replay.model or "",
+            evidence=question.evidence,
+            redacted_with=self._patterns,
+            messages=question.messages,
+            schema=question.schema,
+            max_completion_tokens=question.max_completion_tokens,
+        )
+        unfinished = Replay.across_projects.filter(pk=replay.pk, finished_at=None)
+        attempt, answer = call_once(call, lambda: not self.abandoned and unfinished.exists())
+        if attempt.state != attempt.State.RELEASED:
+            # Only for the replay's own totals. The ledger has admitted it.
+            self._spending.settle(self._spending.admit("", 0, 0), Usage(cost_usd=attempt.cost_usd))
+        return answer
+
+    def _fault(self, question: Question, code: str, message: str, stops: bool) -> Fault:
+        if stops:
+            self.stopped = self.stopped or Fault("harness", code, message)
+        return Fault("harness" if stops else _PARTIES[question.purpose], code, message)

@@ -1,0 +1,109 @@
+"""What one replay's trials share on a worker: its scenes on disk, and its agent, started once."""
+
+import logging
+import os
+import tempfile
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from django.conf import settings
+
+from replays.engine.errors import Refused
+from replays.engine.run_settings import RunOptions, RunSettings
+from replays.engine.scenes.checks import Check
+from replays.engine.scenes.layout import IMPORTED
+from replays.engine.spending import Spending
+from replays.engine.trials.case import Case, Cases
+from replays.engine.trials.stage import Stage, open_stage
+from replays.models import Replay
+from replays.running.agents import RegisteredAgent
+from replays.running.checks import prepared
+from replays.suites.folders import write_suite
+
+logger = logging.getLogger(__name__)
+
+# Trials that wait on a live model use little processor time.
+_LIVE_WORKERS = 4
+
+
+def longest_trial_seconds() -> float:
+    """The rest of a task is for the turn in which the trial began, and for storing it."""
+    return float(settings.Q_CLUSTER["timeout"] * 0.8)
+
+
+class AgentUnavailable(Refused):
+    """Its cause names the command or its folder, and so goes only to the worker's log."""
+
+    def __init__(self, name: str, refusal: Refused) -> None:
+        logger.error("The agent %s could not be started. %s", name, refusal.message)
+        message = f"The agent {name} could not be started. The worker's log tells its operator why."
+        super().__init__(refusal.code, message)
+
+
+class Bench:
+    """Made and closed by the task. The slow parts happen on first use, in the trials' threads."""
+
+    def __init__(self, replay: Replay, agent: RegisteredAgent | None) -> None:
+        self.replay, self.agent = replay, agent
+        self._added = [Check.model_validate(check) for check in replay.checks]
+        self._stack, self._lock = ExitStack(), threading.Lock()
+        self._cases: Cases | None = None
+        self._stage: Stage | AgentUnavailable | None = None
+        self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-replay-")))
+
+    @property
+    def width(self) -> int:
+        """How many trials run at once."""
+        if not self.agent:
+            return 1
+        least = 1 if self.replay.model_answers == "recorded" and not self.replay.model else _LIVE_WORKERS
+        return self.agent.run.workers or max(least, min(os.cpu_count() or 1, 16))
+
+    def lay_out(self) -> None:
+        assert self.replay.suite
+        write_suite(self.replay.suite, self.root)
+
+    def case(self, name: str) -> Case:
+        try:
+            with self._lock:
+                self._cases = self._cases or Cases(self.root)
+            case = self._cases.read(self.root / IMPORTED / name)
+        except Refused as refusal:
+            raise Refused(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None
+        return replace(case, scene=prepared(case.scene, self._added)) if self.agent else case
+
+    def stage(self) -> Stage:
+        with self._lock:
+            self._stage = self._stage or self._open_stage()
+        if isinstance(self._stage, AgentUnavailable):
+            raise self._stage
+        return self._stage
+
+    def close(self) -> None:
+        with self._lock:
+            self._stack.close()
+
+    def _open_stage(self) -> Stage | AgentUnavailable:
+        agent, replay = self.agent, self.replay
+        assert agent
+        options = {
+            "model_answers": replay.model_answers,
+            "max_turns": agent.run.max_turns,
+            # A long conversation ends validly, with time left for its last turn and its judge.
+            "timeout_seconds": agent.run.timeout_seconds or longest_trial_seconds() * 0.75,
+        }
+        run_settings = RunSettings(
+            agent=agent.agent.model_copy(update={"command": agent.command}),
+            run=RunOptions.model_validate(options),
+            tools=agent.tools,
+        )
+        environment = agent.environment_from(os.environ)
+        try:
+            # Each trial brings its own models and spending.
+            opening = open_stage(run_settings, agent.path, environment, None, Spending(None, None, {}))
+            stage = self._stack.enter_context(opening)
+        except Refused as refusal:
+            return AgentUnavailable(agent.name, refusal)
+        return replace(stage, customer="model" if replay.customer == "model" else "recorded")

@@ -1,0 +1,86 @@
+from datetime import datetime
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import BaseModel, Field
+
+from portal.core.registry.arguments import Arguments
+from replays.engine.reporting.comparison import Comparison
+from replays.engine.reporting.summary import Summary, TrialStatus
+from replays.engine.trials.result import Cause, TrialResult
+
+Status = Literal["running", "stopped", "done"]
+AgentName = Annotated[str, Field(min_length=1, max_length=64)]
+
+
+class ReplayRef(Arguments):
+    replay_id: UUID
+
+
+class Progress(BaseModel):
+    total: int = Field(description="Trials planned.")
+    finished: int = Field(description="Those with a result, valid or not.")
+    running: int
+    waiting: int
+    dropped: int = Field(description="Those that the replay's stop left without a result.")
+
+
+class SuiteUsed(BaseModel):
+    title: str
+    suite_id: str = Field(description="The dataset's id, if it is from one.")
+    version: int
+    from_dataset: bool
+
+
+class ReplayView(BaseModel):
+    replay_id: UUID
+    name: str
+    kind: Literal["agent", "sandbox", "client"]
+    suite: SuiteUsed | None
+    agent: str | None
+    model_answers: str
+    customer: str
+    model: str | None = Field(description="What judges, plays the customer and simulates. Null for none.")
+    evaluators: list[str] = Field(description="The versions that were added to every scene as checks.")
+    status: Status
+    stopped: Cause | None
+    progress: Progress
+    passed: int = Field(description="Trials that passed, of `verdicts`.")
+    verdicts: int
+    invalid: int
+    hidden: int = Field(description="Trials that are left out until you have reviewed them blind.")
+    origin: str
+    requested_by: str
+    created_at: datetime
+    finished_at: datetime | None
+    proof_url: str
+
+
+class ReplayReport(ReplayView):
+    summary: Summary = Field(description="Of the trials that have finished.")
+    warning: str | None = None
+
+
+class ReplayComparison(BaseModel):
+    baseline: ReplayView
+    replay: ReplayView
+    comparison: Comparison
+    warning: str | None
+    proof_url: str
+
+
+class TrialView(BaseModel):
+    test: str
+    number: int
+    status: TrialStatus | Literal["waiting", "running", "dropped", "hidden"]
+    attempts: int
+    finished_at: datetime | None
+    result: TrialResult | None
+    run_id: str | None
+    proof_url: str | None
+
+
+class AgentView(BaseModel):
+    name: str
+    online: bool = Field(description="Whether a worker that has it was seen in the last two minutes.")
+    seen_at: datetime

@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from filelock import FileLock, Timeout
+
+from portal.core.background import sweep, wake
+from replays.models import Replay
+from replays.running.agents import registered
+from replays.running.announcing import announce
+from replays.running.leases import runnable, waiting
+from replays.storing import finish_if_done
+
+
+def lanes() -> range:
+    """One worker is left for scoring and indexing."""
+    return range(max(1, settings.Q_CLUSTER["workers"] - 1))
+
+
+@sweep
+def announce_agents() -> None:
+    announce()
+
+
+@sweep
+def wake_replayers() -> None:
+    if unfinished := runnable(registered()).values("pk"):
+        for lane in lanes()[: waiting().filter(test__replay__in=unfinished)[: len(lanes())].count()]:
+            wake(run_replays, lane)
+
+
+@sweep
+def finish_replays() -> None:
+    """For a worker that died between a replay's last trial and its end."""
+    for replay in Replay.across_projects.filter(finished_at=None).exclude(kind=Replay.Kind.CLIENT):
+        finish_if_done(replay)
+
+
+def run_replays(lane: int) -> None:
+    # Here, so that a process which runs no replay does not load the engine's servers.
+    from replays.running.turn import take_turn
+
+    with _free_lane() as held:
+        agents = registered()
+        if not held or not (replay := runnable(agents).first()):
+            return
+        take_turn(replay, agents[replay.project.slug, replay.agent] if replay.agent else None)
+    wake_replayers()
+
+
+@contextmanager
+def _free_lane() -> Iterator[bool]:
+    """A lock on a file is this machine's alone, and a killed worker loses it at once."""
+    for lane in lanes():
+        lock = FileLock(settings.HOME / f"replay-lane-{lane}.lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            continue
+        try:
+            yield True
+        finally:
+            lock.release()
+        return
+    yield False
