@@ -6,8 +6,23 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli import account, admin, importing, operations, running, scenes, serving, traces
+from replayproof.cli import (
+    account,
+    admin,
+    gates,
+    importing,
+    operations,
+    pulling,
+    run_upload,
+    running,
+    scenes,
+    serving,
+    suite_upload,
+    traces,
+)
 from replayproof.cli.output import Failure, report_failure, say
+
+scenes.app.command()(suite_upload.upload)
 
 
 def _print_version(asked: bool) -> None:
@@ -47,6 +62,9 @@ def build_app() -> typer.Typer:
         app.command()(command)
     app.command("import")(importing.import_)
     app.command()(running.run)
+    app.command()(run_upload.upload_run)
+    app.command()(pulling.pull)
+    app.command()(gates.verify)
     app.add_typer(scenes.app, name="scenes")
     app.add_typer(admin.app, name="admin")
     app.add_typer(traces.app, name="traces")

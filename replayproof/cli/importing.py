@@ -12,6 +12,7 @@ import typer
 from replayproof.cli.output import AsJson, Failure, Project, print_json, say, warn
 from replayproof.cli.progress import progress_bar
 from replayproof.cli.scenes import engine
+from replayproof.cli.suite_upload import SuiteFlag, about_suite, suite_id, upload_scenes
 from replayproof.cli.traces import Files, MessagesKey, reading
 
 if TYPE_CHECKING:
@@ -40,10 +41,12 @@ def import_(
         bool, typer.Option("--redact", help="Keep what looks like a secret out of the scenes.")
     ] = False,
     messages_key: MessagesKey = "messages",
+    suite: SuiteFlag = None,
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn traces into tests, one for each conversation, under scenes/. Needs no server."""
+    suite = suite_id(suite)
     with engine():
         from replays.engine.importing.importer import Options, import_traces
         from replays.engine.importing.questions import parse_answers
@@ -53,6 +56,8 @@ def import_(
             with progress_bar("Importing") as show:
                 report = import_traces(gathered, Path(), options, show)
             upload: dict[str, Any] = {"status": "offline"} if offline else _upload(gathered, project, report)
+        if upload["status"] == "sent":
+            upload |= _upload_suite(suite, project, report)
     error = upload.pop("error", None)
     if as_json:
         print_json(asdict(report) | {"upload": upload, "next": NEXT} | ({"error": error} if error else {}))
@@ -96,6 +101,36 @@ def _upload(gathered: "Gathered", project: str | None, report: "Report") -> dict
     return {"status": "sent", "url": portal_url(), "runs": sent.runs, "spans": sent.spans}
 
 
+def _upload_suite(suite: str, project: str | None, report: "Report") -> dict[str, Any]:
+    """Only this import's scenes: others in the folder may have been made with --offline on purpose."""
+    from replays.engine.scenes.layout import scene_folders
+    from replays.engine.scenes.scene import open_scene, read_scene
+
+    scenes = {folder: read_scene(open_scene(folder)) for folder in (Path(s.path) for s in report.scenes)}
+    runnable = [folder for folder, scene in scenes.items() if scene.customer or scene.task]
+    later = "send them with `replayproof scenes upload`."
+    if not runnable:
+        report.warnings.append(
+            f"No scene was sent, since none has a customer or a task. Edit them, and {later}"
+        )
+        return {"suite": None}
+    try:
+        receipt = upload_scenes(suite, runnable, project)
+    except Failure as failure:
+        message = f"The traces were sent, but not the scenes. {failure.message} Then {later}"
+        if failure.code not in ("scope_missing", "too_large"):
+            return {"suite": None, "error": {"code": failure.code, "message": message}}
+        report.warnings.append(message)
+        return {"suite": None}
+    report.warnings.extend(receipt.pop("warnings"))
+    if unsent := len(scene_folders(Path())) - len(runnable):
+        report.warnings.append(
+            f"The suite lacks {unsent:,} scene(s) of this folder from other imports or with no task. "
+            "To store all as one suite, use `replayproof scenes upload`."
+        )
+    return {"suite": receipt}
+
+
 def _summary(report: "Report") -> Iterator[str]:
     yield (
         f"Read {report.traces:,} trace(s): {report.conversations:,} conversation(s) "
@@ -118,7 +153,8 @@ def _summary(report: "Report") -> Iterator[str]:
 
 def _about_upload(upload: dict[str, Any]) -> str:
     if upload["status"] == "sent":
-        return f"Sent {upload['runs']:,} trace(s) to {upload['url']}."
+        traces = f"Sent {upload['runs']:,} trace(s) to {upload['url']}."
+        return f"{traces}\n{about_suite(upload['suite'])}" if upload["suite"] else traces
     return {
         "offline": "Offline: nothing was sent to a portal.",
         "no_portal": "No portal is configured, so the traces stay local. To name one, set REPLAYPROOF_URL.",

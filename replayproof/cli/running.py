@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, print_json, say, warn
+from replayproof.cli.output import AsJson, Failure, Project, print_json, say, warn
 from replayproof.cli.progress import progress_bar
+from replayproof.cli.run_upload import ReplayName, about_replay, check_portal, send_later, send_run
 from replayproof.cli.scenes import engine
 
 if TYPE_CHECKING:
@@ -79,9 +80,14 @@ def run(
     workers: Annotated[int | None, typer.Option(help="Trials at a time.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the HTML report goes.")] = None,
+    upload: Annotated[bool, typer.Option("--upload", help="Also store the run in the portal.")] = False,
+    name: ReplayName = None,
+    project: Project = None,
     as_json: AsJson = False,
 ) -> None:
     """Replay scenes against your agent, with its tools answered from production. Needs no server."""
+    if not upload and (name is not None or project is not None):
+        raise Failure("invalid_usage", "--name and --project are for the portal. Add --upload.")
     with engine():
         from replays.engine.reporting import baseline as baselines
         from replays.engine.trials.records import RunFolder
@@ -107,6 +113,8 @@ def run(
         compare = compare or (until_decided and not save_baseline and baselines.BASELINE.exists())
         baseline = baselines.read_baseline(Path()) if compare else None
         _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
+        if upload:
+            check_portal(settings, scenes or [], name, project)
         folder = RunFolder(Path())
         record, looks = _replay(settings, scenes or [], folder, baseline, until_decided)
         document, text, exit_code = _report(record, folder, baseline, looks, junit, html or folder.report)
@@ -118,11 +126,26 @@ def run(
             _warn_of_dropped_tests(record)
             document["baseline"] = str(baselines.save_baseline(Path(), record))
             text += "\nSaved as the baseline. After a change to the agent, run again with --compare."
+    if not as_json:
+        say(text)
+    interrupted = record.stopped and record.stopped.code == "interrupted"
+    if upload and interrupted:
+        warn(f"Nothing was uploaded. {send_later(folder.path)}")
+    elif upload:
+        try:
+            sent = send_run(folder.path, name, project)
+        except Failure as failure:
+            document["error"] = {"code": failure.code, "message": failure.message}
+            warn(f"Error ({failure.code}): {failure.message}")
+            # A failed trial must not be hidden by a portal that is down.
+            exit_code = 1 if exit_code == 1 else failure.exit_code
+        else:
+            document |= {"replay_id": sent["replay_id"], "proof_url": sent["proof_url"]}
+            if not as_json:
+                say(about_replay(sent))
     if as_json:
         print_json(document)
-    else:
-        say(text)
-    raise typer.Exit(130 if record.stopped and record.stopped.code == "interrupted" else exit_code)
+    raise typer.Exit(130 if interrupted else exit_code)
 
 
 def _settings(**flags: dict[str, Any]) -> "RunSettings":

@@ -12,6 +12,7 @@ from portal.core.paging import Paged, Pagination, page_of
 from portal.core.refusals import not_found
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from replays.engine.scenes.checks import KINDS
 from replays.engine.scenes.layout import SCENE
 from replays.engine.yaml_reading import new_yaml, plain
 from replays.models import Suite, SuiteScene
@@ -123,7 +124,8 @@ class ListSuiteScenes(Read[SceneFilter, Scenes]):
 def _scene_view(scene: SuiteScene) -> SceneView:
     fields = {"customer": None, "task": None} | plain(new_yaml().load(scene.files[SCENE]))
     text = fields["customer"]["goal"] if fields["customer"] else fields["task"]
-    return SceneView.model_validate(fields | {"name": scene.name, "text": text})
+    checks = [dict.fromkeys(KINDS) | check for check in fields["checks"]]
+    return SceneView.model_validate(fields | {"name": scene.name, "text": text, "checks": checks})
 
 
 class SuiteFiles(BaseModel):

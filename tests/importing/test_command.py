@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 import threading
@@ -20,6 +21,12 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.server.paths.append(self.path)
+        if self.path.startswith("/api/"):
+            # As to a key that may only send traces.
+            self.send_response(403)
+            self.end_headers()
+            self.wfile.write(b'{"error": {"code": "scope_missing", "message": "It lacks evals:write."}}')
+            return
         self.send_response(self.server.status)
         self.send_header(
             "Content-Type", "application/x-protobuf" if self.server.status == 200 else "text/html"
@@ -46,12 +53,15 @@ def statuses(report):
     return sorted(scene["status"] for scene in report["scenes"])
 
 
-def test_it_ends_with_a_summary_and_a_command_that_works(here):
+def test_it_ends_with_a_summary_and_a_command_that_works(here, monkeypatch):
     out = here.run("import", "--offline", here.file(FIRST, SECOND, IDLE)).out
     assert "Read 3 trace(s): 1 conversation(s)" in out
     assert "Left out 1 trace(s) with no agent activity." in out
-    program, *arguments = out.splitlines()[-1].split()
-    assert (program, here.run(*arguments).code) == ("replayproof", 0)
+    program, *arguments = shlex.split(out.splitlines()[-1])
+    Path("agent.py").write_text("from replayproof_sdk import chat\nchat(lambda messages: 'Hi.')")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    # With no judge, the valid trials have no verdict.
+    assert (program, here.json(*arguments, code=3)["totals"]["valid"]) == ("replayproof", 3)
 
 
 def test_traces_with_no_agent_at_all_are_refused(here):
@@ -98,7 +108,8 @@ def test_traces_go_to_a_configured_portal_unless_offline(here, receiver, monkeyp
         monkeypatch.setenv("REPLAYPROOF_API_KEY", "key")
     assert (here.imports([HELLO])["upload"], receiver.paths) == ({"status": "offline"}, [])
     upload = here.json("import", here.file(HELLO))["upload"]
-    assert (upload["status"], upload["runs"], receiver.paths) == ("sent", 1, ["/v1/traces"])
+    assert (upload["status"], upload["runs"]) == ("sent", 1)
+    assert receiver.paths == ["/v1/traces", "/api/v1/replays/suites"]
 
 
 def test_a_failed_upload_is_an_error_and_the_scenes_stay(here, receiver, monkeypatch):

@@ -38,9 +38,12 @@ def add_rows(team, number):
 
 
 def examples(team):
+    begun = team.do("begin_replay_upload", **local_run(MARK, name=MARK))
     return {
+        "begin_replay_upload": local_run(),
         "download_suite": {"suite_id": MARK},
         "list_suite_scenes": {"suite_id": MARK},
         "list_suites": {},
+        "upload_replay_trials": {"replay_id": str(begun.replay_id), "trials": [local_trial(1)]},
         "upload_suite": {"suite_id": "another", "scenes": {"first": task_scene()}},
     }

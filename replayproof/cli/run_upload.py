@@ -1,0 +1,121 @@
+"""`replayproof upload-run`, and `run --upload`: a local run becomes a replay in the portal."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, Project, report
+from replayproof.cli.progress import progress_bar
+from replayproof.cli.scenes import engine
+
+if TYPE_CHECKING:
+    from replays.engine.run_settings import RunSettings
+
+ReplayName = Annotated[str | None, typer.Option(metavar="TEXT", help="The replay's name in the portal.")]
+_ROUTE = "/replay-uploads"
+# The portal's limits on one request.
+_MOST_TRIALS, _MOST_EVENTS = 50, 30_000
+
+
+def upload_run(
+    run: Annotated[
+        str | None, typer.Argument(help="A run's id or folder in .replayproof/runs. Default: the newest.")
+    ] = None,
+    name: ReplayName = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a finished local run in the portal, or the rest of one. Needs evals:write."""
+    with engine():
+        from replays.engine.trials.reading import find_run
+
+        sent = send_run(find_run(Path(), run), name, project)
+    report(sent, about_replay(sent), as_json)
+
+
+def check_portal(settings: "RunSettings", wanted: list[str], name: str | None, project: str | None) -> None:
+    """Previews the run that is planned, before it is paid for. A preview changes nothing."""
+    from replayproof.cli.sending import sender
+    from replays.engine.packing import packed
+    from replays.engine.scenes.checking import choose_scenes
+
+    trials = list(range(1, settings.run.trials + 1))
+    tests = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
+    modes = {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
+    body = packed(
+        {"run_id": "planned", "name": name, **modes, "tests": tests}, "The run", "Name fewer scenes."
+    )
+    try:
+        with sender(project) as portal:
+            portal.preview(_ROUTE, body)
+    except Failure as failure:
+        raise Failure(
+            failure.code, f"{failure.message} No trial was run, since --upload would fail."
+        ) from None
+
+
+def send_run(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
+    try:
+        with engine():
+            state = _send(folder, name, project)
+    except KeyboardInterrupt:
+        raise Failure("interrupted", f"The upload was interrupted. {send_later(folder)}") from None
+    except Failure as failure:
+        raise Failure(failure.code, f"{failure.message} {send_later(folder)}") from None
+    if state["trials_missing"]:
+        message = f"Replay {state['replay_id']} was cancelled in the portal before all its trials arrived."
+        raise Failure("upload_cancelled", f"{message} Run again with --upload to store a whole one.")
+    return state
+
+
+def send_later(folder: Path) -> str:
+    return f"The run is kept. Send it with `replayproof upload-run {folder.name}`."
+
+
+def about_replay(sent: dict[str, Any]) -> str:
+    return f"Uploaded {sent['trials']:,} trial(s) as replay {sent['replay_id']}\nProof: {sent['proof_url']}"
+
+
+def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
+    from replayproof.cli.sending import sender
+    from replays.engine.packing import packed
+    from replays.engine.trials.reading import announcement, read_run, reported_trial
+
+    record = read_run(folder)
+    first = packed(announcement(Path(), record) | {"name": name}, "The list of tests", "Run fewer at once.")
+    with sender(project) as portal, progress_bar("Uploading") as show:
+        state = portal.write(_ROUTE, first)
+        missing = state.pop("missing")
+        trials = (
+            reported_trial(folder, scene.name, trial)
+            for scene in record.scenes
+            for trial in scene.trials
+            if trial.trial in missing.get(scene.name, ())
+        )
+        while batch := list(islice(trials, _MOST_TRIALS)):
+            for body in _bodies(batch):
+                state = portal.write(f"{_ROUTE}/{state['replay_id']}/trials", body)
+                show(state["trials"] - state["trials_missing"], state["trials"])
+    return state
+
+
+def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
+    """Halves the trials until each part fits a request."""
+    from replays.engine.errors import Refused
+    from replays.engine.packing import packed
+
+    result, half = trials[0]["result"], len(trials) // 2
+    if not half or sum(len(trial["events"]) for trial in trials) <= _MOST_EVENTS:
+        try:
+            yield packed(
+                {"trials": trials}, f"Trial {result['trial']} of {result['scene']}", "Run without it."
+            )
+            return
+        except Refused:
+            if not half:
+                raise
+    yield from _bodies(trials[:half])
+    yield from _bodies(trials[half:])

@@ -1,0 +1,85 @@
+"""A finished run's folder, read again in the form in which a portal takes it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from evals.scoring.wording import clip
+from portal.traces.values import safe_value
+from replays.engine.errors import Refused
+from replays.engine.importing.secrets import Redaction, find_secrets
+from replays.engine.scenes.layout import IMPORTED, PROVENANCE
+from replays.engine.stored import expecting_format, read_document, read_lines
+from replays.engine.trials.records import RUNS
+from replays.engine.trials.result import RunRecord, TrialResult
+
+OUTPUT_CHARACTERS = 20_000
+
+
+def find_run(root: Path, wanted: str | None) -> Path:
+    """By its id or its folder. The newest, if none is named."""
+    if wanted:
+        found = [
+            folder for folder in (root / RUNS / wanted, Path(wanted)) if os.path.lexists(folder / "run.json")
+        ]
+    else:
+        records = sorted((root / RUNS).glob("*/run.json"), key=lambda path: path.stat().st_mtime_ns)
+        found = [path.parent for path in reversed(records)]
+    if not found:
+        message = f"There is no finished run{f' {clip(wanted)}' if wanted else ''} in {RUNS}."
+        raise Refused(
+            "run_not_found", f"{message} Name one of its folders, or use `replayproof run --upload`."
+        )
+    return found[0]
+
+
+def read_run(folder: Path) -> RunRecord:
+    with expecting_format(folder / "run.json"):
+        record = RunRecord.model_validate(read_document(folder / "run.json"))
+        for scene in record.scenes:
+            if Path(scene.name).name != scene.name or scene.name == "..":
+                raise ValueError("A scene's name must not lead to another folder.")
+    return record
+
+
+def announcement(root: Path, record: RunRecord) -> dict[str, Any]:
+    tests = [
+        {
+            "name": scene.name,
+            "trials": [trial.trial for trial in scene.trials],
+            "production": scene.production,
+            "trace_ids": _trace_ids(root / IMPORTED / scene.name),
+        }
+        for scene in record.scenes
+    ]
+    fields = record.model_dump(mode="json", exclude={"scenes", "started_at"})
+    return dict(safe_value(fields | {"agent": _without_secrets(record.agent), "tests": tests}))
+
+
+def reported_trial(folder: Path, scene: str, result: TrialResult) -> dict[str, Any]:
+    own = folder / scene / f"trial-{result.trial}"
+    return {
+        "result": safe_value(result.model_dump(mode="json")),
+        "events": [safe_value(event) for _, event in read_lines(own / "trace.jsonl")],
+        "output": safe_value(_without_secrets(_end_of(own / "agent.log")))[-OUTPUT_CHARACTERS:],
+    }
+
+
+def _trace_ids(scene: Path) -> list[str]:
+    """They only give links, so a scene that has since gone is no obstacle."""
+    with suppress(Refused), expecting_format(scene):
+        return list(read_document(scene / PROVENANCE)["trace_ids"])
+    return []
+
+
+def _end_of(log: Path) -> str:
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 8 * OUTPUT_CHARACTERS))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def _without_secrets(text: str) -> str:
+    """The agent ran with the user's real keys, and the whole project will read this."""
+    return str(Redaction(find_secrets([text]))(text))

@@ -1,0 +1,159 @@
+"""A local run arrives in two steps: its list of trials, then the trials. Either may be sent again."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+from uuid import NAMESPACE_URL, UUID, uuid5
+
+from django.db.models import Count, Q, QuerySet
+
+from evals.scoring.wording import clip
+from portal.core.actors import Actor
+from portal.core.refusals import Refusal
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.registry.tokens import digest
+from portal.core.scopes import Scope
+from portal.traces.values import safe_value
+from replays.models import Replay, ReplayTest, Trial
+from replays.queries.replays import replay_views
+from replays.records import find_replay
+from replays.storing import finish_if_done, store_trial
+from replays.uploads.schemas import BegunUpload, LocalRun, LocalTrials, UploadState
+
+# The client holds these trials for good, so that no worker ever takes one.
+_FOR_EVER = datetime(3000, 1, 1, tzinfo=UTC)
+
+
+@register
+class BeginReplayUpload(Write[LocalRun, BegunUpload]):
+    """Announce a local run and its trials, as `replayproof run --upload` does. Repeating it resumes."""
+
+    name = "begin_replay_upload"
+    route = "/replay-uploads"
+    command = None
+    scopes = (Scope.EVALS_WRITE,)
+    input = LocalRun
+    output = BegunUpload
+
+    def plan(self, actor: Actor, arguments: LocalRun) -> Plan:
+        effects = [
+            f"Stores a replay of {arguments.trial_count:,} trial(s), marked as reported by a client.",
+            "It is done once all its trials have been sent. Nothing is run.",
+        ]
+        if Replay.of(actor.project).filter(replay_id=_replay_id(actor, arguments)).exists():
+            effects = ["Nothing changes: this run is here already. The receipt lists what is missing."]
+        proposed = {
+            "run_id": arguments.run_id,
+            "tests": len(arguments.tests),
+            "trials": arguments.trial_count,
+        }
+        return Plan(before=None, proposed=proposed, effects=effects)
+
+    def apply(self, actor: Actor, arguments: LocalRun) -> BegunUpload:
+        replay_id = _replay_id(actor, arguments)
+        replay = Replay.of(actor.project).filter(replay_id=replay_id).first()
+        replay = replay or _create(actor, replay_id, arguments)
+        missing = defaultdict(list)
+        for name, number in _trials(replay).filter(finished_at=None).values_list("test__name", "number"):
+            missing[name].append(number)
+        return BegunUpload(**dict(_state(actor, replay)), missing=missing)
+
+    def summarise(self, arguments: LocalRun, receipt: BegunUpload) -> str:
+        return (
+            f"Announced a local run of {receipt.trials:,} trial(s), {receipt.trials_missing:,} still to come."
+        )
+
+
+@register
+class UploadReplayTrials(Write[LocalTrials, UploadState]):
+    """Send trials of a local run that was announced. A trial that is here already stays as it is."""
+
+    name = "upload_replay_trials"
+    route = "/replay-uploads/{replay_id}/trials"
+    command = None
+    scopes = (Scope.EVALS_WRITE,)
+    # The announcement was charged, and bounds what these can add.
+    limited = False
+    input = LocalTrials
+    output = UploadState
+
+    def plan(self, actor: Actor, arguments: LocalTrials) -> Plan:
+        _announced(actor, arguments)
+        proposed = {"replay_id": str(arguments.replay_id), "trials": len(arguments.trials)}
+        return Plan(before=None, proposed=proposed, effects=["Each trial becomes a run with a proof page."])
+
+    def apply(self, actor: Actor, arguments: LocalTrials) -> UploadState:
+        replay, rows = _announced(actor, arguments)
+        for row, sent in zip(rows, arguments.trials, strict=True):
+            store_trial(
+                row, sent.result, [safe_value(each.model_dump()) for each in sent.events], sent.output
+            )
+        return _state(actor, replay)
+
+    def summarise(self, arguments: LocalTrials, receipt: UploadState) -> str:
+        return f"Sent {len(arguments.trials):,} trial(s) of replay {receipt.replay_id}."
+
+
+def _replay_id(actor: Actor, run: LocalRun) -> UUID:
+    """The same for the same run, so that sending it again needs no memory on the client."""
+    content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids"}}})
+    return uuid5(NAMESPACE_URL, digest(actor.project.pk, actor.project.created_at, content))
+
+
+def _create(actor: Actor, replay_id: UUID, run: LocalRun) -> Replay:
+    owned: dict[str, Any] = {"project": actor.project}
+    replay = Replay.across_projects.create(
+        **owned,
+        **run.model_dump(
+            include={"agent", "model_answers", "customer", "stopped", "model_calls", "cost_usd"}
+        ),
+        replay_id=replay_id,
+        name=run.name or f"Local run {run.run_id}",
+        kind=Replay.Kind.CLIENT,
+        origin=actor.origin,
+        requested_by=actor.label,
+    )
+    tests = ReplayTest.across_projects.bulk_create(
+        ReplayTest(**owned, replay=replay, **test.model_dump(exclude={"trials"}, exclude_unset=True))
+        for test in run.tests
+    )
+    trials = (
+        Trial(**owned, test=row, number=number, leased_until=_FOR_EVER)
+        for row, test in zip(tests, run.tests, strict=True)
+        for number in test.trials
+    )
+    Trial.across_projects.bulk_create(trials, batch_size=500)
+    return replay
+
+
+def _trials(replay: Replay) -> QuerySet[Trial]:
+    return Trial.across_projects.filter(test__replay=replay)
+
+
+def _announced(actor: Actor, arguments: LocalTrials) -> tuple[Replay, list[Trial]]:
+    replay = find_replay(actor.project, arguments.replay_id)
+    if replay.kind != Replay.Kind.CLIENT:
+        message = (
+            "The portal's workers run this replay, so no trial can be sent to it. Announce your own run."
+        )
+        raise Refusal("not_an_upload", message, 409)
+    wanted = [(sent.result.scene, sent.result.trial) for sent in arguments.trials]
+    names, numbers = zip(*wanted, strict=True)
+    rows = _trials(replay).filter(test__name__in=names, number__in=numbers).select_related("test__replay")
+    found = {(row.test.name, row.number): row for row in rows.defer("packed_events", "result", "output")}
+    for name, number in wanted:
+        if (name, number) not in found:
+            message = f"Trial {number} of {clip(name)} was not announced. Announce the run as it is now."
+            raise Refusal("trial_not_announced", message, 409)
+    return replay, [found[key] for key in wanted]
+
+
+def _state(actor: Actor, replay: Replay) -> UploadState:
+    # Uploads hold the project's lock, so two last requests cannot each see the other's trials as open.
+    finish_if_done(replay)
+    replay.refresh_from_db()
+    counts = _trials(replay).aggregate(
+        trials=Count("pk"), trials_missing=Count("pk", filter=Q(result__isnull=True))
+    )
+    page = replay_views(actor, [replay])[0].proof_url
+    return UploadState(replay_id=replay.replay_id, status=replay.status, proof_url=page, **counts)

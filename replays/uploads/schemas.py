@@ -1,0 +1,117 @@
+"""A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed."""
+
+from typing import Annotated, Literal, Self
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from portal.core.registry.arguments import Arguments
+from portal.core.schemas import Name
+from replays.engine.run_settings import MAX_TRIALS
+from replays.engine.scenes.bundle import MAX_SCENES
+from replays.engine.trials.result import Cause, ModelAnswers, ModelCalls, Source, TrialResult
+from replays.storing import MAX_OUTPUT_CHARACTERS
+from replays.suites.checking import CheckResult, TraceIds
+from replays.suites.requests import Packable
+from replays.uploads.events import Count, Dollars, Milliseconds, TrialEvent
+
+MAX_RUN_TRIALS = 10_000
+# One request's trials are stored with the project locked.
+MAX_TRIALS_AT_ONCE = 50
+MAX_EVENTS_AT_ONCE = 30_000
+
+TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+
+
+class LocalTest(Arguments):
+    name: str = Field(min_length=1, max_length=200)
+    trials: list[TrialNumber] = Field(max_length=MAX_TRIALS, description="The trials that will follow.")
+    production: list[CheckResult] = []
+    trace_ids: TraceIds = []
+
+
+class LocalRun(Packable):
+    run_id: str = Field(min_length=1, max_length=100, description="The name of the run's folder.")
+    name: Name | None = Field(None, description="By default, made from `run_id`.")
+    agent: str = Field(max_length=10_000, description="The agent's command. It is only ever shown.")
+    model_answers: ModelAnswers
+    customer: Literal["model", "recorded"]
+    stopped: Cause | None = None
+    model_calls: Count = 0
+    cost_usd: Dollars | None = None
+    tests: list[LocalTest] = Field(min_length=1, max_length=MAX_SCENES)
+
+    @property
+    def trial_count(self) -> int:
+        return sum(len(test.trials) for test in self.tests)
+
+    @model_validator(mode="after")
+    def _check_tests(self) -> Self:
+        if len({test.name for test in self.tests}) < len(self.tests):
+            raise ValueError("Give each test a name of its own.")
+        if any(len(set(test.trials)) < len(test.trials) for test in self.tests):
+            raise ValueError("Give each trial of a test a number of its own.")
+        if self.trial_count > MAX_RUN_TRIALS:
+            raise ValueError(
+                f"A run holds up to {MAX_RUN_TRIALS:,} trials. Run fewer scenes or trials at once."
+            )
+        return self
+
+
+class ReportedModelCalls(ModelCalls):
+    recorded: Count = 0
+    live: Count = 0
+    cost_usd: Dollars | None = None
+
+
+class ReportedResult(TrialResult):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    trial: TrialNumber
+    answers: dict[Source, Count] = {}
+    model_calls: ReportedModelCalls = ReportedModelCalls()
+    turns: Count = 0
+    ended: str = Field("customer_done", pattern=r"^[a-z_]{1,40}$")
+    duration_ms: Milliseconds = 0
+
+    @model_validator(mode="after")
+    def _check_verdict(self) -> Self:
+        checks = [CheckResult.model_validate(check) for check in self.checks]
+        if len({check.name for check in checks}) < len(checks):
+            raise ValueError("Give each check a name of its own.")
+        if self.valid == bool(self.fault):
+            raise ValueError("A trial has a `fault` exactly when it is not `valid`.")
+        verdicts = [check.passed for check in checks if check.passed is not None]
+        follows = None if not self.valid else False if self.crash else all(verdicts) if verdicts else None
+        if self.passed != follows:
+            raise ValueError("`passed` does not follow from `valid`, `crash` and the checks.")
+        return self
+
+
+class LocalTrial(Arguments):
+    result: ReportedResult = Field(description="The trial's result.json.")
+    events: list[TrialEvent] = Field(max_length=MAX_EVENTS_AT_ONCE, description="Its trace.jsonl.")
+    output: str = Field("", max_length=MAX_OUTPUT_CHARACTERS, description="The end of its agent.log.")
+
+
+class LocalTrials(Packable):
+    replay_id: UUID
+    trials: list[LocalTrial] = Field(min_length=1, max_length=MAX_TRIALS_AT_ONCE)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if sum(len(trial.events) for trial in self.trials) > MAX_EVENTS_AT_ONCE:
+            raise ValueError(f"Send up to {MAX_EVENTS_AT_ONCE:,} events at once.")
+        return self
+
+
+class UploadState(BaseModel):
+    replay_id: UUID
+    status: str = Field(description="`running` until every trial has arrived.")
+    trials: int
+    trials_missing: int
+    proof_url: str
+
+
+class BegunUpload(UploadState):
+    missing: dict[str, list[int]] = Field(description="By a test's name, the trials still to send.")
