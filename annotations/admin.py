@@ -1,6 +1,8 @@
 from annotations.blinding import before_showing_scores
-from annotations.views import calibration, desk, judgments, managing, queues, rubrics
+from annotations.gate_evidence import label_from_audit
+from annotations.views import calibration, datasets, desk, judgments, managing, queues, rubrics
 from evals.blinding import blinding
+from evals.gates.sources import sources
 from evals.views.panels import METRIC_NOTES
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
@@ -15,6 +17,7 @@ tab.page("queues/new/", "create_queue", managing.create_queue, writes=MANAGE)
 tab.page("queues/add/", "fill_queue", managing.fill_queue, writes=MANAGE)
 tab.page("queues/<uuid:queue_id>/", "queue", queues.queue)
 tab.page("queues/<uuid:queue_id>/change/", "update_queue", managing.update_queue, writes=MANAGE)
+tab.page("queues/<uuid:queue_id>/dataset/", "add_reviewed_cases", datasets.add_reviewed_cases, writes=MANAGE)
 tab.page("queues/<uuid:queue_id>/review/", "review", desk.review, writes=JUDGE)
 
 tab = Tab(Section.REVIEW, "Labels", *READ)
@@ -34,6 +37,7 @@ tab.page("rubrics/<str:rubric_id>/", "rubric", rubrics.rubric)
 tab.page("new-rubric/", "create_rubric", rubrics.create_rubric, writes=MANAGE)
 
 blinding.hidden_from = before_showing_scores
+sources.audit = label_from_audit
 extensions.proof_panels.append(judgments.human_judgments)
 extensions.overview_panels.insert(0, queues.waiting_for_you)
 extensions.list_actions.append(ListAction("Queue", "fill_queue", MANAGE))

@@ -1,3 +1,5 @@
+from evals.datasets.pages import add_dataset_pages
+from evals.gates.pages import add_gate_pages
 from evals.run_scores import RunScores
 from evals.views import backfills, budgets, builder, evaluators, limits, panels, results, sampling, scoring
 from portal.core.pages.registry import Section, Tab
@@ -49,3 +51,6 @@ extensions.scores = RunScores()
 extensions.proof_panels.append(panels.stored_scores)
 extensions.overview_panels.append(panels.metric_cards)
 extensions.list_actions.append(ListAction("Score", "create_backfill", WRITE))
+
+add_dataset_pages()
+add_gate_pages()

@@ -1,3 +1,3 @@
-from annotations.operations import annotate, audits, queues, reviewing, rubrics
+from annotations.operations import annotate, audits, datasets, queues, reviewing, rubrics
 
-__all__ = ["annotate", "audits", "queues", "reviewing", "rubrics"]
+__all__ = ["annotate", "audits", "datasets", "queues", "reviewing", "rubrics"]

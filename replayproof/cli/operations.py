@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from replayproof.cli.datasets import import_cases
+from replayproof.cli.gates import check
 from replayproof.cli.output import AsJson, Project, short_name
 from replayproof.cli.replays import wait
 
@@ -27,6 +28,7 @@ GROUP_HELP = {
     "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",
     "evals policy": "Choose what may go to a judge.",
     "evals annotations": "Record and read human judgments.",
+    "evals gates": "Decide from stored results whether a release may go out.",
     "review": "Have people label runs, and check judges against them.",
     "review rubrics": "Create and read the questions that reviewers answer.",
     "review queues": "Create, fill and read review queues.",
@@ -66,6 +68,7 @@ def add_commands(app: typer.Typer) -> None:
         group, _, word = entry["command"].rpartition(" ")
         groups[group].command(word, help=entry["help"])(_command(entry))
     groups["evals datasets"].command("import")(import_cases)
+    groups["evals gates"].command()(check)
     groups["replays"].command()(wait)
 
 

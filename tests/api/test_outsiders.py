@@ -24,6 +24,7 @@ NAME_NOTHING = {
     "create_rubric",
     "get_content_policy",
     "get_evaluation_budget",
+    "import_dataset_cases",
     "set_content_policy",
     "set_evaluation_budget",
     "set_model_price",

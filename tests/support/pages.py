@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils.html import strip_tags
 
 from portal.core.pages.registry import PAGES
+from tests.support.examples import datasets
 from tests.support.requests import MARK, examples
 
 
@@ -32,12 +33,21 @@ def addresses(team, slug=None):
         "evaluate": ([], {"subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run}),
         "evaluator": ([MARK], {}),
         "next_version": ([MARK], {}),
+        "gate": ([MARK], {}),
+        "next_gate_version": ([MARK], {}),
+        "gate_decision": ([ids["get_gate_decision"]["decision_id"]], {}),
+        "gate_evidence": ([ids["get_gate_decision"]["decision_id"]], {}),
+        "export_gate_decision": ([ids["get_gate_decision"]["decision_id"]], {}),
         "remove_member": ([], ids["remove_member"]),
         "revoke_key": ([ids["revoke_key"]["key_id"]], {}),
+        "replay": ([ids["get_replay"]["replay_id"]], {}),
+        "cancel_replay": ([ids["cancel_replay"]["replay_id"]], {}),
+        "compare_replays": ([], ids["compare_replays"]),
         "run": ([run], {}),
         "suite": ([], {"suite_id": MARK}),
         "withdraw": ([ids["revoke_invitation"]["invitation_id"]], {}),
     }
+    needs |= datasets.page_needs(team, ids)
     found = {}
     for page in PAGES:
         parts, query = needs.get(page.name, ([], {}))

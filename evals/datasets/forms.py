@@ -1,0 +1,115 @@
+import gzip
+import json
+from base64 import urlsafe_b64encode
+from typing import Any
+
+from django import forms
+from django.core.files.uploadedfile import UploadedFile
+
+from evals.datasets.calls import read_calls
+from evals.datasets.cases import EXPECTED
+from evals.datasets.files.reading import LIMITS, MAX_FILE_BYTES, MAX_SENT_BYTES, too_large
+from evals.datasets.operations.editing import LONGEST_OUTPUT
+from evals.datasets.schemas import CaseView
+from evals.models import Dataset
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.pages.writing import OperationForm
+
+MOST_SUGGESTED = 200
+
+
+class IntoDatasetForm(OperationForm):
+    """Names the dataset that gets what the page's address selects. Use datasets/adding.html."""
+
+    dataset_id = forms.CharField(
+        label="Dataset",
+        widget=forms.TextInput({"list": "datasets", "autocomplete": "off", "placeholder": "regressions"}),
+        help_text="Pick one, or type a new name to create it: letters, digits, _ . and -.",
+    )
+
+    def __init__(self, actor: Actor, selected: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.selected = selected
+        newest = Dataset.of(actor.project).order_by("-pk")[:MOST_SUGGESTED]
+        self.suggestions = list(newest.values_list("dataset_id", flat=True))
+
+    def arguments(self) -> dict[str, Any]:
+        return self.cleaned_data | self.selected
+
+
+class AddRunsForm(IntoDatasetForm):
+    subject_kind = forms.ChoiceField(
+        label="A case is",
+        widget=forms.RadioSelect,
+        initial=SubjectKind.CONVERSATION.value,
+        choices={
+            SubjectKind.CONVERSATION.value: "The whole conversation, with all its turns",
+            SubjectKind.RUN.value: "One run, which is a single turn",
+        },
+    )
+
+
+class ImportForm(IntoDatasetForm):
+    file = forms.FileField(
+        label="CSV, JSON lines or JSON file",
+        required=False,
+        allow_empty_file=True,
+        help_text=f"Up to {LIMITS}.",
+    )
+    # A browser sends a file once, so the preview carries it on in these.
+    content_base64 = forms.CharField(required=False, widget=forms.HiddenInput)
+    file_name = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def clean(self) -> None:
+        if not self.cleaned_data.get("content_base64"):
+            upload = self.cleaned_data.get("file")
+            self.add_error("file", too_large().message if upload else "Choose a file.")
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in self.cleaned_data.items() if name != "file"}
+
+
+def carried(upload: "UploadedFile[bytes]") -> dict[str, str]:
+    """ImportForm's hidden fields for this file. They are empty if it is too large."""
+    data = upload.read(MAX_FILE_BYTES + 1)
+    packed = data if data.startswith(b"\x1f\x8b") else gzip.compress(data, 6, mtime=0)
+    if len(data) > MAX_FILE_BYTES or len(packed) > MAX_SENT_BYTES:
+        return {"content_base64": "", "file_name": ""}
+    return {"content_base64": urlsafe_b64encode(packed).decode(), "file_name": upload.name or ""}
+
+
+class ExpectationForm(OperationForm):
+    expected_output = forms.CharField(
+        required=False, strip=False, max_length=LONGEST_OUTPUT, widget=forms.Textarea({"rows": 5})
+    )
+    expected_calls = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 4}),
+        help_text='Tool names in order, such as: find_user, refund. For arguments, JSON: [{"tool": "refund", '
+        '"arguments": {"id": 7}}]. [] expects no call, and an empty box states nothing.',
+    )
+    expected_label = forms.CharField(required=False, max_length=120)
+
+    def __init__(self, dataset_id: str, case: CaseView, data: Any) -> None:
+        initial = case.model_dump(include=set(EXPECTED))
+        if case.expected_calls is not None:
+            initial["expected_calls"] = json.dumps(case.expected_calls, ensure_ascii=False)
+        super().__init__(data, initial=initial)
+        self.ref = {"dataset_id": dataset_id, "case_id": case.case_id}
+        if case.label_hidden:
+            del self.fields["expected_label"]
+
+    def clean_expected_output(self) -> str:
+        # A browser sends every line break as CRLF.
+        return str(self.cleaned_data["expected_output"]).replace("\r\n", "\n")
+
+    def clean_expected_calls(self) -> Any:
+        try:
+            return self.cleaned_data["expected_calls"] and read_calls(self.cleaned_data["expected_calls"])
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+    def arguments(self) -> dict[str, Any]:
+        given = {name: value for name, value in self.cleaned_data.items() if value != ""}
+        return self.ref | given | {"clear": [name for name in self.cleaned_data if name not in given]}

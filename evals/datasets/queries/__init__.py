@@ -1,0 +1,3 @@
+from evals.datasets.queries import cases, datasets
+
+__all__ = ["cases", "datasets"]

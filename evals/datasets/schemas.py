@@ -1,0 +1,114 @@
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from evals.datasets.hiding import cases_with_hidden_labels
+from evals.datasets.versions import DatasetId
+from evals.models import DatasetVersion
+from evals.models.datasets import CaseFields
+from evals.schemas.evaluators import Version
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.registry.arguments import Arguments
+
+CaseId = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+
+
+class DatasetName(Arguments):
+    dataset_id: DatasetId
+
+
+class DraftOrVersion(DatasetName):
+    version: Version | None = Field(None, description="An exact version number. Without it, the draft.")
+
+
+class DraftCaseRef(DatasetName):
+    case_id: CaseId
+
+
+class DatasetView(BaseModel):
+    dataset_id: str
+    draft_cases: int
+    newest_version: int | None = Field(description="Null until the draft is frozen.")
+    created_by: str
+    created_at: datetime
+    url: str
+
+
+class VersionView(BaseModel):
+    dataset_id: str
+    version: int
+    content_hash: str = Field(description="SHA-256 of the cases alone: the same in any project.")
+    cases: int
+    created_by: str
+    created_at: datetime
+    url: str
+
+
+class CaseView(BaseModel):
+    case_id: str
+    input: str | None
+    expected_output: str | None
+    expected_calls: list[dict[str, Any]] | None = Field(description="An empty list expects no call.")
+    expected_label: str | None
+    label_hidden: bool = Field(description="You have yet to review its source blind, so no label is shown.")
+    attributes: dict[str, Any]
+    evidence_digest: str | None = Field(description="Of its copy of the spans. Null when it has none.")
+    content_hash: str
+    source: str
+    subject_kind: SubjectKind | None
+    subject_ref: str | None
+    run_revisions: dict[str, int]
+    proof_url: str
+
+
+class Difference(BaseModel):
+    case_id: str
+    change: Literal["added", "removed", "changed"]
+    fields: list[str] = Field(description="What differs in a changed case.")
+    before: CaseView | None
+    after: CaseView | None
+
+
+class DifferenceCounts(BaseModel):
+    added: int
+    removed: int
+    changed: int
+    unchanged: int
+
+    def __str__(self) -> str:
+        return ", ".join(f"{number:,} {change}" for change, number in self)
+
+
+class Added(BaseModel):
+    dataset_id: str
+    added: int
+    updated: int = Field(description="Cases that the draft held with other content.")
+    unchanged: int = Field(description="Cases that the draft held already.")
+    draft_cases: int
+    url: str
+
+    def __str__(self) -> str:
+        return f"{self.added:,} new, {self.updated:,} updated, {self.unchanged:,} already there"
+
+
+def version_view(actor: Actor, version: DatasetVersion) -> VersionView:
+    url = actor.base_url + page_url(actor, "dataset_version", version.slug, version.version)
+    return VersionView.model_validate(vars(version) | version.ref | {"cases": version.case_count, "url": url})
+
+
+def case_views(
+    actor: Actor, dataset_id: str, version: int | None, cases: Sequence[CaseFields]
+) -> list[CaseView]:
+    hidden = cases_with_hidden_labels(actor, cases)
+
+    def view(case: CaseFields) -> CaseView:
+        path = page_url(actor, "dataset_case", dataset_id, version=version, case_id=case.case_id)
+        shown = {"proof_url": actor.base_url + path, "label_hidden": case.case_id in hidden}
+        withheld = {"expected_label": None} if case.case_id in hidden else {}
+        return CaseView.model_validate(vars(case) | shown | withheld)
+
+    return [view(case) for case in cases]

@@ -1,0 +1,57 @@
+"""`evals datasets import`, which reads a file before it calls its operation."""
+
+import gzip
+import sys
+from base64 import b64encode
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from replayproof.cli.output import AsJson, Failure, Project
+
+# The portal's own limits, checked here so that a large file is not sent in vain.
+MAX_FILE_BYTES = 16 * 2**20
+MAX_SENT_BYTES = 1_500_000
+
+OPERATION = {
+    "command": "evals datasets import",
+    "method": "POST",
+    "route": "/api/v1/evaluation/datasets/{dataset_id}/import",
+    "people_only": False,
+    "exports": False,
+}
+
+
+def import_cases(
+    dataset_id: Annotated[str, typer.Argument(help="The dataset's name.")],
+    from_file: Annotated[Path, typer.Option(help="CSV, JSON lines or JSON, or - for standard input.")],
+    project: Project = None,
+    as_json: AsJson = False,
+    confirm_token: Annotated[str | None, typer.Option(help="From the preview. Applies the write.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")] = None,
+) -> None:
+    """Add the cases of a file to a dataset's draft. A new dataset is created. Needs evals:write."""
+    from replayproof.cli.calling import Options, run_operation
+
+    name = "" if str(from_file) == "-" else from_file.name.encode(errors="replace").decode()
+    given = {"dataset_id": dataset_id, "content_base64": _packed(from_file), "file_name": name}
+    values = [({"path": [key], "type": "string", "choices": []}, value) for key, value in given.items()]
+    options = Options(
+        project=project, as_json=as_json, confirm_token=confirm_token, idempotency_key=idempotency_key
+    )
+    run_operation(OPERATION, values, options)
+
+
+def _packed(path: Path) -> str:
+    try:
+        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Failure("unreadable_file", f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    # With no time in it, so that the confirming command sends the same bytes as the preview.
+    packed = data if data.startswith(b"\x1f\x8b") else gzip.compress(data, 6, mtime=0)
+    if len(data) > MAX_FILE_BYTES or len(packed) > MAX_SENT_BYTES:
+        limits = f"{MAX_FILE_BYTES >> 20} MiB, which must gzip to {MAX_SENT_BYTES / 1e6:g} MB or less"
+        raise Failure("too_large", f"A file may hold {limits}. Split it, and import each part.")
+    return b64encode(packed).decode()
