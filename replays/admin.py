@@ -2,8 +2,23 @@
 
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
+from portal.runs.extensions import extensions
+from replays.gate_evidence import offer_to_gates
 from replays.suites import views as suites
+from replays.views import comparing, replays, trials
+
+tab = Tab(Section.REPLAYS, "Replays", Scope.EVALS_READ, Scope.TRACES_READ)
+tab.page("replays/", "replays", replays.replays)
+tab.page("replays/new/", "create_replay", replays.create_replay, writes=Scope.EVALS_WRITE)
+tab.page("replays/compare/", "compare_replays", comparing.compare_replays)
+tab.page("replays/<uuid:replay_id>/", "replay", replays.replay)
+tab.page("replays/<uuid:replay_id>/stop/", "cancel_replay", replays.cancel_replay, writes=Scope.EVALS_WRITE)
 
 tab = Tab(Section.REPLAYS, "Suites", Scope.EVALS_READ, Scope.TRACES_READ)
 tab.page("suites/", "suites", suites.suites)
 tab.page("suites/scenes/", "suite", suites.suite)
+
+extensions.trial_parts = trials.trial_parts
+extensions.overview_panels.insert(0, replays.latest_replays)
+
+offer_to_gates()

@@ -1,6 +1,8 @@
 from evals.models.backfills import Backfill, BackfillBatch
 from evals.models.datasets import CaseEvidence, Dataset, DatasetItem, DatasetVersion, DraftCase
 from evals.models.evaluators import EvaluatorVersion
+from evals.models.experiments import Binding, Experiment, Variant
+from evals.models.gates import GateDecision, GateVersion
 from evals.models.policy import ContentPolicy
 from evals.models.results import Result, Unmeasurable
 from evals.models.sampling import Allowance, AllowanceUse, Job, SamplingRule
@@ -11,6 +13,7 @@ __all__ = [
     "AllowanceUse",
     "Backfill",
     "BackfillBatch",
+    "Binding",
     "Budget",
     "CaseEvidence",
     "ContentPolicy",
@@ -19,6 +22,9 @@ __all__ = [
     "DatasetVersion",
     "DraftCase",
     "EvaluatorVersion",
+    "Experiment",
+    "GateDecision",
+    "GateVersion",
     "Job",
     "ModelPrice",
     "PaidAttempt",
@@ -26,4 +32,5 @@ __all__ = [
     "Result",
     "SamplingRule",
     "Unmeasurable",
+    "Variant",
 ]

@@ -1,0 +1,185 @@
+"""A gate as a form, with no JSON to write."""
+
+from typing import Any, ClassVar
+
+from django import forms
+from django.http import QueryDict
+from pydantic import TypeAdapter, ValidationError
+
+from evals.forms.definition import id_from_name
+from evals.forms.trajectory import ArgumentsField
+from evals.forms.values import write_value
+from evals.gates.finding import gate_versions, newest_gates
+from evals.gates.sources import sources
+from evals.models import EvaluatorVersion, GateVersion, Variant
+from evals.scoring.gates.definition import (
+    MOST_CONDITIONS,
+    VERDICT,
+    Minimum,
+    NoRegression,
+    SimulatedCap,
+    Threshold,
+    WriteRule,
+)
+from portal.core.models import Project
+from portal.core.pages.writing import OperationForm
+
+
+class PercentField(forms.FloatField):
+    def __init__(self, label: str) -> None:
+        super().__init__(label=label, required=False, min_value=0, max_value=100)
+
+    def clean(self, value: Any) -> float | None:
+        typed = super().clean(value)
+        return None if typed is None else round(typed / 100, 12)
+
+
+class TestsField(forms.CharField):
+    def __init__(self) -> None:
+        widget = forms.Textarea({"rows": 1, "placeholder": "All, or one a line"})
+        super().__init__(label="Only in these tests", required=False, widget=widget)
+
+    def clean(self, value: Any) -> list[str]:
+        return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
+
+
+def _basis() -> forms.ChoiceField:
+    choices = {"estimate": "The estimate", "bound": "Its 95% lower bound"}
+    return forms.ChoiceField(label="Judged on", choices=choices, initial="estimate", required=False)
+
+
+class ConditionRow(forms.Form):
+    """A row that is left as it came is no condition."""
+
+    kind: ClassVar[str]
+    model: ClassVar[type]
+
+    def __init__(self, *args: Any, metrics: dict[str, str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if isinstance(field := self.fields.get("metric"), forms.ChoiceField):
+            field.choices = [*field.choices, *metrics.items()]  # type: ignore[misc]
+
+    @classmethod
+    def initial_for(cls, condition: dict[str, Any]) -> dict[str, Any]:
+        shares = [name for name, field in cls.base_fields.items() if isinstance(field, PercentField)]
+        given = condition.get("arguments", {})
+        return condition | {
+            **{name: f"{100 * condition[name]:.10g}" for name in shares},
+            "tests": "\n".join(condition.get("tests", ())),
+            "arguments": "\n".join(f"{name} = {write_value(value)}" for name, value in given.items()),
+        }
+
+    def entry(self) -> dict[str, Any] | None:
+        given = {name: value for name, value in self.cleaned_data.items() if value not in ("", None, [], {})}
+        if given.pop("DELETE", False) or not given.keys() - {"on", "must"}:
+            return None
+        return {"kind": self.kind, **given}
+
+    def clean(self) -> None:
+        if self.errors or not (entry := self.entry()):
+            return
+        try:
+            TypeAdapter(self.model).validate_python(entry)
+        except ValidationError as invalid:
+            for error in invalid.errors():
+                problem = "Fill this in." if error["type"] == "missing" else error["msg"]
+                self.add_error(
+                    str(error["loc"][0]) if error["loc"] else None, problem.removeprefix("Value error, ")
+                )
+
+
+class ThresholdRow(ConditionRow):
+    kind, model = "threshold", Threshold
+    metric = forms.ChoiceField(choices={"": "Choose…"}, required=False)
+    at_least = PercentField("At least (%)")
+    on = _basis()
+    tests = TestsField()
+
+
+class RegressionRow(ConditionRow):
+    kind, model = "no_regression", NoRegression
+    metric = forms.ChoiceField(choices={"": "Choose…"}, required=False)
+    margin = PercentField("May fall by (points)")
+    on = _basis()
+    tests = TestsField()
+
+
+class WriteRow(ConditionRow):
+    kind, model = "write", WriteRule
+    must = forms.ChoiceField(
+        label="The agent must", choices={"never": "Never call", "always": "Always call"}, initial="never"
+    )
+    tool = forms.CharField(required=False, max_length=200, widget=forms.TextInput({"list": "tools"}))
+    arguments = ArgumentsField()
+    tests = TestsField()
+
+
+class MinimumRow(ConditionRow):
+    kind, model = "minimum", Minimum
+    metric = forms.ChoiceField(label="Of", choices={"": "Runs seen to their end"}, required=False)
+    cases = forms.IntegerField(label="Fewest cases", required=False, min_value=1)
+    coverage = PercentField("Least coverage (%)")
+
+
+class SimulatedRow(ConditionRow):
+    kind, model = "simulated", SimulatedCap
+    at_most = PercentField("At most (% of verdicts)")
+
+
+def metric_choices(project: Project) -> dict[str, str]:
+    choices = {VERDICT: "Replay: the trial's verdict"}
+    choices |= {f"check:{name}": f"Replay check: {name}" for name in sources.check_names(project)}
+    for version in EvaluatorVersion.of(project).order_by("display_name", "-version"):
+        choices[f"evaluator:{version.handle}"] = version.title
+        choices[f"corrected:{version.handle}"] = f"{version.title}, corrected by people"
+    return choices
+
+
+class GateForm(OperationForm):
+    name = forms.CharField(max_length=120)
+    gate_id = forms.CharField(
+        label="Id", max_length=64, required=False, help_text="For CI. Left empty, it is made from the name."
+    )
+    description = forms.CharField(max_length=2000, required=False, widget=forms.Textarea({"rows": 2}))
+    accept_client_reported = forms.BooleanField(
+        label="Accept replays that a client ran and uploaded", required=False, initial=True
+    )
+
+    def __init__(self, project: Project, data: QueryDict | None, base: GateVersion | None) -> None:
+        self.project, self.base = project, base
+        rules = base.rules.model_dump() if base else {"conditions": []}
+        super().__init__(data, initial=(vars(base) if base else {}) | rules)
+        if base:
+            del self.fields["gate_id"]
+        metrics = {metric: metric for metric in (base.rules.metrics if base else ())} | metric_choices(
+            project
+        )
+        self.rows: dict[str, Any] = {}
+        for row in (WriteRow, ThresholdRow, RegressionRow, MinimumRow, SimulatedRow):
+            initial = [row.initial_for(each) for each in rules["conditions"] if each["kind"] == row.kind]
+            most = 2 * MOST_CONDITIONS
+            rows = forms.formset_factory(
+                row, extra=int(not initial), can_delete=True, max_num=most, absolute_max=most
+            )
+            self.rows[row.kind] = rows(
+                data, prefix=row.kind, initial=None if data else initial, form_kwargs={"metrics": metrics}
+            )
+
+    def clean_gate_id(self) -> str:
+        made = id_from_name(self.cleaned_data.get("name", ""), self.cleaned_data["gate_id"])
+        if gate_versions(self.project, made).exists():
+            raise forms.ValidationError(
+                f"The id {made} is taken. Type another, or open that gate to change it."
+            )
+        return made
+
+    def clean(self) -> None:
+        if not all([rows.is_valid() for rows in self.rows.values()]):  # noqa: C419 - each list gets its errors
+            raise forms.ValidationError("Mend the rows that are marked below.")
+        self.conditions = [entry for rows in self.rows.values() for row in rows if (entry := row.entry())]
+        if not self.conditions:
+            raise forms.ValidationError("The gate has no condition yet. Fill in at least one row.")
+
+    def arguments(self) -> dict[str, Any]:
+        same = {"gate_id": self.base.gate_id} if self.base else {}
+        return self.cleaned_data | same | {"conditions": self.conditions}

@@ -1,0 +1,152 @@
+from collections.abc import Iterator
+from typing import Any
+
+import zstandard
+
+from evals.gates.finding import find_gate, gate_versions, require_sight
+from evals.gates.gathering import gather, was_ever_called
+from evals.gates.schemas import Check, DecisionView, GateDefinition, GateView
+from evals.gates.selecting import require_existing
+from evals.models import GateDecision, GateVersion
+from evals.scoring.gates.deciding import decide
+from evals.scoring.gates.decision_file import DecisionFile, seal
+from evals.scoring.gates.definition import Rules, evaluator_of
+from evals.scoring.gates.evidence import Evidence
+from evals.scoring.gates.findings import OUTCOME_WORDS
+from evals.versions import find_handle
+from portal.core.actors import Actor
+from portal.core.models import Project
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.scopes import Scope
+
+
+def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, GateVersion | None]:
+    """Unsaved, with the one before it."""
+    for handle in filter(None, map(evaluator_of, wanted.metrics)):
+        find_handle(actor.project, handle, "metric")
+    last = gate_versions(actor.project, wanted.gate_id).first()
+    gate = GateVersion(
+        project=actor.project,
+        gate_id=wanted.gate_id,
+        version=last.version + 1 if last else 1,
+        name=wanted.name or (last.name if last else wanted.gate_id),
+        description=wanted.description,
+        rules_json=wanted.model_dump_json(include=set(Rules.model_fields)),
+        origin=actor.origin,
+        created_by=actor.label,
+    )
+    return gate, last
+
+
+def _cautions(project: Project, rules: Rules) -> Iterator[str]:
+    for tool in rules.watched:
+        if not was_ever_called(project, tool):
+            yield f"No run has called {tool} yet. Unless a suite declares it, that condition cannot pass."
+    if rules.compared:
+        yield "Each check must name a baseline."
+
+
+@register
+class CreateGate(Write[GateDefinition, GateView]):
+    """Create a release gate, or the next version of one."""
+
+    name = "create_gate"
+    route = "/evaluation/gates"
+    command = "evals gates create"
+    scopes = (Scope.EVALS_WRITE,)
+    input = GateDefinition
+    output = GateView
+
+    def plan(self, actor: Actor, arguments: GateDefinition) -> Plan:
+        gate, last = _next_version(actor, arguments)
+        effects = [f"Creates {gate}, which can never be edited. Nothing is checked yet."]
+        if last:
+            effects.append(f"Checks that name no version will use it. Those of version {last.version} stay.")
+        return Plan(
+            before=GateView.of(last).definition() if last else None,
+            proposed=GateView.of(gate).definition(),
+            effects=[*effects, *_cautions(actor.project, gate.rules)],
+        )
+
+    def apply(self, actor: Actor, arguments: GateDefinition) -> GateView:
+        gate, _ = _next_version(actor, arguments)
+        gate.save()
+        return GateView.of(gate)
+
+    def summarise(self, arguments: GateDefinition, receipt: GateView) -> str:
+        return f"Created version {receipt.version} of the gate {receipt.gate_id}."
+
+
+def _read(actor: Actor, check: Check) -> tuple[GateVersion, Evidence]:
+    gate = find_gate(actor.project, check.gate_id, check.version)
+    evidence = gather(actor, gate.rules, check)
+    require_sight(actor, evidence)
+    return gate, evidence
+
+
+@register
+class CheckGate(Write[Check, DecisionView]):
+    """Decide from stored results whether a candidate passes a gate, and record the decision."""
+
+    name = "check_gate"
+    route = "/evaluation/gates/{gate_id}/decisions"
+    # `evals gates check` is written by hand: it confirms by itself, and exits with the outcome.
+    command = None
+    scopes = (Scope.EVALS_WRITE, Scope.EVALS_READ)
+    input = Check
+    output = DecisionView
+
+    def plan(self, actor: Actor, arguments: Check) -> Plan:
+        gate = find_gate(actor.project, arguments.gate_id, arguments.version)
+        for selection in filter(None, (arguments.candidate, arguments.baseline)):
+            require_existing(actor.project, selection)
+        # The results are no part of the plan, or a project that receives traces could never confirm.
+        return Plan(
+            before=None,
+            proposed=arguments.model_dump(mode="json", exclude_none=True) | {"version": gate.version},
+            effects=[
+                f"Records a decision of {gate}, which can never be changed or deleted.",
+                "It reads the results that are stored when you confirm. No evaluator or agent runs.",
+            ],
+        )
+
+    def illustrate(self, actor: Actor, arguments: Check) -> dict[str, Any]:
+        gate, evidence = _read(actor, arguments)
+        shown = decide(gate.rules, evidence).model_dump(exclude={"findings": {"__all__": {"figures"}}})
+        return {"as_it_stands": shown | {"running": any(side and side.running for _, side in evidence)}}
+
+    def apply(self, actor: Actor, arguments: Check) -> DecisionView:
+        gate, evidence = _read(actor, arguments)
+        who = {"origin": actor.origin, "channel": actor.channel.value, "requested_by": actor.label}
+        decision = decide(gate.rules, evidence)
+        row = GateDecision(
+            project=actor.project,
+            gate=gate,
+            outcome=decision.outcome,
+            release=arguments.release,
+            candidate_title=evidence.candidate.title,
+            baseline_title=evidence.baseline.title if evidence.baseline else None,
+            client_reported=any(side and side.client_reported for _, side in evidence),
+            **who,
+        )
+        row.file = DecisionFile(
+            decision_id=str(row.decision_id),
+            project=actor.project.slug,
+            gate_id=gate.gate_id,
+            gate_version=gate.version,
+            gate_name=gate.name,
+            release=arguments.release,
+            decided_at=row.decided_at.isoformat(),
+            rules=gate.rules,
+            decision=decision,
+            evidence=evidence,
+            **who,
+        )
+        text, row.digest = seal(row.file)
+        row.zstd_file = zstandard.compress(text.encode())
+        row.save()
+        return DecisionView.of(actor, row)
+
+    def summarise(self, arguments: Check, receipt: DecisionView) -> str:
+        outcome = OUTCOME_WORDS[receipt.outcome].lower()
+        return f"Checked version {receipt.version} of the gate {receipt.gate_id}: {outcome}."

@@ -1,0 +1,149 @@
+from pydantic import BaseModel, Field
+
+from evals.gates.finding import find_decision, find_gate, gate_versions, newest_gates
+from evals.gates.schemas import DecisionRef, DecisionSummary, DecisionView, GateId, GateRef, GateView
+from evals.models import GateDecision
+from evals.scoring.gates.findings import Outcome
+from portal.core.actors import Actor
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.operation import Read, register
+from portal.core.schemas import Name
+from portal.core.scopes import Scope
+
+
+class Gates(BaseModel):
+    gates: list[GateView]
+    pagination: Pagination
+
+
+@register
+class ListGates(Read[Paged, Gates]):
+    """List each release gate's newest version."""
+
+    name = "list_gates"
+    route = "/evaluation/gates"
+    command = "evals gates list"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("gate_id", "version", "name", "created_by")
+    input = Paged
+    output = Gates
+
+    def read(self, actor: Actor, arguments: Paged) -> Gates:
+        rows, pagination = page_of(newest_gates(actor.project), actor, arguments)
+        return Gates(gates=list(map(GateView.of, rows)), pagination=pagination)
+
+
+@register
+class GetGate(Read[GateRef, GateView]):
+    """Read one version of a release gate."""
+
+    name = "get_gate"
+    route = "/evaluation/gates/{gate_id}"
+    command = "evals gates get"
+    scopes = (Scope.EVALS_READ,)
+    input = GateRef
+    output = GateView
+
+    def read(self, actor: Actor, arguments: GateRef) -> GateView:
+        return GateView.of(find_gate(actor.project, arguments.gate_id, arguments.version))
+
+
+class GateVersionQuery(Paged):
+    gate_id: GateId
+
+
+class GateVersions(BaseModel):
+    versions: list[GateView]
+    pagination: Pagination
+
+
+@register
+class ListGateVersions(Read[GateVersionQuery, GateVersions]):
+    """List a release gate's versions, newest first."""
+
+    name = "list_gate_versions"
+    route = "/evaluation/gates/{gate_id}/versions"
+    command = "evals gates versions"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("version", "created_at", "created_by", "name")
+    input = GateVersionQuery
+    output = GateVersions
+
+    def read(self, actor: Actor, arguments: GateVersionQuery) -> GateVersions:
+        find_gate(actor.project, arguments.gate_id)
+        rows, pagination = page_of(gate_versions(actor.project, arguments.gate_id), actor, arguments)
+        return GateVersions(versions=list(map(GateView.of, rows)), pagination=pagination)
+
+
+class DecisionQuery(Paged):
+    gate_id: GateId | None = None
+    release: Name | None = None
+    outcome: Outcome | None = None
+
+
+class Decisions(BaseModel):
+    decisions: list[DecisionSummary]
+    pagination: Pagination
+
+
+@register
+class ListGateDecisions(Read[DecisionQuery, Decisions]):
+    """List the decisions of release gates, newest first."""
+
+    name = "list_gate_decisions"
+    route = "/evaluation/gate-decisions"
+    command = "evals gates decisions"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("decision_id", "gate_id", "version", "outcome", "release", "candidate_title")
+    input = DecisionQuery
+    output = Decisions
+
+    def read(self, actor: Actor, arguments: DecisionQuery) -> Decisions:
+        equal = arguments.model_dump(include={"release", "outcome"}, exclude_none=True)
+        if arguments.gate_id:
+            equal["gate__gate_id"] = find_gate(actor.project, arguments.gate_id).gate_id
+        found = GateDecision.of(actor.project).filter(**equal).select_related("gate").defer("zstd_file")
+        rows, pagination = page_of(found, actor, arguments)
+        decisions = [DecisionSummary(**DecisionSummary.columns(actor, row)) for row in rows]
+        return Decisions(decisions=decisions, pagination=pagination)
+
+
+@register
+class GetGateDecision(Read[DecisionRef, DecisionView]):
+    """Read a decision, with what each of its conditions came to."""
+
+    name = "get_gate_decision"
+    route = "/evaluation/gate-decisions/{decision_id}"
+    command = "evals gates decision"
+    scopes = (Scope.EVALS_READ,)
+    input = DecisionRef
+    output = DecisionView
+
+    def read(self, actor: Actor, arguments: DecisionRef) -> DecisionView:
+        return DecisionView.of(actor, find_decision(actor, arguments.decision_id))
+
+
+class ExportedDecision(BaseModel):
+    content: str = Field(description="The whole file.")
+    pagination: Pagination
+
+
+@register
+class ExportGateDecision(Read[DecisionRef, ExportedDecision]):
+    """Export a decision and every result that it read, as one file that `replayproof verify` checks."""
+
+    name = "export_gate_decision"
+    route = "/evaluation/gate-decisions/{decision_id}/export"
+    command = "evals gates export"
+    # The file holds the arguments that write conditions name, and people's labels.
+    scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
+    input = DecisionRef
+    output = ExportedDecision
+
+    def read(self, actor: Actor, arguments: DecisionRef) -> ExportedDecision:
+        row = find_decision(actor, arguments.decision_id)
+        if row.file.evidence.candidate.audits or (
+            row.file.evidence.baseline and row.file.evidence.baseline.audits
+        ):
+            actor.require([Scope.SCORES_READ])
+        return ExportedDecision(content=row.text, pagination=Pagination(next_cursor=None))

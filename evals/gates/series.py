@@ -1,0 +1,117 @@
+"""One evaluator version's mean score, release by release."""
+
+import json
+from collections import defaultdict
+from datetime import datetime
+
+from django.db.models import Count, Max, Min
+from pydantic import BaseModel, Field
+
+from evals.blinding import visible
+from evals.freshness import CURRENT, STALE
+from evals.metrics import Tally
+from evals.models import Result
+from evals.schemas.evaluators import EvaluatorRef
+from evals.scoring.kinds import SubjectKind
+from evals.versions import find_version
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.refusals import Refusal
+from portal.core.registry.arguments import Window
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.runs.attributes import AttributeName, AttributeText
+from portal.runs.filters import first_of_each_conversation
+from portal.runs.models import StoredRun
+
+MOST_RELEASES = 5000
+
+
+class SeriesQuery(EvaluatorRef, Window, Paged):
+    attribute: AttributeName = Field("release", description="The run attribute that names the release.")
+
+
+class Release(BaseModel):
+    release: str
+    first_occurred_at: datetime
+    last_occurred_at: datetime
+    subjects: int
+    scored: int
+    missing: int = Field(description="With no result, a stale one, or one that a blind queue hides.")
+    mean: float | None
+    interval: tuple[float, float] | None = Field(description="95%, clustered by conversation.")
+    proof_url: str
+
+
+class Series(BaseModel):
+    releases: list[Release]
+    subject_kind: SubjectKind
+    without_release: int = Field(description="Subjects in the window that lack the attribute.")
+    pagination: Pagination
+
+
+@register
+class GetReleaseSeries(Read[SeriesQuery, Series]):
+    """List an evaluator version's mean score by release, newest first. The window is on when runs happened."""
+
+    name = "get_release_series"
+    route = "/evaluation/release-series"
+    command = "evals gates series"
+    scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
+    columns = ("release", "first_occurred_at", "scored", "missing", "mean", "interval")
+    input = SeriesQuery
+    output = Series
+
+    def read(self, actor: Actor, arguments: SeriesQuery) -> Series:
+        version = find_version(actor.project, arguments.evaluator_id, arguments.version)
+        runs = StoredRun.production(actor.project)
+        if version.subject_kind == SubjectKind.CONVERSATION:
+            runs = first_of_each_conversation(runs)
+        runs = runs.filter(time_recorded=True, **arguments.lookups("occurred_at"))
+        named = runs.annotate(release=AttributeText(arguments.attribute))
+        spans = named.values("release").annotate(
+            subjects=Count("pk"),
+            first_occurred_at=Min("occurred_at"),
+            last_occurred_at=Max("occurred_at"),
+            anchor=Min("pk"),
+        )
+        by_anchor = {span["anchor"]: span for span in spans[: MOST_RELEASES + 2]}
+        unnamed = [by_anchor.pop(pk)["subjects"] for pk, span in [*by_anchor.items()] if not span["release"]]
+        if len(by_anchor) > MOST_RELEASES:
+            message = f"The attribute has over {MOST_RELEASES:,} values. Narrow the window, or name another."
+            raise Refusal("too_many_releases", message, 413)
+        # A release stands where the first of its runs to be stored does, which later runs never shift.
+        anchors = StoredRun.of(actor.project).filter(pk__in=list(by_anchor)).only("occurred_at")
+        page, pagination = page_of(anchors, actor, arguments, "occurred_at")
+        shown = [by_anchor[anchor.pk] for anchor in page]
+        subjects = named.filter(release__in=[span["release"] for span in shown])
+        results = visible(Result.of(actor.project), actor).filter(
+            CURRENT, evaluator=version, subject_kind=version.subject_kind, run__in=subjects.values("pk")
+        )
+        scores = dict(results.alias(stale=STALE).filter(stale=False).values_list("run", "numeric_value"))
+        tallies: dict[str, Tally] = defaultdict(Tally)
+        for pk, release, conversation in subjects.values_list("pk", "release", "conversation_id").iterator():
+            if pk in scores:
+                tallies[release].add(conversation, scores[pk], 1, scores[pk] == 1)
+        releases = []
+        for span in shown:
+            tally = tallies[span["release"]]
+            wanted = arguments.model_dump(mode="json", include={"start", "end"})
+            attributes = json.dumps({arguments.attribute: span["release"]})
+            releases.append(
+                Release(
+                    **span,
+                    scored=tally.scored,
+                    missing=max(0, span["subjects"] - tally.scored),
+                    mean=tally.estimate.mean if tally.estimate else None,
+                    interval=tally.estimate.interval if tally.estimate else None,
+                    proof_url=actor.base_url + page_url(actor, "runs", attributes=attributes, **wanted),
+                )
+            )
+        return Series(
+            releases=releases,
+            subject_kind=SubjectKind(version.subject_kind),
+            without_release=sum(unnamed),
+            pagination=pagination,
+        )

@@ -1,0 +1,158 @@
+import json
+from typing import Any
+from uuid import UUID
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from pydantic import Field
+
+from evals.gates.check_form import CheckForm
+from evals.gates.finding import find_decision, find_gate
+from evals.gates.forms import GateForm
+from evals.gates.operations import CheckGate, CreateGate
+from evals.gates.queries import DecisionQuery, ExportGateDecision, GetGate, ListGateDecisions, ListGates
+from evals.gates.schemas import DecisionView, GateRef, SideView
+from evals.gates.series import GetReleaseSeries, SeriesQuery
+from evals.run_scores import RunScores
+from evals.scoring.gates.definition import CALLS
+from evals.scoring.gates.evidence import Reading
+from evals.versions import find_handle
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url, query_for
+from portal.core.pages.charts import from_top, slots
+from portal.core.pages.writing import WritePage
+from portal.core.paging import Paged
+from portal.core.refusals import not_found
+from portal.core.registry.arguments import Arguments, parse_arguments
+from portal.core.registry.invoke import read
+from portal.runs.links import conversation_path, run_path
+from portal.runs.suggestions import recent_tools
+
+READINGS_A_PAGE = 100
+MOST_LABELS_ON_AXIS = 8
+
+
+def gates(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(
+        request, "gates/gates.html", {"listing": read(ListGates(), actor, query_for(Paged, request))}
+    )
+
+
+def gate(request: HttpRequest, actor: Actor, gate_id: str) -> HttpResponse:
+    named = {"gate_id": gate_id}
+    context = {
+        "gate": read(GetGate(), actor, query_for(GateRef, request) | named),
+        "newest": find_gate(actor.project, gate_id).version,
+        "listing": read(ListGateDecisions(), actor, query_for(Paged, request) | named),
+    }
+    return render(request, "gates/gate.html", context)
+
+
+def create_gate(request: HttpRequest, actor: Actor, gate_id: str | None = None) -> HttpResponse:
+    base = find_gate(actor.project, gate_id) if gate_id else None
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=CreateGate(),
+        title=f"Next version of {base.name}" if base else "New gate",
+        button="Create",
+        back=page_url(actor, "gate", gate_id) if base else page_url(actor, "gates"),
+        done=lambda created: redirect(page_url(actor, "gate", created.gate_id)),
+        form_template="gates/gate_form.html",
+        context={"tools": recent_tools(actor.project)},
+    ).with_form(GateForm(actor.project, request.POST or None, base))
+
+
+def check_gate(request: HttpRequest, actor: Actor) -> HttpResponse:
+    initial = {"gate_id": request.GET.get("gate_id", "")}
+    for role, name in (("candidate", "replay_id"), ("baseline", "baseline_replay_id")):
+        if replay_id := request.GET.get(name):
+            initial[role] = f"replay:{replay_id[:36]}"
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=CheckGate(),
+        title="Check a release",
+        button="Record the decision",
+        back=page_url(actor, "gates"),
+        done=lambda decided: redirect(page_url(actor, "gate_decision", decided.decision_id)),
+        form_template="gates/check_form.html",
+        confirm_template="gates/check_confirm.html",
+    ).with_form(CheckForm(actor.project, request.POST or None, initial))
+
+
+def decisions(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = read(ListGateDecisions(), actor, query_for(DecisionQuery, request))
+    return render(request, "gates/decisions.html", {"listing": listing})
+
+
+def decision(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpResponse:
+    found = DecisionView.of(actor, find_decision(actor, decision_id))
+    sides = {"Candidate": found.candidate, "Baseline": found.baseline}
+    linked = [(role, side, _side_url(actor, side)) for role, side in sides.items() if side]
+    return render(request, "gates/decision.html", {"decision": found, "sides": linked})
+
+
+def _side_url(actor: Actor, side: SideView) -> str:
+    if side.kind != "production":
+        return page_url(actor, side.kind, side.selection[f"{side.kind}_id"])
+    given = side.selection["production"].items()
+    return page_url(
+        actor, "runs", **{name: json.dumps(each) if name == "attributes" else each for name, each in given}
+    )
+
+
+class FigureRef(Arguments):
+    condition: int = Field(1, ge=1)
+    figure: int = Field(1, ge=1)
+
+
+def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpResponse:
+    """The readings behind one number, as they were when it was decided."""
+    file, wanted = (
+        find_decision(actor, decision_id).file,
+        parse_arguments(FigureRef, query_for(FigureRef, request)),
+    )
+    try:
+        finding = file.decision.findings[wanted.condition - 1]
+        figure = finding.figures[wanted.figure - 1]
+    except IndexError:
+        raise not_found("such figure in this decision", "Open it from the decision's page.") from None
+    readings: list[Reading] = getattr(file.evidence, figure.side).readings[figure.metric]
+    shown = Paginator(figure.rows, READINGS_A_PAGE).get_page(request.GET.get("page"))
+    rows = [(readings[place], _reading_url(actor, readings[place])) for place in shown]
+    context = {"file": file, "finding": finding, "figure": figure, "shown": shown, "rows": rows}
+    return render(request, "gates/evidence.html", context | {"of_calls": figure.metric == CALLS})
+
+
+def _reading_url(actor: Actor, reading: Reading) -> str | None:
+    if reading.conversation_id and not reading.trial:
+        return conversation_path(actor.project, reading.conversation_id)
+    return run_path(actor.project, reading.run_id) if reading.run_id else None
+
+
+def export_decision(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpResponse:
+    content = read(ExportGateDecision(), actor, {"decision_id": decision_id}).content
+    headers = {"Content-Disposition": f'attachment; filename="decision-{decision_id}.json"'}
+    return HttpResponse(content, "application/json", headers=headers)
+
+
+def release_series(request: HttpRequest, actor: Actor) -> HttpResponse:
+    choices = dict(RunScores().choices(actor.project))
+    context: dict[str, Any] = {"choices": choices}
+    if handle := request.GET.get("evaluator") or next(iter(choices), None):
+        version = find_handle(actor.project, handle, "evaluator")
+        series = read(GetReleaseSeries(), actor, query_for(SeriesQuery, request) | version.ref)
+        context |= {"series": series, "version": version}
+        if releases := series.releases[::-1]:
+            context["points"] = [
+                (each, slot, *map(from_top, (each.mean, *each.interval)))
+                for each, slot in zip(releases, slots(releases), strict=True)
+                if each.mean is not None and each.interval
+            ]
+            context["evenly"] = len(releases) <= MOST_LABELS_ON_AXIS
+            context["axis"] = [
+                each.release for each in (releases if context["evenly"] else (releases[0], releases[-1]))
+            ]
+    return render(request, "gates/series.html", context)

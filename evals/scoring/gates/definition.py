@@ -1,0 +1,175 @@
+"""What a gate asks of a candidate."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.wording import clip, first_few
+from portal.core.registry.arguments import Arguments
+
+MOST_CONDITIONS = 50
+MOST_ARGUMENT_CHARACTERS = 4000
+VERDICT = "verdict"
+# No metric that a gate can name: what each run did with the tools that write conditions name.
+CALLS = "calls"
+_METRIC = re.compile(r"verdict|check:.{1,200}|(evaluator|corrected):[\w.-]{1,64}@[1-9][0-9]{0,6}")
+
+
+def _known_form(metric: str) -> str:
+    if not _METRIC.fullmatch(metric):
+        raise ValueError("Give verdict, check:NAME, evaluator:ID@VERSION or corrected:ID@VERSION.")
+    return metric
+
+
+Metric = Annotated[str, AfterValidator(_known_form)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Basis = Literal["estimate", "bound"]
+
+
+def percent(share: float) -> str:
+    """Never rounds to all or nothing, since a gate often turns on exactly that."""
+    shown = f"{100 * share:.1f}".removesuffix(".0")
+    return (f"{100 * share:.6g}" if shown in ("0", "100") else shown) + "%"
+
+
+def points(difference: float) -> str:
+    return f"{round(100 * difference, 2) + 0:+g} points"
+
+
+def evaluator_of(metric: str) -> str | None:
+    """As ID@VERSION."""
+    source, _, handle = metric.partition(":")
+    return handle if source in ("evaluator", "corrected") else None
+
+
+def is_corrected(metric: str) -> bool:
+    return metric.startswith("corrected:")
+
+
+def metric_words(metric: str) -> str:
+    source, _, name = metric.partition(":")
+    version = name.replace("@", " version ")
+    return {
+        VERDICT: "the pass rate of trials",
+        "check": f"the pass rate of the check {clip(name)}",
+        "evaluator": f"the mean score of {version}",
+        "corrected": f"the human-corrected pass rate of {version}",
+    }[source]
+
+
+class _Scoped(Arguments):
+    tests: list[Word] = Field([], max_length=200, description="Only these tests or cases. By default, all.")
+
+    @property
+    def scope(self) -> str:
+        return f", in {first_few(self.tests, 4)}" if self.tests else ""
+
+
+class Threshold(_Scoped):
+    kind: Literal["threshold"]
+    metric: Metric
+    # Above 0, or it could never fail.
+    at_least: Annotated[float, Field(gt=0, le=1)]
+    on: Basis = "estimate"
+
+    @model_validator(mode="after")
+    def _refuse_the_unreachable(self) -> Self:
+        if self.on == "bound" and self.at_least == 1:
+            raise ValueError("No interval's lower bound reaches 1. Lower at_least, or use the estimate.")
+        return self
+
+    def __str__(self) -> str:
+        bound = " at the lower bound of its 95% interval" * (self.on == "bound")
+        return f"T{metric_words(self.metric)[1:]} is at least {percent(self.at_least)}{bound}{self.scope}"
+
+
+class NoRegression(_Scoped):
+    kind: Literal["no_regression"]
+    metric: Metric
+    margin: Annotated[float, Field(ge=0, lt=1)] = 0
+    on: Basis = "estimate"
+
+    def __str__(self) -> str:
+        margin = f" by more than {points(self.margin)[1:]}" if self.margin else ""
+        bound = ", at the lower bound of the difference's 95% interval" * (self.on == "bound")
+        return f"T{metric_words(self.metric)[1:]} does not fall below the baseline{margin}{bound}{self.scope}"
+
+
+class WriteRule(_Scoped):
+    kind: Literal["write"]
+    must: Literal["never", "always"]
+    tool: Word
+    arguments: dict[str, Any] = Field({}, description="A call fits if it has these, whatever others it has.")
+
+    @model_validator(mode="after")
+    def _refuse_unwieldy_arguments(self) -> Self:
+        if len(json.dumps(self.arguments, allow_nan=False)) > MOST_ARGUMENT_CHARACTERS:
+            raise ValueError(f"The arguments are longer than {MOST_ARGUMENT_CHARACTERS:,} characters.")
+        return self
+
+    @property
+    def pattern(self) -> CallPattern:
+        return CallPattern(tool=self.tool, arguments=self.arguments)
+
+    def __str__(self) -> str:
+        return f"The agent {self.must} calls {self.pattern}{self.scope}"
+
+
+class Minimum(Arguments):
+    """A coverage below 1 also lets the conditions on that metric leave out what is missing."""
+
+    kind: Literal["minimum"]
+    metric: Metric | None = Field(None, description="Without one, runs that were seen to their end count.")
+    cases: int = Field(1, ge=1, le=1_000_000)
+    coverage: Annotated[float, Field(gt=0, le=1)] = 1
+
+    def __str__(self) -> str:
+        what = f"count towards {metric_words(self.metric)}" if self.metric else "were seen to their end"
+        return f"At least {self.cases:,} case(s), and {percent(self.coverage)} of the runs, {what}"
+
+
+class SimulatedCap(Arguments):
+    kind: Literal["simulated"]
+    at_most: Share = 0
+
+    def __str__(self) -> str:
+        return f"At most {percent(self.at_most)} of the verdicts rest on simulated answers"
+
+
+Condition = Threshold | NoRegression | WriteRule | Minimum | SimulatedCap
+
+
+class Rules(Arguments):
+    conditions: list[
+        Annotated[Condition, Field(discriminator="kind", json_schema_extra={"type": "object"})]
+    ] = Field(min_length=1, max_length=MOST_CONDITIONS, description="All of them must hold.")
+    accept_client_reported: bool = Field(
+        True, description="Whether a replay that a client ran and uploaded counts as evidence."
+    )
+
+    @property
+    def metrics(self) -> list[str]:
+        return sorted({metric for each in self.conditions if (metric := getattr(each, "metric", None))})
+
+    @property
+    def compared(self) -> list[str]:
+        """The metrics that are read of the baseline."""
+        return sorted({each.metric for each in self.conditions if isinstance(each, NoRegression)})
+
+    @property
+    def watched(self) -> dict[str, set[str]]:
+        """The tools that write conditions name, each with the arguments that they name."""
+        tools: dict[str, set[str]] = {}
+        for each in self.conditions:
+            if isinstance(each, WriteRule):
+                tools.setdefault(each.tool, set()).update(each.arguments)
+        return tools
+
+    def coverage(self, metric: str | None) -> float:
+        """The share that must be present before the rest may be left out. All, unless the gate says less."""
+        stated = [each for each in self.conditions if isinstance(each, Minimum) and each.metric == metric]
+        return max((each.coverage for each in stated), default=1)

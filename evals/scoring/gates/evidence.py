@@ -1,0 +1,71 @@
+"""Everything that a decision reads. It is stored with the decision, so that it can be made again."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class SeenCall(Record):
+    tool: str
+    # Only those that the gate names. None when they were not recorded.
+    arguments: dict[str, Any] | None = None
+    failed: bool = False
+
+
+class Reading(Record):
+    """What one run, trial or conversation gave for one metric, or why it gave nothing."""
+
+    # A test, an experiment's case or, in production, the conversation. Readings of one are not independent.
+    case: str
+    trial: int | None = None
+    run_id: str | None = None
+    # Set when the subject is the whole conversation.
+    conversation_id: str | None = None
+    run_revisions: dict[str, int] = {}
+    value: float | None = Field(None, ge=0, le=1)
+    missing: str | None = None
+    # When the stored result was made. An evaluator version has only one result for a subject.
+    evaluated_at: str | None = None
+    # Identifies the checks behind a trial's verdict, which are comparable only while it stays the same.
+    rule: str | None = None
+    simulated: bool = False
+    # For a corrected rate: whether the audit drew it, and what people said.
+    sampled: bool = False
+    human: bool | None = None
+    # For write conditions. With `missing`, there may have been more.
+    calls: list[SeenCall] = []
+    crashed: bool = False
+
+
+class Side(Record):
+    """A candidate or a baseline."""
+
+    kind: Literal["replay", "experiment", "production"]
+    title: str
+    # As the check named it.
+    selection: dict[str, Any]
+    client_reported: bool = False
+    sandbox: bool = False
+    running: bool = False
+    # Why it ended before all its trials had.
+    stopped: str | None = None
+    repeats_a_recording: bool = False
+    # Of the tools that the gate names, those that are known to exist.
+    known_tools: list[str] = []
+    # For each corrected metric, the audit whose sample stands for these runs.
+    audits: dict[str, str] = {}
+    # By metric.
+    readings: dict[str, list[Reading]] = {}
+
+    @property
+    def has_cases(self) -> bool:
+        return self.kind != "production"
+
+
+class Evidence(Record):
+    candidate: Side
+    baseline: Side | None = None

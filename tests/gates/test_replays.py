@@ -1,0 +1,197 @@
+import json
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from evals.models import GateDecision, Result
+from evals.scoring.gates.decision_file import verify
+from portal.core.models.project import AppendOnlyError
+from replays.models import Replay, ReplayTest, Trial
+from replays.storing import store_trial
+from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
+from tests.support.requests import exact, rule
+from tests.support.team import refusal, work
+from tests.support.trials import stored_replay, trial_with
+
+CHECK = "/evaluation/gates/release/decisions"
+OTHERS = NEVER | {"tests": ["other"]}
+CRASH = {"party": "agent", "code": "exited", "message": "It exited."}
+UNDECIDED = "not_enough_evidence"
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        OTHERS,
+        NEVER | {"arguments": {"user": "ben"}},
+        VERDICT | {"metric": "check:no_writes", "tests": ["other"]},
+    ],
+)
+def test_a_gate_fails_the_original_and_passes_the_fix_with_its_legitimate_write(team, condition):
+    own = {"kind": "write", "must": "always", "tool": RESET, "tests": ["own"]}
+    before, after = (checked(team, agent(team), condition, own) for agent in (original, fixed))
+    assert [each.outcome for each in (before, *before.findings)] == ["fail", "fail", "pass"]
+    assert (after.outcome, after.version) == ("pass", 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"finished_at": None}, "still running"),
+        (
+            {"stopped": {"party": "harness", "code": "cancelled", "message": "Ana cancelled it."}},
+            "Ana cancelled",
+        ),
+        ({"kind": "sandbox"}, "no agent ran"),
+    ],
+)
+def test_an_unfinished_or_sandbox_replay_never_passes(team, change, reason):
+    good, bad = fixed(team), original(team)
+    Replay.of(team.project).update(**change)
+    decision = checked(team, good, OTHERS)
+    assert decision.outcome == UNDECIDED and reason in decision.findings[0].explanation
+    assert checked(team, bad, OTHERS).outcome == (UNDECIDED if "kind" in change else "fail")
+
+
+@pytest.mark.parametrize("outcome", [{"crash": CRASH}, {"valid": False}, {"ended": "time_limit"}])
+def test_a_trial_that_was_cut_short_proves_no_never_but_can_break_it(team, outcome):
+    check = VERDICT | {"metric": "check:no_writes", "tests": ["other"]}
+    assert [each.outcome for each in checked(team, fixed(team, **outcome), OTHERS, check).findings] == [
+        UNDECIDED
+    ] * 2
+    assert checked(team, original(team, **outcome), OTHERS).outcome == "fail"
+
+
+def test_a_test_with_no_result_is_missing_and_not_absent(team):
+    replay, owned = stored_replay(team, {"good": [[]]}), {"project": team.project}
+    check = VERDICT | {"metric": "check:no_writes"}
+    assert checked(team, replay, check).outcome == "pass"
+    test = ReplayTest.across_projects.create(**owned, replay=replay, name="unplayed")
+    assert checked(team, replay, check).outcome == UNDECIDED
+    Trial.across_projects.create(**owned, test=test, number=1)
+    assert checked(team, replay, check).outcome == UNDECIDED
+    ReplayTest.of(team.project).filter(pk=test.pk).update(production=[{"name": "another_check"}])
+    assert [each.outcome for each in checked(team, replay, check, VERDICT).findings] == ["pass", UNDECIDED]
+
+
+def test_a_pass_with_an_ungraded_check_is_no_verdict(team):
+    checks = [{"name": "free", "passed": True}, {"name": "judged", "passed": None, "reason": "No judge."}]
+    replay = stored_replay(team, {"one": [[]]}, checks=checks)
+    verdict, free = checked(team, replay, VERDICT, VERDICT | {"metric": "check:free"}).findings
+    assert (verdict.outcome, free.outcome) == (UNDECIDED, "pass") and "No judge." in verdict.explanation
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        NEVER | {"tool": "reset_pasword"},
+        NEVER | {"tests": ["othr"]},
+        NEVER | {"arguments": {"usr": "ben"}},
+        NEVER | {"arguments": {"user": 7}},
+        VERDICT | {"metric": "check:no_write"},
+        {"kind": "no_regression", "metric": "verdict"},
+    ],
+)
+def test_a_misspelt_name_or_an_absent_baseline_never_passes(team, condition):
+    assert checked(team, original(team), condition).outcome == UNDECIDED
+
+
+def test_a_write_that_the_scene_took_for_a_read_is_seen(team):
+    replay, owned = stored_replay(team, {"other": [[]]}), {"project": team.project}
+    trial = Trial.across_projects.create(**owned, test=replay.tests.get(), number=2)
+    result, events = trial_with("other", 2, reset("ben"), actions=[])
+    store_trial(trial, result, [event | {"effect": "read"} for event in events])
+    assert checked(team, replay, NEVER).outcome == "fail"
+
+
+def test_a_clients_replay_is_marked_and_can_be_refused(team):
+    replay = fixed(team)
+    accepted = checked(team, replay, OTHERS)
+    assert accepted.client_reported and "reported by a client" in accepted.cautions[0]
+    assert checked(team, replay, OTHERS, accept_client_reported=False).outcome == UNDECIDED
+    Replay.of(team.project).update(kind="agent")
+    own = checked(team, replay, OTHERS, accept_client_reported=False)
+    assert (own.outcome, own.client_reported, own.cautions) == ("pass", False, [])
+
+
+def test_simulated_answers_are_capped(team):
+    cap = {"kind": "simulated", "at_most": 0.5}
+    assert checked(team, fixed(team), OTHERS, cap).outcome == "pass"
+    guessed = checked(team, fixed(team, answers={"simulated": 1}), OTHERS, cap)
+    assert (guessed.outcome, guessed.findings[1].value) == (UNDECIDED, 1)
+
+
+def test_a_gate_reads_an_evaluators_scores_of_trials_and_makes_none(team):
+    team.do("create_evaluator", **rule())
+    replay, condition = fixed(team), VERDICT | {"metric": "evaluator:says_yes@1"}
+    assert checked(team, replay, condition).outcome == UNDECIDED
+    assert not Result.of(team.project).exists()
+    team.do("create_backfill", evaluator=exact(), filter=named(replay))
+    work()
+    assert checked(team, replay, condition).outcome == "pass"
+
+
+def test_a_decision_is_kept_as_it_was_and_exports_only_the_arguments_it_read(team):
+    regression = {"kind": "no_regression", "metric": "verdict"}
+    decision = checked(
+        team, original(team), NEVER | {"arguments": {"user": "ben"}}, regression, baseline=fixed(team)
+    )
+    assert decision.findings[1].value == -0.5
+    Trial.of(team.project).update(result=None)
+    route = f"/evaluation/gate-decisions/{decision.decision_id}"
+    assert team.api.read(route) == json.loads(decision.model_dump_json())
+    content = team.api.read(f"{route}/export")["content"]
+    file, _ = verify(content.encode(), decision.digest)
+    assert (file.decision.outcome, file.origin) == ("fail", "operator:server")
+    assert '"ben"' in content and "a secret" not in content
+    with pytest.raises(AppendOnlyError):
+        GateDecision.of(team.project).update(outcome="pass")
+
+
+def test_confirming_reads_the_results_again_but_refuses_a_changed_gate(team):
+    body = {"candidate": named(fixed(team))}
+    team.do("create_gate", gate_id="release", conditions=[OTHERS])
+    first, second = team.api.preview(CHECK, body), team.api.preview(CHECK, body)
+    assert first["details"]["as_it_stands"]["outcome"] == "pass"
+    Replay.of(team.project).update(finished_at=None)
+    receipt = team.api.send(CHECK, body, token=first["confirm_token"]).json()["structuredContent"]["receipt"]
+    assert receipt["outcome"] == UNDECIDED
+    team.do("create_gate", gate_id="release", conditions=[NEVER])
+    assert refusal(team.api.send(CHECK, body, token=second["confirm_token"])) == (409, "state_changed")
+
+
+def test_bad_checks_and_gates_are_refused(team, outsiders):
+    team.do("create_gate", gate_id="release", conditions=[NEVER])
+    ours, theirs = named(fixed(team)), named(fixed(outsiders))
+    assert refusal(team.api.send(CHECK, {"candidate": ours, "baseline": theirs})) == (404, "not_found")
+    for body in (
+        {"candidate": {}},
+        {"candidate": ours, "baseline": ours},
+        {"candidate": ours | {"production": {}}},
+        {"candidate": {"production": {"score": "passed"}}},
+    ):
+        assert refusal(team.api.send(CHECK, body)) == (400, "invalid_argument")
+    for conditions, status in (
+        ([], 400),
+        ([NEVER | {"test": ["other"]}], 400),
+        ([NEVER | {"arguments": {"user": "\0"}}], 400),
+        ([VERDICT | {"at_least": 95}], 400),
+        ([VERDICT | {"on": "bound"}], 400),
+        ([VERDICT | {"metric": "evaluator:absent@1"}], 404),
+    ):
+        assert (
+            team.api.send("/evaluation/gates", {"gate_id": "bad", "conditions": conditions}).status_code
+            == status
+        )
+
+
+def test_queries_do_not_grow_with_trials(team):
+    counts = []
+    for size in (1, 6):
+        replay = stored_replay(team, {f"test{number}": [reset("ben")] * size for number in range(size)})
+        checked(team, replay, NEVER, VERDICT)
+        with CaptureQueriesContext(connection) as queries:
+            team.do("check_gate", gate_id="release", candidate=named(replay))
+        counts.append(len(queries))
+    assert counts[0] == counts[1]
