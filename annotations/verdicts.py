@@ -71,4 +71,4 @@ def beside(
 
 
 def results_of(actor: Actor, *versions: EvaluatorVersion) -> QuerySet[Result]:
-    return visible(Result.across_projects.filter(evaluator__in=versions), actor)
+    return visible(Result.across_projects.filter(evaluator__in=versions, expectation=""), actor)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evals.models import EvaluatorVersion
+from evals.scoring.expectation import in_words
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import NOUNS
 from portal.core.refusals import did_you_mean
@@ -15,7 +16,7 @@ def rule_cautions(version: EvaluatorVersion) -> list[str]:
     named = [call["tool"] for call in calls] + [
         each["value"]
         for each in config.get("assertions", ())
-        if each["field"] == "run.tool_calls" and each["op"].endswith("contains")
+        if each["field"] == "run.tool_calls" and each["op"].endswith("contains") and "value" in each
     ]
     known = recent_tools(version.project) if named else []
     cautions = [
@@ -27,6 +28,8 @@ def rule_cautions(version: EvaluatorVersion) -> list[str]:
         cautions.append(
             "A single run is always turn 1, so by_turn matters only when conversations are scored."
         )
+    if expects := version.rule.expects:
+        cautions.append(f"It compares with a case's {in_words(expects)}, so it scores only in experiments.")
     return cautions
 
 

@@ -6,7 +6,9 @@ from evals.scoring.kinds import SubjectKind
 from portal.runs.models import StoredRun
 
 # A late session id can move a conversation's runs under another id, which is then scored anew.
-CURRENT = Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__conversation_id"))
+_SAME_SUBJECT = Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__conversation_id"))
+# What was measured against a case describes a trial of that case, and counts only in experiments.
+CURRENT = _SAME_SUBJECT & Q(expectation="")
 
 _turns = StoredRun.across_projects.filter(
     project=OuterRef("project"), conversation_id=OuterRef("subject_ref")

@@ -1,11 +1,11 @@
 """Scores subjects and stores the outcomes. A unique constraint allows one result a subject and version."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from evals.freshness import STALE
 from evals.models import EvaluatorVersion, PaidAttempt, Result, Unmeasurable
@@ -23,16 +23,33 @@ class Requester:
     label: str
 
 
-def stored_results(version: EvaluatorVersion, kind: str, refs: Sequence[str]) -> QuerySet[Result]:
+def _results(version: EvaluatorVersion, kind: str, refs: Sequence[str]) -> QuerySet[Result]:
     return Result.across_projects.filter(evaluator=version, subject_kind=kind, subject_ref__in=refs)
 
 
+def stored_results(
+    version: EvaluatorVersion, kind: str, refs: Sequence[str], expectation: str = ""
+) -> QuerySet[Result]:
+    return _results(version, kind, refs).filter(expectation=expectation)
+
+
+def scored_refs(version: EvaluatorVersion, kind: str, expectations: Mapping[str, str]) -> set[str]:
+    """Of these subjects, each with its expectation, those that have a result."""
+    stored = _results(version, kind, list(expectations)).values_list("subject_ref", "expectation")
+    return {ref for ref, expectation in stored if expectations[ref] == expectation}
+
+
 def stored_result(version: EvaluatorVersion, subject: Subject) -> Result | None:
-    return stored_results(version, subject.kind, [subject.ref]).annotate(stale=STALE).first()
+    return (
+        stored_results(version, subject.kind, [subject.ref], subject.expectation)
+        .annotate(stale=STALE)
+        .first()
+    )
 
 
 def score(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
-    return [version.scorer(runs) for runs in evidence(subjects, version.scorer.needs_spans)]
+    seen = zip(subjects, evidence(subjects, version.scorer.needs_spans), strict=True)
+    return [version.scorer(runs, subject.expected) for subject, runs in seen]
 
 
 def score_unattended(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
@@ -65,7 +82,7 @@ def store(
     Unmeasurable.across_projects.bulk_create(
         misses,
         update_conflicts=True,
-        unique_fields=["evaluator", "subject_kind", "subject_ref"],
+        unique_fields=["evaluator", "subject_kind", "subject_ref", "expectation"],
         update_fields=[
             "run",
             "run_revisions",
@@ -77,9 +94,12 @@ def store(
             "reason",
         ],
     )
-    kind = subjects[0].kind
-    scored = stored_results(version, kind, [subject.ref for subject in subjects]).values("subject_ref")
-    Unmeasurable.across_projects.filter(evaluator=version, subject_kind=kind, subject_ref__in=scored).delete()
+    about = {"evaluator": version, "subject_kind": subjects[0].kind}
+    scored = Result.across_projects.filter(
+        **about, subject_ref=OuterRef("subject_ref"), expectation=OuterRef("expectation")
+    )
+    refs = [subject.ref for subject in subjects]
+    Unmeasurable.across_projects.filter(Exists(scored), **about, subject_ref__in=refs).delete()
 
 
 def _measurement(version: EvaluatorVersion, subject: Subject, outcome: Score | Unscored) -> dict[str, Any]:
@@ -88,6 +108,7 @@ def _measurement(version: EvaluatorVersion, subject: Subject, outcome: Score | U
         "evaluator_id": version.pk,
         "subject_kind": subject.kind.value,
         "subject_ref": subject.ref,
+        "expectation": subject.expectation,
         "run_id": subject.rows[0].pk,
         "run_revisions": subject.run_revisions,
         "revision_total": sum(row.revision for row in subject.rows),

@@ -67,7 +67,11 @@ def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
     """Of each evaluator, the newest version tried in the period, and the one that was tried most."""
     tried: Counter[int] = Counter()
     for model in (Result, Unmeasurable):
-        rows = model.of(project).filter(run__replay_id=None, **period.lookups).values_list("evaluator")
+        rows = (
+            model.of(project)
+            .filter(run__replay_id=None, expectation="", **period.lookups)
+            .values_list("evaluator")
+        )
         tried.update(dict(rows.annotate(count=Count("pk"))))
     families = defaultdict(list)
     for version in EvaluatorVersion.of(project).order_by("-version"):

@@ -7,6 +7,7 @@ from itertools import islice
 
 from django.db.models import QuerySet
 
+from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -24,6 +25,13 @@ class Subject:
     kind: SubjectKind
     ref: str
     rows: list[StoredRun]
+    # Set when it is a trial of a case, for an evaluator that refers to the case.
+    expected: Expectation | None = None
+
+    @property
+    def expectation(self) -> str:
+        """With the version and the subject, this identifies a result."""
+        return self.expected.digest if self.expected else ""
 
     @property
     def occurred_at(self) -> datetime | None:

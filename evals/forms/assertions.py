@@ -7,6 +7,7 @@ from django import forms
 from evals.forms.definition import DefinitionForm, Row
 from evals.forms.values import read_value, write_value
 from evals.scoring.comparisons import EQUALITY, OPS
+from evals.scoring.expectation import LABEL, OUTPUT, WORDS
 from evals.scoring.fields import ATTRIBUTE_PREFIX, FIELDS
 from evals.scoring.kinds import EvaluatorKind
 
@@ -21,19 +22,27 @@ class AssertionRow(Row):
     attribute = forms.CharField(label="Attribute's name", required=False, max_length=500)
     op = forms.ChoiceField(label="Test", choices={name: op.label for name, op in OPS.items()})
     value = forms.CharField(required=False)
+    value_from = forms.ChoiceField(
+        label="Or, in an experiment",
+        required=False,
+        choices={"": "The value given", **{part: f"The case's {WORDS[part]}" for part in (OUTPUT, LABEL)}},
+    )
 
     @classmethod
     def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
         name, operand = entry["field"], entry.get("value", entry.get("number"))
         shown = "" if operand is None else write_value(operand)
+        test = {key: entry[key] for key in ("op", "value_from") if key in entry}
         if name in FIELDS:
-            return {"field": name, "op": entry["op"], "value": FIELDS[name].choices.get(shown, shown)}
+            return {"field": name, **test, "value": FIELDS[name].choices.get(shown, shown)}
         attribute = name.removeprefix(ATTRIBUTE_PREFIX)
-        return {"field": ATTRIBUTE_PREFIX, "attribute": attribute, "op": entry["op"], "value": shown}
+        return {"field": ATTRIBUTE_PREFIX, "attribute": attribute, **test, "value": shown}
 
     def clean(self) -> None:
         given = self.cleaned_data
-        if given.get("value") and not given.get("field"):
+        if given.get("value") and given.get("value_from"):
+            self.add_error("value", "Leave it empty to use the case's.")
+        if (given.get("value") or given.get("value_from")) and not given.get("field"):
             self.add_error("field", "Choose what to test.")
         if given.get("field") == ATTRIBUTE_PREFIX and not given.get("attribute"):
             self.add_error("attribute", "Name the attribute.")
@@ -42,6 +51,7 @@ class AssertionRow(Row):
             and given.get("op")
             and OPS[given["op"]].takes_operand
             and not given.get("value")
+            and not given.get("value_from")
         ):
             self.add_error("value", "Give a value.")
 
@@ -58,6 +68,8 @@ class AssertionRow(Row):
             by_label = {label: choice for choice, label in FIELDS[name].choices.items()}
             value, keeps_type = by_label.get(typed.lower(), value), False
         operand = {"value": value if keeps_type or isinstance(value, str) else typed}
+        if source := self.cleaned_data["value_from"]:
+            operand = {"value_from": source}
         return {"field": name, "op": op} | (operand if OPS[op].takes_operand else {})
 
 

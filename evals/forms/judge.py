@@ -5,7 +5,8 @@ from typing import Any
 from django import forms
 
 from evals.forms.definition import DefinitionForm, Row
-from evals.scoring.judge.config import EvidenceClass, JudgeConfig
+from evals.scoring.expectation import WORDS
+from evals.scoring.judge.config import CLASS_OF_PART, EvidenceClass, JudgeConfig
 from evals.scoring.kinds import EvaluatorKind
 
 EVIDENCE = {
@@ -62,6 +63,13 @@ class JudgeForm(DefinitionForm):
     )
     evidence = forms.MultipleChoiceField(
         label="What it sees", choices=EVIDENCE, widget=forms.CheckboxSelectMultiple
+    )
+    reference = forms.MultipleChoiceField(
+        label="What it compares with",
+        required=False,
+        choices={part: f"The case's {WORDS[part]}" for part in CLASS_OF_PART},
+        widget=forms.CheckboxSelectMultiple,
+        help_text="With either, it scores only in experiments.",
     )
     model = forms.CharField(
         required=False, max_length=200, help_text="Left empty, the server's default is pinned."

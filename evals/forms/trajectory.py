@@ -6,6 +6,7 @@ from django import forms
 
 from evals.forms.definition import DefinitionForm, Row
 from evals.forms.values import read_value, write_value
+from evals.scoring.expectation import CALLS
 from evals.scoring.kinds import EvaluatorKind
 
 NO_CALLS = "none"
@@ -94,6 +95,9 @@ class TrajectoryForm(DefinitionForm):
             NO_CALLS: "No tool may be called at all",
         },
     )
+    from_case = forms.BooleanField(
+        label="Take them from the case's expected calls, in an experiment", required=False
+    )
     max_repeats = forms.IntegerField(
         label="Most times for the same call",
         required=False,
@@ -114,6 +118,7 @@ class TrajectoryForm(DefinitionForm):
         grounding = config.get("grounded_arguments")
         return {
             "match": NO_CALLS if config.get("steps") == [] else config.get("match"),
+            "from_case": "steps_from" in config,
             "max_repeats": config.get("max_repeats"),
             "grounded": bool(grounding),
             "ignore": ", ".join(grounding["ignore"]) if isinstance(grounding, dict) else "",
@@ -122,11 +127,15 @@ class TrajectoryForm(DefinitionForm):
     def config(self, lists: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
         given = self.cleaned_data
         config: dict[str, Any] = {key: entries for key, entries in lists.items() if entries}
-        if given["match"] == NO_CALLS and lists["steps"]:
+        if given["match"] == NO_CALLS and (lists["steps"] or given["from_case"]):
             raise forms.ValidationError(
                 "The rule both requires calls and allows none. Change one of the two."
             )
-        if given["match"] == NO_CALLS:
+        if given["from_case"] and lists["steps"]:
+            raise forms.ValidationError("The calls are both listed and taken from the case. Choose one.")
+        if given["from_case"]:
+            config |= {"match": given["match"], "steps_from": CALLS}
+        elif given["match"] == NO_CALLS:
             config |= {"match": "exact", "steps": []}
         elif lists["steps"]:
             config["match"] = given["match"]

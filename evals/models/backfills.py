@@ -27,6 +27,8 @@ class BackfillBatch(models.Model):
     backfill = models.ForeignKey(Backfill, on_delete=models.CASCADE, related_name="batches")
     # Emptied when the batch is finished.
     subject_refs = models.JSONField()
+    # In an experiment, what each subject's case expects, if the evaluator refers to that.
+    expectations = models.JSONField(null=True)
     # One subject for a judge. These have their own tasks, so that free batches never wait behind them.
     paid = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)

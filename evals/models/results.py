@@ -15,6 +15,8 @@ class Measurement(models.Model):
     )
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
+    # The digest of what a case expected of it. Empty unless the evaluator refers to a case.
+    expectation = models.CharField(max_length=64, default="", db_default="")
     # The run, or the conversation's first. Late spans can rename a conversation; this still finds it.
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
     # Run id to revision, for every run that was read.
@@ -29,7 +31,8 @@ class Measurement(models.Model):
         abstract = True
         constraints = [
             models.UniqueConstraint(
-                fields=["evaluator", "subject_kind", "subject_ref"], name="one_%(class)s_a_subject"
+                fields=["evaluator", "subject_kind", "subject_ref", "expectation"],
+                name="one_%(class)s_a_subject",
             )
         ]
 

@@ -90,11 +90,12 @@ def _pause(version: EvaluatorVersion) -> Standing | None:
 
 def _standing(version: EvaluatorVersion, subject: Subject, since: datetime) -> Standing | None:
     """None if a call may be made now."""
-    if stored_results(version, subject.kind, [subject.ref]).exists():
+    if stored_results(version, subject.kind, [subject.ref], subject.expectation).exists():
         return Standing("reused")
     attempts = list(attempts_on(version, subject).order_by("pk"))
     if any(each.state in PaidAttempt.LIVE for each in attempts):
         return Standing("busy")
+    attempts = [each for each in attempts if each.expectation == subject.expectation]
     own = [each for each in attempts if each.admitted_at >= since or (each.finished_at or since) > since]
     if not own:
         return None

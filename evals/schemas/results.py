@@ -24,6 +24,9 @@ class Provenance(BaseModel):
     subject_ref: str
     evaluator: EvaluatorRef
     run_revisions: dict[str, int] = Field(description="Each run that was read, and its revision then.")
+    expectation: str | None = Field(
+        description="The digest of what a case expected, if the evaluator compared with one."
+    )
     judge: CallView | None = Field(None, description="The model call that gave a judge's result.")
 
 
@@ -45,6 +48,7 @@ def _common(actor: Actor, row: Measurement) -> dict[str, Any]:
             "subject_ref": row.subject_ref,
             "evaluator": row.evaluator.ref,
             "run_revisions": row.run_revisions,
+            "expectation": row.expectation or None,
         },
         "occurred_at": row.occurred_at,
         "evaluated_at": row.evaluated_at,

@@ -4,9 +4,17 @@ from typing import Any
 
 from evals.scoring.comparisons import OPS
 from evals.scoring.errors import InvalidConfig
+from evals.scoring.expectation import WORDS, Expectation, unusable
 from evals.scoring.fields import Field, Shape
-from evals.scoring.operands import MAX_TEXT, AssertionConfig, Operand, read_field, read_operand
-from evals.scoring.outcome import Check
+from evals.scoring.operands import (
+    MAX_TEXT,
+    AssertionConfig,
+    Operand,
+    check_value_from,
+    read_field,
+    read_operand,
+)
+from evals.scoring.outcome import Check, Unscored
 from evals.scoring.probes import build_probe
 from evals.scoring.readers import Runs
 from evals.scoring.values import as_text
@@ -45,11 +53,34 @@ class Assertion:
         return Check(self.description, None if held is None else held != self._negated, observed)
 
 
+class CaseAssertion:
+    """One whose value is a part of the case, and so is known only with the case."""
+
+    def __init__(self, config: AssertionConfig, place: str) -> None:
+        field = read_field(config, place)
+        check_value_from(config, place)
+        assert config.value_from
+        self._config, self.part = config, config.value_from
+        self.needs_spans = field.needs_spans
+        self.description = _sentence(field, config.op, f"[the case's {WORDS[self.part]}]")
+        self.config: dict[str, Any] = {"field": config.field, "op": config.op, "value_from": self.part}
+
+    def with_value(self, expected: Expectation) -> Assertion | Unscored:
+        try:
+            return Assertion(self._config.model_copy(update={"value": expected.part(self.part)}), "")
+        except InvalidConfig as invalid:
+            return unusable(self.part, invalid.cause)
+
+
 def _describe(field: Field, op: str, operand: Operand) -> str:
     if isinstance(operand, str):
         words = field.choices.get(operand) or quote(operand, MAX_TEXT)
     else:
         words = "" if operand is None else as_text(operand)
+    return _sentence(field, op, words)
+
+
+def _sentence(field: Field, op: str, words: str) -> str:
     if field.shape is not Shape.NAMES:
         return f"{field.label} {OPS[op].label} {words}".rstrip()
     return _TOOL_CALL_SENTENCES.get(op, f"The number of tool calls {OPS[op].label} {{}}").format(words)

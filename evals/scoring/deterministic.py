@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from evals.scoring.assertions import Assertion
+from evals.scoring.assertions import Assertion, CaseAssertion
 from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
 from evals.scoring.errors import InvalidConfig, unknown_name
+from evals.scoring.expectation import Expectation, lacking
 from evals.scoring.operands import AssertionConfig
 from evals.scoring.outcome import NO_RUNS, Score, Unscored, evidence_missing
 from evals.scoring.readers import Runs
@@ -31,9 +32,11 @@ class DeterministicScorer:
         if not config.assertions:
             raise InvalidConfig("assertions", "is empty, so the rule checks nothing. Add an assertion.")
         self._aggregation = config.aggregation
-        self._assertions = [
-            Assertion(assertion, f"assertions[{index}]") for index, assertion in enumerate(config.assertions)
+        self._assertions: list[Assertion | CaseAssertion] = [
+            (Assertion if assertion.value_from is None else CaseAssertion)(assertion, f"assertions[{index}]")
+            for index, assertion in enumerate(config.assertions)
         ]
+        self.expects = tuple(sorted({each.value_from for each in config.assertions if each.value_from}))
         self.needs_spans = any(assertion.needs_spans for assertion in self._assertions)
         self.description = [assertion.description for assertion in self._assertions]
         self.summary = AGGREGATIONS[config.aggregation]
@@ -42,10 +45,18 @@ class DeterministicScorer:
             "assertions": [assertion.config for assertion in self._assertions],
         }
 
-    def __call__(self, runs: Runs) -> Score | Unscored:
+    def __call__(self, runs: Runs, expected: Expectation | None = None) -> Score | Unscored:
         if not runs:
             return NO_RUNS
-        checks = tuple([assertion.check(runs) for assertion in self._assertions])
+        if missing := lacking(self.expects, expected):
+            return missing
+        assertions = []
+        for each in self._assertions:
+            ready = each if isinstance(each, Assertion) else each.with_value(expected or Expectation())
+            if isinstance(ready, Unscored):
+                return ready
+            assertions.append(ready)
+        checks = tuple([assertion.check(runs) for assertion in assertions])
         verdicts = [check.held for check in checks]
         # No missing evidence could overturn these two.
         if self._aggregation == "all" and False in verdicts:
@@ -53,6 +64,6 @@ class DeterministicScorer:
         if self._aggregation == "any" and True in verdicts:
             return Score(1.0, checks)
         if None in verdicts:
-            pairs = zip(self._assertions, verdicts, strict=True)
+            pairs = zip(assertions, verdicts, strict=True)
             return evidence_missing((assertion.missing for assertion, held in pairs if held is None), checks)
         return Score(verdicts.count(True) / len(verdicts), checks)

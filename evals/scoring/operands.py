@@ -7,6 +7,7 @@ from pydantic import StringConstraints
 from evals.scoring.comparisons import COMPARE_NUMBERS, OPS, ORDER, SEARCH
 from evals.scoring.config_json import MAX_NUMBER, ConfigModel
 from evals.scoring.errors import InvalidConfig, unknown_name
+from evals.scoring.expectation import LABEL, OUTPUT
 from evals.scoring.fields import ATTRIBUTE_PREFIX, FIELDS, Field, Shape, find_field
 from evals.scoring.values import as_number, as_text
 
@@ -20,6 +21,7 @@ class AssertionConfig(ConfigModel):
     op: str
     value: Any = None
     number: Any = None
+    value_from: str | None = None
 
     @property
     def operand_key(self) -> str:
@@ -38,6 +40,15 @@ def read_field(config: AssertionConfig, place: str) -> Field:
         cause = f"{config.op} does not fit {config.field}{why}. Use one of {', '.join(field.ops)}."
         raise InvalidConfig(f"{place}.op", cause)
     return field
+
+
+def check_value_from(config: AssertionConfig, place: str) -> None:
+    if config.value_from not in (sources := (OUTPUT, LABEL)):
+        raise InvalidConfig(f"{place}.value_from", unknown_name("source", config.value_from or "", sources))
+    if config.value is not None or config.number is not None:
+        raise InvalidConfig(place, f"has both {config.operand_key} and value_from. Give one.")
+    if not OPS[config.op].takes_operand:
+        raise InvalidConfig(f"{place}.value_from", f"{config.op} takes no value. Remove it.")
 
 
 def read_operand(config: AssertionConfig, field: Field, place: str) -> Operand:
@@ -94,7 +105,8 @@ def _text(given: Operand, config: AssertionConfig, field: Field, place: str) -> 
     if isinstance(given, bool):
         raise InvalidConfig(place, f"{config.op} on {config.field} needs text, not a boolean.")
     text = as_text(given)
-    if len(text) > MAX_TEXT:
+    # A case's answer may be long. A pattern may not.
+    if len(text) > MAX_TEXT and (config.value_from is None or config.op.endswith("matches")):
         raise InvalidConfig(place, f"is longer than {MAX_TEXT:,} characters.")
     if not text and config.op in SEARCH:
         raise InvalidConfig(place, "must not be empty.")

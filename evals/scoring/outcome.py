@@ -8,7 +8,7 @@ EVIDENCE_MISSING = "evidence_missing"
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    # Made from the config alone.
+    # Made from the config alone, and from the case if the config refers to one.
     description: str
     # None when the trace holds no evidence either way.
     held: bool | None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from evals.scoring.deterministic import DeterministicScorer
+from evals.scoring.expectation import Expectation
 from evals.scoring.judge.judge import Judge
 from evals.scoring.kinds import EvaluatorKind
 from evals.scoring.outcome import Score, Unscored
@@ -18,6 +19,8 @@ class Rule(Protocol):
     description: list[str]
     # How the checks combine into the score.
     summary: str
+    # The parts of a case that it compares with. With any, it can score a run only as a trial of a case.
+    expects: tuple[str, ...]
 
 
 class Scorer(Rule, Protocol):
@@ -26,7 +29,7 @@ class Scorer(Rule, Protocol):
     # False when a RunSummary is enough. When True, the runs must be full Runs.
     needs_spans: bool
 
-    def __call__(self, runs: Sequence[RunSummary]) -> Score | Unscored:
+    def __call__(self, runs: Sequence[RunSummary], expected: Expectation | None = None) -> Score | Unscored:
         """Scores one run, or a conversation's runs, oldest first."""
         ...
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -6,11 +7,12 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from evals.measuring import Requester, score_unattended, store, stored_results
+from evals.measuring import Requester, score_unattended, scored_refs, store
 from evals.models import BackfillBatch
 from evals.paid.unattended import judge_unattended
+from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import load_subjects
+from evals.subjects import Subject, load_subjects
 from portal.core.background import one_turn, sweep, wake_lanes
 
 # Shorter than a task's timeout, which is harmless: a free batch that is scored twice is stored once, and
@@ -59,17 +61,29 @@ def _claim(paid: bool) -> BackfillBatch | None:
     return None
 
 
+def _expected(batch: BackfillBatch) -> dict[str, Expectation]:
+    return {ref: Expectation(**parts) for ref, parts in (batch.expectations or {}).items()}
+
+
+def _subjects(batch: BackfillBatch, refs: list[str]) -> list[Subject]:
+    backfill, expected = batch.backfill, _expected(batch)
+    subjects = load_subjects(backfill.project, SubjectKind(backfill.subject_kind), refs)
+    return [replace(subject, expected=expected.get(subject.ref)) for subject in subjects]
+
+
 def _score(batch: BackfillBatch) -> None:
     backfill, refs = batch.backfill, batch.subject_refs
     version, kind = backfill.evaluator, SubjectKind(backfill.subject_kind)
-    results = stored_results(version, kind, refs)
-    reused = set(results.values_list("subject_ref", flat=True))
-    subjects = load_subjects(backfill.project, kind, [ref for ref in refs if ref not in reused])
+    digests = dict.fromkeys(refs, "") | {ref: each.digest for ref, each in _expected(batch).items()}
+    reused = scored_refs(version, kind, digests)
+    subjects = _subjects(batch, [ref for ref in refs if ref not in reused])
     outcomes = score_unattended(version, subjects)
     vanished = len(refs) - len(reused) - len(subjects)
     with transaction.atomic():
         store(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
-        scored = len(reused) + results.filter(subject_ref__in=[each.ref for each in subjects]).count()
+        scored = len(reused) + len(
+            scored_refs(version, kind, {each.ref: each.expectation for each in subjects})
+        )
         _finish(
             batch,
             scored=scored,
@@ -82,7 +96,7 @@ def _score(batch: BackfillBatch) -> None:
 
 def _judge(batch: BackfillBatch) -> None:
     backfill = batch.backfill
-    subjects = load_subjects(backfill.project, SubjectKind(backfill.subject_kind), batch.subject_refs)
+    subjects = _subjects(batch, batch.subject_refs)
     if not subjects:
         _finish(batch, refused=len(batch.subject_refs), refusal=VANISHED)
         return
@@ -93,7 +107,7 @@ def _judge(batch: BackfillBatch) -> None:
     if standing.state == "scored":
         # Even if the batch was closed during the call: the result was paid for and is stored.
         counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}
-        row.update(finished_at=timezone.now(), subject_refs=[], refusal=None, **counts)
+        row.update(finished_at=timezone.now(), subject_refs=[], expectations=None, refusal=None, **counts)
     elif standing.state == "reused":
         _finish(batch, scored=1, reused=1)
     # A dead worker's call says nothing about the subject, and is in no list of unmeasurable ones.
@@ -107,4 +121,4 @@ def _judge(batch: BackfillBatch) -> None:
 
 def _finish(batch: BackfillBatch, **outcome: Any) -> None:
     unfinished = BackfillBatch.objects.filter(pk=batch.pk, finished_at=None)
-    unfinished.update(finished_at=timezone.now(), subject_refs=[], **outcome)
+    unfinished.update(finished_at=timezone.now(), subject_refs=[], expectations=None, **outcome)

@@ -72,7 +72,10 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
     new, choice = chosen_version(request, actor, evaluator_id)
     old = find_version(actor.project, evaluator_id, choice.against or max(1, new.version - 1))
     same_subject = Result.across_projects.filter(
-        evaluator=old, subject_kind=OuterRef("subject_kind"), subject_ref=OuterRef("subject_ref")
+        evaluator=old,
+        subject_kind=OuterRef("subject_kind"),
+        subject_ref=OuterRef("subject_ref"),
+        expectation=OuterRef("expectation"),
     )
     both = (
         visible(Result.across_projects.filter(evaluator=new), actor)

@@ -33,6 +33,9 @@ class Evidence:
             self._turn = turn
             self._add_run(run)
 
+    def add_reference(self, kind: str, value: Any) -> None:
+        self.events.append({"turn": "reference", "type": kind, "value": self._redacted(value)})
+
     def _add_run(self, run: Run) -> None:
         self._numbers: dict[str | None, int] = {}
         self._documents = [text.strip() for step in run.steps for text in step.documents]

@@ -1,5 +1,6 @@
 """The system message. It is made from the config alone, so no trace can write to it."""
 
+from evals.scoring.expectation import CALLS, OUTPUT
 from evals.scoring.judge.config import EvidenceClass, JudgeConfig
 from evals.scoring.judge.cutting import compact
 
@@ -16,6 +17,10 @@ _EVENTS = {
     "document: what it retrieved. model_step: the sources given to one model call, and the tool call or "
     "retrieval behind each. Documents and model steps are listed after the rest of their turn.",
 }
+_REFERENCES = {
+    OUTPUT: 'expected_output, in turn "reference": the answer that was expected. The agent did not say it.',
+    CALLS: 'expected_calls, in turn "reference": the calls that were expected, not those that were made.',
+}
 _MARKS = (
     'Events of turn "earlier" are history: use them to understand the rest, and do not judge them. '
     "[not recorded] stands for what the trace lacks and [redacted] for what was withheld from you. "
@@ -31,6 +36,7 @@ def instructions(config: JudgeConfig, *, cut: bool) -> str:
     # Scores are left out, so that the judge chooses by meaning.
     levels = [f"- {compact(level.name)}: {level.description}".removesuffix(": ") for level in config.levels]
     events = [f"- {text}" for kind, text in _EVENTS.items() if kind in config.evidence]
+    events += [f"- {_REFERENCES[part]}" for part in config.reference or ()]
     return "\n\n".join(
         [
             _OPENING,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evals.scoring.expectation import Expectation, attribute_of, in_words, lacking
 from evals.scoring.judge.config import EvidenceClass, Level, read_judge_config
 from evals.scoring.judge.cutting import compact, cut_to, document
 from evals.scoring.judge.evidence import Evidence
@@ -55,6 +56,7 @@ class Judge:
         self.config: dict[str, Any] = config.model_dump(exclude_none=True)
         self.model = config.model
         self.evidence = tuple(EvidenceClass(name) for name in config.evidence)
+        self.expects = tuple(config.reference or ())
         self.max_completion_tokens = config.max_completion_tokens
         self.summary = "A model picks one level, and the score is that level's."
         self.description = [
@@ -62,16 +64,26 @@ class Judge:
             *map(_level_sentence, config.levels),
             f"The judge sees {'; '.join(_SEEN[kind] for kind in self.evidence)}.",
         ]
+        if self.expects:
+            self.description.append(f"It also sees the case's {in_words(self.expects)}.")
 
     def prompt(
-        self, runs: Sequence[Run], redactor: Redactor, most_bytes: int | None = None
+        self,
+        runs: Sequence[Run],
+        redactor: Redactor,
+        most_bytes: int | None = None,
+        expected: Expectation | None = None,
     ) -> Prompt | Unscored:
         """For one run, or a conversation's runs, oldest first."""
         if not runs:
             return NO_RUNS
+        if unmet := lacking(self.expects, expected):
+            return unmet
         evidence = Evidence(runs, self.evidence, redactor)
         if not evidence.recorded:
             return evidence_missing((_MISSING[kind] for kind in self.evidence), ())
+        for part in self.expects:
+            evidence.add_reference(attribute_of(part), expected and expected.part(part))
         own_limit = self._config.max_input_bytes
         limit = own_limit if most_bytes is None else min(most_bytes, own_limit)
         whole = self._prompt(document(evidence.events), evidence.redactions)

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
 from evals.scoring.errors import InvalidConfig, unknown_name
+from evals.scoring.expectation import CALLS
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.steps import MATCHERS
 
@@ -24,6 +25,7 @@ class Grounding(ConfigModel):
 class TrajectoryConfig(ConfigModel):
     match: str = "in_order"
     steps: Annotated[list[CallPattern], Limited] = []
+    steps_from: str | None = None
     forbid: Annotated[list[CallPattern], Limited] = []
     require_before: Annotated[list[Ordering], Limited] = []
     max_repeats: Annotated[int, Field(ge=1)] | None = None
@@ -40,6 +42,8 @@ class TrajectoryConfig(ConfigModel):
 
     @property
     def has_steps(self) -> bool:
+        if self.steps_from:
+            return False
         # An empty list that must match exactly says that no tool may be called.
         return bool(self.steps) or (self.match == "exact" and "steps" in self.model_fields_set)
 
@@ -47,12 +51,15 @@ class TrajectoryConfig(ConfigModel):
     def needs_arguments(self) -> bool:
         ordered = [pattern for pair in self.require_before for pattern in (pair.first, pair.then)]
         in_patterns = any(pattern.arguments for pattern in self.steps + self.forbid + ordered)
+        in_patterns |= self.steps_from is not None
         return in_patterns or self.max_repeats is not None or self.grounded_arguments is not None
 
     def canonical(self) -> dict[str, Any]:
         config = self.model_dump(exclude_defaults=True, exclude={"match"})
         if config.get("grounded_arguments") == {}:
             config["grounded_arguments"] = True
+        if self.steps_from:
+            return {"match": self.match, **config}
         return {"match": self.match, "steps": [], **config} if self.has_steps else config
 
 
@@ -60,6 +67,10 @@ def read_trajectory_config(config_json: str) -> TrajectoryConfig:
     config = read_config(TrajectoryConfig, config_json)
     if config.match not in MATCHERS:
         raise InvalidConfig("match", unknown_name("match", config.match, MATCHERS))
+    if config.steps_from not in (None, CALLS):
+        raise InvalidConfig("steps_from", unknown_name("source", config.steps_from or "", [CALLS]))
+    if config.steps_from and config.steps:
+        raise InvalidConfig("", "has both steps and steps_from. Give one.")
     if not config.canonical():
         keys = "steps, forbid, require_before, max_repeats or grounded_arguments"
         raise InvalidConfig("", f"the rule checks nothing. Give {keys}.")

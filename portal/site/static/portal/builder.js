@@ -12,7 +12,7 @@ function fitToField(row) {
   for (const option of op.options) option.hidden = option.disabled = !!ops && !ops.includes(option.value);
   if (op.selectedOptions[0].disabled) op.value = ops[0];
   part("attribute").hidden = field !== hints.attribute;
-  part("value").hidden = hints.withoutValue.includes(op.value);
+  part("value").hidden = part("value_from").hidden = hints.withoutValue.includes(op.value);
 
   const list = row.querySelector("datalist") ?? row.appendChild(document.createElement("datalist"));
   list.id = `${value.id}-choices`;
