@@ -1,13 +1,21 @@
 """A run as it reads: what the person said, each tool call where it was made, and the answer."""
 
 from collections import defaultdict, deque
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
 
 from portal.traces.run import Message, Run, Step, ToolCall
 
 MOST_ERRORS_SHOWN = 20
 
 Entry = Message | ToolCall
+
+
+@dataclass(slots=True, kw_only=True)
+class ReplayedCall(ToolCall):
+    """A trial's call, which no real system answered."""
+
+    source: str
+    is_write: bool
 
 
 def dialogue(run: Run) -> list[Entry]:
@@ -38,7 +46,21 @@ def dialogue(run: Run) -> list[Entry]:
     answered = isinstance(last, Message) and last.role == "assistant" and not last.requests
     position = len(entries) - answered
     entries[position:position] = run.tool_calls[placed:]
-    return entries
+    return _with_sources(entries, run)
+
+
+def _with_sources(entries: list[Entry], run: Run) -> list[Entry]:
+    noted = {step.span_id: step.attributes for step in run.steps if "replay.source" in step.attributes}
+    return [
+        ReplayedCall(
+            **{field.name: getattr(entry, field.name) for field in fields(ToolCall)},
+            source=str(noted[entry.span_id]["replay.source"]),
+            is_write=noted[entry.span_id].get("replay.effect") == "write",
+        )
+        if isinstance(entry, ToolCall) and entry.span_id in noted
+        else entry
+        for entry in entries
+    ]
 
 
 def given_before(run: Run) -> list[Message]:

@@ -32,6 +32,17 @@ class ListAction:
     scope: Scope
 
 
+@dataclass(frozen=True)
+class TrialParts:
+    """What a run's page gains when the run is a trial of a replay."""
+
+    heading: Panel
+    verdict: Panel
+    below: Panel
+    # Each stands in the dialogue after so many of its messages and calls.
+    asides: Sequence[tuple[int, Panel]]
+
+
 class ScoreSource(Protocol):
     def choices(self, project: Project) -> dict[str, str]:
         """The values that `scored_by` takes, with their names."""
@@ -46,6 +57,7 @@ class ScoreSource(Protocol):
 
 class _Extensions:
     scores: ScoreSource
+    trial_parts: Callable[[Actor, StoredRun], TrialParts]
     # Given the run (None on a conversation's page) and its conversation's runs.
     proof_panels: list[Callable[[Actor, StoredRun | None, Sequence[StoredRun]], Panel]] = []
     overview_panels: list[Callable[[Actor, Period], Panel]] = []

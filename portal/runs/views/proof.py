@@ -11,8 +11,8 @@ from pydantic import Field
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
 from portal.core.registry.arguments import parse_arguments
-from portal.runs.dialogue import dialogue, given_before, other_errors
-from portal.runs.extensions import extensions
+from portal.runs.dialogue import Entry, dialogue, given_before, other_errors
+from portal.runs.extensions import Panel, extensions
 from portal.runs.links import conversation_path, run_path
 from portal.runs.loading import (
     at_revision,
@@ -41,11 +41,16 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
     seen = at_revision(row, query.revision or row.revision)
     run = load_run(seen)
     turns = conversations_by_id(actor.project, [row.conversation_id]).get(row.conversation_id, [row])
-    context = {"row": row, "run": run, "revision": seen.revision} | _neighbours(actor, row, turns)
+    trial = extensions.trial_parts(actor, row) if row.replay_id else None
+    context = {"row": row, "run": run, "revision": seen.revision, "trial": trial}
+    context |= _neighbours(actor, row, turns)
     if request.GET.get("view") == "steps":
         return render(request, "runs/steps.html", context | _steps(request, run))
+    entries: list[Entry | Panel] = list(dialogue(run))
+    for position, aside in reversed(trial.asides if trial else ()):
+        entries.insert(position, aside)
     context |= {
-        "entries": Paginator(dialogue(run), ENTRIES_A_PAGE).get_page(request.GET.get("page")),
+        "entries": Paginator(entries, ENTRIES_A_PAGE).get_page(request.GET.get("page")),
         "given": given_before(run),
         "errors": other_errors(run),
         "panels": [panel(actor, row, turns) for panel in extensions.proof_panels],
@@ -62,6 +67,9 @@ def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
     if moved_to := joined.values_list("conversation_id", flat=True).first():
         return redirect(conversation_path(actor.project, moved_to))
     rows = find_conversation(actor.project, wanted.conversation_id)
+    if rows[0].replay_id:
+        # A trial is one run, whose page says that it is not production.
+        return redirect(run_path(actor.project, rows[0].run_id))
     page = Paginator(rows, TURNS_A_PAGE).get_page(request.GET.get("page"))
     badges = extensions.scores.badges(actor, [[row] for row in page], conversations=False)
     turns = []

@@ -1,0 +1,65 @@
+"""A comparison as its page shows it: what stayed the same beside what moved."""
+
+from typing import Any
+
+from replays.engine.reporting import wording
+from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share
+from replays.engine.reporting.measures import Measure, measures, valid_trials
+from replays.engine.trials.result import SceneResult
+
+MOST_ROWS = 60
+
+
+def rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict[str, Any]]:
+    """The verdict, each check and each write. Those that moved come first."""
+    moved = {_key(move): move for move in test.moves}
+    found = []
+    for measure in measures(valid_trials(old), valid_trials(new)):
+        plain = _without_a_test(measure)
+        move = moved.get(_key(plain), plain)
+        if move.kind != "crash" or move.before.count or move.after.count:
+            found.append(
+                {
+                    "move": move,
+                    "moved": measure.moved,
+                    "marks": wording.move_marks(move),
+                    "p_value": None if move.p_value is None else wording.p_value(move.p_value),
+                }
+            )
+    return sorted(found, key=lambda row: not row["moved"])
+
+
+def notes(comparison: Comparison) -> list[str]:
+    """The engine's warnings and advice name the command's flags. These name the form's fields."""
+    found = [
+        f"The {mode.setting.replace('_', ' ')} changed from {mode.before} to {mode.after}, "
+        "so a move may come from that and not from the agent."
+        for mode in comparison.mode_changes
+    ]
+    moved = [test for test in comparison.tests if test.moves]
+    if any(test.repeats for test in moved):
+        found.append(
+            "Trials on recorded model answers are repeats of one outcome, so they get no p-value. They show "
+            "what the code does. Replay both sides on live model answers to measure a rate."
+        )
+    if any(test.decision not in (None, "changed") for test in moved):
+        found.append("To tell a small change from chance, replay both sides with more trials.")
+    return found
+
+
+def _key(move: Move) -> tuple[object, ...]:
+    return move.kind, move.name, move.arguments, move.repeat
+
+
+def _without_a_test(measure: Measure) -> Move:
+    counts, write = measure.counts, measure.write
+    return Move(
+        kind=measure.kind,
+        name=measure.name,
+        arguments=write.arguments if write else None,
+        repeat=write.repeat if write else None,
+        before=Share(count=counts.before, trials=counts.before_trials, refused=measure.refused[0]),
+        after=Share(count=counts.after, trials=counts.after_trials, refused=measure.refused[1]),
+        p_value=None,
+        could_be_chance=None,
+    )

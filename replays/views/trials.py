@@ -1,0 +1,98 @@
+"""What a replay adds to the proof page of each of its trials."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.pages.wording import text
+from portal.runs.extensions import Panel, TrialParts
+from portal.runs.links import conversation_path
+from portal.runs.models import StoredRun
+from replays.engine.reporting import wording
+from replays.engine.reporting.summary import observed, trial_status
+from replays.engine.scenes.grading import Result
+from replays.engine.trials.result import TrialResult
+from replays.engine.world.log import Event
+from replays.models import Trial
+from replays.records import hidden_runs
+from replays.views.looks import LOOKS
+
+MOST_WRITES_LISTED = 50
+MOST_CONVERSATIONS_LINKED = 3
+_OUTCOMES = {True: "passed", False: "failed", None: "not_graded"}
+
+
+def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
+    trial = Trial.of(actor.project).select_related("test__replay").get(run=row)
+    test, result = trial.test, TrialResult.model_validate(trial.result)
+    production = StoredRun.production(actor.project).filter(run_id__in=test.trace_ids)
+    conversations = (
+        production.order_by("conversation_id").values_list("conversation_id", flat=True).distinct()
+    )
+    hidden = production_hidden = False
+    if (unseen := hidden_runs(actor)) is not None:
+        hidden = unseen.filter(pk=row.pk).exists()
+        production_hidden = unseen.filter(run_id__in=test.trace_ids).exists()
+    heading = {
+        "number": trial.number,
+        "test": test,
+        "replay": test.replay,
+        "look": LOOKS["hidden" if hidden else trial_status(result)],
+        "replay_url": page_url(actor, "replay", test.replay.replay_id),
+        "production_urls": [
+            conversation_path(actor.project, each) for each in conversations[:MOST_CONVERSATIONS_LINKED]
+        ],
+    }
+    verdict = {
+        "result": result,
+        "hidden": hidden,
+        "checks": [_check(each, test.production or [], production_hidden) for each in result.checks],
+        "writes": result.actions[:MOST_WRITES_LISTED],
+        "sources": wording.sources(result.answers),
+        "ended": wording.ENDED.get(result.ended, result.ended),
+    }
+    return TrialParts(
+        heading=Panel("replays/trial_heading.html", heading),
+        verdict=Panel("replays/trial_verdict.html", verdict),
+        below=Panel("replays/trial_output.html", {"output": trial.output, "crashed": bool(result.crash)}),
+        asides=list(_asides(trial.events, result)),
+    )
+
+
+def _check(check: Result, production: Sequence[Result], production_hidden: bool) -> dict[str, Any]:
+    before = next((each for each in production if each["name"] == check["name"]), None)
+    if production_hidden:
+        then = LOOKS["hidden"].word
+    elif before and before.get("digest") != check.get("digest"):
+        then = "graded on another form of this check"
+    else:
+        then = LOOKS[_OUTCOMES[before.get("passed") if before else None]].word
+    passed = check.get("passed")
+    return {
+        "name": check["name"],
+        "look": LOOKS[_OUTCOMES[passed]],
+        "production": then,
+        "remark": observed(check) if passed is False else check.get("reason"),
+    }
+
+
+def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int, Panel]]:
+    """What happened that is neither a message nor an answered call, each at its place among those."""
+    position, divergence = 0, None
+    if where := result.divergence:
+        # A client may report a divergence without its event. It then stands at the end.
+        at = next((index for index, event in enumerate(events) if event["kind"] == "divergence"), len(events))
+        stale = any(each["kind"] == "model_call" and each.get("source") == "recorded" for each in events[at:])
+        context = {"where": where, "lines": text(where.diff).splitlines(), "stale": stale}
+        divergence = Panel("replays/divergence.html", context)
+    for event in events:
+        if event["kind"] == "tool_call" or (event["kind"] == "message" and event.get("content")):
+            position += 1
+        elif event["kind"] == "unanswered_call":
+            yield position, Panel("replays/unanswered.html", {"event": event})
+        elif event["kind"] == "divergence" and divergence:
+            yield position, divergence
+            divergence = None
+    if divergence:
+        yield position, divergence
