@@ -14,6 +14,7 @@ from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
+from portal.traces.values import safe_value
 from replays.engine.run_settings import CustomerKind, Trials
 from replays.engine.trials.result import Cause, ModelAnswers
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial
@@ -22,10 +23,11 @@ from replays.records import find_replay, production_traces
 from replays.running.asking import usable_model
 from replays.running.checks import as_check
 from replays.running.leases import stop
+from replays.running.pace import lanes
 from replays.running.previews import AGENT_CALLS, with_a_model, without_a_model
 from replays.running.schemas import AgentName, ReplayRef, ReplayView
 from replays.suites.finding import SuiteRef, cases_left_out, describe_suite, resolve_suite
-from replays.tasks.replays import lanes, run_replays
+from replays.tasks.replays import run_replays
 
 MOST_TRIALS = 10_000
 CANCELLED = Cause(
@@ -143,15 +145,21 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             model_answers=choice.model_answers,
             customer=choice.customer,
             model=choice.model,
-            checks=[as_check(version).model_dump(exclude_none=True) for version in choice.evaluators],
+            checks=[safe_value(as_check(each).model_dump(exclude_none=True)) for each in choice.evaluators],
             origin=actor.origin,
             requested_by=actor.label,
             cost_usd=0,
         )
         # A sandbox grades no check of a scene, so there is nothing to grade production on.
-        common = owned | {"replay": replay} | ({} if choice.agent else {"production": []})
+        production: list[object] | None = None if choice.agent else []
         tests = ReplayTest.across_projects.bulk_create(
-            ReplayTest(**common, name=scene.name, trace_ids=production_traces(scene))
+            ReplayTest(
+                **owned,
+                replay=replay,
+                name=scene.name,
+                production=production,
+                trace_ids=production_traces(scene),
+            )
             for scene in suite.scenes.order_by("name").iterator(50)
         )
         now, numbers = timezone.now(), range(1, choice.trials + 1)

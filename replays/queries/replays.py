@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from typing import Literal
-from urllib.parse import urlencode
 from uuid import UUID
 
 from django.db.models import Count, Q
@@ -8,6 +7,7 @@ from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
 from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
@@ -66,7 +66,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
             "evaluators": [check["name"] for check in replay.checks],
             "status": replay.status,
             "progress": Progress.model_validate(found),
-            "proof_url": actor.base_url + f"/p/{actor.project.slug}/replays/{replay.replay_id}/",
+            "proof_url": actor.base_url + page_url(actor, "replay", replay.replay_id),
         }
         views.append(ReplayView.model_validate(vars(replay) | found | derived))
     return views
@@ -181,8 +181,7 @@ class CompareReplays(Read[Pair, ReplayComparison]):
             replay=after,
             comparison=compare(run_record(pair[0], actor), run_record(pair[1], actor)),
             warning=_warning(before, after),
-            proof_url=actor.base_url
-            + f"/p/{actor.project.slug}/replays/compare/?{urlencode(arguments.model_dump())}",
+            proof_url=actor.base_url + page_url(actor, "compare_replays", **arguments.model_dump()),
         )
 
 
@@ -212,7 +211,7 @@ class ListReplayTrials(Read[TrialQuery, Trials]):
         found = found.filter(test__name=arguments.test) if arguments.test else found
         shown = ("number", "attempts", "leased_until", "finished_at", "result", "test__name", "run__run_id")
         rows, pagination = page_of(found.select_related("test", "run").only(*shown), actor, arguments)
-        hidden, runs = hidden_runs(actor), [row.run_id for row in rows]
+        hidden, runs = hidden_runs(actor), [row.run_id for row in rows if row.run_id]
         unseen = set() if hidden is None else set(hidden.filter(pk__in=runs).values_list("pk", flat=True))
         return Trials(
             trials=[_trial_view(actor, row, row.run_id in unseen) for row in rows], pagination=pagination

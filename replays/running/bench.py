@@ -8,8 +8,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from django.conf import settings
-
 from replays.engine.errors import Refused
 from replays.engine.run_settings import RunOptions, RunSettings
 from replays.engine.scenes.checks import Check
@@ -20,17 +18,13 @@ from replays.engine.trials.stage import Stage, open_stage
 from replays.models import Replay
 from replays.running.agents import RegisteredAgent
 from replays.running.checks import prepared
+from replays.running.pace import longest_trial_seconds
 from replays.suites.folders import write_suite
 
 logger = logging.getLogger(__name__)
 
 # Trials that wait on a live model use little processor time.
 _LIVE_WORKERS = 4
-
-
-def longest_trial_seconds() -> float:
-    """The rest of a task is for the turn in which the trial began, and for storing it."""
-    return float(settings.Q_CLUSTER["timeout"] * 0.8)
 
 
 class AgentUnavailable(Refused):

@@ -37,6 +37,7 @@ class Play:
     def __init__(self, bench: Bench, trial: Trial, policy: ContentPolicy) -> None:
         self.trial, self.log, self.started = trial, TrialLog(), time.monotonic()
         self._bench, self._name, self._allowed = bench, trial.test.name, {*NEEDED, *policy.allow}
+        self.given_up = False
         self.spending = Spending(None, None, bench.agent.prices if bench.agent else {})
         self.models = (
             PortalModels(bench.replay, self._name, policy.redact, self.spending)
@@ -48,6 +49,11 @@ class Play:
         if self.models:
             self.models.abandoned = True
         self.log.spoil(fault)
+
+    def give_up(self) -> None:
+        """Whatever it still comes to is not stored."""
+        self.given_up = True
+        self.end(Fault("harness", "interrupted", "The trial was cancelled, or another worker took it over."))
 
     def invalid(self, fault: Fault) -> Played:
         result = TrialResult(

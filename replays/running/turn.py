@@ -6,7 +6,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
@@ -22,8 +21,9 @@ from replays.engine.world.log import Fault
 from replays.models import Replay, ReplayTest, Trial
 from replays.running.agents import RegisteredAgent
 from replays.running.announcing import EVERY, announce
-from replays.running.bench import AgentUnavailable, Bench, longest_trial_seconds
+from replays.running.bench import AgentUnavailable, Bench
 from replays.running.leases import MOST_ATTEMPTS, claim, renew, stop
+from replays.running.pace import longest_trial_seconds, turn_seconds
 from replays.running.playing import Play, Played
 from replays.storing import finish_if_done, store_trial
 
@@ -32,17 +32,11 @@ logger = logging.getLogger(__name__)
 # How soon a worker sees that a replay was cancelled.
 LOOK_SECONDS = 0.5
 
-_UNWANTED = Fault("harness", "interrupted", "The trial was cancelled, or another worker took it over.")
-_GIVEN_UP = Fault(
+_WORKER_LOST = Fault(
     "harness",
     "worker_lost",
     f"A worker stopped during each of {MOST_ATTEMPTS} attempts. See the worker's log, then replay again.",
 )
-
-
-def turn_seconds() -> float:
-    """For how long trials are begun. An agent warms up once a turn, but a lone worker has other tasks too."""
-    return float(settings.Q_CLUSTER["timeout"] * (0.15 if settings.Q_CLUSTER["workers"] > 1 else 0.05))
 
 
 def take_turn(replay: Replay, agent: RegisteredAgent | None) -> None:
@@ -71,7 +65,7 @@ class _Turn:
         finally:
             # After an error or the task's timeout. Their leases run out, and they are tried again.
             for play in self._running.values():
-                play.end(_UNWANTED)
+                play.give_up()
 
     def _begin_more(self) -> None:
         if stopped := self._row.values_list("stopped", flat=True).get():
@@ -86,20 +80,33 @@ class _Turn:
                 # What the lost attempt spent was never added.
                 self._row.update(cost_usd=None)
             if trial.attempts > MOST_ATTEMPTS:
-                self._store(play, play.invalid(_GIVEN_UP))
+                self._store(play, play.invalid(_WORKER_LOST))
                 continue
-            if not self._laid_out:
-                # After a claim, so that a suite which kills its worker uses up attempts too.
-                self._bench.lay_out()
-                self._laid_out = True
+            # After a claim, so that a suite which kills its worker uses up attempts too.
+            if not self._lay_out():
+                return
             step = play.grade_production if self._ungraded(play).exists() else play.play
             self._running[self._pool.submit(step)] = play
+
+    def _lay_out(self) -> bool:
+        try:
+            if not self._laid_out:
+                self._bench.lay_out()
+        except (Refused, Refusal) as refusal:
+            self._abort(refusal)
+            return False
+        self._laid_out = True
+        return True
+
+    def _abort(self, refusal: Refused | Refusal) -> None:
+        cause = Cause(party="harness", code=refusal.code, message=refusal.message)
+        stop(self._replay, cause, running_too=True)
 
     def _keep_leases(self) -> None:
         ours, now = renew([play.trial for play in self._running.values()]), time.monotonic()
         for play in self._running.values():
             if play.trial.pk not in ours:
-                play.end(_UNWANTED)
+                play.give_up()
             elif now - play.started > (longest := longest_trial_seconds()):
                 advice = "Lower the agent's run.max_turns, or raise REPLAYPROOF_TASK_SECONDS."
                 play.end(Fault("harness", "trial_too_long", f"The trial took over {longest:g} s. {advice}"))
@@ -109,11 +116,14 @@ class _Turn:
             announce()
 
     def _take(self, future: Future[Any], play: Play) -> None:
+        if play.given_up:
+            self._count_spending(play)
+            return
         try:
             outcome = future.result()
         except AgentUnavailable as refusal:
-            cause = Cause(party="harness", code=refusal.code, message=refusal.message)
-            stop(self._replay, cause, running_too=True)
+            self._count_spending(play)
+            self._abort(refusal)
             return
         except Refused as refusal:
             outcome = play.invalid(Fault("harness", refusal.code, refusal.message))
@@ -141,8 +151,6 @@ class _Turn:
 
     def _store(self, play: Play, played: Played) -> None:
         self._count_spending(play)
-        if play.log.fault is _UNWANTED:
-            return
         with transaction.atomic():
             try:
                 store_trial(play.trial, played.result, played.events, played.output)

@@ -2,19 +2,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
+from django.db.models import Exists, OuterRef
 from filelock import FileLock, Timeout
 
 from portal.core.background import sweep, wake
-from replays.models import Replay
+from replays.models import Replay, Trial
 from replays.running.agents import registered
 from replays.running.announcing import announce
 from replays.running.leases import runnable, waiting
+from replays.running.pace import lanes
 from replays.storing import finish_if_done
-
-
-def lanes() -> range:
-    """One worker is left for scoring and indexing."""
-    return range(max(1, settings.Q_CLUSTER["workers"] - 1))
 
 
 @sweep
@@ -32,7 +29,9 @@ def wake_replayers() -> None:
 @sweep
 def finish_replays() -> None:
     """For a worker that died between a replay's last trial and its end."""
-    for replay in Replay.across_projects.filter(finished_at=None).exclude(kind=Replay.Kind.CLIENT):
+    open_trials = Trial.across_projects.filter(test__replay=OuterRef("pk"), finished_at=None)
+    unfinished = Replay.across_projects.filter(finished_at=None).exclude(kind=Replay.Kind.CLIENT)
+    for replay in unfinished.exclude(Exists(open_trials)):
         finish_if_done(replay)
 
 
