@@ -7,6 +7,9 @@ from portal.core.registry.invoke import read
 from replays.suites.finding import suite_versions
 from replays.suites.queries import ListSuites, ListSuiteScenes, SceneFilter, SuiteFilter
 
+# Each one's YAML is parsed for the page.
+SCENES_A_PAGE = 20
+
 
 def suites(request: HttpRequest, actor: Actor) -> HttpResponse:
     listing = read(ListSuites(), actor, query_for(SuiteFilter, request))
@@ -14,7 +17,7 @@ def suites(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def suite(request: HttpRequest, actor: Actor) -> HttpResponse:
-    listing = read(ListSuiteScenes(), actor, query_for(SceneFilter, request))
+    listing = read(ListSuiteScenes(), actor, {"limit": SCENES_A_PAGE} | query_for(SceneFilter, request))
     shown = listing.suite
     name, key = shown.suite_id or shown.dataset_id or "", "suite_id" if shown.suite_id else "dataset_id"
     context = {
