@@ -1,0 +1,105 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from evals.models import CaseEvidence, Dataset
+from tests.review.desk import CONVERSATION
+from tests.traces.spans import run_id, tool, turn
+
+
+def test_runs_become_cases_once_however_often_they_are_added(team, shelf):
+    team.record(*turn(1, "First?", at=1), *turn(2, "Second?", at=2))
+    assert "is created" in shelf.effects("add_dataset_cases")
+    assert shelf.add(filter={"run_ids": [run_id(1)]}) == (1, 0, 0)
+    assert shelf.add() == (1, 0, 1)
+    assert shelf.add() == (0, 0, 2)
+    cases = shelf.cases()
+    assert [case["input"] for case in cases.values()] == ["First?", "Second?"]
+    assert cases[run_id(1)]["run_revisions"] == {run_id(1): 1}
+
+
+def test_one_turn_brings_its_whole_conversation(team, shelf):
+    team.record(*turn(1, "First?", session="a/b", at=1), *turn(2, "Second?", session="a/b", at=2), *turn(3))
+    assert shelf.add(subject_kind=CONVERSATION, filter={"run_ids": [run_id(2)]}) == (1, 0, 0)
+    case = shelf.cases()["a/b"]
+    assert (case["input"], set(case["run_revisions"])) == ("First?", {run_id(1), run_id(2)})
+
+
+def test_adding_a_run_that_grew_takes_its_new_spans_and_keeps_what_it_expects(team, shelf):
+    team.record(*turn(1))
+    shelf.add()
+    shelf.do("update_dataset_case", case_id=run_id(1), expected_output="No.")
+    before = shelf.cases()[run_id(1)]
+    team.record(tool(3, "refund", parent=1))
+    assert shelf.cases()[run_id(1)] == before
+    assert shelf.add() == (0, 1, 0)
+    after = shelf.cases()[run_id(1)]
+    assert after["expected_output"] == "No."
+    assert [copy.digest for copy in CaseEvidence.of(team.project)] == [after["evidence_digest"]]
+    assert after["evidence_digest"] != before["evidence_digest"]
+
+
+def test_a_selection_that_finds_too_little_or_too_much_creates_nothing(team, shelf, monkeypatch):
+    team.record(*turn(1), *turn(2))
+    assert (
+        "id number 2" in shelf.refused("add_dataset_cases", filter={"run_ids": [run_id(1), "x"]})["message"]
+    )
+    assert shelf.refused("add_dataset_cases", filter={"tool": "none"})["code"] == "not_found"
+    for limit, code in (
+        ("drafts.MAX_SPAN_BYTES", "too_large"),
+        ("drafts.MAX_CASES", "too_many_cases"),
+        ("operations.adding.MAX_SUBJECTS", "too_many_cases"),
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"evals.datasets.{limit}", 1)
+            assert shelf.refused("add_dataset_cases")["code"] == code
+    assert not Dataset.of(team.project).exists()
+
+
+def test_an_edit_changes_only_what_it_names(shelf):
+    shelf.load("id,input,expected,label\na,Hello,Hi,pass\n")
+    calls = [{"tool": "refund", "arguments": {"id": 7}}]
+    shelf.do("update_dataset_case", case_id="a", expected_calls=calls, clear=["expected_label"])
+    case = shelf.cases()["a"]
+    assert (case["expected_output"], case["expected_calls"], case["expected_label"]) == ("Hi", calls, None)
+    shelf.do("update_dataset_case", case_id="a", expected_calls=[])
+    assert shelf.cases()["a"]["expected_calls"] == []
+
+
+@pytest.mark.parametrize(
+    "change, says",
+    [
+        ({}, "Give expected_output"),
+        ({"expected_calls": [{"tol": "refund"}]}, "Did you mean tool?"),
+        ({"expected_output": "Hi", "clear": ["expected_output"]}, "one or the other"),
+        ({"case_id": "b", "expected_output": "Hi"}, "no case with this id"),
+    ],
+)
+def test_a_bad_edit_names_its_cause(shelf, change, says):
+    shelf.load("id,input\na,Hello\n")
+    assert says in shelf.refused("update_dataset_case", **{"case_id": "a"} | change)["message"]
+
+
+def test_removing_a_case_deletes_its_copy_unless_a_version_holds_it(team, shelf):
+    team.record(*turn(1))
+    shelf.add()
+    shelf.freeze()
+    team.record(*turn(2))
+    shelf.add()
+    for number in (1, 2):
+        shelf.do("remove_dataset_case", case_id=run_id(number))
+    assert shelf.cases() == {}
+    frozen = shelf.cases(version=1)[run_id(1)]
+    assert [copy.digest for copy in CaseEvidence.of(team.project)] == [frozen["evidence_digest"]]
+    assert shelf.refused("freeze_dataset")["code"] == "dataset_empty"
+
+
+def test_queries_do_not_grow_with_each_run(team):
+    def queries(name, numbers):
+        team.record(*(span for number in numbers for span in turn(number)))
+        with CaptureQueriesContext(connection) as made:
+            team.do("add_dataset_cases", dataset_id=name, filter={"run_ids": [*map(run_id, numbers)]})
+            team.do("freeze_dataset", dataset_id=name)
+        return len(made)
+
+    assert queries("few", range(1, 3)) == queries("many", range(3, 40))
