@@ -54,7 +54,7 @@ def _replay(project: Project, replay_id: UUID) -> tuple[Side, list[Unit]]:
 
 def _describe_trials(project: Project, side: Side, units: Sequence[Unit]) -> None:
     by_run = {unit.run.pk: unit for unit in units if unit.run and unit.run.replay_id}
-    replay_ids = {unit.run.replay_id for unit in by_run.values() if unit.run}
+    replay_ids = {unit.run.replay_id for unit in by_run.values() if unit.run and unit.run.replay_id}
     _mark(side, Replay.of(project).filter(replay_id__in=replay_ids).select_related("suite"))
     for batch in in_batches(by_run):
         for trial in Trial.of(project).filter(run__in=batch).select_related("test").defer("output"):

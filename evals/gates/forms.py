@@ -9,9 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from evals.forms.definition import id_from_name
 from evals.forms.trajectory import ArgumentsField
 from evals.forms.values import write_value
-from evals.gates.finding import gate_versions, newest_gates
+from evals.gates.finding import gate_versions
 from evals.gates.sources import sources
-from evals.models import EvaluatorVersion, GateVersion, Variant
+from evals.models import EvaluatorVersion, GateVersion
 from evals.scoring.gates.definition import (
     MOST_CONDITIONS,
     VERDICT,

@@ -9,7 +9,7 @@ from evals.gates.schemas import Check, Selection
 from evals.gates.scores import stored_scores
 from evals.gates.selecting import select
 from evals.gates.sources import Graded, Unit, sources
-from evals.scoring.gates.definition import CALLS, Rules, evaluator_of, is_corrected
+from evals.scoring.gates.definition import CALLS, VERDICT, Rules, evaluator_of, is_corrected
 from evals.scoring.gates.evidence import Evidence, Reading, SeenCall, Side
 from evals.versions import find_handle
 from portal.core.actors import Actor
@@ -54,11 +54,12 @@ def _side(actor: Actor, wanted: Selection, metrics: Sequence[str]) -> tuple[Side
 def _graded(units: Sequence[Unit], metric: str) -> list[Reading]:
     """Every trial of each test that has the check, or that may have it for all that is known."""
     having = {unit.case for unit in units if unit.graded and metric in unit.graded}
-    lacking = {unit.case for unit in units if unit.graded is not None} - having
+    known = {unit.case for unit in units if unit.graded is not None}
+    lacking = set() if metric == VERDICT else known - having
     readings = []
     for unit in units:
         if unit.case not in lacking:
-            graded = (unit.graded or {}).get(metric) or Graded(None, "It was not graded on this check.")
+            graded = (unit.graded or {}).get(metric) or Graded(None, "No replay graded it on this.")
             outcome = {"missing": unit.void} if unit.void else vars(graded)
             readings.append(unit.reading().model_copy(update=outcome))
     return readings

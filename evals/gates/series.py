@@ -53,7 +53,7 @@ class Series(BaseModel):
 
 @register
 class GetReleaseSeries(Read[SeriesQuery, Series]):
-    """List an evaluator version's mean score by release, newest first. The window is on when runs happened."""
+    """List an evaluator version's mean score by release, newest first, for runs in a window."""
 
     name = "get_release_series"
     route = "/evaluation/release-series"

@@ -86,6 +86,10 @@ def awkward_project(served):
         "failure_tags": [AWKWARD[-120:]],
     }
     api = Remote(served)
+    never = {"kind": "write", "must": "never", "tool": AWKWARD[:200], "tests": [AWKWARD[-200:]]}
+    scored = {"kind": "threshold", "metric": "evaluator:odd@1", "at_least": 1}
+    api.write("/evaluation/gates", {"gate_id": "odd", "name": AWKWARD[-120:], "conditions": [scored, never]})
+    api.write("/evaluation/gates/odd/decisions", {"candidate": {"production": {}}, "release": AWKWARD[:120]})
     api.write("/review/rubrics", rubric)
     api.write(
         "/review/queues",
@@ -127,6 +131,7 @@ def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
     assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {
         "remove_member",
         "cancel_backfill",
+        "export_gate_decision",
         "export_labels",
     }
 

@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from evals.scoring.gates.deciding import decide
+from evals.scoring.gates.decision_file import DecisionFile, digest_of, seal, verify
+from evals.scoring.gates.definition import Rules
+from evals.scoring.gates.evidence import Evidence
+from portal.core.refusals import Refusal
+from tests.gates.test_deciding import at_least, side
+
+
+def sealed(cases):
+    rules, evidence = Rules(conditions=[at_least(0.9)]), Evidence(candidate=side(cases))
+    names = dict.fromkeys(DecisionFile.model_fields, "é") | {"gate_version": 1}
+    return seal(
+        DecisionFile(**names | {"rules": rules, "evidence": evidence, "decision": decide(rules, evidence)})
+    )
+
+
+FAILED, DIGEST = sealed([[1], [0]])
+
+
+def edited(old, new, renew=False):
+    assert old in FAILED
+    document = json.loads(FAILED.replace(old, new))
+    return json.dumps(document | ({"digest": digest_of(document)} if renew else {}))
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (edited('"value": 0.0', '"value": 1.0'), "digest_mismatch"),
+        (edited('"value": 0.0', '"value": 1.0', renew=True), "decision_mismatch"),
+        (edited('"fail"', '"pass"'), "digest_mismatch"),
+        (edited('"fail"', '"pass"', renew=True), "decision_mismatch"),
+        (edited('"value": 0.5', '"value": 0.8', renew=True), "decision_mismatch"),
+        (edited('"value": 0.0', '"value": 9', renew=True), "not_a_decision"),
+        (edited('"format_version": 1', '"format_version": 2'), "format_unsupported"),
+        (FAILED.replace('"outcome"', '"outcome": "pass", "outcome"', 1), "not_a_decision"),
+        (FAILED[:200], "not_a_decision"),
+        ("[]", "not_a_decision"),
+        ("[" * 100_000, "not_a_decision"),
+    ],
+    ids=range(11),
+)
+def test_an_edited_or_newer_file_is_refused(text, code):
+    with pytest.raises(Refusal) as refused:
+        verify(text.encode())
+    assert refused.value.code == code
+
+
+def test_saving_it_another_way_changes_nothing():
+    saved = json.dumps(json.loads(FAILED), indent=4, ensure_ascii=False).replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert verify(saved.encode(encoding), DIGEST.upper())[1] == DIGEST
+
+
+def test_a_consistent_forgery_is_caught_only_by_the_portals_digest():
+    forged = sealed([[1], [1]])[0].encode()
+    assert verify(forged)[0].decision.outcome == "pass"
+    for digest in (DIGEST, ""):
+        with pytest.raises(Refusal, match="not the one given"):
+            verify(forged, digest)
+
+
+def test_verify_needs_no_portal_and_no_django(command):
+    (command.folder / "decision.json").write_text(FAILED)
+    done = command.run("verify", "decision.json", PYTHONPROFILEIMPORTTIME="1")
+    assert done.returncode == 1 and "Verified" in done.stdout and "no signature" in done.stdout
+    assert "evals.scoring.gates.deciding" in done.stderr and "django" not in done.stderr
+    assert command.refusal("verify", "absent.json")["code"] == "unreadable_file"

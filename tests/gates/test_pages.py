@@ -1,0 +1,48 @@
+from evals.gates.finding import find_gate
+from evals.scoring.gates.decision_file import verify
+from tests.gates.support import NEVER, RESET, VERDICT, fixed, original
+from tests.support.pages import as_shown, confirmed, link, words
+
+NEW = "/p/support/new-gate/"
+
+
+def test_a_gate_is_built_checked_and_traced_to_its_trials_with_no_json(team):
+    before, after, browser = original(team), fixed(team), team.browser()
+    typed = {"name": "Passwords", "write-0-tool": RESET, "write-0-arguments": "user = ben"}
+    typed |= {"no_regression-0-metric": "check:no_writes", "simulated-0-at_most": "0"}
+    gate = browser.get(confirmed(browser, NEW, as_shown(browser.get(NEW).context["form"]) | typed).url)
+    assert "never calls reset_password (with user “ben”)" in words(gate)
+    assert len(find_gate(team.project, "passwords").rules.conditions) == 3
+
+    address = (
+        f"{link(gate, 'Check a release')}&replay_id={before.replay_id}&baseline_replay_id={after.replay_id}"
+    )
+    decision = browser.get(confirmed(browser, address, as_shown(browser.get(address).context["form"])).url)
+    assert "Fail Passwords" in words(decision) and "-50 points" in words(decision)
+    broke = browser.get(decision.context["decision"].findings[0].figures[0].proof_url)
+    assert "other, trial 2 reset_password user: ben" in words(broke).replace(" ,", ",")
+    assert "own" not in words(broke).split()
+    assert browser.get(link(broke, "other")).status_code == 200
+    assert verify(browser.get(link(decision, "Export")).content)[0].decision.outcome == "fail"
+
+
+def test_the_form_of_a_next_version_loses_nothing(team):
+    conditions = [
+        NEVER | {"arguments": {"id": "7", "count": 7, "to": {"team": ["it"]}}, "tests": ["a, b", "c"]},
+        VERDICT | {"metric": "check:gone", "at_least": 0.575, "on": "bound"},
+        {"kind": "no_regression", "metric": "verdict", "margin": 0.07},
+        {"kind": "minimum", "cases": 3, "coverage": 0.9},
+        {"kind": "simulated"},
+    ]
+    team.do("create_gate", gate_id="all", conditions=conditions, accept_client_reported=False)
+    browser, address = team.browser(), "/p/support/gates/all/next/"
+    confirmed(browser, address, as_shown(browser.get(address).context["form"]))
+    assert find_gate(team.project, "all", 2).rules == find_gate(team.project, "all", 1).rules
+
+
+def test_a_half_filled_row_is_an_error_and_never_dropped(team):
+    browser = team.browser()
+    form = as_shown(browser.get(NEW).context["form"]) | {"name": "Half"}
+    assert "no condition yet" in words(browser.post(NEW, form))
+    for half in ({"threshold-0-at_least": "90"}, {"write-0-tests": "other"}):
+        assert "Fill this in." in words(browser.post(NEW, form | half | {"simulated-0-at_most": "0"}))
