@@ -39,6 +39,14 @@ def test_the_portal_counts_an_uploaded_run_as_the_command_did(team, here, use_ke
     assert here.json("upload-run")["replay_id"] == local["replay_id"]
 
 
+def test_a_crash_is_uploaded_without_the_key_that_it_printed(team, here, use_key, arguments):
+    arguments[2] = agent(f"sys.exit('bad key {SECRET}')")
+    here.json(*arguments, "--trials", 1, code=1)
+    trial = Trial.of(team.project).get()
+    assert trial.result["crash"]["message"].endswith("bad key [redacted]")
+    assert SECRET not in json.dumps([trial.result, trial.events, trial.output])
+
+
 def test_the_portal_and_the_key_are_checked_before_any_trial(here, use_key, arguments, monkeypatch):
     use_key("evals:read")
     assert here.json(*arguments, code=2)["error"]["code"] == "scope_missing"

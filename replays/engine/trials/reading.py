@@ -59,9 +59,16 @@ def announcement(root: Path, record: RunRecord) -> dict[str, Any]:
 
 def reported_trial(folder: Path, scene: str, result: TrialResult) -> dict[str, Any]:
     own = folder / scene / f"trial-{result.trial}"
+    fields = result.model_dump(mode="json")
+    events = [event for _, event in read_lines(own / "trace.jsonl")]
+    # A crash quotes the last line that the agent printed.
+    for crash in filter(
+        None, [fields["crash"], *(event for event in events if event.get("kind") == "crash")]
+    ):
+        crash["message"] = _without_secrets(str(crash.get("message")))
     return {
-        "result": safe_value(result.model_dump(mode="json")),
-        "events": [safe_value(event) for _, event in read_lines(own / "trace.jsonl")],
+        "result": safe_value(fields),
+        "events": list(map(safe_value, events)),
         "output": safe_value(_without_secrets(_end_of(own / "agent.log")))[-OUTPUT_CHARACTERS:],
     }
 
