@@ -7,6 +7,8 @@ from django import forms
 from django.http import QueryDict
 
 from evals.models import DatasetVersion
+from evals.run_scores import RunScores
+from evals.versions import find_handle
 from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
 from portal.core.registry.arguments import parse_arguments
@@ -42,11 +44,13 @@ class ReplayForm(OperationForm):
             "model": "A model that knows only the goal and the facts",
         },
     )
+    evaluators = forms.MultipleChoiceField()
     name = forms.CharField(max_length=120, required=False, help_text="By default, the agent and the suite.")
 
     def __init__(self, project: Project, data: QueryDict | None, linked: Mapping[str, str]) -> None:
         """`linked` names a suite or a dataset, and perhaps its version."""
         super().__init__(data)
+        self.project = project
         suites = Suite.of(project).filter(from_dataset=False).values_list("suite_id", "version")
         datasets = DatasetVersion.of(project).values_list("dataset__dataset_id", "version")
         found = {
@@ -76,11 +80,21 @@ class ReplayForm(OperationForm):
             initial=next(iter(agents), ""),
             help_text="A sandbox walk runs none of your code. It says whether each test can be replayed.",
         )
+        self.fields["evaluators"] = forms.MultipleChoiceField(
+            label="Further checks",
+            choices=(versions := RunScores().choices(project)),
+            required=False,
+            help_text="Optional: evaluators that are added to every test, beside its own checks.",
+        )
+        if not versions:
+            del self.fields["evaluators"]
 
     def arguments(self) -> dict[str, Any]:
         given = self.cleaned_data
         key, name, version = given["suite"].split(":")
-        chosen = ("agent", "trials", "model_answers", "customer", "name") if given["agent"] else ("name",)
-        return {"suite": {key: name, "version": int(version)}} | {
-            field: given[field] for field in chosen if given[field]
-        }
+        common = {"suite": {key: name, "version": int(version)}, "name": given["name"] or None}
+        if not given["agent"]:
+            return common
+        chosen = {key: given[key] for key in ("agent", "trials", "model_answers", "customer") if given[key]}
+        versions = [find_handle(self.project, handle).ref for handle in given.get("evaluators", ())]
+        return common | chosen | {"evaluators": versions}

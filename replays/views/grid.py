@@ -10,7 +10,7 @@ from portal.runs.links import run_path
 from replays.engine.reporting import wording
 from replays.engine.reporting.summary import SceneSummary
 from replays.models import Trial
-from replays.views.looks import LOOKS, Look
+from replays.views.looks import LOOKS, Look, plain_arguments
 
 MOST_FINDINGS = 20
 
@@ -52,7 +52,10 @@ def row(test: SceneSummary, cells: list[Cell]) -> dict[str, Any]:
         "outcome": wording.outcome(test) if test.trials else "",
         "production": wording.PRODUCTION[test.production_failure] if test.valid else "",
         "findings": findings[:MOST_FINDINGS],
-        "writes": [(write, wording.write_marks(write)) for write in test.writes[:MOST_FINDINGS]],
+        "writes": [
+            (write, plain_arguments(write.arguments), wording.write_marks(write))
+            for write in test.writes[:MOST_FINDINGS]
+        ],
         "left_out": max(0, len(findings) - MOST_FINDINGS),
     }
 
@@ -71,6 +74,8 @@ def _findings(test: SceneSummary) -> list[Finding]:
             found.append(
                 Finding("Passed", "good", check.name, f"in {check.graded}/{check.graded} trials{before}")
             )
+        elif check.not_graded and test.status == "no_verdict":
+            found.append(Finding("Not graded", "", check.name, check.not_graded[0].text))
     if diverged := sorted(number for where in test.divergences for number in where.trials):
         found.append(
             Finding("Diverged", "warning", "", f"from production in {wording.trial_numbers(diverged)}")

@@ -1,7 +1,9 @@
-"""How each state of a trial is shown: by a word and a sign, and only then by colour."""
+"""How trials and writes are shown. A state has a word and a sign, and only then a colour."""
 
+import json
 from typing import NamedTuple
 
+from portal.core.pages.wording import pairs, text
 from replays.engine.reporting.wording import STATUS
 
 
@@ -22,3 +24,11 @@ LOOKS = {
     "waiting": Look("not finished", "…", "waiting"),
     "not_run": Look("not run", "–", "waiting"),
 }
+
+
+def plain_arguments(canonical: str) -> str:
+    """A write's arguments without their brackets and quotes."""
+    given = json.loads(canonical)
+    return ", ".join(f"{name}: {text(value)}" for name, value in pairs(given)) or (
+        text(given) if given else ""
+    )

@@ -6,6 +6,7 @@ from replays.engine.reporting import wording
 from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share
 from replays.engine.reporting.measures import Measure, measures, valid_trials
 from replays.engine.trials.result import SceneResult
+from replays.views.looks import plain_arguments
 
 MOST_ROWS = 60
 
@@ -22,6 +23,7 @@ def rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict
                 {
                     "move": move,
                     "moved": measure.moved,
+                    "arguments": move.arguments and plain_arguments(move.arguments),
                     "marks": wording.move_marks(move),
                     "p_value": None if move.p_value is None else wording.p_value(move.p_value),
                 }

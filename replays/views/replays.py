@@ -39,7 +39,8 @@ def replays(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def latest_replays(actor: Actor, period: Period) -> Panel:
     found = read(ListReplays(), actor, {"limit": ON_THE_OVERVIEW}).replays
-    return Panel("replays/latest.html", {"replays": found})
+    running = any(each.status == "running" for each in found)
+    return Panel("replays/latest.html", {"replays": found, "running": running})
 
 
 def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:

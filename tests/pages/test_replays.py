@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from replays.models import AnnouncedAgent, Replay, Trial
 from tests.support.examples.suites import task_scene
 from tests.support.pages import as_shown, confirmed, link, words
+from tests.support.requests import rule
 from tests.support.trials import stored_replay
 from tests.traces.spans import turn
 
@@ -20,7 +21,8 @@ def upload(team, task="Is it in?"):
 
 
 def comparison(replay, baseline=None):
-    return f"{ROOT}compare/?replay_id={replay.replay_id}&baseline_replay_id={baseline and baseline.replay_id or ''}"
+    against = f"&baseline_replay_id={baseline.replay_id}" if baseline else ""
+    return f"{ROOT}compare/?replay_id={replay.replay_id}{against}"
 
 
 def test_empty_pages_say_what_fills_them(team):
@@ -38,13 +40,15 @@ def test_the_form_starts_the_linked_version_and_the_page_follows_it_until_it_is_
     browser, address = team.browser(), f"{ROOT}new/?suite_id=desk&version=1"
     shown = browser.get(address)
     assert "agents.yaml" not in words(shown)
-    form = as_shown(shown.context["form"]) | {"trials": 2}
+    team.do("create_evaluator", **rule())
+    form = as_shown(shown.context["form"]) | {"trials": 2, "evaluators": ["says_yes@1"]}
     assert "2 time(s) each: 4 trial(s)" in words(browser.post(address, form))
     assert not Replay.of(team.project).exists()
 
     address = confirmed(browser, address, form)["Location"]
     started = Replay.of(team.project).get()
     assert (started.suite.version, started.agent, started.model_answers) == (1, "bot", "recorded")
+    assert len(started.checks) == 1
     page = browser.get(address)
     assert "0 of 4 trials" in words(page)
     assert "hx-trigger" in page.text
@@ -91,7 +95,7 @@ def test_each_cell_opens_its_trial_and_failed_tests_come_first(team):
     replay, browser = stored_replay(team, {"calm": [[], []], "risky": [[], [RESET]]}), team.browser("viewer")
     page = browser.get(f"{ROOT}{replay.replay_id}/")
     assert "Trials passed 3 of 4" in words(page)
-    assert 'Write reset_password {"user":"richard"} in 1/2 trials' in words(page)
+    assert "Write reset_password user: richard in 1/2 trials" in words(page)
     cells = re.findall(r'class="trial-cell \w+" href="([^"]+)"', page.text)
     assert [re.search(r"Trial \d of \w+ \w+", words(browser.get(cell)))[0] for cell in cells] == [
         "Trial 1 of risky Passed",
@@ -116,9 +120,9 @@ def test_the_comparison_shows_each_write_and_what_could_be_chance(team):
     assert page.context["baseline"] == before
     said = words(page)
     assert "3 tests compared: 2 moved, 1 did not; 1 left out" in said
-    assert re.search(r'big More than chance .*?"richard"} Moved: p = 0.00016 8/8 0/8', said)
-    assert re.search(r'small Could be chance .*?"richard"} Moved: p = 1.00, could be chance 1/2 0/2', said)
-    assert re.search(r'same Nothing moved .*?open_ticket {"title":"<b>Locked</b>"} 1/1 1/1', said)
+    assert re.search(r"big More than chance .*?user: richard Moved: p = 0.00016 8/8 0/8", said)
+    assert re.search(r"small Could be chance .*?user: richard Moved: p = 1.00, could be chance 1/2 0/2", said)
+    assert re.search(r"same Nothing moved .*?open_ticket title: <b>Locked</b> 1/1 1/1", said)
     assert "gone Not compared: only in the baseline" in said
     assert "<b>" not in page.text
     assert f"baseline_replay_id={before.replay_id}" in link(page, "Check a gate")
