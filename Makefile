@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 setup: .venv/.development
 
-demo: .venv/.product
+demo: .venv/.example
 	@exec $(BIN)/replayproof demo --port $(PORT)
 
 example: .venv/.example

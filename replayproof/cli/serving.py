@@ -1,3 +1,4 @@
+import os
 import signal
 import threading
 from importlib.resources import files
@@ -11,6 +12,7 @@ from replayproof.server.bootstrap import portal
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="<int>", help="0 picks a free one.")]
+JUDGE_SETTINGS = ("OPENROUTER_API_KEY", "REPLAYPROOF_JUDGE_")
 
 
 def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
@@ -40,15 +42,34 @@ def worker() -> None:
         stopped.wait()
 
 
-def demo(port: Port = 8000) -> None:
+def demo(
+    port: Port = 8000,
+    replays: Annotated[bool, typer.Option(help="Replay the example agent, and check a gate.")] = True,
+) -> None:
     """Run the portal on synthetic help-desk traces."""
     from replayproof.server.supervisor import supervised_cluster
     from replayproof.server.web import WebServer
 
+    # Before the settings are read, here or by the workers.
+    if ignored := [name for name in os.environ if name.startswith(JUDGE_SETTINGS) and os.environ.pop(name)]:
+        say(
+            f"The demo calls no model, so it ignores {', '.join(sorted(ignored))}. "
+            "To try a judge, run `replayproof serve`, which opens the same data."
+        )
+    package = Path(str(files("replayproof")))
+    traces, example = package / "demo" / "helpdesk.otlp.jsonl.gz", package / "demo" / "helpdesk"
+    if not example.is_dir():
+        example = package.parent / "examples" / "helpdesk"
     web = WebServer("127.0.0.1", port)
     with portal(), supervised_cluster():
-        from portal.site.demo import finish_demo, load_demo
+        from portal.site.demo.narration import narrate
+        from portal.site.demo.project import load_demo
 
         say("Loading and scoring the help-desk traces. They are synthetic, not production data.")
-        project = load_demo(Path(str(files("replayproof") / "demo" / "helpdesk.otlp.jsonl.gz")))
-        web.run(lambda: say(finish_demo(project, web.url)))
+        project = load_demo(traces)
+
+        def announce() -> None:
+            for part in narrate(project, web.url, traces, example if replays else None):
+                say(part)
+
+        web.run(announce)

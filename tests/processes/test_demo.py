@@ -13,7 +13,7 @@ LINK = r"http://\S+/accounts/link/\S+"
 
 
 def start_demo(portal):
-    link = portal.start("demo").wait_for(LINK)
+    link = portal.start("demo", "--no-replays").wait_for(LINK)
     portal.key = portal.json("admin", "create-key", "--project", "helpdesk-demo", "--scopes", ALL_SCOPES)[
         "key"
     ]

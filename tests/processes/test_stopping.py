@@ -27,7 +27,7 @@ def press_ctrl_c(portal):
 def test_ctrl_c_stops_make_demo(command):
     make = need(shutil.which("make"), "make")
     (command.folder / ".venv").symlink_to(sys.prefix)
-    arguments = "--file", ROOT / "Makefile", "--assume-old", ".venv/.product", "demo", "PORT=0"
+    arguments = "--file", ROOT / "Makefile", "--assume-old", ".venv/.example", "demo", "PORT=0"
     command.launch(make, *arguments, **FOREGROUND).wait_for("Ctrl-C stops")
     assert cluster(command)
     press_ctrl_c(command)

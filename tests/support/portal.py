@@ -83,17 +83,17 @@ class Portal:
             )
         return self
 
-    def start(self, command="serve"):
-        self.launch(self.command, command, "--port", "0")
+    def start(self, command="serve", *options):
+        self.launch(self.command, command, "--port", "0", *options)
         self.url = self.env["REPLAYPROOF_URL"] = self.wait_for(r"http://127\.0\.0\.1:\d+")
         return self
 
-    def wait_for(self, pattern):
+    def wait_for(self, pattern, seconds=90):
         def printed():
             assert self.process.poll() is None, self.log
             return re.search(pattern, self.log)
 
-        return eventually(printed)[0]
+        return eventually(printed, seconds)[0]
 
     def stop(self):
         if self.process and self.process.poll() is None:

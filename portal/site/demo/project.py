@@ -1,31 +1,24 @@
 """Fills a project with the synthetic help-desk traces, through the same paths as any other project."""
 
 import logging
-import time
 from pathlib import Path
-
-from django.conf import settings
-from django.db import connection
 
 from annotations.models import Queue
 from annotations.operations.queues import CreateQueue
 from annotations.operations.rubrics import CreateRubric
-from evals.models import BackfillBatch, Result
 from evals.operations.starters import AddStarterEvaluators, missing_starters
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, operator_actor
 from portal.core.models import Project
-from portal.core.provisioning import ensure_member, ensure_project, issue_sign_in_link
+from portal.core.provisioning import ensure_member, ensure_project
 from portal.core.registry.invoke import apply_at_once
 from portal.core.scopes import Role
 from portal.runs.ingest import ingest
-from portal.runs.models import StoredRun, UnindexedRun
 from portal.traces.files import read_requests
 
 SLUG = "helpdesk-demo"
 EMAIL = "demo@replayproof.invalid"
 NOTICE = "Synthetic demo data: the people, their feedback and the agent's replies are invented."
-PATIENCE_SECONDS = 60
 RUBRIC = {
     "rubric_id": "handled_well",
     "name": "Handled well",
@@ -61,27 +54,3 @@ def _add_queue(operator: Actor) -> None:
         "fill": {},
     }
     apply_at_once(CreateQueue(), operator, queue)
-
-
-def finish_demo(project: Project, url: str) -> str:
-    """Waits for the workers, then says where to go."""
-    waiting = [
-        BackfillBatch.objects.filter(backfill__project=project, finished_at=None),
-        UnindexedRun.of(project),
-    ]
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while (busy := any(work.exists() for work in waiting)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    runs, scores = StoredRun.production(project).count(), Result.of(project).count()
-    lines = [
-        f"{runs:,} runs and {scores:,} scores are in {SLUG}."
-        + (" The workers are still at it." if busy else ""),
-        f"Data folder: {settings.HOME}",
-        "",
-        "Open this link to sign in. It works once, within an hour:",
-        f"  {issue_sign_in_link(EMAIL, url)}",
-        "",
-        "Ctrl-C stops the portal.",
-    ]
-    connection.close()
-    return "\n".join(lines)

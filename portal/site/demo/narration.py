@@ -1,0 +1,55 @@
+"""What the demo prints while the portal is already serving."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection
+
+from evals.models import BackfillBatch, Result
+from portal.core.actors import operator_actor
+from portal.core.models import Project
+from portal.core.provisioning import issue_sign_in_link
+from portal.core.refusals import Refusal
+from portal.runs.models import StoredRun, UnindexedRun
+from portal.site.demo.project import EMAIL, SLUG
+from portal.site.demo.release import release_story
+from replays.engine.errors import Refused
+
+PATIENCE_SECONDS = 60
+
+
+def narrate(project: Project, url: str, traces: Path, example: Path | None) -> Iterator[str]:
+    """Without the example's folder, nothing is replayed."""
+    try:
+        yield _greeting(project, url)
+        if example:
+            yield from (f"\n{part}" for part in release_story(operator_actor(project, url), traces, example))
+    except (Refusal, Refused) as refusal:
+        yield f"\nThe demo's replays stopped ({refusal.code}). {refusal.message} The portal is still running."
+    finally:
+        connection.close()
+
+
+def _greeting(project: Project, url: str) -> str:
+    """Waits for the first scores, then says where to go."""
+    production = StoredRun.production(project)
+    waiting = [
+        BackfillBatch.objects.filter(backfill__project=project, finished_at=None),
+        UnindexedRun.of(project).filter(run__replay_id=None),
+    ]
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (busy := any(work.exists() for work in waiting)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    lines = [
+        f"{production.count():,} runs and {Result.of(project).count():,} scores are in {SLUG}."
+        + (" The workers are still at it." if busy else ""),
+        f"Data folder: {settings.HOME}",
+        "",
+        "Open this link to sign in. It works once, within an hour:",
+        f"  {issue_sign_in_link(EMAIL, url)}",
+        "",
+        "Ctrl-C stops the portal.",
+    ]
+    return "\n".join(lines)

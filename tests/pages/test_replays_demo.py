@@ -1,0 +1,73 @@
+"""The demo's preparations, which need no worker."""
+
+import stat
+import sys
+
+import pytest
+
+from portal.core.actors import operator_actor
+from portal.core.provisioning import ensure_project
+from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
+from portal.site.demo.project import SLUG
+from portal.site.demo.release import release_story
+from replays.models import AnnouncedAgent, Replay
+from replays.running.agents import read_agents
+from tests.traces.expectations import HELPDESK_FILES, ROOT
+
+EXAMPLE = ROOT / "examples" / "helpdesk"
+OWN = """\
+# Ours.
+version: 1
+agents:
+  - name: mine  # keep
+    projects: [support]
+    command: "python agent.py"
+    folder: .
+"""
+
+
+@pytest.fixture
+def project(db):
+    return ensure_project(SLUG)[0]
+
+
+@pytest.fixture
+def agents_file(settings, tmp_path):
+    settings.AGENTS_FILE = tmp_path / "agents.yaml"
+    return settings.AGENTS_FILE
+
+
+def test_the_operators_own_agents_and_edits_stay_as_they_were_written(project, agents_file):
+    agents_file.write_text(OWN)
+    agents_file.chmod(0o640)
+    register_agents(EXAMPLE)
+    assert agents_file.read_text().startswith(OWN)
+    assert stat.S_IMODE(agents_file.stat().st_mode) == 0o640
+    assert set(AnnouncedAgent.of(project).values_list("name", flat=True)) == {ORIGINAL, FIXED}
+    edited = agents_file.read_text().replace("--fixed", "--fixed --mine")
+    agents_file.write_text(edited)
+    register_agents(EXAMPLE)
+    assert agents_file.read_text() == edited
+
+
+def test_entries_of_an_installation_that_was_moved_are_renewed(project, agents_file, tmp_path):
+    register_agents(tmp_path / "gone")
+    register_agents(EXAMPLE)
+    assert [agent.path for agent in read_agents(agents_file).values()] == [EXAMPLE, EXAMPLE]
+
+
+@pytest.mark.parametrize("obstacle", ["pip install openai-agents", "could not be registered"])
+def test_without_the_agent_it_says_what_to_do_and_walks_the_suite(
+    project, agents_file, monkeypatch, obstacle
+):
+    agents_file.write_text("agents: [")
+    if "pip" in obstacle:
+        # How Python is told that a package is absent.
+        monkeypatch.setitem(sys.modules, "agents", None)
+    for _ in range(2):
+        (said,) = release_story(operator_actor(project), HELPDESK_FILES[0], EXAMPLE)
+    walk = Replay.of(project).get()
+    assert obstacle in said
+    assert str(walk.replay_id) in said
+    assert (walk.kind, walk.tests.count()) == ("sandbox", 16)
+    assert agents_file.read_text() == "agents: ["
