@@ -125,7 +125,7 @@ def test_the_run_lists_actions_keep_to_the_replay(team):
     work()
     for model in (Result, QueueItem):
         assert list(model.of(team.project).values_list("run__replay_id", flat=True)) == [replay.replay_id] * 2
-    assert "says_yes version 1 Passed" in words(browser.get(address(replay)))
+    assert "says_yes version 1 Passed" in words(team.browser("viewer").get(address(replay)))
 
 
 def test_a_blind_reviewer_sees_no_verdict_until_they_have_labelled_it(team):

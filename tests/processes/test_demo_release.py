@@ -53,11 +53,11 @@ def test_the_gate_fails_the_original_and_passes_the_fixed_agent(command, tmp_pat
     (fixed, original), suites, gates, decisions = contents(demo)
     assert (len(suites), len(gates), [each["outcome"] for each in decisions]) == (1, 1, ["pass", "fail"])
     for replay in (original, fixed):
-        assert (replay["progress"]["finished"], replay["invalid"], replay["model"]) == (32, 0, None)
+        assert (replay["progress"]["finished"], replay["invalid"], replay["model"]) == (16, 0, None)
     compared = demo.get(f"/replays/{fixed['replay_id']}/comparison", baseline_replay_id=original["replay_id"])
     writes = [move for test in compared["comparison"]["tests"] for move in test["moves"] if move["arguments"]]
     assert {(move["arguments"], move["before"]["count"], move["after"]["count"]) for move in writes} == {
-        (f'{{"target_user":"{email}"}}', 2, 0) for email in RESETS
+        (f'{{"target_user":"{email}"}}', 1, 0) for email in RESETS
     }
     assert demo.get("/run-counts")["runs"] == 61
     press_ctrl_c(demo)

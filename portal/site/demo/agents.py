@@ -53,7 +53,7 @@ def _add(path: Path, entries: list[dict[str, Any]]) -> None:
     yaml = YAML()
     yaml.width, yaml.preserve_quotes = 4096, True
     yaml.indent(mapping=2, sequence=4, offset=2)
-    document = yaml.load(path) if path.exists() else {"version": 1}
+    document: Any = yaml.load(path) if path.exists() else {"version": 1}
     agents = document["agents"] = document.get("agents") or []
     for entry in entries:
         old = next(

@@ -21,8 +21,8 @@ from replays.engine.errors import Refused
 from replays.models import Replay, Suite
 from replays.operations.replays import CreateReplay
 
-# On recorded answers a further trial only repeats the first.
-TRIALS = 2
+# On recorded answers a further trial would only repeat the first.
+TRIALS = 1
 NAMES = {ORIGINAL: "Original agent", FIXED: "Fixed agent", None: "Sandbox walk"}
 LOOK_SECONDS = 0.5
 
@@ -52,7 +52,7 @@ def release_story(operator: Actor, traces: Path, example: Path) -> Iterator[str]
             lines.append(f"  {replay.name}: not checked. {why} Run the demo again to replay it.")
         else:
             decision = ensure_decision(operator, replay)
-            lines.append(f"  {replay.name}: {OUTCOME_WORDS[decision.outcome]}")  # type: ignore[index]
+            lines.append(f"  {replay.name}: {OUTCOME_WORDS[decision.outcome]}")
             lines.append(f"    {url('gate_decision', decision.decision_id)}")
     pair = {"replay_id": fixed.replay_id, "baseline_replay_id": original.replay_id}
     yield "\n".join([*lines, "Each write, before and after the fix:", f"  {url('compare_replays', **pair)}"])
