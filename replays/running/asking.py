@@ -41,7 +41,7 @@ def usable_model(project: Project) -> str | Refusal:
         check_evidence(NEEDED, policy_of(project))
         check_budget(project, price_of_model(project, model))
     except Refusal as refusal:
-        return refusal
+        return Refusal(refusal.code, f"{refusal.message} Replays ask {model}.", refusal.status)
     return str(model)
 
 
