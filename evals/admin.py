@@ -1,4 +1,5 @@
 from evals.datasets.pages import add_dataset_pages
+from evals.experiments.pages import add_experiment_pages
 from evals.gates.pages import add_gate_pages
 from evals.run_scores import RunScores
 from evals.views import backfills, budgets, builder, evaluators, limits, panels, results, sampling, scoring
@@ -53,4 +54,5 @@ extensions.overview_panels.append(panels.metric_cards)
 extensions.list_actions.append(ListAction("Score", "create_backfill", WRITE))
 
 add_dataset_pages()
+add_experiment_pages()
 add_gate_pages()

@@ -65,11 +65,11 @@ def _batches(subjects: Wanted, size: int) -> list[dict[str, Expectation | None]]
     return batches
 
 
-def cancel_backfill(project: Project, backfill_id: UUID) -> None:
+def cancel_backfill(project: Project, backfill_id: UUID, why: str = "The backfill was cancelled.") -> None:
     open_ones = BackfillBatch.objects.filter(
         backfill__project=project, backfill__backfill_id=backfill_id, finished_at=None
     )
-    ended = {"finished_at": timezone.now(), "refusal": "The backfill was cancelled.", "subject_refs": []}
+    ended = {"finished_at": timezone.now(), "refusal": why, "subject_refs": []}
     open_ones.filter(paid=True).update(refused=1, **ended)
     for batch in open_ones.all():
         open_ones.filter(pk=batch.pk).update(refused=len(batch.subject_refs), **ended)

@@ -1,4 +1,5 @@
 from evals.datasets import operations as datasets
+from evals.experiments import operations as experiments
 from evals.gates import operations as gates
 from evals.operations import backfills, budgets, evaluate, evaluators, policy, sampling, starters
 
@@ -8,6 +9,7 @@ __all__ = [
     "datasets",
     "evaluate",
     "evaluators",
+    "experiments",
     "gates",
     "policy",
     "sampling",

@@ -1,4 +1,5 @@
 from evals.datasets import queries as datasets
+from evals.experiments import queries as experiments
 from evals.gates import queries as gates
 from evals.gates import series
 from evals.queries import backfills, budgets, evaluators, jobs, policy, results, sampling
@@ -8,6 +9,7 @@ __all__ = [
     "budgets",
     "datasets",
     "evaluators",
+    "experiments",
     "gates",
     "jobs",
     "policy",

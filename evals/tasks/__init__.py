@@ -1,3 +1,4 @@
+from evals.experiments import costing
 from evals.tasks import attempts, backfills, sampling
 
-__all__ = ["attempts", "backfills", "sampling"]
+__all__ = ["attempts", "backfills", "costing", "sampling"]

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import typer
 
 from replayproof.cli.client import call, connect, require_person
+from replayproof.cli.experiments import DESCRIPTIONS as OF_EXPERIMENTS
 from replayproof.cli.exporting import export
 from replayproof.cli.output import Failure, outline, print_json, report, say, short_name, table, warn
 from replayproof.cli.previews import describe_preview
@@ -21,6 +22,7 @@ from replayproof.cli.reviews import DESCRIPTIONS
 Entry = dict[str, Any]
 
 DESCRIPTIONS.update(OF_REPLAYS)
+DESCRIPTIONS.update(OF_EXPERIMENTS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ GROUP_HELP = {
     "evals evaluators": "Create and read evaluators and their versions.",
     "evals backfills": "Score many stored runs in the background.",
     "evals datasets": "Collect cases, and freeze them as versions.",
+    "evals experiments": "Compare recorded configurations on the same cases.",
     "evals rules": "Score a share of production runs automatically.",
     "evals budget": "Limit paid evaluations, and read what they used.",
     "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",

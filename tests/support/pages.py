@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils.html import strip_tags
 
 from portal.core.pages.registry import PAGES
-from tests.support.examples import datasets
+from tests.support.examples import datasets, experiments
 from tests.support.requests import MARK, examples
 
 
@@ -48,6 +48,7 @@ def addresses(team, slug=None):
         "withdraw": ([ids["revoke_invitation"]["invitation_id"]], {}),
     }
     needs |= datasets.page_needs(team, ids)
+    needs |= experiments.page_needs()
     found = {}
     for page in PAGES:
         parts, query = needs.get(page.name, ([], {}))

@@ -1,0 +1,79 @@
+"""What each bound run cost. That is in its spans, so a worker reads it."""
+
+from collections.abc import Mapping
+from math import fsum
+from typing import Any
+
+from django.db.models import QuerySet
+
+from evals.models import Binding, ModelPrice
+from evals.scoring.values import as_number
+from portal.core.background import one_turn, sweep, wake
+from portal.runs.loading import at_revision, load_runs
+from portal.traces.run import Run, Step
+
+RUNS_A_BATCH = 100
+ON_THE_RUN = "cost_usd"
+# A model call's cost in US dollars, as OpenInference, OpenLIT and Pydantic AI write it.
+ON_A_CALL = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
+# Past any real run, and low enough that no sum overflows.
+MOST_USD = 10**9
+
+# In dollars, and where the figure came from.
+Cost = tuple[float, str]
+
+
+def cost_of(run: Run, prices: Mapping[str, ModelPrice]) -> Cost | None:
+    """Unknown unless it is known for every model call."""
+    if (whole := _dollars(run.attributes.get(ON_THE_RUN))) is not None:
+        return whole, "recorded"
+    calls = [_cost_of_call(step, prices) for step in run.steps if step.kind == "model"]
+    known = [each for each in calls if each]
+    if not calls or len(known) < len(calls):
+        return None
+    priced = any(source == "price" for _, source in known)
+    return fsum(amount for amount, _ in known), "price" if priced else "recorded"
+
+
+def _cost_of_call(step: Step, prices: Mapping[str, ModelPrice]) -> Cost | None:
+    for key in ON_A_CALL:
+        if (amount := _dollars(step.attributes.get(key))) is not None:
+            return amount, "recorded"
+    price = prices.get(step.model or "")
+    # No prompt has zero tokens: that is a proxy's way of not knowing.
+    if price and step.input_tokens and step.output_tokens is not None:
+        return float(price.cost_of(step.input_tokens, step.output_tokens)), "price"
+    return None
+
+
+def _dollars(value: Any) -> float | None:
+    amount = as_number(value)
+    return float(amount) if amount is not None and 0 <= amount <= MOST_USD else None
+
+
+def uncosted() -> QuerySet[Binding]:
+    return Binding.across_projects.filter(costed=False)
+
+
+@sweep
+def wake_costing() -> None:
+    if uncosted().exists():
+        wake(cost_bindings)
+
+
+def cost_bindings() -> None:
+    """Needs no lease: a batch that is done twice writes the same figures."""
+    for batch in one_turn(_next_batch):
+        prices = {each.model: each for each in ModelPrice.across_projects.filter(project=batch[0].project_id)}
+        runs = load_runs([at_revision(each.run, each.run_revision) for each in batch])
+        for binding, run in zip(batch, runs, strict=True):
+            binding.costed = True
+            binding.cost_usd, binding.cost_source = cost_of(run, prices) or (None, None)
+        Binding.across_projects.bulk_update(batch, ["costed", "cost_usd", "cost_source"])
+    wake_costing()
+
+
+def _next_batch() -> list[Binding]:
+    waiting = uncosted().select_related("run").defer("run__span_keys").order_by("pk")
+    batch = list(waiting[:RUNS_A_BATCH])
+    return [each for each in batch if each.project_id == batch[0].project_id]

@@ -1,0 +1,139 @@
+from dataclasses import replace
+from typing import Any
+
+from evals.backfilling import cancel_backfill
+from evals.cautions import kind_cautions
+from evals.experiments.binding import Bound, Design, design
+from evals.experiments.finding import backfills_of, find_experiment
+from evals.experiments.report import report
+from evals.experiments.requests import ExperimentRef, NewExperiment, NewVariant
+from evals.experiments.schemas import Report
+from evals.experiments.starting import dataset_name, start_experiment, to_score
+from evals.models import EvaluatorVersion, Experiment
+from evals.paid.outgoing import Outgoing, prepare
+from evals.paid.previews import obstacle, paid_effects, shown_request
+from evals.scoring.expectation import in_words
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import load_subjects
+from evals.versions import find_version
+from portal.core.actors import Actor
+from portal.core.pages.wording import phrase
+from portal.core.refusals import Refusal
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.scopes import Scope
+from portal.runs.queries import unsearchable_runs
+
+
+@register
+class CreateExperiment(Write[NewExperiment, Report]):
+    """Compare recorded configurations on the same cases. The workers score what has no result yet."""
+
+    name = "create_experiment"
+    route = "/evaluation/experiments"
+    command = "evals experiments create"
+    scopes = (Scope.EVALS_WRITE,)
+    input = NewExperiment
+    output = Report
+
+    def plan(self, actor: Actor, arguments: NewExperiment) -> Plan:
+        if Experiment.of(actor.project).filter(experiment_id=arguments.experiment_id).exists():
+            message = f"{arguments.experiment_id} exists, and an experiment never changes. Choose another id."
+            raise Refusal("experiment_exists", message, 409)
+        versions, found = _versions(actor, arguments), design(actor, arguments)
+        frozen = f"a version of the dataset {dataset_name(arguments.case_attribute)}"
+        # The counts are no part of the plan, or a project that receives traces could never confirm.
+        effects = [
+            f"The {len(found.cases):,} case(s) are "
+            + (f"those of {found.dataset}." if found.dataset else f"frozen as {frozen}."),
+            *(_about(actor, variant, found) for variant in found.variants),
+            "The runs that match when you confirm are bound for good. Stored results are reused.",
+        ]
+        for version in versions:
+            notes = [
+                *(paid_effects(version) if version.is_paid else ()),
+                *kind_cautions(version, SubjectKind.RUN),
+            ]
+            effects += [f"{version}: {note}" for note in notes]
+        if not any(version.is_paid for version in versions):
+            effects.append("No model is called.")
+        proposed = arguments.model_dump(mode="json", exclude_defaults=True, exclude={"variants"})
+        variants = [_variant_in_words(variant) for variant in arguments.variants]
+        return Plan(before=None, proposed=proposed | {"variants": variants}, effects=effects)
+
+    def illustrate(self, actor: Actor, arguments: NewExperiment) -> dict[str, Any]:
+        """What would leave for the first judge."""
+        judge = next(
+            (each for each in _versions(actor, arguments) if each.is_paid and not obstacle(each)), None
+        )
+        for ref, expected in to_score(design(actor, arguments), judge)[:5] if judge else ():
+            for subject in load_subjects(actor.project, SubjectKind.RUN, [ref]):
+                outgoing = judge and prepare(judge, replace(subject, expected=expected))
+                if isinstance(outgoing, Outgoing):
+                    return shown_request(actor, ref, outgoing)
+        return {}
+
+    def apply(self, actor: Actor, arguments: NewExperiment) -> Report:
+        found = design(actor, arguments)
+        return report(actor, start_experiment(actor, arguments, found, _versions(actor, arguments)))
+
+    def summarise(self, arguments: NewExperiment, receipt: Report) -> str:
+        sizes = f"{len(receipt.variants)} variant(s) on {receipt.cases:,} case(s)"
+        return f"Started the experiment {receipt.experiment_id}: {sizes}."
+
+
+@register
+class CancelExperiment(Write[ExperimentRef, Report]):
+    """Stop an experiment's scoring. What it has scored stays, and the rest is reported as missing."""
+
+    name = "cancel_experiment"
+    route = "/evaluation/experiments/{experiment_id}/cancel"
+    command = "evals experiments cancel"
+    scopes = (Scope.EVALS_WRITE,)
+    limited = False
+    input = ExperimentRef
+    output = Report
+
+    def plan(self, actor: Actor, arguments: ExperimentRef) -> Plan:
+        find_experiment(actor.project, arguments.experiment_id)
+        effect = "Runs that no worker has begun are left unscored. Calls that are under way still end."
+        return Plan(before=None, proposed=arguments.model_dump(), effects=[effect])
+
+    def apply(self, actor: Actor, arguments: ExperimentRef) -> Report:
+        experiment = find_experiment(actor.project, arguments.experiment_id)
+        for backfill in backfills_of(experiment):
+            cancel_backfill(actor.project, backfill.backfill_id, "The experiment was cancelled.")
+        return report(actor, experiment)
+
+    def summarise(self, arguments: ExperimentRef, receipt: Report) -> str:
+        return f"Cancelled the experiment {receipt.experiment_id}."
+
+
+def _versions(actor: Actor, arguments: NewExperiment) -> list[EvaluatorVersion]:
+    versions = [find_version(actor.project, **each.model_dump()) for each in arguments.evaluators]
+    for version in versions:
+        if version.rule.expects and not arguments.dataset:
+            message = (
+                f"{version} compares with a case's {in_words(version.rule.expects)}, and cases made from an "
+                "attribute have none. Give a dataset."
+            )
+            raise Refusal("case_required", message, 422)
+    return versions
+
+
+def _about(actor: Actor, variant: Bound, found: Design) -> str:
+    sentences = [f"{variant.asked.name}: {len(variant.bindings):,} run(s) on {len(variant.cases):,} case(s)."]
+    if empty := len(found.cases - variant.cases):
+        sentences.append(f"{empty:,} case(s) have no run, and count as missing.")
+    if invalid := sum(not each.valid for each in variant.bindings):
+        sentences.append(f"{invalid:,} invalid trial(s) count as missing.")
+    if variant.asked.filter and (unindexed := unsearchable_runs(actor, variant.asked.filter)):
+        sentences.append(f"The search does not cover {unindexed:,} new run(s) yet, so they are left out.")
+    return " ".join([*sentences, *variant.left_out])
+
+
+def _variant_in_words(variant: NewVariant) -> str:
+    if variant.runs:
+        return f"{variant.name}: {len(variant.runs):,} run(s) by id"
+    wanted = variant.filter.model_dump(mode="json", exclude_none=True) if variant.filter else {}
+    by = f", cases by {variant.case_attribute}" if variant.case_attribute else ""
+    return f"{variant.name}: {phrase(wanted) if wanted else 'every run'}{by}"

@@ -1,0 +1,112 @@
+from pydantic import BaseModel
+
+from evals.experiments.finding import find_experiment, find_variant
+from evals.experiments.grid import page_of_cases
+from evals.experiments.report import report, summary, with_parts
+from evals.experiments.requests import BindingQuery, CaseQuery, ExperimentRef
+from evals.experiments.schemas import BindingView, CaseView, ExperimentSummary, Report
+from evals.models import Binding
+from portal.core.actors import Actor
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.runs.links import run_path
+
+
+@register
+class GetExperiment(Read[ExperimentRef, Report]):
+    """Read an experiment's report: each variant's figures, and how each differs from the first."""
+
+    name = "get_experiment"
+    route = "/evaluation/experiments/{experiment_id}"
+    command = "evals experiments get"
+    scopes = (Scope.EVALS_READ,)
+    input = ExperimentRef
+    output = Report
+
+    def read(self, actor: Actor, arguments: ExperimentRef) -> Report:
+        return report(actor, find_experiment(actor.project, arguments.experiment_id))
+
+
+class Experiments(BaseModel):
+    experiments: list[ExperimentSummary]
+    pagination: Pagination
+
+
+@register
+class ListExperiments(Read[Paged, Experiments]):
+    """List experiments, newest first."""
+
+    name = "list_experiments"
+    route = "/evaluation/experiments"
+    command = "evals experiments list"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("experiment_id", "status", "dataset.dataset_id", "cases", "variant_names", "created_at")
+    input = Paged
+    output = Experiments
+
+    def read(self, actor: Actor, arguments: Paged) -> Experiments:
+        rows, pagination = page_of(with_parts(actor.project), actor, arguments)
+        return Experiments(experiments=[summary(actor, row) for row in rows], pagination=pagination)
+
+
+class Bindings(BaseModel):
+    bindings: list[BindingView]
+    pagination: Pagination
+
+
+@register
+class ListBindings(Read[BindingQuery, Bindings]):
+    """List which run is a trial of which case. This was fixed when the experiment was confirmed."""
+
+    name = "list_experiment_bindings"
+    route = "/evaluation/experiments/{experiment_id}/bindings"
+    command = "evals experiments bindings"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("variant", "case_id", "run_id", "valid", "latency_ms", "cost_usd")
+    input = BindingQuery
+    output = Bindings
+
+    def read(self, actor: Actor, arguments: BindingQuery) -> Bindings:
+        experiment = find_experiment(actor.project, arguments.experiment_id)
+        found = Binding.of(actor.project).filter(variant__experiment=experiment)
+        if arguments.variant:
+            found = found.filter(variant=find_variant(experiment, arguments.variant))
+        if arguments.case_id:
+            found = found.filter(case_id=arguments.case_id)
+        found = found.select_related("variant", "run").defer("run__span_keys", "run__input", "run__output")
+        rows, pagination = page_of(found, actor, arguments)
+        return Bindings(bindings=[_binding(actor, row) for row in rows], pagination=pagination)
+
+
+def _binding(actor: Actor, row: Binding) -> BindingView:
+    derived = {
+        "variant": row.variant.name,
+        "run_id": row.run.run_id,
+        "latency_ms": row.duration_ms,
+        "proof_url": actor.base_url + run_path(actor.project, row.run.run_id),
+    }
+    return BindingView.model_validate(vars(row) | derived)
+
+
+class Cases(BaseModel):
+    cases: list[CaseView]
+    pagination: Pagination
+
+
+@register
+class ListCases(Read[CaseQuery, Cases]):
+    """List an experiment's cases with each variant's scores, regressions first."""
+
+    name = "list_experiment_cases"
+    route = "/evaluation/experiments/{experiment_id}/cases"
+    command = "evals experiments cases"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("case_id", "change", "difference", "compared", "proof_url")
+    input = CaseQuery
+    output = Cases
+
+    def read(self, actor: Actor, arguments: CaseQuery) -> Cases:
+        experiment = find_experiment(actor.project, arguments.experiment_id)
+        cases, pagination = page_of_cases(actor, experiment, arguments)
+        return Cases(cases=cases, pagination=pagination)

@@ -1,0 +1,101 @@
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Prefetch, QuerySet
+
+from evals.blinding import blinding
+from evals.experiments import figures
+from evals.experiments.costing import uncosted
+from evals.experiments.finding import experiments_of
+from evals.experiments.outcomes import Scores
+from evals.experiments.schemas import Comparison, ExperimentSummary, MetricView, Progress, Report, VariantView
+from evals.models import Backfill, BackfillBatch, Binding, Experiment, Variant
+from evals.queries.backfills import backfill_views
+from portal.core.actors import Actor
+from portal.core.models import Project
+from portal.core.pages.addresses import page_url
+
+
+def with_parts(project: Project) -> QuerySet[Experiment]:
+    """What `summary` reads."""
+    scoring = BackfillBatch.objects.filter(
+        finished_at=None,
+        backfill__in=Experiment.backfills.through.objects.filter(experiment=OuterRef(OuterRef("pk"))).values(
+            "backfill"
+        ),
+    )
+    costing = uncosted().filter(variant__experiment=OuterRef("pk"))
+    return (
+        experiments_of(project)
+        .annotate(scoring=Exists(scoring), costing=Exists(costing))
+        .prefetch_related(
+            Prefetch("variants", Variant.across_projects.order_by("pk")),
+            Prefetch("backfills", Backfill.across_projects.select_related("evaluator").order_by("pk")),
+        )
+    )
+
+
+def summary(actor: Actor, experiment: Experiment) -> ExperimentSummary:
+    running = vars(experiment)["scoring"] or vars(experiment)["costing"]
+    derived = {
+        "status": "running" if running else "done",
+        "dataset": experiment.dataset_version.ref,
+        "cases": experiment.dataset_version.case_count,
+        "variant_names": [variant.name for variant in experiment.variants.all()],
+        "evaluators": [backfill.evaluator.ref for backfill in experiment.backfills.all()],
+        "proof_url": actor.base_url + page_url(actor, "experiment", experiment.experiment_id),
+    }
+    return ExperimentSummary.model_validate(vars(experiment) | derived)
+
+
+def report(actor: Actor, found: Experiment) -> Report:
+    # The status is read first, so that a report which says done has every score.
+    experiment = with_parts(actor.project).get(pk=found.pk)
+    brief, hidden = summary(actor, experiment), blinding.hidden_from(actor)
+    variants, backfills = list(experiment.variants.all()), list(experiment.backfills.all())
+    metrics: dict[str, list[MetricView]] = defaultdict(list)
+    comparisons = []
+    for version in (backfill.evaluator for backfill in backfills):
+        scores = Scores(experiment, version, hidden)
+        outcomes = {variant.name: scores.outcomes(variant) for variant in variants}
+        about: dict[str, Any] = {"evaluator": version.ref}
+        for name, each in outcomes.items():
+            metrics[name].append(MetricView(**about, metric_name=version.metric_name, **figures.metric(each)))
+        baseline, *others = outcomes
+        # A test on the scores so far would invite stopping when it looks good.
+        for name in others if brief.status == "done" else ():
+            compared = figures.comparison(outcomes[baseline], outcomes[name])
+            comparisons.append(Comparison(**about, baseline=baseline, variant=name, **compared))
+    return Report(
+        **dict(brief),
+        content_hash=experiment.dataset_version.content_hash,
+        case_attribute=experiment.case_attribute,
+        progress=_progress(backfills),
+        variants=[_variant(variant, metrics[variant.name]) for variant in variants],
+        comparisons=comparisons,
+    )
+
+
+def _progress(backfills: Sequence[Backfill]) -> Progress:
+    views = backfill_views(backfills)
+    return Progress(**{name: sum(getattr(view, name) for view in views) for name in Progress.model_fields})
+
+
+def _variant(variant: Variant, metrics: list[MetricView]) -> VariantView:
+    columns = ("valid", "cost_usd", "cost_source", "total_tokens", "duration_ms")
+    trials = list(Binding.across_projects.filter(variant=variant).values_list(*columns, named=True))
+    valid = [trial for trial in trials if trial.valid]
+    return VariantView(
+        name=variant.name,
+        filter=variant.filter,
+        case_attribute=variant.case_attribute,
+        trials=len(trials),
+        runs_without_case=variant.without_case,
+        runs_outside_dataset=variant.outside_dataset,
+        metrics=metrics,
+        cost_usd=figures.amount([trial.cost_usd for trial in valid]),
+        costs_from_prices=sum(trial.cost_source == "price" for trial in valid),
+        total_tokens=figures.amount([trial.total_tokens for trial in valid]),
+        latency_ms=figures.amount([trial.duration_ms for trial in valid]),
+    )
