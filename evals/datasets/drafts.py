@@ -116,8 +116,10 @@ def add_to_draft(actor: Actor, dataset_id: str, incoming: Sequence[Incoming], so
         keys = evidence.keep(project, copies)
         for case in cases:
             case.evidence_id = keys.get(case.evidence_digest or "", case.evidence_id)
-        DraftCase.across_projects.bulk_update([case for case in cases if case.pk], COPIED)
-        DraftCase.across_projects.bulk_create([case for case in cases if not case.pk])
+        # An upsert: `bulk_update` would hold the project's lock for a minute on a full draft.
+        DraftCase.across_projects.bulk_create(
+            cases, update_conflicts=True, unique_fields=["id"], update_fields=COPIED
+        )
     evidence.drop_unused(project, replaced)
     return Added(
         dataset_id=dataset_id,

@@ -23,4 +23,4 @@ def add_dataset_pages() -> None:
     tab.page("import-cases/", "import_cases", writing.import_cases, writes=WRITE)
 
     extensions.proof_panels.insert(0, proof.add_button)
-    extensions.list_actions.append(ListAction("Make cases of", "add_cases", WRITE))
+    extensions.list_actions.append(ListAction("Add to a dataset:", "add_cases", WRITE))

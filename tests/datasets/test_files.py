@@ -46,6 +46,7 @@ SAME = {
     "empty columns": table(header=HEADER + ",,"),
     "two files joined": table() + table(),
     "gzip": gzip.compress(table().encode()),
+    "a code fence": f"```csv\n{table()}```\n",
     "JSON lines": "\r\n\r\n".join(LINES),
     "JSON lines in UTF-16": "\n".join(LINES).encode("utf-16"),
     "a JSON array": json.dumps(ROWS, indent=2),

@@ -62,6 +62,7 @@ def file_text(data: bytes) -> str:
 def read_cases(text: str) -> CaseFile:
     # Old Windows tools end a file with Ctrl-Z.
     text = text.lstrip("\ufeff").removesuffix("\x1a")
+    text = _unfenced(text)
     if not text.strip():
         raise unreadable("The file is empty. Give CSV with a header row, or JSON lines.")
     records = json_records(text) if text.lstrip().startswith(("{", "[")) else table_records(text)
@@ -90,6 +91,14 @@ def read_cases(text: str) -> CaseFile:
     if not found.cases:
         raise unreadable("The file holds no case. Add a row below the header, or an object with `input`.")
     return found
+
+
+def _unfenced(text: str) -> str:
+    """Cases that a chat model wrote come in a Markdown code block. Its first line stays, for the count."""
+    whole = text.strip()
+    if whole.startswith("```") and whole.endswith("\n```"):
+        return whole[whole.index("\n") : -3]
+    return text
 
 
 def _case(record: dict[str, Any], fields: dict[str, str], most_span_bytes: int) -> Incoming:

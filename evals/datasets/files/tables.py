@@ -25,7 +25,8 @@ def table_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     if not candidates:
         raise unreadable(
             f"None of the first {HEADER_WITHIN} rows names the columns. Add a header row with `input` or "
-            "`case_id`, and separate columns with commas, semicolons, tabs or |."
+            "`case_id`, and separate columns with commas, semicolons, tabs or |. For JSON, remove whatever "
+            "stands before the first { or [."
         )
     separator, header_line, header = max(
         candidates, key=lambda found: (len(fields_of(found[2])), len(found[2]))

@@ -46,7 +46,7 @@ class ListCases(Read[CaseQuery, Cases]):
     route = "/evaluation/datasets/{dataset_id}/cases"
     command = "evals datasets cases"
     scopes = READ_CASES
-    columns = ("case_id", "input", "expected_output", "expected_label")
+    columns = ("case_id", "expected_label", "input")
     input = CaseQuery
     output = Cases
 
