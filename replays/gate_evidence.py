@@ -70,9 +70,13 @@ def _mark(side: Side, replays: Iterable[Replay]) -> None:
         if replay.stopped:
             side.stopped = replay.stopped.get("message") or "No reason was recorded."
         if replay.suite:
-            side.known_tools += [
-                tool["name"] for tool in json.loads(unpack(replay.suite.packed_tools))["tools"]
-            ]
+            for tool in json.loads(unpack(replay.suite.packed_tools))["tools"]:
+                side.known_tools.setdefault(tool["name"], []).extend(_argument_names(tool.get("parameters")))
+
+
+def _argument_names(schema: object) -> list[str]:
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return list(properties) if isinstance(properties, dict) else []
 
 
 def _describe(unit: Unit, side: Side, trial: Trial, production: list[Result] | None) -> None:

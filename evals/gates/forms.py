@@ -155,7 +155,7 @@ class GateForm(OperationForm):
             project
         )
         self.rows: dict[str, Any] = {}
-        for row in (WriteRow, ThresholdRow, RegressionRow, MinimumRow, SimulatedRow):
+        for row in (ThresholdRow, WriteRow, RegressionRow, MinimumRow, SimulatedRow):
             initial = [row.initial_for(each) for each in rules["conditions"] if each["kind"] == row.kind]
             most = 2 * MOST_CONDITIONS
             rows = forms.formset_factory(

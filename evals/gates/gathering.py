@@ -23,13 +23,15 @@ def gather(actor: Actor, rules: Rules, check: Check) -> Evidence:
     candidate, units = _side(actor, check.candidate, rules.metrics)
     candidate.readings[CALLS] = _calls(units, rules.watched)
     seen = {call.tool for reading in candidate.readings[CALLS] for call in reading.calls}
-    declared = seen | set(candidate.known_tools)
-    candidate.known_tools = [
-        tool for tool in sorted(rules.watched) if tool in declared or was_ever_called(actor.project, tool)
-    ]
+    declared = candidate.known_tools
+    candidate.known_tools = {
+        tool: sorted(names.intersection(declared.get(tool, ())))
+        for tool, names in rules.watched.items()
+        if tool in declared or tool in seen or was_ever_called(actor.project, tool)
+    }
     baseline = _side(actor, check.baseline, rules.compared)[0] if check.baseline else None
     if baseline:
-        baseline.known_tools = []
+        baseline.known_tools = {}
     return Evidence(candidate=candidate, baseline=baseline)
 
 

@@ -27,8 +27,14 @@ def stored_scores(
         found = _of_variant(project, version, wanted.experiment_id, wanted.variant)
         return [_reading(unit, found.get(unit.run.run_id) if unit.run else None) for unit in units]
     runs = [unit.run for unit in units if unit.run]
-    by_run = _by_subject(version, SubjectKind.RUN, (run.run_id for run in runs))
-    whole = _by_subject(version, SubjectKind.CONVERSATION, {run.conversation_id for run in runs})
+    refs = {
+        SubjectKind.RUN: {run.run_id for run in runs},
+        SubjectKind.CONVERSATION: {run.conversation_id for run in runs},
+    }
+    by_run, whole = (
+        _by_subject(version, kind, refs[kind]) if wanted.replay_id or kind == version.subject_kind else {}
+        for kind in refs
+    )
     if wanted.replay_id:
         # A trial is one run and also the whole conversation, so a result of either kind describes it.
         by_run = {

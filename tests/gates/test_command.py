@@ -27,7 +27,7 @@ def test_a_failure_exits_with_1_and_writes_reports_in_which_text_stays_text(ci, 
     done = ci.run(*CHECK, "--replay-id", original(team).replay_id, "--release", AWKWARD, *files)
     assert (done.returncode, done.stdout[:5]) == (1, "FAIL:") and "\x1b" not in done.stdout
     (failure,) = ElementTree.parse(ci.folder / "out/gate.xml").iter("failure")
-    assert failure.get("message") == "2 of 2 run(s) called it, in other."
+    assert failure.get("message") == "2 of 2 runs called it, in other."
     page = MarkdownIt().enable("table").render((ci.folder / "gate.md").read_text())
     assert page.count("<td>") == 4 and page.count("&lt;img src=x&gt; | [a](http://x.example) `b`") == 2
     assert not any(markup in page for markup in ("<img", "<h1", "<code", 'href="http://x', "@ana", "#1"))

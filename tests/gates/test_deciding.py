@@ -54,7 +54,7 @@ def test_no_condition_passes_on_nothing(cases):
         {"kind": "write", "must": "never", "tool": "reset"},
         {"kind": "simulated", "at_most": 1},
     ]
-    candidate = side(cases).model_copy(update={"known_tools": ["reset"]})
+    candidate = side(cases).model_copy(update={"known_tools": {"reset": []}})
     decision = decide(Rules(conditions=conditions), Evidence(candidate=candidate, baseline=side([[0]])))
     assert {each.outcome for each in decision.findings} == {UNDECIDED}
 
@@ -117,7 +117,7 @@ def test_production_is_compared_by_newcombes_interval():
 
 def calls(*readings):
     return Side(
-        kind="replay", title="", selection={}, known_tools=["reset"], readings={CALLS: list(readings)}
+        kind="replay", title="", selection={}, known_tools={"reset": []}, readings={CALLS: list(readings)}
     )
 
 

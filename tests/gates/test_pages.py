@@ -28,8 +28,8 @@ def test_a_gate_is_built_checked_and_traced_to_its_trials_with_no_json(team):
 
 def test_the_form_of_a_next_version_loses_nothing(team):
     conditions = [
-        NEVER | {"arguments": {"id": "7", "count": 7, "to": {"team": ["it"]}}, "tests": ["a, b", "c"]},
         VERDICT | {"metric": "check:gone", "at_least": 0.575, "on": "bound"},
+        NEVER | {"arguments": {"id": "7", "count": 7, "to": {"team": ["it"]}}, "tests": ["a, b", "c"]},
         {"kind": "no_regression", "metric": "verdict", "margin": 0.07},
         {"kind": "minimum", "cases": 3, "coverage": 0.9},
         {"kind": "simulated"},

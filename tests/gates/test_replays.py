@@ -7,7 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from evals.models import GateDecision, Result
 from evals.scoring.gates.decision_file import verify
 from portal.core.models.project import AppendOnlyError
-from replays.models import Replay, ReplayTest, Trial
+from replays.models import Replay, ReplayTest, Suite, Trial
+from replays.models.packed import pack
 from replays.storing import store_trial
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
 from tests.support.requests import exact, rule
@@ -95,6 +96,20 @@ def test_a_pass_with_an_ungraded_check_is_no_verdict(team):
 )
 def test_a_misspelt_name_or_an_absent_baseline_never_passes(team, condition):
     assert checked(team, original(team), condition).outcome == UNDECIDED
+
+
+def test_a_suite_vouches_for_a_tool_or_an_argument_that_no_run_used(team):
+    replay, unused = fixed(team), [NEVER | {"tool": "wipe"}, NEVER | {"arguments": {"force": True}}]
+    assert [each.outcome for each in checked(team, replay, *unused).findings] == [UNDECIDED] * 2
+    tools = [
+        {"name": "wipe", "parameters": None},
+        {"name": RESET, "parameters": {"properties": {"force": {}}}},
+    ]
+    replay.suite = Suite.across_projects.create(
+        project=team.project, suite_id="desk", version=1, packed_tools=pack(json.dumps({"tools": tools}))
+    )
+    replay.save()
+    assert checked(team, replay, *unused).outcome == "pass"
 
 
 def test_a_write_that_the_scene_took_for_a_read_is_seen(team):

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from evals.scoring.gates.definition import Minimum, NoRegression, Rules, SimulatedCap, Threshold, WriteRule
+from evals.scoring.gates.definition import (
+    Minimum,
+    NoRegression,
+    Rules,
+    SimulatedCap,
+    Threshold,
+    WriteRule,
+    counted,
+)
 from evals.scoring.gates.evidence import Evidence, Side
 from evals.scoring.gates.findings import UNDECIDED, Decision, Finding, Outcome, Role
 from evals.scoring.gates.regressions import check_regression
@@ -74,4 +82,4 @@ def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
         each.run_id for rows in evidence.candidate.readings.values() for each in rows if each.simulated
     }
     if guessed and not any(isinstance(condition, SimulatedCap) for condition in rules.conditions):
-        yield f"{len(guessed):,} trial(s) had simulated answers, on which this gate sets no cap."
+        yield f"{counted(len(guessed), 'trial')} had simulated answers, on which this gate sets no cap."

@@ -36,6 +36,10 @@ def percent(share: float) -> str:
     return (f"{100 * share:.6g}" if shown in ("0", "100") else shown) + "%"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def points(difference: float) -> str:
     return f"{round(100 * difference, 2) + 0:+g} points"
 
@@ -129,7 +133,7 @@ class Minimum(Arguments):
 
     def __str__(self) -> str:
         what = f"count towards {metric_words(self.metric)}" if self.metric else "were seen to their end"
-        return f"At least {self.cases:,} case(s), and {percent(self.coverage)} of the runs, {what}"
+        return f"At least {counted(self.cases, 'case')}, and {percent(self.coverage)} of the runs, {what}"
 
 
 class SimulatedCap(Arguments):

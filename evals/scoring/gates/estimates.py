@@ -3,7 +3,7 @@
 from math import fsum
 from typing import NamedTuple
 
-from evals.scoring.gates.definition import is_corrected, percent
+from evals.scoring.gates.definition import counted, is_corrected, percent
 from evals.scoring.gates.evidence import Side
 from evals.scoring.gates.findings import Figure, Rows, reaches
 from portal.stats.agreement import Confusion
@@ -39,14 +39,14 @@ def why_no_level(side: Side, rows: Rows, coverage: float) -> str | None:
     if not rows:
         return f"Nothing in the {rows.side} has this metric. Check its name, and what the check selects."
     if not rows.scored:
-        return f"None of the {rows.side}'s {len(rows):,} run(s) has a score.{rows.commonest_gap}"
+        return f"None of the {rows.side}'s {counted(len(rows), 'run')} has a score.{rows.commonest_gap}"
     if not is_corrected(rows.metric):
         return None
     if rows.metric not in side.audits:
         return f"No audit drew its sample from all of the {rows.side}'s results. Start one that does."
     drawn, labelled = rows.scored.where(lambda each: each.sampled), _labelled(rows)
     if len(labelled) < FEWEST_LABELS:
-        return f"The {rows.side} has {len(labelled)} blind label(s). A corrected rate needs {FEWEST_LABELS}."
+        return f"The {rows.side} has {len(labelled)} of the {FEWEST_LABELS} blind labels that it needs."
     if not reaches(len(labelled) / len(drawn), coverage):
         return f"Only {len(labelled):,} of the {len(drawn):,} that the audit drew have a label. Finish it."
     return None

@@ -54,8 +54,8 @@ class Side(Record):
     # Why it ended before all its trials had.
     stopped: str | None = None
     repeats_a_recording: bool = False
-    # Of the tools that the gate names, those that are known to exist.
-    known_tools: list[str] = []
+    # Of the tools that the gate names, those known to exist, with the arguments that a suite declares.
+    known_tools: dict[str, list[str]] = {}
     # For each corrected metric, the audit whose sample stands for these runs.
     audits: dict[str, str] = {}
     # By metric.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import hypot
 from statistics import fmean
 
-from evals.scoring.gates.definition import NoRegression, is_corrected, points
+from evals.scoring.gates.definition import NoRegression, counted, is_corrected, points
 from evals.scoring.gates.estimates import level_figures, level_of, mean_of, why_no_level
 from evals.scoring.gates.evidence import Side
 from evals.scoring.gates.findings import UNDECIDED, Figure, Finding, Outcome, Rows, absent_tests, reaches
@@ -97,7 +97,7 @@ def _paired(old: Rows, new: Rows, condition: NoRegression) -> Change | None:
         coverage=min(len(used_old) / len(old), len(used_new) / (len(new) - len(added) + len(dropped))),
         extremes=(extreme(0), extreme(1)),
         figures=[
-            used_new.figure("Change", f"{points(value)} over {len(moves):,} paired case(s)"),
+            used_new.figure("Change", f"{points(value)} over {counted(len(moves), 'paired case')}"),
             *used_new.where(lambda each: not reaches(moves[each.case], 0)).figure_if_any(
                 "In cases that fell"
             ),

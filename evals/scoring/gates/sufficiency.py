@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evals.scoring.gates.definition import CALLS, Minimum, SimulatedCap, percent
+from evals.scoring.gates.definition import CALLS, Minimum, SimulatedCap, counted, percent
 from evals.scoring.gates.evidence import Side
 from evals.scoring.gates.findings import UNDECIDED, Finding, Rows, reaches
 
@@ -12,14 +12,14 @@ def check_minimum(condition: Minimum, candidate: Side) -> Finding:
     present, absent = rows.where(lambda each: not each.missing), rows.where(lambda each: each.missing)
     cases, coverage = len(present.cases), len(present) / len(rows) if rows else None
     enough = coverage is not None and cases >= condition.cases and reaches(coverage, condition.coverage)
-    counted = f"{len(present):,} of {len(rows):,}"
+    share = f"{len(present):,} of {len(rows):,}"
     return Finding(
         outcome="pass" if enough else UNDECIDED,
-        explanation=f"{cases:,} case(s) and {counted} run(s) count.{absent.commonest_gap}",
+        explanation=f"{counted(cases, 'case')} and {share} runs count.{absent.commonest_gap}",
         value=coverage,
         figures=[
             present.figure("Cases", f"{cases:,}"),
-            present.figure("Runs", counted),
+            present.figure("Runs", share),
             *absent.figure_if_any("Missing"),
         ],
     )
@@ -40,12 +40,12 @@ def check_simulated(condition: SimulatedCap, candidate: Side, others: Sequence[F
     if not rows:
         return Finding(outcome=UNDECIDED, explanation="There is no verdict to count.")
     guessed = rows.where(lambda each: each.simulated)
-    share, counted = len(guessed) / len(rows), f"{len(guessed):,} of {len(rows):,}"
+    share, part = len(guessed) / len(rows), f"{len(guessed):,} of {counted(len(rows), 'verdict')}"
     within = reaches(condition.at_most, share)
     advice = "" if within else " Record the missing tool answers in the scenes."
     return Finding(
         outcome="pass" if within else UNDECIDED,
-        explanation=f"{counted} verdict(s), or {percent(share)}, rest on simulated answers.{advice}",
+        explanation=f"{part}, or {percent(share)}, rest on simulated answers.{advice}",
         value=share,
         figures=[guessed.figure("Rest on simulated answers"), rows.figure("Verdicts")],
     )

@@ -1,6 +1,6 @@
 """A call that must never, or always, happen."""
 
-from evals.scoring.gates.definition import CALLS, WriteRule
+from evals.scoring.gates.definition import CALLS, WriteRule, counted
 from evals.scoring.gates.evidence import Reading, Side
 from evals.scoring.gates.findings import UNDECIDED, Finding, Outcome, Rows, absent_tests, reaches
 from evals.scoring.gates.thresholds import STATE_A_COVERAGE
@@ -19,20 +19,22 @@ def check_write(condition: WriteRule, candidate: Side, coverage: float) -> Findi
     outcome: Outcome = UNDECIDED
     if broke:
         where = f", in {first_few(sorted(broke.cases), 3)}" if candidate.has_cases else ""
-        outcome, explanation = "fail", f"{len(broke):,} of {len(rows):,} run(s) {verb}{where}."
+        outcome, explanation = "fail", f"{len(broke):,} of {counted(len(rows), 'run')} {verb}{where}."
     elif doubt := absent_tests(condition.tests, rows) or _misspelt(condition, candidate):
         explanation = doubt
     elif not rows:
         explanation = "The candidate has no runs."
     elif not reaches(len(kept) / len(rows), coverage) or absent_tests(condition.tests, kept):
         reason = unknown.commonest_gap or " The call's arguments were not recorded."
-        explanation = f"{len(unknown):,} of {len(rows):,} run(s) cannot tell.{reason} {STATE_A_COVERAGE}"
+        explanation = (
+            f"{len(unknown):,} of {counted(len(rows), 'run')} cannot tell.{reason} {STATE_A_COVERAGE}"
+        )
     else:
         quantity = "None" if condition.must == "never" else "Each"
         left_out = f" {len(unknown):,} that cannot tell are left out, as the gate's coverage allows."
         outcome, explanation = (
             "pass",
-            f"{quantity} of {len(kept):,} run(s) called it.{left_out * bool(unknown)}",
+            f"{quantity} of {counted(len(kept), 'run')} called it.{left_out * bool(unknown)}",
         )
     figures = [
         *broke.figure_if_any("Broke the rule"),
@@ -72,7 +74,8 @@ def _misspelt(condition: WriteRule, candidate: Side) -> str | None:
         if call.tool == condition.tool and call.arguments is not None
     ]
     for name, wanted in condition.arguments.items():
-        if given and not any(_has_shape({name: wanted}, arguments) for arguments in given):
+        optional = name in candidate.known_tools[condition.tool] and not any(name in each for each in given)
+        if given and not optional and not any(_has_shape({name: wanted}, arguments) for arguments in given):
             return f"No call of {tool} has an argument {clip(name)} of that type. Check its name and value."
     return None
 
