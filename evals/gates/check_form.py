@@ -50,7 +50,7 @@ class CheckForm(OperationForm):
         variants = {f"variant:{each}/{name}": f"{each}: {name}" for each, name in recent[:RECENT_VARIANTS]}
         groups = {"Replays": replays, "Experiments": variants, "Production": {PRODUCTION: "Production runs"}}
         choices = [(label, list(options.items())) for label, options in groups.items() if options]
-        for role, empty in (("candidate", "Choose…"), ("baseline", "None")):
+        for role, empty in (("candidate", "Choose…"), ("baseline", "No baseline")):
             self.fields[role] = forms.ChoiceField(
                 choices=[("", empty), *choices], required=role == "candidate"
             )
