@@ -32,7 +32,7 @@ class AssertionRow(Row):
     def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
         name, operand = entry["field"], entry.get("value", entry.get("number"))
         shown = "" if operand is None else write_value(operand)
-        test = {key: entry[key] for key in ("op", "value_from") if key in entry}
+        test: dict[str, Any] = {key: entry[key] for key in ("op", "value_from") if key in entry}
         if name in FIELDS:
             return {"field": name, **test, "value": FIELDS[name].choices.get(shown, shown)}
         attribute = name.removeprefix(ATTRIBUTE_PREFIX)

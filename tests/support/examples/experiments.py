@@ -3,14 +3,18 @@ from tests.support.team import MARK
 from tests.traces.spans import run_id
 
 
-def _experiment(experiment_id, **more):
-    runs = [{"case_id": f"{MARK}{number}", "run_id": run_id(number)} for number in (1, 1001)]
+def _experiment(experiment_id):
+    bound = {"before": {f"{MARK}1": 1, "b": 1001}, "after": {f"{MARK}1": 1001, "c": 1}}
+    runs = {
+        name: [{"case_id": case, "run_id": run_id(trace)} for case, trace in cases.items()]
+        for name, cases in bound.items()
+    }
     return {
         "experiment_id": experiment_id,
         "case_attribute": MARK,
-        "variants": [{"name": f"{MARK} {name}", "runs": runs} for name in ("before", "after")],
+        "variants": [{"name": f"{MARK} {name}", "runs": each} for name, each in runs.items()],
         "evaluators": [{"evaluator_id": MARK, "version": 1}],
-    } | more
+    }
 
 
 def add_rows(team, number):
@@ -20,8 +24,9 @@ def add_rows(team, number):
 
 def examples(team):
     named = {"experiment_id": f"{MARK}1"}
+    team.do("create_experiment", **_experiment("running"))
     return {
-        "cancel_experiment": named,
+        "cancel_experiment": {"experiment_id": "running"},
         "create_experiment": _experiment("another"),
         "get_experiment": named,
         "list_experiment_bindings": named,
