@@ -2,7 +2,7 @@
 
 import random
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from annotations.models import Queue, QueueItem
@@ -23,13 +23,19 @@ from portal.runs.settling import quiet_period
 Source = QueueItem.Source
 # Subject to one of its runs.
 Candidates = dict[str, int]
+# Among audits.
+OF_PRODUCTION = ~Q(window__has_key="replay_id")
 
 
 def population(queue: Queue) -> QuerySet[Result]:
     """The results that an audit's sample stands for. Later ones had no chance of being drawn."""
-    window = Window.model_validate(queue.window).lookups("occurred_at")
+    edges = dict(queue.window)
+    # Production, or else one replay's trials: a rate over both would describe neither.
+    runs = {"run__replay_id": edges.pop("replay_id", None)} | Window.model_validate(edges).lookups(
+        "occurred_at"
+    )
     return Result.across_projects.filter(
-        CURRENT, evaluator=queue.audited, subject_kind=queue.subject_kind, pk__lte=queue.last_result, **window
+        CURRENT, evaluator=queue.audited, subject_kind=queue.subject_kind, pk__lte=queue.last_result, **runs
     )
 
 
@@ -98,8 +104,8 @@ def _runs(actor: Actor, queue: Queue, wanted: RunSelection) -> QuerySet[StoredRu
 
 def _disagreements(actor: Actor, queue: Queue, handle: str) -> set[str]:
     version = find_handle(actor.project, handle, "disagrees_with")
-    results = results_of(actor, version).filter(subject_kind=queue.subject_kind)
-    passed = human_verdicts(actor, version.metric_name).passed
+    results = results_of(actor, version, trials_too=True).filter(subject_kind=queue.subject_kind)
+    passed = human_verdicts(actor, version.metric_name, trials_too=True).passed
     differing = [pk for pk, human, judge in beside(results, passed) if human != judge]
     return set(results.filter(pk__in=differing).values_list("subject_ref", flat=True))
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from annotations.blinding import visible_items, visible_judgments
 from annotations.models import Answer, Judgment, QueueItem
@@ -24,10 +24,10 @@ class Verdicts:
     conflicting: int
 
 
-def human_verdicts(actor: Actor, metric_name: str) -> Verdicts:
+def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) -> Verdicts:
     said: dict[Key, set[bool]] = defaultdict(set)
     decided: dict[Key, set[bool]] = defaultdict(set)
-    items = visible_items(actor).exclude(final={}).select_related("queue__rubric")
+    items = visible_items(actor).filter(_scope(trials_too)).exclude(final={}).select_related("queue__rubric")
     for item in items.only("subject_kind", "subject_ref", "status", "final", "queue__rubric__questions"):
         # A 1 on a scale of 1 to 5 is no pass.
         is_pass_fail = any(
@@ -38,7 +38,7 @@ def human_verdicts(actor: Actor, metric_name: str) -> Verdicts:
             (decided if item.status == QueueItem.Status.ADJUDICATED else said)[
                 item.subject_kind, item.subject_ref
             ].add(passed)
-    loose = visible_judgments(actor).filter(Judgment.CURRENT, item=None)
+    loose = visible_judgments(actor).filter(Judgment.CURRENT, _scope(trials_too), item=None)
     answers = (
         Answer.of(actor.project)
         .filter(metric_name=metric_name, judgment__in=loose)
@@ -70,5 +70,11 @@ def beside(
                 yield pk, passed[kind, ref], value == 1
 
 
-def results_of(actor: Actor, *versions: EvaluatorVersion) -> QuerySet[Result]:
-    return visible(Result.across_projects.filter(evaluator__in=versions, expectation=""), actor)
+def results_of(actor: Actor, *versions: EvaluatorVersion, trials_too: bool = False) -> QuerySet[Result]:
+    results = Result.across_projects.filter(_scope(trials_too), evaluator__in=versions, expectation="")
+    return visible(results, actor)
+
+
+def _scope(trials_too: bool) -> Q:
+    """Trials repeat a few chosen cases, so they would bend a figure that describes production."""
+    return Q() if trials_too else Q(run__replay_id=None)

@@ -33,6 +33,7 @@ class Queue(ProjectOwned):
         EvaluatorVersion, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
     )
     last_result = models.BigIntegerField(null=True)
+    # `from` and `to`, and the `replay_id` of an audit of trials in place of production.
     window = models.JSONField(default=dict)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)

@@ -1,3 +1,5 @@
+from uuid import UUID
+
 from django.db.models import Max
 from pydantic import Field
 
@@ -25,6 +27,7 @@ class NewAudit(Staffing, Window):
 
     evaluator: EvaluatorRef
     subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
+    replay_id: UUID | None = Field(None, description="The trials of this replay, in place of production.")
     count: int = Field(50, ge=1, le=MOST_ADDED, description="The size of the sample.")
     question: str | None = Field(
         None, min_length=1, max_length=2000, description="By default, the judge's own."
@@ -79,9 +82,10 @@ class CreateAudit(Write[NewAudit, Filled]):
 
 def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
     version = find_version(actor.project, **wanted.evaluator.model_dump())
+    on_trials = ", on trials" if wanted.replay_id else ""
     return Queue(
         project=actor.project,
-        name=f"Audit of {version.display_name[:90]}, version {version.version}",
+        name=f"Audit of {version.display_name[:80]}, version {version.version}{on_trials}",
         rubric=_rubric(actor, version, wanted.question),
         subject_kind=wanted.subject_kind or version.subject_kind,
         blind=True,
@@ -89,7 +93,7 @@ def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
         last_result=Result.across_projects.filter(evaluator=version).aggregate(last=Max("pk", default=0))[
             "last"
         ],
-        window=wanted.model_dump(mode="json", include={"start", "end"}, exclude_none=True),
+        window=wanted.model_dump(mode="json", include={"start", "end", "replay_id"}, exclude_none=True),
         created_by=actor.label,
         **wanted.model_dump(include=set(Staffing.model_fields)),
     )

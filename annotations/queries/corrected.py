@@ -3,7 +3,7 @@ from uuid import UUID
 from django.db.models import Count, Q, QuerySet
 from pydantic import Field
 
-from annotations.filling import population
+from annotations.filling import OF_PRODUCTION, population
 from annotations.lookups import queues_of
 from annotations.models import Queue, QueueItem
 from annotations.queries.calibration import READING
@@ -71,7 +71,7 @@ def _raw_rate(judged: QuerySet[Result]) -> Figure | None:
 
 
 class RateQuery(EvaluatorRef):
-    queue_id: UUID | None = Field(None, description="One of the version's audits. By default, the latest.")
+    queue_id: UUID | None = Field(None, description="An audit of it. By default, the latest of production.")
     width: float = Field(USUAL_WIDTH, ge=0.005, le=1, description="0.1 is about five points either way.")
 
 
@@ -89,7 +89,7 @@ class GetCorrectedRate(Read[RateQuery, CorrectedRate]):
     def read(self, actor: Actor, arguments: RateQuery) -> CorrectedRate:
         version = find_version(actor.project, arguments.evaluator_id, arguments.version)
         audits = queues_of(actor.project).filter(
-            Q(queue_id=arguments.queue_id) if arguments.queue_id else Q(), audited=version
+            Q(queue_id=arguments.queue_id) if arguments.queue_id else OF_PRODUCTION, audited=version
         )
         if audit := audits.order_by("pk").last():
             return audit_outcome(audit, arguments.width)

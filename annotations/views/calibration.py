@@ -4,6 +4,7 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from annotations.filling import OF_PRODUCTION
 from annotations.lookups import queues_of
 from annotations.models import Answer
 from annotations.queries.calibration import CalibrationQuery, CellQuery, GetCalibration, results_in_cell
@@ -25,7 +26,9 @@ WIDTHS = {"0.2": "±10 points", "0.1": "±5", "0.06": "±3", "0.02": "±1"}
 def calibrations(request: HttpRequest, actor: Actor) -> HttpResponse:
     answers = Answer.of(actor.project).values_list("metric_name")
     labelled = dict(answers.annotate(count=Count("judgment__subject_ref", distinct=True)))
-    audited = set(queues_of(actor.project).values_list("audited__evaluator_id", flat=True))
+    audited = set(
+        queues_of(actor.project).filter(OF_PRODUCTION).values_list("audited__evaluator_id", flat=True)
+    )
     rows = [
         (version, labelled.get(version.metric_name, 0), version.evaluator_id in audited)
         for version in newest_versions(actor.project).order_by("display_name")
@@ -60,7 +63,9 @@ def cell(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
 
 def corrected_notes(actor: Actor, metrics: Sequence[Metric]) -> list[Panel]:
     audits = (
-        queues_of(actor.project).filter(audited__in=[metric.version for metric in metrics]).order_by("pk")
+        queues_of(actor.project)
+        .filter(OF_PRODUCTION, audited__in=[metric.version for metric in metrics])
+        .order_by("pk")
     )
     latest = {(audit.audited_id, audit.subject_kind): audit for audit in audits}
     found = (latest.get((metric.version.pk, metric.subject_kind)) for metric in metrics)
