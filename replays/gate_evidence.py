@@ -87,7 +87,9 @@ def _describe(unit: Unit, side: Side, trial: Trial, production: list[Result] | N
     result = TrialResult.model_validate(trial.result)
     unit.calls = _calls(trial, result)
     if not result.valid:
-        unit.void = f"The trial is invalid. {result.fault.message if result.fault else ''}".strip()
+        # Not the fault's message, which can quote the conversation to someone who may not read traces.
+        cause = f" ({result.fault.code})" if result.fault else ""
+        unit.void = f"The trial is invalid{cause}. Its page says why."
         return
     side.repeats_a_recording |= result.model_calls.recorded > 0
     unit.simulated, unit.crashed = bool(result.answers.get("simulated")), result.crash is not None
@@ -129,7 +131,7 @@ def _calls(trial: Trial, result: TrialResult) -> list[SeenCall]:
         (
             event.get("tool"),
             event.get("arguments"),
-            event.get("source") == "failed" or bool(event.get("error")),
+            event.get("source", "failed") == "failed" or bool(event.get("error")),
         )
         for event in trial.events
         if event.get("kind") in ("tool_call", "unanswered_call")

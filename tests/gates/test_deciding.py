@@ -145,3 +145,31 @@ def test_other_tests_do_not_dilute_the_share_of_simulated_verdicts():
     cap, never = {"kind": "simulated", "at_most": 0.25}, {"kind": "write", "must": "never", "tool": "reset"}
     assert finding(candidate, cap, never).outcome == "pass"
     assert finding(candidate, cap, never | {"tests": ["a"]}).outcome == UNDECIDED
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "outcome"),
+    [
+        ("ben@x.example", "Ben@X.example", UNDECIDED),
+        ("Ben Hale", " Ben\u00a0 Hale\n", UNDECIDED),
+        ("ben", "b\u200ben", UNDECIDED),
+        (7, "7", UNDECIDED),
+        ("7", 7.0, UNDECIDED),
+        (True, "True", UNDECIDED),
+        ("ben", ["ana", "ben"], UNDECIDED),
+        (["ben", "ana"], ["ana", "cy", "ben"], UNDECIDED),
+        ({"name": "ben"}, {"Name": "BEN", "id": 1}, UNDECIDED),
+        ("ben", "benny", "pass"),
+        (1, True, "pass"),
+        (["ben", "ana"], ["ben"], "pass"),
+        ([], ["ben"], "pass"),
+    ],
+)
+def test_nearly_the_forbidden_call_never_passes_at_any_coverage(wanted, given, outcome):
+    other = {str: "x", int: 0, bool: False, list: ["x"], dict: {"name": "x"}}[type(wanted)]
+    made = ([SeenCall(tool="reset", arguments={"user": user})] for user in (given, other, other))
+    candidate = calls(*(Reading(case="a", calls=each) for each in made))
+    never = {"kind": "write", "must": "never", "tool": "reset", "arguments": {"user": wanted}}
+    found = finding(candidate, never, {"kind": "minimum", "coverage": 0.5})
+    assert found.outcome == outcome
+    assert ("1 of 3 runs made nearly that call" in found.explanation) == (outcome == UNDECIDED)

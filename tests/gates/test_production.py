@@ -12,6 +12,7 @@ from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, or
 from tests.support.pages import link, words
 from tests.support.requests import do_as, exact, rule
 from tests.support.team import refusal, work
+from tests.support.trials import stored_replay
 from tests.traces.spans import START, agent, model, span, tool
 
 UNDECIDED = "not_enough_evidence"
@@ -175,3 +176,44 @@ def test_a_series_has_a_point_a_release_and_no_zero_for_an_unscored_one(team):
     page = team.browser().get("/p/support/releases/")
     assert page.text.count('class="mean"') == 2 and "No scores" in words(page)
     assert words(team.browser().get(link(page, "1.9"))).count("Is it in?") == 2
+
+
+def test_a_baseline_that_selects_the_candidates_own_runs_proves_nothing(team):
+    record(team, "1", "Yes", "No")
+    score(team)
+    steady = {"kind": "no_regression", "metric": "evaluator:says_yes@1"}
+    first = {"production": {"attributes": {"release": "1"}}}
+    assert checked(team, first, steady, baseline=EVERYTHING).outcome == UNDECIDED
+    record(team, "0", "No", start=10)
+    team.do("create_backfill", evaluator=exact())
+    work()
+    decision = checked(team, first, steady, baseline=EVERYTHING)
+    assert decision.outcome == "pass" and "includes 2 runs of the candidate" in decision.cautions[0]
+
+
+def test_trials_stay_out_of_productions_audit_and_calibration(team):
+    record(team, "1", "Yes", "No")
+    score(team)
+    replay = stored_replay(team, {"a": [[]] * 20})
+    team.do("create_backfill", evaluator=exact(), filter=named(replay))
+    work()
+    corrected = {"kind": "threshold", "metric": "corrected:says_yes@1", "at_least": 0.8}
+    assert team.do("create_audit_queue", evaluator=exact()).added == 2
+    assert "No audit" in checked(team, replay, corrected).findings[0].explanation
+
+    assert team.do("create_audit_queue", evaluator=exact(), **named(replay)).added == 20
+    for item in QueueItem.of(team.project):
+        do_as(team, "reviewer", "submit_review", item_id=item.item_id, answers={"says_yes": "pass"})
+    assert checked(team, replay, corrected).outcome == "pass"
+    rate = team.api.read("/evaluation/evaluators/says_yes/versions/1/corrected-rate")
+    assert (rate["raw"]["count"], rate["raw"]["value"], rate["labels"]) == (2, 0.5, 2)
+    [version] = team.api.read("/evaluation/evaluators/says_yes/calibration")["versions"]
+    assert (version["matrix"]["both_pass"], version["not_scored"]) == (1, 0)
+
+
+def test_a_decision_does_not_quote_an_invalid_trials_conversation(team):
+    fault = {"party": "replay", "code": "replay_miss", "message": "No conversation recorded ana@x.example."}
+    replay = stored_replay(team, {"a": [[]]}, valid=False, passed=None, fault=fault)
+    route = f"/evaluation/gate-decisions/{checked(team, replay, VERDICT).decision_id}"
+    for text in (team.api_with("evals:read").get(route).text, team.api.get(f"{route}/export").text):
+        assert "replay_miss" in text and "ana@" not in text

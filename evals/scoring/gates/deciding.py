@@ -70,6 +70,10 @@ def _hold_back(finding: Finding, rules: Rules, role: Role, side: Side) -> None:
     finding.outcome, finding.explanation = UNDECIDED, reason
 
 
+def _run_ids(side: Side) -> set[str]:
+    return {each.run_id for rows in side.readings.values() for each in rows if each.run_id}
+
+
 def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
     for role, side in (("candidate", evidence.candidate), ("baseline", evidence.baseline)):
         if side and side.client_reported:
@@ -78,6 +82,8 @@ def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
             yield f"Trials of the {role} used recorded model answers: they test its code, not its model."
     if evidence.baseline and not rules.compared:
         yield "No condition of this gate reads the baseline."
+    if evidence.baseline and (shared := _run_ids(evidence.candidate) & _run_ids(evidence.baseline)):
+        yield f"The baseline includes {counted(len(shared), 'run')} of the candidate, which can hide a fall."
     guessed = {
         each.run_id for rows in evidence.candidate.readings.values() for each in rows if each.simulated
     }

@@ -84,6 +84,10 @@ class Rows:
     def cases(self) -> set[str]:
         return {each.case for each in self.all}
 
+    @property
+    def run_ids(self) -> set[str]:
+        return {each.run_id for each in self.all if each.run_id}
+
     def by_case(self, fill: float | None = None) -> dict[str, list[float]]:
         """With `fill` in place of each missing score, or else without those."""
         scores = defaultdict(list)

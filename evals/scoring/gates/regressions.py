@@ -33,6 +33,9 @@ def check_regression(condition: NoRegression, candidate: Side, baseline: Side, c
     figures = level_figures(new, level_of(new), "candidate") + level_figures(old, level_of(old), "baseline")
     if lacking := why_no_level(candidate, new, coverage) or why_no_level(baseline, old, coverage):
         return Finding(outcome=UNDECIDED, explanation=lacking, figures=figures)
+    if (runs := new.scored.run_ids) and runs == old.scored.run_ids:
+        explanation = "The baseline has the very same runs, which can never regress. Name another."
+        return Finding(outcome=UNDECIDED, explanation=explanation, figures=figures)
     by_case = candidate.has_cases and baseline.has_cases and not is_corrected(condition.metric)
     change = _paired(old, new, condition) if by_case else _unpaired(old, new)
     if not change:

@@ -3,6 +3,7 @@
 from evals.scoring.gates.definition import CALLS, WriteRule, counted
 from evals.scoring.gates.evidence import Reading, Side
 from evals.scoring.gates.findings import UNDECIDED, Finding, Outcome, Rows, absent_tests, reaches
+from evals.scoring.gates.near_misses import resembles
 from evals.scoring.gates.thresholds import STATE_A_COVERAGE
 from evals.scoring.trajectory.calls import Call, CallPattern
 from evals.scoring.wording import clip, first_few
@@ -15,11 +16,20 @@ def check_write(condition: WriteRule, candidate: Side, coverage: float) -> Findi
         rows.where(lambda each, wanted=wanted: kept_by(pattern, each) is wanted)  # type: ignore[misc]
         for wanted in (True, False, None)
     )
+    # Apart from what is unknown, since no stated coverage may excuse these.
+    near = unknown.where(lambda each: condition.must == "never" and _near_miss(pattern, each))
+    unknown = unknown.where(lambda each: condition.must != "never" or not _near_miss(pattern, each))
     verb = "called it" if condition.must == "never" else "did not call it"
     outcome: Outcome = UNDECIDED
     if broke:
         where = f", in {first_few(sorted(broke.cases), 3)}" if candidate.has_cases else ""
         outcome, explanation = "fail", f"{len(broke):,} of {counted(len(rows), 'run')} {verb}{where}."
+    elif near:
+        seen = CallPattern(tool=pattern.tool, arguments=_near_miss(pattern, next(iter(near.all))) or {})
+        explanation = (
+            f"{len(near):,} of {counted(len(rows), 'run')} made nearly that call: {seen}. "
+            "If the tool takes it for the same, fix the agent. If not, limit the condition to other tests."
+        )
     elif doubt := absent_tests(condition.tests, rows) or _misspelt(condition, candidate):
         explanation = doubt
     elif not rows:
@@ -38,6 +48,7 @@ def check_write(condition: WriteRule, candidate: Side, coverage: float) -> Findi
         )
     figures = [
         *broke.figure_if_any("Broke the rule"),
+        *near.figure_if_any("Made nearly that call"),
         kept.figure("Kept it", f"{len(kept):,} of {len(rows):,}"),
         *unknown.figure_if_any("Cannot tell"),
     ]
@@ -52,7 +63,15 @@ def _fits(pattern: CallPattern, reading: Reading, count_failed: bool) -> set[boo
 def _never(pattern: CallPattern, reading: Reading) -> bool | None:
     """Asking is enough to break it, even if the call was refused or the trial later became invalid."""
     fits = _fits(pattern, reading, count_failed=True)
-    return False if True in fits else None if None in fits or reading.missing else True
+    if True in fits:
+        return False
+    return None if None in fits or reading.missing or _near_miss(pattern, reading) else True
+
+
+def _near_miss(pattern: CallPattern, reading: Reading) -> dict[str, object] | None:
+    given = (call.arguments for call in reading.calls if call.tool == pattern.tool and call.arguments)
+    alike = next((arguments for arguments in given if resembles(pattern.arguments, arguments)), None)
+    return alike and {name: value for name, value in alike.items() if name in pattern.arguments}
 
 
 def _always(pattern: CallPattern, reading: Reading) -> bool | None:
