@@ -1,4 +1,4 @@
-"""A run's attributes as text, since exporters write a number as text and the reverse: 7, 7.0 and "7" agree."""
+"""A run's attributes as text. Exporters write a number either way, so 7, 7.0 and "7" agree."""
 
 import json
 from typing import Annotated, Any
