@@ -23,8 +23,17 @@ class NewSuite(Packable):
     )
 
     def bundle(self) -> Bundle:
+        scenes = {
+            name: {file: _unmarked(text) for file, text in files.items()}
+            for name, files in self.scenes.items()
+        }
         with as_refusal():
-            return Bundle(self.tools, self.scenes)
+            return Bundle(_unmarked(self.tools), scenes)
+
+
+def _unmarked(text: str) -> str:
+    """Reading a file drops its byte-order mark, but what is stored is also parsed with no file between."""
+    return text.lstrip("\ufeff")
 
 
 class UploadedSuite(SuiteView):
