@@ -9,6 +9,7 @@ from ninja.utils import check_csrf
 from portal.core.actors import Actor, Channel, key_actor, person_actor
 from portal.core.cli_sessions import find_session, require_active
 from portal.core.models import ApiKey, Membership
+from portal.core.rate_limit import count_request
 from portal.core.refusals import Refusal
 from portal.core.secrets import secret_digest
 
@@ -32,6 +33,7 @@ def api_actor(request: HttpRequest, channel: Channel) -> Actor:
     """A key or a command-line session if one is presented, even a bad one; otherwise the signed-in person."""
     slug = request.GET.get("project_id") or request.headers.get("X-Replayproof-Project")
     credential = presented_credential(request)
+    count_request(request, credential, channel)
     if isinstance(credential, ApiKey):
         if slug and slug != credential.project.slug:
             raise _unknown_project()

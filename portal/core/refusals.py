@@ -5,15 +5,18 @@ from difflib import get_close_matches
 class Refusal(Exception):
     """A request that was not carried out: a stable code, and a message that says what to do next."""
 
-    def __init__(self, code: str, message: str, status: int = 400) -> None:
+    def __init__(self, code: str, message: str, status: int = 400, *, retry_after: int | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.status = status
+        self.retry_after = retry_after
 
     @property
     def headers(self) -> dict[str, str]:
         """What HTTP expects beside this status."""
+        if self.retry_after is not None:
+            return {"Retry-After": str(self.retry_after)}
         return {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status, {})
 
 

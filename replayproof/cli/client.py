@@ -1,16 +1,19 @@
 """Talks to the portal that REPLAYPROOF_URL names."""
 
 import os
+from time import sleep
 from typing import Any
 
 import httpx
 
 from replayproof.cli.logins import stored_token
-from replayproof.cli.output import Failure
+from replayproof.cli.output import Failure, warn
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 # Scoring one subject waits for the answer, which may take minutes.
 TIMEOUT = httpx.Timeout(360, connect=10)
+# The longest that one request waits out the portal's rate limit, in all.
+RATE_LIMIT_PATIENCE_SECONDS = 180
 
 
 def portal_url() -> str:
@@ -59,6 +62,28 @@ def refused(code: str, message: str) -> Failure:
 
 
 def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
+    patience = RATE_LIMIT_PATIENCE_SECONDS
+    while True:
+        response = _send_once(client, method, path, **options)
+        wait = _rate_limit_wait(response)
+        if wait is None or wait > patience:
+            return response
+        warn(f"The portal's rate limit is reached. Waiting {wait} s.")
+        sleep(wait)
+        patience -= wait
+
+
+def _rate_limit_wait(response: httpx.Response) -> int | None:
+    """Such a request was not begun, so even a write is safe to repeat. Other 429s are daily budgets."""
+    try:
+        if response.status_code == 429 and response.json()["error"]["code"] == "rate_limited":
+            return max(1, int(response.headers["Retry-After"]))
+    except (ValueError, KeyError, TypeError):
+        pass
+    return None
+
+
+def _send_once(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
     try:
         return client.request(method, portal_url() + path, **options)
     except (httpx.TransportError, httpx.InvalidURL) as error:

@@ -1,0 +1,73 @@
+"""Each credential's requests a minute. Counted in this process's memory, so that a read writes nothing."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from math import ceil
+from threading import Lock
+from time import monotonic
+
+from allauth.idp.oidc.models import Token
+from django.conf import settings
+from django.http import HttpRequest
+
+from portal.core.actors import Channel
+from portal.core.cli_sessions import CLIENT_ID
+from portal.core.models import ApiKey
+from portal.core.refusals import Refusal
+
+MINUTE = 60
+
+
+@dataclass
+class _Minute:
+    ends: float
+    requests: int = 0
+
+
+class RequestCounts:
+    """A caller's minute starts with its first request after the last one ended."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        # In the order in which they end.
+        self.minutes: OrderedDict[str, _Minute] = OrderedDict()
+
+    def admit(self, caller: str, limit: int) -> int:
+        """Counts a request and gives 0, or gives the seconds after which there is room for it."""
+        with self._lock:
+            now = monotonic()
+            while self.minutes and next(iter(self.minutes.values())).ends <= now:
+                self.minutes.popitem(last=False)
+            minute = self.minutes.setdefault(caller, _Minute(now + MINUTE))
+            if minute.requests >= limit:
+                return min(MINUTE, ceil(minute.ends - now))
+            minute.requests += 1
+            return 0
+
+
+COUNTS = RequestCounts()
+
+
+def count_request(request: HttpRequest, credential: ApiKey | Token | None, channel: Channel) -> None:
+    """Call it once for a request, with a credential that has been checked."""
+    # An exporter that is refused for long drops its spans.
+    if channel is Channel.OTLP or not (caller := _caller(request, credential)):
+        return
+    limit = settings.REQUESTS_PER_MINUTE
+    if wait := COUNTS.admit(caller, limit):
+        message = (
+            f"You have reached the limit of {limit:,} requests a minute, so nothing was done. "
+            f"Send this again in {wait} s. The server's operator can raise the limit."
+        )
+        raise Refusal("rate_limited", message, 429, retry_after=wait)
+
+
+def _caller(request: HttpRequest, credential: ApiKey | Token | None) -> str | None:
+    if isinstance(credential, ApiKey):
+        return f"key:{credential.key_id}"
+    if credential is None:
+        return f"browser:{request.session.session_key}" if request.user.is_authenticated else None
+    if credential.client_id == CLIENT_ID:
+        return f"login:{credential.hash}"
+    # Not its token, which an agent can renew at will.
+    return f"agent:{credential.client_id}:{credential.user_id}"
