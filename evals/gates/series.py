@@ -48,6 +48,7 @@ class Series(BaseModel):
     releases: list[Release]
     subject_kind: SubjectKind
     without_release: int = Field(description="Subjects in the window that lack the attribute.")
+    without_time: int = Field(description="Subjects that are in no window, since their time is unknown.")
     pagination: Pagination
 
 
@@ -68,6 +69,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
         runs = StoredRun.production(actor.project)
         if version.subject_kind == SubjectKind.CONVERSATION:
             runs = first_of_each_conversation(runs)
+        without_time = runs.filter(time_recorded=False).count()
         runs = runs.filter(time_recorded=True, **arguments.lookups("occurred_at"))
         named = runs.annotate(release=AttributeText(arguments.attribute))
         spans = named.values("release").annotate(
@@ -113,5 +115,6 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             releases=releases,
             subject_kind=SubjectKind(version.subject_kind),
             without_release=sum(unnamed),
+            without_time=without_time,
             pagination=pagination,
         )

@@ -57,7 +57,8 @@ class Outline:
             output=safe_optional(self.transcript.output),
             has_root=root is not None and root.span.parent_span_id is None,
             span_count=len(self.nodes),
-            model_calls=len(replies if self.whole else models.calls),
+            # A replay's trial is a transcript too, but one with times and a span for each model call.
+            model_calls=len(replies if self.whole and not start else models.calls),
             error_steps=sum(node.error is not None for node in work),
             input_tokens=total(models.input_tokens),
             output_tokens=total(models.output_tokens),

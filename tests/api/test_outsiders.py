@@ -17,6 +17,7 @@ from tests.traces.spans import run_id, turn
 # Their examples name nothing of the project, so they act on the outsider's own.
 NAME_NOTHING = {
     "add_starter_evaluators",
+    "begin_replay_upload",
     "count_runs",
     "create_evaluator",
     "create_invitation",
@@ -28,26 +29,28 @@ NAME_NOTHING = {
     "set_content_policy",
     "set_evaluation_budget",
     "set_model_price",
+    "upload_suite",
     *(name for name in LISTS if "{" not in OPERATIONS[name].route),
-}
+} - {"get_release_series", "list_suite_scenes"}
 
 
 @pytest.mark.parametrize("door", ["key", "session"])
-def test_no_operation_reaches_another_project(team, outsiders, door):
+def test_no_operation_reaches_another_project(team, outsiders, door, subtests):
     requests = examples(team)
     api = outsiders.api if door == "key" else outsiders.session()
     before = everything_stored(team.project)
     for name, arguments in requests.items():
-        assert refusal(call(api, name, arguments, project_id="support")) == (404, "not_found"), name
-        answer = call(api, name, arguments)
-        if door == "key" and (name in FOR_PEOPLE or "project:admin" in OPERATIONS[name].scopes):
-            assert answer.status_code == 403, name
-        else:
-            assert answer.status_code == (200 if name in NAME_NOTHING else 404), name
-        if name in WRITES and answer.status_code == 200:
-            assert call(api, name, arguments, confirm_token=token_of(answer)).status_code == 200, name
-        for trace in (MARK, "support", run_id(1)):
-            assert trace not in answer.text, name
+        with subtests.test(operation=name):
+            assert refusal(call(api, name, arguments, project_id="support")) == (404, "not_found")
+            answer = call(api, name, arguments)
+            if door == "key" and (name in FOR_PEOPLE or "project:admin" in OPERATIONS[name].scopes):
+                assert answer.status_code == 403
+            else:
+                assert answer.status_code == (200 if name in NAME_NOTHING else 404)
+            if name in WRITES and answer.status_code == 200:
+                assert call(api, name, arguments, confirm_token=token_of(answer)).status_code == 200
+            for trace in (MARK, "support", run_id(1)):
+                assert trace not in answer.text
     assert api.read("/run-counts") == {"runs": 0, "spans": 0}
     assert api.read("/runs", q=MARK)["runs"] == []
     assert everything_stored(team.project) == before

@@ -1,4 +1,4 @@
-import pytest
+from django.db import transaction
 
 from portal.core.models import AuditEntry
 from portal.core.registry.operation import OPERATIONS
@@ -9,11 +9,16 @@ def test_every_operation_has_an_example_request(team):
     assert examples(team).keys() == OPERATIONS.keys()
 
 
-@pytest.mark.parametrize("name", WRITES)
-def test_a_write_previews_then_applies_once_and_is_audited(team, name):
-    arguments, api = examples(team)[name], team.session()
+def test_a_write_previews_then_applies_once_and_is_audited(team, subtests):
+    requests, api = examples(team), team.session()
     before = everything_stored(team.project)
+    for name in WRITES:
+        with subtests.test(operation=name), transaction.atomic():
+            check_write(team, api, name, requests[name], before)
+            transaction.set_rollback(True)
 
+
+def check_write(team, api, name, arguments, before):
     previewed = call(api, name, arguments)
     details = previewed.json()["structuredContent"]["preview"]["details"]
     assert details["required_scopes"] == list(OPERATIONS[name].scopes)

@@ -1,4 +1,3 @@
-import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -14,15 +13,19 @@ def rows_of(page):
     return rows
 
 
-@pytest.mark.parametrize("name", LISTS)
-def test_pages_add_up_to_the_whole_list_at_a_fixed_number_of_queries(team, name):
-    arguments, api = examples(team)[name], team.session()
-    if name == "export_annotations":
-        arguments["format"] = "jsonl"
+def test_pages_add_up_to_the_whole_list_at_a_fixed_number_of_queries(team, subtests):
+    requests, api = examples(team), team.session()
+    requests["export_annotations"]["format"] = "jsonl"
     add_rows(team, 2)
     add_rows(team, 3)
+    for name in LISTS:
+        with subtests.test(operation=name):
+            check_list(api, name, requests[name])
+
+
+def check_list(api, name, arguments):
     with CaptureQueriesContext(connection) as queries:
-        whole = rows_of(call(api, name, arguments).json())
+        whole = rows_of(call(api, name, arguments | {"limit": 200}).json())
     for_all = len(queries)
 
     paged, position = [], {}

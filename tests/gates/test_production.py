@@ -7,6 +7,7 @@ from pytest import approx
 
 from annotations.models import QueueItem
 from evals.scoring.gates.decision_file import verify
+from portal.traces.containers.transcripts import transcript_request
 from replays.models import Replay
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original
 from tests.support.pages import link, words
@@ -171,6 +172,10 @@ def test_a_series_has_a_point_a_release_and_no_zero_for_an_unscored_one(team):
         return listed, series["without_release"]
 
     assert points() == ([("3", None, 1), ("2", 1, 0), ("1.9", 0.5, 0)], 1)
+    team.record(
+        *transcript_request([{"role": "user", "content": "Hi"}], "").resource_spans[0].scope_spans[0].spans
+    )
+    assert team.api.read("/evaluation/release-series", **exact())["without_time"] == 1
     edges = {"from": START + timedelta(seconds=2), "to": START + timedelta(seconds=10)}
     assert points(**{edge: time.isoformat() for edge, time in edges.items()}) == ([("1.9", 0, 0)], 0)
     page = team.browser().get("/p/support/releases/")

@@ -95,16 +95,18 @@ def test_odd_values_in_an_address_never_fail_the_server(team, odd):
     names = (
         "q status tool scored_by score from to days cursor limit page step revision version against "
         "evaluator evaluator_id subject_ref id email kind run_ids operation model "
-        "origin rule_id queue_id rubric_id width cell format task"
+        "origin rule_id queue_id rubric_id width cell format task replay_id baseline_replay_id dataset_id suite_id"
     )
     browser = team.browser()
+
+    def tried(address, names):
+        query = "&".join(f"{name}={odd}" for name in names)
+        status = browser.get(f"{address}{'&' if '?' in address else '?'}{query}").status_code
+        assert status in (200, 400, 404), (address, names)
+        # One refused value would hide the others.
+        if status != 200 and len(names) > 1:
+            tried(address, names[: len(names) // 2])
+            tried(address, names[len(names) // 2 :])
+
     for address in addresses(team).values():
-
-        def status(names, address=address):
-            query = "&".join(f"{name}={odd}" for name in names)
-            return browser.get(f"{address}{'&' if '?' in address else '?'}{query}").status_code
-
-        # One refused value would hide the others, so a page that refuses any gets each alone.
-        if status(names.split()) != 200:
-            for name in names.split():
-                assert status([name]) in (200, 400, 404), (address, name)
+        tried(address, names.split())

@@ -9,6 +9,7 @@ from replays.running.agents import registered
 from replays.running.leases import MOST_ATTEMPTS, claim, renew, runnable
 from replays.tasks.replays import run_replays
 from tests.portal_replays.studio import DECLINES, REFUNDS, WAITS, entry, is_alive, waiting_agents
+from tests.suites.test_datasets import frozen
 from tests.support.portal import eventually
 from tests.support.requests import exact, rubric, rule
 from tests.support.team import refusal
@@ -39,6 +40,12 @@ def test_a_sandbox_needs_no_agent_and_has_one_trial_a_scene(studio):
     report = studio.upload().play(agent=None, trials=5)
     assert (report["kind"], report["status"], report["progress"]["total"]) == ("sandbox", "done", 1)
     assert [check["name"] for check in report["results"][0]["checks"]] == ["complete_enough_to_replay"]
+
+
+def test_the_trials_of_a_dataset_name_their_case(studio):
+    frozen(studio.team, **{"Case 7": {"input": "Where is 7?"}})
+    studio.play(agent=None, suite={"dataset_id": "golden", "version": 1})
+    assert Trial.across_projects.get().run.attributes["case_id"] == "Case 7"
 
 
 def test_an_agent_gets_none_of_the_servers_environment_and_its_own_key_is_not_stored(studio, monkeypatch):

@@ -23,6 +23,7 @@ def test_a_trial_is_a_run_that_is_stored_once(team):
     run = load_run(trial.run)
     assert (run.input, run.output, run.attributes["test"]) == ("Help", "Yes", "refund")
     assert [(call.name, call.arguments) for call in run.tool_calls] == [("send_refund", {"order": "A-1"})]
+    assert run.model_calls == 0
     (result,) = run_record(replay).scenes[0].trials
     assert not store_trial(trial, result, [])
     late = as_trace(trial.events, run.run_id, "Another name", {})
