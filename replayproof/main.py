@@ -9,6 +9,7 @@ import typer
 from replayproof.cli import (
     account,
     admin,
+    bridge,
     gates,
     importing,
     operations,
@@ -58,6 +59,7 @@ def build_app() -> typer.Typer:
         account.login,
         account.logout,
         account.whoami,
+        bridge.mcp,
     ):
         app.command()(command)
     app.command("import")(importing.import_)

@@ -22,6 +22,7 @@ class Channel(StrEnum):
     API = "api"
     # A person's own `replayproof login` session.
     CLI = "cli"
+    MCP = "mcp"
     OTLP = "otlp"
     SERVER = "server"
 

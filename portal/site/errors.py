@@ -24,13 +24,30 @@ def too_large() -> Refusal:
     return Refusal("too_large", f"The request is over {limit} MiB. Send less at once.", 413)
 
 
+def host_not_allowed() -> Refusal:
+    message = "This server does not answer to that host name. Set REPLAYPROOF_PUBLIC_URL to its address."
+    return Refusal("host_not_allowed", message)
+
+
+def malformed() -> Refusal:
+    return Refusal("bad_request", "The request is malformed. Check it and retry.")
+
+
+def database_unavailable() -> Refusal:
+    return Refusal("unavailable", "The database is busy or cannot be reached. Try again shortly.", 503)
+
+
+def internal_error() -> Refusal:
+    message = "The server failed. Its log has the cause; try again, or tell its operator."
+    return Refusal("internal_error", message, 500)
+
+
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, RequestDataTooBig):
         return refusal_response(request, too_large())
     if isinstance(exception, DisallowedHost):
-        message = "This server does not answer to that host name. Set REPLAYPROOF_PUBLIC_URL to its address."
-        return refusal_response(request, Refusal("host_not_allowed", message))
-    return refusal_response(request, Refusal("bad_request", "The request is malformed. Check it and retry."))
+        return refusal_response(request, host_not_allowed())
+    return refusal_response(request, malformed())
 
 
 def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -56,5 +73,4 @@ def wrong_method(request: HttpRequest, allowed: str) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    message = "The server failed. Its log has the cause; try again, or tell its operator."
-    return refusal_response(request, Refusal("internal_error", message, 500))
+    return refusal_response(request, internal_error())

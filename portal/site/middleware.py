@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.utils.deprecation import MiddlewareMixin
 
 from portal.core.refusals import Refusal
-from portal.site.errors import refusal_response, wrong_method
+from portal.site.errors import database_unavailable, refusal_response, wrong_method
 from portal.traces.containers import limits
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -52,9 +52,7 @@ class RefusalMiddleware(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
             logger.warning("The database is unavailable: %s", error)
-            error = Refusal(
-                "unavailable", "The database is busy or cannot be reached. Try again shortly.", 503
-            )
+            error = database_unavailable()
         return refusal_response(request, error) if isinstance(error, Refusal) else None
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:

@@ -38,6 +38,7 @@ class WebServer:
         from django.conf import settings
         from django.urls import resolve
 
+        from portal.site.mcp.door import McpDoor
         from portal.site.wsgi import application
 
         # Imports the views now, and not in the first request.
@@ -49,7 +50,8 @@ class WebServer:
         db.connections.close_all()
         settings.ALLOWED_HOSTS.append(self.name)
         # Django as WSGI in threads serves about three times the requests that it does as ASGI.
-        app: Any = WSGIMiddleware(application, workers=THREADS)  # type: ignore[arg-type]
+        django = WSGIMiddleware(application, workers=THREADS)  # type: ignore[arg-type]
+        app: Any = McpDoor(django, django.executor)
         config = uvicorn.Config(
             app,
             lifespan="off",

@@ -42,7 +42,7 @@ def test_every_command_that_reports_takes_json():
     without = {
         name for name, command in COMMANDS.items() if "as_json" not in [p.name for p in command.params]
     }
-    assert without == {"demo", "serve", "worker"}
+    assert without == {"demo", "serve", "worker", "mcp"}
 
 
 def test_the_manual_names_every_command():

@@ -1,0 +1,128 @@
+"""Cuts a long answer to size, keeping its shape, and says how to read each thing that was cut."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from pydantic_core import to_json
+
+from portal.core.refusals import Refusal
+from portal.core.registry.tokens import digest
+
+# About 10,000 tokens.
+MOST_BYTES = 40_000
+# A value is not cut smaller than this, which also bounds how many are cut.
+_LEAST_SHARE = 1000
+# What an entry of `shortened` may take.
+_NOTE_BYTES = 400
+_LONGEST_KEY = 120
+_PART = re.compile(r"((?:\d{1,9}\.){0,200})(\d{1,9})-([0-9a-f]{8})", re.ASCII)
+
+
+def size(value: Any) -> int:
+    return len(to_json(value))
+
+
+def first_piece(answer: dict[str, Any]) -> dict[str, Any]:
+    if size(answer) <= MOST_BYTES:
+        return answer
+    cutter = _Cutter()
+    return {**cutter.fit(answer, _Place(), MOST_BYTES - _NOTE_BYTES), "shortened": cutter.notes}
+
+
+def later_piece(answer: dict[str, Any], part: str) -> dict[str, Any]:
+    value, place, offset = _find(answer, part)
+    cutter = _Cutter()
+    rest = cutter.cut(value, place, MOST_BYTES - 2 * _NOTE_BYTES, offset)
+    piece = {"part": {"path": place.path, "offset": offset, "value": rest}, "shortened": cutter.notes}
+    return piece | {name: answer[name] for name in ["proof_url"] if name in answer}
+
+
+@dataclass(frozen=True)
+class _Place:
+    # Positions, since a key may be any text of any length.
+    address: str = ""
+    path: str = ""
+
+    def child(self, position: int, name: str | int) -> "_Place":
+        path = f"{self.path}/{name}"
+        while size(path) > _LONGEST_KEY:
+            path = "…" + path[len(path) // 4 :]
+        return _Place(f"{self.address}{position}.", path)
+
+
+@dataclass
+class _Cutter:
+    notes: list[dict[str, Any]] = field(default_factory=list)
+
+    def fit(self, value: Any, place: _Place, room: int) -> Any:
+        cuttable = isinstance(value, str | list | dict)
+        return self.cut(value, place, room) if cuttable and size(value) > room else value
+
+    def cut(self, value: Any, place: _Place, room: int, offset: int = 0) -> Any:
+        room -= _NOTE_BYTES + len(place.address)
+        kept: Any
+        if isinstance(value, str):
+            kept = value[offset : offset + max(room, 0)]
+            while kept and size(kept) > room:
+                kept = kept[: len(kept) * max(room, 0) // size(kept)]
+        elif isinstance(value, list):
+            kept = [item for _, item in self._leading(_entries(value), place, room, offset)]
+        else:
+            shared = None if offset else self._shared(value, place, room)
+            kept = shared or dict(self._leading(_entries(value), place, room, offset))
+        if (end := offset + len(kept)) < len(value):
+            part = f"{place.address}{end}-{_fingerprint(value)}"
+            self.notes.append({"path": place.path, "next": end, "total": len(value), "part": part})
+        return kept
+
+    def _shared(self, fields: dict[str, Any], place: _Place, room: int) -> dict[str, Any] | None:
+        """Every field: the small ones whole, and the large ones with equal shares of what is left."""
+        room -= size(list(fields)) + len(fields)
+        sizes = sorted(map(size, fields.values()))
+        while sizes and sizes[0] <= room // len(sizes):
+            room -= sizes.pop(0)
+        share = room // len(sizes) if sizes else MOST_BYTES
+        if share < _LEAST_SHARE:
+            return None
+        return {
+            name: self.fit(item, place.child(position, name), share)
+            for position, (name, item) in enumerate(fields.items())
+        }
+
+    def _leading(self, entries: list[Any], place: _Place, room: int, offset: int) -> list[Any]:
+        """The entries that fit whole, or else the start of the first one."""
+        kept, left = [], room
+        for entry in islice(entries, offset, None):
+            if (left := left - size(entry)) < 0:
+                break
+            kept.append(entry)
+        if kept or room < _LEAST_SHARE:
+            return kept
+        name, item = entries[offset]
+        shown = f"{name[:_LONGEST_KEY]}…{offset}" if size(name) > room // 2 else name
+        return [(shown, self.fit(item, place.child(offset, name), room - size(shown) - 3))]
+
+
+def _entries(value: Any) -> list[Any]:
+    return list(value.items() if isinstance(value, dict) else enumerate(value))
+
+
+def _fingerprint(value: Any) -> str:
+    return digest(value)[:8]
+
+
+def _find(answer: dict[str, Any], part: str) -> tuple[Any, _Place, int]:
+    if not (match := _PART.fullmatch(part)):
+        raise Refusal("invalid_argument", "part: Copy it whole from an entry of the answer's `shortened`.")
+    value: Any = answer
+    place, offset = _Place(), int(match[2])
+    for position in map(int, match[1].split(".")[:-1]):
+        entries = _entries(value) if isinstance(value, list | dict) else []
+        name, value = entries[position] if position < len(entries) else ("", None)
+        place = place.child(position, name)
+    if not isinstance(value, str | list | dict) or offset >= len(value) or _fingerprint(value) != match[3]:
+        message = "The answer has changed, or this part is of another call. Call again without `part`."
+        raise Refusal("part_changed", message, 409)
+    return value, place, offset

@@ -1,0 +1,94 @@
+"""The tools on the official SDK's low-level server."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic_core import to_json
+
+from portal.core.refusals import Refusal
+from portal.core.registry.operation import OPERATIONS, Read
+from portal.site.mcp import offer
+from portal.site.mcp.admission import Caller
+from portal.site.mcp.calls import authorise_tool, call_tool
+from portal.site.mcp.schemas import input_schema, output_schema
+from portal.site.mcp.threads import in_thread
+
+LONGEST_MESSAGE = 4000
+
+
+async def answer(caller: Caller, threads: Executor, scope: dict[str, Any], receive: Any, send: Any) -> None:
+    # Nothing outlives a request, so neither does its manager. The door has checked Host and Origin.
+    manager = StreamableHTTPSessionManager(_SERVER, json_response=True, stateless=True)
+    async with manager.run():
+        await manager.handle_request(scope | {"state": {"caller": caller, "threads": threads}}, receive, send)
+
+
+@cache
+def _tool(name: str) -> types.Tool:
+    operation = OPERATIONS[name]
+    return types.Tool(
+        name=name,
+        description=offer.DESCRIPTIONS[name],
+        input_schema=input_schema(operation),
+        output_schema=output_schema(operation),
+        annotations=types.ToolAnnotations(
+            read_only_hint=isinstance(operation, Read),
+            destructive_hint=name in offer.DESTRUCTIVE,
+            open_world_hint=name in offer.OPEN_WORLD,
+        ),
+    )
+
+
+def _tools_for(caller: Caller) -> Iterator[types.Tool]:
+    for tool in map(_tool, offer.DESCRIPTIONS):
+        try:
+            # A person's rights differ by project, so until one is named every tool may be of use.
+            if not isinstance(caller, Refusal):
+                authorise_tool(OPERATIONS[tool.name], caller)
+            yield tool
+        except Refusal as refusal:
+            if tool.name in offer.ALWAYS_LISTED:
+                reason = f"Not available to this caller ({refusal.code}): {refusal.message}"
+                yield tool.model_copy(update={"description": f"{reason}\n{tool.description}"})
+
+
+async def _list_tools(context: ServerRequestContext[Any], params: Any) -> types.ListToolsResult:
+    assert context.request
+    return types.ListToolsResult(tools=list(_tools_for(context.request.state.caller)))
+
+
+async def _call_tool(
+    context: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    assert context.request
+    caller, threads = context.request.state.caller, context.request.state.threads
+    try:
+        if isinstance(caller, Refusal):
+            raise caller
+        return _result(
+            await in_thread(threads, partial(call_tool, params.name, caller, params.arguments or {}))
+        )
+    except Refusal as refusal:
+        return _result({"error": {"code": refusal.code, "message": refusal.message[:LONGEST_MESSAGE]}}, True)
+
+
+def _result(content: dict[str, Any], is_error: bool = False) -> types.CallToolResult:
+    # Many clients show their model only the text.
+    text = types.TextContent(text=to_json(content).decode())
+    return types.CallToolResult(content=[text], structured_content=content, is_error=is_error)
+
+
+_SERVER: Server[Any] = Server(
+    "replayproof",
+    version=version("replayproof"),
+    instructions=offer.INSTRUCTIONS,
+    get_tool_input_schema=lambda name: _tool(name).input_schema if name in offer.DESCRIPTIONS else None,
+    on_list_tools=_list_tools,
+    on_call_tool=_call_tool,
+)

@@ -1,0 +1,80 @@
+"""`replayproof mcp`: the portal's tools on standard input and output."""
+
+import json
+from functools import partial
+from typing import Any
+
+import httpx
+
+from replayproof.cli import client
+from replayproof.cli.output import Failure
+
+# A revision in which a request stands alone, so that one tool call is one request to the portal.
+_REVISION = "2025-11-25"
+_HEADERS = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": _REVISION}
+
+
+def mcp() -> None:
+    """Serve the portal's MCP tools over stdio, with REPLAYPROOF_API_KEY."""
+    # An agent must not act as the person who is signed in here.
+    if not client.api_key():
+        message = (
+            "Set REPLAYPROOF_API_KEY in this MCP server's environment, to a key with mcp:read and mcp:write "
+            "beside its other scopes. Your `replayproof login` is never used here. Admins create keys in the "
+            "portal under Settings."
+        )
+        raise Failure("unauthenticated", message)
+    import anyio
+
+    with client.connect() as portal:
+        us = {"name": "replayproof mcp", "version": "1"}
+        hello = _ask(
+            portal, "initialize", {"protocolVersion": _REVISION, "capabilities": {}, "clientInfo": us}
+        )
+        anyio.run(_serve, portal, hello)
+
+
+def _ask(portal: httpx.Client, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    # Not the SDK's client, which drops the code and the advice of a 401 or a 429.
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    headers = _HEADERS | {"Content-Type": "application/json"}
+    answer = client.call(portal, "POST", "/mcp", content=json.dumps(message), headers=headers)
+    if not isinstance(answer, dict) or not isinstance(answer.get("result"), dict):
+        problem = f"{client.portal_url()}/mcp gave no result: {str(answer)[:300]}. Check REPLAYPROOF_URL."
+        raise Failure("unexpected_answer", problem)
+    result: dict[str, Any] = answer["result"]
+    return result
+
+
+async def _serve(portal: httpx.Client, hello: dict[str, Any]) -> None:
+    from anyio.to_thread import run_sync
+    from mcp import MCPError, types
+    from mcp.server import Server
+    from mcp.server.stdio import stdio_server
+
+    ask = partial(run_sync, _ask, portal, abandon_on_cancel=True)
+
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        try:
+            return types.ListToolsResult.model_validate(await ask("tools/list", {}))
+        except Failure as failure:
+            raise MCPError(types.INTERNAL_ERROR, f"{failure.code}: {failure.message}") from None
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            result = await ask("tools/call", {"name": params.name, "arguments": params.arguments or {}})
+            return types.CallToolResult.model_validate(result)
+        except Failure as failure:
+            error = {"error": {"code": failure.code, "message": failure.message}}
+            text = types.TextContent(text=json.dumps(error))
+            return types.CallToolResult(content=[text], structured_content=error, is_error=True)
+
+    server: Server[Any] = Server(
+        "replayproof",
+        version=hello.get("serverInfo", {}).get("version", ""),
+        instructions=hello.get("instructions"),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
