@@ -95,7 +95,8 @@ def test_odd_values_in_an_address_never_fail_the_server(team, odd):
     names = (
         "q status tool scored_by score from to days cursor limit page step revision version against "
         "evaluator evaluator_id subject_ref id email kind run_ids operation model "
-        "origin rule_id queue_id rubric_id width cell format task replay_id baseline_replay_id dataset_id suite_id"
+        "origin rule_id queue_id rubric_id width cell format task "
+        "replay_id baseline_replay_id dataset_id suite_id"
     )
     browser = team.browser()
 

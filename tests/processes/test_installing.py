@@ -57,7 +57,8 @@ def test_demo_and_serve_run_beside_the_users_own_evals(command, tmp_path_factory
     (command.folder / "evals").mkdir()
     (command.folder / "evals" / "__init__.py").write_text("raise RuntimeError('not ours')")
     command.command = str(python.with_name("replayproof"))
-    assert command.start("demo", "--no-replays").wait_for(r"61 runs and [1-9]\d+ scores are in helpdesk-demo\.\n")
+    demo = command.start("demo", "--no-replays")
+    assert demo.wait_for(r"61 runs and [1-9]\d+ scores are in helpdesk-demo\.\n")
     command.stop()
 
     page = httpx.get(f"{command.start().url}/accounts/login/", **DIRECT)
