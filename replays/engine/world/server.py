@@ -136,7 +136,7 @@ class _Received:
         self.headers: dict[str, str] = {}
         self.complete = self.keep_alive = False
         self._connection = connection
-        self._parser = httptools.HttpRequestParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpRequestParser(self)
 
     @classmethod
     def read(cls, connection: socket.socket) -> Self | None:
