@@ -15,7 +15,7 @@ def test_the_document_describes_every_operation(client):
     for path, entry in entries:
         in_path = [each["name"] for each in entry["parameters"] if each["in"] == "path"]
         assert in_path == re.findall(r"{(.*?)}", path)
-        assert entry["summary"] and entry["responses"].keys() == {"200", "4XX", "503"}
+        assert entry["summary"] and entry["responses"].keys() >= {"200", "401", "404", "429", "503"}
 
 
 def test_every_reference_resolves(client):

@@ -1,0 +1,240 @@
+"""Every operation under schemathesis: no server error, and no answer outside the OpenAPI document.
+
+FUZZ_DEPTH=20 sends twenty times as many requests, and FUZZ_SEED=2 sends other ones.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from random import Random
+from urllib.parse import quote, urlencode
+
+import httpx
+import pytest
+from django.db import OperationalError, transaction
+from django.http import HttpResponse, JsonResponse
+from django.test import Client
+
+from portal.core.registry.operation import OPERATIONS
+from portal.site.rest.openapi import path_fields, plain_route
+from tests.support.mixing import Mixer
+from tests.support.requests import FOR_PEOPLE, READS, WRITES, examples, rule, token_of
+from tests.support.team import Api
+
+DEPTH = int(os.environ.get("FUZZ_DEPTH", "1"))
+SEED = int(os.environ.get("FUZZ_SEED", "1"))
+STEERING = ("project_id", "confirm_token")
+DRAWING = Path(__file__).parents[1] / "support" / "drawing.py"
+
+pytestmark = pytest.mark.django_db
+
+
+class Checker:
+    """Sends requests, and has schemathesis check each answer against the document."""
+
+    def __init__(self, document):
+        # Not at the top, where every run of the suite would pay for it.
+        import schemathesis
+        from schemathesis.specs.openapi import checks
+
+        self.schema = schemathesis.openapi.from_dict(document)
+        self.checks = [
+            checks.status_code_conformance,
+            checks.content_type_conformance,
+            checks.response_headers_conformance,
+            checks.response_schema_conformance,
+        ]
+        self.faults = {}
+
+    def send(self, client, name, arguments, steering=None, headers=None, body=None):
+        operation, fields = OPERATIONS[name], dict(arguments)
+        path = {
+            key: quote(_text(fields.pop(key, "")), "", errors="surrogatepass")
+            for key in path_fields(operation)
+        }
+        query = (fields if name in READS else {}) | (steering or {})
+        query = urlencode({key: _text(value) for key, value in query.items()}, errors="surrogatepass")
+        url = f"{plain_route(operation).format(**path)}?{query}"
+        body = "" if name in READS else json.dumps(fields if body is None else body)
+        request = f"{operation.method} {url[:600]} {headers or ''} {body[:1500]}"
+        try:
+            with transaction.atomic():
+                answer = client.generic(operation.method, url, body, "application/json", headers=headers)
+        except Exception as error:
+            self.faults.setdefault((name, type(error).__name__), f"{error!r:.300}\n    {request}")
+            return None
+        # A slash or a word in a drawn id can spell another route.
+        match = answer.wsgi_request.resolver_match
+        if match and match.route != _route_of(name):
+            return None
+        if problem := self.problem_with(name, answer):
+            self.faults.setdefault((name, problem[:40]), f"{problem[:700]}\n    {request}")
+        return answer
+
+    def problem_with(self, name, answer, *, may_be_unavailable=False):
+        if answer.status_code >= 500 and not may_be_unavailable:
+            return f"{answer.status_code} {answer.text}"
+        operation = OPERATIONS[name]
+        case = self.schema[plain_route(operation)][operation.method].Case(
+            path_parameters=dict.fromkeys(path_fields(operation), "x")
+        )
+        request = httpx.Request(operation.method, "http://testserver/")
+        response = httpx.Response(
+            answer.status_code, headers=dict(answer.headers), content=answer.content, request=request
+        )
+        response.elapsed = timedelta()
+        try:
+            case.validate_response(response, checks=self.checks)
+        except BaseExceptionGroup as failures:
+            return " ".join(str(each) for each in failures.exceptions)
+        return None
+
+
+def _text(value):
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _route_of(name):
+    return "api/v1" + re.sub(r"{(.*?)}", r"<\1>", OPERATIONS[name].route)
+
+
+@pytest.fixture
+def document(client):
+    return client.get("/api/v1/openapi.json").json()
+
+
+@contextmanager
+def drawn_requests(document, folder):
+    """Each operation's name and requests, while the next operation's are being drawn."""
+    (folder / "openapi.json").write_text(json.dumps(document))
+    command = [sys.executable, "-P", DRAWING, "openapi.json", str(3 * DEPTH), str(SEED)]
+    environment = {"PYTHONHASHSEED": "0", "HOME": str(folder)}
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        yield map(json.loads, process.stdout)
+    assert process.returncode == 0
+
+
+@contextmanager
+def undone():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+class Fuzzer:
+    def __init__(self, team, checker):
+        self.checker, self.examples = checker, examples(team)
+        self.mixer = Mixer(self.examples)
+        self.key, self.person = team.api.client, team.browser()
+        self.statuses, self.read_or_applied = Counter(), Counter()
+
+    def fuzz(self, name, cases):
+        random, example = Random(f"{SEED}{name}"), self.examples[name]
+        self.attempt(random, self.person, name, example)
+        for number, case in enumerate(cases):
+            client = self.person if name in FOR_PEOPLE else random.choice([self.key, self.person])
+            if "project:admin" in OPERATIONS[name].scopes:
+                client = self.person
+            body, query = case.get("body", {}), case["query"]
+            steering = {key: query.pop(key) for key in STEERING if key in query}
+            drawn = case["path"] | (query if name in READS else body if isinstance(body, dict) else {})
+            headers = {key: str(value) for key, value in case["headers"].items() if key == "Idempotency-Key"}
+            if number % 4 == 0:
+                with undone():
+                    anyone = random.choice([self.key, self.person])
+                    self.checker.send(anyone, name, drawn, steering, headers, body)
+            elif number % 4 == 1:
+                real_ids = {key: example[key] for key in path_fields(OPERATIONS[name])}
+                self.attempt(random, client, name, example | drawn | real_ids, headers)
+            if number % 4 or DEPTH > 1:
+                self.attempt(random, client, name, self.mixer.mix(random, example, drawn))
+
+    def attempt(self, random, client, name, arguments, headers=None):
+        """Takes a write through to its receipt, and then reads what it stored."""
+        with undone():
+            answer = self.checker.send(client, name, arguments, None, headers)
+            if name in WRITES and _is_ok(answer):
+                confirming = {"confirm_token": token_of(answer)}
+                answer = self.checker.send(client, name, arguments, confirming, headers)
+                if _is_ok(answer):
+                    self.checker.send(client, name, arguments, confirming, headers)
+                    self.read_back(random, name, arguments | answer.json()["structuredContent"]["receipt"])
+        self.statuses[answer and answer.status_code] += 1
+        self.read_or_applied[name] += _is_ok(answer)
+
+    def read_back(self, random, name, written):
+        def nearness(read):
+            return len(Path(os.path.commonpath([OPERATIONS[each].route for each in (read, name)])).parts)
+
+        nearest = max(map(nearness, READS))
+        reads = sorted(read for read in READS if nearness(read) == nearest or read == "list_audit_entries")
+        for read in random.sample(reads, min(len(reads), DEPTH, 4)):
+            arguments = {key: written.get(key, value) for key, value in self.examples[read].items()}
+            self.checker.send(self.person, read, arguments)
+
+
+def _is_ok(answer):
+    return answer is not None and answer.status_code == 200
+
+
+def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(team, document, settings, tmp_path):
+    settings.REQUESTS_PER_MINUTE = 10**9
+    with drawn_requests(document, tmp_path) as drawn:
+        fuzzer = Fuzzer(team, Checker(document))
+        for name, cases in drawn:
+            fuzzer.fuzz(name, cases)
+    statuses, reached = fuzzer.statuses, fuzzer.read_or_applied
+    print(f"Final answers: {dict(statuses)}")
+    faults = [f"{name}: {fault}" for (name, _), fault in fuzzer.checker.faults.items()]
+    assert not faults, "\n".join(faults)
+    assert [name for name in OPERATIONS if not reached[name]] == []
+    # Beyond the one valid example that each operation starts with.
+    assert statuses[200] - len(OPERATIONS) > statuses.total() / 5
+    assert sum(reached[name] - 1 for name in WRITES) > len(WRITES)
+
+
+def test_refusals_that_no_drawn_request_meets_are_in_the_document(team, document, settings, monkeypatch):
+    def create(api=team.api, body=None, **options):
+        return api.send("/evaluation/evaluators", body or rule(), **options)
+
+    def busy(*arguments):
+        raise OperationalError("database is locked")
+
+    token = token_of(create())
+    answers = [
+        create(Api(Client())),
+        create(team.session("viewer")),
+        create(body=rule("another"), token=token),
+        create(body=rule(value="x" * 3_000_000)),
+    ]
+    monkeypatch.setattr(OPERATIONS["create_evaluator"], "plan", busy)
+    answers.append(create())
+    settings.REQUESTS_PER_MINUTE = 1
+    answers.append(create())
+    assert [answer.status_code for answer in answers] == [401, 403, 409, 413, 503, 429]
+    checker = Checker(document)
+    for answer in answers:
+        assert checker.problem_with("create_evaluator", answer, may_be_unavailable=True) is None
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        (JsonResponse({"keys": "none"}), "violates schema"),
+        (JsonResponse({"error": {"code": "a", "message": "b"}}, status=418), "Undocumented status code"),
+        (
+            JsonResponse({"error": {"code": "a", "message": "b"}}, status=401),
+            "Missing required response headers",
+        ),
+        (HttpResponse("<p>Gone</p>", status=404), "Undocumented Content-Type"),
+        (HttpResponse(status=500), "500"),
+    ],
+)
+def test_the_checks_can_fail(document, answer, problem):
+    assert problem in Checker(document).problem_with("list_keys", answer)
