@@ -1,19 +1,24 @@
 """Every operation under schemathesis: no server error, and no answer outside the OpenAPI document.
 
-FUZZ_DEPTH=20 sends twenty times as many requests, and FUZZ_SEED=2 sends other ones.
+FUZZ_DEPTH=20 draws twenty times as many requests, and FUZZ_SEED=2 draws other ones. With `-s` the test
+prints its counts and a digest of what it sent, which is the same each time for one depth and seed.
 """
 
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import uuid
 from collections import Counter
 from contextlib import contextmanager
 from datetime import timedelta
+from hashlib import sha256
 from pathlib import Path
 from random import Random
-from urllib.parse import quote, urlencode
+from types import SimpleNamespace
+from urllib.parse import quote, urlencode, urlsplit
 
 import httpx
 import pytest
@@ -21,10 +26,13 @@ from django.db import OperationalError, transaction
 from django.http import HttpResponse, JsonResponse
 from django.test import Client
 
+from annotations import filling
 from portal.core.registry.operation import OPERATIONS
 from portal.site.rest.openapi import path_fields, plain_route
+from tests.support.clock import Clock
+from tests.support.judging import MODEL, evaluation, judge, open_for_judging, sampling
 from tests.support.mixing import Mixer
-from tests.support.requests import FOR_PEOPLE, READS, WRITES, examples, rule, token_of
+from tests.support.requests import FOR_PEOPLE, READS, WRITES, examples, price, rule, token_of
 from tests.support.team import Api
 
 DEPTH = int(os.environ.get("FUZZ_DEPTH", "1"))
@@ -50,7 +58,7 @@ class Checker:
             checks.response_headers_conformance,
             checks.response_schema_conformance,
         ]
-        self.faults = {}
+        self.faults, self.statuses, self.digest = {}, Counter(), sha256()
 
     def send(self, client, name, arguments, steering=None, headers=None, body=None):
         operation, fields = OPERATIONS[name], dict(arguments)
@@ -64,11 +72,14 @@ class Checker:
         body = "" if name in READS else json.dumps(fields if body is None else body)
         request = f"{operation.method} {url[:600]} {headers or ''} {body[:1500]}"
         try:
-            with transaction.atomic():
+            with savepoint():
                 answer = client.generic(operation.method, url, body, "application/json", headers=headers)
         except Exception as error:
             self.faults.setdefault((name, type(error).__name__), f"{error!r:.300}\n    {request}")
             return None
+        self.statuses[answer.status_code] += 1
+        # Without the steering, since a token holds a nonce.
+        self.digest.update(json.dumps([name, arguments, body, headers, answer.status_code]).encode())
         # A slash or a word in a drawn id can spell another route.
         match = answer.wsgi_request.resolver_match
         if match and match.route != _route_of(name):
@@ -96,6 +107,13 @@ class Checker:
         return None
 
 
+def savepoint():
+    block = transaction.atomic()
+    # Django's mark for a test's own block, inside which the ledger's durable ones are allowed.
+    block._from_testcase = True
+    return block
+
+
 def _text(value):
     return value if isinstance(value, str) else json.dumps(value)
 
@@ -107,6 +125,55 @@ def _route_of(name):
 @pytest.fixture
 def document(client):
     return client.get("/api/v1/openapi.json").json()
+
+
+@pytest.fixture
+def repeatable(monkeypatch):
+    """The product's time, ids and samples, which would otherwise differ from one run to the next."""
+    Clock(monkeypatch)
+    monkeypatch.setattr(uuid, "os", SimpleNamespace(urandom=Random(SEED).randbytes))
+    monkeypatch.setattr(filling, "random", SimpleNamespace(SystemRandom=lambda: Random(SEED)))
+
+
+@pytest.fixture
+def destinations(provider, monkeypatch):
+    """Every address that Python looks up or connects to. Only the scripted judge's is let through."""
+    asked, look_up, connect = set(), socket.getaddrinfo, socket.socket.connect
+
+    def admitted(address):
+        asked.add(address)
+        if address != _address_of(provider):
+            raise ConnectionRefusedError(f"The test set up no server at {address}.")
+        return address
+
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda *given, **more: look_up(*admitted(given[:2]), *given[2:], **more)
+    )
+    monkeypatch.setattr(socket.socket, "connect", lambda self, address: connect(self, admitted(address)))
+    return asked
+
+
+def _address_of(provider):
+    url = urlsplit(provider.url)
+    return url.hostname, url.port
+
+
+def other_kinds(team):
+    """Valid requests down the paths that an operation's one example does not take."""
+    team.do("set_model_price", **price(MODEL))
+    open_for_judging(team, usd="5")
+    call = {"tool": "find_item", "arguments": {"name": "x"}}
+    order = {
+        "match": "in_order",
+        "steps": [call | {"by_turn": 1}],
+        "require_before": [{"first": call, "then": {"tool": "send_refund"}}],
+    }
+    trajectory = rule("calls") | {"kind": "EVALUATOR_KIND_TRAJECTORY", "config_json": json.dumps(order)}
+    return {
+        "create_evaluator": [judge("another"), trajectory],
+        "evaluate_subject": [evaluation()],
+        "upsert_eval_sampling_rule": [sampling()],
+    }
 
 
 @contextmanager
@@ -122,7 +189,7 @@ def drawn_requests(document, folder):
 
 @contextmanager
 def undone():
-    with transaction.atomic():
+    with savepoint():
         yield
         transaction.set_rollback(True)
 
@@ -130,18 +197,24 @@ def undone():
 class Fuzzer:
     def __init__(self, team, checker):
         self.checker, self.examples = checker, examples(team)
+        self.other_kinds = other_kinds(team)
         self.mixer = Mixer(self.examples)
         self.key, self.person = team.api.client, team.browser()
-        self.statuses, self.read_or_applied = Counter(), Counter()
+        self.attempts, self.read_or_applied = 0, Counter()
 
     def fuzz(self, name, cases):
-        random, example = Random(f"{SEED}{name}"), self.examples[name]
-        self.attempt(random, self.person, name, example)
+        random = Random(f"{SEED}{name}")
+        for example in [self.examples[name], *self.other_kinds.get(name, [])]:
+            if not self.attempt(random, self.person, name, example):
+                self.checker.faults[name, "example"] = f"A valid request is refused: {example}"
+            self.vary(random, name, example, cases)
+
+    def vary(self, random, name, example, cases):
         for number, case in enumerate(cases):
             client = self.person if name in FOR_PEOPLE else random.choice([self.key, self.person])
             if "project:admin" in OPERATIONS[name].scopes:
                 client = self.person
-            body, query = case.get("body", {}), case["query"]
+            body, query = case.get("body", {}), dict(case["query"])
             steering = {key: query.pop(key) for key in STEERING if key in query}
             drawn = case["path"] | (query if name in READS else body if isinstance(body, dict) else {})
             headers = {key: str(value) for key, value in case["headers"].items() if key == "Idempotency-Key"}
@@ -165,8 +238,9 @@ class Fuzzer:
                 if _is_ok(answer):
                     self.checker.send(client, name, arguments, confirming, headers)
                     self.read_back(random, name, arguments | answer.json()["structuredContent"]["receipt"])
-        self.statuses[answer and answer.status_code] += 1
+        self.attempts += 1
         self.read_or_applied[name] += _is_ok(answer)
+        return _is_ok(answer)
 
     def read_back(self, random, name, written):
         def nearness(read):
@@ -183,20 +257,26 @@ def _is_ok(answer):
     return answer is not None and answer.status_code == 200
 
 
-def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(team, document, settings, tmp_path):
+def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(
+    repeatable, team, document, provider, destinations, settings, tmp_path
+):
     settings.REQUESTS_PER_MINUTE = 10**9
     with drawn_requests(document, tmp_path) as drawn:
         fuzzer = Fuzzer(team, Checker(document))
         for name, cases in drawn:
             fuzzer.fuzz(name, cases)
-    statuses, reached = fuzzer.statuses, fuzzer.read_or_applied
-    print(f"Final answers: {dict(statuses)}")
+    statuses, reached = fuzzer.checker.statuses, fuzzer.read_or_applied
+    applied = sum(reached[name] for name in WRITES)
+    print(f"{statuses.total()} requests to {len(reached)} operations: {dict(sorted(statuses.items()))}")
+    print(f"{applied} writes applied, {len(provider.requests)} judge calls")
+    print(f"Digest: {fuzzer.checker.digest.hexdigest()[:16]}")
     faults = [f"{name}: {fault}" for (name, _), fault in fuzzer.checker.faults.items()]
     assert not faults, "\n".join(faults)
     assert [name for name in OPERATIONS if not reached[name]] == []
     # Beyond the one valid example that each operation starts with.
-    assert statuses[200] - len(OPERATIONS) > statuses.total() / 5
-    assert sum(reached[name] - 1 for name in WRITES) > len(WRITES)
+    assert reached.total() - len(OPERATIONS) > fuzzer.attempts / 5
+    assert applied > 2 * len(WRITES)
+    assert destinations == {_address_of(provider)}
 
 
 def test_refusals_that_no_drawn_request_meets_are_in_the_document(team, document, settings, monkeypatch):
