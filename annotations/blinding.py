@@ -10,6 +10,11 @@ from portal.core.actors import Actor, ActorKind
 Status = QueueItem.Status
 
 
+def _reader(actor: Actor) -> Actor:
+    """An agent would tell its person what it read."""
+    return actor.connected_by or actor
+
+
 def _blind_queues(actor: Actor) -> list[Queue]:
     is_person = actor.kind is ActorKind.PERSON
     return list(Queue.of(actor.project).filter(blind=True, closed_at=None)) if is_person else []
@@ -25,12 +30,14 @@ def _awaiting(actor: Actor, queues: list[Queue]) -> Q:
 
 
 def items_hiding_labels(actor: Actor) -> QuerySet[QueueItem] | None:
+    actor = _reader(actor)
     queues = _blind_queues(actor)
     return QueueItem.across_projects.filter(_awaiting(actor, queues)) if queues else None
 
 
 def items_hiding_scores(actor: Actor) -> QuerySet[QueueItem] | None:
     """An adjudicator stays blind to scores until the item is settled, so that their decision is blind too."""
+    actor = _reader(actor)
     if not (queues := _blind_queues(actor)):
         return None
     theirs = [
@@ -43,6 +50,7 @@ def items_hiding_scores(actor: Actor) -> QuerySet[QueueItem] | None:
 
 
 def before_showing_scores(actor: Actor) -> QuerySet[QueueItem] | None:
+    actor = _reader(actor)
     hidden = items_hiding_scores(actor)
     if hidden is not None:
         submitted = Assignment.of(actor.project).filter(user=user_pk(actor), state=Assignment.State.SUBMITTED)
@@ -53,6 +61,7 @@ def before_showing_scores(actor: Actor) -> QuerySet[QueueItem] | None:
 
 
 def visible_judgments(actor: Actor) -> QuerySet[Judgment]:
+    actor = _reader(actor)
     judgments, hidden = Judgment.of(actor.project), items_hiding_labels(actor)
     return judgments if hidden is None else judgments.filter(~covering(hidden) | Q(user=user_pk(actor)))
 

@@ -62,7 +62,7 @@ class ResultView(MeasurementView):
     numeric_value: float
     level: str | None
     metric_name: str
-    origin: str = Field(description="The key or person that asked for it.")
+    origin: str = Field(description="The key, agent or person that asked for it.")
 
     @classmethod
     def of(cls, actor: Actor, result: Result) -> Self:

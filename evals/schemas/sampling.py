@@ -44,7 +44,7 @@ class Forecast(BaseModel):
 
 
 class Origin(BaseModel):
-    kind: str = Field(description="key, person or workspace.")
+    kind: str = Field(description="key, agent, person or workspace.")
     origin: str
     name: str
     active: bool = Field(description="When false, new jobs are charged to the workspace.")

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from django.conf import settings
 
-from portal.core.models import ApiKey, Membership, Project
+from portal.core.models import ApiKey, ConnectedAgent, Membership, Project
 from portal.core.origins import WORKSPACE
 from portal.core.refusals import Refusal
 from portal.core.scopes import ROLE_SCOPES, Scope
@@ -13,6 +13,8 @@ from portal.core.scopes import ROLE_SCOPES, Scope
 class ActorKind(StrEnum):
     PERSON = "person"
     KEY = "key"
+    # An OAuth client that a person has connected.
+    AGENT = "agent"
     # Whoever runs `replayproof admin` on the server, and so already holds the database.
     OPERATOR = "operator"
 
@@ -38,6 +40,8 @@ class Actor:
     scopes: frozenset[Scope]
     channel: Channel
     base_url: str
+    # An agent's person. What is kept from them is kept from it.
+    connected_by: "Actor | None" = None
 
     @property
     def origin(self) -> str:
@@ -49,7 +53,13 @@ class Actor:
         return WORKSPACE if self.kind is ActorKind.OPERATOR else self.origin
 
     def require(self, scopes: Iterable[Scope]) -> None:
+        # Another door would not ask for the `mcp` scopes, which its person may have withheld.
+        if self.kind is ActorKind.AGENT and self.channel is not Channel.MCP:
+            raise Refusal("mcp_only", "A connected agent's token works only at /mcp. Use an API key.", 403)
         missing = ", ".join(sorted(set(scopes) - self.scopes))
+        if missing and self.kind is ActorKind.AGENT:
+            message = f"This agent lacks {missing}. A person whose role has it can connect the agent again."
+            raise Refusal("scope_missing", message, 403)
         if missing and self.kind is ActorKind.KEY:
             raise Refusal("scope_missing", f"This key lacks {missing}. Create a key that has it.", 403)
         if missing:
@@ -78,6 +88,19 @@ def key_actor(key: ApiKey, channel: Channel, base_url: str) -> Actor:
         scopes=frozenset(map(Scope, key.scopes)),
         channel=channel,
         base_url=base_url,
+    )
+
+
+def agent_actor(agent: ConnectedAgent, channel: Channel, base_url: str) -> Actor:
+    return Actor(
+        kind=ActorKind.AGENT,
+        identity=str(agent.agent_id),
+        label=agent.label,
+        project=agent.project,
+        scopes=frozenset(agent.usable_scopes),
+        channel=channel,
+        base_url=base_url,
+        connected_by=person_actor(agent.membership, channel, base_url) if agent.membership else None,
     )
 
 

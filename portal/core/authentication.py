@@ -6,9 +6,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja.utils import check_csrf
 
-from portal.core.actors import Actor, Channel, key_actor, person_actor
+from portal.core.actors import Actor, Channel, agent_actor, key_actor, person_actor
 from portal.core.cli_sessions import find_session, require_active
-from portal.core.models import ApiKey, Membership
+from portal.core.connected import agents
+from portal.core.models import ApiKey, ConnectedAgent, Membership
 from portal.core.rate_limit import count_request
 from portal.core.refusals import Refusal
 from portal.core.secrets import secret_digest
@@ -30,14 +31,16 @@ def memberships_for(user_id: int) -> QuerySet[Membership]:
 
 
 def api_actor(request: HttpRequest, channel: Channel) -> Actor:
-    """A key or a command-line session if one is presented, even a bad one; otherwise the signed-in person."""
+    """A key, agent or command-line session if one is presented, even a bad one; else the signed-in person."""
     slug = request.GET.get("project_id") or request.headers.get("X-Replayproof-Project")
     credential = presented_credential(request)
     count_request(request, credential, channel)
+    if isinstance(credential, ApiKey | ConnectedAgent) and slug and slug != credential.project.slug:
+        raise _unknown_project()
     if isinstance(credential, ApiKey):
-        if slug and slug != credential.project.slug:
-            raise _unknown_project()
         return key_actor(credential, channel, base_url(request))
+    if isinstance(credential, ConnectedAgent):
+        return agent_actor(credential, channel, base_url(request))
     if credential:
         membership = _chosen_membership(memberships_for(credential.user_id), slug, "--project")
         return person_actor(membership, Channel.CLI, base_url(request))
@@ -49,8 +52,8 @@ def api_actor(request: HttpRequest, channel: Channel) -> Actor:
     return person_actor(membership, channel, base_url(request))
 
 
-def presented_credential(request: HttpRequest) -> ApiKey | Token | None:
-    """Refuses one that is unknown or has ended."""
+def presented_credential(request: HttpRequest) -> ApiKey | ConnectedAgent | Token | None:
+    """Refuses one that is unknown or has ended. A Token is always a person's command-line session."""
     secret = _presented_secret(request)
     if not secret:
         return None
@@ -61,6 +64,8 @@ def presented_credential(request: HttpRequest) -> ApiKey | Token | None:
     if session := find_session(secret):
         require_active(session)
         return session
+    if token := agents.find_access_token(secret):
+        return agents.admit(token)
     raise Refusal("key_invalid", "This key is not known here. Check that it was copied whole.", 401)
 
 

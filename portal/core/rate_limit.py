@@ -11,11 +11,11 @@ from django.conf import settings
 from django.http import HttpRequest
 
 from portal.core.actors import Channel
-from portal.core.cli_sessions import CLIENT_ID
-from portal.core.models import ApiKey
+from portal.core.models import ApiKey, ConnectedAgent
 from portal.core.refusals import Refusal
 
 MINUTE = 60
+Credential = ApiKey | ConnectedAgent | Token
 
 
 @dataclass
@@ -48,7 +48,7 @@ class RequestCounts:
 COUNTS = RequestCounts()
 
 
-def count_request(request: HttpRequest, credential: ApiKey | Token | None, channel: Channel) -> None:
+def count_request(request: HttpRequest, credential: Credential | None, channel: Channel) -> None:
     """Call it once for a request, with a credential that has been checked."""
     # An exporter that is refused for long drops its spans.
     if channel is Channel.OTLP or not (caller := _caller(request, credential)):
@@ -62,12 +62,12 @@ def count_request(request: HttpRequest, credential: ApiKey | Token | None, chann
         raise Refusal("rate_limited", message, 429, retry_after=wait)
 
 
-def _caller(request: HttpRequest, credential: ApiKey | Token | None) -> str | None:
+def _caller(request: HttpRequest, credential: Credential | None) -> str | None:
     if isinstance(credential, ApiKey):
         return f"key:{credential.key_id}"
     if credential is None:
         return f"browser:{request.session.session_key}" if request.user.is_authenticated else None
-    if credential.client_id == CLIENT_ID:
-        return f"login:{credential.hash}"
-    # Not its token, which an agent can renew at will.
-    return f"agent:{credential.client_id}:{credential.user_id}"
+    if isinstance(credential, ConnectedAgent):
+        # Not its token, which an agent can renew at will.
+        return f"agent:{credential.agent_id}"
+    return f"login:{credential.hash}"

@@ -4,6 +4,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
 from django.views.decorators.http import require_safe
 
+from portal.core.connected import endpoints as oauth
+from portal.core.connected import pages as connected
 from portal.core.views import credentials, device_flow, entrance
 from portal.runs.views.otlp import receive_traces
 from portal.site import errors
@@ -32,6 +34,7 @@ accounts = [
     path("password/set/", account.password_set, name="account_set_password"),
     path("link/<str:secret>/", entrance.sign_in_by_link, name="sign_in_link"),
     path("command-line/", credentials.session_list, name="cli_sessions"),
+    path("agents/", connected.my_agents, name="my_agents"),
     path("", include(([path("", include((approval, "oidc")))], "idp"))),
     path("2fa/", include("allauth.mfa.urls")),
     path("3rdparty/", include("allauth.socialaccount.urls")),
@@ -45,6 +48,13 @@ urlpatterns = [
     path("api/auth/token", device_flow.redeem_code),
     path("api/auth/whoami", credentials.whoami),
     path("api/auth/logout", credentials.logout),
+    path(".well-known/oauth-protected-resource/mcp", oauth.resource_metadata),
+    path(".well-known/oauth-protected-resource", oauth.resource_metadata),
+    path(".well-known/oauth-authorization-server", oauth.server_metadata),
+    path("oauth/register", oauth.register, name="oauth_register"),
+    path("oauth/authorize", connected.connect, name="connect_agent"),
+    path("oauth/token", oauth.token, name="oauth_token"),
+    path("oauth/revoke", oauth.revoke, name="oauth_revoke"),
     path("healthz", health),
     path("accounts/", include(accounts)),
     path("invitations/<str:secret>/", entrance.invitation_page, name="invitation"),

@@ -37,6 +37,7 @@ GROUP_HELP = {
     "replays suites": "Read stored suites. `scenes upload` sends one, and `pull` fetches one.",
     "people": "List a project's people, and change their roles.",
     "invitations": "Invite people to a project.",
+    "connected-agents": "List and revoke the agents that people have connected.",
     "keys": "Create and revoke API keys.",
     "audit": "Read who changed what.",
     "limits": "Limit the write operations of keys, people and the workspace.",

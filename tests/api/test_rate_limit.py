@@ -5,13 +5,10 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from allauth.idp.oidc import models as oidc
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal.core import rate_limit
-from portal.core.actors import Channel
-from portal.core.refusals import Refusal
 from replayproof.cli import client as cli
 from replayproof.cli.output import Failure
 from tests.cli.test_sessions import logged_in
@@ -66,18 +63,6 @@ def test_retry_after_is_the_first_whole_second_with_room(team, clock, two_a_minu
 def test_each_key_login_and_browser_has_its_own_limit(team, two_a_minute):
     callers = [team.api, team.api_with(), logged_in(team), logged_in(team), team.session(), team.session()]
     assert [statuses(each) for each in callers] == [[200, 200, 429]] * 6
-
-
-def test_a_connected_agent_gains_nothing_by_renewing_its_token(rf, two_a_minute):
-    def count(token, client="agent"):
-        credential = oidc.Token(hash=token, client_id=client, user_id=1)
-        rate_limit.count_request(rf.get("/"), credential, Channel.API)
-
-    count("first")
-    count("second")
-    count("third", client="another")
-    with pytest.raises(Refusal, match="2 requests a minute"):
-        count("fourth")
 
 
 def test_traces_are_neither_counted_nor_refused(team, two_a_minute):

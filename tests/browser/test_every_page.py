@@ -130,6 +130,7 @@ def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
             waiting += links(page)
     assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {
         "remove_member",
+        "revoke_agent",
         "cancel_backfill",
         "export_gate_decision",
         "export_labels",

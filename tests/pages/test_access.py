@@ -87,6 +87,9 @@ def test_no_route_escapes_the_walks():
         if not route.startswith(("accounts/", "api/v1/"))
     }
     signing_in = {f"api/auth/{name}" for name in ("device", "token", "whoami", "logout")}
+    signing_in |= {f"oauth/{name}" for name in ("register", "authorize", "token", "revoke")}
+    discovery = "authorization-server", "protected-resource", "protected-resource/mcp"
+    signing_in |= {f".well-known/oauth-{name}" for name in discovery}
     assert others - walked == {"", "admin/", "healthz", "v1/traces", "invitations/<str:secret>/", *signing_in}
 
 

@@ -39,6 +39,7 @@ def addresses(team, slug=None):
         "gate_evidence": ([ids["get_gate_decision"]["decision_id"]], {}),
         "export_gate_decision": ([ids["get_gate_decision"]["decision_id"]], {}),
         "remove_member": ([], ids["remove_member"]),
+        "revoke_agent": ([ids["revoke_connected_agent"]["agent_id"]], {}),
         "revoke_key": ([ids["revoke_key"]["key_id"]], {}),
         "replay": ([ids["get_replay"]["replay_id"]], {}),
         "cancel_replay": ([ids["cancel_replay"]["replay_id"]], {}),

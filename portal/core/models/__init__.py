@@ -1,4 +1,5 @@
 from portal.core.models.access import ApiKey, Invitation, Membership, SignInLink
+from portal.core.models.agents import ConnectedAgent
 from portal.core.models.ledger import AuditEntry, Receipt
 from portal.core.models.limits import OperationLimit, OperationUse
 from portal.core.models.project import AppendOnly, Project, ProjectOwned
@@ -8,6 +9,7 @@ __all__ = [
     "ApiKey",
     "AppendOnly",
     "AuditEntry",
+    "ConnectedAgent",
     "Invitation",
     "Membership",
     "OperationLimit",

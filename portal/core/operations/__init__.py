@@ -1,3 +1,4 @@
+from portal.core.connected import operations as connected
 from portal.core.operations import invitations, keys, limits, members
 
-__all__ = ["invitations", "keys", "limits", "members"]
+__all__ = ["connected", "invitations", "keys", "limits", "members"]

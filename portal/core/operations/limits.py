@@ -14,14 +14,15 @@ from portal.core.scopes import Scope
 class NewLimit(Arguments):
     origin: str = Field(
         max_length=300,
-        description="workspace, key:KEY_ID or person:EMAIL; or key:* or person:* for each one with no limit.",
+        description="workspace, key:KEY_ID, agent:AGENT_ID or person:EMAIL; "
+        "or key:*, agent:* or person:* for each one with no limit.",
     )
     daily_writes: OrNone[Count] = Field(description="Write operations a day. `none` removes the limit.")
 
 
 @register
 class SetOperationLimit(Write[NewLimit, LimitView]):
-    """Limit how many write operations a key, a person or the workspace may make in a day."""
+    """Limit how many write operations a key, an agent, a person or the workspace may make in a day."""
 
     name = "set_operation_limit"
     method = "PUT"
@@ -36,7 +37,7 @@ class SetOperationLimit(Write[NewLimit, LimitView]):
         view = _view(actor, arguments)
         before = view.model_copy(update={"daily_writes": limits_of(actor.project).get(view.origin)})
         if view.daily_writes is None:
-            effect = "This limit is removed. A limit on each key or each person still holds."
+            effect = "This limit is removed. A limit on each key, agent or person still holds."
         else:
             effect = f"After {view.daily_writes:,} in a UTC day, writes and sampled jobs get budget_exceeded."
         return Plan(before=before.model_dump(), proposed=view.model_dump(), effects=[effect])
@@ -60,5 +61,6 @@ def _view(actor: Actor, arguments: NewLimit) -> LimitView:
     name = origin_names(actor.project).get(origin)
     # A former member's limit can still be removed.
     if name is None and origin not in limits_of(actor.project):
-        raise not_found("such origin", "Give workspace, key:KEY_ID, person:EMAIL, key:* or person:*.")
+        forms = "workspace, key:KEY_ID, agent:AGENT_ID, person:EMAIL, key:*, agent:* or person:*"
+        raise not_found("such origin", f"Give {forms}.")
     return LimitView(origin=origin, name=name, daily_writes=arguments.daily_writes)

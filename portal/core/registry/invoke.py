@@ -53,7 +53,7 @@ def invoke(
 def authorise(operation: Operation[Any, Any], actor: Actor) -> None:
     if actor.kind not in operation.actor_kinds:
         message = (
-            "Only a signed-in person can do this, and never a key. Do it in the portal, "
+            "Only a signed-in person can do this, and never a key or an agent. Do it in the portal, "
             "or unset REPLAYPROOF_API_KEY and run `replayproof login`."
         )
         raise Refusal("human_session_required", message, 403)

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from portal.core.actors import Channel
 from portal.core.authentication import memberships_for, presented_credential, unauthenticated
 from portal.core.cli_sessions import revoke_session, sessions, state_of
-from portal.core.models import ApiKey
+from portal.core.models import ApiKey, ConnectedAgent
 from portal.core.refusals import Refusal
 from portal.core.scopes import ROLE_SCOPES
 
@@ -25,6 +25,9 @@ def whoami(request: HttpRequest) -> HttpResponse:
     if isinstance(credential, ApiKey):
         kind, name = "key", credential.label
         projects = [{"project": credential.project.slug, "role": None, "scopes": sorted(credential.scopes)}]
+    elif isinstance(credential, ConnectedAgent):
+        kind, name = "agent", credential.label
+        projects = [{"project": credential.project.slug, "role": None, "scopes": credential.usable_scopes}]
     else:
         kind, name = "person", credential.user.email
         projects = [
@@ -44,6 +47,10 @@ def logout(request: HttpRequest) -> HttpResponse:
         raise unauthenticated()
     if isinstance(credential, ApiKey):
         raise Refusal("human_session_required", "A key has no login. Admins revoke keys under Settings.", 403)
+    if isinstance(credential, ConnectedAgent):
+        raise Refusal(
+            "human_session_required", "An agent has no login. Send its token to /oauth/revoke.", 403
+        )
     revoke_session(credential, Channel.CLI)
     return JsonResponse({"revoked": True})
 

@@ -25,7 +25,10 @@ IDP_OIDC_DEVICE_CODE_INTERVAL = 2
 IDP_OIDC_SCOPE_CHOICES = [("person", "Act as you")]
 # By person, since colleagues share an address.
 IDP_OIDC_RATE_LIMITS = {"device_user_code": "20/m/user"}
-ACCOUNT_RATE_LIMITS = {"device_code": "30/m/ip"}
+ACCOUNT_RATE_LIMITS = {"device_code": "30/m/ip", "agent_registration": "30/m/ip", "agent_token": "30/m/key"}
+# For connected agents. One that does not refresh for this long has to be connected again.
+IDP_OIDC_REFRESH_TOKEN_EXPIRES_IN = 30 * 86_400
+IDP_OIDC_AUTHORIZATION_CODE_EXPIRES_IN = 60
 
 SOCIALACCOUNT_ADAPTER = "portal.core.adapters.SingleSignOnAdapter"
 # An address that the operator's provider has verified signs in to the account that has it.
