@@ -11,17 +11,22 @@ from replayproof.cli.output import Failure
 
 # A revision in which a request stands alone, so that one tool call is one request to the portal.
 _REVISION = "2025-11-25"
-_HEADERS = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": _REVISION}
+_HEADERS = {
+    "Accept": "application/json, text/event-stream",
+    "Content-Type": "application/json",
+    "MCP-Protocol-Version": _REVISION,
+}
+_KEY_PREFIX = "rp_"
 
 
 def mcp() -> None:
     """Serve the portal's MCP tools over stdio, with REPLAYPROOF_API_KEY."""
-    # An agent must not act as the person who is signed in here.
-    if not client.api_key():
+    # An agent must not act as the person who is signed in here, even with their token in the variable.
+    if not client.api_key().startswith(_KEY_PREFIX):
         message = (
-            "Set REPLAYPROOF_API_KEY in this MCP server's environment, to a key with mcp:read and mcp:write "
-            "beside its other scopes. Your `replayproof login` is never used here. Admins create keys in the "
-            "portal under Settings."
+            f"Set REPLAYPROOF_API_KEY in this MCP server's environment, to a key ({_KEY_PREFIX}...) with "
+            "mcp:read and mcp:write beside its other scopes. Your `replayproof login` is never used here. "
+            "Admins create keys in the portal under Settings."
         )
         raise Failure("unauthenticated", message)
     import anyio
@@ -35,15 +40,17 @@ def mcp() -> None:
 
 
 def _ask(portal: httpx.Client, method: str, params: dict[str, Any]) -> dict[str, Any]:
-    # Not the SDK's client, which drops the code and the advice of a 401 or a 429.
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    headers = _HEADERS | {"Content-Type": "application/json"}
-    answer = client.call(portal, "POST", "/mcp", content=json.dumps(message), headers=headers)
-    if not isinstance(answer, dict) or not isinstance(answer.get("result"), dict):
-        problem = f"{client.portal_url()}/mcp gave no result: {str(answer)[:300]}. Check REPLAYPROOF_URL."
-        raise Failure("unexpected_answer", problem)
-    result: dict[str, Any] = answer["result"]
-    return result
+    # It does not wait out the rate limit: the write would be sent after its caller had given up.
+    response = client.send_once(portal, "POST", "/mcp", content=json.dumps(message), headers=_HEADERS)
+    try:
+        answer = response.json()
+        if "result" in answer:
+            return dict(answer["result"])
+        refusal = answer["error"]["data"]
+        raise Failure(refusal["code"], refusal["message"])
+    except (ValueError, KeyError, TypeError):
+        raise client.unexpected(response) from None
 
 
 async def _serve(portal: httpx.Client, hello: dict[str, Any]) -> None:

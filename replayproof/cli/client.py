@@ -64,7 +64,7 @@ def refused(code: str, message: str) -> Failure:
 def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
     patience = RATE_LIMIT_PATIENCE_SECONDS
     while True:
-        response = _send_once(client, method, path, **options)
+        response = send_once(client, method, path, **options)
         wait = _rate_limit_wait(response)
         if wait is None or wait > patience:
             return response
@@ -83,7 +83,7 @@ def _rate_limit_wait(response: httpx.Response) -> int | None:
     return None
 
 
-def _send_once(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
+def send_once(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
     try:
         return client.request(method, portal_url() + path, **options)
     except (httpx.TransportError, httpx.InvalidURL) as error:

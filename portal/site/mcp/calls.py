@@ -36,7 +36,15 @@ def call_tool(name: str, actor: Actor, given: Mapping[str, Any]) -> dict[str, An
     else:
         done = invoke(operation, actor, arguments, steered["confirm_token"], steered["idempotency_key"])
         answer = _plain({"preview" if isinstance(done, Preview) else "receipt": done})
-    return later_piece(answer, steered["part"]) if steered["part"] else first_piece(answer)
+    if not steered["part"]:
+        return first_piece(answer)
+    try:
+        return later_piece(answer, steered["part"])
+    except Refusal:
+        # The preview's `part` was left in the confirmation. An error would hide that the write was applied.
+        if "receipt" in answer:
+            return first_piece(answer)
+        raise
 
 
 def _offered(name: str) -> Operation[Any, Any]:

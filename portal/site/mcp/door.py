@@ -20,6 +20,8 @@ from portal.site.mcp.threads import in_thread
 
 PATH = "/mcp"
 _PROTOCOL = "portal.site.mcp.protocol"
+# The first of the codes that JSON-RPC leaves to servers.
+_SERVER_ERROR = -32000
 
 
 class McpDoor:
@@ -69,7 +71,10 @@ async def _read_body(request: ASGIRequest, receive: Any) -> bytes:
 
 
 async def _refuse(send: Any, refusal: Refusal, more_headers: dict[str, str]) -> None:
-    body = to_json({"error": {"code": refusal.code, "message": refusal.message}})
+    # The official client shows its caller a JSON-RPC error, and drops a body of any other shape.
+    ours = {"code": refusal.code, "message": refusal.message}
+    error = {"code": _SERVER_ERROR, "message": f"{refusal.code}: {refusal.message}", "data": ours}
+    body = to_json({"jsonrpc": "2.0", "id": None, "error": error})
     headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
     headers |= refusal.headers | more_headers
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]

@@ -74,7 +74,8 @@ DESCRIPTIONS = {
     "chance.",
     "list_gates": "List release gates with their conditions.",
     "create_gate": "Create a release gate, or its next version: conditions that a candidate must meet. A "
-    "metric is EVALUATOR_ID@VERSION, or `passed` for a replay's own verdict.",
+    "metric is evaluator:ID@VERSION, or for a replay also verdict or check:NAME. corrected:ID@VERSION is a "
+    "judge's pass rate corrected by people's labels.",
     "check_gate": "Decide from stored results whether a candidate passes a gate, and record the decision. "
     "The candidate is a replay, an experiment's variant or production runs. It scores nothing, and missing "
     "evidence is never a pass.",

@@ -45,7 +45,7 @@ def _tool(name: str) -> types.Tool:
     )
 
 
-def _tools_for(caller: Caller) -> Iterator[types.Tool]:
+def tools_for(caller: Caller) -> Iterator[types.Tool]:
     for tool in map(_tool, offer.DESCRIPTIONS):
         try:
             # A person's rights differ by project, so until one is named every tool may be of use.
@@ -60,7 +60,7 @@ def _tools_for(caller: Caller) -> Iterator[types.Tool]:
 
 async def _list_tools(context: ServerRequestContext[Any], params: Any) -> types.ListToolsResult:
     assert context.request
-    return types.ListToolsResult(tools=list(_tools_for(context.request.state.caller)))
+    return types.ListToolsResult(tools=list(tools_for(context.request.state.caller)))
 
 
 async def _call_tool(

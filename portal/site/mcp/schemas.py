@@ -6,7 +6,7 @@ from portal.core.registry.operation import Operation, Read
 
 Schema = dict[str, Any]
 
-_KEPT = {"type", "description", "enum", "const", "required", "format", "default"}
+_KEPT = {"type", "description", "enum", "const", "required", "format", "default", "minimum", "maximum"}
 _STEERING = {
     "project_id": {"type": "string", "description": "Only for a person in several projects."},
     "part": {"type": "string", "description": "From `shortened`, to read on."},
@@ -15,6 +15,15 @@ _WRITE_STEERING = {
     "confirm_token": {"type": "string", "description": "Omit to preview. Send the preview's to apply."},
     "idempotency_key": {"type": "string", "description": "Your own; makes a repeat safe."},
 }
+_PREVIEW = {
+    "type": "object",
+    "properties": {
+        "details": {"type": "object"},
+        "confirm_token": {"type": "string"},
+        "expires_at": {"type": "string"},
+    },
+}
+_PIECES = {"shortened": {"type": "array"}, "part": {"type": "object"}}
 
 
 def steering(operation: Operation[Any, Any]) -> Schema:
@@ -33,10 +42,9 @@ def output_schema(operation: Operation[Any, Any]) -> Schema:
     """The answer's own fields. None is required, since a later part or an error has other ones."""
     whole = operation.output.model_json_schema(mode="serialization")
     fields = {name: _kind(field, whole.get("$defs", {})) for name, field in whole["properties"].items()}
-    answer = {"type": "object", "properties": fields}
-    if isinstance(operation, Read):
-        return answer
-    return {"type": "object", "properties": {"preview": {"type": "object"}, "receipt": answer}}
+    if not isinstance(operation, Read):
+        fields = {"preview": _PREVIEW, "receipt": {"type": "object", "properties": fields}}
+    return {"type": "object", "properties": fields | _PIECES}
 
 
 def _compact(schema: Schema, definitions: Schema) -> Schema:
@@ -46,6 +54,8 @@ def _compact(schema: Schema, definitions: Schema) -> Schema:
         word: value for word, value in schema.items() if word in _KEPT and value not in (None, "", [], {})
     }
     if "properties" in schema:
+        # It would spell out each field as null, which the fields' own schemas no longer allow.
+        kept.pop("default", None)
         kept["properties"] = {
             name: _compact(each, definitions) for name, each in schema["properties"].items()
         }
