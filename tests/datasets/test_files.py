@@ -97,7 +97,7 @@ def test_a_case_with_no_id_is_named_by_its_input_wherever_it_stands():
         (f"id\n{'x' * 201}\n", "over 200 characters"),
         ("input\nHello\nOù\n".encode("cp1252"), "Line 3: This is not UTF-8"),
         (b"PK\x03\x04...", "workbook"),
-        (gzip.compress(b"input\nHello\n")[:-9], "cut-off gzip"),
+        (gzip.compress(b"input\nHello\n", mtime=0)[:-9], "cut-off gzip"),
         ('{"input": "a"}\n{"input": "b\n', "Line 2: This is not valid JSON"),
         ('[{"input": "a"},\n', "no closing ]"),
         ('[\n{"input": "a"},\n"b"]', "Line 3: A case must be a JSON object"),
@@ -108,7 +108,7 @@ def test_a_case_with_no_id_is_named_by_its_input_wherever_it_stands():
         ('{"input": "a", "traces": [{"run_id": "r", "otlp_gzip_base64": "AAAA"}]}', "not as an export wrote"),
         ('{"a":' * 5000, "nested too deeply"),
         ("input\n" + "Hello\n" * 10_001, "10,000 cases and 16 MiB"),
-        (gzip.compress(b" " * (reading.MAX_FILE_BYTES + 1), 1), "10,000 cases and 16 MiB"),
+        (gzip.compress(b" " * (reading.MAX_FILE_BYTES + 1), 1, mtime=0), "10,000 cases and 16 MiB"),
     ],
     ids=lambda value: repr(value[:24]),
 )

@@ -143,7 +143,8 @@ def test_methods_leave_out_their_instance_or_class(tools):
         ('密码 "\\\n\0\ud800', '密码 "\\\n\0\ud800'),
         pytest.param("x" * 300_000, "x" * 300_000, id="long"),
     ],
-    ids=ascii,
+    # Not ascii(value): a set has another order in each test process, and they must agree on the ids.
+    ids=lambda value: type(value).__name__,
 )
 def test_values_are_sent_as_a_model_writes_them(tools, value, sent):
     assert tool(lambda value: None, name="take")(value) == {"value": sent}

@@ -90,7 +90,7 @@ def test_gzip_members_are_joined_up_to_the_cap(monkeypatch):
 
 @pytest.mark.parametrize(
     "body",
-    [b"plain", gzip.compress(b"abc")[:-4], gzip.compress(b"")[:10] + b"\xff" * 9],
+    [b"plain", gzip.compress(b"abc", mtime=0)[:-4], gzip.compress(b"", mtime=0)[:10] + b"\xff" * 9],
     ids=["plain", "cut", "garbled"],
 )
 def test_bad_gzip_is_undecodable(body):

@@ -145,7 +145,7 @@ def test_the_collector_s_protobuf_file_keeps_its_whole_requests(read):
         ("trace_id;name\r\n1;chat\r\n".encode("utf-16"), "CSV"),
         ("<!DOCTYPE html><html>", "HTML"),
         (b"PK\x03\x04\n" + LINES[0].encode(), "zip"),
-        (gzip.compress(gzip.compress(b"{}")), "gzipped twice"),
+        (gzip.compress(gzip.compress(b"{}", mtime=0), mtime=0), "gzipped twice"),
         ('{"resourceLogs": []}', "OTLP logs"),
         ('{"resourceMetrics": []}', "OTLP metrics"),
         ("[{'role': 'user'}]", "Python"),
