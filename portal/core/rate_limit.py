@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from threading import Lock
 from time import monotonic
+from typing import TypeAlias
 
 from allauth.idp.oidc.models import Token
 from django.conf import settings
@@ -15,7 +16,7 @@ from portal.core.models import ApiKey, ConnectedAgent
 from portal.core.refusals import Refusal
 
 MINUTE = 60
-Credential = ApiKey | ConnectedAgent | Token
+Credential: TypeAlias = ApiKey | ConnectedAgent | Token
 
 
 @dataclass

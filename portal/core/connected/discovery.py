@@ -9,7 +9,7 @@ from portal.core.scopes import KEY_SCOPES, Scope
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource/mcp"
 GRANT_TYPES = ["authorization_code", "refresh_token"]
 # Clients ask for all that is listed. An agent could raise its own budget with the one left out.
-USUAL_SCOPES = [scope for scope in KEY_SCOPES if scope is not Scope.LIMITS_WRITE]
+USUAL_SCOPES: list[Scope] = [scope for scope in KEY_SCOPES if scope is not Scope.LIMITS_WRITE]
 
 
 def challenge(base_url: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
-from oauthlib.uri_validate import is_absolute_uri
+from oauthlib.uri_validate import is_absolute_uri  # type: ignore[import-untyped]
 
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 MAX_LENGTH = 500
