@@ -1,7 +1,6 @@
 """`replayproof mcp`: the portal's tools on standard input and output."""
 
 import json
-from functools import partial
 from typing import Any
 
 import httpx
@@ -59,7 +58,8 @@ async def _serve(portal: httpx.Client, hello: dict[str, Any]) -> None:
     from mcp.server import Server
     from mcp.server.stdio import stdio_server
 
-    ask = partial(run_sync, _ask, portal, abandon_on_cancel=True)
+    async def ask(method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return await run_sync(_ask, portal, method, params, abandon_on_cancel=True)
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         try:
