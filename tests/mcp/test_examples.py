@@ -64,6 +64,10 @@ class Reader:
         elif text.startswith("replayproof admin create-key"):
             secret = re.search(r"rp_\S{20,}", self.run("sh", "-c", text))[0]
             self.connect({"url": f"{self.portal.url}/mcp", "headers": {"X-API-Key": secret}})
+        elif ".venv/bin/pytest" in text:
+            # The suite runs that file itself, at its default settings.
+            source = (ROOT / re.search(r"tests/\S+\.py", text)[0]).read_text()
+            assert [name for name in re.findall(r"(\w+)=", text) if name not in source] == []
         else:
             need(shutil.which("curl") and shutil.which("jq"), "curl and jq")
             printed = self.run("bash", "-euo", "pipefail", "-c", text)
