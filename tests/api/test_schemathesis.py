@@ -10,6 +10,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from collections import Counter
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ from django.test import Client
 from annotations import filling
 from portal.core.registry.operation import OPERATIONS
 from portal.site.rest.openapi import path_fields, plain_route
+from replays.engine.world import log
 from tests.support.clock import Clock
 from tests.support.judging import MODEL, evaluation, judge, open_for_judging, sampling
 from tests.support.mixing import Mixer
@@ -130,7 +132,9 @@ def document(client):
 @pytest.fixture
 def repeatable(monkeypatch):
     """The product's time, ids and samples, which would otherwise differ from one run to the next."""
-    Clock(monkeypatch)
+    clock = Clock(monkeypatch)
+    stopped = SimpleNamespace(time_ns=lambda: int(clock.now.timestamp()) * 10**9, monotonic=time.monotonic)
+    monkeypatch.setattr(log, "time", stopped)
     monkeypatch.setattr(uuid, "os", SimpleNamespace(urandom=Random(SEED).randbytes))
     monkeypatch.setattr(filling, "random", SimpleNamespace(SystemRandom=lambda: Random(SEED)))
 
