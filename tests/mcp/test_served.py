@@ -13,6 +13,7 @@ from portal.site.mcp.pieces import MOST_BYTES, size
 from tests.evals.test_first_score import EVALUATOR
 from tests.mcp.clients import (
     PING,
+    at_url,
     login_token,
     new_key,
     over_http,
@@ -278,6 +279,22 @@ def test_a_bad_request_is_turned_away_before_any_tool(served, key):
     for body in ["", "{", "[]", "null", "[" * 100_000, '{"params": {"arguments": 1}}']:
         assert post(served, key, body).status_code == 400
     assert httpx.get(f"{served.url}/mcp", headers={"X-API-Key": key}, **DIRECT).status_code == 405
+
+
+def test_the_address_may_end_in_a_slash(served, key):
+    with at_url(f"{served.url}/mcp/", {"X-API-Key": key}) as agent:
+        assert agent.call("get_run", run_id=CLEAN)["run_id"] == CLEAN
+
+
+@pytest.mark.parametrize("revision", ["2025-03-26", "2025-06-18"])
+def test_an_older_client_keeps_its_revision_and_needs_no_session(served, key, revision):
+    hello = {"protocolVersion": revision, "capabilities": {}, "clientInfo": {"name": "old", "version": "1"}}
+    greeted = post(served, key, PING | {"method": "initialize", "params": hello})
+    assert greeted.json()["result"]["protocolVersion"] == revision
+    reading = PING | {"method": "tools/call", "params": {"name": "get_run", "arguments": {"run_id": CLEAN}}}
+    (text,) = post(served, key, reading, **{"MCP-Protocol-Version": revision}).json()["result"]["content"]
+    assert json.loads(text["text"]) == served.get(f"/runs/{CLEAN}")
+    assert post(served, key, [reading]).status_code == 400
 
 
 def test_the_client_is_told_why_its_key_is_refused(served):

@@ -18,7 +18,8 @@ from portal.site.errors import malformed, too_large
 from portal.site.mcp.admission import admit, check_address
 from portal.site.mcp.threads import in_thread
 
-PATH = "/mcp"
+# People paste the address either way, and a client does not repeat its POST after a redirect.
+PATHS = ("/mcp", "/mcp/")
 _PROTOCOL = "portal.site.mcp.protocol"
 # The first of the codes that JSON-RPC leaves to servers.
 _SERVER_ERROR = -32000
@@ -32,7 +33,7 @@ class McpDoor:
         self.protocol: Any = None
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        if scope["path"] != PATH:
+        if scope["path"] not in PATHS:
             await self.others(scope, receive, send)
             return
         try:
