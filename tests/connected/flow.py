@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from django.test import Client, RequestFactory
 
-from portal.core.connected.discovery import USUAL_SCOPES
+from portal.core.connected.discovery import AGENT_SCOPES
 from portal.core.refusals import Refusal
 from portal.site.mcp.admission import admit
 from portal.site.mcp.calls import call_tool
@@ -59,7 +59,7 @@ class Agent:
         }
         return f"/oauth/authorize?{urlencode(_present(asked | changes), doseq=True)}"
 
-    def answer(self, browser, project="support", scopes=USUAL_SCOPES, action="grant"):
+    def answer(self, browser, project="support", scopes=AGENT_SCOPES, action="grant"):
         return browser.post(self.consent_page(), {"project": project, "scopes": scopes, "action": action})
 
     def approve(self, browser, **choices):

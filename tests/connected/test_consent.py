@@ -1,8 +1,14 @@
+import re
+
 from django.test import Client
 
+from portal.core.actors import ActorKind
 from portal.core.connected import consent
 from portal.core.models import ConnectedAgent
 from portal.core.provisioning import ensure_member
+from portal.core.registry.operation import OPERATIONS
+from portal.core.scopes import KEY_SCOPES
+from portal.site.mcp.offer import DESCRIPTIONS
 from tests.connected.flow import Agent, returned
 from tests.support.pages import words
 
@@ -59,11 +65,19 @@ def test_the_choices_are_one_s_own_projects_and_scopes(team, outsiders):
     for role, choices, advice in (
         ("admin", {"project": "other"}, "Select a valid choice"),
         ("admin", {"scopes": ["mcp:read", "project:admin"]}, "Select a valid choice"),
+        ("admin", {"scopes": ["mcp:read", "limits:write"]}, "Select a valid choice"),
         ("viewer", {"scopes": ["mcp:read", "evals:write"]}, "Select a valid choice"),
         ("admin", {"scopes": ["traces:read"]}, "Read through MCP”. Without it"),
     ):
         assert advice in words(agent.answer(team.browser(role), **choices))
     assert not ConnectedAgent.across_projects.exists()
+
+
+def test_the_page_offers_exactly_the_scopes_that_an_agent_s_tools_need(team):
+    tools = [OPERATIONS[name] for name in DESCRIPTIONS if ActorKind.AGENT in OPERATIONS[name].actor_kinds]
+    needed = {"mcp:read", "mcp:write", *(scope for tool in tools for scope in tool.scopes)}
+    page = words(team.browser().get(Agent().consent_page(scope=" ".join(KEY_SCOPES))))
+    assert set(re.findall(r"\((\w+:\w+)\)", page)) == needed
 
 
 def test_scopes_are_cut_to_the_role_in_the_chosen_project_for_good(team, outsiders):

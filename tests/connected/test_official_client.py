@@ -153,7 +153,7 @@ def test_a_person_connects_an_agent_which_works_refreshes_and_is_revoked(served,
         reach_consent(page, address)
         expect(page.locator(".facts")).to_contain_text(AWKWARD)
         check(page)
-        expect(page.get_by_label("limits:write")).not_to_be_checked()
+        expect(page.get_by_role("checkbox", checked=True)).to_have_count(6)
         page.get_by_label("scores:read").uncheck()
         page.get_by_role("button", name="Connect").click()
         expect(page.get_by_text("Back in the client")).to_be_visible(timeout=30_000)

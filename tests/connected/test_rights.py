@@ -1,11 +1,12 @@
+import re
+
 import pytest
 
 from portal.core.models import AuditEntry, ConnectedAgent
 from portal.core.provisioning import ensure_member
 from portal.core.refusals import Refusal
 from portal.core.registry.operation import OPERATIONS
-from portal.core.scopes import KEY_SCOPES
-from tests.connected.flow import Agent, error
+from tests.connected.flow import Agent, error, post
 from tests.review.desk import Desk
 from tests.support.judging import RULE_ID
 from tests.support.pages import confirmed, words
@@ -49,7 +50,7 @@ def test_an_agent_ends_with_its_person_s_access(team, person, agent, event):
 
 
 def test_no_judgment_or_administration_and_no_door_but_mcp(team):
-    requests, agent = examples(team), Agent().connect(team.browser(), scopes=list(KEY_SCOPES))
+    requests, agent = examples(team), Agent().connect(team.browser())
     assert agent.refused("submit_annotation", **requests["submit_annotation"]) == "human_session_required"
     for name, arguments in requests.items():
         for_people = name in FOR_PEOPLE or "project:admin" in OPERATIONS[name].scopes
@@ -122,6 +123,22 @@ def test_a_person_lists_and_revokes_only_their_own(team):
         assert agent.refused() == outcome
     entries = AuditEntry.of(team.project).filter(actor="viewer@support.example").order_by("pk")
     assert [entry.operation for entry in entries] == ["connect_agent", "revoke_connected_agent"]
+
+
+def test_two_agents_of_one_name_are_told_apart_by_the_origin_that_a_limit_takes(team, agent):
+    Agent().connect(team.browser())
+    origins = [f"agent:{each.agent_id}" for each in ConnectedAgent.of(team.project).order_by("-pk")]
+    for address in ("/accounts/agents/", "/p/support/settings/agents/"):
+        assert re.findall(r"agent:[\w-]+", words(team.browser().get(address))) == origins
+
+
+def test_an_agent_that_signs_out_leaves_its_rule_under_the_workspace_s_limit(team, agent):
+    team.do("create_evaluator", **rule())
+    team.do("set_operation_limit", origin="workspace", daily_writes=3)
+    agent.write("upsert_eval_sampling_rule", rule_id=RULE_ID, evaluator=exact(), sampling_rate=1)
+    post("/oauth/revoke", {"client_id": agent.client_id, "token": agent.tokens["access_token"]})
+    (found,) = team.api.read("/evaluation/sampling-rules")["rules"]
+    assert found["budget"].items() >= {"origin": "workspace", "writes_left": 3}.items()
 
 
 def test_an_admin_lists_and_revokes_anyone_s(team):

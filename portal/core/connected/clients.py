@@ -14,8 +14,7 @@ from django.utils import timezone
 from pydantic import AfterValidator, BaseModel, Field
 
 from portal.core.connected import redirects
-from portal.core.connected.discovery import GRANT_TYPES
-from portal.core.scopes import KEY_SCOPES
+from portal.core.connected.discovery import AGENT_SCOPES, GRANT_TYPES
 
 # Keeps these apart from the command line's client, whose tokens are a person's.
 PREFIX = "agent-"
@@ -23,7 +22,7 @@ MAX_BYTES = 16 * 2**10
 MAX_UNUSED = 1000
 UNUSED_LIFETIME = timedelta(days=7)
 NAME_LENGTH = 60
-# Other unknown scopes are ignored, since clients add `offline_access` and the like by habit.
+# Other scopes that no agent has are ignored, since clients add `offline_access` and the like by habit.
 NEVER_GRANTED = {"person", "project:admin"}
 
 
@@ -44,7 +43,7 @@ def _grants(asked: list[str]) -> list[str]:
 
 def _scope(asked: str) -> str:
     if barred := NEVER_GRANTED.intersection(asked.split()):
-        raise ValueError(f"No agent can have {min(barred)}. Choose from {', '.join(KEY_SCOPES)}.")
+        raise ValueError(f"No agent can have {min(barred)}. Choose from {', '.join(AGENT_SCOPES)}.")
     return asked
 
 
@@ -71,7 +70,7 @@ def register(asked: Registration) -> dict[str, Any]:
     client = Client(id=PREFIX + uuid4().hex, name=asked.name, type=Client.Type.PUBLIC, secret="!")
     client.set_redirect_uris([redirects.as_registered(uri) for uri in asked.redirect_uris])
     client.set_grant_types(GRANT_TYPES)
-    client.set_scopes(list(KEY_SCOPES))
+    client.set_scopes(AGENT_SCOPES)
     client.save()
     return {
         "client_id": client.id,

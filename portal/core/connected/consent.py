@@ -20,10 +20,10 @@ from portal.core.audit import audit
 from portal.core.connected import redirects
 from portal.core.connected.agents import active_agents
 from portal.core.connected.clients import NEVER_GRANTED, find_client
-from portal.core.connected.discovery import USUAL_SCOPES, names_other_resource, resource
+from portal.core.connected.discovery import AGENT_SCOPES, names_other_resource, resource
 from portal.core.models import ConnectedAgent, Membership
 from portal.core.refusals import Refusal
-from portal.core.scopes import KEY_SCOPES, Scope
+from portal.core.scopes import Scope
 
 MAX_AGENTS_A_MEMBER = 50
 MAX_STATE = 2000
@@ -60,7 +60,7 @@ class Asking:
         asked = query.get("scope", "").split()
         if barred := NEVER_GRANTED.intersection(asked):
             raise _faulty("invalid_scope", f"No agent can have the scope {min(barred)}.")
-        scopes = [scope for scope in KEY_SCOPES if scope in asked] or USUAL_SCOPES
+        scopes = [scope for scope in AGENT_SCOPES if scope in asked] or AGENT_SCOPES
         return cls(
             client=client,
             redirect_uri=uri,

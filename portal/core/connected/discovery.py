@@ -4,12 +4,19 @@ from typing import Any
 
 from django.urls import reverse
 
-from portal.core.scopes import KEY_SCOPES, Scope
+from portal.core.scopes import Scope
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource/mcp"
 GRANT_TYPES = ["authorization_code", "refresh_token"]
-# Clients ask for all that is listed. An agent could raise its own budget with the one left out.
-USUAL_SCOPES: list[Scope] = [scope for scope in KEY_SCOPES if scope is not Scope.LIMITS_WRITE]
+# Those that an agent's tools need. Another would do nothing today, and widen the agent unasked once it did.
+AGENT_SCOPES = [
+    Scope.TRACES_READ,
+    Scope.EVALS_READ,
+    Scope.EVALS_WRITE,
+    Scope.SCORES_READ,
+    Scope.MCP_READ,
+    Scope.MCP_WRITE,
+]
 
 
 def challenge(base_url: str) -> str:
@@ -31,7 +38,7 @@ def resource_metadata(base_url: str) -> dict[str, Any]:
         "resource": resource(base_url),
         "resource_name": "Replayproof",
         "authorization_servers": [base_url],
-        "scopes_supported": USUAL_SCOPES,
+        "scopes_supported": AGENT_SCOPES,
         "bearer_methods_supported": ["header"],
     }
 
@@ -44,7 +51,7 @@ def server_metadata(base_url: str) -> dict[str, Any]:
         "token_endpoint": base_url + reverse("oauth_token"),
         "registration_endpoint": base_url + reverse("oauth_register"),
         "revocation_endpoint": base_url + reverse("oauth_revoke"),
-        "scopes_supported": list(KEY_SCOPES),
+        "scopes_supported": AGENT_SCOPES,
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
         "grant_types_supported": GRANT_TYPES,

@@ -35,8 +35,7 @@ def endpoint(*methods: str, status: int = 200) -> Callable[[Answer], Callable[..
                 return JsonResponse(answer(request), status=status, headers=ANY_PAGE)
             except Refusal as refusal:
                 error = {"error": refusal.code, "error_description": refusal.message}
-                waiting = {"Retry-After": "60"} if refusal.status == 429 else {}
-                return JsonResponse(error, status=refusal.status, headers=ANY_PAGE | waiting)
+                return JsonResponse(error, status=refusal.status, headers=ANY_PAGE | refusal.headers)
 
         return view
 
@@ -66,7 +65,8 @@ def register(request: HttpRequest) -> dict[str, Any]:
         code = "invalid_redirect_uri" if field == "redirect_uris" else "invalid_client_metadata"
         raise Refusal(code, f"{field}: {fault['msg'].removeprefix('Value error, ')}") from None
     if not ratelimit.consume(request, action="agent_registration"):
-        raise Refusal("temporarily_unavailable", "Too many clients registered. Try again in a minute.", 429)
+        message = "Too many clients registered. Try again in a minute."
+        raise Refusal("temporarily_unavailable", message, 429, retry_after=60)
     return clients.register(asked)
 
 

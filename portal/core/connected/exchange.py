@@ -66,7 +66,8 @@ def _exchange(request: HttpRequest) -> dict[str, Any] | Refusal:
             _disconnect(agent, "A refresh token was used again, so it may have been copied.")
         return _invalid_grant("This refresh token was already used.")
     if not ratelimit.consume(request, action="agent_token", key=agent.agent_id.hex):
-        return Refusal("temporarily_unavailable", "This agent refreshes too often. Wait a minute.", 429)
+        message = "This agent refreshes too often. Wait a minute."
+        return Refusal("temporarily_unavailable", message, 429, retry_after=60)
     _, body, status = get_server().create_token_response("/", "POST", urlencode(given))
     if status == 200:
         return _issued(agent, token, json.loads(body))

@@ -15,7 +15,7 @@ from portal.core.actors import Actor, Channel, person_actor
 from portal.core.authentication import base_url, memberships_of
 from portal.core.connected.agents import active_agents, disconnect
 from portal.core.connected.consent import Asking
-from portal.core.connected.discovery import resource
+from portal.core.connected.discovery import AGENT_SCOPES, resource
 from portal.core.connected.operations import ListConnectedAgents, RevokeConnectedAgent
 from portal.core.models import Membership
 from portal.core.pages.addresses import page_url, query_for
@@ -36,7 +36,7 @@ class ConsentForm(forms.Form):
         self.fields["scopes"] = forms.MultipleChoiceField(
             label="What it may do",
             choices=[
-                (scope.value, f"{text} ({scope})") for scope, text in KEY_SCOPES.items() if scope in held
+                (scope.value, f"{KEY_SCOPES[scope]} ({scope})") for scope in AGENT_SCOPES if scope in held
             ],
             initial=asking.scopes,
             widget=forms.CheckboxSelectMultiple,
