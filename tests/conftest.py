@@ -1,3 +1,4 @@
+import signal
 from uuid import uuid4
 
 import pytest
@@ -10,6 +11,11 @@ from tests.support.portal import Portal
 from tests.support.postgres import ON_POSTGRESQL, Postgres, find_programs
 from tests.support.provider import ScriptedProvider
 from tests.support.team import Team
+
+
+def pytest_configure():
+    # A background job ignores Ctrl-C, and so would every command that a test starts and interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

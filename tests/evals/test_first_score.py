@@ -37,7 +37,11 @@ def test_a_key_with_the_two_evals_scopes_gets_a_first_score(team, error, value):
 
     (result,) = api.read("/evaluation/results", subject_ref=RUN, evaluator_id="task_completion")["results"]
     assert result == first["result"] == second["result"]
-    assert result["provenance"] == EVALUATION | {"run_revisions": {RUN: 1}, "judge": None}
+    assert result["provenance"] == EVALUATION | {
+        "run_revisions": {RUN: 1},
+        "judge": None,
+        "expectation": None,
+    }
     assert (result["numeric_value"], result["origin"]) == (value, f"key:{key.key_id}")
     assert [check["held"] for check in result["checks"]] == [True, error is None]
     assert datetime.fromisoformat(result["occurred_at"]) == START

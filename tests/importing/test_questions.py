@@ -85,7 +85,7 @@ def test_the_rest_of_the_settings_is_unharmed(here, ending):
     text = path.read_bytes().decode()
     assert (text.startswith(before), text.endswith(after), "# ours" in text) == (True, True, True)
     tools = Settings(Path()).tools
-    assert (tools.pure, tools.model_extra) == (["total"], {"twin": {"pay": "chat.postMessage"}})
+    assert (tools.pure, tools.twin["pay"].method) == (["total"], "chat.postMessage")
 
 
 def test_a_slip_in_the_settings_is_pointed_out(here):

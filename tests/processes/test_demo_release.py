@@ -3,7 +3,7 @@
 import re
 
 from tests.processes.test_installing import install, wheel
-from tests.processes.test_stopping import FOREGROUND, press_ctrl_c
+from tests.processes.test_stopping import press_ctrl_c
 from tests.support.portal import ALL_SCOPES, eventually
 from tests.support.provider import ScriptedProvider
 
@@ -11,7 +11,7 @@ RESETS = ("ben.okafor@kestrel.example", "richard.hale@kestrel.example")
 
 
 def start(demo):
-    demo.launch(demo.command, "demo", "--port", "0", **FOREGROUND)
+    demo.launch(demo.command, "demo", "--port", "0")
     demo.url = demo.wait_for(r"http://127\.0\.0\.1:\d+")
 
 

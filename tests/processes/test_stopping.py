@@ -13,9 +13,6 @@ from tests.support.needs import need
 from tests.support.portal import eventually
 from tests.traces.expectations import ROOT
 
-# As in a terminal, even if the tests run as a background job, which ignores Ctrl-C.
-FOREGROUND = {"preexec_fn": partial(signal.signal, signal.SIGINT, signal.SIG_DFL)}
-
 
 def press_ctrl_c(portal):
     os.killpg(portal.process.pid, signal.SIGINT)
@@ -28,14 +25,14 @@ def test_ctrl_c_stops_make_demo(command):
     make = need(shutil.which("make"), "make")
     (command.folder / ".venv").symlink_to(sys.prefix)
     arguments = "--file", ROOT / "Makefile", "--assume-old", ".venv/.example", "demo", "PORT=0"
-    command.launch(make, *arguments, **FOREGROUND).wait_for("Ctrl-C stops")
+    command.launch(make, *arguments).wait_for("Ctrl-C stops")
     assert cluster(command)
     press_ctrl_c(command)
 
 
 @pytest.mark.parametrize("moment", ["while it migrates", "while the workers start"])
 def test_ctrl_c_during_start_up(command, moment):
-    command.launch(command.command, "demo", "--port", "0", **FOREGROUND)
+    command.launch(command.command, "demo", "--port", "0")
     migrating = (command.folder / "home" / "migrate.lock").exists
     eventually(migrating if moment == "while it migrates" else partial(cluster, command))
     press_ctrl_c(command)
