@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from portal.core.pages.registry import PAGES
 from tests.browser.checks import check
+from tests.support.examples.suites import local_run, local_trial, task_scene
 from tests.support.judging import RULE_ID
 from tests.support.portal import eventually
 from tests.support.remote import Remote
@@ -95,6 +96,32 @@ def awkward_project(served):
         "/review/queues",
         {"name": AWKWARD[-120:], "rubric": {"rubric_id": "odd", "version": 1}, "blind": False, "fill": {}},
     )
+    add_cases_and_an_experiment(api)
+    add_a_suite_and_a_replay(api)
+
+
+def add_cases_and_an_experiment(api):
+    dataset = "/evaluation/datasets/odd"
+    api.write(f"{dataset}/cases", {"filter": {"run_ids": [run_id()]}})
+    for case_id in (AWKWARD[:120], AWKWARD[-120:]):
+        api.write(f"{dataset}/versions", {})
+        case = {"case_id": case_id, "input": AWKWARD, "expected_output": AWKWARD}
+        api.write(f"{dataset}/import", {"content": json.dumps(case)})
+    runs = [{"case_id": AWKWARD[:120], "run_id": run_id()}]
+    experiment = {
+        "experiment_id": "odd",
+        "dataset": {"dataset_id": "odd", "version": 2},
+        "variants": [{"name": name, "runs": runs} for name in (AWKWARD[:120], AWKWARD[-120:])],
+        "evaluators": [{"evaluator_id": "odd", "version": 1}],
+    }
+    api.write("/evaluation/experiments", experiment)
+
+
+def add_a_suite_and_a_replay(api):
+    api.write("/replays/suites", {"suite_id": "odd", "scenes": {"help": task_scene(AWKWARD)}})
+    replay_id = api.write("/replay-uploads", local_run(name=AWKWARD[-120:], agent=AWKWARD))["replay_id"]
+    trials = [local_trial(1), local_trial(2, [(AWKWARD[:200], {AWKWARD: AWKWARD})])]
+    api.write(f"/replay-uploads/{replay_id}/trials", {"trials": trials})
 
 
 def links(page):
@@ -111,7 +138,7 @@ def kind_of(url):
     return resolve(parts.path).url_name, *re.findall(r"\b(?:view|kind)=\w+", parts.query)
 
 
-def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
+def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page, subtests):
     page.goto("/p/support/settings/people/invite/")
     page.get_by_label("Email address").fill(f"{'w' * 60}@example.com")
     for button in ("Preview", "Create the link"):
@@ -126,12 +153,17 @@ def test_every_page_fits_a_phone_and_has_no_serious_accessibility_fault(page):
             assert page.goto(url.partition("#")[0]).ok, url
             if kind_of(url) == ("review",):
                 page.wait_for_selector("#item[data-ready]")
-            check(page)
+            with subtests.test(url=url):
+                check(page)
             waiting += links(page)
     assert {each.name for each in PAGES} - {kind[0] for kind in seen} == {
         "remove_member",
         "revoke_agent",
+        "add_reviewed_cases",
         "cancel_backfill",
+        "cancel_experiment",
+        "cancel_replay",
+        "export_dataset",
         "export_gate_decision",
         "export_labels",
     }
