@@ -61,7 +61,8 @@ class Queue:
 def number_on(page):
     """Waits until the item on screen takes an answer."""
     page.wait_for_selector("#item[data-ready]")
-    return int(re.search(r"Question (\d+)", page.inner_text("#item"))[1])
+    # Not inner_text, which leaves out entries until they are first painted.
+    return int(re.search(r"Question (\d+)", page.text_content("#item"))[1])
 
 
 def press(page, *keys):
