@@ -3,19 +3,13 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from annotations.schemas.judgments import AnnotationView
+from portal.core.formulas import guard_one_way
 
 Format = Literal["csv", "jsonl"]
-
-# A later line such as "- too slow", with nothing in it that could call a function or a program.
-_PLAIN_BULLET = r"(?<=\n) *[-+] [\w ,.:?'\u2019-]*(?:[\r\n]|\Z)"
-# Where a formula could start. A spreadsheet that splits on ; or tabs ignores our quotes, so also after
-# those and on each line.
-_FORMULA = re.compile(rf'(?:^|(?<=[;\t\r\n]))(?!{_PLAIN_BULLET})(?=(?:[^\S\t\r\n]|")*[=+\-@＝＋－＠])')
 
 
 def export(annotations: Iterable[AnnotationView], form: Format, first_page: bool) -> str:
@@ -35,4 +29,4 @@ def export(annotations: Iterable[AnnotationView], form: Format, first_page: bool
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict | bool):
         value = json.dumps(value, ensure_ascii=False)
-    return _FORMULA.sub("'", value) if isinstance(value, str) else value
+    return guard_one_way(value) if isinstance(value, str) else value

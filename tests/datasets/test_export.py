@@ -6,8 +6,8 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evals.datasets.files.formulas import guard, unguard
 from evals.datasets.versions import find_dataset_version, item_runs
+from portal.core.formulas import guard, unguard
 from tests.datasets.shelf import NAME, Shelf
 from tests.review.desk import CONVERSATION
 from tests.traces.spans import run_id, turn

@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from evals.datasets.files.columns import fields_of, repeated_name, unreadable
-from evals.datasets.files.formulas import unguard
+from portal.core.formulas import unguard
 from portal.core.refusals import Refusal
 
 SEPARATORS = ",;\t|"

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from evals.datasets.cases import EXPECTED
-from evals.datasets.files.formulas import guard
 from evals.datasets.files.traces import write_traces
 from evals.datasets.versions import item_traces
 from evals.models.datasets import CaseFields
+from portal.core.formulas import guard
 
 Format = Literal["jsonl", "csv"]
 FIELDS = ("case_id", "input", *EXPECTED, "attributes")
