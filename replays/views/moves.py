@@ -3,8 +3,8 @@
 from typing import Any
 
 from replays.engine.reporting import wording
-from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share
-from replays.engine.reporting.measures import Measure, measures, valid_trials
+from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, move_of
+from replays.engine.reporting.measures import measures, valid_trials
 from replays.engine.trials.result import SceneResult
 from replays.views.looks import plain_arguments
 
@@ -16,7 +16,7 @@ def rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict
     moved = {_key(move): move for move in test.moves}
     found = []
     for measure in measures(valid_trials(old), valid_trials(new)):
-        plain = _without_a_test(measure)
+        plain = move_of(measure, finding=None)
         move = moved.get(_key(plain), plain)
         if move.kind != "crash" or move.before.count or move.after.count:
             found.append(
@@ -51,17 +51,3 @@ def notes(comparison: Comparison) -> list[str]:
 
 def _key(move: Move) -> tuple[object, ...]:
     return move.kind, move.name, move.arguments, move.repeat
-
-
-def _without_a_test(measure: Measure) -> Move:
-    counts, write = measure.counts, measure.write
-    return Move(
-        kind=measure.kind,
-        name=measure.name,
-        arguments=write.arguments if write else None,
-        repeat=write.repeat if write else None,
-        before=Share(count=counts.before, trials=counts.before_trials, refused=measure.refused[0]),
-        after=Share(count=counts.after, trials=counts.after_trials, refused=measure.refused[1]),
-        p_value=None,
-        could_be_chance=None,
-    )

@@ -145,7 +145,7 @@ def _compare_scene(old: SceneResult, new: SceneResult, looks: Looks | None, test
     finding = None if repeats else decide(found, done, planned)
     return SceneComparison(
         name=new.name,
-        moves=[_move(measure, finding) for measure in found if measure.moved],
+        moves=[move_of(measure, finding) for measure in found if measure.moved],
         incomparable_checks=incomparable_checks(before, after),
         repeats=repeats,
         level=finding.level if finding else None,
@@ -153,7 +153,7 @@ def _compare_scene(old: SceneResult, new: SceneResult, looks: Looks | None, test
     )
 
 
-def _move(measure: Measure, finding: Finding | None) -> Move:
+def move_of(measure: Measure, finding: Finding | None) -> Move:
     counts, write = measure.counts, measure.write
     return Move(
         kind=measure.kind,
