@@ -2,9 +2,10 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# In the folders' order. By default the files with the fewest tests come last, and those are the slowest.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo example test lint catalogue lock
+.PHONY: setup demo example test lint benchmark catalogue lock
 
 setup: .venv/.development
 
@@ -27,6 +28,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Against Arize Phoenix. Flags go in OPTIONS: make benchmark OPTIONS="--only ingest --database sqlite"
+benchmark: setup .venv-phoenix/.installed
+	$(BIN)/python -m benchmarks.versus $(OPTIONS)
 
 # On the tests' settings, which touch no data folder.
 catalogue: .venv/.product
@@ -60,4 +65,12 @@ $(BIN)/pip:
 .venv/.development: .venv/.product
 	@echo "Installing the development tools into .venv"
 	@$(INSTALL) --no-build-isolation --editable '.[dev]'
+	@touch $@
+
+# Without the two OpenTelemetry bounds, this Phoenix fails at import.
+.venv-phoenix/.installed: | $(BIN)/pip
+	@echo "Installing Arize Phoenix into .venv-phoenix"
+	@$(BIN)/python -m venv .venv-phoenix
+	@.venv-phoenix/bin/python -m pip install --quiet --disable-pip-version-check \
+		'arize-phoenix[pg]==20.26.1' 'opentelemetry-sdk<1.46' 'opentelemetry-instrumentation>=0.60b0'
 	@touch $@

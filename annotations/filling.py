@@ -16,6 +16,7 @@ from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
+from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.filters import RunSelection
 from portal.runs.models import StoredRun
 from portal.runs.settling import quiet_period
@@ -47,7 +48,10 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
                 "An audit takes only a random sample, with no filter. Anything else would bias its rate."
             )
             raise Refusal("audit_needs_random_sample", message, 409)
-        found = dict(population(queue).values_list("subject_ref", "run"))
+        intact = population(queue).filter(run__erased_at=None)
+        if queue.subject_kind == SubjectKind.CONVERSATION:
+            intact = intact.exclude(has_erased_turn(actor.project, "subject_ref"))
+        found = dict(intact.values_list("subject_ref", "run"))
     else:
         runs = _runs(actor, queue, fill.filter).order_by("-occurred_at", "-pk")
         found = dict(runs.values_list(ref_column(queue.subject_kind), "pk"))

@@ -6,11 +6,11 @@ from annotations.filling import population
 from annotations.lookups import queues_of
 from annotations.models import QueueItem
 from annotations.questions import as_passed
-from evals.gates.sources import in_batches
 from evals.models import EvaluatorVersion
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 
 
 def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence[Reading]) -> str | None:

@@ -1,31 +1,27 @@
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import QuerySet
 
 from annotations.models import Queue, QueueItem, RubricVersion
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import Subject, find_subject
 from portal.core.models import Project
-from portal.core.refusals import did_you_mean, not_found
+from portal.core.refusals import not_found
+from portal.core.versions import Versioned
+
+_RUBRICS = Versioned(RubricVersion, "rubric")
 
 
 def rubric_versions(project: Project, rubric_id: str) -> QuerySet[RubricVersion]:
-    return RubricVersion.of(project).filter(rubric_id=rubric_id).order_by("-version")
+    return _RUBRICS.versions(project, rubric_id)
 
 
 def newest_rubrics(project: Project) -> QuerySet[RubricVersion]:
-    later = RubricVersion.of(project).filter(rubric_id=OuterRef("rubric_id"), version__gt=OuterRef("version"))
-    return RubricVersion.of(project).exclude(Exists(later))
+    return _RUBRICS.newest_of_each(project)
 
 
 def find_rubric(project: Project, rubric_id: str, version: int | None) -> RubricVersion:
-    versions = rubric_versions(project, rubric_id)
-    if found := (versions.filter(version=version) if version else versions).first():
-        return found
-    if newest := versions.first():
-        raise not_found(f"version {version} of this rubric", f"Its newest is version {newest.version}.")
-    hint = did_you_mean(rubric_id, newest_rubrics(project).values_list("rubric_id", flat=True))
-    raise not_found("rubric with this id", hint.strip() or "List the rubrics, or create it.")
+    return _RUBRICS.find(project, rubric_id, version)
 
 
 def queues_of(project: Project) -> QuerySet[Queue]:

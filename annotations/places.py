@@ -16,6 +16,8 @@ def standing(actor: Actor, item_id: UUID, task: Task) -> tuple[QueueItem, Assign
     """The item, the person's place on it, and their last judgment of it."""
     item = find_item(actor.project, item_id)
     require_part(actor, item.queue, task)
+    # Refuses an erased subject, whose item an undo would open again.
+    subject_of(actor.project, item)
     if item.status == QueueItem.Status.ADJUDICATED:
         raise Refusal("item_adjudicated", "An adjudicator has decided this item, and that is final.", 409)
     mine = {"item": item, "user": user_pk(actor), "task": task}

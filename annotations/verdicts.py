@@ -12,9 +12,9 @@ from annotations.questions import as_passed
 from evals.blinding import visible
 from evals.models import EvaluatorVersion, Result
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 
 Key = tuple[str, str]
-REFS_A_QUERY = 5000
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,8 @@ def beside(
     results: QuerySet[Result], passed: dict[Key, bool], key: str = "pk"
 ) -> Iterator[tuple[int, bool, bool]]:
     """Each result that people also judged: its `key` column, their verdict and its own."""
-    refs = list({ref for _, ref in passed})
-    for start in range(0, len(refs), REFS_A_QUERY):
-        found = results.filter(subject_ref__in=refs[start : start + REFS_A_QUERY])
+    for refs in in_batches({ref for _, ref in passed}):
+        found = results.filter(subject_ref__in=refs)
         for pk, kind, ref, value in found.values_list(key, "subject_kind", "subject_ref", "numeric_value"):
             if (kind, ref) in passed:
                 yield pk, passed[kind, ref], value == 1

@@ -6,31 +6,13 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.servers import installed_databases, new_server
 from tests.support.portal import Portal, eventually
-from tests.support.postgres import Postgres, find_programs
 
 LOAD = Path(__file__).with_name("otlp_load.py")
-
-
-@contextmanager
-def new_server(database: str) -> Iterator[Portal]:
-    with tempfile.TemporaryDirectory() as name:
-        postgres = Postgres(Path(name)) if database == "postgresql" else None
-        if postgres:
-            postgres.start(fsync="on")
-        portal = Portal(Path(name), postgres and postgres.create_database("benchmark"))
-        try:
-            yield portal.add_project().start()
-        finally:
-            portal.stop()
-            if postgres:
-                postgres.stop()
 
 
 def measure(portal: Portal, traces: int, senders: int) -> tuple[int, float, float]:
@@ -53,8 +35,7 @@ def main() -> None:
     parser.add_argument("--senders", type=int, default=1, help="requests in flight; default 1")
     parser.add_argument("--repeat", type=int, default=3, help="default 3")
     options = parser.parse_args()
-    installed = ["sqlite", "postgresql"] if find_programs() else ["sqlite"]
-    for database in [options.database] if options.database else installed:
+    for database in [options.database] if options.database else installed_databases():
         rates = []
         for _ in range(options.repeat):
             with new_server(database) as portal:

@@ -6,7 +6,7 @@ import statistics
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.ingest import new_server
+from benchmarks.servers import new_server
 from tests.browser.conftest import QUIET, signed_in
 from tests.support.remote import Remote
 from tests.traces.spans import agent, as_json, request, tool

@@ -2,8 +2,21 @@ from evals.datasets.pages import add_dataset_pages
 from evals.experiments.pages import add_experiment_pages
 from evals.gates.pages import add_gate_pages
 from evals.run_scores import RunScores
-from evals.views import backfills, budgets, builder, evaluators, limits, panels, results, sampling, scoring
+from evals.sampling.reasons import REASONS
+from evals.views import (
+    backfills,
+    budgets,
+    builder,
+    evaluators,
+    guidance,
+    limits,
+    panels,
+    results,
+    sampling,
+    scoring,
+)
 from portal.core.pages.registry import Section, Tab
+from portal.core.pages.remedies import REMEDY_PAGES
 from portal.core.scopes import Scope
 from portal.runs.extensions import ListAction, extensions
 
@@ -50,8 +63,10 @@ tab.page("settings/content-policy/change/", "set_content_policy", limits.set_con
 
 extensions.scores = RunScores()
 extensions.proof_panels.append(panels.stored_scores)
-extensions.overview_panels.append(panels.metric_cards)
+extensions.scoring_steps = guidance.scoring_steps
+extensions.overview_panels += [guidance.automatic_scoring, panels.metric_cards]
 extensions.list_actions.append(ListAction("Score", "create_backfill", WRITE))
+REMEDY_PAGES.update({code: reason.page for code, reason in REASONS.items() if reason.page})
 
 add_dataset_pages()
 add_experiment_pages()

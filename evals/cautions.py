@@ -1,18 +1,20 @@
-"""What a preview should say about a rule that is valid but may not do what its author meant."""
-
-from typing import Any
+"""What a preview should say about a request that is valid but may not do what its author meant."""
 
 from evals.models import EvaluatorVersion
 from evals.scoring.expectation import in_words
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.trajectory.config import call_patterns
 from evals.subjects import NOUNS
+from portal.core.actors import Actor
 from portal.core.refusals import did_you_mean
+from portal.runs.filters import RunFilter
+from portal.runs.queries import unsearchable_runs
 from portal.runs.suggestions import recent_tools
 
 
 def rule_cautions(version: EvaluatorVersion) -> list[str]:
     config = version.rule.config
-    calls = _call_patterns(config)
+    calls = call_patterns(config)
     named = [call["tool"] for call in calls] + [
         each["value"]
         for each in config.get("assertions", ())
@@ -33,11 +35,12 @@ def rule_cautions(version: EvaluatorVersion) -> list[str]:
     return cautions
 
 
+def search_cautions(actor: Actor, wanted: RunFilter | None) -> list[str]:
+    if wanted and (unindexed := unsearchable_runs(actor, wanted)):
+        return [f"The search does not cover {unindexed:,} new run(s) yet, so they are left out."]
+    return []
+
+
 def kind_cautions(version: EvaluatorVersion, kind: str) -> list[str]:
     made_for = NOUNS[version.subject_kind]
     return [] if kind == version.subject_kind else [f"It was made for {made_for}s, not {NOUNS[kind]}s."]
-
-
-def _call_patterns(config: dict[str, Any]) -> list[dict[str, Any]]:
-    pairs = [call for pair in config.get("require_before", ()) for call in pair.values()]
-    return [*config.get("steps", ()), *config.get("forbid", ()), *pairs]

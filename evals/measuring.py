@@ -11,6 +11,8 @@ from evals.freshness import STALE
 from evals.models import EvaluatorVersion, PaidAttempt, Result, Unmeasurable
 from evals.scoring.outcome import Score, Unscored
 from evals.subjects import Subject, evidence
+from portal.core.inserting import insert_rows
+from portal.runs.erasure.tombstones import hold_intact
 
 IN_FLIGHT = Unscored(
     "run_incomplete", "The root span has not arrived, so the run may still be going. Try again later.", ()
@@ -48,8 +50,9 @@ def stored_result(version: EvaluatorVersion, subject: Subject) -> Result | None:
 
 
 def score(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
-    seen = zip(subjects, evidence(subjects, version.scorer.needs_spans), strict=True)
-    return [version.scorer(runs, subject.expected) for subject, runs in seen]
+    scorer = version.scorer
+    seen = zip(subjects, evidence(subjects, scorer.needs_spans, scorer.needs_messages), strict=True)
+    return [scorer(runs, subject.expected) for subject, runs in seen]
 
 
 def score_unattended(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
@@ -69,16 +72,24 @@ def store(
     """All the subjects are of one kind."""
     if not subjects:
         return
+    # A run may have been erased since it was read, and a check would bring its text back.
+    intact = hold_intact(row.pk for subject in subjects for row in subject.rows)
     results, misses = [], []
+    asked = {
+        "origin": requester.origin,
+        "requested_by": requester.label,
+        "attempt_id": attempt and attempt.pk,
+    }
     # Sorted, so that two writers meet each other's rows in the same order.
     for subject, outcome in sorted(zip(subjects, outcomes, strict=True), key=lambda pair: pair[0].ref):
+        if any(row.pk not in intact for row in subject.rows):
+            continue
         seen = _measurement(version, subject, outcome)
         if isinstance(outcome, Score):
-            asked = {"origin": requester.origin, "requested_by": requester.label, "attempt": attempt}
-            results.append(Result(numeric_value=outcome.value, level=outcome.level, **asked, **seen))
+            results.append({"numeric_value": outcome.value, "level": outcome.level, **asked, **seen})
         else:
             misses.append(Unmeasurable(code=outcome.code, reason=outcome.reason, **seen))
-    Result.across_projects.bulk_create(results, ignore_conflicts=True)
+    insert_rows(Result, results, skip_conflicts=True)
     Unmeasurable.across_projects.bulk_create(
         misses,
         update_conflicts=True,

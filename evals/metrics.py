@@ -1,23 +1,23 @@
 """Mean scores over a period. Versions are never mixed, and no missing score counts as zero."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from math import sqrt
+from typing import Self
 
-from django.db.models import Count, Q, Sum
-
-from evals.blinding import blinding, covering
-from evals.freshness import CURRENT, STALE
-from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
+from evals.tallies import GROWN, HIDDEN, MISSED, SCORED, SUPERSEDED, UNITS_A_POINT, figures_for, series
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.runs.filters import first_of_each_conversation
-from portal.runs.models import StoredRun
 from portal.runs.periods import Period
-from portal.stats.intervals import Estimate, clustered_mean
+from portal.runs.tallies.reading import Figures, read_figures
+from portal.runs.tallies.shares import BEGUN, DATED
+from portal.runs.tallies.sums import Moments
+from portal.stats.intervals import Estimate, clustered_estimate, clustered_mean
 
 
 @dataclass
@@ -26,6 +26,20 @@ class Tally:
 
     clusters: dict[str, tuple[float, int]] = field(default_factory=dict)
     passed: int = 0
+
+    @classmethod
+    def summed(cls, sums: Moments) -> Self:
+        """From sums over the conversations, to which nothing can be added."""
+        size, total, tally = sums.size, sums.total, cls(passed=sums.passed)
+        # Each conversation's distance from the mean, squared. Whole numbers lose nothing in the subtraction.
+        spread = (
+            size**2 * sums.total_by_total
+            - 2 * size * total * sums.total_by_size
+            + total**2 * sums.size_by_size
+        )
+        error = sqrt(spread) / (size**2 * UNITS_A_POINT)
+        tally.estimate = clustered_estimate(total / (size * UNITS_A_POINT), error, sums.conversations, size)
+        return tally
 
     def add(self, conversation: str, total: float, count: int, passed: int) -> None:
         earlier_total, earlier_count = self.clusters.get(conversation, (0.0, 0))
@@ -63,68 +77,52 @@ class Metric:
         return max(0, self.subjects - self.whole.scored - self.unmeasurable - self.hidden)
 
 
-def versions_in_use(project: Project, period: Period) -> list[EvaluatorVersion]:
+def versions_in_use(
+    project: Project, period: Period, figures: Figures | None = None
+) -> list[EvaluatorVersion]:
     """Of each evaluator, the newest version tried in the period, and the one that was tried most."""
-    tried: Counter[int] = Counter()
-    for model in (Result, Unmeasurable):
-        rows = (
-            model.of(project)
-            .filter(run__replay_id=None, expectation="", **period.lookups)
-            .values_list("evaluator")
-        )
-        tried.update(dict(rows.annotate(count=Count("pk"))))
+    count = (figures or read_figures(project, period)).count
+
+    def tried(version: EvaluatorVersion) -> int:
+        outcomes = SCORED, MISSED, HIDDEN, SUPERSEDED
+        return sum(count(series(what, version.pk, kind)) for what in outcomes for kind in SubjectKind)
+
     families = defaultdict(list)
     for version in EvaluatorVersion.of(project).order_by("-version"):
         families[version.evaluator_id].append(version)
     shown = {
         max(versions, key=rank)
         for versions in families.values()
-        for rank in (lambda each: tried[each.pk] > 0, lambda each: tried[each.pk])
+        for rank in (lambda each: tried(each) > 0, tried)
     }
     return sorted(shown, key=lambda version: (version.display_name.casefold(), -version.version))
 
 
-def metrics(actor: Actor, versions: Sequence[EvaluatorVersion], period: Period) -> list[Metric]:
-    """One for each version and each kind of subject that it scored."""
-    runs = StoredRun.production(actor.project)
-    dated = Q(time_recorded=True, **period.lookups)
-    subjects: dict[str, int] = {
-        SubjectKind.RUN: runs.filter(dated).count(),
-        SubjectKind.CONVERSATION: first_of_each_conversation(runs).filter(dated).count(),
-    }
-    by_pk = {version.pk: version for version in versions}
-    found: dict[tuple[int, str], Metric] = {}
+def metrics(
+    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
+) -> list[Metric]:
+    """One for each version and each kind of subject that it scored. Any figures given are this actor's."""
+    figures = figures or figures_for(actor, period)
+    found = []
+    for version in dict.fromkeys(versions):
+        both = [_metric(figures, version, kind) for kind in SubjectKind]
+        tried = [each for each in both if each.whole.scored or each.unmeasurable or each.hidden]
+        found += tried or [_metric(figures, version, version.subject_kind)]
+    return found
 
-    def metric(pk: int, kind: str) -> Metric:
-        if (pk, kind) not in found:
-            found[pk, kind] = Metric(by_pk[pk], kind, subjects[kind])
-        return found[pk, kind]
 
-    wanted = Q(CURRENT, evaluator__in=versions, run__replay_id=None, **period.lookups)
-    if (hidden := blinding.hidden_from(actor)) is not None:
-        for model in (Result, Unmeasurable):
-            covered = model.across_projects.filter(wanted, covering(hidden)).values_list(
-                "evaluator", "subject_kind"
-            )
-            for pk, kind, count in covered.annotate(count=Count("pk")):
-                metric(pk, kind).hidden += count
-        wanted &= ~covering(hidden)
-    scores = (
-        Result.across_projects.filter(wanted)
-        .values_list("evaluator", "subject_kind", period.bucket_of("occurred_at"), "run__conversation_id")
-        .annotate(
-            total=Sum("numeric_value"), count=Count("pk"), passed=Count("pk", filter=Q(numeric_value=1))
-        )
+def _metric(figures: Figures, version: EvaluatorVersion, kind: str) -> Metric:
+    metric = Metric(
+        version,
+        kind,
+        subjects=figures.count(DATED if kind == SubjectKind.RUN else BEGUN),
+        unmeasurable=figures.count(series(MISSED, version.pk, kind)),
+        stale=figures.count(series(GROWN, version.pk, kind)),
+        hidden=figures.count(series(HIDDEN, version.pk, kind)),
     )
-    for pk, kind, bucket, conversation, total, count, passed in scores:
-        for tally in (metric(pk, kind).whole, metric(pk, kind).by_bucket[bucket]):
-            tally.add(conversation, total, count, passed)
-    misses = Unmeasurable.across_projects.filter(wanted).values_list("evaluator", "subject_kind")
-    for pk, kind, count in misses.annotate(count=Count("pk")):
-        metric(pk, kind).unmeasurable = count
-    grown = Result.across_projects.filter(wanted, STALE).values_list("evaluator", "subject_kind")
-    for pk, kind, count in grown.annotate(count=Count("pk")):
-        metric(pk, kind).stale = count
-    for pk in by_pk.keys() - {pk for pk, _ in found}:
-        metric(pk, by_pk[pk].subject_kind)
-    return [found[pk, kind] for pk in by_pk for kind in SubjectKind if (pk, kind) in found]
+    if (scored := series(SCORED, version.pk, kind)) in figures.whole:
+        metric.whole = Tally.summed(figures.whole[scored])
+        for bucket, sums in figures.by_bucket.items():
+            if scored in sums:
+                metric.by_bucket[bucket] = Tally.summed(sums[scored])
+    return metric

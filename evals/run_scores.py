@@ -1,7 +1,7 @@
 """Scores as the run list filters and shows them. A conversation's score counts for each of its runs."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -24,6 +24,16 @@ _by_a_later_version = Result.across_projects.filter(
     evaluator__version__gt=OuterRef("evaluator__version"),
 )
 NEWEST = CURRENT & ~Q(Exists(_by_a_later_version))
+
+
+class Badged(NamedTuple):
+    """All that a badge says of a result."""
+
+    version_pk: int
+    display_name: str
+    version: int
+    value: float
+    stale: bool
 
 
 class RunScores:
@@ -58,18 +68,22 @@ class RunScores:
             shown = ~covering(hidden)
             covered = StoredRun.of(project).filter(covered_runs(hidden), pk__in=[row.pk for row in rows])
             blind = set(covered.values_list("pk", flat=True))
-        results = _by_subject(Result.of(project).filter(shown), rows, conversations)
+        results = _by_subject(
+            Result.of(project).filter(shown),
+            rows,
+            conversations,
+            ("evaluator", "evaluator__display_name", "evaluator__version", "numeric_value", STALE),
+        )
         misses = _by_subject(Unmeasurable.of(project).filter(shown), rows, conversations)
         panels = []
         for group in groups:
             keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
-            scores = [result for key in keys for result in results.get(key, ())]
+            scores = [(Badged(*columns), key[0]) for key in keys for columns in results.get(key, ())]
+            failed = {(each.version_pk, kind): (each, kind) for each, kind in scores if each.value < 1}
             context = {
-                "failed": {
-                    (each.evaluator, each.subject_kind): None for each in scores if each.numeric_value < 1
-                },
-                "passed": sum(each.numeric_value == 1 for each in scores),
-                "stale": any(vars(each)["stale"] for each in scores),
+                "failed": list(failed.values()),
+                "passed": sum(each.value == 1 for each, _ in scores),
+                "stale": any(each.stale for each, _ in scores),
                 "hidden": any(row.pk in blind for row in group),
                 "missed": sum(len(misses.get(key, ())) for key in keys),
             }
@@ -92,25 +106,18 @@ def _conversation_key(row: StoredRun) -> tuple[str, str]:
 
 
 def _by_subject(
-    measurements: QuerySet[Row], rows: Sequence[StoredRun], conversations: bool
-) -> dict[tuple[str, str], list[Row]]:
-    brief = (
-        measurements.filter(NEWEST)
-        .annotate(stale=STALE)
-        .defer("checks", "run_revisions")
-        .select_related("evaluator")
-        .order_by("pk")
-    )
-    found: dict[tuple[str, str], list[Row]] = {}
-    for each in brief.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows]):
-        found.setdefault((SubjectKind.RUN, each.subject_ref), []).append(each)
+    measurements: QuerySet[Row], rows: Sequence[StoredRun], conversations: bool, columns: Sequence[Any] = ()
+) -> dict[tuple[str, str], list[list[Any]]]:
+    """Only the columns named: building SQL for whole rows was a quarter of a list's time."""
+    brief = measurements.filter(NEWEST).order_by("pk").values_list("subject_kind", "subject_ref", *columns)
+    stored = list(brief.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows]))
     if conversations and rows:
-        ids = {row.conversation_id for row in rows}
-        shared = brief.filter(
+        stored += brief.filter(
             subject_kind=SubjectKind.CONVERSATION,
             run__project=rows[0].project_id,
-            run__conversation_id__in=ids,
+            run__conversation_id__in={row.conversation_id for row in rows},
         )
-        for each in shared.select_related("run"):
-            found.setdefault(_conversation_key(each.run), []).append(each)
+    found: dict[tuple[str, str], list[list[Any]]] = {}
+    for kind, ref, *values in stored:
+        found.setdefault((kind, ref), []).append(values)
     return found

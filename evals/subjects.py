@@ -11,9 +11,10 @@ from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
+from portal.runs.erasure.tombstones import buried_conversation, has_erased_turn, refuse_erased
 from portal.runs.filters import RunFilter, filter_conversations, filter_runs
 from portal.runs.links import conversation_path, run_path
-from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_runs
+from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_calls, load_runs
 from portal.runs.models import StoredRun
 from portal.traces.run import RunSummary
 
@@ -56,20 +57,24 @@ def counted(count: int, kind: str) -> str:
 
 def find_subject(project: Project, kind: SubjectKind, ref: str) -> Subject:
     if kind is SubjectKind.CONVERSATION:
-        return Subject(kind, ref, find_conversation(project, ref))
-    row = find_run(project, ref)
-    return Subject(kind, row.run_id, [row])
+        rows = find_conversation(project, buried_conversation(project, ref) or ref)
+    else:
+        rows = [find_run(project, ref)]
+        ref = rows[0].run_id
+    refuse_erased(rows)
+    return Subject(kind, ref, rows)
 
 
 def load_subjects(project: Project, kind: SubjectKind, refs: Sequence[str]) -> list[Subject]:
-    """In the order given. One that no longer exists is left out."""
+    """In the order given. One that no longer exists, or has an erased run, is left out."""
     if kind is SubjectKind.CONVERSATION:
         found = conversations_by_id(project, refs)
     else:
         found = {
             row.run_id: [row] for row in StoredRun.of(project).filter(run_id__in=refs).defer("span_keys")
         }
-    return [Subject(kind, ref, found[ref]) for ref in refs if ref in found]
+    intact = {ref for ref, rows in found.items() if not any(row.erased_at for row in rows)}
+    return [Subject(kind, ref, found[ref]) for ref in refs if ref in intact]
 
 
 def ref_column(kind: str) -> str:
@@ -77,7 +82,9 @@ def ref_column(kind: str) -> str:
 
 
 def matching_runs(actor: Actor, kind: SubjectKind, wanted: RunFilter) -> QuerySet[StoredRun]:
-    return (filter_runs if kind is SubjectKind.RUN else filter_conversations)(actor, wanted)
+    if kind is SubjectKind.RUN:
+        return filter_runs(actor, wanted)
+    return filter_conversations(actor, wanted).exclude(has_erased_turn(actor.project))
 
 
 def count_matching(actor: Actor, kind: SubjectKind, wanted: RunFilter) -> int:
@@ -90,8 +97,12 @@ def matching_refs(actor: Actor, kind: SubjectKind, wanted: RunFilter, runs: int 
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
 
-def evidence(subjects: Sequence[Subject], needs_spans: bool) -> Iterator[list[RunSummary]]:
+def evidence(
+    subjects: Sequence[Subject], needs_spans: bool, needs_messages: bool = True
+) -> Iterator[list[RunSummary]]:
     rows = [row for subject in subjects for row in subject.rows]
-    runs: Iterable[RunSummary] = load_runs(rows) if needs_spans else map(StoredRun.summary, rows)
+    runs: Iterable[RunSummary] = map(StoredRun.summary, rows)
+    if needs_spans:
+        runs = load_runs(rows) if needs_messages else load_calls(rows)
     for subject in subjects:
         yield list(islice(runs, len(subject.rows)))

@@ -9,6 +9,7 @@ import typer
 from replayproof.cli import (
     account,
     admin,
+    backups,
     bridge,
     gates,
     importing,
@@ -21,7 +22,9 @@ from replayproof.cli import (
     suite_upload,
     traces,
 )
+from replayproof.cli.doctor.command import doctor
 from replayproof.cli.output import Failure, report_failure, say
+from replayproof.server.bootstrap import expose_server_packages
 
 scenes.app.command()(suite_upload.upload)
 
@@ -56,9 +59,12 @@ def build_app() -> typer.Typer:
         serving.demo,
         serving.serve,
         serving.worker,
+        backups.backup,
+        backups.restore,
         account.login,
         account.logout,
         account.whoami,
+        doctor,
         bridge.mcp,
     ):
         app.command()(command)
@@ -78,6 +84,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Traces hold text that a narrower locale cannot encode.
         sys.stdout.reconfigure(encoding="utf-8")
+    # Once for every command: in a checkout, one that forgot would work all the same.
+    expose_server_packages()
     as_json = "--json" in sys.argv
     try:
         # Left to itself, typer would print errors as text where JSON was asked for, and exit 1 on Ctrl-C.

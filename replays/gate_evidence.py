@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from uuid import UUID
 
-from evals.gates.sources import Graded, Unit, in_batches, sources
+from evals.gates.sources import Graded, Unit, sources
 from evals.scoring.gates.definition import VERDICT
 from evals.scoring.gates.evidence import SeenCall, Side
+from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.core.registry.tokens import digest
 from portal.traces.values import safe_value

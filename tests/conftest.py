@@ -1,3 +1,4 @@
+import shutil
 import signal
 from uuid import uuid4
 
@@ -12,6 +13,9 @@ from tests.support.postgres import ON_POSTGRESQL, Postgres, find_programs
 from tests.support.provider import ScriptedProvider
 from tests.support.team import Team
 
+# Slow, and what they ask of the database is what the tests of pages and operations ask.
+ONLY_DOORS = ("tests/browser/", "tests/cli/")
+
 
 def pytest_configure():
     # A background job ignores Ctrl-C, and so would every command that a test starts and interrupts.
@@ -22,6 +26,8 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """`-m database` picks the tests that are worth running again on PostgreSQL."""
     for item in items:
+        if item.nodeid.startswith(ONLY_DOORS) and "blank" not in item.fixturenames:
+            continue
         if item.get_closest_marker("django_db") or {"postgres", "live_server"} & set(item.fixturenames):
             item.add_marker("database")
 
@@ -56,28 +62,57 @@ def outsiders(db):
 
 @pytest.fixture(scope="session")
 def new_portal(postgres, tmp_path_factory):
-    """Makes an empty installation, on a database of its own. Stop it when the test is done."""
+    """Makes an installation on a database of its own, empty or a copy. Stop it when the test is done."""
 
-    def make():
-        database = postgres and postgres.create_database(f"portal_{uuid4().hex}")
-        return Portal(tmp_path_factory.mktemp("portal"), database)
+    def make(original=None):
+        template = original and original.env.get("REPLAYPROOF_DATABASE_URL", "").rpartition("/")[2]
+        database = postgres and postgres.create_database(f"portal_{uuid4().hex}", template)
+        installation = Portal(tmp_path_factory.mktemp("portal"), database)
+        if original:
+            shutil.copytree(original.folder / "home", installation.folder / "home")
+        if hasattr(original, "key"):
+            installation.key = installation.env["REPLAYPROOF_API_KEY"] = original.key
+        return installation
 
     return make
 
 
+@pytest.fixture(scope="session")
+def migrated(new_portal):
+    """Tables and no rows. Only for copying, which is far quicker than migrating."""
+    installation = new_portal()
+    # Any admin command migrates first, and this one then finds nothing to change.
+    assert installation.refusal("admin", "sign-in-link", "nobody@example.com")["code"] == "not_found"
+    return installation
+
+
+@pytest.fixture(scope="session")
+def with_project(new_portal, migrated):
+    """Also only for copying."""
+    return new_portal(migrated).add_project()
+
+
 @pytest.fixture
-def portal(new_portal):
+def portal(new_portal, migrated):
+    installation = new_portal(migrated)
+    yield installation
+    installation.stop()
+
+
+@pytest.fixture
+def blank(new_portal):
+    """An installation whose database has no tables yet."""
     installation = new_portal()
     yield installation
     installation.stop()
 
 
 @pytest.fixture(scope="module")
-def served(new_portal):
+def served(new_portal, with_project):
     """A running portal with a project and a key, which the tests of one file share."""
-    installation = new_portal()
+    installation = new_portal(with_project)
     try:
-        yield installation.add_project().start()
+        yield installation.start()
     finally:
         installation.stop()
 

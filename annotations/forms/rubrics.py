@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.text import slugify
 
 from annotations.lookups import rubric_versions
 from annotations.models import RubricVersion
@@ -20,7 +21,12 @@ def _lines(text: str) -> list[str]:
 
 class QuestionRow(forms.Form):
     text = forms.CharField(label="Question", required=False, max_length=2000)
-    metric_name = forms.CharField(required=False, max_length=120, widget=forms.TextInput({"list": "metrics"}))
+    metric_name = forms.CharField(
+        required=False,
+        max_length=120,
+        widget=forms.TextInput({"list": "metrics"}),
+        help_text="Left empty, it is made from the question.",
+    )
     kind = forms.ChoiceField(label="Answer", choices=KINDS)
     options = Lines(2, label="Options, one a line", required=False)
     low = forms.IntegerField(label="From", required=False, initial=1)
@@ -29,6 +35,8 @@ class QuestionRow(forms.Form):
 
     def clean(self) -> None:
         given = self.cleaned_data
+        if given.get("text") and given.get("metric_name") == "":
+            given["metric_name"] = slugify(given["text"], allow_unicode=True).replace("-", "_")[:60]
         if bool(given.get("text")) != bool(given.get("metric_name")):
             self.add_error("metric_name" if given.get("text") else "text", "Fill this in too.")
 

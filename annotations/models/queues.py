@@ -51,6 +51,8 @@ class QueueItem(ProjectOwned):
         UNCLEAR = "unclear"
         DISPUTED = "disputed"
         ADJUDICATED = "adjudicated"
+        # Its subject was erased before it was settled.
+        ERASED = "erased"
 
     class Source(models.TextChoices):
         SELECTION = "selection"

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from django.db.models import Q
 from pydantic import Field
 
 from annotations.blinding import visible_items
@@ -15,20 +16,22 @@ from evals.datasets.schemas import Added, DatasetName
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import Subject
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
+from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.loading import at_revision
 from portal.runs.models import StoredRun
 
-RUNS_A_QUERY = 5000
 LEFT_OUT = {
     "unfinished": "not yet fully reviewed",
     "disputed": "disputed",
     "unanswered": "with no final answer to the question",
     "other_label": "with another label",
     "hidden": "that you have yet to review blind in another queue",
+    "erased": "erased",
 }
 
 
@@ -114,12 +117,18 @@ def _reviewed(actor: Actor, arguments: ReviewedToAdd) -> _Reviewed:
     queue = find_queue(actor.project, arguments.queue_id)
     metric_name, wanted = _question(queue, arguments)
     known = set(visible_items(actor).filter(queue=queue).values_list("pk", flat=True))
+    gone = Q(run__erased_at__isnull=False)
+    if queue.subject_kind == SubjectKind.CONVERSATION:
+        gone = Q(has_erased_turn(actor.project, "run__conversation_id"))
+    erased = set(QueueItem.of(actor.project).filter(gone, queue=queue).values_list("pk", flat=True))
     left_out: Counter[str] = Counter()
     labels: dict[QueueItem, str] = {}
     for item in QueueItem.of(actor.project).filter(queue=queue).order_by("pk"):
         value = item.final.get(metric_name)
         label = f"{value:g}" if isinstance(value, int | float) else value
-        if item.status == QueueItem.Status.OPEN:
+        if item.pk in erased:
+            left_out["erased"] += 1
+        elif item.status == QueueItem.Status.OPEN:
             left_out["unfinished"] += 1
         elif item.pk not in known:
             left_out["hidden"] += 1
@@ -147,10 +156,9 @@ def _as_reviewed(queue: Queue, items: list[QueueItem]) -> dict[int, Subject]:
     judgments = Judgment.of(queue.project).filter(Judgment.CURRENT, item__queue=queue).order_by("pk")
     rows = judgments.values_list("item", "task", "run_revisions")
     seen = {item: saw for item, _, saw in sorted(rows, key=lambda row: row[1] == Task.ADJUDICATE)}
-    ids = list({run_id for item in items for run_id in seen[item.pk]})
     runs: dict[str, StoredRun] = {}
-    for start in range(0, len(ids), RUNS_A_QUERY):
-        found = StoredRun.of(queue.project).filter(run_id__in=ids[start : start + RUNS_A_QUERY])
+    for ids in in_batches({run_id for item in items for run_id in seen[item.pk]}):
+        found = StoredRun.of(queue.project).filter(run_id__in=ids)
         runs |= {row.run_id: row for row in found.defer("span_keys")}
 
     def subject(item: QueueItem) -> Subject:

@@ -62,10 +62,12 @@ class ItemCounts(BaseModel):
     unclear: int = Field(0, description="No reviewer could tell.")
     disputed: int = 0
     adjudicated: int = 0
+    erased: int = Field(0, description="Their subjects were erased before they were settled.")
 
     @property
     def total(self) -> int:
-        return sum(dict(self).values())
+        """Without the erased ones, which nobody settled and nobody can."""
+        return sum(dict(self).values()) - self.erased
 
     @property
     def settled(self) -> int:

@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from annotations.blinding import items_hiding_labels, visible_judgments
+from annotations.models import Judgment
 from annotations.operations.annotate import SubmitAnnotation
 from annotations.queries.judgments import AnnotationQuery, ExportAnnotations, ExportQuery, ListAnnotations
 from annotations.questions import FAIL, PASS
@@ -32,7 +33,12 @@ CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 def labels(request: HttpRequest, actor: Actor) -> HttpResponse:
     listing = read(ListAnnotations(), actor, query_for(AnnotationQuery, request))
-    return render(request, "annotations/labels.html", {"listing": listing})
+    judged = Judgment.of(actor.project).filter(
+        judgment_id__in=[each.judgment_id for each in listing.annotations]
+    )
+    said = dict(judged.values_list("judgment_id", "run__input"))
+    rows = [(each, said.get(each.judgment_id)) for each in listing.annotations]
+    return render(request, "annotations/labels.html", {"listing": listing, "rows": rows})
 
 
 def export_labels(request: HttpRequest, actor: Actor) -> HttpResponse:

@@ -13,9 +13,11 @@ from evals.datasets.versions import open_dataset
 from evals.models import Dataset, DraftCase
 from evals.subjects import Subject
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.core.pages.addresses import page_url
 from portal.core.refusals import Refusal
+from portal.runs.erasure.tombstones import refuse_erased
 from portal.traces.build import summarise
 from portal.traces.fragments import read_spans
 
@@ -53,9 +55,19 @@ def draft_of(project: Project, dataset_id: str) -> QuerySet[DraftCase]:
     return DraftCase.of(project).filter(dataset__dataset_id=dataset_id)
 
 
+def refuse_tombstone(case: DraftCase) -> None:
+    if case.erasure:
+        message = f"The case {case.case_id} cannot change. Remove it from the draft, or leave it out."
+        raise Refusal("erased", f"{message} {case.erasure.notice}", 410)
+
+
 def sort_out(project: Project, dataset_id: str, incoming: Sequence[Incoming]) -> Sorted:
     found = Sorted(held={case.case_id: case for case in draft_of(project, dataset_id)})
     for each in incoming:
+        if each.subject:
+            refuse_erased(each.subject.rows)
+        if each.case_id in found.held:
+            refuse_tombstone(found.held[each.case_id])
         if each.case_id not in found.held:
             found.new.append(each)
         elif _differs(found.held[each.case_id], each.stated):
@@ -99,9 +111,8 @@ def add_to_draft(actor: Actor, dataset_id: str, incoming: Sequence[Incoming], so
     project, dataset = actor.project, open_dataset(actor, dataset_id)
     found = sort_out(project, dataset_id, incoming)
     replaced = [found.held[each.case_id].evidence_id for each in found.updated]
-    changing = found.new + found.updated
-    for start in range(0, len(changing), CASES_A_BATCH):
-        batch, cases, copies = changing[start : start + CASES_A_BATCH], [], {}
+    for batch in in_batches(found.new + found.updated, CASES_A_BATCH):
+        cases, copies = [], {}
         for each, traces in zip(batch, _traces(batch), strict=True):
             case = found.held.get(each.case_id) or DraftCase(
                 project=project, dataset=dataset, case_id=each.case_id, source=source

@@ -1,4 +1,3 @@
-import gzip
 import json
 from base64 import urlsafe_b64encode
 from typing import Any
@@ -8,13 +7,14 @@ from django.core.files.uploadedfile import UploadedFile
 
 from evals.datasets.calls import read_calls
 from evals.datasets.cases import EXPECTED
-from evals.datasets.files.reading import LIMITS, MAX_FILE_BYTES, MAX_SENT_BYTES, too_large
+from evals.datasets.files.reading import LIMITS, MAX_FILE_BYTES, too_large
 from evals.datasets.operations.editing import LONGEST_OUTPUT
 from evals.datasets.schemas import CaseView
 from evals.models import Dataset
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.writing import OperationForm
+from replayproof.wire import packed_cases
 
 MOST_SUGGESTED = 200
 
@@ -72,9 +72,7 @@ class ImportForm(IntoDatasetForm):
 
 def carried(upload: "UploadedFile[bytes]") -> dict[str, str]:
     """ImportForm's hidden fields for this file. They are empty if it is too large."""
-    data = upload.read(MAX_FILE_BYTES + 1)
-    packed = data if data.startswith(b"\x1f\x8b") else gzip.compress(data, 6, mtime=0)
-    if len(data) > MAX_FILE_BYTES or len(packed) > MAX_SENT_BYTES:
+    if not (packed := packed_cases(upload.read(MAX_FILE_BYTES + 1))):
         return {"content_base64": "", "file_name": ""}
     return {"content_base64": urlsafe_b64encode(packed).decode(), "file_name": upload.name or ""}
 

@@ -42,6 +42,7 @@ class VersionView(BaseModel):
     dataset_id: str
     version: int
     content_hash: str = Field(description="SHA-256 of the cases alone: the same in any project.")
+    frozen_hash: str | None = Field(None, description="Its content hash before cases were erased from it.")
     cases: int
     created_by: str
     created_at: datetime
@@ -62,6 +63,7 @@ class CaseView(BaseModel):
     subject_kind: SubjectKind | None
     subject_ref: str | None
     run_revisions: dict[str, int]
+    erased: bool = Field(False, description="A tombstone. Its source says when and why.")
     proof_url: str
 
 
@@ -108,6 +110,7 @@ def case_views(
     def view(case: CaseFields) -> CaseView:
         path = page_url(actor, "dataset_case", dataset_id, version=version, case_id=case.case_id)
         shown = {"proof_url": actor.base_url + path, "label_hidden": case.case_id in hidden}
+        shown["erased"] = case.erasure_id is not None
         withheld = {"expected_label": None} if case.case_id in hidden else {}
         return CaseView.model_validate(vars(case) | shown | withheld)
 

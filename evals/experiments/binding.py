@@ -13,8 +13,10 @@ from evals.experiments.requests import LONGEST_CASE_ID, MAX_TRIALS, NewExperimen
 from evals.models import Binding, DatasetVersion
 from evals.scoring.wording import quote
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 from portal.core.refusals import Refusal, did_you_mean, not_found
 from portal.runs.attributes import attribute_text
+from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import StoredRun
 
@@ -102,6 +104,7 @@ def _by_ids(actor: Actor, asked: NewVariant, known: set[str] | None) -> Bound:
     # People paste trace ids in either case.
     ids = {spelling for each in given for spelling in (each.run_id, each.run_id.lower())}
     runs = {run.run_id: run for run in _runs_by_id(actor, list(ids))}
+    refuse_erased(list(runs.values()))
     bound, taken = Bound(asked), set()
     for each in given:
         if not (run := runs.get(each.run_id) or runs.get(each.run_id.lower())):
@@ -117,12 +120,12 @@ def _by_ids(actor: Actor, asked: NewVariant, known: set[str] | None) -> Bound:
 
 
 def _runs_by_id(actor: Actor, ids: list[str]) -> Iterator[StoredRun]:
-    for start in range(0, len(ids), IDS_A_QUERY):
-        yield from _light(StoredRun.of(actor.project).filter(run_id__in=ids[start : start + IDS_A_QUERY]))
+    for batch in in_batches(ids, IDS_A_QUERY):
+        yield from _light(StoredRun.of(actor.project).filter(run_id__in=batch))
 
 
 def _light(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]:
-    return runs.only(*_READ)
+    return runs.only(*_READ, "erased_at")
 
 
 def _case_of(run: StoredRun, attribute: Any) -> str | None:

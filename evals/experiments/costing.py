@@ -40,10 +40,8 @@ def _cost_of_call(step: Step, prices: Mapping[str, ModelPrice]) -> Cost | None:
         if (amount := _dollars(step.attributes.get(key))) is not None:
             return amount, "recorded"
     price = prices.get(step.model or "")
-    # No prompt has zero tokens: that is a proxy's way of not knowing.
-    if price and step.input_tokens and step.output_tokens is not None:
-        return float(price.cost_of(step.input_tokens, step.output_tokens)), "price"
-    return None
+    cost = price.cost_if_counted(step.input_tokens, step.output_tokens) if price else None
+    return None if cost is None else (float(cost), "price")
 
 
 def _dollars(value: Any) -> float | None:

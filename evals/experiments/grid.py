@@ -4,8 +4,6 @@ from collections import defaultdict
 from statistics import fmean
 from typing import get_args
 
-from django.core import signing
-
 from evals.blinding import blinding
 from evals.experiments.figures import SAME
 from evals.experiments.finding import backfills_of, find_variant, variants_of
@@ -15,8 +13,8 @@ from evals.experiments.schemas import CaseView, Cell, Change, TrialView
 from evals.models import EvaluatorVersion, Experiment
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
-from portal.core.paging import Pagination
-from portal.core.refusals import Refusal, not_found
+from portal.core.paging import Pagination, cursor_at, read_cursor
+from portal.core.refusals import not_found
 from portal.core.registry.tokens import digest
 
 # A case's trials, by variant.
@@ -58,15 +56,15 @@ def page_of_cases(
         find_variant(experiment, query.variant)
     cases = [case_view(*each, query.variant) for each in trials_by_case(actor, experiment, version).items()]
     keyed = {_key(case, number): case for number, case in enumerate(cases)}
-    signer = signing.Signer(salt=digest(experiment.pk, "cases", version.pk, query.variant))
-    after = _position(signer, query.cursor) if query.cursor else ()
+    salt = digest(experiment.pk, "cases", version.pk, query.variant)
+    after = tuple(read_cursor(query.cursor, salt)) if query.cursor else ()
     keys = sorted(key for key in keyed if key > after)
     page = [keyed[key] for key in keys[: query.limit]]
     for case in page:
         where = {"case_id": case.case_id, "evaluator": version.handle, "variant": case.compared}
         case.proof_url = actor.base_url + page_url(actor, "experiment_case", query.experiment_id, **where)
     more = len(keys) > query.limit
-    return page, Pagination(next_cursor=signer.sign_object(keys[query.limit - 1]) if more else None)
+    return page, Pagination(next_cursor=cursor_at(keys[query.limit - 1], salt) if more else None)
 
 
 def _mean(trials: list[TrialView]) -> float | None:
@@ -91,11 +89,3 @@ def _key(case: CaseView, number: int) -> tuple[float, ...]:
     """Among equal changes, the case that does worst comes first, and one with no score before that."""
     mean = case.variants[0].mean
     return *_order(case.change, case.difference), -1 if mean is None else mean, number
-
-
-def _position(signer: signing.Signer, cursor: str) -> tuple[float, ...]:
-    try:
-        return tuple(signer.unsign_object(cursor))
-    except signing.BadSignature:
-        message = "This cursor belongs to another list or other filters. Start again without it."
-        raise Refusal("cursor_invalid", message) from None

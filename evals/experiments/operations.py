@@ -2,7 +2,7 @@ from dataclasses import replace
 from typing import Any
 
 from evals.backfilling import cancel_backfill
-from evals.cautions import kind_cautions
+from evals.cautions import kind_cautions, search_cautions
 from evals.experiments.binding import Bound, Design, design
 from evals.experiments.finding import backfills_of, find_experiment
 from evals.experiments.report import report
@@ -21,7 +21,6 @@ from portal.core.pages.wording import phrase
 from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
-from portal.runs.queries import unsearchable_runs
 
 
 @register
@@ -126,9 +125,7 @@ def _about(actor: Actor, variant: Bound, found: Design) -> str:
         sentences.append(f"{empty:,} case(s) have no run, and count as missing.")
     if invalid := sum(not each.valid for each in variant.bindings):
         sentences.append(f"{invalid:,} invalid trial(s) count as missing.")
-    if variant.asked.filter and (unindexed := unsearchable_runs(actor, variant.asked.filter)):
-        sentences.append(f"The search does not cover {unindexed:,} new run(s) yet, so they are left out.")
-    return " ".join([*sentences, *variant.left_out])
+    return " ".join([*sentences, *search_cautions(actor, variant.asked.filter), *variant.left_out])
 
 
 def _variant_in_words(variant: NewVariant) -> str:

@@ -23,6 +23,7 @@ NO_RUN = "no_run", "No run is bound to the case."
 INVALID = "invalid_trial", "The replay could not carry out the trial, so it says nothing about the agent."
 HIDDEN = "hidden", "Hidden until you have done your part in a blind queue."
 PENDING = "pending", "The workers have not scored it yet."
+ERASED = "erased", "The run was erased with no score. Its page says when and why."
 NOT_SCORED = "not_scored", "This evaluator version has not scored it."
 
 
@@ -53,6 +54,15 @@ def expectations(dataset: DatasetVersion, evaluator: EvaluatorVersion) -> dict[s
     return {item.pop("case_id"): Expectation(**item) for item in items}
 
 
+def expectation_digests(dataset: DatasetVersion, evaluator: EvaluatorVersion) -> dict[str, str]:
+    """By case. An erased one has the digest that its results were stored under."""
+    digests = {case: each.digest for case, each in expectations(dataset, evaluator).items()}
+    if digests and dataset.frozen_hash:
+        erased = dataset.items.exclude(erasure=None).values_list("case_id", "expectation_digests")
+        digests |= {case: old[evaluator.handle] for case, old in erased if old and evaluator.handle in old}
+    return digests
+
+
 def variant_runs(project: Project, experiment_id: str, variant: str) -> list[tuple[str, StoredRun | None]]:
     """By case, with None for a case that has no run, and for each invalid trial."""
     experiment = find_experiment(project, experiment_id)
@@ -77,8 +87,7 @@ class Scores:
     def __init__(self, experiment: Experiment, evaluator: EvaluatorVersion, hidden: Hidden) -> None:
         self._evaluator, self._hidden = evaluator, hidden
         self._cases = case_ids(experiment.dataset_version)
-        expected = expectations(experiment.dataset_version, evaluator)
-        self._digests = {case: each.digest for case, each in expected.items()}
+        self._digests = expectation_digests(experiment.dataset_version, evaluator)
         # Read before the results, so that one which arrives in between is never called refused.
         batches = BackfillBatch.objects.filter(backfill__in=experiment.backfills.filter(evaluator=evaluator))
         refusal = batches.exclude(refusal=None).order_by("pk").values_list("refusal", flat=True).first()
@@ -108,8 +117,8 @@ class Scores:
             )
             blind = set(covered.values_list("pk", flat=True))
         outcomes = []
-        for case, run, run_id, now, valid in bindings.values_list(
-            "case_id", "run", "run__run_id", "run__revision", "valid"
+        for case, run, run_id, now, valid, erased in bindings.values_list(
+            "case_id", "run", "run__run_id", "run__revision", "valid", "run__erased_at"
         ):
             key = run, self._digests.get(case, "")
             withheld = INVALID if not valid else HIDDEN if run in blind else None
@@ -117,7 +126,8 @@ class Scores:
                 pk, value, seen = results[key]
                 outcomes.append(Outcome(case, run_id, pk, value, revision=seen, stale=seen != now))
             else:
-                outcomes.append(_missing(case, run_id, withheld or misses.get(key) or self._unscored))
+                why = ERASED if erased else misses.get(key) or self._unscored
+                outcomes.append(_missing(case, run_id, withheld or why))
         bound = {outcome.case_id for outcome in outcomes}
         outcomes += [_missing(case, None, NO_RUN) for case in self._cases if case not in bound]
         return sorted(outcomes, key=lambda outcome: outcome.case_id)

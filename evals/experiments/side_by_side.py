@@ -7,7 +7,7 @@ from django.shortcuts import render
 
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.grid import case_view, chosen_evaluator, trials_by_case
-from evals.experiments.outcomes import expectations
+from evals.experiments.outcomes import expectation_digests
 from evals.experiments.requests import CaseId, ExperimentRef
 from evals.experiments.schemas import CaseView, TrialView
 from evals.measuring import stored_results
@@ -19,6 +19,7 @@ from portal.core.refusals import not_found
 from portal.core.registry.arguments import parse_arguments
 from portal.core.schemas import Name
 from portal.runs.dialogue import dialogue, other_errors
+from portal.runs.erasure.tombstones import notice_of
 from portal.runs.filters import Text
 from portal.runs.links import run_path
 from portal.runs.loading import at_revision, find_run, load_run
@@ -51,13 +52,13 @@ def experiment_case(request: HttpRequest, actor: Actor, experiment_id: str) -> H
     case = case_view(query.case_id, trials, query.variant)
     offered = [(cell.variant, trial) for cell in case.variants for trial in cell.trials]
     places = dict(enumerate(offered))
-    expected = expectations(experiment.dataset_version, version).get(case.case_id)
+    expectation = expectation_digests(experiment.dataset_version, version).get(case.case_id, "")
     sides = []
     for name, place, telling in zip(
         ("left", "right"), (query.left, query.right), _telling(case), strict=True
     ):
         choice = telling if place is None else places.get(place, telling)
-        shown = _side(actor, version, choice, expected.digest if expected else "")
+        shown = _side(actor, version, choice, expectation)
         sides.append(shown | {"name": name, "place": offered.index(choice) if choice in offered else None})
     context = {
         "experiment": experiment,
@@ -93,15 +94,14 @@ def _side(actor: Actor, version: EvaluatorVersion, choice: Choice, expectation: 
     # A hidden score has no value here, and so its checks are not read.
     if trial.value is not None:
         result = stored_results(version, SubjectKind.RUN, [row.run_id], expectation).get()
+    shown = {"variant": variant, "trial": trial, "result": result, "url": run_path(actor.project, row.run_id)}
+    if row.erased_at:
+        return shown | {"run": row, "erased": notice_of(row)}
     run = load_run(at_revision(row, result.revision_total) if result else row)
     entries = dialogue(run)
-    return {
-        "variant": variant,
-        "trial": trial,
-        "result": result,
+    return shown | {
         "grown": result and result.revision_total != row.revision,
         "run": run,
-        "url": run_path(actor.project, row.run_id),
         "entries": entries[:MOST_ENTRIES],
         "left_out": max(0, len(entries) - MOST_ENTRIES),
         "errors": other_errors(run),

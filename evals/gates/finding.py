@@ -1,34 +1,30 @@
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import QuerySet
 
 from evals.blinding import blinding, covered_runs
-from evals.gates.sources import in_batches
 from evals.models import GateDecision, GateVersion
 from evals.scoring.gates.evidence import Evidence
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 from portal.core.models import Project
-from portal.core.refusals import Refusal, did_you_mean, not_found
+from portal.core.refusals import Refusal, not_found
+from portal.core.versions import Versioned
 from portal.runs.models import StoredRun
+
+_GATES = Versioned(GateVersion, "gate")
 
 
 def newest_gates(project: Project) -> QuerySet[GateVersion]:
-    gates = GateVersion.of(project)
-    return gates.exclude(Exists(gates.filter(gate_id=OuterRef("gate_id"), version__gt=OuterRef("version"))))
+    return _GATES.newest_of_each(project)
 
 
 def gate_versions(project: Project, gate_id: str) -> QuerySet[GateVersion]:
-    return GateVersion.of(project).filter(gate_id=gate_id).order_by("-version")
+    return _GATES.versions(project, gate_id)
 
 
 def find_gate(project: Project, gate_id: str, version: int | None = None) -> GateVersion:
-    versions = gate_versions(project, gate_id)
-    if found := (versions.filter(version=version) if version else versions).first():
-        return found
-    if newest := versions.first():
-        raise not_found(f"version {version} of {gate_id}", f"Its newest is version {newest.version}.")
-    hint = did_you_mean(gate_id, newest_gates(project).values_list("gate_id", flat=True))
-    raise not_found("gate with this id", hint.strip() or "List the gates, or create it.")
+    return _GATES.find(project, gate_id, version)
 
 
 def find_decision(actor: Actor, decision_id: UUID) -> GateDecision:

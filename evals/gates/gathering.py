@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from django.db.models import TextField, Value
-from django.db.models.functions import StrIndex
-
 from evals.gates.schemas import Check, Selection
 from evals.gates.scores import stored_scores
 from evals.gates.selecting import select
@@ -14,8 +11,9 @@ from evals.scoring.gates.evidence import Evidence, Reading, SeenCall, Side
 from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.models import Project
+from portal.runs.filters import called
 from portal.runs.loading import load_runs
-from portal.runs.models import TOOL_SEPARATOR, StoredRun
+from portal.runs.models import StoredRun
 from portal.traces.values import safe_value
 
 
@@ -36,8 +34,7 @@ def gather(actor: Actor, rules: Rules, check: Check) -> Evidence:
 
 
 def was_ever_called(project: Project, tool: str) -> bool:
-    name = Value(TOOL_SEPARATOR + tool + TOOL_SEPARATOR, TextField())
-    return StoredRun.of(project).alias(place=StrIndex("tool_list", name)).filter(place__gt=0).exists()
+    return StoredRun.of(project).filter(called(tool)).exists()
 
 
 def _side(actor: Actor, wanted: Selection, metrics: Sequence[str]) -> tuple[Side, list[Unit]]:
@@ -92,6 +89,8 @@ def _calls(units: Sequence[Unit], watched: Mapping[str, set[str]]) -> list[Readi
         calls = recorded.get(reading.run_id or "", []) if unit.calls is None else unit.calls
         reading.calls = [_narrowed(call, watched[call.tool]) for call in calls if call.tool in watched]
         reading.missing = unit.void or unit.cut_short
+        if unit.run and unit.run.erased_at:
+            reading.calls, reading.missing = [], "The run was erased, so any tool may have been called."
         if unit.calls is None and unit.run and not reading.missing:
             if unit.run.tool_names is None:
                 reading.missing = "The trace shows no agent activity, so any tool may have been called."

@@ -6,6 +6,7 @@ from evals.models import GateDecision
 from evals.scoring.gates.findings import Outcome
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
+from portal.core.refusals import Refusal
 from portal.core.registry.operation import Read, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
@@ -142,6 +143,11 @@ class ExportGateDecision(Read[DecisionRef, ExportedDecision]):
 
     def read(self, actor: Actor, arguments: DecisionRef) -> ExportedDecision:
         row = find_decision(actor, arguments.decision_id)
+        if row.erasure:
+            message = (
+                "Text was erased from this decision, so a file of it would not verify. Check the gate again."
+            )
+            raise Refusal("erased", f"{message} {row.erasure.notice}", 410)
         if row.file.evidence.candidate.audits or (
             row.file.evidence.baseline and row.file.evidence.baseline.audits
         ):

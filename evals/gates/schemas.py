@@ -150,6 +150,7 @@ class DecisionView(DecisionSummary):
     baseline: SideView | None
     findings: list[FindingView]
     cautions: list[str]
+    erased: bool = Field(False, description="Its evidence has lost text, so it can no longer be exported.")
 
     @classmethod
     def of(cls, actor: Actor, row: GateDecision) -> Self:
@@ -160,4 +161,10 @@ class DecisionView(DecisionSummary):
                 path = page_url(actor, "gate_evidence", row.decision_id, condition=number, figure=place)
                 figure["proof_url"] = actor.base_url + path
         sides = {role: side and dict(side) for role, side in evidence}
-        return cls(**cls.columns(actor, row), **sides, findings=findings, cautions=decision.cautions)
+        return cls(
+            **cls.columns(actor, row),
+            **sides,
+            findings=findings,
+            cautions=decision.cautions,
+            erased=row.erasure_id is not None,
+        )

@@ -6,10 +6,11 @@ from typing import Any
 from evals.experiments.outcomes import variant_outcomes
 from evals.freshness import CURRENT, STALE
 from evals.gates.schemas import Selection
-from evals.gates.sources import Unit, in_batches
+from evals.gates.sources import Unit
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
+from portal.core.batches import in_batches
 from portal.core.models import Project
 
 NOT_SCORED = "This evaluator version has not scored it."

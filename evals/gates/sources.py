@@ -1,21 +1,18 @@
 """What higher apps know about a candidate. They register here, since this one cannot import them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import TypeVar
 from uuid import UUID
 
 from evals.models import EvaluatorVersion
 from evals.scoring.gates.evidence import Reading, SeenCall, Side
 from portal.core.actors import Actor
+from portal.core.batches import in_batches as in_batches  # Released under this module's name.
 from portal.core.models import Project
 from portal.core.refusals import Refusal
 from portal.runs.models import StoredRun
 
 MOST_RUNS = 20_000
-IDS_A_QUERY = 5000
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -73,12 +70,6 @@ class _Sources:
 
 
 sources = _Sources()
-
-
-def in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    rest = iter(items)
-    while batch := list(islice(rest, IDS_A_QUERY)):
-        yield batch
 
 
 def within_limit(found: Collection[object]) -> None:

@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from portal.core.models import AppendOnly, ProjectOwned
+from portal.runs.models import Erasure
 
 
 class Dataset(ProjectOwned):
@@ -48,6 +49,10 @@ class CaseFields(models.Model):
     subject_kind = models.CharField(max_length=40, null=True)
     subject_ref = models.CharField(max_length=200, null=True)
     run_revisions = models.JSONField(default=dict)
+    # Set on a tombstone.
+    erasure = models.ForeignKey(
+        Erasure, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
+    )
 
     class Meta:
         abstract = True
@@ -64,6 +69,8 @@ class DatasetVersion(AppendOnly):
     dataset = models.ForeignKey(Dataset, on_delete=models.PROTECT, related_name="versions", db_index=False)
     version = models.PositiveIntegerField()
     content_hash = models.CharField(max_length=64)
+    # The content hash that it was frozen with, once an erasure has changed that.
+    frozen_hash = models.CharField(max_length=64, null=True)
     case_count = models.PositiveIntegerField()
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
@@ -92,6 +99,8 @@ class DatasetItem(CaseFields, AppendOnly):
     version = models.ForeignKey(
         DatasetVersion, on_delete=models.PROTECT, related_name="items", db_index=False
     )
+    # Of a tombstone: by evaluator version, the digest of what it expected, by which its results are found.
+    expectation_digests = models.JSONField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["version", "case_id"], name="one_item_a_case")]

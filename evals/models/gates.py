@@ -9,6 +9,7 @@ from django.utils import timezone
 from evals.scoring.gates.decision_file import DecisionFile, read_file
 from evals.scoring.gates.definition import Rules
 from portal.core.models import AppendOnly
+from portal.runs.models import Erasure
 
 
 class GateVersion(AppendOnly):
@@ -47,6 +48,10 @@ class GateDecision(AppendOnly):
     client_reported = models.BooleanField()
     digest = models.CharField(max_length=64)
     zstd_file = models.BinaryField()
+    # Set once text was erased from the file, which then no longer has its digest.
+    erasure = models.ForeignKey(
+        Erasure, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
+    )
     origin = models.CharField(max_length=64)
     channel = models.CharField(max_length=16)
     requested_by = models.CharField(max_length=254)

@@ -37,6 +37,12 @@ class ModelPrice(ProjectOwned):
             input_tokens * self.input_usd_per_million + output_tokens * self.output_usd_per_million
         ) / 10**6
 
+    def cost_if_counted(self, input_tokens: int | None, output_tokens: int | None) -> Decimal | None:
+        # No prompt has zero tokens: that is a proxy's way of not knowing.
+        if not input_tokens or output_tokens is None:
+            return None
+        return self.cost_of(input_tokens, output_tokens)
+
     @property
     def max_charge_usd(self) -> Decimal:
         return self.cost_of(self.max_input_tokens, self.max_output_tokens)

@@ -3,7 +3,7 @@ from typing import Any
 from pydantic import Field
 
 from evals.backfilling import cancel_backfill, start_backfill
-from evals.cautions import kind_cautions
+from evals.cautions import kind_cautions, search_cautions
 from evals.paid.previews import example_request, paid_effects
 from evals.queries.backfills import GetBackfill, backfill_views
 from evals.schemas.backfills import BackfillRef, BackfillView
@@ -16,7 +16,6 @@ from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.filters import RunSelection
-from portal.runs.queries import unsearchable_runs
 
 
 class NewBackfill(Arguments):
@@ -46,9 +45,8 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
             "Stored results are reused.",
             *(paid_effects(version) if version.is_paid else ["No model is called."]),
             *kind_cautions(version, kind),
+            *search_cautions(actor, arguments.filter),
         ]
-        if unindexed := unsearchable_runs(actor, arguments.filter):
-            effects.append(f"The search does not cover {unindexed:,} new run(s) yet, so they are left out.")
         return Plan(
             before=None, proposed=arguments.model_dump(mode="json", exclude_none=True), effects=effects
         )

@@ -18,6 +18,7 @@ from evals.subjects import Subject
 from portal.core.refusals import Refusal
 from portal.gateway.chat import send
 from portal.gateway.replies import Failure, Reply
+from portal.runs.erasure.tombstones import refuse_erased_since
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +80,13 @@ def _keep(
         state, outcome = State.FAILED, verdict
     else:
         state, outcome = State.ANSWERED, Score(verdict.score, (), verdict.name)
+    attempt.project.lock()
+    try:
+        refuse_erased_since(subject.rows)
+    except Refusal as erased:
+        # The call is paid for all the same.
+        settle(attempt, state, answer.usage, outgoing.price, code=erased.code, reason=erased.message)
+        return erased
     if isinstance(outcome, Unscored):
         ending |= {"code": outcome.code, "reason": outcome.reason}
     settle(attempt, state, answer.usage, outgoing.price, **ending)

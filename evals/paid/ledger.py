@@ -24,6 +24,7 @@ from evals.subjects import Subject
 from portal.core.models import Project
 from portal.core.refusals import Refusal
 from portal.gateway.replies import Usage
+from portal.runs.erasure.tombstones import refuse_erased_since
 
 State = PaidAttempt.State
 
@@ -59,6 +60,8 @@ def attempts_on(version: EvaluatorVersion, subject: Subject) -> QuerySet[PaidAtt
 def admit(
     version: EvaluatorVersion, subject: Subject, outgoing: Outgoing, requester: Requester
 ) -> PaidAttempt:
+    # Under the project's lock, which an erasure also takes.
+    refuse_erased_since(subject.rows)
     about = {
         "subject_kind": subject.kind.value,
         "subject_ref": subject.ref,
@@ -114,14 +117,19 @@ def settle(attempt: PaidAttempt, state: State, usage: Usage, price: ModelPrice |
     if attempt.state not in (State.SENDING, State.LOST):
         return
     cost, source = usage.cost_usd, "provider"
-    # No prompt has zero tokens: that is a proxy's way of not knowing.
-    if cost is None and price and usage.input_tokens and usage.output_tokens is not None:
-        cost, source = price.cost_of(usage.input_tokens, usage.output_tokens), "price"
+    if cost is None and price:
+        cost, source = price.cost_if_counted(usage.input_tokens, usage.output_tokens), "price"
     known = {} if cost is None else {"cost_usd": min(cost, MOST_USD_A_CALL), "cost_source": source}
     tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
     _end(attempt, state, model=usage.model, **tokens, **known, **ending)
     if price and cost is not None and cost > price.max_charge_usd:
         ModelPrice.of(attempt.project).filter(model=price.model).update(breached_at=timezone.now())
+
+
+def may_soon_fit(project: Project, refusal: Refusal) -> bool:
+    """A call under way gives most of its reservation back."""
+    live = PaidAttempt.of(project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
+    return refusal.code == "budget_exhausted" and live.exists()
 
 
 def overdue() -> QuerySet[PaidAttempt]:
@@ -145,7 +153,7 @@ def expire(project: Project) -> None:
 
 def _lock(attempt: PaidAttempt) -> None:
     attempt.project.lock()
-    attempt.refresh_from_db(fields=["state", "cost_usd"])
+    attempt.refresh_from_db(fields=["state", "cost_usd", "subject_ref"])
 
 
 def _end(attempt: PaidAttempt, state: State, **columns: Any) -> None:

@@ -11,7 +11,7 @@ from django.db import transaction
 from evals.measuring import Requester
 from evals.models import ModelPrice, PaidAttempt
 from evals.paid.calling import STATES, patiently
-from evals.paid.ledger import State, begin_sending, expire, hold, settle
+from evals.paid.ledger import State, begin_sending, expire, hold, may_soon_fit, settle
 from evals.paid.outgoing import Outgoing, check_evidence, configured_gateway, policy_of
 from evals.paid.spending import price_of_model
 from evals.scoring.judge.judge import Prompt
@@ -51,7 +51,6 @@ def call_once(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[PaidAttempt
 
 
 def _admit_patiently(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[PaidAttempt, Outgoing]:
-    live = PaidAttempt.of(call.project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
     while True:
         with transaction.atomic():
             # Takes the project's lock.
@@ -63,8 +62,7 @@ def _admit_patiently(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[Paid
             try:
                 return hold(call.project, outgoing, call.requester, **about), outgoing
             except Refusal as refusal:
-                # A call under way gives most of its reservation back.
-                if refusal.code != "budget_exhausted" or not live.exists():
+                if not may_soon_fit(call.project, refusal):
                     raise
         time.sleep(WAIT_SECONDS)
 

@@ -71,6 +71,9 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
         if budget.spend_limit_usd is not None:
             _check_money(project, budget.spend_limit_usd, price, day)
         used = day_totals(project, day)
+    if budget.daily_count_limit == 0:
+        message = "The daily count is zero, so nothing is sent. Raise daily_count_limit."
+        raise Refusal("paid_count_exhausted", message, 429)
     if used.charged + used.held >= budget.daily_count_limit:
         message = (
             f"Today's {budget.daily_count_limit:,} paid evaluations are used up, so nothing is sent. "

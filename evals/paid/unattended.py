@@ -11,7 +11,7 @@ from django.utils import timezone
 from evals.measuring import IN_FLIGHT, Requester, store, stored_results
 from evals.models import EvaluatorVersion, PaidAttempt
 from evals.paid.calling import carry_out
-from evals.paid.ledger import State, admit, attempts_on, expire
+from evals.paid.ledger import State, admit, attempts_on, expire, may_soon_fit, overdue
 from evals.paid.outgoing import Outgoing, is_current, prepare
 from evals.scoring.outcome import Unscored
 from evals.subjects import Subject
@@ -45,7 +45,9 @@ def judge_unattended(
     `wanted` is asked under the project's lock, so that nothing is admitted after a cancellation.
     """
     try:
-        expire(version.project)
+        # Looks first, since every worker would otherwise queue once more for the project's lock.
+        if overdue().filter(project=version.project).exists():
+            expire(version.project)
         if settled := _standing(version, subject, since):
             return settled
         # Before the lock, since long evidence takes a while.
@@ -65,9 +67,10 @@ def judge_unattended(
                 return Standing("unmeasurable", outgoing.code, outgoing.reason)
             attempt = admit(version, subject, outgoing, requester)
     except Refusal as refusal:
-        live = PaidAttempt.of(version.project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
-        if refusal.code == "budget_exhausted" and live.exists():
-            # A call under way gives most of its reservation back.
+        if refusal.code == "spend_accounting_unavailable":
+            # The database's fault, such as a full disk, which passes and says nothing about this work.
+            return Standing("delayed", refusal.code, refusal.message)
+        if may_soon_fit(version.project, refusal):
             return Standing("delayed", refusal.code, refusal.message, timezone.now() + timedelta(seconds=2))
         return Standing("refused", refusal.code, refusal.message)
     if failure := carry_out(attempt, subject, outgoing):

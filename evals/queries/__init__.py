@@ -2,7 +2,7 @@ from evals.datasets import queries as datasets
 from evals.experiments import queries as experiments
 from evals.gates import queries as gates
 from evals.gates import series
-from evals.queries import backfills, budgets, evaluators, jobs, policy, results, sampling
+from evals.queries import backfills, budgets, evaluators, jobs, judge, policy, results, sampling
 
 __all__ = [
     "backfills",
@@ -12,6 +12,7 @@ __all__ = [
     "experiments",
     "gates",
     "jobs",
+    "judge",
     "policy",
     "results",
     "sampling",

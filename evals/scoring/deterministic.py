@@ -25,6 +25,8 @@ class DeterministicConfig(ConfigModel):
 
 
 class DeterministicScorer:
+    needs_messages = False
+
     def __init__(self, config_json: str) -> None:
         config = read_config(DeterministicConfig, config_json)
         if config.aggregation not in AGGREGATIONS:

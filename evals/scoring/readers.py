@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from portal.traces.run import Run, RunStatus, RunSummary
+from portal.traces.run import Run, RunStatus, RunSummary, RunWithCalls, ToolCall
 
 Runs = Sequence[RunSummary]
 Reader = Callable[[Runs], Any]
@@ -62,10 +62,14 @@ def model_calls(run: RunSummary) -> int | None:
 def tool_errors(run: RunSummary) -> int | None:
     if run.tool_names is None:
         return None
-    calls = full_run(run).tool_calls
+    calls = tool_calls(run)
     if any(call.span_id is None and call.result is None and call.error is None for call in calls):
         return None
     return sum(call.error is not None for call in calls)
+
+
+def tool_calls(run: RunSummary) -> list[ToolCall]:
+    return (run if isinstance(run, RunWithCalls) else full_run(run)).tool_calls
 
 
 def full_run(run: RunSummary) -> Run:

@@ -26,8 +26,10 @@ class Rule(Protocol):
 class Scorer(Rule, Protocol):
     """A rule that is free to run."""
 
-    # False when a RunSummary is enough. When True, the runs must be full Runs.
+    # False when a RunSummary is enough.
     needs_spans: bool
+    # False when a RunWithCalls is enough. When True, the runs must be full Runs.
+    needs_messages: bool
 
     def __call__(self, runs: Sequence[RunSummary], expected: Expectation | None = None) -> Score | Unscored:
         """Scores one run, or a conversation's runs, oldest first."""

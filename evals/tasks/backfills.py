@@ -19,7 +19,7 @@ from portal.core.background import one_turn, sweep, wake_lanes
 # whoever takes a paid one during its call finds the attempt live.
 LEASE = timedelta(seconds=30)
 MOST_ATTEMPTS = 5
-VANISHED = "Late spans joined it to another conversation. Backfill again."
+VANISHED = "It was erased, or late spans joined it to another conversation. Backfill again."
 
 
 @sweep
@@ -65,6 +65,11 @@ def _expected(batch: BackfillBatch) -> dict[str, Expectation]:
     return {ref: Expectation(**parts) for ref, parts in (batch.expectations or {}).items()}
 
 
+def _held_expectations(batch: BackfillBatch) -> object:
+    row = BackfillBatch.objects.filter(pk=batch.pk).select_for_update()
+    return row.values_list("expectations", flat=True).first()
+
+
 def _subjects(batch: BackfillBatch, refs: list[str]) -> list[Subject]:
     backfill, expected = batch.backfill, _expected(batch)
     subjects = load_subjects(backfill.project, SubjectKind(backfill.subject_kind), refs)
@@ -81,6 +86,10 @@ def _score(batch: BackfillBatch) -> None:
     vanished = len(refs) - len(reused) - len(subjects)
     with transaction.atomic():
         store(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
+        if batch.expectations and _held_expectations(batch) != batch.expectations:
+            # A case was erased meanwhile, and a check would quote it. The batch is taken again later.
+            transaction.set_rollback(True)
+            return
         scored = len(reused) + len(
             scored_refs(version, kind, {each.ref: each.expectation for each in subjects})
         )

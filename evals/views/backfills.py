@@ -1,3 +1,4 @@
+from urllib.parse import urlencode
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
@@ -5,8 +6,12 @@ from django.shortcuts import render
 
 from evals.operations.backfills import CancelBackfill
 from evals.queries.backfills import GetBackfill, ListBackfills
+from evals.run_scores import RunScores
+from evals.schemas.backfills import BackfillView
+from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
+from portal.core.pages.remedies import stored_refusal
 from portal.core.pages.writing import WritePage
 from portal.core.paging import Paged
 from portal.core.registry.invoke import read
@@ -15,12 +20,34 @@ from portal.core.registry.invoke import read
 def backfills(request: HttpRequest, actor: Actor) -> HttpResponse:
     listing = read(ListBackfills(), actor, query_for(Paged, request))
     running = any(each.status == "running" for each in listing.backfills)
-    return render(request, "evals/backfills.html", {"listing": listing, "running": running})
+    titles = RunScores().choices(actor.project)
+    rows = [(each, titles[_handle(each)]) for each in listing.backfills]
+    return render(request, "evals/backfills.html", {"listing": listing, "rows": rows, "running": running})
 
 
 def backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpResponse:
     found = read(GetBackfill(), actor, {"backfill_id": backfill_id})
-    return render(request, "evals/backfill.html", {"backfill": found, "running": found.status == "running"})
+    context = {
+        "backfill": found,
+        "title": find_handle(actor.project, _handle(found)).title,
+        "running": found.status == "running",
+        "refusal": found.refusal and stored_refusal(actor, found.refusal),
+        "again": _again(actor, found),
+    }
+    return render(request, "evals/backfill.html", context)
+
+
+def _handle(of: BackfillView) -> str:
+    return f"{of.evaluator.evaluator_id}@{of.evaluator.version}"
+
+
+def _again(actor: Actor, ended: BackfillView) -> str | None:
+    """The form for the same work, which reuses what has a result."""
+    # An address can name neither an experiment's cases nor attributes.
+    if not ended.refused or ended.filter.keys() & {"experiment", "attributes"}:
+        return None
+    query = ended.filter | {"evaluator": _handle(ended), "subject_kind": ended.subject_kind}
+    return f"{page_url(actor, 'create_backfill')}?{urlencode(query, doseq=True)}"
 
 
 def cancel_backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpResponse:

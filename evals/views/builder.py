@@ -12,12 +12,13 @@ from evals.forms.judge import JudgeForm
 from evals.forms.trajectory import TrajectoryForm
 from evals.models import EvaluatorVersion
 from evals.operations.evaluators import CreateEvaluator
-from evals.operations.starters import AddStarterEvaluators
+from evals.operations.starters import AddStarterEvaluators, StartersAdded
 from evals.schemas.evaluators import EvaluatorView
 from evals.views.evaluators import chosen_version
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage
+from portal.runs.models import StoredRun
 from portal.runs.suggestions import recent_tools
 
 FORMS: dict[str, type[DefinitionForm]] = {
@@ -36,6 +37,13 @@ def next_version(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpR
 
 
 def add_starters(request: HttpRequest, actor: Actor) -> HttpResponse:
+    def done(added: StartersAdded) -> HttpResponse:
+        if not StoredRun.production(actor.project).exists():
+            messages.success(request, "Added the starters. There is no run to score yet.")
+            return redirect(page_url(actor, "evaluators"))
+        messages.success(request, "Added the starters. The workers score the stored runs with each.")
+        return redirect(page_url(actor, "backfills"))
+
     return WritePage(
         request=request,
         actor=actor,
@@ -43,7 +51,7 @@ def add_starters(request: HttpRequest, actor: Actor) -> HttpResponse:
         title="Add the starter evaluators",
         button="Add them",
         back=page_url(actor, "evaluators"),
-        done=lambda added: redirect(page_url(actor, "backfills")),
+        done=done,
     ).without_form({})
 
 

@@ -1,16 +1,18 @@
-from django.db.models import Count, OuterRef, Subquery
+from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from evals.blinding import visible
 from evals.dry_run import dry_run
-from evals.models import EvaluatorVersion, Result
+from evals.models import EvaluatorVersion, Result, SamplingRule
 from evals.operations.starters import missing_starters
 from evals.paid.previews import obstacle
 from evals.queries.evaluators import ListEvaluators
 from evals.sampling.reasons import explain
 from evals.schemas.evaluators import EvaluatorId, EvaluatorView, Version
+from evals.scoring.kinds import SubjectKind
 from evals.subjects import proof_path
+from evals.tallies import STORED, figures_for, series
 from evals.versions import find_newest, find_version, versions_of
 from evals.views.panels import cards_of
 from portal.core.actors import Actor
@@ -52,18 +54,25 @@ def evaluators(request: HttpRequest, actor: Actor) -> HttpResponse:
 def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
     version, _ = chosen_version(request, actor, evaluator_id)
     versions = list(versions_of(actor.project, evaluator_id))
-    results = Result.across_projects.filter(evaluator__in=versions)
-    counts = dict(results.values_list("evaluator").annotate(count=Count("pk")))
     period = latest_period(actor.project, None)
+    figures = figures_for(actor, period)
     context = {
         "version": version,
         "rule": EvaluatorView.of(version).rule,
         "obstacle": explain(refusal.code) if version.is_paid and (refusal := obstacle(version)) else None,
         "config": version.rule.config,
-        "versions": [(each, counts.get(each.pk, 0)) for each in versions],
+        "versions": [
+            (each, sum(figures.count_ever(series(STORED, each.pk, kind)) for kind in SubjectKind))
+            for each in versions
+        ],
         "newest": versions[0],
+        "older_rules": SamplingRule.of(actor.project)
+        .filter(
+            SamplingRule.ACTIVE, evaluator__in=[each for each in versions if each.version < version.version]
+        )
+        .select_related("evaluator"),
         "period": period,
-        "cards": cards_of(actor, [version], period),
+        "cards": cards_of(actor, [version], period, figures),
     }
     return render(request, "evals/evaluator.html", context)
 

@@ -9,6 +9,7 @@ from evals.metrics import Metric, metrics, versions_in_use
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import NOUNS, Subject
+from evals.tallies import figures_for
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.charts import from_top, slots
@@ -16,19 +17,22 @@ from portal.runs.extensions import Panel
 from portal.runs.links import run_path
 from portal.runs.models import StoredRun
 from portal.runs.periods import Period
+from portal.runs.tallies.reading import Figures
 
 # Where a higher app adds a note to each metric's card.
 METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
 
 
 def metric_cards(actor: Actor, period: Period) -> Panel:
-    return Panel(
-        "evals/metrics.html", {"cards": cards_of(actor, versions_in_use(actor.project, period), period)}
-    )
+    figures = figures_for(actor, period)
+    versions = versions_in_use(actor.project, period, figures)
+    return Panel("evals/metrics.html", {"cards": cards_of(actor, versions, period, figures)})
 
 
-def cards_of(actor: Actor, versions: Sequence[EvaluatorVersion], period: Period) -> list[dict[str, Any]]:
-    found = metrics(actor, versions, period)
+def cards_of(
+    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
+) -> list[dict[str, Any]]:
+    found = metrics(actor, versions, period, figures)
     notes = [add_notes(actor, found) for add_notes in METRIC_NOTES]
     return [
         _card(actor, metric, period) | {"notes": [each[index] for each in notes]}

@@ -15,6 +15,7 @@ from portal.core.pages.addresses import query_for
 from portal.core.paging import page_of
 from portal.core.refusals import Refusal
 from portal.core.registry.arguments import parse_arguments
+from portal.runs.views.lists import MOST_COUNTED
 
 
 def results(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -42,7 +43,8 @@ def _render(
         return render(request, template, context | {"refusal": refusal}, status=refusal.status)
     context |= {
         "query": query,
-        "count": found.count(),
+        "count": found.values("pk")[: MOST_COUNTED + 1].count(),
+        "most_counted": MOST_COUNTED,
         "rows": [(row, proof_path(actor.project, row.subject_kind, row.subject_ref)) for row in rows],
         "pagination": pagination,
     }

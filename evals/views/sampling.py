@@ -47,7 +47,9 @@ def sampling_rules(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def set_rule(request: HttpRequest, actor: Actor, rule_id: UUID | None = None) -> HttpResponse:
     rule = find_rule(actor, RuleRef(rule_id=rule_id)) if rule_id else None
-    initial = {"rule_id": uuid4(), "evaluator": request.GET.get("evaluator")} | RuleForm.initial_for(rule)
+    initial = {"rule_id": uuid4()} | RuleForm.initial_for(rule)
+    if handle := request.GET.get("evaluator"):
+        initial["evaluator"] = handle
     return WritePage(
         request=request,
         actor=actor,

@@ -1,5 +1,6 @@
 """Pages that score: one subject now, or many in the background."""
 
+from functools import partial
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -8,6 +9,7 @@ from django.shortcuts import redirect
 from evals.forms.scoring import BackfillForm, VersionForm
 from evals.operations.backfills import CreateBackfill
 from evals.operations.evaluate import EvaluateSubject
+from evals.queries.budgets import budget_view
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import NOUNS, find_subject, proof_path
 from portal.core.actors import Actor
@@ -46,7 +48,10 @@ def selected_runs(request: HttpRequest) -> dict[str, Any]:
 
 def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
     selection = selected_runs(request)
-    initial = {"evaluator": request.GET.get("evaluator") or selection.get("scored_by")}
+    initial = {
+        "evaluator": request.GET.get("evaluator") or selection.get("scored_by"),
+        "subject_kind": request.GET.get("subject_kind"),
+    }
     return WritePage(
         request=request,
         actor=actor,
@@ -57,5 +62,5 @@ def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
         done=lambda backfill: redirect(page_url(actor, "backfill", backfill.backfill_id)),
         form_template="evals/score_form.html",
         confirm_template="evals/confirm.html",
-        context={"selection": selection, "many": True},
+        context={"selection": selection, "many": True, "budget": partial(budget_view, actor.project)},
     ).with_form(BackfillForm(actor, {"filter": selection}, request.POST or None, initial=initial))

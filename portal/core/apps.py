@@ -8,6 +8,8 @@ class CoreConfig(AppConfig):
     name = "portal.core"
 
     def ready(self) -> None:
+        # First, so that no other sweep can hold up the heartbeat.
+        import_module("portal.core.heartbeats")
         # Importing these registers each app's operations and periodic work.
         for module in ("queries", "operations", "tasks"):
             autodiscover_modules(module)

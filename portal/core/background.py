@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -47,8 +48,10 @@ def sweep(find_work: Callable[[], None]) -> Callable[[], None]:
 
 
 def run_sweeps() -> None:
-    for find_work in SWEEPS:
-        find_work()
+    """One that fails, as a write does on a full disk, holds up none of the others."""
+    with ExitStack() as sweeps:
+        for find_work in reversed(SWEEPS):
+            sweeps.callback(find_work)
 
 
 def run_woken(path: str, *arguments: int) -> None:

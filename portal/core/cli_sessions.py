@@ -10,8 +10,9 @@ from django.utils import timezone
 from portal.core.account_audit import audit_sign_in_change
 from portal.core.actors import Channel
 from portal.core.refusals import Refusal
+from replayproof import wire
 
-CLIENT_ID = "replayproof-cli"
+CLIENT_ID = wire.LOGIN_CLIENT_ID
 LIFETIME = timedelta(hours=12)
 # Ended sessions stay this long, so that their holder is told why they ended.
 REMEMBERED = timedelta(days=30)

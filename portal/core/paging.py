@@ -29,17 +29,22 @@ def page_of(
     filters = request.model_dump(exclude={"limit", "cursor"})
     salt = digest(actor.project.pk, rows.model._meta.label, type(request).__name__, filters)
     if request.cursor:
-        value, pk = _position(request.cursor, salt)
+        value, pk = read_cursor(request.cursor, salt)
         rows = rows.filter(Q(**{f"{order}__lt": value}) | Q(pk__lt=pk), **{f"{order}__lte": value})
     found = list(rows.order_by(f"-{order}", "-pk")[: request.limit + 1])
     page = found[: request.limit]
     if len(found) == len(page):
         return page, Pagination(next_cursor=None)
     position = [str(getattr(page[-1], order)), page[-1].pk]
-    return page, Pagination(next_cursor=signing.Signer(salt=salt).sign_object(position))
+    return page, Pagination(next_cursor=cursor_at(position, salt))
 
 
-def _position(cursor: str, salt: str) -> Any:
+def cursor_at(position: Any, salt: str) -> str:
+    """The salt names the list and its filters, and no other can read the cursor."""
+    return signing.Signer(salt=salt).sign_object(position)
+
+
+def read_cursor(cursor: str, salt: str) -> Any:
     try:
         return signing.Signer(salt=salt).unsign_object(cursor)
     except signing.BadSignature:

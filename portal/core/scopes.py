@@ -6,6 +6,7 @@ from django.db import models
 class Scope(StrEnum):
     TRACES_READ = "traces:read"
     TRACES_WRITE = "traces:write"
+    TRACES_ERASE = "traces:erase"
     EVALS_READ = "evals:read"
     EVALS_WRITE = "evals:write"
     SCORES_READ = "scores:read"
@@ -26,6 +27,7 @@ class Role(models.TextChoices):
 KEY_SCOPES = {
     Scope.TRACES_READ: "Read runs and conversations",
     Scope.TRACES_WRITE: "Send traces",
+    Scope.TRACES_ERASE: "Erase runs for good, and set retention",
     Scope.EVALS_READ: "Read evaluators and results",
     Scope.EVALS_WRITE: "Create evaluators and score runs",
     Scope.SCORES_READ: "Read human judgments",

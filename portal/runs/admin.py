@@ -1,5 +1,9 @@
+from functools import partial
+
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
+from portal.runs.erasure import views as erasure
+from portal.runs.models import Erasure
 from portal.runs.views import lists, overview, proof, upload
 
 Tab(Section.OVERVIEW, "Overview", Scope.TRACES_READ).page("", "overview", overview.overview)
@@ -14,3 +18,11 @@ tab.page("conversation/", "conversation", proof.conversation_proof)
 
 tab = Tab(Section.RUNS, "Upload", Scope.TRACES_READ)
 tab.page("upload/", "upload", upload.upload, writes=Scope.TRACES_WRITE)
+
+ERASE = Scope.TRACES_ERASE
+tab = Tab(Section.SETTINGS, "Retention and erasure", ERASE)
+tab.page("settings/erasures/", "erasures", erasure.erasures)
+tab.page("settings/erasures/<uuid:erasure_id>/", "erasure", erasure.erasure)
+tab.page("settings/retention/", "set_retention", erasure.set_retention, writes=ERASE)
+for kind in Erasure.Kind.values:
+    tab.page(f"settings/erase-{kind}/", f"erase_{kind}", partial(erasure.erase, kind), writes=ERASE)

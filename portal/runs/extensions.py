@@ -57,6 +57,8 @@ class ScoreSource(Protocol):
 
 class _Extensions:
     scores: ScoreSource
+    # The first steps that follow the first trace. Its context says whether there is a score, as `has_score`.
+    scoring_steps: Callable[[Actor], Panel]
     trial_parts: Callable[[Actor, StoredRun], TrialParts]
     # Given the run (None on a conversation's page) and its conversation's runs.
     proof_panels: list[Callable[[Actor, StoredRun | None, Sequence[StoredRun]], Panel]] = []

@@ -31,7 +31,7 @@ class ContentFilter(Arguments):
 
 
 class RunFilter(ContentFilter, Window):
-    """Selects runs. An empty filter matches every run but the trials of replays."""
+    """Selects runs. An empty filter matches every run but erased ones and the trials of replays."""
 
     scored_by: Text | None = Field(None, description="An evaluator version, as EVALUATOR_ID@VERSION.")
     score: Verdict | None = Field(
@@ -48,11 +48,17 @@ class RunSelection(RunFilter):
     run_ids: list[Text] | None = Field(None, min_length=1, max_length=1000, description="Only these runs.")
 
 
+def called(tool: str) -> Q:
+    # Not `contains`, which ignores letter case on SQLite only.
+    name = Value(TOOL_SEPARATOR + tool + TOOL_SEPARATOR, TextField())
+    return Q(GreaterThan(StrIndex("tool_list", name), 0))
+
+
 def filter_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
     equal: dict[str, Any] = wanted.model_dump(
         mode="json", include={"status", "conversation_id", "session_id", "user_id"}, exclude_none=True
     )
-    runs = StoredRun.of(actor.project).filter(**equal, **wanted.lookups("occurred_at"))
+    runs = StoredRun.of(actor.project).filter(erased_at=None, **equal, **wanted.lookups("occurred_at"))
     named = wanted.conversation_id or getattr(wanted, "run_ids", None)
     if wanted.replay_id or not named:
         runs = runs.filter(replay_id=wanted.replay_id)
@@ -61,9 +67,7 @@ def filter_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
     for key, value in (wanted.attributes or {}).items():
         runs = runs.filter(Exact(AttributeText(key), attribute_text(value)))
     if wanted.tool:
-        # Not `contains`, which ignores letter case on SQLite only.
-        name = Value(TOOL_SEPARATOR + wanted.tool + TOOL_SEPARATOR, TextField())
-        runs = runs.filter(GreaterThan(StrIndex("tool_list", name), 0))
+        runs = runs.filter(called(wanted.tool))
     if wanted.feedback in ("any", "none"):
         runs = runs.filter(sentiment__isnull=wanted.feedback == "none")
     elif wanted.feedback:

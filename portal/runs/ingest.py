@@ -1,6 +1,7 @@
 """Stores the spans of one OTLP request. When this returns, they are on disk and can be read."""
 
 from dataclasses import dataclass, field
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
@@ -10,7 +11,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.core.actors import Actor
 from portal.core.audit import INGEST, audit
+from portal.core.inserting import insert_rows
 from portal.core.models import Project
+from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
 from portal.runs import codec
 from portal.runs.loading import load_spans
@@ -54,7 +57,7 @@ class Outcome:
 class _Addition:
     """A run's row as it would be with a fragment added, and that fragment ready to store."""
 
-    row: StoredRun
+    row: dict[str, Any]
     fragment: Fragment
     data: bytes
 
@@ -84,7 +87,7 @@ def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceR
     ((run_id, fragment),) = split_by_trace(request).fragments.items()
     if not (addition := _add(project, run_id, fragment, None, [])):
         return None
-    row = addition.row
+    row = StoredRun(**addition.row)
     row.replay_id, row.conversation_id, row.thread_family = replay_id, run_id, None
     row.save()
     StoredFragment.objects.create(run=row, revision=row.revision, data=addition.data)
@@ -96,39 +99,46 @@ def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceR
 def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> set[int]:
     """Returns the thread families of the runs, before and after."""
     project = actor.project
-    StoredRun.across_projects.bulk_create([each.row for each in arrivals.values()], ignore_conflicts=True)
-    # A committed row always has a fragment, so one without is the row that was just inserted.
+    insert_rows(StoredRun, [each.row for each in arrivals.values()], skip_conflicts=True)
+    # Tombstones apart, a committed row has a fragment, so one without is the row that was just inserted.
     locked = (
         StoredRun.of(project)
         .filter(run_id__in=list(arrivals))
         .select_for_update(no_key=True)
         .order_by("run_id")
-        .values_list("pk", "run_id", Exists(StoredFragment.objects.filter(run=OuterRef("pk"))))
+        .values_list("pk", "run_id", "erased_at", Exists(StoredFragment.objects.filter(run=OuterRef("pk"))))
     )
+    if len(locked) < len(arrivals):
+        raise Refusal("unavailable", "Retention has just deleted one of these runs. Send them again.", 503)
     additions, known = [], []
-    for pk, run_id, existed in locked:
-        if existed:
+    for pk, run_id, erased_at, existed in locked:
+        if erased_at:
+            outcome.reject(arrivals[run_id].fragment, "The run was erased, and takes no more spans.")
+        elif existed:
             known.append(pk)
         else:
-            arrivals[run_id].row.pk = pk
+            arrivals[run_id].row["id"] = pk
             additions.append(arrivals[run_id])
     earlier = list(StoredRun.of(project).filter(pk__in=known))
     additions += _grow(project, earlier, arrivals, outcome)
 
     if additions:
-        StoredFragment.objects.bulk_create(
-            StoredFragment(run_id=each.row.pk, revision=each.row.revision, data=each.data)
-            for each in additions
+        insert_rows(
+            StoredFragment,
+            [
+                {"run_id": each.row["id"], "revision": each.row["revision"], "data": each.data}
+                for each in additions
+            ],
         )
-        UnindexedRun.across_projects.bulk_create(
-            UnindexedRun(project_id=project.pk, run_id=each.row.pk) for each in additions
+        insert_rows(
+            UnindexedRun, [{"project_id": project.pk, "run_id": each.row["id"]} for each in additions]
         )
         spans = sum(len(each.fragment.keys) for each in additions)
         outcome.added += spans
         audit(actor, INGEST, f"Stored {spans:,} new span(s) of {len(additions):,} run(s).")
     # Unchanged runs too: their sender may be retrying a request that died before it was stitched.
-    rows = [*earlier, *(each.row for each in additions)]
-    return {row.thread_family for row in rows if row.thread_family is not None}
+    families = [*(row.thread_family for row in earlier), *(each.row["thread_family"] for each in additions)]
+    return {family for family in families if family is not None}
 
 
 def _grow(
@@ -146,7 +156,7 @@ def _grow(
             outcome.reject_oversized(unseen[row.pk])
     # An upsert, because bulk_update builds a CASE for every column of every row.
     StoredRun.across_projects.bulk_create(
-        [each.row for each in additions],
+        [StoredRun(**each.row) for each in additions],
         update_conflicts=True,
         unique_fields=["id"],
         update_fields=_REBUILT_COLUMNS,
@@ -164,16 +174,16 @@ def _add(
     if len(keys) > MOST_SPANS_A_RUN * SPAN_KEY_BYTES or size > MOST_BYTES_A_RUN:
         return None
     summary = summarise(run_id, stored_spans + fragment.spans())
-    row = StoredRun(
-        pk=stored.pk if stored else None,
-        project_id=project.pk,
-        revision=stored.revision + 1 if stored else 1,
-        span_keys=keys,
-        span_bytes=size,
-        grew_at=timezone.now(),
-        conversation_id=_conversation_id(summary, stored),
-        **StoredRun.columns_for(summary),
-    )
+    row = StoredRun.columns_for(summary) | {
+        "project_id": project.pk,
+        "revision": stored.revision + 1 if stored else 1,
+        "span_keys": keys,
+        "span_bytes": size,
+        "grew_at": timezone.now(),
+        "conversation_id": _conversation_id(summary, stored),
+    }
+    if stored:
+        row["id"] = stored.pk
     return _Addition(row, fragment, codec.encode(protobuf))
 
 

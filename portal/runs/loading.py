@@ -7,9 +7,9 @@ from portal.core.models import Project
 from portal.core.refusals import not_found
 from portal.runs import codec
 from portal.runs.models import StoredFragment, StoredRun
-from portal.traces.build import build_run
+from portal.traces.build import build_run, with_calls
 from portal.traces.fragments import read_spans
-from portal.traces.run import Run
+from portal.traces.run import Run, RunWithCalls
 from portal.traces.span import Span
 
 # Bounds how much is unpacked in memory at once.
@@ -46,6 +46,11 @@ def load_run(row: StoredRun) -> Run:
 def load_runs(rows: Sequence[StoredRun]) -> Iterator[Run]:
     for row, spans in zip(rows, load_spans(rows), strict=True):
         yield build_run(row.run_id, spans)
+
+
+def load_calls(rows: Sequence[StoredRun]) -> Iterator[RunWithCalls]:
+    for row, spans in zip(rows, load_spans(rows), strict=True):
+        yield with_calls(row.summary(), spans)
 
 
 def load_spans(rows: Sequence[StoredRun]) -> Iterator[list[Span]]:

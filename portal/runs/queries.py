@@ -1,4 +1,5 @@
 from django.db.models import Count, Sum
+from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
@@ -6,10 +7,17 @@ from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from portal.runs.erasure.tombstones import buried_conversation, refuse_erased
 from portal.runs.filters import RunFilter, Text, filter_conversations, filter_runs, first_of_each_conversation
 from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_run
 from portal.runs.models import StoredRun, UnindexedRun
+from portal.runs.periods import period_ending
 from portal.runs.schemas import ConversationView, FullRunView, RunView
+from portal.runs.tallies.reading import read_run_figures
+from portal.runs.tallies.shares import KEPT, SPANS
+
+# Fewer runs are counted sooner than the stored sums are put right for new ones.
+LEAST_TO_READ_FROM_SUMS = 10_000
 
 
 class RunQuery(Paged, RunFilter):
@@ -80,6 +88,7 @@ class GetRun(Read[RunRef, FullRunView]):
 
     def read(self, actor: Actor, arguments: RunRef) -> FullRunView:
         row = find_run(actor.project, arguments.run_id)
+        refuse_erased([row])
         return FullRunView.of(actor, row, load_run(row))
 
 
@@ -101,6 +110,10 @@ class CountRuns(Read[RunFilter, RunCounts]):
 
     def read(self, actor: Actor, arguments: RunFilter) -> RunCounts:
         runs = filter_runs(actor, arguments)
+        unfiltered = not arguments.model_dump(exclude_none=True)
+        if unfiltered and StoredRun.of(actor.project)[LEAST_TO_READ_FROM_SUMS:].exists():
+            figures = read_run_figures(actor.project, period_ending(timezone.now(), 1))
+            return RunCounts(runs=figures.count_ever(KEPT), spans=figures.count_ever(SPANS))
         return RunCounts(**runs.aggregate(runs=Count("pk"), spans=Sum("span_count", default=0)))
 
 
@@ -145,4 +158,8 @@ class GetConversation(Read[ConversationRef, ConversationView]):
     output = ConversationView
 
     def read(self, actor: Actor, arguments: ConversationRef) -> ConversationView:
-        return ConversationView.of(actor, find_conversation(actor.project, arguments.conversation_id))
+        name = buried_conversation(actor.project, arguments.conversation_id)
+        rows = find_conversation(actor.project, name or arguments.conversation_id)
+        if all(row.erased_at for row in rows):
+            refuse_erased(rows)
+        return ConversationView.of(actor, rows)

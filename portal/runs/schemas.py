@@ -63,6 +63,7 @@ class ConversationView(BaseModel):
     failed_runs: int
     input: str | None = Field(description="The person's first message.")
     run_ids: list[str] = Field(description="Oldest first.")
+    erased_run_ids: list[str] = Field([], description="Those among them that are tombstones.")
     proof_url: str
 
     @classmethod
@@ -75,7 +76,8 @@ class ConversationView(BaseModel):
             occurred_at=first.occurred_at if first.time_recorded else None,
             turns=len(rows),
             failed_runs=sum(row.failed for row in rows),
-            input=first.input,
+            input=next((row for row in rows if not row.erased_at), first).input,
+            erased_run_ids=[row.run_id for row in rows if row.erased_at],
             run_ids=[row.run_id for row in rows],
             proof_url=actor.base_url + conversation_path(actor.project, first.conversation_id),
         )

@@ -31,8 +31,9 @@ def settle_batch(project: Project, since: datetime, after_batch: int) -> bool:
         grew_at__range=(since, now - quiet_period()),
     )
     # A run that ingest has locked is growing.
-    locked = ready.select_for_update(no_key=True, skip_locked=True).order_by("grew_at")
-    pks = list(locked.values_list("pk", flat=True)[:RUNS_A_BATCH])
+    locked = ready.select_for_update(no_key=True, skip_locked=True)
+    # In the index's order, null column included, or PostgreSQL sorts a whole backlog for each batch.
+    pks = list(locked.order_by("settled_batch", "grew_at").values_list("pk", flat=True)[:RUNS_A_BATCH])
     if pks:
         # The newest batch is gone if all of its runs grew again, and a reader may have passed its number.
         last = max(after_batch, runs.aggregate(last=Max("settled_batch", default=0))["last"])

@@ -1,5 +1,5 @@
 from portal.core.models import Project
-from portal.runs.models import StoredRun
+from portal.runs.models import TOOL_SEPARATOR, StoredRun
 
 RECENT_RUNS = 500
 MOST_SUGGESTED = 200
@@ -7,5 +7,6 @@ MOST_SUGGESTED = 200
 
 def recent_tools(project: Project) -> list[str]:
     """Tool names to offer where one is typed."""
-    recent = StoredRun.production(project).order_by("-occurred_at", "-pk").only("tool_list")[:RECENT_RUNS]
-    return sorted({name for row in recent for name in row.tool_names or () if name})[:MOST_SUGGESTED]
+    recent = StoredRun.production(project).order_by("-occurred_at", "-pk")[:RECENT_RUNS]
+    lists = filter(None, recent.values_list("tool_list", flat=True))
+    return sorted(set("".join(lists).split(TOOL_SEPARATOR)) - {""})[:MOST_SUGGESTED]

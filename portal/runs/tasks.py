@@ -8,6 +8,7 @@ from portal.core.background import sweep, wake
 from portal.runs.loading import load_runs
 from portal.runs.models import SearchEntry, StoredRun, UnindexedRun
 from portal.runs.search.terms import run_terms
+from portal.runs.tallies import keeping  # noqa: F401  Registers its sweep.
 
 RUNS_A_TASK = 300
 LONGEST_TASK_SECONDS = 20
@@ -29,7 +30,7 @@ def _index_oldest() -> None:
     waiting = dict(UnindexedRun.across_projects.order_by("pk").values_list("pk", "run_id")[:RUNS_A_TASK])
     if not waiting:
         return
-    runs = StoredRun.across_projects.filter(pk__in=set(waiting.values()))
+    runs = StoredRun.across_projects.filter(pk__in=set(waiting.values()), erased_at=None)
     rows = list(runs.only("run_id", "revision", "span_bytes"))
     terms = {(row.pk, row.revision): run_terms(run) for row, run in zip(rows, load_runs(rows), strict=True)}
     with transaction.atomic():

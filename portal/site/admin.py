@@ -16,6 +16,7 @@ from django.views.decorators.http import require_http_methods
 
 from portal.core.actors import Channel, person_actor
 from portal.core.authentication import base_url, memberships_of
+from portal.core.heartbeats import is_stale, last_beat
 from portal.core.pages.registry import PAGES, Page
 from portal.core.refusals import Refusal
 from portal.site.navigation import enter
@@ -42,11 +43,13 @@ class PortalSite(AdminSite):
 def as_member(page: Page) -> Callable[..., HttpResponse]:
     @require_http_methods(["GET", "HEAD", "POST"] if page.writes else ["GET", "HEAD"])
     def view(request: HttpRequest, slug: str, **parts: Any) -> HttpResponse:
-        membership = memberships_of(request).filter(project__slug=slug).first()
+        membership = memberships_of(request).filter(project__slug=slug).annotate(beat_at=last_beat()).first()
         if membership is None or "\0" in request.path:
             raise Refusal("not_found", "You have no such page. Check the link, or ask to be invited.", 404)
         actor = person_actor(membership, Channel.PORTAL, base_url(request))
-        enter(request, actor, page)
+        enter(
+            request, actor, page, workers_stalled=membership.role == "admin" and is_stale(membership.beat_at)
+        )
         actor.require(page.scopes)
         return page.view(request, actor, **parts)
 

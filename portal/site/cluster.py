@@ -1,7 +1,9 @@
 """The django-q2 cluster as its supervisor starts it: in its own process group, with a heartbeat."""
 
 import gc
+import logging
 import os
+import select
 import signal
 import sys
 import threading
@@ -10,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
+import django_q.cluster
 from django import db
 from django.utils import timezone
 from django_q.brokers.orm import ORM
@@ -18,8 +21,13 @@ from django_q.signals import post_execute_in_worker, post_spawn, pre_execute
 from django_q.signing import SignedPackage
 
 from portal.core.background import run_sweeps
+from portal.site.worker_queue import WorkerQueue
 
 SWEEP_SECONDS = 3
+RETRY_SECONDS = 1
+BUSY_SECONDS = 0.02
+
+logger = logging.getLogger(__name__)
 
 
 class SweepingBroker(ORM):  # type: ignore[misc]
@@ -28,8 +36,13 @@ class SweepingBroker(ORM):  # type: ignore[misc]
     next_sweep = 0.0
 
     def dequeue(self) -> Any:
+        # A task fetched ahead would wait here while another machine's workers are idle, and no second
+        # wake-up for the same work would be sent meanwhile.
+        if WorkerQueue.tasks and not WorkerQueue.tasks.has_idle_worker():
+            time.sleep(BUSY_SECONDS)
+            return None
         if time.monotonic() < self.next_sweep:
-            return super().dequeue()
+            return self._fetch()
         self.next_sweep = time.monotonic() + SWEEP_SECONDS
         task = {
             "id": uuid4().hex,
@@ -40,6 +53,20 @@ class SweepingBroker(ORM):  # type: ignore[misc]
             "started": timezone.now(),
         }
         return [(None, SignedPackage.dumps(task))]
+
+    def acknowledge(self, task_id: int) -> None:
+        # The task then comes again, and finds its work done.
+        with suppress(db.OperationalError, db.InterfaceError):
+            super().acknowledge(task_id)
+
+    def _fetch(self) -> Any:
+        """Left to django-q2, a moment without the database would stop the cluster for ten seconds."""
+        try:
+            return super().dequeue()
+        except (db.OperationalError, db.InterfaceError) as error:
+            logger.warning("No task was fetched: the database is unavailable (%s).", type(error).__name__)
+            time.sleep(RETRY_SECONDS)
+            return None
 
 
 class Heartbeat:
@@ -79,10 +106,14 @@ def run_cluster(heartbeat_pipe: int) -> None:
     gc.set_threshold(50_000)
     Heartbeat(heartbeat_pipe)
     db.connections.close_all()
+    # django-q2 has no setting for this.
+    django_q.cluster.Queue = WorkerQueue
     cluster = Cluster()
     cluster.start()
     # Standard input closes when the supervisor stops us, and also when it is killed.
-    sys.stdin.read()
+    # Without its sentinel a cluster still has a heartbeat, but replaces no worker and ends no overlong task.
+    while cluster.sentinel.is_alive() and not select.select([sys.stdin], [], [], 0.5)[0]:
+        pass
     stopping = threading.Thread(target=cluster.stop, daemon=True)
     stopping.start()
     # Whatever is still running by then holds only leases, which come back.

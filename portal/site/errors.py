@@ -1,7 +1,10 @@
 """Every error in one of two forms: the API's JSON, or a page."""
 
+import sys
+
 from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
@@ -15,7 +18,9 @@ def refusal_response(request: HttpRequest, refusal: Refusal) -> HttpResponse:
         return JsonResponse(error, status=refusal.status, headers=refusal.headers)
     # The header reads the database, which may be what failed.
     with_header = refusal.status < 500 and hasattr(request, "user")
-    page = render_to_string("site/refusal.html", {"refusal": refusal}, request if with_header else None)
+    heading = "The form was not accepted" if refusal.code == "csrf_failed" else refusal.code
+    context = {"refusal": refusal, "heading": heading}
+    page = render_to_string("site/refusal.html", context, request if with_header else None)
     return HttpResponse(page, status=refusal.status, headers=refusal.headers)
 
 
@@ -47,6 +52,9 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
         return refusal_response(request, too_large())
     if isinstance(exception, DisallowedHost):
         return refusal_response(request, host_not_allowed())
+    # Django reports a session that could not be saved as one that was deleted.
+    if _caused_by_the_database(exception):
+        return refusal_response(request, database_unavailable())
     return refusal_response(request, malformed())
 
 
@@ -73,4 +81,12 @@ def wrong_method(request: HttpRequest, allowed: str) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return refusal_response(request, internal_error())
+    # The middleware sees only a view's errors, and not those of saving a session or drawing an error page.
+    unavailable = _caused_by_the_database(sys.exception())
+    return refusal_response(request, database_unavailable() if unavailable else internal_error())
+
+
+def _caused_by_the_database(error: BaseException | None) -> bool:
+    while error and not isinstance(error, OperationalError | InterfaceError):
+        error = error.__context__
+    return error is not None

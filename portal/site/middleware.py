@@ -59,4 +59,7 @@ class RefusalMiddleware(MiddlewareMixin):
         # Django's and ninja's own answer has no code and no advice.
         if isinstance(response, HttpResponseNotAllowed):
             return wrong_method(request, response["Allow"])
+        # allauth names no time. It also answers so when it cannot count an attempt, as on a locked database.
+        if response.status_code == 429 and request.path.startswith("/accounts/"):
+            response.headers.setdefault("Retry-After", "60")
         return response

@@ -13,7 +13,7 @@ from portal.core.authentication import memberships_of
 from portal.core.pages.registry import PAGES, Page, Section
 from portal.core.scopes import Scope
 
-_entered: WeakKeyDictionary[HttpRequest, tuple[Actor, Page]] = WeakKeyDictionary()
+_entered: WeakKeyDictionary[HttpRequest, tuple[Actor, Page, bool]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,15 @@ class Link:
     current: bool
 
 
-def enter(request: HttpRequest, actor: Actor, page: Page) -> None:
-    _entered[request] = actor, page
+def enter(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
+    _entered[request] = actor, page, workers_stalled
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
     everywhere = {"memberships": memberships_of(request), "single_sign_on": bool(settings.OIDC_ISSUER)}
     if request not in _entered:
         return everywhere
-    actor, here = _entered[request]
+    actor, here, workers_stalled = _entered[request]
 
     def link(label: str, page: Page, current: bool) -> Link:
         return Link(label, reverse(f"admin:{page.name}", args=[actor.project.slug]), current)
@@ -41,6 +41,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     return everywhere | {
         "actor": actor,
         "project": actor.project,
+        "workers_stalled": workers_stalled,
         "can": {scope.name.lower(): scope in actor.scopes for scope in Scope},
         "sections": [
             link(each, pages[0], each is here.section) for each, pages in by_section.items() if pages

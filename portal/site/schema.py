@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from portal.core.refusals import Refusal
 
-_OUR_APPS = {"core", "runs", "evals", "annotations"}
+_OUR_APPS = {"core", "runs", "evals", "annotations", "replays"}
 _ADVISORY_LOCK = 0x7265_706C_6179
 
 

@@ -1,8 +1,5 @@
 from allauth.account import views as account
-from django.db import connection
-from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
-from django.views.decorators.http import require_safe
 
 from portal.core.connected import endpoints as oauth
 from portal.core.connected import pages as connected
@@ -10,15 +7,9 @@ from portal.core.views import credentials, device_flow, entrance
 from portal.runs.views.otlp import receive_traces
 from portal.site import errors
 from portal.site.admin import site
+from portal.site.monitoring.health import health, strict_health
+from portal.site.monitoring.scraping import metrics
 from portal.site.rest.api import api
-
-
-@require_safe
-def health(request: HttpRequest) -> HttpResponse:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT 1")
-    return JsonResponse({"status": "ok"})
-
 
 # allauth looks for this page under the name idp:oidc:device_authorization.
 approval = [path("device/", device_flow.approve_code, name="device_authorization")]
@@ -56,6 +47,8 @@ urlpatterns = [
     path("oauth/token", oauth.token, name="oauth_token"),
     path("oauth/revoke", oauth.revoke, name="oauth_revoke"),
     path("healthz", health),
+    path("healthz/strict", strict_health),
+    path("metrics", metrics),
     path("accounts/", include(accounts)),
     path("invitations/<str:secret>/", entrance.invitation_page, name="invitation"),
     path("", site.urls),

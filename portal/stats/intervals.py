@@ -51,9 +51,14 @@ def clustered_mean(clusters: Sequence[tuple[float, int]]) -> Estimate | None:
     if not filled:
         return None
     count = sum(size for _, size in filled)
-    mean = min(1.0, max(0.0, fsum(total for total, _ in filled) / count))
-    size = _effective_size(mean, clustered_standard_error(filled), len(filled), count)
-    return Estimate(mean, wilson(mean * size, size), count, len(filled))
+    mean = fsum(total for total, _ in filled) / count
+    return clustered_estimate(mean, clustered_standard_error(filled), len(filled), count)
+
+
+def clustered_estimate(mean: float, standard_error: float, clusters: int, count: int) -> Estimate:
+    mean = min(1.0, max(0.0, mean))
+    size = _effective_size(mean, standard_error, clusters, count)
+    return Estimate(mean, wilson(mean * size, size), count, clusters)
 
 
 def _effective_size(mean: float, standard_error: float, clusters: int, count: int) -> float:

@@ -40,9 +40,12 @@ def own_attributes(work: list[Node]) -> tuple[dict[str, Any], int]:
         key = safe_text(key)
         if key in kept or key in left_out:
             continue
+        if len(kept) == MAX_ATTRIBUTES:
+            left_out.add(key)
+            continue
         value = safe_value(value)
         size = len(key) + len(as_text(value) or "")
-        if size > min(room, MAX_ATTRIBUTE_CHARACTERS) or len(kept) == MAX_ATTRIBUTES:
+        if size > min(room, MAX_ATTRIBUTE_CHARACTERS):
             left_out.add(key)
         else:
             kept[key] = value

@@ -4,13 +4,23 @@ from dataclasses import fields, replace
 
 from portal.traces.context import assemble_context
 from portal.traces.gaps import find_gaps
+from portal.traces.model_calls import ModelCalls
 from portal.traces.outline import Outline
 from portal.traces.payloads import tool_arguments
 from portal.traces.reading import Said
-from portal.traces.run import ContextSource, Message, Run, RunSummary, Step, StepKind, ToolRequest
+from portal.traces.run import (
+    ContextSource,
+    Message,
+    Run,
+    RunSummary,
+    RunWithCalls,
+    Step,
+    StepKind,
+    ToolRequest,
+)
 from portal.traces.span import Span
-from portal.traces.tool_calls import calls_in_conversation, read_tool_calls
-from portal.traces.tree import Node
+from portal.traces.tool_calls import calls_in_conversation, read_tool_calls, self_contained_calls, tool_spans
+from portal.traces.tree import Node, build_tree
 from portal.traces.values import safe_attributes, safe_optional, safe_text, safe_value
 
 _SUMMARY_FIELDS = [field.name for field in fields(RunSummary)]
@@ -19,6 +29,20 @@ _STEP_KINDS: dict[str, StepKind] = {"agent": "agent", "tool": "tool", "retrieval
 
 def summarise(run_id: str, spans: list[Span]) -> RunSummary:
     return Outline(spans).summary(run_id)
+
+
+def with_calls(summary: RunSummary, spans: list[Span]) -> RunWithCalls:
+    """The summary must be that of these spans."""
+    work = [node for node in build_tree(spans) if node.is_work]
+    tools = tool_spans(work)
+    if not tools:
+        calls = build_run(summary.run_id, spans).tool_calls
+    elif whole := self_contained_calls(tools):
+        calls = whole
+    else:
+        models = ModelCalls(work)
+        calls, _ = read_tool_calls(tools, [models.with_messages(call) for call in models.calls])
+    return RunWithCalls(**{name: getattr(summary, name) for name in _SUMMARY_FIELDS}, tool_calls=calls)
 
 
 def build_run(run_id: str, spans: list[Span]) -> Run:

@@ -74,7 +74,7 @@ class _Origins:
             kind, text = self._kind(said, top_level), self._text(said)
             name = span_id = None
             if kind == "tool_result":
-                name = safe_optional(requested.get(said.call_id)) if said.call_id else None
+                name = requested.get(said.call_id) if said.call_id else None
                 if not earlier and (call := self._call_behind(said.call_id, text)):
                     name, span_id = call.name, call.span_id
             sources.append(_source(kind, text, earlier, name, span_id))
@@ -120,7 +120,7 @@ class _Origins:
             text: node for text, node in self.documents if len(text) >= _SHORTEST_DOCUMENT and text in prompt
         }
         return [
-            _source("retrieval", text, False, safe_text(node.span.name), node.span.span_id)
+            _source("retrieval", text, False, node.span.name, node.span.span_id)
             for text, node in found.items()
         ]
 
@@ -133,6 +133,7 @@ def _source(
         excerpt=text[:EXCERPT_CHARACTERS],
         characters=len(text),
         earlier=earlier,
-        name=name,
+        # Cut, because any number of sources may repeat one name.
+        name=safe_optional(name and name[:EXCERPT_CHARACTERS]),
         span_id=span_id,
     )

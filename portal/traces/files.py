@@ -9,7 +9,7 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import CONTAINERS, otlp_protobuf
+from portal.traces.containers import CONTAINERS, limits, otlp_protobuf
 from portal.traces.containers.json_records import TOO_DEEP
 from portal.traces.containers.routing import read_json
 from portal.traces.containers.strangers import describe_binary, describe_text
@@ -38,21 +38,48 @@ def read_source(
     messages_key: str,
     advance: Callable[[int], None] = lambda size: None,
     unpacked: Callable[[int], None] = lambda size: None,
+    passed_over: Callable[[], None] = lambda: None,
 ) -> Iterator[ExportTraceServiceRequest]:
     """Yields the requests that hold spans. What is skipped goes to `warn`, with the file's name."""
     # Until a span turns up this may be no trace file at all, and then one error says so.
     problems = _Problems()
-    found = False
+    found = idle = size = unpacked_size = 0
+
+    def pass_over(problem: str | None = None) -> None:
+        nonlocal idle
+        idle += 1
+        passed_over()
+        if problem:
+            problems.add(problem)
+        if idle > limits.MOST_IDLE_RECORDS + found * limits.IDLE_RECORDS_A_USEFUL_ONE:
+            message = f"Over {limits.MOST_IDLE_RECORDS:,} records hold no span. Keep only those that do."
+            raise UnreadableTraces("too_large" if found else "not_traces", message)
+
+    def note_read(more: int) -> None:
+        nonlocal size
+        size += more
+        advance(more)
+
+    def note_unpacked(more: int) -> None:
+        nonlocal unpacked_size
+        unpacked_size += more
+        unpacked(more)
+        if unpacked_size > max(limits.MAX_UNPACKED_BYTES, size * limits.MOST_INFLATION):
+            message = f"It unpacks to over {limits.MOST_INFLATION} times its size. If it is sound, unpack it."
+            raise UnreadableTraces("too_large", message)
+
     try:
         with source.open() as file:
-            stream = _buffered(file.read, advance)
+            stream = _buffered(file.read, note_read)
             if stream.peek(2).startswith(b"\x1f\x8b"):
-                stream = _buffered(_unzipping(stream, problems), unpacked)
+                stream = _buffered(_unzipping(stream, problems), note_unpacked)
             head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
-            for request in _requests(stream, head, messages_key, problems.add):
+            for request in _requests(stream, head, messages_key, pass_over):
                 if any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans):
-                    found = True
+                    found += 1
                     yield request
+                else:
+                    pass_over()
     except OSError as error:
         raise cannot_read(source.name, error) from error
     except UnreadableTraces as error:

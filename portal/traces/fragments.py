@@ -1,6 +1,7 @@
 """An export request cut into one fragment a run, which is the unit that gets stored."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -12,6 +13,10 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from portal.traces.dialects import read
 from portal.traces.ids import original_ids
 from portal.traces.span import Span, from_protobuf, plain_attributes
+
+_RESOURCE_SPANS = ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER
+_SCOPE_SPANS = trace_pb2.ResourceSpans.SCOPE_SPANS_FIELD_NUMBER
+_SPANS = trace_pb2.ScopeSpans.SPANS_FIELD_NUMBER
 
 
 @dataclass(eq=False)
@@ -25,11 +30,28 @@ class _Origin:
     def resource(self) -> dict[str, Any]:
         return plain_attributes(self.resource_spans.resource.attributes)
 
-    def add_to(self, request: ExportTraceServiceRequest) -> trace_pb2.ScopeSpans:
-        group = request.resource_spans.add(
-            resource=self.resource_spans.resource, schema_url=self.resource_spans.schema_url
+    @cached_property
+    def _headers(self) -> tuple[bytes, bytes]:
+        outer, inner = self.resource_spans, self.scope_spans
+        return (
+            trace_pb2.ResourceSpans(resource=outer.resource, schema_url=outer.schema_url).SerializeToString(),
+            trace_pb2.ScopeSpans(scope=inner.scope, schema_url=inner.schema_url).SerializeToString(),
         )
-        return group.scope_spans.add(scope=self.scope_spans.scope, schema_url=self.scope_spans.schema_url)
+
+    def wrap(self, spans: Iterable[trace_pb2.Span]) -> bytes:
+        """A serialised request. Joining bytes spares copying every span into a new message."""
+        resource, scope = self._headers
+        listed = b"".join([_field(_SPANS, span.SerializeToString()) for span in spans])
+        return _field(_RESOURCE_SPANS, resource + _field(_SCOPE_SPANS, scope + listed))
+
+
+def _field(number: int, message: bytes) -> bytes:
+    """Protobuf's wire format for a nested message: a tag, the length as a varint, then the message."""
+    header, length = [number << 3 | 2], len(message)
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*header, length]) + message
 
 
 @dataclass(slots=True)
@@ -47,10 +69,8 @@ class Fragment:
         return Fragment({key: entry for key, entry in self._spans.items() if key not in known})
 
     def to_bytes(self) -> bytes:
-        request = ExportTraceServiceRequest()
-        for origin, entries in groupby(self._spans.values(), key=lambda entry: entry[0]):
-            origin.add_to(request).spans.extend(span for _, span in entries)
-        return request.SerializeToString()
+        groups = groupby(self._spans.values(), key=lambda entry: entry[0])
+        return b"".join([origin.wrap(span for _, span in entries) for origin, entries in groups])
 
     def spans(self) -> list[Span]:
         return [from_protobuf(span, origin.resource) for origin, span in self._spans.values()]

@@ -11,6 +11,7 @@ from typing import IO
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.traces.build import build_run, summarise
+from portal.traces.containers import limits
 from portal.traces.containers.transcripts import SPAN_NAME
 from portal.traces.conversations import Turn, stitch
 from portal.traces.errors import UnreadableTraces
@@ -21,6 +22,8 @@ from portal.traces.sources import Source, sources_at
 from portal.traces.span import Span
 
 BATCH_BYTES = 4 * 2**20
+# Well under the traces that the receiver takes in one request.
+BATCH_FRAGMENTS = 10_000
 
 Progress = Callable[[int, int | None], None]
 
@@ -38,18 +41,29 @@ class Gathered:
         self.size = 0
         self._spool = spool
         self._places: dict[str, list[tuple[int, int]]] = {}
+        # Each run's spans and bytes.
+        self._held: dict[str, tuple[int, int]] = {}
 
     def __len__(self) -> int:
         return len(self._places)
 
     def add(self, run_id: str, fragment: Fragment) -> None:
+        data = fragment.to_bytes()
+        spans, size = self._held.get(run_id, (0, 0))
+        spans, size = self._held[run_id] = spans + len(fragment.keys), size + len(data)
+        if spans > limits.MOST_SPANS_A_RUN or size > limits.MOST_BYTES_A_RUN:
+            raise UnreadableTraces(
+                "too_large",
+                f"Run {run_id} has over {limits.MOST_SPANS_A_RUN:,} spans or "
+                f"{limits.MOST_BYTES_A_RUN >> 20} MiB. Leave it out, and start a new trace for each turn.",
+            )
         try:
-            size = self._spool.write(fragment.to_bytes())
+            self._spool.write(data)
         except OSError as error:
             message = f"Cannot write a temporary file: {error.strerror}. Free some space, or set TMPDIR."
             raise UnreadableTraces("too_large", message) from error
-        self._places.setdefault(run_id, []).append((self.size, size))
-        self.size += size
+        self._places.setdefault(run_id, []).append((self.size, len(data)))
+        self.size += len(data)
         self.span_count += len(fragment.keys)
 
     @cached_property
@@ -70,12 +84,13 @@ class Gathered:
 
     def requests(self) -> Iterator[bytes]:
         """Everything as OTLP protobuf, in batches. A run's parts go together, so it is built once."""
-        body = bytearray()
+        body, fragments = bytearray(), 0
         for run_id in self._places:
             for data in self._fragments(run_id):
-                if body and len(body) + len(data) > BATCH_BYTES:
+                if body and (len(body) + len(data) > BATCH_BYTES or fragments == BATCH_FRAGMENTS):
                     yield bytes(body)
-                    body.clear()
+                    body, fragments = bytearray(), 0
+                fragments += 1
                 # Protobuf messages that follow each other read as one.
                 body += data
         if body:
@@ -109,8 +124,9 @@ def gather_sources(
     progress: Progress | None = None,
     most_unpacked: int | None = None,
 ) -> Iterator[Gathered]:
+    """`most_unpacked` is for files read within one request, and limits their records too."""
     total = sum(source.size or 0 for source in sources) if all(source.size for source in sources) else None
-    done = unpacked = 0
+    done = unpacked = idle = 0
 
     def advance(size: int) -> None:
         nonlocal done
@@ -125,6 +141,22 @@ def gather_sources(
             message = f"The files are over {most_unpacked >> 20} MiB once unpacked. Send less at once."
             raise UnreadableTraces("too_large", message)
 
+    def check_totals() -> None:
+        records = idle + gathered.span_count + gathered.rejected
+        if most_unpacked and (
+            len(gathered) > limits.MOST_UPLOADED_RUNS or records > limits.MOST_UPLOADED_RECORDS
+        ):
+            raise UnreadableTraces(
+                "too_large",
+                f"The files hold over {limits.MOST_UPLOADED_RUNS:,} runs, or "
+                f"{limits.MOST_UPLOADED_RECORDS:,} spans and skipped records. Send less at once.",
+            )
+
+    def pass_over() -> None:
+        nonlocal idle
+        idle += 1
+        check_totals()
+
     with tempfile.TemporaryFile() as spool:
         gathered = Gathered(spool)
         for source in sources:
@@ -132,7 +164,8 @@ def gather_sources(
                 _add_all(
                     gathered,
                     source.name,
-                    read_source(source, gathered.warnings.append, messages_key, advance, unpack),
+                    read_source(source, gathered.warnings.append, messages_key, advance, unpack, pass_over),
+                    check_totals,
                 )
             except UnreadableTraces as error:
                 if not source.in_folder or error.code == "too_large":
@@ -144,15 +177,20 @@ def gather_sources(
         yield gathered
 
 
-def _add_all(gathered: Gathered, name: str, requests: Iterator[ExportTraceServiceRequest]) -> None:
+def _add_all(
+    gathered: Gathered, name: str, requests: Iterator[ExportTraceServiceRequest], check: Callable[[], None]
+) -> None:
     rejected, reasons, repeats = 0, set(), 0
     for request in requests:
         batch = split_by_trace(request)
         rejected += batch.rejected
+        gathered.rejected += batch.rejected
+        check()
         reasons.update(batch.reasons)
         before = len(gathered)
         for run_id, fragment in batch.fragments.items():
             gathered.add(run_id, fragment)
+            check()
         names = (
             span.name
             for group in request.resource_spans
@@ -165,6 +203,5 @@ def _add_all(gathered: Gathered, name: str, requests: Iterator[ExportTraceServic
             f"{name}: {repeats:,} transcript(s) repeat an earlier one exactly, and count once."
         )
     if rejected:
-        gathered.rejected += rejected
         spans = f"{rejected:,} span{'' if rejected == 1 else 's'}"
         gathered.warnings.append(f"{name}: rejected {spans}: {'; '.join(sorted(reasons))}.")

@@ -151,6 +151,13 @@ class RunSummary:
 
 
 @dataclass(slots=True, kw_only=True)
+class RunWithCalls(RunSummary):
+    """Enough for a rule on tool calls, and far quicker to read than a Run."""
+
+    tool_calls: list[ToolCall]
+
+
+@dataclass(slots=True, kw_only=True)
 class Run(RunSummary):
     messages: list[Message]
     tool_calls: list[ToolCall]

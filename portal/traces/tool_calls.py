@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from portal.traces.payloads import tool_arguments, tool_execution
-from portal.traces.reading import Said
+from portal.traces.reading import Execution, Said
 from portal.traces.run import ToolCall, ToolRequest
 from portal.traces.span import NO_REASON
 from portal.traces.tree import Node, in_time_order
@@ -25,7 +25,12 @@ class _Asked:
 
 
 def tool_spans(work: list[Node]) -> list[Node]:
-    tools = sorted((node for node in work if node.kind == "tool" and not _repeats(node)), key=in_time_order)
+    names = {node: node.reading.tool_name() for node in work if node.kind == "tool"}
+    # Two instrumentations of one call give a tool span directly inside another of the same name.
+    tools = sorted(
+        (node for node, name in names.items() if not node.parent or names.get(node.parent) != name),
+        key=in_time_order,
+    )
     if len({node.span.start for node in tools}) == len(tools):
         return tools
     # A clock of whole milliseconds starts parallel calls together, and then the model's order decides.
@@ -58,6 +63,17 @@ def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCal
     return calls, sum(not item.ran for item in asked)
 
 
+def self_contained_calls(tools: list[Node]) -> list[ToolCall] | None:
+    """The calls, if their spans lack nothing that a model's messages could add."""
+    calls = []
+    for node in tools:
+        ran = node.reading.execution()
+        if not ran.call_id or not isinstance(ran.arguments, dict) or ran.result is None:
+            return None
+        calls.append(_call(node, ran))
+    return calls or None
+
+
 def calls_in_conversation(messages: list[Said]) -> list[ToolCall]:
     """Ids may repeat, so a result answers the latest message that still waits for its id."""
     asked: list[_Asked] = []
@@ -75,14 +91,6 @@ def calls_in_conversation(messages: list[Said]) -> list[ToolCall]:
 
 def fingerprint(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(safe_value(value), sort_keys=True)
-
-
-def _repeats(node: Node) -> bool:
-    """Two instrumentations of one call give a tool span directly inside another of the same name."""
-    outer = node.parent
-    return (
-        outer is not None and outer.kind == "tool" and outer.reading.tool_name() == node.reading.tool_name()
-    )
 
 
 def _requests_with_results(models: list[Node]) -> list[_Asked]:
@@ -169,8 +177,12 @@ def _from_span(node: Node, waiting: _Waiting) -> ToolCall:
             )
         if ran.result is None:
             ran.result = tool_execution(None, asked.result, None).result
+    return _call(node, ran)
+
+
+def _call(node: Node, ran: Execution) -> ToolCall:
     return ToolCall(
-        name=safe_text(name),
+        name=safe_text(node.reading.tool_name()),
         arguments=safe_value(ran.arguments),
         result=safe_value(ran.result),
         error=safe_optional(node.error or ran.error),

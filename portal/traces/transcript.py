@@ -94,6 +94,8 @@ def _or_raw(wrappers: list[Node], question: str | None, answer: str | None) -> t
 def _up_to_the_answer(calls: list[Node], answer: str | None) -> list[Node]:
     """Leaves out calls made after the answer, such as one that writes a title."""
     if answer:
+        # Once, or a long answer would be copied for each call.
+        answer = answer.strip()
         for index in reversed(range(len(calls))):
             if _ends_with(calls[index].outputs, answer):
                 return calls[: index + 1]

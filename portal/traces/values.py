@@ -9,6 +9,8 @@ from typing import Any
 from portal.traces.images import without_inline_images
 
 MAX_VALUE_DEPTH = 32
+MAX_JSON_VALUES = 1_000_000
+MAX_ENCODINGS = 10
 MAX_TOKENS = 10**12
 REDACTED = "__REDACTED__"
 
@@ -61,9 +63,12 @@ def unquoted(value: Any) -> Any:
 
 
 def structured(value: Any) -> Any:
-    """The object or array in a string, however often it was encoded. Anything else comes back as it is."""
-    inner = value
-    while isinstance(inner, str) and _JSON_START.match(inner):
+    """The object or array in a string, even one encoded several times. Anything else comes back as it is."""
+    inner, encodings = value, 0
+    while isinstance(inner, str) and _JSON_START.match(inner) and encodings < MAX_ENCODINGS:
+        if len(inner) > MAX_JSON_VALUES and sum(map(inner.count, ",[{")) > MAX_JSON_VALUES:
+            break
+        encodings += 1
         try:
             inner = _DECODER.decode(inner)
         except (ValueError, RecursionError):

@@ -18,6 +18,8 @@ def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
 
     url = portal_url()
     logins.prepare_folder(url)
+    # A newer release's file is refused before anyone is asked to approve.
+    logins.stored_token(url)
     try:
         with client_with(None) as client:
             code = device_flow.request_code(client)

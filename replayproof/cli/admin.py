@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from replayproof.cli.output import AsJson, Failure, report
-from replayproof.server.bootstrap import portal
+from replayproof.server.bootstrap import portal, start_django
 
 app = typer.Typer(help="Set up projects, people and keys on the server.", no_args_is_help=True)
 
@@ -98,6 +98,24 @@ def remove_second_factor(email: str, as_json: AsJson = False) -> None:
 
         removed = remove_second_factors(email)
     report({"removed": removed}, "Removed it." if removed else "This person has no second factor.", as_json)
+
+
+@app.command()
+def check(
+    deploy: Annotated[bool, typer.Option("--deploy", help="Add the checks for production.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check the configuration, without touching the database. Any warning exits with 1."""
+    start_django()
+    from portal.site.checking import findings
+
+    warnings, silenced = findings(deploy)
+    lines = [f"{each['id']}: {each['message']}" for each in warnings] or ["No warnings."]
+    if silenced:
+        lines.append(f"Silenced, for the reasons in the manual's production page: {', '.join(silenced)}")
+    report({"passed": not warnings, "warnings": warnings, "silenced": silenced}, "\n".join(lines), as_json)
+    if warnings:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -1,12 +1,13 @@
 """`replayproof mcp`: the portal's tools on standard input and output."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx
-
-from replayproof.cli import client
 from replayproof.cli.output import Failure
+from replayproof.wire import KEY_PREFIX
+
+if TYPE_CHECKING:
+    import httpx
 
 # A revision in which a request stands alone, so that one tool call is one request to the portal.
 _REVISION = "2025-11-25"
@@ -15,15 +16,16 @@ _HEADERS = {
     "Content-Type": "application/json",
     "MCP-Protocol-Version": _REVISION,
 }
-_KEY_PREFIX = "rp_"
 
 
 def mcp() -> None:
     """Serve the portal's MCP tools over stdio, with REPLAYPROOF_API_KEY."""
     # An agent must not act as the person who is signed in here, even with their token in the variable.
-    if not client.api_key().startswith(_KEY_PREFIX):
+    from replayproof.cli import client
+
+    if not client.api_key().startswith(KEY_PREFIX):
         message = (
-            f"Set REPLAYPROOF_API_KEY in this MCP server's environment, to a key ({_KEY_PREFIX}...) with "
+            f"Set REPLAYPROOF_API_KEY in this MCP server's environment, to a key ({KEY_PREFIX}...) with "
             "mcp:read and mcp:write beside its other scopes. Your `replayproof login` is never used here. "
             "Admins create keys in the portal under Settings."
         )
@@ -38,7 +40,9 @@ def mcp() -> None:
         anyio.run(_serve, portal, hello)
 
 
-def _ask(portal: httpx.Client, method: str, params: dict[str, Any]) -> dict[str, Any]:
+def _ask(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[str, Any]:
+    from replayproof.cli import client
+
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     # It does not wait out the rate limit: the write would be sent after its caller had given up.
     response = client.send_once(portal, "POST", "/mcp", content=json.dumps(message), headers=_HEADERS)
@@ -52,7 +56,7 @@ def _ask(portal: httpx.Client, method: str, params: dict[str, Any]) -> dict[str,
         raise client.unexpected(response) from None
 
 
-async def _serve(portal: httpx.Client, hello: dict[str, Any]) -> None:
+async def _serve(portal: "httpx.Client", hello: dict[str, Any]) -> None:
     from anyio.to_thread import run_sync
     from mcp import MCPError, types
     from mcp.server import Server

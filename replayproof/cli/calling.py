@@ -53,11 +53,16 @@ def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Option
         holder[name] = _value(field, value)
     query = {"project_id": options.project} if options.project else {}
     if entry["exports"]:
-        export(route, arguments | query, options.output, options.as_json)
+        export(route, _flattened(arguments) | query, options.output, options.as_json)
     elif entry["method"] == "GET":
-        _read(entry, route, arguments | query, options)
+        _read(entry, route, _flattened(arguments) | query, options)
     else:
         _write(entry, route, arguments, query, options)
+
+
+def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
+    """For a query string."""
+    return {name: json.dumps(each) if isinstance(each, dict) else each for name, each in arguments.items()}
 
 
 def _value(field: Entry, given: Any) -> Any:
@@ -98,7 +103,6 @@ def _request_file(path: Path) -> dict[str, Any]:
 
 def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> None:
     describe = DESCRIPTIONS.get(entry["command"])
-    query = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in query.items()}
     with connect() as client:
         answer = call(client, "GET", route, params=query)
         if not entry["columns"]:
@@ -123,7 +127,12 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: Options) -> 
 def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
     columns = [column.split(".") for column in entry["columns"]]
     rows = [[reduce(lambda at, key: at and at[key], column, row) for column in columns] for row in found]
-    return table([column[-1] for column in columns], rows) if rows else f"No {plural} found."
+    return table([_heading(column) for column in columns], rows) if rows else f"No {plural} found."
+
+
+def _heading(column: list[str]) -> str:
+    # A part's name or status would read as the row's own.
+    return column[0] if column[-1] in ("name", "status") else column[-1]
 
 
 def _receipt(receipt: dict[str, Any]) -> str:

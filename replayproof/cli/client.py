@@ -8,8 +8,8 @@ import httpx
 
 from replayproof.cli.logins import stored_token
 from replayproof.cli.output import Failure, warn
+from replayproof.wire import DEFAULT_URL
 
-DEFAULT_URL = "http://127.0.0.1:8000"
 # Scoring one subject waits for the answer, which may take minutes.
 TIMEOUT = httpx.Timeout(360, connect=10)
 # The longest that one request waits out the portal's rate limit, in all.
@@ -22,6 +22,10 @@ def portal_url() -> str:
 
 def api_key() -> str:
     return os.environ.get("REPLAYPROOF_API_KEY", "").strip()
+
+
+def portal_is_named() -> bool:
+    return bool(os.environ.get("REPLAYPROOF_URL", "").strip() or api_key() or stored_token(portal_url()))
 
 
 def connect() -> httpx.Client:

@@ -1,6 +1,5 @@
 """`evals datasets import`, which reads a file before it calls its operation."""
 
-import gzip
 import sys
 from base64 import b64encode
 from pathlib import Path
@@ -9,10 +8,7 @@ from typing import Annotated
 import typer
 
 from replayproof.cli.output import AsJson, Failure, Project
-
-# The portal's own limits, checked here so that a large file is not sent in vain.
-MAX_FILE_BYTES = 16 * 2**20
-MAX_SENT_BYTES = 1_500_000
+from replayproof.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
 
 OPERATION = {
     "command": "evals datasets import",
@@ -46,12 +42,9 @@ def import_cases(
 def _packed(path: Path) -> str:
     try:
         with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_CASE_FILE_BYTES + 1)
     except OSError as error:
         raise Failure("unreadable_file", f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    # With no time in it, so that the confirming command sends the same bytes as the preview.
-    packed = data if data.startswith(b"\x1f\x8b") else gzip.compress(data, 6, mtime=0)
-    if len(data) > MAX_FILE_BYTES or len(packed) > MAX_SENT_BYTES:
-        limits = f"{MAX_FILE_BYTES >> 20} MiB, which must gzip to {MAX_SENT_BYTES / 1e6:g} MB or less"
-        raise Failure("too_large", f"A file may hold {limits}. Split it, and import each part.")
+    if not (packed := packed_cases(data)):
+        raise Failure("too_large", f"A file may hold {CASE_FILE_LIMITS}. Split it, and import each part.")
     return b64encode(packed).decode()

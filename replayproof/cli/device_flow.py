@@ -8,8 +8,9 @@ import httpx
 
 from replayproof.cli.client import send, unexpected
 from replayproof.cli.output import Failure
+from replayproof.wire import LOGIN_CLIENT_ID
 
-CLIENT = {"client_id": "replayproof-cli"}
+CLIENT = {"client_id": LOGIN_CLIENT_ID}
 GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 CODE_FIELDS = {"device_code", "user_code", "verification_uri_complete", "expires_in", "interval"}
 

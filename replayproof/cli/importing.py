@@ -45,7 +45,10 @@ def import_(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn traces into tests, one for each conversation, under scenes/. Needs no server."""
+    """Turn traces into tests, one for each conversation, under scenes/. Needs no server.
+
+    For traces that are in a portal, `replayproof traces export --output FILE` gives the file.
+    """
     suite = suite_id(suite)
     with engine():
         from replays.engine.importing.importer import Options, import_traces
@@ -82,13 +85,12 @@ def _gateway() -> "Gateway | None":
 
 
 def _upload(gathered: "Gathered", project: str | None, report: "Report") -> dict[str, Any]:
-    from replayproof.cli.client import api_key, portal_url
-    from replayproof.cli.logins import stored_token
+    from replayproof.cli.client import portal_is_named, portal_url
     from replayproof.cli.uploading import upload_gathered
 
-    if not (os.environ.get("REPLAYPROOF_URL", "").strip() or api_key() or stored_token(portal_url())):
-        return {"status": "no_portal"}
     try:
+        if not portal_is_named():
+            return {"status": "no_portal"}
         sent = upload_gathered(gathered, project)
     except Failure as failure:
         message = (

@@ -10,6 +10,8 @@ from platformdirs import user_config_path
 
 from replayproof.cli.output import Failure
 
+VERSION = 1
+
 
 def login_file(url: str) -> Path:
     folder = Path(os.environ.get("REPLAYPROOF_CONFIG_DIR") or user_config_path("replayproof"))
@@ -20,6 +22,9 @@ def stored_token(url: str) -> str | None:
     """A damaged file counts as no login: the next one replaces it."""
     try:
         login = json.loads(login_file(url).read_bytes())
+        # The first release wrote no version.
+        if (version := login.get("version", 1)) > VERSION:
+            raise _too_new(login_file(url), version)
         token: str = login["token"]
         return token if login["url"] == url and token.isascii() and token.isprintable() else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -38,7 +43,7 @@ def store_token(url: str, token: str) -> None:
     try:
         # Created with mode 0600, so there is no moment at which others could read it.
         with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            json.dump({"url": url, "token": token}, draft)
+            json.dump({"version": VERSION, "url": url, "token": token}, draft)
         Path(draft.name).replace(path)
     except OSError as error:
         raise _unwritable(error) from None
@@ -49,6 +54,11 @@ def forget_token(url: str) -> None:
         login_file(url).unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(error) from None
+
+
+def _too_new(path: Path, version: int) -> Failure:
+    message = f"{path}: this is format version {version}, and this Replayproof reads up to {VERSION}."
+    return Failure("version_too_new", f"{message} Upgrade Replayproof, or delete the file and sign in again.")
 
 
 def _unwritable(error: OSError) -> Failure:

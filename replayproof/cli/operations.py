@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from replayproof.cli import traces
 from replayproof.cli.datasets import import_cases
 from replayproof.cli.gates import check
 from replayproof.cli.output import AsJson, Project, short_name
@@ -22,6 +23,8 @@ GROUP_HELP = {
     "evals": "Create evaluators, score runs and read results.",
     "evals evaluators": "Create and read evaluators and their versions.",
     "evals backfills": "Score many stored runs in the background.",
+    "erasures": "Erase a run, a conversation or an end user for good.",
+    "retention": "Choose how long runs are kept.",
     "evals datasets": "Collect cases, and freeze them as versions.",
     "evals experiments": "Compare recorded configurations on the same cases.",
     "evals rules": "Score a share of production runs automatically.",
@@ -61,7 +64,7 @@ _FLAGS = {"as_json", "all_pages"}
 
 
 def add_commands(app: typer.Typer) -> None:
-    groups = {"": app}
+    groups = {"": app, "traces": traces.app}
     for name, help in GROUP_HELP.items():
         parent, _, word = name.rpartition(" ")
         groups[name] = typer.Typer(help=help, no_args_is_help=True)

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from replayproof.wire import enum_word
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Project = Annotated[
     str | None, typer.Option(help="The project, if you are in several. A key must belong to it.")
@@ -15,7 +17,6 @@ Project = Annotated[
 
 LONGEST_CELL = 70
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_ENUM = re.compile(r"(?:AGENT_RUN_STATUS|EVALUATOR_KIND|SUBJECT_KIND(?:_AGENT)?)_([A-Z_]+)")
 
 
 class Failure(Exception):
@@ -59,8 +60,7 @@ def report_failure(failure: Failure, as_json: bool) -> None:
 
 
 def short_name(choice: str) -> str:
-    known = _ENUM.fullmatch(choice)
-    return known[1].lower() if known else choice
+    return enum_word(choice) or choice
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -14,6 +14,9 @@ def describe_preview(details: dict[str, Any]) -> str:
         parts += ["Proposed:", outline(details["proposed"], "  ")]
     parts += ["Effects:", *(f"  - {effect}" for effect in details["effects"])]
     parts.append(f"Needs: {', '.join(details['required_scopes'])}")
+    if "will_erase" in details:
+        heading = "What will go:" if details["counted_everything"] else "What will go, at least:"
+        parts += [heading, outline(details["will_erase"], "  ")]
     if "dry_run" in details:
         parts += _describe_dry_run(details["dry_run"])
     if "forecast" in details:

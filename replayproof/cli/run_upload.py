@@ -10,14 +10,13 @@ import typer
 from replayproof.cli.output import AsJson, Failure, Project, report
 from replayproof.cli.progress import progress_bar
 from replayproof.cli.scenes import engine
+from replayproof.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 
 if TYPE_CHECKING:
     from replays.engine.run_settings import RunSettings
 
 ReplayName = Annotated[str | None, typer.Option(metavar="TEXT", help="The replay's name in the portal.")]
 _ROUTE = "/replay-uploads"
-# The portal's limits on one request.
-_MOST_TRIALS, _MOST_EVENTS = 50, 30_000
 
 
 def upload_run(
@@ -95,7 +94,7 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
             for trial in scene.trials
             if trial.trial in missing.get(scene.name, ())
         )
-        while batch := list(islice(trials, _MOST_TRIALS)):
+        while batch := list(islice(trials, MAX_TRIALS_AT_ONCE)):
             for body in _bodies(batch):
                 state = portal.write(f"{_ROUTE}/{state['replay_id']}/trials", body)
                 show(state["trials"] - state["trials_missing"], state["trials"])
@@ -108,7 +107,7 @@ def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
     from replays.engine.packing import packed
 
     result, half = trials[0]["result"], len(trials) // 2
-    if not half or sum(len(trial["events"]) for trial in trials) <= _MOST_EVENTS:
+    if not half or sum(len(trial["events"]) for trial in trials) <= MAX_EVENTS_AT_ONCE:
         try:
             yield packed(
                 {"trials": trials}, f"Trial {result['trial']} of {result['scene']}", "Run without it."

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from replays.engine.reporting.deciding import Looks
     from replays.engine.run_settings import RunSettings
     from replays.engine.trials.records import RunFolder
-    from replays.engine.trials.result import RunRecord
+    from replays.engine.trials.result import RunRecord, TrialResult
 
 # A launcher such as `uv run` may pass on a Ctrl-C that the terminal has already sent.
 _SAME_PRESS_SECONDS = 1.0
@@ -113,6 +113,8 @@ def run(
         compare = compare or (until_decided and not save_baseline and baselines.BASELINE.exists())
         baseline = baselines.read_baseline(Path()) if compare else None
         _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
+        if save_baseline:
+            baselines.refuse_replacing_newer(Path())
         if upload:
             check_portal(settings, scenes or [], name, project)
         folder = RunFolder(Path())
@@ -233,7 +235,18 @@ def _replay(
         warn(
             f"Warning: in {silent} test(s) the agent never answered. Does chat()'s function return its text?"
         )
+    trials = [trial for scene in record.scenes for trial in scene.trials if trial.valid]
+    if not stage.models and any(_awaits_a_judge(trial) for trial in trials):
+        warn(
+            "Warning: no model is configured, so a test whose checks are all judged has no verdict. Add a "
+            "free `trajectory` or `deterministic` check to its scene.yaml, or set REPLAYPROOF_JUDGE_MODEL "
+            "with OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL."
+        )
     return record, looks
+
+
+def _awaits_a_judge(trial: "TrialResult") -> bool:
+    return trial.passed is None and all(check["kind"] == "judge" for check in trial.checks)
 
 
 @contextmanager

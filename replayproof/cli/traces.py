@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 ROWS_A_TABLE = 500
 
-app = typer.Typer(help="Read trace files, or send them to the portal.", no_args_is_help=True)
+app = typer.Typer(
+    help="Read trace files, send them to the portal, or export its traces.", no_args_is_help=True
+)
 
 Files = Annotated[
     list[Path],

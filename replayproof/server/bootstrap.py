@@ -1,5 +1,6 @@
 """Brings the server's packages and its database up, for the commands that need them."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -19,6 +20,9 @@ def expose_server_packages() -> None:
 
 
 def start_django() -> None:
+    # Imports, migrations and batches of spans make many objects and few cycles. By default the collector
+    # would scan them all over and over.
+    gc.set_threshold(50_000)
     import django
     from django.core.exceptions import ImproperlyConfigured
 

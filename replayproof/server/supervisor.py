@@ -1,7 +1,7 @@
 """Keeps one django-q2 cluster alive.
 
-Killing the idle worker that reads its queue hangs a cluster, and killing its parent leaves orphans. So it
-runs in a process group of its own, which is ended whole and started again when its heartbeat stops.
+A worker that dies while it holds one of the queues' locks hangs a cluster, and a dead parent leaves orphans.
+So it runs in a process group of its own, which is ended whole and started again when its heartbeat stops.
 """
 
 import os

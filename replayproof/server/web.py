@@ -38,9 +38,12 @@ class WebServer:
         from django.conf import settings
         from django.urls import resolve
 
+        from portal.site.logs import log_uncaught
         from portal.site.mcp.door import McpDoor
+        from portal.site.overload import AdmissionControl
         from portal.site.wsgi import application
 
+        log_uncaught()
         # Imports the views now, and not in the first request.
         resolve("/healthz")
         # A batch of spans is many short-lived objects. By default the collector would scan them, and all
@@ -51,7 +54,11 @@ class WebServer:
         settings.ALLOWED_HOSTS.append(self.name)
         # Django as WSGI in threads serves about three times the requests that it does as ASGI.
         django = WSGIMiddleware(application, workers=THREADS)  # type: ignore[arg-type]
-        app: Any = McpDoor(django, django.executor)
+        app: Any = AdmissionControl(McpDoor(django, django.executor), THREADS)
+        if settings.METRICS_TOKEN:
+            from portal.site.monitoring.metrics import Measured
+
+            app = Measured(app)
         config = uvicorn.Config(
             app,
             lifespan="off",

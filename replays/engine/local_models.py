@@ -1,7 +1,7 @@
 """The judge, the customer and simulated answers, asked from this machine through the gateway."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from evals.scoring.judge.redaction import Redactor
@@ -17,7 +17,21 @@ from replays.engine.world.log import Fault, Party
 PAUSES_SECONDS = (0.5, 2.0)
 MAX_RETRY_AFTER_SECONDS = 20.0
 
-_PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
+# Whose fault it is when a question gets no answer, by its purpose.
+PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
+
+
+def with_retries(call: Callable[[], Reply | Failure]) -> Reply | Failure:
+    answer = call()
+    for pause in PAUSES_SECONDS:
+        if isinstance(answer, Reply) or not answer.retryable:
+            break
+        wait = pause if answer.retry_after_seconds is None else answer.retry_after_seconds
+        if wait > MAX_RETRY_AFTER_SECONDS:
+            return replace(answer, message=f"{answer.message} It asks for a wait of {wait:.0f} s.")
+        time.sleep(wait)
+        answer = call()
+    return answer
 
 
 def local_models(environ: Mapping[str, str], spending: Spending) -> Models | None:
@@ -43,18 +57,9 @@ class LocalModels:
     def ask(self, question: Question) -> str:
         model, cap = question.model or self._model, question.max_completion_tokens
         body = request_body(self._gateway, model, question.messages, question.schema, cap)
-        answer = self._call(model, body, cap)
-        for pause in PAUSES_SECONDS:
-            if isinstance(answer, Reply) or not answer.retryable:
-                break
-            wait = pause if answer.retry_after_seconds is None else answer.retry_after_seconds
-            if wait > MAX_RETRY_AFTER_SECONDS:
-                answer = replace(answer, message=f"{answer.message} It asks for a wait of {wait:.0f} s.")
-                break
-            time.sleep(wait)
-            answer = self._call(model, body, cap)
+        answer = with_retries(lambda: self._call(model, body, cap))
         if isinstance(answer, Failure):
-            raise Fault(_PARTIES[question.purpose], answer.code, answer.message)
+            raise Fault(PARTIES[question.purpose], answer.code, answer.message)
         return answer.content
 
     def _call(self, model: str, body: bytes, cap: int) -> Reply | Failure:

@@ -1,5 +1,6 @@
 """What replayproof.yaml says of a replay."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -50,6 +51,11 @@ class RunSettings(Section):
     run: RunOptions = RunOptions()
     tools: ToolSettings = ToolSettings()
     prices: dict[str, Price] = {}
+
+
+def default_workers(*, waits_on_a_model: bool) -> int:
+    """Trials that wait on a live model use little processor time."""
+    return max(4 if waits_on_a_model else 1, min(os.cpu_count() or 1, 16))
 
 
 def read_run_settings(root: Path) -> RunSettings:

@@ -116,6 +116,9 @@ class CreateReplay(Write[NewReplay, ReplayView]):
 
     def plan(self, actor: Actor, arguments: NewReplay) -> Plan:
         title, scenes = describe_suite(actor.project, arguments.suite)
+        if not scenes:
+            why = next(iter(cases_left_out(actor.project, arguments.suite).values()))
+            raise Refusal("erased", f"No scene of {title} is left, so use another suite. {why}", 410)
         choice = _choose(actor, arguments)
         if (total := scenes * choice.trials) > MOST_TRIALS:
             message = f"That is {total:,} trials, and a replay has at most {MOST_TRIALS:,}. Ask for fewer."

@@ -1,6 +1,5 @@
 """The judge, the customer and simulated answers of a portal replay, under the project's policy and budget."""
 
-import time
 from collections.abc import Sequence
 
 from django.conf import settings
@@ -16,17 +15,16 @@ from evals.scoring.judge.redaction import Redactor
 from portal.core.models import Project
 from portal.core.refusals import Refusal
 from portal.gateway.replies import Failure, Reply, Usage
-from replays.engine.local_models import MAX_RETRY_AFTER_SECONDS, PAUSES_SECONDS
+from replays.engine.local_models import PARTIES, with_retries
 from replays.engine.models import Question
 from replays.engine.spending import Spending
-from replays.engine.world.log import Fault, Party
+from replays.engine.world.log import Fault
 from replays.models import Replay
 
 # The customer reads messages, a simulation reads tool calls, and a scene's judge reads both.
 NEEDED = (EvidenceClass.MESSAGES, EvidenceClass.TOOL_CALLS)
 # These spoil one trial. Any other refusal would meet every further call too, and so stops the replay.
 _PASSING = ("evidence_too_long", "content_policy_changed", "attempt_consumed", "cancelled")
-_PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
 
 
 def usable_model(project: Project) -> str | Refusal:
@@ -59,7 +57,7 @@ class PortalModels:
 
     def ask(self, question: Question) -> str:
         try:
-            answer = self._patiently(question)
+            answer = with_retries(lambda: self._call(question))
         except Refusal as refusal:
             raise self._fault(question, refusal.code, refusal.message, refusal.code not in _PASSING) from None
         except (DatabaseError, InterfaceError):
@@ -71,18 +69,6 @@ class PortalModels:
         if isinstance(answer, Failure):
             raise self._fault(question, answer.code, answer.message, answer.code in ACCOUNT_FAULTS)
         return answer.content
-
-    def _patiently(self, question: Question) -> Reply | Failure:
-        answer = self._call(question)
-        for pause in PAUSES_SECONDS:
-            if isinstance(answer, Reply) or not answer.retryable:
-                break
-            wait = pause if answer.retry_after_seconds is None else answer.retry_after_seconds
-            if wait > MAX_RETRY_AFTER_SECONDS:
-                break
-            time.sleep(wait)
-            answer = self._call(question)
-        return answer
 
     def _call(self, question: Question) -> Reply | Failure:
         replay = self._replay
@@ -109,4 +95,4 @@ class PortalModels:
     def _fault(self, question: Question, code: str, message: str, stops: bool) -> Fault:
         if stops:
             self.stopped = self.stopped or Fault("harness", code, message)
-        return Fault("harness" if stops else _PARTIES[question.purpose], code, message)
+        return Fault("harness" if stops else PARTIES[question.purpose], code, message)

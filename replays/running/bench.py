@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from replays.engine.errors import Refused
-from replays.engine.run_settings import RunOptions, RunSettings
+from replays.engine.run_settings import RunOptions, RunSettings, default_workers
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import IMPORTED
 from replays.engine.spending import Spending
@@ -22,9 +22,6 @@ from replays.running.pace import longest_trial_seconds
 from replays.suites.folders import write_suite
 
 logger = logging.getLogger(__name__)
-
-# Trials that wait on a live model use little processor time.
-_LIVE_WORKERS = 4
 
 
 class AgentUnavailable(Refused):
@@ -52,8 +49,8 @@ class Bench:
         """How many trials run at once."""
         if not self.agent:
             return 1
-        least = 1 if self.replay.model_answers == "recorded" and not self.replay.model else _LIVE_WORKERS
-        return self.agent.run.workers or max(least, min(os.cpu_count() or 1, 16))
+        waits = self.replay.model_answers != "recorded" or bool(self.replay.model)
+        return self.agent.run.workers or default_workers(waits_on_a_model=waits)
 
     def lay_out(self) -> None:
         assert self.replay.suite

@@ -128,7 +128,7 @@ class _Turn:
         except Refused as refusal:
             outcome = play.invalid(Fault("harness", refusal.code, refusal.message))
         except Exception as error:
-            logger.exception("Replay %s: a trial of %s failed.", self._replay.replay_id, play.trial.test.name)
+            logger.exception("Replay %s: trial row %s failed.", self._replay.replay_id, play.trial.pk)
             outcome = play.invalid(Fault.of_harness(error))
         if play.models and play.models.stopped:
             stop(self._replay, cause_of(play.models.stopped), running_too=False)

@@ -58,6 +58,8 @@ class Draft:
 
 def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> Draft:
     """Adds the case's tools to the toolbox. Raises LeftOut."""
+    if item.erasure_id:
+        raise LeftOut(item.source)
     expected = _expected(item)
     if not traces:
         if not (item.input and item.input.strip()):

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Name
+from replayproof.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 from replays.engine.run_settings import MAX_TRIALS
 from replays.engine.scenes.bundle import MAX_SCENES
 from replays.engine.trials.result import Cause, ModelAnswers, ModelCalls, Source, TrialResult
@@ -16,9 +17,6 @@ from replays.suites.requests import Packable
 from replays.uploads.events import Count, Dollars, Milliseconds, TrialEvent
 
 MAX_RUN_TRIALS = 10_000
-# One request's trials are stored with the project locked.
-MAX_TRIALS_AT_ONCE = 50
-MAX_EVENTS_AT_ONCE = 30_000
 
 TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 

@@ -25,10 +25,13 @@ NAME_NOTHING = {
     "create_rubric",
     "get_content_policy",
     "get_evaluation_budget",
+    "get_judge_status",
+    "get_retention",
     "import_dataset_cases",
     "set_content_policy",
     "set_evaluation_budget",
     "set_model_price",
+    "set_retention",
     "upload_suite",
     *(name for name in LISTS if "{" not in OPERATIONS[name].route),
 } - {"get_release_series", "list_suite_scenes"}

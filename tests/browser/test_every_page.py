@@ -98,6 +98,7 @@ def awkward_project(served):
     )
     add_cases_and_an_experiment(api)
     add_a_suite_and_a_replay(api)
+    add_an_erasure(served, api)
 
 
 def add_cases_and_an_experiment(api):
@@ -122,6 +123,12 @@ def add_a_suite_and_a_replay(api):
     replay_id = api.write("/replay-uploads", local_run(name=AWKWARD[-120:], agent=AWKWARD))["replay_id"]
     trials = [local_trial(1), local_trial(2, [(AWKWARD[:200], {AWKWARD: AWKWARD})])]
     api.write(f"/replay-uploads/{replay_id}/trials", {"trials": trials})
+
+
+def add_an_erasure(served, api):
+    (served.folder / "erased.json").write_bytes(as_json(request(agent(1, "Forget me", "Yes", trace=9))))
+    served.json("traces", "upload", "erased.json")
+    api.write("/erasures/run", {"run_id": run_id(9), "reason": AWKWARD[:200]})
 
 
 def links(page):

@@ -18,9 +18,9 @@ def signs_in(portal, email, password):
         return browser.get("/api/v1/run-counts").status_code == 200
 
 
-def test_several_commands_at_once_on_a_new_database(portal):
+def test_several_commands_at_once_on_a_new_database(blank):
     with ThreadPoolExecutor() as pool:
-        made = list(pool.map(lambda slug: portal.json("admin", "create-project", slug), ["a", "b", "b", "b"]))
+        made = list(pool.map(lambda slug: blank.json("admin", "create-project", slug), ["a", "b", "b", "b"]))
     assert sorted((each["project"], each["created"]) for each in made) == [
         ("a", True), ("b", False), ("b", False), ("b", True),
     ]  # fmt: skip

@@ -11,8 +11,8 @@ from tests.traces.spans import as_json, request, turn
 
 
 @pytest.fixture(scope="module")
-def served(new_portal):
-    portal = new_portal()
+def served(new_portal, migrated):
+    portal = new_portal(migrated)
     portal.env |= {"REPLAYPROOF_SAMPLER_SLOT_SECONDS": "1", "REPLAYPROOF_QUIET_SECONDS": "1"}
     try:
         portal.json("admin", "create-project", "support")
@@ -35,7 +35,9 @@ def test_a_rule_from_its_preview_to_its_jobs_and_its_deletion(served):
     preview = served.run(*setting)
     assert "it picks 2 runs" in preview.stdout, preview.stderr
     assert served.run(*setting, *preview.stdout.split()[-2:]).stdout.startswith("Done.")
-    assert served.run("evals", "rules", "list").stdout.splitlines()[1].split()[:3] == [RULE_ID, "clean", "1"]
+    headings, row = served.run("evals", "rules", "list").stdout.splitlines()
+    assert headings.split()[-3:] == ["BUDGET", "ORIGIN", "BUDGET"]
+    assert row.split()[:3] == [RULE_ID, "clean", "1"]
 
     start, end = (f"{datetime.now(UTC) + timedelta(days=days):%Y-%m-%dT%H:%M:%SZ}" for days in (-1, 1))
     reading = "evals", "jobs", "--project", "support", "--rule", RULE_ID, "--from", start, "--to", end

@@ -14,7 +14,7 @@ GUEST = {"email": "Guest@Example.com", "role": "viewer"}
 def test_other_roles_read_but_neither_configure_nor_administer(team, role):
     api = team.session(role)
     for name, arguments in examples(team).items():
-        allowed = name in READS and "project:admin" not in OPERATIONS[name].scopes
+        allowed = name in READS and not {"project:admin", "traces:erase"} & set(OPERATIONS[name].scopes)
         allowed |= role == "reviewer" and name in FOR_PEOPLE and "scores:write" in OPERATIONS[name].scopes
         assert call(api, name, arguments).status_code == (200 if allowed else 403), name
 

@@ -7,7 +7,6 @@ import pytest
 
 from evals.datasets.files import reading
 from portal.core.refusals import Refusal
-from replayproof.cli import datasets as command
 
 ROWS = [
     {"case_id": "007", "input": "Où est\nma commande ?", "expected_output": "Là", "topic": "a"},
@@ -116,13 +115,6 @@ def test_a_file_that_cannot_be_read_names_the_cause(data, says):
     with pytest.raises(Refusal) as refused:
         read(data)
     assert says in refused.value.message
-
-
-def test_the_command_and_the_portal_have_the_same_limits():
-    assert (command.MAX_FILE_BYTES, command.MAX_SENT_BYTES) == (
-        reading.MAX_FILE_BYTES,
-        reading.MAX_SENT_BYTES,
-    )
 
 
 def test_the_preview_says_how_the_file_was_read(shelf):

@@ -31,6 +31,7 @@ def test_only_settled_items_are_added_and_the_rest_are_counted(desk, shelf):
     assert "1 not yet fully reviewed, 1 disputed" in shelf.effects(ADD, queue_id=queue)
     failed = shelf.do(ADD, queue_id=queue, labels=["FAIL"])
     assert failed["left_out"] == {
+        "erased": 0,
         "unfinished": 1,
         "disputed": 1,
         "unanswered": 1,

@@ -38,7 +38,8 @@ def test_neither_late_spans_nor_deleting_the_source_changes_a_version(team, shel
 
 
 def test_no_case_points_at_a_run():
-    runs = set(apps.get_app_config("runs").get_models())
+    # An erased case names its erasure, which outlives the run.
+    runs = set(apps.get_app_config("runs").get_models()) - {apps.get_model("runs.Erasure")}
     for model in (CaseEvidence, DraftCase, DatasetItem, DatasetVersion):
         assert not {field.related_model for field in model._meta.fields} & runs
 

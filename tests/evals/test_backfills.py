@@ -102,7 +102,10 @@ def test_sweeps_wake_a_worker_once_for_waiting_work(team, django_capture_on_comm
     with django_capture_on_commit_callbacks(execute=True):
         run_sweeps()
         run_sweeps()
-    assert [task.args() for task in OrmQ.objects.all()] == [("evals.tasks.backfills.score_batches", 0)]
+    assert sorted(task.args() for task in OrmQ.objects.all()) == [
+        ("evals.tasks.backfills.score_batches", 0),
+        ("portal.runs.tallies.keeping.tally_changes",),
+    ]
 
 
 def test_queries_do_not_grow_with_the_batch(team):

@@ -11,6 +11,7 @@ from tests.support.requests import MARK, everything_stored
 
 WRITING = {page.name for page in PAGES if page.writes}
 FOR_ADMINS = WRITING | {page.name for page in PAGES if Scope.PROJECT_ADMIN in page.scopes}
+FOR_ADMINS |= {"erasures", "erasure"}
 
 
 def test_an_admin_opens_every_page_and_opening_changes_nothing(team):
@@ -69,7 +70,9 @@ def test_neither_a_visitor_nor_a_key_opens_a_page(team):
 def test_a_form_from_another_site_is_refused(team):
     browser = Client(enforce_csrf_checks=True)
     browser.force_login(team.people["admin"])
-    assert "csrf_failed" in words(browser.post("/p/support/starter-evaluators/"), 403)
+    said = words(browser.post("/p/support/starter-evaluators/"), 403)
+    assert "The form was not accepted" in said
+    assert "csrf_failed" in said
 
 
 def test_no_route_escapes_the_walks():
@@ -90,7 +93,8 @@ def test_no_route_escapes_the_walks():
     signing_in |= {f"oauth/{name}" for name in ("register", "authorize", "token", "revoke")}
     discovery = "authorization-server", "protected-resource", "protected-resource/mcp"
     signing_in |= {f".well-known/oauth-{name}" for name in discovery}
-    assert others - walked == {"", "admin/", "healthz", "v1/traces", "invitations/<str:secret>/", *signing_in}
+    watching = {"healthz", "healthz/strict", "metrics"}
+    assert others - walked == {"", "admin/", "v1/traces", "invitations/<str:secret>/", *watching, *signing_in}
 
 
 @pytest.mark.parametrize("odd", ["%00%F0%9F%92%A5'", "9" * 30, "0001-01-01"])

@@ -1,6 +1,7 @@
 """An admin sets up paid judging in forms, and finds out from the pages alone why it stopped."""
 
 from evals.models import SamplingRule
+from evals.tasks.backfills import judge_batches
 from tests.support.judging import (
     MODEL,
     evaluation,
@@ -37,7 +38,9 @@ def test_a_judge_s_result_stands_on_the_proof_page_with_its_provenance(team, pro
     team.record(*turn(1))
     open_for_judging(team, count=0)
     admin, form = team.browser(), {"evaluator": "helpful@1"}
-    assert "Raise daily_count_limit" in words(confirmed(admin, SCORE, form))
+    assert "is zero, so nothing is sent. Raise the daily count. Open Budgets" in words(
+        confirmed(admin, SCORE, form)
+    )
     confirmed(admin, f"{BUDGETS}budget/", {"daily_count_limit": 1, "spend_limit_usd": ""})
     provider.answer = level("no", cost="0.000123")
     page = words(admin.get(confirmed(admin, SCORE, form)["Location"]))
@@ -102,3 +105,37 @@ def test_an_operation_limit_is_set_in_a_form_and_shows_when_used_up(team):
     confirmed(admin, f"{BUDGETS}operations/", {"origin": "person:*", "daily_writes": 1})
     confirmed(admin, "/p/support/starter-evaluators/")
     assert "admin@support.example 1 1 Used up" in words(admin.get(BUDGETS))
+
+
+def test_a_backfill_that_outruns_the_budget_says_why_and_can_be_finished(team, provider):
+    team.record(*turn(1), *turn(2), *turn(3), *turn(4))
+    open_for_judging(team, count=1)
+    admin, form = team.browser(), {"evaluator": "helpful@1"}
+    start = f"/p/support/backfills/new/?run_ids={run_id(1)}&run_ids={run_id(2)}&run_ids={run_id(3)}"
+    assert "cannot be called" not in words(admin.get("/p/support/"))
+    assert "Today's budget has 1 paid evaluation left" in words(admin.post(start, form))
+    address = confirmed(admin, start, form)["Location"]
+    judge_batches(0)
+    ended, overview = admin.get(address), admin.get("/p/support/")
+    assert "Ended with refusals 2 were refused" in words(ended) and "_" not in words(ended)
+    assert link(ended, "Open Budgets") == link(overview, "Raise the daily count") == BUDGETS
+    assert "the daily limit of 1 paid evaluation is reached" in words(admin.get(BUDGETS))
+    assert "As things stand, it would be refused. Today's 1" in words(admin.post(start, form))
+
+    confirmed(admin, f"{BUDGETS}budget/", {"daily_count_limit": 9})
+    again = link(ended, "Score the rest")
+    address = confirmed(admin, again, as_shown(admin.get(again).context["form"]))["Location"]
+    judge_batches(0)
+    assert "Done Scored 3 1 had a result already" in words(admin.get(address))
+    assert len(provider.requests) == 3
+
+
+def test_a_new_version_offers_to_take_over_the_rule_of_the_old(team, provider):
+    open_for_judging(team)
+    team.api.write("/evaluation/sampling-rules", sampling(), method="PUT")
+    team.do("create_evaluator", **judge(question="Was it kind?"))
+    admin, page = team.browser(), "/p/support/evaluators/helpful/"
+    move = link(admin.get(page), "Move it to version 2")
+    confirmed(admin, move, as_shown(admin.get(move).context["form"]))
+    assert SamplingRule.of(team.project).get().evaluator.version == 2
+    assert "still scores with" not in words(admin.get(page))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from annotations.forms.rubrics import QuestionRow
 from annotations.models import Judgment, Queue, QueueItem, RubricVersion
 from portal.site.demo.project import load_demo
 from tests.support.judging import evaluation, open_for_judging
@@ -142,3 +143,16 @@ def test_the_demo_has_a_queue_waiting_and_no_label(db):
         project = load_demo(HELPDESK_FILES[0])
     assert (Queue.of(project).count(), QueueItem.of(project).filter(status="open").count()) == (1, 16)
     assert not Judgment.of(project).exists()
+
+
+def test_a_question_with_no_metric_name_gets_one_from_its_text():
+    row = QuestionRow({"text": "Was it handled well?", "kind": "pass_fail"})
+    assert row.is_valid() and row.question()["metric_name"] == "was_it_handled_well"
+    assert "metric_name" in QuestionRow({"text": "?", "kind": "pass_fail"}).errors
+
+
+def test_the_list_of_labels_shows_what_was_judged_and_not_its_id(team):
+    team.record(*turn(1, "Where is my parcel?"))
+    address = f"/p/support/labels/new/?subject_kind=SUBJECT_KIND_AGENT_RUN&subject_ref={run_id()}"
+    confirmed(team.browser("reviewer"), address, {"metric_name": "helpful", "label": "pass"})
+    assert "Where is my parcel? helpful , on the run" in words(team.browser().get("/p/support/labels/"))

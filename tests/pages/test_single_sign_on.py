@@ -87,3 +87,12 @@ def test_an_invited_person_gets_an_account_and_joins(team, provider):
     assert "Join the project" in words(arrive(browser, provider, "New@example.com", then=address))
     browser.post(address)
     assert Membership.of(team.project).get(user__email="new@example.com").role == "viewer"
+
+
+def test_a_person_sees_their_connection_and_cannot_remove_their_only_way_in(team, provider):
+    browser, page = Client(), "/accounts/3rdparty/"
+    arrive(browser, provider, "viewer@support.example")
+    shown = browser.get(page)
+    assert "You can sign in as" in words(shown) and "Connect single sign-on" in words(shown)
+    (account,) = shown.context["form"].accounts
+    assert "Your account has no password" in words(browser.post(page, {"account": account.pk}))

@@ -57,7 +57,7 @@ def test_the_limits_hold_for_all_files_together(team, monkeypatch):
 
 
 def test_the_empty_project_and_the_run_list_lead_to_the_form(team):
-    assert link(team.browser().get("/p/support/"), "upload files") == UPLOAD
+    assert link(team.browser().get("/p/support/"), "Upload files") == UPLOAD
     team.record(*turn(1))
     assert link(team.browser().get("/p/support/runs/"), "Upload") == UPLOAD
 

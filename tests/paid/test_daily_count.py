@@ -32,6 +32,13 @@ def test_the_count_stops_calls_until_it_is_raised_or_the_day_ends(clock, ready, 
     assert counts(ready) == (1, 0)
 
 
+def test_a_count_of_zero_does_not_promise_a_new_day(ready):
+    ready.do("set_evaluation_budget", daily_count_limit=0)
+    error = ask(ready).json()["error"]
+    assert error["code"] == "paid_count_exhausted"
+    assert "is zero" in error["message"] and "wait" not in error["message"]
+
+
 def test_a_hold_uses_the_count(ready):
     ready.do("set_evaluation_budget", daily_count_limit=1)
     hold(ready, 1)

@@ -43,6 +43,15 @@ def test_the_largest_charge_must_fit_to_the_last_digit(ready, provider):
     scored(ready, 2)
 
 
+def test_what_earlier_days_of_the_month_spent_still_counts(clock, ready, provider):
+    clock.advance(days=-30)
+    provider.answer = level("yes", cost="0.03")
+    limit(ready, "0.05")
+    scored(ready, 1)
+    clock.advance(days=30)
+    assert refusal(ask(ready, 2)) == (402, "budget_exhausted")
+
+
 def test_with_no_reported_cost_the_tokens_are_priced(ready):
     limit(ready, 1)
     assert scored(ready)["result"]["provenance"]["judge"]["cost_source"] == "price"

@@ -27,8 +27,8 @@ def contents(portal):
 
 
 @pytest.fixture(scope="module")
-def demo(new_portal):
-    portal = new_portal()
+def demo(new_portal, migrated):
+    portal = new_portal(migrated)
     # The user's own package of the same name, even on the path, must not be taken for ours.
     (portal.folder / "evals").mkdir()
     (portal.folder / "evals" / "__init__.py").write_text("raise RuntimeError('not ours')")

@@ -1,6 +1,8 @@
 """The product as pip installs it, away from the checkout."""
 
+import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import httpx
 import pytest
 
 from tests.support.needs import need
-from tests.support.portal import DIRECT
+from tests.support.portal import ALL_SCOPES, DIRECT
 from tests.traces.expectations import ROOT
 
 OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
@@ -66,3 +68,27 @@ def test_demo_and_serve_run_beside_the_users_own_evals(command, tmp_path_factory
     assert "Replayproof" in page.text
     files = re.findall(r'"(/static/[^"]+)"', page.text)
     assert {httpx.get(command.url + file, **DIRECT).status_code for file in files} == {200}
+    if build is wheel:
+        check_commands_find_the_servers_packages(command)
+
+
+def check_commands_find_the_servers_packages(portal):
+    """In a checkout they are on the path anyway, so only an installed command can show a late import."""
+    scopes = "--scopes", ALL_SCOPES
+    key = portal.json("admin", "create-key", "--project", "helpdesk-demo", *scopes)["key"]
+    portal.env["REPLAYPROOF_API_KEY"] = key
+    (portal.folder / "agent.py").write_text("from replayproof_sdk import chat\nchat(lambda messages: 'No')\n")
+    python = shlex.quote(portal.command.removesuffix("replayproof") + "python")
+    portal.json("traces", "export", "--output", "traces.jsonl")
+    scene = portal.json("import", "--offline", "traces.jsonl")["scenes"][0]["path"]
+    done = portal.run("run", scene, "--agent", f"{python} agent.py", "--trials", 1, "--upload", "--json")
+    replay_id = json.loads(done.stdout)["replay_id"]
+    never = [{"kind": "write", "must": "never", "tool": "trigger_password_reset"}]
+    portal.write(
+        "evals", "gates", "create", "--gate-id", "g", "--name", "G", "--conditions", json.dumps(never)
+    )
+    checked = portal.json(
+        "evals", "gates", "check", "g", "--replay-id", replay_id, "--export", "decision.json"
+    )
+    assert checked["structuredContent"]["receipt"]["outcome"] == "pass"
+    assert portal.json("verify", "decision.json")["verified"]

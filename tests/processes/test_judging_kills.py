@@ -23,8 +23,8 @@ LONG_AGO = "'2000-01-01 00:00:00'"
 
 
 @pytest.fixture(scope="module")
-def judging(new_portal):
-    portal = new_portal()
+def judging(new_portal, migrated):
+    portal = new_portal(migrated)
     with ScriptedProvider() as provider:
         try:
             start_judging(portal, provider)

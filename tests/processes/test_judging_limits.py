@@ -16,8 +16,8 @@ TRACES = range(1, 51)
 
 
 @pytest.fixture(scope="module")
-def pair(new_portal, tmp_path_factory):
-    first, second = new_portal(), Portal(tmp_path_factory.mktemp("second"))
+def pair(new_portal, migrated, tmp_path_factory):
+    first, second = new_portal(migrated), Portal(tmp_path_factory.mktemp("second"))
     with ScriptedProvider() as provider:
         try:
             start_judging(first, provider)

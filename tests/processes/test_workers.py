@@ -5,6 +5,7 @@ import sys
 
 import httpx
 
+from benchmarks.faults.processes import cluster_children, cluster_parents, is_idle_worker
 from tests.processes.watching import cluster, processes
 from tests.support.portal import DIRECT, eventually
 from tests.traces.spans import request, turn
@@ -37,6 +38,24 @@ def test_a_killed_cluster_is_replaced_and_leaves_no_orphan(served):
     served.wait_for("Starting them again")
     wait_for_workers(served, 2)
     assert not old.keys() & cluster(served).keys()
+
+
+def test_a_cluster_that_loses_its_sentinel_is_replaced(served):
+    wait_for_workers(served, 5)
+    old = cluster(served)
+    _, sentinel = cluster_parents(served.process.pid)
+    os.kill(sentinel.pid, signal.SIGKILL)
+    eventually(lambda: not old.keys() & cluster(served).keys())
+    wait_for_workers(served, 6)
+
+
+def test_the_others_work_on_when_the_idle_worker_is_killed(served):
+    wait_for_workers(served, 7)
+    groups = set(cluster(served).values())
+    [idle] = eventually(lambda: list(filter(is_idle_worker, cluster_children(served.process.pid))))
+    os.kill(idle.pid, signal.SIGKILL)
+    wait_for_workers(served, 8)
+    assert set(cluster(served).values()) == groups
 
 
 def test_a_stalled_cluster_is_replaced(served):

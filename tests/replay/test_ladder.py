@@ -116,6 +116,20 @@ def simulating(model, answer):
     model.answer = reply
 
 
+def test_a_model_guesses_only_what_no_rung_above_answers_or_refuses(here, scene, model):
+    simulating(model, "a guess")
+    settings(tools={"pure": ["add_up"], "simulate_writes": []})
+    trial = calls(here, scene, "add_up(2, 3)", "tried(send_refund, 'C-3')", "get_order('Z-9')")
+    assert trial.sources == ["ran", "failed", "simulated"]
+
+
+def test_a_write_that_may_not_be_simulated_is_still_replayed_or_sent_to_the_twin(here, scene):
+    settings(tools={"twin": {"add_emoji_reaction": "reactions.add"}, "simulate_writes": []})
+    refund = "tried(send_refund, 'A-1', 'late')"
+    trial = calls(here, scene, refund, "tried(add_emoji_reaction, 'eyes')", refund)
+    assert trial.sources == ["replayed", "twin", "failed"]
+
+
 def test_a_model_simulates_from_the_trial_and_the_records_with_the_same_ids(here, scene, model):
     simulating(model, "in transit")
     trial = calls(here, scene, "get_order('A-1')", *["get_order('B-2', verbose=True)"] * 2)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.slack.workspace import CHANNEL
-from tests.importing.workspace import chat
+from tests.importing.workspace import chat, edit
 from tests.replay.workspace import agent, replay, set_scene
 from tests.support.provider import completion
 
@@ -171,3 +171,13 @@ def test_a_second_ctrl_c_does_not_wait_for_the_model(here, scene, model):
         finally:
             over.set()
     assert Path(".replayproof/runs/.gitignore").exists()
+
+
+def test_a_first_run_says_what_to_do_next_and_keeps_the_exporters_key_from_the_agent(here, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "X-API-Key=rp_secret")
+    here.imports([chat("Where is A-1?", ("get_order", {"order_id": "A-1"}, "Sent"), "Sent")])
+    code = "assert 'rp_secret' not in str(os.environ)\nchat(lambda messages: 'Sent')"
+    done = here.run("run", "--agent", agent(code), "--trials", 1)
+    assert (done.code, "Add a free `trajectory`" in done.err) == (3, True)
+    edit(here.folder / "observations.jsonl", '"error": null', '"error": "No such order"')
+    assert "@tool(raises=...)" in replay(here, "chat(lambda messages: get_order('A-1'))").crash["message"]

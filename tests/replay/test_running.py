@@ -10,7 +10,7 @@ import pytest
 
 from tests.importing.workspace import chat, stored
 from tests.replay.workspace import agent, replay, set_scene, settings, trials
-from tests.support.provider import level, refusal
+from tests.support.provider import completion, level, refusal
 
 NO_REFUND = {"name": "no_refund", "trajectory": {"forbid": [{"tool": "send_refund"}]}}
 POLITE = {"name": "polite", "judge": "The agent is polite."}
@@ -62,6 +62,19 @@ def test_production_is_judged_first_and_once_for_each_check(here, scene, model):
     replay(here, DECLINES, "--customer", "recorded")
     assert statuses(stored(scene, "production.json")["checks"]) == ["failed", "failed"]
     assert len(model.requests) == (1 + 1) + (1 + 2)
+
+
+def test_a_sentences_judge_says_why_and_a_configs_is_asked_as_an_evaluator(here, scene, model):
+    levels = [{"name": "pass", "score": 1}, {"name": "fail", "score": 0}]
+    set_scene(scene, checks=[POLITE, {"name": "kind", "judge": {"question": "Kind?", "levels": levels}}])
+    model.answer = completion(json.dumps({"level": "fail", "reason": "It said\nonly no."}))
+    trial = replay(here, DECLINES, "--customer", "recorded")
+    for checks in (trial.checks, stored(scene, "production.json")["checks"]):
+        assert [check.get("reason") for check in checks] == ["It said only no.", None]
+    asked = [body["response_format"]["json_schema"]["schema"]["required"] for body in model.requests]
+    assert asked == [["level", "reason"], ["level"]] * 2
+    report = (trial.folder.parents[1] / "report.html").read_text()
+    assert "The judge chose “fail”. It said only no." in report
 
 
 def test_a_judge_that_cannot_answer_makes_the_trial_invalid(here, scene, model):

@@ -75,7 +75,8 @@ def test_the_report_counts_progress_tags_and_current_reviews_only(desk):
     desk.second.do("skip_review_item", item_id=three)
 
     report = desk.key.do("get_review_queue", queue_id=queue)
-    assert report["items"] == {"open": 1, "agreed": 1, "unclear": 0, "disputed": 0, "adjudicated": 1}
+    counts = {"open": 1, "agreed": 1, "unclear": 0, "disputed": 0, "adjudicated": 1, "erased": 0}
+    assert report["items"] == counts
     assert [tuple(each.values()) for each in report["progress"]] == [
         (desk.admin.email, 0, 0, 1),
         (desk.first.email, 2, 0, 0),

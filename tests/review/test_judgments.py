@@ -2,6 +2,7 @@ import pytest
 from django.test import Client
 
 from annotations.models import Judgment
+from portal.core.refusals import Refusal
 from tests.review.desk import CONVERSATION, METRIC, Caller, pick
 from tests.support.requests import call, everything_stored, examples, token_of
 from tests.support.team import Api, refusal
@@ -26,6 +27,14 @@ def test_no_key_judges_even_an_admins_own_with_every_scope(desk, team):
                 answer = call(Api(client), name, requests[name], **steering)
                 assert refusal(answer) == (403, "human_session_required"), name
         assert everything_stored(team.project) == before
+
+
+def test_the_servers_operator_cannot_judge(team):
+    requests = examples(team)
+    for name in JUDGING:
+        with pytest.raises(Refusal) as refused:
+            team.do(name, **requests[name])
+        assert refused.value.code == "human_session_required", name
 
 
 def test_a_viewer_cannot_judge(desk):

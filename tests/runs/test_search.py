@@ -1,6 +1,8 @@
 from portal.runs import tasks
+from portal.runs.search.terms import run_terms
+from portal.traces.build import build_run
 from tests.support.team import work
-from tests.traces.spans import run_id, tool, turn
+from tests.traces.spans import run_id, stored, tool, turn
 
 
 def hits(team, words):
@@ -69,3 +71,10 @@ def test_a_run_with_a_vast_vocabulary_is_still_indexed(team):
     team.record(*turn(1), *(tool(3 + at, "dump", output=text, parent=1) for at, text in enumerate(results)))
     work()
     assert hits(team, "yes 0x1f") == [1]
+
+
+def test_ascii_text_has_the_same_terms_beside_other_text():
+    text = " ".join(f"Ab{chr(code)}9c" for code in range(1, 128)) + " " + "x" * 50
+    plain, mixed = (run_terms(build_run(run_id(), stored(*turn(1, text + end, "")))) for end in ("", " …"))
+    assert plain == mixed
+    assert {"ab", "9c", "abz9c", "x" * 40} <= set(plain.split())

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from evals.scoring.judge.judge import reason_in
 from tests.scoring.judges import judge
 
 
@@ -31,3 +34,18 @@ def test_an_undeclared_level_is_not_quoted():
     outcome = judge().verdict('{"level": "GOOD"}')
     assert outcome.code == "judge_level_undeclared"
     assert "GOOD" not in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ({"level": "no", "reason": " It\x1b reset\0the\n password.\ud800"}, "It reset the password."),
+        ({"level": "no", "reason": "x" * 600}, "x" * 499 + "…"),
+        ({"level": "no", "reason": " "}, None),
+        ({"level": "no", "reason": ["It reset it."]}, None),
+        ({"level": "no"}, None),
+    ],
+    ids=["controls", "long", "blank", "no text", "absent"],
+)
+def test_a_reason_is_one_short_printable_line_or_nothing(reply, reason):
+    assert reason_in(json.dumps(reply)) == reason

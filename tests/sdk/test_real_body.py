@@ -62,6 +62,18 @@ def test_a_recorded_error_raises(tools, divide, ran):
     assert (recorded.value.source, refused.value.code, ran) == ("replayed", "bad_request", [])
 
 
+def test_a_recorded_error_can_be_of_the_class_that_the_agent_catches(tools):
+    find = tool(lambda name: None, name="find", raises=LookupError)
+    tools.will_answer({"source": "replayed", "error": "Gone"}, error_response(400, "bad_request", "No."))
+    with pytest.raises(LookupError, match=r"^Gone$") as recorded:
+        find("Dana")
+    assert recorded.value.__cause__.source == "replayed"
+    with pytest.raises(ServiceError):
+        find("Dana")
+    with pytest.raises(TypeError, match="one exception class"):
+        tool(lambda: None, name="other", raises=(KeyError, OSError))
+
+
 def test_nonsense_raises_and_is_not_asked_again(tools, divide, ran):
     tools.will_answer(*NONSENSE)
     for _ in NONSENSE:

@@ -66,7 +66,7 @@ def test_a_broken_upload_is_not_done_and_is_finished_later(team, here, use_key, 
 
     with monkeypatch.context() as patch:
         patch.setattr(sending, "call", lose_an_answer)
-        patch.setattr(run_upload, "_MOST_EVENTS", 1)
+        patch.setattr(run_upload, "MAX_EVENTS_AT_ONCE", 1)
         local = here.json(*arguments, code=2)
     assert (local["totals"]["passed"], "replay_id" in local) == (2, False)
     assert (Replay.of(team.project).get().status, StoredRun.of(team.project).count()) == ("running", 1)

@@ -30,6 +30,7 @@ def addresses(team, slug=None):
         "delete_rule": ([ids["delete_eval_sampling_rule"]["rule_id"]], {}),
         "compare_versions": ([MARK], {}),
         "conversation": ([], {"id": ids["get_conversation"]["conversation_id"]}),
+        "erasure": ([ids["get_erasure"]["erasure_id"]], {}),
         "evaluate": ([], {"subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run}),
         "evaluator": ([MARK], {}),
         "next_version": ([MARK], {}),

@@ -38,11 +38,11 @@ class Postgres:
         options = f"-c listen_addresses= -c fsync={fsync} -k {self.folder}"
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "start")
 
-    def stop(self):
-        self._run("pg_ctl", "-D", "data", "-m", "immediate", "stop")
+    def stop(self, mode="immediate"):
+        self._run("pg_ctl", "-D", "data", "-m", mode, "stop")
 
-    def create_database(self, name):
-        self._run("createdb", "-h", self.folder, "-U", "tests", name)
+    def create_database(self, name, template=None):
+        self._run("createdb", "-h", self.folder, "-U", "tests", "-T", template or "template1", name)
         return database_url(self.scratch, name)
 
     def _run(self, program, *arguments):

@@ -63,6 +63,8 @@ class ScriptedProvider:
 
     def __init__(self, answer=first_level):
         self.answer = answer
+        # The answer to GET /v1/models.
+        self.listing = http_error(404)
         self.requests, self.raw, self.headers = [], [], []
         self._arrival = threading.Condition()
         self._released = threading.Event()
@@ -109,6 +111,9 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._write(self.server.provider.listing if self.path == "/v1/models" else http_error(404))
+
     def do_POST(self):
         length = int(self.headers["Content-Length"])
         # A caller may be killed or give up at any point.

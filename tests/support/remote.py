@@ -2,10 +2,10 @@ import httpx
 
 
 class Remote:
-    """The API of a running portal, with a key that may also read labels. Quicker than a command a call."""
+    """The API of a running portal, with a key that may also read labels and erase. Quicker than commands."""
 
     def __init__(self, portal):
-        scopes = "traces:read,evals:read,evals:write,scores:read"
+        scopes = "traces:read,traces:erase,evals:read,evals:write,scores:read"
         key = portal.json("admin", "create-key", "--project", "support", "--scopes", scopes)["key"]
         self.client = httpx.Client(
             base_url=f"{portal.url}/api/v1", headers={"X-API-Key": key}, trust_env=False, timeout=60

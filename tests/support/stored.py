@@ -1,4 +1,4 @@
-from portal.runs.loading import load_runs
+from portal.runs.loading import load_calls, load_runs
 from portal.runs.models import StoredRun
 
 
@@ -10,4 +10,5 @@ def stored_runs(project):
         summary = row.summary()
         for name in summary.__slots__:
             assert getattr(summary, name) == getattr(run, name), name
+    assert [run.tool_calls for run in load_calls(rows)] == [run.tool_calls for run in runs]
     return runs, {row.run_id: row.conversation_id for row in rows}

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from portal.traces.build import build_run, summarise
+from portal.traces.build import build_run, summarise, with_calls
 from portal.traces.dialects.chat_transcript import MESSAGES
 from portal.traces.errors import UnreadableTraces
 from portal.traces.fragments import read_spans, split_by_trace
@@ -103,6 +103,7 @@ def test_any_spans_give_one_storable_run_in_any_order_and_with_repeats(sent, ran
     summary = summarise(run_id(), stored(*again))
     assert summary == RunSummary(**{field.name: getattr(run, field.name) for field in fields(RunSummary)})
     assert [call.name for call in run.tool_calls] == (run.tool_names or [])
+    assert with_calls(summary, stored(*again)).tool_calls == run.tool_calls
 
 
 @QUICK

@@ -1,3 +1,5 @@
+import pytest
+
 from portal.traces.fragments import read_spans, split_by_trace
 from portal.traces.otlp import decode_protobuf
 from tests.traces.spans import agent, feedback, request, run_id, span, span_id
@@ -14,6 +16,14 @@ def test_a_fragment_keeps_its_resource_and_scope():
         span(1), span(3), resource={"service.name": "desk"}
     )
     assert read_spans(fragment.to_bytes()) == fragment.spans()
+
+
+@pytest.mark.parametrize("edge", [2**7, 2**14, 2**21])
+def test_a_fragment_is_valid_protobuf_wherever_a_length_takes_another_byte(edge):
+    for size in range(edge - 100, edge + 1, 1 if edge < 2**21 else 9):
+        sent = request(span(1, {"text": "x" * size}))
+        sent.resource_spans[0].schema_url = sent.resource_spans[0].scope_spans[0].schema_url = "urn:schema"
+        assert decode_protobuf(split_by_trace(sent).fragments[run_id()].to_bytes()) == sent
 
 
 def test_keys_tell_a_repeat_from_a_changed_span():

@@ -16,10 +16,13 @@ NAMES = {
     "expected_calls": ("expected_calls", "expected_tool_calls", "expected_tools"),
     "expected_label": ("expected_label", "label"),
     "attributes": ("attributes",),
-    # These two are written by an export.
+    # These are written by an export.
     "traces": ("traces",),
     "case_hash": ("case_hash",),
+    "export_version": ("replayproof_export_version",),
 }
+# Named so that no column of a user's own is taken for it. The first release's exports have none.
+VERSION_COLUMN, EXPORT_VERSION = NAMES["export_version"][0], 1
 
 
 def unreadable(message: str, line: int | None = None) -> Refusal:

@@ -12,20 +12,16 @@ from evals.datasets.calls import read_calls
 from evals.datasets.cases import MAX_CASES, canonical
 from evals.datasets.drafts import MAX_SPAN_BYTES, Incoming
 from evals.datasets.evidence import digest_of
-from evals.datasets.files.columns import attribute_name, fields_of, unreadable
+from evals.datasets.files.columns import EXPORT_VERSION, attribute_name, fields_of, unreadable
 from evals.datasets.files.objects import json_records
 from evals.datasets.files.tables import table_records
 from evals.datasets.files.traces import read_traces
 from portal.core.refusals import Refusal
 from portal.traces.values import safe_value
+from replayproof import wire
 
-MAX_FILE_BYTES = 16 * 2**20
-# What fits in one request as base64.
-MAX_SENT_BYTES = 1_500_000
-LIMITS = (
-    f"{MAX_CASES:,} cases and {MAX_FILE_BYTES >> 20} MiB, "
-    f"which must gzip to {MAX_SENT_BYTES / 1e6:g} MB or less"
-)
+MAX_FILE_BYTES = wire.MAX_CASE_FILE_BYTES
+LIMITS = f"{MAX_CASES:,} cases and {wire.CASE_FILE_LIMITS}"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -103,6 +99,7 @@ def _unfenced(text: str) -> str:
 
 def _case(record: dict[str, Any], fields: dict[str, str], most_span_bytes: int) -> Incoming:
     given = {fields[name]: value for name, value in record.items() if name in fields}
+    _refuse_newer(given.get("export_version"))
     stated: dict[str, Any] = {
         name: _text(given[name], name)
         for name in ("input", "expected_output", "expected_label")
@@ -127,6 +124,13 @@ def _case(record: dict[str, Any], fields: dict[str, str], most_span_bytes: int) 
     return Incoming(
         case_id, stated | ({"evidence_digest": digest_of(traces)} if traces else {}), None, traces
     )
+
+
+def _refuse_newer(version: Any) -> None:
+    """A row that was added to an export by hand has none."""
+    if (text := str(version)).isdecimal() and int(text) > EXPORT_VERSION:
+        message = f"The export has format version {text}, and this Replayproof reads up to {EXPORT_VERSION}."
+        raise Refusal("format_unsupported", f"{message} Upgrade Replayproof.")
 
 
 def _case_id(given: dict[str, Any], said: str | None) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from evals.datasets.cases import EXPECTED
+from evals.datasets.files.columns import EXPORT_VERSION, VERSION_COLUMN
 from evals.datasets.files.traces import write_traces
 from evals.datasets.versions import item_traces
 from evals.models.datasets import CaseFields
@@ -26,14 +27,17 @@ def export(cases: Iterable[CaseFields], form: Format, first_page: bool) -> str:
     if first_page:
         # Without the mark, Excel reads UTF-8 as the local code page.
         text.write("\ufeff")
-        writer.writerow([*FIELDS, "case_hash"])
+        writer.writerow([*FIELDS, "case_hash", VERSION_COLUMN])
     writer.writerows(map(_cell, _row(case).values()) for case in cases)
     return text.getvalue()
 
 
 def _row(case: CaseFields) -> dict[str, Any]:
-    return {name: getattr(case, name) for name in FIELDS} | {"case_hash": case.content_hash}
+    marks = {"case_hash": case.content_hash, VERSION_COLUMN: EXPORT_VERSION}
+    return {name: getattr(case, name) for name in FIELDS} | marks
 
 
 def _cell(value: Any) -> str:
-    return guard(json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value or "")
+    return guard(
+        json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | int) else value or ""
+    )

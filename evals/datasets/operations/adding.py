@@ -1,5 +1,6 @@
 from pydantic import Field
 
+from evals.cautions import search_cautions
 from evals.datasets.drafts import MAX_SUBJECTS, Incoming, add_to_draft, effects_of_adding
 from evals.datasets.schemas import Added, DatasetName
 from evals.scoring.kinds import SubjectKind
@@ -8,8 +9,9 @@ from portal.core.actors import Actor
 from portal.core.refusals import Refusal, not_found
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs
-from portal.runs.queries import unsearchable_runs
+from portal.runs.models import StoredRun
 
 
 class RunsToAdd(DatasetName):
@@ -40,8 +42,7 @@ class AddCases(Write[RunsToAdd, Added]):
         ]
         if going := sum(each.subject.in_flight for each in incoming if each.subject):
             effects.append(f"{going:,} may still be going. Add them again to take their later spans.")
-        if unindexed := unsearchable_runs(actor, arguments.filter):
-            effects.append(f"The search does not cover {unindexed:,} new run(s) yet, so they are left out.")
+        effects += search_cautions(actor, arguments.filter)
         proposed = {
             "dataset_id": arguments.dataset_id,
             "a_case_is_a": NOUNS[arguments.subject_kind],
@@ -63,6 +64,7 @@ def _matching(actor: Actor, arguments: RunsToAdd) -> list[Incoming]:
         known = set(filter_runs(actor, RunSelection(run_ids=wanted.run_ids)).values_list("run_id", flat=True))
         for place, run_id in enumerate(wanted.run_ids, 1):
             if not known & {run_id, run_id.lower()}:
+                refuse_erased(list(StoredRun.of(actor.project).filter(run_id__in={run_id, run_id.lower()})))
                 raise not_found(f"run for id number {place} of run_ids", "Check it, or leave it out.")
     if not (matching := count_matching(actor, kind, wanted)):
         raise not_found("run that matches this filter", "Try it with `replayproof runs list`.")

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from evals.datasets.calls import read_calls
 from evals.datasets.cases import EXPECTED, case_hash
-from evals.datasets.drafts import draft_of
+from evals.datasets.drafts import draft_of, refuse_tombstone
 from evals.datasets.evidence import drop_unused
 from evals.datasets.hiding import refuse_hidden_labels
 from evals.datasets.schemas import DraftCaseRef
@@ -78,6 +78,7 @@ class UpdateCase(Write[CaseChange, Changed]):
 
     def plan(self, actor: Actor, arguments: CaseChange) -> Plan:
         case, changes = find_draft_case(actor, arguments.dataset_id, arguments.case_id), arguments.changes()
+        refuse_tombstone(case)
         if "expected_label" in changes:
             refuse_hidden_labels(actor, [case])
         return Plan(

@@ -1,10 +1,11 @@
+from django.db.models import QuerySet
 from pydantic import Field
 
 from evals.datasets.cases import cases_counted, version_hash
 from evals.datasets.comparing import count_differences
 from evals.datasets.schemas import DatasetName, VersionView, version_view
 from evals.datasets.versions import dataset_versions, find_dataset, freeze
-from evals.models import Dataset
+from evals.models import Dataset, DraftCase
 from portal.core.actors import Actor
 from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
@@ -28,7 +29,10 @@ class FreezeDataset(Write[DatasetName, Frozen]):
 
     def plan(self, actor: Actor, arguments: DatasetName) -> Plan:
         dataset = find_dataset(actor.project, arguments.dataset_id)
-        newest, cases = dataset_versions(actor.project, dataset.dataset_id).first(), dataset.draft.count()
+        newest, cases = (
+            dataset_versions(actor.project, dataset.dataset_id).first(),
+            _to_freeze(dataset).count(),
+        )
         if not cases:
             raise Refusal("dataset_empty", "The draft holds no case. Add some, then freeze it.")
         content_hash = _draft_hash(dataset)
@@ -47,10 +51,12 @@ class FreezeDataset(Write[DatasetName, Frozen]):
             f"Version {number} of {dataset} is made, with {cases_counted(cases)}. It can never change."
         ]
         if newest:
-            counts = count_differences(newest.items.all(), dataset.draft.all())
+            counts = count_differences(newest.items.all(), _to_freeze(dataset))
             effects.append(f"Against version {newest.version}: {counts}.")
-        if bare := dataset.draft.filter(evidence=None).count():
+        if bare := _to_freeze(dataset).filter(evidence=None).count():
             effects.append(f"With no recorded conversation: {cases_counted(bare)}.")
+        if erased := dataset.draft.exclude(erasure=None).count():
+            effects.append(f"Erased, and so left out: {cases_counted(erased)}.")
         proposed = {"version": number, "cases": cases, "content_hash": content_hash}
         return Plan(before=before, proposed=proposed, effects=effects)
 
@@ -58,7 +64,7 @@ class FreezeDataset(Write[DatasetName, Frozen]):
         dataset = find_dataset(actor.project, arguments.dataset_id)
         newest = dataset_versions(actor.project, dataset.dataset_id).first()
         equal = newest if newest and newest.content_hash == _draft_hash(dataset) else None
-        version = equal or freeze(actor, dataset, list(dataset.draft.all()))
+        version = equal or freeze(actor, dataset, list(_to_freeze(dataset)))
         return Frozen(**dict(version_view(actor, version)), reused=equal is not None)
 
     def summarise(self, arguments: DatasetName, receipt: Frozen) -> str:
@@ -67,5 +73,9 @@ class FreezeDataset(Write[DatasetName, Frozen]):
         return f"Froze {cases_counted(receipt.cases)} as version {receipt.version} of {receipt.dataset_id}."
 
 
+def _to_freeze(dataset: Dataset) -> QuerySet[DraftCase]:
+    return dataset.draft.filter(erasure=None)
+
+
 def _draft_hash(dataset: Dataset) -> str:
-    return version_hash(dataset.draft.values_list("content_hash", flat=True))
+    return version_hash(_to_freeze(dataset).values_list("content_hash", flat=True))

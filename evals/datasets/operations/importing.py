@@ -71,7 +71,7 @@ def _how_it_was_read(found: CaseFile) -> list[str]:
     fields = [
         field if name == field else f"{field} (from “{name[:60]}”)"
         for name, field in found.columns.items()
-        if field and field != "case_hash"
+        if field and field not in ("case_hash", "export_version")
     ]
     others = [name[:60] for name, field in found.columns.items() if not field]
     said = [

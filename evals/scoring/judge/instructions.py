@@ -32,7 +32,8 @@ _CUT = (
 )
 
 
-def instructions(config: JudgeConfig, *, cut: bool) -> str:
+def instructions(config: JudgeConfig, *, cut: bool, explains: bool = False) -> str:
+    reason = ', "reason": "<one sentence on what in the events decided it>"' * explains
     # Scores are left out, so that the judge chooses by meaning.
     levels = [f"- {compact(level.name)}: {level.description}".removesuffix(": ") for level in config.levels]
     events = [f"- {text}" for kind, text in _EVENTS.items() if kind in config.evidence]
@@ -44,6 +45,7 @@ def instructions(config: JudgeConfig, *, cut: bool) -> str:
             f"{_MARKS} {_CUT}" if cut else _MARKS,
             f"Question: {config.question}",
             "\n".join(["Levels:", *levels]),
-            'Choose the one level that answers the question best. Reply with only {"level": "<its name>"}.',
+            "Choose the one level that answers the question best. "
+            f'Reply with only {{"level": "<its name>"{reason}}}.',
         ]
     )

@@ -13,13 +13,14 @@ from evals.scoring.judge.evidence import Evidence
 from evals.scoring.judge.instructions import instructions
 from evals.scoring.judge.redaction import Redactor
 from evals.scoring.outcome import NO_RUNS, Unscored, evidence_missing
-from evals.scoring.wording import number_text, quote
+from evals.scoring.wording import clip, number_text, quote
 from portal.traces.run import Run
 
-__all__ = ["Judge", "Level", "Prompt"]
+__all__ = ["Judge", "Level", "Prompt", "reason_in"]
 
 # For the tokens that a chat template puts around the messages.
 FRAMING_BYTES = 200
+LONGEST_REASON = 500
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _SEEN = {
@@ -51,7 +52,9 @@ class Prompt:
 
 
 class Judge:
-    def __init__(self, config_json: str) -> None:
+    def __init__(self, config_json: str, *, explains: bool = False) -> None:
+        """With `explains`, the model is also asked for a reason. An evaluator never is."""
+        self._explains = explains
         self._config = config = read_judge_config(config_json)
         self.config: dict[str, Any] = config.model_dump(exclude_none=True)
         self.model = config.model
@@ -100,7 +103,7 @@ class Judge:
         return Unscored("evidence_too_long", reason, ())
 
     def verdict(self, content: str) -> Level | Unscored:
-        name = _level_named(content.strip())
+        name = _text_under("level", content)
         if name is None:
             reason = "The model's reply is not JSON with one level. Choose a model that follows schemas."
             return Unscored("judge_reply_invalid", reason, ())
@@ -109,17 +112,18 @@ class Judge:
         return next((level for level in self._config.levels if level.name == name), undeclared)
 
     def _prompt(self, evidence: str, redactions: int, cut_characters: int = 0) -> Prompt:
-        messages = [
-            {"role": "system", "content": instructions(self._config, cut=cut_characters > 0)},
-            {"role": "user", "content": evidence},
-        ]
-        schema = {
-            "type": "object",
-            "properties": {"level": {"type": "string", "enum": [each.name for each in self._config.levels]}},
-            "required": ["level"],
-            "additionalProperties": False,
-        }
+        system = instructions(self._config, cut=cut_characters > 0, explains=self._explains)
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": evidence}]
+        asked = {"level": {"type": "string", "enum": [each.name for each in self._config.levels]}}
+        if self._explains:
+            asked["reason"] = {"type": "string"}
+        schema = {"type": "object", "properties": asked, "required": [*asked], "additionalProperties": False}
         return Prompt(messages, schema, cut_characters, redactions)
+
+
+def reason_in(content: str) -> str | None:
+    """On one line. A reply without one still has its verdict."""
+    return " ".join(clip(_text_under("reason", content) or "", LONGEST_REASON).split()) or None
 
 
 def _level_sentence(level: Level) -> str:
@@ -127,12 +131,12 @@ def _level_sentence(level: Level) -> str:
     return f"{scores}: {level.description}" if level.description else f"{scores}."
 
 
-def _level_named(content: str) -> str | None:
+def _text_under(wanted: str, content: str) -> str | None:
     """A code fence or another key leaves the choice clear, and the call is paid for. Two levels do not."""
-    fenced = _FENCED.fullmatch(content)
+    fenced = _FENCED.fullmatch(content := content.strip())
     try:
         pairs = json.loads(fenced[1] if fenced else content, object_pairs_hook=tuple)
     except (ValueError, RecursionError):
         return None
-    names = [value for key, value in pairs if key == "level"] if isinstance(pairs, tuple) else []
-    return names[0] if len(names) == 1 and isinstance(names[0], str) else None
+    texts = [value for key, value in pairs if key == wanted] if isinstance(pairs, tuple) else []
+    return texts[0] if len(texts) == 1 and isinstance(texts[0], str) else None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from evals.scoring.config_json import ConfigModel
-from evals.scoring.readers import Runs, full_run
+from evals.scoring.readers import Runs, tool_calls
 from evals.scoring.values import as_text
 from evals.scoring.wording import MAX_QUOTED, clip, first_few, quote
 
@@ -35,7 +35,7 @@ class Trajectory:
                 self.blind_turns.append(turn)
             elif with_arguments:
                 self.calls += [
-                    Call(call.name, call.arguments, turn, len(runs) > 1) for call in full_run(run).tool_calls
+                    Call(call.name, call.arguments, turn, len(runs) > 1) for call in tool_calls(run)
                 ]
             else:
                 self.calls += [Call(name, None, turn, len(runs) > 1) for name in run.tool_names]

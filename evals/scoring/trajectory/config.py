@@ -78,6 +78,12 @@ def read_trajectory_config(config_json: str) -> TrajectoryConfig:
     return config
 
 
+def call_patterns(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every call that a valid config names, as it was written."""
+    ordered = [call for pair in config.get("require_before") or () for call in pair.values()]
+    return [*(config.get("steps") or ()), *(config.get("forbid") or ()), *ordered]
+
+
 def _refuse_contradictions(config: TrajectoryConfig) -> None:
     for index, step in enumerate(config.steps):
         for other, forbidden in enumerate(config.forbid):

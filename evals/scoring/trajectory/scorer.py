@@ -25,6 +25,7 @@ class TrajectoryScorer:
         config = read_trajectory_config(config_json)
         self._rules = _rules(config)
         self.needs_spans = config.needs_arguments
+        self.needs_messages = config.grounded_arguments is not None
         self.config = config.canonical()
         self._match = config.match
         self.expects: tuple[str, ...] = (CALLS,) if config.steps_from else ()

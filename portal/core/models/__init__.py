@@ -1,5 +1,6 @@
 from portal.core.models.access import ApiKey, Invitation, Membership, SignInLink
 from portal.core.models.agents import ConnectedAgent
+from portal.core.models.heartbeats import Heartbeat
 from portal.core.models.ledger import AuditEntry, Receipt
 from portal.core.models.limits import OperationLimit, OperationUse
 from portal.core.models.project import AppendOnly, Project, ProjectOwned
@@ -10,6 +11,7 @@ __all__ = [
     "AppendOnly",
     "AuditEntry",
     "ConnectedAgent",
+    "Heartbeat",
     "Invitation",
     "Membership",
     "OperationLimit",

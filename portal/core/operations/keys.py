@@ -13,6 +13,7 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import KeyView, Name
 from portal.core.scopes import KEY_SCOPES
 from portal.core.secrets import new_secret, secret_digest
+from replayproof.wire import KEY_PREFIX
 
 HINT_LENGTH = 9
 
@@ -54,7 +55,7 @@ class CreateKey(ForAdmins, Write[NewKey, CreatedKey]):
         return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=[effect])
 
     def apply(self, actor: Actor, arguments: NewKey) -> CreatedKey:
-        secret = new_secret("rp_")
+        secret = new_secret(KEY_PREFIX)
         key = ApiKey(
             project=actor.project,
             hint=secret[:HINT_LENGTH],

@@ -1,39 +1,66 @@
 """Template filters that turn stored values into what a person would say."""
 
 import json
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.template.defaultfilters import stringfilter
 from django.utils.html import format_html
 from django.utils.text import Truncator
+
+from replayproof.wire import enum_word
 
 register = template.Library()
 
 NOT_RECORDED = "not recorded"
 LONGEST_SHOWN = 20_000
 LONGEST_GIST = 160
+# Far more than any script puts in one letter.
+MOST_CODE_POINTS_A_LETTER = 8
 # Fields whose names would not read as words.
 LABELS = {
+    "daily_count_limit": "paid evaluations a day",
     "spend_limit_usd": "US dollars a month",
     "input_usd_per_million": "US dollars for a million input tokens",
     "output_usd_per_million": "US dollars for a million output tokens",
     "max_charge_usd": "US dollars reserved a call",
     "per_tick_limit": "jobs a slot",
-    "subject_kind": "scores each",
+    "subject_kind": "for each",
+    "display_name": "name",
+    "max_input_tokens": "most input tokens a call",
+    "max_output_tokens": "most output tokens a call",
+    "lookback_hours": "hours of earlier arrivals",
+    "conversation_idle_minutes": "minutes until a conversation is over",
+    "budget_origin": "charged to",
+    "allow": "may go to a judge",
+    "redact": "removed first",
+    "fill": "items",
     "subject_ref": "id",
 }
-_ENUM = re.compile(r"(?:AGENT_RUN_STATUS|EVALUATOR_KIND|SUBJECT_KIND(?:_AGENT)?)_([A-Z_]+)")
+# What it means that a setting is empty, where "none" would mislead.
+_WHEN_EMPTY = {
+    "adjudicators": "every admin",
+    "reviewers": "every reviewer and admin",
+    "expires_at": "never",
+    "spend_limit_usd": "no limit",
+}
+# They tie a confirmation to its preview, and tell a reader nothing.
+_UNSHOWN = ("run_revisions", "request_digest")
+# As the form for a new evaluator names them.
+_KINDS = {
+    "EVALUATOR_KIND_DETERMINISTIC": "checks on fields",
+    "EVALUATOR_KIND_TRAJECTORY": "checks on tool calls",
+    "EVALUATOR_KIND_DECISION_SCORE": "model judge",
+}
 
 
 @register.filter
 def words(name: str) -> str:
     """An enum's or a field's name as plain words."""
-    known = _ENUM.fullmatch(name)
-    return (known[1].lower() if known else name).replace("_", " ")
+    return _KINDS.get(name) or (enum_word(name) or name).replace("_", " ")
 
 
 @register.filter
@@ -115,7 +142,18 @@ def text(value: Any) -> str:
 def gist(value: Any) -> str:
     """The start of a recorded value, on one line."""
     parts = [f"{name}: {text(item)[:LONGEST_GIST]}" for name, item in pairs(value)[:10]]
-    return Truncator(", ".join(parts) or (text(value) if value else "")).chars(LONGEST_GIST)
+    return str(truncatechars(", ".join(parts) or (text(value) if value else ""), LONGEST_GIST))
+
+
+@register.filter(is_safe=True)
+@stringfilter
+def truncatechars(value: str, length: int) -> str:
+    """Replaces Django's, which normalises the whole text: that is quadratic in a run of combining marks."""
+    if value.isascii():
+        # Django's walks the text letter by letter, which was an eighth of a list's time.
+        return value if len(value) <= length else f"{value[: length - 1]}…"
+    most = length * MOST_CODE_POINTS_A_LETTER
+    return Truncator(value if len(value) <= most else f"{value[:most]}…").chars(length)
 
 
 @register.filter
@@ -134,7 +172,7 @@ def phrase(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(phrase, value)) or "none"
     if isinstance(value, str):
-        return words(value) if _ENUM.fullmatch(value) else value or "none"
+        return words(value) if enum_word(value) else value or "none"
     return (
         {None: "none", True: "yes", False: "no"}[value]
         if value is None or isinstance(value, bool)
@@ -148,10 +186,19 @@ def changes(
 ) -> list[tuple[str, list[str], list[str]]]:
     """Field, old lines and new lines. A `_json` field is left out: sentences stand beside it."""
     before, after = before or {}, after or {}
-    names = [name for name in {**after, **before} if not name.endswith("_json")]
-    return [
-        (LABELS.get(name, words(name)), _lines(before.get(name)), _lines(after.get(name))) for name in names
-    ]
+    names = [name for name in {**after, **before} if not name.endswith("_json") and name not in _UNSHOWN]
+    return [(LABELS.get(name, words(name)), _side(before, name), _side(after, name)) for name in names]
+
+
+def _side(settings: Mapping[str, Any], name: str) -> list[str]:
+    value = settings.get(name)
+    if name in settings and name in _WHEN_EMPTY and value in (None, []):
+        return [_WHEN_EMPTY[name]]
+    if name == "sampling_rate" and isinstance(value, int | float):
+        return [f"{value * 100:.10g}%"]
+    if name == "fill" and isinstance(value, Mapping):
+        return [phrase({key: part}) for key, part in value.items() if part]
+    return _lines(value)
 
 
 def _lines(value: Any) -> list[str]:

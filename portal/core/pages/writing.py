@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from portal.core.actors import Actor
+from portal.core.pages.remedies import foreseen_refusal, with_remedy
 from portal.core.refusals import Refusal
 from portal.core.registry.invoke import confirm, preview
 from portal.core.registry.operation import Out, Write
@@ -42,7 +43,7 @@ class WritePage(Generic[Out]):
             try:
                 return self._preview_or_apply(form.arguments(), editable=True)
             except Refusal as refusal:
-                form.add_error(None, refusal.message)
+                form.add_error(None, with_remedy(self.actor, refusal.message, refusal.code))
         return self._render(self.form_template, form=form)
 
     def without_form(self, arguments: Mapping[str, Any]) -> HttpResponse:
@@ -65,7 +66,10 @@ class WritePage(Generic[Out]):
             if name not in _OWN_FIELDS
         ]
         shown = preview(self.operation, self.actor, arguments)
-        return self._render(self.confirm_template, preview=shown, carried=carried, editable=editable)
+        effects = [(each, foreseen_refusal(self.actor, each)) for each in shown.details.effects]
+        return self._render(
+            self.confirm_template, preview=shown, effects=effects, carried=carried, editable=editable
+        )
 
     def _finish(self, arguments: Mapping[str, Any], receipt: Out) -> HttpResponse:
         if self.done:

@@ -14,7 +14,7 @@ from portal.core.limits import budget_exceeded, charge_writes, writes_left
 from portal.core.refusals import Refusal
 from portal.core.registry.arguments import In, parse_arguments
 from portal.core.registry.operation import Later, Operation, Out, Plan, Read, Write
-from portal.core.registry.receipts import WriteRequest
+from portal.core.registry.receipts import WriteRequest, body_of
 from portal.core.registry.tokens import Confirmation, digest, state_changed
 from portal.core.scopes import Scope
 
@@ -94,7 +94,7 @@ def confirm(
     def earlier_answer() -> Out | None:
         actor.project.lock()
         earlier = request.earlier_receipt(nonce)
-        return operation.output.model_validate(earlier.body) if earlier else None
+        return operation.output.model_validate(body_of(earlier)) if earlier else None
 
     def record(answer: Out | Refusal, plan: Plan | None) -> Out | Refusal:
         before, after = (plan.before, plan.proposed) if plan and operation.audits_details else (None, None)

@@ -12,6 +12,16 @@ from portal.core.registry.operation import Write
 
 LONGEST_IDEMPOTENCY_KEY = 200
 _BEGUN = ":begun"
+# The only key of a body that was erased.
+ERASED = ":erased"
+
+
+def body_of(receipt: Receipt) -> Any:
+    if notice := receipt.body.get(ERASED):
+        raise Refusal(
+            "erased", f"This write was applied, so do not repeat it. Its receipt is gone. {notice}", 410
+        )
+    return receipt.body
 
 
 @dataclass(frozen=True)

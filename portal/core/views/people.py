@@ -16,7 +16,7 @@ from portal.core.scopes import Role
 
 ROLES = [
     (Role.VIEWER.value, "Viewer: reads runs, evaluators and results"),
-    (Role.REVIEWER.value, "Reviewer: also holds the right to record human judgments"),
+    (Role.REVIEWER.value, "Reviewer: also labels runs"),
     (Role.ADMIN.value, "Admin: also scores runs, and manages evaluators, people and keys"),
 ]
 

@@ -23,6 +23,8 @@ _LETTER = f"[^\\W_{_UNSPACED}]"
 # Indic vowel signs are no letters to `re`, yet they are part of a word and tell it from others.
 _INDIC = "[\u0900-\u0963\u0966-\u0df3]"
 _PIECES = re.compile(f"([{_UNSPACED}]+)|({_LETTER}+(?:{_INDIC}+{_LETTER}*)*|[{_EMOJI}])")
+_MANY_MARKS = re.compile(r"(?:[^\w\x00-\u02ff]|[\uff9e\uff9f]){64}")
+_ASCII_WORDS = [letter.lower() if letter.isalnum() else " " for letter in map(chr, range(128))]
 
 
 def run_terms(run: Run) -> str:
@@ -34,6 +36,11 @@ def run_terms(run: Run) -> str:
     errors = [step.error for step in run.steps]
     terms: dict[str, None] = {}
     for text in dict.fromkeys(_texts([names, run.input, run.output, rated, errors, said, done])):
+        if text.isascii():
+            # The same terms as below, several times sooner.
+            words = text[:MOST_CHARACTERS_A_TEXT].translate(_ASCII_WORDS).split()
+            terms.update(dict.fromkeys([word[:LONGEST_TERM] for word in dict.fromkeys(words)]))
+            continue
         for unspaced, word in _pieces(text):
             if word:
                 terms[word[:LONGEST_TERM]] = None
@@ -57,7 +64,11 @@ def query_terms(query: str) -> list[tuple[str, bool]]:
 
 
 def _pieces(text: str) -> list[tuple[str, str]]:
-    return _PIECES.findall(unicodedata.normalize("NFKC", text[:MOST_CHARACTERS_A_TEXT]).casefold())
+    text = text[:MOST_CHARACTERS_A_TEXT]
+    if not unicodedata.is_normalized("NFKC", text):
+        # Normalising sorts each run of combining marks, in quadratic time.
+        text = unicodedata.normalize("NFKC", _MANY_MARKS.sub(r"\g<0> ", text))
+    return _PIECES.findall(text.casefold())
 
 
 def _pairs(text: str) -> list[str]:

@@ -18,10 +18,13 @@ from portal.runs.models import StoredRun
 from portal.runs.queries import RunQuery, page_of_conversations, page_of_runs, unsearchable_runs
 from portal.runs.schemas import ConversationView
 from portal.runs.suggestions import recent_tools
+from portal.runs.views.first_steps import before_the_first_trace
 from portal.traces.run import RunStatus
 
 # Counting further would cost more than the page itself.
 MOST_COUNTED = 10_000
+# Each match of a search costs a read of its terms.
+MOST_MATCHES_COUNTED = 1000
 
 
 def _choice(label: str, **choices: str) -> forms.ChoiceField:
@@ -54,13 +57,15 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
     def listing(query: RunQuery) -> dict[str, Any]:
         rows, pagination = page_of_runs(actor, query)
         badges = extensions.scores.badges(actor, [[row] for row in rows])
+        most = MOST_MATCHES_COUNTED if query.q else MOST_COUNTED
         return {
             "rows": [
                 (row, run_path(actor.project, row.run_id), each)
                 for row, each in zip(rows, badges, strict=True)
             ],
             "pagination": pagination,
-            "count": filter_runs(actor, query).values("pk")[: MOST_COUNTED + 1].count(),
+            "count": filter_runs(actor, query).order_by("-occurred_at").values("pk")[: most + 1].count(),
+            "most_counted": most,
             "actions": [
                 (action.label, page_url(actor, action.page))
                 for action in extensions.list_actions
@@ -92,7 +97,7 @@ def _render(
     request: HttpRequest, actor: Actor, template: str, listing: Callable[[RunQuery], dict[str, Any]]
 ) -> HttpResponse:
     if not StoredRun.of(actor.project).exists():
-        return render(request, "runs/first_trace.html")
+        return before_the_first_trace(request, actor)
     given = query_for(RunFilter, request)
     form = FilterForm(actor, given)
     context = {
@@ -100,7 +105,6 @@ def _render(
         "given": given,
         "also": {name: value for name, value in given.items() if name not in (*form.fields, "q")},
         "tools": recent_tools(actor.project),
-        "most_counted": MOST_COUNTED,
     }
     try:
         query = parse_arguments(RunQuery, query_for(RunQuery, request))

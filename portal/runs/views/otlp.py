@@ -18,6 +18,7 @@ from portal.core.authentication import api_actor
 from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
 from portal.runs.ingest import ingest
+from portal.runs.signals import spans_received
 from portal.traces import otlp
 from portal.traces.errors import UnreadableTraces
 
@@ -33,11 +34,11 @@ def receive_traces(request: HttpRequest) -> HttpResponse:
     try:
         return _answer(request, _receive(request))
     except Refusal as refusal:
-        return _refuse(request, refusal)
+        return refuse(request, refusal)
     except (OperationalError, InterfaceError) as error:
         # Senders retry a 503 and drop their spans on a 500.
         logger.warning("Traces were not stored: the database is unavailable (%s).", type(error).__name__)
-        return _refuse(request, Refusal("unavailable", "The spans were not stored. Send them again.", 503))
+        return refuse(request, Refusal("unavailable", "The spans were not stored. Send them again.", 503))
 
 
 def _receive(request: HttpRequest) -> ExportTraceServiceResponse:
@@ -46,6 +47,7 @@ def _receive(request: HttpRequest) -> ExportTraceServiceResponse:
     actor = api_actor(request, Channel.OTLP)
     actor.require([Scope.TRACES_WRITE])
     outcome = ingest(actor, _decode(request))
+    spans_received.send(None, stored=outcome.added, rejected=outcome.rejected)
     response = ExportTraceServiceResponse()
     if outcome.rejected:
         response.partial_success.rejected_spans = outcome.rejected
@@ -71,7 +73,7 @@ def _decode(request: HttpRequest) -> ExportTraceServiceRequest:
         raise Refusal(error.code, error.message, 413 if error.code == "too_large" else 400) from None
 
 
-def _refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+def refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
     response = _answer(request, Status(message=f"{refusal.code}: {refusal.message}"), refusal.status)
     for name, value in refusal.headers.items():
         response[name] = value

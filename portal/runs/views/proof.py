@@ -9,9 +9,10 @@ from django.shortcuts import redirect, render
 from pydantic import Field
 
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
+from portal.core.pages.addresses import page_url, query_for
 from portal.core.registry.arguments import parse_arguments
 from portal.runs.dialogue import Entry, dialogue, given_before, other_errors
+from portal.runs.erasure.tombstones import buried_conversation, notice_of
 from portal.runs.extensions import Panel, extensions
 from portal.runs.links import conversation_path, run_path
 from portal.runs.loading import (
@@ -38,6 +39,8 @@ class ProofQuery(RunRef):
 def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
     query = parse_arguments(ProofQuery, query_for(ProofQuery, request) | {"run_id": run_id})
     row = find_run(actor.project, query.run_id)
+    if row.erased_at:
+        return _tombstone(request, actor, row)
     seen = at_revision(row, query.revision or row.revision)
     run = load_run(seen)
     turns = conversations_by_id(actor.project, [row.conversation_id]).get(row.conversation_id, [row])
@@ -53,7 +56,7 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
         "entries": Paginator(entries, ENTRIES_A_PAGE).get_page(request.GET.get("page")),
         "given": given_before(run),
         "errors": other_errors(run),
-        "panels": [panel(actor, row, turns) for panel in extensions.proof_panels],
+        "panels": _panels(actor, row, turns),
     }
     return render(request, "runs/run.html", context)
 
@@ -66,6 +69,8 @@ def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
     )
     if moved_to := joined.values_list("conversation_id", flat=True).first():
         return redirect(conversation_path(actor.project, moved_to))
+    if renamed := buried_conversation(actor.project, wanted.conversation_id):
+        return redirect(conversation_path(actor.project, renamed))
     rows = find_conversation(actor.project, wanted.conversation_id)
     if rows[0].replay_id:
         # A trial is one run, whose page says that it is not production.
@@ -73,24 +78,46 @@ def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
     page = Paginator(rows, TURNS_A_PAGE).get_page(request.GET.get("page"))
     badges = extensions.scores.badges(actor, [[row] for row in page], conversations=False)
     turns = []
-    for number, (run, scores) in enumerate(zip(load_runs(page), badges, strict=True), page.start_index()):
-        entries = dialogue(run)
+    runs = load_runs([row for row in page if not row.erased_at])
+    for number, (row, scores) in enumerate(zip(page, badges, strict=True), page.start_index()):
+        turn = {"number": number, "url": run_path(actor.project, row.run_id), "scores": scores}
+        if row.erased_at:
+            turns.append(turn | {"run": row, "erased": notice_of(row)})
+            continue
+        entries = dialogue(run := next(runs))
         shown = {
+            "run": run,
             "errors": other_errors(run),
             "entries": entries[:ENTRIES_A_PAGE],
             "left_out": max(0, len(entries) - ENTRIES_A_PAGE),
         }
-        turns.append(
-            shown
-            | {"number": number, "run": run, "url": run_path(actor.project, run.run_id), "scores": scores}
-        )
+        turns.append(turn | shown)
     context = {
         "conversation": ConversationView.of(actor, rows),
         "page": page,
         "turns": turns,
-        "panels": [panel(actor, None, rows) for panel in extensions.proof_panels],
+        "panels": _panels(actor, None, rows),
     }
     return render(request, "runs/conversation.html", context)
+
+
+def _tombstone(request: HttpRequest, actor: Actor, row: StoredRun) -> HttpResponse:
+    turns = find_conversation(actor.project, row.conversation_id)
+    context = {"row": row, "notice": notice_of(row), "panels": _panels(actor, row, turns)}
+    return render(request, "erasure/tombstone.html", context | _neighbours(actor, row, turns))
+
+
+def _panels(actor: Actor, row: StoredRun | None, turns: list[StoredRun]) -> list[Panel]:
+    panels = [panel(actor, row, turns) for panel in extensions.proof_panels]
+    subject = [row] if row else turns
+    # Nothing more can be scored, labelled or copied, so the panels offer none of that.
+    if any(each.erased_at for each in subject):
+        panels = [Panel(each.template, {**each.context, "can": {}}) for each in panels]
+    if all(each.erased_at for each in subject):
+        return panels
+    noun, name = ("run", row.run_id) if row else ("conversation", turns[0].conversation_id)
+    erase = {"noun": noun, "erase_url": page_url(actor, f"erase_{noun}", id=name)}
+    return [*panels, Panel("erasure/button.html", erase)]
 
 
 def _neighbours(actor: Actor, row: StoredRun, turns: list[StoredRun]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class McpDoor:
         try:
             request = ASGIRequest(scope, BytesIO())
         except (ValueError, SuspiciousOperation):
-            await _refuse(send, malformed(), {})
+            await refuse(send, malformed(), {})
             return
         try:
             check_address(request)
@@ -49,7 +49,7 @@ class McpDoor:
                 self.protocol = await in_thread(self.threads, partial(import_module, _PROTOCOL))
         except Refusal as refusal:
             signing_in = {"WWW-Authenticate": challenge(base_url(request))} if refusal.status == 401 else {}
-            await _refuse(send, refusal, signing_in)
+            await refuse(send, refusal, signing_in)
             return
         unread = [{"type": "http.request", "body": body}]
 
@@ -71,7 +71,7 @@ async def _read_body(request: ASGIRequest, receive: Any) -> bytes:
     raise too_large()
 
 
-async def _refuse(send: Any, refusal: Refusal, more_headers: dict[str, str]) -> None:
+async def refuse(send: Any, refusal: Refusal, more_headers: dict[str, str]) -> None:
     # The official client shows its caller a JSON-RPC error, and drops a body of any other shape.
     ours = {"code": refusal.code, "message": refusal.message}
     error = {"code": _SERVER_ERROR, "message": f"{refusal.code}: {refusal.message}", "data": ours}

@@ -21,6 +21,7 @@ REFUSALS = {
     "403": "The caller may not do this.",
     "404": "There is no such project or object.",
     "409": "The request does not fit what is stored.",
+    "410": "The content was erased. The message says when and why.",
     "413": "The request is past a size limit.",
     "422": "The subject cannot be scored, or the judge gave no verdict.",
     "429": "The rate limit is reached (`rate_limited`), or a daily limit is used up.",

@@ -9,6 +9,7 @@ from portal.site.settings.database import database_settings
 from portal.site.settings.home import prepare_home, stored_secret_key
 from portal.site.settings.numbers import whole_number
 from portal.site.settings.sign_in import *  # noqa: F403
+from replayproof import wire
 
 HOME = prepare_home()
 SECRET_KEY = os.environ.get("REPLAYPROOF_SECRET_KEY") or stored_secret_key(HOME)
@@ -16,7 +17,7 @@ DEBUG = False
 
 # Links are built from the public URL or, without one, from the request.
 PUBLIC_URL = os.environ.get("REPLAYPROOF_PUBLIC_URL", "").rstrip("/")
-DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_URL = wire.DEFAULT_URL
 _other_hosts = [
     urlsplit(PUBLIC_URL).hostname or "",
     *os.environ.get("REPLAYPROOF_ALLOWED_HOSTS", "").split(","),
@@ -26,6 +27,13 @@ CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 CSRF_FAILURE_VIEW = "portal.site.errors.csrf_failed"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
 SECURE_HSTS_SECONDS = 365 * 86_400 if SESSION_COOKIE_SECURE else 0
+SILENCED_SYSTEM_CHECKS = [
+    # HSTS for subdomains, and preloading, bind hosts that are not the portal's: the domain's owner decides.
+    "security.W005",
+    "security.W021",
+    # The proxy redirects to HTTPS. Health checks, scrapes and local senders reach this port in plain HTTP.
+    "security.W008",
+]
 
 # OTLP bodies have their own, higher limit.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 2**20
@@ -138,6 +146,9 @@ Q_CLUSTER = {
     "scheduler": False,
 }
 
+METRICS_TOKEN = os.environ.get("REPLAYPROOF_METRICS_TOKEN", "").strip()
+LONGEST_WAIT_SECONDS = whole_number("REPLAYPROOF_LONGEST_WAIT_SECONDS", 900)
+
 USE_I18N = False
 USE_TZ = True
 TIME_ZONE = "UTC"
@@ -145,12 +156,12 @@ TIME_ZONE = "UTC"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "formatters": {"plain": {"()": "portal.site.logs.ContentFreeFormatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
-        # Its warnings quote the path, and an invitation's path is a secret.
+        # A refusal is the caller's to read, and anyone could fill the log with them.
         "django.request": {"level": "ERROR"},
         "django.security.csrf": {"level": "ERROR"},
         # The answer itself says what to do.

@@ -5,17 +5,27 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from portal.traces import sizes
 from portal.traces.containers import limits
+from portal.traces.errors import UnreadableTraces
 
 CHUNK = 2**18
 TOO_DEEP = "it is nested too deeply."
 
 # More than any token but a string, and than any indentation.
 _MARGIN = 1024
+# A record that never closes is parsed to the damage, and so is each line that opens a value inside it.
+_MOST_REREAD = 4
+# Characters whose lines are counted in the time that one is parsed.
+_COUNTED_A_PARSED = 128
 _DECODER = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,\]\ufeff]*")
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*(?=(\[\s*)?\{)")
 _INDENT = re.compile(r"\n([ \t]*)\Z")
+
+
+def _needs_more(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _MARGIN
 
 
 class JsonRecords:
@@ -24,6 +34,7 @@ class JsonRecords:
     def __init__(self, stream: IO[str], binds: Callable[[Any], bool], warn: Callable[[str], None]) -> None:
         self._stream, self._binds, self._warn = stream, binds, warn
         self._text, self._at, self._line = "", 0, 1
+        self._characters = self._wasted = 0
         self._ended = self._damaged = self._unclosed = False
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
@@ -67,19 +78,38 @@ class JsonRecords:
     def _decode(self, offset: int) -> tuple[Any, int]:
         if self._text[self._at + offset] not in "[{":
             raise ValueError
+        if self._wasted:
+            self._fail_early(self._text[self._at + offset : self._at + offset + 4 * _MARGIN])
         while True:
             try:
                 record, end = _DECODER.raw_decode(self._text, self._at + offset)
             except json.JSONDecodeError as error:
-                needs_more = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _MARGIN
-                if self._ended or not needs_more:
+                if self._ended or not _needs_more(error):
+                    self._count_as_wasted(error.pos - self._at + self._at // _COUNTED_A_PARSED)
                     raise
                 held = len(self._text) - self._at
                 limits.within_limit(held - _MARGIN)
                 self._read(max(CHUNK, min(3 * held, limits.MAX_DOCUMENT_BYTES - held)))
+                sizes.check_json(self._text[self._at :], sizes.DOCUMENT)
             else:
                 limits.within_limit(end - self._at)
                 return record, end - self._at
+
+    @staticmethod
+    def _fail_early(start: str) -> None:
+        """An error counts every line before it in its text, so a short text fails far sooner."""
+        try:
+            _DECODER.raw_decode(start)
+        except json.JSONDecodeError as error:
+            if not _needs_more(error):
+                raise
+
+    def _count_as_wasted(self, characters: int) -> None:
+        self._wasted += characters
+        if self._wasted > _MOST_REREAD * (self._characters + 16 * CHUNK):
+            raise UnreadableTraces(
+                "too_large", f"Too many records up to line {self._line} never close. Mend or remove them."
+            )
 
     def _skip(self, why: str) -> None:
         """Goes on at the next line that opens a value and is not indented inside the broken one."""
@@ -103,5 +133,6 @@ class JsonRecords:
 
     def _read(self, size: int) -> None:
         more = self._stream.read(size)
+        self._characters += len(more)
         done = max(0, self._at - _MARGIN)
         self._text, self._at, self._ended = self._text[done:] + more, self._at - done, not more

@@ -5,6 +5,7 @@ from typing import IO
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from portal.traces import sizes
 from portal.traces.containers import limits
 from portal.traces.errors import UnreadableTraces
 from portal.traces.otlp import decode_protobuf
@@ -24,13 +25,15 @@ def read(stream: IO[bytes], head: bytes, warn: Callable[[str], None]) -> Iterato
     if not _has_lengths(head):
         data = stream.read(limits.MAX_DOCUMENT_BYTES + 1)
         limits.within_limit(len(data))
-        yield decode_protobuf(data)
+        yield decode_protobuf(data, sizes.DOCUMENT)
         return
     for number, length in enumerate(iter(lambda: stream.read(_LENGTH_BYTES), b""), 1):
         limits.within_limit(int.from_bytes(length))
         try:
-            yield decode_protobuf(stream.read(int.from_bytes(length)))
-        except UnreadableTraces:
+            yield decode_protobuf(stream.read(int.from_bytes(length)), sizes.DOCUMENT)
+        except UnreadableTraces as error:
+            if error.code == "too_large":
+                raise
             warn(f"request {number} was skipped: it is cut short or is not OTLP traces.")
 
 

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from portal.traces import sizes
 from portal.traces.containers import CONTAINERS, Container
 from portal.traces.containers.conversion import objects
 from portal.traces.containers.json_records import TOO_DEEP, JsonRecords
@@ -44,8 +45,10 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
     is_object = isinstance(record, dict)
     if is_object and (container := _container(record)):
         try:
-            yield from list(container.read(record))
+            yield from _all_or_none(container.read(record))
         except UnreadableTraces as error:
+            if error.code == "too_large":
+                raise
             yield f"{skipped} {TOO_DEEP if error.code == 'too_deep' else error.message}"
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
             yield f"{skipped} it looks like {container.NAME}, but a field is missing or of the wrong type."
@@ -54,13 +57,27 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
             yield transcript_request(record, messages_key)
         except UnreadableTraces:
             yield f"{skipped} {TOO_DEEP}"
+    elif record in ({}, []):
+        yield ExportTraceServiceRequest()
     elif isinstance(record, list) and all(isinstance(item, dict | list) for item in record):
         for index, item in enumerate(record):
             yield from _route(item, messages_key, f"{place}[{index}]")
     elif is_object and (key := _envelope(record)):
         yield from _route(record[key], messages_key, f"{place}.{key}")
-    elif record != {}:
+    else:
         yield f"{skipped} {describe_record(record, messages_key)}"
+
+
+def _all_or_none(requests: Iterator[ExportTraceServiceRequest]) -> list[ExportTraceServiceRequest]:
+    """A container may copy what its spans share into each, so their size is not that of the record."""
+    limits, held, size = sizes.DOCUMENT, [], 0
+    for request in requests:
+        sizes.check_request(request, limits)
+        held.append(request)
+        size += request.ByteSize()
+        limits.check(len(held), limits.spans, "spans")
+        limits.check(size, limits.copied_bytes, "bytes of spans, with what they share counted for each")
+    return held or [ExportTraceServiceRequest()]
 
 
 def _container(record: dict[str, Any]) -> Container | None:

@@ -16,11 +16,11 @@ from replays.engine.agent import forkserver
 from replays.engine.agent.cold import ColdLauncher
 from replays.engine.agent.family import MARK
 from replays.engine.agent.process import Supervised, new_mark
-from replays.engine.errors import Refused
+from replays.engine.errors import WHERE_SET, Refused
 
 TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
 READY_SECONDS = 30
-TURN_IT_OFF = "To run without it, set agent.warm to false in replayproof.yaml."
+TURN_IT_OFF = f"To run without it, set agent.warm to false in {WHERE_SET}."
 
 # Loads the server by its path, so that no folder of ours is ever on the agent's sys.path.
 BOOTSTRAP = """\

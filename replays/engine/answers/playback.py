@@ -9,7 +9,7 @@ from replays.engine.answers.recording import Answer, Call, Recording
 from replays.engine.answers.writing import OURS
 from replays.engine.world.log import Fault, TrialLog
 
-_OR_LIVE = "Run this test with --model-answers recorded-then-live or live."
+_OR_LIVE = "Run this test with its model answers set to recorded-then-live or live."
 
 
 class RecordingEnded(Exception):

@@ -15,6 +15,7 @@ from replays.engine.answers.live import Live, TrialOver
 from replays.engine.answers.playback import Playback, RecordingEnded
 from replays.engine.answers.recording import Recording
 from replays.engine.answers.upstream import URL_VARIABLES, Upstream
+from replays.engine.errors import WHERE_SET
 from replays.engine.spending import Spending
 from replays.engine.trials.result import ModelAnswers
 from replays.engine.world.log import Fault, TrialLog
@@ -91,7 +92,7 @@ class ModelProxy:
             called = json.dumps(f"{request.method} /v1/{request.path[:100]}")
             message = (
                 f"The agent sent {called}, and only chat completions and Responses have recorded answers. "
-                "Move that call inside a wrapped tool, or use --model-answers recorded-then-live or live."
+                "Move that call inside a wrapped tool, or set model answers to recorded-then-live or live."
             )
             raise Fault("replay", "endpoint_not_recorded", message)
         body: Document = {}
@@ -105,7 +106,7 @@ class ModelProxy:
             names = ", ".join(json.dumps(name[:100]) for name in unsafe)
             message = (
                 f"The agent offered the model {names}, which would run for real. Wrap each with @tool, or "
-                "list it under tools.allowed in replayproof.yaml if it is safe to run in a test."
+                f"list it under tools.allowed in {WHERE_SET} if it is safe to run in a test."
             )
             raise Fault("harness", "tool_not_wrapped", message)
 

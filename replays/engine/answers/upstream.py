@@ -15,7 +15,7 @@ URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 # As long as the openai client itself waits.
 _TIMEOUT = httpx.Timeout(600, connect=10)
 # A proxy set for the internet must not see what is meant for a model on this machine.
-_UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
+UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
 _HOP_HEADERS = frozenset(
     {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "accept-encoding"}
     | {"expect", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
@@ -56,5 +56,5 @@ class Upstream:
         # Loading certificates is slow, and a recorded run never needs them.
         with self._lock:
             if self._client is None:
-                self._client = httpx.Client(mounts=_UNPROXIED, limits=httpx.Limits(max_connections=None))
+                self._client = httpx.Client(mounts=UNPROXIED, limits=httpx.Limits(max_connections=None))
             return self._client

@@ -16,6 +16,15 @@ def save_baseline(root: Path, record: RunRecord) -> Path:
     return path
 
 
+def refuse_replacing_newer(root: Path) -> None:
+    """A baseline may be committed, and shared with people who have upgraded."""
+    try:
+        read_baseline(root)
+    except Refused as refusal:
+        if refusal.code == "version_too_new":
+            raise
+
+
 def read_baseline(root: Path) -> RunRecord:
     path = root / BASELINE
     if not path.exists():

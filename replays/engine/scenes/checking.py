@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from evals.scoring.errors import unknown_name
+from evals.scoring.trajectory.config import call_patterns
 from replays.engine.errors import Refused
 from replays.engine.scenes.grading import Result, regrade, results_text
 from replays.engine.scenes.layout import IMPORTED, PROVENANCE, RESULTS, SCENE, refuse_links, scene_folders
@@ -55,11 +55,6 @@ def doubts_of(scene: Scene) -> Iterator[str]:
     known = [tool.name for tool in scene.tools]
     for check in scene.checks:
         # A misspelt tool under `forbid` would pass for ever.
-        for name in _tools_named(check.trajectory or {}):
+        for name in (call["tool"] for call in call_patterns(check.trajectory or {})):
             if known and name not in known:
                 yield f"{check.name}: {unknown_name('tool', name, known)}"
-
-
-def _tools_named(config: dict[str, Any]) -> list[str]:
-    ordered = [call for pair in config.get("require_before") or [] for call in pair.values()]
-    return [call["tool"] for call in [*(config.get("steps") or []), *(config.get("forbid") or []), *ordered]]

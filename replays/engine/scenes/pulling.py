@@ -52,7 +52,9 @@ def _pulled_before(root: Path) -> dict[str, str]:
     try:
         with expecting_format(PULLED):
             return dict(read_document(root / PULLED)["scenes"])
-    except Refused:
+    except Refused as refusal:
+        if refusal.code == "version_too_new":
+            raise
         return {}
 
 

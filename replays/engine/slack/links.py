@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from replays.engine.errors import WHERE_SET
 from replays.engine.slack.methods import METHODS
 from replays.engine.slack.workspace import CHANNEL, Document, Workspace
 from replays.engine.world.log import Fault
@@ -72,7 +73,7 @@ class TwinLink(BaseModel):
         return Fault(
             "harness",
             "twin_link_unclear",
-            f"The link to {self.method} {problem}. Under tools.twin in replayproof.yaml, write it as "
+            f"The link to {self.method} {problem}. Under tools.twin in {WHERE_SET}, write it as "
             f"{{method: {self.method}, arguments: {{{mapping}}}}}. The method takes "
             f"{', '.join(method.takes) or 'nothing'}, and the tool was given {json.dumps(list(arguments))}.",
         )

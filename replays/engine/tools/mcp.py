@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from replays.engine.errors import WHERE_SET
 from replays.engine.scenes.toolbox import Definition
 from replays.engine.world.server import Request, Response, error_response, json_response
 
@@ -92,7 +93,7 @@ class McpService:
             case "tools/call":
                 name = params.get("name")
                 if not isinstance(name, str) or name not in self._tools:
-                    advice = "Add it to tools.mcp in replayproof.yaml."
+                    advice = f"Add it to tools.mcp in {WHERE_SET}."
                     raise _Refusal(INVALID_PARAMS, f"The tool {name!r} is not served here. {advice}")
                 return _tool_result(name, self._call(name, _object(params, "arguments")))
         raise _Refusal(METHOD_NOT_FOUND, f"This server has tools only, and no method {method!r}.")

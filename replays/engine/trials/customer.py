@@ -69,5 +69,5 @@ def _swapped(message: str, customer: Customer, conversation: Sequence[dict[str, 
 
 
 def _fault(code: str, what: str) -> Fault:
-    advice = "Choose another model, or use --customer recorded."
+    advice = "Choose another model, or use the recorded customer."
     return Fault("customer", code, f"The model that plays the customer {what}. {advice}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evals.scoring.judge.judge import Judge
+from evals.scoring.judge.judge import Judge, reason_in
 from evals.scoring.outcome import EVIDENCE_MISSING, Unscored
 from portal.traces.run import Run
 from replays.engine.models import Models, Question
@@ -14,7 +14,9 @@ from replays.engine.world.log import Fault
 
 def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
     """Passes at the highest level. Raises Fault when the judge gives none."""
-    rule = Judge(check.config_json)
+    # A config may be an evaluator's, which must be asked here just as it is in production.
+    explains = isinstance(check.judge, str)
+    rule = Judge(check.config_json, explains=explains)
     prompt = rule.prompt(runs, models.redactor)
     if isinstance(prompt, Unscored):
         if prompt.code == EVIDENCE_MISSING:
@@ -23,11 +25,12 @@ def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
     question = Question(
         "judge", rule.evidence, prompt.messages, prompt.schema, rule.max_completion_tokens, rule.model
     )
-    level = rule.verdict(models.ask(question))
+    level = rule.verdict(reply := models.ask(question))
     if isinstance(level, Unscored):
         raise Fault("judge", level.code, level.reason)
     passed = level.score == max(each["score"] for each in rule.config["levels"])
-    return graded(check, passed, level.score) | {"level": level.name}
+    why = {"reason": reason} if explains and (reason := reason_in(reply)) else {}
+    return graded(check, passed, level.score) | {"level": level.name} | why
 
 
 def grade_production(case: Case, models: Models | None) -> list[Result]:

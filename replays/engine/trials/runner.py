@@ -1,12 +1,12 @@
 """Runs many trials at once, and keeps those that finish whatever happens to the rest."""
 
-import os
 import shutil
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+from replays.engine.run_settings import default_workers
 from replays.engine.scenes.grading import results_text
 from replays.engine.scenes.layout import RESULTS
 from replays.engine.stored import write_text
@@ -22,8 +22,6 @@ from replays.engine.world.log import Fault, TrialLog
 INTERRUPTED = Fault(
     "harness", "interrupted", "The run was interrupted. The trials that had finished are kept."
 )
-# Trials that wait on a live model use little processor time.
-_LIVE_WORKERS = 4
 
 
 class Runner:
@@ -41,8 +39,8 @@ class Runner:
         """`more` says how many further trials a scene gets once its present ones have finished."""
         self._folder.create()
         options = self._stage.settings.run
-        least = 1 if options.model_answers == "recorded" else _LIVE_WORKERS
-        with ThreadPoolExecutor(options.workers or max(least, min(os.cpu_count() or 1, 16))) as pool:
+        workers = options.workers or default_workers(waits_on_a_model=options.model_answers != "recorded")
+        with ThreadPoolExecutor(workers) as pool:
             try:
                 list(pool.map(self._grade_production, self._cases))
                 counts = dict.fromkeys(self._scenes, options.trials)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from replays.engine.agent.launcher import Process
+from replays.engine.errors import WHERE_SET
 from replays.engine.trials.stage import Stage
 from replays.engine.world.assembly import World
 from replays.engine.world.log import Fault
@@ -16,6 +17,9 @@ EXIT_SECONDS = 5.0
 _PORT_POLL_SECONDS = 0.05
 # An agent in a loop is nearly always waiting for a model. After this many answers, a timeout is its own.
 LOOPING_CALLS = 10
+_UNCAUGHT = (
+    " It did not catch a tool's error. If it catches a class of its own, name that in @tool(raises=...)."
+)
 
 
 class Crash(Exception):
@@ -125,8 +129,9 @@ class Agent:
 
     def _model_too_slow(self) -> Fault:
         seconds = f"{self._settings.turn_timeout_seconds:g} seconds"
-        message = f"A model had not answered when the turn's {seconds} ran out. Raise --turn-timeout."
-        return Fault("harness", "model_too_slow", message)
+        message = f"A model had not answered when the turn's {seconds} ran out."
+        advice = f"Raise agent.turn_timeout_seconds in {WHERE_SET}."
+        return Fault("harness", "model_too_slow", f"{message} {advice}")
 
     def _exited(self) -> bool:
         return self._process is not None and self._process.exit_code is not None
@@ -134,7 +139,9 @@ class Agent:
     def _check_exit(self) -> None:
         if code := self._process and self._process.exit_code:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-            raise Crash("agent_crashed", f"The agent {how}.{self._last_words()}")
+            words = self._last_words()
+            advice = _UNCAUGHT if "replayproof_sdk.errors.ToolError: " in words else ""
+            raise Crash("agent_crashed", f"The agent {how}.{advice}{words}")
 
     def _last_words(self) -> str:
         with suppress(OSError, IndexError), self._output.open("rb") as file:

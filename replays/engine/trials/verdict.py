@@ -14,7 +14,7 @@ from replays.engine.world.log import Fault, TrialLog
 
 _DIVERGED = (
     "The agent diverged, so the recorded answers after that point are not what a model would have said. "
-    "Use --model-answers recorded-then-live or live."
+    "Set model answers to recorded-then-live or live."
 )
 _CUT_SHORT = "The agent crashed, so the check saw only part of a conversation."
 

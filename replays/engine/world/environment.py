@@ -12,6 +12,8 @@ _OURS = (
 # With these two, Bolt would also turn to OAuth and ignore the twin's token.
 _SLACK_OAUTH = ("SLACK_CLIENT_ID", "SLACK_CLIENT_SECRET")
 _SLACK_TOKEN = re.compile(r"\s*(xox[a-z][.-]|xapp-)")
+# An exporter's headers hold the portal's key once more, and nothing is exported from a trial.
+_EXPORTER_HEADERS = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
 _LOOPBACK = "127.0.0.1,localhost"
 
 
@@ -20,7 +22,7 @@ def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: found[1] if (found := _SLACK_TOKEN.match(value)) else value
         for name, value in environ.items()
-        if name not in (*_OURS, *_SLACK_OAUTH) and "hooks.slack.com" not in value
+        if name not in (*_OURS, *_SLACK_OAUTH, *_EXPORTER_HEADERS) and "hooks.slack.com" not in value
     }
     for name in ("NO_PROXY", "no_proxy"):
         given = environ.get(name) or environ.get(name.swapcase())

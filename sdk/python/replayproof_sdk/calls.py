@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 
 class Calls:
-    def __init__(self, name: str, body: "Any", leave_out: frozenset[str]) -> None:
+    def __init__(self, name: str, body: "Any", leave_out: frozenset[str], raises: "Any" = None) -> None:
+        if not (raises is None or callable(raises)):
+            raise TypeError(
+                f"{name} has raises={raises!r}. Give one exception class, such as raises=ValueError."
+            )
+        self._raises = raises
         self._name, self._body, self._leave_out = name, body, leave_out
         self._signature = signature = Signature(body)
         self._arguments: Arguments | None = None
@@ -64,7 +69,10 @@ class Calls:
     def _result(self, answer: "dict[str, Any]") -> "Any":
         source = answer.get("source")
         if isinstance(source, str) and isinstance(answer.get("error"), str):
-            raise ToolError(answer["error"], source)
+            error = ToolError(answer["error"], source)
+            if self._raises:
+                raise self._raises(answer["error"]) from error
+            raise error
         if not isinstance(source, str) or source == "ran" or "result" not in answer:
             raise service.bad_answer("holds neither a result nor an error")
         value = answer["result"]

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar, overload
 
     Function = TypeVar("Function", bound=Callable[..., Any])
+    Raises = Callable[[str], BaseException] | None
 else:
 
     def overload(function):
@@ -20,15 +21,30 @@ else:
 
 @overload
 def tool(
-    function: "Function", /, *, name: str | None = None, leave_out: "Iterable[str]" = ()
+    function: "Function",
+    /,
+    *,
+    name: str | None = None,
+    leave_out: "Iterable[str]" = (),
+    raises: "Raises" = None,
 ) -> "Function": ...
 @overload
-def tool(*, name: str | None = None, leave_out: "Iterable[str]" = ()) -> "Callable[[Function], Function]": ...
-def tool(function: "Any" = None, /, *, name: str | None = None, leave_out: "Iterable[str]" = ()) -> "Any":
+def tool(
+    *, name: str | None = None, leave_out: "Iterable[str]" = (), raises: "Raises" = None
+) -> "Callable[[Function], Function]": ...
+def tool(
+    function: "Any" = None,
+    /,
+    *,
+    name: str | None = None,
+    leave_out: "Iterable[str]" = (),
+    raises: "Raises" = None,
+) -> "Any":
     """In a test, sends the function's calls to the tool service. Anywhere else, returns it untouched.
 
     `name` is the tool's name in production's traces, when that is not the function's.
     `leave_out` names parameters that the model does not supply, such as a database handle.
+    `raises` makes the exception for a recorded error from its text, where the agent catches only its own.
     """
     if isinstance(function, str):
         raise TypeError(f"Give the tool's name by keyword: @tool(name={function!r}).")
@@ -39,6 +55,6 @@ def tool(function: "Any" = None, /, *, name: str | None = None, leave_out: "Iter
             return function
         from replayproof_sdk.wrapping import wrap
 
-        return wrap(function, name, left_out, sys._getframe(depth))
+        return wrap(function, name, left_out, sys._getframe(depth), raises)
 
     return decorate if function is None else decorate(function, depth=2)

@@ -14,9 +14,11 @@ _FUNCTION_KINDS = {"function", "method", "builtin_function_or_method", "partial"
 _KEPT = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__", "__type_params__")
 
 
-def wrap(function: "Any", name: str | None, leave_out: frozenset[str], caller: "FrameType") -> "Any":
+def wrap(
+    function: "Any", name: str | None, leave_out: frozenset[str], caller: "FrameType", raises: "Any" = None
+) -> "Any":
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(wrap(function.__func__, name, leave_out, caller))
+        return type(function)(wrap(function.__func__, name, leave_out, caller, raises))
     if type(function).__name__ not in _FUNCTION_KINDS:
         raise TypeError(
             f"@tool needs a function, and got {type(function).__name__}, whose real code would still run. "
@@ -31,19 +33,19 @@ def wrap(function: "Any", name: str | None, leave_out: frozenset[str], caller: "
             f"{name} is a generator, and a recorded call has one result. "
             "Put @tool on a function that returns the whole result, and yield from that."
         )
-    if getattr(function, "_replayproof", None) == (function, name, leave_out):
+    if getattr(function, "_replayproof", None) == (function, name, leave_out, raises):
         return function
     body = function
     if is_being_defined(function, caller):
         _copy_description(function, body := copy_of(function))
-    wrapper = _stand_in(Calls(name, body, leave_out), chain)
+    wrapper = _stand_in(Calls(name, body, leave_out, raises), chain)
     _copy_description(body, wrapper)
     wrapper.__wrapped__ = body
     if body is not function:
         point_at(wrapper, function)
     if not hasattr(function, "__name__"):
         wrapper.__name__ = wrapper.__qualname__ = name
-    wrapper._replayproof = (wrapper, name, leave_out)
+    wrapper._replayproof = (wrapper, name, leave_out, raises)
     service.announce(name)
     return wrapper
 

@@ -1,16 +1,25 @@
 // Small comforts. Every page works without them.
 
 async function copy(button) {
+  const source = button.closest(".with-copy")?.querySelector("pre") ?? button;
   let outcome = "Copied";
   try {
-    await navigator.clipboard.writeText(button.textContent);
+    await navigator.clipboard.writeText(source.textContent);
   } catch {
     // Browsers give no clipboard to a page on plain HTTP.
-    getSelection().selectAllChildren(button);
+    getSelection().selectAllChildren(source);
     outcome = "Press Ctrl-C to copy";
   }
   button.dataset.copied = document.getElementById("announcer").textContent = outcome;
   setTimeout(() => delete button.dataset.copied, 1500);
+}
+
+for (const command of document.querySelectorAll("pre.command")) {
+  const box = Object.assign(document.createElement("div"), { className: "with-copy" });
+  const button = Object.assign(document.createElement("button"), { type: "button", className: "copy", textContent: "Copy" });
+  button.dataset.copy = "";
+  command.replaceWith(box);
+  box.append(command, button);
 }
 
 document.addEventListener("click", ({ target }) => {

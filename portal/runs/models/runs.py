@@ -55,6 +55,8 @@ class StoredRun(ProjectOwned):
 
     # Set for a trial of that replay, which is no part of production.
     replay_id = models.UUIDField(null=True)
+    # Set on a tombstone: its content is gone, and it takes no more spans.
+    erased_at = models.DateTimeField(null=True)
 
     tool_list = models.TextField(null=True)
     attributes = models.JSONField()

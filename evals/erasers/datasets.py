@@ -1,0 +1,153 @@
+"""A case that holds an erased run becomes a tombstone, in the draft and in every version."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from evals.datasets.cases import EXPECTED, case_hash, version_hash
+from evals.datasets.evidence import unpack
+from evals.erasers.results import without_text
+from evals.models import (
+    BackfillBatch,
+    Binding,
+    CaseEvidence,
+    DatasetItem,
+    DatasetVersion,
+    DraftCase,
+    Experiment,
+    Result,
+    Unmeasurable,
+)
+from evals.scoring.expectation import Expectation, attribute_of
+from portal.core.models import Project
+from portal.runs.erasure.erasers import WHOLE_ROWS, Search, Stage, eraser
+from portal.runs.erasure.targets import LABEL, RUN, Targets, is_distinctive
+from portal.traces.build import summarise
+from portal.traces.conversations import session_conversation_id
+from portal.traces.fragments import read_spans
+
+_EMPTIED = ("input", *EXPECTED, "evidence", "evidence_digest", "subject_kind", "subject_ref")
+_CLEARED = (*_EMPTIED, "case_id", "attributes", "source", "content_hash", "erasure")
+
+
+class _Cases(Search[Any]):
+    clears = {
+        CaseEvidence: (WHOLE_ROWS,),
+        DraftCase: _CLEARED,
+        DatasetItem: (*_CLEARED, "expectation_digests"),
+        DatasetVersion: ("content_hash", "frozen_hash"),
+        Binding: ("case_id",),
+        Result: ("checks",),
+        Unmeasurable: (WHOLE_ROWS,),
+        BackfillBatch: ("expectations",),
+    }
+
+    def bury(self, targets: Targets, case: DraftCase | DatasetItem) -> None:
+        notice, case_id = targets.erasure.notice, targets.alias(case.case_id)
+        # In its own columns, so that every list, difference and export says it.
+        values: dict[str, Any] = dict.fromkeys(_EMPTIED) | {
+            "attributes": {"erased": notice},
+            "source": notice,
+        }
+        values |= {"case_id": case_id, "erasure": targets.erasure}
+        values["content_hash"] = case_hash(DraftCase(**values))
+        if isinstance(case, DraftCase):
+            self.redact_row(case, **values)
+            return
+        self.redact_row(case, **values, expectation_digests=self._leave_experiments(case, case_id))
+        version = DatasetVersion.across_projects.get(pk=case.version_id)
+        now = version_hash(version.items.values_list("content_hash", flat=True))
+        self.redact_row(version, content_hash=now, frozen_hash=version.frozen_hash or version.content_hash)
+
+    def _leave_experiments(self, case: DatasetItem, new_id: str) -> dict[str, str]:
+        """What it expected is quoted wherever a run was compared with it. Gives the digests of that."""
+        digests = {}
+        for experiment in Experiment.across_projects.filter(dataset_version=case.version_id):
+            bound = Binding.across_projects.filter(variant__experiment=experiment, case_id=case.case_id)
+            for backfill in experiment.backfills.select_related("evaluator"):
+                if parts := [attribute_of(part) for part in backfill.evaluator.rule.expects]:
+                    digest = Expectation(**{part: getattr(case, part) for part in parts}).digest
+                    digests[backfill.evaluator.handle] = digest
+                    self._unquote(bound, digest, backfill.batches.filter(expectations__isnull=False))
+            self.redact(bound, case_id=new_id)
+        return digests
+
+    def _unquote(self, bound: QuerySet[Binding], digest: str, batches: QuerySet[BackfillBatch]) -> None:
+        # Batches first: a scorer that holds one has then either stored its results or will drop them.
+        run_ids = set(bound.values_list("run__run_id", flat=True))
+        for batch in batches:
+            if run_ids & (expected := batch.expectations or {}).keys():
+                kept = {ref: expected[ref] for ref in expected.keys() - run_ids}
+                self.redact_row(batch, expectations=kept or None)
+        compared = {"run__in": bound.values("run"), "expectation": digest}
+        for result in Result.across_projects.filter(**compared):
+            self.redact_row(result, checks=without_text(result))
+        self.delete(Unmeasurable.across_projects.filter(**compared))
+
+
+@eraser
+class Recordings(_Cases):
+    """Reads the spans, since retention may have deleted the runs, and an imported case never had any."""
+
+    place = "dataset cases"
+    stage = Stage.RECORDINGS
+    rows_a_batch = 25
+
+    def rows(self, project: Project) -> QuerySet[CaseEvidence]:
+        return CaseEvidence.of(project)
+
+    def holds(self, targets: Targets, row: CaseEvidence) -> int:
+        traces = unpack(row.packed)
+        if not (targets.users or targets.conversations or any(name in targets.runs for name, _ in traces)):
+            return 0
+        runs = [summarise(run_id, read_spans(protobuf)) for run_id, protobuf in traces]
+        going = [run for run in runs if targets.covers(run.run_id, run.session_id, run.user_id)]
+        if not going:
+            return 0
+        if targets.users:
+            going += [run for run in runs if run.user_id is None]
+        targets.add(RUN, (run.run_id for run in going))
+        if all(run.run_id in targets.runs for run in runs):
+            sessions = [run.session_id for run in runs if run.session_id]
+            targets.add(LABEL, [*sessions, *map(session_conversation_id, sessions)])
+        return len(self._cases(row))
+
+    def _cases(self, row: CaseEvidence) -> list[DraftCase | DatasetItem]:
+        return [
+            *DraftCase.across_projects.filter(evidence=row),
+            *DatasetItem.across_projects.filter(evidence=row),
+        ]
+
+    def erase(self, targets: Targets, row: CaseEvidence) -> None:
+        for case in self._cases(row):
+            self.bury(targets, case)
+        self.delete(CaseEvidence.across_projects.filter(pk=row.pk))
+
+
+class _Unrecorded(_Cases):
+    """Cases with no spans, such as those of a CSV export that was read back in."""
+
+    stage = Stage.CASES
+
+    def holds(self, targets: Targets, row: DraftCase | DatasetItem) -> int:
+        named = row.case_id in targets.runs or row.case_id in targets.private
+        return (named and is_distinctive(row.case_id)) or targets.is_named_in(row.attributes)
+
+    def erase(self, targets: Targets, row: DraftCase | DatasetItem) -> None:
+        self.bury(targets, row)
+
+
+@eraser
+class UnrecordedDrafts(_Unrecorded):
+    place = "draft cases with no recording"
+
+    def rows(self, project: Project) -> QuerySet[DraftCase]:
+        return DraftCase.of(project).filter(evidence=None, erasure=None)
+
+
+@eraser
+class UnrecordedItems(_Unrecorded):
+    place = "frozen cases with no recording"
+
+    def rows(self, project: Project) -> QuerySet[DatasetItem]:
+        return DatasetItem.of(project).filter(evidence=None, erasure=None)

@@ -1,0 +1,68 @@
+"""A decision keeps its outcome and its numbers. Once its file has lost text, it is no longer exported."""
+
+import json
+from typing import Any
+
+import zstandard
+from django.db.models import QuerySet
+
+from evals.erasers.results import ERASED
+from evals.models import GateDecision
+from portal.core.models import Project
+from portal.runs.erasure.erasers import Search, Stage, eraser
+from portal.runs.erasure.targets import Targets
+
+
+@eraser
+class Decisions(Search[GateDecision]):
+    place = "gate decisions"
+    stage = Stage.DECISIONS
+    rows_a_batch = 5
+    clears = {GateDecision: ("zstd_file", "candidate_title", "baseline_title", "erasure")}
+
+    def rows(self, project: Project) -> QuerySet[GateDecision]:
+        return GateDecision.of(project)
+
+    def holds(self, targets: Targets, row: GateDecision) -> int:
+        return int(_redacted(targets, row) != json.loads(row.text))
+
+    def erase(self, targets: Targets, row: GateDecision) -> None:
+        document = _redacted(targets, row)
+        caution = f"Some of its evidence has lost its text since. {targets.erasure.notice}"
+        document["decision"]["cautions"].append(caution)
+        self.redact_row(
+            row,
+            zstd_file=zstandard.compress(json.dumps(document).encode()),
+            candidate_title=targets.scrub(row.candidate_title),
+            baseline_title=targets.scrub(row.baseline_title),
+            erasure=targets.erasure,
+        )
+
+
+def _redacted(targets: Targets, row: GateDecision) -> dict[str, Any]:
+    document = json.loads(row.text)
+    emptied = set()
+    for role, side in document["evidence"].items():
+        for metric, readings in (side or {}).get("readings", {}).items():
+            for reading in readings:
+                read = [reading.get("run_id"), reading.get("run_revisions")]
+                if targets.names_a_run(read) and _empty(reading):
+                    emptied.add((role, metric))
+    for finding in document["decision"]["findings"]:
+        # It may quote a call's arguments, or the reason for a missing score.
+        if emptied and (
+            not finding["figures"]
+            or any((each["side"], each["metric"]) in emptied for each in finding["figures"])
+        ):
+            finding["explanation"] = "The explanation was erased with the evidence that it could quote."
+    scrubbed = {part: targets.scrub(document[part]) for part in ("rules", "decision", "evidence")}
+    return dict(document | scrubbed)
+
+
+def _empty(reading: dict[str, Any]) -> bool:
+    """Whether it had any text."""
+    arguments = [call.pop("arguments") for call in reading.get("calls", ()) if call.get("arguments")]
+    if reading.get("missing") in (None, ERASED):
+        return bool(arguments)
+    reading["missing"] = ERASED
+    return True

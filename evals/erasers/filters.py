@@ -1,0 +1,52 @@
+"""A saved filter can name a user or a session. With an alias in its place, it matches nothing."""
+
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from evals.models import Backfill, BackfillBatch, SamplingRule, Variant
+from portal.core.models import Project
+from portal.runs.erasure.erasers import Stage, eraser
+from portal.runs.erasure.records import Mentions
+from portal.runs.erasure.targets import Targets
+
+
+@eraser
+class BackfillFilters(Mentions):
+    place = "backfills' filters"
+    stage = Stage.SETTINGS
+    clears = {Backfill: ("filter",)}
+
+
+@eraser
+class RuleFilters(Mentions):
+    place = "sampling rules' filters"
+    stage = Stage.SETTINGS
+    clears = {SamplingRule: ("filter",)}
+
+
+@eraser
+class VariantFilters(Mentions):
+    place = "experiments' filters"
+    stage = Stage.SETTINGS
+    clears = {Variant: ("filter",)}
+
+
+@eraser
+class Batches(Mentions):
+    place = "backfills' waiting work"
+    stage = Stage.SETTINGS
+    rows_a_batch = 100
+    clears = {BackfillBatch: ("subject_refs", "expectations")}
+
+    def rows(self, project: Project) -> QuerySet[BackfillBatch]:
+        holding = Q(finished_at=None) | Q(expectations__isnull=False)
+        return BackfillBatch.objects.filter(holding, backfill__project=project)
+
+    def scrubbed(self, targets: Targets, row: BackfillBatch) -> dict[str, Any]:
+        expected = row.expectations or {}
+        new = {
+            "subject_refs": targets.scrub(row.subject_refs, "subject_ref"),
+            "expectations": {ref: expected[ref] for ref in expected if ref not in targets.runs} or None,
+        }
+        return {name: value for name, value in new.items() if value != getattr(row, name)}

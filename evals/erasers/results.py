@@ -1,0 +1,109 @@
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from django.db.models import Model, Q, QuerySet
+
+from evals.models import Binding, EvaluatorVersion, Job, PaidAttempt, Result, Unmeasurable
+from evals.scoring.kinds import SubjectKind
+from portal.core.registry.tokens import digest
+from portal.runs.erasure.erasers import WHOLE_ROWS, Batch, RunEraser, eraser
+
+ERASED = "[erased]"
+
+Row = TypeVar("Row", bound=Model)
+
+
+def about(model: type[Row], batch: Batch) -> QuerySet[Row]:
+    """Rows about these runs, or about their conversations, which hang on any one of the turns."""
+    own = Q(run__in=batch.pks) | Q(subject_kind=SubjectKind.CONVERSATION)
+    return model._default_manager.filter(own, run__in=batch.turns.values("pk"))
+
+
+def having_read(rows: QuerySet[Any], batch: Batch) -> list[Any]:
+    return [row for row in rows if not batch.run_ids.isdisjoint(row.run_revisions)]
+
+
+def turns_read(rows: QuerySet[Any]) -> set[str]:
+    read = rows.filter(subject_kind=SubjectKind.CONVERSATION).values_list("run_revisions", flat=True)
+    return {run_id for revisions in read for run_id in revisions}
+
+
+def without_text(result: Result) -> list[dict[str, Any]]:
+    """Whether each check held stays. Its description can quote what a case expected."""
+    quoted = {"description": ERASED} if result.expectation else {}
+    return [check | quoted | {"observed": check["observed"] and ERASED} for check in result.checks]
+
+
+@eraser
+class Results(RunEraser[Result]):
+    place = "results' checks"
+    clears = {Result: ("checks", "subject_ref"), Binding: ("costed",)}
+
+    def find(self, batch: Batch) -> list[Result]:
+        return having_read(about(Result, batch), batch)
+
+    def erase(self, batch: Batch, found: Sequence[Result]) -> None:
+        for result in found:
+            if (checks := without_text(result)) != result.checks:
+                self.redact_row(result, checks=checks)
+        self.rename(about(Result, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
+        # Their cost stays unknown: no span is left to read it from.
+        self.redact(Binding.across_projects.filter(run__in=batch.pks), costed=True)
+
+    def pins(self, batch: Batch) -> set[str]:
+        return turns_read(about(Result, batch))
+
+
+@eraser
+class Misses(RunEraser[Unmeasurable]):
+    place = "reasons for no verdict"
+    clears = {Unmeasurable: (WHOLE_ROWS,)}
+
+    def find(self, batch: Batch) -> list[Unmeasurable]:
+        return list(about(Unmeasurable, batch).only("pk"))
+
+    def erase(self, batch: Batch, found: Sequence[Unmeasurable]) -> None:
+        self.delete(about(Unmeasurable, batch))
+
+
+@eraser
+class Attempts(RunEraser[PaidAttempt]):
+    """A request is kept only as a digest. The reason for a failure can quote the judge."""
+
+    place = "judge calls"
+    clears = {PaidAttempt: ("reason", "subject_ref")}
+
+    def _rows(self, batch: Batch) -> QuerySet[PaidAttempt]:
+        return PaidAttempt.across_projects.filter(
+            evaluator__in=EvaluatorVersion.of(batch.project),
+            subject_ref__in=batch.run_ids | batch.conversation_ids,
+        )
+
+    def find(self, batch: Batch) -> list[PaidAttempt]:
+        return list(self._rows(batch).only("pk"))
+
+    def erase(self, batch: Batch, found: Sequence[PaidAttempt]) -> None:
+        self.redact(self._rows(batch).exclude(reason=None), reason=ERASED)
+        self.rename(self._rows(batch), batch)
+
+
+@eraser
+class Jobs(RunEraser[Job]):
+    """One that has yet to run finds its subject gone, and is cancelled."""
+
+    place = "sampled jobs"
+    clears = {Job: ("subject_ref", "work_id", WHOLE_ROWS)}
+
+    def find(self, batch: Batch) -> list[Job]:
+        jobs = Job.of(batch.project).filter(subject_ref__in={*batch.run_ids, *batch.aliases})
+        return list(jobs.only("evaluator", "subject_kind", "subject_ref"))
+
+    def erase(self, batch: Batch, found: Sequence[Job]) -> None:
+        jobs = Job.across_projects.filter(pk__in=[job.pk for job in found])
+        if not batch.erasure:
+            self.delete(jobs.exclude(finished_at=None))
+        for job in found:
+            if alias := batch.aliases.get(job.subject_ref):
+                # With its old work id, it would stand for a new conversation of the same session.
+                work_id = digest(job.evaluator_id, job.subject_kind, alias)
+                self.redact_row(job, subject_ref=alias, work_id=work_id)

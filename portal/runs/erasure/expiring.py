@@ -1,0 +1,79 @@
+"""Retention. A run's row is deleted, unless a score, a label or a trial needs it as a tombstone."""
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import PROTECT, ForeignObjectRel, QuerySet
+from django.utils import timezone
+
+from portal.core.audit import INGEST, LEASING
+from portal.core.models import AuditEntry, Project, Receipt
+from portal.runs.erasure.burying import NEVER_SAMPLED, RUNS_A_BATCH, bury, clear_copies, lock_batch
+from portal.runs.erasure.erasers import RUN_ERASERS, WHOLE_ROWS, Batch, Eraser
+from portal.runs.models import Retention, StoredRun
+
+BETWEEN_PASSES = timedelta(hours=1)
+RECORDS_A_BATCH = 2000
+
+
+def cutoff(days: int) -> datetime:
+    return timezone.now() - timedelta(days=days)
+
+
+def expired_runs(project: Project, days: int) -> QuerySet[StoredRun]:
+    """By arrival, since a span's own clock can say anything."""
+    # The batch number lets the index on it pass over tombstones without reading their rows.
+    old = StoredRun.of(project).filter(grew_at__lt=cutoff(days)).exclude(settled_batch=NEVER_SAMPLED)
+    return old.filter(erased_at=None)
+
+
+@transaction.atomic
+def expire_batch(project: Project) -> bool:
+    """False when nothing more is due."""
+    project.lock()
+    due = Retention.of(project).filter(due_at__lte=timezone.now())
+    if not (retention := due.first()):
+        return False
+    if _expire_runs(project, retention.days) or _OldRecords().expire(project, cutoff(retention.days)):
+        return True
+    due.update(caught_up_at=timezone.now(), due_at=timezone.now() + BETWEEN_PASSES)
+    return False
+
+
+def _expire_runs(project: Project, days: int) -> bool:
+    if not (pks := list(expired_runs(project, days).values_list("pk", flat=True)[:RUNS_A_BATCH])):
+        return False
+    # Asked again under the lock, for a run may have grown.
+    batch = lock_batch(project, None, StoredRun.across_projects.filter(pk__in=pks, grew_at__lt=cutoff(days)))
+    clear_copies(batch)
+    pinned = {run_id for each in RUN_ERASERS for run_id in each.pins(batch)}
+    loose = StoredRun.across_projects.filter(pk__in=set(batch.pks) - _referred_to(batch))
+    loose.exclude(run_id__in=pinned).only("pk").delete()
+    bury(batch)
+    return True
+
+
+def _referred_to(batch: Batch) -> set[int]:
+    return {
+        pk
+        for link in StoredRun._meta.get_fields(include_hidden=True)
+        if isinstance(link, ForeignObjectRel) and link.on_delete is PROTECT
+        for pk in link.field.model._default_manager.filter(
+            **{f"{link.field.name}__in": batch.pks}
+        ).values_list(link.field.name, flat=True)
+    }
+
+
+class _OldRecords(Eraser):
+    """Receipts can quote runs, and these audit rows come one a request."""
+
+    clears = {Receipt: (WHOLE_ROWS,), AuditEntry: (WHOLE_ROWS,)}
+
+    def expire(self, project: Project, before: datetime) -> bool:
+        receipts = Receipt.of(project).filter(created_at__lt=before)
+        routine = AuditEntry.of(project).filter(operation__in=[INGEST, LEASING], at__lt=before)
+        for old in (receipts, routine):
+            if pks := list(old.values_list("pk", flat=True)[:RECORDS_A_BATCH]):
+                self.delete(old.model.across_projects.filter(pk__in=pks))
+                return True
+        return False

@@ -1,0 +1,191 @@
+from abc import abstractmethod
+from typing import Any, TypeVar
+
+from django.utils import timezone
+from pydantic import Field
+
+from portal.core.actors import Actor
+from portal.core.background import wake
+from portal.core.refusals import Refusal, not_found
+from portal.core.registry.arguments import Arguments
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.scopes import Scope
+from portal.runs.erasure.choosing import Request, count_places
+from portal.runs.erasure.expiring import expired_runs
+from portal.runs.erasure.progress import erase_waiting_runs
+from portal.runs.erasure.queries import find_erasure
+from portal.runs.erasure.schemas import MOST_DAYS, ErasureView, Id, Reasoned, RetentionView
+from portal.runs.erasure.targets import CONVERSATION, RUN, USER, fingerprint
+from portal.runs.erasure.tasks import erase, expire
+from portal.runs.models import Erasure, Retention
+
+Asked = TypeVar("Asked", bound=Reasoned)
+
+NOUNS = {RUN: "run", CONVERSATION: "conversation", USER: "end user"}
+
+
+class _Erase(Write[Asked, ErasureView]):
+    scopes = (Scope.TRACES_ERASE,)
+    limited = False
+    output = ErasureView
+
+    @abstractmethod
+    def request(self, arguments: Asked) -> Request: ...
+
+    def plan(self, actor: Actor, arguments: Asked) -> Plan:
+        request = self.request(arguments)
+        if request.kind != RUN and _quotes(arguments.reason, request.name):
+            message = "reason: It is kept for good, so leave the id out of it. Give a ticket's number, say."
+            raise Refusal("invalid_argument", message)
+        stored = request.runs(actor.project).filter(erased_at=None).count()
+        effects = [
+            f"Erases the {NOUNS[request.kind]} {request.name[:200]}: {stored:,} stored run(s), and every "
+            "copy. That cannot be undone.",
+            "Scores, labels, counts and times stay, on tombstones that give the time and your reason.",
+            "Backups and exported files are out of its reach.",
+        ]
+        if spared := request.spared(actor.project).count():
+            remedy = "Ask for whole conversations" if request.kind == USER else "Erase the conversation"
+            effects.append(
+                f"{spared:,} other turn(s) of the same conversation(s) stay, and may repeat what was said. "
+                f"{remedy} to take those too."
+            )
+        # This goes to the audit log, so it leaves the id out. The token binds it all the same.
+        return Plan(
+            before=None, proposed={"erase": NOUNS[request.kind], "reason": arguments.reason}, effects=effects
+        )
+
+    def illustrate(self, actor: Actor, arguments: Asked) -> dict[str, Any]:
+        request = self.request(arguments)
+        places, complete = count_places(request.targets(_new_erasure(actor, request, arguments)))
+        if complete and not places:
+            what = f"content of such a{'n' * (request.kind == USER)} {NOUNS[request.kind]}"
+            raise not_found(what, "Check the id. If it was erased before, the list of erasures has it.")
+        return {"will_erase": places, "counted_everything": complete}
+
+    def apply(self, actor: Actor, arguments: Asked) -> ErasureView:
+        request = self.request(arguments)
+        erasure = _new_erasure(actor, request, arguments)
+        erasure.save()
+        targets = request.targets(erasure)
+        targets.save()
+        # One batch now, so that a run or a conversation is gone when its caller looks.
+        erase_waiting_runs(targets)
+        erasure.save()
+        wake(erase, erasure.pk)
+        return ErasureView.of(actor, find_erasure(actor.project, erasure.erasure_id))
+
+    def summarise(self, arguments: Asked, receipt: ErasureView) -> str:
+        return f"Began to erase one {NOUNS[receipt.kind]}, as erasure {receipt.erasure_id}."
+
+
+def _quotes(reason: str, name: str) -> bool:
+    reason, name = reason.casefold(), name.casefold()
+    # An id such as 7 is in many a ticket's number by chance.
+    return name in reason if len(name) > 3 else name in reason.split()
+
+
+def _new_erasure(actor: Actor, request: Request, arguments: Reasoned) -> Erasure:
+    return Erasure(
+        project=actor.project,
+        kind=request.kind,
+        fingerprint=fingerprint(actor.project, request.name),
+        reason=arguments.reason,
+        requested_by=actor.label,
+    )
+
+
+class RunToErase(Reasoned):
+    run_id: Id
+
+
+@register
+class EraseRun(_Erase[RunToErase]):
+    """Erase one run's content and every copy of it, leaving a tombstone."""
+
+    name = "erase_run"
+    route = "/erasures/run"
+    command = "erasures run"
+    input = RunToErase
+
+    def request(self, arguments: RunToErase) -> Request:
+        return Request(RUN, arguments.run_id)
+
+
+class ConversationToErase(Reasoned):
+    conversation_id: Id
+
+
+@register
+class EraseConversation(_Erase[ConversationToErase]):
+    """Erase every run of a conversation and every copy of them, leaving tombstones."""
+
+    name = "erase_conversation"
+    route = "/erasures/conversation"
+    command = "erasures conversation"
+    input = ConversationToErase
+
+    def request(self, arguments: ConversationToErase) -> Request:
+        return Request(CONVERSATION, arguments.conversation_id)
+
+
+class UserToErase(Reasoned):
+    user_id: Id
+    whole_conversations: bool = Field(False, description="Also other users' turns in their conversations.")
+
+
+@register
+class EraseUser(_Erase[UserToErase]):
+    """Erase an end user's runs, their conversations' turns that name no user, and every copy of them."""
+
+    name = "erase_user"
+    route = "/erasures/user"
+    command = "erasures user"
+    input = UserToErase
+
+    def request(self, arguments: UserToErase) -> Request:
+        return Request(USER, arguments.user_id, arguments.whole_conversations)
+
+
+class NewRetention(Arguments):
+    days: int = Field(
+        ge=0, le=MOST_DAYS, description="How long to keep a run after its last span arrived. 0 turns it off."
+    )
+
+
+@register
+class SetRetention(Write[NewRetention, RetentionView]):
+    """Choose how long the project keeps its runs. Datasets and suites keep their copies."""
+
+    name = "set_retention"
+    method = "PUT"
+    route = "/retention"
+    command = "retention set"
+    scopes = (Scope.TRACES_ERASE,)
+    limited = False
+    input = NewRetention
+    output = RetentionView
+
+    def plan(self, actor: Actor, arguments: NewRetention) -> Plan:
+        effects = ["Runs are kept for good. Those that have expired do not come back."]
+        if days := arguments.days:
+            effects = [
+                f"A run is deleted {days:,} day(s) after its last span arrived. That cannot be undone.",
+                f"{expired_runs(actor.project, days).count():,} stored run(s) are that old, and go now.",
+                "A run that has a score, a label or a trial stays as a tombstone, with those numbers.",
+                "Datasets, suites and gate decisions keep their copies.",
+            ]
+        before = {"days": RetentionView.of(actor.project).days}
+        return Plan(before=before, proposed={"days": days or None}, effects=effects)
+
+    def apply(self, actor: Actor, arguments: NewRetention) -> RetentionView:
+        if arguments.days:
+            anew = {"days": arguments.days, "due_at": timezone.now(), "caught_up_at": None}
+            Retention.across_projects.update_or_create(project=actor.project, defaults=anew)
+            wake(expire, actor.project.pk)
+        else:
+            Retention.of(actor.project).delete()
+        return RetentionView.of(actor.project)
+
+    def summarise(self, arguments: NewRetention, receipt: RetentionView) -> str:
+        return f"Set retention to {receipt.days:,} day(s)." if receipt.days else "Turned retention off."

@@ -1,0 +1,74 @@
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+from portal.core.models import ProjectOwned
+from portal.runs.models.runs import StoredRun
+
+
+class Erasure(ProjectOwned):
+    """One request, and how far it has come. It never holds the id that it was asked to erase."""
+
+    class Kind(models.TextChoices):
+        RUN = "run"
+        CONVERSATION = "conversation"
+        USER = "user"
+
+    erasure_id = models.UUIDField(default=uuid.uuid4, unique=True)
+    kind = models.CharField(max_length=16, choices=Kind)
+    # A keyed hash of that id, so that someone who has the id can find the request.
+    fingerprint = models.CharField(max_length=32)
+    reason = models.CharField(max_length=200)
+    requested_by = models.CharField(max_length=254)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    # The places that it has been through, and the last row that it has seen of the next one.
+    searched = models.JSONField(default=list)
+    cursor = models.BigIntegerField(default=0)
+    # By place, the rows erased so far.
+    counts = models.JSONField(default=dict)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["project", "id"], name="erasures_in_order"),
+            models.Index(fields=["id"], condition=models.Q(finished_at=None), name="unfinished_erasures"),
+        ]
+
+    @property
+    def notice(self) -> str:
+        """What stands where the content was."""
+        return f"Erased on request on {self.created_at:%Y-%m-%d at %H:%M} UTC. Reason: {self.reason}"
+
+
+class ErasureTarget(models.Model):
+    """An id that an erasure looks for. These are deleted before it finishes."""
+
+    erasure = models.ForeignKey(Erasure, on_delete=models.CASCADE, related_name="targets", db_index=False)
+    kind = models.CharField(max_length=16)
+    name = models.TextField()
+    # A run that is yet to become a tombstone.
+    waiting = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["erasure", "waiting"], name="targets_by_erasure")]
+
+
+class Tombstone(models.Model):
+    """Why a run was erased. With no erasure, retention did it."""
+
+    run = models.OneToOneField(StoredRun, on_delete=models.CASCADE, primary_key=True, related_name="+")
+    erasure = models.ForeignKey(Erasure, on_delete=models.PROTECT, null=True, related_name="+")
+
+
+class Retention(ProjectOwned):
+    """A project without one keeps its runs for good."""
+
+    days = models.PositiveIntegerField()
+    # It stays in the past until a pass has found nothing left.
+    due_at = models.DateTimeField(default=timezone.now)
+    caught_up_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project"], name="one_retention_a_project")]

@@ -1,0 +1,161 @@
+"""A scene that was made from an erased run goes, and so do the trials that played it. Verdicts stay."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from evals.erasers.results import ERASED
+from evals.models import DatasetItem, PaidAttempt
+from portal.core.models import Project
+from portal.runs.erasure.erasers import WHOLE_ROWS, Batch, RunEraser, Search, Stage, eraser
+from portal.runs.erasure.targets import LABEL, RUN, Targets
+from replays.engine.scenes.layout import PROVENANCE
+from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial
+from replays.records import production_traces
+from replays.storing import finish_if_done
+from replays.suites.folders import bundle_of
+
+_KEPT_OF_A_CHECK = ("name", "kind", "digest", "status", "passed", "score")
+
+
+def _verdicts(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {name: check[name] for name in _KEPT_OF_A_CHECK if name in check} | {"reason": ERASED}
+        for check in checks
+    ]
+
+
+@eraser
+class Trials(RunEraser[Trial]):
+    place = "trials"
+    clears = {Trial: ("result", "packed_events", "output")}
+
+    def find(self, batch: Batch) -> list[Trial]:
+        return list(Trial.across_projects.filter(run__in=batch.pks).only("result"))
+
+    def erase(self, batch: Batch, found: Sequence[Trial]) -> None:
+        for trial in found:
+            result = dict(trial.result or {})
+            result |= {
+                part: result[part] | {"message": ERASED} for part in ("fault", "crash") if result.get(part)
+            }
+            result |= {
+                "checks": _verdicts(result.get("checks", [])),
+                "actions": [
+                    each | {"arguments": ERASED, "ignored": []} for each in result.get("actions", [])
+                ],
+                "divergence": (where := result.get("divergence")) and where | {"summary": ERASED, "diff": ""},
+            }
+            self.redact_row(trial, result=result, packed_events=None, output="")
+
+
+def _provenance(scene: SuiteScene) -> dict[str, Any]:
+    """An uploaded scene's may be anything."""
+    try:
+        written = json.loads(scene.files[PROVENANCE])
+        named = {"session_id": written.get("session_id"), "case_id": written.get("case_id")}
+        named["user_id"] = (written.get("observed") or {}).get("user_id")
+    except (AttributeError, LookupError, ValueError, RecursionError):
+        return {}
+    return {name: value for name, value in named.items() if isinstance(value, str)}
+
+
+@eraser
+class Scenes(Search[SuiteScene]):
+    place = "scenes"
+    stage = Stage.SUITES
+    rows_a_batch = 25
+    clears = {SuiteScene: (WHOLE_ROWS,), Suite: ("left_out", "content_hash")}
+
+    def rows(self, project: Project) -> QuerySet[SuiteScene]:
+        return SuiteScene.of(project)
+
+    def holds(self, targets: Targets, row: SuiteScene) -> int:
+        origin, traces = _provenance(row), production_traces(row)
+        theirs = targets.covers("", origin.get("session_id"), origin.get("user_id"))
+        if not (theirs or targets.names_a_run(traces) or self._of_erased_case(targets, row, origin)):
+            return 0
+        # A scene is named after its first message.
+        targets.add(LABEL, [row.name])
+        return 1
+
+    def _of_erased_case(self, targets: Targets, row: SuiteScene, origin: dict[str, Any]) -> bool:
+        if "case_id" not in origin or not (suite := row.suite).from_dataset:
+            return False
+        cases = DatasetItem.of(targets.project).filter(
+            version__dataset__dataset_id=suite.suite_id, version__version=suite.version
+        )
+        return cases.filter(case_id=targets.alias(origin["case_id"])).exclude(erasure=None).exists()
+
+    def erase(self, targets: Targets, row: SuiteScene) -> None:
+        self.delete(SuiteScene.across_projects.filter(pk=row.pk))
+        suite = Suite.across_projects.get(pk=row.suite_id)
+        case = targets.alias(_provenance(row).get("case_id", row.name))
+        left_out = suite.left_out | {case: targets.erasure.notice}
+        self.redact_row(suite, left_out=left_out, content_hash=bundle_of(suite).content_hash())
+
+
+@eraser
+class LeftOutCases(Search[Suite]):
+    place = "suites' notes"
+    stage = Stage.SUITES
+    clears = {Suite: ("left_out",)}
+
+    def rows(self, project: Project) -> QuerySet[Suite]:
+        return Suite.of(project).filter(from_dataset=True).only("left_out")
+
+    def holds(self, targets: Targets, row: Suite) -> int:
+        return not targets.private.isdisjoint(row.left_out)
+
+    def erase(self, targets: Targets, row: Suite) -> None:
+        self.redact_row(row, left_out={targets.alias(case): why for case, why in row.left_out.items()})
+
+
+@eraser
+class Tests(Search[ReplayTest]):
+    place = "replayed tests"
+    stage = Stage.REPLAYS
+    rows_a_batch = 100
+    clears = {
+        ReplayTest: ("name", "production"),
+        Trial: ("result", "finished_at"),
+        PaidAttempt: ("subject_ref", "reason"),
+        Replay: ("stopped",),
+    }
+
+    def rows(self, project: Project) -> QuerySet[ReplayTest]:
+        return ReplayTest.of(project).select_related("replay").exclude(name__startswith="erased-")
+
+    def holds(self, targets: Targets, row: ReplayTest) -> int:
+        if not (targets.names_a_run(row.trace_ids) or self._lost_its_scene(targets, row)):
+            return 0
+        targets.add(LABEL, [row.name])
+        targets.add(RUN, row.trials.values_list("run__run_id", flat=True))
+        return 1
+
+    def _lost_its_scene(self, targets: Targets, row: ReplayTest) -> bool:
+        """The name alone would not do: another suite may have a scene that is called the same."""
+        if row.name not in targets.private or not row.replay.suite_id:
+            return False
+        scene = SuiteScene.across_projects.filter(suite=row.replay.suite_id, name=row.name).first()
+        # It is still there only during a preview.
+        return scene is None or bool(Scenes().holds(targets, scene))
+
+    def erase(self, targets: Targets, row: ReplayTest) -> None:
+        name, replay = targets.alias(row.name), row.replay
+        # A worker that is playing one finds it closed, and stores nothing.
+        self.redact(row.trials.filter(finished_at=None), finished_at=timezone.now())
+        # Again, for one that was stored while this waited for it.
+        targets.add(RUN, row.trials.values_list("run__run_id", flat=True))
+        for trial in row.trials.filter(result__isnull=False).only("result"):
+            self.redact_row(trial, result=(trial.result or {}) | {"scene": name})
+        self.redact_row(row, name=name, production=_verdicts(row.production or []))
+        calls = PaidAttempt.of(targets.project).filter(replay_id=replay.replay_id, subject_ref=row.name)
+        self.redact(calls.exclude(reason=None), reason=ERASED)
+        self.redact(calls, subject_ref=name)
+        if replay.stopped:
+            self.redact_row(replay, stopped=replay.stopped | {"message": ERASED})
+        finish_if_done(replay)

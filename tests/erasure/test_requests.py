@@ -1,0 +1,353 @@
+import json
+import re
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from annotations.models import QueueItem
+from evals.erasers.results import Results
+from evals.measuring import Requester, score, store
+from evals.models import BackfillBatch, Job, PaidAttempt, Result
+from evals.scoring.kinds import SubjectKind
+from evals.subjects import find_subject
+from evals.tasks import backfills
+from evals.versions import find_version
+from portal.core.models.project import AppendOnlyError
+from portal.core.refusals import Refusal
+from portal.runs import tasks
+from portal.runs.erasure import choosing, progress
+from portal.runs.erasure.records import AuditEntries
+from portal.runs.models import SearchEntry, StoredFragment, StoredRun
+from replayproof.cli.previews import describe_preview
+from tests.erasure.planting import (
+    CONVERSATION,
+    SECRET,
+    SESSION,
+    USER,
+    columns_holding,
+    files_holding,
+    finish_erasures,
+    freeze_chats,
+    record_people,
+    record_turn,
+    start_experiment,
+)
+from tests.support.judging import let_runs_settle, open_for_judging, sample, sampling
+from tests.support.pages import confirmed, link, words
+from tests.support.requests import do_as, exact, rubric, rule
+from tests.support.team import refusal, work
+from tests.traces.spans import run_id, span
+
+pytestmark = pytest.mark.django_db
+committing = pytest.mark.django_db(transaction=True)
+
+WHY = {"reason": "Ticket 41"}
+FIRST = {"run_id": run_id(1), **WHY}
+
+
+def erased(team):
+    return sorted(int(row.run_id) for row in StoredRun.of(team.project).exclude(erased_at=None))
+
+
+def test_only_an_admin_or_a_key_with_the_scope_can_erase(team):
+    record_people(team)
+    others = [team.api_with("traces:write", "traces:read", "evals:write"), team.session("reviewer")]
+    assert [api.send("/erasures/run", FIRST).status_code for api in others] == [403, 403]
+    assert "Erase this run" not in words(team.browser("reviewer").get(f"/p/support/runs/{run_id(1)}/"))
+    team.api_with("traces:erase").write("/erasures/run", FIRST)
+    assert erased(team) == [1]
+
+
+def test_an_admin_erases_a_run_from_its_page(team):
+    record_people(team)
+    browser, page = team.browser(), f"/p/support/runs/{run_id(1)}/"
+    form = link(browser.get(page), "Erase this run")
+    assert "1 other turn(s) of the same conversation(s) stay" in words(browser.post(form, FIRST))
+    assert "Not finished" in words(browser.get(confirmed(browser, form, FIRST).url))
+    for address in (page, f"{page}?view=steps", f"{page}?revision=1"):
+        assert "Reason: Ticket 41" in words(browser.get(address))
+    turns = words(browser.get("/p/support/conversation/", {"id": SESSION}))
+    assert "Reason: Ticket 41" in turns
+    assert turns.count(f"Refund {SECRET}") == 1
+
+
+def test_a_user_takes_turns_that_name_nobody_and_other_peoples_only_if_asked(team, outsiders):
+    for each in (team, outsiders):
+        record_people(each)
+    record_turn(team, 4, "colleague", SESSION, "colleague")
+    assert (
+        "1 other turn(s)"
+        in team.api.preview("/erasures/user", {"user_id": USER, **WHY})["details"]["effects"][3]
+    )
+    team.do("erase_user", user_id=USER, **WHY)
+    assert (erased(team), erased(outsiders)) == ([1, 2], [])
+    record_turn(team, 5, SECRET, SESSION, USER)
+    team.do("erase_user", user_id=USER, whole_conversations=True, **WHY)
+    assert erased(team) == [1, 2, 4, 5]
+
+
+def test_an_unknown_id_and_a_reason_that_holds_the_id_are_refused(team):
+    record_people(team)
+    assert refusal(team.api.send("/erasures/user", {"user_id": "nobody", **WHY})) == (404, "not_found")
+    for spelling in (USER, USER.capitalize()):
+        named = {"user_id": USER, "reason": f"{spelling} asked"}
+        assert refusal(team.api.send("/erasures/user", named)) == (400, "invalid_argument")
+
+
+def test_a_preview_that_runs_out_of_time_says_so(team, monkeypatch):
+    record_people(team)
+    monkeypatch.setattr(choosing, "COUNTING_SECONDS", -1)
+    details = team.api.preview("/erasures/user", {"user_id": USER, **WHY})["details"]
+    assert (details["will_erase"], details["counted_everything"]) == ({"runs": 2}, False)
+    assert "What will go, at least:\n  runs: 2" in describe_preview(details)
+
+
+def test_a_tombstone_takes_no_spans_and_is_never_scored_queued_or_copied(team):
+    team.do("create_evaluator", **rule())
+    team.do("upsert_eval_sampling_rule", **sampling("says_yes"))
+    team.do("create_rubric", **rubric())
+    record_people(team)
+    team.do("create_backfill", evaluator=exact())
+    team.do("erase_run", **FIRST)
+
+    assert team.record(span(9, trace=1)).reasons == ["The run was erased, and takes no more spans."]
+    let_runs_settle(team)
+    sample(team)
+    for model in (StoredFragment, SearchEntry, Result):
+        assert not model._default_manager.filter(run__run_id=run_id(1)).exists()
+    assert not Job.of(team.project).filter(subject_ref=run_id(1)).exists()
+    asked = {"name": "Queue", "rubric": {"rubric_id": "quality", "version": 1}, "fill": {}}
+    for kind, intact in ((SubjectKind.RUN, 2), (CONVERSATION, 1)):
+        assert team.do("create_review_queue", **asked, subject_kind=kind).added == intact
+        assert team.do("add_dataset_cases", dataset_id="cases", subject_kind=kind).added == intact
+    api, named = team.api, {"evaluator": exact(), "subject_ref": run_id(1)}
+    for response in (
+        api.get(f"/runs/{run_id(1)}"),
+        api.send("/evaluation/evaluate", named),
+        api.send("/evaluation/evaluate", named | {"subject_kind": CONVERSATION, "subject_ref": SESSION}),
+        api.send("/evaluation/datasets/cases/cases", {"filter": {"run_ids": [run_id(1)]}}),
+    ):
+        assert refusal(response) == (410, "erased")
+        assert "UTC. Reason: Ticket 41" in response.json()["error"]["message"]
+
+
+def test_a_reviewer_is_not_handed_an_erased_item_and_cannot_reopen_one(team):
+    record_people(team)
+    team.do("create_rubric", **rubric())
+    queue = team.do("create_review_queue", name="Q", rubric={"rubric_id": "quality", "version": 1}, fill={})
+    item = QueueItem.of(team.project).get(subject_ref=run_id(1))
+    do_as(team, "reviewer", "submit_review", item_id=item.item_id, answers={"says_yes": "pass"})
+    do_as(team, "reviewer", "lease_review_items", queue_id=queue.queue_id, count=5)
+    team.do("erase_conversation", conversation_id=SESSION, **WHY)
+
+    leased = do_as(team, "reviewer", "lease_review_items", queue_id=queue.queue_id, count=5)
+    assert [each.subject_ref for each in leased.items] == [run_id(3)]
+    page = words(team.browser().get(f"/p/support/queues/{queue.queue_id}/"))
+    assert "Settled 1 of 2" in page
+    assert "No message was recorded" not in page
+    with pytest.raises(Refusal, match="Ticket 41"):
+        do_as(team, "reviewer", "undo_review", item_id=item.item_id)
+    with pytest.raises(Refusal, match="2 erased"):
+        team.do("add_reviewed_dataset_cases", dataset_id="cases", queue_id=queue.queue_id)
+
+
+def test_a_session_that_comes_back_can_be_scored_and_erased_again(team):
+    team.do("create_evaluator", **rule())
+    for trace in (1, 2):
+        record_turn(team, trace, SECRET, SESSION)
+        scored = team.do(
+            "evaluate_subject", evaluator=exact(), subject_kind=CONVERSATION, subject_ref=SESSION
+        )
+        assert not scored.reused
+        team.do("erase_conversation", conversation_id=SESSION, **WHY)
+    assert refusal(team.api.get(f"/conversations/{SESSION}")) == (410, "erased")
+    assert [each["stale"] for each in team.api.read("/evaluation/results")["results"]] == [False, False]
+
+
+@committing
+def test_a_short_id_erases_nothing_that_merely_resembles_it(team):
+    record_turn(team, 1, SECRET, "7", "7")
+    team.do("import_dataset_cases", dataset_id="cases", content="case_id,input\n7,Order 7\n")
+    team.do("create_evaluator", **rule())
+    backfill = team.do("create_backfill", evaluator=exact(), filter={"user_id": "7", "q": "7"})
+    team.do("erase_user", user_id="7", reason="Ticket 77")
+    finish_erasures()
+    assert team.api.read("/evaluation/datasets/cases/cases")["cases"][0]["input"] == "Order 7"
+    kept = team.api.read(f"/evaluation/backfills/{backfill.backfill_id}")["filter"]
+    assert (kept["q"], kept["user_id"][:7]) == ("7", "erased-")
+
+
+@committing
+@pytest.mark.parametrize(
+    ("user", "theirs", "others"),
+    [
+        ("7", [{"user_id": "7"}, {"session_id": "12"}], [{"user_id": "12"}, {"session_id": "7"}]),
+        ("Customer 12", [{"who": "Customer 12, again"}], [{"who": "Customer 123"}, {"who": "MyCustomer 12"}]),
+    ],
+)
+def test_other_peoples_cases_stay_though_their_ids_look_alike(team, user, theirs, others):
+    record_turn(team, 1, SECRET, "12", user)
+    cases = [
+        json.dumps({"case_id": f"c{number}", "input": "Hello", "attributes": attributes})
+        for number, attributes in enumerate(theirs + others)
+    ]
+    team.do("import_dataset_cases", dataset_id="cases", content="\n".join(cases))
+    team.do("erase_user", user_id=user, **WHY)
+    finish_erasures()
+    left = team.api.read("/evaluation/datasets/cases/cases")["cases"]
+    assert [case["attributes"] for case in left if not case["erased"]] == others
+
+
+def test_a_session_that_comes_back_is_sampled_again(team):
+    team.do("create_evaluator", **rule())
+    team.do("upsert_eval_sampling_rule", **sampling("says_yes", subject_kind=CONVERSATION))
+    for trace in (1, 2):
+        record_turn(team, trace, SECRET, SESSION)
+        let_runs_settle(team)
+        sample(team)
+        assert Result.of(team.project).count() == trace
+        team.do("erase_conversation", conversation_id=SESSION, **WHY)
+
+
+def test_the_overview_says_that_it_counts_erased_runs_and_misses_deleted_ones(team):
+    record_people(team)
+    assert not re.search("erased|Retention", words(team.browser("viewer").get("/p/support/")))
+    team.do("erase_conversation", conversation_id=SESSION, **WHY)
+    team.do("set_retention", days=1)
+    overview = words(team.browser("viewer").get("/p/support/?days=7"))
+    assert "Runs 3" in overview
+    assert "2 of these runs were erased" in overview
+    assert "Retention deletes a run 1 day after it arrived" in overview
+
+
+@committing
+def test_a_repeated_write_whose_receipt_was_erased_is_not_applied_again(team):
+    record_people(team)
+    team.do("create_evaluator", **rule())
+    route, body = "/evaluation/evaluate", {"evaluator": exact(), "subject_ref": run_id(1)}
+    token = team.api.preview(route, body)["confirm_token"]
+    team.api.send(route, body, token=token)
+    team.do("erase_run", **FIRST)
+    finish_erasures()
+    assert "This write was applied" in team.api.send(route, body, token=token).json()["error"]["message"]
+
+
+@committing
+def test_a_large_erasure_goes_in_batches_and_resumes_after_a_crash(team, monkeypatch):
+    monkeypatch.setattr(progress, "RUNS_A_BATCH", 2)
+    for trace in range(1, 6):
+        record_turn(team, trace, SECRET, user=USER)
+    work()
+    begun = team.do("erase_user", user_id=USER, **WHY)
+    assert (begun.working_on, begun.erased) == ("runs", {"runs": 2})
+    with monkeypatch.context() as crashing, pytest.raises(ZeroDivisionError):
+        crashing.setattr(AuditEntries, "holds", lambda *given: 1 / 0)
+        finish_erasures()
+    route = f"/erasures/{begun.erasure_id}/status"
+    stuck = team.api.read(route)
+    assert (stuck["status"], stuck["working_on"]) == ("running", "audit entries")
+    finish_erasures()
+    assert (team.api.read(route)["status"], team.api.read(route)["erased"]) == ("done", {"runs": 5})
+    assert (columns_holding(SECRET), files_holding(SECRET)) == (set(), [])
+
+
+@committing
+def test_it_is_not_done_while_a_reader_keeps_old_pages_in_the_log(team):
+    record_people(team)
+    if connection.vendor == "sqlite":
+        with closing(sqlite3.connect(connection.settings_dict["NAME"])) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT count(*) FROM runs_storedrun").fetchall()
+            team.do("erase_run", **FIRST)
+            finish_erasures()
+            assert team.api.read("/erasures")["erasures"][0]["working_on"] == "the database's log"
+    else:
+        team.do("erase_run", **FIRST)
+    finish_erasures()
+    assert team.api.read("/erasures")["erasures"][0]["status"] == "done"
+
+
+def test_an_indexer_that_read_the_run_before_does_not_bring_its_words_back(team, monkeypatch):
+    record_turn(team, 1, SECRET)
+    terms = tasks.run_terms
+
+    def erase_meanwhile(run):
+        team.do("erase_run", **FIRST)
+        return terms(run)
+
+    monkeypatch.setattr(tasks, "run_terms", erase_meanwhile)
+    tasks.index_runs()
+    assert (erased(team), SearchEntry.objects.count()) == ([1], 0)
+
+
+def test_a_scorer_that_read_the_run_before_stores_nothing(team):
+    record_turn(team, 1, SECRET)
+    team.do("create_evaluator", **rule())
+    version = find_version(team.project, "says_yes", 1)
+    subjects = [find_subject(team.project, SubjectKind.RUN, run_id(1))]
+    outcomes = score(version, subjects)
+    team.do("erase_run", **FIRST)
+    store(version, subjects, outcomes, Requester("operator", "Tests"))
+    assert not Result.of(team.project).exists()
+
+
+@committing
+def test_a_scorer_that_read_a_case_before_does_not_quote_it_on_anothers_run(team, monkeypatch):
+    record_people(team)
+    team.do("create_evaluator", **rule())
+    freeze_chats(team)
+    start_experiment(team)
+    scoring = backfills.score_unattended
+
+    def erase_meanwhile(version, subjects):
+        outcomes = scoring(version, subjects)
+        if any(subject.expected for subject in subjects):
+            team.do("erase_user", user_id=USER, reason="Ticket 41")
+            finish_erasures()
+        return outcomes
+
+    monkeypatch.setattr(backfills, "score_unattended", erase_meanwhile)
+    backfills.score_batches(0)
+    assert erased(team) == [1, 2]
+    assert columns_holding(SECRET) == set()
+
+    BackfillBatch.objects.update(leased_until=timezone.now())
+    backfills.score_batches(0)
+    assert not BackfillBatch.objects.filter(finished_at=None).exists()
+    assert columns_holding(SECRET) == set()
+
+
+@committing
+def test_a_judges_answer_that_comes_after_the_erasure_is_paid_for_and_not_stored(team, provider):
+    open_for_judging(team)
+    record_people(team)
+    api, body = (
+        team.api,
+        {"evaluator": exact("helpful"), "subject_kind": CONVERSATION, "subject_ref": SESSION},
+    )
+
+    def ask():
+        with closing(connection):
+            return api.confirm("/evaluation/evaluate", body)
+
+    provider.hold()
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(ask)
+        provider.wait_for(1)
+        team.do("erase_user", user_id=USER, **WHY)
+        finish_erasures()
+        provider.release()
+    assert refusal(asking.result()) == (410, "erased")
+    assert PaidAttempt.of(team.project).get().state == "answered"
+    assert (Result.of(team.project).count(), columns_holding(SECRET)) == (0, set())
+
+
+def test_an_eraser_can_change_only_the_columns_that_it_declares(team):
+    with pytest.raises(AppendOnlyError):
+        Results().redact(Result.of(team.project), numeric_value=1)
+    with pytest.raises(AppendOnlyError):
+        Results().delete(Result.of(team.project))
