@@ -4,6 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 # A library that was preloaded was imported by another process.
@@ -143,5 +144,7 @@ def test_starts_at_once_each_get_their_own_environment_and_exit_code(bench):
 
 def test_starts_go_on_cold_when_the_server_has_died(bench):
     bench.open("import os; print(os.getppid())", warm=True)
-    os.kill(bench.start().said, signal.SIGKILL)
+    server = bench.start().said
+    assert server in {child.pid for child in psutil.Process().children()}
+    os.kill(server, signal.SIGKILL)
     assert bench.start().said == os.getpid()

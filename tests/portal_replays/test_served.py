@@ -8,6 +8,7 @@ from pathlib import Path
 
 from replays.engine.yaml_writing import dump
 from tests.portal_replays.studio import REFUNDS, WAITS, entry, import_scene, is_alive, waiting_agents
+from tests.processes.watching import cluster
 from tests.support.portal import eventually
 
 # In place of waiting out the dead worker's 30 seconds.
@@ -42,7 +43,10 @@ def test_a_killed_workers_trial_is_run_again_and_reads_as_a_local_run(portal, he
     before = create("shop")
     (first,) = waiting_agents()
     assert portal.run("replays", "wait", before, "--timeout", 0).returncode == 3
-    os.kill(parent_of(first), signal.SIGKILL)
+    worker = parent_of(first)
+    # An orphan's parent is a process of the machine, not of this test.
+    assert worker in cluster(portal)
+    os.kill(worker, signal.SIGKILL)
     eventually(lambda: not is_alive(first))
     Path("go").touch()
     subprocess.run([sys.executable, "-Pc", END_LEASES], env=portal.env, check=True)
