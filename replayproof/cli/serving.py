@@ -69,7 +69,9 @@ def demo(
         project = load_demo(traces)
 
         def announce() -> None:
-            for part in narrate(project, web.url, traces, example if replays else None):
+            for part in narrate(project, web.url, traces, example if replays else None, web.stopping):
+                if web.stopping.is_set():
+                    return
                 say(part)
 
         web.run(announce)

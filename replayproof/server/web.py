@@ -12,6 +12,7 @@ from replayproof.cli.output import Failure
 
 # A request that waits for a judge holds its thread.
 THREADS = 32
+LAST_STEP_SECONDS = 30
 
 
 class WebServer:
@@ -31,9 +32,10 @@ class WebServer:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.name = f"[{host}]" if ":" in host else host
         self.url = f"http://{self.name}:{self.socket.getsockname()[1]}"
+        self.stopping = threading.Event()
 
     def run(self, announce: Callable[[], None]) -> None:
-        """Serves until Ctrl-C or SIGTERM. `announce` runs beside it, and may take a while."""
+        """Serves until Ctrl-C or SIGTERM. `announce` runs beside it, and should end on `stopping`."""
         from django import db
         from django.conf import settings
         from django.urls import resolve
@@ -72,5 +74,9 @@ class WebServer:
         # uvicorn raises the signal again once it has stopped, which would skip the workers' shutdown.
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, server.handle_exit)
-        threading.Thread(target=announce, daemon=True).start()
+        announcer = threading.Thread(target=announce, daemon=True)
+        announcer.start()
         server.run([self.socket])
+        self.stopping.set()
+        # At exit Python removes temporary folders, even one that a thread is still filling.
+        announcer.join(LAST_STEP_SECONDS)

@@ -2,6 +2,7 @@
 
 import stat
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -71,3 +72,11 @@ def test_without_the_agent_it_says_what_to_do_and_walks_the_suite(
     assert str(walk.replay_id) in said
     assert (walk.kind, walk.tests.count()) == ("sandbox", 16)
     assert agents_file.read_text() == "agents: ["
+
+
+def test_a_stop_ends_the_wait_for_the_replays(project, agents_file):
+    # A third look raises, where a real event would leave the test hanging.
+    stopping = Mock(wait=Mock(side_effect=[False, True]))
+    (said,) = release_story(operator_actor(project), HELPDESK_FILES[0], EXAMPLE, stopping)
+    assert "The workers are replaying" in said
+    assert Replay.of(project).filter(finished_at=None).count() == 2

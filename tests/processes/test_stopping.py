@@ -30,6 +30,29 @@ def test_ctrl_c_stops_make_demo(command):
     press_ctrl_c(command)
 
 
+SLOW_ANNOUNCER = """
+import time
+from replayproof.server.bootstrap import start_django
+from replayproof.server.web import WebServer
+start_django()
+web = WebServer("127.0.0.1", 0)
+
+def announce():
+    print("Begun", flush=True)
+    web.stopping.wait()
+    time.sleep(1)
+    print("Finished", flush=True)
+
+web.run(announce)
+"""
+
+
+def test_ctrl_c_lets_the_announcer_finish_its_step(command):
+    command.launch(sys.executable, "-Pc", SLOW_ANNOUNCER).wait_for("Begun")
+    press_ctrl_c(command)
+    assert "Finished" in command.log
+
+
 @pytest.mark.parametrize("moment", ["while it migrates", "while the workers start"])
 def test_ctrl_c_during_start_up(command, moment):
     command.launch(command.command, "demo", "--port", "0")

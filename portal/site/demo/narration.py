@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from threading import Event
 
 from django.conf import settings
 from django.db import connection
@@ -20,19 +21,23 @@ from replays.engine.errors import Refused
 PATIENCE_SECONDS = 60
 
 
-def narrate(project: Project, url: str, traces: Path, example: Path | None) -> Iterator[str]:
-    """Without the example's folder, nothing is replayed."""
+def narrate(
+    project: Project, url: str, traces: Path, example: Path | None, stopping: Event | None = None
+) -> Iterator[str]:
+    """Without the example's folder, nothing is replayed. `stopping` ends each wait."""
+    stopping = stopping or Event()
     try:
-        yield _greeting(project, url)
+        yield _greeting(project, url, stopping)
         if example:
-            yield from (f"\n{part}" for part in release_story(operator_actor(project, url), traces, example))
+            story = release_story(operator_actor(project, url), traces, example, stopping)
+            yield from (f"\n{part}" for part in story)
     except (Refusal, Refused) as refusal:
         yield f"\nThe demo's replays stopped ({refusal.code}). {refusal.message} The portal is still running."
     finally:
         connection.close()
 
 
-def _greeting(project: Project, url: str) -> str:
+def _greeting(project: Project, url: str, stopping: Event) -> str:
     """Waits for the first scores, then says where to go."""
     production = StoredRun.production(project)
     waiting = [
@@ -41,7 +46,8 @@ def _greeting(project: Project, url: str) -> str:
     ]
     deadline = time.monotonic() + PATIENCE_SECONDS
     while (busy := any(work.exists() for work in waiting)) and time.monotonic() < deadline:
-        time.sleep(0.1)
+        if stopping.wait(0.1):
+            break
     lines = [
         f"{production.count():,} runs and {Result.of(project).count():,} scores are in {SLUG}."
         + (" The workers are still at it." if busy else ""),

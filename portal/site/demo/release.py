@@ -5,10 +5,10 @@ Every step looks for its own earlier result first, so a demo that was stopped go
 
 import shlex
 import sys
-import time
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Event
 
 from evals.scoring.gates.findings import OUTCOME_WORDS
 from portal.core.actors import Actor
@@ -27,8 +27,11 @@ NAMES = {ORIGINAL: "Original agent", FIXED: "Fixed agent", None: "Sandbox walk"}
 LOOK_SECONDS = 0.5
 
 
-def release_story(operator: Actor, traces: Path, example: Path) -> Iterator[str]:
+def release_story(
+    operator: Actor, traces: Path, example: Path, stopping: Event | None = None
+) -> Iterator[str]:
     """What to tell the user, as each part is ready."""
+    stopping = stopping or Event()
 
     def url(page: str, *parts: object, **query: object) -> str:
         return operator.base_url + page_url(operator, page, *parts, **query)
@@ -45,7 +48,8 @@ def release_story(operator: Actor, traces: Path, example: Path) -> Iterator[str]
     lines = [f"The gate “{NAME}”:"]
     for replay in (original, fixed):
         while replay.finished_at is None:
-            time.sleep(LOOK_SECONDS)
+            if stopping.wait(LOOK_SECONDS):
+                return
             replay.refresh_from_db()
         if replay.stopped:
             why = replay.stopped["message"]
