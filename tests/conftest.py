@@ -5,7 +5,9 @@ from uuid import uuid4
 import pytest
 from django.conf import settings
 
+from portal.core.models import Project
 from portal.gateway.config import gateway_from
+from portal.runs.models import TallyNote
 from tests.support.judging import MODEL
 from tests.support.needs import need
 from tests.support.portal import Portal
@@ -47,6 +49,14 @@ def postgres():
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres):
     """Each test process has a server or a file of its own, so no name needs changing."""
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_notes(request):
+    """Emptying the tables after a test fires triggers, whose notes stay or not by the tables' order."""
+    if {"db", "transactional_db"} & set(request.fixturenames):
+        request.getfixturevalue("db")
+        TallyNote.across_projects.exclude(project__in=Project.objects.all()).delete()
 
 
 @pytest.fixture

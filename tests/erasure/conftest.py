@@ -1,13 +1,6 @@
 import pytest
 
 from portal.runs.erasure import choosing
-from portal.runs.models import TallyNote
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_notes(db):
-    """Emptying the tables after a test fires triggers, whose notes name that test's conversations."""
-    TallyNote.across_projects.all().delete()
 
 
 @pytest.fixture(autouse=True)

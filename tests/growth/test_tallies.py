@@ -230,3 +230,13 @@ def test_a_worker_that_was_overtaken_stores_nothing(team, monkeypatch):
     monkeypatch.setattr(keeping, "count_shares", overtaken)
     keeping.tally_oldest()
     assert read_figures(team.project, PERIODS[0]).count(RUNS) == 1
+
+
+def test_notes_of_a_project_that_is_gone_hold_up_no_others(team, monkeypatch):
+    monkeypatch.setattr(keeping, "NOTES_A_STEP", 2)
+    TallyNote.across_projects.bulk_create(TallyNote(project_id=10**6, run_pk=run) for run in range(3))
+    team.record(*turn(1))
+    for _ in range(TallyNote.across_projects.count()):
+        keeping.tally_oldest()
+    assert not TallyNote.across_projects.exists()
+    assert TalliedConversation.of(team.project).count() == 1

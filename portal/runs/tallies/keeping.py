@@ -44,7 +44,12 @@ def tally_oldest() -> bool:
     # Notes are read before rows, so a change that the count misses has a note that stays.
     columns = "pk", "project", "conversation_id", "run_pk"
     notes = list(TallyNote.across_projects.order_by("pk").values_list(*columns)[:NOTES_A_STEP])
-    for project in Project.objects.filter(pk__in={note[1] for note in notes}):
+    noted = {note[1] for note in notes}
+    projects = Project.objects.in_bulk(noted)
+    # Deleting a project's rows writes notes too, and they would stay at the head of the line for good.
+    if gone := noted - projects.keys():
+        TallyNote.across_projects.filter(project__in=gone).delete()
+    for project in projects.values():
         own = [note for note in notes if note[1] == project.pk]
         scored = StoredRun.across_projects.filter(pk__in={run for *_, run in own if run})
         conversations = {conversation for _, _, conversation, _ in own if conversation is not None}
