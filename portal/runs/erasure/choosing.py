@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
+from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.runs.erasure.burying import RUNS, RUNS_A_BATCH, batch_of
 from portal.runs.erasure.erasers import RUN_ERASERS, SEARCHES
@@ -65,9 +66,9 @@ def count_places(targets: Targets) -> tuple[dict[str, int], bool]:
     def count_runs() -> bool:
         waiting = sorted(targets.runs - counted)
         counted.update(waiting)
-        for start in range(0, len(waiting), RUNS_A_BATCH):
-            runs = StoredRun.of(project).filter(run_id__in=waiting[start : start + RUNS_A_BATCH])
-            if start and time.monotonic() > ends:
+        for done, run_ids in enumerate(in_batches(waiting, RUNS_A_BATCH)):
+            runs = StoredRun.of(project).filter(run_id__in=run_ids)
+            if done and time.monotonic() > ends:
                 counts[RUNS] += runs.filter(erased_at=None).count()
                 continue
             batch = batch_of(project, targets.erasure, runs)

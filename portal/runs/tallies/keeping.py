@@ -8,6 +8,7 @@ from django.db.models import F
 from pydantic_core import from_json, to_json
 
 from portal.core.background import WAKE_UP_SECONDS, sweep, wake
+from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.runs.models import StoredRun, TalliedConversation, TallyBucket, TallyNote
 from portal.runs.tallies.shares import SOURCES, Share, count_shares
@@ -104,10 +105,8 @@ def _tally(project: Project, conversations: set[str], note_pks: list[int]) -> No
 def _with_stored(project: Project, change: Buckets) -> list[TallyBucket]:
     for hours in (ALL_TIME[0], *REACH):
         numbers = [number for length, number in change.sums if length == hours]
-        for start in range(0, len(numbers), BUCKETS_A_QUERY):
-            stored = TallyBucket.of(project).filter(
-                hours=hours, number__in=numbers[start : start + BUCKETS_A_QUERY]
-            )
+        for batch in in_batches(numbers, BUCKETS_A_QUERY):
+            stored = TallyBucket.of(project).filter(hours=hours, number__in=batch)
             for number, text in stored.values_list("number", "sums_json"):
                 for key, amounts in from_json(text).items():
                     add(change.sums[hours, number], key, amounts)

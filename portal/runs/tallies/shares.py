@@ -8,6 +8,7 @@ from typing import NamedTuple
 from django.db.models import Count, Min, Q, Sum, TextField
 from django.db.models.functions import Cast, Left
 
+from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.runs.models import StoredRun
 from portal.traces.run import RunStatus
@@ -87,9 +88,8 @@ def count_shares(
 ) -> dict[str, Share]:
     """A conversation that has no rows left has an empty share."""
     shares: dict[str, Share] = {each: [] for each in conversation_ids}
-    wanted = list(shares)
-    for start in range(0, len(wanted), CONVERSATIONS_A_QUERY):
+    for batch in in_batches(shares, CONVERSATIONS_A_QUERY):
         for source in sources:
-            for conversation, entry in source(project, wanted[start : start + CONVERSATIONS_A_QUERY]):
+            for conversation, entry in source(project, batch):
                 shares[conversation].append(entry)
     return shares
