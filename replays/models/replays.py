@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from portal.core.models import ProjectOwned
 from portal.runs.models import StoredRun
+from replays.engine.trials.result import TrialResult
 from replays.engine.world.log import Event
 from replays.models.packed import unpack
 from replays.models.suites import Suite
@@ -89,3 +90,8 @@ class Trial(ProjectOwned):
     @property
     def events(self) -> list[Event]:
         return list(unpack(self.packed_events)) if self.packed_events else []
+
+    @property
+    def outcome(self) -> TrialResult | None:
+        """Its result under today's rule. Read this, and never `result`."""
+        return None if self.result is None else TrialResult.model_validate(self.result)

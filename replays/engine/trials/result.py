@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from evals.scoring.verdict import Conduct, Verdict
 from replays.engine.scenes.grading import Result
 from replays.engine.world.log import Party
 
@@ -68,6 +69,25 @@ class TrialResult(BaseModel):
     # customer_done, turn_limit, time_limit, recording_ended, crash or fault.
     ended: str = "customer_done"
     duration_ms: float = 0
+
+    @property
+    def conduct(self) -> Conduct:
+        unfinished = "The trial ran out of time." if self.ended == "time_limit" else None
+        if not self.valid:
+            # Not the fault's message, which can quote the conversation to someone who may not read traces.
+            cause = f" ({self.fault.code})" if self.fault else ""
+            unfinished = f"The trial is invalid{cause}. Its page says why."
+        return Conduct(crashed=self.crash is not None, unfinished=unfinished)
+
+    @property
+    def skipped(self) -> list[str]:
+        """The checks that the user chose not to grade."""
+        return [check["name"] for check in self.checks if check.get("status") == "skipped"]
+
+    @property
+    def verdict(self) -> Verdict:
+        asked = (check for check in self.checks if check.get("status") != "skipped")
+        return self.conduct.verdict(check.get("passed") for check in asked)
 
     @property
     def rests_on_simulated(self) -> bool:
