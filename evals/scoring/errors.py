@@ -22,11 +22,11 @@ class InvalidConfig(Exception):
 
 
 def unknown_name(noun: str, given: str, valid: Collection[str]) -> str:
-    cause = f"{quote(given)} is not a known {noun}. Did you mean {_nearest(given, valid)}?"
+    cause = f"{quote(given)} is not a known {noun}. Did you mean {nearest_name(given, valid)}?"
     return f"{cause} Choose from {', '.join(valid)}." if len(valid) <= MAX_LISTED_NAMES else cause
 
 
-def _nearest(given: str, valid: Collection[str]) -> str:
+def nearest_name(given: str, valid: Collection[str]) -> str:
     typed = given[:100].lower()
 
     def likeness(name: str) -> float:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evals.scoring.config_json import ConfigModel
 from evals.scoring.readers import Runs, tool_calls
+from evals.scoring.trajectory.resemblance import arguments_resemble, plain_name
 from evals.scoring.values import as_text
 from evals.scoring.wording import MAX_QUOTED, clip, first_few, quote
 
@@ -52,15 +53,26 @@ class CallPattern(ConfigModel):
     tool: Annotated[str, Field(min_length=1, max_length=200)]
     arguments: dict[str, Any] = {}
     by_turn: Annotated[int, Field(ge=1)] | None = None
+    # On a prohibition: the author knows that no recorded data has this tool, argument or value.
+    unseen: bool = False
 
     def fits(self, call: Call) -> bool | None:
-        """None when the answer depends on arguments that were not recorded."""
-        if call.tool != self.tool or (self.by_turn is not None and call.turn > self.by_turn):
+        """For a call that is required. None when the answer depends on arguments that were not recorded."""
+        if call.tool != self.tool or self._too_late(call):
             return False
         if not self.arguments:
             return True
         # Text in place of an object is what a cut or masked attribute leaves.
         return _is_subset(self.arguments, call.arguments) if isinstance(call.arguments, dict) else None
+
+    def catches(self, call: Call) -> bool | None:
+        """For a call that is prohibited: no other case, spacing, quotes, type or list-wrapping gets by."""
+        if plain_name(call.tool) != plain_name(self.tool) or self._too_late(call):
+            return False
+        return arguments_resemble(self.arguments, call.arguments) if self.arguments else True
+
+    def _too_late(self, call: Call) -> bool:
+        return self.by_turn is not None and call.turn > self.by_turn
 
     def covers(self, other: "CallPattern") -> bool:
         """Whether every call that fits the other pattern fits this one."""

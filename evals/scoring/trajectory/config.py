@@ -48,6 +48,13 @@ class TrajectoryConfig(ConfigModel):
         return bool(self.steps) or (self.match == "exact" and "steps" in self.model_fields_set)
 
     @property
+    def prohibitions(self) -> dict[str, CallPattern]:
+        """The patterns that would hold for ever if misspelt, by their place in the config."""
+        return {f"forbid[{index}]": pattern for index, pattern in enumerate(self.forbid)} | {
+            f"require_before[{index}].then": pair.then for index, pair in enumerate(self.require_before)
+        }
+
+    @property
     def needs_arguments(self) -> bool:
         ordered = [pattern for pair in self.require_before for pattern in (pair.first, pair.then)]
         in_patterns = any(pattern.arguments for pattern in self.steps + self.forbid + ordered)

@@ -16,10 +16,10 @@ class Forbid:
     def __call__(self, trajectory: Trajectory) -> Finding:
         finding = NO_CALLS if trajectory.blind_by(self._pattern.by_turn) else Finding(True, "no such call")
         for call in trajectory.calls:
-            fits = self._pattern.fits(call)
-            if fits:
+            caught = self._pattern.catches(call)
+            if caught:
                 return Finding(False, f"called {call}")
-            if fits is None:
+            if caught is None:
                 finding = NO_ARGUMENTS
         return finding
 
@@ -34,7 +34,7 @@ class RequireBefore:
         doubt: Finding | None = None
         first_may_have_come = False
         for call in trajectory.calls:
-            is_then = self._then.fits(call)
+            is_then = self._then.catches(call)
             if is_then and not first_may_have_come and not trajectory.blind_by(call.turn):
                 return Finding(False, f"called {call} with no earlier call of {self._first}")
             if trajectory.blind_by(call.turn):

@@ -19,7 +19,7 @@ NO_CALLS = Finding(
 )
 NO_ARGUMENTS = Finding(
     None,
-    missing="A tool call's arguments were not recorded. "
+    missing="A tool call's arguments were not recorded, or are masked or cut off. "
     "Turn on content capture for tool calls in the agent's instrumentation.",
 )
 

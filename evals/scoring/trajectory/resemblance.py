@@ -1,0 +1,114 @@
+"""Names and values that a tool may well take for the same. Only prohibitions are matched this loosely."""
+
+import ast
+import re
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from evals.scoring.values import as_number, as_text
+from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured
+
+QUOTES = "\"'`‘’‚‛“”„‟«»‹›"
+MAX_LITERAL = 100_000
+
+_IGNORED = re.compile(rf"\s+|\\{{0,8}}[{QUOTES}]")
+_SEPARATORS = re.compile(r"[-_.]")
+_THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_SWITCH = {"true": True, "yes": True, "on": True, "1": True}
+_SWITCH |= {"false": False, "no": False, "off": False, "0": False}
+_ADDRESSES = re.compile(r"\s*[^\s,;@]+@[^\s,;@]+(?:\s*[,;]\s*[^\s,;@]+@[^\s,;@]+)+\s*")
+# An object or list that is still text after decoding was cut off.
+_CUT = re.compile(r"""\s*(?:\{\s*["']|\[\s*["'{\[]|\[[-0-9.,\s]+(?:…|$))""")
+_MASKED = re.compile(r"(?i)__redacted__|[\[<](?:redacted|masked|filtered|nested too deeply)[\]>]|\*{3,}")
+
+
+def folded(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    text = unicodedata.normalize("NFKC", text).casefold()
+    # Cf holds the characters that take no room, such as a zero-width space.
+    return "".join(each for each in text if unicodedata.category(each) != "Cf")
+
+
+def plain_name(name: str) -> str:
+    """One spelling for resetPassword, reset_password and "Reset password"."""
+    return _SEPARATORS.sub("", _IGNORED.sub("", folded(name)))
+
+
+def plain_value(value: Any) -> str:
+    """One spelling for a single value, whatever its case, spacing, quotes and type."""
+    text = _IGNORED.sub("", folded(repr(value) if isinstance(value, float) else as_text(value)))
+    number = as_number(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    if number is None:
+        return "null" if text == "none" else text
+    return str(int(number) if number == int(number) else number)
+
+
+def decoded(value: Any) -> Any:
+    """The object or list that a text spells, in JSON or as Python prints it. Anything else as it is."""
+    value = structured(value)
+    if not isinstance(value, str):
+        return value
+    if _ADDRESSES.fullmatch(value):
+        return [address.strip() for address in re.split("[,;]", value)]
+    if len(value) <= MAX_LITERAL and value.lstrip().startswith(("[", "{", "(")):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            literal = ast.literal_eval(value.strip())
+            if isinstance(literal, dict | list | tuple | set):
+                return safe_value(_as_json(literal))
+    return value
+
+
+def _as_json(literal: Any) -> Any:
+    if isinstance(literal, dict):
+        return {str(name): _as_json(value) for name, value in literal.items()}
+    return list(map(_as_json, literal)) if isinstance(literal, list | tuple | set) else literal
+
+
+def arguments_resemble(wanted: dict[str, Any], arguments: Any) -> bool | None:
+    """None when a call's arguments were not recorded, or cannot be read by name."""
+    arguments = decoded(arguments)
+    sets = list(map(decoded, arguments)) if isinstance(arguments, list) else [arguments]
+    return _any(resembles(wanted, each) if isinstance(each, dict) else None for each in sets)
+
+
+def resembles(wanted: Any, actual: Any, depth: int = 0) -> bool | None:
+    """Whether `actual` holds all of `wanted`. None when the part that would tell is masked or cut off."""
+    if depth > 2 * MAX_VALUE_DEPTH:
+        return None
+    wanted, actual, depth = decoded(wanted), decoded(actual), depth + 1
+    if isinstance(wanted, list) and wanted:
+        listed = actual.split(",") if isinstance(actual, str) and len(wanted) > 1 else []
+        return _all(_any(resembles(each, given, depth) for given in (actual, *listed)) for each in wanted)
+    if isinstance(actual, list):
+        return _any(resembles(wanted, each, depth) for each in actual) if actual else wanted == []
+    if isinstance(actual, dict):
+        if not isinstance(wanted, dict):
+            return wanted != [] and _any(resembles(wanted, each, depth) for each in actual.values())
+        given = [(plain_name(name), value) for name, value in actual.items()]
+        return _all(
+            _any(resembles(value, each, depth) for name, each in given if name == plain_name(key))
+            for key, value in wanted.items()
+        )
+    if not isinstance(wanted, dict | list) and _same(wanted, actual):
+        return True
+    return None if isinstance(actual, str) and (_CUT.match(actual) or _MASKED.fullmatch(actual)) else False
+
+
+def _same(wanted: Any, actual: Any) -> bool:
+    one, other = plain_value(wanted), plain_value(actual)
+    if {one, other} & {"true", "false"}:
+        return _SWITCH.get(one) == _SWITCH.get(other)
+    return one == other
+
+
+def _any(answers: Iterable[bool | None]) -> bool | None:
+    found = set(answers)
+    return True if True in found else None if None in found else False
+
+
+def _all(answers: Iterable[bool | None]) -> bool | None:
+    found = set(answers)
+    return False if False in found else None if None in found else True

@@ -1,0 +1,255 @@
+"""The tools, argument names and values that really occur, and why a prohibition could never fire on them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from evals.scoring.errors import nearest_name
+from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.trajectory.resemblance import decoded, folded, plain_name, plain_value
+from evals.scoring.values import as_text
+from evals.scoring.wording import MAX_QUOTED, clip, quote
+from portal.traces.run import Run, RunSummary, RunWithCalls
+
+HOW_TO_MARK = 'Correct it, or add "unseen": true to the call if it is meant to be unseen.'
+MAX_DEPTH = 16
+# How many values are compared to find the nearest. Whether a value occurs is never cut short.
+MAX_COMPARED = 5000
+
+# An address or a code is one word, so that a part of one does not occur. A CJK character is a word.
+_CJK = "\u2e80-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"[{_CJK}]|[0-9]{{1,3}}(?:,[0-9]{{3}})+\b(?:\.[0-9]+)?|(?:[^\W{_CJK}]|\b[@.+-]\b)+")
+# These cannot be misspelt.
+_ALWAYS_KNOWN = frozenset({"true", "false", "null", ""})
+
+
+@dataclass(slots=True)
+class Term:
+    """A tool, or one of its arguments at any depth."""
+
+    name: str
+    # By plain name.
+    parts: dict[str, "Term"] = field(default_factory=dict)
+    # As first recorded, by plain value.
+    values: dict[str, Any] = field(default_factory=dict)
+    # The plain names that were seen side by side with it, and so are not it under another name.
+    beside: set[str] = field(default_factory=set)
+    # A definition lists it.
+    declared: bool = False
+
+    def add_parts(self, names: Iterable[str]) -> list["Term"]:
+        keyed = [(plain_name(name), name) for name in names]
+        keys = {key for key, _ in keyed}
+        terms = [self.parts.get(key) or self.parts.setdefault(key, Term(name)) for key, name in keyed]
+        for term in terms:
+            term.beside |= keys
+        return terms
+
+
+@dataclass(frozen=True, slots=True)
+class Unseen:
+    """The first thing that a prohibition names and the data lacks."""
+
+    kind: Literal["tool", "argument", "value"]
+    given: str
+    # The tool and the arguments that lead to it.
+    path: tuple[str, ...]
+    # Trace text, if it is a value.
+    nearest: str | None
+    # It was recorded, but the candidate has `nearest` in its place.
+    replaced: bool = False
+
+    def sentence(self, *, name_nearest: bool = True) -> str:
+        """Without the nearest, it quotes nothing but the prohibition."""
+        place = clip(".".join(self.path), MAX_QUOTED)
+        if self.kind == "value":
+            cause = f"The value {quote(self.given)} of {place} occurs nowhere in the recorded data"
+        elif self.kind == "argument":
+            cause = f"{place} has no known argument {quote(self.given)}"
+        elif self.replaced:
+            cause = f"The agent no longer has the tool {quote(self.given)}"
+        else:
+            cause = f"The agent has no known tool {quote(self.given)}"
+        cause += ", so this prohibition could never fire."
+        if self.nearest is None or not name_nearest:
+            return cause
+        if self.replaced:
+            return f"{cause} It may have been renamed to {quote(self.nearest)}."
+        return f"{cause} The nearest real {self.kind} is {quote(self.nearest)}."
+
+
+class Vocabulary:
+    def __init__(self) -> None:
+        self._root = Term("")
+        # Each text or number that occurs, with its plain value and words once they were needed.
+        self._texts: dict[str, tuple[str, str] | None] = {}
+
+    @property
+    def tools(self) -> list[Term]:
+        return sorted(self._root.parts.values(), key=lambda tool: tool.name)
+
+    def add_tools(self, names: Iterable[str]) -> None:
+        """Tools that one agent had at the same time."""
+        self._root.add_parts(names)
+
+    def add_definition(self, name: str, parameters: Any = None, description: str | None = None) -> None:
+        """`parameters` is a JSON Schema."""
+        _declare(self._root.add_parts([name])[0], parameters, parameters, frozenset())
+        self.add_data([parameters, description])
+
+    def add_call(self, tool: str, arguments: Any = None, result: Any = None) -> None:
+        _record(self._root.add_parts([tool])[0], arguments, 0)
+        self.add_data([arguments, result])
+
+    def add_run(self, run: RunSummary) -> None:
+        self.add_tools(dict.fromkeys(run.tool_names or ()))
+        self.add_data([run.input, run.output, run.user_id, run.attributes])
+        if isinstance(run, Run | RunWithCalls):
+            for call in run.tool_calls:
+                self.add_call(call.name, call.arguments, [call.result, call.error])
+        if isinstance(run, Run):
+            self.add_data([step.documents for step in run.steps])
+            for message in run.messages:
+                self.add_data([message.content, *(request.arguments for request in message.requests)])
+
+    def add_data(self, data: Any) -> None:
+        """Text or JSON in which a value may occur."""
+        for value in single_values(data, keys=True):
+            self._texts.setdefault(as_text(value), None)
+
+    def has_value(self, value: Any) -> bool:
+        """As a whole value, or as whole words of a text."""
+        plain, words = plain_value(value), _spaced_words(as_text(value))
+        if plain in _ALWAYS_KNOWN or as_text(value) in self._texts:
+            return True
+        for text, read in self._texts.items():
+            if read is None:
+                read = self._texts[text] = (plain_value(text), _spaced_words(text))
+            if plain == read[0] or (words.strip() and words in read[1]):
+                return True
+        return False
+
+    def unseen(self, pattern: CallPattern, candidate: "Vocabulary | None" = None) -> Unseen | None:
+        """Why the prohibition could never fire. None if it can, or if its author marked it as unseen.
+
+        This vocabulary holds what was recorded, and `candidate` what the agent under test has and did.
+        A recorded tool or argument that the candidate lacks counts as removed, which is an honest fix,
+        unless the candidate has one that was never seen beside it: that may be the same one, renamed.
+        """
+        if pattern.unseen:
+            return None
+        both = (self, candidate or Vocabulary())
+        return next(_unseen({pattern.tool: pattern.arguments}, self._root, both[1]._root, (), both), None)
+
+    def _short_texts(self) -> Iterator[str]:
+        for text in self._texts:
+            yield from [text] if len(text) <= MAX_QUOTED and " " not in text else _WORD.findall(text)
+
+
+def single_values(data: Any, *, keys: bool = False, depth: int = 0) -> Iterator[Any]:
+    data = decoded(data)
+    if isinstance(data, dict):
+        data = [*data.values(), *(data if keys else ())]
+    if isinstance(data, list):
+        for each in data if depth < 2 * MAX_DEPTH else ():
+            yield from single_values(each, keys=keys, depth=depth + 1)
+    elif data is not None:
+        yield data
+
+
+def _spaced_words(text: str) -> str:
+    words = (plain_value(word) if word[0].isdigit() else word for word in _WORD.findall(folded(text)))
+    return f" {' '.join(words)} "
+
+
+def _record(term: Term, value: Any, depth: int) -> None:
+    value = decoded(value)
+    if depth > MAX_DEPTH or value is None:
+        return
+    if isinstance(value, list):
+        for each in value:
+            _record(term, each, depth + 1)
+    elif isinstance(value, dict):
+        for part, each in zip(term.add_parts(value), value.values(), strict=True):
+            _record(part, each, depth + 1)
+    else:
+        term.values.setdefault(plain_value(value), value)
+
+
+def _declare(term: Term, schema: Any, whole: Any, followed: frozenset[str]) -> None:
+    if isinstance(schema, list):
+        for each in schema:
+            _declare(term, each, whole, followed)
+    if not isinstance(schema, dict):
+        return
+    # Definitions that refer to one another could unfold without end.
+    if isinstance(link := schema.get("$ref"), str) and link not in followed and len(followed) < 4:
+        target = whole
+        for key in link.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        _declare(term, target, whole, followed | {link})
+    for key in ("items", "prefixItems", "anyOf", "oneOf", "allOf"):
+        _declare(term, schema.get(key), whole, followed)
+    for key in ("enum", "const", "default"):
+        _record(term, schema.get(key), 0)
+    if isinstance(properties := schema.get("properties"), dict):
+        for part, inner in zip(term.add_parts(properties), properties.values(), strict=True):
+            part.declared = True
+            _declare(part, inner, whole, followed)
+
+
+def _unseen(
+    wanted: Any, recorded: Term, own: Term, path: tuple[str, ...], both: tuple[Vocabulary, Vocabulary]
+) -> Iterator[Unseen]:
+    wanted = decoded(wanted)
+    if isinstance(wanted, list):
+        for each in wanted:
+            yield from _unseen(each, recorded, own, path, both)
+    elif isinstance(wanted, dict):
+        kind: Literal["tool", "argument"] = "argument" if path else "tool"
+        for name, value in wanted.items():
+            before, now = (term.parts.get(plain_name(name)) for term in (recorded, own))
+            if not before and not now:
+                real = [part.name for term in (own, recorded) for part in term.parts.values()]
+                yield Unseen(kind, name, path, nearest_name(name, real) if real else None)
+            elif before and not now and (successors := _successors(before, own, value if path else None)):
+                yield Unseen(kind, name, path, nearest_name(name, successors), replaced=True)
+            else:
+                yield from _unseen(value, before or Term(name), now or Term(name), (*path, name), both)
+    else:
+        plain = plain_value(wanted)
+        sent = plain in recorded.values or plain in own.values
+        if not sent and not any(each.has_value(wanted) for each in both):
+            given = as_text(wanted)
+            yield Unseen("value", given, path, _nearest_value(given, (own, recorded), both))
+
+
+def _successors(gone: Term, own: Term, forbidden: Any) -> list[str]:
+    """The candidate's tools or arguments that may be the recorded one under a new name."""
+    strangers = [part for key, part in own.parts.items() if key not in gone.beside]
+    if forbidden is None:
+        return [part.name for part in strangers]
+    # Calls leave optional arguments out, so one that only a call shows is suspect only for its value.
+    values = set(map(plain_value, single_values(forbidden)))
+    return [part.name for part in strangers if part.declared or _holds(part, values)]
+
+
+def _holds(term: Term, values: set[str]) -> bool:
+    return not values.isdisjoint(term.values) or any(_holds(part, values) for part in term.parts.values())
+
+
+def _nearest_value(given: str, arguments: Iterable[Term], both: Iterable[Vocabulary]) -> str | None:
+    """One that the argument was given, unless only another is much like it."""
+    sent = [as_text(value) for term in arguments for value in term.values.values()]
+    others = (text for each in both for text in each._short_texts() if abs(len(text) - len(given)) < 4)
+    for texts, cutoff in ((sent, 0.8), (others, 0.8), (sent, 0.0)):
+        by_folded: dict[str, str] = {}
+        for text in texts:
+            by_folded.setdefault(folded(text[:MAX_QUOTED]), text)
+            if len(by_folded) == MAX_COMPARED:
+                break
+        if close := get_close_matches(folded(given[:MAX_QUOTED]), by_folded, 1, cutoff):
+            return by_folded[close[0]]
+    return None

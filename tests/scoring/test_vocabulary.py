@@ -1,0 +1,93 @@
+import pytest
+
+from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.trajectory.vocabulary import Vocabulary
+from tests.scoring.builders import call, message, run
+
+SCHEMA = {
+    "properties": {
+        "order": {},
+        "mode": {"enum": ["full", "part"]},
+        "to": {"anyOf": [{"$ref": "#/$defs/To"}]},
+    },
+    "$defs": {"To": {"properties": {"iban": {}, "next": {"$ref": "#/$defs/To"}}}},
+}
+
+
+@pytest.fixture
+def recorded():
+    vocabulary = Vocabulary()
+    said = message("user", "Ask Ada Lovelace (ada@x.example) about the $1,250.00. 请给张伟退款")
+    calls = call("lookup", {"q": "x"}, result='{"ids": [777]}'), call("refund", {"order": "48362"})
+    vocabulary.add_run(run(*calls, messages=[said]))
+    vocabulary.add_definition("refund", SCHEMA)
+    return vocabulary
+
+
+def why(vocabulary, tool, arguments=None, candidate=None):
+    found = vocabulary.unseen(CallPattern(tool=tool, arguments=arguments or {}), candidate)
+    return found and (found.kind, found.nearest)
+
+
+def agent(*tools, calls=()):
+    vocabulary = Vocabulary()
+    vocabulary.add_tools(tools)
+    for tool, arguments in calls:
+        vocabulary.add_call(tool, arguments)
+    return vocabulary
+
+
+@pytest.mark.parametrize(
+    "value", [48362, ["48362"], 777, "ADA@x.example", "ada  lovelace", 1250, "张伟", "part", True, None]
+)
+def test_a_value_may_occur_anywhere_in_any_spelling(recorded, value):
+    assert why(recorded, "Refund", {"To": {"IBAN": value}}) is None
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "expected"),
+    [
+        ("refnd", {}, ("tool", "refund")),
+        ("refund", {"ordr": "48362"}, ("argument", "order")),
+        ("refund", {"q": "x"}, ("argument", "order")),
+        ("refund", {"to": {"ibn": 777}}, ("argument", "iban")),
+        ("refund", {"order": {"id": 48362}}, ("argument", None)),
+        ("refund", {"order": 4836}, ("value", "48362")),
+        ("refund", {"order": [48362, "ada@x.exampel"]}, ("value", "ada@x.example")),
+        ("refund", {"order": "ada@x"}, ("value", "48362")),
+        ("refund", {"mode": "ful"}, ("value", "full")),
+    ],
+)
+def test_what_is_unseen_is_named_with_the_nearest_real_one(recorded, tool, arguments, expected):
+    assert why(recorded, tool, arguments) == expected
+    assert recorded.unseen(CallPattern(tool=tool, arguments=arguments, unseen=True)) is None
+
+
+def test_a_removed_tool_is_an_honest_fix_and_a_renamed_one_is_not(recorded):
+    assert why(recorded, "refund", candidate=agent("lookup")) is None
+    assert why(recorded, "refund", candidate=agent("lookup", "pay_back")) == ("tool", "pay_back")
+    assert why(recorded, "refund", candidate=agent("refund", "pay_back")) is None
+    assert why(recorded, "pay_back", candidate=agent("pay_back")) is None
+
+
+def test_a_new_name_that_was_also_recorded_is_still_a_new_name(recorded):
+    recorded.add_run(run(call("lookup"), call("pay_back")))
+    assert why(recorded, "refund", candidate=agent("lookup", "pay_back")) == ("tool", "pay_back")
+
+
+def test_a_renamed_or_nested_argument_is_noticed(recorded):
+    def after(sent):
+        return why(recorded, "refund", {"order": 48362}, agent(calls=[("refund", sent)]))
+
+    assert after({"number": 48362}) == ("argument", "number")
+    assert after({"input": {"order": 48362}}) == ("argument", "input")
+    assert after({"note": "optional"}) is None
+    declared = Vocabulary()
+    declared.add_definition("refund", {"properties": {"number": {}}})
+    assert why(recorded, "refund", {"order": 48362}, declared) == ("argument", "number")
+
+
+def test_the_sentence_can_leave_out_recorded_text(recorded):
+    unseen = recorded.unseen(CallPattern(tool="refund", arguments={"order": "48326"}))
+    assert "48362" in unseen.sentence()
+    assert "48362" not in unseen.sentence(name_nearest=False)
