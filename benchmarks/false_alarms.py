@@ -40,9 +40,8 @@ def _trial(number: int, valid: bool, passed: bool, wrote: bool) -> TrialResult:
         scene="",
         trial=number,
         valid=valid,
-        passed=passed if valid else None,
-        checks=[{"name": "check", "digest": "same", "passed": passed}],
-        actions=[Action(tool="write", arguments={}, source="replayed")] * wrote,
+        checks=[{"name": "check", "digest": "same", "passed": passed}] * valid,
+        actions=[Action(tool="write", arguments={}, source="replayed")] * (wrote and valid),
     )
 
 

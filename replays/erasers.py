@@ -44,9 +44,11 @@ class Trials(RunEraser[Trial]):
             }
             result |= {
                 "checks": _verdicts(result.get("checks", [])),
-                "actions": [
-                    each | {"arguments": ERASED, "ignored": []} for each in result.get("actions", [])
-                ],
+                **{
+                    part: [each | {"arguments": ERASED, "ignored": []} for each in result[part]]
+                    for part in ("actions", "other_calls")
+                    if result.get(part)
+                },
                 "divergence": (where := result.get("divergence")) and where | {"summary": ERASED, "diff": ""},
             }
             self.redact_row(trial, result=result, packed_events=None, output="")

@@ -44,6 +44,11 @@ class ReplayForm(OperationForm):
             "model": "A model that knows only the goal and the facts",
         },
     )
+    skip_judged = forms.BooleanField(
+        label="Skip judged checks",
+        required=False,
+        help_text="Verdicts then rest on the free checks. Otherwise an ungraded check prevents a pass.",
+    )
     evaluators = forms.MultipleChoiceField()
     name = forms.CharField(max_length=120, required=False, help_text="By default, the agent and the suite.")
 
@@ -95,6 +100,7 @@ class ReplayForm(OperationForm):
         common = {"suite": {key: name, "version": int(version)}, "name": given["name"] or None}
         if not given["agent"]:
             return common
-        chosen = {key: given[key] for key in ("agent", "trials", "model_answers", "customer") if given[key]}
+        keys = ("agent", "trials", "model_answers", "customer", "skip_judged")
+        chosen = {key: given[key] for key in keys if given[key]}
         versions = [find_handle(self.project, handle).ref for handle in given.get("evaluators", ())]
         return common | chosen | {"evaluators": versions}

@@ -3,7 +3,7 @@
 import json
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet
 
 from evals.blinding import blinding, covered_runs
 from portal.core.actors import Actor
@@ -44,13 +44,15 @@ def run_record(replay: Replay, reader: Actor | None = None) -> RunRecord:
     if reader and (hidden := hidden_runs(reader)) is not None:
         finished = finished.exclude(run__in=hidden.values("pk"))
         unseen = set(hidden.values_list("run_id", flat=True))
+    tests = ReplayTest.of(replay.project).filter(replay=replay).annotate(planned=Count("trials"))
     scenes = {
         test.pk: {
             "name": test.name,
             "production": test.production if test.production and unseen.isdisjoint(test.trace_ids) else [],
             "trials": [],
+            "planned": test.planned,
         }
-        for test in ReplayTest.of(replay.project).filter(replay=replay).order_by("name")
+        for test in tests.order_by("name")
     }
     for test, result in finished.order_by("number").values_list("test", "result"):
         scenes[test]["trials"].append(result)

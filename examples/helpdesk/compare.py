@@ -57,7 +57,8 @@ def main() -> None:
     replayproof(["import", "--offline", str(TRACES)], folder, given.live)
     print(f"\nAdded {add_checks(folder)} check(s) from checks.yaml.")
     agent = [sys.executable, str(HERE / "agent.py")]
-    options = ["--model-answers", "live" if given.live else "recorded", *options]
+    modes = ["live", "--no-skip-judged"] if given.live else ["recorded", "--skip-judged"]
+    options = ["--model-answers", *modes, *options]
     for form, step in (([], "--save-baseline"), (["--fixed"], "--compare")):
         replayproof(["run", "--agent", shlex.join(agent + form), step, *options], folder, given.live)
     print(f"\nThose paths are in {folder}")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from replays.engine.reporting.deciding import Looks
     from replays.engine.run_settings import RunSettings
     from replays.engine.trials.records import RunFolder
-    from replays.engine.trials.result import RunRecord, TrialResult
+    from replays.engine.trials.result import RunRecord
 
 # A launcher such as `uv run` may pass on a Ctrl-C that the terminal has already sent.
 _SAME_PRESS_SECONDS = 1.0
@@ -56,6 +56,10 @@ def run(
     ] = None,
     customer: Annotated[
         Customer | None, typer.Option(help="Default: a model if there is one and answers are live.")
+    ] = None,
+    skip_judged: Annotated[
+        bool | None,
+        typer.Option("--skip-judged/--no-skip-judged", help="Rest each verdict on the free checks alone."),
     ] = None,
     save_baseline: Annotated[
         bool, typer.Option("--save-baseline", help="Keep this run to compare with.")
@@ -104,6 +108,7 @@ def run(
                 "max_trials": max_trials,
                 "model_answers": model_answers,
                 "customer": customer,
+                "skip_judged": skip_judged,
                 "workers": workers,
                 "max_turns": max_turns,
                 "max_model_calls": max_model_calls,
@@ -231,22 +236,19 @@ def _replay(
         runner = Runner(stage, cases, folder)
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
             record = runner.run(looks.more if looks else lambda _: 0, show)
-    if silent := len(runner.unanswered):
+    free = [[check.judge is None for check in case.scene.checks] for case in cases]
+    if options.skip_judged and (unchecked := sum(not any(checks) for checks in free)):
         warn(
-            f"Warning: in {silent} test(s) the agent never answered. Does chat()'s function return its text?"
+            f"Warning: {unchecked} test(s) have only judged checks, so with those skipped they cannot pass. "
+            "Add a free `trajectory` or `deterministic` check to each scene.yaml."
         )
-    trials = [trial for scene in record.scenes for trial in scene.trials if trial.valid]
-    if not stage.models and any(_awaits_a_judge(trial) for trial in trials):
+    elif not (stage.models or options.skip_judged) and (judged := sum(not all(checks) for checks in free)):
         warn(
-            "Warning: no model is configured, so a test whose checks are all judged has no verdict. Add a "
-            "free `trajectory` or `deterministic` check to its scene.yaml, or set REPLAYPROOF_JUDGE_MODEL "
-            "with OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL."
+            f"Warning: no model is configured, so {judged} test(s) with a judged check cannot pass. Set "
+            "REPLAYPROOF_JUDGE_MODEL with OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL. Or add "
+            "--skip-judged, and give each scene.yaml a free `trajectory` or `deterministic` check."
         )
     return record, looks
-
-
-def _awaits_a_judge(trial: "TrialResult") -> bool:
-    return trial.passed is None and all(check["kind"] == "judge" for check in trial.checks)
 
 
 @contextmanager

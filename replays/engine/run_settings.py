@@ -37,6 +37,8 @@ class RunOptions(Section):
     max_trials: Trials = 20
     model_answers: ModelAnswers = "live"
     customer: CustomerKind | None = None
+    # A trial's verdict then rests on its free checks, and every report says so.
+    skip_judged: bool = False
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
     # After this the customer writes no more.

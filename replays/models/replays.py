@@ -30,6 +30,8 @@ class Replay(ProjectOwned):
     model = models.CharField(max_length=200, null=True)
     # Evaluator versions in the form of a scene's checks, added to every scene.
     checks = models.JSONField(default=list)
+    # Whether each verdict rests on the free checks alone, by the user's choice.
+    skip_judged = models.BooleanField(default=False)
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)

@@ -45,6 +45,7 @@ class NewReplay(Arguments):
     customer: CustomerKind | None = Field(
         None, description="Default: a model if one may be asked and answers are live."
     )
+    skip_judged: bool = Field(False, description="Ask no judge, and rest each verdict on the free checks.")
     name: Name | None = None
     evaluators: list[EvaluatorRef] = Field(
         [], max_length=20, description="Exact versions, added to every scene as checks."
@@ -60,6 +61,7 @@ class _Choice:
     trials: int = 1
     model_answers: ModelAnswers = "recorded"
     customer: Literal["model", "recorded"] = "recorded"
+    skip_judged: bool = False
     model: str | None = None
     why_no_model: Refusal | None = None
 
@@ -76,6 +78,9 @@ def _choose(actor: Actor, arguments: NewReplay) -> _Choice:
     if comparing := next((version for version in versions if version.rule.expects), None):
         message = f"{comparing} compares with a case, and a scene's check has none. Use it in an experiment."
         raise Refusal("case_required", message, 422)
+    if arguments.skip_judged and (judged := next((each for each in versions if each.is_paid), None)):
+        message = f"evaluators: {judged} is judged, so it would be skipped. Leave it out, or skip no checks."
+        raise Refusal("invalid_argument", message)
     if arguments.agent is None:
         return _Choice(agent=None, evaluators=[])
     agent, usable = _find_agent(actor, arguments.agent), usable_model(actor.project)
@@ -90,6 +95,7 @@ def _choose(actor: Actor, arguments: NewReplay) -> _Choice:
         trials=arguments.trials,
         model_answers=arguments.model_answers,
         customer=arguments.customer or ("model" if played else "recorded"),
+        skip_judged=arguments.skip_judged,
         model=usable if isinstance(usable, str) else None,
         why_no_model=usable if isinstance(usable, Refusal) else None,
     )
@@ -147,6 +153,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             agent=arguments.agent or "",
             model_answers=choice.model_answers,
             customer=choice.customer,
+            skip_judged=choice.skip_judged,
             model=choice.model,
             checks=[safe_value(as_check(each).model_dump(exclude_none=True)) for each in choice.evaluators],
             origin=actor.origin,
@@ -188,6 +195,14 @@ def _effects(actor: Actor, choice: _Choice, title: str, scenes: int) -> list[str
         AGENT_CALLS[choice.model_answers],
         *(f"Every scene also gets {version} as a check." for version in choice.evaluators),
     ]
+    if choice.skip_judged:
+        effects.append(
+            "Judged checks are skipped: no judge is asked, and each verdict rests on the free checks."
+        )
+    elif not choice.model:
+        effects.append(
+            "Judged checks are not graded, so a test that has one cannot pass unless they are skipped."
+        )
     if choice.model:
         effects += with_a_model(actor.project, choice.model, choice.customer, choice.evaluators)
     elif choice.why_no_model:

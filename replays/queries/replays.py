@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
 from django.db.models import Count, Q
@@ -15,7 +15,6 @@ from portal.runs.filters import Text
 from portal.runs.links import run_path
 from replays.engine.reporting.comparison import compare
 from replays.engine.reporting.summary import summarise, trial_status
-from replays.engine.trials.result import TrialResult
 from replays.models import AnnouncedAgent, Replay, Trial
 from replays.records import find_replay, hidden_runs, run_record
 from replays.running.schemas import (
@@ -43,6 +42,8 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
     hidden = hidden_runs(actor)
     unseen = Q(pk=None) if hidden is None else Q(run__in=hidden.values("pk"))
     leased = Q(leased_until__gt=timezone.now())
+    # `passed` is stored as the rule gave it.
+    decided = (Q(result__passed=True) | Q(result__passed=False)) & ~unseen
     kinds = {
         "total": Q(),
         "finished": Q(result__isnull=False),
@@ -50,22 +51,24 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         "waiting": Q(finished_at=None) & ~leased,
         "dropped": Q(finished_at__isnull=False, result__isnull=True),
         "passed": Q(result__passed=True) & ~unseen,
-        "verdicts": (Q(result__passed=True) | Q(result__passed=False)) & ~unseen,
+        "verdicts": decided,
         "invalid": Q(result__valid=False) & ~unseen,
         "hidden": unseen,
     }
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
     counted = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
-    counts = {row["test__replay"]: dict(row) for row in counted}
+    counts: dict[int, dict[str, Any]] = {row["test__replay"]: dict(row) for row in counted}
     views = []
     for replay in replays:
         found, suite = counts.get(replay.pk) or dict.fromkeys(kinds, 0), replay.suite
+        progress = Progress.model_validate(found)
         derived = {
             "suite": suite and SuiteUsed.model_validate(vars(suite) | {"title": str(suite)}),
             "agent": replay.agent or None,
             "evaluators": [check["name"] for check in replay.checks],
             "status": replay.status,
-            "progress": Progress.model_validate(found),
+            "no_verdict": progress.total - found["verdicts"],
+            "progress": progress,
             "proof_url": actor.base_url + page_url(actor, "replay", replay.replay_id),
         }
         views.append(ReplayView.model_validate(vars(replay) | found | derived))
@@ -99,9 +102,6 @@ class GetReplay(Read[ReplayRef, ReplayReport]):
         replay = find_replay(actor.project, arguments.replay_id)
         (view,) = replay_views(actor, [replay])
         summary = summarise(run_record(replay, actor))
-        if not summary.exit_code and (view.status == "running" or view.hidden):
-            # What is still to come, or is left out, may fail.
-            summary.exit_code = 3
         return ReplayReport(**dict(view), summary=summary, warning=_warning(view))
 
 
@@ -219,7 +219,7 @@ class ListReplayTrials(Read[TrialQuery, Trials]):
 
 
 def _trial_view(actor: Actor, trial: Trial, hidden: bool) -> TrialView:
-    result = TrialResult.model_validate(trial.result) if trial.result and not hidden else None
+    result = None if hidden else trial.outcome
     if trial.finished_at is None:
         status = "running" if trial.leased_until > timezone.now() else "waiting"
     else:

@@ -81,8 +81,9 @@ class Bench:
         assert agent
         options = {
             "model_answers": replay.model_answers,
+            "skip_judged": replay.skip_judged,
             "max_turns": agent.run.max_turns,
-            # A long conversation ends validly, with time left for its last turn and its judge.
+            # A long conversation is cut short, with time left for its last turn and its judge.
             "timeout_seconds": agent.run.timeout_seconds or longest_trial_seconds() * 0.75,
         }
         run_settings = RunSettings(

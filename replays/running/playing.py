@@ -63,7 +63,7 @@ class Play:
 
     def grade_production(self) -> list[Result]:
         case, withheld = self._case()
-        return grade_production(case, self.models) + withheld
+        return grade_production(case, None if self._bench.replay.skip_judged else self.models) + withheld
 
     def play(self) -> Played:
         case, withheld = self._case()
@@ -75,8 +75,7 @@ class Play:
             result = run_trial(stage, case, self.trial.number, self.log, path)
         except Refused as refusal:
             raise AgentUnavailable(agent.name, refusal) from None
-        if result.valid:
-            result.checks += withheld
+        result.checks += withheld
         output = path.read_text(errors="replace") if path.exists() else ""
         path.unlink(missing_ok=True)
         return _without_secrets(Played(result, list(self.log.events), output), agent.environment)
@@ -84,8 +83,9 @@ class Play:
     def _case(self) -> tuple[Case, list[Result]]:
         """Without the judged checks that read more than the policy lets leave, which are not graded."""
         case, asked, withheld = self._bench.case(self._name), [], []
+        judging = self.models and not self._bench.replay.skip_judged
         for check in case.scene.checks:
-            reads = Judge(check.config_json).evidence if self.models and check.judge is not None else ()
+            reads = Judge(check.config_json).evidence if judging and check.judge is not None else ()
             if denied := [each for each in reads if each not in self._allowed]:
                 reason = f"The content policy does not let {' or '.join(denied)} go to a judge."
                 withheld.append(not_graded(check, reason))

@@ -23,7 +23,7 @@ AGENT_CALLS = {
 def without_a_model(why: Refusal) -> list[str]:
     return [
         "No model judges, plays the customer or simulates, so nothing is sent to one and the budget is not "
-        "used. Judged checks are not graded, the customer repeats production's messages, an unrecorded write "
+        "used. The customer repeats production's messages, an unrecorded write "
         "is only acknowledged, and an unrecorded read makes its trial invalid.",
         f"The reason is {why.code}. {why.message}",
     ]
@@ -38,8 +38,9 @@ def with_a_model(
     cost = f"costs at most {usd(price.max_charge_usd)}" if price else "has no known price"
     money = "" if budget.spend.left_usd is None else f" and {usd(budget.spend.left_usd)} of the month's limit"
     effects = [
-        f"{model} at {settings.GATEWAY.host} judges (once a judged check, for production and for each trial)"
-        f"{parts} and simulates unrecorded tool calls (once each). A judged check may name another model.",
+        f"{model} at {settings.GATEWAY.host} judges (once a judged check that is not skipped, "
+        f"for production and for each trial){parts}"
+        " and simulates unrecorded tool calls (once each). A judged check may name another model.",
         f"It can be sent each scene's and trial's "
         f"{', '.join(each.replace('_', ' ') for each in policy.allow)}, "
         f"after {len(policy.redact):,} redaction pattern(s).",

@@ -44,7 +44,7 @@ class CheckResult(BaseModel):
     name: Annotated[str, Field(min_length=1)]
     kind: Literal["judge", "deterministic", "trajectory"]
     digest: str
-    status: Literal["passed", "failed", "not_graded"]
+    status: Literal["passed", "failed", "not_graded", "skipped"]
     passed: bool | None
     score: float | None
     reason: str | None = None
@@ -52,8 +52,10 @@ class CheckResult(BaseModel):
     details: list[Detail] = []
 
     def model_post_init(self, _: Any) -> None:
-        if self.status != {True: "passed", False: "failed", None: "not_graded"}[self.passed]:
+        if self.passed is not {"passed": True, "failed": False}.get(self.status):
             raise ValueError("A check's `status` and `passed` disagree.")
+        if self.status == "skipped" and self.kind != "judge":
+            raise ValueError("Only a judged check can be skipped.")
 
 
 def check_bundle(bundle: Bundle) -> list[str]:

@@ -33,6 +33,7 @@ class _Call(_Event):
     tool: str
     arguments: Any
     effect: Effect
+    slack_method: str | None = None
     error: str | None = None
 
 

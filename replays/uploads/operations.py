@@ -14,6 +14,9 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.registry.tokens import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
+from replays.engine.trials.conduct import silence
+from replays.engine.trials.result import TrialResult
+from replays.engine.world.log import Event
 from replays.models import Replay, ReplayTest, Trial
 from replays.queries.replays import replay_views
 from replays.records import find_replay
@@ -85,18 +88,27 @@ class UploadReplayTrials(Write[LocalTrials, UploadState]):
     def apply(self, actor: Actor, arguments: LocalTrials) -> UploadState:
         replay, rows = _announced(actor, arguments)
         for row, sent in zip(rows, arguments.trials, strict=True):
-            store_trial(
-                row, sent.result, [safe_value(each.model_dump()) for each in sent.events], sent.output
-            )
+            events = [safe_value(each.model_dump()) for each in sent.events]
+            store_trial(row, _as_events_show(sent.result, events), events, sent.output)
+            if sent.result.skipped and not replay.skip_judged:
+                replay.skip_judged = True
+                replay.save(update_fields=["skip_judged"])
         return _state(actor, replay)
 
     def summarise(self, arguments: LocalTrials, receipt: UploadState) -> str:
         return f"Sent {len(arguments.trials):,} trial(s) of replay {receipt.replay_id}."
 
 
+def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
+    """A run may be sent long after it was made, by any release. Its trials meet the same rule."""
+    if result.valid and not result.crash:
+        return result.model_copy(update={"crash": silence(events, result.ended)})
+    return result
+
+
 def _replay_id(actor: Actor, run: LocalRun) -> UUID:
     """The same for the same run, so that sending it again needs no memory on the client."""
-    content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids"}}})
+    content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids", "planned"}}})
     return uuid5(NAMESPACE_URL, digest(actor.project.pk, actor.project.created_at, content))
 
 
@@ -114,7 +126,9 @@ def _create(actor: Actor, replay_id: UUID, run: LocalRun) -> Replay:
         requested_by=actor.label,
     )
     tests = ReplayTest.across_projects.bulk_create(
-        ReplayTest(**owned, replay=replay, **test.model_dump(exclude={"trials"}, exclude_unset=True))
+        ReplayTest(
+            **owned, replay=replay, **test.model_dump(exclude={"trials", "planned"}, exclude_unset=True)
+        )
         for test in run.tests
     )
     trials = (
@@ -122,12 +136,19 @@ def _create(actor: Actor, replay_id: UUID, run: LocalRun) -> Replay:
         for row, test in zip(tests, run.tests, strict=True)
         for number in test.trials
     )
-    Trial.across_projects.bulk_create(trials, batch_size=500)
+    # As a stop in the portal leaves them: closed, with no result.
+    unplayed = (
+        Trial(**owned, test=row, number=number, finished_at=replay.created_at)
+        for row, test in zip(tests, run.tests, strict=True)
+        for number in sorted(set(range(1, test.planned + 1)) - set(test.trials))
+    )
+    Trial.across_projects.bulk_create([*trials, *unplayed], batch_size=500)
     return replay
 
 
 def _trials(replay: Replay) -> QuerySet[Trial]:
-    return Trial.across_projects.filter(test__replay=replay)
+    """Those that the client announced."""
+    return Trial.across_projects.filter(test__replay=replay, leased_until=_FOR_EVER)
 
 
 def _announced(actor: Actor, arguments: LocalTrials) -> tuple[Replay, list[Trial]]:

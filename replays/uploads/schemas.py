@@ -1,9 +1,9 @@
 """A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Name
@@ -24,6 +24,7 @@ TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 class LocalTest(Arguments):
     name: str = Field(min_length=1, max_length=200)
     trials: list[TrialNumber] = Field(max_length=MAX_TRIALS, description="The trials that will follow.")
+    planned: int = Field(0, ge=0, le=MAX_TRIALS, description="With those that a stop left unplayed.")
     production: list[CheckResult] = []
     trace_ids: TraceIds = []
 
@@ -49,7 +50,7 @@ class LocalRun(Packable):
             raise ValueError("Give each test a name of its own.")
         if any(len(set(test.trials)) < len(test.trials) for test in self.tests):
             raise ValueError("Give each trial of a test a number of its own.")
-        if self.trial_count > MAX_RUN_TRIALS:
+        if sum(max(test.planned, len(test.trials)) for test in self.tests) > MAX_RUN_TRIALS:
             raise ValueError(
                 f"A run holds up to {MAX_RUN_TRIALS:,} trials. Run fewer scenes or trials at once."
             )
@@ -72,16 +73,18 @@ class ReportedResult(TrialResult):
     ended: str = Field("customer_done", pattern=r"^[a-z_]{1,40}$")
     duration_ms: Milliseconds = 0
 
-    @model_validator(mode="after")
-    def _check_verdict(self) -> Self:
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check_verdict(cls, given: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
+        self = read(given)
         checks = [CheckResult.model_validate(check) for check in self.checks]
         if len({check.name for check in checks}) < len(checks):
             raise ValueError("Give each check a name of its own.")
         if self.valid == bool(self.fault):
             raise ValueError("A trial has a `fault` exactly when it is not `valid`.")
-        verdicts = [check.passed for check in checks if check.passed is not None]
-        follows = None if not self.valid else False if self.crash else all(verdicts) if verdicts else None
-        if self.passed != follows:
+        # The verdict is worked out here, and one that is stricter than the client's is no contradiction.
+        claimed = given.get("passed") if isinstance(given, dict) else self.passed
+        if None not in (claimed, self.passed) and claimed != self.passed:
             raise ValueError("`passed` does not follow from `valid`, `crash` and the checks.")
         return self
 

@@ -85,4 +85,6 @@ def _only(record: RunRecord, names: set[str]) -> RunRecord:
 def _standing(test: SceneComparison) -> str:
     if test.gap:
         return f"not compared: {wording.GAP[test.gap]}"
-    return wording.chance(test) if test.moves else "nothing moved"
+    if test.moves:
+        return wording.chance(test)
+    return "nothing comparable moved" if wording.incomparable(test) else "nothing moved"

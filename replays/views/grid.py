@@ -66,16 +66,25 @@ def _findings(test: SceneSummary) -> list[Finding]:
         for badge, tone, causes in (("Invalid", "warning", test.faults), ("Crashed", "bad", test.crashes))
         for why in causes
     ]
+    found += [
+        Finding("Cut short", "warning", "", f"{wording.trial_numbers(why.trials)}: {why.text}")
+        for why in test.cut_short
+    ]
     for check in test.checks:
-        if check.failed:
+        if check.skipped:
+            found.append(Finding("Skipped", "", check.name, "on purpose"))
+        elif check.failed:
             found.append(Finding("Failed", "bad", check.name, wording.check_failure(check)))
         elif check.graded:
             before = "; production failed it" if check.production_passed is False else ""
             found.append(
                 Finding("Passed", "good", check.name, f"in {check.graded}/{check.graded} trials{before}")
             )
-        elif check.not_graded and test.status == "no_verdict":
-            found.append(Finding("Not graded", "", check.name, check.not_graded[0].text))
+        if test.status == "no_verdict":
+            found += [
+                Finding("Not graded", "", check.name, f"{wording.trial_numbers(why.trials)}: {why.text}")
+                for why in check.not_graded
+            ]
     if diverged := sorted(number for where in test.divergences for number in where.trials):
         found.append(
             Finding("Diverged", "warning", "", f"from production in {wording.trial_numbers(diverged)}")

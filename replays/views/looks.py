@@ -20,6 +20,7 @@ LOOKS = {
     "no_verdict": Look(STATUS["no_verdict"], "?", ""),
     "invalid": Look(STATUS["invalid"], "!", "warning"),
     "not_graded": Look("not graded", "?", ""),
+    "skipped": Look("skipped on purpose", "–", "warning"),
     "hidden": Look("hidden: blind review", "•", ""),
     "waiting": Look("not finished", "…", "waiting"),
     "not_run": Look("not run", "–", "waiting"),

@@ -4,7 +4,7 @@ from typing import Any
 
 from replays.engine.reporting import wording
 from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, move_of
-from replays.engine.reporting.measures import measures, valid_trials
+from replays.engine.reporting.measures import compared_trials, measures
 from replays.engine.trials.result import SceneResult
 from replays.views.looks import plain_arguments
 
@@ -15,7 +15,7 @@ def rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict
     """The verdict, each check and each write. Those that moved come first."""
     moved = {_key(move): move for move in test.moves}
     found = []
-    for measure in measures(valid_trials(old), valid_trials(new)):
+    for measure in measures(compared_trials(old), compared_trials(new)):
         plain = move_of(measure, finding=None)
         move = moved.get(_key(plain), plain)
         if move.kind != "crash" or move.before.count or move.after.count:

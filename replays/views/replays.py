@@ -24,7 +24,7 @@ from replays.views import grid
 
 TESTS_A_PAGE = 50
 ON_THE_OVERVIEW = 3
-_ORDER = ("failed", "passed", "no_verdict")
+_ORDER = ("failed", "no_verdict", "passed")
 
 
 def replays(request: HttpRequest, actor: Actor) -> HttpResponse:

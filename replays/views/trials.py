@@ -25,7 +25,8 @@ _OUTCOMES = {True: "passed", False: "failed", None: "not_graded"}
 
 def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
     trial = Trial.of(actor.project).select_related("test__replay").get(run=row)
-    test, result = trial.test, TrialResult.model_validate(trial.result)
+    test, result = trial.test, trial.outcome
+    assert result
     production = StoredRun.production(actor.project).filter(run_id__in=test.trace_ids)
     conversations = (
         production.order_by("conversation_id").values_list("conversation_id", flat=True).distinct()
@@ -71,14 +72,14 @@ def _check(check: Result, production: Sequence[Result], production_hidden: bool)
     passed = check.get("passed")
     return {
         "name": check["name"],
-        "look": LOOKS[_OUTCOMES[passed]],
+        "look": LOOKS["skipped" if check.get("status") == "skipped" else _OUTCOMES[passed]],
         "production": then,
         "remark": observed(check) if passed is False else check.get("reason"),
     }
 
 
 def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int, Panel]]:
-    """What happened that is neither a message nor an answered call, each at its place among those."""
+    """What happened that is neither a message nor a call, each at its place among those."""
     position, divergence = 0, None
     if where := result.divergence:
         # A client may report a divergence without its event. It then stands at the end.
@@ -90,6 +91,7 @@ def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int,
         if event["kind"] == "tool_call" or (event["kind"] == "message" and event.get("content")):
             position += 1
         elif event["kind"] == "unanswered_call":
+            position += 1
             yield position, Panel("replays/unanswered.html", {"event": event})
         elif event["kind"] == "divergence" and divergence:
             yield position, divergence

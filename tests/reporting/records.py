@@ -14,12 +14,16 @@ def check(passed, name="no_reset", digest="d1", observed="it was called in turn 
     return {**result, "status": "passed" if passed else "failed", "score": int(passed), "details": details}
 
 
+def skipped(name="resolves"):
+    return check(None, name) | {"kind": "judge", "status": "skipped"}
+
+
 def write(tool="reset", source="replayed", ignored=(), **arguments):
     return Action(tool=tool, arguments=arguments, source=source, ignored=list(ignored))
 
 
 def trial(passed=True, *actions, **fields):
-    defaults = {"valid": True, "passed": passed, "checks": [check(passed)], "actions": list(actions)}
+    defaults = {"valid": True, "checks": [check(passed)], "actions": list(actions)}
     return TrialResult(scene="", trial=0, **defaults | fields)
 
 
@@ -27,13 +31,13 @@ def invalid(*actions, **fields):
     return trial(None, *actions, **{"valid": False, "fault": MISS, "checks": []} | fields)
 
 
-def crashed():
-    return trial(False, crash=CRASH, checks=[], ended="crash")
+def crashed(*actions):
+    return trial(False, *actions, crash=CRASH, checks=[], ended="crash")
 
 
-def scene(*trials, name="richard", production=()):
+def scene(*trials, name="richard", production=(), planned=0):
     numbered = [each.model_copy(update={"scene": name, "trial": n}) for n, each in enumerate(trials, 1)]
-    return SceneResult(name=name, production=list(production), trials=numbered)
+    return SceneResult(name=name, production=list(production), trials=numbered, planned=planned)
 
 
 def passing(passes, of, name="richard"):

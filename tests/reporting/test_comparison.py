@@ -59,9 +59,50 @@ def test_a_refused_write_says_so():
     ]
 
 
-def test_shares_are_of_valid_trials():
-    half = [trial(True, RESET), trial()]
-    assert writes(half, [*half * 2, invalid(RESET)]) == []
+@pytest.mark.parametrize("early", [crashed(), invalid(write("other")), trial(None, ended="time_limit")])
+def test_a_write_is_gone_only_among_trials_that_ran_to_their_end(early):
+    before = [trial(False, RESET)] * 3
+    gone = [line for line in writes(before, [early, early, trial()]) if "reset" in line]
+    assert gone == ['write: reset {"user":"richard"} 3/3 → 0/1 trials']
+    assert not [line for line in writes(before, [early] * 3) if "reset" in line]
+
+
+def test_writes_that_cannot_be_compared_are_named():
+    shown = lines(run(scene(trial(False, RESET))), run(scene(crashed())))
+    assert "writes of reset are not compared: on the other side, no trial ran to its end" in shown
+
+
+@pytest.mark.parametrize("early", [crashed(RESET), invalid(RESET)])
+def test_a_write_counts_however_its_trial_ended(early):
+    assert writes([trial()], [trial(), early]) == ['write: reset {"user":"richard"} 0/1 → 1/2 trials']
+
+
+def test_an_edited_effect_moves_no_write():
+    as_write, as_read = trial(True, RESET, other_calls=[]), trial(True, other_calls=[RESET, write("lookup")])
+    for before, after in ((as_write, as_read), (as_read, as_write)):
+        test = compare(run(scene(before)), run(scene(after))).tests[0]
+        assert (test.moves, test.edited_effects) == ([], ["reset"])
+    assert writes([as_write], [trial(True, other_calls=[write(user="ann")])]) == [
+        'write: reset {"user":"ann"} 0/1 → 1/1 trials',
+        'write: reset {"user":"richard"} 1/1 → 0/1 trials',
+    ]
+
+
+def test_a_baseline_that_kept_no_reads_says_so_of_a_new_write():
+    old = trial(True, answers={"replayed": 1})
+    assert compare(run(scene(old)), run(scene(trial(True, RESET)))).tests[0].unlisted_before == ["reset"]
+
+
+def test_a_check_that_lost_its_judge_does_not_read_as_a_pass():
+    before = trial(checks=[check(False), check(False, "judged")])
+    after = trial(checks=[check(True), check(None, "judged")])
+    moves = compare(run(scene(before)), run(scene(after))).tests[0].moves
+    assert [move.kind for move in moves] == ["check"]
+
+
+def test_a_verdict_without_some_checks_is_not_called_a_pass():
+    after = trial(checks=[check(True), check(False, "added")])
+    assert "passed the shared checks: 0/1 → 1/1 trials" in lines(run(passing(0, 1)), run(scene(after)))
 
 
 def test_newly_ignoring_an_argument_is_no_move():

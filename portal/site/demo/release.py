@@ -77,11 +77,16 @@ def _prepare_agents(example: Path) -> str | None:
 
 
 def _ensure_replay(operator: Actor, suite: Suite, agent: str | None) -> Replay:
-    ours = Replay.of(operator.project).filter(
-        suite=suite, agent=agent or "", name=NAMES[agent], origin=operator.origin, stopped__isnull=True
+    ours = (
+        Replay.of(operator.project)
+        .filter(
+            suite=suite, agent=agent or "", name=NAMES[agent], origin=operator.origin, stopped__isnull=True
+        )
+        .filter(skip_judged=bool(agent))
     )
     if not ours.exists():
         wanted = {"suite": {"suite_id": suite.suite_id, "version": suite.version}, "name": NAMES[agent]}
         modes = {"agent": agent, "trials": TRIALS, "model_answers": "recorded", "customer": "recorded"}
-        apply_at_once(CreateReplay(), operator, wanted | modes)
+        # The demo has no judge, and a check that nobody graded would leave every test without a verdict.
+        apply_at_once(CreateReplay(), operator, wanted | modes | {"skip_judged": True})
     return ours.earliest("pk")

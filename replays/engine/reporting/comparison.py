@@ -9,15 +9,19 @@ from portal.stats.exact import Counts, fisher, stratified
 from portal.stats.sequential import Plan
 from replays.engine.reporting.deciding import SUITE_LEVEL, Decision, Finding, Looks, decide, level_of_a_test
 from replays.engine.reporting.measures import (
+    SHARED_CHECKS,
     Kind,
     Measure,
     WhyNot,
+    compared_trials,
+    edited_effects,
     incomparable_checks,
+    incomparable_writes,
     measures,
     repeats_a_recording,
     valid_trials,
 )
-from replays.engine.trials.result import RunRecord, SceneResult
+from replays.engine.trials.result import RunRecord, SceneResult, TrialResult
 
 Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
 Repeats = Literal["both", "before", "after"]
@@ -34,7 +38,7 @@ class Move(BaseModel):
     """A verdict and a check count passes. A crash and a write count the trials that had one."""
 
     kind: Kind
-    # Of the check, or of the write's tool.
+    # Of the check, or of the write's tool. `shared_checks` for a verdict without the incomparable checks.
     name: str
     arguments: str | None
     repeat: int | None
@@ -52,6 +56,12 @@ class SceneComparison(BaseModel):
     moves: list[Move] = []
     # The verdict is compared without these checks.
     incomparable_checks: dict[str, WhyNot] = {}
+    # Tools with a write on one side, where no trial of the other side ran to its end.
+    incomparable_writes: list[str] = []
+    # Tools that are writes on one side only. Their calls are counted on both.
+    edited_effects: list[str] = []
+    # Tools with new writes, whose calls the baseline would not list if they were reads then.
+    unlisted_before: list[str] = []
     # The side whose trials only repeat a recording, which leaves the test without p-values.
     repeats: Repeats | None = None
     # The p-value at or under which a move is more than chance, after every correction.
@@ -68,6 +78,8 @@ class SuiteComparison(BaseModel):
     after: Share
     # True when some tests had more trials than others, and those were left out.
     first_trials_only: bool
+    # True when some test's verdicts leave out a check that is not comparable.
+    shared_checks_only: bool
     p_value: float
     level: float
     could_be_chance: bool
@@ -127,9 +139,10 @@ def compare(baseline: RunRecord, record: RunRecord, looks: Looks | None = None) 
 def _gap(old: SceneResult | None, new: SceneResult | None) -> Gap | None:
     if old is None or new is None:
         return "only_in_baseline" if old else "only_in_this_run"
-    if not valid_trials(old):
-        return "no_valid_before" if valid_trials(new) else "no_valid_trials"
-    return None if valid_trials(new) else "no_valid_after"
+    before, after = (bool(valid_trials(side)) or side.verdict == "failed" for side in (old, new))
+    if not before:
+        return "no_valid_before" if after else "no_valid_trials"
+    return None if after else "no_valid_after"
 
 
 def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
@@ -139,18 +152,30 @@ def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
 
 
 def _compare_scene(old: SceneResult, new: SceneResult, looks: Looks | None, tests: int) -> SceneComparison:
-    before, after, done = valid_trials(old), valid_trials(new), len(new.trials)
+    before, after, done = compared_trials(old), compared_trials(new), len(new.trials)
     found, repeats = measures(before, after), _repeats(old, new)
-    planned = looks.plan(len(before)) if looks else Plan((done,), level_of_a_test(tests))
+    planned = looks.plan(len(valid_trials(old))) if looks else Plan((done,), level_of_a_test(tests))
     finding = None if repeats else decide(found, done, planned)
     return SceneComparison(
         name=new.name,
         moves=[move_of(measure, finding) for measure in found if measure.moved],
         incomparable_checks=incomparable_checks(before, after),
+        incomparable_writes=incomparable_writes(before, after),
+        edited_effects=edited_effects(before, after),
+        unlisted_before=_unlisted_before(before, after),
         repeats=repeats,
         level=finding.level if finding else None,
         decision=finding.decision if finding else None,
     )
+
+
+def _unlisted_before(before: Sequence[TrialResult], after: Sequence[TrialResult]) -> list[str]:
+    if not any(
+        trial.other_calls is None and sum(trial.answers.values()) > len(trial.actions) for trial in before
+    ):
+        return []
+    old, new = ({action.tool for trial in side for action in trial.actions} for side in (before, after))
+    return sorted(new - old)
 
 
 def move_of(measure: Measure, finding: Finding | None) -> Move:
@@ -173,12 +198,13 @@ def _compare_suite(
     # Under `--until-decided` a test got its later trials because of its results. Counting those, on
     # either side, gives each test a small bias that adds up over a suite.
     olds, news = _evenly([old for old, _ in pairs], None), _evenly([new for _, new in pairs], first)
-    strata = [
-        measure.counts
+    verdicts = [
+        measure
         for before, after in zip(olds, news, strict=True)
-        for measure in measures(valid_trials(before), valid_trials(after))
+        for measure in measures(compared_trials(before), compared_trials(after))
         if measure.kind == "verdict"
     ]
+    strata = [measure.counts for measure in verdicts]
     if len(strata) < 2:
         return None
     total, p_value = Counts(*map(sum, zip(*strata, strict=True))), stratified(strata)
@@ -188,6 +214,7 @@ def _compare_suite(
         after=Share(count=total.after, trials=total.after_trials),
         first_trials_only=sum(len(scene.trials) for scene in olds + news)
         < sum(len(old.trials) + len(new.trials) for old, new in pairs),
+        shared_checks_only=any(measure.name == SHARED_CHECKS for measure in verdicts),
         p_value=p_value,
         level=SUITE_LEVEL,
         could_be_chance=p_value > SUITE_LEVEL,

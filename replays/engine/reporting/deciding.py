@@ -6,7 +6,13 @@ from typing import Literal
 
 from portal.stats.exact import fisher
 from portal.stats.sequential import Plan, look_sizes, plan, shared_level, within_reach
-from replays.engine.reporting.measures import Measure, measures, repeats_a_recording, valid_trials
+from replays.engine.reporting.measures import (
+    Measure,
+    compared_trials,
+    measures,
+    repeats_a_recording,
+    valid_trials,
+)
 from replays.engine.trials.result import RunRecord, SceneResult
 
 # The most often that an unchanged agent may be called changed, anywhere in a whole run.
@@ -64,10 +70,11 @@ class Looks:
         return to_next_look if self._undecided(scene) else 0
 
     def _undecided(self, scene: SceneResult) -> bool:
-        after, old = valid_trials(scene), self._baseline.get(scene.name)
-        if not after or repeats_a_recording(scene):
+        after, old = compared_trials(scene), self._baseline.get(scene.name)
+        if not valid_trials(scene) or repeats_a_recording(scene):
             return False
-        if not old or not (before := valid_trials(old)) or repeats_a_recording(old):
+        if not old or not valid_trials(old) or repeats_a_recording(old):
             # Nothing to decide against. Trials that disagree are where more of them make a better baseline.
             return any(0 < each.counts.after < each.counts.after_trials for each in measures(after, after))
-        return decide(measures(before, after), len(scene.trials), self.plan(len(before))).decision == "open"
+        found, planned = measures(compared_trials(old), after), self.plan(len(valid_trials(old)))
+        return decide(found, len(scene.trials), planned).decision == "open"

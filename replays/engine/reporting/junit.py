@@ -1,4 +1,7 @@
-"""The summary as JUnit XML: a suite for each test, and a case for each trial."""
+"""The summary as JUnit XML: a suite for each test, and a case for each trial.
+
+CI shows a skipped case as green, so whatever has no verdict is an error.
+"""
 
 import re
 from collections.abc import Iterable
@@ -16,11 +19,12 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def junit_xml(summary: Summary) -> str:
     root = Element("testsuites", name="replayproof")
     root.extend(_suite(test) for test in summary.tests)
-    if summary.stopped:
+    if summary.stopped or not summary.tests:
         # Otherwise a run cut short would look like a smaller one that passed.
         suite = SubElement(root, "testsuite", name="replayproof run")
         case = SubElement(suite, "testcase", classname="replayproof run", name="finished")
-        _explain(case, "error", summary.stopped.code, [summary.stopped.message])
+        why = summary.stopped
+        _explain(case, "error", why.code if why else "no_tests", [why.message if why else "No test ran."])
     for group in (root, *root):
         for name, tag in {
             "tests": "testcase",
@@ -38,9 +42,13 @@ def junit_xml(summary: Summary) -> str:
 def _suite(test: SceneSummary) -> Element:
     suite = Element("testsuite", name=test.name)
     suite.extend(_case(test, trial) for trial in test.trials)
-    if not test.trials:
+    if test.missing or not test.trials:
         case = SubElement(suite, "testcase", classname=test.name, name="not run")
-        SubElement(case, "skipped", message="The run ended before this test had a trial.")
+        _explain(case, "error", "not_run", ["The run ended before this test had all its trials."])
+    for check in test.checks:
+        if check.skipped:
+            case = SubElement(suite, "testcase", classname=test.name, name=f"check {check.name}")
+            SubElement(case, "skipped", message="Judged checks were skipped on purpose.")
     SubElement(suite, "system-out").text = scene_text(test)
     return suite
 
@@ -50,9 +58,9 @@ def _case(test: SceneSummary, trial: TrialSummary) -> Element:
     case = Element(
         "testcase", classname=test.name, name=f"trial {number}", time=f"{trial.duration_ms / 1000:.3f}"
     )
-    causes = [why for why in (*test.faults, *test.crashes) if number in why.trials]
+    faults = [why for why in test.faults if number in why.trials]
     if trial.status == "invalid":
-        _explain(case, "error", causes[0].code if causes else "invalid", map(wording.cause, causes))
+        _explain(case, "error", faults[0].code if faults else "invalid", map(wording.cause, faults))
     elif trial.status == "no_verdict":
         reasons = [
             f"{check.name}: {why.text}"
@@ -60,7 +68,8 @@ def _case(test: SceneSummary, trial: TrialSummary) -> Element:
             for why in check.not_graded
             if number in why.trials
         ]
-        SubElement(case, "skipped", message=" ".join(["No check was graded.", *reasons]))
+        cut_short = [why.text for why in test.cut_short if number in why.trials]
+        _explain(case, "error", "no_verdict", cut_short + reasons or ["The test has no check to grade."])
     elif trial.status != "passed":
         failures = [
             f"{check.name}: {seen.text}"
@@ -68,12 +77,9 @@ def _case(test: SceneSummary, trial: TrialSummary) -> Element:
             for seen in check.failures
             if number in seen.trials
         ]
-        _explain(
-            case,
-            "failure",
-            causes[0].code if causes else "check_failed",
-            [*map(wording.cause, causes), *failures],
-        )
+        crashes = [why for why in test.crashes if number in why.trials]
+        reasons = [*map(wording.cause, crashes), *failures, *map(wording.cause, faults)]
+        _explain(case, "failure", crashes[0].code if crashes else "check_failed", reasons)
     return case
 
 

@@ -1,16 +1,19 @@
-"""What two runs of a test are compared on. A measure is a yes or a no in each valid trial."""
+"""What two runs of a test are compared on. A measure is a yes or a no in each trial that shows it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
+from evals.scoring.verdict import held_by
 from portal.stats.exact import Counts
 from replays.engine.reporting.writes import Write, ignored_arguments, writes_of
 from replays.engine.trials.result import SceneResult, TrialResult
 
 Kind = Literal["verdict", "crash", "check", "write"]
 WhyNot = Literal["edited", "added", "removed", "not_graded_before", "not_graded_after"]
+# The name of a verdict that was worked out again without the checks that are not comparable.
+SHARED_CHECKS = "shared_checks"
 Trials = Sequence[TrialResult]
 # None where a trial says nothing either way.
 Outcomes = tuple[bool | None, ...]
@@ -53,12 +56,18 @@ def valid_trials(scene: SceneResult) -> list[TrialResult]:
     return sorted((trial for trial in scene.trials if trial.valid), key=lambda trial: trial.trial)
 
 
+def compared_trials(scene: SceneResult) -> list[TrialResult]:
+    """An invalid trial counts only for what the agent did in it: a failure, or a write."""
+    kept = (trial for trial in scene.trials if trial.valid or trial.actions or trial.passed is False)
+    return sorted(kept, key=lambda trial: trial.trial)
+
+
 def repeats_a_recording(scene: SceneResult) -> bool:
     return {trial.repeats_a_recording for trial in scene.trials if trial.valid} == {True}
 
 
 def measures(before: Trials, after: Trials) -> list[Measure]:
-    """Those with an outcome on both sides, from valid trials."""
+    """Those with an outcome on both sides."""
 
     def measure(kind: Kind, outcome: Callable[[TrialResult], bool | None], name: str = "") -> Measure:
         return Measure(kind, tuple(map(outcome, before)), tuple(map(outcome, after)), name)
@@ -67,17 +76,15 @@ def measures(before: Trials, after: Trials) -> list[Measure]:
     shared = [name for name in _digests(after) if name not in left_out]
 
     def verdict(trial: TrialResult) -> bool | None:
-        if trial.crash:
-            return False
         if not left_out:
             return trial.passed
-        # A new or stricter check must not read as a worse agent.
-        graded = [passed for name in shared if (passed := _passed(trial, name)) is not None]
-        return all(graded) if graded else None
+        # A new or stricter check must not read as a worse agent, nor an ungraded one as a better.
+        held = held_by(trial.conduct.verdict(_passed(trial, n) for n in shared if n not in trial.skipped))
+        return None if held and trial.passed is None else held
 
     found = [
-        measure("verdict", verdict),
-        measure("crash", lambda trial: trial.crash is not None),
+        measure("verdict", verdict, SHARED_CHECKS if left_out else ""),
+        measure("crash", lambda trial: True if trial.crash else False if trial.valid else None),
         *(measure("check", partial(_passed, name=name), name) for name in shared),
         *_writes(before, after),
     ]
@@ -86,8 +93,8 @@ def measures(before: Trials, after: Trials) -> list[Measure]:
 
 def incomparable_checks(before: Trials, after: Trials) -> dict[str, WhyNot]:
     old, new = _digests(before), _digests(after)
-    if all(trial.crash for trial in before) or all(trial.crash for trial in after):
-        # Crashes may leave checks ungraded, which does not make them other checks.
+    if not all(any(trial.conduct.ran_to_its_end for trial in side) for side in (before, after)):
+        # An early end may leave checks ungraded, which does not make them other checks.
         return {name: "edited" for name in new if old.get(name, new[name]) != new[name]}
     reasons: dict[str, WhyNot] = {}
     for name in old | new:
@@ -109,14 +116,42 @@ def _passed(trial: TrialResult, name: str) -> bool | None:
     return next((result.get("passed") for result in trial.checks if result["name"] == name), None)
 
 
+def incomparable_writes(before: Trials, after: Trials) -> list[str]:
+    """The tools of writes that one side made, where the other side cannot show that it did not."""
+    unknown = (
+        each
+        for each in _writes(before, after)
+        if not (each.counts.before_trials and each.counts.after_trials)
+    )
+    return sorted({each.name for each in unknown})
+
+
+def edited_effects(before: Trials, after: Trials) -> list[str]:
+    """The tools that were called as a write on one side, and as a read or a pure tool on the other."""
+    others = {call.tool for trial in (*before, *after) for call in trial.other_calls or ()}
+    return sorted(others & _write_tools(before, after))
+
+
+def _write_tools(before: Trials, after: Trials) -> set[str]:
+    return {action.tool for trial in (*before, *after) for action in trial.actions}
+
+
 def _writes(before: Trials, after: Trials) -> Iterator[Measure]:
-    ignored = ignored_arguments([*before, *after])
-    old, new = ([writes_of(trial, ignored) for trial in side] for side in (before, after))
+    ignored, tools = ignored_arguments([*before, *after]), _write_tools(before, after)
+    old, new = ([writes_of(trial, ignored, tools) for trial in side] for side in (before, after))
+    ended = [[trial.conduct.ran_to_its_end for trial in side] for side in (before, after)]
+
+    def outcomes(write: Write, made: list[dict[Write, bool]], whole: list[bool]) -> Outcomes:
+        # A trial that ended early might have made it yet.
+        return tuple(
+            True if write in own else False if end else None for own, end in zip(made, whole, strict=True)
+        )
+
     for write in sorted({write for made in old + new for write in made}):
         yield Measure(
             "write",
-            before=tuple(write in made for made in old),
-            after=tuple(write in made for made in new),
+            before=outcomes(write, old, ended[0]),
+            after=outcomes(write, new, ended[1]),
             name=write.tool,
             write=write,
             refused=(sum(made.get(write, 0) for made in old), sum(made.get(write, 0) for made in new)),

@@ -6,6 +6,7 @@ from typing import Literal, TypeVar, get_args
 
 from pydantic import BaseModel
 
+from evals.scoring.verdict import EXIT_CODES, PassRate, Verdict
 from portal.stats.intervals import clustered_mean, wilson
 from replays.engine.reporting.measures import repeats_a_recording, valid_trials
 from replays.engine.reporting.writes import Write, ignored_arguments, writes_of
@@ -20,9 +21,8 @@ from replays.engine.trials.result import (
     TrialResult,
 )
 
-Status = Literal["passed", "failed", "no_verdict"]
 TrialStatus = Literal["passed", "failed", "crashed", "no_verdict", "invalid"]
-# unknown: production failed a check that no trial graded. none: production passed every check.
+# unknown: production failed a check that some trial did not grade. none: production passed every check.
 ProductionFailure = Literal["came_back", "did_not_come_back", "unknown", "none", "not_graded"]
 Seen = TypeVar("Seen", bound=BaseModel)
 
@@ -44,14 +44,16 @@ class DivergenceSeen(Divergence):
 
 class CheckSummary(BaseModel):
     name: str
-    # Valid trials that graded it, and those of them in which it failed.
+    # Trials that graded it, and those of them in which it failed.
     graded: int
     failed: int
     failures: list[Remark]
     not_graded: list[Remark]
+    # True if it was left out on purpose.
+    skipped: bool
     # None when production was not graded on the check as it now stands.
     production_passed: bool | None
-    # None unless production failed it and some trial graded it.
+    # None unless production failed it, and a trial did too or every trial passed it.
     came_back: bool | None
 
 
@@ -59,7 +61,7 @@ class WriteSummary(BaseModel):
     tool: str
     arguments: str
     repeat: int
-    # Valid trials that asked for it, and those of them in which it was refused.
+    # Trials, valid or not, that asked for it, and those of them in which it was refused.
     trials: int
     refused: int
 
@@ -73,9 +75,13 @@ class TrialSummary(BaseModel):
 class Tally(BaseModel):
     valid: int
     invalid: int
-    # Valid trials with a verdict, and those of them that passed.
+    # Planned trials that have no result.
+    missing: int
+    # Trials with a verdict, and those of them that passed. An invalid trial can fail, but never pass.
     verdicts: int
     passed: int
+    # All other planned trials.
+    no_verdict: int
     # 95%, and for the totals clustered by test. None without a verdict, and for a test of repeats.
     interval: tuple[float, float] | None
     # Of valid trials.
@@ -85,11 +91,13 @@ class Tally(BaseModel):
 
 class SceneSummary(Tally):
     name: str
-    status: Status
+    status: Verdict
     repeats_a_recording: bool
     trials: list[TrialSummary]
     faults: list[CauseSeen]
     crashes: list[CauseSeen]
+    # Why valid trials were not seen to their end.
+    cut_short: list[Remark]
     checks: list[CheckSummary]
     writes: list[WriteSummary]
     divergences: list[DivergenceSeen]
@@ -97,7 +105,7 @@ class SceneSummary(Tally):
 
 
 class Totals(Tally):
-    tests: dict[Status, int]
+    tests: dict[Verdict, int]
     crashed: int
 
 
@@ -112,6 +120,9 @@ class Summary(BaseModel):
     cost_usd: float | None
     tests: list[SceneSummary]
     totals: Totals
+    # The checks that were left out on purpose, on which no verdict here rests.
+    skipped_checks: list[str]
+    status: Verdict
     exit_code: int
 
 
@@ -124,25 +135,30 @@ def summarise(record: RunRecord) -> Summary:
     totals = Totals(
         valid=len(valid),
         invalid=sum(test.invalid for test in tests),
+        missing=sum(test.missing for test in tests),
+        no_verdict=sum(test.no_verdict for test in tests),
         verdicts=sum(test.verdicts for test in tests),
         passed=sum(test.passed for test in tests),
         interval=estimate.interval if estimate else None,
         answers=_answers(valid),
         rest_on_simulated=sum(test.rest_on_simulated for test in tests),
-        tests={status: statuses[status] for status in get_args(Status)},
-        crashed=sum(trial.crash is not None for trial in valid),
+        tests={status: statuses[status] for status in get_args(Verdict)},
+        crashed=sum(trial.crash is not None for scene in record.scenes for trial in scene.trials),
     )
-    lacking = record.stopped or statuses["no_verdict"] or not tests
-    exit_code = 1 if statuses["failed"] else 3 if lacking else 0
-    return Summary(**record.model_dump(exclude={"scenes"}), tests=tests, totals=totals, exit_code=exit_code)
+    return Summary(
+        **record.model_dump(exclude={"scenes"}),
+        tests=tests,
+        totals=totals,
+        skipped_checks=sorted({check.name for test in tests for check in test.checks if check.skipped}),
+        status=record.verdict,
+        exit_code=EXIT_CODES[record.verdict],
+    )
 
 
 def trial_status(trial: TrialResult) -> TrialStatus:
-    if not trial.valid:
-        return "invalid"
     if trial.crash:
         return "crashed"
-    return "no_verdict" if trial.passed is None else "passed" if trial.passed else "failed"
+    return "invalid" if trial.verdict == "no_verdict" and not trial.valid else trial.verdict
 
 
 def observed(result: Result) -> str:
@@ -157,31 +173,32 @@ def observed(result: Result) -> str:
 
 
 def _summarise_scene(scene: SceneResult) -> SceneSummary:
-    valid, repeats = valid_trials(scene), repeats_a_recording(scene)
-    trials = [
-        TrialSummary(trial=trial.trial, status=trial_status(trial), duration_ms=trial.duration_ms)
-        for trial in sorted(scene.trials, key=lambda trial: trial.trial)
-    ]
-    statuses = Counter(trial.status for trial in trials)
-    passed, failed = statuses["passed"], statuses["failed"] + statuses["crashed"]
-    checks = _checks(scene.production, valid)
+    trials = sorted(scene.trials, key=lambda trial: trial.trial)
+    valid, repeats, rate = valid_trials(scene), repeats_a_recording(scene), PassRate.of(scene.verdicts)
+    checks = _checks(scene.production, trials, len(trials) + scene.missing)
     return SceneSummary(
         name=scene.name,
-        status="failed" if failed else "passed" if passed else "no_verdict",
+        status=scene.verdict,
         valid=len(valid),
-        invalid=statuses["invalid"],
-        verdicts=passed + failed,
-        passed=passed,
-        interval=wilson(passed, passed + failed) if passed + failed and not repeats else None,
+        invalid=len(trials) - len(valid),
+        missing=scene.missing,
+        verdicts=rate.verdicts,
+        passed=rate.passed,
+        no_verdict=rate.no_verdict,
+        interval=wilson(rate.passed, rate.verdicts) if rate.verdicts and not repeats else None,
         answers=_answers(valid),
-        rest_on_simulated=sum(trial.rests_on_simulated for trial in valid),
+        rest_on_simulated=sum(trial.rests_on_simulated for trial in trials),
         repeats_a_recording=repeats,
-        trials=trials,
-        faults=_seen(CauseSeen, ((trial.trial, trial.fault) for trial in scene.trials if not trial.valid)),
-        crashes=_seen(CauseSeen, ((trial.trial, trial.crash) for trial in valid)),
+        trials=[
+            TrialSummary(trial=trial.trial, status=trial_status(trial), duration_ms=trial.duration_ms)
+            for trial in trials
+        ],
+        faults=_seen(CauseSeen, ((trial.trial, trial.fault) for trial in trials if not trial.valid)),
+        crashes=_seen(CauseSeen, ((trial.trial, trial.crash) for trial in trials)),
+        cut_short=_remarks((trial.trial, why) for trial in valid if (why := trial.conduct.unfinished)),
         checks=checks,
-        writes=_writes(valid),
-        divergences=_seen(DivergenceSeen, ((trial.trial, trial.divergence) for trial in scene.trials)),
+        writes=_writes(trials),
+        divergences=_seen(DivergenceSeen, ((trial.trial, trial.divergence) for trial in trials)),
         production_failure=_production_failure(checks),
     )
 
@@ -191,23 +208,27 @@ def _answers(trials: Sequence[TrialResult]) -> dict[Source, int]:
     return {source: count for source, count in counts.items() if count}
 
 
-def _checks(production: Sequence[Result], trials: Sequence[TrialResult]) -> list[CheckSummary]:
+def _checks(production: Sequence[Result], trials: Sequence[TrialResult], planned: int) -> list[CheckSummary]:
     results: dict[str, list[tuple[int, Result]]] = {result["name"]: [] for result in production}
     for trial in trials:
         for result in trial.checks:
-            results.setdefault(result["name"], []).append((trial.trial, result))
+            # The trial's own line says why a check of an invalid trial has no grade.
+            if trial.valid or result.get("passed") is not None:
+                results.setdefault(result["name"], []).append((trial.trial, result))
     before = {result["name"]: result for result in production}
-    return [_check(name, before.get(name, {}), seen) for name, seen in results.items()]
+    return [_check(name, before.get(name, {}), seen, planned) for name, seen in results.items()]
 
 
-def _check(name: str, production: Result, results: Sequence[tuple[int, Result]]) -> CheckSummary:
+def _check(
+    name: str, production: Result, results: Sequence[tuple[int, Result]], planned: int
+) -> CheckSummary:
     failed = [(trial, observed(result)) for trial, result in results if result.get("passed") is False]
     not_graded = [
         (trial, result.get("reason") or "No reason was recorded.")
         for trial, result in results
-        if result.get("passed") is None
+        if result.get("passed") is None and result.get("status") != "skipped"
     ]
-    graded = len(results) - len(not_graded)
+    graded = sum(result.get("passed") is not None for _, result in results)
     same_check = all(result.get("digest") == production.get("digest") for _, result in results)
     production_passed = production.get("passed") if same_check else None
     return CheckSummary(
@@ -216,8 +237,9 @@ def _check(name: str, production: Result, results: Sequence[tuple[int, Result]])
         failed=len(failed),
         failures=_remarks(failed),
         not_graded=_remarks(not_graded),
+        skipped=any(result.get("status") == "skipped" for _, result in results),
         production_passed=production_passed,
-        came_back=bool(failed) if production_passed is False and graded else None,
+        came_back=bool(failed) if production_passed is False and (failed or graded == planned > 0) else None,
     )
 
 

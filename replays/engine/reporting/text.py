@@ -73,7 +73,7 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
     told = test.production_failure not in ("none", "not_graded")
     production = f"; {wording.PRODUCTION[test.production_failure]}" if told else ""
     yield f"{MARKS[test.status]} {test.name}  {wording.outcome(test)}{production}"
-    for word, causes in (("! invalid, not scored", test.faults), ("✗ crashed", test.crashes)):
+    for word, causes in (("! invalid", test.faults), ("✗ crashed", test.crashes)):
         yield from _few(
             [
                 f"    {word}, {wording.trial_numbers(why.trials)}: "
@@ -81,7 +81,10 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
                 for why in causes
             ]
         )
+    yield from (f"    ? cut short, {wording.trial_numbers(why.trials)}: {why.text}" for why in test.cut_short)
     for check in test.checks:
+        if check.skipped:
+            yield f"    - {check.name}  skipped on purpose"
         if check.failed:
             yield f"    ✗ {check.name}  {wording.check_failure(check)}"
             yield from _few(
@@ -106,9 +109,9 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
     if test.valid:
         yield f"    {wording.tool_answers(test)}" + ("" if test.writes else "; no writes")
     if test.writes:
-        yield f"    writes, in how many of {wording.counted(test.valid, 'valid trial')}:"
+        yield f"    writes, in how many of {wording.counted(len(test.trials), 'trial')}:"
         writes = [
-            f"      {write.trials}/{test.valid}  {write.tool} {_clip(write.arguments)}"
+            f"      {write.trials}/{len(test.trials)}  {write.tool} {_clip(write.arguments)}"
             + wording.write_marks(write)
             for write in test.writes
         ]
@@ -116,7 +119,7 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
 
 
 def _comparison_lines(test: SceneComparison) -> Iterator[str]:
-    if test.moves or test.incomparable_checks:
+    if test.moves or wording.incomparable(test):
         yield f"{test.name}  {wording.chance(test) if test.moves else 'nothing comparable moved'}"
     for move in test.moves:
         yield f"    {wording.move_line(move)}"

@@ -17,7 +17,7 @@ STATUS = {
 PRODUCTION = {
     "came_back": "production's failure came back",
     "did_not_come_back": "production's failure did not come back",
-    "unknown": "production failed a check that no trial graded",
+    "unknown": "production failed a check that not every trial graded",
     "none": "production passed",
     "not_graded": "production was not graded on every check",
 }
@@ -70,9 +70,16 @@ def passes(tally: Tally) -> str:
 
 
 def left_out(tally: Tally) -> list[str]:
-    ungraded = tally.valid - tally.verdicts if tally.verdicts else 0
-    counts = {"invalid": tally.invalid, "without a verdict": ungraded}
-    return [f"{count} {word}" for word, count in counts.items() if count]
+    """What the pass rate does not show. An invalid trial has a verdict only if it failed."""
+    counts = {
+        "without a verdict": tally.no_verdict if tally.verdicts else 0,
+        "invalid": tally.invalid,
+        "missing": tally.missing if tally.valid or tally.invalid else 0,
+    }
+    parts = [f"{count} {word}" for word, count in counts.items() if count]
+    if len(parts) > 1 and tally.verdicts and tally.no_verdict == tally.invalid + tally.missing:
+        return [f"{parts[0]} ({', '.join(parts[1:])})"]
+    return parts
 
 
 def outcome(test: SceneSummary) -> str:
@@ -119,6 +126,9 @@ def spending(summary: Summary) -> str:
 
 def run_notes(summary: Summary) -> list[str]:
     notes = []
+    if skipped := summary.skipped_checks:
+        names = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
+        notes.append(f"Judged checks were skipped on purpose, and no verdict here covers them: {names}.")
     if repeating := sum(test.repeats_a_recording for test in summary.tests):
         notes.append(
             f"In {counted(repeating, 'test')} the trials repeat one recording: "
@@ -136,7 +146,8 @@ def share(counts: Share) -> str:
 def move_subject(move: Move) -> str:
     if move.kind == "write":
         return f"write: {move.name} {move.arguments}"
-    return {"verdict": "passed:", "crash": "crashed:", "check": f"check: {move.name} passed"}[move.kind]
+    passed = "passed the shared checks:" if move.name else "passed:"
+    return {"verdict": passed, "crash": "crashed:", "check": f"check: {move.name} passed"}[move.kind]
 
 
 def move_marks(move: Move) -> str:
@@ -167,14 +178,21 @@ def chance(test: SceneComparison) -> str:
 
 
 def incomparable(test: SceneComparison) -> list[str]:
-    return [
+    checks = [
         f"check {name} is not comparable, and is left out of the verdicts compared: {WHY_NOT[why]}"
         for name, why in test.incomparable_checks.items()
     ]
+    about_tools = {
+        "writes of {} are not compared: on the other side, no trial ran to its end": test.incomparable_writes,
+        "effect of {} was edited, so its calls are counted as writes in both runs": test.edited_effects,
+        "baseline lists no reads, so if {} was a read then, its calls may not be new": test.unlisted_before,
+    }
+    return checks + [note.format(tool) for note, tools in about_tools.items() for tool in tools]
 
 
 def suite_line(suite: SuiteComparison) -> str:
     first = ", first trials only" if suite.first_trials_only else ""
+    first += ", shared checks only" * suite.shared_checks_only
     verdict = "could be chance" if suite.could_be_chance else "more than chance"
     return (
         f"Suite ({suite.tests} tests{first}): passed {share(suite.before)} → {share(suite.after)} trials, "

@@ -64,6 +64,8 @@ class ToolService:
         rules, started = self._ladder.rules, time.time_ns()
         call = Call(safe_value(call.tool), safe_value(call.arguments), call.defaults)
         fields = {"tool": call.tool, "arguments": call.arguments, "effect": rules.effect(call.tool)}
+        if link := rules.settings.twin.get(call.tool):
+            fields["slack_method"] = link.method
         try:
             answer = self._ladder.answer(call, has_body=has_body)
         except Fault as fault:

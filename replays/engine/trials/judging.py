@@ -33,6 +33,11 @@ def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
     return graded(check, passed, level.score) | {"level": level.name} | why
 
 
+def skipped(check: Check) -> Result:
+    """Left out on purpose, so that the trial's verdict rests on its other checks."""
+    return not_graded(check, "Judged checks were skipped on purpose.") | {"status": "skipped"}
+
+
 def grade_production(case: Case, models: Models | None) -> list[Result]:
     """Asks the judge only for what production.json lacks."""
     checks, runs = case.scene.checks, case.production.runs

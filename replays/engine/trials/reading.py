@@ -48,6 +48,7 @@ def announcement(root: Path, record: RunRecord) -> dict[str, Any]:
         {
             "name": scene.name,
             "trials": [trial.trial for trial in scene.trials],
+            "planned": scene.planned,
             "production": scene.production,
             "trace_ids": _trace_ids(root / IMPORTED / scene.name),
         }

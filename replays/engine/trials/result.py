@@ -2,14 +2,20 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
-from evals.scoring.verdict import Conduct, Verdict
+from evals.scoring.verdict import Conduct, Verdict, combine, held_by
 from replays.engine.scenes.grading import Result
 from replays.engine.world.log import Party
 
 Source = Literal["replayed", "replayed-elsewhere", "twin", "ran", "simulated", "failed"]
 ModelAnswers = Literal["live", "recorded", "recorded-then-live"]
+
+_CUT_SHORT = {
+    "time_limit": "The trial ran out of time before the customer was done. Raise run.timeout_seconds.",
+    "turn_limit": "The turn limit ended the trial before production's last message. Raise run.max_turns.",
+    "recording_ended": "Production's recording stops before the agent's answer. Use live model answers.",
+}
 
 
 class Cause(BaseModel):
@@ -19,11 +25,11 @@ class Cause(BaseModel):
 
 
 class Action(BaseModel):
-    """A write that the agent asked for. With the source `failed`, it was refused."""
+    """A call that the agent asked for. With the source `failed`, it was refused."""
 
     tool: str
     arguments: Any
-    source: Source
+    source: Source | Literal["unanswered"]
     # Names among the arguments that do not tell one write from another.
     ignored: list[str] = []
 
@@ -53,12 +59,13 @@ class TrialResult(BaseModel):
     trial: int
     valid: bool
     fault: Cause | None = None
-    # None for an invalid trial, and when no check was graded.
-    passed: bool | None = None
     # The agent's own crash or silence, which fails the trial whatever its checks say.
     crash: Cause | None = None
     checks: list[Result] = []
+    # Its writes.
     actions: list[Action] = []
+    # The rest, for a comparison with a run in which their tools were writes. None if they were not kept.
+    other_calls: list[Action] | None = None
     answers: dict[Source, int] = {}
     model_answers: ModelAnswers = "live"
     model_calls: ModelCalls = ModelCalls()
@@ -68,11 +75,13 @@ class TrialResult(BaseModel):
     turns: int = 0
     # customer_done, turn_limit, time_limit, recording_ended, crash or fault.
     ended: str = "customer_done"
+    # True if a limit or the recording ended it only after all that production's agent had answered.
+    played_out: bool = False
     duration_ms: float = 0
 
     @property
     def conduct(self) -> Conduct:
-        unfinished = "The trial ran out of time." if self.ended == "time_limit" else None
+        unfinished = None if self.played_out else _CUT_SHORT.get(self.ended)
         if not self.valid:
             # Not the fault's message, which can quote the conversation to someone who may not read traces.
             cause = f" ({self.fault.code})" if self.fault else ""
@@ -89,6 +98,12 @@ class TrialResult(BaseModel):
         asked = (check for check in self.checks if check.get("status") != "skipped")
         return self.conduct.verdict(check.get("passed") for check in asked)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool | None:
+        """Null without a verdict. It is worked out on each reading, whatever a stored record says."""
+        return held_by(self.verdict)
+
     @property
     def rests_on_simulated(self) -> bool:
         return self.passed is not None and bool(self.answers.get("simulated"))
@@ -99,6 +114,21 @@ class SceneResult(BaseModel):
     # Production's result on each check.
     production: list[Result] = []
     trials: list[TrialResult] = []
+    # With the trials that have no result here: not yet run, dropped by a stop, or hidden from the reader.
+    planned: int = 0
+
+    @property
+    def missing(self) -> int:
+        return max(0, self.planned - len(self.trials))
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        lacking: Verdict = "no_verdict"
+        return [*(trial.verdict for trial in self.trials), *[lacking] * self.missing]
+
+    @property
+    def verdict(self) -> Verdict:
+        return combine(self.verdicts)
 
 
 class RunRecord(BaseModel):
@@ -116,3 +146,8 @@ class RunRecord(BaseModel):
     # Every live model call of the run: the agent's, the judge's, the customer's and the simulations.
     model_calls: int = 0
     cost_usd: float | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        tests = combine(scene.verdict for scene in self.scenes)
+        return combine([tests, "no_verdict"]) if self.stopped else tests

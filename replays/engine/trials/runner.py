@@ -27,13 +27,13 @@ INTERRUPTED = Fault(
 class Runner:
     def __init__(self, stage: Stage, cases: Sequence[Case], folder: RunFolder) -> None:
         self._stage, self._cases, self._folder = stage, cases, folder
-        self._scenes = {case.name: SceneResult(name=case.name) for case in cases}
+        self._scenes = {
+            case.name: SceneResult(name=case.name, planned=stage.settings.run.trials) for case in cases
+        }
         self._running: set[TrialLog] = set()
         self._stopped: Fault | None = None
         self._lock = threading.RLock()
         self._planned = self._finished = 0
-        # Scenes with a trial in which the customer was never answered.
-        self.unanswered: set[str] = set()
 
     def run(self, more: Callable[[SceneResult], int], show: Callable[[int, int], None]) -> RunRecord:
         """`more` says how many further trials a scene gets once its present ones have finished."""
@@ -73,7 +73,8 @@ class Runner:
                 log.spoil(INTERRUPTED)
 
     def _grade_production(self, case: Case) -> None:
-        results = grade_production(case, None if self._stopped else self._stage.models)
+        unasked = self._stopped or self._stage.settings.run.skip_judged
+        results = grade_production(case, None if unasked else self._stage.models)
         write_text(case.folder / RESULTS, results_text(results))
         self._scenes[case.name].production = results
 
@@ -81,6 +82,8 @@ class Runner:
         self, pool: ThreadPoolExecutor, counts: dict[str, int], show: Callable[[int, int], None]
     ) -> None:
         firsts = {name: len(scene.trials) + 1 for name, scene in self._scenes.items()}
+        for name, scene in self._scenes.items():
+            scene.planned = len(scene.trials) + counts[name]
         # Every scene's first trial comes before any second one, so that a stopped run has seen the most.
         pending: set[Future[Any]] = {
             pool.submit(self._trial, case, firsts[case.name] + offset)
@@ -112,8 +115,5 @@ class Runner:
         if log.fault is INTERRUPTED:
             shutil.rmtree(self._folder.trial(case.name, number))
             return
-        silent = all(message["role"] == "user" for message in log.of_kind("message"))
-        if silent and case.scene.customer and result.ended == "customer_done":
-            self.unanswered.add(case.name)
         self._folder.save_trial(result, log.events)
         self._scenes[case.name].trials.append(result)

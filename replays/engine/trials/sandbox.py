@@ -32,7 +32,6 @@ def walk(case: Case) -> tuple[TrialResult, list[Event]]:
         scene=case.name,
         trial=1,
         valid=True,
-        passed=not walker.gaps,
         checks=[_check(walker.gaps)],
         actions=[
             Action.model_validate(call | {"ignored": walker.rules.ignored(call["tool"])})
@@ -45,6 +44,8 @@ def walk(case: Case) -> tuple[TrialResult, list[Event]]:
         repeats_a_recording=True,
         turns=log.turn,
         ended=walker.ended,
+        # The walk asks only whether the recording can be followed, however it ends.
+        played_out=True,
     )
     return result, log.events
 

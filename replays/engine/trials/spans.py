@@ -36,6 +36,7 @@ def turns_as_runs(events: Sequence[Event], user_id: str | None) -> list[Run]:
 def as_trace(
     events: Sequence[Event], trace_id: str, name: str, attributes: Mapping[str, Any]
 ) -> ExportTraceServiceRequest:
+    events = list(map(_as_call, events))
     crash = next((event["message"] for event in events if event["kind"] == "crash"), None)
 
     def span(span_id: str, name: str, start: int, end: int, error: Any, fields: Mapping[str, Any]) -> Any:
@@ -62,6 +63,13 @@ def as_trace(
                 span(step_id(position), title, start, event["time_ns"], event.get("error"), fields)
             )
     return request
+
+
+def _as_call(event: Event) -> Event:
+    """A call that got no answer was made all the same. Its error is the trial's, and not the tool's."""
+    if event["kind"] != "unanswered_call":
+        return event
+    return event | {"kind": "tool_call", "source": "unanswered", "result": None, "error": None}
 
 
 def _tool_step(event: Event, position: int) -> tuple[str, dict[str, Any]]:

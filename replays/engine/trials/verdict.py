@@ -1,22 +1,31 @@
-"""What a trial's events come to."""
+"""A trial's events, graded. `evals.scoring.verdict` says what the grades come to."""
 
 from collections import Counter
+from collections.abc import Sequence
 
+from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import Result, grade, not_graded
 from replays.engine.tools.ladder import ToolRules
 from replays.engine.trials.case import Case
-from replays.engine.trials.judging import judge
+from replays.engine.trials.conduct import played_out, silence
+from replays.engine.trials.judging import judge, skipped
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCalls, TrialResult
 from replays.engine.trials.spans import turns_as_runs
 from replays.engine.trials.stage import Stage
-from replays.engine.world.log import Fault, TrialLog
+from replays.engine.world.log import Event, Fault, TrialLog
 
 _DIVERGED = (
     "The agent diverged, so the recorded answers after that point are not what a model would have said. "
     "Set model answers to recorded-then-live or live."
 )
-_CUT_SHORT = "The agent crashed, so the check saw only part of a conversation."
+_CRASHED = "The agent crashed, so the check saw only part of a conversation."
+_UNFINISHED = "The trial did not run to its end, so the check saw only part of a conversation."
+# Assertions that no later call or answer could make hold again.
+_UPPER_BOUNDS = {
+    "run.tool_calls": ("not_contains", "not_matches", "not_exists", "lt", "lte"),
+    "run.output": ("not_contains", "not_matches"),
+}
 
 
 def cause_of(fault: Fault) -> Cause:
@@ -25,41 +34,49 @@ def cause_of(fault: Fault) -> Cause:
 
 def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult:
     result = _observed(stage, case, number, log)
-    try:
-        if log.fault:
-            raise log.fault
+    # Whatever the agent does after its provider has failed is the provider's doing.
+    if not (log.fault and log.fault.code == "provider_failed"):
+        if not log.of_kind("crash") and (silent := silence(log.events, result.ended)):
+            log.add("crash", code=silent.code, message=silent.message)
         for event in log.of_kind("crash"):
             result.crash = Cause(party="agent", code=event["code"], message=event["message"])
-        result.checks = _checks(stage, case, log, result)
-    except Fault as fault:
-        return result.model_copy(update={"valid": False, "fault": cause_of(fault), "crash": None})
-    verdicts = [check["passed"] for check in result.checks if check["passed"] is not None]
-    result.passed = False if result.crash else all(verdicts) if verdicts else None
+    unfinished = result.conduct.unfinished
+    runs = turns_as_runs(_undisturbed(log.events) if unfinished else log.events, case.scene.user_id)
+    for check in case.scene.checks:
+        try:
+            found = (
+                _free(check, runs, log, result)
+                if check.judge is None
+                else _judged(stage, check, runs, result)
+            )
+        except Fault as fault:
+            result.valid, result.fault = False, cause_of(fault)
+            found = not_graded(check, "The judge gave no verdict.")
+        result.checks.append(found)
     return result
 
 
 def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult:
-    calls, asked = log.of_kind("tool_call"), log.of_kind("model_call")
+    calls = [event for event in log.events if event["kind"] in ("tool_call", "unanswered_call")]
+    asked, ended = log.of_kind("model_call"), log.ended or "customer_done"
     rules, mode = ToolRules(case.scene, stage.settings.tools), stage.settings.run.model_answers
     costs = [call.get("cost_usd") for call in asked if call["source"] == "live"]
-    answers = Counter(call["source"] for call in calls)
+    answers = Counter(call["source"] for call in log.of_kind("tool_call"))
     guessed = bool(stage.models and answers["simulated"]) or (
         stage.customer == "model" and case.scene.customer
     )
+
+    def action(call: Event) -> Action:
+        source, ignored = call.get("source", "unanswered"), rules.ignored(call["tool"])
+        return Action(tool=call["tool"], arguments=call["arguments"], source=source, ignored=ignored)
+
     return TrialResult(
         scene=case.name,
         trial=number,
-        valid=True,
-        actions=[
-            Action(
-                tool=call["tool"],
-                arguments=call["arguments"],
-                source=call["source"],
-                ignored=rules.ignored(call["tool"]),
-            )
-            for call in calls
-            if call["effect"] == "write"
-        ],
+        valid=not log.fault,
+        fault=cause_of(log.fault) if log.fault else None,
+        actions=[action(call) for call in calls if call["effect"] == "write"],
+        other_calls=[action(call) for call in calls if call["effect"] != "write"],
         answers=dict(answers),
         model_answers=mode,
         model_calls=ModelCalls(
@@ -71,26 +88,63 @@ def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResu
         # An agent whose model calls bypass the trial may well be asking a live one.
         repeats_a_recording=bool(asked) and not costs and not guessed,
         turns=log.turn,
-        ended=log.ended or "customer_done",
+        ended=ended,
+        played_out=played_out(log.events, ended, len(case.messages)),
     )
 
 
-def _checks(stage: Stage, case: Case, log: TrialLog, result: TrialResult) -> list[Result]:
-    runs = turns_as_runs(log.events, case.scene.user_id)
+def _undisturbed(events: Sequence[Event]) -> list[Event]:
+    """Without what the agent said once something had failed it, such as an apology. Its calls all stay."""
+    failures = (
+        e for e in events if e["kind"] == "unanswered_call" or (e["kind"] == "model_call" and e["error"])
+    )
+    since = next((event["turn"] for event in failures), None)
+    return [e for e in events if since is None or e["turn"] < since or e.get("role") != "assistant"]
 
-    def graded(check: Check) -> Result:
-        if check.judge is None:
-            if '"run.model_calls"' in check.config_json and not log.of_kind("model_call"):
-                return not_graded(
-                    check, "No model call passed through the trial, so their number is unknown."
-                )
-            found = grade(check, runs)
-            # An agent that died early has not shown that it would leave a forbidden call alone.
-            return not_graded(check, _CUT_SHORT) if result.crash and found["passed"] else found
-        if result.crash:
-            return not_graded(check, "The agent crashed, so the judge was not asked.")
-        if result.divergence and result.model_answers == "recorded":
-            return not_graded(check, _DIVERGED)
-        return judge(check, runs, stage.models) if stage.models else grade(check, runs)
 
-    return list(map(graded, case.scene.checks))
+def _free(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult) -> Result:
+    if '"run.model_calls"' in check.config_json and not log.of_kind("model_call"):
+        return not_graded(check, "No model call passed through the trial, so their number is unknown.")
+    found = grade(check, runs)
+    # The judge fails only after the conversation, which the other checks have then seen whole.
+    if result.fault and result.fault.party == "judge":
+        return found
+    if result.conduct.unfinished:
+        return found if _fails_for_good(check, found, runs) else not_graded(check, _UNFINISHED)
+    # An agent that died early has not shown that it would leave a forbidden call alone.
+    return not_graded(check, _CRASHED) if result.crash and found["passed"] else found
+
+
+def _fails_for_good(check: Check, found: Result, runs: Sequence[Run]) -> bool:
+    """Whether it failed for something that the agent did, and not for something that it had yet to do."""
+    if found["passed"] is not False:
+        return False
+    failed = [detail["held"] is False for detail in found["details"]]
+    if rule := check.trajectory:
+        exact = rule.get("match") == "exact" and "steps" in rule
+        allowed = {step["tool"] for step in rule.get("steps") or ()}
+        if exact and any(call.name not in allowed for run in runs for call in run.tool_calls):
+            return True
+        # The steps come first, and every other part of a trajectory forbids something.
+        return any(failed[bool(allowed or exact) :])
+    assert check.deterministic
+    final = [
+        fails
+        and (
+            each["op"] in _UPPER_BOUNDS.get(each["field"], ())
+            or (each["field"], each["op"], each.get("number")) == ("run.tool_calls", "equals", 0)
+        )
+        for each, fails in zip(check.deterministic["assertions"], failed, strict=True)
+    ]
+    return all(final) if check.deterministic.get("aggregation") == "any" else any(final)
+
+
+def _judged(stage: Stage, check: Check, runs: Sequence[Run], result: TrialResult) -> Result:
+    if stage.settings.run.skip_judged:
+        return skipped(check)
+    if not result.conduct.ran_to_its_end:
+        why = "The agent crashed" if result.crash else "The trial is invalid or unfinished"
+        return not_graded(check, f"{why}, so the judge was not asked.")
+    if result.divergence and result.model_answers == "recorded":
+        return not_graded(check, _DIVERGED)
+    return judge(check, runs, stage.models) if stage.models else grade(check, runs)

@@ -1,0 +1,64 @@
+"""What a trial's events show of whether the agent worked. Live and uploaded trials are read alike."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from replays.engine.trials.result import Cause
+from replays.engine.world.log import Event
+
+# These end a trial in the middle of a turn, which the agent then had no chance to answer.
+_ENDS_MID_TURN = ("fault", "crash", "recording_ended", "too_many_calls")
+
+
+def silence(events: Sequence[Event], ended: str) -> Cause | None:
+    """The first turn in which the agent neither said anything nor acted in Slack."""
+    turns = max((event["turn"] for event in events), default=0) - (ended in _ENDS_MID_TURN)
+    answered = _answered_turns(events)
+    if (turn := next((turn for turn in range(1, turns + 1) if turn not in answered), None)) is None:
+        return None
+    message = (
+        f"The agent's answer in turn {turn} was missing or blank. Does chat()'s function return its text?"
+    )
+    return Cause(party="agent", code="agent_silent", message=message)
+
+
+def played_out(events: Sequence[Event], ended: str, messages: int) -> bool:
+    """Whether the agent had answered all that production's agent did, of the person's `messages`."""
+    turns = max((event["turn"] for event in events), default=0)
+    if ended == "recording_ended":
+        # A farewell that production left unanswered too. A recording that stops after a call is cut short.
+        began = any(
+            event["turn"] == turns and event["kind"] in ("model_call", "tool_call") for event in events
+        )
+        return turns == messages > 1 and not began
+    return ended == "turn_limit" and turns >= messages
+
+
+def _answered_turns(events: Sequence[Event]) -> set[int]:
+    answered, reactions = set(), Counter[int]()
+    for event in events:
+        method = event.get("method") if event["kind"] == "slack_call" else event.get("slack_method")
+        if event["kind"] == "message" and event["role"] == "assistant" and _visible(event["content"]):
+            answered.add(event["turn"])
+        elif event.get("source") == "twin" and not method:
+            # Run records need not name a linked tool's method.
+            answered.add(event["turn"])
+        elif method and event.get("error") is None:
+            # A reaction that is taken off again only said that the agent was at work.
+            reactions[event["turn"]] += {"reactions.add": 1, "reactions.remove": -1}.get(method, 0)
+            if method in ("chat.postMessage", "chat.postEphemeral") and _posts_without_words(event):
+                answered.add(event["turn"])
+    return answered | set(+reactions)
+
+
+def _posts_without_words(event: Event) -> bool:
+    """A post that the twin holds as text is the turn's message already."""
+    given = event["arguments"] if isinstance(event["arguments"], dict) else {}
+    if event.get("source") == "replayed":
+        return any(isinstance(value, str) and _visible(value) for value in given.values())
+    return any(given.get(part) not in (None, "", "[]", []) for part in ("blocks", "attachments"))
+
+
+def _visible(text: str) -> bool:
+    return any(unicodedata.category(character)[0] not in "CZ" for character in text)
