@@ -77,12 +77,8 @@ def test_a_responses_stream_is_read_and_capped(begin, provider):
     assert (trial.model_calls[0]["answer"]["content"], trial.spending.cost_usd) == ("Live.", 0.0015)
 
 
-@pytest.mark.parametrize(
-    ("status", "failed"), [(401, True), (402, True), (429, True), (503, True), (400, False)]
-)
-def test_a_providers_error_reaches_the_agent_and_its_words_stay_out_of_the_log(
-    begin, provider, status, failed
-):
+@pytest.mark.parametrize("status", [400, 401, 402, 429, 503])
+def test_a_providers_error_reaches_the_agent_and_its_words_stay_out_of_the_log(begin, provider, status):
     provider.answer = http_error(status, retry_after=7, message=f"Bad key {KEY}", code=KEY)
     trial = begin("live")
     trial.client.max_retries = 0
@@ -90,7 +86,7 @@ def test_a_providers_error_reaches_the_agent_and_its_words_stay_out_of_the_log(
         trial.chat(ASK)
     assert (error.value.status_code, error.value.response.headers["retry-after"]) == (status, "7")
     [event] = trial.model_calls
-    assert (event["provider_failed"], trial.log.ended) == (failed, None)
+    assert (event["provider_failed"], trial.log.ended) == (True, None)
     assert f"HTTP {status}" in event["error"]
     assert event["cost_usd"] is None
     assert KEY not in json.dumps(trial.log.events)

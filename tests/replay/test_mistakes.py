@@ -96,19 +96,6 @@ def test_a_timeout_in_a_loop_is_the_agents_and_not_the_models(here, scene, model
     assert (trial.valid, (trial.crash or trial.fault)["code"]) == (valid, cause)
 
 
-def test_a_provider_failure_excuses_a_crash_only_in_its_own_turn():
-    from replays.engine.trials.trial import _blame
-    from replays.engine.trials.turns import Crash
-    from replays.engine.world.log import TrialLog
-
-    for later, ended in ((0, "fault"), (1, "crash")):
-        log = TrialLog()
-        log.add("model_call", provider_failed=True, error="HTTP 500")
-        log.turn += later
-        _blame(log, Crash("agent_crashed", "It crashed."))
-        assert log.ended == ended
-
-
 @pytest.mark.parametrize(
     "options",
     [

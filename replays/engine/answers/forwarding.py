@@ -1,11 +1,14 @@
 """Passes a request to the real provider, and its answer back as it arrives."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import httpx
 
+from replays.engine.answers.asking import APIS
+from replays.engine.answers.failures import STOPPED_READING, is_providers_status, names_the_account
 from replays.engine.answers.hearing import Heard, server_sent_events
 from replays.engine.answers.upstream import Upstream
 from replays.engine.world.server import Request, Response, error_response
@@ -25,18 +28,33 @@ class Outcome:
     provider_failed: bool = False
     # False only when no connection was made.
     billable: bool = True
+    is_stream: bool = False
+    # When the stream last brought data, on the monotonic clock.
+    heard_at: float = float("-inf")
+
+    @property
+    def is_delivered(self) -> bool:
+        """Whether a stream has already given the agent a whole answer."""
+        return self.is_stream and self.heard.is_whole and not self.heard.has_error
 
     def blame_provider(self, error: str) -> None:
         self.error, self.provider_failed = error, True
 
 
 def forward(
-    upstream: Upstream, request: Request, body: bytes, ended: Callable[[Outcome], None], *, hide_usage: bool
+    upstream: Upstream,
+    request: Request,
+    body: bytes,
+    outcome: Outcome,
+    ended: Callable[[], None],
+    *,
+    hide_usage: bool,
 ) -> Response:
-    """Calls `ended` exactly once, before the agent has the end of the answer."""
-    outcome = Outcome()
+    """Fills in `outcome`, and calls `ended` exactly once, before the agent has the end of the answer."""
+    # Other paths end their streams and shape their answers in ways of their own.
+    is_known = request.method == "POST" and request.path in (*APIS, "completions")
     with ExitStack() as ending:
-        ending.callback(ended, outcome)
+        ending.callback(ended)
         try:
             got = upstream.send(request, body)
             ending.callback(got.close)
@@ -46,7 +64,7 @@ def forward(
                 if name.startswith(_PASSED_HEADERS) and value.isascii()
             }
             if got.is_success and headers.get("content-type", "").startswith("text/event-stream"):
-                events = _relay(got, outcome, ending.pop_all(), hide_usage)
+                events = _relay(got, outcome, ending.pop_all(), hide_usage, is_known)
                 # Started here, so that it cleans up even if the agent never reads it.
                 next(events)
                 return Response(events, got.status_code, headers)
@@ -57,19 +75,28 @@ def forward(
             message = f"The model provider {what} ({type(error).__name__}). Check it, and OPENAI_BASE_URL."
             outcome.blame_provider(message)
             return error_response(502, "provider_unreachable", message)
-        _note_status(outcome, got.status_code)
+        _note_status(outcome, got.status_code, "" if got.is_success else got.text)
+        is_page = headers.get("content-type", "").startswith("text/html")
+        if not outcome.error and (is_page or (is_known and not outcome.heard.has_answer)):
+            outcome.blame_provider("The model provider's reply holds no answer. Check OPENAI_BASE_URL.")
         return Response(got.content, got.status_code, headers)
 
 
-def _relay(got: httpx.Response, outcome: Outcome, ending: ExitStack, hide_usage: bool) -> Iterator[bytes]:
-    last = b""
+def _relay(
+    got: httpx.Response, outcome: Outcome, ending: ExitStack, hide_usage: bool, is_known: bool
+) -> Iterator[bytes]:
+    last, heard = b"", outcome.heard
     with ending:
-        outcome.error = "The agent stopped reading before the answer was complete."
+        outcome.is_stream, outcome.error = True, STOPPED_READING
         yield b""
         try:
             for event in server_sent_events(got.iter_bytes()):
-                is_usage = outcome.heard.read_event(event)
-                if outcome.heard.is_over:
+                is_usage = heard.read_event(event)
+                if b"data:" in event:
+                    outcome.heard_at = time.monotonic()
+                # At once, since clients hang up when they read an error.
+                _note_status(outcome, got.status_code)
+                if heard.is_over:
                     last = event
                     break
                 if not (is_usage and hide_usage):
@@ -78,24 +105,20 @@ def _relay(got: httpx.Response, outcome: Outcome, ending: ExitStack, hide_usage:
             outcome.blame_provider(f"The model provider broke off its stream ({type(error).__name__}).")
             # Drops the agent's connection too, so that it cannot take half an answer for a whole one.
             raise ConnectionAbortedError from None
-        except GeneratorExit:
-            # Clients hang up when they read an error.
-            if outcome.heard.has_error:
-                _note_status(outcome, got.status_code)
-            raise
-        outcome.error = None
-        _note_status(outcome, got.status_code)
-        if not (outcome.heard.is_whole or outcome.error):
-            outcome.blame_provider("The model provider ended its stream before the answer was complete.")
+        if not heard.has_error:
+            outcome.error = None
+            if is_known and not (heard.is_whole and heard.has_answer):
+                outcome.blame_provider("The model provider ended its stream before the answer was complete.")
     yield last
 
 
-def _note_status(outcome: Outcome, status: int) -> None:
+def _note_status(outcome: Outcome, status: int, text: str = "") -> None:
     code = outcome.heard.error_code
     detail = f" ({code})" if code else ""
     if not 200 <= status < 300:
+        outcome.provider_failed = is_providers_status(status) or names_the_account(text)
         outcome.error = f"The model provider answered HTTP {status}{detail}."
-        outcome.provider_failed = status in (401, 402, 408, 429) or status >= 500
     elif outcome.heard.has_error:
+        refused = (code or "").startswith(("invalid_", "context_length"))
+        outcome.provider_failed = not refused or names_the_account(outcome.heard.error_text)
         outcome.error = f"The model provider reported an error in place of an answer{detail}."
-        outcome.provider_failed = not (code or "").startswith(("invalid_", "context_length"))

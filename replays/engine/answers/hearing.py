@@ -23,7 +23,9 @@ class Heard:
         self.usage = Usage()
         # The Responses API's finished response.
         self.response: Document | None = None
-        self.has_error = False
+        self.has_answer = self.has_error = False
+        # For telling whose fault it was. It is never logged.
+        self.error_text = ""
         self.error_code: str | None = None
         # Whether a stream has said that the answer is whole, and that nothing follows.
         self.is_whole = self.is_over = False
@@ -49,7 +51,7 @@ class Heard:
         document = _document(data)
         if data == b"[DONE]" or document.get("type") in _LAST_EVENTS:
             self.is_whole = self.is_over = True
-        if document.get("type") == "error":
+        if document.get("type") == "error" or b"event: error" in event.splitlines():
             self._note_error(document.get("error") or document)
         elif self.is_over and isinstance(response := document.get("response"), dict):
             self.response = response
@@ -69,8 +71,9 @@ class Heard:
             if "data" in document and self.usage.output_tokens is None:
                 # Embeddings have no output tokens to report.
                 self.usage = replace(self.usage, output_tokens=0)
-        if document.get("error"):
-            self._note_error(document["error"])
+        if document.get("error") or document.get("status") == "failed" or document.get("object") == "error":
+            self._note_error(document.get("error") or document)
+        self.has_answer |= "output" in document or bool(objects(document.get("choices")))
         for choice in objects(document.get("choices")):
             if not choice.get("index"):
                 self._read_choice(choice)
@@ -90,7 +93,7 @@ class Heard:
                     whole[key] += piece
 
     def _note_error(self, error: Any) -> None:
-        self.has_error = True
+        self.has_error, self.error_text = True, str(error)
         codes = (member(error, "code"), member(error, "type"))
         self.error_code = next((c for c in codes if isinstance(c, str) and _CODE.fullmatch(c)), None)
 

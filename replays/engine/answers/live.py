@@ -1,15 +1,15 @@
 """One trial's live calls: each is admitted by the run's spending, forwarded, settled and logged."""
 
 import json
-import time
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from portal.gateway.documents import member
 from replays.engine.answers.asking import Asked, Document
-from replays.engine.answers.events import log_model_call
-from replays.engine.answers.forwarding import Outcome, forward
+from replays.engine.answers.attempts import Attempts
+from replays.engine.answers.forwarding import forward
 from replays.engine.answers.history import History
+from replays.engine.answers.retries import Question, question_to_model, question_to_path
 from replays.engine.answers.upstream import Upstream
 from replays.engine.spending import Spending
 from replays.engine.world.log import TrialLog
@@ -36,19 +36,23 @@ class _Outgoing:
 class Live:
     def __init__(self, log: TrialLog, upstream: Upstream, spending: Spending, history: History) -> None:
         self._log, self._upstream, self._spending, self._history = log, upstream, spending, history
+        self.attempts = Attempts(log)
 
     def ask(self, request: Request, asked: Asked) -> Response:
-        return self._call(request, self._prepared(request, asked), asked)
+        question = question_to_model(self._log.turn, asked)
+        return self._call(request, self._prepared(request, asked), asked, question)
 
     def pass_on(self, request: Request, body: Document) -> Response:
         """Any other path. Only a POST can make a model work, so only that is counted."""
+        question = question_to_path(self._log.turn, request, body)
         if request.method != "POST":
-            with self._log.in_flight():
-                return forward(self._upstream, request, request.body, self._note_failure, hide_usage=False)
+            attempt = self.attempts.begin(request, None, None, question)
+            ended = partial(self.attempts.end, attempt, 0.0)
+            return forward(self._upstream, request, request.body, attempt.outcome, ended, hide_usage=False)
         if request.path != "embeddings":
             self._spending.require_bound(f"a request to {json.dumps(f'/v1/{request.path[:100]}')}")
         outgoing = _Outgoing(str(body.get("model") or ""), request.body, len(request.body), 0)
-        return self._call(request, outgoing, None)
+        return self._call(request, outgoing, None, question)
 
     def _prepared(self, request: Request, asked: Asked) -> _Outgoing:
         body = self._history.for_provider(asked)
@@ -68,47 +72,31 @@ class Live:
         # No token is shorter than a byte.
         return _Outgoing(asked.model, sent, len(sent) + (behind or 0), output_tokens, adds_usage)
 
-    def _call(self, request: Request, outgoing: _Outgoing, asked: Asked | None) -> Response:
-        with ExitStack() as waiting:
-            waiting.enter_context(self._log.in_flight())
+    def _call(
+        self, request: Request, outgoing: _Outgoing, asked: Asked | None, question: Question
+    ) -> Response:
+        with self._log.in_flight():
             hold = self._spending.admit(outgoing.model, outgoing.input_tokens, outgoing.output_tokens)
-            if self._log.ended:
-                self._spending.cancel(hold)
-                raise TrialOver
-            # A stream is in flight until its last event, long after this returns.
-            in_flight = waiting.pop_all()
-        began = time.monotonic()
-
-        def ended(outcome: Outcome) -> None:
-            with in_flight:
-                heard = outcome.heard
-                cost = self._spending.settle(hold, heard.usage, billable=outcome.billable)
-                if asked and heard.response:
-                    read, written = heard.usage.input_tokens, heard.usage.output_tokens
-                    tokens = (read or outgoing.input_tokens) + (written or outgoing.output_tokens)
-                    self._history.remember(asked, heard.response, tokens)
-                log_model_call(
-                    self._log,
-                    "live",
-                    asked,
-                    heard.answer,
-                    began,
-                    api=asked.api if asked else request.path,
-                    model=outgoing.model or None,
-                    input_tokens=heard.usage.input_tokens,
-                    output_tokens=heard.usage.output_tokens,
-                    cost_usd=None if cost is None else float(cost),
-                    error=outcome.error,
-                    provider_failed=outcome.provider_failed,
+            with self._log.changed:
+                attempt = (
+                    None
+                    if self._log.ended
+                    else self.attempts.begin(request, asked, outgoing.model or None, question)
                 )
+        if attempt is None:
+            self._spending.cancel(hold)
+            raise TrialOver
+        outcome, heard = attempt.outcome, attempt.outcome.heard
 
-        return forward(self._upstream, request, outgoing.body, ended, hide_usage=outgoing.adds_usage)
+        def ended() -> None:
+            cost = self._spending.settle(hold, heard.usage, billable=outcome.billable)
+            if asked and heard.response:
+                read, written = heard.usage.input_tokens, heard.usage.output_tokens
+                tokens = (read or outgoing.input_tokens) + (written or outgoing.output_tokens)
+                self._history.remember(asked, heard.response, tokens)
+            self.attempts.end(attempt, cost)
 
-    def _note_failure(self, outcome: Outcome) -> None:
-        """An agent that crashes because it could not list the models is not at fault either."""
-        if outcome.provider_failed:
-            failure = {"error": outcome.error, "provider_failed": True, "cost_usd": 0.0}
-            log_model_call(self._log, "live", None, outcome.heard.answer, None, **failure)
+        return forward(self._upstream, request, outgoing.body, outcome, ended, hide_usage=outgoing.adds_usage)
 
 
 def _count(value: object) -> int | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from typing import Literal
 
 from replays.engine.answers import writing
 from replays.engine.answers.asking import APIS, Asked, Document, offered_names
@@ -13,7 +14,7 @@ from replays.engine.answers.events import log_model_call
 from replays.engine.answers.history import History
 from replays.engine.answers.live import Live, TrialOver
 from replays.engine.answers.playback import Playback, RecordingEnded
-from replays.engine.answers.recording import Recording
+from replays.engine.answers.recording import Answer, Recording
 from replays.engine.answers.upstream import URL_VARIABLES, Upstream
 from replays.engine.errors import WHERE_SET
 from replays.engine.spending import Spending
@@ -39,6 +40,7 @@ class ModelProxy:
         self._history = History()
         self._playback = Playback(log, recording, then_live=mode == "recorded-then-live")
         self._live = Live(log, upstream, spending, self._history)
+        self.attempts = self._live.attempts
         self._numbers = count(1)
         # The Agents SDK exports traces to OpenAI, whatever the base URL is.
         self.environment = {**dict.fromkeys(URL_VARIABLES, url), "OPENAI_AGENTS_DISABLE_TRACING": "1"}
@@ -54,6 +56,12 @@ class ModelProxy:
         except RecordingEnded:
             self._log.finish("recording_ended")
             return _refusal("recording_ended", "Production's recording stops here, and so does the trial.")
+        except BadRequest as bad:
+            # A provider would have refused it too. No call has the number 0, so none counts as its retry.
+            failure = {"error": f"The request was malformed. {bad}", "cost_usd": 0.0, "question": 0}
+            source: Literal["recorded", "live"] = "recorded" if self._mode == "recorded" else "live"
+            log_model_call(self._log, source, None, Answer(None), None, **failure)
+            raise
         except TrialOver:
             return _refusal("trial_ended", "The trial has ended, so no more model calls are answered.")
 

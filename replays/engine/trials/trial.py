@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from replays.engine.answers.failures import unrecovered_model_failure
 from replays.engine.errors import Refused
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trials.case import Case
@@ -24,12 +25,17 @@ def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path
     started = time.monotonic()
     with open_world(stage, case, log) as world:
         agent = Agent(stage, world, output)
+        crash = None
         try:
             ending = _converse(stage, case, world, agent)
             agent.finish()
+            world.attempts.give_up_all(blame_provider=True)
             log.finish(ending)
-        except Crash as crash:
-            _blame(log, crash)
+        except Crash as error:
+            # An agent that timed out by its own fault was ended in the middle of whatever it had asked.
+            world.attempts.give_up_all(blame_provider=error.code != "agent_timeout")
+            crash = error
+            log.finish("crash")
         except Fault as fault:
             log.spoil(fault)
         except Refused:
@@ -40,8 +46,8 @@ def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path
         finally:
             log.finish("fault")
             agent.end()
-    if log.ended == "too_many_calls":
-        log.add("crash", code="too_many_calls", message=f"The agent made over {MAX_CALLS:,} tool calls.")
+            world.attempts.give_up_all(blame_provider=False)
+    _blame(log, crash if log.ended == "crash" else None)
     duration_ms = (time.monotonic() - started) * 1000
     return verdict(stage, case, number, log).model_copy(update={"duration_ms": duration_ms})
 
@@ -71,12 +77,22 @@ def _converse(stage: Stage, case: Case, world: World, agent: Agent) -> str:
     return "customer_done"
 
 
-def _blame(log: TrialLog, crash: Crash) -> None:
-    last = next(reversed(log.of_kind("model_call")), {})
-    if last.get("provider_failed") and last["turn"] == log.turn:
-        message = f"The agent stopped because its model provider failed: {last['error']}"
-        log.spoil(Fault("harness", "provider_failed", message))
-    with log.changed:
-        if not log.ended:
-            log.add("crash", code=crash.code, message=crash.message)
-            log.finish("crash")
+def _blame(log: TrialLog, crash: Crash | None) -> None:
+    """Says whose fault it is, if the agent did not work."""
+    if log.fault:
+        return
+    if log.ended == "too_many_calls":
+        crash = Crash("too_many_calls", f"The agent made over {MAX_CALLS:,} tool calls.")
+    if failure := unrecovered_model_failure(log.events):
+        what = (
+            f"A model call in turn {failure['turn']} failed, and no retry of it succeeded. {failure['error']}"
+        )
+        if failure["provider_failed"]:
+            advice = "Check the agent's key, credit and provider, and run the test again."
+            log.invalidate(Fault("harness", "provider_failed", f"{what} {advice}"))
+            return
+        if not crash:
+            advice = "The agent went on without the answer. Check the request's model, size and fields."
+            crash, log.ended = Crash("model_call_failed", f"{what} {advice}"), "crash"
+    if crash:
+        log.add("crash", code=crash.code, message=crash.message)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from replays.engine.answers.attempts import Attempts
 from replays.engine.answers.proxy import ModelProxy
 from replays.engine.scenes.toolbox import define
 from replays.engine.slack.twin import SlackTwin
@@ -24,6 +25,7 @@ class World:
     log: TrialLog
     twin: SlackTwin
     inbox: Inbox
+    attempts: Attempts
     environment: dict[str, str]
 
 
@@ -58,4 +60,4 @@ def open_world(stage: Stage, case: Case, log: TrialLog) -> Iterator[World]:
             "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
         }
         environment = with_dummy_tokens(stage.environment, twin.environment) | proxy.environment | addresses
-        yield World(log, twin, inbox, environment)
+        yield World(log, twin, inbox, proxy.attempts, environment)

@@ -56,6 +56,11 @@ class TrialLog:
             if not self.ended:
                 self.fault, self.ended = fault, "fault"
 
+    def invalidate(self, fault: Fault) -> None:
+        """For what shows only once the trial is over. An earlier fault stands."""
+        with self.changing():
+            self.fault, self.ended = self.fault or fault, "fault"
+
     def finish(self, reason: str) -> None:
         with self.changing():
             self.ended = self.ended or reason

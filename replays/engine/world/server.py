@@ -28,6 +28,16 @@ class Request:
     # By lower-case name.
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
+    connection: socket.socket | None = None
+
+    def hung_up(self) -> bool:
+        """Whether the client has stopped waiting for the answer."""
+        try:
+            return bool(
+                self.connection and not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            )
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     def json(self) -> dict[str, Any]:
         try:
@@ -118,7 +128,10 @@ class TrialServer:
             return error_response(404, "not_found", "Use the address that the trial put in the environment.")
         if len(received.body) > MAX_BODY_BYTES:
             return error_response(413, "too_large", f"Send at most {MAX_BODY_BYTES // 2**20} MiB.")
-        request = Request(received.method, path.strip("/"), query, received.headers, bytes(received.body))
+        body = bytes(received.body)
+        request = Request(
+            received.method, path.strip("/"), query, received.headers, body, received.connection
+        )
         try:
             return self.services[name](request)
         except BadRequest as bad:
@@ -135,7 +148,7 @@ class _Received:
         self.method, self.url, self.body = "", b"", bytearray()
         self.headers: dict[str, str] = {}
         self.complete = self.keep_alive = False
-        self._connection = connection
+        self.connection = connection
         self._parser = httptools.HttpRequestParser(self)
 
     @classmethod
@@ -162,7 +175,7 @@ class _Received:
     def on_headers_complete(self) -> None:
         self.method, self.keep_alive = self._parser.get_method().decode(), self._parser.should_keep_alive()
         if self.headers.get("expect", "").lower() == "100-continue":
-            self._connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, body: bytes) -> None:
         self.body += body

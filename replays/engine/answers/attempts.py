@@ -1,0 +1,127 @@
+"""A trial's forwarded requests, from when each is sent until its model_call event says how it went.
+
+A provider that hangs gives no error of its own: the agent times out, and may then apologise. So a request
+also ends when the agent hangs up on it, or when the trial ends.
+"""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from replays.engine.answers.asking import Asked
+from replays.engine.answers.events import log_model_call
+from replays.engine.answers.failures import STOPPED_READING
+from replays.engine.answers.forwarding import Outcome
+from replays.engine.answers.recording import Answer
+from replays.engine.answers.retries import Question, Retries
+from replays.engine.world.log import TrialLog
+from replays.engine.world.server import Request
+
+# An agent that hangs up this soon after a model said something is acting on it, as when a guardrail cancels
+# the main call. After a longer silence it has timed out.
+REACTION_SECONDS = 0.4
+_POLL_SECONDS = 0.02
+_NO_ANSWER = "The model provider had not answered when the agent stopped waiting."
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    request: Request
+    asked: Asked | None
+    model: str | None
+    question: Question
+    number: int
+    is_retry: bool
+    began: float = field(default_factory=time.monotonic)
+    outcome: Outcome = field(default_factory=Outcome)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+class Attempts:
+    def __init__(self, log: TrialLog) -> None:
+        self._log = log
+        self._retries = Retries()
+        self._open: list[Attempt] = []
+        self._answered_at = float("-inf")
+
+    def begin(self, request: Request, asked: Asked | None, model: str | None, question: Question) -> Attempt:
+        with self._log.changing():
+            # The retry of a call that timed out can arrive before its watcher has looked.
+            for earlier in list(self._open):
+                self._notice_hang_up(earlier)
+            attempt = Attempt(request, asked, model, question, *self._retries.number(question))
+            self._open.append(attempt)
+            self._log.calls_in_flight += 1
+        threading.Thread(target=self._watch, args=(attempt,), daemon=True).start()
+        return attempt
+
+    def end(self, attempt: Attempt, cost: Decimal | float | None) -> None:
+        """The provider has said all that it will."""
+        outcome = attempt.outcome
+        with self._log.changed:
+            if outcome.error == STOPPED_READING or (not outcome.is_stream and attempt.request.hung_up()):
+                self._give_up(attempt, cost)
+            elif attempt in self._open:
+                self._answered_at = time.monotonic()
+                self._close(attempt, outcome.error, outcome.provider_failed, cost)
+
+    def give_up_all(self, *, blame_provider: bool) -> None:
+        with self._log.changed:
+            for attempt in list(self._open):
+                self._give_up(attempt, None, blame_provider=blame_provider)
+
+    def _watch(self, attempt: Attempt) -> None:
+        while not attempt.over.wait(_POLL_SECONDS):
+            with self._log.changed:
+                self._notice_hang_up(attempt)
+
+    def _notice_hang_up(self, attempt: Attempt) -> None:
+        # What is left of a whole stream is its usage, which is worth the wait.
+        if attempt in self._open and not attempt.outcome.is_delivered and attempt.request.hung_up():
+            self._give_up(attempt, None)
+
+    def _give_up(self, attempt: Attempt, cost: Decimal | float | None, blame_provider: bool = True) -> None:
+        if attempt not in self._open:
+            return
+        outcome = attempt.outcome
+        heard_at = max(self._answered_at, *(each.outcome.heard_at for each in self._open))
+        if outcome.is_stream and outcome.error not in (None, STOPPED_READING):
+            self._close(attempt, outcome.error, outcome.provider_failed, cost)
+        elif outcome.is_delivered:
+            self._close(attempt, None, False, cost)
+        elif blame_provider and not self._log.ended and time.monotonic() - heard_at > REACTION_SECONDS:
+            self._close(attempt, _NO_ANSWER, True, cost)
+        else:
+            self._close(attempt, STOPPED_READING, False, cost)
+
+    def _close(
+        self, attempt: Attempt, error: str | None, provider_failed: bool, cost: Decimal | float | None
+    ) -> None:
+        request, outcome = attempt.request, attempt.outcome
+        failed = error not in (None, STOPPED_READING)
+        if failed:
+            self._retries.note_failure(attempt.number, attempt.question, was_refused=not provider_failed)
+        # Only a POST makes a model work. Agents ask whether a model exists, or delete what is already gone.
+        fetches_work = request.method == "GET" and not request.path.startswith("models")
+        if request.method == "POST" or attempt.is_retry or provider_failed or (failed and fetches_work):
+            unread = error is not None and not outcome.is_stream
+            log_model_call(
+                self._log,
+                "live",
+                attempt.asked,
+                Answer(None) if unread else outcome.heard.answer,
+                attempt.began,
+                api=attempt.asked.api if attempt.asked else request.path,
+                model=attempt.model,
+                input_tokens=outcome.heard.usage.input_tokens,
+                output_tokens=outcome.heard.usage.output_tokens,
+                cost_usd=None if cost is None else float(cost),
+                error=error,
+                provider_failed=provider_failed,
+                question=attempt.number,
+            )
+        with self._log.changing():
+            self._open.remove(attempt)
+            self._log.calls_in_flight -= 1
+        attempt.over.set()
