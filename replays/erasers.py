@@ -31,14 +31,14 @@ def _verdicts(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
 @eraser
 class Trials(RunEraser[Trial]):
     place = "trials"
-    clears = {Trial: ("result", "packed_events", "output")}
+    clears = {Trial: ("result", "amendments", "packed_events", "output")}
 
     def find(self, batch: Batch) -> list[Trial]:
-        return list(Trial.across_projects.filter(run__in=batch.pks).only("result"))
+        return list(Trial.across_projects.filter(run__in=batch.pks).only("result", "amendments"))
 
     def erase(self, batch: Batch, found: Sequence[Trial]) -> None:
         for trial in found:
-            result = dict(trial.result or {})
+            result = (trial.result or {}) | (trial.amendments or {})
             result |= {
                 part: result[part] | {"message": ERASED} for part in ("fault", "crash") if result.get(part)
             }
@@ -51,7 +51,7 @@ class Trials(RunEraser[Trial]):
                 },
                 "divergence": (where := result.get("divergence")) and where | {"summary": ERASED, "diff": ""},
             }
-            self.redact_row(trial, result=result, packed_events=None, output="")
+            self.redact_row(trial, result=result, amendments=None, packed_events=None, output="")
 
 
 def _provenance(scene: SuiteScene) -> dict[str, Any]:

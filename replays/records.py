@@ -54,8 +54,8 @@ def run_record(replay: Replay, reader: Actor | None = None) -> RunRecord:
         }
         for test in tests.order_by("name")
     }
-    for test, result in finished.order_by("number").values_list("test", "result"):
-        scenes[test]["trials"].append(result)
+    for trial in finished.order_by("number").only("test", "result", "amendments"):
+        scenes[trial.test_id]["trials"].append(trial.outcome)
     copied = ("agent", "model_answers", "customer", "stopped", "model_calls", "cost_usd")
     return RunRecord.model_validate(
         {

@@ -1,6 +1,7 @@
 """Works out each stored trial's verdict again, from its own checks and events: a pass must be earned.
 
-It imports none of the product, which may change after this is released.
+What differs goes beside the result, which stays as it was. This imports none of the product,
+which may change after it is released.
 """
 
 import json
@@ -70,12 +71,14 @@ def apply_the_rule(apps: Any, schema_editor: Any) -> None:
     trials = apps.get_model("replays", "Trial")._base_manager.using(schema_editor.connection.alias)
     for pk in list(trials.filter(result__isnull=False).values_list("pk", flat=True)):
         row = trials.filter(pk=pk)
-        result, packed, kind = row.values_list("result", "packed_events", "test__replay__kind").get()
+        stored, packed, kind = row.values_list("result", "packed_events", "test__replay__kind").get()
+        result = dict(stored)
         if kind == "sandbox":
             result["played_out"] = True
         elif packed and (events := json.loads(zstandard.decompress(bytes(packed)[1:]))):
             _reread(result, events)
-        row.update(result=result | {"passed": _passed(result)})
+        changed = {name: value for name, value in result.items() if stored.get(name) != value}
+        row.update(amendments=changed | {"passed": _passed(result)})
 
 
 class Migration(migrations.Migration):
@@ -85,5 +88,6 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="replay", name="skip_judged", field=models.BooleanField(default=False)
         ),
+        migrations.AddField(model_name="trial", name="amendments", field=models.JSONField(null=True)),
         migrations.RunPython(apply_the_rule, migrations.RunPython.noop),
     ]

@@ -78,6 +78,8 @@ class Trial(ProjectOwned):
     finished_at = models.DateTimeField(null=True)
     # The engine's TrialResult. Null for a trial that is unfinished, or was cancelled.
     result = models.JSONField(null=True)
+    # Fields that replace those of a result which was stored under an earlier verdict rule.
+    amendments = models.JSONField(null=True)
     packed_events = models.BinaryField(null=True)
     # The end of what the agent printed.
     output = models.TextField(blank=True)
@@ -95,5 +97,7 @@ class Trial(ProjectOwned):
 
     @property
     def outcome(self) -> TrialResult | None:
-        """Its result under today's rule. Read this, and never `result`."""
-        return None if self.result is None else TrialResult.model_validate(self.result)
+        """Its result under today's rule. Read this, and never `result`. Load `amendments` with it."""
+        if self.result is None:
+            return None
+        return TrialResult.model_validate(self.result | (self.amendments or {}))

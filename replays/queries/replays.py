@@ -42,17 +42,19 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
     hidden = hidden_runs(actor)
     unseen = Q(pk=None) if hidden is None else Q(run__in=hidden.values("pk"))
     leased = Q(leased_until__gt=timezone.now())
-    # `passed` is stored as the rule gave it.
-    decided = (Q(result__passed=True) | Q(result__passed=False)) & ~unseen
+    passed, failed = (
+        (Q(amendments__passed=held) | Q(amendments__isnull=True, result__passed=held)) & ~unseen
+        for held in (True, False)
+    )
     kinds = {
         "total": Q(),
         "finished": Q(result__isnull=False),
         "running": Q(finished_at=None) & leased,
         "waiting": Q(finished_at=None) & ~leased,
         "dropped": Q(finished_at__isnull=False, result__isnull=True),
-        "passed": Q(result__passed=True) & ~unseen,
-        "verdicts": decided,
-        "invalid": Q(result__valid=False) & ~unseen,
+        "passed": passed,
+        "verdicts": passed | failed,
+        "invalid": (Q(result__valid=False) | Q(amendments__valid=False)) & ~unseen,
         "hidden": unseen,
     }
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
@@ -209,8 +211,10 @@ class ListReplayTrials(Read[TrialQuery, Trials]):
     def read(self, actor: Actor, arguments: TrialQuery) -> Trials:
         found = Trial.of(actor.project).filter(test__replay=find_replay(actor.project, arguments.replay_id))
         found = found.filter(test__name=arguments.test) if arguments.test else found
-        shown = ("number", "attempts", "leased_until", "finished_at", "result", "test__name", "run__run_id")
-        rows, pagination = page_of(found.select_related("test", "run").only(*shown), actor, arguments)
+        shown = ("number", "attempts", "leased_until", "finished_at", "result", "amendments")
+        rows, pagination = page_of(
+            found.select_related("test", "run").only(*shown, "test__name", "run__run_id"), actor, arguments
+        )
         hidden, runs = hidden_runs(actor), [row.run_id for row in rows if row.run_id]
         unseen = set() if hidden is None else set(hidden.filter(pk__in=runs).values_list("pk", flat=True))
         return Trials(
