@@ -19,7 +19,13 @@ from portal.traces.run import (
     ToolRequest,
 )
 from portal.traces.span import Span
-from portal.traces.tool_calls import calls_in_conversation, read_tool_calls, self_contained_calls, tool_spans
+from portal.traces.tool_calls import (
+    calls_in_conversation,
+    may_report_a_failure,
+    read_tool_calls,
+    self_contained_calls,
+    tool_spans,
+)
 from portal.traces.tree import Node, build_tree
 from portal.traces.values import safe_attributes, safe_optional, safe_text, safe_value
 
@@ -37,7 +43,9 @@ def with_calls(summary: RunSummary, spans: list[Span]) -> RunWithCalls:
     tools = tool_spans(work)
     if not tools:
         calls = build_run(summary.run_id, spans).tool_calls
-    elif whole := self_contained_calls(tools):
+    elif (whole := self_contained_calls(tools)) and not any(
+        may_report_a_failure(node) for node in work if node.kind == "model"
+    ):
         calls = whole
     else:
         models = ModelCalls(work)

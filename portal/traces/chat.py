@@ -5,25 +5,26 @@ from typing import Any
 from portal.traces.images import image_at, inline_image
 from portal.traces.reading import Said
 from portal.traces.run import Image, Role, ToolRequest
-from portal.traces.values import as_name, as_text
+from portal.traces.values import as_name, as_text, structured
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot", "tool-call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "tool-response"), "tool"),
+    **dict.fromkeys(("user", "human", "customer"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot", "bot", "tool-call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "tool-response", "toolresult", "tool_result", "ipython"), "tool"),
 }
+CONTENT_KEYS = ("parts", "content", "blocks")
 _TEXT_PARTS = (None, "text", "input_text", "output_text", "refusal")
 _REQUEST_PARTS = ("tool_call", "tool-call", "tool_use", "function_call")
 _RESULT_PARTS = ("tool_call_response", "tool_result", "tool-result", "function_call_output")
 # Gemini and Bedrock name a part by its only key, and not by a type.
 _REQUEST_KEYS = ("function_call", "functionCall", "toolUse")
 _RESULT_KEYS = ("function_response", "functionResponse", "toolResult")
-_ID_KEYS = ("call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
+_ID_KEYS = ("call_id", "tool_use_id", "toolUseId", "toolCallId", "tool_call_id", "id")
 
 
 def role_named(name: Any) -> Role | None:
-    return _ROLES.get(name.lower()) if isinstance(name, str) else None
+    return _ROLES.get(name.strip().lower()) if isinstance(name, str) else None
 
 
 def read_chat(items: list[Any], default_role: Role | None = None) -> list[Said]:
@@ -53,6 +54,20 @@ def first_of(item: dict[str, Any], *keys: str) -> Any:
     return None
 
 
+def listed_calls(item: dict[str, Any]) -> list[Any]:
+    """The calls that a message holds beside its content."""
+    # LangChain keeps the provider's own form of the calls apart.
+    extra = item["additional_kwargs"] if isinstance(item.get("additional_kwargs"), dict) else {}
+    found = (
+        item.get("tool_calls") or item.get("toolCalls") or item.get("tool_call") or extra.get("tool_calls")
+    )
+    calls = structured(found or None)
+    if isinstance(calls, list | dict) and calls:
+        return calls if isinstance(calls, list) else [calls]
+    single = structured(item.get("function_call") or item.get("functionCall") or extra.get("function_call"))
+    return [single] if isinstance(single, dict) and any(single.values()) else []
+
+
 def out_of_blocks(result: Any) -> Any:
     """A tool's result without the blocks that Anthropic, Bedrock and MCP wrap it in."""
     if (
@@ -74,25 +89,29 @@ def _is_text_block(block: Any) -> bool:
 
 
 def _read_message(item: dict[str, Any], default_role: Role | None) -> list[Said]:
-    content = first_of(item, "parts", "content", "blocks")
-    role = role_named(item.get("role")) or role_named(item.get("type")) or default_role
+    content = first_of(item, *CONTENT_KEYS)
+    named = role_named(item.get("role")) or role_named(item.get("type"))
     if item.get("type") in ("function_call", "function_call_output"):
-        role, content = "assistant", [item]
-    if role is None:
+        named, content = "assistant", [item]
+    role = named or default_role
+    if role is None and not as_name(item.get("role")):
         return []
-    message = Said(role, None, call_id=as_name(item.get("tool_call_id")))
+    message = Said(role or "assistant", None, call_id=as_name(first_of(item, "tool_call_id", "toolCallId")))
+    message.failed = role == "tool" and _marked_as_error(item)
     results: list[Said] = []
     if isinstance(content, list):
         results = _read_parts(content, message)
     else:
         message.text = as_text(content)
-    # LangChain keeps the provider's own form of the calls apart.
-    extra = item["additional_kwargs"] if isinstance(item.get("additional_kwargs"), dict) else {}
-    calls = item.get("tool_calls") or item.get("toolCalls") or extra.get("tool_calls")
-    if isinstance(calls, list) and calls:
-        message.requests = [request for call in calls if (request := _request(call))]
-    elif request := _request(item.get("function_call")):
-        message.requests = [request]
+    if listed := [request for call in listed_calls(item) if (request := _request(call))]:
+        # The same calls are often written both ways.
+        names = {request.name for request in listed}
+        message.requests = listed + [request for request in message.requests if request.name not in names]
+    if named is None and message.requests:
+        # Whatever its name, the one who calls a tool is the agent.
+        message.role = "assistant"
+    elif role is None:
+        return results
     if results and not (message.text or message.images or message.requests):
         return results
     return [*results, message]
@@ -121,13 +140,13 @@ def _read_parts(parts: list[Any], message: Said) -> list[Said]:
 
 
 def _request(call: Any) -> ToolRequest | None:
-    if not isinstance(call, dict):
+    if not isinstance(call := structured(call), dict):
         return None
-    if isinstance(inner := first_of(call, "function", *_REQUEST_KEYS), dict):
+    if isinstance(inner := first_of(call, "function", "custom", *_REQUEST_KEYS), dict):
         call = call | inner
-    if not (name := as_name(first_of(call, "name", "toolName"))):
+    if not (name := as_name(first_of(call, "name", "toolName", "tool_name", "tool", "function"))):
         return None
-    arguments = first_of(call, "arguments", "args", "input")
+    arguments = first_of(call, "arguments", "args", "input", "parameters", "tool_input")
     return ToolRequest(name=name, arguments=arguments, call_id=as_name(first_of(call, *_ID_KEYS)))
 
 
@@ -135,7 +154,7 @@ def _result(part: dict[str, Any]) -> Said:
     if isinstance(inner := first_of(part, *_RESULT_KEYS), dict):
         part = inner
     result = first_of(part, "response", "result", "output", "content")
-    failed = part.get("is_error") is True or part.get("isError") is True or part.get("status") == "error"
+    failed = _marked_as_error(part)
     if part.get("type") == "tool-result" and isinstance(result, dict) and result.keys() == {"type", "value"}:
         result, failed = result["value"], result["type"] in ("error-text", "error-json")
     return Said(
@@ -144,6 +163,11 @@ def _result(part: dict[str, Any]) -> Said:
         call_id=as_name(first_of(part, *_ID_KEYS)),
         failed=failed,
     )
+
+
+def _marked_as_error(result: dict[str, Any]) -> bool:
+    flagged = any(result.get(key) is True for key in ("is_error", "isError", "tool_call_error"))
+    return flagged or bool(result.get("error")) or result.get("status") in ("error", "failed")
 
 
 def _image(part: dict[str, Any]) -> Image | None:

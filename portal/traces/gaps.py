@@ -12,6 +12,10 @@ MESSAGES = {
     "Instrument the agent with OpenInference or the OpenTelemetry GenAI conventions.",
     "transcript_only": "A chat transcript records no times, tokens or steps, so those are unknown. "
     "Send traces to see them.",
+    "unknown_speaker": "Some messages were left out, since their role does not say who spoke. "
+    "Give each message the role user, assistant, system or tool.",
+    "unread_tool_call": "A tool call names no tool, so it was left out and no check can see it. "
+    'Write each call as {"name": ..., "arguments": ...} in its message\'s tool_calls.',
     "root_missing": "The root span has not arrived, so the run may be incomplete. "
     "Flush the exporter before the process exits, and export the calling service's spans too.",
     "orphan_spans": "Some spans name a parent that is not in the trace. "
@@ -58,6 +62,8 @@ def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_r
     found = {
         "no_agent_activity": not active,
         "transcript_only": outline.whole,
+        "unknown_speaker": outline.dialogue and outline.dialogue.unknown_speaker,
+        "unread_tool_call": outline.dialogue and outline.dialogue.unread_call,
         "root_missing": not has_root,
         "orphan_spans": has_root and run.orphan_spans,
         "no_times": traced and any(node.span.duration_ms is None for node in work),

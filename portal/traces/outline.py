@@ -23,11 +23,11 @@ class Outline:
         self.work = [node for node in self.nodes if node.is_work]
         self.models = ModelCalls(self.work)
         self.tools = tool_spans(self.work)
-        said = self.work[0].reading.conversation() if self.work else None
+        self.dialogue = said = self.work[0].reading.conversation() if self.work else None
         # The one span of a chat transcript.
         self.whole = None if said is None else self.work[0]
         self.transcript = (
-            read_transcript(self.work, self.models) if said is None else whole_conversation(said)
+            read_transcript(self.work, self.models) if said is None else whole_conversation(said.messages)
         )
         self.attributes, self.attributes_left_out = own_attributes(self.work)
         self.ratings = [rating for node in self.nodes for rating in node.ratings]
@@ -41,7 +41,7 @@ class Outline:
         occurred = start or _first_start(self.nodes)
         root = next((node for node in work if node.span.parent_span_id is None), work[0] if work else None)
         if self.whole:
-            replies = [said for said in self.transcript.messages if said.role == "assistant"]
+            replies = [said for said in self.transcript.messages if said.role == "assistant" or said.requests]
         else:
             speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
             replies = [said for node in speaking for said in node.outputs]

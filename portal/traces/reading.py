@@ -26,6 +26,17 @@ class Said:
 
 
 @dataclass(slots=True)
+class Dialogue:
+    """A whole conversation, as a chat transcript holds it."""
+
+    messages: list[Said]
+    # Whether words were left out because it is not certain who said them.
+    unknown_speaker: bool = False
+    # Whether something looks like a tool call, and names no tool.
+    unread_call: bool = False
+
+
+@dataclass(slots=True)
 class ToolDefinition:
     name: str
     description: str | None
@@ -78,7 +89,7 @@ class Reading(ABC):
     def outputs(self) -> list[Said]:
         return []
 
-    def conversation(self) -> list[Said] | None:
+    def conversation(self) -> Dialogue | None:
         """Every message, when this one span stands for a whole conversation."""
         return None
 

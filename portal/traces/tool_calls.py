@@ -74,18 +74,37 @@ def self_contained_calls(tools: list[Node]) -> list[ToolCall] | None:
     return calls or None
 
 
+def may_report_a_failure(model: Node) -> bool:
+    """Whether a result in its messages could be marked as an error, without parsing them."""
+    span = model.span
+    values = [*span.attributes.values(), *(event.attributes for event in span.events)]
+    return any("rror" in text or "failed" in text for text in map(str, values))
+
+
 def calls_in_conversation(messages: list[Said]) -> list[ToolCall]:
     """Ids may repeat, so a result answers the latest message that still waits for its id."""
     asked: list[_Asked] = []
     waiting: dict[str | None, list[_Asked]] = defaultdict(list)
+    latest: deque[_Asked] = deque()
     for said in messages:
         fresh = [_Asked(request, 0) for request in said.requests]
         asked += fresh
         for item in reversed(fresh):
             waiting[item.request.call_id].append(item)
-        if said.role == "tool" and waiting[said.call_id]:
+        if fresh:
+            latest = deque(fresh)
+        if said.role != "tool":
+            continue
+        while latest and latest[0].ran:
+            latest.popleft()
+        if waiting[said.call_id]:
             item = waiting[said.call_id].pop()
-            item.result, item.failed = said.text, said.failed
+        elif latest and None in (said.call_id, latest[0].request.call_id):
+            # When only one side has ids, results come in the order of their calls.
+            item = latest[0]
+        else:
+            continue
+        item.result, item.failed, item.ran = said.text, said.failed, True
     return [_from_request(item) for item in asked]
 
 
@@ -177,6 +196,8 @@ def _from_span(node: Node, waiting: _Waiting) -> ToolCall:
             )
         if ran.result is None:
             ran.result = tool_execution(None, asked.result, None).result
+        if asked.failed:
+            ran.error = ran.error or asked.result or NO_REASON
     return _call(node, ran)
 
 

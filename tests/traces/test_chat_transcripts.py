@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from portal.traces.build import build_run
@@ -96,3 +98,94 @@ def test_odd_values_are_stored():
 def test_other_records_are_no_transcripts(record):
     assert not is_transcript(record, "messages")
     assert is_transcript(TALK, "messages")
+
+
+USE = {"type": "tool_use", "id": "same", "name": "find", "input": {}}
+CALL = asks("find")["tool_calls"][0]
+
+
+@pytest.mark.parametrize("role", ["bot", " Assistant ", "AI", "MODEL", "Aria", "support-agent", "", None, 7])
+@pytest.mark.parametrize(
+    "asking",
+    [
+        {"tool_calls": [CALL]},
+        {"tool_calls": json.dumps([CALL])},
+        {"tool_calls": CALL},
+        {"toolCalls": [{"toolCallId": "same", "toolName": "find", "args": {}}]},
+        {"function_call": {"name": "find", "arguments": "{}"}},
+        {"additional_kwargs": {"tool_calls": [CALL]}},
+        {"content": [USE]},
+        {"content": USE},
+        {"content": [USE | {"type": "mcp_tool_use"}]},
+        {"content": [{"toolUse": {"toolUseId": "same", "name": "find", "input": {}}}]},
+        {"parts": [{"functionCall": {"name": "find", "args": {}}}]},
+        {"type": "custom_tool_call", "call_id": "same", "name": "find", "input": "{}"},
+    ],
+)
+def test_calls_and_the_answer_survive_any_name_for_the_agent(role, asking):
+    named = {} if role is None else {"role": role}
+    run, _ = read([TALK[0], named | asking, gives("shelf 4"), named | {"content": "On shelf 4"}])
+    assert [(call.name, call.arguments, call.result) for call in run.tool_calls] == [("find", {}, "shelf 4")]
+    assert (run.tool_names, run.input, run.output) == (["find"], "Hi", "On shelf 4")
+    assert gap_codes(run) == {"transcript_only"}
+
+
+@pytest.mark.parametrize("role", ["user", "system"])
+def test_a_call_under_another_partys_role_is_still_a_call(role):
+    run, _ = read([TALK[0], asks("find") | {"role": role}, gives("1")])
+    assert run.tool_names == [call.name for call in run.tool_calls] == ["find"]
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "tool-find", "toolCallId": "c", "state": "output-available", "input": {}, "output": "4"},
+        {"type": "tool-invocation", "toolInvocation": {"toolCallId": "c", "toolName": "find", "result": "4"}},
+        {"type": "mcp_call", "id": "c", "name": "find", "arguments": "{}", "output": "4", "error": None},
+    ],
+)
+def test_a_part_may_hold_a_call_with_its_result(part):
+    run, _ = read([TALK[0], {"role": "Aria", "parts": [part, {"type": "text", "text": "On 4"}]}])
+    assert run.output == "On 4"
+    assert [(call.name, call.result, call.error) for call in run.tool_calls] == [("find", "4", None)]
+
+
+def test_the_other_of_two_parties_is_known():
+    run, _ = read([says("user", "Hi"), says("Aria", "Hello")])
+    assert (run.input, run.output) == ("Hi", "Hello")
+    talk = [
+        says("Bob", "Hi"),
+        asks("find") | {"role": "Aria"},
+        gives("1") | {"role": "api"},
+        says("aria", "1"),
+    ]
+    assert is_transcript(talk, "messages")
+    assert [role for role, _ in said(read(talk)[0])] == ["user", "assistant", "tool", "assistant"]
+
+
+@pytest.mark.parametrize(
+    "talk",
+    [
+        [says("user", "Hi"), says("Aria", "Hello"), says("Moderator", "Closed")],
+        [says("context", "A shop"), says("user", "Hi")],
+        [says("user", "Hi"), asks("find"), gives("1"), says("Supervisor", "Hello")],
+    ],
+)
+def test_words_of_an_uncertain_speaker_are_no_answer_and_are_reported(talk):
+    run, _ = read(talk)
+    assert run.output is None
+    assert "unknown_speaker" in gap_codes(run)
+
+
+def test_a_call_that_names_no_tool_is_reported():
+    run, _ = read([TALK[0], {"role": "bot", "tool_calls": [{"action": "find"}, CALL]}])
+    assert run.tool_names == ["find"]
+    assert "unread_tool_call" in gap_codes(run)
+
+
+@pytest.mark.parametrize(
+    "mark", [{"status": "error"}, {"is_error": True}, {"isError": True}, {"error": "No"}]
+)
+def test_a_tool_message_may_be_marked_as_an_error(mark):
+    run, _ = read([TALK[0], asks("find"), gives("Closed") | mark])
+    assert run.tool_calls[0].error == "Closed"

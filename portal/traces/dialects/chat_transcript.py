@@ -2,8 +2,9 @@
 
 from portal.traces.chat import read_chat
 from portal.traces.definitions import definitions_in
-from portal.traces.reading import Kind, Reading, Said, ToolDefinition
+from portal.traces.reading import Dialogue, Kind, Reading, ToolDefinition
 from portal.traces.span import Span
+from portal.traces.speakers import read_dialogue
 from portal.traces.values import as_name, structured, unquoted
 
 MESSAGES = "replayproof.transcript.messages"
@@ -18,13 +19,13 @@ class ChatTranscript(Reading):
     def kind_of(span: Span) -> Kind | None:
         return "agent" if MESSAGES in span.attributes else None
 
-    def conversation(self) -> list[Said]:
+    def conversation(self) -> Dialogue:
         listed = structured(self.attributes[MESSAGES])
-        messages = read_chat(listed) if isinstance(listed, list) else []
+        dialogue = read_dialogue(listed if isinstance(listed, list) else [])
         if system := self.attributes.get(SYSTEM):
             content = unquoted(system) if str(system).startswith('"') else structured(system)
-            return read_chat([{"role": "system", "content": content}]) + messages
-        return messages
+            dialogue.messages[:0] = read_chat([{"role": "system", "content": content}])
+        return dialogue
 
     def model(self) -> str | None:
         return as_name(self.attributes.get("metadata.model"))

@@ -122,7 +122,8 @@ def _user_messages(messages: list[Said]) -> int:
 
 def _message(fields: dict[str, Any], default_role: Role) -> Said:
     # What stays in `fields` is the rarer, nested part of a message.
-    role = role_named(fields.pop("message.role", None)) or default_role
+    named = role_named(fields.pop("message.role", None))
+    role = named or default_role
     message = Said(role, as_text(fields.pop("message.content", None)))
     if call_id := as_name(fields.pop("message.tool_call_id", None)):
         message.call_id = call_id
@@ -130,6 +131,8 @@ def _message(fields: dict[str, Any], default_role: Role) -> Said:
         message.role = "tool" if role == "user" else role
     if fields:
         message.requests = _requests(fields)
+        if message.requests and named is None:
+            message.role = "assistant"
         if parts := indexed(fields, "message.contents."):
             _read_contents(parts, message)
     return message

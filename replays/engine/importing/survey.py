@@ -14,7 +14,10 @@ from replays.engine.importing.secrets import Redaction, find_secrets
 from replays.engine.scenes.layout import IMPORTED
 from replays.engine.scenes.toolbox import Toolbox
 
-HARMFUL_GAPS = {"dropped_attributes", "cut_values", "root_missing", "orphan_spans"}
+HARMFUL_GAPS = {
+    *("dropped_attributes", "cut_values", "root_missing", "orphan_spans"),
+    *("unknown_speaker", "unread_tool_call"),
+}
 
 
 @dataclass(slots=True)
