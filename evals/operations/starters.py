@@ -1,13 +1,14 @@
+import json
 from dataclasses import asdict
 from uuid import UUID
 
 from pydantic import BaseModel, Field
 
 from evals.backfilling import start_backfill
-from evals.models import EvaluatorVersion
 from evals.operations.evaluators import next_version
 from evals.schemas.evaluators import EvaluatorDefinition, EvaluatorRef
-from evals.scoring.starters import STARTERS, Starter
+from evals.scoring.starters import OUTDATED, STARTERS, Starter
+from evals.versions import newest_versions, versions_of
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.refusals import Refusal
@@ -27,8 +28,23 @@ class StartersAdded(BaseModel):
 
 
 def missing_starters(project: Project) -> list[Starter]:
-    taken = set(EvaluatorVersion.of(project).values_list("evaluator_id", flat=True))
-    return [starter for starter in STARTERS if starter.evaluator_id not in taken]
+    """Those that the project lacks, or holds unedited in an outdated form."""
+    ids = [starter.evaluator_id for starter in STARTERS]
+    current = {
+        version.evaluator_id
+        for version in newest_versions(project).filter(evaluator_id__in=ids)
+        if OUTDATED.get(version.evaluator_id) != (version.display_name, json.loads(version.config_json))
+    }
+    return [starter for starter in STARTERS if starter.evaluator_id not in current]
+
+
+def _effect(project: Project, starter: Starter) -> str:
+    if last := versions_of(project, starter.evaluator_id).first():
+        return (
+            f"Adds “{starter.display_name}” as version {last.version + 1}. {starter.description} "
+            f"Gates and sampling rules that name version {last.version} keep it until you change them."
+        )
+    return f"Adds “{starter.display_name}”. {starter.description}"
 
 
 @register
@@ -47,7 +63,7 @@ class AddStarterEvaluators(Write[StarterOptions, StartersAdded]):
         if not starters:
             message = "This project has every starter evaluator. To change one, create its next version."
             raise Refusal("already_added", message, 409)
-        effects = [f"Adds “{starter.display_name}”. {starter.description}" for starter in starters]
+        effects = [_effect(actor.project, starter) for starter in starters]
         if arguments.backfill:
             effects.append("Workers score the stored runs with each. No model is called.")
         return Plan(

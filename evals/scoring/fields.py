@@ -46,11 +46,9 @@ def _count(label: str, read: RunReader, *, minimum: int = 0) -> Field:
     return Field(label, Shape.NUMBER, EQUALITY + ORDER, summed(read), minimum=minimum)
 
 
-def _measure(
-    label: str, read: RunReader, advice: str, *, whole: bool = True, needs_spans: bool = False
-) -> Field:
+def _measure(label: str, read: RunReader, advice: str, *, whole: bool = True) -> Field:
     ops = EQUALITY + ORDER + PRESENCE
-    return Field(label, Shape.NUMBER, ops, summed(read), advice, whole=whole, needs_spans=needs_spans)
+    return Field(label, Shape.NUMBER, ops, summed(read), advice, whole=whole)
 
 
 def _text(label: str, read: Reader, advice: str) -> Field:
@@ -86,10 +84,12 @@ FIELDS: dict[str, Field] = {
     "run.tool_calls": Field(
         "Tool calls", Shape.NAMES, EQUALITY + ORDER + SEARCH + PRESENCE, readers.tool_names, _INSTRUMENT
     ),
-    "run.tool_errors": _measure(
+    "run.tool_errors": Field(
         "The number of failed tool calls",
+        Shape.NUMBER,
+        EQUALITY + ORDER + PRESENCE,
         readers.tool_errors,
-        "Record a span for each tool call.",
+        "Record each tool call with its result.",
         needs_spans=True,
     ),
     "run.model_calls": _measure("The number of model calls", readers.model_calls, _INSTRUMENT),

@@ -1,5 +1,6 @@
 """Builds the test of one op on one shape of value. Negated ops reverse these."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from evals.scoring.comparisons import COMPARE_NUMBERS, ORDER
 from evals.scoring.fields import Field, Shape
 from evals.scoring.operands import Operand
 from evals.scoring.patterns import Finder, compile_pattern
+from evals.scoring.readers import AtLeast
 from evals.scoring.values import as_number, as_text
 from evals.scoring.wording import MAX_QUOTED, clip, first_few, number_text, quote, quote_around
 
@@ -39,7 +41,7 @@ def _presence(shape: Shape) -> Probe:
         if shape is Shape.NAMES:
             recorded = any(name is not None for name in value)
         else:
-            recorded = None not in value if shape is Shape.TEXTS else value is not None
+            recorded = None not in value if shape is Shape.TEXTS else not isinstance(value, AtLeast | None)
         return recorded, "recorded" if recorded else "not recorded"
 
     return probe
@@ -47,7 +49,15 @@ def _presence(shape: Shape) -> Probe:
 
 def _number(op: str, operand: float) -> Probe:
     compare = COMPARE_NUMBERS[op]
-    return lambda value: NO_EVIDENCE if value is None else (compare(value, operand), number_text(value))
+
+    def probe(value: Any) -> Verdict:
+        if not isinstance(value, AtLeast):
+            return NO_EVIDENCE if value is None else (compare(value, operand), number_text(value))
+        # Settled only if no larger count would answer otherwise.
+        answers = {compare(count, operand) for count in (value.seen, max(value.seen, operand), math.inf)}
+        return answers.pop() if len(answers) == 1 else None, f"at least {value.seen}"
+
+    return probe
 
 
 def _finder(op: str, operand: str) -> Finder:

@@ -1,13 +1,22 @@
 """Reads a field from one run or a conversation. None means that it was not recorded."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from evals.scoring.tool_failures import has_failed
 from portal.traces.run import Run, RunStatus, RunSummary, RunWithCalls, ToolCall
 
 Runs = Sequence[RunSummary]
 Reader = Callable[[Runs], Any]
 RunReader = Callable[[RunSummary], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class AtLeast:
+    """A count of which only a part was recorded."""
+
+    seen: int
 
 
 def summed(read: RunReader) -> Reader:
@@ -59,13 +68,13 @@ def model_calls(run: RunSummary) -> int | None:
     return None if run.model_calls == 0 and run.tool_names is None else run.model_calls
 
 
-def tool_errors(run: RunSummary) -> int | None:
-    if run.tool_names is None:
-        return None
-    calls = tool_calls(run)
-    if any(call.span_id is None and call.result is None and call.error is None for call in calls):
-        return None
-    return sum(call.error is not None for call in calls)
+def tool_errors(runs: Runs) -> int | AtLeast | None:
+    calls = [call for run in runs if run.tool_names is not None for call in tool_calls(run)]
+    failed = sum(map(has_failed, calls))
+    unanswered = any(call.span_id is None and call.result is None and call.error is None for call in calls)
+    if unanswered or any(run.tool_names is None for run in runs):
+        return AtLeast(failed) if failed else None
+    return failed
 
 
 def tool_calls(run: RunSummary) -> list[ToolCall]:

@@ -35,15 +35,20 @@ def _all(*assertions: dict[str, Any]) -> dict[str, Any]:
     return {"aggregation": "all", "assertions": list(assertions)}
 
 
+_COMPLETED = {"field": "run.status", "op": "equals", "value": "AGENT_RUN_STATUS_COMPLETED"}
+_NO_FAILED_STEP = {"field": "run.error_steps", "op": "lte", "number": 0}
+
+# By id, the name and config of a starter that promised more than it checked. Projects still hold these.
+OUTDATED: dict[str, tuple[str, dict[str, Any]]] = {
+    "error_free": ("Finished without errors", _all(_COMPLETED, _NO_FAILED_STEP)),
+}
+
 STARTERS: tuple[Starter, ...] = (
     _starter(
         "error_free",
         "Finished without errors",
-        "Scores 0 when the run failed, or any of its steps did.",
-        _all(
-            {"field": "run.status", "op": "equals", "value": "AGENT_RUN_STATUS_COMPLETED"},
-            {"field": "run.error_steps", "op": "lte", "number": 0},
-        ),
+        "Scores 0 when the run failed, or any of its steps or tool calls did.",
+        _all(_COMPLETED, _NO_FAILED_STEP, {"field": "run.tool_errors", "op": "lte", "number": 0}),
     ),
     _starter(
         "grounded_arguments",

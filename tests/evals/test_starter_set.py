@@ -1,4 +1,6 @@
-from evals.scoring.starters import STARTERS
+import json
+
+from evals.scoring.starters import OUTDATED, STARTERS
 from tests.support.requests import rule
 from tests.support.team import refusal, work
 from tests.traces.spans import tool, turn
@@ -23,3 +25,16 @@ def test_an_evaluator_with_a_starters_id_is_left_alone(team):
     added = team.api.write(ROUTE, {"backfill": False})
     assert (len(added["evaluators"]), added["backfill_ids"]) == (len(STARTERS) - 1, [])
     assert len(team.api.read("/evaluation/evaluators/error_free/versions")["versions"]) == 1
+
+
+def test_an_outdated_starter_gets_its_next_version(team):
+    team.record(*turn(1), tool(3, "refund", {}, "Error: no such order", parent=1))
+    name, config = OUTDATED["error_free"]
+    team.do(
+        "create_evaluator", **rule("error_free") | {"display_name": name, "config_json": json.dumps(config)}
+    )
+    assert {"evaluator_id": "error_free", "version": 2} in team.api.write(ROUTE)["evaluators"]
+    work()
+    [result] = team.api.read("/evaluation/results?evaluator_id=error_free")["results"]
+    assert result["numeric_value"] == 0
+    assert refusal(team.api.send(ROUTE)) == (409, "already_added")
