@@ -3,8 +3,9 @@
 from evals.models import EvaluatorVersion
 from evals.scoring.expectation import in_words
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.trajectory.config import call_patterns
+from evals.scoring.trajectory.config import call_patterns, prohibitions_in
 from evals.subjects import NOUNS
+from evals.vocabulary import has_runs
 from portal.core.actors import Actor
 from portal.core.refusals import did_you_mean
 from portal.runs.filters import RunFilter
@@ -15,7 +16,9 @@ from portal.runs.suggestions import recent_tools
 def rule_cautions(version: EvaluatorVersion) -> list[str]:
     config = version.rule.config
     calls = call_patterns(config)
-    named = [call["tool"] for call in calls] + [
+    # A prohibition that could never fire is refused.
+    required = [*config.get("steps", ()), *(pair["first"] for pair in config.get("require_before", ()))]
+    named = [call["tool"] for call in required] + [
         each["value"]
         for each in config.get("assertions", ())
         if each["field"] == "run.tool_calls" and each["op"].endswith("contains") and "value" in each
@@ -26,6 +29,12 @@ def rule_cautions(version: EvaluatorVersion) -> list[str]:
         for name in dict.fromkeys(named)
         if known and name not in known
     ]
+    prohibitions = prohibitions_in(version.kind, version.config_json).values()
+    if not all(pattern.unseen for pattern in prohibitions) and not has_runs(version.project):
+        cautions.append(
+            "The project has no runs yet, so nothing shows that the prohibited calls are spelt as the agent "
+            "spells them. Preview this rule again once it has some."
+        )
     if version.subject_kind == SubjectKind.RUN and any("by_turn" in call for call in calls):
         cautions.append(
             "A single run is always turn 1, so by_turn matters only when conversations are scored."

@@ -14,8 +14,13 @@ from evals.scoring.errors import InvalidConfig
 from evals.scoring.kinds import EvaluatorKind, SubjectKind
 from evals.scoring.scorer import build_rule
 from evals.versions import versions_of
+from evals.vocabulary import UnseenProhibition
 from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
+from portal.core.refusals import Refusal
+
+_ROW = re.compile(r"(\w+)\[(\d+)]\.?(\w*)")
+_MEND = "Mend the row that is marked below."
 
 
 def id_from_name(name: str, typed: str) -> str:
@@ -106,11 +111,19 @@ class DefinitionForm(OperationForm):
         try:
             build_rule(self.kind, self.config_json)
         except InvalidConfig as error:
-            at = re.match(r"(\w+)\[(\d+)]\.?(\w*)", error.place)
+            at = _ROW.match(error.place)
             if at is None or at[1] not in filled:
                 raise forms.ValidationError(error.message) from None
             filled[at[1]][int(at[2])].add_error(None, f"{at[3].capitalize() or 'This row'}: {error.cause}")
-            raise forms.ValidationError("Mend the row that is marked below.") from None
+            raise forms.ValidationError(_MEND) from None
+        self._filled = filled
+
+    def add_refusal(self, refusal: Refusal, message: str) -> None:
+        if isinstance(refusal, UnseenProhibition) and (at := _ROW.match(refusal.place)):
+            advice = "Correct it, or tick “Meant to be unseen”."
+            self._filled[at[1]][int(at[2])].add_error(None, f"{refusal.cause} {advice}")
+            message = _MEND
+        super().add_refusal(refusal, message)
 
     def arguments(self) -> dict[str, Any]:
         names = {name: self.cleaned_data.get(name) for name in DefinitionForm.base_fields}

@@ -8,13 +8,16 @@ from evals.forms.definition import DefinitionForm, Row
 from evals.forms.values import read_value, write_value
 from evals.scoring.expectation import CALLS
 from evals.scoring.kinds import EvaluatorKind
+from evals.scoring.trajectory.calls import CallPattern
 
 NO_CALLS = "none"
 
 
 class ArgumentsField(forms.CharField):
-    def __init__(self) -> None:
-        widget = forms.Textarea({"rows": 1, "placeholder": "name = value"})
+    """On a page that includes evals/call_choices.html, it offers what was recorded of the row's tool."""
+
+    def __init__(self, tool_field: str = "tool") -> None:
+        widget = forms.Textarea({"rows": 1, "placeholder": "name = value", "data-arguments-of": tool_field})
         super().__init__(label="With arguments", required=False, widget=widget)
 
     def clean(self, value: Any) -> dict[str, Any]:
@@ -22,6 +25,12 @@ class ArgumentsField(forms.CharField):
         if not all(name.strip() and sign for name, sign, _ in lines):
             raise forms.ValidationError("Write each argument on its own line, as name = value.")
         return {name.strip(): read_value(typed.strip()) for name, _, typed in lines}
+
+
+class UnseenField(forms.BooleanField):
+    def __init__(self) -> None:
+        help_text = "Tick this if no recorded run has this tool, argument or value, and it is spelt right."
+        super().__init__(label="Meant to be unseen", required=False, help_text=help_text)
 
 
 def _tool(label: str) -> forms.CharField:
@@ -57,18 +66,23 @@ class CallRow(Row):
                     self.add_error(f"{prefix}tool", "Name the tool.")
 
     def call(self, prefix: str) -> dict[str, Any]:
-        given = {name: self.cleaned_data.get(prefix + name) for name in CallRow.base_fields}
+        given = {name: self.cleaned_data.get(prefix + name) for name in CallPattern.model_fields}
         return {name: value for name, value in given.items() if value}
 
     def entry(self) -> dict[str, Any] | None:
         return self.call("") or None
 
 
+class ForbiddenRow(CallRow):
+    unseen = UnseenField()
+
+
 class OrderRow(CallRow):
     tool = _tool("First")
     then_tool = _tool("Before any call of")
-    then_arguments = ArgumentsField()
+    then_arguments = ArgumentsField("then_tool")
     then_by_turn = _turn()
+    then_unseen = UnseenField()
 
     prefixes = ("", "then_")
 
@@ -84,7 +98,7 @@ class TrajectoryForm(DefinitionForm):
     kind = EvaluatorKind.TRAJECTORY
     label = "Checks on tool calls"
     rule_template = "evals/trajectory_form.html"
-    row_forms = {"steps": CallRow, "forbid": CallRow, "require_before": OrderRow}
+    row_forms = {"steps": CallRow, "forbid": ForbiddenRow, "require_before": OrderRow}
 
     match = forms.ChoiceField(
         label="How they must occur",

@@ -10,7 +10,9 @@ from evals.schemas.evaluators import EvaluatorDefinition, EvaluatorView
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import build_rule
+from evals.scoring.trajectory.config import prohibitions_in
 from evals.versions import versions_of
+from evals.vocabulary import refuse_unseen
 from portal.core.actors import Actor
 from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
@@ -76,6 +78,8 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
 
     def illustrate(self, actor: Actor, arguments: EvaluatorDefinition) -> dict[str, Any]:
         version, last = next_version(actor, arguments)
+        # No token is given without a preview, and the search is too slow to repeat under the lock.
+        refuse_unseen(actor, prohibitions_in(arguments.kind, arguments.config_json))
         if version.is_paid:
             return example_request(actor, version)
         return {"dry_run": dry_run(actor, version, last).model_dump(mode="json")}

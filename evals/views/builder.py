@@ -1,5 +1,6 @@
 """Pages that make an evaluator version."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
@@ -7,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from evals.forms.assertions import AssertionsForm
+from evals.forms.call_choices import call_choices
 from evals.forms.definition import DefinitionForm
 from evals.forms.judge import JudgeForm
 from evals.forms.trajectory import TrajectoryForm
@@ -69,6 +71,8 @@ def _build(
     context: dict[str, Any] = {
         "kinds": [(kind, each.label) for kind, each in FORMS.items()],
         "tools": recent_tools(actor.project),
+        # Called by the template, so only for a form that offers them.
+        "call_choices": partial(call_choices, actor),
     }
     return WritePage(
         request=request,

@@ -67,3 +67,20 @@ def test_ticked_runs_are_scored_by_the_workers_while_the_page_follows(page):
     press(page, "Start scoring")
     expect(page.locator(".progress")).to_have_text("Done", timeout=60_000)
     expect(page.locator(".tiles strong").first).to_have_text("49")
+
+
+def test_a_forbidden_call_is_picked_from_the_recorded_ones(page):
+    page.goto("/p/support/new-evaluator/")
+    press(page, "Checks on tool calls")
+    page.get_by_label("Name", exact=True).fill("No placeholder")
+    press(page, "Add a forbidden call")
+    row = page.locator("[data-rows=forbid] .rule-row").last
+    expect(page.locator("#tools option[value=lookup_user_permissions]")).to_have_count(1)
+    row.get_by_label("Tool").fill("lookup_user_permissions")
+    row.get_by_label("With arguments").fill("target_user = usr")
+    press(page, "Preview")
+    expect(row).to_contain_text("The nearest real value is “user”")
+    row.get_by_label("Add a recorded argument").select_option(label="user")
+    expect(row.get_by_label("With arguments")).to_have_value("target_user = user")
+    press(page, "Preview")
+    expect(page.locator("main")).to_contain_text("1 would fail")

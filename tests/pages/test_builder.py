@@ -50,6 +50,8 @@ CONFIGS = [
     ),
     (TRAJECTORY, {"match": "any_order", "steps": [CALL, {"tool": "b"}], "forbid": [{"tool": "c"}]}),
     (TRAJECTORY, {"require_before": [{"first": {"tool": "a"}, "then": CALL}], "max_repeats": 2}),
+    (TRAJECTORY, {"forbid": [CALL | {"unseen": True}]}),
+    (TRAJECTORY, {"require_before": [{"first": {"tool": "a"}, "then": CALL | {"unseen": True}}]}),
     (TRAJECTORY, {"grounded_arguments": {"ignore": ["a.*", "title"]}}),
 ]
 
@@ -138,6 +140,16 @@ def test_a_new_evaluator_never_becomes_another_s_next_version(team):
 def test_the_preview_doubts_a_tool_that_no_run_called(team):
     team.record(tool(1, "reset_password"))
     address = f"{NEW}?kind={TRAJECTORY}"
-    form = filled(team, address, **{"forbid-0-tool": "reset_pasword", "forbid-0-by_turn": 2})
+    form = filled(team, address, **{"steps-0-tool": "reset_pasword", "steps-0-by_turn": 2})
     page = words(team.browser().post(address, form))
     assert "Did you mean reset_password?" in page and "always turn 1" in page
+
+
+def test_a_prohibition_that_could_never_fire_is_refused_at_its_row_until_it_is_ticked(team):
+    team.record(tool(1, "reset_password"))
+    address = f"{NEW}?kind={TRAJECTORY}"
+    form = filled(team, address, **{"forbid-1-tool": "reset_pasword", "forbid-TOTAL_FORMS": 2})
+    empty, row = team.browser().post(address, form).context["form"].rows["forbid"]
+    assert not empty.errors
+    assert "“reset_password”. Correct it, or tick" in row.non_field_errors()[0]
+    assert confirmed(team.browser(), address, form | {"forbid-1-unseen": "on"}).status_code == 302

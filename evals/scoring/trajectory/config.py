@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
 from evals.scoring.errors import InvalidConfig, unknown_name
 from evals.scoring.expectation import CALLS
+from evals.scoring.kinds import EvaluatorKind
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.steps import MATCHERS
 
@@ -83,6 +84,11 @@ def read_trajectory_config(config_json: str) -> TrajectoryConfig:
         raise InvalidConfig("", f"the rule checks nothing. Give {keys}.")
     _refuse_contradictions(config)
     return config
+
+
+def prohibitions_in(kind: str, config_json: str) -> dict[str, CallPattern]:
+    """Of a valid config of any kind."""
+    return read_trajectory_config(config_json).prohibitions if kind == EvaluatorKind.TRAJECTORY else {}
 
 
 def call_patterns(config: dict[str, Any]) -> list[dict[str, Any]]:

@@ -23,6 +23,10 @@ class OperationForm(forms.Form):
     def arguments(self) -> dict[str, Any]:
         return dict(self.cleaned_data)
 
+    def add_refusal(self, refusal: Refusal, message: str) -> None:
+        """A form that knows which of its fields was refused can show it there."""
+        self.add_error(None, message)
+
 
 @dataclass(kw_only=True)
 class WritePage(Generic[Out]):
@@ -43,7 +47,7 @@ class WritePage(Generic[Out]):
             try:
                 return self._preview_or_apply(form.arguments(), editable=True)
             except Refusal as refusal:
-                form.add_error(None, with_remedy(self.actor, refusal.message, refusal.code))
+                form.add_refusal(refusal, with_remedy(self.actor, refusal.message, refusal.code))
         return self._render(self.form_template, form=form)
 
     def without_form(self, arguments: Mapping[str, Any]) -> HttpResponse:

@@ -22,8 +22,8 @@ LEAST_TO_SAMPLE = 2000
 Terms = list[tuple[str, bool]]
 
 
-def matching(runs: QuerySet[StoredRun], query: str) -> QuerySet[StoredRun]:
-    terms = query_terms(query)
+def matching(runs: QuerySet[StoredRun], query: str, *, whole_words: bool = False) -> QuerySet[StoredRun]:
+    terms = [(term, prefix and not whole_words) for term, prefix in query_terms(query)]
     if not terms:
         return runs.none()
     if _are_common(terms):

@@ -28,7 +28,7 @@ DESCRIPTIONS = {
     "run.attributes.KEY. Other ops: not_equals, contains, not_contains, matches, exists, lt, gt, gte.\n"
     'TRAJECTORY, free, each key optional: {"match": "exact|in_order|any_order", "steps": [CALL], "forbid": '
     '[CALL], "require_before": [{"first": CALL, "then": CALL}], "max_repeats": N}. CALL is {"tool", optional '
-    '"arguments"}.\n'
+    '"arguments"}. A forbid or then that names something in no run needs "unseen": true.\n'
     'DECISION_SCORE, a paid model judge: {"question", "levels": [{"name", "description", "score"}], '
     '"evidence": ["messages", "tool_calls"]}.',
     "evaluate_subject": "Score one run or conversation now with an exact evaluator version, and store the "
