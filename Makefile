@@ -5,8 +5,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c r
 # In the folders' order. By default the files with the fewest tests come last, and those are the slowest.
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
 	--max-worker-restart 0
+# The tests start hundreds of processes, and each would compile the product again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo example test lint benchmark catalogue lock
+.PHONY: setup demo example test test-all lint benchmark catalogue lock
 
 setup: .venv/.development
 
@@ -17,7 +19,10 @@ example: .venv/.example
 	@$(BIN)/python examples/helpdesk/compare.py
 
 test: lint
-	TEST_DATABASE=sqlite $(PYTEST)
+	TEST_DATABASE=sqlite $(PYTEST) -m 'not slow'
+
+test-all: test
+	TEST_DATABASE=sqlite $(PYTEST) -m slow
 	@if [ -n "$$CI" ] || $(BIN)/python -m tests.support.postgres; then \
 		set -x; TEST_DATABASE=postgresql $(PYTEST) -m database; \
 	else \

@@ -1,5 +1,9 @@
+import gc
+import os
 import shutil
 import signal
+import subprocess
+import sys
 from uuid import uuid4
 
 import pytest
@@ -8,13 +12,17 @@ from django.conf import settings
 from portal.core.models import Project
 from portal.gateway.config import gateway_from
 from portal.runs.models import TallyNote
+from tests.support import needs
 from tests.support.judging import MODEL
-from tests.support.needs import need
+from tests.support.migrated import TEMPLATE, copy_sqlite, new_postgres
 from tests.support.portal import Portal
-from tests.support.postgres import ON_POSTGRESQL, Postgres, find_programs
+from tests.support.postgres import ON_POSTGRESQL, database_url, find_programs
 from tests.support.provider import ScriptedProvider
 from tests.support.team import Team
 
+SLOW_FOLDERS = ("tests/browser/", "tests/processes/")
+# Every fixture that runs the product in processes of its own is built on one of these.
+SLOW_FIXTURES = {"new_portal", "command", "chromium"}
 # Slow, and what they ask of the database is what the tests of pages and operations ask.
 ONLY_DOORS = ("tests/browser/", "tests/cli/")
 
@@ -22,16 +30,32 @@ ONLY_DOORS = ("tests/browser/", "tests/cli/")
 def pytest_configure():
     # A background job ignores Ctrl-C, and so would every command that a test starts and interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The tests start hundreds of processes, and each would compile the product again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # As in the product. By default the collector would scan all of Django, and every test, over and over.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`-m database` picks the tests that are worth running again on PostgreSQL."""
+    """`-m slow` picks what `make test` leaves out, and `-m database` what runs again on PostgreSQL."""
     for item in items:
+        is_slow = item.nodeid.startswith(SLOW_FOLDERS) or SLOW_FIXTURES & set(item.fixturenames)
+        if is_slow and not item.get_closest_marker("quick"):
+            item.add_marker("slow")
         if item.nodeid.startswith(ONLY_DOORS) and "blank" not in item.fixturenames:
             continue
         if item.get_closest_marker("django_db") or {"postgres", "live_server"} & set(item.fixturenames):
             item.add_marker("database")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    needs.in_quick_pass = not (ON_POSTGRESQL or item.get_closest_marker("slow"))
 
 
 @pytest.fixture(scope="session")
@@ -39,8 +63,8 @@ def postgres():
     if not ON_POSTGRESQL:
         yield None
         return
-    need(find_programs(), "PostgreSQL")
-    server = Postgres(settings.SCRATCH)
+    needs.need(find_programs(), "PostgreSQL")
+    server = new_postgres(settings.SCRATCH)
     server.start()
     yield server
     server.stop()
@@ -48,7 +72,18 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres):
-    """Each test process has a server or a file of its own, so no name needs changing."""
+    """Each test process has a server or a file of its own, which starts as a migrated copy."""
+    test_database = settings.DATABASES["default"]["TEST"]
+    if postgres:
+        test_database["TEMPLATE"] = TEMPLATE
+    else:
+        copy_sqlite(test_database["NAME"])
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    """Or Django would delete that copy and migrate."""
+    return True
 
 
 @pytest.fixture(autouse=True)
@@ -88,11 +123,14 @@ def new_portal(postgres, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def migrated(new_portal):
+def migrated(postgres, tmp_path_factory):
     """Tables and no rows. Only for copying, which is far quicker than migrating."""
-    installation = new_portal()
-    # Any admin command migrates first, and this one then finds nothing to change.
-    assert installation.refusal("admin", "sign-in-link", "nobody@example.com")["code"] == "not_found"
+    database = postgres and database_url(postgres.scratch, TEMPLATE)
+    installation = Portal(tmp_path_factory.mktemp("migrated"), database)
+    # The product makes its own folder and key, as it reads its settings.
+    subprocess.run([sys.executable, "-Pc", "import portal.site.settings"], env=installation.env, check=True)
+    if not postgres:
+        copy_sqlite(installation.folder / "home" / "replayproof.sqlite3")
     return installation
 
 

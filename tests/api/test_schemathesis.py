@@ -42,7 +42,7 @@ SEED = int(os.environ.get("FUZZ_SEED", "1"))
 STEERING = ("project_id", "confirm_token")
 DRAWING = Path(__file__).parents[1] / "support" / "drawing.py"
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.slow]
 
 
 class Checker:

@@ -19,6 +19,7 @@ def workspace(here):  # noqa: F811
     return here
 
 
+@pytest.mark.slow
 def test_a_node_agent_is_replayed(workspace):
     need(shutil.which("node"), "Node")
     Path("agent.cjs").write_text(f"""

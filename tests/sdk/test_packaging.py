@@ -10,6 +10,7 @@ from tests.traces.expectations import ROOT
 SDK = ROOT / "sdk" / "python"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("project", [SDK, ROOT], ids=["alone", "in the main wheel"])
 def test_a_wheel_holds_the_typed_package_at_its_top(project, tmp_path):
     subprocess.run(

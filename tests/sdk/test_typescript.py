@@ -12,6 +12,8 @@ from tests.sdk.scripted import NONSENSE, silence
 from tests.support.needs import need
 from tests.traces.expectations import ROOT
 
+pytestmark = pytest.mark.slow
+
 NODE = Path(__file__).with_name("node")
 PRELUDE = """
 import { chat, entry, inTest, wrapTools } from "replayproof-sdk";

@@ -39,9 +39,9 @@ class Portal:
         if database_url:
             self.env["REPLAYPROOF_DATABASE_URL"] = database_url
 
-    def run(self, *arguments, stdin="", text=True, **env):
+    def run(self, *arguments, stdin="", text=True, timeout=120, **env):
         command = [self.command, *map(str, arguments)]
-        options = {"cwd": self.folder, "env": self.env | env, "timeout": 120}
+        options = {"cwd": self.folder, "env": self.env | env, "timeout": timeout}
         return subprocess.run(command, input=stdin, capture_output=True, text=text, check=False, **options)
 
     def json(self, *arguments, **env):

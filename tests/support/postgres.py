@@ -22,17 +22,22 @@ def find_programs():
 
 
 class Postgres:
-    def __init__(self, scratch):
+    def __init__(self, scratch, copy_of=None):
+        """`copy_of` is a stopped server's data folder."""
         self.scratch, self.folder = scratch, scratch / "postgres"
         # PostgreSQL refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
         self.folder.mkdir()
+        if copy_of:
+            shutil.copytree(copy_of, self.folder / "data")
         if self.user:
             scratch.chmod(0o711)
-            shutil.chown(self.folder, self.user)
-        self._run(
-            "initdb", "-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"
-        )
+            for path in (self.folder, *self.folder.rglob("*")):
+                shutil.chown(path, self.user)
+        if not copy_of:
+            self._run(
+                "initdb", "-D", "data", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"
+            )
 
     def start(self, fsync="off"):
         options = f"-c listen_addresses= -c fsync={fsync} -k {self.folder}"
