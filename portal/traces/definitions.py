@@ -1,5 +1,6 @@
 """Tool definitions in the JSON shapes of OpenAI, Anthropic, Gemini, Bedrock, MCP and the Vercel AI SDK."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from portal.traces.chat import first_of
@@ -19,8 +20,37 @@ def definitions_in(value: Any) -> list[ToolDefinition]:
         for item in _objects(first_of(tool, "function_declarations", "functionDeclarations")) or [tool]:
             inner = first_of(item, "function", "toolSpec")
             fields = inner if isinstance(inner, dict) else item
-            found += defined(fields.get("name"), fields.get("description"), first_of(fields, *_SCHEMA_KEYS))
+            for each in defined(
+                fields.get("name"), fields.get("description"), first_of(fields, *_SCHEMA_KEYS)
+            ):
+                each.read_only = agreed_hint([read_only_hint(item), read_only_hint(fields)])
+                found.append(each)
     return found
+
+
+def read_only_hint(holder: Any) -> bool | None:
+    """From a tool's definition or metadata, in the spellings of MCP, its SDKs and Pydantic AI."""
+    if not isinstance(fields := structured(holder), dict):
+        return None
+    metadata = _objects(fields.get("metadata"))
+    annotations = [found for each in (fields, *metadata) for found in _objects(each.get("annotations"))]
+    hints = []
+    for place in (fields, *metadata, *annotations):
+        for key, value in place.items():
+            name = key.lower().replace("_", "")
+            said = str(value).lower() if isinstance(value, bool | str) else None
+            if any(place is each for each in annotations):
+                name = name.removesuffix("hint") + "hint"
+            if name == "readonlyhint" and said in ("true", "false"):
+                hints.append(said == "true")
+            elif name == "destructivehint" and said == "true":
+                hints.append(False)
+    return agreed_hint(hints)
+
+
+def agreed_hint(hints: Iterable[bool | None]) -> bool | None:
+    """One record that a tool is not read-only outweighs any that it is."""
+    return min((hint for hint in hints if hint is not None), default=None)
 
 
 def offered_in(request: Any) -> list[ToolDefinition]:

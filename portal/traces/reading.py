@@ -42,6 +42,8 @@ class ToolDefinition:
     description: str | None
     # A JSON Schema, as recorded.
     parameters: dict[str, Any] | None
+    # From MCP's annotations: readOnlyHint, but False if destructiveHint is true.
+    read_only: bool | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -109,6 +111,10 @@ class Reading(ABC):
     def definitions(self) -> list[ToolDefinition]:
         """The tools that a model or an agent was offered, or the one that a tool span describes."""
         return []
+
+    def tool_metadata(self) -> Any:
+        """What the framework holds about a tool span's tool. LangChain keeps MCP annotations there."""
+        return self.attributes.get("metadata")
 
     def documents(self) -> list[str]:
         return []

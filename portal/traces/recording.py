@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from portal.traces.build import as_message
+from portal.traces.chat import first_of
+from portal.traces.definitions import agreed_hint, offered_in, read_only_hint
 from portal.traces.outline import Outline
 from portal.traces.reading import ToolDefinition
 from portal.traces.run import Message
@@ -39,7 +41,23 @@ def tool_definitions(spans: list[Span]) -> list[ToolDefinition]:
             tool.description = tool.description or safe_optional(found.description)
             if tool.parameters is None:
                 tool.parameters = safe_value(found.parameters)
+            tool.read_only = agreed_hint([tool.read_only, found.read_only])
+    for node in work:
+        if node.kind == "tool" and (hint := read_only_hint(node.reading.tool_metadata())) is not None:
+            name = safe_text(node.reading.tool_name())
+            tool = tools.setdefault(name, ToolDefinition(name, None, None))
+            tool.read_only = agreed_hint([tool.read_only, hint])
+    # A server may list tools that the agent is never offered.
+    for found in (found for node in work for found in _listed_by_a_server(node.span)):
+        if known := tools.get(safe_text(found.name)):
+            known.read_only = agreed_hint([known.read_only, found.read_only])
     return list(tools.values())
+
+
+def _listed_by_a_server(span: Span) -> list[ToolDefinition]:
+    if not span.name.startswith("tools/list"):
+        return []
+    return offered_in(first_of(span.attributes, "traceloop.entity.output", "output.value"))
 
 
 def model_exchanges(spans: list[Span]) -> list[Exchange]:

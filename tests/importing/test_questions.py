@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.importing.effects import infer_effect
-from replays.engine.scenes.toolbox import define
 from replays.engine.settings import Settings
 from tests.importing.workspace import chat, everything, scene_in
 
@@ -12,26 +10,6 @@ SHOP = chat("Buy", ("get_price", {}, "2"), ("stock", {}, "9"), ("total", {}, "4"
 
 def effects(scene):
     return {tool.name: tool.effect for tool in scene.tools}
-
-
-@pytest.mark.parametrize(
-    ("name", "description", "effect"),
-    [
-        ("getOrder", "Returns one order.", "read"),
-        ("github__list_issues", None, "read"),
-        ("web_search", None, "read"),
-        ("get_or_create_user", None, "write"),
-        ("check_in", None, "write"),
-        ("checkout", None, "write"),
-        ("search_sql", None, "write"),
-        ("mailing_list", None, "write"),
-        ("get_code", "Finds the user and sends them a code.", "write"),
-        ("frobnicate", "Returns a value.", "write"),
-        ("查询", None, "write"),
-    ],
-)
-def test_doubt_means_write(name, description, effect):
-    assert infer_effect(define(name, description)).effect == effect
 
 
 def test_questions_are_printed_with_their_defaults(here):

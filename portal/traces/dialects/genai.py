@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from portal.traces.chat import first_of, read_chat
-from portal.traces.definitions import defined, definitions_in
+from portal.traces.definitions import agreed_hint, defined, definitions_in
 from portal.traces.feedback import ratings_on
 from portal.traces.payloads import tool_execution
 from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
@@ -94,9 +94,14 @@ class GenAI(Reading):
         if self.kind == "tool":
             return defined(self.tool_name(), get("gen_ai.tool.description"), get("gen_ai.tool.json_schema"))
         offered = definitions_in(self._recorded("gen_ai.tool.definitions"))
-        if not offered and isinstance(request := structured(get("model_request_parameters")), dict):
-            return definitions_in(request.get("function_tools"))
-        return offered
+        if not isinstance(request := structured(get("model_request_parameters")), dict):
+            return offered
+        # Pydantic AI records MCP's annotations only here.
+        in_full = definitions_in(request.get("function_tools"))
+        hints = {tool.name: tool.read_only for tool in in_full}
+        for tool in offered:
+            tool.read_only = agreed_hint([tool.read_only, hints.get(tool.name)])
+        return offered or in_full
 
     def documents(self) -> list[str]:
         documents = structured(self.attributes.get("gen_ai.retrieval.documents"))

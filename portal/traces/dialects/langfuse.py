@@ -95,6 +95,15 @@ class Langfuse(Reading):
         parameters = self.attributes.get(f"{_OBSERVATION}model.parameters")
         return definitions_in(listed) or offered_in(value) or offered_in(parameters)
 
+    def tool_metadata(self) -> Any:
+        key = f"{_OBSERVATION}metadata"
+        flat = {
+            name.removeprefix(f"{key}."): v
+            for name, v in self.attributes.items()
+            if name.startswith(f"{key}.")
+        }
+        return flat or self.attributes.get(key) or self.original.tool_metadata() or super().tool_metadata()
+
     def documents(self) -> list[str]:
         found = self._value("output")
         items = first_of(found, "documents", "results") if isinstance(found, dict) else found

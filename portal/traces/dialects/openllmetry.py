@@ -63,6 +63,11 @@ class OpenLLMetry(GenAI):
             )
         ]
 
+    def tool_metadata(self) -> Any:
+        # Not the association properties, which later spans inherit.
+        given = structured(self.attributes.get("traceloop.entity.input"))
+        return given.get("metadata") if isinstance(given, dict) and "input_str" in given else None
+
     def _entity(self, side: str) -> Any:
         """What a function was given or gave back, without LangChain's callback arguments around it."""
         current = "gen_ai.tool.call.arguments" if side == "input" else "gen_ai.tool.call.result"

@@ -46,7 +46,7 @@ def load(gathered: Gathered, run_ids: Sequence[str]) -> Conversation:
                 conversation.runs[-1]["feedback"] += run_record(run)["feedback"]
             continue
         tools = {
-            tool.name: define(tool.name, tool.description, tool.parameters)
+            tool.name: define(tool.name, tool.description, tool.parameters, tool.read_only)
             for tool in tool_definitions(spans)
         }
         for name in run.tool_names:
