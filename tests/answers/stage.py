@@ -12,8 +12,12 @@ from portal.traces.run import Gap, Run, RunStatus
 from replays.engine.answers.proxy import ModelProxy
 from replays.engine.answers.recording import Recording
 from replays.engine.scenes.production import Production
+from replays.engine.scenes.scene import Scene
 from replays.engine.scenes.toolbox import define
+from replays.engine.settings import ToolSettings
 from replays.engine.spending import Spending
+from replays.engine.tools.ladder import ToolRules
+from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.world.log import TrialLog
 from replays.engine.world.server import TrialServer
 from tests.support.provider import Answer, ScriptedProvider, _Handler
@@ -109,6 +113,9 @@ class Trial:
         self.server = TrialServer(self.log)
         self.url = f"{self.server.url}/v1"
         recording = Recording(production or traced(), definitions or {LOOKUP.id: LOOKUP})
+        scene = Scene(version=1, task="Ask", checks=[{"name": "fine", "judge": "It is fine."}])
+        wrapped = WrappedTools(self.log, ToolRules(scene, ToolSettings()))
+        wrapped.add(safe)
         self.proxy = self.server.services["v1"] = ModelProxy(
             self.log,
             self.url,
@@ -116,7 +123,7 @@ class Trial:
             recording,
             upstream,
             self.spending,
-            lambda names: [name for name in names if safe is not None and name not in safe],
+            wrapped,
         )
         self.client = openai.OpenAI(base_url=self.url, api_key=KEY, http_client=_HTTP)
 

@@ -93,7 +93,7 @@ def test_the_unchanged_agent_never_diverges(begin, imported, sample, api, stream
     async def replay_all():
         async with DefaultAsyncHttpxClient(trust_env=False) as http:
             for production in productions:
-                trial = begin(production=production, definitions=toolbox.definitions, safe=None)
+                trial = begin(production=production, definitions=toolbox.definitions, safe=toolbox.current())
                 model = api("m", AsyncOpenAI(base_url=trial.url, api_key=KEY, http_client=http))
                 replies = await converse(trial, production, toolbox, model, streamed)
                 assert (trial.divergence, trial.log.ended) == (None, None)

@@ -75,12 +75,12 @@ def test_only_what_a_result_says_is_compared(begin, recorded, sent, same):
     ],
 )
 def test_changed_tools_diverge_only_if_production_recorded_them(begin, tools, summary):
-    trial = begin(safe=None)
+    trial = begin(safe=("lookup", "refund"))
     trial.chat(FIRST_TURN[:2], tools=tools)
     assert trial.divergence["summary"].startswith(summary)
     production = traced()
     production.model_calls[0]["tools"] = None
-    trial = begin(production=production, safe=None)
+    trial = begin(production=production, safe=("lookup", "refund"))
     trial.chat(FIRST_TURN[:2], tools=tools)
     assert trial.divergence is None
 

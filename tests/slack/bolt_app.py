@@ -1,4 +1,4 @@
-"""An ordinary Bolt app, with its history in memory. Run as: bolt_app.py events|socket post|stream"""
+"""An ordinary Bolt app, with its history in memory. Run as: bolt_app.py events|socket post|stream|react"""
 
 import os
 import re
@@ -30,6 +30,8 @@ def answer(event, say, say_stream, client):
     thread = event.get("thread_ts", event["ts"])
     history[thread].append(re.sub(r"<@\w+>", "", event["text"]).strip())
     add_emoji_reaction("eyes")
+    if manner == "react":
+        return
     latest = client.reactions_get(channel=event["channel"], timestamp=event["ts"])["message"]
     text = f"{event['user']} :{latest['reactions'][0]['name']}: {' / '.join(history[thread])}"
     if manner == "post":

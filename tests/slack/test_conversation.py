@@ -41,3 +41,19 @@ def test_a_bolt_app_holds_the_whole_conversation(here, monkeypatch, transport, m
     assert ("chat.appendStream" in methods) == (manner == "stream")
     assert ("apps.connections.open" in methods) == (transport == "socket")
     assert not Path("real-body-ran").exists()
+
+
+def test_an_app_that_only_reacts_ends_its_turns_without_blame(here):
+    here.imports([chat("It works", "Good.", "Thanks", "Welcome.")])
+    command = shlex.join([sys.executable, str(APP), "events", "react"])
+    settings = {
+        "agent": {"command": command, "slack": "events", "quiet_seconds": 0.02, "turn_timeout_seconds": 60},
+        "tools": {"twin": {"add_emoji_reaction": "reactions.add"}},
+    }
+    Path("replayproof.yaml").write_text(json.dumps(settings))
+
+    here.run("run", "--trials", "1")
+
+    (trial,) = Path(".replayproof/runs").glob("*/*/trial-1")
+    result = json.loads((trial / "result.json").read_text())
+    assert (result["valid"], result["crash"], result["answers"]) == (True, None, {"twin": 2})

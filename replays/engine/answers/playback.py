@@ -1,9 +1,10 @@
 """One trial's place in the recording."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
-from replays.engine.answers.asking import Asked, instructions_in
+from replays.engine.answers.asking import Asked, instructions_in, offered_names
 from replays.engine.answers.differences import Difference, difference, one_more
 from replays.engine.answers.recording import Answer, Call, Recording
 from replays.engine.answers.writing import OURS
@@ -27,13 +28,20 @@ class Playback:
         self._call_ids: set[str] = set()
         self._diverged = self._gone_live = False
 
-    def answer(self, asked: Asked) -> Answer | None:
+    def answer(self, asked: Asked, unwrapped_writes: Collection[str]) -> Answer | None:
         """None when the real model is to answer. Raises Fault or RecordingEnded."""
         if self._gone_live:
             return None
         turn = self._log.turn
         self._requests[turn] += 1
         call, differs = self._match(asked)
+        # No model could ask for a tool that the agent has removed, so production's call of it is left out.
+        while call and call.answer and (removed := _removed(call, asked, unwrapped_writes)):
+            differs = differs or _no_longer_offered(removed)
+            if kept := [request for request in call.answer.requests if request.name not in removed]:
+                call = replace(call, answer=Answer(call.answer.content, kept))
+            else:
+                call, _ = self._match(asked)
         if differs and not self._diverged:
             self._diverged = True
             self._log.add("divergence", call=self._requests[turn], summary=differs.summary, diff=differs.diff)
@@ -78,6 +86,20 @@ class Playback:
             self._call_ids.add(call_id)
             requests.append(replace(request, call_id=call_id))
         return Answer(answer.content, requests)
+
+
+def _removed(call: Call, asked: Asked, unwrapped_writes: Collection[str]) -> list[str]:
+    offered = offered_names(asked.body)
+    # A stored prompt has tools of its own, and with no list on either side nothing shows a removal.
+    if asked.body.get("prompt") or not (offered or call.tools):
+        return []
+    wanted = dict.fromkeys(request.name for request in (call.answer.requests if call.answer else ()))
+    return [name for name in wanted if name in unwrapped_writes and name not in offered]
+
+
+def _no_longer_offered(names: list[str]) -> Difference:
+    summary = f"The agent no longer offers {', '.join(names)}, which production's model called."
+    return Difference(summary, "\n".join(["--- production", "+++ trial", *(f"-the tool {n}" for n in names)]))
 
 
 def _is_asked_for(aside: Call, asked: Asked) -> bool:

@@ -2,22 +2,21 @@
 
 import json
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Literal
 
 from replays.engine.answers import writing
-from replays.engine.answers.asking import APIS, Asked, Document, offered_names
+from replays.engine.answers.asking import APIS, Asked, Document
 from replays.engine.answers.events import log_model_call
 from replays.engine.answers.history import History
 from replays.engine.answers.live import Live, TrialOver
 from replays.engine.answers.playback import Playback, RecordingEnded
 from replays.engine.answers.recording import Answer, Recording
 from replays.engine.answers.upstream import URL_VARIABLES, Upstream
-from replays.engine.errors import WHERE_SET
 from replays.engine.spending import Spending
+from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.trials.result import ModelAnswers
 from replays.engine.world.log import Fault, TrialLog
 from replays.engine.world.server import BadRequest, Request, Response, error_response
@@ -34,9 +33,9 @@ class ModelProxy:
         recording: Recording,
         upstream: Upstream,
         spending: Spending,
-        unsafe_tools: Callable[[list[str]], list[str]],
+        wrapped: WrappedTools,
     ) -> None:
-        self._log, self._mode, self._unsafe_tools = log, mode, unsafe_tools
+        self._log, self._mode, self._wrapped = log, mode, wrapped
         self._history = History()
         self._playback = Playback(log, recording, then_live=mode == "recorded-then-live")
         self._live = Live(log, upstream, spending, self._history)
@@ -77,15 +76,16 @@ class ModelProxy:
         if api is None:
             return self._other_path(request)
         body = request.json()
-        self._refuse_unsafe_tools(body)
+        self._wrapped.refuse_unsafe_offer(body)
         asked = self._history.read(api, body)
+        self._wrapped.note_request(asked)
         recorded = None if self._mode == "live" else self._from_recording(asked)
         return recorded or self._live.ask(request, asked)
 
     def _from_recording(self, asked: Asked) -> Response | None:
         began = time.monotonic()
         with self._log.changed:
-            if (answer := self._playback.answer(asked)) is None:
+            if (answer := self._playback.answer(asked, self._wrapped.unwrapped_writes)) is None:
                 return None
             log_model_call(self._log, "recorded", asked, answer, began)
             number = next(self._numbers)
@@ -106,17 +106,8 @@ class ModelProxy:
         body: Document = {}
         with suppress(BadRequest):
             body = request.json()
-        self._refuse_unsafe_tools(body)
+        self._wrapped.refuse_unsafe_offer(body)
         return self._live.pass_on(request, body)
-
-    def _refuse_unsafe_tools(self, body: Document) -> None:
-        if (offered := offered_names(body)) and (unsafe := self._unsafe_tools(offered)):
-            names = ", ".join(json.dumps(name[:100]) for name in unsafe)
-            message = (
-                f"The agent offered the model {names}, which would run for real. Wrap each with @tool, or "
-                f"list it under tools.allowed in {WHERE_SET} if it is safe to run in a test."
-            )
-            raise Fault("harness", "tool_not_wrapped", message)
 
 
 def _refusal(code: str, message: str) -> Response:

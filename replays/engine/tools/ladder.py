@@ -28,6 +28,7 @@ class ToolRules:
     def __init__(self, scene: Scene, settings: ToolSettings) -> None:
         self.settings = settings
         self._tools: dict[str, Tool] = {tool.name: tool for tool in scene.tools}
+        self.writes = [name for name in self._tools if self.effect(name) == "write"]
 
     def effect(self, name: str) -> Effect:
         if name in (self.settings.writes or ()):

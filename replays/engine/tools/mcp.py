@@ -34,9 +34,16 @@ class _Refusal(Exception):
 
 
 class McpService:
-    def __init__(self, definitions: Sequence[Definition], call: Callable[[str, Json], Json]) -> None:
+    def __init__(
+        self,
+        definitions: Sequence[Definition],
+        call: Callable[[str, Json], Json],
+        *,
+        note_client: Callable[[], None] = lambda: None,
+        note_refused: Callable[[str, Any, str], None] = lambda *_: None,
+    ) -> None:
         self._tools = {definition.name: _listed(definition) for definition in definitions}
-        self._call = call
+        self._call, self._note_client, self._note_refused = call, note_client, note_refused
 
     def __call__(self, request: Request) -> Response:
         if request.path:
@@ -48,6 +55,7 @@ class McpService:
             document = json.loads(request.body)
         except (ValueError, RecursionError):
             return json_response(_error(None, _Refusal(PARSE_ERROR, "The body must be JSON.")), 400)
+        self._note_client()
         version = request.headers.get("mcp-protocol-version")
         if document and isinstance(document, list):  # 2025-03-26 has batches.
             answers = [answer for message in document if (answer := self._answer(message, version)[0])]
@@ -93,8 +101,10 @@ class McpService:
             case "tools/call":
                 name = params.get("name")
                 if not isinstance(name, str) or name not in self._tools:
-                    advice = f"Add it to tools.mcp in {WHERE_SET}."
-                    raise _Refusal(INVALID_PARAMS, f"The tool {name!r} is not served here. {advice}")
+                    problem = f"The tool {name!r} is not served here. Add it to tools.mcp in {WHERE_SET}."
+                    if isinstance(name, str):
+                        self._note_refused(name, params.get("arguments"), problem)
+                    raise _Refusal(INVALID_PARAMS, problem)
                 return _tool_result(name, self._call(name, _object(params, "arguments")))
         raise _Refusal(METHOD_NOT_FOUND, f"This server has tools only, and no method {method!r}.")
 

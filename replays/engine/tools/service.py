@@ -6,21 +6,22 @@ from typing import Any
 from portal.traces.values import safe_value
 from replays.engine.tools.ladder import Ladder
 from replays.engine.tools.matching import Call
+from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.world.inbox import Inbox
 from replays.engine.world.log import Event, Fault, TrialLog
 from replays.engine.world.server import BadRequest, Request, Response, error_response, json_response
 
 MAX_CALLS = 10_000
-# TypeScript says what it wrapped without waiting, so a model request can overtake it.
-ANNOUNCEMENT_SECONDS = 0.5
+_ENDED = "The trial has ended."
 
 
 class ToolService:
-    def __init__(self, log: TrialLog, ladder: Ladder, inbox: Inbox) -> None:
-        self._log, self._ladder, self._inbox = log, ladder, inbox
-        settings = ladder.rules.settings
-        self._safe = {*(settings.mcp or ()), *settings.allowed}
+    def __init__(self, log: TrialLog, ladder: Ladder, inbox: Inbox, wrapped: WrappedTools) -> None:
+        self._log, self._ladder, self._inbox, self._wrapped = log, ladder, inbox, wrapped
         self._calls: list[Event] = []
+        self._received = 0
+        # Calls that are not yet events, by their number.
+        self._open: dict[int, dict[str, Any]] = {}
 
     def __call__(self, request: Request) -> Response:
         match request.path:
@@ -35,8 +36,7 @@ class ToolService:
             case "ran":
                 return json_response(self._ran(request.json()))
             case "wrapped":
-                with self._log.changing():
-                    self._safe.update(map(str, _field(request.json(), "tools", list)))
+                self._wrapped.add(map(str, _field(request.json(), "tools", list)))
                 return json_response({})
             case "next":
                 return json_response(self._inbox.take(request.json().get("via") == "entry"))
@@ -46,33 +46,37 @@ class ToolService:
                 return json_response({"more": self._inbox.reply(text)})
         return error_response(404, "not_found", "Use an SDK of the same release as the replayproof command.")
 
-    def unsafe(self, offered: list[str]) -> list[str]:
-        self._log.wait(lambda: self._safe.issuperset(offered), ANNOUNCEMENT_SECONDS)
-        return [name for name in offered if name not in self._safe]
+    @property
+    def is_answering(self) -> bool:
+        return bool(self._open)
 
     def call_by_mcp(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.call(Call(tool, arguments), has_body=False)
 
-    def call(self, call: Call, *, has_body: bool = True) -> dict[str, Any]:
-        if len(self._calls) >= MAX_CALLS:
-            self._log.finish("too_many_calls")
+    def note_refused(self, tool: str, arguments: Any, reason: str) -> None:
+        """For a call that the agent made and no rung was asked about."""
         with self._log.changed:
-            if self._log.ended:
-                return {"source": "failed", "error": "The trial has ended."}
-            # A call that gets no answer ends the trial, so only an answer counts down.
-            self._log.open_tool_calls += 1
-        rules, started = self._ladder.rules, time.time_ns()
+            self._leave_unanswered(self._receive(safe_value(tool), safe_value(arguments)), reason)
+
+    def call(self, call: Call, *, has_body: bool = True) -> dict[str, Any]:
+        started = time.time_ns()
         call = Call(safe_value(call.tool), safe_value(call.arguments), call.defaults)
-        fields = {"tool": call.tool, "arguments": call.arguments, "effect": rules.effect(call.tool)}
-        if link := rules.settings.twin.get(call.tool):
-            fields["slack_method"] = link.method
+        with self._log.changed:
+            self._wrapped.add([call.tool])
+            number = self._receive(call.tool, call.arguments)
+            if self._log.ended:
+                self._leave_unanswered(number, _ENDED)
+                return {"source": "failed", "error": _ENDED}
         try:
             answer = self._ladder.answer(call, has_body=has_body)
         except Fault as fault:
-            self._log.add("unanswered_call", **fields, error=fault.message)
-            self._log.spoil(fault)
+            with self._log.changed:
+                self._leave_unanswered(number, fault.message)
+                self._log.spoil(fault)
             return {"source": "failed", "error": fault.message}
         with self._log.changed:
+            if (fields := self._open.pop(number, None)) is None:
+                return {"source": "failed", "error": _ENDED}
             event = self._log.add(
                 "tool_call",
                 **fields,
@@ -82,11 +86,32 @@ class ToolService:
                 duration_ms=(time.time_ns() - started) / 1e6,
             )
             self._calls.append(event)
-            self._log.open_tool_calls -= 1
             if answer.source == "ran":
                 return {"source": "ran", "call": len(self._calls)}
         outcome = {"result": answer.result} if answer.error is None else {"error": answer.error}
         return {"source": answer.source, **outcome}
+
+    def close(self) -> None:
+        """A call that is still waiting for its answer was made all the same."""
+        with self._log.changed:
+            for number in list(self._open):
+                self._leave_unanswered(number, _ENDED)
+
+    def _receive(self, tool: str, arguments: Any) -> int:
+        self._received += 1
+        if self._received > MAX_CALLS:
+            self._log.finish("too_many_calls")
+        # An agent in a loop goes on calling until it is killed.
+        if self._received <= 2 * MAX_CALLS:
+            rules = self._ladder.rules
+            fields = {"tool": tool, "arguments": arguments, "effect": rules.effect(tool)}
+            link = rules.settings.twin.get(tool)
+            self._open[self._received] = fields | ({"slack_method": link.method} if link else {})
+        return self._received
+
+    def _leave_unanswered(self, number: int, reason: str) -> None:
+        if fields := self._open.pop(number, None):
+            self._log.add("unanswered_call", **fields, error=reason)
 
     def _ran(self, fields: dict[str, Any]) -> dict[str, Any]:
         number = _field(fields, "call", int)

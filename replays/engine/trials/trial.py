@@ -47,7 +47,12 @@ def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path
             log.finish("fault")
             agent.end()
             world.attempts.give_up_all(blame_provider=False)
+            world.tools.close()
+    unwrapped = world.wrapped.conclude()
     _blame(log, crash if log.ended == "crash" else None)
+    # An agent that crashed may never have come to wrap its tools, and has failed whatever they did.
+    if unwrapped and not log.of_kind("crash"):
+        log.invalidate(unwrapped)
     duration_ms = (time.monotonic() - started) * 1000
     return verdict(stage, case, number, log).model_copy(update={"duration_ms": duration_ms})
 
@@ -90,6 +95,7 @@ def _blame(log: TrialLog, crash: Crash | None) -> None:
         if failure["provider_failed"]:
             advice = "Check the agent's key, credit and provider, and run the test again."
             log.invalidate(Fault("harness", "provider_failed", f"{what} {advice}"))
+            log.ended = "fault"
             return
         if not crash:
             advice = "The agent went on without the answer. Check the request's model, size and fields."

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from replays.engine.agent.launcher import Process
 from replays.engine.errors import WHERE_SET
+from replays.engine.trials.conduct import silence
 from replays.engine.trials.stage import Stage
 from replays.engine.world.assembly import World
 from replays.engine.world.log import Fault
@@ -17,6 +18,9 @@ EXIT_SECONDS = 5.0
 _PORT_POLL_SECONDS = 0.05
 # An agent in a loop is nearly always waiting for a model. After this many answers, a timeout is its own.
 LOOPING_CALLS = 10
+# A reaction often only says that a reply is coming, so without one the app must be quiet this many times as
+# long. An app whose model calls the trial does not see may well be waiting for one.
+QUIET_FACTOR, QUIET_FACTOR_UNSEEN = 5, 30
 _UNCAUGHT = (
     " It did not catch a tool's error. If it catches a class of its own, name that in @tool(raises=...)."
 )
@@ -72,7 +76,7 @@ class Agent:
             self._await_exit()
         # A write that the agent did not wait for still counts.
         log = self._log
-        if not log.wait(lambda: not log.open_tool_calls, self._settings.turn_timeout_seconds):
+        if not log.wait(lambda: not self._world.tools.is_answering, self._settings.turn_timeout_seconds):
             log.spoil(self._model_too_slow())
 
     def end(self) -> None:
@@ -81,13 +85,13 @@ class Agent:
             process.end()
 
     def _await_reply(self) -> None:
-        inbox, twin = self._world.inbox, self._world.twin
+        inbox = self._world.inbox
         self._wait(lambda: inbox.answered == inbox.taken)
         if self._log.ended:
             return
         if inbox.answered != inbox.taken:
             self._check_exit()
-            if twin.reply() is None:
+            if not self._responded():
                 raise Crash("agent_no_reply", "The agent took the message and exited without an answer.")
         if not inbox.persistent:
             self._await_exit()
@@ -106,14 +110,23 @@ class Agent:
             raise Fault("harness", "event_not_delivered", problem)
 
         def settled() -> bool:
-            busy = log.calls_in_flight or twin.still_writing or time.monotonic() - log.last_activity < quiet
-            return not busy and twin.reply() is not None
+            now = time.monotonic()
+            if log.calls_in_flight or twin.still_writing or (silent := now - log.last_activity) < quiet:
+                return False
+            factor = QUIET_FACTOR if log.of_kind("model_call") else QUIET_FACTOR_UNSEEN
+            waited_enough = silent >= quiet * factor or now >= self._deadline - quiet
+            return twin.reply() is not None or (waited_enough and self._responded())
 
         self._wait(settled, quiet / 10)
         if self._exited() and not log.ended:
             self._check_exit()
-            if twin.reply() is None:
+            if not self._responded():
                 raise Crash("agent_no_reply", "The agent got the event and exited without an answer.")
+
+    def _responded(self) -> bool:
+        """With words, or with an act in Slack."""
+        alone = [event | {"turn": 1} for event in self._log.events if event["turn"] == self._log.turn]
+        return self._world.twin.reply() is not None or silence(alone, "customer_done") is None
 
     def _wait(self, until: Callable[[], bool], poll: float | None = None) -> None:
         """Also returns when the agent exits or the trial ends."""

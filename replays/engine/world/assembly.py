@@ -12,6 +12,7 @@ from replays.engine.tools.ladder import Ladder, ToolRules
 from replays.engine.tools.mcp import McpService
 from replays.engine.tools.service import ToolService
 from replays.engine.tools.simulating import Simulator
+from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.trials.case import Case
 from replays.engine.trials.stage import Stage
 from replays.engine.world.environment import with_dummy_tokens
@@ -25,6 +26,8 @@ class World:
     log: TrialLog
     twin: SlackTwin
     inbox: Inbox
+    tools: ToolService
+    wrapped: WrappedTools
     attempts: Attempts
     environment: dict[str, str]
 
@@ -38,7 +41,8 @@ def open_world(stage: Stage, case: Case, log: TrialLog) -> Iterator[World]:
         inbox = Inbox(log, twin, scene.user_id, persistent=persistent, has_customer=bool(scene.customer))
         simulator = Simulator(log, stage.models, case.definitions, case.own, case.examples)
         ladder = Ladder(ToolRules(scene, settings.tools), case.own, case.examples, twin, simulator)
-        tools = ToolService(log, ladder, inbox)
+        wrapped = WrappedTools(log, ladder.rules)
+        tools = ToolService(log, ladder, inbox, wrapped)
         served = [case.definitions.get(name) or define(name) for name in settings.tools.mcp or ()]
         proxy = ModelProxy(
             log,
@@ -47,17 +51,22 @@ def open_world(stage: Stage, case: Case, log: TrialLog) -> Iterator[World]:
             case.recording,
             stage.upstream,
             stage.spending,
-            tools.unsafe,
+            wrapped,
         )
         server.services = {
             "tools": tools,
             "slack": twin,
             "v1": proxy,
-            "mcp": McpService(served, tools.call_by_mcp),
+            "mcp": McpService(
+                served,
+                tools.call_by_mcp,
+                note_client=wrapped.note_mcp_client,
+                note_refused=tools.note_refused,
+            ),
         }
         addresses = {
             "REPLAYPROOF_TOOLS_URL": f"{server.url}/tools",
             "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
         }
         environment = with_dummy_tokens(stage.environment, twin.environment) | proxy.environment | addresses
-        yield World(log, twin, inbox, proxy.attempts, environment)
+        yield World(log, twin, inbox, tools, wrapped, proxy.attempts, environment)

@@ -36,8 +36,6 @@ class TrialLog:
         self.ended: str | None = None
         self.last_activity = time.monotonic()
         self.calls_in_flight = 0
-        # Tool calls that were received and are not yet events.
-        self.open_tool_calls = 0
         # Reentrant. It also guards the state of the trial's services.
         self.changed = threading.Condition()
 
@@ -57,9 +55,9 @@ class TrialLog:
                 self.fault, self.ended = fault, "fault"
 
     def invalidate(self, fault: Fault) -> None:
-        """For what shows only once the trial is over. An earlier fault stands."""
+        """For what shows only once the trial is over. An earlier fault stands, and so does how it ended."""
         with self.changing():
-            self.fault, self.ended = self.fault or fault, "fault"
+            self.fault = self.fault or fault
 
     def finish(self, reason: str) -> None:
         with self.changing():

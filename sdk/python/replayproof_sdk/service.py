@@ -90,7 +90,7 @@ class Service:
         return answer.document()
 
     def announce(self) -> None:
-        """Never fails: a tool that the service has not heard of stops the trial, which is the safe side."""
+        """Never fails: a tool that the service has not heard of gives no pass, which is the safe side."""
         names = _wrapped - self.announced
         try:
             if names:

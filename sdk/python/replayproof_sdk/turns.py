@@ -51,6 +51,8 @@ class Turns:
         return self._function(messages if self._via == "chat" else messages[-1]["content"])
 
     def _reply(self, answer: object) -> dict[str, str | None]:
+        # In case an earlier announcement was lost.
+        self._tools.announce()
         if answer is None or isinstance(answer, str):
             return {"text": answer}
         if self._via == "chat":

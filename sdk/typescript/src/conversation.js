@@ -39,7 +39,10 @@ async function takeTurns(via, given, answerTo) {
     if (done === true) return;
     if (!Array.isArray(messages) || messages.at(-1)?.content === undefined)
       throw badAnswer("holds no messages");
-    ({ more } = await service.post("reply", { text: await answerTo(messages) }, 0));
+    const text = await answerTo(messages);
+    // Also those that it wrapped during the turn, since the reply can end the trial.
+    await announcements();
+    ({ more } = await service.post("reply", { text }, 0));
   }
 }
 
