@@ -75,4 +75,8 @@ def test_each_tau_bench_transcript_is_a_test(here):
     assert len(here.folders) == 200
     assert sum(len(read_observations(folder)) for folder in here.folders) == 1164
     reads = {tool["name"].split("_")[0] for tool in report["tools"] if tool["effect"] == "read"}
-    assert (len(report["tools"]), reads, report["warnings"]) == (14, {"get", "list", "search"}, [])
+    assert (len(report["tools"]), reads, report["warnings"]) == (
+        14,
+        {"calculate", "get", "list", "search"},
+        [],
+    )
