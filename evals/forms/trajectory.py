@@ -119,7 +119,7 @@ class TrajectoryForm(DefinitionForm):
         help_text="The same tool with the same arguments. 1 allows no repeat; empty sets no limit.",
     )
     grounded = forms.BooleanField(
-        label="Every id, amount and date in the arguments must come from the person, the instructions or a tool",
+        label="Every id, amount and date must come from the person, the instructions or a tool",
         required=False,
     )
     ignore = forms.CharField(
