@@ -3,6 +3,7 @@
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions
+from replays.experiment_evidence import offer_to_experiments
 from replays.gate_evidence import offer_to_gates
 from replays.suites import views as suites
 from replays.views import comparing, replays, trials
@@ -21,4 +22,5 @@ tab.page("suites/scenes/", "suite", suites.suite)
 extensions.trial_parts = trials.trial_parts
 extensions.overview_panels.insert(0, replays.latest_replays)
 
+offer_to_experiments()
 offer_to_gates()

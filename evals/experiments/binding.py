@@ -21,6 +21,7 @@ from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import StoredRun
 
 _READ = ("run_id", "revision", "replay_id", "attributes", "duration_ms", "input_tokens", "output_tokens")
+_IN_FLIGHT = ("has_root", "occurred_at", "grew_at")
 IDS_A_QUERY = 500
 
 
@@ -125,7 +126,7 @@ def _runs_by_id(actor: Actor, ids: list[str]) -> Iterator[StoredRun]:
 
 
 def _light(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]:
-    return runs.only(*_READ, "erased_at")
+    return runs.only(*_READ, *_IN_FLIGHT, "erased_at")
 
 
 def _case_of(run: StoredRun, attribute: Any) -> str | None:
@@ -134,9 +135,11 @@ def _case_of(run: StoredRun, attribute: Any) -> str | None:
 
 
 def _binding(actor: Actor, run: StoredRun, case: str) -> Binding:
+    # What half a run has used would pass for the whole.
+    partial = run.in_flight
     tokens = (
         None
-        if None in (run.input_tokens, run.output_tokens)
+        if partial or None in (run.input_tokens, run.output_tokens)
         else (run.input_tokens or 0) + (run.output_tokens or 0)
     )
     return Binding(
@@ -145,6 +148,7 @@ def _binding(actor: Actor, run: StoredRun, case: str) -> Binding:
         run=run,
         valid=not run.replay_id or run.attributes.get("valid") is not False,
         run_revision=run.revision,
-        duration_ms=run.duration_ms,
+        duration_ms=None if partial else run.duration_ms,
         total_tokens=tokens,
+        costed=partial,
     )

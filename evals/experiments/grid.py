@@ -1,11 +1,11 @@
 """Cases by variants, regressions first."""
 
-from collections import defaultdict
 from statistics import fmean
 from typing import get_args
 
 from evals.blinding import blinding
-from evals.experiments.figures import SAME
+from evals.experiments.attempts import attempts_of
+from evals.experiments.comparison import SAME, Pair, Side, sides_by_case
 from evals.experiments.finding import backfills_of, find_variant, variants_of
 from evals.experiments.outcomes import Scores
 from evals.experiments.requests import CaseQuery
@@ -18,7 +18,7 @@ from portal.core.refusals import not_found
 from portal.core.registry.tokens import digest
 
 # A case's trials, by variant.
-Trials = dict[str, list[TrialView]]
+Trials = dict[str, Side]
 
 
 def chosen_evaluator(experiment: Experiment, handle: str | None) -> EvaluatorVersion:
@@ -29,19 +29,19 @@ def chosen_evaluator(experiment: Experiment, handle: str | None) -> EvaluatorVer
 
 
 def trials_by_case(actor: Actor, experiment: Experiment, version: EvaluatorVersion) -> dict[str, Trials]:
-    scores, cases = Scores(experiment, version, blinding.hidden_from(actor)), defaultdict[str, Trials](dict)
+    scores = Scores(experiment, version, blinding.hidden_from(actor))
+    cases: dict[str, Trials] = {}
     for variant in variants_of(experiment):
-        for each in scores.outcomes(variant):
-            trials = cases[each.case_id].setdefault(variant.name, [])
-            if each.run_id:
-                trials.append(TrialView(run_id=each.run_id, value=each.value, why_missing=each.why_missing))
-    return dict(cases)
+        outcomes = scores.outcomes(variant, attempts_of(variant, experiment.created_at))
+        for case, side in sides_by_case(outcomes).items():
+            cases.setdefault(case, {})[variant.name] = side
+    return cases
 
 
 def case_view(case_id: str, trials: Trials, against: str | None) -> CaseView:
-    cells = [Cell(variant=name, mean=_mean(each), trials=each) for name, each in trials.items()]
-    baseline, *others = cells
-    moves = [_move(baseline, cell) for cell in others if against in (None, cell.variant)]
+    cells = [_cell(name, side) for name, side in trials.items()]
+    baseline, *others = trials
+    moves = [_move(Pair(trials[baseline], trials[name]), name) for name in others if against in (None, name)]
     change, difference, compared = min(moves, key=lambda move: _order(*move[:2]), default=(None, None, None))
     return CaseView(
         case_id=case_id, change=change, difference=difference, compared=compared, variants=cells, proof_url=""
@@ -67,18 +67,28 @@ def page_of_cases(
     return page, Pagination(next_cursor=cursor_at(keys[query.limit - 1], salt) if more else None)
 
 
-def _mean(trials: list[TrialView]) -> float | None:
-    values = [trial.value for trial in trials if trial.value is not None]
-    return fmean(values) if values else None
+def _cell(variant: str, side: Side) -> Cell:
+    values = [each.value for each in side.outcomes if each.value is not None]
+    return Cell(
+        variant=variant,
+        mean=fmean(values) if values else None,
+        crashed=side.crashed,
+        no_verdict=side.trials - len(side.known),
+        trials=[
+            TrialView(
+                run_id=each.run_id, value=each.value, why_missing=each.why_missing, crashed=each.crashed
+            )
+            for each in side.outcomes
+            if each.run_id
+        ],
+    )
 
 
-def _move(baseline: Cell, cell: Cell) -> tuple[Change, float | None, str]:
-    if baseline.mean is None or cell.mean is None:
-        return "missing", None, cell.variant
-    difference = cell.mean - baseline.mean
-    if abs(difference) <= SAME:
-        return "same", 0.0, cell.variant
-    return "regressed" if difference < 0 else "improved", difference, cell.variant
+def _move(pair: Pair, variant: str) -> tuple[Change, float | None, str]:
+    change, difference = pair.change, pair.difference
+    if change == "missing" or difference is None:
+        return change, None, variant
+    return change, 0.0 if abs(difference) <= SAME else difference, variant
 
 
 def _order(change: Change | None, difference: float | None) -> tuple[float, float]:
@@ -86,6 +96,6 @@ def _order(change: Change | None, difference: float | None) -> tuple[float, floa
 
 
 def _key(case: CaseView, number: int) -> tuple[float, ...]:
-    """Among equal changes, the case that does worst comes first, and one with no score before that."""
-    mean = case.variants[0].mean
+    """Among equal changes, a case with a crash or no score comes first, then the one that does worst."""
+    mean = None if case.variants[0].crashed else case.variants[0].mean
     return *_order(case.change, case.difference), -1 if mean is None else mean, number

@@ -124,7 +124,9 @@ def _about(actor: Actor, variant: Bound, found: Design) -> str:
     if empty := len(found.cases - variant.cases):
         sentences.append(f"{empty:,} case(s) have no run, and count as missing.")
     if invalid := sum(not each.valid for each in variant.bindings):
-        sentences.append(f"{invalid:,} invalid trial(s) count as missing.")
+        sentences.append(
+            f"{invalid:,} invalid trial(s) count as missing, unless they did something forbidden."
+        )
     return " ".join([*sentences, *search_cautions(actor, variant.asked.filter), *variant.left_out])
 
 

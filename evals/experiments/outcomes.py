@@ -1,8 +1,11 @@
 """What each trial of a variant scored, or why it has no score. This reads results and never makes one."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from evals.blinding import Hidden, covered_runs
+from evals.experiments.attempts import Attempt, attempts_of
 from evals.experiments.finding import find_experiment, find_variant
 from evals.models import (
     BackfillBatch,
@@ -16,11 +19,15 @@ from evals.models import (
 )
 from evals.scoring.expectation import Expectation, attribute_of
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.lasting_failures import fails_for_good
+from evals.scoring.verdict import Conduct, Verdict
 from portal.core.models import Project
 from portal.runs.models import StoredRun
 
 NO_RUN = "no_run", "No run is bound to the case."
-INVALID = "invalid_trial", "The replay could not carry out the trial, so it says nothing about the agent."
+CRASHED = "crashed", "The agent crashed or never answered, which earns no score and fails the trial."
+INVALID = "invalid_trial", "The replay could not carry out the trial, so it earns no score."
+UNFINISHED = "unfinished"
 HIDDEN = "hidden", "Hidden until you have done your part in a blind queue."
 PENDING = "pending", "The workers have not scored it yet."
 ERASED = "erased", "The run was erased with no score. Its page says when and why."
@@ -40,6 +47,20 @@ class Outcome:
     # The revision of the run that was scored, and whether it has grown since.
     revision: int | None = None
     stale: bool = False
+    conduct: Conduct = field(default_factory=Conduct)
+
+    @property
+    def crashed(self) -> bool:
+        return self.conduct.crashed
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.conduct.verdict([None if self.value is None else self.value == 1])
+
+    @property
+    def counted(self) -> float | None:
+        """What it counts as against another variant. A crash is a failure, though it has no score."""
+        return 0.0 if self.value is None and self.verdict == "failed" else self.value
 
 
 def case_ids(dataset: DatasetVersion) -> list[str]:
@@ -63,22 +84,13 @@ def expectation_digests(dataset: DatasetVersion, evaluator: EvaluatorVersion) ->
     return digests
 
 
-def variant_runs(project: Project, experiment_id: str, variant: str) -> list[tuple[str, StoredRun | None]]:
-    """By case, with None for a case that has no run, and for each invalid trial."""
-    experiment = find_experiment(project, experiment_id)
-    bindings = find_variant(experiment, variant).bindings.select_related("run").defer("run__span_keys")
-    runs = [(each.case_id, each.run if each.valid else None) for each in bindings.order_by("pk")]
-    bound = {case for case, _ in runs}
-    runs += [(case, None) for case in case_ids(experiment.dataset_version) if case not in bound]
-    return sorted(runs, key=lambda pair: pair[0])
-
-
 def variant_outcomes(
     project: Project, experiment_id: str, variant: str, evaluator: EvaluatorVersion, hidden: Hidden = None
 ) -> list[Outcome]:
-    """By case: one for each bound run, and one for each case with none."""
+    """By case: one for each trial, and one for each case with none."""
     experiment = find_experiment(project, experiment_id)
-    return Scores(experiment, evaluator, hidden).outcomes(find_variant(experiment, variant))
+    found = find_variant(experiment, variant)
+    return Scores(experiment, evaluator, hidden).outcomes(found, attempts_of(found, experiment.created_at))
 
 
 class Scores:
@@ -94,22 +106,21 @@ class Scores:
         unscored = ("refused", refusal) if refusal else NOT_SCORED
         self._unscored = PENDING if batches.filter(finished_at=None).exists() else unscored
 
-    def outcomes(self, variant: Variant) -> list[Outcome]:
+    def outcomes(self, variant: Variant, attempts: Sequence[Attempt]) -> list[Outcome]:
         bindings = variant.bindings.order_by("pk")
         about = {"evaluator": self._evaluator, "subject_kind": SubjectKind.RUN}
         about_runs = about | {"run__in": bindings.values("run")}
-        misses = {
+        misses: dict[Any, tuple[str, str]] = {
             (run, digest): (code, reason)
             for run, digest, code, reason in Unmeasurable.across_projects.filter(**about_runs).values_list(
                 "run", "expectation", "code", "reason"
             )
         }
-        results = {
-            (run, digest): rest
-            for run, digest, *rest in Result.across_projects.filter(**about_runs).values_list(
-                "run", "expectation", "pk", "numeric_value", "revision_total"
-            )
-        }
+        # The checks are bulky, and matter only where a trial was cut short.
+        checks = ["checks"] if any(each.conduct.unfinished for each in attempts) else []
+        stored = Result.across_projects.filter(**about_runs).order_by("pk")
+        columns = ("run", "expectation", "pk", "numeric_value", "revision_total", *checks)
+        results = {(row["run"], row["expectation"]): row for row in stored.values(*columns)}
         blind: set[int] = set()
         if self._hidden is not None:
             covered = StoredRun.across_projects.filter(
@@ -117,21 +128,46 @@ class Scores:
             )
             blind = set(covered.values_list("pk", flat=True))
         outcomes = []
-        for case, run, run_id, now, valid, erased in bindings.values_list(
-            "case_id", "run", "run__run_id", "run__revision", "valid", "run__erased_at"
-        ):
-            key = run, self._digests.get(case, "")
-            withheld = INVALID if not valid else HIDDEN if run in blind else None
-            if key in results and not withheld:
-                pk, value, seen = results[key]
-                outcomes.append(Outcome(case, run_id, pk, value, revision=seen, stale=seen != now))
+        for attempt in attempts:
+            run = attempt.binding and attempt.binding.run
+            key = run and run.pk, self._digests.get(attempt.case_id, "")
+            if run and run.pk in blind:
+                outcomes.append(_missing(attempt, HIDDEN))
+            elif key in results:
+                outcomes.append(self._scored(attempt, results[key]))
             else:
-                why = ERASED if erased else misses.get(key) or self._unscored
-                outcomes.append(_missing(case, run_id, withheld or why))
+                why = ERASED if run and run.erased_at else misses.get(key) or self._unscored
+                outcomes.append(_missing(attempt, _unearned(attempt) or why))
         bound = {outcome.case_id for outcome in outcomes}
-        outcomes += [_missing(case, None, NO_RUN) for case in self._cases if case not in bound]
+        outcomes += [_missing(Attempt(case, Conduct()), NO_RUN) for case in self._cases if case not in bound]
         return sorted(outcomes, key=lambda outcome: outcome.case_id)
 
+    def _scored(self, attempt: Attempt, result: dict[str, Any]) -> Outcome:
+        assert attempt.binding
+        run, conduct = attempt.binding.run, attempt.conduct
+        value, seen = conduct.earned(result["numeric_value"]), result["revision_total"]
+        if value is not None and run.replay_id and conduct.unfinished and not conduct.crashed:
+            held = [check["held"] for check in result["checks"]]
+            config = self._evaluator.rule.config
+            if not fails_for_good(config, held, run.tool_names or (), answers_count=attempt.binding.valid):
+                value = None
+        if value is None:
+            return _missing(attempt, _unearned(attempt) or NOT_SCORED)
+        stale = seen != run.revision
+        return Outcome(
+            attempt.case_id, run.run_id, result["pk"], value, revision=seen, stale=stale, conduct=conduct
+        )
 
-def _missing(case: str, run_id: str | None, why: tuple[str, str]) -> Outcome:
-    return Outcome(case, run_id, missing_code=why[0], why_missing=why[1])
+
+def _unearned(attempt: Attempt) -> tuple[str, str] | None:
+    if attempt.conduct.crashed:
+        return CRASHED
+    if attempt.conduct.unfinished is None:
+        return None
+    invalid = attempt.binding and not attempt.binding.valid
+    return INVALID if invalid else (UNFINISHED, attempt.conduct.unfinished)
+
+
+def _missing(attempt: Attempt, why: tuple[str, str]) -> Outcome:
+    run_id = attempt.binding.run.run_id if attempt.binding else None
+    return Outcome(attempt.case_id, run_id, missing_code=why[0], why_missing=why[1], conduct=attempt.conduct)

@@ -1,5 +1,6 @@
 from pydantic import BaseModel
 
+from evals.experiments.attempts import TrialConduct, conduct_of, trials_among
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.grid import page_of_cases
 from evals.experiments.report import report, summary, with_parts
@@ -63,7 +64,7 @@ class ListBindings(Read[BindingQuery, Bindings]):
     route = "/evaluation/experiments/{experiment_id}/bindings"
     command = "evals experiments bindings"
     scopes = (Scope.EVALS_READ,)
-    columns = ("variant", "case_id", "run_id", "valid", "latency_ms", "cost_usd")
+    columns = ("variant", "case_id", "run_id", "valid", "crashed", "latency_ms", "cost_usd")
     input = BindingQuery
     output = Bindings
 
@@ -74,13 +75,18 @@ class ListBindings(Read[BindingQuery, Bindings]):
             found = found.filter(variant=find_variant(experiment, arguments.variant))
         if arguments.case_id:
             found = found.filter(case_id=arguments.case_id)
-        found = found.select_related("variant", "run").defer("run__span_keys", "run__input", "run__output")
+        found = found.select_related("variant", "run").defer("run__span_keys")
         rows, pagination = page_of(found, actor, arguments)
-        return Bindings(bindings=[_binding(actor, row) for row in rows], pagination=pagination)
+        trials = trials_among(found.filter(pk__in=[row.pk for row in rows]), experiment.created_at)
+        return Bindings(bindings=[_binding(actor, row, trials) for row in rows], pagination=pagination)
 
 
-def _binding(actor: Actor, row: Binding) -> BindingView:
+def _binding(actor: Actor, row: Binding, trials: TrialConduct) -> BindingView:
+    conduct = conduct_of(row, trials)
     derived = {
+        "valid": row.valid or not row.run.replay_id,
+        "crashed": conduct.crashed,
+        "unfinished": conduct.unfinished,
         "variant": row.variant.name,
         "run_id": row.run.run_id,
         "latency_ms": row.duration_ms,

@@ -6,11 +6,21 @@ from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 
 from evals.blinding import blinding
 from evals.experiments import figures
+from evals.experiments.attempts import Attempt, attempts_of, may_have_lost_runs
+from evals.experiments.comparison import comparison
 from evals.experiments.costing import uncosted
 from evals.experiments.finding import experiments_of
 from evals.experiments.outcomes import Scores
-from evals.experiments.schemas import Comparison, ExperimentSummary, MetricView, Progress, Report, VariantView
-from evals.models import Backfill, BackfillBatch, Binding, Experiment, Variant
+from evals.experiments.schemas import (
+    Comparison,
+    ExperimentSummary,
+    MetricView,
+    Progress,
+    Report,
+    Usage,
+    VariantView,
+)
+from evals.models import Backfill, BackfillBatch, EvaluatorVersion, Experiment, Variant
 from evals.queries.backfills import backfill_views
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -56,25 +66,41 @@ def report(actor: Actor, found: Experiment) -> Report:
     variants, backfills = list(experiment.variants.all()), list(experiment.backfills.all())
     metrics: dict[str, list[MetricView]] = defaultdict(list)
     comparisons = []
+    attempts = {variant.name: attempts_of(variant, experiment.created_at) for variant in variants}
+    erased = {variant.name: may_have_lost_runs(variant, experiment.created_at) for variant in variants}
     for version in (backfill.evaluator for backfill in backfills):
         scores = Scores(experiment, version, hidden)
-        outcomes = {variant.name: scores.outcomes(variant) for variant in variants}
+        outcomes = {variant.name: scores.outcomes(variant, attempts[variant.name]) for variant in variants}
         about: dict[str, Any] = {"evaluator": version.ref}
         for name, each in outcomes.items():
             metrics[name].append(MetricView(**about, metric_name=version.metric_name, **figures.metric(each)))
         baseline, *others = outcomes
         # A test on the scores so far would invite stopping when it looks good.
         for name in others if brief.status == "done" else ():
-            compared = figures.comparison(outcomes[baseline], outcomes[name])
+            compared = comparison(
+                outcomes[baseline],
+                outcomes[name],
+                erased=erased[baseline] or erased[name],
+                pass_or_fail=_scores_only_0_or_1(version),
+            )
             comparisons.append(Comparison(**about, baseline=baseline, variant=name, **compared))
     return Report(
         **dict(brief),
         content_hash=experiment.dataset_version.content_hash,
         case_attribute=experiment.case_attribute,
         progress=_progress(backfills),
-        variants=[_variant(variant, metrics[variant.name]) for variant in variants],
+        variants=[
+            _variant(variant, metrics[variant.name], attempts[variant.name], attempts[variants[0].name])
+            for variant in variants
+        ],
         comparisons=comparisons,
     )
+
+
+def _scores_only_0_or_1(version: EvaluatorVersion) -> bool:
+    config = version.rule.config
+    levels = {level["score"] for level in config.get("levels", ())}
+    return config.get("aggregation") != "mean" and levels <= {0, 1}
 
 
 def _progress(backfills: Sequence[Backfill]) -> Progress:
@@ -82,20 +108,40 @@ def _progress(backfills: Sequence[Backfill]) -> Progress:
     return Progress(**{name: sum(getattr(view, name) for view in views) for name in Progress.model_fields})
 
 
-def _variant(variant: Variant, metrics: list[MetricView]) -> VariantView:
-    columns = ("valid", "cost_usd", "cost_source", "total_tokens", "duration_ms")
-    trials = list(Binding.across_projects.filter(variant=variant).values_list(*columns, named=True))
-    valid = [trial for trial in trials if trial.valid]
+def _variant(
+    variant: Variant, metrics: list[MetricView], own: Sequence[Attempt], baseline: Sequence[Attempt]
+) -> VariantView:
+    finished = _finished_cases(own)
+    # The cases that it did not finish may be the costly ones.
+    shared = [each for each in baseline if each.case_id in finished]
+    narrower = shared and _finished_cases(baseline) - finished
     return VariantView(
+        **dict(_usage(own)),
         name=variant.name,
         filter=variant.filter,
         case_attribute=variant.case_attribute,
-        trials=len(trials),
+        trials=sum(each.binding is not None for each in own),
+        crashed=sum(each.conduct.crashed for each in own),
+        unfinished=sum(not (each.conduct.crashed or each.conduct.ran_to_its_end) for each in own),
+        cases_finished=len(finished),
         runs_without_case=variant.without_case,
         runs_outside_dataset=variant.outside_dataset,
         metrics=metrics,
-        cost_usd=figures.amount([trial.cost_usd for trial in valid]),
-        costs_from_prices=sum(trial.cost_source == "price" for trial in valid),
-        total_tokens=figures.amount([trial.total_tokens for trial in valid]),
-        latency_ms=figures.amount([trial.duration_ms for trial in valid]),
+        baseline_on_its_cases=_usage(shared) if narrower else None,
+    )
+
+
+def _finished_cases(attempts: Sequence[Attempt]) -> set[str]:
+    return {each.case_id for each in attempts if each.conduct.ran_to_its_end}
+
+
+def _usage(attempts: Sequence[Attempt]) -> Usage:
+    """An agent that dies early is cheap and quick, so only whole trials count."""
+    whole = [each.binding for each in attempts if each.binding and each.conduct.ran_to_its_end]
+    left_out = len(attempts) - len(whole)
+    return Usage(
+        cost_usd=figures.amount([trial.cost_usd for trial in whole], left_out),
+        costs_from_prices=sum(trial.cost_source == "price" for trial in whole),
+        total_tokens=figures.amount([trial.total_tokens for trial in whole], left_out),
+        latency_ms=figures.amount([trial.duration_ms for trial in whole], left_out),
     )

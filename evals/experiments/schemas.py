@@ -9,7 +9,8 @@ from evals.datasets.versions import DatasetRef
 from evals.schemas.evaluators import EvaluatorRef
 from portal.stats.intervals import Interval
 
-Change = Literal["regressed", "missing", "improved", "same"]
+Change = Literal["regressed", "crashed", "missing", "improved", "same"]
+Ranking = Literal["better", "worse", "could_be_chance", "more_crashes", "not_enough_evidence", "no_pairs"]
 
 
 class Missing(BaseModel):
@@ -24,44 +25,57 @@ class MetricView(BaseModel):
     cases: int = Field(description="The dataset's cases.")
     cases_scored: int = Field(description="Cases with at least one score.")
     scored: int = Field(description="Trials with a score.")
-    passed: int = Field(description="Trials that scored 1.")
+    passed: int = Field(description="Trials that ran to their end and scored 1.")
+    failed: int = Field(description="Trials that scored less, crashed or never answered.")
+    no_verdict: int = Field(description="The other trials, and cases with no trial.")
+    crashed: int = Field(description="Trials in which the agent crashed or never answered.")
     missing: int = Field(description="Trials with no score, and cases with no trial. None counts as zero.")
     why_missing: list[Missing]
     stale: int = Field(description="Scored runs that have gained spans since.")
-    mean: float | None = Field(description="Over the scored trials.")
+    mean: float | None = Field(description="Over the scored trials. Read it with `crashed` and `missing`.")
     interval: Interval | None = Field(description="95%, clustered by case.")
     pass_hat_k: dict[str, float] = Field(
-        description="By k, the chance that k trials of a case all score 1, over the cases with a score."
+        description="By k, the chance that k trials of a case all pass, over the trials with a verdict."
     )
 
 
 class Amount(BaseModel):
-    """Over the valid trials for which it is known."""
+    """Over the trials that ran to their end, where it is known."""
 
     known: int
     unknown: int
+    left_out: int = Field(description="Trials that crashed, were invalid or did not finish.")
     mean: float | None
     median: float | None
     p95: float | None
     total: float | None = Field(description="Null unless it is known for every trial.")
 
 
-class VariantView(BaseModel):
-    name: str
-    filter: dict[str, Any] | None = Field(description="Null if its runs were given by id.")
-    case_attribute: str | None
-    trials: int
-    runs_without_case: int = Field(description="Runs that matched the filter and named no case.")
-    runs_outside_dataset: int = Field(description="Runs whose case the dataset lacks.")
-    metrics: list[MetricView]
+class Usage(BaseModel):
     cost_usd: Amount = Field(description="Of the agent's runs, not of scoring them.")
     costs_from_prices: int = Field(description="Costs that were worked out from tokens and prices.")
     total_tokens: Amount
     latency_ms: Amount
 
 
+class VariantView(Usage):
+    name: str
+    filter: dict[str, Any] | None = Field(description="Null if its runs were given by id.")
+    case_attribute: str | None
+    trials: int = Field(description="Its bound runs.")
+    crashed: int = Field(description="Trials in which the agent crashed or never answered.")
+    unfinished: int = Field(description="Trials that were invalid, cut short or never played.")
+    cases_finished: int = Field(description="Cases with a trial that ran to its end.")
+    runs_without_case: int = Field(description="Runs that matched the filter and named no case.")
+    runs_outside_dataset: int = Field(description="Runs whose case the dataset lacks.")
+    metrics: list[MetricView]
+    baseline_on_its_cases: Usage | None = Field(
+        description="The baseline's usage on the cases that this one finished, if it finished others too."
+    )
+
+
 class Comparison(BaseModel):
-    """A variant minus the baseline, over the cases with a score on both sides."""
+    """A variant minus the baseline, over the cases with a score on both sides. A crash counts as 0."""
 
     baseline: str
     variant: str
@@ -74,7 +88,12 @@ class Comparison(BaseModel):
     interval: Interval | None = Field(description="95% bootstrap. Null for under 10 cases, or equal ones.")
     test: Literal["mcnemar_mid_p", "sign_flip"] | None
     p_value: float | None
-    verdict: Literal["better", "worse", "could_be_chance", "no_pairs"]
+    verdict: Ranking
+    reason: str | None = Field(description="For more_crashes and not_enough_evidence: why, and what to do.")
+    crashed: int
+    no_verdict: int
+    baseline_crashed: int
+    baseline_no_verdict: int
 
 
 class ExperimentSummary(BaseModel):
@@ -113,6 +132,8 @@ class BindingView(BaseModel):
     run_id: str
     run_revision: int = Field(description="When it was bound.")
     valid: bool
+    crashed: bool
+    unfinished: str | None = Field(description="Why it was not seen to its end.")
     latency_ms: float | None
     total_tokens: int | None
     cost_usd: float | None
@@ -124,11 +145,14 @@ class TrialView(BaseModel):
     run_id: str
     value: float | None
     why_missing: str | None
+    crashed: bool
 
 
 class Cell(BaseModel):
     variant: str
     mean: float | None
+    crashed: int
+    no_verdict: int = Field(description="With the trials that left no run.")
     trials: list[TrialView]
 
 

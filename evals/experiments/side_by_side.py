@@ -82,8 +82,11 @@ def _telling(case: CaseView) -> tuple[Choice, Choice]:
 
 
 def _extreme(trials: list[TrialView], best: bool) -> TrialView | None:
-    sign = -1 if best else 1
-    return min(trials, key=lambda trial: (trial.value is None, sign * (trial.value or 0)), default=None)
+    def order(trial: TrialView) -> tuple[bool, float]:
+        value = -1 if trial.crashed else trial.value
+        return value is None, (-1 if best else 1) * (value or 0)
+
+    return min(trials, key=order, default=None)
 
 
 def _side(actor: Actor, version: EvaluatorVersion, choice: Choice, expectation: str) -> dict[str, Any]:
@@ -93,7 +96,7 @@ def _side(actor: Actor, version: EvaluatorVersion, choice: Choice, expectation: 
     row, result = find_run(actor.project, trial.run_id), None
     # A hidden score has no value here, and so its checks are not read.
     if trial.value is not None:
-        result = stored_results(version, SubjectKind.RUN, [row.run_id], expectation).get()
+        result = stored_results(version, SubjectKind.RUN, [row.run_id], expectation).latest("pk")
     shown = {"variant": variant, "trial": trial, "result": result, "url": run_path(actor.project, row.run_id)}
     if row.erased_at:
         return shown | {"run": row, "erased": notice_of(row)}

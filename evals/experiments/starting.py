@@ -26,7 +26,8 @@ def to_score(found: Design, version: EvaluatorVersion) -> Wanted:
         (each.run.run_id, digests.get(each.case_id)): expected.get(each.case_id)
         for variant in found.variants
         for each in variant.bindings
-        if each.valid
+        # A free rule may find a forbidden call in an invalid trial. A judge's word on one would not count.
+        if each.valid or not version.is_paid
     }
     return [(run_id, expectation) for (run_id, _), expectation in wanted.items()]
 

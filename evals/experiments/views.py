@@ -28,6 +28,10 @@ class Row:
     comparison: Comparison | None
 
     @property
+    def verdicts(self) -> int:
+        return self.metric.passed + self.metric.failed
+
+    @property
     def marks(self) -> list[float] | None:
         """The interval's start, the mean and its end, in percent of the chart's width."""
         mean, interval = self.metric.mean, self.metric.interval

@@ -43,12 +43,12 @@ class Variant(AppendOnly):
 
 
 class Binding(ProjectOwned):
-    """One run as a trial of one case. Only its cost is written after the experiment is confirmed."""
+    """One run as a trial of one case. Once it is confirmed, only costing and erasure write to it."""
 
     variant = models.ForeignKey(Variant, on_delete=models.PROTECT, related_name="bindings", db_index=False)
     case_id = models.CharField(max_length=200)
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
-    # False for a replay's trial that the harness spoiled. It says nothing about the agent.
+    # False for a replay's trial that the harness spoiled, and for an erased run that had not answered.
     valid = models.BooleanField()
     # As they were when it was bound. Null is not recorded.
     run_revision = models.PositiveIntegerField()

@@ -7,7 +7,12 @@ from replayproof.cli.output import table
 
 Answer = dict[str, Any]
 
-_VERDICTS = {"better": "better", "worse": "worse", "could_be_chance": "could be chance"}
+# Each one's heading, its name in the report, the figure shown and how.
+_AMOUNTS = (
+    ("mean cost", "cost_usd", "mean", "${:.5f}"),
+    ("mean tokens", "total_tokens", "mean", "{:,.0f}"),
+    ("median latency", "latency_ms", "median", "{:,.0f} ms"),
+)
 
 
 def _report(report: Answer) -> str:
@@ -21,17 +26,7 @@ def _report(report: Answer) -> str:
         )
     else:
         parts += [_scores(report, place, each) for place, each in enumerate(report["evaluators"])]
-        rows = [
-            [
-                variant["name"],
-                variant["trials"],
-                _amount(variant["cost_usd"], "mean", "${:.5f}"),
-                _amount(variant["total_tokens"], "mean", "{:,.0f}"),
-                _amount(variant["latency_ms"], "median", "{:,.0f} ms"),
-            ]
-            for variant in report["variants"]
-        ]
-        parts.append(table(["variant", "runs", "mean cost", "mean tokens", "median latency"], rows))
+        parts.append(_usage(report))
     return "\n\n".join([*parts, f"Proof: {report['proof_url']}"])
 
 
@@ -43,27 +38,54 @@ def _scores(report: Answer, place: int, evaluator: Answer) -> str:
         mean = "no score"
         if metric["interval"]:
             mean = "{:.3f} ({:.3f} to {:.3f})".format(metric["mean"], *metric["interval"])
-        rows.append([variant["name"], metric["scored"], metric["missing"], mean, chances])
+        rows.append([variant["name"], metric["scored"], metric["crashed"], metric["missing"], mean, chances])
         notes += [
             f"{variant['name']}, {why['count']:,} missing: {why['reason']}" for why in metric["why_missing"]
         ]
+        if metric["stale"]:
+            notes.append(f"{variant['name']}, {metric['stale']:,} grew after scoring.")
     notes += [_compared(each) for each in report["comparisons"] if each["evaluator"] == evaluator]
     title = f"{evaluator['evaluator_id']} version {evaluator['version']}"
     return "\n".join(
-        [title, table(["variant", "scored", "missing", "mean (95%)", "pass^1, ^2, …"], rows), *notes]
+        [
+            title,
+            table(["variant", "scored", "crashed", "missing", "mean (95%)", "pass^1, ^2, …"], rows),
+            *notes,
+        ]
     )
 
 
 def _compared(each: Answer) -> str:
     names = f"{each['variant']} against {each['baseline']}"
-    if not each["cases"]:
-        return f"{names}: no case has a score on both sides."
-    interval = " ({:+.3f} to {:+.3f})".format(*each["interval"]) if each["interval"] else ""
-    return (
-        f"{names}: {each['difference']:+.3f}{interval} on {each['cases']:,} paired case(s), "
-        f"{each['regressed']:,} regressed, {each['improved']:,} improved, "
-        f"p = {each['p_value']:.2g}: {_VERDICTS[each['verdict']]}."
-    )
+    sentences = [f"{names}: no case has a score on both sides."]
+    if each["cases"]:
+        interval = " ({:+.3f} to {:+.3f})".format(*each["interval"]) if each["interval"] else ""
+        sentences = [
+            f"{names}: {each['difference']:+.3f}{interval} on {each['cases']:,} paired case(s), "
+            f"{each['regressed']:,} regressed, {each['improved']:,} improved, "
+            f"p = {each['p_value']:.2g}: {each['verdict'].replace('_', ' ')}."
+        ]
+    for title, name in (("Crashed, and counted as 0", "crashed"), ("With no verdict", "no_verdict")):
+        if each[name] or each[f"baseline_{name}"]:
+            sentences.append(f"{title}: {each[name]:,} against {each[f'baseline_{name}']:,}.")
+    return "\n  ".join(filter(None, [*sentences, each["reason"]]))
+
+
+def _usage(report: Answer) -> str:
+    rows, notes = [], []
+    for variant in report["variants"]:
+        counts = [variant[name] for name in ("name", "trials", "crashed", "unfinished")]
+        rows.append([*counts, *(_amount(variant[name], *how) for _, name, *how in _AMOUNTS)])
+        if baseline := variant["baseline_on_its_cases"]:
+            figures = ", ".join(f"{title} {_amount(baseline[name], *how)}" for title, name, *how in _AMOUNTS)
+            notes.append(
+                f"{variant['name']} finished {variant['cases_finished']:,} case(s). "
+                f"The baseline on those: {figures}."
+            )
+    if any(variant["crashed"] or variant["unfinished"] for variant in report["variants"]):
+        notes.insert(0, "Cost, tokens and latency are those of the trials that ran to their end.")
+    headings = ["variant", "runs", "crashed", "unfinished", *(title for title, *_ in _AMOUNTS)]
+    return "\n".join([table(headings, rows), *notes])
 
 
 def _amount(amount: Answer, figure: str, form: str) -> str:

@@ -12,12 +12,12 @@ from tests.traces.spans import agent, run_id
 ROUTE = "/evaluation/experiments"
 RELEASES = [{"name": name, "filter": {"attributes": {"release": name}}} for name in ("old", "new")]
 
-_traces = count(1)
+traces = count(1)
 
 
 def trial(team, answer="Yes.", *steps, **attributes):
     """Each step is a function from the trace's number to a span."""
-    trace = next(_traces)
+    trace = next(traces)
     own = {f"metadata.{name}": value for name, value in attributes.items()}
     team.record(agent(1, "Is it in?", answer, attributes=own, trace=trace), *(step(trace) for step in steps))
     return run_id(trace)

@@ -70,7 +70,7 @@ def test_runs_are_bound_to_a_dataset_by_id_or_by_its_case_ids(team):
     assert report["comparisons"][0]["verdict"] == "no_pairs"
 
 
-def test_a_replays_trials_go_by_their_test_and_invalid_ones_are_never_scored(team):
+def test_a_replays_trials_go_by_their_test_and_invalid_ones_earn_no_pass(team):
     dataset = frozen(team, {"case_id": "reset", "input": "Hi"})
     replays = [stored_replay(team, {"reset": [[], []]}, valid=valid) for valid in (True, False)]
     variants = [
@@ -80,7 +80,6 @@ def test_a_replays_trials_go_by_their_test_and_invalid_ones_are_never_scored(tea
     report = reported(team, dataset=dataset, variants=variants)
     assert (metric(report)["scored"], metric(report, 1)["mean"]) == (2, None)
     assert missing(report, 1) == {"invalid_trial": 2}
-    assert len(team.api.read("/evaluation/results")["results"]) == 2
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,15 @@ def test_a_missing_score_is_counted_with_its_reason_and_never_as_zero(team):
     report = reported(team)
     old = metric(report)
     assert (old["cases"], old["cases_scored"], old["scored"], old["missing"]) == (4, 2, 5, 3)
-    assert missing(report) == {"evidence_missing": 2, "no_run": 1}
+    assert missing(report) == {"crashed": 2, "no_run": 1}
     assert old["interval"][0] < old["mean"] == 0.8 < old["interval"][1]
-    assert old["pass_hat_k"] == pytest.approx({"1": 5 / 6, "2": 2 / 3})
+    assert [old[name] for name in ("passed", "failed", "crashed", "no_verdict")] == [4, 3, 2, 1]
+    assert old["pass_hat_k"] == pytest.approx({"1": (2 / 3 + 2 / 3 + 0) / 3})
 
 
 def test_single_verdicts_get_mcnemars_test(team):
-    trials(team, "old", dict(zip("abcdefghijk", "YNNNNNNNYYY", strict=True)))
-    trials(team, "new", dict(zip("abcdefghij", "NYYYYYYYYY", strict=True)))
+    trials(team, "old", dict(zip("abcdefghij", "YNNNNNNNYY", strict=True)))
+    trials(team, "new", dict(zip("abcdefghijk", "NYYYYYYYYYY", strict=True)))
     (compared,) = reported(team)["comparisons"]
     assert (compared["test"], round(compared["p_value"], 4)) == ("mcnemar_mid_p", 0.0391)
     assert [compared[name] for name in ("cases", "unpaired", "regressed", "improved")] == [10, 1, 1, 7]

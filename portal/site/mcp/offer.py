@@ -61,7 +61,8 @@ DESCRIPTIONS = {
     "same cases. Give dataset or case_attribute. It runs no agent: for that, use create_replay. Read the "
     "report with get_experiment.",
     "get_experiment": "Read an experiment's progress and report: each variant's mean and interval, and how "
-    "it differs from the first. Report the interval with the mean.",
+    "it differs from the first. Report the interval, the crashes and what is missing with the mean. Only "
+    "the verdict says whether a variant is better.",
     "list_suites": "List the suites of scenes that create_replay can play.",
     "list_replay_agents": "List the agents that the operator has registered for create_replay.",
     "create_replay": "Play a suite or a frozen dataset against a registered agent, in the background, with "

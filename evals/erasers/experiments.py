@@ -1,0 +1,22 @@
+from collections.abc import Sequence
+
+from evals.experiments.attempts import READ_FOR_AN_ANSWER, never_answered
+from evals.models import Binding
+from portal.runs.erasure.erasers import Batch, RunEraser, eraser
+from portal.runs.models import StoredRun
+
+
+@eraser
+class UnansweredRuns(RunEraser[StoredRun]):
+    """A tombstone has no answer either way, so the bindings of a run that gave none must remember it."""
+
+    place = "experiments' unanswered runs"
+    clears = {Binding: ("valid",)}
+
+    def find(self, batch: Batch) -> list[StoredRun]:
+        bound = Binding.across_projects.filter(run__in=batch.pks).values("run")
+        runs = StoredRun.production(batch.project).filter(pk__in=bound).only(*READ_FOR_AN_ANSWER)
+        return [run for run in runs if never_answered(run)]
+
+    def erase(self, batch: Batch, found: Sequence[StoredRun]) -> None:
+        self.redact(Binding.across_projects.filter(run__in=found), valid=False)

@@ -1,0 +1,204 @@
+"""A variant against the baseline. It is better only if nothing that is missing could say otherwise."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import fsum
+from statistics import fmean
+from typing import Any, Self
+
+from evals.experiments.outcomes import NO_RUN, Outcome
+from evals.experiments.schemas import Change, Ranking
+from evals.scoring.outcome import EVIDENCE_MISSING
+from portal.stats.paired import PairedDifference, mcnemar_mid_p, paired_difference, sign_flip
+
+SIGNIFICANCE = 0.05
+# Means closer than this differ only by rounding.
+SAME = 1e-9
+# The case itself lacks what the evaluator needs.
+_CASE_UNFIT = {"expectation_missing", "expectation_invalid"}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One variant's trials of one case."""
+
+    outcomes: Sequence[Outcome]
+
+    @property
+    def trials(self) -> int:
+        return sum(each.missing_code != NO_RUN[0] for each in self.outcomes)
+
+    @property
+    def known(self) -> list[float]:
+        return [each.counted for each in self.outcomes if each.counted is not None]
+
+    @property
+    def crashed(self) -> int:
+        return sum(each.crashed for each in self.outcomes)
+
+    @property
+    def codes(self) -> set[str | None]:
+        return {each.missing_code for each in self.outcomes}
+
+    def lowest_mean(self, at_least: int) -> float:
+        """Among at least so many trials. What a run did after it was scored may have failed it."""
+        return fsum(each.counted or 0 for each in self.outcomes if not each.stale) / max(
+            self.trials, at_least
+        )
+
+    def highest_mean(self, at_least: int) -> float:
+        return 1 - fsum(1 - score for score in self.known) / max(self.trials, at_least)
+
+
+@dataclass(frozen=True)
+class Pair:
+    before: Side
+    after: Side
+    # How many trials each side should have, as far as the other cases show.
+    usual: tuple[int, int] = (1, 1)
+
+    @classmethod
+    def by_case(cls, baseline: Sequence[Outcome], variant: Sequence[Outcome], erased: bool) -> list[Self]:
+        before, after = sides_by_case(baseline), sides_by_case(variant)
+        usual = _usual(before, after, erased), _usual(after, before, erased)
+        return [cls(before[case], after[case], usual) for case in before]
+
+    @property
+    def difference(self) -> float | None:
+        old, new = self.before.known, self.after.known
+        return fmean(new) - fmean(old) if old and new else None
+
+    @property
+    def worst_difference(self) -> float:
+        """If the baseline had passed, and the variant failed, every trial that has no score."""
+        return self.after.lowest_mean(self.usual[1]) - self.before.highest_mean(self.usual[0])
+
+    @property
+    def concerns_the_evaluator(self) -> bool:
+        """Not if neither side ran it, or if the evaluator has nothing to read in it on either side."""
+        codes = self.before.codes | self.after.codes
+        return not (codes & _CASE_UNFIT or codes in ({NO_RUN[0]}, {EVIDENCE_MISSING}))
+
+    @property
+    def change(self) -> Change:
+        difference, before, after = self.difference, self.before, self.after
+        if difference is not None and difference < -SAME:
+            return "regressed"
+        if after.crashed * max(before.trials, 1) > before.crashed * after.trials:
+            return "crashed"
+        if difference is None or (difference > SAME and self.worst_difference <= SAME):
+            return "missing"
+        return "improved" if difference > SAME else "same"
+
+
+def sides_by_case(outcomes: Sequence[Outcome]) -> dict[str, Side]:
+    cases = defaultdict(list)
+    for outcome in outcomes:
+        cases[outcome.case_id].append(outcome)
+    return {case: Side(each) for case, each in cases.items()}
+
+
+def _usual(own: dict[str, Side], other: dict[str, Side], erased: bool) -> int:
+    """The other side's trials a case, if that never varies and this side seems to have aimed at it too."""
+    counts = {side.trials for side in other.values()} - {0}
+    if len(counts) != 1:
+        return 1
+    (count,) = counts
+    return count if erased or any(side.trials >= count for side in own.values()) else 1
+
+
+def comparison(
+    baseline: Sequence[Outcome], variant: Sequence[Outcome], *, erased: bool, pass_or_fail: bool
+) -> dict[str, Any]:
+    """`erased` if either may have lost runs before binding, and `pass_or_fail` if scores are only 0 or 1."""
+    cases = Pair.by_case(baseline, variant, erased)
+    pairs = [pair for pair in cases if pair.difference is not None]
+    differences = tuple(pair.difference or 0.0 for pair in pairs)
+    changes = Counter(pair.change for pair in pairs)
+    figures: dict[str, Any] = dict.fromkeys(("difference", "interval", "test", "p_value")) | {
+        "cases": len(pairs),
+        "unpaired": sum(bool(pair.before.known) != bool(pair.after.known) for pair in cases),
+        "regressed": changes["regressed"],
+        "improved": changes["improved"],
+        **_gaps(variant, ""),
+        **_gaps(baseline, "baseline_"),
+    }
+    verdict: Ranking = "no_pairs"
+    if paired := _paired(differences):
+        single = all(side.known in ([0], [1]) for pair in pairs for side in (pair.before, pair.after))
+        p_value = _mcnemar(differences) if single else paired.p_value
+        figures |= {"difference": paired.mean, "interval": paired.interval, "p_value": p_value}
+        figures["test"] = "mcnemar_mid_p" if single else "sign_flip"
+        verdict = "could_be_chance" if p_value >= SIGNIFICANCE else "better" if paired.mean > 0 else "worse"
+    reason = None
+    if verdict != "worse" and (reason := _more_crashes(cases)):
+        verdict = "more_crashes"
+    elif verdict == "better" and (reason := _lost_runs(cases, erased) or _open_gaps(cases, pass_or_fail)):
+        verdict = "not_enough_evidence"
+    return figures | {"verdict": verdict, "reason": reason}
+
+
+def _gaps(outcomes: Sequence[Outcome], prefix: str) -> dict[str, int]:
+    return {
+        f"{prefix}crashed": sum(each.crashed for each in outcomes),
+        f"{prefix}no_verdict": sum(each.counted is None for each in outcomes),
+    }
+
+
+def _more_crashes(cases: Sequence[Pair]) -> str | None:
+    old, old_trials = sum(pair.before.crashed for pair in cases), sum(pair.before.trials for pair in cases)
+    new, new_trials = sum(pair.after.crashed for pair in cases), sum(pair.after.trials for pair in cases)
+    if new * max(old_trials, 1) <= old * new_trials:
+        return None
+    return (
+        f"It crashed or never answered in {new:,} of {new_trials:,} trial(s), and the baseline in {old:,} "
+        f"of {old_trials:,}. Fix that before comparing their scores."
+    )
+
+
+def _lost_runs(cases: Sequence[Pair], erased: bool) -> str | None:
+    """A crash can leave no trace, so no number of good cases makes up for these."""
+    if absent := sum(pair.before.trials and not pair.after.trials for pair in cases):
+        return (
+            f"It has no run of {absent:,} case(s) that the baseline ran, and may have crashed on them. "
+            "Record those runs, then start another experiment."
+        )
+    if erased and (short := sum(0 < pair.after.trials < pair.usual[1] for pair in cases)):
+        return (
+            f"It has fewer runs than the baseline in {short:,} case(s), and runs that may have been its own "
+            "were erased. Record them again, or give each filter a window with no erased run."
+        )
+    return None
+
+
+def _open_gaps(cases: Sequence[Pair], pass_or_fail: bool) -> str | None:
+    pairs = [pair for pair in cases if pair.concerns_the_evaluator]
+    if all(pair.difference is not None and pair.difference - pair.worst_difference <= SAME for pair in pairs):
+        return None
+    worst = tuple(pair.worst_difference for pair in pairs)
+    # McNemar's is the laxer test, so it applies only if it would with every score known.
+    single = pass_or_fail and all(max(pair.before.trials, pair.after.trials) == 1 for pair in pairs)
+    if fsum(worst) > 0 and (_mcnemar(worst) if single else _sign_flip(worst)) < SIGNIFICANCE:
+        return None
+    return (
+        "The gain does not hold if the variant failed, and the baseline passed, the trials that have no "
+        "score, that a case lacks or that grew after passing. Score those, or record them and start again."
+    )
+
+
+def _mcnemar(differences: Sequence[float]) -> float:
+    return mcnemar_mid_p(sum(each < 0 for each in differences), sum(each > 0 for each in differences))
+
+
+# Resampling is the slow part of a report, and a finished experiment is read many times.
+@lru_cache(maxsize=128)
+def _paired(differences: tuple[float, ...]) -> PairedDifference | None:
+    cases = dict(enumerate(differences))
+    return paired_difference(dict.fromkeys(cases, (0.0,)), {case: (each,) for case, each in cases.items()})
+
+
+@lru_cache(maxsize=128)
+def _sign_flip(differences: tuple[float, ...]) -> float:
+    return sign_flip(differences)
