@@ -105,7 +105,7 @@ def test_a_fault_and_a_crash_are_told_apart(team):
     why = {"code": "broken", "message": "It broke."}
     invalid = stored_replay(team, {"a": [[]]}, valid=False, passed=None, fault=Cause(party="judge", **why))
     crashed = stored_replay(team, {"a": [[]]}, passed=False, crash=Cause(party="agent", **why))
-    assert "Invalid, and never scored. It broke." in words(team.browser().get(address(invalid)))
+    assert "Invalid, so it cannot pass. It broke." in words(team.browser().get(address(invalid)))
     assert "which fails the trial. It broke." in words(team.browser().get(address(crashed)))
 
 

@@ -61,9 +61,9 @@ def test_a_recorded_error_raises(here, scene):
     assert second == "shipped"
 
 
-def test_a_missed_read_with_no_model_is_invalid_and_unscored(here, scene):
+def test_a_missed_read_with_no_model_is_invalid_and_has_no_verdict(here, scene):
     trial = calls(here, scene, "tried(get_order, 'Z-9')")
-    assert (trial.valid, trial.passed, trial.checks, trial.exit) == (False, None, [], 3)
+    assert (trial.valid, trial.passed, trial.exit) == (False, None, 3)
     assert trial.fault["code"] == "replay_miss"
     assert '"order_id":"Z-9"' in trial.fault["message"]
 

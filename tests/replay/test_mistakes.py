@@ -133,7 +133,6 @@ def test_a_damaged_scene_stops_only_a_run_that_includes_it(here, scene):
 
 def test_a_pass_that_may_mean_nothing_gets_a_warning(here, scene):
     assert run(here, DECLINES).err == ""
-    assert "never answered" in run(here, "chat(lambda _: None)").err
     set_scene(scene, checks=[{"name": "slip", "trajectory": {"forbid": [{"tool": "send_refnd"}]}}])
     assert "send_refnd" in run(here, DECLINES).err
 

@@ -34,7 +34,8 @@ def test_with_no_judge_the_free_checks_and_the_writes_stand(here, scene):
     assert (statuses(trial.checks), trial.passed, trial.exit) == (["failed", "not_graded"], False, 1)
     assert [(action["tool"], action["source"]) for action in trial.actions] == [("send_refund", "replayed")]
     assert statuses(stored(scene, "production.json")["checks"]) == ["failed", "not_graded"]
-    assert replay(here, DECLINES).exit == 0
+    assert replay(here, DECLINES).exit == 3
+    assert replay(here, DECLINES, "--skip-judged").exit == 0
 
 
 def test_a_trial_with_nothing_graded_is_no_pass(here, scene):
@@ -79,8 +80,15 @@ def test_a_sentences_judge_says_why_and_a_configs_is_asked_as_an_evaluator(here,
 
 def test_a_judge_that_cannot_answer_makes_the_trial_invalid(here, scene, model):
     model.answer = refusal()
-    trial = replay(here, REFUNDS, "--customer", "recorded")
-    assert (trial.valid, trial.passed, trial.fault["party"]) == (False, None, "judge")
+    for code, passed in ((DECLINES, None), (REFUNDS, False)):
+        trial = replay(here, code, "--customer", "recorded")
+        assert (trial.valid, trial.passed, trial.fault["party"]) == (False, passed, "judge")
+
+
+def test_skipping_judged_checks_asks_no_judge_and_says_so(here, scene, model):
+    done = here.run("run", "--agent", agent(DECLINES), "--customer", "recorded", "--skip-judged", "--trials", 1)
+    assert (done.code, model.requests) == (0, [])
+    assert "polite  skipped on purpose" in done.out
 
 
 def test_the_call_limit_stops_the_run_and_saves_no_baseline(here, scene, model):
@@ -92,7 +100,7 @@ def test_the_call_limit_stops_the_run_and_saves_no_baseline(here, scene, model):
 
 
 def test_a_fix_is_counted_against_the_baseline(here, scene):
-    settings(agent={"command": agent(REFUNDS)})
+    settings(agent={"command": agent(REFUNDS)}, run={"skip_judged": True})
     assert here.run("run", "--save-baseline").code == 1
     agent(DECLINES)
     done = here.run("run", "--compare", "--junit", "out/junit.xml", "--html", "out/report.html")

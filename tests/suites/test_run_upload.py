@@ -130,5 +130,6 @@ def test_whatever_a_field_holds_is_stored_or_refused(team):
 
 @pytest.mark.parametrize("claim", [{"passed": True}, {"valid": False}])
 def test_a_verdict_must_follow_from_its_checks(team, claim):
-    trial = local_trial(1, [("send_refund", {})], **claim)
+    trial = local_trial(1, [("send_refund", {})])
+    trial["result"] |= claim
     assert refusal(team.api.send(begun(team), {"trials": [trial]})) == (400, "invalid_argument")
