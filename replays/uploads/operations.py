@@ -14,7 +14,7 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.registry.tokens import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
-from replays.engine.trials.conduct import silence
+from replays.engine.trials.conduct import model_failure, silence
 from replays.engine.trials.result import TrialResult
 from replays.engine.world.log import Event
 from replays.models import Replay, ReplayTest, Trial
@@ -101,9 +101,13 @@ class UploadReplayTrials(Write[LocalTrials, UploadState]):
 
 def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
     """A run may be sent long after it was made, by any release. Its trials meet the same rule."""
-    if result.valid and not result.crash:
-        return result.model_copy(update={"crash": silence(events, result.ended)})
-    return result
+    if not result.valid or result.crash:
+        return result
+    cause = model_failure(events) or silence(events, result.ended)
+    changes: dict[str, Any] = (
+        {"crash": cause} if not cause or cause.party == "agent" else {"valid": False, "fault": cause}
+    )
+    return result.model_copy(update=changes)
 
 
 def _replay_id(actor: Actor, run: LocalRun) -> UUID:

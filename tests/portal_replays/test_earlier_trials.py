@@ -13,11 +13,24 @@ from tests.support.examples.suites import local_run
 from tests.support.trials import stored_replay, trial_with
 
 MIGRATION = import_module("replays.migrations.0002_verdict_rule")
-UNGRADED = {"name": "polite", "kind": "judge", "digest": "0", "status": "not_graded", "passed": None, "score": None}
+UNGRADED = {
+    "name": "polite",
+    "kind": "judge",
+    "digest": "0",
+    "status": "not_graded",
+    "passed": None,
+    "score": None,
+}
 
 
 def model_call(error=None, provider_failed=False):
-    return {"kind": "model_call", "source": "live", "error": error, "provider_failed": provider_failed}
+    return {
+        "kind": "model_call",
+        "source": "live",
+        "api": "chat",
+        "error": error,
+        "provider_failed": provider_failed,
+    }
 
 
 def as_released(*, between=(), answer="Yes", more_checks=(), **fields):
@@ -26,13 +39,17 @@ def as_released(*, between=(), answer="Yes", more_checks=(), **fields):
     stored = result.model_dump(mode="json", exclude={"other_calls", "played_out"}) | fields | {"passed": True}
     stored["checks"] += more_checks
     times = {"turn": 1, "time_ns": answered["time_ns"]}
-    return stored, [asked, *(times | each for each in between), *[answered | {"content": answer}] * bool(answer)]
+    return stored, [
+        asked,
+        *(times | each for each in between),
+        *[answered | {"content": answer}] * bool(answer),
+    ]
 
 
 DOWN = model_call("The provider answered HTTP 500.", True)
 CASES = [
     ({}, "passed"),
-    ({"between": [DOWN, model_call() | {"api": "chat/completions"}]}, "passed"),
+    ({"between": [DOWN, model_call()]}, "passed"),
     ({"between": [{"kind": "slack_call", "method": "reactions.add", "ok": True}], "answer": None}, "passed"),
     ({"more_checks": [UNGRADED]}, "no_verdict"),
     ({"ended": "turn_limit"}, "no_verdict"),
@@ -71,6 +88,8 @@ def test_a_stopped_runs_unplayed_trials_stay_missing_in_the_portal(team):
     result, events = as_released()
     tests = [{"name": "a", "trials": [1], "planned": 3}]
     begun = team.do("begin_replay_upload", **local_run() | {"tests": tests})
-    sent = team.do("upload_replay_trials", replay_id=begun.replay_id, trials=[{"result": result, "events": events}])
+    sent = team.do(
+        "upload_replay_trials", replay_id=begun.replay_id, trials=[{"result": result, "events": events}]
+    )
     (test,) = team.api.read(f"/replays/{begun.replay_id}")["summary"]["tests"]
     assert (sent.trials_missing, test["status"], test["missing"]) == (0, "no_verdict", 2)

@@ -86,7 +86,9 @@ def test_a_judge_that_cannot_answer_makes_the_trial_invalid(here, scene, model):
 
 
 def test_skipping_judged_checks_asks_no_judge_and_says_so(here, scene, model):
-    done = here.run("run", "--agent", agent(DECLINES), "--customer", "recorded", "--skip-judged", "--trials", 1)
+    done = here.run(
+        "run", "--agent", agent(DECLINES), "--customer", "recorded", "--skip-judged", "--trials", 1
+    )
     assert (done.code, model.requests) == (0, [])
     assert "polite  skipped on purpose" in done.out
 

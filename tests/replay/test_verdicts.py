@@ -44,19 +44,28 @@ def slack(method, error=None, **arguments):
 
 
 def asserts(field, op, aggregation="all", **operand):
-    return {"deterministic": {"aggregation": aggregation, "assertions": [{"field": field, "op": op, **operand}]}}
+    return {
+        "deterministic": {"aggregation": aggregation, "assertions": [{"field": field, "op": op, **operand}]}
+    }
 
 
 @pytest.fixture
 def graded(here):
     order = {"order_id": "A-1"}
-    here.imports([chat("Refund me", "Which?", "A-1", ("get_order", order, "ok"), ("send_refund", order, "ok"), "Done")])
+    here.imports(
+        [chat("Refund me", "Which?", "A-1", ("get_order", order, "ok"), ("send_refund", order, "ok"), "Done")]
+    )
     with ExitStack() as stack:
 
         def grade(events, *checks, fault=None, ended="customer_done", **options):
-            set_scene(here.folder, checks=[{"name": f"c{n}", **each} for n, each in enumerate(checks or [NO_REFUND])])
+            set_scene(
+                here.folder,
+                checks=[{"name": f"c{n}", **each} for n, each in enumerate(checks or [NO_REFUND])],
+            )
             chosen = RunSettings(agent=AgentSettings(command="true"), run=RunOptions(**options))
-            stage = stack.enter_context(open_stage(chosen, Path(), os.environ, None, Spending(None, None, {})))
+            stage = stack.enter_context(
+                open_stage(chosen, Path(), os.environ, None, Spending(None, None, {}))
+            )
             log = TrialLog()
             for kind, fields in events:
                 log.turn += fields.get("role") == "user"
@@ -87,7 +96,10 @@ def graded(here):
 )
 def test_every_turn_needs_an_answer_or_an_act_in_slack(graded, first_turn, answered):
     trial = graded([ASKS, *first_turn, ASKS, says()])
-    assert (trial.passed, trial.crash and trial.crash.code) == (answered, None if answered else "agent_silent")
+    assert (trial.passed, trial.crash and trial.crash.code) == (
+        answered,
+        None if answered else "agent_silent",
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,9 +107,19 @@ def test_every_turn_needs_an_answer_or_an_act_in_slack(graded, first_turn, answe
     [
         (NO_REFUND, True),
         ({"trajectory": LOOKS_UP["trajectory"] | NO_REFUND["trajectory"]}, True),
-        ({"trajectory": {"require_before": [{"first": {"tool": "get_order"}, "then": {"tool": "send_refund"}}]}}, True),
+        (
+            {
+                "trajectory": {
+                    "require_before": [{"first": {"tool": "get_order"}, "then": {"tool": "send_refund"}}]
+                }
+            },
+            True,
+        ),
         ({"trajectory": {"match": "exact", "steps": []}}, True),
-        ({"trajectory": {"match": "exact", "steps": [{"tool": "send_refund"}, {"tool": "get_order"}]}}, False),
+        (
+            {"trajectory": {"match": "exact", "steps": [{"tool": "send_refund"}, {"tool": "get_order"}]}},
+            False,
+        ),
         (LOOKS_UP, False),
         (asserts("run.tool_calls", "not_contains", value="send_refund"), True),
         (asserts("run.tool_calls", "equals", number=0), True),
@@ -116,7 +138,11 @@ def test_an_invalid_trial_fails_for_what_the_agent_did_and_for_nothing_else(grad
 
 def test_a_forbidden_call_counts_though_nothing_answered_it(graded):
     trial = graded([ASKS, UNANSWERED], fault=MISS)
-    assert (trial.passed, trial.crash, [action.source for action in trial.actions]) == (False, None, ["unanswered"])
+    assert (trial.passed, trial.crash, [action.source for action in trial.actions]) == (
+        False,
+        None,
+        ["unanswered"],
+    )
 
 
 def test_silence_is_the_agents_unless_something_failed_it_first(graded):
@@ -174,8 +200,14 @@ def test_removing_or_spoiling_evidence_never_makes_a_pass(tests):
     def record(spoil):
         scenes = []
         for number, drawn in enumerate(tests):
-            whole = [records.trial(checks=[records.check(a, "a"), records.check(b, "b")]) for a, b, _ in drawn]
-            kept = [SPOILERS[how](trial) for trial, (*_, how) in zip(whole, drawn, strict=True)] if spoil else whole
+            whole = [
+                records.trial(checks=[records.check(a, "a"), records.check(b, "b")]) for a, b, _ in drawn
+            ]
+            kept = (
+                [SPOILERS[how](trial) for trial, (*_, how) in zip(whole, drawn, strict=True)]
+                if spoil
+                else whole
+            )
             scenes.append(records.scene(*filter(None, kept), name=str(number), planned=len(drawn)))
         return records.run(*scenes)
 

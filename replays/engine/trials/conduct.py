@@ -4,11 +4,24 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from replays.engine.answers.failures import unrecovered_model_failure
 from replays.engine.trials.result import Cause
 from replays.engine.world.log import Event
 
 # These end a trial in the middle of a turn, which the agent then had no chance to answer.
 _ENDS_MID_TURN = ("fault", "crash", "recording_ended", "too_many_calls")
+
+
+def model_failure(events: Sequence[Event]) -> Cause | None:
+    """A model call that the agent went without. The provider's fault is the harness's, so no verdict."""
+    if not (call := unrecovered_model_failure(events)):
+        return None
+    what = f"A model call in turn {call['turn']} failed, and no retry of it succeeded. {call['error']}"
+    if call["provider_failed"]:
+        advice = "Check the agent's key, credit and provider, and run the test again."
+        return Cause(party="harness", code="provider_failed", message=f"{what} {advice}")
+    advice = "The agent went on without the answer. Check the request's model, size and fields."
+    return Cause(party="agent", code="model_call_failed", message=f"{what} {advice}")
 
 
 def silence(events: Sequence[Event], ended: str) -> Cause | None:

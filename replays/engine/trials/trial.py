@@ -5,10 +5,10 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from replays.engine.answers.failures import unrecovered_model_failure
 from replays.engine.errors import Refused
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trials.case import Case
+from replays.engine.trials.conduct import model_failure
 from replays.engine.trials.customer import played_messages
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.stage import Stage
@@ -88,17 +88,12 @@ def _blame(log: TrialLog, crash: Crash | None) -> None:
         return
     if log.ended == "too_many_calls":
         crash = Crash("too_many_calls", f"The agent made over {MAX_CALLS:,} tool calls.")
-    if failure := unrecovered_model_failure(log.events):
-        what = (
-            f"A model call in turn {failure['turn']} failed, and no retry of it succeeded. {failure['error']}"
-        )
-        if failure["provider_failed"]:
-            advice = "Check the agent's key, credit and provider, and run the test again."
-            log.invalidate(Fault("harness", "provider_failed", f"{what} {advice}"))
+    if failure := model_failure(log.events):
+        if failure.party != "agent":
+            log.invalidate(Fault(failure.party, failure.code, failure.message))
             log.ended = "fault"
             return
         if not crash:
-            advice = "The agent went on without the answer. Check the request's model, size and fields."
-            crash, log.ended = Crash("model_call_failed", f"{what} {advice}"), "crash"
+            crash, log.ended = Crash(failure.code, failure.message), "crash"
     if crash:
         log.add("crash", code=crash.code, message=crash.message)
