@@ -8,7 +8,7 @@ from django.utils import timezone
 from annotations.models import Queue, QueueItem
 from annotations.schemas.queues import Fill
 from annotations.verdicts import beside, human_verdicts, results_of
-from evals.freshness import CURRENT
+from evals.freshness import NEWEST
 from evals.models import Result
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import matching_runs, ref_column
@@ -29,14 +29,18 @@ OF_PRODUCTION = ~Q(window__has_key="replay_id")
 
 
 def population(queue: Queue) -> QuerySet[Result]:
-    """The results that an audit's sample stands for. Later ones had no chance of being drawn."""
+    """The results that an audit's sample stands for. Later ones had no chance of being drawn.
+
+    They are those that counted when it began, since its labels are about what they read.
+    """
     edges = dict(queue.window)
     # Production, or else one replay's trials: a rate over both would describe neither.
     runs = {"run__replay_id": edges.pop("replay_id", None)} | Window.model_validate(edges).lookups(
         "occurred_at"
     )
+    then = Q(pk__lte=queue.last_result) & (NEWEST | Q(replacement__by__gt=queue.last_result))
     return Result.across_projects.filter(
-        CURRENT, evaluator=queue.audited, subject_kind=queue.subject_kind, pk__lte=queue.last_result, **runs
+        then, evaluator=queue.audited, subject_kind=queue.subject_kind, expectation="", **runs
     )
 
 

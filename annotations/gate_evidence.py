@@ -6,6 +6,7 @@ from annotations.filling import population
 from annotations.lookups import queues_of
 from annotations.models import QueueItem
 from annotations.questions import as_passed
+from evals.freshness import NEWEST
 from evals.models import EvaluatorVersion
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
@@ -22,7 +23,9 @@ def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence
     by_ref = {each.conversation_id or each.run_id: each for each in scored}
     kind = SubjectKind.CONVERSATION if any(each.conversation_id for each in scored) else SubjectKind.RUN
     for audit in queues_of(actor.project).filter(audited=version, subject_kind=kind).order_by("-pk"):
-        drawable = sum(population(audit).filter(subject_ref__in=refs).count() for refs in in_batches(by_ref))
+        # A result that has replaced another was in no draw, and may have read more than people did.
+        standing = population(audit).filter(NEWEST)
+        drawable = sum(standing.filter(subject_ref__in=refs).count() for refs in in_batches(by_ref))
         if not by_ref or drawable < len(by_ref):
             continue
         metric = audit.rubric.asked[0].metric_name

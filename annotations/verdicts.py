@@ -10,6 +10,7 @@ from annotations.blinding import visible_items, visible_judgments
 from annotations.models import Answer, Judgment, QueueItem
 from annotations.questions import as_passed
 from evals.blinding import visible
+from evals.freshness import CURRENT
 from evals.models import EvaluatorVersion, Result
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
@@ -70,7 +71,7 @@ def beside(
 
 
 def results_of(actor: Actor, *versions: EvaluatorVersion, trials_too: bool = False) -> QuerySet[Result]:
-    results = Result.across_projects.filter(_scope(trials_too), evaluator__in=versions, expectation="")
+    results = Result.across_projects.filter(CURRENT, _scope(trials_too), evaluator__in=versions)
     return visible(results, actor)
 
 

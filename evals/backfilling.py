@@ -21,21 +21,23 @@ Wanted = Sequence[tuple[str, Expectation | None]]
 
 
 def start_backfill(
-    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool = False
 ) -> Backfill:
     """Fixes the subjects now, so that the total and the progress mean something."""
     subjects = [(ref, None) for ref in matching_refs(actor, kind, wanted)]
-    return queue_backfill(actor, version, kind, wanted.model_dump(mode="json", exclude_none=True), subjects)
+    chosen_by = wanted.model_dump(mode="json", exclude_none=True)
+    return queue_backfill(actor, version, kind, chosen_by, subjects, rescore)
 
 
 def queue_backfill(
-    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, chosen_by: dict[str, Any], subjects: Wanted
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, chosen_by: dict[str, Any], subjects: Wanted, rescore: bool = False
 ) -> Backfill:
     backfill = Backfill(
         project=actor.project,
         evaluator=version,
         subject_kind=kind.value,
         filter=chosen_by,
+        rescore=rescore,
         total=len(subjects),
         origin=actor.origin,
         requested_by=actor.label,

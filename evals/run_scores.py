@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from evals.blinding import blinding, covered_runs, covering
-from evals.freshness import CURRENT, STALE
+from evals.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from evals.versions import find_handle
@@ -23,7 +23,7 @@ _by_a_later_version = Result.across_projects.filter(
     evaluator__evaluator_id=OuterRef("evaluator__evaluator_id"),
     evaluator__version__gt=OuterRef("evaluator__version"),
 )
-NEWEST = CURRENT & ~Q(Exists(_by_a_later_version))
+_BY_THE_LAST_VERSION = ~Q(Exists(_by_a_later_version))
 
 
 class Badged(NamedTuple):
@@ -43,12 +43,12 @@ class RunScores:
 
     def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q:
         project, hidden = actor.project, blinding.hidden_from(actor)
-        by = Q(CURRENT, evaluator=find_handle(project, scored_by)) if scored_by else NEWEST
+        by = Q(evaluator=find_handle(project, scored_by)) if scored_by else _BY_THE_LAST_VERSION
         if hidden is not None:
             by &= ~covering(hidden)
-        results = Result.of(project).filter(by)
+        results = Result.of(project).filter(CURRENT, by)
         scored, failed = _about_the_run(results), _about_the_run(results.filter(numeric_value__lt=1))
-        missed = _about_the_run(Unmeasurable.of(project).filter(by))
+        missed = _about_the_run(Unmeasurable.of(project).filter(CURRENT_MISS, by))
         conditions: dict[Verdict | None, Q] = {
             None: scored,
             "passed": scored & ~failed,
@@ -69,12 +69,12 @@ class RunScores:
             covered = StoredRun.of(project).filter(covered_runs(hidden), pk__in=[row.pk for row in rows])
             blind = set(covered.values_list("pk", flat=True))
         results = _by_subject(
-            Result.of(project).filter(shown),
+            Result.of(project).filter(CURRENT, shown),
             rows,
             conversations,
             ("evaluator", "evaluator__display_name", "evaluator__version", "numeric_value", STALE),
         )
-        misses = _by_subject(Unmeasurable.of(project).filter(shown), rows, conversations)
+        misses = _by_subject(Unmeasurable.of(project).filter(CURRENT_MISS, shown), rows, conversations)
         panels = []
         for group in groups:
             keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
@@ -109,14 +109,15 @@ def _by_subject(
     measurements: QuerySet[Row], rows: Sequence[StoredRun], conversations: bool, columns: Sequence[Any] = ()
 ) -> dict[tuple[str, str], list[list[Any]]]:
     """Only the columns named: building SQL for whole rows was a quarter of a list's time."""
-    brief = measurements.filter(NEWEST).order_by("pk").values_list("subject_kind", "subject_ref", *columns)
-    stored = list(brief.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows]))
+    shown = measurements.filter(_BY_THE_LAST_VERSION).order_by("pk")
+    of_runs = shown.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows])
+    stored = list(of_runs.values_list("subject_kind", "subject_ref", *columns))
     if conversations and rows:
-        stored += brief.filter(
+        stored += shown.filter(
             subject_kind=SubjectKind.CONVERSATION,
             run__project=rows[0].project_id,
             run__conversation_id__in={row.conversation_id for row in rows},
-        )
+        ).values_list("subject_kind", "run__conversation_id", *columns)
     found: dict[tuple[str, str], list[list[Any]]] = {}
     for kind, ref, *values in stored:
         found.setdefault((kind, ref), []).append(values)

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Case, Count, Q, QuerySet, Sum, Value, When
 
 from evals.blinding import Hidden, blinding, covering
-from evals.freshness import CURRENT, STALE
+from evals.freshness import CURRENT, CURRENT_MISS, NEWEST, STALE
 from evals.models import Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -21,9 +21,9 @@ UNITS_A_POINT = 10**15
 
 # Of a version and a kind of subject. Each current measurement of production is in one of the first three.
 SCORED, MISSED, HIDDEN, GROWN = "scored", "missed", "hidden", "grown"
-# Production's measurements of conversations that now go by another id.
+# Production's attempts, with no result, on conversations that now go by another id.
 SUPERSEDED = "superseded"
-# Results of any kind, those of trials and cases too.
+# Results that have not been replaced, those of trials and cases too.
 STORED = "stored"
 _ELSEWHERE = "elsewhere"
 
@@ -47,20 +47,18 @@ def figures_for(actor: Actor, period: Period) -> Figures:
 def count_scores(
     project: Project, conversation_ids: Sequence[str], hidden: Hidden = None
 ) -> Iterator[Counted]:
-    def groups(model: Any, shown_as: str) -> Any:
+    def groups(measurements: QuerySet[Any], current: Q, shown_as: str) -> Any:
         what = Case(
             When(~Q(run__replay_id=None, expectation=""), Value(_ELSEWHERE)),
-            When(~CURRENT, Value(SUPERSEDED)),
+            When(~current, Value(SUPERSEDED)),
             *([] if hidden is None else [When(covering(hidden), Value(HIDDEN))]),
             default=Value(shown_as),
         )
-        rows: QuerySet[Any] = model.across_projects.filter(
-            run__project=project, run__conversation_id__in=conversation_ids
-        )
+        rows = measurements.filter(run__project=project, run__conversation_id__in=conversation_ids)
         keys = "run__conversation_id", "evaluator", "subject_kind", "hour", "what"
         return rows.annotate(hour=HOUR_TEXT, what=what).values_list(*keys).annotate(size=Count("pk"))
 
-    scores = groups(Result, SCORED).annotate(
+    scores = groups(Result.across_projects.filter(NEWEST), CURRENT, SCORED).annotate(
         passed=Count("pk", filter=Q(numeric_value=1)),
         total=Sum("numeric_value"),
         grown=Count("pk", filter=Q(STALE)),
@@ -72,7 +70,8 @@ def count_scores(
             yield Counted(conversation, (series(what, version, kind), read_hour(hour), amounts))
             if grown and what == SCORED:
                 yield Counted(conversation, (series(GROWN, version, kind), read_hour(hour), (grown,)))
-    for conversation, version, kind, hour, what, size in groups(Unmeasurable, MISSED):
+    misses = groups(Unmeasurable.across_projects.all(), CURRENT_MISS, MISSED)
+    for conversation, version, kind, hour, what, size in misses:
         if hour and what != _ELSEWHERE:
             yield Counted(conversation, (series(what, version, kind), read_hour(hour), (size,)))
 

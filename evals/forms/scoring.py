@@ -17,11 +17,17 @@ class VersionForm(OperationForm):
         self.actor, self.subjects = actor, subjects
         self.choices = RunScores().choices(actor.project)
         self.fields = {"evaluator": forms.ChoiceField(choices=self.choices), **self.fields}
+        self.fields["rescore"] = forms.BooleanField(
+            label="Score again what has grown since it was scored",
+            required=False,
+            help_text="Otherwise a stored result is reused. A judge is paid for each new score.",
+        )
 
     def arguments(self) -> dict[str, Any]:
         version = find_handle(self.actor.project, self.cleaned_data["evaluator"])
         kind = self.cleaned_data.get("subject_kind") or version.subject_kind
-        return {"evaluator": version.ref, "subject_kind": kind} | self.subjects
+        rescore = self.cleaned_data["rescore"]
+        return {"evaluator": version.ref, "subject_kind": kind, "rescore": rescore} | self.subjects
 
 
 class BackfillForm(VersionForm):

@@ -1,10 +1,11 @@
 """An evaluator version's stored results, as readings."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from evals.experiments.outcomes import variant_outcomes
-from evals.freshness import CURRENT, STALE
+from evals.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.gates.schemas import Selection
 from evals.gates.sources import Unit
 from evals.models import EvaluatorVersion, Result, Unmeasurable
@@ -12,9 +13,10 @@ from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
 from portal.core.batches import in_batches
 from portal.core.models import Project
+from portal.runs.models import StoredRun
 
 NOT_SCORED = "This evaluator version has not scored it."
-GREW = "It grew after it was scored, so the score describes only part of it."
+GREW = "It grew after it was scored, so its pass describes only part of it. Score it again."
 _COLUMNS = ("subject_kind", "subject_ref", "numeric_value", "run_revisions", "evaluated_at", "stale")
 
 # A result's columns, or why there is no result.
@@ -27,6 +29,8 @@ def stored_scores(
     if wanted.experiment_id and wanted.variant:
         found = _of_variant(project, version, wanted.experiment_id, wanted.variant)
         return [_reading(unit, found.get(unit.run.run_id) if unit.run else None) for unit in units]
+    if not wanted.replay_id and version.subject_kind == SubjectKind.CONVERSATION:
+        return _of_conversations(project, version, units)
     runs = [unit.run for unit in units if unit.run]
     refs = {
         SubjectKind.RUN: {run.run_id for run in runs},
@@ -42,12 +46,26 @@ def stored_scores(
             run.run_id: _either(version, by_run.get(run.run_id), whole.get(run.conversation_id))
             for run in runs
         }
-    elif version.subject_kind == SubjectKind.CONVERSATION:
-        # In production a unit's case is its conversation.
-        firsts = {unit.case: unit for unit in reversed(units)}
-        readings = [_reading(unit, whole.get(case)) for case, unit in sorted(firsts.items())]
-        return [each.model_copy(update={"conversation_id": each.case}) for each in readings]
     return [_reading(unit, by_run.get(unit.run.run_id) if unit.run else None) for unit in units]
+
+
+def _of_conversations(project: Project, version: EvaluatorVersion, units: Sequence[Unit]) -> list[Reading]:
+    """In production a unit's case is its conversation. Late spans may have renamed, joined or split those."""
+    firsts, kind = {unit.case: unit for unit in reversed(units)}, SubjectKind.CONVERSATION
+    named = _by_subject(version, kind, firsts)
+    found: dict[str, list[Found]] = defaultdict(list)
+    for batch in in_batches(firsts):
+        turns = StoredRun.of(project).filter(conversation_id__in=batch)
+        results = Result.across_projects.filter(CURRENT, evaluator=version, subject_kind=kind, run__in=turns)
+        for row in results.annotate(stale=STALE).order_by("pk").values("run__conversation_id", *_COLUMNS):
+            found[row["run__conversation_id"]].append(dict(row))
+            named.pop(row["subject_ref"], None)
+    # What is left of a split conversation keeps the result, if the run that it hangs on is not selected.
+    for case, each in named.items():
+        if isinstance(each, dict) or not found[case]:
+            found[case].append(each)
+    readings = [_reading(firsts[case], each) for case in sorted(firsts) for each in found[case] or [NOT_SCORED]]
+    return [each.model_copy(update={"conversation_id": each.conversation_id or each.case}) for each in readings]
 
 
 def _either(version: EvaluatorVersion, as_run: Found | None, as_whole: Found | None) -> Found:
@@ -60,7 +78,7 @@ def _by_subject(version: EvaluatorVersion, kind: SubjectKind, refs: Iterable[str
     for batch in in_batches(refs):
         about = {"evaluator": version, "subject_kind": kind, "subject_ref__in": batch}
         found.update(
-            Unmeasurable.across_projects.filter(CURRENT, **about).values_list("subject_ref", "reason")
+            Unmeasurable.across_projects.filter(CURRENT_MISS, **about).values_list("subject_ref", "reason")
         )
         results = Result.across_projects.filter(CURRENT, **about).annotate(stale=STALE).values(*_COLUMNS)
         found.update({row["subject_ref"]: dict(row) for row in results})
@@ -82,13 +100,18 @@ def _of_variant(
 
 def _reading(unit: Unit, found: Found | None) -> Reading:
     reading = unit.reading()
-    if unit.void or not isinstance(found, dict):
+    # A run that looks unfinished has a stale result at best, which a late span must not take away.
+    arriving = unit.run is not None and unit.run.in_flight and not unit.run.erased_at
+    if (unit.void and not arriving) or not isinstance(found, dict):
         reading.missing = unit.void or str(found or NOT_SCORED)
         return reading
     reading.run_revisions, reading.evaluated_at = found["run_revisions"], found["evaluated_at"].isoformat()
     if found["subject_kind"] == SubjectKind.CONVERSATION:
         reading.conversation_id = found["subject_ref"]
-    # An agent that stopped early has earned its zero, but nothing above it.
-    reading.missing = GREW if found["stale"] else unit.cut_short if found["numeric_value"] else None
+    if found["numeric_value"] == 1 and (found["stale"] or arriving):
+        reading.missing = unit.void or GREW
+    elif found["numeric_value"]:
+        # An agent that stopped early has earned its zero, but nothing above it.
+        reading.missing = unit.cut_short
     reading.value = None if reading.missing else found["numeric_value"]
     return reading

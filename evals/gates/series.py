@@ -1,10 +1,10 @@
 """One evaluator version's mean score, release by release."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 
-from django.db.models import Count, Max, Min
+from django.db.models import Count, Max, Min, Q
 from pydantic import BaseModel, Field
 
 from evals.blinding import visible
@@ -38,7 +38,8 @@ class Release(BaseModel):
     last_occurred_at: datetime
     subjects: int
     scored: int
-    missing: int = Field(description="With no result, a stale one, or one that a blind queue hides.")
+    missing: int = Field(description="With no result, or one that a blind queue hides.")
+    stale: int = Field(description="Of those scored, how many have changed since. Their scores still count.")
     mean: float | None
     interval: tuple[float, float] | None = Field(description="95%, clustered by conversation.")
     proof_url: str
@@ -60,19 +61,19 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
     route = "/evaluation/release-series"
     command = "evals gates series"
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
-    columns = ("release", "first_occurred_at", "scored", "missing", "mean", "interval")
+    columns = ("release", "first_occurred_at", "scored", "missing", "stale", "mean", "interval")
     input = SeriesQuery
     output = Series
 
     def read(self, actor: Actor, arguments: SeriesQuery) -> Series:
         version = find_version(actor.project, arguments.evaluator_id, arguments.version)
-        runs = StoredRun.production(actor.project)
+        runs = turns = StoredRun.production(actor.project)
         if version.subject_kind == SubjectKind.CONVERSATION:
             runs = first_of_each_conversation(runs)
         without_time = runs.filter(time_recorded=False).count()
-        runs = runs.filter(time_recorded=True, **arguments.lookups("occurred_at"))
-        named = runs.annotate(release=AttributeText(arguments.attribute))
-        spans = named.values("release").annotate(
+        in_window = Q(time_recorded=True, **arguments.lookups("occurred_at"))
+        release = AttributeText(arguments.attribute)
+        spans = runs.filter(in_window).annotate(release=release).values("release").annotate(
             subjects=Count("pk"),
             first_occurred_at=Min("occurred_at"),
             last_occurred_at=Max("occurred_at"),
@@ -87,15 +88,20 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
         anchors = StoredRun.of(actor.project).filter(pk__in=list(by_anchor)).only("occurred_at")
         page, pagination = page_of(anchors, actor, arguments, "occurred_at")
         shown = [by_anchor[anchor.pk] for anchor in page]
-        subjects = named.filter(release__in=[span["release"] for span in shown])
+        # Among all turns: a late one can come before the turn that a conversation's result hangs on.
+        subjects = turns.annotate(release=release).filter(in_window, release__in=[span["release"] for span in shown])
         results = visible(Result.of(actor.project), actor).filter(
             CURRENT, evaluator=version, subject_kind=version.subject_kind, run__in=subjects.values("pk")
         )
-        scores = dict(results.alias(stale=STALE).filter(stale=False).values_list("run", "numeric_value"))
+        scores = defaultdict(list)
+        for pk, *score in results.values_list("run", "numeric_value", STALE):
+            scores[pk].append(score)
         tallies: dict[str, Tally] = defaultdict(Tally)
-        for pk, release, conversation in subjects.values_list("pk", "release", "conversation_id").iterator():
-            if pk in scores:
-                tallies[release].add(conversation, scores[pk], 1, scores[pk] == 1)
+        stale: Counter[str] = Counter()
+        for pk, name, conversation in subjects.values_list("pk", "release", "conversation_id").iterator():
+            for value, is_stale in scores.get(pk, ()):
+                tallies[name].add(conversation, value, 1, value == 1)
+                stale[name] += is_stale
         releases = []
         for span in shown:
             tally = tallies[span["release"]]
@@ -106,6 +112,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
                     **span,
                     scored=tally.scored,
                     missing=max(0, span["subjects"] - tally.scored),
+                    stale=stale[span["release"]],
                     mean=tally.estimate.mean if tally.estimate else None,
                     interval=tally.estimate.interval if tally.estimate else None,
                     proof_url=actor.base_url + page_url(actor, "runs", attributes=attributes, **wanted),

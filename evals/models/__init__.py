@@ -4,7 +4,7 @@ from evals.models.evaluators import EvaluatorVersion
 from evals.models.experiments import Binding, Experiment, Variant
 from evals.models.gates import GateDecision, GateVersion
 from evals.models.policy import ContentPolicy
-from evals.models.results import Result, Unmeasurable
+from evals.models.results import Replacement, Result, Unmeasurable
 from evals.models.sampling import Allowance, AllowanceUse, Job, SamplingRule
 from evals.models.spending import Budget, ModelPrice, PaidAttempt, PaidDay
 
@@ -29,6 +29,7 @@ __all__ = [
     "ModelPrice",
     "PaidAttempt",
     "PaidDay",
+    "Replacement",
     "Result",
     "SamplingRule",
     "Unmeasurable",

@@ -8,6 +8,9 @@ from evals.scoring.kinds import EvaluatorKind
 from evals.scoring.scorer import Rule, Scorer, build_scorer
 from portal.core.models import AppendOnly
 
+# Feedback arrives as spans, so it changes their number too.
+FEEDBACK_FIELDS = ("run.feedback", "run.span_count")
+
 
 class EvaluatorVersion(AppendOnly):
     evaluator_id = models.CharField(max_length=64)
@@ -60,3 +63,7 @@ class EvaluatorVersion(AppendOnly):
     @property
     def rule(self) -> Rule:
         return self.judge if self.is_paid else self.scorer
+
+    @cached_property
+    def reads_feedback(self) -> bool:
+        return any(each["field"] in FEEDBACK_FIELDS for each in self.rule.config.get("assertions", ()))

@@ -6,6 +6,8 @@ from evals.models.spending import PaidAttempt
 from portal.core.models import AppendOnly, ProjectOwned
 from portal.runs.models import StoredRun
 
+SUBJECT = ("evaluator", "subject_kind", "subject_ref", "expectation")
+
 
 class Measurement(models.Model):
     """One evaluator version's look at one subject."""
@@ -21,23 +23,22 @@ class Measurement(models.Model):
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
     # Run id to revision, for every run that was read.
     run_revisions = models.JSONField()
-    # Their sum, which a query can compare with the present one.
+    # Their sum.
     revision_total = models.PositiveIntegerField()
+    # What a query compares with the subject as it is now. See `evals.freshness`.
+    evidence_key = models.BigIntegerField(default=0)
+    reads_feedback = models.BooleanField(default=False)
     checks = models.JSONField()
     occurred_at = models.DateTimeField(null=True)
     evaluated_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         abstract = True
-        constraints = [
-            models.UniqueConstraint(
-                fields=["evaluator", "subject_kind", "subject_ref", "expectation"],
-                name="one_%(class)s_a_subject",
-            )
-        ]
 
 
 class Result(Measurement, AppendOnly):
+    # 1 for the subject's first result from this version, and one more each time that it is scored again.
+    number = models.PositiveIntegerField(default=1)
     numeric_value = models.FloatField()
     level = models.CharField(max_length=120, null=True)
     attempt = models.ForeignKey(
@@ -47,11 +48,21 @@ class Result(Measurement, AppendOnly):
     requested_by = models.CharField(max_length=254)
 
     class Meta(Measurement.Meta):
+        constraints = [models.UniqueConstraint(fields=[*SUBJECT, "number"], name="one_result_a_number")]
         indexes = [
             models.Index(fields=["project", "id"], name="results_in_order"),
             models.Index(fields=["project", "subject_ref"], name="results_by_subject"),
             models.Index(fields=["evaluator", "occurred_at"], name="results_over_time"),
         ]
+
+
+class Replacement(AppendOnly):
+    """Says that a later result counts in place of this one."""
+
+    result = models.OneToOneField(Result, on_delete=models.PROTECT, related_name="replacement")
+    by = models.ForeignKey(Result, on_delete=models.PROTECT, related_name="+", db_index=False)
+    # The replaced result's run, which the tallies' trigger notes.
+    run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
 
 
 class Unmeasurable(Measurement, ProjectOwned):
@@ -61,4 +72,5 @@ class Unmeasurable(Measurement, ProjectOwned):
     reason = models.TextField()
 
     class Meta(Measurement.Meta):
+        constraints = [models.UniqueConstraint(fields=SUBJECT, name="one_unmeasurable_a_subject")]
         indexes = [models.Index(fields=["project", "id"], name="unmeasurable_in_order")]

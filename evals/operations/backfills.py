@@ -8,6 +8,7 @@ from evals.paid.previews import example_request, paid_effects
 from evals.queries.backfills import GetBackfill, backfill_views
 from evals.schemas.backfills import BackfillRef, BackfillView
 from evals.schemas.evaluators import EvaluatorRef
+from evals.schemas.results import Rescore
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import count_matching, counted
 from evals.versions import find_version
@@ -22,6 +23,7 @@ class NewBackfill(Arguments):
     evaluator: EvaluatorRef
     subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
     filter: RunSelection = RunSelection()
+    rescore: Rescore = False
 
 
 @register
@@ -42,7 +44,9 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         matching = count_matching(actor, kind, arguments.filter)
         effects = [
             f"Workers score what matches when you confirm, now {counted(matching, kind)}, with {version}.",
-            "Stored results are reused.",
+            "Stale results are scored again, and the others are reused."
+            if arguments.rescore
+            else "Stored results are reused, even stale ones.",
             *(paid_effects(version) if version.is_paid else ["No model is called."]),
             *kind_cautions(version, kind),
             *search_cautions(actor, arguments.filter),
@@ -58,7 +62,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
     def apply(self, actor: Actor, arguments: NewBackfill) -> BackfillView:
         version = find_version(actor.project, **arguments.evaluator.model_dump())
         kind = arguments.subject_kind or SubjectKind(version.subject_kind)
-        return backfill_views([start_backfill(actor, version, kind, arguments.filter)])[0]
+        return backfill_views([start_backfill(actor, version, kind, arguments.filter, arguments.rescore)])[0]
 
     def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
         return f"Started scoring {counted(receipt.total, receipt.subject_kind)} with {receipt.evaluator}."

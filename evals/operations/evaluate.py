@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from evals.blinding import in_sight
-from evals.measuring import Requester, score, store, stored_result
+from evals.measuring import Requester, reusable_result, score, store, stored_result
 from evals.models import EvaluatorVersion, PaidAttempt
 from evals.paid.calling import carry_out
 from evals.paid.ledger import admit, attempts_on, expire
 from evals.paid.outgoing import Outgoing, prepare
 from evals.paid.previews import paid_effects, shown_request
 from evals.schemas.evaluators import EvaluatorRef
-from evals.schemas.results import ResultView
+from evals.schemas.results import Rescore, ResultView
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.outcome import Score, Unscored
 from evals.subjects import NOUNS, Subject, find_subject
@@ -33,6 +33,7 @@ class Evaluation(Arguments):
     evaluator: EvaluatorRef
     subject_kind: SubjectKind = SubjectKind.RUN
     subject_ref: Text = Field(description="The run's id, or the conversation's.")
+    rescore: Rescore = False
 
 
 class Evaluated(BaseModel):
@@ -42,7 +43,7 @@ class Evaluated(BaseModel):
 
 @register
 class EvaluateSubject(Write[Evaluation, Evaluated]):
-    """Score one run or conversation now. A stored result is reused, never replaced."""
+    """Score one run or conversation now. A stored result is reused, unless it is stale and `rescore` is set."""
 
     name = "evaluate_subject"
     route = "/evaluation/evaluate"
@@ -64,15 +65,20 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             # So that the token is good only for the very request that was shown.
             proposed["request_digest"] = step.digest
         # The stored result is no part of the plan: if a rival stores it first, this request reuses it.
-        if stored_result(version, subject):
-            effect = f"Returns the result that {version} already gave this {noun}. Nothing is scored again."
-            return Plan(before=None, proposed=proposed, effects=[effect])
+        if reused := reusable_result(version, subject, arguments.rescore):
+            effects = [f"Returns the result that {version} already gave this {noun}. Nothing is scored again."]
+            if vars(reused)["stale"]:
+                effects.append(f"The {noun} has changed since. To score it as it is now, set rescore.")
+            return Plan(before=None, proposed=proposed, effects=effects)
         if isinstance(step, Unscored):
             effects = [f"Stores no score for this {noun}. {step.reason}"]
         elif isinstance(step, Score):
             effects = [f"Stores a score of {step.value:.3g} for this {noun}. No model is called."]
         else:
             effects = paid_effects(version)
+        if arguments.rescore and (stale := stored_result(version, subject)):
+            until = "" if isinstance(step, Unscored) else " until the new one is stored"
+            effects.append(f"The earlier score of {stale.numeric_value:.3g} counts{until}, and stays on record.")
         if not all(row.has_root for row in subject.rows):
             effects.append(
                 "A root span has not arrived. If the run is still going, the score is of a part of it."
@@ -81,7 +87,7 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
 
     def illustrate(self, actor: Actor, arguments: Evaluation) -> dict[str, Any]:
         version, subject = _find(actor, arguments)
-        if version.is_paid and not stored_result(version, subject):
+        if version.is_paid and not reusable_result(version, subject, arguments.rescore):
             with suppress(Refusal):
                 if isinstance(outgoing := prepare(version, subject), Outgoing):
                     return shown_request(actor, subject.ref, outgoing)
@@ -90,7 +96,7 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
     def apply(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal | Later[Evaluated]:
         version, subject = _find(actor, arguments)
         requester = Requester(actor.origin, actor.label)
-        if stored := stored_result(version, subject):
+        if stored := reusable_result(version, subject, arguments.rescore):
             return Evaluated(result=ResultView.of(actor, stored), reused=True)
         if version.is_paid:
             expire(actor.project)
@@ -122,7 +128,10 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (live := _is_live(version, subject)) and time.monotonic() < deadline:
             time.sleep(0.1)
-        if stored := stored_result(version, subject):
+        stored = stored_result(version, subject)
+        last = attempts_on(version, subject).order_by("pk").last()
+        # The result that was to be replaced is no answer, but one that went stale during its call is.
+        if stored and (reusable_result(version, subject, arguments.rescore) or (last and stored.attempt == last)):
             return Evaluated(result=ResultView.of(actor, stored), reused=True)
         if live:
             message = "A judge is being asked about this subject now. Read its result shortly, or ask again."
@@ -154,7 +163,8 @@ def _is_live(version: EvaluatorVersion, subject: Subject) -> bool:
     return attempts_on(version, subject).filter(state__in=PaidAttempt.LIVE).exists()
 
 
-def _scored(actor: Actor, version: EvaluatorVersion, subject: Subject) -> Evaluated:
-    result = stored_result(version, subject)
-    assert result
+def _scored(actor: Actor, version: EvaluatorVersion, subject: Subject) -> Evaluated | Refusal:
+    if not (result := stored_result(version, subject)):
+        message = "Late spans have just joined the conversation to another, which has its result. Read that one."
+        return Refusal("state_changed", message, 409)
     return Evaluated(result=ResultView.of(actor, result), reused=False)

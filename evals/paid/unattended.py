@@ -8,7 +8,7 @@ from typing import Literal
 from django.db import transaction
 from django.utils import timezone
 
-from evals.measuring import IN_FLIGHT, Requester, store, stored_results
+from evals.measuring import IN_FLIGHT, Requester, reusable_result, store
 from evals.models import EvaluatorVersion, PaidAttempt
 from evals.paid.calling import carry_out
 from evals.paid.ledger import State, admit, attempts_on, expire, may_soon_fit, overdue
@@ -39,6 +39,7 @@ def judge_unattended(
     requester: Requester,
     since: datetime,
     wanted: Callable[[], bool] = lambda: True,
+    rescore: bool = False,
 ) -> Standing:
     """Makes at most one call. Attempts from `since` on count as this work's own, whoever made them.
 
@@ -48,13 +49,13 @@ def judge_unattended(
         # Looks first, since every worker would otherwise queue once more for the project's lock.
         if overdue().filter(project=version.project).exists():
             expire(version.project)
-        if settled := _standing(version, subject, since):
+        if settled := _standing(version, subject, since, rescore):
             return settled
         # Before the lock, since long evidence takes a while.
         outgoing = IN_FLIGHT if subject.in_flight else prepare(version, subject)
         with transaction.atomic():
             version.project.lock()
-            if settled := _standing(version, subject, since):
+            if settled := _standing(version, subject, since, rescore):
                 return settled
             if not wanted():
                 return Standing("refused", "cancelled", "The work was cancelled.")
@@ -74,7 +75,7 @@ def judge_unattended(
             return Standing("delayed", refusal.code, refusal.message, timezone.now() + timedelta(seconds=2))
         return Standing("refused", refusal.code, refusal.message)
     if failure := carry_out(attempt, subject, outgoing):
-        return _standing(version, subject, since) or Standing("delayed", failure.code, until=timezone.now())
+        return _standing(version, subject, since, rescore) or Standing("delayed", failure.code, until=timezone.now())
     return Standing("scored")
 
 
@@ -91,9 +92,9 @@ def _pause(version: EvaluatorVersion) -> Standing | None:
     return None
 
 
-def _standing(version: EvaluatorVersion, subject: Subject, since: datetime) -> Standing | None:
+def _standing(version: EvaluatorVersion, subject: Subject, since: datetime, rescore: bool) -> Standing | None:
     """None if a call may be made now."""
-    if stored_results(version, subject.kind, [subject.ref], subject.expectation).exists():
+    if reusable_result(version, subject, rescore):
         return Standing("reused")
     attempts = list(attempts_on(version, subject).order_by("pk"))
     if any(each.state in PaidAttempt.LIVE for each in attempts):
@@ -103,6 +104,9 @@ def _standing(version: EvaluatorVersion, subject: Subject, since: datetime) -> S
     if not own:
         return None
     last = own[-1]
+    if last.state == State.ANSWERED and last.code is None:
+        # The subject has grown once more, and one request pays for one answer.
+        return Standing("reused")
     calls = sum(each.state != State.RELEASED for each in own)
     if last.retry_at is None or calls >= MOST_CALLS or len(own) >= MOST_ATTEMPTS:
         return Standing("failed", last.code, last.reason)

@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
 from evals.blinding import visible
-from evals.freshness import CURRENT, STALE
+from evals.freshness import CURRENT, CURRENT_MISS, NEWEST, STALE
 from evals.models import Result, Unmeasurable
 from evals.schemas.evaluators import EvaluatorId, Version
 from evals.schemas.results import ResultView, UnmeasurableView
@@ -28,12 +28,13 @@ class MeasurementQuery(Paged, Window):
     subject_kind: SubjectKind | None = None
     evaluator_id: EvaluatorId | None = None
     version: Version | None = None
-    stale: bool | None = Field(None, description="Whether the subject has gained spans or turns since.")
-    current: bool = Field(False, description="Leave out conversations whose runs now go by another id.")
+    stale: bool | None = Field(None, description="Whether the subject has changed since, in anything that is read.")
+    current: bool = Field(False, description="Only what the figures count: nothing that was compared with a case.")
 
 
 class ResultQuery(MeasurementQuery):
     score: Literal["passed", "failed"] | None = Field(None, description="`passed` is 1 and `failed` is less.")
+    history: bool = Field(False, description="Also the results that scoring again has replaced.")
 
 
 def measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> QuerySet[Row]:
@@ -50,7 +51,7 @@ def measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> Que
         other_case = rows.filter(subject_kind=SubjectKind.RUN, subject_ref=query.subject_ref.lower())
         rows = rows.filter(subject_ref=query.subject_ref) | other_case
     if query.current:
-        rows = rows.filter(CURRENT)
+        rows = rows.filter(CURRENT if model is Result else CURRENT_MISS)
     rows = rows.filter(**query.lookups("occurred_at")).annotate(stale=STALE)
     return (rows if query.stale is None else rows.filter(stale=query.stale)).select_related("evaluator")
 
@@ -66,7 +67,9 @@ def unknown_evaluator(actor: Actor, query: MeasurementQuery) -> str | None:
 
 
 def results(actor: Actor, query: ResultQuery) -> QuerySet[Result]:
-    rows = measurements(Result, actor, query).select_related("attempt")
+    rows = measurements(Result, actor, query).select_related("attempt").annotate(replaced=~NEWEST)
+    if not query.history:
+        rows = rows.filter(NEWEST)
     if query.score:
         return rows.filter(numeric_value=1) if query.score == "passed" else rows.filter(numeric_value__lt=1)
     return rows

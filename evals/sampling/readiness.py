@@ -6,10 +6,9 @@ from django.db.models import Max, Q
 from django.db.models.functions import Least
 from django.utils import timezone
 
-from evals.measuring import stored_results
 from evals.models import Job, SamplingRule
 from evals.sampling.rows import finish, save_columns
-from evals.sampling.selection import eligible_runs
+from evals.sampling.selection import already_scored, eligible_runs
 from evals.sampling.slots import slot_after
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import ref_column
@@ -23,8 +22,7 @@ def ready(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
 
 
 def _unscored(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
-    results = stored_results(rule.evaluator, rule.subject_kind, [job.subject_ref for job in jobs])
-    scored = set(results.values_list("subject_ref", flat=True))
+    scored = already_scored(rule, [job.subject_ref for job in jobs])
     finish([job for job in jobs if job.subject_ref in scored], Job.Status.DONE, None)
     return [job for job in jobs if job.subject_ref not in scored]
 

@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from evals.models import Job
+from evals.sampling.slots import slot_of
 
 
 def rows_of(jobs: Sequence[Job]) -> QuerySet[Job]:
@@ -15,6 +16,13 @@ def rows_of(jobs: Sequence[Job]) -> QuerySet[Job]:
 def save_columns(jobs: Sequence[Job], columns: Sequence[str]) -> None:
     # An upsert, because bulk_update builds a CASE for every column of every row.
     Job.across_projects.bulk_create(jobs, update_conflicts=True, unique_fields=["id"], update_fields=columns)
+
+
+def requeue(jobs: QuerySet[Job]) -> None:
+    due = slot_of(timezone.now())
+    jobs.update(
+        status=Job.Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
+    )
 
 
 def finish(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:

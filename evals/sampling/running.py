@@ -6,11 +6,12 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from evals.freshness import STALE
 from evals.measuring import Requester, score_unattended, store, stored_results
 from evals.models import Job, PaidAttempt
 from evals.paid.ledger import attempts_on
 from evals.paid.unattended import judge_unattended
-from evals.sampling.rows import finish, rows_of
+from evals.sampling.rows import finish, requeue, rows_of
 from evals.sampling.slots import slot_after
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.outcome import Unscored
@@ -91,9 +92,13 @@ def _score(first: Job, jobs: list[Job], subjects: list[Subject], requester: Requ
         # Turning the rule off changes the same jobs, and could otherwise deadlock with this.
         first.evaluator.project.lock()
         store(first.evaluator, subjects, outcomes, requester)
-        scored_before = stored_results(first.evaluator, first.subject_kind, list(codes))
-        for ref in scored_before.values_list("subject_ref", flat=True):
-            del codes[ref]
+        results = stored_results(first.evaluator, first.subject_kind, [each.ref for each in subjects])
+        stale = dict(results.values_list("subject_ref", STALE))
+        codes = {ref: code for ref, code in codes.items() if stale.get(ref, True)}
+        # It grew while it was scored, and the sampler passes over a job that is running.
+        grown = {job for job in jobs if stale.get(job.subject_ref) and job.subject_ref not in codes}
+        requeue(rows_of(list(grown)).filter(status=Status.RUNNING))
+        jobs = [job for job in jobs if job not in grown]
         for code in {None, *codes.values()}:
             alike = [job for job in jobs if codes.get(job.subject_ref) == code]
             finish(alike, Status.UNMEASURABLE if code else Status.DONE, code)

@@ -6,8 +6,9 @@ from uuid import UUID
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from evals.measuring import stored_results
+from evals.measuring import scored_refs
 from evals.models import Job, SamplingRule
+from evals.sampling.rows import requeue
 from evals.sampling.slots import slot_of
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import matching_runs, ref_column
@@ -54,10 +55,14 @@ def queue_next_batch(rule: SamplingRule) -> bool:
     return True
 
 
+def already_scored(rule: SamplingRule, refs: list[str]) -> set[str]:
+    """A free rule scores a stale subject again. A judge is asked again only on request."""
+    free = not rule.evaluator.is_paid
+    return scored_refs(rule.evaluator, rule.subject_kind, dict.fromkeys(refs, ""), rescore=free)
+
+
 def _queue(rule: SamplingRule, refs: list[str]) -> None:
-    scored = set(
-        stored_results(rule.evaluator, rule.subject_kind, refs).values_list("subject_ref", flat=True)
-    )
+    scored = already_scored(rule, refs)
     due = slot_of(timezone.now())
     jobs = [
         Job(
@@ -74,9 +79,7 @@ def _queue(rule: SamplingRule, refs: list[str]) -> None:
     ]
     Job.across_projects.bulk_create(jobs, ignore_conflicts=True)
     # The run has grown, or the rule is back on. Such a job keeps any admission that it had.
-    again = Job.across_projects.filter(
-        work_id__in=[job.work_id for job in jobs],
-        rule=rule,
-        status__in=[Job.Status.UNMEASURABLE, Job.Status.CANCELLED],
-    )
-    again.update(status=Job.Status.QUEUED, retry_reason=None, finished_at=None, next_attempt_at=due)
+    ended = [Job.Status.UNMEASURABLE, Job.Status.CANCELLED]
+    if not rule.evaluator.is_paid:
+        ended.append(Job.Status.DONE)
+    requeue(Job.across_projects.filter(work_id__in=[job.work_id for job in jobs], rule=rule, status__in=ended))

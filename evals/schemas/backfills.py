@@ -18,11 +18,12 @@ class BackfillView(BaseModel):
     evaluator: EvaluatorRef
     subject_kind: SubjectKind
     filter: dict[str, Any]
+    rescore: bool = Field(False, description="Whether subjects with a stale result are scored again.")
     status: Literal["running", "done"]
     total: int
     scored: int = Field(description="Subjects that have a result, the reused ones included.")
     reused: int = Field(description="Subjects that had their result already.")
-    unmeasurable: int = Field(description="Subjects that lack the evidence. They get no result.")
+    unmeasurable: int = Field(description="Subjects that lack the evidence. They get no new result.")
     refused: int = Field(description="Subjects that could not be tried.")
     refusal: str | None = Field(description="Why, for one of those.")
     requested_by: str

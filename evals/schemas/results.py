@@ -1,5 +1,6 @@
+import operator
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field
 
@@ -11,6 +12,16 @@ from evals.scoring.kinds import SubjectKind
 from evals.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.scopes import Scope
+
+
+Rescore = Annotated[
+    bool,
+    Field(
+        description="Score again what has changed since its result. A result that is not stale is reused.",
+        # So that an idempotency key stands for the same request with or without it.
+        exclude_if=operator.not_,
+    ),
+]
 
 
 class CheckView(BaseModel):
@@ -34,7 +45,7 @@ class MeasurementView(BaseModel):
     provenance: Provenance
     occurred_at: datetime | None = Field(description="When the subject happened.")
     evaluated_at: datetime = Field(description="When it was scored.")
-    stale: bool = Field(description="True when the subject has gained spans or turns since.")
+    stale: bool = Field(description="True when the subject has gained spans or turns since. Feedback counts only if it is read.")
     checks: list[CheckView]
     proof_url: str
 
@@ -63,6 +74,7 @@ class ResultView(MeasurementView):
     level: str | None
     metric_name: str
     origin: str = Field(description="The key, agent or person that asked for it.")
+    replaced: bool = Field(description="True when a later result counts in its place.")
 
     @classmethod
     def of(cls, actor: Actor, result: Result) -> Self:
@@ -73,6 +85,7 @@ class ResultView(MeasurementView):
             level=result.level,
             metric_name=result.evaluator.metric_name,
             origin=result.origin,
+            replaced=vars(result).get("replaced", False),
             **common,
         )
 

@@ -12,6 +12,7 @@ from evals.models import BackfillBatch
 from evals.paid.unattended import judge_unattended
 from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.outcome import Score
 from evals.subjects import Subject, load_subjects
 from portal.core.background import one_turn, sweep, wake_lanes
 
@@ -80,7 +81,7 @@ def _score(batch: BackfillBatch) -> None:
     backfill, refs = batch.backfill, batch.subject_refs
     version, kind = backfill.evaluator, SubjectKind(backfill.subject_kind)
     digests = dict.fromkeys(refs, "") | {ref: each.digest for ref, each in _expected(batch).items()}
-    reused = scored_refs(version, kind, digests)
+    reused = scored_refs(version, kind, digests, backfill.rescore)
     subjects = _subjects(batch, [ref for ref in refs if ref not in reused])
     outcomes = score_unattended(version, subjects)
     vanished = len(refs) - len(reused) - len(subjects)
@@ -90,9 +91,10 @@ def _score(batch: BackfillBatch) -> None:
             # A case was erased meanwhile, and a check would quote it. The batch is taken again later.
             transaction.set_rollback(True)
             return
-        scored = len(reused) + len(
-            scored_refs(version, kind, {each.ref: each.expectation for each in subjects})
-        )
+        # A stale result that could not be replaced is no success.
+        pairs = zip(subjects, outcomes, strict=True)
+        tried = {each.ref: each.expectation for each, outcome in pairs if isinstance(outcome, Score)}
+        scored = len(reused) + len(scored_refs(version, kind, tried))
         _finish(
             batch,
             scored=scored,
@@ -112,7 +114,7 @@ def _judge(batch: BackfillBatch) -> None:
     requester = Requester(backfill.origin, backfill.requested_by)
     row = BackfillBatch.objects.filter(pk=batch.pk)
     still_open = row.filter(finished_at=None).exists
-    standing = judge_unattended(backfill.evaluator, subjects[0], requester, backfill.created_at, still_open)
+    standing = judge_unattended(backfill.evaluator, subjects[0], requester, backfill.created_at, still_open, backfill.rescore)
     if standing.state == "scored":
         # Even if the batch was closed during the call: the result was paid for and is stored.
         counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}

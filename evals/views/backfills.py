@@ -47,6 +47,8 @@ def _again(actor: Actor, ended: BackfillView) -> str | None:
     if not ended.refused or ended.filter.keys() & {"experiment", "attributes"}:
         return None
     query = ended.filter | {"evaluator": _handle(ended), "subject_kind": ended.subject_kind}
+    if ended.rescore:
+        query["rescore"] = "on"
     return f"{page_url(actor, 'create_backfill')}?{urlencode(query, doseq=True)}"
 
 

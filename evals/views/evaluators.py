@@ -4,6 +4,7 @@ from django.shortcuts import render
 
 from evals.blinding import visible
 from evals.dry_run import dry_run
+from evals.freshness import NEWEST
 from evals.models import EvaluatorVersion, Result, SamplingRule
 from evals.operations.starters import missing_starters
 from evals.paid.previews import obstacle
@@ -81,13 +82,14 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
     new, choice = chosen_version(request, actor, evaluator_id)
     old = find_version(actor.project, evaluator_id, choice.against or max(1, new.version - 1))
     same_subject = Result.across_projects.filter(
+        NEWEST,
         evaluator=old,
         subject_kind=OuterRef("subject_kind"),
         subject_ref=OuterRef("subject_ref"),
         expectation=OuterRef("expectation"),
     )
     both = (
-        visible(Result.across_projects.filter(evaluator=new), actor)
+        visible(Result.across_projects.filter(NEWEST, evaluator=new), actor)
         .annotate(old_value=Subquery(same_subject.values("numeric_value")))
         .filter(old_value__isnull=False)
     )

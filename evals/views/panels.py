@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.db.models import QuerySet, Value
+
 from evals.blinding import blinding, hides, visible
+from evals.freshness import NEWEST, STALE
 from evals.metrics import Metric, metrics, versions_in_use
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
@@ -75,14 +78,17 @@ class Shown:
     # Each run that has grown since: its page as it was seen, the revision then, and the revision now.
     grown: list[tuple[str, int, int]]
     turns_changed: bool
-    superseded: bool
+    # It was scored or tried under another id.
+    regrouped: bool
+    replaced: bool
+    can_rescore: bool
 
     @property
-    def order(self) -> tuple[float, str, int]:
-        """Failures first, then what has no score, then passes."""
+    def order(self) -> tuple[bool, float, str, int, int]:
+        """Failures first, then what has no score, then passes, then what no longer counts."""
         each = self.measurement
         rank = each.numeric_value if isinstance(each, Result) else 0.9999
-        return rank, each.evaluator.display_name.casefold(), -each.evaluator.version
+        return self.replaced, rank, each.evaluator.display_name.casefold(), -each.evaluator.version, -each.pk
 
 
 def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun]) -> Panel:
@@ -104,24 +110,26 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
 def _shown(actor: Actor, kind: SubjectKind, ref: str, rows: Sequence[StoredRun]) -> list[Shown]:
     now = {row.run_id: row.revision for row in rows}
     shown = []
-    models: tuple[Any, ...] = (Result, Unmeasurable)
-    for model in models:
-        for each in (
-            visible(model.of(actor.project), actor)
-            .filter(subject_kind=kind, run__in=rows)
-            .select_related("evaluator")
-        ):
+    stored: tuple[QuerySet[Any], ...] = (
+        Result.of(actor.project).annotate(replaced=~NEWEST),
+        Unmeasurable.of(actor.project).annotate(replaced=Value(False)),
+    )
+    for measurements in stored:
+        about = visible(measurements, actor).filter(subject_kind=kind, run__in=rows)
+        for each in about.annotate(stale=STALE).select_related("evaluator"):
             grown = [
                 (f"{run_path(actor.project, run_id)}?revision={seen}", seen, now[run_id])
                 for run_id, seen in each.run_revisions.items()
-                if now.get(run_id, seen) != seen
+                if each.stale and now.get(run_id, seen) != seen
             ]
             shown.append(
                 Shown(
                     each,
                     grown,
                     turns_changed=each.run_revisions.keys() != now.keys(),
-                    superseded=each.subject_ref != ref,
+                    regrouped=each.subject_ref != ref,
+                    replaced=each.replaced,
+                    can_rescore=each.stale and not each.replaced and not each.expectation,
                 )
             )
     return sorted(shown, key=lambda each: each.order)

@@ -51,6 +51,7 @@ def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
     initial = {
         "evaluator": request.GET.get("evaluator") or selection.get("scored_by"),
         "subject_kind": request.GET.get("subject_kind"),
+        "rescore": "rescore" in request.GET,
     }
     return WritePage(
         request=request,

@@ -18,6 +18,7 @@ from portal.core.scopes import Scope
 from portal.runs import codec
 from portal.runs.loading import load_spans
 from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
+from portal.runs.revisions import only_adds_feedback
 from portal.runs.stitching import restitch
 from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
@@ -173,10 +174,13 @@ def _add(
     size = (stored.span_bytes if stored else 0) + len(protobuf)
     if len(keys) > MOST_SPANS_A_RUN * SPAN_KEY_BYTES or size > MOST_BYTES_A_RUN:
         return None
-    summary = summarise(run_id, stored_spans + fragment.spans())
+    added = fragment.spans()
+    summary = summarise(run_id, stored_spans + added)
+    is_feedback = bool(stored and summary.sentiment) and only_adds_feedback(stored_spans, added)
     row = StoredRun.columns_for(summary) | {
         "project_id": project.pk,
         "revision": stored.revision + 1 if stored else 1,
+        "feedback_revisions": stored.feedback_revisions + is_feedback if stored else 0,
         "span_keys": keys,
         "span_bytes": size,
         "grew_at": timezone.now(),

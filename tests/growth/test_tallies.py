@@ -9,9 +9,9 @@ import pytest
 from django.db import connection, transaction
 
 from evals.blinding import visible
-from evals.freshness import CURRENT, STALE
+from evals.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.metrics import metrics
-from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.models import EvaluatorVersion, Replacement, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Channel, person_actor
 from portal.core.background import SWEEPS
@@ -72,7 +72,8 @@ def check_estimate(tally, results):
 def check_scores(actor, period, seen):
     runs = StoredRun.production(actor.project)
     subjects = {SubjectKind.RUN: runs, SubjectKind.CONVERSATION: first_of_each_conversation(runs)}
-    tried = [model.of(actor.project).filter(CURRENT, **period.lookups) for model in (Result, Unmeasurable)]
+    counted = (Result, CURRENT), (Unmeasurable, CURRENT_MISS)
+    tried = [model.of(actor.project).filter(current, **period.lookups) for model, current in counted]
     found = metrics(actor, list(EvaluatorVersion.of(actor.project)), period)
     assert {each.subject_kind for rows in tried for each in rows} <= {each.subject_kind for each in found}
     for metric in found:
@@ -95,7 +96,11 @@ def check_scores(actor, period, seen):
 def delete_run(row):
     """With its scores, past the guard on evidence."""
     with connection.cursor() as cursor:
-        for model in (Result, Unmeasurable):
+        cursor.execute(
+            "DELETE FROM evals_replacement WHERE by_id IN (SELECT id FROM evals_result WHERE run_id = %s)",
+            [row.pk],
+        )
+        for model in (Replacement, Result, Unmeasurable):
             cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE run_id = %s", [row.pk])
     row.delete()
 
@@ -140,10 +145,11 @@ def test_figures_equal_a_direct_count(team, monkeypatch, seed):
     def late_span():
         trace, number = int(some_run().run_id, 16), 1000 + next(traces)
         team.record(feedback(number, label="thumbs_down", score=0, trace=trace, parent=1, at=when()))
+        team.record(span(number + 1000, trace=int(some_run().run_id, 16), parent=1, at=when()))
 
     def score():
         for kind in SubjectKind:
-            team.do("create_backfill", evaluator=exact(), subject_kind=kind)
+            team.do("create_backfill", evaluator=exact(), subject_kind=kind, rescore=rng.random() < 0.5)
         work()
 
     def hide():
@@ -192,7 +198,7 @@ def test_each_watched_table_still_has_its_triggers(db):
     with connection.cursor() as cursor:
         cursor.execute(sqlite if connection.vendor == "sqlite" else "SELECT tgname FROM pg_trigger")
         present = {name for (name,) in cursor.fetchall()}
-    tables = [model._meta.db_table for model in (StoredRun, Result, Unmeasurable)]
+    tables = [model._meta.db_table for model in (StoredRun, Result, Replacement, Unmeasurable)]
     assert {f"{table}_tally_{event}" for table in tables for event in ("add", "change", "remove")} <= present
 
 

@@ -52,7 +52,7 @@ def test_a_conversation_that_changed_its_id_counts_once_and_its_link_follows(tea
     backfill(team)
     overview = team.browser().get("/p/support/")
     assert "1 found" in words(team.browser().get(link(overview, "1 of 1 conversation passed")))
-    assert words(team.browser().get(old, follow=True)).count("Superseded") == 2
+    assert words(team.browser().get(old, follow=True)).count("Replaced") == 2
 
 
 def test_a_conversation_passes_only_if_none_of_its_runs_says_otherwise(team):

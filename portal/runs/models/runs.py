@@ -24,6 +24,8 @@ class StoredRun(ProjectOwned):
     run_id = models.CharField(max_length=200)
     # The number of fragments. Evidence names the revision that it saw.
     revision = models.PositiveIntegerField(default=1)
+    # How many of those added nothing but feedback.
+    feedback_revisions = models.PositiveIntegerField(default=0, db_default=0)
     # Identifies each stored span, so that a repeat is dropped without reading a fragment.
     span_keys = models.BinaryField()
     span_bytes = models.BigIntegerField()
