@@ -30,7 +30,12 @@ def start_backfill(
 
 
 def queue_backfill(
-    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, chosen_by: dict[str, Any], subjects: Wanted, rescore: bool = False
+    actor: Actor,
+    version: EvaluatorVersion,
+    kind: SubjectKind,
+    chosen_by: dict[str, Any],
+    subjects: Wanted,
+    rescore: bool = False,
 ) -> Backfill:
     backfill = Backfill(
         project=actor.project,

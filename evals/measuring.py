@@ -173,17 +173,21 @@ def _earlier_results(version: EvaluatorVersion, subjects: Sequence[Subject]) -> 
 
 
 def _overtaken(version: EvaluatorVersion, subjects: Sequence[Subject]) -> set[str]:
-    """Conversations that, since they were read, became part of another, which has been scored as it is now."""
+    """Conversations that have joined another since they were read, if that one has a fresh result."""
     if subjects[0].kind != SubjectKind.CONVERSATION:
         return set()
     by_run = {subject.rows[0].pk: subject for subject in subjects}
     now = StoredRun.across_projects.filter(pk__in=by_run).values_list("pk", "conversation_id")
     moved = [(by_run[pk], ref) for pk, ref in now if ref != by_run[pk].ref]
-    scored = scored_refs(version, subjects[0].kind, {ref: each.expectation for each, ref in moved}, rescore=True)
+    scored = scored_refs(
+        version, subjects[0].kind, {ref: each.expectation for each, ref in moved}, rescore=True
+    )
     return {each.ref for each, ref in moved if ref in scored}
 
 
-def _mark_replaced(version: EvaluatorVersion, kind: str, replaced: Mapping[Result, tuple[str, str, int]]) -> None:
+def _mark_replaced(
+    version: EvaluatorVersion, kind: str, replaced: Mapping[Result, tuple[str, str, int]]
+) -> None:
     """Each result comes with the subject, the expectation and the number of its successor."""
     stored = _results(version, kind, [ref for ref, _, _ in replaced.values()])
     pks = {row[1:]: row[0] for row in stored.values_list("pk", "subject_ref", "expectation", "number")}

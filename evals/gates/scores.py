@@ -64,8 +64,12 @@ def _of_conversations(project: Project, version: EvaluatorVersion, units: Sequen
     for case, each in named.items():
         if isinstance(each, dict) or not found[case]:
             found[case].append(each)
-    readings = [_reading(firsts[case], each) for case in sorted(firsts) for each in found[case] or [NOT_SCORED]]
-    return [each.model_copy(update={"conversation_id": each.conversation_id or each.case}) for each in readings]
+    readings = [
+        _reading(firsts[case], each) for case in sorted(firsts) for each in found[case] or [NOT_SCORED]
+    ]
+    return [
+        each.model_copy(update={"conversation_id": each.conversation_id or each.case}) for each in readings
+    ]
 
 
 def _either(version: EvaluatorVersion, as_run: Found | None, as_whole: Found | None) -> Found:

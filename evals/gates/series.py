@@ -73,11 +73,16 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
         without_time = runs.filter(time_recorded=False).count()
         in_window = Q(time_recorded=True, **arguments.lookups("occurred_at"))
         release = AttributeText(arguments.attribute)
-        spans = runs.filter(in_window).annotate(release=release).values("release").annotate(
-            subjects=Count("pk"),
-            first_occurred_at=Min("occurred_at"),
-            last_occurred_at=Max("occurred_at"),
-            anchor=Min("pk"),
+        spans = (
+            runs.filter(in_window)
+            .annotate(release=release)
+            .values("release")
+            .annotate(
+                subjects=Count("pk"),
+                first_occurred_at=Min("occurred_at"),
+                last_occurred_at=Max("occurred_at"),
+                anchor=Min("pk"),
+            )
         )
         by_anchor = {span["anchor"]: span for span in spans[: MOST_RELEASES + 2]}
         unnamed = [by_anchor.pop(pk)["subjects"] for pk, span in [*by_anchor.items()] if not span["release"]]
@@ -89,7 +94,9 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
         page, pagination = page_of(anchors, actor, arguments, "occurred_at")
         shown = [by_anchor[anchor.pk] for anchor in page]
         # Among all turns: a late one can come before the turn that a conversation's result hangs on.
-        subjects = turns.annotate(release=release).filter(in_window, release__in=[span["release"] for span in shown])
+        subjects = turns.annotate(release=release).filter(
+            in_window, release__in=[span["release"] for span in shown]
+        )
         results = visible(Result.of(actor.project), actor).filter(
             CURRENT, evaluator=version, subject_kind=version.subject_kind, run__in=subjects.values("pk")
         )

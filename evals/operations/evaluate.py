@@ -43,7 +43,7 @@ class Evaluated(BaseModel):
 
 @register
 class EvaluateSubject(Write[Evaluation, Evaluated]):
-    """Score one run or conversation now. A stored result is reused, unless it is stale and `rescore` is set."""
+    """Score one run or conversation now. A stored result is reused, but `rescore` replaces a stale one."""
 
     name = "evaluate_subject"
     route = "/evaluation/evaluate"
@@ -66,7 +66,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             proposed["request_digest"] = step.digest
         # The stored result is no part of the plan: if a rival stores it first, this request reuses it.
         if reused := reusable_result(version, subject, arguments.rescore):
-            effects = [f"Returns the result that {version} already gave this {noun}. Nothing is scored again."]
+            effects = [
+                f"Returns the result that {version} already gave this {noun}. Nothing is scored again."
+            ]
             if vars(reused)["stale"]:
                 effects.append(f"The {noun} has changed since. To score it as it is now, set rescore.")
             return Plan(before=None, proposed=proposed, effects=effects)
@@ -78,7 +80,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             effects = paid_effects(version)
         if arguments.rescore and (stale := stored_result(version, subject)):
             until = "" if isinstance(step, Unscored) else " until the new one is stored"
-            effects.append(f"The earlier score of {stale.numeric_value:.3g} counts{until}, and stays on record.")
+            effects.append(
+                f"The earlier score of {stale.numeric_value:.3g} counts{until}, and stays on record."
+            )
         if not all(row.has_root for row in subject.rows):
             effects.append(
                 "A root span has not arrived. If the run is still going, the score is of a part of it."
@@ -131,7 +135,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
         stored = stored_result(version, subject)
         last = attempts_on(version, subject).order_by("pk").last()
         # The result that was to be replaced is no answer, but one that went stale during its call is.
-        if stored and (reusable_result(version, subject, arguments.rescore) or (last and stored.attempt == last)):
+        if stored and (
+            reusable_result(version, subject, arguments.rescore) or (last and stored.attempt == last)
+        ):
             return Evaluated(result=ResultView.of(actor, stored), reused=True)
         if live:
             message = "A judge is being asked about this subject now. Read its result shortly, or ask again."
@@ -165,6 +171,8 @@ def _is_live(version: EvaluatorVersion, subject: Subject) -> bool:
 
 def _scored(actor: Actor, version: EvaluatorVersion, subject: Subject) -> Evaluated | Refusal:
     if not (result := stored_result(version, subject)):
-        message = "Late spans have just joined the conversation to another, which has its result. Read that one."
+        message = (
+            "Late spans have just joined the conversation to another, which has its result. Read that one."
+        )
         return Refusal("state_changed", message, 409)
     return Evaluated(result=ResultView.of(actor, result), reused=False)

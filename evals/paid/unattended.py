@@ -75,7 +75,9 @@ def judge_unattended(
             return Standing("delayed", refusal.code, refusal.message, timezone.now() + timedelta(seconds=2))
         return Standing("refused", refusal.code, refusal.message)
     if failure := carry_out(attempt, subject, outgoing):
-        return _standing(version, subject, since, rescore) or Standing("delayed", failure.code, until=timezone.now())
+        return _standing(version, subject, since, rescore) or Standing(
+            "delayed", failure.code, until=timezone.now()
+        )
     return Standing("scored")
 
 

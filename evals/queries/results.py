@@ -28,8 +28,12 @@ class MeasurementQuery(Paged, Window):
     subject_kind: SubjectKind | None = None
     evaluator_id: EvaluatorId | None = None
     version: Version | None = None
-    stale: bool | None = Field(None, description="Whether the subject has changed since, in anything that is read.")
-    current: bool = Field(False, description="Only what the figures count: nothing that was compared with a case.")
+    stale: bool | None = Field(
+        None, description="Whether the subject has changed since, in anything that is read."
+    )
+    current: bool = Field(
+        False, description="Only what the figures count: nothing that was compared with a case."
+    )
 
 
 class ResultQuery(MeasurementQuery):

@@ -82,4 +82,6 @@ def _queue(rule: SamplingRule, refs: list[str]) -> None:
     ended = [Job.Status.UNMEASURABLE, Job.Status.CANCELLED]
     if not rule.evaluator.is_paid:
         ended.append(Job.Status.DONE)
-    requeue(Job.across_projects.filter(work_id__in=[job.work_id for job in jobs], rule=rule, status__in=ended))
+    requeue(
+        Job.across_projects.filter(work_id__in=[job.work_id for job in jobs], rule=rule, status__in=ended)
+    )

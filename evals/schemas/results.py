@@ -13,7 +13,6 @@ from evals.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.scopes import Scope
 
-
 Rescore = Annotated[
     bool,
     Field(
@@ -45,7 +44,9 @@ class MeasurementView(BaseModel):
     provenance: Provenance
     occurred_at: datetime | None = Field(description="When the subject happened.")
     evaluated_at: datetime = Field(description="When it was scored.")
-    stale: bool = Field(description="True when the subject has gained spans or turns since. Feedback counts only if it is read.")
+    stale: bool = Field(
+        description="True once the subject has gained spans or turns. Feedback counts only if it is read."
+    )
     checks: list[CheckView]
     proof_url: str
 

@@ -114,7 +114,9 @@ def _judge(batch: BackfillBatch) -> None:
     requester = Requester(backfill.origin, backfill.requested_by)
     row = BackfillBatch.objects.filter(pk=batch.pk)
     still_open = row.filter(finished_at=None).exists
-    standing = judge_unattended(backfill.evaluator, subjects[0], requester, backfill.created_at, still_open, backfill.rescore)
+    standing = judge_unattended(
+        backfill.evaluator, subjects[0], requester, backfill.created_at, still_open, backfill.rescore
+    )
     if standing.state == "scored":
         # Even if the batch was closed during the call: the result was paid for and is stored.
         counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}
