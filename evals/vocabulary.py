@@ -52,6 +52,14 @@ def project_vocabulary(project: Project, patterns: Iterable[CallPattern] = ()) -
     return search.vocabulary
 
 
+def values_in_project(project: Project, patterns: Iterable[CallPattern]) -> list[Any]:
+    """Those of the patterns' values that occur in the project's runs."""
+    if not (asked := [pattern for pattern in patterns if pattern.arguments and not pattern.unseen]):
+        return []
+    vocabulary = project_vocabulary(project, asked)
+    return list(filter(vocabulary.has_value, single_values([pattern.arguments for pattern in asked])))
+
+
 def has_runs(project: Project) -> bool:
     return StoredRun.of(project).filter(erased_at=None).exists()
 

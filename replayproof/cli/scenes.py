@@ -39,9 +39,9 @@ def check(
 ) -> None:
     """Validate scenes, and grade production on their free checks. Calls no model and needs no server."""
     with engine():
-        from replays.engine.scenes.checking import check_scene, choose_scenes
+        from replays.engine.scenes.checking import check_scenes, choose_scenes
 
-        checked = [check_scene(Path(), folder) for folder in choose_scenes(Path(), scenes or [])]
+        checked = check_scenes(Path(), choose_scenes(Path(), scenes or []))
     errors = [scene.error for scene in checked if scene.error]
     if as_json:
         print_json({"scenes": list(map(asdict, checked))} | ({"error": errors[0]} if errors else {}))

@@ -6,8 +6,12 @@ import tempfile
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+from evals.scoring.trajectory.config import prohibitions_in
+from evals.vocabulary import values_in_project
 from replays.engine.errors import Refused
 from replays.engine.run_settings import RunOptions, RunSettings, default_workers
 from replays.engine.scenes.checks import Check
@@ -40,6 +44,7 @@ class Bench:
         self.replay, self.agent = replay, agent
         self._added = [Check.model_validate(check) for check in replay.checks]
         self._stack, self._lock = ExitStack(), threading.Lock()
+        self._known_values: list[Any] = []
         self._cases: Cases | None = None
         self._stage: Stage | AgentUnavailable | None = None
         self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-replay-")))
@@ -55,11 +60,14 @@ class Bench:
     def lay_out(self) -> None:
         assert self.replay.suite
         write_suite(self.replay.suite, self.root)
+        # An evaluator was written against the project's runs, so its values need not be in the suite too.
+        added = (prohibitions_in(check.kind, check.config_json).values() for check in self._added)
+        self._known_values = values_in_project(self.replay.project, list(chain.from_iterable(added)))
 
     def case(self, name: str) -> Case:
         try:
             with self._lock:
-                self._cases = self._cases or Cases(self.root)
+                self._cases = self._cases or Cases(self.root, self._known_values)
             case = self._cases.read(self.root / IMPORTED / name)
         except Refused as refusal:
             raise Refused(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None

@@ -7,11 +7,13 @@ from pathlib import Path
 from evals.scoring.errors import unknown_name
 from evals.scoring.trajectory.config import call_patterns
 from replays.engine.errors import Refused
-from replays.engine.scenes.grading import Result, regrade, results_text
+from replays.engine.scenes.grading import Result, regrade, results_text, unless_unseen
 from replays.engine.scenes.layout import IMPORTED, PROVENANCE, RESULTS, SCENE, refuse_links, scene_folders
 from replays.engine.scenes.observations import read_observations
 from replays.engine.scenes.production import read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
+from replays.engine.scenes.toolbox import Toolbox
+from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
 from replays.engine.stored import read_document, write_text
 
 
@@ -36,13 +38,21 @@ def choose_scenes(root: Path, wanted: Sequence[str]) -> list[Path]:
     return [folders[name] for name in dict.fromkeys(names or folders)]
 
 
-def check_scene(root: Path, folder: Path) -> Checked:
+def check_scenes(root: Path, folders: Sequence[Path]) -> list[Checked]:
+    suite = SuiteVocabulary(root, Toolbox(root).definitions)
+    return [_check_scene(root, folder, suite) for folder in folders]
+
+
+def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> Checked:
     try:
         refuse_links(root, folder)
         scene = read_scene(open_scene(folder))
         read_observations(folder)
         read_document(folder / PROVENANCE)
-        results = regrade(folder, scene.checks, read_production(folder).runs)
+        production = read_production(folder)
+        unseen = SceneVocabulary(suite, folder, scene, production).unseen
+        graded = zip(scene.checks, regrade(folder, scene.checks, production.runs), strict=True)
+        results = [unless_unseen(check, result, unseen) for check, result in graded]
         write_text(folder / RESULTS, results_text(results))
     except Refused as refused:
         return Checked(folder.name, {"code": refused.code, "message": refused.message})
@@ -54,7 +64,9 @@ def doubts_of(scene: Scene) -> Iterator[str]:
         yield "the trace did not record the person's message. Write it as the task."
     known = [tool.name for tool in scene.tools]
     for check in scene.checks:
-        # A misspelt tool under `forbid` would pass for ever.
-        for name in (call["tool"] for call in call_patterns(check.trajectory or {})):
+        # Said before any trial is paid for.
+        for name in (
+            call["tool"] for call in call_patterns(check.trajectory or {}) if not call.get("unseen")
+        ):
             if known and name not in known:
                 yield f"{check.name}: {unknown_name('tool', name, known)}"

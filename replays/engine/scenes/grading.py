@@ -1,12 +1,15 @@
 """production.json: production's result on each check."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from evals.scoring.outcome import Unscored
 from evals.scoring.scorer import build_scorer
+from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.trajectory.config import prohibitions_in, read_trajectory_config
+from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, Unseen
 from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import RESULTS
@@ -39,6 +42,24 @@ def grade(check: Check, runs: Sequence[Run]) -> Result:
     if isinstance(outcome, Unscored):
         return not_graded(check, outcome.reason) | details
     return graded(check, outcome.value == 1, outcome.value) | details
+
+
+def unless_unseen(check: Check, result: Result, unseen: Callable[[CallPattern], Unseen | None]) -> Result:
+    """Takes back the pass of a prohibition that could never have fired. A failure stands."""
+    if not result["passed"]:
+        return result
+    patterns = list(prohibitions_in(check.kind, check.config_json).values())
+    doubts = {index: doubt for index, pattern in enumerate(patterns) if (doubt := unseen(pattern))}
+    if not doubts:
+        return result
+    # Only the steps come before the prohibitions.
+    first = int(read_trajectory_config(check.config_json).has_steps)
+    details = [
+        detail | {"held": None, "observed": None} if index - first in doubts else detail
+        for index, detail in enumerate(result["details"])
+    ]
+    causes = dict.fromkeys(doubt.sentence() for doubt in doubts.values())
+    return not_graded(check, " ".join([*causes, HOW_TO_MARK])) | {"details": details}
 
 
 def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:

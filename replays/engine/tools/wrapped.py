@@ -29,7 +29,7 @@ class WrappedTools:
     def __init__(self, log: TrialLog, rules: ToolRules) -> None:
         self._log, self._rules = log, rules
         self._allowed, self._by_mcp = set(rules.settings.allowed), set(rules.settings.mcp or ())
-        self._wrapped: set[str] = set()
+        self._wrapped = log.wrapped_tools
         self._saw_a_request = False
         # What the agent told the model that each unwrapped write had returned.
         self._results: dict[str, set[str]] = defaultdict(set)
@@ -64,6 +64,7 @@ class WrappedTools:
     def note_request(self, asked: Asked) -> None:
         with self._log.changed:
             self._saw_a_request = True
+            self._log.offered_tools |= {tool.name: tool for tool in asked.functions}
             unwrapped = self.unwrapped_writes
             for part in conversation_parts(asked.messages) if unwrapped else ():
                 if part.answers and part.answers.name in unwrapped and part.text is not None:

@@ -1,8 +1,9 @@
 """A scene, read and ready for any number of trials."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from replays.engine.answers.recording import Recording
 from replays.engine.errors import Refused
@@ -12,6 +13,7 @@ from replays.engine.scenes.observations import Observation, read_observations
 from replays.engine.scenes.production import Production, read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
 from replays.engine.scenes.toolbox import Definition, Toolbox
+from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
 from replays.engine.tools.matching import Records
 
 # Where a trace has one of these gaps, a null result is unknown. Elsewhere the tool returned nothing.
@@ -29,6 +31,7 @@ class Case:
     own: Records
     examples: Records
     definitions: Mapping[str, Definition]
+    vocabulary: SceneVocabulary
 
     @property
     def name(self) -> str:
@@ -38,8 +41,9 @@ class Case:
 class Cases:
     """Reads once what the scenes of a folder share."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, known_values: Iterable[Any] = ()) -> None:
         self._toolbox = Toolbox(root)
+        self._vocabulary = SuiteVocabulary(root, self._toolbox.definitions, known_values)
         self._definitions = self._toolbox.current()
         self._observations: dict[str, list[Observation]] = {}
         # A damaged scene stops only a run that includes it.
@@ -69,6 +73,7 @@ class Cases:
             own=Records(own),
             examples=self._examples,
             definitions=self._definitions,
+            vocabulary=SceneVocabulary(self._vocabulary, folder, scene, production),
         )
 
 

@@ -7,7 +7,7 @@ from evals.scoring.outcome import EVIDENCE_MISSING, Unscored
 from portal.traces.run import Run
 from replays.engine.models import Models, Question
 from replays.engine.scenes.checks import Check
-from replays.engine.scenes.grading import Result, graded, not_graded, regrade
+from replays.engine.scenes.grading import Result, graded, not_graded, regrade, unless_unseen
 from replays.engine.trials.case import Case
 from replays.engine.world.log import Fault
 
@@ -43,6 +43,7 @@ def grade_production(case: Case, models: Models | None) -> list[Result]:
     checks, runs = case.scene.checks, case.production.runs
     results = regrade(case.folder, checks, runs)
     for index, check in enumerate(checks):
+        results[index] = unless_unseen(check, results[index], case.vocabulary.unseen)
         if models and check.judge is not None and results[index]["passed"] is None:
             try:
                 results[index] = judge(check, runs, models)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
-from replays.engine.scenes.grading import Result, grade, not_graded
+from replays.engine.scenes.grading import Result, grade, not_graded, unless_unseen
 from replays.engine.tools.ladder import ToolRules
 from replays.engine.trials.case import Case
 from replays.engine.trials.conduct import played_out, silence
@@ -13,6 +13,7 @@ from replays.engine.trials.judging import judge, skipped
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCalls, TrialResult
 from replays.engine.trials.spans import turns_as_runs
 from replays.engine.trials.stage import Stage
+from replays.engine.trials.vocabulary import TrialVocabulary
 from replays.engine.world.log import Event, Fault, TrialLog
 
 _DIVERGED = (
@@ -42,6 +43,7 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
             result.crash = Cause(party="agent", code=event["code"], message=event["message"])
     unfinished = result.conduct.unfinished
     runs = turns_as_runs(_undisturbed(log.events) if unfinished else log.events, case.scene.user_id)
+    vocabulary = TrialVocabulary(case.vocabulary, ToolRules(case.scene, stage.settings.tools), log)
     for check in case.scene.checks:
         try:
             found = (
@@ -52,7 +54,7 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
         except Fault as fault:
             result.valid, result.fault = False, cause_of(fault)
             found = not_graded(check, "The judge gave no verdict.")
-        result.checks.append(found)
+        result.checks.append(unless_unseen(check, found, vocabulary.unseen))
     return result
 
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from portal.traces.reading import ToolDefinition
+
 Event = dict[str, Any]
 # Never the agent: what the agent does wrong is a failure, and is scored.
 Party = Literal["customer", "judge", "replay", "harness"]
@@ -29,6 +31,9 @@ class Fault(Exception):
 class TrialLog:
     def __init__(self) -> None:
         self.events: list[Event] = []
+        # The agent's tools: those that reach the trial, and those that it offered its model.
+        self.wrapped_tools: set[str] = set()
+        self.offered_tools: dict[str, ToolDefinition] = {}
         # The number of messages that the customer has sent.
         self.turn = 0
         self.fault: Fault | None = None
