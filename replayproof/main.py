@@ -24,7 +24,7 @@ from replayproof.cli import (
 )
 from replayproof.cli.doctor.command import doctor
 from replayproof.cli.output import Failure, report_failure, say
-from replayproof.server.bootstrap import expose_server_packages
+from replayproof.server.bootstrap import expose_server_packages, shorten_start_and_exit
 
 scenes.app.command()(suite_upload.upload)
 
@@ -45,7 +45,8 @@ def _common_options(
     pass
 
 
-def build_app() -> typer.Typer:
+def build_app(arguments: list[str] | None = None) -> typer.Typer:
+    """With a command line's `arguments`, it may leave out commands that those cannot reach."""
     app = typer.Typer(
         help="Score an AI agent's production traces, with a proof page behind every number.",
         callback=_common_options,
@@ -76,11 +77,12 @@ def build_app() -> typer.Typer:
     app.add_typer(scenes.app, name="scenes")
     app.add_typer(admin.app, name="admin")
     app.add_typer(traces.app, name="traces")
-    operations.add_commands(app)
+    operations.add_commands(app, arguments)
     return app
 
 
 def main() -> None:
+    shorten_start_and_exit()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Traces hold text that a narrower locale cannot encode.
         sys.stdout.reconfigure(encoding="utf-8")
@@ -89,7 +91,7 @@ def main() -> None:
     as_json = "--json" in sys.argv
     try:
         # Left to itself, typer would print errors as text where JSON was asked for, and exit 1 on Ctrl-C.
-        sys.exit(build_app()(prog_name="replayproof", standalone_mode=False))
+        sys.exit(build_app(sys.argv[1:])(prog_name="replayproof", standalone_mode=False))
     except typer.TyperException as error:
         if not as_json and hasattr(error, "show"):
             error.show()

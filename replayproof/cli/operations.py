@@ -63,7 +63,7 @@ _ALSO = {"--rule-id": ["--rule"]}
 _FLAGS = {"as_json", "all_pages"}
 
 
-def add_commands(app: typer.Typer) -> None:
+def add_commands(app: typer.Typer, arguments: list[str] | None) -> None:
     groups = {"": app, "traces": traces.app}
     for name, help in GROUP_HELP.items():
         parent, _, word = name.rpartition(" ")
@@ -71,7 +71,9 @@ def add_commands(app: typer.Typer) -> None:
         groups[parent].add_typer(groups[name], name=word)
     for entry in json.loads(files(__package__).joinpath("catalogue.json").read_bytes()):
         group, _, word = entry["command"].rpartition(" ")
-        groups[group].command(word, help=entry["help"])(_command(entry))
+        # typer builds every command that it is given, and all of them take 60 ms.
+        if arguments is None or set(group.split()) <= set(arguments):
+            groups[group].command(word, help=entry["help"])(_command(entry))
     groups["evals datasets"].command("import")(import_cases)
     groups["evals gates"].command()(check)
     groups["replays"].command()(wait)

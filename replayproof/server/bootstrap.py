@@ -1,10 +1,12 @@
 """Brings the server's packages and its database up, for the commands that need them."""
 
+import atexit
 import gc
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from replayproof.cli.output import Failure
@@ -19,13 +21,26 @@ def expose_server_packages() -> None:
         sys.path.insert(0, root)
 
 
-def start_django() -> None:
+@cache
+def shorten_start_and_exit() -> None:
+    """Together these save about a third of a short command's time."""
     # Imports, migrations and batches of spans make many objects and few cycles. By default the collector
     # would scan them all over and over.
     gc.set_threshold(50_000)
+    # It would also scan everything at exit, only to free what the system is about to.
+    atexit.register(gc.freeze)
+    # httpx's own command line, which it does without, imports click, rich and pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+def start_django() -> None:
+    shorten_start_and_exit()
     import django
     from django.core.exceptions import ImproperlyConfigured
+    from django.db import connections
 
+    # Closing SQLite moves its log into the database file. No collection at exit does that.
+    atexit.register(connections.close_all)
     expose_server_packages()
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.site.settings"
     try:

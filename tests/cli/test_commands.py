@@ -27,6 +27,12 @@ def test_the_catalogue_is_current():
     assert stored == catalogue(), "Run: make catalogue"
 
 
+def test_each_command_is_there_when_only_its_own_group_is_built():
+    for group in {name.rpartition(" ")[0] for name in COMMANDS}:
+        built = dict(leaves(get_command(build_app([*group.split(), "--help"]))))
+        assert {name for name in COMMANDS if name.rpartition(" ")[0] == group} <= set(built)
+
+
 def test_no_two_fields_share_a_flag():
     flags = Counter(
         (name, flag)
