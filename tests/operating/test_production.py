@@ -182,7 +182,7 @@ def nginx(folder, portal, plain_port):
     with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
         try:
             eventually(listens)
-            yield ssl.create_default_context(cafile=folder / "fullchain.pem")
+            yield DIRECT | {"verify": ssl.create_default_context(cafile=folder / "fullchain.pem")}
         finally:
             process.terminate()
 
@@ -190,9 +190,9 @@ def nginx(folder, portal, plain_port):
 def test_people_and_traces_get_through_the_proxy(production, tmp_path):
     plain_port, public = free_port(), production.public_url
     with (
-        nginx(tmp_path, production, plain_port) as trust,
-        httpx.Client(base_url=public, verify=trust, **DIRECT) as browser,
-        httpx.Client(base_url=public, verify=trust, headers={"X-API-Key": production.key}, **DIRECT) as agent,
+        nginx(tmp_path, production, plain_port) as trusting,
+        httpx.Client(base_url=public, **trusting) as browser,
+        httpx.Client(base_url=public, headers={"X-API-Key": production.key}, **trusting) as agent,
     ):
         moved = httpx.get(f"http://127.0.0.1:{plain_port}/p/support/", **DIRECT)
         assert (moved.status_code, moved.headers["Location"]) == (301, f"{public}/p/support/")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -14,15 +15,18 @@ import httpx
 COMMAND = str(Path(sys.executable).with_name("replayproof"))
 PASSWORD = "correct horse battery staple"
 ALL_SCOPES = "traces:read,traces:write,evals:read,evals:write"
-# For httpx: past any proxy, and patient with a busy machine.
-DIRECT = {"trust_env": False, "timeout": 60}
+# For httpx: past any proxy, and patient with a busy machine. The context trusts nobody, and so spares each
+# client the 30 ms that loading certificates takes.
+DIRECT = {"trust_env": False, "timeout": 60, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 
 
 def eventually(find, seconds=90):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (found := find()):
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.05)
+        # Less and less often, since asking takes the processor from what is awaited.
+        time.sleep(pause)
+        pause = min(0.2, pause * 1.2)
     return found
 
 
