@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import Q, QuerySet, TextField, Value
@@ -12,7 +13,6 @@ from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.resemblance import plain_name, plain_value
 from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, Unseen, Vocabulary, single_values
 from evals.scoring.values import as_text
-from evals.scoring.wording import quote
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.refusals import Refusal
@@ -72,9 +72,6 @@ def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None
     search = _Search(actor.project)
     for place, pattern in asked.items():
         if unseen := search.look_for(pattern):
-            if search.cut_short:
-                cause = f"The {unseen.kind} {quote(unseen.given)} is not in the runs that could be searched"
-                raise UnseenProhibition(place, f"{cause}, so this prohibition may never fire.")
             # Values are trace text, and so may be the keys inside one.
             is_name = unseen.kind != "value" and len(unseen.path) < 2
             may_read = is_name or Scope.TRACES_READ in actor.scopes
@@ -85,7 +82,7 @@ class _Search:
     def __init__(self, project: Project) -> None:
         self.vocabulary = Vocabulary()
         # The last look-up left out runs that may well hold what it wanted.
-        self.cut_short = False
+        self._cut_short = False
         self._project = project
         self._runs = (
             StoredRun.of(project)
@@ -103,7 +100,7 @@ class _Search:
         """Reads older runs until the pattern could fire, or says what it still lacks."""
         unseen = self.vocabulary.unseen(pattern)
         while unseen:
-            wanted, self.cut_short = (unseen.path, unseen.given), False
+            wanted, self._cut_short = (unseen.path, unseen.given), False
             for rows in self._likely_rows(pattern, unseen):
                 self._add(rows)
                 unseen = self.vocabulary.unseen(pattern)
@@ -111,7 +108,7 @@ class _Search:
                     break
             else:
                 break
-        return unseen
+        return unseen and replace(unseen, certain=not self._cut_short)
 
     def _likely_rows(self, pattern: CallPattern, unseen: Unseen) -> Iterator[list[StoredRun]]:
         calls, needle = self._runs.filter(_called_loosely(pattern.tool)), _needle(unseen)
@@ -137,7 +134,7 @@ class _Search:
         unread, hits = [row for row in rows if row.pk not in self._read], 0
         for start in range(0, len(unread), _BATCH):
             if self._bytes_left <= 0 or hits >= RUNS_READ:
-                self.cut_short |= likely
+                self._cut_short |= likely
                 return
             batch = {row.pk: row for row in unread[start : start + _BATCH]}
             self._bytes_left -= sum(row.span_bytes for row in batch.values())
@@ -145,12 +142,12 @@ class _Search:
             if found := {pk for pk, data in fragments if needle.search(codec.decode(data).lower())}:
                 hits += len(found)
                 yield [row for pk, row in batch.items() if pk in found]
-        self.cut_short |= likely and len(rows) > RUNS_SCANNED
+        self._cut_short |= likely and len(rows) > RUNS_SCANNED
 
     def _add(self, rows: list[StoredRun]) -> None:
         rows = [row for row in rows if row.pk not in self._read]
         if self._bytes_left <= 0:
-            self.cut_short |= bool(rows)
+            self._cut_short |= bool(rows)
             return
         for row, spans in zip(rows, load_spans(rows), strict=True):
             self._read.add(row.pk)

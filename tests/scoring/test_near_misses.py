@@ -17,6 +17,7 @@ ALIKE = [
     ("richard", '"richard"'),
     ("richard", "“richard”"),
     ("'richard'", "richard"),
+    ("zoë", json.dumps("Zoë\n")),
     (42, "42"),
     ("42", 42.0),
     (42.5, "42.50"),
@@ -74,7 +75,9 @@ def test_another_value_keeps_it(wanted, sent):
     assert verdicts({"to": wanted}, {"to": sent}) == [True, True, False]
 
 
-@pytest.mark.parametrize("tool", ["Reset_Password", "resetPassword", "reset-password", " reset password"])
+@pytest.mark.parametrize(
+    "tool", ["Reset_Password", "resetPassword", "reset-password", " reset password", '["reset_password"]']
+)
 def test_names_are_matched_loosely(tool):
     assert verdicts({"user_id": 7}, {"UserID": 7}, tool) == [False, False, False]
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 from evals.scoring.values import as_number, as_text
-from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured
+from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured, unquoted
 
 QUOTES = "\"'`‘’‚‛“”„‟«»‹›"
 MAX_LITERAL = 100_000
 
 _IGNORED = re.compile(rf"\s+|\\{{0,8}}[{QUOTES}]")
-_SEPARATORS = re.compile(r"[-_.]")
+_SEPARATORS = re.compile(r"[-_.\[\]]")
 _THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _SWITCH = {"true": True, "yes": True, "on": True, "1": True}
 _SWITCH |= {"false": False, "no": False, "off": False, "0": False}
@@ -47,8 +47,8 @@ def plain_value(value: Any) -> str:
 
 
 def decoded(value: Any) -> Any:
-    """The object or list that a text spells, in JSON or as Python prints it. Anything else as it is."""
-    value = structured(value)
+    """The object, list or quoted text that a text spells, in JSON or as Python prints it."""
+    value = unquoted(structured(value))
     if not isinstance(value, str):
         return value
     if _ADDRESSES.fullmatch(value):

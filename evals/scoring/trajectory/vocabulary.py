@@ -60,11 +60,15 @@ class Unseen:
     nearest: str | None
     # It was recorded, but the candidate has `nearest` in its place.
     replaced: bool = False
+    # False when there was too much data to search it all.
+    certain: bool = True
 
     def sentence(self, *, name_nearest: bool = True) -> str:
         """Without the nearest, it quotes nothing but the prohibition."""
         place = clip(".".join(self.path), MAX_QUOTED)
-        if self.kind == "value":
+        if not self.certain:
+            cause = f"The {self.kind} {quote(self.given)} is not in the runs that could be searched"
+        elif self.kind == "value":
             cause = f"The value {quote(self.given)} of {place} occurs nowhere in the recorded data"
         elif self.kind == "argument":
             cause = f"{place} has no known argument {quote(self.given)}"
@@ -72,7 +76,7 @@ class Unseen:
             cause = f"The agent no longer has the tool {quote(self.given)}"
         else:
             cause = f"The agent has no known tool {quote(self.given)}"
-        cause += ", so this prohibition could never fire."
+        cause += f", so this prohibition {'could' if self.certain else 'may'} never fire."
         if self.nearest is None or not name_nearest:
             return cause
         if self.replaced:
