@@ -41,6 +41,7 @@ _NO_FAILED_STEP = {"field": "run.error_steps", "op": "lte", "number": 0}
 # By id, the name and config of a starter that promised more than it checked. Projects still hold these.
 OUTDATED: dict[str, tuple[str, dict[str, Any]]] = {
     "error_free": ("Finished without errors", _all(_COMPLETED, _NO_FAILED_STEP)),
+    "grounded_arguments": ("No invented tool arguments", {"grounded_arguments": True}),
 }
 
 STARTERS: tuple[Starter, ...] = (
@@ -52,9 +53,10 @@ STARTERS: tuple[Starter, ...] = (
     ),
     _starter(
         "grounded_arguments",
-        "No invented tool arguments",
-        "Scores 0 when a tool argument came from neither the person nor an earlier tool result. "
-        "It traces identifiers, not free wording, and also accepts those in the agent's instructions.",
+        "No invented ids, amounts or dates",
+        "Scores 0 when an identifier, amount or date given to a tool came from neither the person, the "
+        "instructions nor an earlier tool result. It does not check wording or options, and gives no score "
+        "for a value that may have been worked out, such as a sum.",
         {"grounded_arguments": True},
     ),
     _starter(

@@ -20,7 +20,7 @@ def test_filters_in_the_address_select_the_help_desk_s_known_failures(team):
         RUNS, {"scored_by": "grounded_arguments@1", "score": "failed", "status": "", "q": " "}
     )
     assert listed(invented) == ["fbe589f7ac8fe12e8676ba49a8486858"]
-    assert "Failed: No invented tool arguments" in words(invented)
+    assert "Failed: No invented ids, amounts or dates" in words(invented)
     assert len(listed(browser.get(RUNS, {"feedback": "negative"}))) == 1
     assert listed(browser.get(RUNS, {"from": "2026-11-03T09:10", "to": "2026-11-03T09:11"})) == listed(
         invented

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from portal.traces.inspection import inspect_files
-from tests.scoring.builders import trajectory
+from tests.scoring.builders import held, trajectory
 
 HELPDESK = Path(__file__).parents[2] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
 
@@ -23,13 +23,16 @@ def each_run(conversations):
 
 
 def failures(scorer, subjects):
-    return [outcome.checks[0].observed for outcome in map(scorer, subjects) if outcome.value == 0]
+    return [
+        check.observed for outcome in map(scorer, subjects) for check in outcome.checks if check.held is False
+    ]
 
 
 def test_only_the_placeholder_lookup_is_ungrounded(conversations):
     scorer = trajectory(grounded_arguments=True)
     for subjects, when in ((conversations, " in turn 1"), (each_run(conversations), "")):
         assert failures(scorer, subjects) == [f"lookup_user_permissions was given “user”{when}"]
+    assert [held(scorer, *runs) for runs in each_run(conversations)].count(True) == 57
 
 
 def test_calls_are_repeated_only_across_turns(conversations):

@@ -1,70 +1,173 @@
 """Finds tool arguments that the agent made up."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal
 
 from evals.scoring.readers import full_run
+from evals.scoring.trajectory.amounts import money_in, names_an_amount, numbers_in, readings
 from evals.scoring.trajectory.calls import Trajectory
-from evals.scoring.trajectory.identifiers import Vocabulary, leaves
+from evals.scoring.trajectory.dates import names_a_date, split_dates
+from evals.scoring.trajectory.identifiers import identifiers_in, leaves, name_words, names_an_identity
 from evals.scoring.trajectory.rule import NO_ARGUMENTS, NO_CALLS, Finding
-from evals.scoring.trajectory.sources import UNREADABLE, sources_by_call
+from evals.scoring.trajectory.sources import Told, sources_by_call
+from evals.scoring.values import as_text
 from evals.scoring.wording import MAX_QUOTED, clip, first_few, quote
 from portal.traces.run import ToolCall
 
-NO_SOURCES = Finding(
-    None,
-    missing="A tool argument may have come from a message or tool result that was not recorded as text. "
-    "Turn on content capture for messages and tool results in the agent's instrumentation.",
+# Traced: it has a source. Invented: it must have one, and has none. Unsure: it may have been worked out.
+# Plain: a word or small number with no source, which a schema may offer. Free: the agent's own choice.
+Standing = Literal["traced", "invented", "unsure", "plain", "free"]
+
+NO_SOURCES = (
+    "A tool argument may have come from a message or tool result that was not recorded as text. "
+    "Turn on content capture for messages and tool results in the agent's instrumentation."
 )
+_ADVICE = "Check it yourself, or list the argument in grounded_arguments.ignore."
+UNSURE = (
+    "A tool argument has no source, but may have been worked out, as a sum or a relative date is. " + _ADVICE
+)
+NOTHING_CHECKED = (
+    "A tool argument has no source, and nothing could be checked, since none is an identifier, amount or "
+    f"date. {_ADVICE}"
+)
+_WORDING = (
+    "answer body caption comment content description detail explanation expression instruction keyword label "
+    "message note prompt q query question reason reasoning search subject summary tag term text thought "
+    "title topic"
+)
+_OPTIONS = (
+    "action category color depth direction emoji format k kind lang language level limit locale max method "
+    "min mode offset page priority reaction severity size sort state status style timeout timezone type unit "
+    "urgency version"
+)
+_FREE = frozenset(_WORDING.split() + _OPTIONS.split())
+_PEOPLE = frozenset({"to", "cc", "bcc", "payee", "beneficiary", "receiver", "passenger", "guest", "person"})
+_NAME_PARTS = frozenset({"first", "last", "full", "given", "family"})
+# Agents count small things, such as bags and weeks, without being told a number.
+_SMALL_NUMBER = 10
+_MOST_PLAIN_WORDS = 4
 
 
 class GroundedArguments:
     def __init__(self, ignore: Sequence[str]) -> None:
         self._ignore = frozenset(ignore)
         self.description = (
-            "Every identifier given to a tool (an email address, code, long number, id or user) came from "
-            "the person, the instructions or an earlier tool result; free wording is not checked"
+            "Every identifier, amount and date given to a tool came from the person, the instructions or an "
+            "earlier tool result; wording, options, counts, currencies and times of day are not checked"
         ) + (f", nor is {' or '.join(map(clip, ignore))}" if ignore else "")
 
     def __call__(self, trajectory: Trajectory) -> Finding:
         doubt = NO_CALLS if trajectory.blind_turns else None
-        invented: dict[str, None] = {}
-        for turn, call, told, told_in_full in _calls_with_sources(trajectory):
+        found: dict[Standing | Literal["unrecorded"], dict[str, None]] = defaultdict(dict)
+        for turn, call, told, now in _calls_with_sources(trajectory):
             if f"{call.name}.*" in self._ignore:
                 continue
             if call.arguments is None:
                 doubt = NO_ARGUMENTS
-            for value in self._unexplained(call, told):
-                if told_in_full:
-                    when = f" in turn {turn}" if len(trajectory.runs) > 1 else ""
-                    invented[f"{clip(call.name, MAX_QUOTED)} was given {quote(value)}{when}"] = None
-                else:
-                    doubt = doubt or NO_SOURCES
-        if invented:
-            return Finding(False, first_few(list(invented), 3, "; "))
-        return doubt or Finding(True, "none without a source" if trajectory.calls else "no tool calls")
+            tool = clip(call.name, MAX_QUOTED)
+            when = f" in turn {turn}" if len(trajectory.runs) > 1 else ""
+            for path, leaf in leaves(call.arguments):
+                if any(key in self._ignore or f"{call.name}.{key}" in self._ignore for key in path):
+                    continue
+                for standing, value in _standings(path, leaf, told, now):
+                    if standing in ("plain", "free"):
+                        found[standing][".".join([tool, *path[-1:], value][: 3 if value else 2])] = None
+                    elif standing == "invented" and (not told.in_full or trajectory.blind_by(turn)):
+                        found["unrecorded"][f"{tool} was given {quote(value)}{when}"] = None
+                    else:
+                        found[standing][f"{tool} was given {quote(value)}{when}"] = None
 
-    def _unexplained(self, call: ToolCall, told: Vocabulary) -> Iterator[str]:
-        for path, leaf in leaves(call.arguments):
-            if any(key in self._ignore or f"{call.name}.{key}" in self._ignore for key in path):
-                continue
-            if value := told.unexplained(path[-1] if path else "", leaf):
-                yield value
+        if found["invented"]:
+            return Finding(False, first_few(list(found["invented"]), 3, "; "))
+        if doubt:
+            return doubt
+        if unsure := [*found["unrecorded"], *found["unsure"]]:
+            missing = NO_SOURCES if found["unrecorded"] else UNSURE
+            return Finding(None, f"cannot tell: {first_few(unsure, 3, '; ')}", missing)
+        unchecked = [*found["plain"], *found["free"]]
+        rest = f"; not checked: {first_few(unchecked, 5)}" if unchecked else ""
+        if count := len(found["traced"]):
+            return Finding(True, f"{count} value{' has' if count == 1 else 's have'} a source{rest}")
+        if not trajectory.calls:
+            return Finding(True, "no tool calls")
+        observed = f"no identifier, amount or date was given{rest}"
+        return Finding(None, observed, NOTHING_CHECKED) if found["plain"] else Finding(True, observed)
 
 
-def _calls_with_sources(trajectory: Trajectory) -> Iterator[tuple[int, ToolCall, Vocabulary, bool]]:
-    """Each call with its turn, what the agent had been told by then, and whether that is all of it."""
-    told = Vocabulary()
-    told_in_full = True
-    pending: list[object] = []
+def _standings(
+    path: tuple[str, ...], value: str | float, told: Told, now: datetime | None
+) -> Iterator[tuple[Standing, str]]:
+    """Each part of one argument's value, with that part if it was checked."""
+    argument, text = path[-1] if path else "", as_text(value)
+    if not text.strip():
+        return
+    if names_an_identity(argument):
+        yield _standing(told.vocabulary.unexplained(argument, value) is None), text
+        return
+    mentions, rest = split_dates(text, terse=names_a_date(path), in_codes=False)
+    for mention in mentions:
+        held = told.dates.account_for(mention, now)
+        yield _standing(held), mention.text
+        if held and mention.readings[0].year and told.dates.knows_no_year(now):
+            yield "free", "year"
+    is_amount = names_an_amount(path)
+    if not isinstance(value, str):
+        if is_amount:
+            yield _standing(told.amounts.account_for(readings(value), argument)), text
+        elif not mentions:
+            yield _of_a_number(argument, value, told)
+        return
+    amounts = list(numbers_in(rest) if is_amount else money_in(rest))
+    for amount in amounts:
+        yield _standing(told.amounts.account_for(readings(amount), argument)), amount[0]
+    edges = [0, *(edge for amount in amounts for edge in amount.span()), len(rest)]
+    rest = " ".join(rest[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    identifiers = identifiers_in(rest)
+    for identifier in identifiers:
+        yield _standing(told.vocabulary.holds(identifier)), identifier
+    if _is_free(argument) or len(rest.split()) > _MOST_PLAIN_WORDS:
+        yield "free", ""
+    elif not (mentions or amounts or identifiers or told.vocabulary.holds(text)):
+        if text.isdecimal() and len(text) < 20:
+            yield _of_a_number(argument, int(text), told)
+        elif is_amount or names_a_date(path) or (_names_a_person(argument) and not text.isupper()):
+            yield "unsure", text
+        else:
+            yield "plain", ""
+
+
+def _of_a_number(argument: str, number: float, told: Told) -> tuple[Standing, str]:
+    if _is_free(argument) or not number:
+        return "free", ""
+    if told.amounts.holds(readings(number)) or told.vocabulary.holds(as_text(number)):
+        return "traced", as_text(number)
+    return ("plain", "") if abs(number) <= _SMALL_NUMBER else ("unsure", as_text(number))
+
+
+def _standing(held: bool | None) -> Standing:
+    return "unsure" if held is None else "traced" if held else "invented"
+
+
+def _is_free(argument: str) -> bool:
+    words = [word for word in name_words(argument) if word != "name"]
+    return bool(words) and (words[-1] in _FREE or words[0] in ("max", "timeout", "sort"))
+
+
+def _names_a_person(argument: str) -> bool:
+    words = name_words(argument)
+    if words[-1:] == ["name"]:
+        return not (_NAME_PARTS | _PEOPLE).isdisjoint(words[-2:])
+    return not _PEOPLE.isdisjoint(words[-1:])
+
+
+def _calls_with_sources(trajectory: Trajectory) -> Iterator[tuple[int, ToolCall, Told, datetime | None]]:
+    """Each call with its turn, what the agent had been told by then, and the time of its run."""
+    told = Told()
     for turn, run in enumerate(map(full_run, trajectory.runs), 1):
         sources = sources_by_call(run)
         for index, call in enumerate(run.tool_calls):
-            for source in pending + sources[index]:
-                if source is UNREADABLE:
-                    told_in_full = False
-                else:
-                    told.learn(source)
-            pending = []
-            yield turn, call, told, told_in_full and not trajectory.blind_by(turn)
-        # Read only if another call follows.
-        pending += sources[len(run.tool_calls)]
+            told.add(sources[index])
+            yield turn, call, told, run.occurred_at
+        told.add(sources[len(run.tool_calls)])

@@ -52,13 +52,31 @@ def leaves(value: Any) -> Iterator[tuple[tuple[str, ...], str | float]]:
             yield path, value
 
 
+def parsed(source: Any) -> Any:
+    """Read as plain text, JSON's escapes would stick to the words beside them."""
+    if isinstance(source, str) and source.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(source)
+    return source
+
+
+def name_words(argument: str) -> list[str]:
+    """In lower case, and without a plural's s."""
+    words = [word.lower() for word in _NAME_WORD.findall(argument.replace("IDs", "Ids"))]
+    return [word if word == "status" else word.removesuffix("s") for word in words]
+
+
 @lru_cache(maxsize=1024)
 def names_an_identity(argument: str) -> bool:
     """True for target_user, orderIds and account_number; false for user_query and system_name."""
-    words = [word.lower().removesuffix("s") for word in _NAME_WORD.findall(argument.replace("IDs", "Ids"))]
+    words = name_words(argument)
     if words[-1:] in (["name"], ["number"], ["addres"]):
         words.pop()
     return bool(words) and words[-1] in IDENTITY_WORDS
+
+
+def identifiers_in(text: str) -> list[str]:
+    return list(filter(_looks_like_an_identifier, _TOKEN.findall(text)))
 
 
 def _looks_like_an_identifier(token: str) -> bool:
@@ -85,11 +103,7 @@ class Vocabulary:
             if source in self._seen_texts:
                 return
             self._seen_texts.add(source)
-            if source.startswith(("{", "[")):
-                # Read as plain text, JSON's escapes would stick to the words beside them.
-                with suppress(ValueError, RecursionError):
-                    source = json.loads(source)
-        parts = list(leaves(source))
+        parts = list(leaves(parsed(source)))
         keys = {key for path, _ in parts for key in path}
         text = "\n".join([*keys, *(as_text(value) for _, value in parts)])
         for token in set(_TOKEN.findall(text.casefold())):
@@ -104,16 +118,16 @@ class Vocabulary:
             ends = range(start + 1, min(len(parts), start + MAX_JOINED_PARTS) + 1)
             self._known.update("".join(parts[start:end]) for end in ends)
 
+    def holds(self, text: str) -> bool:
+        tokens = _TOKEN.findall(text)
+        return _bare("".join(tokens)) in self._known or all(_bare(token) in self._known for token in tokens)
+
     def unexplained(self, argument: str, value: str | float) -> str | None:
         """The first part of an argument's value that should have a source and has none."""
         text = as_text(value)
-        tokens = _TOKEN.findall(text)
         if not names_an_identity(argument):
             if not isinstance(value, str):
                 # Limits, timeouts and sums are the agent's to choose or work out.
                 return None
-            traced = filter(_looks_like_an_identifier, tokens)
-            return next((token for token in traced if _bare(token) not in self._known), None)
-        whole = _bare("".join(tokens))
-        told = whole in self._known or all(_bare(token) in self._known for token in tokens)
-        return None if told and whole not in PLACEHOLDERS else text
+            return next((token for token in identifiers_in(text) if not self.holds(token)), None)
+        return None if self.holds(text) and _bare("".join(_TOKEN.findall(text))) not in PLACEHOLDERS else text

@@ -5,16 +5,77 @@ from collections import defaultdict
 from itertools import accumulate
 from typing import Any
 
+from evals.scoring.trajectory.amounts import Amounts
+from evals.scoring.trajectory.dates import Dates
+from evals.scoring.trajectory.identifiers import Vocabulary, leaves, parsed
+from evals.scoring.values import as_text
 from portal.traces.run import Run
 
 # Stands for something the agent was told that the trace does not hold as text.
 UNREADABLE = object()
 
 
+class Instructions(str):
+    """The text of a system message."""
+
+
+class Told:
+    """What the agent has been told so far. Sources are read only once an argument needs them."""
+
+    def __init__(self) -> None:
+        self.in_full = True
+        self._vocabulary, self._dates, self._amounts = Vocabulary(), Dates(), Amounts()
+        self._for_words: list[Any] = []
+        self._for_numbers: list[Any] = []
+        self._texts: set[str] = set()
+
+    def add(self, sources: list[Any]) -> None:
+        for source in sources:
+            if source is UNREADABLE:
+                self.in_full = False
+            elif not (isinstance(source, str) and source in self._texts):
+                self._texts.update([source] if isinstance(source, str) else [])
+                self._for_words.append(source)
+                self._for_numbers.append(source)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        for source in self._for_words:
+            self._vocabulary.learn(source)
+        self._for_words.clear()
+        return self._vocabulary
+
+    @property
+    def dates(self) -> Dates:
+        self._read_numbers()
+        return self._dates
+
+    @property
+    def amounts(self) -> Amounts:
+        self._read_numbers()
+        return self._amounts
+
+    def _read_numbers(self) -> None:
+        """Dates come first, so that "May 20" tells no amount."""
+        for source in self._for_numbers:
+            is_instruction = isinstance(source, Instructions)
+            values = list(leaves(parsed(source)))
+            for key in {key for path, _ in values for key in path}:
+                self._dates.learn(key, is_instruction=is_instruction)
+            rests = [self._dates.learn(as_text(leaf), is_instruction=is_instruction) for _, leaf in values]
+            self._amounts.learn(
+                (path, rest if isinstance(leaf, str) else leaf)
+                for (path, leaf), rest in zip(values, rests, strict=True)
+            )
+        self._for_numbers.clear()
+
+
 def sources_by_call(run: Run) -> dict[int, list[Any]]:
     """Keyed by the index of the first call that could use them; the number of calls means a later turn."""
     sources: dict[int, list[Any]] = defaultdict(list)
     sources[0].append(run.user_id)
+    if any(gap.code == "unknown_speaker" for gap in run.missing):
+        sources[0].append(UNREADABLE)
     _add_messages(run, sources)
     _add_documents(run, sources)
     for index, call in enumerate(run.tool_calls, 1):
@@ -32,7 +93,8 @@ def _add_messages(run: Run, sources: dict[int, list[Any]]) -> None:
         if message.role == "tool" and not message.earlier:
             answered_calls = min(answered_calls + 1, len(run.tool_calls))
         person_spoke = person_spoke or (message.role == "user" and not message.earlier)
-        sources[answered_calls].append(message.content)
+        is_system = message.role == "system" and message.content
+        sources[answered_calls].append(Instructions(message.content) if is_system else message.content)
         if message.images or message.content is None:
             sources[answered_calls].append(UNREADABLE)
     if not person_spoke:
