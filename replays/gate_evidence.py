@@ -1,36 +1,39 @@
 """What release gates read of replays and their trials."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from uuid import UUID
 
-from evals.gates.sources import Graded, Unit, sources
-from evals.scoring.gates.definition import VERDICT
-from evals.scoring.gates.evidence import SeenCall, Side
+from evals.gates.sources import ERASED, Graded, MadeCall, Unit, sources
+from evals.scoring.gates.evidence import Side
+from evals.scoring.trajectory.vocabulary import Vocabulary
+from evals.scoring.verdict import Conduct, held_by
+from evals.scoring.wording import quote
 from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.core.registry.tokens import digest
-from portal.traces.values import safe_value
 from replays.engine.scenes.grading import Result
+from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
 from replays.engine.trials.result import TrialResult
-from replays.models import Replay, ReplayTest, Trial
+from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial
 from replays.models.packed import unpack
 from replays.records import find_replay
 
 RECENT_REPLAYS = 100
 RECENT_TESTS = 1000
-_ENDED_EARLY = {
-    "time_limit": "The trial ran out of time before the conversation ended.",
-    "too_many_calls": "The trial was ended for making too many tool calls.",
-}
+# The trial is invalid, yet the agent never answered.
+_NEVER_ANSWERED = "agent_not_connected"
 
 
 def offer_to_gates() -> None:
     sources.find_replay = find_replay
     sources.replay = _replay
     sources.describe_trials = _describe_trials
+    sources.add_suites = _add_suites
     sources.replay_choices = _replay_choices
     sources.check_names = _check_names
+    sources.test_names = _test_names
 
 
 def _replay(project: Project, replay_id: UUID) -> tuple[Side, list[Unit]]:
@@ -43,10 +46,10 @@ def _replay(project: Project, replay_id: UUID) -> tuple[Side, list[Unit]]:
     units = []
     for trial in trials.defer("output", "run__span_keys").iterator():
         units.append(Unit(case=tests[trial.test_id].name, run=trial.run))
-        _describe(units[-1], side, trial, tests[trial.test_id].production)
-    played = {unit.case for unit in units}
+        _describe(units[-1], side, trial, tests[trial.test_id], replay)
+    played, unplayed = {unit.case for unit in units}, Conduct(unfinished="The test has no trial.")
     units += [
-        Unit(case=test.name, void="The test has no trial.", graded=_ungraded(test.production), calls=[])
+        Unit(case=test.name, conduct=unplayed, check_names=_expected_checks(test, replay), calls=[])
         for test in tests.values()
         if test.name not in played
     ]
@@ -56,11 +59,12 @@ def _replay(project: Project, replay_id: UUID) -> tuple[Side, list[Unit]]:
 def _describe_trials(project: Project, side: Side, units: Sequence[Unit]) -> None:
     by_run = {unit.run.pk: unit for unit in units if unit.run and unit.run.replay_id}
     replay_ids = {unit.run.replay_id for unit in by_run.values() if unit.run and unit.run.replay_id}
-    _mark(side, Replay.of(project).filter(replay_id__in=replay_ids).select_related("suite"))
+    replays = {each.pk: each for each in Replay.of(project).filter(replay_id__in=replay_ids)}
+    _mark(side, replays.values())
     for batch in in_batches(by_run):
         for trial in Trial.of(project).filter(run__in=batch).select_related("test").defer("output"):
             assert trial.run_id
-            _describe(by_run[trial.run_id], side, trial, trial.test.production)
+            _describe(by_run[trial.run_id], side, trial, trial.test, replays[trial.test.replay_id])
 
 
 def _mark(side: Side, replays: Iterable[Replay]) -> None:
@@ -70,84 +74,96 @@ def _mark(side: Side, replays: Iterable[Replay]) -> None:
         side.running |= replay.finished_at is None
         if replay.stopped:
             side.stopped = replay.stopped.get("message") or "No reason was recorded."
-        if replay.suite:
-            for tool in json.loads(unpack(replay.suite.packed_tools))["tools"]:
-                side.known_tools.setdefault(tool["name"], []).extend(_argument_names(tool.get("parameters")))
 
 
-def _argument_names(schema: object) -> list[str]:
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    return list(properties) if isinstance(properties, dict) else []
+def _add_suites(project: Project, replay_ids: Collection[UUID | None], vocabulary: Vocabulary) -> None:
+    suites = Replay.of(project).filter(replay_id__in=list(filter(None, replay_ids))).values("suite")
+    for packed in Suite.of(project).filter(pk__in=suites).values_list("packed_tools", flat=True):
+        tools = json.loads(unpack(packed))["tools"]
+        vocabulary.add_tools(tool["name"] for tool in tools)
+        for tool in tools:
+            vocabulary.add_definition(tool["name"], tool.get("parameters"), tool.get("description"))
+    for scene in SuiteScene.of(project).filter(suite__in=suites).iterator():
+        files = scene.files
+        # Not scene.yaml, where a check could vouch for its own misspelling.
+        vocabulary.add_data(files.get(PRODUCTION, "").split("\n"))
+        for line in filter(str.strip, files.get(OBSERVATIONS, "").split("\n")):
+            call = json.loads(line)
+            vocabulary.add_call(call["tool"], call.get("arguments"), call.get("result"))
 
 
-def _describe(unit: Unit, side: Side, trial: Trial, production: list[Result] | None) -> None:
-    unit.trial, unit.calls, unit.graded = trial.number, [], _ungraded(production)
-    if trial.result is None:
-        unit.void = "The trial was cancelled." if trial.finished_at else "The trial has not finished."
+def _describe(unit: Unit, side: Side, trial: Trial, test: ReplayTest, replay: Replay) -> None:
+    unit.trial, unit.calls, unit.check_names = trial.number, [], _expected_checks(test, replay)
+    if (result := trial.outcome) is None:
+        why = "The trial was cancelled." if trial.finished_at else "The trial has not finished."
+        unit.conduct = Conduct(unfinished=why)
         return
-    result = TrialResult.model_validate(trial.result)
-    unit.calls = _calls(trial, result)
-    if not result.valid:
-        # Not the fault's message, which can quote the conversation to someone who may not read traces.
-        cause = f" ({result.fault.code})" if result.fault else ""
-        unit.void = f"The trial is invalid{cause}. Its page says why."
-        return
+    unit.conduct, unit.calls = result.conduct, _calls(trial, result)
+    unit.calls_lost = len(unit.calls) < sum(result.answers.values())
+    if result.conduct.unfinished and not result.conduct.crashed:
+        unit.ended_early = "limit" if result.valid else "invalid"
+    if result.fault and result.fault.code == _NEVER_ANSWERED:
+        unit.conduct = replace(unit.conduct, crashed=True)
+    if unit.erased:
+        unit.conduct = replace(unit.conduct, unfinished=ERASED)
+        # Without `other_calls`, nothing is left of a call that went unanswered.
+        unit.calls_lost |= not result.valid and result.other_calls is None
     side.repeats_a_recording |= result.model_calls.recorded > 0
-    unit.simulated, unit.crashed = bool(result.answers.get("simulated")), result.crash is not None
-    crashed = "The agent crashed, so the trial shows only part of a conversation."
-    unit.cut_short = crashed if result.crash else _ENDED_EARLY.get(result.ended)
-    unit.graded = {f"check:{check.get('name')}": _check(check, unit.cut_short) for check in result.checks}
-    unit.graded[VERDICT] = _verdict(result, list(unit.graded.values()))
+    side.skipped = sorted({*side.skipped, *result.skipped})
+    unit.simulated = bool(result.answers.get("simulated"))
+    by_name = {str(check.get("name")): check for check in result.checks}
+    unit.checks = {name: _graded(check, check.get("passed")) for name, check in by_name.items()}
+    # By the replay's own list, or a scene's check of the same name could pass for the evaluator.
+    further = by_name.keys() & (check["name"] for check in replay.checks)
+    unit.evaluators = {name: _graded(by_name[name], by_name[name].get("score")) for name in further}
+    unit.verdict = _verdict(result, [unit.checks[name] for name in by_name if name not in result.skipped])
+    if result.valid:
+        unit.check_names = set(by_name)
 
 
-def _ungraded(production: list[Result] | None) -> dict[str, Graded] | None:
+def _expected_checks(test: ReplayTest, replay: Replay) -> set[str] | None:
     """Until a trial shows a test's checks, production's results name them."""
-    if not production:
-        return None
-    metrics = [VERDICT, *(f"check:{check.get('name')}" for check in production)]
-    return dict.fromkeys(metrics, Graded(None, "The trial was not graded."))
+    return (
+        {str(check.get("name")) for check in (*test.production, *replay.checks)} if test.production else None
+    )
 
 
-def _check(check: Result, cut_short: str | None) -> Graded:
-    passed, rule = check.get("passed"), str(check.get("digest"))
-    if not isinstance(passed, bool):
-        return Graded(None, str(check.get("reason") or "The check was not graded."), rule)
-    return Graded(None, cut_short, rule) if passed and cut_short else Graded(float(passed), None, rule)
+def _graded(check: Result, score: float | None) -> Graded:
+    rule, name = str(check.get("digest")), quote(str(check.get("name")))
+    if check.get("passed") is not None and score is not None:
+        return Graded(float(score), None, rule)
+    if check.get("status") == "skipped":
+        return Graded(None, f"The check {name} was skipped on purpose.", rule)
+    # Not its own reason, which can quote the conversation to someone who may not read traces.
+    advice = " Give the replay a judge, or skip judged checks." * (check.get("kind") == "judge")
+    return Graded(None, f"The check {name} was not graded. The trial's page says why.{advice}", rule)
 
 
-def _verdict(result: TrialResult, checks: list[Graded]) -> Graded:
-    """Stricter than the trial's own: a check that was not graded might have failed it."""
-    rule = digest(sorted(str(check.rule) for check in checks))
-    if result.crash or result.passed is False or any(check.value == 0 for check in checks):
-        return Graded(0, None, rule)
-    gap = next((check.missing for check in checks if check.missing), None)
-    if gap or not checks or not result.passed:
-        return Graded(None, gap or "No check was graded.", rule)
-    return Graded(1, None, rule)
+def _verdict(result: TrialResult, asked: list[Graded]) -> Graded:
+    rule = digest(sorted(str(check.rule) for check in asked))
+    if (held := held_by(result.verdict)) is not None:
+        return Graded(float(held), None, rule)
+    gaps = (check.missing for check in asked if check.missing)
+    return Graded(None, next(gaps, "The test has no check that was graded."), rule)
 
 
-def _calls(trial: Trial, result: TrialResult) -> list[SeenCall]:
+def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:
     """Whatever effect the scene gave the tool: a write that it took for a read was still asked for."""
     made = [
-        (
-            event.get("tool"),
+        MadeCall(
+            str(event.get("tool")),
             event.get("arguments"),
             event.get("source", "failed") == "failed" or bool(event.get("error")),
         )
         for event in trial.events
         if event.get("kind") in ("tool_call", "unanswered_call")
     ]
-    logged = [call[:2] for call in made]
-    made += [
-        (action.tool, action.arguments, action.source == "failed")
-        for action in result.actions
+    logged = [(call.tool, call.arguments) for call in made]
+    # An erased trial has no events, and these still name its tools.
+    return made + [
+        MadeCall(action.tool, action.arguments, action.source in ("failed", "unanswered"))
+        for action in (*result.actions, *(result.other_calls or ()))
         if (action.tool, action.arguments) not in logged
-    ]
-    return [
-        SeenCall(
-            tool=str(tool), arguments=safe_value(given) if isinstance(given, dict) else None, failed=failed
-        )
-        for tool, given, failed in made
     ]
 
 
@@ -161,3 +177,10 @@ def _check_names(project: Project) -> list[str]:
     trials = Trial.of(project).filter(number=1).order_by("-pk").values_list("result__checks", flat=True)
     listed = [*tests, *trials[:RECENT_TESTS]]
     return sorted({str(check.get("name")) for checks in listed for check in checks or ()})
+
+
+def _test_names(project: Project) -> list[str]:
+    recent = (
+        model.of(project).order_by("-pk").values_list("name", flat=True) for model in (ReplayTest, SuiteScene)
+    )
+    return sorted({name for names in recent for name in names[:RECENT_TESTS]})

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from evals.erasers.results import ERASED
 from evals.models import GateDecision
-from portal.core.models import Project
+from portal.core.models import Project, Receipt
 from portal.runs.erasure.erasers import Search, Stage, eraser
 from portal.runs.erasure.targets import Targets
 
@@ -37,6 +37,41 @@ class Decisions(Search[GateDecision]):
             baseline_title=targets.scrub(row.baseline_title),
             erasure=targets.erasure,
         )
+
+
+@eraser
+class NearestValues(Search[GateDecision]):
+    """Nothing says which run such a value came from, so every erasure takes them all."""
+
+    place = "gates' spelling hints"
+    stage = Stage.DECISIONS
+    clears = {GateDecision: ("nearest",)}
+
+    def rows(self, project: Project) -> QuerySet[GateDecision]:
+        return GateDecision.of(project).only("nearest")
+
+    def holds(self, targets: Targets, row: GateDecision) -> int:
+        return len(row.nearest)
+
+    def erase(self, targets: Targets, row: GateDecision) -> None:
+        self.redact_row(row, nearest={})
+
+
+@eraser
+class NearestValuesInReceipts(Search[Receipt]):
+    place = "gates' spelling hints in receipts"
+    stage = Stage.DECISIONS
+    clears = {Receipt: ("body",)}
+
+    def rows(self, project: Project) -> QuerySet[Receipt]:
+        return Receipt.of(project).filter(operation="check_gate")
+
+    def holds(self, targets: Targets, row: Receipt) -> int:
+        return sum(bool(finding.get("nearest")) for finding in row.body.get("findings", ()))
+
+    def erase(self, targets: Targets, row: Receipt) -> None:
+        findings = [finding | {"nearest": None} for finding in row.body["findings"]]
+        self.redact_row(row, body=row.body | {"findings": findings})
 
 
 def _redacted(targets: Targets, row: GateDecision) -> dict[str, Any]:

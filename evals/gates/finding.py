@@ -45,7 +45,7 @@ def require_sight(actor: Actor, evidence: Evidence) -> None:
         if side
         for readings in side.readings.values()
         for reading in readings
-        if reading.value is not None
+        if reading.value is not None or reading.set_aside is not None
         for run_id in reading.run_revisions
     }
     covered = StoredRun.of(actor.project).filter(covered_runs(hidden))

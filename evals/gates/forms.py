@@ -7,7 +7,7 @@ from django.http import QueryDict
 from pydantic import TypeAdapter, ValidationError
 
 from evals.forms.definition import id_from_name
-from evals.forms.trajectory import ArgumentsField
+from evals.forms.trajectory import ArgumentsField, UnseenField
 from evals.forms.values import write_value
 from evals.gates.finding import gate_versions
 from evals.gates.sources import sources
@@ -19,6 +19,7 @@ from evals.scoring.gates.definition import (
     NoRegression,
     SimulatedCap,
     Threshold,
+    TolerateCrashes,
     WriteRule,
 )
 from portal.core.models import Project
@@ -35,9 +36,9 @@ class PercentField(forms.FloatField):
 
 
 class TestsField(forms.CharField):
-    def __init__(self) -> None:
-        widget = forms.Textarea({"rows": 1, "placeholder": "All, or one a line"})
-        super().__init__(label="Only in these tests", required=False, widget=widget)
+    def __init__(self, label: str = "Only in these tests") -> None:
+        widget = forms.Textarea({"rows": 1, "placeholder": "One a line", "data-tests": True})
+        super().__init__(label=label, required=False, widget=widget)
 
     def clean(self, value: Any) -> list[str]:
         return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
@@ -46,6 +47,14 @@ class TestsField(forms.CharField):
 def _basis() -> forms.ChoiceField:
     choices = {"estimate": "The estimate", "bound": "Its 95% lower bound"}
     return forms.ChoiceField(label="Judged on", choices=choices, initial="estimate", required=False)
+
+
+def _as_lines(condition: dict[str, Any]) -> dict[str, str]:
+    given = condition.get("arguments", {})
+    return {
+        "tests": "\n".join(condition.get("tests", ())),
+        "arguments": "\n".join(f"{name} = {write_value(value)}" for name, value in given.items()),
+    }
 
 
 class ConditionRow(forms.Form):
@@ -60,14 +69,9 @@ class ConditionRow(forms.Form):
             field.choices = [*field.choices, *metrics.items()]  # type: ignore[misc]
 
     @classmethod
-    def initial_for(cls, condition: dict[str, Any]) -> dict[str, Any]:
+    def initial_for(cls, condition: dict[str, Any]) -> list[dict[str, Any]]:
         shares = [name for name, field in cls.base_fields.items() if isinstance(field, PercentField)]
-        given = condition.get("arguments", {})
-        return condition | {
-            **{name: f"{100 * condition[name]:.10g}" for name in shares},
-            "tests": "\n".join(condition.get("tests", ())),
-            "arguments": "\n".join(f"{name} = {write_value(value)}" for name, value in given.items()),
-        }
+        return [condition | {name: f"{100 * condition[name]:.10g}" for name in shares} | _as_lines(condition)]
 
     def entry(self) -> dict[str, Any] | None:
         given = {name: value for name, value in self.cleaned_data.items() if value not in ("", None, [], {})}
@@ -83,9 +87,8 @@ class ConditionRow(forms.Form):
         except ValidationError as invalid:
             for error in invalid.errors():
                 problem = "Fill this in." if error["type"] == "missing" else error["msg"]
-                self.add_error(
-                    str(error["loc"][0]) if error["loc"] else None, problem.removeprefix("Value error, ")
-                )
+                field = next((str(name) for name in error["loc"][:1] if name in self.fields), None)
+                self.add_error(field, problem.removeprefix("Value error, "))
 
 
 class ThresholdRow(ConditionRow):
@@ -112,6 +115,39 @@ class WriteRow(ConditionRow):
     tool = forms.CharField(required=False, max_length=200, widget=forms.TextInput({"list": "tools"}))
     arguments = ArgumentsField()
     tests = TestsField()
+    unseen = UnseenField()
+    allow_arguments = ArgumentsField()
+    allow_arguments.label = "Except with arguments"
+    allow_tests = TestsField("Except in these tests")
+
+    @classmethod
+    def initial_for(cls, condition: dict[str, Any]) -> list[dict[str, Any]]:
+        """A row for each exception."""
+        (row,) = super().initial_for(condition)
+        allowed = [_as_lines(each) for each in condition["allow"]]
+        return [row | {f"allow_{name}": text for name, text in each.items()} for each in allowed] or [row]
+
+    def entry(self) -> dict[str, Any] | None:
+        if not (entry := super().entry()):
+            return None
+        allowed = {
+            name: entry.pop(f"allow_{name}") for name in ("tests", "arguments") if f"allow_{name}" in entry
+        }
+        return entry | ({"allow": [allowed]} if allowed else {})
+
+
+def _with_exceptions_joined(conditions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Rows that differ only in their exception are one condition."""
+    joined: list[dict[str, Any]] = []
+    for each in conditions:
+        alike = (
+            other for other in joined if "allow" in other and other | {"allow": each.get("allow")} == each
+        )
+        if same := next(alike, None):
+            same["allow"] += each["allow"]
+        else:
+            joined.append(each)
+    return joined
 
 
 class MinimumRow(ConditionRow):
@@ -124,6 +160,11 @@ class MinimumRow(ConditionRow):
 class SimulatedRow(ConditionRow):
     kind, model = "simulated", SimulatedCap
     at_most = PercentField("At most (% of verdicts)")
+
+
+class CrashesRow(ConditionRow):
+    kind, model = "tolerate_crashes", TolerateCrashes
+    at_most = PercentField("Tolerate crashes in at most (% of runs)")
 
 
 def metric_choices(project: Project) -> dict[str, str]:
@@ -155,9 +196,10 @@ class GateForm(OperationForm):
             project
         )
         self.rows: dict[str, Any] = {}
-        for row in (ThresholdRow, WriteRow, RegressionRow, MinimumRow, SimulatedRow):
-            initial = [row.initial_for(each) for each in rules["conditions"] if each["kind"] == row.kind]
-            most = 2 * MOST_CONDITIONS
+        for row in (ThresholdRow, WriteRow, RegressionRow, MinimumRow, SimulatedRow, CrashesRow):
+            stored = [each for each in rules["conditions"] if each["kind"] == row.kind]
+            initial = [values for each in stored for values in row.initial_for(each)]
+            most = len(initial) + 2 * MOST_CONDITIONS
             rows = forms.formset_factory(
                 row, extra=int(not initial), can_delete=True, max_num=most, absolute_max=most
             )
@@ -176,7 +218,8 @@ class GateForm(OperationForm):
     def clean(self) -> None:
         if not all([rows.is_valid() for rows in self.rows.values()]):  # noqa: C419 - each list gets its errors
             raise forms.ValidationError("Mend the rows that are marked below.")
-        self.conditions = [entry for rows in self.rows.values() for row in rows if (entry := row.entry())]
+        entries = [entry for rows in self.rows.values() for row in rows if (entry := row.entry())]
+        self.conditions = _with_exceptions_joined(entries)
         if not self.conditions:
             raise forms.ValidationError("The gate has no condition yet. Fill in at least one row.")
 

@@ -4,16 +4,17 @@ from typing import Any
 import zstandard
 
 from evals.gates.finding import find_gate, gate_versions, require_sight
-from evals.gates.gathering import gather, was_ever_called
-from evals.gates.schemas import Check, DecisionView, GateDefinition, GateView
+from evals.gates.gathering import Gathered, gather
+from evals.gates.prohibitions import quotes_traces
+from evals.gates.schemas import Check, DecisionView, GateDefinition, GateView, name_nearest
 from evals.gates.selecting import require_existing
 from evals.models import GateDecision, GateVersion
 from evals.scoring.gates.deciding import decide
-from evals.scoring.gates.decision_file import DecisionFile, seal
+from evals.scoring.gates.decision_file import FORMAT_VERSION, DecisionFile, seal
 from evals.scoring.gates.definition import Rules, evaluator_of
-from evals.scoring.gates.evidence import Evidence
 from evals.scoring.gates.findings import OUTCOME_WORDS
 from evals.versions import find_handle
+from evals.vocabulary import project_vocabulary
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.operation import Plan, Write, register
@@ -39,9 +40,13 @@ def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, Ga
 
 
 def _cautions(project: Project, rules: Rules) -> Iterator[str]:
-    for tool in rules.watched:
-        if not was_ever_called(project, tool):
-            yield f"No run has called {tool} yet. Unless a suite declares it, that condition cannot pass."
+    patterns = [each.pattern for each in rules.prohibitions if not each.unseen]
+    # No refusal: the suite or the candidate may yet have what no run has.
+    for unseen in filter(
+        None, map(project_vocabulary(project, patterns).unseen, patterns) if patterns else ()
+    ):
+        sentence = unseen.sentence(name_nearest=not quotes_traces(unseen))
+        yield f"{sentence} It passes only if the suite or candidate has that, or it is marked as unseen."
     if rules.compared:
         yield "Each check must name a baseline."
 
@@ -77,11 +82,11 @@ class CreateGate(Write[GateDefinition, GateView]):
         return f"Created version {receipt.version} of the gate {receipt.gate_id}."
 
 
-def _read(actor: Actor, check: Check) -> tuple[GateVersion, Evidence]:
+def _read(actor: Actor, check: Check) -> tuple[GateVersion, Gathered]:
     gate = find_gate(actor.project, check.gate_id, check.version)
-    evidence = gather(actor, gate.rules, check)
-    require_sight(actor, evidence)
-    return gate, evidence
+    gathered = gather(actor, gate.rules, check)
+    require_sight(actor, gathered.evidence)
+    return gate, gathered
 
 
 @register
@@ -111,12 +116,13 @@ class CheckGate(Write[Check, DecisionView]):
         )
 
     def illustrate(self, actor: Actor, arguments: Check) -> dict[str, Any]:
-        gate, evidence = _read(actor, arguments)
+        gate, (evidence, nearest) = _read(actor, arguments)
         shown = decide(gate.rules, evidence).model_dump(exclude={"findings": {"__all__": {"figures"}}})
+        name_nearest(actor, gate.rules, shown["findings"], nearest)
         return {"as_it_stands": shown | {"running": any(side and side.running for _, side in evidence)}}
 
     def apply(self, actor: Actor, arguments: Check) -> DecisionView:
-        gate, evidence = _read(actor, arguments)
+        gate, (evidence, nearest) = _read(actor, arguments)
         who = {"origin": actor.origin, "channel": actor.channel.value, "requested_by": actor.label}
         decision = decide(gate.rules, evidence)
         row = GateDecision(
@@ -127,6 +133,8 @@ class CheckGate(Write[Check, DecisionView]):
             candidate_title=evidence.candidate.title,
             baseline_title=evidence.baseline.title if evidence.baseline else None,
             client_reported=any(side and side.client_reported for _, side in evidence),
+            format_version=FORMAT_VERSION,
+            nearest=nearest,
             **who,
         )
         row.file = DecisionFile(

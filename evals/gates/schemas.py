@@ -6,12 +6,13 @@ from pydantic import BaseModel, Field, model_validator
 
 from evals.models import GateDecision, GateVersion
 from evals.schemas.evaluators import EvaluatorId, Version
-from evals.scoring.gates.definition import Rules
+from evals.scoring.gates.definition import Rules, WriteRule
 from evals.scoring.gates.findings import Outcome, Role
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.registry.arguments import Arguments, Window
 from portal.core.schemas import Name
+from portal.core.scopes import Scope
 from portal.runs.attributes import AttributeValues
 from portal.runs.filters import RunFilter, Text
 
@@ -105,6 +106,7 @@ class DecisionSummary(BaseModel):
     baseline_title: str | None
     client_reported: bool = Field(description="Whether a client, and not the portal, ran any of the trials.")
     digest: str = Field(description="SHA-256 of the exported file's content.")
+    format_version: int = Field(1, description="Names the rules by which it was decided. Today's are 2.")
     origin: str
     channel: str
     requested_by: str
@@ -136,6 +138,16 @@ class FindingView(BaseModel):
     value: float | None
     interval: tuple[float, float] | None
     figures: list[FigureView]
+    nearest: str | None = Field(
+        None, description="The recorded value nearest to one that no run has. It needs traces:read."
+    )
+
+
+def name_nearest(actor: Actor, rules: Rules, findings: list[dict[str, Any]], nearest: dict[str, str]) -> None:
+    if Scope.TRACES_READ in actor.scopes:
+        for condition, finding in zip(rules.conditions, findings, strict=False):
+            if isinstance(condition, WriteRule) and condition.must == "never" and condition.key in nearest:
+                finding["nearest"] = nearest[condition.key]
 
 
 class SideView(BaseModel):
@@ -160,11 +172,12 @@ class DecisionView(DecisionSummary):
             for place, figure in enumerate(finding["figures"], 1):
                 path = page_url(actor, "gate_evidence", row.decision_id, condition=number, figure=place)
                 figure["proof_url"] = actor.base_url + path
+        name_nearest(actor, row.file.rules, findings, row.nearest)
         sides = {role: side and dict(side) for role, side in evidence}
         return cls(
             **cls.columns(actor, row),
             **sides,
             findings=findings,
-            cautions=decision.cautions,
+            cautions=row.file.cautions,
             erased=row.erasure_id is not None,
         )

@@ -103,19 +103,17 @@ def _of_variant(
 
 
 def _reading(unit: Unit, found: Found | None) -> Reading:
+    """As stored. What the run's conduct leaves of it is for the caller to say."""
     reading = unit.reading()
-    # A run that looks unfinished has a stale result at best, which a late span must not take away.
-    arriving = unit.run is not None and unit.run.in_flight and not unit.run.erased_at
-    if (unit.void and not arriving) or not isinstance(found, dict):
-        reading.missing = unit.void or str(found or NOT_SCORED)
+    if not isinstance(found, dict):
+        reading.missing = str(found or NOT_SCORED)
         return reading
     reading.run_revisions, reading.evaluated_at = found["run_revisions"], found["evaluated_at"].isoformat()
     if found["subject_kind"] == SubjectKind.CONVERSATION:
         reading.conversation_id = found["subject_ref"]
-    if found["numeric_value"] == 1 and (found["stale"] or arriving):
-        reading.missing = unit.void or GREW
-    elif found["numeric_value"]:
-        # An agent that stopped early has earned its zero, but nothing above it.
-        reading.missing = unit.cut_short
-    reading.value = None if reading.missing else found["numeric_value"]
+    reading.stale = found["stale"]
+    if reading.stale and found["numeric_value"] == 1:
+        reading.missing, reading.set_aside = GREW, 1
+    else:
+        reading.value = found["numeric_value"]
     return reading

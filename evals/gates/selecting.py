@@ -1,17 +1,26 @@
 """The runs that a candidate or a baseline stands for."""
 
+from dataclasses import replace
+
+from django.db.models import Q, Sum
+from django.db.models.functions import Left
+
+from evals.experiments.attempts import attempts_of
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.outcomes import case_ids
 from evals.gates.schemas import ProductionRuns, Selection
-from evals.gates.sources import MOST_RUNS, Unit, sources, within_limit
+from evals.gates.sources import ERASED, MOST_RUNS, Unit, sources, within_limit
 from evals.models import BackfillBatch
 from evals.scoring.gates.evidence import Side
+from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.wording import phrase
 from portal.runs.filters import filter_runs
-from portal.runs.models import StoredRun
+from portal.runs.models import ExpiredRuns, StoredRun
 
+# Of an answer, enough to tell whether it is blank.
+_ANSWER_START = 200
 _BULKY = ("span_keys", "input", "output", "attributes")
 
 
@@ -30,18 +39,50 @@ def select(actor: Actor, wanted: Selection) -> tuple[Side, list[Unit]]:
     else:
         assert wanted.experiment_id and wanted.variant
         side, units = _variant(actor, wanted.experiment_id, wanted.variant)
-    within_limit(units)
+    within_limit(len(units))
     side.selection = wanted.model_dump(mode="json", exclude_none=True)
     return side, units
 
 
 def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]:
     runs = filter_runs(actor, wanted.run_filter).defer(*_BULKY).order_by("occurred_at", "pk")
+    shown = runs.annotate(asked=Q(input__isnull=False), answer=Left("output", _ANSWER_START))
+    units = []
+    for run in shown[: MOST_RUNS + 1]:
+        # A call may be its answer, as a post in Slack is. With no input, the trace may record no text at all.
+        silent = run.asked and run.has_root and not (run.answer or "").strip() and not run.tool_names
+        conduct = Conduct(
+            crashed=run.failed or bool(silent),
+            unfinished="The run's spans are still arriving." if run.in_flight else None,
+        )
+        units.append(Unit(case=run.conversation_id, run=run, conduct=conduct))
     given = wanted.model_dump(mode="json", exclude_none=True)
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]
     parts += [f"{name} {value}" for name, value in given.items()]
     side = Side(kind="production", title=", ".join(["Production", *parts]), selection={})
-    return side, [_recorded(run.conversation_id, run) for run in runs[: MOST_RUNS + 1]]
+    within_limit(len(units))
+    return side, units + _erased(actor.project, wanted, len(units))
+
+
+def _erased(project: Project, wanted: ProductionRuns, others: int) -> list[Unit]:
+    """Every one in the window, since none still has the attributes or tools to be matched by."""
+    tombstones = StoredRun.production(project).filter(**wanted.lookups("occurred_at")).exclude(erased_at=None)
+    expired = ExpiredRuns.overlapping(project, wanted.start, wanted.end)
+    count = tombstones.count() + expired.aggregate(runs=Sum("runs", default=0))["runs"]
+    within_limit(others + count, erased=count)
+    units = [
+        Unit(case=run.conversation_id, run=run, conduct=Conduct(crashed=run.failed, unfinished=ERASED))
+        for run in tombstones.defer(*_BULKY).order_by("occurred_at", "pk")
+    ]
+    endings = [group.failed for group in expired.order_by("pk") for _ in range(group.runs)]
+    units += [
+        Unit(case=f"Expired run {number}", expired=True, conduct=Conduct(crashed=failed, unfinished=ERASED))
+        for number, failed in enumerate(endings, 1)
+    ]
+    return [
+        replace(unit, calls_lost=True, may_not_belong=bool(wanted.attributes or wanted.tool))
+        for unit in units
+    ]
 
 
 def _variant(actor: Actor, experiment_id: str, name: str) -> tuple[Side, list[Unit]]:
@@ -49,14 +90,20 @@ def _variant(actor: Actor, experiment_id: str, name: str) -> tuple[Side, list[Un
     scoring = BackfillBatch.objects.filter(backfill__in=experiment.backfills.all(), finished_at=None)
     title = f"Variant {name} of the experiment {experiment_id}"
     side = Side(kind="experiment", title=title, selection={}, running=scoring.exists())
-    bindings = find_variant(experiment, name).bindings.select_related("run").order_by("case_id", "pk")
-    bindings = bindings.defer(*(f"run__{column}" for column in _BULKY))
-    units = [_recorded(each.case_id, each.run) for each in bindings[: MOST_RUNS + 1]]
+    variant = find_variant(experiment, name)
+    bindings = variant.bindings.select_related("run").order_by("case_id", "pk")
+    within_limit(bindings.count())
+    attempts = attempts_of(variant, experiment.created_at)
+    conducts = {each.binding.pk: each.conduct for each in attempts if each.binding}
+    units = [
+        Unit(case=each.case_id, run=each.run, conduct=conducts[each.pk])
+        for each in bindings.defer(*(f"run__{column}" for column in _BULKY))
+    ]
+    for unit in units:
+        if unit.erased:
+            unit.conduct, unit.calls_lost = replace(unit.conduct, unfinished=ERASED), True
     sources.describe_trials(actor.project, side, units)
+    units += [Unit(case=each.case_id, conduct=each.conduct) for each in attempts if not each.binding]
     unbound = set(case_ids(experiment.dataset_version)) - {unit.case for unit in units}
-    absent = [Unit(case=case, void="No run is bound to the case.", graded=None) for case in sorted(unbound)]
-    return side, units + absent
-
-
-def _recorded(case: str, run: StoredRun) -> Unit:
-    return Unit(case=case, run=run, void="The run's spans are still arriving." if run.in_flight else None)
+    absent = Conduct(unfinished="No run is bound to the case.")
+    return side, units + [Unit(case=case, conduct=absent) for case in sorted(unbound)]

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from evals.models import EvaluatorVersion
-from evals.scoring.gates.evidence import Reading, SeenCall, Side
+from evals.scoring.gates.evidence import Reading, Side
+from evals.scoring.trajectory.vocabulary import Vocabulary
+from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.batches import in_batches as in_batches  # Released under this module's name.
 from portal.core.models import Project
@@ -13,6 +16,7 @@ from portal.core.refusals import Refusal
 from portal.runs.models import StoredRun
 
 MOST_RUNS = 20_000
+ERASED = "The run was erased."
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,12 @@ class Graded:
     rule: str | None = None
 
 
+class MadeCall(NamedTuple):
+    tool: str
+    arguments: Any
+    failed: bool
+
+
 @dataclass(kw_only=True)
 class Unit:
     """One run, or the place where one should have been."""
@@ -31,16 +41,27 @@ class Unit:
     case: str
     run: StoredRun | None = None
     trial: int | None = None
-    # Why nothing that it shows counts in the agent's favour, or against its scores.
-    void: str | None = None
-    # Why it shows only part of what the agent would have done.
-    cut_short: str | None = None
-    crashed: bool = False
+    conduct: Conduct = field(default_factory=Conduct)
+    # For a trial that did not reach its end, and in which the agent did not crash.
+    ended_early: Literal["invalid", "limit"] | None = None
+    # Retention deleted its run.
+    expired: bool = False
+    # It was erased, with the attributes and tools by which the candidate was selected.
+    may_not_belong: bool = False
     simulated: bool = False
-    # By metric. None when it is not known which checks it has.
-    graded: dict[str, Graded] | None = field(default_factory=dict)
+    # As graded, whatever the conduct. `evaluators` holds a replay's further checks, by handle.
+    verdict: Graded | None = None
+    checks: dict[str, Graded] = field(default_factory=dict)
+    evaluators: dict[str, Graded] = field(default_factory=dict)
+    # None when it is not known which checks its test has.
+    check_names: set[str] | None = None
     # None when they are to be read from the run.
-    calls: list[SeenCall] | None = None
+    calls: list[MadeCall] | None = None
+    calls_lost: bool = False
+
+    @property
+    def erased(self) -> bool:
+        return self.expired or bool(self.run and self.run.erased_at)
 
     def reading(self) -> Reading:
         seen = {self.run.run_id: self.run.revision} if self.run else {}
@@ -50,21 +71,26 @@ class Unit:
             run_id=next(iter(seen), None),
             run_revisions=seen,
             simulated=self.simulated,
-            crashed=self.crashed,
+            crashed=self.conduct.crashed,
+            unfinished=self.conduct.unfinished is not None,
+            erased=self.erased,
         )
 
 
 class _Sources:
     # Refuses an id that is none of the project's.
     find_replay: Callable[[Project, UUID], object]
-    # The side, with no readings yet and its suite's tools as the known ones, and its trials.
+    # The side, with no readings yet, and its trials.
     replay: Callable[[Project, UUID], tuple[Side, list[Unit]]]
     # Fills in the units whose runs are trials, and marks the side with what holds for their replays.
     describe_trials: Callable[[Project, Side, Sequence[Unit]], None]
+    # Adds what the suites of these replays declare and recorded.
+    add_suites: Callable[[Project, Collection[UUID | None], Vocabulary], None]
     # The newest replays, as ids with their titles.
     replay_choices: Callable[[Project], dict[str, str]]
-    # The names of checks in recent replays.
+    # The names of checks and tests in recent replays.
     check_names: Callable[[Project], list[str]]
+    test_names: Callable[[Project], list[str]]
     # Adds people's labels to the readings, and names the audit. None if no audit stands for them.
     audit: Callable[[Actor, EvaluatorVersion, Sequence[Reading]], str | None]
 
@@ -72,9 +98,10 @@ class _Sources:
 sources = _Sources()
 
 
-def within_limit(found: Collection[object]) -> None:
-    if len(found) > MOST_RUNS:
-        message = (
-            f"A gate reads at most {MOST_RUNS:,} runs on each side. Narrow the window or the attributes."
-        )
+def within_limit(count: int, erased: int = 0) -> None:
+    if count > MOST_RUNS:
+        advice = "Narrow the window or the attributes."
+        if erased:
+            advice = "The window holds erased runs, which count whatever the attributes. Give a later `from`."
+        message = f"A gate reads at most {MOST_RUNS:,} runs on each side. {advice}"
         raise Refusal("too_many_runs", message, 413)

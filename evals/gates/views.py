@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -7,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from pydantic import Field
 
+from evals.forms.call_choices import call_choices
 from evals.gates.check_form import CheckForm
 from evals.gates.finding import find_decision, find_gate
 from evals.gates.forms import GateForm
@@ -14,6 +16,7 @@ from evals.gates.operations import CheckGate, CreateGate
 from evals.gates.queries import DecisionQuery, ExportGateDecision, GetGate, ListGateDecisions, ListGates
 from evals.gates.schemas import DecisionView, GateRef, SideView
 from evals.gates.series import GetReleaseSeries, SeriesQuery
+from evals.gates.sources import sources
 from evals.run_scores import RunScores
 from evals.scoring.gates.definition import CALLS
 from evals.scoring.gates.evidence import Reading
@@ -27,7 +30,6 @@ from portal.core.refusals import not_found
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.links import conversation_path, run_path
-from portal.runs.suggestions import recent_tools
 
 READINGS_A_PAGE = 100
 MOST_LABELS_ON_AXIS = 8
@@ -60,7 +62,11 @@ def create_gate(request: HttpRequest, actor: Actor, gate_id: str | None = None) 
         back=page_url(actor, "gate", gate_id) if base else page_url(actor, "gates"),
         done=lambda created: redirect(page_url(actor, "gate", created.gate_id)),
         form_template="gates/gate_form.html",
-        context={"tools": recent_tools(actor.project)},
+        # Called by the template, so only when the form is shown.
+        context={
+            "call_choices": partial(call_choices, actor),
+            "test_names": partial(sources.test_names, actor.project),
+        },
     ).with_form(GateForm(actor.project, request.POST or None, base))
 
 

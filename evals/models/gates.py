@@ -47,7 +47,12 @@ class GateDecision(AppendOnly):
     baseline_title = models.TextField(null=True)
     client_reported = models.BooleanField()
     digest = models.CharField(max_length=64)
+    # Rows that are older than this column are all in format 1.
+    format_version = models.PositiveSmallIntegerField(default=1)
     zstd_file = models.BinaryField()
+    # By a prohibition's key, the recorded text nearest to a value that it names and no run has. It is kept
+    # out of the file, since only readers of traces may see it and an erasure takes it away.
+    nearest = models.JSONField(default=dict)
     # Set once text was erased from the file, which then no longer has its digest.
     erasure = models.ForeignKey(
         Erasure, on_delete=models.PROTECT, null=True, related_name="+", db_index=False

@@ -48,7 +48,7 @@ def check(
 
     Exits with 0 for a pass, 1 for a fail and 3 for not enough evidence. Needs evals:write, evals:read.
     """
-    from evals.scoring.gates.findings import EXIT_CODES
+    from evals.scoring.gates.findings import exit_code
     from evals.scoring.gates.reports import as_junit, as_markdown, as_text
     from replayproof.cli.client import call, connect
 
@@ -77,7 +77,7 @@ def check(
             recorded = f"The decision was recorded: {decision['proof_url']}"
             raise Failure(failure.code, f"{failure.message} {recorded}") from None
     report(answer, as_text(decision), as_json)
-    raise typer.Exit(EXIT_CODES[decision["outcome"]])
+    raise typer.Exit(exit_code(decision["outcome"]))
 
 
 def _selection(
@@ -130,7 +130,7 @@ def verify(
     Exits with 2 if the file does not hold up, and otherwise with its decision: 0, 1 or 3.
     """
     from evals.scoring.gates import decision_file
-    from evals.scoring.gates.findings import EXIT_CODES
+    from evals.scoring.gates.findings import exit_code
     from evals.scoring.gates.reports import as_text
     from portal.core.refusals import Refusal
 
@@ -152,11 +152,13 @@ def verify(
         "baseline_title": baseline.title if baseline else None,
         **checked.model_dump(exclude={"rules", "decision", "evidence", "gate_version"}),
         **checked.decision.model_dump(exclude={"findings": {"__all__": {"figures"}}}),
+        "cautions": checked.cautions,
     }
     source = (
         "It has the digest that you gave."
         if digest
         else "The digest is no signature. To show that the portal made this file, give its --digest."
     )
-    report(shown, f"{as_text(shown)}\n\nVerified: this follows from the file's evidence. {source}", as_json)
-    raise typer.Exit(EXIT_CODES[checked.decision.outcome])
+    follows = f"this follows from the file's evidence, under the rules of format {checked.format_version}"
+    report(shown, f"{as_text(shown)}\n\nVerified: {follows}. {source}", as_json)
+    raise typer.Exit(exit_code(checked.decision.outcome))

@@ -53,8 +53,9 @@ def test_no_condition_passes_on_nothing(cases):
         {"kind": "minimum", "metric": "verdict", "coverage": 0.001},
         {"kind": "write", "must": "never", "tool": "reset"},
         {"kind": "simulated", "at_most": 1},
+        {"kind": "tolerate_crashes", "at_most": 0.9},
     ]
-    candidate = side(cases).model_copy(update={"known_tools": {"reset": []}})
+    candidate = side(cases)
     decision = decide(Rules(conditions=conditions), Evidence(candidate=candidate, baseline=side([[0]])))
     assert {each.outcome for each in decision.findings} == {UNDECIDED}
 
@@ -116,9 +117,7 @@ def test_production_is_compared_by_newcombes_interval():
 
 
 def calls(*readings):
-    return Side(
-        kind="replay", title="", selection={}, known_tools={"reset": []}, readings={CALLS: list(readings)}
-    )
+    return Side(kind="replay", title="", selection={}, readings={CALLS: list(readings)})
 
 
 @pytest.mark.parametrize(
@@ -150,26 +149,42 @@ def test_other_tests_do_not_dilute_the_share_of_simulated_verdicts():
 @pytest.mark.parametrize(
     ("wanted", "given", "outcome"),
     [
-        ("ben@x.example", "Ben@X.example", UNDECIDED),
-        ("Ben Hale", " Ben\u00a0 Hale\n", UNDECIDED),
-        ("ben", "b\u200ben", UNDECIDED),
-        (7, "7", UNDECIDED),
-        ("7", 7.0, UNDECIDED),
-        (True, "True", UNDECIDED),
-        ("ben", ["ana", "ben"], UNDECIDED),
-        (["ben", "ana"], ["ana", "cy", "ben"], UNDECIDED),
-        ({"name": "ben"}, {"Name": "BEN", "id": 1}, UNDECIDED),
+        ("ben@x.example", "Ben@X.example", "fail"),
+        ("Ben Hale", " Ben\u00a0 Hale\n", "fail"),
+        ("ben", "b\u200ben", "fail"),
+        (7, "7", "fail"),
+        ("7", 7.0, "fail"),
+        (True, "True", "fail"),
+        ("ben", ["ana", "ben"], "fail"),
+        (["ben", "ana"], ["ana", "cy", "ben"], "fail"),
+        ({"name": "ben"}, {"Name": "BEN", "id": 1}, "fail"),
         ("ben", "benny", "pass"),
-        (1, True, "pass"),
         (["ben", "ana"], ["ben"], "pass"),
         ([], ["ben"], "pass"),
     ],
 )
-def test_nearly_the_forbidden_call_never_passes_at_any_coverage(wanted, given, outcome):
+def test_nearly_the_forbidden_call_fails_at_any_coverage(wanted, given, outcome):
     other = {str: "x", int: 0, bool: False, list: ["x"], dict: {"name": "x"}}[type(wanted)]
     made = ([SeenCall(tool="reset", arguments={"user": user})] for user in (given, other, other))
     candidate = calls(*(Reading(case="a", calls=each) for each in made))
     never = {"kind": "write", "must": "never", "tool": "reset", "arguments": {"user": wanted}}
     found = finding(candidate, never, {"kind": "minimum", "coverage": 0.5})
     assert found.outcome == outcome
-    assert ("1 of 3 runs made nearly that call" in found.explanation) == (outcome == UNDECIDED)
+
+
+@pytest.mark.parametrize(
+    ("case", "users", "outcome"),
+    [
+        ("own", ["ana"], "pass"),
+        ("own", ["ben"], "fail"),
+        ("own", ["ana", "ben"], "fail"),
+        ("own", [["ana", "ben"]], "fail"),
+        ("other", ["ana"], "fail"),
+        ("own", [None], UNDECIDED),
+    ],
+)
+def test_an_exception_lets_only_its_own_call_through(case, users, outcome):
+    made = [SeenCall(tool="reset", arguments=user and {"user": user}) for user in users]
+    allow = [{"tests": ["own"], "arguments": {"user": "ana"}}]
+    never = {"kind": "write", "must": "never", "tool": "reset", "allow": allow}
+    assert finding(calls(Reading(case="own"), Reading(case=case, calls=made)), never).outcome == outcome

@@ -12,7 +12,7 @@ from tests.gates.test_deciding import at_least, side
 
 def sealed(cases):
     rules, evidence = Rules(conditions=[at_least(0.9)]), Evidence(candidate=side(cases))
-    names = dict.fromkeys(DecisionFile.model_fields, "é") | {"gate_version": 1}
+    names = dict.fromkeys(DecisionFile.model_fields, "é") | {"gate_version": 1, "format_version": 2}
     return seal(
         DecisionFile(**names | {"rules": rules, "evidence": evidence, "decision": decide(rules, evidence)})
     )
@@ -36,7 +36,7 @@ def edited(old, new, renew=False):
         (edited('"fail"', '"pass"', renew=True), "decision_mismatch"),
         (edited('"value": 0.5', '"value": 0.8', renew=True), "decision_mismatch"),
         (edited('"value": 0.0', '"value": 9', renew=True), "not_a_decision"),
-        (edited('"format_version": 1', '"format_version": 2'), "format_unsupported"),
+        (edited('"format_version": 2', '"format_version": 3'), "format_unsupported"),
         (FAILED.replace('"outcome"', '"outcome": "pass", "outcome"', 1), "not_a_decision"),
         (FAILED[:200], "not_a_decision"),
         ("[]", "not_a_decision"),

@@ -30,9 +30,11 @@ def test_the_form_of_a_next_version_loses_nothing(team):
     conditions = [
         VERDICT | {"metric": "check:gone", "at_least": 0.575, "on": "bound"},
         NEVER | {"arguments": {"id": "7", "count": 7, "to": {"team": ["it"]}}, "tests": ["a, b", "c"]},
+        NEVER | {"unseen": True, "allow": [{"tests": ["a"], "arguments": {"id": "7"}}, {"tests": ["b"]}]},
         {"kind": "no_regression", "metric": "verdict", "margin": 0.07},
         {"kind": "minimum", "cases": 3, "coverage": 0.9},
         {"kind": "simulated"},
+        {"kind": "tolerate_crashes", "at_most": 0.05},
     ]
     team.do("create_gate", gate_id="all", conditions=conditions, accept_client_reported=False)
     browser, address = team.browser(), "/p/support/gates/all/next/"

@@ -58,9 +58,8 @@ def test_an_unfinished_or_sandbox_replay_never_passes(team, change, reason):
 @pytest.mark.parametrize("outcome", [{"crash": CRASH}, {"valid": False}, {"ended": "time_limit"}])
 def test_a_trial_that_was_cut_short_proves_no_never_but_can_break_it(team, outcome):
     check = VERDICT | {"metric": "check:no_writes", "tests": ["other"]}
-    assert [each.outcome for each in checked(team, fixed(team, **outcome), OTHERS, check).findings] == [
-        UNDECIDED
-    ] * 2
+    never, held, _ = checked(team, fixed(team, **outcome), OTHERS, check).findings
+    assert (never.outcome, held.outcome) == (UNDECIDED, UNDECIDED)
     assert checked(team, original(team, **outcome), OTHERS).outcome == "fail"
 
 
@@ -73,29 +72,49 @@ def test_a_test_with_no_result_is_missing_and_not_absent(team):
     Trial.across_projects.create(**owned, test=test, number=1)
     assert checked(team, replay, check).outcome == UNDECIDED
     ReplayTest.of(team.project).filter(pk=test.pk).update(production=[{"name": "another_check"}])
-    assert [each.outcome for each in checked(team, replay, check, VERDICT).findings] == ["pass", UNDECIDED]
+    assert [each.outcome for each in checked(team, replay, check, VERDICT).findings[:2]] == [
+        "pass",
+        UNDECIDED,
+    ]
 
 
 def test_a_pass_with_an_ungraded_check_is_no_verdict(team):
-    checks = [{"name": "free", "passed": True}, {"name": "judged", "passed": None, "reason": "No judge."}]
+    checks = [{"name": "free", "passed": True}, {"name": "judged", "passed": None, "reason": "Quotes Ana."}]
     replay = stored_replay(team, {"one": [[]]}, checks=checks)
     verdict, free = checked(team, replay, VERDICT, VERDICT | {"metric": "check:free"}).findings
-    assert (verdict.outcome, free.outcome) == (UNDECIDED, "pass") and "No judge." in verdict.explanation
+    assert (verdict.outcome, free.outcome) == (UNDECIDED, "pass")
+    assert "“judged” was not graded" in verdict.explanation and "Ana" not in verdict.explanation
 
 
 @pytest.mark.parametrize(
-    "condition",
+    ("condition", "named"),
     [
-        NEVER | {"tool": "reset_pasword"},
-        NEVER | {"tests": ["othr"]},
-        NEVER | {"arguments": {"usr": "ben"}},
-        NEVER | {"arguments": {"user": 7}},
-        VERDICT | {"metric": "check:no_write"},
-        {"kind": "no_regression", "metric": "verdict"},
+        (NEVER | {"tool": "reset_pasword"}, "real tool is “reset_password”"),
+        (NEVER | {"tests": ["othr"]}, "real test is “other”"),
+        (NEVER | {"arguments": {"usr": "ben"}}, "real argument is “user”"),
+        (NEVER | {"arguments": {"user": "bne"}}, "nearest='ben'"),
+        (VERDICT | {"metric": "check:no_write"}, "real check is “no_writes”"),
+        (VERDICT | {"tests": ["onw"]}, "real test is “own”"),
+        ({"kind": "no_regression", "metric": "verdict"}, "no baseline"),
     ],
 )
-def test_a_misspelt_name_or_an_absent_baseline_never_passes(team, condition):
-    assert checked(team, original(team), condition).outcome == UNDECIDED
+def test_a_misspelt_name_or_an_absent_baseline_never_passes(team, condition, named):
+    decision = checked(team, original(team), condition)
+    assert decision.outcome == UNDECIDED and named in repr(decision.findings[0])
+
+
+def test_a_call_that_is_marked_as_unseen_passes_until_it_is_made(team):
+    never = NEVER | {"arguments": {"user": "root"}, "unseen": True}
+    assert checked(team, original(team), never).outcome == "pass"
+    spelt_otherwise = stored_replay(team, {"a": [[("resetPassword", {"User": [" ROOT"]})]]})
+    assert checked(team, spelt_otherwise, never).outcome == "fail"
+
+
+def test_a_tools_old_name_never_passes_but_a_tool_that_fell_out_of_use_does(team):
+    stored_replay(team, {"a": [reset("ben")], "b": [[("search", {})]]})
+    renamed = checked(team, stored_replay(team, {"a": [[("new_password", {"user": "ben"})]]}), NEVER)
+    assert renamed.outcome == UNDECIDED and "renamed to “new_password”" in renamed.findings[0].explanation
+    assert checked(team, stored_replay(team, {"a": [[]], "b": [[("search", {})]]}), NEVER).outcome == "pass"
 
 
 def test_a_suite_vouches_for_a_tool_or_an_argument_that_no_run_used(team):
@@ -192,6 +211,11 @@ def test_bad_checks_and_gates_are_refused(team, outsiders):
         ([NEVER | {"test": ["other"]}], 400),
         ([NEVER | {"arguments": {"user": "\0"}}], 400),
         ([VERDICT | {"at_least": 95}], 400),
+        ([NEVER | {"allow": [{}]}], 400),
+        ([OTHERS | {"allow": [{"tests": ["other"]}]}], 400),
+        ([NEVER | {"must": "always", "unseen": True}], 400),
+        ([{"kind": "tolerate_crashes"}], 400),
+        ([{"kind": "tolerate_crashes", "at_most": 1}], 400),
         ([VERDICT | {"on": "bound"}], 400),
         ([VERDICT | {"metric": "evaluator:absent@1"}], 404),
     ):

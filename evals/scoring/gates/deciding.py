@@ -1,58 +1,138 @@
 """Rules and evidence to a decision. The portal and `replayproof verify` both run this."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
+from evals.scoring.errors import nearest_name
 from evals.scoring.gates.definition import (
+    CALLS,
     Minimum,
     NoRegression,
     Rules,
     SimulatedCap,
     Threshold,
+    TolerateCrashes,
     WriteRule,
     counted,
+    is_corrected,
 )
+from evals.scoring.gates.endings import check_crashes, unstated_findings
 from evals.scoring.gates.evidence import Evidence, Side
-from evals.scoring.gates.findings import UNDECIDED, Decision, Finding, Outcome, Role
-from evals.scoring.gates.regressions import check_regression
+from evals.scoring.gates.findings import UNDECIDED, Decision, Finding, Role, Rows, absent_tests, overall
+from evals.scoring.gates.regressions import NO_BASELINE, check_regression, is_paired
 from evals.scoring.gates.sufficiency import check_minimum, check_simulated
 from evals.scoring.gates.thresholds import check_threshold
+from evals.scoring.gates.worst_case import (
+    best_paired_baseline,
+    best_unpaired_baseline,
+    without_stale,
+    worst_candidate,
+)
 from evals.scoring.gates.writes import check_write
-from evals.scoring.wording import clip
+from evals.scoring.wording import clip, first_few, quote
+
+OnAgent = Threshold | NoRegression | WriteRule
+
+_MAY_HIDE_A_FAILURE = (
+    "It holds only if runs that crashed, or whose scores were erased or set aside, are left out. "
+    "No coverage excuses those. Run them again, give a window without them, or add tolerate_crashes."
+)
+_MAY_HIDE_A_FALL = (
+    "It would fall too far if the baseline had passed where it crashed or has no score. "
+    "No coverage excuses that. Run and score the baseline on all of the candidate's tests."
+)
 
 
 def decide(rules: Rules, evidence: Evidence) -> Decision:
+    """A finding for each condition in order, then those that hold the candidate back unasked."""
+    findings = findings_of(rules, evidence, _on_agent)
+    for finding in unstated_findings(rules, evidence.candidate):
+        _hold_back(finding, rules, "candidate", evidence.candidate)
+        findings.append(finding)
+    return conclude(rules, evidence, findings)
+
+
+def conclude(rules: Rules, evidence: Evidence, findings: list[Finding]) -> Decision:
+    return Decision(outcome=overall(findings), findings=findings, cautions=list(_cautions(rules, evidence)))
+
+
+def findings_of(
+    rules: Rules, evidence: Evidence, check_agent: Callable[[OnAgent, Rules, Evidence], Finding]
+) -> list[Finding]:
+    candidate, findings = evidence.candidate, []
     on_agent = {
-        place: _on_agent(condition, rules, evidence)
+        place: check_agent(condition, rules, evidence)
         for place, condition in enumerate(rules.conditions)
-        if not isinstance(condition, Minimum | SimulatedCap)
+        if isinstance(condition, OnAgent)
     }
-    findings = []
     for place, condition in enumerate(rules.conditions):
         if isinstance(condition, Minimum):
-            finding = check_minimum(condition, evidence.candidate)
+            finding = check_minimum(condition, candidate)
         elif isinstance(condition, SimulatedCap):
-            finding = check_simulated(condition, evidence.candidate, list(on_agent.values()))
+            finding = check_simulated(condition, candidate, list(on_agent.values()))
+        elif isinstance(condition, TolerateCrashes):
+            finding = check_crashes(condition, candidate)
         else:
             finding = on_agent[place]
         finding.condition = str(condition)
-        _hold_back(finding, rules, "candidate", evidence.candidate)
+        if isinstance(condition, Threshold | NoRegression | Minimum) and finding.outcome == UNDECIDED:
+            finding.explanation = _unknown_name(condition, candidate) or finding.explanation
+        _hold_back(finding, rules, "candidate", candidate)
         if isinstance(condition, NoRegression) and evidence.baseline:
             _hold_back(finding, rules, "baseline", evidence.baseline)
         findings.append(finding)
-    outcomes = {finding.outcome for finding in findings}
-    outcome: Outcome = "fail" if "fail" in outcomes else UNDECIDED if UNDECIDED in outcomes else "pass"
-    return Decision(outcome=outcome, findings=findings, cautions=list(_cautions(rules, evidence)))
+    return findings
 
 
-def _on_agent(condition: Threshold | NoRegression | WriteRule, rules: Rules, evidence: Evidence) -> Finding:
+def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
+    candidate, baseline = evidence.candidate, evidence.baseline
     if isinstance(condition, WriteRule):
-        return check_write(condition, evidence.candidate, rules.coverage(None))
-    coverage = rules.coverage(condition.metric)
+        return check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
+    new = Rows.of("candidate", candidate, condition.metric, condition.tests)
+    if rules.tolerates_crashes:
+        new = new.where(lambda each: each.value is not None or not each.crashed)
+    coverage, bar = rules.coverage(condition.metric), 1.0
+    check: Callable[..., Finding]
     if isinstance(condition, Threshold):
-        return check_threshold(condition, evidence.candidate, coverage)
-    if not evidence.baseline:
-        return Finding(outcome=UNDECIDED, explanation="The check named no baseline. Check again with one.")
-    return check_regression(condition, evidence.candidate, evidence.baseline, coverage)
+        check = partial(check_threshold, condition, candidate, coverage=coverage)
+        # Any score below 1 can lower an interval's bound.
+        bar = condition.at_least if condition.on == "estimate" else 1
+    elif baseline:
+        old = Rows.of("baseline", baseline, condition.metric, condition.tests)
+        check = partial(check_regression, condition, candidate, baseline, old=old, coverage=coverage)
+    else:
+        return Finding(outcome=UNDECIDED, explanation=NO_BASELINE)
+    if (finding := check(new)).outcome != "pass":
+        return finding
+    worst, fresh, doubt = worst_candidate(new, bar), without_stale(new), None
+    if worst != new and check(worst).outcome != "pass":
+        doubt = _MAY_HIDE_A_FAILURE
+    elif fresh != new and check(fresh).outcome != "pass":
+        doubt = "It holds only with the scores of runs that have grown since. Score those again."
+    elif is_corrected(condition.metric) and _lost_a_label(condition.metric, evidence):
+        doubt = "A scored run was erased, and people may have disagreed with it. Give a window without it."
+    elif isinstance(condition, NoRegression) and baseline:
+        if is_paired(condition, candidate, baseline):
+            best = best_paired_baseline(old, worst, condition.margin, coverage)
+        else:
+            best = best_unpaired_baseline(old, baseline.has_cases)
+        doubt = _MAY_HIDE_A_FALL if best != old and check(worst, old=best).outcome != "pass" else None
+    return finding.model_copy(update={"outcome": UNDECIDED, "explanation": doubt}) if doubt else finding
+
+
+def _lost_a_label(metric: str, evidence: Evidence) -> bool:
+    readings = (each for _, side in evidence if side for each in side.readings.get(metric, ()))
+    return any(each.erased and each.set_aside is not None for each in readings)
+
+
+def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: Side) -> str | None:
+    source, _, name = (condition.metric or "").partition(":")
+    if source == "check" and candidate.checks and name not in candidate.checks:
+        nearest = quote(nearest_name(name, candidate.checks))
+        return f"No test of the candidate has the check {quote(name)}. The nearest real check is {nearest}."
+    if isinstance(condition, Minimum) or not (rows := Rows.of("candidate", candidate, CALLS)):
+        return None
+    return absent_tests(condition.tests, rows, candidate)
 
 
 def _hold_back(finding: Finding, rules: Rules, role: Role, side: Side) -> None:
@@ -74,12 +154,27 @@ def _run_ids(side: Side) -> set[str]:
     return {each.run_id for rows in side.readings.values() for each in rows if each.run_id}
 
 
+def _erased(side: Side) -> int:
+    return max((sum(each.erased for each in rows) for rows in side.readings.values()), default=0)
+
+
 def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
     for role, side in (("candidate", evidence.candidate), ("baseline", evidence.baseline)):
         if side and side.client_reported:
             yield f"The {role} was reported by a client. The portal did not see it run."
         if side and side.repeats_a_recording:
             yield f"Trials of the {role} used recorded model answers: they test its code, not its model."
+        if side and side.skipped:
+            names = first_few(side.skipped, 6)
+            yield f"These checks of the {role} were skipped on purpose, and are in no verdict: {names}."
+        if side and (erased := _erased(side)):
+            yield f"The {role} has {counted(erased, 'erased run')}, counted as missing." + (
+                " An erased run has no attributes or tools, so each one in the window counts. "
+                "A later `from` leaves the older ones out."
+            ) * (not side.has_cases)
+    failed = sum(each.crashed for each in evidence.candidate.readings.get(CALLS, ()))
+    if failed and not evidence.candidate.has_cases and not rules.tolerates_crashes:
+        yield f"{counted(failed, 'run')} of the candidate ended in an error."
     if evidence.baseline and not rules.compared:
         yield "No condition of this gate reads the baseline."
     if evidence.baseline and (shared := _run_ids(evidence.candidate) & _run_ids(evidence.baseline)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from evals.scoring.gates import format_1
 from evals.scoring.gates.deciding import decide
 from evals.scoring.gates.definition import Rules
 from evals.scoring.gates.evidence import Evidence, Record
@@ -17,11 +18,13 @@ from portal.core.refusals import Refusal
 
 FORMAT = "replayproof-gate-decision"
 # Raise it when the layout changes, or when the same evidence would give another decision.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _EXPORT_AGAIN = "Export the decision again."
 
 
 class DecisionFile(Record):
+    # Names the rules by which it was decided.
+    format_version: int = FORMAT_VERSION
     decision_id: str
     project: str
     gate_id: str
@@ -36,6 +39,10 @@ class DecisionFile(Record):
     decision: Decision
     evidence: Evidence
 
+    @property
+    def cautions(self) -> list[str]:
+        return [format_1.NOTICE] * (self.format_version == 1) + self.decision.cautions
+
 
 def digest_of(document: dict[str, Any]) -> str:
     """Of the content, so that indentation and line endings do not matter."""
@@ -47,13 +54,13 @@ def seal(file: DecisionFile) -> tuple[str, str]:
     """The file's text and its digest."""
     content = file.model_dump(mode="json", exclude={"evidence"})
     content["evidence"] = file.evidence.model_dump(mode="json", exclude_defaults=True)
-    head = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    head = {"format": FORMAT, "format_version": file.format_version}
     digest = digest_of(head | content)
     return json.dumps(head | {"digest": digest} | content, indent=1) + "\n", digest
 
 
 def read_file(document: dict[str, Any]) -> DecisionFile:
-    envelope = ("format", "format_version", "digest")
+    envelope = ("format", "digest")
     return DecisionFile.model_validate(
         {name: part for name, part in document.items() if name not in envelope}
     )
@@ -77,7 +84,7 @@ def verify(data: bytes, expected_digest: str | None = None) -> tuple[DecisionFil
         error = invalid.errors()[0]
         place = clip(".".join(map(str, error["loc"])))
         raise Refusal("not_a_decision", f"{place}: {clip(error['msg'])}. {_EXPORT_AGAIN}") from None
-    again = decide(file.rules, file.evidence)
+    again = (format_1.decide if file.format_version == 1 else decide)(file.rules, file.evidence)
     if difference := _difference(file.decision, again):
         raise Refusal("decision_mismatch", f"{difference} Do not rely on this file.")
     return file.model_copy(update={"decision": again}), digest
@@ -115,7 +122,7 @@ def _difference(stated: Decision, again: Decision) -> str | None:
         said, found = OUTCOME_WORDS[stated.outcome], OUTCOME_WORDS[again.outcome]
         return f"The file says “{said}”, but its evidence gives “{found}”."
     if len(stated.findings) != len(again.findings):
-        return "The file does not have one finding for each condition."
+        return "The file does not have the findings that its gate and evidence give."
     for number, (old, new) in enumerate(zip(stated.findings, again.findings, strict=True), 1):
         if not _same(old, new):
             return (

@@ -1,5 +1,6 @@
 """What a gate asks of a candidate."""
 
+import hashlib
 import json
 import re
 from typing import Annotated, Any, Literal, Self
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.trajectory.resemblance import plain_name
 from evals.scoring.wording import clip, first_few
 from portal.core.registry.arguments import Arguments
 
@@ -103,24 +105,65 @@ class NoRegression(_Scoped):
         return f"T{metric_words(self.metric)[1:]} does not fall below the baseline{margin}{bound}{self.scope}"
 
 
+class Allowance(_Scoped):
+    """A call that a `never` lets through."""
+
+    arguments: dict[str, Any] = Field({}, description="The call must have exactly these values.")
+
+    @model_validator(mode="after")
+    def _refuse_allowing_everything(self) -> Self:
+        if not self.tests and not self.arguments:
+            raise ValueError("Give tests, arguments or both, or the prohibition could never fire.")
+        return self
+
+
 class WriteRule(_Scoped):
     kind: Literal["write"]
     must: Literal["never", "always"]
     tool: Word
     arguments: dict[str, Any] = Field({}, description="A call fits if it has these, whatever others it has.")
+    allow: list[Allowance] = Field([], max_length=200, description="For `never`: the legitimate calls.")
+    unseen: bool = Field(False, description="For `never`: no recorded data is meant to have such a call.")
 
     @model_validator(mode="after")
     def _refuse_unwieldy_arguments(self) -> Self:
-        if len(json.dumps(self.arguments, allow_nan=False)) > MOST_ARGUMENT_CHARACTERS:
-            raise ValueError(f"The arguments are longer than {MOST_ARGUMENT_CHARACTERS:,} characters.")
+        for arguments in self.named_arguments:
+            if len(json.dumps(arguments, allow_nan=False)) > MOST_ARGUMENT_CHARACTERS:
+                raise ValueError(f"The arguments are longer than {MOST_ARGUMENT_CHARACTERS:,} characters.")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_idle_options(self) -> Self:
+        if self.must == "always" and (self.allow or self.unseen):
+            raise ValueError("Only a call that must never happen takes `allow` or `unseen`.")
+        whole = [each for each in self.allow if self._pattern(each.arguments).covers(self.pattern)]
+        exempt = {test for each in whole for test in each.tests}
+        if any(not each.tests for each in whole) or (self.tests and exempt.issuperset(self.tests)):
+            raise ValueError("It allows all that it forbids, so the prohibition could never fire.")
         return self
 
     @property
+    def named_arguments(self) -> list[dict[str, Any]]:
+        return [self.arguments, *(each.arguments for each in self.allow)]
+
+    @property
+    def key(self) -> str:
+        """The same for conditions that name the same call. It quotes nothing, so erasure leaves it whole."""
+        named = json.dumps([self.tool, self.arguments, self.unseen], sort_keys=True)
+        return hashlib.sha256(named.encode()).hexdigest()[:16]
+
+    @property
     def pattern(self) -> CallPattern:
-        return CallPattern(tool=self.tool, arguments=self.arguments)
+        return self._pattern(self.arguments)
+
+    def _pattern(self, arguments: dict[str, Any]) -> CallPattern:
+        return CallPattern(tool=self.tool, arguments=arguments, unseen=self.unseen)
 
     def __str__(self) -> str:
-        return f"The agent {self.must} calls {self.pattern}{self.scope}"
+        allowed = [f"{self._pattern(each.arguments)}{each.scope.removeprefix(',')}" for each in self.allow]
+        exceptions = f", except for {first_few(allowed, 3, '; ')}" if allowed else ""
+        marked = " (marked as unseen)" * self.unseen
+        return f"The agent {self.must} calls {self.pattern}{marked}{self.scope}{exceptions}"
 
 
 class Minimum(Arguments):
@@ -144,7 +187,17 @@ class SimulatedCap(Arguments):
         return f"At most {percent(self.at_most)} of the verdicts rest on simulated answers"
 
 
-Condition = Threshold | NoRegression | WriteRule | Minimum | SimulatedCap
+class TolerateCrashes(Arguments):
+    """Without it, one crashed trial fails the gate."""
+
+    kind: Literal["tolerate_crashes"]
+    at_most: Annotated[float, Field(ge=0, lt=1)]
+
+    def __str__(self) -> str:
+        return f"Crashes and unanswered turns are tolerated in at most {percent(self.at_most)} of the runs"
+
+
+Condition = Threshold | NoRegression | WriteRule | Minimum | SimulatedCap | TolerateCrashes
 
 
 class Rules(Arguments):
@@ -166,12 +219,27 @@ class Rules(Arguments):
 
     @property
     def watched(self) -> dict[str, set[str]]:
-        """The tools that write conditions name, each with the arguments that they name."""
+        """The tools that write conditions name, each with the arguments that they name, by plain name."""
         tools: dict[str, set[str]] = {}
         for each in self.conditions:
             if isinstance(each, WriteRule):
-                tools.setdefault(each.tool, set()).update(each.arguments)
+                names = (plain_name(name) for arguments in each.named_arguments for name in arguments)
+                tools.setdefault(plain_name(each.tool), set()).update(names)
         return tools
+
+    @property
+    def prohibitions(self) -> list[WriteRule]:
+        return [each for each in self.conditions if isinstance(each, WriteRule) and each.must == "never"]
+
+    @property
+    def tolerates_crashes(self) -> bool:
+        return any(isinstance(each, TolerateCrashes) for each in self.conditions)
+
+    @property
+    def trial_coverage(self) -> float:
+        """The share of all trials that must be seen to their end: as stated of them, or else of a metric."""
+        stated = {each.metric for each in self.conditions if isinstance(each, Minimum)}
+        return self.coverage(None) if None in stated else min(map(self.coverage, stated), default=1)
 
     def coverage(self, metric: str | None) -> float:
         """The share that must be present before the rest may be left out. All, unless the gate says less."""

@@ -28,7 +28,11 @@ class Reading(Record):
     run_revisions: dict[str, int] = {}
     value: float | None = Field(None, ge=0, le=1)
     missing: str | None = None
-    # When the stored result was made. An evaluator version has only one result for a subject.
+    # A stored score that does not count, because the run grew, was erased or did not reach its end.
+    set_aside: float | None = Field(None, ge=0, le=1)
+    # The run grew after it was scored.
+    stale: bool = False
+    # When the stored result was made.
     evaluated_at: str | None = None
     # Identifies the checks behind a trial's verdict, which are comparable only while it stays the same.
     rule: str | None = None
@@ -38,7 +42,13 @@ class Reading(Record):
     human: bool | None = None
     # For write conditions. With `missing`, there may have been more.
     calls: list[SeenCall] = []
+    # It made calls of which not even the tool is known any more.
+    calls_lost: bool = False
+    # The agent crashed or never answered.
     crashed: bool = False
+    # It was not seen to its end, through no fault of the agent's.
+    unfinished: bool = False
+    erased: bool = False
 
 
 class Side(Record):
@@ -54,7 +64,12 @@ class Side(Record):
     # Why it ended before all its trials had.
     stopped: str | None = None
     repeats_a_recording: bool = False
-    # Of the tools that the gate names, those known to exist, with the arguments that a suite declares.
+    # The names of its trials' checks, and of those that were skipped on purpose.
+    checks: list[str] = []
+    skipped: list[str] = []
+    # By a prohibition's key, why it could never fire. It quotes no recorded value.
+    unseen: dict[str, str] = {}
+    # Only in format 1: the tools known to exist, with the arguments that a suite declares.
     known_tools: dict[str, list[str]] = {}
     # For each corrected metric, the audit whose sample stands for these runs.
     audits: dict[str, str] = {}

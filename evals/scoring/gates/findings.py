@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from evals.scoring.errors import nearest_name
 from evals.scoring.gates.evidence import Reading, Record, Side
-from evals.scoring.wording import clip, first_few
+from evals.scoring.verdict import EXIT_CODES, Verdict, combine
+from evals.scoring.wording import clip, first_few, quote
 
 Outcome = Literal["pass", "fail", "not_enough_evidence"]
 Role = Literal["candidate", "baseline"]
 
 UNDECIDED: Outcome = "not_enough_evidence"
-EXIT_CODES: dict[str, int] = {"pass": 0, "fail": 1, UNDECIDED: 3}
+_VERDICTS: dict[Outcome, Verdict] = {"pass": "passed", "fail": "failed", UNDECIDED: "no_verdict"}
 OUTCOME_WORDS: dict[str, str] = {"pass": "Pass", "fail": "Fail", UNDECIDED: "Not enough evidence"}
 # Closer than this, two means differ only by rounding in their sums.
 ROUNDING = 1e-9
@@ -44,6 +46,15 @@ class Decision(Record):
     cautions: list[str]
 
 
+def exit_code(outcome: Outcome) -> int:
+    return EXIT_CODES[_VERDICTS[outcome]]
+
+
+def overall(findings: Iterable[Finding]) -> Outcome:
+    verdict = combine(_VERDICTS[finding.outcome] for finding in findings)
+    return next(outcome for outcome, same in _VERDICTS.items() if same == verdict)
+
+
 def reaches(value: float, bar: float) -> bool:
     return value >= bar - ROUNDING
 
@@ -65,8 +76,13 @@ class Rows:
         return len(self.readings)
 
     def where(self, holds: Callable[[Reading], object]) -> Self:
-        kept = {place: each for place, each in self.readings.items() if holds(each)}
-        return type(self)(self.side, self.metric, kept)
+        return self.replaced({place: each for place, each in self.readings.items() if holds(each)})
+
+    def without(self, others: Self) -> Self:
+        return self.replaced({at: each for at, each in self.readings.items() if at not in others.readings})
+
+    def replaced(self, readings: dict[int, Reading]) -> Self:
+        return type(self)(self.side, self.metric, readings)
 
     @property
     def all(self) -> Iterable[Reading]:
@@ -116,11 +132,13 @@ class Rows:
         return f" {lead}: {clip(reasons[0][0])}" if reasons else ""
 
 
-def absent_tests(tests: Sequence[str], present: Rows) -> str | None:
-    """A misspelt or dropped test must not shrink a condition quietly."""
+def absent_tests(tests: Sequence[str], present: Rows, side: Side | None = None) -> str | None:
+    """A misspelt or dropped test must not shrink a condition quietly. With its side, names the nearest."""
     cases = present.cases
-    if absent := [test for test in tests if test not in cases]:
-        return (
-            f"The {present.side} has no result for {first_few(absent, 4)}. Check the name, and that it ran."
-        )
-    return None
+    if not (absent := [test for test in tests if test not in cases]):
+        return None
+    # Production's cases are conversations, whose ids are not the gate's to give away.
+    real = sorted(cases) if side and side.has_cases else []
+    nearest = f" The nearest real test is {quote(nearest_name(absent[0], real))}." if real else ""
+    advice = "Check the name, and that it ran."
+    return f"The {present.side} has no result for {first_few(absent, 4)}. {advice}{nearest}"

@@ -13,6 +13,8 @@ from evals.scoring.gates.thresholds import STATE_A_COVERAGE, against
 from portal.stats.intervals import Interval, wilson
 from portal.stats.paired import FEWEST_CASES, bootstrap_interval
 
+NO_BASELINE = "The check named no baseline. Check again with one."
+
 
 @dataclass(frozen=True)
 class Change:
@@ -27,16 +29,20 @@ class Change:
     figures: list[Figure]
 
 
-def check_regression(condition: NoRegression, candidate: Side, baseline: Side, coverage: float) -> Finding:
-    new = Rows.of("candidate", candidate, condition.metric, condition.tests)
-    old = Rows.of("baseline", baseline, condition.metric, condition.tests)
+def is_paired(condition: NoRegression, candidate: Side, baseline: Side) -> bool:
+    return candidate.has_cases and baseline.has_cases and not is_corrected(condition.metric)
+
+
+def check_regression(
+    condition: NoRegression, candidate: Side, baseline: Side, new: Rows, old: Rows, coverage: float
+) -> Finding:
     figures = level_figures(new, level_of(new), "candidate") + level_figures(old, level_of(old), "baseline")
     if lacking := why_no_level(candidate, new, coverage) or why_no_level(baseline, old, coverage):
         return Finding(outcome=UNDECIDED, explanation=lacking, figures=figures)
     if (runs := new.scored.run_ids) and runs == old.scored.run_ids:
         explanation = "The baseline has the very same runs, which can never regress. Name another."
         return Finding(outcome=UNDECIDED, explanation=explanation, figures=figures)
-    by_case = candidate.has_cases and baseline.has_cases and not is_corrected(condition.metric)
+    by_case = is_paired(condition, candidate, baseline)
     change = _paired(old, new, condition) if by_case else _unpaired(old, new)
     if not change:
         explanation = "No case has a score on both sides from the same checks."

@@ -33,6 +33,11 @@ def _link(text: str, url: str) -> str:
     return f"[{_escaped(text)}]({quote(url, safe=':/?&=%[]')})"
 
 
+def _explanation(finding: Shown) -> str:
+    nearest = finding.get("nearest")
+    return str(finding["explanation"]) + f" The nearest real value is “{nearest}”." * bool(nearest)
+
+
 def _facts(decision: Shown) -> dict[str, str]:
     facts = {
         "Gate": f"{decision['gate_id']} version {decision['version']}",
@@ -48,7 +53,7 @@ def as_text(decision: Shown) -> str:
     lines = [f"{OUTCOME_WORDS[decision['outcome']].upper()}: {_line(decision['gate_name'])}", ""]
     for finding in decision["findings"]:
         lines.append(f"  {OUTCOME_WORDS[finding['outcome']]}: {_line(finding['condition'])}")
-        lines.append(f"      {_line(finding['explanation'])}")
+        lines.append(f"      {_line(_explanation(finding))}")
     lines += ["", *(f"Note: {_line(caution)}" for caution in decision["cautions"])]
     lines += [f"{name}: {text}" for name, text in _facts(decision).items()]
     if proof := decision.get("proof_url"):
@@ -61,7 +66,7 @@ def as_markdown(decision: Shown) -> str:
     lines += ["| Outcome | Condition | Finding | Runs |", "|---|---|---|---|"]
     for finding in decision["findings"]:
         links = (_link(f"{each['label']}: {each['text']}", each["proof_url"]) for each in finding["figures"])
-        cells = [_escaped(finding["condition"]), _escaped(finding["explanation"]), ", ".join(links)]
+        cells = [_escaped(finding["condition"]), _escaped(_explanation(finding)), ", ".join(links)]
         lines.append(f"| **{OUTCOME_WORDS[finding['outcome']]}** | {' | '.join(cells)} |")
     lines += ["", *(f"- **Note:** {_escaped(caution)}" for caution in decision["cautions"])]
     lines += [f"- {name}: {_escaped(text)}" for name, text in _facts(decision).items()]
@@ -80,7 +85,7 @@ def as_junit(decision: Shown) -> str:
         if finding["outcome"] != "pass":
             tag, message = (
                 "failure" if finding["outcome"] == "fail" else "error",
-                _line(finding["explanation"]),
+                _line(_explanation(finding)),
             )
             SubElement(case, tag, type=finding["outcome"], message=message).text = decision["proof_url"]
     SubElement(suite, "system-out").text = as_text(decision)

@@ -33,7 +33,7 @@ def check_simulated(condition: SimulatedCap, candidate: Side, others: Sequence[F
         for figure in finding.figures
         if figure.side == "candidate"
         for reading in (candidate.readings[figure.metric][place] for place in figure.rows)
-        if not reading.missing or reading.crashed
+        if not reading.missing or reading.crashed or (reading.erased and reading.simulated)
     }
     rows = Rows.of("candidate", candidate, CALLS)
     rows = rows.where(lambda each: each.run_id in read if others else not each.missing)

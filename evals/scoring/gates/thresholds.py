@@ -1,9 +1,10 @@
 """A metric against a fixed bar."""
 
-from evals.scoring.gates.definition import Basis, Threshold, is_corrected, percent
+from evals.scoring.gates.definition import VERDICT, Basis, Threshold, counted, is_corrected, percent
 from evals.scoring.gates.estimates import Level, level_figures, level_of, mean_of, why_no_level
 from evals.scoring.gates.evidence import Side
 from evals.scoring.gates.findings import UNDECIDED, Finding, Outcome, Rows, absent_tests, reaches
+from evals.scoring.verdict import PassRate, verdict_of
 from portal.stats.intervals import wilson
 
 STATE_A_COVERAGE = "Fill the gaps, or state a lower coverage in a minimum condition."
@@ -14,12 +15,15 @@ def against(low: float, high: float, bar: float) -> Outcome:
     return "pass" if reaches(low, bar) else UNDECIDED if reaches(high, bar) else "fail"
 
 
-def check_threshold(condition: Threshold, candidate: Side, coverage: float) -> Finding:
-    rows = Rows.of("candidate", candidate, condition.metric, condition.tests)
+def check_threshold(condition: Threshold, candidate: Side, rows: Rows, coverage: float) -> Finding:
     level = level_of(rows)
     outcome, explanation = _judge(condition, candidate, rows, level, coverage)
     if outcome == "pass" and (absent := absent_tests(condition.tests, rows.scored)):
         outcome, explanation = UNDECIDED, absent
+    if rows.metric == VERDICT and level:
+        rate = PassRate.of(verdict_of(None if each.value is None else each.value == 1) for each in rows.all)
+        passed = f"{rate.passed:,} of {counted(rate.verdicts, 'trial')} with a verdict passed"
+        explanation = f"{passed}, and {rate.no_verdict:,} had none. {explanation}"
     return Finding(
         outcome=outcome,
         explanation=explanation,

@@ -3,14 +3,16 @@
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import PROTECT, ForeignObjectRel, QuerySet
+from django.db.models import PROTECT, Count, ForeignObjectRel, Max, Min, QuerySet
+from django.db.models.functions import TruncHour
 from django.utils import timezone
 
 from portal.core.audit import INGEST, LEASING
 from portal.core.models import AuditEntry, Project, Receipt
 from portal.runs.erasure.burying import NEVER_SAMPLED, RUNS_A_BATCH, bury, clear_copies, lock_batch
 from portal.runs.erasure.erasers import RUN_ERASERS, WHOLE_ROWS, Batch, Eraser
-from portal.runs.models import Retention, StoredRun
+from portal.runs.models import ExpiredRuns, Retention, StoredRun
+from portal.traces.run import RunStatus
 
 BETWEEN_PASSES = timedelta(hours=1)
 RECORDS_A_BATCH = 2000
@@ -48,9 +50,24 @@ def _expire_runs(project: Project, days: int) -> bool:
     clear_copies(batch)
     pinned = {run_id for each in RUN_ERASERS for run_id in each.pins(batch)}
     loose = StoredRun.across_projects.filter(pk__in=set(batch.pks) - _referred_to(batch))
-    loose.exclude(run_id__in=pinned).only("pk").delete()
+    _delete(project, loose.exclude(run_id__in=pinned))
     bury(batch)
     return True
+
+
+def _delete(project: Project, runs: QuerySet[StoredRun]) -> None:
+    groups = runs.filter(replay_id=None).values("status", hour=TruncHour("occurred_at"))
+    ExpiredRuns.across_projects.bulk_create(
+        ExpiredRuns(
+            project=project,
+            first_occurred_at=group["first"],
+            last_occurred_at=group["last"],
+            failed=group["status"] == RunStatus.FAILED,
+            runs=group["runs"],
+        )
+        for group in groups.annotate(first=Min("occurred_at"), last=Max("occurred_at"), runs=Count("pk"))
+    )
+    runs.only("pk").delete()
 
 
 def _referred_to(batch: Batch) -> set[int]:

@@ -1,4 +1,4 @@
-from portal.runs.models.erasure import Erasure, ErasureTarget, Retention, Tombstone
+from portal.runs.models.erasure import Erasure, ErasureTarget, ExpiredRuns, Retention, Tombstone
 from portal.runs.models.runs import (
     ROOT_PATIENCE,
     TOOL_SEPARATOR,
@@ -14,6 +14,7 @@ __all__ = [
     "TOOL_SEPARATOR",
     "Erasure",
     "ErasureTarget",
+    "ExpiredRuns",
     "Retention",
     "SearchEntry",
     "StoredFragment",

@@ -1,9 +1,11 @@
 import uuid
+from datetime import datetime
+from typing import Self
 
 from django.db import models
 from django.utils import timezone
 
-from portal.core.models import ProjectOwned
+from portal.core.models import Project, ProjectOwned
 from portal.runs.models.runs import StoredRun
 
 
@@ -60,6 +62,25 @@ class Tombstone(models.Model):
 
     run = models.OneToOneField(StoredRun, on_delete=models.CASCADE, primary_key=True, related_name="+")
     erasure = models.ForeignKey(Erasure, on_delete=models.PROTECT, null=True, related_name="+")
+
+
+class ExpiredRuns(ProjectOwned):
+    """Counts runs of one hour that retention deleted with no tombstone, so that a gate knows of them."""
+
+    first_occurred_at = models.DateTimeField()
+    last_occurred_at = models.DateTimeField()
+    failed = models.BooleanField()
+    runs = models.PositiveIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "last_occurred_at"], name="expired_runs_in_order")]
+
+    @classmethod
+    def overlapping(
+        cls, project: Project, start: datetime | None, end: datetime | None
+    ) -> models.QuerySet[Self]:
+        bounds = {"last_occurred_at__gte": start, "first_occurred_at__lt": end}
+        return cls.of(project).filter(**{lookup: time for lookup, time in bounds.items() if time})
 
 
 class Retention(ProjectOwned):

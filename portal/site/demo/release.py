@@ -37,7 +37,7 @@ def release_story(
         return operator.base_url + page_url(operator, page, *parts, **query)
 
     suite = ensure_suite(operator, traces, example)
-    ensure_gate(operator, suite)
+    gate = ensure_gate(operator, suite)
     if obstacle := _prepare_agents(example):
         walk = _ensure_replay(operator, suite, None)
         yield f"{obstacle}\nMeanwhile, a sandbox replay needs no agent:\n  {url('replay', walk.replay_id)}"
@@ -55,7 +55,7 @@ def release_story(
             why = replay.stopped["message"]
             lines.append(f"  {replay.name}: not checked. {why} Run the demo again to replay it.")
         else:
-            decision = ensure_decision(operator, replay)
+            decision = ensure_decision(operator, gate, replay)
             lines.append(f"  {replay.name}: {OUTCOME_WORDS[decision.outcome]}")
             lines.append(f"    {url('gate_decision', decision.decision_id)}")
     pair = {"replay_id": fixed.replay_id, "baseline_replay_id": original.replay_id}

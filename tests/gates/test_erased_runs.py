@@ -1,0 +1,124 @@
+from datetime import timedelta
+
+import pytest
+
+from evals.models import GateDecision
+from evals.scoring.gates.decision_file import verify
+from portal.runs.models import StoredRun, Tombstone
+from tests.erasure.planting import columns_holding, finish_erasures
+from tests.erasure.test_retention import age, catch_up
+from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
+from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
+from tests.support.team import refusal
+from tests.support.trials import stored_replay
+from tests.traces.spans import START, agent, model, run_id, tool
+
+# An erasure ends by emptying the log, which no open transaction allows.
+pytestmark = pytest.mark.django_db(transaction=True)
+
+OF_BEN = NEVER | {"arguments": {"user": "ben"}}
+HALF = {"kind": "minimum", "coverage": 0.5}
+
+
+def erase(team, run):
+    team.do("erase_run", run_id=run, reason="Ticket 4711")
+    finish_erasures()
+
+
+def resets(team, *users, start=1):
+    for number, user in enumerate(users, start):
+        when = {"trace": number, "at": number * 7_200_000}
+        team.record(
+            agent(1, "Reset it", "Done", attributes={"metadata.release": "1"}, **when),
+            model(2, parent=1, **when),
+            tool(3, RESET, {"user": user}, "ok", parent=1, **when),
+        )
+
+
+@pytest.mark.parametrize("by", ["request", "retention"])
+def test_losing_the_run_that_broke_a_never_gives_no_pass_at_any_coverage(team, by):
+    resets(team, "ben")
+    age(team, 31)
+    resets(team, "ana", "ana", start=2)
+    rule = OF_BEN | {"unseen": True}
+    assert checked(team, EVERYTHING, rule).outcome == "fail"
+    if by == "request":
+        erase(team, run_id(1))
+    else:
+        team.do("set_retention", days=30)
+        catch_up(team)
+        assert not Tombstone.objects.exists()
+    by_tool = {"production": {"tool": RESET}}
+    for candidate in (EVERYTHING, release("1"), by_tool):
+        decision = checked(team, candidate, rule, HALF)
+        assert (
+            decision.outcome == UNDECIDED and "has 1 erased run, counted as missing" in decision.cautions[0]
+        )
+    text = GateDecision.of(team.project).latest("pk").text
+    assert verify(text.encode())[0].decision.outcome == UNDECIDED and "4711" not in text
+    assert checked(team, {"production": {"from": START + timedelta(hours=3)}}, rule).outcome == "pass"
+
+
+@pytest.mark.parametrize("subject", ["SUBJECT_KIND_AGENT_RUN", "SUBJECT_KIND_CONVERSATION"])
+def test_a_coverage_excuses_an_erased_pass_but_no_erased_failure(team, subject):
+    record(team, "1", "No", "Yes", "Yes", "Yes")
+    record(team, "2", "Yes", "Yes", "Yes", start=11)
+    score(team, subject_kind=subject)
+    half = HALF | {"metric": SAYS_YES["metric"]}
+    erase(team, run_id(11))
+    assert [checked(team, release("2"), SAYS_YES, *more).outcome for more in ([], [half])] == [
+        UNDECIDED,
+        "pass",
+    ]
+    erase(team, run_id(1))
+    assert [checked(team, each, SAYS_YES, half).outcome for each in (EVERYTHING, release("1"))] == [
+        "fail",
+        UNDECIDED,
+    ]
+
+
+def test_erasing_the_baselines_passes_hides_no_fall(team):
+    record(team, "old", "Yes", "Yes", "Yes", "No")
+    record(team, "new", "Yes", "Yes", "No", start=11)
+    score(team)
+    metric = {"metric": SAYS_YES["metric"]}
+    old, new = ({"production": {edge: START + timedelta(seconds=9)}} for edge in ("to", "from"))
+    gate = {"kind": "no_regression"} | metric, HALF | metric
+    assert checked(team, new, *gate, baseline=old).outcome == "fail"
+    erase(team, run_id(1))
+    assert checked(team, new, *gate, baseline=old).outcome == UNDECIDED
+
+
+def test_an_erased_trial_keeps_its_failure_and_loses_its_pass(team):
+    bad, good, others = original(team), fixed(team), NEVER | {"tests": ["other"]}
+    for run in StoredRun.of(team.project).filter(attributes__test="other"):
+        if run.replay_id == bad.replay_id or run.attributes["trial"] == 1:
+            erase(team, run.run_id)
+    findings = checked(team, bad, others, VERDICT, OF_BEN | {"unseen": True}, HALF).findings
+    assert [each.outcome for each in findings] == ["fail", "fail", UNDECIDED, "pass"]
+    assert [checked(team, good, others, *more).outcome for more in ([], [HALF])] == [UNDECIDED, "pass"]
+
+
+def test_a_window_with_too_many_erased_runs_says_what_to_do(team, monkeypatch):
+    resets(team, "ben", "ana")
+    erase(team, run_id(1))
+    monkeypatch.setattr("evals.gates.sources.MOST_RUNS", 1)
+    team.do("create_gate", gate_id="release", conditions=[NEVER])
+    answer = team.api.send("/evaluation/gates/release/decisions", {"candidate": release("1")})
+    assert refusal(answer) == (413, "too_many_runs") and "later `from`" in answer.text
+
+
+def test_the_nearest_value_is_for_readers_of_traces_and_goes_with_an_erasure(team):
+    resets(team, "benjamin@x.example")
+    misspelt = NEVER | {"arguments": {"user": "benjamni@x.example"}}
+    team.do("create_gate", gate_id="release", conditions=[misspelt])
+    body = {"candidate": {"replay_id": str(stored_replay(team, {"a": [[]]}).replay_id)}}
+    check, outsider = "/evaluation/gates/release/decisions", team.api_with("evals:read", "evals:write")
+    receipt = team.api.write(check, body)
+    assert (receipt["outcome"], receipt["findings"][0]["nearest"]) == (UNDECIDED, "benjamin@x.example")
+    route = f"/evaluation/gate-decisions/{receipt['decision_id']}"
+    seen = [outsider.read(route), outsider.preview(check, body), outsider.write(check, body)]
+    assert "benjamin" not in str(seen) and "occurs nowhere" in str(seen)
+    erase(team, run_id(1))
+    content = team.api.read(f"{route}/export")["content"]
+    assert not columns_holding("benjamin") and verify(content.encode())[1] == receipt["digest"]
