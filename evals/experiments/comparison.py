@@ -184,7 +184,8 @@ def _open_gaps(cases: Sequence[Pair], pass_or_fail: bool) -> str | None:
         return None
     return (
         "The gain does not hold if the variant failed, and the baseline passed, the trials that have no "
-        "score, that a case lacks or that grew after passing. Score those, or record them and start again."
+        "score, that a case lacks or that grew after passing. Record or score those in another "
+        "experiment, with rescore for the ones that grew."
     )
 
 

@@ -45,7 +45,8 @@ class CreateExperiment(Write[NewExperiment, Report]):
             f"The {len(found.cases):,} case(s) are "
             + (f"those of {found.dataset}." if found.dataset else f"frozen as {frozen}."),
             *(_about(actor, variant, found) for variant in found.variants),
-            "The runs that match when you confirm are bound for good. Stored results are reused.",
+            "The runs that match when you confirm are bound for good. Stored results are reused"
+            + (", but stale ones are scored again." if arguments.rescore else "."),
         ]
         for version in versions:
             notes = [

@@ -7,6 +7,7 @@ from typing import Any
 from evals.blinding import Hidden, covered_runs
 from evals.experiments.attempts import Attempt, attempts_of
 from evals.experiments.finding import find_experiment, find_variant
+from evals.freshness import NEWEST, STALE
 from evals.models import (
     BackfillBatch,
     DatasetItem,
@@ -44,7 +45,7 @@ class Outcome:
     # A stable code and a sentence, exactly when there is no value.
     missing_code: str | None = None
     why_missing: str | None = None
-    # The revision of the run that was scored, and whether it has grown since.
+    # The revision of the run that was scored, and whether what the evaluator reads has changed since.
     revision: int | None = None
     stale: bool = False
     conduct: Conduct = field(default_factory=Conduct)
@@ -118,8 +119,8 @@ class Scores:
         }
         # The checks are bulky, and matter only where a trial was cut short.
         checks = ["checks"] if any(each.conduct.unfinished for each in attempts) else []
-        stored = Result.across_projects.filter(**about_runs).order_by("pk")
-        columns = ("run", "expectation", "pk", "numeric_value", "revision_total", *checks)
+        stored = Result.across_projects.filter(NEWEST, **about_runs).annotate(stale=STALE)
+        columns = ("run", "expectation", "pk", "numeric_value", "revision_total", "stale", *checks)
         results = {(row["run"], row["expectation"]): row for row in stored.values(*columns)}
         blind: set[int] = set()
         if self._hidden is not None:
@@ -153,7 +154,7 @@ class Scores:
                 value = None
         if value is None:
             return _missing(attempt, _unearned(attempt) or NOT_SCORED)
-        stale = seen != run.revision
+        stale = result["stale"]
         return Outcome(
             attempt.case_id, run.run_id, result["pk"], value, revision=seen, stale=stale, conduct=conduct
         )

@@ -71,6 +71,12 @@ class NewExperiment(ExperimentRef):
     evaluators: list[EvaluatorRef] = Field(
         min_length=1, max_length=MAX_EVALUATORS, description="Each is {evaluator_id, version}."
     )
+    # Left out when false, so that stored idempotency keys still match the digest of their request.
+    rescore: bool = Field(
+        False,
+        description="Whether runs with a stale result are scored again.",
+        exclude_if=lambda asked: not asked,
+    )
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -11,6 +11,8 @@ from portal.stats.intervals import Interval
 
 Change = Literal["regressed", "crashed", "missing", "improved", "same"]
 Ranking = Literal["better", "worse", "could_be_chance", "more_crashes", "not_enough_evidence", "no_pairs"]
+# Null only in a stored receipt that was written without it.
+Count = int | None
 
 
 class Missing(BaseModel):
@@ -26,9 +28,9 @@ class MetricView(BaseModel):
     cases_scored: int = Field(description="Cases with at least one score.")
     scored: int = Field(description="Trials with a score.")
     passed: int = Field(description="Trials that ran to their end and scored 1.")
-    failed: int = Field(description="Trials that scored less, crashed or never answered.")
-    no_verdict: int = Field(description="The other trials, and cases with no trial.")
-    crashed: int = Field(description="Trials in which the agent crashed or never answered.")
+    failed: Count = Field(None, description="Trials that scored less, crashed or never answered.")
+    no_verdict: Count = Field(None, description="The other trials, and cases with no trial.")
+    crashed: Count = Field(None, description="Trials in which the agent crashed or never answered.")
     missing: int = Field(description="Trials with no score, and cases with no trial. None counts as zero.")
     why_missing: list[Missing]
     stale: int = Field(description="Scored runs that have gained spans since.")
@@ -44,7 +46,7 @@ class Amount(BaseModel):
 
     known: int
     unknown: int
-    left_out: int = Field(description="Trials that crashed, were invalid or did not finish.")
+    left_out: Count = Field(None, description="Trials that crashed, were invalid or did not finish.")
     mean: float | None
     median: float | None
     p95: float | None
@@ -63,14 +65,15 @@ class VariantView(Usage):
     filter: dict[str, Any] | None = Field(description="Null if its runs were given by id.")
     case_attribute: str | None
     trials: int = Field(description="Its bound runs.")
-    crashed: int = Field(description="Trials in which the agent crashed or never answered.")
-    unfinished: int = Field(description="Trials that were invalid, cut short or never played.")
-    cases_finished: int = Field(description="Cases with a trial that ran to its end.")
+    crashed: Count = Field(None, description="Trials in which the agent crashed or never answered.")
+    unfinished: Count = Field(None, description="Trials that were invalid, cut short or never played.")
+    cases_finished: Count = Field(None, description="Cases with a trial that ran to its end.")
     runs_without_case: int = Field(description="Runs that matched the filter and named no case.")
     runs_outside_dataset: int = Field(description="Runs whose case the dataset lacks.")
     metrics: list[MetricView]
     baseline_on_its_cases: Usage | None = Field(
-        description="The baseline's usage on the cases that this one finished, if it finished others too."
+        None,
+        description="The baseline's usage on the cases that this one finished, if it finished others too.",
     )
 
 
@@ -89,11 +92,13 @@ class Comparison(BaseModel):
     test: Literal["mcnemar_mid_p", "sign_flip"] | None
     p_value: float | None
     verdict: Ranking
-    reason: str | None = Field(description="For more_crashes and not_enough_evidence: why, and what to do.")
-    crashed: int
-    no_verdict: int
-    baseline_crashed: int
-    baseline_no_verdict: int
+    reason: str | None = Field(
+        None, description="For more_crashes and not_enough_evidence: why, and what to do."
+    )
+    crashed: Count = None
+    no_verdict: Count = None
+    baseline_crashed: Count = None
+    baseline_no_verdict: Count = None
 
 
 class ExperimentSummary(BaseModel):

@@ -10,6 +10,7 @@ from evals.experiments.grid import case_view, chosen_evaluator, trials_by_case
 from evals.experiments.outcomes import expectation_digests
 from evals.experiments.requests import CaseId, ExperimentRef
 from evals.experiments.schemas import CaseView, TrialView
+from evals.freshness import STALE
 from evals.measuring import stored_results
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
@@ -96,14 +97,16 @@ def _side(actor: Actor, version: EvaluatorVersion, choice: Choice, expectation: 
     row, result = find_run(actor.project, trial.run_id), None
     # A hidden score has no value here, and so its checks are not read.
     if trial.value is not None:
-        result = stored_results(version, SubjectKind.RUN, [row.run_id], expectation).latest("pk")
+        result = (
+            stored_results(version, SubjectKind.RUN, [row.run_id], expectation).annotate(stale=STALE).get()
+        )
     shown = {"variant": variant, "trial": trial, "result": result, "url": run_path(actor.project, row.run_id)}
     if row.erased_at:
         return shown | {"run": row, "erased": notice_of(row)}
     run = load_run(at_revision(row, result.revision_total) if result else row)
     entries = dialogue(run)
     return shown | {
-        "grown": result and result.revision_total != row.revision,
+        "grown": result and vars(result)["stale"],
         "run": run,
         "entries": entries[:MOST_ENTRIES],
         "left_out": max(0, len(entries) - MOST_ENTRIES),

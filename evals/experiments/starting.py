@@ -61,7 +61,10 @@ def start_experiment(
         Binding.across_projects.bulk_create(bound.bindings, batch_size=500)
     chosen_by = {"experiment": asked.experiment_id}
     experiment.backfills.set(
-        [queue_backfill(actor, each, SubjectKind.RUN, chosen_by, to_score(found, each)) for each in versions]
+        [
+            queue_backfill(actor, each, SubjectKind.RUN, chosen_by, to_score(found, each), asked.rescore)
+            for each in versions
+        ]
     )
     wake_costing()
     return experiment

@@ -29,7 +29,7 @@ class Row:
 
     @property
     def verdicts(self) -> int:
-        return self.metric.passed + self.metric.failed
+        return self.metric.passed + (self.metric.failed or 0)
 
     @property
     def marks(self) -> list[float] | None:

@@ -6,6 +6,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from evals.experiments.schemas import Report
 from replayproof.cli.experiments import DESCRIPTIONS
 from replays.engine.trials.result import Cause
 from replays.models import Replay, ReplayTest, Trial
@@ -14,7 +15,7 @@ from tests.experiments.lab import ROUTE, metric, missing, reported, traces
 from tests.support.pages import link, words
 from tests.support.requests import exact
 from tests.support.trials import stored_replay, trial_with
-from tests.traces.spans import agent, model, tool
+from tests.traces.spans import agent, feedback, model, tool
 
 FORBID = [exact("no_reset")]
 # Each letter is a trial: Passes, Resets, Crashes, is Silent, is Blank, is Invalid, runs out of Time.
@@ -73,10 +74,10 @@ def compared(team, make, old, new, **more):
     return reported(team, **{"case_attribute": "test", "variants": variants, "evaluators": FORBID} | more)
 
 
-def again(team, report, experiment_id="again"):
+def again(team, report, experiment_id="again", **more):
     variants = [{"name": each["name"], "filter": each["filter"]} for each in report["variants"]]
     settings = {"case_attribute": "test", "variants": variants, "evaluators": FORBID}
-    return reported(team, experiment_id=experiment_id, **settings)
+    return reported(team, experiment_id=experiment_id, **settings, **more)
 
 
 def verdict(report):
@@ -211,7 +212,31 @@ def test_a_failure_that_grew_still_counts(team):
 
 def test_passes_that_grew_make_no_variant_better(team):
     assert verdict(compared(team, uploaded, "R R R R R R", "P P P P P P")) == "better"
-    assert verdict(grow(team, 1)) == "not_enough_evidence"
+    report = grow(team, 1)
+    assert verdict(report) == verdict(again(team, report)) == "not_enough_evidence"
+    for rescored in (again(team, report, "rescored", rescore=True), team.api.read(f"{ROUTE}/trial")):
+        assert [metric(rescored, 1)[name] for name in ("scored", "mean", "stale")] == [6, 0, 0]
+    page = team.browser().get("/p/support/experiments/trial/case/?case_id=case-1")
+    assert page.context["sides"][1]["result"].numeric_value == 0
+
+
+def test_feedback_takes_nothing_from_a_better_variant(team):
+    report = compared(team, uploaded, "R R R R R R", "P P P P P P")
+    for each in runs_of(team, 1, bool):
+        team.record(feedback(9, label="thumbs_up", parent=1, trace=int(each, 16)))
+    assert (verdict(report), team.api.read(f"{ROUTE}/trial")) == ("better", report)
+
+
+def test_a_stored_receipt_without_the_counts_of_crashes_still_opens(team):
+    added = {"failed", "left_out", "unfinished", "cases_finished", "baseline_on_its_cases", "reason"}
+    added |= {f"{side}{name}" for side in ("", "baseline_") for name in ("crashed", "no_verdict")}
+    stored = json.loads(
+        json.dumps(compared(team, uploaded, "R R", "P P")),
+        object_hook=lambda part: {name: part[name] for name in part.keys() - added},
+    )
+    receipt = Report.model_validate(stored).model_dump(mode="json")
+    assert receipt["variants"][1]["crashed"] is None
+    assert "2 improved" in DESCRIPTIONS["evals experiments cancel"](receipt)
 
 
 def test_a_sandbox_walk_earns_no_pass(team):
