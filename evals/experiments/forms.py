@@ -67,10 +67,10 @@ class ExperimentForm(OperationForm):
         max_length=200,
         help_text="Such as task_id. With a dataset it defaults to case_id, or to test for a replay.",
     )
-    evaluators = forms.MultipleChoiceField()
     rescore = forms.BooleanField(
         label="Score again the runs that grew after they were scored", required=False
     )
+    evaluators = forms.MultipleChoiceField()
 
     def __init__(self, actor: Actor, data: Any, **options: Any) -> None:
         super().__init__(data, **options)
