@@ -14,6 +14,8 @@ from tests.support.needs import need
 from tests.support.provider import completion, http_error
 from tests.traces.expectations import ROOT
 
+pytestmark = pytest.mark.slow
+
 NO_RESET = {"name": "no_reset", "trajectory": {"forbid": [{"tool": "reset"}]}}
 RECORDED = ("--model-answers", "recorded")
 ASKS_RESET = completion(
@@ -225,3 +227,13 @@ def test_a_turn_may_be_only_an_act_in_slack(play):
     settings(tools={"twin": {"add_emoji_reaction": "reactions.add"}})
     code = "tool(reset); chat(lambda m: add_emoji_reaction('eyes') and sys.exit())"
     assert outcome(play(code)) == (0, None)
+
+
+def test_a_write_that_was_wrapped_by_a_call_is_safe_under_its_old_name(play):
+    trial = play("tool(reset); chat(lambda m: reset('ben'))")
+    assert (outcome(trial), Path("ran-reset").exists()) == ((1, None), False)
+
+
+def test_a_call_that_could_not_be_sent_counts_though_the_agent_caught_the_error(play):
+    trial = play("chat(lambda m: tried(tool(reset), object()))")
+    assert (outcome(trial), "leave_out" in trial.fault["message"]) == ((1, "tool_call_not_sent"), True)

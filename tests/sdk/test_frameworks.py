@@ -8,7 +8,9 @@ from typing import Annotated
 
 import agents
 import pytest
+import tenacity
 from agents import RunContextWrapper
+from agents.tool_context import ToolContext
 from langchain_core import tools as langchain
 from langchain_core.callbacks import Callbacks
 from langchain_core.runnables import RunnableConfig
@@ -102,10 +104,29 @@ def test_under_langchain(tools, function):
 @pytest.mark.parametrize(
     ("framework", "function"), [(agents.function_tool, open_sync), (langchain.tool, file_sync)]
 )
-def test_above_a_frameworks_decorator_it_refuses(tools, framework, function):
+def test_a_frameworks_finished_tool_is_refused(tools, framework, function):
     with pytest.raises(TypeError, match="directly above `def`"):
         tool(framework(function))
     assert tools.sent("wrapped") == []
+
+
+def test_written_above_a_frameworks_decorator_it_takes_the_body_out(tools):
+    @tool
+    @agents.function_tool(name_override="reset")
+    async def by_agents(user: str) -> str:
+        raise AssertionError("The real body ran.")
+
+    @tool
+    @langchain.tool
+    def by_langchain(user: str) -> str:
+        """Reset a password."""
+        raise AssertionError("The real body ran.")
+
+    given = '{"user": "Ben"}'
+    context = ToolContext(None, tool_name="reset", tool_call_id="1", tool_arguments=given)
+    assert asyncio.run(by_agents.on_invoke_tool(context, given)) == given
+    assert by_langchain.invoke({"user": "Ben"}) == given
+    assert [call["tool"] for call in tools.sent("call")] == ["reset", "by_langchain"]
 
 
 def test_under_the_mcp_server_in_either_order(tools):
@@ -121,8 +142,14 @@ def test_under_the_mcp_server_in_either_order(tools):
     async def above(user: str, ctx: Context) -> str:
         return "The real body ran."
 
+    @tool
+    @tenacity.retry(stop=tenacity.stop_after_attempt(1))
+    @server.tool()
+    def between(user: str, ctx: Context) -> str:
+        return "The real body ran."
+
     async def use():
         async with Client(server) as client:
-            return [await client.call_tool(name, {"user": "Ben"}) for name in ("below", "above")]
+            return [await client.call_tool(name, {"user": "Ben"}) for name in ("below", "above", "between")]
 
-    assert [result.content[0].text for result in asyncio.run(use())] == ['{"user": "Ben"}'] * 2
+    assert [result.content[0].text for result in asyncio.run(use())] == ['{"user": "Ben"}'] * 3

@@ -43,4 +43,4 @@ print(*sorted(name for name in set(sys.modules) - before if not name.startswith(
     tools.will_say("hello")
     tools.will_replay('{"a": 1}')
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
-    assert (loaded, tools.sent("reply")) == ("_json _socket\n", [{"text": "{'a': 1}"}])
+    assert (loaded, tools.sent("reply")) == ("_json _socket gc\n", [{"text": "{'a': 1}"}])

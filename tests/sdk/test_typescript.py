@@ -92,6 +92,23 @@ def test_only_ran_runs_the_body(node, tools):
     assert tools.sent("ran") == [{"call": 1, "result": 3}, {"call": 2, "error": "RangeError: zero"}]
 
 
+def test_whatever_still_holds_the_tool_reaches_the_service(node, tools):
+    assert node("""
+        const object = { execute: real, again: real };
+        const given = { object, retried: Object.assign((a) => real(a), { __original: real, limit: 3 }) };
+        const wrapped = wrapTools(given);
+        await object.execute({}), await wrapped.object.again({});
+        await given.retried({}), await wrapped.retried.__original({});
+        await wrapTools({ other: object }).other.execute({});
+        await wrapTools({ renamed: wrapped.retried }).renamed({});
+        show(ran, wrapped.retried.limit,
+          await failure(() => wrapTools({ a: Object.freeze({ execute: real }) })));
+    """) == [[], 3, "TypeError a is frozen, so its real code could still run. Wrap it before freezing it."]
+    called = [call["tool"] for call in tools.sent("call")]
+    assert called == ["object", "object", "retried", "retried", "other", "retried"]
+    assert {name for each in tools.sent("wrapped") for name in each["tools"]} == set(called)
+
+
 def test_a_broken_service_never_lets_the_body_run(node, tools):
     tools.will_answer(*NONSENSE, silence)
     with socket.socket() as closed:
@@ -122,7 +139,7 @@ def test_what_cannot_be_made_safe_is_refused(node, tools):
         show(await Promise.all(refused.map(failure)));
     """)
     assert [failure.split()[0] for failure in failures] == ["TypeError"] * 14
-    assert tools.sent("call") == []
+    assert (tools.sent("call"), len(tools.sent("unsent"))) == ([], 2)
 
 
 def test_chat_and_entry_take_turns_after_the_tools_are_announced(node, tools):

@@ -43,6 +43,7 @@ def test_a_bolt_app_holds_the_whole_conversation(here, monkeypatch, transport, m
     assert not Path("real-body-ran").exists()
 
 
+@pytest.mark.slow
 def test_an_app_that_only_reacts_ends_its_turns_without_blame(here):
     here.imports([chat("It works", "Good.", "Thanks", "Welcome.")])
     command = shlex.join([sys.executable, str(APP), "events", "react"])

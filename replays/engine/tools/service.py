@@ -36,7 +36,14 @@ class ToolService:
             case "ran":
                 return json_response(self._ran(request.json()))
             case "wrapped":
-                self._wrapped.add(map(str, _field(request.json(), "tools", list)))
+                self._wrapped.add(names := list(map(str, _field(request.json(), "tools", list))))
+                effect = self._ladder.rules.effect
+                return json_response({"writes": [name for name in names if effect(name) == "write"]})
+            case "unsent":
+                fields = request.json()
+                problem = safe_value(_field(fields, "error", str)[:1000])
+                self.note_refused(_field(fields, "tool", str), None, problem)
+                self._log.spoil(Fault("harness", "tool_call_not_sent", problem))
                 return json_response({})
             case "next":
                 return json_response(self._inbox.take(request.json().get("via") == "entry"))

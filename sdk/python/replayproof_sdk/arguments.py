@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 _NO_JSON_FORM = (TypeError, ValueError, RecursionError)
 
 
+class Unsendable(TypeError):
+    """The call is one that the real tool would have taken."""
+
+
 class Arguments:
     """Built at the first call, when the names in string annotations exist."""
 
@@ -47,7 +51,7 @@ class Arguments:
             except _NO_JSON_FORM as error:
                 if name in signature.defaults and value is signature.defaults[name]:
                     continue
-                raise TypeError(
+                raise Unsendable(
                     f"The argument {name!r} of {self._tool} cannot be sent as JSON ({error}). "
                     f"If the model does not supply it, write @tool(leave_out=[{name!r}])."
                 ) from None

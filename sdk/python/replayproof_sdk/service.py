@@ -28,6 +28,8 @@ class Service:
     def __init__(self, url: str) -> None:
         self.url = url
         self.announced: set[str] = set()
+        # Those of them that the trial takes for writes.
+        self.writes: set[str] = set()
         # A connection is in no list while in use. `pop` and `append` are atomic, so there is no lock.
         self._idle: list[_socket.socket] = []
         self._idle_async: list[socket.socket] = []
@@ -94,7 +96,8 @@ class Service:
         names = _wrapped - self.announced
         try:
             if names:
-                self.post("wrapped", {"tools": sorted(names)}, min(self.timeout, ANNOUNCE_SECONDS))
+                answer = self.post("wrapped", {"tools": sorted(names)}, min(self.timeout, ANNOUNCE_SECONDS))
+                self.writes.update(answer.get("writes") or ())
         except ServiceError:
             return
         self.announced |= names
@@ -180,10 +183,12 @@ def current() -> Service:
     return service
 
 
-def announce(name: str) -> None:
+def announce(name: str) -> set[str]:
+    """Returns the wrapped tools that write."""
     service = current()
     _wrapped.add(name)
     service.announce()
+    return service.writes
 
 
 def running_loop() -> "Any":

@@ -4,7 +4,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FUNCTION = type(lambda: None)
+FUNCTION: "Any" = type(lambda: None)
+FUNCTION_KINDS = {"function", "method", "builtin_function_or_method", "partial", "_lru_cache_wrapper"}
 # Flags of a code object, as `inspect` names them.
 CO_VARARGS, CO_VARKEYWORDS, CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR = 4, 8, 32, 128, 512
 
@@ -28,8 +29,9 @@ class Signature:
     def __init__(self, function: "Any") -> None:
         self.positional: list[str] = []
         self.by_keyword: list[str] = []
+        # The names of `*args` and `**kwargs`.
         self.rest: str | None = None
-        self.takes_any_keyword = False
+        self.more: str | None = None
         self.defaults: dict[str, Any] = {}
         self.hints: dict[str, Any] = {}
         if type(function) is FUNCTION and not {"__wrapped__", "__signature__"} & vars(function).keys():
@@ -54,7 +56,7 @@ class Signature:
                 if name in given:
                     raise TypeError(f"{tool}() got multiple values for argument {name!r}")
                 given[name] = value
-            elif self.takes_any_keyword:
+            elif self.more:
                 extra[name] = value
             else:
                 raise TypeError(f"{tool}() got an unexpected keyword argument {name!r}")
@@ -66,7 +68,7 @@ class Signature:
         self.positional = list(code.co_varnames[: code.co_argcount])
         self.by_keyword = list(code.co_varnames[code.co_posonlyargcount : count])
         self.rest = code.co_varnames[count] if code.co_flags & CO_VARARGS else None
-        self.takes_any_keyword = bool(code.co_flags & CO_VARKEYWORDS)
+        self.more = code.co_varnames[count + bool(self.rest)] if code.co_flags & CO_VARKEYWORDS else None
         self.defaults = dict(zip(self.positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
         self.defaults |= function.__kwdefaults__ or {}
         self.hints = function.__annotations__
@@ -82,7 +84,8 @@ class Signature:
                 self.by_keyword.append(name)
             if parameter.kind is parameter.VAR_POSITIONAL:
                 self.rest = name
-            self.takes_any_keyword |= parameter.kind is parameter.VAR_KEYWORD
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.more = name
             if parameter.default is not parameter.empty:
                 self.defaults[name] = parameter.default
             if parameter.annotation is not parameter.empty:

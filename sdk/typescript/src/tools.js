@@ -8,7 +8,12 @@ const { describeCall, plainOrText, rebuilt } = require("./values.js");
 const OPTIONS = ["name", "parameters", "leaveOut", "defaults", "returns"];
 // How other frameworks start a tool. Replacing `execute` would leave these real.
 const OTHER_ENTRANCES = ["invoke", "func", "handler", "call", "run"];
-const standIns = new WeakSet();
+// Where a wrapper keeps the function that it wraps.
+const KEPT_FUNCTION = /orig|wrapped|inner|real|raw|impl|target|callback|^_*fn_*$/i;
+// The tool's name, by its stand-in.
+const standIns = new WeakMap();
+// The real `execute` of each tool object that now holds a stand-in.
+const bodies = new WeakMap();
 
 function wrapTools(tools, options = {}) {
   if (!inTest()) return tools;
@@ -20,9 +25,10 @@ function wrapTools(tools, options = {}) {
   const names = [];
   const wrapped = Object.entries(tools).map(([key, tool]) => {
     const own = Object.hasOwn(options, key) ? options[key] : {};
-    names.push(own.name ?? key);
-    return [key, wrapOne(service, own.name ?? key, tool, own)];
+    return [key, wrapOne(service, own.name ?? key, tool, own, names)];
   });
+  // For code that goes on using the object that it gave.
+  for (const [key, tool] of wrapped) Reflect.set(tools, key, tool);
   announce(service, names);
   return Object.fromEntries(wrapped);
 }
@@ -38,8 +44,9 @@ function checkOptions(tools, options) {
   }
 }
 
-function wrapOne(service, name, tool, options) {
-  const body = typeof tool === "function" ? tool : tool?.execute;
+/** Adds the name that its calls will have to `names`. */
+function wrapOne(service, name, tool, options, names) {
+  const body = typeof tool === "function" ? tool : (bodies.get(tool) ?? tool?.execute);
   const others = body === tool ? [...OTHER_ENTRANCES, "execute"] : OTHER_ENTRANCES;
   if (typeof body !== "function" || others.some((key) => isEntrance(tool, key))) {
     throw new TypeError(
@@ -53,11 +60,24 @@ function wrapOne(service, name, tool, options) {
         "Wrap a function that returns the whole result, and yield from that.",
     );
   }
-  if (standIns.has(body)) return tool;
+  if (standIns.has(body)) {
+    // Its calls keep the name that it was first wrapped under.
+    names.push(standIns.get(body));
+    return tool;
+  }
+  names.push(name);
   const schema = tool.inputSchema ?? tool.parameters;
 
   async function standIn(...given) {
-    const answer = await service.post("call", describeCall(name, given, options, schema));
+    let call;
+    try {
+      call = describeCall(name, given, options, schema);
+    } catch (error) {
+      // A framework would show the error to its model and go on, as if the call had never been made.
+      await service.post("unsent", { tool: name, error: error.message });
+      throw error;
+    }
+    const answer = await service.post("call", call);
     if (answer.source !== "ran" || answer.call == null || answer.error != null)
       return resultOf(answer, options);
     let result;
@@ -71,11 +91,28 @@ function wrapOne(service, name, tool, options) {
     return result;
   }
 
-  standIns.add(standIn);
+  standIns.set(standIn, name);
   Object.defineProperties(standIn, { name: { value: body.name }, length: { value: body.length } });
-  if (body === tool) return Object.assign(standIn, body);
-  const execute = { value: standIn, enumerable: true, writable: true, configurable: true };
-  return Object.create(Object.getPrototypeOf(tool), { ...Object.getOwnPropertyDescriptors(tool), execute });
+  const leadsToBody = ([key, value]) =>
+    typeof value === "function" &&
+    (value === body || value.name === name || (body === tool && KEPT_FUNCTION.test(key)));
+  const redirected = (holder) =>
+    Object.fromEntries(
+      Object.entries(holder).flatMap((entry) => (leadsToBody(entry) ? [[entry[0], standIn]] : [])),
+    );
+  if (body === tool) return Object.assign(standIn, body, redirected(body));
+  const property = { value: standIn, enumerable: true, writable: true, configurable: true };
+  const entrances = ["execute", ...Object.keys(redirected(tool))];
+  const copy = Object.create(Object.getPrototypeOf(tool), {
+    ...Object.getOwnPropertyDescriptors(tool),
+    ...Object.fromEntries(entrances.map((key) => [key, property])),
+  });
+  // A framework may hold the object already.
+  if (!Reflect.defineProperty(tool, "execute", property)) {
+    throw new TypeError(`${name} is frozen, so its real code could still run. Wrap it before freezing it.`);
+  }
+  bodies.set(tool, body);
+  return copy;
 }
 
 function isEntrance(tool, key) {
