@@ -16,7 +16,8 @@ from tests.traces.expectations import ROOT
 
 pytestmark = pytest.mark.slow
 
-NO_RESET = {"name": "no_reset", "trajectory": {"forbid": [{"tool": "reset"}]}}
+# Some of these agents no longer have the tool.
+NO_RESET = {"name": "no_reset", "trajectory": {"forbid": [{"tool": "reset", "unseen": True}]}}
 RECORDED = ("--model-answers", "recorded")
 ASKS_RESET = completion(
     None,
