@@ -97,6 +97,18 @@ def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceR
 
 
 @transaction.atomic
+def read_again(row: StoredRun, summary: RunSummary) -> None:
+    """For a run whose spans now read otherwise. It becomes a new revision, so its results go stale."""
+    columns = StoredRun.columns_for(summary)
+    kept = ("occurred_at", "thread_family", "thread_history", "thread_transcript")
+    changes = {name: value for name, value in columns.items() if name not in kept}
+    unchanged = StoredRun.across_projects.filter(pk=row.pk, revision=row.revision, erased_at=None)
+    if unchanged.update(**changes, revision=row.revision + 1, grew_at=timezone.now()):
+        row.revision += 1
+        StoredFragment.objects.create(run=row, revision=row.revision, data=codec.encode(b""))
+
+
+@transaction.atomic
 def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> set[int]:
     """Returns the thread families of the runs, before and after."""
     project = actor.project

@@ -5,10 +5,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from portal.core.background import sweep, wake
+from portal.runs.ingest import read_again
 from portal.runs.loading import load_runs
 from portal.runs.models import SearchEntry, StoredRun, UnindexedRun
 from portal.runs.search.terms import run_terms
 from portal.runs.tallies import keeping  # noqa: F401  Registers its sweep.
+from portal.traces.containers.transcripts import SPAN_NAME as TRANSCRIPT
 
 RUNS_A_TASK = 300
 LONGEST_TASK_SECONDS = 20
@@ -31,8 +33,12 @@ def _index_oldest() -> None:
     if not waiting:
         return
     runs = StoredRun.across_projects.filter(pk__in=set(waiting.values()), erased_at=None)
-    rows = list(runs.only("run_id", "revision", "span_bytes"))
-    terms = {(row.pk, row.revision): run_terms(run) for row, run in zip(rows, load_runs(rows), strict=True)}
+    rows = list(runs.only("run_id", "revision", "span_bytes", "name", "tool_list"))
+    terms = {}
+    for row, run in zip(rows, load_runs(rows), strict=True):
+        if row.name == TRANSCRIPT and StoredRun.columns_for(run)["tool_list"] != row.tool_list:
+            read_again(row, run)
+        terms[row.pk, row.revision] = run_terms(run)
     with transaction.atomic():
         # A run that grew meanwhile has a newer note waiting, and must not get these older terms.
         current = runs.select_for_update(no_key=True).order_by("run_id", "pk").values_list("pk", "revision")
