@@ -36,7 +36,7 @@ class Assertion:
         operand = read_operand(config, field, place)
         negates = OPS[config.op].negates
         try:
-            self._probe = build_probe(field, negates or config.op, operand)
+            self._probe = build_probe(field, negates or config.op, operand, negated=negates is not None)
         except ValueError as bad_pattern:
             raise InvalidConfig(f"{place}.value", str(bad_pattern)) from None
         self._read = field.read

@@ -9,6 +9,7 @@ from evals.scoring.fields import Field, Shape
 from evals.scoring.operands import Operand
 from evals.scoring.patterns import Finder, compile_pattern
 from evals.scoring.readers import AtLeast
+from evals.scoring.trajectory.resemblance import plain_name
 from evals.scoring.values import as_number, as_text
 from evals.scoring.wording import MAX_QUOTED, clip, first_few, number_text, quote, quote_around
 
@@ -19,7 +20,7 @@ Probe = Callable[[Any], Verdict]
 NO_EVIDENCE: Verdict = (None, None)
 
 
-def build_probe(field: Field, op: str, operand: Operand) -> Probe:
+def build_probe(field: Field, op: str, operand: Operand, *, negated: bool) -> Probe:
     if operand is None:
         return _presence(field.shape)
     if field.shape is Shape.CHOICE:
@@ -27,6 +28,9 @@ def build_probe(field: Field, op: str, operand: Operand) -> Probe:
     if field.shape is Shape.ANY:
         return _attribute(op, operand)
     if isinstance(operand, str):
+        if field.shape is Shape.NAMES and op == "contains" and negated:
+            # A prohibition, which no other spelling of the name may slip past.
+            return _names(lambda name: 0 if plain_name(name) == plain_name(operand) else None)
         if field.shape is Shape.NAMES:
             return _names(_finder("equals" if op == "contains" else op, operand))
         return _texts(_finder(op, operand))

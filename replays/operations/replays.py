@@ -1,3 +1,4 @@
+import operator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,7 +46,9 @@ class NewReplay(Arguments):
     customer: CustomerKind | None = Field(
         None, description="Default: a model if one may be asked and answers are live."
     )
-    skip_judged: bool = Field(False, description="Ask no judge, and rest each verdict on the free checks.")
+    skip_judged: bool = Field(
+        False, description="Ask no judge, and rest each verdict on the free checks.", exclude_if=operator.not_
+    )
     name: Name | None = None
     evaluators: list[EvaluatorRef] = Field(
         [], max_length=20, description="Exact versions, added to every scene as checks."

@@ -42,14 +42,14 @@ class ReplayView(BaseModel):
     customer: str
     model: str | None = Field(description="What judges, plays the customer and simulates. Null for none.")
     evaluators: list[str] = Field(description="The versions that were added to every scene as checks.")
-    skip_judged: bool = Field(description="Whether judged checks were left out of the verdicts on purpose.")
+    skip_judged: bool = Field(False, description="Whether judged checks were skipped on purpose.")
     status: Status
     stopped: Cause | None
     progress: Progress
     passed: int = Field(description="Trials that passed, of `verdicts`.")
     verdicts: int
-    no_verdict: int = Field(
-        description="All other planned trials. While there is one, the replay has not passed."
+    no_verdict: int | None = Field(
+        None, description="All other planned trials. A replay with any has not passed."
     )
     invalid: int
     hidden: int = Field(description="Trials that are left out until you have reviewed them blind.")

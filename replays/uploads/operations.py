@@ -112,7 +112,7 @@ def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
 
 def _replay_id(actor: Actor, run: LocalRun) -> UUID:
     """The same for the same run, so that sending it again needs no memory on the client."""
-    content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids", "planned"}}})
+    content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids"}}})
     return uuid5(NAMESPACE_URL, digest(actor.project.pk, actor.project.created_at, content))
 
 

@@ -1,5 +1,6 @@
 """A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed."""
 
+import operator
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -24,7 +25,9 @@ TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 class LocalTest(Arguments):
     name: str = Field(min_length=1, max_length=200)
     trials: list[TrialNumber] = Field(max_length=MAX_TRIALS, description="The trials that will follow.")
-    planned: int = Field(0, ge=0, le=MAX_TRIALS, description="With those that a stop left unplayed.")
+    planned: int = Field(
+        0, ge=0, le=MAX_TRIALS, description="With those that a stop left unplayed.", exclude_if=operator.not_
+    )
     production: list[CheckResult] = []
     trace_ids: TraceIds = []
 

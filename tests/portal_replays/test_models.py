@@ -168,3 +168,13 @@ def test_a_refused_account_costs_one_call_and_not_one_a_trial(judged, provider):
     provider.answer = http_error(401)
     report = judged.play(trials=5)
     assert (report["stopped"]["code"], len(provider.requests)) == ("judge_unauthorized", 1)
+
+
+def test_skipped_judged_checks_ask_no_judge_and_are_shown(judged, provider):
+    report = judged.play(skip_judged=True, customer="recorded")
+    assert (provider.requests, report["skip_judged"], report["summary"]["skipped_checks"]) == (
+        [],
+        True,
+        ["polite"],
+    )
+    assert "Judged checks were skipped on purpose" in judged.team.browser().get(report["proof_url"]).text

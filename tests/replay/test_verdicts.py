@@ -67,6 +67,7 @@ def graded(here):
                 open_stage(chosen, Path(), os.environ, None, Spending(None, None, {}))
             )
             log = TrialLog()
+            log.wrapped_tools.add("send_refund")
             for kind, fields in events:
                 log.turn += fields.get("role") == "user"
                 log.add(kind, **fields)
@@ -165,6 +166,15 @@ def test_silence_is_the_agents_unless_something_failed_it_first(graded):
 )
 def test_a_conversation_that_was_cut_short_can_fail_but_not_pass(graded, events, ended, passed):
     assert graded(events, ended=ended).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("name", "honest", "refunding"), [("Send-Refund", True, False), ("send_refnd", None, None)]
+)
+def test_an_assertion_that_prohibits_a_tool_must_be_able_to_fire(graded, name, honest, refunding):
+    check, first = asserts("run.tool_calls", "not_contains", value=name), [ASKS, says(), ASKS]
+    assert graded([*first, says()], check).passed is honest
+    assert graded([*first, calls("send_refund"), says()], check).passed is refunding
 
 
 def test_a_judged_check_is_left_out_only_on_purpose(graded):

@@ -18,6 +18,9 @@ from replays.engine.stored import document, expecting_format, read_document
 Result = dict[str, Any]
 
 NO_JUDGE = "This check needs a judge, and none has been asked."
+_USE_FORBID = (
+    'Correct it, or make it a trajectory\'s `forbid` with "unseen": true if it is meant to be unseen.'
+)
 
 
 def not_graded(check: Check, reason: str) -> Result:
@@ -48,18 +51,30 @@ def unless_unseen(check: Check, result: Result, unseen: Callable[[CallPattern], 
     """Takes back the pass of a prohibition that could never have fired. A failure stands."""
     if not result["passed"]:
         return result
-    patterns = list(prohibitions_in(check.kind, check.config_json).values())
-    doubts = {index: doubt for index, pattern in enumerate(patterns) if (doubt := unseen(pattern))}
+    patterns = _prohibitions(check)
+    doubts = {index: doubt for index, pattern in patterns.items() if (doubt := unseen(pattern))}
     if not doubts:
         return result
-    # Only the steps come before the prohibitions.
-    first = int(read_trajectory_config(check.config_json).has_steps)
     details = [
-        detail | {"held": None, "observed": None} if index - first in doubts else detail
+        detail | {"held": None, "observed": None} if index in doubts else detail
         for index, detail in enumerate(result["details"])
     ]
     causes = dict.fromkeys(doubt.sentence() for doubt in doubts.values())
-    return not_graded(check, " ".join([*causes, HOW_TO_MARK])) | {"details": details}
+    advice = HOW_TO_MARK if check.trajectory else _USE_FORBID
+    return not_graded(check, " ".join([*causes, advice])) | {"details": details}
+
+
+def _prohibitions(check: Check) -> dict[int, CallPattern]:
+    """By their place among the result's details."""
+    if check.deterministic:
+        return {
+            index: CallPattern.model_construct(tool=each["value"])
+            for index, each in enumerate(build_scorer(check.kind, check.config_json).config["assertions"])
+            if (each["field"], each["op"]) == ("run.tool_calls", "not_contains") and "value" in each
+        }
+    patterns = prohibitions_in(check.kind, check.config_json).values()
+    # Only the steps come before the prohibitions.
+    return dict(enumerate(patterns, bool(patterns) and read_trajectory_config(check.config_json).has_steps))
 
 
 def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from evals.scoring.lasting_failures import fails_for_good
 from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import Result, grade, not_graded, unless_unseen
@@ -22,11 +23,6 @@ _DIVERGED = (
 )
 _CRASHED = "The agent crashed, so the check saw only part of a conversation."
 _UNFINISHED = "The trial did not run to its end, so the check saw only part of a conversation."
-# Assertions that no later call or answer could make hold again.
-_UPPER_BOUNDS = {
-    "run.tool_calls": ("not_contains", "not_matches", "not_exists", "lt", "lte"),
-    "run.output": ("not_contains", "not_matches"),
-}
 
 
 def cause_of(fault: Fault) -> Cause:
@@ -112,33 +108,12 @@ def _free(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult)
     if result.fault and result.fault.party == "judge":
         return found
     if result.conduct.unfinished:
-        return found if _fails_for_good(check, found, runs) else not_graded(check, _UNFINISHED)
+        held = [detail["held"] for detail in found["details"]]
+        called = [call.name for run in runs for call in run.tool_calls]
+        lasts = found["passed"] is False and fails_for_good(getattr(check, check.key), held, called)
+        return found if lasts else not_graded(check, _UNFINISHED)
     # An agent that died early has not shown that it would leave a forbidden call alone.
     return not_graded(check, _CRASHED) if result.crash and found["passed"] else found
-
-
-def _fails_for_good(check: Check, found: Result, runs: Sequence[Run]) -> bool:
-    """Whether it failed for something that the agent did, and not for something that it had yet to do."""
-    if found["passed"] is not False:
-        return False
-    failed = [detail["held"] is False for detail in found["details"]]
-    if rule := check.trajectory:
-        exact = rule.get("match") == "exact" and "steps" in rule
-        allowed = {step["tool"] for step in rule.get("steps") or ()}
-        if exact and any(call.name not in allowed for run in runs for call in run.tool_calls):
-            return True
-        # The steps come first, and every other part of a trajectory forbids something.
-        return any(failed[bool(allowed or exact) :])
-    assert check.deterministic
-    final = [
-        fails
-        and (
-            each["op"] in _UPPER_BOUNDS.get(each["field"], ())
-            or (each["field"], each["op"], each.get("number")) == ("run.tool_calls", "equals", 0)
-        )
-        for each, fails in zip(check.deterministic["assertions"], failed, strict=True)
-    ]
-    return all(final) if check.deterministic.get("aggregation") == "any" else any(final)
 
 
 def _judged(stage: Stage, check: Check, runs: Sequence[Run], result: TrialResult) -> Result:
