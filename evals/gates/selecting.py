@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from django.db.models import Q, Sum
-from django.db.models.functions import Left
+from django.db.models import Sum
 
 from evals.experiments.attempts import attempts_of
 from evals.experiments.finding import find_experiment, find_variant
@@ -17,10 +16,9 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.wording import phrase
 from portal.runs.filters import filter_runs
-from portal.runs.models import ExpiredRuns, StoredRun
+from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
+from portal.runs.unanswered import unanswered
 
-# Of an answer, enough to tell whether it is blank.
-_ANSWER_START = 200
 _BULKY = ("span_keys", "input", "output", "attributes")
 
 
@@ -46,21 +44,18 @@ def select(actor: Actor, wanted: Selection) -> tuple[Side, list[Unit]]:
 
 def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]:
     runs = filter_runs(actor, wanted.run_filter).defer(*_BULKY).order_by("occurred_at", "pk")
-    shown = runs.annotate(asked=Q(input__isnull=False), answer=Left("output", _ANSWER_START))
+    rows = list(runs[: MOST_RUNS + 1])
+    within_limit(len(rows))
+    silent = unanswered(runs)
     units = []
-    for run in shown[: MOST_RUNS + 1]:
-        # A call may be its answer, as a post in Slack is. With no input, the trace may record no text at all.
-        silent = run.asked and run.has_root and not (run.answer or "").strip() and not run.tool_names
-        conduct = Conduct(
-            crashed=run.failed or bool(silent),
-            unfinished="The run's spans are still arriving." if run.in_flight else None,
-        )
+    for run in rows:
+        arriving = "The run's spans are still arriving." if run.in_flight else None
+        conduct = Conduct(crashed=run.failed or run.pk in silent, unfinished=arriving)
         units.append(Unit(case=run.conversation_id, run=run, conduct=conduct))
     given = wanted.model_dump(mode="json", exclude_none=True)
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]
     parts += [f"{name} {value}" for name, value in given.items()]
     side = Side(kind="production", title=", ".join(["Production", *parts]), selection={})
-    within_limit(len(units))
     return side, units + _erased(actor.project, wanted, len(units))
 
 
@@ -70,8 +65,13 @@ def _erased(project: Project, wanted: ProductionRuns, others: int) -> list[Unit]
     expired = ExpiredRuns.overlapping(project, wanted.start, wanted.end)
     count = tombstones.count() + expired.aggregate(runs=Sum("runs", default=0))["runs"]
     within_limit(others + count, erased=count)
+    silent = set(Tombstone.objects.filter(run__in=tombstones, unanswered=True).values_list("run", flat=True))
     units = [
-        Unit(case=run.conversation_id, run=run, conduct=Conduct(crashed=run.failed, unfinished=ERASED))
+        Unit(
+            case=run.conversation_id,
+            run=run,
+            conduct=Conduct(crashed=run.failed or run.pk in silent, unfinished=ERASED),
+        )
         for run in tombstones.defer(*_BULKY).order_by("occurred_at", "pk")
     ]
     endings = [group.failed for group in expired.order_by("pk") for _ in range(group.runs)]

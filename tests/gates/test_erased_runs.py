@@ -77,6 +77,22 @@ def test_a_coverage_excuses_an_erased_pass_but_no_erased_failure(team, subject):
     ]
 
 
+@pytest.mark.parametrize("by", ["request", "retention"])
+@pytest.mark.parametrize("ending", [{"answer": "Yes", "error": "It broke."}, {"answer": " "}])
+def test_an_erased_crash_is_still_a_crash(team, by, ending):
+    team.record(agent(1, "Is it in?", ending["answer"], error=ending.get("error")))
+    age(team, 31)
+    record(team, "1", "Yes", "Yes", start=2)
+    tolerance = {"kind": "tolerate_crashes", "at_most": 0.3}
+    assert checked(team, EVERYTHING, tolerance).outcome == "fail"
+    if by == "request":
+        erase(team, run_id(1))
+    else:
+        team.do("set_retention", days=30)
+        catch_up(team)
+    assert checked(team, EVERYTHING, tolerance).outcome == UNDECIDED
+
+
 def test_erasing_the_baselines_passes_hides_no_fall(team):
     record(team, "old", "Yes", "Yes", "Yes", "No")
     record(team, "new", "Yes", "Yes", "No", start=11)

@@ -10,6 +10,7 @@ from portal.core.models import Project
 from portal.runs.erasure.erasers import RUN_ERASERS, Batch
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import Erasure, SearchEntry, StoredFragment, StoredRun, Tombstone, UnindexedRun
+from portal.runs.unanswered import unanswered
 
 RUNS = "runs"
 RUNS_A_BATCH = 200
@@ -63,9 +64,11 @@ def clear_copies(batch: Batch) -> Counter[str]:
 def bury(batch: Batch) -> None:
     """Those of its runs that still have a row."""
     runs = StoredRun.across_projects.filter(pk__in=batch.pks)
+    silent = unanswered(runs)
     runs.update(erased_at=timezone.now(), settled_batch=NEVER_SAMPLED, **EMPTIED)
     Tombstone.objects.bulk_create(
-        Tombstone(run_id=pk, erasure=batch.erasure) for pk in runs.values_list("pk", flat=True)
+        Tombstone(run_id=pk, erasure=batch.erasure, unanswered=pk in silent)
+        for pk in runs.values_list("pk", flat=True)
     )
     buried = StoredRun.of(batch.project).exclude(erased_at=None)
     for old in set(

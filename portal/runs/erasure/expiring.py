@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import PROTECT, Count, ForeignObjectRel, Max, Min, QuerySet
+from django.db.models import PROTECT, Case, Count, ForeignObjectRel, Max, Min, Q, QuerySet, When
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
@@ -12,6 +12,7 @@ from portal.core.models import AuditEntry, Project, Receipt
 from portal.runs.erasure.burying import NEVER_SAMPLED, RUNS_A_BATCH, bury, clear_copies, lock_batch
 from portal.runs.erasure.erasers import RUN_ERASERS, WHOLE_ROWS, Batch, Eraser
 from portal.runs.models import ExpiredRuns, Retention, StoredRun
+from portal.runs.unanswered import unanswered
 from portal.traces.run import RunStatus
 
 BETWEEN_PASSES = timedelta(hours=1)
@@ -56,13 +57,15 @@ def _expire_runs(project: Project, days: int) -> bool:
 
 
 def _delete(project: Project, runs: QuerySet[StoredRun]) -> None:
-    groups = runs.filter(replay_id=None).values("status", hour=TruncHour("occurred_at"))
+    broken = Q(status=RunStatus.FAILED) | Q(pk__in=unanswered(runs))
+    failed = Case(When(broken, then=True), default=False)
+    groups = runs.filter(replay_id=None).values(ended_badly=failed, hour=TruncHour("occurred_at"))
     ExpiredRuns.across_projects.bulk_create(
         ExpiredRuns(
             project=project,
             first_occurred_at=group["first"],
             last_occurred_at=group["last"],
-            failed=group["status"] == RunStatus.FAILED,
+            failed=group["ended_badly"],
             runs=group["runs"],
         )
         for group in groups.annotate(first=Min("occurred_at"), last=Max("occurred_at"), runs=Count("pk"))

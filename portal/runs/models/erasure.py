@@ -62,6 +62,8 @@ class Tombstone(models.Model):
 
     run = models.OneToOneField(StoredRun, on_delete=models.CASCADE, primary_key=True, related_name="+")
     erasure = models.ForeignKey(Erasure, on_delete=models.PROTECT, null=True, related_name="+")
+    # The agent never answered, which a gate must still know.
+    unanswered = models.BooleanField(default=False)
 
 
 class ExpiredRuns(ProjectOwned):
@@ -69,6 +71,7 @@ class ExpiredRuns(ProjectOwned):
 
     first_occurred_at = models.DateTimeField()
     last_occurred_at = models.DateTimeField()
+    # They ended in an error, or the agent never answered.
     failed = models.BooleanField()
     runs = models.PositiveIntegerField()
 
