@@ -5,11 +5,13 @@ def check(page):
     """No markup from a trace, no sideways scrolling and no serious axe finding in either look."""
     page.eval_on_selector_all("main details", "all => all.forEach(each => each.open = true)")
     assert page.locator("main :is(img:not(.qr), script:not([type]))").count() == 0, page.url
+    # Once for both looks, where `Axe().run` would load it for each.
+    page.evaluate(Axe().axe_script)
     for scheme, width in (("light", 1280), ("dark", 360)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
-        found = Axe().run(page).response["violations"]
+        found = page.evaluate("axe.run({resultTypes: ['violations']}).then(all => all.violations)")
         serious = [
             (each["id"], each["nodes"][0]["html"])
             for each in found
