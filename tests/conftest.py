@@ -20,7 +20,7 @@ from tests.support.postgres import ON_POSTGRESQL, database_url, find_programs
 from tests.support.provider import ScriptedProvider
 from tests.support.team import Team
 
-SLOW_FOLDERS = ("tests/browser/", "tests/processes/")
+SLOW_FOLDERS = ("tests/browser/", "tests/example/", "tests/processes/")
 # Every fixture that runs the product in processes of its own is built on one of these.
 SLOW_FIXTURES = {"new_portal", "command", "chromium"}
 # Slow, and what they ask of the database is what the tests of pages and operations ask.
@@ -44,12 +44,14 @@ def pytest_collection_finish():
 def pytest_collection_modifyitems(items):
     """`-m slow` picks what `make test` leaves out, and `-m database` what runs again on PostgreSQL."""
     for item in items:
-        is_slow = item.nodeid.startswith(SLOW_FOLDERS) or SLOW_FIXTURES & set(item.fixturenames)
+        # pytest lists a test's parameters among its fixtures.
+        fixtures = set(item.fixturenames) - set(item.callspec.params if hasattr(item, "callspec") else ())
+        is_slow = item.nodeid.startswith(SLOW_FOLDERS) or SLOW_FIXTURES & fixtures
         if is_slow and not item.get_closest_marker("quick"):
             item.add_marker("slow")
-        if item.nodeid.startswith(ONLY_DOORS) and "blank" not in item.fixturenames:
+        if item.nodeid.startswith(ONLY_DOORS) and "blank" not in fixtures:
             continue
-        if item.get_closest_marker("django_db") or {"postgres", "live_server"} & set(item.fixturenames):
+        if item.get_closest_marker("django_db") or {"postgres", "live_server"} & fixtures:
             item.add_marker("database")
 
 

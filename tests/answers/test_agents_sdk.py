@@ -77,6 +77,7 @@ async def converse(trial, production, toolbox, model, streamed):
     return [message["content"] for message in history[1::2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sample", "api", "streamed"),
     [

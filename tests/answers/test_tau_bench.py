@@ -15,6 +15,7 @@ from tests.replay.workspace import settings, trials
 TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json.gz"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not TAU_BENCH.exists(), reason="The shared data is not here.")
 def test_every_call_is_replayed_and_no_trial_diverges(here):  # noqa: F811
     messages = [said for each in json.loads(gzip.decompress(TAU_BENCH.read_bytes())) for said in each["traj"]]

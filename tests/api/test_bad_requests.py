@@ -22,6 +22,7 @@ def test_every_operation_names_an_unknown_field(team):
         assert message(call(api, name, arguments | {"colour": "red"})).startswith("colour: "), name
 
 
+@pytest.mark.slow
 def test_no_value_in_any_field_fails_the_server(team):
     api = team.session()
     for name, arguments in examples(team).items():

@@ -87,6 +87,7 @@ def test_a_portal_that_is_down_or_is_none(here, monkeypatch, closed_port):
         assert verdict(local(here)["portal"]) == ("failed", "unexpected_answer")
 
 
+@pytest.mark.slow
 def test_a_real_portal_with_its_own_judge(here, monkeypatch, live_server, transactional_db, provider):
     def with_key(*scopes):
         monkeypatch.setenv("REPLAYPROOF_API_KEY", key := team.new_key(*scopes).key)

@@ -58,6 +58,7 @@ def crawl(client, start):
     return seen
 
 
+@pytest.mark.slow
 def test_nothing_of_an_erased_user_is_left_in_any_table_or_file_and_the_numbers_are(provider):
     team = Team("support")
     made, api = plant(team, provider), team.api

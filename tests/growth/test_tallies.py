@@ -105,6 +105,7 @@ def delete_run(row):
     row.delete()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_figures_equal_a_direct_count(team, monkeypatch, seed):
     rng, seen, traces = random.Random(seed), Counter(), iter(range(1, 1000))

@@ -69,6 +69,7 @@ def test_the_help_desk_gives_its_truth_in_any_line_order(here, path, truth_path)
     assert everything() == first
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not TAU_BENCH.exists(), reason="tau-bench is not beside the project")
 def test_each_tau_bench_transcript_is_a_test(here):
     report = here.json("import", "--offline", TAU_BENCH, "--messages-key", "traj")

@@ -61,6 +61,7 @@ def with_json_parsed(tables):
     return {name: [{k: parsed(v) for k, v in row.items()} for row in rows] for name, rows in tables.items()}
 
 
+@pytest.mark.slow
 def test_a_released_database_upgrades_whole(tmp_path):
     old = released_portal(tmp_path)
     with connect(old) as database:
@@ -102,6 +103,7 @@ def test_a_backup_overwrites_nothing_and_needs_a_portal(old_backup, command):
     assert command.refusal("restore", "file")["code"] == "file_unusable"
 
 
+@pytest.mark.slow
 def test_not_even_force_puts_a_backup_in_the_place_of_the_database(tmp_path):
     old = released_portal(tmp_path)
     assert old.refusal("backup", "--force", "home/../home/replayproof.sqlite3")["code"] == "file_unusable"

@@ -97,6 +97,7 @@ def test_no_route_escapes_the_walks():
     assert others - walked == {"", "admin/", "v1/traces", "invitations/<str:secret>/", *watching, *signing_in}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ["%00%F0%9F%92%A5'", "9" * 30, "0001-01-01"])
 def test_odd_values_in_an_address_never_fail_the_server(team, odd):
     names = (

@@ -67,6 +67,7 @@ def test_the_period_ends_with_the_latest_run_and_steps_back(team):
     assert words(browser.get("/p/support/" + link(earlier, "Later"))) == words(latest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

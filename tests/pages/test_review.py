@@ -23,6 +23,7 @@ def label(api, item, answer, metric="helpful", **more):
     return api.write(f"/review/items/{item.item_id}/judgments", {"answers": {metric: answer}, **more})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["reviewer", "admin"])
 def test_no_page_tells_a_blind_reviewer_the_score_or_another_s_label(team, provider, role):
     pages = addresses(team)

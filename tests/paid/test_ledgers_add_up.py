@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from itertools import count
 
+import pytest
 from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -140,6 +141,7 @@ class Ledgers(RuleBasedStateMachine):
         ]
 
 
+@pytest.mark.slow
 def test_the_ledgers_add_up(db, provider, clock):
     seen = set()
     quick = settings(max_examples=15, stateful_step_count=25, deadline=None, database=None)

@@ -63,11 +63,13 @@ def test_a_run_stopped_between_looks_claims_nothing():
     assert "1 test still undecided" in comparison_text(comparison)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tests", "baseline", "rate"), [(1, 20, 0.5), (4, 3, 0.7), (4, None, 0.9)])
 def test_an_unchanged_flaky_agent_rarely_raises_an_alarm(tests, baseline, rate):
     assert alarms(Setting([rate] * tests, [rate] * tests, baseline), runs=200) <= 10
 
 
+@pytest.mark.slow
 def test_the_simulation_notices_a_missing_correction(monkeypatch):
     monkeypatch.setattr(deciding, "level_of_a_test", lambda _: 0.05)
     assert alarms(Setting([0.5] * 16, [0.5] * 16, 20), runs=40) > 2

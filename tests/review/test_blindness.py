@@ -69,6 +69,7 @@ def telling(person, requests):
     return names, "".join(seen[0] + seen[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["first", "admin"])
 def test_no_answer_depends_on_a_hidden_score_or_label_until_submitting(desk, team, provider, role):
     person = getattr(desk, role)
