@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from django.db.models import Count, Max, Min, Q
+from django.db.models import Count, Max, Min, OuterRef, Subquery
 from pydantic import BaseModel, Field
 
 from evals.blinding import visible
@@ -71,10 +71,9 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
         if version.subject_kind == SubjectKind.CONVERSATION:
             runs = first_of_each_conversation(runs)
         without_time = runs.filter(time_recorded=False).count()
-        in_window = Q(time_recorded=True, **arguments.lookups("occurred_at"))
         release = AttributeText(arguments.attribute)
         spans = (
-            runs.filter(in_window)
+            runs.filter(time_recorded=True, **arguments.lookups("occurred_at"))
             .annotate(release=release)
             .values("release")
             .annotate(
@@ -93,22 +92,21 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
         anchors = StoredRun.of(actor.project).filter(pk__in=list(by_anchor)).only("occurred_at")
         page, pagination = page_of(anchors, actor, arguments, "occurred_at")
         shown = [by_anchor[anchor.pk] for anchor in page]
-        # Among all turns: a late one can come before the turn that a conversation's result hangs on.
-        subjects = turns.annotate(release=release).filter(
-            in_window, release__in=[span["release"] for span in shown]
+        # By each result's own time and run, since late spans can move a subject's start.
+        scored_run = turns.filter(pk=OuterRef("run")).annotate(release=release).values("release")
+        results = (
+            visible(Result.of(actor.project), actor)
+            .filter(CURRENT, evaluator=version, subject_kind=version.subject_kind)
+            .filter(occurred_at__isnull=False, **arguments.lookups("occurred_at"))
+            .annotate(release=Subquery(scored_run))
+            .filter(release__in=[span["release"] for span in shown])
+            .values_list("release", "run__conversation_id", "numeric_value", STALE)
         )
-        results = visible(Result.of(actor.project), actor).filter(
-            CURRENT, evaluator=version, subject_kind=version.subject_kind, run__in=subjects.values("pk")
-        )
-        scores = defaultdict(list)
-        for pk, *score in results.values_list("run", "numeric_value", STALE):
-            scores[pk].append(score)
         tallies: dict[str, Tally] = defaultdict(Tally)
         stale: Counter[str] = Counter()
-        for pk, name, conversation in subjects.values_list("pk", "release", "conversation_id").iterator():
-            for value, is_stale in scores.get(pk, ()):
-                tallies[name].add(conversation, value, 1, value == 1)
-                stale[name] += is_stale
+        for name, conversation, value, is_stale in results.iterator():
+            tallies[name].add(conversation, value, 1, value == 1)
+            stale[name] += is_stale
         releases = []
         for span in shown:
             tally = tallies[span["release"]]

@@ -70,7 +70,9 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
                 f"Returns the result that {version} already gave this {noun}. Nothing is scored again."
             ]
             if vars(reused)["stale"]:
-                effects.append(f"The {noun} has changed since. To score it as it is now, set rescore.")
+                effects.append(
+                    f"The {noun} has changed since. For a new score, ask to score it again (rescore)."
+                )
             return Plan(before=None, proposed=proposed, effects=effects)
         if isinstance(step, Unscored):
             effects = [f"Stores no score for this {noun}. {step.reason}"]
