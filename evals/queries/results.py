@@ -99,6 +99,7 @@ class ListResults(Read[ResultQuery, Results]):
         "provenance.evaluator.version",
         "numeric_value",
         "level",
+        "stale",
         "occurred_at",
     )
     input = ResultQuery
