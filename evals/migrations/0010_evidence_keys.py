@@ -10,8 +10,11 @@ from django.db.models import F
 from portal.core.batches import in_batches
 from portal.core.planning import describe_large_table
 from portal.runs import codec
-from portal.runs.revisions import only_adds_feedback
+from portal.runs.models import StoredRun
+from portal.runs.revisions import only_adds_feedback, with_feedback_apart
 from portal.runs.tallies.triggers import watch_scores
+from portal.traces.build import summarise
+from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import read_spans
 
 CONVERSATION = "SUBJECT_KIND_CONVERSATION"
@@ -57,7 +60,19 @@ def _feedback_revisions(apps: Any) -> dict[int, list[int]]:
             if spans and only_adds_feedback(spans, added):
                 found[pk].append(revision)
             spans += added
+        if (apart := with_feedback_apart(spans)) != spans:
+            _summarise_again(apps, rated.get(pk=pk), apart)
     return dict(found)
+
+
+def _summarise_again(apps: Any, row: Any, spans: list[Any]) -> None:
+    """Its feedback had a step's span id, and took that step's place."""
+    summary = summarise(row.run_id, spans)
+    vars(row).update(StoredRun.columns_for(summary))
+    if summary.session_id:
+        row.conversation_id = session_conversation_id(summary.session_id)
+    row.save()
+    apps.get_model("runs.UnindexedRun")._default_manager.create(project_id=row.project_id, run=row)
 
 
 def _reads_feedback(config_json: str) -> bool:

@@ -14,7 +14,7 @@ from tests.support.pages import link, words
 from tests.support.requests import exact, rule
 from tests.support.rivals import at_once
 from tests.support.team import refusal, work
-from tests.traces.spans import agent, feedback, model, run_id, tool, turn
+from tests.traces.spans import agent, feedback, model, run_id, span, tool, turn
 
 ROUTE = "/evaluation/evaluate"
 RUN = {"evaluator": exact(), "subject_ref": run_id(1)}
@@ -123,6 +123,28 @@ def test_only_the_newest_result_counts_anywhere(no_refund):
     team.do("evaluate_subject", **RUN | {"evaluator": exact(version=2)})
     compared = team.browser().get("/p/support/evaluators/says_yes/compare/").context
     assert (compared["shared"], compared["differ"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("late", "stale"),
+    [
+        (thumbs_down(1, at=9000), 0),
+        (span(1, at=9000), 1),
+        (span(5, {f"a{number}": number for number in range(70)}, at=0), 1),
+    ],
+    ids=["feedback with the root's span id", "the root again, bare", "more attributes than fit"],
+)
+def test_a_failure_stays_in_its_release(team, late, stale):
+    team.do("create_evaluator", **rule())
+    for trace, answer in enumerate(("No.", "Yes."), 1):
+        team.record(agent(1, "Is it in?", answer, attributes={"release": "1"}, trace=trace))
+    backfill(team)
+    team.record(late)
+    (release,) = team.api.read("/evaluation/release-series", **exact())["releases"]
+    assert (release["subjects"], release["mean"], release["stale"]) == (2, 0.5, stale)
+    if not stale:
+        run = team.api.read(f"/runs/{run_id(1)}")
+        assert (run["output"], run["sentiment"], run["span_count"]) == ("No.", "negative", 2)
 
 
 def test_a_late_span_that_predates_the_window_takes_no_failure_out_of_a_release(team):

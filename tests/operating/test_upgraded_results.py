@@ -3,6 +3,7 @@
 `says_yes` scored six runs and their conversations, and `liked`, which reads feedback, scored the runs.
 Run 4 had feedback by then. Afterwards runs 1 and 4 got feedback, and run 3 a tool call. Late roots put
 runs 5 and 6 into the sessions `rescored`, which was then scored, and `renamed`, which was not.
+Run 1's feedback has the span id of its root, so the release lost that run's answer and session.
 """
 
 import json
@@ -25,6 +26,7 @@ def test_released_results_know_what_made_them_stale_and_can_be_replaced(blank):
             "says_yes conversation": [runs[6], "grown"],
         },
         "replaced": [runs[5]],
+        "run 1": ["No.", "rated"],
         "scored and stale": {"says_yes run": [6, 3], "liked run": [6, 5], "says_yes conversation": [5, 2]},
     }
     assert (after["stale"], len(after["replaced"])) == ({}, 11)
@@ -63,6 +65,9 @@ def before_and_after_scoring_again():
             )
         return {
             "stale": stale,
+            "run 1": results.filter(subject_ref=run_id(1)).values_list("run__output", "run__conversation_id")[
+                0
+            ],
             "replaced": [each.subject_ref for each in results.exclude(NEWEST)],
             "scored and stale": {
                 f"{each.version.evaluator_id} {NOUNS[each.subject_kind]}": [each.whole.scored, each.stale]
