@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
 from evals.experiments.attempts import attempts_of
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.outcomes import case_ids
+from evals.freshness import NEWEST
 from evals.gates.schemas import ProductionRuns, Selection
 from evals.gates.sources import ERASED, MOST_RUNS, Unit, sources, within_limit
-from evals.models import BackfillBatch
+from evals.models import BackfillBatch, EvaluatorVersion, Result
 from evals.scoring.gates.evidence import Side
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
@@ -43,7 +44,11 @@ def select(actor: Actor, wanted: Selection) -> tuple[Side, list[Unit]]:
 
 
 def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]:
-    runs = filter_runs(actor, wanted.run_filter).defer(*_BULKY).order_by("occurred_at", "pk")
+    runs = filter_runs(actor, wanted.run_filter)
+    if moved := _moved_out(actor.project, wanted):
+        earlier = wanted.model_copy(update={"start": None}).run_filter
+        runs = filter_runs(actor, earlier).filter(Q(occurred_at__gte=wanted.start) | Q(pk__in=moved))
+    runs = runs.defer(*_BULKY).order_by("occurred_at", "pk")
     rows = list(runs[: MOST_RUNS + 1])
     within_limit(len(rows))
     silent = unanswered(runs)
@@ -57,6 +62,15 @@ def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]
     parts += [f"{name} {value}" for name, value in given.items()]
     side = Side(kind="production", title=", ".join(["Production", *parts]), selection={})
     return side, units + _erased(actor.project, wanted, len(units))
+
+
+def _moved_out(project: Project, wanted: ProductionRuns) -> list[int]:
+    """Runs that were scored in the window, until a late span that began earlier moved them before it."""
+    if not wanted.start:
+        return []
+    versions = EvaluatorVersion.of(project).values("pk")
+    scored = Result.of(project).filter(NEWEST, evaluator__in=versions, **wanted.lookups("occurred_at"))
+    return list(scored.filter(run__occurred_at__lt=wanted.start).values_list("run", flat=True).distinct())
 
 
 def _erased(project: Project, wanted: ProductionRuns, others: int) -> list[Unit]:

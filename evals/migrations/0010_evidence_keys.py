@@ -1,21 +1,14 @@
 """Works out, for what is stored already, which revisions were only feedback and which results still count."""
 
 import json
-from collections import defaultdict
 from typing import Any
 
 from django.db import migrations
 from django.db.models import F
 
-from portal.core.batches import in_batches
 from portal.core.planning import describe_large_table
-from portal.runs import codec
-from portal.runs.models import StoredRun
-from portal.runs.revisions import only_adds_feedback, with_feedback_apart
 from portal.runs.tallies.triggers import watch_scores
-from portal.traces.build import summarise
-from portal.traces.conversations import session_conversation_id
-from portal.traces.fragments import read_spans
+from portal.runs.upgrades import find_feedback_revisions, in_batches
 
 CONVERSATION = "SUBJECT_KIND_CONVERSATION"
 ROWS_A_BATCH = 500
@@ -23,7 +16,7 @@ ROWS_A_BATCH = 500
 
 def fill(apps: Any, schema_editor: Any) -> None:
     runs = apps.get_model("runs.StoredRun")._default_manager
-    feedback = _feedback_revisions(apps)
+    feedback = find_feedback_revisions(apps)
     for pk, revisions in feedback.items():
         runs.filter(pk=pk).update(feedback_revisions=len(revisions))
     versions = apps.get_model("evals.EvaluatorVersion")._default_manager.values_list("pk", "config_json")
@@ -46,33 +39,6 @@ def fill(apps: Any, schema_editor: Any) -> None:
     for pks in in_batches({*feedback, *renamed}):
         noted = runs.filter(pk__in=pks).values_list("project", "pk")
         note._default_manager.bulk_create(note(project_id=project, run_pk=pk) for project, pk in noted)
-
-
-def _feedback_revisions(apps: Any) -> dict[int, list[int]]:
-    """By run. An erased run has no spans left to tell by."""
-    rated = apps.get_model("runs.StoredRun")._default_manager.filter(revision__gt=1).exclude(sentiment=None)
-    fragments = apps.get_model("runs.StoredFragment")._default_manager.order_by("revision")
-    found = defaultdict(list)
-    for pk in list(rated.values_list("pk", flat=True)):
-        spans: list[Any] = []
-        for revision, data in fragments.filter(run=pk).values_list("revision", "data"):
-            added = read_spans(codec.decode(data))
-            if spans and only_adds_feedback(spans, added):
-                found[pk].append(revision)
-            spans += added
-        if (apart := with_feedback_apart(spans)) != spans:
-            _summarise_again(apps, rated.get(pk=pk), apart)
-    return dict(found)
-
-
-def _summarise_again(apps: Any, row: Any, spans: list[Any]) -> None:
-    """Its feedback had a step's span id, and took that step's place."""
-    summary = summarise(row.run_id, spans)
-    vars(row).update(StoredRun.columns_for(summary))
-    if summary.session_id:
-        row.conversation_id = session_conversation_id(summary.session_id)
-    row.save()
-    apps.get_model("runs.UnindexedRun")._default_manager.create(project_id=row.project_id, run=row)
 
 
 def _reads_feedback(config_json: str) -> bool:

@@ -18,7 +18,7 @@ from portal.core.scopes import Scope
 from portal.runs import codec
 from portal.runs.loading import load_spans
 from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
-from portal.runs.revisions import only_adds_feedback, with_earlier_attributes, with_feedback_apart
+from portal.runs.revisions import only_adds_feedback, with_earlier_attributes
 from portal.runs.stitching import restitch
 from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
@@ -187,7 +187,7 @@ def _add(
     if len(keys) > MOST_SPANS_A_RUN * SPAN_KEY_BYTES or size > MOST_BYTES_A_RUN:
         return None
     added = fragment.spans()
-    summary = summarise(run_id, with_feedback_apart(stored_spans + added))
+    summary = summarise(run_id, stored_spans + added)
     if stored:
         summary.attributes = with_earlier_attributes(stored.attributes, summary.attributes)
     is_feedback = bool(stored and summary.sentiment) and only_adds_feedback(stored_spans, added)

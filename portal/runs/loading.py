@@ -7,7 +7,6 @@ from portal.core.models import Project
 from portal.core.refusals import not_found
 from portal.runs import codec
 from portal.runs.models import StoredFragment, StoredRun
-from portal.runs.revisions import with_feedback_apart
 from portal.traces.build import build_run, with_calls
 from portal.traces.fragments import read_spans
 from portal.traces.run import Run, RunWithCalls
@@ -62,7 +61,7 @@ def load_spans(rows: Sequence[StoredRun]) -> Iterator[list[Span]]:
             stored[pk].append((revision, data))
         for row in group:
             wanted = (data for revision, data in stored[row.pk] if revision <= row.revision)
-            yield with_feedback_apart([span for data in wanted for span in read_spans(codec.decode(data))])
+            yield [span for data in wanted for span in read_spans(codec.decode(data))]
 
 
 def _groups(rows: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:

@@ -1,7 +1,9 @@
 """Spans in any order, with repeats, orphans or cycles, to one ordered tree."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from portal.traces.dialects import read
 from portal.traces.reading import Reading, Said
@@ -96,4 +98,17 @@ def _one_span_an_id(spans: list[Span]) -> dict[str, Span]:
     if len(by_id) == len(spans):
         return by_id
     # The version that ended last wins. Its content settles a tie, so that arrival order cannot.
-    return {span.span_id: span for span in sorted(spans, key=lambda span: (span.end, repr(span)))}
+    ordered = sorted(_with_feedback_apart(spans), key=lambda span: (span.end, repr(span)))
+    return {span.span_id: span for span in ordered}
+
+
+def _with_feedback_apart(spans: list[Span]) -> list[Span]:
+    """A span id is unique only within its trace, so linked feedback must not pass for a repeat of a step."""
+    linked = [span.has_links and read(span).only_carries_feedback() for span in spans]
+    taken = {span.span_id for span, is_feedback in zip(spans, linked, strict=True) if not is_feedback}
+    return [
+        replace(span, span_id=hashlib.sha256(f"{span.span_id} {span.start}".encode()).hexdigest()[:16])
+        if is_feedback and span.span_id in taken
+        else span
+        for span, is_feedback in zip(spans, linked, strict=True)
+    ]

@@ -222,3 +222,12 @@ def test_a_decision_does_not_quote_an_invalid_trials_conversation(team):
     route = f"/evaluation/gate-decisions/{checked(team, replay, VERDICT).decision_id}"
     for text in (team.api_with("evals:read").get(route).text, team.api.get(f"{route}/export").text):
         assert "replay_miss" in text and "ana@" not in text
+
+
+def test_a_late_span_that_began_earlier_takes_no_failure_out_of_the_window(team):
+    record(team, "1", "No", "Yes", start=5)
+    score(team)
+    window = {"production": {"from": START + timedelta(seconds=5)}}
+    assert checked(team, window, SAYS_YES).outcome == "fail"
+    team.record(tool(2, "look_up", parent=1, trace=5, at=10))
+    assert checked(team, window, SAYS_YES).outcome == "fail"

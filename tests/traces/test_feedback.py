@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from portal.traces.build import summarise
-from tests.traces.spans import START, feedback, model, run_id, run_of, stored, turn
+from tests.traces.spans import START, agent, feedback, model, run_id, run_of, stored, turn
 
 
 def test_later_feedback_changes_only_the_sentiment_and_the_span_count():
@@ -38,3 +38,10 @@ def test_a_score_has_a_sentiment_only_when_its_direction_is_known(fields, sentim
 
 def test_negative_feedback_outweighs_positive():
     assert run_of(feedback(1, score=1), feedback(2, score=0)).sentiment == "negative"
+
+
+def test_linked_feedback_with_the_roots_span_id_does_not_replace_it():
+    run = run_of(
+        agent(1, "Is it in?", "Yes."), feedback(1, label="thumbs_down", trace=99, about=(1, 1), at=9000)
+    )
+    assert (run.output, run.sentiment) == ("Yes.", "negative")

@@ -1,0 +1,44 @@
+"""What migrations need of today's code to read stored spans.
+
+A released migration is never edited, so this module keeps its path and the names in `__all__`.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from portal.core.batches import in_batches
+from portal.runs import codec
+from portal.runs.models import StoredRun
+from portal.runs.revisions import only_adds_feedback
+from portal.traces.build import summarise
+from portal.traces.conversations import session_conversation_id
+from portal.traces.fragments import read_spans
+
+__all__ = ["find_feedback_revisions", "in_batches"]
+
+
+def find_feedback_revisions(apps: Any) -> dict[int, list[int]]:
+    """By run. An erased run has no spans left to tell by."""
+    rated = apps.get_model("runs.StoredRun")._default_manager.filter(revision__gt=1).exclude(sentiment=None)
+    fragments = apps.get_model("runs.StoredFragment")._default_manager.order_by("revision")
+    found = defaultdict(list)
+    for pk in list(rated.values_list("pk", flat=True)):
+        spans: list[Any] = []
+        for revision, data in fragments.filter(run=pk).values_list("revision", "data"):
+            added = read_spans(codec.decode(data))
+            if spans and only_adds_feedback(spans, added):
+                found[pk].append(revision)
+            spans += added
+        if len({span.span_id for span in spans}) < len(spans):
+            _summarise_again(apps, rated.get(pk=pk), spans)
+    return dict(found)
+
+
+def _summarise_again(apps: Any, row: Any, spans: list[Any]) -> None:
+    """Its feedback may have had a step's span id, and taken that step's place."""
+    summary = summarise(row.run_id, spans)
+    vars(row).update(StoredRun.columns_for(summary))
+    if summary.session_id:
+        row.conversation_id = session_conversation_id(summary.session_id)
+    row.save()
+    apps.get_model("runs.UnindexedRun")._default_manager.create(project_id=row.project_id, run=row)
