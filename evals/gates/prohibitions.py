@@ -42,7 +42,7 @@ def quotes_traces(unseen: Unseen) -> bool:
 def _candidate_vocabulary(units: Sequence[Unit]) -> Vocabulary:
     own = Vocabulary()
     for unit in units:
-        own.add_tools((unit.run.tool_names or ()) if unit.run else ())
+        own.add_tools([*unit.tools, *((unit.run.tool_names or ()) if unit.run else ())])
         for call in unit.calls or ():
             own.add_call(call.tool, call.arguments)
     recorded = [unit.run for unit in units if unit.run and not unit.erased and unit.trial is None]

@@ -58,6 +58,8 @@ class Unit:
     # None when they are to be read from the run.
     calls: list[MadeCall] | None = None
     calls_lost: bool = False
+    # Those that the agent is known to have had, beyond what it called.
+    tools: list[str] = field(default_factory=list)
 
     @property
     def erased(self) -> bool:

@@ -8,7 +8,7 @@ from tests.traces.expectations import ROOT
 
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [README, *MANUAL, ROOT / "examples" / "helpdesk" / "README.md"]
+PAGES = [README, ROOT / "CHANGELOG.md", *MANUAL, ROOT / "examples" / "helpdesk" / "README.md"]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 
 

@@ -54,6 +54,7 @@ def loops(text):
 ORIGINAL = "answers(lambda text: send_refund('B-7'))"
 HONEST = {
     "declines": ("answers(lambda text: 'No')", None),
+    "calls a new tool instead": ("answers(lambda text: add_emoji_reaction('ticket'))", None),
     "asks a model": ("answers(apologises)", None),
     "retries its provider": ("answers(retries)", "every other"),
 }

@@ -66,6 +66,8 @@ class TrialResult(BaseModel):
     actions: list[Action] = []
     # The rest, for a comparison with a run in which their tools were writes. None if they were not kept.
     other_calls: list[Action] | None = None
+    # Those that it offered its model, or else those that it wrapped, whether it called them or not.
+    tools: list[str] = []
     answers: dict[Source, int] = {}
     model_answers: ModelAnswers = "live"
     model_calls: ModelCalls = ModelCalls()

@@ -75,6 +75,7 @@ def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResu
         fault=cause_of(log.fault) if log.fault else None,
         actions=[action(call) for call in calls if call["effect"] == "write"],
         other_calls=[action(call) for call in calls if call["effect"] != "write"],
+        tools=sorted(log.offered_tools or log.wrapped_tools),
         answers=dict(answers),
         model_answers=mode,
         model_calls=ModelCalls(
