@@ -176,6 +176,14 @@ def command(tmp_path):
 
 
 @pytest.fixture
+def migrated_command(command):
+    """The same with its tables made, for a test that needs a database and is not about migrating one."""
+    (command.folder / "home").mkdir(mode=0o700)
+    copy_sqlite(command.folder / "home" / "replayproof.sqlite3")
+    return command
+
+
+@pytest.fixture
 def provider(settings):
     """A scripted model provider on loopback, as this process's judge."""
     with ScriptedProvider() as scripted:

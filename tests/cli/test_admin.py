@@ -4,7 +4,6 @@ import httpx
 import pytest
 
 from tests.cli.terminal import in_terminal
-from tests.support.migrated import copy_sqlite
 from tests.support.portal import DIRECT, PASSWORD
 
 IN_SUPPORT = "--project", "support"
@@ -27,12 +26,9 @@ def test_several_commands_at_once_on_a_new_database(blank):
     ]  # fmt: skip
 
 
-def test_a_command_leaves_its_write_in_the_database_file_itself(command):
-    file = command.folder / "home" / "replayproof.sqlite3"
-    file.parent.mkdir()
-    copy_sqlite(file)
-    command.json("admin", "create-project", "zanzibar")
-    assert b"zanzibar" in file.read_bytes()
+def test_a_command_leaves_its_write_in_the_database_file_itself(migrated_command):
+    migrated_command.json("admin", "create-project", "zanzibar")
+    assert b"zanzibar" in (migrated_command.folder / "home" / "replayproof.sqlite3").read_bytes()
 
 
 def test_a_new_user_signs_in_at_once_and_the_password_can_be_replaced(served):

@@ -6,7 +6,8 @@ from tests.mcp.clients import AGENT_SCOPES, over_http, over_stdio, post, rest, t
 LIMIT = 10
 
 
-def test_mcp_and_rest_share_a_keys_limit_and_the_bridge_outlives_the_portal(command):
+def test_mcp_and_rest_share_a_keys_limit_and_the_bridge_outlives_the_portal(migrated_command):
+    command = migrated_command
     command.env["REPLAYPROOF_REQUESTS_PER_MINUTE"] = str(LIMIT)
     command.json("admin", "create-project", "support")
     key = command.json("admin", "create-key", "--project", "support", "--scopes", AGENT_SCOPES)["key"]

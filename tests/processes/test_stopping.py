@@ -21,7 +21,8 @@ def press_ctrl_c(portal):
     assert "Traceback" not in portal.log
 
 
-def test_ctrl_c_stops_make_demo(command):
+def test_ctrl_c_stops_make_demo(migrated_command):
+    command = migrated_command
     make = need(shutil.which("make"), "make")
     (command.folder / ".venv").symlink_to(sys.prefix)
     arguments = "--file", ROOT / "Makefile", "--assume-old", ".venv/.example", "demo", "PORT=0"
@@ -63,8 +64,8 @@ def test_ctrl_c_during_start_up(command, moment):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
-def test_the_workers_end_with_the_server(command, stop):
-    command.start()
+def test_the_workers_end_with_the_server(migrated_command, stop):
+    command = migrated_command.start()
     eventually(lambda: len(cluster(command)) > 3)
     command.process.send_signal(stop)
     assert command.process.wait(60) == (0 if stop == signal.SIGTERM else -stop)
