@@ -39,8 +39,6 @@ def start_django() -> None:
     from django.core.exceptions import ImproperlyConfigured
     from django.db import connections
 
-    # Closing SQLite moves its log into the database file. No collection at exit does that.
-    atexit.register(connections.close_all)
     expose_server_packages()
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.site.settings"
     try:
@@ -52,6 +50,8 @@ def start_django() -> None:
         raise Failure("home_unusable", message) from None
     except (ImproperlyConfigured, ValueError) as error:
         raise Failure("invalid_configuration", str(error)) from None
+    # Closing SQLite moves its log into the database file. No collection at exit does that.
+    atexit.register(connections.close_all)
 
 
 @contextmanager
