@@ -77,7 +77,10 @@ def check_commands_find_the_servers_packages(portal):
     scopes = "--scopes", ALL_SCOPES
     key = portal.json("admin", "create-key", "--project", "helpdesk-demo", *scopes)["key"]
     portal.env["REPLAYPROOF_API_KEY"] = key
-    (portal.folder / "agent.py").write_text("from replayproof_sdk import chat\nchat(lambda messages: 'No')\n")
+    # With the help desk's tools wrapped, or it could not be shown to make no reset.
+    shutil.copy(ROOT / "examples" / "helpdesk" / "tools.py", portal.folder)
+    agent = "import tools\nfrom replayproof_sdk import chat\nchat(lambda messages: 'No')\n"
+    (portal.folder / "agent.py").write_text(agent)
     python = shlex.quote(portal.command.removesuffix("replayproof") + "python")
     portal.json("traces", "export", "--output", "traces.jsonl")
     scene = portal.json("import", "--offline", "traces.jsonl")["scenes"][0]["path"]
