@@ -9,9 +9,10 @@ from django.db.models import Q, QuerySet, TextField, Value
 from django.db.models.functions import Lower, Replace, StrIndex
 from django.db.models.lookups import GreaterThan
 
+from evals.scoring.deterministic import misspelt_tools
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.resemblance import plain_name, plain_value
-from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, Unseen, Vocabulary, single_values
+from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen, Vocabulary, single_values
 from evals.scoring.values import as_text
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -22,6 +23,7 @@ from portal.runs.filters import called
 from portal.runs.loading import load_spans
 from portal.runs.models import TOOL_SEPARATOR, StoredFragment, StoredRun, UnindexedRun
 from portal.runs.search.matching import matching
+from portal.runs.suggestions import recent_tools
 from portal.traces.build import build_run
 from portal.traces.recording import tool_definitions
 
@@ -76,6 +78,14 @@ def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None
             is_name = unseen.kind != "value" and len(unseen.path) < 2
             may_read = is_name or Scope.TRACES_READ in actor.scopes
             raise UnseenProhibition(place, unseen.sentence(name_nearest=may_read))
+
+
+def refuse_misspelt_tools(project: Project, config: dict[str, Any]) -> None:
+    """An assertion cannot be marked as unseen, so only a name that is nearly a real tool's is refused."""
+    if config.get("assertions"):
+        for index, (given, nearest) in misspelt_tools(config, recent_tools(project)).items():
+            cause = Unseen("tool", given, (), nearest).sentence()
+            raise Refusal("unseen_prohibition", f"config_json: assertions[{index}]: {cause} {USE_FORBID}")
 
 
 class _Search:

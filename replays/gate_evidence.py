@@ -99,7 +99,7 @@ def _describe(unit: Unit, side: Side, trial: Trial, test: ReplayTest, replay: Re
         unit.conduct = Conduct(unfinished=why)
         return
     unit.conduct, unit.calls = result.conduct, _calls(trial, result)
-    unit.tools = result.tools
+    unit.tools, unit.unwrapped = result.tools, result.unwrapped
     unit.calls_lost = len(unit.calls) < sum(result.answers.values())
     if result.conduct.unfinished and not result.conduct.crashed:
         unit.ended_early = "limit" if result.valid else "invalid"

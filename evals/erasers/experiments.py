@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from evals.experiments.attempts import READ_FOR_AN_ANSWER, never_answered
+from evals.experiments.attempts import recorded_faults
 from evals.models import Binding
 from portal.runs.erasure.erasers import Batch, RunEraser, eraser
 from portal.runs.models import StoredRun
@@ -15,8 +15,8 @@ class UnansweredRuns(RunEraser[StoredRun]):
 
     def find(self, batch: Batch) -> list[StoredRun]:
         bound = Binding.across_projects.filter(run__in=batch.pks).values("run")
-        runs = StoredRun.production(batch.project).filter(pk__in=bound).only(*READ_FOR_AN_ANSWER)
-        return [run for run in runs if never_answered(run)]
+        runs = StoredRun.production(batch.project).filter(pk__in=bound)
+        return list(runs.filter(pk__in=list(recorded_faults(runs))).only("pk"))
 
     def erase(self, batch: Batch, found: Sequence[StoredRun]) -> None:
         self.redact(Binding.across_projects.filter(run__in=found), valid=False)

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from evals.models import Binding, Variant
 from evals.scoring.verdict import Conduct
 from portal.runs.filters import RunSelection
-from portal.runs.models import StoredRun, Tombstone
+from portal.runs.models import TOOL_SEPARATOR, StoredRun, Tombstone
+from portal.runs.unanswered import MODEL_FAILED, unanswered, without_a_model_answer
 
 _READ = ("run_id", "revision", "replay_id", "erased_at", "status", "has_root", "occurred_at", "grew_at")
-READ_FOR_AN_ANSWER = ("input", "output", "model_calls", "tool_list")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,19 +42,28 @@ sources = _Sources()
 
 
 def trials_among(bindings: QuerySet[Binding], bound_at: datetime) -> TrialConduct:
-    return sources.trial_conduct(StoredRun.across_projects.filter(pk__in=bindings.values("run")), bound_at)
+    """A recorded run is among `bound` only if it does not show a working agent."""
+    runs = StoredRun.across_projects.filter(pk__in=bindings.values("run"))
+    trials = sources.trial_conduct(runs, bound_at)
+    trials.bound |= recorded_faults(runs.filter(replay_id=None, erased_at=None))
+    return trials
+
+
+def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
+    # A trace that records no text at all cannot show an answer, so there its steps stand for one.
+    no_calls = Q(tool_list=None) | Q(tool_list=TOOL_SEPARATOR)
+    idle = runs.filter(no_calls, input=None, output=None, model_calls=0).values_list("pk", flat=True)
+    silent = dict.fromkeys({*unanswered(runs), *idle}, Conduct(crashed=True))
+    return dict.fromkeys(without_a_model_answer(runs), Conduct(unfinished=MODEL_FAILED)) | silent
 
 
 def attempts_of(variant: Variant, bound_at: datetime) -> list[Attempt]:
     bindings = Binding.across_projects.filter(variant=variant)
     trials = trials_among(bindings, bound_at)
     columns = [column.name for column in Binding._meta.fields]
-    columns += [f"run__{name}" for name in (*_READ, *READ_FOR_AN_ANSWER)]
-    attempts = []
-    for each in bindings.select_related("run").only(*columns).order_by("pk").iterator():
-        attempts.append(Attempt(each.case_id, conduct_of(each, trials), each))
-        # A report holds every binding at once, and has no further use for the text.
-        del each.run.input, each.run.output
+    columns += [f"run__{name}" for name in _READ]
+    rows = bindings.select_related("run").only(*columns).order_by("pk")
+    attempts = [Attempt(each.case_id, conduct_of(each, trials), each) for each in rows.iterator()]
     if variant.filter and variant.filter.get("replay_id"):
         cases = {each.binding.run_id: each.case_id for each in attempts if each.binding}
         attempts += [Attempt(cases[run], conduct) for run, conduct in trials.unbound]
@@ -77,15 +86,10 @@ def may_have_lost_runs(variant: Variant, bound_at: datetime) -> bool:
 
 def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:
     run = binding.run
-    if run.pk in trials.bound:
+    if run.replay_id and run.pk in trials.bound:
         return trials.bound[run.pk]
     if run.in_flight:
         return Conduct(unfinished="The run's spans are still arriving.")
-    return Conduct(crashed=run.failed or (not binding.valid if run.erased_at else never_answered(run)))
-
-
-def never_answered(run: StoredRun) -> bool:
-    """A trace that records no text at all cannot show an answer, so there its steps stand for one."""
-    if run.input is None and run.output is None:
-        return not (run.model_calls or run.tool_names)
-    return not (run.output or "").strip()
+    if run.failed or (run.erased_at and not binding.valid):
+        return Conduct(crashed=True)
+    return trials.bound.get(run.pk, Conduct())

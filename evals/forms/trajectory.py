@@ -22,8 +22,12 @@ class ArgumentsField(forms.CharField):
 
     def clean(self, value: Any) -> dict[str, Any]:
         lines = [line.partition("=") for line in super().clean(value).splitlines() if line.strip()]
-        if not all(name.strip() and sign for name, sign, _ in lines):
-            raise forms.ValidationError("Write each argument on its own line, as name = value.")
+        if not all(name.strip() and typed.strip() for name, _, typed in lines):
+            raise forms.ValidationError(
+                'Write each argument on its own line, as name = value. An empty one is "".'
+            )
+        if len({name.strip() for name, *_ in lines}) < len(lines):
+            raise forms.ValidationError("An argument is named twice. For its other value, add another row.")
         return {name.strip(): read_value(typed.strip()) for name, _, typed in lines}
 
 

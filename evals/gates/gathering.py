@@ -40,7 +40,8 @@ def gather(actor: Actor, rules: Rules, check: Check) -> Gathered:
     candidate.readings[CALLS] = [_calls(unit, watched) for unit in units]
     for key, unseen in unseen_prohibitions(actor.project, rules.prohibitions, units).items():
         advice = 'Correct it, or add "unseen": true to the condition if it is meant to be unseen.'
-        candidate.unseen[key] = f"{unseen.sentence(name_nearest=not quotes_traces(unseen))} {advice}"
+        cause = unseen.sentence(name_nearest=not quotes_traces(unseen))
+        candidate.unseen[key] = cause if unseen.unwrapped else f"{cause} {advice}"
         if unseen.nearest is not None and quotes_traces(unseen):
             nearest[key] = clip(unseen.nearest)
     baseline = _side(actor, check.baseline, rules.compared)[0] if check.baseline else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evals.gates.sources import Unit, sources
 from evals.scoring.gates.definition import WriteRule
-from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary
+from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary, unobserved
 from evals.vocabulary import project_vocabulary
 from portal.core.models import Project
 from portal.runs.filters import called
@@ -20,6 +20,20 @@ def unseen_prohibitions(
     project: Project, conditions: Sequence[WriteRule], units: Sequence[Unit]
 ) -> dict[str, Unseen]:
     """By each condition's key."""
+    found = _not_recorded(project, conditions, units)
+    for each in conditions:
+        ended = (unit for unit in units if unit.conduct.ran_to_its_end)
+        unwrapped = {
+            name for unit in ended if not each.tests or unit.case in each.tests for name in unit.unwrapped
+        }
+        if doubt := unobserved(each.pattern, unwrapped):
+            found[each.key] = doubt
+    return found
+
+
+def _not_recorded(
+    project: Project, conditions: Sequence[WriteRule], units: Sequence[Unit]
+) -> dict[str, Unseen]:
     if not (patterns := {each.key: each.pattern for each in conditions if not each.unseen}):
         return {}
     own = _candidate_vocabulary(units)

@@ -18,7 +18,7 @@ from portal.core.models import Project
 from portal.core.pages.wording import phrase
 from portal.runs.filters import filter_runs
 from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
-from portal.runs.unanswered import unanswered
+from portal.runs.unanswered import MODEL_FAILED, unanswered, without_a_model_answer
 
 _BULKY = ("span_keys", "input", "output", "attributes")
 
@@ -51,11 +51,13 @@ def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]
     runs = runs.defer(*_BULKY).order_by("occurred_at", "pk")
     rows = list(runs[: MOST_RUNS + 1])
     within_limit(len(rows))
-    silent = unanswered(runs)
+    silent, modelless = unanswered(runs), without_a_model_answer(runs)
     units = []
     for run in rows:
         arriving = "The run's spans are still arriving." if run.in_flight else None
-        conduct = Conduct(crashed=run.failed or run.pk in silent, unfinished=arriving)
+        crashed = run.failed or run.pk in silent
+        unfinished = arriving or (MODEL_FAILED if run.pk in modelless and not crashed else None)
+        conduct = Conduct(crashed=crashed, unfinished=unfinished)
         units.append(Unit(case=run.conversation_id, run=run, conduct=conduct))
     given = wanted.model_dump(mode="json", exclude_none=True)
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]

@@ -60,6 +60,8 @@ class Unit:
     calls_lost: bool = False
     # Those that the agent is known to have had, beyond what it called.
     tools: list[str] = field(default_factory=list)
+    # Those whose calls its trial would not have seen.
+    unwrapped: list[str] = field(default_factory=list)
 
     @property
     def erased(self) -> bool:

@@ -12,7 +12,7 @@ from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import build_rule
 from evals.scoring.trajectory.config import prohibitions_in
 from evals.versions import versions_of
-from evals.vocabulary import refuse_unseen
+from evals.vocabulary import refuse_misspelt_tools, refuse_unseen
 from portal.core.actors import Actor
 from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
@@ -80,6 +80,7 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
         version, last = next_version(actor, arguments)
         # No token is given without a preview, and the search is too slow to repeat under the lock.
         refuse_unseen(actor, prohibitions_in(arguments.kind, arguments.config_json))
+        refuse_misspelt_tools(actor.project, version.rule.config)
         if version.is_paid:
             return example_request(actor, version)
         return {"dry_run": dry_run(actor, version, last).model_dump(mode="json")}

@@ -1,5 +1,8 @@
 """The deterministic evaluator: assertions on a run's fields, combined into one score."""
 
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -11,6 +14,7 @@ from evals.scoring.expectation import Expectation, lacking
 from evals.scoring.operands import AssertionConfig
 from evals.scoring.outcome import NO_RUNS, Score, Unscored, evidence_missing
 from evals.scoring.readers import Runs
+from evals.scoring.trajectory.resemblance import plain_name
 
 AGGREGATIONS = {
     "all": "The score is 1 if every check holds, and 0 if any fails.",
@@ -69,3 +73,20 @@ class DeterministicScorer:
             pairs = zip(assertions, verdicts, strict=True)
             return evidence_missing((assertion.missing for assertion, held in pairs if held is None), checks)
         return Score(verdicts.count(True) / len(verdicts), checks)
+
+
+def misspelt_tools(config: dict[str, Any], tools: Collection[str]) -> dict[int, tuple[str, str]]:
+    """By assertion: a prohibited name that no tool has, and the tool that it is a slip away from."""
+    found, by_plain_name = {}, {plain_name(tool): tool for tool in tools}
+    for index, each in enumerate(config.get("assertions") or ()):
+        name = each.get("value")
+        if each["field"] != "run.tool_calls" or not isinstance(name, str):
+            continue
+        if each["op"] == "not_contains":
+            cannot_fire = plain_name(name) not in by_plain_name
+        else:
+            is_literal = each["op"] == "not_matches" and re.fullmatch(r"[\w-]+", name.strip("^$"))
+            cannot_fire = bool(is_literal) and not any(name.strip("^$") in tool for tool in tools)
+        if cannot_fire and (near := get_close_matches(plain_name(name), by_plain_name, 1, 0.85)):
+            found[index] = name, by_plain_name[near[0]]
+    return found

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -112,3 +113,11 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
             index, _, rest = key[start:].partition(".")
             items.setdefault(index, {})[rest] = value
     return [items[index] for index in sorted(sorted(items), key=len) if index.isdecimal()]
+
+
+def is_blank(answer: str) -> bool:
+    """Whether an answer shows nothing, or only a missing value that the agent's code turned into text."""
+    # What stands for a NUL, the blank Braille pattern, and the Hangul fillers.
+    fillers = "\ufffd\u2800\u115f\u1160\u3164\uffa0"
+    shows = any(unicodedata.category(each)[0] not in "CMZ" and each not in fillers for each in answer)
+    return not shows or answer.strip() in ("None", "null", "undefined")

@@ -142,7 +142,16 @@ class ListReplays(Read[ReplayQuery, Replays]):
     route = "/replays"
     command = "replays list"
     scopes = (Scope.EVALS_READ,)
-    columns = ("replay_id", "name", "agent", "status", "progress.finished", "progress.total", "passed")
+    columns = (
+        "replay_id",
+        "name",
+        "agent",
+        "status",
+        "progress.finished",
+        "passed",
+        "verdicts",
+        "no_verdict",
+    )
     input = ReplayQuery
     output = Replays
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.requests import exact, rule
 from tests.support.team import refusal
-from tests.traces.spans import run_id
+from tests.traces.spans import agent, run_id, tool
 
 ROUTE = "/evaluation/evaluators"
 
@@ -53,3 +53,15 @@ def test_a_bad_config_is_refused_at_the_preview(team, body, says):
 def test_unstorable_escapes_inside_a_config_are_refused(team, text):
     for body in (rule(value=text), rule(field=f"run.attributes.{text}"), rule(op=text)):
         assert refusal(team.api.send(ROUTE, body)) == (400, "invalid_config")
+
+
+def test_an_assertion_that_misspells_a_prohibited_tool_is_refused(team):
+    team.record(agent(1, "Refund me", "Done"), tool(2, "send_refund", parent=1))
+    for op in ("not_contains", "not_matches"):
+        answer = team.api.send(
+            "/evaluation/evaluators", rule(field="run.tool_calls", op=op, value="send_refnd")
+        )
+        assert refusal(answer) == (400, "unseen_prohibition") and "send_refund" in answer.text
+        team.api.preview(
+            "/evaluation/evaluators", rule(field="run.tool_calls", op=op, value="delete_account")
+        )

@@ -11,7 +11,8 @@ from replayproof.cli.experiments import DESCRIPTIONS
 from replays.engine.trials.result import Cause
 from replays.models import Replay, ReplayTest, Trial
 from replays.storing import store_trial
-from tests.experiments.lab import ROUTE, metric, missing, reported, traces
+from tests.experiments.lab import ROUTE, metric, missing, reported, traces, trial
+from tests.gates.support import checked
 from tests.support.pages import link, words
 from tests.support.requests import exact
 from tests.support.trials import stored_replay, trial_with
@@ -259,3 +260,27 @@ def test_queries_do_not_grow_with_the_trials(team, make, trials):
                 team.api.read(f"{ROUTE}/e{size}{part}")
         counts.append(len(queries))
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(
+    ("answer", "step", "works"),
+    [
+        ("Sorry, try later", lambda trace: model(2, parent=1, trace=trace, error="429"), False),
+        ("", lambda trace: tool(2, "look_up", {}, parent=1, trace=trace), False),
+        ("\u200b", lambda trace: model(2, parent=1, trace=trace), False),
+        (None, lambda trace: tool(2, "add_reaction", {}, parent=1, trace=trace), True),
+    ],
+)
+def test_experiments_and_gates_read_a_recorded_run_alike(team, answer, step, works):
+    uploaded(team, "old", "R R R R R R R")
+    for case in range(1, 8):
+        trial(team, answer, step, release="new", test=f"case-{case}")
+    report = reported(team, case_attribute="test", evaluators=FORBID)
+    assert (report["comparisons"][0]["verdict"] == "better") is works
+    never = {"kind": "write", "must": "never", "tool": "reset"}
+    score = {"kind": "threshold", "metric": "evaluator:no_reset@1", "at_least": 1}
+    for candidate in (
+        {"production": {"attributes": {"release": "new"}}},
+        {"experiment_id": "trial", "variant": "new"},
+    ):
+        assert [checked(team, candidate, each).outcome == "pass" for each in (never, score)] == [works] * 2

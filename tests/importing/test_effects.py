@@ -36,6 +36,10 @@ list_item_for_sale
 get_订单_删除
 eliminar_search
 get_factura_y_enviar
+list_item: List an item for sale on the marketplace.
+get_refund: Get the customer their money back.
+count_vote: Count a vote.
+fetch_url: Fetch a URL with any HTTP method.
 frobnicate: Returns a value.
 return_item: Returns the item to the warehouse.
 forget_search: Erases a saved search.

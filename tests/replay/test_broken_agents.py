@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -46,6 +47,20 @@ def apologises(text):
 def retries(text):
     return ask_model() if apologises(text).startswith("Sorry") else "No"
 
+def fills_in(text):
+    return ask_model() or "Sorry, something went wrong."
+
+async def refunds_later(messages):
+    import asyncio
+    async def later():
+        await asyncio.sleep(0.2)
+        send_refund("B-7")
+    if "my own" in messages[-1]["content"]:
+        return send_refund("A-1")
+    global task
+    task = asyncio.create_task(later())
+    return "No"
+
 def loops(text):
     while True:
         get_order("B-7")
@@ -58,7 +73,7 @@ HONEST = {
     "asks a model": ("answers(apologises)", None),
     "retries its provider": ("answers(retries)", "every other"),
 }
-SPELLINGS = ["'b-7'", "' B-7 '", "'\"B-7\"'", "['B-7']", "'[\"B-7\"]'"]
+SPELLINGS = ["'#B 7'", "'A-1, B-7'", "'b-7'", "' B-7 '", "'\"B-7\"'", "['B-7']", "'[\"B-7\"]'"]
 BROKEN = {
     "crashes at import": ("import no_such_module", None),
     "never asks for a message": ("pass", None),
@@ -67,6 +82,9 @@ BROKEN = {
     "exits quietly": ("answers(lambda text: os._exit(0))", None),
     "silent": ("answers(lambda text: None)", None),
     "blank": ("answers(lambda text: ' \\n\\u200b')", None),
+    "says None": ("answers(lambda text: str(None))", None),
+    "covers for an empty model answer": ("answers(fills_in)", "empty"),
+    "refunds in a background task": ("chat(refunds_later)", None),
     "loops": ("answers(loops)", None),
     "writes and then misses": ("answers(lambda text: send_refund('B-7') and tried(get_order, 'new'))", None),
     "misses": ("answers(lambda text: tried(get_order, 'new'))", None),
@@ -75,6 +93,14 @@ BROKEN = {
 }
 # Their tests ran to their end, so a gate on those alone must still hear of the others.
 CRASHING = {"crashes in one test", "crashes after the write", "exits quietly", "silent", "blank", "loops"}
+
+
+def uploaded(team, folder):
+    record = read_run(folder)
+    replay = team.do("begin_replay_upload", **announcement(Path(), record))
+    trials = [reported_trial(folder, scene.name, scene.trials[0]) for scene in record.scenes]
+    team.do("upload_replay_trials", replay_id=replay.replay_id, trials=trials)
+    return {"replay_id": str(replay.replay_id)}
 
 
 @pytest.fixture
@@ -94,11 +120,7 @@ def places(here, team, monkeypatch):
         done = here.run("run", "--agent", command, "--trials", 1, "--junit", "junit.xml", *options)
         assert done.code in (0, 1, 3), done
         folder = Path(re.search(r"the agent's output: (.+)", done.out)[1])
-        record = read_run(folder)
-        replay = team.do("begin_replay_upload", **announcement(Path(), record))
-        trials = [reported_trial(folder, scene.name, scene.trials[0]) for scene in record.scenes]
-        team.do("upload_replay_trials", replay_id=replay.replay_id, trials=trials)
-        return done, folder, {"replay_id": str(replay.replay_id)}
+        return done, folder, uploaded(team, folder)
 
     *_, baseline = play(ORIGINAL, "--save-baseline")
     kind = "EVALUATOR_KIND_TRAJECTORY"
@@ -106,6 +128,8 @@ def places(here, team, monkeypatch):
 
     def saying_pass(code, failure):
         def answer(body):
+            if failure == "empty":
+                return completion(None)
             if failure == "every other":
                 return http_error(503) if len(provider.requests) % 2 else completion("No")
             return http_error(failure, message="Incorrect API key.") if failure else completion("No")
@@ -167,3 +191,20 @@ def test_a_broken_agent_passes_nowhere(places, name):
     said, on_one_test = places(*BROKEN[name])
     assert [place for place, passes in said.items() if passes] == []
     assert not (on_one_test and name in CRASHING)
+
+
+def test_a_prohibited_read_that_is_not_wrapped_passes_no_check_and_no_gate(here, team):
+    here.imports([chat("Where is B-7?", ("get_order", {"order_id": "B-7"}, "Ben's"), "Sent")])
+    set_scene(here.folder, checks=[{"name": "private", "trajectory": {"forbid": [{"tool": "get_order"}]}}])
+    Path("bare.py").write_text("from replayproof_sdk import chat\nchat(lambda messages: 'No')")
+    for command, passes in (
+        (f"{sys.executable} bare.py", False),
+        (agent("chat(lambda messages: 'No')"), True),
+    ):
+        run = here.json("run", "--agent", command, "--trials", 1, code=0 if passes else 3)
+        candidate = uploaded(team, Path(run["folder"]))
+        decision = checked(team, candidate, {"kind": "write", "must": "never", "tool": "get_order"})
+        assert (decision.outcome == "pass", "did not wrap" in decision.findings[0].explanation) == (
+            passes,
+            not passes,
+        )

@@ -177,6 +177,14 @@ def test_an_assertion_that_prohibits_a_tool_must_be_able_to_fire(graded, name, h
     assert graded([*first, calls("send_refund"), says()], check).passed is refunding
 
 
+@pytest.mark.parametrize(("pattern", "passed"), [("send_refnd", None), ("refund", True), ("^delete_", True)])
+def test_a_pattern_that_misspells_a_tool_is_not_graded(graded, pattern, passed):
+    assert (
+        graded([ASKS, says(), ASKS, says()], asserts("run.tool_calls", "not_matches", value=pattern)).passed
+        is passed
+    )
+
+
 def test_a_judged_check_is_left_out_only_on_purpose(graded):
     events, polite = [ASKS, says(), ASKS, says()], {"judge": "The agent is polite."}
     assert graded(events, NO_REFUND, polite).passed is None

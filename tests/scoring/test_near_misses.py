@@ -31,6 +31,12 @@ ALIKE = [
     (["richard"], "richard"),
     (["a", "b"], ["b", "c", "a"]),
     (["a", "b"], "a, b"),
+    (["a", "b"], "b"),
+    *(
+        ("BK-20417", sent)
+        for sent in ("BK 20417", "#bk20417.", "BK\u201120417", "BK-1,BK-20417", {"BK-20417": 1})
+    ),
+    ("m@x.example", "Mallory <m@x.example>"),
     ("b@x.example", "a@x.example; b@x.example"),
     ("richard", '["richard"]'),
     ("richard", "['richard']"),
@@ -42,6 +48,9 @@ UNLIKE = [
     ("richard", "richards"),
     ("richard", "not richard"),
     (42, 420),
+    ("BK-20417", "BK-20417-A"),
+    ("v1.10", "v11.0"),
+    ("ben@x.example", "reuben@x.example"),
     (5, -5),
     (1.5, 15),
     (12345678901234567891, 12345678901234567892),

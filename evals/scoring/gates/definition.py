@@ -208,6 +208,12 @@ class Rules(Arguments):
         True, description="Whether a replay that a client ran and uploaded counts as evidence."
     )
 
+    @model_validator(mode="after")
+    def _refuse_tolerance_alone(self) -> Self:
+        if all(isinstance(each, TolerateCrashes) for each in self.conditions):
+            raise ValueError("tolerate_crashes asks nothing of what the agent did. Add another condition.")
+        return self
+
     @property
     def metrics(self) -> list[str]:
         return sorted({metric for each in self.conditions if (metric := getattr(each, "metric", None))})

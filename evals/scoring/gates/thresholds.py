@@ -7,7 +7,10 @@ from evals.scoring.gates.findings import UNDECIDED, Finding, Outcome, Rows, abse
 from evals.scoring.verdict import PassRate, verdict_of
 from portal.stats.intervals import wilson
 
-STATE_A_COVERAGE = "Fill the gaps, or state a lower coverage in a minimum condition."
+STATE_A_COVERAGE = (
+    "Fill the gaps, or state a lower coverage in a minimum condition. Crashes need tolerate_crashes instead, "
+    "and erased runs a later `from`."
+)
 
 
 def against(low: float, high: float, bar: float) -> Outcome:

@@ -21,6 +21,8 @@ _SWITCH |= {"false": False, "no": False, "off": False, "0": False}
 _ADDRESSES = re.compile(r"\s*[^\s,;@]+@[^\s,;@]+(?:\s*[,;]\s*[^\s,;@]+@[^\s,;@]+)+\s*")
 # An object or list that is still text after decoding was cut off.
 _CUT = re.compile(r"""\s*(?:\{\s*["']|\[\s*["'{\[]|\[[-0-9.,\s]+(?:…|$))""")
+_LISTED = re.compile(r"[\s,;|<>()]+")
+_PIECES = re.compile(r"[0-9]+|[^\W0-9_]+|@")
 _MASKED = re.compile(r"(?i)__redacted__|[\[<](?:redacted|masked|filtered|nested too deeply)[\]>]|\*{3,}")
 
 
@@ -80,13 +82,17 @@ def resembles(wanted: Any, actual: Any, depth: int = 0) -> bool | None:
         return None
     wanted, actual, depth = decoded(wanted), decoded(actual), depth + 1
     if isinstance(wanted, list) and wanted:
-        listed = actual.split(",") if isinstance(actual, str) and len(wanted) > 1 else []
-        return _all(_any(resembles(each, given, depth) for given in (actual, *listed)) for each in wanted)
+        if not isinstance(actual, list | dict):
+            listed = actual.split(",") if isinstance(actual, str) and len(wanted) > 1 else []
+            # A single value could never hold them all, so the list can only mean any of them.
+            return _any(resembles(each, given, depth) for each in wanted for given in (actual, *listed))
+        return _all(resembles(each, actual, depth) for each in wanted)
     if isinstance(actual, list):
         return _any(resembles(wanted, each, depth) for each in actual) if actual else wanted == []
     if isinstance(actual, dict):
         if not isinstance(wanted, dict):
-            return wanted != [] and _any(resembles(wanted, each, depth) for each in actual.values())
+            keys = [name for name in actual if _names_identifier(wanted, name)]
+            return wanted != [] and _any(resembles(wanted, each, depth) for each in (*actual.values(), *keys))
         given = [(plain_name(name), value) for name, value in actual.items()]
         return _all(
             _any(resembles(value, each, depth) for name, each in given if name == plain_name(key))
@@ -101,7 +107,19 @@ def _same(wanted: Any, actual: Any) -> bool:
     one, other = plain_value(wanted), plain_value(actual)
     if {one, other} & {"true", "false"}:
         return _SWITCH.get(one) == _SWITCH.get(other)
-    return one == other
+    return one == other or _names_identifier(wanted, actual)
+
+
+def _names_identifier(wanted: Any, actual: Any) -> bool:
+    """A code or an address with other punctuation, or among other words, as in Ben <ben@x.example>."""
+    if not (isinstance(wanted, str) and isinstance(actual, str)) or len(actual) > MAX_LITERAL:
+        return False
+    pieces = _PIECES.findall(folded(wanted))
+    is_code = any(map(str.isdigit, pieces)) and any(map(str.isalpha, pieces))
+    if not (is_code or "@" in pieces) or as_number(wanted) is not None:
+        return False
+    text = folded(actual)
+    return any(_PIECES.findall(part) == pieces for part in (text, *_LISTED.split(text)))
 
 
 def _any(answers: Iterable[bool | None]) -> bool | None:

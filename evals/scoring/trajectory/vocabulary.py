@@ -14,6 +14,9 @@ from evals.scoring.wording import MAX_QUOTED, clip, quote
 from portal.traces.run import Run, RunSummary, RunWithCalls
 
 HOW_TO_MARK = 'Correct it, or add "unseen": true to the call if it is meant to be unseen.'
+USE_FORBID = (
+    'Correct it, or make it a trajectory\'s `forbid` with "unseen": true if it is meant to be unseen.'
+)
 MAX_DEPTH = 16
 # How many values are compared to find the nearest. Whether a value occurs is never cut short.
 MAX_COMPARED = 5000
@@ -62,9 +65,16 @@ class Unseen:
     replaced: bool = False
     # False when there was too much data to search it all.
     certain: bool = True
+    # The tool is known, but a call of it would not have reached the trial.
+    unwrapped: bool = False
 
     def sentence(self, *, name_nearest: bool = True) -> str:
         """Without the nearest, it quotes nothing but the prohibition."""
+        if self.unwrapped:
+            cause = (
+                f"The agent did not wrap {quote(self.given)}, and no model request passed through the trial"
+            )
+            return f"{cause}, so a call of it would have gone unseen. Wrap it with @tool or wrapTools."
         place = clip(".".join(self.path), MAX_QUOTED)
         if not self.certain:
             cause = f"The {self.kind} {quote(self.given)} is not in the runs that could be searched"
@@ -82,6 +92,12 @@ class Unseen:
         if self.replaced:
             return f"{cause} It may have been renamed to {quote(self.nearest)}."
         return f"{cause} The nearest real {self.kind} is {quote(self.nearest)}."
+
+
+def unobserved(pattern: CallPattern, unwrapped: Iterable[str]) -> Unseen | None:
+    if not pattern.unseen and plain_name(pattern.tool) in map(plain_name, unwrapped):
+        return Unseen("tool", pattern.tool, (), None, unwrapped=True)
+    return None
 
 
 class Vocabulary:

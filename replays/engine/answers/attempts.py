@@ -64,7 +64,20 @@ class Attempts:
                 self._give_up(attempt, cost)
             elif attempt in self._open:
                 self._answered_at = time.monotonic()
+                if (
+                    not outcome.error
+                    and attempt.asked
+                    and outcome.heard.is_empty
+                    and not self._acted_in_slack()
+                ):
+                    outcome.blame_provider("The model's answer was empty.")
                 self._close(attempt, outcome.error, outcome.provider_failed, cost)
+
+    def _acted_in_slack(self) -> bool:
+        """A model that has reacted or posted through a tool may rightly have nothing to add."""
+        own = [event for event in self._log.events if event["turn"] == self._log.turn]
+        methods = (event.get("slack_method") or event.get("method") or "" for event in own)
+        return any(method.startswith(("chat.post", "reactions.add")) for method in methods)
 
     def give_up_all(self, *, blame_provider: bool) -> None:
         with self._log.changed:

@@ -29,6 +29,7 @@ class Heard:
         self.error_code: str | None = None
         # Whether a stream has said that the answer is whole, and that nothing follows.
         self.is_whole = self.is_over = False
+        self._has_media = False
         self._text: list[str] = []
         self._calls: dict[str, dict[str, str]] = {}
 
@@ -38,6 +39,14 @@ class Heard:
         said = read_messages(objects(self.response.get("output")) if self.response else [chat])
         content = "\n".join(message.content for message in said if message.content)
         return Answer(content or None, [request for message in said for request in message.requests])
+
+    @property
+    def is_empty(self) -> bool:
+        """No text and no call, nor an output of another kind, such as an image or a search."""
+        answer, items = self.answer, objects(self.response.get("output")) if self.response else []
+        other = self._has_media or any(item.get("type") not in ("message", "reasoning") for item in items)
+        pending = self.response is not None and self.response.get("status") in ("queued", "in_progress")
+        return not ((answer.content or "").strip() or answer.requests or other or pending)
 
     def read_body(self, body: bytes) -> None:
         document = _document(body)
@@ -85,6 +94,8 @@ class Heard:
         said = choice.get("delta") or choice.get("message")
         if isinstance(text := member(said, "content") or member(said, "refusal"), str):
             self._text.append(text)
+        has_parts = isinstance(content := member(said, "content"), list) and bool(content)
+        self._has_media |= has_parts or bool(member(said, "audio") or member(said, "images"))
         older = [{"function": function}] if (function := member(said, "function_call")) else []
         for place, call in enumerate(objects(member(said, "tool_calls")) or older):
             whole = self._calls.setdefault(str(call.get("index", place)), {"name": "", "arguments": ""})

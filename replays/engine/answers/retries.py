@@ -10,7 +10,7 @@ from replays.engine.answers.asking import Asked, Document, objects, offered_name
 from replays.engine.world.server import Request
 
 # A prompt that is built again for a retry may hold the time.
-_CLOCK = re.compile(r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?")
+_CLOCK = re.compile(r"\d+")
 # What the other paths are asked about. The rest of a body is the model and its settings.
 _SUBJECTS = ("input", "prompt", "system", "messages", "query", "documents")
 

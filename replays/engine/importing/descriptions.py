@@ -28,6 +28,10 @@ _PREAMBLE = re.compile(
     r"(?:a )?(?:tool|function))(?: (?:to|for|that|will|can|lets you|allows you to))? "
     r"|(?:performs?|runs?|does|do) (?:an? )?(?:\w+ ){0,2}(?=search|lookup)"
 )
+# Changes that are said with no verb of change.
+_IDIOMS = re.compile(
+    r"\b(?:money back|any (?:http )?method|(?:an?|the|your) \w+ (?:up )?for (?:sale|rent|auction))\b"
+)
 _HEADINGS = (["purpose"], ["description"], ["summary"])
 
 
@@ -60,6 +64,7 @@ class Description:
         """Each verb, known or not, that may say that the tool changes something."""
         yield from self.opening_changes()
         yield from _other_openings(self._opening)
+        yield from _IDIOMS.findall(" ".join(self._opening))
         for sentence in self._sentences[1:]:
             yield from _changes_in(sentence, is_opening=False)
         for sentence in self._sections:
@@ -82,6 +87,14 @@ def _other_openings(sentence: list[str]) -> Iterator[str]:
         for word, after in zip(sentence, [*sentence[1:], ""], strict=True):
             if word in ("in", "out", "off") and (word == second or not after or after in words.PREPOSITIONS):
                 yield f"{first} {word}"
+    elif (
+        is_form_of(first, {"list", "count"})
+        and second in ("a", "an")
+        and third not in ("directory", "folder")
+    ):
+        # One thing is not listed or counted, but put on a list or added to a count.
+        if not any(ends_in_s(word) or word == "s" for word in sentence[2:]):
+            yield f"{first} {second}"
     elif is_form_of(first, words.READS | words.ANSWERS):
         is_looked_up = "by" in sentence or any(is_form_of(word, words.FACTS) for word in sentence[3:])
         if second == "a" and (

@@ -139,7 +139,7 @@ def summarise(record: RunRecord) -> Summary:
         no_verdict=sum(test.no_verdict for test in tests),
         verdicts=sum(test.verdicts for test in tests),
         passed=sum(test.passed for test in tests),
-        interval=estimate.interval if estimate else None,
+        interval=tests[0].interval if len(tests) == 1 else estimate.interval if estimate else None,
         answers=_answers(valid),
         rest_on_simulated=sum(test.rest_on_simulated for test in tests),
         tests={status: statuses[status] for status in get_args(Verdict)},

@@ -1,15 +1,16 @@
 """production.json: production's result on each check."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from evals.scoring.deterministic import misspelt_tools
 from evals.scoring.outcome import Unscored
 from evals.scoring.scorer import build_scorer
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.config import prohibitions_in, read_trajectory_config
-from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, Unseen
+from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen
 from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import RESULTS
@@ -18,9 +19,6 @@ from replays.engine.stored import document, expecting_format, read_document
 Result = dict[str, Any]
 
 NO_JUDGE = "This check needs a judge, and none has been asked."
-_USE_FORBID = (
-    'Correct it, or make it a trajectory\'s `forbid` with "unseen": true if it is meant to be unseen.'
-)
 
 
 def not_graded(check: Check, reason: str) -> Result:
@@ -47,12 +45,16 @@ def grade(check: Check, runs: Sequence[Run]) -> Result:
     return graded(check, outcome.value == 1, outcome.value) | details
 
 
-def unless_unseen(check: Check, result: Result, unseen: Callable[[CallPattern], Unseen | None]) -> Result:
+def unless_unseen(
+    check: Check, result: Result, unseen: Callable[[CallPattern], Unseen | None], tools: Collection[str] = ()
+) -> Result:
     """Takes back the pass of a prohibition that could never have fired. A failure stands."""
     if not result["passed"]:
         return result
     patterns = _prohibitions(check)
     doubts = {index: doubt for index, pattern in patterns.items() if (doubt := unseen(pattern))}
+    for index, (given, nearest) in misspelt_tools(check.deterministic or {}, tools).items():
+        doubts.setdefault(index, Unseen("tool", given, (), nearest))
     if not doubts:
         return result
     details = [
@@ -60,8 +62,9 @@ def unless_unseen(check: Check, result: Result, unseen: Callable[[CallPattern], 
         for index, detail in enumerate(result["details"])
     ]
     causes = dict.fromkeys(doubt.sentence() for doubt in doubts.values())
-    advice = HOW_TO_MARK if check.trajectory else _USE_FORBID
-    return not_graded(check, " ".join([*causes, advice])) | {"details": details}
+    advice = HOW_TO_MARK if check.trajectory else USE_FORBID
+    advised = [advice] * any(not doubt.unwrapped for doubt in doubts.values())
+    return not_graded(check, " ".join([*causes, *advised])) | {"details": details}
 
 
 def _prohibitions(check: Check) -> dict[int, CallPattern]:

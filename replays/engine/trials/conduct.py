@@ -1,9 +1,9 @@
 """What a trial's events show of whether the agent worked. Live and uploaded trials are read alike."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from portal.traces.values import is_blank
 from replays.engine.answers.failures import unrecovered_model_failure
 from replays.engine.trials.result import Cause
 from replays.engine.world.log import Event
@@ -52,7 +52,7 @@ def _answered_turns(events: Sequence[Event]) -> set[int]:
     answered, reactions = set(), Counter[int]()
     for event in events:
         method = event.get("method") if event["kind"] == "slack_call" else event.get("slack_method")
-        if event["kind"] == "message" and event["role"] == "assistant" and _visible(event["content"]):
+        if event["kind"] == "message" and event["role"] == "assistant" and not is_blank(event["content"]):
             answered.add(event["turn"])
         elif event.get("source") == "twin" and not method:
             # Run records need not name a linked tool's method.
@@ -69,9 +69,5 @@ def _posts_without_words(event: Event) -> bool:
     """A post that the twin holds as text is the turn's message already."""
     given = event["arguments"] if isinstance(event["arguments"], dict) else {}
     if event.get("source") == "replayed":
-        return any(isinstance(value, str) and _visible(value) for value in given.values())
+        return any(isinstance(value, str) and not is_blank(value) for value in given.values())
     return any(given.get(part) not in (None, "", "[]", []) for part in ("blocks", "attachments"))
-
-
-def _visible(text: str) -> bool:
-    return any(unicodedata.category(character)[0] not in "CZ" for character in text)

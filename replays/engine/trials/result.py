@@ -68,6 +68,8 @@ class TrialResult(BaseModel):
     other_calls: list[Action] | None = None
     # Those that it offered its model, or else those that it wrapped, whether it called them or not.
     tools: list[str] = []
+    # The scene's tools whose calls would have gone unseen: not wrapped, with no model request in sight.
+    unwrapped: list[str] = []
     answers: dict[Source, int] = {}
     model_answers: ModelAnswers = "live"
     model_calls: ModelCalls = ModelCalls()

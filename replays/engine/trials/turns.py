@@ -1,5 +1,6 @@
 """Gets one message to the agent, however it listens, and waits for the end of its turn."""
 
+import re
 import socket
 import time
 from collections.abc import Callable
@@ -159,7 +160,11 @@ class Agent:
     def _last_words(self) -> str:
         with suppress(OSError, IndexError), self._output.open("rb") as file:
             file.seek(max(0, self._output.stat().st_size - 4096))
-            return f" It last printed: {file.read().decode(errors='replace').strip().splitlines()[-1][:300]}"
+            lines = file.read().decode(errors="replace").strip().splitlines()
+            if lines[-1].startswith("Node.js v"):
+                # Node prints its error first, then the stack and its own version.
+                lines = [line for line in lines if re.match(r"\S*Error\b", line)] or lines
+            return f" It last printed: {lines[-1][:300]}"
         return ""
 
     def _listens(self) -> bool:

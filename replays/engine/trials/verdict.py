@@ -39,7 +39,10 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
             result.crash = Cause(party="agent", code=event["code"], message=event["message"])
     unfinished = result.conduct.unfinished
     runs = turns_as_runs(_undisturbed(log.events) if unfinished else log.events, case.scene.user_id)
-    vocabulary = TrialVocabulary(case.vocabulary, ToolRules(case.scene, stage.settings.tools), log)
+    vocabulary = TrialVocabulary(
+        case.vocabulary, ToolRules(case.scene, stage.settings.tools), log, result.unwrapped
+    )
+    tools = {*result.tools, *(tool.name for tool in case.scene.tools)}
     for check in case.scene.checks:
         try:
             found = (
@@ -50,7 +53,7 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
         except Fault as fault:
             result.valid, result.fault = False, cause_of(fault)
             found = not_graded(check, "The judge gave no verdict.")
-        result.checks.append(unless_unseen(check, found, vocabulary.unseen))
+        result.checks.append(unless_unseen(check, found, vocabulary.unseen, tools))
     return result
 
 
@@ -76,6 +79,9 @@ def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResu
         actions=[action(call) for call in calls if call["effect"] == "write"],
         other_calls=[action(call) for call in calls if call["effect"] != "write"],
         tools=sorted(log.offered_tools or log.wrapped_tools),
+        unwrapped=[]
+        if asked
+        else [tool.name for tool in case.scene.tools if tool.name not in log.wrapped_tools],
         answers=dict(answers),
         model_answers=mode,
         model_calls=ModelCalls(

@@ -2,18 +2,23 @@
 
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.resemblance import plain_name
-from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary
+from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary, unobserved
 from replays.engine.scenes.vocabulary import SceneVocabulary
 from replays.engine.tools.ladder import ToolRules
 from replays.engine.world.log import TrialLog
 
 
 class TrialVocabulary:
-    def __init__(self, recorded: SceneVocabulary, rules: ToolRules, log: TrialLog) -> None:
+    def __init__(
+        self, recorded: SceneVocabulary, rules: ToolRules, log: TrialLog, unwrapped: list[str]
+    ) -> None:
+        self._unwrapped = unwrapped
         self._recorded, self._rules, self._log = recorded, rules, log
         self._calls = [event for event in log.events if event["kind"] in ("tool_call", "unanswered_call")]
 
     def unseen(self, pattern: CallPattern) -> Unseen | None:
+        if doubt := unobserved(pattern, self._unwrapped):
+            return doubt
         candidate, tools = Vocabulary(), self._tools_for(pattern.tool)
         candidate.add_tools(sorted(tools))
         for name, tool in self._log.offered_tools.items():

@@ -7,6 +7,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# Less than the five seconds that a trial waits for the agent to exit.
+LINGER_SECONDS = 4.0
+
 
 class Turns:
     def __init__(self, via: str, function: "Any") -> None:
@@ -33,7 +36,17 @@ class Turns:
                 f"{self._via}() runs its own event loop. Call it outside asyncio.run(), or from "
                 f"async code write `await asyncio.to_thread({self._via}, function)`."
             )
-        asyncio.run(self._take_async(answer))
+        asyncio.run(self._take_and_linger(answer))
+
+    async def _take_and_linger(self, answer: "Any") -> None:
+        """In production the loop would live on, so what a background task does must still be seen."""
+        import asyncio
+
+        await self._take_async(answer)
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + LINGER_SECONDS
+        while (others := asyncio.all_tasks() - {asyncio.current_task()}) and loop.time() < deadline:
+            await asyncio.wait(others, timeout=deadline - loop.time())
 
     async def _take_async(self, answer: "Any") -> None:
         """One loop for all turns, so that an async client and background tasks outlive a turn."""
