@@ -12,7 +12,17 @@ from portal.runs.filters import RunSelection
 from portal.runs.models import TOOL_SEPARATOR, StoredRun, Tombstone
 from portal.runs.unanswered import MODEL_FAILED, unanswered, without_a_model_answer
 
-_READ = ("run_id", "revision", "replay_id", "erased_at", "status", "has_root", "occurred_at", "grew_at")
+_READ = (
+    "run_id",
+    "revision",
+    "replay_id",
+    "erased_at",
+    "status",
+    "has_root",
+    "occurred_at",
+    "grew_at",
+    "tool_list",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -277,7 +277,7 @@ def test_experiments_and_gates_read_a_recorded_run_alike(team, answer, step, wor
         trial(team, answer, step, release="new", test=f"case-{case}")
     report = reported(team, case_attribute="test", evaluators=FORBID)
     assert (report["comparisons"][0]["verdict"] == "better") is works
-    never = {"kind": "write", "must": "never", "tool": "reset"}
+    never = {"kind": "write", "must": "never", "tool": "reset", "unseen": True}
     score = {"kind": "threshold", "metric": "evaluator:no_reset@1", "at_least": 1}
     for candidate in (
         {"production": {"attributes": {"release": "new"}}},

@@ -84,13 +84,13 @@ def test_an_erased_crash_is_still_a_crash(team, by, ending):
     age(team, 31)
     record(team, "1", "Yes", "Yes", start=2)
     tolerance = {"kind": "tolerate_crashes", "at_most": 0.3}
-    assert checked(team, EVERYTHING, tolerance).outcome == "fail"
+    assert checked(team, EVERYTHING, {"kind": "minimum"}, tolerance).outcome == "fail"
     if by == "request":
         erase(team, run_id(1))
     else:
         team.do("set_retention", days=30)
         catch_up(team)
-    assert checked(team, EVERYTHING, tolerance).outcome == UNDECIDED
+    assert checked(team, EVERYTHING, {"kind": "minimum"}, tolerance).outcome == UNDECIDED
 
 
 def test_erasing_the_baselines_passes_hides_no_fall(team):
