@@ -70,6 +70,7 @@ def _describe_trials(project: Project, side: Side, units: Sequence[Unit]) -> Non
 def _mark(side: Side, replays: Iterable[Replay]) -> None:
     for replay in replays:
         side.client_reported |= replay.kind == Replay.Kind.CLIENT
+        side.tests_left_out += replay.scenes_left_out
         side.sandbox |= replay.kind == Replay.Kind.SANDBOX
         side.running |= replay.finished_at is None
         if replay.stopped:

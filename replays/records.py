@@ -56,7 +56,7 @@ def run_record(replay: Replay, reader: Actor | None = None) -> RunRecord:
     }
     for trial in finished.order_by("number").only("test", "result", "amendments"):
         scenes[trial.test_id]["trials"].append(trial.outcome)
-    copied = ("agent", "model_answers", "customer", "stopped", "model_calls", "cost_usd")
+    copied = ("agent", "model_answers", "customer", "scenes_left_out", "stopped", "model_calls", "cost_usd")
     return RunRecord.model_validate(
         {
             "run_id": str(replay.replay_id),

@@ -213,6 +213,7 @@ def _replay(
     from replays.engine.local_models import local_models
     from replays.engine.reporting.deciding import Looks
     from replays.engine.scenes.checking import choose_scenes, doubts_of
+    from replays.engine.scenes.layout import scene_folders
     from replays.engine.spending import Spending
     from replays.engine.trials.case import Cases
     from replays.engine.trials.runner import Runner
@@ -233,7 +234,12 @@ def _replay(
     spending = Spending(options.max_model_calls, max_cost, settings.prices)
     looks = Looks(baseline, options.trials, options.max_trials, len(cases)) if decide else None
     with open_stage(settings, root, os.environ, local_models(os.environ, spending), spending) as stage:
-        runner = Runner(stage, cases, folder)
+        runner = Runner(
+            stage,
+            cases,
+            folder,
+            len({each.name for each in scene_folders(root)} - {case.name for case in cases}),
+        )
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
             record = runner.run(looks.more if looks else lambda _: 0, show)
     free = [[check.judge is None for check in case.scene.checks] for case in cases]

@@ -88,6 +88,9 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="replay", name="skip_judged", field=models.BooleanField(default=False)
         ),
+        migrations.AddField(
+            model_name="replay", name="scenes_left_out", field=models.PositiveIntegerField(default=0)
+        ),
         migrations.AddField(model_name="trial", name="amendments", field=models.JSONField(null=True)),
         migrations.RunPython(apply_the_rule, migrations.RunPython.noop),
     ]

@@ -32,6 +32,8 @@ class Replay(ProjectOwned):
     checks = models.JSONField(default=list)
     # Whether each verdict rests on the free checks alone, by the user's choice.
     skip_judged = models.BooleanField(default=False)
+    # The scenes of a client's folder that its run did not play.
+    scenes_left_out = models.PositiveIntegerField(default=0)
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)

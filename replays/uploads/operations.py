@@ -126,6 +126,7 @@ def _create(actor: Actor, replay_id: UUID, run: LocalRun) -> Replay:
         replay_id=replay_id,
         name=run.name or f"Local run {run.run_id}",
         kind=Replay.Kind.CLIENT,
+        scenes_left_out=run.scenes_left_out,
         origin=actor.origin,
         requested_by=actor.label,
     )

@@ -38,6 +38,7 @@ class LocalRun(Packable):
     agent: str = Field(max_length=10_000, description="The agent's command. It is only ever shown.")
     model_answers: ModelAnswers
     customer: Literal["model", "recorded"]
+    scenes_left_out: Count = Field(0, description="Of its folder.", exclude_if=operator.not_)
     stopped: Cause | None = None
     model_calls: Count = 0
     cost_usd: Dollars | None = None

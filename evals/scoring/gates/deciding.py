@@ -164,6 +164,8 @@ def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
             yield f"The {role} was reported by a client. The portal did not see it run."
         if side and side.repeats_a_recording:
             yield f"Trials of the {role} used recorded model answers: they test its code, not its model."
+        if side and side.tests_left_out:
+            yield f"The {role}'s run left out {counted(side.tests_left_out, 'other test')} of its folder."
         if side and side.skipped:
             names = first_few(side.skipped, 6)
             yield f"These checks of the {role} were skipped on purpose, and are in no verdict: {names}."

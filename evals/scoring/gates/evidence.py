@@ -67,6 +67,8 @@ class Side(Record):
     # The names of its trials' checks, and of those that were skipped on purpose.
     checks: list[str] = []
     skipped: list[str] = []
+    # Tests that the client had, and did not run.
+    tests_left_out: int = 0
     # By a prohibition's key, why it could never fire. It quotes no recorded value.
     unseen: dict[str, str] = {}
     # Only in format 1: the tools known to exist, with the arguments that a suite declares.

@@ -115,6 +115,7 @@ class Summary(BaseModel):
     agent: str
     model_answers: ModelAnswers
     customer: str
+    scenes_left_out: int
     stopped: Cause | None
     model_calls: int
     cost_usd: float | None

@@ -126,6 +126,8 @@ def spending(summary: Summary) -> str:
 
 def run_notes(summary: Summary) -> list[str]:
     notes = []
+    if summary.scenes_left_out:
+        notes.append(f"The run left out {counted(summary.scenes_left_out, 'other test')} of its folder.")
     if skipped := summary.skipped_checks:
         names = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
         notes.append(f"Judged checks were skipped on purpose, and no verdict here covers them: {names}.")

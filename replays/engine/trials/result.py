@@ -145,6 +145,8 @@ class RunRecord(BaseModel):
     model_answers: ModelAnswers
     customer: Literal["model", "recorded"]
     scenes: list[SceneResult]
+    # The folder's scenes that the command did not name.
+    scenes_left_out: int = 0
     # Why the run ended before all its trials had: interrupted, model_call_limit or cost_limit.
     stopped: Cause | None = None
     # Every live model call of the run: the agent's, the judge's, the customer's and the simulations.

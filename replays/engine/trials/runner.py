@@ -25,7 +25,8 @@ INTERRUPTED = Fault(
 
 
 class Runner:
-    def __init__(self, stage: Stage, cases: Sequence[Case], folder: RunFolder) -> None:
+    def __init__(self, stage: Stage, cases: Sequence[Case], folder: RunFolder, left_out: int = 0) -> None:
+        self._left_out = left_out
         self._stage, self._cases, self._folder = stage, cases, folder
         self._scenes = {
             case.name: SceneResult(name=case.name, planned=stage.settings.run.trials) for case in cases
@@ -58,6 +59,7 @@ class Runner:
             model_answers=options.model_answers,
             customer=self._stage.customer,
             scenes=list(self._scenes.values()),
+            scenes_left_out=self._left_out,
             stopped=cause_of(self._stopped) if self._stopped else None,
             model_calls=spending.calls,
             cost_usd=spending.cost_usd,
