@@ -7,6 +7,7 @@ from portal.core.models.project import AppendOnlyError
 from tests.support.requests import add_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [AuditEntry, Receipt, EvaluatorVersion, Result, RubricVersion, Judgment, Answer]
 )

@@ -10,6 +10,7 @@ ADMIN, VIEWER = "admin@support.example", "viewer@support.example"
 GUEST = {"email": "Guest@Example.com", "role": "viewer"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["viewer", "reviewer"])
 def test_other_roles_read_but_neither_configure_nor_administer(team, role):
     api = team.session(role)

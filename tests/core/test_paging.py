@@ -1,3 +1,4 @@
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -13,6 +14,7 @@ def rows_of(page):
     return rows
 
 
+@pytest.mark.slow
 def test_pages_add_up_to_the_whole_list_at_a_fixed_number_of_queries(team, subtests):
     requests, api = examples(team), team.session()
     requests["export_annotations"]["format"] = "jsonl"

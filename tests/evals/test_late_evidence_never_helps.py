@@ -71,6 +71,7 @@ def failing_runs(team):
     return {run["run_id"] for run in team.api.read("/runs", score="failed", scored_by="by_run@1")["runs"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_late_spans_and_feedback_never_help(team, seed):
     rng, numbers, seen = random.Random(seed), count(100), Counter()

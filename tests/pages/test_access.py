@@ -28,6 +28,7 @@ def test_an_admin_opens_every_page_and_opening_changes_nothing(team):
     assert everything_stored(team.project) == before
 
 
+@pytest.mark.slow
 def test_every_page_of_an_empty_project_opens_or_says_what_is_missing(team, outsiders):
     for name, address in addresses(team, "other").items():
         answer = outsiders.browser().get(address, follow=True)
@@ -46,6 +47,7 @@ def test_an_outsider_finds_no_page(team, outsiders):
     assert everything_stored(team.project) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["viewer", "reviewer"])
 def test_other_roles_read_and_only_a_reviewer_judges(team, role):
     barred = FOR_ADMINS - ({"annotate", "review"} if role == "reviewer" else set())

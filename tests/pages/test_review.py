@@ -119,6 +119,7 @@ def test_an_admin_makes_a_rubric_and_a_queue_from_ticked_runs_in_forms(team):
     assert "waiting for you" not in words(team.browser("viewer").get(ROOT))
 
 
+@pytest.mark.slow
 def test_an_audit_puts_the_corrected_rate_on_the_metric_and_each_cell_opens_its_runs(team):
     for number in range(1, 41):
         team.record(*turn(number, f"Question {number}", "Yes." if number > 4 else "No."))

@@ -62,6 +62,7 @@ def test_the_empty_project_and_the_run_list_lead_to_the_form(team):
     assert link(team.browser().get("/p/support/runs/"), "Upload") == UPLOAD
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_an_outside_sample_is_the_same_in_the_portal_and_its_pages_open(team, name):
     assert "Stored" in words(upload(team, (SAMPLES / name).read_bytes()))

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from pytest import approx
 
 from annotations.models import QueueItem
@@ -25,6 +26,7 @@ def blind_label(desk):
     return QueueItem.of(desk.team.project).get().blind_final.get(METRIC)
 
 
+@pytest.mark.slow
 def test_the_corrected_rate_is_the_reference_value_of_ppi(desk, monkeypatch):
     """ppi-python 0.2.3 gives 0.758306 for these counts."""
     desk.runs(*["Yes."] * 40, *["No."] * 10, *["Yes."] * 850, *["No."] * 150)

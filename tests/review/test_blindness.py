@@ -178,6 +178,7 @@ def test_an_adjudicator_sees_the_labels_but_no_score_until_deciding(desk):
     assert pick(desk.key.labels()[0], "saw_scores", "saw_labels") == (False, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["revise", "undo", "give back", "skip"])
 @pytest.mark.parametrize("look", [None, "scores", "labels"])
 def test_a_correction_is_blind_unless_the_person_looked_first(desk, way, look):
