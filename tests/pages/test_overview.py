@@ -68,26 +68,19 @@ def test_the_period_ends_with_the_latest_run_and_steps_back(team):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [
-        "",
-        "runs/",
-        "conversations/",
-        "evaluators/",
-        "results/",
-        "backfills/",
-        "jobs/",
-        "settings/budgets/",
-        "settings/calls/",
-    ],
-)
-def test_queries_do_not_grow_with_rows(team, page):
+def test_queries_do_not_grow_with_rows(team):
+    lists = "runs/", "conversations/", "evaluators/", "results/", "backfills/", "jobs/"
     browser, counts = team.browser(), []
+
+    def count_queries(page):
+        with CaptureQueriesContext(connection) as queries:
+            assert browser.get(f"/p/support/{page}").status_code == 200
+        return len(queries)
+
     for numbers in (range(1, 2), range(2, 8)):
         for number in numbers:
             add_rows(team, number)
-        with CaptureQueriesContext(connection) as queries:
-            assert browser.get(f"/p/support/{page}").status_code == 200
-        counts.append(len(queries))
+        counts.append(
+            {page: count_queries(page) for page in ("", *lists, "settings/budgets/", "settings/calls/")}
+        )
     assert counts[0] == counts[1]
