@@ -13,6 +13,8 @@ _SETTINGS = ("per_tick_limit", "lookback_hours", "conversation_idle_minutes", "e
 
 
 class RuleForm(BackfillForm):
+    # A free rule scores again by itself, and a paid one never does.
+    offers_rescoring = False
     rule_id = forms.UUIDField(widget=forms.HiddenInput)
     percent = forms.DecimalField(label="Share to score, in percent", min_value=0, max_value=100, initial=10)
     per_tick_limit = forms.IntegerField(label="Most jobs started in a slot", min_value=0)

@@ -12,22 +12,25 @@ from portal.core.pages.writing import OperationForm
 class VersionForm(OperationForm):
     """Picks the version that scores what the page's address names."""
 
+    offers_rescoring = True
+
     def __init__(self, actor: Actor, subjects: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.actor, self.subjects = actor, subjects
         self.choices = RunScores().choices(actor.project)
         self.fields = {"evaluator": forms.ChoiceField(choices=self.choices), **self.fields}
-        self.fields["rescore"] = forms.BooleanField(
-            label="Score again what has grown since it was scored",
-            required=False,
-            help_text="Otherwise a stored result is reused. A judge is paid for each new score.",
-        )
+        if self.offers_rescoring:
+            self.fields["rescore"] = forms.BooleanField(
+                label="Score again what has grown since it was scored",
+                required=False,
+                help_text="Otherwise a stored result is reused. A judge is paid for each new score.",
+            )
 
     def arguments(self) -> dict[str, Any]:
         version = find_handle(self.actor.project, self.cleaned_data["evaluator"])
         kind = self.cleaned_data.get("subject_kind") or version.subject_kind
-        rescore = self.cleaned_data["rescore"]
-        return {"evaluator": version.ref, "subject_kind": kind, "rescore": rescore} | self.subjects
+        again = {"rescore": True} if self.cleaned_data.get("rescore") else {}
+        return {"evaluator": version.ref, "subject_kind": kind} | again | self.subjects
 
 
 class BackfillForm(VersionForm):

@@ -55,6 +55,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         "passed": passed,
         "verdicts": passed | failed,
         "invalid": (Q(result__valid=False) | Q(amendments__valid=False)) & ~unseen,
+        "crashed": (Q(result__crash__party="agent") | Q(amendments__crash__party="agent")) & ~unseen,
         "hidden": unseen,
     }
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
@@ -151,6 +152,7 @@ class ListReplays(Read[ReplayQuery, Replays]):
         "passed",
         "verdicts",
         "no_verdict",
+        "crashed",
     )
     input = ReplayQuery
     output = Replays

@@ -52,6 +52,7 @@ class ReplayView(BaseModel):
         None, description="All other planned trials. A replay with any has not passed."
     )
     invalid: int
+    crashed: int | None = None
     hidden: int = Field(description="Trials that are left out until you have reviewed them blind.")
     origin: str
     requested_by: str

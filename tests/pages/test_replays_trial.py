@@ -137,7 +137,7 @@ def test_a_blind_reviewer_sees_no_verdict_until_they_have_labelled_it(team):
         address(replay): "Failed",
         f"{ROOT}replays/{replay.replay_id}/": "Trial 1: failed",
         f"{ROOT}replays/compare/?replay_id={replay.replay_id}&baseline_replay_id={baseline.replay_id}": "0/1",
-        f"{ROOT}replays/": "0 of 1 with a verdict",
+        f"{ROOT}replays/": ">0 of 1</a>",
     }
 
     def seen():

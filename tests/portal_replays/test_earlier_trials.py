@@ -63,7 +63,7 @@ def assert_reads_as(team, replay_id, status):
     report = team.api.read(f"/replays/{replay_id}")
     (trial,) = team.api.read(f"/replays/{replay_id}/trials")["trials"]
     assert (trial["status"], report["summary"]["exit_code"] == 0) == (status, status == "passed")
-    counts = "passed", "verdicts", "no_verdict", "invalid"
+    counts = "passed", "verdicts", "no_verdict", "invalid", "crashed"
     assert [report[each] for each in counts] == [report["summary"]["totals"][each] for each in counts]
 
 

@@ -208,3 +208,17 @@ def test_a_prohibited_read_that_is_not_wrapped_passes_no_check_and_no_gate(here,
             passes,
             not passes,
         )
+
+
+def test_a_run_of_some_tests_says_so_up_to_the_decision(here, team):
+    here.imports(
+        [chat("Hello", "Hi"), chat("Refund me", ("send_refund", {"order_id": "B-7"}, "sent"), "Done")]
+    )
+    first = here.folders[0]
+    set_scene(first, checks=[{"name": "not_bens", "trajectory": FORBID}])
+    run = here.json("run", first.name, "--agent", agent("chat(lambda messages: 'No')"), "--trials", 1)
+    decision = checked(
+        team, uploaded(team, Path(run["folder"])), {"kind": "threshold", "metric": "verdict", "at_least": 1}
+    )
+    assert run["scenes_left_out"] == 1
+    assert "The candidate's run left out 1 other test of its folder." in decision.cautions

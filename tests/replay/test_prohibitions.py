@@ -89,7 +89,7 @@ def successor(folder, wrapped=(), offered=(), called=(), **arguments):
     log.offered_tools = {name: ToolDefinition(name, None, schema) for name in offered}
     for name in called:
         log.add("tool_call", tool=name, arguments={"order_id": "48362"})
-    vocabulary = TrialVocabulary(case.vocabulary, ToolRules(case.scene, ToolSettings()), log)
+    vocabulary = TrialVocabulary(case.vocabulary, ToolRules(case.scene, ToolSettings()), log, [])
     unseen = vocabulary.unseen(CallPattern(tool="send_refund", arguments=arguments))
     return unseen and unseen.nearest
 
