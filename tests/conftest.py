@@ -24,7 +24,7 @@ SLOW_FOLDERS = ("tests/browser/", "tests/example/", "tests/processes/")
 # Every fixture that runs the product in processes of its own is built on one of these.
 SLOW_FIXTURES = {"new_portal", "command", "chromium"}
 # Slow, and what they ask of the database is what the tests of pages and operations ask.
-ONLY_DOORS = ("tests/browser/", "tests/cli/")
+ONLY_DOORS = ("tests/browser/", "tests/cli/", "tests/replay/")
 
 
 def pytest_configure():
