@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from evals.scoring.wording import first_few
 from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share, SuiteComparison
 from replays.engine.reporting.summary import CheckSummary, SceneSummary, Summary, Tally, WriteSummary
 from replays.engine.trials.result import Cause, Divergence, Source
@@ -129,7 +130,7 @@ def run_notes(summary: Summary) -> list[str]:
     if summary.scenes_left_out:
         notes.append(f"The run left out {counted(summary.scenes_left_out, 'other test')} of its folder.")
     if skipped := summary.skipped_checks:
-        names = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
+        names = first_few(skipped, 5)
         notes.append(f"Judged checks were skipped on purpose, and no verdict here covers them: {names}.")
     if repeating := sum(test.repeats_a_recording for test in summary.tests):
         notes.append(

@@ -27,7 +27,7 @@ def model_failure(events: Sequence[Event]) -> Cause | None:
 def silence(events: Sequence[Event], ended: str) -> Cause | None:
     """The first turn in which the agent neither said anything nor acted in Slack."""
     turns = max((event["turn"] for event in events), default=0) - (ended in _ENDS_MID_TURN)
-    answered = _answered_turns(events)
+    answered = answered_turns(events)
     if (turn := next((turn for turn in range(1, turns + 1) if turn not in answered), None)) is None:
         return None
     message = (
@@ -48,7 +48,7 @@ def played_out(events: Sequence[Event], ended: str, messages: int) -> bool:
     return ended == "turn_limit" and turns >= messages
 
 
-def _answered_turns(events: Sequence[Event]) -> set[int]:
+def answered_turns(events: Sequence[Event]) -> set[int]:
     answered, reactions = set(), Counter[int]()
     for event in events:
         method = event.get("method") if event["kind"] == "slack_call" else event.get("slack_method")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from replays.engine.agent.launcher import Process
 from replays.engine.errors import WHERE_SET
-from replays.engine.trials.conduct import silence
+from replays.engine.trials.conduct import answered_turns
 from replays.engine.trials.stage import Stage
 from replays.engine.world.assembly import World
 from replays.engine.world.log import Fault
@@ -126,8 +126,7 @@ class Agent:
 
     def _responded(self) -> bool:
         """With words, or with an act in Slack."""
-        alone = [event | {"turn": 1} for event in self._log.events if event["turn"] == self._log.turn]
-        return self._world.twin.reply() is not None or silence(alone, "customer_done") is None
+        return self._world.twin.reply() is not None or self._log.turn in answered_turns(self._log.events)
 
     def _wait(self, until: Callable[[], bool], poll: float | None = None) -> None:
         """Also returns when the agent exits or the trial ends."""
