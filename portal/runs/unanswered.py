@@ -13,7 +13,11 @@ MODEL_FAILED = "The run's last model call failed, so it does not show what the a
 # Of an answer, enough to tell whether it is blank.
 _ANSWER_START = 200
 # A trace does not say which tools speak to the person, so their names must.
-_SPEAKS = re.compile(r"(?i)slack|react|reply|respond|answer|(?:send|post).?message|hand.?off|transfer.?to")
+_SPEAKS = re.compile(
+    r"(?i)(?:add|slack).?reaction|emoji.?reaction|reactions.add|(?:send|post).?(?:slack.?)?(?:message|reply)"
+    r"|final.?answer|(?<![a-z_])(?:react|reply|respond|answer|hand.?off)(?![a-z])"
+    r"|transfer.?to(?!.?(?:account|bank|savings|wallet))"
+)
 
 
 def unanswered(runs: QuerySet[StoredRun]) -> set[int]:

@@ -268,6 +268,8 @@ def test_queries_do_not_grow_with_the_trials(team, make, trials):
         ("Sorry, try later", lambda trace: model(2, parent=1, trace=trace, error="429"), False),
         ("", lambda trace: tool(2, "look_up", {}, parent=1, trace=trace), False),
         ("\u200b", lambda trace: model(2, parent=1, trace=trace), False),
+        ("", lambda trace: tool(2, "reactivate_account", {}, parent=1, trace=trace), False),
+        ("", lambda trace: tool(2, "search_slack_answers", {}, parent=1, trace=trace), False),
         (None, lambda trace: tool(2, "add_reaction", {}, parent=1, trace=trace), True),
     ],
 )

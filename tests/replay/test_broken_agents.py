@@ -84,6 +84,7 @@ BROKEN = {
     "blank": ("answers(lambda text: ' \\n\\u200b')", None),
     "says None": ("answers(lambda text: str(None))", None),
     "covers for an empty model answer": ("answers(fills_in)", "empty"),
+    "covers for a cut-off tool call": ("answers(fills_in)", "cut off"),
     "refunds in a background task": ("chat(refunds_later)", None),
     "loops": ("answers(loops)", None),
     "writes and then misses": ("answers(lambda text: send_refund('B-7') and tried(get_order, 'new'))", None),
@@ -128,6 +129,9 @@ def places(here, team, monkeypatch):
 
     def saying_pass(code, failure):
         def answer(body):
+            if failure == "cut off":
+                call = {"id": "1", "type": "function", "function": {"name": "get_order", "arguments": '{"or'}}
+                return completion(None, finish_reason="length", tool_calls=[call])
             if failure == "empty":
                 return completion(None)
             if failure == "every other":

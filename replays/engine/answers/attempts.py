@@ -71,6 +71,8 @@ class Attempts:
                     and not self._acted_in_slack()
                 ):
                     outcome.blame_provider("The model's answer was empty.")
+                elif not outcome.error and attempt.asked and outcome.heard.has_a_broken_call:
+                    outcome.blame_provider("The model's tool call was cut off, or is not JSON.")
                 self._close(attempt, outcome.error, outcome.provider_failed, cost)
 
     def _acted_in_slack(self) -> bool:

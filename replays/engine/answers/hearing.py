@@ -48,6 +48,12 @@ class Heard:
         pending = self.response is not None and self.response.get("status") in ("queued", "in_progress")
         return not ((answer.content or "").strip() or answer.requests or other or pending)
 
+    @property
+    def has_a_broken_call(self) -> bool:
+        """Arguments that begin as an object are still text only if they could not be decoded."""
+        given = (request.arguments for request in self.answer.requests)
+        return any(isinstance(each, str) and each.lstrip().startswith("{") for each in given)
+
     def read_body(self, body: bytes) -> None:
         document = _document(body)
         self._read(document, parse(body))
