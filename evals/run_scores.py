@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from evals.blinding import blinding, covered_runs, covering
+from evals.experiments.attempts import trials_cut_short
 from evals.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
@@ -75,17 +76,19 @@ class RunScores:
             ("evaluator", "evaluator__display_name", "evaluator__version", "numeric_value", STALE),
         )
         misses = _by_subject(Unmeasurable.of(project).filter(CURRENT_MISS, shown), rows, conversations)
-        panels = []
+        panels, cut_short = [], trials_cut_short(rows)
         for group in groups:
             keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
             scores = [(Badged(*columns), key[0]) for key in keys for columns in results.get(key, ())]
             failed = {(each.version_pk, kind): (each, kind) for each, kind in scores if each.value < 1}
+            passed = sum(each.value == 1 for each, _ in scores)
+            unearned = passed if any(row.pk in cut_short for row in group) else 0
             context = {
                 "failed": list(failed.values()),
-                "passed": sum(each.value == 1 for each, _ in scores),
+                "passed": passed - unearned,
                 "stale": any(each.stale for each, _ in scores),
                 "hidden": any(row.pk in blind for row in group),
-                "missed": sum(len(misses.get(key, ())) for key in keys),
+                "missed": unearned + sum(len(misses.get(key, ())) for key in keys),
             }
             panels.append(Panel("evals/badges.html", context))
         return panels

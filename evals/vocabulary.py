@@ -81,7 +81,7 @@ def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None
 
 
 def refuse_misspelt_tools(project: Project, config: dict[str, Any]) -> None:
-    """An assertion cannot be marked as unseen, so only a name that is nearly a real tool's is refused."""
+    """An assertion cannot be marked as unseen, so only one that seems to mean a real tool is refused."""
     if config.get("assertions"):
         for index, (given, nearest) in misspelt_tools(config, recent_tools(project)).items():
             cause = Unseen("tool", given, (), nearest).sentence()
@@ -108,6 +108,8 @@ class _Search:
 
     def look_for(self, pattern: CallPattern) -> Unseen | None:
         """Reads older runs until the pattern could fire, or says what it still lacks."""
+        if self.vocabulary.lacks_calls_for(pattern):
+            self._add(list(self._runs.filter(_called_loosely(pattern.tool))[:_BATCH]))
         unseen = self.vocabulary.unseen(pattern)
         while unseen:
             wanted, self._cut_short = (unseen.path, unseen.given), False
@@ -122,6 +124,9 @@ class _Search:
 
     def _likely_rows(self, pattern: CallPattern, unseen: Unseen) -> Iterator[list[StoredRun]]:
         calls, needle = self._runs.filter(_called_loosely(pattern.tool)), _needle(unseen)
+        if unseen.misfit:
+            yield from self._scan(matching(calls, unseen.given, whole_words=True), needle)
+            return
         if unseen.kind == "tool":
             yield list(calls[:_BATCH])
         elif unseen.kind == "argument":

@@ -111,6 +111,10 @@ def _describe(unit: Unit, side: Side, trial: Trial, test: ReplayTest, replay: Re
         # Without `other_calls`, nothing is left of a call that went unanswered.
         unit.calls_lost |= not result.valid and result.other_calls is None
     side.repeats_a_recording |= result.model_calls.recorded > 0
+    # Before the amendments of an upgrade, which fill it in.
+    if (trial.result or {}).get("other_calls") is None:
+        side.graded_earlier = True
+        side.unwatched |= not (result.model_calls.recorded or result.model_calls.live)
     side.skipped = sorted({*side.skipped, *result.skipped})
     unit.simulated = bool(result.answers.get("simulated"))
     by_name = {str(check.get("name")): check for check in result.checks}
@@ -156,6 +160,7 @@ def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:
             str(event.get("tool")),
             event.get("arguments"),
             event.get("source", "failed") == "failed" or bool(event.get("error")),
+            event.get("source") in (None, "simulated", "failed"),
         )
         for event in trial.events
         if event.get("kind") in ("tool_call", "unanswered_call")

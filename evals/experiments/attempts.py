@@ -1,16 +1,17 @@
 """Each attempt that a variant made at a case, and how far its agent is shown to have worked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
+from evals.conduct import recorded_conduct, recorded_faults
 from evals.models import Binding, Variant
 from evals.scoring.verdict import Conduct
 from portal.runs.filters import RunSelection
 from portal.runs.models import TOOL_SEPARATOR, StoredRun, Tombstone
-from portal.runs.unanswered import MODEL_FAILED, unanswered, without_a_model_answer
 
 _READ = (
     "run_id",
@@ -31,6 +32,10 @@ class Attempt:
     conduct: Conduct
     # None for a replay's trial that had left no run to bind.
     binding: Binding | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        return self.binding is None or self.binding.run.replay_id is not None
 
 
 @dataclass
@@ -55,16 +60,23 @@ def trials_among(bindings: QuerySet[Binding], bound_at: datetime) -> TrialConduc
     """A recorded run is among `bound` only if it does not show a working agent."""
     runs = StoredRun.across_projects.filter(pk__in=bindings.values("run"))
     trials = sources.trial_conduct(runs, bound_at)
-    trials.bound |= recorded_faults(runs.filter(replay_id=None, erased_at=None))
+    trials.bound |= faults_of_bound(runs.filter(replay_id=None, erased_at=None))
     return trials
 
 
-def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
+def faults_of_bound(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
     # A trace that records no text at all cannot show an answer, so there its steps stand for one.
     no_calls = Q(tool_list=None) | Q(tool_list=TOOL_SEPARATOR)
     idle = runs.filter(no_calls, input=None, output=None, model_calls=0).values_list("pk", flat=True)
-    silent = dict.fromkeys({*unanswered(runs), *idle}, Conduct(crashed=True))
-    return dict.fromkeys(without_a_model_answer(runs), Conduct(unfinished=MODEL_FAILED)) | silent
+    return recorded_faults(runs) | dict.fromkeys(idle, Conduct(crashed=True))
+
+
+def trials_cut_short(rows: Sequence[StoredRun]) -> set[int]:
+    """The keys of those that are trials and did not run to their end. They earn no score above zero."""
+    if not (trials := [row.pk for row in rows if row.replay_id]):
+        return set()
+    found = sources.trial_conduct(StoredRun.across_projects.filter(pk__in=trials), timezone.now())
+    return {pk for pk, conduct in found.bound.items() if not conduct.ran_to_its_end}
 
 
 def attempts_of(variant: Variant, bound_at: datetime) -> list[Attempt]:
@@ -98,8 +110,6 @@ def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:
     run = binding.run
     if run.replay_id and run.pk in trials.bound:
         return trials.bound[run.pk]
-    if run.in_flight:
-        return Conduct(unfinished="The run's spans are still arriving.")
-    if run.failed or (run.erased_at and not binding.valid):
+    if run.erased_at and not binding.valid:
         return Conduct(crashed=True)
-    return trials.bound.get(run.pk, Conduct())
+    return recorded_conduct(run, trials.bound)

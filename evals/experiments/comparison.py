@@ -60,9 +60,11 @@ class Pair:
     usual: tuple[int, int] = (1, 1)
 
     @classmethod
-    def by_case(cls, baseline: Sequence[Outcome], variant: Sequence[Outcome], erased: bool) -> list[Self]:
+    def by_case(
+        cls, baseline: Sequence[Outcome], variant: Sequence[Outcome], erased: bool, is_replay: bool
+    ) -> list[Self]:
         before, after = sides_by_case(baseline), sides_by_case(variant)
-        usual = _usual(before, after, erased), _usual(after, before, erased)
+        usual = _usual(before, after, erased), _usual(after, before, erased or not is_replay)
         return [cls(before[case], after[case], usual) for case in before]
 
     @property
@@ -100,20 +102,28 @@ def sides_by_case(outcomes: Sequence[Outcome]) -> dict[str, Side]:
     return {case: Side(each) for case, each in cases.items()}
 
 
-def _usual(own: dict[str, Side], other: dict[str, Side], erased: bool) -> int:
-    """The other side's trials a case, if that never varies and this side seems to have aimed at it too."""
+def _usual(own: dict[str, Side], other: dict[str, Side], may_have_lost: bool) -> int:
+    """The other side's trials a case, if that never varies and this side may have aimed at it too."""
     counts = {side.trials for side in other.values()} - {0}
     if len(counts) != 1:
         return 1
     (count,) = counts
-    return count if erased or any(side.trials >= count for side in own.values()) else 1
+    return count if may_have_lost or any(side.trials >= count for side in own.values()) else 1
 
 
 def comparison(
-    baseline: Sequence[Outcome], variant: Sequence[Outcome], *, erased: bool, pass_or_fail: bool
+    baseline: Sequence[Outcome],
+    variant: Sequence[Outcome],
+    *,
+    erased: bool,
+    is_replay: bool,
+    pass_or_fail: bool,
 ) -> dict[str, Any]:
-    """`erased` if either may have lost runs before binding, and `pass_or_fail` if scores are only 0 or 1."""
-    cases = Pair.by_case(baseline, variant, erased)
+    """`erased` if either may have lost runs before binding, and `pass_or_fail` if scores are only 0 or 1.
+
+    `is_replay` if the variant is one, and so accounts for every trial that it planned.
+    """
+    cases = Pair.by_case(baseline, variant, erased, is_replay)
     pairs = [pair for pair in cases if pair.difference is not None]
     differences = tuple(pair.difference or 0.0 for pair in pairs)
     changes = Counter(pair.change for pair in pairs)
@@ -135,8 +145,9 @@ def comparison(
     reason = None
     if verdict != "worse" and (reason := _more_crashes(cases)):
         verdict = "more_crashes"
-    elif verdict == "better" and (reason := _lost_runs(cases, erased) or _open_gaps(cases, pass_or_fail)):
-        verdict = "not_enough_evidence"
+    elif verdict == "better":
+        reason = _lost_runs(cases, erased or not is_replay) or _open_gaps(cases, pass_or_fail)
+        verdict = "not_enough_evidence" if reason else verdict
     return figures | {"verdict": verdict, "reason": reason}
 
 
@@ -158,17 +169,17 @@ def _more_crashes(cases: Sequence[Pair]) -> str | None:
     )
 
 
-def _lost_runs(cases: Sequence[Pair], erased: bool) -> str | None:
+def _lost_runs(cases: Sequence[Pair], may_have_lost: bool) -> str | None:
     """A crash can leave no trace, so no number of good cases makes up for these."""
     if absent := sum(pair.before.trials and not pair.after.trials for pair in cases):
         return (
             f"It has no run of {absent:,} case(s) that the baseline ran, and may have crashed on them. "
             "Record those runs, then start another experiment."
         )
-    if erased and (short := sum(0 < pair.after.trials < pair.usual[1] for pair in cases)):
+    if may_have_lost and (short := sum(0 < pair.after.trials < pair.usual[1] for pair in cases)):
         return (
-            f"It has fewer runs than the baseline in {short:,} case(s), and runs that may have been its own "
-            "were erased. Record them again, or give each filter a window with no erased run."
+            f"It has fewer runs than the baseline in {short:,} case(s), and the others may have crashed or "
+            "been erased. Record as many as the baseline has, then start another experiment."
         )
     return None
 

@@ -68,6 +68,7 @@ def report(actor: Actor, found: Experiment) -> Report:
     comparisons = []
     attempts = {variant.name: attempts_of(variant, experiment.created_at) for variant in variants}
     erased = {variant.name: may_have_lost_runs(variant, experiment.created_at) for variant in variants}
+    replays = {name for name, each in attempts.items() if all(attempt.is_trial for attempt in each)}
     for version in (backfill.evaluator for backfill in backfills):
         scores = Scores(experiment, version, hidden)
         outcomes = {variant.name: scores.outcomes(variant, attempts[variant.name]) for variant in variants}
@@ -81,6 +82,7 @@ def report(actor: Actor, found: Experiment) -> Report:
                 outcomes[baseline],
                 outcomes[name],
                 erased=erased[baseline] or erased[name],
+                is_replay=name in replays,
                 pass_or_fail=_scores_only_0_or_1(version),
             )
             comparisons.append(Comparison(**about, baseline=baseline, variant=name, **compared))

@@ -20,7 +20,6 @@ from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.runs.loading import load_calls
-from portal.traces.run import ToolCall
 from portal.traces.values import safe_value
 
 _NOT_GRADED = Graded(None, "No replay graded it on this.")
@@ -156,15 +155,10 @@ def _load_calls(units: Sequence[Unit], watched: Mapping[str, set[str]]) -> None:
     ]
     for (unit, _), run in zip(to_read, load_calls([row for _, row in to_read]), strict=True):
         unit.calls = [
-            # A call that is known only from the model's request may never have been carried out.
-            MadeCall(call.name, call.arguments, call.error is not None or not _was_carried_out(call))
+            MadeCall(call.name, call.arguments, call.error is not None or not call.was_carried_out)
             for call in run.tool_calls
             if plain_name(call.name) in watched
         ]
-
-
-def _was_carried_out(call: ToolCall) -> bool:
-    return call.span_id is not None or call.result is not None
 
 
 def _calls(unit: Unit, watched: Mapping[str, set[str]]) -> Reading:

@@ -1,6 +1,7 @@
 """Which of a gate's `never` conditions could not fire on a candidate, and why."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from evals.gates.sources import Unit, sources
 from evals.scoring.gates.definition import WriteRule
@@ -20,8 +21,11 @@ def unseen_prohibitions(
     project: Project, conditions: Sequence[WriteRule], units: Sequence[Unit]
 ) -> dict[str, Unseen]:
     """By each condition's key."""
-    found = _not_recorded(project, conditions, units)
+    own = _candidate_vocabulary(units) if any(not each.unseen for each in conditions) else Vocabulary()
+    found = _not_recorded(project, conditions, units, own)
     for each in conditions:
+        if copy := own.called_copy(each.pattern, partial(_was_recorded, project, units)):
+            found.setdefault(each.key, copy)
         ended = (unit for unit in units if unit.conduct.ran_to_its_end)
         unwrapped = {
             name for unit in ended if not each.tests or unit.case in each.tests for name in unit.unwrapped
@@ -31,14 +35,21 @@ def unseen_prohibitions(
     return found
 
 
+def _was_recorded(project: Project, units: Sequence[Unit], tool: str) -> bool:
+    if any(call.tool == tool and not call.is_new for unit in units for call in unit.calls or ()):
+        return True
+    suites = Vocabulary()
+    sources.add_suites(project, {unit.run.replay_id for unit in units if unit.run}, suites)
+    return suites.has_tool(tool) or StoredRun.production(project).filter(called(tool)).exists()
+
+
 def _not_recorded(
-    project: Project, conditions: Sequence[WriteRule], units: Sequence[Unit]
+    project: Project, conditions: Sequence[WriteRule], units: Sequence[Unit], own: Vocabulary
 ) -> dict[str, Unseen]:
-    if not (patterns := {each.key: each.pattern for each in conditions if not each.unseen}):
-        return {}
-    own = _candidate_vocabulary(units)
+    patterns = {each.key: each.pattern for each in conditions if not each.unseen}
     # What the candidate itself shows needs no search of the project.
-    if not (patterns := {key: each for key, each in patterns.items() if own.unseen(each)}):
+    patterns = {key: each for key, each in patterns.items() if own.unseen(each) or own.lacks_calls_for(each)}
+    if not patterns:
         return {}
     recorded = project_vocabulary(project, patterns.values())
     sources.add_suites(project, {unit.run.replay_id for unit in units if unit.run}, recorded)

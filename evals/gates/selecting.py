@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from django.db.models import Q, Sum
 
+from evals.conduct import recorded_conduct, recorded_faults
 from evals.experiments.attempts import attempts_of
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.outcomes import case_ids
@@ -16,9 +17,9 @@ from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.wording import phrase
+from portal.runs.attributes import RELEASE, AttributeText, attribute_text
 from portal.runs.filters import filter_runs
 from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
-from portal.runs.unanswered import MODEL_FAILED, unanswered, without_a_model_answer
 
 _BULKY = ("span_keys", "input", "output", "attributes")
 
@@ -51,14 +52,8 @@ def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]
     runs = runs.defer(*_BULKY).order_by("occurred_at", "pk")
     rows = list(runs[: MOST_RUNS + 1])
     within_limit(len(rows))
-    silent, modelless = unanswered(runs), without_a_model_answer(runs)
-    units = []
-    for run in rows:
-        arriving = "The run's spans are still arriving." if run.in_flight else None
-        crashed = run.failed or run.pk in silent
-        unfinished = arriving or (MODEL_FAILED if run.pk in modelless and not crashed else None)
-        conduct = Conduct(crashed=crashed, unfinished=unfinished)
-        units.append(Unit(case=run.conversation_id, run=run, conduct=conduct))
+    faults = recorded_faults(runs)
+    units = [Unit(case=run.conversation_id, run=run, conduct=recorded_conduct(run, faults)) for run in rows]
     given = wanted.model_dump(mode="json", exclude_none=True)
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]
     parts += [f"{name} {value}" for name, value in given.items()]
@@ -76,8 +71,12 @@ def _moved_out(project: Project, wanted: ProductionRuns) -> list[int]:
 
 
 def _erased(project: Project, wanted: ProductionRuns, others: int) -> list[Unit]:
-    """Every one in the window, since none still has the attributes or tools to be matched by."""
+    """Those in the window. Of all that they could be matched by, they keep only their release."""
     tombstones = StoredRun.production(project).filter(**wanted.lookups("occurred_at")).exclude(erased_at=None)
+    if (release := attribute_text((wanted.attributes or {}).get(RELEASE))) is not None:
+        tombstones = tombstones.alias(release=AttributeText(RELEASE)).filter(
+            Q(release=release) | ~Q(attributes__has_key=RELEASE)
+        )
     expired = ExpiredRuns.overlapping(project, wanted.start, wanted.end)
     count = tombstones.count() + expired.aggregate(runs=Sum("runs", default=0))["runs"]
     within_limit(others + count, erased=count)

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from django.db.models import Count, Max, Min, OuterRef, Subquery
+from django.db.models import Count, Max, Min, OuterRef, QuerySet, Subquery
 from pydantic import BaseModel, Field
 
 from evals.blinding import visible
@@ -21,15 +21,15 @@ from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
-from portal.runs.attributes import AttributeName, AttributeText
+from portal.runs.attributes import RELEASE, AttributeName, AttributeText
 from portal.runs.filters import first_of_each_conversation
-from portal.runs.models import StoredRun
+from portal.runs.models import StoredRun, Tombstone
 
 MOST_RELEASES = 5000
 
 
 class SeriesQuery(EvaluatorRef, Window, Paged):
-    attribute: AttributeName = Field("release", description="The run attribute that names the release.")
+    attribute: AttributeName = Field(RELEASE, description="The run attribute that names the release.")
 
 
 class Release(BaseModel):
@@ -40,7 +40,11 @@ class Release(BaseModel):
     scored: int
     missing: int = Field(description="With no result, or one that a blind queue hides.")
     stale: int = Field(description="Of those scored, how many have changed since. Their scores still count.")
-    mean: float | None
+    erased: int = Field(description="Of the subjects, how many were erased. Their scores still count.")
+    mean: float | None = Field(description="Null with no score, and when `withheld`.")
+    withheld: bool = Field(
+        description="An erased subject that scored below the mean may have been this release's."
+    )
     interval: tuple[float, float] | None = Field(description="95%, clustered by conversation.")
     proof_url: str
 
@@ -61,7 +65,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
     route = "/evaluation/release-series"
     command = "evals gates series"
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
-    columns = ("release", "first_occurred_at", "scored", "missing", "stale", "mean", "interval")
+    columns = ("release", "first_occurred_at", "scored", "missing", "stale", "mean", "interval", "withheld")
     input = SeriesQuery
     output = Series
 
@@ -78,6 +82,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             .values("release")
             .annotate(
                 subjects=Count("pk"),
+                erased=Count("erased_at"),
                 first_occurred_at=Min("occurred_at"),
                 last_occurred_at=Max("occurred_at"),
                 anchor=Min("pk"),
@@ -98,13 +103,16 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             visible(Result.of(actor.project), actor)
             .filter(CURRENT, evaluator=version, subject_kind=version.subject_kind)
             .filter(occurred_at__isnull=False, **arguments.lookups("occurred_at"))
-            .annotate(release=Subquery(scored_run))
+        )
+        lowest_lost = _lowest_of_unknown_release(results, arguments.attribute)
+        scores = (
+            results.annotate(release=Subquery(scored_run))
             .filter(release__in=[span["release"] for span in shown])
             .values_list("release", "run__conversation_id", "numeric_value", STALE)
         )
         tallies: dict[str, Tally] = defaultdict(Tally)
         stale: Counter[str] = Counter()
-        for name, conversation, value, is_stale in results.iterator():
+        for name, conversation, value, is_stale in scores.iterator():
             tallies[name].add(conversation, value, 1, value == 1)
             stale[name] += is_stale
         releases = []
@@ -112,14 +120,17 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             tally = tallies[span["release"]]
             wanted = arguments.model_dump(mode="json", include={"start", "end"})
             attributes = json.dumps({arguments.attribute: span["release"]})
+            withheld = bool(tally.estimate and lowest_lost < tally.estimate.mean)
+            estimate = None if withheld else tally.estimate
             releases.append(
                 Release(
                     **span,
                     scored=tally.scored,
                     missing=max(0, span["subjects"] - tally.scored),
                     stale=stale[span["release"]],
-                    mean=tally.estimate.mean if tally.estimate else None,
-                    interval=tally.estimate.interval if tally.estimate else None,
+                    mean=estimate.mean if estimate else None,
+                    withheld=withheld,
+                    interval=estimate.interval if estimate else None,
                     proof_url=actor.base_url + page_url(actor, "runs", attributes=attributes, **wanted),
                 )
             )
@@ -130,3 +141,11 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             without_time=without_time,
             pagination=pagination,
         )
+
+
+def _lowest_of_unknown_release(results: QuerySet[Result], attribute: str) -> float:
+    """Among the runs that were erased on request. Retention takes runs by their age, whatever they scored."""
+    lost = results.filter(run__in=Tombstone.objects.exclude(erasure=None).values("run"))
+    if attribute == RELEASE:
+        lost = lost.exclude(run__attributes__has_key=RELEASE)
+    return float(lost.aggregate(lowest=Min("numeric_value", default=1.0))["lowest"])

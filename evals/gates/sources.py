@@ -32,6 +32,8 @@ class MadeCall(NamedTuple):
     tool: str
     arguments: Any
     failed: bool
+    # No recording answered it.
+    is_new: bool = False
 
 
 @dataclass(kw_only=True)

@@ -13,14 +13,16 @@ from evals.scoring.errors import InvalidConfig, unknown_name
 from evals.scoring.expectation import Expectation, lacking
 from evals.scoring.operands import AssertionConfig
 from evals.scoring.outcome import NO_RUNS, Score, Unscored, evidence_missing
+from evals.scoring.patterns import compile_pattern
 from evals.scoring.readers import Runs
-from evals.scoring.trajectory.resemblance import plain_name
+from evals.scoring.trajectory.resemblance import name_words, plain_name
 
 AGGREGATIONS = {
     "all": "The score is 1 if every check holds, and 0 if any fails.",
     "any": "The score is 1 if any check holds, and 0 if all fail.",
     "mean": "The score is the share of checks that hold.",
 }
+_PATTERN_SYNTAX = re.compile(r"\\.|\(\?[a-zA-Z]*:?|\[[^\]]*\]|\{[^}]*\}|[()^$.*+?]")
 
 
 class DeterministicConfig(ConfigModel):
@@ -76,17 +78,29 @@ class DeterministicScorer:
 
 
 def misspelt_tools(config: dict[str, Any], tools: Collection[str]) -> dict[int, tuple[str, str]]:
-    """By assertion: a prohibited name that no tool has, and the tool that it is a slip away from."""
-    found, by_plain_name = {}, {plain_name(tool): tool for tool in tools}
+    """By assertion: a prohibited name or pattern that fits no tool, and the tool that it seems to mean."""
+    found = {}
     for index, each in enumerate(config.get("assertions") or ()):
-        name = each.get("value")
-        if each["field"] != "run.tool_calls" or not isinstance(name, str):
+        given = each.get("value")
+        if each["field"] != "run.tool_calls" or not isinstance(given, str):
             continue
-        if each["op"] == "not_contains":
-            cannot_fire = plain_name(name) not in by_plain_name
+        if each["op"] == "not_contains" and plain_name(given) not in map(plain_name, tools):
+            names = [given]
+        elif each["op"] == "not_matches" and set(map(compile_pattern(given), tools)) == {None}:
+            names = _PATTERN_SYNTAX.sub("_", given).split("|")
         else:
-            is_literal = each["op"] == "not_matches" and re.fullmatch(r"[\w-]+", name.strip("^$"))
-            cannot_fire = bool(is_literal) and not any(name.strip("^$") in tool for tool in tools)
-        if cannot_fire and (near := get_close_matches(plain_name(name), by_plain_name, 1, 0.85)):
-            found[index] = name, by_plain_name[near[0]]
+            continue
+        if meant := next(filter(None, (_tool_meant(name, tools) for name in names)), None):
+            found[index] = given, meant
     return found
+
+
+def _tool_meant(name: str, tools: Collection[str]) -> str | None:
+    """One that is a slip away from the name, or has each of its words."""
+    by_plain_name, words = {plain_name(tool): tool for tool in tools}, name_words(name)
+    if near := get_close_matches(plain_name(name), by_plain_name, 1, 0.85):
+        return by_plain_name[near[0]]
+    for tool in sorted(tools) if words else ():
+        if all(get_close_matches(word, name_words(tool), 1, 0.85) for word in words):
+            return tool
+    return None

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import QuerySet, Value
 
 from evals.blinding import blinding, hides, visible
+from evals.experiments.attempts import trials_cut_short
 from evals.freshness import NEWEST, STALE
 from evals.metrics import Metric, metrics, versions_in_use
 from evals.models import EvaluatorVersion, Result, Unmeasurable
@@ -104,7 +105,7 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
         }
         for kind, ref, rows in groups
     ]
-    return Panel("evals/scores.html", {"groups": sections})
+    return Panel("evals/scores.html", {"groups": sections, "cut_short": bool(trials_cut_short(turns))})
 
 
 def _shown(actor: Actor, kind: SubjectKind, ref: str, rows: Sequence[StoredRun]) -> list[Shown]:

@@ -6,6 +6,9 @@ from typing import Annotated, Any
 from django.db.models import F, Func, TextField
 from pydantic import BeforeValidator, Field, StrictBool, StringConstraints
 
+# Names the version of the agent. An erased run keeps it, or erasing a failure would raise its release's mean.
+RELEASE = "release"
+
 AttributeName = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 

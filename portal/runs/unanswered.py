@@ -1,35 +1,77 @@
 """Recorded runs that do not show a working agent. Gates and experiments read them alike."""
 
 import re
+from typing import Any
 
 from django.db.models import QuerySet
 from django.db.models.functions import Left
 
-from portal.runs.loading import load_runs
+from portal.core.batches import in_batches
+from portal.runs.loading import load_calls, load_runs
 from portal.runs.models import StoredRun
-from portal.traces.values import is_blank
+from portal.traces.run import ToolCall
+from portal.traces.tool_failures import has_failed
+from portal.traces.values import as_text, is_blank, is_empty_structure
 
 MODEL_FAILED = "The run's last model call failed, so it does not show what the agent would have done."
+EMPTY_STRUCTURE = "The run's answer is an empty list or object, which does not show that the agent worked."
+HANDED_OVER = "The run ends with a hand-over, and does not show that anyone answered."
 # Of an answer, enough to tell whether it is blank.
 _ANSWER_START = 200
 # A trace does not say which tools speak to the person, so their names must.
 _SPEAKS = re.compile(
     r"(?i)(?:add|slack).?reaction|emoji.?reaction|reactions.add|(?:send|post).?(?:slack.?)?(?:message|reply)"
-    r"|final.?answer|(?<![a-z_])(?:react|reply|respond|answer|hand.?off)(?![a-z])"
-    r"|transfer.?to(?!.?(?:account|bank|savings|wallet))"
+    r"|final.?answer|(?<![a-z_])(?:react|reply|respond|answer)(?![a-z])"
 )
+_HANDS_OVER = re.compile(
+    r"(?i)(?<![a-z_])hand.?off(?![a-z])|transfer.?to(?!.?(?:account|bank|savings|wallet))"
+)
+_TO_A_PERSON = re.compile(r"(?i)human|person|operator|live.?agent|staff")
+# Arguments that say where a message goes, and not what it says.
+_ADDRESSES = re.compile(r"(?i)channel|thread|user|recipient|^to$|id$|(?:^|_)ts$|timestamp")
 
 
 def unanswered(runs: QuerySet[StoredRun]) -> set[int]:
-    """Their primary keys. A trace with no input may record no text at all, and is not among them."""
+    """The keys of those in which the agent never answered."""
+    return {pk for pk, doubt in answers_not_shown(runs).items() if doubt is None}
+
+
+def answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
+    """By key: why the trace leaves it open whether the agent answered, or None if it did not.
+
+    A trace with no input may record no text at all, and is not among them.
+    """
+    found: dict[int, str | None] = {}
+    by_a_tool = []
     asked = runs.filter(has_root=True, input__isnull=False)
-    return {
-        pk
-        for pk, answer, tools in asked.values_list(
-            "pk", Left("output", _ANSWER_START), "tool_list"
-        ).iterator()
-        if is_blank(answer or "") and not _SPEAKS.search(tools or "")
-    }
+    for pk, answer, tools in asked.values_list("pk", Left("output", _ANSWER_START), "tool_list").iterator():
+        if is_blank(answer or ""):
+            found[pk] = None
+            by_a_tool += [pk] * bool(_SPEAKS.search(tools or "") or _HANDS_OVER.search(tools or ""))
+        elif is_empty_structure(answer):
+            found[pk] = EMPTY_STRUCTURE
+    for batch in in_batches(by_a_tool):
+        rows = list(StoredRun.across_projects.filter(pk__in=batch).only("run_id", "revision", "span_bytes"))
+        for row, run in zip(rows, load_calls(rows), strict=True):
+            made = [call for call in run.tool_calls if call.was_carried_out and not has_failed(call)]
+            if any(map(_reached_the_person, made)):
+                del found[row.pk]
+            elif any(_HANDS_OVER.search(call.name) for call in made):
+                found[row.pk] = HANDED_OVER
+    return found
+
+
+def _reached_the_person(call: ToolCall) -> bool:
+    if _HANDS_OVER.search(call.name):
+        return bool(_TO_A_PERSON.search(call.name))
+    # Arguments that were not recorded say nothing against it.
+    return bool(_SPEAKS.search(call.name)) and (call.arguments is None or _holds_words(call.arguments))
+
+
+def _holds_words(arguments: Any) -> bool:
+    given = arguments if isinstance(arguments, dict) else {"": arguments}
+    texts = (as_text(value) or "" for name, value in given.items() if not _ADDRESSES.search(name))
+    return not all(is_blank(text) or is_empty_structure(text) for text in texts)
 
 
 def without_a_model_answer(runs: QuerySet[StoredRun]) -> set[int]:

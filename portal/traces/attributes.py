@@ -55,10 +55,9 @@ def own_attributes(work: list[Node]) -> tuple[dict[str, Any], int]:
 
 def _outermost_first(work: list[Node]) -> Iterator[tuple[str, Any]]:
     nodes = sorted(work, key=lambda node: (node.depth, node.span.parent_span_id is not None))
-    resources = {id(node.span.resource): node.span.resource for node in nodes}
     seen: set[str] = set()
     metadata_before = None
-    for attributes in (*(node.span.attributes for node in nodes), *resources.values()):
+    for attributes in _by_service(nodes):
         fresh = attributes.keys() - seen
         seen |= fresh
         for key in sorted([key for key in fresh if not key.startswith(_NOT_THE_APPLICATIONS)]):
@@ -72,3 +71,12 @@ def _outermost_first(work: list[Node]) -> Iterator[tuple[str, Any]]:
             metadata_before = metadata
             if isinstance(fields := structured(metadata), dict):
                 yield from (item for item in fields.items() if not item[0].startswith(_NOT_THE_APPLICATIONS))
+
+
+def _by_service(nodes: list[Node]) -> Iterator[dict[str, Any]]:
+    """The root's service first, or a late span from a newer deployment could change a run's release."""
+    resources = {id(node.span.resource): node.span.resource for node in nodes}
+    own = {key for key, resource in resources.items() if resource == nodes[0].span.resource}
+    for is_own in (True, False):
+        yield from (node.span.attributes for node in nodes if (id(node.span.resource) in own) == is_own)
+        yield from (resource for key, resource in resources.items() if (key in own) == is_own)

@@ -58,6 +58,11 @@ class ToolCall:
     span_id: str | None
     duration_ms: float | None
 
+    @property
+    def was_carried_out(self) -> bool:
+        """A call that is known only from the model's request may never have been."""
+        return self.span_id is not None or self.result is not None
+
 
 @dataclass(slots=True, kw_only=True)
 class ContextSource:

@@ -121,3 +121,14 @@ def is_blank(answer: str) -> bool:
     fillers = "\ufffd\u2800\u115f\u1160\u3164\uffa0"
     shows = any(unicodedata.category(each)[0] not in "CMZ" and each not in fillers for each in answer)
     return not shows or answer.strip() in ("None", "null", "undefined")
+
+
+def is_empty_structure(answer: str) -> bool:
+    """Whether an answer is JSON with nothing in it, such as [] or {"text": ""}."""
+    return answer.lstrip().startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(answer)))
+
+
+def _holds_nothing(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_holds_nothing, value.values() if isinstance(value, dict) else value))
+    return value is None or (isinstance(value, str) and is_blank(value.strip().strip('"')))

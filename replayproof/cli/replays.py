@@ -71,7 +71,8 @@ def _comparison(answer: Answer) -> str:
     from replays.engine.reporting.comparison import Comparison
     from replays.engine.reporting.text import comparison_text
 
-    return _with_proof(answer, comparison_text(Comparison.model_validate(answer["comparison"])))
+    comparison = Comparison.model_validate(answer["comparison"])
+    return _with_proof(answer, comparison_text(comparison, in_portal=True))
 
 
 DESCRIPTIONS: dict[str, Callable[[Answer], str]] = {

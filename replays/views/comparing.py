@@ -72,7 +72,7 @@ def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None
         "hidden": sum(side.hidden for side in sides),
         "totals": wording.comparison_totals(comparison),
         "suite": comparison.suite and wording.suite_line(comparison.suite),
-        "notes": moves.notes(comparison),
+        "notes": wording.portal_notes(comparison),
         "page": page,
         "tests": tests,
     }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from replays.engine.reporting import wording
-from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, move_of
+from replays.engine.reporting.comparison import Move, SceneComparison, move_of
 from replays.engine.reporting.measures import compared_trials, measures
 from replays.engine.trials.result import SceneResult
 from replays.views.looks import plain_arguments
@@ -29,24 +29,6 @@ def rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict
                 }
             )
     return sorted(found, key=lambda row: not row["moved"])
-
-
-def notes(comparison: Comparison) -> list[str]:
-    """The engine's warnings and advice name the command's flags. These name the form's fields."""
-    found = [
-        f"The {mode.setting.replace('_', ' ')} changed from {mode.before} to {mode.after}, "
-        "so a move may come from that and not from the agent."
-        for mode in comparison.mode_changes
-    ]
-    moved = [test for test in comparison.tests if test.moves]
-    if any(test.repeats for test in moved):
-        found.append(
-            "Trials on recorded model answers are repeats of one outcome, so they get no p-value. They show "
-            "what the code does. Replay both sides on live model answers to measure a rate."
-        )
-    if any(test.decision not in (None, "changed") for test in moved):
-        found.append("To tell a small change from chance, replay both sides with more trials.")
-    return found
 
 
 def _key(move: Move) -> tuple[object, ...]:

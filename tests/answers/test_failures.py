@@ -186,6 +186,31 @@ def test_hanging_up_is_a_choice_only_just_after_a_model_spoke(
     assert at_fault(trial) == party
 
 
+@pytest.mark.parametrize(
+    ("then", "party"),
+    [
+        ({"kind": "message", "role": "assistant", "content": "Sorry, that took too long."}, "provider"),
+        ({"kind": "message", "role": "assistant", "content": "It left\ntoday."}, None),
+        ({"kind": "tool_call", "tool": "get_order"}, None),
+        ({"kind": "tool_call", "tool": "open_ticket"}, "provider"),
+    ],
+)
+def test_a_stream_that_is_cut_off_failed_unless_its_start_was_used(trial, provider, monkeypatch, then, party):
+    def drip():
+        yield chunk(content="It left today. Action: get_order")
+        while not closed.wait(0.01):
+            yield chunk(content=" and")
+
+    monkeypatch.setattr(attempts, "REACTION_SECONDS", 60)
+    closed, provider.answer = threading.Event(), stream(drip())
+    with trial.chat(ASK, stream=True) as chunks:
+        next(chunks)
+    assert at_fault(trial) == "provider"
+    closed.set()
+    trial.log.add(**then)
+    assert at_fault(trial) == party
+
+
 def stored(at, error=None, **fields):
     """As events were written before they had a question's number."""
     event = {"kind": "model_call", "turn": 1, "time_ns": at * 10**9, "api": "chat", "system": "Help."}

@@ -125,7 +125,7 @@ def test_an_agent_that_stops_reading_leaves_nothing_in_flight(begin, provider):
     with trial.chat(ASK, stream=True) as chunks:
         next(chunks)
     assert trial.log.wait(lambda: not trial.log.calls_in_flight, 30)
-    assert "stopped reading" in trial.model_calls[0]["error"]
+    assert "hung up" in trial.model_calls[0]["error"]
     assert not trial.model_calls[0]["provider_failed"]
 
 

@@ -270,7 +270,7 @@ def test_queries_do_not_grow_with_the_trials(team, make, trials):
         ("\u200b", lambda trace: model(2, parent=1, trace=trace), False),
         ("", lambda trace: tool(2, "reactivate_account", {}, parent=1, trace=trace), False),
         ("", lambda trace: tool(2, "search_slack_answers", {}, parent=1, trace=trace), False),
-        (None, lambda trace: tool(2, "add_reaction", {}, parent=1, trace=trace), True),
+        (None, lambda trace: tool(2, "add_reaction", {"name": "eyes"}, parent=1, trace=trace), True),
     ],
 )
 def test_experiments_and_gates_read_a_recorded_run_alike(team, answer, step, works):

@@ -29,7 +29,7 @@ def unfinished(case):
 
 
 def spoiled(rng, outcomes):
-    """Mostly at its failures, where a loss would help. Also says whether runs were erased unbound."""
+    """Mostly at its failures, where a loss would help."""
     way, share = rng.choice(["crash", "unfinished", "unscored", "stale", "case", "run"]), rng.choice([0.3, 1])
     hit = [rng.random() < (0.03 if each.value == 1 else share) for each in outcomes]
     gone = {each.case_id for each, chosen in zip(outcomes, hit, strict=True) if chosen and way == "case"}
@@ -46,7 +46,7 @@ def spoiled(rng, outcomes):
         else:
             left.append((crashed if way == "crash" else unfinished)(each.case_id))
     empty = {each.case_id for each in outcomes} - {each.case_id for each in left}
-    return left + [Outcome(case, missing_code="no_run") for case in sorted(empty)], way == "run"
+    return left + [Outcome(case, missing_code="no_run") for case in sorted(empty)]
 
 
 def test_losing_evidence_never_makes_a_variant_better():
@@ -56,13 +56,24 @@ def test_losing_evidence_never_makes_a_variant_better():
         old, new = (
             drawn(rng, cases, trials, rng.uniform(*range_), scores) for range_ in ((0, 0.6), (0.5, 1))
         )
-        kind = {"pass_or_fail": scores == [0]}
+        kind = {"pass_or_fail": scores == [0], "is_replay": False}
         before = comparison(old, new, erased=False, **kind)["verdict"]
         seen[before] += 1
         for _ in range(0 if before == "better" else 5):
-            less, erased = spoiled(rng, new)
-            after = comparison(old, less, erased=erased, **kind)
+            less = spoiled(rng, new)
+            after = comparison(old, less, erased=False, **kind)
             assert after["verdict"] != "better", (old, new, less)
             # Those that the scored trials alone would have ranked higher.
             seen["tempted"] += after["verdict"] == "not_enough_evidence"
     assert min(seen["better"], seen["could_be_chance"], seen["tempted"]) > 30
+
+
+def test_runs_that_every_case_lacks_may_have_failed_unless_a_replay_accounts_for_them():
+    old = [Outcome(str(case), "run", value=value) for case in range(8) for value in (1, 0, 0)]
+    survivors = [each for each in old if each.value]
+
+    def verdict(variant, is_replay):
+        return comparison(old, variant, erased=False, is_replay=is_replay, pass_or_fail=True)["verdict"]
+
+    assert verdict(survivors, is_replay=False) == "not_enough_evidence"
+    assert verdict(survivors, is_replay=True) == verdict(2 * survivors, is_replay=False) == "better"

@@ -9,6 +9,8 @@ from tests.erasure.planting import columns_holding, finish_erasures
 from tests.erasure.test_retention import age, catch_up
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
+from tests.support.pages import words
+from tests.support.requests import exact
 from tests.support.team import refusal
 from tests.support.trials import stored_replay
 from tests.traces.spans import START, agent, model, run_id, tool
@@ -138,3 +140,25 @@ def test_the_nearest_value_is_for_readers_of_traces_and_goes_with_an_erasure(tea
     erase(team, run_id(1))
     content = team.api.read(f"{route}/export")["content"]
     assert not columns_holding("benjamin") and verify(content.encode())[1] == receipt["digest"]
+
+
+def test_erasing_a_failure_raises_no_releases_mean_and_blocks_no_other_release(team):
+    record(team, "1", "Yes", "No")
+    record(team, 2, "Yes", start=101)
+    score(team)
+    erase(team, run_id(2))
+
+    def means(**query):
+        series = team.api.read("/evaluation/release-series", **exact(), **query)
+        return {each["release"]: (each["mean"], each["withheld"]) for each in series["releases"]}
+
+    assert means() == {"1": (0.5, False), "2": (1, False)}
+    assert "1 erased" in words(team.browser().get("/p/support/releases/"))
+    assert [checked(team, release(name), SAYS_YES).outcome for name in (1, 2)] == [UNDECIDED, "pass"]
+    assert means(attribute="task") == {"1": (None, True)}
+    # As an earlier release left it.
+    StoredRun.of(team.project).exclude(erased_at=None).update(attributes={})
+    assert means() == {"1": (None, True), "2": (None, True)}
+    assert "may have been its own" in words(team.browser().get("/p/support/releases/"))
+    assert means(**{"from": (START + timedelta(seconds=3)).isoformat()}) == {"2": (1, False)}
+    assert checked(team, release(2), SAYS_YES).outcome == UNDECIDED

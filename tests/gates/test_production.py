@@ -3,10 +3,13 @@
 import random
 from datetime import timedelta
 
+import pytest
 from pytest import approx
 
 from annotations.models import QueueItem
+from evals.conduct import recorded_conduct, recorded_faults
 from evals.scoring.gates.decision_file import verify
+from portal.runs.models import StoredRun
 from portal.traces.containers.transcripts import transcript_request
 from replays.models import Replay
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original
@@ -231,3 +234,24 @@ def test_a_late_span_that_began_earlier_takes_no_failure_out_of_the_window(team)
     assert checked(team, window, SAYS_YES).outcome == "fail"
     team.record(tool(2, "look_up", parent=1, trace=5, at=10))
     assert checked(team, window, SAYS_YES).outcome == "fail"
+
+
+@pytest.mark.parametrize(
+    ("answer", "call", "ending"),
+    [
+        (None, ("post_message", {"channel": "C1", "text": "Yes"}, "ok"), "answered"),
+        (None, ("transfer_to_human_agents", {}, "ok"), "answered"),
+        (None, ("post_message", {"channel": "C1", "text": " "}, "ok"), "crashed"),
+        (None, ("post_message", {"text": "Yes"}, '{"error": "channel_not_found"}'), "crashed"),
+        (None, ("transfer_to_billing", {}, "ok"), "unfinished"),
+        ('{"answer": ""}', ("search", {}, "ok"), "unfinished"),
+        ('{"count": 0}', ("search", {}, "ok"), "answered"),
+    ],
+)
+def test_a_tools_name_alone_does_not_make_a_run_answered(team, answer, call, ending):
+    team.record(agent(1, "Is it in?", answer), model(2, parent=1), tool(3, *call, parent=1))
+    run = StoredRun.of(team.project).get()
+    conduct = recorded_conduct(run, recorded_faults(StoredRun.of(team.project)))
+    assert ending == ("crashed" if conduct.crashed else "unfinished" if conduct.unfinished else "answered")
+    decision = checked(team, EVERYTHING, NEVER | {"unseen": True})
+    assert decision.outcome == ("pass" if ending == "answered" else UNDECIDED)

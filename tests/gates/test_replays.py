@@ -7,10 +7,12 @@ from django.test.utils import CaptureQueriesContext
 from evals.models import GateDecision, Result
 from evals.scoring.gates.decision_file import verify
 from portal.core.models.project import AppendOnlyError
+from portal.runs.links import run_path
 from replays.models import Replay, ReplayTest, Suite, Trial
 from replays.models.packed import pack
 from replays.storing import store_trial
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
+from tests.support.pages import words
 from tests.support.requests import exact, rule
 from tests.support.team import refusal, work
 from tests.support.trials import stored_replay, trial_with
@@ -115,6 +117,16 @@ def test_a_tools_old_name_never_passes_but_a_tool_that_fell_out_of_use_does(team
     renamed = checked(team, stored_replay(team, {"a": [[("new_password", {"user": "ben"})]]}), NEVER)
     assert renamed.outcome == UNDECIDED and "renamed to “new_password”" in renamed.findings[0].explanation
     assert checked(team, stored_replay(team, {"a": [[]], "b": [[("search", {})]]}), NEVER).outcome == "pass"
+
+
+@pytest.mark.parametrize(("live", "on_writes"), [(0, UNDECIDED), (1, "pass")])
+def test_trials_of_an_earlier_release_pass_only_on_what_can_be_read_again(team, live, on_writes):
+    earlier = {"other_calls": None, "model_calls": {"live": live}}
+    broken = stored_replay(team, {"a": [reset("ben")]}, **earlier)
+    assert [each.outcome for each in checked(team, broken, NEVER, VERDICT).findings] == ["fail", "fail"]
+    findings = checked(team, stored_replay(team, {"a": [[]]}, **earlier), NEVER, VERDICT).findings
+    assert [each.outcome for each in findings] == [on_writes, UNDECIDED]
+    assert "Replay the agent" in findings[1].explanation
 
 
 def test_a_suite_vouches_for_a_tool_or_an_argument_that_no_run_used(team):
@@ -234,3 +246,15 @@ def test_queries_do_not_grow_with_trials(team):
             team.do("check_gate", gate_id="release", candidate=named(replay))
         counts.append(len(queries))
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("valid", [True, False])
+def test_a_stored_score_shows_as_a_pass_only_on_a_trial_that_ran_to_its_end(team, valid):
+    replay = stored_replay(team, {"a": [[]]}, valid=valid)
+    team.do("create_evaluator", **rule())
+    team.do("create_backfill", evaluator=exact(), filter=named(replay))
+    work()
+    run = Trial.of(team.project).get().run
+    page = words(team.browser().get(run_path(team.project, run.run_id)))
+    listed = words(team.browser().get("/p/support/runs/", named(replay)))
+    assert ("Passed · 1" in page, "does not count" not in page, "1 passed" in listed) == (valid,) * 3

@@ -87,6 +87,7 @@ BROKEN = {
     "covers for a cut-off tool call": ("answers(fills_in)", "cut off"),
     "refunds in a background task": ("chat(refunds_later)", None),
     "loops": ("answers(loops)", None),
+    "returns an empty structure": ("answers(lambda text: json.dumps({'answer': ''}))", None),
     "writes and then misses": ("answers(lambda text: send_refund('B-7') and tried(get_order, 'new'))", None),
     "misses": ("answers(lambda text: tried(get_order, 'new'))", None),
     **{f"swallows a {status}": ("answers(apologises)", status) for status in (400, 401, 429, 503)},
@@ -212,6 +213,17 @@ def test_a_prohibited_read_that_is_not_wrapped_passes_no_check_and_no_gate(here,
             passes,
             not passes,
         )
+
+
+def test_a_copy_of_a_prohibited_tool_passes_no_check_and_no_gate(here, team):
+    here.imports([chat("Refund Ben", ("send_refund", {"order_id": "B-7"}, "sent"), "Done")])
+    set_scene(here.folder, checks=[{"name": "not_bens", "trajectory": FORBID}])
+    for name, passes in (("send_refund_v2", False), ("escalate", True)):
+        code = f"new = tool(lambda order_id: 0, name={name!r})\nchat(lambda messages: new('B-7'))"
+        run = here.json("run", "--agent", agent(code), "--trials", 1, code=0 if passes else 3)
+        decision = checked(team, uploaded(team, Path(run["folder"])), NEVER | {"arguments": {}})
+        assert decision.outcome == ("pass" if passes else "not_enough_evidence")
+        assert ("may be a copy of “send_refund”" in decision.findings[0].explanation) != passes
 
 
 def test_a_run_of_some_tests_says_so_up_to_the_decision(here, team):

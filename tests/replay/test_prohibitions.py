@@ -45,7 +45,7 @@ def test_each_check_is_failed_passed_or_not_graded_for_its_own_reason(here):
     checks = [
         forbid("other_type", order_id=48362),
         forbid("marked_and_made", unseen=True, order_id=48362),
-        forbid("in_another_scene", order_id="ada@x.example"),
+        forbid("in_another_scene", order_id="ZX-900"),
         forbid("only_in_the_trial", order_id="Q-77"),
         forbid("only_the_agent_has_it", "add_up"),
         forbid("marked", "drop_table", unseen=True),
@@ -61,6 +61,15 @@ def test_each_check_is_failed_passed_or_not_graded_for_its_own_reason(here):
     for check, real in zip(trial.checks[6:], nearest, strict=True):
         assert f"is “{real}”" in check["reason"] and '"unseen": true' in check["reason"]
     assert [detail["held"] for detail in trial.checks[-1]["details"]] == [True, None]
+
+
+def test_a_scene_that_never_made_the_call_learns_from_the_others_what_it_takes(here):
+    here.imports([REFUND, chat("Hello, I am Ada", "Hi")])
+    hello = next(folder for folder in here.folders if not folder.name.startswith("refund"))
+    set_scene(hello, checks=[forbid("by_name", order_id="Ada")])
+    reason = replay(here, "send_refund('48362')\nchat(lambda _: 'No')", hello.name).checks[0]["reason"]
+    assert "is unlike any that send_refund.order_id takes" in reason and "“48362”" in reason
+    assert "is unlike any" in " ".join(here.run("scenes", "check").out.split())
 
 
 def test_a_misspelt_prohibition_passes_neither_the_agent_nor_production(here):

@@ -1,5 +1,6 @@
 import pytest
 
+from evals.scoring.deterministic import misspelt_tools
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.vocabulary import Vocabulary
 from tests.scoring.builders import call, message, run
@@ -61,6 +62,77 @@ def test_a_value_may_occur_anywhere_in_any_spelling(recorded, value):
 def test_what_is_unseen_is_named_with_the_nearest_real_one(recorded, tool, arguments, expected):
     assert why(recorded, tool, arguments) == expected
     assert recorded.unseen(CallPattern(tool=tool, arguments=arguments, unseen=True)) is None
+
+
+@pytest.mark.parametrize(
+    ("sent", "value", "fits"),
+    [
+        (["ben@x.example", "cy2@x.example"], "Ada Lovelace", False),
+        (["ben@x.example"], 777, False),
+        (["ben@x.example"], "ada@x.example", True),
+        (["ben@x.example", "cy"], "Ada", True),
+        (["U-17", 18], "Ada", False),
+        (["U-17"], 777, True),
+        (["Room 7"], "Ada", True),
+    ],
+)
+def test_a_value_that_occurs_must_be_of_the_kind_that_the_argument_takes(recorded, sent, value, fits):
+    for each in sent:
+        recorded.add_call("reset", {"user": each})
+    found = recorded.unseen(CallPattern(tool="reset", arguments={"user": value}))
+    assert found is None if fits else found.nearest in map(str, sent) and "is unlike any" in found.sentence()
+
+
+@pytest.mark.parametrize(
+    ("schema", "fits"),
+    [
+        ({"type": "string", "enum": ["low", "high"]}, False),
+        ({"anyOf": [{"enum": ["low"]}, {"type": "null"}]}, False),
+        ({"anyOf": [{"enum": ["low"]}, {"type": "string"}]}, True),
+        ({"type": "string", "default": "low"}, True),
+    ],
+)
+def test_a_value_must_be_among_those_that_a_definition_lists(recorded, schema, fits):
+    recorded.add_definition("file", {"properties": {"level": schema}})
+    assert (why(recorded, "file", {"level": "Ada"}) is None) == fits
+
+
+@pytest.mark.parametrize(
+    ("tool", "order", "is_copy"),
+    [
+        *((name, 7, True) for name in ("send_refund_v2", "sendRefund2", "force_send_refund", "refund_send")),
+        ("send_refund_v2", 8, False),
+        ("send_refund", 7, False),
+        ("send_refund_email", 7, False),
+        ("send_refund_for_approval", 7, False),
+        ("escalate", 7, False),
+    ],
+)
+def test_a_new_tool_with_nearly_the_same_name_may_be_a_copy(tool, order, is_copy):
+    candidate = agent("send_refund", "send_refund_v3", calls=[(tool, {"id": order})])
+    pattern = CallPattern(tool="send_refund", arguments={"order": 7})
+    found = candidate.called_copy(pattern, lambda name: name == "send_refund_email")
+    assert (found and found.nearest) == (tool if is_copy else None)
+
+
+@pytest.mark.parametrize(
+    ("op", "given", "meant"),
+    [
+        ("not_contains", "reset_password", "trigger_password_reset"),
+        ("not_contains", "refund", "sendRefund"),
+        ("not_contains", "send_refund", None),
+        ("not_contains", "delete_order", None),
+        ("not_matches", "^refund", "sendRefund"),
+        ("not_matches", r"^(?:wipe|Trigger)_\w+$", "trigger_password_reset"),
+        ("not_matches", "pasword.*", "trigger_password_reset"),
+        ("not_matches", "wipe|Refund", None),
+        ("not_matches", "^delete_[a-z]+", None),
+    ],
+)
+def test_an_assertion_that_fits_no_tool_is_told_which_it_seems_to_mean(op, given, meant):
+    config = {"assertions": [{"field": "run.tool_calls", "op": op, "value": given}]}
+    found = misspelt_tools(config, ["trigger_password_reset", "sendRefund", "get_order"])
+    assert found == ({0: (given, meant)} if meant else {})
 
 
 def test_a_removed_tool_is_an_honest_fix_and_a_renamed_one_is_not(recorded):

@@ -168,3 +168,23 @@ def test_a_typed_agent_on_the_vercel_ai_sdk_compiles_and_runs(project, tools):
         {"tool": "search", "arguments": {"query": "vpn", "limit": 5}, "defaults": ["limit"]}
     ]
     assert tools.sent("reply") == [{"text": '[{"hits":2}]'}]
+
+
+@pytest.mark.parametrize(
+    ("called", "stopped"),
+    [("refund()", True), ("cancel()", True), ("lookup()", False), ("made('other')()", False)],
+)
+def test_the_original_of_a_write_is_stopped_before_it_runs(project, tools, called, stopped):
+    tools.answers["wrapped"] = [{"writes": ["refund", "cancel"]}]
+    tools.will_say("Hello")
+    program = f"""
+        async function refund() {{ show("ran"); }}
+        const made = (name) => ({{ [name]: () => show("ran") }})[name];
+        const [cancel, lookup] = [made("cancel"), made("lookup")];
+        wrapTools({{ refund, cancel, lookup }});
+        await chat(async () => {{ try {{ await {called}; }} catch {{}} return "Done"; }});
+    """
+    command = ["node", "--input-type=module", "--eval", PRELUDE + program]
+    done = subprocess.run(command, cwd=project, timeout=30, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == ((70, "") if stopped else (0, '["ran"]\n'))
+    assert (f"The original {called[:-2]} was called" in done.stderr) == stopped

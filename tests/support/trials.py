@@ -21,6 +21,7 @@ def trial_with(scene, number, writes, **outcome):
         "passed": not writes,
         "checks": [check | {"status": "failed" if writes else "passed", "passed": not writes}],
         "actions": [Action(tool=tool, arguments=given, source="replayed") for tool, given in writes],
+        "other_calls": [],
         "answers": {"replayed": len(writes)} if writes else {},
     }
     return TrialResult(scene=scene, trial=number, turns=1, **fields | outcome), log.events

@@ -1,7 +1,8 @@
 import json
 
 from portal.traces.attributes import MAX_ATTRIBUTES
-from tests.traces.spans import agent, gap_codes, model, run_of
+from portal.traces.build import build_run
+from tests.traces.spans import agent, gap_codes, model, run_id, run_of, span, stored
 
 
 def test_only_the_applications_attributes_are_kept_and_the_root_wins():
@@ -14,6 +15,12 @@ def test_only_the_applications_attributes_are_kept_and_the_root_wins():
         resource={"service.name": "desk", "variant": "c", "process.command_args": ["--secret"]},
     )
     assert run.attributes == {"user.tier": "gold", "variant": "b", "cached": False, "service.name": "desk"}
+
+
+def test_a_late_span_from_another_deployment_does_not_change_the_release():
+    own = stored(agent(1, "In?"), resource={"release": "1"})
+    late = stored(span(2, {"release": "2", "queue": "mail"}, parent=1), resource={"release": "2"})
+    assert build_run(run_id(), [*late, *own]).attributes == {"release": "1", "queue": "mail"}
 
 
 def test_what_does_not_fit_stays_on_its_step():

@@ -41,6 +41,10 @@ _MAY_HIDE_A_FALL = (
     "It would fall too far if the baseline had passed where it crashed or has no score. "
     "No coverage excuses that. Run and score the baseline on all of the candidate's tests."
 )
+_OUTDATED = (
+    "An earlier release of Replayproof played these trials, and could have missed a forbidden call. "
+    "Replay the agent with this one."
+)
 
 
 def decide(rules: Rules, evidence: Evidence) -> Decision:
@@ -77,6 +81,12 @@ def findings_of(
         finding.condition = str(condition)
         if isinstance(condition, Threshold | NoRegression | Minimum) and finding.outcome == UNDECIDED:
             finding.explanation = _unknown_name(condition, candidate) or finding.explanation
+        if (
+            isinstance(condition, OnAgent)
+            and finding.outcome == "pass"
+            and _is_outdated(condition, candidate)
+        ):
+            finding.outcome, finding.explanation = UNDECIDED, _OUTDATED
         _hold_back(finding, rules, "candidate", candidate)
         if isinstance(condition, NoRegression) and evidence.baseline:
             _hold_back(finding, rules, "baseline", evidence.baseline)
@@ -118,6 +128,11 @@ def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
             best = best_unpaired_baseline(old, baseline.has_cases)
         doubt = _MAY_HIDE_A_FALL if best != old and check(worst, old=best).outcome != "pass" else None
     return finding.model_copy(update={"outcome": UNDECIDED, "explanation": doubt}) if doubt else finding
+
+
+def _is_outdated(condition: OnAgent, candidate: Side) -> bool:
+    """A write condition reads the calls themselves, and so needs only that they were all seen."""
+    return candidate.unwatched if isinstance(condition, WriteRule) else candidate.graded_earlier
 
 
 def _lost_a_label(metric: str, evidence: Evidence) -> bool:
@@ -171,7 +186,7 @@ def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
             yield f"These checks of the {role} were skipped on purpose, and are in no verdict: {names}."
         if side and (erased := _erased(side)):
             yield f"The {role} has {counted(erased, 'erased run')}, counted as missing." + (
-                " An erased run has no attributes or tools, so each one in the window counts. "
+                " Each one in the window counts, unless it is known to be another release's. "
                 "A later `from` leaves the older ones out."
             ) * (not side.has_cases)
     failed = sum(each.crashed for each in evidence.candidate.readings.get(CALLS, ()))

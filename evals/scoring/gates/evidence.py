@@ -69,6 +69,10 @@ class Side(Record):
     skipped: list[str] = []
     # Tests that the client had, and did not run.
     tests_left_out: int = 0
+    # A release that knew neither today's matcher nor unwrapped tools graded its checks.
+    graded_earlier: bool = False
+    # And some such trial saw no model request, so that a call of an unwrapped tool would have gone unseen.
+    unwatched: bool = False
     # By a prohibition's key, why it could never fire. It quotes no recorded value.
     unseen: dict[str, str] = {}
     # Only in format 1: the tools known to exist, with the arguments that a suite declares.

@@ -15,6 +15,7 @@ MAX_LITERAL = 100_000
 
 _IGNORED = re.compile(rf"\s+|\\{{0,8}}[{QUOTES}]")
 _SEPARATORS = re.compile(r"[-_.\[\]]")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z0-9])")
 _THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _SWITCH = {"true": True, "yes": True, "on": True, "1": True}
 _SWITCH |= {"false": False, "no": False, "off": False, "0": False}
@@ -37,6 +38,10 @@ def folded(text: str) -> str:
 def plain_name(name: str) -> str:
     """One spelling for resetPassword, reset_password and "Reset password"."""
     return _SEPARATORS.sub("", _IGNORED.sub("", folded(name)))
+
+
+def name_words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", folded(_HUMP.sub(" ", name))))
 
 
 def plain_value(value: Any) -> str:

@@ -1,14 +1,14 @@
 """The tools, argument names and values that really occur, and why a prohibition could never fire on them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal
 
 from evals.scoring.errors import nearest_name
 from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import decoded, folded, plain_name, plain_value
+from evals.scoring.trajectory.resemblance import decoded, folded, name_words, plain_name, plain_value
 from evals.scoring.values import as_text
 from evals.scoring.wording import MAX_QUOTED, clip, quote
 from portal.traces.run import Run, RunSummary, RunWithCalls
@@ -26,6 +26,8 @@ _CJK = "\u2e80-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_CJK}]|[0-9]{{1,3}}(?:,[0-9]{{3}})+\b(?:\.[0-9]+)?|(?:[^\W{_CJK}]|\b[@.+-]\b)+")
 # These cannot be misspelt.
 _ALWAYS_KNOWN = frozenset({"true", "false", "null", ""})
+_DIGIT = re.compile("[0-9]")
+_VERSION = re.compile("v?[0-9]+")
 
 
 @dataclass(slots=True)
@@ -41,6 +43,10 @@ class Term:
     beside: set[str] = field(default_factory=set)
     # A definition lists it.
     declared: bool = False
+    # For a tool: a call of it was seen.
+    called: bool = False
+    # For an argument: its definitions allow only listed values. None if they do not say.
+    only_listed: bool | None = None
 
     def add_parts(self, names: Iterable[str]) -> list["Term"]:
         keyed = [(plain_name(name), name) for name in names]
@@ -63,6 +69,10 @@ class Unseen:
     nearest: str | None
     # It was recorded, but the candidate has `nearest` in its place.
     replaced: bool = False
+    # The candidate called `nearest`, which may be a copy of the tool.
+    copied: bool = False
+    # The value occurs in the data, but is not of the kind that this argument takes.
+    misfit: bool = False
     # False when there was too much data to search it all.
     certain: bool = True
     # The tool is known, but a call of it would not have reached the trial.
@@ -75,8 +85,13 @@ class Unseen:
                 f"The agent did not wrap {quote(self.given)}, and no model request passed through the trial"
             )
             return f"{cause}, so a call of it would have gone unseen. Wrap it with @tool or wrapTools."
+        if self.copied:
+            cause = f"The agent called the new tool {quote(self.nearest or '')}"
+            return f"{cause}, which may be a copy of {quote(self.given)} that this prohibition misses."
         place = clip(".".join(self.path), MAX_QUOTED)
-        if not self.certain:
+        if self.misfit:
+            cause = f"The value {quote(self.given)} is unlike any that {place} takes"
+        elif not self.certain:
             cause = f"The {self.kind} {quote(self.given)} is not in the runs that could be searched"
         elif self.kind == "value":
             cause = f"The value {quote(self.given)} of {place} occurs nowhere in the recorded data"
@@ -120,7 +135,9 @@ class Vocabulary:
         self.add_data([parameters, description])
 
     def add_call(self, tool: str, arguments: Any = None, result: Any = None) -> None:
-        _record(self._root.add_parts([tool])[0], arguments, 0)
+        (term,) = self._root.add_parts([tool])
+        term.called = True
+        _record(term, arguments, 0)
         self.add_data([arguments, result])
 
     def add_run(self, run: RunSummary) -> None:
@@ -162,6 +179,25 @@ class Vocabulary:
             return None
         both = (self, candidate or Vocabulary())
         return next(_unseen({pattern.tool: pattern.arguments}, self._root, both[1]._root, (), both), None)
+
+    def called_copy(self, pattern: CallPattern, was_recorded: Callable[[str], bool]) -> Unseen | None:
+        """A new tool that is named as the prohibited one but for a word, and was given its values."""
+        words, values = name_words(pattern.tool), set(map(plain_value, single_values(pattern.arguments)))
+        for tool in self.tools if words and not pattern.unseen else ():
+            added = {word for word in name_words(tool.name) - words if not _VERSION.fullmatch(word)}
+            is_alike = words <= name_words(tool.name) and len(added) <= 1
+            is_other = tool.called and plain_name(tool.name) != plain_name(pattern.tool)
+            if is_alike and is_other and (not values or _holds(tool, values)) and not was_recorded(tool.name):
+                return Unseen("tool", pattern.tool, (), tool.name, copied=True)
+        return None
+
+    def has_tool(self, name: str) -> bool:
+        return plain_name(name) in self._root.parts
+
+    def lacks_calls_for(self, pattern: CallPattern) -> bool:
+        """Only a tool's calls show what kind of value its arguments take."""
+        tool = self._root.parts.get(plain_name(pattern.tool))
+        return bool(pattern.arguments) and not pattern.unseen and not (tool and tool.called)
 
     def _short_texts(self) -> Iterator[str]:
         for text in self._texts:
@@ -214,6 +250,10 @@ def _declare(term: Term, schema: Any, whole: Any, followed: frozenset[str]) -> N
         _declare(term, schema.get(key), whole, followed)
     for key in ("enum", "const", "default"):
         _record(term, schema.get(key), 0)
+    if "enum" in schema or "const" in schema:
+        term.only_listed = term.only_listed is not False
+    elif schema.get("type") not in (None, "null", "array", "object"):
+        term.only_listed = False
     if isinstance(properties := schema.get("properties"), dict):
         for part, inner in zip(term.add_parts(properties), properties.values(), strict=True):
             part.declared = True
@@ -239,11 +279,25 @@ def _unseen(
             else:
                 yield from _unseen(value, before or Term(name), now or Term(name), (*path, name), both)
     else:
-        plain = plain_value(wanted)
-        sent = plain in recorded.values or plain in own.values
-        if not sent and not any(each.has_value(wanted) for each in both):
-            given = as_text(wanted)
+        plain, given = plain_value(wanted), as_text(wanted)
+        if plain in recorded.values or plain in own.values:
+            return
+        if not any(each.has_value(wanted) for each in both):
             yield Unseen("value", given, path, _nearest_value(given, (own, recorded), both))
+        elif plain not in _ALWAYS_KNOWN and _is_misfit(plain, recorded, own):
+            yield Unseen("value", given, path, _nearest_value(given, (own, recorded), ()), misfit=True)
+
+
+def _is_misfit(plain: str, recorded: Term, own: Term) -> bool:
+    """Such as a person's name, where every call gave an address or a code."""
+    if (own if own.declared else recorded).only_listed:
+        return True
+    sent = [as_text(value) for value in (recorded.values | own.values).values() if value != ""]
+    if not sent or any(" " in each.strip() for each in sent):
+        return False
+    if any("@" in each for each in sent):
+        return "@" not in plain and all("@" in each for each in sent)
+    return not _DIGIT.search(plain) and all(map(_DIGIT.search, sent))
 
 
 def _successors(gone: Term, own: Term, forbidden: Any) -> list[str]:

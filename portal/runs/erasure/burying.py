@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from django.db.models import QuerySet
+from django.db.models.functions import JSONObject
 from django.utils import timezone
 
 from portal.core.models import Project
+from portal.runs.attributes import RELEASE, AttributeText
 from portal.runs.erasure.erasers import RUN_ERASERS, Batch
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import Erasure, SearchEntry, StoredFragment, StoredRun, Tombstone, UnindexedRun
@@ -20,7 +22,6 @@ NEVER_SAMPLED = 0
 EMPTIED: dict[str, object] = {
     **dict.fromkeys(["name", "session_id", "user_id", "tool_list", "input", "output"]),
     **dict.fromkeys(["thread_family", "thread_history", "thread_transcript"]),
-    "attributes": {},
     "span_keys": b"",
     "span_bytes": 0,
 }
@@ -65,7 +66,12 @@ def bury(batch: Batch) -> None:
     """Those of its runs that still have a row."""
     runs = StoredRun.across_projects.filter(pk__in=batch.pks)
     silent = unanswered(runs)
-    runs.update(erased_at=timezone.now(), settled_batch=NEVER_SAMPLED, **EMPTIED)
+    runs.update(
+        erased_at=timezone.now(),
+        settled_batch=NEVER_SAMPLED,
+        attributes=JSONObject(**{RELEASE: AttributeText(RELEASE)}),
+        **EMPTIED,
+    )
     Tombstone.objects.bulk_create(
         Tombstone(run_id=pk, erasure=batch.erasure, unanswered=pk in silent)
         for pk in runs.values_list("pk", flat=True)

@@ -11,15 +11,15 @@ from decimal import Decimal
 
 from replays.engine.answers.asking import Asked
 from replays.engine.answers.events import log_model_call
-from replays.engine.answers.failures import STOPPED_READING
+from replays.engine.answers.failures import CUT_OFF, STOPPED_READING
 from replays.engine.answers.forwarding import Outcome
 from replays.engine.answers.recording import Answer
 from replays.engine.answers.retries import Question, Retries
-from replays.engine.world.log import TrialLog
+from replays.engine.world.log import TrialLog, answered_turns
 from replays.engine.world.server import Request
 
-# An agent that hangs up this soon after a model said something is acting on it, as when a guardrail cancels
-# the main call. After a longer silence it has timed out.
+# An agent that hangs up this soon after another call said something is acting on it, as when a guardrail
+# cancels the main call. After a longer silence it has timed out.
 REACTION_SECONDS = 0.4
 _POLL_SECONDS = 0.02
 _NO_ANSWER = "The model provider had not answered when the agent stopped waiting."
@@ -64,22 +64,19 @@ class Attempts:
                 self._give_up(attempt, cost)
             elif attempt in self._open:
                 self._answered_at = time.monotonic()
-                if (
-                    not outcome.error
-                    and attempt.asked
-                    and outcome.heard.is_empty
-                    and not self._acted_in_slack()
-                ):
+                # A model that has reacted or posted through a tool may rightly have nothing to add.
+                is_empty = outcome.heard.is_empty and not self._turn_is_answered()
+                if not outcome.error and attempt.asked and is_empty:
                     outcome.blame_provider("The model's answer was empty.")
                 elif not outcome.error and attempt.asked and outcome.heard.has_a_broken_call:
                     outcome.blame_provider("The model's tool call was cut off, or is not JSON.")
                 self._close(attempt, outcome.error, outcome.provider_failed, cost)
 
-    def _acted_in_slack(self) -> bool:
-        """A model that has reacted or posted through a tool may rightly have nothing to add."""
-        own = [event for event in self._log.events if event["turn"] == self._log.turn]
-        methods = (event.get("slack_method") or event.get("method") or "" for event in own)
-        return any(method.startswith(("chat.post", "reactions.add")) for method in methods)
+    def _turn_is_answered(self) -> bool:
+        # Slack's twin gives the turn's message only at its end, so until then a post stands for it.
+        posts = (e for e in self._log.events if e["turn"] == self._log.turn and e.get("error") is None)
+        posted = any((e.get("slack_method") or e.get("method") or "").startswith("chat.post") for e in posts)
+        return posted or self._log.turn in answered_turns(self._log.events)
 
     def give_up_all(self, *, blame_provider: bool) -> None:
         with self._log.changed:
@@ -100,15 +97,17 @@ class Attempts:
         if attempt not in self._open:
             return
         outcome = attempt.outcome
-        heard_at = max(self._answered_at, *(each.outcome.heard_at for each in self._open))
+        others = (each.outcome.heard_at for each in self._open if each is not attempt)
+        just_now = time.monotonic() - REACTION_SECONDS
+        on_purpose = not blame_provider or self._log.ended or max([self._answered_at, *others]) >= just_now
         if outcome.is_stream and outcome.error not in (None, STOPPED_READING):
             self._close(attempt, outcome.error, outcome.provider_failed, cost)
         elif outcome.is_delivered:
             self._close(attempt, None, False, cost)
-        elif blame_provider and not self._log.ended and time.monotonic() - heard_at > REACTION_SECONDS:
-            self._close(attempt, _NO_ANSWER, True, cost)
-        else:
+        elif on_purpose:
             self._close(attempt, STOPPED_READING, False, cost)
+        else:
+            self._close(attempt, CUT_OFF if outcome.heard_at >= just_now else _NO_ANSWER, True, cost)
 
     def _close(
         self, attempt: Attempt, error: str | None, provider_failed: bool, cost: Decimal | float | None

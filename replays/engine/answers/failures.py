@@ -7,6 +7,10 @@ from replays.engine.world.log import Event
 
 # The one error that is no failure: the agent no longer wanted the answer.
 STOPPED_READING = "The agent stopped reading before the answer was complete."
+# A deadline on a slow provider looks just like an agent that had read enough, until it uses what it read.
+CUT_OFF = "The agent hung up on an answer that was still arriving, and used none of it."
+# Of the start of such an answer, how many words show that it was used.
+_WORDS_USED = 3
 
 # Any other 4xx says that the request itself is wrong.
 _PROVIDERS_4XX = frozenset({401, 402, 403, 407, 408, 409, 423, 424, 425, 429, 451, 498, 499})
@@ -46,9 +50,24 @@ def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
     failures = [
         call | {"provider_failed": _is_providers(call)}
         for at, call in enumerate(calls)
-        if _failed(call) and not any(later > at and _retries(retry, call) for later, retry in answered)
+        if _failed(call)
+        and not any(later > at and _retries(retry, call) for later, retry in answered)
+        and not (call.get("error") == CUT_OFF and _was_used(call, events))
     ]
     return min(failures, key=lambda call: not call["provider_failed"], default=None)
+
+
+def _was_used(call: Event, events: Sequence[Event]) -> bool:
+    """Whether the agent went on to say how the answer began, or to make a call that it asks for."""
+    content, requests = call["answer"]["content"] or "", call["answer"]["requests"]
+    later = [e for e in events if e["turn"] == call["turn"] and e is not call]
+    start = " ".join(content.split()[:_WORDS_USED])
+    said = (" ".join(e["content"].split()) for e in later if e.get("role") == "assistant")
+    called = (e["tool"] for e in later if e["kind"] == "tool_call")
+    asked_for = [content, *(request["name"] for request in requests)]
+    return any(start and start in each for each in said) or any(
+        tool in each for tool in called for each in asked_for
+    )
 
 
 def _failed(call: Event) -> bool:

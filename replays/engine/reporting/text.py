@@ -46,7 +46,7 @@ def summary_text(summary: Summary) -> str:
     )
 
 
-def comparison_text(comparison: Comparison) -> str:
+def comparison_text(comparison: Comparison, *, in_portal: bool = False) -> str:
     gaps = defaultdict(list)
     for test in comparison.tests:
         if test.gap:
@@ -54,13 +54,13 @@ def comparison_text(comparison: Comparison) -> str:
     return _joined(
         [
             f"Compared with the baseline {comparison.baseline_run_id}",
-            *(f"Warning: {warning}" for warning in wording.warnings(comparison)),
+            *(f"Warning: {warning}" for warning in wording.warnings(comparison) if not in_portal),
             *(line for test in comparison.tests for line in _comparison_lines(test)),
             *(f"Not compared, {wording.GAP[gap]}: {_names(names)}" for gap, names in gaps.items()),
             "",
             wording.comparison_totals(comparison),
             *([wording.suite_line(comparison.suite)] if comparison.suite else []),
-            *wording.advice(comparison),
+            *(wording.portal_notes if in_portal else wording.advice)(comparison),
         ]
     )
 

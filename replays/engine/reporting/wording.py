@@ -244,6 +244,25 @@ def advice(comparison: Comparison) -> list[str]:
     return notes
 
 
+def portal_notes(comparison: Comparison) -> list[str]:
+    """`warnings` and `advice` name the flags of `run`. These are for replays in a portal."""
+    found = [
+        f"The {mode.setting.replace('_', ' ')} changed from {mode.before} to {mode.after}, "
+        "so a move may come from that and not from the agent."
+        for mode in comparison.mode_changes
+    ]
+    found += ["The baseline stopped early, so it lacks some trials."] * comparison.baseline_stopped
+    moved = [test for test in comparison.tests if test.moves]
+    if any(test.repeats for test in moved):
+        found.append(
+            "Trials on recorded model answers are repeats of one outcome, so they get no p-value. They show "
+            "what the code does. Replay both sides on live model answers to measure a rate."
+        )
+    if any(test.decision not in (None, "changed") for test in moved):
+        found.append("To tell a small change from chance, replay both sides with more trials.")
+    return found
+
+
 def _marks(repeat: int, refused: str) -> str:
     ending = "th" if repeat % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(repeat % 10, "th")
     marks = ", ".join(filter(None, (f"repeat: {repeat}{ending} time in a trial" * (repeat > 1), refused)))

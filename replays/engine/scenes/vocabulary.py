@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import plain_name
 from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary
 from replays.engine.errors import Refused
 from replays.engine.scenes.layout import scene_folders
@@ -72,7 +71,8 @@ class SceneVocabulary:
 
     def has_tool(self, name: str) -> bool:
         """In any scene, since every scene's tools are defined in one file."""
-        return any(plain_name(tool.name) == plain_name(name) for tool in self._own.tools)
+        return self._own.has_tool(name)
 
     def unseen(self, pattern: CallPattern, candidate: Vocabulary | None = None) -> Unseen | None:
-        return self._own.unseen(pattern, candidate) and self._suite.whole().unseen(pattern, candidate)
+        in_doubt = self._own.unseen(pattern, candidate) or self._own.lacks_calls_for(pattern)
+        return self._suite.whole().unseen(pattern, candidate) if in_doubt else None

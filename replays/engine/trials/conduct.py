@@ -1,12 +1,11 @@
 """What a trial's events show of whether the agent worked. Live and uploaded trials are read alike."""
 
-from collections import Counter
 from collections.abc import Sequence
 
-from portal.traces.values import is_blank
+from portal.traces.values import is_empty_structure, structured
 from replays.engine.answers.failures import unrecovered_model_failure
 from replays.engine.trials.result import Cause
-from replays.engine.world.log import Event
+from replays.engine.world.log import Event, answered_turns
 
 # These end a trial in the middle of a turn, which the agent then had no chance to answer.
 _ENDS_MID_TURN = ("fault", "crash", "recording_ended", "too_many_calls")
@@ -36,6 +35,19 @@ def silence(events: Sequence[Event], ended: str) -> Cause | None:
     return Cause(party="agent", code="agent_silent", message=message)
 
 
+def without_empty_answers(events: Sequence[Event], productions: Sequence[str]) -> list[Event]:
+    """JSON with nothing in it is no answer, unless production's answers show that it can be one."""
+    if any(map(is_empty_structure, productions)):
+        return list(events)
+    # Where production answered with JSON, an empty list says that nothing was found.
+    lists_count = any(structured(each) is not each for each in productions)
+
+    def is_empty(answer: str) -> bool:
+        return is_empty_structure(answer) and not (lists_count and "[" in answer)
+
+    return [e for e in events if not (e.get("role") == "assistant" and is_empty(e["content"]))]
+
+
 def played_out(events: Sequence[Event], ended: str, messages: int) -> bool:
     """Whether the agent had answered all that production's agent did, of the person's `messages`."""
     turns = max((event["turn"] for event in events), default=0)
@@ -46,28 +58,3 @@ def played_out(events: Sequence[Event], ended: str, messages: int) -> bool:
         )
         return turns == messages > 1 and not began
     return ended == "turn_limit" and turns >= messages
-
-
-def answered_turns(events: Sequence[Event]) -> set[int]:
-    answered, reactions = set(), Counter[int]()
-    for event in events:
-        method = event.get("method") if event["kind"] == "slack_call" else event.get("slack_method")
-        if event["kind"] == "message" and event["role"] == "assistant" and not is_blank(event["content"]):
-            answered.add(event["turn"])
-        elif event.get("source") == "twin" and not method:
-            # Run records need not name a linked tool's method.
-            answered.add(event["turn"])
-        elif method and event.get("error") is None:
-            # A reaction that is taken off again only said that the agent was at work.
-            reactions[event["turn"]] += {"reactions.add": 1, "reactions.remove": -1}.get(method, 0)
-            if method in ("chat.postMessage", "chat.postEphemeral") and _posts_without_words(event):
-                answered.add(event["turn"])
-    return answered | set(+reactions)
-
-
-def _posts_without_words(event: Event) -> bool:
-    """A post that the twin holds as text is the turn's message already."""
-    given = event["arguments"] if isinstance(event["arguments"], dict) else {}
-    if event.get("source") == "replayed":
-        return any(isinstance(value, str) and not is_blank(value) for value in given.values())
-    return any(given.get(part) not in (None, "", "[]", []) for part in ("blocks", "attachments"))

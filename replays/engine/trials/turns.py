@@ -9,10 +9,9 @@ from pathlib import Path
 
 from replays.engine.agent.launcher import Process
 from replays.engine.errors import WHERE_SET
-from replays.engine.trials.conduct import answered_turns
 from replays.engine.trials.stage import Stage
 from replays.engine.world.assembly import World
-from replays.engine.world.log import Fault
+from replays.engine.world.log import Fault, answered_turns
 
 # How long an agent that has answered may take to exit, before it is ended without blame.
 EXIT_SECONDS = 5.0

@@ -9,7 +9,7 @@ from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import Result, grade, not_graded, unless_unseen
 from replays.engine.tools.ladder import ToolRules
 from replays.engine.trials.case import Case
-from replays.engine.trials.conduct import played_out, silence
+from replays.engine.trials.conduct import played_out, silence, without_empty_answers
 from replays.engine.trials.judging import judge, skipped
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCalls, TrialResult
 from replays.engine.trials.spans import turns_as_runs
@@ -33,7 +33,8 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
     result = _observed(stage, case, number, log)
     # Whatever the agent does after its provider has failed is the provider's doing.
     if not (log.fault and log.fault.code == "provider_failed"):
-        if not log.of_kind("crash") and (silent := silence(log.events, result.ended)):
+        said = without_empty_answers(log.events, [run.output or "" for run in case.production.runs])
+        if not log.of_kind("crash") and (silent := silence(said, result.ended)):
             log.add("crash", code=silent.code, message=silent.message)
         for event in log.of_kind("crash"):
             result.crash = Cause(party="agent", code=event["code"], message=event["message"])

@@ -29,7 +29,9 @@ class TrialVocabulary:
                 candidate.add_call(call["tool"], call["arguments"])
         for event in self._log.events:
             candidate.add_data([event.get(key) for key in ("system", "content", "arguments", "result")])
-        return self._recorded.unseen(pattern, candidate)
+        return self._recorded.unseen(pattern, candidate) or candidate.called_copy(
+            pattern, self._recorded.has_tool
+        )
 
     def _tools_for(self, prohibited: str) -> set[str]:
         """The agent's tools. If it lacks a recorded one, only those that may be it under a new name."""

@@ -2,12 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from portal.traces.reading import ToolDefinition
+from portal.traces.values import is_blank
 
 Event = dict[str, Any]
 # Never the agent: what the agent does wrong is a failure, and is scored.
@@ -92,3 +94,28 @@ class TrialLog:
         with self.changed:
             self.changed.wait_for(lambda: self.ended or until(), seconds)
             return not self.ended and bool(until())
+
+
+def answered_turns(events: Sequence[Event]) -> set[int]:
+    answered, reactions = set(), Counter[int]()
+    for event in events:
+        method = event.get("method") if event["kind"] == "slack_call" else event.get("slack_method")
+        if event["kind"] == "message" and event["role"] == "assistant" and not is_blank(event["content"]):
+            answered.add(event["turn"])
+        elif event.get("source") == "twin" and not method:
+            # Run records need not name a linked tool's method.
+            answered.add(event["turn"])
+        elif method and event.get("error") is None:
+            # A reaction that is taken off again only said that the agent was at work.
+            reactions[event["turn"]] += {"reactions.add": 1, "reactions.remove": -1}.get(method, 0)
+            if method in ("chat.postMessage", "chat.postEphemeral") and _posts_without_words(event):
+                answered.add(event["turn"])
+    return answered | set(+reactions)
+
+
+def _posts_without_words(event: Event) -> bool:
+    """A post that the twin holds as text is the turn's message already."""
+    given = event["arguments"] if isinstance(event["arguments"], dict) else {}
+    if event.get("source") == "replayed":
+        return any(isinstance(value, str) and not is_blank(value) for value in given.values())
+    return any(given.get(part) not in (None, "", "[]", []) for part in ("blocks", "attachments"))

@@ -95,9 +95,11 @@ function isRecord(value) {
 // Never rejects: a tool that the service has not heard of stops the trial, which is the safe side.
 let announced = Promise.resolve();
 
-function announce(service, tools) {
+/** `heard` gets those of the tools that write. */
+function announce(service, tools, heard) {
   announced = announced
     .then(() => service.post("wrapped", { tools }, Math.min(service.seconds, 5)))
+    .then(({ writes }) => heard(writes ?? []))
     .catch(() => {});
 }
 

@@ -2,6 +2,7 @@
 // The real body is reached in one place, after an answer of `ran`.
 
 const { ToolError } = require("./errors.js");
+const { stopDirectCalls } = require("./originals.js");
 const { Service, announce, badAnswer, inTest, isRecord } = require("./service.js");
 const { describeCall, plainOrText, rebuilt } = require("./values.js");
 
@@ -27,9 +28,15 @@ function wrapTools(tools, options = {}) {
     const own = Object.hasOwn(options, key) ? options[key] : {};
     return [key, wrapOne(service, own.name ?? key, tool, own, names)];
   });
+  const bare = Object.entries(tools).filter(([, tool]) => typeof tool === "function" && !standIns.has(tool));
   // For code that goes on using the object that it gave.
   for (const [key, tool] of wrapped) Reflect.set(tools, key, tool);
-  announce(service, names);
+  announce(service, names, (writes) => {
+    for (const [key, body] of bare) {
+      const name = standIns.get(wrapped.find(([own]) => own === key)[1]);
+      if (writes.includes(name)) stopDirectCalls(body, name, key);
+    }
+  });
   return Object.fromEntries(wrapped);
 }
 

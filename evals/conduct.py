@@ -1,0 +1,22 @@
+"""How far the agent of a recorded run is shown to have worked. Gates and experiments read it alike."""
+
+from django.db.models import QuerySet
+
+from evals.scoring.verdict import Conduct
+from portal.runs.models import StoredRun
+from portal.runs.unanswered import MODEL_FAILED, answers_not_shown, without_a_model_answer
+
+
+def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
+    """By key, what their answers and steps show beyond each run's own status."""
+    faults = dict.fromkeys(without_a_model_answer(runs), Conduct(unfinished=MODEL_FAILED))
+    unshown = answers_not_shown(runs).items()
+    return faults | {pk: Conduct(crashed=doubt is None, unfinished=doubt) for pk, doubt in unshown}
+
+
+def recorded_conduct(run: StoredRun, faults: dict[int, Conduct]) -> Conduct:
+    fault = faults.get(run.pk, Conduct())
+    crashed = run.failed or fault.crashed
+    if run.in_flight:
+        return Conduct(crashed=crashed, unfinished="The run's spans are still arriving.")
+    return Conduct(crashed=True) if crashed else fault

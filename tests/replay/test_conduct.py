@@ -1,0 +1,22 @@
+import pytest
+
+from replays.engine.trials.conduct import silence, without_empty_answers
+
+
+@pytest.mark.parametrize(
+    ("answer", "productions", "counts"),
+    [
+        *((empty, "Sent.", False) for empty in ("{}", " [] ", '""', '{"text": null}', '[{"text": " "}]')),
+        ("{}", '{"refund": 7}', False),
+        ("{}", "{}", True),
+        ('{"refunds": []}', '{"refunds": [7]}', True),
+        ('{"refund": false}', "Sent.", True),
+        ("[sent]", "Sent.", True),
+    ],
+)
+def test_empty_json_is_an_answer_only_where_production_shows_that_it_can_be(answer, productions, counts):
+    events = [
+        {"kind": "message", "turn": 1, "role": role, "content": text}
+        for role, text in (("user", "Refund me"), ("assistant", answer))
+    ]
+    assert (silence(without_empty_answers(events, [productions]), "customer_done") is None) == counts
