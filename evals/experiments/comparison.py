@@ -146,7 +146,9 @@ def comparison(
     if verdict != "worse" and (reason := _more_crashes(cases)):
         verdict = "more_crashes"
     elif verdict == "better":
-        reason = _lost_runs(cases, erased or not is_replay) or _open_gaps(cases, pass_or_fail)
+        # The same smaller number in every case may be by design, and is left to the worst-case test.
+        uneven = not is_replay and len({pair.after.trials for pair in cases} - {0}) > 1
+        reason = _lost_runs(cases, erased or uneven) or _open_gaps(cases, pass_or_fail)
         verdict = "not_enough_evidence" if reason else verdict
     return figures | {"verdict": verdict, "reason": reason}
 

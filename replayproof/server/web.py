@@ -13,6 +13,7 @@ from replayproof.cli.output import Failure
 # A request that waits for a judge holds its thread.
 THREADS = 32
 LAST_STEP_SECONDS = 30
+KEEP_ALIVE_SECONDS = 75
 
 
 class WebServer:
@@ -68,6 +69,8 @@ class WebServer:
             log_config=None,
             access_log=False,
             server_header=False,
+            # Longer than clients and proxies keep an idle connection, or closing it could cross a request.
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=5,
         )
         server = uvicorn.Server(config)

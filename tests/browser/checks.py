@@ -1,5 +1,8 @@
 from axe_playwright_python.sync_playwright import Axe
 
+# `region` is slow, and its findings are never serious.
+AXE_OPTIONS = {"resultTypes": ["violations"], "rules": {"region": {"enabled": False}}}
+
 
 def check(page):
     """No markup from a trace, no sideways scrolling and no serious axe finding in either look."""
@@ -11,7 +14,7 @@ def check(page):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
-        found = page.evaluate("axe.run({resultTypes: ['violations']}).then(all => all.violations)")
+        found = page.evaluate("options => axe.run(options).then(all => all.violations)", AXE_OPTIONS)
         serious = [
             (each["id"], each["nodes"][0]["html"])
             for each in found

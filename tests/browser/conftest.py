@@ -8,15 +8,22 @@ from playwright.sync_api import sync_playwright
 from tests.support.needs import need
 from tests.support.portal import PASSWORD
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+# The shell is Chromium without its windows, and takes a third less time.
+PROGRAMS = ("chromium-headless-shell", "chromium", "google-chrome")
+FLAGS = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"),
+    # Cheaper than intercepting requests, which also turns the cache off.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    "--disable-gpu",
+]
 
 
 @pytest.fixture(scope="module")
 def chromium():
-    found = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    found = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, PROGRAMS)), None)
     path = need(found, "Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
 @contextmanager
@@ -26,11 +33,8 @@ def signed_in(chromium, served, email):
     page = context.new_page()
     problems = page.problems = []
 
-    def stop_outside_request(route):
-        problems.append(route.request.url)
-        route.abort()
-
-    context.route(lambda url: not url.startswith(served.url), stop_outside_request)
+    own = served.url, "blob:", "data:"
+    context.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
     page.on("pageerror", problems.append)
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     page.goto("/")

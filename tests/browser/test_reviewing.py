@@ -35,9 +35,7 @@ def api(served):
     spans += [tool(n, f"call_{n}", {"n": n}, "ok", trace=LONG_RUN, parent=1) for n in range(2, 302)]
     (served.folder / "traces.json").write_bytes(as_json(request(*spans)))
     served.json("traces", "upload", "traces.json")
-    for email in (FIRST, SECOND):
-        person = email, "--project", "support", "--role", "reviewer"
-        served.json("admin", "create-user", *person, REPLAYPROOF_PASSWORD=PASSWORD)
+    served.administer(*(f"create-user {each} --project support --role reviewer" for each in (FIRST, SECOND)))
     remote = Remote(served)
     for name, questions in (("one", ONE), ("several", SEVERAL), ("text_first", TEXT_FIRST)):
         remote.write("/review/rubrics", {"rubric_id": name, "name": name, "questions": questions})

@@ -15,11 +15,7 @@ def served(new_portal, migrated):
     portal = new_portal(migrated)
     portal.env |= {"REPLAYPROOF_SAMPLER_SLOT_SECONDS": "1", "REPLAYPROOF_QUIET_SECONDS": "1"}
     try:
-        portal.json("admin", "create-project", "support")
-        scopes = "--scopes", f"{ALL_SCOPES},limits:write"
-        portal.key = portal.json("admin", "create-key", "--project", "support", *scopes)["key"]
-        portal.env["REPLAYPROOF_API_KEY"] = portal.key
-        yield portal.start()
+        yield portal.add_project(scopes=f"{ALL_SCOPES},limits:write").start()
     finally:
         portal.stop()
 

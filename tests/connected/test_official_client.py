@@ -100,9 +100,8 @@ def listening(answers):
 def two_projects(served):
     (served.folder / "traces.json").write_bytes(as_json(request(*turn(1, answer="Yes."))))
     served.json("traces", "upload", "traces.json")
-    served.json("admin", "create-project", "billing")
-    person = "support@example.com", "--project", "billing", "--role", "viewer"
-    served.json("admin", "create-user", *person, REPLAYPROOF_PASSWORD=PASSWORD)
+    person = "support@example.com --project billing --role viewer"
+    served.administer("create-project billing", f"create-user {person}")
 
 
 @pytest.fixture

@@ -12,9 +12,7 @@ TRAJECTORIES = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline
 
 @pytest.mark.skipif(not TRAJECTORIES.exists(), reason="The tau-bench trajectories are not here.")
 def test_the_published_pass_hat_k_is_reproduced(portal):
-    portal.json("admin", "create-project", "tau")
-    key = "admin", "create-key", "--project", "tau", "--scopes", "traces:write,evals:read,evals:write"
-    portal.key = portal.env["REPLAYPROOF_API_KEY"] = portal.json(*key)["key"]
+    portal.add_project("tau", "traces:write,evals:read,evals:write")
     portal.start().json("traces", "upload", TRAJECTORIES, "--messages-key", "traj")
     config = json.dumps({"assertions": [{"field": "run.attributes.reward", "op": "gte", "number": 1}]})
     named = "--evaluator-id", "reward", "--kind", "deterministic"

@@ -9,9 +9,7 @@ LIMIT = 10
 def test_mcp_and_rest_share_a_keys_limit_and_the_bridge_outlives_the_portal(migrated_command):
     command = migrated_command
     command.env["REPLAYPROOF_REQUESTS_PER_MINUTE"] = str(LIMIT)
-    command.json("admin", "create-project", "support")
-    key = command.json("admin", "create-key", "--project", "support", "--scopes", AGENT_SCOPES)["key"]
-    command.start()
+    key = command.add_project(scopes=AGENT_SCOPES).start().key
     # Connecting costs three requests: the bridge's own, and the client's two.
     with over_stdio(command, key, "legacy") as bridged, over_http(command, key, "legacy") as agent:
         assert [post(command, key).status_code for _ in range(LIMIT - 4)] == [200] * (LIMIT - 4)

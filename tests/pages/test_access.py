@@ -112,12 +112,14 @@ def test_odd_values_in_an_address_never_fail_the_server(team, odd):
 
     def tried(address, names):
         query = "&".join(f"{name}={odd}" for name in names)
-        status = browser.get(f"{address}{'&' if '?' in address else '?'}{query}").status_code
-        assert status in (200, 400, 404), (address, names)
+        answer = browser.get(f"{address}{'&' if '?' in address else '?'}{query}")
+        assert answer.status_code in (200, 400, 404), (address, names)
         # One refused value would hide the others.
-        if status != 200 and len(names) > 1:
-            tried(address, names[: len(names) // 2])
-            tried(address, names[len(names) // 2 :])
+        if answer.status_code != 200 and len(names) > 1:
+            refused = {name for name in names if re.search(rf"\b{name}: ", words(answer, answer.status_code))}
+            halves = names[: len(names) // 2], names[len(names) // 2 :]
+            for rest in [[name for name in names if name not in refused]] if refused else halves:
+                tried(address, rest)
 
     for address in addresses(team).values():
         tried(address, names.split())

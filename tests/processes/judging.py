@@ -23,10 +23,7 @@ def start_judging(portal, provider):
         "REPLAYPROOF_SAMPLER_SLOT_SECONDS": "1",
         "REPLAYPROOF_QUIET_SECONDS": "1",
     }
-    portal.json("admin", "create-project", "support")
-    scopes = f"{ALL_SCOPES},limits:write"
-    portal.key = portal.json("admin", "create-key", "--project", "support", "--scopes", scopes)["key"]
-    portal.start()
+    portal.add_project(scopes=f"{ALL_SCOPES},limits:write").start()
     portal.http = httpx.Client(headers={"X-API-Key": portal.key}, **DIRECT)
     write(portal, "PUT", "content-policy", {"judge_transfer": {"allow": ["messages"]}})
     write(portal, "PUT", "budget", {"daily_count_limit": 100})

@@ -24,8 +24,8 @@ def contents(demo):
     ]
 
 
-def test_the_gate_fails_the_original_and_passes_the_fixed_agent(command, tmp_path_factory):
-    demo = command
+def test_the_gate_fails_the_original_and_passes_the_fixed_agent(migrated_command, tmp_path_factory):
+    demo = migrated_command
     python = install(wheel(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("environment"))
     demo.command = str(python.with_name("replayproof"))
     with ScriptedProvider() as provider:

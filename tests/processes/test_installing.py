@@ -51,7 +51,10 @@ def install(source, folder):
 
 
 @pytest.mark.parametrize("build", [wheel, git_url])
-def test_demo_and_serve_run_beside_the_users_own_evals(command, tmp_path_factory, build):
+def test_demo_and_serve_run_beside_the_users_own_evals(command, tmp_path_factory, request, build):
+    if build is git_url:
+        # pip builds the same wheel from it, and the other case shows that its migrations work.
+        request.getfixturevalue("migrated_command")
     python = install(build(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("environment"))
     find = "from importlib.util import find_spec; print(find_spec('evals'), find_spec('portal'))"
     assert run(python, "-c", find, cwd=command.folder) == "None None\n"

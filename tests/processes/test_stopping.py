@@ -55,7 +55,9 @@ def test_ctrl_c_lets_the_announcer_finish_its_step(command):
 
 
 @pytest.mark.parametrize("moment", ["while it migrates", "while the workers start"])
-def test_ctrl_c_during_start_up(command, moment):
+def test_ctrl_c_during_start_up(command, request, moment):
+    if moment == "while the workers start":
+        request.getfixturevalue("migrated_command")
     command.launch(command.command, "demo", "--port", "0")
     migrating = (command.folder / "home" / "migrate.lock").exists
     eventually(migrating if moment == "while it migrates" else partial(cluster, command))

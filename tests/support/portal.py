@@ -18,6 +18,14 @@ ALL_SCOPES = "traces:read,traces:write,evals:read,evals:write"
 # For httpx: past any proxy, and patient with a busy machine. The context trusts nobody, and so spares each
 # client the 30 ms that loading certificates takes.
 DIRECT = {"trust_env": False, "timeout": 60, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+_ADMIN_COMMANDS = """
+import contextlib, io, json, sys
+from replayproof.main import build_app
+for command in json.loads(sys.argv[1]):
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        assert not build_app(["admin"])(["admin", *command.split(), "--json"], standalone_mode=False)
+print(printed.getvalue())
+"""
 
 
 def eventually(find, seconds=90):
@@ -53,13 +61,19 @@ class Portal:
         assert done.returncode == 0, done.stdout + done.stderr
         return json.loads(done.stdout)
 
-    def add_project(self, slug="support"):
+    def administer(self, *commands):
+        """Runs `admin` commands in one process, for setting up, and gives what the last one printed."""
+        program = [sys.executable, "-Pc", _ADMIN_COMMANDS, json.dumps(commands)]
+        env = self.env | {"REPLAYPROOF_PASSWORD": PASSWORD}
+        return json.loads(subprocess.check_output(program, cwd=self.folder, env=env, text=True))
+
+    def add_project(self, slug="support", scopes=ALL_SCOPES):
         """With an admin, SLUG@example.com, and a key that later commands use."""
-        self.json("admin", "create-project", slug)
-        person = f"{slug}@example.com", "--project", slug, "--role", "admin"
-        self.json("admin", "create-user", *person, REPLAYPROOF_PASSWORD=PASSWORD)
-        self.key = self.json("admin", "create-key", "--project", slug, "--scopes", ALL_SCOPES)["key"]
-        self.env["REPLAYPROOF_API_KEY"] = self.key
+        self.key = self.env["REPLAYPROOF_API_KEY"] = self.administer(
+            f"create-project {slug}",
+            f"create-user {slug}@example.com --project {slug} --role admin",
+            f"create-key --project {slug} --scopes {scopes}",
+        )["key"]
         return self
 
     def refusal(self, *arguments, **env):
