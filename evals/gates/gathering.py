@@ -20,6 +20,7 @@ from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.runs.loading import load_calls
+from portal.traces.tool_failures import has_failed
 from portal.traces.values import safe_value
 
 _NOT_GRADED = Graded(None, "No replay graded it on this.")
@@ -155,7 +156,7 @@ def _load_calls(units: Sequence[Unit], watched: Mapping[str, set[str]]) -> None:
     ]
     for (unit, _), run in zip(to_read, load_calls([row for _, row in to_read]), strict=True):
         unit.calls = [
-            MadeCall(call.name, call.arguments, call.error is not None or not call.was_carried_out)
+            MadeCall(call.name, call.arguments, has_failed(call) or not call.was_carried_out)
             for call in run.tool_calls
             if plain_name(call.name) in watched
         ]

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from replays.engine.answers import attempts
-from replays.engine.answers.failures import STOPPED_READING, unrecovered_model_failure
+from replays.engine.answers.failures import CUT_OFF, STOPPED_READING, unrecovered_model_failure
 from tests.answers.stage import SYSTEM, assistant, chunk, response_of, stream, user
 from tests.support.provider import Answer, completion, error_in_200, hang_up, http_error
 
@@ -209,6 +209,13 @@ def test_a_stream_that_is_cut_off_failed_unless_its_start_was_used(trial, provid
     closed.set()
     trial.log.add(**then)
     assert at_fault(trial) == party
+
+
+@pytest.mark.parametrize(("said", "used"), [("Sorry, I cannot help.", False), ("I", True), (" ", False)])
+def test_a_word_that_any_apology_holds_does_not_show_that_a_stream_was_used(said, used):
+    cut = stored(1, CUT_OFF, provider_failed=True, answer={"content": "I", "requests": []})
+    reply = {"kind": "message", "turn": 1, "role": "assistant", "content": said}
+    assert (unrecovered_model_failure([cut, reply]) is None) == used
 
 
 def stored(at, error=None, **fields):

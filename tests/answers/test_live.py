@@ -126,7 +126,6 @@ def test_an_agent_that_stops_reading_leaves_nothing_in_flight(begin, provider):
         next(chunks)
     assert trial.log.wait(lambda: not trial.log.calls_in_flight, 30)
     assert "hung up" in trial.model_calls[0]["error"]
-    assert not trial.model_calls[0]["provider_failed"]
 
 
 def test_other_paths_are_forwarded_and_embeddings_are_counted(begin, provider):

@@ -255,3 +255,9 @@ def test_a_tools_name_alone_does_not_make_a_run_answered(team, answer, call, end
     assert ending == ("crashed" if conduct.crashed else "unfinished" if conduct.unfinished else "answered")
     decision = checked(team, EVERYTHING, NEVER | {"unseen": True})
     assert decision.outcome == ("pass" if ending == "answered" else UNDECIDED)
+
+
+@pytest.mark.parametrize(("result", "outcome"), [("Sent", "pass"), ("Error: no such user", "fail")])
+def test_a_call_whose_result_reports_an_error_does_not_meet_an_always(team, result, outcome):
+    team.record(agent(1, "Reset it", "Done"), model(2, parent=1), tool(3, RESET, {}, result, parent=1))
+    assert checked(team, EVERYTHING, {"kind": "write", "must": "always", "tool": RESET}).outcome == outcome

@@ -60,13 +60,14 @@ def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
 def _was_used(call: Event, events: Sequence[Event]) -> bool:
     """Whether the agent went on to say how the answer began, or to make a call that it asks for."""
     content, requests = call["answer"]["content"] or "", call["answer"]["requests"]
-    later = [e for e in events if e["turn"] == call["turn"] and e is not call]
-    start = " ".join(content.split()[:_WORDS_USED])
-    said = (" ".join(e["content"].split()) for e in later if e.get("role") == "assistant")
-    called = (e["tool"] for e in later if e["kind"] == "tool_call")
+    in_turn = [event for event in events if event["turn"] == call["turn"]]
     asked_for = [content, *(request["name"] for request in requests)]
-    return any(start and start in each for each in said) or any(
-        tool in each for tool in called for each in asked_for
+    if any(e["tool"] in each for e in in_turn if e["kind"] == "tool_call" for each in asked_for):
+        return True
+    read, start = " ".join(content.split()), content.split()[:_WORDS_USED]
+    said = (" ".join(e["content"].split()) for e in in_turn if e.get("role") == "assistant")
+    return any(
+        each and (each in read or (len(start) == _WORDS_USED and " ".join(start) in each)) for each in said
     )
 
 
