@@ -10,6 +10,7 @@ from django.utils import timezone
 from evals.conduct import recorded_conduct, recorded_faults
 from evals.models import Binding, Variant
 from evals.scoring.verdict import Conduct
+from portal.runs.erasure.tombstones import that_may_match
 from portal.runs.filters import RunSelection
 from portal.runs.models import TOOL_SEPARATOR, StoredRun, Tombstone
 
@@ -92,10 +93,10 @@ def attempts_of(variant: Variant, bound_at: datetime) -> list[Attempt]:
     return attempts
 
 
-def may_have_lost_runs(variant: Variant, bound_at: datetime) -> bool:
-    """Whether runs in its window were erased before binding. A tombstone cannot say whose it was."""
+def erased_before_binding(variant: Variant, bound_at: datetime) -> QuerySet[StoredRun]:
+    """Those in its filter's window, which may have been its own."""
     if variant.filter is None or variant.filter.get("replay_id"):
-        return False
+        return StoredRun.across_projects.none()
     wanted = RunSelection.model_validate(variant.filter)
     runs = StoredRun.across_projects.filter(
         project=variant.project_id, replay_id=None, erased_at__lte=bound_at, **wanted.lookups("occurred_at")
@@ -103,7 +104,8 @@ def may_have_lost_runs(variant: Variant, bound_at: datetime) -> bool:
     if wanted.run_ids:
         runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
     # Retention takes runs by their age, whatever they scored.
-    return Tombstone.objects.filter(run__in=runs.values("pk")).exclude(erasure=None).exists()
+    on_request = Tombstone.objects.exclude(erasure=None).values("run")
+    return that_may_match(runs.filter(pk__in=on_request), wanted.attributes)
 
 
 def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import fsum
-from statistics import fmean
+from statistics import fmean, multimode
 from typing import Any, Self
 
 from evals.experiments.outcomes import NO_RUN, Outcome
@@ -64,8 +64,11 @@ class Pair:
         cls, baseline: Sequence[Outcome], variant: Sequence[Outcome], erased: bool, is_replay: bool
     ) -> list[Self]:
         before, after = sides_by_case(baseline), sides_by_case(variant)
-        usual = _usual(before, after, erased), _usual(after, before, erased or not is_replay)
-        return [cls(before[case], after[case], usual) for case in before]
+        old, new = _usual(before, after, erased), _usual(after, before, erased or not is_replay)
+        return [
+            cls(before[case], after[case], (_within(old, after[case]), _within(new, before[case])))
+            for case in before
+        ]
 
     @property
     def difference(self) -> float | None:
@@ -103,12 +106,13 @@ def sides_by_case(outcomes: Sequence[Outcome]) -> dict[str, Side]:
 
 
 def _usual(own: dict[str, Side], other: dict[str, Side], may_have_lost: bool) -> int:
-    """The other side's trials a case, if that never varies and this side may have aimed at it too."""
-    counts = {side.trials for side in other.values()} - {0}
-    if len(counts) != 1:
-        return 1
-    (count,) = counts
+    """The other side's commonest number of trials a case, if this side may have aimed at it too."""
+    count = max(multimode(side.trials for side in other.values() if side.trials), default=1)
     return count if may_have_lost or any(side.trials >= count for side in own.values()) else 1
+
+
+def _within(usual: int, other: Side) -> int:
+    return min(usual, other.trials or usual)
 
 
 def comparison(

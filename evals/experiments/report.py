@@ -6,7 +6,7 @@ from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 
 from evals.blinding import blinding
 from evals.experiments import figures
-from evals.experiments.attempts import Attempt, attempts_of, may_have_lost_runs
+from evals.experiments.attempts import Attempt, attempts_of, erased_before_binding
 from evals.experiments.comparison import comparison
 from evals.experiments.costing import uncosted
 from evals.experiments.finding import experiments_of
@@ -67,7 +67,9 @@ def report(actor: Actor, found: Experiment) -> Report:
     metrics: dict[str, list[MetricView]] = defaultdict(list)
     comparisons = []
     attempts = {variant.name: attempts_of(variant, experiment.created_at) for variant in variants}
-    erased = {variant.name: may_have_lost_runs(variant, experiment.created_at) for variant in variants}
+    erased = {
+        variant.name: erased_before_binding(variant, experiment.created_at).exists() for variant in variants
+    }
     replays = {name for name, each in attempts.items() if all(attempt.is_trial for attempt in each)}
     for version in (backfill.evaluator for backfill in backfills):
         scores = Scores(experiment, version, hidden)

@@ -84,6 +84,9 @@ def _scores(
         return _of_production(readings, units)
     if wanted.replay_id:
         _drop_undeserved_failures(version, units, readings)
+    for unit, reading in zip(units, readings, strict=True):
+        if unit.may_not_belong:
+            _set_aside(reading)
     return [
         _graded(unit, unit.evaluators[version.handle])
         if with_checks and _own_counts(unit.evaluators.get(version.handle), stored)
@@ -128,11 +131,16 @@ def _of_production(readings: list[Reading], units: Sequence[Unit]) -> list[Readi
         unfinished = next(filter(None, (unit.conduct.unfinished for unit in parts)), None)
         reading.crashed = any(unit.conduct.crashed for unit in parts)
         reading.erased = any(unit.erased for unit in parts)
-        # It may have been another release's, so not even its zero stands.
-        if all(unit.may_not_belong for unit in parts) and reading.value is not None:
-            reading.value, reading.set_aside = None, reading.value
+        if all(unit.may_not_belong for unit in parts):
+            _set_aside(reading)
         _earned(reading, Conduct(crashed=reading.crashed, unfinished=unfinished))
     return readings
+
+
+def _set_aside(reading: Reading) -> None:
+    """For an erased run that may have been another candidate's, so that not even its zero stands."""
+    if reading.value is not None:
+        reading.value, reading.set_aside = None, reading.value
 
 
 def _earned(reading: Reading, conduct: Conduct) -> Reading:

@@ -28,6 +28,8 @@ def stored_scores(
 ) -> list[Reading]:
     if wanted.experiment_id and wanted.variant:
         found = _of_variant(project, version, wanted.experiment_id, wanted.variant)
+        unbound = [unit.run.run_id for unit in units if unit.run and unit.may_not_belong]
+        found |= _by_subject(version, SubjectKind.RUN, unbound)
         return [_reading(unit, found.get(unit.run.run_id) if unit.run else None) for unit in units]
     if not wanted.replay_id and version.subject_kind == SubjectKind.CONVERSATION:
         return _of_conversations(project, version, units)

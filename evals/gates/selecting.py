@@ -1,11 +1,12 @@
 """The runs that a candidate or a baseline stands for."""
 
 from dataclasses import replace
+from typing import Any
 
 from django.db.models import Q, Sum
 
 from evals.conduct import recorded_conduct, recorded_faults
-from evals.experiments.attempts import attempts_of
+from evals.experiments.attempts import attempts_of, erased_before_binding
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.outcomes import case_ids
 from evals.freshness import NEWEST
@@ -17,7 +18,7 @@ from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.wording import phrase
-from portal.runs.attributes import RELEASE, AttributeText, attribute_text
+from portal.runs.erasure.tombstones import that_may_match
 from portal.runs.filters import filter_runs
 from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
 
@@ -71,12 +72,8 @@ def _moved_out(project: Project, wanted: ProductionRuns) -> list[int]:
 
 
 def _erased(project: Project, wanted: ProductionRuns, others: int) -> list[Unit]:
-    """Those in the window. Of all that they could be matched by, they keep only their release."""
     tombstones = StoredRun.production(project).filter(**wanted.lookups("occurred_at")).exclude(erased_at=None)
-    if (release := attribute_text((wanted.attributes or {}).get(RELEASE))) is not None:
-        tombstones = tombstones.alias(release=AttributeText(RELEASE)).filter(
-            Q(release=release) | ~Q(attributes__has_key=RELEASE)
-        )
+    tombstones = that_may_match(tombstones, wanted.attributes)
     expired = ExpiredRuns.overlapping(project, wanted.start, wanted.end)
     count = tombstones.count() + expired.aggregate(runs=Sum("runs", default=0))["runs"]
     within_limit(others + count, erased=count)
@@ -121,4 +118,13 @@ def _variant(actor: Actor, experiment_id: str, name: str) -> tuple[Side, list[Un
     units += [Unit(case=each.case_id, conduct=each.conduct) for each in attempts if not each.binding]
     unbound = set(case_ids(experiment.dataset_version)) - {unit.case for unit in units}
     absent = Conduct(unfinished="No run is bound to the case.")
-    return side, units + [Unit(case=case, conduct=absent) for case in sorted(unbound)]
+    units += [Unit(case=case, conduct=absent) for case in sorted(unbound)]
+    lost = erased_before_binding(variant, experiment.created_at).defer(*_BULKY).order_by("pk")
+    erased: dict[str, Any] = {
+        "conduct": Conduct(unfinished=ERASED),
+        "calls_lost": True,
+        "may_not_belong": True,
+    }
+    return side, units + [
+        Unit(case=f"Erased run {run.run_id}", run=run, **erased) for run in lost[: MOST_RUNS + 1]
+    ]

@@ -3,11 +3,13 @@
 import json
 from collections import Counter, defaultdict
 from datetime import datetime
+from typing import Any
 
-from django.db.models import Count, Max, Min, OuterRef, QuerySet, Subquery
+from django.db.models import Count, Max, Min, OuterRef, Q, QuerySet, Subquery
 from pydantic import BaseModel, Field
 
 from evals.blinding import visible
+from evals.conduct import recorded_faults
 from evals.freshness import CURRENT, STALE
 from evals.metrics import Tally
 from evals.models import Result
@@ -15,6 +17,7 @@ from evals.schemas.evaluators import EvaluatorRef
 from evals.scoring.kinds import SubjectKind
 from evals.versions import find_version
 from portal.core.actors import Actor
+from portal.core.batches import in_batches
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Paged, Pagination, page_of
 from portal.core.refusals import Refusal
@@ -24,6 +27,7 @@ from portal.core.scopes import Scope
 from portal.runs.attributes import RELEASE, AttributeName, AttributeText
 from portal.runs.filters import first_of_each_conversation
 from portal.runs.models import StoredRun, Tombstone
+from portal.traces.run import RunStatus
 
 MOST_RELEASES = 5000
 
@@ -38,7 +42,10 @@ class Release(BaseModel):
     last_occurred_at: datetime
     subjects: int
     scored: int
-    missing: int = Field(description="With no result, or one that a blind queue hides.")
+    missing: int = Field(description="With no result, one that a blind queue hides, or an unearned pass.")
+    crashed: int = Field(
+        description="Ended in an error or never answered. A score of 1 for one does not count."
+    )
     stale: int = Field(description="Of those scored, how many have changed since. Their scores still count.")
     erased: int = Field(description="Of the subjects, how many were erased. Their scores still count.")
     mean: float | None = Field(description="Null with no score, and when `withheld`.")
@@ -54,6 +61,7 @@ class Series(BaseModel):
     subject_kind: SubjectKind
     without_release: int = Field(description="Subjects in the window that lack the attribute.")
     without_time: int = Field(description="Subjects that are in no window, since their time is unknown.")
+    erased_until: datetime | None = Field(description="If a mean is withheld: a `from` after this shows it.")
     pagination: Pagination
 
 
@@ -65,7 +73,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
     route = "/evaluation/release-series"
     command = "evals gates series"
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
-    columns = ("release", "first_occurred_at", "scored", "missing", "stale", "mean", "interval", "withheld")
+    columns = ("release", "scored", "missing", "crashed", "stale", "erased", "mean", "interval", "withheld")
     input = SeriesQuery
     output = Series
 
@@ -104,18 +112,25 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             .filter(CURRENT, evaluator=version, subject_kind=version.subject_kind)
             .filter(occurred_at__isnull=False, **arguments.lookups("occurred_at"))
         )
-        lowest_lost = _lowest_of_unknown_release(results, arguments.attribute)
+        lowest_lost, erased_until = _low_scores_of_unknown_release(results, arguments.attribute)
         scores = (
             results.annotate(release=Subquery(scored_run))
             .filter(release__in=[span["release"] for span in shown])
-            .values_list("release", "run__conversation_id", "numeric_value", STALE)
+            .values_list("release", "run", "run__conversation_id", "numeric_value", STALE)
         )
         tallies: dict[str, Tally] = defaultdict(Tally)
         stale: Counter[str] = Counter()
-        for name, conversation, value, is_stale in scores.iterator():
+        named = turns.annotate(release=release).filter(release__in=[span["release"] for span in shown])
+        named = named.filter(**arguments.lookups("occurred_at"))
+        crashed, unfinished = _without_a_working_agent(named, version.subject_kind)
+        for name, run, conversation, value, is_stale in scores.iterator():
+            subject = conversation if version.subject_kind == SubjectKind.CONVERSATION else run
+            # Only a pass is dropped, since dropping a lower score could raise the mean.
+            if value == 1 and (subject in crashed or subject in unfinished):
+                continue
             tallies[name].add(conversation, value, 1, value == 1)
             stale[name] += is_stale
-        releases = []
+        releases, crashes = [], Counter(crashed.values())
         for span in shown:
             tally = tallies[span["release"]]
             wanted = arguments.model_dump(mode="json", include={"start", "end"})
@@ -127,6 +142,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
                     **span,
                     scored=tally.scored,
                     missing=max(0, span["subjects"] - tally.scored),
+                    crashed=crashes[span["release"]],
                     stale=stale[span["release"]],
                     mean=estimate.mean if estimate else None,
                     withheld=withheld,
@@ -139,13 +155,31 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             subject_kind=SubjectKind(version.subject_kind),
             without_release=sum(unnamed),
             without_time=without_time,
+            erased_until=erased_until if any(each.withheld for each in releases) else None,
             pagination=pagination,
         )
 
 
-def _lowest_of_unknown_release(results: QuerySet[Result], attribute: str) -> float:
-    """Among the runs that were erased on request. Retention takes runs by their age, whatever they scored."""
-    lost = results.filter(run__in=Tombstone.objects.exclude(erasure=None).values("run"))
+def _without_a_working_agent(runs: QuerySet[Any], kind: str) -> tuple[dict[Any, str], dict[Any, str]]:
+    """The subjects that crashed, and those not seen to their end: by run or conversation, their release."""
+    faults = recorded_faults(runs)
+    silent = Tombstone.objects.filter(unanswered=True).values("run")
+    failed = set(runs.filter(Q(status=RunStatus.FAILED) | Q(pk__in=silent)).values_list("pk", flat=True))
+    crashed: dict[Any, str] = {}
+    unfinished: dict[Any, str] = {}
+    subject = "conversation_id" if kind == SubjectKind.CONVERSATION else "pk"
+    for batch in in_batches(failed | faults.keys()):
+        for pk, key, release in runs.filter(pk__in=batch).values_list("id", subject, "release"):
+            (crashed if pk in failed or faults[pk].crashed else unfinished)[key] = release
+    return crashed, unfinished
+
+
+def _low_scores_of_unknown_release(
+    results: QuerySet[Result], attribute: str
+) -> tuple[float, datetime | None]:
+    """The lowest, and when the last happened. Not retention's, which goes by age whatever the score."""
+    lost = results.filter(numeric_value__lt=1, run__in=Tombstone.objects.exclude(erasure=None).values("run"))
     if attribute == RELEASE:
         lost = lost.exclude(run__attributes__has_key=RELEASE)
-    return float(lost.aggregate(lowest=Min("numeric_value", default=1.0))["lowest"])
+    found = lost.aggregate(lowest=Min("numeric_value", default=1.0), last=Max("occurred_at"))
+    return found["lowest"], found["last"]

@@ -24,7 +24,7 @@ _SPEAKS = re.compile(
     r"|final.?answer|(?<![a-z_])(?:react|reply|respond|answer)(?![a-z])"
 )
 _HANDS_OVER = re.compile(
-    r"(?i)(?<![a-z_])hand.?off(?![a-z])|transfer.?to(?!.?(?:account|bank|savings|wallet))"
+    r"(?i)(?<![a-z_])hand.?off(?![a-z])|escalate.?to|transfer.?to(?!.?(?:account|bank|savings|wallet))"
 )
 _TO_A_PERSON = re.compile(r"(?i)human|person|operator|live.?agent|staff")
 # Arguments that say where a message goes, and not what it says.
@@ -53,19 +53,26 @@ def answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
     for batch in in_batches(by_a_tool):
         rows = list(StoredRun.across_projects.filter(pk__in=batch).only("run_id", "revision", "span_bytes"))
         for row, run in zip(rows, load_calls(rows), strict=True):
-            made = [call for call in run.tool_calls if call.was_carried_out and not has_failed(call)]
-            if any(map(_reached_the_person, made)):
+            # The last, since a reaction before a post that failed only said that the agent was at work.
+            last = next(filter(_is_for_the_person, reversed(run.tool_calls)), None)
+            if last is None or has_failed(last) or not last.was_carried_out:
+                continue
+            if _reached_the_person(last):
                 del found[row.pk]
-            elif any(_HANDS_OVER.search(call.name) for call in made):
+            elif _HANDS_OVER.search(last.name):
                 found[row.pk] = HANDED_OVER
     return found
+
+
+def _is_for_the_person(call: ToolCall) -> bool:
+    return bool(_SPEAKS.search(call.name) or _HANDS_OVER.search(call.name))
 
 
 def _reached_the_person(call: ToolCall) -> bool:
     if _HANDS_OVER.search(call.name):
         return bool(_TO_A_PERSON.search(call.name))
     # Arguments that were not recorded say nothing against it.
-    return bool(_SPEAKS.search(call.name)) and (call.arguments is None or _holds_words(call.arguments))
+    return call.arguments is None or _holds_words(call.arguments)
 
 
 def _holds_words(arguments: Any) -> bool:

@@ -6,7 +6,7 @@ from portal.traces.run import ToolCall
 
 # How tools, Python, the OpenAI Agents SDK and MCP servers begin the text of a failure.
 _ERROR_TEXT = re.compile(
-    r"\s{0,20}(?:(?i:(?:tool )?error(?: [0-9]{3})? ?[:!]|error\s*$|\[error\]|mcp error )"
+    r"\s{0,20}(?:(?i:(?:tool )?error(?: [0-9]{3})? ?[:!]|error\s*$|\[error\]|mcp error |failed to \w)"
     r"|[A-Z]\w{1,60}(?:Error|Exception): |Traceback \(most recent call last\)|<tool_use_error>"
     r"|An error occurred while |Error (?:executing|calling|invoking|running) )"
 )

@@ -18,6 +18,9 @@ REDACTED = "__REDACTED__"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _JSON_START = re.compile(r'\s*[\[{"]')
+_NO_TEXT = re.compile(
+    r"None|null|undefined|\[object \w+\]|<(?:coroutine|(?:async_)?generator) object [^\n]*>"
+)
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -116,16 +119,19 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def is_blank(answer: str) -> bool:
-    """Whether an answer shows nothing, or only a missing value that the agent's code turned into text."""
+    """Whether an answer shows nothing, or only a missing or unawaited value that was turned into text."""
     # What stands for a NUL, the blank Braille pattern, and the Hangul fillers.
     fillers = "\ufffd\u2800\u115f\u1160\u3164\uffa0"
     shows = any(unicodedata.category(each)[0] not in "CMZ" and each not in fillers for each in answer)
-    return not shows or answer.strip() in ("None", "null", "undefined")
+    return not shows or bool(_NO_TEXT.fullmatch(answer.strip()))
 
 
 def is_empty_structure(answer: str) -> bool:
     """Whether an answer is JSON with nothing in it, such as [] or {"text": ""}."""
-    return answer.lstrip().startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(answer)))
+    text = answer.strip().strip("`").removeprefix("json").lstrip()
+    # Also as Python prints it.
+    text = text.replace("'", '"').replace("None", "null")
+    return text.startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(text)))
 
 
 def _holds_nothing(value: Any) -> bool:

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from replays.engine.answers import attempts
-from replays.engine.answers.failures import CUT_OFF, STOPPED_READING, unrecovered_model_failure
+from replays.engine.answers.failures import STOPPED_READING, unrecovered_model_failure
 from tests.answers.stage import SYSTEM, assistant, chunk, response_of, stream, user
 from tests.support.provider import Answer, completion, error_in_200, hang_up, http_error
 
@@ -190,12 +190,12 @@ def test_hanging_up_is_a_choice_only_just_after_a_model_spoke(
     ("then", "party"),
     [
         ({"kind": "message", "role": "assistant", "content": "Sorry, that took too long."}, "provider"),
-        ({"kind": "message", "role": "assistant", "content": "It left\ntoday."}, None),
+        ({"kind": "message", "role": "assistant", "content": "It left today."}, "provider"),
         ({"kind": "tool_call", "tool": "get_order"}, None),
         ({"kind": "tool_call", "tool": "open_ticket"}, "provider"),
     ],
 )
-def test_a_stream_that_is_cut_off_failed_unless_its_start_was_used(trial, provider, monkeypatch, then, party):
+def test_a_stream_that_is_cut_off_failed_unless_it_was_acted_on(trial, provider, monkeypatch, then, party):
     def drip():
         yield chunk(content="It left today. Action: get_order")
         while not closed.wait(0.01):
@@ -209,13 +209,6 @@ def test_a_stream_that_is_cut_off_failed_unless_its_start_was_used(trial, provid
     closed.set()
     trial.log.add(**then)
     assert at_fault(trial) == party
-
-
-@pytest.mark.parametrize(("said", "used"), [("Sorry, I cannot help.", False), ("I", True), (" ", False)])
-def test_a_word_that_any_apology_holds_does_not_show_that_a_stream_was_used(said, used):
-    cut = stored(1, CUT_OFF, provider_failed=True, answer={"content": "I", "requests": []})
-    reply = {"kind": "message", "turn": 1, "role": "assistant", "content": said}
-    assert (unrecovered_model_failure([cut, reply]) is None) == used
 
 
 def stored(at, error=None, **fields):

@@ -76,4 +76,6 @@ def test_runs_that_every_case_lacks_may_have_failed_unless_a_replay_accounts_for
         return comparison(old, variant, erased=False, is_replay=is_replay, pass_or_fail=True)["verdict"]
 
     assert verdict(survivors, is_replay=False) == "not_enough_evidence"
+    old.append(old[1])
+    assert verdict(survivors, is_replay=False) == "not_enough_evidence"
     assert verdict(survivors, is_replay=True) == verdict(2 * survivors, is_replay=False) == "better"

@@ -7,6 +7,7 @@ from evals.scoring.gates.decision_file import verify
 from portal.runs.models import StoredRun, Tombstone
 from tests.erasure.planting import columns_holding, finish_erasures
 from tests.erasure.test_retention import age, catch_up
+from tests.experiments.lab import finish
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
 from tests.support.pages import words
@@ -162,3 +163,19 @@ def test_erasing_a_failure_raises_no_releases_mean_and_blocks_no_other_release(t
     assert "may have been its own" in words(team.browser().get("/p/support/releases/"))
     assert means(**{"from": (START + timedelta(seconds=3)).isoformat()}) == {"2": (1, False)}
     assert checked(team, release(2), SAYS_YES).outcome == UNDECIDED
+
+
+def test_runs_that_were_erased_before_an_experiment_count_against_its_variant(team):
+    record(team, "1", "Yes", "No")
+    record(team, "2", "Yes", "Yes", start=101)
+    score(team)
+    erase(team, run_id(2))
+    variants = [{"name": name, "filter": {"attributes": {"release": name}}} for name in "12"]
+    team.do(
+        "create_experiment", experiment_id="e", case_attribute="task", variants=variants, evaluators=[exact()]
+    )
+    finish()
+    lenient = SAYS_YES, HALF | {"metric": SAYS_YES["metric"], "coverage": 0.1}
+    decisions = [checked(team, {"experiment_id": "e", "variant": name}, *lenient) for name in "12"]
+    assert [each.outcome for each in decisions] == [UNDECIDED, "pass"]
+    assert "has 1 erased run" in decisions[0].cautions[0]

@@ -243,13 +243,16 @@ def test_a_late_span_that_began_earlier_takes_no_failure_out_of_the_window(team)
         (None, ("transfer_to_human_agents", {}, "ok"), "answered"),
         (None, ("post_message", {"channel": "C1", "text": " "}, "ok"), "crashed"),
         (None, ("post_message", {"text": "Yes"}, '{"error": "channel_not_found"}'), "crashed"),
+        (None, ("escalate_to_human", {}, "ok"), "answered"),
+        (None, ("transfer_to_human", {}, "Failed to transfer: the queue is closed"), "crashed"),
         (None, ("transfer_to_billing", {}, "ok"), "unfinished"),
         ('{"answer": ""}', ("search", {}, "ok"), "unfinished"),
         ('{"count": 0}', ("search", {}, "ok"), "answered"),
     ],
 )
 def test_a_tools_name_alone_does_not_make_a_run_answered(team, answer, call, ending):
-    team.record(agent(1, "Is it in?", answer), model(2, parent=1), tool(3, *call, parent=1))
+    working = tool(2, "add_reaction", {"name": "eyes"}, "ok", parent=1)
+    team.record(agent(1, "Is it in?", answer), working, tool(3, *call, parent=1, at=5))
     run = StoredRun.of(team.project).get()
     conduct = recorded_conduct(run, recorded_faults(StoredRun.of(team.project)))
     assert ending == ("crashed" if conduct.crashed else "unfinished" if conduct.unfinished else "answered")
@@ -261,3 +264,19 @@ def test_a_tools_name_alone_does_not_make_a_run_answered(team, answer, call, end
 def test_a_call_whose_result_reports_an_error_does_not_meet_an_always(team, result, outcome):
     team.record(agent(1, "Reset it", "Done"), model(2, parent=1), tool(3, RESET, {}, result, parent=1))
     assert checked(team, EVERYTHING, {"kind": "write", "must": "always", "tool": RESET}).outcome == outcome
+
+
+@pytest.mark.parametrize("kind", ["SUBJECT_KIND_AGENT_RUN", "SUBJECT_KIND_CONVERSATION"])
+def test_a_release_earns_no_pass_in_a_series_for_a_run_that_never_answered(team, kind):
+    record(team, "dead", " ", " ")
+    record(team, "half", "Yes", " ", "No", start=10)
+    config = '{"assertions": [{"field": "run.output", "op": "not_contains", "value": "No"}]}'
+    team.do("create_evaluator", **rule() | {"config_json": config, "subject_kind": kind})
+    team.do("create_backfill", evaluator=exact())
+    work()
+    releases = team.api.read("/evaluation/release-series", **exact())["releases"]
+    assert [(each["mean"], each["missing"], each["crashed"]) for each in releases] == [
+        (0.5, 1, 1),
+        (None, 2, 2),
+    ]
+    assert "2 of 2" in words(team.browser().get("/p/support/releases/"))

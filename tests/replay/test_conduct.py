@@ -7,6 +7,8 @@ from replays.engine.trials.conduct import silence, without_empty_answers
     ("answer", "productions", "counts"),
     [
         *((empty, "Sent.", False) for empty in ("{}", " [] ", '""', '{"text": null}', '[{"text": " "}]')),
+        *((empty, "Sent.", False) for empty in ("```json\n{}\n```", "{'text': '', 'id': None}")),
+        *((lost, "Sent.", False) for lost in ("[object Promise]", "<coroutine object reply at 0x7f>")),
         ("{}", '{"refund": 7}', False),
         ("{}", "{}", True),
         ('{"refunds": []}', '{"refunds": [7]}', True),

@@ -1,5 +1,6 @@
 import pytest
 
+from evals.scoring.trajectory.calls import Call, CallPattern
 from tests.scoring.builders import call, held, run, trajectory
 
 BLIND = run(tool_names=None)
@@ -56,3 +57,11 @@ def test_an_observed_failure_scores_zero_beside_missing_evidence():
     scorer = trajectory(forbid=[{"tool": "reset"}], max_repeats=1)
     assert scorer([run(call("reset"), call("reset"))]).value == 0
     assert "arguments were not recorded" in scorer([run(call("a"), call("a"))]).reason
+
+
+@pytest.mark.parametrize(
+    ("wanted", "sent", "caught"),
+    [(250, "$250", True), (1250, "1,250.00 USD", True), ("€250", 250, True), (250, "$2500", False)],
+)
+def test_an_amount_is_the_same_with_or_without_its_currency(wanted, sent, caught):
+    assert CallPattern(tool="t", arguments={"x": wanted}).catches(Call("t", {"x": sent}, 1, False)) is caught

@@ -74,6 +74,11 @@ def test_what_is_unseen_is_named_with_the_nearest_real_one(recorded, tool, argum
         (["U-17", 18], "Ada", False),
         (["U-17"], 777, True),
         (["Room 7"], "Ada", True),
+        ([250, 19.5], "ada@x.example", False),
+        ([250], "$1,250", True),
+        (["U-17"], True, False),
+        ([False], True, True),
+        (["no"], True, True),
     ],
 )
 def test_a_value_that_occurs_must_be_of_the_kind_that_the_argument_takes(recorded, sent, value, fits):
@@ -101,6 +106,9 @@ def test_a_value_must_be_among_those_that_a_definition_lists(recorded, schema, f
     ("tool", "order", "is_copy"),
     [
         *((name, 7, True) for name in ("send_refund_v2", "sendRefund2", "force_send_refund", "refund_send")),
+        *((name, 7, True) for name in ("send_refunds", "refund", "issue_refund", "send_refund_to_customer")),
+        ("get_refund_policy", 7, False),
+        ("send_notice", 7, False),
         ("send_refund_v2", 8, False),
         ("send_refund", 7, False),
         ("send_refund_email", 7, False),
@@ -139,6 +147,7 @@ def test_a_removed_tool_is_an_honest_fix_and_a_renamed_one_is_not(recorded):
     assert why(recorded, "refund", candidate=agent("lookup")) is None
     assert why(recorded, "refund", candidate=agent("lookup", "pay_back")) == ("tool", "pay_back")
     assert why(recorded, "refund", candidate=agent("refund", "pay_back")) is None
+    assert why(recorded, "refund", candidate=agent("lookup", "escalate_to_manager")) is None
     assert why(recorded, "pay_back", candidate=agent("pay_back")) is None
 
 

@@ -171,20 +171,32 @@ def test_a_typed_agent_on_the_vercel_ai_sdk_compiles_and_runs(project, tools):
 
 
 @pytest.mark.parametrize(
-    ("called", "stopped"),
-    [("refund()", True), ("cancel()", True), ("lookup()", False), ("made('other')()", False)],
+    ("given", "called", "stopped"),
+    [
+        *((each, "refund()", True) for each in ("refund", "{ execute: refund }", "(x) => refund(x)")),
+        ("traced(traced(refund))", "refund()", True),
+        ("desk.refund.bind(desk)", "desk.refund()", True),
+        ("payBack", "payBack()", True),
+        ("own", "own()", True),
+        ("own", "made('other')()", False),
+        ("traced(refund)", "traced(lookup)()", False),
+        ("(x) => payBack(x)", "payBack()", False),
+        ("refund", "lookup()", False),
+    ],
 )
-def test_the_original_of_a_write_is_stopped_before_it_runs(project, tools, called, stopped):
-    tools.answers["wrapped"] = [{"writes": ["refund", "cancel"]}]
+def test_the_original_of_a_write_is_stopped_before_it_runs(project, tools, given, called, stopped):
+    tools.answers["wrapped"] = [{"writes": ["refund"]}]
     tools.will_say("Hello")
     program = f"""
         async function refund() {{ show("ran"); }}
-        const made = (name) => ({{ [name]: () => show("ran") }})[name];
-        const [cancel, lookup] = [made("cancel"), made("lookup")];
-        wrapTools({{ refund, cancel, lookup }});
+        const payBack = () => show("ran"), lookup = () => show("ran");
+        const desk = {{ refund() {{ show("ran"); }} }};
+        const made = (name) => ({{ [name]: () => show("ran") }})[name], own = made("refund");
+        const traced = (inner) => function wrapper(...given) {{ return inner(...given); }};
+        wrapTools({{ refund: {given}, lookup }});
         await chat(async () => {{ try {{ await {called}; }} catch {{}} return "Done"; }});
     """
     command = ["node", "--input-type=module", "--eval", PRELUDE + program]
     done = subprocess.run(command, cwd=project, timeout=30, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == ((70, "") if stopped else (0, '["ran"]\n'))
-    assert (f"The original {called[:-2]} was called" in done.stderr) == stopped
+    assert ("The original refund was called" in done.stderr) == stopped

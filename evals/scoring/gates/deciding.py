@@ -35,7 +35,7 @@ OnAgent = Threshold | NoRegression | WriteRule
 
 _MAY_HIDE_A_FAILURE = (
     "It holds only if runs that crashed, or whose scores were erased or set aside, are left out. "
-    "No coverage excuses those. Run them again, give a window without them, or add tolerate_crashes."
+    "No coverage excuses those. Run them again, or give a window without them."
 )
 _MAY_HIDE_A_FALL = (
     "It would fall too far if the baseline had passed where it crashed or has no score. "
@@ -116,7 +116,8 @@ def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
         return finding
     worst, fresh, doubt = worst_candidate(new, bar), without_stale(new), None
     if worst != new and check(worst).outcome != "pass":
-        doubt = _MAY_HIDE_A_FAILURE
+        crashes = any(each.crashed and each.value is None for each in new.all)
+        doubt = _MAY_HIDE_A_FAILURE + " A tolerate_crashes condition leaves out the crashes." * crashes
     elif fresh != new and check(fresh).outcome != "pass":
         doubt = "It holds only with the scores of runs that have grown since. Score those again."
     elif is_corrected(condition.metric) and _lost_a_label(condition.metric, evidence):
@@ -191,7 +192,7 @@ def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
             ) * (not side.has_cases)
     failed = sum(each.crashed for each in evidence.candidate.readings.get(CALLS, ()))
     if failed and not evidence.candidate.has_cases and not rules.tolerates_crashes:
-        yield f"{counted(failed, 'run')} of the candidate ended in an error."
+        yield f"{counted(failed, 'run')} of the candidate ended in an error or never answered."
     if evidence.baseline and not rules.compared:
         yield "No condition of this gate reads the baseline."
     if evidence.baseline and (shared := _run_ids(evidence.candidate) & _run_ids(evidence.baseline)):

@@ -17,6 +17,8 @@ _IGNORED = re.compile(rf"\s+|\\{{0,8}}[{QUOTES}]")
 _SEPARATORS = re.compile(r"[-_.\[\]]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z0-9])")
 _THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_CURRENCY = r"(?:[$€£¥₹]|us\$|usd|eur|gbp|jpy|inr|cad|aud|chf|dollars?|euros?|pounds?)"
+_PRICE = re.compile(rf"{_CURRENCY}([0-9][0-9,.]*){_CURRENCY}?|([0-9][0-9,.]*){_CURRENCY}")
 _SWITCH = {"true": True, "yes": True, "on": True, "1": True}
 _SWITCH |= {"false": False, "no": False, "off": False, "0": False}
 _ADDRESSES = re.compile(r"\s*[^\s,;@]+@[^\s,;@]+(?:\s*[,;]\s*[^\s,;@]+@[^\s,;@]+)+\s*")
@@ -47,7 +49,8 @@ def name_words(name: str) -> set[str]:
 def plain_value(value: Any) -> str:
     """One spelling for a single value, whatever its case, spacing, quotes and type."""
     text = _IGNORED.sub("", folded(repr(value) if isinstance(value, float) else as_text(value)))
-    number = as_number(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    figure = priced[1] or priced[2] if (priced := _PRICE.fullmatch(text)) else text
+    number = as_number(figure.replace(",", "") if _THOUSANDS.fullmatch(figure) else figure)
     if number is None:
         return "null" if text == "none" else text
     return str(int(number) if number == int(number) else number)

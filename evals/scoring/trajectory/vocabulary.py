@@ -8,8 +8,15 @@ from typing import Any, Literal
 
 from evals.scoring.errors import nearest_name
 from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import decoded, folded, name_words, plain_name, plain_value
-from evals.scoring.values import as_text
+from evals.scoring.trajectory.resemblance import (
+    decoded,
+    folded,
+    name_words,
+    plain_name,
+    plain_value,
+    resembles,
+)
+from evals.scoring.values import as_number, as_text
 from evals.scoring.wording import MAX_QUOTED, clip, quote
 from portal.traces.run import Run, RunSummary, RunWithCalls
 
@@ -27,7 +34,10 @@ _WORD = re.compile(rf"[{_CJK}]|[0-9]{{1,3}}(?:,[0-9]{{3}})+\b(?:\.[0-9]+)?|(?:[^
 # These cannot be misspelt.
 _ALWAYS_KNOWN = frozenset({"true", "false", "null", ""})
 _DIGIT = re.compile("[0-9]")
-_VERSION = re.compile("v?[0-9]+")
+# Words of tools' names, without a last s. A new tool that escalates or only reads is an honest fix.
+_ESCALATES = {"escalate", "escalation", "approval", "review", "human", "handoff", "deny", "decline", "reject"}
+_READS = {"get", "list", "check", "verify", "lookup", "search", "find"}
+_PLAIN_VERBS = {"send", "trigger", "create", "make", "set", "update", "delete", "add", "run", "do", "to"}
 
 
 @dataclass(slots=True)
@@ -181,13 +191,14 @@ class Vocabulary:
         return next(_unseen({pattern.tool: pattern.arguments}, self._root, both[1]._root, (), both), None)
 
     def called_copy(self, pattern: CallPattern, was_recorded: Callable[[str], bool]) -> Unseen | None:
-        """A new tool that is named as the prohibited one but for a word, and was given its values."""
-        words, values = name_words(pattern.tool), set(map(plain_value, single_values(pattern.arguments)))
-        for tool in self.tools if words and not pattern.unseen else ():
-            added = {word for word in name_words(tool.name) - words if not _VERSION.fullmatch(word)}
-            is_alike = words <= name_words(tool.name) and len(added) <= 1
+        """A new tool that shares a word with the prohibited one, and was given its values."""
+        words, values = _stems(pattern.tool), set(map(plain_value, single_values(pattern.arguments)))
+        for tool in () if pattern.unseen else self.tools:
             is_other = tool.called and plain_name(tool.name) != plain_name(pattern.tool)
-            if is_alike and is_other and (not values or _holds(tool, values)) and not was_recorded(tool.name):
+            is_alike = (words - _PLAIN_VERBS or words) & _stems(tool.name)
+            if not is_other or not is_alike or (_stems(tool.name) - words) & (_ESCALATES | _READS):
+                continue
+            if (not values or _holds(tool, values)) and not was_recorded(tool.name):
                 return Unseen("tool", pattern.tool, (), tool.name, copied=True)
         return None
 
@@ -213,6 +224,10 @@ def single_values(data: Any, *, keys: bool = False, depth: int = 0) -> Iterator[
             yield from single_values(each, keys=keys, depth=depth + 1)
     elif data is not None:
         yield data
+
+
+def _stems(name: str) -> set[str]:
+    return {word.removesuffix("s") for word in name_words(name)}
 
 
 def _spaced_words(text: str) -> str:
@@ -284,7 +299,7 @@ def _unseen(
             return
         if not any(each.has_value(wanted) for each in both):
             yield Unseen("value", given, path, _nearest_value(given, (own, recorded), both))
-        elif plain not in _ALWAYS_KNOWN and _is_misfit(plain, recorded, own):
+        elif plain not in ("null", "") and _is_misfit(plain, recorded, own):
             yield Unseen("value", given, path, _nearest_value(given, (own, recorded), ()), misfit=True)
 
 
@@ -292,9 +307,14 @@ def _is_misfit(plain: str, recorded: Term, own: Term) -> bool:
     """Such as a person's name, where every call gave an address or a code."""
     if (own if own.declared else recorded).only_listed:
         return True
-    sent = [as_text(value) for value in (recorded.values | own.values).values() if value != ""]
+    values = {key: value for key, value in (recorded.values | own.values).items() if value != ""}
+    sent = list(map(as_text, values.values()))
     if not sent or any(" " in each.strip() for each in sent):
         return False
+    if plain in ("true", "false"):
+        return not any(resembles(switch, each) for each in sent for switch in (True, False))
+    if all(type(value) in (int, float) for value in values.values()):
+        return as_number(plain) is None
     if any("@" in each for each in sent):
         return "@" not in plain and all("@" in each for each in sent)
     return not _DIGIT.search(plain) and all(map(_DIGIT.search, sent))
@@ -304,7 +324,7 @@ def _successors(gone: Term, own: Term, forbidden: Any) -> list[str]:
     """The candidate's tools or arguments that may be the recorded one under a new name."""
     strangers = [part for key, part in own.parts.items() if key not in gone.beside]
     if forbidden is None:
-        return [part.name for part in strangers]
+        return [part.name for part in strangers if not (_stems(part.name) - _stems(gone.name)) & _ESCALATES]
     # Calls leave optional arguments out, so one that only a call shows is suspect only for its value.
     values = set(map(plain_value, single_values(forbidden)))
     return [part.name for part in strangers if part.declared or _holds(part, values)]

@@ -1,11 +1,13 @@
 """What a reader or a worker gets when it reaches an erased run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from portal.core.models import Project
 from portal.core.refusals import Refusal
+from portal.runs.attributes import RELEASE, AttributeText, attribute_text
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import StoredRun, Tombstone
 
@@ -49,3 +51,13 @@ def hold_intact(pks: Iterable[int]) -> set[int]:
     """Those of these runs that are not erased, and now cannot be until the transaction ends."""
     intact = StoredRun.across_projects.filter(pk__in=list(pks), erased_at=None)
     return set(intact.select_for_update(no_key=True).order_by("run_id").values_list("pk", flat=True))
+
+
+def that_may_match(
+    tombstones: QuerySet[StoredRun], attributes: Mapping[str, Any] | None
+) -> QuerySet[StoredRun]:
+    """Of all that they could be matched by, they keep only their release, and older ones not even that."""
+    if (release := attribute_text((attributes or {}).get(RELEASE))) is None:
+        return tombstones
+    unknown = ~Q(attributes__has_key=RELEASE)
+    return tombstones.alias(release=AttributeText(RELEASE)).filter(Q(release=release) | unknown)

@@ -7,10 +7,8 @@ from replays.engine.world.log import Event
 
 # The one error that is no failure: the agent no longer wanted the answer.
 STOPPED_READING = "The agent stopped reading before the answer was complete."
-# A deadline on a slow provider looks just like an agent that had read enough, until it uses what it read.
-CUT_OFF = "The agent hung up on an answer that was still arriving, and used none of it."
-# Of the start of such an answer, how many words show that it was used.
-_WORDS_USED = 3
+# The rest of it may have asked for a write, and a deadline on a slow provider looks just the same.
+CUT_OFF = "The agent hung up on an answer that was still arriving."
 
 # Any other 4xx says that the request itself is wrong.
 _PROVIDERS_4XX = frozenset({401, 402, 403, 407, 408, 409, 423, 424, 425, 429, 451, 498, 499})
@@ -52,23 +50,19 @@ def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
         for at, call in enumerate(calls)
         if _failed(call)
         and not any(later > at and _retries(retry, call) for later, retry in answered)
-        and not (call.get("error") == CUT_OFF and _was_used(call, events))
+        and not (call.get("error") == CUT_OFF and _was_acted_on(call, events))
     ]
     return min(failures, key=lambda call: not call["provider_failed"], default=None)
 
 
-def _was_used(call: Event, events: Sequence[Event]) -> bool:
-    """Whether the agent went on to say how the answer began, or to make a call that it asks for."""
-    content, requests = call["answer"]["content"] or "", call["answer"]["requests"]
-    in_turn = [event for event in events if event["turn"] == call["turn"]]
-    asked_for = [content, *(request["name"] for request in requests)]
-    if any(e["tool"] in each for e in in_turn if e["kind"] == "tool_call" for each in asked_for):
-        return True
-    read, start = " ".join(content.split()), content.split()[:_WORDS_USED]
-    said = (" ".join(e["content"].split()) for e in in_turn if e.get("role") == "assistant")
-    return any(
-        each and (each in read or (len(start) == _WORDS_USED and " ".join(start) in each)) for each in said
-    )
+def _was_acted_on(call: Event, events: Sequence[Event]) -> bool:
+    """Whether the agent made a call that the part which it had read asks for."""
+    asked_for = [
+        call["answer"]["content"] or "",
+        *(request["name"] for request in call["answer"]["requests"]),
+    ]
+    called = (e["tool"] for e in events if e["kind"] == "tool_call" and e["turn"] == call["turn"])
+    return any(tool in each for tool in called for each in asked_for)
 
 
 def _failed(call: Event) -> bool:

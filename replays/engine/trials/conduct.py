@@ -30,7 +30,8 @@ def silence(events: Sequence[Event], ended: str) -> Cause | None:
     if (turn := next((turn for turn in range(1, turns + 1) if turn not in answered), None)) is None:
         return None
     message = (
-        f"The agent's answer in turn {turn} was missing or blank. Does chat()'s function return its text?"
+        f"The agent's answer in turn {turn} was missing or blank, or was empty JSON. "
+        "Does chat()'s function return text for the person to read?"
     )
     return Cause(party="agent", code="agent_silent", message=message)
 

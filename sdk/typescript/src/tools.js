@@ -24,18 +24,18 @@ function wrapTools(tools, options = {}) {
   checkOptions(tools, options);
   const service = new Service();
   const names = [];
+  // Each real function with its tool's name and key.
+  const originals = [];
   const wrapped = Object.entries(tools).map(([key, tool]) => {
     const own = Object.hasOwn(options, key) ? options[key] : {};
+    const body = bodyOf(tool);
+    if (!standIns.has(body)) originals.push([body, own.name ?? key, key]);
     return [key, wrapOne(service, own.name ?? key, tool, own, names)];
   });
-  const bare = Object.entries(tools).filter(([, tool]) => typeof tool === "function" && !standIns.has(tool));
   // For code that goes on using the object that it gave.
   for (const [key, tool] of wrapped) Reflect.set(tools, key, tool);
   announce(service, names, (writes) => {
-    for (const [key, body] of bare) {
-      const name = standIns.get(wrapped.find(([own]) => own === key)[1]);
-      if (writes.includes(name)) stopDirectCalls(body, name, key);
-    }
+    for (const [body, name, key] of originals) if (writes.includes(name)) stopDirectCalls(body, name, key);
   });
   return Object.fromEntries(wrapped);
 }
@@ -51,9 +51,13 @@ function checkOptions(tools, options) {
   }
 }
 
+function bodyOf(tool) {
+  return typeof tool === "function" ? tool : (bodies.get(tool) ?? tool?.execute);
+}
+
 /** Adds the name that its calls will have to `names`. */
 function wrapOne(service, name, tool, options, names) {
-  const body = typeof tool === "function" ? tool : (bodies.get(tool) ?? tool?.execute);
+  const body = bodyOf(tool);
   const others = body === tool ? [...OTHER_ENTRANCES, "execute"] : OTHER_ENTRANCES;
   if (typeof body !== "function" || others.some((key) => isEntrance(tool, key))) {
     throw new TypeError(
