@@ -311,9 +311,8 @@ def test_the_client_is_told_why_its_key_is_refused(served):
 
 # Last, since the person stays in both.
 def test_a_person_in_two_projects_names_one(served, token, person):
-    served.administer(
-        "create-project second", "create-user support@example.com --project second --role viewer"
-    )
+    served.json("admin", "create-project", "second")
+    served.json("admin", "create-user", "support@example.com", "--project", "second", "--role", "viewer")
     refusal = person.refusal("list_runs")
     assert refusal["code"] == "project_required" and "project_id" in refusal["message"]
     assert set(person.tools()) == set(DESCRIPTIONS)
