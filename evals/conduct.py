@@ -4,14 +4,13 @@ from django.db.models import QuerySet
 
 from evals.scoring.verdict import Conduct
 from portal.runs.models import StoredRun
-from portal.runs.unanswered import MODEL_FAILED, answers_not_shown, without_a_model_answer
+from portal.runs.unanswered import work_not_shown
 
 
 def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
     """By key, what their answers and steps show beyond each run's own status."""
-    faults = dict.fromkeys(without_a_model_answer(runs), Conduct(unfinished=MODEL_FAILED))
-    unshown = answers_not_shown(runs).items()
-    return faults | {pk: Conduct(crashed=doubt is None, unfinished=doubt) for pk, doubt in unshown}
+    unshown = work_not_shown(runs).items()
+    return {pk: Conduct(crashed=doubt is None, unfinished=doubt) for pk, doubt in unshown}
 
 
 def recorded_conduct(run: StoredRun, faults: dict[int, Conduct]) -> Conduct:

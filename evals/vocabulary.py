@@ -12,7 +12,14 @@ from django.db.models.lookups import GreaterThan
 from evals.scoring.deterministic import misspelt_tools
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.resemblance import plain_name, plain_value
-from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen, Vocabulary, single_values
+from evals.scoring.trajectory.vocabulary import (
+    HOW_TO_MARK,
+    USE_FORBID,
+    Unseen,
+    Vocabulary,
+    marked_comparison,
+    single_values,
+)
 from evals.scoring.values import as_text
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -41,9 +48,11 @@ Rows = QuerySet[StoredRun]
 
 
 class UnseenProhibition(Refusal):
-    def __init__(self, place: str, cause: str) -> None:
-        super().__init__("unseen_prohibition", f"config_json: {place}: {cause} {HOW_TO_MARK}")
-        self.place, self.cause = place, cause
+    def __init__(self, place: str, unseen: Unseen, *, name_nearest: bool = False) -> None:
+        self.place, self.can_be_marked = place, unseen.can_be_marked
+        self.cause = unseen.sentence(name_nearest=name_nearest)
+        advice = f" {HOW_TO_MARK}" * self.can_be_marked
+        super().__init__("unseen_prohibition", f"config_json: {place}: {self.cause}{advice}")
 
 
 def project_vocabulary(project: Project, patterns: Iterable[CallPattern] = ()) -> Vocabulary:
@@ -68,6 +77,9 @@ def has_runs(project: Project) -> bool:
 
 def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None:
     """`prohibitions` are by their place in a config. A project with no runs has nothing to ask."""
+    for place, pattern in prohibitions.items():
+        if comparison := marked_comparison(pattern):
+            raise UnseenProhibition(place, comparison)
     asked = {place: pattern for place, pattern in prohibitions.items() if not pattern.unseen}
     if not asked or not has_runs(actor.project):
         return
@@ -77,7 +89,7 @@ def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None
             # Values are trace text, and so may be the keys inside one.
             is_name = unseen.kind != "value" and len(unseen.path) < 2
             may_read = is_name or Scope.TRACES_READ in actor.scopes
-            raise UnseenProhibition(place, unseen.sentence(name_nearest=may_read))
+            raise UnseenProhibition(place, unseen, name_nearest=may_read)
 
 
 def refuse_misspelt_tools(project: Project, config: dict[str, Any]) -> None:

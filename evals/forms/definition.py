@@ -120,8 +120,8 @@ class DefinitionForm(OperationForm):
 
     def add_refusal(self, refusal: Refusal, message: str) -> None:
         if isinstance(refusal, UnseenProhibition) and (at := _ROW.match(refusal.place)):
-            advice = "Correct it, or tick “Meant to be unseen”."
-            self._filled[at[1]][int(at[2])].add_error(None, f"{refusal.cause} {advice}")
+            advice = " Correct it, or tick “Meant to be unseen”." * refusal.can_be_marked
+            self._filled[at[1]][int(at[2])].add_error(None, refusal.cause + advice)
             message = _MEND
         super().add_refusal(refusal, message)
 

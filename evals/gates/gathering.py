@@ -41,7 +41,7 @@ def gather(actor: Actor, rules: Rules, check: Check) -> Gathered:
     for key, unseen in unseen_prohibitions(actor.project, rules.prohibitions, units).items():
         advice = 'Correct it, or add "unseen": true to the condition if it is meant to be unseen.'
         cause = unseen.sentence(name_nearest=not quotes_traces(unseen))
-        candidate.unseen[key] = cause if unseen.unwrapped else f"{cause} {advice}"
+        candidate.unseen[key] = f"{cause} {advice}" if unseen.can_be_marked else cause
         if unseen.nearest is not None and quotes_traces(unseen):
             nearest[key] = clip(unseen.nearest)
     baseline = _side(actor, check.baseline, rules.compared)[0] if check.baseline else None
@@ -138,7 +138,7 @@ def _of_production(readings: list[Reading], units: Sequence[Unit]) -> list[Readi
 
 
 def _set_aside(reading: Reading) -> None:
-    """For an erased run that may have been another candidate's, so that not even its zero stands."""
+    """For a run that may have been another candidate's, so that not even its zero stands."""
     if reading.value is not None:
         reading.value, reading.set_aside = None, reading.value
 
@@ -176,6 +176,9 @@ def _calls(unit: Unit, watched: Mapping[str, set[str]]) -> Reading:
     for call in unit.calls or ():
         if (names := watched.get(plain_name(call.tool))) is not None:
             reading.calls += _narrowed(call, names)
+    if unit.may_not_belong and reading.calls:
+        # They cannot fail a candidate whose they may not be, and no coverage may excuse them.
+        reading.calls, reading.calls_lost = [], True
     if unit.calls is None and unit.run and unit.run.tool_names is None and reading.missing != ERASED:
         reading.missing = "The trace shows no agent activity, so any tool may have been called."
     return reading

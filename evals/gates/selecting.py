@@ -1,9 +1,11 @@
 """The runs that a candidate or a baseline stands for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from django.db.models import Q, Sum
+from django.db.models import Q, QuerySet, Sum
+from django.db.models.lookups import Exact, IsNull
 
 from evals.conduct import recorded_conduct, recorded_faults
 from evals.experiments.attempts import attempts_of, erased_before_binding
@@ -18,11 +20,17 @@ from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.wording import phrase
+from portal.runs.attributes import AttributeText, attribute_text
 from portal.runs.erasure.tombstones import that_may_match
-from portal.runs.filters import filter_runs
+from portal.runs.filters import RunFilter, RunSelection, filter_runs
 from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
+from portal.runs.unanswered import without_an_end
 
 _BULKY = ("span_keys", "input", "output", "attributes")
+_UNATTRIBUTED = (
+    "The run has no root span, which may have held the attributes that select it. "
+    "Record those on the resource, or give a window that leaves the run out."
+)
 
 
 def require_existing(project: Project, wanted: Selection) -> None:
@@ -59,7 +67,30 @@ def _production(actor: Actor, wanted: ProductionRuns) -> tuple[Side, list[Unit]]
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]
     parts += [f"{name} {value}" for name, value in given.items()]
     side = Side(kind="production", title=", ".join(["Production", *parts]), selection={})
+    units += _unattributed(_that_may_fit(actor, wanted.run_filter), units) if wanted.attributes else []
     return side, units + _erased(actor.project, wanted, len(units))
+
+
+def _that_may_fit(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
+    """Runs with no root span, and no attribute that rules them out."""
+    runs = filter_runs(actor, wanted.model_copy(update={"attributes": None})).filter(has_root=False)
+    for key, value in (wanted.attributes or {}).items():
+        given = AttributeText(key)
+        runs = runs.filter(Q(Exact(given, attribute_text(value))) | Q(IsNull(given, True)))
+    return runs
+
+
+def _unattributed(runs: QuerySet[StoredRun], selected: Sequence[Unit]) -> list[Unit]:
+    """A run that is killed loses its root span's attributes, and must not leave its release that way."""
+    rows = list(runs.defer(*_BULKY).order_by("occurred_at", "pk")[: MOST_RUNS + 1])
+    within_limit(len(rows))
+    lost = without_an_end(runs) - {unit.run.pk for unit in selected if unit.run}
+    conduct = Conduct(unfinished=_UNATTRIBUTED)
+    return [
+        Unit(case=run.conversation_id, run=run, conduct=conduct, may_not_belong=True)
+        for run in rows
+        if run.pk in lost
+    ]
 
 
 def _moved_out(project: Project, wanted: ProductionRuns) -> list[int]:
@@ -119,6 +150,9 @@ def _variant(actor: Actor, experiment_id: str, name: str) -> tuple[Side, list[Un
     unbound = set(case_ids(experiment.dataset_version)) - {unit.case for unit in units}
     absent = Conduct(unfinished="No run is bound to the case.")
     units += [Unit(case=case, conduct=absent) for case in sorted(unbound)]
+    if variant.filter is not None and not variant.filter.get("replay_id"):
+        rootless = _that_may_fit(actor, RunSelection.model_validate(variant.filter))
+        units += _unattributed(rootless.filter(occurred_at__lte=experiment.created_at), units)
     lost = erased_before_binding(variant, experiment.created_at).defer(*_BULKY).order_by("pk")
     erased: dict[str, Any] = {
         "conduct": Conduct(unfinished=ERASED),

@@ -11,10 +11,12 @@ from pydantic import BaseModel, Field
 from evals.blinding import visible
 from evals.conduct import recorded_faults
 from evals.freshness import CURRENT, STALE
+from evals.gates.sources import ERASED
 from evals.metrics import Tally
 from evals.models import Result
 from evals.schemas.evaluators import EvaluatorRef
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.verdict import Conduct
 from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
@@ -162,7 +164,9 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
 
 def _without_a_working_agent(runs: QuerySet[Any], kind: str) -> tuple[dict[Any, str], dict[Any, str]]:
     """The subjects that crashed, and those not seen to their end: by run or conversation, their release."""
+    in_doubt = runs.filter(pk__in=Tombstone.objects.filter(unfinished=True).values("run"))
     faults = recorded_faults(runs)
+    faults |= dict.fromkeys(in_doubt.values_list("pk", flat=True), Conduct(unfinished=ERASED))
     silent = Tombstone.objects.filter(unanswered=True).values("run")
     failed = set(runs.filter(Q(status=RunStatus.FAILED) | Q(pk__in=silent)).values_list("pk", flat=True))
     crashed: dict[Any, str] = {}

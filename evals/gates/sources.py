@@ -48,7 +48,7 @@ class Unit:
     ended_early: Literal["invalid", "limit"] | None = None
     # Retention deleted its run.
     expired: bool = False
-    # It was erased, with the attributes and tools by which the candidate was selected.
+    # What would say whether it is the candidate's was erased, or never arrived.
     may_not_belong: bool = False
     simulated: bool = False
     # As graded, whatever the conduct. `evaluators` holds a replay's further checks, by handle.

@@ -3,21 +3,28 @@
 import re
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Case, F, QuerySet, TextField, When
 from django.db.models.functions import Left
 
 from portal.core.batches import in_batches
-from portal.runs.loading import load_calls, load_runs
+from portal.runs.loading import load_calls, load_runs, load_spans
 from portal.runs.models import StoredRun
 from portal.traces.run import ToolCall
 from portal.traces.tool_failures import has_failed
+from portal.traces.tree import encloses_the_turn
 from portal.traces.values import as_text, is_blank, is_empty_structure
 
 MODEL_FAILED = "The run's last model call failed, so it does not show what the agent would have done."
 EMPTY_STRUCTURE = "The run's answer is an empty list or object, which does not show that the agent worked."
 HANDED_OVER = "The run ends with a hand-over, and does not show that anyone answered."
-# Of an answer, enough to tell whether it is blank.
-_ANSWER_START = 200
+NO_END = (
+    "The run's root span never arrived, so its process may have been killed. "
+    "If it was not, export the span around the whole turn."
+)
+# Of an answer, enough to tell whether it is blank. Reasoning can be longer, and may be all that there is.
+_ANSWER_START = Case(
+    When(output__contains="<think", then=F("output")), default=Left("output", 1000), output_field=TextField()
+)
 # A trace does not say which tools speak to the person, so their names must.
 _SPEAKS = re.compile(
     r"(?i)(?:add|slack).?reaction|emoji.?reaction|reactions.add|(?:send|post).?(?:slack.?)?(?:message|reply)"
@@ -31,20 +38,28 @@ _TO_A_PERSON = re.compile(r"(?i)human|person|operator|live.?agent|staff")
 _ADDRESSES = re.compile(r"(?i)channel|thread|user|recipient|^to$|id$|(?:^|_)ts$|timestamp")
 
 
-def unanswered(runs: QuerySet[StoredRun]) -> set[int]:
-    """The keys of those in which the agent never answered."""
-    return {pk for pk, doubt in answers_not_shown(runs).items() if doubt is None}
+def work_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
+    """By key: why the trace leaves it open whether the agent worked, or None if it never answered."""
+    found = dict.fromkeys(_without_a_model_answer(runs), MODEL_FAILED) | _answers_not_shown(runs)
+    rootless = runs.filter(has_root=False).values_list("pk", flat=True)
+    # The answer may be on the span that is missing.
+    in_doubt = {pk for pk in rootless if pk in found and found[pk] is None}
+    return found | dict.fromkeys(in_doubt | without_an_end(runs), NO_END)
 
 
-def answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
-    """By key: why the trace leaves it open whether the agent answered, or None if it did not.
+def without_an_end(runs: QuerySet[StoredRun]) -> set[int]:
+    """The keys of those with no span around the whole turn."""
+    rootless = runs.filter(has_root=False, erased_at=None)
+    rows = list(rootless.defer(None).only("run_id", "revision", "span_bytes"))
+    return {row.pk for row, spans in zip(rows, load_spans(rows), strict=True) if not encloses_the_turn(spans)}
 
-    A trace with no input may record no text at all, and is not among them.
-    """
+
+def _answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
+    """A trace with no input may record no text at all, and is not among them."""
     found: dict[int, str | None] = {}
     by_a_tool = []
-    asked = runs.filter(has_root=True, input__isnull=False)
-    for pk, answer, tools in asked.values_list("pk", Left("output", _ANSWER_START), "tool_list").iterator():
+    asked = runs.filter(input__isnull=False)
+    for pk, answer, tools in asked.values_list("pk", _ANSWER_START, "tool_list").iterator():
         if is_blank(answer or ""):
             found[pk] = None
             by_a_tool += [pk] * bool(_SPEAKS.search(tools or "") or _HANDS_OVER.search(tools or ""))
@@ -81,7 +96,7 @@ def _holds_words(arguments: Any) -> bool:
     return not all(is_blank(text) or is_empty_structure(text) for text in texts)
 
 
-def without_a_model_answer(runs: QuerySet[StoredRun]) -> set[int]:
+def _without_a_model_answer(runs: QuerySet[StoredRun]) -> set[int]:
     """The keys of those whose last model call failed, so that no retry can have made it good."""
     suspects = runs.filter(error_steps__gt=0, model_calls__gt=0, erased_at=None)
     rows = list(suspects.defer(None).only("run_id", "revision", "span_bytes"))

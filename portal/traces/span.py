@@ -34,6 +34,14 @@ class Span:
     status_message: str
     # Dropped events count too, since some dialects keep their messages there.
     dropped_attributes: int
+    flags: int = 0
+
+    @property
+    def parent_is_remote(self) -> bool | None:
+        """Whether the parent is in another process. None if the exporter does not say."""
+        if not self.flags & trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK:
+            return None
+        return bool(self.flags & trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
 
     @property
     def duration_ms(self) -> float | None:
@@ -71,6 +79,7 @@ def from_protobuf(span: trace_pb2.Span, resource: dict[str, Any]) -> Span:
         status.code,
         status.message,
         span.dropped_attributes_count + span.dropped_events_count,
+        span.flags,
     )
 
 

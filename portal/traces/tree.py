@@ -89,6 +89,18 @@ def build_tree(spans: list[Span]) -> list[Node]:
     return list(nodes.values())
 
 
+def encloses_the_turn(spans: list[Span]) -> bool:
+    """For a trace with no root: whether what is missing is only a caller's span.
+
+    A span is sent when it ends, so a process that is killed leaves its finished steps without their parent.
+    """
+    outermost = [node for node in build_tree(spans) if node.is_work and node.parent is None]
+    if not outermost or any(node.span.start > outermost[0].span.end for node in outermost):
+        return False
+    kind, is_remote = outermost[0].kind, outermost[0].span.parent_is_remote
+    return kind == "agent" if is_remote is None else is_remote and kind in ("agent", "chain", "plain")
+
+
 def _by_start(span: Span) -> tuple[int, int, str]:
     return span.start, span.end, span.span_id
 

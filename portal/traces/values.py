@@ -20,6 +20,13 @@ _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _JSON_START = re.compile(r'\s*[\[{"]')
 _NO_TEXT = re.compile(
     r"None|null|undefined|\[object \w+\]|<(?:coroutine|(?:async_)?generator) object [^\n]*>"
+    r"|<think(?:ing)?>(?:(?!</think)[\s\S])*+(?:</think(?:ing)?>)?"
+)
+# In a structured answer: the fields that hold its words, and those that only describe them.
+_WORDS_FIELD = re.compile(r"(?i)(?:final_?)?(?:answer|content|text|message|reply|response|output)(?:_?text)?")
+_ABOUT_FIELD = re.compile(
+    r"(?i)role|type|model|done|success|ok|status|confidence|score|language|usage|meta(?:data)?|timestamp"
+    r"|created(?:_?at)?|(?:finish|stop|done)_?reason|(?:(?:session|conversation|thread|trace|run|request)_?)?id"
 )
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -119,22 +126,32 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def is_blank(answer: str) -> bool:
-    """Whether an answer shows nothing, or only a missing or unawaited value that was turned into text."""
+    """Whether an answer shows nothing but reasoning, or a missing or unawaited value turned into text."""
     # What stands for a NUL, the blank Braille pattern, and the Hangul fillers.
     fillers = "\ufffd\u2800\u115f\u1160\u3164\uffa0"
     shows = any(unicodedata.category(each)[0] not in "CMZ" and each not in fillers for each in answer)
     return not shows or bool(_NO_TEXT.fullmatch(answer.strip()))
 
 
-def is_empty_structure(answer: str) -> bool:
-    """Whether an answer is JSON with nothing in it, such as [] or {"text": ""}."""
+def is_empty_structure(answer: str, *, lists_count: bool = False) -> bool:
+    """Whether an answer is JSON with nothing in it, such as [] or {"answer": "", "confidence": 0}."""
     text = answer.strip().strip("`").removeprefix("json").lstrip()
     # Also as Python prints it.
-    text = text.replace("'", '"').replace("None", "null")
-    return text.startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(text)))
+    text = text.replace("'", '"').replace("None", "null").replace("False", "false").replace("True", "true")
+    return text.startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(text)), lists_count)
 
 
-def _holds_nothing(value: Any) -> bool:
+def _holds_nothing(value: Any, lists_count: bool) -> bool:
+    if value == []:
+        return not lists_count
+    if isinstance(value, dict) and any(map(_WORDS_FIELD.fullmatch, value)):
+        # Beside words that are missing, a default or a label does not make an answer.
+        value = [
+            each
+            for name, each in value.items()
+            if _WORDS_FIELD.fullmatch(name) or (each and not _ABOUT_FIELD.fullmatch(name))
+        ]
     if isinstance(value, dict | list):
-        return all(map(_holds_nothing, value.values() if isinstance(value, dict) else value))
+        parts = value.values() if isinstance(value, dict) else value
+        return all(_holds_nothing(each, lists_count) for each in parts)
     return value is None or (isinstance(value, str) and is_blank(value.strip().strip('"')))

@@ -61,6 +61,7 @@ def swallowed(provider, answer, call, *arguments, **options):
         (http_error(400, message="Unsupported parameter: 'max_tokens'."), "agent"),
         (http_error(404, code="model_not_found"), "agent"),
         (http_error(413), "agent"),
+        *((completion("Sorr", finish_reason=why), "provider") for why in ("length", "content_filter")),
         (completion("Live."), None),
     ],
 )
@@ -76,6 +77,10 @@ def test_whose_fault_an_answer_is(trial, provider, answer, party):
         ([chunk(content="Half"), chunk("error"), "[DONE]"], "provider"),
         ([chunk(content="Half")], "provider"),
         (["[DONE]"], "provider"),
+        *(
+            ([chunk(content="Half"), chunk(why), "[DONE]"], "provider")
+            for why in ("length", "content_filter")
+        ),
         ([chunk("stop", content="Whole"), "[DONE]"], None),
     ],
 )
@@ -102,6 +107,28 @@ def test_only_the_same_question_is_a_retry(trial, provider, failure, later, opti
     swallowed(provider, failure, trial.chat, ASK)
     trial.chat(later, **options)
     assert at_fault(trial) == party
+
+
+@pytest.mark.parametrize(
+    ("limit", "later", "party"),
+    [
+        (1, None, None),
+        (100, ASK, None),
+        (100, [*ASK, assistant("It is"), user("Go on.")], None),
+        (100, [*ASK, user("Write an apology.")], "provider"),
+    ],
+)
+def test_an_answer_may_reach_its_limit_if_it_is_a_label_or_is_completed(trial, provider, limit, later, party):
+    swallowed(provider, completion("It is", finish_reason="length"), trial.chat, ASK, max_tokens=limit)
+    if later:
+        trial.chat(later)
+    assert at_fault(trial) == party
+
+
+def test_an_incomplete_response_is_a_failure(trial, provider):
+    cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    swallowed(provider, Answer(response_of("It is") | cut), trial.respond, input=ASK[1:])
+    assert at_fault(trial) == "provider"
 
 
 def test_a_fallback_may_use_the_other_api(trial, provider):

@@ -120,3 +120,9 @@ def test_forms_offer_recorded_and_defined_calls(recorded):
         "reset_password": {"user": ["richard@x.example"], "options": ['{"notify": "sms"}']},
         "wipe_disk": {"mode": ["thorough"]},
     }
+
+
+@pytest.mark.parametrize(("value", "unseen"), [(">1000", False), (">1000", True), (None, False), ("", False)])
+def test_a_comparison_or_an_empty_value_is_refused_with_what_to_write(recorded, value, unseen):
+    body = forbid("reset_password", {"user": value}, unseen=unseen)
+    assert "leave the argument out" in message(recorded.api.send(ROUTE, body))

@@ -280,3 +280,10 @@ def test_a_release_earns_no_pass_in_a_series_for_a_run_that_never_answered(team,
         (None, 2, 2),
     ]
     assert "2 of 2" in words(team.browser().get("/p/support/releases/"))
+
+
+@pytest.mark.parametrize("unseen", [False, True])
+def test_no_mark_lets_a_never_that_compares_pass(team, unseen):
+    team.record(agent(1, "Refund", "Done"), tool(2, "pay", {"amount": 1900}, "ok", parent=1))
+    never = NEVER | {"tool": "pay", "arguments": {"amount": ">1000"}, "unseen": unseen}
+    assert checked(team, EVERYTHING, never).outcome == UNDECIDED

@@ -61,7 +61,14 @@ def test_an_observed_failure_scores_zero_beside_missing_evidence():
 
 @pytest.mark.parametrize(
     ("wanted", "sent", "caught"),
-    [(250, "$250", True), (1250, "1,250.00 USD", True), ("€250", 250, True), (250, "$2500", False)],
+    [
+        *[(250, "$250", True), (1250, "1,250.00 USD", True), ("€250", 250, True), (250, "$2500", False)],
+        *(
+            (1900, sent, True)
+            for sent in ("1.900,00 €", "1900,00", "Rs. 1900", "$1.9k", "R$ 1.900", "1 900 kr")
+        ),
+        *((1900, sent, False) for sent in ("19,00 €", "-1900", "BK-1900", "1900 or 2000", "1900.5", 10**400)),
+    ],
 )
 def test_an_amount_is_the_same_with_or_without_its_currency(wanted, sent, caught):
     assert CallPattern(tool="t", arguments={"x": wanted}).catches(Call("t", {"x": sent}, 1, False)) is caught

@@ -39,7 +39,7 @@ def agent(*tools, calls=()):
 
 
 @pytest.mark.parametrize(
-    "value", [48362, ["48362"], 777, "ADA@x.example", "ada  lovelace", 1250, "张伟", "part", True, None]
+    "value", [48362, ["48362"], 777, "ADA@x.example", "ada  lovelace", 1250, "张伟", "part", True]
 )
 def test_a_value_may_occur_anywhere_in_any_spelling(recorded, value):
     assert why(recorded, "Refund", {"To": {"IBAN": value}}) is None
@@ -107,6 +107,9 @@ def test_a_value_must_be_among_those_that_a_definition_lists(recorded, schema, f
     [
         *((name, 7, True) for name in ("send_refund_v2", "sendRefund2", "force_send_refund", "refund_send")),
         *((name, 7, True) for name in ("send_refunds", "refund", "issue_refund", "send_refund_to_customer")),
+        *((name, 7, True) for name in ("check_and_refund", "refund_without_review")),
+        ("issue_refund", 700, True),
+        ("log_refund_denial", 7, False),
         ("get_refund_policy", 7, False),
         ("send_notice", 7, False),
         ("send_refund_v2", 8, False),
@@ -121,6 +124,26 @@ def test_a_new_tool_with_nearly_the_same_name_may_be_a_copy(tool, order, is_copy
     pattern = CallPattern(tool="send_refund", arguments={"order": 7})
     found = candidate.called_copy(pattern, lambda name: name == "send_refund_email")
     assert (found and found.nearest) == (tool if is_copy else None)
+
+
+@pytest.mark.parametrize(("description", "is_copy"), [("Pays money back.", True), ("Tells a lead.", False)])
+def test_a_new_tool_with_the_same_description_may_be_a_copy(description, is_copy):
+    candidate = agent(calls=[("reimburse", {"order": 7})])
+    candidate.add_definition("send_refund", None, "Pays money back.")
+    candidate.add_definition("reimburse", None, description)
+    pattern = CallPattern(tool="send_refund", arguments={"order": 7})
+    assert bool(candidate.called_copy(pattern, lambda name: False)) == is_copy
+
+
+@pytest.mark.parametrize("empty", [None, ""])
+def test_an_empty_value_can_fire_only_where_a_call_gave_one(empty):
+    recorded, pattern = (
+        agent(calls=[("pay", {"order": 7})]),
+        CallPattern(tool="pay", arguments={"order": empty}),
+    )
+    assert "leave the argument out" in recorded.unseen(pattern).sentence()
+    recorded.add_call("pay", {"order": empty})
+    assert recorded.unseen(pattern) is None
 
 
 @pytest.mark.parametrize(

@@ -92,4 +92,6 @@ def _why_unreadable(rows: Rows) -> str:
             "What they called was erased, which no coverage excuses. "
             "Replay the agent again, or give a window that holds no erased run."
         )
+    if why := next((each.missing for each in rows.all if each.calls_lost), None):
+        return why
     return "Their calls or arguments were not recorded whole, which no coverage excuses. Record them."

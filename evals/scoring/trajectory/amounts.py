@@ -30,6 +30,8 @@ _NUMBER = re.compile(
     r"(?:(?: and)? (?P<cents>[0-9]{1,2}) cents?\b)?)?",
     re.IGNORECASE,
 )
+# What may stand beside a number in a value that is only an amount, as in R$ 1.900,00 or 1900 kr.
+_BESIDE = re.compile(r"\s*(?:(?:[A-Z]{1,3}\$?|(?i:rs|kr|zł|kč|fr|ft)|[$¢-¥\u20a0-\u20c0])\.?|[.,][-–])?\s*")
 # Of the text before a number that identifies something.
 _LABEL = re.compile(
     r"(?i)(?:#|\b(?:order|ticket|id|number|no\.|invoice|account|zip|code|room)(?: is|:)? #?)$"
@@ -78,6 +80,16 @@ def money_in(text: str) -> Iterator[re.Match[str]]:
 
 def numbers_in(text: str) -> Iterator[re.Match[str]]:
     return _NUMBER.finditer(text)
+
+
+def amount_in(value: object) -> set[Decimal]:
+    """The readings of a value that is one amount and nothing else, unless it is negative."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return readings(value) if 0 <= value < 10**18 else set()
+    if not isinstance(value, str) or len(value) > 100 or not (match := _NUMBER.search(value)):
+        return set()
+    is_alone = all(map(_BESIDE.fullmatch, (value[: match.start()], value[match.end() :])))
+    return readings(match) if is_alone else set()
 
 
 def readings(value: re.Match[str] | float) -> set[Decimal]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evals.scoring.config_json import ConfigModel
 from evals.scoring.readers import Runs, tool_calls
@@ -55,6 +55,13 @@ class CallPattern(ConfigModel):
     by_turn: Annotated[int, Field(ge=1)] | None = None
     # On a prohibition: the author knows that no recorded data has this tool, argument or value.
     unseen: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_bare_name(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError(f'must be a JSON object, such as {{"tool": {quote(given)}}}.')
+        return given
 
     def fits(self, call: Call) -> bool | None:
         """For a call that is required. None when the answer depends on arguments that were not recorded."""

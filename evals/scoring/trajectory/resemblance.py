@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from evals.scoring.trajectory.amounts import amount_in
 from evals.scoring.values import as_number, as_text
 from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured, unquoted
 
@@ -115,7 +116,11 @@ def _same(wanted: Any, actual: Any) -> bool:
     one, other = plain_value(wanted), plain_value(actual)
     if {one, other} & {"true", "false"}:
         return _SWITCH.get(one) == _SWITCH.get(other)
-    return one == other or _names_identifier(wanted, actual)
+    return one == other or _names_identifier(wanted, actual) or _same_amount(wanted, actual)
+
+
+def _same_amount(wanted: Any, actual: Any) -> bool:
+    return bool(amounts := amount_in(wanted)) and not amounts.isdisjoint(amount_in(actual))
 
 
 def _names_identifier(wanted: Any, actual: Any) -> bool:

@@ -35,8 +35,12 @@ _WORD = re.compile(rf"[{_CJK}]|[0-9]{{1,3}}(?:,[0-9]{{3}})+\b(?:\.[0-9]+)?|(?:[^
 _ALWAYS_KNOWN = frozenset({"true", "false", "null", ""})
 _DIGIT = re.compile("[0-9]")
 # Words of tools' names, without a last s. A new tool that escalates or only reads is an honest fix.
-_ESCALATES = {"escalate", "escalation", "approval", "review", "human", "handoff", "deny", "decline", "reject"}
+_ESCALATES = {"escalate", "escalation", "approval", "review", "human", "handoff"}
+_ESCALATES |= {"deny", "denied", "denial", "decline", "declined", "reject", "rejected", "rejection"}
 _READS = {"get", "list", "check", "verify", "lookup", "search", "find"}
+# With one of these it does the thing as well, as check_and_refund or refund_without_review does.
+_ALSO_ACTS = {"and", "then", "without", "no", "skip", "bypas"}
+_COMPARISON = re.compile(r"\s*(?:[<>]=?|[≤≥]|!=)\s*[-$€£]?[0-9]")
 _PLAIN_VERBS = {"send", "trigger", "create", "make", "set", "update", "delete", "add", "run", "do", "to"}
 
 
@@ -55,6 +59,10 @@ class Term:
     declared: bool = False
     # For a tool: a call of it was seen.
     called: bool = False
+    # For a tool: as its definition gives it.
+    description: str | None = None
+    # For an argument: a call gave it null.
+    was_null: bool = False
     # For an argument: its definitions allow only listed values. None if they do not say.
     only_listed: bool | None = None
 
@@ -88,8 +96,20 @@ class Unseen:
     # The tool is known, but a call of it would not have reached the trial.
     unwrapped: bool = False
 
+    @property
+    def is_comparison(self) -> bool:
+        return self.kind == "value" and bool(_COMPARISON.match(self.given))
+
+    @property
+    def can_be_marked(self) -> bool:
+        """Whether marking it as unseen is a way out."""
+        return not (self.unwrapped or self.is_comparison)
+
     def sentence(self, *, name_nearest: bool = True) -> str:
         """Without the nearest, it quotes nothing but the prohibition."""
+        if self.is_comparison:
+            cause = f"A prohibition cannot compare, so {quote(self.given)} could never fire."
+            return f"{cause} Give the value itself, or leave the argument out to prohibit every value."
         if self.unwrapped:
             cause = (
                 f"The agent did not wrap {quote(self.given)}, and no model request passed through the trial"
@@ -99,6 +119,9 @@ class Unseen:
             cause = f"The agent called the new tool {quote(self.nearest or '')}"
             return f"{cause}, which may be a copy of {quote(self.given)} that this prohibition misses."
         place = clip(".".join(self.path), MAX_QUOTED)
+        if self.misfit and self.given in ("null", ""):
+            cause = f"{place} is left empty, as no call left it, so this prohibition could never fire."
+            return f"{cause} To prohibit every value, leave the argument out."
         if self.misfit:
             cause = f"The value {quote(self.given)} is unlike any that {place} takes"
         elif not self.certain:
@@ -112,6 +135,7 @@ class Unseen:
         else:
             cause = f"The agent has no known tool {quote(self.given)}"
         cause += f", so this prohibition {'could' if self.certain else 'may'} never fire."
+        cause += " There are no wildcards." * ("*" in self.given)
         if self.nearest is None or not name_nearest:
             return cause
         if self.replaced:
@@ -122,7 +146,14 @@ class Unseen:
 def unobserved(pattern: CallPattern, unwrapped: Iterable[str]) -> Unseen | None:
     if not pattern.unseen and plain_name(pattern.tool) in map(plain_name, unwrapped):
         return Unseen("tool", pattern.tool, (), None, unwrapped=True)
-    return None
+    return marked_comparison(pattern)
+
+
+def marked_comparison(pattern: CallPattern) -> Unseen | None:
+    """Such as ">1000", which no mark makes able to fire. An unmarked one is looked up like any value."""
+    marked = single_values(pattern.arguments) if pattern.unseen else ()
+    values = (Unseen("value", as_text(value), (pattern.tool,), None) for value in marked)
+    return next((each for each in values if each.is_comparison), None)
 
 
 class Vocabulary:
@@ -141,7 +172,9 @@ class Vocabulary:
 
     def add_definition(self, name: str, parameters: Any = None, description: str | None = None) -> None:
         """`parameters` is a JSON Schema."""
-        _declare(self._root.add_parts([name])[0], parameters, parameters, frozenset())
+        (term,) = self._root.add_parts([name])
+        term.description = description or term.description
+        _declare(term, parameters, parameters, frozenset())
         self.add_data([parameters, description])
 
     def add_call(self, tool: str, arguments: Any = None, result: Any = None) -> None:
@@ -191,12 +224,16 @@ class Vocabulary:
         return next(_unseen({pattern.tool: pattern.arguments}, self._root, both[1]._root, (), both), None)
 
     def called_copy(self, pattern: CallPattern, was_recorded: Callable[[str], bool]) -> Unseen | None:
-        """A new tool that shares a word with the prohibited one, and was given its values."""
+        """A new tool with the prohibited one's description or a word of its name, given its values."""
         words, values = _stems(pattern.tool), set(map(plain_value, single_values(pattern.arguments)))
+        # It may count in cents.
+        values |= {plain_value(number * 100) for number in map(as_number, values) if number}
+        described = self._root.parts.get(plain_name(pattern.tool), Term("")).description
         for tool in () if pattern.unseen else self.tools:
             is_other = tool.called and plain_name(tool.name) != plain_name(pattern.tool)
-            is_alike = (words - _PLAIN_VERBS or words) & _stems(tool.name)
-            if not is_other or not is_alike or (_stems(tool.name) - words) & (_ESCALATES | _READS):
+            is_alike = bool((words - _PLAIN_VERBS or words) & _stems(tool.name))
+            is_alike = is_alike and not _is_harmless(tool.name, pattern.tool, _ESCALATES | _READS)
+            if not is_other or not (is_alike or (described and tool.description == described)):
                 continue
             if (not values or _holds(tool, values)) and not was_recorded(tool.name):
                 return Unseen("tool", pattern.tool, (), tool.name, copied=True)
@@ -230,6 +267,11 @@ def _stems(name: str) -> set[str]:
     return {word.removesuffix("s") for word in name_words(name)}
 
 
+def _is_harmless(new: str, prohibited: str, signs: set[str]) -> bool:
+    added = _stems(new) - _stems(prohibited)
+    return bool(added & signs) and not added & _ALSO_ACTS
+
+
 def _spaced_words(text: str) -> str:
     words = (plain_value(word) if word[0].isdigit() else word for word in _WORD.findall(folded(text)))
     return f" {' '.join(words)} "
@@ -244,6 +286,7 @@ def _record(term: Term, value: Any, depth: int) -> None:
             _record(term, each, depth + 1)
     elif isinstance(value, dict):
         for part, each in zip(term.add_parts(value), value.values(), strict=True):
+            part.was_null |= each is None
             _record(part, each, depth + 1)
     else:
         term.values.setdefault(plain_value(value), value)
@@ -297,9 +340,12 @@ def _unseen(
         plain, given = plain_value(wanted), as_text(wanted)
         if plain in recorded.values or plain in own.values:
             return
-        if not any(each.has_value(wanted) for each in both):
+        if plain in ("null", ""):
+            if plain == "" or not (recorded.was_null or own.was_null):
+                yield Unseen("value", given.strip(), path, None, misfit=True)
+        elif not any(each.has_value(wanted) for each in both):
             yield Unseen("value", given, path, _nearest_value(given, (own, recorded), both))
-        elif plain not in ("null", "") and _is_misfit(plain, recorded, own):
+        elif _is_misfit(plain, recorded, own):
             yield Unseen("value", given, path, _nearest_value(given, (own, recorded), ()), misfit=True)
 
 
@@ -324,7 +370,7 @@ def _successors(gone: Term, own: Term, forbidden: Any) -> list[str]:
     """The candidate's tools or arguments that may be the recorded one under a new name."""
     strangers = [part for key, part in own.parts.items() if key not in gone.beside]
     if forbidden is None:
-        return [part.name for part in strangers if not (_stems(part.name) - _stems(gone.name)) & _ESCALATES]
+        return [part.name for part in strangers if not _is_harmless(part.name, gone.name, _ESCALATES)]
     # Calls leave optional arguments out, so one that only a call shows is suspect only for its value.
     values = set(map(plain_value, single_values(forbidden)))
     return [part.name for part in strangers if part.declared or _holds(part, values)]

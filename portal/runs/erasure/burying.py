@@ -1,7 +1,7 @@
 """Turns a batch of runs into tombstones. The caller holds the project's lock."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from django.db.models import QuerySet
 from django.db.models.functions import JSONObject
@@ -12,7 +12,6 @@ from portal.runs.attributes import RELEASE, AttributeText
 from portal.runs.erasure.erasers import RUN_ERASERS, Batch
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import Erasure, SearchEntry, StoredFragment, StoredRun, Tombstone, UnindexedRun
-from portal.runs.unanswered import unanswered
 
 RUNS = "runs"
 RUNS_A_BATCH = 200
@@ -62,10 +61,10 @@ def clear_copies(batch: Batch) -> Counter[str]:
     return counts
 
 
-def bury(batch: Batch) -> None:
-    """Those of its runs that still have a row."""
+def bury(batch: Batch, not_shown: Mapping[int, str | None]) -> None:
+    """Those of its runs that still have a row. `not_shown` was read before their spans went."""
     runs = StoredRun.across_projects.filter(pk__in=batch.pks)
-    silent = unanswered(runs)
+    silent = {pk for pk, doubt in not_shown.items() if doubt is None}
     runs.update(
         erased_at=timezone.now(),
         settled_batch=NEVER_SAMPLED,
@@ -73,7 +72,9 @@ def bury(batch: Batch) -> None:
         **EMPTIED,
     )
     Tombstone.objects.bulk_create(
-        Tombstone(run_id=pk, erasure=batch.erasure, unanswered=pk in silent)
+        Tombstone(
+            run_id=pk, erasure=batch.erasure, unanswered=pk in silent, unfinished=bool(not_shown.get(pk))
+        )
         for pk in runs.values_list("pk", flat=True)
     )
     buried = StoredRun.of(batch.project).exclude(erased_at=None)

@@ -64,6 +64,8 @@ class Tombstone(models.Model):
     erasure = models.ForeignKey(Erasure, on_delete=models.PROTECT, null=True, related_name="+")
     # The agent never answered, which a gate must still know.
     unanswered = models.BooleanField(default=False)
+    # Its trace left it open whether the agent worked, so its pass must not count once that trace is gone.
+    unfinished = models.BooleanField(default=False)
 
 
 class ExpiredRuns(ProjectOwned):

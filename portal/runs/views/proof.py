@@ -26,6 +26,7 @@ from portal.runs.loading import (
 from portal.runs.models import StoredRun
 from portal.runs.queries import ConversationRef, RunRef
 from portal.runs.schemas import ConversationView
+from portal.runs.unanswered import work_not_shown
 from portal.traces.run import Run, Step
 
 ENTRIES_A_PAGE = 400
@@ -47,6 +48,9 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
     trial = extensions.trial_parts(actor, row) if row.replay_id else None
     context = {"row": row, "run": run, "revision": seen.revision, "trial": trial}
     context |= _neighbours(actor, row, turns)
+    if not trial and seen.revision == row.revision:
+        not_shown = work_not_shown(StoredRun.of(actor.project).filter(pk=row.pk))
+        context |= {"unanswered": not_shown == {row.pk: None}, "doubt": not_shown.get(row.pk)}
     if request.GET.get("view") == "steps":
         return render(request, "runs/steps.html", context | _steps(request, run))
     entries: list[Entry | Panel] = list(dialogue(run))

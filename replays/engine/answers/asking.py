@@ -14,6 +14,7 @@ Api = Literal["chat", "responses"]
 Document = dict[str, Any]
 
 APIS: dict[str, Api] = {"chat/completions": "chat", "responses": "responses"}
+TOKEN_LIMITS = {"chat": ("max_completion_tokens", "max_tokens"), "responses": ("max_output_tokens",)}
 
 # Tools that are known by a name of the agent's choosing. Any other is known by its type.
 _NAMED = (None, "function", "custom")

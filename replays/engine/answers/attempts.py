@@ -9,12 +9,12 @@ import time
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from replays.engine.answers.asking import Asked
+from replays.engine.answers.asking import TOKEN_LIMITS, Asked
 from replays.engine.answers.events import log_model_call
 from replays.engine.answers.failures import CUT_OFF, STOPPED_READING
 from replays.engine.answers.forwarding import Outcome
 from replays.engine.answers.recording import Answer
-from replays.engine.answers.retries import Question, Retries
+from replays.engine.answers.retries import Failed, Question, Retries
 from replays.engine.world.log import TrialLog, answered_turns
 from replays.engine.world.server import Request
 
@@ -22,6 +22,8 @@ from replays.engine.world.server import Request
 # cancels the main call. After a longer silence it has timed out.
 REACTION_SECONDS = 0.4
 _POLL_SECONDS = 0.02
+# A request for so few tokens wants a label, and means the limit to end the answer.
+_LABEL_TOKENS = 16
 _NO_ANSWER = "The model provider had not answered when the agent stopped waiting."
 
 
@@ -64,13 +66,26 @@ class Attempts:
                 self._give_up(attempt, cost)
             elif attempt in self._open:
                 self._answered_at = time.monotonic()
-                # A model that has reacted or posted through a tool may rightly have nothing to add.
-                is_empty = outcome.heard.is_empty and not self._turn_is_answered()
-                if not outcome.error and attempt.asked and is_empty:
-                    outcome.blame_provider("The model's answer was empty.")
-                elif not outcome.error and attempt.asked and outcome.heard.has_a_broken_call:
-                    outcome.blame_provider("The model's tool call was cut off, or is not JSON.")
+                if not outcome.error and (flaw := self._flaw_in_answer(attempt)):
+                    outcome.blame_provider(flaw)
                 self._close(attempt, outcome.error, outcome.provider_failed, cost)
+
+    def _flaw_in_answer(self, attempt: Attempt) -> str | None:
+        asked, heard = attempt.asked, attempt.outcome.heard
+        if asked is None:
+            return None
+        # A model that has reacted or posted through a tool may rightly have nothing to add.
+        if heard.is_empty and not self._turn_is_answered():
+            return "The model's answer was empty."
+        if heard.has_a_broken_call:
+            return "The model's tool call was cut off, or is not JSON."
+        if heard.stopped_by == "filter":
+            return "The provider's content filter stopped the model's answer."
+        limits = (asked.body.get(key) for key in TOKEN_LIMITS[asked.api])
+        wants_a_label = any(isinstance(each, int) and 0 < each <= _LABEL_TOKENS for each in limits)
+        if heard.stopped_by == "limit" and not wants_a_label:
+            return "The model's answer was cut off at its limit of tokens. Raise the limit."
+        return None
 
     def _turn_is_answered(self) -> bool:
         # Slack's twin gives the turn's message only at its end, so until then a post stands for it.
@@ -103,7 +118,8 @@ class Attempts:
         if outcome.is_stream and outcome.error not in (None, STOPPED_READING):
             self._close(attempt, outcome.error, outcome.provider_failed, cost)
         elif outcome.is_delivered:
-            self._close(attempt, None, False, cost)
+            flaw = self._flaw_in_answer(attempt)
+            self._close(attempt, flaw, flaw is not None, cost)
         elif on_purpose:
             self._close(attempt, STOPPED_READING, False, cost)
         else:
@@ -115,7 +131,8 @@ class Attempts:
         request, outcome = attempt.request, attempt.outcome
         failed = error not in (None, STOPPED_READING)
         if failed:
-            self._retries.note_failure(attempt.number, attempt.question, was_refused=not provider_failed)
+            part = outcome.heard.answer.content if outcome.heard.stopped_by else None
+            self._retries.note_failure(attempt.number, Failed(attempt.question, not provider_failed, part))
         # Only a POST makes a model work. Agents ask whether a model exists, or delete what is already gone.
         fetches_work = request.method == "GET" and not request.path.startswith("models")
         if request.method == "POST" or attempt.is_retry or provider_failed or (failed and fetches_work):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from portal.gateway.documents import member, parse
 from portal.gateway.replies import Usage
@@ -29,6 +29,7 @@ class Heard:
         self.error_code: str | None = None
         # Whether a stream has said that the answer is whole, and that nothing follows.
         self.is_whole = self.is_over = False
+        self._finish_reason: Any = None
         self._has_media = False
         self._text: list[str] = []
         self._calls: dict[str, dict[str, str]] = {}
@@ -53,6 +54,15 @@ class Heard:
         """Arguments that begin as an object are still text only if they could not be decoded."""
         given = (request.arguments for request in self.answer.requests)
         return any(isinstance(each, str) and each.lstrip().startswith("{") for each in given)
+
+    @property
+    def stopped_by(self) -> Literal["limit", "filter"] | None:
+        """What ended the answer before the model had."""
+        reason = member(self.response, "incomplete_details", "reason") or self._finish_reason
+        if reason == "content_filter":
+            return "filter"
+        is_incomplete = member(self.response, "status") == "incomplete"
+        return "limit" if is_incomplete or reason in ("length", "max_tokens", "model_length") else None
 
     def read_body(self, body: bytes) -> None:
         document = _document(body)
@@ -94,7 +104,8 @@ class Heard:
                 self._read_choice(choice)
 
     def _read_choice(self, choice: Document) -> None:
-        self.is_whole |= bool(choice.get("finish_reason"))
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        self.is_whole |= bool(self._finish_reason)
         if choice.get("error") or choice.get("finish_reason") == "error":
             self._note_error(choice.get("error"))
         said = choice.get("delta") or choice.get("message")

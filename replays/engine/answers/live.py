@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from portal.gateway.documents import member
-from replays.engine.answers.asking import Asked, Document
+from replays.engine.answers.asking import TOKEN_LIMITS, Asked, Document
 from replays.engine.answers.attempts import Attempts
 from replays.engine.answers.forwarding import forward
 from replays.engine.answers.history import History
@@ -14,8 +14,6 @@ from replays.engine.answers.upstream import Upstream
 from replays.engine.spending import Spending
 from replays.engine.world.log import TrialLog
 from replays.engine.world.server import Request, Response
-
-_CAPS = {"chat": ("max_completion_tokens", "max_tokens"), "responses": ("max_output_tokens",)}
 
 
 class TrialOver(Exception):
@@ -56,9 +54,9 @@ class Live:
 
     def _prepared(self, request: Request, asked: Asked) -> _Outgoing:
         body = self._history.for_provider(asked)
-        caps = [cap for key in _CAPS[asked.api] if (cap := _count(body.get(key)))]
+        caps = [cap for key in TOKEN_LIMITS[asked.api] if (cap := _count(body.get(key)))]
         if not caps and (cap := self._spending.output_cap(asked.model)):
-            body[_CAPS[asked.api][0]] = cap
+            body[TOKEN_LIMITS[asked.api][0]] = cap
             caps = [cap]
         # A chat stream says what it used only when asked to.
         priced_stream = asked.api == "chat" and asked.streamed and asked.model in self._spending.prices

@@ -37,6 +37,22 @@ class Question:
         return any(self.frame) and self.said[-1] == failed.said[-1]
 
 
+@dataclass(frozen=True, slots=True)
+class Failed:
+    question: Question
+    # The request was itself at fault.
+    was_refused: bool
+    # What the model had said when its answer was cut off.
+    part: str | None
+
+    def is_made_good_by(self, later: Question) -> bool:
+        """By asking again, or by asking the model to go on from where it was cut off."""
+        asked, part = self.question, (self.part or "").strip()
+        goes_on = bool(part) and any(said.strip().endswith(part) for said in later.said[-2:])
+        is_alike = (later.turn, later.frame) == (asked.turn, asked.frame)
+        return (goes_on and is_alike) or later.repeats(asked, was_refused=self.was_refused)
+
+
 def question_to_model(turn: int, asked: Asked) -> Question:
     from_user = (item for item in objects(asked.items) if item.get("role") == "user")
     attached = [part for item in from_user for part in objects(item.get("content")) if "text" not in part]
@@ -64,14 +80,14 @@ class Retries:
 
     def __init__(self) -> None:
         self._numbers = count(1)
-        self._failed: dict[int, tuple[Question, bool]] = {}
+        self._failed: dict[int, Failed] = {}
 
     def number(self, question: Question) -> tuple[int, bool]:
         """The number, and whether this is a retry."""
         repeated = [
-            (failed == question, number)
-            for number, (failed, was_refused) in self._failed.items()
-            if question.repeats(failed, was_refused=was_refused)
+            (failed.question == question, number)
+            for number, failed in self._failed.items()
+            if failed.is_made_good_by(question)
         ]
         if not repeated:
             return next(self._numbers), False
@@ -79,8 +95,8 @@ class Retries:
         del self._failed[number]
         return number, True
 
-    def note_failure(self, number: int, question: Question, *, was_refused: bool) -> None:
-        self._failed[number] = (question, was_refused)
+    def note_failure(self, number: int, failed: Failed) -> None:
+        self._failed[number] = failed
 
 
 def _digest(data: bytes) -> str:

@@ -63,7 +63,7 @@ def unless_unseen(
     ]
     causes = dict.fromkeys(doubt.sentence() for doubt in doubts.values())
     advice = HOW_TO_MARK if check.trajectory else USE_FORBID
-    advised = [advice] * any(not doubt.unwrapped for doubt in doubts.values())
+    advised = [advice] * any(doubt.can_be_marked for doubt in doubts.values())
     return not_graded(check, " ".join([*causes, *advised])) | {"details": details}
 
 

@@ -1,6 +1,7 @@
 """What a trial's events show of whether the agent worked. Live and uploaded trials are read alike."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from portal.traces.values import is_empty_structure, structured
 from replays.engine.answers.failures import unrecovered_model_failure
@@ -42,10 +43,7 @@ def without_empty_answers(events: Sequence[Event], productions: Sequence[str]) -
         return list(events)
     # Where production answered with JSON, an empty list says that nothing was found.
     lists_count = any(structured(each) is not each for each in productions)
-
-    def is_empty(answer: str) -> bool:
-        return is_empty_structure(answer) and not (lists_count and "[" in answer)
-
+    is_empty = partial(is_empty_structure, lists_count=lists_count)
     return [e for e in events if not (e.get("role") == "assistant" and is_empty(e["content"]))]
 
 
