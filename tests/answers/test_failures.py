@@ -77,6 +77,7 @@ def test_whose_fault_an_answer_is(trial, provider, answer, party):
         ([chunk(content="Half"), chunk("error"), "[DONE]"], "provider"),
         ([chunk(content="Half")], "provider"),
         (["[DONE]"], "provider"),
+        ([chunk(content="Half"), "[DONE]"], "provider"),
         *(
             ([chunk(content="Half"), chunk(why), "[DONE]"], "provider")
             for why in ("length", "content_filter")

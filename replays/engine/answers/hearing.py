@@ -75,7 +75,9 @@ class Heard:
         data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
         document = _document(data)
         if data == b"[DONE]" or document.get("type") in _LAST_EVENTS:
-            self.is_whole = self.is_over = True
+            # A gateway may close a chat stream that broke off, so there only a finish reason says so.
+            self.is_whole |= data != b"[DONE]" or not self.has_answer
+            self.is_over = True
         if document.get("type") == "error" or b"event: error" in event.splitlines():
             self._note_error(document.get("error") or document)
         elif self.is_over and isinstance(response := document.get("response"), dict):
