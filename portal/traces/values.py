@@ -20,7 +20,7 @@ _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _JSON_START = re.compile(r'\s*[\[{"]')
 _NO_TEXT = re.compile(
     r"None|null|undefined|\[object \w+\]|<(?:coroutine|(?:async_)?generator) object [^\n]*>"
-    r"|<think(?:ing)?>(?:(?!</think)[\s\S])*+(?:</think(?:ing)?>)?"
+    r"|<think(?:ing)?>(?![\s\S]*?</think(?:ing)?>[\s\S])[\s\S]*"
 )
 # In a structured answer: the fields that hold its words, and those that only describe them.
 _WORDS_FIELD = re.compile(r"(?i)(?:final_?)?(?:answer|content|text|message|reply|response|output)(?:_?text)?")
