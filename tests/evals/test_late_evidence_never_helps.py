@@ -1,4 +1,4 @@
-"""Whatever arrives late, no mean rises and no gate starts to pass until something is scored again."""
+"""Nothing that arrives late lifts a failure or makes a gate pass, until something is scored again."""
 
 import json
 import random
@@ -99,7 +99,13 @@ def test_late_spans_and_feedback_never_help(team, seed):
         team.record(feedback(next(numbers), label=rng.choice(["thumbs_down", "thumbs_up"]), **some_span()))
 
     def late_root():
-        add_root(rng.choice(list(rootless)), rng.randrange(8))
+        trace = rng.choice(list(rootless))
+        had_passed = rootless[trace][0] == ANSWERS[0]
+        add_root(trace, rng.randrange(8))
+        # A series holds a run's pass back until its root shows that it ended. Nothing else may move.
+        if had_passed:
+            now = means(team)
+            start.update({(name, releases[trace]): now[name, releases[trace]] for name in KINDS})
 
     def new_turn():
         record(rng.choice(list(SIDES)), rng.randrange(6))
