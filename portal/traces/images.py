@@ -7,7 +7,8 @@ import re
 from portal.traces.run import Image
 
 # A slash may be escaped, and lines wrapped, when the data sits inside JSON text.
-_DATA = r"[A-Za-z0-9+/_-]++(?:(?:\\++/|(?:\\++[rn]|[\r\n])++(?=[A-Za-z0-9+/\\=]{20}))[A-Za-z0-9+/_-]*+)*+=*+"
+# The repeated groups are atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+_DATA = r"[A-Za-z0-9+/_-]++(?>(?:\\++/|(?>\\++[rn]|[\r\n])++(?=[A-Za-z0-9+/\\=]{20}))[A-Za-z0-9+/_-]*+)*+=*+"
 _DATA_URL = re.compile(
     rf"data:([\w.+-]{{1,40}}\\*+/[\w.+-]{{1,80}})(?:;[\w=.-]{{1,80}}){{0,4}};base64,{_DATA}"
 )

@@ -16,10 +16,11 @@ from evals.scoring.values import as_text
 # Chinese and Japanese have no spaces, so each character stands alone and ends the Latin token beside it.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[^\W_{_UNSPACED}]++"
-_TOKEN = re.compile(rf"{_WORD}(?:[-_.@+]{_WORD})*+|[{_UNSPACED}]")
+# The groups are atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+_TOKEN = re.compile(rf"{_WORD}(?>[-_.@+]{_WORD})*+|[{_UNSPACED}]")
 _JOINER = re.compile(r"[-_.@+]")
 # The lookbehind keeps the search linear on a long run of digits.
-_GROUPED_DIGITS = re.compile(r"(?<![0-9])[0-9]++(?:[ ,().-]{1,2}[0-9]++)++")
+_GROUPED_DIGITS = re.compile(r"(?<![0-9])[0-9]++(?>[ ,().-]{1,2}[0-9]++)++")
 _DIGIT = re.compile(r"[0-9]")
 _LETTER = re.compile(r"[^\W\d_]")
 _NON_DIGITS = re.compile(r"[^0-9]")

@@ -11,7 +11,8 @@ from replays.engine.scenes.production import Production
 
 LEFT_OUT = "[what the agent named]"
 
-_TOKEN = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[A-Za-z0-9]++(?:[-_.@+][A-Za-z0-9]++)*+")
+# The group is atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+_TOKEN = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[A-Za-z0-9]++(?>[-_.@+][A-Za-z0-9]++)*+")
 _NUMBER = re.compile(r"[0-9,.]+")
 _QUOTED = re.compile(r"`([^`\s]{1,200})`")
 # "4th", "11am" and "24-hour" are ordinary words.
