@@ -84,7 +84,8 @@ def _unattributed(runs: QuerySet[StoredRun], selected: Sequence[Unit]) -> list[U
     """A run that is killed loses its root span's attributes, and must not leave its release that way."""
     rows = list(runs.defer(*_BULKY).order_by("occurred_at", "pk")[: MOST_RUNS + 1])
     within_limit(len(rows))
-    lost = without_an_end(runs) - {unit.run.pk for unit in selected if unit.run}
+    counted = {unit.run.pk for unit in selected if unit.run}
+    lost = without_an_end([row for row in rows if row.pk not in counted])
     conduct = Conduct(unfinished=_UNATTRIBUTED)
     return [
         Unit(case=run.conversation_id, run=run, conduct=conduct, may_not_belong=True)

@@ -1,6 +1,7 @@
 """Recorded runs that do not show a working agent. Gates and experiments read them alike."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Case, F, QuerySet, TextField, When
@@ -21,6 +22,7 @@ NO_END = (
     "The run's root span never arrived, so its process may have been killed. "
     "If it was not, export the span around the whole turn."
 )
+_TO_LOAD = ("run_id", "revision", "span_bytes")
 # Of an answer, enough to tell whether it is blank. Reasoning can be longer, and may be all that there is.
 _ANSWER_START = Case(
     When(output__contains="<think", then=F("output")), default=Left("output", 1000), output_field=TextField()
@@ -41,16 +43,14 @@ _ADDRESSES = re.compile(r"(?i)channel|thread|user|recipient|^to$|id$|(?:^|_)ts$|
 def work_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
     """By key: why the trace leaves it open whether the agent worked, or None if it never answered."""
     found = dict.fromkeys(_without_a_model_answer(runs), MODEL_FAILED) | _answers_not_shown(runs)
-    rootless = runs.filter(has_root=False).values_list("pk", flat=True)
+    rootless = list(runs.filter(has_root=False, erased_at=None).defer(None).only(*_TO_LOAD))
     # The answer may be on the span that is missing.
-    in_doubt = {pk for pk in rootless if pk in found and found[pk] is None}
-    return found | dict.fromkeys(in_doubt | without_an_end(runs), NO_END)
+    in_doubt = {row.pk for row in rootless if found.get(row.pk, "") is None}
+    return found | dict.fromkeys(in_doubt | without_an_end(rootless), NO_END)
 
 
-def without_an_end(runs: QuerySet[StoredRun]) -> set[int]:
-    """The keys of those with no span around the whole turn."""
-    rootless = runs.filter(has_root=False, erased_at=None)
-    rows = list(rootless.defer(None).only("run_id", "revision", "span_bytes"))
+def without_an_end(rows: Sequence[StoredRun]) -> set[int]:
+    """Of runs with no root span, the keys of those with no span around the whole turn."""
     return {row.pk for row, spans in zip(rows, load_spans(rows), strict=True) if not encloses_the_turn(spans)}
 
 
@@ -66,7 +66,7 @@ def _answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
         elif is_empty_structure(answer):
             found[pk] = EMPTY_STRUCTURE
     for batch in in_batches(by_a_tool):
-        rows = list(StoredRun.across_projects.filter(pk__in=batch).only("run_id", "revision", "span_bytes"))
+        rows = list(StoredRun.across_projects.filter(pk__in=batch).only(*_TO_LOAD))
         for row, run in zip(rows, load_calls(rows), strict=True):
             # The last, since a reaction before a post that failed only said that the agent was at work.
             last = next(filter(_is_for_the_person, reversed(run.tool_calls)), None)
@@ -99,7 +99,7 @@ def _holds_words(arguments: Any) -> bool:
 def _without_a_model_answer(runs: QuerySet[StoredRun]) -> set[int]:
     """The keys of those whose last model call failed, so that no retry can have made it good."""
     suspects = runs.filter(error_steps__gt=0, model_calls__gt=0, erased_at=None)
-    rows = list(suspects.defer(None).only("run_id", "revision", "span_bytes"))
+    rows = list(suspects.defer(None).only(*_TO_LOAD))
     found = set()
     for row, run in zip(rows, load_runs(rows), strict=True):
         calls = [step for step in run.steps if step.kind == "model"]

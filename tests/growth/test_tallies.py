@@ -165,7 +165,7 @@ def test_figures_equal_a_direct_count(team, monkeypatch, seed):
         with transaction.atomic():
             batch = lock_batch(team.project, None, StoredRun.of(team.project).filter(pk=some_run().pk))
             clear_copies(batch)
-            bury(batch, {})
+            bury(batch)
 
     for _ in range(8):
         new_turn()

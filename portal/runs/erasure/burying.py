@@ -1,7 +1,8 @@
 """Turns a batch of runs into tombstones. The caller holds the project's lock."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from django.db.models import QuerySet
 from django.db.models.functions import JSONObject
@@ -12,6 +13,7 @@ from portal.runs.attributes import RELEASE, AttributeText
 from portal.runs.erasure.erasers import RUN_ERASERS, Batch
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import Erasure, SearchEntry, StoredFragment, StoredRun, Tombstone, UnindexedRun
+from portal.runs.unanswered import work_not_shown
 
 RUNS = "runs"
 RUNS_A_BATCH = 200
@@ -28,7 +30,11 @@ EMPTIED: dict[str, object] = {
 
 def lock_batch(project: Project, erasure: Erasure | None, runs: QuerySet[StoredRun]) -> Batch:
     """Waits for whoever is adding to, indexing or scoring them. Those take the same locks in this order."""
-    return batch_of(project, erasure, runs.select_for_update().order_by("run_id"))
+    batch = batch_of(project, erasure, runs.select_for_update().order_by("run_id"))
+    # Now, while they still have their spans.
+    not_shown = work_not_shown(StoredRun.across_projects.filter(pk__in=batch.pks))
+    unanswered = frozenset(pk for pk, doubt in not_shown.items() if doubt is None)
+    return replace(batch, unanswered=unanswered, unfinished=frozenset(not_shown) - unanswered)
 
 
 def batch_of(project: Project, erasure: Erasure | None, runs: QuerySet[StoredRun]) -> Batch:
@@ -61,10 +67,9 @@ def clear_copies(batch: Batch) -> Counter[str]:
     return counts
 
 
-def bury(batch: Batch, not_shown: Mapping[int, str | None]) -> None:
-    """Those of its runs that still have a row. `not_shown` was read before their spans went."""
+def bury(batch: Batch) -> None:
+    """Those of its runs that still have a row."""
     runs = StoredRun.across_projects.filter(pk__in=batch.pks)
-    silent = {pk for pk, doubt in not_shown.items() if doubt is None}
     runs.update(
         erased_at=timezone.now(),
         settled_batch=NEVER_SAMPLED,
@@ -73,7 +78,10 @@ def bury(batch: Batch, not_shown: Mapping[int, str | None]) -> None:
     )
     Tombstone.objects.bulk_create(
         Tombstone(
-            run_id=pk, erasure=batch.erasure, unanswered=pk in silent, unfinished=bool(not_shown.get(pk))
+            run_id=pk,
+            erasure=batch.erasure,
+            unanswered=pk in batch.unanswered,
+            unfinished=pk in batch.unfinished,
         )
         for pk in runs.values_list("pk", flat=True)
     )

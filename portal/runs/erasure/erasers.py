@@ -31,6 +31,9 @@ class Batch:
     conversation_ids: set[str]
     # The new id of each conversation that is left with only tombstones, since its own is a session's.
     aliases: dict[str, str]
+    # By key, for their tombstones: the agent never answered, or the trace left it open whether it worked.
+    unanswered: frozenset[int] = frozenset()
+    unfinished: frozenset[int] = frozenset()
 
     @property
     def turns(self) -> QuerySet[StoredRun]:

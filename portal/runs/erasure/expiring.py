@@ -12,7 +12,6 @@ from portal.core.models import AuditEntry, Project, Receipt
 from portal.runs.erasure.burying import NEVER_SAMPLED, RUNS_A_BATCH, bury, clear_copies, lock_batch
 from portal.runs.erasure.erasers import RUN_ERASERS, WHOLE_ROWS, Batch, Eraser
 from portal.runs.models import ExpiredRuns, Retention, StoredRun
-from portal.runs.unanswered import work_not_shown
 from portal.traces.run import RunStatus
 
 BETWEEN_PASSES = timedelta(hours=1)
@@ -48,18 +47,15 @@ def _expire_runs(project: Project, days: int) -> bool:
         return False
     # Asked again under the lock, for a run may have grown.
     batch = lock_batch(project, None, StoredRun.across_projects.filter(pk__in=pks, grew_at__lt=cutoff(days)))
-    not_shown = work_not_shown(StoredRun.across_projects.filter(pk__in=batch.pks))
     clear_copies(batch)
     pinned = {run_id for each in RUN_ERASERS for run_id in each.pins(batch)}
     loose = StoredRun.across_projects.filter(pk__in=set(batch.pks) - _referred_to(batch))
-    _delete(
-        project, loose.exclude(run_id__in=pinned), [pk for pk, doubt in not_shown.items() if doubt is None]
-    )
-    bury(batch, not_shown)
+    _delete(project, loose.exclude(run_id__in=pinned), batch.unanswered)
+    bury(batch)
     return True
 
 
-def _delete(project: Project, runs: QuerySet[StoredRun], unanswered: list[int]) -> None:
+def _delete(project: Project, runs: QuerySet[StoredRun], unanswered: frozenset[int]) -> None:
     broken = Q(status=RunStatus.FAILED) | Q(pk__in=unanswered)
     failed = Case(When(broken, then=True), default=False)
     groups = runs.filter(replay_id=None).values(ended_badly=failed, hour=TruncHour("occurred_at"))

@@ -13,7 +13,6 @@ from portal.runs.erasure.storage import empty_log, merge_search_index
 from portal.runs.erasure.targets import LABEL, Targets
 from portal.runs.models import Erasure, ErasureTarget, StoredRun, TallyNote, Tombstone
 from portal.runs.tallies.keeping import tally_oldest
-from portal.runs.unanswered import work_not_shown
 
 TALLIES, SEARCH_INDEX, LOG = "the overview's sums", "the search index", "the database's log"
 
@@ -53,9 +52,8 @@ def erase_waiting_runs(targets: Targets) -> bool:
         return False
     runs = StoredRun.of(project).filter(run_id__in=waiting.values())
     batch = lock_batch(project, erasure, runs)
-    not_shown = work_not_shown(runs)
     _count(erasure, clear_copies(batch))
-    bury(batch, not_shown)
+    bury(batch)
     Tombstone.objects.filter(run__in=runs, erasure=None).update(erasure=erasure)
     ErasureTarget.objects.filter(pk__in=waiting).update(waiting=False)
     targets.add(LABEL, batch.aliases)

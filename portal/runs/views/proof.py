@@ -48,7 +48,7 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
     trial = extensions.trial_parts(actor, row) if row.replay_id else None
     context = {"row": row, "run": run, "revision": seen.revision, "trial": trial}
     context |= _neighbours(actor, row, turns)
-    if not trial and seen.revision == row.revision:
+    if not trial and row.has_root and seen.revision == row.revision:
         not_shown = work_not_shown(StoredRun.of(actor.project).filter(pk=row.pk))
         context |= {"unanswered": not_shown == {row.pk: None}, "doubt": not_shown.get(row.pk)}
     if request.GET.get("view") == "steps":
