@@ -91,8 +91,6 @@ def _outline_lines(value: Mapping[str, Any], indent: str) -> Iterator[str]:
 def _word(value: Any) -> str:
     if value is None:
         return "-"
-    if isinstance(value, float):
-        value = float(f"{value:.6g}") if abs(value) < 1 else round(value, 6)
     if isinstance(value, list | dict):
         return ", ".join(map(_word, value)) or "none"
     return short_name(value) if isinstance(value, str) else json.dumps(value)

@@ -60,7 +60,7 @@ class CallPattern(ConfigModel):
     @classmethod
     def _refuse_a_bare_name(cls, given: Any) -> Any:
         if isinstance(given, str):
-            raise ValueError(f'must be a JSON object, such as {{"tool": {quote(given)}}}.')
+            raise ValueError('must be a JSON object, such as {"tool": "send_refund"}.')
         return given
 
     def fits(self, call: Call) -> bool | None:
