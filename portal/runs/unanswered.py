@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Case, F, QuerySet, TextField, When
+from django.db.models import Case, F, Q, QuerySet, TextField, When
 from django.db.models.functions import Left
 
 from portal.core.batches import in_batches
+from portal.runs import codec
 from portal.runs.loading import load_calls, load_runs, load_spans
-from portal.runs.models import StoredRun
+from portal.runs.models import StoredFragment, StoredRun
+from portal.traces.finish_reasons import ends_cut_off, may_hold_a_cut
 from portal.traces.run import ToolCall
 from portal.traces.tool_failures import has_failed
 from portal.traces.tree import encloses_the_turn
@@ -18,14 +20,17 @@ from portal.traces.values import as_text, is_blank, is_empty_structure
 MODEL_FAILED = "The run's last model call failed, so it does not show what the agent would have done."
 EMPTY_STRUCTURE = "The run's answer is an empty list or object, which does not show that the agent worked."
 HANDED_OVER = "The run ends with a hand-over, and does not show that anyone answered."
+CUT_OFF = "A content filter or the limit of tokens cut off the model's answer."
 NO_END = (
     "The run's root span never arrived, so its process may have been killed. "
     "If it was not, export the span around the whole turn."
 )
 _TO_LOAD = ("run_id", "revision", "span_bytes")
-# Of an answer, enough to tell whether it is blank. Reasoning can be longer, and may be all that there is.
+# Of an answer, enough to tell whether it is blank. Reasoning and JSON show that only when whole.
 _ANSWER_START = Case(
-    When(output__contains="<think", then=F("output")), default=Left("output", 1000), output_field=TextField()
+    When(Q(output__contains="<think") | Q(output__startswith="{"), then=F("output")),
+    default=Left("output", 1000),
+    output_field=TextField(),
 )
 # A trace does not say which tools speak to the person, so their names must.
 _SPEAKS = re.compile(
@@ -42,7 +47,10 @@ _ADDRESSES = re.compile(r"(?i)channel|thread|user|recipient|^to$|id$|(?:^|_)ts$|
 
 def work_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
     """By key: why the trace leaves it open whether the agent worked, or None if it never answered."""
-    found = dict.fromkeys(_without_a_model_answer(runs), MODEL_FAILED) | _answers_not_shown(runs)
+    doubts = dict.fromkeys(_cut_off(runs), CUT_OFF) | dict.fromkeys(
+        _without_a_model_answer(runs), MODEL_FAILED
+    )
+    found = doubts | _answers_not_shown(runs)
     rootless = list(runs.filter(has_root=False, erased_at=None).defer(None).only(*_TO_LOAD))
     # The answer may be on the span that is missing.
     in_doubt = {row.pk for row in rootless if found.get(row.pk, "") is None}
@@ -105,4 +113,14 @@ def _without_a_model_answer(runs: QuerySet[StoredRun]) -> set[int]:
         calls = [step for step in run.steps if step.kind == "model"]
         if calls and sorted(calls, key=lambda step: step.start_time_unix_nano or 0)[-1].error is not None:
             found.add(row.pk)
+    return found
+
+
+def _cut_off(runs: QuerySet[StoredRun]) -> set[int]:
+    fragments = StoredFragment.objects.filter(run__in=runs.filter(model_calls__gt=0).values("pk"))
+    stored = fragments.values_list("run", "data").iterator(chunk_size=200)
+    found = set()
+    for batch in in_batches({pk for pk, data in stored if may_hold_a_cut(codec.decode(data))}):
+        rows = list(StoredRun.across_projects.filter(pk__in=batch).only(*_TO_LOAD))
+        found |= {row.pk for row, spans in zip(rows, load_spans(rows), strict=True) if ends_cut_off(spans)}
     return found

@@ -37,10 +37,8 @@ class Span:
     flags: int = 0
 
     @property
-    def parent_is_remote(self) -> bool | None:
-        """Whether the parent is in another process. None if the exporter does not say."""
-        if not self.flags & trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK:
-            return None
+    def parent_is_remote(self) -> bool:
+        """Whether the exporter says that the parent is in another process."""
         return bool(self.flags & trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
 
     @property

@@ -97,8 +97,7 @@ def encloses_the_turn(spans: list[Span]) -> bool:
     outermost = [node for node in build_tree(spans) if node.is_work and node.parent is None]
     if not outermost or any(node.span.start > outermost[0].span.end for node in outermost):
         return False
-    kind, is_remote = outermost[0].kind, outermost[0].span.parent_is_remote
-    return kind == "agent" if is_remote is None else is_remote and kind in ("agent", "chain", "plain")
+    return outermost[0].span.parent_is_remote and outermost[0].kind in ("agent", "chain", "plain")
 
 
 def _by_start(span: Span) -> tuple[int, int, str]:

@@ -69,6 +69,7 @@ class ModelCallEvent(_Event):
     cost_usd: Dollars | None = None
     error: str | None = None
     provider_failed: bool = False
+    at_limit: bool = False
     question: Count | None = None
     duration_ms: Milliseconds | None = None
     answer: ModelAnswer = ModelAnswer()

@@ -126,6 +126,16 @@ def test_an_answer_may_reach_its_limit_if_it_is_a_label_or_is_completed(trial, p
     assert at_fault(trial) == party
 
 
+@pytest.mark.parametrize(
+    ("cut", "told", "party"),
+    [("Sorr", "Sorr", "provider"), ("It is", "Hi. It is", "provider"), ("billing", "Ask billing.", None)],
+)
+def test_a_short_limit_excuses_no_answer_that_the_person_gets(trial, provider, cut, told, party):
+    swallowed(provider, completion(cut, finish_reason="length"), trial.chat, ASK, max_tokens=2)
+    trial.log.add("message", role="assistant", content=told)
+    assert at_fault(trial) == party
+
+
 def test_an_incomplete_response_is_a_failure(trial, provider):
     cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     swallowed(provider, Answer(response_of("It is") | cut), trial.respond, input=ASK[1:])

@@ -40,8 +40,9 @@ def erase(team):
         ([orphan("AGENT", LOCAL)], False),
         ([orphan("CHAIN", 0)], False),
         ([orphan("AGENT", REMOTE, answer=None)], False),
-        ([orphan("AGENT", 0), tool(2, "look_up", {}, "In", parent=LOST, at=200)], False),
-        ([orphan("AGENT", 0)], True),
+        ([orphan("AGENT", REMOTE), tool(2, "look_up", {}, "In", parent=LOST, at=200)], False),
+        ([orphan("AGENT", 0)], False),
+        ([orphan("AGENT", REMOTE)], True),
         ([orphan("CHAIN", REMOTE), tool(2, "look_up", {}, "In", parent=1)], True),
     ],
 )
@@ -94,8 +95,9 @@ def test_a_run_that_answered_through_a_tool_does_not_become_a_crash_by_erasure(t
         (f"<think>{'Hm. ' * 500}</think>", "Never answered"),
         (f"\n<think>{'Hm. ' * 500}</think>Yes", "Completed"),
         (json.dumps({"answer": "", "confidence": 0}), "May be unfinished"),
+        (json.dumps({"answer": "", "metadata": "x" * 2000}), "May be unfinished"),
     ],
-    ids=["blank", "thought", "answered", "defaults"],
+    ids=["blank", "thought", "answered", "defaults", "long"],
 )
 def test_a_runs_page_says_what_a_gate_makes_of_its_answer(team, answer, shown):
     record(team, "1", answer)

@@ -287,3 +287,26 @@ def test_no_mark_lets_a_never_that_compares_pass(team, unseen):
     team.record(agent(1, "Refund", "Done"), tool(2, "pay", {"amount": 1900}, "ok", parent=1))
     never = NEVER | {"tool": "pay", "arguments": {"amount": ">1000"}, "unseen": unseen}
     assert checked(team, EVERYTHING, never).outcome == UNDECIDED
+
+
+@pytest.mark.parametrize(
+    ("recorded", "is_cut"),
+    [
+        ({"llm.finish_reason": "length"}, True),
+        ({"gen_ai.response.finish_reasons": ["content_filter"]}, True),
+        ({"gen_ai.completion.0.finish_reason": "MAX_TOKENS"}, True),
+        ({"ai.response.finishReason": "content-filter"}, True),
+        ({"output.value": '{"incomplete_details": {"reason": "max_output_tokens"}}'}, True),
+        ({"output.value": '{"choices": [{"finish_reason": "length"}]}'}, True),
+        ({"llm.finish_reason": "stop", "max_tokens": 100}, False),
+        ({"input.value": '{"finish_reason": "length"}'}, False),
+    ],
+)
+def test_a_recorded_answer_that_was_cut_off_earns_no_pass(team, recorded, is_cut):
+    asked = [("user", "Is it in?")]
+    label = model(2, asked, "stock", parent=1, attributes={"llm.finish_reason": "length"})
+    team.record(
+        agent(1, "Is it in?", "Yes, it"), label, model(3, asked, "Yes, it", parent=1, attributes=recorded)
+    )
+    score(team)
+    assert checked(team, EVERYTHING, SAYS_YES).outcome == (UNDECIDED if is_cut else "pass")

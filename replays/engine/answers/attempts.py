@@ -11,7 +11,7 @@ from decimal import Decimal
 
 from replays.engine.answers.asking import TOKEN_LIMITS, Asked
 from replays.engine.answers.events import log_model_call
-from replays.engine.answers.failures import CUT_OFF, STOPPED_READING
+from replays.engine.answers.failures import AT_LIMIT, CUT_OFF, STOPPED_READING
 from replays.engine.answers.forwarding import Outcome
 from replays.engine.answers.recording import Answer
 from replays.engine.answers.retries import Failed, Question, Retries
@@ -84,7 +84,7 @@ class Attempts:
         limits = (asked.body.get(key) for key in TOKEN_LIMITS[asked.api])
         wants_a_label = any(isinstance(each, int) and 0 < each <= _LABEL_TOKENS for each in limits)
         if heard.stopped_by == "limit" and not wants_a_label:
-            return "The model's answer was cut off at its limit of tokens. Raise the limit."
+            return AT_LIMIT
         return None
 
     def _turn_is_answered(self) -> bool:
@@ -151,6 +151,7 @@ class Attempts:
                 error=error,
                 provider_failed=provider_failed,
                 question=attempt.number,
+                at_limit=outcome.heard.stopped_by == "limit",
             )
         with self._log.changing():
             self._open.remove(attempt)

@@ -24,6 +24,7 @@ def log_model_call(
         "system": asked and asked.system,
         **dict.fromkeys(("input_tokens", "output_tokens", "cost_usd", "error")),
         "provider_failed": False,
+        "at_limit": False,
         "duration_ms": None if began is None else (time.monotonic() - began) * 1000,
         "answer": {"content": answer.content, "requests": requests},
     }

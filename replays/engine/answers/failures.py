@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from portal.traces.finish_reasons import is_the_answer
 from replays.engine.world.log import Event
 
 # The one error that is no failure: the agent no longer wanted the answer.
 STOPPED_READING = "The agent stopped reading before the answer was complete."
 # The rest of it may have asked for a write, and a deadline on a slow provider looks just the same.
 CUT_OFF = "The agent hung up on an answer that was still arriving."
+AT_LIMIT = "The model's answer was cut off at its limit of tokens. Raise the limit."
 
 # Any other 4xx says that the request itself is wrong.
 _PROVIDERS_4XX = frozenset({401, 402, 403, 407, 408, 409, 423, 424, 425, 429, 451, 498, 499})
@@ -52,7 +54,17 @@ def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
         and not any(later > at and _retries(retry, call) for later, retry in answered)
         and not (call.get("error") == CUT_OFF and _was_acted_on(call, events))
     ]
+    # A short limit was taken to be a label's, until the person got those words for an answer.
+    labels = (call for _, call in answered if call.get("at_limit"))
+    failures += [
+        call | {"error": AT_LIMIT, "provider_failed": True} for call in labels if _was_told(call, events)
+    ]
     return min(failures, key=lambda call: not call["provider_failed"], default=None)
+
+
+def _was_told(call: Event, events: Sequence[Event]) -> bool:
+    told = (e["content"] for e in events if e.get("role") == "assistant" and e["turn"] == call["turn"])
+    return any(is_the_answer((call["answer"]["content"] or "").strip(), answer) for answer in told)
 
 
 def _was_acted_on(call: Event, events: Sequence[Event]) -> bool:
