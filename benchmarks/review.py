@@ -7,7 +7,7 @@ import statistics
 from playwright.sync_api import sync_playwright
 
 from benchmarks.servers import new_server
-from tests.browser.conftest import QUIET, signed_in
+from tests.browser.conftest import FLAGS, signed_in
 from tests.support.remote import Remote
 from tests.traces.spans import agent, as_json, request, tool
 
@@ -36,7 +36,9 @@ def main() -> None:
         queue = api.write(
             "/review/queues", {"name": "Long", "rubric": {"rubric_id": "one", "version": 1}, "fill": {}}
         )
-        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        chromium = playwright.chromium.launch(
+            executable_path=shutil.which("chromium-headless-shell") or shutil.which("chromium"), args=FLAGS
+        )
         times = []
         with signed_in(chromium, portal, "support@example.com") as page:
             page.goto(f"{queue['url']}review/")

@@ -12,7 +12,7 @@ from typing import Any
 from playwright.sync_api import Page, Request, Route, sync_playwright
 
 from benchmarks.versus.checks import PATIENCE_SECONDS, require
-from tests.browser.conftest import QUIET
+from tests.browser.conftest import FLAGS
 
 OUTSIDE = re.compile(r"^(?!http://127\.0\.0\.1:\d+/)")
 # Routing does not see WebSockets or Chromium's own requests.
@@ -102,7 +102,7 @@ def new_browser(cookies: dict[str, str]) -> Iterator[Browser]:
     require(program, "Chromium is not installed. Put it on the path, or name it in CHROMIUM.")
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=[*QUIET, *NO_OTHER_HOST]) as chromium,
+        playwright.chromium.launch(executable_path=program, args=[*FLAGS, *NO_OTHER_HOST]) as chromium,
     ):
         # A browser's first page also pays for the browser's own start.
         with chromium.new_page() as page:
