@@ -15,12 +15,12 @@ from evals.scoring.kinds import SubjectKind
 from evals.subjects import matching_runs, ref_column
 from evals.versions import find_handle
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.filters import RunSelection
 from portal.runs.models import StoredRun
 from portal.runs.settling import quiet_period
+from replayproof.common.refusals import Refusal
 
 Source = QueueItem.Source
 # Subject to one of its runs.

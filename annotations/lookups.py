@@ -6,8 +6,8 @@ from annotations.models import Queue, QueueItem, RubricVersion
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import Subject, find_subject
 from portal.core.models import Project
-from portal.core.refusals import not_found
 from portal.core.versions import Versioned
+from replayproof.common.refusals import not_found
 
 _RUBRICS = Versioned(RubricVersion, "rubric")
 

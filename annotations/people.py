@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from annotations.models import Queue, Task
 from portal.core.actors import Actor, ActorKind
-from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 class OnlyPeople:

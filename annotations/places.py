@@ -11,7 +11,7 @@ from annotations.lookups import find_item, subject_of
 from annotations.models import Assignment, Judgment, QueueItem, Sighting, Task
 from annotations.people import require_part, user_pk
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 def standing(actor: Actor, item_id: UUID, task: Task) -> tuple[QueueItem, Assignment | None, Judgment | None]:

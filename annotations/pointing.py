@@ -5,12 +5,12 @@ from typing import Any
 from pydantic import Field
 
 from evals.subjects import Subject
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.runs.dialogue import dialogue
 from portal.runs.filters import Text
 from portal.runs.loading import at_revision, load_run
 from portal.traces.run import ToolCall
+from replayproof.common.refusals import Refusal
 
 SPEAKERS = {"user": "The person's message", "assistant": "The agent's message"}
 

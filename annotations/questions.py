@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from portal.core.refusals import Refusal, did_you_mean
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Name
+from replayproof.common.refusals import Refusal, did_you_mean
 
 PASS, FAIL = "pass", "fail"
 LONGEST_TEXT = 10_000

@@ -5,8 +5,8 @@ from django.db.models import QuerySet
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import EvaluatorKind
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.core.versions import Versioned
+from replayproof.common.refusals import Refusal
 
 _EVALUATORS = Versioned(EvaluatorVersion, "evaluator")
 

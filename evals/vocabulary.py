@@ -23,7 +23,6 @@ from evals.scoring.trajectory.vocabulary import (
 from evals.scoring.values import as_text
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.runs import codec
 from portal.runs.filters import called
 from portal.runs.loading import load_spans
@@ -32,6 +31,7 @@ from portal.runs.search.matching import matching
 from portal.runs.suggestions import recent_tools
 from portal.traces.build import build_run
 from portal.traces.recording import tool_definitions
+from replayproof.common.refusals import Refusal
 
 RECENT_RUNS = 100
 RECENT_BYTES = 8 * 2**20

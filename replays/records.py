@@ -9,9 +9,9 @@ from django.db.models import Count, QuerySet
 from evals.blinding import TOTALS, Runs, blinding, covered_runs, hidden_among
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import not_found
 from portal.runs.models import StoredRun
 from portal.traces.values import safe_text
+from replayproof.common.refusals import not_found
 from replays.engine.scenes.layout import PROVENANCE
 from replays.engine.trials.result import RunRecord
 from replays.models import Replay, ReplayTest, SuiteScene, Trial

@@ -6,9 +6,9 @@ from uuid import uuid5
 from django.db import transaction
 from django.utils import timezone
 
-from portal.core.refusals import Refusal
 from portal.runs.ingest import ingest_trial
 from portal.traces.values import safe_text, safe_value
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.layout import PROVENANCE
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.spans import as_trace

@@ -16,10 +16,10 @@ from evals.scoring.kinds import SubjectKind
 from evals.subjects import NOUNS, counted
 from evals.versions import find_version
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Plan, Write, register
 from portal.stats.correction import FEWEST_LABELS
+from replayproof.common.refusals import Refusal
 
 
 class NewAudit(Staffing, Window):

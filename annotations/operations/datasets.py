@@ -17,13 +17,13 @@ from evals.scoring.kinds import SubjectKind
 from evals.subjects import Subject
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
 from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.loading import at_revision
 from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal
 
 LEFT_OUT = {
     "unfinished": "not yet fully reviewed",

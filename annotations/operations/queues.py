@@ -15,10 +15,10 @@ from evals.subjects import counted
 from portal.core.actors import Actor
 from portal.core.models import Membership
 from portal.core.ownership import require_counts_in
-from portal.core.refusals import Refusal, did_you_mean
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Email, Name
 from portal.core.scopes import Role, Scope
+from replayproof.common.refusals import Refusal, did_you_mean
 
 MANAGING = (Scope.EVALS_WRITE, Scope.SCORES_READ)
 

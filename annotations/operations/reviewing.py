@@ -18,10 +18,10 @@ from annotations.schemas.queues import ItemView, QueueRef
 from evals.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.audit import LEASING
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
+from replayproof.common.refusals import Refusal
 
 
 class LeaseRequest(QueueRef):

@@ -15,11 +15,11 @@ from evals.schemas.evaluators import EvaluatorRef
 from evals.subjects import counted
 from evals.versions import find_version
 from portal.core.actors import Actor
-from portal.core.refusals import not_found
 from portal.core.registry.operation import Read, register
 from portal.stats.agreement import Confusion
 from portal.stats.correction import FEWEST_LABELS, corrected_rate, labels_for_width
 from portal.stats.intervals import clustered_mean
+from replayproof.common.refusals import not_found
 
 USUAL_WIDTH = 0.1
 UNSETTLED = (QueueItem.Status.OPEN, QueueItem.Status.DISPUTED)

@@ -11,12 +11,12 @@ from evals.blinding import left_out
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.schemas import Email
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
+from replayproof.common.refusals import Refusal
 
 
 class AnnotationQuery(Paged, Window):

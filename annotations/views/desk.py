@@ -19,7 +19,6 @@ from annotations.places import sight_of
 from annotations.questions import LONGEST_TEXT
 from evals.subjects import proof_path
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Write
@@ -27,6 +26,7 @@ from portal.runs.dialogue import dialogue, given_before, other_errors
 from portal.runs.extensions import extensions
 from portal.runs.links import run_path
 from portal.runs.loading import load_runs
+from replayproof.common.refusals import Refusal, not_found
 
 # The one on screen, and the next.
 HELD = 2

@@ -14,10 +14,10 @@ from evals.datasets.schemas import OnConflict
 from evals.models import DraftCase
 from evals.scoring.wording import clip, first_few, quote, quote_around
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
 from portal.traces.build import summarise
 from portal.traces.fragments import read_spans
+from replayproof.common.refusals import Refusal
 
 INPUT_CONFLICT = "input_conflict"
 MOST_IN_A_REFUSAL = 3

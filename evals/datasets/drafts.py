@@ -34,11 +34,11 @@ from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.core.pages.addresses import page_url
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan
 from portal.runs.erasure.tombstones import refuse_erased
 from portal.traces.build import summarise
 from portal.traces.fragments import read_spans
+from replayproof.common.refusals import Refusal
 
 MAX_SUBJECTS = 1000
 MAX_SPAN_BYTES = 256 * 2**20

@@ -15,8 +15,8 @@ from evals.models import Dataset
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.writing import OperationForm
-from portal.core.refusals import Refusal
-from replayproof.wire import packed_cases
+from replayproof.common.refusals import Refusal
+from replayproof.common.wire import packed_cases
 
 MOST_SUGGESTED = 200
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evals.blinding import hidden_among
 from evals.models.datasets import CaseFields
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 def cases_with_hidden_labels(actor: Actor, cases: Sequence[CaseFields]) -> set[str]:

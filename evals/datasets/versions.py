@@ -13,11 +13,11 @@ from evals.models.datasets import CaseFields
 from evals.schemas.evaluators import EvaluatorId, Version
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import did_you_mean, not_found
 from portal.core.registry.arguments import Arguments
 from portal.traces.build import build_run
 from portal.traces.fragments import read_spans
 from portal.traces.run import Run
+from replayproof.common.refusals import did_you_mean, not_found
 
 DatasetId = Annotated[EvaluatorId, Field(description="The dataset's name.")]
 

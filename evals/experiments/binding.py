@@ -14,11 +14,11 @@ from evals.models import Binding, DatasetVersion
 from evals.scoring.wording import quote
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
-from portal.core.refusals import Refusal, did_you_mean, not_found
 from portal.runs.attributes import attribute_text
 from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal, did_you_mean, not_found
 
 _READ = ("run_id", "revision", "replay_id", "attributes", "duration_ms", "input_tokens", "output_tokens")
 _IN_FLIGHT = ("has_root", "occurred_at", "grew_at")

@@ -2,7 +2,7 @@ from django.db.models import QuerySet
 
 from evals.models import Backfill, Experiment, Variant
 from portal.core.models import Project
-from portal.core.refusals import did_you_mean, not_found
+from replayproof.common.refusals import did_you_mean, not_found
 
 
 def experiments_of(project: Project) -> QuerySet[Experiment]:

@@ -14,8 +14,8 @@ from evals.models import Binding, EvaluatorVersion, Experiment
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Pagination, cursor_at, read_cursor
-from portal.core.refusals import not_found
 from portal.core.registry.tokens import digest
+from replayproof.common.refusals import not_found
 
 # A case's trials, by variant.
 Trials = dict[str, Side]

@@ -18,9 +18,9 @@ from evals.subjects import load_subjects
 from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.pages.wording import phrase
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 @register

@@ -16,7 +16,6 @@ from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
-from portal.core.refusals import not_found
 from portal.core.registry.arguments import parse_arguments
 from portal.core.schemas import Name
 from portal.runs.dialogue import dialogue, other_errors
@@ -24,6 +23,7 @@ from portal.runs.erasure.tombstones import notice_of
 from portal.runs.filters import Text
 from portal.runs.links import run_path
 from portal.runs.loading import at_revision, find_run, load_run
+from replayproof.common.refusals import not_found
 
 MOST_ENTRIES = 200
 

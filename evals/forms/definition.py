@@ -17,7 +17,7 @@ from evals.versions import versions_of
 from evals.vocabulary import UnseenProhibition
 from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 _ROW = re.compile(r"(\w+)\[(\d+)]\.?(\w*)")
 _MEND = "Mend the row that is marked below."

@@ -7,9 +7,9 @@ from evals.models import GateDecision, GateVersion
 from evals.scoring.gates.evidence import Evidence
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import Refusal, not_found
 from portal.core.versions import Versioned
 from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal, not_found
 
 FEW_RUNS = 10
 

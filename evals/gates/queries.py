@@ -14,10 +14,10 @@ from evals.models import GateDecision
 from evals.scoring.gates.findings import Outcome
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Read, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 class Gates(BaseModel):

@@ -22,7 +22,6 @@ from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
@@ -30,6 +29,7 @@ from portal.runs.attributes import RELEASE, AttributeName, AttributeText
 from portal.runs.filters import first_of_each_conversation
 from portal.runs.models import StoredRun, Tombstone
 from portal.traces.run import RunStatus
+from replayproof.common.refusals import Refusal
 
 MOST_RELEASES = 5000
 

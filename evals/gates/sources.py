@@ -12,8 +12,8 @@ from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.batches import in_batches as in_batches  # Released under this module's name.
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal
 
 MOST_RUNS = 20_000
 ERASED = "The run was erased."

@@ -26,10 +26,10 @@ from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.charts import from_top, slots
 from portal.core.pages.writing import WritePage
 from portal.core.paging import Paged
-from portal.core.refusals import not_found
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.links import conversation_path, run_path
+from replayproof.common.refusals import not_found
 
 READINGS_A_PAGE = 100
 MOST_LABELS_ON_AXIS = 8

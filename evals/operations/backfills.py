@@ -21,11 +21,11 @@ from evals.scoring.kinds import SubjectKind
 from evals.subjects import count_matching, counted, ref_column
 from evals.versions import find_version
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.filters import RunSelection
+from replayproof.common.refusals import Refusal
 
 
 class NewBackfill(Arguments):

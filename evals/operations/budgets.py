@@ -6,9 +6,9 @@ from evals.versions import paid_versions
 from portal.core.actors import Actor
 from portal.core.limits import today
 from portal.core.pages.wording import usd
-from portal.core.refusals import did_you_mean
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import did_you_mean
 
 
 @register

@@ -19,11 +19,11 @@ from evals.scoring.outcome import Score, Unscored
 from evals.subjects import NOUNS, Subject, find_subject
 from evals.versions import find_version
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Later, Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
+from replayproof.common.refusals import Refusal
 
 # How long a request waits for another caller's live attempt.
 PATIENCE_SECONDS = 5

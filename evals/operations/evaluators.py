@@ -15,9 +15,9 @@ from evals.scoring.trajectory.config import prohibitions_in
 from evals.versions import versions_of
 from evals.vocabulary import refuse_misspelt_tools, refuse_unseen
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 def next_version(

@@ -9,9 +9,9 @@ from evals.schemas.spending import NO_USAGE, Settled, Settlement
 from portal.core.actors import Actor
 from portal.core.limits import today
 from portal.core.pages.wording import usd
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal, not_found
 
 # The project stays locked meanwhile.
 MOST_AT_ONCE = 1000

@@ -16,9 +16,9 @@ from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.core.origins import active_origins
-from portal.core.refusals import not_found
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import not_found
 
 # A change to these makes the rule look through its runs afresh.
 _SELECTING = ("evaluator_id", "subject_kind", "sampling_rate", "filter", "lookback_hours")

@@ -11,11 +11,11 @@ from evals.scoring.starters import OUTDATED, STARTERS, Starter
 from evals.versions import newest_versions, versions_of
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.filters import RunSelection
+from replayproof.common.refusals import Refusal
 
 
 class StarterOptions(Arguments):

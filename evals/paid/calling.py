@@ -15,10 +15,10 @@ from evals.paid.ledger import State, attempts_on, begin_sending, settle
 from evals.paid.outgoing import Outgoing
 from evals.scoring.outcome import Score, Unscored
 from evals.subjects import Subject
-from portal.core.refusals import Refusal
 from portal.gateway.chat import send
 from portal.gateway.replies import Failure, Reply
 from portal.runs.erasure.tombstones import refuse_erased_since
+from replayproof.common.refusals import Refusal
 
 logger = logging.getLogger(__name__)
 

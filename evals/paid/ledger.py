@@ -24,9 +24,9 @@ from evals.paid.outgoing import Outgoing, policy_of
 from evals.paid.spending import Totals, accounting, check_budget
 from evals.subjects import Subject
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.gateway.replies import Usage
 from portal.runs.erasure.tombstones import refuse_erased_since
+from replayproof.common.refusals import Refusal
 
 State = PaidAttempt.State
 

@@ -14,10 +14,10 @@ from evals.scoring.judge.redaction import Redactor
 from evals.scoring.outcome import Unscored
 from evals.subjects import Subject
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.gateway.chat import request_body
 from portal.gateway.config import Gateway
 from portal.runs.loading import load_runs
+from replayproof.common.refusals import Refusal
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from evals.scoring.kinds import SubjectKind
 from evals.subjects import counted, load_subjects, matching_refs
 from portal.core.actors import Actor
 from portal.core.pages.wording import usd
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.runs.filters import RunFilter
+from replayproof.common.refusals import Refusal
 
 EXAMPLES_TRIED = 5
 _NOT_CONTENT = {"start", "end", "run_ids", "replay_id"}

@@ -17,9 +17,9 @@ from evals.paid.spending import price_of_model
 from evals.scoring.judge.judge import Prompt
 from evals.scoring.judge.redaction import MARK
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.gateway.chat import request_body, send
 from portal.gateway.replies import Failure, Reply, Usage
+from replayproof.common.refusals import Refusal
 
 WAIT_SECONDS = 0.25
 

@@ -12,7 +12,7 @@ from evals.models import Budget, EvaluatorVersion, ModelPrice, PaidDay
 from portal.core.limits import failing_closed, today
 from portal.core.models import Project
 from portal.core.pages.wording import usd
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from evals.paid.outgoing import Outgoing, is_current, prepare
 from evals.paid.pauses import PAUSED, latest_pause
 from evals.scoring.outcome import Unscored
 from evals.subjects import Subject
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 MOST_CALLS = 3
 # With those that never left.

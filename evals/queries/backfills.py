@@ -9,9 +9,9 @@ from evals.paid.pauses import current_pause
 from evals.schemas.backfills import BackfillRef, BackfillView, FailureCause
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import not_found
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import not_found
 
 _COUNTS = ("scored", "reused", "unmeasurable", "refused")
 

@@ -9,10 +9,10 @@ from evals.schemas.spending import PauseView
 from evals.versions import paid_versions
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 class Obstacle(BaseModel):

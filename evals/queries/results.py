@@ -12,11 +12,11 @@ from evals.scoring.kinds import SubjectKind
 from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
+from replayproof.common.refusals import Refusal
 
 Row = TypeVar("Row", Result, Unmeasurable)
 

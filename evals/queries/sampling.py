@@ -13,9 +13,9 @@ from portal.core.limits import writes_left
 from portal.core.models import Project
 from portal.core.origins import active_origins, kind_of
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 def rules_of(project: Project) -> QuerySet[SamplingRule]:

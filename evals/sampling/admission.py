@@ -16,7 +16,7 @@ from evals.sampling.rows import rows_of, save_columns
 from evals.sampling.slots import slot_after
 from portal.core.limits import charge_writes, writes_left
 from portal.core.origins import WORKSPACE, active_origins
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 Status = Job.Status
 

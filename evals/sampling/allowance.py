@@ -12,7 +12,7 @@ from portal.core.actors import operator_actor
 from portal.core.audit import audit
 from portal.core.limits import failing_closed, today
 from portal.core.models import Project
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 def _ledger() -> AbstractContextManager[None]:

@@ -10,9 +10,9 @@ from evals.subjects import proof_path
 from evals.versions import newest_versions
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import parse_arguments
 from portal.runs.views.lists import MOST_COUNTED
+from replayproof.common.refusals import Refusal
 
 
 def results(request: HttpRequest, actor: Actor) -> HttpResponse:

@@ -22,10 +22,10 @@ from portal.core.origins import origin_names
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.writing import WritePage
 from portal.core.paging import Paged, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.suggestions import recent_tools
+from replayproof.common.refusals import Refusal
 
 DAY = timedelta(days=1)
 

@@ -6,8 +6,8 @@ from django.conf import settings
 
 from portal.core.models import ApiKey, ConnectedAgent, Membership, Project
 from portal.core.origins import WORKSPACE
-from portal.core.refusals import Refusal
 from portal.core.scopes import ROLE_SCOPES, Scope
+from replayproof.common.refusals import Refusal
 
 
 class ActorKind(StrEnum):

@@ -12,8 +12,8 @@ from portal.core.connected import agents
 from portal.core.models import ApiKey, ConnectedAgent, Membership
 from portal.core.ownership import role_counts, role_waits, waiting_roles
 from portal.core.rate_limit import count_request
-from portal.core.refusals import Refusal
 from portal.core.secrets import secret_digest
+from replayproof.common.refusals import Refusal
 
 KEY_HEADERS = ("X-API-Key", "X-Anectico-API-Key")
 

@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from portal.core.account_audit import audit_sign_in_change
 from portal.core.actors import Channel
-from portal.core.refusals import Refusal
-from replayproof import wire
+from replayproof.common import wire
+from replayproof.common.refusals import Refusal
 
 CLIENT_ID = wire.LOGIN_CLIENT_ID
 LIFETIME = timedelta(hours=12)

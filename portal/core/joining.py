@@ -10,8 +10,8 @@ from portal.core.actors import Channel, person_actor
 from portal.core.audit import audit
 from portal.core.models import Invitation, Membership, SignInLink, User
 from portal.core.ownership import require_counts_in, waiting_roles
-from portal.core.refusals import Refusal
 from portal.core.secrets import new_secret, secret_digest
+from replayproof.common.refusals import Refusal
 
 SIGN_IN_LINK_LIFETIME = timedelta(hours=1)
 

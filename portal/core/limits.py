@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from portal.core.models import OperationLimit, OperationUse, Project
 from portal.core.origins import kind_of
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 def today() -> date:

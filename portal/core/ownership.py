@@ -15,7 +15,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from portal.core.models import Invitation, Membership, Project, SignInLink, User
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 def is_verified(user: User) -> bool:

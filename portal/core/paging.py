@@ -7,9 +7,9 @@ from django.db.models import Model, Q, QuerySet
 from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.tokens import digest
+from replayproof.common.refusals import Refusal
 
 Row = TypeVar("Row", bound=Model)
 

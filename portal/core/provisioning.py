@@ -14,9 +14,9 @@ from portal.core.joining import new_sign_in_link
 from portal.core.models import Membership, Project, User
 from portal.core.operations.members import NewRole
 from portal.core.ownership import hand_to_owner, is_verified, mark_verified
-from portal.core.refusals import Refusal, did_you_mean
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.schemas import Name
+from replayproof.common.refusals import Refusal, did_you_mean
 
 
 class NewProject(Arguments):

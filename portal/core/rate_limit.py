@@ -13,7 +13,7 @@ from django.http import HttpRequest
 
 from portal.core.actors import Channel
 from portal.core.models import ApiKey, ConnectedAgent
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 MINUTE = 60
 Credential: TypeAlias = ApiKey | ConnectedAgent | Token

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from django.db.models import Exists, OuterRef, QuerySet
 
 from portal.core.models import AppendOnly, Project
-from portal.core.refusals import did_you_mean, not_found
+from replayproof.common.refusals import did_you_mean, not_found
 
 Row = TypeVar("Row", bound=AppendOnly)
 

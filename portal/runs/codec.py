@@ -2,7 +2,7 @@
 
 import zstandard
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 ZSTD_OTLP_PROTOBUF = b"\x01"
 

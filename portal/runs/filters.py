@@ -8,13 +8,13 @@ from django.db.models.lookups import Exact, GreaterThan
 from pydantic import Field, StringConstraints
 
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments, Window
 from portal.runs.attributes import AttributeText, AttributeValues, attribute_text
 from portal.runs.extensions import Verdict, extensions
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.search.matching import matching
 from portal.traces.run import RunStatus
+from replayproof.common.refusals import Refusal
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=500)]
 

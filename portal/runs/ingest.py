@@ -13,7 +13,6 @@ from portal.core.actors import Actor
 from portal.core.audit import INGEST, audit
 from portal.core.inserting import insert_rows
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
 from portal.runs import codec
 from portal.runs.loading import load_spans
@@ -25,6 +24,7 @@ from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import Fragment, split_by_trace
 from portal.traces.run import RunSummary
 from portal.traces.span import Span
+from replayproof.common.refusals import Refusal
 
 MOST_SPANS_A_RUN = 50_000
 MOST_BYTES_A_RUN = 256 * 2**20

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 
 from portal.core.models import Project
-from portal.core.refusals import not_found
 from portal.runs import codec
 from portal.runs.models import StoredFragment, StoredRun
 from portal.traces.build import build_run, with_calls
 from portal.traces.fragments import read_spans
 from portal.traces.run import Run, RunWithCalls
 from portal.traces.span import Span
+from replayproof.common.refusals import not_found
 
 # Bounds how much is unpacked in memory at once.
 BYTES_A_QUERY = 32 * 2**20

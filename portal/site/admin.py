@@ -21,8 +21,8 @@ from portal.core.heartbeats import is_stale, last_beat
 from portal.core.ownership import waiting_roles
 from portal.core.pages.registry import PAGES, Page
 from portal.core.pages.submissions import apply_once, resume
-from portal.core.refusals import Refusal
 from portal.site.navigation import enter
+from replayproof.common.refusals import Refusal
 
 
 class PortalSite(AdminSite):

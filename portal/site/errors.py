@@ -8,8 +8,8 @@ from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
-from portal.core.refusals import Refusal
 from portal.site.rest.hints import route_hint
+from replayproof.common.refusals import Refusal
 
 
 def refusal_response(request: HttpRequest, refusal: Refusal) -> HttpResponse:

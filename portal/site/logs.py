@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 # Their messages are written not to quote keys or content. Exceptions among the arguments are still described.
 _TRUSTED = {"portal", "evals", "annotations", "replays", "replayproof", "django-q"}

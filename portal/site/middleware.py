@@ -7,9 +7,9 @@ from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.utils.deprecation import MiddlewareMixin
 
-from portal.core.refusals import Refusal
 from portal.site.errors import database_unavailable, refusal_response, wrong_method
 from portal.traces.containers import limits
+from replayproof.common.refusals import Refusal
 
 View = Callable[[HttpRequest], HttpResponse]
 

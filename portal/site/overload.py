@@ -16,13 +16,13 @@ from django.core.exceptions import SuspiciousOperation
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 
-from portal.core.refusals import Refusal
 from portal.runs.views import otlp
 from portal.site.errors import refusal_response
 from portal.site.mcp import door
 from portal.site.middleware import content_security_policy
 from portal.traces.containers.limits import MAX_UPLOAD_BYTES
 from portal.traces.otlp import MAX_BODY_BYTES
+from replayproof.common.refusals import Refusal
 
 TRACES_PATH = "/v1/traces"
 # More would only share the same interpreter, and each may unpack a body of the largest size.

@@ -9,7 +9,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 _OUR_APPS = {"core", "runs", "evals", "annotations", "replays"}
 _ADVISORY_LOCK = 0x7265_706C_6179

@@ -65,8 +65,8 @@ def _unmigrated_portal(file: Path) -> Iterator[None]:
     start_django()
     from django.db import DatabaseError
 
-    from portal.core.refusals import Refusal
     from portal.site.logs import describe
+    from replayproof.common.refusals import Refusal
 
     # As with Ctrl-C, so that no partial file stays behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from replayproof.cli.output import Failure
-from replayproof.wire import KEY_PREFIX
+from replayproof.common.wire import KEY_PREFIX
 
 if TYPE_CHECKING:
     import httpx

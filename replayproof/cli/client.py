@@ -9,7 +9,7 @@ import httpx2
 
 from replayproof.cli.logins import stored_token
 from replayproof.cli.output import Failure, warn
-from replayproof.wire import DEFAULT_URL
+from replayproof.common.wire import DEFAULT_URL
 
 # Scoring one subject waits for the answer, which may take minutes.
 TIMEOUT = httpx.Timeout(360, connect=10)

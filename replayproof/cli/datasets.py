@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from replayproof.cli.output import AsJson, Failure, Project
-from replayproof.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
+from replayproof.common.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
 
 OPERATION = {
     "command": "evals datasets import",

@@ -8,7 +8,7 @@ import httpx
 
 from replayproof.cli.client import send, unexpected
 from replayproof.cli.output import Failure
-from replayproof.wire import LOGIN_CLIENT_ID
+from replayproof.common.wire import LOGIN_CLIENT_ID
 
 CLIENT = {"client_id": LOGIN_CLIENT_ID}
 GRANT = "urn:ietf:params:oauth:grant-type:device_code"

@@ -132,7 +132,7 @@ def verify(
     from evals.scoring.gates import decision_file
     from evals.scoring.gates.findings import exit_code
     from evals.scoring.gates.reports import as_text
-    from portal.core.refusals import Refusal
+    from replayproof.common.refusals import Refusal
 
     try:
         if file.stat().st_size > MOST_FILE_BYTES:

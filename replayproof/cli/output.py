@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from replayproof.wire import enum_word
+from replayproof.common.wire import enum_word
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Project = Annotated[

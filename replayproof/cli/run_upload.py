@@ -10,7 +10,7 @@ import typer
 from replayproof.cli.output import AsJson, Failure, Project, report
 from replayproof.cli.progress import progress_bar
 from replayproof.cli.scenes import engine
-from replayproof.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
+from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 
 if TYPE_CHECKING:
     from replays.engine.run_settings import RunSettings

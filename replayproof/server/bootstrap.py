@@ -60,8 +60,8 @@ def portal() -> Iterator[None]:
     start_django()
     from django.db import DatabaseError
 
-    from portal.core.refusals import Refusal
     from portal.site.schema import migrate
+    from replayproof.common.refusals import Refusal
 
     try:
         migrate()

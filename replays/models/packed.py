@@ -5,7 +5,7 @@ from typing import Any
 
 import zstandard
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 ZSTD_JSON = b"\x01"
 

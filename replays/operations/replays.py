@@ -11,12 +11,12 @@ from evals.schemas.evaluators import EvaluatorRef
 from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.background import wake
-from portal.core.refusals import Refusal, did_you_mean, not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
+from replayproof.common.refusals import Refusal, did_you_mean, not_found
 from replays.engine.run_settings import CustomerKind, Trials
 from replays.engine.trials.result import Cause, ModelAnswers
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial

@@ -16,9 +16,9 @@ from evals.paid.spending import check_budget, price_of_model
 from evals.scoring.judge.config import EvidenceClass
 from evals.scoring.judge.redaction import Redactor
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.gateway.repeats import is_one_too_many
 from portal.gateway.replies import Failure, Reply, Usage
+from replayproof.common.refusals import Refusal
 from replays.engine.local_models import PARTIES, PAUSES_SECONDS, failure_in, stop_message, with_retries
 from replays.engine.models import Question
 from replays.engine.spending import Spending

@@ -10,7 +10,7 @@ from evals.paid.spending import price_of_model
 from evals.queries.budgets import budget_view
 from portal.core.models import Project
 from portal.core.pages.wording import usd
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 _LIVE = "at its own provider, with the operator's key. The project's policy and budget do not cover them."
 AGENT_CALLS = {

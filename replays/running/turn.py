@@ -11,8 +11,8 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from evals.paid.outgoing import policy_of
-from portal.core.refusals import Refusal
 from portal.traces.values import safe_value
+from replayproof.common.refusals import Refusal
 from replays.engine.errors import Refused
 from replays.engine.scenes.grading import Result
 from replays.engine.trials.result import Cause

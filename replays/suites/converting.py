@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evals.datasets.versions import item_traces
 from evals.models import DatasetVersion
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.toolbox import Toolbox
 from replays.suites.composing import Draft, LeftOut, read_case, scene_files

@@ -10,8 +10,8 @@ from evals.datasets.versions import dataset_versions, find_dataset, find_dataset
 from evals.schemas.evaluators import EvaluatorId, Version
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.refusals import did_you_mean, not_found
 from portal.core.registry.arguments import Arguments
+from replayproof.common.refusals import did_you_mean, not_found
 from replays.models import Suite
 from replays.suites.converting import convert
 from replays.suites.keeping import keep_suite

@@ -9,9 +9,9 @@ from evals.schemas.evaluators import EvaluatorId
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import not_found
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import not_found
 from replays.engine.scenes.checks import KINDS
 from replays.engine.scenes.layout import SCENE
 from replays.engine.yaml_reading import new_yaml, plain

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import Arguments
+from replayproof.common.refusals import Refusal
 from replays.engine.errors import Refused
 from replays.engine.packing import unpacked
 

@@ -9,11 +9,11 @@ from django.db.models import Count, Q, QuerySet
 
 from evals.scoring.wording import clip
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.registry.tokens import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
+from replayproof.common.refusals import Refusal
 from replays.engine.trials.conduct import model_failure, silence
 from replays.engine.trials.result import TrialResult
 from replays.engine.world.log import Event

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, mo
 
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Name
-from replayproof.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
+from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 from replays.engine.run_settings import MAX_TRIALS
 from replays.engine.scenes.bundle import MAX_SCENES
 from replays.engine.trials.result import Cause, ModelAnswers, ModelCalls, Source, TrialResult

@@ -7,9 +7,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from django.test import Client, RequestFactory
 
 from portal.core.connected.discovery import AGENT_SCOPES
-from portal.core.refusals import Refusal
 from portal.site.mcp.admission import admit
 from portal.site.mcp.calls import call_tool
+from replayproof.common.refusals import Refusal
 from tests.support.team import Api
 
 CALLBACK = "http://127.0.0.1:4567/callback"

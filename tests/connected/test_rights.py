@@ -4,8 +4,8 @@ import pytest
 
 from portal.core.models import AuditEntry, ConnectedAgent
 from portal.core.provisioning import ensure_member
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import OPERATIONS
+from replayproof.common.refusals import Refusal
 from tests.connected.flow import Agent, error, post
 from tests.review.desk import Desk
 from tests.support.judging import RULE_ID

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from evals.datasets.files import reading
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 ROWS = [
     {"case_id": "007", "input": "Où est\nma commande ?", "expected_output": "Là", "topic": "a"},

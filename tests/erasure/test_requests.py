@@ -19,12 +19,12 @@ from evals.tasks import backfills
 from evals.versions import find_version
 from portal.core.models import AuditEntry, Membership, Receipt
 from portal.core.models.project import AppendOnlyError
-from portal.core.refusals import Refusal
 from portal.runs import tasks
 from portal.runs.erasure import choosing, progress
 from portal.runs.erasure.records import AuditEntries
 from portal.runs.models import SearchEntry, StoredFragment, StoredRun
 from replayproof.cli.previews import describe_preview
+from replayproof.common.refusals import Refusal
 from replays.models import SuiteScene
 from tests.erasure.planting import (
     BYSTANDERS,

@@ -4,12 +4,12 @@ import pytest
 from django.db.models import F, QuerySet
 
 from portal.core.models import AuditEntry, Receipt
-from portal.core.refusals import Refusal
 from portal.runs import ingest
 from portal.runs.erasure import expiring
 from portal.runs.erasure.expiring import expire_batch
 from portal.runs.erasure.tasks import expire, resume_erasing
 from portal.runs.models import Retention, SearchEntry, StoredFragment, StoredRun
+from replayproof.common.refusals import Refusal
 from tests.erasure.planting import CONVERSATION, record_turn
 from tests.support.requests import exact, rule
 from tests.support.team import refusal, work

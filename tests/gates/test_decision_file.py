@@ -6,7 +6,7 @@ from evals.scoring.gates.deciding import decide
 from evals.scoring.gates.decision_file import DecisionFile, digest_of, seal, verify
 from evals.scoring.gates.definition import Rules
 from evals.scoring.gates.evidence import Evidence
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 from tests.gates.test_deciding import at_least, side
 
 

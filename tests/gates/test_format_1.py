@@ -10,7 +10,7 @@ from django.core import serializers
 
 from evals.scoring.gates.deciding import decide
 from evals.scoring.gates.decision_file import digest_of, verify
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 from tests.gates.support import named, original
 from tests.support.pages import words
 

@@ -17,7 +17,6 @@ from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Channel, person_actor
 from portal.core.background import SWEEPS
 from portal.core.models import Membership
-from portal.core.refusals import Refusal
 from portal.runs.erasure.burying import bury, clear_copies, lock_batch
 from portal.runs.filters import first_of_each_conversation
 from portal.runs.models import StoredRun, TalliedConversation, TallyBucket, TallyNote, Tombstone
@@ -26,6 +25,7 @@ from portal.runs.tallies import keeping
 from portal.runs.tallies.reading import read_figures, read_run_figures
 from portal.runs.tallies.shares import DISLIKED, ERASED, EXPIRED, FAILED, KEPT, RUNS, SPANS
 from portal.stats.intervals import clustered_mean
+from replayproof.common.refusals import Refusal
 from tests.support.requests import exact, rubric, rule
 from tests.support.team import work
 from tests.traces.spans import START, agent, feedback, run_id, span, turn

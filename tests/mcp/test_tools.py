@@ -9,7 +9,6 @@ from jsonschema import Draft202012Validator
 
 from portal.core.actors import ActorKind, Channel, person_actor
 from portal.core.models import Membership
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import Scope
 from portal.site.mcp import offer
@@ -18,6 +17,7 @@ from portal.site.mcp.pieces import MOST_BYTES
 from portal.site.mcp.protocol import tools_for
 from portal.site.mcp.schemas import steering
 from portal.site.operations_table import operations_table
+from replayproof.common.refusals import Refusal
 from tests.support.requests import READS, call, everything_stored, examples, rule
 from tests.traces.expectations import ROOT
 

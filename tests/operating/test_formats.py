@@ -11,11 +11,11 @@ import pytest
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
-from portal.core.refusals import Refusal
 from portal.runs.models import StoredFragment
 from portal.site.schema import migrate
 from replayproof.cli import logins
 from replayproof.cli.client import portal_url
+from replayproof.common.refusals import Refusal
 from replays.engine.errors import Refused
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.pulling import PULLED, pull_into

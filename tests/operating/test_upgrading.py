@@ -10,9 +10,9 @@ from django.apps import apps
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
-from portal.core.refusals import Refusal
 from portal.site import schema
 from portal.site.backup.file import reading
+from replayproof.common.refusals import Refusal
 from tests.operating.databases import backed_up_rows, every_row, records, sql, table_names, write_records
 from tests.processes.judging import connect
 from tests.support.portal import Portal

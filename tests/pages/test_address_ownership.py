@@ -15,7 +15,7 @@ from portal.core.cli_sessions import CLIENT_ID
 from portal.core.models import AuditEntry, Invitation, Membership, User
 from portal.core.ownership import counts_in, is_verified, waiting_roles_in_words
 from portal.core.provisioning import ensure_member, issue_sign_in_link, needs_password, verify_address
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 from tests.connected.flow import Agent
 from tests.pages import test_single_sign_on
 from tests.support.pages import words

@@ -3,8 +3,8 @@ import pytest
 from evals.operations.evaluate import EvaluateSubject
 from evals.paid import calling
 from evals.tasks.attempts import expire_attempts
-from portal.core.refusals import Refusal
 from portal.core.registry.invoke import confirm, preview
+from replayproof.common.refusals import Refusal
 from tests.paid.steps import EVALUATE, ask, counts, failing, listed, scored
 from tests.support.judging import evaluation
 from tests.support.team import refusal

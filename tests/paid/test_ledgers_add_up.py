@@ -19,8 +19,8 @@ from hypothesis.stateful import (
 
 from evals.models import Budget, PaidAttempt, PaidDay
 from evals.paid.ledger import State, begin_sending, expire, settle
-from portal.core.refusals import Refusal
 from portal.gateway.replies import Usage
+from replayproof.common.refusals import Refusal
 from tests.paid.conftest import Clock
 from tests.paid.steps import hold
 from tests.support.judging import MODEL, open_for_judging

@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 
 from annotations.models import Judgment
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 from tests.review.desk import CONVERSATION, METRIC, Caller, pick
 from tests.support.requests import call, everything_stored, examples, token_of
 from tests.support.team import Api, refusal

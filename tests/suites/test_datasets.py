@@ -6,7 +6,7 @@ from evals.datasets import evidence
 from evals.datasets.cases import case_hash
 from evals.datasets.versions import freeze, open_dataset
 from evals.models import DraftCase
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 from replays.engine.trials.case import Cases
 from replays.engine.trials.sandbox import walk
 from replays.models import Suite

@@ -3,7 +3,7 @@ from threading import Barrier
 
 from django.db import connection
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 def at_once(task, items):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 # In order of preference. A name that loses to an earlier one becomes an attribute.
 NAMES = {

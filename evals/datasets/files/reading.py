@@ -17,9 +17,9 @@ from evals.datasets.files.columns import EXPORT_VERSION, attribute_name, fields_
 from evals.datasets.files.objects import json_records
 from evals.datasets.files.tables import table_records
 from evals.datasets.files.traces import read_traces
-from portal.core.refusals import Refusal
 from portal.traces.values import safe_value
-from replayproof import wire
+from replayproof.common import wire
+from replayproof.common.refusals import Refusal
 
 MAX_FILE_BYTES = wire.MAX_CASE_FILE_BYTES
 LIMITS = f"{MAX_CASES:,} cases and {wire.CASE_FILE_LIMITS}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from evals.datasets.files.columns import fields_of, repeated_name, unreadable
 from portal.core.formulas import unguard
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30

@@ -6,12 +6,12 @@ from evals.datasets.schemas import Added, IntoDataset
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import NOUNS, count_matching, counted, load_subjects, matching_refs
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal, not_found
 
 
 class RunsToAdd(IntoDataset):

@@ -13,9 +13,9 @@ from evals.datasets.versions import find_dataset
 from evals.models import DraftCase
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal, not_found
 
 LONGEST_OUTPUT = 100_000
 

@@ -7,9 +7,9 @@ from evals.datasets.schemas import DatasetName, VersionView, version_view
 from evals.datasets.versions import dataset_versions, find_dataset, freeze
 from evals.models import Dataset, DraftCase
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 
 class Frozen(VersionView):

@@ -8,9 +8,9 @@ from evals.datasets.drafts import add_to_draft, plan_adding
 from evals.datasets.files.reading import CaseFile, file_text, read_cases
 from evals.datasets.schemas import Added, IntoDataset
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 MOST_COLUMNS_NAMED = 20
 

@@ -11,9 +11,9 @@ from evals.datasets.versions import DatasetRef, find_dataset, find_dataset_versi
 from evals.schemas.evaluators import Version
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 # A case holds what people said to the agent.
 READ_CASES = (Scope.EVALS_READ, Scope.TRACES_READ)

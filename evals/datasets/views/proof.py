@@ -14,7 +14,6 @@ from evals.models import CaseEvidence
 from evals.subjects import proof_path, ref_column
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
-from portal.core.refusals import not_found
 from portal.core.registry.arguments import parse_arguments
 from portal.runs.dialogue import dialogue, given_before, other_errors
 from portal.runs.extensions import Panel
@@ -22,6 +21,7 @@ from portal.runs.models import StoredRun
 from portal.runs.views.proof import ENTRIES_A_PAGE, TURNS_A_PAGE
 from portal.traces.build import build_run
 from portal.traces.fragments import read_spans
+from replayproof.common.refusals import not_found
 
 STEPS_A_PAGE = 100
 

@@ -14,7 +14,7 @@ from evals.scoring.gates.definition import Rules
 from evals.scoring.gates.evidence import Evidence, Record
 from evals.scoring.gates.findings import OUTCOME_WORDS, ROUNDING, Decision, Finding
 from evals.scoring.wording import clip
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 FORMAT = "replayproof-gate-decision"
 # Raise it when the layout changes, or when the same evidence would give another decision.

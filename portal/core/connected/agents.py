@@ -13,7 +13,7 @@ from portal.core.audit import audit
 from portal.core.connected.clients import PREFIX
 from portal.core.models import ConnectedAgent
 from portal.core.ownership import counts_in, role_waits
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 # Ended tokens stay this long, so that their holder is told why, and a spent one is recognised.
 REMEMBERED = timedelta(days=30)

@@ -22,8 +22,8 @@ from portal.core.connected.agents import active_agents
 from portal.core.connected.clients import NEVER_GRANTED, find_client
 from portal.core.connected.discovery import AGENT_SCOPES, names_other_resource, resource
 from portal.core.models import ConnectedAgent, Membership
-from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 MAX_AGENTS_A_MEMBER = 50
 MAX_STATE = 2000

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from portal.core.authentication import base_url
 from portal.core.connected import clients, discovery, exchange
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 Answer = Callable[[HttpRequest], dict[str, Any]]
 ANY_PAGE = {

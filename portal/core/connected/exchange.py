@@ -19,7 +19,7 @@ from portal.core.connected.agents import ENDINGS, agent_of, agents, disconnect, 
 from portal.core.connected.clients import find_client
 from portal.core.connected.discovery import names_other_resource, resource
 from portal.core.models import ConnectedAgent
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 # Two windows of one client may refresh together. Later than this, a spent token means that it was copied.
 RACE = timedelta(seconds=60)

@@ -8,10 +8,10 @@ from portal.core.administration import ForAdmins
 from portal.core.connected.agents import agents, mark_revoked
 from portal.core.models.agents import AgentState, ConnectedAgent
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Read, Write, register
 from portal.core.schemas import FromRow
+from replayproof.common.refusals import Refusal, not_found
 
 
 class ConnectedAgentView(FromRow):

@@ -8,12 +8,12 @@ from pydantic import Field
 from portal.core.actors import Actor
 from portal.core.administration import ForAdmins
 from portal.core.models import Invitation, Membership
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Email, InvitationView
 from portal.core.scopes import Role
 from portal.core.secrets import new_secret, secret_digest
+from replayproof.common.refusals import Refusal, not_found
 
 LIFETIME = timedelta(days=7)
 

@@ -7,13 +7,13 @@ from pydantic import AfterValidator, Field
 from portal.core.actors import Actor
 from portal.core.administration import ForAdmins
 from portal.core.models import ApiKey
-from portal.core.refusals import Refusal, did_you_mean, not_found
 from portal.core.registry.arguments import Arguments, Time
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import KeyView, Name
 from portal.core.scopes import KEY_SCOPES
 from portal.core.secrets import new_secret, secret_digest
-from replayproof.wire import KEY_PREFIX
+from replayproof.common.refusals import Refusal, did_you_mean, not_found
+from replayproof.common.wire import KEY_PREFIX
 
 HINT_LENGTH = 9
 

@@ -4,11 +4,11 @@ from portal.core.actors import Actor
 from portal.core.limits import limits_of
 from portal.core.models import Membership, OperationLimit
 from portal.core.origins import origin_names
-from portal.core.refusals import not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Count, LimitView, OrNone
 from portal.core.scopes import Scope
+from replayproof.common.refusals import not_found
 
 
 class NewLimit(Arguments):

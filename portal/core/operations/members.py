@@ -6,11 +6,11 @@ from portal.core.actors import Actor
 from portal.core.administration import ForAdmins
 from portal.core.models import Invitation, Membership
 from portal.core.ownership import require_counts_in, role_counts
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Email, MemberView
 from portal.core.scopes import ROLE_SCOPES, Role
+from replayproof.common.refusals import Refusal, not_found
 
 # Where a higher app says what a member's new role, or their removal, does to its work.
 ROLE_EFFECTS: list[Callable[[Membership, Role | None], list[str]]] = []

@@ -20,8 +20,8 @@ from django.shortcuts import render
 from django.utils.encoding import escape_uri_path
 
 from portal.core.pages.sealed import Sealed
-from portal.core.refusals import Refusal
 from portal.core.registry.tokens import digest
+from replayproof.common.refusals import Refusal
 
 PREVIEW, TYPED, ANSWER = "preview", "typed", "answer"
 KEPT = timedelta(days=7)

@@ -11,7 +11,7 @@ from django.template.defaultfilters import stringfilter
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
-from replayproof.wire import enum_word
+from replayproof.common.wire import enum_word
 
 register = template.Library()
 

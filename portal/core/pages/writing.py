@@ -12,9 +12,9 @@ from django.shortcuts import redirect, render
 from portal.core.actors import Actor
 from portal.core.pages.remedies import foreseen_refusal, with_remedy
 from portal.core.pages.submissions import applied, keep_form, resumed
-from portal.core.refusals import Refusal
 from portal.core.registry.invoke import confirm, preview
 from portal.core.registry.operation import Out, Write
+from replayproof.common.refusals import Refusal
 
 
 class OperationForm(forms.Form):

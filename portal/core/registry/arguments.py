@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from portal.core.refusals import Refusal, did_you_mean
+from replayproof.common.refusals import Refusal, did_you_mean
 
 MOST_PROBLEMS_NAMED = 5
 _GIVE_A_TIME = "Give an RFC 3339 time with its zone, such as 2026-11-03T09:00:00Z."

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict
 from portal.core.actors import Actor, ActorKind
 from portal.core.audit import audit
 from portal.core.limits import budget_exceeded, charge_writes, writes_left
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import In, parse_arguments
 from portal.core.registry.operation import Later, Operation, Out, Plan, Read, Write
 from portal.core.registry.receipts import WriteRequest, body_of
 from portal.core.registry.tokens import Confirmation, digest, state_changed
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 OUTLINED = (
     "What depends on the content of traces is left out, since that needs traces:read. "

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic import BaseModel
 
 from portal.core.actors import Actor, ActorKind
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import In
 from portal.core.scopes import Scope
+from replayproof.common.refusals import Refusal
 
 Out = TypeVar("Out", bound=BaseModel)
 

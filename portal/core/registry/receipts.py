@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from portal.core.actors import Actor
 from portal.core.models import Receipt
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Write
 from portal.core.registry.tokens import digest
+from replayproof.common.refusals import Refusal
 
 LONGEST_IDEMPOTENCY_KEY = 200
 _BEGUN = ":begun"

@@ -12,8 +12,8 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from portal.core.actors import Actor
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import Plan
+from replayproof.common.refusals import Refusal
 
 LIFETIME = timedelta(minutes=15)
 SALT = "replayproof.confirm"

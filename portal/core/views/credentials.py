@@ -12,8 +12,8 @@ from portal.core.actors import Channel
 from portal.core.authentication import memberships_for, presented_credential, unauthenticated
 from portal.core.cli_sessions import revoke_session, sessions, state_of
 from portal.core.models import ApiKey, ConnectedAgent
-from portal.core.refusals import Refusal
 from portal.core.scopes import ROLE_SCOPES
+from replayproof.common.refusals import Refusal
 
 
 @never_cache

@@ -17,8 +17,8 @@ from django.views.decorators.http import require_GET
 from portal.core.joining import SESSION_INVITATION, accept_invitation, open_invitation, spend_sign_in_link
 from portal.core.models import Invitation, Membership, User
 from portal.core.ownership import counts_in
-from portal.core.refusals import Refusal
 from portal.core.secrets import secret_digest
+from replayproof.common.refusals import Refusal
 
 
 class FirstPasswordForm(forms.Form):

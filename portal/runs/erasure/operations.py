@@ -11,7 +11,6 @@ from pydantic import Field
 from portal.core.actors import Actor
 from portal.core.background import wake
 from portal.core.models import Project
-from portal.core.refusals import Refusal, not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
@@ -24,6 +23,7 @@ from portal.runs.erasure.schemas import MOST_DAYS, ErasureView, Id, Reasoned, Re
 from portal.runs.erasure.targets import CONVERSATION, RUN, USER, fingerprint, key_mark
 from portal.runs.erasure.tasks import erase, expire
 from portal.runs.models import Erasure, Retention, StoredRun, Tombstone
+from replayproof.common.refusals import Refusal, not_found
 
 Asked = TypeVar("Asked", bound=Reasoned)
 

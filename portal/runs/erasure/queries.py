@@ -6,13 +6,13 @@ from pydantic import BaseModel, Field
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.paging import Paged, Pagination, page_of
-from portal.core.refusals import not_found
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.erasure.schemas import ErasureView, Id, RetentionView
 from portal.runs.erasure.targets import fingerprint
 from portal.runs.models import Erasure, ErasureTarget
+from replayproof.common.refusals import not_found
 
 
 def _erasures(project: Project) -> QuerySet[Erasure]:

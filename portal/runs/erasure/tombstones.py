@@ -6,10 +6,10 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from portal.core.models import Project
-from portal.core.refusals import Refusal
 from portal.runs.attributes import RELEASE, AttributeText, attribute_text
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import StoredRun, Tombstone
+from replayproof.common.refusals import Refusal
 
 
 def notice_of(row: StoredRun) -> str:

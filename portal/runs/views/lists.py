@@ -9,7 +9,6 @@ from django.shortcuts import render
 
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
-from portal.core.refusals import Refusal
 from portal.core.registry.arguments import parse_arguments
 from portal.runs.extensions import extensions
 from portal.runs.filters import RunFilter, count_unfilterable, filter_runs, unfilterable_warning
@@ -20,6 +19,7 @@ from portal.runs.schemas import ConversationView
 from portal.runs.suggestions import recent_tools
 from portal.runs.views.first_steps import before_the_first_trace
 from portal.traces.run import RunStatus
+from replayproof.common.refusals import Refusal
 
 # Counting further would cost more than the page itself.
 MOST_COUNTED = 10_000

@@ -15,12 +15,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from portal.core.actors import Channel
 from portal.core.authentication import api_actor
-from portal.core.refusals import Refusal
 from portal.core.scopes import Scope
 from portal.runs.ingest import ingest
 from portal.runs.signals import spans_received
 from portal.traces import otlp
 from portal.traces.errors import UnreadableTraces
+from replayproof.common.refusals import Refusal
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"

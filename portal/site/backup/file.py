@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 FORMAT, VERSION = "replayproof-backup", 1
 _OPENING = json.dumps({"format": FORMAT}, separators=(",", ":")).removesuffix("}").encode()

@@ -11,11 +11,11 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from portal.core.refusals import Refusal
 from portal.core.secrets import secret_digest
 from portal.site.backup.file import Header, writing
 from portal.site.backup.tables import tables_of
 from portal.site.backup.transactions import snapshot
+from replayproof.common.refusals import Refusal
 
 
 def back_up(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:

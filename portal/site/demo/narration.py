@@ -12,10 +12,10 @@ from evals.models import BackfillBatch, Result
 from portal.core.actors import operator_actor
 from portal.core.models import Project
 from portal.core.provisioning import issue_sign_in_link
-from portal.core.refusals import Refusal
 from portal.runs.models import StoredRun, UnindexedRun
 from portal.site.demo.project import EMAIL, SLUG
 from portal.site.demo.release import release_story
+from replayproof.common.refusals import Refusal
 from replays.engine.errors import Refused
 
 PATIENCE_SECONDS = 60

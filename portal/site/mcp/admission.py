@@ -11,8 +11,8 @@ from pydantic_core import from_json
 
 from portal.core.actors import Actor, Channel
 from portal.core.authentication import api_actor
-from portal.core.refusals import Refusal
 from portal.site.errors import host_not_allowed
+from replayproof.common.refusals import Refusal
 
 # A refusal here is about the project. The caller is known, and hears of it in the tool's answer.
 Caller = Actor | Refusal

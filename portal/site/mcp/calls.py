@@ -7,13 +7,13 @@ from pydantic_core import from_json, to_json
 
 from portal.core.actors import Actor
 from portal.core.paging import Paged
-from portal.core.refusals import Refusal, did_you_mean
 from portal.core.registry.invoke import Preview, authorise, invoke
 from portal.core.registry.operation import OPERATIONS, Operation, Read
 from portal.core.scopes import Scope
 from portal.site.mcp.offer import DESCRIPTIONS
 from portal.site.mcp.pieces import MOST_BYTES, first_piece, later_piece, size
 from portal.site.mcp.schemas import steering
+from replayproof.common.refusals import Refusal, did_you_mean
 
 
 def authorise_tool(operation: Operation[Any, Any], actor: Actor) -> None:

@@ -13,10 +13,10 @@ from pydantic_core import to_json
 
 from portal.core.authentication import base_url
 from portal.core.connected.discovery import challenge
-from portal.core.refusals import Refusal
 from portal.site.errors import malformed, too_large
 from portal.site.mcp.admission import admit, check_address
 from portal.site.mcp.threads import in_thread
+from replayproof.common.refusals import Refusal
 
 # People paste the address either way, and a client does not repeat its POST after a redirect.
 PATHS = ("/mcp", "/mcp/")

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from portal.core.refusals import Refusal
 from portal.core.registry.tokens import digest
+from replayproof.common.refusals import Refusal
 
 # About 10,000 tokens.
 MOST_BYTES = 40_000

@@ -11,13 +11,13 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic_core import to_json
 
-from portal.core.refusals import Refusal
 from portal.core.registry.operation import OPERATIONS, Read
 from portal.site.mcp import offer
 from portal.site.mcp.admission import Caller
 from portal.site.mcp.calls import authorise_tool, call_tool
 from portal.site.mcp.schemas import input_schema, output_schema
 from portal.site.mcp.threads import in_thread
+from replayproof.common.refusals import Refusal
 
 LONGEST_MESSAGE = 4000
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from django.db import InterfaceError, OperationalError, close_old_connections
 
-from portal.core.refusals import Refusal
 from portal.site.errors import database_unavailable, internal_error
+from replayproof.common.refusals import Refusal
 
 Answer = TypeVar("Answer")
 

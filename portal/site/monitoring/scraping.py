@@ -6,7 +6,7 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from portal.core.refusals import Refusal
+from replayproof.common.refusals import Refusal
 
 
 @require_safe

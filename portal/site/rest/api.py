@@ -13,11 +13,11 @@ from pydantic_core import from_json, to_json
 
 from portal.core.actors import Channel
 from portal.core.authentication import api_actor
-from portal.core.refusals import Refusal
 from portal.core.registry.invoke import Preview, authorise, invoke
 from portal.core.registry.operation import OPERATIONS, Operation, Read
 from portal.site.errors import too_large
 from portal.site.rest.openapi import DESCRIPTION, describe_operations, path_fields
+from replayproof.common.refusals import Refusal
 
 # Query parameters that steer a call and are no argument of its operation.
 STEERING = {"project_id", "confirm_token"}

@@ -9,7 +9,7 @@ from portal.site.settings.database import database_settings
 from portal.site.settings.home import prepare_home, stored_secret_key
 from portal.site.settings.numbers import whole_number
 from portal.site.settings.sign_in import *  # noqa: F403
-from replayproof import wire
+from replayproof.common import wire
 
 HOME = prepare_home()
 SECRET_KEY = os.environ.get("REPLAYPROOF_SECRET_KEY") or stored_secret_key(HOME)
