@@ -23,7 +23,8 @@ from replayproof.cli import (
     traces,
 )
 from replayproof.cli.doctor.command import doctor
-from replayproof.cli.output import Failure, report_failure, say
+from replayproof.cli.output import refusal_exit_code, report_failure, say
+from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages, shorten_start_and_exit
 
 scenes.app.command()(suite_upload.upload)
@@ -96,10 +97,10 @@ def main() -> None:
         if not as_json and hasattr(error, "show"):
             error.show()
             sys.exit(2)
-        failure = Failure("invalid_usage", f"{error.format_message().rstrip('.')}. See --help.")
+        failure = Refusal("invalid_usage", f"{error.format_message().rstrip('.')}. See --help.")
     except typer.Abort:
-        failure = Failure("declined", "Nothing was changed.")
-    except Failure as error:
+        failure = Refusal("declined", "Nothing was changed.")
+    except Refusal as error:
         failure = error
     report_failure(failure, as_json)
-    sys.exit(failure.exit_code)
+    sys.exit(refusal_exit_code(failure))

@@ -1,7 +1,18 @@
+"""Imports every app's features at start, which registers their operations, background work and pages."""
+
 from importlib import import_module
 
-from django.apps import AppConfig
-from django.utils.module_loading import autodiscover_modules
+from django.apps import AppConfig, apps
+from django.utils.module_loading import module_has_submodule
+
+
+def import_from_features(role: str) -> None:
+    """Import the module of this name from each app that lists `FEATURES`, and from each of those features."""
+    for app in apps.get_app_configs():
+        if hasattr(app.module, "FEATURES"):
+            for package in (app.name, *(f"{app.name}.{feature}" for feature in app.module.FEATURES)):
+                if module_has_submodule(import_module(package), role):
+                    import_module(f"{package}.{role}")
 
 
 class CoreConfig(AppConfig):
@@ -10,7 +21,6 @@ class CoreConfig(AppConfig):
     def ready(self) -> None:
         # First, so that no other sweep can hold up the heartbeat.
         import_module("portal.core.heartbeats")
-        # Importing these registers each app's operations and periodic work.
-        for module in ("queries", "operations", "tasks"):
-            autodiscover_modules(module)
+        for role in ("queries", "operations", "erasers", "tasks", "admin"):
+            import_from_features(role)
         import_module("portal.core.account_audit")

@@ -55,8 +55,15 @@ def run_sweeps() -> None:
 
 
 def run_woken(path: str, *arguments: int) -> None:
+    """The queue stores this function's path, also across an upgrade, so it must not move."""
     cache.delete(_waiting(path, *arguments))
-    import_string(path)(*arguments)
+    try:
+        task = import_string(path)
+    except ImportError:
+        # An earlier release queued this under a name that has moved. The sweeps find the same work.
+        run_sweeps()
+    else:
+        task(*arguments)
 
 
 def _enqueue(path: str, *arguments: int) -> None:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, report, say, table, warn
+from replayproof.cli.output import AsJson, report, say, table, warn
+from replayproof.common.refusals import Refusal
 
 NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Print the address and do not open it.")]
 
@@ -33,11 +34,11 @@ def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
                 _open(page)
             token = device_flow.await_token(client, code)
     except KeyboardInterrupt:
-        raise Failure("interrupted", "Not signed in. Run `replayproof login` to start again.") from None
+        raise Refusal("interrupted", "Not signed in. Run `replayproof login` to start again.") from None
     earlier = logins.stored_token(url)
     logins.store_token(url, token)
     if earlier:
-        with suppress(Failure):
+        with suppress(Refusal):
             _revoke(earlier)
     with client_with(token) as client:
         _report_identity(call(client, "GET", "/api/auth/whoami"), as_json)
@@ -54,8 +55,8 @@ def logout(as_json: AsJson = False) -> None:
     if token := logins.stored_token(url):
         try:
             _revoke(token)
-        except Failure as failure:
-            raise Failure(failure.code, f"{failure.message} You are still signed in.") from None
+        except Refusal as failure:
+            raise Refusal(failure.code, f"{failure.message} You are still signed in.") from None
         logins.forget_token(url)
     text = f"Signed out of {url}." if token else f"You were not signed in to {url}."
     report({"url": url, "signed_out": bool(token)}, text, as_json)
@@ -87,7 +88,7 @@ def _revoke(token: str) -> None:
     try:
         with client_with(token) as client:
             call(client, "POST", "/api/auth/logout")
-    except Failure as failure:
+    except Refusal as failure:
         if failure.code not in ("session_expired", "session_revoked", "session_invalid", "key_invalid"):
             raise
 

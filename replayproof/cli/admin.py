@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, report, warn
+from replayproof.cli.output import AsJson, report, warn
+from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import portal, start_django
 
 app = typer.Typer(help="Set up projects, people and keys on the server.", no_args_is_help=True)
@@ -52,7 +53,7 @@ def create_user(email: Email, project: ProjectSlug, role: RoleName, as_json: AsJ
         if password is None and needs_password(email):
             if not sys.stdin.isatty():
                 why = f" {UNVERIFIED}" * unverified
-                raise Failure(
+                raise Refusal(
                     "password_required", f"Set REPLAYPROOF_PASSWORD, or run this in a terminal.{why}"
                 )
             if unverified:
@@ -155,7 +156,7 @@ def set_allowance(
 ) -> None:
     """Limit a project's automated work. The project's own admins cannot change this."""
     if monthly != "none" and not (monthly.isdecimal() and len(monthly) <= 9):
-        raise Failure("invalid_argument", "--monthly: Give a whole number below a billion, or none.")
+        raise Refusal("invalid_argument", "--monthly: Give a whole number below a billion, or none.")
     with portal():
         from evals.sampling import allowance
         from portal.core.provisioning import find_project

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, report
+from replayproof.cli.output import AsJson, report
 from replayproof.cli.progress import progress_bar
+from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import start_django
 
 ANOTHER_KEY = (
@@ -28,11 +29,11 @@ def backup(
         from portal.site.backup.saving import back_up, is_the_portals_own
 
         if is_the_portals_own(file):
-            raise Failure("file_unusable", f"The portal needs {file} itself. Name another file to write.")
+            raise Refusal("file_unusable", f"The portal needs {file} itself. Name another file to write.")
         if file.exists() and not file.is_file():
-            raise Failure("file_unusable", f"{file} is not a regular file. Name a file to write.")
+            raise Refusal("file_unusable", f"{file} is not a regular file. Name a file to write.")
         if file.exists() and not force:
-            raise Failure("file_exists", f"{file} exists. Choose another name, or replace it with --force.")
+            raise Refusal("file_exists", f"{file} exists. Choose another name, or replace it with --force.")
         done = back_up(file, progress)
     text = (
         f"Wrote {done['rows']:,} rows to {file} ({done['bytes']:,} bytes). Keep it as you would a password."
@@ -73,13 +74,13 @@ def _unmigrated_portal(file: Path) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise Failure(refusal.code, refusal.message) from None
+        raise Refusal(refusal.code, refusal.message) from None
     except OSError as error:
         message = f"{file} cannot be used: {error.strerror}. Check the path, its permissions and free space."
-        raise Failure("file_unusable", message) from None
+        raise Refusal("file_unusable", message) from None
     except DatabaseError as error:
         message = (
             f"The database cannot be used: {describe(error)}\n"
             "Check REPLAYPROOF_DATABASE_URL or REPLAYPROOF_HOME, and free space."
         )
-        raise Failure("database_unavailable", message) from None
+        raise Refusal("database_unavailable", message) from None

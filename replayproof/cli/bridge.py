@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 from replayproof.common.wire import KEY_PREFIX
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def mcp() -> None:
             "mcp:read and mcp:write beside its other scopes. Your `replayproof login` is never used here. "
             "Admins create keys in the portal under Settings."
         )
-        raise Failure("unauthenticated", message)
+        raise Refusal("unauthenticated", message)
     import anyio
 
     with client.connect() as portal:
@@ -51,7 +51,7 @@ def _ask(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[st
         if "result" in answer:
             return dict(answer["result"])
         refusal = answer["error"]["data"]
-        raise Failure(refusal["code"], refusal["message"])
+        raise Refusal(refusal["code"], refusal["message"])
     except (ValueError, KeyError, TypeError):
         raise client.unexpected(response) from None
 
@@ -68,14 +68,14 @@ async def _serve(portal: "httpx.Client", hello: dict[str, Any]) -> None:
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         try:
             return types.ListToolsResult.model_validate(await ask("tools/list", {}))
-        except Failure as failure:
+        except Refusal as failure:
             raise MCPError(types.INTERNAL_ERROR, f"{failure.code}: {failure.message}") from None
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             result = await ask("tools/call", {"name": params.name, "arguments": params.arguments or {}})
             return types.CallToolResult.model_validate(result)
-        except Failure as failure:
+        except Refusal as failure:
             error = {"error": {"code": failure.code, "message": failure.message}}
             text = types.TextContent(text=json.dumps(error))
             return types.CallToolResult(content=[text], structured_content=error, is_error=True)

@@ -14,10 +14,11 @@ import typer
 from replayproof.cli.client import call, connect, require_person
 from replayproof.cli.experiments import DESCRIPTIONS as OF_EXPERIMENTS
 from replayproof.cli.exporting import export
-from replayproof.cli.output import Failure, outline, print_json, report, say, short_name, table, warn
+from replayproof.cli.output import outline, print_json, report, say, short_name, table, warn
 from replayproof.cli.previews import describe_preview
 from replayproof.cli.replays import DESCRIPTIONS as OF_REPLAYS
 from replayproof.cli.reviews import DESCRIPTIONS
+from replayproof.common.refusals import Refusal
 
 Entry = dict[str, Any]
 
@@ -84,20 +85,20 @@ def _text(path: Path) -> str:
         data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
         return data.decode("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
-        raise Failure("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
+        raise Refusal("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
 
 
 def _json(text: str, name: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Failure("invalid_json", f"{name} is not valid JSON: {error}.") from None
+        raise Refusal("invalid_json", f"{name} is not valid JSON: {error}.") from None
 
 
 def _request_file(path: Path) -> dict[str, Any]:
     request = _json(_text(path), str(path))
     if not isinstance(request, dict):
-        raise Failure("invalid_json", f"{path} must hold one JSON object.")
+        raise Refusal("invalid_json", f"{path} must hold one JSON object.")
     return request
 
 
@@ -144,7 +145,7 @@ def _receipt(receipt: dict[str, Any]) -> str:
 def _write(entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: Options) -> None:
     if options.confirm_token == "":
         # An unset shell variable must not pass for a write that was applied.
-        raise Failure("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
+        raise Refusal("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
     headers = {"Content-Type": "application/json"}
     if options.idempotency_key:
         headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")

@@ -8,7 +8,8 @@ import httpx
 import httpx2
 
 from replayproof.cli.logins import stored_token
-from replayproof.cli.output import Failure, warn
+from replayproof.cli.output import warn
+from replayproof.common.refusals import Refusal
 from replayproof.common.wire import DEFAULT_URL
 
 # Scoring one subject waits for the answer, which may take minutes.
@@ -33,14 +34,14 @@ def connect() -> httpx.Client:
     """With the key if one is set, and otherwise with the login that this portal issued."""
     key = api_key()
     if not (key.isascii() and key.isprintable()):
-        raise Failure("key_invalid", "REPLAYPROOF_API_KEY holds characters that no key has. Copy it again.")
+        raise Refusal("key_invalid", "REPLAYPROOF_API_KEY holds characters that no key has. Copy it again.")
     if secret := key or stored_token(portal_url()):
         return client_with(secret)
     message = (
         f"Run `replayproof login` to sign in to {portal_url()}, or set REPLAYPROOF_API_KEY. Admins create "
         "keys in the portal under Settings, or on the server with `replayproof admin create-key`."
     )
-    raise Failure("unauthenticated", message)
+    raise Refusal("unauthenticated", message)
 
 
 def client_with(secret: str | None) -> httpx.Client:
@@ -56,16 +57,16 @@ def require_person() -> None:
             "Only a signed-in person can do this, and REPLAYPROOF_API_KEY is set. "
             "Unset it (`unset REPLAYPROOF_API_KEY`), and run `replayproof login` if you have not."
         )
-        raise Failure("human_session_required", message)
+        raise Refusal("human_session_required", message)
     if not stored_token(portal_url()):
-        raise Failure("unauthenticated", f"Run `replayproof login` to sign in to {portal_url()}.")
+        raise Refusal("unauthenticated", f"Run `replayproof login` to sign in to {portal_url()}.")
 
 
-def refused(code: str, message: str) -> Failure:
+def refused(code: str, message: str) -> Refusal:
     if code == "key_invalid" and not api_key():
         # The portal cannot tell a login that it has forgotten from a wrong key.
-        return Failure("session_invalid", "The portal does not know this login. Run `replayproof login`.")
-    return Failure(code, message)
+        return Refusal("session_invalid", "The portal does not know this login. Run `replayproof login`.")
+    return Refusal(code, message)
 
 
 def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
@@ -98,9 +99,9 @@ def send_once(client: httpx.Client, method: str, path: str, **options: Any) -> h
             f"No answer from {portal_url()} ({error}). "
             "Start the portal with `replayproof serve`, or set REPLAYPROOF_URL to its http(s) address."
         )
-        raise Failure("unreachable", message) from None
+        raise Refusal("unreachable", message) from None
     except UnicodeEncodeError:
-        raise Failure("invalid_argument", "An argument is not UTF-8 text. Type it again.") from None
+        raise Refusal("invalid_argument", "An argument is not UTF-8 text. Type it again.") from None
 
 
 def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[str, Any]:
@@ -114,6 +115,6 @@ def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[s
         raise unexpected(response) from None
 
 
-def unexpected(response: httpx.Response) -> Failure:
+def unexpected(response: httpx.Response) -> Refusal:
     answer = f"{portal_url()} answered HTTP {response.status_code}, and not as a portal does."
-    return Failure("unexpected_answer", f"{answer} Check REPLAYPROOF_URL.")
+    return Refusal("unexpected_answer", f"{answer} Check REPLAYPROOF_URL.")

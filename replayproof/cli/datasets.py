@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project
+from replayproof.cli.output import AsJson, Project
+from replayproof.common.refusals import Refusal
 from replayproof.common.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
 
 OPERATION = {
@@ -53,7 +54,7 @@ def _packed(path: Path) -> str:
         with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
             data = file.read(MAX_CASE_FILE_BYTES + 1)
     except OSError as error:
-        raise Failure("unreadable_file", f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise Refusal("unreadable_file", f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if not (packed := packed_cases(data)):
-        raise Failure("too_large", f"A file may hold {CASE_FILE_LIMITS}. Split it, and import each part.")
+        raise Refusal("too_large", f"A file may hold {CASE_FILE_LIMITS}. Split it, and import each part.")
     return b64encode(packed).decode()

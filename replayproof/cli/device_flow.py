@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from replayproof.cli.client import send, unexpected
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 from replayproof.common.wire import LOGIN_CLIENT_ID
 
 CLIENT = {"client_id": LOGIN_CLIENT_ID}
@@ -31,7 +31,7 @@ def await_token(client: httpx.Client, code: dict[str, Any]) -> str:
         left -= interval
         try:
             response = send(client, "POST", "/api/auth/token", data=form)
-        except Failure:
+        except Refusal:
             response = None
         if response is None or response.is_server_error:
             # The portal may be restarting, and the code outlives that.
@@ -45,7 +45,7 @@ def await_token(client: httpx.Client, code: dict[str, Any]) -> str:
             case {"error": "slow_down"}:
                 interval += 5
             case {"error": "access_denied"}:
-                raise Failure(
+                raise Refusal(
                     "login_denied", "It was denied in the browser. Run `replayproof login` to retry."
                 )
             # allauth forgets an expired code, and then calls it invalid.
@@ -53,7 +53,7 @@ def await_token(client: httpx.Client, code: dict[str, Any]) -> str:
                 break
             case _:
                 raise _refused(response)
-    raise Failure("login_expired", "The code has expired. Run `replayproof login` for a new one.")
+    raise Refusal("login_expired", "The code has expired. Run `replayproof login` for a new one.")
 
 
 def _document(response: httpx.Response) -> dict[str, Any]:
@@ -63,10 +63,10 @@ def _document(response: httpx.Response) -> dict[str, Any]:
         raise unexpected(response) from None
 
 
-def _refused(response: httpx.Response) -> Failure:
+def _refused(response: httpx.Response) -> Refusal:
     match _document(response):
         case {"error": {"code": str(code), "message": str(message)}}:
-            return Failure(code, message)
+            return Refusal(code, message)
         case {"error": str(code), "error_description": str(message)}:
-            return Failure(code, message)
+            return Refusal(code, message)
     return unexpected(response)

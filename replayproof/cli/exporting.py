@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from replayproof.cli.client import call, connect
-from replayproof.cli.output import Failure, print_json, report, say, warn
+from replayproof.cli.output import print_json, report, say, warn
+from replayproof.common.refusals import Refusal
 
 
 def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool) -> None:
@@ -22,7 +23,7 @@ def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool
         try:
             output.write_bytes(data)
         except OSError as error:
-            raise Failure("unwritable_file", f"Cannot write {output}: {error}. Give another path.") from None
+            raise Refusal("unwritable_file", f"Cannot write {output}: {error}. Give another path.") from None
         written = pages[-1] | {"path": str(output), "bytes": len(data)}
         shown = {name: written[name] for name in ("path", "bytes", "hidden") if name in written}
         report(shown, f"Wrote {len(data):,} bytes to {output}.", as_json)

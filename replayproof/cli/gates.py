@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, report, warn
+from replayproof.cli.output import AsJson, Project, report, warn
+from replayproof.common.refusals import Refusal
 
 MOST_FILE_BYTES = 512 * 2**20
 LONGEST_PAUSE_SECONDS = 10
@@ -54,7 +55,7 @@ def check(
 
     candidate = _selection("", replay_id, variant, production)
     if not candidate:
-        raise Failure("invalid_usage", "Name the candidate with --replay-id, --variant or --production.")
+        raise Refusal("invalid_usage", "Name the candidate with --replay-id, --variant or --production.")
     baseline = _selection("baseline-", baseline_replay_id, baseline_variant, baseline_production)
     body = json.dumps({"candidate": candidate, "baseline": baseline, "version": version, "release": release})
     headers, query = {"Content-Type": "application/json"}, {"project_id": project} if project else {}
@@ -73,9 +74,9 @@ def check(
             if export:
                 route = f"/api/v1/evaluation/gate-decisions/{decision['decision_id']}/export"
                 _write(export, call(client, "GET", route, params=query)["content"])
-        except Failure as failure:
+        except Refusal as failure:
             recorded = f"The decision was recorded: {decision['proof_url']}"
-            raise Failure(failure.code, f"{failure.message} {recorded}") from None
+            raise Refusal(failure.code, f"{failure.message} {recorded}") from None
     report(answer, as_text(decision), as_json)
     raise typer.Exit(exit_code(decision["outcome"]))
 
@@ -88,13 +89,13 @@ def _selection(
     if variant is not None:
         experiment_id, _, name = variant.partition("/")
         if not (experiment_id and name):
-            raise Failure("invalid_usage", f"Give --{prefix}variant as EXPERIMENT/NAME.")
+            raise Refusal("invalid_usage", f"Give --{prefix}variant as EXPERIMENT/NAME.")
         selection |= {"experiment_id": experiment_id, "variant": name}
     if production is not None:
         try:
             selection["production"] = json.loads(production)
         except (ValueError, RecursionError) as error:
-            raise Failure("invalid_json", f"--{prefix}production is not valid JSON: {error}.") from None
+            raise Refusal("invalid_json", f"--{prefix}production is not valid JSON: {error}.") from None
     return selection or None
 
 
@@ -117,7 +118,7 @@ def _write(path: Path, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise Failure("unwritable_file", f"Cannot write {path}: {error}.") from None
+        raise Refusal("unwritable_file", f"Cannot write {path}: {error}.") from None
 
 
 def verify(
@@ -136,12 +137,12 @@ def verify(
 
     try:
         if file.stat().st_size > MOST_FILE_BYTES:
-            raise Failure("not_a_decision", f"{file} is larger than any decision. Give an exported one.")
+            raise Refusal("not_a_decision", f"{file} is larger than any decision. Give an exported one.")
         checked, found = decision_file.verify(file.read_bytes(), digest)
     except OSError as error:
-        raise Failure("unreadable_file", f"Cannot read {file}: {error}. Give an exported decision.") from None
+        raise Refusal("unreadable_file", f"Cannot read {file}: {error}. Give an exported decision.") from None
     except Refusal as refusal:
-        raise Failure(refusal.code, refusal.message) from None
+        raise Refusal(refusal.code, refusal.message) from None
     candidate, baseline = checked.evidence.candidate, checked.evidence.baseline
     shown = {
         "verified": True,

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, print_json, say, warn
+from replayproof.cli.output import AsJson, Project, print_json, say, warn
 from replayproof.cli.progress import progress_bar
 from replayproof.cli.scenes import engine
 from replayproof.cli.suite_upload import SuiteFlag, about_suite, suite_id, upload_scenes
 from replayproof.cli.traces import Files, MessagesKey, reading
+from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
     from portal.gateway.config import Gateway
@@ -81,7 +82,7 @@ def _gateway() -> "Gateway | None":
     try:
         return gateway_from(os.environ)
     except ValueError as error:
-        raise Failure("invalid_configuration", str(error)) from None
+        raise Refusal("invalid_configuration", str(error)) from None
 
 
 def _upload(gathered: "Gathered", project: str | None, report: "Report") -> dict[str, Any]:
@@ -94,7 +95,7 @@ def _upload(gathered: "Gathered", project: str | None, report: "Report") -> dict
             return {"status": "no_portal"}
         with without_runs(gathered, set(report.withheld_traces)) as rest:
             sent = upload_gathered(rest, project) if len(rest) else Sent(0, 0, 0)
-    except Failure as failure:
+    except Refusal as failure:
         message = (
             f"{failure.message} The scenes are written: import again to send the traces, or add --offline."
         )
@@ -127,7 +128,7 @@ def _upload_suite(suite: str, project: str | None, report: "Report") -> dict[str
         return {"suite": None}
     try:
         receipt = upload_scenes(suite, runnable, project)
-    except Failure as failure:
+    except Refusal as failure:
         sent = (
             "The scenes were not sent."
             if report.withheld_traces

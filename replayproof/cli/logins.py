@@ -8,7 +8,7 @@ from pathlib import Path
 
 from platformdirs import user_config_path
 
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 
 VERSION = 1
 
@@ -56,11 +56,11 @@ def forget_token(url: str) -> None:
         raise _unwritable(error) from None
 
 
-def _too_new(path: Path, version: int) -> Failure:
+def _too_new(path: Path, version: int) -> Refusal:
     message = f"{path}: this is format version {version}, and this Replayproof reads up to {VERSION}."
-    return Failure("version_too_new", f"{message} Upgrade Replayproof, or delete the file and sign in again.")
+    return Refusal("version_too_new", f"{message} Upgrade Replayproof, or delete the file and sign in again.")
 
 
-def _unwritable(error: OSError) -> Failure:
+def _unwritable(error: OSError) -> Refusal:
     message = f"Cannot change the stored login: {error}. Set REPLAYPROOF_CONFIG_DIR to a folder of your own."
-    return Failure("config_unwritable", message)
+    return Refusal("config_unwritable", message)

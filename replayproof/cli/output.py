@@ -1,13 +1,14 @@
 """Everything the command prints. Recorded text never reaches a terminal as a control code or markup."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 
+from replayproof.common.refusals import Refusal
+from replayproof.common.text import escape_controls
 from replayproof.common.wire import enum_word
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
@@ -16,21 +17,14 @@ Project = Annotated[
 ]
 
 LONGEST_CELL = 70
-_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Failure(Exception):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code, self.message = code, message
-
-    @property
-    def exit_code(self) -> int:
-        return {"evidence_missing": 3, "interrupted": 130}.get(self.code, 2)
+def refusal_exit_code(refusal: Refusal) -> int:
+    return {"evidence_missing": 3, "interrupted": 130}.get(refusal.code, 2)
 
 
 def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+    return escape_controls(text, keep="\n")
 
 
 def say(text: str = "") -> None:
@@ -52,7 +46,7 @@ def report(document: Any, text: str, as_json: bool) -> None:
         say(text)
 
 
-def report_failure(failure: Failure, as_json: bool) -> None:
+def report_failure(failure: Refusal, as_json: bool) -> None:
     if as_json:
         print_json({"error": {"code": failure.code, "message": failure.message}})
     else:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from replayproof.cli.importing import NEXT
-from replayproof.cli.output import AsJson, Failure, Project, print_json, say, warn
+from replayproof.cli.output import AsJson, Project, print_json, say, warn
 from replayproof.cli.scenes import engine
+from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
     from replays.engine.scenes.pulling import Pulled
@@ -29,7 +30,7 @@ def pull(
 ) -> None:
     """Write a suite or a dataset version as scenes under scenes/. Needs evals:read, traces:read."""
     if (suite is None) == (dataset is None):
-        raise Failure(
+        raise Refusal(
             "invalid_usage", "Name a suite or give --dataset. See `replayproof replays suites list`."
         )
     with engine():

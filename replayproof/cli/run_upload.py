@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, report
+from replayproof.cli.output import AsJson, Project, report
 from replayproof.cli.progress import progress_bar
 from replayproof.cli.scenes import engine
+from replayproof.common.refusals import Refusal
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 
 if TYPE_CHECKING:
@@ -50,8 +51,8 @@ def check_portal(settings: "RunSettings", wanted: list[str], name: str | None, p
     try:
         with sender(project) as portal:
             portal.preview(_ROUTE, body)
-    except Failure as failure:
-        raise Failure(
+    except Refusal as failure:
+        raise Refusal(
             failure.code, f"{failure.message} No trial was run, since --upload would fail."
         ) from None
 
@@ -61,12 +62,12 @@ def send_run(folder: Path, name: str | None, project: str | None) -> dict[str, A
         with engine():
             state = _send(folder, name, project)
     except KeyboardInterrupt:
-        raise Failure("interrupted", f"The upload was interrupted. {send_later(folder)}") from None
-    except Failure as failure:
-        raise Failure(failure.code, f"{failure.message} {send_later(folder)}") from None
+        raise Refusal("interrupted", f"The upload was interrupted. {send_later(folder)}") from None
+    except Refusal as failure:
+        raise Refusal(failure.code, f"{failure.message} {send_later(folder)}") from None
     if state["trials_missing"]:
         message = f"Replay {state['replay_id']} was cancelled in the portal before all its trials arrived."
-        raise Failure("upload_cancelled", f"{message} Run again with --upload to store a whole one.")
+        raise Refusal("upload_cancelled", f"{message} Run again with --upload to store a whole one.")
     return state
 
 
@@ -103,7 +104,7 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
 
 def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
     """Halves the trials until each part fits a request."""
-    from replays.engine.errors import Refused
+    from replayproof.common.refusals import Refusal
     from replays.engine.packing import packed
 
     result, half = trials[0]["result"], len(trials) // 2
@@ -113,7 +114,7 @@ def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
                 {"trials": trials}, f"Trial {result['trial']} of {result['scene']}", "Run without it."
             )
             return
-        except Refused:
+        except Refusal:
             if not half:
                 raise
     yield from _bodies(trials[:half])

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, print_json, say, warn
+from replayproof.cli.output import AsJson, Project, print_json, refusal_exit_code, say, warn
 from replayproof.cli.progress import progress_bar
 from replayproof.cli.run_upload import ReplayName, about_replay, check_portal, send_later, send_run
 from replayproof.cli.scenes import engine
+from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
     from replays.engine.reporting.baseline import Saved
@@ -93,7 +94,7 @@ def run(
 ) -> None:
     """Replay scenes against your agent, with its tools answered from production. Needs no server."""
     if not upload and (name is not None or project is not None):
-        raise Failure("invalid_usage", "--name and --project are for the portal. Add --upload.")
+        raise Refusal("invalid_usage", "--name and --project are for the portal. Add --upload.")
     with engine():
         from replays.engine.reporting import baseline as baselines
         from replays.engine.trials.records import RunFolder
@@ -145,11 +146,11 @@ def run(
     elif upload:
         try:
             sent = send_run(folder.path, name, project)
-        except Failure as failure:
+        except Refusal as failure:
             document["error"] = {"code": failure.code, "message": failure.message}
             warn(f"Error ({failure.code}): {failure.message}")
             # A failed trial must not be hidden by a portal that is down.
-            exit_code = 1 if exit_code == 1 else failure.exit_code
+            exit_code = 1 if exit_code == 1 else refusal_exit_code(failure)
         else:
             document |= {"replay_id": sent["replay_id"], "proof_url": sent["proof_url"]}
             if not as_json:
@@ -175,7 +176,7 @@ def _settings(**flags: dict[str, Any]) -> "RunSettings":
         except ValidationError as invalid:
             error = invalid.errors()[0]
             flag = str(error["loc"][0]).removesuffix("_seconds").replace("_", "-")
-            raise Failure("invalid_usage", f"--{flag}: {error['msg']}.") from None
+            raise Refusal("invalid_usage", f"--{flag}: {error['msg']}.") from None
     return settings
 
 
@@ -193,7 +194,7 @@ def _refuse_unwritable(*paths: Path | None) -> None:
         else:
             seen.add(os.path.realpath(path))
             continue
-        raise Failure("file_unwritable", f"Cannot write {path}: {problem}. Name another file, or make room.")
+        raise Refusal("file_unwritable", f"Cannot write {path}: {problem}. Name another file, or make room.")
 
 
 def _save_baseline(record: "RunRecord", *, of_all: bool) -> "Saved":

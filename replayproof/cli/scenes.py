@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, print_json, say, table, warn
+from replayproof.cli.output import AsJson, print_json, say, table, warn
+from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages
 
 if TYPE_CHECKING:
@@ -22,12 +23,11 @@ app = typer.Typer(help="Work with the tests that `import` wrote.", no_args_is_he
 def engine() -> Iterator[None]:
     """A refusal inside becomes the command's failure."""
     expose_server_packages()
-    from replays.engine.errors import Refused
 
     try:
         yield
-    except Refused as refused:
-        raise Failure(refused.code, refused.message) from None
+    except Refusal as refused:
+        raise Refusal(refused.code, refused.message) from None
 
 
 @app.command()

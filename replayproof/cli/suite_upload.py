@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, report, warn
+from replayproof.cli.output import AsJson, Project, report, warn
 from replayproof.cli.scenes import engine
+from replayproof.common.refusals import Refusal
 
 SuiteFlag = Annotated[
     str | None, typer.Option(metavar="ID", help="The portal's suite. Default: this folder's name.")
@@ -38,7 +39,7 @@ def suite_id(given: str | None) -> str:
     if given is None:
         return re.sub(r"[^A-Za-z0-9_.-]+", "-", Path.cwd().name).strip("_.-")[:64] or "scenes"
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", given):
-        raise Failure(
+        raise Refusal(
             "invalid_usage", "--suite: Use up to 64 letters, digits, underscores, dots and hyphens."
         )
     return given

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, Failure, Project, report, say, table, warn
+from replayproof.cli.output import AsJson, Project, report, say, table, warn
 from replayproof.cli.progress import progress_bar
+from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def reading(files: Sequence[Path], messages_key: str) -> Iterator["Gathered"]:
             with progress_bar("Reading") as show:
                 gathered = stack.enter_context(gather(files, messages_key, show))
         except UnreadableTraces as error:
-            raise Failure(error.code, error.message) from None
+            raise Refusal(error.code, error.message) from None
         yield gathered
 
 

@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.traces.gathering import Gathered
 from replayproof.cli.client import connect, refused, send, unexpected
-from replayproof.cli.output import Failure
 from replayproof.cli.progress import progress_bar
+from replayproof.common.refusals import Refusal
 
 PROTOBUF = "application/x-protobuf"
 RETRYABLE = {429, 502, 503, 504}
@@ -43,7 +43,7 @@ def upload_gathered(gathered: Gathered, project: str | None = None) -> Sent:
             done += len(body)
             show(done, gathered.size)
     if not sent.spans:
-        raise Failure(
+        raise Refusal(
             "not_traces", " ".join(["No span could be stored.", *gathered.warnings, *sent.warnings])
         )
     return sent

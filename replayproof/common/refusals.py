@@ -1,16 +1,33 @@
+"""The one exception for a request that was not carried out, in the portal, the engine and the command."""
+
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class Refusal(Exception):
-    """A request that was not carried out: a stable code, and a message that says what to do next."""
+    """A stable code, and a message that says what to do next.
 
-    def __init__(self, code: str, message: str, status: int = 400, *, retry_after: int | None = None) -> None:
-        super().__init__(message)
+    `status` is what HTTP answers. `field` names the input at fault, so that a form shows the message beside it.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        status: int = 400,
+        *,
+        retry_after: int | None = None,
+        field: str | None = None,
+    ) -> None:
+        super().__init__(code, message)
         self.code = code
         self.message = message
         self.status = status
         self.retry_after = retry_after
+        self.field = field
+
+    def __str__(self) -> str:
+        return self.message
 
     @property
     def headers(self) -> dict[str, str]:

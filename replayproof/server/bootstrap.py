@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 
 
 def expose_server_packages() -> None:
@@ -47,9 +47,9 @@ def start_django() -> None:
         message = (
             f"The data folder cannot be used ({error}). Set REPLAYPROOF_HOME to a folder you can write to."
         )
-        raise Failure("home_unusable", message) from None
+        raise Refusal("home_unusable", message) from None
     except (ImproperlyConfigured, ValueError) as error:
-        raise Failure("invalid_configuration", str(error)) from None
+        raise Refusal("invalid_configuration", str(error)) from None
     # Closing SQLite moves its log into the database file. No collection at exit does that.
     atexit.register(connections.close_all)
 
@@ -67,7 +67,7 @@ def portal() -> Iterator[None]:
         migrate()
         yield
     except Refusal as refusal:
-        raise Failure(refusal.code, refusal.message) from None
+        raise Refusal(refusal.code, refusal.message) from None
     except DatabaseError as error:
         message = f"The database cannot be used: {error}\nCheck REPLAYPROOF_DATABASE_URL or REPLAYPROOF_HOME."
-        raise Failure("database_unavailable", message) from None
+        raise Refusal("database_unavailable", message) from None

@@ -8,7 +8,7 @@ from typing import Any
 import uvicorn
 from a2wsgi import WSGIMiddleware
 
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 
 # A request that waits for a judge holds its thread.
 THREADS = 32
@@ -28,7 +28,7 @@ class WebServer:
                 f"Cannot listen on {host}, port {port}: {error.strerror}. "
                 "Stop what uses it, or give another --port (with make, PORT=8001)."
             )
-            raise Failure("port_unavailable", message) from None
+            raise Refusal("port_unavailable", message) from None
         # Without this, each answer on a kept-alive connection waits 40 ms between its headers and its body.
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.name = f"[{host}]" if ":" in host else host

@@ -13,7 +13,7 @@ from portal.gateway.config import Gateway, gateway_from
 from portal.gateway.documents import member
 from portal.gateway.repeats import failures_in_words, is_one_too_many
 from portal.gateway.replies import Failure, Reply, Usage
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.models import Models, Question, fields_in
 from replays.engine.spending import Spending
 from replays.engine.world.log import Fault, Party
@@ -61,13 +61,13 @@ def local_models(environ: Mapping[str, str], spending: Spending) -> Models | Non
     try:
         gateway = gateway_from(environ)
     except ValueError as error:
-        raise Refused("invalid_configuration", str(error)) from None
+        raise Refusal("invalid_configuration", str(error)) from None
     if gateway and gateway.default_model:
         return LocalModels(gateway, gateway.default_model, spending)
     # OpenRouter's key alone may be there for the agent, but this address is set only for us.
     if environ.get("REPLAYPROOF_JUDGE_BASE_URL", "").strip():
         message = "REPLAYPROOF_JUDGE_BASE_URL is set, but no model is named. Set REPLAYPROOF_JUDGE_MODEL too."
-        raise Refused("model_not_named", message)
+        raise Refusal("model_not_named", message)
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import zstandard
 from pydantic_core import from_json
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 
 MAX_UNPACKED_BYTES = 64 * 2**20
 # The API takes 2 MiB, and the other fields need a little of it.
@@ -19,10 +19,10 @@ _SETTINGS = zstandard.ZstdCompressionParameters.from_level(12, window_log=26, en
 def packed(fields: dict[str, Any], what: str, advice: str) -> str:
     plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
     if len(plain) > MAX_UNPACKED_BYTES:
-        raise Refused("too_large", f"{what} is over {MAX_UNPACKED_BYTES >> 20} MiB. {advice}")
+        raise Refusal("too_large", f"{what} is over {MAX_UNPACKED_BYTES >> 20} MiB. {advice}")
     text = base64.b64encode(zstandard.ZstdCompressor(compression_params=_SETTINGS).compress(plain)).decode()
     if len(text) > MAX_PACKED_CHARACTERS:
-        raise Refused("too_large", f"{what} is over 1.5 MiB once compressed. {advice}")
+        raise Refusal("too_large", f"{what} is over 1.5 MiB once compressed. {advice}")
     return text
 
 

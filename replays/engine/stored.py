@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 
 VERSION = 1
 
@@ -32,7 +32,7 @@ def lines(records: Iterable[dict[str, Any]]) -> str:
 def refuse_newer(version: Any, place: str) -> None:
     if isinstance(version, int) and version > VERSION:
         message = f"{place}: this is format version {version}, and this Replayproof reads up to {VERSION}."
-        raise Refused("version_too_new", f"{message} Upgrade Replayproof.")
+        raise Refusal("version_too_new", f"{message} Upgrade Replayproof.")
 
 
 def read_text(path: Path) -> str:
@@ -43,7 +43,7 @@ def read_text(path: Path) -> str:
         message = f"{path}: {error.strerror}. Restore the file, or check its permissions."
     except UnicodeError:
         message = f"{path}: is not UTF-8 text. Save it as UTF-8."
-    raise Refused("file_unreadable", message)
+    raise Refusal("file_unreadable", message)
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def expecting_format(place: object) -> Iterator[None]:
         yield
     except (ValueError, KeyError, TypeError, RecursionError):
         message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
-        raise Refused("file_damaged", message) from None
+        raise Refusal("file_damaged", message) from None
 
 
 def _parse(text: str, place: str) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror}. Check the folder's permissions and free space."
-        raise Refused("file_unwritable", message) from None
+        raise Refusal("file_unwritable", message) from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,7 +13,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from evals.scoring.errors import unknown_name
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.stored import read_text, refuse_newer
 
 Place = Sequence[str | int]
@@ -112,9 +112,9 @@ class YamlFile:
         cause = template.format(**context) if template else error["msg"].removesuffix(".") + "."
         raise self.mistake(place, cause)
 
-    def mistake(self, place: Place, cause: str) -> Refused:
+    def mistake(self, place: Place, cause: str) -> Refusal:
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
-        return Refused(self._code, f"{self.path}:{self._line(place)}: {name[1:] or 'the file'}: {cause}")
+        return Refusal(self._code, f"{self.path}:{self._line(place)}: {name[1:] or 'the file'}: {cause}")
 
     def _line(self, place: Place) -> int:
         node, line = self._tree, 0
@@ -125,7 +125,7 @@ class YamlFile:
                 break
         return line + 1
 
-    def _malformed(self, error: Exception) -> Refused:
+    def _malformed(self, error: Exception) -> Refusal:
         found, began = getattr(error, "problem_mark", None), getattr(error, "context_mark", None)
         line = found.line if found else self.text.count("\n", 0, getattr(error, "position", 0))
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -133,4 +133,4 @@ class YamlFile:
         if began and began.line != line:
             cause += f", in what begins on line {began.line + 1}"
         advice = "Check the indentation, and put text that holds a colon in quotes."
-        return Refused(self._code, f"{self.path}:{line + 1}: is not valid YAML: {cause}. {advice}")
+        return Refusal(self._code, f"{self.path}:{line + 1}: is not valid YAML: {cause}. {advice}")

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from django.conf import settings
 from pydantic import AfterValidator, Field
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.run_settings import MAX_WORKERS, AgentSettings, Seconds
 from replays.engine.settings import ToolSettings
 from replays.engine.spending import Price
@@ -108,6 +108,6 @@ def registered() -> Registry:
 def _read_once(path: Path, stamp: object) -> Registry:
     try:
         return read_agents(path)
-    except Refused as refusal:
+    except Refusal as refusal:
         logger.error("No agent is registered on this machine. %s", refusal.message)
         return {}

@@ -12,7 +12,7 @@ from typing import Any
 
 from evals.scoring.trajectory.config import prohibitions_in
 from evals.vocabulary import values_in_project
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.run_settings import RunOptions, RunSettings, default_workers
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import IMPORTED
@@ -28,10 +28,10 @@ from replays.suites.folders import write_suite
 logger = logging.getLogger(__name__)
 
 
-class AgentUnavailable(Refused):
+class AgentUnavailable(Refusal):
     """Its cause names the command or its folder, and so goes only to the worker's log."""
 
-    def __init__(self, name: str, refusal: Refused) -> None:
+    def __init__(self, name: str, refusal: Refusal) -> None:
         logger.error("The agent %s could not be started. %s", name, refusal.message)
         message = f"The agent {name} could not be started. The worker's log tells its operator why."
         super().__init__(refusal.code, message)
@@ -69,8 +69,8 @@ class Bench:
             with self._lock:
                 self._cases = self._cases or Cases(self.root, self._known_values)
             case = self._cases.read(self.root / IMPORTED / name)
-        except Refused as refusal:
-            raise Refused(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None
+        except Refusal as refusal:
+            raise Refusal(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None
         return replace(case, scene=prepared(case.scene, self._added)) if self.agent else case
 
     def stage(self) -> Stage:
@@ -104,6 +104,6 @@ class Bench:
             # Each trial brings its own models and spending.
             opening = open_stage(run_settings, agent.path, environment, None, Spending(None, None, {}))
             stage = self._stack.enter_context(opening)
-        except Refused as refusal:
+        except Refusal as refusal:
             return AgentUnavailable(agent.name, refusal)
         return replace(stage, customer="model" if replay.customer == "model" else "recorded")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from evals.models import ContentPolicy
 from evals.scoring.judge.judge import Judge
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.grading import Result, not_graded
 from replays.engine.spending import Spending
 from replays.engine.trials.case import Case
@@ -73,7 +73,7 @@ class Play:
         path = self._bench.root / f"trial-{self.trial.pk}-{self.trial.attempts}.log"
         try:
             result = run_trial(stage, case, self.trial.number, self.log, path)
-        except Refused as refusal:
+        except Refusal as refusal:
             raise AgentUnavailable(agent.name, refusal) from None
         result.checks += withheld
         output = path.read_text(errors="replace") if path.exists() else ""

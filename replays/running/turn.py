@@ -13,7 +13,6 @@ from django.utils import timezone
 from evals.paid.outgoing import policy_of
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.errors import Refused
 from replays.engine.scenes.grading import Result
 from replays.engine.trials.result import Cause
 from replays.engine.trials.verdict import cause_of
@@ -92,13 +91,13 @@ class _Turn:
         try:
             if not self._laid_out:
                 self._bench.lay_out()
-        except (Refused, Refusal) as refusal:
+        except Refusal as refusal:
             self._abort(refusal)
             return False
         self._laid_out = True
         return True
 
-    def _abort(self, refusal: Refused | Refusal) -> None:
+    def _abort(self, refusal: Refusal | Refusal) -> None:
         cause = Cause(party="harness", code=refusal.code, message=refusal.message)
         stop(self._replay, cause, running_too=True)
 
@@ -125,7 +124,7 @@ class _Turn:
             self._count_spending(play)
             self._abort(refusal)
             return
-        except Refused as refusal:
+        except Refusal as refusal:
             outcome = play.invalid(Fault("harness", refusal.code, refusal.message))
         except Exception as error:
             logger.exception("Replay %s: trial row %s failed.", self._replay.replay_id, play.trial.pk)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
 
 from portal.traces.values import safe_value
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.existing import Existing
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.checking import doubts_of
@@ -77,10 +77,10 @@ def check_bundle(bundle: Bundle) -> list[str]:
 def _refuse_long_yaml(bundle: Bundle) -> None:
     sizes = {name: len(files[SCENE].encode()) for name, files in bundle.scenes.items()}
     if long := [name for name, size in sizes.items() if size > MAX_SCENE_YAML]:
-        raise Refused("too_large", f"{long[0]}: {SCENE} is over {MAX_SCENE_YAML >> 10} KiB. Shorten it.")
+        raise Refusal("too_large", f"{long[0]}: {SCENE} is over {MAX_SCENE_YAML >> 10} KiB. Shorten it.")
     if sum(sizes.values()) > MAX_SUITE_YAML:
         message = f"The {SCENE} files are over {MAX_SUITE_YAML >> 20} MiB together."
-        raise Refused("too_large", f"{message} Split them into several suites.")
+        raise Refusal("too_large", f"{message} Split them into several suites.")
 
 
 def _check(cases: Cases, root: Path, name: str) -> list[str]:
@@ -89,7 +89,7 @@ def _check(cases: Cases, root: Path, name: str) -> list[str]:
         repeated = sum(abs(line.get("repeats", 0)) for _, line in read_lines(folder / PRODUCTION))
     if repeated > MAX_REPEATED_MESSAGES:
         message = f"{name}: its model calls repeat over {MAX_REPEATED_MESSAGES:,} messages."
-        raise Refused("too_large", f"{message} Leave this scene out.")
+        raise Refusal("too_large", f"{message} Leave this scene out.")
     with expecting_format(folder / PROVENANCE):
         _TRACE_IDS.validate_python(read_document(folder / PROVENANCE)["trace_ids"])
     try:
@@ -106,6 +106,6 @@ def _check(cases: Cases, root: Path, name: str) -> list[str]:
     return list(doubts_of(case.scene))
 
 
-def _damaged(place: object) -> Refused:
+def _damaged(place: object) -> Refusal:
     message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
-    return Refused("file_damaged", message)
+    return Refusal("file_damaged", message)

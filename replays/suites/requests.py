@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 
 from portal.core.registry.arguments import Arguments
 from replayproof.common.refusals import Refusal
-from replays.engine.errors import Refused
 from replays.engine.packing import unpacked
 
 
@@ -31,7 +30,7 @@ def as_refusal(scratch: object = None) -> Iterator[None]:
     """The engine's refusal becomes the portal's, with paths as they are on the sender's machine."""
     try:
         yield
-    except Refused as refused:
+    except Refusal as refused:
         message = refused.message.replace(f"{scratch}/", "") if scratch else refused.message
         status = {"too_large": 413, "file_unwritable": 503}.get(refused.code, 400)
         raise Refusal(refused.code, message, status) from None

@@ -3,13 +3,13 @@ import sys
 
 import pytest
 
+from replayproof.common.refusals import Refusal
 from replays.engine.agent.command import read_command
 from replays.engine.agent.launcher import open_launcher
-from replays.engine.errors import Refused
 
 
 def refusal(command, folder, warm=False, path=os.defpath):
-    with pytest.raises(Refused) as caught:
+    with pytest.raises(Refusal) as caught:
         open_launcher(command, folder, warm=warm, environment={"PATH": path})
     return caught.value
 
@@ -45,7 +45,7 @@ def test_a_script_without_its_interpreter_is_refused(tmp_path):
 def test_a_program_that_the_system_cannot_run_is_refused(tmp_path):
     program(tmp_path / "agent", "#!/no/such/interpreter\n")
     launcher = open_launcher("./agent", tmp_path, warm=False, environment={})
-    with pytest.raises(Refused) as caught:
+    with pytest.raises(Refusal) as caught:
         launcher.start({}, tmp_path / "output", print)
     launcher.close()
     assert caught.value.code == "agent_not_started"

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.local_models import local_models
 from replays.engine.models import Question
 from replays.engine.spending import Spending
@@ -78,5 +78,5 @@ def test_no_model_is_none_and_half_a_configuration_is_refused(provider):
     spending = Spending(None, None, {})
     assert local_models({}, spending) is local_models({"OPENROUTER_API_KEY": "k"}, spending) is None
     for environ in ({"REPLAYPROOF_JUDGE_API_KEY": "k"}, {"REPLAYPROOF_JUDGE_BASE_URL": provider.url}):
-        with pytest.raises(Refused, match="REPLAYPROOF_JUDGE_"):
+        with pytest.raises(Refusal, match="REPLAYPROOF_JUDGE_"):
             local_models(environ, spending)

@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from portal.core import rate_limit
 from replayproof.cli import client as cli
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 from tests.cli.test_sessions import logged_in
 from tests.support.requests import everything_stored, rule
 from tests.support.team import refusal
@@ -130,6 +130,6 @@ def test_the_command_line_waits_out_the_limit(team, clock, two_a_minute, capsys)
 def test_the_command_line_does_not_wait_for_ever(clock, code, retry_after, slept):
     body, headers = {"error": {"code": code, "message": "No."}}, {"Retry-After": retry_after}
     transport = httpx.MockTransport(lambda request: httpx.Response(429, json=body, headers=headers))
-    with pytest.raises(Failure) as failed:
+    with pytest.raises(Refusal) as failed:
         cli.call(httpx.Client(transport=transport), "GET", "/api/v1/runs")
     assert (failed.value.code, clock.slept) == (code, slept)

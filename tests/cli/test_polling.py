@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from replayproof.cli import device_flow
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 
 PENDING = 400, {"error": "authorization_pending"}
 
@@ -27,6 +27,6 @@ def test_it_slows_down_when_told_and_when_the_portal_fails(waits):
 
 @pytest.mark.parametrize("answers", [[PENDING, PENDING], [(400, {"error": "invalid_grant"})]])
 def test_it_stops_when_the_code_expires(waits, answers):
-    with pytest.raises(Failure) as refused:
+    with pytest.raises(Refusal) as refused:
         poll(*answers, expires_in=4)
     assert refused.value.code == "login_expired"

@@ -16,7 +16,6 @@ from portal.site.schema import migrate
 from replayproof.cli import logins
 from replayproof.cli.client import portal_url
 from replayproof.common.refusals import Refusal
-from replays.engine.errors import Refused
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.pulling import PULLED, pull_into
 from replays.models.packed import pack, unpack
@@ -75,7 +74,7 @@ def test_a_newer_record_of_pulled_scenes(here):
     pull_into(Path(), bundle, force=False)
     edit(PULLED, '"version": 1', '"version": 2')
     before = everything()
-    with pytest.raises(Refused) as refused:
+    with pytest.raises(Refusal) as refused:
         pull_into(Path(), bundle, force=True)
     assert (refused.value.code, everything()) == ("version_too_new", before)
 
@@ -96,7 +95,7 @@ def test_a_login_without_a_version_opens_and_a_newer_one_does_not(here, monkeypa
 
 def test_a_newer_agents_file(tmp_path):
     (path := tmp_path / "agents.yaml").write_text("version: 2\nworkers: []\n")
-    with pytest.raises(Refused) as refused:
+    with pytest.raises(Refusal) as refused:
         read_agents(path)
     assert refused.value.code == "version_too_new"
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.models import AnnouncedAgent
 from replays.running.agents import read_agents, registered
 from replays.running.announcing import announce
@@ -35,7 +35,7 @@ agents:
 )
 def test_a_mistake_gets_its_line_and_cause(tmp_path, text, said):
     (path := tmp_path / "agents.yaml").write_text(text)
-    with pytest.raises(Refused) as refused:
+    with pytest.raises(Refusal) as refused:
         read_agents(path)
     assert said in refused.value.message
 

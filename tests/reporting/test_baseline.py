@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.naming import scene_name
 from replays.engine.reporting.baseline import BASELINE, read_baseline, save_baseline
 from replays.engine.reporting.comparison import compare
@@ -21,7 +21,7 @@ def saved(root):
 
 
 def refusal(root):
-    with pytest.raises(Refused) as refused:
+    with pytest.raises(Refusal) as refused:
         read_baseline(root)
     return refused.value
 

@@ -5,7 +5,7 @@ import pytest
 
 from portal.runs.models import StoredRun
 from replayproof.cli import run_upload, sending
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 from replays.engine.reporting.summary import summarise
 from replays.models import Replay, Trial
 from replays.records import run_record
@@ -61,7 +61,7 @@ def test_a_broken_upload_is_not_done_and_is_finished_later(team, here, use_key, 
     def lose_an_answer(client, method, path, **options):
         answer = call(client, method, path, **options)
         if path.endswith("/trials") and "confirm_token" in options["params"]:
-            raise Failure("unreachable", "The connection broke.")
+            raise Refusal("unreachable", "The connection broke.")
         return answer
 
     with monkeypatch.context() as patch:

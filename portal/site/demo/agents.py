@@ -10,7 +10,7 @@ from django.conf import settings
 from ruamel.yaml import YAML
 
 from portal.site.demo.project import SLUG
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.running.agents import RegisteredAgent, read_agents
 from replays.running.announcing import announce
 
@@ -26,7 +26,7 @@ def register_agents(example: Path) -> None:
         try:
             _add(path.resolve(), [_entry(name, example) for name in wanted])
         except OSError as error:
-            raise Refused("file_unwritable", f"{path} cannot be written: {error.strerror}.") from None
+            raise Refusal("file_unwritable", f"{path} cannot be written: {error.strerror}.") from None
     announce()
 
 

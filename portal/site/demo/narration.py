@@ -16,7 +16,6 @@ from portal.runs.models import StoredRun, UnindexedRun
 from portal.site.demo.project import EMAIL, SLUG
 from portal.site.demo.release import release_story
 from replayproof.common.refusals import Refusal
-from replays.engine.errors import Refused
 
 PATIENCE_SECONDS = 60
 
@@ -31,7 +30,7 @@ def narrate(
         if example:
             story = release_story(operator_actor(project, url), traces, example, stopping)
             yield from (f"\n{part}" for part in story)
-    except (Refusal, Refused) as refusal:
+    except Refusal as refusal:
         yield f"\nThe demo's replays stopped ({refusal.code}). {refusal.message} The portal is still running."
     finally:
         connection.close()

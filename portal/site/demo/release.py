@@ -17,7 +17,7 @@ from portal.core.registry.invoke import apply_at_once
 from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
 from portal.site.demo.gate import NAME, ensure_decision, ensure_gate
 from portal.site.demo.suite import ensure_suite
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.models import Replay, Suite
 from replays.operations.replays import CreateReplay
 
@@ -71,7 +71,7 @@ def _prepare_agents(example: Path) -> str | None:
         return f"The example agent needs the OpenAI Agents SDK. Add it, then run the demo again:\n  {install}"
     try:
         register_agents(example)
-    except Refused as refusal:
+    except Refusal as refusal:
         return f"The example agent could not be registered. {refusal.message} Then run the demo again."
     return None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 
 # A warning works in part. Skipped is not configured, or not checked: it says nothing either way.
 Status = Literal["ok", "warning", "failed", "skipped"]
@@ -20,7 +20,7 @@ class Finding:
     message: str
 
     @classmethod
-    def of(cls, failure: Failure) -> Self:
+    def of(cls, failure: Refusal) -> Self:
         return cls("failed", failure.code, failure.message)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replayproof.cli.doctor.findings import Finding, not_checked, not_configured, ok
+from replayproof.common.refusals import Refusal
 from replays.engine.agent.command import read_command
-from replays.engine.errors import Refused
 from replays.engine.run_settings import RunSettings, read_run_settings
 from replays.engine.scenes.checking import doubts_of
 from replays.engine.scenes.layout import scene_folders
@@ -28,23 +28,23 @@ def check_folder(agent: str | None, try_agent: bool) -> Iterator[tuple[str, Find
         settings = read_run_settings(_HERE)
         absent = not_configured(f"There is no {SETTINGS_FILE} here, so the defaults apply.")
         yield "settings", ok(f"{SETTINGS_FILE} is valid.") if Path(SETTINGS_FILE).exists() else absent
-    except Refused as refused:
+    except Refusal as refused:
         yield "settings", _failed(refused)
     try:
         cases = list(map(Cases(_HERE).read, scene_folders(_HERE)))
         yield "scenes", _scenes(cases)
-    except Refused as refused:
+    except Refusal as refused:
         yield "scenes", _failed(refused)
     if settings is None:
         yield "agent", not_checked(f"It needs a valid {SETTINGS_FILE}.")
         return
     try:
         yield "agent", _agent(settings, settings.agent.command if agent is None else agent, cases, try_agent)
-    except Refused as refused:
+    except Refusal as refused:
         yield "agent", _failed(refused)
 
 
-def _failed(refused: Refused) -> Finding:
+def _failed(refused: Refusal) -> Finding:
     return Finding("failed", refused.code, refused.message)
 
 

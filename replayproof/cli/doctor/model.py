@@ -11,8 +11,8 @@ from portal.gateway.config import Gateway, gateway_from
 from portal.gateway.documents import member, parse
 from portal.gateway.replies import Failure
 from replayproof.cli.doctor.findings import PATIENCE_SECONDS, Finding, not_configured, ok
+from replayproof.common.refusals import Refusal
 from replays.engine.answers.upstream import UNPROXIED
-from replays.engine.errors import Refused
 from replays.engine.local_models import local_models
 from replays.engine.spending import Spending
 
@@ -30,7 +30,7 @@ _MOST_TOKENS = 1000
 def check_model(ask: bool) -> Finding:
     try:
         models = local_models(os.environ, Spending(None, None, {}))
-    except Refused as refused:
+    except Refusal as refused:
         return Finding("failed", refused.code, refused.message)
     gateway = gateway_from(os.environ)
     if not (models and gateway and gateway.default_model):

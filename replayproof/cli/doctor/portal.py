@@ -17,7 +17,7 @@ from replayproof.cli.client import (
     unexpected,
 )
 from replayproof.cli.doctor.findings import PATIENCE_SECONDS, Finding, not_checked, not_configured, ok
-from replayproof.cli.output import Failure
+from replayproof.common.refusals import Refusal
 
 Get = Callable[[str], dict[str, Any]]
 
@@ -37,7 +37,7 @@ def check_portal(project: str | None) -> Iterator[tuple[str, Finding]]:
     try:
         for last in _findings(project):
             yield left.pop(0), last
-    except Failure as failure:
+    except Refusal as failure:
         last = Finding.of(failure)
         yield left.pop(0), last
     needed = CHECKS[len(CHECKS) - len(left) - 1]
@@ -71,10 +71,10 @@ def _release(client: httpx.Client) -> Finding:
     if response.is_redirect:
         target = response.headers.get("Location", "").removesuffix("/api/v1/openapi.json")
         message = f"{portal_url()} redirects to {target}, and commands follow no redirect."
-        raise Failure("redirected", f"{message} Set REPLAYPROOF_URL to the portal's own address.")
+        raise Refusal("redirected", f"{message} Set REPLAYPROOF_URL to the portal's own address.")
     try:
         if response.status_code == 503 and isinstance((error := response.json()["error"])["code"], str):
-            raise Failure(error["code"], str(error["message"]))
+            raise Refusal(error["code"], str(error["message"]))
         title, theirs = (response.json()["info"][name] for name in ("title", "version"))
     except (ValueError, KeyError, TypeError, AttributeError):
         raise unexpected(response) from None
@@ -103,15 +103,15 @@ def _workers(client: httpx.Client) -> Finding:
 def _chosen_project(who: dict[str, Any], wanted: str | None) -> dict[str, Any]:
     projects: dict[str, dict[str, Any]] = {each["project"]: each for each in who["projects"]}
     if not projects:
-        raise Failure("no_project", f"{who['name']} is in no project. Ask an admin for an invitation.")
+        raise Refusal("no_project", f"{who['name']} is in no project. Ask an admin for an invitation.")
     if wanted is None and len(projects) == 1:
         return next(iter(projects.values()))
     if wanted in projects:
         return projects[wanted]
     reaches = f"{who['name']} reaches {', '.join(projects)}"
     if wanted is None:
-        raise Failure("project_required", f"{reaches}. Name one with --project.")
-    raise Failure("wrong_project", f"{reaches}, not {wanted}. Use a key or a login of that project.")
+        raise Refusal("project_required", f"{reaches}. Name one with --project.")
+    raise Refusal("wrong_project", f"{reaches}, not {wanted}. Use a key or a login of that project.")
 
 
 def _key(who: dict[str, Any], access: dict[str, Any]) -> Finding:
@@ -132,7 +132,7 @@ def _asked(check: Callable[[Get], Finding], get: Get, scopes: list[str]) -> Find
         return not_checked("It needs a key with evals:read.")
     try:
         return check(get)
-    except Failure as failure:
+    except Refusal as failure:
         if failure.code in ("not_found", "unexpected_answer"):
             return not_checked("This portal does not tell. Upgrade it.")
         return Finding.of(failure)

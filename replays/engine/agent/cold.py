@@ -5,9 +5,9 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from replayproof.common.refusals import Refusal
 from replays.engine.agent.family import MARK
 from replays.engine.agent.process import Supervised, Supervisor, new_mark
-from replays.engine.errors import Refused
 
 
 class ColdLauncher:
@@ -43,7 +43,7 @@ class ColdLauncher:
             )
         except OSError as error:
             os.close(reading)
-            raise Refused(
+            raise Refusal(
                 "agent_not_started",
                 f"{words[0]!r} could not be started: {error.strerror}. Check that it runs by itself.",
             ) from None

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 
 SHELL_WORDS = {"|", "||", "&&", "&", ">", ">>", "<", "2>&1"}
 USE_A_SHELL = "Put it in a script, or write: sh -c '...'"
@@ -18,18 +18,18 @@ def read_command(command: str | Sequence[str], folder: Path, environment: Mappin
     try:
         words = shlex.split(command) if isinstance(command, str) else list(command)
     except ValueError as error:
-        raise Refused(
+        raise Refusal(
             "bad_agent_command", f"The agent's command can't be read: {error}. Check its quotes."
         ) from None
     if not words or not words[0] or any("\0" in word for word in words):
-        raise Refused("bad_agent_command", "Give the command that starts the agent, such as: python agent.py")
+        raise Refusal("bad_agent_command", "Give the command that starts the agent, such as: python agent.py")
     if isinstance(command, str) and (shell := _shell_syntax(command, words)):
-        raise Refused(
+        raise Refusal(
             "bad_agent_command",
             f"The agent's command runs without a shell, so {shell!r} can't work. {USE_A_SHELL}",
         )
     if not folder.is_dir():
-        raise Refused(
+        raise Refusal(
             "agent_not_found", f"The agent's folder {str(folder)!r} does not exist. Check the path."
         )
     return [_find(words[0], folder, environment.get("PATH", os.defpath)), *words[1:]]
@@ -56,4 +56,4 @@ def _find(program: str, folder: Path, path: str) -> str:
     else:
         advice = "Install it, or give its path."
     where = "that can be run" if os.sep in program else "on PATH"
-    raise Refused("agent_not_found", f"There is no program {program!r} {where}. {advice}")
+    raise Refusal("agent_not_found", f"There is no program {program!r} {where}. {advice}")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from replayproof.common.refusals import Refusal
 from replays.engine.agent.cold import ColdLauncher
 from replays.engine.agent.command import read_command
 from replays.engine.agent.warm import WarmLauncher
-from replays.engine.errors import Refused
 
 
 class Process(Protocol):
@@ -35,6 +35,6 @@ def open_launcher(
 ) -> Launcher:
     """`environment` is the part that all trials share. Nothing else is inherited from this process."""
     if os.name != "posix":
-        raise Refused("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
+        raise Refusal("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
     words = read_command(command, folder, environment)
     return (WarmLauncher if warm else ColdLauncher)(words, folder, environment)

@@ -12,11 +12,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from replayproof.common.refusals import Refusal
 from replays.engine.agent import forkserver
 from replays.engine.agent.cold import ColdLauncher
 from replays.engine.agent.family import MARK
 from replays.engine.agent.process import Supervised, new_mark
-from replays.engine.errors import WHERE_SET, Refused
+from replays.engine.errors import WHERE_SET
 
 TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
 READY_SECONDS = 30
@@ -55,10 +56,10 @@ def read_python_command(words: list[str], folder: Path) -> PythonCommand:
         if first.startswith("-m") and first != "-m":
             return PythonCommand(words[:at], None, first[2:], rest)
         if not first.startswith("-") and not (folder / first).exists():
-            raise Refused("agent_not_found", f"There is no script {first!r} in {folder}. Check the path.")
+            raise Refusal("agent_not_found", f"There is no script {first!r} in {folder}. Check the path.")
         if not first.startswith("-") and (folder / first).is_file():
             return PythonCommand(words[:at], first, None, rest)
-    raise Refused(
+    raise Refusal(
         "warm_needs_python",
         f"The warm mode needs the command `python script.py` or `python -m module`. {TURN_IT_OFF}",
     )
@@ -107,7 +108,7 @@ class WarmLauncher:
                 return
         self._server.end()
         said = output.read_text(errors="replace").strip().rpartition("\n")[2] if output.exists() else ""
-        raise Refused(
+        raise Refusal(
             "warm_not_started",
             f"The agent's Python did not start the warm mode: {said!r}. Check that it runs. {TURN_IT_OFF}",
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from portal.traces.run import Run
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.customer import CustomerWriter
 from replays.engine.importing.existing import Known
 from replays.engine.importing.person import read_person
@@ -30,7 +30,7 @@ def imported_production(folder: Path) -> Production | None:
     """None if it is damaged, which a rewrite mends."""
     try:
         return read_production(folder)
-    except Refused:
+    except Refusal:
         return None
 
 
@@ -56,7 +56,7 @@ def merged_observations(
         return fresh
     try:
         present = clean([record for _, record in read_lines(path)])
-    except Refused:
+    except Refusal:
         return None
     new = _records(fresh)
     old = clean(_records(observations_text(before.runs))) if before else None

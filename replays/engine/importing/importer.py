@@ -11,7 +11,7 @@ from evals.scoring.scorer import build_rule
 from evals.scoring.wording import first_few
 from portal.gateway.config import Gateway
 from portal.traces.gathering import Gathered
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.composing import Composer
 from replays.engine.importing.conversation import load
 from replays.engine.importing.customer import CustomerWriter
@@ -103,7 +103,7 @@ def import_traces(
         message = (
             f"None of the {len(gathered):,} trace(s) holds a model call, a tool call or an agent's step."
         )
-        raise Refused("no_agent_activity", f"{message} Export the agent's own spans, and import those.")
+        raise Refusal("no_agent_activity", f"{message} Export the agent's own spans, and import those.")
     refuse_links(root, *(planned.folder for planned in found.conversations))
     forms = _spelt(found.secrets)
     statuses = {p.folder: _status(p, options, forms) for p in found.conversations}
@@ -192,7 +192,7 @@ def _expectation(text: str) -> str:
         build_rule(check.kind, check.config_json)
     except (ValueError, InvalidConfig):
         message = "--expect takes a sentence that should be true of each conversation, as plain text."
-        raise Refused("invalid_argument", message) from None
+        raise Refusal("invalid_argument", message) from None
     return text.strip()
 
 
@@ -303,7 +303,7 @@ def _about_redacted_checks(folders: Sequence[Path]) -> Iterator[str]:
         try:
             scene = read_scene(open_scene(folder))
             redacted = Redacted.read(folder, scene)
-        except Refused as refused:
+        except Refusal as refused:
             yield f"After redaction, this scene cannot run. {refused.message}"
             continue
         for check in filter(redacted.cannot_pass, scene.checks):

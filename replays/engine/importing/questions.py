@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from evals.scoring.errors import unknown_name
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.effects import Decided
 from replays.engine.settings import SETTINGS_FILE, ToolSettings
 
@@ -101,5 +101,5 @@ def _names(key: str, names: list[str], tools: Collection[str]) -> list[str]:
     return sorted(set(names))
 
 
-def _refused(cause: str) -> Refused:
-    return Refused("invalid_answer", f"--answer: {cause}")
+def _refused(cause: str) -> Refusal:
+    return Refusal("invalid_answer", f"--answer: {cause}")

@@ -15,7 +15,7 @@ from evals.scoring.trajectory.identifiers import leaves
 from portal.traces.fragments import Fragment, split_by_trace
 from portal.traces.gathering import Gathered
 from portal.traces.values import structured
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.conversation import grouped, load
 from replays.engine.importing.secrets import Redaction, find_secrets
 from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
@@ -34,7 +34,7 @@ def secrets_in_scene(folder: Path) -> dict[str, str]:
     """A scene may hold turns that this input lacks."""
     found: dict[str, str] = {}
     for name in (PRODUCTION, OBSERVATIONS):
-        with suppress(Refused):
+        with suppress(Refusal):
             found |= find_secrets([record for _, record in read_lines(folder / name)])
     return found
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.naming import scene_name
 from replays.engine.scenes.layout import IMPORTED, scene_folders
 from replays.engine.stored import document, read_document, write_text, writing
@@ -120,7 +120,7 @@ def refuse_replacing_newer(root: Path) -> None:
 def _readable(root: Path) -> Baseline | None:
     try:
         return read_baseline(root)
-    except Refused as refusal:
+    except Refusal as refusal:
         if refusal.code == "version_too_new":
             raise
         return None
@@ -129,10 +129,10 @@ def _readable(root: Path) -> Baseline | None:
 def read_baseline(root: Path) -> Baseline:
     path = root / BASELINE
     if not path.exists():
-        raise Refused("baseline_missing", f"There is no baseline at {path}. Save one with {HOW_TO_SAVE}.")
+        raise Refusal("baseline_missing", f"There is no baseline at {path}. Save one with {HOW_TO_SAVE}.")
     try:
         return _renamed(root, _checked(Baseline.model_validate(read_document(path))))
-    except Refused as refusal:
+    except Refusal as refusal:
         if refusal.code != "file_damaged":
             raise
     except ValueError:
@@ -140,7 +140,7 @@ def read_baseline(root: Path) -> Baseline:
     message = (
         f"{path}: is not a baseline as Replayproof saved it. Restore it, or save another with {HOW_TO_SAVE}."
     )
-    raise Refused("baseline_damaged", message)
+    raise Refusal("baseline_damaged", message)
 
 
 def _renamed(root: Path, baseline: Baseline) -> Baseline:

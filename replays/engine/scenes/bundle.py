@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from evals.scoring.wording import clip
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.layout import (
     FILES,
     IMPORTED,
@@ -33,7 +33,7 @@ _RESERVED = re.compile(r"(?i)(?:con|prn|aux|nul|com\d|lpt\d) *(?:\..*)?")
 def check_scene_name(name: str) -> str:
     if not _NAME.fullmatch(name) or _RESERVED.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES:
         advice = f"Use letters, digits, hyphens and underscores, up to {MAX_NAME_BYTES} bytes."
-        raise Refused("unsafe_path", f"“{clip(name)}” cannot name a scene's folder everywhere. {advice}")
+        raise Refusal("unsafe_path", f"“{clip(name)}” cannot name a scene's folder everywhere. {advice}")
     return name
 
 
@@ -47,18 +47,18 @@ class Bundle:
     def __post_init__(self) -> None:
         if len(self.scenes) > MAX_SCENES:
             message = f"A suite holds up to {MAX_SCENES:,} scenes, and this has {len(self.scenes):,}."
-            raise Refused("too_large", f"{message} Split it into several suites.")
+            raise Refusal("too_large", f"{message} Split it into several suites.")
         seen: dict[str, str] = {}
         for name, files in self.scenes.items():
             if (other := seen.setdefault(check_scene_name(name).casefold(), name)) != name:
-                raise Refused(
+                raise Refusal(
                     "unsafe_path", f"{name} and {other} are one folder on some systems. Rename one."
                 )
             if unknown := sorted(files.keys() - set(FILES)):
                 message = f"{name}: “{clip(unknown[0])}” is no file of a scene. They are {', '.join(FILES)}."
-                raise Refused("unsafe_path", message)
+                raise Refusal("unsafe_path", message)
             if lacking := [file for file in FILES if file not in files and file != RESULTS]:
-                raise Refused("scene_invalid", f"{name} lacks {lacking[0]}. Restore it, or import again.")
+                raise Refusal("scene_invalid", f"{name} lacks {lacking[0]}. Restore it, or import again.")
 
     @classmethod
     def read(cls, root: Path, folders: Sequence[Path]) -> Self:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evals.scoring.errors import unknown_name
 from evals.scoring.trajectory.config import call_patterns
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.grading import Result, regrade, results_text, unless_unseen
 from replays.engine.scenes.layout import (
     IMPORTED,
@@ -39,11 +39,11 @@ def choose_scenes(root: Path, wanted: Sequence[str]) -> list[Path]:
     folders = {folder.name: folder for folder in scene_folders(root)}
     if not folders:
         message = f"There is no scene in {IMPORTED}. Make some with `replayproof import FILE`."
-        raise Refused("no_scenes", message)
+        raise Refusal("no_scenes", message)
     names = [Path(text.removesuffix(SCENE)).name for text in wanted]
     for name in names:
         if name not in folders:
-            raise Refused("scene_not_found", unknown_name("scene", name, folders))
+            raise Refusal("scene_not_found", unknown_name("scene", name, folders))
     return [folders[name] for name in dict.fromkeys(names or folders)]
 
 
@@ -69,7 +69,7 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> Checked:
             for check, result in graded
         ]
         write_text(folder / RESULTS, results_text(results))
-    except Refused as refused:
+    except Refusal as refused:
         return Checked(folder.name, {"code": refused.code, "message": refused.message})
     return Checked(folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in doubts_of(scene)])
 

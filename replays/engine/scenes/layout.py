@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.copies import Copies
 from replays.engine.stored import writing
 
@@ -32,7 +32,7 @@ def refuse_links(root: Path, *folders: Path) -> None:
     for path in (root / SCENES, root / IMPORTED, root / TOOLS, *folders):
         if path.is_symlink():
             message = f"{path} is a symbolic link, and scenes are never written through one."
-            raise Refused("unsafe_path", f"{message} Remove it, or put a real copy in its place.")
+            raise Refusal("unsafe_path", f"{message} Remove it, or put a real copy in its place.")
 
 
 def put_scene(root: Path, folder: Path, files: Mapping[str, str], copies: Copies | None = None) -> None:
@@ -87,7 +87,7 @@ def refuse_unfinished(folder: Path) -> None:
     waiting = [name for name in FILES if (folder / PENDING / name).exists()]
     if waiting and SCENE not in waiting:
         message = f"{folder}: an import or a pull was stopped while it rewrote this scene."
-        raise Refused("scene_unfinished", f"{message} Nothing is lost: run that command again.")
+        raise Refusal("scene_unfinished", f"{message} Nothing is lost: run that command again.")
 
 
 def _move(new: Path, path: Path, copies: Copies | None) -> None:

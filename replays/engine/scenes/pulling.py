@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.copies import Copies
 from replays.engine.scenes.layout import (
@@ -65,7 +65,7 @@ def _pulled_before(root: Path) -> dict[str, str]:
     try:
         with expecting_format(PULLED):
             return dict(read_document(root / PULLED)["scenes"])
-    except Refused as refusal:
+    except Refusal as refusal:
         if refusal.code == "version_too_new":
             raise
         return {}
@@ -76,7 +76,7 @@ def _status(root: Path, folder: Path, offered: str, pulled: str | None, force: b
         return "created"
     try:
         present = _digest(Bundle.read(root, [folder]).scenes[folder.name])
-    except Refused:
+    except Refusal:
         present = "damaged"
     return "unchanged" if present == offered else "updated" if force or present == pulled else "kept"
 

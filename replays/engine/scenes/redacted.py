@@ -12,7 +12,7 @@ from evals.scoring.comparisons import OPS
 from evals.scoring.judge.redaction import MARK
 from evals.scoring.trajectory.config import read_trajectory_config
 from portal.traces.run import Run
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import Result, grade, not_graded
 from replays.engine.scenes.layout import PROVENANCE
@@ -46,7 +46,7 @@ class Redacted:
     @classmethod
     def read(cls, folder: Path, scene: Scene) -> Self:
         inferred: dict[str, Any] = {"redacted": True}
-        with suppress(Refused), expecting_format(folder):
+        with suppress(Refusal), expecting_format(folder):
             inferred = dict(read_document(folder / PROVENANCE)["inferred"])
         if not inferred.get("redacted"):
             return cls()

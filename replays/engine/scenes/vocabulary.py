@@ -9,7 +9,7 @@ from typing import Any
 
 from evals.scoring.trajectory.calls import CallPattern
 from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.scenes.layout import scene_folders
 from replays.engine.scenes.observations import read_observations
 from replays.engine.scenes.production import Production, read_production
@@ -54,7 +54,7 @@ class SuiteVocabulary:
     def _scenes(self) -> Iterable[tuple[Path, Scene, Production]]:
         for folder in scene_folders(self._root):
             # A damaged scene stops only a run that includes it.
-            with suppress(Refused):
+            with suppress(Refusal):
                 read_observations(folder)
                 yield folder, read_scene(open_scene(folder)), read_production(folder)
 

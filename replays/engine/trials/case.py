@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from replayproof.common.refusals import Refusal
 from replays.engine.answers.recording import Recording
-from replays.engine.errors import Refused
 from replays.engine.importing.person import read_person
 from replays.engine.scenes.layout import SCENE, refuse_unfinished, scene_folders
 from replays.engine.scenes.observations import Observation, read_observations
@@ -49,11 +49,11 @@ class Cases:
         self._definitions = self._toolbox.current()
         self._observations: dict[str, list[Observation]] = {}
         # A damaged scene stops only a run that includes it.
-        self.damaged: dict[str, Refused] = {}
+        self.damaged: dict[str, Refusal] = {}
         for folder in scene_folders(root):
             try:
                 self._observations[folder.name] = read_observations(folder)
-            except Refused as refusal:
+            except Refusal as refusal:
                 self.damaged[folder.name] = refusal
         self._examples = Records(filter(_answered, (o for own in self._observations.values() for o in own)))
 
@@ -64,7 +64,7 @@ class Cases:
         scene, production = read_scene(open_scene(folder)), read_production(folder)
         if not scene.customer and not scene.task:
             message = "the trace did not record the person's message. Write it as the task."
-            raise Refused("scene_invalid", f"{folder / SCENE}: {message}")
+            raise Refusal("scene_invalid", f"{folder / SCENE}: {message}")
         in_doubt = any(gap.code in _RESULTS_IN_DOUBT for run in production.runs for gap in run.missing)
         own = [each for each in self._observations[folder.name] if _answered(each) or not in_doubt]
         return Case(

@@ -7,7 +7,7 @@ from typing import Any
 
 from evals.scoring.wording import clip
 from portal.traces.values import safe_value
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.secrets import Redaction, find_secrets
 from replays.engine.scenes.layout import IMPORTED, PROVENANCE
 from replays.engine.stored import expecting_format, read_document, read_lines
@@ -28,7 +28,7 @@ def find_run(root: Path, wanted: str | None) -> Path:
         found = [path.parent for path in reversed(records)]
     if not found:
         message = f"There is no finished run{f' {clip(wanted)}' if wanted else ''} in {RUNS}."
-        raise Refused(
+        raise Refusal(
             "run_not_found", f"{message} Name one of its folders, or use `replayproof run --upload`."
         )
     return found[0]
@@ -76,7 +76,7 @@ def reported_trial(folder: Path, scene: str, result: TrialResult) -> dict[str, A
 
 def scene_trace_ids(scene: Path) -> list[str]:
     """Empty for a scene that has since gone, which is no obstacle."""
-    with suppress(Refused), expecting_format(scene):
+    with suppress(Refusal), expecting_format(scene):
         return list(read_document(scene / PROVENANCE)["trace_ids"])
     return []
 

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from replayproof.common.refusals import Refusal
 from replays.engine.agent.launcher import Launcher, open_launcher
 from replays.engine.answers.upstream import Upstream
-from replays.engine.errors import Refused
 from replays.engine.models import Models
 from replays.engine.run_settings import CustomerKind, RunSettings
 from replays.engine.spending import Spending
@@ -31,7 +31,7 @@ def customer_kind(settings: RunSettings, has_model: bool) -> CustomerKind:
             "No model is configured to play the customer. Set OPENROUTER_API_KEY or "
             "REPLAYPROOF_JUDGE_BASE_URL, with REPLAYPROOF_JUDGE_MODEL, or use the recorded customer."
         )
-        raise Refused("model_not_configured", message)
+        raise Refusal("model_not_configured", message)
     # Recorded answers fit only the messages that they answered.
     return settings.run.customer or (
         "model" if has_model and settings.run.model_answers == "live" else "recorded"
@@ -46,7 +46,7 @@ def open_stage(
         message = (
             'Say how to start the agent: --agent "python agent.py", or agent.command in replayproof.yaml.'
         )
-        raise Refused("agent_not_named", message)
+        raise Refusal("agent_not_named", message)
     customer, environment = customer_kind(settings, models is not None), without_secrets(environ)
     with (
         closing(Upstream.from_environ(environ)) as upstream,

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from replays.engine.errors import Refused
+from replayproof.common.refusals import Refusal
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trials.case import Case
 from replays.engine.trials.conduct import model_failure
@@ -38,7 +38,7 @@ def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path
             log.finish("crash")
         except Fault as fault:
             log.spoil(fault)
-        except Refused:
+        except Refusal:
             raise
         except Exception as error:
             log.add("harness_error", traceback=traceback.format_exc())

@@ -1,0 +1,27 @@
+"""Turn a user's bytes into text, and keep control characters in that text from steering what shows it."""
+
+import json
+import re
+
+# Characters that move a terminal's cursor, split a line, reverse the reading direction or are illegal in XML.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def text_encoding(start: bytes) -> str:
+    """The encoding of a file that starts with these bytes: UTF-8, or the UTF-16 that Windows tools write."""
+    return json.detect_encoding(start)
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """A file's or a body's text, without its byte-order mark."""
+    return data.decode(text_encoding(data), errors)
+
+
+def escape_controls(text: str, keep: str = "") -> str:
+    """Write each control character that is not in `keep` as JSON would, such as `\\u001b`."""
+    return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else f"\\u{ord(found[0]):04x}", text)
+
+
+def blank_controls(text: str) -> str:
+    """Replace each control character by a space, which makes the text one line."""
+    return _CONTROLS.sub(" ", text)
