@@ -7,7 +7,7 @@ from difflib import get_close_matches
 class Refusal(Exception):
     """A stable code, and a message that says what to do next.
 
-    `status` is what HTTP answers. `field` names the input at fault, so that a form shows the message beside it.
+    `status` is what HTTP answers. `field` names the input at fault, so a form shows the message there.
     """
 
     def __init__(
