@@ -10,15 +10,22 @@ from evals.erasers.results import ERASED, about, turns_read
 from evals.scoring.kinds import SubjectKind
 from portal.core.batches import in_batches
 from portal.core.models import Project
-from portal.runs.erasure.erasers import WHOLE_ROWS, Batch, NoteEraser, RunEraser, Stage, eraser
-from portal.runs.erasure.id_fields import Holds
-from portal.runs.erasure.records import Mentions
+from portal.runs.erasure.erasers import (
+    WHOLE_ROWS,
+    ErasureBatch,
+    MentionEraser,
+    NoteEraser,
+    RunEraser,
+    ScanStage,
+    eraser,
+)
+from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import NAMESAKES
 from portal.runs.models import StoredRun
 
 Status = QueueItem.Status
 
-NAMESAKES.append((Holds.OTHER, lambda project, name: RubricVersion.of(project).filter(rubric_id=name)))
+NAMESAKES.append((IdKind.OTHER, lambda project, name: RubricVersion.of(project).filter(rubric_id=name)))
 
 
 def _of_judgments_about(rows: QuerySet[Any], runs: QuerySet[StoredRun], path: str = "") -> list[int]:
@@ -77,14 +84,14 @@ class Judgments(RunEraser[Judgment]):
     place = "judgments' conversation ids"
     clears = {Judgment: ("subject_ref",)}
 
-    def find(self, batch: Batch) -> list[Judgment]:
+    def find(self, batch: ErasureBatch) -> list[Judgment]:
         whole = about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION)
         return list(whole.filter(subject_ref__in=batch.aliases).only("pk"))
 
-    def erase(self, batch: Batch, found: Sequence[Judgment]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[Judgment]) -> None:
         self.rename(about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
 
-    def pins(self, batch: Batch) -> set[str]:
+    def pins(self, batch: ErasureBatch) -> set[str]:
         """Also the turns that name a user, by which a later erasure finds the notes on the others."""
         judged = Judgment.across_projects.filter(run__in=batch.turns.values("pk"))
         named = batch.turns.filter(
@@ -98,10 +105,10 @@ class Items(RunEraser[QueueItem]):
     place = "queue items"
     clears = {QueueItem: ("status", "subject_ref"), Assignment: (WHOLE_ROWS,)}
 
-    def find(self, batch: Batch) -> list[QueueItem]:
+    def find(self, batch: ErasureBatch) -> list[QueueItem]:
         return list(about(QueueItem, batch).only("pk"))
 
-    def erase(self, batch: Batch, found: Sequence[QueueItem]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[QueueItem]) -> None:
         items = QueueItem.across_projects.filter(pk__in=[item.pk for item in found])
         self.delete(Assignment.across_projects.filter(item__in=items, state=Assignment.State.LEASED))
         self.redact(items.filter(status__in=[Status.OPEN, Status.DISPUTED]), status=Status.ERASED)
@@ -109,7 +116,7 @@ class Items(RunEraser[QueueItem]):
 
 
 @eraser
-class QueueFilters(Mentions):
+class QueueFilters(MentionEraser):
     place = "queues' filters"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {Queue: ("standing_filter", "name")}

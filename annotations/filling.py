@@ -19,7 +19,7 @@ from portal.core.registry.arguments import Window
 from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.filters import RunSelection
 from portal.runs.models import StoredRun
-from portal.runs.settling import quiet_period
+from portal.runs.settled_runs import quiet_period
 from replayproof.common.refusals import Refusal
 
 Source = QueueItem.Source

@@ -8,7 +8,7 @@ from evals.subjects import Subject
 from portal.core.registry.arguments import Arguments
 from portal.runs.dialogue import dialogue
 from portal.runs.filters import Text
-from portal.runs.loading import at_revision, load_run
+from portal.runs.storage import at_revision, load_run
 from portal.traces.run import ToolCall
 from replayproof.common.refusals import Refusal
 

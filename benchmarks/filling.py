@@ -49,7 +49,7 @@ def _copy_seed(runs: int) -> None:
 
     from evals.models import Result
     from portal.runs.models import SearchEntry, StoredFragment, StoredRun, TallyNote
-    from portal.runs.tallies.keeping import tally_oldest
+    from portal.runs.tallies.tasks import tally_oldest
 
     sqlite, stored = connection.vendor == "sqlite", StoredRun.across_projects
     seed = list(stored.order_by("pk").values_list("pk", flat=True)[:SEED_RUNS])

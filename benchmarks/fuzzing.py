@@ -30,7 +30,7 @@ from pydantic_core import to_jsonable_python
 from benchmarks.mutating import Mutator
 
 with atheris.instrument_imports(include=["portal"]):
-    from portal.runs.search.terms import run_terms
+    from portal.runs.search import run_terms
     from portal.traces.build import build_run, summarise
     from portal.traces.errors import UnreadableTraces
     from portal.traces.fragments import read_spans, split_by_trace

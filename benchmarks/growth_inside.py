@@ -16,7 +16,7 @@ def catch_up() -> None:
     from evals.models import Job
     from evals.sampling.running import claim, run
     from portal.runs.models import StoredRun, TallyNote
-    from portal.runs.tallies.keeping import tally_oldest
+    from portal.runs.tallies.tasks import tally_oldest
 
     settings.QUIET_SECONDS = 0
     _index()

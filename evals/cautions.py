@@ -7,9 +7,8 @@ from evals.scoring.trajectory.config import call_patterns, prohibitions_in
 from evals.subjects import NOUNS
 from evals.vocabulary import has_runs
 from portal.core.actors import Actor
-from portal.runs.filters import RunFilter
+from portal.runs.filters import RunFilter, recent_tools
 from portal.runs.queries import unsearchable_runs
-from portal.runs.suggestions import recent_tools
 from replayproof.common.refusals import did_you_mean
 
 

@@ -15,7 +15,7 @@ from evals.scoring.outcome import Score, Unscored
 from evals.subjects import Subject, evidence
 from portal.core.batches import in_batches
 from portal.core.inserting import insert_rows
-from portal.runs.erasure.tombstones import hold_intact
+from portal.runs.erasure.tombstones import lock_unerased
 from portal.runs.models import StoredRun
 
 IN_FLIGHT = Unscored(
@@ -100,7 +100,7 @@ def store(
         return
     # A run may have been erased since it was read, and a check would bring its text back.
     # The locks also make rivals take turns, so the second sees what the first stored.
-    intact = hold_intact(row.pk for subject in subjects for row in subject.rows)
+    intact = lock_unerased(row.pk for subject in subjects for row in subject.rows)
     earlier = _earlier_results(version, subjects)
     overtaken = _overtaken(version, subjects)
     results, misses, replaced = [], [], {}

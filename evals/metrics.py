@@ -23,10 +23,8 @@ from evals.tallies import (
 )
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.runs.periods import Period
-from portal.runs.tallies.reading import Figures, read_figures
-from portal.runs.tallies.shares import BEGUN, DATED
-from portal.runs.tallies.sums import Moments
+from portal.runs.tallies.queries import Figures, Period, read_figures
+from portal.runs.tallies.shares import BEGUN, DATED, Moments
 from portal.stats.intervals import Estimate, clustered_estimate, clustered_mean
 
 

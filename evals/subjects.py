@@ -11,11 +11,10 @@ from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.runs.erasure.tombstones import buried_conversation, has_erased_turn, refuse_erased
+from portal.runs.erasure.tombstones import erased_conversation_alias, has_erased_turn, refuse_erased
 from portal.runs.filters import RunFilter, filter_conversations, filter_runs
-from portal.runs.links import conversation_path, run_path
-from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_calls, load_runs
-from portal.runs.models import StoredRun
+from portal.runs.models import StoredRun, conversation_path, run_path
+from portal.runs.storage import conversations_by_id, find_conversation, find_run, load_calls, load_runs
 from portal.traces.run import RunSummary
 
 NOUNS: dict[str, str] = {SubjectKind.RUN: "run", SubjectKind.CONVERSATION: "conversation"}
@@ -57,7 +56,7 @@ def counted(count: int, kind: str) -> str:
 
 def find_subject(project: Project, kind: SubjectKind, ref: str) -> Subject:
     if kind is SubjectKind.CONVERSATION:
-        rows = find_conversation(project, buried_conversation(project, ref) or ref)
+        rows = find_conversation(project, erased_conversation_alias(project, ref) or ref)
     else:
         rows = [find_run(project, ref)]
         ref = rows[0].run_id

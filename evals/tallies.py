@@ -12,9 +12,8 @@ from evals.models import Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.runs.periods import Period
-from portal.runs.tallies.reading import Figures, read_figures
-from portal.runs.tallies.shares import HOUR_TEXT, SOURCES, Counted, count_runs, read_hour
+from portal.runs.tallies.queries import Figures, Period, read_figures
+from portal.runs.tallies.shares import HOUR_TEXT, SOURCES, ConversationEntry, count_runs, read_hour
 
 # Scores are summed as whole numbers of this fraction.
 UNITS_A_POINT = 10**15
@@ -46,7 +45,7 @@ def figures_for(actor: Actor, period: Period) -> Figures:
 
 def count_scores(
     project: Project, conversation_ids: Sequence[str], hidden: Hidden = None
-) -> Iterator[Counted]:
+) -> Iterator[ConversationEntry]:
     def groups(measurements: QuerySet[Any], current: Q, shown_as: str) -> Any:
         what = Case(
             When(~Q(run__replay_id=None, expectation=""), Value(_ELSEWHERE)),
@@ -65,16 +64,18 @@ def count_scores(
         grown=Count("pk", filter=Q(STALE)),
     )
     for conversation, version, kind, hour, what, size, passed, total, grown in scores:
-        yield Counted(conversation, (series(STORED, version, kind), None, (size,)))
+        yield ConversationEntry(conversation, (series(STORED, version, kind), None, (size,)))
         if hour and what != _ELSEWHERE:
             amounts = (size, passed, round(total * UNITS_A_POINT)) if what == SCORED else (size,)
-            yield Counted(conversation, (series(what, version, kind), read_hour(hour), amounts))
+            yield ConversationEntry(conversation, (series(what, version, kind), read_hour(hour), amounts))
             if grown and what == SCORED:
-                yield Counted(conversation, (series(GROWN, version, kind), read_hour(hour), (grown,)))
+                yield ConversationEntry(
+                    conversation, (series(GROWN, version, kind), read_hour(hour), (grown,))
+                )
     misses = groups(Unmeasurable.across_projects.all(), CURRENT_MISS, MISSED)
     for conversation, version, kind, hour, what, size in misses:
         if hour and what != _ELSEWHERE:
-            yield Counted(conversation, (series(what, version, kind), read_hour(hour), (size,)))
+            yield ConversationEntry(conversation, (series(what, version, kind), read_hour(hour), (size,)))
 
 
 SOURCES.append(count_scores)

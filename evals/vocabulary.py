@@ -23,12 +23,11 @@ from evals.scoring.trajectory.vocabulary import (
 from evals.scoring.values import as_text
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.runs import codec
-from portal.runs.filters import called
-from portal.runs.loading import load_spans
+from portal.runs import storage
+from portal.runs.filters import called_tool, recent_tools
 from portal.runs.models import TOOL_SEPARATOR, StoredFragment, StoredRun, UnindexedRun
-from portal.runs.search.matching import matching
-from portal.runs.suggestions import recent_tools
+from portal.runs.search import search_runs
+from portal.runs.storage import load_spans
 from portal.traces.build import build_run
 from portal.traces.recording import tool_definitions
 from replayproof.common.refusals import Refusal
@@ -136,18 +135,20 @@ class _Search:
     def _likely_rows(self, pattern: CallPattern, unseen: Unseen) -> Iterator[list[StoredRun]]:
         calls, needle = self._runs.filter(_called_loosely(pattern.tool)), _needle(unseen)
         if unseen.misfit:
-            yield from self._scan(matching(calls, unseen.given, whole_words=True), needle)
+            yield from self._scan(search_runs(calls, unseen.given, whole_words=True), needle)
             return
         if unseen.kind == "tool":
             yield list(calls[:_BATCH])
         elif unseen.kind == "argument":
             # The text index holds no argument names, but it does hold what a call gave them.
             for value in list(single_values(pattern.arguments))[:_BATCH]:
-                yield from self._scan(matching(calls, as_text(value), whole_words=True), needle)
+                yield from self._scan(search_runs(calls, as_text(value), whole_words=True), needle)
             yield from self._scan(calls, needle)
         else:
             for spelling in _spellings(unseen.given):
-                yield from self._scan(matching(self._runs, spelling, whole_words=True), needle, likely=True)
+                yield from self._scan(
+                    search_runs(self._runs, spelling, whole_words=True), needle, likely=True
+                )
             waiting = UnindexedRun.of(self._project).values("run")
             yield from self._scan(self._runs.filter(pk__in=waiting), needle, likely=True)
             # For the nearest value.
@@ -165,7 +166,9 @@ class _Search:
             batch = {row.pk: row for row in unread[start : start + _BATCH]}
             self._bytes_left -= sum(row.span_bytes for row in batch.values())
             fragments = StoredFragment.objects.filter(run_id__in=list(batch)).values_list("run_id", "data")
-            if found := {pk for pk, data in fragments if needle.search(codec.decode(data).lower())}:
+            if found := {
+                pk for pk, data in fragments if needle.search(storage.decode_fragment(data).lower())
+            }:
                 hits += len(found)
                 yield [row for pk, row in batch.items() if pk in found]
         self._cut_short |= likely and len(rows) > RUNS_SCANNED
@@ -197,7 +200,7 @@ def _called_loosely(tool: str) -> Q:
     for mark in "_-. ":
         names = Replace(names, Value(mark, TextField()), Value("", TextField()))
     name = Value(TOOL_SEPARATOR + plain_name(tool) + TOOL_SEPARATOR, TextField())
-    return called(tool) | Q(GreaterThan(StrIndex(names, name), 0))
+    return called_tool(tool) | Q(GreaterThan(StrIndex(names, name), 0))
 
 
 def _spellings(value: str) -> Iterable[str]:

@@ -11,9 +11,16 @@ from evals.erasers.datasets import is_theirs
 from evals.erasers.results import ERASED
 from evals.models import DatasetItem, PaidAttempt
 from portal.core.models import Project
-from portal.runs.erasure.erasers import WHOLE_ROWS, Batch, RunEraser, Search, Stage, eraser
-from portal.runs.erasure.id_fields import Holds
-from portal.runs.erasure.records import Mentions
+from portal.runs.erasure.erasers import (
+    WHOLE_ROWS,
+    ErasureBatch,
+    MentionEraser,
+    RunEraser,
+    ScanEraser,
+    ScanStage,
+    eraser,
+)
+from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import CASE, NAMESAKES, RUN, Targets
 from replays.engine.scenes.layout import PROVENANCE, RESULTS, SCENE
 from replays.engine.stored import document
@@ -28,8 +35,8 @@ from replays.suites.folders import bundle_of
 _KEPT_OF_A_CHECK = ("name", "kind", "digest", "status", "passed", "score")
 
 NAMESAKES += [
-    (Holds.CASE, lambda project, name: ReplayTest.of(project).filter(name=name)),
-    (Holds.OTHER, lambda project, name: Suite.of(project).filter(suite_id=name)),
+    (IdKind.CASE, lambda project, name: ReplayTest.of(project).filter(name=name)),
+    (IdKind.OTHER, lambda project, name: Suite.of(project).filter(suite_id=name)),
 ]
 
 
@@ -45,10 +52,10 @@ class Trials(RunEraser[Trial]):
     place = "trials"
     clears = {Trial: ("result", "amendments", "packed_events", "output")}
 
-    def find(self, batch: Batch) -> list[Trial]:
+    def find(self, batch: ErasureBatch) -> list[Trial]:
         return list(Trial.across_projects.filter(run__in=batch.pks).only("result", "amendments"))
 
-    def erase(self, batch: Batch, found: Sequence[Trial]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[Trial]) -> None:
         for trial in found:
             result = (trial.result or {}) | (trial.amendments or {})
             result |= {
@@ -82,9 +89,9 @@ def _title(scene: SuiteScene) -> str:
 
 
 @eraser
-class Scenes(Search[SuiteScene]):
+class Scenes(ScanEraser[SuiteScene]):
     place = "scenes"
-    stage = Stage.SUITES
+    stage = ScanStage.SUITES
     rows_a_batch = 25
     clears = {SuiteScene: (WHOLE_ROWS,), Suite: ("left_out", "content_hash")}
 
@@ -125,11 +132,11 @@ class Scenes(Search[SuiteScene]):
 
 
 @eraser
-class IdsInScenes(Search[SuiteScene]):
+class IdsInScenes(ScanEraser[SuiteScene]):
     """The scene of a case with no recording repeats what was typed in it, and so loses the same ids."""
 
     place = "ids in scenes"
-    stage = Stage.SUITES
+    stage = ScanStage.SUITES
     rows_a_batch = 25
     clears = {SuiteScene: ("packed_files",), Suite: ("content_hash",)}
 
@@ -164,9 +171,9 @@ class IdsInScenes(Search[SuiteScene]):
 
 
 @eraser
-class LeftOutCases(Search[Suite]):
+class LeftOutCases(ScanEraser[Suite]):
     place = "suites' notes"
-    stage = Stage.SUITES
+    stage = ScanStage.SUITES
     clears = {Suite: ("left_out",)}
 
     def rows(self, project: Project) -> QuerySet[Suite]:
@@ -180,9 +187,9 @@ class LeftOutCases(Search[Suite]):
 
 
 @eraser
-class Tests(Search[ReplayTest]):
+class Tests(ScanEraser[ReplayTest]):
     place = "replayed tests"
-    stage = Stage.REPLAYS
+    stage = ScanStage.REPLAYS
     rows_a_batch = 100
     clears = {
         ReplayTest: ("name", "production"),
@@ -227,7 +234,7 @@ class Tests(Search[ReplayTest]):
 
 
 @eraser
-class ReplayNames(Mentions):
+class ReplayNames(MentionEraser):
     place = "replays' names"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {Replay: ("name",)}

@@ -21,8 +21,8 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
 from portal.core.scopes import Scope
 from portal.runs.erasure.tombstones import has_erased_turn
-from portal.runs.loading import at_revision
 from portal.runs.models import StoredRun
+from portal.runs.storage import at_revision
 from replayproof.common.refusals import Refusal
 
 LEFT_OUT = {

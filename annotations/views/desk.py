@@ -24,8 +24,8 @@ from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Write
 from portal.runs.dialogue import dialogue, given_before, other_errors
 from portal.runs.extensions import extensions
-from portal.runs.links import run_path
-from portal.runs.loading import load_runs
+from portal.runs.models import run_path
+from portal.runs.storage import load_runs
 from replayproof.common.refusals import Refusal, not_found
 
 # The one on screen, and the next.

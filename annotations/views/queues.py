@@ -23,7 +23,7 @@ from portal.core.paging import Paged, page_of
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel
-from portal.runs.periods import Period
+from portal.runs.tallies.queries import Period
 
 QUEUES_ON_OVERVIEW = 3
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from benchmarks.faults.machine import Machine
 from benchmarks.faults.records import Work
-from portal.runs import codec
+from portal.runs import storage
 from portal.traces.fragments import read_spans
 
 OPEN_WORK = {
@@ -80,7 +80,11 @@ def read_stored(machine: Machine) -> Stored:
             "JOIN evals_backfillbatch batch ON batch.backfill_id = own.id GROUP BY own.backfill_id, total"
         )
         return Stored(
-            spans=[(run, span.span_id) for run, data in fragments for span in read_spans(codec.decode(data))],
+            spans=[
+                (run, span.span_id)
+                for run, data in fragments
+                for span in read_spans(storage.decode_fragment(data))
+            ],
             span_counts=dict(rows("SELECT run_id, span_count FROM runs_storedrun WHERE replay_id IS NULL")),
             labels=rows(
                 "SELECT subject_ref, comment FROM annotations_judgment own "

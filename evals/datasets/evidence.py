@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from evals.models import CaseEvidence, DatasetItem, DraftCase
 from evals.subjects import Subject
 from portal.core.models import Project
-from portal.runs import codec
+from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun
 
 # Each run's id and its spans as an OTLP export request, oldest run first.
@@ -26,7 +26,9 @@ def copy_traces(subjects: Sequence[Subject]) -> Iterator[Traces]:
 
     def joined(row: StoredRun) -> bytes:
         # Export requests end to end are one export request.
-        return b"".join(codec.decode(data) for revision, data in stored[row.pk] if revision <= row.revision)
+        return b"".join(
+            storage.decode_fragment(data) for revision, data in stored[row.pk] if revision <= row.revision
+        )
 
     for subject in subjects:
         yield [(row.run_id, joined(row)) for row in subject.rows]
@@ -49,11 +51,11 @@ def _span_digests(protobuf: bytes) -> Iterator[str]:
 def pack(traces: Traces) -> bytes:
     """A line of JSON with each run's id and size, then the runs end to end."""
     index = json.dumps([[run_id, len(protobuf)] for run_id, protobuf in traces]).encode()
-    return codec.encode(b"".join([index, b"\n", *(protobuf for _, protobuf in traces)]))
+    return storage.encode_fragment(b"".join([index, b"\n", *(protobuf for _, protobuf in traces)]))
 
 
 def unpack(packed: bytes | memoryview) -> Traces:
-    index, _, joined = codec.decode(packed).partition(b"\n")
+    index, _, joined = storage.decode_fragment(packed).partition(b"\n")
     traces, start = [], 0
     for run_id, size in json.loads(index):
         traces.append((run_id, joined[start : start + size]))

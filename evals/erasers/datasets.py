@@ -27,9 +27,8 @@ from evals.models import (
 from evals.scoring.expectation import Expectation, attribute_of
 from portal.core.models import Project
 from portal.core.registry.tokens import digest
-from portal.runs.erasure.erasers import WHOLE_ROWS, Search, Stage, eraser
-from portal.runs.erasure.id_fields import is_address, is_unmistakable
-from portal.runs.erasure.id_matcher import Within
+from portal.runs.erasure.erasers import WHOLE_ROWS, ScanEraser, ScanStage, eraser
+from portal.runs.erasure.id_matcher import FieldOrigin, is_email_address, is_unmistakable
 from portal.runs.erasure.targets import CASE, COPY, LABEL, RUN, Targets
 from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
@@ -57,7 +56,7 @@ def is_theirs(targets: Targets, case: Case) -> bool:
         return False
     recorded = name in targets.runs or name in targets.conversations or targets.has(LABEL, name)
     return (
-        (is_unmistakable(name) if recorded else is_address(name))
+        (is_unmistakable(name) if recorded else is_email_address(name))
         or targets.has(COPY, digest(name, case.input))
         or _made_from_the_id(targets, case)
     )
@@ -71,7 +70,7 @@ def _made_from_the_id(targets: Targets, case: Case) -> bool:
     variants = Variant.of(targets.project).filter(experiment__dataset_version__dataset=dataset)
     pairs = variants.values_list("case_attribute", "experiment__case_attribute")
     values = {name: case.case_id for own, usual in pairs if (name := own or usual)}
-    return case.case_id in targets.private and targets.is_named_in(values, Within.FILTER)
+    return case.case_id in targets.private and targets.is_named_in(values, FieldOrigin.FILTER)
 
 
 def _without_ids(targets: Targets, case: Case) -> dict[str, Any]:
@@ -94,7 +93,7 @@ def _typed_in(case: Case) -> Iterator[str]:
             yield f"{whose} {name.replace('_', ' ').removesuffix('s')}s"
 
 
-class _Cases(Search[Any]):
+class _Cases(ScanEraser[Any]):
     clears = {
         CaseEvidence: (WHOLE_ROWS,),
         DraftCase: _CLEARED,
@@ -169,7 +168,7 @@ class Recordings(_Cases):
     """Reads the spans, since retention may have deleted the runs, and an imported case never had any."""
 
     place = "dataset cases"
-    stage = Stage.RECORDINGS
+    stage = ScanStage.RECORDINGS
     rows_a_batch = 25
 
     def rows(self, project: Project) -> QuerySet[CaseEvidence]:
@@ -215,7 +214,7 @@ class Recordings(_Cases):
 class _Unrecorded(_Cases):
     """Cases with no spans, such as those of a CSV export that was read back in."""
 
-    stage = Stage.CASES
+    stage = ScanStage.CASES
 
     def holds(self, targets: Targets, row: Case) -> int:
         if not is_theirs(targets, row):

@@ -9,14 +9,14 @@ from django.db.models import QuerySet
 from evals.erasers.results import ERASED
 from evals.models import GateDecision
 from portal.core.models import Project, Receipt
-from portal.runs.erasure.erasers import Search, Stage, eraser
+from portal.runs.erasure.erasers import ScanEraser, ScanStage, eraser
 from portal.runs.erasure.targets import Targets
 
 
 @eraser
-class Decisions(Search[GateDecision]):
+class Decisions(ScanEraser[GateDecision]):
     place = "gate decisions"
-    stage = Stage.DECISIONS
+    stage = ScanStage.DECISIONS
     rows_a_batch = 5
     clears = {GateDecision: ("zstd_file", "candidate_title", "baseline_title", "erasure")}
 
@@ -40,11 +40,11 @@ class Decisions(Search[GateDecision]):
 
 
 @eraser
-class NearestValues(Search[GateDecision]):
+class NearestValues(ScanEraser[GateDecision]):
     """Nothing says which run such a value came from, so every erasure takes them all."""
 
     place = "gates' spelling hints"
-    stage = Stage.DECISIONS
+    stage = ScanStage.DECISIONS
     clears = {GateDecision: ("nearest",)}
 
     def rows(self, project: Project) -> QuerySet[GateDecision]:
@@ -58,9 +58,9 @@ class NearestValues(Search[GateDecision]):
 
 
 @eraser
-class NearestValuesInReceipts(Search[Receipt]):
+class NearestValuesInReceipts(ScanEraser[Receipt]):
     place = "gates' spelling hints in receipts"
-    stage = Stage.DECISIONS
+    stage = ScanStage.DECISIONS
     clears = {Receipt: ("body",)}
 
     def rows(self, project: Project) -> QuerySet[Receipt]:

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from evals.experiments.attempts import faults_of_bound
 from evals.models import Binding
-from portal.runs.erasure.erasers import Batch, RunEraser, eraser
+from portal.runs.erasure.erasers import ErasureBatch, RunEraser, eraser
 from portal.runs.models import StoredRun
 
 
@@ -13,10 +13,10 @@ class UnansweredRuns(RunEraser[StoredRun]):
     place = "experiments' unanswered runs"
     clears = {Binding: ("valid",)}
 
-    def find(self, batch: Batch) -> list[StoredRun]:
+    def find(self, batch: ErasureBatch) -> list[StoredRun]:
         bound = Binding.across_projects.filter(run__in=batch.pks).values("run")
         runs = StoredRun.production(batch.project).filter(pk__in=bound)
         return list(runs.filter(pk__in=list(faults_of_bound(runs))).only("pk"))
 
-    def erase(self, batch: Batch, found: Sequence[StoredRun]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[StoredRun]) -> None:
         self.redact(Binding.across_projects.filter(run__in=found), valid=False)

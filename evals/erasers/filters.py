@@ -6,43 +6,42 @@ from django.db.models import Q, QuerySet
 
 from evals.models import Backfill, BackfillBatch, Experiment, SamplingRule, Variant
 from portal.core.models import Project
-from portal.runs.erasure.erasers import Stage, eraser
-from portal.runs.erasure.records import Mentions
+from portal.runs.erasure.erasers import MentionEraser, ScanStage, eraser
 from portal.runs.erasure.targets import Targets
 
 
 @eraser
-class BackfillFilters(Mentions):
+class BackfillFilters(MentionEraser):
     place = "backfills' filters"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {Backfill: ("filter",)}
 
 
 @eraser
-class RuleFilters(Mentions):
+class RuleFilters(MentionEraser):
     place = "sampling rules' filters"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {SamplingRule: ("filter",)}
 
 
 @eraser
-class VariantFilters(Mentions):
+class VariantFilters(MentionEraser):
     place = "experiments' filters"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {Variant: ("filter", "name")}
 
 
 @eraser
-class Descriptions(Mentions):
+class Descriptions(MentionEraser):
     place = "experiments' descriptions"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {Experiment: ("description",)}
 
 
 @eraser
-class Batches(Mentions):
+class Batches(MentionEraser):
     place = "backfills' waiting work"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     rows_a_batch = 100
     clears = {BackfillBatch: ("subject_refs", "expectations")}
 

@@ -5,15 +5,14 @@ from typing import Any
 
 from evals.models import GateVersion
 from evals.scoring.gates.definition import MOST_ARGUMENT_CHARACTERS
-from portal.runs.erasure.erasers import Stage, eraser
-from portal.runs.erasure.records import Mentions
+from portal.runs.erasure.erasers import MentionEraser, ScanStage, eraser
 from portal.runs.erasure.targets import Targets
 
 
 @eraser
-class Gates(Mentions):
+class Gates(MentionEraser):
     place = "gates"
-    stage = Stage.SETTINGS
+    stage = ScanStage.SETTINGS
     clears = {GateVersion: ("name", "description", "rules_json")}
 
     def scrubbed(self, targets: Targets, row: GateVersion) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from evals.models import Dataset, DatasetItem, DraftCase, EvaluatorVersion, Experiment, GateVersion
-from portal.runs.erasure.id_fields import Holds
+from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import NAMESAKES
 
 
@@ -15,10 +15,10 @@ def _other_cases(cases: QuerySet[Any], name: str) -> QuerySet[Any]:
 
 
 NAMESAKES += [
-    (Holds.CASE, lambda project, name: _other_cases(DraftCase.of(project), name)),
-    (Holds.CASE, lambda project, name: _other_cases(DatasetItem.of(project), name)),
-    (Holds.OTHER, lambda project, name: Dataset.of(project).filter(dataset_id=name)),
-    (Holds.OTHER, lambda project, name: EvaluatorVersion.of(project).filter(evaluator_id=name)),
-    (Holds.OTHER, lambda project, name: Experiment.of(project).filter(experiment_id=name)),
-    (Holds.OTHER, lambda project, name: GateVersion.of(project).filter(gate_id=name)),
+    (IdKind.CASE, lambda project, name: _other_cases(DraftCase.of(project), name)),
+    (IdKind.CASE, lambda project, name: _other_cases(DatasetItem.of(project), name)),
+    (IdKind.OTHER, lambda project, name: Dataset.of(project).filter(dataset_id=name)),
+    (IdKind.OTHER, lambda project, name: EvaluatorVersion.of(project).filter(evaluator_id=name)),
+    (IdKind.OTHER, lambda project, name: Experiment.of(project).filter(experiment_id=name)),
+    (IdKind.OTHER, lambda project, name: GateVersion.of(project).filter(gate_id=name)),
 ]

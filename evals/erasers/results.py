@@ -6,20 +6,20 @@ from django.db.models import Model, Q, QuerySet
 from evals.models import Binding, EvaluatorVersion, Job, PaidAttempt, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
 from portal.core.registry.tokens import digest
-from portal.runs.erasure.erasers import WHOLE_ROWS, Batch, RunEraser, eraser
+from portal.runs.erasure.erasers import WHOLE_ROWS, ErasureBatch, RunEraser, eraser
 
 ERASED = "[erased]"
 
 Row = TypeVar("Row", bound=Model)
 
 
-def about(model: type[Row], batch: Batch) -> QuerySet[Row]:
+def about(model: type[Row], batch: ErasureBatch) -> QuerySet[Row]:
     """Rows about these runs, or about their conversations, which hang on any one of the turns."""
     own = Q(run__in=batch.pks) | Q(subject_kind=SubjectKind.CONVERSATION)
     return model._default_manager.filter(own, run__in=batch.turns.values("pk"))
 
 
-def having_read(rows: QuerySet[Any], batch: Batch) -> list[Any]:
+def having_read(rows: QuerySet[Any], batch: ErasureBatch) -> list[Any]:
     return [row for row in rows if not batch.run_ids.isdisjoint(row.run_revisions)]
 
 
@@ -39,10 +39,10 @@ class Results(RunEraser[Result]):
     place = "results' checks"
     clears = {Result: ("checks", "subject_ref"), Binding: ("costed",)}
 
-    def find(self, batch: Batch) -> list[Result]:
+    def find(self, batch: ErasureBatch) -> list[Result]:
         return having_read(about(Result, batch), batch)
 
-    def erase(self, batch: Batch, found: Sequence[Result]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[Result]) -> None:
         for result in found:
             if (checks := without_text(result)) != result.checks:
                 self.redact_row(result, checks=checks)
@@ -50,7 +50,7 @@ class Results(RunEraser[Result]):
         # Their cost stays unknown: no span is left to read it from.
         self.redact(Binding.across_projects.filter(run__in=batch.pks), costed=True)
 
-    def pins(self, batch: Batch) -> set[str]:
+    def pins(self, batch: ErasureBatch) -> set[str]:
         return turns_read(about(Result, batch))
 
 
@@ -59,10 +59,10 @@ class Misses(RunEraser[Unmeasurable]):
     place = "reasons for no verdict"
     clears = {Unmeasurable: (WHOLE_ROWS,)}
 
-    def find(self, batch: Batch) -> list[Unmeasurable]:
+    def find(self, batch: ErasureBatch) -> list[Unmeasurable]:
         return list(about(Unmeasurable, batch).only("pk"))
 
-    def erase(self, batch: Batch, found: Sequence[Unmeasurable]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[Unmeasurable]) -> None:
         self.delete(about(Unmeasurable, batch))
 
 
@@ -73,16 +73,16 @@ class Attempts(RunEraser[PaidAttempt]):
     place = "judge calls"
     clears = {PaidAttempt: ("reason", "subject_ref")}
 
-    def _rows(self, batch: Batch) -> QuerySet[PaidAttempt]:
+    def _rows(self, batch: ErasureBatch) -> QuerySet[PaidAttempt]:
         return PaidAttempt.across_projects.filter(
             evaluator__in=EvaluatorVersion.of(batch.project),
             subject_ref__in=batch.run_ids | batch.conversation_ids,
         )
 
-    def find(self, batch: Batch) -> list[PaidAttempt]:
+    def find(self, batch: ErasureBatch) -> list[PaidAttempt]:
         return list(self._rows(batch).only("pk"))
 
-    def erase(self, batch: Batch, found: Sequence[PaidAttempt]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[PaidAttempt]) -> None:
         self.redact(self._rows(batch).exclude(reason=None), reason=ERASED)
         self.rename(self._rows(batch), batch)
 
@@ -94,11 +94,11 @@ class Jobs(RunEraser[Job]):
     place = "sampled jobs"
     clears = {Job: ("subject_ref", "work_id", WHOLE_ROWS)}
 
-    def find(self, batch: Batch) -> list[Job]:
+    def find(self, batch: ErasureBatch) -> list[Job]:
         jobs = Job.of(batch.project).filter(subject_ref__in={*batch.run_ids, *batch.aliases})
         return list(jobs.only("evaluator", "subject_kind", "subject_ref"))
 
-    def erase(self, batch: Batch, found: Sequence[Job]) -> None:
+    def erase(self, batch: ErasureBatch, found: Sequence[Job]) -> None:
         jobs = Job.across_projects.filter(pk__in=[job.pk for job in found])
         if not batch.erasure:
             self.delete(jobs.exclude(finished_at=None))

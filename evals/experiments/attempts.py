@@ -10,7 +10,7 @@ from django.utils import timezone
 from evals.conduct import recorded_conduct, recorded_faults
 from evals.models import Binding, Variant
 from evals.scoring.verdict import Conduct
-from portal.runs.erasure.tombstones import that_may_match
+from portal.runs.erasure.tombstones import tombstones_that_may_match
 from portal.runs.filters import RunSelection
 from portal.runs.models import TOOL_SEPARATOR, StoredRun, Tombstone
 
@@ -105,7 +105,7 @@ def erased_before_binding(variant: Variant, bound_at: datetime) -> QuerySet[Stor
         runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
     # Retention takes runs by their age, whatever they scored.
     on_request = Tombstone.objects.exclude(erasure=None).values("run")
-    return that_may_match(runs.filter(pk__in=on_request), wanted.attributes)
+    return tombstones_that_may_match(runs.filter(pk__in=on_request), wanted.attributes)
 
 
 def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:

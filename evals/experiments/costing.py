@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from evals.models import Binding, ModelPrice
 from evals.scoring.values import as_number
 from portal.core.background import one_turn, sweep, wake
-from portal.runs.loading import at_revision, load_runs
+from portal.runs.storage import at_revision, load_runs
 from portal.traces.run import Run, Step
 
 RUNS_A_BATCH = 100

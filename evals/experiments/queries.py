@@ -11,7 +11,7 @@ from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
-from portal.runs.links import run_path
+from portal.runs.models import run_path
 
 # A case's id is the value of whichever attribute the experiment named.
 READ_CASE_IDS = (Scope.EVALS_READ, Scope.TRACES_READ)

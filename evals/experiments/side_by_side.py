@@ -19,10 +19,10 @@ from portal.core.pages.addresses import query_for
 from portal.core.registry.arguments import parse_arguments
 from portal.core.schemas import Name
 from portal.runs.dialogue import dialogue, other_errors
-from portal.runs.erasure.tombstones import notice_of
+from portal.runs.erasure.tombstones import erasure_notice
 from portal.runs.filters import Text
-from portal.runs.links import run_path
-from portal.runs.loading import at_revision, find_run, load_run
+from portal.runs.models import run_path
+from portal.runs.storage import at_revision, find_run, load_run
 from replayproof.common.refusals import not_found
 
 MOST_ENTRIES = 200
@@ -102,7 +102,7 @@ def _side(actor: Actor, version: EvaluatorVersion, choice: Choice, expectation: 
         )
     shown = {"variant": variant, "trial": trial, "result": result, "url": run_path(actor.project, row.run_id)}
     if row.erased_at:
-        return shown | {"run": row, "erased": notice_of(row)}
+        return shown | {"run": row, "erased": erasure_notice(row)}
     run = load_run(at_revision(row, result.revision_total) if result else row)
     entries = dialogue(run)
     return shown | {

@@ -9,7 +9,7 @@ from evals.scoring.trajectory.vocabulary import Term, Vocabulary
 from evals.scoring.wording import MAX_QUOTED
 from evals.vocabulary import project_vocabulary
 from portal.core.actors import Actor
-from portal.runs.suggestions import MOST_SUGGESTED, recent_tools
+from portal.runs.filters import MOST_SUGGESTED, recent_tools
 
 MOST_ARGUMENTS = 40
 MOST_VALUES = 30

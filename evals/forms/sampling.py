@@ -7,7 +7,7 @@ from evals.forms.scoring import BackfillForm
 from evals.models import SamplingRule
 from evals.schemas.sampling import RuleDefinition
 from portal.runs.filters import ContentFilter
-from portal.runs.views.lists import FilterForm
+from portal.runs.forms import FilterForm
 
 _SETTINGS = ("per_tick_limit", "lookback_hours", "conversation_idle_minutes", "enabled")
 

@@ -19,7 +19,7 @@ from evals.scoring.wording import clip
 from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
-from portal.runs.loading import load_calls
+from portal.runs.storage import load_calls
 from portal.traces.tool_failures import has_failed
 from portal.traces.values import safe_value
 

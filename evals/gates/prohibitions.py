@@ -8,9 +8,9 @@ from evals.scoring.gates.definition import WriteRule
 from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary, unobserved
 from evals.vocabulary import project_vocabulary
 from portal.core.models import Project
-from portal.runs.filters import called
-from portal.runs.loading import load_spans
+from portal.runs.filters import called_tool
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
+from portal.runs.storage import load_spans
 from portal.traces.recording import tool_definitions
 
 RUNS_READ_FOR_DEFINITIONS = 10
@@ -40,7 +40,7 @@ def _was_recorded(project: Project, units: Sequence[Unit], tool: str) -> bool:
         return True
     suites = Vocabulary()
     sources.add_suites(project, {unit.run.replay_id for unit in units if unit.run}, suites)
-    return suites.has_tool(tool) or StoredRun.production(project).filter(called(tool)).exists()
+    return suites.has_tool(tool) or StoredRun.production(project).filter(called_tool(tool)).exists()
 
 
 def _not_recorded(
@@ -80,7 +80,7 @@ def _candidate_vocabulary(units: Sequence[Unit]) -> Vocabulary:
 def _add_contemporaries(project: Project, tool: str, units: Sequence[Unit], recorded: Vocabulary) -> None:
     """A tool that was in use while this one was is not its new name, though no one run called both."""
     runs = StoredRun.of(project).order_by("-occurred_at")
-    calling, groups = runs.filter(called(tool)), []
+    calling, groups = runs.filter(called_tool(tool)), []
     if last := calling.filter(replay_id=None).values_list("occurred_at", flat=True).first():
         groups.append(runs.filter(replay_id=None, occurred_at__lte=last))
     if replay_id := calling.exclude(replay_id=None).values_list("replay_id", flat=True).first():

@@ -21,7 +21,7 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.wording import phrase
 from portal.runs.attributes import AttributeText, attribute_text
-from portal.runs.erasure.tombstones import that_may_match
+from portal.runs.erasure.tombstones import tombstones_that_may_match
 from portal.runs.filters import RunFilter, RunSelection, filter_runs
 from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
 from portal.runs.unanswered import without_an_end
@@ -105,7 +105,7 @@ def _moved_out(project: Project, wanted: ProductionRuns) -> list[int]:
 
 def _erased(project: Project, wanted: ProductionRuns, others: int) -> list[Unit]:
     tombstones = StoredRun.production(project).filter(**wanted.lookups("occurred_at")).exclude(erased_at=None)
-    tombstones = that_may_match(tombstones, wanted.attributes)
+    tombstones = tombstones_that_may_match(tombstones, wanted.attributes)
     expired = ExpiredRuns.overlapping(project, wanted.start, wanted.end)
     count = tombstones.count() + expired.aggregate(runs=Sum("runs", default=0))["runs"]
     within_limit(others + count, erased=count)

@@ -28,7 +28,7 @@ from portal.core.pages.writing import WritePage
 from portal.core.paging import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
-from portal.runs.links import conversation_path, run_path
+from portal.runs.models import conversation_path, run_path
 from replayproof.common.refusals import not_found
 
 READINGS_A_PAGE = 100

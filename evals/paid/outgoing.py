@@ -16,7 +16,7 @@ from evals.subjects import Subject
 from portal.core.models import Project
 from portal.gateway.chat import request_body
 from portal.gateway.config import Gateway
-from portal.runs.loading import load_runs
+from portal.runs.storage import load_runs
 from replayproof.common.refusals import Refusal
 
 

@@ -13,7 +13,7 @@ from evals.sampling.slots import slot_after
 from evals.scoring.kinds import SubjectKind
 from evals.subjects import ref_column
 from portal.runs.models import ROOT_PATIENCE, StoredRun
-from portal.runs.settling import quiet_period
+from portal.runs.settled_runs import quiet_period
 
 
 def ready(rule: SamplingRule, jobs: list[Job]) -> list[Job]:

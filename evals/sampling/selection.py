@@ -16,7 +16,7 @@ from portal.core.actors import operator_actor
 from portal.core.registry.tokens import digest
 from portal.runs.filters import RunFilter
 from portal.runs.models import StoredRun
-from portal.runs.settling import RUNS_A_BATCH
+from portal.runs.settled_runs import RUNS_A_BATCH
 
 # A trace with this attribute is a replay trial and no production run.
 TRIAL_ATTRIBUTE = "replayproof.trial"

@@ -12,7 +12,7 @@ from evals.sampling.selection import queue_next_batch
 from evals.sampling.slots import slot_of
 from portal.core.background import one_turn, sweep, wake, wake_lanes
 from portal.core.models import Project
-from portal.runs.settling import settle_batch
+from portal.runs.settled_runs import settle_batch
 
 # Bounds one tick. What is left waits for the next.
 MOST_BATCHES = 25

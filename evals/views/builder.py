@@ -20,8 +20,8 @@ from evals.views.evaluators import chosen_version
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage
+from portal.runs.filters import recent_tools
 from portal.runs.models import StoredRun
-from portal.runs.suggestions import recent_tools
 
 FORMS: dict[str, type[DefinitionForm]] = {
     form.kind: form for form in (AssertionsForm, TrajectoryForm, JudgeForm)

@@ -21,7 +21,7 @@ from portal.core.pages.addresses import query_for
 from portal.core.paging import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
-from portal.runs.periods import latest_period
+from portal.runs.tallies.queries import latest_period
 
 MOST_DIFFERENCES_SHOWN = 50
 

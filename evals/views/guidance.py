@@ -7,7 +7,7 @@ from evals.sampling.reasons import explain
 from evals.versions import paid_versions
 from portal.core.actors import Actor
 from portal.runs.extensions import Panel
-from portal.runs.periods import Period
+from portal.runs.tallies.queries import Period
 
 # These stop a judge that was working. The others also meet one that nobody has set up to use.
 RAN_OUT = ("paid_count_exhausted", "budget_exhausted", "budget_contract_breach")

@@ -18,10 +18,8 @@ from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.charts import from_top, slots
 from portal.runs.extensions import Panel
-from portal.runs.links import run_path
-from portal.runs.models import StoredRun
-from portal.runs.periods import Period
-from portal.runs.tallies.reading import Figures
+from portal.runs.models import StoredRun, run_path
+from portal.runs.tallies.queries import Figures, Period
 
 # Where a higher app adds a note to each metric's card.
 METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []

@@ -11,7 +11,7 @@ from evals.versions import newest_versions
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
 from portal.core.registry.arguments import parse_arguments
-from portal.runs.views.lists import MOST_COUNTED
+from portal.runs.views import MOST_COUNTED
 from replayproof.common.refusals import Refusal
 
 

@@ -24,7 +24,7 @@ from portal.core.pages.writing import WritePage
 from portal.core.paging import Paged, page_of
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
-from portal.runs.suggestions import recent_tools
+from portal.runs.filters import recent_tools
 from replayproof.common.refusals import Refusal
 
 DAY = timedelta(days=1)

@@ -1,1 +1,1 @@
-FEATURES = ()
+FEATURES = ("tallies", "erasure")

@@ -2,22 +2,22 @@ from functools import partial
 
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
+from portal.runs import views
 from portal.runs.erasure import views as erasure
 from portal.runs.models import Erasure
-from portal.runs.views import lists, overview, proof, upload
 
-Tab(Section.OVERVIEW, "Overview", Scope.TRACES_READ).page("", "overview", overview.overview)
+Tab(Section.OVERVIEW, "Overview", Scope.TRACES_READ).page("", "overview", views.overview)
 
 tab = Tab(Section.RUNS, "Runs", Scope.TRACES_READ)
-tab.page("runs/", "runs", lists.runs)
-tab.page("runs/<path:run_id>/", "run", proof.run_proof)
+tab.page("runs/", "runs", views.runs)
+tab.page("runs/<path:run_id>/", "run", views.run_proof)
 
 tab = Tab(Section.RUNS, "Conversations", Scope.TRACES_READ)
-tab.page("conversations/", "conversations", lists.conversations)
-tab.page("conversation/", "conversation", proof.conversation_proof)
+tab.page("conversations/", "conversations", views.conversations)
+tab.page("conversation/", "conversation", views.conversation_proof)
 
 tab = Tab(Section.RUNS, "Upload", Scope.TRACES_READ)
-tab.page("upload/", "upload", upload.upload, writes=Scope.TRACES_WRITE)
+tab.page("upload/", "upload", views.upload, writes=Scope.TRACES_WRITE)
 
 ERASE = Scope.TRACES_ERASE
 tab = Tab(Section.SETTINGS, "Retention and erasure", ERASE)

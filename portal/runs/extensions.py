@@ -10,7 +10,7 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.scopes import Scope
 from portal.runs.models import StoredRun
-from portal.runs.periods import Period
+from portal.runs.tallies.queries import Period
 
 Verdict = Literal["passed", "failed", "unmeasurable", "not_scored"]
 

@@ -8,11 +8,12 @@ from django.db.models.lookups import Exact, GreaterThan
 from pydantic import Field, StringConstraints
 
 from portal.core.actors import Actor
+from portal.core.models import Project
 from portal.core.registry.arguments import Arguments, Window
 from portal.runs.attributes import AttributeText, AttributeValues, attribute_text
 from portal.runs.extensions import Verdict, extensions
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
-from portal.runs.search.matching import matching
+from portal.runs.search import search_runs
 from portal.traces.run import RunStatus
 from replayproof.common.refusals import Refusal
 
@@ -50,7 +51,7 @@ class RunSelection(RunFilter):
     run_ids: list[Text] | None = Field(None, min_length=1, max_length=1000, description="Only these runs.")
 
 
-def called(tool: str) -> Q:
+def called_tool(tool: str) -> Q:
     # Not `contains`, which ignores letter case on SQLite only.
     name = Value(TOOL_SEPARATOR + tool + TOOL_SEPARATOR, TextField())
     return Q(GreaterThan(StrIndex("tool_list", name), 0))
@@ -95,14 +96,14 @@ def filter_runs(actor: Actor, wanted: RunFilter, partial: bool = False) -> Query
     for key, value in (wanted.attributes or {}).items():
         runs = runs.filter(Exact(AttributeText(key), attribute_text(value)))
     if wanted.tool:
-        runs = runs.filter(called(wanted.tool))
+        runs = runs.filter(called_tool(wanted.tool))
     if wanted.feedback in ("any", "none"):
         runs = runs.filter(sentiment__isnull=wanted.feedback == "none")
     elif wanted.feedback:
         runs = runs.filter(sentiment=wanted.feedback)
     if wanted.scored_by or wanted.score:
         runs = runs.filter(extensions.scores.condition(actor, wanted.scored_by, wanted.score))
-    return matching(runs, wanted.q) if wanted.q else runs
+    return search_runs(runs, wanted.q) if wanted.q else runs
 
 
 def filter_conversations(actor: Actor, wanted: RunFilter, partial: bool = False) -> QuerySet[StoredRun]:
@@ -128,3 +129,14 @@ def first_of_each_conversation(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]
         conversation_id=OuterRef("conversation_id"),
     )
     return runs.exclude(Exists(earlier))
+
+
+RECENT_RUNS = 500
+MOST_SUGGESTED = 200
+
+
+def recent_tools(project: Project) -> list[str]:
+    """Tool names to offer where one is typed."""
+    recent = StoredRun.production(project).order_by("-occurred_at", "-pk")[:RECENT_RUNS]
+    lists = filter(None, recent.values_list("tool_list", flat=True))
+    return sorted(set("".join(lists).split(TOOL_SEPARATOR)) - {""})[:MOST_SUGGESTED]

@@ -1,4 +1,4 @@
-"""Stores the spans of one OTLP request. When this returns, they are on disk and can be read."""
+"""Keeps `conversation_id` right for runs that have no session id, in whatever order they arrive."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,17 +14,59 @@ from portal.core.audit import INGEST, audit
 from portal.core.inserting import insert_rows
 from portal.core.models import Project
 from portal.core.scopes import Scope
-from portal.runs import codec
-from portal.runs.loading import load_spans
+from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
-from portal.runs.revisions import only_adds_feedback, with_earlier_attributes
-from portal.runs.stitching import restitch
+from portal.runs.storage import load_spans, only_adds_feedback, with_earlier_attributes
 from portal.traces.build import summarise
-from portal.traces.conversations import session_conversation_id
+from portal.traces.conversations import Turn, session_conversation_id, stitch
 from portal.traces.fragments import Fragment, split_by_trace
 from portal.traces.run import RunSummary
 from portal.traces.span import Span
 from replayproof.common.refusals import Refusal
+
+_TURN_COLUMNS = (
+    "run_id",
+    "session_id",
+    "user_id",
+    "occurred_at",
+    "time_recorded",
+    "conversation_id",
+    "thread_family",
+    "thread_history",
+    "thread_transcript",
+)
+
+
+def regroup_conversations(project: Project, families: set[int]) -> None:
+    """Call after the runs are committed: of two requests at once, the later then sees both."""
+    runs = StoredRun.production(project)
+    continuing = runs.filter(thread_family__in=families, session_id=None, thread_history__isnull=False)
+    affected = list(continuing.values_list("thread_family", flat=True).distinct())
+    if not affected:
+        return
+    with transaction.atomic():
+        project.lock()
+        family = runs.filter(thread_family__in=affected).only(*_TURN_COLUMNS)
+        rows = list(family.select_for_update(no_key=True).order_by("run_id"))
+        conversations = stitch(map(_turn, rows))
+        moved = [row for row in rows if row.conversation_id != conversations[row.run_id]]
+        for row in moved:
+            row.conversation_id = conversations[row.run_id]
+        runs.bulk_update(moved, ["conversation_id"], batch_size=200)
+
+
+def _turn(row: StoredRun) -> Turn:
+    return Turn(
+        run_id=row.run_id,
+        session_id=row.session_id,
+        user_id=row.user_id,
+        occurred_at=row.occurred_at if row.time_recorded else None,
+        thread=row.thread,
+    )
+
+
+# MERGED: Stores the spans of one OTLP request. When this returns, they are on disk and can be read.
+
 
 MOST_SPANS_A_RUN = 50_000
 MOST_BYTES_A_RUN = 256 * 2**20
@@ -38,7 +80,7 @@ _REBUILT_COLUMNS = [
 
 
 @dataclass
-class Outcome:
+class IngestOutcome:
     added: int = 0
     rejected: int = 0
     reasons: list[str] = field(default_factory=list)
@@ -55,7 +97,7 @@ class Outcome:
 
 
 @dataclass
-class _Addition:
+class _PendingFragment:
     """A run's row as it would be with a fragment added, and that fragment ready to store."""
 
     row: dict[str, Any]
@@ -63,10 +105,10 @@ class _Addition:
     data: bytes
 
 
-def ingest(actor: Actor, request: ExportTraceServiceRequest) -> Outcome:
+def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
     actor.require([Scope.TRACES_WRITE])
     batch = split_by_trace(request)
-    outcome = Outcome(rejected=batch.rejected, reasons=list(batch.reasons))
+    outcome = IngestOutcome(rejected=batch.rejected, reasons=list(batch.reasons))
     # Every request takes its locks in this order, so none waits for one that waits for it.
     run_ids = sorted(batch.fragments)
     for start in range(0, len(run_ids), RUNS_A_TRANSACTION):
@@ -78,7 +120,7 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> Outcome:
             else:
                 outcome.reject_oversized(batch.fragments[run_id])
         families = _store(actor, arrivals, outcome)
-        restitch(actor.project, families)
+        regroup_conversations(actor.project, families)
     return outcome
 
 
@@ -97,7 +139,7 @@ def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceR
 
 
 @transaction.atomic
-def read_again(row: StoredRun, summary: RunSummary) -> None:
+def summarise_again(row: StoredRun, summary: RunSummary) -> None:
     """For a run whose spans now read otherwise. It becomes a new revision, so its results go stale."""
     columns = StoredRun.columns_for(summary)
     kept = ("occurred_at", "thread_family", "thread_history", "thread_transcript")
@@ -105,11 +147,11 @@ def read_again(row: StoredRun, summary: RunSummary) -> None:
     unchanged = StoredRun.across_projects.filter(pk=row.pk, revision=row.revision, erased_at=None)
     if unchanged.update(**changes, revision=row.revision + 1, grew_at=timezone.now()):
         row.revision += 1
-        StoredFragment.objects.create(run=row, revision=row.revision, data=codec.encode(b""))
+        StoredFragment.objects.create(run=row, revision=row.revision, data=storage.encode_fragment(b""))
 
 
 @transaction.atomic
-def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> set[int]:
+def _store(actor: Actor, arrivals: dict[str, _PendingFragment], outcome: IngestOutcome) -> set[int]:
     """Returns the thread families of the runs, before and after."""
     project = actor.project
     insert_rows(StoredRun, [each.row for each in arrivals.values()], skip_conflicts=True)
@@ -155,8 +197,8 @@ def _store(actor: Actor, arrivals: dict[str, _Addition], outcome: Outcome) -> se
 
 
 def _grow(
-    project: Project, rows: list[StoredRun], arrivals: dict[str, _Addition], outcome: Outcome
-) -> list[_Addition]:
+    project: Project, rows: list[StoredRun], arrivals: dict[str, _PendingFragment], outcome: IngestOutcome
+) -> list[_PendingFragment]:
     unseen = {row.pk: arrivals[row.run_id].fragment.without(_span_keys(row)) for row in rows}
     growing = [row for row in rows if unseen[row.pk].keys]
     additions = []
@@ -179,7 +221,7 @@ def _grow(
 
 def _add(
     project: Project, run_id: str, fragment: Fragment, stored: StoredRun | None, stored_spans: list[Span]
-) -> _Addition | None:
+) -> _PendingFragment | None:
     """None if the run would pass its limits."""
     protobuf = fragment.to_bytes()
     keys = (bytes(stored.span_keys) if stored else b"") + b"".join(fragment.keys)
@@ -202,7 +244,7 @@ def _add(
     }
     if stored:
         row["id"] = stored.pk
-    return _Addition(row, fragment, codec.encode(protobuf))
+    return _PendingFragment(row, fragment, storage.encode_fragment(protobuf))
 
 
 def _conversation_id(summary: RunSummary, stored: StoredRun | None) -> str:

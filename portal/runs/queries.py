@@ -1,7 +1,10 @@
+"""Stored traces as they arrived, for `replayproof import` or another portal."""
+
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
-from django.db.models import Count, Sum
+from django.db.models import Count, QuerySet, Sum
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
@@ -10,7 +13,8 @@ from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
-from portal.runs.erasure.tombstones import buried_conversation, refuse_erased
+from portal.runs import storage
+from portal.runs.erasure.tombstones import erased_conversation_alias, refuse_erased
 from portal.runs.filters import (
     RunFilter,
     Text,
@@ -21,12 +25,12 @@ from portal.runs.filters import (
     record_listed,
     unfilterable_warning,
 )
-from portal.runs.loading import conversations_by_id, find_conversation, find_run, load_run
-from portal.runs.models import StoredRun, UnindexedRun
-from portal.runs.periods import period_ending
+from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
 from portal.runs.schemas import ConversationView, FullRunView, RunView
-from portal.runs.tallies.reading import read_run_figures
+from portal.runs.storage import conversations_by_id, find_conversation, find_run, load_run
+from portal.runs.tallies.queries import period_ending, read_run_figures
 from portal.runs.tallies.shares import KEPT, SPANS
+from portal.traces.otlp_writing import json_line
 
 # Fewer runs are counted sooner than the stored sums are put right for new ones.
 LEAST_TO_READ_FROM_SUMS = 10_000
@@ -180,8 +184,57 @@ class GetConversation(Read[ConversationRef, ConversationView]):
     output = ConversationView
 
     def read(self, actor: Actor, arguments: ConversationRef) -> ConversationView:
-        name = buried_conversation(actor.project, arguments.conversation_id)
+        name = erased_conversation_alias(actor.project, arguments.conversation_id)
         rows = find_conversation(actor.project, name or arguments.conversation_id)
         if all(row.erased_at for row in rows):
             refuse_erased(rows)
         return ConversationView.of(actor, rows)
+
+
+# A page is built in memory. It holds at least one run, however large.
+BYTES_A_PAGE = 8 * 2**20
+
+
+class TraceExportQuery(Paged, RunFilter):
+    limit: int = Field(200, ge=1, le=1000, description="The most runs on a page.")
+
+
+class ExportedTraces(BaseModel):
+    content: str = Field(description="Join the pages' contents to get the file.")
+    pagination: Pagination
+
+
+@register
+class ExportTraces(Read[TraceExportQuery, ExportedTraces]):
+    """Export each conversation that holds a matching run, whole, as OTLP JSON lines that `import` reads."""
+
+    name = "export_traces"
+    route = "/trace-export"
+    command = "traces export"
+    scopes = (Scope.TRACES_READ,)
+    input = TraceExportQuery
+    output = ExportedTraces
+
+    def read(self, actor: Actor, arguments: TraceExportQuery) -> ExportedTraces:
+        runs = _whole_conversations(actor, arguments).only("occurred_at", "span_bytes")
+        rows, pagination = page_of(runs, actor, arguments, "occurred_at")
+        fitting = max(1, sum(size <= BYTES_A_PAGE for size in accumulate(row.span_bytes for row in rows)))
+        if fitting < len(rows):
+            rows, pagination = page_of(
+                runs, actor, arguments.model_copy(update={"limit": fitting}), "occurred_at"
+            )
+        record_listed(actor, arguments, rows)
+        lines: dict[int, list[str]] = {row.pk: [] for row in rows}
+        fragments = StoredFragment.objects.filter(run_id__in=list(lines)).order_by("revision")
+        for pk, data in fragments.values_list("run_id", "data"):
+            lines[pk].append(json_line(storage.decode_fragment(data)))
+        return ExportedTraces(content="".join(map("".join, lines.values())), pagination=pagination)
+
+
+def _whole_conversations(actor: Actor, wanted: TraceExportQuery) -> QuerySet[StoredRun]:
+    """A scene made of some of a conversation's turns would replay another conversation."""
+    matching = filter_conversations(actor, wanted)
+    if not wanted.model_dump(exclude={"limit", "cursor"}, exclude_none=True):
+        return matching
+    chosen = matching.values("conversation_id")
+    return StoredRun.of(actor.project).filter(erased_at=None, conversation_id__in=chosen)

@@ -5,11 +5,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from portal.core.background import sweep, wake
-from portal.runs.ingest import read_again
-from portal.runs.loading import load_runs
+from portal.runs.ingest import summarise_again
 from portal.runs.models import SearchEntry, StoredRun, UnindexedRun
-from portal.runs.search.terms import run_terms
-from portal.runs.tallies import keeping  # noqa: F401  Registers its sweep.
+from portal.runs.search import run_terms
+from portal.runs.storage import load_runs
 from portal.traces.containers.transcripts import SPAN_NAME as TRANSCRIPT
 
 RUNS_A_TASK = 300
@@ -37,7 +36,7 @@ def _index_oldest() -> None:
     terms = {}
     for row, run in zip(rows, load_runs(rows), strict=True):
         if row.name == TRANSCRIPT and StoredRun.columns_for(run)["tool_list"] != row.tool_list:
-            read_again(row, run)
+            summarise_again(row, run)
         terms[row.pk, row.revision] = run_terms(run)
     with transaction.atomic():
         # A run that grew meanwhile has a newer note waiting, and must not get these older terms.

@@ -8,9 +8,9 @@ from django.db.models import Case, F, Q, QuerySet, TextField, When
 from django.db.models.functions import Left
 
 from portal.core.batches import in_batches
-from portal.runs import codec
-from portal.runs.loading import load_calls, load_runs, load_spans
+from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun
+from portal.runs.storage import load_calls, load_runs, load_spans
 from portal.traces.finish_reasons import ends_cut_off, may_hold_a_cut
 from portal.traces.run import ToolCall
 from portal.traces.tool_failures import has_failed
@@ -120,7 +120,7 @@ def _cut_off(runs: QuerySet[StoredRun]) -> set[int]:
     fragments = StoredFragment.objects.filter(run__in=runs.filter(model_calls__gt=0).values("pk"))
     stored = fragments.values_list("run", "data").iterator(chunk_size=200)
     found = set()
-    for batch in in_batches({pk for pk, data in stored if may_hold_a_cut(codec.decode(data))}):
+    for batch in in_batches({pk for pk, data in stored if may_hold_a_cut(storage.decode_fragment(data))}):
         rows = list(StoredRun.across_projects.filter(pk__in=batch).only(*_TO_LOAD))
         found |= {row.pk for row, spans in zip(rows, load_spans(rows), strict=True) if ends_cut_off(spans)}
     return found

@@ -13,10 +13,10 @@ from django.db.models import QuerySet
 
 from portal.core.batches import in_batches
 from portal.core.registry.receipts import ERASED
-from portal.runs import codec
+from portal.runs import storage
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import Erasure, StoredRun
-from portal.runs.revisions import only_adds_feedback
+from portal.runs.storage import only_adds_feedback
 from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import read_spans
@@ -32,7 +32,7 @@ def find_feedback_revisions(apps: Any) -> dict[int, list[int]]:
     for pk in list(rated.values_list("pk", flat=True)):
         spans: list[Any] = []
         for revision, data in fragments.filter(run=pk).values_list("revision", "data"):
-            added = read_spans(codec.decode(data))
+            added = read_spans(storage.decode_fragment(data))
             if spans and only_adds_feedback(spans, added):
                 found[pk].append(revision)
             spans += added

@@ -16,7 +16,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 
-from portal.runs.views import otlp
+from portal.runs import otlp
 from portal.site.errors import refusal_response
 from portal.site.mcp import door
 from portal.site.middleware import content_security_policy

@@ -4,7 +4,7 @@ from django.urls import include, path
 from portal.core.connected import endpoints as oauth
 from portal.core.connected import pages as connected
 from portal.core.views import credentials, device_flow, entrance
-from portal.runs.views.otlp import receive_traces
+from portal.runs.otlp import receive_traces
 from portal.site import errors
 from portal.site.admin import site
 from portal.site.monitoring.health import health, strict_health

@@ -12,7 +12,7 @@ from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
-from portal.runs.links import run_path
+from portal.runs.models import run_path
 from replays.engine.reporting.comparison import compare
 from replays.engine.reporting.summary import summarise, trial_status
 from replays.models import AnnouncedAgent, Replay, Trial

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from portal.core.actors import Actor
-from portal.runs.links import run_path
+from portal.runs.models import run_path
 from replays.engine.reporting import wording
 from replays.engine.reporting.summary import SceneSummary
 from replays.models import Trial

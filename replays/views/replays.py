@@ -12,7 +12,7 @@ from portal.core.pages.wording import percent
 from portal.core.pages.writing import WritePage
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel
-from portal.runs.periods import Period
+from portal.runs.tallies.queries import Period
 from replays.engine.reporting import wording
 from replays.engine.reporting.summary import Summary
 from replays.forms import ReplayForm

@@ -8,8 +8,7 @@ from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.wording import text
 from portal.runs.extensions import Panel, TrialParts
-from portal.runs.links import conversation_path
-from portal.runs.models import StoredRun
+from portal.runs.models import StoredRun, conversation_path
 from replays.engine.reporting import wording
 from replays.engine.reporting.summary import observed, trial_status
 from replays.engine.scenes.grading import Result

@@ -1,8 +1,8 @@
 import pytest
 
-from portal.runs.erasure import choosing
+from portal.runs.erasure import selection
 
 
 @pytest.fixture(autouse=True)
 def patient_previews(monkeypatch):
-    monkeypatch.setattr(choosing, "COUNTING_SECONDS", 3600)
+    monkeypatch.setattr(selection, "COUNTING_SECONDS", 3600)

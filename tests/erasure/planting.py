@@ -11,10 +11,10 @@ from annotations.models import QueueItem
 from evals.experiments.costing import cost_bindings
 from evals.models import BackfillBatch
 from evals.tasks.backfills import judge_batches
-from portal.runs.erasure.progress import advance
 from portal.runs.erasure.targets import Targets
+from portal.runs.erasure.tasks import advance
 from portal.runs.models import Erasure, TallyNote
-from portal.runs.tallies.keeping import tally_oldest
+from portal.runs.tallies.tasks import tally_oldest
 from replays.models import Trial
 from replays.tasks.replays import run_replays
 from tests.support.judging import let_runs_settle, open_for_judging, sample, sampling

@@ -7,7 +7,7 @@ from django.db import connection, models
 
 from evals.datasets.cases import case_hash, version_hash
 from evals.models import DatasetItem, Result
-from portal.runs.erasure.erasers import NOTE_ERASERS, RUN_ERASERS, SEARCHES
+from portal.runs.erasure.erasers import NOTE_ERASERS, RUN_ERASERS, SCAN_ERASERS
 from portal.runs.models import StoredRun
 from tests.erasure.planting import (
     KEPT,
@@ -166,7 +166,7 @@ def test_every_model_that_can_hold_text_has_an_eraser_or_is_declared_free_of_con
         and any(isinstance(field, textual) for field in model._meta.fields)
     }
     covered = {
-        model._meta.label for each in (*RUN_ERASERS, *NOTE_ERASERS, *SEARCHES) for model in each.clears
+        model._meta.label for each in (*RUN_ERASERS, *NOTE_ERASERS, *SCAN_ERASERS) for model in each.clears
     }
     declared = set(" ".join([ERASED_BY_THE_CORE, *FREE_OF_CONTENT.values()]).split())
     assert can_hold - covered == declared

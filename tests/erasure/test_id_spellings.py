@@ -10,7 +10,7 @@ from django.contrib.sessions.models import Session
 from annotations.models import Queue, QueueItem
 from evals.models import Backfill, DatasetItem, GateDecision, SamplingRule, Variant
 from portal.core.models import AuditEntry, Receipt
-from portal.runs.erasure.choosing import Request
+from portal.runs.erasure.selection import ErasureRequest
 from portal.runs.erasure.targets import CONVERSATION, USER, Targets, fingerprint
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import Erasure
@@ -199,7 +199,7 @@ def test_a_repeat_finds_an_id_in_attributes_that_its_runs_have_lost(team, user, 
     team.do("erase_user", user_id=user, reason="Ticket 41")
     again = Erasure(project=team.project, fingerprint=fingerprint(team.project, user))
     left = (
-        Request(USER, user)
+        ErasureRequest(USER, user)
         .targets(again)
         .scrub({"attributes": dict.fromkeys(["account", "turn", "order", "version"], user)})
     )

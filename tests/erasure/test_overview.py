@@ -8,8 +8,7 @@ from django.apps import apps
 from django.db import connection
 
 from portal.core.models import Receipt
-from portal.runs.links import conversation_path
-from portal.runs.models import TallyNote, Tombstone
+from portal.runs.models import TallyNote, Tombstone, conversation_path
 from tests.erasure.planting import CONVERSATION
 from tests.erasure.test_retention import age, catch_up
 from tests.growth.test_tallies import tally_all

@@ -20,8 +20,9 @@ from evals.versions import find_version
 from portal.core.models import AuditEntry, Membership, Receipt
 from portal.core.models.project import AppendOnlyError
 from portal.runs import tasks
-from portal.runs.erasure import choosing, progress
-from portal.runs.erasure.records import AuditEntries
+from portal.runs.erasure import selection
+from portal.runs.erasure import tasks as erasure_tasks
+from portal.runs.erasure.erasers import AuditEntryEraser
 from portal.runs.models import SearchEntry, StoredFragment, StoredRun
 from replayproof.cli.previews import describe_preview
 from replayproof.common.refusals import Refusal
@@ -107,7 +108,7 @@ def test_an_unknown_id_and_a_reason_that_holds_the_id_are_refused(team):
 
 def test_a_preview_that_runs_out_of_time_says_so(team, monkeypatch):
     record_people(team)
-    monkeypatch.setattr(choosing, "COUNTING_SECONDS", -1)
+    monkeypatch.setattr(selection, "COUNTING_SECONDS", -1)
     details = team.api.preview("/erasures/user", {"user_id": USER, **WHY})["details"]
     assert (details["will_erase"], details["counted_everything"]) == ({"runs": 2}, False)
     assert "What will go, at least:\n  runs: 2" in describe_preview(details)
@@ -190,7 +191,7 @@ def test_a_short_id_erases_nothing_that_merely_resembles_it(team):
 
 @committing
 def test_a_case_goes_only_if_it_is_about_the_person_and_else_loses_at_most_the_id(team, monkeypatch):
-    monkeypatch.setattr(choosing, "COUNTING_SECONDS", 3600)
+    monkeypatch.setattr(selection, "COUNTING_SECONDS", 3600)
     user, order = USER, "12345678"
     record_turn(team, 1, SECRET, "12", user)
     record_turn(team, 2, SECRET, order, user)
@@ -311,14 +312,14 @@ def test_a_repeated_write_whose_receipt_was_erased_is_not_applied_again(team):
 
 @committing
 def test_a_large_erasure_goes_in_batches_and_resumes_after_a_crash(team, monkeypatch):
-    monkeypatch.setattr(progress, "RUNS_A_BATCH", 2)
+    monkeypatch.setattr(erasure_tasks, "RUNS_A_BATCH", 2)
     for trace in range(1, 6):
         record_turn(team, trace, SECRET, user=USER)
     work()
     begun = team.do("erase_user", user_id=USER, **WHY)
     assert (begun.working_on, begun.erased) == ("runs", {"runs": 2})
     with monkeypatch.context() as crashing, pytest.raises(ZeroDivisionError):
-        crashing.setattr(AuditEntries, "holds", lambda *given: 1 / 0)
+        crashing.setattr(AuditEntryEraser, "holds", lambda *given: 1 / 0)
         finish_erasures()
     route = f"/erasures/{begun.erasure_id}/status"
     stuck = team.api.read(route)

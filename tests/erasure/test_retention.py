@@ -5,8 +5,8 @@ from django.db.models import F, QuerySet
 
 from portal.core.models import AuditEntry, Receipt
 from portal.runs import ingest
-from portal.runs.erasure import expiring
-from portal.runs.erasure.expiring import expire_batch
+from portal.runs.erasure import retention
+from portal.runs.erasure.retention import expire_batch
 from portal.runs.erasure.tasks import expire, resume_erasing
 from portal.runs.models import Retention, SearchEntry, StoredFragment, StoredRun
 from replayproof.common.refusals import Refusal
@@ -59,7 +59,7 @@ def test_old_runs_are_deleted_unless_a_score_needs_them_as_tombstones(team, outs
 
 
 def test_a_pass_is_due_until_its_last_batch_and_turning_retention_off_stops_it(team, monkeypatch):
-    monkeypatch.setattr(expiring, "RUNS_A_BATCH", 2)
+    monkeypatch.setattr(retention, "RUNS_A_BATCH", 2)
     for trace in range(1, 6):
         record_turn(team, trace, "old")
     age(team, 2)

@@ -104,7 +104,7 @@ def test_sweeps_wake_a_worker_once_for_waiting_work(team, django_capture_on_comm
         run_sweeps()
     assert sorted(task.args() for task in OrmQ.objects.all()) == [
         ("evals.tasks.backfills.score_batches", 0),
-        ("portal.runs.tallies.keeping.tally_changes",),
+        ("portal.runs.tallies.tasks.tally_changes",),
     ]
 
 

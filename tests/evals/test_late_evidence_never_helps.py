@@ -11,8 +11,8 @@ import pytest
 from evals.metrics import metrics
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
-from portal.runs.periods import period_ending
-from portal.runs.tallies.keeping import tally_oldest
+from portal.runs.tallies.queries import period_ending
+from portal.runs.tallies.tasks import tally_oldest
 from tests.support.requests import exact, rule
 from tests.support.team import work
 from tests.traces.spans import START, agent, feedback, model, tool

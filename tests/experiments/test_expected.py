@@ -10,7 +10,7 @@ from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import EvaluatorKind
 from evals.scoring.scorer import build_rule, build_scorer
 from evals.versions import find_version
-from portal.runs.periods import latest_period
+from portal.runs.tallies.queries import latest_period
 from tests.experiments.lab import ROUTE, asked, frozen, metric, missing, reported, trial
 from tests.support.judging import judge
 from tests.support.pages import as_shown, confirmed

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from evals.models import GateDecision, Result
 from evals.scoring.gates.decision_file import verify
 from portal.core.models.project import AppendOnlyError
-from portal.runs.links import run_path
+from portal.runs.models import run_path
 from replays.models import Replay, ReplayTest, Suite, Trial
 from replays.models.packed import pack
 from replays.storing import store_trial

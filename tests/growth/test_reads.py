@@ -7,9 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from evals.scoring.kinds import SubjectKind
 from evals.views import results
-from portal.runs import queries
-from portal.runs.search import matching
-from portal.runs.views import lists
+from portal.runs import queries, search, views
 from tests.growth.test_tallies import HOUR, tally_all
 from tests.support.pages import words
 from tests.support.postgres import ON_POSTGRESQL
@@ -98,7 +96,7 @@ def test_a_long_list_says_that_it_stopped_counting(team, monkeypatch):
     team.do("create_evaluator", **rule())
     add_scored_runs(team, range(1, 4))
     monkeypatch.setattr(results, "MOST_COUNTED", 4)
-    monkeypatch.setattr(lists, "MOST_MATCHES_COUNTED", 2)
+    monkeypatch.setattr(views, "MOST_MATCHES_COUNTED", 2)
     browser = team.browser()
     assert "Over 4 found" in words(browser.get("/p/support/results/"))
     assert "Over 2 runs" in words(browser.get("/p/support/runs/?q=parcel"))
@@ -118,8 +116,8 @@ def test_common_words_match_the_same_runs_without_the_index(team, outsiders, mon
 
     indexed = found()
     assert [len(indexed[0][q]) for q in ("parcel", "car", "ca", "arcel", "yes")] == [2, 2, 1, 0, 6]
-    monkeypatch.setattr(matching, "LEAST_TO_SAMPLE", 0)
-    monkeypatch.setattr(matching, "COMMON", 0)
+    monkeypatch.setattr(search, "LEAST_TO_SAMPLE", 0)
+    monkeypatch.setattr(search, "COMMON", 0)
     with CaptureQueriesContext(connection) as made:
         assert found() == indexed
     assert not [query for query in made if "MATCH" in query["sql"] or "tsquery" in query["sql"]]

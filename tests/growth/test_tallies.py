@@ -17,12 +17,11 @@ from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Channel, person_actor
 from portal.core.background import SWEEPS
 from portal.core.models import Membership
-from portal.runs.erasure.burying import bury, clear_copies, lock_batch
+from portal.runs.erasure.tombstones import clear_copies, lock_batch, make_tombstones
 from portal.runs.filters import first_of_each_conversation
 from portal.runs.models import StoredRun, TalliedConversation, TallyBucket, TallyNote, Tombstone
-from portal.runs.periods import period_ending
-from portal.runs.tallies import keeping
-from portal.runs.tallies.reading import read_figures, read_run_figures
+from portal.runs.tallies import tasks
+from portal.runs.tallies.queries import period_ending, read_figures, read_run_figures
 from portal.runs.tallies.shares import DISLIKED, ERASED, EXPIRED, FAILED, KEPT, RUNS, SPANS
 from portal.stats.intervals import clustered_mean
 from replayproof.common.refusals import Refusal
@@ -39,7 +38,7 @@ PERIODS = [
 
 def tally_all():
     while TallyNote.across_projects.exists():
-        keeping.tally_changes()
+        tasks.tally_changes()
 
 
 def counted_runs(project):
@@ -127,7 +126,7 @@ def delete_run(row):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_figures_equal_a_direct_count(team, monkeypatch, seed):
     rng, seen, traces = random.Random(seed), Counter(), iter(range(1, 1000))
-    monkeypatch.setattr(keeping, "NOTES_A_STEP", 7)
+    monkeypatch.setattr(tasks, "NOTES_A_STEP", 7)
     words = [{"field": "run.output", "op": "contains", "value": word} for word in ("Yes", "now", "please")]
     thirds = str({"aggregation": "mean", "assertions": words}).replace("'", '"')
     team.do("create_evaluator", **rule() | {"config_json": thirds})
@@ -187,7 +186,7 @@ def test_figures_equal_a_direct_count(team, monkeypatch, seed):
         with transaction.atomic():
             batch = lock_batch(team.project, None, StoredRun.of(team.project).filter(pk=some_run().pk))
             clear_copies(batch)
-            bury(batch)
+            make_tombstones(batch)
 
     for _ in range(8):
         new_turn()
@@ -206,7 +205,7 @@ def test_figures_equal_a_direct_count(team, monkeypatch, seed):
     rng.shuffle(steps)
     for step in [run_with_no_root, score, *steps]:
         step()
-        rng.choice([tally_all, keeping.tally_oldest, lambda: None])()
+        rng.choice([tally_all, tasks.tally_oldest, lambda: None])()
         check_runs(team.project, period := rng.choice(PERIODS))
         check_scores(rng.choice([team.operator, reviewer]), period, seen)
     tally_all()
@@ -232,7 +231,7 @@ def test_runs_stored_before_there_were_tallies_are_counted(team):
     with connection.cursor() as cursor:
         cursor.execute(import_module("portal.runs.migrations.0007_tally_triggers").NOTE_ALL)
     check_runs(team.project, PERIODS[0])
-    assert keeping.resume_tallying in SWEEPS
+    assert tasks.resume_tallying in SWEEPS
     tally_all()
     assert read_figures(team.project, PERIODS[0]).count(RUNS) == 3
 
@@ -250,23 +249,23 @@ def test_a_deleted_conversation_leaves_nothing_behind(team, outsiders):
 
 def test_a_worker_that_was_overtaken_stores_nothing(team, monkeypatch):
     team.record(*turn(1))
-    count_shares = keeping.count_shares
+    count_shares = tasks.count_shares
 
     def overtaken(*arguments):
-        monkeypatch.setattr(keeping, "count_shares", count_shares)
-        keeping.tally_oldest()
+        monkeypatch.setattr(tasks, "count_shares", count_shares)
+        tasks.tally_oldest()
         return count_shares(*arguments)
 
-    monkeypatch.setattr(keeping, "count_shares", overtaken)
-    keeping.tally_oldest()
+    monkeypatch.setattr(tasks, "count_shares", overtaken)
+    tasks.tally_oldest()
     assert read_figures(team.project, PERIODS[0]).count(RUNS) == 1
 
 
 def test_notes_of_a_project_that_is_gone_hold_up_no_others(team, monkeypatch):
-    monkeypatch.setattr(keeping, "NOTES_A_STEP", 2)
+    monkeypatch.setattr(tasks, "NOTES_A_STEP", 2)
     TallyNote.across_projects.bulk_create(TallyNote(project_id=10**6, run_pk=run) for run in range(3))
     team.record(*turn(1))
     for _ in range(TallyNote.across_projects.count()):
-        keeping.tally_oldest()
+        tasks.tally_oldest()
     assert not TallyNote.across_projects.exists()
     assert TalliedConversation.of(team.project).count() == 1

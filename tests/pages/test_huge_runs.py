@@ -7,7 +7,7 @@ from django.utils.text import Truncator
 
 from portal.core.pages.wording import truncatechars
 from portal.runs.models import StoredRun
-from portal.runs.search.terms import query_terms
+from portal.runs.search import query_terms
 from portal.traces.containers import limits
 from tests.pages.test_upload import upload
 from tests.support.pages import words

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 from django.apps import apps
 from django.db import connection
 
-from portal.runs.models import StoredRun
-from portal.runs.models.runs import TOOL_SEPARATOR
+from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from tests.importing.workspace import chat
 from tests.support.requests import exact
 from tests.support.team import work

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from portal.runs import exporting
-from portal.runs.loading import load_runs
+from portal.runs import queries
 from portal.runs.models import StoredRun
+from portal.runs.storage import load_runs
 from tests.traces.expectations import HELPDESK_FILES, quirk_path
 from tests.traces.spans import run_id, span, turn
 
@@ -56,5 +56,5 @@ def test_an_erased_run_is_left_out(team):
 
 def test_large_runs_get_a_page_each(team, monkeypatch):
     team.record(*turn(1), *turn(2, at=500))
-    monkeypatch.setattr(exporting, "BYTES_A_PAGE", 1)
+    monkeypatch.setattr(queries, "BYTES_A_PAGE", 1)
     assert list(map(trace_ids, pages(team))) == [[run_id(2)], [run_id(1)]]

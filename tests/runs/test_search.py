@@ -1,5 +1,5 @@
 from portal.runs import tasks
-from portal.runs.search.terms import run_terms
+from portal.runs.search import run_terms
 from portal.traces.build import build_run
 from tests.support.team import work
 from tests.traces.spans import run_id, stored, tool, turn

@@ -6,8 +6,8 @@ from evals.versions import find_version
 from portal.core.actors import operator_actor
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.ingest import ingest
-from portal.runs.loading import load_run
-from portal.runs.periods import latest_period
+from portal.runs.storage import load_run
+from portal.runs.tallies.queries import latest_period
 from replays.engine.trials.spans import as_trace
 from replays.models import Trial
 from replays.records import run_record

@@ -1,5 +1,5 @@
-from portal.runs.loading import load_calls, load_runs
 from portal.runs.models import StoredRun
+from portal.runs.storage import load_calls, load_runs
 
 
 def stored_runs(project):

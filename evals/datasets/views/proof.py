@@ -18,7 +18,7 @@ from portal.core.registry.arguments import parse_arguments
 from portal.runs.dialogue import dialogue, given_before, other_errors
 from portal.runs.extensions import Panel
 from portal.runs.models import StoredRun
-from portal.runs.views.proof import ENTRIES_A_PAGE, TURNS_A_PAGE
+from portal.runs.views import ENTRIES_A_PAGE, TURNS_A_PAGE
 from portal.traces.build import build_run
 from portal.traces.fragments import read_spans
 from replayproof.common.refusals import not_found

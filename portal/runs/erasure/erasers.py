@@ -1,15 +1,23 @@
 """What an app registers, in its `erasers` module, for each place where it keeps a run's content."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, Generic, TypeVar
 
+from django.contrib.auth import SESSION_KEY
+from django.contrib.sessions.backends.db import SessionStore
+from django.contrib.sessions.models import Session
 from django.db.models import Model, QuerySet
 
-from portal.core.models import Project
+from portal.core.audit import INGEST, about_access
+from portal.core.batches import in_batches
+from portal.core.models import AuditEntry, Membership, Project, Receipt
 from portal.core.models.project import AppendOnlyError
+from portal.core.registry.receipts import ERASED
+from portal.core.registry.tokens import digest
 from portal.runs.erasure.targets import Targets
 from portal.runs.models import Erasure, StoredRun
 
@@ -20,7 +28,7 @@ WHOLE_ROWS = "*"
 
 
 @dataclass(frozen=True)
-class Batch:
+class ErasureBatch:
     """Runs that are about to lose their content."""
 
     project: Project
@@ -67,16 +75,16 @@ class RunEraser(Eraser, ABC, Generic[Row]):
     """For rows that hang on a stored run. Erasures and retention both use these."""
 
     @abstractmethod
-    def find(self, batch: Batch) -> Sequence[Row]: ...
+    def find(self, batch: ErasureBatch) -> Sequence[Row]: ...
 
     @abstractmethod
-    def erase(self, batch: Batch, found: Sequence[Row]) -> None: ...
+    def erase(self, batch: ErasureBatch, found: Sequence[Row]) -> None: ...
 
-    def pins(self, batch: Batch) -> set[str]:
+    def pins(self, batch: ErasureBatch) -> set[str]:
         """The ids of runs that must stay as tombstones although no foreign key leads to them."""
         return set()
 
-    def rename(self, rows: QuerySet[Any], batch: Batch) -> None:
+    def rename(self, rows: QuerySet[Any], batch: ErasureBatch) -> None:
         named = rows.filter(subject_ref__in=batch.aliases)
         for old in set(named.values_list("subject_ref", flat=True)):
             self.redact(rows.filter(subject_ref=old), subject_ref=batch.aliases[old])
@@ -93,7 +101,7 @@ class NoteEraser(Eraser, ABC):
     def erase(self, pks: Sequence[int]) -> None: ...
 
 
-class Stage(IntEnum):
+class ScanStage(IntEnum):
     """Originals before their copies, so that what is copied during an erasure lands ahead of it."""
 
     RECORDINGS = 1
@@ -105,10 +113,10 @@ class Stage(IntEnum):
     LOGS = 7
 
 
-class Search(Eraser, ABC, Generic[Row]):
+class ScanEraser(Eraser, ABC, Generic[Row]):
     """For rows that outlive their runs, so that an erasure has to read them all. Retention leaves these."""
 
-    stage: ClassVar[Stage]
+    stage: ClassVar[ScanStage]
     rows_a_batch: ClassVar[int] = 500
 
     @abstractmethod
@@ -135,18 +143,150 @@ class Search(Eraser, ABC, Generic[Row]):
 
 RUN_ERASERS: list[RunEraser[Any]] = []
 NOTE_ERASERS: list[NoteEraser] = []
-SEARCHES: list[Search[Any]] = []
+SCAN_ERASERS: list[ScanEraser[Any]] = []
 
 EraserClass = TypeVar("EraserClass", bound=type[Eraser])
 
 
 def eraser(kind: EraserClass) -> EraserClass:
     made = kind()
-    if isinstance(made, Search):
-        SEARCHES.append(made)
-        SEARCHES.sort(key=lambda search: search.stage)
+    if isinstance(made, ScanEraser):
+        SCAN_ERASERS.append(made)
+        SCAN_ERASERS.sort(key=lambda search: search.stage)
     elif isinstance(made, RunEraser):
         RUN_ERASERS.append(made)
     elif isinstance(made, NoteEraser):
         NOTE_ERASERS.append(made)
     return kind
+
+
+# MERGED: Counts and erases what people typed about runs, through each app's `NoteEraser`.
+
+
+NOTES_A_BATCH = 2000
+
+
+def count_notes(project: Project, groups: Iterable[QuerySet[StoredRun]]) -> Counter[str]:
+    """By place. A note on a conversation counts once, however many groups hold its turns."""
+    found = {(each.place, pk) for runs in groups for each in NOTE_ERASERS for pk in each.find(project, runs)}
+    return Counter(place for place, _ in sorted(found))
+
+
+def erase_notes(project: Project, runs: QuerySet[StoredRun], most: int | None = None) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for each in NOTE_ERASERS:
+        for pks in in_batches(each.find(project, runs)[:most], NOTES_A_BATCH):
+            each.erase(pks)
+            counts[each.place] += len(pks)
+    return counts
+
+
+# MERGED: Erases from receipts, the audit log and people's sessions.
+
+
+# The entries of a session that can quote an id. One that does is dropped.
+SESSION_ENTRIES = ["_messages"]
+
+NAMES = "names and descriptions, which lose only the id"
+_TYPED = {"name", "description"}
+
+
+@eraser
+class ReceiptEraser(ScanEraser[Receipt]):
+    """The row stays, so that a repeat of its write is still not applied twice."""
+
+    place = "receipts"
+    stage = ScanStage.LOGS
+    clears = {Receipt: ("body", "idempotency_key")}
+
+    def rows(self, project: Project) -> QuerySet[Receipt]:
+        return Receipt.of(project)
+
+    def holds(self, targets: Targets, row: Receipt) -> int:
+        return bool(self._changes(targets, row))
+
+    def erase(self, targets: Targets, row: Receipt) -> None:
+        self.redact_row(row, **self._changes(targets, row))
+
+    def _changes(self, targets: Targets, row: Receipt) -> dict[str, Any]:
+        changes: dict[str, Any] = {}
+        if not about_access(row.operation) and targets.is_named_in(row.body):
+            changes["body"] = {ERASED: targets.erasure.notice}
+        if targets.scrub(key := row.idempotency_key, "idempotency_key") != key:
+            taken = self.rows(targets.project).filter(origin=row.origin, idempotency_key=digest(key)).exists()
+            changes["idempotency_key"] = None if taken else digest(key)
+        return changes
+
+
+def fit_to_column(row: Any, column: str, value: Any) -> Any:
+    """An alias can be longer than the id."""
+    longest = row._meta.get_field(column).max_length
+    if not longest or len(value) <= longest:
+        return value
+    # Some must stay unique.
+    ending = f"… {row.pk}"
+    return value[: longest - len(ending)] + ending
+
+
+class MentionEraser(ScanEraser[Any]):
+    """For columns that can name a user or a session, and hold nothing else of a run."""
+
+    def scrubbed(self, targets: Targets, row: Any) -> dict[str, Any]:
+        old = {name: getattr(row, name) for name in self.clears[type(row)]}
+        new = {name: targets.scrub(old[name], name, cases=name not in _TYPED) for name in old}
+        return {name: fit_to_column(row, name, new[name]) for name in old if new[name] != old[name]}
+
+    def typed(self, targets: Targets, row: Any) -> list[str]:
+        return [NAMES] * len(self.scrubbed(targets, row).keys() & _TYPED)
+
+    def rows(self, project: Project) -> QuerySet[Any]:
+        (model,) = self.clears
+        return model._default_manager.filter(project=project)
+
+    def holds(self, targets: Targets, row: Any) -> int:
+        return bool(self.scrubbed(targets, row))
+
+    def erase(self, targets: Targets, row: Any) -> None:
+        self.redact_row(row, **self.scrubbed(targets, row))
+
+
+@eraser
+class AuditEntryEraser(MentionEraser):
+    place = "audit entries"
+    stage = ScanStage.LOGS
+    clears = {AuditEntry: ("summary", "before", "after")}
+
+    def rows(self, project: Project) -> QuerySet[AuditEntry]:
+        return AuditEntry.of(project).exclude(operation=INGEST)
+
+    def scrubbed(self, targets: Targets, row: AuditEntry) -> dict[str, Any]:
+        return {} if about_access(row.operation) else super().scrubbed(targets, row)
+
+
+@eraser
+class SessionEraser(ScanEraser[Project]):
+    """A session has neither a project nor a number, so those of the project's members go in one step."""
+
+    place = "sessions"
+    stage = ScanStage.LOGS
+    clears = {Session: ("session_data",)}
+
+    def rows(self, project: Project) -> QuerySet[Project]:
+        return Project.objects.filter(pk=project.pk)
+
+    def holds(self, targets: Targets, row: Project) -> int:
+        return len(self._cleaned(targets))
+
+    def erase(self, targets: Targets, row: Project) -> None:
+        for session, data in self._cleaned(targets):
+            self.redact_row(session, session_data=SessionStore().encode(data))
+
+    def _cleaned(self, targets: Targets) -> list[tuple[Session, dict[str, Any]]]:
+        members = set(map(str, Membership.of(targets.project).values_list("user", flat=True)))
+        cleaned = []
+        for session in Session.objects.iterator():
+            data = session.get_decoded()
+            entries = SESSION_ENTRIES if data.get(SESSION_KEY) in members else []
+            if going := [name for name in entries if targets.is_named_in(data.get(name))]:
+                cleaned.append((session, {name: data[name] for name in data if name not in going}))
+        return cleaned

@@ -1,9 +1,4 @@
-"""Finds ids in JSON and text, however they are encoded, and puts aliases in their place.
-
-A distinctive id counts wherever it stands whole, unless it means something else there that runs still carry.
-A short one counts where its field, or the word before it, names its kind. A short code such as u42 also
-counts in text, unless something that stays has the same name. Letter case matters where it tells ids apart.
-"""
+"""What an id's form, and the name of the field that holds it, say about whether a value is that id."""
 
 import json
 import re
@@ -12,21 +7,89 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import lru_cache
 from typing import Any, Protocol
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from portal.runs.attributes import RELEASE, attribute_text
-from portal.runs.erasure.id_fields import (
-    OWN_FIELDS,
-    Holds,
-    has_letter,
-    held_by,
-    is_address,
-    is_code,
-    is_distinctive,
-    is_unmistakable,
-    names_staff,
-)
+
+_SHORTEST_DISTINCTIVE = 8
+_SHORTEST_CODE = 3
+_LONGEST_SERIAL_NUMBER = 20
+
+
+class IdKind(Enum):
+    USER = "user"
+    CONVERSATION = "conversation"
+    # A run's id or a conversation's.
+    SUBJECT = "subject"
+    # A dataset's case, which may be named after its conversation, or a test.
+    CASE = "case"
+    # Known to be no end user's or conversation's id.
+    OTHER = "other"
+
+
+_NOUNS = {
+    IdKind.USER: "user enduser userid username uid customer member person visitor",
+    IdKind.CONVERSATION: "session sessionid conversation thread chat",
+    IdKind.SUBJECT: "subject",
+    IdKind.CASE: "case test scene",
+    IdKind.OTHER: "release version revision build model tool evaluator status count",
+}
+_BY_NOUN = {noun: holds for holds, nouns in _NOUNS.items() for noun in nouns.split()}
+# The portal's own fields. Its others, such as a replay's `customer`, hold no id whatever they are called.
+OWN_FIELDS = {
+    "user_id": IdKind.USER,
+    **dict.fromkeys(["session_id", "conversation_id"], IdKind.CONVERSATION),
+    **dict.fromkeys(["subject_ref", "subject_refs"], IdKind.SUBJECT),
+    **dict.fromkeys(["case_id", "case", "tests", "left_out"], IdKind.CASE),
+}
+_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SUFFIXES = ("id", "ids", "ref", "name", "email")
+
+
+def is_distinctive(name: str) -> bool:
+    """Such an id is seldom equal to anything else by chance."""
+    return len(name) >= _SHORTEST_DISTINCTIVE and not name.isalpha()
+
+
+def is_unmistakable(name: str) -> bool:
+    """Two systems do not give out the same, as they do a number."""
+    return len(name) > _LONGEST_SERIAL_NUMBER or (is_distinctive(name) and not name.isdigit())
+
+
+def is_email_address(name: str) -> bool:
+    return bool(re.fullmatch(r"[^@\s]+@[^@\s]+\.[^@\s]+", name))
+
+
+def names_staff(field: str) -> bool:
+    """For one of the portal's own fields: it holds its members or keys, whatever address an end user has."""
+    return field.endswith("_by") or field.removesuffix("s") in ("reviewer", "adjudicator")
+
+
+def has_letter(name: str) -> bool:
+    return any(map(str.isalpha, name))
+
+
+def is_code(name: str) -> bool:
+    """Such as u42: short, but neither a number nor a word."""
+    return len(name) >= _SHORTEST_CODE and has_letter(name) and not name.isalpha()
+
+
+@lru_cache(maxsize=4096)
+def id_kind_of_field(field: str) -> IdKind | None:
+    """For a name that a user chose, such as `metadata.customerId`, or the word before a value in a text."""
+    parts = [part.lower() for part in _NAME_PARTS.findall(field)]
+    if len(parts) > 1 and parts[-1] in _SUFFIXES:
+        parts.pop()
+    return _BY_NOUN.get(parts[-1]) if parts else None
+
+
+# MERGED: Finds ids in JSON and text, however they are encoded, and puts aliases in their place.
+# MERGED: A distinctive id counts wherever it stands whole, unless it means something else there that runs still carry.
+# MERGED: A short one counts where its field, or the word before it, names its kind. A short code such as u42 also
+# MERGED: counts in text, unless something that stays has the same name. Letter case matters where it tells ids apart.
+
 
 _TOKENS = re.compile(r"[^\W_]+|[\W_]")
 # These make it part of a longer word: x.ana@example.com is not ana@example.com, nor is chat-1-b chat-1.
@@ -42,7 +105,7 @@ _ESCAPES = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+""")
 _MOST_ENCODINGS = 4
 
 
-class Within(Enum):
+class FieldOrigin(Enum):
     """Whose field names these are."""
 
     PORTAL = "portal"
@@ -52,42 +115,42 @@ class Within(Enum):
     DATA = "data"
 
 
-_MAPS = {"attributes": Within.FILTER, "arguments": Within.DATA}
+_MAPS = {"attributes": FieldOrigin.FILTER, "arguments": FieldOrigin.DATA}
 
 
 @dataclass(frozen=True)
-class Position:
+class FieldPosition:
     field: str = ""
-    within: Within = Within.PORTAL
+    within: FieldOrigin = FieldOrigin.PORTAL
     encodings: int = 0
     # A person wrote it, so it loses no more than the id.
     typed: bool = False
 
     @property
-    def holds(self) -> Holds | None:
-        if self.within is not Within.PORTAL:
-            return held_by(self.field)
+    def holds(self) -> IdKind | None:
+        if self.within is not FieldOrigin.PORTAL:
+            return id_kind_of_field(self.field)
         if self.field in OWN_FIELDS:
             return OWN_FIELDS[self.field]
-        named = self.field.endswith(("_id", "_ids")) or held_by(self.field)
-        return Holds.OTHER if named else None
+        named = self.field.endswith(("_id", "_ids")) or id_kind_of_field(self.field)
+        return IdKind.OTHER if named else None
 
     @property
     def selects(self) -> bool:
         """Something is compared with the whole value."""
-        return self.within is not Within.PORTAL or self.field in (*OWN_FIELDS, "q")
+        return self.within is not FieldOrigin.PORTAL or self.field in (*OWN_FIELDS, "q")
 
-    def inner(self, key: str) -> "Position":
-        within = _MAPS.get(self.field, self.within) if self.within is Within.PORTAL else self.within
+    def inner(self, key: str) -> "FieldPosition":
+        within = _MAPS.get(self.field, self.within) if self.within is FieldOrigin.PORTAL else self.within
         return replace(self, field=key, within=within)
 
 
-class Surroundings(Protocol):
+class IdLookups(Protocol):
     """What the project says about a short id."""
 
     def alias_for(self, text: str) -> str: ...
 
-    def has_namesake(self, name: str, holds: Holds | None) -> bool: ...
+    def has_namesake(self, name: str, holds: IdKind | None) -> bool: ...
 
     def carried(self, attribute: str, name: str) -> bool: ...
 
@@ -95,21 +158,21 @@ class Surroundings(Protocol):
 
     def others_carry(self, name: str) -> bool: ...
 
-    def is_anothers(self, name: str, holds: Holds | None) -> bool: ...
+    def is_anothers(self, name: str, holds: IdKind | None) -> bool: ...
 
 
 @dataclass
 class IdMatcher:
-    surroundings: Surroundings
-    _kinds: dict[str, set[Holds]] = field(default_factory=dict)
+    surroundings: IdLookups
+    _kinds: dict[str, set[IdKind]] = field(default_factory=dict)
     # Of users and conversations, by the id in lower case.
     _lowered: dict[str, str] = field(default_factory=dict)
     # By an id's first token in lower case, so that a text is read once however many ids there are.
     _lengths: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
-    def add(self, name: str, kind: Holds) -> None:
+    def add(self, name: str, kind: IdKind) -> None:
         self._kinds.setdefault(name, set()).add(kind)
-        if kind is not Holds.CASE:
+        if kind is not IdKind.CASE:
             self._lowered[name.lower()] = name
         self._lengths[_TOKENS.findall(name)[0].lower()].add(len(name))
 
@@ -122,44 +185,44 @@ class IdMatcher:
             )
         if (name := attribute_text(value)) is None or name not in self._kinds:
             return False
-        holds = Holds.USER if path.lower() == "email" and is_address(name) else held_by(path)
+        holds = IdKind.USER if path.lower() == "email" and is_email_address(name) else id_kind_of_field(path)
         if anothers and not is_unmistakable(name):
             return False
-        return holds in self._kinds[name] - {Holds.CASE} and (
-            path in OWN_FIELDS or is_address(name) or not self.surroundings.selects_others(path, name)
+        return holds in self._kinds[name] - {IdKind.CASE} and (
+            path in OWN_FIELDS or is_email_address(name) or not self.surroundings.selects_others(path, name)
         )
 
-    def scrub(self, value: Any, at: Position) -> Any:
+    def scrub(self, value: Any, at: FieldPosition) -> Any:
         if isinstance(value, dict):
             return {self._key(key, at): self.scrub(inner, at.inner(key)) for key, inner in value.items()}
         if isinstance(value, list):
             return [self.scrub(inner, at) for inner in value]
         # A tombstone keeps its release, by which a filter still counts it as missing.
-        if at.within is Within.FILTER and at.field == RELEASE:
+        if at.within is FieldOrigin.FILTER and at.field == RELEASE:
             return value
         # A number in one of the portal's own fields is a count or a version.
-        if at.within is Within.PORTAL and not isinstance(value, str):
+        if at.within is FieldOrigin.PORTAL and not isinstance(value, str):
             return value
-        if at.within is Within.PORTAL and names_staff(at.field):
+        if at.within is FieldOrigin.PORTAL and names_staff(at.field):
             return value
         if (text := attribute_text(value)) is None or (new := self._text(text, at)) == text:
             return value
         # Whole, so that it equals nothing: the other words of a search would still find runs.
         return self.surroundings.alias_for(text) if at.selects and not at.typed else new
 
-    def _key(self, key: str, at: Position) -> str:
+    def _key(self, key: str, at: FieldPosition) -> str:
         """Never one of the portal's own, since a filter that lost a field would match more."""
         if at.field == "left_out":
             return str(self.scrub(key, at))
-        if at.inner(key).within is Within.PORTAL:
+        if at.inner(key).within is FieldOrigin.PORTAL:
             return key
-        return str(self.scrub(key, Position("", Within.DATA, typed=at.typed)))
+        return str(self.scrub(key, FieldPosition("", FieldOrigin.DATA, typed=at.typed)))
 
     def _spelt(self, text: str) -> str | None:
         """The id that this is in any letter case."""
         return text if text in self._kinds else self._lowered.get(text.lower())
 
-    def _text(self, text: str, at: Position) -> str:
+    def _text(self, text: str, at: FieldPosition) -> str:
         if self._spelt(text):
             return self.surroundings.alias_for(text) if self._counts(text, at) else text
         tokens = map(str.lower, _TOKENS.findall(text))
@@ -186,23 +249,23 @@ class IdMatcher:
             return scrubbed.encode(errors="replace").decode().replace("\0", "")
         return text
 
-    def _url(self, text: str, at: Position) -> str:
+    def _url(self, text: str, at: FieldPosition) -> str:
         path, mark, query = text.partition("?")
         for plain in {unquote(path), unquote_plus(path)} - {path}:
             if (new := self._text(plain, at)) != plain:
                 path = quote(new, safe="/:=&@,")
         return path + mark + _PARAMETER.sub(lambda found: self._parameter(found, at), query)
 
-    def _parameter(self, found: re.Match[str], at: Position) -> str:
+    def _parameter(self, found: re.Match[str], at: FieldPosition) -> str:
         # A conversation's page takes its id so.
         name = "conversation_id" if found[1] == "id" else found[1]
-        within = Within.DATA if held_by(name) and name not in OWN_FIELDS else Within.PORTAL
+        within = FieldOrigin.DATA if id_kind_of_field(name) and name not in OWN_FIELDS else FieldOrigin.PORTAL
         for plain in (unquote_plus(found[2]), unquote(found[2])):
-            if (new := self.scrub(plain, Position(name, within, at.encodings))) != plain:
+            if (new := self.scrub(plain, FieldPosition(name, within, at.encodings))) != plain:
                 return f"{found[1]}={quote_plus(new)}"
         return found[0]
 
-    def _words(self, text: str, at: Position, short: bool = True) -> str:
+    def _words(self, text: str, at: FieldPosition, short: bool = True) -> str:
         parts, done = [], 0
         for start, name in self._occurrences(text, at):
             if start >= done and (short or is_distinctive(name)) and self._counts_in(text, start, name, at):
@@ -210,7 +273,7 @@ class IdMatcher:
                 done = start + len(name)
         return "".join([*parts, text[done:]])
 
-    def _occurrences(self, text: str, at: Position) -> Iterator[tuple[int, str]]:
+    def _occurrences(self, text: str, at: FieldPosition) -> Iterator[tuple[int, str]]:
         for token in _TOKENS.finditer(text):
             start = token.start()
             for length in sorted(self._lengths.get(token[0].lower(), ()), reverse=True):
@@ -224,77 +287,79 @@ class IdMatcher:
                 if not joined or at.field == "idempotency_key":
                     yield start, name
 
-    def _counts_in(self, text: str, start: int, name: str, at: Position) -> bool:
+    def _counts_in(self, text: str, start: int, name: str, at: FieldPosition) -> bool:
         distinctive = is_distinctive(name)
         if at.selects and at.holds:
             # A short one is part of another id.
             return distinctive and self._counts(name, at)
         if lead := _LEAD.search(text, max(0, start - _LONGEST_LEAD), start):
             label = lead[1].replace(" ", "_")
-            if at.within is Within.PORTAL and names_staff(label) and lead[0].endswith('"'):
+            if at.within is FieldOrigin.PORTAL and names_staff(label) and lead[0].endswith('"'):
                 return False
             # A person who types "chat 1" or "test 2" means no conversation's id.
-            if at.typed and not (distinctive or is_code(name) or held_by(label) is Holds.USER):
+            if at.typed and not (distinctive or is_code(name) or id_kind_of_field(label) is IdKind.USER):
                 return False
             if label == "conversation":
-                return self._counts(name, Position("conversation_id"))
+                return self._counts(name, FieldPosition("conversation_id"))
             # As a gate's title and an experiment's preview word a filter.
             if (
-                held_by(label)
+                id_kind_of_field(label)
                 or lead[0].endswith(" = ")
                 or _IN_A_FILTER.search(text, max(0, start - 1020), start)
             ):
-                if not (distinctive and at.within is Within.DATA) or held_by(label) in self._kinds_of(name):
-                    return self._counts(name, Position(label, Within.FILTER))
+                if not (distinctive and at.within is FieldOrigin.DATA) or id_kind_of_field(
+                    label
+                ) in self._kinds_of(name):
+                    return self._counts(name, FieldPosition(label, FieldOrigin.FILTER))
             # As in "Order 12345678".
             elif distinctive and self.surroundings.selects_others(label.lower(), name):
                 return False
-        return (distinctive or (at.within is Within.PORTAL and not at.holds)) and self._counts(name, at)
+        return (distinctive or (at.within is FieldOrigin.PORTAL and not at.holds)) and self._counts(name, at)
 
-    def _kinds_of(self, name: str) -> set[Holds]:
+    def _kinds_of(self, name: str) -> set[IdKind]:
         return self._kinds[self._spelt(name) or name]
 
-    def _means_another_thing(self, name: str, at: Position) -> bool:
+    def _means_another_thing(self, name: str, at: FieldPosition) -> bool:
         """Whether a distinctive id is, in this place, a value that remaining runs have for another reason."""
         kinds, holds, around = self._kinds_of(name), at.holds, self.surroundings
         if holds in kinds or (
-            holds in (Holds.CASE, Holds.SUBJECT) and Holds.CONVERSATION in kinds and is_unmistakable(name)
+            holds in (IdKind.CASE, IdKind.SUBJECT) and IdKind.CONVERSATION in kinds and is_unmistakable(name)
         ):
             return False
-        if holds in (Holds.USER, Holds.CONVERSATION, Holds.SUBJECT) and around.is_anothers(name, holds):
+        if holds in (IdKind.USER, IdKind.CONVERSATION, IdKind.SUBJECT) and around.is_anothers(name, holds):
             return True
-        if at.within is Within.FILTER and at.field not in OWN_FIELDS:
+        if at.within is FieldOrigin.FILTER and at.field not in OWN_FIELDS:
             return around.selects_others(at.field, name)
-        if at.within is Within.DATA or holds is Holds.CASE:
+        if at.within is FieldOrigin.DATA or holds is IdKind.CASE:
             return around.others_carry(name)
         return at.field == "q" and name.isdigit() and around.selects_others(None, name)
 
-    def _counts(self, name: str, at: Position) -> bool:
+    def _counts(self, name: str, at: FieldPosition) -> bool:
         """Whether a value that equals an id, in any letter case, is that id."""
         kinds, holds, around = self._kinds_of(name), at.holds, self.surroundings
         # A field for ids tells U42 from u42, even before U42 has a run.
         if name not in self._kinds and (
-            (at.field in OWN_FIELDS and not is_address(name))
+            (at.field in OWN_FIELDS and not is_email_address(name))
             or around.is_anothers(name, None)
             or around.has_namesake(name, None)
         ):
             return False
         if is_distinctive(name):
             return not self._means_another_thing(name, at)
-        if holds in (Holds.CASE, Holds.SUBJECT):
+        if holds in (IdKind.CASE, IdKind.SUBJECT):
             return (
                 not at.typed
-                and bool(kinds & {holds, Holds.CONVERSATION})
+                and bool(kinds & {holds, IdKind.CONVERSATION})
                 and not around.has_namesake(name, holds)
             )
-        if at.within is Within.PORTAL and not holds:
+        if at.within is FieldOrigin.PORTAL and not holds:
             if at.field == "q" and has_letter(name) and not around.selects_others(None, name):
                 return True
             return is_code(name) and not around.has_namesake(self._spelt(name) or name, None)
-        if at.within is Within.PORTAL or at.field in OWN_FIELDS:
+        if at.within is FieldOrigin.PORTAL or at.field in OWN_FIELDS:
             # User 7 and session 7 have nothing to do with each other.
             return holds in kinds
-        if at.within is Within.FILTER and holds is not Holds.OTHER:
+        if at.within is FieldOrigin.FILTER and holds is not IdKind.OTHER:
             likely = holds in kinds or around.carried(at.field, name) or (not holds and has_letter(name))
         else:
             likely = holds in kinds

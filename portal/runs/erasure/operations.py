@@ -14,18 +14,23 @@ from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
-from portal.runs.erasure.choosing import Request, count_places
-from portal.runs.erasure.expiring import cutoff, expired_runs
-from portal.runs.erasure.notes import count_notes
-from portal.runs.erasure.progress import erase_waiting_runs
-from portal.runs.erasure.queries import find_erasure
-from portal.runs.erasure.schemas import MOST_DAYS, ErasureView, Id, Reasoned, RetentionView
+from portal.runs.erasure.erasers import count_notes
+from portal.runs.erasure.queries import (
+    MOST_DAYS,
+    ErasureArguments,
+    ErasureView,
+    Id,
+    RetentionView,
+    find_erasure,
+)
+from portal.runs.erasure.retention import cutoff, expired_runs
+from portal.runs.erasure.selection import ErasureRequest, estimate_erasure
 from portal.runs.erasure.targets import CONVERSATION, RUN, USER, fingerprint, key_mark
-from portal.runs.erasure.tasks import erase, expire
+from portal.runs.erasure.tasks import erase, erase_waiting_runs, expire
 from portal.runs.models import Erasure, Retention, StoredRun, Tombstone
 from replayproof.common.refusals import Refusal, not_found
 
-Asked = TypeVar("Asked", bound=Reasoned)
+Input = TypeVar("Input", bound=ErasureArguments)
 
 MOST_NAMED = 5
 NOUNS = {RUN: "run", CONVERSATION: "conversation", USER: "end user"}
@@ -37,15 +42,15 @@ _OF_EVERY_ERASURE = (
 )
 
 
-class _Erase(Write[Asked, ErasureView]):
+class _Erase(Write[Input, ErasureView]):
     scopes = (Scope.TRACES_ERASE,)
     limited = False
     output = ErasureView
 
     @abstractmethod
-    def request(self, arguments: Asked) -> Request: ...
+    def request(self, arguments: Input) -> ErasureRequest: ...
 
-    def outline(self, actor: Actor, arguments: Asked) -> Plan:
+    def outline(self, actor: Actor, arguments: Input) -> Plan:
         # Whether any run names this end user or session is something that traces hold.
         request, plan = self.request(arguments), self.plan(actor, arguments)
         effects = [
@@ -54,7 +59,7 @@ class _Erase(Write[Asked, ErasureView]):
         ]
         return Plan(before=None, proposed=plan.proposed, effects=effects)
 
-    def plan(self, actor: Actor, arguments: Asked) -> Plan:
+    def plan(self, actor: Actor, arguments: Input) -> Plan:
         request = self.request(arguments)
         if request.kind != RUN and _quotes(arguments.reason, request.name):
             raise _reason_refused()
@@ -80,12 +85,12 @@ class _Erase(Write[Asked, ErasureView]):
             before=None, proposed={"erase": NOUNS[request.kind], "reason": arguments.reason}, effects=effects
         )
 
-    def illustrate(self, actor: Actor, arguments: Asked) -> dict[str, Any]:
+    def illustrate(self, actor: Actor, arguments: Input) -> dict[str, Any]:
         request = self.request(arguments)
         targets = request.targets(_new_erasure(actor, request, arguments))
         if targets.scrub(arguments.reason) != arguments.reason:
             raise _reason_refused()
-        foreseen = count_places(targets)
+        foreseen = estimate_erasure(targets)
         lost = request.kind != RUN and _unmatchable(actor.project)
         if foreseen.complete and not foreseen.places and not lost:
             what = f"content of such a{'n' * (request.kind == USER)} {NOUNS[request.kind]}"
@@ -101,7 +106,7 @@ class _Erase(Write[Asked, ErasureView]):
             "counted_everything": foreseen.complete,
         }
 
-    def apply(self, actor: Actor, arguments: Asked) -> ErasureView:
+    def apply(self, actor: Actor, arguments: Input) -> ErasureView:
         request = self.request(arguments)
         erasure = _new_erasure(actor, request, arguments)
         erasure.save()
@@ -113,7 +118,7 @@ class _Erase(Write[Asked, ErasureView]):
         wake(erase, erasure.pk)
         return ErasureView.of(actor, find_erasure(actor.project, erasure.erasure_id))
 
-    def summarise(self, arguments: Asked, receipt: ErasureView) -> str:
+    def summarise(self, arguments: Input, receipt: ErasureView) -> str:
         return f"Began to erase one {NOUNS[receipt.kind]}, as erasure {receipt.erasure_id}."
 
 
@@ -133,7 +138,7 @@ def _unmatchable(project: Project) -> int:
     return fingerprinted.exclude(user_fingerprint__startswith=key_mark(project)).count()
 
 
-def _new_erasure(actor: Actor, request: Request, arguments: Reasoned) -> Erasure:
+def _new_erasure(actor: Actor, request: ErasureRequest, arguments: ErasureArguments) -> Erasure:
     return Erasure(
         project=actor.project,
         kind=request.kind,
@@ -143,7 +148,7 @@ def _new_erasure(actor: Actor, request: Request, arguments: Reasoned) -> Erasure
     )
 
 
-class RunToErase(Reasoned):
+class RunToErase(ErasureArguments):
     run_id: Id
 
 
@@ -156,11 +161,11 @@ class EraseRun(_Erase[RunToErase]):
     command = "erasures run"
     input = RunToErase
 
-    def request(self, arguments: RunToErase) -> Request:
-        return Request(RUN, arguments.run_id)
+    def request(self, arguments: RunToErase) -> ErasureRequest:
+        return ErasureRequest(RUN, arguments.run_id)
 
 
-class ConversationToErase(Reasoned):
+class ConversationToErase(ErasureArguments):
     conversation_id: Id
 
 
@@ -173,11 +178,11 @@ class EraseConversation(_Erase[ConversationToErase]):
     command = "erasures conversation"
     input = ConversationToErase
 
-    def request(self, arguments: ConversationToErase) -> Request:
-        return Request(CONVERSATION, arguments.conversation_id)
+    def request(self, arguments: ConversationToErase) -> ErasureRequest:
+        return ErasureRequest(CONVERSATION, arguments.conversation_id)
 
 
-class UserToErase(Reasoned):
+class UserToErase(ErasureArguments):
     user_id: Id
     whole_conversations: bool = Field(False, description="Also other users' turns in their conversations.")
 
@@ -191,8 +196,8 @@ class EraseUser(_Erase[UserToErase]):
     command = "erasures user"
     input = UserToErase
 
-    def request(self, arguments: UserToErase) -> Request:
-        return Request(USER, arguments.user_id, arguments.whole_conversations)
+    def request(self, arguments: UserToErase) -> ErasureRequest:
+        return ErasureRequest(USER, arguments.user_id, arguments.whole_conversations)
 
 
 class NewRetention(Arguments):

@@ -14,10 +14,16 @@ from django.utils.crypto import salted_hmac
 
 from portal.core.models import Project
 from portal.runs.attributes import AttributeText, attribute_text
-from portal.runs.erasure.id_fields import Holds, is_distinctive, is_unmistakable
-from portal.runs.erasure.id_matcher import IdMatcher, Position, Within
+from portal.runs.erasure.id_matcher import (
+    FieldOrigin,
+    FieldPosition,
+    IdKind,
+    IdMatcher,
+    is_distinctive,
+    is_unmistakable,
+)
 from portal.runs.models import Erasure, ErasureTarget, StoredRun, Tombstone
-from portal.runs.search.matching import matching
+from portal.runs.search import search_runs
 
 RUN, CONVERSATION, USER = Erasure.Kind.values
 # These are replaced where they are found, but finding one erases nothing else: the id of a conversation
@@ -34,11 +40,11 @@ _SHORTEST_RARE_NUMBER = 4
 
 Runs = QuerySet[StoredRun]
 
-_HOLDS = {USER: Holds.USER, CONVERSATION: Holds.CONVERSATION, LABEL: Holds.CONVERSATION, CASE: Holds.CASE}
+_HOLDS = {USER: IdKind.USER, CONVERSATION: IdKind.CONVERSATION, LABEL: IdKind.CONVERSATION, CASE: IdKind.CASE}
 
 # What stays and goes by a given name, such as a dataset called e2e. A higher app adds its own.
-NAMESAKES: list[tuple[Holds, Callable[[Project, str], QuerySet[Any]]]] = [
-    (Holds.SUBJECT, lambda project, name: StoredRun.of(project).filter(run_id=name))
+NAMESAKES: list[tuple[IdKind, Callable[[Project, str], QuerySet[Any]]]] = [
+    (IdKind.SUBJECT, lambda project, name: StoredRun.of(project).filter(run_id=name))
 ]
 
 
@@ -80,7 +86,7 @@ class Targets:
         self._known: dict[str, set[str]] = defaultdict(set)
         self._known |= {RUN: self.runs, CONVERSATION: self.conversations, USER: self.users}
         self._matcher, self._matcher_without_cases = IdMatcher(self), IdMatcher(self)
-        self._namesakes: dict[tuple[str, Holds | None], bool] = {}
+        self._namesakes: dict[tuple[str, IdKind | None], bool] = {}
         self._remaining: dict[tuple[object, ...], bool] = {}
 
     @property
@@ -146,7 +152,7 @@ class Targets:
     def alias_for(self, text: str) -> str:
         return f"{alias_prefix(self.project, text)}{self.erasure.pk}"
 
-    def has_namesake(self, name: str, holds: Holds | None) -> bool:
+    def has_namesake(self, name: str, holds: IdKind | None) -> bool:
         """Among the things of that kind, or of any."""
         if (name, holds) not in self._namesakes:
             self._namesakes[name, holds] = any(
@@ -178,7 +184,7 @@ class Targets:
     def selects_others(self, attribute: str | None, name: str) -> bool:
         """Whether a run that stays has this value or, with no attribute, this word. Then it is no id."""
         if attribute is None:
-            return self._remains(("word", name), lambda runs: matching(runs, name, whole_words=True))
+            return self._remains(("word", name), lambda runs: search_runs(runs, name, whole_words=True))
         having = Exact(AttributeText(attribute), name)
         return self._remains(("value", attribute, name), lambda runs: runs.filter(having))
 
@@ -195,11 +201,11 @@ class Targets:
 
         return self._remains(("any", name), having) or (name.isdigit() and self.selects_others(None, name))
 
-    def is_anothers(self, name: str, holds: Holds | None) -> bool:
+    def is_anothers(self, name: str, holds: IdKind | None) -> bool:
         """Whether exactly this is the id of a user or a conversation that stays, of that kind or either."""
         expired = Tombstone.objects.filter(user_fingerprint=user_fingerprint(self.project, name))
         user, conversation = Q(user_id=name), Q(session_id=name) | Q(conversation_id=name)
-        named = user | conversation if holds is None else user if holds is Holds.USER else conversation
+        named = user | conversation if holds is None else user if holds is IdKind.USER else conversation
         return self._remains(("id", holds, name), lambda runs: runs.filter(named)) or (
             holds is None and expired.exists()
         )
@@ -216,11 +222,11 @@ class Targets:
 
     def scrub_typed(self, value: Any, key: str = "") -> Any:
         """What a person wrote in a case, with an alias for each private id and all the rest as it was."""
-        return self._matcher_without_cases.scrub(value, Position(key, Within.DATA, typed=True))
+        return self._matcher_without_cases.scrub(value, FieldPosition(key, FieldOrigin.DATA, typed=True))
 
     def scrub(self, value: Any, key: str = "", *, cases: bool = True) -> Any:
         """JSON or text, with an alias for each private id. `key` is the field that holds it."""
-        return (self._matcher if cases else self._matcher_without_cases).scrub(value, Position(key))
+        return (self._matcher if cases else self._matcher_without_cases).scrub(value, FieldPosition(key))
 
     def names_a_run(self, value: Any, telling: Callable[[str], bool] = bool) -> bool:
         if isinstance(value, dict):
@@ -229,5 +235,5 @@ class Targets:
             return any(self.names_a_run(inner, telling) for inner in value)
         return isinstance(value, str) and value in self.runs and telling(value)
 
-    def is_named_in(self, value: Any, within: Within = Within.PORTAL) -> bool:
-        return self.names_a_run(value) or self._matcher.scrub(value, Position(within=within)) != value
+    def is_named_in(self, value: Any, within: FieldOrigin = FieldOrigin.PORTAL) -> bool:
+        return self.names_a_run(value) or self._matcher.scrub(value, FieldPosition(within=within)) != value

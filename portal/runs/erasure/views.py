@@ -12,11 +12,16 @@ from portal.core.pages.writing import OperationForm, WritePage
 from portal.core.registry.invoke import read
 from portal.core.registry.operation import Write
 from portal.runs.erasure.operations import NOUNS, EraseConversation, EraseRun, EraseUser, SetRetention
-from portal.runs.erasure.queries import ErasureQuery, GetErasure, GetRetention, ListErasures
-from portal.runs.erasure.schemas import MOST_DAYS, ErasureView
+from portal.runs.erasure.queries import (
+    MOST_DAYS,
+    ErasureQuery,
+    ErasureView,
+    GetErasure,
+    GetRetention,
+    ListErasures,
+)
 from portal.runs.erasure.targets import CONVERSATION, RUN, USER
-from portal.runs.links import run_path
-from portal.runs.models import Tombstone
+from portal.runs.models import Tombstone, run_path
 
 TOMBSTONES_A_PAGE = 50
 _OPERATIONS: dict[str, Write[Any, ErasureView]] = {

@@ -1,6 +1,8 @@
 """What each conversation adds to the figures, counted from its rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
@@ -26,16 +28,16 @@ EXPIRED, ERASED = "expired", "erased"
 
 # A series, an hour (None: it counts only in the sums of all time), and the amounts.
 # The amounts are a count alone, or a count, how many passed and their total: such a series is also clustered.
-Entry = tuple[str, int | None, Sequence[int]]
-Share = list[Entry]
+ShareEntry = tuple[str, int | None, Sequence[int]]
+Share = list[ShareEntry]
 
 
-class Counted(NamedTuple):
+class ConversationEntry(NamedTuple):
     conversation_id: str
-    entry: Entry
+    entry: ShareEntry
 
 
-Source = Callable[[Project, Sequence[str]], Iterable[Counted]]
+TallySource = Callable[[Project, Sequence[str]], Iterable[ConversationEntry]]
 
 # Only the first 13 characters matter, such as "2026-01-31 09", and both databases write those alike.
 HOUR_TEXT = Left(Cast("occurred_at", TextField()), 13)
@@ -50,7 +52,7 @@ def read_hour(text: str) -> int:
     return hour_number(datetime.fromisoformat(text).replace(tzinfo=UTC))
 
 
-def count_runs(project: Project, conversation_ids: Sequence[str]) -> Iterator[Counted]:
+def count_runs(project: Project, conversation_ids: Sequence[str]) -> Iterator[ConversationEntry]:
     counted = ~Tombstone.on_request()
     dated = counted & Q(time_recorded=True)
     hours = (
@@ -73,25 +75,25 @@ def count_runs(project: Project, conversation_ids: Sequence[str]) -> Iterator[Co
     for conversation, text, stored, runs, kept, spans, *counts, first, first_dated in sorted(hours):
         hour, begun = read_hour(text), conversation != last and first == first_dated
         if stored > runs:
-            yield Counted(conversation, (ERASED, hour, (stored - runs,)))
+            yield ConversationEntry(conversation, (ERASED, hour, (stored - runs,)))
         if not runs:
             continue
-        yield Counted(conversation, (RUNS, hour, (runs, 0, 0)))
-        yield Counted(conversation, (KEPT, None, (kept,)))
-        yield Counted(conversation, (SPANS, None, (spans,)))
+        yield ConversationEntry(conversation, (RUNS, hour, (runs, 0, 0)))
+        yield ConversationEntry(conversation, (KEPT, None, (kept,)))
+        yield ConversationEntry(conversation, (SPANS, None, (spans,)))
         rare = zip((FAILED, DISLIKED, DATED, BEGUN, EXPIRED), (*counts, begun, runs - kept), strict=True)
         for series, count in rare:
             if count:
-                yield Counted(conversation, (series, hour, (int(count),)))
+                yield ConversationEntry(conversation, (series, hour, (int(count),)))
         last = conversation
 
 
 # A higher app adds its own as it starts.
-SOURCES: list[Source] = [count_runs]
+SOURCES: list[TallySource] = [count_runs]
 
 
 def count_shares(
-    project: Project, conversation_ids: Iterable[str], sources: Sequence[Source]
+    project: Project, conversation_ids: Iterable[str], sources: Sequence[TallySource]
 ) -> dict[str, Share]:
     """A conversation that has no rows left has an empty share."""
     shares: dict[str, Share] = {each: [] for each in conversation_ids}
@@ -100,3 +102,90 @@ def count_shares(
             for conversation, entry in source(project, batch):
                 shares[conversation].append(entry)
     return shares
+
+
+# MERGED: Adds conversations' shares up by bucket, in whole numbers, so that taking one out leaves no trace.
+# MERGED: An interval needs each conversation's total squared, and a conversation can span buckets. So a bucket also
+# MERGED: keeps its products with each earlier one, under the gap between them. A period adds those that lie inside it.
+
+
+# For buckets of so many hours, how many the longest period holds.
+REACH = {1: 24, 24: 90}
+ALL_TIME = (0, 0)
+
+# By "GAP SERIES": the leading fields of `Moments`.
+Sums = dict[str, list[int]]
+
+
+class Moments(NamedTuple):
+    """The last three are sums over conversations, of products of each one's total and size."""
+
+    size: int = 0
+    passed: int = 0
+    total: int = 0
+    conversations: int = 0
+    total_by_total: int = 0
+    total_by_size: int = 0
+    size_by_size: int = 0
+
+
+def add_amounts(sums: dict[str, list[int]], key: str, amounts: Sequence[int], sign: int = 1) -> None:
+    if (held := sums.get(key)) is None:
+        held = sums[key] = [0] * len(amounts)
+    for place, amount in enumerate(amounts):
+        held[place] += sign * amount
+
+
+@dataclass
+class Buckets:
+    """Sums by a bucket's hours and number."""
+
+    reach: dict[int, int]
+    sums: dict[tuple[int, int], Sums] = field(default_factory=lambda: defaultdict(dict))
+
+    def add_shares(self, shares: Iterable[Share], sign: int = 1) -> None:
+        for share in shares:
+            for series, _, amounts in share:
+                add_amounts(self.sums[ALL_TIME], f"0 {series}", amounts[:1], sign)
+            for hours in self.reach:
+                self._spread(share, hours, sign)
+
+    def _spread(self, share: Share, hours: int, sign: int) -> None:
+        clustered: dict[str, dict[int, Sequence[int]]] = defaultdict(dict)
+        for series, hour, amounts in share:
+            if hour is None:
+                continue
+            if len(amounts) == 1:
+                add_amounts(self.sums[hours, hour // hours], f"0 {series}", amounts, sign)
+            elif held := clustered[series].get(hour // hours):
+                clustered[series][hour // hours] = [a + b for a, b in zip(held, amounts, strict=True)]
+            else:
+                clustered[series][hour // hours] = amounts
+        for series, by_number in clustered.items():
+            self._add_products(series, sorted(by_number.items()), hours, sign)
+
+    def _add_products(
+        self, series: str, parts: list[tuple[int, Sequence[int]]], hours: int, sign: int
+    ) -> None:
+        for place, (number, (size, passed, total)) in enumerate(parts):
+            sums = self.sums[hours, number]
+            add_amounts(
+                sums, f"0 {series}", (size, passed, total, 1, total * total, total * size, size * size), sign
+            )
+            for back in range(1, place + 1):
+                earlier, (size_then, _, total_then) = parts[place - back]
+                if number - earlier >= self.reach[hours]:
+                    break
+                products = 2 * total * total_then, total * size_then + total_then * size, 2 * size * size_then
+                # A period that holds the part before this one has counted the conversation already.
+                add_amounts(sums, f"{number - earlier} {series}", (0, 0, 0, -(back == 1), *products), sign)
+
+    def over(self, hours: int, numbers: range) -> dict[str, Moments]:
+        """Each series that has anything in these buckets."""
+        found: Sums = {}
+        for number in numbers:
+            for key, amounts in self.sums.get((hours, number), {}).items():
+                gap, series = key.split(" ", 1)
+                if number - int(gap) in numbers:
+                    add_amounts(found, series, amounts)
+        return {series: Moments(*amounts) for series, amounts in found.items() if amounts[0]}

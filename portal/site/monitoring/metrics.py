@@ -8,7 +8,7 @@ from django.dispatch import receiver
 from django.urls import Resolver404, resolve
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 
-from portal.runs.signals import spans_received
+from portal.runs.otlp import spans_received
 from portal.site.mcp.door import PATHS as MCP_PATHS
 from portal.site.monitoring.stored_metrics import StoredMetrics
 

@@ -8,10 +8,8 @@ from django.db.models import Q, QuerySet
 
 from portal.core.batches import in_batches
 from portal.core.models import Project
-from portal.runs.erasure.burying import EXPIRED_RUNS, RUNS, RUNS_A_BATCH, batch_of
-from portal.runs.erasure.erasers import RUN_ERASERS, SEARCHES
-from portal.runs.erasure.id_fields import is_distinctive
-from portal.runs.erasure.notes import count_notes
+from portal.runs.erasure.erasers import RUN_ERASERS, SCAN_ERASERS, count_notes
+from portal.runs.erasure.id_matcher import is_distinctive
 from portal.runs.erasure.targets import (
     CONVERSATION,
     LABEL,
@@ -23,6 +21,7 @@ from portal.runs.erasure.targets import (
     is_alias,
     user_fingerprint,
 )
+from portal.runs.erasure.tombstones import EXPIRED_RUNS, RUNS, RUNS_A_BATCH, batch_of
 from portal.runs.models import Erasure, StoredRun, Tombstone
 from portal.traces.conversations import session_conversation_id
 
@@ -31,7 +30,7 @@ COUNTING_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Request:
+class ErasureRequest:
     kind: str
     name: str
     whole_conversations: bool = False
@@ -87,7 +86,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Foreseen:
+class ErasureEstimate:
     places: dict[str, int]
     # What people typed, among that.
     typed: dict[str, int]
@@ -97,7 +96,7 @@ class Foreseen:
     complete: bool
 
 
-def count_places(targets: Targets) -> Foreseen:
+def estimate_erasure(targets: Targets) -> ErasureEstimate:
     """What would go. It changes nothing."""
     project, ends = targets.project, time.monotonic() + COUNTING_SECONDS
     seen: dict[str, set[int]] = defaultdict(set)
@@ -123,7 +122,7 @@ def count_places(targets: Targets) -> Foreseen:
                 counts[each.place] = len(seen[each.place])
         return time.monotonic() <= ends
 
-    for search in SEARCHES:
+    for search in SCAN_ERASERS:
         cursor = 0
         while (in_time := count_runs()) and (rows := search.after(project, cursor)):
             for row in rows:
@@ -138,4 +137,4 @@ def count_places(targets: Targets) -> Foreseen:
     # However late it is, since these cannot be made again.
     groups = (StoredRun.of(project).filter(run_id__in=run_ids) for run_ids in in_batches(targets.runs))
     notes = count_notes(project, groups)
-    return Foreseen(dict(counts + notes), dict(notes + typed), dict(named), in_time)
+    return ErasureEstimate(dict(counts + notes), dict(notes + typed), dict(named), in_time)

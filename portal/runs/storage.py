@@ -1,16 +1,38 @@
-"""Reads stored runs back into full Runs, each at the revision that its row names."""
+"""A stored fragment is one byte that names its format, then the data."""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from itertools import islice
+from typing import Any
+
+import zstandard
 
 from portal.core.models import Project
-from portal.runs import codec
 from portal.runs.models import StoredFragment, StoredRun
+from portal.traces.attributes import MAX_ATTRIBUTES
 from portal.traces.build import build_run, with_calls
 from portal.traces.fragments import read_spans
+from portal.traces.outline import Outline
 from portal.traces.run import Run, RunWithCalls
 from portal.traces.span import Span
-from replayproof.common.refusals import not_found
+from replayproof.common.refusals import Refusal, not_found
+
+ZSTD_OTLP_PROTOBUF = b"\x01"
+
+
+def encode_fragment(protobuf: bytes) -> bytes:
+    return ZSTD_OTLP_PROTOBUF + zstandard.compress(protobuf)
+
+
+def decode_fragment(stored: bytes | memoryview) -> bytes:
+    if stored[:1] != ZSTD_OTLP_PROTOBUF:
+        message = "This run was stored by a newer Replayproof. Upgrade this server to read it."
+        raise Refusal("format_unsupported", message, 503)
+    return zstandard.decompress(stored[1:])
+
+
+# MERGED: Reads stored runs back into full Runs, each at the revision that its row names.
+
 
 # Bounds how much is unpacked in memory at once.
 BYTES_A_QUERY = 32 * 2**20
@@ -61,7 +83,7 @@ def load_spans(rows: Sequence[StoredRun]) -> Iterator[list[Span]]:
             stored[pk].append((revision, data))
         for row in group:
             wanted = (data for revision, data in stored[row.pk] if revision <= row.revision)
-            yield [span for data in wanted for span in read_spans(codec.decode(data))]
+            yield [span for data in wanted for span in read_spans(decode_fragment(data))]
 
 
 def _groups(rows: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:
@@ -83,3 +105,23 @@ def at_revision(row: StoredRun, revision: int) -> StoredRun:
     seen = copy(row)
     seen.revision = revision
     return seen
+
+
+# MERGED: What late spans do to a stored run.
+
+
+def with_earlier_attributes(earlier: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """A span that is sent again, or one with many attributes, must not take a run out of its release."""
+    lost = (item for item in earlier.items() if item[0] not in now)
+    return now | dict(islice(lost, MAX_ATTRIBUTES))
+
+
+def only_adds_feedback(stored: list[Span], added: list[Span]) -> bool:
+    """Whether all that changes is the feedback and the number of spans."""
+
+    def work(spans: list[Span]) -> object:
+        outline = Outline(spans)
+        # A feedback span can name the session of a run that had none.
+        return [(node.span, node.kind) for node in outline.work], outline.summary("").session_id
+
+    return work(stored) == work(stored + added)

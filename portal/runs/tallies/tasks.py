@@ -11,8 +11,7 @@ from portal.core.background import WAKE_UP_SECONDS, sweep, wake
 from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.runs.models import StoredRun, TalliedConversation, TallyBucket, TallyNote
-from portal.runs.tallies.shares import SOURCES, Share, count_shares
-from portal.runs.tallies.sums import ALL_TIME, REACH, Buckets, add
+from portal.runs.tallies.shares import ALL_TIME, REACH, SOURCES, Buckets, Share, add_amounts, count_shares
 
 NOTES_A_STEP = 2000
 BUCKETS_A_QUERY = 2000
@@ -109,7 +108,7 @@ def _with_stored(project: Project, change: Buckets) -> list[TallyBucket]:
             stored = TallyBucket.of(project).filter(hours=hours, number__in=batch)
             for number, text in stored.values_list("number", "sums_json"):
                 for key, amounts in from_json(text).items():
-                    add(change.sums[hours, number], key, amounts)
+                    add_amounts(change.sums[hours, number], key, amounts)
     return [
         TallyBucket(
             project_id=project.pk,

@@ -9,9 +9,21 @@ from django.utils import timezone
 
 from portal.core.audit import INGEST, LEASING
 from portal.core.models import AuditEntry, Project, Receipt
-from portal.runs.erasure.burying import NEVER_SAMPLED, RUNS_A_BATCH, bury, clear_copies, lock_batch
-from portal.runs.erasure.erasers import RUN_ERASERS, WHOLE_ROWS, Batch, Eraser
-from portal.runs.erasure.notes import NOTES_A_BATCH, erase_notes
+from portal.runs.erasure.erasers import (
+    NOTES_A_BATCH,
+    RUN_ERASERS,
+    WHOLE_ROWS,
+    Eraser,
+    ErasureBatch,
+    erase_notes,
+)
+from portal.runs.erasure.tombstones import (
+    NEVER_SAMPLED,
+    RUNS_A_BATCH,
+    clear_copies,
+    lock_batch,
+    make_tombstones,
+)
 from portal.runs.models import ExpiredRuns, Retention, StoredRun, Tombstone
 from portal.traces.run import RunStatus
 
@@ -37,7 +49,7 @@ def expire_batch(project: Project) -> bool:
     due = Retention.of(project).filter(due_at__lte=timezone.now())
     if not (retention := due.first()):
         return False
-    if _expire_runs(project, retention.days) or _OldRecords().expire(project, cutoff(retention.days)):
+    if _expire_runs(project, retention.days) or _OldRecordEraser().expire(project, cutoff(retention.days)):
         return True
     tombstones = StoredRun.of(project).filter(Tombstone.by_retention())
     if retention.erase_notes and erase_notes(project, tombstones, NOTES_A_BATCH):
@@ -55,7 +67,7 @@ def _expire_runs(project: Project, days: int) -> bool:
     pinned = {run_id for each in RUN_ERASERS for run_id in each.pins(batch)}
     loose = StoredRun.across_projects.filter(pk__in=set(batch.pks) - _referred_to(batch))
     _delete(project, loose.exclude(run_id__in=pinned), batch.unanswered)
-    bury(batch)
+    make_tombstones(batch)
     return True
 
 
@@ -76,7 +88,7 @@ def _delete(project: Project, runs: QuerySet[StoredRun], unanswered: frozenset[i
     runs.only("pk").delete()
 
 
-def _referred_to(batch: Batch) -> set[int]:
+def _referred_to(batch: ErasureBatch) -> set[int]:
     return {
         pk
         for link in StoredRun._meta.get_fields(include_hidden=True)
@@ -87,7 +99,7 @@ def _referred_to(batch: Batch) -> set[int]:
     }
 
 
-class _OldRecords(Eraser):
+class _OldRecordEraser(Eraser):
     """Receipts can quote runs, and these audit rows come one a request."""
 
     clears = {Receipt: (WHOLE_ROWS,), AuditEntry: (WHOLE_ROWS,)}

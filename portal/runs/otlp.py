@@ -3,6 +3,7 @@
 import logging
 
 from django.db import InterfaceError, OperationalError
+from django.dispatch import Signal
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 from google.protobuf.json_format import MessageToJson
@@ -17,10 +18,12 @@ from portal.core.actors import Channel
 from portal.core.authentication import api_actor
 from portal.core.scopes import Scope
 from portal.runs.ingest import ingest
-from portal.runs.signals import spans_received
 from portal.traces import otlp
 from portal.traces.errors import UnreadableTraces
 from replayproof.common.refusals import Refusal
+
+# Sent with `stored` and `rejected`, two counts, for each OTLP request that is answered with success.
+spans_received = Signal()
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
