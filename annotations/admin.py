@@ -2,9 +2,9 @@ from annotations.blinding import before_showing_scores, is_recording
 from annotations.gate_evidence import label_from_audit
 from annotations.stranding import effects_of_leaving
 from annotations.views import calibration, datasets, desk, judgments, managing, queues, rubrics
-from evals.blinding import blinding
 from evals.gates.sources import sources
-from evals.views.panels import METRIC_NOTES
+from evals.results.blind_review import blinding
+from evals.results.panels import METRIC_NOTES
 from portal.core.operations.members import ROLE_EFFECTS
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope

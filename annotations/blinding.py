@@ -11,8 +11,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from annotations.models import Assignment, Judgment, Queue, QueueItem, Sighting, Task
 from annotations.people import takes_part, user_pk, was_chosen
-from evals.blinding import Hidden, Runs, blinding, covering, visible
 from evals.models import Result
+from evals.results.blind_review import Hidden, Runs, blinding, covering, visible
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, ActorKind
 from portal.runs.models import StoredRun

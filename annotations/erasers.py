@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from annotations.models import Answer, Assignment, Judgment, Queue, QueueItem, RubricVersion
-from evals.erasers.results import ERASED, about, turns_read
+from evals.results.erasers import ERASED, about, turns_read
 from evals.scoring.kinds import SubjectKind
 from portal.core.batches import in_batches
 from portal.core.models import Project

@@ -8,12 +8,12 @@ from django.utils import timezone
 from annotations.models import Queue, QueueItem
 from annotations.schemas.queues import Fill
 from annotations.verdicts import beside, human_verdicts, results_of
-from evals.blinding import left_out
-from evals.freshness import NEWEST
+from evals.evaluators.queries import find_handle
 from evals.models import Result
+from evals.results.blind_review import left_out
+from evals.results.freshness import NEWEST
+from evals.results.subjects import matching_runs, ref_column
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import matching_runs, ref_column
-from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Window
 from portal.runs.erasure.tombstones import has_erased_turn

@@ -6,8 +6,8 @@ from annotations.filling import population
 from annotations.lookups import queues_of
 from annotations.models import QueueItem
 from annotations.questions import as_passed
-from evals.freshness import NEWEST
 from evals.models import EvaluatorVersion
+from evals.results.freshness import NEWEST
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor

@@ -7,8 +7,8 @@ from typing import Any
 from annotations.blinding import items_hiding_labels, items_hiding_scores
 from annotations.models import Answer, Judgment, QueueItem, Sighting, Task
 from annotations.people import user_pk
-from evals.blinding import hides
-from evals.subjects import Subject
+from evals.results.blind_review import hides
+from evals.results.subjects import Subject
 from portal.core.actors import Actor
 
 Status = QueueItem.Status

@@ -3,8 +3,8 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from annotations.models import Queue, QueueItem, RubricVersion
+from evals.results.subjects import Subject, find_subject
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import Subject, find_subject
 from portal.core.models import Project
 from portal.core.versions import Versioned
 from replayproof.common.refusals import not_found

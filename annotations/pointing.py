@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from evals.subjects import Subject
+from evals.results.subjects import Subject
 from portal.core.registry.arguments import Arguments
 from portal.runs.dialogue import dialogue
 from portal.runs.filters import Text

@@ -10,9 +10,9 @@ from django.db.models.functions import Coalesce
 
 from annotations.models import Answer, Judgment, QueueItem, RubricVersion
 from annotations.questions import as_passed
-from evals.blinding import TOTALS, blinding, covering, visible
-from evals.freshness import CURRENT
 from evals.models import EvaluatorVersion, Result
+from evals.results.blind_review import TOTALS, blinding, covering, visible
+from evals.results.freshness import CURRENT
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 

@@ -14,7 +14,7 @@ def catch_up() -> None:
     from django.conf import settings
 
     from evals.models import Job
-    from evals.sampling.running import claim, run
+    from evals.sampling.tasks import claim, run
     from portal.runs.models import StoredRun, TallyNote
     from portal.runs.tallies.tasks import tally_oldest
 
@@ -34,7 +34,7 @@ def time_ticks(repeat: int, first_seed: int) -> list[float]:
     from django.conf import settings
 
     from benchmarks.otlp_load import make_batches, make_spans
-    from evals.sampling.running import claim, run
+    from evals.sampling.tasks import claim, run
     from portal.core.actors import operator_actor
     from portal.core.models import Project
     from portal.runs.ingest import ingest
@@ -63,7 +63,7 @@ def _index() -> None:
 
 def _tick() -> float:
     from evals.models import SamplingRule
-    from evals.tasks.sampling import tick
+    from evals.sampling.tasks import tick
 
     rule = SamplingRule.across_projects.get()
     # Or it would wait for the next slot.

@@ -1,1 +1,1 @@
-FEATURES = ()
+FEATURES = ("evaluators", "results", "backfills", "sampling", "budgets", "datasets", "experiments", "gates")

@@ -2,12 +2,12 @@
 
 from pydantic import BaseModel, Field
 
-from evals.blinding import in_sight
-from evals.measuring import score
 from evals.models import EvaluatorVersion
+from evals.results.blind_review import in_sight
+from evals.results.storage import score
+from evals.results.subjects import Subject, load_subjects, matching_refs, proof_path
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.outcome import Score, Unscored
-from evals.subjects import Subject, load_subjects, matching_refs, proof_path
 from portal.core.actors import Actor
 from portal.runs.filters import RunFilter
 

@@ -1,6 +1,6 @@
 """The pages of suites and replays."""
 
-from evals.blinding import blinding
+from evals.results.blind_review import blinding
 from portal.core.pages.registry import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions

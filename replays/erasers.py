@@ -8,8 +8,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from evals.erasers.datasets import is_theirs
-from evals.erasers.results import ERASED
 from evals.models import DatasetItem, PaidAttempt
+from evals.results.erasers import ERASED
 from portal.core.models import Project
 from portal.runs.erasure.erasers import (
     WHOLE_ROWS,

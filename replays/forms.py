@@ -6,9 +6,9 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from evals.evaluators.queries import find_handle
 from evals.models import DatasetVersion
-from evals.run_scores import RunScores
-from evals.versions import find_handle
+from evals.results.run_list import RunScores
 from portal.core.models import Project
 from portal.core.pages.writing import OperationForm
 from portal.core.registry.arguments import parse_arguments

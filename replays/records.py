@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db.models import Count, QuerySet
 
-from evals.blinding import TOTALS, Runs, blinding, covered_runs, hidden_among
+from evals.results.blind_review import TOTALS, Runs, blinding, covered_runs, hidden_among
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.models import StoredRun

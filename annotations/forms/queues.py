@@ -7,7 +7,7 @@ from annotations.lookups import queues_of
 from annotations.models import Queue, QueueItem, RubricVersion
 from annotations.schemas.queues import MOST_ADDED
 from annotations.stranding import stranded_with_a_label
-from evals.run_scores import RunScores
+from evals.results.run_list import RunScores
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Membership

@@ -7,8 +7,8 @@ from annotations.models import Judgment
 from annotations.people import OnlyPeople, user_pk
 from annotations.questions import LONGEST_TEXT
 from annotations.schemas.judgments import AnnotationView
+from evals.results.subjects import NOUNS, Subject, find_subject
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import NOUNS, Subject, find_subject
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register

@@ -10,11 +10,11 @@ from annotations.operations.rubrics import next_rubric
 from annotations.questions import Question
 from annotations.schemas.queues import MOST_ADDED, Fill, Filled, Staffing
 from annotations.schemas.rubrics import RubricDefinition
+from evals.evaluators.queries import find_version
+from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion, Result
-from evals.schemas.evaluators import EvaluatorRef
+from evals.results.subjects import NOUNS, counted
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import NOUNS, counted
-from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Plan, Write, register

@@ -13,8 +13,8 @@ from annotations.questions import Question
 from annotations.schemas.queues import QueueRef
 from evals.datasets.drafts import Incoming, add_to_draft, plan_adding
 from evals.datasets.schemas import Added, IntoDataset
+from evals.results.subjects import Subject
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import Subject
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.core.registry.operation import Plan, Write, register

@@ -11,7 +11,7 @@ from annotations.people import require_open
 from annotations.queries.queues import queue_view
 from annotations.schemas.queues import Fill, Filled, NewQueue, QueueRef, QueueView
 from annotations.stranding import stranded, stranded_with_a_label, warning
-from evals.subjects import counted
+from evals.results.subjects import counted
 from portal.core.actors import Actor
 from portal.core.models import Membership
 from portal.core.ownership import require_counts_in

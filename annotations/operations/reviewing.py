@@ -15,7 +15,7 @@ from annotations.pointing import StepRef, resolve_step, seen_revisions
 from annotations.queries.queues import item_views
 from annotations.questions import LONGEST_TEXT, read_answers
 from annotations.schemas.queues import ItemView, QueueRef
-from evals.subjects import proof_path
+from evals.results.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.audit import LEASING
 from portal.core.registry.arguments import Arguments

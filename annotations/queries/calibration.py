@@ -6,12 +6,12 @@ from pydantic import BaseModel, Field
 
 from annotations.schemas.figures import VersionCalibration
 from annotations.verdicts import beside, human_verdicts, results_of
-from evals.blinding import blinding, left_out
+from evals.evaluators.queries import find_newest, find_version, versions_of
+from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
 from evals.models import EvaluatorVersion, Result
-from evals.schemas.evaluators import EvaluatorId, EvaluatorRef
+from evals.results.blind_review import blinding, left_out
+from evals.results.subjects import proof_path
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import proof_path
-from evals.versions import find_newest, find_version, versions_of
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register

@@ -10,10 +10,10 @@ from annotations.queries.calibration import READING
 from annotations.questions import as_passed
 from annotations.schemas.figures import CorrectedRate, Figure
 from annotations.verdicts import beside
+from evals.evaluators.queries import find_version
+from evals.evaluators.schemas import EvaluatorRef
 from evals.models import Result
-from evals.schemas.evaluators import EvaluatorRef
-from evals.subjects import counted
-from evals.versions import find_version
+from evals.results.subjects import counted
 from portal.core.actors import Actor
 from portal.core.registry.operation import Read, register
 from portal.stats.agreement import Confusion

@@ -7,7 +7,7 @@ from annotations.blinding import before_showing_labels, items_hiding_labels, uns
 from annotations.exporting import Format, export
 from annotations.models import Answer, Judgment
 from annotations.schemas.judgments import AnnotationView
-from evals.blinding import left_out
+from evals.results.blind_review import left_out
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of

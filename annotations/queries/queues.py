@@ -9,8 +9,8 @@ from annotations.lookups import find_queue, queues_of
 from annotations.models import Queue, QueueItem
 from annotations.schemas.queues import ItemView, QueueRef, QueueView
 from annotations.stranding import stranded
-from evals.blinding import TOTALS, count_hidden, left_out, visible
-from evals.subjects import proof_path
+from evals.results.blind_review import TOTALS, count_hidden, left_out, visible
+from evals.results.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Paged, Pagination, page_of

@@ -5,7 +5,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field
 
 from annotations.schemas.queues import QueueView
-from evals.schemas.evaluators import EvaluatorRef
+from evals.evaluators.schemas import EvaluatorRef
 from portal.stats.agreement import Confusion, Kappa, Rate
 
 

@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 
 from annotations.models import Answer, Task
 from annotations.schemas.rubrics import RubricRef
+from evals.results.subjects import proof_path
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import proof_path
 from portal.core.actors import Actor
 
 

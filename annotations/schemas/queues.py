@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from annotations.models import QueueItem
 from annotations.schemas.rubrics import RubricRef
-from evals.schemas.evaluators import EvaluatorRef
+from evals.evaluators.schemas import EvaluatorRef
 from evals.scoring.kinds import SubjectKind
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Email, Name

@@ -4,7 +4,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from annotations.questions import LONGEST_TEXT, Question
-from evals.schemas.evaluators import EvaluatorId, Version
+from evals.evaluators.schemas import EvaluatorId, Version
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import FromRow, Name
 

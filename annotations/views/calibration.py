@@ -9,10 +9,10 @@ from annotations.lookups import queues_of
 from annotations.models import Answer, Judgment
 from annotations.queries.calibration import CalibrationQuery, CellQuery, GetCalibration, page_of_cell
 from annotations.queries.corrected import GetCorrectedRate, audit_outcome
-from evals.blinding import left_out
-from evals.metrics import Metric
-from evals.subjects import proof_path
-from evals.versions import find_newest, newest_versions
+from evals.evaluators.queries import find_newest, newest_versions
+from evals.results.blind_review import left_out
+from evals.results.metrics import Metric
+from evals.results.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
 from portal.core.registry.arguments import parse_arguments

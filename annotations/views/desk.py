@@ -17,7 +17,7 @@ from annotations.operations.reviewing import Leased
 from annotations.people import require_part, user_pk
 from annotations.places import sight_of
 from annotations.questions import LONGEST_TEXT
-from evals.subjects import proof_path
+from evals.results.subjects import proof_path
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import apply_at_once

@@ -13,12 +13,12 @@ from annotations.models import Judgment
 from annotations.operations.annotate import SubmitAnnotation
 from annotations.queries.judgments import AnnotationQuery, ExportAnnotations, ExportQuery, ListAnnotations
 from annotations.questions import FAIL, PASS
-from evals.blinding import hides
+from evals.evaluators.queries import newest_versions
 from evals.forms.judge import Lines
+from evals.results.blind_review import hides
+from evals.results.subjects import NOUNS, Subject, find_subject, proof_path
+from evals.results.views import SubjectRef
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import NOUNS, Subject, find_subject, proof_path
-from evals.versions import newest_versions
-from evals.views.scoring import SubjectRef
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.writing import OperationForm, WritePage

@@ -12,8 +12,8 @@ from annotations.lookups import find_queue, newest_rubrics, queues_of
 from annotations.operations.audits import CreateAudit
 from annotations.operations.queues import CreateQueue, FillQueue, UpdateQueue
 from annotations.schemas.queues import Filled
-from evals.subjects import counted
-from evals.views.scoring import selected_runs
+from evals.backfills.views import selected_runs
+from evals.results.subjects import counted
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage

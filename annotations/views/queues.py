@@ -16,7 +16,7 @@ from annotations.queries.corrected import audit_outcome
 from annotations.queries.queues import ItemQuery, item_views, matching_items, queue_views
 from annotations.schemas.queues import QueueView
 from annotations.stranding import stranded
-from evals.blinding import TOTALS, left_out
+from evals.results.blind_review import TOTALS, left_out
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
 from portal.core.paging import Paged, page_of

@@ -6,8 +6,8 @@ from annotations.lookups import find_rubric, rubric_versions
 from annotations.models import RubricVersion
 from annotations.operations.rubrics import CreateRubric
 from annotations.queries.rubrics import ListRubrics
-from evals.schemas.evaluators import EvaluatorId, Version
-from evals.versions import newest_versions
+from evals.evaluators.queries import newest_versions
+from evals.evaluators.schemas import EvaluatorId, Version
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.writing import WritePage

@@ -29,7 +29,7 @@ from evals.datasets.hiding import refuse_hidden_labels
 from evals.datasets.schemas import Added, IntoDataset
 from evals.datasets.versions import open_dataset
 from evals.models import CaseEvidence, Dataset, DraftCase
-from evals.subjects import Subject
+from evals.results.subjects import Subject
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.core.models import Project

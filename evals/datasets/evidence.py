@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from evals.models import CaseEvidence, DatasetItem, DraftCase
-from evals.subjects import Subject
+from evals.results.subjects import Subject
 from portal.core.models import Project
 from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun

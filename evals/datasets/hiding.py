@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from evals.blinding import hidden_among
 from evals.models.datasets import CaseFields
+from evals.results.blind_review import hidden_among
 from portal.core.actors import Actor
 from replayproof.common.refusals import Refusal
 

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from evals.datasets.hiding import cases_with_hidden_labels
 from evals.datasets.versions import DatasetId
+from evals.evaluators.schemas import Version
 from evals.models import DatasetVersion
 from evals.models.datasets import CaseFields
-from evals.schemas.evaluators import Version
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url

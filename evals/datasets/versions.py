@@ -8,9 +8,9 @@ from pydantic import Field
 
 from evals.datasets.cases import COPIED, case_hash, version_hash
 from evals.datasets.evidence import Traces, unpack
+from evals.evaluators.schemas import EvaluatorId, Version
 from evals.models import Dataset, DatasetItem, DatasetVersion, DraftCase
 from evals.models.datasets import CaseFields
-from evals.schemas.evaluators import EvaluatorId, Version
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments

@@ -1,3 +1,3 @@
-from evals.erasers import datasets, decisions, experiments, filters, gates, namesakes, results
+from evals.erasers import datasets, decisions, experiments, filters, gates, namesakes
 
-__all__ = ["datasets", "decisions", "experiments", "filters", "gates", "namesakes", "results"]
+__all__ = ["datasets", "decisions", "experiments", "filters", "gates", "namesakes"]

@@ -11,7 +11,6 @@ from django.db.models import QuerySet
 
 from evals.datasets.cases import EXPECTED, case_hash, version_hash
 from evals.datasets.evidence import unpack
-from evals.erasers.results import without_text
 from evals.models import (
     BackfillBatch,
     Binding,
@@ -24,6 +23,7 @@ from evals.models import (
     Unmeasurable,
     Variant,
 )
+from evals.results.erasers import without_text
 from evals.scoring.expectation import Expectation, attribute_of
 from portal.core.models import Project
 from portal.core.registry.tokens import digest

@@ -6,8 +6,8 @@ from typing import Any
 import zstandard
 from django.db.models import QuerySet
 
-from evals.erasers.results import ERASED
 from evals.models import GateDecision
+from evals.results.erasers import ERASED
 from portal.core.models import Project, Receipt
 from portal.runs.erasure.erasers import ScanEraser, ScanStage, eraser
 from portal.runs.erasure.targets import Targets

@@ -7,8 +7,8 @@ from datetime import datetime
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from evals.conduct import recorded_conduct, recorded_faults
 from evals.models import Binding, Variant
+from evals.results.conduct import recorded_conduct, recorded_faults
 from evals.scoring.verdict import Conduct
 from portal.runs.erasure.tombstones import tombstones_that_may_match
 from portal.runs.filters import RunSelection

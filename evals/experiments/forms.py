@@ -3,11 +3,11 @@ from typing import Any
 from django import forms
 from django.db.models import Max
 
+from evals.evaluators.queries import find_handle
 from evals.experiments.requests import MAX_VARIANTS
 from evals.forms.values import read_value
 from evals.models import DatasetVersion
-from evals.run_scores import RunScores
-from evals.versions import find_handle
+from evals.results.run_list import RunScores
 from portal.core.actors import Actor
 from portal.core.pages.writing import OperationForm
 from portal.runs.models import StoredRun

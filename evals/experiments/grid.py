@@ -3,7 +3,6 @@
 from statistics import fmean
 from typing import get_args
 
-from evals.blinding import blinding
 from evals.experiments.attempts import attempts_of
 from evals.experiments.comparison import SAME, Pair, Side, sides_by_case
 from evals.experiments.finding import backfills_of, find_variant, variants_of
@@ -11,6 +10,7 @@ from evals.experiments.outcomes import Scores
 from evals.experiments.requests import CaseQuery
 from evals.experiments.schemas import CaseView, Cell, Change, TrialView
 from evals.models import Binding, EvaluatorVersion, Experiment
+from evals.results.blind_review import blinding
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Pagination, cursor_at, read_cursor

@@ -1,8 +1,17 @@
 from dataclasses import replace
 from typing import Any
 
-from evals.backfilling import Wanted, cancel_backfill, unscored_among
-from evals.cautions import kind_cautions, search_cautions
+from evals.backfills.operations import Wanted, cancel_backfill, unscored_among
+from evals.budgets.judge_requests import (
+    EXAMPLES_TRIED,
+    Outgoing,
+    obstacle,
+    paid_effects,
+    prepare,
+    shown_request,
+    work_in_words,
+)
+from evals.evaluators.queries import find_version
 from evals.experiments.binding import Bound, Design, design
 from evals.experiments.finding import backfills_of, find_experiment
 from evals.experiments.report import report
@@ -10,12 +19,9 @@ from evals.experiments.requests import ExperimentRef, NewExperiment, NewVariant
 from evals.experiments.schemas import Report
 from evals.experiments.starting import dataset_name, start_experiment, to_score
 from evals.models import EvaluatorVersion, Experiment
-from evals.paid.outgoing import Outgoing, prepare
-from evals.paid.previews import EXAMPLES_TRIED, obstacle, paid_effects, shown_request, work_in_words
+from evals.results.subjects import kind_cautions, load_subjects, search_cautions
 from evals.scoring.expectation import in_words
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import load_subjects
-from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.pages.wording import phrase
 from portal.core.registry.operation import Plan, Write, register

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from evals.blinding import Hidden, covered_runs
 from evals.experiments.attempts import Attempt, attempts_of
 from evals.experiments.finding import find_experiment, find_variant
-from evals.freshness import NEWEST, STALE
 from evals.models import (
     BackfillBatch,
     DatasetItem,
@@ -18,6 +16,8 @@ from evals.models import (
     Unmeasurable,
     Variant,
 )
+from evals.results.blind_review import Hidden, covered_runs
+from evals.results.freshness import NEWEST, STALE
 from evals.scoring.expectation import Expectation, attribute_of
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.lasting_failures import fails_for_good

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 
-from evals.blinding import TOTALS, blinding
+from evals.backfills.queries import BackfillView, backfill_views
 from evals.experiments import figures
 from evals.experiments.attempts import Attempt, attempts_of, erased_before_binding
 from evals.experiments.comparison import comparison
@@ -21,8 +21,7 @@ from evals.experiments.schemas import (
     VariantView,
 )
 from evals.models import Backfill, BackfillBatch, EvaluatorVersion, Experiment, Variant
-from evals.queries.backfills import backfill_views
-from evals.schemas.backfills import BackfillView
+from evals.results.blind_review import TOTALS, blinding
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.addresses import page_url

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from evals.datasets.versions import DatasetRef
-from evals.schemas.evaluators import EvaluatorId, EvaluatorRef
+from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
 from portal.core.paging import Paged
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Name

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from evals.backfills.queries import BackfillView
 from evals.datasets.versions import DatasetRef
-from evals.schemas.backfills import BackfillView
-from evals.schemas.evaluators import EvaluatorRef
+from evals.evaluators.schemas import EvaluatorRef
 from portal.stats.intervals import Interval
 
 Change = Literal["regressed", "crashed", "missing", "improved", "same"]

@@ -10,9 +10,9 @@ from evals.experiments.grid import case_view, chosen_evaluator, trials_by_case
 from evals.experiments.outcomes import expectation_digests
 from evals.experiments.requests import CaseId, ExperimentRef
 from evals.experiments.schemas import CaseView, TrialView
-from evals.freshness import STALE
-from evals.measuring import stored_results
 from evals.models import EvaluatorVersion
+from evals.results.freshness import STALE
+from evals.results.storage import stored_results
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for

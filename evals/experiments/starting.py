@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from evals.backfilling import Wanted, queue_backfill
+from evals.backfills.operations import Wanted, queue_backfill
 from evals.datasets.versions import freeze_cases
 from evals.experiments.binding import Design
 from evals.experiments.costing import wake_costing

@@ -4,6 +4,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from evals.backfills.views import shortfall
 from evals.experiments.finding import backfills_of, find_experiment
 from evals.experiments.forms import ExperimentForm
 from evals.experiments.grid import chosen_evaluator
@@ -12,7 +13,6 @@ from evals.experiments.queries import GetExperiment, ListBindings, ListCases, Li
 from evals.experiments.requests import BindingQuery, CaseQuery
 from evals.experiments.schemas import Comparison, MetricView, Report
 from evals.models import EvaluatorVersion
-from evals.views.backfills import shortfall
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.writing import WritePage

@@ -8,12 +8,12 @@ from django import forms
 from django.http import QueryDict
 from django.utils.text import slugify
 
+from evals.evaluators.queries import versions_of
 from evals.models import EvaluatorVersion
 from evals.scoring.config_json import MAX_ITEMS
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.kinds import EvaluatorKind, SubjectKind
 from evals.scoring.scorer import build_rule
-from evals.versions import versions_of
 from evals.vocabulary import UnseenProhibition
 from portal.core.models import Project
 from portal.core.pages.writing import OperationForm

@@ -2,8 +2,8 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from evals.blinding import TOTALS, blinding, covered_runs, hidden_among
 from evals.models import GateDecision, GateVersion
+from evals.results.blind_review import TOTALS, blinding, covered_runs, hidden_among
 from evals.scoring.gates.evidence import Evidence
 from portal.core.actors import Actor
 from portal.core.models import Project

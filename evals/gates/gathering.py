@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from evals.freshness import CURRENT
+from evals.evaluators.queries import find_handle
 from evals.gates.prohibitions import quotes_traces, unseen_prohibitions
 from evals.gates.schemas import Check, Selection
 from evals.gates.scores import stored_scores
 from evals.gates.selecting import select
 from evals.gates.sources import ERASED, Graded, MadeCall, Unit, sources
 from evals.models import EvaluatorVersion, Result
+from evals.results.freshness import CURRENT
 from evals.scoring.gates.definition import CALLS, VERDICT, Rules, evaluator_of, is_corrected
 from evals.scoring.gates.evidence import Evidence, Reading, SeenCall, Side
 from evals.scoring.lasting_failures import fails_for_good
 from evals.scoring.trajectory.resemblance import decoded, plain_name
 from evals.scoring.verdict import Conduct
 from evals.scoring.wording import clip
-from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.runs.storage import load_calls

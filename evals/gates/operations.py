@@ -4,17 +4,17 @@ from typing import Any
 
 import zstandard
 
-from evals.blinding import TOTALS, blinding
+from evals.evaluators.queries import find_handle
 from evals.gates.finding import find_gate, gate_versions, require_sight
 from evals.gates.gathering import Gathered, gather
 from evals.gates.prohibitions import quotes_traces
 from evals.gates.schemas import Check, DecisionView, GateDefinition, GateView, name_nearest
 from evals.gates.selecting import require_existing, select
 from evals.models import GateDecision, GateVersion
+from evals.results.blind_review import TOTALS, blinding
 from evals.scoring.gates.deciding import decide
 from evals.scoring.gates.decision_file import FORMAT_VERSION, DecisionFile, seal
 from evals.scoring.gates.definition import Rules, evaluator_of
-from evals.versions import find_handle
 from evals.vocabulary import project_vocabulary
 from portal.core.actors import Actor
 from portal.core.models import Project

@@ -1,6 +1,5 @@
 from pydantic import BaseModel, Field
 
-from evals.blinding import left_out
 from evals.gates.finding import (
     find_decision,
     find_gate,
@@ -11,6 +10,7 @@ from evals.gates.finding import (
 )
 from evals.gates.schemas import DecisionRef, DecisionView, GateId, GateRef, GateView, ListedDecision
 from evals.models import GateDecision
+from evals.results.blind_review import left_out
 from evals.scoring.gates.findings import Outcome
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of

@@ -4,8 +4,8 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, model_validator
 
+from evals.evaluators.schemas import EvaluatorId, Version
 from evals.models import GateDecision, GateVersion
-from evals.schemas.evaluators import EvaluatorId, Version
 from evals.scoring.gates.definition import Rules, WriteRule
 from evals.scoring.gates.findings import Outcome, Role
 from portal.core.actors import Actor

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from evals.experiments.outcomes import variant_outcomes
-from evals.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.gates.schemas import Selection
 from evals.gates.sources import Unit
 from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.results.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
 from portal.core.batches import in_batches

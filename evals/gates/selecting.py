@@ -7,14 +7,14 @@ from typing import Any
 from django.db.models import Q, QuerySet, Sum
 from django.db.models.lookups import Exact, IsNull
 
-from evals.conduct import recorded_conduct, recorded_faults
 from evals.experiments.attempts import attempts_of, erased_before_binding
 from evals.experiments.finding import find_experiment, find_variant
 from evals.experiments.outcomes import case_ids
-from evals.freshness import NEWEST
 from evals.gates.schemas import ProductionRuns, Selection
 from evals.gates.sources import ERASED, MOST_RUNS, Unit, sources, within_limit
 from evals.models import BackfillBatch, EvaluatorVersion, Result
+from evals.results.conduct import recorded_conduct, recorded_faults
+from evals.results.freshness import NEWEST
 from evals.scoring.gates.evidence import Side
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor

@@ -8,16 +8,16 @@ from typing import Any
 from django.db.models import Count, Max, Min, OuterRef, Q, QuerySet, Subquery
 from pydantic import BaseModel, Field
 
-from evals.blinding import TOTALS, blinding, count_hidden, left_out, visible
-from evals.conduct import recorded_faults
-from evals.freshness import CURRENT, STALE
+from evals.evaluators.queries import find_version
+from evals.evaluators.schemas import EvaluatorRef
 from evals.gates.sources import ERASED
-from evals.metrics import Tally
 from evals.models import Result
-from evals.schemas.evaluators import EvaluatorRef
+from evals.results.blind_review import TOTALS, blinding, count_hidden, left_out, visible
+from evals.results.conduct import recorded_faults
+from evals.results.freshness import CURRENT, STALE
+from evals.results.metrics import Tally
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.verdict import Conduct
-from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.core.pages.addresses import page_url

@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from pydantic import Field
 
+from evals.evaluators.queries import find_handle
 from evals.forms.call_choices import call_choices
 from evals.gates.check_form import CheckForm
 from evals.gates.finding import find_decision, find_gate
@@ -17,10 +18,9 @@ from evals.gates.queries import DecisionQuery, ExportGateDecision, GetGate, List
 from evals.gates.schemas import DecisionView, GateRef, SideView
 from evals.gates.series import GetReleaseSeries, SeriesQuery
 from evals.gates.sources import sources
-from evals.run_scores import RunScores
+from evals.results.run_list import RunScores
 from evals.scoring.gates.definition import CALLS
 from evals.scoring.gates.evidence import Reading
-from evals.versions import find_handle
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.charts import from_top, slots

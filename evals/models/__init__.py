@@ -1,12 +1,11 @@
 from evals.models.backfills import Backfill, BackfillBatch
+from evals.models.budgets import Budget, ContentPolicy, ModelPrice, PaidAttempt, PaidDay
 from evals.models.datasets import CaseEvidence, Dataset, DatasetItem, DatasetVersion, DraftCase
 from evals.models.evaluators import EvaluatorVersion
 from evals.models.experiments import Binding, Experiment, Variant
 from evals.models.gates import GateDecision, GateVersion
-from evals.models.policy import ContentPolicy
 from evals.models.results import Replacement, Result, Unmeasurable
 from evals.models.sampling import Allowance, AllowanceUse, Job, SamplingRule
-from evals.models.spending import Budget, ModelPrice, PaidAttempt, PaidDay
 
 __all__ = [
     "Allowance",

@@ -1,8 +1,8 @@
 from django.db import models
 from django.utils import timezone
 
+from evals.models.budgets import PaidAttempt
 from evals.models.evaluators import EvaluatorVersion
-from evals.models.spending import PaidAttempt
 from portal.core.models import AppendOnly, ProjectOwned
 from portal.runs.models import StoredRun
 
@@ -25,7 +25,7 @@ class Measurement(models.Model):
     run_revisions = models.JSONField()
     # Their sum.
     revision_total = models.PositiveIntegerField()
-    # What a query compares with the subject as it is now. See `evals.freshness`.
+    # What a query compares with the subject as it is now. See `evals.results.freshness`.
     evidence_key = models.BigIntegerField(default=0)
     reads_feedback = models.BooleanField(default=False)
     checks = models.JSONField()

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from evals.paid.pauses import PAUSED, Pause
+from evals.budgets.pauses import PAUSED, Pause
 
 
 class Reason(NamedTuple):

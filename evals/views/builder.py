@@ -7,16 +7,15 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from evals.evaluators.operations import AddStarterEvaluators, CreateEvaluator, StartersAdded
+from evals.evaluators.schemas import EvaluatorView
+from evals.evaluators.views import chosen_version
 from evals.forms.assertions import AssertionsForm
 from evals.forms.call_choices import call_choices
 from evals.forms.definition import DefinitionForm
 from evals.forms.judge import JudgeForm
 from evals.forms.trajectory import TrajectoryForm
 from evals.models import EvaluatorVersion
-from evals.operations.evaluators import CreateEvaluator
-from evals.operations.starters import AddStarterEvaluators, StartersAdded
-from evals.schemas.evaluators import EvaluatorView
-from evals.views.evaluators import chosen_version
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage

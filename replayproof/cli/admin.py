@@ -158,10 +158,10 @@ def set_allowance(
     if monthly != "none" and not (monthly.isdecimal() and len(monthly) <= 9):
         raise Refusal("invalid_argument", "--monthly: Give a whole number below a billion, or none.")
     with portal():
-        from evals.sampling import allowance
+        from evals.budgets import limits
         from portal.core.provisioning import find_project
 
-        now = allowance.set_allowance(find_project(project), None if monthly == "none" else int(monthly))
+        now = limits.set_allowance(find_project(project), None if monthly == "none" else int(monthly))
     limit = "no limit" if now.limit is None else f"{now.limit:,} sampled jobs a month"
     report(
         now.model_dump(mode="json"),

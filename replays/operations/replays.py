@@ -6,9 +6,9 @@ from django.utils import timezone
 from pydantic import Field
 
 from evals.datasets.versions import find_dataset_version
+from evals.evaluators.queries import find_version
+from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion
-from evals.schemas.evaluators import EvaluatorRef
-from evals.versions import find_version
 from portal.core.actors import Actor
 from portal.core.background import wake
 from portal.core.registry.arguments import Arguments

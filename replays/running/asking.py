@@ -7,12 +7,12 @@ from functools import partial
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
-from evals.measuring import Requester
+from evals.budgets.calls import ReplayCall, call_once
+from evals.budgets.judge_requests import check_evidence, policy_of
+from evals.budgets.limits import check_budget, price_of_model
+from evals.budgets.pauses import failures_in_a_row
 from evals.models import PaidAttempt
-from evals.paid.outgoing import check_evidence, policy_of
-from evals.paid.pauses import failures_in_a_row
-from evals.paid.replaying import ReplayCall, call_once
-from evals.paid.spending import check_budget, price_of_model
+from evals.results.storage import Requester
 from evals.scoring.judge.config import EvidenceClass
 from evals.scoring.judge.redaction import Redactor
 from portal.core.models import Project

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from django.conf import settings
 
+from evals.budgets.judge_requests import policy_of
+from evals.budgets.limits import price_of_model
+from evals.budgets.queries import budget_view
 from evals.models import EvaluatorVersion
-from evals.paid.outgoing import policy_of
-from evals.paid.spending import price_of_model
-from evals.queries.budgets import budget_view
 from portal.core.models import Project
 from portal.core.pages.wording import usd
 from replayproof.common.refusals import Refusal

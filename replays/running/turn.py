@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from evals.paid.outgoing import policy_of
+from evals.budgets.judge_requests import policy_of
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.grading import Result

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from pydantic import Field, model_validator
 
 from evals.datasets.versions import dataset_versions, find_dataset, find_dataset_version
-from evals.schemas.evaluators import EvaluatorId, Version
+from evals.evaluators.schemas import EvaluatorId, Version
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments

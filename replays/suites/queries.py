@@ -5,7 +5,7 @@ from django.db.models import Count, QuerySet
 from pydantic import BaseModel, Field
 
 from evals.datasets.versions import find_dataset_version
-from evals.schemas.evaluators import EvaluatorId
+from evals.evaluators.schemas import EvaluatorId
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.paging import Paged, Pagination, page_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evals.blinding import hidden_among
+from evals.results.blind_review import hidden_among
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.wording import text

@@ -8,9 +8,9 @@ import zstandard
 from django.db import connection
 
 from annotations.models import QueueItem
+from evals.backfills.tasks import judge_batches
 from evals.experiments.costing import cost_bindings
 from evals.models import BackfillBatch
-from evals.tasks.backfills import judge_batches
 from portal.runs.erasure.targets import Targets
 from portal.runs.erasure.tasks import advance
 from portal.runs.models import Erasure, TallyNote

@@ -9,14 +9,14 @@ from django.db import connection
 from django.utils import timezone
 
 from annotations.models import QueueItem
+from evals.backfills import tasks as backfill_tasks
 from evals.datasets.cases import case_hash
-from evals.erasers.results import Results
-from evals.measuring import Requester, score, store
+from evals.evaluators.queries import find_version
 from evals.models import BackfillBatch, DatasetItem, DraftCase, Job, PaidAttempt, Result
+from evals.results.erasers import Results
+from evals.results.storage import Requester, score, store
+from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import find_subject
-from evals.tasks import backfills
-from evals.versions import find_version
 from portal.core.models import AuditEntry, Membership, Receipt
 from portal.core.models.project import AppendOnlyError
 from portal.runs import tasks
@@ -224,8 +224,8 @@ def test_a_case_goes_only_if_it_is_about_the_person_and_else_loses_at_most_the_i
     team.do("create_replay", suite={"dataset_id": "cases", "version": 1})
     team.do("create_evaluator", **rule())
     start_experiment(team, "cases", "m", BYSTANDERS)
-    backfills.score_batches(0)
-    backfills.score_batches(0)
+    backfill_tasks.score_batches(0)
+    backfill_tasks.score_batches(0)
     assert "evals_result.checks" in columns_holding(SECRET)
     report = team.api.read("/evaluation/experiments/trial")["variants"]
 
@@ -375,7 +375,7 @@ def test_a_scorer_that_read_a_case_before_does_not_quote_it_on_anothers_run(team
     team.do("create_evaluator", **rule())
     freeze_chats(team)
     start_experiment(team)
-    scoring = backfills.score_unattended
+    scoring = backfill_tasks.score_unattended
 
     def erase_meanwhile(version, subjects):
         outcomes = scoring(version, subjects)
@@ -384,13 +384,13 @@ def test_a_scorer_that_read_a_case_before_does_not_quote_it_on_anothers_run(team
             finish_erasures()
         return outcomes
 
-    monkeypatch.setattr(backfills, "score_unattended", erase_meanwhile)
-    backfills.score_batches(0)
+    monkeypatch.setattr(backfill_tasks, "score_unattended", erase_meanwhile)
+    backfill_tasks.score_batches(0)
     assert erased(team) == [1, 2]
     assert columns_holding(SECRET) == set()
 
     BackfillBatch.objects.update(leased_until=timezone.now())
-    backfills.score_batches(0)
+    backfill_tasks.score_batches(0)
     assert not BackfillBatch.objects.filter(finished_at=None).exists()
     assert columns_holding(SECRET) == set()
 

@@ -4,10 +4,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django_q.models import OrmQ
 
-from evals import backfilling
+from evals.backfills import operations, tasks
 from evals.models import BackfillBatch, Result
 from evals.scoring.kinds import SubjectKind
-from evals.tasks import backfills as tasks
 from portal.core.background import run_sweeps
 from tests.support.requests import exact, rule
 from tests.support.team import work
@@ -70,7 +69,7 @@ def test_run_ids_match_in_either_case(team):
 
 
 def test_a_dead_workers_batch_comes_back_when_its_lease_ends(team, monkeypatch):
-    monkeypatch.setitem(backfilling.SUBJECTS_A_BATCH, SubjectKind.RUN, 2)
+    monkeypatch.setitem(operations.SUBJECTS_A_BATCH, SubjectKind.RUN, 2)
     read = start(team)
     crash(monkeypatch)
     tasks.score_batches(0)
@@ -103,7 +102,7 @@ def test_sweeps_wake_a_worker_once_for_waiting_work(team, django_capture_on_comm
         run_sweeps()
         run_sweeps()
     assert sorted(task.args() for task in OrmQ.objects.all()) == [
-        ("evals.tasks.backfills.score_batches", 0),
+        ("evals.backfills.tasks.score_batches", 0),
         ("portal.runs.tallies.tasks.tally_changes",),
     ]
 

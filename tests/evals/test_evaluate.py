@@ -1,7 +1,7 @@
 import pytest
 
+from evals.backfills.tasks import score_batches
 from evals.models import Result
-from evals.tasks.backfills import score_batches
 from tests.support.requests import exact, rule
 from tests.support.rivals import at_once
 from tests.support.team import Api, refusal, work

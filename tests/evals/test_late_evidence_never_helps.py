@@ -8,8 +8,8 @@ from itertools import count, product
 
 import pytest
 
-from evals.metrics import metrics
 from evals.models import EvaluatorVersion
+from evals.results.metrics import metrics
 from evals.scoring.kinds import SubjectKind
 from portal.runs.tallies.queries import period_ending
 from portal.runs.tallies.tasks import tally_oldest

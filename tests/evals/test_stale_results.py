@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from evals.measuring import Requester, score, store
+from evals.evaluators.queries import find_version
 from evals.models import Result
+from evals.results.storage import Requester, score, store
+from evals.results.subjects import find_subject
 from evals.scoring.fields import FIELDS
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import find_subject
-from evals.versions import find_version
 from tests.support.pages import link, words
 from tests.support.requests import exact, rule
 from tests.support.rivals import at_once

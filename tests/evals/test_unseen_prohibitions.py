@@ -5,9 +5,9 @@ import json
 import pytest
 
 from evals import vocabulary
+from evals.evaluators.queries import find_version
 from evals.forms.call_choices import call_choices
 from evals.models import EvaluatorVersion
-from evals.versions import find_version
 from tests.support.team import refusal, work
 from tests.traces.spans import agent, model, tool, turn
 

@@ -3,9 +3,9 @@
 import json
 from itertools import count
 
+from evals.backfills.tasks import judge_batches, score_batches
 from evals.experiments.costing import cost_bindings, uncosted
 from evals.models import BackfillBatch
-from evals.tasks.backfills import judge_batches, score_batches
 from tests.support.requests import exact
 from tests.traces.spans import agent, run_id
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from evals.metrics import metrics
+from evals.evaluators.queries import find_version
+from evals.results.metrics import metrics
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import EvaluatorKind
 from evals.scoring.scorer import build_rule, build_scorer
-from evals.versions import find_version
 from portal.runs.tallies.queries import latest_period
 from tests.experiments.lab import ROUTE, asked, frozen, metric, missing, reported, trial
 from tests.support.judging import judge

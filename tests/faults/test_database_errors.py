@@ -6,8 +6,8 @@ from django.core.cache.backends.db import DatabaseCache
 from django.test import Client
 from django.utils import timezone
 
+from evals.backfills.tasks import judge_batches
 from evals.models import BackfillBatch, PaidAttempt
-from evals.tasks.backfills import judge_batches
 from portal.core.models import Membership, User
 from tests.support.faults import broken
 from tests.support.judging import open_for_judging

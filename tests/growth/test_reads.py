@@ -5,8 +5,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from evals.results import views as result_views
 from evals.scoring.kinds import SubjectKind
-from evals.views import results
 from portal.runs import queries, search, views
 from tests.growth.test_tallies import HOUR, tally_all
 from tests.support.pages import words
@@ -95,7 +95,7 @@ def test_a_large_projects_count_comes_from_the_sums_and_is_current(team, monkeyp
 def test_a_long_list_says_that_it_stopped_counting(team, monkeypatch):
     team.do("create_evaluator", **rule())
     add_scored_runs(team, range(1, 4))
-    monkeypatch.setattr(results, "MOST_COUNTED", 4)
+    monkeypatch.setattr(result_views, "MOST_COUNTED", 4)
     monkeypatch.setattr(views, "MOST_MATCHES_COUNTED", 2)
     browser = team.browser()
     assert "Over 4 found" in words(browser.get("/p/support/results/"))

@@ -9,10 +9,10 @@ from importlib import import_module
 import pytest
 from django.db import connection, transaction
 
-from evals.blinding import TOTALS, blinding, visible
-from evals.freshness import CURRENT, CURRENT_MISS, STALE
-from evals.metrics import metrics
 from evals.models import EvaluatorVersion, Replacement, Result, Unmeasurable
+from evals.results.blind_review import TOTALS, blinding, visible
+from evals.results.freshness import CURRENT, CURRENT_MISS, STALE
+from evals.results.metrics import metrics
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Channel, person_actor
 from portal.core.background import SWEEPS

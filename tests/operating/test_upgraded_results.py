@@ -39,10 +39,10 @@ def test_released_results_know_what_made_them_stale_and_can_be_replaced(blank):
 
 def before_and_after_scoring_again():
     """Runs in a process of its own, on the restored database."""
-    from evals.freshness import NEWEST, STALE
-    from evals.metrics import metrics
     from evals.models import EvaluatorVersion, Result
-    from evals.subjects import NOUNS
+    from evals.results.freshness import NEWEST, STALE
+    from evals.results.metrics import metrics
+    from evals.results.subjects import NOUNS
     from portal.core.actors import operator_actor
     from portal.core.models import Project
     from portal.core.registry.invoke import apply_at_once

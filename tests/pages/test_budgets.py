@@ -1,7 +1,7 @@
 """An admin sets up paid judging in forms, and finds out from the pages alone why it stopped."""
 
+from evals.backfills.tasks import judge_batches
 from evals.models import SamplingRule
-from evals.tasks.backfills import judge_batches
 from tests.support.judging import (
     MODEL,
     evaluation,

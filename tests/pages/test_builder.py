@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from evals.evaluators.queries import find_version
 from evals.models import EvaluatorVersion
 from evals.scoring.starters import STARTERS
-from evals.versions import find_version
 from tests.support.judging import judge
 from tests.support.pages import as_shown, confirmed, words
 from tests.support.requests import exact, rule

@@ -4,13 +4,13 @@ from contextlib import contextmanager
 
 from django.db import OperationalError, connection
 
-from evals.measuring import Requester
-from evals.paid.ledger import admit
-from evals.paid.outgoing import prepare
+from evals.backfills.tasks import judge_batches
+from evals.budgets.judge_requests import prepare
+from evals.budgets.ledger import admit
+from evals.evaluators.queries import find_version
+from evals.results.storage import Requester
+from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import find_subject
-from evals.tasks.backfills import judge_batches
-from evals.versions import find_version
 from tests.support.judging import evaluation
 from tests.support.requests import exact
 from tests.traces.spans import run_id

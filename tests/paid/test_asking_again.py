@@ -1,8 +1,8 @@
 import pytest
 from django.db import connection
 
-from evals.operations import evaluate
-from evals.paid import calling
+from evals.budgets import calls
+from evals.results import operations
 from tests.paid.steps import EVALUATE, allow, ask, backfill, counts, hold, outcome, progress, scored
 from tests.support.judging import evaluation
 from tests.support.provider import first_level, http_error
@@ -43,7 +43,7 @@ def test_an_explicit_request_overtakes_a_background_delay(clock, ready, provider
 
 
 def test_an_explicit_request_never_takes_a_live_attempt(clock, ready, provider, monkeypatch):
-    monkeypatch.setattr(evaluate, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(operations, "PATIENCE_SECONDS", 0)
     hold(ready)
     assert refusal(ask(ready)) == (409, "evaluation_in_progress")
     assert provider.requests == []
@@ -54,7 +54,7 @@ def test_an_explicit_request_never_takes_a_live_attempt(clock, ready, provider, 
 
 @pytest.mark.django_db(transaction=True)
 def test_rivals_for_one_subject_share_one_call(ready, provider, monkeypatch):
-    monkeypatch.setattr(evaluate, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(operations, "PATIENCE_SECONDS", 60)
     previews = [(api := ready.api_with(), api.preview(EVALUATE, evaluation())) for _ in range(6)]
     got = at_once(lambda each: each[0].send(EVALUATE, evaluation(), token=each[1]["confirm_token"]), previews)
     reused = sorted(each.json()["structuredContent"]["receipt"]["reused"] for each in got)
@@ -63,13 +63,13 @@ def test_rivals_for_one_subject_share_one_call(ready, provider, monkeypatch):
 
 @pytest.mark.django_db(transaction=True)
 def test_no_transaction_is_open_during_a_call(ready, monkeypatch):
-    send, committed = calling.send, []
+    send, committed = calls.send, []
 
     def watched(*arguments):
         committed.append(connection.get_autocommit() and not connection.in_atomic_block)
         return send(*arguments)
 
-    monkeypatch.setattr(calling, "send", watched)
+    monkeypatch.setattr(calls, "send", watched)
     scored(ready, 1)
     progress(ready, backfill(ready, 2))
     assert committed == [True, True]

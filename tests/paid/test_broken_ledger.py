@@ -1,8 +1,8 @@
 import pytest
 
-from evals.operations.evaluate import EvaluateSubject
-from evals.paid import calling
-from evals.tasks.attempts import expire_attempts
+from evals.budgets import calls
+from evals.budgets.tasks import expire_attempts
+from evals.results.operations import EvaluateSubject
 from portal.core.registry.invoke import confirm, preview
 from replayproof.common.refusals import Refusal
 from tests.paid.steps import EVALUATE, ask, counts, failing, listed, scored
@@ -50,7 +50,7 @@ def test_a_call_that_cannot_be_recorded_is_not_sent(clock, ready, provider):
 
 @pytest.mark.django_db(transaction=True)
 def test_a_paid_reply_outlasts_a_short_fault_and_keeps_its_hold_in_a_long_one(ready, provider, monkeypatch):
-    monkeypatch.setattr(calling, "STORING_PAUSES", (0, 0))
+    monkeypatch.setattr(calls, "STORING_PAUSES", (0, 0))
     with failing("INSERT", '"evals_result"', times=2):
         scored(ready, 1)
     assert (len(provider.requests), counts(ready)) == (1, (1, 0))

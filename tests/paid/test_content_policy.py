@@ -1,7 +1,7 @@
 import pytest
 
-from evals.paid import unattended
-from evals.paid.calling import carry_out
+from evals.budgets import calls
+from evals.budgets.calls import carry_out
 from tests.paid.steps import EVALUATE, allow, ask, backfill, counts, hold, listed, outcome, progress, scored
 from tests.support.judging import evaluation, judge
 from tests.support.provider import http_error
@@ -59,14 +59,14 @@ def test_a_denial_after_the_hold_stops_the_call_and_releases_it(ready, provider)
 
 
 def test_a_denial_while_a_worker_gathers_evidence_reserves_nothing(ready, provider, monkeypatch):
-    prepare = unattended.prepare
+    prepare = calls.prepare
 
     def overtaken(*arguments):
         outgoing = prepare(*arguments)
         allow(ready)
         return outgoing
 
-    monkeypatch.setattr(unattended, "prepare", overtaken)
+    monkeypatch.setattr(calls, "prepare", overtaken)
     assert outcome(progress(ready, backfill(ready, 1))) == ("done", 0, 0, 1)
     assert (provider.requests, listed(ready, "attempts")) == ([], [])
 

@@ -1,9 +1,9 @@
 import socket
 from dataclasses import replace
 
-from evals.paid.calling import carry_out
-from evals.paid.ledger import begin_sending
-from evals.tasks.attempts import expire_attempts
+from evals.budgets.calls import carry_out
+from evals.budgets.ledger import begin_sending
+from evals.budgets.tasks import expire_attempts
 from tests.paid.steps import allow, ask, counts, hold, listed, scored
 from tests.support.judging import judge
 from tests.support.requests import rule

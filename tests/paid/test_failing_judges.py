@@ -7,8 +7,8 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
+from evals.budgets.ledger import begin_sending
 from evals.models import BackfillBatch
-from evals.paid.ledger import begin_sending
 from portal.core.models import AuditEntry
 from tests.erasure.planting import finish_erasures
 from tests.paid.steps import ask, backfill, counts, hold, listed, money, outcome, progress, scored

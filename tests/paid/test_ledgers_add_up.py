@@ -17,8 +17,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from evals.budgets.ledger import State, begin_sending, expire, settle
 from evals.models import Budget, PaidAttempt, PaidDay
-from evals.paid.ledger import State, begin_sending, expire, settle
 from portal.gateway.replies import Usage
 from replayproof.common.refusals import Refusal
 from tests.paid.conftest import Clock

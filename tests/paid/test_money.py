@@ -1,6 +1,6 @@
 import pytest
 
-from evals.paid import unattended
+from evals.budgets import calls
 from tests.paid.steps import ask, backfill, counts, listed, money, progress, scored
 from tests.support.judging import MODEL
 from tests.support.provider import hang_up, http_error, level
@@ -93,14 +93,14 @@ def test_an_overcharge_is_booked_and_stops_paid_work_until_the_price_is_set_agai
 
 def test_a_price_raised_while_a_worker_gathers_evidence_is_the_one_reserved(ready, provider, monkeypatch):
     limit(ready, "0.05")
-    prepare = unattended.prepare
+    prepare = calls.prepare
 
     def overtaken(*arguments):
         outgoing = prepare(*arguments)
         ready.do("set_model_price", **price(MODEL, input_usd_per_million=100))
         return outgoing
 
-    monkeypatch.setattr(unattended, "prepare", overtaken)
+    monkeypatch.setattr(calls, "prepare", overtaken)
     progress(ready, backfill(ready, 1))
     assert provider.requests == []
 

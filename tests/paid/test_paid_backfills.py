@@ -1,6 +1,6 @@
 import pytest
 
-from evals.paid import calling, unattended
+from evals.budgets import calls as budget_calls
 from portal.gateway.replies import Failure
 from tests.paid.steps import backfill, counts, listed, outcome, progress, scored
 from tests.support.provider import hang_up, http_error, refusal
@@ -38,7 +38,7 @@ def test_retries_back_off(clock, ready, provider, retry_after, delays):
 
 
 def test_attempts_that_never_leave_are_bounded_too(clock, ready, monkeypatch):
-    monkeypatch.setattr(calling, "send", lambda *_: Failure("judge_unreachable", "Down.", "no", True))
+    monkeypatch.setattr(budget_calls, "send", lambda *_: Failure("judge_unreachable", "Down.", "no", True))
     started = backfill(ready, 1)
     for _ in range(10):
         view = progress(ready, started)
@@ -46,7 +46,9 @@ def test_attempts_that_never_leave_are_bounded_too(clock, ready, monkeypatch):
     assert (view["status"], len(listed(ready, "attempts")), counts(ready)) == ("done", 8, (0, 0))
 
 
-@pytest.mark.parametrize(("module", "step", "calls"), [(unattended, "prepare", 0), (calling, "send", 1)])
+@pytest.mark.parametrize(
+    ("module", "step", "calls"), [(budget_calls, "prepare", 0), (budget_calls, "send", 1)]
+)
 def test_cancelling_admits_no_more_and_counts_a_call_under_way(
     ready, provider, monkeypatch, module, step, calls
 ):

@@ -1,8 +1,8 @@
 """A replay's trials are runs, and no part of production."""
 
-from evals.metrics import metrics
+from evals.evaluators.queries import find_version
 from evals.models import Result
-from evals.versions import find_version
+from evals.results.metrics import metrics
 from portal.core.actors import operator_actor
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.ingest import ingest

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from django.test import Client
 
 from evals.models import Job, Result
-from evals.sampling.running import claimable
-from evals.tasks.sampling import run_jobs, tick
+from evals.sampling.tasks import claimable, run_jobs, tick
 from portal.core.models import OperationUse
 from tests.support.judging import sampling
 from tests.support.requests import rule

@@ -4,8 +4,8 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from evals.budgets.limits import set_allowance
 from evals.models import Allowance, AllowanceUse, PaidAttempt, PaidDay
-from evals.sampling.allowance import set_allowance
 from portal.core.models import OperationLimit, OperationUse
 from tests.sampling.sampler import CONVERSATION, OTHER_RULE, due
 from tests.support.faults import broken

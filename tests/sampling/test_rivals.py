@@ -4,8 +4,8 @@ from uuid import UUID
 
 import pytest
 
-from evals.sampling.allowance import set_allowance
-from evals.tasks.sampling import run_jobs, tick
+from evals.budgets.limits import set_allowance
+from evals.sampling.tasks import run_jobs, tick
 from tests.support.judging import evaluation
 from tests.support.requests import rule
 from tests.support.rivals import at_once

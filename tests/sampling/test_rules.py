@@ -1,6 +1,6 @@
 import pytest
 
-from evals.paid import calling
+from evals.budgets import calls
 from tests.sampling.sampler import RULES
 from tests.support.judging import MODEL, RULE_ID, evaluation, sampling
 from tests.support.provider import level
@@ -86,11 +86,11 @@ def test_deleting_cancels_what_is_left_and_keeps_results_and_jobs(sampler):
 
 
 def test_a_verdict_under_way_is_stored_after_its_rule_is_deleted(judged, provider, monkeypatch):
-    def delete_then_send(*request, send=calling.send):
+    def delete_then_send(*request, send=calls.send):
         judged.team.do("delete_eval_sampling_rule", rule_id=RULE_ID)
         return send(*request)
 
-    monkeypatch.setattr(calling, "send", delete_then_send)
+    monkeypatch.setattr(calls, "send", delete_then_send)
     judged.set_rule("helpful")
     judged.arrive(1, 2)
     judged.slot()

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
+from evals.budgets import calls
 from evals.models import ModelPrice, PaidDay
-from evals.paid import calling
-from evals.sampling import running
-from evals.tasks.sampling import run_jobs
+from evals.sampling import tasks
+from evals.sampling.tasks import run_jobs
 from tests.sampling.sampler import due
 from tests.support.faults import broken
 from tests.support.judging import MODEL, evaluation
@@ -82,7 +82,7 @@ def test_a_job_is_reclaimed_after_its_lease_at_no_second_charge(sampler):
     sampler.set_rule()
     sampler.arrive(1)
     sampler.tick()
-    assert len(running.claim()) == 1
+    assert len(tasks.claim()) == 1
     sampler.slot()
     assert sampler.states() == {"running": 1}
     sampler.slot(20)
@@ -90,15 +90,15 @@ def test_a_job_is_reclaimed_after_its_lease_at_no_second_charge(sampler):
 
 
 def test_a_subject_that_stops_workers_fails_alone(sampler, monkeypatch):
-    def score(version, subjects, real=running.score_unattended):
+    def score(version, subjects, real=tasks.score_unattended):
         return die() if run_id(2) in [each.ref for each in subjects] else real(version, subjects)
 
-    monkeypatch.setattr(running, "score_unattended", score)
+    monkeypatch.setattr(tasks, "score_unattended", score)
     sampler.set_rule()
     sampler.arrive(1, 2, 3)
     for _ in range(7):
         sampler.tick(30)
-        while running.claimable().exists():
+        while tasks.claimable().exists():
             with suppress(Killed):
                 run_jobs(0)
     assert (sampler.states(), sampler.units()) == ({"done": 2, "worker_failed": 1}, 3)
@@ -106,7 +106,7 @@ def test_a_subject_that_stops_workers_fails_alone(sampler, monkeypatch):
 
 def test_a_worker_lost_during_a_call_leaves_attempt_consumed(picked, provider, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(calling, "send", die)
+        patch.setattr(calls, "send", die)
         picked.slot()
     picked.slot(60)
     assert picked.states() == {"running": 1}
@@ -152,7 +152,7 @@ def test_a_refusal_keeps_its_code_and_waits_for_the_next_slot(picked, provider, 
 
 def test_a_claimed_job_sends_nothing_once_its_rule_is_off(picked, provider):
     picked.tick()
-    claimed = running.claim()
+    claimed = tasks.claim()
     picked.set_rule("helpful", enabled=False)
-    running.run(claimed)
+    tasks.run(claimed)
     assert (picked.states(), provider.requests) == ({"rule_stopped": 1}, [])

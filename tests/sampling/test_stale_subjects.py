@@ -1,6 +1,6 @@
 """A free rule scores a subject again when it grows, at no further charge. A judge's rule never does."""
 
-from evals.sampling import running
+from evals.sampling import tasks
 from tests.sampling.sampler import CONVERSATION
 from tests.support.requests import rule
 from tests.traces.spans import agent, feedback, tool
@@ -43,15 +43,15 @@ def test_a_rule_that_reads_feedback_scores_it_when_it_comes(sampler):
 
 def test_a_run_that_grows_while_it_is_scored_is_scored_again(sampler, monkeypatch):
     without_refunds(sampler)
-    score = running.score_unattended
+    score = tasks.score_unattended
 
     def overtaken(*arguments):
-        monkeypatch.setattr(running, "score_unattended", score)
+        monkeypatch.setattr(tasks, "score_unattended", score)
         sampler.team.record(tool(6, "refund", parent=1))
         sampler.tick(seconds=25)
         return score(*arguments)
 
-    monkeypatch.setattr(running, "score_unattended", overtaken)
+    monkeypatch.setattr(tasks, "score_unattended", overtaken)
     sampler.slot()
     assert results(sampler) == [(1, True)]
     sampler.slot()

@@ -1,12 +1,12 @@
 """Background work spends nothing that it could have foreseen to be in vain."""
 
-from evals.measuring import Requester
-from evals.paid.ledger import admit
-from evals.paid.outgoing import prepare
-from evals.paid.unattended import judge_unattended
+from evals.budgets.calls import judge_unattended
+from evals.budgets.judge_requests import prepare
+from evals.budgets.ledger import admit
+from evals.evaluators.queries import find_version
+from evals.results.storage import Requester
+from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import find_subject
-from evals.versions import find_version
 from tests.sampling.sampler import OTHER_RULE, RULES
 from tests.support.judging import MODEL, evaluation, sampling
 from tests.support.pages import words

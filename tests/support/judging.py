@@ -6,8 +6,7 @@ from datetime import timedelta
 from django.db.models import F
 
 from evals.models import SamplingRule
-from evals.sampling.running import claimable
-from evals.tasks.sampling import run_jobs, tick
+from evals.sampling.tasks import claimable, run_jobs, tick
 from portal.runs.models import StoredRun
 from tests.support.requests import exact
 from tests.support.team import work

@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 from django.apps import apps
 
 from annotations.models import Queue, QueueItem
+from evals.evaluators.queries import find_version
 from evals.models import BackfillBatch, Job, PaidAttempt, PaidDay, SamplingRule
-from evals.versions import find_version
 from portal.core.actors import ActorKind, Channel, person_actor
 from portal.core.models import Membership, OperationUse
 from portal.core.registry.invoke import apply_at_once

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from django.test import Client
 
+from evals.backfills.tasks import score_batches
 from evals.models import BackfillBatch
-from evals.tasks.backfills import score_batches
 from portal.core.actors import operator_actor
 from portal.core.operations.keys import CreateKey
 from portal.core.provisioning import ensure_member, ensure_project

@@ -1,10 +1,16 @@
 from pydantic import Field
 
-from evals.cautions import search_cautions
 from evals.datasets.drafts import MAX_SUBJECTS, Incoming, add_to_draft, plan_adding
 from evals.datasets.schemas import Added, IntoDataset
+from evals.results.subjects import (
+    NOUNS,
+    count_matching,
+    counted,
+    load_subjects,
+    matching_refs,
+    search_cautions,
+)
 from evals.scoring.kinds import SubjectKind
-from evals.subjects import NOUNS, count_matching, counted, load_subjects, matching_refs
 from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope

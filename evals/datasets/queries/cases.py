@@ -8,7 +8,7 @@ from evals.datasets.files.writing import Format, export
 from evals.datasets.hiding import refuse_hidden_labels
 from evals.datasets.schemas import CaseId, CaseView, Difference, DifferenceCounts, DraftOrVersion, case_views
 from evals.datasets.versions import DatasetRef, find_dataset, find_dataset_version
-from evals.schemas.evaluators import Version
+from evals.evaluators.schemas import Version
 from portal.core.actors import Actor
 from portal.core.paging import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register

@@ -11,7 +11,7 @@ from evals.datasets.queries.cases import cases_of
 from evals.datasets.schemas import CaseId, DraftOrVersion, case_views
 from evals.datasets.versions import item_traces
 from evals.models import CaseEvidence
-from evals.subjects import proof_path, ref_column
+from evals.results.subjects import proof_path, ref_column
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.registry.arguments import parse_arguments

@@ -7,13 +7,13 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from evals.backfills.views import selected_runs
 from evals.datasets.forms import AddRunsForm, ExpectationForm, ImportForm, carried
 from evals.datasets.operations.adding import AddCases
 from evals.datasets.operations.editing import RemoveCase, UpdateCase, find_draft_case
 from evals.datasets.operations.freezing import FreezeDataset
 from evals.datasets.operations.importing import ImportCases
 from evals.datasets.schemas import Added, DraftCaseRef, case_views
-from evals.views.scoring import selected_runs
 from portal.core.actors import Actor
 from portal.core.pages.addresses import page_url
 from portal.core.pages.writing import WritePage

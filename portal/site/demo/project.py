@@ -6,7 +6,7 @@ from pathlib import Path
 from annotations.models import Queue
 from annotations.operations.queues import CreateQueue
 from annotations.operations.rubrics import CreateRubric
-from evals.operations.starters import AddStarterEvaluators, missing_starters
+from evals.evaluators.operations import AddStarterEvaluators, missing_starters
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, operator_actor
 from portal.core.models import Project

@@ -8,8 +8,8 @@ from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
 
 from evals.models import BackfillBatch, SamplingRule
-from evals.sampling.running import claimable as claimable_jobs
-from evals.sampling.slots import slot_of
+from evals.sampling.sampler import slot_of
+from evals.sampling.tasks import claimable as claimable_jobs
 from portal.runs.models import Erasure, Retention, UnindexedRun
 from replays.models import Replay
 from replays.running.leases import claimable as claimable_trials

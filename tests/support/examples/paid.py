@@ -1,7 +1,7 @@
 import json
 
+from evals.evaluators.queries import find_version
 from evals.models import Backfill, BackfillBatch, PaidAttempt, PaidDay
-from evals.versions import find_version
 from tests.support.team import MARK
 from tests.traces.spans import START, run_id
 

@@ -1,0 +1,285 @@
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+from pydantic import Field
+
+from evals.backfills.queries import BackfillRef, BackfillView, GetBackfill, backfill_views, find_backfill
+from evals.backfills.tasks import wake_scorers
+from evals.budgets.judge_requests import (
+    EXAMPLES_TRIED,
+    example_request,
+    may_count,
+    paid_effects,
+    work_in_words,
+)
+from evals.evaluators.queries import find_version
+from evals.evaluators.schemas import EvaluatorRef
+from evals.models import Backfill, BackfillBatch, EvaluatorVersion, Result
+from evals.results.freshness import NEWEST, STALE
+from evals.results.schemas import Rescore
+from evals.results.storage import scored_refs
+from evals.results.subjects import (
+    count_matching,
+    counted,
+    kind_cautions,
+    matching_refs,
+    matching_runs,
+    ref_column,
+    search_cautions,
+)
+from evals.scoring.expectation import Expectation
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.batches import IDS_A_QUERY
+from portal.core.models import Project
+from portal.core.registry.arguments import Arguments
+from portal.core.registry.operation import Plan, Write, register
+from portal.core.scopes import Scope
+from portal.runs.filters import RunSelection
+from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal
+
+SUBJECTS_A_BATCH = {SubjectKind.RUN: 500, SubjectKind.CONVERSATION: 100}
+
+# Each subject's id, with what its case expects if the evaluator refers to one.
+Wanted = Sequence[tuple[str, Expectation | None]]
+
+
+def start_backfill(
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool = False
+) -> Backfill:
+    """Fixes the subjects now, so that the total and the progress mean something."""
+    subjects = [(ref, None) for ref in matching_refs(actor, kind, wanted)]
+    chosen_by = wanted.model_dump(mode="json", exclude_none=True)
+    return queue_backfill(actor, version, kind, chosen_by, subjects, rescore)
+
+
+def unscored_runs(
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool
+) -> QuerySet[StoredRun]:
+    """The matching runs of the subjects whose result would not be reused."""
+    results = Result.across_projects.filter(
+        NEWEST, evaluator=version, subject_kind=kind, subject_ref=OuterRef(ref_column(kind)), expectation=""
+    )
+    reused = results.alias(stale=STALE).filter(stale=False) if rescore else results
+    return matching_runs(actor, kind, wanted).exclude(Exists(reused))
+
+
+def unscored_among(version: EvaluatorVersion, kind: str, subjects: Wanted, rescore: bool = False) -> Wanted:
+    """Those whose result would not be reused."""
+    unscored = []
+    for batch in _batches(subjects, IDS_A_QUERY):
+        digests = {ref: expected.digest if expected else "" for ref, expected in batch.items()}
+        scored = scored_refs(version, kind, digests, rescore)
+        unscored += [(ref, expected) for ref, expected in batch.items() if ref not in scored]
+    return unscored
+
+
+def queue_backfill(
+    actor: Actor,
+    version: EvaluatorVersion,
+    kind: SubjectKind,
+    chosen_by: dict[str, Any],
+    subjects: Wanted,
+    rescore: bool = False,
+) -> Backfill:
+    backfill = Backfill(
+        project=actor.project,
+        evaluator=version,
+        subject_kind=kind.value,
+        filter=chosen_by,
+        rescore=rescore,
+        total=len(subjects),
+        origin=actor.origin,
+        requested_by=actor.label,
+    )
+    backfill.save()
+    batches = (
+        BackfillBatch(
+            backfill=backfill,
+            paid=version.is_paid,
+            subject_refs=list(batch),
+            expectations={ref: asdict(expected) for ref, expected in batch.items() if expected} or None,
+        )
+        for batch in _batches(subjects, 1 if version.is_paid else SUBJECTS_A_BATCH[kind])
+    )
+    BackfillBatch.objects.bulk_create(batches, batch_size=500)
+    wake_scorers()
+    return backfill
+
+
+def _batches(subjects: Wanted, size: int) -> list[dict[str, Expectation | None]]:
+    """A subject that comes with two expectations is in two batches."""
+    batches: list[dict[str, Expectation | None]] = []
+    for ref, expected in subjects:
+        if not batches or len(batches[-1]) == size or ref in batches[-1]:
+            batches.append({})
+        batches[-1][ref] = expected
+    return batches
+
+
+def cancel_backfill(project: Project, backfill_id: UUID, why: str = "The backfill was cancelled.") -> None:
+    open_ones = BackfillBatch.objects.filter(
+        backfill__project=project, backfill__backfill_id=backfill_id, finished_at=None
+    )
+    ended = {"finished_at": timezone.now(), "refusal": why}
+    open_ones.filter(paid=True).update(refused=1, **ended)
+    for batch in open_ones.all():
+        open_ones.filter(pk=batch.pk).update(refused=len(batch.subject_refs), subject_refs=[], **ended)
+
+
+def retryable_batches(backfill: Backfill) -> QuerySet[BackfillBatch]:
+    return backfill.batches.exclude(finished_at=None).exclude(subject_refs=[])
+
+
+def retry_backfill(actor: Actor, backfill: Backfill) -> None:
+    """Whoever asks for it pays, and earlier attempts no longer count against a subject."""
+    backfill.retried_at, backfill.origin, backfill.requested_by = timezone.now(), actor.origin, actor.label
+    backfill.save()
+    ended = retryable_batches(backfill)
+    # Those that failed go last: if the fault is their own, they would pause the rest once more.
+    again = [
+        BackfillBatch(backfill=backfill, paid=True, subject_refs=refs, expectations=expectations)
+        for refs, expectations in ended.select_for_update()
+        .order_by("unmeasurable", "pk")
+        .values_list("subject_refs", "expectations")
+    ]
+    ended.delete()
+    BackfillBatch.objects.bulk_create(again, batch_size=500)
+    wake_scorers()
+
+
+class NewBackfill(Arguments):
+    evaluator: EvaluatorRef
+    subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
+    filter: RunSelection = RunSelection()
+    rescore: Rescore = False
+
+
+@register
+class CreateBackfill(Write[NewBackfill, BackfillView]):
+    """Have the workers score every stored run or conversation that matches a filter."""
+
+    name = "create_backfill"
+    route = "/evaluation/backfills"
+    command = "evals backfills create"
+    scopes = (Scope.EVALS_WRITE,)
+    input = NewBackfill
+    output = BackfillView
+
+    def plan(self, actor: Actor, arguments: NewBackfill) -> Plan:
+        version = find_version(actor.project, **arguments.evaluator.model_dump())
+        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
+        # The counts are no part of the plan, or a project that receives traces could never confirm.
+        now, cost = "", []
+        if may_count(actor, kind, arguments.filter):
+            matching = count_matching(actor, kind, arguments.filter)
+            now = f", now {counted(matching, kind)},"
+            if version.is_paid:
+                unscored = unscored_runs(actor, version, kind, arguments.filter, arguments.rescore)
+                calls = unscored.values_list(ref_column(kind)).distinct().count()
+                cost = [work_in_words(version, kind, matching, calls)]
+        effects = [
+            f"Workers score what matches when you confirm{now} with {version}.",
+            "Stale results are scored again, and the others are reused."
+            if arguments.rescore
+            else "Stored results are reused, even stale ones.",
+            *cost,
+            *(paid_effects(version) if version.is_paid else ["No model is called."]),
+            *kind_cautions(version, kind),
+            *search_cautions(actor, arguments.filter),
+        ]
+        return Plan(
+            before=None, proposed=arguments.model_dump(mode="json", exclude_none=True), effects=effects
+        )
+
+    def illustrate(self, actor: Actor, arguments: NewBackfill) -> dict[str, Any]:
+        version = find_version(actor.project, **arguments.evaluator.model_dump())
+        if not version.is_paid:
+            return {}
+        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
+        unscored = unscored_runs(actor, version, kind, arguments.filter, arguments.rescore)
+        newest = unscored.order_by("-occurred_at", "-pk").values_list(ref_column(kind), flat=True)
+        return example_request(actor, version, among=(kind, list(newest[:EXAMPLES_TRIED])))
+
+    def apply(self, actor: Actor, arguments: NewBackfill) -> BackfillView:
+        version = find_version(actor.project, **arguments.evaluator.model_dump())
+        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
+        return backfill_views([start_backfill(actor, version, kind, arguments.filter, arguments.rescore)])[0]
+
+    def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
+        return f"Started scoring {counted(receipt.total, receipt.subject_kind)} with {receipt.evaluator}."
+
+
+@register
+class RetryBackfill(Write[BackfillRef, BackfillView]):
+    """Try again the subjects of a judge's backfill that failed or were refused."""
+
+    name = "retry_backfill"
+    route = "/evaluation/backfills/{backfill_id}/retry"
+    command = "evals backfills retry"
+    scopes = (Scope.EVALS_WRITE,)
+    input = BackfillRef
+    output = BackfillView
+
+    def plan(self, actor: Actor, arguments: BackfillRef) -> Plan:
+        backfill = find_backfill(actor, arguments)
+        if backfill.batches.filter(finished_at=None).exists():
+            raise Refusal(
+                "backfill_running", "The backfill is still running. Wait for it, or cancel it.", 409
+            )
+        waiting = list(retryable_batches(backfill).values_list("subject_refs", "expectations"))
+        if not waiting:
+            message = "The backfill holds no subject to try again. A new one scores whatever has no result."
+            raise Refusal("nothing_to_retry", message, 409)
+        version, kind = backfill.evaluator, backfill.subject_kind
+        subjects = [
+            (ref, Expectation(**expected[ref]) if expected and ref in expected else None)
+            for refs, expected in waiting
+            for ref in refs
+        ]
+        calls = len(unscored_among(version, kind, subjects, backfill.rescore))
+        effects = [
+            f"Workers try again what failed or was refused, with {version}.",
+            work_in_words(version, kind, len(subjects), calls),
+            *paid_effects(version),
+        ]
+        proposed = {"backfill_id": str(backfill.backfill_id), "evaluator": version.ref}
+        return Plan(before=None, proposed=proposed, effects=effects)
+
+    def apply(self, actor: Actor, arguments: BackfillRef) -> BackfillView:
+        retry_backfill(actor, find_backfill(actor, arguments))
+        return GetBackfill().read(actor, arguments)
+
+    def summarise(self, arguments: BackfillRef, receipt: BackfillView) -> str:
+        return f"Retried a backfill of {receipt.evaluator}."
+
+
+@register
+class CancelBackfill(Write[BackfillRef, BackfillView]):
+    """Stop a backfill. What it has scored stays, and the rest counts as refused."""
+
+    name = "cancel_backfill"
+    route = "/evaluation/backfills/{backfill_id}/cancel"
+    command = "evals backfills cancel"
+    scopes = (Scope.EVALS_WRITE,)
+    limited = False
+    input = BackfillRef
+    output = BackfillView
+
+    def plan(self, actor: Actor, arguments: BackfillRef) -> Plan:
+        backfill = GetBackfill().read(actor, arguments)
+        proposed = {"backfill_id": str(backfill.backfill_id), "evaluator": backfill.evaluator.model_dump()}
+        effect = "Subjects that no worker has begun are left unscored. Calls that are under way still end."
+        return Plan(before=None, proposed=proposed, effects=[effect])
+
+    def apply(self, actor: Actor, arguments: BackfillRef) -> BackfillView:
+        cancel_backfill(actor.project, arguments.backfill_id)
+        return GetBackfill().read(actor, arguments)
+
+    def summarise(self, arguments: BackfillRef, receipt: BackfillView) -> str:
+        return f"Cancelled a backfill of {receipt.evaluator}."

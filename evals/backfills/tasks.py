@@ -1,0 +1,145 @@
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from evals.budgets.calls import judge_unattended
+from evals.budgets.pauses import PAUSED
+from evals.models import BackfillBatch
+from evals.results.storage import Requester, score_unattended, scored_refs, store
+from evals.results.subjects import Subject, load_subjects
+from evals.scoring.expectation import Expectation
+from evals.scoring.kinds import SubjectKind
+from evals.scoring.outcome import Score
+from portal.core.background import one_turn, sweep, wake_lanes
+
+# Shorter than a task's timeout, which is harmless: a free batch that is scored twice is stored once, and
+# whoever takes a paid one during its call finds the attempt live.
+LEASE = timedelta(seconds=30)
+MOST_ATTEMPTS = 5
+VANISHED = "It was erased, or late spans joined it to another conversation. Backfill again."
+
+
+@sweep
+def wake_scorers() -> None:
+    wake_lanes(score_batches, _claimable(paid=False))
+    wake_lanes(judge_batches, _claimable(paid=True))
+
+
+def score_batches(lane: int) -> None:
+    for batch in one_turn(partial(_claim, paid=False)):
+        _score(batch)
+    wake_scorers()
+
+
+def judge_batches(lane: int) -> None:
+    for batch in one_turn(partial(_claim, paid=True)):
+        _judge(batch)
+    wake_scorers()
+
+
+def _claimable(paid: bool) -> QuerySet[BackfillBatch]:
+    return BackfillBatch.objects.filter(paid=paid, finished_at=None, leased_until__lte=timezone.now())
+
+
+def _claim(paid: bool) -> BackfillBatch | None:
+    while pk := _claimable(paid).order_by("pk").values_list("pk", flat=True).first():
+        if (
+            _claimable(paid)
+            .filter(pk=pk)
+            .update(leased_until=timezone.now() + LEASE, attempts=F("attempts") + 1)
+        ):
+            batch = BackfillBatch.objects.select_related("backfill__project", "backfill__evaluator").get(
+                pk=pk
+            )
+            if batch.attempts <= MOST_ATTEMPTS:
+                return batch
+            refusal = f"Scoring failed {MOST_ATTEMPTS} times. See the worker's log, then backfill again."
+            _finish(batch, refused=len(batch.subject_refs), refusal=refusal)
+    return None
+
+
+def _expected(batch: BackfillBatch) -> dict[str, Expectation]:
+    return {ref: Expectation(**parts) for ref, parts in (batch.expectations or {}).items()}
+
+
+def _held_expectations(batch: BackfillBatch) -> object:
+    row = BackfillBatch.objects.filter(pk=batch.pk).select_for_update()
+    return row.values_list("expectations", flat=True).first()
+
+
+def _subjects(batch: BackfillBatch, refs: list[str]) -> list[Subject]:
+    backfill, expected = batch.backfill, _expected(batch)
+    subjects = load_subjects(backfill.project, SubjectKind(backfill.subject_kind), refs)
+    return [replace(subject, expected=expected.get(subject.ref)) for subject in subjects]
+
+
+def _score(batch: BackfillBatch) -> None:
+    backfill, refs = batch.backfill, batch.subject_refs
+    version, kind = backfill.evaluator, SubjectKind(backfill.subject_kind)
+    digests = dict.fromkeys(refs, "") | {ref: each.digest for ref, each in _expected(batch).items()}
+    reused = scored_refs(version, kind, digests, backfill.rescore)
+    subjects = _subjects(batch, [ref for ref in refs if ref not in reused])
+    outcomes = score_unattended(version, subjects)
+    vanished = len(refs) - len(reused) - len(subjects)
+    with transaction.atomic():
+        store(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
+        if batch.expectations and _held_expectations(batch) != batch.expectations:
+            # A case was erased meanwhile, and a check would quote it. The batch is taken again later.
+            transaction.set_rollback(True)
+            return
+        # A stale result that could not be replaced is no success.
+        pairs = zip(subjects, outcomes, strict=True)
+        tried = {each.ref: each.expectation for each, outcome in pairs if isinstance(outcome, Score)}
+        scored = len(reused) + len(scored_refs(version, kind, tried))
+        _finish(
+            batch,
+            scored=scored,
+            reused=len(reused),
+            unmeasurable=len(refs) - scored - vanished,
+            refused=vanished,
+            refusal=VANISHED if vanished else None,
+        )
+
+
+def _judge(batch: BackfillBatch) -> None:
+    backfill = batch.backfill
+    subjects = _subjects(batch, batch.subject_refs)
+    if not subjects:
+        _finish(batch, refused=len(batch.subject_refs), refusal=VANISHED)
+        return
+    requester = Requester(backfill.origin, backfill.requested_by)
+    row = BackfillBatch.objects.filter(pk=batch.pk)
+    still_open = row.filter(finished_at=None).exists
+    asked_at = backfill.retried_at or backfill.created_at
+    standing = judge_unattended(
+        backfill.evaluator, subjects[0], requester, asked_at, still_open, backfill.rescore, asked_at
+    )
+    cause = f"{standing.code}: {standing.message}"
+    if standing.state == "scored":
+        # Even if the batch was closed during the call: the result was paid for and is stored.
+        counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}
+        row.update(finished_at=timezone.now(), subject_refs=[], expectations=None, refusal=None, **counts)
+    elif standing.state == "reused":
+        _finish(batch, scored=1, reused=1)
+    # A dead worker's call says nothing about the subject, and is in no list of unmeasurable ones.
+    elif standing.state == "refused" or (standing.state, standing.code) == ("failed", "attempt_consumed"):
+        row.filter(finished_at=None).update(finished_at=timezone.now(), refused=1, refusal=cause)
+    elif standing.state == "failed":
+        row.filter(finished_at=None).update(finished_at=timezone.now(), unmeasurable=1, failure=cause)
+    elif standing.state == "unmeasurable":
+        _finish(batch, unmeasurable=1)
+    else:
+        row.update(attempts=0, leased_until=standing.until or batch.leased_until)
+        if standing.code == PAUSED and standing.until:
+            # Or each of them would be loaded, only to be told the same.
+            _claimable(paid=True).filter(backfill=backfill).update(leased_until=standing.until)
+
+
+def _finish(batch: BackfillBatch, **outcome: Any) -> None:
+    unfinished = BackfillBatch.objects.filter(pk=batch.pk, finished_at=None)
+    unfinished.update(finished_at=timezone.now(), subject_refs=[], expectations=None, **outcome)

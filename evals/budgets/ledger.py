@@ -1,0 +1,201 @@
+"""Every change to a paid attempt, and with it to the sums of the day that admitted it.
+
+    held -> sending -> answered | failed | lost | released (no connection was made)
+    held -> released (which makes `sending` impossible, and so proves that nothing left)
+    lost -> answered | failed | released (its process was only slow)
+
+A call that ends with no known cost holds its money until an admin says what it cost.
+
+Each runs under the project's lock.
+"""
+
+from dataclasses import asdict
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from evals.budgets.judge_requests import Outgoing, policy_of
+from evals.budgets.limits import Totals, accounting, check_budget
+from evals.models import EvaluatorVersion, ModelPrice, PaidAttempt, PaidDay
+from evals.results.storage import Requester
+from evals.results.subjects import Subject
+from portal.core.models import Project
+from portal.gateway.replies import Usage
+from portal.runs.erasure.tombstones import refuse_erased_since
+from replayproof.common.refusals import Refusal
+
+State = PaidAttempt.State
+
+# Sending follows admission at once, and storing follows the reply.
+GRACE = timedelta(seconds=20)
+# Keeps an absurd figure from a provider within the column. It is past any bound that can be set.
+MOST_USD_A_CALL = Decimal(100_000)
+
+CONSUMED = "The process stopped after the call may have left, and no answer was stored."
+
+
+def entry(attempt: PaidAttempt) -> Totals:
+    """What an attempt adds to its day. Until a cost is known, its whole reservation stays held."""
+    if attempt.state == State.RELEASED:
+        return Totals()
+    confirmed, costed = attempt.state in (State.ANSWERED, State.FAILED), attempt.cost_usd is not None
+    return Totals(
+        charged=int(confirmed),
+        held=int(not confirmed),
+        charged_usd=attempt.cost_usd or Decimal(0),
+        held_usd=Decimal(0) if costed else attempt.reserved_usd or Decimal(0),
+        costed=int(costed),
+        unbounded=int(not costed and attempt.reserved_usd is None and attempt.state not in PaidAttempt.LIVE),
+    )
+
+
+def attempts_on(version: EvaluatorVersion, subject: Subject) -> QuerySet[PaidAttempt]:
+    return PaidAttempt.across_projects.filter(
+        evaluator=version, subject_kind=subject.kind, subject_ref=subject.ref
+    )
+
+
+def admit(
+    version: EvaluatorVersion, subject: Subject, outgoing: Outgoing, requester: Requester
+) -> PaidAttempt:
+    # Under the project's lock, which an erasure also takes.
+    refuse_erased_since(subject.rows)
+    about = {
+        "subject_kind": subject.kind.value,
+        "subject_ref": subject.ref,
+        "expectation": subject.expectation,
+    }
+    return hold(version.project, outgoing, requester, evaluator=version, **about)
+
+
+def hold(project: Project, outgoing: Outgoing, requester: Requester, **about: Any) -> PaidAttempt:
+    """Holds one count and the largest possible charge, or refuses."""
+    now, price = timezone.now(), outgoing.price
+    attempt = PaidAttempt(
+        project=project,
+        **about,
+        origin=requester.origin,
+        requested_by=requester.label,
+        admitted_at=now,
+        expires_at=now + GRACE,
+        request_digest=outgoing.digest,
+        request_bytes=len(outgoing.body),
+        cut_characters=outgoing.prompt.cut_characters,
+        redactions=outgoing.prompt.redactions,
+        policy_revision=outgoing.policy_revision,
+        reserved_usd=price.max_charge_usd if price else None,
+    )
+    with accounting():
+        check_budget(project, price, now.date())
+        attempt.save()
+        _book(attempt, Totals())
+    return attempt
+
+
+def begin_sending(attempt: PaidAttempt, timeout_seconds: float) -> Refusal | None:
+    """Must be on disk before the first byte leaves."""
+    with transaction.atomic(durable=True):
+        _lock(attempt)
+        if attempt.state != State.HELD:
+            return Refusal("attempt_consumed", "The attempt ran out before it was sent. Try again.", 409)
+        if policy_of(attempt.project).revision != attempt.policy_revision:
+            changed = Refusal(
+                "content_policy_changed", "The content policy has just changed. Try again.", 409
+            )
+            _end(attempt, State.RELEASED, code=changed.code, reason=changed.message, retry_at=timezone.now())
+            return changed
+        attempt.state = State.SENDING
+        attempt.expires_at = timezone.now() + timedelta(seconds=timeout_seconds) + GRACE
+        attempt.save()
+    return None
+
+
+def settle(
+    attempt: PaidAttempt,
+    state: State,
+    usage: Usage,
+    price: ModelPrice | None,
+    turned_away: bool = False,
+    **ending: Any,
+) -> None:
+    _lock(attempt)
+    if attempt.state not in (State.SENDING, State.LOST):
+        return
+    cost, source = usage.cost_usd, "provider"
+    if turned_away:
+        cost, source = Decimal(0), "rejection"
+    elif cost is None and price:
+        cost, source = price.cost_if_counted(usage.input_tokens, usage.output_tokens), "price"
+    known = {} if cost is None else {"cost_usd": min(cost, MOST_USD_A_CALL), "cost_source": source}
+    tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    _end(attempt, state, model=usage.model, **tokens, **known, **ending)
+    if price and cost is not None and cost > price.max_charge_usd:
+        ModelPrice.of(attempt.project).filter(model=price.model).update(breached_at=timezone.now())
+
+
+def of_unknown_cost(project: Project) -> QuerySet[PaidAttempt]:
+    """Calls that have ended, and may have cost something."""
+    ended = (State.ANSWERED, State.FAILED, State.LOST)
+    return PaidAttempt.of(project).filter(state__in=ended, cost_usd=None)
+
+
+def set_cost(attempt: PaidAttempt, cost: Decimal) -> None:
+    """On an admin's word. The call may have been sent, so it keeps its count."""
+    before = entry(attempt)
+    attempt.cost_usd, attempt.cost_source = cost, "admin"
+    attempt.save(update_fields=["cost_usd", "cost_source"])
+    _book(attempt, before)
+
+
+def may_soon_fit(project: Project, refusal: Refusal) -> bool:
+    """A call under way gives most of its reservation back."""
+    live = PaidAttempt.of(project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
+    return refusal.code == "budget_exhausted" and live.exists()
+
+
+def overdue() -> QuerySet[PaidAttempt]:
+    return PaidAttempt.across_projects.filter(state__in=PaidAttempt.LIVE, expires_at__lte=timezone.now())
+
+
+@transaction.atomic
+def expire(project: Project) -> None:
+    """Ends the attempts of processes that died."""
+    project.lock()
+    with accounting():
+        for attempt in overdue().filter(project=project):
+            if attempt.state == State.HELD:
+                reason = "The process stopped before it sent anything."
+                _end(
+                    attempt, State.RELEASED, code="attempt_abandoned", reason=reason, retry_at=timezone.now()
+                )
+            else:
+                _end(attempt, State.LOST, code="attempt_consumed", reason=CONSUMED)
+
+
+def _lock(attempt: PaidAttempt) -> None:
+    attempt.project.lock()
+    attempt.refresh_from_db(fields=["state", "cost_usd", "cost_source", "subject_ref"])
+
+
+def _end(attempt: PaidAttempt, state: State, **columns: Any) -> None:
+    before = entry(attempt)
+    ended = {"code": None, "reason": None, "retry_at": None, "finished_at": timezone.now(), "state": state}
+    for name, value in (ended | columns).items():
+        setattr(attempt, name, value)
+    attempt.save()
+    # As the database rounded it.
+    attempt.refresh_from_db(fields=["cost_usd"])
+    _book(attempt, before)
+
+
+def _book(attempt: PaidAttempt, before: Totals) -> None:
+    day, _ = PaidDay.across_projects.get_or_create(
+        project_id=attempt.project_id, day=attempt.admitted_at.date(), evaluator_id=attempt.evaluator_id
+    )
+    for name, amount in asdict(entry(attempt)).items():
+        setattr(day, name, getattr(day, name) + amount - getattr(before, name))
+    day.save()

@@ -1,0 +1,108 @@
+import re
+
+from django.db.models import QuerySet
+from pydantic import BaseModel
+
+from evals.evaluators.schemas import EvaluatorId, EvaluatorRef, EvaluatorView
+from evals.models import EvaluatorVersion
+from evals.scoring.kinds import EvaluatorKind
+from portal.core.actors import Actor
+from portal.core.models import Project
+from portal.core.paging import Paged, Pagination, page_of
+from portal.core.registry.operation import Read, register
+from portal.core.scopes import Scope
+from portal.core.versions import Versioned
+from replayproof.common.refusals import Refusal
+
+_EVALUATORS = Versioned(EvaluatorVersion, "evaluator")
+
+
+def newest_versions(project: Project) -> QuerySet[EvaluatorVersion]:
+    return _EVALUATORS.newest_of_each(project)
+
+
+def paid_versions(project: Project) -> QuerySet[EvaluatorVersion]:
+    """Newest first."""
+    return EvaluatorVersion.of(project).filter(kind=EvaluatorKind.DECISION_SCORE).order_by("-pk")
+
+
+def versions_of(project: Project, evaluator_id: str) -> QuerySet[EvaluatorVersion]:
+    return _EVALUATORS.versions(project, evaluator_id)
+
+
+def find_version(project: Project, evaluator_id: str, version: int) -> EvaluatorVersion:
+    return _EVALUATORS.find(project, evaluator_id, version)
+
+
+def find_handle(project: Project, handle: str, field: str = "scored_by") -> EvaluatorVersion:
+    if not (parts := re.fullmatch(r"(.+)@([0-9]{1,7})", handle)):
+        raise Refusal("invalid_argument", f"{field}: Give an exact version, as in task_completion@1.")
+    return find_version(project, parts[1], int(parts[2]))
+
+
+def find_newest(project: Project, evaluator_id: str) -> EvaluatorVersion:
+    return _EVALUATORS.find(project, evaluator_id)
+
+
+class Evaluators(BaseModel):
+    evaluators: list[EvaluatorView]
+    pagination: Pagination
+
+
+@register
+class ListEvaluators(Read[Paged, Evaluators]):
+    """List each evaluator's newest version."""
+
+    name = "list_evaluators"
+    route = "/evaluation/evaluators"
+    command = "evals evaluators list"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("evaluator_id", "version", "kind", "display_name")
+    input = Paged
+    output = Evaluators
+
+    def read(self, actor: Actor, arguments: Paged) -> Evaluators:
+        rows, pagination = page_of(newest_versions(actor.project), actor, arguments)
+        return Evaluators(evaluators=[EvaluatorView.of(row) for row in rows], pagination=pagination)
+
+
+class VersionQuery(Paged):
+    evaluator_id: EvaluatorId
+
+
+class Versions(BaseModel):
+    versions: list[EvaluatorView]
+    pagination: Pagination
+
+
+@register
+class ListEvaluatorVersions(Read[VersionQuery, Versions]):
+    """List an evaluator's versions, newest first."""
+
+    name = "list_evaluator_versions"
+    route = "/evaluation/evaluators/{evaluator_id}/versions"
+    command = "evals evaluators versions"
+    scopes = (Scope.EVALS_READ,)
+    columns = ("version", "created_at", "created_by", "display_name")
+    input = VersionQuery
+    output = Versions
+
+    def read(self, actor: Actor, arguments: VersionQuery) -> Versions:
+        find_newest(actor.project, arguments.evaluator_id)
+        rows, pagination = page_of(versions_of(actor.project, arguments.evaluator_id), actor, arguments)
+        return Versions(versions=[EvaluatorView.of(row) for row in rows], pagination=pagination)
+
+
+@register
+class GetEvaluator(Read[EvaluatorRef, EvaluatorView]):
+    """Read one exact version of an evaluator."""
+
+    name = "get_evaluator"
+    route = "/evaluation/evaluators/{evaluator_id}/versions/{version}"
+    command = "evals evaluators get"
+    scopes = (Scope.EVALS_READ,)
+    input = EvaluatorRef
+    output = EvaluatorView
+
+    def read(self, actor: Actor, arguments: EvaluatorRef) -> EvaluatorView:
+        return EvaluatorView.of(find_version(actor.project, arguments.evaluator_id, arguments.version))

@@ -1,0 +1,114 @@
+from django.db.models import OuterRef, Subquery
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from evals.budgets.judge_requests import obstacle
+from evals.dry_run import dry_run
+from evals.evaluators.operations import missing_starters
+from evals.evaluators.queries import ListEvaluators, find_newest, find_version, versions_of
+from evals.evaluators.schemas import EvaluatorId, EvaluatorView, Version
+from evals.models import EvaluatorVersion, Result, SamplingRule
+from evals.results.blind_review import TOTALS, blinding, count_hidden, left_out, visible
+from evals.results.freshness import NEWEST
+from evals.results.metrics import STORED, figures_for, series
+from evals.results.panels import cards_of
+from evals.results.subjects import proof_path
+from evals.sampling.reasons import explain
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.pages.addresses import query_for
+from portal.core.paging import Paged
+from portal.core.registry.arguments import Arguments, parse_arguments
+from portal.core.registry.invoke import read
+from portal.runs.tallies.queries import latest_period
+
+MOST_DIFFERENCES_SHOWN = 50
+
+
+class VersionChoice(Arguments):
+    evaluator_id: EvaluatorId
+    version: Version | None = None
+    against: Version | None = None
+
+
+def chosen_version(
+    request: HttpRequest, actor: Actor, evaluator_id: str
+) -> tuple[EvaluatorVersion, VersionChoice]:
+    """A page may open on the newest version, since it says which one that is."""
+    choice = parse_arguments(
+        VersionChoice, query_for(VersionChoice, request) | {"evaluator_id": evaluator_id}
+    )
+    if choice.version:
+        return find_version(actor.project, evaluator_id, choice.version), choice
+    return find_newest(actor.project, evaluator_id), choice
+
+
+def evaluators(request: HttpRequest, actor: Actor) -> HttpResponse:
+    context = {
+        "listing": read(ListEvaluators(), actor, query_for(Paged, request)),
+        "starters": missing_starters(actor.project),
+    }
+    return render(request, "evals/evaluators.html", context)
+
+
+def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
+    version, _ = chosen_version(request, actor, evaluator_id)
+    versions = list(versions_of(actor.project, evaluator_id))
+    period = latest_period(actor.project, None)
+    figures = figures_for(actor, period)
+    context = {
+        "version": version,
+        "rule": EvaluatorView.of(version).rule,
+        "obstacle": explain(refusal.code) if version.is_paid and (refusal := obstacle(version)) else None,
+        "config": version.rule.config,
+        "versions": [
+            (each, sum(figures.count_ever(series(STORED, each.pk, kind)) for kind in SubjectKind))
+            for each in versions
+        ],
+        "newest": versions[0],
+        "older_rules": SamplingRule.of(actor.project)
+        .filter(
+            SamplingRule.ACTIVE, evaluator__in=[each for each in versions if each.version < version.version]
+        )
+        .select_related("evaluator"),
+        "period": period,
+        "cards": cards_of(actor, [version], period, figures),
+    }
+    return render(request, "evals/evaluator.html", context)
+
+
+def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
+    new, choice = chosen_version(request, actor, evaluator_id)
+    old = find_version(actor.project, evaluator_id, choice.against or max(1, new.version - 1))
+    same_subject = Result.across_projects.filter(
+        NEWEST,
+        evaluator=old,
+        subject_kind=OuterRef("subject_kind"),
+        subject_ref=OuterRef("subject_ref"),
+        expectation=OuterRef("expectation"),
+    )
+    scored_twice = (
+        Result.across_projects.filter(NEWEST, evaluator=new)
+        .annotate(old_value=Subquery(same_subject.values("numeric_value")))
+        .filter(old_value__isnull=False)
+    )
+    hidden = blinding.hidden_from(actor, TOTALS)
+    both = visible(scored_twice, hidden)
+    differing = both.exclude(numeric_value=Subquery(same_subject.values("numeric_value")))
+    listed = list(differing.select_related("run").order_by("-pk")[:MOST_DIFFERENCES_SHOWN])
+    blinding.hidden_from(actor, [result.run_id for result in listed])
+    context = {
+        "old": old,
+        "new": new,
+        "versions": versions_of(actor.project, evaluator_id),
+        "before": EvaluatorView.of(old).definition(),
+        "proposed": EvaluatorView.of(new).definition(),
+        "dry_run": None if new.is_paid else dry_run(actor, new, old),
+        "shared": both.count(),
+        "differ": differing.count(),
+        "differences": [
+            (result, proof_path(actor.project, result.subject_kind, result.subject_ref)) for result in listed
+        ],
+        "hidden": left_out(count_hidden(scored_twice, hidden), "subject"),
+    }
+    return render(request, "evals/compare.html", context)

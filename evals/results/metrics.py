@@ -1,0 +1,210 @@
+"""What scores add to a conversation's share of the stored sums. See `portal.runs.tallies`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, partial
+from math import sqrt
+from typing import Any, Self
+
+from django.db.models import Case, Count, Q, QuerySet, Sum, Value, When
+
+from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.results.blind_review import TOTALS, Hidden, blinding, covering
+from evals.results.freshness import CURRENT, CURRENT_MISS, NEWEST, STALE, SUBJECT_ERASED
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.models import Project
+from portal.runs.tallies.queries import Figures, Period, read_figures
+from portal.runs.tallies.shares import (
+    BEGUN,
+    DATED,
+    HOUR_TEXT,
+    SOURCES,
+    ConversationEntry,
+    Moments,
+    count_runs,
+    read_hour,
+)
+from portal.stats.intervals import Estimate, clustered_estimate, clustered_mean
+
+# Scores are summed as whole numbers of this fraction.
+UNITS_A_POINT = 10**15
+
+# Of a version and a kind of subject. Each current measurement of production is in one of the first four.
+SCORED, MISSED, HIDDEN, ERASED, GROWN = "scored", "missed", "hidden", "erased", "grown"
+# Production's attempts, with no result, on conversations that now go by another id.
+SUPERSEDED = "superseded"
+# Results that have not been replaced, those of trials and cases too.
+STORED = "stored"
+_ELSEWHERE = "elsewhere"
+
+
+def series(what: str, version_pk: int, kind: str) -> str:
+    return f"{what} {version_pk} {'run' if kind == SubjectKind.RUN else 'conversation'}"
+
+
+def figures_for(actor: Actor, period: Period) -> Figures:
+    """With the scores that this person may not see yet counted as hidden, and as nothing else."""
+    if (hidden := blinding.hidden_from(actor, TOTALS)) is None:
+        return read_figures(actor.project, period)
+    return read_figures(
+        actor.project,
+        period,
+        also_changed=hidden.values("run__conversation_id"),
+        sources=[count_runs, partial(count_scores, hidden=hidden)],
+    )
+
+
+def count_scores(
+    project: Project, conversation_ids: Sequence[str], hidden: Hidden = None
+) -> Iterator[ConversationEntry]:
+    def groups(measurements: QuerySet[Any], current: Q, shown_as: str) -> Any:
+        what = Case(
+            When(~Q(run__replay_id=None, expectation=""), Value(_ELSEWHERE)),
+            When(~current, Value(SUPERSEDED)),
+            When(SUBJECT_ERASED, Value(ERASED)),
+            *([] if hidden is None else [When(covering(hidden), Value(HIDDEN))]),
+            default=Value(shown_as),
+        )
+        rows = measurements.filter(run__project=project, run__conversation_id__in=conversation_ids)
+        keys = "run__conversation_id", "evaluator", "subject_kind", "hour", "what"
+        return rows.annotate(hour=HOUR_TEXT, what=what).values_list(*keys).annotate(size=Count("pk"))
+
+    scores = groups(Result.across_projects.filter(NEWEST), CURRENT, SCORED).annotate(
+        passed=Count("pk", filter=Q(numeric_value=1)),
+        total=Sum("numeric_value"),
+        grown=Count("pk", filter=Q(STALE)),
+    )
+    for conversation, version, kind, hour, what, size, passed, total, grown in scores:
+        yield ConversationEntry(conversation, (series(STORED, version, kind), None, (size,)))
+        if hour and what != _ELSEWHERE:
+            amounts = (size, passed, round(total * UNITS_A_POINT)) if what == SCORED else (size,)
+            yield ConversationEntry(conversation, (series(what, version, kind), read_hour(hour), amounts))
+            if grown and what == SCORED:
+                yield ConversationEntry(
+                    conversation, (series(GROWN, version, kind), read_hour(hour), (grown,))
+                )
+    misses = groups(Unmeasurable.across_projects.all(), CURRENT_MISS, MISSED)
+    for conversation, version, kind, hour, what, size in misses:
+        if hour and what != _ELSEWHERE:
+            yield ConversationEntry(conversation, (series(what, version, kind), read_hour(hour), (size,)))
+
+
+SOURCES.append(count_scores)
+
+# MERGED: Mean scores over a period. Versions are never mixed, and no missing score counts as zero.
+
+
+@dataclass
+class Tally:
+    """Scores by conversation, since the runs of one conversation are not independent."""
+
+    clusters: dict[str, tuple[float, int]] = field(default_factory=dict)
+    passed: int = 0
+
+    @classmethod
+    def summed(cls, sums: Moments) -> Self:
+        """From sums over the conversations, to which nothing can be added."""
+        size, total, tally = sums.size, sums.total, cls(passed=sums.passed)
+        # Each conversation's distance from the mean, squared. Whole numbers lose nothing in the subtraction.
+        spread = (
+            size**2 * sums.total_by_total
+            - 2 * size * total * sums.total_by_size
+            + total**2 * sums.size_by_size
+        )
+        error = sqrt(spread) / (size**2 * UNITS_A_POINT)
+        tally.estimate = clustered_estimate(total / (size * UNITS_A_POINT), error, sums.conversations, size)
+        return tally
+
+    def add(self, conversation: str, total: float, count: int, passed: int) -> None:
+        earlier_total, earlier_count = self.clusters.get(conversation, (0.0, 0))
+        self.clusters[conversation] = earlier_total + total, earlier_count + count
+        self.passed += passed
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return clustered_mean(list(self.clusters.values()))
+
+    @property
+    def scored(self) -> int:
+        return self.estimate.count if self.estimate else 0
+
+    @property
+    def failed(self) -> int:
+        return self.scored - self.passed
+
+
+@dataclass
+class Metric:
+    version: EvaluatorVersion
+    subject_kind: str
+    # How many subjects of this kind the period holds.
+    subjects: int
+    whole: Tally = field(default_factory=Tally)
+    by_bucket: dict[datetime, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    unmeasurable: int = 0
+    stale: int = 0
+    # Tried, and left out because this person has yet to label them blind.
+    hidden: int = 0
+    # Scored, and left out because the subject was erased on request.
+    erased: int = 0
+
+    @property
+    def not_scored(self) -> int:
+        return max(0, self.subjects - self.whole.scored - self.unmeasurable - self.hidden)
+
+
+def versions_in_use(
+    project: Project, period: Period, figures: Figures | None = None
+) -> list[EvaluatorVersion]:
+    """Of each evaluator, the newest version tried in the period, and the one that was tried most."""
+    count = (figures or read_figures(project, period)).count
+
+    def tried(version: EvaluatorVersion) -> int:
+        outcomes = SCORED, MISSED, HIDDEN, ERASED, SUPERSEDED
+        return sum(count(series(what, version.pk, kind)) for what in outcomes for kind in SubjectKind)
+
+    families = defaultdict(list)
+    for version in EvaluatorVersion.of(project).order_by("-version"):
+        families[version.evaluator_id].append(version)
+    shown = {
+        max(versions, key=rank)
+        for versions in families.values()
+        for rank in (lambda each: tried(each) > 0, tried)
+    }
+    return sorted(shown, key=lambda version: (version.display_name.casefold(), -version.version))
+
+
+def metrics(
+    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
+) -> list[Metric]:
+    """One for each version and each kind of subject that it scored. Any figures given are this actor's."""
+    figures = figures or figures_for(actor, period)
+    found = []
+    for version in dict.fromkeys(versions):
+        both = [_metric(figures, version, kind) for kind in SubjectKind]
+        tried = [
+            each for each in both if each.whole.scored or each.unmeasurable or each.hidden or each.erased
+        ]
+        found += tried or [_metric(figures, version, version.subject_kind)]
+    return found
+
+
+def _metric(figures: Figures, version: EvaluatorVersion, kind: str) -> Metric:
+    metric = Metric(
+        version,
+        kind,
+        subjects=figures.count(DATED if kind == SubjectKind.RUN else BEGUN),
+        unmeasurable=figures.count(series(MISSED, version.pk, kind)),
+        stale=figures.count(series(GROWN, version.pk, kind)),
+        hidden=figures.count(series(HIDDEN, version.pk, kind)),
+        erased=figures.count(series(ERASED, version.pk, kind)),
+    )
+    if (scored := series(SCORED, version.pk, kind)) in figures.whole:
+        metric.whole = Tally.summed(figures.whole[scored])
+        for bucket, sums in figures.by_bucket.items():
+            if scored in sums:
+                metric.by_bucket[bucket] = Tally.summed(sums[scored])
+    return metric

@@ -1,0 +1,176 @@
+"""What evaluators add to the overview and the proof pages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet, Value
+
+from evals.budgets.judge_requests import obstacle
+from evals.budgets.pauses import PAUSED, current_pause
+from evals.evaluators.queries import paid_versions
+from evals.experiments.attempts import trials_cut_short
+from evals.models import BackfillBatch, EvaluatorVersion, Result, SamplingRule, Unmeasurable
+from evals.results.blind_review import Hidden, blinding, hides, visible
+from evals.results.freshness import NEWEST, STALE
+from evals.results.metrics import Metric, figures_for, metrics, versions_in_use
+from evals.results.subjects import NOUNS, Subject
+from evals.sampling.reasons import explain
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url
+from portal.core.pages.charts import from_top, slots
+from portal.runs.extensions import Panel
+from portal.runs.models import StoredRun, run_path
+from portal.runs.tallies.queries import Figures, Period
+
+# Where a higher app adds a note to each metric's card.
+METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
+
+
+def metric_cards(actor: Actor, period: Period) -> Panel:
+    figures = figures_for(actor, period)
+    versions = versions_in_use(actor.project, period, figures)
+    return Panel("evals/metrics.html", {"cards": cards_of(actor, versions, period, figures)})
+
+
+def cards_of(
+    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
+) -> list[dict[str, Any]]:
+    found = metrics(actor, versions, period, figures)
+    notes = [add_notes(actor, found) for add_notes in METRIC_NOTES]
+    return [
+        _card(actor, metric, period) | {"notes": [each[index] for each in notes]}
+        for index, metric in enumerate(found)
+    ]
+
+
+def _card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
+    version, kind = metric.version, metric.subject_kind
+    which = version.ref | {"subject_kind": kind, "current": "true"}
+    points = [
+        {
+            "label": period.label(bucket),
+            "tally": tally,
+            "url": page_url(actor, "results", **which, **period.window(bucket)),
+            "slot": slot,
+            "y": from_top(tally.estimate.mean),
+            "top": from_top(tally.estimate.interval.high),
+            "bottom": from_top(tally.estimate.interval.low),
+        }
+        for bucket, slot in zip(period.buckets, slots(period.buckets), strict=True)
+        if (tally := metric.by_bucket.get(bucket)) and tally.estimate
+    ]
+    subjects_page = "runs" if kind == SubjectKind.RUN else "conversations"
+    return {
+        "metric": metric,
+        "noun": NOUNS[kind],
+        "points": points,
+        "results_url": page_url(actor, "results", **which, **period.window()),
+        "unmeasurable_url": page_url(actor, "unmeasurable", **which, **period.window()),
+        "not_scored_url": page_url(
+            actor, subjects_page, scored_by=version.handle, score="not_scored", **period.window()
+        ),
+    }
+
+
+@dataclass(frozen=True)
+class Shown:
+    measurement: Result | Unmeasurable
+    # Each run that has grown since: its page as it was seen, the revision then, and the revision now.
+    grown: list[tuple[str, int, int]]
+    turns_changed: bool
+    # It was scored or tried under another id.
+    regrouped: bool
+    replaced: bool
+    can_rescore: bool
+
+    @property
+    def order(self) -> tuple[bool, float, str, int, int]:
+        """Failures first, then what has no score, then passes, then what no longer counts."""
+        each = self.measurement
+        rank = each.numeric_value if isinstance(each, Result) else 0.9999
+        return self.replaced, rank, each.evaluator.display_name.casefold(), -each.evaluator.version, -each.pk
+
+
+def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun]) -> Panel:
+    groups = [(SubjectKind.CONVERSATION, turns[0].conversation_id, turns)]
+    if run:
+        groups.insert(0, (SubjectKind.RUN, run.run_id, [run]))
+    hidden = blinding.hidden_from(actor, [(run or turns[0]).pk])
+    sections = [
+        {
+            "noun": NOUNS[kind],
+            "hidden": hides(hidden, Subject(kind, ref, list(rows))),
+            "scores": _shown(actor, hidden, kind, ref, rows),
+            "score_url": page_url(actor, "evaluate", subject_kind=kind, subject_ref=ref),
+        }
+        for kind, ref, rows in groups
+    ]
+    return Panel("evals/scores.html", {"groups": sections, "cut_short": bool(trials_cut_short(turns))})
+
+
+def _shown(
+    actor: Actor, hidden: Hidden, kind: SubjectKind, ref: str, rows: Sequence[StoredRun]
+) -> list[Shown]:
+    now = {row.run_id: row.revision for row in rows}
+    shown = []
+    stored: tuple[QuerySet[Any], ...] = (
+        Result.of(actor.project).annotate(replaced=~NEWEST),
+        Unmeasurable.of(actor.project).annotate(replaced=Value(False)),
+    )
+    for measurements in stored:
+        about = visible(measurements, hidden).filter(subject_kind=kind, run__in=rows)
+        for each in about.annotate(stale=STALE).select_related("evaluator"):
+            grown = [
+                (f"{run_path(actor.project, run_id)}?revision={seen}", seen, now[run_id])
+                for run_id, seen in each.run_revisions.items()
+                if each.stale and now.get(run_id, seen) != seen
+            ]
+            shown.append(
+                Shown(
+                    each,
+                    grown,
+                    turns_changed=each.run_revisions.keys() != now.keys(),
+                    regrouped=each.subject_ref != ref,
+                    replaced=each.replaced,
+                    can_rescore=each.stale and not each.replaced and not each.expectation,
+                )
+            )
+    return sorted(shown, key=lambda each: each.order)
+
+
+# MERGED: What the overview says about scoring that has not begun, or has stopped.
+
+
+# These stop a judge that was working. The others also meet one that nobody has set up to use.
+RAN_OUT = ("paid_count_exhausted", "budget_exhausted", "budget_contract_breach")
+
+
+def scoring_steps(actor: Actor) -> Panel:
+    project = actor.project
+    if Result.of(project).exists():
+        return Panel("evals/first_steps.html", {"has_evaluator": True, "has_score": True})
+    context = {
+        "has_evaluator": EvaluatorVersion.of(project).exists(),
+        "has_score": False,
+        "scoring": BackfillBatch.objects.filter(backfill__project=project, finished_at=None).exists(),
+        "tried": Unmeasurable.of(project).exists(),
+    }
+    return Panel("evals/first_steps.html", context)
+
+
+def automatic_scoring(actor: Actor, period: Period) -> Panel:
+    rules = SamplingRule.of(actor.project).filter(SamplingRule.ACTIVE)
+    sampled = set(rules.values_list("evaluator", flat=True))
+    judges = paid_versions(actor.project).select_related("project")
+    judge = judges.filter(pk__in=sampled).first() or judges.first()
+    refusal = judge and obstacle(judge)
+    stopped = None
+    if judge and refusal and (judge.pk in sampled or refusal.code in RAN_OUT):
+        stopped = explain(refusal.code)
+    else:
+        for each in judges.filter(pk__in=sampled):
+            if pause := current_pause(each):
+                judge, stopped = each, explain(PAUSED, pause)
+    return Panel("evals/automatic.html", {"judge": judge, "stopped": stopped, "sampled": bool(sampled)})

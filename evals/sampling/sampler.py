@@ -1,0 +1,272 @@
+"""The sampler acts once in each slot. Slots lie on the clock, so every machine agrees on them."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Max, Q, QuerySet
+from django.db.models.functions import Least
+from django.utils import timezone
+
+from evals.budgets.judge_requests import obstacle
+from evals.budgets.limits import charge_allowance, read_allowance, this_period
+from evals.budgets.pauses import PAUSED, current_pause
+from evals.models import Job, SamplingRule
+from evals.results.storage import scored_refs
+from evals.results.subjects import matching_runs, ref_column
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import operator_actor
+from portal.core.limits import charge_writes, writes_left
+from portal.core.origins import WORKSPACE, active_origins
+from portal.core.registry.tokens import digest
+from portal.runs.filters import RunFilter
+from portal.runs.models import ROOT_PATIENCE, StoredRun
+from portal.runs.settled_runs import RUNS_A_BATCH, quiet_period
+from replayproof.common.refusals import Refusal
+
+
+def slot_of(time: datetime) -> datetime:
+    seconds = settings.SAMPLER_SLOT_SECONDS
+    return datetime.fromtimestamp(time.timestamp() // seconds * seconds, UTC)
+
+
+def slot_after(time: datetime) -> datetime:
+    return slot_of(time) + timedelta(seconds=settings.SAMPLER_SLOT_SECONDS)
+
+
+# MERGED: Changes to many jobs at once.
+
+
+def rows_of(jobs: Sequence[Job]) -> QuerySet[Job]:
+    return Job.across_projects.filter(pk__in=[job.pk for job in jobs])
+
+
+def save_columns(jobs: Sequence[Job], columns: Sequence[str]) -> None:
+    # An upsert, because bulk_update builds a CASE for every column of every row.
+    Job.across_projects.bulk_create(jobs, update_conflicts=True, unique_fields=["id"], update_fields=columns)
+
+
+def requeue(jobs: QuerySet[Job]) -> None:
+    due = slot_of(timezone.now())
+    jobs.update(
+        status=Job.Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
+    )
+
+
+def finish(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
+    ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
+    rows_of(jobs).exclude(status=Job.Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
+
+
+# MERGED: Which subjects a rule picks. Each pick becomes a queued job, which is not yet charged to anyone.
+
+
+# A trace with this attribute is a replay trial and no production run.
+TRIAL_ATTRIBUTE = "replayproof.trial"
+
+
+def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
+    """Stable: a subject has one draw for each rule, and a higher rate keeps all that a lower one picked."""
+    draw = hashlib.sha256(rule_id.bytes + subject_ref.encode()).digest()
+    return int.from_bytes(draw[:8]) < rate * 2**64
+
+
+def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
+    wanted = RunFilter.model_validate(rule.filter)
+    runs = matching_runs(operator_actor(rule.project), SubjectKind(rule.subject_kind), wanted)
+    return runs.filter(replay_id=None).exclude(attributes__has_key=TRIAL_ATTRIBUTE)
+
+
+def picks(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:
+    refs = dict.fromkeys(
+        runs.order_by("occurred_at", "pk").values_list(ref_column(rule.subject_kind), flat=True)
+    )
+    return [ref for ref in refs if is_picked(rule.rule_id, ref, rule.sampling_rate)]
+
+
+def queue_next_batch(rule: SamplingRule) -> bool:
+    """False when the rule has seen every settled run. The caller holds the project's lock."""
+    unseen = {"settled_batch__gt": rule.seen_batch, "grew_at__gte": rule.since}
+    # Many small batches at once, or a new rule would take an hour to get through a day of them.
+    runs = StoredRun.of(rule.project).filter(**unseen).order_by("settled_batch")[:RUNS_A_BATCH]
+    last = runs.aggregate(last=Max("settled_batch"))["last"]
+    if last is None:
+        return False
+    _queue_jobs(rule, picks(rule, eligible_runs(rule).filter(**unseen, settled_batch__lte=last)))
+    rule.seen_batch = last
+    rule.save(update_fields=["seen_batch"])
+    return True
+
+
+def already_scored(rule: SamplingRule, refs: list[str]) -> set[str]:
+    """A free rule scores a stale subject again. A judge is asked again only on request."""
+    free = not rule.evaluator.is_paid
+    return scored_refs(rule.evaluator, rule.subject_kind, dict.fromkeys(refs, ""), rescore=free)
+
+
+def _queue_jobs(rule: SamplingRule, refs: list[str]) -> None:
+    scored = already_scored(rule, refs)
+    due = slot_of(timezone.now())
+    jobs = [
+        Job(
+            project_id=rule.project_id,
+            rule=rule,
+            evaluator_id=rule.evaluator_id,
+            subject_kind=rule.subject_kind,
+            subject_ref=ref,
+            work_id=digest(rule.evaluator_id, rule.subject_kind, ref),
+            next_attempt_at=due,
+        )
+        for ref in refs
+        if ref not in scored
+    ]
+    Job.across_projects.bulk_create(jobs, ignore_conflicts=True)
+    # The run has grown, or the rule is back on. Such a job keeps any admission that it had.
+    ended = [Job.Status.UNMEASURABLE, Job.Status.CANCELLED]
+    if not rule.evaluator.is_paid:
+        ended.append(Job.Status.DONE)
+    requeue(
+        Job.across_projects.filter(work_id__in=[job.work_id for job in jobs], rule=rule, status__in=ended)
+    )
+
+
+# MERGED: Which due jobs can start. A subject may have been scored, or have grown, since it was picked.
+
+
+def ready(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+    """Ends or puts off the others, at no charge."""
+    return _still_eligible(rule, _at_rest(rule, _unscored(rule, jobs)))
+
+
+def _unscored(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+    scored = already_scored(rule, [job.subject_ref for job in jobs])
+    finish([job for job in jobs if job.subject_ref in scored], Job.Status.DONE, None)
+    return [job for job in jobs if job.subject_ref not in scored]
+
+
+def _at_rest(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+    now = timezone.now()
+    later = {ref: time for ref, time in _rest_times(rule, jobs).items() if time > now}
+    growing = [job for job in jobs if job.subject_ref in later]
+    for job in growing:
+        job.status, job.retry_reason = Job.Status.WAITING, "still_growing"
+        job.next_attempt_at = slot_after(later[job.subject_ref])
+    save_columns(growing, ["status", "retry_reason", "next_attempt_at"])
+    return [job for job in jobs if job.subject_ref not in later]
+
+
+def _rest_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
+    """When each subject is over if no further span arrives."""
+    column, began = ref_column(rule.subject_kind), Least("occurred_at", "grew_at")
+    idle = timedelta(minutes=rule.conversation_idle_minutes * (rule.subject_kind == SubjectKind.CONVERSATION))
+    runs = StoredRun.of(rule.project).filter(**{f"{column}__in": [job.subject_ref for job in jobs]})
+    latest = runs.values_list(column).annotate(
+        grew=Max("grew_at"), turn=Max(began), rootless=Max(began, filter=Q(has_root=False))
+    )
+    return {
+        ref: max(grew + quiet_period(), turn + idle, rootless + ROOT_PATIENCE if rootless else grew)
+        for ref, grew, turn, rootless in latest
+    }
+
+
+def _still_eligible(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+    column = ref_column(rule.subject_kind)
+    runs = eligible_runs(rule).filter(**{f"{column}__in": [job.subject_ref for job in jobs]})
+    eligible = set(runs.values_list(column, flat=True))
+    changed = [job for job in jobs if job.subject_ref not in eligible]
+    finish(changed, Job.Status.CANCELLED, "no_longer_eligible")
+    return [job for job in jobs if job.subject_ref in eligible]
+
+
+# MERGED: Starts a rule's due jobs for one slot and charges each new one once, under the project's lock.
+
+
+Status = Job.Status
+
+# Jobs that turn out not to be ready take no place in the slot, so more are looked at than can start.
+LEAST_LOOKED_AT = 1000
+ADMISSION = (
+    "admitted_at",
+    "origin",
+    "origin_name",
+    "period",
+    "admission_used",
+    "admission_limit",
+    "plan_revision",
+)
+
+
+def accounting_origin(rule: SamplingRule, active: dict[str, str]) -> tuple[str, str]:
+    """A rule outlives its key or its author, and then the workspace pays."""
+    origin = rule.origin if rule.origin in active else WORKSPACE
+    return origin, active[origin]
+
+
+def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
+    own = Job.across_projects.filter(rule=rule)
+    room = rule.per_tick_limit - own.filter(status=Status.RUNNING).count()
+    due = own.filter(status__in=Job.PENDING, next_attempt_at__lte=slot).order_by("pk")
+    if room <= 0 or not (jobs := ready(rule, list(due[: max(room, LEAST_LOOKED_AT)]))):
+        return
+    _share_admissions(jobs)
+    # Work that is paid for goes first, or jobs that a limit refuses would keep it out of every slot.
+    jobs = sorted(jobs, key=lambda job: not job.admitted_at)[:room]
+    # Before any charge: work that the policy or the budget would refuse uses no allowance.
+    if rule.evaluator.is_paid and (refusal := obstacle(rule.evaluator)):
+        _defer(jobs, refusal.code, slot)
+        return
+    if current_pause(rule.evaluator):
+        _defer(jobs, PAUSED, slot)
+        return
+    fresh = [job for job in jobs if not job.admitted_at]
+    starting = [job for job in jobs if job.admitted_at]
+    try:
+        starting += _admit(rule, fresh, slot) if fresh else []
+    except Refusal as refusal:
+        _defer(fresh, refusal.code, slot)
+    rows_of(starting).update(
+        status=Status.RUNNING, retry_reason=None, next_attempt_at=None, leased_until=timezone.now(), claims=0
+    )
+
+
+def _share_admissions(jobs: list[Job]) -> None:
+    """Work that another rule was already charged for is not charged again."""
+    fresh = {job.work_id: job for job in jobs if not job.admitted_at}
+    for other in Job.across_projects.filter(work_id__in=list(fresh)).exclude(admitted_at=None):
+        for name in ADMISSION:
+            setattr(fresh[other.work_id], name, getattr(other, name))
+    save_columns([job for job in fresh.values() if job.admitted_at], ADMISSION)
+
+
+@transaction.atomic
+def _admit(rule: SamplingRule, jobs: list[Job], slot: datetime) -> list[Job]:
+    """A job is charged to both limits or to neither."""
+    project, period = rule.project, this_period()
+    origin, name = accounting_origin(rule, active_origins(project))
+    within_writes = jobs[: writes_left(project, origin)]
+    _defer(jobs[len(within_writes) :], "budget_exceeded", slot)
+    if not within_writes:
+        return []
+    allowance = read_allowance(project, period)
+    admitted = within_writes[: allowance.left]
+    seen = {"period": period, "admission_limit": allowance.limit, "plan_revision": allowance.plan_revision}
+    used = allowance.used + len(admitted)
+    _defer(within_writes[len(admitted) :], "plan_limit_reached", slot, admission_used=used, **seen)
+    if admitted:
+        charge_writes(project, origin, len(admitted))
+        charge_allowance(project, period, len(admitted))
+        charged = {"admitted_at": timezone.now(), "origin": origin, "origin_name": name, **seen}
+        for unit, job in enumerate(admitted, allowance.used + 1):
+            vars(job).update(charged, admission_used=unit)
+        save_columns(admitted, ADMISSION)
+    return admitted
+
+
+def _defer(jobs: Sequence[Job], reason: str, until: datetime, **observed: Any) -> None:
+    rows_of(jobs).update(
+        status=Status.WAITING, retry_reason=reason, next_attempt_at=slot_after(until), **observed
+    )
