@@ -27,7 +27,11 @@ SLOW_FIXTURES = {"new_portal", "command", "chromium"}
 # Slow, and what they ask of the database is what the tests of pages and operations ask.
 ONLY_DOORS = (
     *("tests/browser/", "tests/cli/", "tests/replay/", "tests/connected/test_official_client.py"),
-    *("tests/mcp/test_served.py", "tests/mcp/test_examples.py", "tests/datasets/test_command.py"),
+    *(
+        "tests/portal/site/mcp/test_served.py",
+        "tests/portal/site/mcp/test_examples.py",
+        "tests/datasets/test_command.py",
+    ),
     "tests/experiments/test_tau_bench.py",
 )
 

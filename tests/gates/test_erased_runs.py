@@ -5,11 +5,11 @@ import pytest
 from evals.models import GateDecision
 from evals.scoring.gates.decision_file import verify
 from portal.runs.models import StoredRun, Tombstone
-from tests.erasure.planting import columns_holding, finish_erasures
-from tests.erasure.test_retention import age, catch_up
 from tests.experiments.lab import finish
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
+from tests.portal.runs.erasure.planted_data import columns_holding, finish_erasures
+from tests.portal.runs.erasure.test_retention import age, catch_up
 from tests.support.pages import words
 from tests.support.requests import exact
 from tests.support.team import refusal

@@ -10,8 +10,8 @@ from django.db import connection
 from evals.budgets.ledger import begin_sending
 from evals.models import BackfillBatch
 from portal.core.models import AuditEntry
-from tests.erasure.planting import finish_erasures
 from tests.paid.steps import ask, backfill, counts, hold, listed, money, outcome, progress, scored
+from tests.portal.runs.erasure.planted_data import finish_erasures
 from tests.support.judging import MODEL, evaluation, judge
 from tests.support.pages import confirmed, link, words
 from tests.support.provider import completion, hang_up, http_error, level, with_usage

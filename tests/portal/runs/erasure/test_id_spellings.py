@@ -14,8 +14,8 @@ from portal.runs.erasure.selection import ErasureRequest
 from portal.runs.erasure.targets import CONVERSATION, USER, Targets, fingerprint
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import Erasure
-from tests.erasure.planting import CONVERSATION as WHOLE
-from tests.erasure.planting import columns_holding, finish_erasures, record_turn
+from tests.portal.runs.erasure.planted_data import CONVERSATION as WHOLE
+from tests.portal.runs.erasure.planted_data import columns_holding, finish_erasures, record_turn
 from tests.support.judging import sampling
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import refusal, work

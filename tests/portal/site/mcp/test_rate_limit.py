@@ -1,7 +1,7 @@
 import pytest
 from mcp import MCPError
 
-from tests.mcp.clients import AGENT_SCOPES, over_http, over_stdio, post, rest, turned_away
+from tests.portal.site.mcp.clients import AGENT_SCOPES, over_http, over_stdio, post, rest, turned_away
 
 LIMIT = 10
 

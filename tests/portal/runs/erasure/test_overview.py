@@ -9,9 +9,9 @@ from django.db import connection
 
 from portal.core.models import Receipt
 from portal.runs.models import TallyNote, Tombstone, conversation_path
-from tests.erasure.planting import CONVERSATION
-from tests.erasure.test_retention import age, catch_up
-from tests.growth.test_tallies import tally_all
+from tests.portal.runs.erasure.planted_data import CONVERSATION
+from tests.portal.runs.erasure.test_retention import age, catch_up
+from tests.portal.runs.test_tallies import tally_all
 from tests.support.pages import link, words
 from tests.support.requests import exact, rule
 from tests.support.team import work

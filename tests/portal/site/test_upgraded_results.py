@@ -47,7 +47,7 @@ def before_and_after_scoring_again():
     from portal.core.models import Project
     from portal.core.registry.invoke import apply_at_once
     from portal.core.registry.operation import OPERATIONS
-    from tests.growth.test_tallies import PERIODS, tally_all
+    from tests.portal.runs.test_tallies import PERIODS, tally_all
     from tests.support.team import work
 
     actor = operator_actor(Project.objects.get())

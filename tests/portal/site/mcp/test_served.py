@@ -11,7 +11,7 @@ from mcp import MCPError
 from portal.site.mcp.offer import DESCRIPTIONS
 from portal.site.mcp.pieces import MOST_BYTES, size
 from tests.evals.test_first_score import EVALUATOR
-from tests.mcp.clients import (
+from tests.portal.site.mcp.clients import (
     PING,
     at_url,
     login_token,

@@ -13,7 +13,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from portal.site import schema
 from portal.site.backup.file import reading
 from replayproof.common.refusals import Refusal
-from tests.operating.databases import backed_up_rows, every_row, records, sql, table_names, write_records
+from tests.portal.site.databases import backed_up_rows, every_row, records, sql, table_names, write_records
 from tests.processes.judging import connect
 from tests.support.portal import Portal
 from tests.support.team import MARK

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from portal.site.mcp.pieces import MOST_BYTES, first_piece, later_piece, size
-from tests.mcp.clients import put_together
+from tests.portal.site.mcp.clients import put_together
 
 
 def drawn(chance, room, depth=0):

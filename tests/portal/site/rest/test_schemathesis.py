@@ -40,7 +40,7 @@ from tests.support.team import Api
 DEPTH = int(os.environ.get("FUZZ_DEPTH", "1"))
 SEED = int(os.environ.get("FUZZ_SEED", "1"))
 STEERING = ("project_id", "confirm_token")
-DRAWING = Path(__file__).parents[1] / "support" / "drawing.py"
+DRAWING = Path(__file__).parents[3] / "support" / "drawing.py"
 
 pytestmark = [pytest.mark.django_db, pytest.mark.slow]
 

@@ -9,7 +9,7 @@ from evals.datasets.cases import case_hash, version_hash
 from evals.models import DatasetItem, Result
 from portal.runs.erasure.erasers import NOTE_ERASERS, RUN_ERASERS, SCAN_ERASERS
 from portal.runs.models import StoredRun
-from tests.erasure.planting import (
+from tests.portal.runs.erasure.planted_data import (
     KEPT,
     SECRET,
     SESSION,
@@ -19,7 +19,7 @@ from tests.erasure.planting import (
     finish_erasures,
     plant,
 )
-from tests.erasure.test_retention import age, catch_up
+from tests.portal.runs.erasure.test_retention import age, catch_up
 from tests.support.pages import words
 from tests.support.team import Team, refusal
 from tests.traces.spans import run_id

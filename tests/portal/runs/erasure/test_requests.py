@@ -27,7 +27,7 @@ from portal.runs.models import SearchEntry, StoredFragment, StoredRun
 from replayproof.cli.previews import describe_preview
 from replayproof.common.refusals import Refusal
 from replays.models import SuiteScene
-from tests.erasure.planting import (
+from tests.portal.runs.erasure.planted_data import (
     BYSTANDERS,
     CONVERSATION,
     SECRET,

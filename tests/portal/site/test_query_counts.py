@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from evals.results import views as result_views
 from evals.scoring.kinds import SubjectKind
 from portal.runs import queries, search, views
-from tests.growth.test_tallies import HOUR, tally_all
+from tests.portal.runs.test_tallies import HOUR, tally_all
 from tests.support.pages import words
 from tests.support.postgres import ON_POSTGRESQL
 from tests.support.requests import exact, rubric, rule

@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from tests.operating.browsing import sign_in
-from tests.operating.databases import sql
-from tests.operating.test_metrics import TOKEN, samples
+from tests.portal.site.databases import sql
+from tests.portal.site.form_posts import sign_in
+from tests.portal.site.test_metrics import TOKEN, samples
 from tests.support.needs import need
 from tests.support.portal import DIRECT, PASSWORD, eventually
 from tests.support.postgres import ON_POSTGRESQL
