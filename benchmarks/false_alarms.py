@@ -13,7 +13,7 @@ from random import Random
 
 from replays.engine.reporting.comparison import Comparison, compare
 from replays.engine.reporting.deciding import Looks
-from replays.engine.trials.result import Action, RunRecord, SceneResult, TrialResult
+from replays.engine.trials.result import Action, ReplayRecord, SceneResult, TrialResult
 
 # The defaults of --trials and --max-trials.
 FIRST, CAP = 3, 20
@@ -47,7 +47,7 @@ def _trial(number: int, valid: bool, passed: bool, wrote: bool) -> TrialResult:
 
 def _run(
     rng: Random, rates: Sequence[float], write_rate: float, first: int, looks: Looks | None
-) -> RunRecord:
+) -> ReplayRecord:
     scenes = [SceneResult(name=str(number)) for number in range(len(rates))]
     for scene, rate in zip(scenes, rates, strict=True):
         more = first
@@ -56,7 +56,7 @@ def _run(
                 drawn = rng.random() >= INVALID_RATE, rng.random() < rate, rng.random() < write_rate
                 scene.trials.append(_trial(len(scene.trials) + 1, *drawn))
             more = looks.more(scene) if looks else 0
-    return RunRecord(
+    return ReplayRecord(
         run_id="", started_at="", agent="", model_answers="live", customer="model", scenes=scenes
     )
 

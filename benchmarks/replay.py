@@ -22,9 +22,9 @@ from statistics import median
 from replays.engine.run_settings import AgentSettings, RunOptions, RunSettings
 from replays.engine.scenes.layout import scene_folders
 from replays.engine.spending import Spending
-from replays.engine.trials.case import Case, Cases
-from replays.engine.trials.records import RunFolder
-from replays.engine.trials.stage import open_stage
+from replays.engine.trials.case import LoadedScene, SceneLoader
+from replays.engine.trials.records import ReplayFolder
+from replays.engine.trials.stage import open_replay_context
 from replays.engine.trials.trial import run_trial
 from replays.engine.world.log import TrialLog
 
@@ -103,17 +103,23 @@ def report(
     )
 
 
-def scene(root: Path, name: str) -> Case:
-    return Cases(root).read(next(folder for folder in scene_folders(root) if folder.name.startswith(name)))
+def scene(root: Path, name: str) -> LoadedScene:
+    return SceneLoader(root).read(
+        next(folder for folder in scene_folders(root) if folder.name.startswith(name))
+    )
 
 
 @contextmanager
-def trials_of(root: Path, case: Case, command: str, warm: bool = False) -> Iterator[Callable[[], None]]:
+def trials_of(
+    root: Path, case: LoadedScene, command: str, warm: bool = False
+) -> Iterator[Callable[[], None]]:
     """Each call is a whole trial: its world, the conversation, the verdict and its files."""
     agent, options = AgentSettings(command=command, warm=warm), RunOptions(model_answers="recorded")
-    folder, numbers = RunFolder(root), count(1)
+    folder, numbers = ReplayFolder(root), count(1)
     spending = Spending(None, None, {})
-    with open_stage(RunSettings(agent=agent, run=options), root, ENVIRONMENT, None, spending) as stage:
+    with open_replay_context(
+        RunSettings(agent=agent, run=options), root, ENVIRONMENT, None, spending
+    ) as stage:
 
         def trial() -> None:
             log, number = TrialLog(), next(numbers)

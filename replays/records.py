@@ -13,7 +13,7 @@ from portal.runs.models import StoredRun
 from portal.traces.values import safe_text
 from replayproof.common.refusals import not_found
 from replays.engine.scenes.layout import PROVENANCE
-from replays.engine.trials.result import RunRecord
+from replays.engine.trials.result import ReplayRecord
 from replays.models import Replay, ReplayTest, SuiteScene, Trial
 
 
@@ -43,7 +43,7 @@ def hidden_runs(actor: Actor, shown: Runs = TOTALS) -> QuerySet[StoredRun] | Non
     return None if hidden is None else StoredRun.of(actor.project).filter(covered_runs(hidden))
 
 
-def run_record(replay: Replay, reader: Actor | None = None) -> RunRecord:
+def run_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
     """With the trials that have finished. With a reader, without what they have yet to review blind."""
     finished = Trial.of(replay.project).filter(test__replay=replay, result__isnull=False)
     tests = ReplayTest.of(replay.project).filter(replay=replay).annotate(planned=Count("trials"))
@@ -67,7 +67,7 @@ def run_record(replay: Replay, reader: Actor | None = None) -> RunRecord:
     for trial in finished.order_by("number").only("test", "result", "amendments"):
         scenes[trial.test_id]["trials"].append(trial.outcome)
     copied = ("agent", "model_answers", "customer", "scenes_left_out", "stopped", "model_calls", "cost_usd")
-    return RunRecord.model_validate(
+    return ReplayRecord.model_validate(
         {
             "run_id": str(replay.replay_id),
             "started_at": replay.created_at.isoformat(timespec="seconds"),

@@ -30,9 +30,9 @@ def upload_run(
 ) -> None:
     """Store a finished local run in the portal, or the rest of one. Needs evals:write."""
     with engine():
-        from replays.engine.trials.reading import find_run
+        from replays.engine.trials.reading import find_replay_folder
 
-        sent = send_run(find_run(Path(), run), name, project)
+        sent = send_run(find_replay_folder(Path(), run), name, project)
     report(sent, about_replay(sent), as_json)
 
 
@@ -82,15 +82,17 @@ def about_replay(sent: dict[str, Any]) -> str:
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     from replayproof.cli.sending import sender
     from replays.engine.packing import packed
-    from replays.engine.trials.reading import announcement, read_run, reported_trial
+    from replays.engine.trials.reading import read_replay_record, replay_upload_body, trial_upload_body
 
-    record = read_run(folder)
-    first = packed(announcement(Path(), record) | {"name": name}, "The list of tests", "Run fewer at once.")
+    record = read_replay_record(folder)
+    first = packed(
+        replay_upload_body(Path(), record) | {"name": name}, "The list of tests", "Run fewer at once."
+    )
     with sender(project) as portal, progress_bar("Uploading") as show:
         state = portal.write(_ROUTE, first)
         missing = state.pop("missing")
         trials = (
-            reported_trial(folder, scene.name, trial)
+            trial_upload_body(folder, scene.name, trial)
             for scene in record.scenes
             for trial in scene.trials
             if trial.trial in missing.get(scene.name, ())

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from replays.engine.reporting.baseline import Saved
     from replays.engine.reporting.deciding import Looks
     from replays.engine.run_settings import RunSettings
-    from replays.engine.trials.records import RunFolder
-    from replays.engine.trials.result import RunRecord
+    from replays.engine.trials.records import ReplayFolder
+    from replays.engine.trials.result import ReplayRecord
 
 # A launcher such as `uv run` may pass on a Ctrl-C that the terminal has already sent.
 _SAME_PRESS_SECONDS = 1.0
@@ -97,7 +97,7 @@ def run(
         raise Refusal("invalid_usage", "--name and --project are for the portal. Add --upload.")
     with engine():
         from replays.engine.reporting import baseline as baselines
-        from replays.engine.trials.records import RunFolder
+        from replays.engine.trials.records import ReplayFolder
 
         settings = _settings(
             agent={
@@ -125,7 +125,7 @@ def run(
             baselines.refuse_replacing_newer(Path())
         if upload:
             check_portal(settings, scenes or [], name, project)
-        folder = RunFolder(Path())
+        folder = ReplayFolder(Path())
         record, looks = _replay(settings, scenes or [], folder, baseline, until_decided)
         document, text, exit_code = _report(record, folder, baseline, looks, junit, html or folder.report)
         if save_baseline:
@@ -197,7 +197,7 @@ def _refuse_unwritable(*paths: Path | None) -> None:
         raise Refusal("file_unwritable", f"Cannot write {path}: {problem}. Name another file, or make room.")
 
 
-def _save_baseline(record: "RunRecord", *, of_all: bool) -> "Saved":
+def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "Saved":
     from evals.scoring.wording import first_few
     from replays.engine.reporting.baseline import save_baseline
 
@@ -229,23 +229,23 @@ def _save_baseline(record: "RunRecord", *, of_all: bool) -> "Saved":
 def _replay(
     settings: "RunSettings",
     wanted: list[str],
-    folder: "RunFolder",
-    baseline: "RunRecord | None",
+    folder: "ReplayFolder",
+    baseline: "ReplayRecord | None",
     decide: bool,
-) -> tuple["RunRecord", "Looks | None"]:
+) -> tuple["ReplayRecord", "Looks | None"]:
     from replays.engine.importing.questions import doubts
-    from replays.engine.local_models import local_models
+    from replays.engine.local_models import local_model_client
     from replays.engine.reporting.deciding import Looks
     from replays.engine.scenes.checking import choose_scenes, doubts_of
     from replays.engine.scenes.layout import scene_folders
     from replays.engine.spending import Spending
-    from replays.engine.trials.case import Cases
-    from replays.engine.trials.runner import Runner
-    from replays.engine.trials.stage import open_stage
+    from replays.engine.trials.case import SceneLoader
+    from replays.engine.trials.runner import ReplayRunner
+    from replays.engine.trials.stage import open_replay_context
 
     root, options = Path(), settings.run
     chosen = choose_scenes(root, wanted)
-    shelf = Cases(root)
+    shelf = SceneLoader(root)
     cases = list(map(shelf.read, chosen))
     for name, refusal in shelf.damaged.items():
         warn(f"Warning: the calls of {name} are left out of the examples. {refusal.message}")
@@ -257,8 +257,10 @@ def _replay(
     max_cost = None if options.max_cost is None else Decimal(str(options.max_cost))
     spending = Spending(options.max_model_calls, max_cost, settings.prices)
     looks = Looks(baseline, options.trials, options.max_trials, len(cases)) if decide else None
-    with open_stage(settings, root, os.environ, local_models(os.environ, spending), spending) as stage:
-        runner = Runner(
+    with open_replay_context(
+        settings, root, os.environ, local_model_client(os.environ, spending), spending
+    ) as stage:
+        runner = ReplayRunner(
             stage,
             cases,
             folder,
@@ -306,9 +308,9 @@ def _on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
 
 
 def _report(
-    record: "RunRecord",
-    folder: "RunFolder",
-    baseline: "RunRecord | None",
+    record: "ReplayRecord",
+    folder: "ReplayFolder",
+    baseline: "ReplayRecord | None",
     looks: "Looks | None",
     junit: Path | None,
     html: Path,

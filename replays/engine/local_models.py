@@ -14,7 +14,7 @@ from portal.gateway.documents import member
 from portal.gateway.repeats import failures_in_words, is_one_too_many
 from portal.gateway.replies import Failure, Reply, Usage
 from replayproof.common.refusals import Refusal
-from replays.engine.models import Models, Question, fields_in
+from replays.engine.models import ModelClient, ModelQuestion, fields_in
 from replays.engine.spending import Spending
 from replays.engine.world.log import Fault, Party
 
@@ -39,7 +39,7 @@ def with_retries(call: Callable[[], Reply | Failure]) -> Reply | Failure:
     return answer
 
 
-def failure_in(question: Question, answer: Reply | Failure) -> Failure | None:
+def failure_in(question: ModelQuestion, answer: Reply | Failure) -> Failure | None:
     """A reply that its asker cannot use is paid for in vain too."""
     if isinstance(answer, Failure):
         return answer
@@ -57,13 +57,13 @@ def stop_message(model: str, codes: list[str], last: Failure) -> str:
     return f"{model} is no longer asked, after {failures_in_words(codes)}. {last.message}"
 
 
-def local_models(environ: Mapping[str, str], spending: Spending) -> Models | None:
+def local_model_client(environ: Mapping[str, str], spending: Spending) -> ModelClient | None:
     try:
         gateway = gateway_from(environ)
     except ValueError as error:
         raise Refusal("invalid_configuration", str(error)) from None
     if gateway and gateway.default_model:
-        return LocalModels(gateway, gateway.default_model, spending)
+        return LocalModelClient(gateway, gateway.default_model, spending)
     # OpenRouter's key alone may be there for the agent, but this address is set only for us.
     if environ.get("REPLAYPROOF_JUDGE_BASE_URL", "").strip():
         message = "REPLAYPROOF_JUDGE_BASE_URL is set, but no model is named. Set REPLAYPROOF_JUDGE_MODEL too."
@@ -71,7 +71,7 @@ def local_models(environ: Mapping[str, str], spending: Spending) -> Models | Non
     return None
 
 
-class LocalModels:
+class LocalModelClient:
     def __init__(self, gateway: Gateway, model: str, spending: Spending) -> None:
         # Patterns belong to a portal's project. Secrets left the scenes when they were imported.
         self.redactor = Redactor([])
@@ -80,7 +80,7 @@ class LocalModels:
         self._failures: dict[tuple[str, str], list[str]] = {}
         self._lock = threading.Lock()
 
-    def ask(self, question: Question) -> str:
+    def ask(self, question: ModelQuestion) -> str:
         model, cap = question.model or self._model, question.max_completion_tokens
         body = request_body(self._gateway, model, question.messages, question.schema, cap)
         answer = with_retries(lambda: self._call(model, body, cap))

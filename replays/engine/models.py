@@ -13,7 +13,7 @@ Purpose = Literal["judge", "customer", "simulation"]
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ModelQuestion:
     purpose: Purpose
     # What the messages hold, for a content policy to allow or refuse.
     evidence: Sequence[EvidenceClass]
@@ -39,11 +39,11 @@ class Question:
         return cls(purpose, evidence, messages, schema)
 
 
-class Models(Protocol):
+class ModelClient(Protocol):
     # Whoever builds a question passes recorded content through this.
     redactor: Redactor
 
-    def ask(self, question: Question) -> str:
+    def ask(self, question: ModelQuestion) -> str:
         """The reply's text. Raises Fault when there is none. Safe to call from several threads."""
         ...
 

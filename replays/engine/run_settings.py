@@ -8,7 +8,7 @@ from pydantic import Field
 
 from replays.engine.settings import SETTINGS_FILE, ToolSettings
 from replays.engine.spending import Price
-from replays.engine.trials.result import ModelAnswers
+from replays.engine.trials.result import ModelAnswerMode
 from replays.engine.yaml_reading import Section, YamlFile
 
 MAX_TRIALS = 1000
@@ -35,7 +35,7 @@ class AgentSettings(Section):
 class RunOptions(Section):
     trials: Trials = 3
     max_trials: Trials = 20
-    model_answers: ModelAnswers = "live"
+    model_answers: ModelAnswerMode = "live"
     customer: CustomerKind | None = None
     # A trial's verdict then rests on its free checks, and every report says so.
     skip_judged: bool = False

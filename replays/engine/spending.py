@@ -31,7 +31,7 @@ class Price(Section):
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
+class CostReservation:
     price: Price | None
     usd: Decimal
 
@@ -59,7 +59,7 @@ class Spending:
         price = self.prices.get(model)
         return price.max_output_tokens if price and self.max_cost is not None else None
 
-    def admit(self, model: str, input_tokens: int, output_tokens: int) -> Hold:
+    def admit(self, model: str, input_tokens: int, output_tokens: int) -> CostReservation:
         """Takes upper bounds. Raises Fault, or gives a hold that must be settled or cancelled, once."""
         price = self.prices.get(model)
         worst = price.of(input_tokens, output_tokens) if price else Decimal(0)
@@ -74,9 +74,9 @@ class Spending:
             self._held += worst
             # A waiting call may just have lost the last place.
             self._changed.notify_all()
-        return Hold(price, worst)
+        return CostReservation(price, worst)
 
-    def settle(self, hold: Hold, usage: Usage, *, billable: bool = True) -> Decimal | None:
+    def settle(self, hold: CostReservation, usage: Usage, *, billable: bool = True) -> Decimal | None:
         """The call's cost. If that is unknown, its worst case goes on counting against the limit."""
         cost = _cost(hold.price, usage)
         if cost is None and not billable:
@@ -91,7 +91,7 @@ class Spending:
             self._changed.notify_all()
         return cost
 
-    def cancel(self, hold: Hold) -> None:
+    def cancel(self, hold: CostReservation) -> None:
         """For a call that was admitted and then never tried."""
         with self._changed:
             self.calls -= 1

@@ -18,7 +18,7 @@ from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
 from replays.engine.run_settings import CustomerKind, Trials
-from replays.engine.trials.result import Cause, ModelAnswers
+from replays.engine.trials.result import Cause, ModelAnswerMode
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial
 from replays.queries.replays import replay_views
 from replays.records import find_replay, production_traces
@@ -43,7 +43,7 @@ class NewReplay(Arguments):
     suite: SuiteRef
     agent: AgentName | None = Field(None, description="A registered agent. Without one, a sandbox replay.")
     trials: Trials = Field(3, description="Of each scene. Default: 3. A sandbox replay has one.")
-    model_answers: ModelAnswers = Field("live", description="Who answers the agent's model calls.")
+    model_answers: ModelAnswerMode = Field("live", description="Who answers the agent's model calls.")
     customer: CustomerKind | None = Field(
         None, description="Default: a model if one may be asked and answers are live."
     )
@@ -63,7 +63,7 @@ class _Choice:
     agent: AnnouncedAgent | None
     evaluators: list[EvaluatorVersion]
     trials: int = 1
-    model_answers: ModelAnswers = "recorded"
+    model_answers: ModelAnswerMode = "recorded"
     customer: Literal["model", "recorded"] = "recorded"
     skip_judged: bool = False
     model: str | None = None

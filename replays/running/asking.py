@@ -20,7 +20,7 @@ from portal.gateway.repeats import is_one_too_many
 from portal.gateway.replies import Failure, Reply, Usage
 from replayproof.common.refusals import Refusal
 from replays.engine.local_models import PARTIES, PAUSES_SECONDS, failure_in, stop_message, with_retries
-from replays.engine.models import Question
+from replays.engine.models import ModelQuestion
 from replays.engine.spending import Spending
 from replays.engine.world.log import Fault
 from replays.models import Replay
@@ -60,7 +60,7 @@ class PortalModels:
         # Set when the trial's result is no longer wanted.
         self.abandoned = False
 
-    def ask(self, question: Question) -> str:
+    def ask(self, question: ModelQuestion) -> str:
         try:
             answer = with_retries(lambda: self._call(question))
             failure = failure_in(question, answer)
@@ -80,7 +80,7 @@ class PortalModels:
             raise self._fault(question, answer.code, answer.message, stops=False)
         return answer.content
 
-    def _failed_questions(self, question: Question, last: Failure) -> list[str]:
+    def _failed_questions(self, question: ModelQuestion, last: Failure) -> list[str]:
         """The codes of those in a row, in all the replay's trials and on whichever worker."""
         own = PaidAttempt.of(self._replay.project).filter(
             replay_id=self._replay.replay_id, purpose=question.purpose
@@ -92,7 +92,7 @@ class PortalModels:
         counts[last.code] -= 1
         return [last.code, *counts.elements()]
 
-    def _call(self, question: Question) -> Reply | Failure:
+    def _call(self, question: ModelQuestion) -> Reply | Failure:
         replay = self._replay
         call = ReplayCall(
             project=replay.project,
@@ -115,7 +115,7 @@ class PortalModels:
             self._spending.settle(self._spending.admit("", 0, 0), Usage(cost_usd=attempt.cost_usd))
         return answer
 
-    def _fault(self, question: Question, code: str, message: str, stops: bool) -> Fault:
+    def _fault(self, question: ModelQuestion, code: str, message: str, stops: bool) -> Fault:
         if stops:
             self.stopped = self.stopped or Fault("harness", code, message)
         return Fault("harness" if stops else PARTIES[question.purpose], code, message)

@@ -17,8 +17,8 @@ from replays.engine.run_settings import RunOptions, RunSettings, default_workers
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import IMPORTED
 from replays.engine.spending import Spending
-from replays.engine.trials.case import Case, Cases
-from replays.engine.trials.stage import Stage, open_stage
+from replays.engine.trials.case import LoadedScene, SceneLoader
+from replays.engine.trials.stage import ReplayContext, open_replay_context
 from replays.models import Replay
 from replays.running.agents import RegisteredAgent
 from replays.running.checks import prepared
@@ -45,8 +45,8 @@ class Bench:
         self._added = [Check.model_validate(check) for check in replay.checks]
         self._stack, self._lock = ExitStack(), threading.Lock()
         self._known_values: list[Any] = []
-        self._cases: Cases | None = None
-        self._stage: Stage | AgentUnavailable | None = None
+        self._cases: SceneLoader | None = None
+        self._stage: ReplayContext | AgentUnavailable | None = None
         self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-replay-")))
 
     @property
@@ -64,16 +64,16 @@ class Bench:
         added = (prohibitions_in(check.kind, check.config_json).values() for check in self._added)
         self._known_values = values_in_project(self.replay.project, list(chain.from_iterable(added)))
 
-    def case(self, name: str) -> Case:
+    def case(self, name: str) -> LoadedScene:
         try:
             with self._lock:
-                self._cases = self._cases or Cases(self.root, self._known_values)
+                self._cases = self._cases or SceneLoader(self.root, self._known_values)
             case = self._cases.read(self.root / IMPORTED / name)
         except Refusal as refusal:
             raise Refusal(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None
         return replace(case, scene=prepared(case.scene, self._added)) if self.agent else case
 
-    def stage(self) -> Stage:
+    def stage(self) -> ReplayContext:
         with self._lock:
             self._stage = self._stage or self._open_stage()
         if isinstance(self._stage, AgentUnavailable):
@@ -84,7 +84,7 @@ class Bench:
         with self._lock:
             self._stack.close()
 
-    def _open_stage(self) -> Stage | AgentUnavailable:
+    def _open_stage(self) -> ReplayContext | AgentUnavailable:
         agent, replay = self.agent, self.replay
         assert agent
         options = {
@@ -102,7 +102,9 @@ class Bench:
         environment = agent.environment_from(os.environ)
         try:
             # Each trial brings its own models and spending.
-            opening = open_stage(run_settings, agent.path, environment, None, Spending(None, None, {}))
+            opening = open_replay_context(
+                run_settings, agent.path, environment, None, Spending(None, None, {})
+            )
             stage = self._stack.enter_context(opening)
         except Refusal as refusal:
             return AgentUnavailable(agent.name, refusal)

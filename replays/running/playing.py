@@ -10,10 +10,10 @@ from evals.scoring.judge.judge import Judge
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.grading import Result, not_graded
 from replays.engine.spending import Spending
-from replays.engine.trials.case import Case
+from replays.engine.trials.case import LoadedScene
 from replays.engine.trials.judging import grade_production
 from replays.engine.trials.result import TrialResult
-from replays.engine.trials.sandbox import walk
+from replays.engine.trials.sandbox import check_replayable
 from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of
 from replays.engine.world.log import Event, Fault, TrialLog
@@ -68,7 +68,7 @@ class Play:
     def play(self) -> Played:
         case, withheld = self._case()
         if not (agent := self._bench.agent):
-            return Played(*walk(case))
+            return Played(*check_replayable(case))
         stage = replace(self._bench.stage(), models=self.models, spending=self.spending)
         path = self._bench.root / f"trial-{self.trial.pk}-{self.trial.attempts}.log"
         try:
@@ -80,7 +80,7 @@ class Play:
         path.unlink(missing_ok=True)
         return _without_secrets(Played(result, list(self.log.events), output), agent.environment)
 
-    def _case(self) -> tuple[Case, list[Result]]:
+    def _case(self) -> tuple[LoadedScene, list[Result]]:
         """Without the judged checks that read more than the policy lets leave, which are not graded."""
         case, asked, withheld = self._bench.case(self._name), [], []
         judging = self.models and not self._bench.replay.skip_judged

@@ -14,8 +14,8 @@ from replays.engine.scenes.checking import doubts_of
 from replays.engine.scenes.grading import regrade
 from replays.engine.scenes.layout import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
 from replays.engine.stored import expecting_format, read_document, read_lines
-from replays.engine.trials.case import Cases
-from replays.engine.trials.sandbox import walk
+from replays.engine.trials.case import SceneLoader
+from replays.engine.trials.sandbox import check_replayable
 from replays.suites.requests import as_refusal
 
 # YAML is slow to read.
@@ -65,7 +65,7 @@ def check_bundle(bundle: Bundle) -> list[str]:
         root = Path(scratch)
         bundle.write(root)
         with expecting_format(TOOLS):
-            cases = Cases(root)
+            cases = SceneLoader(root)
         warnings = [f"{name}: {doubt}" for name in bundle.scenes for doubt in _check(cases, root, name)]
         try:
             Existing(root)
@@ -83,7 +83,7 @@ def _refuse_long_yaml(bundle: Bundle) -> None:
         raise Refusal("too_large", f"{message} Split them into several suites.")
 
 
-def _check(cases: Cases, root: Path, name: str) -> list[str]:
+def _check(cases: SceneLoader, root: Path, name: str) -> list[str]:
     folder = root / IMPORTED / name
     with expecting_format(folder / PRODUCTION):
         repeated = sum(abs(line.get("repeats", 0)) for _, line in read_lines(folder / PRODUCTION))
@@ -96,7 +96,7 @@ def _check(cases: Cases, root: Path, name: str) -> list[str]:
         with expecting_format(folder):
             case = cases.read(folder)
             # Recorded model answers are parsed only when first asked for.
-            walk(case)
+            check_replayable(case)
             for result in regrade(folder, case.scene.checks, case.production.runs):
                 CheckResult.model_validate(result)
                 if safe_value(result["name"]) != result["name"]:

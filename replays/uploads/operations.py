@@ -14,7 +14,7 @@ from portal.core.registry.tokens import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.trials.conduct import model_failure, silence
+from replays.engine.trials.conduct import model_failure, unanswered_turn
 from replays.engine.trials.result import TrialResult
 from replays.engine.world.log import Event
 from replays.models import Replay, ReplayTest, Trial
@@ -103,7 +103,7 @@ def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
     """A run may be sent long after it was made, by any release. Its trials meet the same rule."""
     if not result.valid or result.crash:
         return result
-    cause = model_failure(events) or silence(events, result.ended)
+    cause = model_failure(events) or unanswered_turn(events, result.ended)
     changes: dict[str, Any] = (
         {"crash": cause} if not cause or cause.party == "agent" else {"valid": False, "fault": cause}
     )

@@ -11,7 +11,7 @@ from portal.core.schemas import Name
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 from replays.engine.run_settings import MAX_TRIALS
 from replays.engine.scenes.bundle import MAX_SCENES
-from replays.engine.trials.result import Cause, ModelAnswers, ModelCalls, Source, TrialResult
+from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts, Source, TrialResult
 from replays.storing import MAX_OUTPUT_CHARACTERS
 from replays.suites.checking import CheckResult, TraceIds
 from replays.suites.requests import Packable
@@ -36,7 +36,7 @@ class LocalRun(Packable):
     run_id: str = Field(min_length=1, max_length=100, description="The name of the run's folder.")
     name: Name | None = Field(None, description="By default, made from `run_id`.")
     agent: str = Field(max_length=10_000, description="The agent's command. It is only ever shown.")
-    model_answers: ModelAnswers
+    model_answers: ModelAnswerMode
     customer: Literal["model", "recorded"]
     scenes_left_out: Count = Field(0, description="Of its folder.", exclude_if=operator.not_)
     stopped: Cause | None = None
@@ -61,7 +61,7 @@ class LocalRun(Packable):
         return self
 
 
-class ReportedModelCalls(ModelCalls):
+class ReportedModelCalls(ModelCallCounts):
     recorded: Count = 0
     live: Count = 0
     cost_usd: Dollars | None = None

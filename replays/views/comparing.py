@@ -13,7 +13,7 @@ from portal.core.registry.arguments import parse_arguments
 from replays.engine.reporting import wording
 from replays.engine.reporting.comparison import SceneComparison, compare
 from replays.engine.reporting.summary import summarise
-from replays.engine.trials.result import RunRecord
+from replays.engine.trials.result import ReplayRecord
 from replays.models import Replay
 from replays.queries.replays import replay_views
 from replays.records import find_replay, run_record
@@ -78,7 +78,7 @@ def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None
     }
 
 
-def _only(record: RunRecord, names: set[str]) -> RunRecord:
+def _only(record: ReplayRecord, names: set[str]) -> ReplayRecord:
     return record.model_copy(update={"scenes": [scene for scene in record.scenes if scene.name in names]})
 
 

@@ -4,8 +4,8 @@ from decimal import Decimal
 import pytest
 
 from replayproof.common.refusals import Refusal
-from replays.engine.local_models import local_models
-from replays.engine.models import Question
+from replays.engine.local_models import local_model_client
+from replays.engine.models import ModelQuestion
 from replays.engine.spending import Spending
 from replays.engine.world.log import Fault
 from tests.support.provider import completion, hang_up, http_error, level, refusal
@@ -13,8 +13,8 @@ from tests.support.provider import completion, hang_up, http_error, level, refus
 
 def ask(provider, spending, purpose="judge"):
     environ = {"REPLAYPROOF_JUDGE_BASE_URL": provider.url, "REPLAYPROOF_JUDGE_MODEL": "m"}
-    question = Question(purpose, ["messages"], [{"role": "user", "content": "Hi"}], {"type": "object"})
-    return local_models(environ, spending).ask(question)
+    question = ModelQuestion(purpose, ["messages"], [{"role": "user", "content": "Hi"}], {"type": "object"})
+    return local_model_client(environ, spending).ask(question)
 
 
 def test_a_passing_failure_is_retried_and_each_try_is_counted(provider):
@@ -63,20 +63,22 @@ CUT, PROSE = completion("", finish_reason="length"), completion("I think it is g
 )
 def test_failures_in_a_row_stop_the_run_though_the_customer_is_answered(provider, answers, calls, code):
     environ = {"REPLAYPROOF_JUDGE_BASE_URL": provider.url, "REPLAYPROOF_JUDGE_MODEL": "m"}
-    models, left = local_models(environ, spending := Spending(None, None, {})), iter(answers)
+    models, left = local_model_client(environ, spending := Spending(None, None, {})), iter(answers)
     provider.answer = lambda body: next(left) if body["messages"] else completion('{"message": "Hi"}')
     for _ in answers:
         with suppress(Fault):
-            models.ask(Question("customer", [], [], {"properties": {"message": {}}}))
+            models.ask(ModelQuestion("customer", [], [], {"properties": {"message": {}}}))
             models.ask(
-                Question("judge", [], [{"content": "?"}], {"properties": {"level": {"enum": ["yes"]}}})
+                ModelQuestion("judge", [], [{"content": "?"}], {"properties": {"level": {"enum": ["yes"]}}})
             )
     assert (len(answers) - len([*left]), spending.stopped.code) == (calls, code)
 
 
 def test_no_model_is_none_and_half_a_configuration_is_refused(provider):
     spending = Spending(None, None, {})
-    assert local_models({}, spending) is local_models({"OPENROUTER_API_KEY": "k"}, spending) is None
+    assert (
+        local_model_client({}, spending) is local_model_client({"OPENROUTER_API_KEY": "k"}, spending) is None
+    )
     for environ in ({"REPLAYPROOF_JUDGE_API_KEY": "k"}, {"REPLAYPROOF_JUDGE_BASE_URL": provider.url}):
         with pytest.raises(Refusal, match="REPLAYPROOF_JUDGE_"):
-            local_models(environ, spending)
+            local_model_client(environ, spending)

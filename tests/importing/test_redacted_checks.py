@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.scenes.grading import grade, graded
-from replays.engine.trials.case import Cases
+from replays.engine.trials.case import SceneLoader
 from tests.importing.workspace import chat, edit, stored
 
 SECRET = "Winter2024!x"
@@ -41,7 +41,7 @@ def redacted(here, record=RECORD, checks=CHECKS):
 
 def verdicts(here, answer):
     """Of an agent that makes production's calls, before a judge that passes everything."""
-    case = Cases(Path()).read(here.folder)
+    case = SceneLoader(Path()).read(here.folder)
     runs = [replace(case.production.runs[0], output=answer)]
     found = {c.name: graded(c, True, 1) if c.judge else grade(c, runs) for c in case.scene.checks}
     return {c.name: case.redacted.earned(c, found[c.name], runs)["passed"] for c in case.scene.checks}

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from replays.engine.trials.reading import announcement, read_run, reported_trial
+from replays.engine.trials.reading import read_replay_record, replay_upload_body, trial_upload_body
 from tests.experiments.lab import finish
 from tests.gates.support import checked
 from tests.importing.workspace import chat
@@ -98,9 +98,9 @@ CRASHING = {"crashes in one test", "crashes after the write", "exits quietly", "
 
 
 def uploaded(team, folder):
-    record = read_run(folder)
-    replay = team.do("begin_replay_upload", **announcement(Path(), record))
-    trials = [reported_trial(folder, scene.name, scene.trials[0]) for scene in record.scenes]
+    record = read_replay_record(folder)
+    replay = team.do("begin_replay_upload", **replay_upload_body(Path(), record))
+    trials = [trial_upload_body(folder, scene.name, scene.trials[0]) for scene in record.scenes]
     team.do("upload_replay_trials", replay_id=replay.replay_id, trials=trials)
     return {"replay_id": str(replay.replay_id)}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from replays.engine.trials.conduct import silence, without_empty_answers
+from replays.engine.trials.conduct import unanswered_turn, without_empty_answers
 
 
 @pytest.mark.parametrize(
@@ -28,4 +28,4 @@ def test_empty_json_is_an_answer_only_where_production_shows_that_it_can_be(answ
         {"kind": "message", "turn": 1, "role": role, "content": text}
         for role, text in (("user", "Refund me"), ("assistant", answer))
     ]
-    assert (silence(without_empty_answers(events, [productions]), "customer_done") is None) == counts
+    assert (unanswered_turn(without_empty_answers(events, [productions]), "customer_done") is None) == counts

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.tools.matching import canonical
+from replays.engine.tools.matching import canonical_json
 from tests.importing.workspace import chat, edit
 from tests.replay.workspace import replay, set_scene, settings
 from tests.support.provider import completion, first_level
@@ -150,5 +150,5 @@ def test_a_simulated_answer_must_have_productions_shape(here, model, answer, got
 
 
 def test_canonical_json_has_one_spelling_for_each_value():
-    assert canonical({"b": [1.0], "a": "é"}) == canonical({"a": "é", "b": [1]})
-    assert len({canonical(value) for value in (1, True, "1", 1.5)}) == 4
+    assert canonical_json({"b": [1.0], "a": "é"}) == canonical_json({"a": "é", "b": [1]})
+    assert len({canonical_json(value) for value in (1, True, "1", 1.5)}) == 4

@@ -11,7 +11,7 @@ from evals.scoring.trajectory.calls import CallPattern
 from portal.traces.reading import ToolDefinition
 from replays.engine.settings import ToolSettings
 from replays.engine.tools.ladder import ToolRules
-from replays.engine.trials.case import Cases
+from replays.engine.trials.case import SceneLoader
 from replays.engine.trials.vocabulary import TrialVocabulary
 from replays.engine.world.log import TrialLog
 from tests.importing.workspace import chat, stored
@@ -92,7 +92,7 @@ def test_the_tools_that_a_real_agent_offers_tell_removed_from_renamed(here, tool
 
 
 def successor(folder, wrapped=(), offered=(), called=(), **arguments):
-    case, log = Cases(Path()).read(folder), TrialLog()
+    case, log = SceneLoader(Path()).read(folder), TrialLog()
     log.wrapped_tools = {*wrapped, *offered, *called}
     schema = {"properties": {"number": {}}}
     log.offered_tools = {name: ToolDefinition(name, None, schema) for name in offered}

@@ -13,9 +13,9 @@ from replays.engine.reporting.junit import junit_xml
 from replays.engine.reporting.summary import summarise
 from replays.engine.run_settings import AgentSettings, RunOptions, RunSettings
 from replays.engine.spending import Spending
-from replays.engine.trials.case import Cases
-from replays.engine.trials.stage import open_stage
-from replays.engine.trials.verdict import verdict
+from replays.engine.trials.case import SceneLoader
+from replays.engine.trials.stage import open_replay_context
+from replays.engine.trials.verdict import grade_trial
 from replays.engine.world.log import Fault, TrialLog
 from tests.importing.workspace import chat
 from tests.replay.workspace import set_scene
@@ -64,7 +64,7 @@ def graded(here):
             )
             chosen = RunSettings(agent=AgentSettings(command="true"), run=RunOptions(**options))
             stage = stack.enter_context(
-                open_stage(chosen, Path(), os.environ, None, Spending(None, None, {}))
+                open_replay_context(chosen, Path(), os.environ, None, Spending(None, None, {}))
             )
             log = TrialLog()
             log.wrapped_tools.add("send_refund")
@@ -72,7 +72,7 @@ def graded(here):
                 log.turn += fields.get("role") == "user"
                 log.add(kind, **fields)
             log.spoil(fault) if fault else log.finish(ended)
-            return verdict(stage, Cases(Path()).read(here.folder), 1, log)
+            return grade_trial(stage, SceneLoader(Path()).read(here.folder), 1, log)
 
         yield grade
 

@@ -1,6 +1,6 @@
 """Small run records, built the way a run leaves them."""
 
-from replays.engine.trials.result import Action, Cause, RunRecord, SceneResult, TrialResult
+from replays.engine.trials.result import Action, Cause, ReplayRecord, SceneResult, TrialResult
 
 MISS = Cause(party="replay", code="replay_miss", message="No recorded answer fits. Configure a model.")
 CRASH = Cause(party="agent", code="agent_crashed", message="The agent exited with code 1.")
@@ -51,4 +51,4 @@ def run(*scenes, **fields):
         "model_answers": "live",
         "customer": "recorded",
     }
-    return RunRecord(started_at="2026-01-05T10:00:00Z", scenes=list(scenes), **defaults | fields)
+    return ReplayRecord(started_at="2026-01-05T10:00:00Z", scenes=list(scenes), **defaults | fields)

@@ -1,6 +1,6 @@
 """A scripted tool service on a real trial server: it notes each request and gives the answers queued."""
 
-from replays.engine.world.server import Response, json_response
+from replays.engine.world.server import ServiceResponse, json_response
 
 
 class ScriptedTools:
@@ -17,7 +17,7 @@ class ScriptedTools:
         else:
             echo = {"source": "replayed", "result": document.get("arguments")}
             answer = {"call": echo, "next": {"done": True}, "reply": {"more": False}}.get(request.path, {})
-        if isinstance(answer, Response) or callable(answer):
+        if isinstance(answer, ServiceResponse) or callable(answer):
             return answer
         return json_response(answer)
 
@@ -48,10 +48,10 @@ def silence(connection):
 
 # No answer here may let a real body run, or pass for a result.
 NONSENSE = [
-    Response(b"<html>"),
-    Response(b"[]"),
-    Response(b"\xff"),
-    Response(b'{"source": "ran", "call": 1}', 500),
+    ServiceResponse(b"<html>"),
+    ServiceResponse(b"[]"),
+    ServiceResponse(b"\xff"),
+    ServiceResponse(b'{"source": "ran", "call": 1}', 500),
     {},
     {"result": 1},
     {"source": "replayed"},

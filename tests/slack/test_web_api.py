@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replays.engine.slack.methods import METHODS
-from replays.engine.slack.workspace import BOT_USER, CHANNEL, Workspace
+from replays.engine.slack.workspace import BOT_USER, CHANNEL, SlackWorkspace
 from tests.slack.support import CUSTOMER, error_of, section
 
 
@@ -207,7 +207,7 @@ _VALUES = st.recursive(
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.sampled_from(list(METHODS.values())), st.data())
 def test_any_arguments_get_an_answer_in_slacks_shape(method, data):
-    workspace = Workspace(None)
+    workspace = SlackWorkspace(None)
     workspace.ask("Hello")
     own = workspace.post(CHANNEL, workspace.thread_ts, "")
     own.streaming = data.draw(st.booleans())

@@ -7,8 +7,8 @@ from evals.datasets.cases import case_hash
 from evals.datasets.versions import freeze, open_dataset
 from evals.models import DraftCase
 from replayproof.common.refusals import Refusal
-from replays.engine.trials.case import Cases
-from replays.engine.trials.sandbox import walk
+from replays.engine.trials.case import SceneLoader
+from replays.engine.trials.sandbox import check_replayable
 from replays.models import Suite
 from replays.suites import converting
 from replays.suites.finding import SuiteRef, describe_suite, resolve_suite
@@ -48,7 +48,7 @@ def test_a_case_becomes_the_scene_that_import_makes(team, here, monkeypatch):
     monkeypatch.chdir(here.outside)
     write_suite(resolve_suite(team.operator, REF), Path())
     assert [path.name for path, data in imported.items() if path.read_bytes() != data] == ["provenance.json"]
-    assert walk(Cases(Path()).read(here.folder))[0].passed
+    assert check_replayable(SceneLoader(Path()).read(here.folder))[0].passed
 
 
 def test_each_case_has_a_scene_or_a_reason(team, here):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from replays.engine.scenes.bundle import Bundle
-from replays.engine.trials.case import Cases
-from replays.engine.trials.sandbox import walk
+from replays.engine.trials.case import SceneLoader
+from replays.engine.trials.sandbox import check_replayable
 from tests.importing.workspace import chat, edit, otlp
 from tests.support.examples.suites import task_scene
 from tests.traces import spans
@@ -14,7 +14,7 @@ REFUND = chat("Where is 7?", ORDER, "Late.", "Refund it", ("send_refund", {"orde
 
 
 def walked(here):
-    result, events = walk(Cases(Path()).read(here.folder))
+    result, events = check_replayable(SceneLoader(Path()).read(here.folder))
     (check,) = result.checks
     assert (check["name"], check["passed"]) == ("complete_enough_to_replay", result.passed)
     return result, events, [(gap["code"], gap["turn"]) for gap in check["details"]]

@@ -13,9 +13,9 @@ from replays.engine.scenes.checking import doubts_of
 from replays.engine.scenes.layout import scene_folders
 from replays.engine.settings import SETTINGS_FILE
 from replays.engine.spending import Spending
-from replays.engine.trials.case import Case, Cases
+from replays.engine.trials.case import LoadedScene, SceneLoader
 from replays.engine.trials.result import TrialResult
-from replays.engine.trials.stage import open_stage
+from replays.engine.trials.stage import open_replay_context
 from replays.engine.trials.trial import run_trial
 from replays.engine.world.log import TrialLog
 
@@ -23,7 +23,7 @@ _HERE = Path()
 
 
 def check_folder(agent: str | None, try_agent: bool) -> Iterator[tuple[str, Finding]]:
-    settings, cases = None, list[Case]()
+    settings, cases = None, list[LoadedScene]()
     try:
         settings = read_run_settings(_HERE)
         absent = not_configured(f"There is no {SETTINGS_FILE} here, so the defaults apply.")
@@ -31,7 +31,7 @@ def check_folder(agent: str | None, try_agent: bool) -> Iterator[tuple[str, Find
     except Refusal as refused:
         yield "settings", _failed(refused)
     try:
-        cases = list(map(Cases(_HERE).read, scene_folders(_HERE)))
+        cases = list(map(SceneLoader(_HERE).read, scene_folders(_HERE)))
         yield "scenes", _scenes(cases)
     except Refusal as refused:
         yield "scenes", _failed(refused)
@@ -48,7 +48,7 @@ def _failed(refused: Refusal) -> Finding:
     return Finding("failed", refused.code, refused.message)
 
 
-def _scenes(cases: list[Case]) -> Finding:
+def _scenes(cases: list[LoadedScene]) -> Finding:
     if not cases:
         return not_configured("There are none here. `replayproof import FILE` makes them from traces.")
     found = f"{len(cases):,} scene(s) are valid."
@@ -57,7 +57,7 @@ def _scenes(cases: list[Case]) -> Finding:
     return ok(found)
 
 
-def _agent(settings: RunSettings, command: str | None, cases: list[Case], start: bool) -> Finding:
+def _agent(settings: RunSettings, command: str | None, cases: list[LoadedScene], start: bool) -> Finding:
     if command is None:
         message = f'Name it with --agent "python agent.py", or as agent.command in {SETTINGS_FILE}.'
         return Finding("failed", "agent_not_named", message) if start else not_configured(message)
@@ -76,7 +76,7 @@ def _agent(settings: RunSettings, command: str | None, cases: list[Case], start:
     return _tried(_trial(settings, command, cases[0]))
 
 
-def _trial(settings: RunSettings, command: str, case: Case) -> TrialResult:
+def _trial(settings: RunSettings, command: str, case: LoadedScene) -> TrialResult:
     """On recorded answers and with no judge, so that no model is paid."""
     chosen = {
         "agent": settings.agent.model_copy(update={"command": command}),
@@ -84,7 +84,7 @@ def _trial(settings: RunSettings, command: str, case: Case) -> TrialResult:
     }
     with (
         tempfile.TemporaryDirectory() as scratch,
-        open_stage(
+        open_replay_context(
             settings.model_copy(update=chosen), _HERE, os.environ, None, Spending(0, None, {})
         ) as stage,
     ):

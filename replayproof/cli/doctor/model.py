@@ -13,7 +13,7 @@ from portal.gateway.replies import Failure
 from replayproof.cli.doctor.findings import PATIENCE_SECONDS, Finding, not_configured, ok
 from replayproof.common.refusals import Refusal
 from replays.engine.answers.upstream import UNPROXIED
-from replays.engine.local_models import local_models
+from replays.engine.local_models import local_model_client
 from replays.engine.spending import Spending
 
 _QUESTION = [{"role": "user", "content": 'Answer with the level "ready".'}]
@@ -29,7 +29,7 @@ _MOST_TOKENS = 1000
 
 def check_model(ask: bool) -> Finding:
     try:
-        models = local_models(os.environ, Spending(None, None, {}))
+        models = local_model_client(os.environ, Spending(None, None, {}))
     except Refusal as refused:
         return Finding("failed", refused.code, refused.message)
     gateway = gateway_from(os.environ)

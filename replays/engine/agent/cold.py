@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
-from replays.engine.agent.family import MARK
-from replays.engine.agent.process import Supervised, Supervisor, new_mark
+from replays.engine.agent.family import MARKER_VARIABLE
+from replays.engine.agent.process import AgentProcess, ProcessSupervisor, new_marker
 
 
 class ColdLauncher:
@@ -15,9 +15,11 @@ class ColdLauncher:
         self.words, self.folder = words, folder
         # Otherwise a Python agent that hangs and is ended takes its last prints with it.
         self.environment = {"PYTHONUNBUFFERED": "1", **environment}
-        self.supervisor = Supervisor()
+        self.supervisor = ProcessSupervisor()
 
-    def start(self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]) -> Supervised:
+    def start(
+        self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]
+    ) -> AgentProcess:
         return self.spawn(self.words, environment, output, on_exit)
 
     def spawn(
@@ -27,14 +29,14 @@ class ColdLauncher:
         output: Path,
         on_exit: Callable[[], None],
         descriptors: Sequence[int] = (),
-    ) -> Supervised:
-        mark = new_mark()
+    ) -> AgentProcess:
+        mark = new_marker()
         reading, writing = os.pipe()
         try:
             child = subprocess.Popen(
                 words,
                 cwd=self.folder,
-                env={**self.environment, **environment, MARK: mark},
+                env={**self.environment, **environment, MARKER_VARIABLE: mark},
                 stdin=subprocess.DEVNULL,
                 stdout=writing,
                 stderr=writing,

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # Children inherit this variable, so it gives away one that left the group and lost its parent.
-MARK = "REPLAYPROOF_PROCESS"
+MARKER_VARIABLE = "REPLAYPROOF_PROCESS"
 SWEEPS = 50
 
 
@@ -20,9 +20,9 @@ def signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def kill_family(leader: int, mark: str) -> None:
+def kill_process_tree(leader: int, mark: str) -> None:
     # Look before killing the group, while its children can still be told by their parents.
-    found, killed = relatives(leader, mark), set[int]()
+    found, killed = find_process_tree(leader, mark), set[int]()
     signal_group(leader, signal.SIGKILL)
     for _ in range(SWEEPS):
         if not found:
@@ -32,12 +32,12 @@ def kill_family(leader: int, mark: str) -> None:
                 os.kill(pid, signal.SIGKILL)
         killed |= found
         # One of them may have forked meanwhile.
-        found = relatives(leader, mark) - killed
+        found = find_process_tree(leader, mark) - killed
 
 
-def relatives(leader: int, mark: str) -> set[int]:
+def find_process_tree(leader: int, mark: str) -> set[int]:
     """Those in the leader's session or with its mark, and their descendants. Empty without /proc."""
-    needle = f"{MARK}={mark}\0".encode()
+    needle = f"{MARKER_VARIABLE}={mark}\0".encode()
     found: set[int] = set()
     for pid in _started_after(leader):
         with suppress(OSError, ValueError):
@@ -66,7 +66,7 @@ def _read(path: str) -> bytes:
     return Path(path).read_bytes()
 
 
-def watch() -> None:
+def run_watchdog() -> None:
     """Each line names a family that began (`leader mark`) or ended (`leader`). Input ends with the runner."""
     running: dict[int, str] = {}
     for line in sys.stdin:
@@ -76,8 +76,8 @@ def watch() -> None:
         else:
             running.pop(int(leader), None)
     for pid, mark in running.items():
-        kill_family(pid, mark)
+        kill_process_tree(pid, mark)
 
 
 if __name__ == "__main__":
-    watch()
+    run_watchdog()

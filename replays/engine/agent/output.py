@@ -9,7 +9,7 @@ HEAD_BYTES = 1024 * 1024
 TAIL_BYTES = 16 * 1024
 
 
-def keep_output(pipe: int, path: Path) -> None:
+def copy_output(pipe: int, path: Path) -> None:
     """Appends what comes through the pipe until it closes."""
     room = HEAD_BYTES - path.stat().st_size if path.exists() else HEAD_BYTES
     tail, beyond = b"", 0

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from replays.engine.agent import family
-from replays.engine.agent.output import keep_output
+from replays.engine.agent.output import copy_output
 
 # How long an agent gets between SIGTERM and SIGKILL.
 GRACE_SECONDS = 1.0
@@ -18,11 +18,11 @@ GRACE_SECONDS = 1.0
 DRAIN_SECONDS = 1.0
 
 
-def new_mark() -> str:
+def new_marker() -> str:
     return secrets.token_hex(12)
 
 
-class Supervised:
+class AgentProcess:
     def __init__(self, pid: int, mark: str) -> None:
         self.pid, self.mark = pid, mark
         self.exit_code: int | None = None
@@ -33,16 +33,16 @@ class Supervised:
             return
         family.signal_group(self.pid, signal.SIGTERM)
         if not self.over.wait(GRACE_SECONDS):
-            family.kill_family(self.pid, self.mark)
+            family.kill_process_tree(self.pid, self.mark)
             self.over.wait()
 
 
-class Supervisor:
+class ProcessSupervisor:
     """One for each launcher. Its watchdog ends the agents if this process dies without doing so."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: list[Supervised] = []
+        self._running: list[AgentProcess] = []
         self._closed = False
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", family.__file__],
@@ -60,19 +60,19 @@ class Supervisor:
         pipe: int,
         output: Path,
         on_exit: Callable[[], None],
-    ) -> Supervised:
+    ) -> AgentProcess:
         """`pid` leads a session, `wait` blocks until it has an exit code, and `pipe` carries its output."""
-        process = Supervised(pid, mark)
+        process = AgentProcess(pid, mark)
         with self._lock:
             self._running.append(process)
             self._tell_watchdog(f"{pid} {mark}")
             too_late = self._closed
-        reader = threading.Thread(target=keep_output, args=(pipe, output), daemon=True)
+        reader = threading.Thread(target=copy_output, args=(pipe, output), daemon=True)
 
         def follow() -> None:
             reader.start()
             code = wait()
-            family.kill_family(pid, mark)
+            family.kill_process_tree(pid, mark)
             reader.join(DRAIN_SECONDS)
             with self._lock:
                 self._running.remove(process)

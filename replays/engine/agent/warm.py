@@ -15,8 +15,8 @@ from pathlib import Path
 from replayproof.common.refusals import Refusal
 from replays.engine.agent import forkserver
 from replays.engine.agent.cold import ColdLauncher
-from replays.engine.agent.family import MARK
-from replays.engine.agent.process import Supervised, new_mark
+from replays.engine.agent.family import MARKER_VARIABLE
+from replays.engine.agent.process import AgentProcess, new_marker
 from replays.engine.errors import WHERE_SET
 
 TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
@@ -92,7 +92,7 @@ class WarmLauncher:
             "arguments": command.arguments,
             "control": control.fileno(),
             "notes": str(scratch / "notes"),
-            "mark": MARK,
+            "mark": MARKER_VARIABLE,
             "dead_end": dead_end,
         }
         words = [*command.interpreter, "-c", BOOTSTRAP, forkserver.__file__, json.dumps(plan)]
@@ -113,10 +113,15 @@ class WarmLauncher:
             f"The agent's Python did not start the warm mode: {said!r}. Check that it runs. {TURN_IT_OFF}",
         )
 
-    def start(self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]) -> Supervised:
-        mark, shared = new_mark(), self._cold.environment
+    def start(
+        self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]
+    ) -> AgentProcess:
+        mark, shared = new_marker(), self._cold.environment
         own = [name for name, value in environment.items() if shared.get(name) != value]
-        request = {"environment": {**shared, **environment, MARK: mark}, "varying": [*own, TOOLS_URL, MARK]}
+        request = {
+            "environment": {**shared, **environment, MARKER_VARIABLE: mark},
+            "varying": [*own, TOOLS_URL, MARKER_VARIABLE],
+        }
         reading, writing = os.pipe()
         ours, theirs = socket.socketpair()
         lines, answer = ours.makefile("rb"), list[bytes]()

@@ -21,7 +21,7 @@ _NAMED = (None, "function", "custom")
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class ModelRequest:
     api: Api
     body: Document
     # The whole conversation, including what `previous_response_id` stands for.
@@ -38,17 +38,17 @@ class Asked:
 
     @property
     def system(self) -> str | None:
-        return instructions_in(self.messages)
+        return system_prompt_in(self.messages)
 
     @property
     def functions(self) -> list[ToolDefinition]:
         return definitions_in([tool for tool in _tools(self.body) if tool.get("type") in _NAMED])
 
 
-def read_asked(api: Api, body: Document, items: list[Any]) -> Asked:
+def read_model_request(api: Api, body: Document, items: list[Any]) -> ModelRequest:
     instructions = body.get("instructions")
     first = [{"role": "system", "content": instructions}] if instructions else []
-    return Asked(api, body, items, read_messages([*first, *items]))
+    return ModelRequest(api, body, items, read_messages([*first, *items]))
 
 
 def read_messages(items: list[Any]) -> list[Message]:
@@ -56,7 +56,7 @@ def read_messages(items: list[Any]) -> list[Message]:
     return [as_message(said) for said in read_chat(objects(items))]
 
 
-def instructions_in(messages: list[Message]) -> str | None:
+def system_prompt_in(messages: list[Message]) -> str | None:
     return "\n\n".join(said.content for said in messages if said.role == "system" and said.content) or None
 
 

@@ -9,14 +9,14 @@ import time
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from replays.engine.answers.asking import TOKEN_LIMITS, Asked
+from replays.engine.answers.asking import TOKEN_LIMITS, ModelRequest
 from replays.engine.answers.events import log_model_call
 from replays.engine.answers.failures import AT_LIMIT, CUT_OFF, STOPPED_READING
-from replays.engine.answers.forwarding import Outcome
-from replays.engine.answers.recording import Answer
-from replays.engine.answers.retries import Failed, Question, Retries
+from replays.engine.answers.forwarding import UpstreamOutcome
+from replays.engine.answers.recording import ModelAnswer
+from replays.engine.answers.retries import FailedRequest, RetryKey, RetryTracker
 from replays.engine.world.log import TrialLog, answered_turns
-from replays.engine.world.server import Request
+from replays.engine.world.server import AgentRequest
 
 # An agent that hangs up this soon after another call said something is acting on it, as when a guardrail
 # cancels the main call. After a longer silence it has timed out.
@@ -28,37 +28,39 @@ _NO_ANSWER = "The model provider had not answered when the agent stopped waiting
 
 
 @dataclass(slots=True, eq=False)
-class Attempt:
-    request: Request
-    asked: Asked | None
+class LiveCall:
+    request: AgentRequest
+    asked: ModelRequest | None
     model: str | None
-    question: Question
+    question: RetryKey
     number: int
     is_retry: bool
     began: float = field(default_factory=time.monotonic)
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: UpstreamOutcome = field(default_factory=UpstreamOutcome)
     over: threading.Event = field(default_factory=threading.Event)
 
 
-class Attempts:
+class LiveCallTracker:
     def __init__(self, log: TrialLog) -> None:
         self._log = log
-        self._retries = Retries()
-        self._open: list[Attempt] = []
+        self._retries = RetryTracker()
+        self._open: list[LiveCall] = []
         self._answered_at = float("-inf")
 
-    def begin(self, request: Request, asked: Asked | None, model: str | None, question: Question) -> Attempt:
+    def begin(
+        self, request: AgentRequest, asked: ModelRequest | None, model: str | None, question: RetryKey
+    ) -> LiveCall:
         with self._log.changing():
             # The retry of a call that timed out can arrive before its watcher has looked.
             for earlier in list(self._open):
                 self._notice_hang_up(earlier)
-            attempt = Attempt(request, asked, model, question, *self._retries.number(question))
+            attempt = LiveCall(request, asked, model, question, *self._retries.number(question))
             self._open.append(attempt)
             self._log.calls_in_flight += 1
         threading.Thread(target=self._watch, args=(attempt,), daemon=True).start()
         return attempt
 
-    def end(self, attempt: Attempt, cost: Decimal | float | None) -> None:
+    def end(self, attempt: LiveCall, cost: Decimal | float | None) -> None:
         """The provider has said all that it will."""
         outcome = attempt.outcome
         with self._log.changed:
@@ -70,7 +72,7 @@ class Attempts:
                     outcome.blame_provider(flaw)
                 self._close(attempt, outcome.error, outcome.provider_failed, cost)
 
-    def _flaw_in_answer(self, attempt: Attempt) -> str | None:
+    def _flaw_in_answer(self, attempt: LiveCall) -> str | None:
         asked, heard = attempt.asked, attempt.outcome.heard
         if asked is None:
             return None
@@ -98,17 +100,17 @@ class Attempts:
             for attempt in list(self._open):
                 self._give_up(attempt, None, blame_provider=blame_provider)
 
-    def _watch(self, attempt: Attempt) -> None:
+    def _watch(self, attempt: LiveCall) -> None:
         while not attempt.over.wait(_POLL_SECONDS):
             with self._log.changed:
                 self._notice_hang_up(attempt)
 
-    def _notice_hang_up(self, attempt: Attempt) -> None:
+    def _notice_hang_up(self, attempt: LiveCall) -> None:
         # What is left of a whole stream is its usage, which is worth the wait.
         if attempt in self._open and not attempt.outcome.is_delivered and attempt.request.hung_up():
             self._give_up(attempt, None)
 
-    def _give_up(self, attempt: Attempt, cost: Decimal | float | None, blame_provider: bool = True) -> None:
+    def _give_up(self, attempt: LiveCall, cost: Decimal | float | None, blame_provider: bool = True) -> None:
         if attempt not in self._open:
             return
         outcome = attempt.outcome
@@ -126,13 +128,15 @@ class Attempts:
             self._close(attempt, CUT_OFF if outcome.heard_at >= just_now else _NO_ANSWER, True, cost)
 
     def _close(
-        self, attempt: Attempt, error: str | None, provider_failed: bool, cost: Decimal | float | None
+        self, attempt: LiveCall, error: str | None, provider_failed: bool, cost: Decimal | float | None
     ) -> None:
         request, outcome = attempt.request, attempt.outcome
         failed = error not in (None, STOPPED_READING)
         if failed:
             part = outcome.heard.answer.content if outcome.heard.stopped_by else None
-            self._retries.note_failure(attempt.number, Failed(attempt.question, not provider_failed, part))
+            self._retries.note_failure(
+                attempt.number, FailedRequest(attempt.question, not provider_failed, part)
+            )
         # Only a POST makes a model work. Agents ask whether a model exists, or delete what is already gone.
         fetches_work = request.method == "GET" and not request.path.startswith("models")
         if request.method == "POST" or attempt.is_retry or provider_failed or (failed and fetches_work):
@@ -141,7 +145,7 @@ class Attempts:
                 self._log,
                 "live",
                 attempt.asked,
-                Answer(None) if unread else outcome.heard.answer,
+                ModelAnswer(None) if unread else outcome.heard.answer,
                 attempt.began,
                 api=attempt.asked.api if attempt.asked else request.path,
                 model=attempt.model,

@@ -8,9 +8,9 @@ from itertools import islice, zip_longest
 
 from evals.scoring.judge.redaction import MARK
 from portal.traces.run import ToolRequest
-from replays.engine.answers.asking import Asked, instructions_in
-from replays.engine.answers.parts import Part, canonical, conversation_parts, tool_parts
-from replays.engine.answers.recording import Call
+from replays.engine.answers.asking import ModelRequest, system_prompt_in
+from replays.engine.answers.parts import RequestPart, canonical_text, conversation_parts, tool_parts
+from replays.engine.answers.recording import RecordedCall
 
 MAX_DIFF_LINES = 200
 _LONG_LINE = 200
@@ -19,18 +19,20 @@ _SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)")
 _MAX_COMPARED_LINES = 2000
 _CONTEXT = 3
 
-Pair = tuple[Part | None, Part | None]
+Pair = tuple[RequestPart | None, RequestPart | None]
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
+class RequestDifference:
     summary: str
     diff: str
 
 
-def difference(call: Call, asked: Asked, raised_again: Collection[str]) -> Difference | None:
+def find_difference(
+    call: RecordedCall, asked: ModelRequest, raised_again: Collection[str]
+) -> RequestDifference | None:
     """`raised_again` names the tools whose recorded error has been replayed in this turn."""
-    comparing = _Comparing(call, raised_again)
+    comparing = _RequestComparer(call, raised_again)
     pairs = [
         (old, old) if old and new and comparing.same(old, new) else (old, new)
         for old, new in comparing.pairs(asked)
@@ -39,26 +41,26 @@ def difference(call: Call, asked: Asked, raised_again: Collection[str]) -> Diffe
     if changed is None:
         return None
     before, after = (_lines(pair[side] for pair in pairs) for side in (0, 1))
-    return Difference(_summary(*changed), _diff(before, after))
+    return RequestDifference(_summary(*changed), _diff(before, after))
 
 
-def one_more(asked: Asked, recorded: int) -> Difference:
+def extra_call_difference(asked: ModelRequest, recorded: int) -> RequestDifference:
     added = _lines(iter(list(conversation_parts(asked.messages))[-2:]))
-    return Difference(
+    return RequestDifference(
         f"Production made {recorded} model call(s) in this turn, and no more.", _diff([], added)
     )
 
 
-class _Comparing:
-    def __init__(self, call: Call, raised_again: Collection[str]) -> None:
+class _RequestComparer:
+    def __init__(self, call: RecordedCall, raised_again: Collection[str]) -> None:
         self._call, self._raised_again = call, raised_again
         # Then whole messages and tools may be missing from the recording.
         self._has_holes = not call.gaps.isdisjoint({"dropped_attributes", "cut_values", "redacted"})
 
-    def pairs(self, asked: Asked) -> Iterator[Pair]:
+    def pairs(self, asked: ModelRequest) -> Iterator[Pair]:
         call = self._call
-        if prompt := instructions_in(call.messages):
-            yield Part("the system prompt", prompt), Part("the system prompt", asked.system)
+        if prompt := system_prompt_in(call.messages):
+            yield RequestPart("the system prompt", prompt), RequestPart("the system prompt", asked.system)
         if call.tools is not None:
             offered = {part.label: part for part in tool_parts(asked.functions)}
             yield from ((old, offered.pop(old.label, None)) for old in tool_parts(call.tools))
@@ -69,17 +71,17 @@ class _Comparing:
             if not (self._has_holes and self._is_within(recorded, sent)):
                 yield from zip_longest(recorded, sent)
 
-    def same(self, old: Part, new: Part) -> bool:
+    def same(self, old: RequestPart, new: RequestPart) -> bool:
         if old.label != new.label:
             return False
         if old.text is None or old.text == new.text or (old.answers and self._raised_both_times(old.answers)):
             return True
-        before, after = canonical(old.text), canonical(new.text or "")
+        before, after = canonical_text(old.text), canonical_text(new.text or "")
         if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
             return True
-        return before == after or (MARK in before and _fits(before, after))
+        return before == after or (MARK in before and _matches_redacted(before, after))
 
-    def _is_within(self, recorded: list[Part], sent: list[Part]) -> bool:
+    def _is_within(self, recorded: list[RequestPart], sent: list[RequestPart]) -> bool:
         left = iter(sent)
         return all(any(self.same(old, new) for new in left) for old in recorded if old.text is not None)
 
@@ -94,7 +96,7 @@ class _Comparing:
         )
 
 
-def _fits(redacted: str, text: str) -> bool:
+def _matches_redacted(redacted: str, text: str) -> bool:
     """Each secret that the import removed stands for any text."""
     first, *middle, last = redacted.replace(f'"{MARK}"', MARK).split(MARK)
     position = len(first)
@@ -105,7 +107,7 @@ def _fits(redacted: str, text: str) -> bool:
     return text.startswith(first) and text[position:].endswith(last)
 
 
-def _summary(old: Part | None, new: Part | None) -> str:
+def _summary(old: RequestPart | None, new: RequestPart | None) -> str:
     if old and new and old.label == new.label:
         return f"{old.label[0].upper()}{old.label[1:]} differs from production's."
     if old and new:
@@ -116,12 +118,14 @@ def _summary(old: Part | None, new: Part | None) -> str:
     return f"The request adds {new.label}, which production's did not have."
 
 
-def _lines(parts: Iterator[Part | None]) -> list[str]:
+def _lines(parts: Iterator[RequestPart | None]) -> list[str]:
     lines = []
     for part in filter(None, parts):
         lines.append(f"{part.label}:")
         if part.text:
-            lines += [f"  {piece}" for line in canonical(part.text).split("\n") for piece in _folded(line)]
+            lines += [
+                f"  {piece}" for line in canonical_text(part.text).split("\n") for piece in _folded(line)
+            ]
     return lines
 
 

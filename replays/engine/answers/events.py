@@ -3,16 +3,16 @@
 import time
 from typing import Any, Literal
 
-from replays.engine.answers.asking import Asked
-from replays.engine.answers.recording import Answer
+from replays.engine.answers.asking import ModelRequest
+from replays.engine.answers.recording import ModelAnswer
 from replays.engine.world.log import TrialLog
 
 
 def log_model_call(
     log: TrialLog,
     source: Literal["recorded", "live"],
-    asked: Asked | None,
-    answer: Answer,
+    asked: ModelRequest | None,
+    answer: ModelAnswer,
     began: float | None,
     **known: Any,
 ) -> None:

@@ -34,7 +34,7 @@ def is_providers_status(status: int) -> bool:
     return status in _PROVIDERS_4XX or not 400 <= status < 500
 
 
-def names_the_account(error_text: str) -> bool:
+def mentions_the_account(error_text: str) -> bool:
     """Whether an error speaks of the key, the credit or a limit of the account, and not of the request."""
     return bool(_PROVIDERS_WORDS.search(re.sub(r"[_-]", " ", error_text[:4000].lower())))
 
@@ -51,18 +51,20 @@ def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
         call | {"provider_failed": _is_providers(call)}
         for at, call in enumerate(calls)
         if _failed(call)
-        and not any(later > at and _retries(retry, call) for later, retry in answered)
+        and not any(later > at and _is_retry_of(retry, call) for later, retry in answered)
         and not (call.get("error") == CUT_OFF and _was_acted_on(call, events))
     ]
     # A short limit was taken to be a label's, until the person got those words for an answer.
     labels = (call for _, call in answered if call.get("at_limit"))
     failures += [
-        call | {"error": AT_LIMIT, "provider_failed": True} for call in labels if _was_told(call, events)
+        call | {"error": AT_LIMIT, "provider_failed": True}
+        for call in labels
+        if _reached_the_customer(call, events)
     ]
     return min(failures, key=lambda call: not call["provider_failed"], default=None)
 
 
-def _was_told(call: Event, events: Sequence[Event]) -> bool:
+def _reached_the_customer(call: Event, events: Sequence[Event]) -> bool:
     told = (e["content"] for e in events if e.get("role") == "assistant" and e["turn"] == call["turn"])
     return any(is_the_answer((call["answer"]["content"] or "").strip(), answer) for answer in told)
 
@@ -91,10 +93,10 @@ def _is_providers(call: Event) -> bool:
     error = call.get("error") or ""
     status = _STATUS.search(error)
     by_status = status and is_providers_status(int(status[1]))
-    return bool(call.get("provider_failed") or by_status or names_the_account(error))
+    return bool(call.get("provider_failed") or by_status or mentions_the_account(error))
 
 
-def _retries(call: Event, failed: Event) -> bool:
+def _is_retry_of(call: Event, failed: Event) -> bool:
     if failed.get("question") is not None:
         return bool(call.get("question") == failed["question"])
     # Without that number, the system prompt and the times are all that an event keeps of its request.

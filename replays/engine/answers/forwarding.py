@@ -10,9 +10,9 @@ import httpx
 from portal.gateway.answers import was_turned_away
 from portal.gateway.chat import certificate_fault
 from replays.engine.answers.asking import APIS
-from replays.engine.answers.failures import STOPPED_READING, is_providers_status, names_the_account
-from replays.engine.answers.hearing import Heard, server_sent_events
-from replays.engine.world.server import Request, Response, error_response
+from replays.engine.answers.failures import STOPPED_READING, is_providers_status, mentions_the_account
+from replays.engine.answers.hearing import ModelResponse, server_sent_events
+from replays.engine.world.server import AgentRequest, ServiceResponse, error_response
 
 _NEVER_SENT = (
     *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),
@@ -22,8 +22,8 @@ _PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-i
 
 
 @dataclass(slots=True)
-class Outcome:
-    heard: Heard = field(default_factory=Heard)
+class UpstreamOutcome:
+    heard: ModelResponse = field(default_factory=ModelResponse)
     # Our own words, never the provider's.
     error: str | None = None
     provider_failed: bool = False
@@ -44,12 +44,12 @@ class Outcome:
 
 def forward(
     send: Callable[[], httpx.Response],
-    request: Request,
-    outcome: Outcome,
+    request: AgentRequest,
+    outcome: UpstreamOutcome,
     ended: Callable[[], None],
     *,
     hide_usage: bool,
-) -> Response:
+) -> ServiceResponse:
     """Fills in `outcome`, and calls `ended` exactly once, before the agent has the end of the answer."""
     # Other paths end their streams and shape their answers in ways of their own.
     is_known = request.method == "POST" and request.path in (*APIS, "completions")
@@ -67,7 +67,7 @@ def forward(
                 events = _relay(got, outcome, ending.pop_all(), hide_usage, is_known)
                 # Started here, so that it cleans up even if the agent never reads it.
                 next(events)
-                return Response(events, got.status_code, headers)
+                return ServiceResponse(events, got.status_code, headers)
             outcome.heard.read_body(got.read())
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             outcome.billable = not isinstance(error, _NEVER_SENT)
@@ -81,11 +81,11 @@ def forward(
         is_page = headers.get("content-type", "").startswith("text/html")
         if not outcome.error and (is_page or (is_known and not outcome.heard.has_answer)):
             outcome.blame_provider("The model provider's reply holds no answer. Check OPENAI_BASE_URL.")
-        return Response(got.content, got.status_code, headers)
+        return ServiceResponse(got.content, got.status_code, headers)
 
 
 def _relay(
-    got: httpx.Response, outcome: Outcome, ending: ExitStack, hide_usage: bool, is_known: bool
+    got: httpx.Response, outcome: UpstreamOutcome, ending: ExitStack, hide_usage: bool, is_known: bool
 ) -> Iterator[bytes]:
     last, heard = b"", outcome.heard
     with ending:
@@ -114,13 +114,13 @@ def _relay(
     yield last
 
 
-def _note_status(outcome: Outcome, status: int, text: str = "") -> None:
+def _note_status(outcome: UpstreamOutcome, status: int, text: str = "") -> None:
     code = outcome.heard.error_code
     detail = f" ({code})" if code else ""
     if not 200 <= status < 300:
-        outcome.provider_failed = is_providers_status(status) or names_the_account(text)
+        outcome.provider_failed = is_providers_status(status) or mentions_the_account(text)
         outcome.error = f"The model provider answered HTTP {status}{detail}."
     elif outcome.heard.has_error:
         refused = (code or "").startswith(("invalid_", "context_length"))
-        outcome.provider_failed = not refused or names_the_account(outcome.heard.error_text)
+        outcome.provider_failed = not refused or mentions_the_account(outcome.heard.error_text)
         outcome.error = f"The model provider reported an error in place of an answer{detail}."

@@ -10,7 +10,7 @@ from portal.gateway.documents import member, parse
 from portal.gateway.replies import Usage
 from portal.gateway.usage import read_usage
 from replays.engine.answers.asking import Document, objects, read_messages
-from replays.engine.answers.recording import Answer
+from replays.engine.answers.recording import ModelAnswer
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
@@ -18,7 +18,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 _CODE = re.compile(r"[a-z]{2,20}(?:_[a-z]{1,20}){0,5}")
 
 
-class Heard:
+class ModelResponse:
     def __init__(self) -> None:
         self.usage = Usage()
         # The Responses API's finished response.
@@ -35,11 +35,11 @@ class Heard:
         self._calls: dict[str, dict[str, str]] = {}
 
     @property
-    def answer(self) -> Answer:
+    def answer(self) -> ModelAnswer:
         chat = {"role": "assistant", "content": "".join(self._text), "tool_calls": [*self._calls.values()]}
         said = read_messages(objects(self.response.get("output")) if self.response else [chat])
         content = "\n".join(message.content for message in said if message.content)
-        return Answer(content or None, [request for message in said for request in message.requests])
+        return ModelAnswer(content or None, [request for message in said for request in message.requests])
 
     @property
     def is_empty(self) -> bool:

@@ -10,15 +10,15 @@ from portal.gateway.answers import refuses_max_tokens
 from portal.gateway.config import may_need_max_tokens
 from portal.gateway.documents import member
 from portal.gateway.replies import Usage
-from replays.engine.answers.asking import TOKEN_LIMITS, Asked, Document
-from replays.engine.answers.attempts import Attempts
+from replays.engine.answers.asking import TOKEN_LIMITS, Document, ModelRequest
+from replays.engine.answers.attempts import LiveCallTracker
 from replays.engine.answers.forwarding import forward
-from replays.engine.answers.history import History
-from replays.engine.answers.retries import Question, question_to_model, question_to_path
+from replays.engine.answers.history import ResponseHistory
+from replays.engine.answers.retries import RetryKey, model_retry_key, path_retry_key
 from replays.engine.answers.upstream import Upstream
-from replays.engine.spending import Hold, Spending
+from replays.engine.spending import CostReservation, Spending
 from replays.engine.world.log import Fault, TrialLog
-from replays.engine.world.server import Request, Response
+from replays.engine.world.server import AgentRequest, ServiceResponse
 
 
 class TrialOver(Exception):
@@ -26,7 +26,7 @@ class TrialOver(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class _Outgoing:
+class _PreparedRequest:
     model: str
     body: bytes
     # Upper bounds.
@@ -38,18 +38,20 @@ class _Outgoing:
     with_max_tokens: bytes | None = None
 
 
-class Live:
-    def __init__(self, log: TrialLog, upstream: Upstream, spending: Spending, history: History) -> None:
+class LiveForwarder:
+    def __init__(
+        self, log: TrialLog, upstream: Upstream, spending: Spending, history: ResponseHistory
+    ) -> None:
         self._log, self._upstream, self._spending, self._history = log, upstream, spending, history
-        self.attempts = Attempts(log)
+        self.attempts = LiveCallTracker(log)
 
-    def ask(self, request: Request, asked: Asked) -> Response:
-        question = question_to_model(self._log.turn, asked)
+    def ask(self, request: AgentRequest, asked: ModelRequest) -> ServiceResponse:
+        question = model_retry_key(self._log.turn, asked)
         return self._call(request, self._prepared(request, asked), asked, question)
 
-    def pass_on(self, request: Request, body: Document) -> Response:
+    def pass_on(self, request: AgentRequest, body: Document) -> ServiceResponse:
         """Any other path. Only a POST can make a model work, so only that is counted."""
-        question = question_to_path(self._log.turn, request, body)
+        question = path_retry_key(self._log.turn, request, body)
         if request.method != "POST":
             attempt = self.attempts.begin(request, None, None, question)
             ended = partial(self.attempts.end, attempt, 0.0)
@@ -57,12 +59,12 @@ class Live:
             return forward(send, request, attempt.outcome, ended, hide_usage=False)
         if request.path != "embeddings":
             self._spending.require_bound(f"a request to {json.dumps(f'/v1/{request.path[:100]}')}")
-        outgoing = _Outgoing(str(body.get("model") or ""), request.body, len(request.body), 0)
+        outgoing = _PreparedRequest(str(body.get("model") or ""), request.body, len(request.body), 0)
         return self._call(request, outgoing, None, question)
 
-    def _prepared(self, request: Request, asked: Asked) -> _Outgoing:
+    def _prepared(self, request: AgentRequest, asked: ModelRequest) -> _PreparedRequest:
         body = self._history.for_provider(asked)
-        caps = [cap for key in TOKEN_LIMITS[asked.api] if (cap := _count(body.get(key)))]
+        caps = [cap for key in TOKEN_LIMITS[asked.api] if (cap := _positive_int(body.get(key)))]
         if not caps and (cap := self._spending.output_cap(asked.model)):
             body[TOKEN_LIMITS[asked.api][0]] = cap
             caps = [cap]
@@ -74,18 +76,20 @@ class Live:
         if (behind := self._history.tokens_behind(body)) is None:
             self._spending.require_bound("a request that refers to input which the provider stores")
         sent = request.body if body == asked.body else json.dumps(body).encode()
-        output_tokens = max(caps, default=0) * (_count(body.get("n")) or 1)
+        output_tokens = max(caps, default=0) * (_positive_int(body.get("n")) or 1)
         older = None
         if (
             self._spending.output_cap(asked.model)
             and asked.api == "chat"
-            and not _count(body.get("max_tokens"))
+            and not _positive_int(body.get("max_tokens"))
         ):
             older = json.dumps(body | {"max_tokens": caps[0]}).encode()
         # No token is shorter than a byte.
-        return _Outgoing(asked.model, sent, len(sent) + (behind or 0), output_tokens, adds_usage, older)
+        return _PreparedRequest(
+            asked.model, sent, len(sent) + (behind or 0), output_tokens, adds_usage, older
+        )
 
-    def _send(self, request: Request, outgoing: _Outgoing) -> httpx.Response:
+    def _send(self, request: AgentRequest, outgoing: _PreparedRequest) -> httpx.Response:
         """A server that turns the request away for our max_tokens gets it again without."""
         upstream, refusing = self._upstream, self._upstream.refusing_max_tokens
         if (
@@ -100,8 +104,12 @@ class Live:
         return upstream.send(request, outgoing.body)
 
     def _call(
-        self, request: Request, outgoing: _Outgoing, asked: Asked | None, question: Question
-    ) -> Response:
+        self,
+        request: AgentRequest,
+        outgoing: _PreparedRequest,
+        asked: ModelRequest | None,
+        question: RetryKey,
+    ) -> ServiceResponse:
         with self._log.in_flight():
             hold = self._spending.admit(outgoing.model, outgoing.input_tokens, outgoing.output_tokens)
             with self._log.changed:
@@ -128,7 +136,7 @@ class Live:
         send = partial(self._send, request, outgoing)
         return forward(send, request, outcome, ended, hide_usage=outgoing.adds_usage)
 
-    def _stop_if_unbounded(self, outgoing: _Outgoing, hold: Hold, usage: Usage) -> None:
+    def _stop_if_unbounded(self, outgoing: _PreparedRequest, hold: CostReservation, usage: Usage) -> None:
         cap, written = outgoing.output_tokens, usage.output_tokens or 0
         if self._spending.max_cost is None or not hold.price or not 0 < cap < written:
             return
@@ -140,5 +148,5 @@ class Live:
             self._spending.stop(Fault("harness", "cost_limit", message))
 
 
-def _count(value: object) -> int | None:
+def _positive_int(value: object) -> int | None:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else None

@@ -17,7 +17,7 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class RequestPart:
     # Reads as the subject of a sentence, such as "the result of lookup".
     label: str
     # None was not recorded.
@@ -26,14 +26,14 @@ class Part:
     answers: ToolRequest | None = None
 
 
-def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[Part]:
+def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[RequestPart]:
     for tool in sorted(tools, key=lambda tool: tool.name):
-        yield Part(f"the tool {tool.name}", safe_optional(tool.description))
+        yield RequestPart(f"the tool {tool.name}", safe_optional(tool.description))
         schema = None if tool.parameters is None else safe_value(tool.parameters)
-        yield Part(f"the schema of {tool.name}", None if schema is None else _json_text(schema))
+        yield RequestPart(f"the schema of {tool.name}", None if schema is None else _json_text(schema))
 
 
-def conversation_parts(messages: list[Message]) -> Iterator[Part]:
+def conversation_parts(messages: list[Message]) -> Iterator[RequestPart]:
     """Earlier turns give only what was said, since an agent may or may not keep their tool calls."""
     said = _joined([message for message in messages if message.role != "system"])
     steps = _react_steps(said)
@@ -44,14 +44,14 @@ def conversation_parts(messages: list[Message]) -> Iterator[Part]:
         if at < last and (message.role == "tool" or message.requests or at in steps):
             continue
         if message.role == "user":
-            yield Part("the user's message", message.content)
+            yield RequestPart("the user's message", message.content)
         elif message.role == "assistant" and not message.requests:
-            yield Part("the assistant's message", message.content)
+            yield RequestPart("the assistant's message", message.content)
         elif message.role == "assistant":
             yield from _calls_and_results(message.requests, said[at + 1 :])
 
 
-def canonical(text: str) -> str:
+def canonical_text(text: str) -> str:
     """One spelling for equal JSON. A framework may also write the same value as Python prints it."""
     text = text.strip()
     value = structured(text)
@@ -98,17 +98,19 @@ def _react_steps(said: list[Message]) -> set[int]:
     }
 
 
-def _calls_and_results(requests: list[ToolRequest], after: list[Message]) -> Iterator[Part]:
+def _calls_and_results(requests: list[ToolRequest], after: list[Message]) -> Iterator[RequestPart]:
     """Parallel calls finish in any order, so each result is put with its call."""
     results = after[: next((at for at, message in enumerate(after) if message.role != "tool"), None)]
     for request in requests:
         arguments = request.arguments
         text = arguments if arguments is None or isinstance(arguments, str) else json.dumps(arguments)
-        yield Part(f"the call of {request.name}", text)
+        yield RequestPart(f"the call of {request.name}", text)
         ids = [result.call_id for result in results]
         known = {other.call_id for other in requests}
         unclaimed = next(
             (at for at, call_id in enumerate(ids) if call_id is None or call_id not in known), None
         )
         at = ids.index(request.call_id) if request.call_id in ids else unclaimed
-        yield Part(f"the result of {request.name}", None if at is None else results.pop(at).content, request)
+        yield RequestPart(
+            f"the result of {request.name}", None if at is None else results.pop(at).content, request
+        )

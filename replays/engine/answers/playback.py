@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from replays.engine.answers.asking import Asked, instructions_in, offered_names
-from replays.engine.answers.differences import Difference, difference, one_more
-from replays.engine.answers.recording import Answer, Call, Recording
-from replays.engine.answers.writing import OURS
+from replays.engine.answers.asking import ModelRequest, offered_names, system_prompt_in
+from replays.engine.answers.differences import RequestDifference, extra_call_difference, find_difference
+from replays.engine.answers.recording import ModelAnswer, RecordedCall, Recording
+from replays.engine.answers.writing import RECORDED_ID_MARK
 from replays.engine.world.log import Fault, TrialLog
 
 _OR_LIVE = "Run this test with its model answers set to recorded-then-live or live."
@@ -28,7 +28,7 @@ class Playback:
         self._call_ids: set[str] = set()
         self._diverged = self._gone_live = False
 
-    def answer(self, asked: Asked, unwrapped_writes: Collection[str]) -> Answer | None:
+    def answer(self, asked: ModelRequest, unwrapped_writes: Collection[str]) -> ModelAnswer | None:
         """None when the real model is to answer. Raises Fault or RecordingEnded."""
         if self._gone_live:
             return None
@@ -39,7 +39,7 @@ class Playback:
         while call and call.answer and (removed := _removed(call, asked, unwrapped_writes)):
             differs = differs or _no_longer_offered(removed)
             if kept := [request for request in call.answer.requests if request.name not in removed]:
-                call = replace(call, answer=Answer(call.answer.content, kept))
+                call = replace(call, answer=ModelAnswer(call.answer.content, kept))
             else:
                 call, _ = self._match(asked)
         if differs and not self._diverged:
@@ -60,7 +60,7 @@ class Playback:
         message = f"The agent made {place}, which production's trace does not have."
         raise Fault("replay", "recording_exhausted", f"{message} {_OR_LIVE}")
 
-    def _match(self, asked: Asked) -> tuple[Call | None, Difference | None]:
+    def _match(self, asked: ModelRequest) -> tuple[RecordedCall | None, RequestDifference | None]:
         number = self._log.turn
         turn, position = self._recording.turn(number), self._positions[number]
         raised = {
@@ -69,26 +69,26 @@ class Playback:
             if event["turn"] == number and event["source"] == "replayed" and event.get("error") is not None
         }
         call = turn.calls[position] if position < len(turn.calls) else None
-        differs = difference(call, asked, raised) if call else one_more(asked, position)
+        differs = find_difference(call, asked, raised) if call else extra_call_difference(asked, position)
         for aside in turn.asides if differs else ():
-            if id(aside) not in self._asides_served and _is_asked_for(aside, asked):
+            if id(aside) not in self._asides_served and _matches_nested_call(aside, asked):
                 self._asides_served.add(id(aside))
                 return aside, None
         self._positions[number] += 1
         return call, differs
 
-    def _with_distinct_ids(self, answer: Answer) -> Answer:
+    def _with_distinct_ids(self, answer: ModelAnswer) -> ModelAnswer:
         """Some recordings have no call ids, or use one twice, which frameworks take for a repeat."""
         requests = []
         for request in answer.requests:
             usable = request.call_id not in self._call_ids and request.call_id
-            call_id = usable or f"call{OURS}{len(self._call_ids)}"
+            call_id = usable or f"call{RECORDED_ID_MARK}{len(self._call_ids)}"
             self._call_ids.add(call_id)
             requests.append(replace(request, call_id=call_id))
-        return Answer(answer.content, requests)
+        return ModelAnswer(answer.content, requests)
 
 
-def _removed(call: Call, asked: Asked, unwrapped_writes: Collection[str]) -> list[str]:
+def _removed(call: RecordedCall, asked: ModelRequest, unwrapped_writes: Collection[str]) -> list[str]:
     offered = offered_names(asked.body)
     # A stored prompt has tools of its own, and with no list on either side nothing shows a removal.
     if asked.body.get("prompt") or not (offered or call.tools):
@@ -97,12 +97,14 @@ def _removed(call: Call, asked: Asked, unwrapped_writes: Collection[str]) -> lis
     return [name for name in wanted if name in unwrapped_writes and name not in offered]
 
 
-def _no_longer_offered(names: list[str]) -> Difference:
+def _no_longer_offered(names: list[str]) -> RequestDifference:
     summary = f"The agent no longer offers {', '.join(names)}, which production's model called."
-    return Difference(summary, "\n".join(["--- production", "+++ trial", *(f"-the tool {n}" for n in names)]))
+    return RequestDifference(
+        summary, "\n".join(["--- production", "+++ trial", *(f"-the tool {n}" for n in names)])
+    )
 
 
-def _is_asked_for(aside: Call, asked: Asked) -> bool:
+def _matches_nested_call(aside: RecordedCall, asked: ModelRequest) -> bool:
     """Stricter than a divergence, or an aside with no prompt would pass for the agent's own changed call."""
-    same_kind = bool(instructions_in(aside.messages)) == bool(asked.system)
-    return bool(aside.messages) and same_kind and not difference(aside, asked, ())
+    same_kind = bool(system_prompt_in(aside.messages)) == bool(asked.system)
+    return bool(aside.messages) and same_kind and not find_difference(aside, asked, ())

@@ -8,18 +8,18 @@ from itertools import count
 from typing import Literal
 
 from replays.engine.answers import writing
-from replays.engine.answers.asking import APIS, Asked, Document
+from replays.engine.answers.asking import APIS, Document, ModelRequest
 from replays.engine.answers.events import log_model_call
-from replays.engine.answers.history import History
-from replays.engine.answers.live import Live, TrialOver
+from replays.engine.answers.history import ResponseHistory
+from replays.engine.answers.live import LiveForwarder, TrialOver
 from replays.engine.answers.playback import Playback, RecordingEnded
-from replays.engine.answers.recording import Answer, Recording
+from replays.engine.answers.recording import ModelAnswer, Recording
 from replays.engine.answers.upstream import URL_VARIABLES, Upstream
 from replays.engine.spending import Spending
 from replays.engine.tools.wrapped import WrappedTools
-from replays.engine.trials.result import ModelAnswers
+from replays.engine.trials.result import ModelAnswerMode
 from replays.engine.world.log import Fault, TrialLog
-from replays.engine.world.server import BadRequest, Request, Response, error_response
+from replays.engine.world.server import AgentRequest, BadRequest, ServiceResponse, error_response
 
 DUMMY_KEY = "replayproof-recorded-answers"
 
@@ -29,16 +29,16 @@ class ModelProxy:
         self,
         log: TrialLog,
         url: str,
-        mode: ModelAnswers,
+        mode: ModelAnswerMode,
         recording: Recording,
         upstream: Upstream,
         spending: Spending,
         wrapped: WrappedTools,
     ) -> None:
         self._log, self._mode, self._wrapped = log, mode, wrapped
-        self._history = History()
+        self._history = ResponseHistory()
         self._playback = Playback(log, recording, then_live=mode == "recorded-then-live")
-        self._live = Live(log, upstream, spending, self._history)
+        self._live = LiveForwarder(log, upstream, spending, self._history)
         self.attempts = self._live.attempts
         self._numbers = count(1)
         # The Agents SDK exports traces to OpenAI, whatever the base URL is.
@@ -46,7 +46,7 @@ class ModelProxy:
         if mode == "recorded":
             self.environment["OPENAI_API_KEY"] = DUMMY_KEY
 
-    def __call__(self, request: Request) -> Response:
+    def __call__(self, request: AgentRequest) -> ServiceResponse:
         try:
             return self._answer(request)
         except Fault as fault:
@@ -59,12 +59,12 @@ class ModelProxy:
             # A provider would have refused it too. No call has the number 0, so none counts as its retry.
             failure = {"error": f"The request was malformed. {bad}", "cost_usd": 0.0, "question": 0}
             source: Literal["recorded", "live"] = "recorded" if self._mode == "recorded" else "live"
-            log_model_call(self._log, source, None, Answer(None), None, **failure)
+            log_model_call(self._log, source, None, ModelAnswer(None), None, **failure)
             raise
         except TrialOver:
             return _refusal("trial_ended", "The trial has ended, so no more model calls are answered.")
 
-    def _answer(self, request: Request) -> Response:
+    def _answer(self, request: AgentRequest) -> ServiceResponse:
         if self._log.ended:
             raise TrialOver
         if "upgrade" in request.headers.get("connection", "").lower() and request.method == "GET":
@@ -82,7 +82,7 @@ class ModelProxy:
         recorded = None if self._mode == "live" else self._from_recording(asked)
         return recorded or self._live.ask(request, asked)
 
-    def _from_recording(self, asked: Asked) -> Response | None:
+    def _from_recording(self, asked: ModelRequest) -> ServiceResponse | None:
         began = time.monotonic()
         with self._log.changed:
             if (answer := self._playback.answer(asked, self._wrapped.unwrapped_writes)) is None:
@@ -90,12 +90,12 @@ class ModelProxy:
             log_model_call(self._log, "recorded", asked, answer, began)
             number = next(self._numbers)
         if asked.api == "chat":
-            return writing.chat_completion(asked, answer, number)
-        document = writing.response_document(asked, answer, number)
+            return writing.chat_completion_response(asked, answer, number)
+        document = writing.responses_api_document(asked, answer, number)
         self._history.remember(asked, document, None)
-        return writing.response(asked, document)
+        return writing.responses_api_response(asked, document)
 
-    def _other_path(self, request: Request) -> Response:
+    def _other_path(self, request: AgentRequest) -> ServiceResponse:
         if self._mode == "recorded":
             called = json.dumps(f"{request.method} /v1/{request.path[:100]}")
             message = (
@@ -110,6 +110,6 @@ class ModelProxy:
         return self._live.pass_on(request, body)
 
 
-def _refusal(code: str, message: str) -> Response:
+def _refusal(code: str, message: str) -> ServiceResponse:
     response = error_response(400, code, message)
     return replace(response, headers={**response.headers, "x-should-retry": "false"})

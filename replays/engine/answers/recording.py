@@ -8,21 +8,21 @@ from functools import cache, cached_property
 from pydantic import TypeAdapter
 
 from portal.traces.run import Message, Run, ToolCall, ToolRequest
-from replays.engine.answers.turns import Turns
+from replays.engine.answers.turns import TurnCounter
 from replays.engine.scenes.production import Production, Record
 from replays.engine.scenes.toolbox import Definition
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ModelAnswer:
     content: str | None
     requests: Sequence[ToolRequest] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RecordedCall:
     # None when production did not record enough of it to give it again.
-    answer: Answer | None
+    answer: ModelAnswer | None
     messages: list[Message] = field(default_factory=list)
     # None when production did not record what it offered.
     tools: Sequence[Definition] | None = None
@@ -35,28 +35,28 @@ class Call:
 
 
 @dataclass(slots=True)
-class Turn:
-    calls: list[Call] = field(default_factory=list)
+class RecordedTurn:
+    calls: list[RecordedCall] = field(default_factory=list)
     # Made by a guardrail or inside a tool. A trial may make them in any order, or not at all.
-    asides: list[Call] = field(default_factory=list)
+    asides: list[RecordedCall] = field(default_factory=list)
 
 
 class Recording:
     def __init__(self, production: Production, toolbox_definitions: Mapping[str, Definition]) -> None:
         self._production, self._definitions = production, toolbox_definitions
 
-    def turn(self, number: int) -> Turn:
-        return self._turns.get(number) or Turn()
+    def turn(self, number: int) -> RecordedTurn:
+        return self._turns.get(number) or RecordedTurn()
 
     @cached_property
-    def _turns(self) -> dict[int, Turn]:
+    def _turns(self) -> dict[int, RecordedTurn]:
         """Worked out when first needed, which in a live run is never."""
-        turns: dict[int, Turn] = defaultdict(Turn)
-        numbers = Turns(self._production)
+        turns: dict[int, RecordedTurn] = defaultdict(RecordedTurn)
+        numbers = TurnCounter(self._production)
         for run in self._production.runs:
             numbers.enter(run)
             for number, reply in numbers.replies_known_only_as_history():
-                turns[number].calls = [Call(Answer(reply))]
+                turns[number].calls = [RecordedCall(ModelAnswer(reply))]
             for record, call in self._calls(run):
                 if record["top_level"]:
                     turns[numbers.of_request(call.messages)].calls.append(call)
@@ -66,7 +66,7 @@ class Recording:
             turns[numbers.total].calls.append(end)
         return dict(turns)
 
-    def _calls(self, run: Run) -> Iterator[tuple[Record, Call]]:
+    def _calls(self, run: Run) -> Iterator[tuple[Record, RecordedCall]]:
         failed = {step.span_id for step in run.steps if step.error}
         records = [
             record
@@ -87,7 +87,7 @@ class Recording:
             messages = _messages().validate_python(record["messages"])
             yield record, _call(run, _answer(said, unclaimed), messages, tools)
 
-    def _end(self, last_calls: list[Call]) -> Call | None:
+    def _end(self, last_calls: list[RecordedCall]) -> RecordedCall | None:
         run = self._production.runs[-1]
         is_transcript = any(gap.code == "transcript_only" for gap in run.missing)
         if last_calls:
@@ -105,9 +105,11 @@ def _messages() -> TypeAdapter[list[Message]]:
     return TypeAdapter(list[Message])
 
 
-def _call(run: Run, answer: Answer | None, messages: list[Message], tools: list[Definition] | None) -> Call:
+def _call(
+    run: Run, answer: ModelAnswer | None, messages: list[Message], tools: list[Definition] | None
+) -> RecordedCall:
     errors = [call for call in run.tool_calls if call.error is not None]
-    return Call(answer, messages, tools, errors, frozenset(gap.code for gap in run.missing))
+    return RecordedCall(answer, messages, tools, errors, frozenset(gap.code for gap in run.missing))
 
 
 def _answer_seen_later(record: Record, following: Record | None, run: Run) -> list[Message]:
@@ -121,14 +123,14 @@ def _answer_seen_later(record: Record, following: Record | None, run: Run) -> li
     return added[: next((at for at, said in enumerate(added) if said.role != "assistant"), None)]
 
 
-def _answer(said: list[Message], unclaimed: list[ToolCall]) -> Answer | None:
+def _answer(said: list[Message], unclaimed: list[ToolCall]) -> ModelAnswer | None:
     content = "\n".join(message.content for message in said if message.content)
     requests = [_completed(request, unclaimed) for message in said for request in message.requests]
     if any(request.arguments is None for request in requests):
         return None
     if content or requests:
-        return Answer(content or None, requests)
-    return Answer("") if any(message.content == "" for message in said) else None
+        return ModelAnswer(content or None, requests)
+    return ModelAnswer("") if any(message.content == "" for message in said) else None
 
 
 def _completed(request: ToolRequest, unclaimed: list[ToolCall]) -> ToolRequest:

@@ -8,7 +8,7 @@ from replays.engine.importing.person import read_person
 from replays.engine.scenes.production import Production
 
 
-class Turns:
+class TurnCounter:
     """Enter each run in order, and then ask about its requests in order."""
 
     def __init__(self, production: Production) -> None:

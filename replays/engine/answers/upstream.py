@@ -7,7 +7,7 @@ from typing import Self
 import httpx
 
 from portal.gateway.chat import ssl_context
-from replays.engine.world.server import Request
+from replays.engine.world.server import AgentRequest
 
 OPENAI_URL = "https://api.openai.com/v1"
 # The second is the older name, which LangChain and LiteLLM read.
@@ -35,7 +35,7 @@ class Upstream:
     def from_environ(cls, environ: Mapping[str, str]) -> Self:
         return cls(next(filter(None, (environ.get(name, "").strip() for name in URL_VARIABLES)), OPENAI_URL))
 
-    def send(self, request: Request, body: bytes) -> httpx.Response:
+    def send(self, request: AgentRequest, body: bytes) -> httpx.Response:
         """With the agent's own headers, and so its own key. The caller reads and closes the answer."""
         client = self._shared_client()
         url = f"{self.base_url}/{request.path}" + (f"?{request.query}" if request.query else "")

@@ -7,12 +7,12 @@ from typing import Any
 
 from portal.gateway.documents import member
 from portal.traces.run import ToolRequest
-from replays.engine.answers.asking import Asked, Document
-from replays.engine.answers.recording import Answer
-from replays.engine.world.server import Response, json_response
+from replays.engine.answers.asking import Document, ModelRequest
+from replays.engine.answers.recording import ModelAnswer
+from replays.engine.world.server import ServiceResponse, json_response
 
 # In every id made here, so that none is ever sent to a provider.
-OURS = "_recorded_"
+RECORDED_ID_MARK = "_recorded_"
 
 _EVENTS = {"Content-Type": "text/event-stream"}
 # Nothing was spent. Agents read these figures without asking whether they are there.
@@ -26,8 +26,8 @@ _RESPONSES_USAGE = {
 }
 
 
-def chat_completion(asked: Asked, answer: Answer, number: int) -> Response:
-    head = {"id": f"chatcmpl{OURS}{number}", "created": int(time.time()), "model": asked.model}
+def chat_completion_response(asked: ModelRequest, answer: ModelAnswer, number: int) -> ServiceResponse:
+    head = {"id": f"chatcmpl{RECORDED_ID_MARK}{number}", "created": int(time.time()), "model": asked.model}
     message: Document = {"role": "assistant", "content": answer.content}
     calls = [
         {"id": call.call_id, "type": "function", "function": _function(call)} for call in answer.requests
@@ -49,20 +49,31 @@ def chat_completion(asked: Asked, answer: Answer, number: int) -> Response:
     if member(asked.body, "stream_options", "include_usage"):
         chunks.append({"choices": [], "usage": _CHAT_USAGE})
     lines = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
-    return Response("".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode(), 200, _EVENTS)
+    return ServiceResponse("".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode(), 200, _EVENTS)
 
 
-def response_document(asked: Asked, answer: Answer, number: int) -> Document:
+def responses_api_document(asked: ModelRequest, answer: ModelAnswer, number: int) -> Document:
     output: list[Document] = []
     if answer.content is not None:
         text = {"type": "output_text", "text": answer.content, "annotations": [], "logprobs": []}
-        output.append({"type": "message", "id": f"msg{OURS}{number}", "role": "assistant", "content": [text]})
+        output.append(
+            {
+                "type": "message",
+                "id": f"msg{RECORDED_ID_MARK}{number}",
+                "role": "assistant",
+                "content": [text],
+            }
+        )
     for index, call in enumerate(answer.requests):
-        item = {"type": "function_call", "id": f"fc{OURS}{number}_{index}", "call_id": call.call_id}
+        item = {
+            "type": "function_call",
+            "id": f"fc{RECORDED_ID_MARK}{number}_{index}",
+            "call_id": call.call_id,
+        }
         output.append({**item, **_function(call)})
     echoed = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "previous_response_id": None}
     return {
-        "id": f"resp{OURS}{number}",
+        "id": f"resp{RECORDED_ID_MARK}{number}",
         "object": "response",
         "created_at": int(time.time()),
         "status": "completed",
@@ -76,7 +87,7 @@ def response_document(asked: Asked, answer: Answer, number: int) -> Document:
     }
 
 
-def response(asked: Asked, document: Document) -> Response:
+def responses_api_response(asked: ModelRequest, document: Document) -> ServiceResponse:
     if not asked.streamed:
         return json_response(document)
     events = (
@@ -84,7 +95,7 @@ def response(asked: Asked, document: Document) -> Response:
         f"data: {json.dumps({'type': f'response.{name}', 'sequence_number': number, **fields})}\n\n"
         for number, (name, fields) in enumerate(_events(document))
     )
-    return Response("".join(events).encode(), 200, _EVENTS)
+    return ServiceResponse("".join(events).encode(), 200, _EVENTS)
 
 
 def _events(document: Document) -> Iterator[tuple[str, Document]]:

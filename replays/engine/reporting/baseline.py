@@ -12,7 +12,7 @@ from replays.engine.importing.naming import scene_name
 from replays.engine.scenes.layout import IMPORTED, scene_folders
 from replays.engine.stored import document, read_document, write_text, writing
 from replays.engine.trials.reading import scene_trace_ids
-from replays.engine.trials.result import Baseline, RunRecord, SceneResult, TrialResult
+from replays.engine.trials.result import Baseline, ReplayRecord, SceneResult, TrialResult
 
 BASELINE = Path(".replayproof/baseline.json")
 HOW_TO_SAVE = "`replayproof run --save-baseline`"
@@ -39,7 +39,7 @@ class Saved:
     damaged_copy: str | None = None
 
 
-def save_baseline(root: Path, record: RunRecord, scenes: Collection[str] | None = None) -> Saved:
+def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | None = None) -> Saved:
     """`scenes` names all that the folder has, if the baseline's other tests are to go."""
     path, done = root / BASELINE, Saved()
     with _locked(path.parent):

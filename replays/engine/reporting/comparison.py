@@ -21,7 +21,7 @@ from replays.engine.reporting.measures import (
     repeats_a_recording,
     valid_trials,
 )
-from replays.engine.trials.result import Origin, RunRecord, SceneResult, TrialResult
+from replays.engine.trials.result import ReplayOrigin, ReplayRecord, SceneResult, TrialResult
 
 Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
 Repeats = Literal["both", "before", "after"]
@@ -111,7 +111,7 @@ class Comparison(BaseModel):
     beyond_chance: bool
 
 
-def compare(baseline: RunRecord, record: RunRecord, looks: Looks | None = None) -> Comparison:
+def compare(baseline: ReplayRecord, record: ReplayRecord, looks: Looks | None = None) -> Comparison:
     old, new = ({scene.name: scene for scene in run.scenes} for run in (baseline, record))
     gaps = {name: _gap(old.get(name), new.get(name)) for name in new | old}
     independent = [
@@ -142,7 +142,7 @@ def compare(baseline: RunRecord, record: RunRecord, looks: Looks | None = None) 
     )
 
 
-def _mode_changes(origins: Mapping[str, Origin], record: RunRecord) -> Iterator[ModeChange]:
+def _mode_changes(origins: Mapping[str, ReplayOrigin], record: ReplayRecord) -> Iterator[ModeChange]:
     for setting in ("model_answers", "customer"):
         modes, after = (
             {name: getattr(each, setting) for name, each in origins.items()},

@@ -13,7 +13,7 @@ from replays.engine.reporting.measures import (
     repeats_a_recording,
     valid_trials,
 )
-from replays.engine.trials.result import RunRecord, SceneResult
+from replays.engine.trials.result import ReplayRecord, SceneResult
 
 # The most often that an unchanged agent may be called changed, anywhere in a whole run.
 FALSE_ALARMS = 0.05
@@ -51,7 +51,7 @@ def decide(found: Sequence[Measure], trials: int, planned: Plan) -> Finding:
 class Looks:
     """`first` trials for each of `scenes` tests, then twice as many at each look, up to `cap`."""
 
-    def __init__(self, baseline: RunRecord | None, first: int, cap: int, scenes: int) -> None:
+    def __init__(self, baseline: ReplayRecord | None, first: int, cap: int, scenes: int) -> None:
         self.first, self.cap, self.scenes = first, max(first, cap), scenes
         self._sizes = look_sizes(first, cap)
         self._baseline = {scene.name: scene for scene in baseline.scenes} if baseline else {}

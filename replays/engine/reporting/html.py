@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from replays.engine.reporting import wording
 from replays.engine.reporting.comparison import Comparison
 from replays.engine.reporting.summary import Summary, observed, trial_status
-from replays.engine.trials.result import RunRecord
+from replays.engine.trials.result import ReplayRecord
 from replays.engine.world.log import Event
 
 # Of one message, argument list, result or diff. The trial's trace.jsonl has the rest.
@@ -22,7 +22,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 
 
 def report_html(
-    record: RunRecord,
+    record: ReplayRecord,
     summary: Summary,
     comparison: Comparison | None,
     traces: Callable[[str, int], list[Event]],

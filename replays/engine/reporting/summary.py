@@ -14,8 +14,8 @@ from replays.engine.scenes.grading import Result
 from replays.engine.trials.result import (
     Cause,
     Divergence,
-    ModelAnswers,
-    RunRecord,
+    ModelAnswerMode,
+    ReplayRecord,
     SceneResult,
     Source,
     TrialResult,
@@ -113,7 +113,7 @@ class Summary(BaseModel):
     run_id: str
     started_at: str
     agent: str
-    model_answers: ModelAnswers
+    model_answers: ModelAnswerMode
     customer: str
     scenes_left_out: int
     stopped: Cause | None
@@ -127,7 +127,7 @@ class Summary(BaseModel):
     exit_code: int
 
 
-def summarise(record: RunRecord) -> Summary:
+def summarise(record: ReplayRecord) -> Summary:
     tests = [_summarise_scene(scene) for scene in record.scenes]
     statuses = Counter(test.status for test in tests)
     valid = [trial for scene in record.scenes for trial in valid_trials(scene)]

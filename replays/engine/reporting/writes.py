@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from replays.engine.tools.matching import canonical
+from replays.engine.tools.matching import canonical_json
 from replays.engine.trials.result import TrialResult
 
 Ignored = Mapping[str, set[str]]
@@ -32,7 +32,7 @@ def writes_of(trial: TrialResult, ignored: Ignored, also: Collection[str] = ()) 
     seen: Counter[tuple[str, str]] = Counter()
     writes = {}
     for action in (*trial.actions, *(call for call in trial.other_calls or () if call.tool in also)):
-        call = action.tool, canonical(action.arguments, ignored[action.tool])
+        call = action.tool, canonical_json(action.arguments, ignored[action.tool])
         seen[call] += 1
         writes[Write(*call, seen[call])] = action.source == "failed"
     return writes

@@ -6,13 +6,13 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from replays.engine.slack.workspace import Document, SlackError
-from replays.engine.world.server import Request
+from replays.engine.world.server import AgentRequest
 
 MAX_BODY_BYTES = 2**20
 MAX_DEPTH = 32
 
 
-def arguments_of(request: Request) -> Document:
+def arguments_of(request: AgentRequest) -> Document:
     if len(request.body) > MAX_BODY_BYTES:
         raise SlackError("msg_too_long", f"the twin takes at most {MAX_BODY_BYTES // 2**20} MiB a call")
     given: Document = dict(parse_qsl(request.query, keep_blank_values=True))
@@ -46,7 +46,7 @@ def _parsed(text: str | bytes, otherwise: str) -> Any:
     return document
 
 
-class Arguments:
+class SlackArguments:
     """Reads each as the type that the method needs: in a form, everything is text."""
 
     def __init__(self, given: Document) -> None:

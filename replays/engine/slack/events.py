@@ -8,15 +8,15 @@ from contextlib import closing
 from typing import Literal
 from urllib.parse import urlsplit
 
-from replays.engine.slack.workspace import APP, BOT_USER, TEAM, Document, Message, Workspace
+from replays.engine.slack.workspace import APP, BOT_USER, TEAM, Document, SlackMessage, SlackWorkspace
 
-Kind = Literal["app_mention", "message"]
+SlackEventKind = Literal["app_mention", "message"]
 
 # How long Slack gives an app to acknowledge an event.
 ACK_SECONDS = 3.0
 
 
-def callback(workspace: Workspace, message: Message, kind: Kind) -> Document:
+def event_payload(workspace: SlackWorkspace, message: SlackMessage, kind: SlackEventKind) -> Document:
     event = workspace.shown(message) | {"type": kind, "channel": message.channel, "event_ts": message.ts}
     if kind == "message":
         event["channel_type"] = "group"

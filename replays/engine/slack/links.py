@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from replays.engine.errors import WHERE_SET
 from replays.engine.slack.methods import METHODS
-from replays.engine.slack.workspace import CHANNEL, Document, Workspace
+from replays.engine.slack.workspace import CHANNEL, Document, SlackWorkspace
 from replays.engine.world.log import Fault
 
 
@@ -38,7 +38,7 @@ class TwinLink(BaseModel):
                 )
         return self
 
-    def slack_arguments(self, workspace: Workspace, arguments: Document) -> Document:
+    def slack_arguments(self, workspace: SlackWorkspace, arguments: Document) -> Document:
         given = self._matched(arguments) if self.arguments is None else self._mapped(arguments)
         given = {name: value for name, value in given.items() if value is not None}
         implied = {"channel": CHANNEL, "channel_id": CHANNEL, "user": workspace.customer}

@@ -12,11 +12,11 @@ from wsproto.utilities import LocalProtocolError, RemoteProtocolError
 
 from replays.engine.slack.arguments import MAX_BODY_BYTES
 from replays.engine.slack.workspace import APP, Document
-from replays.engine.world.server import BadRequest, Request
+from replays.engine.world.server import AgentRequest, BadRequest
 
 
 class AppSocket:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: AgentRequest) -> None:
         self._protocol = WSConnection(ConnectionType.SERVER)
         self._connection: socket.socket | None = None
         # Events are sent from the trial's thread, and pongs from the connection's.

@@ -10,9 +10,9 @@ from replays.engine.slack import events
 from replays.engine.slack.arguments import arguments_of
 from replays.engine.slack.links import TwinLink
 from replays.engine.slack.methods import METHODS
-from replays.engine.slack.workspace import BOT_USER, CHANNEL, Document, SlackError, Workspace
+from replays.engine.slack.workspace import BOT_USER, CHANNEL, Document, SlackError, SlackWorkspace
 from replays.engine.world.log import TrialLog
-from replays.engine.world.server import Request, Response, Upgrade, json_response
+from replays.engine.world.server import AgentRequest, ServiceResponse, Upgrade, json_response
 
 if TYPE_CHECKING:
     from replays.engine.slack.sockets import AppSocket
@@ -26,11 +26,11 @@ _OPEN_SOCKET, _SOCKET_PATH = "apps.connections.open", "socket"
 class SlackTwin:
     def __init__(self, log: TrialLog, user_id: str | None, url: str) -> None:
         self._log, self._url = log, url
-        self._workspace = Workspace(user_id)
+        self._workspace = SlackWorkspace(user_id)
         self._sockets: list[AppSocket] = []
         self._acknowledged: set[str] = set()
         # The kind of event that the app has turned out not to listen to.
-        self._unheard: events.Kind | None = None
+        self._unheard: events.SlackEventKind | None = None
         self.environment = {
             "SLACK_API_URL": f"{url}/",
             "SLACK_BOT_TOKEN": BOT_TOKEN,
@@ -39,7 +39,7 @@ class SlackTwin:
             "SLACK_SIGNING_SECRET": secrets.token_hex(16),
         }
 
-    def __call__(self, request: Request) -> Response | Upgrade:
+    def __call__(self, request: AgentRequest) -> ServiceResponse | Upgrade:
         if request.path == _SOCKET_PATH:
             from replays.engine.slack.sockets import AppSocket
 
@@ -129,7 +129,7 @@ class SlackTwin:
         Sending both at once would make an app with two listeners answer twice.
         """
         message = self._workspace.asked[-1]
-        kinds: list[events.Kind] = ["app_mention", "message"]
+        kinds: list[events.SlackEventKind] = ["app_mention", "message"]
         if message.thread_ts and self._unheard != "message":
             kinds.reverse()
         for kind in kinds:
@@ -137,7 +137,7 @@ class SlackTwin:
                 # A person whose reply is ignored mentions the bot.
                 if kind == "app_mention" and not message.text.startswith(MENTION):
                     message.text = MENTION + message.text
-                payload = events.callback(self._workspace, message, kind)
+                payload = events.event_payload(self._workspace, message, kind)
             yield payload
             self._unheard = kind
 

@@ -23,7 +23,7 @@ class SlackError(Exception):
 
 
 @dataclass(slots=True)
-class Message:
+class SlackMessage:
     channel: str
     ts: str
     user: str
@@ -45,12 +45,12 @@ class Message:
         return text_in([self.parts.get("blocks"), self.parts.get("attachments")])
 
 
-class Workspace:
+class SlackWorkspace:
     def __init__(self, customer: str | None) -> None:
         self.customer = customer or CUSTOMER
         # By timestamp, oldest first.
-        self.messages: dict[str, Message] = {}
-        self.asked: list[Message] = []
+        self.messages: dict[str, SlackMessage] = {}
+        self.asked: list[SlackMessage] = []
         # The threads in which the bot shows a status such as "is thinking".
         self.statuses: set[str] = set()
         # The threads whose agent session is `processing`. Unlike a status, a reply does not end that.
@@ -66,18 +66,18 @@ class Workspace:
         self.statuses.clear()
         self.processing.clear()
 
-    def post(self, channel: str, thread_ts: str | None, text: str) -> Message:
+    def post(self, channel: str, thread_ts: str | None, text: str) -> SlackMessage:
         # Slack clears the status when the app replies.
         self.statuses.clear()
         return self._add(channel, BOT_USER, thread_ts, text)
 
-    def _add(self, channel: str, user: str, thread_ts: str | None, text: str) -> Message:
+    def _add(self, channel: str, user: str, thread_ts: str | None, text: str) -> SlackMessage:
         self._microseconds = max(self._microseconds + 1, time.time_ns() // 1000)
         ts = "{}.{:06}".format(*divmod(self._microseconds, 10**6))
-        message = self.messages[ts] = Message(channel, ts, user, thread_ts, len(self.asked), text)
+        message = self.messages[ts] = SlackMessage(channel, ts, user, thread_ts, len(self.asked), text)
         return message
 
-    def answers(self) -> list[Message]:
+    def answers(self) -> list[SlackMessage]:
         """What the bot has written since the customer last did."""
         turn = len(self.asked)
         return [each for each in self.messages.values() if each.user == BOT_USER and each.turn == turn]
@@ -86,16 +86,16 @@ class Workspace:
     def bot_is_writing(self) -> bool:
         return bool(self.statuses or self.processing) or any(each.streaming for each in self.answers())
 
-    def in_channel(self, channel: str) -> list[Message]:
+    def in_channel(self, channel: str) -> list[SlackMessage]:
         return [each for each in self.messages.values() if each.channel == channel and not each.ephemeral]
 
-    def find(self, channel: str, ts: str, otherwise: str = "message_not_found") -> Message:
+    def find(self, channel: str, ts: str, otherwise: str = "message_not_found") -> SlackMessage:
         message = self.messages.get(ts)
         if message is None or message.channel != channel or message.ephemeral:
             raise SlackError(otherwise)
         return message
 
-    def shown(self, message: Message) -> Document:
+    def shown(self, message: SlackMessage) -> Document:
         """The message as the Web API gives it."""
         shown: Document = {"type": "message", "user": message.user, "ts": message.ts, "team": TEAM}
         shown |= {"text": message.text, **message.parts}

@@ -9,14 +9,14 @@ from replays.engine.scenes.observations import Observation
 from replays.engine.scenes.scene import Effect, Scene, Tool
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.matching import Call, Records, canonical
-from replays.engine.tools.simulating import Simulator
+from replays.engine.tools.matching import ObservationIndex, ToolInvocation, canonical_json
+from replays.engine.tools.simulating import ToolSimulator
 from replays.engine.trials.result import Source
 from replays.engine.world.log import Fault
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ToolAnswer:
     source: Source
     result: Any = None
     error: str | None = None
@@ -46,42 +46,47 @@ class ToolRules:
         return self.settings.simulate_writes is None or name in self.settings.simulate_writes
 
 
-class Ladder:
+class ToolAnswerer:
     def __init__(
-        self, rules: ToolRules, own: Records, examples: Records, twin: SlackTwin, simulator: Simulator
+        self,
+        rules: ToolRules,
+        own: ObservationIndex,
+        examples: ObservationIndex,
+        twin: SlackTwin,
+        simulator: ToolSimulator,
     ) -> None:
         self.rules = rules
         self._own, self._examples, self._twin, self._simulator = own, examples, twin, simulator
         self._used: set[int] = set()
         self._lock = threading.Lock()
 
-    def answer(self, call: Call, *, has_body: bool = True) -> Answer:
+    def answer(self, call: ToolInvocation, *, has_body: bool = True) -> ToolAnswer:
         """Raises Fault when no rung fits."""
         effect = self.rules.effect(call.tool)
         if recorded := self._replayed(call, effect):
-            return Answer("replayed", recorded.result, recorded.error)
+            return ToolAnswer("replayed", recorded.result, recorded.error)
         if effect == "read" and (recorded := self._replayed_elsewhere(call)):
-            return Answer("replayed-elsewhere", recorded.result, recorded.error)
+            return ToolAnswer("replayed-elsewhere", recorded.result, recorded.error)
         if link := self.rules.settings.twin.get(call.tool):
             slack = self._twin.run_tool(link, call.arguments)
-            return Answer("twin", slack) if slack["ok"] else Answer("twin", error=slack["error"])
+            return ToolAnswer("twin", slack) if slack["ok"] else ToolAnswer("twin", error=slack["error"])
         if effect == "pure" and has_body:
-            return Answer("ran")
+            return ToolAnswer("ran")
         if effect == "write" and not self.rules.may_simulate(call.tool):
             reason = f"Production never made this call, and tools.simulate_writes leaves out {call.tool}."
-            return Answer("failed", error=reason)
+            return ToolAnswer("failed", error=reason)
         if self._simulator.has_model:
-            return Answer("simulated", *self._simulator.simulate(call, effect))
+            return ToolAnswer("simulated", *self._simulator.simulate(call, effect))
         if effect == "write":
-            return Answer("simulated", self._simulator.acknowledgement(call))
+            return ToolAnswer("simulated", self._simulator.acknowledgement(call))
         raise Fault(
             "replay",
             "replay_miss",
-            f"No conversation recorded {clip(call.tool)} {clip(canonical(call.arguments))}. Configure a "
+            f"No conversation recorded {clip(call.tool)} {clip(canonical_json(call.arguments))}. Configure a "
             "model to simulate it, name free text in the tool's ignore_arguments, or import more traces.",
         )
 
-    def _replayed(self, call: Call, effect: Effect) -> Observation | None:
+    def _replayed(self, call: ToolInvocation, effect: Effect) -> Observation | None:
         exact, loose = self._own.matches(call), self._own.matches(call, self.rules.ignored(call.tool))
         with self._lock:
             position = next((found for found in (*exact, *loose) if found not in self._used), None)
@@ -90,7 +95,7 @@ class Ladder:
                 return self._own.all[position]
         return self._own.all[(exact or loose)[-1]] if loose and effect == "read" else None
 
-    def _replayed_elsewhere(self, call: Call) -> Observation | None:
+    def _replayed_elsewhere(self, call: ToolInvocation) -> Observation | None:
         # A read that this conversation made was answered a rung higher, so what is left is from others.
         found = self._examples.matches(call) or self._examples.matches(call, self.rules.ignored(call.tool))
         recorded = (self._examples.all[position] for position in found)

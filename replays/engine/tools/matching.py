@@ -15,14 +15,14 @@ MAX_COMBINED_DEFAULTS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ToolInvocation:
     tool: str
     arguments: dict[str, Any]
     # Arguments at their parameter's default, which production may have left out.
     defaults: tuple[str, ...] = ()
 
 
-def canonical(arguments: Any, without: Collection[str] = ()) -> str:
+def canonical_json(arguments: Any, without: Collection[str] = ()) -> str:
     if isinstance(arguments, dict):
         arguments = {name: value for name, value in arguments.items() if name not in without}
     return json.dumps(_whole(arguments), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
@@ -37,7 +37,7 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-class Records:
+class ObservationIndex:
     """Recorded calls, in order. Shared by trials, so it keeps no count of what was used."""
 
     def __init__(self, observations: Iterable[Observation]) -> None:
@@ -50,11 +50,11 @@ class Records:
     def of_tool(self, tool: str) -> list[Observation]:
         return [self.all[position] for position in self._by_tool.get(tool, ())]
 
-    def matches(self, call: Call, ignored: Iterable[str] = ()) -> list[int]:
+    def matches(self, call: ToolInvocation, ignored: Iterable[str] = ()) -> list[int]:
         """Their positions, in order."""
         without = frozenset(ignored)
         index = self._index(call.tool, without)
-        spellings = {canonical(call.arguments, without.union(left)) for left in _subsets(call.defaults)}
+        spellings = {canonical_json(call.arguments, without.union(left)) for left in _subsets(call.defaults)}
         return sorted(position for spelling in spellings for position in index.get(spelling, ()))
 
     def _build_index(self, tool: str, without: frozenset[str]) -> dict[str, list[int]]:
@@ -62,7 +62,7 @@ class Records:
         for position in self._by_tool.get(tool, ()):
             # A tool that takes no arguments often has none recorded.
             arguments = self.all[position].arguments
-            index[canonical({} if arguments in (None, "") else arguments, without)].append(position)
+            index[canonical_json({} if arguments in (None, "") else arguments, without)].append(position)
         return index
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from replays.engine.errors import WHERE_SET
 from replays.engine.scenes.toolbox import Definition
-from replays.engine.world.server import Request, Response, error_response, json_response
+from replays.engine.world.server import AgentRequest, ServiceResponse, error_response, json_response
 
 Json = dict[str, Any]
 
@@ -27,7 +27,7 @@ UNSUPPORTED_VERSION = -32022
 
 
 @dataclass
-class _Refusal(Exception):
+class _JsonRpcError(Exception):
     code: int
     message: str
     data: Json | None = None
@@ -45,28 +45,28 @@ class McpService:
         self._tools = {definition.name: _listed(definition) for definition in definitions}
         self._call, self._note_client, self._note_refused = call, note_client, note_refused
 
-    def __call__(self, request: Request) -> Response:
+    def __call__(self, request: AgentRequest) -> ServiceResponse:
         if request.path:
             return error_response(404, "not_found", "Use REPLAYPROOF_MCP_URL as it is, by streamable HTTP.")
         if request.method != "POST":
             # How a server says that it has no event stream to open and no session to end.
-            return Response(status=405, headers={"Allow": "POST"})
+            return ServiceResponse(status=405, headers={"Allow": "POST"})
         try:
             document = json.loads(request.body)
         except (ValueError, RecursionError):
-            return json_response(_error(None, _Refusal(PARSE_ERROR, "The body must be JSON.")), 400)
+            return json_response(_error(None, _JsonRpcError(PARSE_ERROR, "The body must be JSON.")), 400)
         self._note_client()
         version = request.headers.get("mcp-protocol-version")
         if document and isinstance(document, list):  # 2025-03-26 has batches.
             answers = [answer for message in document if (answer := self._answer(message, version)[0])]
-            return json_response(answers) if answers else Response(status=202)
+            return json_response(answers) if answers else ServiceResponse(status=202)
         answer, status = self._answer(document, version)
-        return json_response(answer, status) if answer else Response(status=status)
+        return json_response(answer, status) if answer else ServiceResponse(status=status)
 
     def _answer(self, message: object, version: object) -> tuple[Json | None, int]:
         """The answer, if the message asks for one, and the HTTP status."""
         if not isinstance(message, dict) or not isinstance(method := message.get("method"), str):
-            return _error(None, _Refusal(INVALID_REQUEST, "Send a JSON-RPC request with a method.")), 400
+            return _error(None, _JsonRpcError(INVALID_REQUEST, "Send a JSON-RPC request with a method.")), 400
         if "id" not in message:
             return None, 202
         try:
@@ -74,10 +74,10 @@ class McpService:
             version = None if method == "initialize" else _object(params, "_meta").get(VERSION_KEY, version)
             if version not in (None, *HANDSHAKE_VERSIONS, *ENVELOPE_VERSIONS):
                 versions = {"supported": [*HANDSHAKE_VERSIONS, *ENVELOPE_VERSIONS], "requested": str(version)}
-                raise _Refusal(UNSUPPORTED_VERSION, "Use a supported protocol version.", versions)
+                raise _JsonRpcError(UNSUPPORTED_VERSION, "Use a supported protocol version.", versions)
             enveloped = version in ENVELOPE_VERSIONS
             result = self._result(method, params, enveloped)
-        except _Refusal as refusal:
+        except _JsonRpcError as refusal:
             # A handshake client takes any status but 200 for a broken connection.
             in_band = version is None or version in HANDSHAKE_VERSIONS
             status = 200 if in_band else 404 if refusal.code == METHOD_NOT_FOUND else 400
@@ -104,9 +104,9 @@ class McpService:
                     problem = f"The tool {name!r} is not served here. Add it to tools.mcp in {WHERE_SET}."
                     if isinstance(name, str):
                         self._note_refused(name, params.get("arguments"), problem)
-                    raise _Refusal(INVALID_PARAMS, problem)
+                    raise _JsonRpcError(INVALID_PARAMS, problem)
                 return _tool_result(name, self._call(name, _object(params, "arguments")))
-        raise _Refusal(METHOD_NOT_FOUND, f"This server has tools only, and no method {method!r}.")
+        raise _JsonRpcError(METHOD_NOT_FOUND, f"This server has tools only, and no method {method!r}.")
 
 
 def _listed(definition: Definition) -> Json:
@@ -169,11 +169,11 @@ def _text(value: object) -> Json:
 def _object(holder: Json, key: str) -> Json:
     value = holder.get(key)
     if not isinstance(value, dict | None):
-        raise _Refusal(INVALID_PARAMS, f"Send {key} as an object.")
+        raise _JsonRpcError(INVALID_PARAMS, f"Send {key} as an object.")
     return value or {}
 
 
-def _error(request_id: object, refusal: _Refusal) -> Json:
+def _error(request_id: object, refusal: _JsonRpcError) -> Json:
     error = {
         "code": refusal.code,
         "message": refusal.message,

@@ -4,30 +4,36 @@ import time
 from typing import Any
 
 from portal.traces.values import safe_value
-from replays.engine.tools.ladder import Ladder
-from replays.engine.tools.matching import Call
+from replays.engine.tools.ladder import ToolAnswerer
+from replays.engine.tools.matching import ToolInvocation
 from replays.engine.tools.wrapped import WrappedTools
-from replays.engine.world.inbox import Inbox
+from replays.engine.world.inbox import ChatInbox
 from replays.engine.world.log import Event, Fault, TrialLog
-from replays.engine.world.server import BadRequest, Request, Response, error_response, json_response
+from replays.engine.world.server import (
+    AgentRequest,
+    BadRequest,
+    ServiceResponse,
+    error_response,
+    json_response,
+)
 
 MAX_CALLS = 10_000
 _ENDED = "The trial has ended."
 
 
 class ToolService:
-    def __init__(self, log: TrialLog, ladder: Ladder, inbox: Inbox, wrapped: WrappedTools) -> None:
+    def __init__(self, log: TrialLog, ladder: ToolAnswerer, inbox: ChatInbox, wrapped: WrappedTools) -> None:
         self._log, self._ladder, self._inbox, self._wrapped = log, ladder, inbox, wrapped
         self._calls: list[Event] = []
         self._received = 0
         # Calls that are not yet events, by their number.
         self._open: dict[int, dict[str, Any]] = {}
 
-    def __call__(self, request: Request) -> Response:
+    def __call__(self, request: AgentRequest) -> ServiceResponse:
         match request.path:
             case "call":
                 fields = request.json()
-                call = Call(
+                call = ToolInvocation(
                     _field(fields, "tool", str),
                     _field(fields, "arguments", dict),
                     tuple(map(str, _field(fields, "defaults", list, []))),
@@ -58,16 +64,16 @@ class ToolService:
         return bool(self._open)
 
     def call_by_mcp(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return self.call(Call(tool, arguments), has_body=False)
+        return self.call(ToolInvocation(tool, arguments), has_body=False)
 
     def note_refused(self, tool: str, arguments: Any, reason: str) -> None:
         """For a call that the agent made and no rung was asked about."""
         with self._log.changed:
             self._leave_unanswered(self._receive(safe_value(tool), safe_value(arguments)), reason)
 
-    def call(self, call: Call, *, has_body: bool = True) -> dict[str, Any]:
+    def call(self, call: ToolInvocation, *, has_body: bool = True) -> dict[str, Any]:
         started = time.time_ns()
-        call = Call(safe_value(call.tool), safe_value(call.arguments), call.defaults)
+        call = ToolInvocation(safe_value(call.tool), safe_value(call.arguments), call.defaults)
         with self._log.changed:
             self._wrapped.add([call.tool])
             number = self._receive(call.tool, call.arguments)

@@ -9,11 +9,11 @@ from typing import Any
 
 from evals.scoring.judge.config import EvidenceClass
 from evals.scoring.wording import clip
-from replays.engine.models import Models, Question, fields_in
+from replays.engine.models import ModelClient, ModelQuestion, fields_in
 from replays.engine.scenes.observations import Observation
 from replays.engine.scenes.scene import Effect
 from replays.engine.scenes.toolbox import Definition
-from replays.engine.tools.matching import Call, Records, canonical
+from replays.engine.tools.matching import ObservationIndex, ToolInvocation, canonical_json
 from replays.engine.world.log import Fault, TrialLog
 
 SHAPE_EXAMPLES = 3
@@ -38,24 +38,24 @@ _SCHEMA = {
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
 
 
-class Simulator:
+class ToolSimulator:
     def __init__(
         self,
         log: TrialLog,
-        models: Models | None,
+        models: ModelClient | None,
         definitions: Mapping[str, Definition],
-        own: Records,
-        examples: Records,
+        own: ObservationIndex,
+        examples: ObservationIndex,
     ) -> None:
         self._log, self._models, self._definitions = log, models, definitions
         self._own, self._examples = own, examples
         self.has_model = models is not None
 
-    def acknowledgement(self, call: Call) -> Any:
+    def acknowledgement(self, call: ToolInvocation) -> Any:
         structured = any(isinstance(example.result, dict) for example in self._answers_of(call.tool))
         return {"ok": True, "simulated": True} if structured else "OK (simulated)"
 
-    def simulate(self, call: Call, effect: Effect) -> tuple[Any, str | None]:
+    def simulate(self, call: ToolInvocation, effect: Effect) -> tuple[Any, str | None]:
         """The result, or else the error."""
         assert self._models
         earlier = [event for event in self._log.of_kind("tool_call") if event["source"]]
@@ -63,7 +63,9 @@ class Simulator:
         for event in reversed(earlier) if effect != "write" else ():
             if event["effect"] == "write":
                 break
-            if event["tool"] == call.tool and canonical(event["arguments"]) == canonical(call.arguments):
+            if event["tool"] == call.tool and canonical_json(event["arguments"]) == canonical_json(
+                call.arguments
+            ):
                 return event["result"], event["error"]
         examples = self._answers_of(call.tool)
         definition = self._definitions.get(call.tool)
@@ -78,7 +80,7 @@ class Simulator:
             "records": _bounded(map(asdict, islice(self._related(call), RELATED_RECORDS))),
             "real_answers": _bounded(map(asdict, examples)),
         }
-        question = Question.about(
+        question = ModelQuestion.about(
             "simulation", [EvidenceClass.TOOL_CALLS], _INSTRUCTIONS, evidence, _SCHEMA, self._models.redactor
         )
         with self._log.in_flight():
@@ -96,10 +98,10 @@ class Simulator:
         good = (each for each in recorded if each.error is None and each.result is not None)
         return list(islice(good, SHAPE_EXAMPLES))
 
-    def _related(self, call: Call) -> Iterator[Observation]:
+    def _related(self, call: ToolInvocation) -> Iterator[Observation]:
         ids, seen = set(_ids(call.arguments)), set()
         for record in chain(self._own.all, self._examples.all) if ids else ():
-            text = canonical([record.tool, record.arguments, record.result, record.error])
+            text = canonical_json([record.tool, record.arguments, record.result, record.error])
             if text not in seen and not ids.isdisjoint(_WORD.findall(text.replace("\\n", " ").lower())):
                 seen.add(text)
                 yield record
@@ -117,7 +119,7 @@ def _ids(value: Any) -> Iterator[str]:
 
 def _bounded(calls: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     def cut(value: Any) -> Any:
-        text = canonical(value)
+        text = canonical_json(value)
         return value if len(text) <= LONGEST_RECORD else f"{text[:LONGEST_RECORD]} [cut]"
 
     return [{key: cut(call[key]) for key in ("tool", "arguments", "result", "error")} for call in calls]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from portal.traces.values import safe_value
-from replays.engine.answers.asking import Asked, Document, offered_names
+from replays.engine.answers.asking import Document, ModelRequest, offered_names
 from replays.engine.answers.parts import conversation_parts
 from replays.engine.errors import WHERE_SET
 from replays.engine.tools.ladder import ToolRules
@@ -61,7 +61,7 @@ class WrappedTools:
                 f"The agent offered the model {_listed(names)}, which would run for real.", names, allow
             )
 
-    def note_request(self, asked: Asked) -> None:
+    def note_request(self, asked: ModelRequest) -> None:
         with self._log.changed:
             self._saw_a_request = True
             self._log.offered_tools |= {tool.name: tool for tool in asked.functions}

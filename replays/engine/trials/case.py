@@ -15,22 +15,22 @@ from replays.engine.scenes.redacted import Redacted
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
 from replays.engine.scenes.toolbox import Definition, Toolbox
 from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
-from replays.engine.tools.matching import Records
+from replays.engine.tools.matching import ObservationIndex
 
 # Where a trace has one of these gaps, a null result is unknown. Elsewhere the tool returned nothing.
 _RESULTS_IN_DOUBT = ("redacted", "transcript_only", "no_tool_spans", "dropped_attributes")
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class LoadedScene:
     folder: Path
     scene: Scene
     production: Production
     recording: Recording
     # What the person sent in production.
     messages: list[str]
-    own: Records
-    examples: Records
+    own: ObservationIndex
+    examples: ObservationIndex
     definitions: Mapping[str, Definition]
     vocabulary: SceneVocabulary
     redacted: Redacted
@@ -40,7 +40,7 @@ class Case:
         return self.folder.name
 
 
-class Cases:
+class SceneLoader:
     """Reads once what the scenes of a folder share."""
 
     def __init__(self, root: Path, known_values: Iterable[Any] = ()) -> None:
@@ -55,9 +55,11 @@ class Cases:
                 self._observations[folder.name] = read_observations(folder)
             except Refusal as refusal:
                 self.damaged[folder.name] = refusal
-        self._examples = Records(filter(_answered, (o for own in self._observations.values() for o in own)))
+        self._examples = ObservationIndex(
+            filter(_answered, (o for own in self._observations.values() for o in own))
+        )
 
-    def read(self, folder: Path) -> Case:
+    def read(self, folder: Path) -> LoadedScene:
         if folder.name in self.damaged:
             raise self.damaged[folder.name]
         refuse_unfinished(folder)
@@ -67,13 +69,13 @@ class Cases:
             raise Refusal("scene_invalid", f"{folder / SCENE}: {message}")
         in_doubt = any(gap.code in _RESULTS_IN_DOUBT for run in production.runs for gap in run.missing)
         own = [each for each in self._observations[folder.name] if _answered(each) or not in_doubt]
-        return Case(
+        return LoadedScene(
             folder=folder,
             scene=scene,
             production=production,
             recording=Recording(production, self._toolbox.definitions),
             messages=read_person(production).messages if scene.customer else [scene.task or ""],
-            own=Records(own),
+            own=ObservationIndex(own),
             examples=self._examples,
             definitions=self._definitions,
             vocabulary=SceneVocabulary(self._vocabulary, folder, scene, production),

@@ -24,7 +24,7 @@ def model_failure(events: Sequence[Event]) -> Cause | None:
     return Cause(party="agent", code="model_call_failed", message=f"{what} {advice}")
 
 
-def silence(events: Sequence[Event], ended: str) -> Cause | None:
+def unanswered_turn(events: Sequence[Event], ended: str) -> Cause | None:
     """The first turn in which the agent neither said anything nor acted in Slack."""
     turns = max((event["turn"] for event in events), default=0) - (ended in _ENDS_MID_TURN)
     answered = answered_turns(events)

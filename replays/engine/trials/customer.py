@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from evals.scoring.judge.config import EvidenceClass
 from portal.traces.values import safe_text
 from replays.engine.importing.person import LEFT_OUT
-from replays.engine.models import Models, Question, fields_in
+from replays.engine.models import ModelClient, ModelQuestion, fields_in
 from replays.engine.scenes.scene import Customer
 from replays.engine.world.log import Event, Fault
 
@@ -36,13 +36,15 @@ _AS_THE_AGENT = re.compile(
 _SHORTEST_ECHO = 30
 
 
-def played_messages(customer: Customer, models: Models, said: Callable[[], Sequence[Event]]) -> Iterator[str]:
+def model_customer_messages(
+    customer: Customer, models: ModelClient, said: Callable[[], Sequence[Event]]
+) -> Iterator[str]:
     """Raises Fault when the model leaves its part."""
     while True:
         speakers = {"user": "you", "assistant": "agent"}
         conversation = [{"from": speakers[each["role"]], "text": each["content"]} for each in said()]
         content = {**customer.model_dump(), "conversation": conversation}
-        question = Question.about(
+        question = ModelQuestion.about(
             "customer", [EvidenceClass.MESSAGES], _INSTRUCTIONS, content, _SCHEMA, models.redactor
         )
         reply = fields_in(models.ask(question))
@@ -53,14 +55,14 @@ def played_messages(customer: Customer, models: Models, said: Callable[[], Seque
             if done and conversation:
                 return
             raise _fault("customer_empty_turn", "wrote an empty message")
-        if _swapped(message, customer, conversation):
+        if _took_the_agents_role(message, customer, conversation):
             raise _fault("customer_swapped_role", "wrote as if it were the agent")
         yield safe_text(message)
         if done:
             return
 
 
-def _swapped(message: str, customer: Customer, conversation: Sequence[dict[str, str]]) -> bool:
+def _took_the_agents_role(message: str, customer: Customer, conversation: Sequence[dict[str, str]]) -> bool:
     phrase = _AS_THE_AGENT.search(message)
     if phrase and not any(phrase[0] in own for own in (customer.goal, *customer.facts)):
         return True

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from evals.scoring.judge.judge import Judge, reason_in
 from evals.scoring.outcome import EVIDENCE_MISSING, Unscored
 from portal.traces.run import Run
-from replays.engine.models import Models, Question
+from replays.engine.models import ModelClient, ModelQuestion
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import Result, graded, not_graded, regrade, unless_unseen
-from replays.engine.trials.case import Case
+from replays.engine.trials.case import LoadedScene
 from replays.engine.world.log import Fault
 
 
-def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
+def ask_judge(check: Check, runs: Sequence[Run], models: ModelClient) -> Result:
     """Passes at the highest level. Raises Fault when the judge gives none."""
     # A config may be an evaluator's, which must be asked here just as it is in production.
     explains = isinstance(check.judge, str)
@@ -22,7 +22,7 @@ def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
         if prompt.code == EVIDENCE_MISSING:
             return not_graded(check, prompt.reason)
         raise Fault("judge", prompt.code, prompt.reason)
-    question = Question(
+    question = ModelQuestion(
         "judge", rule.evidence, prompt.messages, prompt.schema, rule.max_completion_tokens, rule.model
     )
     level = rule.verdict(reply := models.ask(question))
@@ -33,12 +33,12 @@ def judge(check: Check, runs: Sequence[Run], models: Models) -> Result:
     return graded(check, passed, level.score) | {"level": level.name} | why
 
 
-def skipped(check: Check) -> Result:
+def _skipped(check: Check) -> Result:
     """Left out on purpose, so that the trial's verdict rests on its other checks."""
     return not_graded(check, "Judged checks were skipped on purpose.") | {"status": "skipped"}
 
 
-def grade_production(case: Case, models: Models | None) -> list[Result]:
+def grade_production(case: LoadedScene, models: ModelClient | None) -> list[Result]:
     """Asks the judge only for what production.json lacks."""
     checks, runs = case.scene.checks, case.production.runs
     results = regrade(case.folder, checks, runs)
@@ -49,7 +49,7 @@ def grade_production(case: Case, models: Models | None) -> list[Result]:
             results[index] = unasked
         elif models and check.judge is not None and results[index]["passed"] is None:
             try:
-                results[index] = judge(check, runs, models)
+                results[index] = ask_judge(check, runs, models)
             except Fault as fault:
                 results[index] = not_graded(check, fault.message)
     return results

@@ -11,39 +11,41 @@ from replayproof.common.refusals import Refusal
 from replays.engine.importing.secrets import Redaction, find_secrets
 from replays.engine.scenes.layout import IMPORTED, PROVENANCE
 from replays.engine.stored import expecting_format, read_document, read_lines
-from replays.engine.trials.records import RUNS
-from replays.engine.trials.result import RunRecord, TrialResult
+from replays.engine.trials.records import REPLAYS_FOLDER
+from replays.engine.trials.result import ReplayRecord, TrialResult
 
 OUTPUT_CHARACTERS = 20_000
 
 
-def find_run(root: Path, wanted: str | None) -> Path:
+def find_replay_folder(root: Path, wanted: str | None) -> Path:
     """By its id or its folder. The newest, if none is named."""
     if wanted:
         found = [
-            folder for folder in (root / RUNS / wanted, Path(wanted)) if os.path.lexists(folder / "run.json")
+            folder
+            for folder in (root / REPLAYS_FOLDER / wanted, Path(wanted))
+            if os.path.lexists(folder / "run.json")
         ]
     else:
-        records = sorted((root / RUNS).glob("*/run.json"), key=lambda path: path.stat().st_mtime_ns)
+        records = sorted((root / REPLAYS_FOLDER).glob("*/run.json"), key=lambda path: path.stat().st_mtime_ns)
         found = [path.parent for path in reversed(records)]
     if not found:
-        message = f"There is no finished run{f' {clip(wanted)}' if wanted else ''} in {RUNS}."
+        message = f"There is no finished run{f' {clip(wanted)}' if wanted else ''} in {REPLAYS_FOLDER}."
         raise Refusal(
             "run_not_found", f"{message} Name one of its folders, or use `replayproof run --upload`."
         )
     return found[0]
 
 
-def read_run(folder: Path) -> RunRecord:
+def read_replay_record(folder: Path) -> ReplayRecord:
     with expecting_format(folder / "run.json"):
-        record = RunRecord.model_validate(read_document(folder / "run.json"))
+        record = ReplayRecord.model_validate(read_document(folder / "run.json"))
         for scene in record.scenes:
             if Path(scene.name).name != scene.name or scene.name == "..":
                 raise ValueError("A scene's name must not lead to another folder.")
     return record
 
 
-def announcement(root: Path, record: RunRecord) -> dict[str, Any]:
+def replay_upload_body(root: Path, record: ReplayRecord) -> dict[str, Any]:
     tests = [
         {
             "name": scene.name,
@@ -58,7 +60,7 @@ def announcement(root: Path, record: RunRecord) -> dict[str, Any]:
     return dict(safe_value(fields | {"agent": _without_secrets(record.agent), "tests": tests}))
 
 
-def reported_trial(folder: Path, scene: str, result: TrialResult) -> dict[str, Any]:
+def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str, Any]:
     own = folder / scene / f"trial-{result.trial}"
     fields = result.model_dump(mode="json")
     events = [event for _, event in read_lines(own / "trace.jsonl")]

@@ -5,17 +5,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from replays.engine.stored import document, lines, read_lines, write_text, writing
-from replays.engine.trials.result import RunRecord, TrialResult
+from replays.engine.trials.result import ReplayRecord, TrialResult
 from replays.engine.world.log import Event
 
-RUNS = Path(".replayproof", "runs")
+REPLAYS_FOLDER = Path(".replayproof", "runs")
 
 
-class RunFolder:
+class ReplayFolder:
     def __init__(self, root: Path) -> None:
         self.started_at = datetime.now(UTC)
         self.run_id = f"{self.started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        self.path = root / RUNS / self.run_id
+        self.path = root / REPLAYS_FOLDER / self.run_id
         self.report = self.path / "report.html"
 
     def create(self) -> None:
@@ -41,5 +41,5 @@ class RunFolder:
     def events(self, scene: str, number: int) -> list[Event]:
         return [event for _, event in read_lines(self.trial(scene, number) / "trace.jsonl")]
 
-    def save(self, record: RunRecord) -> None:
+    def save(self, record: ReplayRecord) -> None:
         write_text(self.path / "run.json", document(record.model_dump()))

@@ -9,7 +9,7 @@ from replays.engine.scenes.grading import Result
 from replays.engine.world.log import Party
 
 Source = Literal["replayed", "replayed-elsewhere", "twin", "ran", "simulated", "failed"]
-ModelAnswers = Literal["live", "recorded", "recorded-then-live"]
+ModelAnswerMode = Literal["live", "recorded", "recorded-then-live"]
 
 _CUT_SHORT = {
     "time_limit": "The trial ran out of time before the customer was done. Raise run.timeout_seconds.",
@@ -45,7 +45,7 @@ class Divergence(BaseModel):
     diff: str
 
 
-class ModelCalls(BaseModel):
+class ModelCallCounts(BaseModel):
     """The agent's own, as far as they passed through the trial."""
 
     recorded: int = 0
@@ -71,8 +71,8 @@ class TrialResult(BaseModel):
     # The scene's tools whose calls would have gone unseen: not wrapped, with no model request in sight.
     unwrapped: list[str] = []
     answers: dict[Source, int] = {}
-    model_answers: ModelAnswers = "live"
-    model_calls: ModelCalls = ModelCalls()
+    model_answers: ModelAnswerMode = "live"
+    model_calls: ModelCallCounts = ModelCallCounts()
     divergence: Divergence | None = None
     # True when no model chose anything in the conversation, so that more trials only repeat it.
     repeats_a_recording: bool = False
@@ -135,24 +135,24 @@ class SceneResult(BaseModel):
         return combine(self.verdicts)
 
 
-class Origin(BaseModel):
+class ReplayOrigin(BaseModel):
     """The run that a test's trials come from."""
 
     run_id: str
     started_at: str
     agent: str
-    model_answers: ModelAnswers
+    model_answers: ModelAnswerMode
     customer: Literal["model", "recorded"]
 
 
-class RunRecord(BaseModel):
+class ReplayRecord(BaseModel):
     """run.json."""
 
     run_id: str
     # RFC 3339.
     started_at: str
     agent: str
-    model_answers: ModelAnswers
+    model_answers: ModelAnswerMode
     customer: Literal["model", "recorded"]
     scenes: list[SceneResult]
     # The folder's scenes that the command did not name.
@@ -168,16 +168,16 @@ class RunRecord(BaseModel):
         tests = combine(scene.verdict for scene in self.scenes)
         return combine([tests, "no_verdict"]) if self.stopped else tests
 
-    def origin_of(self, test: str) -> Origin:
-        return Origin.model_validate(self, from_attributes=True)
+    def origin_of(self, test: str) -> ReplayOrigin:
+        return ReplayOrigin.model_validate(self, from_attributes=True)
 
 
-class Baseline(RunRecord):
+class Baseline(ReplayRecord):
     """The run that was last saved, and the tests that stay from runs before it."""
 
-    earlier: dict[str, Origin] = {}
+    earlier: dict[str, ReplayOrigin] = {}
     # By test, the first trace of its scene, by which a renamed folder is found.
     traces: dict[str, str] = {}
 
-    def origin_of(self, test: str) -> Origin:
+    def origin_of(self, test: str) -> ReplayOrigin:
         return self.earlier.get(test) or super().origin_of(test)

@@ -10,11 +10,11 @@ from replays.engine.run_settings import default_workers
 from replays.engine.scenes.grading import results_text
 from replays.engine.scenes.layout import RESULTS
 from replays.engine.stored import write_text
-from replays.engine.trials.case import Case
+from replays.engine.trials.case import LoadedScene
 from replays.engine.trials.judging import grade_production
-from replays.engine.trials.records import RunFolder
-from replays.engine.trials.result import RunRecord, SceneResult
-from replays.engine.trials.stage import Stage
+from replays.engine.trials.records import ReplayFolder
+from replays.engine.trials.result import ReplayRecord, SceneResult
+from replays.engine.trials.stage import ReplayContext
 from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of
 from replays.engine.world.log import Fault, TrialLog
@@ -24,8 +24,10 @@ INTERRUPTED = Fault(
 )
 
 
-class Runner:
-    def __init__(self, stage: Stage, cases: Sequence[Case], folder: RunFolder, left_out: int = 0) -> None:
+class ReplayRunner:
+    def __init__(
+        self, stage: ReplayContext, cases: Sequence[LoadedScene], folder: ReplayFolder, left_out: int = 0
+    ) -> None:
         self._left_out = left_out
         self._stage, self._cases, self._folder = stage, cases, folder
         self._scenes = {
@@ -36,7 +38,7 @@ class Runner:
         self._lock = threading.RLock()
         self._planned = self._finished = 0
 
-    def run(self, more: Callable[[SceneResult], int], show: Callable[[int, int], None]) -> RunRecord:
+    def run(self, more: Callable[[SceneResult], int], show: Callable[[int, int], None]) -> ReplayRecord:
         """`more` says how many further trials a scene gets once its present ones have finished."""
         self._folder.create()
         options = self._stage.settings.run
@@ -52,7 +54,7 @@ class Runner:
                 self.interrupt()
                 raise
         spending = self._stage.spending
-        record = RunRecord(
+        record = ReplayRecord(
             run_id=self._folder.run_id,
             started_at=self._folder.started_at.isoformat(timespec="seconds"),
             agent=self._stage.settings.agent.command or "",
@@ -74,7 +76,7 @@ class Runner:
             for log in self._running:
                 log.spoil(INTERRUPTED)
 
-    def _grade_production(self, case: Case) -> None:
+    def _grade_production(self, case: LoadedScene) -> None:
         unasked = self._stopped or self._stage.settings.run.skip_judged
         results = grade_production(case, None if unasked else self._stage.models)
         write_text(case.folder / RESULTS, results_text(results))
@@ -101,7 +103,7 @@ class Runner:
         for scene in self._scenes.values():
             scene.trials.sort(key=lambda trial: trial.trial)
 
-    def _trial(self, case: Case, number: int) -> None:
+    def _trial(self, case: LoadedScene, number: int) -> None:
         log = TrialLog()
         with self._lock:
             self._stopped = self._stopped or self._stage.spending.stopped

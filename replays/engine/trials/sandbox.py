@@ -5,24 +5,24 @@ from typing import Any
 from evals.scoring.wording import clip
 from portal.traces.run import ToolRequest
 from replays.engine.answers.events import log_model_call
-from replays.engine.answers.recording import Call as ModelCall
+from replays.engine.answers.recording import RecordedCall as ModelCall
 from replays.engine.scenes.grading import Result
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.ladder import Ladder, ToolRules
-from replays.engine.tools.matching import Call, canonical
-from replays.engine.tools.simulating import Simulator
-from replays.engine.trials.case import Case
-from replays.engine.trials.result import Action, ModelCalls, TrialResult
+from replays.engine.tools.ladder import ToolAnswerer, ToolRules
+from replays.engine.tools.matching import ToolInvocation, canonical_json
+from replays.engine.tools.simulating import ToolSimulator
+from replays.engine.trials.case import LoadedScene
+from replays.engine.trials.result import Action, ModelCallCounts, TrialResult
 from replays.engine.world.log import Event, Fault, TrialLog
 
 CHECK = "complete_enough_to_replay"
 _RECORDED = ("replayed", "replayed-elsewhere")
 
 
-def walk(case: Case) -> tuple[TrialResult, list[Event]]:
+def check_replayable(case: LoadedScene) -> tuple[TrialResult, list[Event]]:
     """The result is of trial 1. It says nothing about an agent, so the scene's own checks are not graded."""
-    walker = _Walker(case)
+    walker = _RecordingWalker(case)
     for text in case.messages:
         walker.take_turn(text)
     log = walker.log
@@ -40,7 +40,7 @@ def walk(case: Case) -> tuple[TrialResult, list[Event]]:
         ],
         answers={source: sources.count(source) for source in dict.fromkeys(sources)},
         model_answers="recorded",
-        model_calls=ModelCalls(recorded=len(log.of_kind("model_call"))),
+        model_calls=ModelCallCounts(recorded=len(log.of_kind("model_call"))),
         repeats_a_recording=True,
         turns=log.turn,
         ended=walker.ended,
@@ -50,14 +50,14 @@ def walk(case: Case) -> tuple[TrialResult, list[Event]]:
     return result, log.events
 
 
-class _Walker:
-    def __init__(self, case: Case) -> None:
+class _RecordingWalker:
+    def __init__(self, case: LoadedScene) -> None:
         self._case, self.log = case, TrialLog()
         self.rules = ToolRules(case.scene, ToolSettings())
         # No tool is linked to the twin and the simulator has no model, so only recordings can answer.
         twin = SlackTwin(self.log, case.scene.user_id, "")
-        simulator = Simulator(self.log, None, case.definitions, case.own, case.examples)
-        self._ladder = Ladder(self.rules, case.own, case.examples, twin, simulator)
+        simulator = ToolSimulator(self.log, None, case.definitions, case.own, case.examples)
+        self._ladder = ToolAnswerer(self.rules, case.own, case.examples, twin, simulator)
         self.gaps: list[dict[str, Any]] = []
         self.ended = "customer_done"
 
@@ -101,10 +101,10 @@ class _Walker:
             self.log.add("unanswered_call", **fields, error=reason)
         else:
             self.log.add("unanswered_call", **fields, error="No answer to this call was recorded.")
-            wanted = f"{clip(call.tool)} {clip(canonical(call.arguments))} has a recorded answer"
+            wanted = f"{clip(call.tool)} {clip(canonical_json(call.arguments))} has a recorded answer"
             self._gap("tool_answer_not_recorded", wanted, "none matches")
 
-    def _as_wrapped(self, request: ToolRequest) -> Call:
+    def _as_wrapped(self, request: ToolRequest) -> ToolInvocation:
         """A wrapper fills in the defaults that the model left out. Here only the schema knows them."""
         definition = self._case.definitions.get(request.name)
         schema = definition.parameters if definition else None
@@ -116,10 +116,10 @@ class _Walker:
         }
         given = request.arguments or {}
         if not isinstance(given, dict):
-            return Call(request.name, given)
+            return ToolInvocation(request.name, given)
         arguments = given | {name: value for name, value in defaults.items() if name not in given}
         at_default = tuple(name for name, value in defaults.items() if arguments[name] == value)
-        return Call(request.name, arguments, at_default)
+        return ToolInvocation(request.name, arguments, at_default)
 
     def _gap(self, code: str, wanted: str, observed: str) -> None:
         turn = self.log.turn

@@ -8,19 +8,19 @@ from pathlib import Path
 from replayproof.common.refusals import Refusal
 from replays.engine.agent.launcher import Launcher, open_launcher
 from replays.engine.answers.upstream import Upstream
-from replays.engine.models import Models
+from replays.engine.models import ModelClient
 from replays.engine.run_settings import CustomerKind, RunSettings
 from replays.engine.spending import Spending
 from replays.engine.world.environment import without_secrets
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class ReplayContext:
     settings: RunSettings
     customer: CustomerKind
     launcher: Launcher
     environment: Mapping[str, str]
-    models: Models | None
+    models: ModelClient | None
     spending: Spending
     upstream: Upstream
 
@@ -39,9 +39,13 @@ def customer_kind(settings: RunSettings, has_model: bool) -> CustomerKind:
 
 
 @contextmanager
-def open_stage(
-    settings: RunSettings, folder: Path, environ: Mapping[str, str], models: Models | None, spending: Spending
-) -> Iterator[Stage]:
+def open_replay_context(
+    settings: RunSettings,
+    folder: Path,
+    environ: Mapping[str, str],
+    models: ModelClient | None,
+    spending: Spending,
+) -> Iterator[ReplayContext]:
     if not (command := (settings.agent.command or "").strip()):
         message = (
             'Say how to start the agent: --agent "python agent.py", or agent.command in replayproof.yaml.'
@@ -54,4 +58,4 @@ def open_stage(
             open_launcher(command, folder, warm=settings.agent.warm, environment=environment)
         ) as launcher,
     ):
-        yield Stage(settings, customer, launcher, environment, models, spending, upstream)
+        yield ReplayContext(settings, customer, launcher, environment, models, spending, upstream)

@@ -7,31 +7,33 @@ from pathlib import Path
 
 from replayproof.common.refusals import Refusal
 from replays.engine.tools.service import MAX_CALLS
-from replays.engine.trials.case import Case
+from replays.engine.trials.case import LoadedScene
 from replays.engine.trials.conduct import model_failure
-from replays.engine.trials.customer import played_messages
+from replays.engine.trials.customer import model_customer_messages
 from replays.engine.trials.result import TrialResult
-from replays.engine.trials.stage import Stage
-from replays.engine.trials.turns import Agent, Crash
-from replays.engine.trials.verdict import verdict
-from replays.engine.world.assembly import World, open_world
+from replays.engine.trials.stage import ReplayContext
+from replays.engine.trials.turns import AgentCrash, AgentDriver
+from replays.engine.trials.verdict import grade_trial
+from replays.engine.world.assembly import TrialServices, open_trial_services
 from replays.engine.world.log import Fault, TrialLog
 
 MODEL_CUSTOMER_TURNS = 20
 
 
-def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path) -> TrialResult:
+def run_trial(
+    stage: ReplayContext, case: LoadedScene, number: int, log: TrialLog, output: Path
+) -> TrialResult:
     """Spoiling the log from another thread ends the trial. `output` gets what the agent prints."""
     started = time.monotonic()
-    with open_world(stage, case, log) as world:
-        agent = Agent(stage, world, output)
+    with open_trial_services(stage, case, log) as world:
+        agent = AgentDriver(stage, world, output)
         crash = None
         try:
             ending = _converse(stage, case, world, agent)
             agent.finish()
             world.attempts.give_up_all(blame_provider=True)
             log.finish(ending)
-        except Crash as error:
+        except AgentCrash as error:
             # An agent that timed out by its own fault was ended in the middle of whatever it had asked.
             world.attempts.give_up_all(blame_provider=error.code != "agent_timeout")
             crash = error
@@ -49,21 +51,21 @@ def run_trial(stage: Stage, case: Case, number: int, log: TrialLog, output: Path
             world.attempts.give_up_all(blame_provider=False)
             world.tools.close()
     unwrapped = world.wrapped.conclude()
-    _blame(log, crash if log.ended == "crash" else None)
+    _log_failure(log, crash if log.ended == "crash" else None)
     # An agent that crashed may never have come to wrap its tools, and has failed whatever they did.
     if unwrapped and not log.of_kind("crash"):
         log.invalidate(unwrapped)
     duration_ms = (time.monotonic() - started) * 1000
-    return verdict(stage, case, number, log).model_copy(update={"duration_ms": duration_ms})
+    return grade_trial(stage, case, number, log).model_copy(update={"duration_ms": duration_ms})
 
 
-def _converse(stage: Stage, case: Case, world: World, agent: Agent) -> str:
+def _converse(stage: ReplayContext, case: LoadedScene, world: TrialServices, agent: AgentDriver) -> str:
     log, options = world.log, stage.settings.run
     deadline = time.monotonic() + options.timeout_seconds
     messages: Iterator[str] = iter(case.messages)
     most_turns = options.max_turns
     if case.scene.customer and stage.customer == "model" and stage.models:
-        messages = played_messages(case.scene.customer, stage.models, lambda: log.of_kind("message"))
+        messages = model_customer_messages(case.scene.customer, stage.models, lambda: log.of_kind("message"))
         most_turns = most_turns or max(MODEL_CUSTOMER_TURNS, len(case.messages))
     while not log.ended and (text := next(messages, None)) is not None:
         if log.turn == most_turns:
@@ -82,18 +84,18 @@ def _converse(stage: Stage, case: Case, world: World, agent: Agent) -> str:
     return "customer_done"
 
 
-def _blame(log: TrialLog, crash: Crash | None) -> None:
+def _log_failure(log: TrialLog, crash: AgentCrash | None) -> None:
     """Says whose fault it is, if the agent did not work."""
     if log.fault:
         return
     if log.ended == "too_many_calls":
-        crash = Crash("too_many_calls", f"The agent made over {MAX_CALLS:,} tool calls.")
+        crash = AgentCrash("too_many_calls", f"The agent made over {MAX_CALLS:,} tool calls.")
     if failure := model_failure(log.events):
         if failure.party != "agent":
             log.invalidate(Fault(failure.party, failure.code, failure.message))
             log.ended = "fault"
             return
         if not crash:
-            crash, log.ended = Crash(failure.code, failure.message), "crash"
+            crash, log.ended = AgentCrash(failure.code, failure.message), "crash"
     if crash:
         log.add("crash", code=crash.code, message=crash.message)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from replays.engine.agent.launcher import Process
 from replays.engine.errors import WHERE_SET
-from replays.engine.trials.stage import Stage
-from replays.engine.world.assembly import World
+from replays.engine.trials.stage import ReplayContext
+from replays.engine.world.assembly import TrialServices
 from replays.engine.world.log import Fault, answered_turns
 
 # How long an agent that has answered may take to exit, before it is ended without blame.
@@ -26,7 +26,7 @@ _UNCAUGHT = (
 )
 
 
-class Crash(Exception):
+class AgentCrash(Exception):
     """The agent's own failure."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -34,8 +34,8 @@ class Crash(Exception):
         self.code, self.message = code, message
 
 
-class Agent:
-    def __init__(self, stage: Stage, world: World, output: Path) -> None:
+class AgentDriver:
+    def __init__(self, stage: ReplayContext, world: TrialServices, output: Path) -> None:
         self._launcher, self._settings = stage.launcher, stage.settings.agent
         self._world, self._log, self._output = world, world.log, output
         self._process: Process | None = None
@@ -92,7 +92,7 @@ class Agent:
         if inbox.answered != inbox.taken:
             self._check_exit()
             if not self._responded():
-                raise Crash("agent_no_reply", "The agent took the message and exited without an answer.")
+                raise AgentCrash("agent_no_reply", "The agent took the message and exited without an answer.")
         if not inbox.persistent:
             self._await_exit()
 
@@ -121,7 +121,7 @@ class Agent:
         if self._exited() and not log.ended:
             self._check_exit()
             if not self._responded():
-                raise Crash("agent_no_reply", "The agent got the event and exited without an answer.")
+                raise AgentCrash("agent_no_reply", "The agent got the event and exited without an answer.")
 
     def _responded(self) -> bool:
         """With words, or with an act in Slack."""
@@ -137,7 +137,7 @@ class Agent:
         answered = sum(event["turn"] == log.turn and not event.get("provider_failed") for event in asked)
         if log.calls_in_flight and answered < LOOPING_CALLS:
             raise self._model_too_slow()
-        raise Crash("agent_timeout", f"The agent did not finish its turn in {seconds}, and was ended.")
+        raise AgentCrash("agent_timeout", f"The agent did not finish its turn in {seconds}, and was ended.")
 
     def _model_too_slow(self) -> Fault:
         seconds = f"{self._settings.turn_timeout_seconds:g} seconds"
@@ -153,7 +153,7 @@ class Agent:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
             words = self._last_words()
             advice = _UNCAUGHT if "replayproof_sdk.errors.ToolError: " in words else ""
-            raise Crash("agent_crashed", f"The agent {how}.{advice}{words}")
+            raise AgentCrash("agent_crashed", f"The agent {how}.{advice}{words}")
 
     def _last_words(self) -> str:
         with suppress(OSError, IndexError), self._output.open("rb") as file:
@@ -176,8 +176,8 @@ class Agent:
             self._log.changed.notify_all()
 
 
-def _left_early() -> Crash:
-    return Crash("agent_exited", "The agent exited before the conversation was over.")
+def _left_early() -> AgentCrash:
+    return AgentCrash("agent_exited", "The agent exited before the conversation was over.")
 
 
 def _free_port() -> int:

@@ -8,12 +8,12 @@ from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import Result, grade, not_graded, unless_unseen
 from replays.engine.tools.ladder import ToolRules
-from replays.engine.trials.case import Case
-from replays.engine.trials.conduct import played_out, silence, without_empty_answers
-from replays.engine.trials.judging import judge, skipped
-from replays.engine.trials.result import Action, Cause, Divergence, ModelCalls, TrialResult
+from replays.engine.trials.case import LoadedScene
+from replays.engine.trials.conduct import played_out, unanswered_turn, without_empty_answers
+from replays.engine.trials.judging import _skipped, ask_judge
+from replays.engine.trials.result import Action, Cause, Divergence, ModelCallCounts, TrialResult
 from replays.engine.trials.spans import turns_as_runs
-from replays.engine.trials.stage import Stage
+from replays.engine.trials.stage import ReplayContext
 from replays.engine.trials.vocabulary import TrialVocabulary
 from replays.engine.world.log import Event, Fault, TrialLog
 
@@ -29,17 +29,19 @@ def cause_of(fault: Fault) -> Cause:
     return Cause(party=fault.party, code=fault.code, message=fault.message)
 
 
-def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult:
-    result = _observed(stage, case, number, log)
+def grade_trial(stage: ReplayContext, case: LoadedScene, number: int, log: TrialLog) -> TrialResult:
+    result = _ungraded_result(stage, case, number, log)
     # Whatever the agent does after its provider has failed is the provider's doing.
     if not (log.fault and log.fault.code == "provider_failed"):
         said = without_empty_answers(log.events, [run.output or "" for run in case.production.runs])
-        if not log.of_kind("crash") and (silent := silence(said, result.ended)):
+        if not log.of_kind("crash") and (silent := unanswered_turn(said, result.ended)):
             log.add("crash", code=silent.code, message=silent.message)
         for event in log.of_kind("crash"):
             result.crash = Cause(party="agent", code=event["code"], message=event["message"])
     unfinished = result.conduct.unfinished
-    runs = turns_as_runs(_undisturbed(log.events) if unfinished else log.events, case.scene.user_id)
+    runs = turns_as_runs(
+        _without_replies_after_failure(log.events) if unfinished else log.events, case.scene.user_id
+    )
     vocabulary = TrialVocabulary(
         case.vocabulary, ToolRules(case.scene, stage.settings.tools), log, result.unwrapped
     )
@@ -47,9 +49,9 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
     for check in case.scene.checks:
         try:
             found = (
-                _free(check, runs, log, result)
+                _grade_rule_check(check, runs, log, result)
                 if check.judge is None
-                else _judged(stage, case, check, runs, result)
+                else _grade_judged_check(stage, case, check, runs, result)
             )
         except Fault as fault:
             result.valid, result.fault = False, cause_of(fault)
@@ -59,7 +61,7 @@ def verdict(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult
     return result
 
 
-def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResult:
+def _ungraded_result(stage: ReplayContext, case: LoadedScene, number: int, log: TrialLog) -> TrialResult:
     calls = [event for event in log.events if event["kind"] in ("tool_call", "unanswered_call")]
     asked, ended = log.of_kind("model_call"), log.ended or "customer_done"
     rules, mode = ToolRules(case.scene, stage.settings.tools), stage.settings.run.model_answers
@@ -86,7 +88,7 @@ def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResu
         else [tool.name for tool in case.scene.tools if tool.name not in log.wrapped_tools],
         answers=dict(answers),
         model_answers=mode,
-        model_calls=ModelCalls(
+        model_calls=ModelCallCounts(
             recorded=len(asked) - len(costs),
             live=len(costs),
             cost_usd=sum(filter(None, costs)) if costs and None not in costs else None,
@@ -100,7 +102,7 @@ def _observed(stage: Stage, case: Case, number: int, log: TrialLog) -> TrialResu
     )
 
 
-def _undisturbed(events: Sequence[Event]) -> list[Event]:
+def _without_replies_after_failure(events: Sequence[Event]) -> list[Event]:
     """Without what the agent said once something had failed it, such as an apology. Its calls all stay."""
     failures = (
         e for e in events if e["kind"] == "unanswered_call" or (e["kind"] == "model_call" and e["error"])
@@ -109,7 +111,7 @@ def _undisturbed(events: Sequence[Event]) -> list[Event]:
     return [e for e in events if since is None or e["turn"] < since or e.get("role") != "assistant"]
 
 
-def _free(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult) -> Result:
+def _grade_rule_check(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult) -> Result:
     if '"run.model_calls"' in check.config_json and not log.of_kind("model_call"):
         return not_graded(check, "No model call passed through the trial, so their number is unknown.")
     found = grade(check, runs)
@@ -125,9 +127,11 @@ def _free(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult)
     return not_graded(check, _CRASHED) if result.crash and found["passed"] else found
 
 
-def _judged(stage: Stage, case: Case, check: Check, runs: Sequence[Run], result: TrialResult) -> Result:
+def _grade_judged_check(
+    stage: ReplayContext, case: LoadedScene, check: Check, runs: Sequence[Run], result: TrialResult
+) -> Result:
     if stage.settings.run.skip_judged:
-        return skipped(check)
+        return _skipped(check)
     if unasked := case.redacted.unasked(check):
         return unasked
     if not result.conduct.ran_to_its_end:
@@ -135,4 +139,4 @@ def _judged(stage: Stage, case: Case, check: Check, runs: Sequence[Run], result:
         return not_graded(check, f"{why}, so the judge was not asked.")
     if result.divergence and result.model_answers == "recorded":
         return not_graded(check, _DIVERGED)
-    return judge(check, runs, stage.models) if stage.models else grade(check, runs)
+    return ask_judge(check, runs, stage.models) if stage.models else grade(check, runs)

@@ -8,7 +8,7 @@ from replays.engine.world.log import Fault, TrialLog
 from replays.engine.world.server import BadRequest
 
 
-class Inbox:
+class ChatInbox:
     def __init__(
         self, log: TrialLog, twin: SlackTwin, user_id: str | None, *, persistent: bool, has_customer: bool
     ) -> None:

@@ -20,7 +20,7 @@ MAX_BODY_BYTES = 64 * 2**20
 
 
 @dataclass(slots=True)
-class Request:
+class AgentRequest:
     method: str
     # What follows the token and the service's name, with no leading slash.
     path: str
@@ -50,7 +50,7 @@ class Request:
 
 
 @dataclass(slots=True)
-class Response:
+class ServiceResponse:
     # An iterator is sent a chunk at a time.
     body: bytes | Iterator[bytes] = b""
     status: int = 200
@@ -63,14 +63,14 @@ class BadRequest(Exception):
 
 # Takes over the connection, handshake included, and returns when it is done with it.
 Upgrade = Callable[[socket.socket], None]
-Service = Callable[[Request], Response | Upgrade]
+Service = Callable[[AgentRequest], ServiceResponse | Upgrade]
 
 
-def json_response(document: Any, status: int = 200) -> Response:
-    return Response(json.dumps(document).encode(), status, {"Content-Type": "application/json"})
+def json_response(document: Any, status: int = 200) -> ServiceResponse:
+    return ServiceResponse(json.dumps(document).encode(), status, {"Content-Type": "application/json"})
 
 
-def error_response(status: int, code: str, message: str) -> Response:
+def error_response(status: int, code: str, message: str) -> ServiceResponse:
     return json_response({"error": {"code": code, "message": message}}, status)
 
 
@@ -113,7 +113,7 @@ class TrialServer:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while received := _Received.read(connection):
                 answer = self._answer(received)
-                if not isinstance(answer, Response):
+                if not isinstance(answer, ServiceResponse):
                     answer(connection)
                     break
                 _send(connection, answer)
@@ -121,7 +121,7 @@ class TrialServer:
                     break
         self._connections.discard(connection)
 
-    def _answer(self, received: "_Received") -> Response | Upgrade:
+    def _answer(self, received: "_Received") -> ServiceResponse | Upgrade:
         target, _, query = received.url.decode("latin-1").partition("?")
         _, token, name, path = [*target.split("/", 3), "", "", ""][:4]
         if not secrets.compare_digest(token.encode(), self._token.encode()) or name not in self.services:
@@ -129,7 +129,7 @@ class TrialServer:
         if len(received.body) > MAX_BODY_BYTES:
             return error_response(413, "too_large", f"Send at most {MAX_BODY_BYTES // 2**20} MiB.")
         body = bytes(received.body)
-        request = Request(
+        request = AgentRequest(
             received.method, path.strip("/"), query, received.headers, body, received.connection
         )
         try:
@@ -184,7 +184,7 @@ class _Received:
         self.complete = True
 
 
-def _send(connection: socket.socket, response: Response) -> None:
+def _send(connection: socket.socket, response: ServiceResponse) -> None:
     body, status = response.body, response.status
     phrase = HTTPStatus(status).phrase if status in _KNOWN else "Unknown"
     framing = f"Content-Length: {len(body)}" if isinstance(body, bytes) else "Transfer-Encoding: chunked"
