@@ -1,1 +1,1 @@
-FEATURES = ()
+FEATURES = ("executions", "suites", "uploads")

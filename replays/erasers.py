@@ -26,11 +26,10 @@ from replays.engine.scenes.layout import PROVENANCE, RESULTS, SCENE
 from replays.engine.stored import document
 from replays.engine.yaml_reading import new_yaml, plain
 from replays.engine.yaml_writing import updated
+from replays.executions.records import finish_if_done, production_traces
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial
 from replays.models.packed import pack
-from replays.records import production_traces
-from replays.storing import finish_if_done
-from replays.suites.folders import bundle_of
+from replays.suites.versions import bundle_of
 
 _KEPT_OF_A_CHECK = ("name", "kind", "digest", "status", "passed", "score")
 

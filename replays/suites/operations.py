@@ -6,11 +6,9 @@ from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replays.engine.scenes.bundle import NO_TOOLS, Bundle
-from replays.suites.checking import check_bundle
-from replays.suites.finding import SuiteId, suite_versions
-from replays.suites.keeping import keep_suite
 from replays.suites.queries import SuiteView, suite_view
-from replays.suites.requests import Packable, as_refusal
+from replays.suites.validation import Packable, as_refusal, check_bundle
+from replays.suites.versions import SuiteId, store_suite, suite_versions
 
 MOST_WARNINGS = 20
 
@@ -69,7 +67,7 @@ class UploadSuite(Write[NewSuite, UploadedSuite]):
         bundle, versions = arguments.bundle(), suite_versions(actor.project, arguments.suite_id)
         equal = versions.filter(content_hash=bundle.content_hash()).first()
         number = (versions.values_list("version", flat=True).first() or 0) + 1
-        suite = equal or keep_suite(actor, arguments.suite_id, number, bundle)
+        suite = equal or store_suite(actor, arguments.suite_id, number, bundle)
         return UploadedSuite(**dict(suite_view(actor, suite, len(bundle.scenes))), created=not equal)
 
     def summarise(self, arguments: NewSuite, receipt: UploadedSuite) -> str:

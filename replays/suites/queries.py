@@ -16,9 +16,8 @@ from replays.engine.scenes.checks import KINDS
 from replays.engine.scenes.layout import SCENE
 from replays.engine.yaml_reading import new_yaml, plain
 from replays.models import Suite, SuiteScene
-from replays.suites.converting import convert
-from replays.suites.finding import SuiteChoice, stored_suite
-from replays.suites.folders import bundle_of
+from replays.suites.dataset_scenes import convert_dataset
+from replays.suites.versions import SuiteChoice, bundle_of, stored_suite
 
 # A scene holds a production conversation.
 READS_SCENES = (Scope.EVALS_READ, Scope.TRACES_READ)
@@ -153,6 +152,6 @@ class DownloadSuite(Read[SuiteChoice, SuiteFiles]):
         if suite := stored_suite(actor.project, ref):
             bundle, left_out = bundle_of(suite), suite.left_out
         else:
-            converted = convert(find_dataset_version(actor.project, ref.name, ref.version))
+            converted = convert_dataset(find_dataset_version(actor.project, ref.name, ref.version))
             bundle, left_out = converted.bundle, converted.left_out
         return SuiteFiles(**ref.model_dump(), tools=bundle.tools, scenes=bundle.scenes, left_out=left_out)

@@ -4,8 +4,8 @@ from django.shortcuts import render
 from portal.core.actors import Actor
 from portal.core.pages.addresses import query_for
 from portal.core.registry.invoke import read
-from replays.suites.finding import suite_versions
 from replays.suites.queries import ListSuites, ListSuiteScenes, SceneFilter, SuiteFilter
+from replays.suites.versions import suite_versions
 
 # Each one's YAML is parsed for the page.
 SCENES_A_PAGE = 20

@@ -17,10 +17,9 @@ from replayproof.common.refusals import Refusal
 from replays.engine.trials.conduct import model_failure, unanswered_turn
 from replays.engine.trials.result import TrialResult
 from replays.engine.world.log import Event
+from replays.executions.queries import replay_views
+from replays.executions.records import find_replay, finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.queries.replays import replay_views
-from replays.records import find_replay
-from replays.storing import finish_if_done, store_trial
 from replays.uploads.schemas import BegunUpload, LocalRun, LocalTrials, UploadState
 
 # The client holds these trials for good, so that no worker ever takes one.

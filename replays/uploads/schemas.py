@@ -1,4 +1,4 @@
-"""A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed."""
+"""The lines of trace.jsonl, as a client may send them. Fields that are not named here are dropped."""
 
 import operator
 from typing import Annotated, Any, Literal, Self
@@ -8,14 +8,122 @@ from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, mo
 
 from portal.core.registry.arguments import Arguments
 from portal.core.schemas import Name
+from portal.traces.values import MAX_TOKENS
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 from replays.engine.run_settings import MAX_TRIALS
 from replays.engine.scenes.bundle import MAX_SCENES
+from replays.engine.scenes.scene import Effect
 from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts, Source, TrialResult
-from replays.storing import MAX_OUTPUT_CHARACTERS
-from replays.suites.checking import CheckResult, TraceIds
-from replays.suites.requests import Packable
-from replays.uploads.events import Count, Dollars, Milliseconds, TrialEvent
+from replays.executions.records import MAX_OUTPUT_CHARACTERS
+from replays.suites.validation import CheckResult, Packable, TraceIds
+
+# From 2001 to 2261: a step may begin a year before its event, and the time still fits 63 bits.
+Nanoseconds = Annotated[int, Field(ge=10**18, le=9_200_000_000 * 10**9)]
+Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000)]
+Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
+Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+Dollars = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class _UploadedEvent(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    turn: Count
+    time_ns: Nanoseconds
+
+
+class MessageEvent(_UploadedEvent):
+    kind: Literal["message"]
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class _CallEvent(_UploadedEvent):
+    tool: str
+    arguments: Any
+    effect: Effect
+    slack_method: str | None = None
+    error: str | None = None
+
+
+class ToolCallEvent(_CallEvent):
+    kind: Literal["tool_call"]
+    source: Source
+    result: Any = None
+    duration_ms: Milliseconds | None = None
+
+
+class UnansweredCallEvent(_CallEvent):
+    kind: Literal["unanswered_call"]
+
+
+class RequestedCall(BaseModel):
+    name: str
+    arguments: Any
+
+
+class ModelAnswer(BaseModel):
+    content: str | None = None
+    requests: list[RequestedCall] = []
+
+
+class ModelCallEvent(_UploadedEvent):
+    kind: Literal["model_call"]
+    source: Literal["recorded", "live"]
+    api: str | None = None
+    model: str | None = None
+    system: str | None = None
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    cost_usd: Dollars | None = None
+    error: str | None = None
+    provider_failed: bool = False
+    at_limit: bool = False
+    question: Count | None = None
+    duration_ms: Milliseconds | None = None
+    answer: ModelAnswer = ModelAnswer()
+
+
+class SlackCallEvent(_UploadedEvent):
+    kind: Literal["slack_call"]
+    method: str
+    arguments: Any = None
+    ok: bool
+    error: str | None = None
+
+
+class DivergenceEvent(_UploadedEvent):
+    kind: Literal["divergence"]
+    call: Count
+    summary: str
+    diff: str
+
+
+class CrashEvent(_UploadedEvent):
+    kind: Literal["crash"]
+    code: str
+    message: str
+
+
+class HarnessErrorEvent(_UploadedEvent):
+    kind: Literal["harness_error"]
+    traceback: str
+
+
+TrialEvent = Annotated[
+    MessageEvent
+    | ToolCallEvent
+    | UnansweredCallEvent
+    | ModelCallEvent
+    | SlackCallEvent
+    | DivergenceEvent
+    | CrashEvent
+    | HarnessErrorEvent,
+    Field(discriminator="kind"),
+]
+
+# MERGED: A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed.
+
 
 MAX_RUN_TRIALS = 10_000
 

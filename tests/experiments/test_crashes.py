@@ -9,8 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from evals.experiments.schemas import Report
 from replayproof.cli.experiments import DESCRIPTIONS
 from replays.engine.trials.result import Cause
+from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.storing import store_trial
 from tests.experiments.lab import ROUTE, metric, missing, reported, traces, trial
 from tests.gates.support import checked
 from tests.support.pages import link, words

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from evals.scoring.verdict import PassRate
+from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.storing import store_trial
 from tests.gates.support import NEVER, RESET, VERDICT, checked, named, original, reset
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, score
 from tests.support.requests import rule

@@ -8,9 +8,9 @@ from evals.models import GateDecision, Result
 from evals.scoring.gates.decision_file import verify
 from portal.core.models.project import AppendOnlyError
 from portal.runs.models import run_path
+from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Suite, Trial
 from replays.models.packed import pack
-from replays.storing import store_trial
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
 from tests.support.pages import words
 from tests.support.requests import exact, rule

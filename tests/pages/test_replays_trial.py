@@ -6,8 +6,8 @@ from annotations.models import QueueItem
 from evals.models import Result
 from replays.engine.trials.result import Cause, Divergence
 from replays.engine.world.log import TrialLog
+from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.storing import store_trial
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import rule
 from tests.support.team import work

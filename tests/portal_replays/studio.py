@@ -8,10 +8,9 @@ from django.db import connection
 
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.yaml_writing import dump
-from replays.running.agents import registered
-from replays.running.announcing import announce
-from replays.running.leases import runnable
-from replays.tasks.replays import run_replays
+from replays.executions.agents import announce, registered
+from replays.executions.leases import runnable
+from replays.executions.tasks import run_replays
 from tests.importing.workspace import chat
 from tests.replay.workspace import agent, set_scene
 from tests.support.portal import eventually

@@ -4,9 +4,8 @@ import pytest
 from django.utils import timezone
 
 from replayproof.common.refusals import Refusal
+from replays.executions.agents import announce, read_agents, registered
 from replays.models import AnnouncedAgent
-from replays.running.agents import read_agents, registered
-from replays.running.announcing import announce
 
 GOOD = """\
 version: 1

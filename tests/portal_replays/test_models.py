@@ -9,8 +9,8 @@ from django.db import DatabaseError
 from django.urls import reverse
 
 from evals.models import PaidAttempt
+from replays.executions.worker import RunningTrial
 from replays.models import Trial
-from replays.running.playing import Play
 from tests.portal_replays.studio import DECLINES, POLITE, entry
 from tests.support.judging import MODEL, judge
 from tests.support.provider import completion, first_level, http_error, level
@@ -153,8 +153,8 @@ def test_the_policy_is_checked_again_at_sending(judged, provider, change, code, 
 
 def test_a_worker_that_lost_its_trial_stores_nothing_and_asks_no_more(judged, provider, monkeypatch):
     allow(judged.team)
-    replay_id, noticed, give_up = judged.create(), threading.Event(), Play.give_up
-    monkeypatch.setattr(Play, "give_up", lambda play: (give_up(play), noticed.set()))
+    replay_id, noticed, give_up = judged.create(), threading.Event(), RunningTrial.give_up
+    monkeypatch.setattr(RunningTrial, "give_up", lambda play: (give_up(play), noticed.set()))
     provider.hold()
     with judged.working():
         provider.wait_for(1)

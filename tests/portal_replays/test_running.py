@@ -4,10 +4,10 @@ from pathlib import Path
 
 from django.utils import timezone
 
+from replays.executions.agents import registered
+from replays.executions.leases import MOST_ATTEMPTS, claim, renew, runnable
+from replays.executions.tasks import run_replays
 from replays.models import Replay, Trial
-from replays.running.agents import registered
-from replays.running.leases import MOST_ATTEMPTS, claim, renew, runnable
-from replays.tasks.replays import run_replays
 from tests.portal_replays.studio import DECLINES, REFUNDS, WAITS, entry, is_alive, waiting_agents
 from tests.suites.test_datasets import frozen
 from tests.support.portal import eventually
@@ -143,7 +143,7 @@ def test_replays_take_turns(studio):
 def test_requests_that_cannot_be_met_are_refused_and_creating_is_limited(studio, monkeypatch):
     team = studio.upload().register(entry(DECLINES)).team
     team.do("create_evaluator", **rule())
-    monkeypatch.setattr("replays.operations.replays.MOST_TRIALS", 5)
+    monkeypatch.setattr("replays.executions.operations.MOST_TRIALS", 5)
     for more, code in [
         ({"trials": 6}, "too_many_trials"),
         ({"agent": "python agent.py"}, "not_found"),

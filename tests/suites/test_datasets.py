@@ -10,9 +10,8 @@ from replayproof.common.refusals import Refusal
 from replays.engine.trials.case import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from replays.models import Suite
-from replays.suites import converting
-from replays.suites.finding import SuiteRef, describe_suite, resolve_suite
-from replays.suites.folders import write_suite
+from replays.suites import dataset_scenes
+from replays.suites.versions import SuiteRef, describe_suite, resolve_suite, write_suite
 from tests.importing.workspace import everything, otlp, scene_in, stored
 from tests.replay.workspace import agent
 from tests.support.pages import words
@@ -87,10 +86,10 @@ def test_a_version_with_nothing_to_replay_or_too_much_is_refused(team, monkeypat
     with pytest.raises(Refusal, match="neither a recorded run nor an input"):
         describe_suite(team.project, REF)
     frozen(team, one={"runs": [FIRST]})
-    monkeypatch.setattr(converting, "MAX_EVIDENCE_BYTES", 10)
+    monkeypatch.setattr(dataset_scenes, "MAX_EVIDENCE_BYTES", 10)
     with pytest.raises(Refusal, match="MiB of traces"):
         describe_suite(team.project, SuiteRef(dataset_id="golden", version=2))
-    monkeypatch.setattr(converting, "MAX_CASES", 0)
+    monkeypatch.setattr(dataset_scenes, "MAX_CASES", 0)
     with pytest.raises(Refusal, match="up to 0 cases"):
         describe_suite(team.project, REF)
 

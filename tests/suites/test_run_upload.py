@@ -7,8 +7,8 @@ from portal.runs.models import StoredRun
 from replayproof.cli import run_upload, sending
 from replayproof.common.refusals import Refusal
 from replays.engine.reporting.summary import summarise
+from replays.executions.records import run_record
 from replays.models import Replay, Trial
-from replays.records import run_record
 from tests.importing.workspace import chat
 from tests.replay.workspace import agent, set_scene
 from tests.support.examples.suites import local_run, local_trial

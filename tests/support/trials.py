@@ -2,8 +2,8 @@
 
 from replays.engine.trials.result import Action, TrialResult
 from replays.engine.world.log import TrialLog
+from replays.executions.records import finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.storing import finish_if_done, store_trial
 
 
 def trial_with(scene, number, writes, **outcome):

@@ -11,8 +11,7 @@ from ruamel.yaml import YAML
 
 from portal.site.demo.project import SLUG
 from replayproof.common.refusals import Refusal
-from replays.running.agents import RegisteredAgent, read_agents
-from replays.running.announcing import announce
+from replays.executions.agents import RegisteredAgent, announce, read_agents
 
 ORIGINAL, FIXED = "helpdesk-original", "helpdesk-fixed"
 _FLAGS = {ORIGINAL: [], FIXED: ["--fixed"]}

@@ -18,8 +18,8 @@ from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
 from portal.site.demo.gate import NAME, ensure_decision, ensure_gate
 from portal.site.demo.suite import ensure_suite
 from replayproof.common.refusals import Refusal
+from replays.executions.operations import CreateReplay
 from replays.models import Replay, Suite
-from replays.operations.replays import CreateReplay
 
 # On recorded answers a further trial would only repeat the first.
 TRIALS = 1

@@ -11,8 +11,8 @@ from replays.engine.importing.importer import Options, import_traces
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.layout import scene_folders
 from replays.models import Suite
-from replays.suites.finding import suite_versions
 from replays.suites.operations import UploadSuite
+from replays.suites.versions import suite_versions
 
 SUITE = "helpdesk"
 

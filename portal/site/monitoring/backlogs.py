@@ -11,8 +11,8 @@ from evals.models import BackfillBatch, SamplingRule
 from evals.sampling.sampler import slot_of
 from evals.sampling.tasks import claimable as claimable_jobs
 from portal.runs.models import Erasure, Retention, UnindexedRun
+from replays.executions.leases import claimable as claimable_trials
 from replays.models import Replay
-from replays.running.leases import claimable as claimable_trials
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from portal.runs.ingest import ingest
 from portal.runs.storage import load_run
 from portal.runs.tallies.queries import latest_period
 from replays.engine.trials.spans import as_trace
+from replays.executions.records import run_record, store_trial
 from replays.models import Trial
-from replays.records import run_record
-from replays.storing import store_trial
 from tests.support.requests import exact, rule
 from tests.support.trials import stored_replay
 from tests.traces.spans import run_id, turn

@@ -11,8 +11,8 @@ from portal.core.provisioning import ensure_project
 from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
 from portal.site.demo.project import SLUG
 from portal.site.demo.release import release_story
+from replays.executions.agents import read_agents
 from replays.models import AnnouncedAgent, Replay
-from replays.running.agents import read_agents
 from tests.traces.expectations import HELPDESK_FILES, ROOT
 
 EXAMPLE = ROOT / "examples" / "helpdesk"

@@ -15,8 +15,8 @@ from portal.runs.erasure.targets import Targets
 from portal.runs.erasure.tasks import advance
 from portal.runs.models import Erasure, TallyNote
 from portal.runs.tallies.tasks import tally_oldest
+from replays.executions.tasks import run_replays
 from replays.models import Trial
-from replays.tasks.replays import run_replays
 from tests.support.judging import let_runs_settle, open_for_judging, sample, sampling
 from tests.support.provider import http_error, level
 from tests.support.requests import do_as, exact, rubric, rule

@@ -6,12 +6,10 @@ from django.db.models import Exists, OuterRef
 from filelock import FileLock, Timeout
 
 from portal.core.background import sweep, wake
+from replays.executions.agents import announce, registered
+from replays.executions.leases import runnable, waiting, worker_slots
+from replays.executions.records import finish_if_done
 from replays.models import Replay, Trial
-from replays.running.agents import registered
-from replays.running.announcing import announce
-from replays.running.leases import runnable, waiting
-from replays.running.pace import lanes
-from replays.storing import finish_if_done
 
 
 @sweep
@@ -22,7 +20,9 @@ def announce_agents() -> None:
 @sweep
 def wake_replayers() -> None:
     if unfinished := runnable(registered()).values("pk"):
-        for lane in lanes()[: waiting().filter(test__replay__in=unfinished)[: len(lanes())].count()]:
+        for lane in worker_slots()[
+            : waiting().filter(test__replay__in=unfinished)[: len(worker_slots())].count()
+        ]:
             wake(run_replays, lane)
 
 
@@ -37,20 +37,20 @@ def finish_replays() -> None:
 
 def run_replays(lane: int) -> None:
     # Here, so that a process which runs no replay does not load the engine's servers.
-    from replays.running.turn import take_turn
+    from replays.executions.worker import work_on
 
-    with _free_lane() as held:
+    with _hold_worker_slot() as held:
         agents = registered()
         if not held or not (replay := runnable(agents).first()):
             return
-        take_turn(replay, agents[replay.project.slug, replay.agent] if replay.agent else None)
+        work_on(replay, agents[replay.project.slug, replay.agent] if replay.agent else None)
     wake_replayers()
 
 
 @contextmanager
-def _free_lane() -> Iterator[bool]:
+def _hold_worker_slot() -> Iterator[bool]:
     """A lock on a file is this machine's alone, and a killed worker loses it at once."""
-    for lane in lanes():
+    for lane in worker_slots():
         lock = FileLock(settings.HOME / f"replay-lane-{lane}.lock", blocking=False)
         try:
             lock.acquire()

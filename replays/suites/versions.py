@@ -1,5 +1,7 @@
 """Names a suite: uploaded scenes, or a dataset version."""
 
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Self
 
 from django.db import transaction
@@ -12,9 +14,36 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
 from replayproof.common.refusals import did_you_mean, not_found
-from replays.models import Suite
-from replays.suites.converting import convert
-from replays.suites.keeping import keep_suite
+from replays.engine.scenes.bundle import Bundle
+from replays.models import Suite, SuiteScene
+from replays.models.packed import pack, unpack
+from replays.suites.dataset_scenes import convert_dataset
+
+
+def store_suite(
+    actor: Actor, suite_id: str, version: int, bundle: Bundle, left_out: Mapping[str, str] | None = None
+) -> Suite:
+    """Call it with the project locked. Only a dataset's suite has `left_out`, even if it is empty."""
+    suite = Suite.across_projects.create(
+        project=actor.project,
+        suite_id=suite_id,
+        version=version,
+        from_dataset=left_out is not None,
+        left_out=dict(left_out or {}),
+        content_hash=bundle.content_hash(),
+        packed_tools=pack(bundle.tools),
+        created_by=actor.label,
+    )
+    # Last name first: lists show the newest row first, and so read in the order of the names.
+    SuiteScene.across_projects.bulk_create(
+        (
+            SuiteScene(project=actor.project, suite=suite, name=name, packed_files=pack(bundle.scenes[name]))
+            for name in sorted(bundle.scenes, reverse=True)
+        ),
+        batch_size=100,
+    )
+    return suite
+
 
 SuiteId = Annotated[EvaluatorId, Field(description="The suite's name.")]
 
@@ -68,14 +97,14 @@ def describe_suite(project: Project, ref: SuiteRef) -> tuple[str, int]:
     """Its title and its number of scenes. Changes nothing."""
     if suite := stored_suite(project, ref):
         return str(ref), suite.scenes.count()
-    return str(ref), len(convert(find_dataset_version(project, ref.name, ref.version)).bundle.scenes)
+    return str(ref), len(convert_dataset(find_dataset_version(project, ref.name, ref.version)).bundle.scenes)
 
 
 def cases_left_out(project: Project, ref: SuiteRef) -> dict[str, str]:
     """By case id, why a dataset's case has no scene."""
     if suite := stored_suite(project, ref):
         return dict(suite.left_out)
-    return convert(find_dataset_version(project, ref.name, ref.version)).left_out
+    return convert_dataset(find_dataset_version(project, ref.name, ref.version)).left_out
 
 
 @transaction.atomic
@@ -84,8 +113,8 @@ def resolve_suite(actor: Actor, ref: SuiteRef) -> Suite:
     actor.project.lock()
     if suite := stored_suite(actor.project, ref):
         return suite
-    converted = convert(find_dataset_version(actor.project, ref.name, ref.version))
-    return keep_suite(actor, ref.name, ref.version, converted.bundle, converted.left_out)
+    converted = convert_dataset(find_dataset_version(actor.project, ref.name, ref.version))
+    return store_suite(actor, ref.name, ref.version, converted.bundle, converted.left_out)
 
 
 def _newest(project: Project, named: SuiteName) -> int:
@@ -99,3 +128,18 @@ def _newest(project: Project, named: SuiteName) -> int:
     known = Suite.of(project).filter(from_dataset=False).values_list("suite_id", flat=True).distinct()
     hint = did_you_mean(named.name, known).strip() or "List the suites, or run `replayproof scenes upload`."
     raise not_found("suite with this id", hint)
+
+
+# MERGED: A stored suite as files again.
+
+
+def bundle_of(suite: Suite, names: Collection[str] | None = None) -> Bundle:
+    scenes = SuiteScene.across_projects.filter(suite=suite).order_by("name")
+    if names is not None:
+        scenes = scenes.filter(name__in=names)
+    return Bundle(unpack(suite.packed_tools), {scene.name: scene.files for scene in scenes})
+
+
+def write_suite(suite: Suite, root: Path, names: Collection[str] | None = None) -> None:
+    """With `names`, only those scenes, whose trials then lack the other scenes' calls as examples."""
+    bundle_of(suite, names).write(root)

@@ -3,8 +3,13 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from uuid import UUID
 
+from django.db.models import QuerySet
+
+from evals.experiments.attempts import TrialConduct
+from evals.experiments.attempts import sources as experiment_sources
 from evals.gates.sources import ERASED, Graded, MadeCall, Unit, sources
 from evals.scoring.gates.evidence import Side
 from evals.scoring.trajectory.vocabulary import Vocabulary
@@ -13,12 +18,13 @@ from evals.scoring.wording import quote
 from portal.core.batches import in_batches
 from portal.core.models import Project
 from portal.core.registry.tokens import digest
+from portal.runs.models import StoredRun
 from replays.engine.scenes.grading import Result
 from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
 from replays.engine.trials.result import TrialResult
+from replays.executions.records import find_replay
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial
 from replays.models.packed import unpack
-from replays.records import find_replay
 
 RECENT_REPLAYS = 100
 RECENT_TESTS = 1000
@@ -191,3 +197,37 @@ def _test_names(project: Project) -> list[str]:
         model.of(project).order_by("-pk").values_list("name", flat=True) for model in (ReplayTest, SuiteScene)
     )
     return sorted({name for names in recent for name in names[:RECENT_TESTS]})
+
+
+# MERGED: What experiments read of the trials that they bind.
+
+
+_READ = ("test", "run", "result", "amendments")
+_NOT_PLAYED = Conduct(unfinished="The replay had not played the trial when the experiment began.")
+_NO_AGENT = Conduct(unfinished="The trial is a sandbox walk, in which no agent ran.")
+_ERASED = Conduct(unfinished="The trial was erased before the experiment began.")
+
+
+def offer_to_experiments() -> None:
+    experiment_sources.trial_conduct = _trial_conduct
+
+
+def _trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct:
+    played = Trial.across_projects.filter(run__in=runs.values("pk"))
+    found, run_of_test = TrialConduct(), {}
+    walked = set(played.filter(test__replay__kind=Replay.Kind.SANDBOX).values_list("pk", flat=True))
+    for trial in played.only(*_READ).iterator():
+        if trial.run_id and (outcome := trial.outcome):
+            found.bound[trial.run_id] = _NO_AGENT if trial.pk in walked else outcome.conduct
+            run_of_test[trial.test_id] = trial.run_id
+    if not run_of_test:
+        return found
+    others = Trial.across_projects.filter(test__in=played.values("test")).exclude(pk__in=played.values("pk"))
+    for trial in others.select_related("run").only(*_READ, "finished_at", "run__erased_at"):
+        outcome = trial.outcome
+        if not (outcome and trial.run and trial.finished_at and trial.finished_at <= bound_at):
+            found.unbound.append((run_of_test[trial.test_id], _NOT_PLAYED))
+        elif trial.run.erased_at and trial.run.erased_at <= bound_at:
+            conduct = outcome.conduct if outcome.conduct.crashed else _ERASED
+            found.unbound.append((run_of_test[trial.test_id], conduct))
+    return found

@@ -14,7 +14,7 @@ from portal.core.pages.writing import OperationForm
 from portal.core.registry.arguments import parse_arguments
 from replays.engine.run_settings import MAX_TRIALS
 from replays.models import AnnouncedAgent, Suite
-from replays.suites.finding import SuiteChoice
+from replays.suites.versions import SuiteChoice
 
 RECENT_VERSIONS = 200
 SANDBOX = "No agent: a sandbox walk"

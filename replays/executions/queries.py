@@ -15,9 +15,8 @@ from portal.runs.filters import Text
 from portal.runs.models import run_path
 from replays.engine.reporting.comparison import compare
 from replays.engine.reporting.summary import summarise, trial_status
-from replays.models import AnnouncedAgent, Replay, Trial
-from replays.records import find_replay, hidden_runs, run_record
-from replays.running.schemas import (
+from replays.executions.records import find_replay, hidden_runs, run_record
+from replays.executions.schemas import (
     AgentView,
     Progress,
     ReplayComparison,
@@ -28,6 +27,7 @@ from replays.running.schemas import (
     SuiteUsed,
     TrialView,
 )
+from replays.models import AnnouncedAgent, Replay, Trial
 
 # Results quote the conversation and its tool calls.
 READING = (Scope.EVALS_READ, Scope.TRACES_READ)

@@ -26,9 +26,9 @@ from replays.engine.world.log import Fault
 from replays.models import Replay
 
 # The customer reads messages, a simulation reads tool calls, and a scene's judge reads both.
-NEEDED = (EvidenceClass.MESSAGES, EvidenceClass.TOOL_CALLS)
+NEEDED_EVIDENCE = (EvidenceClass.MESSAGES, EvidenceClass.TOOL_CALLS)
 # These spoil one trial. Any other refusal would meet every further call too, and so stops the replay.
-_PASSING = ("evidence_too_long", "content_policy_changed", "attempt_consumed", "cancelled")
+_SPOIL_ONE_TRIAL = ("evidence_too_long", "content_policy_changed", "attempt_consumed", "cancelled")
 _RETRIED = ("judge_rate_limited", "judge_unavailable")
 
 
@@ -41,7 +41,7 @@ def usable_model(project: Project) -> str | Refusal:
         )
         return Refusal("judge_not_configured", message, 409)
     try:
-        check_evidence(NEEDED, policy_of(project))
+        check_evidence(NEEDED_EVIDENCE, policy_of(project))
         check_budget(project, price_of_model(project, model))
     except Refusal as refusal:
         return Refusal(refusal.code, f"{refusal.message} Replays ask {model}.", refusal.status)
@@ -66,7 +66,9 @@ class PortalModels:
             failure = failure_in(question, answer)
             codes = self._failed_questions(question, failure) if failure else []
         except Refusal as refusal:
-            raise self._fault(question, refusal.code, refusal.message, refusal.code not in _PASSING) from None
+            raise self._fault(
+                question, refusal.code, refusal.message, refusal.code not in _SPOIL_ONE_TRIAL
+            ) from None
         except (DatabaseError, InterfaceError):
             message = "What has been spent cannot be checked or recorded. Tell the server's operator."
             raise self._fault(question, "spend_accounting_unavailable", message, stops=True) from None

@@ -1,16 +1,26 @@
+"""What a replay's preview says could be sent and spent."""
+
+import json
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from django.conf import settings
 from django.utils import timezone
 from pydantic import Field
 
+from evals.budgets.judge_requests import policy_of
+from evals.budgets.limits import price_of_model
+from evals.budgets.queries import budget_view
 from evals.datasets.versions import find_dataset_version
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion
 from portal.core.actors import Actor
 from portal.core.background import wake
+from portal.core.models import Project
+from portal.core.pages.wording import usd
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.schemas import Name
@@ -18,18 +28,63 @@ from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
 from replays.engine.run_settings import CustomerKind, Trials
+from replays.engine.scenes.checks import KINDS, Check
 from replays.engine.trials.result import Cause, ModelAnswerMode
+from replays.executions.leases import stop, worker_slots
+from replays.executions.model_calls import usable_model
+from replays.executions.queries import replay_views
+from replays.executions.records import find_replay, production_traces
+from replays.executions.schemas import AgentName, ReplayRef, ReplayView
+from replays.executions.tasks import run_replays
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial
-from replays.queries.replays import replay_views
-from replays.records import find_replay, production_traces
-from replays.running.asking import usable_model
-from replays.running.checks import as_check
-from replays.running.leases import stop
-from replays.running.pace import lanes
-from replays.running.previews import AGENT_CALLS, with_a_model, without_a_model
-from replays.running.schemas import AgentName, ReplayRef, ReplayView
-from replays.suites.finding import SuiteRef, cases_left_out, describe_suite, resolve_suite
-from replays.tasks.replays import run_replays
+from replays.suites.versions import SuiteRef, cases_left_out, describe_suite, resolve_suite
+
+_LIVE = "at its own provider, with the operator's key. The project's policy and budget do not cover them."
+AGENT_CALLS = {
+    "recorded": "The agent's own model calls are answered from production's recordings, at no cost.",
+    "recorded-then-live": f"The agent's own model calls are recorded until it diverges, then live {_LIVE}",
+    "live": f"The agent's own model calls are live {_LIVE}",
+}
+
+
+def without_a_model(why: Refusal) -> list[str]:
+    return [
+        "No model judges, plays the customer or simulates, so nothing is sent to one and the budget is not "
+        "used. The customer repeats production's messages, an unrecorded write "
+        "is only acknowledged, and an unrecorded read makes its trial invalid.",
+        f"The reason is {why.code}. {why.message}",
+    ]
+
+
+def with_a_model(
+    project: Project, model: str, customer: str, evaluators: Sequence[EvaluatorVersion]
+) -> list[str]:
+    assert settings.GATEWAY
+    policy, price, budget = policy_of(project), price_of_model(project, model), budget_view(project)
+    parts = ", plays the customer (once a turn)" if customer == "model" else ""
+    cost = f"costs at most {usd(price.max_charge_usd)}" if price else "has no known price"
+    money = "" if budget.spend.left_usd is None else f" and {usd(budget.spend.left_usd)} of the month's limit"
+    effects = [
+        f"{model} at {settings.GATEWAY.host} judges (once a judged check that is not skipped, "
+        f"for production and for each trial){parts}"
+        " and simulates unrecorded tool calls (once each). A judged check may name another model.",
+        f"It can be sent each scene's and trial's "
+        f"{', '.join(each.replace('_', ' ') for each in policy.allow)}, "
+        f"after {len(policy.redact):,} redaction pattern(s).",
+        f"Each call uses one of the day's paid evaluations, and {cost}. At most the {budget.count.left:,} "
+        f"that are left today{money} can be used. If they run out, the replay stops and keeps its trials.",
+    ]
+    for version in evaluators:
+        if version.is_paid and not set(version.judge.evidence) <= set(policy.allow):
+            effects.append(f"{version} reads more than the content policy lets leave, so it is not graded.")
+    return effects
+
+
+def _as_check(version: EvaluatorVersion) -> Check:
+    config = json.loads(version.config_json) | ({"model": version.model} if version.model else {})
+    key = next(key for key, kind in KINDS.items() if kind == version.kind)
+    return Check.model_validate({"name": version.handle, key: config})
+
 
 MOST_TRIALS = 10_000
 CANCELLED = Cause(
@@ -57,7 +112,7 @@ class NewReplay(Arguments):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Choice:
+class _FilledRequest:
     """A request with its defaults filled in."""
 
     agent: AnnouncedAgent | None
@@ -70,7 +125,7 @@ class _Choice:
     why_no_model: Refusal | None = None
 
 
-def _choose(actor: Actor, arguments: NewReplay) -> _Choice:
+def _choose(actor: Actor, arguments: NewReplay) -> _FilledRequest:
     versions = [
         find_version(actor.project, **ref.model_dump()) for ref in dict.fromkeys(arguments.evaluators)
     ]
@@ -86,14 +141,14 @@ def _choose(actor: Actor, arguments: NewReplay) -> _Choice:
         message = f"evaluators: {judged} is judged, so it would be skipped. Leave it out, or skip no checks."
         raise Refusal("invalid_argument", message)
     if arguments.agent is None:
-        return _Choice(agent=None, evaluators=[])
+        return _FilledRequest(agent=None, evaluators=[])
     agent, usable = _find_agent(actor, arguments.agent), usable_model(actor.project)
     if arguments.customer == "model" and isinstance(usable, Refusal):
         message = f"No model can play the customer. {usable.message} Or use the recorded customer."
         raise Refusal(usable.code, message, usable.status)
     # Recorded answers fit only the messages that they answered.
     played = isinstance(usable, str) and arguments.model_answers == "live"
-    return _Choice(
+    return _FilledRequest(
         agent=agent,
         evaluators=versions,
         trials=arguments.trials,
@@ -173,7 +228,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             customer=choice.customer,
             skip_judged=choice.skip_judged,
             model=choice.model,
-            checks=[safe_value(as_check(each).model_dump(exclude_none=True)) for each in choice.evaluators],
+            checks=[safe_value(_as_check(each).model_dump(exclude_none=True)) for each in choice.evaluators],
             origin=actor.origin,
             requested_by=actor.label,
             cost_usd=0,
@@ -192,7 +247,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         )
         now, numbers = timezone.now(), range(1, choice.trials + 1)
         trials = (Trial(**owned, test=test, number=n, leased_until=now) for test in tests for n in numbers)
-        for lane in lanes()[: len(Trial.across_projects.bulk_create(trials, batch_size=1000))]:
+        for lane in worker_slots()[: len(Trial.across_projects.bulk_create(trials, batch_size=1000))]:
             wake(run_replays, lane)
         return replay_views(actor, [replay])[0]
 
@@ -200,7 +255,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         return f"Started the replay {receipt.name}, of {receipt.progress.total:,} trial(s)."
 
 
-def _effects(actor: Actor, choice: _Choice, title: str, scenes: int) -> list[str]:
+def _effects(actor: Actor, choice: _FilledRequest, title: str, scenes: int) -> list[str]:
     if not (agent := choice.agent):
         return [
             f"Workers walk the {scenes:,} scene(s) of {title} against their recorded answers, "
@@ -214,7 +269,7 @@ def _effects(actor: Actor, choice: _Choice, title: str, scenes: int) -> list[str
     ]
 
 
-def _agent_effects(actor: Actor, choice: _Choice, agent: AnnouncedAgent) -> list[str]:
+def _agent_effects(actor: Actor, choice: _FilledRequest, agent: AnnouncedAgent) -> list[str]:
     effects = [
         AGENT_CALLS[choice.model_answers],
         *(f"Every scene also gets {version} as a check." for version in choice.evaluators),

@@ -1,14 +1,18 @@
-"""Uploaded scenes are read as a replay would read them, so that a stored suite can always be run."""
+"""What the operations that take uploads share."""
 
 import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
 
+from portal.core.registry.arguments import Arguments
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.importing.existing import Existing
+from replays.engine.packing import unpacked
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.checking import doubts_of
 from replays.engine.scenes.grading import regrade
@@ -16,7 +20,35 @@ from replays.engine.scenes.layout import IMPORTED, PRODUCTION, PROVENANCE, SCENE
 from replays.engine.stored import expecting_format, read_document, read_lines
 from replays.engine.trials.case import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
-from replays.suites.requests import as_refusal
+
+
+class Packable(Arguments):
+    packed: str | None = Field(
+        None, description="Any of the other fields as one JSON object, compressed with Zstandard, in base64."
+    )
+
+    # A subclass's validator runs first, so what was packed meets every check that a plain field does.
+    @model_validator(mode="before")
+    @classmethod
+    def _unpack(cls, raw: Any) -> Any:
+        if isinstance(raw, Mapping) and raw.get("packed") is not None:
+            return {**unpacked(raw["packed"]), **raw, "packed": None}
+        return raw
+
+
+@contextmanager
+def as_refusal(scratch: object = None) -> Iterator[None]:
+    """The engine's refusal becomes the portal's, with paths as they are on the sender's machine."""
+    try:
+        yield
+    except Refusal as refused:
+        message = refused.message.replace(f"{scratch}/", "") if scratch else refused.message
+        status = {"too_large": 413, "file_unwritable": 503}.get(refused.code, 400)
+        raise Refusal(refused.code, message, status) from None
+
+
+# MERGED: Uploaded scenes are read as a replay would read them, so that a stored suite can always be run.
+
 
 # YAML is slow to read.
 MAX_SCENE_YAML = 256 * 2**10

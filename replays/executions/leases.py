@@ -2,15 +2,17 @@
 
 from collections.abc import Collection
 from datetime import timedelta
+from typing import cast
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from replays.engine.trials.result import Cause
+from replays.executions.agents import Registry
+from replays.executions.records import finish_if_done
 from replays.models import Replay, Trial
-from replays.running.agents import Registry
-from replays.storing import finish_if_done
 
 LEASE = timedelta(seconds=30)
 MOST_ATTEMPTS = 3
@@ -70,3 +72,24 @@ def stop(replay: Replay, cause: Cause, *, running_too: bool) -> None:
         unstopped = Replay.across_projects.filter(pk=replay.pk, finished_at=None, stopped__isnull=True)
         unstopped.update(stopped=cause.model_dump())
     finish_if_done(replay)
+
+
+# MERGED: How much of the workers replays may take. A turn and its last trial together fit in one task.
+
+
+def _cluster(setting: str) -> int:
+    return cast(int, settings.Q_CLUSTER[setting])
+
+
+def worker_slots() -> range:
+    """One worker is left for scoring and indexing."""
+    return range(max(1, _cluster("workers") - 1))
+
+
+def time_slice_seconds() -> float:
+    """For how long trials are begun. An agent warms up once a turn, but a lone worker has other tasks too."""
+    return _cluster("timeout") * (0.15 if _cluster("workers") > 1 else 0.05)
+
+
+def longest_trial_seconds() -> float:
+    return _cluster("timeout") * 0.8

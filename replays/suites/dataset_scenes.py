@@ -2,18 +2,23 @@
 
 import io
 import json
+import tempfile
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from evals.datasets.evidence import Traces
-from evals.models import DatasetItem
+from evals.datasets.versions import item_traces
+from evals.models import DatasetItem, DatasetVersion
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.scorer import build_rule
 from portal.traces.fragments import split_by_trace
 from portal.traces.gathering import Gathered
+from replayproof.common.refusals import Refusal
 from replays.engine.importing.composing import Composer
 from replays.engine.importing.conversation import load
 from replays.engine.importing.customer import CustomerWriter
@@ -23,6 +28,7 @@ from replays.engine.importing.naming import scene_name
 from replays.engine.importing.person import read_person
 from replays.engine.importing.secrets import Redaction, find_secrets
 from replays.engine.importing.survey import Planned
+from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.grading import grade, results_text
 from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION, PROVENANCE, RESULTS, SCENE
@@ -36,12 +42,12 @@ _SAME_ANSWER = "The agent's last answer agrees in substance with this expected a
 _NOT_RECORDED = {"code": "no_recording", "message": "The case has an input and no recorded run."}
 
 
-class LeftOut(Exception):
+class CaseLeftOut(Exception):
     """Why a case gets no scene."""
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class SceneDraft:
     case_id: str
     # None for a case that has only an input.
     production: Production | None
@@ -56,31 +62,31 @@ class Draft:
         return scene_name(opening, f"case {self.case_id}", taken)
 
 
-def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> Draft:
+def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> SceneDraft:
     """Adds the case's tools to the toolbox. Raises LeftOut."""
     if item.erasure_id:
-        raise LeftOut(item.source)
+        raise CaseLeftOut(item.source)
     expected = _expected(item)
     if not traces:
         if not (item.input and item.input.strip()):
-            raise LeftOut("It has neither a recorded run nor an input.")
-        return Draft(item.case_id, None, item.input, expected)
+            raise CaseLeftOut("It has neither a recorded run nor an input.")
+        return SceneDraft(item.case_id, None, item.input, expected)
     gathered = Gathered(io.BytesIO())
     for run_id, protobuf in traces:
         for fragment in split_by_trace(ExportTraceServiceRequest.FromString(protobuf)).fragments.values():
             gathered.add(run_id, fragment)
     conversation = load(gathered, [run_id for run_id, _ in traces])
     if not conversation.runs:
-        raise LeftOut("Its traces hold no model call, tool call or agent's step.")
+        raise CaseLeftOut("Its traces hold no model call, tool call or agent's step.")
     production = conversation.production(lambda value: value)
     if not read_person(production).messages:
-        raise LeftOut("Its traces do not record the person's message.")
+        raise CaseLeftOut("Its traces do not record the person's message.")
     for tool in conversation.tools:
         toolbox.add(tool)
-    return Draft(item.case_id, production, production.runs[0].input or "", expected)
+    return SceneDraft(item.case_id, production, production.runs[0].input or "", expected)
 
 
-def scene_files(draft: Draft, tools: Mapping[str, Definition]) -> dict[str, str]:
+def scene_files(draft: SceneDraft, tools: Mapping[str, Definition]) -> dict[str, str]:
     effects = {name: infer_effect(tool) for name, tool in tools.items()}
     if not draft.production:
         return _task_files(draft, [{"name": name, "effect": each.effect} for name, each in effects.items()])
@@ -99,7 +105,7 @@ def scene_files(draft: Draft, tools: Mapping[str, Definition]) -> dict[str, str]
     return files
 
 
-def _task_files(draft: Draft, tools: list[dict[str, str]]) -> dict[str, str]:
+def _task_files(draft: SceneDraft, tools: list[dict[str, str]]) -> dict[str, str]:
     checks = draft.expected or [each.check for each in choose_checks((), (), (), {})]
     fields = {"task": draft.opening, "checks": _written(checks), "tools": tools, "agent": {"input": "once"}}
     provenance = {
@@ -131,9 +137,64 @@ def _expected(item: DatasetItem) -> list[Check]:
         try:
             build_rule(check.kind, check.config_json)
         except InvalidConfig as invalid:
-            raise LeftOut(f"Its {check.name.replace('_', ' ')} cannot be a check: {invalid.cause}") from None
+            raise CaseLeftOut(
+                f"Its {check.name.replace('_', ' ')} cannot be a check: {invalid.cause}"
+            ) from None
     return checks
 
 
 def _written(checks: list[Check]) -> list[dict[str, Any]]:
     return [check.model_dump(exclude_unset=True) for check in checks]
+
+
+# MERGED: A dataset version as scenes. It stores nothing, so a reader may ask for it.
+
+
+# A confirmation may convert with the project locked. These keep that to seconds.
+MAX_CASES = 500
+MAX_EVIDENCE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class ConvertedDataset:
+    bundle: Bundle
+    # By case id, why it has no scene.
+    left_out: dict[str, str]
+
+
+def convert_dataset(version: DatasetVersion) -> ConvertedDataset:
+    if version.case_count > MAX_CASES:
+        raise _too_large(version, f"{MAX_CASES} cases")
+    converted = _convert(version, version.content_hash)
+    if not converted.bundle.scenes:
+        # Without its id, which may be an attribute's value: the caller need not be one who reads traces.
+        first = "".join(f" The first is left out: {why}" for why in list(converted.left_out.values())[:1])
+        advice = "Add runs, or cases with an input, and freeze again."
+        raise Refusal("no_scenes", f"No case of {version} can be replayed.{first} {advice}", 409)
+    return converted
+
+
+# A version never changes, so its confirmation usually finds what its preview made with no lock held.
+@lru_cache(maxsize=2)
+def _convert(version: DatasetVersion, content_hash: str) -> ConvertedDataset:
+    with tempfile.TemporaryDirectory() as empty:
+        toolbox = Toolbox(Path(empty))
+    drafts: dict[str, SceneDraft] = {}
+    left_out, size = {}, 0
+    for item in version.items.select_related("evidence").order_by("case_id"):
+        traces = item_traces(item)
+        if (size := size + sum(len(protobuf) for _, protobuf in traces)) > MAX_EVIDENCE_BYTES:
+            raise _too_large(version, f"{MAX_EVIDENCE_BYTES >> 20} MiB of traces")
+        try:
+            draft = read_case(item, traces, toolbox)
+            drafts[draft.name(drafts)] = draft
+        except CaseLeftOut as why:
+            left_out[item.case_id] = str(why)
+    tools = toolbox.current()
+    scenes = {name: scene_files(drafts[name], tools) for name in sorted(drafts)}
+    return ConvertedDataset(Bundle(toolbox.text(), scenes), left_out)
+
+
+def _too_large(version: DatasetVersion, limit: str) -> Refusal:
+    message = f"A dataset's suite is made from up to {limit}, and {version} has more."
+    return Refusal("too_large", f"{message} Put the cases to replay in a smaller dataset.", 413)

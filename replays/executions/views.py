@@ -1,0 +1,429 @@
+"""How trials and writes are shown. A state has a word and a sign, and only then a colour."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from evals.results.blind_review import hidden_among
+from portal.core.actors import Actor
+from portal.core.pages.addresses import page_url, query_for
+from portal.core.pages.wording import pairs, percent, text
+from portal.core.pages.writing import WritePage
+from portal.core.registry.arguments import parse_arguments
+from portal.core.registry.invoke import read
+from portal.runs.extensions import Panel, TrialParts
+from portal.runs.models import StoredRun, conversation_path, run_path
+from portal.runs.tallies.queries import Period
+from replays.engine.reporting import wording
+from replays.engine.reporting.comparison import Move, SceneComparison, compare, move_of
+from replays.engine.reporting.measures import compared_trials, measures
+from replays.engine.reporting.summary import SceneSummary, Summary, observed, summarise, trial_status
+from replays.engine.reporting.wording import STATUS
+from replays.engine.scenes.grading import Result
+from replays.engine.trials.result import ReplayRecord, SceneResult, TrialResult
+from replays.engine.world.log import Event
+from replays.executions.forms import ReplayForm
+from replays.executions.operations import CancelReplay, CreateReplay
+from replays.executions.queries import GetReplay, ListReplays, ReplayQuery, replay_views
+from replays.executions.records import find_replay, run_record
+from replays.executions.schemas import ReplayRef, ReplayReport
+from replays.models import Replay, Trial
+from replays.suites.versions import SuiteChoice
+
+
+class TrialBadge(NamedTuple):
+    word: str
+    sign: str
+    tone: str
+
+
+BADGES = {
+    "passed": TrialBadge(STATUS["passed"], "✓", "good"),
+    "failed": TrialBadge(STATUS["failed"], "✗", "bad"),
+    "crashed": TrialBadge(STATUS["crashed"], "✗", "bad"),
+    "no_verdict": TrialBadge(STATUS["no_verdict"], "?", ""),
+    "invalid": TrialBadge(STATUS["invalid"], "!", "warning"),
+    "not_graded": TrialBadge("not graded", "?", ""),
+    "skipped": TrialBadge("skipped on purpose", "–", "warning"),
+    "hidden": TrialBadge("hidden: blind review", "•", ""),
+    "waiting": TrialBadge("not finished", "…", "waiting"),
+    "not_run": TrialBadge("not run", "–", "waiting"),
+}
+
+
+def plain_arguments(canonical: str) -> str:
+    """A write's arguments without their brackets and quotes."""
+    given = json.loads(canonical)
+    return ", ".join(f"{name}: {text(value)}" for name, value in pairs(given)) or (
+        text(given) if given else ""
+    )
+
+
+# MERGED: A replay's tests by their trials.
+
+
+MOST_FINDINGS = 20
+
+
+class TrialCell(NamedTuple):
+    number: int
+    look: TrialBadge
+    url: str | None
+
+
+class SceneNote(NamedTuple):
+    badge: str
+    tone: str
+    subject: str
+    text: str
+
+
+def _cells_by_scene(
+    actor: Actor, replay_id: UUID, tests: Sequence[SceneSummary]
+) -> dict[str, list[TrialCell]]:
+    """A stored trial that the summaries leave out is one that the actor may not see yet."""
+    statuses = {(test.name, trial.trial): trial.status for test in tests for trial in test.trials}
+    trials = Trial.of(actor.project).filter(
+        test__replay__replay_id=replay_id, test__name__in=[test.name for test in tests]
+    )
+    cells = defaultdict(list)
+    for name, number, finished, run_id in trials.order_by("number").values_list(
+        "test__name", "number", "finished_at", "run__run_id"
+    ):
+        otherwise = "hidden" if run_id else "not_run" if finished else "waiting"
+        url = run_id and run_path(actor.project, run_id)
+        cells[name].append(TrialCell(number, BADGES[statuses.get((name, number), otherwise)], url))
+    return cells
+
+
+def _scene_row(test: SceneSummary, cells: list[TrialCell]) -> dict[str, Any]:
+    findings = _findings(test)
+    return {
+        "test": test,
+        "cells": cells,
+        "outcome": wording.outcome(test) if test.trials else "",
+        "production": wording.PRODUCTION[test.production_failure] if test.valid else "",
+        "findings": findings[:MOST_FINDINGS],
+        "writes": [
+            (write, plain_arguments(write.arguments), wording.write_marks(write))
+            for write in test.writes[:MOST_FINDINGS]
+        ],
+        "left_out": max(0, len(findings) - MOST_FINDINGS),
+    }
+
+
+def _findings(test: SceneSummary) -> list[SceneNote]:
+    found = [
+        SceneNote(badge, tone, "", f"{wording.trial_numbers(why.trials)}: {why.message}")
+        for badge, tone, causes in (("Invalid", "warning", test.faults), ("Crashed", "bad", test.crashes))
+        for why in causes
+    ]
+    found += [
+        SceneNote("Cut short", "warning", "", f"{wording.trial_numbers(why.trials)}: {why.text}")
+        for why in test.cut_short
+    ]
+    for check in test.checks:
+        if check.skipped:
+            found.append(SceneNote("Skipped", "", check.name, "on purpose"))
+        elif check.failed:
+            found.append(SceneNote("Failed", "bad", check.name, wording.check_failure(check)))
+        elif check.graded:
+            before = "; production failed it" if check.production_passed is False else ""
+            found.append(
+                SceneNote("Passed", "good", check.name, f"in {check.graded}/{check.graded} trials{before}")
+            )
+        if test.status == "no_verdict":
+            found += [
+                SceneNote("Not graded", "", check.name, f"{wording.trial_numbers(why.trials)}: {why.text}")
+                for why in check.not_graded
+            ]
+    if diverged := sorted(number for where in test.divergences for number in where.trials):
+        found.append(
+            SceneNote("Diverged", "warning", "", f"from production in {wording.trial_numbers(diverged)}")
+        )
+    return found
+
+
+# MERGED: The list of replays, one replay, and starting and stopping one.
+
+
+SCENES_A_PAGE = 50
+ON_THE_OVERVIEW = 3
+_ORDER = ("failed", "no_verdict", "passed")
+
+
+def replays(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = read(ListReplays(), actor, query_for(ReplayQuery, request))
+    context = {
+        "listing": listing,
+        "running": any(each.status == "running" for each in listing.replays),
+        "filtered": bool(query_for(ReplayQuery, request)),
+    }
+    return render(request, "replays/replays.html", context)
+
+
+def latest_replays(actor: Actor, period: Period) -> Panel:
+    found = read(ListReplays(), actor, {"limit": ON_THE_OVERVIEW}).replays
+    running = any(each.status == "running" for each in found)
+    return Panel("replays/latest.html", {"replays": found, "running": running})
+
+
+def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
+    found = read(GetReplay(), actor, {"replay_id": replay_id})
+    summary, running = found.summary, found.status == "running"
+    # While it runs, rows that changed places would be hard to follow.
+    tests = summary.tests if running else sorted(summary.tests, key=lambda test: _ORDER.index(test.status))
+    page = Paginator(tests, SCENES_A_PAGE).get_page(request.GET.get("page"))
+    cells = _cells_by_scene(actor, replay_id, page)
+    runs_url = page_url(actor, "runs", replay_id=replay_id)
+    context = {
+        "replay": found,
+        "running": running,
+        "hidden": found.hidden,
+        "suite_url": _suite_url(actor, found),
+        "runs_url": runs_url,
+        "spending": wording.spending(summary),
+        "notes": wording.run_notes(summary),
+        "tiles": _tiles(summary, runs_url) if summary.totals.valid or summary.totals.invalid else [],
+        "page": page,
+        "rows": [_scene_row(test, cells[test.name]) for test in page],
+    }
+    return render(request, "replays/replay.html", context)
+
+
+def _suite_url(actor: Actor, replay: ReplayReport) -> str | None:
+    if not (suite := replay.suite):
+        return None
+    named = {"dataset_id" if suite.from_dataset else "suite_id": suite.suite_id}
+    return page_url(actor, "suite", **named, version=suite.version)
+
+
+def _tiles(summary: Summary, runs_url: str) -> list[tuple[str, str, str, str]]:
+    totals = summary.totals
+    interval = totals.interval and "95% interval {} to {}".format(*map(percent, totals.interval))
+    passed = f"{totals.passed:,} of {totals.verdicts:,}" if totals.verdicts else "No verdict"
+    tiles = [
+        ("Tests", f"{len(summary.tests):,}", wording.statuses(summary), "#tests"),
+        ("Trials passed", passed, ", ".join(filter(None, (interval, *wording.left_out(totals)))), "#tests"),
+        ("Tool answers", f"{sum(totals.answers.values()):,}", wording.sources(totals.answers), runs_url),
+    ]
+    if totals.verdicts:
+        resting = f"{totals.rest_on_simulated:,} of {totals.verdicts:,}"
+        tiles.append(("Verdicts on guesses", resting, "rest on simulated answers", "#tests"))
+    return tiles
+
+
+def create_replay(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=CreateReplay(),
+        title="Start a replay",
+        button="Start the replay",
+        back=page_url(actor, "replays"),
+        done=lambda started: redirect(page_url(actor, "replay", started.replay_id)),
+        form_template="replays/replay_form.html",
+    ).with_form(ReplayForm(actor.project, request.POST or None, query_for(SuiteChoice, request)))
+
+
+def cancel_replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=CancelReplay(),
+        title="Stop the replay",
+        button="Stop it",
+        back=page_url(actor, "replay", replay_id),
+    ).without_form({"replay_id": replay_id})
+
+
+# MERGED: A comparison as its page shows it: what stayed the same beside what moved.
+
+
+MOST_ROWS = 60
+
+
+def _move_rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict[str, Any]]:
+    """The verdict, each check and each write. Those that moved come first."""
+    moved = {_key(move): move for move in test.moves}
+    found = []
+    for measure in measures(compared_trials(old), compared_trials(new)):
+        plain = move_of(measure, finding=None)
+        move = moved.get(_key(plain), plain)
+        if move.kind != "crash" or move.before.count or move.after.count:
+            found.append(
+                {
+                    "move": move,
+                    "moved": measure.moved,
+                    "arguments": move.arguments and plain_arguments(move.arguments),
+                    "marks": wording.move_marks(move),
+                    "p_value": None if move.p_value is None else wording.p_value(move.p_value),
+                }
+            )
+    return sorted(found, key=lambda row: not row["moved"])
+
+
+def _key(move: Move) -> tuple[object, ...]:
+    return move.kind, move.name, move.arguments, move.repeat
+
+
+# MERGED: A replay against a baseline.
+
+
+COMPARED_SCENES_A_PAGE = 25
+MOST_CHOICES = 100
+
+
+class ComparisonQuery(ReplayRef):
+    baseline_replay_id: UUID | None = None
+
+
+def compare_replays(request: HttpRequest, actor: Actor) -> HttpResponse:
+    wanted = parse_arguments(ComparisonQuery, query_for(ComparisonQuery, request))
+    replay = find_replay(actor.project, wanted.replay_id)
+    others = Replay.of(actor.project).exclude(pk=replay.pk).order_by("-pk")
+    choices = list(others.select_related("suite").defer("suite__packed_tools")[:MOST_CHOICES])
+    if wanted.baseline_replay_id:
+        baseline: Replay | None = find_replay(actor.project, wanted.baseline_replay_id)
+    else:
+        baseline = others.filter(suite=replay.suite_id, kind=replay.kind, pk__lt=replay.pk).first()
+    if baseline and baseline not in choices:
+        choices.append(baseline)
+    context = {"replay": replay, "baseline": baseline, "others": choices}
+    if baseline:
+        context |= _compared(actor, baseline, replay, request.GET.get("page"))
+    return render(request, "replays/compare.html", context)
+
+
+def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None) -> dict[str, Any]:
+    records = run_record(baseline, actor), run_record(replay, actor)
+    comparison, sides = compare(*records), replay_views(actor, [baseline, replay])
+    ordered = sorted(comparison.tests, key=lambda test: (not test.moves, not test.gap, test.name))
+    page = Paginator(ordered, COMPARED_SCENES_A_PAGE).get_page(number)
+    shown = [_only(record, {test.name for test in page}) for record in records]
+    old, new = ({scene.name: scene for scene in record.scenes} for record in shown)
+    before, after = (_cells_by_scene(actor, UUID(each.run_id), summarise(each).tests) for each in shown)
+    tests = []
+    for test in page:
+        rows = [] if test.gap else _move_rows(test, old[test.name], new[test.name])
+        tests.append(
+            {
+                "test": test,
+                "standing": _standing(test),
+                "rows": rows[:MOST_ROWS],
+                "left_out": max(0, len(rows) - MOST_ROWS),
+                "incomparable": wording.incomparable(test),
+                "before": before[test.name],
+                "after": after[test.name],
+            }
+        )
+    return {
+        "sides": sides,
+        "hidden": sum(side.hidden for side in sides),
+        "totals": wording.comparison_totals(comparison),
+        "suite": comparison.suite and wording.suite_line(comparison.suite),
+        "notes": wording.portal_notes(comparison),
+        "page": page,
+        "tests": tests,
+    }
+
+
+def _only(record: ReplayRecord, names: set[str]) -> ReplayRecord:
+    return record.model_copy(update={"scenes": [scene for scene in record.scenes if scene.name in names]})
+
+
+def _standing(test: SceneComparison) -> str:
+    if test.gap:
+        return f"not compared: {wording.GAP[test.gap]}"
+    if test.moves:
+        return wording.chance(test)
+    return "nothing comparable moved" if test.writes_only or wording.incomparable(test) else "nothing moved"
+
+
+# MERGED: What a replay adds to the proof page of each of its trials.
+
+
+MOST_WRITES_LISTED = 50
+MOST_CONVERSATIONS_LINKED = 3
+_OUTCOMES = {True: "passed", False: "failed", None: "not_graded"}
+
+
+def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
+    trial = Trial.of(actor.project).select_related("test__replay").get(run=row)
+    test, result = trial.test, trial.outcome
+    assert result
+    production = StoredRun.production(actor.project).filter(run_id__in=test.trace_ids)
+    conversations = (
+        production.order_by("conversation_id").values_list("conversation_id", flat=True).distinct()
+    )
+    unseen = hidden_among(actor, {row.run_id, *test.trace_ids})
+    hidden, production_hidden = row.run_id in unseen, not unseen.isdisjoint(test.trace_ids)
+    heading = {
+        "number": trial.number,
+        "test": test,
+        "replay": test.replay,
+        "look": BADGES["hidden" if hidden else trial_status(result)],
+        "replay_url": page_url(actor, "replay", test.replay.replay_id),
+        "production_urls": [
+            conversation_path(actor.project, each) for each in conversations[:MOST_CONVERSATIONS_LINKED]
+        ],
+    }
+    verdict = {
+        "result": result,
+        "hidden": hidden,
+        "checks": [_check(each, test.production or [], production_hidden) for each in result.checks],
+        "writes": result.actions[:MOST_WRITES_LISTED],
+        "sources": wording.sources(result.answers),
+        "ended": wording.ENDED.get(result.ended, result.ended),
+    }
+    return TrialParts(
+        heading=Panel("replays/trial_heading.html", heading),
+        verdict=Panel("replays/trial_verdict.html", verdict),
+        below=Panel("replays/trial_output.html", {"output": trial.output, "crashed": bool(result.crash)}),
+        asides=list(_asides(trial.events, result)),
+    )
+
+
+def _check(check: Result, production: Sequence[Result], production_hidden: bool) -> dict[str, Any]:
+    before = next((each for each in production if each["name"] == check["name"]), None)
+    if production_hidden:
+        then = BADGES["hidden"].word
+    elif before and before.get("digest") != check.get("digest"):
+        then = "graded on another form of this check"
+    else:
+        then = BADGES[_OUTCOMES[before.get("passed") if before else None]].word
+    passed = check.get("passed")
+    return {
+        "name": check["name"],
+        "look": BADGES["skipped" if check.get("status") == "skipped" else _OUTCOMES[passed]],
+        "production": then,
+        "remark": observed(check) if passed is False else check.get("reason"),
+    }
+
+
+def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int, Panel]]:
+    """What happened that is neither a message nor a call, each at its place among those."""
+    position, divergence = 0, None
+    if where := result.divergence:
+        # A client may report a divergence without its event. It then stands at the end.
+        at = next((index for index, event in enumerate(events) if event["kind"] == "divergence"), len(events))
+        stale = any(each["kind"] == "model_call" and each.get("source") == "recorded" for each in events[at:])
+        context = {"where": where, "lines": text(where.diff).splitlines(), "stale": stale}
+        divergence = Panel("replays/divergence.html", context)
+    for event in events:
+        if event["kind"] == "tool_call" or (event["kind"] == "message" and event.get("content")):
+            position += 1
+        elif event["kind"] == "unanswered_call":
+            position += 1
+            yield position, Panel("replays/unanswered.html", {"event": event})
+        elif event["kind"] == "divergence" and divergence:
+            yield position, divergence
+            divergence = None
+    if divergence:
+        yield position, divergence

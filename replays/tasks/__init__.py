@@ -1,3 +1,0 @@
-from replays.tasks import replays
-
-__all__ = ["replays"]
