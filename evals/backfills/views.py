@@ -26,7 +26,7 @@ def backfills(request: HttpRequest, actor: Actor) -> HttpResponse:
     running = any(each.status == "running" for each in listing.backfills)
     titles = RunScores().choices(actor.project)
     rows = [(each, titles[_handle(each)]) for each in listing.backfills]
-    return render(request, "evals/backfills.html", {"listing": listing, "rows": rows, "running": running})
+    return render(request, "backfills/backfills.html", {"listing": listing, "rows": rows, "running": running})
 
 
 def backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpResponse:
@@ -38,11 +38,11 @@ def backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpRespo
         "note": shortfall(actor, found),
         "again": _again(actor, found),
     }
-    return render(request, "evals/backfill.html", context)
+    return render(request, "backfills/backfill.html", context)
 
 
 def shortfall(actor: Actor, of: BackfillView) -> dict[str, Any]:
-    """For `evals/shortfall.html`."""
+    """For `backfills/problems.html`."""
     return {
         "backfill": of,
         "refusal": of.refusal and stored_refusal(actor, of.refusal),
@@ -108,7 +108,7 @@ def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
         button="Start scoring",
         back=page_url(actor, "backfills"),
         done=lambda backfill: redirect(page_url(actor, "backfill", backfill.backfill_id)),
-        form_template="evals/score_form.html",
-        confirm_template="evals/confirm.html",
+        form_template="results/score_form.html",
+        confirm_template="evaluators/confirm.html",
         context={"selection": selection, "many": True, "budget": partial(budget_view, actor.project)},
     ).with_form(BackfillForm(actor, {"filter": selection}, request.POST or None, initial=initial))

@@ -60,7 +60,7 @@ def budgets(request: HttpRequest, actor: Actor) -> HttpResponse:
         "months": AllowanceUse.of(project).order_by("-period")[:12],
         **_operations(actor, days),
     }
-    return render(request, "evals/budgets.html", context)
+    return render(request, "budgets/budgets.html", context)
 
 
 def attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -70,7 +70,7 @@ def attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
         "pagination": listing.pagination,
         "pauses": judge_pauses(actor.project),
     }
-    return render(request, "evals/attempts.html", context)
+    return render(request, "budgets/attempts.html", context)
 
 
 def _with_links(actor: Actor, calls: list[AttemptView]) -> list[tuple[AttemptView, str]]:
@@ -183,7 +183,7 @@ def content_policy(request: HttpRequest, actor: Actor) -> HttpResponse:
             for name, label in EVIDENCE.items()
         ],
     }
-    return render(request, "evals/policy.html", context)
+    return render(request, "budgets/policy.html", context)
 
 
 def set_content_policy(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -200,5 +200,5 @@ def set_content_policy(request: HttpRequest, actor: Actor) -> HttpResponse:
         title="Change the content policy",
         button="Save the policy",
         back=page_url(actor, "content_policy"),
-        confirm_template="evals/confirm.html",
+        confirm_template="evaluators/confirm.html",
     ).with_form(PolicyForm(request.POST or None, initial=initial))

@@ -48,7 +48,7 @@ def evaluators(request: HttpRequest, actor: Actor) -> HttpResponse:
         "listing": read(ListEvaluators(), actor, query_for(Paged, request)),
         "starters": missing_starters(actor.project),
     }
-    return render(request, "evals/evaluators.html", context)
+    return render(request, "evaluators/evaluators.html", context)
 
 
 def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
@@ -74,7 +74,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
         "period": period,
         "cards": cards_of(actor, [version], period, figures),
     }
-    return render(request, "evals/evaluator.html", context)
+    return render(request, "evaluators/evaluator.html", context)
 
 
 def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
@@ -111,4 +111,4 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
         ],
         "hidden": left_out(count_hidden(scored_twice, hidden), "subject"),
     }
-    return render(request, "evals/compare.html", context)
+    return render(request, "evaluators/compare.html", context)

@@ -93,7 +93,7 @@ def create_experiment(request: HttpRequest, actor: Actor) -> HttpResponse:
         back=page_url(actor, "experiments"),
         done=lambda report: redirect(page_url(actor, "experiment", report.experiment_id)),
         form_template="experiments/form.html",
-        confirm_template="evals/confirm.html",
+        confirm_template="evaluators/confirm.html",
     ).with_form(ExperimentForm(actor, request.POST or None, initial={"dataset": request.GET.get("dataset")}))
 
 

@@ -31,7 +31,7 @@ METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
 def metric_cards(actor: Actor, period: Period) -> Panel:
     figures = figures_for(actor, period)
     versions = versions_in_use(actor.project, period, figures)
-    return Panel("evals/metrics.html", {"cards": cards_of(actor, versions, period, figures)})
+    return Panel("results/metrics.html", {"cards": cards_of(actor, versions, period, figures)})
 
 
 def cards_of(
@@ -107,7 +107,7 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
         }
         for kind, ref, rows in groups
     ]
-    return Panel("evals/scores.html", {"groups": sections, "cut_short": bool(trials_cut_short(turns))})
+    return Panel("results/scores.html", {"groups": sections, "cut_short": bool(trials_cut_short(turns))})
 
 
 def _shown(
@@ -150,14 +150,14 @@ RAN_OUT = ("paid_count_exhausted", "budget_exhausted", "budget_contract_breach")
 def scoring_steps(actor: Actor) -> Panel:
     project = actor.project
     if Result.of(project).exists():
-        return Panel("evals/first_steps.html", {"has_evaluator": True, "has_score": True})
+        return Panel("results/first_steps.html", {"has_evaluator": True, "has_score": True})
     context = {
         "has_evaluator": EvaluatorVersion.of(project).exists(),
         "has_score": False,
         "scoring": BackfillBatch.objects.filter(backfill__project=project, finished_at=None).exists(),
         "tried": Unmeasurable.of(project).exists(),
     }
-    return Panel("evals/first_steps.html", context)
+    return Panel("results/first_steps.html", context)
 
 
 def automatic_scoring(actor: Actor, period: Period) -> Panel:
@@ -173,4 +173,6 @@ def automatic_scoring(actor: Actor, period: Period) -> Panel:
         for each in judges.filter(pk__in=sampled):
             if pause := current_pause(each):
                 judge, stopped = each, explain(PAUSED, pause)
-    return Panel("evals/automatic.html", {"judge": judge, "stopped": stopped, "sampled": bool(sampled)})
+    return Panel(
+        "results/sampling_notice.html", {"judge": judge, "stopped": stopped, "sampled": bool(sampled)}
+    )

@@ -94,7 +94,7 @@ class RunScores:
                 "hidden": any(row.pk in blind for row in group),
                 "missed": unearned + sum(len(misses.get(key, ())) for key in keys),
             }
-            panels.append(Panel("evals/badges.html", context))
+            panels.append(Panel("results/badges.html", context))
         return panels
 
 

@@ -23,12 +23,12 @@ from replayproof.common.refusals import Refusal
 
 
 def results(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return _render(request, actor, "evals/results.html", queries.ResultQuery, queries.find_results)
+    return _render(request, actor, "results/results.html", queries.ResultQuery, queries.find_results)
 
 
 def unmeasurable(request: HttpRequest, actor: Actor) -> HttpResponse:
     return _render(
-        request, actor, "evals/unmeasurable.html", queries.MeasurementQuery, queries.find_unmeasurable
+        request, actor, "results/unmeasurable.html", queries.MeasurementQuery, queries.find_unmeasurable
     )
 
 
@@ -73,7 +73,7 @@ def evaluate(request: HttpRequest, actor: Actor) -> HttpResponse:
         title=f"Score this {NOUNS[subject.kind]}",
         button="Score",
         back=proof_path(actor.project, subject.kind, subject.ref),
-        form_template="evals/score_form.html",
-        confirm_template="evals/confirm.html",
+        form_template="results/score_form.html",
+        confirm_template="evaluators/confirm.html",
         context={"said": subject.rows[0].input},
     ).with_form(VersionForm(actor, wanted.model_dump(), request.POST or None))

@@ -42,7 +42,7 @@ def sampling_rules(request: HttpRequest, actor: Actor) -> HttpResponse:
         blocked = explain(code, pause) if rule.active and code in REASONS else None
         cards.append((rule, view, forecast(rule), backlog.get(rule.pk, 0), blocked))
     context = {"cards": cards, "pagination": pagination, "slot": settings.SAMPLER_SLOT_SECONDS}
-    return render(request, "evals/rules.html", context)
+    return render(request, "sampling/rules.html", context)
 
 
 def set_rule(request: HttpRequest, actor: Actor, rule_id: UUID | None = None) -> HttpResponse:
@@ -57,8 +57,8 @@ def set_rule(request: HttpRequest, actor: Actor, rule_id: UUID | None = None) ->
         title="Change the sampling rule" if rule else "New sampling rule",
         button="Save the rule",
         back=page_url(actor, "sampling_rules"),
-        form_template="evals/rule_form.html",
-        confirm_template="evals/confirm.html",
+        form_template="sampling/rule_form.html",
+        confirm_template="evaluators/confirm.html",
         context={"tools": recent_tools(actor.project), "slot": settings.SAMPLER_SLOT_SECONDS},
     ).with_form(RuleForm(actor, {}, request.POST or None, initial=initial))
 
@@ -83,7 +83,7 @@ def jobs(request: HttpRequest, actor: Actor) -> HttpResponse:
     try:
         listing = read(ListJobs(), actor, given)
     except Refusal as refusal:
-        return render(request, "evals/jobs.html", context | {"refusal": refusal}, status=refusal.status)
+        return render(request, "sampling/jobs.html", context | {"refusal": refusal}, status=refusal.status)
     groups = matching_jobs(actor, parse_arguments(JobQuery, given)).values_list("status", "retry_reason")
     counted = list(groups.annotate(count=Count("pk")).order_by("-count"))
     names = origin_names(actor.project)
@@ -97,4 +97,4 @@ def jobs(request: HttpRequest, actor: Actor) -> HttpResponse:
         "rows": [(job, names.get(job.origin or "", "A former member")) for job in listing.jobs],
         "pagination": listing.pagination,
     }
-    return render(request, "evals/jobs.html", context | found)
+    return render(request, "sampling/jobs.html", context | found)

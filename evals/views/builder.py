@@ -82,6 +82,6 @@ def _build(
         back=back,
         done=done,
         form_template="evals/builder.html",
-        confirm_template="evals/confirm.html",
+        confirm_template="evaluators/confirm.html",
         context=context,
     ).with_form(shown)
