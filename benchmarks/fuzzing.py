@@ -31,15 +31,16 @@ from benchmarks.mutating import Mutator
 
 with atheris.instrument_imports(include=["portal"]):
     from portal.runs.search import run_terms
-    from portal.traces.build import build_run, summarise
-    from portal.traces.errors import UnreadableTraces
+    from portal.traces.build import build_run
+    from portal.traces.files import TraceSource
     from portal.traces.fragments import read_spans, split_by_trace
-    from portal.traces.gathering import gather, gather_sources
+    from portal.traces.limits import UnreadableTraces
+    from portal.traces.model_exchanges import model_exchanges, tool_definitions
     from portal.traces.otlp import decode_json, decode_protobuf
-    from portal.traces.recording import model_exchanges, tool_definitions
     from portal.traces.run import RunSummary
-    from portal.traces.sources import Source
     from portal.traces.span import Span
+    from portal.traces.spool import gather, gather_sources
+    from portal.traces.summary import summarise
 
 OUR_SEEDS = Path(__file__).parents[1] / "tests" / "data"
 LONGEST_INPUT = 2**16
@@ -85,7 +86,9 @@ def check_request(request: ExportTraceServiceRequest) -> None:
 
 
 def check_file(data: bytes) -> None:
-    with gather_sources([Source("input", lambda: nullcontext(io.BytesIO(data)))], "messages") as gathered:
+    with gather_sources(
+        [TraceSource("input", lambda: nullcontext(io.BytesIO(data)))], "messages"
+    ) as gathered:
         check_storable([gathered.warnings, gathered.conversations])
         for run_id in gathered.run_ids:
             check_run(run_id, gathered.spans(run_id))

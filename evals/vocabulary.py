@@ -29,7 +29,7 @@ from portal.runs.models import TOOL_SEPARATOR, StoredFragment, StoredRun, Uninde
 from portal.runs.search import search_runs
 from portal.runs.storage import load_spans
 from portal.traces.build import build_run
-from portal.traces.recording import tool_definitions
+from portal.traces.model_exchanges import tool_definitions
 from replayproof.common.refusals import Refusal
 
 RECENT_RUNS = 100

@@ -15,8 +15,8 @@ from evals.models import DraftCase
 from evals.scoring.wording import clip, first_few, quote, quote_around
 from portal.core.actors import Actor
 from portal.core.scopes import Scope
-from portal.traces.build import summarise
 from portal.traces.fragments import read_spans
+from portal.traces.summary import summarise
 from replayproof.common.refusals import Refusal
 
 INPUT_CONFLICT = "input_conflict"

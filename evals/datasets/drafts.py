@@ -36,8 +36,8 @@ from portal.core.models import Project
 from portal.core.pages.addresses import page_url
 from portal.core.registry.operation import Plan
 from portal.runs.erasure.tombstones import refuse_erased
-from portal.traces.build import summarise
 from portal.traces.fragments import read_spans
+from portal.traces.summary import summarise
 from replayproof.common.refusals import Refusal
 
 MAX_SUBJECTS = 1000

@@ -30,9 +30,9 @@ from portal.core.registry.tokens import digest
 from portal.runs.erasure.erasers import WHOLE_ROWS, ScanEraser, ScanStage, eraser
 from portal.runs.erasure.id_matcher import FieldOrigin, is_email_address, is_unmistakable
 from portal.runs.erasure.targets import CASE, COPY, LABEL, RUN, Targets
-from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import read_spans
+from portal.traces.summary import summarise
 
 _EMPTIED = ("input", *EXPECTED, "evidence", "evidence_digest", "subject_kind", "subject_ref")
 _CLEARED = (*_EMPTIED, "case_id", "attributes", "source", "content_hash", "erasure")

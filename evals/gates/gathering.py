@@ -20,7 +20,7 @@ from evals.scoring.wording import clip
 from portal.core.actors import Actor
 from portal.core.batches import in_batches
 from portal.runs.storage import load_calls
-from portal.traces.tool_failures import has_failed
+from portal.traces.failures import has_failed
 from portal.traces.values import safe_value
 
 _NOT_GRADED = Graded(None, "No replay graded it on this.")

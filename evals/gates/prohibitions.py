@@ -11,7 +11,7 @@ from portal.core.models import Project
 from portal.runs.filters import called_tool
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.storage import load_spans
-from portal.traces.recording import tool_definitions
+from portal.traces.model_exchanges import tool_definitions
 
 RUNS_READ_FOR_DEFINITIONS = 10
 RUNS_READ_FOR_NAMES = 5000

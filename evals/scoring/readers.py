@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from portal.traces.failures import has_failed
 from portal.traces.run import Run, RunStatus, RunSummary, RunWithCalls, ToolCall
-from portal.traces.tool_failures import has_failed
 
 Runs = Sequence[RunSummary]
 Reader = Callable[[Runs], Any]

@@ -3,7 +3,7 @@ from django.conf import settings
 
 from portal.core.actors import Actor
 from portal.runs.extensions import extensions
-from portal.traces.containers import limits
+from portal.traces import limits
 from portal.traces.run import RunStatus
 
 

@@ -17,11 +17,11 @@ from portal.core.scopes import Scope
 from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun, UnindexedRun
 from portal.runs.storage import load_spans, only_adds_feedback, with_earlier_attributes
-from portal.traces.build import summarise
-from portal.traces.conversations import Turn, session_conversation_id, stitch
+from portal.traces.conversations import ConversationTurn, session_conversation_id, stitch
 from portal.traces.fragments import Fragment, split_by_trace
 from portal.traces.run import RunSummary
 from portal.traces.span import Span
+from portal.traces.summary import summarise
 from replayproof.common.refusals import Refusal
 
 _TURN_COLUMNS = (
@@ -55,8 +55,8 @@ def regroup_conversations(project: Project, families: set[int]) -> None:
         runs.bulk_update(moved, ["conversation_id"], batch_size=200)
 
 
-def _turn(row: StoredRun) -> Turn:
-    return Turn(
+def _turn(row: StoredRun) -> ConversationTurn:
+    return ConversationTurn(
         run_id=row.run_id,
         session_id=row.session_id,
         user_id=row.user_id,

@@ -19,7 +19,7 @@ from portal.core.authentication import api_actor
 from portal.core.scopes import Scope
 from portal.runs.ingest import ingest
 from portal.traces import otlp
-from portal.traces.errors import UnreadableTraces
+from portal.traces.limits import UnreadableTraces
 from replayproof.common.refusals import Refusal
 
 # Sent with `stored` and `rejected`, two counts, for each OTLP request that is answered with success.

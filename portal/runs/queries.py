@@ -30,7 +30,7 @@ from portal.runs.schemas import ConversationView, FullRunView, RunView
 from portal.runs.storage import conversations_by_id, find_conversation, find_run, load_run
 from portal.runs.tallies.queries import period_ending, read_run_figures
 from portal.runs.tallies.shares import KEPT, SPANS
-from portal.traces.otlp_writing import json_line
+from portal.traces.otlp import json_line
 
 # Fewer runs are counted sooner than the stored sums are put right for new ones.
 LEAST_TO_READ_FROM_SUMS = 10_000

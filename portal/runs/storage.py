@@ -9,12 +9,11 @@ import zstandard
 
 from portal.core.models import Project
 from portal.runs.models import StoredFragment, StoredRun
-from portal.traces.attributes import MAX_ATTRIBUTES
 from portal.traces.build import build_run, with_calls
 from portal.traces.fragments import read_spans
-from portal.traces.outline import Outline
 from portal.traces.run import Run, RunWithCalls
 from portal.traces.span import Span
+from portal.traces.summary import MAX_ATTRIBUTES, RunOutline
 from replayproof.common.refusals import Refusal, not_found
 
 ZSTD_OTLP_PROTOBUF = b"\x01"
@@ -120,7 +119,7 @@ def only_adds_feedback(stored: list[Span], added: list[Span]) -> bool:
     """Whether all that changes is the feedback and the number of spans."""
 
     def work(spans: list[Span]) -> object:
-        outline = Outline(spans)
+        outline = RunOutline(spans)
         # A feedback span can name the session of a run that had none.
         return [(node.span, node.kind) for node in outline.work], outline.summary("").session_id
 

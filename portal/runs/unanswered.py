@@ -11,11 +11,11 @@ from portal.core.batches import in_batches
 from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun
 from portal.runs.storage import load_calls, load_runs, load_spans
-from portal.traces.finish_reasons import ends_cut_off, may_hold_a_cut
+from portal.traces.failures import has_failed, is_blank, is_empty_structure
+from portal.traces.model_exchanges import ends_cut_off, may_hold_a_cut
 from portal.traces.run import ToolCall
-from portal.traces.tool_failures import has_failed
 from portal.traces.tree import encloses_the_turn
-from portal.traces.values import as_text, is_blank, is_empty_structure
+from portal.traces.values import as_text
 
 MODEL_FAILED = "The run's last model call failed, so it does not show what the agent would have done."
 EMPTY_STRUCTURE = "The run's answer is an empty list or object, which does not show that the agent worked."

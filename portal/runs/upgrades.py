@@ -17,9 +17,9 @@ from portal.runs import storage
 from portal.runs.erasure.targets import alias_prefix
 from portal.runs.models import Erasure, StoredRun
 from portal.runs.storage import only_adds_feedback
-from portal.traces.build import summarise
 from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import read_spans
+from portal.traces.summary import summarise
 
 __all__ = ["erase_receipts_that_link_to_erased_conversations", "find_feedback_revisions", "in_batches"]
 

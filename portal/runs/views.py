@@ -54,13 +54,11 @@ from portal.runs.tallies.queries import (
 )
 from portal.runs.tallies.shares import DISLIKED, ERASED, EXPIRED, FAILED, RUNS, Moments
 from portal.runs.unanswered import work_not_shown
-from portal.traces.containers import limits
-from portal.traces.errors import UnreadableTraces
-from portal.traces.files import FORMATS
-from portal.traces.gathering import Gathered, gather_sources
-from portal.traces.inspection import inspected_runs
+from portal.traces import limits
+from portal.traces.files import FORMATS, TraceSource
+from portal.traces.limits import UnreadableTraces
 from portal.traces.run import Run, RunStatus, Step
-from portal.traces.sources import Source
+from portal.traces.spool import GatheredRuns, gather_sources, inspected_runs
 from replayproof.common.refusals import Refusal
 
 
@@ -373,11 +371,11 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
         )
 
 
-def _source(file: "UploadedFile[bytes]") -> Source:
-    return Source(file.name or "A file", lambda: nullcontext(cast(IO[bytes], file)))
+def _source(file: "UploadedFile[bytes]") -> TraceSource:
+    return TraceSource(file.name or "A file", lambda: nullcontext(cast(IO[bytes], file)))
 
 
-def _store(actor: Actor, gathered: Gathered) -> dict[str, Any]:
+def _store(actor: Actor, gathered: GatheredRuns) -> dict[str, Any]:
     warnings = list(gathered.warnings)
     added = refused = 0
     for body in gathered.requests():

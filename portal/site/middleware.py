@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.utils.deprecation import MiddlewareMixin
 
 from portal.site.errors import database_unavailable, refusal_response, wrong_method
-from portal.traces.containers import limits
+from portal.traces import limits
 from replayproof.common.refusals import Refusal
 
 View = Callable[[HttpRequest], HttpResponse]

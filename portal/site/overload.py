@@ -20,7 +20,7 @@ from portal.runs import otlp
 from portal.site.errors import refusal_response
 from portal.site.mcp import door
 from portal.site.middleware import content_security_policy
-from portal.traces.containers.limits import MAX_UPLOAD_BYTES
+from portal.traces.limits import MAX_UPLOAD_BYTES
 from portal.traces.otlp import MAX_BODY_BYTES
 from replayproof.common.refusals import Refusal
 

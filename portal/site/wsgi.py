@@ -5,7 +5,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 
-from portal.traces.containers.limits import MAX_UPLOAD_BYTES
+from portal.traces.limits import MAX_UPLOAD_BYTES
 from portal.traces.otlp import MAX_BODY_BYTES
 
 _django = get_wsgi_application()

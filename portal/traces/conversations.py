@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from portal.traces.run import ThreadKeys
+from portal.traces.span_reader import RawMessage
+from portal.traces.transcript import Transcript, is_observation
 
 MAX_CONVERSATION_ID = 200
 
@@ -15,7 +17,7 @@ _ANYONE = object()
 
 
 @dataclass(slots=True)
-class Turn:
+class ConversationTurn:
     run_id: str
     session_id: str | None
     user_id: str | None
@@ -29,10 +31,10 @@ def session_conversation_id(session_id: str) -> str:
     return "sha256:" + hashlib.sha256(session_id.encode(errors="replace")).hexdigest()
 
 
-def stitch(turns: Iterable[Turn]) -> dict[str, str]:
+def stitch(turns: Iterable[ConversationTurn]) -> dict[str, str]:
     """Maps run id to conversation id. A run's result depends only on runs of its own family."""
     conversations = {}
-    families: dict[int, list[tuple[Turn, ThreadKeys]]] = defaultdict(list)
+    families: dict[int, list[tuple[ConversationTurn, ThreadKeys]]] = defaultdict(list)
     for turn in sorted(turns, key=lambda turn: turn.run_id):
         conversations[turn.run_id] = (
             session_conversation_id(turn.session_id) if turn.session_id else turn.run_id
@@ -72,10 +74,10 @@ class _Family:
         self.owners: dict[str, str] = {}
         self.continued: set[str] = set()
         # Stacks of turns by transcript and by who may continue them.
-        self.waiting: dict[Hashable, list[Turn]] = defaultdict(list)
-        self.seen: dict[Hashable, list[Turn]] = defaultdict(list)
+        self.waiting: dict[Hashable, list[ConversationTurn]] = defaultdict(list)
+        self.seen: dict[Hashable, list[ConversationTurn]] = defaultdict(list)
 
-    def add(self, turn: Turn, keys: ThreadKeys) -> None:
+    def add(self, turn: ConversationTurn, keys: ThreadKeys) -> None:
         if keys.history is not None and (earlier := self._continues(turn, keys.history)):
             self.continued.add(earlier.run_id)
             if not turn.session_id:
@@ -87,10 +89,10 @@ class _Family:
                 self.waiting[keys.transcript, audience].append(turn)
                 self.seen[keys.transcript, audience].append(turn)
 
-    def _user(self, turn: Turn) -> str | None:
+    def _user(self, turn: ConversationTurn) -> str | None:
         return turn.user_id or self.owners.get(self.conversations[turn.run_id])
 
-    def _continues(self, turn: Turn, history: int) -> Turn | None:
+    def _continues(self, turn: ConversationTurn, history: int) -> ConversationTurn | None:
         audiences: tuple[Hashable, ...] = (turn.user_id, None) if turn.user_id else (None, _ANYONE)
         if turn.session_id:
             audiences = (("session", turn.session_id),)
@@ -108,3 +110,38 @@ class _Family:
                         return earlier
                     stack.pop()
         return None
+
+
+# MERGED: Digests of what was said, by which runs without a session id find each other.
+
+
+def thread_keys(transcript: Transcript) -> ThreadKeys | None:
+    if transcript.asked_at is None or not transcript.input:
+        return None
+    before = _exchanges(transcript.messages[: transcript.turn_start])
+    asked = transcript.messages[transcript.turn_start : transcript.asked_at + 1]
+    digests = []
+    running = hashlib.blake2b(digest_size=8)
+    for questions, reply in [*before, ([m.text or "" for m in asked if m.role == "user"], transcript.output)]:
+        for text in (*questions, reply or ""):
+            running.update(text.strip().encode(errors="replace") + b"\xff")
+        running.update(b"\xfe")
+        digests.append(int.from_bytes(running.digest(), signed=True))
+    return ThreadKeys(
+        family=digests[0],
+        history=digests[-2] if before else None,
+        transcript=digests[-1] if transcript.output else None,
+    )
+
+
+def _exchanges(history: list[RawMessage]) -> list[tuple[list[str], str | None]]:
+    """Each turn's questions and last reply. Applications differ in what else they carry along."""
+    exchanges: list[tuple[list[str], str | None]] = []
+    for message in history:
+        if message.role == "user" and not is_observation(message):
+            if not exchanges or exchanges[-1][1] is not None:
+                exchanges.append(([], None))
+            exchanges[-1][0].append(message.text or "")
+        elif message.role == "assistant" and message.text and exchanges:
+            exchanges[-1] = (exchanges[-1][0], message.text)
+    return exchanges

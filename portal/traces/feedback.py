@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from portal.traces.reading import Rating
 from portal.traces.run import Feedback, Sentiment
 from portal.traces.span import Span
+from portal.traces.span_reader import Rating
 from portal.traces.values import as_name, as_number, as_text, indexed, safe_optional
 
 _POSITIVE_LABELS = {"thumbs_up", "thumbsup", "👍", "upvote", "like", "liked", "good", "pass", "passed"}

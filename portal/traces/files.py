@@ -1,21 +1,293 @@
-"""Trace files, recognised by their content and not by their name."""
+"""The JSON values in a text, one at a time: on lines, end to end, or in an array, in any mix."""
 
 import gzip
 import io
+import json
+import re
+import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import CONTAINERS, limits, otlp_protobuf
-from portal.traces.containers.json_records import TOO_DEEP
-from portal.traces.containers.routing import read_json
-from portal.traces.containers.strangers import describe_binary, describe_text
-from portal.traces.errors import UnreadableTraces
-from portal.traces.sources import Source, cannot_read, sources_at
+from portal.traces import limits
+from portal.traces import limits as trace_limits
+from portal.traces.containers import CONTAINERS, Container, otlp_protobuf
+from portal.traces.containers.base import objects
+from portal.traces.containers.transcripts import is_transcript, transcript_request
+from portal.traces.containers.unsupported_formats import describe_binary, describe_record, describe_text
+from portal.traces.limits import UnreadableTraces
 from portal.traces.values import safe_text
+
+CHUNK = 2**18
+TOO_DEEP = "it is nested too deeply."
+
+# More than any token but a string, and than any indentation.
+_MARGIN = 1024
+# A record that never closes is parsed to the damage, and so is each line that opens a value inside it.
+_MOST_REREAD = 4
+# Characters whose lines are counted in the time that one is parsed.
+_COUNTED_A_PARSED = 128
+_DECODER = json.JSONDecoder(strict=False)
+_GAP = re.compile(r"[\s,\]\ufeff]*")
+_ARRAY_OF_RECORDS = re.compile(r"\[\s*(?=(\[\s*)?\{)")
+_INDENT = re.compile(r"\n([ \t]*)\Z")
+
+
+def _needs_more(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _MARGIN
+
+
+class JsonRecords:
+    """Yields each value with its line. An array is one value only if `binds` its first element."""
+
+    def __init__(self, stream: IO[str], binds: Callable[[Any], bool], warn: Callable[[str], None]) -> None:
+        self._stream, self._binds, self._warn = stream, binds, warn
+        self._text, self._at, self._line = "", 0, 1
+        self._characters = self._wasted = 0
+        self._ended = self._damaged = self._unclosed = False
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        while self._find_next():
+            line = self._line
+            try:
+                if self._enter_array():
+                    continue
+                record, length = self._decode(0)
+            except (ValueError, RecursionError) as error:
+                self._skip(
+                    TOO_DEEP if isinstance(error, RecursionError) else "it is cut short or is not JSON."
+                )
+                continue
+            if not self._damaged and (damage := self._text.find("\ufffd", self._at, self._at + length)) >= 0:
+                self._damaged = True
+                at = line + self._text.count("\n", self._at, damage)
+                self._warn(f"line {at} has unreadable characters, kept as \ufffd. Save the file as UTF-8.")
+            self._move_to(self._at + length)
+            yield line, record
+        if self._unclosed:
+            self._warn(f"line {self._line} ends inside an array, so the file is cut short.")
+
+    def _find_next(self) -> bool:
+        while True:
+            if gap := _GAP.match(self._text, self._at):
+                self._unclosed &= "]" not in gap[0]
+                self._move_to(gap.end())
+            if self._ended or len(self._text) - self._at > _MARGIN:
+                return self._at < len(self._text)
+            self._read(CHUNK)
+
+    def _enter_array(self) -> bool:
+        opening = _ARRAY_OF_RECORDS.match(self._text, self._at)
+        if not opening or (not opening[1] and self._binds(self._decode(len(opening[0]))[0])):
+            return False
+        self._move_to(self._at + 1)
+        self._unclosed = True
+        return True
+
+    def _decode(self, offset: int) -> tuple[Any, int]:
+        if self._text[self._at + offset] not in "[{":
+            raise ValueError
+        if self._wasted:
+            self._fail_early(self._text[self._at + offset : self._at + offset + 4 * _MARGIN])
+        while True:
+            try:
+                record, end = _DECODER.raw_decode(self._text, self._at + offset)
+            except json.JSONDecodeError as error:
+                if self._ended or not _needs_more(error):
+                    self._count_as_wasted(error.pos - self._at + self._at // _COUNTED_A_PARSED)
+                    raise
+                held = len(self._text) - self._at
+                limits.check_document_size(held - _MARGIN)
+                self._read(max(CHUNK, min(3 * held, limits.MAX_DOCUMENT_BYTES - held)))
+                limits.check_json(self._text[self._at :], limits.DOCUMENT)
+            else:
+                limits.check_document_size(end - self._at)
+                return record, end - self._at
+
+    @staticmethod
+    def _fail_early(start: str) -> None:
+        """An error counts every line before it in its text, so a short text fails far sooner."""
+        try:
+            _DECODER.raw_decode(start)
+        except json.JSONDecodeError as error:
+            if not _needs_more(error):
+                raise
+
+    def _count_as_wasted(self, characters: int) -> None:
+        self._wasted += characters
+        if self._wasted > _MOST_REREAD * (self._characters + 16 * CHUNK):
+            raise UnreadableTraces(
+                "too_large", f"Too many records up to line {self._line} never close. Mend or remove them."
+            )
+
+    def _skip(self, why: str) -> None:
+        """Goes on at the next line that opens a value and is not indented inside the broken one."""
+        if _ARRAY_OF_RECORDS.match(self._text, self._at) and self._text[self._at + 1] == "\n":
+            self._move_to(self._text.index("{", self._at))
+        indent = _INDENT.search(self._text, max(0, self._at - _MARGIN), self._at)
+        opening = re.compile(rf"\n[ \t]{{0,{len(indent[1]) if indent else 0}}}[\[{{\ufeff]")
+        first = self._line
+        while not (found := opening.search(self._text, self._at)) and not self._ended:
+            self._move_to(max(self._at, len(self._text) - _MARGIN))
+            self._read(CHUNK)
+        end = found.start() if found else len(self._text)
+        self._move_to(self._at + len(self._text[self._at : end].rstrip()))
+        self._unclosed = False
+        lines = f"line {first} was" if first == self._line else f"line {first} to line {self._line} were"
+        self._warn(f"{lines} skipped: {why}")
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _read(self, size: int) -> None:
+        more = self._stream.read(size)
+        self._characters += len(more)
+        done = max(0, self._at - _MARGIN)
+        self._text, self._at, self._ended = self._text[done:] + more, self._at - done, not more
+
+
+# MERGED: Gives each JSON record of a file to the container that recognises it.
+
+
+# What APIs and exporters wrap their traces or spans in.
+_ENVELOPES = ("data", "spans", "traces", "trace", "result")
+
+
+def read_json(
+    stream: IO[bytes], head: bytes, messages_key: str, warn: Callable[[str], None]
+) -> Iterator[ExportTraceServiceRequest]:
+    def is_message(item: dict[str, Any]) -> bool:
+        if messages_key in item or _container(item):
+            return False
+        return "role" in item or is_transcript([item], messages_key)
+
+    with io.TextIOWrapper(stream, encoding=json.detect_encoding(head), errors="replace") as text:
+        for line, record in JsonRecords(text, is_message, warn):
+            try:
+                for found in _route(record, messages_key):
+                    if isinstance(found, str):
+                        warn(f"line {line}{found}")
+                    else:
+                        yield found
+            except RecursionError:
+                warn(f"line {line} was skipped: {TOO_DEEP}")
+
+
+def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTraceServiceRequest | str]:
+    """Yields requests, and the reasons for what it leaves out."""
+    skipped = f" ({place}) was skipped:" if place else " was skipped:"
+    is_object = isinstance(record, dict)
+    if is_object and (container := _container(record)):
+        try:
+            yield from _all_or_none(container.read(record))
+        except UnreadableTraces as error:
+            if error.code == "too_large":
+                raise
+            yield f"{skipped} {TOO_DEEP if error.code == 'too_deep' else error.message}"
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
+            yield f"{skipped} it looks like {container.NAME}, but a field is missing or of the wrong type."
+    elif is_transcript(record, messages_key) and not any(map(_container, objects(record))):
+        try:
+            yield transcript_request(record, messages_key)
+        except UnreadableTraces:
+            yield f"{skipped} {TOO_DEEP}"
+    elif record in ({}, []):
+        yield ExportTraceServiceRequest()
+    elif isinstance(record, list) and all(isinstance(item, dict | list) for item in record):
+        for index, item in enumerate(record):
+            yield from _route(item, messages_key, f"{place}[{index}]")
+    elif is_object and (key := _envelope(record)):
+        yield from _route(record[key], messages_key, f"{place}.{key}")
+    else:
+        yield f"{skipped} {describe_record(record, messages_key)}"
+
+
+def _all_or_none(requests: Iterator[ExportTraceServiceRequest]) -> list[ExportTraceServiceRequest]:
+    """A container may copy what its spans share into each, so their size is not that of the record."""
+    limits, held, size = trace_limits.DOCUMENT, [], 0
+    for request in requests:
+        trace_limits.check_request(request, limits)
+        held.append(request)
+        size += request.ByteSize()
+        limits.check(len(held), limits.spans, "spans")
+        limits.check(size, limits.copied_bytes, "bytes of spans, with what they share counted for each")
+    return held or [ExportTraceServiceRequest()]
+
+
+def _container(record: dict[str, Any]) -> Container | None:
+    return next((each for each in CONTAINERS if each.recognises(record)), None)
+
+
+def _envelope(record: dict[str, Any]) -> str | None:
+    wrapped = (key for key in _ENVELOPES if isinstance(record.get(key), dict | list))
+    # A list of messages under such a key is a transcript, whose other keys would be lost.
+    return next((key for key in wrapped if not is_transcript(record, key)), None)
+
+
+# MERGED: Where traces come from: files, the files in folders, and standard input.
+
+
+@dataclass(frozen=True)
+class TraceSource:
+    name: str
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    size: int | None = None
+    # Nobody named it, so it may well be something else.
+    in_folder: bool = False
+
+
+def sources_at(paths: Sequence[Path]) -> Iterator[TraceSource]:
+    for path in paths:
+        try:
+            if str(path) == "-":
+                yield TraceSource("standard input", lambda: nullcontext(sys.stdin.buffer))
+            elif path.is_dir():
+                yield from _folder(path)
+            else:
+                yield _file(path)
+        except OSError as error:
+            raise cannot_read(str(path), error) from error
+
+
+def cannot_read(name: str, error: OSError) -> UnreadableTraces:
+    return UnreadableTraces(
+        "unreadable_file",
+        f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.",
+    )
+
+
+def _folder(folder: Path) -> list[TraceSource]:
+    visible = (
+        path
+        for path in folder.rglob("*")
+        if not any(part[0] == "." for part in path.relative_to(folder).parts) and not _is_ours(path)
+    )
+    if files := [_file(path, in_folder=True) for path in sorted(visible) if path.is_file()]:
+        return files
+    raise UnreadableTraces("not_traces", f"The folder {folder} has no files. Give one that holds traces.")
+
+
+def _is_ours(path: Path) -> bool:
+    """What `import` wrote holds messages too, and would be taken for new transcripts."""
+    in_scenes = any(
+        parent.name == "scenes" and (parent / "from-traces").is_dir() for parent in path.absolute().parents
+    )
+    return in_scenes or path.name == "replayproof.yaml"
+
+
+def _file(path: Path, in_folder: bool = False) -> TraceSource:
+    # A pipe has a size of zero.
+    return TraceSource(str(path), lambda: path.open("rb"), path.stat().st_size or None, in_folder)
+
+
+# MERGED: Trace files, recognised by their content and not by their name.
+
 
 FORMATS = [otlp_protobuf.NAME, *(each.NAME for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
 ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
@@ -33,7 +305,7 @@ def read_requests(
 
 
 def read_source(
-    source: Source,
+    source: TraceSource,
     warn: Callable[[str], None],
     messages_key: str,
     advance: Callable[[int], None] = lambda size: None,

@@ -10,9 +10,8 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from portal.traces.dialects import read
-from portal.traces.ids import original_ids
-from portal.traces.span import Span, from_protobuf, plain_attributes
+from portal.traces.dialects import reader_for
+from portal.traces.span import Span, from_protobuf, original_ids, plain_attributes
 
 _RESOURCE_SPANS = ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER
 _SCOPE_SPANS = trace_pb2.ResourceSpans.SCOPE_SPANS_FIELD_NUMBER
@@ -20,7 +19,7 @@ _SPANS = trace_pb2.ScopeSpans.SPANS_FIELD_NUMBER
 
 
 @dataclass(eq=False)
-class _Origin:
+class _SpanGroup:
     """The resource and scope that a group of spans came with."""
 
     resource_spans: trace_pb2.ResourceSpans
@@ -58,7 +57,7 @@ def _field(number: int, message: bytes) -> bytes:
 class Fragment:
     """One run's spans from one request."""
 
-    _spans: dict[bytes, tuple[_Origin, trace_pb2.Span]] = field(default_factory=dict)
+    _spans: dict[bytes, tuple[_SpanGroup, trace_pb2.Span]] = field(default_factory=dict)
 
     @property
     def keys(self) -> list[bytes]:
@@ -77,18 +76,18 @@ class Fragment:
 
 
 @dataclass(slots=True)
-class Batch:
+class SplitRequest:
     fragments: dict[str, Fragment] = field(default_factory=dict)
     rejected: int = 0
     reasons: list[str] = field(default_factory=list)
 
 
-def split_by_trace(request: ExportTraceServiceRequest) -> Batch:
-    batch = Batch()
+def split_by_trace(request: ExportTraceServiceRequest) -> SplitRequest:
+    batch = SplitRequest()
     for resource_spans in request.resource_spans:
         resource_checksum = zlib.crc32(resource_spans.resource.SerializeToString())
         for scope_spans in resource_spans.scope_spans:
-            origin = _Origin(resource_spans, scope_spans)
+            origin = _SpanGroup(resource_spans, scope_spans)
             names = original_ids(scope_spans.scope)
             for span in scope_spans.spans:
                 if reason := _why_invalid(span):
@@ -131,6 +130,6 @@ def _run_of(span: trace_pb2.Span) -> bytes:
     """Later feedback belongs to the trace that it links to."""
     if span.links:
         targets = {link.trace_id for link in span.links if _is_id(link.trace_id, 16)}
-        if len(targets) == 1 and read(from_protobuf(span, {})).only_carries_feedback():
+        if len(targets) == 1 and reader_for(from_protobuf(span, {})).only_carries_feedback():
             return targets.pop()
     return span.trace_id

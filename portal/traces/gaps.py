@@ -1,10 +1,48 @@
-"""What the instrumentation failed to record, and how to record it."""
+"""Values that the sender cut short, which shows where JSON opens and never closes."""
 
-from portal.traces.attributes import MAX_ATTRIBUTE_CHARACTERS, MAX_ATTRIBUTES
-from portal.traces.cuts import has_cut_value
-from portal.traces.outline import Outline
 from portal.traces.run import Gap, Run
+from portal.traces.span import Span
+from portal.traces.summary import MAX_ATTRIBUTE_CHARACTERS, MAX_ATTRIBUTES, RunOutline
 from portal.traces.values import REDACTED
+
+_ALWAYS_JSON = (
+    *("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.definitions"),
+    *("gen_ai.tool.call.arguments", "traceloop.entity.input", "traceloop.entity.output"),
+    *("ai.prompt", "ai.prompt.messages", "ai.response.toolCalls", "ai.toolCall.args", "ai.toolCall.result"),
+    *(
+        f"gcp.vertex.agent.{key}"
+        for key in ("llm_request", "llm_response", "tool_call_args", "tool_response")
+    ),
+)
+_MAYBE_JSON = (
+    *("input.value", "output.value", "gen_ai.tool.call.result"),
+    *("langfuse.observation.input", "langfuse.observation.output"),
+)
+# Prose may start with a bracket too, but hardly like this.
+_SURE_STARTS = ('{"', '[{"')
+_STARTS = dict.fromkeys(_ALWAYS_JSON, ("{", "[")) | dict.fromkeys(_MAYBE_JSON, _SURE_STARTS)
+_JSON_KEYS = frozenset(_STARTS)
+
+
+def has_cut_value(span: Span) -> bool:
+    for key in _JSON_KEYS.intersection(span.attributes):
+        if _is_open(span.attributes[key], _STARTS[key]):
+            return True
+    return bool(span.events) and any(
+        _is_open(event.attributes.get(key), _SURE_STARTS)
+        for event in span.events
+        for key in ("content", "message")
+    )
+
+
+def _is_open(value: object, starts: tuple[str, ...]) -> bool:
+    if not isinstance(value, str) or not value.startswith(starts):
+        return False
+    return not value.rstrip().endswith("}" if value[0] == "{" else "]")
+
+
+# MERGED: What the instrumentation failed to record, and how to record it.
+
 
 # No message holds a count or a name, so that the gaps of many runs can be grouped.
 MESSAGES = {
@@ -53,7 +91,9 @@ MESSAGES = {
 }
 
 
-def find_gaps(run: Run, outline: Outline, *, requests_without_span: int, empty_retrieval: bool) -> list[Gap]:
+def find_gaps(
+    run: Run, outline: RunOutline, *, requests_without_span: int, empty_retrieval: bool
+) -> list[Gap]:
     work, models, active = outline.work, outline.models, outline.has_agent_activity
     has_root = any(node.span.parent_span_id is None for node in work)
     traced = outline.whole is None

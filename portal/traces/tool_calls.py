@@ -5,16 +5,16 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
-from portal.traces.payloads import tool_arguments, tool_execution
-from portal.traces.reading import Execution, Said
+from portal.traces.payloads import raw_tool_call, tool_arguments
 from portal.traces.run import ToolCall, ToolRequest
 from portal.traces.span import NO_REASON
+from portal.traces.span_reader import RawMessage, RawToolCall
 from portal.traces.tree import Node, in_time_order
 from portal.traces.values import safe_optional, safe_text, safe_value
 
 
 @dataclass(slots=True, eq=False)
-class _Asked:
+class _RequestedCall:
     """A model's request, and the result that a later model call was given for it."""
 
     request: ToolRequest
@@ -43,7 +43,7 @@ def tool_spans(work: list[Node]) -> list[Node]:
     )
 
 
-def tool_names(tools: list[Node], replies: list[Said]) -> list[str]:
+def tool_names(tools: list[Node], replies: list[RawMessage]) -> list[str]:
     if tools:
         return [safe_text(node.reading.tool_name()) for node in tools]
     return [safe_text(request.name) for said in replies for request in said.requests]
@@ -54,7 +54,7 @@ def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCal
     asked = _requests_with_results(models)
     if not tools:
         return [_from_request(item) for item in asked], len(asked)
-    waiting, upcoming = _Waiting(), deque(asked)
+    waiting, upcoming = _UnmatchedRequests(), deque(asked)
     calls = []
     for node in tools:
         while upcoming and upcoming[0].start <= node.span.start:
@@ -81,13 +81,13 @@ def may_report_a_failure(model: Node) -> bool:
     return any("rror" in text or "failed" in text for text in map(str, values))
 
 
-def calls_in_conversation(messages: list[Said]) -> list[ToolCall]:
+def calls_in_conversation(messages: list[RawMessage]) -> list[ToolCall]:
     """Ids may repeat, so a result answers the latest message that still waits for its id."""
-    asked: list[_Asked] = []
-    waiting: dict[str | None, list[_Asked]] = defaultdict(list)
-    latest: deque[_Asked] = deque()
+    asked: list[_RequestedCall] = []
+    waiting: dict[str | None, list[_RequestedCall]] = defaultdict(list)
+    latest: deque[_RequestedCall] = deque()
     for said in messages:
-        fresh = [_Asked(request, 0) for request in said.requests]
+        fresh = [_RequestedCall(request, 0) for request in said.requests]
         asked += fresh
         for item in reversed(fresh):
             waiting[item.request.call_id].append(item)
@@ -112,11 +112,11 @@ def fingerprint(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(safe_value(value), sort_keys=True)
 
 
-def _requests_with_results(models: list[Node]) -> list[_Asked]:
-    asked: list[_Asked] = []
-    unanswered: dict[str | None, list[_Asked]] = {}
+def _requests_with_results(models: list[Node]) -> list[_RequestedCall]:
+    asked: list[_RequestedCall] = []
+    unanswered: dict[str | None, list[_RequestedCall]] = {}
     for node in models:
-        results: dict[str | None, list[Said]] = defaultdict(list)
+        results: dict[str | None, list[RawMessage]] = defaultdict(list)
         for said in _newest_results(node.inputs):
             results[said.call_id].append(said)
         for call_id, given in results.items():
@@ -124,32 +124,32 @@ def _requests_with_results(models: list[Node]) -> list[_Asked]:
             if len(given) == len(unanswered.get(call_id, ())):
                 for item, said in zip(unanswered.pop(call_id), given, strict=True):
                     item.result, item.failed = said.text, said.failed
-        fresh: dict[str | None, list[_Asked]] = defaultdict(list)
+        fresh: dict[str | None, list[_RequestedCall]] = defaultdict(list)
         for said in node.outputs:
             for request in said.requests:
-                asked.append(_Asked(request, node.span.start))
+                asked.append(_RequestedCall(request, node.span.start))
                 fresh[request.call_id].append(asked[-1])
         unanswered |= fresh
     return asked
 
 
-def _newest_results(inputs: list[Said]) -> list[Said]:
+def _newest_results(inputs: list[RawMessage]) -> list[RawMessage]:
     """The results since the model last spoke. Older ones may reuse the same call ids."""
     start = next((i + 1 for i in reversed(range(len(inputs))) if inputs[i].role == "assistant"), 0)
     return [said for said in inputs[start:] if said.role == "tool"]
 
 
-class _Waiting:
+class _UnmatchedRequests:
     """Requests that no tool span has answered yet."""
 
     def __init__(self) -> None:
-        self.by_id: dict[tuple[str, str | None], _Asked] = {}
-        self.by_name: dict[str, list[_Asked]] = {}
-        self.by_arguments: dict[tuple[str, str], deque[_Asked]] = defaultdict(deque)
+        self.by_id: dict[tuple[str, str | None], _RequestedCall] = {}
+        self.by_name: dict[str, list[_RequestedCall]] = {}
+        self.by_arguments: dict[tuple[str, str], deque[_RequestedCall]] = defaultdict(deque)
         # Most tool spans have an id, so arguments are compared only once one has none.
-        self.not_compared: list[_Asked] = []
+        self.not_compared: list[_RequestedCall] = []
 
-    def add(self, item: _Asked) -> None:
+    def add(self, item: _RequestedCall) -> None:
         name = item.request.name
         self.by_id[name, item.request.call_id] = item
         self.not_compared.append(item)
@@ -157,7 +157,7 @@ class _Waiting:
             self.by_name[name] = []
         self.by_name[name].append(item)
 
-    def take(self, name: str, call_id: str | None, arguments: Any) -> _Asked | None:
+    def take(self, name: str, call_id: str | None, arguments: Any) -> _RequestedCall | None:
         item = self.by_id.get((name, call_id)) if call_id else None
         if item is None or item.ran:
             item = self._with_arguments(name, arguments) or self._the_only(name)
@@ -166,7 +166,7 @@ class _Waiting:
         item.ran = True
         return item
 
-    def _with_arguments(self, name: str, arguments: Any) -> _Asked | None:
+    def _with_arguments(self, name: str, arguments: Any) -> _RequestedCall | None:
         for item in self.not_compared:
             self.by_arguments[item.request.name, fingerprint(tool_arguments(item.request.arguments))].append(
                 item
@@ -177,12 +177,12 @@ class _Waiting:
             same.popleft()
         return same[0] if same else None
 
-    def _the_only(self, name: str) -> _Asked | None:
+    def _the_only(self, name: str) -> _RequestedCall | None:
         latest = self.by_name.get(name, [])
         return latest[0] if len(latest) == 1 and not latest[0].ran else None
 
 
-def _from_span(node: Node, waiting: _Waiting) -> ToolCall:
+def _from_span(node: Node, waiting: _UnmatchedRequests) -> ToolCall:
     name, ran = node.reading.tool_name(), node.reading.execution()
     if asked := waiting.take(name, ran.call_id, ran.arguments):
         ran.call_id = ran.call_id or asked.request.call_id
@@ -195,13 +195,13 @@ def _from_span(node: Node, waiting: _Waiting) -> ToolCall:
                 requested if isinstance(requested, dict) or ran.arguments is None else ran.arguments
             )
         if ran.result is None:
-            ran.result = tool_execution(None, asked.result, None).result
+            ran.result = raw_tool_call(None, asked.result, None).result
         if asked.failed:
             ran.error = ran.error or asked.result or NO_REASON
     return _call(node, ran)
 
 
-def _call(node: Node, ran: Execution) -> ToolCall:
+def _call(node: Node, ran: RawToolCall) -> ToolCall:
     return ToolCall(
         name=safe_text(node.reading.tool_name()),
         arguments=safe_value(ran.arguments),
@@ -213,8 +213,8 @@ def _call(node: Node, ran: Execution) -> ToolCall:
     )
 
 
-def _from_request(asked: _Asked) -> ToolCall:
-    ran = tool_execution(asked.request.arguments, asked.result, asked.request.call_id)
+def _from_request(asked: _RequestedCall) -> ToolCall:
+    ran = raw_tool_call(asked.request.arguments, asked.result, asked.request.call_id)
     return ToolCall(
         name=safe_text(asked.request.name),
         arguments=safe_value(ran.arguments),

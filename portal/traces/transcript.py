@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from portal.traces.model_calls import ModelCalls
-from portal.traces.reading import Said
-from portal.traces.tree import Node
+from portal.traces.span_reader import RawMessage
+from portal.traces.tree import ModelCallIndex, Node
 
 # A prompt that adds more than this to the person's words is a filled template, not their message.
 _MOST_DECORATION = 200
@@ -13,7 +12,7 @@ _MOST_DECORATION = 200
 
 @dataclass(slots=True)
 class Transcript:
-    messages: list[Said]
+    messages: list[RawMessage]
     # Messages before this index, instructions aside, are from earlier turns.
     turn_start: int
     # The index of the person's message, if there is one.
@@ -24,7 +23,7 @@ class Transcript:
     delivered: bool
 
 
-def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
+def read_transcript(work: list[Node], models: ModelCallIndex) -> Transcript:
     calls = [models.with_messages(call) for call in models.calls if call.top_level]
     # Once an agent has answered, what the application asks a model beside it is not the conversation.
     if (agents := [call for call in calls if call.in_agent]) and _answer(agents[-1].outputs):
@@ -35,10 +34,10 @@ def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
     answer = _answer(answering.outputs) if answering else None
     question = _spoken(given[index]) if (index := _last_user_index(given)) is not None else None
 
-    messages, asked_at = _as_the_model_saw_it(_up_to_the_answer(calls, answer), question)
+    messages, asked_at = _model_messages(_up_to_the_answer(calls, answer), question)
     if asked_at is None:
         question, answer = _or_raw(wrappers, question, answer or _answer(messages))
-        given = given or ([Said("user", question)] if question else [])
+        given = given or ([RawMessage("user", question)] if question else [])
         asked_at = _last_user_index(given)
         messages = given + [message for message in messages if message.role != "system"]
     elif question and not _is_decorated(messages[asked_at].text or "", question):
@@ -46,7 +45,7 @@ def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
 
     this_turn = messages[0 if asked_at is None else asked_at + 1 :]
     if answer and not _ends_with(this_turn, answer):
-        messages.append(Said("assistant", answer))
+        messages.append(RawMessage("assistant", answer))
     return Transcript(
         messages=messages,
         turn_start=_turn_start(messages, asked_at or 0),
@@ -57,7 +56,7 @@ def read_transcript(work: list[Node], models: ModelCalls) -> Transcript:
     )
 
 
-def whole_conversation(messages: list[Said]) -> Transcript:
+def whole_conversation(messages: list[RawMessage]) -> Transcript:
     """From the person's first message to the agent's last answer, with nothing as history."""
     asked_at = next((i for i, message in enumerate(messages) if message.role == "user"), None)
     answers = (_answer([message]) for message in reversed(messages))
@@ -71,7 +70,7 @@ def whole_conversation(messages: list[Said]) -> Transcript:
     )
 
 
-def is_observation(message: Said) -> bool:
+def is_observation(message: RawMessage) -> bool:
     """ReAct agents hand a tool's result back under the user's role."""
     return message.role == "user" and (message.text or "").startswith("Observation:")
 
@@ -102,7 +101,7 @@ def _up_to_the_answer(calls: list[Node], answer: str | None) -> list[Node]:
     return calls
 
 
-def _as_the_model_saw_it(calls: list[Node], question: str | None) -> tuple[list[Said], int | None]:
+def _model_messages(calls: list[Node], question: str | None) -> tuple[list[RawMessage], int | None]:
     """The last call's messages and its reply, and the index of the person's message among them."""
     anchor = next((i for i in reversed(range(len(calls))) if _opening(calls[i].inputs) is not None), None)
     if anchor is None:
@@ -131,29 +130,29 @@ def _as_the_model_saw_it(calls: list[Node], question: str | None) -> tuple[list[
     ], asked_at
 
 
-def _opening(messages: list[Said]) -> str | None:
+def _opening(messages: list[RawMessage]) -> str | None:
     return next((message.text or "" for message in messages if message.role == "user"), None)
 
 
-def _last_user_index(messages: list[Said]) -> int | None:
+def _last_user_index(messages: list[RawMessage]) -> int | None:
     return next((i for i in reversed(range(len(messages))) if messages[i].role == "user"), None)
 
 
-def _turn_start(messages: list[Said], asked_at: int) -> int:
+def _turn_start(messages: list[RawMessage], asked_at: int) -> int:
     return next((i + 1 for i in reversed(range(asked_at)) if messages[i].role in ("assistant", "tool")), 0)
 
 
-def _spoken(message: Said) -> str | None:
+def _spoken(message: RawMessage) -> str | None:
     return message.text or ("[image]" if message.images else message.text)
 
 
-def _answer(messages: list[Said]) -> str | None:
+def _answer(messages: list[RawMessage]) -> str | None:
     """The closing words. What the agent says while asking for a tool is not yet its answer."""
     last = messages[-1] if messages else None
     return _spoken(last) if last and last.role == "assistant" and not last.requests else None
 
 
-def _ends_with(messages: list[Said], answer: str) -> bool:
+def _ends_with(messages: list[RawMessage], answer: str) -> bool:
     """Some agents add a line end to the model's words."""
     return (_answer(messages) or "").strip() == answer.strip()
 

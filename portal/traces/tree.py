@@ -1,20 +1,42 @@
-"""Spans in any order, with repeats, orphans or cycles, to one ordered tree."""
+"""Tool spans that do not say so, known only because a model had asked for a tool of their name."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from portal.traces.dialects import read
-from portal.traces.reading import Reading, Said
+from portal.traces.dialects import reader_for
 from portal.traces.span import Span
-from portal.traces.unmarked_tools import mark_tools
+from portal.traces.span_reader import RawMessage, SpanReader
+
+
+def mark_tools(readings: list[SpanReader]) -> None:
+    """Takes a trace's readings, oldest first."""
+    candidates = [reading for reading in readings if reading.may_be_a_tool and reading.span.parent_span_id]
+    if not candidates:
+        return
+    marked = {reading.tool_name() for reading in readings if reading.kind == "tool"}
+    asked_after: dict[str, int] = {}
+    for reading in readings:
+        if reading.kind == "model":
+            for request in (request for said in reading.outputs() for request in said.requests):
+                asked_after.setdefault(request.name, min(reading.span.start + 1, reading.span.end))
+    # A graph's node may bear the name of the tool that it runs.
+    around = {(reading.span.parent_span_id, reading.span.name) for reading in candidates}
+    for reading in candidates:
+        span = reading.span
+        was_asked = span.name in asked_after and span.start >= asked_after[span.name]
+        if was_asked and span.name not in marked and (span.span_id, span.name) not in around:
+            reading.kind = "tool"
+
+
+# MERGED: Spans in any order, with repeats, orphans or cycles, to one ordered tree.
 
 
 class Node:
     """A span, what its dialect says of it, and its place in the tree."""
 
-    def __init__(self, reading: Reading, parent: "Node | None", has_children: bool) -> None:
+    def __init__(self, reading: SpanReader, parent: "Node | None", has_children: bool) -> None:
         self.span = span = reading.span
         self.parent = parent
         self.reading = reading
@@ -38,17 +60,17 @@ class Node:
         self.enclosing_call: Node | None = None
         if parent:
             self.enclosing_call = parent if parent.kind in ("model", "tool") else parent.enclosing_call
-        self._inputs: list[Said] | None = None
-        self._outputs: list[Said] | None = None
+        self._inputs: list[RawMessage] | None = None
+        self._outputs: list[RawMessage] | None = None
 
     @property
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         if self._inputs is None:
             self._inputs = self.reading.inputs()
         return self._inputs
 
     @property
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         if self._outputs is None:
             self._outputs = self.reading.outputs()
         return self._outputs
@@ -72,7 +94,7 @@ def build_tree(spans: list[Span]) -> list[Node]:
     for span in ordered:
         children[span.parent_span_id if span.parent_span_id in by_id else None].append(span)
 
-    readings = {span.span_id: read(span) for span in ordered}
+    readings = {span.span_id: reader_for(span) for span in ordered}
     mark_tools(list(readings.values()))
     nodes: dict[str, Node] = {}
     # Whatever the roots do not reach hangs from a cycle, which is cut where it is first met.
@@ -115,7 +137,7 @@ def _one_span_an_id(spans: list[Span]) -> dict[str, Span]:
 
 def _with_feedback_apart(spans: list[Span]) -> list[Span]:
     """A span id is unique only within its trace, so linked feedback must not pass for a repeat of a step."""
-    linked = [span.has_links and read(span).only_carries_feedback() for span in spans]
+    linked = [span.has_links and reader_for(span).only_carries_feedback() for span in spans]
     taken = {span.span_id for span, is_feedback in zip(spans, linked, strict=True) if not is_feedback}
     return [
         replace(span, span_id=hashlib.sha256(f"{span.span_id} {span.start}".encode()).hexdigest()[:16])
@@ -123,3 +145,64 @@ def _with_feedback_apart(spans: list[Span]) -> list[Span]:
         else span
         for span, is_feedback in zip(spans, linked, strict=True)
     ]
+
+
+# MERGED: Model calls and their tokens, each counted once however many spans repeat it.
+
+
+_MAX_BIGINT = 2**63 - 1
+
+
+class ModelCallIndex:
+    def __init__(self, work: list[Node]) -> None:
+        spans = [node for node in work if node.kind == "model"]
+        self._nested = Counter(node.enclosing_call for node in spans)
+        # Where model spans nest, the innermost ones are the requests that were really made.
+        self.calls = sorted((node for node in spans if node not in self._nested), key=in_time_order)
+        usage = {
+            node: node.reading.tokens()
+            for node in work
+            if node.kind in ("model", "agent", "chain")
+            and (spans or not node.reading.always_traces_its_calls)
+        }
+        self.input_tokens = _counted_once(
+            work, {n: used[0] for n, used in usage.items() if used[0] is not None}
+        )
+        self.output_tokens = _counted_once(
+            work, {n: used[1] for n, used in usage.items() if used[1] is not None}
+        )
+
+    def records(self, call: Node) -> list[Node]:
+        """The call's span, then the spans around it that record the same call."""
+        nodes = [call]
+        while (outer := nodes[-1].enclosing_call) and outer.kind == "model" and self._nested[outer] == 1:
+            nodes.append(outer)
+        return nodes
+
+    def with_messages(self, call: Node) -> Node:
+        """The call's span, or the span around it if only that one recorded the messages."""
+        if call.enclosing_call is None:
+            return call
+        return next((node for node in self.records(call) if node.inputs), call)
+
+
+def token_total(tokens: dict[Node, int]) -> int | None:
+    return min(sum(tokens.values()), _MAX_BIGINT) if tokens else None
+
+
+def _counted_once(work: list[Node], recorded: dict[Node, int]) -> dict[Node, int]:
+    """A span's own figure counts only when nothing below it has one."""
+    counted = {}
+    has_figure_below: set[Node | None] = set()
+    # A model call made by a tool is a call of its own, and does not stand for a model span above the tool.
+    has_same_call_below: set[Node | None] = set()
+    for node in reversed(work):
+        if node in recorded and node not in (
+            has_same_call_below if node.kind == "model" else has_figure_below
+        ):
+            counted[node] = recorded[node]
+        if node in recorded or node in has_figure_below:
+            has_figure_below.add(node.parent)
+        if node.kind != "tool" and (node in recorded or node in has_same_call_below):
+            has_same_call_below.add(node.parent)
+    return counted

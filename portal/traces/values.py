@@ -1,13 +1,56 @@
-"""Reading untrusted attribute values, and making them safe for PostgreSQL and strict JSON."""
+"""Inline pictures: described, and kept out of text."""
 
+import base64
+import hashlib
 import json
 import math
 import re
-import unicodedata
 from contextlib import suppress
 from typing import Any
 
-from portal.traces.images import without_inline_images
+from portal.traces.run import Image
+
+# A slash may be escaped, and lines wrapped, when the data sits inside JSON text.
+# The repeated groups are atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+_DATA = r"[A-Za-z0-9+/_-]++(?>(?:\\++/|(?>\\++[rn]|[\r\n])++(?=[A-Za-z0-9+/\\=]{20}))[A-Za-z0-9+/_-]*+)*+=*+"
+_DATA_URL = re.compile(
+    rf"data:([\w.+-]{{1,40}}\\*+/[\w.+-]{{1,80}})(?:;[\w=.-]{{1,80}}){{0,4}};base64,{_DATA}"
+)
+# How PNG, JPEG, GIF and WebP files begin in base64, for providers that send no data URL.
+_BARE = re.compile(rf"(?:iVBORw0KGgo|(?<![A-Za-z0-9])/9j/|R0lGOD|UklGR)(?=[A-Za-z0-9+/\\_-]{{40}}){_DATA}")
+_SHORTEST_BARE = 44
+
+
+def without_inline_images(text: str) -> str:
+    if ";base64," in text:
+        text = _DATA_URL.sub(lambda match: f"[inline {match[1]}]".replace("\\", ""), text)
+    # Plain searches first: they are many times faster than the pattern.
+    if len(text) >= _SHORTEST_BARE and (
+        "iVBORw0KGgo" in text or "/9j/" in text or "R0lGOD" in text or "UklGR" in text
+    ):
+        text = _BARE.sub("[inline image]", text)
+    return text
+
+
+def image_at(url: str) -> Image:
+    if not url.startswith("data:"):
+        return Image(mime=None, bytes=None, sha256=None, url=url)
+    header, _, data = url.removeprefix("data:").partition(",")
+    return inline_image(data if header.endswith(";base64") else "", header.partition(";")[0][:100] or None)
+
+
+def inline_image(data: str, mime: str | None) -> Image:
+    try:
+        content = base64.b64decode("".join(data.split()), altchars=b"-_", validate=True)
+    except ValueError:
+        content = b""
+    if not content:
+        return Image(mime=mime, bytes=None, sha256=None, url=None)
+    return Image(mime=mime, bytes=len(content), sha256=hashlib.sha256(content).hexdigest(), url=None)
+
+
+# MERGED: Reading untrusted attribute values, and making them safe for PostgreSQL and strict JSON.
+
 
 MAX_VALUE_DEPTH = 32
 MAX_JSON_VALUES = 1_000_000
@@ -18,16 +61,6 @@ REDACTED = "__REDACTED__"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _JSON_START = re.compile(r'\s*[\[{"]')
-_NO_TEXT = re.compile(
-    r"None|null|undefined|\[object \w+\]|<(?:coroutine|(?:async_)?generator) object [^\n]*>"
-    r"|<think(?:ing)?>(?![\s\S]*?</think(?:ing)?>[\s\S])[\s\S]*"
-)
-# In a structured answer: the fields that hold its words, and those that only describe them.
-_WORDS_FIELD = re.compile(r"(?i)(?:final_?)?(?:answer|content|text|message|reply|response|output)(?:_?text)?")
-_ABOUT_FIELD = re.compile(
-    r"(?i)role|type|model|done|success|ok|status|confidence|score|language|usage|meta(?:data)?|timestamp"
-    r"|created(?:_?at)?|(?:finish|stop|done)_?reason|(?:(?:session|conversation|thread|trace|run|request)_?)?id"
-)
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -125,33 +158,8 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     return [items[index] for index in sorted(sorted(items), key=len) if index.isdecimal()]
 
 
-def is_blank(answer: str) -> bool:
-    """Whether an answer shows nothing but reasoning, or a missing or unawaited value turned into text."""
-    # What stands for a NUL, the blank Braille pattern, and the Hangul fillers.
-    fillers = "\ufffd\u2800\u115f\u1160\u3164\uffa0"
-    shows = any(unicodedata.category(each)[0] not in "CMZ" and each not in fillers for each in answer)
-    return not shows or bool(_NO_TEXT.fullmatch(answer.strip()))
-
-
-def is_empty_structure(answer: str, *, lists_count: bool = False) -> bool:
-    """Whether an answer is JSON with nothing in it, such as [] or {"answer": "", "confidence": 0}."""
-    text = answer.strip().strip("`").removeprefix("json").lstrip()
-    # Also as Python prints it.
-    text = text.replace("'", '"').replace("None", "null").replace("False", "false").replace("True", "true")
-    return text.startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(text)), lists_count)
-
-
-def _holds_nothing(value: Any, lists_count: bool) -> bool:
-    if value == []:
-        return not lists_count
-    if isinstance(value, dict) and any(map(_WORDS_FIELD.fullmatch, value)):
-        # Beside words that are missing, a default or a label does not make an answer.
-        value = [
-            each
-            for name, each in value.items()
-            if _WORDS_FIELD.fullmatch(name) or (each and not _ABOUT_FIELD.fullmatch(name))
-        ]
-    if isinstance(value, dict | list):
-        parts = value.values() if isinstance(value, dict) else value
-        return all(_holds_nothing(each, lists_count) for each in parts)
-    return value is None or (isinstance(value, str) and is_blank(value.strip().strip('"')))
+def first_of(item: dict[str, Any], *keys: str) -> Any:
+    for key in keys:
+        if (value := item.get(key)) is not None:
+            return value
+    return None

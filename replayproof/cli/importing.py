@@ -18,7 +18,7 @@ from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
     from portal.gateway.config import Gateway
-    from portal.traces.gathering import Gathered
+    from portal.traces.spool import GatheredRuns
     from replays.engine.importing.importer import Report
 
 NEXT = 'replayproof run --agent "python agent.py"'
@@ -85,7 +85,7 @@ def _gateway() -> "Gateway | None":
         raise Refusal("invalid_configuration", str(error)) from None
 
 
-def _upload(gathered: "Gathered", project: str | None, report: "Report") -> dict[str, Any]:
+def _upload(gathered: "GatheredRuns", project: str | None, report: "Report") -> dict[str, Any]:
     from replayproof.cli.client import portal_is_named, portal_url
     from replayproof.cli.uploading import Sent, upload_gathered
     from replays.engine.importing.withholding import without_runs

@@ -14,8 +14,8 @@ from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages
 
 if TYPE_CHECKING:
-    from portal.traces.gathering import Gathered
     from portal.traces.run import Run
+    from portal.traces.spool import GatheredRuns
 
 ROWS_A_TABLE = 500
 
@@ -31,10 +31,10 @@ MessagesKey = Annotated[str, typer.Option(help="The key that holds a chat transc
 
 
 @contextmanager
-def reading(files: Sequence[Path], messages_key: str) -> Iterator["Gathered"]:
+def reading(files: Sequence[Path], messages_key: str) -> Iterator["GatheredRuns"]:
     expose_server_packages()
-    from portal.traces.errors import UnreadableTraces
-    from portal.traces.gathering import gather
+    from portal.traces.limits import UnreadableTraces
+    from portal.traces.spool import gather
 
     with ExitStack() as stack:
         try:
@@ -49,7 +49,7 @@ def reading(files: Sequence[Path], messages_key: str) -> Iterator["Gathered"]:
 def inspect(files: Files, messages_key: MessagesKey = "messages", as_json: AsJson = False) -> None:
     """Show the runs in trace files, and what the instrumentation failed to record. Needs no server."""
     with reading(files, messages_key) as gathered:
-        from portal.traces.inspection import inspected_runs
+        from portal.traces.spool import inspected_runs
 
         with progress_bar("Ordering runs"):
             conversations = gathered.conversations

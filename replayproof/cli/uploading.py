@@ -8,7 +8,7 @@ import httpx
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from portal.traces.gathering import Gathered
+from portal.traces.spool import GatheredRuns
 from replayproof.cli.client import connect, refused, send, unexpected
 from replayproof.cli.progress import progress_bar
 from replayproof.common.refusals import Refusal
@@ -27,7 +27,7 @@ class Sent:
     warnings: list[str] = field(default_factory=list)
 
 
-def upload_gathered(gathered: Gathered, project: str | None = None) -> Sent:
+def upload_gathered(gathered: GatheredRuns, project: str | None = None) -> Sent:
     sent = Sent(len(gathered), gathered.span_count, gathered.rejected)
     with connect() as client, progress_bar("Sending") as show:
         client.params = httpx.QueryParams({"project_id": project} if project else {})

@@ -17,7 +17,7 @@ from evals.models import DatasetItem, DatasetVersion
 from evals.scoring.errors import InvalidConfig
 from evals.scoring.scorer import build_rule
 from portal.traces.fragments import split_by_trace
-from portal.traces.gathering import Gathered
+from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
 from replays.engine.importing.composing import Composer
 from replays.engine.importing.conversation import load
@@ -71,7 +71,7 @@ def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> SceneDraft
         if not (item.input and item.input.strip()):
             raise CaseLeftOut("It has neither a recorded run nor an input.")
         return SceneDraft(item.case_id, None, item.input, expected)
-    gathered = Gathered(io.BytesIO())
+    gathered = GatheredRuns(io.BytesIO())
     for run_id, protobuf in traces:
         for fragment in split_by_trace(ExportTraceServiceRequest.FromString(protobuf)).fragments.values():
             gathered.add(run_id, fragment)

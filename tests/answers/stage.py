@@ -7,7 +7,7 @@ import openai
 from pydantic_core import to_jsonable_python
 
 from portal.traces.build import as_message
-from portal.traces.chat import read_chat
+from portal.traces.payloads import read_chat
 from portal.traces.run import Gap, Run, RunStatus
 from replays.engine.answers.proxy import ModelProxy
 from replays.engine.answers.recording import Recording

@@ -2,7 +2,7 @@ import json
 
 import httpx
 
-from portal.traces.containers.limits import MAX_UPLOAD_BYTES
+from portal.traces.limits import MAX_UPLOAD_BYTES
 from tests.traces.spans import as_json, request, turn
 from tests.traces.test_containers import HELLO
 

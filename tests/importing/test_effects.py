@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from portal.traces.recording import tool_definitions
+from portal.traces.model_exchanges import tool_definitions
 from replays.engine.importing.effects import infer_effect
 from replays.engine.scenes.toolbox import Toolbox, define
 from tests.importing.workspace import chat, edit, stored

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from evals.scoring.trajectory.calls import CallPattern
-from portal.traces.reading import ToolDefinition
+from portal.traces.span_reader import ToolDefinition
 from replays.engine.settings import ToolSettings
 from replays.engine.tools.ladder import ToolRules
 from replays.engine.trials.case import SceneLoader

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from portal.traces.inspection import inspect_files
 from tests.scoring.builders import held, trajectory
+from tests.support.trace_files import inspect_files
 
 HELPDESK = Path(__file__).parents[2] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from portal.traces.inspection import inspect_files
 from portal.traces.run import ContextSource, Feedback, Image, ToolRequest
 from tests.scoring.builders import call, message, run, step
 from tests.scoring.judges import EVERYTHING, events, prompt
+from tests.support.trace_files import inspect_files
 
 HELPDESK = Path(__file__).parents[2] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
 

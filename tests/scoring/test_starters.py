@@ -4,7 +4,8 @@ import pytest
 
 from evals.scoring.scorer import build_scorer
 from evals.scoring.starters import STARTERS
-from portal.traces.build import summarise, with_calls
+from portal.traces.build import with_calls
+from portal.traces.summary import summarise
 from replays.engine.trials.spans import turns_as_runs
 from tests.scoring.builders import assertion, call, deterministic, held, run
 from tests.traces import spans

@@ -6,13 +6,14 @@ from dataclasses import asdict, fields
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from portal.traces.build import build_run, summarise, with_calls
+from portal.traces.build import build_run, with_calls
 from portal.traces.dialects.chat_transcript import MESSAGES
-from portal.traces.errors import UnreadableTraces
 from portal.traces.fragments import read_spans, split_by_trace
+from portal.traces.limits import UnreadableTraces
+from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from portal.traces.otlp import decode_json
-from portal.traces.recording import model_exchanges, tool_definitions
 from portal.traces.run import RunSummary
+from portal.traces.summary import summarise
 from tests.traces.expectations import check_storable
 from tests.traces.spans import agent, as_json, asks, model, request, result, run_id, span, stored, tool
 

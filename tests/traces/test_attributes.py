@@ -1,7 +1,7 @@
 import json
 
-from portal.traces.attributes import MAX_ATTRIBUTES
 from portal.traces.build import build_run
+from portal.traces.summary import MAX_ATTRIBUTES
 from tests.traces.spans import agent, gap_codes, model, run_id, run_of, span, stored
 
 

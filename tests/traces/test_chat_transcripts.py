@@ -5,7 +5,7 @@ import pytest
 from portal.traces.build import build_run
 from portal.traces.containers.transcripts import is_transcript, transcript_request
 from portal.traces.fragments import split_by_trace
-from portal.traces.recording import model_exchanges, tool_definitions
+from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from tests.traces.expectations import check_storable
 from tests.traces.spans import gap_codes, said
 

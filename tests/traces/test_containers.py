@@ -7,10 +7,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 from portal.traces.fragments import split_by_trace
-from portal.traces.gathering import gather
-from portal.traces.ids import ORIGINAL_TRACE_ID
-from portal.traces.inspection import inspect_files
-from portal.traces.span import Event
+from portal.traces.span import ORIGINAL_TRACE_ID, Event
+from portal.traces.spool import gather
+from tests.support.trace_files import inspect_files
 from tests.traces import spans
 
 TRACE, SPAN, PARENT = "0" * 16 + "ab" * 8, "00" + "cd" * 7, "ef" * 8

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from itertools import permutations
 
-from portal.traces.conversations import Turn, session_conversation_id, stitch
+from portal.traces.conversations import ConversationTurn, session_conversation_id, stitch
 from tests.traces import spans
 from tests.traces.spans import asks, model, result, run_id, run_of
 
@@ -11,7 +11,7 @@ SECOND = ("In?", "Yes.")
 
 def turn(number, *exchanges, **options):
     run = run_of(*spans.turn(number, *exchanges[-1], history=exchanges[:-1], **{"at": number} | options))
-    return Turn(run_id(number), run.session_id, run.user_id, run.occurred_at, run.thread)
+    return ConversationTurn(run_id(number), run.session_id, run.user_id, run.occurred_at, run.thread)
 
 
 def stitched(*turns):

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from portal.traces import otlp
-from portal.traces.errors import UnreadableTraces
 from portal.traces.fragments import read_spans, split_by_trace
+from portal.traces.limits import UnreadableTraces
 from tests.traces.spans import as_json, feedback, request, run_id, span, span_id, turn
 
 

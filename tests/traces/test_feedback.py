@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from portal.traces.build import summarise
+from portal.traces.summary import summarise
 from tests.traces.spans import START, agent, feedback, model, run_id, run_of, stored, turn
 
 

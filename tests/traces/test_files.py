@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from portal.traces.containers import json_records, limits
-from portal.traces.errors import UnreadableTraces
+from portal.traces import files, limits
 from portal.traces.files import read_requests
-from portal.traces.inspection import inspect_files
+from portal.traces.limits import UnreadableTraces
+from tests.support.trace_files import inspect_files
 from tests.traces.spans import as_json, request, span, turn
 
 REQUESTS = [request(*turn(1, "図書館?")), request(*turn(2))]
@@ -107,7 +107,7 @@ def test_records_are_whole_wherever_a_read_ends(read, monkeypatch, layout):
     text = "\n".join([as_json(long).decode(), LAYOUTS[layout], LINES[0][:90], LAYOUTS[layout]])
     torn = LAYOUTS[layout].count("\n") + 3
     for chunk in (1, 7, 1000):
-        monkeypatch.setattr(json_records, "CHUNK", chunk)
+        monkeypatch.setattr(files, "CHUNK", chunk)
         requests, [warning] = read(text)
         assert requests == [long, *REQUESTS, *REQUESTS]
         assert f"line {torn} was skipped" in warning

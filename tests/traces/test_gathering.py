@@ -4,10 +4,10 @@ import tracemalloc
 
 import pytest
 
-from portal.traces import gathering
-from portal.traces.errors import UnreadableTraces
+from portal.traces import spool
 from portal.traces.fragments import read_spans
-from portal.traces.gathering import gather
+from portal.traces.limits import UnreadableTraces
+from portal.traces.spool import gather
 from tests.traces.spans import as_json, request, run_id, span, turn
 
 
@@ -37,7 +37,7 @@ def test_a_folder_without_a_run_is_refused(tmp_path, content):
 
 
 def test_requests_hold_every_span_in_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(gathering, "BATCH_BYTES", 1)
+    monkeypatch.setattr(spool, "BATCH_BYTES", 1)
     (tmp_path / "file").write_bytes(as_json(request(*turn(1), *turn(2))))
     with gather([tmp_path]) as gathered:
         assert [read_spans(body) for body in gathered.requests()] == [

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from portal.traces.recording import model_exchanges, tool_definitions
+from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from portal.traces.run import RunStatus
 from tests.traces.spans import run_of, said, span, stored
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from portal.traces.recording import tool_definitions
+from portal.traces.model_exchanges import tool_definitions
 from tests.traces.spans import run_of, said, span, stored
 
 HI = {"role": "user", "content": "Hi"}

@@ -1,6 +1,6 @@
 import json
 
-from portal.traces.recording import ToolDefinition, tool_definitions
+from portal.traces.model_exchanges import ToolDefinition, tool_definitions
 from tests.traces.spans import run_of, said, span, stored
 
 

@@ -9,7 +9,7 @@ import pytest
 from portal.traces.build import build_run
 from portal.traces.containers.transcripts import transcript_request
 from portal.traces.fragments import read_spans
-from portal.traces.inspection import inspect_files
+from tests.support.trace_files import inspect_files
 from tests.traces.expectations import ROOT, check_storable
 
 SHARED = ROOT.parent / "shared" / "data"

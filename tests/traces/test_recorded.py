@@ -3,9 +3,9 @@
 import pytest
 
 from portal.traces.fragments import split_by_trace
-from portal.traces.inspection import inspect_files
+from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from portal.traces.otlp import decode_protobuf
-from portal.traces.recording import model_exchanges, tool_definitions
+from tests.support.trace_files import inspect_files
 from tests.traces.expectations import DATA
 from tests.traces.spans import gap_codes
 

@@ -1,6 +1,6 @@
 import json
 
-from portal.traces.recording import ToolDefinition, model_exchanges, tool_definitions
+from portal.traces.model_exchanges import ToolDefinition, model_exchanges, tool_definitions
 from tests.traces.spans import agent, asks, kind, model, span_id, stored, tool
 
 SCHEMA = {"type": "object", "properties": {"title": {"type": "string"}}}

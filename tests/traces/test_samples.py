@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from portal.traces.inspection import inspect_files
+from tests.support.trace_files import inspect_files
 from tests.traces.expectations import (
     HELPDESK_FILES,
     QUIRKS,

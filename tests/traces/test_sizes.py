@@ -9,10 +9,9 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from portal.traces import gathering, otlp, sizes, values
-from portal.traces.containers import json_records, limits
-from portal.traces.errors import UnreadableTraces
-from portal.traces.inspection import inspect_files
+from portal.traces import files, limits, otlp, spool, values
+from portal.traces.limits import UnreadableTraces
+from tests.support.trace_files import inspect_files
 from tests.traces.spans import agent, as_json, model, request, result, run_of, span, span_id, tool, turn
 from tests.traces.test_decoding import refusal
 from tests.traces.wire import attribute, field, request_of, span_of
@@ -31,11 +30,11 @@ def inspect(tmp_path):
 
 def limit(monkeypatch, **most):
     for name in ("REQUEST", "DOCUMENT"):
-        monkeypatch.setattr(sizes, name, replace(getattr(sizes, name), **most))
+        monkeypatch.setattr(limits, name, replace(getattr(limits, name), **most))
 
 
 def as_protobuf(body):
-    return otlp.decode_protobuf(body, sizes.REQUEST)
+    return otlp.decode_protobuf(body, limits.REQUEST)
 
 
 MANY = {
@@ -89,7 +88,7 @@ def test_a_large_body_is_refused_before_it_is_parsed():
 
 def test_every_message_is_counted_but_the_doubles_of_an_embedding():
     def count(sent, most):
-        sizes.check_protobuf(sent.SerializeToString(), replace(sizes.REQUEST, parts=most))
+        limits.check_protobuf(sent.SerializeToString(), replace(limits.REQUEST, parts=most))
 
     # A group, its resource, a scope's spans, the scope, the span, the attribute, its value and the array.
     count(request(span(1, {"vector": [0.5] * 1000})), 8)
@@ -110,7 +109,7 @@ def test_the_count_takes_whatever_protobuf_takes(position, change):
     # Wire type 3 opens a group, which OTLP has never had.
     body[position : position + len(change)] = bytes(byte ^ (byte & 7 == 3) for byte in change)
     try:
-        sizes.check_protobuf(bytes(body), sizes.REQUEST)
+        limits.check_protobuf(bytes(body), limits.REQUEST)
     except DecodeError:
         with pytest.raises(DecodeError):
             sent.FromString(bytes(body))
@@ -160,7 +159,7 @@ def test_records_without_a_span_are_limited(monkeypatch, inspect, idle):
 
 
 def test_records_that_never_close_are_not_read_over_and_over(monkeypatch, inspect):
-    monkeypatch.setattr(json_records, "CHUNK", 2048)
+    monkeypatch.setattr(files, "CHUNK", 2048)
     tail = b"1," * 10_000 + b"x\n"
     assert inspect(b"[0,\n" + tail + LINE).runs
     assert "never close" in refusal(inspect, b"[0,\n" * 50 + tail + LINE).message
@@ -175,9 +174,9 @@ def test_a_run_in_files_is_limited_across_lines(monkeypatch, inspect, name, most
 
 
 def test_an_upload_is_sent_in_batches_of_few_enough_traces(monkeypatch, tmp_path):
-    monkeypatch.setattr(gathering, "BATCH_FRAGMENTS", 2)
+    monkeypatch.setattr(spool, "BATCH_FRAGMENTS", 2)
     (tmp_path / "export").write_bytes(as_json(request(*(span(1, trace=trace) for trace in range(1, 6)))))
-    with gathering.gather([tmp_path / "export"]) as gathered:
+    with spool.gather([tmp_path / "export"]) as gathered:
         assert [len(otlp.decode_protobuf(body).resource_spans) for body in gathered.requests()] == [2, 2, 1]
 
 

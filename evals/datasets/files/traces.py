@@ -5,8 +5,8 @@ from base64 import b64decode, b64encode
 from typing import Any
 
 from evals.datasets.evidence import Traces
-from portal.traces.errors import UnreadableTraces
 from portal.traces.fragments import split_by_trace
+from portal.traces.limits import UnreadableTraces
 from portal.traces.otlp import decode_protobuf, decompress
 
 KEY = "otlp_gzip_base64"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from portal.core.actors import Actor
 from portal.core.registry.invoke import apply_at_once
-from portal.traces.gathering import gather
+from portal.traces.spool import gather
 from replays.engine.importing.importer import Options, import_traces
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.layout import scene_folders

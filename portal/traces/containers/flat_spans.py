@@ -5,8 +5,8 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.conversion import events_of, first, links_of, mapping, objects, span_request
-from portal.traces.otlp_json import request_from_json
+from portal.traces.containers.base import events_of, first, links_of, mapping, objects, span_request
+from portal.traces.otlp import request_from_json
 
 NAME = "flat span lists"
 

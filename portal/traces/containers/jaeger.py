@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.conversion import first, mapping, objects, span_request
+from portal.traces.containers.base import first, mapping, objects, span_request
 
 NAME = "Jaeger"
 

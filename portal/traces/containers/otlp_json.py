@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.otlp_json import request_from_json
+from portal.traces.otlp import request_from_json
 
 NAME = "OTLP JSON"
 

@@ -5,9 +5,8 @@ from typing import IO
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces import sizes
-from portal.traces.containers import limits
-from portal.traces.errors import UnreadableTraces
+from portal.traces import limits
+from portal.traces.limits import UnreadableTraces
 from portal.traces.otlp import decode_protobuf
 
 NAME = "OTLP protobuf"
@@ -24,13 +23,13 @@ def recognises(head: bytes) -> bool:
 def read(stream: IO[bytes], head: bytes, warn: Callable[[str], None]) -> Iterator[ExportTraceServiceRequest]:
     if not _has_lengths(head):
         data = stream.read(limits.MAX_DOCUMENT_BYTES + 1)
-        limits.within_limit(len(data))
-        yield decode_protobuf(data, sizes.DOCUMENT)
+        limits.check_document_size(len(data))
+        yield decode_protobuf(data, limits.DOCUMENT)
         return
     for number, length in enumerate(iter(lambda: stream.read(_LENGTH_BYTES), b""), 1):
-        limits.within_limit(int.from_bytes(length))
+        limits.check_document_size(int.from_bytes(length))
         try:
-            yield decode_protobuf(stream.read(int.from_bytes(length)), sizes.DOCUMENT)
+            yield decode_protobuf(stream.read(int.from_bytes(length)), limits.DOCUMENT)
         except UnreadableTraces as error:
             if error.code == "too_large":
                 raise

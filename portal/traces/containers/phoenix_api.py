@@ -6,7 +6,7 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.traces.containers import python_console
-from portal.traces.containers.conversion import objects
+from portal.traces.containers.base import objects
 
 NAME = "Phoenix API spans"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.conversion import events_of, first, links_of, mapping, span_request
+from portal.traces.containers.base import events_of, first, links_of, mapping, span_request
 
 NAME = "Python console exporter"
 

@@ -7,9 +7,9 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from portal.traces.chat import read_chat
 from portal.traces.dialects.chat_transcript import MESSAGES, SYSTEM, TOOLS
-from portal.traces.otlp_json import too_deep
+from portal.traces.otlp import too_deep
+from portal.traces.payloads import read_chat
 from portal.traces.values import structured, without_surrogates
 
 SPAN_NAME = "transcript"

@@ -8,11 +8,11 @@ from portal.traces.dialects.google_adk import GoogleADK
 from portal.traces.dialects.openinference import OpenInference
 from portal.traces.dialects.openllmetry import OpenLLMetry
 from portal.traces.dialects.vercel import Vercel
-from portal.traces.reading import Reading
 from portal.traces.span import Span
+from portal.traces.span_reader import SpanReader
 
 # The vendors come before GenAI, since they write some of its attributes too.
-DIALECTS: tuple[type[Reading], ...] = (
+DIALECTS: tuple[type[SpanReader], ...] = (
     OpenInference,
     ChatTranscript,
     Vercel,
@@ -21,19 +21,19 @@ DIALECTS: tuple[type[Reading], ...] = (
     GenAIEvents,
     GenAI,
 )
-_ALL: tuple[type[Reading], ...] = (*DIALECTS, langfuse.Langfuse)
+_ALL: tuple[type[SpanReader], ...] = (*DIALECTS, langfuse.Langfuse)
 CONVENTION_PREFIXES = tuple(prefix for dialect in _ALL for prefix in dialect.prefixes)
 METADATA_PREFIXES = tuple(prefix for dialect in _ALL for prefix in dialect.metadata_prefixes)
 SESSION_KEYS = tuple(key for dialect in _ALL for key in dialect.session_keys)
 USER_KEYS = tuple(key for dialect in _ALL for key in dialect.user_keys)
 
 
-def read(span: Span) -> Reading:
+def reader_for(span: Span) -> SpanReader:
     reading = _in_its_own_dialect(span)
     return langfuse.Langfuse(reading) if langfuse.TYPE in span.attributes else reading
 
 
-def _in_its_own_dialect(span: Span) -> Reading:
+def _in_its_own_dialect(span: Span) -> SpanReader:
     for dialect in DIALECTS:
         if kind := dialect.kind_of(span):
             return dialect(span, kind)

@@ -2,16 +2,14 @@
 
 from typing import Any, ClassVar
 
-from portal.traces.chat import first_of, read_chat
-from portal.traces.definitions import agreed_hint, defined, definitions_in
 from portal.traces.feedback import ratings_on
-from portal.traces.payloads import tool_execution
-from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
+from portal.traces.payloads import agreed_hint, definition_from, definitions_in, raw_tool_call, read_chat
 from portal.traces.run import Role
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, as_tokens, structured, unquoted
+from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
+from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, unquoted
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "chat": "model",
     "generate_content": "model",
     "text_completion": "model",
@@ -25,14 +23,14 @@ _KINDS: dict[str, Kind] = {
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
 
-class GenAI(Reading):
+class GenAI(SpanReader):
     prefixes: ClassVar[tuple[str, ...]] = (
         *("gen_ai.", "logfire.", "pydantic_ai.", "agent_framework.", "model_request_parameters"),
         *("tool_arguments", "tool_response", "final_result", "all_messages_events", "operation.cost"),
     )
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         attributes = span.attributes
         operation = attributes.get("gen_ai.operation.name")
         if isinstance(operation, str) and operation in _KINDS:
@@ -45,17 +43,17 @@ class GenAI(Reading):
             return "model" if "gen_ai.request.model" in attributes and operation is None else "chain"
         return "plain" if "gen_ai.conversation.id" in attributes and "input.value" not in attributes else None
 
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         messages = self._messages("gen_ai.input.messages", "user")
         instructions = structured(self._recorded("gen_ai.system_instructions"))
         if instructions and messages and messages[0].role != "system":
             return read_chat([{"role": "system", "parts": instructions}]) + messages
         return messages
 
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         messages = self._messages("gen_ai.output.messages", "assistant")
         if not messages and (result := as_text(self.attributes.get("final_result"))):
-            return [Said("assistant", result)]
+            return [RawMessage("assistant", result)]
         return messages
 
     def session_id(self) -> str | None:
@@ -79,7 +77,7 @@ class GenAI(Reading):
             "execute_tool "
         )
 
-    def execution(self) -> Execution:
+    def execution(self) -> RawToolCall:
         arguments = first_of(self.attributes, "gen_ai.tool.call.arguments", "tool_arguments")
         result = unquoted(first_of(self.attributes, "gen_ai.tool.call.result", "tool_response"))
         # Strands writes a tool span's call and result as messages.
@@ -87,12 +85,14 @@ class GenAI(Reading):
             arguments = given[0].requests[0].arguments if given[0].requests else None
         if result is None and (made := self._messages("gen_ai.output.messages", "tool")):
             result = made[0].text
-        return tool_execution(arguments, result, self.attributes.get("gen_ai.tool.call.id"))
+        return raw_tool_call(arguments, result, self.attributes.get("gen_ai.tool.call.id"))
 
     def definitions(self) -> list[ToolDefinition]:
         get = self.attributes.get
         if self.kind == "tool":
-            return defined(self.tool_name(), get("gen_ai.tool.description"), get("gen_ai.tool.json_schema"))
+            return definition_from(
+                self.tool_name(), get("gen_ai.tool.description"), get("gen_ai.tool.json_schema")
+            )
         offered = definitions_in(self._recorded("gen_ai.tool.definitions"))
         if not isinstance(request := structured(get("model_request_parameters")), dict):
             return offered
@@ -113,7 +113,7 @@ class GenAI(Reading):
     def ratings(self) -> list[Rating]:
         return ratings_on(self.span)
 
-    def _messages(self, key: str, default_role: Role) -> list[Said]:
+    def _messages(self, key: str, default_role: Role) -> list[RawMessage]:
         value = structured(self._recorded(key))
         if not isinstance(value, list):
             return []

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from portal.traces.chat import first_of, out_of_blocks, read_chat
 from portal.traces.dialects.genai import GenAI
-from portal.traces.payloads import model_said, tool_execution
-from portal.traces.reading import Execution, Kind, Said
+from portal.traces.payloads import model_messages_in, out_of_blocks, raw_tool_call, read_chat
 from portal.traces.run import Role
 from portal.traces.span import NO_REASON, Span
-from portal.traces.values import as_name, as_text, structured
+from portal.traces.span_reader import RawMessage, RawToolCall, SpanKind
+from portal.traces.values import as_name, as_text, first_of, structured
 
 _ROLES: dict[str, Role] = {
     "gen_ai.system.message": "system",
@@ -25,7 +24,7 @@ class GenAIEvents(GenAI):
     prefixes = ("event_loop.",)
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         attributes = span.attributes
         if "gen_ai.prompt" not in attributes and _NAMES.isdisjoint(name for name, _ in _events(span)):
             return None
@@ -35,16 +34,16 @@ class GenAIEvents(GenAI):
             return "agent"
         return "model" if "gen_ai.request.model" in attributes else "chain"
 
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         messages = []
         for name, fields in _events(self.span):
             if name in _ROLES:
                 messages += _message(fields, _ROLES[name])
             elif name == _PROMPT:
-                messages += model_said(fields.get("gen_ai.prompt"), "user")
-        return super().inputs() or messages or model_said(self.attributes.get("gen_ai.prompt"), "user")
+                messages += model_messages_in(fields.get("gen_ai.prompt"), "user")
+        return super().inputs() or messages or model_messages_in(self.attributes.get("gen_ai.prompt"), "user")
 
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         if current := super().outputs():
             return current
         # Further choices are alternatives to the first, and not more of the same answer.
@@ -53,12 +52,14 @@ class GenAIEvents(GenAI):
             if isinstance(message, dict) and not message.keys().isdisjoint(("role", "content", "tool_calls")):
                 return _message(choice | message, "assistant")
             return _message({"content": choice.get("message")} | choice, "assistant")
-        return model_said((self._first(_COMPLETION) or self.attributes).get("gen_ai.completion"), "assistant")
+        return model_messages_in(
+            (self._first(_COMPLETION) or self.attributes).get("gen_ai.completion"), "assistant"
+        )
 
-    def execution(self) -> Execution:
+    def execution(self) -> RawToolCall:
         current, given = super().execution(), self._first("gen_ai.tool.message")
         result = out_of_blocks(structured(self._first(_CHOICE).get("message")))
-        return tool_execution(
+        return raw_tool_call(
             given.get("content") if current.arguments is None else current.arguments,
             result if current.result is None else current.result,
             current.call_id or given.get("id"),
@@ -88,7 +89,7 @@ def _events(span: Span) -> list[tuple[str, dict[str, Any]]]:
     return events
 
 
-def _message(fields: dict[str, Any], role: Role) -> list[Said]:
+def _message(fields: dict[str, Any], role: Role) -> list[RawMessage]:
     content = fields.get("content")
     # Text that only happens to be JSON stays text.
     blocks = structured(content)

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from portal.traces.chat import out_of_blocks
-from portal.traces.definitions import offered_in
 from portal.traces.dialects.genai import GenAI
-from portal.traces.payloads import model_said, tool_execution
-from portal.traces.reading import Execution, Kind, Said, ToolDefinition
+from portal.traces.payloads import model_messages_in, out_of_blocks, raw_tool_call, tools_offered_in
 from portal.traces.span import NO_REASON, Span
+from portal.traces.span_reader import RawMessage, RawToolCall, SpanKind, ToolDefinition
 from portal.traces.values import as_name, as_text, structured
 
 _ADK = "gcp.vertex.agent."
@@ -21,7 +19,7 @@ class GoogleADK(GenAI):
     session_keys = (f"{_ADK}session_id",)
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         attributes = span.attributes
         # Parallel calls get a span each, and then one more that repeats them all.
         if attributes.get("gen_ai.tool.name") == "(merged tools)":
@@ -34,18 +32,18 @@ class GoogleADK(GenAI):
             return "tool"
         return "aside" if _RESULT in attributes else "model"
 
-    def inputs(self) -> list[Said]:
-        return model_said(self.attributes.get(_REQUEST), "user") or super().inputs()
+    def inputs(self) -> list[RawMessage]:
+        return model_messages_in(self.attributes.get(_REQUEST), "user") or super().inputs()
 
-    def outputs(self) -> list[Said]:
-        return model_said(self.attributes.get(_RESPONSE), "assistant") or super().outputs()
+    def outputs(self) -> list[RawMessage]:
+        return model_messages_in(self.attributes.get(_RESPONSE), "assistant") or super().outputs()
 
     def tool_name(self) -> str:
         if "gen_ai.tool.name" not in self.attributes and self.span.name.startswith("tool_call ["):
             return self.span.name.removeprefix("tool_call [").removesuffix("]")
         return super().tool_name()
 
-    def execution(self) -> Execution:
+    def execution(self) -> RawToolCall:
         if (current := super().execution()).arguments is not None:
             return current
         arguments, result = self.attributes.get(_ARGUMENTS), self._object(_RESULT)
@@ -53,7 +51,7 @@ class GoogleADK(GenAI):
         if arguments == self.attributes.get(_RESULT) == "{}":
             arguments = None
         call_id = self.attributes.get("gen_ai.tool.call.id")
-        ran = tool_execution(arguments, result or None, None if call_id in _PLACEHOLDERS else call_id)
+        ran = raw_tool_call(arguments, result or None, None if call_id in _PLACEHOLDERS else call_id)
         if result.get("result") in _PLACEHOLDERS:
             ran.result = None
         # An MCP server's answer comes in the protocol's own envelope.
@@ -63,7 +61,7 @@ class GoogleADK(GenAI):
         return ran
 
     def definitions(self) -> list[ToolDefinition]:
-        return offered_in(self.attributes.get(_REQUEST)) or super().definitions()
+        return tools_offered_in(self.attributes.get(_REQUEST)) or super().definitions()
 
     def error(self) -> str | None:
         if (error := super().error()) or self.kind != "model":

@@ -2,16 +2,20 @@
 
 from typing import Any
 
-from portal.traces.chat import first_of
-from portal.traces.definitions import definitions_in, offered_in
-from portal.traces.payloads import model_said, said_in, tool_execution
-from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
+from portal.traces.payloads import (
+    definitions_in,
+    messages_in,
+    model_messages_in,
+    raw_tool_call,
+    tools_offered_in,
+)
 from portal.traces.span import NO_REASON, Span
-from portal.traces.values import as_name, as_text, as_tokens, structured, unquoted
+from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
+from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, unquoted
 
 _OBSERVATION = "langfuse.observation."
 TYPE = f"{_OBSERVATION}type"
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "generation": "model",
     "tool": "tool",
     "agent": "agent",
@@ -26,7 +30,7 @@ _INPUT_TOTALS = ("input", "input_tokens", "prompt_tokens", "promptTokens")
 _OUTPUT_TOTALS = ("output", "output_tokens", "completion_tokens", "completionTokens")
 
 
-class Langfuse(Reading):
+class Langfuse(SpanReader):
     prefixes = (
         *(_OBSERVATION + key for key in ("type", "input", "output", "level", "status_", "model.", "prompt.")),
         *(_OBSERVATION + key for key in ("usage_", "cost_", "completion_", "tool")),
@@ -36,7 +40,7 @@ class Langfuse(Reading):
     session_keys = ("langfuse.session.id",)
     user_keys = ("langfuse.user.id",)
 
-    def __init__(self, original: Reading) -> None:
+    def __init__(self, original: SpanReader) -> None:
         span, self.original = original.span, original
         # Langfuse guesses a type, and takes some wrappers for generations.
         super().__init__(span, (self.kind_of(span) or "plain") if original.kind == "plain" else original.kind)
@@ -44,19 +48,19 @@ class Langfuse(Reading):
         self.may_be_a_tool = original.kind == "plain" and _type(span) == "span"
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         has_content = f"{_OBSERVATION}input" in span.attributes or f"{_OBSERVATION}output" in span.attributes
         return _KINDS.get(_type(span), "chain" if has_content else None)
 
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         value = self._value("input")
         if isinstance(value, list):
             value = [item for item in value if not _offered_tool(item)]
-        own = model_said(value, "user") if self.kind == "model" else said_in(value, "user")
+        own = model_messages_in(value, "user") if self.kind == "model" else messages_in(value, "user")
         return self.original.inputs() or own
 
-    def outputs(self) -> list[Said]:
-        read = model_said if self.kind == "model" else said_in
+    def outputs(self) -> list[RawMessage]:
+        read = model_messages_in if self.kind == "model" else messages_in
         return self.original.outputs() or read(self._value("output"), "assistant")
 
     def raw_exchange(self) -> tuple[str | None, str | None]:
@@ -75,12 +79,12 @@ class Langfuse(Reading):
     def tool_name(self) -> str:
         return self.original.tool_name()
 
-    def execution(self) -> Execution:
+    def execution(self) -> RawToolCall:
         ran, own = (
             self.original.execution(),
-            tool_execution(self._value("input"), self._value("output"), None),
+            raw_tool_call(self._value("input"), self._value("output"), None),
         )
-        return Execution(
+        return RawToolCall(
             arguments=own.arguments if ran.arguments is None else ran.arguments,
             result=own.result if ran.result is None else ran.result,
             call_id=ran.call_id or own.call_id,
@@ -93,7 +97,7 @@ class Langfuse(Reading):
         value = self._value("input")
         listed = [_offered_tool(item) for item in value] if isinstance(value, list) else []
         parameters = self.attributes.get(f"{_OBSERVATION}model.parameters")
-        return definitions_in(listed) or offered_in(value) or offered_in(parameters)
+        return definitions_in(listed) or tools_offered_in(value) or tools_offered_in(parameters)
 
     def tool_metadata(self) -> Any:
         key = f"{_OBSERVATION}metadata"

@@ -2,17 +2,30 @@
 
 from typing import Any
 
-from portal.traces.chat import first_of, role_named
-from portal.traces.definitions import defined, definitions_in, offered_in
 from portal.traces.feedback import ANNOTATIONS, ratings_on
-from portal.traces.images import image_at
-from portal.traces.payloads import said_in, tool_execution
-from portal.traces.reading import Execution, Kind, Rating, Reading, Said, ToolDefinition
+from portal.traces.payloads import (
+    definition_from,
+    definitions_in,
+    messages_in,
+    raw_tool_call,
+    role_named,
+    tools_offered_in,
+)
 from portal.traces.run import Role, ToolRequest
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, as_tokens, indexed, structured, unquoted
+from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
+from portal.traces.values import (
+    as_name,
+    as_text,
+    as_tokens,
+    first_of,
+    image_at,
+    indexed,
+    structured,
+    unquoted,
+)
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "AGENT": "agent",
     "CHAIN": "chain",
     "LLM": "model",
@@ -27,7 +40,7 @@ _KINDS: dict[str, Kind] = {
 _DEFAULT_ATTRIBUTE_LIMIT = 128
 
 
-class OpenInference(Reading):
+class OpenInference(SpanReader):
     prefixes = (
         *("openinference.", "llm.", "tool.", "tool_call.", "embedding.", "retrieval.", "reranker."),
         *("graph.node.", "input.value", "input.mime_type", "output.value", "output.mime_type"),
@@ -35,7 +48,7 @@ class OpenInference(Reading):
     )
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         attributes = span.attributes
         if isinstance(declared := attributes.get("openinference.span.kind"), str):
             return _KINDS.get(declared.upper())
@@ -44,25 +57,25 @@ class OpenInference(Reading):
             return "model"
         return None
 
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         if self.kind != "model":
-            return said_in(self._value("input"), "user")
+            return messages_in(self._value("input"), "user")
         listed = self._listed("llm.input_messages.", "user")
         cut = self.span.dropped_attributes or len(self.attributes) == _DEFAULT_ATTRIBUTE_LIMIT
         if listed and not cut:
             return listed
         # The request is one attribute, so it is whole even when the listed messages are not.
-        whole = said_in(first_of(self.attributes, "input.value", "llm.prompts"), "user")
+        whole = messages_in(first_of(self.attributes, "input.value", "llm.prompts"), "user")
         if _user_messages(whole) < _user_messages(listed) or not whole:
             return listed
         if whole[0].role == "system":
             return whole
         return [message for message in listed[:1] if message.role == "system"] + whole
 
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         listed = self._listed("llm.output_messages.", "assistant") if self.kind == "model" else []
         spoken = [message for message in listed if message.text or message.requests or message.images]
-        return spoken or said_in(self._value("output"), "assistant")
+        return spoken or messages_in(self._value("output"), "assistant")
 
     def raw_exchange(self) -> tuple[str | None, str | None]:
         return as_text(self.attributes.get("input.value")), as_text(self.attributes.get("output.value"))
@@ -77,19 +90,21 @@ class OpenInference(Reading):
     def tool_name(self) -> str:
         return as_name(self.attributes.get("tool.name")) or self.span.name
 
-    def execution(self) -> Execution:
+    def execution(self) -> RawToolCall:
         call_id = first_of(self.attributes, "tool.id", "tool_call.id")
-        return tool_execution(self._value("input"), self._value("output"), call_id)
+        return raw_tool_call(self._value("input"), self._value("output"), call_id)
 
     def definitions(self) -> list[ToolDefinition]:
         get = self.attributes.get
         if self.kind == "tool":
-            described = defined(self.tool_name(), get("tool.description"), _as_schema(get("tool.parameters")))
+            described = definition_from(
+                self.tool_name(), get("tool.description"), _as_schema(get("tool.parameters"))
+            )
             return definitions_in(get("tool.json_schema")) + described
         listed = [tool.get("tool.json_schema") for tool in indexed(self.attributes, "llm.tools.")]
         if listed or self.kind != "model":
             return definitions_in(listed)
-        return offered_in(get("llm.invocation_parameters")) or offered_in(get("input.value"))
+        return tools_offered_in(get("llm.invocation_parameters")) or tools_offered_in(get("input.value"))
 
     def documents(self) -> list[str]:
         found = indexed(self.attributes, "retrieval.documents.")
@@ -103,7 +118,7 @@ class OpenInference(Reading):
         value = self.attributes.get(f"{side}.value")
         return unquoted(value) if self.attributes.get(f"{side}.mime_type") == "application/json" else value
 
-    def _listed(self, prefix: str, default_role: Role) -> list[Said]:
+    def _listed(self, prefix: str, default_role: Role) -> list[RawMessage]:
         return [_message(fields, default_role) for fields in indexed(self.attributes, prefix)]
 
 
@@ -116,15 +131,15 @@ def _as_schema(parameters: Any) -> Any:
     return {"type": "object", "properties": fields} if only_properties else fields
 
 
-def _user_messages(messages: list[Said]) -> int:
+def _user_messages(messages: list[RawMessage]) -> int:
     return sum(message.role == "user" for message in messages)
 
 
-def _message(fields: dict[str, Any], default_role: Role) -> Said:
+def _message(fields: dict[str, Any], default_role: Role) -> RawMessage:
     # What stays in `fields` is the rarer, nested part of a message.
     named = role_named(fields.pop("message.role", None))
     role = named or default_role
-    message = Said(role, as_text(fields.pop("message.content", None)))
+    message = RawMessage(role, as_text(fields.pop("message.content", None)))
     if call_id := as_name(fields.pop("message.tool_call_id", None)):
         message.call_id = call_id
         # Anthropic sends tool results under the user's role.
@@ -154,7 +169,7 @@ def _requests(fields: dict[str, Any]) -> list[ToolRequest]:
     ]
 
 
-def _read_contents(parts: list[dict[str, Any]], message: Said) -> None:
+def _read_contents(parts: list[dict[str, Any]], message: RawMessage) -> None:
     texts = []
     for part in parts:
         if url := as_name(part.get("message_content.image.image.url")):

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from portal.traces.chat import first_of, read_chat
-from portal.traces.definitions import defined
 from portal.traces.dialects.genai import GenAI
-from portal.traces.payloads import said_in, tool_execution
-from portal.traces.reading import Execution, Kind, Said, ToolDefinition
+from portal.traces.payloads import definition_from, messages_in, raw_tool_call, read_chat
 from portal.traces.run import Role
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, indexed, structured, unquoted
+from portal.traces.span_reader import RawMessage, RawToolCall, SpanKind, ToolDefinition
+from portal.traces.values import as_name, as_text, first_of, indexed, structured, unquoted
 
-_KINDS: dict[str, Kind] = {"workflow": "chain", "task": "chain", "agent": "agent", "tool": "tool"}
-_REQUESTS: dict[str, Kind] = {"embedding": "aside", "rerank": "aside"}
+_KINDS: dict[str, SpanKind] = {"workflow": "chain", "task": "chain", "agent": "agent", "tool": "tool"}
+_REQUESTS: dict[str, SpanKind] = {"embedding": "aside", "rerank": "aside"}
 _PROPERTIES = "traceloop.association.properties."
 _PART_TYPES = ("text", "image_url", "image", "input_text", "output_text", "tool_use", "tool_result")
 
@@ -24,7 +22,7 @@ class OpenLLMetry(GenAI):
     user_keys = (f"{_PROPERTIES}user_id",)
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         attributes = span.attributes
         if request := as_name(attributes.get("llm.request.type")):
             return _REQUESTS.get(request, "model")
@@ -35,13 +33,13 @@ class OpenLLMetry(GenAI):
             return GenAI.kind_of(span) if "gen_ai.operation.name" in attributes else "model"
         return None
 
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         listed = super().inputs() or self._listed("gen_ai.prompt.", "user")
-        return listed or said_in(self._entity("input"), "user")
+        return listed or messages_in(self._entity("input"), "user")
 
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         listed = super().outputs() or self._listed("gen_ai.completion.", "assistant")
-        return listed or said_in(self._entity("output"), "assistant")
+        return listed or messages_in(self._entity("output"), "assistant")
 
     def raw_exchange(self) -> tuple[str | None, str | None]:
         return as_text(self._entity("input")), as_text(self._entity("output"))
@@ -50,15 +48,15 @@ class OpenLLMetry(GenAI):
         name = first_of(self.attributes, "gen_ai.tool.name", "traceloop.entity.name")
         return as_name(name) or self.span.name.removesuffix(".tool")
 
-    def execution(self) -> Execution:
+    def execution(self) -> RawToolCall:
         call_id = self.attributes.get("gen_ai.tool.call.id")
-        return tool_execution(self._entity("input"), self._entity("output"), call_id)
+        return raw_tool_call(self._entity("input"), self._entity("output"), call_id)
 
     def definitions(self) -> list[ToolDefinition]:
         return super().definitions() or [
             tool
             for item in indexed(self.attributes, "llm.request.functions.")
-            for tool in defined(
+            for tool in definition_from(
                 item.get("name"), item.get("description"), first_of(item, "parameters", "input_schema")
             )
         ]
@@ -78,7 +76,7 @@ class OpenLLMetry(GenAI):
                 return first_of(value, *keys)
         return value
 
-    def _listed(self, prefix: str, role: Role) -> list[Said]:
+    def _listed(self, prefix: str, role: Role) -> list[RawMessage]:
         return read_chat([_message(fields) for fields in indexed(self.attributes, prefix)], role)
 
 

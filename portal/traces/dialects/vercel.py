@@ -1,12 +1,10 @@
 """The Vercel AI SDK: a wrapper span for each function call, around provider calls and tool calls."""
 
-from portal.traces.chat import first_of, read_chat
-from portal.traces.definitions import definitions_in
 from portal.traces.dialects.genai import GenAI
-from portal.traces.payloads import model_said, tool_execution
-from portal.traces.reading import Execution, Kind, Said, ToolDefinition
+from portal.traces.payloads import definitions_in, model_messages_in, raw_tool_call, read_chat
 from portal.traces.span import Span
-from portal.traces.values import as_name, as_text, as_tokens, structured, unquoted
+from portal.traces.span_reader import RawMessage, RawToolCall, SpanKind, ToolDefinition
+from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, unquoted
 
 _METADATA = "ai.telemetry.metadata."
 
@@ -22,7 +20,7 @@ class Vercel(GenAI):
     always_traces_its_calls = True
 
     @staticmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         if not (operation := as_name(span.attributes.get("ai.operationId"))):
             return None
         if operation.endswith((".doGenerate", ".doStream")):
@@ -31,12 +29,12 @@ class Vercel(GenAI):
             return "tool"
         return "agent" if operation.endswith(("Text", "Object")) else "aside"
 
-    def inputs(self) -> list[Said]:
-        if listed := model_said(self.attributes.get("ai.prompt.messages"), "user"):
+    def inputs(self) -> list[RawMessage]:
+        if listed := model_messages_in(self.attributes.get("ai.prompt.messages"), "user"):
             return listed
-        return model_said(self.attributes.get("ai.prompt"), "user") or super().inputs()
+        return model_messages_in(self.attributes.get("ai.prompt"), "user") or super().inputs()
 
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         get = self.attributes.get
         texts = (get(f"ai.{stem}.{key}") for stem in ("response", "result") for key in ("text", "object"))
         text = as_text(next(filter(None, texts), None))
@@ -56,8 +54,8 @@ class Vercel(GenAI):
     def tool_name(self) -> str:
         return as_name(self.attributes.get("ai.toolCall.name")) or super().tool_name()
 
-    def execution(self) -> Execution:
-        return tool_execution(
+    def execution(self) -> RawToolCall:
+        return raw_tool_call(
             first_of(self.attributes, "ai.toolCall.args", "ai.toolCall.input"),
             unquoted(first_of(self.attributes, "ai.toolCall.result", "ai.toolCall.output")),
             self.attributes.get("ai.toolCall.id"),

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from portal.traces.build import as_message
-from portal.traces.chat import read_chat
-from portal.traces.definitions import definitions_in
-from portal.traces.reading import ToolDefinition
+from portal.traces.payloads import definitions_in, read_chat
 from portal.traces.run import Message
+from portal.traces.span_reader import ToolDefinition
 
 Api = Literal["chat", "responses"]
 Document = dict[str, Any]

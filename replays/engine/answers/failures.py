@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from portal.traces.finish_reasons import is_the_answer
+from portal.traces.model_exchanges import is_the_answer
 from replays.engine.world.log import Event
 
 # The one error that is no failure: the agent no longer wanted the answer.

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from portal.traces.reading import ToolDefinition
 from portal.traces.run import Message, ToolRequest
+from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted
 from replays.engine.scenes.toolbox import Definition
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from portal.traces.build import build_run
-from portal.traces.gathering import Gathered
-from portal.traces.recording import model_exchanges, tool_definitions
+from portal.traces.model_exchanges import model_exchanges, tool_definitions
+from portal.traces.spool import GatheredRuns
 from replays.engine.scenes.production import Production, Record, run_from, run_record
 from replays.engine.scenes.toolbox import Definition, define
 
@@ -26,7 +26,7 @@ class Conversation:
         return Production([run_from(clean(run)) for run in self.runs], clean(self.model_calls))
 
 
-def grouped(gathered: Gathered) -> Iterator[tuple[str, list[str]]]:
+def grouped(gathered: GatheredRuns) -> Iterator[tuple[str, list[str]]]:
     """Each conversation's id and runs, oldest first."""
     groups = defaultdict(list)
     for run_id in gathered.run_ids:
@@ -34,7 +34,7 @@ def grouped(gathered: Gathered) -> Iterator[tuple[str, list[str]]]:
     return iter(groups.items())
 
 
-def load(gathered: Gathered, run_ids: Sequence[str]) -> Conversation:
+def load(gathered: GatheredRuns, run_ids: Sequence[str]) -> Conversation:
     """Leaves out the runs that hold no agent activity."""
     conversation = Conversation([], [], [])
     for run_id in run_ids:

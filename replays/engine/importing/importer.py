@@ -10,7 +10,7 @@ from evals.scoring.errors import InvalidConfig
 from evals.scoring.scorer import build_rule
 from evals.scoring.wording import first_few
 from portal.gateway.config import Gateway
-from portal.traces.gathering import Gathered
+from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
 from replays.engine.importing.composing import Composer
 from replays.engine.importing.conversation import load
@@ -81,7 +81,10 @@ class Report:
 
 
 def import_traces(
-    gathered: Gathered, root: Path, options: Options, progress: Callable[[int, int], None] = lambda *_: None
+    gathered: GatheredRuns,
+    root: Path,
+    options: Options,
+    progress: Callable[[int, int], None] = lambda *_: None,
 ) -> Report:
     done = 0
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 
 from evals.scoring.judge.redaction import MARK
 from evals.scoring.trajectory.identifiers import leaves
-from portal.traces.context import EXCERPT_CHARACTERS
+from portal.traces.build import EXCERPT_CHARACTERS
 
 SHORTEST = 6
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from portal.traces.conversations import session_conversation_id
-from portal.traces.gathering import Gathered
+from portal.traces.spool import GatheredRuns
 from replays.engine.importing.conversation import grouped, load
 from replays.engine.importing.existing import Existing, Known
 from replays.engine.importing.naming import scene_name
@@ -47,7 +47,7 @@ class Survey:
 
 
 def survey(
-    gathered: Gathered, root: Path, toolbox: Toolbox, redact: bool, advance: Callable[[int], None]
+    gathered: GatheredRuns, root: Path, toolbox: Toolbox, redact: bool, advance: Callable[[int], None]
 ) -> Survey:
     """Adds the input's tools to the toolbox, and writes nothing."""
     found, existing = Survey(), Existing(root)

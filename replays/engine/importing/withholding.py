@@ -13,7 +13,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from evals.scoring.trajectory.identifiers import leaves
 from portal.traces.fragments import Fragment, split_by_trace
-from portal.traces.gathering import Gathered
+from portal.traces.spool import GatheredRuns
 from portal.traces.values import structured
 from replayproof.common.refusals import Refusal
 from replays.engine.importing.conversation import grouped, load
@@ -22,7 +22,7 @@ from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
 from replays.engine.stored import read_lines
 
 
-def secrets_in_spans(gathered: Gathered) -> dict[str, str]:
+def secrets_in_spans(gathered: GatheredRuns) -> dict[str, str]:
     """Spans hold more than a scene does, such as a request's headers."""
     found: dict[str, str] = {}
     for _, fragment in _fragments(gathered):
@@ -39,7 +39,7 @@ def secrets_in_scene(folder: Path) -> dict[str, str]:
     return found
 
 
-def runs_to_withhold(gathered: Gathered, clean: Redaction) -> list[str]:
+def runs_to_withhold(gathered: GatheredRuns, clean: Redaction) -> list[str]:
     """Whole conversations, since a portal would score one that lacks a turn as if it were complete."""
     holding = {run_id for run_id, fragment in _fragments(gathered) if clean.changes(_values(fragment))}
     return [
@@ -52,19 +52,19 @@ def runs_to_withhold(gathered: Gathered, clean: Redaction) -> list[str]:
 
 
 @contextmanager
-def without_runs(gathered: Gathered, run_ids: Collection[str]) -> Iterator[Gathered]:
+def without_runs(gathered: GatheredRuns, run_ids: Collection[str]) -> Iterator[GatheredRuns]:
     if not run_ids:
         yield gathered
         return
     with tempfile.TemporaryFile() as spool:
-        rest = Gathered(spool)
+        rest = GatheredRuns(spool)
         for run_id, fragment in _fragments(gathered):
             if run_id not in run_ids:
                 rest.add(run_id, fragment)
         yield rest
 
 
-def _fragments(gathered: Gathered) -> Iterator[tuple[str, Fragment]]:
+def _fragments(gathered: GatheredRuns) -> Iterator[tuple[str, Fragment]]:
     for body in gathered.requests():
         yield from split_by_trace(ExportTraceServiceRequest.FromString(body)).fragments.items()
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from portal.traces.definitions import agreed_hint
+from portal.traces.payloads import agreed_hint
 from replays.engine.scenes.layout import TOOLS
 from replays.engine.stored import document, expecting_format, read_document
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from portal.traces.values import is_empty_structure, structured
+from portal.traces.failures import is_empty_structure
+from portal.traces.values import structured
 from replays.engine.answers.failures import unrecovered_model_failure
 from replays.engine.trials.result import Cause
 from replays.engine.world.log import Event, answered_turns

@@ -9,7 +9,7 @@ from uuid import uuid4
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.traces.build import build_run
-from portal.traces.containers.conversion import span_request
+from portal.traces.containers.base import span_request
 from portal.traces.dialects.chat_transcript import MESSAGES
 from portal.traces.fragments import read_spans
 from portal.traces.run import Run

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from portal.traces.reading import ToolDefinition
-from portal.traces.values import is_blank
+from portal.traces.failures import is_blank
+from portal.traces.span_reader import ToolDefinition
 
 Event = dict[str, Any]
 # Never the agent: what the agent does wrong is a failure, and is scored.

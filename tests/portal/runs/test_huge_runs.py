@@ -8,7 +8,7 @@ from django.utils.text import Truncator
 from portal.core.pages.wording import truncatechars
 from portal.runs.models import StoredRun
 from portal.runs.search import query_terms
-from portal.traces.containers import limits
+from portal.traces import limits
 from tests.portal.runs.test_upload import upload
 from tests.support.pages import words
 from tests.traces.spans import as_json, request, run_id, span, turn

@@ -5,7 +5,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from portal.runs.models import StoredRun
-from portal.traces.containers import limits
+from portal.traces import limits
 from tests.support.pages import link, words
 from tests.traces.spans import as_json, request, turn
 from tests.traces.test_containers import HELLO, langfuse

@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from portal.traces.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, keep_original, otlp_id
+from portal.traces.span import SPAN_ID_BYTES, TRACE_ID_BYTES, keep_original, otlp_id
 from portal.traces.values import as_name, as_tokens, without_surrogates
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

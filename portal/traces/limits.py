@@ -12,11 +12,41 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans
 
-from portal.traces.errors import UnreadableTraces
+from replayproof.common.refusals import Refusal
+
+
+class UnreadableTraces(Refusal):
+    """Input that can never be read, so a sender must not try again."""
+
+
+# What must be held in memory at once: a protobuf file, a JSON document, or one line of JSON lines.
+MAX_DOCUMENT_BYTES = 256 * 1024 * 1024
+# The portal's upload form, which answers within one request.
+MAX_UPLOAD_BYTES = 64 * 1024 * 1024
+MAX_UNPACKED_BYTES = 256 * 1024 * 1024
+MOST_UPLOADED_RUNS = 100_000
+MOST_UPLOADED_RECORDS = 1_000_000
+# Past the size of a document, gzip may unpack to this many times its own size. Deflate can reach 1,032.
+MOST_INFLATION = 200
+# Records that hold no span: this many, and this many more for each record that holds one.
+MOST_IDLE_RECORDS = 100_000
+IDLE_RECORDS_A_USEFUL_ONE = 1000
+# A run is built in memory.
+MOST_SPANS_A_RUN = 200_000
+MOST_BYTES_A_RUN = 512 * 1024 * 1024
+
+
+def check_document_size(size: int) -> None:
+    if size > MAX_DOCUMENT_BYTES:
+        raise UnreadableTraces(
+            "too_large",
+            f"One document or line is over {MAX_DOCUMENT_BYTES >> 20} MiB. "
+            "Export it as JSON lines, with fewer spans on each line.",
+        )
 
 
 @dataclass(frozen=True)
-class Limits:
+class CountLimits:
     spans: int
     traces: int
     events: int
@@ -31,8 +61,8 @@ class Limits:
             raise UnreadableTraces("too_large", f"There are over {most:,} {things}. {self.advice}")
 
 
-REQUEST = Limits(200_000, 50_000, 1_100_000, 3_000_000, 2**28, "Send smaller batches.")
-DOCUMENT = Limits(
+REQUEST = CountLimits(200_000, 50_000, 1_100_000, 3_000_000, 2**28, "Send smaller batches.")
+DOCUMENT = CountLimits(
     1_000_000,
     1_000_000,
     2_000_000,
@@ -53,7 +83,7 @@ _A_DOUBLE_BYTES = 11
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def check_request(request: ExportTraceServiceRequest, limits: Limits) -> None:
+def check_request(request: ExportTraceServiceRequest, limits: CountLimits) -> None:
     groups = spans = events = copied = 0
     scopes: list[tuple[ScopeSpans, int]] = []
     for group in request.resource_spans:
@@ -83,13 +113,13 @@ def _most_runs(scope: ScopeSpans) -> int:
     return len({span.trace_id for span in scope.spans}) + sum(bool(span.links) for span in scope.spans)
 
 
-def check_brackets(text: bytes, limits: Limits) -> None:
+def check_brackets(text: bytes, limits: CountLimits) -> None:
     """Counts those inside strings too, since JSON in an attribute is parsed in its turn."""
     if len(text) > limits.parts:
         limits.check(text.count(b"{") + text.count(b"["), limits.parts, "JSON objects and arrays")
 
 
-def check_json(text: str, limits: Limits) -> None:
+def check_json(text: str, limits: CountLimits) -> None:
     """Before it is parsed."""
     if len(text) <= limits.parts:
         return
@@ -109,7 +139,7 @@ def _commas_outside_strings(text: str) -> int:
     return commas
 
 
-def check_protobuf(body: bytes, limits: Limits) -> None:
+def check_protobuf(body: bytes, limits: CountLimits) -> None:
     """Before it is parsed. Raises DecodeError for what is not protobuf."""
     layouts = _layouts()
     layout = layouts[ExportTraceServiceRequest.DESCRIPTOR.full_name]

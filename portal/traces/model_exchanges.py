@@ -1,22 +1,20 @@
 """What a replay needs of a run, in any dialect: its tools, and each model request with its answer."""
 
+import re
 from dataclasses import dataclass
 
 from portal.traces.build import as_message
-from portal.traces.chat import first_of
-from portal.traces.definitions import agreed_hint, offered_in, read_only_hint
-from portal.traces.outline import Outline
-from portal.traces.reading import ToolDefinition
+from portal.traces.payloads import agreed_hint, read_only_hint, tools_offered_in
 from portal.traces.run import Message
 from portal.traces.span import Span
+from portal.traces.span_reader import ToolDefinition
+from portal.traces.summary import RunOutline
 from portal.traces.tree import Node, build_tree
-from portal.traces.values import safe_optional, safe_text, safe_value
-
-__all__ = ["Exchange", "ToolDefinition", "model_exchanges", "tool_definitions"]
+from portal.traces.values import as_text, first_of, safe_optional, safe_text, safe_value
 
 
 @dataclass(slots=True)
-class Exchange:
+class ModelExchange:
     """One model call. None of its messages is marked `earlier`."""
 
     # None in a transcript, which has no span for a call.
@@ -57,17 +55,17 @@ def tool_definitions(spans: list[Span]) -> list[ToolDefinition]:
 def _listed_by_a_server(span: Span) -> list[ToolDefinition]:
     if not span.name.startswith("tools/list"):
         return []
-    return offered_in(first_of(span.attributes, "traceloop.entity.output", "output.value"))
+    return tools_offered_in(first_of(span.attributes, "traceloop.entity.output", "output.value"))
 
 
-def model_exchanges(spans: list[Span]) -> list[Exchange]:
+def model_exchanges(spans: list[Span]) -> list[ModelExchange]:
     """Each counted model call once, oldest first."""
-    outline = Outline(spans)
+    outline = RunOutline(spans)
     if outline.whole:
         messages = [as_message(said) for said in outline.transcript.messages]
         model, tools = _model([outline.whole]), _offered([outline.whole])
         return [
-            Exchange(None, model, messages[:index], [message], tools, top_level=True)
+            ModelExchange(None, model, messages[:index], [message], tools, top_level=True)
             for index, message in enumerate(messages)
             if message.role == "assistant"
         ]
@@ -75,7 +73,7 @@ def model_exchanges(spans: list[Span]) -> list[Exchange]:
     for call in outline.models.calls:
         speaking, records = outline.models.with_messages(call), outline.models.records(call)
         exchanges.append(
-            Exchange(
+            ModelExchange(
                 span_id=call.span.span_id,
                 model=_model(records),
                 messages=[as_message(said) for said in speaking.inputs],
@@ -94,3 +92,47 @@ def _model(records: list[Node]) -> str | None:
 def _offered(records: list[Node]) -> list[str] | None:
     tools = next(filter(None, (node.reading.definitions() for node in records)), None)
     return [safe_text(tool.name) for tool in tools] if tools else None
+
+
+# MERGED: Whether a content filter or the limit of tokens ended a model's answer before the model had.
+
+
+# In OpenAI's two APIs, Anthropic's and Gemini's, and as the Vercel AI SDK spells them.
+_REASON = "length|model_length|max_tokens|max_output_tokens|content[-_]filter|safety"
+_NAME = r"(?:finish_?reasons?|stop_?reason|incomplete_details)"
+_OWN_KEY = re.compile(rf"(?i){_NAME}$")
+_OWN_VALUE = re.compile(rf"(?i)\b(?:{_REASON})\b")
+# The provider's whole response, as JSON. Quotes inside the answer's own text are escaped there.
+_RESPONSE_KEYS = ("output.value", "gen_ai.output.messages")
+_IN_RESPONSE = re.compile(rf'(?i)"{_NAME}":\s*(?:\{{\s*"reason":\s*)?"(?:{_REASON})"')
+_IN_BYTES = re.compile(rf"(?s)eason.{{0,24}}?(?i:{_REASON})".encode())
+
+
+def may_hold_a_cut(protobuf: bytes) -> bool:
+    """Far quicker than reading the spans, and true whenever they hold one."""
+    return bool(_IN_BYTES.search(protobuf))
+
+
+def ends_cut_off(spans: list[Span]) -> bool:
+    """The agent's last model call was cut off, or the one whose words it gave as its answer."""
+    outline = RunOutline(spans)
+    models, answer = outline.models, outline.transcript.output or ""
+    calls = [call for call in models.calls if call.top_level]
+    for call in calls:
+        said = [each.text.strip() for each in models.with_messages(call).outputs if each.text]
+        counts = call is calls[-1] or any(is_the_answer(text, answer) for text in said)
+        if counts and any(_was_cut(node.span) for node in models.records(call)):
+            return True
+    return False
+
+
+def is_the_answer(text: str, answer: str) -> bool:
+    """A single word among others is a label that the agent used."""
+    return text == answer.strip() or (" " in text and text in answer)
+
+
+def _was_cut(span: Span) -> bool:
+    fields = [*span.attributes.items(), *(item for event in span.events for item in event.attributes.items())]
+    own = (as_text(value) or "" for key, value in fields if _OWN_KEY.search(key))
+    responses = (as_text(value) or "" for key, value in fields if key in _RESPONSE_KEYS)
+    return any(map(_OWN_VALUE.search, own)) or any(map(_IN_RESPONSE.search, responses))

@@ -9,11 +9,11 @@ from portal.traces.span import Span
 
 # A chain is framework glue. An aside, such as a guardrail, works beside the conversation.
 # A plain span belongs to no agent convention: an HTTP request, a database query.
-Kind = Literal["agent", "chain", "model", "tool", "retrieval", "aside", "evaluator", "plain"]
+SpanKind = Literal["agent", "chain", "model", "tool", "retrieval", "aside", "evaluator", "plain"]
 
 
 @dataclass(slots=True)
-class Said:
+class RawMessage:
     """One message, as a model or an agent was given it or gave it."""
 
     role: Role
@@ -26,10 +26,10 @@ class Said:
 
 
 @dataclass(slots=True)
-class Dialogue:
+class RawConversation:
     """A whole conversation, as a chat transcript holds it."""
 
-    messages: list[Said]
+    messages: list[RawMessage]
     # Whether words were left out because it is not certain who said them.
     unknown_speaker: bool = False
     # Whether something looks like a tool call, and names no tool.
@@ -47,7 +47,7 @@ class ToolDefinition:
 
 
 @dataclass(slots=True, kw_only=True)
-class Execution:
+class RawToolCall:
     """What a tool span recorded of its call."""
 
     arguments: Any
@@ -62,7 +62,7 @@ class Rating:
     score_was_unusable: bool
 
 
-class Reading(ABC):
+class SpanReader(ABC):
     """Each answer is worked out only when asked for, since a summary needs few of them."""
 
     # Attribute keys that belong to the dialect and not to the application.
@@ -75,23 +75,23 @@ class Reading(ABC):
     always_traces_its_calls = False
     may_be_a_tool = False
 
-    def __init__(self, span: Span, kind: Kind) -> None:
+    def __init__(self, span: Span, kind: SpanKind) -> None:
         self.span = span
         self.kind = kind
         self.attributes = span.attributes
 
     @staticmethod
     @abstractmethod
-    def kind_of(span: Span) -> Kind | None:
+    def kind_of(span: Span) -> SpanKind | None:
         """None for a span of another dialect."""
 
-    def inputs(self) -> list[Said]:
+    def inputs(self) -> list[RawMessage]:
         return []
 
-    def outputs(self) -> list[Said]:
+    def outputs(self) -> list[RawMessage]:
         return []
 
-    def conversation(self) -> Dialogue | None:
+    def conversation(self) -> RawConversation | None:
         """Every message, when this one span stands for a whole conversation."""
         return None
 
@@ -105,8 +105,8 @@ class Reading(ABC):
     def tool_name(self) -> str:
         return self.span.name
 
-    def execution(self) -> Execution:
-        return Execution(arguments=None, result=None, call_id=None)
+    def execution(self) -> RawToolCall:
+        return RawToolCall(arguments=None, result=None, call_id=None)
 
     def definitions(self) -> list[ToolDefinition]:
         """The tools that a model or an agent was offered, or the one that a tool span describes."""

@@ -1,6 +1,7 @@
 """The runs in trace files. Spans wait in a temporary file, so memory holds only where each run is."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -10,16 +11,16 @@ from typing import IO
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.build import build_run, summarise
-from portal.traces.containers import limits
+from portal.traces import limits
+from portal.traces.build import build_run
 from portal.traces.containers.transcripts import SPAN_NAME
-from portal.traces.conversations import Turn, stitch
-from portal.traces.errors import UnreadableTraces
-from portal.traces.files import ACCEPTED, read_source
+from portal.traces.conversations import ConversationTurn, stitch
+from portal.traces.files import ACCEPTED, TraceSource, read_source, sources_at
 from portal.traces.fragments import Fragment, read_spans, split_by_trace
+from portal.traces.limits import UnreadableTraces
 from portal.traces.run import Run
-from portal.traces.sources import Source, sources_at
 from portal.traces.span import Span
+from portal.traces.summary import summarise
 
 BATCH_BYTES = 4 * 2**20
 # Well under the traces that the receiver takes in one request.
@@ -31,7 +32,7 @@ _MOST_REASONS = 5
 _NO_TIME = datetime.max.replace(tzinfo=UTC)
 
 
-class Gathered:
+class GatheredRuns:
     def __init__(self, spool: IO[bytes]) -> None:
         self.warnings: list[str] = []
         # Spans read, counting repeats, and spans left out for their ids.
@@ -97,9 +98,12 @@ class Gathered:
             yield bytes(body)
 
     @cached_property
-    def _turns(self) -> list[Turn]:
+    def _turns(self) -> list[ConversationTurn]:
         runs = (summarise(run_id, self.spans(run_id)) for run_id in self._places)
-        turns = (Turn(run.run_id, run.session_id, run.user_id, run.occurred_at, run.thread) for run in runs)
+        turns = (
+            ConversationTurn(run.run_id, run.session_id, run.user_id, run.occurred_at, run.thread)
+            for run in runs
+        )
         return sorted(turns, key=lambda turn: (turn.occurred_at or _NO_TIME, turn.run_id))
 
     def _fragments(self, run_id: str) -> Iterator[bytes]:
@@ -111,7 +115,7 @@ class Gathered:
 @contextmanager
 def gather(
     paths: Sequence[Path], messages_key: str = "messages", progress: Progress | None = None
-) -> Iterator[Gathered]:
+) -> Iterator[GatheredRuns]:
     """`progress` is told the bytes read, and the total if that is known."""
     with gather_sources(list(sources_at(paths)), messages_key, progress) as gathered:
         yield gathered
@@ -119,11 +123,11 @@ def gather(
 
 @contextmanager
 def gather_sources(
-    sources: Sequence[Source],
+    sources: Sequence[TraceSource],
     messages_key: str,
     progress: Progress | None = None,
     most_unpacked: int | None = None,
-) -> Iterator[Gathered]:
+) -> Iterator[GatheredRuns]:
     """`most_unpacked` is for files read within one request, and limits their records too."""
     total = sum(source.size or 0 for source in sources) if all(source.size for source in sources) else None
     done = unpacked = idle = 0
@@ -158,7 +162,7 @@ def gather_sources(
         check_totals()
 
     with tempfile.TemporaryFile() as spool:
-        gathered = Gathered(spool)
+        gathered = GatheredRuns(spool)
         for source in sources:
             try:
                 _add_all(
@@ -178,7 +182,10 @@ def gather_sources(
 
 
 def _add_all(
-    gathered: Gathered, name: str, requests: Iterator[ExportTraceServiceRequest], check: Callable[[], None]
+    gathered: GatheredRuns,
+    name: str,
+    requests: Iterator[ExportTraceServiceRequest],
+    check: Callable[[], None],
 ) -> None:
     rejected, reasons, repeats = 0, set(), 0
     for request in requests:
@@ -205,3 +212,14 @@ def _add_all(
     if rejected:
         spans = f"{rejected:,} span{'' if rejected == 1 else 's'}"
         gathered.warnings.append(f"{name}: rejected {spans}: {'; '.join(sorted(reasons))}.")
+
+
+def inspected_runs(gathered: GatheredRuns, warnings: list[str]) -> Iterator[Run]:
+    """Oldest first. After the last, `warnings` gains what the runs lack."""
+    gaps: Counter[str] = Counter()
+    for run_id in gathered.run_ids:
+        run = gathered.run(run_id)
+        gaps.update(gap.message for gap in run.missing)
+        yield run
+    runs = f"{len(gathered)} run{'' if len(gathered) == 1 else 's'}"
+    warnings += [f"{count} of {runs}: {message}" for message, count in gaps.most_common()]
