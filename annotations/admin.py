@@ -5,8 +5,8 @@ from annotations.views import calibration, datasets, desk, judgments, managing, 
 from evals.gates.sources import sources
 from evals.results.blind_review import blinding
 from evals.results.panels import METRIC_NOTES
-from portal.core.operations.members import ROLE_EFFECTS
-from portal.core.pages.registry import Section, Tab
+from portal.core.pages.routes import Section, Tab
+from portal.core.people.operations import ROLE_EFFECTS
 from portal.core.scopes import Scope
 from portal.runs.extensions import ListAction, extensions
 

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from annotations.models import Answer, Assignment, Judgment, Queue, QueueItem, RubricVersion
 from evals.results.erasers import ERASED, about, turns_read
 from evals.scoring.kinds import SubjectKind
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.runs.erasure.erasers import (
     WHOLE_ROWS,

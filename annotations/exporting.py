@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from annotations.schemas.judgments import AnnotationView
-from portal.core.formulas import guard_one_way
+from portal.core.csv_escape import escape_cell_one_way
 
 Format = Literal["csv", "jsonl"]
 
@@ -29,4 +29,4 @@ def export(annotations: Iterable[AnnotationView], form: Format, first_page: bool
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict | bool):
         value = json.dumps(value, ensure_ascii=False)
-    return guard_one_way(value) if isinstance(value, str) else value
+    return escape_cell_one_way(value) if isinstance(value, str) else value

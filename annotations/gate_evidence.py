@@ -11,7 +11,7 @@ from evals.results.freshness import NEWEST
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 
 
 def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence[Reading]) -> str | None:

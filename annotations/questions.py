@@ -4,8 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import Name
+from portal.core.registry.arguments import Arguments, Name
 from replayproof.common.refusals import Refusal, did_you_mean
 
 PASS, FAIL = "pass", "fail"

@@ -8,7 +8,7 @@ from django.db.models.functions import Coalesce
 
 from annotations.models import Assignment, Queue, QueueItem, Task
 from portal.core.models import Membership
-from portal.core.ownership import role_counts
+from portal.core.people.verification import role_is_usable
 from portal.core.scopes import Role
 
 State, Status = Assignment.State, QueueItem.Status
@@ -17,7 +17,7 @@ Person = tuple[int, str, str]
 
 
 def people_of(queue: Queue) -> list[Person]:
-    able = Membership.across_projects.filter(role_counts(), project=queue.project_id).exclude(
+    able = Membership.across_projects.filter(role_is_usable(), project=queue.project_id).exclude(
         role=Role.VIEWER
     )
     return list(able.values_list("user", "user__email", "role"))

@@ -14,7 +14,7 @@ from evals.models import EvaluatorVersion, Result
 from evals.results.blind_review import TOTALS, blinding, covering, visible
 from evals.results.freshness import CURRENT
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 
 Key = tuple[str, str]
 Status = QueueItem.Status

@@ -10,8 +10,8 @@ from evals.results.run_list import RunScores
 from evals.sampling import views as sampling_views
 from evals.sampling.reasons import REASONS
 from evals.views import builder
-from portal.core.pages.registry import Section, Tab
 from portal.core.pages.remedies import REMEDY_PAGES
+from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import ListAction, extensions
 

@@ -1,7 +1,7 @@
 """The pages of suites and replays."""
 
 from evals.results.blind_review import blinding
-from portal.core.pages.registry import Section, Tab
+from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions
 from replays.executions import views

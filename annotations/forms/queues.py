@@ -11,7 +11,7 @@ from evals.results.run_list import RunScores
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Membership
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 from portal.core.scopes import Role
 
 Source = QueueItem.Source

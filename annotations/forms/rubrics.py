@@ -10,7 +10,7 @@ from annotations.schemas.rubrics import USUAL_FAILURES
 from evals.forms.definition import id_from_name
 from evals.forms.judge import Lines
 from portal.core.models import Project
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 
 KINDS = {"pass_fail": "Pass or fail", "category": "One of several", "scale": "A scale", "text": "Free text"}
 

@@ -10,9 +10,8 @@ from annotations.schemas.judgments import AnnotationView
 from evals.results.subjects import NOUNS, Subject, find_subject
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.registry.arguments import Arguments
+from portal.core.registry.arguments import Arguments, Name
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.schemas import Name
 from portal.runs.filters import Text
 
 

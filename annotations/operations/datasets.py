@@ -16,9 +16,9 @@ from evals.datasets.schemas import Added, IntoDataset
 from evals.results.subjects import Subject
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
+from portal.core.registry.arguments import Name
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.schemas import Name
 from portal.core.scopes import Scope
 from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.models import StoredRun

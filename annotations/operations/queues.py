@@ -14,9 +14,9 @@ from annotations.stranding import stranded, stranded_with_a_label, warning
 from evals.results.subjects import counted
 from portal.core.actors import Actor
 from portal.core.models import Membership
-from portal.core.ownership import require_counts_in
+from portal.core.people.verification import require_may_hold_role
+from portal.core.registry.arguments import Email, Name
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.schemas import Email, Name
 from portal.core.scopes import Role, Scope
 from replayproof.common.refusals import Refusal, did_you_mean
 
@@ -45,7 +45,7 @@ def staffing_effects(actor: Actor, queue: Queue, before: Queue | None = None) ->
         )
     named = [*queue.reviewers, *queue.adjudicators]
     for member in Membership.of(actor.project).filter(user__email__in=named):
-        require_counts_in(actor.project, member.user)
+        require_may_hold_role(actor.project, member.user)
     if queue.blind:
         effects.append(
             "Its reviewers see no score and no other label of an item, anywhere, until they submit."

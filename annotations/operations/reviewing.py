@@ -17,10 +17,9 @@ from annotations.questions import LONGEST_TEXT, read_answers
 from annotations.schemas.queues import ItemView, QueueRef
 from evals.results.subjects import proof_path
 from portal.core.actors import Actor
-from portal.core.audit import LEASING
-from portal.core.registry.arguments import Arguments
+from portal.core.audit.log import LEASING
+from portal.core.registry.arguments import Arguments, Name
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.schemas import Name
 from replayproof.common.refusals import Refusal
 
 

@@ -13,7 +13,7 @@ from evals.results.blind_review import blinding, left_out
 from evals.results.subjects import proof_path
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text

@@ -10,10 +10,9 @@ from annotations.schemas.judgments import AnnotationView
 from evals.results.blind_review import left_out
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
-from portal.core.registry.arguments import Window
+from portal.core.pagination import Paged, Pagination, page_of
+from portal.core.registry.arguments import Email, Window
 from portal.core.registry.operation import Read, register
-from portal.core.schemas import Email
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
 from replayproof.common.refusals import Refusal

@@ -12,8 +12,8 @@ from annotations.stranding import stranded
 from evals.results.blind_review import TOTALS, count_hidden, left_out, visible
 from evals.results.subjects import proof_path
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pages.routes import page_url
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 

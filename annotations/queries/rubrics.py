@@ -3,7 +3,7 @@ from pydantic import BaseModel
 from annotations.lookups import find_rubric, newest_rubrics
 from annotations.schemas.rubrics import RubricRef, RubricView
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 

@@ -8,8 +8,7 @@ from annotations.models import QueueItem
 from annotations.schemas.rubrics import RubricRef
 from evals.evaluators.schemas import EvaluatorRef
 from evals.scoring.kinds import SubjectKind
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import Email, Name
+from portal.core.registry.arguments import Arguments, Email, Name
 from portal.runs.filters import RunSelection, Text
 
 MOST_ADDED = 5000

@@ -5,8 +5,8 @@ from pydantic import AfterValidator, Field
 
 from annotations.questions import LONGEST_TEXT, Question
 from evals.evaluators.schemas import EvaluatorId, Version
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import FromRow, Name
+from portal.core.registry.arguments import Arguments, Name
+from portal.core.registry.operation import FromRow
 
 USUAL_FAILURES = [
     "Wrong answer",

@@ -14,7 +14,7 @@ from evals.results.blind_review import left_out
 from evals.results.metrics import Metric
 from evals.results.subjects import proof_path
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
+from portal.core.pages.routes import query_for
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel

@@ -7,8 +7,8 @@ from annotations.lookups import find_queue
 from annotations.operations.datasets import AddReviewedCases
 from evals.datasets.views.writing import to_the_draft
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url
 
 
 def add_reviewed_cases(request: HttpRequest, actor: Actor, queue_id: UUID) -> HttpResponse:

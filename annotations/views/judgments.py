@@ -20,8 +20,8 @@ from evals.results.subjects import NOUNS, Subject, find_subject, proof_path
 from evals.results.views import SubjectRef
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.writing import OperationForm, WritePage
+from portal.core.pages.forms import OperationForm, WritePage
+from portal.core.pages.routes import page_url, query_for
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel

@@ -15,8 +15,8 @@ from annotations.schemas.queues import Filled
 from evals.backfills.views import selected_runs
 from evals.results.subjects import counted
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url
 from portal.core.registry.operation import Write
 
 

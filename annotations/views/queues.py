@@ -18,8 +18,8 @@ from annotations.schemas.queues import QueueView
 from annotations.stranding import stranded
 from evals.results.blind_review import TOTALS, left_out
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
-from portal.core.paging import Paged, page_of
+from portal.core.pages.routes import query_for
+from portal.core.pagination import Paged, page_of
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel

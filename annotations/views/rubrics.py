@@ -9,9 +9,9 @@ from annotations.queries.rubrics import ListRubrics
 from evals.evaluators.queries import newest_versions
 from evals.evaluators.schemas import EvaluatorId, Version
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.writing import WritePage
-from portal.core.paging import Paged
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pagination import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
 

@@ -34,7 +34,7 @@ from evals.results.subjects import (
 from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.batches import IDS_A_QUERY
+from portal.core.bulk import IDS_A_QUERY
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register

@@ -12,7 +12,7 @@ from evals.evaluators.schemas import EvaluatorRef
 from evals.models import Backfill, BackfillBatch
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope

@@ -13,10 +13,10 @@ from evals.evaluators.queries import find_handle
 from evals.results.forms import BackfillForm
 from evals.results.run_list import RunScores
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
+from portal.core.pages.forms import WritePage
 from portal.core.pages.remedies import stored_refusal, with_remedy
-from portal.core.pages.writing import WritePage
-from portal.core.paging import Paged
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pagination import Paged
 from portal.core.registry.invoke import read
 from portal.runs.filters import RunFilter
 

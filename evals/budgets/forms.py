@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 
 from evals.forms.judge import EVIDENCE, Lines
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 
 
 class BudgetForm(OperationForm):

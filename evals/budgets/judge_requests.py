@@ -20,7 +20,7 @@ from evals.scoring.kinds import SubjectKind
 from evals.scoring.outcome import Unscored
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.pages.wording import usd
+from portal.core.pages.template_tags import usd
 from portal.core.registry.arguments import Arguments
 from portal.gateway.chat import request_body
 from portal.gateway.config import Gateway

@@ -12,10 +12,10 @@ from django.db.models import F, QuerySet, Sum
 from evals.budgets.schemas import AllowanceView
 from evals.models import Allowance, AllowanceUse, Budget, EvaluatorVersion, ModelPrice, PaidDay
 from portal.core.actors import operator_actor
-from portal.core.audit import audit
-from portal.core.limits import failing_closed, today
+from portal.core.audit.log import audit
+from portal.core.limits import refuse_on_database_error, today
 from portal.core.models import Project
-from portal.core.pages.wording import usd
+from portal.core.pages.template_tags import usd
 from replayproof.common.refusals import Refusal
 
 
@@ -44,7 +44,7 @@ class Totals:
 
 
 def accounting() -> AbstractContextManager[None]:
-    return failing_closed("spend_accounting_unavailable", "What has been spent")
+    return refuse_on_database_error("spend_accounting_unavailable", "What has been spent")
 
 
 def day_totals(project: Project, day: date) -> Totals:
@@ -116,7 +116,7 @@ def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day
 
 
 def _allowance_accounting() -> AbstractContextManager[None]:
-    return failing_closed("plan_limits_unavailable", "The monthly allowance")
+    return refuse_on_database_error("plan_limits_unavailable", "The monthly allowance")
 
 
 def this_period() -> date:

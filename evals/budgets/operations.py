@@ -25,7 +25,7 @@ from evals.models import Budget, ContentPolicy, ModelPrice, PaidAttempt
 from evals.scoring.judge.config import EvidenceClass
 from portal.core.actors import Actor
 from portal.core.limits import today
-from portal.core.pages.wording import usd
+from portal.core.pages.template_tags import usd
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal, did_you_mean, not_found

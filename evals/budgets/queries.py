@@ -31,7 +31,7 @@ from evals.models import Budget, ModelPrice, PaidAttempt, PaidDay
 from portal.core.actors import Actor
 from portal.core.limits import today
 from portal.core.models import Project
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments, Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope

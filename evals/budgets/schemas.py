@@ -10,8 +10,8 @@ from evals.models import ContentPolicy, PaidAttempt
 from evals.scoring.judge.config import EvidenceClass
 from evals.scoring.judge.redaction import Redactor
 from evals.scoring.kinds import SubjectKind
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import Count, FromRow, OrNone
+from portal.core.registry.arguments import Arguments, Count, OrNone
+from portal.core.registry.operation import FromRow
 
 # Text in answers, since a JSON number would be read as floating point.
 Dollars = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount.normalize() + 0:f}", return_type=str)]

@@ -21,15 +21,13 @@ from evals.evaluators.queries import newest_versions, paid_versions
 from evals.forms.judge import EVIDENCE
 from evals.models import AllowanceUse, Budget, ModelPrice, PaidAttempt, PaidDay
 from evals.results.subjects import proof_path
-from portal.core.actors import Actor
-from portal.core.limits import daily_limit, limits_of, today
+from portal.core.actors import ORIGIN_KINDS, Actor, active_origins, origin_names
+from portal.core.limits import SetOperationLimit, daily_limit, limits_of, today
 from portal.core.models import OperationUse
-from portal.core.operations.limits import SetOperationLimit
-from portal.core.origins import KINDS, active_origins, origin_names
-from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.charts import Bar, bar_chart
-from portal.core.pages.wording import count, usd
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pages.template_tags import count, usd
 from portal.core.registry.invoke import read
 
 DAYS_SHOWN = 30
@@ -111,7 +109,7 @@ def _operations(actor: Actor, days: list[date]) -> dict[str, Any]:
     limits, names = limits_of(actor.project), origin_names(actor.project)
     rows = []
     for origin in sorted(limits.keys() | used.keys()):
-        limit, writes = daily_limit(limits, origin), None if origin in KINDS else used.get(origin, 0)
+        limit, writes = daily_limit(limits, origin), None if origin in ORIGIN_KINDS else used.get(origin, 0)
         left = None if limit is None or writes is None else max(0, limit - writes)
         rows.append((origin, names.get(origin, "A former member"), limit, writes, left))
     bars = [Bar(f"{day:%-d %b}", by_day.get(day, 0), cells=(count(by_day.get(day, 0)),)) for day in days]
@@ -163,7 +161,9 @@ def set_operation_limit(request: HttpRequest, actor: Actor) -> HttpResponse:
         origin_names(actor.project),
     )
     origins = (
-        KINDS | active_origins(actor.project) | {each: names.get(each, "A former member") for each in limits}
+        ORIGIN_KINDS
+        | active_origins(actor.project)
+        | {each: names.get(each, "A former member") for each in limits}
     )
     initial = {"origin": origin, "daily_writes": limits.get(origin)}
     form = OperationLimitForm(origins, request.POST or None, initial=initial)

@@ -31,9 +31,9 @@ from evals.datasets.versions import open_dataset
 from evals.models import CaseEvidence, Dataset, DraftCase
 from evals.results.subjects import Subject
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
-from portal.core.pages.addresses import page_url
+from portal.core.pages.routes import page_url
 from portal.core.registry.operation import Plan
 from portal.runs.erasure.tombstones import refuse_erased
 from portal.traces.fragments import read_spans

@@ -14,7 +14,7 @@ from evals.datasets.schemas import CaseView
 from evals.models import Dataset
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import packed_cases
 

@@ -1,5 +1,5 @@
 from evals.datasets.views import proof, reading, writing
-from portal.core.pages.registry import Section, Tab
+from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import ListAction, extensions
 

@@ -12,7 +12,7 @@ from evals.models import DatasetVersion
 from evals.models.datasets import CaseFields
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
+from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import Arguments
 
 CaseId = Annotated[str, StringConstraints(min_length=1, max_length=200)]

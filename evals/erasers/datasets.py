@@ -26,7 +26,7 @@ from evals.models import (
 from evals.results.erasers import without_text
 from evals.scoring.expectation import Expectation, attribute_of
 from portal.core.models import Project
-from portal.core.registry.tokens import digest
+from portal.core.registry.receipts import digest
 from portal.runs.erasure.erasers import WHOLE_ROWS, ScanEraser, ScanStage, eraser
 from portal.runs.erasure.id_matcher import FieldOrigin, is_email_address, is_unmistakable
 from portal.runs.erasure.targets import CASE, COPY, LABEL, RUN, Targets

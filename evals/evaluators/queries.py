@@ -8,7 +8,7 @@ from evals.models import EvaluatorVersion
 from evals.scoring.kinds import EvaluatorKind
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.core.versions import Versioned

@@ -6,8 +6,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import EvaluatorKind, SubjectKind
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import Name
+from portal.core.registry.arguments import Arguments, Name
 
 
 def _well_formed(evaluator_id: str) -> str:

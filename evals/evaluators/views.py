@@ -16,8 +16,8 @@ from evals.results.subjects import proof_path
 from evals.sampling.reasons import explain
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
-from portal.core.paging import Paged
+from portal.core.pages.routes import query_for
+from portal.core.pagination import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.tallies.queries import latest_period

@@ -13,7 +13,7 @@ from evals.experiments.requests import LONGEST_CASE_ID, MAX_TRIALS, NewExperimen
 from evals.models import Binding, DatasetVersion
 from evals.scoring.wording import quote
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.runs.attributes import attribute_text
 from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs

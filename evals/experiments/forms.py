@@ -9,7 +9,7 @@ from evals.forms.values import read_value
 from evals.models import DatasetVersion
 from evals.results.run_list import RunScores
 from portal.core.actors import Actor
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 from portal.runs.models import StoredRun
 
 MOST_OFFERED = 100

@@ -12,9 +12,9 @@ from evals.experiments.schemas import CaseView, Cell, Change, TrialView
 from evals.models import Binding, EvaluatorVersion, Experiment
 from evals.results.blind_review import blinding
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.paging import Pagination, cursor_at, read_cursor
-from portal.core.registry.tokens import digest
+from portal.core.pages.routes import page_url
+from portal.core.pagination import Pagination, cursor_at, read_cursor
+from portal.core.registry.receipts import digest
 from replayproof.common.refusals import not_found
 
 # A case's trials, by variant.

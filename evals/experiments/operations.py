@@ -23,7 +23,7 @@ from evals.results.subjects import kind_cautions, load_subjects, search_cautions
 from evals.scoring.expectation import in_words
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.wording import phrase
+from portal.core.pages.template_tags import phrase
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal

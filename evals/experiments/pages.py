@@ -1,5 +1,5 @@
 from evals.experiments import side_by_side, views
-from portal.core.pages.registry import Section, Tab
+from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 
 

@@ -8,7 +8,7 @@ from evals.experiments.requests import BindingQuery, CaseQuery, ExperimentRef
 from evals.experiments.schemas import BindingView, CaseView, ExperimentSummary, Report
 from evals.models import Binding
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.models import run_path

@@ -24,7 +24,7 @@ from evals.models import Backfill, BackfillBatch, EvaluatorVersion, Experiment, 
 from evals.results.blind_review import TOTALS, blinding
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.pages.addresses import page_url
+from portal.core.pages.routes import page_url
 
 
 def with_parts(project: Project) -> QuerySet[Experiment]:

@@ -7,9 +7,8 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from evals.datasets.versions import DatasetRef
 from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
-from portal.core.paging import Paged
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import Name
+from portal.core.pagination import Paged
+from portal.core.registry.arguments import Arguments, Name
 from portal.runs.attributes import AttributeName, attribute_text
 from portal.runs.filters import RunSelection, Text
 

@@ -15,9 +15,8 @@ from evals.results.freshness import STALE
 from evals.results.storage import stored_results
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
-from portal.core.registry.arguments import parse_arguments
-from portal.core.schemas import Name
+from portal.core.pages.routes import query_for
+from portal.core.registry.arguments import Name, parse_arguments
 from portal.runs.dialogue import dialogue, other_errors
 from portal.runs.erasure.tombstones import erasure_notice
 from portal.runs.filters import Text

@@ -14,9 +14,9 @@ from evals.experiments.requests import BindingQuery, CaseQuery
 from evals.experiments.schemas import Comparison, MetricView, Report
 from evals.models import EvaluatorVersion
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.writing import WritePage
-from portal.core.paging import Paged
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pagination import Paged
 from portal.core.registry.invoke import read
 
 

@@ -16,7 +16,7 @@ from evals.scoring.kinds import EvaluatorKind, SubjectKind
 from evals.scoring.scorer import build_rule
 from evals.vocabulary import UnseenProhibition
 from portal.core.models import Project
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 from replayproof.common.refusals import Refusal
 
 _ROW = re.compile(r"(\w+)\[(\d+)]\.?(\w*)")

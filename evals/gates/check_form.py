@@ -9,7 +9,7 @@ from evals.gates.finding import newest_gates
 from evals.gates.sources import sources
 from evals.models import Variant
 from portal.core.models import Project
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 
 RECENT_VARIANTS = 200
 PRODUCTION = "production"

@@ -23,7 +23,7 @@ from evals.scoring.gates.definition import (
     WriteRule,
 )
 from portal.core.models import Project
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 
 
 class PercentField(forms.FloatField):

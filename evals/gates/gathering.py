@@ -18,7 +18,7 @@ from evals.scoring.trajectory.resemblance import decoded, plain_name
 from evals.scoring.verdict import Conduct
 from evals.scoring.wording import clip
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.runs.storage import load_calls
 from portal.traces.failures import has_failed
 from portal.traces.values import safe_value

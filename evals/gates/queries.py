@@ -13,9 +13,9 @@ from evals.models import GateDecision
 from evals.results.blind_review import left_out
 from evals.scoring.gates.findings import Outcome
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
+from portal.core.registry.arguments import Name
 from portal.core.registry.operation import Read, register
-from portal.core.schemas import Name
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal
 

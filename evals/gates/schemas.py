@@ -9,9 +9,8 @@ from evals.models import GateDecision, GateVersion
 from evals.scoring.gates.definition import Rules, WriteRule
 from evals.scoring.gates.findings import Outcome, Role
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.registry.arguments import Arguments, Window
-from portal.core.schemas import Name
+from portal.core.pages.routes import page_url
+from portal.core.registry.arguments import Arguments, Name, Window
 from portal.runs.attributes import AttributeValues
 from portal.runs.filters import RunFilter, Text
 

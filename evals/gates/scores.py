@@ -11,7 +11,7 @@ from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.results.freshness import CURRENT, CURRENT_MISS, STALE
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.runs.models import StoredRun
 

@@ -19,7 +19,7 @@ from evals.scoring.gates.evidence import Side
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.pages.wording import phrase
+from portal.core.pages.template_tags import phrase
 from portal.runs.attributes import AttributeText, attribute_text
 from portal.runs.erasure.tombstones import tombstones_that_may_match
 from portal.runs.filters import RunFilter, RunSelection, filter_runs

@@ -19,9 +19,9 @@ from evals.results.metrics import Tally
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
-from portal.core.pages.addresses import page_url
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.bulk import in_batches
+from portal.core.pages.routes import page_url
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope

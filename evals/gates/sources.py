@@ -10,7 +10,6 @@ from evals.scoring.gates.evidence import Reading, Side
 from evals.scoring.trajectory.vocabulary import Vocabulary
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
-from portal.core.batches import in_batches as in_batches  # Released under this module's name.
 from portal.core.models import Project
 from portal.runs.models import StoredRun
 from replayproof.common.refusals import Refusal

@@ -22,10 +22,10 @@ from evals.results.run_list import RunScores
 from evals.scoring.gates.definition import CALLS
 from evals.scoring.gates.evidence import Reading
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.charts import from_top, slots
-from portal.core.pages.writing import WritePage
-from portal.core.paging import Paged
+from portal.core.pages.charts import chart_columns, from_top
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pagination import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.models import conversation_path, run_path
@@ -154,7 +154,7 @@ def release_series(request: HttpRequest, actor: Actor) -> HttpResponse:
         if releases := series.releases[::-1]:
             context["points"] = [
                 (each, slot, *map(from_top, (each.mean, *each.interval)))
-                for each, slot in zip(releases, slots(releases), strict=True)
+                for each, slot in zip(releases, chart_columns(releases), strict=True)
                 if each.mean is not None and each.interval
             ]
             context["evenly"] = len(releases) <= MOST_LABELS_ON_AXIS

@@ -8,7 +8,7 @@ from django.db.models import Model, Q, QuerySet
 from evals.results.subjects import Subject
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.runs.models import StoredRun
 
 Row = TypeVar("Row", bound=Model)

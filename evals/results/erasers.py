@@ -5,7 +5,7 @@ from django.db.models import Model, Q, QuerySet
 
 from evals.models import Binding, EvaluatorVersion, Job, PaidAttempt, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
-from portal.core.registry.tokens import digest
+from portal.core.registry.receipts import digest
 from portal.runs.erasure.erasers import WHOLE_ROWS, ErasureBatch, RunEraser, eraser
 
 ERASED = "[erased]"

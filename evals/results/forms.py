@@ -6,7 +6,7 @@ from evals.evaluators.queries import find_handle
 from evals.results.run_list import RunScores
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 
 
 class VersionForm(OperationForm):

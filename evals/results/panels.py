@@ -18,8 +18,8 @@ from evals.results.subjects import NOUNS, Subject
 from evals.sampling.reasons import explain
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.pages.charts import from_top, slots
+from portal.core.pages.charts import chart_columns, from_top
+from portal.core.pages.routes import page_url
 from portal.runs.extensions import Panel
 from portal.runs.models import StoredRun, run_path
 from portal.runs.tallies.queries import Figures, Period
@@ -58,7 +58,7 @@ def _card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
             "top": from_top(tally.estimate.interval.high),
             "bottom": from_top(tally.estimate.interval.low),
         }
-        for bucket, slot in zip(period.buckets, slots(period.buckets), strict=True)
+        for bucket, slot in zip(period.buckets, chart_columns(period.buckets), strict=True)
         if (tally := metric.by_bucket.get(bucket)) and tally.estimate
     ]
     subjects_page = "runs" if kind == SubjectKind.RUN else "conversations"

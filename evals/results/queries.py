@@ -11,7 +11,7 @@ from evals.results.freshness import CURRENT, CURRENT_MISS, NEWEST, STALE, SUBJEC
 from evals.results.schemas import ResultView, UnmeasurableView
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope

@@ -13,8 +13,7 @@ from evals.results.freshness import NEWEST, STALE, evidence_key
 from evals.results.subjects import Subject, evidence
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.outcome import Score, Unscored
-from portal.core.batches import in_batches
-from portal.core.inserting import insert_rows
+from portal.core.bulk import in_batches, insert_rows
 from portal.runs.erasure.tombstones import lock_unerased
 from portal.runs.models import StoredRun
 

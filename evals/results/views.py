@@ -14,8 +14,8 @@ from evals.results.operations import EvaluateSubject
 from evals.results.subjects import NOUNS, find_subject, proof_path
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import query_for
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.runs.filters import Text
 from portal.runs.views import MOST_COUNTED

@@ -11,9 +11,8 @@ from evals.results.subjects import NOUNS, counted, kind_cautions
 from evals.sampling.queries import forecast, rule_views, rules_of
 from evals.sampling.sampler import already_scored, eligible_runs, picks
 from evals.sampling.schemas import RuleDefinition, RuleRef, RuleView
-from portal.core.actors import Actor
-from portal.core.batches import in_batches
-from portal.core.origins import active_origins
+from portal.core.actors import Actor, active_origins
+from portal.core.bulk import in_batches
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found

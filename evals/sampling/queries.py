@@ -21,11 +21,10 @@ from evals.results.subjects import ref_column
 from evals.sampling.reasons import explain
 from evals.sampling.sampler import accounting_origin, eligible_runs
 from evals.sampling.schemas import Forecast, JobView, Origin, PlanAdmission, RuleBudget, RuleView
-from portal.core.actors import Actor
+from portal.core.actors import Actor, active_origins, origin_kind
 from portal.core.limits import writes_left
 from portal.core.models import Project
-from portal.core.origins import active_origins, kind_of
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Time, Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
@@ -51,7 +50,10 @@ def rule_views(project: Project, rules: Sequence[SamplingRule]) -> list[RuleView
 
     def view(rule: SamplingRule) -> RuleView:
         origin = Origin(
-            kind=kind_of(rule.origin), origin=rule.origin, name=rule.origin_name, active=rule.origin in active
+            kind=origin_kind(rule.origin),
+            origin=rule.origin,
+            name=rule.origin_name,
+            active=rule.origin in active,
         )
         derived = {"evaluator": rule.evaluator.ref, "active": rule.active, "budget_origin": origin}
         return RuleView.model_validate(

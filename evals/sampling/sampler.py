@@ -19,10 +19,9 @@ from evals.models import Job, SamplingRule
 from evals.results.storage import scored_refs
 from evals.results.subjects import matching_runs, ref_column
 from evals.scoring.kinds import SubjectKind
-from portal.core.actors import operator_actor
+from portal.core.actors import WORKSPACE, active_origins, operator_actor
 from portal.core.limits import charge_writes, writes_left
-from portal.core.origins import WORKSPACE, active_origins
-from portal.core.registry.tokens import digest
+from portal.core.registry.receipts import digest
 from portal.runs.filters import RunFilter
 from portal.runs.models import ROOT_PATIENCE, StoredRun
 from portal.runs.settled_runs import RUNS_A_BATCH, quiet_period

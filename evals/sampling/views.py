@@ -15,11 +15,10 @@ from evals.sampling.operations import DeleteSamplingRule, UpsertSamplingRule, fi
 from evals.sampling.queries import JobQuery, ListJobs, forecast, matching_jobs, rule_views, rules_of
 from evals.sampling.reasons import REASONS, explain
 from evals.sampling.schemas import RuleRef
-from portal.core.actors import Actor
-from portal.core.origins import origin_names
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.writing import WritePage
-from portal.core.paging import Paged, page_of
+from portal.core.actors import Actor, origin_names
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pagination import Paged, page_of
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.filters import recent_tools

@@ -17,8 +17,8 @@ from evals.forms.judge import JudgeForm
 from evals.forms.trajectory import TrajectoryForm
 from evals.models import EvaluatorVersion
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url
 from portal.runs.filters import recent_tools
 from portal.runs.models import StoredRun
 

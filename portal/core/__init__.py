@@ -1,1 +1,1 @@
-FEATURES = ()
+FEATURES = ("people", "keys", "oauth", "audit", "limits")

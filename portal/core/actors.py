@@ -1,3 +1,5 @@
+"""Whose account work is charged to: `key:ID`, `agent:ID`, `person:ID`, or the project's `workspace`."""
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -5,9 +7,35 @@ from enum import StrEnum
 from django.conf import settings
 
 from portal.core.models import ApiKey, ConnectedAgent, Membership, Project
-from portal.core.origins import WORKSPACE
 from portal.core.scopes import ROLE_SCOPES, Scope
 from replayproof.common.refusals import Refusal
+
+WORKSPACE = "workspace"
+# A limit on one of these holds for each origin of that kind that has none of its own.
+ORIGIN_KINDS = {"key:*": "Each key", "person:*": "Each person", "agent:*": "Each connected agent"}
+
+
+def origin_kind(origin: str) -> str:
+    return origin.partition(":")[0]
+
+
+def active_origins(project: Project) -> dict[str, str]:
+    """Those that can act now, with their names."""
+    keys = {f"key:{key.key_id}": key.label for key in ApiKey.of(project) if key.state == "active"}
+    members = Membership.of(project).filter(user__is_active=True).values_list("user_id", "user__email")
+    people = {f"person:{pk}": email for pk, email in members}
+    agents = {origin: agent.label for origin, agent in _agents(project).items() if agent.state == "active"}
+    return {WORKSPACE: "The workspace", **people, **keys, **agents}
+
+
+def origin_names(project: Project) -> dict[str, str]:
+    ended = {f"key:{key.key_id}": f"{key.label}, {key.state}" for key in ApiKey.of(project)}
+    ended |= {origin: f"{agent.label}, {agent.state}" for origin, agent in _agents(project).items()}
+    return ORIGIN_KINDS | ended | active_origins(project)
+
+
+def _agents(project: Project) -> dict[str, ConnectedAgent]:
+    return {f"agent:{agent.agent_id}": agent for agent in ConnectedAgent.of(project).select_related("user")}
 
 
 class ActorKind(StrEnum):

@@ -23,4 +23,3 @@ class CoreConfig(AppConfig):
         import_module("portal.core.heartbeats")
         for role in ("queries", "operations", "erasers", "tasks", "admin"):
             import_from_features(role)
-        import_module("portal.core.account_audit")

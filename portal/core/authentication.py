@@ -1,4 +1,7 @@
-"""Turns an HTTP request into an Actor."""
+"""Keys and links are shown once. Only their digests are stored."""
+
+import hashlib
+import secrets
 
 from allauth.idp.oidc.models import Token
 from django.conf import settings
@@ -7,13 +10,25 @@ from django.http import HttpRequest
 from ninja.utils import check_csrf
 
 from portal.core.actors import Actor, Channel, agent_actor, key_actor, person_actor
-from portal.core.cli_sessions import find_session, require_active
-from portal.core.connected import agents
 from portal.core.models import ApiKey, ConnectedAgent, Membership
-from portal.core.ownership import role_counts, role_waits, waiting_roles
+from portal.core.oauth import agents
+from portal.core.oauth.cli_sessions import find_session, require_active
+from portal.core.people.verification import role_is_usable, waiting_role_refusal, waiting_roles
 from portal.core.rate_limit import count_request
-from portal.core.secrets import secret_digest
 from replayproof.common.refusals import Refusal
+
+
+def new_secret(prefix: str = "") -> str:
+    return prefix + secrets.token_urlsafe(32)
+
+
+def secret_digest(secret: str) -> str:
+    # 256 random bits cannot be guessed, so a slow password hash would only cost time on every request.
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+# MERGED: Turns an HTTP request into an Actor.
+
 
 KEY_HEADERS = ("X-API-Key", "X-Anectico-API-Key")
 
@@ -27,14 +42,14 @@ def memberships_of(request: HttpRequest) -> QuerySet[Membership]:
 
 
 def memberships_for(user_id: int) -> QuerySet[Membership]:
-    mine = Membership.across_projects.filter(role_counts(), user_id=user_id)
+    mine = Membership.across_projects.filter(role_is_usable(), user_id=user_id)
     return mine.select_related("project", "user").order_by("project__slug")
 
 
 def refuse_waiting_role(user_id: int, slug: str | None) -> None:
     for each in waiting_roles().filter(user_id=user_id):
         if slug in (None, each.project.slug):
-            raise role_waits(each.user)
+            raise waiting_role_refusal(each.user)
 
 
 def api_actor(request: HttpRequest, channel: Channel) -> Actor:
@@ -72,7 +87,7 @@ def presented_credential(request: HttpRequest) -> ApiKey | ConnectedAgent | Toke
         require_active(session)
         return session
     if token := agents.find_access_token(secret):
-        return agents.admit(token)
+        return agents.authenticate_agent(token)
     raise Refusal("key_invalid", "This key is not known here. Check that it was copied whole.", 401)
 
 

@@ -1,6 +1,6 @@
 from functools import partial
 
-from portal.core.pages.registry import Section, Tab
+from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs import views
 from portal.runs.erasure import views as erasure

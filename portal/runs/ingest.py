@@ -10,8 +10,8 @@ from django.utils import timezone
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.core.actors import Actor
-from portal.core.audit import INGEST, audit
-from portal.core.inserting import insert_rows
+from portal.core.audit.log import INGEST, audit
+from portal.core.bulk import insert_rows
 from portal.core.models import Project
 from portal.core.scopes import Scope
 from portal.runs import storage

@@ -9,7 +9,7 @@ from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope

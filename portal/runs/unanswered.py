@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Case, F, Q, QuerySet, TextField, When
 from django.db.models.functions import Left
 
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.runs import storage
 from portal.runs.models import StoredFragment, StoredRun
 from portal.runs.storage import load_calls, load_runs, load_spans

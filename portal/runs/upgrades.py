@@ -11,7 +11,7 @@ from urllib.parse import unquote_plus
 
 from django.db.models import QuerySet
 
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.registry.receipts import ERASED
 from portal.runs import storage
 from portal.runs.erasure.targets import alias_prefix

@@ -15,8 +15,8 @@ from pydantic import Field
 
 from portal.core.actors import Actor
 from portal.core.models import ApiKey
-from portal.core.pages.addresses import page_url, query_for
 from portal.core.pages.charts import Bar, bar_chart
+from portal.core.pages.routes import page_url, query_for
 from portal.core.registry.arguments import Window, parse_arguments
 from portal.core.scopes import Scope
 from portal.runs.dialogue import Entry, dialogue, given_before, other_errors

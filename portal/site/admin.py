@@ -18,9 +18,9 @@ from django.views.decorators.http import require_http_methods
 from portal.core.actors import Channel, person_actor
 from portal.core.authentication import base_url, memberships_of, refuse_waiting_role
 from portal.core.heartbeats import is_stale, last_beat
-from portal.core.ownership import waiting_roles
-from portal.core.pages.registry import PAGES, Page
+from portal.core.pages.routes import PAGES, Page
 from portal.core.pages.submissions import apply_once, resume
+from portal.core.people.verification import waiting_roles
 from portal.site.navigation import enter
 from replayproof.common.refusals import Refusal
 

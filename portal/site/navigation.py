@@ -11,8 +11,8 @@ from django.urls import reverse
 from portal.core.actors import Actor
 from portal.core.authentication import memberships_of
 from portal.core.models import User
-from portal.core.ownership import is_verified
-from portal.core.pages.registry import PAGES, Page, Section
+from portal.core.pages.routes import PAGES, Page, Section
+from portal.core.people.verification import is_verified
 from portal.core.scopes import Scope
 
 _entered: WeakKeyDictionary[HttpRequest, tuple[Actor, Page, bool]] = WeakKeyDictionary()

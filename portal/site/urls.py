@@ -1,9 +1,9 @@
 from allauth.account import views as account
 from django.urls import include, path
 
-from portal.core.connected import endpoints as oauth
-from portal.core.connected import pages as connected
-from portal.core.views import credentials, device_flow, entrance
+from portal.core.oauth import cli_login
+from portal.core.oauth import views as oauth_views
+from portal.core.people import views
 from portal.runs.otlp import receive_traces
 from portal.site import errors
 from portal.site.admin import site
@@ -12,7 +12,7 @@ from portal.site.monitoring.scraping import metrics
 from portal.site.rest.api import api
 
 # allauth looks for this page under the name idp:oidc:device_authorization.
-approval = [path("device/", device_flow.approve_code, name="device_authorization")]
+approval = [path("device/", cli_login.approve_code, name="device_authorization")]
 
 # Listed one by one: allauth's other routes change addresses or need a mail server.
 accounts = [
@@ -23,9 +23,9 @@ accounts = [
     path("reauthenticate/", account.reauthenticate, name="account_reauthenticate"),
     path("password/change/", account.password_change, name="account_change_password"),
     path("password/set/", account.password_set, name="account_set_password"),
-    path("link/<str:secret>/", entrance.sign_in_by_link, name="sign_in_link"),
-    path("command-line/", credentials.session_list, name="cli_sessions"),
-    path("agents/", connected.my_agents, name="my_agents"),
+    path("link/<str:secret>/", views.sign_in_by_link, name="sign_in_link"),
+    path("command-line/", cli_login.session_list, name="cli_sessions"),
+    path("agents/", oauth_views.my_agents, name="my_agents"),
     path("", include(([path("", include((approval, "oidc")))], "idp"))),
     path("2fa/", include("allauth.mfa.urls")),
     path("3rdparty/", include("allauth.socialaccount.urls")),
@@ -35,22 +35,22 @@ accounts = [
 urlpatterns = [
     path("v1/traces", receive_traces),
     path("api/v1/", api.urls),
-    path("api/auth/device", device_flow.issue_code),
-    path("api/auth/token", device_flow.redeem_code),
-    path("api/auth/whoami", credentials.whoami),
-    path("api/auth/logout", credentials.logout),
-    path(".well-known/oauth-protected-resource/mcp", oauth.resource_metadata),
-    path(".well-known/oauth-protected-resource", oauth.resource_metadata),
-    path(".well-known/oauth-authorization-server", oauth.server_metadata),
-    path("oauth/register", oauth.register, name="oauth_register"),
-    path("oauth/authorize", connected.connect, name="connect_agent"),
-    path("oauth/token", oauth.token, name="oauth_token"),
-    path("oauth/revoke", oauth.revoke, name="oauth_revoke"),
+    path("api/auth/device", cli_login.issue_code),
+    path("api/auth/token", cli_login.redeem_code),
+    path("api/auth/whoami", cli_login.whoami),
+    path("api/auth/logout", cli_login.logout),
+    path(".well-known/oauth-protected-resource/mcp", oauth_views.serve_resource_metadata),
+    path(".well-known/oauth-protected-resource", oauth_views.serve_resource_metadata),
+    path(".well-known/oauth-authorization-server", oauth_views.serve_server_metadata),
+    path("oauth/register", oauth_views.register, name="oauth_register"),
+    path("oauth/authorize", oauth_views.connect, name="connect_agent"),
+    path("oauth/token", oauth_views.token, name="oauth_token"),
+    path("oauth/revoke", oauth_views.revoke, name="oauth_revoke"),
     path("healthz", health),
     path("healthz/strict", strict_health),
     path("metrics", metrics),
     path("accounts/", include(accounts)),
-    path("invitations/<str:secret>/", entrance.invitation_page, name="invitation"),
+    path("invitations/<str:secret>/", views.invitation_page, name="invitation"),
     path("", site.urls),
 ]
 

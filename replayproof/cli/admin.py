@@ -30,7 +30,7 @@ def create_project(
 ) -> None:
     """Create a project. One that exists is left as it is."""
     with portal():
-        from portal.core.provisioning import ensure_project
+        from portal.core.operator_commands import ensure_project
 
         _, created = ensure_project(slug, name)
     done = f"Created the project {slug}." if created else f"The project {slug} exists already."
@@ -46,7 +46,7 @@ def create_user(email: Email, project: ProjectSlug, role: RoleName, as_json: AsJ
     account that exists. An unverified account needs a new password, and loses every other way to sign in.
     """
     with portal():
-        from portal.core.provisioning import ensure_member, find_project, find_user, needs_password
+        from portal.core.operator_commands import ensure_member, find_project, find_user, needs_password
 
         target, password = find_project(project), os.environ.get("REPLAYPROOF_PASSWORD")
         unverified = needs_password(email) and find_user(email) is not None
@@ -77,9 +77,9 @@ def verify_address(email: Email, as_json: AsJson = False) -> None:
     First ask the address's owner whether they chose its password. If not, use create-user.
     """
     with portal():
-        from portal.core import provisioning
+        from portal.core import operator_commands
 
-        changed = provisioning.verify_address(email)
+        changed = operator_commands.verify_address(email)
     report({"verified": True, "changed": changed}, "Verified it." if changed else "It was verified.", as_json)
 
 
@@ -94,8 +94,8 @@ def create_key(
     """Create an API key, and print it once."""
     with portal():
         from portal.core.actors import operator_actor
-        from portal.core.operations.keys import CreateKey
-        from portal.core.provisioning import find_project
+        from portal.core.keys.operations import CreateKey
+        from portal.core.operator_commands import find_project
         from portal.core.registry.invoke import apply_at_once
 
         arguments = {"name": name, "scopes": scopes.replace(",", " ").split(), "expires_at": expires_at}
@@ -114,7 +114,7 @@ def sign_in_link(
     with portal():
         from django.conf import settings
 
-        from portal.core.provisioning import issue_sign_in_link
+        from portal.core.operator_commands import issue_sign_in_link
 
         link = issue_sign_in_link(email, (url or settings.PUBLIC_URL or settings.DEFAULT_URL).rstrip("/"))
     report({"url": link}, link, as_json)
@@ -124,7 +124,7 @@ def sign_in_link(
 def remove_second_factor(email: str, as_json: AsJson = False) -> None:
     """Let a person who lost their authenticator and recovery codes sign in without them."""
     with portal():
-        from portal.core.provisioning import remove_second_factors
+        from portal.core.operator_commands import remove_second_factors
 
         removed = remove_second_factors(email)
     report({"removed": removed}, "Removed it." if removed else "This person has no second factor.", as_json)
@@ -159,7 +159,7 @@ def set_allowance(
         raise Refusal("invalid_argument", "--monthly: Give a whole number below a billion, or none.")
     with portal():
         from evals.budgets import limits
-        from portal.core.provisioning import find_project
+        from portal.core.operator_commands import find_project
 
         now = limits.set_allowance(find_project(project), None if monthly == "none" else int(monthly))
     limit = "no limit" if now.limit is None else f"{now.limit:,} sampled jobs a month"

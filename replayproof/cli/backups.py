@@ -49,11 +49,11 @@ def restore(
 ) -> None:
     """Fill a new database, SQLite or PostgreSQL, from a backup."""
     with _unmigrated_portal(file), progress_bar("Restoring", not as_json) as progress:
-        from portal.core.ownership import waiting_roles_in_words
+        from portal.core.people.verification import describe_waiting_roles
         from portal.site.backup import restoring
 
         done = restoring.restore(file, progress)
-        waiting = waiting_roles_in_words()
+        waiting = describe_waiting_roles()
     lines = [f"Restored {done['rows']:,} rows, as they were at {done['taken_at']}.", *waiting]
     if done["secret_key"] == "different":
         lines.append(ANOTHER_KEY)

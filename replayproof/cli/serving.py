@@ -23,12 +23,12 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     web = WebServer(host, port)
     with portal(), supervised_cluster():
         from portal.core.models import Project
-        from portal.core.ownership import waiting_roles_in_words
+        from portal.core.people.verification import describe_waiting_roles
 
         greeting = f"Replayproof is running at {web.url}. Ctrl-C stops it."
         if not Project.objects.exists():
             greeting += "\nIt has no project yet: replayproof admin create-project SLUG"
-        greeting = "\n".join([greeting, *waiting_roles_in_words()])
+        greeting = "\n".join([greeting, *describe_waiting_roles()])
         web.run(lambda: say(greeting))
 
 

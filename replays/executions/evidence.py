@@ -15,9 +15,9 @@ from evals.scoring.gates.evidence import Side
 from evals.scoring.trajectory.vocabulary import Vocabulary
 from evals.scoring.verdict import Conduct, held_by
 from evals.scoring.wording import quote
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
-from portal.core.registry.tokens import digest
+from portal.core.registry.receipts import digest
 from portal.runs.models import StoredRun
 from replays.engine.scenes.grading import Result
 from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION

@@ -10,7 +10,7 @@ from evals.evaluators.queries import find_handle
 from evals.models import DatasetVersion
 from evals.results.run_list import RunScores
 from portal.core.models import Project
-from portal.core.pages.writing import OperationForm
+from portal.core.pages.forms import OperationForm
 from portal.core.registry.arguments import parse_arguments
 from replays.engine.run_settings import MAX_TRIALS
 from replays.models import AnnouncedAgent, Suite

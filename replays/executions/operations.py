@@ -20,10 +20,9 @@ from evals.models import EvaluatorVersion
 from portal.core.actors import Actor
 from portal.core.background import wake
 from portal.core.models import Project
-from portal.core.pages.wording import usd
-from portal.core.registry.arguments import Arguments
+from portal.core.pages.template_tags import usd
+from portal.core.registry.arguments import Arguments, Name
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.schemas import Name
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found

@@ -12,9 +12,9 @@ from django.shortcuts import redirect, render
 
 from evals.results.blind_review import hidden_among
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.wording import pairs, percent, text
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pages.template_tags import pairs, percent, text
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel, TrialParts

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 from evals.datasets.versions import find_dataset_version
 from evals.evaluators.schemas import EvaluatorId
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pages.routes import page_url
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found

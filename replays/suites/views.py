@@ -2,7 +2,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
+from portal.core.pages.routes import query_for
 from portal.core.registry.invoke import read
 from replays.suites.queries import ListSuites, ListSuiteScenes, SceneFilter, SuiteFilter
 from replays.suites.versions import suite_versions

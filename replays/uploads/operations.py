@@ -10,7 +10,7 @@ from django.db.models import Count, Q, QuerySet
 from evals.scoring.wording import clip
 from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
-from portal.core.registry.tokens import digest
+from portal.core.registry.receipts import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal

@@ -6,8 +6,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
-from portal.core.registry.arguments import Arguments
-from portal.core.schemas import Name
+from portal.core.registry.arguments import Arguments, Name
 from portal.traces.values import MAX_TOKENS
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 from replays.engine.run_settings import MAX_TRIALS

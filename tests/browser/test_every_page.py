@@ -8,7 +8,7 @@ import pytest
 from django.urls import resolve
 from playwright.sync_api import expect
 
-from portal.core.pages.registry import PAGES
+from portal.core.pages.routes import PAGES
 from tests.browser.checks import check
 from tests.support.examples.suites import local_run, local_trial, task_scene
 from tests.support.judging import RULE_ID

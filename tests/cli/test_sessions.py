@@ -10,7 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from portal.core.models import AuditEntry
-from portal.core.provisioning import ensure_member
+from portal.core.operator_commands import ensure_member
 from replayproof.cli.device_flow import CLIENT, GRANT
 from tests.support.portal import PASSWORD
 from tests.support.team import Api, refusal

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evals.datasets.versions import find_dataset_version, item_runs
-from portal.core.formulas import guard, unguard
+from portal.core.csv_escape import escape_cell, unescape_cell
 from tests.datasets.shelf import NAME, Shelf
 from tests.review.desk import CONVERSATION
 from tests.traces.spans import run_id, turn
@@ -64,5 +64,5 @@ def test_a_csv_edited_in_a_spreadsheet_updates_cases_and_keeps_their_recordings(
 @settings(derandomize=True, max_examples=500, database=None)
 @given(st.text("='\"-+@; \t\r\na", max_size=12))
 def test_guarding_a_cell_can_always_be_undone(text):
-    assert unguard(guard(text)) == text
-    assert not re.match(r'[ "]*[=+@-]', guard(text))
+    assert unescape_cell(escape_cell(text)) == text
+    assert not re.match(r'[ "]*[=+@-]', escape_cell(text))

@@ -3,7 +3,7 @@ from django.apps import apps
 
 from evals.datasets.versions import find_dataset_version, freeze_cases, item_runs
 from evals.models import CaseEvidence, DatasetItem, DatasetVersion, DraftCase
-from portal.core.models.project import AppendOnlyError
+from portal.core.models import AppendOnlyError
 from portal.runs.models import StoredRun
 from portal.runs.storage import find_run, load_run
 from tests.datasets.shelf import NAME, Shelf

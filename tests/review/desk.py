@@ -2,7 +2,7 @@
 
 from django.test import Client
 
-from portal.core.provisioning import ensure_member
+from portal.core.operator_commands import ensure_member
 from tests.support.requests import READS, call, exact, rubric, rule, token_of
 from tests.support.team import Api, refusal, work
 from tests.traces.spans import run_id, turn

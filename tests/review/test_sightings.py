@@ -3,7 +3,7 @@
 import pytest
 
 from annotations.models import QueueItem
-from portal.core.audit import audit
+from portal.core.audit.log import audit
 from tests.gates.support import RESET, VERDICT, checked
 from tests.review.desk import CONVERSATION, METRIC, pick
 from tests.support.pages import words

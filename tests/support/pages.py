@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from django.urls import reverse
 from django.utils.html import strip_tags
 
-from portal.core.pages.registry import PAGES
+from portal.core.pages.routes import PAGES
 from tests.support.examples import datasets, experiments
 from tests.support.requests import MARK, examples
 

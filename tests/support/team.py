@@ -8,8 +8,8 @@ from django.test import Client
 from evals.backfills.tasks import score_batches
 from evals.models import BackfillBatch
 from portal.core.actors import operator_actor
-from portal.core.operations.keys import CreateKey
-from portal.core.provisioning import ensure_member, ensure_project
+from portal.core.keys.operations import CreateKey
+from portal.core.operator_commands import ensure_member, ensure_project
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import KEY_SCOPES

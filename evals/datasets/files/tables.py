@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from evals.datasets.files.columns import fields_of, repeated_name, unreadable
-from portal.core.formulas import unguard
+from portal.core.csv_escape import unescape_cell
 from replayproof.common.refusals import Refusal
 
 SEPARATORS = ",;\t|"
@@ -36,7 +36,7 @@ def table_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     if name := repeated_name(header):
         raise unreadable(f"Two columns are named {name}. Rename one.", header_line)
     # Only our own export has guards to take off, and spaces that are known to be meant.
-    clean = unguard if "case_hash" in fields_of(header).values() else _tidy
+    clean = unescape_cell if "case_hash" in fields_of(header).values() else _tidy
     for line, cells in _rows(text, separator):
         if line <= header_line or [cell.strip() for cell in cells] == header:
             continue

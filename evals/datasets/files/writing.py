@@ -11,7 +11,7 @@ from evals.datasets.files.columns import EXPORT_VERSION, VERSION_COLUMN
 from evals.datasets.files.traces import write_traces
 from evals.datasets.versions import item_traces
 from evals.models.datasets import CaseFields
-from portal.core.formulas import guard
+from portal.core.csv_escape import escape_cell
 
 Format = Literal["jsonl", "csv"]
 FIELDS = ("case_id", "input", *EXPECTED, "attributes")
@@ -38,6 +38,6 @@ def _row(case: CaseFields) -> dict[str, Any]:
 
 
 def _cell(value: Any) -> str:
-    return guard(
+    return escape_cell(
         json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | int) else value or ""
     )

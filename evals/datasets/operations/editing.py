@@ -12,7 +12,7 @@ from evals.datasets.schemas import DraftCaseRef
 from evals.datasets.versions import find_dataset
 from evals.models import DraftCase
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
+from portal.core.pages.routes import page_url
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal, not_found

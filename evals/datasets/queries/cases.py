@@ -10,7 +10,7 @@ from evals.datasets.schemas import CaseId, CaseView, Difference, DifferenceCount
 from evals.datasets.versions import DatasetRef, find_dataset, find_dataset_version
 from evals.evaluators.schemas import Version
 from portal.core.actors import Actor
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal

@@ -5,8 +5,8 @@ from evals.datasets.schemas import DatasetName, DatasetView, VersionView, versio
 from evals.datasets.versions import DatasetRef, dataset_versions, find_dataset, find_dataset_version
 from evals.models import Dataset, DatasetVersion, DraftCase
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pages.routes import page_url
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 

@@ -13,7 +13,7 @@ from evals.datasets.versions import item_traces
 from evals.models import CaseEvidence
 from evals.results.subjects import proof_path, ref_column
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
+from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import parse_arguments
 from portal.runs.dialogue import dialogue, given_before, other_errors
 from portal.runs.extensions import Panel

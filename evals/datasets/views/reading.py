@@ -16,8 +16,8 @@ from evals.datasets.queries.cases import (
 from evals.datasets.queries.datasets import GetVersion, ListDatasets, ListVersions
 from evals.datasets.versions import dataset_versions, find_dataset
 from portal.core.actors import Actor
-from portal.core.pages.addresses import query_for
-from portal.core.paging import Paged
+from portal.core.pages.routes import query_for
+from portal.core.pagination import Paged
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 

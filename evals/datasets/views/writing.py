@@ -15,8 +15,8 @@ from evals.datasets.operations.freezing import FreezeDataset
 from evals.datasets.operations.importing import ImportCases
 from evals.datasets.schemas import Added, DraftCaseRef, case_views
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.pages.writing import WritePage
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import parse_arguments
 
 

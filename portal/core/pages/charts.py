@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Slot:
+class ChartColumn:
     """One of the equal columns that a chart's width is cut into."""
 
     left: float
@@ -17,13 +17,13 @@ class Slot:
         return round(self.left + self.width / 2, 3)
 
     @property
-    def bar(self) -> "Slot":
-        return Slot(round(self.left + self.width * 0.15, 3), round(self.width * 0.7, 3))
+    def bar(self) -> "ChartColumn":
+        return ChartColumn(round(self.left + self.width * 0.15, 3), round(self.width * 0.7, 3))
 
 
-def slots(columns: Sequence[object]) -> list[Slot]:
+def chart_columns(columns: Sequence[object]) -> list[ChartColumn]:
     width = 100 / len(columns)
-    return [Slot(round(index * width, 3), round(width, 3)) for index in range(len(columns))]
+    return [ChartColumn(round(index * width, 3), round(width, 3)) for index in range(len(columns))]
 
 
 def from_top(share: float) -> float:
@@ -48,7 +48,7 @@ def bar_chart(bars: Sequence[Bar]) -> dict[str, Any] | None:
         return None
     drawn = [
         (bar, slot.bar, from_top(bar.whole / tallest.whole), from_top(bar.part / tallest.whole))
-        for bar, slot in zip(bars, slots(bars), strict=True)
+        for bar, slot in zip(bars, chart_columns(bars), strict=True)
         if bar.whole
     ]
     return {

@@ -5,8 +5,7 @@ import re
 from django.utils.html import format_html
 
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
-from portal.core.pages.registry import PAGES
+from portal.core.pages.routes import PAGES, page_url
 
 # By a refusal's code, the page on which its cause is changed. Higher apps fill it.
 REMEDY_PAGES: dict[str, str] = {}

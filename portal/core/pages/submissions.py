@@ -1,27 +1,82 @@
-"""A page answers a POST with a redirect, so that Back, Reload and a second click send nothing twice.
+"""Values that a page keeps for one person under a token, which only their browser holds.
 
-The address that it redirects to names what was kept:
-
-    ?preview=TOKEN   a form's fields, shown as its preview or with its errors
-    ?typed=TOKEN     the same, shown in the form
-    ?answer=TOKEN    a page that reports what was done
+They can be a new key, or the id of someone who is to be erased, so the database alone cannot read them.
 """
 
+import json
 import secrets
 import time
+from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from cryptography.fernet import Fernet
 from django.contrib import messages
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.shortcuts import render
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
 from django.utils.encoding import escape_uri_path
 
-from portal.core.pages.sealed import Sealed
-from portal.core.registry.tokens import digest
+from portal.core.models import SealedValue
+from portal.core.registry.receipts import digest
 from replayproof.common.refusals import Refusal
+
+
+@dataclass(frozen=True)
+class SealedEntry:
+    """A token opens nothing for another person, or on another page."""
+
+    request: HttpRequest
+    token: str
+
+    def get(self) -> Any:
+        row = self._rows().filter(expires_at__gt=timezone.now()).first()
+        return row and json.loads(self._cipher().decrypt(bytes(row.ciphertext)))
+
+    def set(self, value: Any, lifetime: timedelta) -> None:
+        SealedValue.objects.update_or_create(digest=self._digest(), defaults=self._columns(value, lifetime))
+
+    def add(self, value: Any, lifetime: timedelta) -> bool:
+        """False if there is a value. Of two requests at once, only one adds."""
+        self._rows().filter(expires_at__lte=timezone.now()).delete()
+        columns = self._columns(value, lifetime)
+        return SealedValue.objects.get_or_create(digest=self._digest(), defaults=columns)[1]
+
+    def delete(self) -> None:
+        self._rows().delete()
+
+    def _columns(self, value: Any, lifetime: timedelta) -> dict[str, Any]:
+        ciphertext = self._cipher().encrypt(json.dumps(value).encode())
+        return {"ciphertext": ciphertext, "expires_at": timezone.now() + lifetime}
+
+    def _rows(self) -> QuerySet[SealedValue]:
+        return SealedValue.objects.filter(digest=self._digest())
+
+    def _digest(self) -> str:
+        return self._derive("row").hex()
+
+    def _cipher(self) -> Fernet:
+        return Fernet(urlsafe_b64encode(self._derive("key")))
+
+    def _derive(self, purpose: str) -> bytes:
+        owner = json.dumps([self.request.user.pk, self.request.path, self.token])
+        return salted_hmac(f"replayproof.sealed.{purpose}", owner, algorithm="sha256").digest()
+
+
+def delete_expired_sealed_values() -> None:
+    SealedValue.objects.filter(expires_at__lte=timezone.now()).delete()
+
+
+# MERGED: A page answers a POST with a redirect, so that Back, Reload and a second click send nothing twice.
+# MERGED: The address that it redirects to names what was kept:
+# MERGED: ?preview=TOKEN   a form's fields, shown as its preview or with its errors
+# MERGED: ?typed=TOKEN     the same, shown in the form
+# MERGED: ?answer=TOKEN    a page that reports what was done
+
 
 PREVIEW, TYPED, ANSWER = "preview", "typed", "answer"
 KEPT = timedelta(days=7)
@@ -33,7 +88,7 @@ View = Callable[[], HttpResponse]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class AppliedWrite:
     """How a write that was applied ended: on another page, or on one of its own."""
 
     location: str | None = None
@@ -43,14 +98,14 @@ class Outcome:
     said: list[tuple[int, str]] = field(default_factory=list)
 
 
-class Resumed(NamedTuple):
+class ResumedForm(NamedTuple):
     in_form: bool = False
     # What the confirmation was refused with.
     refusal: Refusal | None = None
 
 
-class Applied(HttpResponseRedirect):
-    def __init__(self, request: HttpRequest, outcome: Outcome) -> None:
+class AppliedRedirect(HttpResponseRedirect):
+    def __init__(self, request: HttpRequest, outcome: AppliedWrite) -> None:
         # The first click's messages may or may not have reached the browser.
         list(messages.get_messages(request))
         for level, text in outcome.said:
@@ -59,14 +114,16 @@ class Applied(HttpResponseRedirect):
         self.status_code, self.outcome = 302 if outcome.location else 303, outcome
 
 
-def applied(request: HttpRequest, response: HttpResponse, with_secret: HttpResponse | None) -> Applied:
-    outcome = Outcome(
+def applied(
+    request: HttpRequest, response: HttpResponse, with_secret: HttpResponse | None
+) -> AppliedRedirect:
+    outcome = AppliedWrite(
         location=response.get("Location"),
         html=response.text,
         html_once=with_secret.text if with_secret else None,
         said=[(each.level, str(each)) for each in messages.get_messages(request)],
     )
-    return Applied(request, outcome)
+    return AppliedRedirect(request, outcome)
 
 
 def apply_once(request: HttpRequest, view: View) -> HttpResponse:
@@ -74,23 +131,23 @@ def apply_once(request: HttpRequest, view: View) -> HttpResponse:
     if not request.POST.get("confirm_token"):
         return view()
     sent = {name: values for name, values in request.POST.lists() if name != "csrfmiddlewaretoken"}
-    click = Sealed(request, digest(_own_query(request).urlencode(), sent))
+    click = SealedEntry(request, digest(_own_query(request).urlencode(), sent))
     while not click.add({}, SECOND_CLICK):
         if earlier := click.get():
-            return Applied(request, Outcome(**earlier))
+            return AppliedRedirect(request, AppliedWrite(**earlier))
         time.sleep(0.2)
     try:
         response = view()
     except Exception:
         click.delete()
         raise
-    if not isinstance(response, Applied):
+    if not isinstance(response, AppliedRedirect):
         click.delete()
         return response
     outcome = response.outcome
     click.set(asdict(outcome), SECOND_CLICK if outcome.html_once else KEPT)
     if token := request.GET.get(PREVIEW):
-        Sealed(request, token).set({"done": response["Location"]}, KEPT)
+        SealedEntry(request, token).set({"done": response["Location"]}, KEPT)
     return response
 
 
@@ -104,7 +161,7 @@ def resume(request: HttpRequest, view: View) -> HttpResponse:
     name = next((each for each in (ANSWER, TYPED, PREVIEW) if request.GET.get(each)), None)
     if name is None:
         return view()
-    sealed = Sealed(request, request.GET[name])
+    sealed = SealedEntry(request, request.GET[name])
     kept = sealed.get() or {}
     # Or links that repeat the page's query would carry the fields to another form.
     request.GET = _own_query(request)  # type: ignore[assignment]
@@ -119,7 +176,7 @@ def resume(request: HttpRequest, view: View) -> HttpResponse:
         for key, values in kept["fields"].items():
             restored.setlist(key, values)
         request.POST = restored  # type: ignore[assignment]
-        request.META[_RESUMED] = Resumed(name == TYPED, kept["refusal"] and Refusal(*kept["refusal"]))
+        request.META[_RESUMED] = ResumedForm(name == TYPED, kept["refusal"] and Refusal(*kept["refusal"]))
     elif name != TYPED:
         messages.info(
             request, f"That page was kept for {KEPT.days} days, and only for whoever sent its form."
@@ -133,20 +190,22 @@ def keep_form(request: HttpRequest, refusal: Refusal | None = None) -> HttpRespo
     token = request.GET.get(TYPED, "")
     token = token if len(token) >= 32 else secrets.token_hex(16)
     fields = {name: values for name, values in request.POST.lists() if name not in ("confirm_token", "edit")}
-    Sealed(request, token).set(
+    SealedEntry(request, token).set(
         {"fields": fields, "refusal": refusal and [refusal.code, refusal.message]}, KEPT
     )
     return _see(_address(request, **{TYPED if refusal or "edit" in request.POST else PREVIEW: token}))
 
 
-def resumed(request: HttpRequest) -> Resumed:
-    found: Resumed = request.META.get(_RESUMED, Resumed())
+def resumed(request: HttpRequest) -> ResumedForm:
+    found: ResumedForm = request.META.get(_RESUMED, ResumedForm())
     return found
 
 
 def _keep_answer(request: HttpRequest, html: str | None, html_once: str | None = None) -> str:
     token = secrets.token_hex(16)
-    Sealed(request, token).set({"html": html, "html_once": html_once}, SECOND_CLICK if html_once else KEPT)
+    SealedEntry(request, token).set(
+        {"html": html, "html_once": html_once}, SECOND_CLICK if html_once else KEPT
+    )
     return _address(request, **{ANSWER: token})
 
 

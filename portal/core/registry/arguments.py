@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self, TypeVar
 
+from django.core.exceptions import ValidationError as DjangoValidationError
+from django.core.validators import validate_email
 from pydantic import (
     AfterValidator,
     AwareDatetime,
@@ -12,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationError,
     model_validator,
 )
@@ -105,3 +108,22 @@ def _describe(error: ErrorDetails) -> str:
     return (
         f"{'.'.join(map(str, place)) or 'request'}: {problem.rstrip('.')}{'' if problem[-1] == '?' else '.'}"
     )
+
+
+def _address(text: str) -> str:
+    try:
+        validate_email(text)
+    except DjangoValidationError:
+        raise ValueError("Give an email address, such as ana@example.com.") from None
+    return text
+
+
+Email = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, max_length=254), AfterValidator(_address)
+]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
+Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
+
+Value = TypeVar("Value")
+# A command line has no null.
+OrNone = Annotated[Value | None, BeforeValidator(lambda given: None if given in ("none", "null") else given)]

@@ -9,12 +9,11 @@ from django.db import transaction
 from pydantic import BaseModel, ConfigDict
 
 from portal.core.actors import Actor, ActorKind
-from portal.core.audit import audit
+from portal.core.audit.log import audit
 from portal.core.limits import budget_exceeded, charge_writes, writes_left
 from portal.core.registry.arguments import In, parse_arguments
 from portal.core.registry.operation import Later, Operation, Out, Plan, Read, Write
-from portal.core.registry.receipts import WriteRequest, body_of
-from portal.core.registry.tokens import Confirmation, digest, state_changed
+from portal.core.registry.receipts import Confirmation, WriteRequest, body_of, digest, state_changed
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal
 
@@ -73,7 +72,7 @@ def read(operation: Read[In, Out], actor: Actor, raw: Mapping[str, Any]) -> Out:
 def preview(
     operation: Write[In, Any], actor: Actor, raw: Mapping[str, Any], idempotency_key: str | None = None
 ) -> Preview:
-    arguments, request = _admit(operation, actor, raw, idempotency_key)
+    arguments, request = _validate_request(operation, actor, raw, idempotency_key)
     if request.earlier_receipt():
         effect = "Nothing changes: this idempotency key was already applied. Confirming returns its receipt."
         plan = Plan(before=None, proposed={}, effects=[effect])
@@ -101,7 +100,7 @@ def confirm(
     token: str,
     idempotency_key: str | None = None,
 ) -> Out:
-    arguments, request = _admit(operation, actor, raw, idempotency_key)
+    arguments, request = _validate_request(operation, actor, raw, idempotency_key)
     confirmation = Confirmation.from_token(token)
     confirmation.check_request(actor, operation.name, request.arguments_digest)
     nonce = confirmation.nonce
@@ -156,7 +155,7 @@ def apply_at_once(
         return confirm(operation, actor, raw, token, idempotency_key)
 
 
-def _admit(
+def _validate_request(
     operation: Write[In, Any], actor: Actor, raw: Mapping[str, Any], idempotency_key: str | None
 ) -> tuple[In, WriteRequest]:
     authorise(operation, actor)

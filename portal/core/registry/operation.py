@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from portal.core.actors import Actor, ActorKind
 from portal.core.registry.arguments import In
@@ -113,3 +113,15 @@ OperationClass = TypeVar("OperationClass", bound=type[Operation[Any, Any]])
 def register(operation: OperationClass) -> OperationClass:
     OPERATIONS[operation.name] = operation()
     return operation
+
+
+class ForAdmins:
+    """Mixed into the operations on people, keys and the audit log, which no key may call."""
+
+    scopes: ClassVar[tuple[Scope, ...]] = (Scope.PROJECT_ADMIN,)
+    limited = False
+    actor_kinds = frozenset({ActorKind.PERSON, ActorKind.OPERATOR})
+
+
+class FromRow(BaseModel):
+    model_config = ConfigDict(from_attributes=True)

@@ -12,12 +12,10 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.contrib.sessions.models import Session
 from django.db.models import Model, QuerySet
 
-from portal.core.audit import INGEST, about_access
-from portal.core.batches import in_batches
-from portal.core.models import AuditEntry, Membership, Project, Receipt
-from portal.core.models.project import AppendOnlyError
-from portal.core.registry.receipts import ERASED
-from portal.core.registry.tokens import digest
+from portal.core.audit.log import INGEST, about_access
+from portal.core.bulk import in_batches
+from portal.core.models import AppendOnlyError, AuditEntry, Membership, Project, Receipt
+from portal.core.registry.receipts import ERASED, digest
 from portal.runs.erasure.targets import Targets
 from portal.runs.models import Erasure, StoredRun
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.pages.addresses import page_url
-from portal.core.paging import Paged, Pagination, page_of
+from portal.core.pages.routes import page_url
+from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope

@@ -7,7 +7,7 @@ from django.db.models import PROTECT, Case, Count, ForeignObjectRel, Max, Min, Q
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from portal.core.audit import INGEST, LEASING
+from portal.core.audit.log import INGEST, LEASING
 from portal.core.models import AuditEntry, Project, Receipt
 from portal.runs.erasure.erasers import (
     NOTES_A_BATCH,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.runs.erasure.erasers import RUN_ERASERS, SCAN_ERASERS, count_notes
 from portal.runs.erasure.id_matcher import is_distinctive

@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url, query_for
-from portal.core.pages.writing import OperationForm, WritePage
+from portal.core.pages.forms import OperationForm, WritePage
+from portal.core.pages.routes import page_url, query_for
 from portal.core.registry.invoke import read
 from portal.core.registry.operation import Write
 from portal.runs.erasure.operations import NOUNS, EraseConversation, EraseRun, EraseUser, SetRetention

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from django.db.models import Count, Min, Q, Sum, TextField
 from django.db.models.functions import Cast, Left
 
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.runs.models import StoredRun, Tombstone
 from portal.traces.run import RunStatus

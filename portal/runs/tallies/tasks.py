@@ -8,7 +8,7 @@ from django.db.models import F
 from pydantic_core import from_json, to_json
 
 from portal.core.background import WAKE_UP_SECONDS, sweep, wake
-from portal.core.batches import in_batches
+from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.runs.models import StoredRun, TalliedConversation, TallyBucket, TallyNote
 from portal.runs.tallies.shares import ALL_TIME, REACH, SOURCES, Buckets, Share, add_amounts, count_shares

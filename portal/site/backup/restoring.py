@@ -12,7 +12,7 @@ from django.db import DataError, IntegrityError, connection
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.state import ProjectState
 
-from portal.core.secrets import secret_digest
+from portal.core.authentication import secret_digest
 from portal.site.backup.file import Header, damaged, reading, too_new
 from portal.site.backup.tables import Row, Table, tables_of
 from portal.site.backup.transactions import all_or_nothing, triggers_off

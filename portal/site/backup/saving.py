@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from portal.core.secrets import secret_digest
+from portal.core.authentication import secret_digest
 from portal.site.backup.file import Header, writing
 from portal.site.backup.tables import tables_of
 from portal.site.backup.transactions import snapshot

@@ -11,7 +11,7 @@ from django.db import connection
 from evals.models import BackfillBatch, Result
 from portal.core.actors import operator_actor
 from portal.core.models import Project
-from portal.core.provisioning import issue_sign_in_link
+from portal.core.operator_commands import issue_sign_in_link
 from portal.runs.models import StoredRun, UnindexedRun
 from portal.site.demo.project import EMAIL, SLUG
 from portal.site.demo.release import release_story

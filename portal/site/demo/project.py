@@ -10,7 +10,7 @@ from evals.evaluators.operations import AddStarterEvaluators, missing_starters
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, operator_actor
 from portal.core.models import Project
-from portal.core.provisioning import ensure_member, ensure_project
+from portal.core.operator_commands import ensure_member, ensure_project
 from portal.core.registry.invoke import apply_at_once
 from portal.core.scopes import Role
 from portal.runs.ingest import ingest

@@ -12,7 +12,7 @@ from threading import Event
 
 from evals.scoring.gates.findings import OUTCOME_WORDS
 from portal.core.actors import Actor
-from portal.core.pages.addresses import page_url
+from portal.core.pages.routes import page_url
 from portal.core.registry.invoke import apply_at_once
 from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
 from portal.site.demo.gate import NAME, ensure_decision, ensure_gate

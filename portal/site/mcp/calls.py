@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from portal.core.actors import Actor
-from portal.core.paging import Paged
+from portal.core.pagination import Paged
 from portal.core.registry.invoke import Preview, authorise, invoke
 from portal.core.registry.operation import OPERATIONS, Operation, Read
 from portal.core.scopes import Scope

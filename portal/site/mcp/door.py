@@ -12,7 +12,7 @@ from django.core.handlers.asgi import ASGIRequest
 from pydantic_core import to_json
 
 from portal.core.authentication import base_url
-from portal.core.connected.discovery import challenge
+from portal.core.oauth.clients import challenge
 from portal.site.errors import malformed, too_large
 from portal.site.mcp.admission import admit, check_address
 from portal.site.mcp.threads import in_thread

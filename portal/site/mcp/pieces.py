@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from portal.core.registry.tokens import digest
+from portal.core.registry.receipts import digest
 from replayproof.common.refusals import Refusal
 
 # About 10,000 tokens.

@@ -98,8 +98,8 @@ TEMPLATES = [
             ],
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
-                "portal.core.pages.tags",
-                "portal.core.pages.wording",
+                "portal.core.pages.template_tags",
+                "portal.core.pages.template_tags",
             ],
         },
     }

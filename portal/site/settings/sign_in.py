@@ -10,7 +10,7 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
 LOGIN_REDIRECT_URL = "/"
 
-ACCOUNT_ADAPTER = "portal.core.adapters.AccountAdapter"
+ACCOUNT_ADAPTER = "portal.core.allauth_overrides.AccountAdapter"
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
@@ -31,7 +31,7 @@ ACCOUNT_RATE_LIMITS = {"device_code": "30/m/ip", "agent_registration": "30/m/ip"
 IDP_OIDC_REFRESH_TOKEN_EXPIRES_IN = 30 * 86_400
 IDP_OIDC_AUTHORIZATION_CODE_EXPIRES_IN = 60
 
-SOCIALACCOUNT_ADAPTER = "portal.core.adapters.SingleSignOnAdapter"
+SOCIALACCOUNT_ADAPTER = "portal.core.allauth_overrides.SingleSignOnAdapter"
 # An address that the operator's provider has verified signs in to the account that has it.
 SOCIALACCOUNT_EMAIL_AUTHENTICATION = SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
 

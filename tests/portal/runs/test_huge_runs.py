@@ -5,7 +5,7 @@ import pytest
 from django.template import Context, Template
 from django.utils.text import Truncator
 
-from portal.core.pages.wording import truncatechars
+from portal.core.pages.template_tags import truncatechars
 from portal.runs.models import StoredRun
 from portal.runs.search import query_terms
 from portal.traces import limits

@@ -19,7 +19,7 @@ from evals.models import Budget
 from portal.core.models import AuditEntry, Project
 from portal.runs.models import StoredFragment, StoredRun
 from portal.site.backup.saving import back_up
-from tests.pages.test_signing_in import code
+from tests.portal.core.people.test_sign_in import code
 from tests.portal.site.databases import backed_up_rows, every_row, last_ids, records
 from tests.portal.site.form_posts import post_form, sign_in
 from tests.processes.judging import connect

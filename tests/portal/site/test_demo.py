@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from portal.core.actors import operator_actor
-from portal.core.provisioning import ensure_project
+from portal.core.operator_commands import ensure_project
 from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
 from portal.site.demo.project import SLUG
 from portal.site.demo.release import release_story

@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
-from portal.core.pages.registry import PAGES
+from portal.core.pages.routes import PAGES
 from portal.core.scopes import Scope
 from tests.support.pages import addresses, words
 from tests.support.requests import MARK, everything_stored

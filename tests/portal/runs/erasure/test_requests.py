@@ -17,8 +17,7 @@ from evals.results.erasers import Results
 from evals.results.storage import Requester, score, store
 from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
-from portal.core.models import AuditEntry, Membership, Receipt
-from portal.core.models.project import AppendOnlyError
+from portal.core.models import AppendOnlyError, AuditEntry, Membership, Receipt
 from portal.runs import tasks
 from portal.runs.erasure import selection
 from portal.runs.erasure import tasks as erasure_tasks

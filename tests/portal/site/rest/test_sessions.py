@@ -1,6 +1,6 @@
 from django.test import Client
 
-from portal.core.provisioning import ensure_member
+from portal.core.operator_commands import ensure_member
 from tests.support.requests import rule
 from tests.support.team import Api, refusal
 from tests.traces.spans import turn

@@ -1,0 +1,81 @@
+"""From a token to the agent that holds it, and the end of an agent."""
+
+from datetime import timedelta
+from typing import Any
+
+from allauth.idp.oidc.models import Token
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from portal.core.actors import Actor
+from portal.core.audit.log import audit
+from portal.core.models import ConnectedAgent
+from portal.core.oauth.clients import CLIENT_ID_PREFIX
+from portal.core.people.verification import may_hold_role, waiting_role_refusal
+from replayproof.common.refusals import Refusal
+
+# Ended tokens stay this long, so that their holder is told why, and a spent one is recognised.
+REMEMBERED = timedelta(days=30)
+# A read should not usually wait for the write lock.
+USE_NOTED_EVERY = timedelta(minutes=5)
+ENDINGS = {
+    "revoked": "This agent was revoked.",
+    "expired": "This agent went unused for too long.",
+    "ended": "This agent's person has left the project, or their account or password has changed.",
+}
+
+
+def agents() -> QuerySet[ConnectedAgent]:
+    return ConnectedAgent.across_projects.select_related(
+        "project", "user", "membership__project", "membership__user"
+    )
+
+
+def active_agents(**whose: Any) -> list[ConnectedAgent]:
+    running = agents().filter(revoked_at=None, expires_at__gt=timezone.now(), **whose)
+    return [agent for agent in running.order_by("-pk") if agent.state == "active"]
+
+
+def tokens() -> Any:
+    return Token.objects.filter(client__id__startswith=CLIENT_ID_PREFIX)
+
+
+def find_access_token(secret: str) -> Token | None:
+    return tokens().filter(type=Token.Type.ACCESS_TOKEN).by_value(secret).first()
+
+
+def agent_of(token: Token) -> ConnectedAgent:
+    return agents().get(agent_id=token.get_grant_id())
+
+
+def authenticate_agent(token: Token) -> ConnectedAgent:
+    agent, now = agent_of(token), timezone.now()
+    if (state := agent.state) != "active":
+        raise Refusal(f"agent_{state}", f"{ENDINGS[state]} Connect it again from your MCP client.", 401)
+    if not may_hold_role(agent.project, agent.user):
+        raise waiting_role_refusal(agent.user)
+    if token.expires_at <= now:
+        raise Refusal("token_expired", "This access token has expired. Use the refresh token.", 401)
+    if agent.last_used_at is None or now - agent.last_used_at > USE_NOTED_EVERY:
+        agents().filter(pk=agent.pk).update(last_used_at=now)
+    return agent
+
+
+def mark_revoked(agent: ConnectedAgent) -> bool:
+    """False if it already was."""
+    agent.revoked_at = timezone.now()
+    return bool(agents().filter(pk=agent.pk, revoked_at=None).update(revoked_at=agent.revoked_at))
+
+
+@transaction.atomic
+def disconnect(agent: ConnectedAgent, actor: Actor, why: str = "") -> None:
+    """For the agent's person, the agent itself and a stolen token. Admins use the operation."""
+    # In the order in which the operation takes its locks.
+    agent.project.lock()
+    if mark_revoked(agent):
+        audit(actor, "revoke_connected_agent", f"Revoked {agent.label}. {why}".strip())
+
+
+def delete_ended_tokens() -> None:
+    tokens().filter(expires_at__lt=timezone.now() - REMEMBERED).delete()

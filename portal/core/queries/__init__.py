@@ -1,3 +1,0 @@
-from portal.core.queries import administration, limits
-
-__all__ = ["administration", "limits"]
