@@ -1,28 +1,75 @@
-"""One admin site is the whole portal.
-
-It holds no ModelAdmin: those save rows directly, know no tenant and page by offset. Apps add pages instead,
-and each page is entered as a member of the project in its URL.
-"""
+"""What the header of every page shows."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from allauth.account.views import login, logout
+from django.conf import settings
 from django.contrib.admin import AdminSite
+from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import URLPattern, URLResolver, path
+from django.urls import URLPattern, URLResolver, path, reverse
 from django.views.decorators.http import require_http_methods
 
-from portal.core.actors import Channel, person_actor
+from portal.core.actors import Actor, Channel, person_actor
 from portal.core.authentication import base_url, memberships_of, refuse_waiting_role
 from portal.core.heartbeats import is_stale, last_beat
-from portal.core.pages.routes import PAGES, Page
+from portal.core.models import User
+from portal.core.pages.routes import PAGES, Page, Section
 from portal.core.pages.submissions import apply_once, resume
-from portal.core.people.verification import waiting_roles
-from portal.site.navigation import enter
+from portal.core.people.verification import is_verified, waiting_roles
+from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal
+
+_entered: WeakKeyDictionary[HttpRequest, tuple[Actor, Page, bool]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Link:
+    label: str
+    url: str
+    current: bool
+
+
+def enter(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
+    _entered[request] = actor, page, workers_stalled
+
+
+def navigation(request: HttpRequest) -> dict[str, Any]:
+    everywhere = {
+        "memberships": memberships_of(request),
+        "single_sign_on": bool(settings.OIDC_ISSUER),
+        # Called by the template, so only by a page that asks.
+        "address_verified": lambda: isinstance(request.user, User) and is_verified(request.user),
+    }
+    if request not in _entered:
+        return everywhere
+    actor, here, workers_stalled = _entered[request]
+
+    def link(label: str, page: Page, current: bool) -> Link:
+        return Link(label, reverse(f"admin:{page.name}", args=[actor.project.slug]), current)
+
+    tabs = [page for page in PAGES if page.opens_tab and actor.scopes.issuperset(page.scopes)]
+    by_section = {section: [page for page in tabs if page.section is section] for section in Section}
+    return everywhere | {
+        "actor": actor,
+        "project": actor.project,
+        "workers_stalled": workers_stalled,
+        "can": {scope.name.lower(): scope in actor.scopes for scope in Scope},
+        "sections": [
+            link(each, pages[0], each is here.section) for each, pages in by_section.items() if pages
+        ],
+        "tabs": [link(page.tab, page, page.tab == here.tab) for page in by_section[here.section]],
+    }
+
+
+# MERGED: One admin site is the whole portal.
+# MERGED: It holds no ModelAdmin: those save rows directly, know no tenant and page by offset. Apps add pages instead,
+# MERGED: and each page is entered as a member of the project in its URL.
 
 
 class PortalSite(AdminSite):
@@ -73,3 +120,8 @@ def choose_project(request: HttpRequest) -> HttpResponse:
 
 
 site = PortalSite()
+
+
+class PortalFormRenderer(TemplatesSetting):
+    form_template_name = "core/fields.html"
+    field_template_name = "core/field.html"

@@ -7,4 +7,4 @@ class SiteConfig(AppConfig):
     name = "portal.site"
 
     def ready(self) -> None:
-        import_module("portal.site.task_failures")
+        import_module("portal.site.cluster")

@@ -1,27 +1,72 @@
-"""The django-q2 cluster as its supervisor starts it: in its own process group, with a heartbeat."""
+"""The queue from which a cluster's workers take tasks, made to outlive any one of them."""
 
+import fcntl
 import gc
 import logging
 import os
 import select
 import signal
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from importlib import import_module
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import django_q.cluster
 from django import db
+from django.dispatch import receiver
 from django.utils import timezone
 from django_q.brokers.orm import ORM
 from django_q.cluster import Cluster
+from django_q.queues import Queue
 from django_q.signals import post_execute_in_worker, post_spawn, pre_execute
 from django_q.signing import SignedPackage
 
 from portal.core.background import run_sweeps
-from portal.site.worker_queue import WorkerQueue
+
+
+class ReaderLock:
+    """Between processes. Unlike a semaphore, the kernel takes it back from one that dies."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __enter__(self) -> None:
+        fcntl.lockf(self.file, fcntl.LOCK_EX)
+
+    def __exit__(self, *error: object) -> None:
+        fcntl.lockf(self.file, fcntl.LOCK_UN)
+
+    def is_held_elsewhere(self) -> bool:
+        try:
+            fcntl.lockf(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return True
+        self.__exit__()
+        return False
+
+
+class WorkerQueue(Queue):  # type: ignore[misc]
+    """An idle worker holds the readers' lock while it waits, so its death would stop all the others."""
+
+    # This cluster's queue of tasks. Its other queue, of results, has no size.
+    tasks: ClassVar["WorkerQueue | None"] = None
+
+    def __init__(self, maxsize: int = 0) -> None:
+        super().__init__(maxsize)
+        self._rlock = ReaderLock()
+        if maxsize:
+            WorkerQueue.tasks = self
+
+    def has_idle_worker(self) -> bool:
+        return not self.full() and self._rlock.is_held_elsewhere()
+
+
+# MERGED: The django-q2 cluster as its supervisor starts it: in its own process group, with a heartbeat.
+
 
 SWEEP_SECONDS = 3
 RETRY_SECONDS = 1
@@ -119,3 +164,24 @@ def run_cluster(heartbeat_pipe: int) -> None:
     # Whatever is still running by then holds only leases, which come back.
     stopping.join(timeout=3)
     os.killpg(0, signal.SIGKILL)
+
+
+# MERGED: django-q2 turns a task's exception into text, values included, which it logs and stores.
+# MERGED: So the exception is logged here while it is still an object, and that text is replaced.
+
+
+class Reporter:
+    def report(self) -> None:
+        logger.exception("A worker's task failed.")
+
+
+@receiver(post_spawn)
+def report_failures(**details: Any) -> None:
+    # The setting for this takes only the entry points of installed plugins.
+    vars(import_module("django_q.worker"))["error_reporter"] = Reporter()
+
+
+@receiver(post_execute_in_worker)
+def withhold_text(task: dict[str, Any], **details: Any) -> None:
+    if not task.get("success", True):
+        task["result"] = "Its traceback is in the worker's log."

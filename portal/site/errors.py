@@ -1,4 +1,4 @@
-"""Every error in one of two forms: the API's JSON, or a page."""
+"""What to tell a caller who asked for a route that does not exist."""
 
 import sys
 
@@ -8,8 +8,30 @@ from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
-from portal.site.rest.hints import route_hint
+from portal.core.registry.operation import OPERATIONS
+from portal.site.openapi import plain_route
 from replayproof.common.refusals import Refusal
+
+
+def route_hint(path: str) -> str:
+    routes = [(operation.method, plain_route(operation)) for operation in OPERATIONS.values()]
+    shared = {route: _shared_segments(path, route) for _, route in routes}
+    most = max(shared.values())
+    nearest = [f"{method} {route}" for method, route in routes if shared[route] == most]
+    listed = "The routes are listed at /api/v1/docs."
+    return f"Did you mean {' or '.join(nearest)}? {listed}" if len(nearest) <= 5 else listed
+
+
+def _shared_segments(path: str, route: str) -> int:
+    count = 0
+    for given, wanted in zip(path.rstrip("/").split("/"), route.split("/"), strict=False):
+        if given != wanted and not wanted.startswith("{"):
+            break
+        count += 1
+    return count
+
+
+# MERGED: Every error in one of two forms: the API's JSON, or a page.
 
 
 def refusal_response(request: HttpRequest, refusal: Refusal) -> HttpResponse:

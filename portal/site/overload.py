@@ -18,7 +18,7 @@ from django.http import HttpRequest
 
 from portal.runs import otlp
 from portal.site.errors import refusal_response
-from portal.site.mcp import door
+from portal.site.mcp import asgi
 from portal.site.middleware import content_security_policy
 from portal.traces.limits import MAX_UPLOAD_BYTES
 from portal.traces.otlp import MAX_BODY_BYTES
@@ -42,7 +42,7 @@ def overloaded() -> Refusal:
     return Refusal("overloaded", message, 503)
 
 
-class Lane:
+class RequestPool:
     """Only the event loop touches it."""
 
     def __init__(self, threads: int) -> None:
@@ -68,10 +68,10 @@ class Lane:
             self.threads.release()
 
 
-class Body:
+class BufferedBody:
     """A request's body, counted against its lane until `release`."""
 
-    def __init__(self, lane: Lane, receive: Any) -> None:
+    def __init__(self, lane: RequestPool, receive: Any) -> None:
         self.lane, self.receive = lane, receive
         self.messages: deque[Message] = deque()
         self.size = 0
@@ -111,14 +111,17 @@ class Body:
 class AdmissionControl:
     def __init__(self, app: Any, threads: int) -> None:
         self.app = app
-        self.traces, self.health = Lane(TRACES_THREADS), Lane(HEALTH_THREADS)
+        self.traces, self.health = RequestPool(TRACES_THREADS), RequestPool(HEALTH_THREADS)
         # A write may wait for a judge or for the database's lock, while reads go on.
         reading = threads // 4
-        self.reads, self.writes = Lane(reading), Lane(threads - reading - TRACES_THREADS - HEALTH_THREADS)
+        self.reads, self.writes = (
+            RequestPool(reading),
+            RequestPool(threads - reading - TRACES_THREADS - HEALTH_THREADS),
+        )
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         lane, headers = self._lane(scope), dict(scope["headers"])
-        body, limit = Body(lane, receive), _body_limit(scope["path"], headers)
+        body, limit = BufferedBody(lane, receive), _body_limit(scope["path"], headers)
         try:
             # The app refuses a body that is declared too large, unread.
             if int(headers.get(b"content-length", 0)) > limit or await body.arrives(limit):
@@ -130,7 +133,7 @@ class AdmissionControl:
         finally:
             body.release()
 
-    def _lane(self, scope: dict[str, Any]) -> Lane:
+    def _lane(self, scope: dict[str, Any]) -> RequestPool:
         if scope["path"] == TRACES_PATH:
             return self.traces
         if scope["path"] in ("/healthz", "/healthz/strict", "/metrics"):
@@ -148,8 +151,8 @@ def _body_limit(path: str, headers: dict[bytes, bytes]) -> int:
 
 async def _refuse(scope: dict[str, Any], send: Any, refusal: Refusal) -> None:
     """In the form that the address's own refusals have. It needs no thread and no database."""
-    if scope["path"] in door.PATHS:
-        await door.refuse(send, refusal, {})
+    if scope["path"] in asgi.PATHS:
+        await asgi.refuse(send, refusal, {})
         return
     request: HttpRequest
     try:

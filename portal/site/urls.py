@@ -7,9 +7,8 @@ from portal.core.people import views
 from portal.runs.otlp import receive_traces
 from portal.site import errors
 from portal.site.admin import site
-from portal.site.monitoring.health import health, strict_health
-from portal.site.monitoring.scraping import metrics
-from portal.site.rest.api import api
+from portal.site.health import health, metrics, strict_health
+from portal.site.rest import api
 
 # allauth looks for this page under the name idp:oidc:device_authorization.
 approval = [path("device/", cli_login.approve_code, name="device_authorization")]

@@ -137,9 +137,9 @@ def check(
 ) -> None:
     """Check the configuration, without touching the database. Any warning exits with 1."""
     start_django()
-    from portal.site.checking import findings
+    from portal.site.system_checks import run_system_checks
 
-    warnings, silenced = findings(deploy)
+    warnings, silenced = run_system_checks(deploy)
     lines = [f"{each['id']}: {each['message']}" for each in warnings] or ["No warnings."]
     if silenced:
         lines.append(f"Silenced, for the reasons in the manual's production page: {', '.join(silenced)}")

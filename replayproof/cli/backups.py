@@ -26,7 +26,7 @@ def backup(
 ) -> None:
     """Write the whole portal to one file. It may be running."""
     with _unmigrated_portal(file), progress_bar("Backing up", not as_json) as progress:
-        from portal.site.backup.saving import back_up, is_the_portals_own
+        from portal.site.backup import back_up, is_the_portals_own
 
         if is_the_portals_own(file):
             raise Refusal("file_unusable", f"The portal needs {file} itself. Name another file to write.")
@@ -50,9 +50,9 @@ def restore(
     """Fill a new database, SQLite or PostgreSQL, from a backup."""
     with _unmigrated_portal(file), progress_bar("Restoring", not as_json) as progress:
         from portal.core.people.verification import describe_waiting_roles
-        from portal.site.backup import restoring
+        from portal.site import backup as site_backup
 
-        done = restoring.restore(file, progress)
+        done = site_backup.restore(file, progress)
         waiting = describe_waiting_roles()
     lines = [f"Restored {done['rows']:,} rows, as they were at {done['taken_at']}.", *waiting]
     if done["secret_key"] == "different":

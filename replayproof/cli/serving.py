@@ -64,14 +64,13 @@ def demo(
         example = package.parent / "examples" / "helpdesk"
     web = WebServer("127.0.0.1", port)
     with portal(), supervised_cluster():
-        from portal.site.demo.narration import narrate
-        from portal.site.demo.project import load_demo
+        from portal.site.demo import demo_messages, load_demo
 
         say("Loading and scoring the help-desk traces. They are synthetic, not production data.")
         project = load_demo(traces)
 
         def announce() -> None:
-            for part in narrate(project, web.url, traces, example if replays else None, web.stopping):
+            for part in demo_messages(project, web.url, traces, example if replays else None, web.stopping):
                 if web.stopping.is_set():
                     return
                 say(part)

@@ -60,7 +60,7 @@ def portal() -> Iterator[None]:
     start_django()
     from django.db import DatabaseError
 
-    from portal.site.schema import migrate
+    from portal.site.migrate import migrate
     from replayproof.common.refusals import Refusal
 
     try:

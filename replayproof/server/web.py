@@ -42,7 +42,7 @@ class WebServer:
         from django.urls import resolve
 
         from portal.site.logs import log_uncaught
-        from portal.site.mcp.door import McpDoor
+        from portal.site.mcp.asgi import McpApp
         from portal.site.overload import AdmissionControl
         from portal.site.wsgi import application
 
@@ -57,11 +57,11 @@ class WebServer:
         settings.ALLOWED_HOSTS.append(self.name)
         # Django as WSGI in threads serves about three times the requests that it does as ASGI.
         django = WSGIMiddleware(application, workers=THREADS)  # type: ignore[arg-type]
-        app: Any = AdmissionControl(McpDoor(django, django.executor), THREADS)
+        app: Any = AdmissionControl(McpApp(django, django.executor), THREADS)
         if settings.METRICS_TOKEN:
-            from portal.site.monitoring.metrics import Measured
+            from portal.site.metrics import MetricsMiddleware
 
-            app = Measured(app)
+            app = MetricsMiddleware(app)
         config = uvicorn.Config(
             app,
             lifespan="off",

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 from typer.main import get_command
 
-from portal.site.catalogue import catalogue
+from portal.site.management.commands.catalogue import catalogue
 from replayproof.main import build_app
 from tests.traces.expectations import ROOT, quirk_path
 

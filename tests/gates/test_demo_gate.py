@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from portal.site.demo.gate import GATE, RESET, ensure_gate
-from portal.site.demo.suite import ensure_suite
+from portal.site.demo import GATE, RESET, ensure_gate, ensure_suite
 from tests.gates.support import named
 from tests.support.trials import stored_replay
 from tests.traces.expectations import HELPDESK_FILES, ROOT

@@ -6,7 +6,7 @@ import pytest
 
 from annotations.forms.rubrics import QuestionRow
 from annotations.models import Judgment, Queue, QueueItem, RubricVersion
-from portal.site.demo.project import load_demo
+from portal.site.demo import load_demo
 from tests.support.judging import evaluation, open_for_judging
 from tests.support.pages import addresses, as_shown, confirmed, link, words
 from tests.support.provider import level

@@ -42,7 +42,7 @@ def digest_of_migrations(root=ROOT):
                 files.add(file)
                 unread.append(file)
     # These two decide the libraries' migrations.
-    files |= {root / "requirements.lock", root / "portal" / "site" / "settings" / "__init__.py"}
+    files |= {root / "requirements.lock", root / "portal" / "site" / "settings.py"}
     return sha256(repr([(file.name, file.read_bytes()) for file in sorted(files)]).encode()).hexdigest()
 
 

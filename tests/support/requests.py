@@ -12,7 +12,7 @@ from portal.core.actors import ActorKind, Channel, person_actor
 from portal.core.models import Membership, OperationUse
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Read, Write
-from portal.site.rest.openapi import path_fields, plain_route
+from portal.site.openapi import path_fields, plain_route
 from tests.support.examples import AREAS
 from tests.support.team import MARK, work
 from tests.traces.spans import START, run_id, span, turn

@@ -18,7 +18,7 @@ from django.db.models import JSONField, Value
 from evals.models import Budget
 from portal.core.models import AuditEntry, Project
 from portal.runs.models import StoredFragment, StoredRun
-from portal.site.backup.saving import back_up
+from portal.site.backup import back_up
 from tests.portal.core.people.test_sign_in import code
 from tests.portal.site.databases import backed_up_rows, every_row, last_ids, records
 from tests.portal.site.form_posts import post_form, sign_in

@@ -9,7 +9,7 @@ from django_q.models import OrmQ
 
 from portal.core import background
 from portal.site import cluster
-from portal.site.worker_queue import WorkerQueue
+from portal.site.cluster import WorkerQueue
 from tests.support.faults import broken
 from tests.support.portal import eventually
 

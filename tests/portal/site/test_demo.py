@@ -8,9 +8,7 @@ import pytest
 
 from portal.core.actors import operator_actor
 from portal.core.operator_commands import ensure_project
-from portal.site.demo.agents import FIXED, ORIGINAL, register_agents
-from portal.site.demo.project import SLUG
-from portal.site.demo.release import release_story
+from portal.site.demo import FIXED, ORIGINAL, SLUG, register_agents, replay_and_check_gate
 from replays.executions.agents import read_agents
 from replays.models import AnnouncedAgent, Replay
 from tests.traces.expectations import HELPDESK_FILES, ROOT
@@ -66,7 +64,7 @@ def test_without_the_agent_it_says_what_to_do_and_walks_the_suite(
         # How Python is told that a package is absent.
         monkeypatch.setitem(sys.modules, "agents", None)
     for _ in range(2):
-        (said,) = release_story(operator_actor(project), HELPDESK_FILES[0], EXAMPLE)
+        (said,) = replay_and_check_gate(operator_actor(project), HELPDESK_FILES[0], EXAMPLE)
     walk = Replay.of(project).get()
     assert obstacle in said
     assert str(walk.replay_id) in said
@@ -77,6 +75,6 @@ def test_without_the_agent_it_says_what_to_do_and_walks_the_suite(
 def test_a_stop_ends_the_wait_for_the_replays(project, agents_file):
     # A third look raises, where a real event would leave the test hanging.
     stopping = Mock(wait=Mock(side_effect=[False, True]))
-    (said,) = release_story(operator_actor(project), HELPDESK_FILES[0], EXAMPLE, stopping)
+    (said,) = replay_and_check_gate(operator_actor(project), HELPDESK_FILES[0], EXAMPLE, stopping)
     assert "The workers are replaying" in said
     assert Replay.of(project).filter(finished_at=None).count() == 2

@@ -12,7 +12,7 @@ from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
 from portal.runs.models import StoredFragment
-from portal.site.schema import migrate
+from portal.site.migrate import migrate
 from replayproof.cli import logins
 from replayproof.cli.client import portal_url
 from replayproof.common.refusals import Refusal

@@ -10,8 +10,8 @@ from django.apps import apps
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
-from portal.site import schema
-from portal.site.backup.file import reading
+from portal.site import migrate
+from portal.site.backup import read_backup_file
 from replayproof.common.refusals import Refusal
 from tests.portal.site.databases import backed_up_rows, every_row, records, sql, table_names, write_records
 from tests.processes.judging import connect
@@ -135,17 +135,17 @@ def test_not_even_force_puts_a_backup_in_the_place_of_the_database(tmp_path):
 @pytest.mark.parametrize("app", OUR_APPS)
 def test_a_database_that_a_newer_release_migrated_is_refused(app, monkeypatch):
     # Its lock ends by closing the connection, which this test's transaction needs.
-    monkeypatch.setattr(schema, "_alone", nullcontext)
+    monkeypatch.setattr(migrate, "_alone", nullcontext)
     MigrationRecorder(connection).record_applied(app, "9999_from_the_future")
     with pytest.raises(Refusal) as refused:
-        schema.migrate()
+        migrate.migrate()
     assert refused.value.code == "format_unsupported"
 
 
 def refusal_of(path, content=None):
     if content is not None:
         path.write_bytes(content)
-    with pytest.raises(Refusal) as refused, reading(path):
+    with pytest.raises(Refusal) as refused, read_backup_file(path):
         pass
     return refused.value.code
 

@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from django.test import Client, RequestFactory
 
 from portal.core.oauth.clients import AGENT_SCOPES
-from portal.site.mcp.admission import admit
-from portal.site.mcp.calls import call_tool
+from portal.site.mcp.asgi import authenticate
+from portal.site.mcp.tools import call_tool
 from replayproof.common.refusals import Refusal
 from tests.support.team import Api
 
@@ -95,7 +95,7 @@ class Agent:
 
     def call(self, tool, /, **arguments):
         """As /mcp does it, less the SDK. test_official_client.py goes through that."""
-        caller = admit(RequestFactory().post("/mcp", headers=self.headers), b"")
+        caller = authenticate(RequestFactory().post("/mcp", headers=self.headers), b"")
         return call_tool(tool, caller, arguments)
 
     def write(self, tool, /, **arguments):

@@ -8,7 +8,7 @@ from portal.core.oauth import grants
 from portal.core.operator_commands import ensure_member
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import KEY_SCOPES
-from portal.site.mcp.offer import DESCRIPTIONS
+from portal.site.mcp.tools import DESCRIPTIONS
 from tests.portal.core.oauth.flow import Agent, returned
 from tests.support.pages import words
 

@@ -12,7 +12,7 @@ from django.test import Client
 
 from portal.core.models import Membership, User
 from portal.core.operator_commands import ensure_member
-from portal.site.settings.sign_in import single_sign_on
+from portal.site.settings import single_sign_on
 from tests.support.pages import words
 from tests.support.portal import PASSWORD
 

@@ -8,8 +8,8 @@ import httpx
 import pytest
 from mcp import MCPError
 
-from portal.site.mcp.offer import DESCRIPTIONS
-from portal.site.mcp.pieces import MOST_BYTES, size
+from portal.site.mcp.tools import DESCRIPTIONS
+from portal.site.mcp.truncation import MOST_BYTES, json_size
 from tests.evals.test_first_score import EVALUATOR
 from tests.portal.site.mcp.clients import (
     PING,
@@ -231,7 +231,7 @@ def test_a_long_run_comes_whole_in_bounded_pieces(served, bridged):
 
     def ask(part):
         piece = bridged.call("get_run", run_id=run_id(20), part=part)
-        pieces.append((size(piece), piece["proof_url"]))
+        pieces.append((json_size(piece), piece["proof_url"]))
         return piece
 
     whole = served.get(f"/runs/{run_id(20)}")
@@ -249,7 +249,7 @@ def test_a_long_list_comes_in_shorter_pages_that_skip_nothing(served, agent):
     found, cursor, pages = [], None, 0
     while cursor or not pages:
         page = agent.call("list_runs", user_id="many", limit=1000, cursor=cursor)
-        assert size(page) <= MOST_BYTES and "shortened" not in page
+        assert json_size(page) <= MOST_BYTES and "shortened" not in page
         found, cursor, pages = found + page["runs"], page["pagination"]["next_cursor"], pages + 1
     assert pages > 1 and found == served.get("/runs", user_id="many", limit=1000)["runs"]
 

@@ -11,12 +11,11 @@ from portal.core.actors import ActorKind, Channel, person_actor
 from portal.core.models import Membership
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import Scope
-from portal.site.mcp import offer
-from portal.site.mcp.calls import call_tool
-from portal.site.mcp.pieces import MOST_BYTES
-from portal.site.mcp.protocol import tools_for
-from portal.site.mcp.schemas import steering
-from portal.site.operations_table import operations_table
+from portal.site.management.commands.operations_table import operations_table
+from portal.site.mcp import tools as mcp_tools
+from portal.site.mcp.server import tools_for
+from portal.site.mcp.tools import call_tool, control_arguments
+from portal.site.mcp.truncation import MOST_BYTES
 from replayproof.common.refusals import Refusal
 from tests.support.requests import READS, call, everything_stored, examples, rule
 from tests.traces.expectations import ROOT
@@ -57,14 +56,14 @@ def test_each_tool_fits_its_schemas_and_hints_and_answers_as_rest_does(team, adm
             answer = call_tool(name, admin, arguments | {"confirm_token": answer["preview"]["confirm_token"]})
             Draft202012Validator(tool.output_schema).validate(answer)
         answers[name] = json.dumps(answer)
-    assert set(answers) == set(offer.DESCRIPTIONS)
+    assert set(answers) == set(mcp_tools.DESCRIPTIONS)
     assert {name for name in ABOUT_RUNS if '"proof_url": "http://testserver/' not in answers[name]} == set()
     assert "job_id" in answers["list_evaluation_jobs"] and "http" not in answers["list_evaluation_jobs"]
 
 
 def test_each_tool_needs_its_mcp_scope_and_each_of_its_own(team, admin):
     before = everything_stored(team.project)
-    for name in offer.DESCRIPTIONS:
+    for name in mcp_tools.DESCRIPTIONS:
         for scope in [*OPERATIONS[name].scopes, Scope.MCP_READ if name in READS else Scope.MCP_WRITE]:
             with pytest.raises(Refusal, match=f"lacks {scope}\\.") as refused:
                 call_tool(name, replace(admin, scopes=admin.scopes - {scope}), {})
@@ -75,7 +74,7 @@ def test_each_tool_needs_its_mcp_scope_and_each_of_its_own(team, admin):
 def test_a_key_is_listed_what_it_may_use_and_told_why_not_the_rest_of_the_seven(admin):
     reader = replace(admin, kind=ActorKind.KEY, scopes=frozenset({Scope.TRACES_READ, Scope.MCP_READ}))
     listed = {tool.name: tool.description for tool in tools_for(reader)}
-    assert set(listed) - offer.ALWAYS_LISTED == {"list_runs", "get_run", "get_conversation"}
+    assert set(listed) - mcp_tools.ALWAYS_LISTED == {"list_runs", "get_run", "get_conversation"}
     assert "lacks evals:write, mcp:write" in listed["create_evaluator"]
 
 
@@ -90,11 +89,15 @@ def test_the_list_stays_small_and_names_only_tools_that_exist(admin):
     read_by_a_model = json.dumps([(tool.name, tool.description, tool.input_schema) for tool in tools])
     assert len(tools) <= 32 and len(read_by_a_model) < MOST_BYTES
     assert "$ref" not in read_by_a_model
-    named = set(re.findall(r"\b(?:list|get|create|freeze|upsert)_\w+", " ".join(offer.DESCRIPTIONS.values())))
-    assert named | offer.ALWAYS_LISTED | offer.DESTRUCTIVE | offer.OPEN_WORLD <= set(offer.DESCRIPTIONS)
-    assert {tool.name for tool in tools if tool.annotations.destructive_hint} == offer.DESTRUCTIVE
-    for operation in map(OPERATIONS.get, offer.DESCRIPTIONS):
-        assert not {*steering(operation), "shortened", "error"} & {
+    named = set(
+        re.findall(r"\b(?:list|get|create|freeze|upsert)_\w+", " ".join(mcp_tools.DESCRIPTIONS.values()))
+    )
+    assert named | mcp_tools.ALWAYS_LISTED | mcp_tools.DESTRUCTIVE | mcp_tools.OPEN_WORLD <= set(
+        mcp_tools.DESCRIPTIONS
+    )
+    assert {tool.name for tool in tools if tool.annotations.destructive_hint} == mcp_tools.DESTRUCTIVE
+    for operation in map(OPERATIONS.get, mcp_tools.DESCRIPTIONS):
+        assert not {*control_arguments(operation), "shortened", "error"} & {
             *operation.input.model_fields,
             *operation.output.model_fields,
         }
@@ -109,4 +112,4 @@ def test_the_table_of_operations_is_current():
 
 def test_the_manual_names_every_tool():
     table = (ROOT / "docs" / "mcp.md").read_text().partition("| Area |")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(offer.DESCRIPTIONS)
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(mcp_tools.DESCRIPTIONS)

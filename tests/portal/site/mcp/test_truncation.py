@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from portal.site.mcp.pieces import MOST_BYTES, first_piece, later_piece, size
+from portal.site.mcp.truncation import MOST_BYTES, first_part, json_size, later_part
 from tests.portal.site.mcp.clients import put_together
 
 
@@ -21,8 +21,8 @@ def drawn(chance, room, depth=0):
 
 def bounded(answer):
     def ask(part):
-        piece = later_piece(answer, part) if part else first_piece(answer)
-        assert size(piece) <= MOST_BYTES
+        piece = later_part(answer, part) if part else first_part(answer)
+        assert json_size(piece) <= MOST_BYTES
         return json.loads(json.dumps(piece))
 
     return ask
@@ -38,8 +38,8 @@ def test_the_pieces_are_bounded_and_add_up_to_the_answer(seed):
 
 
 def test_a_short_answer_is_left_alone_and_a_long_one_keeps_its_small_fields():
-    assert first_piece({"a": "x" * 1000}) == {"a": "x" * 1000}
-    cut = first_piece({"preview": {"details": {"proposed": "x" * 10**6}, "confirm_token": "t"}})
+    assert first_part({"a": "x" * 1000}) == {"a": "x" * 1000}
+    cut = first_part({"preview": {"details": {"proposed": "x" * 10**6}, "confirm_token": "t"}})
     assert cut["preview"]["confirm_token"] == "t"
     assert [(note["path"], note["total"]) for note in cut["shortened"]] == [
         ("/preview/details/proposed", 10**6)

@@ -2,7 +2,7 @@ import pytest
 from django.db import OperationalError
 
 from portal.core.registry.operation import OPERATIONS
-from portal.site.rest.openapi import path_fields
+from portal.site.openapi import path_fields
 from tests.support.requests import WRITES, call, examples, rule, token_of
 from tests.support.team import refusal
 

@@ -16,7 +16,7 @@ from portal.core.authentication import api_actor
 from portal.core.registry.invoke import Preview, authorise, invoke
 from portal.core.registry.operation import OPERATIONS, Operation, Read
 from portal.site.errors import too_large
-from portal.site.rest.openapi import DESCRIPTION, describe_operations, path_fields
+from portal.site.openapi import DESCRIPTION, describe_operations, path_fields
 from replayproof.common.refusals import Refusal
 
 # Query parameters that steer a call and are no argument of its operation.

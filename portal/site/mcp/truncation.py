@@ -20,18 +20,18 @@ _LONGEST_KEY = 120
 _PART = re.compile(r"((?:\d{1,9}\.){0,200})(\d{1,9})-([0-9a-f]{8})", re.ASCII)
 
 
-def size(value: Any) -> int:
+def json_size(value: Any) -> int:
     return len(to_json(value))
 
 
-def first_piece(answer: dict[str, Any]) -> dict[str, Any]:
-    if size(answer) <= MOST_BYTES:
+def first_part(answer: dict[str, Any]) -> dict[str, Any]:
+    if json_size(answer) <= MOST_BYTES:
         return answer
     cutter = _Cutter()
     return {**cutter.fit(answer, _Place(), MOST_BYTES - _NOTE_BYTES), "shortened": cutter.notes}
 
 
-def later_piece(answer: dict[str, Any], part: str) -> dict[str, Any]:
+def later_part(answer: dict[str, Any], part: str) -> dict[str, Any]:
     value, place, offset = _find(answer, part)
     cutter = _Cutter()
     rest = cutter.cut(value, place, MOST_BYTES - 2 * _NOTE_BYTES, offset)
@@ -47,7 +47,7 @@ class _Place:
 
     def child(self, position: int, name: str | int) -> "_Place":
         path = f"{self.path}/{name}"
-        while size(path) > _LONGEST_KEY:
+        while json_size(path) > _LONGEST_KEY:
             path = "…" + path[len(path) // 4 :]
         return _Place(f"{self.address}{position}.", path)
 
@@ -58,15 +58,15 @@ class _Cutter:
 
     def fit(self, value: Any, place: _Place, room: int) -> Any:
         cuttable = isinstance(value, str | list | dict)
-        return self.cut(value, place, room) if cuttable and size(value) > room else value
+        return self.cut(value, place, room) if cuttable and json_size(value) > room else value
 
     def cut(self, value: Any, place: _Place, room: int, offset: int = 0) -> Any:
         room -= _NOTE_BYTES + len(place.address)
         kept: Any
         if isinstance(value, str):
             kept = value[offset : offset + max(room, 0)]
-            while kept and size(kept) > room:
-                kept = kept[: len(kept) * max(room, 0) // size(kept)]
+            while kept and json_size(kept) > room:
+                kept = kept[: len(kept) * max(room, 0) // json_size(kept)]
         elif isinstance(value, list):
             kept = [item for _, item in self._leading(_entries(value), place, room, offset)]
         else:
@@ -79,8 +79,8 @@ class _Cutter:
 
     def _shared(self, fields: dict[str, Any], place: _Place, room: int) -> dict[str, Any] | None:
         """Every field: the small ones whole, and the large ones with equal shares of what is left."""
-        room -= size(list(fields)) + len(fields)
-        sizes = sorted(map(size, fields.values()))
+        room -= json_size(list(fields)) + len(fields)
+        sizes = sorted(map(json_size, fields.values()))
         while sizes and sizes[0] <= room // len(sizes):
             room -= sizes.pop(0)
         share = room // len(sizes) if sizes else MOST_BYTES
@@ -95,14 +95,14 @@ class _Cutter:
         """The entries that fit whole, or else the start of the first one."""
         kept, left = [], room
         for entry in islice(entries, offset, None):
-            if (left := left - size(entry)) < 0:
+            if (left := left - json_size(entry)) < 0:
                 break
             kept.append(entry)
         if kept or room < _LEAST_SHARE:
             return kept
         name, item = entries[offset]
-        shown = f"{name[:_LONGEST_KEY]}…{offset}" if size(name) > room // 2 else name
-        return [(shown, self.fit(item, place.child(offset, name), room - size(shown) - 3))]
+        shown = f"{name[:_LONGEST_KEY]}…{offset}" if json_size(name) > room // 2 else name
+        return [(shown, self.fit(item, place.child(offset, name), room - json_size(shown) - 3))]
 
 
 def _entries(value: Any) -> list[Any]:

@@ -1,5 +1,18 @@
 """The operations that are tools. A model chooses badly among a hundred, so these are the everyday ones."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from portal.core.actors import Actor
+from portal.core.pagination import Paged
+from portal.core.registry.invoke import Preview, authorise, invoke
+from portal.core.registry.operation import OPERATIONS, Operation, Read
+from portal.core.scopes import Scope
+from portal.site.mcp.truncation import MOST_BYTES, first_part, json_size, later_part
+from replayproof.common.refusals import Refusal, did_you_mean
+
 INSTRUCTIONS = """\
 Replayproof stores an AI agent's production runs, scores them with evaluators, replays them as tests and \
 gates releases.
@@ -100,3 +113,150 @@ DESTRUCTIVE = frozenset({"upsert_eval_sampling_rule", "add_dataset_cases"})
 OPEN_WORLD = frozenset(
     {"evaluate_subject", "create_backfill", "upsert_eval_sampling_rule", "create_experiment", "create_replay"}
 )
+
+# MERGED: An operation's schemas, cut down to what helps a model. The operation itself checks the rest.
+
+
+Schema = dict[str, Any]
+
+_KEPT = {"type", "description", "enum", "const", "required", "format", "default", "minimum", "maximum"}
+_STEERING = {
+    "project_id": {"type": "string", "description": "Only for a person in several projects."},
+    "part": {"type": "string", "description": "From `shortened`, to read on."},
+}
+_WRITE_STEERING = {
+    "confirm_token": {"type": "string", "description": "Omit to preview. Send the preview's to apply."},
+    "idempotency_key": {"type": "string", "description": "Your own; makes a repeat safe."},
+}
+_PREVIEW = {
+    "type": "object",
+    "properties": {
+        "details": {"type": "object"},
+        "confirm_token": {"type": "string"},
+        "expires_at": {"type": "string"},
+    },
+}
+_PIECES = {"shortened": {"type": "array"}, "part": {"type": "object"}}
+
+
+def control_arguments(operation: Operation[Any, Any]) -> Schema:
+    """The arguments that steer a call and are no argument of its operation."""
+    return _STEERING if isinstance(operation, Read) else _WRITE_STEERING | _STEERING
+
+
+def input_schema(operation: Operation[Any, Any]) -> Schema:
+    whole = operation.input.model_json_schema()
+    schema = _compact(whole, whole.get("$defs", {}))
+    schema.pop("description", None)
+    return schema | {"properties": schema["properties"] | control_arguments(operation)}
+
+
+def output_schema(operation: Operation[Any, Any]) -> Schema:
+    """The answer's own fields. None is required, since a later part or an error has other ones."""
+    whole = operation.output.model_json_schema(mode="serialization")
+    fields = {name: _kind(field, whole.get("$defs", {})) for name, field in whole["properties"].items()}
+    if not isinstance(operation, Read):
+        fields = {"preview": _PREVIEW, "receipt": {"type": "object", "properties": fields}}
+    return {"type": "object", "properties": fields | _PIECES}
+
+
+def _compact(schema: Schema, definitions: Schema) -> Schema:
+    """With no `$ref` and no null branch, which some clients cannot pass on to their model."""
+    schema = _resolved(schema, definitions)
+    kept = {
+        word: value for word, value in schema.items() if word in _KEPT and value not in (None, "", [], {})
+    }
+    if "properties" in schema:
+        # It would spell out each field as null, which the fields' own schemas no longer allow.
+        kept.pop("default", None)
+        kept["properties"] = {
+            name: _compact(each, definitions) for name, each in schema["properties"].items()
+        }
+    if "items" in schema:
+        kept["items"] = _compact(schema["items"], definitions)
+    options = [_compact(option, definitions) for option in schema.get("anyOf") or schema.get("oneOf") or []]
+    options = [option for option in options if option.get("type") != "null"]
+    if len(options) == 1:
+        return options[0] | kept
+    return kept | {"anyOf": options} if options else kept
+
+
+def _kind(schema: Schema, definitions: Schema) -> Schema:
+    options = _resolved(schema, definitions).get("anyOf", [schema])
+    kinds = list(dict.fromkeys(_resolved(option, definitions).get("type") for option in options))
+    if None in kinds:
+        return {}
+    return {"type": kinds[0] if len(kinds) == 1 else kinds}
+
+
+def _resolved(schema: Schema, definitions: Schema) -> Schema:
+    if "$ref" not in schema:
+        return schema
+    # A model's docstring is written for programmers; the field's description is for callers.
+    target = definitions[schema["$ref"].rpartition("/")[2]]
+    return {word: value for word, value in target.items() if word != "description"} | schema
+
+
+# MERGED: A tool call is the registry's `invoke`, with one more scope and an answer of bounded size.
+
+
+def authorise_tool(operation: Operation[Any, Any], actor: Actor) -> None:
+    # More scopes would not help the wrong kind of caller, so that refusal comes first.
+    if actor.kind in operation.actor_kinds:
+        actor.require([*operation.scopes, Scope.MCP_READ if isinstance(operation, Read) else Scope.MCP_WRITE])
+    authorise(operation, actor)
+
+
+def call_tool(name: str, actor: Actor, given: Mapping[str, Any]) -> dict[str, Any]:
+    operation = _offered(name)
+    authorise_tool(operation, actor)
+    steered = {field: given.get(field) for field in control_arguments(operation)}
+    for field, value in steered.items():
+        if not isinstance(value, str | None):
+            raise Refusal("invalid_argument", f"{field}: Give it as text.")
+    arguments = {field: value for field, value in given.items() if field not in steered}
+    if isinstance(operation, Read):
+        answer = _read(operation, actor, arguments)
+    else:
+        done = invoke(operation, actor, arguments, steered["confirm_token"], steered["idempotency_key"])
+        answer = _plain({"preview" if isinstance(done, Preview) else "receipt": done})
+    if not steered["part"]:
+        return first_part(answer)
+    try:
+        return later_part(answer, steered["part"])
+    except Refusal:
+        # The preview's `part` was left in the confirmation. An error would hide that the write was applied.
+        if "receipt" in answer:
+            return first_part(answer)
+        raise
+
+
+def _offered(name: str) -> Operation[Any, Any]:
+    if name in DESCRIPTIONS:
+        return OPERATIONS[name]
+    hint = did_you_mean(name, DESCRIPTIONS) or " List the tools to see their names."
+    if name in OPERATIONS:
+        hint = " That operation is in the portal, the REST API and the command line."
+    raise Refusal("not_found", f"There is no such tool.{hint}", 404)
+
+
+def _read(operation: Read[Any, Any], actor: Actor, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A page that is too long is read again with fewer rows, so that its cursor skips none."""
+    answer = _plain(invoke(operation, actor, arguments))
+    if issubclass(operation.input, Paged):
+        while json_size(answer) > MOST_BYTES and (rows := _rows(answer)) > 1:
+            fewer = max(1, min(rows * MOST_BYTES // json_size(answer), rows * 3 // 4))
+            answer = _plain(invoke(operation, actor, arguments | {"limit": fewer}))
+            if _rows(answer) >= rows:
+                break
+    return answer
+
+
+def _rows(page: dict[str, Any]) -> int:
+    return next((len(value) for value in page.values() if isinstance(value, list)), 0)
+
+
+def _plain(answer: Any) -> dict[str, Any]:
+    """Exactly what REST would send."""
+    plain: dict[str, Any] = from_json(to_json(answer))
+    return plain

@@ -11,7 +11,7 @@ _ADVICE = {
 }
 
 
-def findings(deploy: bool) -> tuple[list[dict[str, str]], list[str]]:
+def run_system_checks(deploy: bool) -> tuple[list[dict[str, str]], list[str]]:
     """The warnings and errors, and the ids of those that the settings silence."""
     found = [
         each

@@ -1,15 +1,82 @@
 """Everything an operator can change comes from the environment: see docs/configuration.md."""
 
 import os
+import secrets
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
+import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
+from filelock import FileLock
+from platformdirs import user_data_path
+
 from portal.gateway.config import gateway_from
-from portal.site.settings.database import database_settings
-from portal.site.settings.home import prepare_home, stored_secret_key
-from portal.site.settings.numbers import whole_number
-from portal.site.settings.sign_in import *  # noqa: F403
 from replayproof.common import wire
+
+
+def prepare_home() -> Path:
+    home = Path(os.environ.get("REPLAYPROOF_HOME") or user_data_path("replayproof")).expanduser().resolve()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home
+
+
+def private_file(path: Path) -> Path:
+    path.touch(mode=0o600)
+    return path
+
+
+def stored_secret_key(home: Path) -> str:
+    with FileLock(home / "secret_key.lock"):
+        path = private_file(home / "secret_key")
+        if not path.stat().st_size:
+            path.write_text(secrets.token_urlsafe(50))
+        return path.read_text().strip()
+
+
+_PERSISTENT = {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+
+
+def database_settings(home: Path) -> dict[str, Any]:
+    url = os.environ.get("REPLAYPROOF_DATABASE_URL")
+    return (_postgresql(url) if url else _sqlite(home)) | _PERSISTENT
+
+
+def _sqlite(home: Path) -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": private_file(home / "replayproof.sqlite3"),
+        "OPTIONS": {
+            # A deferred transaction that turns into a write fails at once where this one waits.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+            # FULL: an acknowledged span survives a power cut.
+            # secure_delete: erased text does not stay in free pages.
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
+        },
+    }
+
+
+def _postgresql(url: str) -> dict[str, Any]:
+    if not url.startswith(("postgres://", "postgresql://")):
+        raise ImproperlyConfigured(
+            "REPLAYPROOF_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME. "
+            "Unset it for SQLite."
+        )
+    parsed: dict[str, Any] = dict(dj_database_url.parse(url))
+    # No pool: its connections would be shared by the workers that the cluster forks.
+    options = {"server_side_binding": True, "connect_timeout": 5, **parsed.get("OPTIONS", {})}
+    return parsed | {"OPTIONS": options}
+
+
+def whole_number(variable: str, default: int) -> int:
+    given = os.environ.get(variable, "").strip() or str(default)
+    if not given.isdecimal() or not 1 <= int(given) <= 86_400:
+        raise ImproperlyConfigured(
+            f"{variable} must be a whole number from 1 to 86400. Unset it for {default}."
+        )
+    return int(given)
+
 
 HOME = prepare_home()
 SECRET_KEY = os.environ.get("REPLAYPROOF_SECRET_KEY") or stored_secret_key(HOME)
@@ -87,14 +154,14 @@ ROOT_URLCONF = "portal.site.urls"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [Path(__file__).parents[3] / "templates"],
+        "DIRS": [Path(__file__).parents[2] / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "portal.site.navigation.navigation",
+                "portal.site.admin.navigation",
             ],
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
@@ -104,7 +171,7 @@ TEMPLATES = [
         },
     }
 ]
-FORM_RENDERER = "portal.site.forms.PortalFormRenderer"
+FORM_RENDERER = "portal.site.admin.PortalFormRenderer"
 STATIC_URL = "/static/"
 # Served straight from the packages, so that there is no collectstatic step.
 WHITENOISE_USE_FINDERS = True
@@ -168,3 +235,54 @@ LOGGING = {
         "django.security.DisallowedHost": {"level": "CRITICAL"},
     },
 }
+
+AUTH_USER_MODEL = "core.User"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword")
+]
+LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
+LOGIN_REDIRECT_URL = "/"
+
+ACCOUNT_ADAPTER = "portal.core.allauth_overrides.AccountAdapter"
+ACCOUNT_LOGIN_METHODS = {"email"}
+ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
+ACCOUNT_USER_MODEL_USERNAME_FIELD = None
+# The portal sends no mail.
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_REAUTHENTICATION_METHODS = {"password", "mfa"}
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+MFA_TOTP_ISSUER = "Replayproof"
+
+# For `replayproof login`. Ten minutes leave time for a password and a second factor.
+IDP_OIDC_DEVICE_CODE_EXPIRES_IN = 600
+IDP_OIDC_DEVICE_CODE_INTERVAL = 2
+IDP_OIDC_SCOPE_CHOICES = [("person", "Act as you")]
+# By person, since colleagues share an address.
+IDP_OIDC_RATE_LIMITS = {"device_user_code": "20/m/user"}
+ACCOUNT_RATE_LIMITS = {"device_code": "30/m/ip", "agent_registration": "30/m/ip", "agent_token": "30/m/key"}
+# For connected agents. One that does not refresh for this long has to be connected again.
+IDP_OIDC_REFRESH_TOKEN_EXPIRES_IN = 30 * 86_400
+IDP_OIDC_AUTHORIZATION_CODE_EXPIRES_IN = 60
+
+SOCIALACCOUNT_ADAPTER = "portal.core.allauth_overrides.SingleSignOnAdapter"
+# An address that the operator's provider has verified signs in to the account that has it.
+SOCIALACCOUNT_EMAIL_AUTHENTICATION = SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
+
+
+def single_sign_on(given: dict[str, str]) -> dict[str, Any]:
+    provider = {
+        "provider_id": "sso",
+        "name": given.get("NAME", "single sign-on"),
+        "client_id": given.get("CLIENT_ID", ""),
+        "secret": given.get("CLIENT_SECRET", ""),
+        "settings": {"server_url": given.get("ISSUER"), "oauth_pkce_enabled": True},
+    }
+    return {"openid_connect": {"APPS": [provider] if given.get("ISSUER") else []}}
+
+
+_PREFIX = "REPLAYPROOF_OIDC_"
+_oidc = {name.removeprefix(_PREFIX): value for name, value in os.environ.items() if name.startswith(_PREFIX)}
+OIDC_ISSUER = _oidc.get("ISSUER", "")
+SOCIALACCOUNT_PROVIDERS = single_sign_on(_oidc)

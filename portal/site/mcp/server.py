@@ -12,11 +12,9 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic_core import to_json
 
 from portal.core.registry.operation import OPERATIONS, Read
-from portal.site.mcp import offer
-from portal.site.mcp.admission import Caller
-from portal.site.mcp.calls import authorise_tool, call_tool
-from portal.site.mcp.schemas import input_schema, output_schema
-from portal.site.mcp.threads import in_thread
+from portal.site.mcp import tools
+from portal.site.mcp.asgi import Caller, in_thread
+from portal.site.mcp.tools import authorise_tool, call_tool, input_schema, output_schema
 from replayproof.common.refusals import Refusal
 
 LONGEST_MESSAGE = 4000
@@ -34,26 +32,26 @@ def _tool(name: str) -> types.Tool:
     operation = OPERATIONS[name]
     return types.Tool(
         name=name,
-        description=offer.DESCRIPTIONS[name],
+        description=tools.DESCRIPTIONS[name],
         input_schema=input_schema(operation),
         output_schema=output_schema(operation),
         annotations=types.ToolAnnotations(
             read_only_hint=isinstance(operation, Read),
-            destructive_hint=name in offer.DESTRUCTIVE,
-            open_world_hint=name in offer.OPEN_WORLD,
+            destructive_hint=name in tools.DESTRUCTIVE,
+            open_world_hint=name in tools.OPEN_WORLD,
         ),
     )
 
 
 def tools_for(caller: Caller) -> Iterator[types.Tool]:
-    for tool in map(_tool, offer.DESCRIPTIONS):
+    for tool in map(_tool, tools.DESCRIPTIONS):
         try:
             # A person's rights differ by project, so until one is named every tool may be of use.
             if not isinstance(caller, Refusal):
                 authorise_tool(OPERATIONS[tool.name], caller)
             yield tool
         except Refusal as refusal:
-            if tool.name in offer.ALWAYS_LISTED:
+            if tool.name in tools.ALWAYS_LISTED:
                 reason = f"Not available to this caller ({refusal.code}): {refusal.message}"
                 yield tool.model_copy(update={"description": f"{reason}\n{tool.description}"})
 
@@ -87,8 +85,8 @@ def _result(content: dict[str, Any], is_error: bool = False) -> types.CallToolRe
 _SERVER: Server[Any] = Server(
     "replayproof",
     version=version("replayproof"),
-    instructions=offer.INSTRUCTIONS,
-    get_tool_input_schema=lambda name: _tool(name).input_schema if name in offer.DESCRIPTIONS else None,
+    instructions=tools.INSTRUCTIONS,
+    get_tool_input_schema=lambda name: _tool(name).input_schema if name in tools.DESCRIPTIONS else None,
     on_list_tools=_list_tools,
     on_call_tool=_call_tool,
 )

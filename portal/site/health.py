@@ -1,0 +1,117 @@
+"""Work that is due and that no worker holds. No query here reads the runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.db.models import F, QuerySet
+from django.db.models.functions import Coalesce, Greatest
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from evals.models import BackfillBatch, SamplingRule
+from evals.sampling.sampler import slot_of
+from evals.sampling.tasks import claimable as claimable_jobs
+from portal.core.heartbeats import DEAD_AFTER, Workers, workers_now
+from portal.runs.models import Erasure, Retention, UnindexedRun
+from replayproof.common.refusals import Refusal
+from replays.executions.leases import claimable as claimable_trials
+from replays.models import Replay
+
+
+@dataclass(frozen=True)
+class Backlog:
+    name: str
+    due: QuerySet[Any]
+    since: Any
+    # That in which workers take it, so that an index finds the next in line.
+    order: Any = "pk"
+
+    def waited_seconds(self) -> float | None:
+        """How long the next in line has been due. None if nothing is."""
+        since = self.due.order_by(self.order).values_list(self.since, flat=True).first()
+        return since and max(0.0, (timezone.now() - since).total_seconds())
+
+
+def backlogs() -> list[Backlog]:
+    batches = BackfillBatch.objects.filter(finished_at=None, leased_until__lte=timezone.now())
+    trials = claimable_trials().exclude(test__replay__kind=Replay.Kind.CLIENT)
+    ticked = Greatest(Coalesce("last_slot", "updated_at"), F("updated_at"))
+    rules = SamplingRule.across_projects.filter(SamplingRule.ACTIVE).alias(ticked=ticked)
+    # `paid__in`, since SQLite uses no index for a bare boolean.
+    return [
+        Backlog("search_index", UnindexedRun.across_projects.all(), "noted_at"),
+        Backlog("backfill_batches", batches.filter(paid__in=[False]), "leased_until"),
+        Backlog("judge_batches", batches.filter(paid__in=[True]), "leased_until"),
+        Backlog("sampling_rules", rules.filter(ticked__lt=slot_of(timezone.now())), ticked, ticked),
+        Backlog("sampled_jobs", claimable_jobs(), "leased_until"),
+        Backlog("replay_trials", trials, "leased_until", "leased_until"),
+        # These two have no lease, so they count until they are finished.
+        Backlog("erasures", Erasure.across_projects.filter(finished_at=None), "created_at"),
+        Backlog(
+            "retention", Retention.across_projects.filter(due_at__lte=timezone.now()), "due_at", "due_at"
+        ),
+    ]
+
+
+@require_safe
+@never_cache
+def health(request: HttpRequest) -> HttpResponse:
+    """200 whenever the database answers: a web server with no workers still stores spans."""
+    return JsonResponse({"status": "ok", "workers": _shown(workers_now())})
+
+
+@require_safe
+@never_cache
+def strict_health(request: HttpRequest) -> HttpResponse:
+    workers = workers_now()
+    waits = {each.name: round(wait) for each in backlogs() if (wait := each.waited_seconds()) is not None}
+    state = {"workers": _shown(workers), "waited_seconds": waits}
+    if error := _trouble(workers, waits):
+        return JsonResponse({"status": "failing", "error": error} | state, status=503)
+    return JsonResponse({"status": "ok"} | state)
+
+
+def _shown(workers: Workers) -> dict[str, Any]:
+    silent = None if workers.silent_seconds is None else round(workers.silent_seconds)
+    return {"state": workers.state, "live": workers.live, "silent_seconds": silent}
+
+
+def _trouble(workers: Workers, waits: dict[str, int]) -> dict[str, str] | None:
+    if not workers.live:
+        message = (
+            f"No worker has given a sign of life in the last {DEAD_AFTER.seconds} seconds. "
+            "Read the log of `replayproof serve` or `replayproof worker`, then start it again."
+        )
+        return {"code": "workers_stalled", "message": message}
+    if late := [name for name, wait in waits.items() if wait > settings.LONGEST_WAIT_SECONDS]:
+        message = (
+            f"Work has waited for over {settings.LONGEST_WAIT_SECONDS} seconds: {', '.join(late)}. "
+            "Look for failed tasks in the workers' log. If there are none, add workers."
+        )
+        if "replay_trials" in late:
+            message += " A trial also waits while no running worker has its agent registered."
+        return {"code": "work_overdue", "message": message}
+    return None
+
+
+# MERGED: GET /metrics. Without a token there is no such route, and the Prometheus client is never imported.
+
+
+@require_safe
+@never_cache
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not settings.METRICS_TOKEN:
+        raise Http404
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not constant_time_compare(token, settings.METRICS_TOKEN):
+        raise Refusal("unauthenticated", "Send REPLAYPROOF_METRICS_TOKEN as `Authorization: Bearer`.", 401)
+    from prometheus_client.exposition import choose_encoder
+
+    from portal.site.metrics import REGISTRY
+
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return HttpResponse(encode(REGISTRY), content_type)
