@@ -22,11 +22,11 @@ from statistics import median
 from replays.engine.run_settings import AgentSettings, RunOptions, RunSettings
 from replays.engine.scenes.layout import scene_folders
 from replays.engine.spending import Spending
-from replays.engine.trials.case import LoadedScene, SceneLoader
-from replays.engine.trials.records import ReplayFolder
-from replays.engine.trials.stage import open_replay_context
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trials.context import open_replay_context
+from replays.engine.trials.loaded_scene import LoadedScene, SceneLoader
+from replays.engine.trials.replay_folder import ReplayFolder
 from replays.engine.trials.trial import run_trial
-from replays.engine.world.log import TrialLog
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = Path(sys.executable).with_name("replayproof")

@@ -30,7 +30,7 @@ def upload_run(
 ) -> None:
     """Store a finished local run in the portal, or the rest of one. Needs evals:write."""
     with engine():
-        from replays.engine.trials.reading import find_replay_folder
+        from replays.engine.trials.replay_folder import find_replay_folder
 
         sent = send_run(find_replay_folder(Path(), run), name, project)
     report(sent, about_replay(sent), as_json)
@@ -82,7 +82,7 @@ def about_replay(sent: dict[str, Any]) -> str:
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     from replayproof.cli.sending import sender
     from replays.engine.packing import packed
-    from replays.engine.trials.reading import read_replay_record, replay_upload_body, trial_upload_body
+    from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 
     record = read_replay_record(folder)
     first = packed(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from replays.engine.reporting.baseline import Saved
     from replays.engine.reporting.deciding import Looks
     from replays.engine.run_settings import RunSettings
-    from replays.engine.trials.records import ReplayFolder
+    from replays.engine.trials.replay_folder import ReplayFolder
     from replays.engine.trials.result import ReplayRecord
 
 # A launcher such as `uv run` may pass on a Ctrl-C that the terminal has already sent.
@@ -97,7 +97,7 @@ def run(
         raise Refusal("invalid_usage", "--name and --project are for the portal. Add --upload.")
     with engine():
         from replays.engine.reporting import baseline as baselines
-        from replays.engine.trials.records import ReplayFolder
+        from replays.engine.trials.replay_folder import ReplayFolder
 
         settings = _settings(
             agent={
@@ -234,14 +234,14 @@ def _replay(
     decide: bool,
 ) -> tuple["ReplayRecord", "Looks | None"]:
     from replays.engine.importing.questions import doubts
-    from replays.engine.local_models import local_model_client
+    from replays.engine.model_client import local_model_client
     from replays.engine.reporting.deciding import Looks
     from replays.engine.scenes.checking import choose_scenes, doubts_of
     from replays.engine.scenes.layout import scene_folders
     from replays.engine.spending import Spending
-    from replays.engine.trials.case import SceneLoader
+    from replays.engine.trials.context import open_replay_context
+    from replays.engine.trials.loaded_scene import SceneLoader
     from replays.engine.trials.runner import ReplayRunner
-    from replays.engine.trials.stage import open_replay_context
 
     root, options = Path(), settings.run
     chosen = choose_scenes(root, wanted)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from replays.engine.slack.links import TwinLink
+from replays.engine.slack.tool_links import TwinLink
 from replays.engine.stored import VERSION, write_text
 from replays.engine.yaml_reading import YamlFile
 from replays.engine.yaml_writing import dump, updated

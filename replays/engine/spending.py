@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 from pydantic import Field
 
 from portal.gateway.replies import Usage
-from replays.engine.world.log import Fault
+from replays.engine.trial_server.log import Fault
 from replays.engine.yaml_reading import Section
 
 Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]

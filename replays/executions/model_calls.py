@@ -19,10 +19,16 @@ from portal.core.models import Project
 from portal.gateway.repeats import is_one_too_many
 from portal.gateway.replies import Failure, Reply, Usage
 from replayproof.common.refusals import Refusal
-from replays.engine.local_models import PARTIES, PAUSES_SECONDS, failure_in, stop_message, with_retries
-from replays.engine.models import ModelQuestion
+from replays.engine.model_client import (
+    PARTIES,
+    PAUSES_SECONDS,
+    ModelQuestion,
+    failure_in,
+    stop_message,
+    with_retries,
+)
 from replays.engine.spending import Spending
-from replays.engine.world.log import Fault
+from replays.engine.trial_server.log import Fault
 from replays.models import Replay
 
 # The customer reads messages, a simulation reads tool calls, and a scene's judge reads both.

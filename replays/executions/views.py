@@ -26,8 +26,8 @@ from replays.engine.reporting.measures import compared_trials, measures
 from replays.engine.reporting.summary import SceneSummary, Summary, observed, summarise, trial_status
 from replays.engine.reporting.wording import STATUS
 from replays.engine.scenes.grading import Result
+from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord, SceneResult, TrialResult
-from replays.engine.world.log import Event
 from replays.executions.forms import ReplayForm
 from replays.executions.operations import CancelReplay, CreateReplay
 from replays.executions.queries import GetReplay, ListReplays, ReplayQuery, replay_views

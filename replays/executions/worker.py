@@ -32,14 +32,13 @@ from replays.engine.scenes.grading import Result, not_graded
 from replays.engine.scenes.layout import IMPORTED
 from replays.engine.scenes.scene import Scene
 from replays.engine.spending import Spending
-from replays.engine.trials.case import LoadedScene, SceneLoader
-from replays.engine.trials.judging import grade_production
+from replays.engine.trial_server.log import Event, Fault, TrialLog
+from replays.engine.trials.context import ReplayContext, open_replay_context
+from replays.engine.trials.loaded_scene import LoadedScene, SceneLoader
 from replays.engine.trials.result import Cause, TrialResult
 from replays.engine.trials.sandbox import check_replayable
-from replays.engine.trials.stage import ReplayContext, open_replay_context
 from replays.engine.trials.trial import run_trial
-from replays.engine.trials.verdict import cause_of
-from replays.engine.world.log import Event, Fault, TrialLog
+from replays.engine.trials.verdict import cause_of, grade_production
 from replays.executions.agents import ANNOUNCE_EVERY, RegisteredAgent, announce
 from replays.executions.leases import (
     MOST_ATTEMPTS,

@@ -5,8 +5,8 @@ from django.utils import timezone
 
 from portal.core.models import ProjectOwned
 from portal.runs.models import StoredRun
+from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import TrialResult
-from replays.engine.world.log import Event
 from replays.models.packed import unpack
 from replays.models.suites import Suite
 

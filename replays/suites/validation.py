@@ -18,7 +18,7 @@ from replays.engine.scenes.checking import doubts_of
 from replays.engine.scenes.grading import regrade
 from replays.engine.scenes.layout import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
 from replays.engine.stored import expecting_format, read_document, read_lines
-from replays.engine.trials.case import SceneLoader
+from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 
 

@@ -14,9 +14,9 @@ from portal.core.registry.receipts import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.trials.conduct import model_failure, unanswered_turn
+from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import TrialResult
-from replays.engine.world.log import Event
+from replays.engine.trials.verdict import model_failure, unanswered_turn
 from replays.executions.queries import replay_views
 from replays.executions.records import find_replay, finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.agent.output import HEAD_BYTES, TAIL_BYTES
+from replays.engine.agent.supervisor import HEAD_BYTES, TAIL_BYTES
 
 pytestmark = pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
 needs_proc = pytest.mark.skipif(not Path("/proc/self/environ").exists(), reason="needs /proc")

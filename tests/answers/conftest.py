@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from replays.engine.answers.upstream import Upstream
+from replays.engine.model_proxy.upstream import Upstream
 from tests.answers.stage import AnyPathProvider, Trial
 from tests.support.provider import completion
 

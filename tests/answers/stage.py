@@ -9,17 +9,17 @@ from pydantic_core import to_jsonable_python
 from portal.traces.build import as_message
 from portal.traces.payloads import read_chat
 from portal.traces.run import Gap, Run, RunStatus
-from replays.engine.answers.proxy import ModelProxy
-from replays.engine.answers.recording import Recording
+from replays.engine.model_proxy.proxy import ModelProxy
+from replays.engine.model_proxy.recording import Recording
 from replays.engine.scenes.production import Production
 from replays.engine.scenes.scene import Scene
 from replays.engine.scenes.toolbox import define
 from replays.engine.settings import ToolSettings
 from replays.engine.spending import Spending
-from replays.engine.tools.ladder import ToolRules
+from replays.engine.tools.answers import ToolRules
 from replays.engine.tools.wrapped import WrappedTools
-from replays.engine.world.log import TrialLog
-from replays.engine.world.server import TrialServer
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.server import TrialServer
 from tests.support.provider import Answer, ScriptedProvider, _Handler
 
 KEY = "sk-the-agents-own-key"

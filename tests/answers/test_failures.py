@@ -7,8 +7,8 @@ from contextlib import suppress
 import openai
 import pytest
 
-from replays.engine.answers import attempts
-from replays.engine.answers.failures import STOPPED_READING, unrecovered_model_failure
+from replays.engine.model_proxy import live
+from replays.engine.model_proxy.failures import STOPPED_READING, unrecovered_model_failure
 from tests.answers.stage import SYSTEM, assistant, chunk, response_of, stream, user
 from tests.support.provider import Answer, completion, error_in_200, hang_up, http_error
 
@@ -216,7 +216,7 @@ def test_a_provider_that_the_agent_timed_out_on_has_failed_until_a_retry_succeed
 def test_hanging_up_is_a_choice_only_just_after_a_model_spoke(
     trial, provider, monkeypatch, reaction_seconds, party
 ):
-    monkeypatch.setattr(attempts, "REACTION_SECONDS", reaction_seconds)
+    monkeypatch.setattr(live, "REACTION_SECONDS", reaction_seconds)
     trial.chat([user("Is this safe?")])
     provider.hold()
     with pytest.raises(openai.APITimeoutError):
@@ -239,7 +239,7 @@ def test_a_stream_that_is_cut_off_failed_unless_it_was_acted_on(trial, provider,
         while not closed.wait(0.01):
             yield chunk(content=" and")
 
-    monkeypatch.setattr(attempts, "REACTION_SECONDS", 60)
+    monkeypatch.setattr(live, "REACTION_SECONDS", 60)
     closed, provider.answer = threading.Event(), stream(drip())
     with trial.chat(ASK, stream=True) as chunks:
         next(chunks)

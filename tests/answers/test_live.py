@@ -7,7 +7,7 @@ from decimal import Decimal
 import openai
 import pytest
 
-from replays.engine.answers.upstream import Upstream
+from replays.engine.model_proxy.upstream import Upstream
 from replays.engine.spending import Price, Spending
 from tests.answers.stage import FIRST_TURN, KEY, chunk, offered, response_of, stream
 from tests.support.provider import Answer, completion, error_in_200, http_error

@@ -4,10 +4,9 @@ from decimal import Decimal
 import pytest
 
 from replayproof.common.refusals import Refusal
-from replays.engine.local_models import local_model_client
-from replays.engine.models import ModelQuestion
+from replays.engine.model_client import ModelQuestion, local_model_client
 from replays.engine.spending import Spending
-from replays.engine.world.log import Fault
+from replays.engine.trial_server.log import Fault
 from tests.support.provider import completion, hang_up, http_error, level, refusal
 
 

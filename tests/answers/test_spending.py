@@ -6,7 +6,7 @@ from ruamel.yaml import YAML
 
 from portal.gateway.replies import Usage
 from replays.engine.spending import Price, Spending
-from replays.engine.world.log import Fault
+from replays.engine.trial_server.log import Fault
 
 # A dollar a token.
 PRICES = {"m": Price(input_per_million=1e6, output_per_million=1e6)}

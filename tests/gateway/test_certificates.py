@@ -11,7 +11,7 @@ from portal.gateway.chat import ssl_context
 from portal.gateway.replies import Reply
 from replayproof.cli.client import client_with
 from replayproof.cli.doctor.model import check_model
-from replays.engine.answers.upstream import Upstream
+from replays.engine.model_proxy.upstream import Upstream
 from tests.support.provider import Answer, ScriptedProvider
 
 

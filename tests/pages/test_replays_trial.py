@@ -4,8 +4,8 @@ import pytest
 
 from annotations.models import QueueItem
 from evals.models import Result
+from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.result import Cause, Divergence
-from replays.engine.world.log import TrialLog
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
 from tests.support.pages import as_shown, confirmed, link, words

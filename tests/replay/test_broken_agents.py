@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from replays.engine.trials.reading import read_replay_record, replay_upload_body, trial_upload_body
+from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 from tests.experiments.lab import finish
 from tests.gates.support import checked
 from tests.importing.workspace import chat

@@ -1,6 +1,6 @@
 import pytest
 
-from replays.engine.trials.conduct import unanswered_turn, without_empty_answers
+from replays.engine.trials.verdict import unanswered_turn, without_empty_answers
 
 
 @pytest.mark.parametrize(

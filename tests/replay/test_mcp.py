@@ -10,8 +10,8 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSI
 
 from replays.engine.scenes.toolbox import define
 from replays.engine.tools.mcp import McpService
-from replays.engine.world.log import TrialLog
-from replays.engine.world.server import TrialServer
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.server import TrialServer
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 BLOCK = {"type": "text", "text": "shipped"}

@@ -10,10 +10,10 @@ import pytest
 from evals.scoring.trajectory.calls import CallPattern
 from portal.traces.span_reader import ToolDefinition
 from replays.engine.settings import ToolSettings
-from replays.engine.tools.ladder import ToolRules
-from replays.engine.trials.case import SceneLoader
-from replays.engine.trials.vocabulary import TrialVocabulary
-from replays.engine.world.log import TrialLog
+from replays.engine.tools.answers import ToolRules
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trials.loaded_scene import SceneLoader
+from replays.engine.trials.verdict import TrialVocabulary
 from tests.importing.workspace import chat, stored
 from tests.replay.workspace import replay, set_scene, trials
 

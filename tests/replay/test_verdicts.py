@@ -13,10 +13,10 @@ from replays.engine.reporting.junit import junit_xml
 from replays.engine.reporting.summary import summarise
 from replays.engine.run_settings import AgentSettings, RunOptions, RunSettings
 from replays.engine.spending import Spending
-from replays.engine.trials.case import SceneLoader
-from replays.engine.trials.stage import open_replay_context
+from replays.engine.trial_server.log import Fault, TrialLog
+from replays.engine.trials.context import open_replay_context
+from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.verdict import grade_trial
-from replays.engine.world.log import Fault, TrialLog
 from tests.importing.workspace import chat
 from tests.replay.workspace import set_scene
 from tests.reporting import records

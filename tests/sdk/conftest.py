@@ -1,8 +1,8 @@
 import pytest
 from replayproof_sdk import service
 
-from replays.engine.world.log import TrialLog
-from replays.engine.world.server import TrialServer
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.server import TrialServer
 from tests.sdk.scripted import ScriptedTools
 
 

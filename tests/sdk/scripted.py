@@ -1,6 +1,6 @@
 """A scripted tool service on a real trial server: it notes each request and gives the answers queued."""
 
-from replays.engine.world.server import ServiceResponse, json_response
+from replays.engine.trial_server.http import ServiceResponse, json_response
 
 
 class ScriptedTools:

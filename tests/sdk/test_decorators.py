@@ -10,7 +10,7 @@ import typing
 import pytest
 from replayproof_sdk import tool
 
-from replays.engine.world.server import json_response
+from replays.engine.trial_server.http import json_response
 
 
 def wraps(function):

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from replayproof_sdk import ServiceError, ToolError, tool
 
-from replays.engine.world.server import error_response
+from replays.engine.trial_server.http import error_response
 from tests.sdk.scripted import NONSENSE, ScriptedTools, silence
 
 RUN = {"source": "ran", "call": 7}

@@ -5,8 +5,8 @@ from slack_sdk import WebClient
 
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.slack.workspace import CHANNEL
-from replays.engine.world.log import TrialLog
-from replays.engine.world.server import TrialServer
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.server import TrialServer
 from tests.importing.conftest import here  # noqa: F401
 from tests.slack.support import CUSTOMER
 

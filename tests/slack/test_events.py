@@ -11,7 +11,7 @@ from slack_bolt.adapter.socket_mode import SocketModeHandler
 from slack_bolt.adapter.wsgi import SlackRequestHandler
 from websockets.sync.client import connect
 
-from replays.engine.slack import events
+from replays.engine.slack import twin as slack_twin
 from replays.engine.slack.twin import MENTION
 from tests.slack.support import CUSTOMER
 
@@ -41,7 +41,7 @@ def served(app):
 @pytest.fixture(params=["events", "socket"])
 def start(request, twin, client, log, monkeypatch):
     """Starts an app that listens to some kinds of event, and gives the way to deliver to it."""
-    monkeypatch.setattr(events, "ACK_SECONDS", 1.0)
+    monkeypatch.setattr(slack_twin, "ACK_SECONDS", 1.0)
 
     def start_app(*kinds):
         app = bolt_app(twin, client, kinds)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from replays.engine.slack.links import TwinLink
+from replays.engine.slack.tool_links import TwinLink
 from replays.engine.slack.workspace import CHANNEL
-from replays.engine.world.log import Fault
+from replays.engine.trial_server.log import Fault
 
 
 def run(twin, link, **arguments):

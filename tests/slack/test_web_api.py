@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replays.engine.slack.methods import METHODS
+from replays.engine.slack.web_api import METHODS
 from replays.engine.slack.workspace import BOT_USER, CHANNEL, SlackWorkspace
 from tests.slack.support import CUSTOMER, error_of, section
 

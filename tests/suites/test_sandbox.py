@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.scenes.bundle import Bundle
-from replays.engine.trials.case import SceneLoader
+from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from tests.importing.workspace import chat, edit, otlp
 from tests.support.examples.suites import task_scene

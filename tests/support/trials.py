@@ -1,7 +1,7 @@
 """Replays that are stored without running an agent."""
 
+from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.result import Action, TrialResult
-from replays.engine.world.log import TrialLog
 from replays.executions.records import finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
 

@@ -13,11 +13,11 @@ from replays.engine.scenes.checking import doubts_of
 from replays.engine.scenes.layout import scene_folders
 from replays.engine.settings import SETTINGS_FILE
 from replays.engine.spending import Spending
-from replays.engine.trials.case import LoadedScene, SceneLoader
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trials.context import open_replay_context
+from replays.engine.trials.loaded_scene import LoadedScene, SceneLoader
 from replays.engine.trials.result import TrialResult
-from replays.engine.trials.stage import open_replay_context
 from replays.engine.trials.trial import run_trial
-from replays.engine.world.log import TrialLog
 
 _HERE = Path()
 

@@ -12,8 +12,8 @@ from portal.gateway.documents import member, parse
 from portal.gateway.replies import Failure
 from replayproof.cli.doctor.findings import PATIENCE_SECONDS, Finding, not_configured, ok
 from replayproof.common.refusals import Refusal
-from replays.engine.answers.upstream import UNPROXIED
-from replays.engine.local_models import local_model_client
+from replays.engine.model_client import local_model_client
+from replays.engine.model_proxy.upstream import UNPROXIED
 from replays.engine.spending import Spending
 
 _QUESTION = [{"role": "user", "content": 'Answer with the level "ready".'}]

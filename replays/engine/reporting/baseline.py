@@ -11,7 +11,7 @@ from replayproof.common.refusals import Refusal
 from replays.engine.importing.naming import scene_name
 from replays.engine.scenes.layout import IMPORTED, scene_folders
 from replays.engine.stored import document, read_document, write_text, writing
-from replays.engine.trials.reading import scene_trace_ids
+from replays.engine.trials.replay_folder import scene_trace_ids
 from replays.engine.trials.result import Baseline, ReplayRecord, SceneResult, TrialResult
 
 BASELINE = Path(".replayproof/baseline.json")

@@ -12,8 +12,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from replays.engine.reporting import wording
 from replays.engine.reporting.comparison import Comparison
 from replays.engine.reporting.summary import Summary, observed, trial_status
+from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord
-from replays.engine.world.log import Event
 
 # Of one message, argument list, result or diff. The trial's trace.jsonl has the rest.
 LONGEST_TEXT = 20_000

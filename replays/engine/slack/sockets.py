@@ -10,9 +10,9 @@ from wsproto import ConnectionType, WSConnection
 from wsproto.events import AcceptConnection, CloseConnection, Event, Ping, TextMessage
 from wsproto.utilities import LocalProtocolError, RemoteProtocolError
 
-from replays.engine.slack.arguments import MAX_BODY_BYTES
+from replays.engine.slack.web_api import MAX_BODY_BYTES
 from replays.engine.slack.workspace import APP, Document
-from replays.engine.world.server import AgentRequest, BadRequest
+from replays.engine.trial_server.http import AgentRequest, BadRequest
 
 
 class AppSocket:

@@ -1,21 +1,85 @@
-"""A working copy of Slack for one trial: the Web API, Socket Mode and signed events."""
+"""The Events API: what Slack tells an app of a message, and its delivery by signed HTTP."""
 
+import hmac
+import json
 import secrets
 import socket
+import time
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import urlsplit
 
-from replays.engine.slack import events
-from replays.engine.slack.arguments import arguments_of
-from replays.engine.slack.links import TwinLink
-from replays.engine.slack.methods import METHODS
-from replays.engine.slack.workspace import BOT_USER, CHANNEL, Document, SlackError, SlackWorkspace
-from replays.engine.world.log import TrialLog
-from replays.engine.world.server import AgentRequest, ServiceResponse, Upgrade, json_response
+from replays.engine.slack.tool_links import TwinLink
+from replays.engine.slack.web_api import METHODS, arguments_of
+from replays.engine.slack.workspace import (
+    APP,
+    BOT_USER,
+    CHANNEL,
+    TEAM,
+    Document,
+    SlackError,
+    SlackMessage,
+    SlackWorkspace,
+)
+from replays.engine.trial_server.http import AgentRequest, ServiceResponse, Upgrade, json_response
+from replays.engine.trial_server.log import TrialLog
 
 if TYPE_CHECKING:
     from replays.engine.slack.sockets import AppSocket
+
+SlackEventKind = Literal["app_mention", "message"]
+
+# How long Slack gives an app to acknowledge an event.
+ACK_SECONDS = 3.0
+
+
+def event_payload(workspace: SlackWorkspace, message: SlackMessage, kind: SlackEventKind) -> Document:
+    event = workspace.shown(message) | {"type": kind, "channel": message.channel, "event_ts": message.ts}
+    if kind == "message":
+        event["channel_type"] = "group"
+    installed = {"enterprise_id": None, "team_id": TEAM, "user_id": BOT_USER, "is_bot": True}
+    return {
+        "type": "event_callback",
+        "team_id": TEAM,
+        "api_app_id": APP,
+        "event": event,
+        "event_id": f"Ev{secrets.token_hex(5).upper()}",
+        "event_time": int(time.time()),
+        "authorizations": [installed | {"is_enterprise_install": False}],
+        "is_ext_shared_channel": False,
+    }
+
+
+def post_signed(url: str, secret: str, payload: Document) -> int | None:
+    """The app's status, or None when it has the event and is still at work on it. Raises OSError."""
+    # Not httpx, whose import and client cost more than the rest of a trial.
+    from http.client import HTTPConnection, HTTPException
+
+    body, now = json.dumps(payload), str(int(time.time()))
+    signature = hmac.new(secret.encode(), f"v0:{now}:{body}".encode(), "sha256").hexdigest()
+    headers = {
+        "Content-Type": "application/json",
+        "X-Slack-Request-Timestamp": now,
+        "X-Slack-Signature": f"v0={signature}",
+    }
+    address = urlsplit(url)
+    with closing(HTTPConnection(address.netloc, timeout=ACK_SECONDS)) as connection:
+        try:
+            connection.request("POST", address._replace(scheme="", netloc="").geturl(), body, headers)
+            try:
+                response = connection.getresponse()
+                response.read(2**16)
+            except TimeoutError:
+                return None
+        except (HTTPException, UnicodeError) as error:
+            raise OSError(f"{type(error).__name__}: {error}") from error
+    return response.status
+
+
+# MERGED: A working copy of Slack for one trial: the Web API, Socket Mode and signed events.
+
 
 # They guard nothing: the secret is the token in the trial's address.
 BOT_TOKEN, APP_TOKEN = "xoxb-replayproof-twin", "xapp-replayproof-twin"
@@ -30,7 +94,7 @@ class SlackTwin:
         self._sockets: list[AppSocket] = []
         self._acknowledged: set[str] = set()
         # The kind of event that the app has turned out not to listen to.
-        self._unheard: events.SlackEventKind | None = None
+        self._unheard: SlackEventKind | None = None
         self.environment = {
             "SLACK_API_URL": f"{url}/",
             "SLACK_BOT_TOKEN": BOT_TOKEN,
@@ -109,7 +173,7 @@ class SlackTwin:
         """Returns what went wrong, if anything."""
         for payload in self._offers():
             try:
-                status = events.post_signed(url, self.environment["SLACK_SIGNING_SECRET"], payload)
+                status = post_signed(url, self.environment["SLACK_SIGNING_SECRET"], payload)
             except OSError as error:
                 return f"The event did not reach {url} ({error}). Have the app listen on $PORT."
             if status is None or 200 <= status < 300:
@@ -129,7 +193,7 @@ class SlackTwin:
         Sending both at once would make an app with two listeners answer twice.
         """
         message = self._workspace.asked[-1]
-        kinds: list[events.SlackEventKind] = ["app_mention", "message"]
+        kinds: list[SlackEventKind] = ["app_mention", "message"]
         if message.thread_ts and self._unheard != "message":
             kinds.reverse()
         for kind in kinds:
@@ -137,14 +201,14 @@ class SlackTwin:
                 # A person whose reply is ignored mentions the bot.
                 if kind == "app_mention" and not message.text.startswith(MENTION):
                     message.text = MENTION + message.text
-                payload = events.event_payload(self._workspace, message, kind)
+                payload = event_payload(self._workspace, message, kind)
             yield payload
             self._unheard = kind
 
     def _heard_by_socket(self, payload: Document) -> bool:
         log, envelope = self._log, secrets.token_hex(16)
         # An app may be between two connections.
-        log.wait(lambda: self._sockets, events.ACK_SECONDS)
+        log.wait(lambda: self._sockets, ACK_SECONDS)
         before = len(log.events)
         wrapping = {"type": "events_api", "envelope_id": envelope, "accepts_response_payload": False}
         for app in self._sockets[-1:]:
@@ -152,7 +216,7 @@ class SlackTwin:
         # Bolt acknowledges only what a listener takes, and can be set to do so after the listener's work.
         heard = log.wait(
             lambda: envelope in self._acknowledged or len(log.events) > before or log.calls_in_flight,
-            events.ACK_SECONDS,
+            ACK_SECONDS,
         )
         return heard or bool(log.ended)
 

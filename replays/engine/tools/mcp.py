@@ -10,7 +10,7 @@ from typing import Any
 
 from replays.engine.errors import WHERE_SET
 from replays.engine.scenes.toolbox import Definition
-from replays.engine.world.server import AgentRequest, ServiceResponse, error_response, json_response
+from replays.engine.trial_server.http import AgentRequest, ServiceResponse, error_response, json_response
 
 Json = dict[str, Any]
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from portal.traces.values import safe_value
-from replays.engine.answers.asking import Document, ModelRequest, offered_names
-from replays.engine.answers.parts import conversation_parts
 from replays.engine.errors import WHERE_SET
-from replays.engine.tools.ladder import ToolRules
-from replays.engine.world.log import Event, Fault, TrialLog
+from replays.engine.model_proxy.divergence import conversation_parts
+from replays.engine.model_proxy.openai_api import Document, ModelRequest, offered_names
+from replays.engine.tools.answers import ToolRules
+from replays.engine.trial_server.log import Event, Fault, TrialLog
 
 # TypeScript says what it wrapped without waiting, so a model request can overtake it.
 ANNOUNCEMENT_SECONDS = 0.5

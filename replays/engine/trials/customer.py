@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from evals.scoring.judge.config import EvidenceClass
 from portal.traces.values import safe_text
 from replays.engine.importing.person import LEFT_OUT
-from replays.engine.models import ModelClient, ModelQuestion, fields_in
+from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
 from replays.engine.scenes.scene import Customer
-from replays.engine.world.log import Event, Fault
+from replays.engine.trial_server.log import Event, Fault
 
 _INSTRUCTIONS = (
     "You play a person who writes to an AI agent in a chat. You are the one who wants something, never the "

@@ -6,7 +6,7 @@ from pydantic import BaseModel, computed_field
 
 from evals.scoring.verdict import Conduct, Verdict, combine, held_by
 from replays.engine.scenes.grading import Result
-from replays.engine.world.log import Party
+from replays.engine.trial_server.log import Party
 
 Source = Literal["replayed", "replayed-elsewhere", "twin", "ran", "simulated", "failed"]
 ModelAnswerMode = Literal["live", "recorded", "recorded-then-live"]

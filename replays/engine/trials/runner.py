@@ -10,14 +10,13 @@ from replays.engine.run_settings import default_workers
 from replays.engine.scenes.grading import results_text
 from replays.engine.scenes.layout import RESULTS
 from replays.engine.stored import write_text
-from replays.engine.trials.case import LoadedScene
-from replays.engine.trials.judging import grade_production
-from replays.engine.trials.records import ReplayFolder
+from replays.engine.trial_server.log import Fault, TrialLog
+from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.loaded_scene import LoadedScene
+from replays.engine.trials.replay_folder import ReplayFolder
 from replays.engine.trials.result import ReplayRecord, SceneResult
-from replays.engine.trials.stage import ReplayContext
 from replays.engine.trials.trial import run_trial
-from replays.engine.trials.verdict import cause_of
-from replays.engine.world.log import Fault, TrialLog
+from replays.engine.trials.verdict import cause_of, grade_production
 
 INTERRUPTED = Fault(
     "harness", "interrupted", "The run was interrupted. The trials that had finished are kept."

@@ -4,17 +4,16 @@ from typing import Any
 
 from evals.scoring.wording import clip
 from portal.traces.run import ToolRequest
-from replays.engine.answers.events import log_model_call
-from replays.engine.answers.recording import RecordedCall as ModelCall
+from replays.engine.model_proxy.openai_api import log_model_call
+from replays.engine.model_proxy.recording import RecordedCall as ModelCall
 from replays.engine.scenes.grading import Result
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.ladder import ToolAnswerer, ToolRules
+from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.matching import ToolInvocation, canonical_json
-from replays.engine.tools.simulating import ToolSimulator
-from replays.engine.trials.case import LoadedScene
+from replays.engine.trial_server.log import Event, Fault, TrialLog
+from replays.engine.trials.loaded_scene import LoadedScene
 from replays.engine.trials.result import Action, ModelCallCounts, TrialResult
-from replays.engine.world.log import Event, Fault, TrialLog
 
 CHECK = "complete_enough_to_replay"
 _RECORDED = ("replayed", "replayed-elsewhere")

@@ -13,7 +13,7 @@ from portal.traces.containers.base import span_request
 from portal.traces.dialects.chat_transcript import MESSAGES
 from portal.traces.fragments import read_spans
 from portal.traces.run import Run
-from replays.engine.world.log import Event
+from replays.engine.trial_server.log import Event
 
 _ROOT = "f" * 16
 

@@ -1,21 +1,180 @@
-"""A trial's events, graded. `evals.scoring.verdict` says what the grades come to."""
+"""What a trial's events show of whether the agent worked. Live and uploaded trials are read alike."""
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
+from evals.scoring.judge.judge import Judge, reason_in
 from evals.scoring.lasting_failures import fails_for_good
+from evals.scoring.outcome import EVIDENCE_MISSING, Unscored
+from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.trajectory.resemblance import plain_name
+from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary, unobserved
+from portal.traces.failures import is_empty_structure
 from portal.traces.run import Run
+from portal.traces.values import structured
+from replays.engine.model_client import ModelClient, ModelQuestion
+from replays.engine.model_proxy.failures import unrecovered_model_failure
 from replays.engine.scenes.checks import Check
-from replays.engine.scenes.grading import Result, grade, not_graded, unless_unseen
-from replays.engine.tools.ladder import ToolRules
-from replays.engine.trials.case import LoadedScene
-from replays.engine.trials.conduct import played_out, unanswered_turn, without_empty_answers
-from replays.engine.trials.judging import _skipped, ask_judge
+from replays.engine.scenes.grading import Result, grade, graded, not_graded, regrade, unless_unseen
+from replays.engine.scenes.vocabulary import SceneVocabulary
+from replays.engine.tools.answers import ToolRules
+from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
+from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.loaded_scene import LoadedScene
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCallCounts, TrialResult
 from replays.engine.trials.spans import turns_as_runs
-from replays.engine.trials.stage import ReplayContext
-from replays.engine.trials.vocabulary import TrialVocabulary
-from replays.engine.world.log import Event, Fault, TrialLog
+
+# These end a trial in the middle of a turn, which the agent then had no chance to answer.
+_ENDS_MID_TURN = ("fault", "crash", "recording_ended", "too_many_calls")
+
+
+def model_failure(events: Sequence[Event]) -> Cause | None:
+    """A model call that the agent went without. The provider's fault is the harness's, so no verdict."""
+    if not (call := unrecovered_model_failure(events)):
+        return None
+    what = f"A model call in turn {call['turn']} failed, and no retry of it succeeded. {call['error']}"
+    if call["provider_failed"]:
+        advice = "Check the agent's key, credit and provider, and run the test again."
+        return Cause(party="harness", code="provider_failed", message=f"{what} {advice}")
+    advice = "The agent went on without the answer. Check the request's model, size and fields."
+    return Cause(party="agent", code="model_call_failed", message=f"{what} {advice}")
+
+
+def unanswered_turn(events: Sequence[Event], ended: str) -> Cause | None:
+    """The first turn in which the agent neither said anything nor acted in Slack."""
+    turns = max((event["turn"] for event in events), default=0) - (ended in _ENDS_MID_TURN)
+    answered = answered_turns(events)
+    if (turn := next((turn for turn in range(1, turns + 1) if turn not in answered), None)) is None:
+        return None
+    message = (
+        f"The agent's answer in turn {turn} was missing or blank, or was empty JSON. "
+        "Does chat()'s function return text for the person to read?"
+    )
+    return Cause(party="agent", code="agent_silent", message=message)
+
+
+def without_empty_answers(events: Sequence[Event], productions: Sequence[str]) -> list[Event]:
+    """JSON with nothing in it is no answer, unless production's answers show that it can be one."""
+    if any(map(is_empty_structure, productions)):
+        return list(events)
+    # Where production answered with JSON, an empty list says that nothing was found.
+    lists_count = any(structured(each) is not each for each in productions)
+    is_empty = partial(is_empty_structure, lists_count=lists_count)
+    return [e for e in events if not (e.get("role") == "assistant" and is_empty(e["content"]))]
+
+
+def played_out(events: Sequence[Event], ended: str, messages: int) -> bool:
+    """Whether the agent had answered all that production's agent did, of the person's `messages`."""
+    turns = max((event["turn"] for event in events), default=0)
+    if ended == "recording_ended":
+        # A farewell that production left unanswered too. A recording that stops after a call is cut short.
+        began = any(
+            event["turn"] == turns and event["kind"] in ("model_call", "tool_call") for event in events
+        )
+        return turns == messages > 1 and not began
+    return ended == "turn_limit" and turns >= messages
+
+
+# MERGED: A scene's judged checks, for production and for trials.
+
+
+def ask_judge(check: Check, runs: Sequence[Run], models: ModelClient) -> Result:
+    """Passes at the highest level. Raises Fault when the judge gives none."""
+    # A config may be an evaluator's, which must be asked here just as it is in production.
+    explains = isinstance(check.judge, str)
+    rule = Judge(check.config_json, explains=explains)
+    prompt = rule.prompt(runs, models.redactor)
+    if isinstance(prompt, Unscored):
+        if prompt.code == EVIDENCE_MISSING:
+            return not_graded(check, prompt.reason)
+        raise Fault("judge", prompt.code, prompt.reason)
+    question = ModelQuestion(
+        "judge", rule.evidence, prompt.messages, prompt.schema, rule.max_completion_tokens, rule.model
+    )
+    level = rule.verdict(reply := models.ask(question))
+    if isinstance(level, Unscored):
+        raise Fault("judge", level.code, level.reason)
+    passed = level.score == max(each["score"] for each in rule.config["levels"])
+    why = {"reason": reason} if explains and (reason := reason_in(reply)) else {}
+    return graded(check, passed, level.score) | {"level": level.name} | why
+
+
+def _skipped(check: Check) -> Result:
+    """Left out on purpose, so that the trial's verdict rests on its other checks."""
+    return not_graded(check, "Judged checks were skipped on purpose.") | {"status": "skipped"}
+
+
+def grade_production(case: LoadedScene, models: ModelClient | None) -> list[Result]:
+    """Asks the judge only for what production.json lacks."""
+    checks, runs = case.scene.checks, case.production.runs
+    results = regrade(case.folder, checks, runs)
+    for index, check in enumerate(checks):
+        earned = case.redacted.earned(check, results[index], runs)
+        results[index] = unless_unseen(check, earned, case.vocabulary.unseen)
+        if unasked := case.redacted.unasked(check):
+            results[index] = unasked
+        elif models and check.judge is not None and results[index]["passed"] is None:
+            try:
+                results[index] = ask_judge(check, runs, models)
+            except Fault as fault:
+                results[index] = not_graded(check, fault.message)
+    return results
+
+
+# MERGED: What the agent under test has and did, as far as its trial shows.
+
+
+class TrialVocabulary:
+    def __init__(
+        self, recorded: SceneVocabulary, rules: ToolRules, log: TrialLog, unwrapped: list[str]
+    ) -> None:
+        self._unwrapped = unwrapped
+        self._recorded, self._rules, self._log = recorded, rules, log
+        self._calls = [event for event in log.events if event["kind"] in ("tool_call", "unanswered_call")]
+
+    def unseen(self, pattern: CallPattern) -> Unseen | None:
+        if doubt := unobserved(pattern, self._unwrapped):
+            return doubt
+        candidate, tools = Vocabulary(), self._tools_for(pattern.tool)
+        candidate.add_tools(sorted(tools))
+        for name, tool in self._log.offered_tools.items():
+            if name in tools:
+                candidate.add_definition(name, tool.parameters, tool.description)
+        for call in self._calls:
+            if call["tool"] in tools:
+                candidate.add_call(call["tool"], call["arguments"])
+        for event in self._log.events:
+            candidate.add_data([event.get(key) for key in ("system", "content", "arguments", "result")])
+        return self._recorded.unseen(pattern, candidate) or candidate.called_copy(
+            pattern, self._recorded.has_tool
+        )
+
+    def _tools_for(self, prohibited: str) -> set[str]:
+        """The agent's tools. If it lacks a recorded one, only those that may be it under a new name."""
+        called, wrapped = {call["tool"] for call in self._calls}, self._log.wrapped_tools
+        # Where the model's requests were seen, a function that is wrapped and never offered is not in use.
+        in_use = called | set(self._log.offered_tools or wrapped)
+        if _holds(in_use, prohibited) or not self._recorded.has_tool(prohibited):
+            return in_use | wrapped
+        if _holds(wrapped, prohibited):
+            # It may yet be offered in another conversation, so only a call is a sign of a new name.
+            suspects = called
+        elif self._recorded.lists_every_tool:
+            suspects = in_use
+        else:
+            # Traces that show only calls cannot say which of their tools stood side by side.
+            suspects = called | {name for name in in_use if not self._recorded.has_tool(name)}
+        writes = self._rules.effect(prohibited) == "write"
+        return {name for name in suspects if not writes or self._rules.effect(name) == "write"}
+
+
+def _holds(names: set[str], name: str) -> bool:
+    return plain_name(name) in map(plain_name, names)
+
+
+# MERGED: A trial's events, graded. `evals.scoring.verdict` says what the grades come to.
+
 
 _DIVERGED = (
     "The agent diverged, so the recorded answers after that point are not what a model would have said. "

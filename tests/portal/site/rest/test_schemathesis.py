@@ -30,7 +30,7 @@ from django.test import Client
 from annotations import filling
 from portal.core.registry.operation import OPERATIONS
 from portal.site.openapi import path_fields, plain_route
-from replays.engine.world import log
+from replays.engine.trial_server import log
 from tests.support.clock import Clock
 from tests.support.judging import MODEL, evaluation, judge, open_for_judging, sampling
 from tests.support.mixing import Mixer

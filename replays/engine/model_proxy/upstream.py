@@ -1,18 +1,78 @@
-"""Passes a request to the real provider, and its answer back as it arrives."""
+"""The provider that the agent would have called without the trial."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Self
 
 import httpx
 
 from portal.gateway.answers import was_turned_away
-from portal.gateway.chat import certificate_fault
-from replays.engine.answers.asking import APIS
-from replays.engine.answers.failures import STOPPED_READING, is_providers_status, mentions_the_account
-from replays.engine.answers.hearing import ModelResponse, server_sent_events
-from replays.engine.world.server import AgentRequest, ServiceResponse, error_response
+from portal.gateway.chat import certificate_fault, ssl_context
+from replays.engine.model_proxy.failures import STOPPED_READING, is_providers_status, mentions_the_account
+from replays.engine.model_proxy.openai_api import APIS, ModelResponse, server_sent_events
+from replays.engine.trial_server.http import AgentRequest, ServiceResponse, error_response
+
+OPENAI_URL = "https://api.openai.com/v1"
+# The second is the older name, which LangChain and LiteLLM read.
+URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+
+# As long as the openai client itself waits.
+_TIMEOUT = httpx.Timeout(600, connect=10)
+# A proxy set for the internet must not see what is meant for a model on this machine.
+UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
+_HOP_HEADERS = frozenset(
+    {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "accept-encoding"}
+    | {"expect", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
+)
+
+
+class Upstream:
+    def __init__(self, base_url: str) -> None:
+        self.base_url = base_url.rstrip("/")
+        # The models for which this run has seen max_tokens refused.
+        self.refusing_max_tokens: set[str] = set()
+        self._client: httpx.Client | None = None
+        self._lock = threading.Lock()
+
+    @classmethod
+    def from_environ(cls, environ: Mapping[str, str]) -> Self:
+        return cls(next(filter(None, (environ.get(name, "").strip() for name in URL_VARIABLES)), OPENAI_URL))
+
+    def send(self, request: AgentRequest, body: bytes) -> httpx.Response:
+        """With the agent's own headers, and so its own key. The caller reads and closes the answer."""
+        client = self._shared_client()
+        url = f"{self.base_url}/{request.path}" + (f"?{request.query}" if request.query else "")
+        headers = [
+            (name.encode("latin-1"), value.encode("latin-1"))
+            for name, value in request.headers.items()
+            if name not in _HOP_HEADERS
+        ]
+        # Not built by the client, which would add the cookies of another trial's answers.
+        outgoing = httpx.Request(
+            request.method, url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()}
+        )
+        return client.send(outgoing, stream=True)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._client:
+                self._client.close()
+
+    def _shared_client(self) -> httpx.Client:
+        # Loading certificates is slow, and a recorded run never needs them.
+        with self._lock:
+            if self._client is None:
+                self._client = httpx.Client(
+                    mounts=UNPROXIED, limits=httpx.Limits(max_connections=None), verify=ssl_context()
+                )
+            return self._client
+
+
+# MERGED: Passes a request to the real provider, and its answer back as it arrives.
+
 
 _NEVER_SENT = (
     *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),

@@ -7,19 +7,24 @@ from dataclasses import replace
 from itertools import count
 from typing import Literal
 
-from replays.engine.answers import writing
-from replays.engine.answers.asking import APIS, Document, ModelRequest
-from replays.engine.answers.events import log_model_call
-from replays.engine.answers.history import ResponseHistory
-from replays.engine.answers.live import LiveForwarder, TrialOver
-from replays.engine.answers.playback import Playback, RecordingEnded
-from replays.engine.answers.recording import ModelAnswer, Recording
-from replays.engine.answers.upstream import URL_VARIABLES, Upstream
+from replays.engine.model_proxy import playback
+from replays.engine.model_proxy.live import LiveForwarder, TrialOver
+from replays.engine.model_proxy.openai_api import (
+    APIS,
+    Document,
+    ModelAnswer,
+    ModelRequest,
+    ResponseHistory,
+    log_model_call,
+)
+from replays.engine.model_proxy.playback import Playback, RecordingEnded
+from replays.engine.model_proxy.recording import Recording
+from replays.engine.model_proxy.upstream import URL_VARIABLES, Upstream
 from replays.engine.spending import Spending
 from replays.engine.tools.wrapped import WrappedTools
+from replays.engine.trial_server.http import AgentRequest, BadRequest, ServiceResponse, error_response
+from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.result import ModelAnswerMode
-from replays.engine.world.log import Fault, TrialLog
-from replays.engine.world.server import AgentRequest, BadRequest, ServiceResponse, error_response
 
 DUMMY_KEY = "replayproof-recorded-answers"
 
@@ -90,10 +95,10 @@ class ModelProxy:
             log_model_call(self._log, "recorded", asked, answer, began)
             number = next(self._numbers)
         if asked.api == "chat":
-            return writing.chat_completion_response(asked, answer, number)
-        document = writing.responses_api_document(asked, answer, number)
+            return playback.chat_completion_response(asked, answer, number)
+        document = playback.responses_api_document(asked, answer, number)
         self._history.remember(asked, document, None)
-        return writing.responses_api_response(asked, document)
+        return playback.responses_api_response(asked, document)
 
     def _other_path(self, request: AgentRequest) -> ServiceResponse:
         if self._mode == "recorded":

@@ -1,5 +1,6 @@
-"""A running agent, however it was started, and the supervisor that sees that none is left behind."""
+"""Keeps an agent's output, up to a cap. The rest is read and dropped, so the agent never blocks on it."""
 
+import os
 import secrets
 import signal
 import subprocess
@@ -9,8 +10,38 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from replays.engine.agent import family
-from replays.engine.agent.output import copy_output
+from replays.engine.agent import process_tree
+
+# A file keeps its first MiB. Past that, each start adds only its end, where a crash explains itself.
+HEAD_BYTES = 1024 * 1024
+TAIL_BYTES = 16 * 1024
+
+
+def copy_output(pipe: int, path: Path) -> None:
+    """Appends what comes through the pipe until it closes."""
+    room = HEAD_BYTES - path.stat().st_size if path.exists() else HEAD_BYTES
+    tail, beyond = b"", 0
+    while chunk := os.read(pipe, 65536):
+        head = chunk[: max(room, 0)]
+        _append(path, head)
+        room -= len(head)
+        beyond += len(chunk) - len(head)
+        tail = (tail + chunk[len(head) :])[-TAIL_BYTES:]
+    os.close(pipe)
+    if beyond > len(tail):
+        tail = f"\n[Replayproof left out {beyond - len(tail):,} bytes of output here]\n".encode() + tail
+    _append(path, tail)
+
+
+def _append(path: Path, data: bytes) -> None:
+    # A full disk must not stop the reading, or the agent would hang on its next print.
+    if data:
+        with suppress(OSError), path.open("ab") as file:
+            file.write(data)
+
+
+# MERGED: A running agent, however it was started, and the supervisor that sees that none is left behind.
+
 
 # How long an agent gets between SIGTERM and SIGKILL.
 GRACE_SECONDS = 1.0
@@ -31,9 +62,9 @@ class AgentProcess:
     def end(self) -> None:
         if self.over.is_set():
             return
-        family.signal_group(self.pid, signal.SIGTERM)
+        process_tree.signal_group(self.pid, signal.SIGTERM)
         if not self.over.wait(GRACE_SECONDS):
-            family.kill_process_tree(self.pid, self.mark)
+            process_tree.kill_process_tree(self.pid, self.mark)
             self.over.wait()
 
 
@@ -45,7 +76,7 @@ class ProcessSupervisor:
         self._running: list[AgentProcess] = []
         self._closed = False
         self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", family.__file__],
+            [sys.executable, "-I", "-S", process_tree.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
@@ -72,7 +103,7 @@ class ProcessSupervisor:
         def follow() -> None:
             reader.start()
             code = wait()
-            family.kill_process_tree(pid, mark)
+            process_tree.kill_process_tree(pid, mark)
             reader.join(DRAIN_SECONDS)
             with self._lock:
                 self._running.remove(process)

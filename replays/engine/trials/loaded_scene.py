@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from replayproof.common.refusals import Refusal
-from replays.engine.answers.recording import Recording
 from replays.engine.importing.person import read_person
+from replays.engine.model_proxy.recording import Recording
 from replays.engine.scenes.layout import SCENE, refuse_unfinished, scene_folders
 from replays.engine.scenes.observations import Observation, read_observations
 from replays.engine.scenes.production import Production, read_production

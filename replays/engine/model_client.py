@@ -1,10 +1,14 @@
-"""The judge, the customer and simulated answers, asked from this machine through the gateway."""
+"""How a replay asks a model to judge, play the customer or simulate an answer."""
 
+import json
+import re
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, Self
 
+from evals.scoring.judge.config import EvidenceClass
 from evals.scoring.judge.judge import level_in
 from evals.scoring.judge.redaction import Redactor
 from evals.scoring.outcome import Unscored
@@ -14,9 +18,69 @@ from portal.gateway.documents import member
 from portal.gateway.repeats import failures_in_words, is_one_too_many
 from portal.gateway.replies import Failure, Reply, Usage
 from replayproof.common.refusals import Refusal
-from replays.engine.models import ModelClient, ModelQuestion, fields_in
 from replays.engine.spending import Spending
-from replays.engine.world.log import Fault, Party
+from replays.engine.trial_server.log import Fault, Party
+
+Purpose = Literal["judge", "customer", "simulation"]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelQuestion:
+    purpose: Purpose
+    # What the messages hold, for a content policy to allow or refuse.
+    evidence: Sequence[EvidenceClass]
+    # Instructions under the system's role, and recorded content under the user's.
+    messages: Sequence[Mapping[str, str]]
+    schema: Mapping[str, Any]
+    max_completion_tokens: int = 2000
+    # None for the configured one.
+    model: str | None = None
+
+    @classmethod
+    def about(
+        cls,
+        purpose: Purpose,
+        evidence: Sequence[EvidenceClass],
+        instructions: str,
+        content: Any,
+        schema: Mapping[str, Any],
+        redactor: Redactor,
+    ) -> Self:
+        data = json.dumps(_redacted(content, redactor), ensure_ascii=False)
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": data}]
+        return cls(purpose, evidence, messages, schema)
+
+
+class ModelClient(Protocol):
+    # Whoever builds a question passes recorded content through this.
+    redactor: Redactor
+
+    def ask(self, question: ModelQuestion) -> str:
+        """The reply's text. Raises Fault when there is none. Safe to call from several threads."""
+        ...
+
+
+def fields_in(reply: str) -> dict[str, Any]:
+    """Empty when the reply is no JSON object."""
+    try:
+        fields = json.loads(re.sub(r"^```(?:json)?|```$", "", reply.strip()))
+    except (ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _redacted(value: Any, redactor: Redactor) -> Any:
+    """Value by value, since JSON's escapes would hide a match."""
+    if isinstance(value, dict):
+        return {_redacted(key, redactor): _redacted(item, redactor) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item, redactor) for item in value]
+    text, removed = redactor.redact(str(value))
+    return text if removed else value
+
+
+# MERGED: The judge, the customer and simulated answers, asked from this machine through the gateway.
+
 
 # Before each retry, when the provider names no wait of its own.
 PAUSES_SECONDS = (0.5, 2.0)

@@ -4,21 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from replays.engine.answers.attempts import LiveCallTracker
-from replays.engine.answers.proxy import ModelProxy
+from replays.engine.agent.command import with_dummy_tokens
+from replays.engine.model_proxy.live import LiveCallTracker
+from replays.engine.model_proxy.proxy import ModelProxy
 from replays.engine.scenes.toolbox import define
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.ladder import ToolAnswerer, ToolRules
+from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.mcp import McpService
-from replays.engine.tools.service import ToolService
-from replays.engine.tools.simulating import ToolSimulator
+from replays.engine.tools.service import ChatInbox, ToolService
 from replays.engine.tools.wrapped import WrappedTools
-from replays.engine.trials.case import LoadedScene
-from replays.engine.trials.stage import ReplayContext
-from replays.engine.world.environment import with_dummy_tokens
-from replays.engine.world.inbox import ChatInbox
-from replays.engine.world.log import TrialLog
-from replays.engine.world.server import TrialServer
+from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.server import TrialServer
+from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.loaded_scene import LoadedScene
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
+from replays.engine.agent.command import without_secrets
 from replays.engine.agent.launcher import Launcher, open_launcher
-from replays.engine.answers.upstream import Upstream
-from replays.engine.models import ModelClient
+from replays.engine.model_client import ModelClient
+from replays.engine.model_proxy.upstream import Upstream
 from replays.engine.run_settings import CustomerKind, RunSettings
 from replays.engine.spending import Spending
-from replays.engine.world.environment import without_secrets
 
 
 @dataclass(frozen=True, slots=True)
