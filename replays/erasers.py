@@ -27,8 +27,7 @@ from replays.engine.stored import document
 from replays.engine.yaml_reading import new_yaml, plain
 from replays.engine.yaml_writing import updated
 from replays.executions.records import finish_if_done, production_traces
-from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial
-from replays.models.packed import pack
+from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, pack
 from replays.suites.versions import bundle_of
 
 _KEPT_OF_A_CHECK = ("name", "kind", "digest", "status", "passed", "score")

@@ -23,8 +23,7 @@ from replays.engine.scenes.grading import Result
 from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
 from replays.engine.trials.result import TrialResult
 from replays.executions.records import find_replay
-from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial
-from replays.models.packed import unpack
+from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, unpack
 
 RECENT_REPLAYS = 100
 RECENT_TESTS = 1000

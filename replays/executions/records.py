@@ -19,8 +19,7 @@ from replays.engine.scenes.layout import PROVENANCE
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord, TrialResult
 from replays.engine.trials.spans import as_trace
-from replays.models import Replay, ReplayTest, SuiteScene, Trial
-from replays.models.packed import pack
+from replays.models import Replay, ReplayTest, SuiteScene, Trial, pack
 
 
 def find_replay(project: Project, replay_id: UUID) -> Replay:

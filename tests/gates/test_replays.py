@@ -9,8 +9,7 @@ from evals.scoring.gates.decision_file import verify
 from portal.core.models import AppendOnlyError
 from portal.runs.models import run_path
 from replays.executions.records import store_trial
-from replays.models import Replay, ReplayTest, Suite, Trial
-from replays.models.packed import pack
+from replays.models import Replay, ReplayTest, Suite, Trial, pack
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
 from tests.support.pages import words
 from tests.support.requests import exact, rule

@@ -7,8 +7,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from replays.models import Trial
-from replays.models.packed import pack
+from replays.models import Trial, pack
 from tests.support.examples.suites import local_run
 from tests.support.trials import stored_replay, trial_with
 

@@ -19,7 +19,7 @@ from replayproof.common.refusals import Refusal
 from replays.engine.scenes.bundle import Bundle
 from replays.engine.scenes.pulling import PULLED, pull_into
 from replays.executions.agents import read_agents
-from replays.models.packed import pack, unpack
+from replays.models import pack, unpack
 from tests.datasets.shelf import Shelf
 from tests.importing.conftest import here  # noqa: F401
 from tests.importing.workspace import chat, edit, everything

@@ -1,14 +1,72 @@
-import uuid
+"""Bulky JSON that no query looks into: one byte that names its format, then the data."""
 
+import json
+import uuid
+from datetime import timedelta
+from typing import Any
+
+import zstandard
 from django.db import models
 from django.utils import timezone
 
-from portal.core.models import ProjectOwned
+from portal.core.models import AppendOnly, ProjectOwned
 from portal.runs.models import StoredRun
+from replayproof.common.refusals import Refusal
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import TrialResult
-from replays.models.packed import unpack
-from replays.models.suites import Suite
+
+ZSTD_JSON = b"\x01"
+
+
+def pack(value: Any) -> bytes:
+    return ZSTD_JSON + zstandard.compress(json.dumps(value).encode())
+
+
+def unpack(stored: bytes | memoryview) -> Any:
+    if stored[:1] != ZSTD_JSON:
+        message = "This was stored by a newer Replayproof. Upgrade this server to read it."
+        raise Refusal("format_unsupported", message, 503)
+    return json.loads(zstandard.decompress(stored[1:]))
+
+
+class Suite(AppendOnly):
+    """One version of a set of scenes: uploaded, or made from a dataset version."""
+
+    # For a dataset's suite, these two are the dataset's.
+    suite_id = models.CharField(max_length=64)
+    version = models.PositiveIntegerField()
+    from_dataset = models.BooleanField(default=False)
+    content_hash = models.CharField(max_length=64)
+    # The text of scenes/tools.json.
+    packed_tools = models.BinaryField()
+    # By case id, why a case of the dataset has no scene.
+    left_out = models.JSONField(default=dict)
+    created_by = models.CharField(max_length=254)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "from_dataset", "suite_id", "version"], name="one_row_a_suite_version"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{'dataset ' * self.from_dataset}{self.suite_id} version {self.version}"
+
+
+class SuiteScene(AppendOnly):
+    suite = models.ForeignKey(Suite, on_delete=models.PROTECT, related_name="scenes", db_index=False)
+    name = models.CharField(max_length=200)
+    packed_files = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["suite", "name"], name="one_row_a_scene")]
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Each file's text, by its name."""
+        return dict(unpack(self.packed_files))
 
 
 class Replay(ProjectOwned):
@@ -103,3 +161,23 @@ class Trial(ProjectOwned):
         if self.result is None:
             return None
         return TrialResult.model_validate(self.result | (self.amendments or {}))
+
+
+# Workers announce twice a minute.
+ONLINE_FOR = timedelta(minutes=2)
+
+
+class AnnouncedAgent(ProjectOwned):
+    """A name that some worker has in its agents file. What it stands for never leaves that machine."""
+
+    name = models.CharField(max_length=64)
+    # Tells the last announcer's rows from other machines'. A digest, and never shown.
+    machine = models.CharField(max_length=16)
+    seen_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_row_an_agent")]
+
+    @property
+    def online(self) -> bool:
+        return timezone.now() - self.seen_at < ONLINE_FOR
