@@ -40,7 +40,7 @@ from evals.scoring.judge.redaction import MARK
 from evals.scoring.outcome import Score, Unscored
 from portal.core.models import Project
 from portal.gateway.chat import request_body, send
-from portal.gateway.replies import Failure, Reply, Usage
+from portal.gateway.replies import ModelFailure, ModelReply, ModelUsage
 from portal.runs.erasure.tombstones import refuse_erased_since
 from replayproof.common.refusals import Refusal
 
@@ -89,16 +89,16 @@ def patiently(keep: Callable[[], Kept]) -> Kept:
 
 @transaction.atomic
 def _store_answer(
-    attempt: PaidAttempt, subject: Subject, outgoing: Outgoing, answer: Reply | Failure
+    attempt: PaidAttempt, subject: Subject, outgoing: Outgoing, answer: ModelReply | ModelFailure
 ) -> Refusal | None:
     """The charge and the verdict are stored together or not at all."""
     version = attempt.evaluator
     assert version
-    passing = isinstance(answer, Failure) and (answer.retryable or answer.sent == "maybe")
-    free = isinstance(answer, Failure) and answer.turned_away
+    passing = isinstance(answer, ModelFailure) and (answer.retryable or answer.sent == "maybe")
+    free = isinstance(answer, ModelFailure) and answer.turned_away
     outcome: Score | Unscored
     ending: dict[str, Any] = {}
-    if isinstance(answer, Failure):
+    if isinstance(answer, ModelFailure):
         state, outcome = STATES[answer.sent], Unscored(answer.code, answer.message, ())
         ending["retry_at"] = _retry_at(attempt, subject, answer)
     elif isinstance(verdict := version.judge.verdict(answer.content), Unscored):
@@ -121,7 +121,7 @@ def _store_answer(
     return None
 
 
-def _retry_at(attempt: PaidAttempt, subject: Subject, failure: Failure) -> datetime | None:
+def _retry_at(attempt: PaidAttempt, subject: Subject, failure: ModelFailure) -> datetime | None:
     if not failure.retryable:
         return None
     assert attempt.evaluator
@@ -256,10 +256,10 @@ class ReplayCall:
     schema: Mapping[str, Any]
     max_completion_tokens: int
     # Why an answer is of no use, if it is not.
-    failure_in: Callable[[Reply | Failure], Failure | None]
+    failure_in: Callable[[ModelReply | ModelFailure], ModelFailure | None]
 
 
-def call_once(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[PaidAttempt, Reply | Failure]:
+def call_once(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[PaidAttempt, ModelReply | ModelFailure]:
     """Raises a refusal if nothing was sent. `wanted` is asked under the project's lock."""
     attempt, outgoing = _hold_replay_call(call, wanted)
     if refusal := begin_sending(attempt, outgoing.gateway.timeout_seconds):
@@ -308,7 +308,7 @@ def _prepare_replay_request(call: ReplayCall) -> Outgoing:
 
 @transaction.atomic
 def _record_replay_call(
-    attempt: PaidAttempt, usage: Usage, failure: Failure | None, price: ModelPrice | None
+    attempt: PaidAttempt, usage: ModelUsage, failure: ModelFailure | None, price: ModelPrice | None
 ) -> None:
     if failure:
         ending = {"code": failure.code, "reason": failure.message}

@@ -24,7 +24,7 @@ from evals.models import EvaluatorVersion, ModelPrice, PaidAttempt, PaidDay
 from evals.results.storage import Requester
 from evals.results.subjects import Subject
 from portal.core.models import Project
-from portal.gateway.replies import Usage
+from portal.gateway.replies import ModelUsage
 from portal.runs.erasure.tombstones import refuse_erased_since
 from replayproof.common.refusals import Refusal
 
@@ -117,7 +117,7 @@ def begin_sending(attempt: PaidAttempt, timeout_seconds: float) -> Refusal | Non
 def settle(
     attempt: PaidAttempt,
     state: State,
-    usage: Usage,
+    usage: ModelUsage,
     price: ModelPrice | None,
     turned_away: bool = False,
     **ending: Any,

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from evals.models import EvaluatorVersion, PaidAttempt
-from portal.gateway.repeats import ACCOUNT_FAULTS, PROMPT_FAULTS, failures_in_words, is_one_too_many
+from portal.gateway.replies import ACCOUNT_FAULTS, PROMPT_FAULTS, failures_in_words, too_many_failures
 
 PAUSED = "judge_paused"
 # A pause lasts as long as the failures have, so each further one doubles it.
@@ -81,7 +81,7 @@ def latest_pause(version: EvaluatorVersion) -> Pause | None:
     subjects: dict[str, str] = {}
     for each in failures:
         subjects.setdefault(each.subject_ref, str(each.code))
-    if not (subjects and is_one_too_many([*subjects.values()])):
+    if not (subjects and too_many_failures([*subjects.values()])):
         return None
     last = failures[0]
     assert last.finished_at

@@ -1,9 +1,10 @@
-"""One call of a model at /chat/completions. Whether to make another is for the caller's ledgers to say."""
+"""Tells from a reply's token count that the server read only a part of the prompt, and did not say so."""
 
 import asyncio
 import json
+import re
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -12,11 +13,76 @@ from typing import Any
 import httpx
 import httpx2
 
-from portal.gateway.answers import prompt_cut, read_answer, refuses_max_tokens
 from portal.gateway.config import Gateway, may_need_max_tokens
-from portal.gateway.documents import parse
-from portal.gateway.replies import Failure, Reply
-from portal.gateway.truncation import is_ollama, ollama_windows, was_cut
+from portal.gateway.replies import (
+    ModelFailure,
+    ModelReply,
+    member,
+    parse_json,
+    prompt_cut,
+    read_answer,
+    refuses_max_tokens,
+    token_count,
+)
+
+# No server cuts a prompt to less. A smaller count leaves out a cache, or is a proxy's placeholder.
+SMALLEST_CUT = 1024
+# What Ollama gives a model unless it is told otherwise.
+OLLAMA_WINDOWS = (2048, 4096, 32_768, 262_144)
+
+# Tokenizers split a text about here before they merge anything, so a piece is at least one token.
+_PIECE = re.compile(
+    r"[\u0e00-\u0e7f]{1,8}|[\u3040-\u30ff\u3400-\u9fff]{1,4}"
+    r"|(?:[^\w\s]|_)?[^\W\d_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff][^\s!-@\[-`{-~]{0,19}"
+    r"|\d{1,16}|[!-/:-@\[-`{-~]{1,128}"
+)
+# Leaves room for a tokenizer that merges across those places.
+_TOKENS_A_PIECE = 0.6
+
+
+def is_ollama(document: Any) -> bool:
+    return bool(member(document, "system_fingerprint") == "fp_ollama")
+
+
+def ollama_windows(running: Any, model: str) -> Sequence[int]:
+    """`running` is Ollama's answer to /api/ps, which a proxy in front of it may not pass on."""
+    models = member(running, "models")
+    names = (model.lower(), f"{model.lower()}:latest")
+    loaded = (
+        token_count(member(each, "context_length"))
+        for each in (models if isinstance(models, list) else ())
+        if str(member(each, "name")).lower() in names
+    )
+    return [window for window in loaded if window and window > 1] or OLLAMA_WINDOWS
+
+
+def was_cut(texts: Iterable[str], document: Any, windows: Sequence[int]) -> bool:
+    """`windows` are the sizes that the context may have, where the server is Ollama."""
+    usage = member(document, "usage")
+    read = token_count(member(usage, "prompt_tokens")) or 0
+    # Ollama cuts a prompt to fill the window. Later releases cut it to half, and the few tokens they keep.
+    # A whole prompt seldom has just that count, and no measure of the text tells them apart in every script.
+    if any(window - 1 <= read <= window or 0 <= read - window // 2 <= 4 for window in windows):
+        return True
+    if read < SMALLEST_CUT:
+        return False
+    pieces = sum(len(_PIECE.findall(text)) for text in texts)
+    cached = 0 if windows else _cached_tokens(usage)
+    return read + cached < pieces * _TOKENS_A_PIECE
+
+
+def _cached_tokens(usage: Any) -> int:
+    """Some providers count these in the prompt's tokens, and some beside them."""
+    counts = (
+        member(usage, "prompt_tokens_details", "cached_tokens"),
+        member(usage, "cache_read_input_tokens"),
+        member(usage, "cache_creation_input_tokens"),
+    )
+    return sum(token_count(count) or 0 for count in counts)
+
+
+# MERGED: One call of a model at /chat/completions. Whether to make another is for the caller's ledgers to say.
+
 
 MAX_REPLY_BYTES = 4 * 2**20
 CONNECT_SECONDS = 10.0
@@ -62,12 +128,12 @@ def _encoded(body: Mapping[str, Any]) -> bytes:
     return text.encode(errors="replace")
 
 
-def send(gateway: Gateway, body: bytes) -> Reply | Failure:
+def send(gateway: Gateway, body: bytes) -> ModelReply | ModelFailure:
     """A server that turns the body away for having both caps gets it again without max_tokens."""
     # httpx times each read, and only its async client can be stopped at a deadline. The thread is
     # for callers that already run an event loop.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, _Call(gateway, body).make()).result()
+        return thread.submit(asyncio.run, _ChatCall(gateway, body).make()).result()
 
 
 def certificate_fault(error: BaseException | None) -> str | None:
@@ -83,13 +149,13 @@ def certificate_fault(error: BaseException | None) -> str | None:
     )
 
 
-class _Call:
+class _ChatCall:
     def __init__(self, gateway: Gateway, body: bytes) -> None:
         self.gateway, self.body, self.asked = gateway, body, json.loads(body)
         self.began_sending = False
         self.response: httpx.Response | None = None
 
-    async def make(self) -> Reply | Failure:
+    async def make(self) -> ModelReply | ModelFailure:
         try:
             async with asyncio.timeout(self.gateway.timeout_seconds):
                 content = await self._complete()
@@ -101,7 +167,7 @@ class _Call:
         assert self.response is not None
         retry_after = self.response.headers.get("Retry-After")
         answer = read_answer(self.response.status_code, retry_after, content, self.gateway.api_key)
-        if self.response.is_success and await self._was_cut(parse(content)):
+        if self.response.is_success and await self._was_cut(parse_json(content)):
             return prompt_cut(answer.usage)
         return answer
 
@@ -126,7 +192,7 @@ class _Call:
         url = f"{self.gateway.base_url.rstrip('/').removesuffix('/v1')}/api/ps"
         with suppress(Exception):
             async with asyncio.timeout(LISTING_SECONDS):
-                return parse(await self._exchange("GET", url))
+                return parse_json(await self._exchange("GET", url))
         return None
 
     async def _exchange(self, method: str, url: str, body: bytes | None = None) -> bytes:
@@ -156,20 +222,20 @@ class _Call:
         if event.endswith("send_request_headers.started") and details["request"].method != b"CONNECT":
             self.began_sending = True
 
-    def _broken(self, error: Exception) -> Failure:
+    def _broken(self, error: Exception) -> ModelFailure:
         host = self.gateway.host
         if not self.began_sending:
             remedy = certificate_fault(error) or "Check the judge's address, and that the server is running."
             message = f"Could not connect to {host} ({type(error).__name__}), so nothing was sent. {remedy}"
-            return Failure("judge_unreachable", message, "no", retryable=True)
+            return ModelFailure("judge_unreachable", message, "no", retryable=True)
         if isinstance(error, TimeoutError | httpx.TimeoutException):
             message = (
                 f"{host} did not finish answering in {self.gateway.timeout_seconds:g} seconds, and may still "
                 "bill the call. Choose a faster model, or raise REPLAYPROOF_JUDGE_TIMEOUT_SECONDS."
             )
-            return Failure("judge_timeout", message, "maybe")
+            return ModelFailure("judge_timeout", message, "maybe")
         message = (
             f"The connection to {host} broke before the answer was complete, and the call may still be "
             "billed. Check the provider before you ask again."
         )
-        return Failure("judge_connection_lost", message, "maybe")
+        return ModelFailure("judge_connection_lost", message, "maybe")

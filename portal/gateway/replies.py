@@ -1,12 +1,17 @@
 """What one call to a model gives: a reply, or the reason there is none."""
 
+import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Literal
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class ModelUsage:
     """What the provider reported. None is unknown, never zero."""
 
     model: str | None = None
@@ -16,13 +21,13 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class ModelReply:
     content: str
-    usage: Usage
+    usage: ModelUsage
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class ModelFailure:
     code: str
     # Our own words. A provider's can echo the key or the trace.
     message: str
@@ -31,6 +36,285 @@ class Failure:
     retryable: bool = False
     retry_after_seconds: float | None = None
     # A failed call may still be billed.
-    usage: Usage = Usage()
+    usage: ModelUsage = ModelUsage()
     # The provider's answer proves that it generated nothing, so the call cost nothing.
     turned_away: bool = False
+
+
+# MERGED: A provider's JSON, which may have any shape.
+
+
+def parse_json(body: bytes) -> Any:
+    """None when it is not JSON. Every number is a finite Decimal, so that no cost passes through a float."""
+    try:
+        text = body.decode("utf-8-sig", errors="replace")
+        return json.loads(text, parse_float=_number, parse_int=_number, parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return None
+
+
+def member(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _number(text: str) -> Decimal | None:
+    try:
+        return Decimal(text)
+    except ArithmeticError:
+        return None
+
+
+# MERGED: Reads the model, tokens and cost from a provider's answer, trusting none of them.
+
+
+MAX_TOKENS = 2**31 - 1
+MAX_MODEL_CHARACTERS = 200
+
+
+def read_usage(document: Any, key: str | None = None) -> ModelUsage:
+    usage = member(document, "usage")
+    read, written, total = (
+        token_count(member(usage, f"{part}_tokens")) for part in ("prompt", "completion", "total")
+    )
+    # Gemini bills thinking as output, and counts it only in the total.
+    if read and total and total - read > (written or 0):
+        written = total - read
+    return ModelUsage(
+        model=_model(member(document, "model"), key),
+        input_tokens=read,
+        output_tokens=written,
+        cost_usd=_cost(usage),
+    )
+
+
+def _model(value: Any, key: str | None) -> str | None:
+    if not isinstance(value, str):
+        return None
+    # The only text of a provider's that is stored, and so the only place where it could echo the key.
+    if key and key in _printable(value):
+        value = _printable(value).replace(key, "[key]")
+    return _printable(value[:MAX_MODEL_CHARACTERS]).strip() or None
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
+
+
+def token_count(value: Any) -> int | None:
+    whole = isinstance(value, Decimal) and 0 <= value <= MAX_TOKENS and value == int(value)
+    return int(value) if whole else None
+
+
+def _cost(usage: Any) -> Decimal | None:
+    cost = _amount(member(usage, "cost"))
+    if cost is None or member(usage, "is_byok") is not True:
+        return cost
+    # With the operator's own upstream key, OpenRouter's cost is only its fee.
+    upstream = _amount(member(usage, "cost_details", "upstream_inference_cost"))
+    try:
+        return None if upstream is None else cost + upstream
+    except ArithmeticError:
+        return None
+
+
+def _amount(value: Any) -> Decimal | None:
+    return value.copy_abs() if isinstance(value, Decimal) and value >= 0 else None
+
+
+# MERGED: Turns a provider's HTTP answer into a reply or a failure.
+
+
+MAX_RETRY_AFTER_SECONDS = 86_400.0
+
+_MESSAGES = {
+    "judge_rate_limited": "The provider is limiting calls ({}). Try again later, or judge fewer runs.",
+    "judge_unavailable": "The provider is unavailable ({}). Try again later.",
+    "judge_unauthorized": "The provider refused the key ({}). Ask the operator to check the judge's key.",
+    "judge_out_of_credit": "The provider's credit or budget is spent ({}). Ask the operator to add to it.",
+    "judge_request_rejected": "The provider rejected the request ({}). Check the judge's address, "
+    "the model's name and that the model supports JSON schemas.",
+    "evidence_too_long": "The evidence is too long for the model ({}). Choose a model with more context, "
+    'or lower max_input_bytes and set when_too_long to "cut".',
+    "judge_prompt_cut": "The provider's count ({}) suggests that it read only a part of the prompt, "
+    "so its answer is not used. Give the model a larger context (OLLAMA_CONTEXT_LENGTH on Ollama), "
+    'or lower max_input_bytes and set when_too_long to "cut".',
+    "judge_error": "The provider reported an error in place of an answer ({}). "
+    "Try again, or choose another model.",
+    "judge_refused": "The model or a content filter refused to judge this ({}). Choose another model.",
+    "judge_reply_cut": "The model ran out of tokens before it finished ({}). "
+    "Raise max_completion_tokens; reasoning counts against it.",
+    "judge_reply_invalid": "The provider's reply holds no readable answer ({}). "
+    "Check that the judge's address is an OpenAI-compatible API.",
+}
+_TOO_LONG = re.compile(
+    r"context_length_exceeded|exceed_context_size|contextwindowexceeded|maximum context length"
+    r"|exceeds? the (available |model's )?context|(prompt|input) is too long|input token count.{0,40}exceeds"
+)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|budget_exceeded|budget has been exceeded|exceededbudget"
+    r"|credit balance is too low to access|reached your (specified )?(workspace )?api usage limits"
+)
+_BAD_KEY = re.compile(r"api_key_invalid|api key (not valid|expired)|pass a valid api key|incorrect api key")
+_OLDER_CAP_REFUSED = re.compile(
+    r"max_completion_tokens|unsupported|not (supported|permitted|allowed)|unknown|unrecognized"
+)
+_FILTERED = re.compile(r"content_filter|content_policy_violation|flagged_input|\brefusal\b")
+_PASSING = re.compile(r"rate_limit|server_error|overloaded|provider_unavailable|timeout")
+# Given before a model runs. After a timeout or a server's fault, one may have run.
+_TURNED_AWAY = frozenset({*range(300, 408), 410, 413, 415, 422, 429})
+
+
+def read_answer(
+    status: int, retry_after: str | None, body: bytes, key: str | None = None
+) -> ModelReply | ModelFailure:
+    document = _document(body)
+    usage, wait = read_usage(document, key), _seconds(retry_after)
+
+    def failure(code: str, retryable: bool = False) -> ModelFailure:
+        message = _MESSAGES[code].format(f"HTTP {status}")
+        free = was_turned_away(status, body)
+        return ModelFailure(code, message, "yes", retryable, wait if retryable else None, usage, free)
+
+    if not 200 <= status < 300:
+        return failure(*_by_status(status, _error(body), wait))
+    choices = member(document, "choices")
+    choice = choices[0] if isinstance(choices, list) and choices else None
+    finish = member(choice, "finish_reason")
+    if (error := member(document, "error") or member(choice, "error")) or finish == "error":
+        return failure(*_inside_a_success(error, wait))
+    if finish in ("content_filter", "refusal") or member(choice, "message", "refusal"):
+        return failure("judge_refused")
+    if finish == "length":
+        return failure("judge_reply_cut")
+    content = _text(member(choice, "message", "content"))
+    return ModelReply(content, usage) if content.strip() else failure("judge_reply_invalid")
+
+
+def was_turned_away(status: int, body: bytes) -> bool:
+    """Whether the answer proves that nothing was generated."""
+    if status not in _TURNED_AWAY:
+        return False
+    error, usage = _error(body), read_usage(_document(body))
+    used = usage.input_tokens or usage.output_tokens or usage.cost_usd
+    # A filter may have stopped the output, and Groq answers 400 to output that misses the schema.
+    return not (used or _FILTERED.search(_labels(error)) or member(error, "failed_generation") is not None)
+
+
+def refuses_key(status: int, body: bytes) -> bool:
+    return status == 401 or (status == 400 and bool(_BAD_KEY.search(_words(_error(body)))))
+
+
+def refuses_max_tokens(status: int, body: bytes) -> bool:
+    """The parameter itself, as OpenAI does, and not its value."""
+    if status not in (400, 422) or not was_turned_away(status, body):
+        return False
+    words = _words(_error(body))
+    return "max_tokens" in words and bool(_OLDER_CAP_REFUSED.search(words)) and not _TOO_LONG.search(words)
+
+
+def prompt_cut(usage: ModelUsage) -> ModelFailure:
+    message = _MESSAGES["judge_prompt_cut"].format(f"{usage.input_tokens:,} tokens")
+    return ModelFailure("judge_prompt_cut", message, "yes", usage=usage)
+
+
+def _document(body: bytes) -> Any:
+    # Gemini puts an error in a list.
+    document = parse_json(body)
+    return document[0] if isinstance(document, list) and document else document
+
+
+def _error(body: bytes) -> Any:
+    document = _document(body)
+    return member(document, "error") or document
+
+
+def _by_status(status: int, error: Any, wait: float | None) -> tuple[str, bool]:
+    """The code, and whether the same call could succeed later."""
+    labels, words = _labels(error), _words(error)
+    if status == 402:
+        return "judge_out_of_credit", wait is not None
+    # OpenAI says it with a 429, Anthropic with a 400, LiteLLM with a 422 or a 400.
+    # Other servers' 422 is a malformed request.
+    if _NO_CREDIT.search(words) or (status == 422 and "budget" in words):
+        return "judge_out_of_credit", False
+    if status == 429:
+        return "judge_rate_limited", True
+    if status == 413 or _TOO_LONG.search(words):
+        return "evidence_too_long", False
+    if status >= 500:
+        return "judge_unavailable", True
+    if _FILTERED.search(labels):
+        return "judge_refused", False
+    # Gemini says it with a 400.
+    if status in (401, 403) or _BAD_KEY.search(words):
+        return "judge_unauthorized", False
+    return "judge_request_rejected", status == 408
+
+
+def _inside_a_success(error: Any, wait: float | None) -> tuple[str, bool]:
+    own = str(member(error, "code"))
+    status = int(own) if re.fullmatch("[45][0-9][0-9]", own) else None
+    code, retryable = _by_status(status or 400, error, wait)
+    if code in ("evidence_too_long", "judge_refused"):
+        return code, False
+    return "judge_error", retryable if status else bool(_PASSING.search(_labels(error)))
+
+
+def _words(error: Any) -> str:
+    return f"{_labels(error)} {error if isinstance(error, str) else member(error, 'message')}".lower()
+
+
+def _labels(error: Any) -> str:
+    """The parts of an error that are meant for programs, and so do not echo the request."""
+    labels = [member(error, "code"), member(error, "type"), member(error, "metadata", "error_type")]
+    if isinstance(details := member(error, "details"), list):
+        labels += [member(each, "reason") for each in details]
+    if member(error, "metadata", "flagged_input"):
+        labels.append("flagged_input")
+    return " ".join(label for label in labels if isinstance(label, str)).lower()
+
+
+def _text(content: Any) -> str:
+    # Some servers answer in parts, with the reasoning as a part of its own.
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    texts = [member(part, "text") for part in parts if member(part, "type") == "text"]
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if retry_after is None:
+        return None
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
+        return min(float(retry_after), MAX_RETRY_AFTER_SECONDS)
+    try:
+        moment = parsedate_to_datetime(retry_after)
+        wait = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
+    except (ValueError, OverflowError):
+        return None
+    return min(max(wait.total_seconds(), 0.0), MAX_RETRY_AFTER_SECONDS)
+
+
+# MERGED: How many calls may fail in a row before further calls are taken to be in vain.
+
+
+# Faults of the account, which every further call would meet too.
+ACCOUNT_FAULTS = ("judge_unauthorized", "judge_out_of_credit")
+# These say something about one prompt, and little about the next.
+PROMPT_FAULTS = ("evidence_too_long", "judge_prompt_cut", "judge_refused")
+
+
+def too_many_failures(codes: Sequence[str]) -> bool:
+    """`codes` are those of the failures since the last usable answer, newest first."""
+    if codes[0] in ACCOUNT_FAULTS or len(codes) >= 10:
+        return True
+    if codes[0] in PROMPT_FAULTS:
+        return False
+    # Any other failure also comes by chance, now and then.
+    return codes.count("judge_request_rejected") >= 3 or sum(code not in PROMPT_FAULTS for code in codes) >= 5
+
+
+def failures_in_words(codes: Sequence[str]) -> str:
+    calls = "a call" if len(codes) == 1 else f"{len(codes)} calls in a row"
+    return f"{calls} failed with {' or '.join(sorted(set(codes)))}"

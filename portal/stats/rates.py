@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from math import comb, hypot
 from statistics import fmean
 
-from portal.stats.exact import Counts
 from portal.stats.intervals import Interval, wilson
+from portal.stats.significance import TrialCounts
 
 
-def newcombe_difference(counts: Counts) -> Interval:
+def newcombe_difference(counts: TrialCounts) -> Interval:
     """95% interval of the rate after minus the rate before, from their Wilson intervals."""
     old, new = wilson(counts.before, counts.before_trials), wilson(counts.after, counts.after_trials)
     before, after = counts.before / counts.before_trials, counts.after / counts.after_trials

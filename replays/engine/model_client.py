@@ -14,9 +14,14 @@ from evals.scoring.judge.redaction import Redactor
 from evals.scoring.outcome import Unscored
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway, gateway_from
-from portal.gateway.documents import member
-from portal.gateway.repeats import failures_in_words, is_one_too_many
-from portal.gateway.replies import Failure, Reply, Usage
+from portal.gateway.replies import (
+    ModelFailure,
+    ModelReply,
+    ModelUsage,
+    failures_in_words,
+    member,
+    too_many_failures,
+)
 from replayproof.common.refusals import Refusal
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import Fault, Party
@@ -90,10 +95,10 @@ MAX_RETRY_AFTER_SECONDS = 20.0
 PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
 
 
-def with_retries(call: Callable[[], Reply | Failure]) -> Reply | Failure:
+def with_retries(call: Callable[[], ModelReply | ModelFailure]) -> ModelReply | ModelFailure:
     answer = call()
     for pause in PAUSES_SECONDS:
-        if isinstance(answer, Reply) or not answer.retryable:
+        if isinstance(answer, ModelReply) or not answer.retryable:
             break
         wait = pause if answer.retry_after_seconds is None else answer.retry_after_seconds
         if wait > MAX_RETRY_AFTER_SECONDS:
@@ -103,21 +108,21 @@ def with_retries(call: Callable[[], Reply | Failure]) -> Reply | Failure:
     return answer
 
 
-def failure_in(question: ModelQuestion, answer: Reply | Failure) -> Failure | None:
+def failure_in(question: ModelQuestion, answer: ModelReply | ModelFailure) -> ModelFailure | None:
     """A reply that its asker cannot use is paid for in vain too."""
-    if isinstance(answer, Failure):
+    if isinstance(answer, ModelFailure):
         return answer
     asked = question.schema.get("properties", {})
     if question.purpose == "judge":
         level = level_in(answer.content, member(asked, "level", "enum") or ())
-        return Failure(level.code, level.reason, "yes") if isinstance(level, Unscored) else None
+        return ModelFailure(level.code, level.reason, "yes") if isinstance(level, Unscored) else None
     if fields_in(answer.content).keys().isdisjoint(asked):
         message = "The model's reply is not the JSON that was asked for. Choose a model that follows schemas."
-        return Failure("judge_reply_invalid", message, "yes")
+        return ModelFailure("judge_reply_invalid", message, "yes")
     return None
 
 
-def stop_message(model: str, codes: list[str], last: Failure) -> str:
+def stop_message(model: str, codes: list[str], last: ModelFailure) -> str:
     return f"{model} is no longer asked, after {failures_in_words(codes)}. {last.message}"
 
 
@@ -149,25 +154,25 @@ class LocalModelClient:
         body = request_body(self._gateway, model, question.messages, question.schema, cap)
         answer = with_retries(lambda: self._call(model, body, cap))
         self._count_failures(model, question.purpose, failure_in(question, answer))
-        if isinstance(answer, Failure):
+        if isinstance(answer, ModelFailure):
             raise Fault(PARTIES[question.purpose], answer.code, answer.message)
         return answer.content
 
-    def _count_failures(self, model: str, purpose: str, failure: Failure | None) -> None:
+    def _count_failures(self, model: str, purpose: str, failure: ModelFailure | None) -> None:
         with self._lock:
             earlier = self._failures.pop((model, purpose), [])
             if failure:
                 codes = self._failures[model, purpose] = [failure.code, *earlier]
-                if is_one_too_many(codes):
+                if too_many_failures(codes):
                     self._spending.stop(Fault("harness", failure.code, stop_message(model, codes, failure)))
 
-    def _call(self, model: str, body: bytes, cap: int) -> Reply | Failure:
+    def _call(self, model: str, body: bytes, cap: int) -> ModelReply | ModelFailure:
         hold = self._spending.admit(model, len(body), cap)
-        usage, billable = Usage(), True
+        usage, billable = ModelUsage(), True
         try:
             answer = send(self._gateway, body)
             usage = answer.usage
-            billable = isinstance(answer, Reply) or not (answer.sent == "no" or answer.turned_away)
+            billable = isinstance(answer, ModelReply) or not (answer.sent == "no" or answer.turned_away)
             return answer
         finally:
             self._spending.settle(hold, usage, billable=billable)

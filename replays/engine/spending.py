@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 from pydantic import Field
 
-from portal.gateway.replies import Usage
+from portal.gateway.replies import ModelUsage
 from replays.engine.trial_server.log import Fault
 from replays.engine.yaml_reading import Section
 
@@ -76,7 +76,7 @@ class Spending:
             self._changed.notify_all()
         return CostReservation(price, worst)
 
-    def settle(self, hold: CostReservation, usage: Usage, *, billable: bool = True) -> Decimal | None:
+    def settle(self, hold: CostReservation, usage: ModelUsage, *, billable: bool = True) -> Decimal | None:
         """The call's cost. If that is unknown, its worst case goes on counting against the limit."""
         cost = _cost(hold.price, usage)
         if cost is None and not billable:
@@ -95,7 +95,7 @@ class Spending:
         """For a call that was admitted and then never tried."""
         with self._changed:
             self.calls -= 1
-            self.settle(hold, Usage(), billable=False)
+            self.settle(hold, ModelUsage(), billable=False)
 
     def require_bound(self, what: str) -> None:
         """For a call whose worst case cannot be told from its request."""
@@ -135,7 +135,7 @@ class Spending:
             raise replace(self.stopped)
 
 
-def _cost(price: Price | None, usage: Usage) -> Decimal | None:
+def _cost(price: Price | None, usage: ModelUsage) -> Decimal | None:
     if usage.cost_usd is not None:
         return usage.cost_usd if usage.cost_usd <= _MAX_CALL_USD else None
     if price is None or usage.input_tokens is None or usage.output_tokens is None:

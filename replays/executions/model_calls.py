@@ -16,8 +16,7 @@ from evals.results.storage import Requester
 from evals.scoring.judge.config import EvidenceClass
 from evals.scoring.judge.redaction import Redactor
 from portal.core.models import Project
-from portal.gateway.repeats import is_one_too_many
-from portal.gateway.replies import Failure, Reply, Usage
+from portal.gateway.replies import ModelFailure, ModelReply, ModelUsage, too_many_failures
 from replayproof.common.refusals import Refusal
 from replays.engine.model_client import (
     PARTIES,
@@ -81,14 +80,14 @@ class PortalModels:
         finally:
             # Questions come from a trial's short-lived threads, each with a connection of its own.
             connection.close()
-        if failure and is_one_too_many(codes):
+        if failure and too_many_failures(codes):
             message = stop_message(question.model or self._replay.model or "", codes, failure)
             raise self._fault(question, failure.code, message, stops=True)
-        if isinstance(answer, Failure):
+        if isinstance(answer, ModelFailure):
             raise self._fault(question, answer.code, answer.message, stops=False)
         return answer.content
 
-    def _failed_questions(self, question: ModelQuestion, last: Failure) -> list[str]:
+    def _failed_questions(self, question: ModelQuestion, last: ModelFailure) -> list[str]:
         """The codes of those in a row, in all the replay's trials and on whichever worker."""
         own = PaidAttempt.of(self._replay.project).filter(
             replay_id=self._replay.replay_id, purpose=question.purpose
@@ -100,7 +99,7 @@ class PortalModels:
         counts[last.code] -= 1
         return [last.code, *counts.elements()]
 
-    def _call(self, question: ModelQuestion) -> Reply | Failure:
+    def _call(self, question: ModelQuestion) -> ModelReply | ModelFailure:
         replay = self._replay
         call = ReplayCall(
             project=replay.project,
@@ -120,7 +119,7 @@ class PortalModels:
         attempt, answer = call_once(call, lambda: not self.abandoned and unfinished.exists())
         if attempt.state != attempt.State.RELEASED:
             # Only for the replay's own totals. The ledger has admitted it.
-            self._spending.settle(self._spending.admit("", 0, 0), Usage(cost_usd=attempt.cost_usd))
+            self._spending.settle(self._spending.admit("", 0, 0), ModelUsage(cost_usd=attempt.cost_usd))
         return answer
 
     def _fault(self, question: ModelQuestion, code: str, message: str, stops: bool) -> Fault:

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from portal.gateway.replies import Usage
+from portal.gateway.replies import ModelUsage
 from replays.engine.spending import Price, Spending
 from replays.engine.trial_server.log import Fault
 
@@ -28,7 +28,7 @@ def test_rival_threads_use_the_whole_limit_and_no_more(calls, dollars, made, cod
             hold = spending.admit("m", 5, 5)
         except Fault as fault:
             return fault.code
-        return spending.settle(hold, Usage(input_tokens=1, output_tokens=1))
+        return spending.settle(hold, ModelUsage(input_tokens=1, output_tokens=1))
 
     with ThreadPoolExecutor(16) as pool:
         outcomes = list(pool.map(call, range(200)))
@@ -36,7 +36,7 @@ def test_rival_threads_use_the_whole_limit_and_no_more(calls, dollars, made, cod
     assert (spending.calls, spending.cost_usd, spending.stopped.code) == (made, 2 * made, code)
 
 
-@pytest.mark.parametrize(("usage", "fits"), [(Usage(cost_usd=Decimal(1)), True), (Usage(), False)])
+@pytest.mark.parametrize(("usage", "fits"), [(ModelUsage(cost_usd=Decimal(1)), True), (ModelUsage(), False)])
 def test_a_call_waits_for_anothers_hold(usage, fits):
     spending = limited(15)
     first = spending.admit("m", 5, 5)
@@ -52,7 +52,7 @@ def test_a_call_waits_for_anothers_hold(usage, fits):
 
 def test_a_reported_cost_wins_over_the_price():
     spending = limited(100)
-    spending.settle(spending.admit("m", 5, 5), Usage(None, 1, 1, Decimal("0.5")))
+    spending.settle(spending.admit("m", 5, 5), ModelUsage(None, 1, 1, Decimal("0.5")))
     spending.cancel(spending.admit("m", 5, 5))
     assert (spending.calls, spending.cost_usd) == (1, 0.5)
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from portal.gateway.answers import read_answer
-from portal.gateway.replies import Reply, Usage
+from portal.gateway.replies import ModelReply, ModelUsage, read_answer
 from tests.support.provider import Answer, completion, error_in_200, http_error, level, refusal, with_usage
 
 ECHO = "echoed-key-or-trace"
@@ -96,12 +95,12 @@ def test_thinking_that_is_only_in_the_total_counts_as_output(tokens, total, outp
 
 def test_a_failure_keeps_what_it_cost_to_the_digit():
     cost = "0.1000000000000000000000000000000001"
-    assert read(refusal(cost=cost, tokens=(7, 0), model="m")).usage == Usage("m", 7, 0, Decimal(cost))
+    assert read(refusal(cost=cost, tokens=(7, 0), model="m")).usage == ModelUsage("m", 7, 0, Decimal(cost))
 
 
 @pytest.mark.parametrize("cost", [None, "-1", "NaN", "Infinity", "true", '"free"', "1e" + "9" * 30])
 def test_an_unusable_cost_is_unknown(cost):
-    assert read(level("a", cost)).usage == Usage("scripted-judge-2026", 100, 5, None)
+    assert read(level("a", cost)).usage == ModelUsage("scripted-judge-2026", 100, 5, None)
 
 
 @pytest.mark.parametrize(("upstream", "total"), [(2, Decimal("2.1")), (None, None)])
@@ -148,4 +147,4 @@ SHAPES = st.recursive(
 @given(st.sampled_from([200, 400]), st.dictionaries(KEYS, SHAPES, max_size=3))
 def test_no_shape_of_answer_raises(status, body):
     outcome = read(Answer(body, status))
-    assert isinstance(outcome, Reply) or outcome.sent == "yes"
+    assert isinstance(outcome, ModelReply) or outcome.sent == "yes"

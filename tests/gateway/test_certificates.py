@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from portal.gateway.chat import ssl_context
-from portal.gateway.replies import Reply
+from portal.gateway.replies import ModelReply
 from replayproof.cli.client import client_with
 from replayproof.cli.doctor.model import check_model
 from replays.engine.model_proxy.upstream import Upstream
@@ -50,7 +50,7 @@ def test_every_client_trusts_what_the_system_trusts(private, ask, tmp_path, monk
     private.listing = Answer({"data": [{"id": "judge"}]})
     monkeypatch.setenv("REPLAYPROOF_JUDGE_BASE_URL", private.url)
     monkeypatch.setenv("REPLAYPROOF_JUDGE_MODEL", "judge")
-    assert isinstance(ask(url=private.url), Reply)
+    assert isinstance(ask(url=private.url), ModelReply)
     assert "lists judge" in check_model(ask=False).message
     for client in (client_with(None), Upstream(private.url)._shared_client()):
         with client:

@@ -6,7 +6,7 @@ import pytest
 
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway
-from portal.gateway.replies import Reply
+from portal.gateway.replies import ModelReply
 from tests.gateway.conftest import MESSAGES, SCHEMA
 from tests.support.provider import Answer, http_error, level, with_usage
 
@@ -51,7 +51,7 @@ def test_any_server_that_could_be_ollama_gets_the_cap_that_it_reads(url, older):
 )
 def test_a_server_that_refuses_max_tokens_is_asked_without_it_from_then_on(gateway, provider, message):
     provider.answer = lambda body: http_error(400, message=message) if "max_tokens" in body else level("good")
-    assert [type(call(gateway)) for _ in range(2)] == [Reply, Reply]
+    assert [type(call(gateway)) for _ in range(2)] == [ModelReply, ModelReply]
     assert [caps(body) for body in provider.requests[1:]] == [{"max_completion_tokens": 50}] * 2
 
 

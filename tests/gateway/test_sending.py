@@ -10,7 +10,7 @@ import pytest
 
 from portal.gateway.chat import request_body
 from portal.gateway.config import OPENROUTER_URL, Gateway
-from portal.gateway.replies import Reply, Usage
+from portal.gateway.replies import ModelReply, ModelUsage
 from tests.gateway.conftest import KEY, MESSAGES, SCHEMA
 from tests.support.provider import Answer, ScriptedProvider, hang_up, http_error
 
@@ -30,7 +30,7 @@ def closed_port():
 
 def test_the_body_arrives_byte_for_byte_with_the_key_which_is_not_logged(ask, provider, caplog):
     caplog.set_level(logging.DEBUG)
-    assert ask() == Reply('{"level": "good"}', Usage("scripted-judge-2026", 100, 5, None))
+    assert ask() == ModelReply('{"level": "good"}', ModelUsage("scripted-judge-2026", 100, 5, None))
     assert provider.raw == [request_body(Gateway(provider.url, None, None, 1), "judge", MESSAGES, SCHEMA, 50)]
     assert "Grüße".encode() in provider.raw[0]
     caps = {"max_completion_tokens", "max_tokens"}
@@ -107,7 +107,7 @@ def test_a_retryable_error_is_left_to_the_caller(ask, provider):
 def test_loopback_goes_round_a_proxy(ask, monkeypatch, closed_port):
     monkeypatch.setenv("http_proxy", closed_port)
     monkeypatch.setenv("no_proxy", "")
-    assert isinstance(ask(), Reply)
+    assert isinstance(ask(), ModelReply)
 
 
 def test_it_works_inside_an_event_loop(ask):
@@ -116,4 +116,4 @@ def test_it_works_inside_an_event_loop(ask):
 
     # In a thread, because browser tests leave a loop running in this one.
     with ThreadPoolExecutor(1) as thread:
-        assert isinstance(thread.submit(asyncio.run, inside()).result(), Reply)
+        assert isinstance(thread.submit(asyncio.run, inside()).result(), ModelReply)

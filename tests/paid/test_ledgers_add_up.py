@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 
 from evals.budgets.ledger import State, begin_sending, expire, settle
 from evals.models import Budget, PaidAttempt, PaidDay
-from portal.gateway.replies import Usage
+from portal.gateway.replies import ModelUsage
 from replayproof.common.refusals import Refusal
 from tests.paid.conftest import Clock
 from tests.paid.steps import hold
@@ -100,7 +100,7 @@ class Ledgers(RuleBasedStateMachine):
         call = waiting[data.draw(st.integers(0, len(waiting) - 1))]
         call.state, call.cost = state, cost if state in ("answered", "failed") else None
         attempt, _, outgoing = call.admitted
-        usage = Usage(cost_usd=None if call.cost is None else Decimal(call.cost) / UNIT)
+        usage = ModelUsage(cost_usd=None if call.cost is None else Decimal(call.cost) / UNIT)
         settle(attempt, State(state), usage, outgoing.price)
         self.seen.add(state)
 

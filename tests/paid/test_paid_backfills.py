@@ -1,7 +1,7 @@
 import pytest
 
 from evals.budgets import calls as budget_calls
-from portal.gateway.replies import Failure
+from portal.gateway.replies import ModelFailure
 from tests.paid.steps import backfill, counts, listed, outcome, progress, scored
 from tests.support.provider import hang_up, http_error, refusal
 
@@ -38,7 +38,9 @@ def test_retries_back_off(clock, ready, provider, retry_after, delays):
 
 
 def test_attempts_that_never_leave_are_bounded_too(clock, ready, monkeypatch):
-    monkeypatch.setattr(budget_calls, "send", lambda *_: Failure("judge_unreachable", "Down.", "no", True))
+    monkeypatch.setattr(
+        budget_calls, "send", lambda *_: ModelFailure("judge_unreachable", "Down.", "no", True)
+    )
     started = backfill(ready, 1)
     for _ in range(10):
         view = progress(ready, started)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from portal.stats import paired
-from portal.stats.paired import bootstrap_interval, mcnemar_mid_p, paired_difference, sign_flip
+from portal.stats import significance
+from portal.stats.significance import bootstrap_interval, mcnemar_mid_p, paired_difference, sign_flip
 
 
 def test_mcnemar_known_value():
@@ -41,7 +41,7 @@ def test_a_sampled_sign_flip_is_near_the_exact_one_and_never_zero(monkeypatch):
     rng = Random(2)
     differences = [rng.gauss(0.3, 1) for _ in range(20)]
     exact = sign_flip(differences)
-    monkeypatch.setattr(paired, "MOST_SUMS", 4)
+    monkeypatch.setattr(significance, "MOST_SUMS", 4)
     assert exact != sign_flip(differences) == pytest.approx(exact, abs=0.015)
     assert sign_flip(differences) == sign_flip(differences[::-1])
     assert sign_flip([1 + place / 99 for place in range(40)]) == 1 / 10_000

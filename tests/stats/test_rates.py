@@ -4,18 +4,18 @@ from collections import defaultdict
 
 import pytest
 
-from portal.stats.exact import Counts
 from portal.stats.rates import newcombe_difference, pass_hat_k
+from portal.stats.significance import TrialCounts
 from tests.stats.test_clustered_mean import TAU_BENCH
 
 
 def test_newcombes_own_example():
-    assert newcombe_difference(Counts(48, 80, 56, 70)) == pytest.approx((0.0524, 0.3339), abs=5e-5)
-    assert newcombe_difference(Counts(56, 70, 48, 80)) == pytest.approx((-0.3339, -0.0524), abs=5e-5)
+    assert newcombe_difference(TrialCounts(48, 80, 56, 70)) == pytest.approx((0.0524, 0.3339), abs=5e-5)
+    assert newcombe_difference(TrialCounts(56, 70, 48, 80)) == pytest.approx((-0.3339, -0.0524), abs=5e-5)
 
 
 def test_all_against_none_stays_in_range():
-    low, high = newcombe_difference(Counts(0, 3, 3, 3))
+    low, high = newcombe_difference(TrialCounts(0, 3, 3, 3))
     assert 0 < low < high == 1
 
 

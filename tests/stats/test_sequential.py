@@ -3,8 +3,15 @@ from collections import defaultdict
 import pytest
 from scipy.stats import binom
 
-from portal.stats.exact import Counts, fisher
-from portal.stats.sequential import Plan, look_sizes, plan, shared_level, within_reach
+from portal.stats.significance import (
+    SequentialPlan,
+    TrialCounts,
+    fisher,
+    look_sizes,
+    sequential_plan,
+    shared_level,
+    within_reach,
+)
 
 
 def chance_of_deciding(rate, baseline, planned):
@@ -18,7 +25,9 @@ def chance_of_deciding(rate, baseline, planned):
                 for gained, step in enumerate(steps):
                     reached[passes + gained] += so_far * step
             going = {
-                b: p for b, p in reached.items() if fisher(Counts(before, baseline, b, look)) > planned.level
+                b: p
+                for b, p in reached.items()
+                if fisher(TrialCounts(before, baseline, b, look)) > planned.level
             }
             total, done = total + sum(reached.values()) - sum(going.values()), look
     return total
@@ -27,11 +36,11 @@ def chance_of_deciding(rate, baseline, planned):
 @pytest.mark.parametrize("baseline", [3, 10, 40])
 @pytest.mark.parametrize("rate", [0.5, 0.7, 0.9])
 def test_all_looks_together_stay_under_alpha(baseline, rate):
-    assert 0 < chance_of_deciding(rate, baseline, plan(baseline, look_sizes(3, 48), 0.05)) <= 0.05
+    assert 0 < chance_of_deciding(rate, baseline, sequential_plan(baseline, look_sizes(3, 48), 0.05)) <= 0.05
 
 
 def test_uncorrected_looks_would_not():
-    assert chance_of_deciding(0.5, 40, Plan(look_sizes(3, 48), 0.05)) > 0.05
+    assert chance_of_deciding(0.5, 40, SequentialPlan(look_sizes(3, 48), 0.05)) > 0.05
 
 
 def test_looks_double_up_to_the_cap():
@@ -42,18 +51,18 @@ def test_looks_double_up_to_the_cap():
 
 
 def test_a_look_that_cannot_decide_takes_no_share():
-    assert plan(3, (3, 6, 12, 20), 0.002) == Plan((20,), 0.002)
-    assert plan(30, (3, 6, 12, 20), 0.04) == Plan((3, 6, 12, 20), 0.01)
+    assert sequential_plan(3, (3, 6, 12, 20), 0.002) == SequentialPlan((20,), 0.002)
+    assert sequential_plan(30, (3, 6, 12, 20), 0.04) == SequentialPlan((3, 6, 12, 20), 0.01)
 
 
 def test_only_measures_that_could_decide_share_the_level():
-    rare, constant, open_ = Counts(0, 10, 1, 10), Counts(10, 10, 10, 10), Counts(5, 10, 5, 10)
+    rare, constant, open_ = TrialCounts(0, 10, 1, 10), TrialCounts(10, 10, 10, 10), TrialCounts(5, 10, 5, 10)
     assert shared_level([rare] * 20 + [constant, open_], 0.05) == 0.05
     assert shared_level([open_] * 4, 0.05) == 0.0125
 
 
 def test_a_small_baseline_leaves_only_a_full_flip_within_reach():
-    assert [within_reach(Counts(3, 3, passes, 3), 17, 0.0016) for passes in range(4)] == [
+    assert [within_reach(TrialCounts(3, 3, passes, 3), 17, 0.0016) for passes in range(4)] == [
         True,
         False,
         False,

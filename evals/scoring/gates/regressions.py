@@ -11,7 +11,7 @@ from evals.scoring.gates.evidence import Side
 from evals.scoring.gates.findings import UNDECIDED, Figure, Finding, Outcome, Rows, absent_tests, reaches
 from evals.scoring.gates.thresholds import STATE_A_COVERAGE, against
 from portal.stats.intervals import Interval, wilson
-from portal.stats.paired import FEWEST_CASES, bootstrap_interval
+from portal.stats.significance import FEWEST_CASES, bootstrap_interval
 
 NO_BASELINE = "The check named no baseline. Check again with one."
 

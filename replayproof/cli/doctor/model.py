@@ -5,11 +5,9 @@ from contextlib import suppress
 
 import httpx
 
-from portal.gateway.answers import refuses_key
 from portal.gateway.chat import request_body, send, ssl_context
 from portal.gateway.config import Gateway, gateway_from
-from portal.gateway.documents import member, parse
-from portal.gateway.replies import Failure
+from portal.gateway.replies import ModelFailure, member, parse_json, refuses_key
 from replayproof.cli.doctor.findings import PATIENCE_SECONDS, Finding, not_configured, ok
 from replayproof.common.refusals import Refusal
 from replays.engine.model_client import local_model_client
@@ -75,9 +73,9 @@ def _listed(gateway: Gateway, model: str) -> Finding:
 
 def _asked(gateway: Gateway, model: str) -> Finding:
     answer = send(gateway, request_body(gateway, model, _QUESTION, _SCHEMA, _MOST_TOKENS))
-    if isinstance(answer, Failure):
+    if isinstance(answer, ModelFailure):
         return Finding("failed", answer.code, answer.message)
-    if member(parse(answer.content.encode(errors="replace")), "level") != "ready":
+    if member(parse_json(answer.content.encode(errors="replace")), "level") != "ready":
         message = f"{model} at {gateway.host} answered, but ignored the JSON schema. Choose another model."
         return Finding("warning", "judge_reply_invalid", message)
     return ok(f"{model} at {gateway.host} answered one call, in the JSON schema that it was given.")

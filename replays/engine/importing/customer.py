@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from evals.scoring.trajectory.identifiers import Vocabulary
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway
-from portal.gateway.replies import Failure
+from portal.gateway.replies import ModelFailure
 from replays.engine.importing.person import LEFT_OUT, Person
 from replays.engine.scenes.scene import Customer
 
@@ -73,11 +73,13 @@ class CustomerWriter:
             provenance["model_failure"] = answer.code
         return Written(Customer(goal=messages[0], facts=messages[1:]), provenance)
 
-    def _ask(self, gateway: Gateway, person: Person, messages: list[str]) -> Customer | Failure:
+    def _ask(self, gateway: Gateway, person: Person, messages: list[str]) -> Customer | ModelFailure:
         if not gateway.default_model:
-            return Failure("model_not_named", "Set REPLAYPROOF_JUDGE_MODEL to the model to use.", "no")
+            return ModelFailure("model_not_named", "Set REPLAYPROOF_JUDGE_MODEL to the model to use.", "no")
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
-            return Failure("model_not_asked", f"It had failed {MAX_FAILURES_IN_A_ROW} times in a row.", "no")
+            return ModelFailure(
+                "model_not_asked", f"It had failed {MAX_FAILURES_IN_A_ROW} times in a row.", "no"
+            )
         prompt = [
             {"role": "system", "content": _INSTRUCTIONS},
             {"role": "user", "content": json.dumps(messages, ensure_ascii=False)},
@@ -86,18 +88,18 @@ class CustomerWriter:
         reply = send(
             gateway, request_body(gateway, gateway.default_model, prompt, _SCHEMA, MAX_COMPLETION_TOKENS)
         )
-        answer = reply if isinstance(reply, Failure) else _read(reply.content, person, messages)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if isinstance(answer, Failure) else 0
+        answer = reply if isinstance(reply, ModelFailure) else _read(reply.content, person, messages)
+        self._failures_in_a_row = self._failures_in_a_row + 1 if isinstance(answer, ModelFailure) else 0
         return answer
 
 
-def _read(content: str, person: Person, messages: list[str]) -> Customer | Failure:
+def _read(content: str, person: Person, messages: list[str]) -> Customer | ModelFailure:
     try:
         written = Customer.model_validate_json(re.sub(r"^```(?:json)?|```$", "", content.strip()))
     except ValidationError:
         written = None
     if not written or not written.goal.strip():
-        return Failure(
+        return ModelFailure(
             "customer_malformed", "Its answer was not a goal with facts. Try another model.", "yes"
         )
     said = Vocabulary()
@@ -105,5 +107,5 @@ def _read(content: str, person: Person, messages: list[str]) -> Customer | Failu
     goal, *facts = (person.filtered(text.strip()) for text in (written.goal, *written.facts))
     if said.unexplained("", goal):
         message = "Its goal held a code or address that the person never gave. Try another model."
-        return Failure("customer_invented", message, "yes")
+        return ModelFailure("customer_invented", message, "yes")
     return Customer(goal=goal, facts=[fact for fact in facts if fact and not said.unexplained("", fact)])

@@ -13,10 +13,8 @@ from functools import partial
 
 import httpx
 
-from portal.gateway.answers import refuses_max_tokens
 from portal.gateway.config import may_need_max_tokens
-from portal.gateway.documents import member
-from portal.gateway.replies import Usage
+from portal.gateway.replies import ModelUsage, member, refuses_max_tokens
 from replays.engine.model_proxy.failures import (
     AT_LIMIT,
     CUT_OFF,
@@ -303,7 +301,9 @@ class LiveForwarder:
         send = partial(self._send, request, outgoing)
         return forward(send, request, outcome, ended, hide_usage=outgoing.adds_usage)
 
-    def _stop_if_unbounded(self, outgoing: _PreparedRequest, hold: CostReservation, usage: Usage) -> None:
+    def _stop_if_unbounded(
+        self, outgoing: _PreparedRequest, hold: CostReservation, usage: ModelUsage
+    ) -> None:
         cap, written = outgoing.output_tokens, usage.output_tokens or 0
         if self._spending.max_cost is None or not hold.price or not 0 < cap < written:
             return

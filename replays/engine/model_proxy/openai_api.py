@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from portal.gateway.documents import member, parse
-from portal.gateway.replies import Usage
-from portal.gateway.usage import read_usage
+from portal.gateway.replies import ModelUsage, member, parse_json, read_usage
 from portal.traces.build import as_message
 from portal.traces.payloads import definitions_in, read_chat
 from portal.traces.run import Message, ToolRequest
@@ -110,7 +108,7 @@ _CODE = re.compile(r"[a-z]{2,20}(?:_[a-z]{1,20}){0,5}")
 
 class ModelResponse:
     def __init__(self) -> None:
-        self.usage = Usage()
+        self.usage = ModelUsage()
         # The Responses API's finished response.
         self.response: Document | None = None
         self.has_answer = self.has_error = False
@@ -156,7 +154,7 @@ class ModelResponse:
 
     def read_body(self, body: bytes) -> None:
         document = _document(body)
-        self._read(document, parse(body))
+        self._read(document, parse_json(body))
         if "output" in document:
             self.response = document
 
@@ -172,9 +170,9 @@ class ModelResponse:
             self._note_error(document.get("error") or document)
         elif self.is_over and isinstance(response := document.get("response"), dict):
             self.response = response
-            self._read(response, member(parse(data), "response"))
+            self._read(response, member(parse_json(data), "response"))
         else:
-            self._read(document, parse(data) if document.get("usage") else None)
+            self._read(document, parse_json(data) if document.get("usage") else None)
         return bool(document.get("usage")) and document.get("choices") == []
 
     def _read(self, document: Document, exact: Any) -> None:

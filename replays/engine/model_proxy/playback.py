@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from portal.gateway.documents import member
+from portal.gateway.replies import member
 from portal.traces.run import ToolRequest
 from replays.engine.model_proxy.divergence import RequestDifference, extra_call_difference, find_difference
 from replays.engine.model_proxy.openai_api import (

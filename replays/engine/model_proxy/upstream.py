@@ -9,8 +9,8 @@ from typing import Self
 
 import httpx
 
-from portal.gateway.answers import was_turned_away
 from portal.gateway.chat import certificate_fault, ssl_context
+from portal.gateway.replies import was_turned_away
 from replays.engine.model_proxy.failures import STOPPED_READING, is_providers_status, mentions_the_account
 from replays.engine.model_proxy.openai_api import APIS, ModelResponse, server_sent_events
 from replays.engine.trial_server.http import AgentRequest, ServiceResponse, error_response

@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from portal.stats.exact import Counts, fisher, stratified
-from portal.stats.sequential import Plan
+from portal.stats.significance import SequentialPlan, TrialCounts, fisher, stratified
 from replays.engine.reporting.deciding import SUITE_LEVEL, Decision, Finding, Looks, decide, level_of_a_test
 from replays.engine.reporting.measures import (
     SHARED_CHECKS,
@@ -173,7 +172,7 @@ def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
 def _compare_scene(old: SceneResult, new: SceneResult, looks: Looks | None, tests: int) -> SceneComparison:
     before, after, done = compared_trials(old), compared_trials(new), len(new.trials)
     found, repeats = measures(before, after), _repeats(old, new)
-    planned = looks.plan(len(valid_trials(old))) if looks else Plan((done,), level_of_a_test(tests))
+    planned = looks.plan(len(valid_trials(old))) if looks else SequentialPlan((done,), level_of_a_test(tests))
     finding = None if repeats else decide(found, done, planned)
     return SceneComparison(
         name=new.name,
@@ -227,7 +226,7 @@ def _compare_suite(
     strata = [measure.counts for measure in verdicts]
     if len(strata) < 2:
         return None
-    total, p_value = Counts(*map(sum, zip(*strata, strict=True))), stratified(strata)
+    total, p_value = TrialCounts(*map(sum, zip(*strata, strict=True))), stratified(strata)
     return SuiteComparison(
         tests=len(strata),
         before=Share(count=total.before, trials=total.before_trials),

@@ -4,8 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from portal.stats.exact import fisher
-from portal.stats.sequential import Plan, look_sizes, plan, shared_level, within_reach
+from portal.stats.significance import (
+    SequentialPlan,
+    fisher,
+    look_sizes,
+    sequential_plan,
+    shared_level,
+    within_reach,
+)
 from replays.engine.reporting.measures import (
     Measure,
     compared_trials,
@@ -35,7 +41,7 @@ def level_of_a_test(tests: int) -> float:
     return FALSE_ALARMS if tests <= 1 else (FALSE_ALARMS - SUITE_LEVEL) / tests
 
 
-def decide(found: Sequence[Measure], trials: int, planned: Plan) -> Finding:
+def decide(found: Sequence[Measure], trials: int, planned: SequentialPlan) -> Finding:
     """`trials` counts invalid ones too, so that the looks fall where they were planned."""
     distinct = list({measure.pattern: measure.counts for measure in found}.values())
     level = shared_level(distinct, planned.level) if trials in planned.looks else None
@@ -56,8 +62,8 @@ class Looks:
         self._sizes = look_sizes(first, cap)
         self._baseline = {scene.name: scene for scene in baseline.scenes} if baseline else {}
 
-    def plan(self, baseline_trials: int) -> Plan:
-        return plan(baseline_trials, self._sizes, level_of_a_test(self.scenes))
+    def plan(self, baseline_trials: int) -> SequentialPlan:
+        return sequential_plan(baseline_trials, self._sizes, level_of_a_test(self.scenes))
 
     def more(self, scene: SceneResult) -> int:
         """How many more trials to give the test now. Ask again when they have all ended."""

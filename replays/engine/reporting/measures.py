@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Literal
 
 from evals.scoring.verdict import held_by
-from portal.stats.exact import Counts
+from portal.stats.significance import TrialCounts
 from replays.engine.reporting.writes import Write, ignored_arguments, writes_of
 from replays.engine.trials.result import SceneResult, TrialResult
 
@@ -31,9 +31,9 @@ class Measure:
     refused: tuple[int, int] = (0, 0)
 
     @cached_property
-    def counts(self) -> Counts:
+    def counts(self) -> TrialCounts:
         before, after = self.before, self.after
-        return Counts(
+        return TrialCounts(
             before.count(True),
             len(before) - before.count(None),
             after.count(True),
