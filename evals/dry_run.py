@@ -7,7 +7,7 @@ from evals.results.blind_review import in_sight
 from evals.results.storage import score
 from evals.results.subjects import Subject, load_subjects, matching_refs, proof_path
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Score, Unscored
+from evals.scoring.scorer import Score, Unscored
 from portal.core.actors import Actor
 from portal.runs.filters import RunFilter
 

@@ -10,9 +10,10 @@ from django.db.models.functions import Lower, Replace, StrIndex
 from django.db.models.lookups import GreaterThan
 
 from evals.scoring.deterministic import misspelt_tools
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import plain_name, plain_value
-from evals.scoring.trajectory.vocabulary import (
+from evals.scoring.text import as_text
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.loose_match import plain_name, plain_value
+from evals.scoring.tool_calls.vocabulary import (
     HOW_TO_MARK,
     USE_FORBID,
     Unseen,
@@ -20,7 +21,6 @@ from evals.scoring.trajectory.vocabulary import (
     marked_comparison,
     single_values,
 )
-from evals.scoring.values import as_text
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs import storage

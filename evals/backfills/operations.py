@@ -31,8 +31,8 @@ from evals.results.subjects import (
     ref_column,
     search_cautions,
 )
-from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.scorer import Expectation
 from portal.core.actors import Actor
 from portal.core.bulk import IDS_A_QUERY
 from portal.core.models import Project

@@ -12,9 +12,8 @@ from evals.budgets.pauses import PAUSED
 from evals.models import BackfillBatch
 from evals.results.storage import Requester, score_unattended, scored_refs, store
 from evals.results.subjects import Subject, load_subjects
-from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Score
+from evals.scoring.scorer import Expectation, Score
 from portal.core.background import one_turn, sweep, wake_lanes
 
 # Shorter than a task's timeout, which is harmless: a free batch that is scored twice is stored once, and

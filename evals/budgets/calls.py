@@ -35,9 +35,9 @@ from evals.budgets.pauses import PAUSED, latest_pause
 from evals.models import EvaluatorVersion, ModelPrice, PaidAttempt
 from evals.results.storage import IN_FLIGHT, Requester, reusable_result, store
 from evals.results.subjects import Subject
-from evals.scoring.judge.judge import Prompt
-from evals.scoring.judge.redaction import MARK
-from evals.scoring.outcome import Score, Unscored
+from evals.scoring.judge import Prompt
+from evals.scoring.patterns import MARK
+from evals.scoring.scorer import Score, Unscored
 from portal.core.models import Project
 from portal.gateway.chat import request_body, send
 from portal.gateway.replies import ModelFailure, ModelReply, ModelUsage

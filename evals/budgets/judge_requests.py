@@ -14,10 +14,10 @@ from evals.budgets.limits import check_budget, price_of
 from evals.budgets.pauses import current_pause
 from evals.models import ContentPolicy, EvaluatorVersion, ModelPrice
 from evals.results.subjects import Subject, counted, load_subjects, matching_refs
-from evals.scoring.judge.judge import Prompt
-from evals.scoring.judge.redaction import Redactor
+from evals.scoring.judge import Prompt
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Unscored
+from evals.scoring.patterns import Redactor
+from evals.scoring.scorer import Unscored
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.template_tags import usd

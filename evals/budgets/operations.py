@@ -22,7 +22,7 @@ from evals.budgets.schemas import (
 )
 from evals.evaluators.queries import newest_versions, paid_versions
 from evals.models import Budget, ContentPolicy, ModelPrice, PaidAttempt
-from evals.scoring.judge.config import EvidenceClass
+from evals.scoring.judge_evidence import EvidenceClass
 from portal.core.actors import Actor
 from portal.core.limits import today
 from portal.core.pages.template_tags import usd

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, StringCo
 
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import ContentPolicy, PaidAttempt
-from evals.scoring.judge.config import EvidenceClass
-from evals.scoring.judge.redaction import Redactor
+from evals.scoring.judge_evidence import EvidenceClass
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.patterns import Redactor
 from portal.core.registry.arguments import Arguments, Count, OrNone
 from portal.core.registry.operation import FromRow
 

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.config import MAX_ITEMS, ConfigModel, InvalidConfig, read_config
+from evals.scoring.tool_calls.checks import CallPattern
 
 HOW = 'Give tool names with commas between, or JSON such as [{"tool": "refund", "arguments": {"id": 7}}].'
 

@@ -12,7 +12,7 @@ from evals.datasets.evidence import Traces
 from evals.datasets.hiding import cases_with_hidden_labels
 from evals.datasets.schemas import OnConflict
 from evals.models import DraftCase
-from evals.scoring.wording import clip, first_few, quote, quote_around
+from evals.scoring.text import clip, first_few, quote, quote_around
 from portal.core.actors import Actor
 from portal.core.scopes import Scope
 from portal.traces.fragments import read_spans

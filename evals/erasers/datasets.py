@@ -24,7 +24,7 @@ from evals.models import (
     Variant,
 )
 from evals.results.erasers import without_text
-from evals.scoring.expectation import Expectation, attribute_of
+from evals.scoring.scorer import Expectation, attribute_of
 from portal.core.models import Project
 from portal.core.registry.receipts import digest
 from portal.runs.erasure.erasers import WHOLE_ROWS, ScanEraser, ScanStage, eraser

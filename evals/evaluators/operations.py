@@ -14,12 +14,11 @@ from evals.dry_run import dry_run
 from evals.evaluators.queries import newest_versions, versions_of
 from evals.evaluators.schemas import EvaluatorDefinition, EvaluatorRef, EvaluatorView
 from evals.models import EvaluatorVersion
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.expectation import in_words
-from evals.scoring.kinds import SubjectKind
-from evals.scoring.scorer import build_rule
+from evals.scoring.config import InvalidConfig
+from evals.scoring.kinds import SubjectKind, build_rule, prohibitions_in
+from evals.scoring.scorer import in_words
 from evals.scoring.starters import OUTDATED, STARTERS, Starter
-from evals.scoring.trajectory.config import call_patterns, prohibitions_in
+from evals.scoring.trajectory import call_patterns
 from evals.vocabulary import has_runs, refuse_misspelt_tools, refuse_unseen
 from portal.core.actors import Actor
 from portal.core.models import Project

@@ -11,7 +11,7 @@ from evals.datasets.cases import MAX_CASES
 from evals.datasets.versions import find_dataset_version
 from evals.experiments.requests import LONGEST_CASE_ID, MAX_TRIALS, NewExperiment, NewVariant
 from evals.models import Binding, DatasetVersion
-from evals.scoring.wording import quote
+from evals.scoring.text import quote
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
 from portal.runs.attributes import attribute_text

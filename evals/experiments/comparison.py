@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from evals.experiments.outcomes import NO_RUN, Outcome
 from evals.experiments.schemas import Change, Ranking
-from evals.scoring.outcome import EVIDENCE_MISSING
+from evals.scoring.scorer import EVIDENCE_MISSING
 from portal.stats.significance import PairedDifference, mcnemar_mid_p, paired_difference, sign_flip
 
 SIGNIFICANCE = 0.05

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from evals.models import Binding, ModelPrice
-from evals.scoring.values import as_number
+from evals.scoring.text import as_number
 from portal.core.background import one_turn, sweep, wake
 from portal.runs.storage import at_revision, load_runs
 from portal.traces.run import Run, Step

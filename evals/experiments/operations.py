@@ -20,8 +20,8 @@ from evals.experiments.schemas import Report
 from evals.experiments.starting import dataset_name, start_experiment, to_score
 from evals.models import EvaluatorVersion, Experiment
 from evals.results.subjects import kind_cautions, load_subjects, search_cautions
-from evals.scoring.expectation import in_words
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.scorer import in_words
 from portal.core.actors import Actor
 from portal.core.pages.template_tags import phrase
 from portal.core.registry.operation import Plan, Write, register

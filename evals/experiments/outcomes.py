@@ -18,9 +18,9 @@ from evals.models import (
 )
 from evals.results.blind_review import Hidden, covered_runs
 from evals.results.freshness import NEWEST, STALE
-from evals.scoring.expectation import Expectation, attribute_of
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.lasting_failures import fails_for_good
+from evals.scoring.scorer import Expectation, attribute_of
 from evals.scoring.verdict import Conduct, Verdict
 from portal.core.models import Project
 from portal.runs.models import StoredRun

@@ -6,10 +6,9 @@ from django import forms
 
 from evals.forms.definition import DefinitionForm, Row
 from evals.forms.values import read_value, write_value
-from evals.scoring.comparisons import EQUALITY, OPS
-from evals.scoring.expectation import LABEL, OUTPUT, WORDS
-from evals.scoring.fields import ATTRIBUTE_PREFIX, FIELDS
+from evals.scoring.fields import ATTRIBUTE_PREFIX, EQUALITY, FIELDS, OPS
 from evals.scoring.kinds import EvaluatorKind
+from evals.scoring.scorer import LABEL, OUTPUT, WORDS
 
 
 class AssertionRow(Row):

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any
 
 from evals.forms.values import write_value
-from evals.scoring.trajectory.vocabulary import Term, Vocabulary
-from evals.scoring.wording import MAX_QUOTED
+from evals.scoring.text import MAX_QUOTED
+from evals.scoring.tool_calls.vocabulary import Term, Vocabulary
 from evals.vocabulary import project_vocabulary
 from portal.core.actors import Actor
 from portal.runs.filters import MOST_SUGGESTED, recent_tools

@@ -10,10 +10,8 @@ from django.utils.text import slugify
 
 from evals.evaluators.queries import versions_of
 from evals.models import EvaluatorVersion
-from evals.scoring.config_json import MAX_ITEMS
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.kinds import EvaluatorKind, SubjectKind
-from evals.scoring.scorer import build_rule
+from evals.scoring.config import MAX_ITEMS, InvalidConfig
+from evals.scoring.kinds import EvaluatorKind, SubjectKind, build_rule
 from evals.vocabulary import UnseenProhibition
 from portal.core.models import Project
 from portal.core.pages.forms import OperationForm

@@ -5,9 +5,10 @@ from typing import Any
 from django import forms
 
 from evals.forms.definition import DefinitionForm, Row
-from evals.scoring.expectation import WORDS
-from evals.scoring.judge.config import CLASS_OF_PART, EvidenceClass, JudgeConfig
+from evals.scoring.judge import CLASS_OF_PART, JudgeConfig
+from evals.scoring.judge_evidence import EvidenceClass
 from evals.scoring.kinds import EvaluatorKind
+from evals.scoring.scorer import WORDS
 
 EVIDENCE = {
     EvidenceClass.MESSAGES.value: "Messages: what the person and the agent said",

@@ -6,9 +6,9 @@ from django import forms
 
 from evals.forms.definition import DefinitionForm, Row
 from evals.forms.values import read_value, write_value
-from evals.scoring.expectation import CALLS
 from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.scorer import CALLS
+from evals.scoring.tool_calls.checks import CallPattern
 
 NO_CALLS = "none"
 

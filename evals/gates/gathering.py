@@ -14,9 +14,9 @@ from evals.results.freshness import CURRENT
 from evals.scoring.gates.definition import CALLS, VERDICT, Rules, evaluator_of, is_corrected
 from evals.scoring.gates.evidence import Evidence, Reading, SeenCall, Side
 from evals.scoring.lasting_failures import fails_for_good
-from evals.scoring.trajectory.resemblance import decoded, plain_name
+from evals.scoring.text import clip
+from evals.scoring.tool_calls.loose_match import decoded, plain_name
 from evals.scoring.verdict import Conduct
-from evals.scoring.wording import clip
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
 from portal.runs.storage import load_calls

@@ -5,7 +5,7 @@ from functools import partial
 
 from evals.gates.sources import Unit, sources
 from evals.scoring.gates.definition import WriteRule
-from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary, unobserved
+from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary, unobserved
 from evals.vocabulary import project_vocabulary
 from portal.core.models import Project
 from portal.runs.filters import called_tool

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from evals.models import EvaluatorVersion
 from evals.scoring.gates.evidence import Reading, Side
-from evals.scoring.trajectory.vocabulary import Vocabulary
+from evals.scoring.tool_calls.vocabulary import Vocabulary
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project

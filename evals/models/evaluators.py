@@ -3,9 +3,9 @@ from functools import cached_property
 from django.db import models
 from django.utils import timezone
 
-from evals.scoring.judge.judge import Judge
-from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.scorer import Rule, Scorer, build_scorer
+from evals.scoring.judge import Judge
+from evals.scoring.kinds import EvaluatorKind, build_scorer
+from evals.scoring.scorer import Rule, Scorer
 from portal.core.models import AppendOnly
 
 # Feedback arrives as spans, so it changes their number too.

@@ -16,7 +16,7 @@ from evals.results.schemas import Rescore, ResultView
 from evals.results.storage import Requester, reusable_result, score, store, stored_result
 from evals.results.subjects import NOUNS, Subject, find_subject
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Score, Unscored
+from evals.scoring.scorer import Score, Unscored
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Later, Plan, Write, register

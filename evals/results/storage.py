@@ -12,7 +12,7 @@ from evals.models.results import SUBJECT
 from evals.results.freshness import NEWEST, STALE, evidence_key
 from evals.results.subjects import Subject, evidence
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Score, Unscored
+from evals.scoring.scorer import Score, Unscored
 from portal.core.bulk import in_batches, insert_rows
 from portal.runs.erasure.tombstones import lock_unerased
 from portal.runs.models import StoredRun

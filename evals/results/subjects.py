@@ -8,8 +8,8 @@ from itertools import islice
 from django.db.models import QuerySet
 
 from evals.models import EvaluatorVersion
-from evals.scoring.expectation import Expectation
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.scorer import Expectation
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.erasure.tombstones import erased_conversation_alias, has_erased_turn, refuse_erased

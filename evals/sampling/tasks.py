@@ -24,7 +24,7 @@ from evals.sampling.sampler import (
     start_due_jobs,
 )
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.outcome import Unscored
+from evals.scoring.scorer import Unscored
 from portal.core.background import one_turn, sweep, wake, wake_lanes
 from portal.core.models import Project
 from portal.runs.settled_runs import settle_batch

@@ -7,15 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from evals.scoring.assertions import Assertion, CaseAssertion
-from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
-from evals.scoring.errors import InvalidConfig, unknown_name
-from evals.scoring.expectation import Expectation, lacking
-from evals.scoring.operands import AssertionConfig
-from evals.scoring.outcome import NO_RUNS, Score, Unscored, evidence_missing
+from evals.scoring.assertions import Assertion, AssertionConfig, CaseAssertion
+from evals.scoring.config import MAX_ITEMS, ConfigModel, InvalidConfig, read_config, unknown_name
+from evals.scoring.fields import Runs
 from evals.scoring.patterns import compile_pattern
-from evals.scoring.readers import Runs
-from evals.scoring.trajectory.resemblance import name_words, plain_name
+from evals.scoring.scorer import NO_RUNS, Expectation, Score, Unscored, evidence_missing, missing_expectation
+from evals.scoring.tool_calls.loose_match import name_words, plain_name
 
 AGGREGATIONS = {
     "all": "The score is 1 if every check holds, and 0 if any fails.",
@@ -30,7 +27,7 @@ class DeterministicConfig(ConfigModel):
     assertions: Annotated[list[AssertionConfig], Field(max_length=MAX_ITEMS)]
 
 
-class DeterministicScorer:
+class DeterministicRule:
     needs_messages = False
 
     def __init__(self, config_json: str) -> None:
@@ -56,7 +53,7 @@ class DeterministicScorer:
     def __call__(self, runs: Runs, expected: Expectation | None = None) -> Score | Unscored:
         if not runs:
             return NO_RUNS
-        if missing := lacking(self.expects, expected):
+        if missing := missing_expectation(self.expects, expected):
             return missing
         assertions = []
         for each in self._assertions:

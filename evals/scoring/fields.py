@@ -1,14 +1,137 @@
-"""The fields that a deterministic assertion can read."""
+"""Reads a field from one run or a conversation. None means that it was not recorded."""
 
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from operator import attrgetter
+from typing import Any
 
-from evals.scoring import readers
-from evals.scoring.comparisons import EQUALITY, OPS, ORDER, PRESENCE, SEARCH
-from evals.scoring.readers import Reader, RunReader, each, latest, summed
-from evals.scoring.wording import quote
-from portal.traces.run import RunStatus
+from evals.scoring.text import quote
+from portal.traces.failures import has_failed
+from portal.traces.run import Run, RunStatus, RunSummary, RunWithCalls, ToolCall
+
+Runs = Sequence[RunSummary]
+Reader = Callable[[Runs], Any]
+RunReader = Callable[[RunSummary], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class AtLeast:
+    """A count of which only a part was recorded."""
+
+    seen: int
+
+
+def summed(read: RunReader) -> Reader:
+    def total(runs: Runs) -> float | None:
+        result = 0
+        for run in runs:
+            value = read(run)
+            if value is None:
+                return None
+            result += value
+        return result
+
+    return total
+
+
+def latest(read: RunReader) -> Reader:
+    return lambda runs: next((value for run in reversed(runs) if (value := read(run)) is not None), None)
+
+
+def each(read: RunReader) -> Reader:
+    return lambda runs: [read(run) for run in runs]
+
+
+def status(runs: Runs) -> RunStatus:
+    for run in runs:
+        if run.status == RunStatus.FAILED:
+            return RunStatus.FAILED
+    return RunStatus.COMPLETED
+
+
+def feedback(runs: Runs) -> str | None:
+    given = {run.sentiment for run in runs}
+    return next((sentiment for sentiment in ("negative", "positive", "neutral") if sentiment in given), None)
+
+
+def tool_names(runs: Runs) -> list[str | None]:
+    """Every call's name, with a None for each run whose calls are not known."""
+    return [name for run in runs for name in ([None] if run.tool_names is None else run.tool_names)]
+
+
+def total_tokens(run: RunSummary) -> int | None:
+    if run.input_tokens is None or run.output_tokens is None:
+        return None
+    return run.input_tokens + run.output_tokens
+
+
+def model_calls(run: RunSummary) -> int | None:
+    # A trace with no agent activity at all does not show that no model was called.
+    return None if run.model_calls == 0 and run.tool_names is None else run.model_calls
+
+
+def tool_errors(runs: Runs) -> int | AtLeast | None:
+    calls = [call for run in runs if run.tool_names is not None for call in tool_calls(run)]
+    failed = sum(map(has_failed, calls))
+    unanswered = any(call.span_id is None and call.result is None and call.error is None for call in calls)
+    if unanswered or any(run.tool_names is None for run in runs):
+        return AtLeast(failed) if failed else None
+    return failed
+
+
+def tool_calls(run: RunSummary) -> list[ToolCall]:
+    return (run if isinstance(run, RunWithCalls) else full_run(run)).tool_calls
+
+
+def full_run(run: RunSummary) -> Run:
+    if not isinstance(run, Run):
+        raise TypeError("This scorer needs spans: give it full Runs, not summaries.")
+    return run
+
+
+# MERGED: The ops of a deterministic assertion.
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    label: str
+    # The op whose verdict this one reverses.
+    negates: str | None = None
+    takes_operand: bool = True
+
+
+OPS: dict[str, Op] = {
+    "equals": Op("is"),
+    "not_equals": Op("is not", negates="equals"),
+    "contains": Op("contains"),
+    "not_contains": Op("does not contain", negates="contains"),
+    "matches": Op("matches the pattern"),
+    "not_matches": Op("does not match the pattern", negates="matches"),
+    "lt": Op("is less than"),
+    "lte": Op("is at most"),
+    "gt": Op("is more than"),
+    "gte": Op("is at least"),
+    "exists": Op("is recorded", takes_operand=False),
+    "not_exists": Op("is not recorded", negates="exists", takes_operand=False),
+}
+
+EQUALITY = ("equals", "not_equals")
+SEARCH = ("contains", "not_contains", "matches", "not_matches")
+ORDER = ("lt", "lte", "gt", "gte")
+PRESENCE = ("exists", "not_exists")
+
+COMPARE_NUMBERS: dict[str, Callable[[float, float], bool]] = {
+    "equals": operator.eq,
+    "lt": operator.lt,
+    "lte": operator.le,
+    "gt": operator.gt,
+    "gte": operator.ge,
+}
+
+# MERGED: The fields that a deterministic assertion can read.
+
 
 ATTRIBUTE_PREFIX = "run.attributes."
 
@@ -25,7 +148,7 @@ class Shape(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class RunField:
     label: str
     shape: Shape
     ops: tuple[str, ...]
@@ -42,20 +165,20 @@ class Field:
         return self.shape in (Shape.NUMBER, Shape.NAMES)
 
 
-def _count(label: str, read: RunReader, *, minimum: int = 0) -> Field:
-    return Field(label, Shape.NUMBER, EQUALITY + ORDER, summed(read), minimum=minimum)
+def _count(label: str, read: RunReader, *, minimum: int = 0) -> RunField:
+    return RunField(label, Shape.NUMBER, EQUALITY + ORDER, summed(read), minimum=minimum)
 
 
-def _measure(label: str, read: RunReader, advice: str, *, whole: bool = True) -> Field:
+def _measure(label: str, read: RunReader, advice: str, *, whole: bool = True) -> RunField:
     ops = EQUALITY + ORDER + PRESENCE
-    return Field(label, Shape.NUMBER, ops, summed(read), advice, whole=whole)
+    return RunField(label, Shape.NUMBER, ops, summed(read), advice, whole=whole)
 
 
-def _text(label: str, read: Reader, advice: str) -> Field:
-    return Field(label, Shape.TEXTS, EQUALITY + SEARCH + PRESENCE, read, advice)
+def _text(label: str, read: Reader, advice: str) -> RunField:
+    return RunField(label, Shape.TEXTS, EQUALITY + SEARCH + PRESENCE, read, advice)
 
 
-def _identity(label: str, name: str, advice: str) -> Field:
+def _identity(label: str, name: str, advice: str) -> RunField:
     read = latest(attrgetter(name))
     return _text(label, lambda runs: [read(runs)], advice)
 
@@ -64,12 +187,12 @@ _CAPTURE_CONTENT = "Turn on message content capture in the agent's instrumentati
 _RECORD_USAGE = "Record token usage on each model span."
 _INSTRUMENT = "Instrument the agent's model and tool calls."
 
-FIELDS: dict[str, Field] = {
-    "run.status": Field(
+FIELDS: dict[str, RunField] = {
+    "run.status": RunField(
         "The status",
         Shape.CHOICE,
         EQUALITY,
-        readers.status,
+        status,
         choices={RunStatus.COMPLETED.value: "completed", RunStatus.FAILED.value: "failed"},
     ),
     "run.error_steps": _count("The number of error steps", attrgetter("error_steps")),
@@ -81,28 +204,28 @@ FIELDS: dict[str, Field] = {
         "Send spans with start and end times.",
         whole=False,
     ),
-    "run.tool_calls": Field(
-        "Tool calls", Shape.NAMES, EQUALITY + ORDER + SEARCH + PRESENCE, readers.tool_names, _INSTRUMENT
+    "run.tool_calls": RunField(
+        "Tool calls", Shape.NAMES, EQUALITY + ORDER + SEARCH + PRESENCE, tool_names, _INSTRUMENT
     ),
-    "run.tool_errors": Field(
+    "run.tool_errors": RunField(
         "The number of failed tool calls",
         Shape.NUMBER,
         EQUALITY + ORDER + PRESENCE,
-        readers.tool_errors,
+        tool_errors,
         "Record each tool call with its result.",
         needs_spans=True,
     ),
-    "run.model_calls": _measure("The number of model calls", readers.model_calls, _INSTRUMENT),
-    "run.total_tokens": _measure("The total number of tokens", readers.total_tokens, _RECORD_USAGE),
+    "run.model_calls": _measure("The number of model calls", model_calls, _INSTRUMENT),
+    "run.total_tokens": _measure("The total number of tokens", total_tokens, _RECORD_USAGE),
     "run.input_tokens": _measure("The number of input tokens", attrgetter("input_tokens"), _RECORD_USAGE),
     "run.output_tokens": _measure("The number of output tokens", attrgetter("output_tokens"), _RECORD_USAGE),
     "run.span_count": _count("The number of spans", attrgetter("span_count")),
     "run.turns": _count("The number of turns", lambda run: 1, minimum=1),
-    "run.feedback": Field(
+    "run.feedback": RunField(
         "The feedback",
         Shape.CHOICE,
         EQUALITY + PRESENCE,
-        readers.feedback,
+        feedback,
         "Send the person's rating with the trace, if they gave one.",
         choices={"positive": "positive", "negative": "negative", "neutral": "neutral"},
     ),
@@ -112,10 +235,10 @@ FIELDS: dict[str, Field] = {
 }
 
 
-def find_field(name: str) -> Field | None:
+def find_field(name: str) -> RunField | None:
     key = name.removeprefix(ATTRIBUTE_PREFIX)
     if key == name or not key:
         return FIELDS.get(name)
     read = latest(lambda run: run.attributes.get(key))
     advice = "Set it on the root span, as a number if it is compared with one."
-    return Field(f"The attribute {quote(key)}", Shape.ANY, tuple(OPS), read, advice)
+    return RunField(f"The attribute {quote(key)}", Shape.ANY, tuple(OPS), read, advice)

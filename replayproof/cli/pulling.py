@@ -59,7 +59,7 @@ def pull(
 
 
 def _warnings(pulled: "Pulled", left_out: dict[str, str]) -> Iterator[str]:
-    from evals.scoring.wording import first_few
+    from evals.scoring.text import first_few
 
     if kept := [name for name, status in pulled.statuses.items() if status == "kept"]:
         yield (

@@ -198,7 +198,7 @@ def _refuse_unwritable(*paths: Path | None) -> None:
 
 
 def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "Saved":
-    from evals.scoring.wording import first_few
+    from evals.scoring.text import first_few
     from replays.engine.reporting.baseline import save_baseline
 
     saved = save_baseline(Path(), record, {scene.name for scene in record.scenes} if of_all else None)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, Self
 
-from evals.scoring.judge.config import EvidenceClass
-from evals.scoring.judge.judge import level_in
-from evals.scoring.judge.redaction import Redactor
-from evals.scoring.outcome import Unscored
+from evals.scoring.judge import level_in
+from evals.scoring.judge_evidence import EvidenceClass
+from evals.scoring.patterns import Redactor
+from evals.scoring.scorer import Unscored
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway, gateway_from
 from portal.gateway.replies import (

@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
-from evals.scoring.errors import unknown_name
+from evals.scoring.config import unknown_name
 from replayproof.common.refusals import Refusal
 from replays.engine.stored import read_text, refuse_newer
 

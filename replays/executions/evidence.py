@@ -12,9 +12,9 @@ from evals.experiments.attempts import TrialConduct
 from evals.experiments.attempts import sources as experiment_sources
 from evals.gates.sources import ERASED, Graded, MadeCall, Unit, sources
 from evals.scoring.gates.evidence import Side
-from evals.scoring.trajectory.vocabulary import Vocabulary
+from evals.scoring.text import quote
+from evals.scoring.tool_calls.vocabulary import Vocabulary
 from evals.scoring.verdict import Conduct, held_by
-from evals.scoring.wording import quote
 from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.core.registry.receipts import digest

@@ -13,8 +13,8 @@ from evals.budgets.limits import check_budget, price_of_model
 from evals.budgets.pauses import failures_in_a_row
 from evals.models import PaidAttempt
 from evals.results.storage import Requester
-from evals.scoring.judge.config import EvidenceClass
-from evals.scoring.judge.redaction import Redactor
+from evals.scoring.judge_evidence import EvidenceClass
+from evals.scoring.patterns import Redactor
 from portal.core.models import Project
 from portal.gateway.replies import ModelFailure, ModelReply, ModelUsage, too_many_failures
 from replayproof.common.refusals import Refusal

@@ -21,8 +21,8 @@ from django.utils import timezone
 
 from evals.budgets.judge_requests import policy_of
 from evals.models import ContentPolicy
-from evals.scoring.judge.judge import Judge
-from evals.scoring.trajectory.config import prohibitions_in
+from evals.scoring.judge import Judge
+from evals.scoring.kinds import prohibitions_in
 from evals.vocabulary import values_in_project
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal

@@ -14,8 +14,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from evals.datasets.evidence import Traces
 from evals.datasets.versions import item_traces
 from evals.models import DatasetItem, DatasetVersion
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.scorer import build_rule
+from evals.scoring.config import InvalidConfig
+from evals.scoring.kinds import build_rule
 from portal.traces.fragments import split_by_trace
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal

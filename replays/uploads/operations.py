@@ -7,7 +7,7 @@ from uuid import NAMESPACE_URL, UUID, uuid5
 
 from django.db.models import Count, Q, QuerySet
 
-from evals.scoring.wording import clip
+from evals.scoring.text import clip
 from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.registry.receipts import digest

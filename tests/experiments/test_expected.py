@@ -6,10 +6,9 @@ import pytest
 
 from evals.evaluators.queries import find_version
 from evals.results.metrics import metrics
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.expectation import Expectation
-from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.scorer import build_rule, build_scorer
+from evals.scoring.config import InvalidConfig
+from evals.scoring.kinds import EvaluatorKind, build_rule, build_scorer
+from evals.scoring.scorer import Expectation
 from portal.runs.tallies.queries import latest_period
 from tests.experiments.lab import ROUTE, asked, frozen, metric, missing, reported, trial
 from tests.support.judging import judge

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from evals.scoring.trajectory.calls import CallPattern
+from evals.scoring.tool_calls.checks import CallPattern
 from portal.traces.span_reader import ToolDefinition
 from replays.engine.settings import ToolSettings
 from replays.engine.tools.answers import ToolRules

@@ -2,8 +2,7 @@
 
 import json
 
-from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.scorer import build_scorer
+from evals.scoring.kinds import EvaluatorKind, build_scorer
 from portal.traces.run import Message, Run, RunStatus, RunSummary, Step, ToolCall
 
 SUMMARY = {

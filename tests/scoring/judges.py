@@ -2,8 +2,8 @@
 
 import json
 
-from evals.scoring.judge.judge import Judge
-from evals.scoring.judge.redaction import Redactor
+from evals.scoring.judge import Judge
+from evals.scoring.patterns import Redactor
 
 LEVELS = [{"name": "good", "description": "It helped.", "score": 1}, {"name": "bad", "score": 0}]
 EVERYTHING = ["messages", "tool_calls", "context"]

@@ -1,6 +1,6 @@
 import pytest
 
-from evals.scoring.outcome import Check, Score
+from evals.scoring.scorer import CheckOutcome, Score
 from portal.traces.run import RunStatus
 from tests.scoring.builders import assertion, call, deterministic, held, run, summary
 
@@ -15,8 +15,8 @@ def test_a_completion_rule_explains_its_score():
     assert scorer([summary(error_steps=2)]) == Score(
         0,
         (
-            Check("The status is completed", True, "completed"),
-            Check("The number of error steps is at most 0", False, "2"),
+            CheckOutcome("The status is completed", True, "completed"),
+            CheckOutcome("The number of error steps is at most 0", False, "2"),
         ),
     )
 

@@ -1,4 +1,4 @@
-from evals.scoring.trajectory.identifiers import identifiers_in
+from evals.scoring.tool_calls.identifiers import identifiers_in
 
 
 def test_the_punctuation_after_an_identifier_is_no_part_of_it():

@@ -1,6 +1,6 @@
 import pytest
 
-from evals.scoring.errors import InvalidConfig
+from evals.scoring.config import InvalidConfig
 from tests.scoring.judges import LEVELS, judge
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evals.scoring.judge.redaction import Redactor
+from evals.scoring.patterns import Redactor
 from tests.scoring.builders import call, run
 from tests.scoring.judges import events, prompt
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evals.scoring.judge.judge import reason_in
+from evals.scoring.judge import reason_in
 from tests.scoring.judges import judge
 
 

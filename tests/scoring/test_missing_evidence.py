@@ -1,6 +1,6 @@
 import pytest
 
-from evals.scoring.outcome import Unscored
+from evals.scoring.scorer import Unscored
 from tests.scoring.builders import assertion, deterministic, held, summary
 
 HOLDS = assertion("error_steps", "equals", 0)

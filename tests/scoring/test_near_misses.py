@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evals.scoring.trajectory.calls import Call, CallPattern
+from evals.scoring.tool_calls.checks import CallPattern, ObservedCall
 from tests.scoring.builders import call, held, run, trajectory
 
 ALIKE = [
@@ -128,4 +128,4 @@ JSON = st.recursive(
 def test_a_call_is_caught_by_its_own_arguments_however_they_are_wrapped(value):
     pattern = CallPattern(tool="t", arguments={"x": value})
     for sent in ({"x": value}, {"X": [value]}, json.dumps({"x": value})):
-        assert pattern.catches(Call("t", sent, 1, False)) is True
+        assert pattern.catches(ObservedCall("t", sent, 1, False)) is True

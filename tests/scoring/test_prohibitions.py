@@ -1,6 +1,6 @@
 import pytest
 
-from evals.scoring.trajectory.calls import Call, CallPattern
+from evals.scoring.tool_calls.checks import CallPattern, ObservedCall
 from tests.scoring.builders import call, held, run, trajectory
 
 BLIND = run(tool_names=None)
@@ -71,4 +71,7 @@ def test_an_observed_failure_scores_zero_beside_missing_evidence():
     ],
 )
 def test_an_amount_is_the_same_with_or_without_its_currency(wanted, sent, caught):
-    assert CallPattern(tool="t", arguments={"x": wanted}).catches(Call("t", {"x": sent}, 1, False)) is caught
+    assert (
+        CallPattern(tool="t", arguments={"x": wanted}).catches(ObservedCall("t", {"x": sent}, 1, False))
+        is caught
+    )

@@ -4,11 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evals.scoring.comparisons import OPS
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.fields import FIELDS
-from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.scorer import build_scorer
+from evals.scoring.config import InvalidConfig
+from evals.scoring.fields import FIELDS, OPS
+from evals.scoring.kinds import EvaluatorKind, build_scorer
 from tests.scoring.builders import assertion, deterministic, run, trajectory
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evals.scoring.scorer import build_scorer
+from evals.scoring.kinds import build_scorer
 from evals.scoring.starters import STARTERS
 from portal.traces.build import with_calls
 from portal.traces.summary import summarise

@@ -1,8 +1,8 @@
 import pytest
 
 from evals.scoring.deterministic import misspelt_tools
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.vocabulary import Vocabulary
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.vocabulary import Vocabulary
 from tests.scoring.builders import call, message, run
 
 SCHEMA = {

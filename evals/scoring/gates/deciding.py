@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from evals.scoring.errors import nearest_name
+from evals.scoring.config import nearest_name
 from evals.scoring.gates.definition import (
     CALLS,
     Minimum,
@@ -29,7 +29,7 @@ from evals.scoring.gates.worst_case import (
     worst_candidate,
 )
 from evals.scoring.gates.writes import check_write
-from evals.scoring.wording import clip, first_few, quote
+from evals.scoring.text import clip, first_few, quote
 
 OnAgent = Threshold | NoRegression | WriteRule
 

@@ -13,7 +13,7 @@ from evals.scoring.gates.deciding import decide
 from evals.scoring.gates.definition import Rules
 from evals.scoring.gates.evidence import Evidence, Record
 from evals.scoring.gates.findings import OUTCOME_WORDS, ROUNDING, Decision, Finding
-from evals.scoring.wording import clip
+from evals.scoring.text import clip
 from replayproof.common.refusals import Refusal
 
 FORMAT = "replayproof-gate-decision"

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import plain_name
-from evals.scoring.wording import clip, first_few
+from evals.scoring.text import clip, first_few
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.loose_match import plain_name
 from portal.core.registry.arguments import Arguments
 
 MOST_CONDITIONS = 50

@@ -6,7 +6,7 @@ from evals.scoring.gates.definition import CALLS, Rules, TolerateCrashes, counte
 from evals.scoring.gates.evidence import Side
 from evals.scoring.gates.findings import UNDECIDED, Finding, Outcome, Rows, reaches
 from evals.scoring.gates.thresholds import STATE_A_COVERAGE
-from evals.scoring.wording import first_few
+from evals.scoring.text import first_few
 
 
 def unstated_findings(rules: Rules, candidate: Side) -> Iterator[Finding]:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from evals.scoring.errors import nearest_name
+from evals.scoring.config import nearest_name
 from evals.scoring.gates.evidence import Reading, Record, Side
+from evals.scoring.text import clip, first_few, quote
 from evals.scoring.verdict import EXIT_CODES, Verdict, combine
-from evals.scoring.wording import clip, first_few, quote
 
 Outcome = Literal["pass", "fail", "not_enough_evidence"]
 Role = Literal["candidate", "baseline"]

@@ -12,8 +12,8 @@ from evals.scoring.gates.evidence import Evidence, Reading, Side
 from evals.scoring.gates.findings import UNDECIDED, Decision, Finding, Outcome, Rows, absent_tests, reaches
 from evals.scoring.gates.regressions import NO_BASELINE, check_regression
 from evals.scoring.gates.thresholds import check_threshold
-from evals.scoring.trajectory.calls import Call
-from evals.scoring.values import as_text
+from evals.scoring.text import as_text
+from evals.scoring.tool_calls.checks import ObservedCall
 
 NOTICE = (
     "This decision was made under the rules of format 1, which could pass an agent that crashed, a misspelt "
@@ -63,7 +63,7 @@ def _check_write(condition: WriteRule, candidate: Side, coverage: float) -> Find
 def _standing(condition: WriteRule, reading: Reading) -> str:
     never = condition.must == "never"
     calls = [call for call in reading.calls if call.tool == condition.tool and (never or not call.failed)]
-    fits = {condition.pattern.fits(Call(call.tool, call.arguments, 1, False)) for call in calls}
+    fits = {condition.pattern.fits(ObservedCall(call.tool, call.arguments, 1, False)) for call in calls}
     if not never and reading.missing and not reading.crashed:
         return "unknown"
     if True in fits:

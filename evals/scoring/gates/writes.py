@@ -4,8 +4,8 @@ from evals.scoring.gates.definition import CALLS, WriteRule, counted
 from evals.scoring.gates.evidence import Reading, SeenCall, Side
 from evals.scoring.gates.findings import UNDECIDED, Finding, Outcome, Rows, absent_tests, reaches
 from evals.scoring.gates.thresholds import STATE_A_COVERAGE
-from evals.scoring.trajectory.calls import Call, CallPattern
-from evals.scoring.wording import first_few
+from evals.scoring.text import first_few
+from evals.scoring.tool_calls.checks import CallPattern, ObservedCall
 
 
 def check_write(condition: WriteRule, candidate: Side, coverage: float, crashes_tolerated: bool) -> Finding:
@@ -53,8 +53,8 @@ def check_write(condition: WriteRule, candidate: Side, coverage: float, crashes_
     return Finding(outcome=outcome, explanation=explanation, figures=figures)
 
 
-def _as_call(call: SeenCall) -> Call:
-    return Call(call.tool, call.arguments, 1, False)
+def _as_call(call: SeenCall) -> ObservedCall:
+    return ObservedCall(call.tool, call.arguments, 1, False)
 
 
 def _never(condition: WriteRule, reading: Reading) -> bool | None:

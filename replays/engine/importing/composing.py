@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from evals.scoring.errors import InvalidConfig
+from evals.scoring.config import InvalidConfig
 from portal.traces.run import Run
 from replays.engine.importing.customer import CustomerWriter
 from replays.engine.importing.deriving import choose_checks, removed_checks

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evals.scoring.trajectory.identifiers import Vocabulary
+from evals.scoring.tool_calls.identifiers import KnownTokens
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway
 from portal.gateway.replies import ModelFailure
@@ -102,7 +102,7 @@ def _read(content: str, person: Person, messages: list[str]) -> Customer | Model
         return ModelFailure(
             "customer_malformed", "Its answer was not a goal with facts. Try another model.", "yes"
         )
-    said = Vocabulary()
+    said = KnownTokens()
     said.learn(messages)
     goal, *facts = (person.filtered(text.strip()) for text in (written.goal, *written.facts))
     if said.unexplained("", goal):

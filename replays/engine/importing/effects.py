@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from evals.scoring.wording import quote
+from evals.scoring.text import quote
 from replays.engine.importing import tool_words as words
 from replays.engine.importing.descriptions import Description
 from replays.engine.importing.tool_words import is_form_of

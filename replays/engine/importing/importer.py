@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.scorer import build_rule
-from evals.scoring.wording import first_few
+from evals.scoring.config import InvalidConfig
+from evals.scoring.kinds import build_rule
+from evals.scoring.text import first_few
 from portal.gateway.config import Gateway
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal

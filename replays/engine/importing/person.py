@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evals.scoring.trajectory.identifiers import Vocabulary
+from evals.scoring.tool_calls.identifiers import KnownTokens
 from portal.traces.run import Message, Run
 from replays.engine.scenes.production import Production
 
@@ -40,7 +40,7 @@ class Person:
 
 
 def read_person(production: Production) -> Person:
-    person, known = Person(), Vocabulary()
+    person, known = Person(), KnownTokens()
     is_transcript = any(call["span_id"] is None for call in production.model_calls)
     for turn, run in enumerate(production.runs):
         for speaker, said in _events(run, first=turn == 0, is_transcript=is_transcript):

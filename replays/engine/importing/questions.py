@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from evals.scoring.errors import unknown_name
+from evals.scoring.config import unknown_name
 from replayproof.common.refusals import Refusal
 from replays.engine.importing.effects import Decided
 from replays.engine.settings import SETTINGS_FILE, ToolSettings

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from evals.scoring.judge.redaction import MARK
-from evals.scoring.trajectory.identifiers import leaves
+from evals.scoring.patterns import MARK
+from evals.scoring.tool_calls.identifiers import leaves
 from portal.traces.build import EXCERPT_CHARACTERS
 
 SHORTEST = 6

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from evals.scoring.trajectory.identifiers import leaves
+from evals.scoring.tool_calls.identifiers import leaves
 from portal.traces.fragments import Fragment, split_by_trace
 from portal.traces.spool import GatheredRuns
 from portal.traces.values import structured

@@ -10,7 +10,7 @@ from difflib import unified_diff
 from itertools import islice, zip_longest
 from typing import Any
 
-from evals.scoring.judge.redaction import MARK
+from evals.scoring.patterns import MARK
 from portal.traces.run import Message, ToolRequest
 from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from evals.scoring.wording import first_few
+from evals.scoring.text import first_few
 from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share, SuiteComparison
 from replays.engine.reporting.summary import CheckSummary, SceneSummary, Summary, Tally, WriteSummary
 from replays.engine.trials.result import Cause, Divergence, Source

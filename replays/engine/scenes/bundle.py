@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from evals.scoring.wording import clip
+from evals.scoring.text import clip
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.layout import (
     FILES,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evals.scoring.errors import unknown_name
-from evals.scoring.trajectory.config import call_patterns
+from evals.scoring.config import unknown_name
+from evals.scoring.trajectory import call_patterns
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.grading import Result, regrade, results_text, unless_unseen
 from replays.engine.scenes.layout import (

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from evals.scoring.deterministic import misspelt_tools
-from evals.scoring.outcome import Unscored
-from evals.scoring.scorer import build_scorer
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.config import prohibitions_in, read_trajectory_config
-from evals.scoring.trajectory.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen
+from evals.scoring.kinds import build_scorer, prohibitions_in
+from evals.scoring.scorer import Unscored
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen
+from evals.scoring.trajectory import read_trajectory_config
 from portal.traces.run import Run
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import RESULTS

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from evals.scoring.comparisons import OPS
-from evals.scoring.judge.redaction import MARK
-from evals.scoring.trajectory.config import read_trajectory_config
+from evals.scoring.fields import OPS
+from evals.scoring.patterns import MARK
+from evals.scoring.trajectory import read_trajectory_config
 from portal.traces.run import Run
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.checks import Check

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from evals.scoring.errors import InvalidConfig
-from evals.scoring.scorer import build_rule
+from evals.scoring.config import InvalidConfig
+from evals.scoring.kinds import build_rule
 from replays.engine.scenes.checks import Check
 from replays.engine.scenes.layout import SCENE
 from replays.engine.yaml_reading import Section, YamlFile

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.layout import scene_folders
 from replays.engine.scenes.observations import read_observations

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Any
 
-from evals.scoring.judge.config import EvidenceClass
-from evals.scoring.wording import clip
+from evals.scoring.judge_evidence import EvidenceClass
+from evals.scoring.text import clip
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
 from replays.engine.scenes.observations import Observation
 from replays.engine.scenes.scene import Effect, Scene, Tool

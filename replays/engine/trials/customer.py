@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from evals.scoring.judge.config import EvidenceClass
+from evals.scoring.judge_evidence import EvidenceClass
 from portal.traces.values import safe_text
 from replays.engine.importing.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in

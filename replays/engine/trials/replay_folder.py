@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from evals.scoring.wording import clip
+from evals.scoring.text import clip
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.importing.secrets import Redaction, find_secrets

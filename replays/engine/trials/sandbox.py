@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evals.scoring.wording import clip
+from evals.scoring.text import clip
 from portal.traces.run import ToolRequest
 from replays.engine.model_proxy.openai_api import log_model_call
 from replays.engine.model_proxy.recording import RecordedCall as ModelCall

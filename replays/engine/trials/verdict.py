@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from evals.scoring.judge.judge import Judge, reason_in
+from evals.scoring.judge import Judge, reason_in
 from evals.scoring.lasting_failures import fails_for_good
-from evals.scoring.outcome import EVIDENCE_MISSING, Unscored
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import plain_name
-from evals.scoring.trajectory.vocabulary import Unseen, Vocabulary, unobserved
+from evals.scoring.scorer import EVIDENCE_MISSING, Unscored
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.loose_match import plain_name
+from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary, unobserved
 from portal.traces.failures import is_empty_structure
 from portal.traces.run import Run
 from portal.traces.values import structured

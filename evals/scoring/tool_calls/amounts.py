@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
-from evals.scoring.trajectory.identifiers import name_words, names_an_identity
+from evals.scoring.tool_calls.identifiers import argument_words, names_an_identity
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
 _UNITS += "sixteen seventeen eighteen nineteen"
@@ -63,7 +63,7 @@ MOST_COUNT = 100
 
 def names_an_amount(path: Sequence[str]) -> bool:
     """True for refund_amount, total, amount.value and prices.economy; false for total_bags and price_id."""
-    words = name_words(path[-1]) if path else []
+    words = argument_words(path[-1]) if path else []
     if not words or words[-1] in _NOT_MONEY_ENDINGS:
         return False
     if words[-1] in _MONEY_ENDINGS or not _MONEY_WORDS.isdisjoint(words):
@@ -130,7 +130,7 @@ class Amounts:
             for number in readings(leaf):
                 self._learn(number, is_money)
                 columns[path] += [number] * is_money
-                if path and "cent" in name_words(path[-1]):
+                if path and "cent" in argument_words(path[-1]):
                     self._learn(number / 100, True)
         # The total of a list, such as a basket, is one term of a sum.
         self._money.update(int(sum(column) * 100) for column in columns.values() if column)
@@ -170,12 +170,12 @@ class Amounts:
     def account_for(self, numbers: set[Decimal], argument: str = "") -> bool | None:
         """True if told, False if invented, and None if arithmetic on what was told could give it."""
         in_cents = {number / 100 for number in numbers}
-        if self.holds(numbers) or ("cent" in name_words(argument) and self.holds(in_cents)):
+        if self.holds(numbers) or ("cent" in argument_words(argument) and self.holds(in_cents)):
             return True
         # Payment services count in cents, whatever they call the argument.
         if self.holds(in_cents | {number * 100 for number in numbers}):
             return None
-        wanted = in_cents if "cent" in name_words(argument) else numbers
+        wanted = in_cents if "cent" in argument_words(argument) else numbers
         return None if any(self._could_give(number * 100) for number in wanted) else False
 
     def _could_give(self, hundredths: Decimal) -> bool:

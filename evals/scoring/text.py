@@ -1,7 +1,10 @@
 """Short, storable text for descriptions and observations."""
 
+import json
+import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 MAX_QUOTED = 80
 MAX_OBSERVED = 300
@@ -33,3 +36,30 @@ def times(count: int) -> str:
 def first_few(items: Sequence[str], shown: int, separator: str = ", ") -> str:
     rest = f" and {len(items) - shown} more" if len(items) > shown else ""
     return clip(separator.join(items[:shown]), MAX_OBSERVED - len(rest)) + rest
+
+
+# MERGED: Reads recorded values as numbers or text, since exporters write either as the other.
+
+
+_WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
+
+
+def as_number(value: Any) -> float | None:
+    """Whole numbers stay exact, so that 64-bit ids compare rightly."""
+    if isinstance(value, str):
+        text = value.strip()
+        if _WHOLE.fullmatch(text):
+            return int(text)
+        value = float(text) if _DECIMAL.fullmatch(text) else None
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return value
+    return None
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if type(value) in (int, float):
+        return number_text(value)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)

@@ -2,14 +2,33 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 
-from evals.scoring.config_json import MAX_ITEMS, ConfigModel, read_config
-from evals.scoring.errors import InvalidConfig, unknown_name
-from evals.scoring.expectation import CALLS
-from evals.scoring.kinds import EvaluatorKind
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.steps import MATCHERS
+from evals.scoring.config import MAX_ITEMS, ConfigModel, InvalidConfig, read_config, unknown_name
+from evals.scoring.fields import Runs
+from evals.scoring.scorer import (
+    CALLS,
+    NO_RUNS,
+    CheckOutcome,
+    Expectation,
+    Score,
+    Unscored,
+    evidence_missing,
+    missing_expectation,
+    unusable_expectation,
+)
+from evals.scoring.text import clip
+from evals.scoring.tool_calls.checks import (
+    MATCHERS,
+    CallPattern,
+    Forbid,
+    MaxRepeats,
+    RequireBefore,
+    RequiredCalls,
+    Trajectory,
+    TrajectoryCheck,
+)
+from evals.scoring.tool_calls.grounding import GroundedArguments
 
 Limited = Field(max_length=MAX_ITEMS)
 
@@ -19,7 +38,7 @@ class Ordering(ConfigModel):
     then: CallPattern
 
 
-class Grounding(ConfigModel):
+class GroundingConfig(ConfigModel):
     ignore: Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Limited] = []
 
 
@@ -30,7 +49,7 @@ class TrajectoryConfig(ConfigModel):
     forbid: Annotated[list[CallPattern], Limited] = []
     require_before: Annotated[list[Ordering], Limited] = []
     max_repeats: Annotated[int, Field(ge=1)] | None = None
-    grounded_arguments: Grounding | None = None
+    grounded_arguments: GroundingConfig | None = None
 
     @field_validator("grounded_arguments", mode="before")
     @classmethod
@@ -86,11 +105,6 @@ def read_trajectory_config(config_json: str) -> TrajectoryConfig:
     return config
 
 
-def prohibitions_in(kind: str, config_json: str) -> dict[str, CallPattern]:
-    """Of a valid config of any kind."""
-    return read_trajectory_config(config_json).prohibitions if kind == EvaluatorKind.TRAJECTORY else {}
-
-
 def call_patterns(config: dict[str, Any]) -> list[dict[str, Any]]:
     """Every call that a valid config names, as it was written."""
     ordered = [call for pair in config.get("require_before") or () for call in pair.values()]
@@ -111,3 +125,64 @@ def _refuse_contradictions(config: TrajectoryConfig) -> None:
         if "*" in name.removesuffix(".*") or name == ".*":
             cause = "must be argument, tool.argument or tool.*; there is no other wildcard."
             raise InvalidConfig(f"grounded_arguments.ignore[{index}]", cause)
+
+
+# MERGED: The trajectory evaluator: checks on which tools were called, with what, and in which order.
+
+
+_CASE_STEPS = {
+    "in_order": "The agent makes the case's expected calls, in order",
+    "any_order": "The agent makes the case's expected calls, in any order",
+    "exact": "The agent makes the case's expected calls, in order, and no other",
+}
+
+
+class TrajectoryRule:
+    def __init__(self, config_json: str) -> None:
+        config = read_trajectory_config(config_json)
+        self._rules = _rules(config)
+        self.needs_spans = config.needs_arguments
+        self.needs_messages = config.grounded_arguments is not None
+        self.config = config.canonical()
+        self._match = config.match
+        self.expects: tuple[str, ...] = (CALLS,) if config.steps_from else ()
+        self.description = [_CASE_STEPS[config.match]] if self.expects else []
+        self.description += [rule.description for rule in self._rules]
+        self.summary = "The score is 1 if every check holds, and 0 if any fails."
+
+    def __call__(self, runs: Runs, expected: Expectation | None = None) -> Score | Unscored:
+        if not runs:
+            return NO_RUNS
+        if unmet := missing_expectation(self.expects, expected):
+            return unmet
+        rules = self._rules
+        if self.expects and expected:
+            try:
+                steps = [CallPattern.model_validate(call) for call in expected.part(CALLS)]
+            except ValidationError:
+                return unusable_expectation(
+                    CALLS, "each call needs a tool, and may have arguments and by_turn."
+                )
+            # Any run contains no calls in order, so a case that expects none is matched exactly.
+            rules = [RequiredCalls(steps, self._match if steps else "exact"), *rules]
+        trajectory = Trajectory(runs, with_arguments=self.needs_spans)
+        findings = [rule(trajectory) for rule in rules]
+        checks = tuple(
+            CheckOutcome(rule.description, finding.held, finding.observed and clip(finding.observed))
+            for rule, finding in zip(rules, findings, strict=True)
+        )
+        if any(finding.held is False for finding in findings):
+            return Score(0.0, checks)
+        missing = [finding.missing for finding in findings if finding.held is None]
+        return evidence_missing(missing, checks) if missing else Score(1.0, checks)
+
+
+def _rules(config: TrajectoryConfig) -> list[TrajectoryCheck]:
+    rules: list[TrajectoryCheck] = [RequiredCalls(config.steps, config.match)] if config.has_steps else []
+    rules += [Forbid(pattern) for pattern in config.forbid]
+    rules += [RequireBefore(pair.first, pair.then) for pair in config.require_before]
+    if config.max_repeats is not None:
+        rules.append(MaxRepeats(config.max_repeats))
+    if config.grounded_arguments is not None:
+        rules.append(GroundedArguments(config.grounded_arguments.ignore))
+    return rules

@@ -1,25 +1,129 @@
-"""What a judge is shown: the selected classes of evidence, redacted, as one list of events."""
+"""One run's messages and tool calls as a single sequence, with each call once."""
 
 import json
-from collections.abc import Collection, Sequence
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from evals.scoring.judge.config import EvidenceClass
-from evals.scoring.judge.redaction import Redactor
-from evals.scoring.judge.timeline import history, this_turn
-from portal.traces.run import ContextSource, Message, Run, Step, ToolCall
+from evals.scoring.patterns import Redactor
+from portal.traces.run import ContextSource, Message, Run, Step, ToolCall, ToolRequest
 from portal.traces.values import REDACTED
+
+
+def history(run: Run) -> list[Message | ToolCall]:
+    """What earlier turns said and did, as this run carried it along."""
+    return list(_merged([message for message in run.messages if message.earlier], []))
+
+
+def this_turn(run: Run) -> list[Message | ToolCall]:
+    messages = [message for message in run.messages if not message.earlier]
+    if not any(message.role == "user" for message in messages):
+        at = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
+        messages.insert(at, Message(role="user", content=run.input, images=[], earlier=False))
+    if messages[-1].role != "assistant" or messages[-1].requests:
+        messages.append(Message(role="assistant", content=run.output, images=[], earlier=False))
+    return list(_merged(messages, run.tool_calls))
+
+
+def _merged(messages: list[Message], calls: list[ToolCall]) -> Iterator[Message | ToolCall]:
+    """A call stands where the model asked for it; one that no message asks for, before the answer."""
+    messages = _with_tool_roles(messages)
+    unasked, shown = dict(enumerate(calls)), 0
+    results: set[int] = set()
+    for position, message in enumerate(messages):
+        if position == len(messages) - 1:
+            yield from calls[shown:]
+            shown = len(calls)
+        only_asks = message.requests and not message.content and not message.images
+        if position not in results and not only_asks:
+            yield message
+        for request in message.requests:
+            at = _result_at(messages, position, request, results)
+            if at is not None:
+                results.add(at)
+            index = next((i for i, call in unasked.items() if _answers(call, request)), None)
+            if index is None:
+                yield _unrecorded(request, None if at is None else messages[at].content)
+            else:
+                del unasked[index]
+                yield from calls[shown : index + 1]
+                shown = max(shown, index + 1)
+
+
+def _with_tool_roles(messages: list[Message]) -> list[Message]:
+    """ReAct agents write a call as their own words, and get its result under the person's role."""
+    marked = [
+        replace(message, role="tool")
+        if index and message.role == "user" and _observes(message, messages[index - 1])
+        else message
+        for index, message in enumerate(messages)
+    ]
+    return [
+        replace(message, role="tool")
+        if message.role == "assistant" and not message.requests and after and _is_observation(after)
+        else message
+        for message, after in zip_longest(marked, marked[1:])
+    ]
+
+
+def _observes(message: Message, before: Message) -> bool:
+    return before.role == "assistant" and (message.content or "").startswith("Observation:")
+
+
+def _is_observation(message: Message) -> bool:
+    return message.role == "tool" and (message.content or "").startswith("Observation:")
+
+
+def _result_at(messages: list[Message], asked_at: int, request: ToolRequest, taken: set[int]) -> int | None:
+    for position in range(asked_at + 1, len(messages)):
+        message = messages[position]
+        if message.role == "tool" and position not in taken and message.call_id == request.call_id:
+            return position
+        if message.role != "tool" and messages[position - 1].role == "tool":
+            break
+    return None
+
+
+def _answers(call: ToolCall, request: ToolRequest) -> bool:
+    if call.call_id and request.call_id:
+        return call.call_id == request.call_id
+    return call.name == request.name
+
+
+def _unrecorded(request: ToolRequest, result: str | None) -> ToolCall:
+    return ToolCall(
+        name=request.name,
+        arguments=request.arguments,
+        result=result,
+        error=None,
+        call_id=request.call_id,
+        span_id=None,
+        duration_ms=None,
+    )
+
+
+# MERGED: What a judge is shown: the selected classes of evidence, redacted, as one list of events.
+
+
+class EvidenceClass(StrEnum):
+    MESSAGES = "messages"
+    TOOL_CALLS = "tool_calls"
+    CONTEXT = "context"
+
 
 NOT_RECORDED = "[not recorded]"
 # A shorter document could be in a person's message by chance.
 _SHORTEST_DOCUMENT = 20
 
-Event = dict[str, Any]
+EvidenceEvent = dict[str, Any]
 
 
-class Evidence:
+class JudgeEvidence:
     def __init__(self, runs: Sequence[Run], classes: Collection[EvidenceClass], redactor: Redactor) -> None:
-        self.events: list[Event] = []
+        self.events: list[EvidenceEvent] = []
         self.redactions = 0
         # False when the events say only that nothing was recorded.
         self.recorded = False
@@ -164,3 +268,61 @@ class Evidence:
 
 def _is_recorded(text: str | None) -> bool:
     return text not in (None, "", REDACTED)
+
+
+# MERGED: Shortens evidence to a size, with a mark wherever something was taken out.
+
+
+# Below this a text says too little, and it is better to lose whole events.
+SHORTEST_TEXT = 200
+
+
+class Cut(NamedTuple):
+    document: str
+    characters: int
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def document(events: list[EvidenceEvent]) -> str:
+    return compact({"events": events})
+
+
+def cut_to(events: list[EvidenceEvent], most_bytes: int) -> Cut | None:
+    """The longest texts lose their middles first, then the list does. None when its two ends do not fit."""
+    texts = [{key: _as_text(value) for key, value in event.items()} for event in events]
+
+    def attempt(length: int, kept: int) -> Cut:
+        start, end = kept // 2, len(events) - (kept + 1) // 2
+        shown, removed = [], 0
+        for index in [*range(start), *range(end, len(events))]:
+            shown.append(event := dict(events[index]))
+            for key, text in texts[index].items():
+                mark = f"[… {len(text) - length} characters cut …]"
+                if len(text) > length + len(mark):
+                    event[key] = text[: length // 2] + mark + text[length // 2 - length :]
+                    removed += len(text) - length
+        if start < end:
+            shown.insert(start, {"type": "cut", "events": end - start})
+            removed += sum(len(text) for event in texts[start:end] for text in event.values())
+        return Cut(document(shown), removed)
+
+    return _largest(
+        range(SHORTEST_TEXT, most_bytes), lambda length: attempt(length, len(events)), most_bytes
+    ) or _largest(range(2, len(events)), lambda kept: attempt(SHORTEST_TEXT, kept), most_bytes)
+
+
+def _largest(sizes: range, attempt: Callable[[int], Cut], most_bytes: int) -> Cut | None:
+    def too_long(size: int) -> bool:
+        return len(attempt(size).document.encode()) > most_bytes
+
+    if not sizes or too_long(sizes[0]):
+        return None
+    # Bisection returns a size that it tried, so the result fits even where growth is uneven.
+    return attempt(sizes[bisect_left(sizes, True, lo=1, key=too_long) - 1])
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else compact(value)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import NamedTuple
 
-from evals.scoring.trajectory.identifiers import name_words
+from evals.scoring.tool_calls.identifiers import argument_words
 
 # English, then Spanish, French, German, Portuguese and Italian.
 _MONTH_NAMES = (
@@ -92,7 +92,7 @@ class Mention(NamedTuple):
 
 
 def names_a_date(path: Sequence[str]) -> bool:
-    words = name_words(path[-1]) if path else []
+    words = argument_words(path[-1]) if path else []
     return not _DATE_WORDS.isdisjoint(words[-1:] + words[:1]) or not _DATE_ENDINGS.isdisjoint(words[-1:])
 
 

@@ -1,24 +1,132 @@
-"""Finds tool arguments that the agent made up."""
+"""What a run told its agent, and before which tool call."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Literal
+from itertools import accumulate
+from typing import Any, Literal
 
-from evals.scoring.readers import full_run
-from evals.scoring.trajectory.amounts import money_in, names_an_amount, numbers_in, readings
-from evals.scoring.trajectory.calls import Trajectory
-from evals.scoring.trajectory.dates import names_a_date, split_dates
-from evals.scoring.trajectory.identifiers import identifiers_in, leaves, name_words, names_an_identity
-from evals.scoring.trajectory.rule import NO_ARGUMENTS, NO_CALLS, Finding
-from evals.scoring.trajectory.sources import Told, sources_by_call
-from evals.scoring.values import as_text
-from evals.scoring.wording import MAX_QUOTED, clip, first_few, quote
-from portal.traces.run import ToolCall
+from evals.scoring.fields import full_run
+from evals.scoring.text import MAX_QUOTED, as_text, clip, first_few, quote
+from evals.scoring.tool_calls.amounts import Amounts, money_in, names_an_amount, numbers_in, readings
+from evals.scoring.tool_calls.checks import NO_ARGUMENTS, NO_CALLS, CheckFinding, Trajectory
+from evals.scoring.tool_calls.dates import Dates, names_a_date, split_dates
+from evals.scoring.tool_calls.identifiers import (
+    KnownTokens,
+    argument_words,
+    identifiers_in,
+    leaves,
+    names_an_identity,
+    parsed,
+)
+from portal.traces.run import Run, ToolCall
+
+# Stands for something the agent was told that the trace does not hold as text.
+UNREADABLE = object()
+
+
+class Instructions(str):
+    """The text of a system message."""
+
+
+class KnownValues:
+    """What the agent has been told so far. Sources are read only once an argument needs them."""
+
+    def __init__(self) -> None:
+        self.in_full = True
+        self._vocabulary, self._dates, self._amounts = KnownTokens(), Dates(), Amounts()
+        self._for_words: list[Any] = []
+        self._for_numbers: list[Any] = []
+        self._texts: set[str] = set()
+
+    def add(self, sources: list[Any]) -> None:
+        for source in sources:
+            if source is UNREADABLE:
+                self.in_full = False
+            elif not (isinstance(source, str) and source in self._texts):
+                self._texts.update([source] if isinstance(source, str) else [])
+                self._for_words.append(source)
+                self._for_numbers.append(source)
+
+    @property
+    def vocabulary(self) -> KnownTokens:
+        for source in self._for_words:
+            self._vocabulary.learn(source)
+        self._for_words.clear()
+        return self._vocabulary
+
+    @property
+    def dates(self) -> Dates:
+        self._read_numbers()
+        return self._dates
+
+    @property
+    def amounts(self) -> Amounts:
+        self._read_numbers()
+        return self._amounts
+
+    def _read_numbers(self) -> None:
+        """Dates come first, so that "May 20" tells no amount."""
+        for source in self._for_numbers:
+            is_instruction = isinstance(source, Instructions)
+            values = list(leaves(parsed(source)))
+            for key in {key for path, _ in values for key in path}:
+                self._dates.learn(key, is_instruction=is_instruction)
+            rests = [self._dates.learn(as_text(leaf), is_instruction=is_instruction) for _, leaf in values]
+            self._amounts.learn(
+                (path, rest if isinstance(leaf, str) else leaf)
+                for (path, leaf), rest in zip(values, rests, strict=True)
+            )
+        self._for_numbers.clear()
+
+
+def sources_by_call(run: Run) -> dict[int, list[Any]]:
+    """Keyed by the index of the first call that could use them; the number of calls means a later turn."""
+    sources: dict[int, list[Any]] = defaultdict(list)
+    sources[0].append(run.user_id)
+    if any(gap.code == "unknown_speaker" for gap in run.missing):
+        sources[0].append(UNREADABLE)
+    _add_messages(run, sources)
+    _add_documents(run, sources)
+    for index, call in enumerate(run.tool_calls, 1):
+        recorded = call.result is not None or call.error is not None
+        sources[index] += [call.result, call.error] if recorded else [UNREADABLE]
+    return sources
+
+
+def _add_messages(run: Run, sources: dict[int, list[Any]]) -> None:
+    answered_calls = 0
+    person_spoke = False
+    for message in run.messages:
+        if message.role == "assistant":
+            continue
+        if message.role == "tool" and not message.earlier:
+            answered_calls = min(answered_calls + 1, len(run.tool_calls))
+        person_spoke = person_spoke or (message.role == "user" and not message.earlier)
+        is_system = message.role == "system" and message.content
+        sources[answered_calls].append(Instructions(message.content) if is_system else message.content)
+        if message.images or message.content is None:
+            sources[answered_calls].append(UNREADABLE)
+    if not person_spoke:
+        sources[0].append(UNREADABLE if run.input is None else run.input)
+
+
+def _add_documents(run: Run, sources: dict[int, list[Any]]) -> None:
+    started = {step.span_id: step.start_time_unix_nano or 0 for step in run.steps}
+    # A call with no time of its own gets the benefit of the doubt, and so do the calls after it.
+    call_starts = list(accumulate((started.get(call.span_id or "") or 2**64 for call in run.tool_calls), max))
+    for step in run.steps:
+        if step.documents:
+            sources[bisect_right(call_starts, step.start_time_unix_nano or 0)] += step.documents
+
+
+# MERGED: Finds tool arguments that the agent made up.
+
 
 # Traced: it has a source. Invented: it must have one, and has none. Unsure: it may have been worked out.
 # Plain: a word or small number with no source, which a schema may offer. Free: the agent's own choice.
-Standing = Literal["traced", "invented", "unsure", "plain", "free"]
+SourceStatus = Literal["traced", "invented", "unsure", "plain", "free"]
 
 NO_SOURCES = (
     "A tool argument may have come from a message or tool result that was not recorded as text. "
@@ -58,9 +166,9 @@ class GroundedArguments:
             "earlier tool result; wording, options, counts, currencies and times of day are not checked"
         ) + (f", nor is {' or '.join(map(clip, ignore))}" if ignore else "")
 
-    def __call__(self, trajectory: Trajectory) -> Finding:
+    def __call__(self, trajectory: Trajectory) -> CheckFinding:
         doubt = NO_CALLS if trajectory.blind_turns else None
-        found: dict[Standing | Literal["unrecorded"], dict[str, None]] = defaultdict(dict)
+        found: dict[SourceStatus | Literal["unrecorded"], dict[str, None]] = defaultdict(dict)
         for turn, call, told, now in _calls_with_sources(trajectory):
             if f"{call.name}.*" in self._ignore:
                 continue
@@ -80,25 +188,27 @@ class GroundedArguments:
                         found[standing][f"{tool} was given {quote(value)}{when}"] = None
 
         if found["invented"]:
-            return Finding(False, first_few(list(found["invented"]), 3, "; "))
+            return CheckFinding(False, first_few(list(found["invented"]), 3, "; "))
         if doubt:
             return doubt
         if unsure := [*found["unrecorded"], *found["unsure"]]:
             missing = NO_SOURCES if found["unrecorded"] else UNSURE
-            return Finding(None, f"cannot tell: {first_few(unsure, 3, '; ')}", missing)
+            return CheckFinding(None, f"cannot tell: {first_few(unsure, 3, '; ')}", missing)
         unchecked = [*found["plain"], *found["free"]]
         rest = f"; not checked: {first_few(unchecked, 5)}" if unchecked else ""
         if count := len(found["traced"]):
-            return Finding(True, f"{count} value{' has' if count == 1 else 's have'} a source{rest}")
+            return CheckFinding(True, f"{count} value{' has' if count == 1 else 's have'} a source{rest}")
         if not trajectory.calls:
-            return Finding(True, "no tool calls")
+            return CheckFinding(True, "no tool calls")
         observed = f"no identifier, amount or date was given{rest}"
-        return Finding(None, observed, NOTHING_CHECKED) if found["plain"] else Finding(True, observed)
+        return (
+            CheckFinding(None, observed, NOTHING_CHECKED) if found["plain"] else CheckFinding(True, observed)
+        )
 
 
 def _standings(
-    path: tuple[str, ...], value: str | float, told: Told, now: datetime | None
-) -> Iterator[tuple[Standing, str]]:
+    path: tuple[str, ...], value: str | float, told: KnownValues, now: datetime | None
+) -> Iterator[tuple[SourceStatus, str]]:
     """Each part of one argument's value, with that part if it was checked."""
     argument, text = path[-1] if path else "", as_text(value)
     if not text.strip():
@@ -138,7 +248,7 @@ def _standings(
             yield "plain", ""
 
 
-def _of_a_number(argument: str, number: float, told: Told) -> tuple[Standing, str]:
+def _of_a_number(argument: str, number: float, told: KnownValues) -> tuple[SourceStatus, str]:
     if _is_free(argument) or not number:
         return "free", ""
     if told.amounts.holds(readings(number)) or told.vocabulary.holds(as_text(number)):
@@ -146,25 +256,27 @@ def _of_a_number(argument: str, number: float, told: Told) -> tuple[Standing, st
     return ("plain", "") if abs(number) <= _SMALL_NUMBER else ("unsure", as_text(number))
 
 
-def _standing(held: bool | None) -> Standing:
+def _standing(held: bool | None) -> SourceStatus:
     return "unsure" if held is None else "traced" if held else "invented"
 
 
 def _is_free(argument: str) -> bool:
-    words = [word for word in name_words(argument) if word != "name"]
+    words = [word for word in argument_words(argument) if word != "name"]
     return bool(words) and (words[-1] in _FREE or words[0] in ("max", "timeout", "sort"))
 
 
 def _names_a_person(argument: str) -> bool:
-    words = name_words(argument)
+    words = argument_words(argument)
     if words[-1:] == ["name"]:
         return not (_NAME_PARTS | _PEOPLE).isdisjoint(words[-2:])
     return not _PEOPLE.isdisjoint(words[-1:])
 
 
-def _calls_with_sources(trajectory: Trajectory) -> Iterator[tuple[int, ToolCall, Told, datetime | None]]:
+def _calls_with_sources(
+    trajectory: Trajectory,
+) -> Iterator[tuple[int, ToolCall, KnownValues, datetime | None]]:
     """Each call with its turn, what the agent had been told by then, and the time of its run."""
-    told = Told()
+    told = KnownValues()
     for turn, run in enumerate(map(full_run, trajectory.runs), 1):
         sources = sources_by_call(run)
         for index, call in enumerate(run.tool_calls):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from evals.scoring.values import as_text
+from evals.scoring.text import as_text
 
 # Chinese and Japanese have no spaces, so each character stands alone and ends the Latin token beside it.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -61,7 +61,7 @@ def parsed(source: Any) -> Any:
     return source
 
 
-def name_words(argument: str) -> list[str]:
+def argument_words(argument: str) -> list[str]:
     """In lower case, and without a plural's s."""
     words = [word.lower() for word in _NAME_WORD.findall(argument.replace("IDs", "Ids"))]
     return [word if word == "status" else word.removesuffix("s") for word in words]
@@ -70,7 +70,7 @@ def name_words(argument: str) -> list[str]:
 @lru_cache(maxsize=1024)
 def names_an_identity(argument: str) -> bool:
     """True for target_user, orderIds and account_number; false for user_query and system_name."""
-    words = name_words(argument)
+    words = argument_words(argument)
     if words[-1:] in (["name"], ["number"], ["addres"]):
         words.pop()
     return bool(words) and words[-1] in IDENTITY_WORDS
@@ -92,7 +92,7 @@ def _bare(token: str) -> str:
     return _JOINER.sub("", token).casefold()
 
 
-class Vocabulary:
+class KnownTokens:
     """What the agent has been told so far. A set, so that a look-up does not grow with the conversation."""
 
     def __init__(self) -> None:

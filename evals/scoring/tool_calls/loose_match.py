@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from evals.scoring.trajectory.amounts import amount_in
-from evals.scoring.values import as_number, as_text
+from evals.scoring.text import as_number, as_text
+from evals.scoring.tool_calls.amounts import amount_in
 from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured, unquoted
 
 QUOTES = "\"'`‘’‚‛“”„‟«»‹›"

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from evals.scoring.errors import nearest_name
-from evals.scoring.trajectory.calls import CallPattern
-from evals.scoring.trajectory.resemblance import (
+from evals.scoring.config import nearest_name
+from evals.scoring.text import MAX_QUOTED, as_number, as_text, clip, quote
+from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.loose_match import (
     decoded,
     folded,
     name_words,
@@ -16,8 +17,6 @@ from evals.scoring.trajectory.resemblance import (
     plain_value,
     resembles,
 )
-from evals.scoring.values import as_number, as_text
-from evals.scoring.wording import MAX_QUOTED, clip, quote
 from portal.traces.run import Run, RunSummary, RunWithCalls
 
 HOW_TO_MARK = 'Correct it, or add "unseen": true to the call if it is meant to be unseen.'
