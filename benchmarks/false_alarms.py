@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from random import Random
 
-from replays.engine.reporting.comparison import Comparison, compare
-from replays.engine.reporting.deciding import Looks
+from replays.engine.reports.comparison import BaselineComparison, TrialSchedule, compare
 from replays.engine.trials.result import Action, ReplayRecord, SceneResult, TrialResult
 
 # The defaults of --trials and --max-trials.
@@ -46,7 +45,7 @@ def _trial(number: int, valid: bool, passed: bool, wrote: bool) -> TrialResult:
 
 
 def _run(
-    rng: Random, rates: Sequence[float], write_rate: float, first: int, looks: Looks | None
+    rng: Random, rates: Sequence[float], write_rate: float, first: int, looks: TrialSchedule | None
 ) -> ReplayRecord:
     scenes = [SceneResult(name=str(number)) for number in range(len(rates))]
     for scene, rate in zip(scenes, rates, strict=True):
@@ -61,12 +60,12 @@ def _run(
     )
 
 
-def simulate(setting: Setting, rng: Random) -> tuple[Comparison, float]:
+def simulate(setting: Setting, rng: Random) -> tuple[BaselineComparison, float]:
     """A fresh baseline and a run against it. Gives the comparison, and that run's trials for each test."""
     tests, fixed = len(setting.before), setting.baseline_trials
-    own_looks = None if fixed else Looks(None, FIRST, CAP, tests)
+    own_looks = None if fixed else TrialSchedule(None, FIRST, CAP, tests)
     baseline = _run(rng, setting.before, setting.write_rate, fixed or FIRST, own_looks)
-    looks = Looks(baseline, setting.first, CAP, tests) if setting.until_decided else None
+    looks = TrialSchedule(baseline, setting.first, CAP, tests) if setting.until_decided else None
     record = _run(rng, setting.after, setting.write_rate, setting.first, looks)
     return compare(baseline, record, looks), sum(len(scene.trials) for scene in record.scenes) / tests
 

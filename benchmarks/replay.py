@@ -19,8 +19,8 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 
-from replays.engine.run_settings import AgentSettings, RunOptions, RunSettings
-from replays.engine.scenes.layout import scene_folders
+from replays.engine.scenes.folders import scene_folders
+from replays.engine.settings import AgentSettings, ReplayOptions, ReplaySettings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.context import open_replay_context
@@ -114,11 +114,11 @@ def trials_of(
     root: Path, case: LoadedScene, command: str, warm: bool = False
 ) -> Iterator[Callable[[], None]]:
     """Each call is a whole trial: its world, the conversation, the verdict and its files."""
-    agent, options = AgentSettings(command=command, warm=warm), RunOptions(model_answers="recorded")
+    agent, options = AgentSettings(command=command, warm=warm), ReplayOptions(model_answers="recorded")
     folder, numbers = ReplayFolder(root), count(1)
     spending = Spending(None, None, {})
     with open_replay_context(
-        RunSettings(agent=agent, run=options), root, ENVIRONMENT, None, spending
+        ReplaySettings(agent=agent, run=options), root, ENVIRONMENT, None, spending
     ) as stage:
 
         def trial() -> None:

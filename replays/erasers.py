@@ -22,10 +22,9 @@ from portal.runs.erasure.erasers import (
 )
 from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import CASE, NAMESAKES, RUN, Targets
-from replays.engine.scenes.layout import PROVENANCE, RESULTS, SCENE
-from replays.engine.stored import document
-from replays.engine.yaml_reading import new_yaml, plain
-from replays.engine.yaml_writing import updated
+from replays.engine.files import document
+from replays.engine.scenes.folders import PROVENANCE, RESULTS, SCENE
+from replays.engine.yaml_files import new_yaml, plain, updated
 from replays.executions.records import finish_if_done, production_traces
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, pack
 from replays.suites.versions import bundle_of

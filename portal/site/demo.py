@@ -38,9 +38,9 @@ from portal.runs.models import StoredRun, UnindexedRun
 from portal.traces.files import read_requests
 from portal.traces.spool import gather
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.importer import Options, import_traces
-from replays.engine.scenes.bundle import Bundle
-from replays.engine.scenes.layout import SCENE, scene_folders
+from replays.engine.importer.pipeline import ImportOptions, import_traces
+from replays.engine.scenes.bundles import Bundle
+from replays.engine.scenes.folders import SCENE, scene_folders
 from replays.executions.agents import RegisteredAgent, announce, read_agents
 from replays.executions.operations import CreateReplay
 from replays.models import Replay, Suite
@@ -212,7 +212,7 @@ def ensure_suite(operator: Actor, traces: Path, example: Path) -> Suite:
     if not versions.exists():
         with tempfile.TemporaryDirectory(prefix="replayproof-demo-") as scratch, gather([traces]) as gathered:
             root = Path(scratch)
-            import_traces(gathered, root, Options())
+            import_traces(gathered, root, ImportOptions())
             runpy.run_path(str(example / "add_checks.py"))["add_checks"](root)
             bundle = Bundle.read(root, scene_folders(root))
         apply_at_once(

@@ -19,7 +19,7 @@ from replayproof.common.refusals import Refusal
 if TYPE_CHECKING:
     from portal.gateway.config import Gateway
     from portal.traces.spool import GatheredRuns
-    from replays.engine.importing.importer import Report
+    from replays.engine.importer.pipeline import ImportReport
 
 NEXT = 'replayproof run --agent "python agent.py"'
 
@@ -52,10 +52,10 @@ def import_(
     """
     suite = suite_id(suite)
     with engine():
-        from replays.engine.importing.importer import Options, import_traces
-        from replays.engine.importing.questions import parse_answers
+        from replays.engine.importer.pipeline import ImportOptions, import_traces
+        from replays.engine.importer.questions import parse_answers
 
-        options = Options(expect or [], parse_answers(answer or []), force, redact, _gateway())
+        options = ImportOptions(expect or [], parse_answers(answer or []), force, redact, _gateway())
         with reading(files, messages_key) as gathered:
             with progress_bar("Importing") as show:
                 report = import_traces(gathered, Path(), options, show)
@@ -85,10 +85,10 @@ def _gateway() -> "Gateway | None":
         raise Refusal("invalid_configuration", str(error)) from None
 
 
-def _upload(gathered: "GatheredRuns", project: str | None, report: "Report") -> dict[str, Any]:
+def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport") -> dict[str, Any]:
     from replayproof.cli.client import portal_is_named, portal_url
     from replayproof.cli.uploading import Sent, upload_gathered
-    from replays.engine.importing.withholding import without_runs
+    from replays.engine.importer.withheld_traces import without_runs
 
     try:
         if not portal_is_named():
@@ -109,9 +109,9 @@ def _upload(gathered: "GatheredRuns", project: str | None, report: "Report") -> 
     return {"status": "sent", "url": portal_url(), "runs": sent.runs, "spans": sent.spans}
 
 
-def _upload_suite(suite: str, project: str | None, report: "Report") -> dict[str, Any]:
+def _upload_suite(suite: str, project: str | None, report: "ImportReport") -> dict[str, Any]:
     """Only this import's scenes: others in the folder may have been made with --offline on purpose."""
-    from replays.engine.scenes.layout import scene_folders
+    from replays.engine.scenes.folders import scene_folders
     from replays.engine.scenes.scene import open_scene, read_scene
 
     if withheld := len(report.withheld_scenes):
@@ -148,7 +148,7 @@ def _upload_suite(suite: str, project: str | None, report: "Report") -> dict[str
     return {"suite": receipt}
 
 
-def _summary(report: "Report") -> Iterator[str]:
+def _summary(report: "ImportReport") -> Iterator[str]:
     yield (
         f"Read {report.traces:,} trace(s): {report.conversations:,} conversation(s) "
         f"with {report.tool_calls:,} tool call(s)."
@@ -181,7 +181,7 @@ def _about_upload(upload: dict[str, Any]) -> str:
     }[upload["status"]]
 
 
-def _questions(report: "Report") -> Iterator[str]:
+def _questions(report: "ImportReport") -> Iterator[str]:
     if unanswered := [question for question in report.questions if not question.answered]:
         yield "\nQuestions that the traces cannot settle:"
         for question in unanswered:

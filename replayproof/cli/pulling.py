@@ -13,7 +13,7 @@ from replayproof.cli.scenes import engine
 from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
-    from replays.engine.scenes.pulling import Pulled
+    from replays.engine.scenes.bundles import PullReport
 
 _MOST_LEFT_OUT = 10
 
@@ -35,8 +35,7 @@ def pull(
         )
     with engine():
         from replayproof.cli.client import call, connect
-        from replays.engine.scenes.bundle import Bundle
-        from replays.engine.scenes.pulling import pull_into
+        from replays.engine.scenes.bundles import Bundle, pull_into
 
         asked = {"suite_id": suite, "dataset_id": dataset, "version": version, "project_id": project}
         query = {name: value for name, value in asked.items() if value is not None}
@@ -58,7 +57,7 @@ def pull(
     return say(f"Next: {NEXT}")
 
 
-def _warnings(pulled: "Pulled", left_out: dict[str, str]) -> Iterator[str]:
+def _warnings(pulled: "PullReport", left_out: dict[str, str]) -> Iterator[str]:
     from evals.scoring.text import first_few
 
     if kept := [name for name, status in pulled.statuses.items() if status == "kept"]:

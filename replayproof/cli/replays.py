@@ -61,17 +61,17 @@ def _created(replay: Answer) -> str:
 
 
 def _report(replay: Answer) -> str:
-    from replays.engine.reporting.summary import Summary
-    from replays.engine.reporting.text import summary_text
+    from replays.engine.reports.summary import Summary
+    from replays.engine.reports.text import summary_text
 
     return _with_proof(replay, summary_text(Summary.model_validate(replay["summary"])), _state(replay))
 
 
 def _comparison(answer: Answer) -> str:
-    from replays.engine.reporting.comparison import Comparison
-    from replays.engine.reporting.text import comparison_text
+    from replays.engine.reports.comparison import BaselineComparison
+    from replays.engine.reports.text import comparison_text
 
-    comparison = Comparison.model_validate(answer["comparison"])
+    comparison = BaselineComparison.model_validate(answer["comparison"])
     return _with_proof(answer, comparison_text(comparison, in_portal=True))
 
 

@@ -14,7 +14,7 @@ from replayproof.common.refusals import Refusal
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 
 if TYPE_CHECKING:
-    from replays.engine.run_settings import RunSettings
+    from replays.engine.settings import ReplaySettings
 
 ReplayName = Annotated[str | None, typer.Option(metavar="TEXT", help="The replay's name in the portal.")]
 _ROUTE = "/replay-uploads"
@@ -36,11 +36,13 @@ def upload_run(
     report(sent, about_replay(sent), as_json)
 
 
-def check_portal(settings: "RunSettings", wanted: list[str], name: str | None, project: str | None) -> None:
+def check_portal(
+    settings: "ReplaySettings", wanted: list[str], name: str | None, project: str | None
+) -> None:
     """Previews the run that is planned, before it is paid for. A preview changes nothing."""
     from replayproof.cli.sending import sender
-    from replays.engine.packing import packed
-    from replays.engine.scenes.checking import choose_scenes
+    from replays.engine.compression import packed
+    from replays.engine.scenes.validation import choose_scenes
 
     trials = list(range(1, settings.run.trials + 1))
     tests = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
@@ -81,7 +83,7 @@ def about_replay(sent: dict[str, Any]) -> str:
 
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     from replayproof.cli.sending import sender
-    from replays.engine.packing import packed
+    from replays.engine.compression import packed
     from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 
     record = read_replay_record(folder)
@@ -107,7 +109,7 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
 def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
     """Halves the trials until each part fits a request."""
     from replayproof.common.refusals import Refusal
-    from replays.engine.packing import packed
+    from replays.engine.compression import packed
 
     result, half = trials[0]["result"], len(trials) // 2
     if not half or sum(len(trial["events"]) for trial in trials) <= MAX_EVENTS_AT_ONCE:

@@ -20,9 +20,9 @@ from replayproof.cli.scenes import engine
 from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
-    from replays.engine.reporting.baseline import Saved
-    from replays.engine.reporting.deciding import Looks
-    from replays.engine.run_settings import RunSettings
+    from replays.engine.reports.baseline import BaselineUpdate
+    from replays.engine.reports.comparison import TrialSchedule
+    from replays.engine.settings import ReplaySettings
     from replays.engine.trials.replay_folder import ReplayFolder
     from replays.engine.trials.result import ReplayRecord
 
@@ -96,7 +96,7 @@ def run(
     if not upload and (name is not None or project is not None):
         raise Refusal("invalid_usage", "--name and --project are for the portal. Add --upload.")
     with engine():
-        from replays.engine.reporting import baseline as baselines
+        from replays.engine.reports import baseline as report_baseline
         from replays.engine.trials.replay_folder import ReplayFolder
 
         settings = _settings(
@@ -118,11 +118,11 @@ def run(
                 "max_cost": max_cost,
             },
         )
-        compare = compare or (until_decided and not save_baseline and baselines.BASELINE.exists())
-        baseline = baselines.read_baseline(Path()) if compare else None
-        _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
+        compare = compare or (until_decided and not save_baseline and report_baseline.BASELINE.exists())
+        baseline = report_baseline.read_baseline(Path()) if compare else None
+        _refuse_unwritable(junit, html, report_baseline.BASELINE if save_baseline else None)
         if save_baseline:
-            baselines.refuse_replacing_newer(Path())
+            report_baseline.refuse_replacing_newer(Path())
         if upload:
             check_portal(settings, scenes or [], name, project)
         folder = ReplayFolder(Path())
@@ -132,7 +132,7 @@ def run(
             saved = _save_baseline(record, of_all=not scenes)
             document["baseline_tests"] = asdict(saved)
             if saved.saved:
-                document["baseline"] = str(baselines.BASELINE)
+                document["baseline"] = str(report_baseline.BASELINE)
                 others = f", and {len(saved.kept):,} other(s) keep theirs" if saved.kept else ""
                 text += (
                     f"\nSaved as the baseline of {len(saved.saved):,} test(s){others}. "
@@ -160,12 +160,12 @@ def run(
     raise typer.Exit(130 if interrupted else exit_code)
 
 
-def _settings(**flags: dict[str, Any]) -> "RunSettings":
+def _settings(**flags: dict[str, Any]) -> "ReplaySettings":
     from pydantic import ValidationError
 
-    from replays.engine.run_settings import read_run_settings
+    from replays.engine.settings import read_replay_settings
 
-    settings = read_run_settings(Path())
+    settings = read_replay_settings(Path())
     for name, given in flags.items():
         section = getattr(settings, name)
         chosen = {key: getattr(value, "value", value) for key, value in given.items() if value is not None}
@@ -197,9 +197,9 @@ def _refuse_unwritable(*paths: Path | None) -> None:
         raise Refusal("file_unwritable", f"Cannot write {path}: {problem}. Name another file, or make room.")
 
 
-def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "Saved":
+def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "BaselineUpdate":
     from evals.scoring.text import first_few
-    from replays.engine.reporting.baseline import save_baseline
+    from replays.engine.reports.baseline import save_baseline
 
     saved = save_baseline(Path(), record, {scene.name for scene in record.scenes} if of_all else None)
     if record.stopped:
@@ -227,17 +227,17 @@ def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "Saved":
 
 
 def _replay(
-    settings: "RunSettings",
+    settings: "ReplaySettings",
     wanted: list[str],
     folder: "ReplayFolder",
     baseline: "ReplayRecord | None",
     decide: bool,
-) -> tuple["ReplayRecord", "Looks | None"]:
-    from replays.engine.importing.questions import doubts
+) -> tuple["ReplayRecord", "TrialSchedule | None"]:
+    from replays.engine.importer.questions import settings_warnings
     from replays.engine.model_client import local_model_client
-    from replays.engine.reporting.deciding import Looks
-    from replays.engine.scenes.checking import choose_scenes, doubts_of
-    from replays.engine.scenes.layout import scene_folders
+    from replays.engine.reports.comparison import TrialSchedule
+    from replays.engine.scenes.folders import scene_folders
+    from replays.engine.scenes.validation import choose_scenes, scene_warnings
     from replays.engine.spending import Spending
     from replays.engine.trials.context import open_replay_context
     from replays.engine.trials.loaded_scene import SceneLoader
@@ -250,13 +250,15 @@ def _replay(
     for name, refusal in shelf.damaged.items():
         warn(f"Warning: the calls of {name} are left out of the examples. {refusal.message}")
     for case in cases:
-        for doubt in doubts_of(case.scene):
+        for doubt in scene_warnings(case.scene):
             warn(f"Warning: {case.name}: {doubt}")
-    for doubt in doubts(settings.tools, {tool.name for case in cases for tool in case.scene.tools}):
+    for doubt in settings_warnings(
+        settings.tools, {tool.name for case in cases for tool in case.scene.tools}
+    ):
         warn(f"Warning: {doubt}")
     max_cost = None if options.max_cost is None else Decimal(str(options.max_cost))
     spending = Spending(options.max_model_calls, max_cost, settings.prices)
-    looks = Looks(baseline, options.trials, options.max_trials, len(cases)) if decide else None
+    looks = TrialSchedule(baseline, options.trials, options.max_trials, len(cases)) if decide else None
     with open_replay_context(
         settings, root, os.environ, local_model_client(os.environ, spending), spending
     ) as stage:
@@ -311,16 +313,16 @@ def _report(
     record: "ReplayRecord",
     folder: "ReplayFolder",
     baseline: "ReplayRecord | None",
-    looks: "Looks | None",
+    looks: "TrialSchedule | None",
     junit: Path | None,
     html: Path,
 ) -> tuple[dict[str, Any], str, int]:
-    from replays.engine.reporting.comparison import compare
-    from replays.engine.reporting.html import report_html
-    from replays.engine.reporting.junit import junit_xml
-    from replays.engine.reporting.summary import summarise
-    from replays.engine.reporting.text import comparison_text, summary_text
-    from replays.engine.stored import write_text
+    from replays.engine.files import write_text
+    from replays.engine.reports.comparison import compare
+    from replays.engine.reports.html import report_html
+    from replays.engine.reports.junit import junit_xml
+    from replays.engine.reports.summary import summarise
+    from replays.engine.reports.text import comparison_text, summary_text
 
     summary = summarise(record)
     comparison = compare(baseline, record, looks) if baseline else None

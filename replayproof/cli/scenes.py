@@ -14,7 +14,7 @@ from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages
 
 if TYPE_CHECKING:
-    from replays.engine.scenes.checking import Checked
+    from replays.engine.scenes.validation import ValidatedScene
 
 app = typer.Typer(help="Work with the tests that `import` wrote.", no_args_is_help=True)
 
@@ -39,7 +39,7 @@ def check(
 ) -> None:
     """Validate scenes, and grade production on their free checks. Calls no model and needs no server."""
     with engine():
-        from replays.engine.scenes.checking import check_scenes, choose_scenes
+        from replays.engine.scenes.validation import check_scenes, choose_scenes
 
         checked = check_scenes(Path(), choose_scenes(Path(), scenes or []))
     errors = [scene.error for scene in checked if scene.error]
@@ -53,7 +53,7 @@ def check(
         raise typer.Exit(2)
 
 
-def _show(checked: Sequence["Checked"]) -> None:
+def _show(checked: Sequence["ValidatedScene"]) -> None:
     results = [(scene.name, result) for scene in checked for result in scene.production]
     rows = [[name, result["name"], result["status"].replace("_", " ")] for name, result in results]
     if rows:

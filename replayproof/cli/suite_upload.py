@@ -27,7 +27,7 @@ def upload(
 ) -> None:
     """Store scenes in the portal as a suite's next version. Needs evals:write."""
     with engine():
-        from replays.engine.scenes.checking import choose_scenes
+        from replays.engine.scenes.validation import choose_scenes
 
         receipt = upload_scenes(suite_id(suite), choose_scenes(Path(), scenes or []), project)
     report(receipt, about_suite(receipt), as_json)
@@ -47,8 +47,8 @@ def suite_id(given: str | None) -> str:
 
 def upload_scenes(suite: str, folders: Sequence[Path], project: str | None) -> dict[str, Any]:
     from replayproof.cli.sending import sender
-    from replays.engine.packing import packed
-    from replays.engine.scenes.bundle import Bundle
+    from replays.engine.compression import packed
+    from replays.engine.scenes.bundles import Bundle
 
     with engine(), sender(project) as portal:
         bundle = Bundle.read(Path(), folders)

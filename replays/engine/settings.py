@@ -1,14 +1,16 @@
 """The `tools` section of replayproof.yaml. Whatever else the file holds is left alone."""
 
+import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from replays.engine.files import VERSION, write_text
 from replays.engine.slack.tool_links import TwinLink
-from replays.engine.stored import VERSION, write_text
-from replays.engine.yaml_reading import YamlFile
-from replays.engine.yaml_writing import dump, updated
+from replays.engine.spending import Price
+from replays.engine.trials.result import ModelAnswerMode
+from replays.engine.yaml_files import YamlFile, YamlSection, dump, updated
 
 SETTINGS_FILE = "replayproof.yaml"
 
@@ -34,19 +36,76 @@ class ToolSettings(BaseModel):
         return None if given == "all" else given
 
 
-class _Settings(BaseModel):
+class _ToolsSection(BaseModel):
     version: Literal[1] = 1
     tools: ToolSettings | None = None
 
 
-class Settings:
+class SettingsFile:
     def __init__(self, root: Path) -> None:
         self.path = root / SETTINGS_FILE
         self._file = YamlFile(self.path, "settings_invalid") if self.path.exists() else None
-        self.tools = (self._file and self._file.validated(_Settings).tools) or ToolSettings()
+        self.tools = (self._file and self._file.validated(_ToolsSection).tools) or ToolSettings()
 
     def remember(self, answers: dict[str, Any]) -> None:
         before: dict[str, Any] = self._file.data if self._file else {"version": VERSION}
         data = before | {"tools": (before.get("tools") or {}) | answers}
         if answers and data != before:
             write_text(self.path.resolve(), updated(self._file.text, data) if self._file else dump(data))
+
+
+# MERGED: What replayproof.yaml says of a replay.
+
+
+MAX_TRIALS = 1000
+MAX_WORKERS = 64
+
+TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+CustomerKind = Literal["model", "recorded"]
+
+
+class AgentSettings(YamlSection):
+    command: str | None = None
+    # In place of each scene's own.
+    input: Literal["per_event", "persistent"] | None = None
+    # How a Slack app gets its events. One that opens Socket Mode need not say so.
+    slack: Literal["socket", "events"] | None = None
+    events_path: Annotated[str, Field(pattern=r"^/\S*$")] = "/slack/events"
+    warm: bool = False
+    # Slack has no signal for the end of a turn, so it ends after this much silence.
+    quiet_seconds: Seconds = 1
+    turn_timeout_seconds: Seconds = 120
+
+
+class ReplayOptions(YamlSection):
+    trials: TrialCount = 3
+    max_trials: TrialCount = 20
+    model_answers: ModelAnswerMode = "live"
+    customer: CustomerKind | None = None
+    # A trial's verdict then rests on its free checks, and every report says so.
+    skip_judged: bool = False
+    workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
+    max_turns: Annotated[int, Field(ge=1)] | None = None
+    # After this the customer writes no more.
+    timeout_seconds: Seconds = 900
+    max_model_calls: Annotated[int, Field(ge=0)] | None = None
+    max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+
+class ReplaySettings(YamlSection):
+    version: Literal[1] = 1
+    agent: AgentSettings = AgentSettings()
+    run: ReplayOptions = ReplayOptions()
+    tools: ToolSettings = ToolSettings()
+    prices: dict[str, Price] = {}
+
+
+def default_workers(*, waits_on_a_model: bool) -> int:
+    """Trials that wait on a live model use little processor time."""
+    return max(4 if waits_on_a_model else 1, min(os.cpu_count() or 1, 16))
+
+
+def read_replay_settings(root: Path) -> ReplaySettings:
+    path = root / SETTINGS_FILE
+    return YamlFile(path, "settings_invalid").validated(ReplaySettings) if path.exists() else ReplaySettings()

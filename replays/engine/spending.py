@@ -11,7 +11,7 @@ from pydantic import Field
 
 from portal.gateway.replies import ModelUsage
 from replays.engine.trial_server.log import Fault
-from replays.engine.yaml_reading import Section
+from replays.engine.yaml_files import YamlSection
 
 Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 
@@ -19,7 +19,7 @@ Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 _MAX_CALL_USD = 10**6
 
 
-class Price(Section):
+class Price(YamlSection):
     input_per_million: Dollars
     output_per_million: Dollars
     # Under --max-cost, the cap that is put in a request which has none of its own.

@@ -18,10 +18,9 @@ from pydantic import AfterValidator, Field
 
 from portal.core.models import Project
 from replayproof.common.refusals import Refusal
-from replays.engine.run_settings import MAX_WORKERS, AgentSettings, Seconds
-from replays.engine.settings import ToolSettings
+from replays.engine.settings import MAX_WORKERS, AgentSettings, Seconds, ToolSettings
 from replays.engine.spending import Price
-from replays.engine.yaml_reading import Section, YamlFile
+from replays.engine.yaml_files import YamlFile, YamlSection
 from replays.models import AnnouncedAgent
 
 logger = logging.getLogger(__name__)
@@ -39,13 +38,13 @@ def _well_formed(name: str) -> str:
 Text = Annotated[str, Field(min_length=1)]
 
 
-class Limits(Section):
+class Limits(YamlSection):
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
     timeout_seconds: Seconds | None = None
 
 
-class RegisteredAgent(Section):
+class RegisteredAgent(YamlSection):
     name: Annotated[str, AfterValidator(_well_formed)]
     projects: Annotated[list[Text], Field(min_length=1)]
     command: Text
@@ -66,7 +65,7 @@ class RegisteredAgent(Section):
         return kept | self.environment
 
 
-class _Agents(Section):
+class _Agents(YamlSection):
     version: Literal[1]
     agents: list[RegisteredAgent] = []
 

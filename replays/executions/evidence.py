@@ -19,8 +19,8 @@ from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.core.registry.receipts import digest
 from portal.runs.models import StoredRun
-from replays.engine.scenes.grading import Result
-from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
+from replays.engine.scenes.check_results import Result
+from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION
 from replays.engine.trials.result import TrialResult
 from replays.executions.records import find_replay
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, unpack

@@ -12,7 +12,7 @@ from evals.results.run_list import RunScores
 from portal.core.models import Project
 from portal.core.pages.forms import OperationForm
 from portal.core.registry.arguments import parse_arguments
-from replays.engine.run_settings import MAX_TRIALS
+from replays.engine.settings import MAX_TRIALS
 from replays.models import AnnouncedAgent, Suite
 from replays.suites.versions import SuiteChoice
 

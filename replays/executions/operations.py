@@ -26,8 +26,8 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
-from replays.engine.run_settings import CustomerKind, Trials
-from replays.engine.scenes.checks import KINDS, Check
+from replays.engine.scenes.scene import KINDS, Check
+from replays.engine.settings import CustomerKind, TrialCount
 from replays.engine.trials.result import Cause, ModelAnswerMode
 from replays.executions.leases import stop, worker_slots
 from replays.executions.model_calls import usable_model
@@ -96,7 +96,7 @@ CANCELLED = Cause(
 class NewReplay(Arguments):
     suite: SuiteRef
     agent: AgentName | None = Field(None, description="A registered agent. Without one, a sandbox replay.")
-    trials: Trials = Field(3, description="Of each scene. Default: 3. A sandbox replay has one.")
+    trials: TrialCount = Field(3, description="Of each scene. Default: 3. A sandbox replay has one.")
     model_answers: ModelAnswerMode = Field("live", description="Who answers the agent's model calls.")
     customer: CustomerKind | None = Field(
         None, description="Default: a model if one may be asked and answers are live."

@@ -13,8 +13,8 @@ from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
 from portal.runs.models import run_path
-from replays.engine.reporting.comparison import compare
-from replays.engine.reporting.summary import summarise, trial_status
+from replays.engine.reports.comparison import compare
+from replays.engine.reports.summary import summarise, trial_status
 from replays.executions.records import find_replay, hidden_runs, run_record
 from replays.executions.schemas import (
     AgentView,

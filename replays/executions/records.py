@@ -15,7 +15,7 @@ from portal.runs.ingest import ingest_trial
 from portal.runs.models import StoredRun
 from portal.traces.values import safe_text, safe_value
 from replayproof.common.refusals import Refusal, not_found
-from replays.engine.scenes.layout import PROVENANCE
+from replays.engine.scenes.folders import PROVENANCE
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord, TrialResult
 from replays.engine.trials.spans import as_trace

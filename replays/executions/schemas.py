@@ -5,8 +5,8 @@ from uuid import UUID
 from pydantic import BaseModel, Field
 
 from portal.core.registry.arguments import Arguments
-from replays.engine.reporting.comparison import Comparison
-from replays.engine.reporting.summary import Summary, TrialStatus
+from replays.engine.reports.comparison import BaselineComparison
+from replays.engine.reports.summary import Summary, TrialStatus
 from replays.engine.trials.result import Cause, TrialResult
 
 Status = Literal["running", "stopped", "done"]
@@ -69,7 +69,7 @@ class ReplayReport(ReplayView):
 class ReplayComparison(BaseModel):
     baseline: ReplayView
     replay: ReplayView
-    comparison: Comparison
+    comparison: BaselineComparison
     warning: str | None
     proof_url: str
 

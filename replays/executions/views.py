@@ -20,12 +20,12 @@ from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel, TrialParts
 from portal.runs.models import StoredRun, conversation_path, run_path
 from portal.runs.tallies.queries import Period
-from replays.engine.reporting import wording
-from replays.engine.reporting.comparison import Move, SceneComparison, compare, move_of
-from replays.engine.reporting.measures import compared_trials, measures
-from replays.engine.reporting.summary import SceneSummary, Summary, observed, summarise, trial_status
-from replays.engine.reporting.wording import STATUS
-from replays.engine.scenes.grading import Result
+from replays.engine.reports import wording
+from replays.engine.reports.comparison import Move, SceneComparison, compare, move_of
+from replays.engine.reports.measures import compared_trials, measures
+from replays.engine.reports.summary import SceneSummary, Summary, observed, summarise, trial_status
+from replays.engine.reports.wording import STATUS
+from replays.engine.scenes.check_results import Result
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord, SceneResult, TrialResult
 from replays.executions.forms import ReplayForm
@@ -189,7 +189,7 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
         "suite_url": _suite_url(actor, found),
         "runs_url": runs_url,
         "spending": wording.spending(summary),
-        "notes": wording.run_notes(summary),
+        "notes": wording.replay_notes(summary),
         "tiles": _tiles(summary, runs_url) if summary.totals.valid or summary.totals.invalid else [],
         "page": page,
         "rows": [_scene_row(test, cells[test.name]) for test in page],

@@ -26,11 +26,10 @@ from evals.scoring.kinds import prohibitions_in
 from evals.vocabulary import values_in_project
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.run_settings import RunOptions, RunSettings, default_workers
-from replays.engine.scenes.checks import Check
-from replays.engine.scenes.grading import Result, not_graded
-from replays.engine.scenes.layout import IMPORTED
-from replays.engine.scenes.scene import Scene
+from replays.engine.scenes.check_results import Result, not_graded
+from replays.engine.scenes.folders import IMPORTED
+from replays.engine.scenes.scene import Check, Scene
+from replays.engine.settings import ReplayOptions, ReplaySettings, default_workers
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 from replays.engine.trials.context import ReplayContext, open_replay_context
@@ -139,9 +138,9 @@ class ReplayWorkspace:
             # A long conversation is cut short, with time left for its last turn and its judge.
             "timeout_seconds": agent.run.timeout_seconds or longest_trial_seconds() * 0.75,
         }
-        run_settings = RunSettings(
+        run_settings = ReplaySettings(
             agent=agent.agent.model_copy(update={"command": agent.command}),
-            run=RunOptions.model_validate(options),
+            run=ReplayOptions.model_validate(options),
             tools=agent.tools,
         )
         environment = agent.environment_from(os.environ)

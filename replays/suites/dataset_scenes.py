@@ -19,24 +19,19 @@ from evals.scoring.kinds import build_rule
 from portal.traces.fragments import split_by_trace
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.composing import Composer
-from replays.engine.importing.conversation import load
-from replays.engine.importing.customer import CustomerWriter
-from replays.engine.importing.deriving import choose_checks
-from replays.engine.importing.effects import infer_effect
-from replays.engine.importing.naming import scene_name
-from replays.engine.importing.person import read_person
-from replays.engine.importing.secrets import Redaction, find_secrets
-from replays.engine.importing.survey import Planned
-from replays.engine.scenes.bundle import Bundle
-from replays.engine.scenes.checks import Check
-from replays.engine.scenes.grading import grade, results_text
-from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION, PROVENANCE, RESULTS, SCENE
-from replays.engine.scenes.production import Production
-from replays.engine.scenes.toolbox import Definition, Toolbox
-from replays.engine.stored import VERSION, document
-from replays.engine.yaml_reading import new_yaml, plain
-from replays.engine.yaml_writing import dump, updated
+from replays.engine.files import VERSION, document
+from replays.engine.importer.conversations import PlannedScene, load_conversation
+from replays.engine.importer.customer import CustomerWriter
+from replays.engine.importer.effects import infer_effect
+from replays.engine.importer.person import read_person
+from replays.engine.importer.scene_files import SceneComposer, choose_checks
+from replays.engine.importer.secrets import Redaction, find_secrets
+from replays.engine.scenes.bundles import Bundle
+from replays.engine.scenes.check_results import grade, results_text
+from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, PROVENANCE, RESULTS, SCENE, scene_name
+from replays.engine.scenes.production import Definition, Production, ToolsFile
+from replays.engine.scenes.scene import Check
+from replays.engine.yaml_files import dump, new_yaml, plain, updated
 
 _SAME_ANSWER = "The agent's last answer agrees in substance with this expected answer: “{}”"
 _NOT_RECORDED = {"code": "no_recording", "message": "The case has an input and no recorded run."}
@@ -62,7 +57,7 @@ class SceneDraft:
         return scene_name(opening, f"case {self.case_id}", taken)
 
 
-def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> SceneDraft:
+def read_case(item: DatasetItem, traces: Traces, toolbox: ToolsFile) -> SceneDraft:
     """Adds the case's tools to the toolbox. Raises LeftOut."""
     if item.erasure_id:
         raise CaseLeftOut(item.source)
@@ -75,7 +70,7 @@ def read_case(item: DatasetItem, traces: Traces, toolbox: Toolbox) -> SceneDraft
     for run_id, protobuf in traces:
         for fragment in split_by_trace(ExportTraceServiceRequest.FromString(protobuf)).fragments.values():
             gathered.add(run_id, fragment)
-    conversation = load(gathered, [run_id for run_id, _ in traces])
+    conversation = load_conversation(gathered, [run_id for run_id, _ in traces])
     if not conversation.runs:
         raise CaseLeftOut("Its traces hold no model call, tool call or agent's step.")
     production = conversation.production(lambda value: value)
@@ -92,8 +87,8 @@ def scene_files(draft: SceneDraft, tools: Mapping[str, Definition]) -> dict[str,
         return _task_files(draft, [{"name": name, "effect": each.effect} for name, each in effects.items()])
     runs = draft.production.runs
     # With no earlier scene, the composer reads only how the runs were grouped.
-    planned = Planned([], [], "dataset case", 0, 0, draft.opening, known=None)
-    files = Composer(tools, effects, (), CustomerWriter(None), False).files(planned, draft.production)
+    planned = PlannedScene([], [], "dataset case", 0, 0, draft.opening, known=None)
+    files = SceneComposer(tools, effects, (), CustomerWriter(None), False).files(planned, draft.production)
     files[PROVENANCE] = document(json.loads(files[PROVENANCE]) | {"case_id": draft.case_id})
     if draft.expected:
         # As with --expect, what the case expects takes the place of the default check.
@@ -178,7 +173,7 @@ def convert_dataset(version: DatasetVersion) -> ConvertedDataset:
 @lru_cache(maxsize=2)
 def _convert(version: DatasetVersion, content_hash: str) -> ConvertedDataset:
     with tempfile.TemporaryDirectory() as empty:
-        toolbox = Toolbox(Path(empty))
+        toolbox = ToolsFile(Path(empty))
     drafts: dict[str, SceneDraft] = {}
     left_out, size = {}, 0
     for item in version.items.select_related("evidence").order_by("case_id"):

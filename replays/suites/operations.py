@@ -5,7 +5,7 @@ from pydantic import Field
 from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
-from replays.engine.scenes.bundle import NO_TOOLS, Bundle
+from replays.engine.scenes.bundles import NO_TOOLS, Bundle
 from replays.suites.queries import SuiteView, suite_view
 from replays.suites.validation import Packable, as_refusal, check_bundle
 from replays.suites.versions import SuiteId, store_suite, suite_versions

@@ -12,9 +12,9 @@ from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found
-from replays.engine.scenes.checks import KINDS
-from replays.engine.scenes.layout import SCENE
-from replays.engine.yaml_reading import new_yaml, plain
+from replays.engine.scenes.folders import SCENE
+from replays.engine.scenes.scene import KINDS
+from replays.engine.yaml_files import new_yaml, plain
 from replays.models import Suite, SuiteScene
 from replays.suites.dataset_scenes import convert_dataset
 from replays.suites.versions import SuiteChoice, bundle_of, stored_suite

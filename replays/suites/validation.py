@@ -11,13 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapte
 from portal.core.registry.arguments import Arguments
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.existing import Existing
-from replays.engine.packing import unpacked
-from replays.engine.scenes.bundle import Bundle
-from replays.engine.scenes.checking import doubts_of
-from replays.engine.scenes.grading import regrade
-from replays.engine.scenes.layout import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
-from replays.engine.stored import expecting_format, read_document, read_lines
+from replays.engine.compression import unpacked
+from replays.engine.files import expecting_format, read_document, read_lines
+from replays.engine.importer.conversations import ExistingScenes
+from replays.engine.scenes.bundles import Bundle
+from replays.engine.scenes.check_results import regrade
+from replays.engine.scenes.folders import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
+from replays.engine.scenes.validation import scene_warnings
 from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 
@@ -100,7 +100,7 @@ def check_bundle(bundle: Bundle) -> list[str]:
             cases = SceneLoader(root)
         warnings = [f"{name}: {doubt}" for name in bundle.scenes for doubt in _check(cases, root, name)]
         try:
-            Existing(root)
+            ExistingScenes(root)
         except AttributeError:
             raise _damaged(f"A {PROVENANCE}") from None
         return warnings
@@ -135,7 +135,7 @@ def _check(cases: SceneLoader, root: Path, name: str) -> list[str]:
                     raise _damaged(folder / SCENE)
     except (AttributeError, IndexError):
         raise _damaged(folder) from None
-    return list(doubts_of(case.scene))
+    return list(scene_warnings(case.scene))
 
 
 def _damaged(place: object) -> Refusal:

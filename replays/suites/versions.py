@@ -14,7 +14,7 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
 from replayproof.common.refusals import did_you_mean, not_found
-from replays.engine.scenes.bundle import Bundle
+from replays.engine.scenes.bundles import Bundle
 from replays.models import Suite, SuiteScene, pack, unpack
 from replays.suites.dataset_scenes import convert_dataset
 

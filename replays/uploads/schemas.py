@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, mo
 from portal.core.registry.arguments import Arguments, Name
 from portal.traces.values import MAX_TOKENS
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
-from replays.engine.run_settings import MAX_TRIALS
-from replays.engine.scenes.bundle import MAX_SCENES
+from replays.engine.scenes.bundles import MAX_SCENES
 from replays.engine.scenes.scene import Effect
+from replays.engine.settings import MAX_TRIALS
 from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts, Source, TrialResult
 from replays.executions.records import MAX_OUTPUT_CHARACTERS
 from replays.suites.validation import CheckResult, Packable, TraceIds

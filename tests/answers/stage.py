@@ -11,9 +11,8 @@ from portal.traces.payloads import read_chat
 from portal.traces.run import Gap, Run, RunStatus
 from replays.engine.model_proxy.proxy import ModelProxy
 from replays.engine.model_proxy.recording import Recording
-from replays.engine.scenes.production import Production
+from replays.engine.scenes.production import Production, define
 from replays.engine.scenes.scene import Scene
-from replays.engine.scenes.toolbox import define
 from replays.engine.settings import ToolSettings
 from replays.engine.spending import Spending
 from replays.engine.tools.answers import ToolRules

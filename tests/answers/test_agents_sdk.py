@@ -19,10 +19,9 @@ from agents import (
 )
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-from replays.engine.importing.person import read_person
-from replays.engine.scenes.layout import scene_folders
-from replays.engine.scenes.production import read_production
-from replays.engine.scenes.toolbox import Toolbox
+from replays.engine.importer.person import read_person
+from replays.engine.scenes.folders import scene_folders
+from replays.engine.scenes.production import ToolsFile, read_production
 from tests.answers.stage import KEY, assistant, user
 
 ROOT = Path(__file__).parents[2]
@@ -43,7 +42,7 @@ def imported(tmp_path_factory):
         root = tmp_path_factory.mktemp(sample)
         command = [Path(sys.executable).with_name("replayproof"), "import", "--offline", SAMPLES[sample]]
         subprocess.run(command, cwd=root, env={"HOME": str(root)}, check=True, capture_output=True)
-        return Toolbox(root), [read_production(folder) for folder in scene_folders(root)]
+        return ToolsFile(root), [read_production(folder) for folder in scene_folders(root)]
 
     return scenes_of
 

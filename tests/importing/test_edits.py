@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.scenes.bundle import Bundle
-from replays.engine.scenes.pulling import pull_into
+from replays.engine.scenes.bundles import Bundle, pull_into
 from tests.importing.workspace import chat, edit, everything, otlp, stored
 from tests.support.provider import completion
 from tests.traces import spans

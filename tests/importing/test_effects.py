@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from portal.traces.model_exchanges import tool_definitions
-from replays.engine.importing.effects import infer_effect
-from replays.engine.scenes.toolbox import Toolbox, define
+from replays.engine.importer.effects import infer_effect
+from replays.engine.scenes.production import ToolsFile, define
 from tests.importing.workspace import chat, edit, stored
 from tests.traces import spans
 
@@ -220,7 +220,7 @@ def test_a_servers_list_gives_hints_only_to_tools_that_the_agent_has():
 
 
 def test_one_record_that_a_tool_writes_outweighs_the_others(tmp_path):
-    toolbox = Toolbox(tmp_path)
+    toolbox = ToolsFile(tmp_path)
     for description, hint in (("Counts.", None), ("Counts.", True), (None, None)):
         toolbox.add(define("stock", description, read_only=hint))
     assert toolbox.current()["stock"].read_only is True

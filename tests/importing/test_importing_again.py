@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from replays.engine.scenes.layout import scene_folders
+from replays.engine.scenes.folders import scene_folders
 from tests.importing.workspace import chat, edit, everything, otlp, scene_in
 from tests.traces import spans
 

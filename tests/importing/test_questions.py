@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.settings import Settings
+from replays.engine.settings import SettingsFile
 from tests.importing.workspace import chat, everything, scene_in
 
 SHOP = chat("Buy", ("get_price", {}, "2"), ("stock", {}, "9"), ("total", {}, "4"), ("pay", {}, "ok"), "Done.")
@@ -62,7 +62,7 @@ def test_the_rest_of_the_settings_is_unharmed(here, ending):
     here.imports([SHOP], "--answer", "tools.pure=total")
     text = path.read_bytes().decode()
     assert (text.startswith(before), text.endswith(after), "# ours" in text) == (True, True, True)
-    tools = Settings(Path()).tools
+    tools = SettingsFile(Path()).tools
     assert (tools.pure, tools.twin["pay"].method) == (["total"], "chat.postMessage")
 
 

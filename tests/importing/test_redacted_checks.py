@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.scenes.grading import grade, graded
+from replays.engine.scenes.check_results import grade, graded
 from replays.engine.trials.loaded_scene import SceneLoader
 from tests.importing.workspace import chat, edit, stored
 

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from replays.engine.importing.naming import scene_name
-from replays.engine.importing.secrets import find_secrets
-from replays.engine.yaml_reading import new_yaml, plain
-from replays.engine.yaml_writing import dump
+from replays.engine.importer.secrets import find_secrets
+from replays.engine.scenes.folders import scene_name
+from replays.engine.yaml_files import dump, new_yaml, plain
 from tests.importing.workspace import chat, everything, otlp
 from tests.support.provider import completion
 from tests.traces import spans

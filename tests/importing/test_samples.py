@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.scenes.layout import FILES
-from replays.engine.scenes.observations import examples_for, read_observations
-from replays.engine.scenes.production import read_production
-from replays.engine.scenes.toolbox import Toolbox
+from replays.engine.scenes.folders import FILES
+from replays.engine.scenes.production import ToolsFile, examples_for, read_observations, read_production
 from tests.importing.workspace import everything, scene_in, stored
 from tests.traces.expectations import DATA, HELPDESK_FILES, ROOT, plain_bytes
 
@@ -29,7 +27,7 @@ def test_the_help_desk_gives_its_truth_in_any_line_order(here, path, truth_path)
     folders = {tuple(stored(folder, "provenance.json")["trace_ids"]): folder for folder in here.folders}
     assert len(folders) == 16
     effects = {name: effect for effect in ("read", "write") for name in truth["tools"][f"{effect}s"]}
-    toolbox = Toolbox(Path())
+    toolbox = ToolsFile(Path())
     for expected in truth["conversations"]:
         folder = folders[tuple(expected["trace_ids"])]
         assert {file.name for file in folder.iterdir()} == set(FILES)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from replayproof.main import main
-from replays.engine.scenes.layout import scene_folders
+from replays.engine.scenes.folders import scene_folders
 from replays.engine.scenes.scene import open_scene, read_scene
 from tests.traces import spans
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from django.db import connection
 
-from replays.engine.scenes.bundle import Bundle
-from replays.engine.yaml_writing import dump
+from replays.engine.scenes.bundles import Bundle
+from replays.engine.yaml_files import dump
 from replays.executions.agents import announce, registered
 from replays.executions.leases import runnable
 from replays.executions.tasks import run_replays

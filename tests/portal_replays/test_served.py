@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from replays.engine.yaml_writing import dump
+from replays.engine.yaml_files import dump
 from tests.portal_replays.studio import REFUNDS, WAITS, entry, import_scene, is_alive, waiting_agents
 from tests.processes.watching import cluster
 from tests.support.portal import eventually

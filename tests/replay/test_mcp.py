@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
-from replays.engine.scenes.toolbox import define
+from replays.engine.scenes.production import define
 from replays.engine.tools.mcp import McpService
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from replays.engine.reporting.comparison import compare
-from replays.engine.reporting.junit import junit_xml
-from replays.engine.reporting.summary import summarise
-from replays.engine.run_settings import AgentSettings, RunOptions, RunSettings
+from replays.engine.reports.comparison import compare
+from replays.engine.reports.junit import junit_xml
+from replays.engine.reports.summary import summarise
+from replays.engine.settings import AgentSettings, ReplayOptions, ReplaySettings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.context import open_replay_context
@@ -62,7 +62,7 @@ def graded(here):
                 here.folder,
                 checks=[{"name": f"c{n}", **each} for n, each in enumerate(checks or [NO_REFUND])],
             )
-            chosen = RunSettings(agent=AgentSettings(command="true"), run=RunOptions(**options))
+            chosen = ReplaySettings(agent=AgentSettings(command="true"), run=ReplayOptions(**options))
             stage = stack.enter_context(
                 open_replay_context(chosen, Path(), os.environ, None, Spending(None, None, {}))
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 from types import SimpleNamespace
 
-from replays.engine.yaml_writing import dump
+from replays.engine.yaml_files import dump
 
 # Every real body leaves a file, so that a test can see whether it ran.
 TOOLS = """

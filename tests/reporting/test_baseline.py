@@ -4,12 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.naming import scene_name
-from replays.engine.reporting.baseline import BASELINE, read_baseline, save_baseline
-from replays.engine.reporting.comparison import compare
-from replays.engine.reporting.wording import comparison_totals, warnings
-from replays.engine.scenes.layout import IMPORTED, PROVENANCE
-from replays.engine.stored import document, write_text
+from replays.engine.files import document, write_text
+from replays.engine.reports.baseline import BASELINE, read_baseline, save_baseline
+from replays.engine.reports.comparison import compare
+from replays.engine.reports.wording import comparison_totals, warnings
+from replays.engine.scenes.folders import IMPORTED, PROVENANCE, scene_name
 from tests.reporting.records import check, crashed, invalid, passing, run, scene, skipped, trial, write
 
 RECORD = run(scene(trial(False, write(text="é\x00\u2028\ud83d")), invalid(), crashed()))

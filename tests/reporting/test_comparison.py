@@ -1,7 +1,7 @@
 import pytest
 
-from replays.engine.reporting.comparison import Comparison, compare
-from replays.engine.reporting.text import comparison_text
+from replays.engine.reports.comparison import BaselineComparison, compare
+from replays.engine.reports.text import comparison_text
 from tests.reporting.records import check, crashed, invalid, passing, run, scene, trial, write
 
 RESET = write(user="richard")
@@ -31,7 +31,7 @@ def test_one_finding_seen_three_ways_is_corrected_for_once():
     comparison = compare(run(scene(*[trial(False, RESET)] * 4)), run(passing(4, 4)))
     assert [move.could_be_chance for move in comparison.tests[0].moves] == [False] * 3
     assert comparison.beyond_chance
-    assert Comparison.model_validate_json(comparison.model_dump_json()) == comparison
+    assert BaselineComparison.model_validate_json(comparison.model_dump_json()) == comparison
 
 
 def test_the_same_move_could_be_chance_among_more_tests():

@@ -3,10 +3,9 @@ from random import Random
 import pytest
 
 from benchmarks.false_alarms import Setting, alarms, simulate
-from replays.engine.reporting import deciding
-from replays.engine.reporting.comparison import compare
-from replays.engine.reporting.deciding import Looks
-from replays.engine.reporting.text import comparison_text
+from replays.engine.reports import comparison as report_comparison
+from replays.engine.reports.comparison import TrialSchedule, compare
+from replays.engine.reports.text import comparison_text
 from tests.reporting.records import invalid, passing, run, scene, trial, write
 
 
@@ -18,7 +17,7 @@ def until_decided(looks, *cycle):
 
 
 def against(baseline, *cycle):
-    looks = Looks(run(baseline), 3, 20, 16)
+    looks = TrialSchedule(run(baseline), 3, 20, 16)
     after = until_decided(looks, *cycle)
     return len(after.trials), compare(run(baseline), run(after), looks)
 
@@ -51,14 +50,14 @@ def test_trials_that_add_nothing_are_not_repeated(each):
 
 
 def test_without_a_baseline_only_trials_that_disagree_go_on():
-    looks = Looks(None, 3, 20, 16)
+    looks = TrialSchedule(None, 3, 20, 16)
     assert len(until_decided(looks, trial(False)).trials) == 3
     assert len(until_decided(looks, trial(False), trial(True)).trials) == 20
 
 
 def test_a_run_stopped_between_looks_claims_nothing():
     baseline = run(passing(20, 20))
-    comparison = compare(baseline, run(passing(0, 5)), Looks(baseline, 3, 20, 16))
+    comparison = compare(baseline, run(passing(0, 5)), TrialSchedule(baseline, 3, 20, 16))
     assert not comparison.beyond_chance
     assert "1 test still undecided" in comparison_text(comparison)
 
@@ -71,7 +70,7 @@ def test_an_unchanged_flaky_agent_rarely_raises_an_alarm(tests, baseline, rate):
 
 @pytest.mark.slow
 def test_the_simulation_notices_a_missing_correction(monkeypatch):
-    monkeypatch.setattr(deciding, "level_of_a_test", lambda _: 0.05)
+    monkeypatch.setattr(report_comparison, "level_of_a_scene", lambda _: 0.05)
     assert alarms(Setting([0.5] * 16, [0.5] * 16, 20), runs=40) > 2
 
 

@@ -2,9 +2,9 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
-from replays.engine.reporting.comparison import compare
-from replays.engine.reporting.html import report_html
-from replays.engine.reporting.summary import summarise
+from replays.engine.reports.comparison import compare
+from replays.engine.reports.html import report_html
+from replays.engine.reports.summary import summarise
 from replays.engine.trials.result import Cause, Divergence
 from tests.reporting.records import check, invalid, passing, run, scene, trial, write
 

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from replays.engine.reporting.junit import junit_xml
-from replays.engine.reporting.summary import summarise
+from replays.engine.reports.junit import junit_xml
+from replays.engine.reports.summary import summarise
 from replays.engine.trials.result import Cause
 from tests.reporting.records import check, crashed, invalid, run, scene, skipped, trial, write
 

@@ -1,8 +1,8 @@
 import pytest
 
 from portal.stats.intervals import wilson
-from replays.engine.reporting.summary import Summary, summarise
-from replays.engine.reporting.text import summary_text
+from replays.engine.reports.summary import Summary, summarise
+from replays.engine.reports.text import summary_text
 from replays.engine.trials.result import Cause, TrialResult
 from tests.reporting.records import check, crashed, invalid, passing, run, scene, skipped, trial, write
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 
 from portal.runs.models import StoredRun
-from replays.engine.packing import unpacked
+from replays.engine.compression import unpacked
 from replays.models import Suite
 from tests.importing.workspace import chat, edit, everything, otlp
 from tests.traces import spans

@@ -6,7 +6,7 @@ import pytest
 from portal.runs.models import StoredRun
 from replayproof.cli import run_upload, sending
 from replayproof.common.refusals import Refusal
-from replays.engine.reporting.summary import summarise
+from replays.engine.reports.summary import summarise
 from replays.executions.records import run_record
 from replays.models import Replay, Trial
 from tests.importing.workspace import chat

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.scenes.bundle import Bundle
+from replays.engine.scenes.bundles import Bundle
 from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from tests.importing.workspace import chat, edit, otlp

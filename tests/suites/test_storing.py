@@ -4,8 +4,8 @@ import json
 import pytest
 import zstandard
 
-from replays.engine import packing
-from replays.engine.scenes.bundle import MAX_SCENES
+from replays.engine import compression
+from replays.engine.scenes.bundles import MAX_SCENES
 from replays.models import Suite
 from tests.support.examples.suites import task_scene
 from tests.support.pages import words
@@ -89,7 +89,7 @@ def test_what_is_packed_is_checked_like_the_rest(team, monkeypatch):
     bad = [json.dumps(suite(a=SCENE) | {"tool": 1}), json.dumps(suite(a=SCENE) | {"tools": "\0"}), "[]", "{"]
     assert [send(plain) for plain in (whole, *bad)] == [200, 400, 400, 400, 400]
     assert {team.api.send(ROUTE, {"packed": given}).status_code for given in ("é", "AAAA", 5)} == {400}
-    monkeypatch.setattr(packing, "MAX_UNPACKED_BYTES", len(whole) - 1)
+    monkeypatch.setattr(compression, "MAX_UNPACKED_BYTES", len(whole) - 1)
     assert send(whole) == 400
 
 

@@ -66,7 +66,7 @@ def _findings(
 
 def _without_secrets(message: str) -> str:
     """People paste this output, and it quotes addresses, commands and an agent's last words."""
-    from replays.engine.importing.secrets import Redaction, find_secrets
+    from replays.engine.importer.secrets import Redaction, find_secrets
 
     held = {value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)}
     secrets = {value for value in held if len(value) >= _SHORTEST_SECRET} | set(find_secrets([message]))

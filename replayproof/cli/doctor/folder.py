@@ -8,10 +8,9 @@ from pathlib import Path
 from replayproof.cli.doctor.findings import Finding, not_checked, not_configured, ok
 from replayproof.common.refusals import Refusal
 from replays.engine.agent.command import read_command
-from replays.engine.run_settings import RunSettings, read_run_settings
-from replays.engine.scenes.checking import doubts_of
-from replays.engine.scenes.layout import scene_folders
-from replays.engine.settings import SETTINGS_FILE
+from replays.engine.scenes.folders import scene_folders
+from replays.engine.scenes.validation import scene_warnings
+from replays.engine.settings import SETTINGS_FILE, ReplaySettings, read_replay_settings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.context import open_replay_context
@@ -25,7 +24,7 @@ _HERE = Path()
 def check_folder(agent: str | None, try_agent: bool) -> Iterator[tuple[str, Finding]]:
     settings, cases = None, list[LoadedScene]()
     try:
-        settings = read_run_settings(_HERE)
+        settings = read_replay_settings(_HERE)
         absent = not_configured(f"There is no {SETTINGS_FILE} here, so the defaults apply.")
         yield "settings", ok(f"{SETTINGS_FILE} is valid.") if Path(SETTINGS_FILE).exists() else absent
     except Refusal as refused:
@@ -52,12 +51,12 @@ def _scenes(cases: list[LoadedScene]) -> Finding:
     if not cases:
         return not_configured("There are none here. `replayproof import FILE` makes them from traces.")
     found = f"{len(cases):,} scene(s) are valid."
-    if doubts := [f"{case.name}: {doubt}" for case in cases for doubt in doubts_of(case.scene)]:
+    if doubts := [f"{case.name}: {doubt}" for case in cases for doubt in scene_warnings(case.scene)]:
         return Finding("warning", "scene_doubtful", f"{found} {doubts[0]} See `replayproof scenes check`.")
     return ok(found)
 
 
-def _agent(settings: RunSettings, command: str | None, cases: list[LoadedScene], start: bool) -> Finding:
+def _agent(settings: ReplaySettings, command: str | None, cases: list[LoadedScene], start: bool) -> Finding:
     if command is None:
         message = f'Name it with --agent "python agent.py", or as agent.command in {SETTINGS_FILE}.'
         return Finding("failed", "agent_not_named", message) if start else not_configured(message)
@@ -76,7 +75,7 @@ def _agent(settings: RunSettings, command: str | None, cases: list[LoadedScene],
     return _tried(_trial(settings, command, cases[0]))
 
 
-def _trial(settings: RunSettings, command: str, case: LoadedScene) -> TrialResult:
+def _trial(settings: ReplaySettings, command: str, case: LoadedScene) -> TrialResult:
     """On recorded answers and with no judge, so that no model is paid."""
     chosen = {
         "agent": settings.agent.model_copy(update={"command": command}),

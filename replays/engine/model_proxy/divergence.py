@@ -16,7 +16,7 @@ from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted
 from replays.engine.model_proxy.openai_api import ModelRequest, system_prompt_in
 from replays.engine.model_proxy.recording import RecordedCall
-from replays.engine.scenes.toolbox import Definition
+from replays.engine.scenes.production import Definition
 
 _LONGEST_LITERAL = 200_000
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}

@@ -8,10 +8,9 @@ from functools import cache, cached_property
 from pydantic import TypeAdapter
 
 from portal.traces.run import Message, Run, ToolCall, ToolRequest
-from replays.engine.importing.person import read_person
+from replays.engine.importer.person import read_person
 from replays.engine.model_proxy.openai_api import ModelAnswer
-from replays.engine.scenes.production import Production, Record
-from replays.engine.scenes.toolbox import Definition
+from replays.engine.scenes.production import Definition, Production, Record
 
 
 class TurnCounter:

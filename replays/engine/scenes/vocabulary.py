@@ -10,11 +10,9 @@ from typing import Any
 from evals.scoring.tool_calls.checks import CallPattern
 from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary
 from replayproof.common.refusals import Refusal
-from replays.engine.scenes.layout import scene_folders
-from replays.engine.scenes.observations import read_observations
-from replays.engine.scenes.production import Production, read_production
+from replays.engine.scenes.folders import scene_folders
+from replays.engine.scenes.production import Definition, Production, read_observations, read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.toolbox import Definition
 
 
 class SuiteVocabulary:

@@ -11,9 +11,8 @@ from typing import Any
 from evals.scoring.judge_evidence import EvidenceClass
 from evals.scoring.text import clip
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
-from replays.engine.scenes.observations import Observation
-from replays.engine.scenes.scene import Effect, Scene, Tool
-from replays.engine.scenes.toolbox import Definition
+from replays.engine.scenes.production import Definition, Observation
+from replays.engine.scenes.scene import Effect, Scene, SceneTool
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.matching import ObservationIndex, ToolInvocation, canonical_json
@@ -162,7 +161,7 @@ class ToolRules:
 
     def __init__(self, scene: Scene, settings: ToolSettings) -> None:
         self.settings = settings
-        self._tools: dict[str, Tool] = {tool.name: tool for tool in scene.tools}
+        self._tools: dict[str, SceneTool] = {tool.name: tool for tool in scene.tools}
         self.writes = [name for name in self._tools if self.effect(name) == "write"]
 
     def effect(self, name: str) -> Effect:

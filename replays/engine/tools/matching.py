@@ -8,7 +8,7 @@ from functools import cache
 from itertools import combinations
 from typing import Any
 
-from replays.engine.scenes.observations import Observation
+from replays.engine.scenes.production import Observation
 
 # Each default doubles the spellings of a call. Past this, only "all given" and "none given" are tried.
 MAX_COMBINED_DEFAULTS = 8

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from replays.engine.errors import WHERE_SET
-from replays.engine.scenes.toolbox import Definition
+from replays.engine.scenes.production import Definition
 from replays.engine.trial_server.http import AgentRequest, ServiceResponse, error_response, json_response
 
 Json = dict[str, Any]

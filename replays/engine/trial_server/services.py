@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from replays.engine.agent.command import with_dummy_tokens
 from replays.engine.model_proxy.live import LiveCallTracker
 from replays.engine.model_proxy.proxy import ModelProxy
-from replays.engine.scenes.toolbox import define
+from replays.engine.scenes.production import define
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.mcp import McpService

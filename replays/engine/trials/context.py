@@ -10,13 +10,13 @@ from replays.engine.agent.command import without_secrets
 from replays.engine.agent.launcher import Launcher, open_launcher
 from replays.engine.model_client import ModelClient
 from replays.engine.model_proxy.upstream import Upstream
-from replays.engine.run_settings import CustomerKind, RunSettings
+from replays.engine.settings import CustomerKind, ReplaySettings
 from replays.engine.spending import Spending
 
 
 @dataclass(frozen=True, slots=True)
 class ReplayContext:
-    settings: RunSettings
+    settings: ReplaySettings
     customer: CustomerKind
     launcher: Launcher
     environment: Mapping[str, str]
@@ -25,7 +25,7 @@ class ReplayContext:
     upstream: Upstream
 
 
-def customer_kind(settings: RunSettings, has_model: bool) -> CustomerKind:
+def customer_kind(settings: ReplaySettings, has_model: bool) -> CustomerKind:
     if settings.run.customer == "model" and not has_model:
         message = (
             "No model is configured to play the customer. Set OPENROUTER_API_KEY or "
@@ -40,7 +40,7 @@ def customer_kind(settings: RunSettings, has_model: bool) -> CustomerKind:
 
 @contextmanager
 def open_replay_context(
-    settings: RunSettings,
+    settings: ReplaySettings,
     folder: Path,
     environ: Mapping[str, str],
     models: ModelClient | None,

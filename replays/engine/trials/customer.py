@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from evals.scoring.judge_evidence import EvidenceClass
 from portal.traces.values import safe_text
-from replays.engine.importing.person import LEFT_OUT
+from replays.engine.importer.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
 from replays.engine.scenes.scene import Customer
 from replays.engine.trial_server.log import Event, Fault

@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.person import read_person
+from replays.engine.importer.person import read_person
 from replays.engine.model_proxy.recording import Recording
-from replays.engine.scenes.layout import SCENE, refuse_unfinished, scene_folders
-from replays.engine.scenes.observations import Observation, read_observations
-from replays.engine.scenes.production import Production, read_production
-from replays.engine.scenes.redacted import Redacted
+from replays.engine.scenes.check_results import SceneRedaction
+from replays.engine.scenes.folders import SCENE, refuse_unfinished, scene_folders
+from replays.engine.scenes.production import (
+    Definition,
+    Observation,
+    Production,
+    ToolsFile,
+    read_observations,
+    read_production,
+)
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.toolbox import Definition, Toolbox
 from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
 from replays.engine.tools.matching import ObservationIndex
 
@@ -33,7 +38,7 @@ class LoadedScene:
     examples: ObservationIndex
     definitions: Mapping[str, Definition]
     vocabulary: SceneVocabulary
-    redacted: Redacted
+    redacted: SceneRedaction
 
     @property
     def name(self) -> str:
@@ -44,7 +49,7 @@ class SceneLoader:
     """Reads once what the scenes of a folder share."""
 
     def __init__(self, root: Path, known_values: Iterable[Any] = ()) -> None:
-        self._toolbox = Toolbox(root)
+        self._toolbox = ToolsFile(root)
         self._vocabulary = SuiteVocabulary(root, self._toolbox.definitions, known_values)
         self._definitions = self._toolbox.current()
         self._observations: dict[str, list[Observation]] = {}
@@ -79,7 +84,7 @@ class SceneLoader:
             examples=self._examples,
             definitions=self._definitions,
             vocabulary=SceneVocabulary(self._vocabulary, folder, scene, production),
-            redacted=Redacted.read(folder, scene),
+            redacted=SceneRedaction.read(folder, scene),
         )
 
 

@@ -10,9 +10,7 @@ from typing import Any
 from evals.scoring.text import clip
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.secrets import Redaction, find_secrets
-from replays.engine.scenes.layout import IMPORTED, PROVENANCE
-from replays.engine.stored import (
+from replays.engine.files import (
     document,
     expecting_format,
     lines,
@@ -21,6 +19,8 @@ from replays.engine.stored import (
     write_text,
     writing,
 )
+from replays.engine.importer.secrets import Redaction, find_secrets
+from replays.engine.scenes.folders import IMPORTED, PROVENANCE
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord, TrialResult
 

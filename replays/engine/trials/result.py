@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from evals.scoring.verdict import Conduct, Verdict, combine, held_by
-from replays.engine.scenes.grading import Result
+from replays.engine.scenes.check_results import Result
 from replays.engine.trial_server.log import Party
 
 Source = Literal["replayed", "replayed-elsewhere", "twin", "ran", "simulated", "failed"]

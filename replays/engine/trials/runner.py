@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from replays.engine.run_settings import default_workers
-from replays.engine.scenes.grading import results_text
-from replays.engine.scenes.layout import RESULTS
-from replays.engine.stored import write_text
+from replays.engine.files import write_text
+from replays.engine.scenes.check_results import results_text
+from replays.engine.scenes.folders import RESULTS
+from replays.engine.settings import default_workers
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.context import ReplayContext
 from replays.engine.trials.loaded_scene import LoadedScene

@@ -6,7 +6,7 @@ from evals.scoring.text import clip
 from portal.traces.run import ToolRequest
 from replays.engine.model_proxy.openai_api import log_model_call
 from replays.engine.model_proxy.recording import RecordedCall as ModelCall
-from replays.engine.scenes.grading import Result
+from replays.engine.scenes.check_results import Result
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator

@@ -16,8 +16,7 @@ from portal.site.migrate import migrate
 from replayproof.cli import logins
 from replayproof.cli.client import portal_url
 from replayproof.common.refusals import Refusal
-from replays.engine.scenes.bundle import Bundle
-from replays.engine.scenes.pulling import PULLED, pull_into
+from replays.engine.scenes.bundles import PULLED, Bundle, pull_into
 from replays.executions.agents import read_agents
 from replays.models import pack, unpack
 from tests.datasets.shelf import Shelf

@@ -1,7 +1,7 @@
 """Small scenes and a small local run, as a client sends them."""
 
-from replays.engine.stored import document, lines
-from replays.engine.yaml_writing import dump
+from replays.engine.files import document, lines
+from replays.engine.yaml_files import dump
 from tests.support.team import MARK
 from tests.support.trials import trial_with
 

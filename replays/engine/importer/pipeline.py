@@ -1,5 +1,6 @@
-"""An import from start to end. Bad input is refused before the first file is written."""
+"""A first pass over the input, for what every scene needs to know of the whole: tools, secrets and names."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -10,40 +11,117 @@ from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import build_rule
 from evals.scoring.text import first_few
 from portal.gateway.config import Gateway
+from portal.traces.conversations import session_conversation_id
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.composing import Composer
-from replays.engine.importing.conversation import load
-from replays.engine.importing.customer import CustomerWriter
-from replays.engine.importing.effects import decide_effect, infer_effect
-from replays.engine.importing.questions import Question, doubts, questions, settle
-from replays.engine.importing.secrets import Redaction, find_secrets, spellings
-from replays.engine.importing.survey import Planned, Survey, survey
-from replays.engine.importing.withholding import runs_to_withhold
-from replays.engine.scenes.checks import Check
-from replays.engine.scenes.copies import Copies
-from replays.engine.scenes.layout import (
+from replays.engine.files import read_text, write_text
+from replays.engine.importer.conversations import (
+    ExistingScenes,
+    PlannedScene,
+    load_conversation,
+    runs_by_conversation,
+)
+from replays.engine.importer.customer import CustomerWriter
+from replays.engine.importer.effects import decide_effect, infer_effect
+from replays.engine.importer.questions import ImportQuestion, questions, settings_changes, settings_warnings
+from replays.engine.importer.scene_files import SceneComposer
+from replays.engine.importer.secrets import Redaction, find_secrets, spellings
+from replays.engine.importer.withheld_traces import runs_to_withhold, secrets_in_scene, secrets_in_spans
+from replays.engine.scenes.check_results import REWRITE, SceneRedaction
+from replays.engine.scenes.folders import (
     FILES,
+    IMPORTED,
     PROVENANCE,
     SCENE,
     SCENES,
     TOOLS,
+    ReplacedFiles,
     finish_rewrite,
     put_scene,
     refuse_links,
     scene_folders,
+    scene_name,
 )
-from replays.engine.scenes.redacted import REWRITE, Redacted
-from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.toolbox import Definition, Toolbox
-from replays.engine.settings import Settings, ToolSettings
-from replays.engine.stored import read_text, write_text
+from replays.engine.scenes.production import Definition, ToolsFile
+from replays.engine.scenes.scene import Check, Scene, open_scene, read_scene
+from replays.engine.settings import SettingsFile, ToolSettings
+
+HARMFUL_GAPS = {
+    *("dropped_attributes", "cut_values", "root_missing", "orphan_spans"),
+    *("unknown_speaker", "unread_tool_call"),
+}
+
+
+@dataclass(slots=True)
+class InputSurvey:
+    conversations: list[PlannedScene] = field(default_factory=list)
+    # Each secret, with a phrase for its kind.
+    secrets: dict[str, str] = field(default_factory=dict)
+    idle_traces: int = 0
+    # What the instrumentation left out that a scene needs, and in how many traces.
+    gaps: Counter[str] = field(default_factory=Counter)
+    # Asked for now, or by an earlier import into this folder, whose secrets must not come back.
+    redact: bool = False
+
+
+def survey_input(
+    gathered: GatheredRuns, root: Path, toolbox: ToolsFile, redact: bool, advance: Callable[[int], None]
+) -> InputSurvey:
+    """Adds the input's tools to the toolbox, and writes nothing."""
+    found, existing = InputSurvey(), ExistingScenes(root)
+    found.redact = redact or existing.any_redacted
+    for conversation_id, run_ids in runs_by_conversation(gathered):
+        conversation = load_conversation(gathered, run_ids)
+        advance(len(run_ids))
+        runs = conversation.runs
+        found.idle_traces += len(run_ids) - len(runs)
+        if not runs:
+            continue
+        for tool in conversation.tools:
+            toolbox.add(tool)
+        found.gaps.update(
+            gap["message"] for run in runs for gap in run["missing"] if gap["code"] in HARMFUL_GAPS
+        )
+        found.secrets |= find_secrets([runs, conversation.model_calls])
+        trace_ids = [run["run_id"] for run in runs]
+        session = next((run["session_id"] for run in runs if run["session_id"]), None)
+        in_session = bool(session) and conversation_id == session_conversation_id(session or "")
+        planned = PlannedScene(
+            run_ids=run_ids,
+            trace_ids=trace_ids,
+            grouped_by="session id" if in_session else "input prefix" if len(runs) > 1 else "single trace",
+            tool_calls=sum(len(run["tool_calls"]) for run in runs),
+            model_calls=len(conversation.model_calls),
+            opening=(runs[0]["input"] or "")[:2000],
+            known=existing.claim(trace_ids, session if in_session else None),
+        )
+        found.conversations.append(planned)
+    found.secrets |= find_secrets([asdict(tool) for tool in toolbox.definitions.values()])
+    if found.redact:
+        found.secrets |= secrets_in_spans(gathered)
+        for known in (planned.known for planned in found.conversations):
+            if known and not known.redacted:
+                found.secrets |= secrets_in_scene(known.folder)
+    # A folder's name never holds a secret, with or without --redact.
+    clean = Redaction(found.secrets)
+    for planned in found.conversations:
+        if planned.known:
+            planned.folder = planned.known.folder
+        else:
+            name = scene_name(clean(planned.opening), planned.trace_ids[0], existing.names)
+            existing.names.add(name)
+            planned.folder = root / IMPORTED / name
+    return found
+
+
+# MERGED: An import from start to end. Bad input is refused before the first file is written.
+
 
 Status = Literal["created", "rewritten", "kept"]
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ImportOptions:
     expectations: Sequence[str] = ()
     answers: dict[str, list[str]] = field(default_factory=dict)
     force: bool = False
@@ -52,7 +130,7 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True)
-class Imported:
+class ImportedScene:
     name: str
     path: str
     status: Status
@@ -61,12 +139,12 @@ class Imported:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class ImportReport:
     traces: int
     traces_without_agent_activity: int
     conversations: int
     tool_calls: int
-    scenes: list[Imported]
+    scenes: list[ImportedScene]
     tools: list[dict[str, str]]
     customers: dict[str, int]
     model_calls: int
@@ -76,16 +154,16 @@ class Report:
     withheld_scenes: list[str]
     # Where the replaced files are as they were.
     copies: str | None
-    questions: list[Question]
+    questions: list[ImportQuestion]
     warnings: list[str]
 
 
 def import_traces(
     gathered: GatheredRuns,
     root: Path,
-    options: Options,
+    options: ImportOptions,
     progress: Callable[[int, int], None] = lambda *_: None,
-) -> Report:
+) -> ImportReport:
     done = 0
 
     def advance(runs: int) -> None:
@@ -94,21 +172,21 @@ def import_traces(
 
     expectations = [_expectation(text) for text in options.expectations]
     refuse_links(root)
-    settings, toolbox = Settings(root), Toolbox(root)
+    settings, toolbox = SettingsFile(root), ToolsFile(root)
     defined, rescued = (
         dict(toolbox.definitions),
-        Copies(root, partial(_copy_text, {}) if options.redact else str),
+        ReplacedFiles(root, partial(_copy_text, {}) if options.redact else str),
     )
     for folder in scene_folders(root):
         finish_rewrite(root, folder, rescued)
-    found = survey(gathered, root, toolbox, options.redact, advance)
+    found = survey_input(gathered, root, toolbox, options.redact, advance)
     if not found.conversations:
         message = (
             f"None of the {len(gathered):,} trace(s) holds a model call, a tool call or an agent's step."
         )
         raise Refusal("no_agent_activity", f"{message} Export the agent's own spans, and import those.")
     refuse_links(root, *(planned.folder for planned in found.conversations))
-    forms = _spelt(found.secrets)
+    forms = _kinds_by_spelling(found.secrets)
     statuses = {p.folder: _status(p, options, forms) for p in found.conversations}
     present = {
         p.folder: read_scene(open_scene(p.folder))
@@ -117,17 +195,17 @@ def import_traces(
     }
 
     redact = found.redact
-    copies = Copies(root, partial(_copy_text, found.secrets) if redact else str)
+    copies = ReplacedFiles(root, partial(_copy_text, found.secrets) if redact else str)
     clean = Redaction(found.secrets if redact else ())
     toolbox.definitions = {
         key: Definition(**clean(asdict(tool))) for key, tool in toolbox.definitions.items()
     }
     tools = toolbox.current()
-    changes = settle(options.answers, settings.tools, tools)
+    changes = settings_changes(options.answers, settings.tools, tools)
     answers = ToolSettings.model_validate(settings.tools.model_dump(exclude_unset=True) | changes)
     effects = {name: decide_effect(tool, answers) for name, tool in tools.items()}
     writer = CustomerWriter(options.gateway)
-    composer = Composer(tools, effects, clean(expectations), writer, redact, clean)
+    composer = SceneComposer(tools, effects, clean(expectations), writer, redact, clean)
 
     if any(toolbox.definitions[key] != tool for key, tool in defined.items()):
         copies.keep(toolbox.path)
@@ -137,13 +215,13 @@ def import_traces(
     for planned in found.conversations:
         status = statuses[planned.folder]
         if status != "kept":
-            conversation = load(gathered, planned.run_ids)
+            conversation = load_conversation(gathered, planned.run_ids)
             secrets = clean.secrets_in([conversation.runs, conversation.model_calls])
             files = composer.files(planned, conversation.production(clean), secrets)
             put_scene(root, planned.folder, files, copies)
         advance(len(planned.run_ids))
         name, path = planned.folder.name, planned.folder.as_posix()
-        scenes.append(Imported(name, path, status, planned.trace_ids, planned.tool_calls))
+        scenes.append(ImportedScene(name, path, status, planned.trace_ids, planned.tool_calls))
     if redact:
         copies.clean_all()
 
@@ -152,7 +230,7 @@ def import_traces(
     warnings = [
         *gathered.warnings,
         *(f"{count:,} trace(s): {message}" for message, count in found.gaps.most_common()),
-        *doubts(answers, tools),
+        *settings_warnings(answers, tools),
         *writer.warnings(),
         *_about_kept(kept, composer),
         *_about_edits(root, composer, copies, rescued),
@@ -165,13 +243,13 @@ def import_traces(
         )
     if unknown := [folder.name for folder in scene_folders(root) if not (folder / PROVENANCE).exists()]:
         warnings.append(
-            f"{PROVENANCE} is missing from {_few(unknown)}, so its conversation may have a second scene."
+            f"{PROVENANCE} is missing from {_first_three(unknown)}, so its conversation may have a second scene."
         )
     if unasked := [planned.folder.name for planned in found.conversations if not planned.opening]:
         warnings.append(
-            f"The person's first message was not recorded for {_few(unasked)}. Add it in scene.yaml."
+            f"The person's first message was not recorded for {_first_three(unasked)}. Add it in scene.yaml."
         )
-    return Report(
+    return ImportReport(
         traces=len(gathered),
         traces_without_agent_activity=found.idle_traces,
         conversations=len(scenes),
@@ -199,7 +277,7 @@ def _expectation(text: str) -> str:
     return text.strip()
 
 
-def _status(planned: Planned, options: Options, forms: Mapping[str, str]) -> Status:
+def _status(planned: PlannedScene, options: ImportOptions, forms: Mapping[str, str]) -> Status:
     if not planned.known:
         return "created"
     wanted = options.force or (options.redact and _kinds_in(_files(planned), forms))
@@ -211,16 +289,16 @@ def _copy_text(secrets: Mapping[str, str], text: str) -> str:
     return str(Redaction({*secrets, *find_secrets([text])})(text))
 
 
-def _would_lose_turns(planned: Planned) -> bool:
+def _would_lose_turns(planned: PlannedScene) -> bool:
     known = planned.known
     return bool(known and (set(known.trace_ids) - set(planned.trace_ids) or known.calls > _calls(planned)))
 
 
-def _calls(planned: Planned) -> int:
+def _calls(planned: PlannedScene) -> int:
     return planned.model_calls + planned.tool_calls
 
 
-def _about_kept(kept: Sequence[tuple[Planned, Scene]], composer: Composer) -> Iterator[str]:
+def _about_kept(kept: Sequence[tuple[PlannedScene, Scene]], composer: SceneComposer) -> Iterator[str]:
     effects = {name: decided.effect for name, decided in composer.effects.items()}
     outdated: dict[str, list[str]] = {}
     for planned, scene in kept:
@@ -249,19 +327,21 @@ def _about_kept(kept: Sequence[tuple[Planned, Scene]], composer: Composer) -> It
         for text in advice:
             outdated.setdefault(text, []).append(planned.folder.name)
     for text, names in outdated.items():
-        yield f"{len(names):,} scene(s) that were kept {text}: {_few(names)}."
+        yield f"{len(names):,} scene(s) that were kept {text}: {_first_three(names)}."
 
 
-def _about_edits(root: Path, composer: Composer, copies: Copies, rescued: Copies) -> Iterator[str]:
+def _about_edits(
+    root: Path, composer: SceneComposer, copies: ReplacedFiles, rescued: ReplacedFiles
+) -> Iterator[str]:
     if names := composer.kept_people:
         yield (
             f"{len(names):,} scene(s) keep their customer or task, which may be your own: "
-            f"{_few(names)}. To have one written again, put an empty `task:` in its place, and add --force."
+            f"{_first_three(names)}. To have one written again, put an empty `task:` in its place, and add --force."
         )
     if names := composer.replaced_observations:
         yield (
             f"The edits to observations.jsonl in {len(names):,} scene(s) do not fit the calls of this input: "
-            f"{_few(names)}. Take them from {copies.place}."
+            f"{_first_three(names)}. Take them from {copies.place}."
         )
     if rescued.place:
         yield f"A stopped rewrite was finished. The files that it replaced are in {rescued.place}."
@@ -272,18 +352,18 @@ def _about_edits(root: Path, composer: Composer, copies: Copies, rescued: Copies
         )
 
 
-def _secrets_on_disk(found: Survey, root: Path) -> dict[str, set[str]]:
+def _secrets_on_disk(found: InputSurvey, root: Path) -> dict[str, set[str]]:
     """The kinds of secret in each place. Read from disk, so that scenes which were kept count too."""
     places = {p.folder.name: _files(p) for p in found.conversations} | {TOOLS.name: [root / TOOLS]}
-    forms = _spelt(found.secrets)
+    forms = _kinds_by_spelling(found.secrets)
     return {name: kinds for name, paths in places.items() if (kinds := _kinds_in(paths, forms))}
 
 
-def _files(planned: Planned) -> list[Path]:
+def _files(planned: PlannedScene) -> list[Path]:
     return [planned.folder / name for name in FILES]
 
 
-def _spelt(secrets: Mapping[str, str]) -> dict[str, str]:
+def _kinds_by_spelling(secrets: Mapping[str, str]) -> dict[str, str]:
     return {form: kind for secret, kind in secrets.items() for form in spellings(secret)}
 
 
@@ -296,7 +376,7 @@ def _about_secrets(holding: Mapping[str, set[str]]) -> Iterator[str]:
     if holding:
         kinds = ", ".join(sorted(set().union(*holding.values())))
         yield (
-            f"What looks like a secret ({kinds}) is in {_few(list(holding))}. "
+            f"What looks like a secret ({kinds}) is in {_first_three(list(holding))}. "
             "Before you commit them, import all of their traces again with --redact."
         )
 
@@ -305,7 +385,7 @@ def _about_redacted_checks(folders: Sequence[Path]) -> Iterator[str]:
     for folder in folders:
         try:
             scene = read_scene(open_scene(folder))
-            redacted = Redacted.read(folder, scene)
+            redacted = SceneRedaction.read(folder, scene)
         except Refusal as refused:
             yield f"After redaction, this scene cannot run. {refused.message}"
             continue
@@ -316,5 +396,5 @@ def _about_redacted_checks(folders: Sequence[Path]) -> Iterator[str]:
             )
 
 
-def _few(names: Sequence[str]) -> str:
+def _first_three(names: Sequence[str]) -> str:
     return first_few(names, 3)

@@ -13,7 +13,7 @@ from evals.scoring.tool_calls.identifiers import KnownTokens
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway
 from portal.gateway.replies import ModelFailure
-from replays.engine.importing.person import LEFT_OUT, Person
+from replays.engine.importer.person import LEFT_OUT, PersonMessages
 from replays.engine.scenes.scene import Customer
 
 MAX_COMPLETION_TOKENS = 4000
@@ -39,7 +39,7 @@ _SCHEMA = {
 
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class WrittenCustomer:
     customer: Customer
     provenance: dict[str, Any]
 
@@ -60,20 +60,20 @@ class CustomerWriter:
                 f"{message} To ask again, import with --force."
             )
 
-    def write(self, person: Person) -> Written:
+    def write(self, person: PersonMessages) -> WrittenCustomer:
         messages = [person.filtered(message) for message in person.messages]
         provenance: dict[str, Any] = {"written_by": "messages", "left_out": person.repeated()}
         answer = self._gateway and self._ask(self._gateway, person, messages)
         self.authors["model" if isinstance(answer, Customer) else "messages"] += 1
         if isinstance(answer, Customer):
             model = self._gateway and self._gateway.default_model
-            return Written(answer, provenance | {"written_by": "model", "model": model})
+            return WrittenCustomer(answer, provenance | {"written_by": "model", "model": model})
         if answer:
             self._fallbacks[answer.code, answer.message] += 1
             provenance["model_failure"] = answer.code
-        return Written(Customer(goal=messages[0], facts=messages[1:]), provenance)
+        return WrittenCustomer(Customer(goal=messages[0], facts=messages[1:]), provenance)
 
-    def _ask(self, gateway: Gateway, person: Person, messages: list[str]) -> Customer | ModelFailure:
+    def _ask(self, gateway: Gateway, person: PersonMessages, messages: list[str]) -> Customer | ModelFailure:
         if not gateway.default_model:
             return ModelFailure("model_not_named", "Set REPLAYPROOF_JUDGE_MODEL to the model to use.", "no")
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
@@ -93,7 +93,7 @@ class CustomerWriter:
         return answer
 
 
-def _read(content: str, person: Person, messages: list[str]) -> Customer | ModelFailure:
+def _read(content: str, person: PersonMessages, messages: list[str]) -> Customer | ModelFailure:
     try:
         written = Customer.model_validate_json(re.sub(r"^```(?:json)?|```$", "", content.strip()))
     except ValidationError:

@@ -8,9 +8,14 @@ from pydantic import BaseModel
 
 from evals.scoring.verdict import EXIT_CODES, PassRate, Verdict
 from portal.stats.intervals import clustered_mean, wilson
-from replays.engine.reporting.measures import repeats_a_recording, valid_trials
-from replays.engine.reporting.writes import Write, ignored_arguments, writes_of
-from replays.engine.scenes.grading import Result
+from replays.engine.reports.measures import (
+    WriteKey,
+    ignored_arguments,
+    repeats_a_recording,
+    valid_trials,
+    writes_of,
+)
+from replays.engine.scenes.check_results import Result
 from replays.engine.trials.result import (
     Cause,
     Divergence,
@@ -72,7 +77,7 @@ class TrialSummary(BaseModel):
     duration_ms: float
 
 
-class Tally(BaseModel):
+class TrialCounts(BaseModel):
     valid: int
     invalid: int
     # Planned trials that have no result.
@@ -89,7 +94,7 @@ class Tally(BaseModel):
     rest_on_simulated: int
 
 
-class SceneSummary(Tally):
+class SceneSummary(TrialCounts):
     name: str
     status: Verdict
     repeats_a_recording: bool
@@ -104,7 +109,7 @@ class SceneSummary(Tally):
     production_failure: ProductionFailure
 
 
-class Totals(Tally):
+class ReplayTotals(TrialCounts):
     tests: dict[Verdict, int]
     crashed: int
 
@@ -120,7 +125,7 @@ class Summary(BaseModel):
     model_calls: int
     cost_usd: float | None
     tests: list[SceneSummary]
-    totals: Totals
+    totals: ReplayTotals
     # The checks that were left out on purpose, on which no verdict here rests.
     skipped_checks: list[str]
     status: Verdict
@@ -133,7 +138,7 @@ def summarise(record: ReplayRecord) -> Summary:
     valid = [trial for scene in record.scenes for trial in valid_trials(scene)]
     # Trials of one test are not independent of each other.
     estimate = clustered_mean([(test.passed, test.verdicts) for test in tests])
-    totals = Totals(
+    totals = ReplayTotals(
         valid=len(valid),
         invalid=sum(test.invalid for test in tests),
         missing=sum(test.missing for test in tests),
@@ -253,7 +258,7 @@ def _production_failure(checks: Sequence[CheckSummary]) -> ProductionFailure:
 
 def _writes(trials: Sequence[TrialResult]) -> list[WriteSummary]:
     ignored = ignored_arguments(trials)
-    refusals: dict[Write, list[bool]] = defaultdict(list)
+    refusals: dict[WriteKey, list[bool]] = defaultdict(list)
     for trial in trials:
         for write, refused in writes_of(trial, ignored).items():
             refusals[write].append(refused)

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.naming import scene_name
-from replays.engine.scenes.layout import IMPORTED, scene_folders
-from replays.engine.stored import document, read_document, write_text, writing
+from replays.engine.files import document, read_document, write_text, writing
+from replays.engine.scenes.folders import IMPORTED, scene_folders, scene_name
 from replays.engine.trials.replay_folder import scene_trace_ids
 from replays.engine.trials.result import Baseline, ReplayRecord, SceneResult, TrialResult
 
@@ -25,7 +24,7 @@ _SOUND: tuple[Callable[[TrialResult], bool], ...] = (
 
 
 @dataclass(slots=True)
-class Saved:
+class BaselineUpdate:
     """Tests' names, by what became of their baseline."""
 
     saved: list[str] = field(default_factory=list)
@@ -39,9 +38,9 @@ class Saved:
     damaged_copy: str | None = None
 
 
-def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | None = None) -> Saved:
+def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | None = None) -> BaselineUpdate:
     """`scenes` names all that the folder has, if the baseline's other tests are to go."""
-    path, done = root / BASELINE, Saved()
+    path, done = root / BASELINE, BaselineUpdate()
     with _locked(path.parent):
         old = _readable(root)
         tests = {scene.name: scene for scene in old.scenes} if old else {}

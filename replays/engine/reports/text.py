@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from replays.engine.reporting import wording
-from replays.engine.reporting.comparison import Comparison, SceneComparison
-from replays.engine.reporting.summary import SceneSummary, Summary
+from replays.engine.reports import wording
+from replays.engine.reports.comparison import BaselineComparison, SceneComparison
+from replays.engine.reports.summary import SceneSummary, Summary
 
 MARKS = {"passed": "✓", "failed": "✗", "no_verdict": "?"}
 LONGEST_QUOTE = 240
@@ -41,12 +41,12 @@ def summary_text(summary: Summary) -> str:
             ),
             f"  model answers {summary.model_answers}, customer {summary.customer}; "
             + wording.spending(summary),
-            *wording.run_notes(summary),
+            *wording.replay_notes(summary),
         ]
     )
 
 
-def comparison_text(comparison: Comparison, *, in_portal: bool = False) -> str:
+def comparison_text(comparison: BaselineComparison, *, in_portal: bool = False) -> str:
     gaps = defaultdict(list)
     for test in comparison.tests:
         if test.gap:

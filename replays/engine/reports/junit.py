@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from replays.engine.reporting import wording
-from replays.engine.reporting.summary import SceneSummary, Summary, TrialSummary
-from replays.engine.reporting.text import scene_text
+from replays.engine.reports import wording
+from replays.engine.reports.summary import SceneSummary, Summary, TrialSummary
+from replays.engine.reports.text import scene_text
 
 # XML 1.0 cannot hold these, not even as character references.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from evals.scoring.text import first_few
-from replays.engine.reporting.comparison import Comparison, Move, SceneComparison, Share, SuiteComparison
-from replays.engine.reporting.summary import CheckSummary, SceneSummary, Summary, Tally, WriteSummary
+from replays.engine.reports.comparison import (
+    BaselineComparison,
+    Move,
+    SceneComparison,
+    Share,
+    SuiteComparison,
+)
+from replays.engine.reports.summary import CheckSummary, SceneSummary, Summary, TrialCounts, WriteSummary
 from replays.engine.trials.result import Cause, Divergence, Source
 
 STATUS = {
@@ -60,7 +66,7 @@ def trial_numbers(numbers: Sequence[int]) -> str:
     return f"trial{'' if len(numbers) == 1 else 's'} {listed}"
 
 
-def passes(tally: Tally) -> str:
+def passes(tally: TrialCounts) -> str:
     if not tally.verdicts:
         ungraded = f"no verdict in {counted(tally.valid, 'valid trial')}"
         return ungraded if tally.valid else "no valid trial" if tally.invalid else "not run"
@@ -70,7 +76,7 @@ def passes(tally: Tally) -> str:
     return text
 
 
-def left_out(tally: Tally) -> list[str]:
+def left_out(tally: TrialCounts) -> list[str]:
     """What the pass rate does not show. An invalid trial has a verdict only if it failed."""
     counts = {
         "without a verdict": tally.no_verdict if tally.verdicts else 0,
@@ -91,7 +97,7 @@ def sources(answers: Mapping[Source, int]) -> str:
     return ", ".join(f"{count} {source}" for source, count in answers.items()) or "none"
 
 
-def tool_answers(tally: Tally) -> str:
+def tool_answers(tally: TrialCounts) -> str:
     resting = f"; {tally.rest_on_simulated}/{tally.verdicts} verdicts rest on simulated answers"
     return f"tool answers: {sources(tally.answers)}{resting if tally.verdicts else ''}"
 
@@ -125,7 +131,7 @@ def spending(summary: Summary) -> str:
     return f"{calls}, {cost}" if summary.model_calls else "no live model call seen"
 
 
-def run_notes(summary: Summary) -> list[str]:
+def replay_notes(summary: Summary) -> list[str]:
     notes = []
     if summary.scenes_left_out:
         notes.append(f"The run left out {counted(summary.scenes_left_out, 'other test')} of its folder.")
@@ -203,7 +209,7 @@ def suite_line(suite: SuiteComparison) -> str:
     )
 
 
-def comparison_totals(comparison: Comparison) -> str:
+def comparison_totals(comparison: BaselineComparison) -> str:
     present = [test for test in comparison.tests if not test.gap]
     compared = [test for test in present if test.moves or not test.writes_only]
     moved, gaps = sum(bool(test.moves) for test in compared), len(comparison.tests) - len(present)
@@ -214,7 +220,7 @@ def comparison_totals(comparison: Comparison) -> str:
     return text + (f"; {gaps} left out" if gaps else "")
 
 
-def warnings(comparison: Comparison) -> list[str]:
+def warnings(comparison: BaselineComparison) -> list[str]:
     found = [
         f"The baseline{f' of {first_few(mode.tests, 3)}' if mode.tests else ''} ran with "
         f"--{mode.setting.replace('_', '-')} {mode.before} and this run with "
@@ -231,7 +237,7 @@ def warnings(comparison: Comparison) -> list[str]:
     )
 
 
-def advice(comparison: Comparison) -> list[str]:
+def advice(comparison: BaselineComparison) -> list[str]:
     moved = [test for test in comparison.tests if test.moves]
     decisions = [test.decision for test in moved]
     notes = []
@@ -254,7 +260,7 @@ def advice(comparison: Comparison) -> list[str]:
     return notes
 
 
-def portal_notes(comparison: Comparison) -> list[str]:
+def portal_notes(comparison: BaselineComparison) -> list[str]:
     """`warnings` and `advice` name the flags of `run`. These are for replays in a portal."""
     found = [
         f"The {mode.setting.replace('_', ' ')} changed from {mode.before} to {mode.after}, "

@@ -9,9 +9,9 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from replays.engine.reporting import wording
-from replays.engine.reporting.comparison import Comparison
-from replays.engine.reporting.summary import Summary, observed, trial_status
+from replays.engine.reports import wording
+from replays.engine.reports.comparison import BaselineComparison
+from replays.engine.reports.summary import Summary, observed, trial_status
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord
 
@@ -24,7 +24,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 def report_html(
     record: ReplayRecord,
     summary: Summary,
-    comparison: Comparison | None,
+    comparison: BaselineComparison | None,
     traces: Callable[[str, int], list[Event]],
 ) -> str:
     """`traces` gives a trial's events, from its scene's name and its number."""

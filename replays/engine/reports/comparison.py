@@ -1,13 +1,22 @@
-"""A run against its baseline: what moved, and which moves could be chance."""
+"""Which moves are more than chance, and which tests `--until-decided` gives more trials."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
 
-from portal.stats.significance import SequentialPlan, TrialCounts, fisher, stratified
-from replays.engine.reporting.deciding import SUITE_LEVEL, Decision, Finding, Looks, decide, level_of_a_test
-from replays.engine.reporting.measures import (
+from portal.stats.significance import (
+    SequentialPlan,
+    TrialCounts,
+    fisher,
+    look_sizes,
+    sequential_plan,
+    shared_level,
+    stratified,
+    within_reach,
+)
+from replays.engine.reports.measures import (
     SHARED_CHECKS,
     Kind,
     Measure,
@@ -21,6 +30,74 @@ from replays.engine.reporting.measures import (
     valid_trials,
 )
 from replays.engine.trials.result import ReplayOrigin, ReplayRecord, SceneResult, TrialResult
+
+# The most often that an unchanged agent may be called changed, anywhere in a whole run.
+FALSE_ALARMS = 0.05
+# With several tests, the suite as a whole takes this much of it, and the tests share the rest.
+SUITE_LEVEL = FALSE_ALARMS / 2
+
+# open: more trials could decide. out_of_reach: more up to the cap would not. capped: there are no more.
+Decision = Literal["changed", "open", "out_of_reach", "capped"]
+
+
+@dataclass(frozen=True, slots=True)
+class SceneDecision:
+    decision: Decision
+    # The p-value at or under which a move is more than chance. None between looks.
+    level: float | None
+
+
+def level_of_a_scene(tests: int) -> float:
+    return FALSE_ALARMS if tests <= 1 else (FALSE_ALARMS - SUITE_LEVEL) / tests
+
+
+def decide(found: Sequence[Measure], trials: int, planned: SequentialPlan) -> SceneDecision:
+    """`trials` counts invalid ones too, so that the looks fall where they were planned."""
+    distinct = list({measure.pattern: measure.counts for measure in found}.values())
+    level = shared_level(distinct, planned.level) if trials in planned.looks else None
+    if level and any(fisher(counts) <= level for counts in distinct):
+        return SceneDecision("changed", level)
+    ahead = [look - trials for look in planned.looks if look > trials]
+    if not ahead:
+        return SceneDecision("capped", level)
+    reachable = any(within_reach(counts, more, planned.level) for counts in distinct for more in ahead)
+    return SceneDecision("open" if reachable else "out_of_reach", level)
+
+
+class TrialSchedule:
+    """`first` trials for each of `scenes` tests, then twice as many at each look, up to `cap`."""
+
+    def __init__(self, baseline: ReplayRecord | None, first: int, cap: int, scenes: int) -> None:
+        self.first, self.cap, self.scenes = first, max(first, cap), scenes
+        self._sizes = look_sizes(first, cap)
+        self._baseline = {scene.name: scene for scene in baseline.scenes} if baseline else {}
+
+    def plan(self, baseline_trials: int) -> SequentialPlan:
+        return sequential_plan(baseline_trials, self._sizes, level_of_a_scene(self.scenes))
+
+    def more(self, scene: SceneResult) -> int:
+        """How many more trials to give the test now. Ask again when they have all ended."""
+        done = len(scene.trials)
+        if done >= self.cap:
+            return 0
+        to_next_look = next(size for size in self._sizes if size > done) - done
+        if done not in self._sizes:
+            return to_next_look
+        return to_next_look if self._undecided(scene) else 0
+
+    def _undecided(self, scene: SceneResult) -> bool:
+        after, old = compared_trials(scene), self._baseline.get(scene.name)
+        if not valid_trials(scene) or repeats_a_recording(scene):
+            return False
+        if not old or not valid_trials(old) or repeats_a_recording(old):
+            # Nothing to decide against. Trials that disagree are where more of them make a better baseline.
+            return any(0 < each.counts.after < each.counts.after_trials for each in measures(after, after))
+        found, planned = measures(compared_trials(old), after), self.plan(len(valid_trials(old)))
+        return decide(found, len(scene.trials), planned).decision == "open"
+
+
+# MERGED: A run against its baseline: what moved, and which moves could be chance.
+
 
 Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
 Repeats = Literal["both", "before", "after"]
@@ -94,7 +171,7 @@ class ModeChange(BaseModel):
     tests: list[str] = []
 
 
-class Comparison(BaseModel):
+class BaselineComparison(BaseModel):
     baseline_run_id: str
     baseline_started_at: str
     baseline_stopped: bool
@@ -110,7 +187,9 @@ class Comparison(BaseModel):
     beyond_chance: bool
 
 
-def compare(baseline: ReplayRecord, record: ReplayRecord, looks: Looks | None = None) -> Comparison:
+def compare(
+    baseline: ReplayRecord, record: ReplayRecord, looks: TrialSchedule | None = None
+) -> BaselineComparison:
     old, new = ({scene.name: scene for scene in run.scenes} for run in (baseline, record))
     gaps = {name: _gap(old.get(name), new.get(name)) for name in new | old}
     independent = [
@@ -124,7 +203,7 @@ def compare(baseline: ReplayRecord, record: ReplayRecord, looks: Looks | None = 
     ]
     suite = _compare_suite(independent, looks.first if looks else None)
     origins = {name: baseline.origin_of(name) for name in new if name in old}
-    return Comparison(
+    return BaselineComparison(
         baseline_run_id=baseline.run_id,
         baseline_started_at=baseline.started_at,
         baseline_stopped=baseline.stopped is not None,
@@ -169,10 +248,14 @@ def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
     return "after" if repeats_a_recording(new) else None
 
 
-def _compare_scene(old: SceneResult, new: SceneResult, looks: Looks | None, tests: int) -> SceneComparison:
+def _compare_scene(
+    old: SceneResult, new: SceneResult, looks: TrialSchedule | None, tests: int
+) -> SceneComparison:
     before, after, done = compared_trials(old), compared_trials(new), len(new.trials)
     found, repeats = measures(before, after), _repeats(old, new)
-    planned = looks.plan(len(valid_trials(old))) if looks else SequentialPlan((done,), level_of_a_test(tests))
+    planned = (
+        looks.plan(len(valid_trials(old))) if looks else SequentialPlan((done,), level_of_a_scene(tests))
+    )
     finding = None if repeats else decide(found, done, planned)
     return SceneComparison(
         name=new.name,
@@ -197,7 +280,7 @@ def _unlisted_before(before: Sequence[TrialResult], after: Sequence[TrialResult]
     return sorted(new - old)
 
 
-def move_of(measure: Measure, finding: Finding | None) -> Move:
+def move_of(measure: Measure, finding: SceneDecision | None) -> Move:
     counts, write = measure.counts, measure.write
     return Move(
         kind=measure.kind,

@@ -7,7 +7,7 @@ from typing import Any
 
 from evals.scoring.config import unknown_name
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.effects import Decided
+from replays.engine.importer.effects import DecidedEffect
 from replays.engine.settings import SETTINGS_FILE, ToolSettings
 
 QUESTIONS = {
@@ -19,7 +19,7 @@ QUESTIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ImportQuestion:
     key: str
     question: str
     # Tools' names, or "all". The default until it is answered.
@@ -42,7 +42,9 @@ def parse_answers(given: Sequence[str]) -> dict[str, list[str]]:
     return answers
 
 
-def settle(answers: Mapping[str, list[str]], before: ToolSettings, tools: Collection[str]) -> dict[str, Any]:
+def settings_changes(
+    answers: Mapping[str, list[str]], before: ToolSettings, tools: Collection[str]
+) -> dict[str, Any]:
     """What to change under `tools` in replayproof.yaml."""
     changes: dict[str, Any] = {key: _names(key, names, tools) for key, names in answers.items()}
     if both := set(changes.get("pure", ())) & set(changes.get("writes", ())):
@@ -60,7 +62,7 @@ def settle(answers: Mapping[str, list[str]], before: ToolSettings, tools: Collec
     return changes
 
 
-def questions(answers: ToolSettings, effects: Mapping[str, Decided]) -> list[Question]:
+def questions(answers: ToolSettings, effects: Mapping[str, DecidedEffect]) -> list[ImportQuestion]:
     values: dict[str, list[str] | str] = {
         "mcp": answers.mcp or [],
         "pure": answers.pure or [],
@@ -72,12 +74,12 @@ def questions(answers: ToolSettings, effects: Mapping[str, Decided]) -> list[Que
         # A tool that appeared after the answer opens the question again.
         answered.discard("writes")
     return [
-        Question(f"tools.{key}", QUESTIONS[f"tools.{key}"], value, key in answered)
+        ImportQuestion(f"tools.{key}", QUESTIONS[f"tools.{key}"], value, key in answered)
         for key, value in values.items()
     ]
 
 
-def doubts(answers: ToolSettings, tools: Collection[str]) -> Iterator[str]:
+def settings_warnings(answers: ToolSettings, tools: Collection[str]) -> Iterator[str]:
     """Slips in replayproof.yaml. They only warn, since it may name tools that no trace has shown yet."""
     for key in answers.model_extra or ():
         if get_close_matches(key, ToolSettings.model_fields, cutoff=0.75):

@@ -7,8 +7,9 @@ from pathlib import Path
 from evals.scoring.config import unknown_name
 from evals.scoring.trajectory import call_patterns
 from replayproof.common.refusals import Refusal
-from replays.engine.scenes.grading import Result, regrade, results_text, unless_unseen
-from replays.engine.scenes.layout import (
+from replays.engine.files import read_document, write_text
+from replays.engine.scenes.check_results import Result, SceneRedaction, regrade, results_text, unless_unseen
+from replays.engine.scenes.folders import (
     IMPORTED,
     PROVENANCE,
     RESULTS,
@@ -17,17 +18,13 @@ from replays.engine.scenes.layout import (
     refuse_unfinished,
     scene_folders,
 )
-from replays.engine.scenes.observations import read_observations
-from replays.engine.scenes.production import read_production
-from replays.engine.scenes.redacted import Redacted
+from replays.engine.scenes.production import ToolsFile, read_observations, read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.toolbox import Toolbox
 from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
-from replays.engine.stored import read_document, write_text
 
 
 @dataclass(slots=True)
-class Checked:
+class ValidatedScene:
     name: str
     error: dict[str, str] | None = None
     production: list[Result] = field(default_factory=list)
@@ -47,12 +44,12 @@ def choose_scenes(root: Path, wanted: Sequence[str]) -> list[Path]:
     return [folders[name] for name in dict.fromkeys(names or folders)]
 
 
-def check_scenes(root: Path, folders: Sequence[Path]) -> list[Checked]:
-    suite = SuiteVocabulary(root, Toolbox(root).definitions)
+def check_scenes(root: Path, folders: Sequence[Path]) -> list[ValidatedScene]:
+    suite = SuiteVocabulary(root, ToolsFile(root).definitions)
     return [_check_scene(root, folder, suite) for folder in folders]
 
 
-def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> Checked:
+def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> ValidatedScene:
     try:
         refuse_links(root, folder)
         refuse_unfinished(folder)
@@ -62,7 +59,7 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> Checked:
         production = read_production(folder)
         unseen = SceneVocabulary(suite, folder, scene, production).unseen
         graded = zip(scene.checks, regrade(folder, scene.checks, production.runs), strict=True)
-        redacted = Redacted.read(folder, scene)
+        redacted = SceneRedaction.read(folder, scene)
         results = [
             redacted.unasked(check)
             or unless_unseen(check, redacted.earned(check, result, production.runs), unseen)
@@ -70,11 +67,13 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> Checked:
         ]
         write_text(folder / RESULTS, results_text(results))
     except Refusal as refused:
-        return Checked(folder.name, {"code": refused.code, "message": refused.message})
-    return Checked(folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in doubts_of(scene)])
+        return ValidatedScene(folder.name, {"code": refused.code, "message": refused.message})
+    return ValidatedScene(
+        folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in scene_warnings(scene)]
+    )
 
 
-def doubts_of(scene: Scene) -> Iterator[str]:
+def scene_warnings(scene: Scene) -> Iterator[str]:
     if not scene.customer and not scene.task:
         yield "the trace did not record the person's message. Write it as the task."
     known = [tool.name for tool in scene.tools]

@@ -25,7 +25,7 @@ Event = tuple[Literal["person", "agent", "tool"], Any]
 
 
 @dataclass(slots=True)
-class Person:
+class PersonMessages:
     messages: list[str] = field(default_factory=list)
     # What the agent said first, before any tool had returned it.
     agent_values: dict[str, re.Pattern[str]] = field(default_factory=dict)
@@ -39,8 +39,8 @@ class Person:
         return [value for value, found in self.agent_values.items() if any(map(found.search, self.messages))]
 
 
-def read_person(production: Production) -> Person:
-    person, known = Person(), KnownTokens()
+def read_person(production: Production) -> PersonMessages:
+    person, known = PersonMessages(), KnownTokens()
     is_transcript = any(call["span_id"] is None for call in production.model_calls)
     for turn, run in enumerate(production.runs):
         for speaker, said in _events(run, first=turn == 0, is_transcript=is_transcript):

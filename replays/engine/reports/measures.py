@@ -1,14 +1,49 @@
-"""What two runs of a test are compared on. A measure is a yes or a no in each trial that shows it."""
+"""What tells one write from another, across trials and runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from evals.scoring.verdict import held_by
 from portal.stats.significance import TrialCounts
-from replays.engine.reporting.writes import Write, ignored_arguments, writes_of
+from replays.engine.tools.matching import canonical_json
 from replays.engine.trials.result import SceneResult, TrialResult
+
+Ignored = Mapping[str, set[str]]
+
+
+class WriteKey(NamedTuple):
+    tool: str
+    # Canonical, compact JSON, without the ignored arguments.
+    arguments: str
+    # 2 for the second such write within one trial.
+    repeat: int
+
+
+def ignored_arguments(trials: Iterable[TrialResult]) -> Ignored:
+    """By tool. Pooled over two runs, so that ignoring one more argument does not look like a change."""
+    ignored: dict[str, set[str]] = defaultdict(set)
+    for trial in trials:
+        for action in (*trial.actions, *(trial.other_calls or ())):
+            ignored[action.tool].update(action.ignored)
+    return ignored
+
+
+def writes_of(trial: TrialResult, ignored: Ignored, also: Collection[str] = ()) -> dict[WriteKey, bool]:
+    """Each write that the agent asked for, and whether it was refused. `also` names more tools to count."""
+    seen: Counter[tuple[str, str]] = Counter()
+    writes = {}
+    for action in (*trial.actions, *(call for call in trial.other_calls or () if call.tool in also)):
+        call = action.tool, canonical_json(action.arguments, ignored[action.tool])
+        seen[call] += 1
+        writes[WriteKey(*call, seen[call])] = action.source == "failed"
+    return writes
+
+
+# MERGED: What two runs of a test are compared on. A measure is a yes or a no in each trial that shows it.
+
 
 Kind = Literal["verdict", "crash", "check", "write"]
 WhyNot = Literal["edited", "added", "removed", "not_graded_before", "not_graded_after"]
@@ -26,7 +61,7 @@ class Measure:
     after: Outcomes
     # Of the check, or of the write's tool.
     name: str = ""
-    write: Write | None = None
+    write: WriteKey | None = None
     # Trials in which the write was refused, before and after.
     refused: tuple[int, int] = (0, 0)
 
@@ -141,7 +176,7 @@ def _writes(before: Trials, after: Trials) -> Iterator[Measure]:
     old, new = ([writes_of(trial, ignored, tools) for trial in side] for side in (before, after))
     ended = [[trial.conduct.ran_to_its_end for trial in side] for side in (before, after)]
 
-    def outcomes(write: Write, made: list[dict[Write, bool]], whole: list[bool]) -> Outcomes:
+    def outcomes(write: WriteKey, made: list[dict[WriteKey, bool]], whole: list[bool]) -> Outcomes:
         # A trial that ended early might have made it yet.
         return tuple(
             True if write in own else False if end else None for own, end in zip(made, whole, strict=True)

@@ -16,10 +16,10 @@ from portal.traces.fragments import Fragment, split_by_trace
 from portal.traces.spool import GatheredRuns
 from portal.traces.values import structured
 from replayproof.common.refusals import Refusal
-from replays.engine.importing.conversation import grouped, load
-from replays.engine.importing.secrets import Redaction, find_secrets
-from replays.engine.scenes.layout import OBSERVATIONS, PRODUCTION
-from replays.engine.stored import read_lines
+from replays.engine.files import read_lines
+from replays.engine.importer.conversations import load_conversation, runs_by_conversation
+from replays.engine.importer.secrets import Redaction, find_secrets
+from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION
 
 
 def secrets_in_spans(gathered: GatheredRuns) -> dict[str, str]:
@@ -44,9 +44,9 @@ def runs_to_withhold(gathered: GatheredRuns, clean: Redaction) -> list[str]:
     holding = {run_id for run_id, fragment in _fragments(gathered) if clean.changes(_values(fragment))}
     return [
         run_id
-        for _, run_ids in grouped(gathered)
+        for _, run_ids in runs_by_conversation(gathered)
         # A streamed answer has its secret in pieces until the run is built.
-        if holding.intersection(run_ids) or clean.changes(asdict(load(gathered, run_ids)))
+        if holding.intersection(run_ids) or clean.changes(asdict(load_conversation(gathered, run_ids)))
         for run_id in run_ids
     ]
 

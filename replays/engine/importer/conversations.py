@@ -1,0 +1,147 @@
+"""One conversation of the input, as production recorded it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from portal.traces.build import build_run
+from portal.traces.model_exchanges import model_exchanges, tool_definitions
+from portal.traces.spool import GatheredRuns
+from replays.engine.files import expecting_format, read_document
+from replays.engine.scenes.folders import IMPORTED, PROVENANCE, scene_folders
+from replays.engine.scenes.production import Definition, Production, Record, define, run_from, run_record
+from replays.engine.scenes.scene import Scene
+
+
+@dataclass(slots=True)
+class RecordedConversation:
+    """Plain JSON values, so that one walk can find or remove a secret anywhere in it."""
+
+    runs: list[Record]
+    model_calls: list[Record]
+    tools: list[Definition]
+
+    def production(self, clean: Callable[[Any], Any]) -> Production:
+        return Production([run_from(clean(run)) for run in self.runs], clean(self.model_calls))
+
+
+def runs_by_conversation(gathered: GatheredRuns) -> Iterator[tuple[str, list[str]]]:
+    """Each conversation's id and runs, oldest first."""
+    groups = defaultdict(list)
+    for run_id in gathered.run_ids:
+        groups[gathered.conversations[run_id]].append(run_id)
+    return iter(groups.items())
+
+
+def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> RecordedConversation:
+    """Leaves out the runs that hold no agent activity."""
+    conversation = RecordedConversation([], [], [])
+    for run_id in run_ids:
+        spans = gathered.spans(run_id)
+        run = build_run(run_id, spans)
+        if run.tool_names is None:
+            # A rating may arrive as a trace of its own, in the session that it is about.
+            if conversation.runs:
+                conversation.runs[-1]["feedback"] += run_record(run)["feedback"]
+            continue
+        tools = {
+            tool.name: define(tool.name, tool.description, tool.parameters, tool.read_only)
+            for tool in tool_definitions(spans)
+        }
+        for name in run.tool_names:
+            tools.setdefault(name, define(name))
+        conversation.runs.append(run_record(run))
+        conversation.tools += tools.values()
+        for exchange in model_exchanges(spans):
+            offered = exchange.tools and [tools[name].id for name in exchange.tools if name in tools]
+            conversation.model_calls.append(
+                {"run_id": run_id, **to_jsonable_python(exchange), "tools": offered}
+            )
+    return conversation
+
+
+# MERGED: The scenes of earlier imports, found by their traces so that a folder may be renamed.
+
+
+@dataclass(frozen=True, slots=True)
+class ExistingScene:
+    folder: Path
+    trace_ids: list[str]
+    # By name, the source and digest of each check that the import made.
+    checks: dict[str, dict[str, str]]
+    # What the import gave each tool, so that an edit can be told from it.
+    effects: dict[str, str]
+    # Model calls and tool calls together.
+    calls: int
+    redacted: bool
+    # Of the customer or task as the import wrote it. None if it was kept, or from the first release.
+    person_digest: str | None
+    user_id: str | None
+    # How many different secrets its marks stand for.
+    secrets: int = 0
+
+    def removed_tools(self, scene: Scene) -> set[str]:
+        return self.effects.keys() - {tool.name for tool in scene.tools}
+
+    def edited_effects(self, scene: Scene) -> dict[str, str]:
+        return {
+            tool.name: tool.effect
+            for tool in scene.tools
+            if tool.effect != self.effects.get(tool.name, tool.effect)
+        }
+
+
+class ExistingScenes:
+    def __init__(self, root: Path) -> None:
+        # In lower case, since some file systems do not tell the difference.
+        self.names = {path.name.lower() for path in (root / IMPORTED).glob("*")}
+        self._by_trace: dict[str, ExistingScene] = {}
+        self._by_session: dict[str, ExistingScene] = {}
+        self._claimed: set[Path] = set()
+        self.any_redacted = False
+        for folder in scene_folders(root):
+            if (path := folder / PROVENANCE).exists():
+                with expecting_format(path):
+                    stored = read_document(path)
+                    inferred, observed = stored["inferred"], stored["observed"]
+                    known = ExistingScene(
+                        folder,
+                        list(stored["trace_ids"]),
+                        dict(inferred["checks"]),
+                        {name: tool["effect"] for name, tool in inferred["tools"].items()},
+                        observed["model_calls"] + observed["tool_calls"],
+                        inferred["redacted"],
+                        inferred.get("person_digest"),
+                        observed.get("user_id"),
+                        inferred.get("secrets", 0),
+                    )
+                    self.any_redacted |= known.redacted
+                    for trace_id in known.trace_ids:
+                        self._by_trace.setdefault(trace_id, known)
+                    if stored["session_id"] and stored["inferred"]["grouped_by"] == "session id":
+                        self._by_session.setdefault(stored["session_id"], known)
+
+    def claim(self, trace_ids: Sequence[str], session_id: str | None) -> ExistingScene | None:
+        """The scene of this conversation. Each is given out once."""
+        for known in [*map(self._by_trace.get, trace_ids), self._by_session.get(session_id or "")]:
+            if known and known.folder not in self._claimed:
+                self._claimed.add(known.folder)
+                return known
+        return None
+
+
+@dataclass(slots=True)
+class PlannedScene:
+    # All of the conversation's runs, and those of them with agent activity.
+    run_ids: list[str]
+    trace_ids: list[str]
+    grouped_by: str
+    tool_calls: int
+    model_calls: int
+    opening: str
+    known: ExistingScene | None
+    folder: Path = IMPORTED
