@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-from tests.sampling.sampler import OTHER_RULE
-from tests.sampling.test_rules import TEN_PERCENT
+from tests.evals.sampling.sampler import OTHER_RULE
+from tests.evals.sampling.test_rules import TEN_PERCENT
 from tests.support.judging import MODEL, RULE_ID, judge, sampling
 from tests.support.portal import DIRECT, eventually
 from tests.support.provider import ScriptedProvider

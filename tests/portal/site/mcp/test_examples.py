@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.evals.test_first_score import EVALUATION, EVALUATOR, EXACT, RUN
+from tests.evals.results.test_first_score import EVALUATION, EVALUATOR, EXACT, RUN
 from tests.portal.site.mcp.clients import at_url, by_command, login_token, new_key, over_http, record, rest
 from tests.support.needs import need
 from tests.support.portal import DIRECT

@@ -10,7 +10,7 @@ from mcp import MCPError
 
 from portal.site.mcp.tools import DESCRIPTIONS
 from portal.site.mcp.truncation import MOST_BYTES, json_size
-from tests.evals.test_first_score import EVALUATOR
+from tests.evals.results.test_first_score import EVALUATOR
 from tests.portal.site.mcp.clients import (
     PING,
     at_url,

@@ -5,7 +5,7 @@ from evals.budgets.tasks import expire_attempts
 from evals.results.operations import EvaluateSubject
 from portal.core.registry.invoke import confirm, preview
 from replayproof.common.refusals import Refusal
-from tests.paid.steps import EVALUATE, ask, counts, failing, listed, scored
+from tests.evals.budgets.helpers import EVALUATE, ask, counts, failing, listed, scored
 from tests.support.judging import evaluation
 from tests.support.team import refusal
 

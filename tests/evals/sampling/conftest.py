@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sampling.sampler import Sampler
+from tests.evals.sampling.sampler import Sampler
 from tests.support.clock import Clock
 from tests.support.judging import open_for_judging
 

@@ -1,5 +1,5 @@
 from replayproof.cli.previews import describe_preview
-from tests.paid.steps import EVALUATE
+from tests.evals.budgets.helpers import EVALUATE
 from tests.support.judging import MODEL, evaluation
 
 

@@ -5,7 +5,7 @@ import pytest
 from evals.models import Result
 from evals.sampling import tasks
 from evals.sampling.sampler import is_picked
-from tests.sampling.sampler import CONVERSATION, OTHER_RULE, due
+from tests.evals.sampling.sampler import CONVERSATION, OTHER_RULE, due
 from tests.support.judging import RULE_ID
 from tests.traces.spans import agent, feedback, model, run_id, span, tool, turn
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.sampling.sampler import JOBS, OTHER_RULE, WINDOW
+from tests.evals.sampling.sampler import JOBS, OTHER_RULE, WINDOW
 from tests.support.judging import RULE_ID
 from tests.support.requests import rule
 from tests.support.team import refusal

@@ -2,7 +2,18 @@ import pytest
 
 from evals.budgets import calls
 from evals.budgets.calls import carry_out
-from tests.paid.steps import EVALUATE, allow, ask, backfill, counts, hold, listed, outcome, progress, scored
+from tests.evals.budgets.helpers import (
+    EVALUATE,
+    allow,
+    ask,
+    backfill,
+    counts,
+    hold,
+    listed,
+    outcome,
+    progress,
+    scored,
+)
 from tests.support.judging import evaluation, judge
 from tests.support.provider import http_error
 from tests.support.team import refusal

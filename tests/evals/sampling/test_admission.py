@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from evals.budgets.limits import set_allowance
 from evals.models import Allowance, AllowanceUse, PaidAttempt, PaidDay
 from portal.core.models import OperationLimit, OperationUse
-from tests.sampling.sampler import CONVERSATION, OTHER_RULE, due
+from tests.evals.sampling.sampler import CONVERSATION, OTHER_RULE, due
 from tests.support.faults import broken
 from tests.support.judging import evaluation
 from tests.support.provider import first_level, http_error

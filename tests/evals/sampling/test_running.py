@@ -9,7 +9,7 @@ from evals.budgets import calls
 from evals.models import ModelPrice, PaidDay
 from evals.sampling import tasks
 from evals.sampling.tasks import run_jobs
-from tests.sampling.sampler import due
+from tests.evals.sampling.sampler import due
 from tests.support.faults import broken
 from tests.support.judging import MODEL, evaluation
 from tests.support.provider import first_level, hang_up, http_error, refusal

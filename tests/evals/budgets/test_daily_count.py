@@ -4,7 +4,7 @@ from dataclasses import replace
 from evals.budgets.calls import carry_out
 from evals.budgets.ledger import begin_sending
 from evals.budgets.tasks import expire_attempts
-from tests.paid.steps import allow, ask, counts, hold, listed, scored
+from tests.evals.budgets.helpers import allow, ask, counts, hold, listed, scored
 from tests.support.judging import judge
 from tests.support.requests import rule
 from tests.support.team import refusal

@@ -21,8 +21,8 @@ from evals.budgets.ledger import State, begin_sending, expire, settle
 from evals.models import Budget, PaidAttempt, PaidDay
 from portal.gateway.replies import ModelUsage
 from replayproof.common.refusals import Refusal
-from tests.paid.conftest import Clock
-from tests.paid.steps import hold
+from tests.evals.budgets.conftest import Clock
+from tests.evals.budgets.helpers import hold
 from tests.support.judging import MODEL, open_for_judging
 from tests.support.requests import price
 from tests.support.team import Team

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from portal.gateway.config import gateway_from
-from tests.paid.steps import EVALUATE, ask, counts, listed, scored
+from tests.evals.budgets.helpers import EVALUATE, ask, counts, listed, scored
 from tests.support import provider as answers
 from tests.support.judging import MODEL, evaluation, judge
 from tests.support.requests import exact

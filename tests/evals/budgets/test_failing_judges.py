@@ -10,7 +10,7 @@ from django.db import connection
 from evals.budgets.ledger import begin_sending
 from evals.models import BackfillBatch
 from portal.core.models import AuditEntry
-from tests.paid.steps import ask, backfill, counts, hold, listed, money, outcome, progress, scored
+from tests.evals.budgets.helpers import ask, backfill, counts, hold, listed, money, outcome, progress, scored
 from tests.portal.runs.erasure.planted_data import finish_erasures
 from tests.support.judging import MODEL, evaluation, judge
 from tests.support.pages import confirmed, link, words

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.paid.steps import EVALUATE, backfill, counts, listed, outcome, progress, scored
+from tests.evals.budgets.helpers import EVALUATE, backfill, counts, listed, outcome, progress, scored
 from tests.support.judging import evaluation
 from tests.support.provider import hang_up
 from tests.support.requests import exact

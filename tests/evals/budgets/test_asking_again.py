@@ -3,7 +3,17 @@ from django.db import connection
 
 from evals.budgets import calls
 from evals.results import operations
-from tests.paid.steps import EVALUATE, allow, ask, backfill, counts, hold, outcome, progress, scored
+from tests.evals.budgets.helpers import (
+    EVALUATE,
+    allow,
+    ask,
+    backfill,
+    counts,
+    hold,
+    outcome,
+    progress,
+    scored,
+)
 from tests.support.judging import evaluation
 from tests.support.provider import first_level, http_error
 from tests.support.rivals import at_once

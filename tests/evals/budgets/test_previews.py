@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.paid.steps import scored
+from tests.evals.budgets.helpers import scored
 from tests.support.judging import MODEL, sampling
 from tests.support.requests import call, exact, price
 from tests.support.team import work

@@ -1,7 +1,7 @@
 import pytest
 
 from evals.budgets import calls
-from tests.paid.steps import ask, backfill, counts, listed, money, progress, scored
+from tests.evals.budgets.helpers import ask, backfill, counts, listed, money, progress, scored
 from tests.support.judging import MODEL
 from tests.support.provider import hang_up, http_error, level
 from tests.support.requests import price

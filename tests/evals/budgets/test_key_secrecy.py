@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.paid.steps import EVALUATE, ask, listed
+from tests.evals.budgets.helpers import EVALUATE, ask, listed
 from tests.support.judging import evaluation
 from tests.support.provider import Answer, completion, error_in_200, http_error, level
 from tests.support.requests import everything_stored

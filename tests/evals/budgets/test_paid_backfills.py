@@ -2,7 +2,7 @@ import pytest
 
 from evals.budgets import calls as budget_calls
 from portal.gateway.replies import ModelFailure
-from tests.paid.steps import backfill, counts, listed, outcome, progress, scored
+from tests.evals.budgets.helpers import backfill, counts, listed, outcome, progress, scored
 from tests.support.provider import hang_up, http_error, refusal
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.paid.steps import allow, ask, counts, money, scored
+from tests.evals.budgets.helpers import allow, ask, counts, money, scored
 from tests.support.judging import MODEL, judge
 from tests.support.provider import level
 from tests.support.requests import price
