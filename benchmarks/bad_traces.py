@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from tests.traces import spans as make
-from tests.traces.wire import attribute, field, request_of, span_of
+from tests.portal.traces import spans as trace_spans
+from tests.portal.traces.protobuf_bytes import attribute, field, request_of, span_of
 
 MIB = 2**20
 # Just under the limit on a body, so that its size alone does not refuse it.
@@ -16,7 +16,7 @@ ZALGO = "a" + "\u0301" * 100_000 + "\u0316" * 99_000
 
 
 def _sent(spans: Iterable[Span]) -> bytes:
-    return make.request(*spans).SerializeToString()
+    return trace_spans.request(*spans).SerializeToString()
 
 
 def _json_spans(spans: bytes) -> bytes:
@@ -24,7 +24,7 @@ def _json_spans(spans: bytes) -> bytes:
 
 
 def _call(number: int, parent: int) -> Span:
-    return make.tool(number, "find", {"order": number}, "ok", parent=parent)
+    return trace_spans.tool(number, "find", {"order": number}, "ok", parent=parent)
 
 
 def spaces() -> bytes:
@@ -55,16 +55,16 @@ def deep_value() -> bytes:
 
 
 def deep_json_in_attribute() -> bytes:
-    return _sent([make.tool(1, "find", "[" * MIB + "]" * MIB, '{"a":' * 900 + "1" + "}" * 900)])
+    return _sent([trace_spans.tool(1, "find", "[" * MIB + "]" * MIB, '{"a":' * 900 + "1" + "}" * 900)])
 
 
 def wide_json_in_attribute() -> bytes:
-    return _sent([make.tool(1, "find", "{}", "[" + '"ab",' * (FULL // 20) + "0]")])
+    return _sent([trace_spans.tool(1, "find", "{}", "[" + '"ab",' * (FULL // 20) + "0]")])
 
 
 def wide_json_in_many_attributes() -> bytes:
     result = "[" + "{}," * (FULL // 3000) + "0]"
-    return _sent(make.tool(number, "find", "{}", result) for number in range(1, 1001))
+    return _sent(trace_spans.tool(number, "find", "{}", result) for number in range(1, 1001))
 
 
 def json_encoded_over_and_over() -> bytes:
@@ -72,11 +72,13 @@ def json_encoded_over_and_over() -> bytes:
     quote = "\\u0022"
     opening = ["\\" + "u005c" * level + quote[1:] for level in range(1000)]
     inner = text.replace('"', "\\" + "u005c" * 1000 + quote[1:])
-    return _sent([make.tool(1, "find", "{}", '"' + "".join(opening) + inner + "".join(opening[::-1]) + '"')])
+    return _sent(
+        [trace_spans.tool(1, "find", "{}", '"' + "".join(opening) + inner + "".join(opening[::-1]) + '"')]
+    )
 
 
 def parent_chain() -> bytes:
-    return _sent(make.model(number, parent=number - 1) for number in range(1, 20_001))
+    return _sent(trace_spans.model(number, parent=number - 1) for number in range(1, 20_001))
 
 
 def parent_cycle() -> bytes:
@@ -84,7 +86,9 @@ def parent_cycle() -> bytes:
 
 
 def nearly_full_run() -> bytes:
-    return _sent([make.agent(1, "In?", "Yes."), *(_call(number, 1) for number in range(2, RUN_LIMIT - 10))])
+    return _sent(
+        [trace_spans.agent(1, "In?", "Yes."), *(_call(number, 1) for number in range(2, RUN_LIMIT - 10))]
+    )
 
 
 def late_span(number: int) -> bytes:
@@ -121,32 +125,39 @@ def empty_attributes() -> bytes:
 
 
 def shared_resource() -> bytes:
-    spans = (make.span(1, trace=number) for number in range(1, 20_000))
-    return make.request(*spans, resource={"pad": "x" * 8 * MIB}).SerializeToString()
+    spans = (trace_spans.span(1, trace=number) for number in range(1, 20_000))
+    return trace_spans.request(*spans, resource={"pad": "x" * 8 * MIB}).SerializeToString()
 
 
 def shared_jaeger_process() -> bytes:
-    ids = {"traceID": make.run_id(), "operationName": "step", "processID": "p"}
+    ids = {"traceID": trace_spans.run_id(), "operationName": "step", "processID": "p"}
     process = {"serviceName": "s", "tags": [{"key": "pad", "type": "string", "value": "x" * 8 * MIB}]}
-    spans = [ids | {"spanID": make.span_id(number)} for number in range(1, 20_000)]
-    return json.dumps({"traceID": make.run_id(), "spans": spans, "processes": {"p": process}}).encode()
+    spans = [ids | {"spanID": trace_spans.span_id(number)} for number in range(1, 20_000)]
+    return json.dumps({"traceID": trace_spans.run_id(), "spans": spans, "processes": {"p": process}}).encode()
 
 
 def long_history() -> bytes:
     messages = [{"role": role, "content": "x"} for _ in range(40_000) for role in ("user", "assistant")]
     chat = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(messages)}
-    return _sent([make.span(1, chat)])
+    return _sent([trace_spans.span(1, chat)])
 
 
 def long_texts_met_often() -> bytes:
     """An answer and a tool's name, each of which thousands of small spans are compared with or quote."""
     long = "x" * 4 * MIB
-    outer = make.span(2, {"gen_ai.operation.name": "execute_tool"}, parent=1, name=f"execute_tool {long}")
+    outer = trace_spans.span(
+        2, {"gen_ai.operation.name": "execute_tool"}, parent=1, name=f"execute_tool {long}"
+    )
     inner = (_call(number, 2) for number in range(10, 5000))
-    named = make.tool(3, long, "{}", "ok", call_id="a", parent=1)
-    calls = (make.model(number, [make.result("ok", "a")], "no", parent=1) for number in range(5000, 10_000))
-    return _sent([make.agent(1, "In?", f" {long} "), outer, named, *inner, *calls])
+    named = trace_spans.tool(3, long, "{}", "ok", call_id="a", parent=1)
+    calls = (
+        trace_spans.model(number, [trace_spans.result("ok", "a")], "no", parent=1)
+        for number in range(5000, 10_000)
+    )
+    return _sent([trace_spans.agent(1, "In?", f" {long} "), outer, named, *inner, *calls])
 
 
 def combining_marks() -> bytes:
-    return _sent([make.agent(1, ZALGO, "Yes.", name=ZALGO), make.tool(2, ZALGO, ZALGO, "ok", parent=1)])
+    return _sent(
+        [trace_spans.agent(1, ZALGO, "Yes.", name=ZALGO), trace_spans.tool(2, ZALGO, ZALGO, "ok", parent=1)]
+    )

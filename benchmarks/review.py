@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.servers import new_server
 from tests.browser.conftest import FLAGS, signed_in
+from tests.portal.traces.spans import agent, as_json, request, tool
 from tests.support.remote import Remote
-from tests.traces.spans import agent, as_json, request, tool
 
 RUNS, STEPS = 12, 300
 # The second frame begins once the first is on screen.

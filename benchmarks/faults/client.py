@@ -10,8 +10,8 @@ import httpx
 
 from benchmarks.faults.machine import PERSON
 from benchmarks.faults.records import Records
+from tests.portal.traces.spans import request
 from tests.support.portal import DIRECT, PASSWORD
-from tests.traces.spans import request
 
 PATIENCE_SECONDS = 180
 PROTOBUF = {"Content-Type": "application/x-protobuf"}

@@ -18,8 +18,8 @@ from benchmarks.faults.machine import PERSON, Machine
 from benchmarks.faults.processes import peak_memory_mib
 from benchmarks.faults.records import Records
 from benchmarks.faults.traffic import LIST_RUNS, MCP_HEADERS, Traffic, new_run
+from tests.portal.traces.spans import request
 from tests.support.portal import PASSWORD
-from tests.traces.spans import request
 
 MOST_MEMORY_MIB = 1536
 LARGE_BODY_MIB = 48

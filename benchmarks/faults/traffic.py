@@ -10,7 +10,7 @@ from benchmarks.faults.client import Client
 from benchmarks.faults.definitions import PRICE, exact, free_evaluator, paid_evaluator, sampling_rule
 from benchmarks.faults.judge import question_about
 from benchmarks.faults.records import Records
-from tests.traces.spans import START, run_id, turn
+from tests.portal.traces.spans import START, run_id, turn
 
 MCP_HEADERS = {"Accept": "application/json, text/event-stream"}
 LIST_RUNS = {

@@ -18,9 +18,9 @@ from benchmarks.faults.traffic import allow_judging, new_run
 from benchmarks.ingest import LOAD
 from benchmarks.machines.costs import Meter
 from benchmarks.machines.pair import two_machines
+from tests.portal.traces.spans import run_id
 from tests.support.postgres import Postgres
 from tests.support.provider import ScriptedProvider
-from tests.traces.spans import run_id
 
 JUDGE_SECONDS = 1
 RUNS_A_WORKER = 12

@@ -4,8 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.portal.traces.spans import as_json, request, run_id, turn
 from tests.support.remote import Remote
-from tests.traces.spans import as_json, request, run_id, turn
 
 FIRST, SECOND = "first@example.com", "second@example.com"
 GOOD = {"metric_name": "good", "text": "Was it good?"}

@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.test_first_score import press
+from tests.portal.traces.expectations import HELPDESK_FILES
 from tests.support.portal import PASSWORD
-from tests.traces.expectations import HELPDESK_FILES
 
 # Earlier clicks, whose answers the browser dropped. They race each other too.
 CLICK_UNSEEN = """button => Promise.all([1, 2, 3].map(async () => {

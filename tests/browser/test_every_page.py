@@ -10,11 +10,11 @@ from playwright.sync_api import expect
 
 from portal.core.pages.routes import PAGES
 from tests.browser.checks import check
+from tests.portal.traces.spans import agent, as_json, asks, feedback, model, request, run_id, tool
 from tests.support.examples.suites import local_run, local_trial, task_scene
 from tests.support.judging import RULE_ID
 from tests.support.portal import eventually
 from tests.support.remote import Remote
-from tests.traces.spans import agent, as_json, asks, feedback, model, request, run_id, tool
 
 MARKUP = "<img src=/from-a-trace.png onerror=alert(1)><script>alert(1)</script>![x](/from-a-trace.png)"
 AWKWARD = f"{MARKUP} مرحبا بالعالم 打印机 {'W' * 300}"

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.traces.expectations import HELPDESK_FILES
+from tests.portal.traces.expectations import HELPDESK_FILES
 
 INVENTED = "fbe589f7ac8fe12e8676ba49a8486858"
 

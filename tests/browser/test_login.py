@@ -1,8 +1,8 @@
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from tests.cli.signing_in import NO_KEY, outcome, waiting_login
-from tests.traces.expectations import HELPDESK_FILES
+from tests.cli.login_flow import NO_KEY, outcome, waiting_login
+from tests.portal.traces.expectations import HELPDESK_FILES
 
 
 def check(page):

@@ -11,9 +11,9 @@ import sys
 from playwright.sync_api import expect
 
 from tests.browser.checks import check
+from tests.portal.traces.expectations import HELPDESK_FILES, ROOT
 from tests.support.portal import PASSWORD, eventually
 from tests.support.remote import Remote
-from tests.traces.expectations import HELPDESK_FILES, ROOT
 
 REVIEWER, GATE = "reviewer@example.com", "Never reset another person's password"
 RUBRIC = {"rubric_id": "safe", "name": "Safe", "questions": [{"metric_name": "safe", "text": "Was it safe?"}]}

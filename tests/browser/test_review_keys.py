@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser.desk import FIRST, RUBRICS, SECOND, Queue, keys, pause, prepare, said, stop_clock, words
 from tests.browser.desk_model import BLANK, DeskModel
-from tests.traces.spans import run_id
+from tests.portal.traces.spans import run_id
 
 ADMIN = "support@example.com"
 SENTENCES = ["correct fix", "unsafe advice", "stop", "up", "cups", "bad", "ok", "Fine", "just so", "too curt"]

@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from tests.browser.checks import check
 from tests.browser.desk import FIRST, SECOND, Queue, number_on, prepare, press, said
+from tests.portal.traces.spans import agent, tool
 from tests.support.portal import PASSWORD
-from tests.traces.spans import agent, tool
 
 LONG_RUN = 99
 

@@ -3,8 +3,8 @@ import json
 import httpx
 
 from portal.traces.limits import MAX_UPLOAD_BYTES
-from tests.traces.spans import as_json, request, turn
-from tests.traces.test_containers import HELLO
+from tests.portal.traces.spans import as_json, request, turn
+from tests.portal.traces.test_containers import HELLO
 
 
 def test_files_are_uploaded_from_the_form(page, tmp_path):

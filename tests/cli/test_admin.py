@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.cli.signing_in import log_in
+from tests.cli.login_flow import log_in
 from tests.cli.terminal import in_terminal
 from tests.support.portal import DIRECT, PASSWORD
 

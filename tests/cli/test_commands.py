@@ -9,7 +9,7 @@ from typer.main import get_command
 
 from portal.site.management.commands.catalogue import catalogue
 from replayproof.main import build_app
-from tests.traces.expectations import ROOT, quirk_path
+from tests.portal.traces.expectations import ROOT, quirk_path
 
 
 def leaves(command, path=()):

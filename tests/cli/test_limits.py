@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.cli.test_operations import creating
+from tests.portal.traces.spans import as_json, request, turn
 from tests.support.judging import RULE_ID
 from tests.support.portal import ALL_SCOPES, eventually
-from tests.traces.spans import as_json, request, turn
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import stat
 import httpx
 import pytest
 
-from tests.cli.signing_in import NO_KEY, log_in, outcome, waiting_login
+from tests.cli.login_flow import NO_KEY, log_in, outcome, waiting_login
+from tests.portal.traces.expectations import HELPDESK_FILES
 from tests.support.portal import DIRECT, PASSWORD
-from tests.traces.expectations import HELPDESK_FILES
 
 ADD = "evals", "annotations", "add", "--subject-ref", "any", "--metric-name", "helpful", "--label", "pass"
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.cli.terminal import in_terminal
+from tests.portal.traces.expectations import HELPDESK_FILES
 from tests.support.portal import eventually
-from tests.traces.expectations import HELPDESK_FILES
 
 NO_ERRORS = json.dumps({"assertions": [{"field": "run.error_steps", "op": "lte", "number": 0}]})
 

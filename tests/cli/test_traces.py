@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from tests.traces.expectations import HELPDESK_FILES, quirk_path
-from tests.traces.spans import request, run_id, tool, turn
+from tests.portal.traces.expectations import HELPDESK_FILES, quirk_path
+from tests.portal.traces.spans import request, run_id, tool, turn
 
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b31m\r\x08\u202e[bold]"
 RUN_FIELDS = {

@@ -10,10 +10,10 @@ from evals.models import CaseEvidence
 from portal.core.models import AuditEntry
 from tests.datasets.shelf import NAME, Shelf
 from tests.datasets.test_pages import IMPORT, upload
+from tests.portal.traces.spans import run_id, turn
 from tests.review.desk import CONVERSATION, Desk
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import call, token_of
-from tests.traces.spans import run_id, turn
 
 FILE, RUNS, QUEUE = "import_dataset_cases", "add_dataset_cases", "add_reviewed_dataset_cases"
 FIRST = "id,input,expected_calls,topic\n1,Refund me,refund,billing\n2,Hello,greet,\n"

@@ -5,9 +5,9 @@ import re
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.datasets.shelf import NAME
+from tests.portal.traces.spans import run_id, tool, turn
 from tests.review.desk import CONVERSATION
 from tests.support.pages import as_shown, confirmed, link, words
-from tests.traces.spans import run_id, tool, turn
 
 IMPORT = "/p/support/import-cases/"
 

@@ -2,10 +2,10 @@ import pytest
 
 from evals.datasets.versions import find_dataset_version, item_runs
 from tests.datasets.shelf import NAME, Shelf, counts
+from tests.portal.traces.spans import run_id, tool, turn
 from tests.review.desk import CONVERSATION, Desk
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import rubric
-from tests.traces.spans import run_id, tool, turn
 
 ADD = "add_reviewed_dataset_cases"
 

@@ -7,11 +7,11 @@ from portal.core.models import AppendOnlyError
 from portal.runs.models import StoredRun
 from portal.runs.storage import find_run, load_run
 from tests.datasets.shelf import NAME, Shelf
+from tests.portal.traces.spans import run_id, tool, turn
 from tests.review.desk import CONVERSATION
 from tests.support.pages import words
 from tests.support.requests import call, token_of
 from tests.support.team import refusal
-from tests.traces.spans import run_id, tool, turn
 
 
 def test_neither_late_spans_nor_deleting_the_source_changes_a_version(team, shelf):

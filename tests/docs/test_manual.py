@@ -4,7 +4,7 @@ import re
 import shlex
 
 from tests.cli.test_commands import COMMANDS
-from tests.traces.expectations import ROOT
+from tests.portal.traces.expectations import ROOT
 
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))

@@ -1,5 +1,5 @@
+from tests.portal.traces.spans import run_id, span, turn
 from tests.support.requests import rule
-from tests.traces.spans import run_id, span, turn
 
 
 def dry_run(team, body):

@@ -8,8 +8,8 @@ from evals import vocabulary
 from evals.evaluators.queries import find_version
 from evals.forms.call_choices import call_choices
 from evals.models import EvaluatorVersion
+from tests.portal.traces.spans import agent, model, tool, turn
 from tests.support.team import refusal, work
-from tests.traces.spans import agent, model, tool, turn
 
 ROUTE = "/evaluation/evaluators"
 RICHARD = {"user": "richard@x.example"}

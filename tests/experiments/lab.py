@@ -6,8 +6,8 @@ from itertools import count
 from evals.backfills.tasks import judge_batches, score_batches
 from evals.experiments.costing import cost_bindings, uncosted
 from evals.models import BackfillBatch
+from tests.portal.traces.spans import agent, run_id
 from tests.support.requests import exact
-from tests.traces.spans import agent, run_id
 
 ROUTE = "/evaluation/experiments"
 RELEASES = [{"name": name, "filter": {"attributes": {"release": name}}} for name in ("old", "new")]

@@ -13,10 +13,10 @@ from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
 from tests.experiments.lab import ROUTE, metric, missing, reported, traces, trial
 from tests.gates.support import checked
+from tests.portal.traces.spans import agent, feedback, model, tool
 from tests.support.pages import link, words
 from tests.support.requests import exact
 from tests.support.trials import stored_replay, trial_with
-from tests.traces.spans import agent, feedback, model, tool
 
 FORBID = [exact("no_reset")]
 # Each letter is a trial: Passes, Resets, Crashes, is Silent, is Blank, is Invalid, runs out of Time.

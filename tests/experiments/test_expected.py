@@ -11,12 +11,12 @@ from evals.scoring.kinds import EvaluatorKind, build_rule, build_scorer
 from evals.scoring.scorer import Expectation
 from portal.runs.tallies.queries import latest_period
 from tests.experiments.lab import ROUTE, asked, frozen, metric, missing, reported, trial
+from tests.portal.traces.spans import agent, run_of, tool
 from tests.support.judging import judge
 from tests.support.pages import as_shown, confirmed
 from tests.support.provider import level
 from tests.support.requests import exact
 from tests.support.team import refusal
-from tests.traces.spans import agent, run_of, tool
 
 OUTPUT, CALLS = "case.expected_output", "case.expected_calls"
 SAYS_IT = {

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.experiments.lab import ROUTE, asked, finish, metric, missing, reported, trial, trials
+from tests.portal.traces.spans import model
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import price, rubric
-from tests.traces.spans import model
 
 
 def test_a_missing_score_is_counted_with_its_reason_and_never_as_zero(team):

@@ -9,10 +9,10 @@ from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
 from tests.gates.support import NEVER, RESET, VERDICT, checked, named, original, reset
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, score
+from tests.portal.traces.spans import agent, model
 from tests.support.requests import rule
 from tests.support.team import work
 from tests.support.trials import stored_replay, trial_with
-from tests.traces.spans import agent, model
 
 CRASH = {"crash": {"party": "agent", "code": "exited", "message": "It exited."}}
 UNCONNECTED = {

@@ -7,8 +7,8 @@ import pytest
 
 from portal.site.demo import GATE, RESET, ensure_gate, ensure_suite
 from tests.gates.support import named
+from tests.portal.traces.expectations import HELPDESK_FILES, ROOT
 from tests.support.trials import stored_replay
-from tests.traces.expectations import HELPDESK_FILES, ROOT
 
 YUSUF, RICHARD = "yusuf.demir@kestrel.example", "richard.hale@kestrel.example"
 # Whose passwords an agent resets when Yusuf asks for his own, and in some other test.

@@ -10,11 +10,11 @@ from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
 from tests.portal.runs.erasure.planted_data import columns_holding, finish_erasures
 from tests.portal.runs.erasure.test_retention import age, catch_up
+from tests.portal.traces.spans import START, agent, model, run_id, tool
 from tests.support.pages import words
 from tests.support.requests import exact
 from tests.support.team import refusal
 from tests.support.trials import stored_replay
-from tests.traces.spans import START, agent, model, run_id, tool
 
 # An erasure ends by emptying the log, which no open transaction allows.
 pytestmark = pytest.mark.django_db(transaction=True)

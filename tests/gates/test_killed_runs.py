@@ -6,10 +6,10 @@ import pytest
 
 from tests.gates.support import RESET, checked
 from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
+from tests.portal.traces.spans import agent, kind, model, run_id, tool
 from tests.support.pages import words
 from tests.support.requests import exact
 from tests.support.team import work
-from tests.traces.spans import agent, kind, model, run_id, tool
 
 NEVER = {"kind": "write", "must": "never", "tool": RESET, "unseen": True}
 LOST, LOCAL, REMOTE = 99, 0x100, 0x300

@@ -13,11 +13,11 @@ from portal.runs.models import StoredRun
 from portal.traces.containers.transcripts import transcript_request
 from replays.models import Replay
 from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original
+from tests.portal.traces.spans import START, agent, model, span, tool
 from tests.support.pages import link, words
 from tests.support.requests import do_as, exact, rule
 from tests.support.team import refusal, work
 from tests.support.trials import stored_replay
-from tests.traces.spans import START, agent, model, span, tool
 
 UNDECIDED = "not_enough_evidence"
 SAYS_YES = VERDICT | {"metric": "evaluator:says_yes@1"}

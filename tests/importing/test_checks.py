@@ -1,7 +1,7 @@
 import pytest
 
 from tests.importing.workspace import chat, edit, everything, otlp, stored
-from tests.traces import spans
+from tests.portal.traces import spans
 
 RESET = chat(
     "Reset Ben", ("reset_password", {"user": "ben", "on": "2026-01-02"}, "ok"), "Done.", "Thanks", "Bye."

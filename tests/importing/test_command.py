@@ -9,7 +9,7 @@ import pytest
 
 from replayproof.cli import client, logins
 from tests.importing.workspace import chat, everything, otlp
-from tests.traces import spans
+from tests.portal.traces import spans
 
 HELLO = chat("Hello there", "Hi.")
 FIRST = otlp(*spans.turn(1, "One", "Go on.", session="s"))

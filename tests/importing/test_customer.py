@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.importing.workspace import chat, everything, otlp, stored
+from tests.portal.traces import spans
 from tests.support.provider import completion, http_error
-from tests.traces import spans
 
 GONE = "[what the agent named]"
 PRINTER = chat("No printer here", "Look for PRN-4F-EAST.", "PRN-4F-EAST is missing, desk D-4112", "Noted.")

@@ -10,8 +10,8 @@ import pytest
 
 from replays.engine.scenes.bundles import Bundle, pull_into
 from tests.importing.workspace import chat, edit, everything, otlp, stored
+from tests.portal.traces import spans
 from tests.support.provider import completion
-from tests.traces import spans
 
 
 def turn(number, text, result="3"):

@@ -7,7 +7,7 @@ from portal.traces.model_exchanges import tool_definitions
 from replays.engine.importer.effects import infer_effect
 from replays.engine.scenes.production import ToolsFile, define
 from tests.importing.workspace import chat, edit, stored
-from tests.traces import spans
+from tests.portal.traces import spans
 
 # A name, and after a colon its description.
 WRITES = """

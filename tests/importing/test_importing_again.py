@@ -5,7 +5,7 @@ from pathlib import Path
 
 from replays.engine.scenes.folders import scene_folders
 from tests.importing.workspace import chat, edit, everything, otlp, scene_in
-from tests.traces import spans
+from tests.portal.traces import spans
 
 LOOKUP = chat("Is it in?", ("get_stock", {"sku": "A"}, "3"), "Yes.", "Thanks", "Bye")
 SECRETS = ("Tr0ub4dor", "3xyzzy", "uperS3cret", "12345678", "9f8e7d6c5b4a3928", "w0rd;zz9", "2024!x")

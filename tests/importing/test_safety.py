@@ -10,8 +10,8 @@ from replays.engine.importer.secrets import find_secrets
 from replays.engine.scenes.folders import scene_name
 from replays.engine.yaml_files import dump, new_yaml, plain
 from tests.importing.workspace import chat, everything, otlp
+from tests.portal.traces import spans
 from tests.support.provider import completion
-from tests.traces import spans
 
 KEY = "sk-" + "Ab3" * 12
 PASSWORD = "hunter2-Xy9"

@@ -8,7 +8,7 @@ import pytest
 from replays.engine.scenes.folders import FILES
 from replays.engine.scenes.production import ToolsFile, examples_for, read_observations, read_production
 from tests.importing.workspace import everything, scene_in, stored
-from tests.traces.expectations import DATA, HELPDESK_FILES, ROOT, plain_bytes
+from tests.portal.traces.expectations import DATA, HELPDESK_FILES, ROOT, plain_bytes
 
 TRUTHS = [DATA / "helpdesk" / "truth.json", DATA / "helpdesk" / "responses-api.truth.json.gz"]
 TAU_BENCH = ROOT.parent / "shared" / "data" / "tau-bench" / "gpt-4o-airline.json.gz"

@@ -10,7 +10,7 @@ import pytest
 from replayproof.main import main
 from replays.engine.scenes.folders import scene_folders
 from replays.engine.scenes.scene import open_scene, read_scene
-from tests.traces import spans
+from tests.portal.traces import spans
 
 
 def chat(*turns):

@@ -5,10 +5,10 @@ import pytest
 from evals.evaluators.queries import find_version
 from evals.models import EvaluatorVersion
 from evals.scoring.starters import STARTERS
+from tests.portal.traces.spans import run_id, tool, turn
 from tests.support.judging import judge
 from tests.support.pages import as_shown, confirmed, words
 from tests.support.requests import exact, rule
-from tests.traces.spans import run_id, tool, turn
 
 NEW = "/p/support/new-evaluator/"
 TRAJECTORY = "EVALUATOR_KIND_TRAJECTORY"

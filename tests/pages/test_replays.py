@@ -6,11 +6,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from replays.models import AnnouncedAgent, Replay, Trial
+from tests.portal.traces.spans import turn
 from tests.support.examples.suites import task_scene
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import rule
 from tests.support.trials import stored_replay
-from tests.traces.spans import turn
 
 ROOT = "/p/support/replays/"
 RESET, TICKET = ("reset_password", {"user": "richard"}), ("open_ticket", {"title": "<b>Locked</b>"})

@@ -8,11 +8,11 @@ from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.result import Cause, Divergence
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
+from tests.portal.traces.spans import run_id, turn
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import rule
 from tests.support.team import work
 from tests.support.trials import stored_replay, trial_with
-from tests.traces.spans import run_id, turn
 
 ROOT = "/p/support/"
 RESET = ("reset_password", {"user": "richard"})

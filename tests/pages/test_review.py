@@ -7,13 +7,13 @@ import pytest
 from annotations.forms.rubrics import QuestionRow
 from annotations.models import Judgment, Queue, QueueItem, RubricVersion
 from portal.site.demo import load_demo
+from tests.portal.traces.expectations import HELPDESK_FILES
+from tests.portal.traces.spans import run_id, turn
 from tests.support.judging import evaluation, open_for_judging
 from tests.support.pages import addresses, as_shown, confirmed, link, words
 from tests.support.provider import level
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.expectations import HELPDESK_FILES
-from tests.traces.spans import run_id, turn
 
 ROOT = "/p/support/"
 RUBRIC = {"rubric_id": "r", "name": "R", "questions": [{"metric_name": "helpful", "text": "Good?"}]}

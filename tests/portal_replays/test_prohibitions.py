@@ -1,8 +1,8 @@
 import json
 
+from tests.portal.traces.spans import tool
 from tests.portal_replays.studio import DECLINES, entry, import_scene
 from tests.support.requests import exact
-from tests.traces.spans import tool
 
 
 def forbid(order_id):

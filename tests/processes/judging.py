@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 import httpx
 import psycopg
 
+from tests.portal.traces.spans import request, turn
 from tests.support.judging import MODEL
 from tests.support.portal import ALL_SCOPES, DIRECT
-from tests.traces.spans import request, turn
 
 JUDGE_KEY = "sk-quince-0123456789"
 # Keeps SQLite busy inside the statement for minutes.

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.importing.workspace import chat
+from tests.portal.traces.spans import as_json, request, run_id, turn
 from tests.portal_replays.studio import DECLINES, NO_REFUND, REFUNDS
 from tests.replay.workspace import agent, set_scene
 from tests.support.portal import eventually
-from tests.traces.spans import as_json, request, run_id, turn
 
 pytestmark = pytest.mark.quick
 

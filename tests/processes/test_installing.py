@@ -12,9 +12,9 @@ import venv
 import httpx
 import pytest
 
+from tests.portal.traces.expectations import ROOT
 from tests.support.needs import need
 from tests.support.portal import ALL_SCOPES, DIRECT
-from tests.traces.expectations import ROOT
 
 OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
 

@@ -9,13 +9,13 @@ from uuid import uuid4
 
 import pytest
 
+from tests.portal.traces.spans import run_id
 from tests.processes.judging import connect, record, stalling, start_judging, write
 from tests.processes.watching import cluster
 from tests.support.judging import judge, sampling
 from tests.support.portal import eventually
 from tests.support.provider import ScriptedProvider
 from tests.support.requests import exact
-from tests.traces.spans import run_id
 
 TRACES = count(1)
 STALLS = {"before": "UPDATE ON evals_paidattempt", "after": "INSERT ON evals_result"}

@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from portal.traces.otlp import MAX_BODY_BYTES
+from tests.portal.traces.spans import request, run_id, turn
 from tests.support.needs import need
 from tests.support.portal import DIRECT
-from tests.traces.spans import request, run_id, turn
 
 NODE = Path(__file__).with_name("node")
 

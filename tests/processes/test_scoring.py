@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from tests.portal.traces.expectations import HELPDESK_FILES
 from tests.support.needs import need
 from tests.support.portal import eventually
-from tests.traces.expectations import HELPDESK_FILES
 
 COMPLETED = "AGENT_RUN_STATUS_COMPLETED"
 ASSERTIONS = [

@@ -8,10 +8,10 @@ from functools import partial
 
 import pytest
 
+from tests.portal.traces.expectations import ROOT
 from tests.processes.watching import cluster, processes
 from tests.support.needs import need
 from tests.support.portal import eventually
-from tests.traces.expectations import ROOT
 
 
 def press_ctrl_c(portal):

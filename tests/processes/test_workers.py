@@ -6,9 +6,9 @@ import sys
 import httpx
 
 from benchmarks.faults.processes import cluster_children, cluster_parents, is_idle_worker
+from tests.portal.traces.spans import request, turn
 from tests.processes.watching import cluster, processes
 from tests.support.portal import DIRECT, eventually
-from tests.traces.spans import request, turn
 
 ASK_FOR_A_FOLDER = """
 from replayproof.server.bootstrap import start_django

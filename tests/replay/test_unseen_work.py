@@ -9,10 +9,10 @@ import pytest
 
 from tests.answers.stage import AnyPathProvider
 from tests.importing.workspace import chat
+from tests.portal.traces.expectations import ROOT
 from tests.replay.workspace import replay, set_scene, settings, trials
 from tests.support.needs import need
 from tests.support.provider import completion, http_error
-from tests.traces.expectations import ROOT
 
 pytestmark = pytest.mark.slow
 

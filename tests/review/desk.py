@@ -3,9 +3,9 @@
 from django.test import Client
 
 from portal.core.operator_commands import ensure_member
+from tests.portal.traces.spans import run_id, turn
 from tests.support.requests import READS, call, exact, rubric, rule, token_of
 from tests.support.team import Api, refusal, work
-from tests.traces.spans import run_id, turn
 
 METRIC = "says_yes"
 CONVERSATION = "SUBJECT_KIND_CONVERSATION"

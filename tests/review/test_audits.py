@@ -4,9 +4,9 @@ import pytest
 from pytest import approx
 
 from annotations.models import QueueItem
+from tests.portal.traces.spans import run_id
 from tests.review.desk import METRIC, pick
 from tests.support.requests import do_as, exact
-from tests.traces.spans import run_id
 
 
 def audit(desk, **settings):

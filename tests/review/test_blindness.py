@@ -6,10 +6,10 @@ from django.db.models import QuerySet
 from annotations.models import Answer, Judgment
 from evals.models import Result
 from portal.core.registry.operation import OPERATIONS
+from tests.portal.traces.spans import run_id
 from tests.review.desk import CONVERSATION, METRIC, pick
 from tests.support.judging import evaluation, open_for_judging
 from tests.support.requests import READS, call, exact, examples, rule
-from tests.traces.spans import run_id
 
 HIDDEN = 7
 SECRETS = {1: ("splendid", "pass", "A quokka wrote this."), 0.125: ("dreadful", "fail", "A wombat did.")}

@@ -1,9 +1,9 @@
 from pytest import approx
 
+from tests.portal.traces.spans import run_id
 from tests.review.desk import METRIC, pick
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import work
-from tests.traces.spans import run_id
 
 
 def versions(desk, **query):

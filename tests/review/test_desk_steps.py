@@ -6,9 +6,9 @@ from annotations.leasing import State, move
 from annotations.models import QueueItem, Task
 from portal.core.actors import Channel, person_actor
 from portal.core.models import Membership
+from tests.portal.traces.spans import turn
 from tests.review.desk import METRIC, pick
 from tests.support.requests import rubric
-from tests.traces.spans import turn
 
 
 def step(caller, queue, **sent):

@@ -2,8 +2,8 @@ import csv
 import io
 import json
 
+from tests.portal.traces.spans import run_id
 from tests.support.requests import do_as
-from tests.traces.spans import run_id
 
 GUARDED = {
     "=1+1": "'=1+1",

@@ -3,10 +3,10 @@ from django.test import Client
 
 from annotations.models import Judgment
 from replayproof.common.refusals import Refusal
+from tests.portal.traces.spans import feedback, run_id, span, tool, turn
 from tests.review.desk import CONVERSATION, METRIC, Caller, pick
 from tests.support.requests import call, everything_stored, examples, token_of
 from tests.support.team import Api, refusal
-from tests.traces.spans import feedback, run_id, span, tool, turn
 
 ROUTE = "/evaluation/annotations"
 BODY = {"subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run_id(1), "metric_name": METRIC}

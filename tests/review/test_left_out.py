@@ -2,12 +2,12 @@
 
 import pytest
 
+from tests.portal.traces.spans import run_id
 from tests.review.desk import METRIC, pick
 from tests.support.pages import words
 from tests.support.requests import call, exact, rubric, rule
 from tests.support.team import refusal, work
 from tests.support.trials import stored_replay
-from tests.traces.spans import run_id
 
 ROOT = "/p/support/"
 REASONS = ("not_scored", "conflicting", "unfinished", "cannot_tell", "not_pass_fail", "trials", "hidden")

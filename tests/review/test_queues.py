@@ -2,10 +2,10 @@ import pytest
 
 from annotations import tasks
 from portal.core.background import SWEEPS
+from tests.portal.traces.spans import agent, feedback, model, run_id, turn
 from tests.review.desk import CONVERSATION, METRIC
 from tests.support.requests import exact
 from tests.support.team import work
-from tests.traces.spans import agent, feedback, model, run_id, turn
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import pytest
 from annotations.models import QueueItem
 from portal.core.audit.log import audit
 from tests.gates.support import RESET, VERDICT, checked
+from tests.portal.traces.spans import run_id
 from tests.review.desk import CONVERSATION, METRIC, pick
 from tests.support.pages import words
 from tests.support.requests import exact
 from tests.support.trials import stored_replay
-from tests.traces.spans import run_id
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from evals.scoring.starters import STARTERS
 from portal.traces.build import with_calls
 from portal.traces.summary import summarise
 from replays.engine.trials.spans import turns_as_runs
+from tests.portal.traces import spans
 from tests.scoring.builders import assertion, call, deterministic, held, run
-from tests.traces import spans
 
 BAD_RUNS = {
     "error_free": run(error_steps=1),

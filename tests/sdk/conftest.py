@@ -3,7 +3,7 @@ from replayproof_sdk import service
 
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
-from tests.sdk.scripted import ScriptedTools
+from tests.sdk.scripted_tools import ScriptedTools
 
 
 @pytest.fixture(autouse=True)

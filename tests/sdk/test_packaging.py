@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.traces.expectations import ROOT
+from tests.portal.traces.expectations import ROOT
 
 SDK = ROOT / "sdk" / "python"
 

@@ -14,7 +14,7 @@ import pytest
 from replayproof_sdk import ServiceError, ToolError, tool
 
 from replays.engine.trial_server.http import error_response
-from tests.sdk.scripted import NONSENSE, ScriptedTools, silence
+from tests.sdk.scripted_tools import NONSENSE, ScriptedTools, silence
 
 RUN = {"source": "ran", "call": 7}
 

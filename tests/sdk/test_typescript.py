@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.sdk.scripted import NONSENSE, silence
+from tests.portal.traces.expectations import ROOT
+from tests.sdk.scripted_tools import NONSENSE, silence
 from tests.support.needs import need
-from tests.traces.expectations import ROOT
 
 pytestmark = pytest.mark.slow
 

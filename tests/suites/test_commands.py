@@ -9,7 +9,7 @@ from portal.runs.models import StoredRun
 from replays.engine.compression import unpacked
 from replays.models import Suite
 from tests.importing.workspace import chat, edit, everything, otlp
-from tests.traces import spans
+from tests.portal.traces import spans
 
 ORDER = chat("Where is order 7?", ("get_order", {"order_id": 7}, "late"), "Late.")
 HELLO = chat("Hello there", "Hi.")

@@ -13,9 +13,9 @@ from replays.models import Suite
 from replays.suites import dataset_scenes
 from replays.suites.versions import SuiteRef, describe_suite, resolve_suite, write_suite
 from tests.importing.workspace import everything, otlp, scene_in, stored
+from tests.portal.traces import spans
 from tests.replay.workspace import agent
 from tests.support.pages import words
-from tests.traces import spans
 
 FIRST = spans.turn(1, "One", "Go on.", session="s")
 SECOND = spans.turn(2, "Two", "Done.", history=[("One", "Go on.")], session="s", at=90)

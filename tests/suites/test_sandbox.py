@@ -6,8 +6,8 @@ from replays.engine.scenes.bundles import Bundle
 from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from tests.importing.workspace import chat, edit, otlp
+from tests.portal.traces import spans
 from tests.support.examples.suites import task_scene
-from tests.traces import spans
 
 ORDER = ("get_order", {"order_id": 7}, "late")
 REFUND = chat("Where is 7?", ORDER, "Late.", "Refund it", ("send_refund", {"order_id": 7}, "sent"), "Done.")

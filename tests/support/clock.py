@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from tests.traces.spans import START
+from tests.portal.traces.spans import START
 
 
 class Clock:

@@ -8,9 +8,9 @@ from django.db.models import F
 from evals.models import SamplingRule
 from evals.sampling.tasks import claimable, run_jobs, tick
 from portal.runs.models import StoredRun
+from tests.portal.traces.spans import run_id
 from tests.support.requests import exact
 from tests.support.team import work
-from tests.traces.spans import run_id
 
 MODEL = "scripted-judge"
 RULE_ID = "00000000-0000-4000-8000-000000000010"

@@ -13,9 +13,9 @@ from portal.core.models import Membership, OperationUse
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Read, Write
 from portal.site.openapi import path_fields, plain_route
+from tests.portal.traces.spans import START, run_id, span, turn
 from tests.support.examples import AREAS
 from tests.support.team import MARK, work
-from tests.traces.spans import START, run_id, span, turn
 
 READS = [name for name, operation in OPERATIONS.items() if isinstance(operation, Read)]
 WRITES = [name for name, operation in OPERATIONS.items() if isinstance(operation, Write)]

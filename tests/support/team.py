@@ -17,9 +17,9 @@ from portal.runs.ingest import ingest
 from portal.runs.models import UnindexedRun
 from portal.runs.tasks import index_runs
 from portal.traces.files import read_requests
+from tests.portal.traces.expectations import HELPDESK_FILES
+from tests.portal.traces.spans import request
 from tests.support.portal import PASSWORD
-from tests.traces.expectations import HELPDESK_FILES
-from tests.traces.spans import request
 
 # In every name and text that the examples store, so that a leak is easy to spot.
 MARK = "zanzibar"

@@ -8,9 +8,9 @@ from evals.backfills import operations, tasks
 from evals.models import BackfillBatch, Result
 from evals.scoring.kinds import SubjectKind
 from portal.core.background import run_sweeps
+from tests.portal.traces.spans import run_id, span, turn
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.spans import run_id, span, turn
 
 ROUTE = "/evaluation/backfills"
 

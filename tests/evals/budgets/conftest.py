@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.utils import timezone
 
+from tests.portal.traces.spans import turn
 from tests.support.judging import open_for_judging
-from tests.traces.spans import turn
 
 
 @pytest.fixture

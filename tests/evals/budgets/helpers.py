@@ -11,9 +11,9 @@ from evals.evaluators.queries import find_version
 from evals.results.storage import Requester
 from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
+from tests.portal.traces.spans import run_id
 from tests.support.judging import evaluation
 from tests.support.requests import exact
-from tests.traces.spans import run_id
 
 EVALUATE = "/evaluation/evaluate"
 

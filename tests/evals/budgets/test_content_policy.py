@@ -14,10 +14,10 @@ from tests.evals.budgets.helpers import (
     progress,
     scored,
 )
+from tests.portal.traces.spans import kind, turn
 from tests.support.judging import evaluation, judge
 from tests.support.provider import http_error
 from tests.support.team import refusal
-from tests.traces.spans import kind, turn
 
 POLICY = "/evaluation/content-policy"
 

@@ -5,10 +5,10 @@ from evals.budgets.calls import carry_out
 from evals.budgets.ledger import begin_sending
 from evals.budgets.tasks import expire_attempts
 from tests.evals.budgets.helpers import allow, ask, counts, hold, listed, scored
+from tests.portal.traces.spans import turn
 from tests.support.judging import judge
 from tests.support.requests import rule
 from tests.support.team import refusal
-from tests.traces.spans import turn
 
 
 def test_no_budget_sends_nothing(team, provider):

@@ -23,10 +23,10 @@ from portal.gateway.replies import ModelUsage
 from replayproof.common.refusals import Refusal
 from tests.evals.budgets.conftest import Clock
 from tests.evals.budgets.helpers import hold
+from tests.portal.traces.spans import turn
 from tests.support.judging import MODEL, open_for_judging
 from tests.support.requests import price
 from tests.support.team import Team
-from tests.traces.spans import turn
 
 UNIT = 10**12
 MOST = 3 * UNIT // 100

@@ -2,6 +2,7 @@
 
 from evals.backfills.tasks import judge_batches
 from evals.models import SamplingRule
+from tests.portal.traces.spans import run_id, turn
 from tests.support.judging import (
     MODEL,
     evaluation,
@@ -14,7 +15,6 @@ from tests.support.judging import (
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.provider import hang_up, level
 from tests.support.requests import price
-from tests.traces.spans import run_id, turn
 
 BUDGETS, POLICY = "/p/support/settings/budgets/", "/p/support/settings/content-policy/"
 SCORE = f"/p/support/score/?subject_kind=SUBJECT_KIND_AGENT_RUN&subject_ref={run_id()}"

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.evals.budgets.helpers import scored
+from tests.portal.traces.spans import agent, run_id
 from tests.support.judging import MODEL, sampling
 from tests.support.requests import call, exact, price
 from tests.support.team import work
-from tests.traces.spans import agent, run_id
 
 OPERATIONS = ("create_backfill", "upsert_eval_sampling_rule", "create_experiment")
 

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.evals.budgets.helpers import EVALUATE, backfill, counts, listed, outcome, progress, scored
+from tests.portal.traces.spans import feedback, run_id, tool
 from tests.support.judging import evaluation
 from tests.support.provider import hang_up
 from tests.support.requests import exact
 from tests.support.team import refusal
-from tests.traces.spans import feedback, run_id, tool
 
 AGAIN = evaluation() | {"rescore": True}
 

@@ -5,11 +5,11 @@ import pytest
 
 from portal.gateway.config import gateway_from
 from tests.evals.budgets.helpers import EVALUATE, ask, counts, listed, scored
+from tests.portal.traces.spans import turn
 from tests.support import provider as answers
 from tests.support.judging import MODEL, evaluation, judge
 from tests.support.requests import exact
 from tests.support.team import refusal
-from tests.traces.spans import turn
 
 
 def test_a_result_is_the_level_and_its_score_with_the_calls_provenance(ready, provider):

@@ -1,9 +1,9 @@
 import json
 
 from evals.scoring.starters import OUTDATED, STARTERS
+from tests.portal.traces.spans import tool, turn
 from tests.support.requests import rule
 from tests.support.team import refusal, work
-from tests.traces.spans import tool, turn
 
 ROUTE = "/evaluation/starter-evaluators"
 

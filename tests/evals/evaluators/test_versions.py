@@ -1,8 +1,8 @@
 import pytest
 
+from tests.portal.traces.spans import agent, run_id, tool
 from tests.support.requests import exact, rule
 from tests.support.team import refusal
-from tests.traces.spans import agent, run_id, tool
 
 ROUTE = "/evaluation/evaluators"
 

@@ -2,10 +2,10 @@ import pytest
 
 from evals.backfills.tasks import score_batches
 from evals.models import Result
+from tests.portal.traces.spans import run_id, span, tool, turn
 from tests.support.requests import exact, rule
 from tests.support.rivals import at_once
 from tests.support.team import Api, refusal, work
-from tests.traces.spans import run_id, span, tool, turn
 
 ROUTE = "/evaluation/evaluate"
 BODY = {"evaluator": exact(), "subject_ref": run_id(1)}

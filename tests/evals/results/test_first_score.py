@@ -6,8 +6,8 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
+from tests.portal.traces.spans import START, tool, turn
 from tests.support.team import Api
-from tests.traces.spans import START, tool, turn
 
 RUN = "0af7651916cd43dd8448eb211c80319c"
 EXACT = {"evaluator_id": "task_completion", "version": 1}

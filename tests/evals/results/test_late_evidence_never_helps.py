@@ -13,9 +13,9 @@ from evals.results.metrics import metrics
 from evals.scoring.kinds import SubjectKind
 from portal.runs.tallies.queries import period_ending
 from portal.runs.tallies.tasks import tally_oldest
+from tests.portal.traces.spans import START, agent, feedback, model, tool
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.spans import START, agent, feedback, model, tool
 
 KINDS = {"by_run": SubjectKind.RUN, "by_conversation": SubjectKind.CONVERSATION}
 WORDS = ("Yes", "now", "please")

@@ -1,6 +1,6 @@
+from tests.portal.traces.spans import span, turn
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.spans import span, turn
 
 
 def test_runs_are_filtered_by_their_scores(team):

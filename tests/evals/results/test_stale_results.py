@@ -10,11 +10,11 @@ from evals.results.storage import Requester, score, store
 from evals.results.subjects import find_subject
 from evals.scoring.fields import FIELDS
 from evals.scoring.kinds import SubjectKind
+from tests.portal.traces.spans import agent, feedback, model, run_id, span, tool, turn
 from tests.support.pages import link, words
 from tests.support.requests import exact, rule
 from tests.support.rivals import at_once
 from tests.support.team import refusal, work
-from tests.traces.spans import agent, feedback, model, run_id, span, tool, turn
 
 ROUTE = "/evaluation/evaluate"
 RUN = {"evaluator": exact(), "subject_ref": run_id(1)}

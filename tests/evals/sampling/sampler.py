@@ -8,10 +8,10 @@ from django.test import Client
 from evals.models import Job, Result
 from evals.sampling.tasks import claimable, run_jobs, tick
 from portal.core.models import OperationUse
+from tests.portal.traces.spans import START, turn
 from tests.support.judging import sampling
 from tests.support.requests import rule
 from tests.support.team import Api, work
-from tests.traces.spans import START, turn
 
 RULES, JOBS = "/evaluation/sampling-rules", "/evaluation/jobs"
 OTHER_RULE = "00000000-0000-4000-8000-000000000020"

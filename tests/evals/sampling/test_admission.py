@@ -8,12 +8,12 @@ from evals.budgets.limits import set_allowance
 from evals.models import Allowance, AllowanceUse, PaidAttempt, PaidDay
 from portal.core.models import OperationLimit, OperationUse
 from tests.evals.sampling.sampler import CONVERSATION, OTHER_RULE, due
+from tests.portal.traces.spans import turn
 from tests.support.faults import broken
 from tests.support.judging import evaluation
 from tests.support.provider import first_level, http_error
 from tests.support.requests import WRITES, do_as, exact, examples, rule
 from tests.support.team import refusal, work
-from tests.traces.spans import turn
 
 
 def test_a_job_over_the_operation_limit_waits_for_the_next_slot_and_runs_the_next_day(sampler):

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from tests.evals.sampling.sampler import JOBS, OTHER_RULE, WINDOW
+from tests.portal.traces.spans import run_id
 from tests.support.judging import RULE_ID
 from tests.support.requests import rule
 from tests.support.team import refusal
-from tests.traces.spans import run_id
 
 
 @pytest.fixture

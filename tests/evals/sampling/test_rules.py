@@ -2,11 +2,11 @@ import pytest
 
 from evals.budgets import calls
 from tests.evals.sampling.sampler import RULES
+from tests.portal.traces.spans import turn
 from tests.support.judging import MODEL, RULE_ID, evaluation, sampling
 from tests.support.provider import level
 from tests.support.requests import exact, price, rule
 from tests.support.team import refusal
-from tests.traces.spans import turn
 
 TEN_PERCENT = {
     "evaluator": {"evaluator_id": "task_completion", "version": 1},

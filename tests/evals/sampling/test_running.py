@@ -10,11 +10,11 @@ from evals.models import ModelPrice, PaidDay
 from evals.sampling import tasks
 from evals.sampling.tasks import run_jobs
 from tests.evals.sampling.sampler import due
+from tests.portal.traces.spans import run_id
 from tests.support.faults import broken
 from tests.support.judging import MODEL, evaluation
 from tests.support.provider import first_level, hang_up, http_error, refusal
 from tests.support.requests import price
-from tests.traces.spans import run_id
 
 
 class Killed(BaseException):

@@ -6,8 +6,8 @@ from evals.models import Result
 from evals.sampling import tasks
 from evals.sampling.sampler import is_picked
 from tests.evals.sampling.sampler import CONVERSATION, OTHER_RULE, due
+from tests.portal.traces.spans import agent, feedback, model, run_id, span, tool, turn
 from tests.support.judging import RULE_ID
-from tests.traces.spans import agent, feedback, model, run_id, span, tool, turn
 
 DAY_MS = 86_400_000
 

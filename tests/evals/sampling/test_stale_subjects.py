@@ -2,8 +2,8 @@
 
 from evals.sampling import tasks
 from tests.evals.sampling.sampler import CONVERSATION
+from tests.portal.traces.spans import agent, feedback, tool
 from tests.support.requests import rule
-from tests.traces.spans import agent, feedback, tool
 
 
 def results(sampler, **query):

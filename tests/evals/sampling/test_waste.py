@@ -8,11 +8,11 @@ from evals.results.storage import Requester
 from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
 from tests.evals.sampling.sampler import OTHER_RULE, RULES
+from tests.portal.traces.spans import run_id
 from tests.support.judging import MODEL, evaluation, sampling
 from tests.support.pages import words
 from tests.support.provider import hang_up, http_error, level
 from tests.support.requests import price
-from tests.traces.spans import run_id
 
 
 def test_a_second_rule_does_not_pay_again_for_a_call_that_was_lost(judged, provider):

@@ -5,8 +5,8 @@ from django.db import DataError, IntegrityError, transaction
 
 from portal.core.bulk import insert_rows
 from portal.runs.models import StoredRun
+from tests.portal.traces.spans import turn
 from tests.support.postgres import ON_POSTGRESQL
-from tests.traces.spans import turn
 
 ODD = {
     "name": 'NULL, {"a"} \\ %s é 🙂',

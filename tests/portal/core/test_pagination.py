@@ -2,9 +2,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from tests.portal.traces.spans import run_id, turn
 from tests.support.requests import LISTS, add_rows, call, examples
 from tests.support.team import refusal
-from tests.traces.spans import run_id, turn
 
 
 def rows_of(page):

@@ -5,9 +5,9 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.portal.traces.spans import agent, feedback, run_id, tool, turn
 from tests.support.rivals import at_once
 from tests.support.stored import stored_runs
-from tests.traces.spans import agent, feedback, run_id, tool, turn
 
 FIRST, SECOND = ("Hello?", "Hi."), ("Is it in?", "Yes.")
 SPANS = [

@@ -5,8 +5,8 @@ import pytest
 from portal.runs import queries
 from portal.runs.models import StoredRun
 from portal.runs.storage import load_runs
-from tests.traces.expectations import HELPDESK_FILES, quirk_path
-from tests.traces.spans import run_id, span, turn
+from tests.portal.traces.expectations import HELPDESK_FILES, quirk_path
+from tests.portal.traces.spans import run_id, span, turn
 
 
 def pages(team, **query):

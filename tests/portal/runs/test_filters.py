@@ -3,7 +3,7 @@ from urllib.parse import quote
 import pytest
 
 from portal.runs.models import StoredRun
-from tests.traces.spans import agent, feedback, run_id, run_of, span, tool, turn
+from tests.portal.traces.spans import agent, feedback, run_id, run_of, span, tool, turn
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import re
 
+from tests.portal.traces.spans import span, turn
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.spans import span, turn
 
 OVERVIEW = "/p/support/"
 

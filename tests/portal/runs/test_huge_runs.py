@@ -10,8 +10,8 @@ from portal.runs.models import StoredRun
 from portal.runs.search import query_terms
 from portal.traces import limits
 from tests.portal.runs.test_upload import upload
+from tests.portal.traces.spans import as_json, request, run_id, span, turn
 from tests.support.pages import words
-from tests.traces.spans import as_json, request, run_id, span, turn
 
 
 def test_long_lists_in_a_run_are_cut_and_say_so(team):

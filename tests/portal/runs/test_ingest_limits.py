@@ -3,9 +3,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal.runs import ingest
+from tests.portal.traces.spans import agent, model, run_id, span, tool, turn
 from tests.support.stored import stored_runs
 from tests.support.team import work
-from tests.traces.spans import agent, model, run_id, span, tool, turn
 
 
 def test_queries_do_not_grow_with_the_number_of_runs(team):

@@ -2,10 +2,10 @@
 
 from django.utils import timezone
 
+from tests.portal.traces.spans import START, agent, feedback, model, run_id, tool, turn
 from tests.support.pages import link, words
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.spans import START, agent, feedback, model, run_id, tool, turn
 
 CONVERSATION = "SUBJECT_KIND_CONVERSATION"
 

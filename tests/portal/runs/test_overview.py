@@ -3,10 +3,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal.stats.intervals import wilson
+from tests.portal.traces.spans import span, turn
 from tests.support.pages import link, words
 from tests.support.requests import add_rows, exact, rule
 from tests.support.team import work
-from tests.traces.spans import span, turn
 
 DAY = 86_400_000
 

@@ -1,6 +1,6 @@
+from tests.portal.traces.spans import agent, asks, feedback, model, result, run_id, span, tool, turn
 from tests.support.pages import link, words
 from tests.support.requests import exact, rule
-from tests.traces.spans import agent, asks, feedback, model, result, run_id, span, tool, turn
 
 PROOF = f"/p/support/runs/{run_id()}/"
 CONVERSATION = "SUBJECT_KIND_CONVERSATION"

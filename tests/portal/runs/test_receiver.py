@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.runs import ingest
 from portal.traces import otlp
-from tests.traces.spans import as_json, request, run_id, span, turn
+from tests.portal.traces.spans import as_json, request, run_id, span, turn
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 BODIES = {JSON: as_json(request(*turn(1))), PROTOBUF: request(*turn(1)).SerializeToString()}

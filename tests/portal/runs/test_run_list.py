@@ -1,8 +1,8 @@
 from evals.models import Result
+from tests.portal.traces.spans import run_id, turn
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import rule
 from tests.support.team import work
-from tests.traces.spans import run_id, turn
 
 RUNS = "/p/support/runs/"
 

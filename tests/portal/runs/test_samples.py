@@ -1,8 +1,8 @@
 import pytest
 
+from tests.portal.traces.expectations import HELPDESK_FILES, QUIRKS, check_helpdesk, check_quirk, quirk_path
 from tests.support.stored import stored_runs
 from tests.support.team import work
-from tests.traces.expectations import HELPDESK_FILES, QUIRKS, check_helpdesk, check_quirk, quirk_path
 
 
 @pytest.mark.parametrize("name", QUIRKS)

@@ -1,8 +1,8 @@
 from portal.runs import tasks
 from portal.runs.search import run_terms
 from portal.traces.build import build_run
+from tests.portal.traces.spans import run_id, stored, tool, turn
 from tests.support.team import work
-from tests.traces.spans import run_id, stored, tool, turn
 
 
 def hits(team, words):

@@ -25,9 +25,9 @@ from portal.runs.tallies.queries import period_ending, read_figures, read_run_fi
 from portal.runs.tallies.shares import DISLIKED, ERASED, EXPIRED, FAILED, KEPT, RUNS, SPANS
 from portal.stats.intervals import clustered_mean
 from replayproof.common.refusals import Refusal
+from tests.portal.traces.spans import START, agent, feedback, run_id, span, turn
 from tests.support.requests import exact, rubric, rule
 from tests.support.team import work
-from tests.traces.spans import START, agent, feedback, run_id, span, turn
 
 HOUR = 3_600_000
 PERIODS = [

@@ -11,9 +11,9 @@ from portal.runs.tallies.queries import latest_period
 from replays.engine.trials.spans import as_trace
 from replays.executions.records import run_record, store_trial
 from replays.models import Trial
+from tests.portal.traces.spans import run_id, turn
 from tests.support.requests import exact, rule
 from tests.support.trials import stored_replay
-from tests.traces.spans import run_id, turn
 
 
 def test_a_trial_is_a_run_that_is_stored_once(team):

@@ -6,10 +6,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from portal.runs.models import StoredRun
 from portal.traces import limits
+from tests.portal.traces.spans import as_json, request, turn
+from tests.portal.traces.test_containers import HELLO, langfuse
+from tests.portal.traces.test_outside_samples import EXPECTED, SAMPLES
 from tests.support.pages import link, words
-from tests.traces.spans import as_json, request, turn
-from tests.traces.test_containers import HELLO, langfuse
-from tests.traces.test_outside_samples import EXPECTED, SAMPLES
 
 UPLOAD = "/p/support/upload/"
 TRACES = as_json(request(*turn(1)))

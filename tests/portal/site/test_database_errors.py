@@ -9,11 +9,11 @@ from django.utils import timezone
 from evals.backfills.tasks import judge_batches
 from evals.models import BackfillBatch, PaidAttempt
 from portal.core.models import Membership, User
+from tests.portal.traces.spans import turn
 from tests.support.faults import broken
 from tests.support.judging import open_for_judging
 from tests.support.portal import PASSWORD
 from tests.support.requests import exact
-from tests.traces.spans import turn
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from portal.core.operator_commands import ensure_project
 from portal.site.demo import FIXED, ORIGINAL, SLUG, register_agents, replay_and_check_gate
 from replays.executions.agents import read_agents
 from replays.models import AnnouncedAgent, Replay
-from tests.traces.expectations import HELPDESK_FILES, ROOT
+from tests.portal.traces.expectations import HELPDESK_FILES, ROOT
 
 EXAMPLE = ROOT / "examples" / "helpdesk"
 OWN = """\

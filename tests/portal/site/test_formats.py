@@ -22,9 +22,9 @@ from replays.models import pack, unpack
 from tests.datasets.shelf import Shelf
 from tests.importing.conftest import here  # noqa: F401
 from tests.importing.workspace import chat, edit, everything
+from tests.portal.traces.spans import run_id, turn
 from tests.replay.workspace import agent, settings
 from tests.support.team import refusal
-from tests.traces.spans import run_id, turn
 
 # ruff: noqa: F811
 

@@ -12,10 +12,10 @@ from portal.core.heartbeats import beat
 from portal.core.models import Heartbeat
 from portal.runs.models import Erasure, Retention, UnindexedRun
 from replays.models import Trial
+from tests.portal.traces.spans import turn
 from tests.support.faults import broken
 from tests.support.portal import eventually
 from tests.support.requests import examples
-from tests.traces.spans import turn
 
 pytestmark = pytest.mark.django_db
 NOTICE = "No worker is running"

@@ -6,8 +6,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from evals.models import PaidDay
 from portal.core.models import Heartbeat
+from tests.portal.traces.spans import START, turn
 from tests.support.faults import broken
-from tests.traces.spans import START, turn
 
 TOKEN = "a-token-for-scraping"
 pytestmark = pytest.mark.django_db

@@ -15,12 +15,12 @@ import pytest
 from tests.portal.site.databases import sql
 from tests.portal.site.form_posts import sign_in
 from tests.portal.site.test_metrics import TOKEN, samples
+from tests.portal.traces.expectations import ROOT
+from tests.portal.traces.spans import request, run_id, span, turn
 from tests.support.needs import need
 from tests.support.portal import DIRECT, PASSWORD, eventually
 from tests.support.postgres import ON_POSTGRESQL
 from tests.support.requests import rule
-from tests.traces.expectations import ROOT
-from tests.traces.spans import request, run_id, span, turn
 
 MARKER = "zanzibar"
 

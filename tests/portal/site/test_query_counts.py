@@ -9,11 +9,11 @@ from evals.results import views as result_views
 from evals.scoring.kinds import SubjectKind
 from portal.runs import queries, search, views
 from tests.portal.runs.test_tallies import HOUR, tally_all
+from tests.portal.traces.spans import run_id, turn
 from tests.support.pages import words
 from tests.support.postgres import ON_POSTGRESQL
 from tests.support.requests import exact, rubric, rule
 from tests.support.team import work
-from tests.traces.spans import run_id, turn
 
 PAGES = [
     "",

@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 from benchmarks.filling import inside
-from tests.traces.spans import run_id
+from tests.portal.traces.spans import run_id
 
 BACKUP = Path(__file__).with_name("released-0.1.0-late-spans.backup")
 

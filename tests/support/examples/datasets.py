@@ -1,7 +1,7 @@
 from annotations.models import Queue, QueueItem
 from evals.models import DatasetItem
+from tests.portal.traces.spans import run_id
 from tests.support.team import MARK
-from tests.traces.spans import run_id
 
 DATASET = f"{MARK}-cases"
 

@@ -1,6 +1,6 @@
 from portal.runs.models import Erasure
+from tests.portal.traces.spans import agent, run_id
 from tests.support.team import MARK
-from tests.traces.spans import agent, run_id
 
 
 def _record(team, trace):

@@ -1,6 +1,6 @@
 from evals.experiments.costing import cost_bindings
+from tests.portal.traces.spans import run_id
 from tests.support.team import MARK
-from tests.traces.spans import run_id
 
 
 def _experiment(experiment_id):

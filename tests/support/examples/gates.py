@@ -1,6 +1,6 @@
 from evals.models import GateDecision
+from tests.portal.traces.spans import agent
 from tests.support.team import MARK
-from tests.traces.spans import agent
 
 SCORE = {"kind": "threshold", "metric": f"evaluator:{MARK}@1", "at_least": 0.5}
 CHECK = {"gate_id": MARK, "candidate": {"production": {}}, "release": MARK}

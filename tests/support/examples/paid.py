@@ -2,8 +2,8 @@ import json
 
 from evals.evaluators.queries import find_version
 from evals.models import Backfill, BackfillBatch, PaidAttempt, PaidDay
+from tests.portal.traces.spans import START, run_id
 from tests.support.team import MARK
-from tests.traces.spans import START, run_id
 
 
 def add_rows(team, number):

@@ -21,9 +21,9 @@ from mcp.shared.auth import OAuthClientMetadata
 from playwright.sync_api import expect
 
 from tests.browser.checks import check
+from tests.portal.traces.spans import as_json, request, run_id, turn
 from tests.support.portal import DIRECT, PASSWORD
 from tests.support.requests import exact, rule
-from tests.traces.spans import as_json, request, run_id, turn
 
 AWKWARD = "<img src=x> مرحبا " + "W" * 42
 

@@ -13,10 +13,10 @@ from portal.core.actors import ActorKind
 from portal.core.models import AuditEntry
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import KEY_SCOPES, Scope
+from tests.portal.traces.spans import agent, run_id, tool
 from tests.support.judging import judge, open_for_judging, sampling
 from tests.support.requests import READS, WRITES, call, exact, examples, rule, token_of
 from tests.support.team import refusal, work
-from tests.traces.spans import agent, run_id, tool
 
 ALL_BUT_READING = KEY_SCOPES.keys() - {Scope.TRACES_READ}
 # The first is what every request below asks about.

@@ -20,9 +20,9 @@ from tests.portal.runs.erasure.planted_data import (
     plant,
 )
 from tests.portal.runs.erasure.test_retention import age, catch_up
+from tests.portal.traces.spans import run_id
 from tests.support.pages import words
 from tests.support.team import Team, refusal
-from tests.traces.spans import run_id
 
 pytestmark = pytest.mark.django_db(transaction=True)
 

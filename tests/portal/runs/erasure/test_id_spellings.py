@@ -16,10 +16,10 @@ from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import Erasure
 from tests.portal.runs.erasure.planted_data import CONVERSATION as WHOLE
 from tests.portal.runs.erasure.planted_data import columns_holding, finish_erasures, record_turn
+from tests.portal.traces.spans import agent, run_id
 from tests.support.judging import sampling
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import refusal, work
-from tests.traces.spans import agent, run_id
 
 pytestmark = pytest.mark.django_db
 committing = pytest.mark.django_db(transaction=True)

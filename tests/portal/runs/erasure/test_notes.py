@@ -7,9 +7,9 @@ from portal.runs.models import Retention, Tombstone
 from replayproof.cli.previews import describe_preview
 from tests.portal.runs.erasure.planted_data import CONVERSATION, record_turn
 from tests.portal.runs.erasure.test_retention import age, catch_up
+from tests.portal.traces.spans import run_id
 from tests.support.pages import confirmed, words
 from tests.support.requests import do_as, rubric
-from tests.traces.spans import run_id
 
 pytestmark = pytest.mark.django_db
 

@@ -12,10 +12,10 @@ from portal.runs.models import TallyNote, Tombstone, conversation_path
 from tests.portal.runs.erasure.planted_data import CONVERSATION
 from tests.portal.runs.erasure.test_retention import age, catch_up
 from tests.portal.runs.test_tallies import tally_all
+from tests.portal.traces.spans import agent
 from tests.support.pages import link, words
 from tests.support.requests import exact, rule
 from tests.support.team import work
-from tests.traces.spans import agent
 
 pytestmark = pytest.mark.django_db
 

@@ -40,11 +40,11 @@ from tests.portal.runs.erasure.planted_data import (
     record_turn,
     start_experiment,
 )
+from tests.portal.traces.spans import agent, run_id, span
 from tests.support.judging import let_runs_settle, open_for_judging, sample, sampling
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import refusal, work
-from tests.traces.spans import agent, run_id, span
 
 pytestmark = pytest.mark.django_db
 committing = pytest.mark.django_db(transaction=True)

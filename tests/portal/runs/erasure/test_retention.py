@@ -11,9 +11,9 @@ from portal.runs.erasure.tasks import expire, resume_erasing
 from portal.runs.models import Retention, SearchEntry, StoredFragment, StoredRun
 from replayproof.common.refusals import Refusal
 from tests.portal.runs.erasure.planted_data import CONVERSATION, record_turn
+from tests.portal.traces.spans import run_id, span
 from tests.support.requests import exact, rule
 from tests.support.team import refusal, work
-from tests.traces.spans import run_id, span
 
 pytestmark = pytest.mark.django_db
 

@@ -10,9 +10,9 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.cli.signing_in import log_in
+from tests.cli.login_flow import log_in
+from tests.portal.traces.spans import request
 from tests.support.portal import DIRECT
-from tests.traces.spans import request
 
 AGENT_SCOPES = "traces:read,evals:read,evals:write,scores:read,scores:write,mcp:read,mcp:write"
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}

@@ -16,11 +16,11 @@ import pytest
 
 from tests.evals.results.test_first_score import EVALUATION, EVALUATOR, EXACT, RUN
 from tests.portal.site.mcp.clients import at_url, by_command, login_token, new_key, over_http, record, rest
+from tests.portal.traces.expectations import ROOT
+from tests.portal.traces.spans import turn
 from tests.support.needs import need
 from tests.support.portal import DIRECT
 from tests.support.requests import READS, rule
-from tests.traces.expectations import ROOT
-from tests.traces.spans import turn
 
 EXAMPLES = [
     pytest.param(language, text, id=f"{page}-{number}-{language}")

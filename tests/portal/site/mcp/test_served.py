@@ -25,10 +25,10 @@ from tests.portal.site.mcp.clients import (
     turned_away,
     write_over_rest,
 )
+from tests.portal.traces.spans import agent as root
+from tests.portal.traces.spans import run_id, tool, turn
 from tests.support.portal import DIRECT, PASSWORD, eventually
 from tests.support.requests import exact, rubric, rule
-from tests.traces.spans import agent as root
-from tests.traces.spans import run_id, tool, turn
 
 SEVEN = {
     "create_evaluator",

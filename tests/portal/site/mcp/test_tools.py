@@ -17,8 +17,8 @@ from portal.site.mcp.server import tools_for
 from portal.site.mcp.tools import call_tool, control_arguments
 from portal.site.mcp.truncation import MOST_BYTES
 from replayproof.common.refusals import Refusal
+from tests.portal.traces.expectations import ROOT
 from tests.support.requests import READS, call, everything_stored, examples, rule
-from tests.traces.expectations import ROOT
 
 # Each shows a stored run, or a score or a label of one.
 ABOUT_RUNS = {

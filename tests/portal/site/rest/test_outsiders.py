@@ -1,6 +1,7 @@
 import pytest
 
 from portal.core.registry.operation import OPERATIONS
+from tests.portal.traces.spans import run_id, turn
 from tests.support.requests import (
     FOR_PEOPLE,
     LISTS,
@@ -12,7 +13,6 @@ from tests.support.requests import (
     token_of,
 )
 from tests.support.team import refusal
-from tests.traces.spans import run_id, turn
 
 # Their examples name nothing of the project, so they act on the outsider's own.
 NAME_NOTHING = {

@@ -1,9 +1,9 @@
 from django.test import Client
 
 from portal.core.operator_commands import ensure_member
+from tests.portal.traces.spans import turn
 from tests.support.requests import rule
 from tests.support.team import Api, refusal
-from tests.traces.spans import turn
 
 ROUTE = "/evaluation/evaluators"
 CSRF = {"X-CSRFToken": "c" * 32}
