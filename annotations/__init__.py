@@ -1,1 +1,1 @@
-FEATURES = ()
+FEATURES = ("queues", "judgments", "calibration", "rubrics")

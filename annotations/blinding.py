@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from annotations.models import Assignment, Judgment, Queue, QueueItem, Sighting, Task
-from annotations.people import takes_part, user_pk, was_chosen
+from annotations.queues.assignments import takes_part, user_pk, was_chosen
 from evals.models import Result
 from evals.results.blind_review import Hidden, Runs, blinding, covering, visible
 from evals.scoring.kinds import SubjectKind
@@ -21,7 +21,7 @@ Status = QueueItem.Status
 _WHOLE = Q(subject_kind=SubjectKind.CONVERSATION)
 
 
-class _Reader:
+class _BlindReader:
     def __init__(self, actor: Actor) -> None:
         # An agent would tell its person what it read.
         self.actor = actor.connected_by or actor
@@ -66,7 +66,7 @@ class _Reader:
         hidden, user = self.hiding(scores), user_pk(self.actor)
         known = Sighting.across_projects.filter(item=OuterRef("pk"), user=user, of_scores=scores)
         # Even a sum tells on an item that they have just submitted, by how it moved.
-        shown = _told_on_by(runs, scores, user) | self._submitted()
+        shown = _items_revealed_by(runs, scores, user) | self._submitted()
         items = QueueItem.across_projects.filter(shown, ~Exists(known), queue__in=self.queues)
         if not scores:
             items = items.filter(_labelled_by_others(user))
@@ -84,7 +84,7 @@ def _in_its_conversation(rows: QuerySet[Any]) -> QuerySet[Any]:
     )
 
 
-def _told_on_by(runs: Runs, scores: bool, user: int) -> Q:
+def _items_revealed_by(runs: Runs, scores: bool, user: int) -> Q:
     """The items on these runs. Other turns count only if a verdict covers their whole conversation."""
     verdicts = Result.across_projects.all() if scores else Judgment.across_projects.exclude(user=user)
     whole = _WHOLE | Q(Exists(_in_its_conversation(verdicts).filter(_WHOLE)))
@@ -103,24 +103,24 @@ def _labelled_by_others(user: int) -> Q:
 
 
 def is_recording(actor: Actor) -> bool:
-    return bool(_Reader(actor).queues)
+    return bool(_BlindReader(actor).queues)
 
 
 def items_hiding_labels(actor: Actor) -> QuerySet[QueueItem] | None:
-    return _Reader(actor).hiding(scores=False)
+    return _BlindReader(actor).hiding(scores=False)
 
 
 def items_hiding_scores(actor: Actor) -> QuerySet[QueueItem] | None:
-    return _Reader(actor).hiding(scores=True)
+    return _BlindReader(actor).hiding(scores=True)
 
 
 def before_showing_scores(actor: Actor, runs: Runs) -> QuerySet[QueueItem] | None:
-    return _Reader(actor).before_showing(runs, scores=True)
+    return _BlindReader(actor).before_showing(runs, scores=True)
 
 
 def before_showing_labels(actor: Actor, runs: Runs) -> QuerySet[QueueItem] | None:
     """An item's outcome, such as "disputed", tells what others said."""
-    return _Reader(actor).before_showing(runs, scores=False)
+    return _BlindReader(actor).before_showing(runs, scores=False)
 
 
 def unseen_by(actor: Actor, hidden: Hidden) -> Q:

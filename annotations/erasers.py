@@ -43,7 +43,7 @@ def _of_judgments_about(rows: QuerySet[Any], runs: QuerySet[StoredRun], path: st
 
 
 @eraser
-class Comments(NoteEraser):
+class CommentEraser(NoteEraser):
     place = "reviewers' comments"
     clears = {Judgment: ("comment",)}
 
@@ -55,7 +55,7 @@ class Comments(NoteEraser):
 
 
 @eraser
-class TextAnswers(NoteEraser):
+class TextAnswerEraser(NoteEraser):
     place = "reviewers' text answers"
     clears = {Answer: ("text",)}
 
@@ -68,7 +68,7 @@ class TextAnswers(NoteEraser):
 
 
 @eraser
-class Steps(NoteEraser):
+class StepRefEraser(NoteEraser):
     place = "steps that reviewers pointed at"
     clears = {Judgment: ("step",)}
 
@@ -80,7 +80,7 @@ class Steps(NoteEraser):
 
 
 @eraser
-class Judgments(RunEraser[Judgment]):
+class JudgmentEraser(RunEraser[Judgment]):
     place = "judgments' conversation ids"
     clears = {Judgment: ("subject_ref",)}
 
@@ -101,7 +101,7 @@ class Judgments(RunEraser[Judgment]):
 
 
 @eraser
-class Items(RunEraser[QueueItem]):
+class QueueItemEraser(RunEraser[QueueItem]):
     place = "queue items"
     clears = {QueueItem: ("status", "subject_ref"), Assignment: (WHOLE_ROWS,)}
 
@@ -116,7 +116,7 @@ class Items(RunEraser[QueueItem]):
 
 
 @eraser
-class QueueFilters(MentionEraser):
+class QueueFilterEraser(MentionEraser):
     place = "queues' filters"
     stage = ScanStage.SETTINGS
     clears = {Queue: ("standing_filter", "name")}

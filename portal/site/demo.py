@@ -18,8 +18,8 @@ from django.db import connection
 from ruamel.yaml import YAML
 
 from annotations.models import Queue
-from annotations.operations.queues import CreateQueue
-from annotations.operations.rubrics import CreateRubric
+from annotations.queues.operations import CreateQueue
+from annotations.rubrics.operations import CreateRubric
 from evals.evaluators.operations import AddStarterEvaluators, missing_starters
 from evals.gates.finding import find_gate, gate_versions
 from evals.gates.operations import CheckGate, CreateGate

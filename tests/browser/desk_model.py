@@ -2,14 +2,14 @@
 
 from copy import deepcopy
 
-from annotations.questions import Question
+from annotations.rubrics.schemas import RubricQuestion
 
 BLANK = {"answers": {}, "note": "", "cannot_tell": False}
 
 
 class DeskModel:
     def __init__(self, questions):
-        self.questions = [Question(**each) for each in questions]
+        self.questions = [RubricQuestion(**each) for each in questions]
         self.texts = {each.metric_name for each in self.questions if each.kind == "text"}
         self.saved, self.drafts, self.marks, self.history = {}, {}, {}, []
         # The server chooses each new item, so the test says which one came.

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from annotations.forms.rubrics import QuestionRow
 from annotations.models import Judgment, Queue, QueueItem, RubricVersion
+from annotations.rubrics.views import QuestionRow
 from portal.site.demo import load_demo
 from tests.portal.traces.expectations import HELPDESK_FILES
 from tests.portal.traces.spans import run_id, turn

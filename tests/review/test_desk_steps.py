@@ -2,8 +2,8 @@
 
 import json
 
-from annotations.leasing import State, move
 from annotations.models import QueueItem, Task
+from annotations.queues.assignments import State, set_assignment_state
 from portal.core.actors import Channel, person_actor
 from portal.core.models import Membership
 from tests.portal.traces.spans import turn
@@ -41,7 +41,7 @@ def test_the_history_holds_every_earlier_item_in_order(desk):
     actor = person_actor(member, Channel.PORTAL, "http://testserver")
     items = list(QueueItem.of(desk.team.project).order_by("-pk"))
     for item in items:
-        move(actor, item, Task.REVIEW, State.SKIPPED)
+        set_assignment_state(actor, item, Task.REVIEW, State.SKIPPED)
     told = step(desk.first, queue, action="fetch", with_history=True).json()
     assert (told["done"], told["history"]) == (105, [str(item.item_id) for item in items])
 

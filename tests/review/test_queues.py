@@ -1,6 +1,6 @@
 import pytest
 
-from annotations import tasks
+from annotations.queues import tasks
 from portal.core.background import SWEEPS
 from tests.portal.traces.spans import agent, feedback, model, run_id, turn
 from tests.review.desk import CONVERSATION, METRIC

@@ -27,7 +27,7 @@ from django.db import OperationalError, transaction
 from django.http import HttpResponse, JsonResponse
 from django.test import Client
 
-from annotations import filling
+from annotations.queues import selection
 from portal.core.registry.operation import OPERATIONS
 from portal.site.openapi import path_fields, plain_route
 from replays.engine.trial_server import log
@@ -136,7 +136,7 @@ def repeatable(monkeypatch):
     stopped = SimpleNamespace(time_ns=lambda: int(clock.now.timestamp()) * 10**9, monotonic=time.monotonic)
     monkeypatch.setattr(log, "time", stopped)
     monkeypatch.setattr(uuid, "os", SimpleNamespace(urandom=Random(SEED).randbytes))
-    monkeypatch.setattr(filling, "random", SimpleNamespace(SystemRandom=lambda: Random(SEED)))
+    monkeypatch.setattr(selection, "random", SimpleNamespace(SystemRandom=lambda: Random(SEED)))
 
 
 @pytest.fixture

@@ -1,3 +1,0 @@
-from annotations.operations import annotate, audits, datasets, queues, reviewing, rubrics
-
-__all__ = ["annotate", "audits", "datasets", "queues", "reviewing", "rubrics"]
