@@ -26,7 +26,12 @@ SLOW_FOLDERS = ("tests/browser/", "tests/example/", "tests/processes/")
 SLOW_FIXTURES = {"new_portal", "command", "chromium"}
 # Slow, and what they ask of the database is what the tests of pages and operations ask.
 ONLY_DOORS = (
-    *("tests/browser/", "tests/cli/", "tests/replay/", "tests/portal/core/oauth/test_official_client.py"),
+    *(
+        "tests/browser/",
+        "tests/cli/",
+        "tests/replays/engine/trials/",
+        "tests/portal/core/oauth/test_official_client.py",
+    ),
     *(
         "tests/portal/site/mcp/test_served.py",
         "tests/portal/site/mcp/test_examples.py",

@@ -9,7 +9,7 @@ import pytest
 from portal.core.heartbeats import beat
 from tests.importing.conftest import here, model  # noqa: F401
 from tests.importing.workspace import chat, everything
-from tests.replay.workspace import agent, settings
+from tests.replays.engine.trials.agents import agent, settings
 from tests.support.provider import Answer, ScriptedProvider, completion, http_error
 from tests.support.team import Team
 

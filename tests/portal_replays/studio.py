@@ -12,7 +12,7 @@ from replays.executions.agents import announce, registered
 from replays.executions.leases import runnable
 from replays.executions.tasks import run_replays
 from tests.importing.workspace import chat
-from tests.replay.workspace import agent, set_scene
+from tests.replays.engine.trials.agents import agent, set_scene
 from tests.support.portal import eventually
 
 SUITE = {"suite_id": "orders", "version": 1}

@@ -9,7 +9,7 @@ import pytest
 from tests.importing.conftest import here  # noqa: F401
 from tests.importing.workspace import chat
 from tests.portal.traces.expectations import ROOT
-from tests.replay.workspace import replay, settings, trials
+from tests.replays.engine.trials.agents import replay, settings, trials
 from tests.support.needs import need
 
 

@@ -14,7 +14,7 @@ from replays.suites import dataset_scenes
 from replays.suites.versions import SuiteRef, describe_suite, resolve_suite, write_suite
 from tests.importing.workspace import everything, otlp, scene_in, stored
 from tests.portal.traces import spans
-from tests.replay.workspace import agent
+from tests.replays.engine.trials.agents import agent
 from tests.support.pages import words
 
 FIRST = spans.turn(1, "One", "Go on.", session="s")

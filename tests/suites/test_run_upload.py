@@ -10,7 +10,7 @@ from replays.engine.reports.summary import summarise
 from replays.executions.records import run_record
 from replays.models import Replay, Trial
 from tests.importing.workspace import chat
-from tests.replay.workspace import agent, set_scene
+from tests.replays.engine.trials.agents import agent, set_scene
 from tests.support.examples.suites import local_run, local_trial
 from tests.support.team import refusal
 

@@ -23,7 +23,7 @@ from tests.datasets.shelf import Shelf
 from tests.importing.conftest import here  # noqa: F401
 from tests.importing.workspace import chat, edit, everything
 from tests.portal.traces.spans import run_id, turn
-from tests.replay.workspace import agent, settings
+from tests.replays.engine.trials.agents import agent, settings
 from tests.support.team import refusal
 
 # ruff: noqa: F811

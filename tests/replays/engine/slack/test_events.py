@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from replays.engine.slack import twin as slack_twin
 from replays.engine.slack.twin import MENTION
-from tests.slack.support import CUSTOMER
+from tests.replays.engine.slack.support import CUSTOMER
 
 
 def bolt_app(twin, client, kinds, secret=None):

@@ -9,7 +9,7 @@ import pytest
 
 from replays.engine.model_proxy.upstream import Upstream
 from replays.engine.spending import Price, Spending
-from tests.answers.stage import FIRST_TURN, KEY, chunk, offered, response_of, stream
+from tests.replays.engine.model_proxy.proxy_setup import FIRST_TURN, KEY, chunk, offered, response_of, stream
 from tests.support.provider import Answer, completion, error_in_200, http_error
 
 ASK = FIRST_TURN[:2]

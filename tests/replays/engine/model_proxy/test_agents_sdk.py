@@ -22,7 +22,7 @@ from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from replays.engine.importer.person import read_person
 from replays.engine.scenes.folders import scene_folders
 from replays.engine.scenes.production import ToolsFile, read_production
-from tests.answers.stage import KEY, assistant, user
+from tests.replays.engine.model_proxy.proxy_setup import KEY, assistant, user
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = {

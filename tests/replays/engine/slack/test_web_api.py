@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from replays.engine.slack.web_api import METHODS
 from replays.engine.slack.workspace import BOT_USER, CHANNEL, SlackWorkspace
-from tests.slack.support import CUSTOMER, error_of, section
+from tests.replays.engine.slack.support import CUSTOMER, error_of, section
 
 
 def texts(page):

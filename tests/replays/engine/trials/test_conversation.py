@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.importing.workspace import chat
-from tests.replay.workspace import replay, set_scene, settings
+from tests.replays.engine.trials.agents import replay, set_scene, settings
 from tests.support.provider import completion, first_level
 
 ECHO = "chat(lambda messages: json.dumps([os.getpid(), messages]))"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.importing.workspace import chat, edit
-from tests.slack.support import CUSTOMER
+from tests.replays.engine.slack.support import CUSTOMER
 
 APP = Path(__file__).with_name("bolt_app.py")
 

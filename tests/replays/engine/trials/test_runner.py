@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.importing.workspace import chat, stored
-from tests.replay.workspace import agent, replay, set_scene, settings, trials
+from tests.replays.engine.trials.agents import agent, replay, set_scene, settings, trials
 from tests.support.provider import completion, level, refusal
 
 NO_REFUND = {"name": "no_refund", "trajectory": {"forbid": [{"tool": "send_refund"}]}}

@@ -6,7 +6,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response
 
 from portal.traces.run import ToolCall
-from tests.answers.stage import (
+from tests.replays.engine.model_proxy.proxy_setup import (
     FIRST_TURN,
     SYSTEM,
     TWO_TURNS,

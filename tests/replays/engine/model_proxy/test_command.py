@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.answers.stage import FIRST_TURN, KEY, SYSTEM
 from tests.importing.conftest import here  # noqa: F401
-from tests.replay.workspace import settings, trials
+from tests.replays.engine.model_proxy.proxy_setup import FIRST_TURN, KEY, SYSTEM
+from tests.replays.engine.trials.agents import settings, trials
 from tests.support.provider import http_error
 
 COMMAND = shlex.join([sys.executable, str(Path(__file__).with_name("tool_loop.py"))])

@@ -8,7 +8,7 @@ from replays.engine.slack.workspace import CHANNEL
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
 from tests.importing.conftest import here  # noqa: F401
-from tests.slack.support import CUSTOMER
+from tests.replays.engine.slack.support import CUSTOMER
 
 
 @pytest.fixture(autouse=True)

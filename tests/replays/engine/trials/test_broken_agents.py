@@ -12,7 +12,7 @@ from replays.engine.trials.replay_folder import read_replay_record, replay_uploa
 from tests.experiments.lab import finish
 from tests.gates.support import checked
 from tests.importing.workspace import chat
-from tests.replay.workspace import agent, set_scene
+from tests.replays.engine.trials.agents import agent, set_scene
 from tests.support.provider import ScriptedProvider, completion, http_error
 from tests.support.requests import exact
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.answers.stage import AnyPathProvider
 from tests.importing.workspace import chat
 from tests.portal.traces.expectations import ROOT
-from tests.replay.workspace import replay, set_scene, settings, trials
+from tests.replays.engine.model_proxy.proxy_setup import AnyPathProvider
+from tests.replays.engine.trials.agents import replay, set_scene, settings, trials
 from tests.support.needs import need
 from tests.support.provider import completion, http_error
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.importing.conftest import here  # noqa: F401
-from tests.replay.workspace import settings, trials
+from tests.replays.engine.trials.agents import settings, trials
 
 TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json.gz"
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from replays.engine.model_proxy.upstream import Upstream
-from tests.answers.stage import AnyPathProvider, Trial
+from tests.replays.engine.model_proxy.proxy_setup import AnyPathProvider, ProxyTrial
 from tests.support.provider import completion
 
 
@@ -20,7 +20,7 @@ def begin(provider):
         upstream = stack.enter_context(closing(Upstream.from_environ({"OPENAI_BASE_URL": provider.url})))
 
         def start(mode="recorded", production=None, upstream=upstream, **options):
-            trial = Trial(upstream, mode, production, **options)
+            trial = ProxyTrial(upstream, mode, production, **options)
             stack.enter_context(trial.server)
             return trial
 

@@ -18,7 +18,7 @@ from replays.engine.trials.context import open_replay_context
 from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.verdict import grade_trial
 from tests.importing.workspace import chat
-from tests.replay.workspace import set_scene
+from tests.replays.engine.trials.agents import set_scene
 from tests.reporting import records
 
 MISS = Fault("replay", "replay_miss", "Not recorded.")

@@ -1,7 +1,7 @@
 import pytest
 
 from portal.traces.run import ToolCall
-from tests.answers.stage import (
+from tests.replays.engine.model_proxy.proxy_setup import (
     FIRST_TURN,
     SYSTEM,
     TWO_TURNS,

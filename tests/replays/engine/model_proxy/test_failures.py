@@ -9,7 +9,7 @@ import pytest
 
 from replays.engine.model_proxy import live
 from replays.engine.model_proxy.failures import STOPPED_READING, unrecovered_model_failure
-from tests.answers.stage import SYSTEM, assistant, chunk, response_of, stream, user
+from tests.replays.engine.model_proxy.proxy_setup import SYSTEM, assistant, chunk, response_of, stream, user
 from tests.support.provider import Answer, completion, error_in_200, hang_up, http_error
 
 ASK = [SYSTEM, user("Hello"), assistant("Hi."), user("Where is order 7?")]

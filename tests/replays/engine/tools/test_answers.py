@@ -5,7 +5,7 @@ import pytest
 
 from replays.engine.tools.matching import canonical_json
 from tests.importing.workspace import chat, edit
-from tests.replay.workspace import replay, set_scene, settings
+from tests.replays.engine.trials.agents import replay, set_scene, settings
 from tests.support.provider import completion, first_level
 
 

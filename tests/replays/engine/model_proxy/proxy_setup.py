@@ -104,7 +104,7 @@ def traced(chat=TWO_TURNS, gaps=(), tool_calls=()):
     return production
 
 
-class Trial:
+class ProxyTrial:
     def __init__(self, upstream, mode, production=None, *, spending=None, safe=("lookup",), definitions=None):
         self.log = TrialLog()
         self.log.turn = 1

@@ -13,7 +13,7 @@ import pytest
 
 from replays.engine.slack.workspace import CHANNEL
 from tests.importing.workspace import chat, edit
-from tests.replay.workspace import agent, replay, set_scene
+from tests.replays.engine.trials.agents import agent, replay, set_scene
 from tests.support.provider import completion
 
 NO_REFUND = {"name": "no_refund", "trajectory": {"forbid": [{"tool": "send_refund"}]}}

@@ -36,7 +36,7 @@ class Started:
         return json.loads(self.text.splitlines()[-1])
 
 
-class Bench:
+class AgentFolder:
     """An agent's folder, with a place for installed libraries that the agent's Python treats as such."""
 
     def __init__(self, root):
@@ -70,7 +70,7 @@ class Bench:
 
 @pytest.fixture
 def bench(tmp_path):
-    bench = Bench(tmp_path)
+    bench = AgentFolder(tmp_path)
     yield bench
     for launcher in bench.launchers:
         launcher.close()
