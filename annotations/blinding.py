@@ -12,7 +12,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from annotations.models import Assignment, Judgment, Queue, QueueItem, Sighting, Task
 from annotations.queues.assignments import takes_part, user_pk, was_chosen
 from evals.models import Result
-from evals.results.blind_review import Hidden, Runs, blinding, covering, visible
+from evals.results.blind_review import Hidden, Runs, blinding, is_hidden_row, visible
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, ActorKind
 from portal.runs.models import StoredRun
@@ -127,7 +127,7 @@ def unseen_by(actor: Actor, hidden: Hidden) -> Q:
     """For judgments. A person always sees their own."""
     if hidden is None:
         return Q(pk__in=[])
-    return covering(hidden) & ~Q(user=user_pk(actor.connected_by or actor))
+    return is_hidden_row(hidden) & ~Q(user=user_pk(actor.connected_by or actor))
 
 
 def visible_judgments(actor: Actor) -> QuerySet[Judgment]:

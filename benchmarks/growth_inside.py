@@ -14,7 +14,7 @@ def catch_up() -> None:
     from django.conf import settings
 
     from evals.models import Job
-    from evals.sampling.tasks import claim, run
+    from evals.sampling.tasks import claim_jobs, run_claimed_jobs
     from portal.runs.models import StoredRun, TallyNote
     from portal.runs.tallies.tasks import tally_oldest
 
@@ -23,8 +23,8 @@ def catch_up() -> None:
     unsettled = StoredRun.across_projects.filter(settled_batch=None)
     while unsettled.exists() or Job.across_projects.filter(status__in=Job.PENDING).exists():
         _tick()
-        while jobs := claim():
-            run(jobs)
+        while jobs := claim_jobs():
+            run_claimed_jobs(jobs)
     while TallyNote.across_projects.exists():
         tally_oldest()
 
@@ -34,7 +34,7 @@ def time_ticks(repeat: int, first_seed: int) -> list[float]:
     from django.conf import settings
 
     from benchmarks.otlp_load import make_batches, make_spans
-    from evals.sampling.tasks import claim, run
+    from evals.sampling.tasks import claim_jobs, run_claimed_jobs
     from portal.core.actors import operator_actor
     from portal.core.models import Project
     from portal.runs.ingest import ingest
@@ -48,8 +48,8 @@ def time_ticks(repeat: int, first_seed: int) -> list[float]:
         _index()
         times.append(_tick())
         assert not StoredRun.of(actor.project).filter(settled_batch=None).exists(), "The tick left runs."
-        while jobs := claim():
-            run(jobs)
+        while jobs := claim_jobs():
+            run_claimed_jobs(jobs)
     return times
 
 

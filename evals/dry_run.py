@@ -3,8 +3,8 @@
 from pydantic import BaseModel, Field
 
 from evals.models import EvaluatorVersion
-from evals.results.blind_review import in_sight
-from evals.results.storage import score
+from evals.results.blind_review import visible_subjects
+from evals.results.storage import score_subjects
 from evals.results.subjects import Subject, load_subjects, matching_refs, proof_path
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Score, Unscored
@@ -42,10 +42,12 @@ def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion 
     previous = None if previous and previous.is_paid else previous
     kind = SubjectKind(version.subject_kind)
     recent = load_subjects(actor.project, kind, matching_refs(actor, kind, RunFilter(), RECENT_RUNS))
-    subjects = in_sight(recent, actor)
+    subjects = visible_subjects(recent, actor)
     # Scored afresh, so that a flip comes from the rule and not from spans that arrived since.
-    before = score(previous, subjects) if previous else [None] * len(subjects)
-    trials = [_trial(actor, *each) for each in zip(subjects, score(version, subjects), before, strict=True)]
+    before = score_subjects(previous, subjects) if previous else [None] * len(subjects)
+    trials = [
+        _trial(actor, *each) for each in zip(subjects, score_subjects(version, subjects), before, strict=True)
+    ]
     trials.sort(key=lambda trial: (not trial.flips, trial.numeric_value == 1, trial.numeric_value is None))
     values = [trial.numeric_value for trial in trials]
     return DryRun(

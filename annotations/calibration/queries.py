@@ -18,7 +18,7 @@ from annotations.rubrics.schemas import as_passed
 from evals.evaluators.queries import find_newest, find_version, versions_of
 from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
 from evals.models import EvaluatorVersion, Result
-from evals.results.blind_review import blinding, left_out
+from evals.results.blind_review import blinding, hidden_notice
 from evals.results.freshness import NEWEST
 from evals.results.subjects import counted, proof_path
 from evals.scoring.gates.evidence import Reading
@@ -224,7 +224,7 @@ class ListCellSubjects(Read[CellQuery, CellSubjects]):
             CellSubject.model_validate(vars(row) | {"proof_url": url})
             for row, url in zip(rows, urls, strict=True)
         ]
-        warning = left_out(hidden, "labelled subject")
+        warning = hidden_notice(hidden, "labelled subject")
         return CellSubjects(subjects=subjects, hidden=hidden, warning=warning, pagination=pagination)
 
 

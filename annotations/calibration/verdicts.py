@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce
 from annotations.models import Answer, Judgment, QueueItem, RubricVersion
 from annotations.rubrics.schemas import as_passed
 from evals.models import EvaluatorVersion, Result
-from evals.results.blind_review import TOTALS, blinding, covering, visible
+from evals.results.blind_review import TOTALS, blinding, is_hidden_row, visible
 from evals.results.freshness import CURRENT
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
@@ -32,7 +32,9 @@ class HumanVerdicts:
 def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) -> HumanVerdicts:
     judgments = Judgment.of(actor.project).filter(Judgment.CURRENT)
     hidden = blinding.hidden_from(actor, TOTALS)
-    unseen = set() if hidden is None else set(judgments.filter(covering(hidden)).values_list("pk", flat=True))
+    unseen = (
+        set() if hidden is None else set(judgments.filter(is_hidden_row(hidden)).values_list("pk", flat=True))
+    )
     answers = Answer.of(actor.project).filter(metric_name=metric_name, judgment__in=judgments)
     rubrics = RubricVersion.of(actor.project).filter(pk__in=answers.values("judgment__rubric"))
     # A 1 on a scale of 1 to 5 is no pass.

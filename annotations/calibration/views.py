@@ -16,7 +16,7 @@ from annotations.models import Answer, Judgment
 from annotations.queues.queries import queues_of
 from annotations.queues.selection import OF_PRODUCTION
 from evals.evaluators.queries import find_newest, newest_versions
-from evals.results.blind_review import left_out
+from evals.results.blind_review import hidden_notice
 from evals.results.metrics import Metric
 from evals.results.subjects import proof_path
 from portal.core.actors import Actor
@@ -65,7 +65,7 @@ def cell(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
     found = [(row, proof_path(actor.project, row.subject_kind, row.subject_ref)) for row in rows]
     context = {"query": query, "rows": found, "pagination": pagination}
     return render(
-        request, "calibration/cell.html", context | {"hidden": left_out(hidden, "labelled subject")}
+        request, "calibration/cell.html", context | {"hidden": hidden_notice(hidden, "labelled subject")}
     )
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from annotations.blinding import before_showing_labels, items_hiding_labels, unseen_by
 from annotations.models import Answer, Judgment, Task
 from annotations.rubrics.schemas import RubricRef
-from evals.results.blind_review import left_out
+from evals.results.blind_review import hidden_notice
 from evals.results.subjects import proof_path
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -161,7 +161,7 @@ class ListAnnotations(Read[AnnotationQuery, Annotations]):
     def read(self, actor: Actor, arguments: AnnotationQuery) -> Annotations:
         answers, hidden = _matching(actor, arguments)
         found, pagination = _page(answers, actor, arguments)
-        warning = left_out(hidden, "label")
+        warning = hidden_notice(hidden, "label")
         return Annotations(annotations=found, hidden=hidden, warning=warning, pagination=pagination)
 
 
@@ -201,5 +201,5 @@ class ExportAnnotations(Read[ExportQuery, Exported]):
         found, pagination = _page(answers, actor, arguments)
         content = export_text(found, arguments.format, not arguments.cursor)
         return Exported(
-            content=content, hidden=hidden, warning=left_out(hidden, "row"), pagination=pagination
+            content=content, hidden=hidden, warning=hidden_notice(hidden, "row"), pagination=pagination
         )

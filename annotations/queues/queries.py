@@ -22,7 +22,7 @@ from annotations.queues.schemas import (
     TagCount,
 )
 from annotations.rubrics.schemas import RubricQuestion
-from evals.results.blind_review import TOTALS, count_hidden, left_out, visible
+from evals.results.blind_review import TOTALS, count_hidden, hidden_notice, visible
 from evals.results.subjects import Subject, find_subject, proof_path
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -157,7 +157,7 @@ class ListItems(Read[ItemQuery, Items]):
     def read(self, actor: Actor, arguments: ItemQuery) -> Items:
         found, hidden = matching_items(actor, arguments)
         rows, pagination = page_of(found, actor, arguments)
-        views, warning = item_views(actor, rows), left_out(hidden, "item")
+        views, warning = item_views(actor, rows), hidden_notice(hidden, "item")
         return Items(items=views, hidden=hidden, warning=warning, pagination=pagination)
 
 

@@ -10,7 +10,7 @@ from annotations.models import Queue, QueueItem
 from annotations.queues.schemas import Fill
 from evals.evaluators.queries import find_handle
 from evals.models import Result
-from evals.results.blind_review import left_out
+from evals.results.blind_review import hidden_notice
 from evals.results.freshness import NEWEST
 from evals.results.subjects import matching_runs, ref_column
 from evals.scoring.kinds import SubjectKind
@@ -115,7 +115,7 @@ def _disagreements(actor: Actor, queue: Queue, handle: str) -> set[str]:
     version = find_handle(actor.project, handle, "disagrees_with")
     results = results_of(actor, version, trials_too=True).filter(subject_kind=queue.subject_kind)
     people = human_verdicts(actor, version.metric_name, trials_too=True)
-    if hidden := left_out(people.left_out["hidden"], "labelled subject"):
+    if hidden := hidden_notice(people.left_out["hidden"], "labelled subject"):
         raise Refusal("blind_review_pending", f"{hidden} Finish it, or ask someone else to add these.", 403)
     differing = [pk for pk, human, judge in pair_with_results(results, people.passed) if human != judge]
     return set(results.filter(pk__in=differing).values_list("subject_ref", flat=True))

@@ -29,7 +29,7 @@ from annotations.queues.schemas import Filled, QueueView
 from annotations.rubrics.queries import newest_rubrics
 from evals.backfills.views import selected_runs
 from evals.datasets.views.writing import to_the_draft
-from evals.results.blind_review import TOTALS, left_out
+from evals.results.blind_review import TOTALS, hidden_notice
 from evals.results.subjects import counted
 from portal.core.actors import Actor
 from portal.core.pages.forms import WritePage
@@ -72,7 +72,7 @@ def queue(request: HttpRequest, actor: Actor, queue_id: UUID) -> HttpResponse:
         "most_tagged": report.failure_tags[0].items if report.failure_tags else 0,
         "waiting": waiting,
         "seen": _seen(actor, row) if row.blind and waiting.get("review") else 0,
-        "hidden": left_out(hidden, "item"),
+        "hidden": hidden_notice(hidden, "item"),
         "outcome": audit_outcome(row) if row.audited else None,
         "items": list(zip(items, views, strict=True)),
         "pagination": pagination,

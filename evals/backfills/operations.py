@@ -11,10 +11,10 @@ from evals.backfills.queries import BackfillRef, BackfillView, GetBackfill, back
 from evals.backfills.tasks import wake_scorers
 from evals.budgets.judge_requests import (
     EXAMPLES_TRIED,
+    describe_work,
     example_request,
-    may_count,
+    may_see_counts,
     paid_effects,
-    work_in_words,
 )
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
@@ -46,7 +46,7 @@ from replayproof.common.refusals import Refusal
 SUBJECTS_A_BATCH = {SubjectKind.RUN: 500, SubjectKind.CONVERSATION: 100}
 
 # Each subject's id, with what its case expects if the evaluator refers to one.
-Wanted = Sequence[tuple[str, Expectation | None]]
+SubjectsToScore = Sequence[tuple[str, Expectation | None]]
 
 
 def start_backfill(
@@ -69,7 +69,9 @@ def unscored_runs(
     return matching_runs(actor, kind, wanted).exclude(Exists(reused))
 
 
-def unscored_among(version: EvaluatorVersion, kind: str, subjects: Wanted, rescore: bool = False) -> Wanted:
+def unscored_among(
+    version: EvaluatorVersion, kind: str, subjects: SubjectsToScore, rescore: bool = False
+) -> SubjectsToScore:
     """Those whose result would not be reused."""
     unscored = []
     for batch in _batches(subjects, IDS_A_QUERY):
@@ -84,7 +86,7 @@ def queue_backfill(
     version: EvaluatorVersion,
     kind: SubjectKind,
     chosen_by: dict[str, Any],
-    subjects: Wanted,
+    subjects: SubjectsToScore,
     rescore: bool = False,
 ) -> Backfill:
     backfill = Backfill(
@@ -112,7 +114,7 @@ def queue_backfill(
     return backfill
 
 
-def _batches(subjects: Wanted, size: int) -> list[dict[str, Expectation | None]]:
+def _batches(subjects: SubjectsToScore, size: int) -> list[dict[str, Expectation | None]]:
     """A subject that comes with two expectations is in two batches."""
     batches: list[dict[str, Expectation | None]] = []
     for ref, expected in subjects:
@@ -176,13 +178,13 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         kind = arguments.subject_kind or SubjectKind(version.subject_kind)
         # The counts are no part of the plan, or a project that receives traces could never confirm.
         now, cost = "", []
-        if may_count(actor, kind, arguments.filter):
+        if may_see_counts(actor, kind, arguments.filter):
             matching = count_matching(actor, kind, arguments.filter)
             now = f", now {counted(matching, kind)},"
             if version.is_paid:
                 unscored = unscored_runs(actor, version, kind, arguments.filter, arguments.rescore)
                 calls = unscored.values_list(ref_column(kind)).distinct().count()
-                cost = [work_in_words(version, kind, matching, calls)]
+                cost = [describe_work(version, kind, matching, calls)]
         effects = [
             f"Workers score what matches when you confirm{now} with {version}.",
             "Stale results are scored again, and the others are reused."
@@ -245,7 +247,7 @@ class RetryBackfill(Write[BackfillRef, BackfillView]):
         calls = len(unscored_among(version, kind, subjects, backfill.rescore))
         effects = [
             f"Workers try again what failed or was refused, with {version}.",
-            work_in_words(version, kind, len(subjects), calls),
+            describe_work(version, kind, len(subjects), calls),
             *paid_effects(version),
         ]
         proposed = {"backfill_id": str(backfill.backfill_id), "evaluator": version.ref}

@@ -134,13 +134,13 @@ class GetBackfill(Read[BackfillRef, BackfillView]):
         return backfill_views([find_backfill(actor, arguments)])[0]
 
 
-class Backfills(BaseModel):
+class BackfillList(BaseModel):
     backfills: list[BackfillView]
     pagination: Pagination
 
 
 @register
-class ListBackfills(Read[Paged, Backfills]):
+class ListBackfills(Read[Paged, BackfillList]):
     """List backfills and their progress, newest first."""
 
     name = "list_backfills"
@@ -158,8 +158,8 @@ class ListBackfills(Read[Paged, Backfills]):
         "refused",
     )
     input = Paged
-    output = Backfills
+    output = BackfillList
 
-    def read(self, actor: Actor, arguments: Paged) -> Backfills:
+    def read(self, actor: Actor, arguments: Paged) -> BackfillList:
         rows, pagination = page_of(Backfill.of(actor.project).select_related("evaluator"), actor, arguments)
-        return Backfills(backfills=backfill_views(rows), pagination=pagination)
+        return BackfillList(backfills=backfill_views(rows), pagination=pagination)

@@ -7,10 +7,10 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from evals.budgets.calls import judge_unattended
+from evals.budgets.calls import judge_in_background
 from evals.budgets.pauses import PAUSED
 from evals.models import BackfillBatch
-from evals.results.storage import Requester, score_unattended, scored_refs, store
+from evals.results.storage import Requester, score_in_background, scored_refs, store_outcomes
 from evals.results.subjects import Subject, load_subjects
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Expectation, Score
@@ -83,10 +83,10 @@ def _score(batch: BackfillBatch) -> None:
     digests = dict.fromkeys(refs, "") | {ref: each.digest for ref, each in _expected(batch).items()}
     reused = scored_refs(version, kind, digests, backfill.rescore)
     subjects = _subjects(batch, [ref for ref in refs if ref not in reused])
-    outcomes = score_unattended(version, subjects)
+    outcomes = score_in_background(version, subjects)
     vanished = len(refs) - len(reused) - len(subjects)
     with transaction.atomic():
-        store(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
+        store_outcomes(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
         if batch.expectations and _held_expectations(batch) != batch.expectations:
             # A case was erased meanwhile, and a check would quote it. The batch is taken again later.
             transaction.set_rollback(True)
@@ -115,7 +115,7 @@ def _judge(batch: BackfillBatch) -> None:
     row = BackfillBatch.objects.filter(pk=batch.pk)
     still_open = row.filter(finished_at=None).exists
     asked_at = backfill.retried_at or backfill.created_at
-    standing = judge_unattended(
+    standing = judge_in_background(
         backfill.evaluator, subjects[0], requester, asked_at, still_open, backfill.rescore, asked_at
     )
     cause = f"{standing.code}: {standing.message}"

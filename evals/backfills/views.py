@@ -10,7 +10,7 @@ from evals.backfills.operations import CancelBackfill, CreateBackfill, RetryBack
 from evals.backfills.queries import BackfillView, GetBackfill, ListBackfills
 from evals.budgets.queries import budget_view
 from evals.evaluators.queries import find_handle
-from evals.results.forms import BackfillForm
+from evals.results.forms import VersionAndKindForm
 from evals.results.run_list import RunScores
 from portal.core.actors import Actor
 from portal.core.pages.forms import WritePage
@@ -35,13 +35,13 @@ def backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpRespo
         "backfill": found,
         "title": find_handle(actor.project, _handle(found)).title,
         "running": found.status == "running",
-        "note": shortfall(actor, found),
-        "again": _again(actor, found),
+        "note": backfill_problems(actor, found),
+        "again": _repeat_url(actor, found),
     }
     return render(request, "backfills/backfill.html", context)
 
 
-def shortfall(actor: Actor, of: BackfillView) -> dict[str, Any]:
+def backfill_problems(actor: Actor, of: BackfillView) -> dict[str, Any]:
     """For `backfills/problems.html`."""
     return {
         "backfill": of,
@@ -54,7 +54,7 @@ def _handle(of: BackfillView) -> str:
     return f"{of.evaluator.evaluator_id}@{of.evaluator.version}"
 
 
-def _again(actor: Actor, ended: BackfillView) -> str | None:
+def _repeat_url(actor: Actor, ended: BackfillView) -> str | None:
     """The form for the same work, for a backfill that keeps no subjects to retry."""
     # An address can name neither an experiment's cases nor attributes.
     if ended.retryable or ended.outcome == "complete" or ended.filter.keys() & {"experiment", "attributes"}:
@@ -111,4 +111,4 @@ def create_backfill(request: HttpRequest, actor: Actor) -> HttpResponse:
         form_template="results/score_form.html",
         confirm_template="evaluators/confirm.html",
         context={"selection": selection, "many": True, "budget": partial(budget_view, actor.project)},
-    ).with_form(BackfillForm(actor, {"filter": selection}, request.POST or None, initial=initial))
+    ).with_form(VersionAndKindForm(actor, {"filter": selection}, request.POST or None, initial=initial))

@@ -30,7 +30,7 @@ from replayproof.common.refusals import Refusal
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class PreparedRequest:
     gateway: Gateway
     body: bytes
     prompt: Prompt
@@ -47,7 +47,7 @@ def policy_of(project: Project) -> ContentPolicy:
     return ContentPolicy.of(project).first() or ContentPolicy(project=project)
 
 
-def is_current(version: EvaluatorVersion, outgoing: Outgoing) -> bool:
+def is_request_current(version: EvaluatorVersion, outgoing: PreparedRequest) -> bool:
     """False if the policy or the price has changed since the request was prepared."""
     then, now = (price and model_to_dict(price) for price in (outgoing.price, price_of(version)))
     return then == now and policy_of(version.project).revision == outgoing.policy_revision
@@ -76,9 +76,9 @@ def configured_gateway() -> Gateway:
     return settings.GATEWAY
 
 
-def prepare(
+def prepare_request(
     version: EvaluatorVersion, subject: Subject, policy: ContentPolicy | None = None
-) -> Outgoing | Unscored:
+) -> PreparedRequest | Unscored:
     policy = policy or policy_of(version.project)
     gateway, judge, price = check_transfer(version, policy), version.judge, price_of(version)
     # No token is shorter than a byte, so a prompt of this many bytes is within the bound.
@@ -95,7 +95,7 @@ def prepare(
     )
     assert version.model
     body = request_body(gateway, version.model, prompt.messages, prompt.schema, most_tokens)
-    return Outgoing(gateway, body, prompt, policy.revision, price)
+    return PreparedRequest(gateway, body, prompt, policy.revision, price)
 
 
 # MERGED: What previews say about paid work. Nothing here holds or sends.
@@ -105,7 +105,7 @@ EXAMPLES_TRIED = 5
 _NOT_CONTENT = {"start", "end", "run_ids", "replay_id"}
 
 
-def obstacle(version: EvaluatorVersion) -> Refusal | None:
+def current_refusal(version: EvaluatorVersion) -> Refusal | None:
     """What would refuse any call for this version now."""
     try:
         check_transfer(version, policy_of(version.project))
@@ -126,14 +126,14 @@ def paid_effects(version: EvaluatorVersion) -> list[str]:
         f"Each evaluation sends the subject's {evidence} to {version.model}{where}. "
         f"It uses one of the day's paid evaluations, and {cost}."
     ]
-    if refusal := obstacle(version):
+    if refusal := current_refusal(version):
         effects.append(f"As things stand, it would be refused with {refusal.code}. {refusal.message}")
     elif pause := current_pause(version):
         effects.append(pause.message)
     return effects
 
 
-def cost_in_all(version: EvaluatorVersion, calls: int) -> str:
+def describe_cost(version: EvaluatorVersion, calls: int) -> str:
     if not calls:
         return "no paid call"
     price = None
@@ -143,18 +143,18 @@ def cost_in_all(version: EvaluatorVersion, calls: int) -> str:
     return f"{calls:,} paid call{'s' * (calls > 1)}, for {cost}"
 
 
-def work_in_words(version: EvaluatorVersion, kind: str, total: int, unscored: int) -> str:
+def describe_work(version: EvaluatorVersion, kind: str, total: int, unscored: int) -> str:
     reused = f"{total - unscored:,} can reuse a result" if total > unscored else "none can reuse a result"
-    return f"Of {counted(total, kind)}, {reused}. That leaves {cost_in_all(version, unscored)}."
+    return f"Of {counted(total, kind)}, {reused}. That leaves {describe_cost(version, unscored)}."
 
 
-def may_count(actor: Actor, kind: str, wanted: Arguments) -> bool:
+def may_see_counts(actor: Actor, kind: str, wanted: Arguments) -> bool:
     """How many runs match a word or an attribute tells what the traces hold. So does how they are grouped."""
     asked = wanted.model_dump(exclude_none=True).keys()
     return actor.reads_traces or (kind == SubjectKind.RUN and asked <= _NOT_CONTENT)
 
 
-def shown_request(actor: Actor, subject_ref: str, outgoing: Outgoing) -> dict[str, Any]:
+def request_preview(actor: Actor, subject_ref: str, outgoing: PreparedRequest) -> dict[str, Any]:
     # Its size, its digest and the count of redactions would each answer guesses about the text.
     if not actor.reads_traces:
         return {}
@@ -182,9 +182,9 @@ def example_request(
     refs = among[1][:EXAMPLES_TRIED] if among else matching_refs(actor, kind, RunFilter(), EXAMPLES_TRIED)
     for subject in load_subjects(actor.project, kind, refs):
         try:
-            outgoing = prepare(version, subject, policy)
+            outgoing = prepare_request(version, subject, policy)
         except Refusal:
             break
-        if isinstance(outgoing, Outgoing):
-            return shown_request(actor, subject.ref, outgoing)
+        if isinstance(outgoing, PreparedRequest):
+            return request_preview(actor, subject.ref, outgoing)
     return {}

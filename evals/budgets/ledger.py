@@ -18,7 +18,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from evals.budgets.judge_requests import Outgoing, policy_of
+from evals.budgets.judge_requests import PreparedRequest, policy_of
 from evals.budgets.limits import Totals, accounting, check_budget
 from evals.models import EvaluatorVersion, ModelPrice, PaidAttempt, PaidDay
 from evals.results.storage import Requester
@@ -38,7 +38,7 @@ MOST_USD_A_CALL = Decimal(100_000)
 CONSUMED = "The process stopped after the call may have left, and no answer was stored."
 
 
-def entry(attempt: PaidAttempt) -> Totals:
+def totals_of(attempt: PaidAttempt) -> Totals:
     """What an attempt adds to its day. Until a cost is known, its whole reservation stays held."""
     if attempt.state == State.RELEASED:
         return Totals()
@@ -59,8 +59,8 @@ def attempts_on(version: EvaluatorVersion, subject: Subject) -> QuerySet[PaidAtt
     )
 
 
-def admit(
-    version: EvaluatorVersion, subject: Subject, outgoing: Outgoing, requester: Requester
+def hold_for_subject(
+    version: EvaluatorVersion, subject: Subject, outgoing: PreparedRequest, requester: Requester
 ) -> PaidAttempt:
     # Under the project's lock, which an erasure also takes.
     refuse_erased_since(subject.rows)
@@ -69,10 +69,10 @@ def admit(
         "subject_ref": subject.ref,
         "expectation": subject.expectation,
     }
-    return hold(version.project, outgoing, requester, evaluator=version, **about)
+    return hold_call(version.project, outgoing, requester, evaluator=version, **about)
 
 
-def hold(project: Project, outgoing: Outgoing, requester: Requester, **about: Any) -> PaidAttempt:
+def hold_call(project: Project, outgoing: PreparedRequest, requester: Requester, **about: Any) -> PaidAttempt:
     """Holds one count and the largest possible charge, or refuses."""
     now, price = timezone.now(), outgoing.price
     attempt = PaidAttempt(
@@ -92,7 +92,7 @@ def hold(project: Project, outgoing: Outgoing, requester: Requester, **about: An
     with accounting():
         check_budget(project, price, now.date())
         attempt.save()
-        _book(attempt, Totals())
+        _update_day_totals(attempt, Totals())
     return attempt
 
 
@@ -114,7 +114,7 @@ def begin_sending(attempt: PaidAttempt, timeout_seconds: float) -> Refusal | Non
     return None
 
 
-def settle(
+def record_ending(
     attempt: PaidAttempt,
     state: State,
     usage: ModelUsage,
@@ -137,7 +137,7 @@ def settle(
         ModelPrice.of(attempt.project).filter(model=price.model).update(breached_at=timezone.now())
 
 
-def of_unknown_cost(project: Project) -> QuerySet[PaidAttempt]:
+def attempts_of_unknown_cost(project: Project) -> QuerySet[PaidAttempt]:
     """Calls that have ended, and may have cost something."""
     ended = (State.ANSWERED, State.FAILED, State.LOST)
     return PaidAttempt.of(project).filter(state__in=ended, cost_usd=None)
@@ -145,28 +145,28 @@ def of_unknown_cost(project: Project) -> QuerySet[PaidAttempt]:
 
 def set_cost(attempt: PaidAttempt, cost: Decimal) -> None:
     """On an admin's word. The call may have been sent, so it keeps its count."""
-    before = entry(attempt)
+    before = totals_of(attempt)
     attempt.cost_usd, attempt.cost_source = cost, "admin"
     attempt.save(update_fields=["cost_usd", "cost_source"])
-    _book(attempt, before)
+    _update_day_totals(attempt, before)
 
 
-def may_soon_fit(project: Project, refusal: Refusal) -> bool:
+def may_fit_after_live_calls(project: Project, refusal: Refusal) -> bool:
     """A call under way gives most of its reservation back."""
     live = PaidAttempt.of(project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
     return refusal.code == "budget_exhausted" and live.exists()
 
 
-def overdue() -> QuerySet[PaidAttempt]:
+def overdue_attempts() -> QuerySet[PaidAttempt]:
     return PaidAttempt.across_projects.filter(state__in=PaidAttempt.LIVE, expires_at__lte=timezone.now())
 
 
 @transaction.atomic
-def expire(project: Project) -> None:
+def expire_attempts(project: Project) -> None:
     """Ends the attempts of processes that died."""
     project.lock()
     with accounting():
-        for attempt in overdue().filter(project=project):
+        for attempt in overdue_attempts().filter(project=project):
             if attempt.state == State.HELD:
                 reason = "The process stopped before it sent anything."
                 _end(
@@ -182,20 +182,20 @@ def _lock(attempt: PaidAttempt) -> None:
 
 
 def _end(attempt: PaidAttempt, state: State, **columns: Any) -> None:
-    before = entry(attempt)
+    before = totals_of(attempt)
     ended = {"code": None, "reason": None, "retry_at": None, "finished_at": timezone.now(), "state": state}
     for name, value in (ended | columns).items():
         setattr(attempt, name, value)
     attempt.save()
     # As the database rounded it.
     attempt.refresh_from_db(fields=["cost_usd"])
-    _book(attempt, before)
+    _update_day_totals(attempt, before)
 
 
-def _book(attempt: PaidAttempt, before: Totals) -> None:
+def _update_day_totals(attempt: PaidAttempt, before: Totals) -> None:
     day, _ = PaidDay.across_projects.get_or_create(
         project_id=attempt.project_id, day=attempt.admitted_at.date(), evaluator_id=attempt.evaluator_id
     )
-    for name, amount in asdict(entry(attempt)).items():
+    for name, amount in asdict(totals_of(attempt)).items():
         setattr(day, name, getattr(day, name) + amount - getattr(before, name))
     day.save()

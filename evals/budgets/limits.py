@@ -138,7 +138,7 @@ def read_allowance(project: Project, period: date) -> AllowanceView:
     )
 
 
-def observed_allowance(project: Project) -> AllowanceView | None:
+def allowance_if_readable(project: Project) -> AllowanceView | None:
     try:
         return read_allowance(project, this_period())
     except Refusal:

@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 
 from evals.budgets.judge_requests import example_request, policy_of
-from evals.budgets.ledger import of_unknown_cost, set_cost
+from evals.budgets.ledger import attempts_of_unknown_cost, set_cost
 from evals.budgets.limits import month_totals
 from evals.budgets.queries import UNRESOLVED, budget_view
 from evals.budgets.schemas import (
@@ -45,7 +45,7 @@ class SetBudget(Write[NewBudget, BudgetView]):
     output = BudgetView
 
     def plan(self, actor: Actor, arguments: NewBudget) -> Plan:
-        before, wanted = _budgets(actor, arguments)
+        before, wanted = _stored_and_wanted_budget(actor, arguments)
         effects = [f"At most {wanted.daily_count_limit:,} paid evaluations are admitted in a UTC day."]
         if wanted.spend_limit_usd is None:
             effects.append("There is no money limit, and models need no price.")
@@ -54,14 +54,14 @@ class SetBudget(Write[NewBudget, BudgetView]):
         else:
             effects += [
                 f"At most {usd(wanted.spend_limit_usd)} is charged or held in a calendar month.",
-                *_gaps(actor),
+                *_money_limit_cautions(actor),
             ]
         return Plan(
             before=before.model_dump() if before else None, proposed=wanted.model_dump(), effects=effects
         )
 
     def apply(self, actor: Actor, arguments: NewBudget) -> BudgetView:
-        _, wanted = _budgets(actor, arguments)
+        _, wanted = _stored_and_wanted_budget(actor, arguments)
         Budget.across_projects.update_or_create(project=actor.project, defaults=dict(wanted))
         return budget_view(actor.project)
 
@@ -72,7 +72,7 @@ class SetBudget(Write[NewBudget, BudgetView]):
         return f"Set the budget to {arguments.daily_count_limit:,} paid evaluations a day and {money}."
 
 
-def _budgets(actor: Actor, arguments: NewBudget) -> tuple[NewBudget | None, NewBudget]:
+def _stored_and_wanted_budget(actor: Actor, arguments: NewBudget) -> tuple[NewBudget | None, NewBudget]:
     stored = Budget.of(actor.project).values("daily_count_limit", "spend_limit_usd").first()
     given = {name: getattr(arguments, name) for name in arguments.model_fields_set}
     return NewBudget.model_validate(stored) if stored else None, NewBudget.model_validate(
@@ -80,7 +80,7 @@ def _budgets(actor: Actor, arguments: NewBudget) -> tuple[NewBudget | None, NewB
     )
 
 
-def _gaps(actor: Actor) -> list[str]:
+def _money_limit_cautions(actor: Actor) -> list[str]:
     priced = set(ModelPrice.of(actor.project).values_list("model", flat=True))
     gaps = [
         f"{model} has no price, so its calls are refused until it gets one."
@@ -206,16 +206,16 @@ class SettleAttempts(Write[Settlement, Settled]):
     output = Settled
 
     def plan(self, actor: Actor, arguments: Settlement) -> Plan:
-        attempts, more = _chosen(actor, arguments)
+        attempts, more = _attempts_to_settle(actor, arguments)
         causes = Counter(each.code or NO_USAGE for each in attempts)
-        held, charged = _held(attempts), arguments.cost_usd * len(attempts)
+        held, charged = _held_usd(attempts), arguments.cost_usd * len(attempts)
         effects = [
             f"{len(attempts):,} call(s) are settled at {usd(arguments.cost_usd)} each, "
             f"{usd(charged)} in all: "
             f"{', '.join(f'{count:,} with {code}' for code, count in sorted(causes.items()))}.",
             f"They hold {usd(held)} in all. In its place, {usd(charged)} is charged to the days that "
             "admitted them. They still count as paid evaluations of those days.",
-            *_warnings(actor, attempts, arguments.cost_usd),
+            *_settlement_warnings(actor, attempts, arguments.cost_usd),
             "This cannot be undone, so check the provider's bill first.",
         ]
         if more:
@@ -231,12 +231,12 @@ class SettleAttempts(Write[Settlement, Settled]):
         )
 
     def apply(self, actor: Actor, arguments: Settlement) -> Settled:
-        attempts, _ = _chosen(actor, arguments)
+        attempts, _ = _attempts_to_settle(actor, arguments)
         for attempt in attempts:
             set_cost(attempt, arguments.cost_usd)
         return Settled(
             settled=len(attempts),
-            released_usd=_held(attempts),
+            released_usd=_held_usd(attempts),
             charged_usd=arguments.cost_usd * len(attempts),
             spend=budget_view(actor.project).spend,
         )
@@ -248,7 +248,7 @@ class SettleAttempts(Write[Settlement, Settled]):
         )
 
 
-def _warnings(actor: Actor, attempts: list[PaidAttempt], cost: Decimal) -> Iterator[str]:
+def _settlement_warnings(actor: Actor, attempts: list[PaidAttempt], cost: Decimal) -> Iterator[str]:
     if over := [each.reserved_usd for each in attempts if each.reserved_usd and cost > each.reserved_usd]:
         yield (
             f"Warning: {usd(cost)} is more than was held for {len(over):,} of these calls, which by the "
@@ -261,7 +261,7 @@ def _warnings(actor: Actor, attempts: list[PaidAttempt], cost: Decimal) -> Itera
             )
     month = today().replace(day=1)
     current = [each for each in attempts if each.admitted_at.date() >= month]
-    left, added = budget_view(actor.project).spend.left_usd, cost * len(current) - _held(current)
+    left, added = budget_view(actor.project).spend.left_usd, cost * len(current) - _held_usd(current)
     if left is not None and added > left:
         yield (
             f"Warning: this passes the month's money limit, of which {usd(left)} is left. Paid calls are "
@@ -269,9 +269,9 @@ def _warnings(actor: Actor, attempts: list[PaidAttempt], cost: Decimal) -> Itera
         )
 
 
-def _chosen(actor: Actor, wanted: Settlement) -> tuple[list[PaidAttempt], bool]:
+def _attempts_to_settle(actor: Actor, wanted: Settlement) -> tuple[list[PaidAttempt], bool]:
     """Oldest first, and whether there are more."""
-    found = of_unknown_cost(actor.project)
+    found = attempts_of_unknown_cost(actor.project)
     if wanted.attempt_ids:
         ids = set(wanted.attempt_ids)
         if PaidAttempt.of(actor.project).filter(attempt_id__in=ids).count() < len(ids):
@@ -293,5 +293,5 @@ def _chosen(actor: Actor, wanted: Settlement) -> tuple[list[PaidAttempt], bool]:
     return attempts[:MOST_AT_ONCE], len(attempts) > MOST_AT_ONCE
 
 
-def _held(attempts: list[PaidAttempt]) -> Decimal:
+def _held_usd(attempts: list[PaidAttempt]) -> Decimal:
     return sum((each.reserved_usd or Decimal(0) for each in attempts), Decimal(0))

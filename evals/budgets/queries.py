@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field
 from evals.budgets.judge_requests import configured_gateway, policy_of
 from evals.budgets.limits import (
     accounting,
+    allowance_if_readable,
     check_budget,
     day_totals,
     month_totals,
-    observed_allowance,
     price_of_model,
 )
 from evals.budgets.pauses import current_pause
@@ -72,7 +72,7 @@ def budget_view(project: Project) -> BudgetView:
             unbounded_calls=money.unbounded,
         ),
         breached_models=breached,
-        allowance=observed_allowance(project),
+        allowance=allowance_if_readable(project),
     )
 
 
@@ -91,13 +91,13 @@ class GetBudget(Read[Arguments, BudgetView]):
         return budget_view(actor.project)
 
 
-class Days(BaseModel):
+class DayList(BaseModel):
     days: list[DayView]
     pagination: Pagination
 
 
 @register
-class ListSpending(Read[Paged, Days]):
+class ListSpending(Read[Paged, DayList]):
     """List what each day charged and holds for each evaluator version and for replays, newest first."""
 
     name = "list_evaluation_spending"
@@ -115,9 +115,9 @@ class ListSpending(Read[Paged, Days]):
         "unbounded",
     )
     input = Paged
-    output = Days
+    output = DayList
 
-    def read(self, actor: Actor, arguments: Paged) -> Days:
+    def read(self, actor: Actor, arguments: Paged) -> DayList:
         rows, pagination = page_of(PaidDay.of(actor.project).select_related("evaluator"), actor, arguments)
         days = [
             DayView.model_validate(
@@ -125,20 +125,20 @@ class ListSpending(Read[Paged, Days]):
             )
             for row in rows
         ]
-        return Days(days=days, pagination=pagination)
+        return DayList(days=days, pagination=pagination)
 
 
 def _unknown_cost(day: PaidDay) -> dict[str, None]:
     return {"charged_usd": None} if day.charged and not day.costed else {}
 
 
-class Prices(BaseModel):
+class PriceList(BaseModel):
     prices: list[PriceView]
     pagination: Pagination
 
 
 @register
-class ListModelPrices(Read[Paged, Prices]):
+class ListModelPrices(Read[Paged, PriceList]):
     """List the models that have a price and token bounds."""
 
     name = "list_model_prices"
@@ -147,11 +147,11 @@ class ListModelPrices(Read[Paged, Prices]):
     scopes = (Scope.EVALS_READ,)
     columns = ("model", "input_usd_per_million", "output_usd_per_million", "max_charge_usd", "breached_at")
     input = Paged
-    output = Prices
+    output = PriceList
 
-    def read(self, actor: Actor, arguments: Paged) -> Prices:
+    def read(self, actor: Actor, arguments: Paged) -> PriceList:
         rows, pagination = page_of(ModelPrice.of(actor.project), actor, arguments)
-        return Prices(prices=[PriceView.model_validate(row) for row in rows], pagination=pagination)
+        return PriceList(prices=[PriceView.model_validate(row) for row in rows], pagination=pagination)
 
 
 class AttemptQuery(Paged, Window):
@@ -166,13 +166,13 @@ class AttemptQuery(Paged, Window):
     unresolved: bool = Field(False, description="Only those that still hold a count or money.")
 
 
-class Attempts(BaseModel):
+class AttemptList(BaseModel):
     attempts: list[AttemptView]
     pagination: Pagination
 
 
 @register
-class ListAttempts(Read[AttemptQuery, Attempts]):
+class ListAttempts(Read[AttemptQuery, AttemptList]):
     """List the calls to judges, newest first, each with its cost or the reason that it gave no verdict."""
 
     name = "list_paid_attempts"
@@ -189,9 +189,9 @@ class ListAttempts(Read[AttemptQuery, Attempts]):
         "code",
     )
     input = AttemptQuery
-    output = Attempts
+    output = AttemptList
 
-    def read(self, actor: Actor, arguments: AttemptQuery) -> Attempts:
+    def read(self, actor: Actor, arguments: AttemptQuery) -> AttemptList:
         wanted = {
             "evaluator__evaluator_id": arguments.evaluator_id,
             "evaluator__version": arguments.version,
@@ -206,7 +206,7 @@ class ListAttempts(Read[AttemptQuery, Attempts]):
             **arguments.lookups("admitted_at"),
         )
         rows, pagination = page_of(found.select_related("evaluator"), actor, arguments)
-        return Attempts(attempts=[AttemptView.of(row) for row in rows], pagination=pagination)
+        return AttemptList(attempts=[AttemptView.of(row) for row in rows], pagination=pagination)
 
 
 @register

@@ -12,7 +12,7 @@ from django.shortcuts import render
 
 from evals.budgets.forms import BudgetForm, OperationLimitForm, PolicyForm, PriceForm, SettlementForm
 from evals.budgets.judge_requests import policy_of
-from evals.budgets.ledger import of_unknown_cost
+from evals.budgets.ledger import attempts_of_unknown_cost
 from evals.budgets.limits import Totals
 from evals.budgets.operations import SetBudget, SetContentPolicy, SetModelPrice, SettleAttempts
 from evals.budgets.queries import UNRESOLVED, AttemptQuery, GetBudget, ListAttempts, judge_pauses
@@ -137,7 +137,7 @@ def set_price(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def settle_attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
-    held = of_unknown_cost(actor.project).filter(UNRESOLVED)
+    held = attempts_of_unknown_cost(actor.project).filter(UNRESOLVED)
     counts = held.values_list("code").annotate(calls=Count("pk")).order_by("code")
     causes = {
         code or NO_USAGE: f"{calls:,} with {code or 'an answer but no reported usage'}"

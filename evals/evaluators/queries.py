@@ -44,13 +44,13 @@ def find_newest(project: Project, evaluator_id: str) -> EvaluatorVersion:
     return _EVALUATORS.find(project, evaluator_id)
 
 
-class Evaluators(BaseModel):
+class EvaluatorList(BaseModel):
     evaluators: list[EvaluatorView]
     pagination: Pagination
 
 
 @register
-class ListEvaluators(Read[Paged, Evaluators]):
+class ListEvaluators(Read[Paged, EvaluatorList]):
     """List each evaluator's newest version."""
 
     name = "list_evaluators"
@@ -59,24 +59,24 @@ class ListEvaluators(Read[Paged, Evaluators]):
     scopes = (Scope.EVALS_READ,)
     columns = ("evaluator_id", "version", "kind", "display_name")
     input = Paged
-    output = Evaluators
+    output = EvaluatorList
 
-    def read(self, actor: Actor, arguments: Paged) -> Evaluators:
+    def read(self, actor: Actor, arguments: Paged) -> EvaluatorList:
         rows, pagination = page_of(newest_versions(actor.project), actor, arguments)
-        return Evaluators(evaluators=[EvaluatorView.of(row) for row in rows], pagination=pagination)
+        return EvaluatorList(evaluators=[EvaluatorView.of(row) for row in rows], pagination=pagination)
 
 
-class VersionQuery(Paged):
+class EvaluatorVersionQuery(Paged):
     evaluator_id: EvaluatorId
 
 
-class Versions(BaseModel):
+class EvaluatorVersionList(BaseModel):
     versions: list[EvaluatorView]
     pagination: Pagination
 
 
 @register
-class ListEvaluatorVersions(Read[VersionQuery, Versions]):
+class ListEvaluatorVersions(Read[EvaluatorVersionQuery, EvaluatorVersionList]):
     """List an evaluator's versions, newest first."""
 
     name = "list_evaluator_versions"
@@ -84,13 +84,13 @@ class ListEvaluatorVersions(Read[VersionQuery, Versions]):
     command = "evals evaluators versions"
     scopes = (Scope.EVALS_READ,)
     columns = ("version", "created_at", "created_by", "display_name")
-    input = VersionQuery
-    output = Versions
+    input = EvaluatorVersionQuery
+    output = EvaluatorVersionList
 
-    def read(self, actor: Actor, arguments: VersionQuery) -> Versions:
+    def read(self, actor: Actor, arguments: EvaluatorVersionQuery) -> EvaluatorVersionList:
         find_newest(actor.project, arguments.evaluator_id)
         rows, pagination = page_of(versions_of(actor.project, arguments.evaluator_id), actor, arguments)
-        return Versions(versions=[EvaluatorView.of(row) for row in rows], pagination=pagination)
+        return EvaluatorVersionList(versions=[EvaluatorView.of(row) for row in rows], pagination=pagination)
 
 
 @register

@@ -2,18 +2,18 @@ from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from evals.budgets.judge_requests import obstacle
+from evals.budgets.judge_requests import current_refusal
 from evals.dry_run import dry_run
 from evals.evaluators.operations import missing_starters
 from evals.evaluators.queries import ListEvaluators, find_newest, find_version, versions_of
 from evals.evaluators.schemas import EvaluatorId, EvaluatorView, Version
 from evals.models import EvaluatorVersion, Result, SamplingRule
-from evals.results.blind_review import TOTALS, blinding, count_hidden, left_out, visible
+from evals.results.blind_review import TOTALS, blinding, count_hidden, hidden_notice, visible
 from evals.results.freshness import NEWEST
-from evals.results.metrics import STORED, figures_for, series
-from evals.results.panels import cards_of
+from evals.results.metrics import STORED, figures_for, series_name
+from evals.results.panels import cards_for_versions
 from evals.results.subjects import proof_path
-from evals.sampling.reasons import explain
+from evals.sampling.reasons import reason_for
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.routes import query_for
@@ -59,10 +59,12 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
     context = {
         "version": version,
         "rule": EvaluatorView.of(version).rule,
-        "obstacle": explain(refusal.code) if version.is_paid and (refusal := obstacle(version)) else None,
+        "obstacle": reason_for(refusal.code)
+        if version.is_paid and (refusal := current_refusal(version))
+        else None,
         "config": version.rule.config,
         "versions": [
-            (each, sum(figures.count_ever(series(STORED, each.pk, kind)) for kind in SubjectKind))
+            (each, sum(figures.count_ever(series_name(STORED, each.pk, kind)) for kind in SubjectKind))
             for each in versions
         ],
         "newest": versions[0],
@@ -72,7 +74,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
         )
         .select_related("evaluator"),
         "period": period,
-        "cards": cards_of(actor, [version], period, figures),
+        "cards": cards_for_versions(actor, [version], period, figures),
     }
     return render(request, "evaluators/evaluator.html", context)
 
@@ -109,6 +111,6 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
         "differences": [
             (result, proof_path(actor.project, result.subject_kind, result.subject_ref)) for result in listed
         ],
-        "hidden": left_out(count_hidden(scored_twice, hidden), "subject"),
+        "hidden": hidden_notice(count_hidden(scored_twice, hidden), "subject"),
     }
     return render(request, "evaluators/compare.html", context)

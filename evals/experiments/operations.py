@@ -1,15 +1,15 @@
 from dataclasses import replace
 from typing import Any
 
-from evals.backfills.operations import Wanted, cancel_backfill, unscored_among
+from evals.backfills.operations import SubjectsToScore, cancel_backfill, unscored_among
 from evals.budgets.judge_requests import (
     EXAMPLES_TRIED,
-    Outgoing,
-    obstacle,
+    PreparedRequest,
+    current_refusal,
+    describe_work,
     paid_effects,
-    prepare,
-    shown_request,
-    work_in_words,
+    prepare_request,
+    request_preview,
 )
 from evals.evaluators.queries import find_version
 from evals.experiments.binding import Bound, Design, design
@@ -82,7 +82,7 @@ class CreateExperiment(Write[NewExperiment, Report]):
         for judge in judges:
             wanted = to_score(found, judge)
             unscored = unscored_among(judge, SubjectKind.RUN, wanted, arguments.rescore)
-            costs.append(f"{judge}: {work_in_words(judge, SubjectKind.RUN, len(wanted), len(unscored))}")
+            costs.append(f"{judge}: {describe_work(judge, SubjectKind.RUN, len(wanted), len(unscored))}")
             example = example or _example(actor, judge, unscored)
         return {"costs": costs, **example}
 
@@ -134,11 +134,13 @@ def _versions(actor: Actor, arguments: NewExperiment) -> list[EvaluatorVersion]:
     return versions
 
 
-def _example(actor: Actor, judge: EvaluatorVersion, unscored: Wanted) -> dict[str, Any]:
-    for ref, expected in () if obstacle(judge) else unscored[:EXAMPLES_TRIED]:
+def _example(actor: Actor, judge: EvaluatorVersion, unscored: SubjectsToScore) -> dict[str, Any]:
+    for ref, expected in () if current_refusal(judge) else unscored[:EXAMPLES_TRIED]:
         for subject in load_subjects(actor.project, SubjectKind.RUN, [ref]):
-            if isinstance(outgoing := prepare(judge, replace(subject, expected=expected)), Outgoing):
-                return shown_request(actor, ref, outgoing)
+            if isinstance(
+                outgoing := prepare_request(judge, replace(subject, expected=expected)), PreparedRequest
+            ):
+                return request_preview(actor, ref, outgoing)
     return {}
 
 

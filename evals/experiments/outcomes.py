@@ -16,7 +16,7 @@ from evals.models import (
     Unmeasurable,
     Variant,
 )
-from evals.results.blind_review import Hidden, covered_runs
+from evals.results.blind_review import Hidden, is_hidden_run
 from evals.results.freshness import NEWEST, STALE
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.lasting_failures import fails_for_good
@@ -125,7 +125,7 @@ class Scores:
         blind: set[int] = set()
         if self._hidden is not None:
             covered = StoredRun.across_projects.filter(
-                covered_runs(self._hidden), pk__in=bindings.values("run")
+                is_hidden_run(self._hidden), pk__in=bindings.values("run")
             )
             blind = set(covered.values_list("pk", flat=True))
         outcomes = []

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from evals.backfills.operations import Wanted, queue_backfill
+from evals.backfills.operations import SubjectsToScore, queue_backfill
 from evals.datasets.versions import freeze_cases
 from evals.experiments.binding import Design
 from evals.experiments.costing import wake_costing
@@ -18,7 +18,7 @@ def dataset_name(case_attribute: str | None) -> str:
     return f"cases-by-{re.sub(r'[^A-Za-z0-9_.-]+', '-', case_attribute or '')}"[:64]
 
 
-def to_score(found: Design, version: EvaluatorVersion) -> Wanted:
+def to_score(found: Design, version: EvaluatorVersion) -> SubjectsToScore:
     """A run that is in several variants is scored once, unless their cases expect different things of it."""
     expected = expectations(found.dataset, version) if found.dataset else {}
     digests = {case: each.digest for case, each in expected.items()}

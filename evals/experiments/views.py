@@ -4,7 +4,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from evals.backfills.views import shortfall
+from evals.backfills.views import backfill_problems
 from evals.experiments.finding import backfills_of, find_experiment
 from evals.experiments.forms import ExperimentForm
 from evals.experiments.grid import chosen_evaluator
@@ -61,7 +61,9 @@ def experiment(request: HttpRequest, actor: Actor, experiment_id: str) -> HttpRe
         "versions": [backfill.evaluator for backfill in backfills_of(found)],
         "rows": _rows(report, version),
         "grid": grid,
-        "shortfalls": [shortfall(actor, each) for each in report.backfills if each.outcome != "complete"],
+        "shortfalls": [
+            backfill_problems(actor, each) for each in report.backfills if each.outcome != "complete"
+        ],
     }
     return render(request, "experiments/experiment.html", context)
 

@@ -3,7 +3,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from evals.models import GateDecision, GateVersion
-from evals.results.blind_review import TOTALS, blinding, covered_runs, hidden_among
+from evals.results.blind_review import TOTALS, blinding, hidden_among, is_hidden_run
 from evals.scoring.gates.evidence import Evidence
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -47,7 +47,7 @@ def hidden_decisions(actor: Actor, decisions: QuerySet[GateDecision]) -> set[int
     """Those that could not be opened, and so must not show their outcome in a list."""
     if (hidden := blinding.hidden_from(actor, TOTALS)) is None:
         return set()
-    covered = set(StoredRun.of(actor.project).filter(covered_runs(hidden)).values_list("run_id", flat=True))
+    covered = set(StoredRun.of(actor.project).filter(is_hidden_run(hidden)).values_list("run_id", flat=True))
     rows = decisions.only("zstd_file").iterator(chunk_size=20) if covered else ()
     return {row.pk for row in rows if not covered.isdisjoint(_runs_read(row.file.evidence))}
 

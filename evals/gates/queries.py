@@ -10,7 +10,7 @@ from evals.gates.finding import (
 )
 from evals.gates.schemas import DecisionRef, DecisionView, GateId, GateRef, GateView, ListedDecision
 from evals.models import GateDecision
-from evals.results.blind_review import left_out
+from evals.results.blind_review import hidden_notice
 from evals.scoring.gates.findings import Outcome
 from portal.core.actors import Actor
 from portal.core.pagination import Paged, Pagination, page_of
@@ -130,7 +130,7 @@ class ListGateDecisions(Read[DecisionQuery, Decisions]):
             )
             for row in rows
         ]
-        warning = left_out(len(hidden), "decision") or left_out(len(unseen), "outcome")
+        warning = hidden_notice(len(hidden), "decision") or hidden_notice(len(unseen), "outcome")
         return Decisions(decisions=decisions, hidden=len(hidden), warning=warning, pagination=pagination)
 
 

@@ -8,7 +8,7 @@ from evals.experiments.outcomes import variant_outcomes
 from evals.gates.schemas import Selection
 from evals.gates.sources import Unit
 from evals.models import EvaluatorVersion, Result, Unmeasurable
-from evals.results.freshness import CURRENT, CURRENT_MISS, STALE
+from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
 from evals.scoring.gates.evidence import Reading
 from evals.scoring.kinds import SubjectKind
 from portal.core.bulk import in_batches
@@ -84,7 +84,9 @@ def _by_subject(version: EvaluatorVersion, kind: SubjectKind, refs: Iterable[str
     for batch in in_batches(refs):
         about = {"evaluator": version, "subject_kind": kind, "subject_ref__in": batch}
         found.update(
-            Unmeasurable.across_projects.filter(CURRENT_MISS, **about).values_list("subject_ref", "reason")
+            Unmeasurable.across_projects.filter(CURRENT_UNMEASURABLE, **about).values_list(
+                "subject_ref", "reason"
+            )
         )
         results = Result.across_projects.filter(CURRENT, **about).annotate(stale=STALE).values(*_COLUMNS)
         found.update({row["subject_ref"]: dict(row) for row in results})

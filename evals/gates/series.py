@@ -12,7 +12,7 @@ from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.gates.sources import ERASED
 from evals.models import Result
-from evals.results.blind_review import TOTALS, blinding, count_hidden, left_out, visible
+from evals.results.blind_review import TOTALS, blinding, count_hidden, hidden_notice, visible
 from evals.results.conduct import recorded_faults
 from evals.results.freshness import CURRENT, STALE
 from evals.results.metrics import Tally
@@ -165,7 +165,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             without_time=without_time,
             erased_until=erased_until if any(each.withheld for each in releases) else None,
             hidden=hidden,
-            warning=left_out(hidden, "result"),
+            warning=hidden_notice(hidden, "result"),
             pagination=pagination,
         )
 

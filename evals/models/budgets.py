@@ -120,7 +120,7 @@ class PaidAttempt(ProjectOwned):
 
 
 class PaidDay(ProjectOwned):
-    """The sum of the attempts that one day admitted for one version. See `evals.budgets.ledger.entry`."""
+    """The sum of the attempts that one day admitted for one version. See `evals.budgets.ledger.totals_of`."""
 
     day = models.DateField()
     # Null for the calls of all replays.

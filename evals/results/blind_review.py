@@ -34,35 +34,35 @@ class _Blinding:
 blinding = _Blinding()
 
 
-def _conversations(hidden: QuerySet[Any]) -> tuple[QuerySet[Any], QuerySet[Any]]:
+def _hidden_conversations(hidden: QuerySet[Any]) -> tuple[QuerySet[Any], QuerySet[Any]]:
     """Those that are hidden whole, and those that hold anything hidden."""
     touched = hidden.values("run__conversation_id")
     return touched.filter(subject_kind=SubjectKind.CONVERSATION), touched
 
 
-def covering(hidden: QuerySet[Any]) -> Q:
+def is_hidden_row(hidden: QuerySet[Any]) -> Q:
     """For rows with `subject_kind` and `run`. A run's score tells on its conversation, and the reverse."""
-    runs, (whole, touched) = hidden.values("run"), _conversations(hidden)
+    runs, (whole, touched) = hidden.values("run"), _hidden_conversations(hidden)
     of_a_conversation = Q(subject_kind=SubjectKind.CONVERSATION, run__conversation_id__in=touched)
     of_a_run = Q(run__in=runs) | Q(run__in=blinding.siblings_of(runs))
     return of_a_run | Q(run__conversation_id__in=whole) | of_a_conversation
 
 
-def covered_runs(hidden: QuerySet[Any]) -> Q:
-    runs, (whole, _) = hidden.values("run"), _conversations(hidden)
+def is_hidden_run(hidden: QuerySet[Any]) -> Q:
+    runs, (whole, _) = hidden.values("run"), _hidden_conversations(hidden)
     return Q(pk__in=runs) | Q(pk__in=blinding.siblings_of(runs)) | Q(conversation_id__in=whole)
 
 
 def visible(rows: QuerySet[Row], hidden: Hidden) -> QuerySet[Row]:
-    return rows if hidden is None else rows.exclude(covering(hidden))
+    return rows if hidden is None else rows.exclude(is_hidden_row(hidden))
 
 
 def count_hidden(rows: QuerySet[Any], hidden: Hidden) -> int:
     """The rows must not be chosen by their scores, or the count would tell those."""
-    return 0 if hidden is None else rows.filter(covering(hidden)).count()
+    return 0 if hidden is None else rows.filter(is_hidden_row(hidden)).count()
 
 
-def left_out(count: int, noun: str) -> str | None:
+def hidden_notice(count: int, noun: str) -> str | None:
     """What a list or figure says of the rows that it hides."""
     if not count:
         return None
@@ -76,11 +76,11 @@ def hidden_among(actor: Actor, run_ids: Collection[str]) -> set[str]:
     for batch in in_batches(run_ids):
         runs = StoredRun.of(actor.project).filter(run_id__in=batch)
         if (hidden := blinding.hidden_from(actor, runs.values("pk"))) is not None:
-            found.update(runs.filter(covered_runs(hidden)).values_list("run_id", flat=True))
+            found.update(runs.filter(is_hidden_run(hidden)).values_list("run_id", flat=True))
     return found
 
 
-def _uncovered(hidden: Hidden, subjects: list[Subject]) -> list[Subject]:
+def _without_hidden(hidden: Hidden, subjects: list[Subject]) -> list[Subject]:
     if hidden is None:
         return subjects
     near = hidden.filter(run__conversation_id__in={subject.rows[0].conversation_id for subject in subjects})
@@ -98,10 +98,10 @@ def _uncovered(hidden: Hidden, subjects: list[Subject]) -> list[Subject]:
 
 
 def hides(hidden: Hidden, subject: Subject) -> bool:
-    return not _uncovered(hidden, [subject])
+    return not _without_hidden(hidden, [subject])
 
 
-def in_sight(subjects: list[Subject], actor: Actor) -> list[Subject]:
-    return _uncovered(
+def visible_subjects(subjects: list[Subject], actor: Actor) -> list[Subject]:
+    return _without_hidden(
         blinding.hidden_from(actor, [row.pk for subject in subjects for row in subject.rows]), subjects
     )

@@ -35,7 +35,7 @@ def without_text(result: Result) -> list[dict[str, Any]]:
 
 
 @eraser
-class Results(RunEraser[Result]):
+class ResultEraser(RunEraser[Result]):
     place = "results' checks"
     clears = {Result: ("checks", "subject_ref"), Binding: ("costed",)}
 
@@ -55,7 +55,7 @@ class Results(RunEraser[Result]):
 
 
 @eraser
-class Misses(RunEraser[Unmeasurable]):
+class UnmeasurableEraser(RunEraser[Unmeasurable]):
     place = "reasons for no verdict"
     clears = {Unmeasurable: (WHOLE_ROWS,)}
 
@@ -67,7 +67,7 @@ class Misses(RunEraser[Unmeasurable]):
 
 
 @eraser
-class Attempts(RunEraser[PaidAttempt]):
+class AttemptEraser(RunEraser[PaidAttempt]):
     """A request is kept only as a digest. The reason for a failure can quote the judge."""
 
     place = "judge calls"
@@ -88,7 +88,7 @@ class Attempts(RunEraser[PaidAttempt]):
 
 
 @eraser
-class Jobs(RunEraser[Job]):
+class JobEraser(RunEraser[Job]):
     """One that has yet to run finds its subject gone, and is cancelled."""
 
     place = "sampled jobs"

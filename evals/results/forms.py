@@ -33,7 +33,7 @@ class VersionForm(OperationForm):
         return {"evaluator": version.ref, "subject_kind": kind} | again | self.subjects
 
 
-class BackfillForm(VersionForm):
+class VersionAndKindForm(VersionForm):
     subject_kind = forms.ChoiceField(
         label="What to score",
         required=False,

@@ -27,7 +27,7 @@ NEWEST = Q(replacement=None)
 # What was measured against a case describes a trial of that case, and counts only in experiments.
 CURRENT = NEWEST & Q(expectation="")
 # For an Unmeasurable, which says nothing about a conversation that now goes by another id.
-CURRENT_MISS = (Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__conversation_id"))) & Q(
+CURRENT_UNMEASURABLE = (Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__conversation_id"))) & Q(
     expectation=""
 )
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 from django.db.models import Case, Count, Q, QuerySet, Sum, Value, When
 
 from evals.models import EvaluatorVersion, Result, Unmeasurable
-from evals.results.blind_review import TOTALS, Hidden, blinding, covering
-from evals.results.freshness import CURRENT, CURRENT_MISS, NEWEST, STALE, SUBJECT_ERASED
+from evals.results.blind_review import TOTALS, Hidden, blinding, is_hidden_row
+from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, NEWEST, STALE, SUBJECT_ERASED
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -33,7 +33,7 @@ from portal.stats.intervals import Estimate, clustered_estimate, clustered_mean
 UNITS_A_POINT = 10**15
 
 # Of a version and a kind of subject. Each current measurement of production is in one of the first four.
-SCORED, MISSED, HIDDEN, ERASED, GROWN = "scored", "missed", "hidden", "erased", "grown"
+SCORED, UNMEASURABLE, HIDDEN, ERASED, STALE_SCORES = "scored", "missed", "hidden", "erased", "grown"
 # Production's attempts, with no result, on conversations that now go by another id.
 SUPERSEDED = "superseded"
 # Results that have not been replaced, those of trials and cases too.
@@ -41,7 +41,7 @@ STORED = "stored"
 _ELSEWHERE = "elsewhere"
 
 
-def series(what: str, version_pk: int, kind: str) -> str:
+def series_name(what: str, version_pk: int, kind: str) -> str:
     return f"{what} {version_pk} {'run' if kind == SubjectKind.RUN else 'conversation'}"
 
 
@@ -65,7 +65,7 @@ def count_scores(
             When(~Q(run__replay_id=None, expectation=""), Value(_ELSEWHERE)),
             When(~current, Value(SUPERSEDED)),
             When(SUBJECT_ERASED, Value(ERASED)),
-            *([] if hidden is None else [When(covering(hidden), Value(HIDDEN))]),
+            *([] if hidden is None else [When(is_hidden_row(hidden), Value(HIDDEN))]),
             default=Value(shown_as),
         )
         rows = measurements.filter(run__project=project, run__conversation_id__in=conversation_ids)
@@ -78,18 +78,22 @@ def count_scores(
         grown=Count("pk", filter=Q(STALE)),
     )
     for conversation, version, kind, hour, what, size, passed, total, grown in scores:
-        yield ConversationEntry(conversation, (series(STORED, version, kind), None, (size,)))
+        yield ConversationEntry(conversation, (series_name(STORED, version, kind), None, (size,)))
         if hour and what != _ELSEWHERE:
             amounts = (size, passed, round(total * UNITS_A_POINT)) if what == SCORED else (size,)
-            yield ConversationEntry(conversation, (series(what, version, kind), read_hour(hour), amounts))
+            yield ConversationEntry(
+                conversation, (series_name(what, version, kind), read_hour(hour), amounts)
+            )
             if grown and what == SCORED:
                 yield ConversationEntry(
-                    conversation, (series(GROWN, version, kind), read_hour(hour), (grown,))
+                    conversation, (series_name(STALE_SCORES, version, kind), read_hour(hour), (grown,))
                 )
-    misses = groups(Unmeasurable.across_projects.all(), CURRENT_MISS, MISSED)
+    misses = groups(Unmeasurable.across_projects.all(), CURRENT_UNMEASURABLE, UNMEASURABLE)
     for conversation, version, kind, hour, what, size in misses:
         if hour and what != _ELSEWHERE:
-            yield ConversationEntry(conversation, (series(what, version, kind), read_hour(hour), (size,)))
+            yield ConversationEntry(
+                conversation, (series_name(what, version, kind), read_hour(hour), (size,))
+            )
 
 
 SOURCES.append(count_scores)
@@ -163,8 +167,8 @@ def versions_in_use(
     count = (figures or read_figures(project, period)).count
 
     def tried(version: EvaluatorVersion) -> int:
-        outcomes = SCORED, MISSED, HIDDEN, ERASED, SUPERSEDED
-        return sum(count(series(what, version.pk, kind)) for what in outcomes for kind in SubjectKind)
+        outcomes = SCORED, UNMEASURABLE, HIDDEN, ERASED, SUPERSEDED
+        return sum(count(series_name(what, version.pk, kind)) for what in outcomes for kind in SubjectKind)
 
     families = defaultdict(list)
     for version in EvaluatorVersion.of(project).order_by("-version"):
@@ -197,12 +201,12 @@ def _metric(figures: Figures, version: EvaluatorVersion, kind: str) -> Metric:
         version,
         kind,
         subjects=figures.count(DATED if kind == SubjectKind.RUN else BEGUN),
-        unmeasurable=figures.count(series(MISSED, version.pk, kind)),
-        stale=figures.count(series(GROWN, version.pk, kind)),
-        hidden=figures.count(series(HIDDEN, version.pk, kind)),
-        erased=figures.count(series(ERASED, version.pk, kind)),
+        unmeasurable=figures.count(series_name(UNMEASURABLE, version.pk, kind)),
+        stale=figures.count(series_name(STALE_SCORES, version.pk, kind)),
+        hidden=figures.count(series_name(HIDDEN, version.pk, kind)),
+        erased=figures.count(series_name(ERASED, version.pk, kind)),
     )
-    if (scored := series(SCORED, version.pk, kind)) in figures.whole:
+    if (scored := series_name(SCORED, version.pk, kind)) in figures.whole:
         metric.whole = Tally.summed(figures.whole[scored])
         for bucket, sums in figures.by_bucket.items():
             if scored in sums:

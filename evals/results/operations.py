@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from evals.budgets.calls import carry_out
-from evals.budgets.judge_requests import Outgoing, paid_effects, prepare, shown_request
-from evals.budgets.ledger import admit, attempts_on, expire
+from evals.budgets.calls import send_and_store
+from evals.budgets.judge_requests import PreparedRequest, paid_effects, prepare_request, request_preview
+from evals.budgets.ledger import attempts_on, expire_attempts, hold_for_subject
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion, PaidAttempt, Result
-from evals.results.blind_review import in_sight
+from evals.results.blind_review import visible_subjects
 from evals.results.schemas import Rescore, ResultView
-from evals.results.storage import Requester, reusable_result, score, store, stored_result
+from evals.results.storage import Requester, reusable_result, score_subjects, store_outcomes, stored_result
 from evals.results.subjects import NOUNS, Subject, find_subject
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Score, Unscored
@@ -25,7 +25,7 @@ from portal.runs.filters import Text
 from replayproof.common.refusals import Refusal
 
 # How long a request waits for another caller's live attempt.
-PATIENCE_SECONDS = 5
+WAIT_FOR_RIVAL_SECONDS = 5
 
 
 class Evaluation(Arguments):
@@ -60,7 +60,7 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
                 *(paid_effects(version) if version.is_paid else ["No model is called."]),
             ]
             return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=effects)
-        version, subject = _find_in_sight(actor, arguments)
+        version, subject = _find_visible(actor, arguments)
         if reused := reusable_result(version, subject, arguments.rescore):
             effects = _reuse_effects(version, subject, reused)
         elif version.is_paid:
@@ -70,9 +70,13 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
         return Plan(before=None, proposed=_proposed(arguments, subject), effects=effects)
 
     def plan(self, actor: Actor, arguments: Evaluation) -> Plan:
-        version, subject = _find_in_sight(actor, arguments)
-        noun, step, proposed = NOUNS[subject.kind], _foresee(version, subject), _proposed(arguments, subject)
-        if isinstance(step, Outgoing):
+        version, subject = _find_visible(actor, arguments)
+        noun, step, proposed = (
+            NOUNS[subject.kind],
+            _next_step(version, subject),
+            _proposed(arguments, subject),
+        )
+        if isinstance(step, PreparedRequest):
             # So that the token is good only for the very request that was shown.
             proposed["request_digest"] = step.digest
         # The stored result is no part of the plan: if a rival stores it first, this request reuses it.
@@ -99,8 +103,8 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
         version, subject = _find(actor, arguments)
         if version.is_paid and not reusable_result(version, subject, arguments.rescore):
             with suppress(Refusal):
-                if isinstance(outgoing := prepare(version, subject), Outgoing):
-                    return shown_request(actor, subject.ref, outgoing)
+                if isinstance(outgoing := prepare_request(version, subject), PreparedRequest):
+                    return request_preview(actor, subject.ref, outgoing)
         return {}
 
     def apply(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal | Later[Evaluated]:
@@ -109,33 +113,33 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
         if stored := reusable_result(version, subject, arguments.rescore):
             return Evaluated(result=ResultView.of(actor, stored), reused=True)
         if version.is_paid:
-            expire(actor.project)
+            expire_attempts(actor.project)
             if _is_live(version, subject):
                 return Later(
                     "Waited for another caller's evaluation.",
                     partial(self.recover, actor, arguments),
                     charged=False,
                 )
-        step = _foresee(version, subject)
+        step = _next_step(version, subject)
         if isinstance(step, Refusal):
             return step
-        if isinstance(step, Outgoing):
+        if isinstance(step, PreparedRequest):
             try:
-                attempt = admit(version, subject, step, requester)
+                attempt = hold_for_subject(version, subject, step, requester)
             except Refusal as refusal:
                 return refusal
             return Later(
                 f"Asked {version.model} to judge {NOUNS[subject.kind]} {subject.ref} with {version}.",
-                lambda: carry_out(attempt, subject, step) or _scored(actor, version, subject),
+                lambda: send_and_store(attempt, subject, step) or _scored(actor, version, subject),
             )
-        store(version, [subject], [step], requester)
+        store_outcomes(version, [subject], [step], requester)
         if isinstance(step, Unscored):
             return Refusal(step.code, f"Nothing was scored. {step.reason}", 422)
         return _scored(actor, version, subject)
 
     def recover(self, actor: Actor, arguments: Evaluation) -> Evaluated | Refusal:
         version, subject = _find(actor, arguments)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + WAIT_FOR_RIVAL_SECONDS
         while (live := _is_live(version, subject)) and time.monotonic() < deadline:
             time.sleep(0.1)
         stored = stored_result(version, subject)
@@ -164,9 +168,9 @@ def _find(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subjec
     )
 
 
-def _find_in_sight(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subject]:
+def _find_visible(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subject]:
     version, subject = _find(actor, arguments)
-    if not in_sight([subject], actor):
+    if not visible_subjects([subject], actor):
         message = "This subject waits for you in a blind queue, so its scores are hidden. Review it first."
         raise Refusal("blind_review_pending", message, 403)
     return version, subject
@@ -184,9 +188,9 @@ def _reuse_effects(version: EvaluatorVersion, subject: Subject, reused: Result) 
     return effects
 
 
-def _foresee(version: EvaluatorVersion, subject: Subject) -> Score | Unscored | Outgoing | Refusal:
+def _next_step(version: EvaluatorVersion, subject: Subject) -> Score | Unscored | PreparedRequest | Refusal:
     try:
-        return prepare(version, subject) if version.is_paid else score(version, [subject])[0]
+        return prepare_request(version, subject) if version.is_paid else score_subjects(version, [subject])[0]
     except Refusal as refusal:
         # A passing fault must not shape the plan, or its token would be refused for a change of state.
         if refusal.status == 503:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import QuerySet, Value
 
-from evals.budgets.judge_requests import obstacle
+from evals.budgets.judge_requests import current_refusal
 from evals.budgets.pauses import PAUSED, current_pause
 from evals.evaluators.queries import paid_versions
 from evals.experiments.attempts import trials_cut_short
@@ -15,7 +15,7 @@ from evals.results.blind_review import Hidden, blinding, hides, visible
 from evals.results.freshness import NEWEST, STALE
 from evals.results.metrics import Metric, figures_for, metrics, versions_in_use
 from evals.results.subjects import NOUNS, Subject
-from evals.sampling.reasons import explain
+from evals.sampling.reasons import reason_for
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.charts import chart_columns, from_top
@@ -31,10 +31,10 @@ METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
 def metric_cards(actor: Actor, period: Period) -> Panel:
     figures = figures_for(actor, period)
     versions = versions_in_use(actor.project, period, figures)
-    return Panel("results/metrics.html", {"cards": cards_of(actor, versions, period, figures)})
+    return Panel("results/metrics.html", {"cards": cards_for_versions(actor, versions, period, figures)})
 
 
-def cards_of(
+def cards_for_versions(
     actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
 ) -> list[dict[str, Any]]:
     found = metrics(actor, versions, period, figures)
@@ -75,7 +75,7 @@ def _card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Shown:
+class ScoreCard:
     measurement: Result | Unmeasurable
     # Each run that has grown since: its page as it was seen, the revision then, and the revision now.
     grown: list[tuple[str, int, int]]
@@ -102,7 +102,7 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
         {
             "noun": NOUNS[kind],
             "hidden": hides(hidden, Subject(kind, ref, list(rows))),
-            "scores": _shown(actor, hidden, kind, ref, rows),
+            "scores": _score_cards(actor, hidden, kind, ref, rows),
             "score_url": page_url(actor, "evaluate", subject_kind=kind, subject_ref=ref),
         }
         for kind, ref, rows in groups
@@ -110,9 +110,9 @@ def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun
     return Panel("results/scores.html", {"groups": sections, "cut_short": bool(trials_cut_short(turns))})
 
 
-def _shown(
+def _score_cards(
     actor: Actor, hidden: Hidden, kind: SubjectKind, ref: str, rows: Sequence[StoredRun]
-) -> list[Shown]:
+) -> list[ScoreCard]:
     now = {row.run_id: row.revision for row in rows}
     shown = []
     stored: tuple[QuerySet[Any], ...] = (
@@ -128,7 +128,7 @@ def _shown(
                 if each.stale and now.get(run_id, seen) != seen
             ]
             shown.append(
-                Shown(
+                ScoreCard(
                     each,
                     grown,
                     turns_changed=each.run_revisions.keys() != now.keys(),
@@ -165,14 +165,14 @@ def automatic_scoring(actor: Actor, period: Period) -> Panel:
     sampled = set(rules.values_list("evaluator", flat=True))
     judges = paid_versions(actor.project).select_related("project")
     judge = judges.filter(pk__in=sampled).first() or judges.first()
-    refusal = judge and obstacle(judge)
+    refusal = judge and current_refusal(judge)
     stopped = None
     if judge and refusal and (judge.pk in sampled or refusal.code in RAN_OUT):
-        stopped = explain(refusal.code)
+        stopped = reason_for(refusal.code)
     else:
         for each in judges.filter(pk__in=sampled):
             if pause := current_pause(each):
-                judge, stopped = each, explain(PAUSED, pause)
+                judge, stopped = each, reason_for(PAUSED, pause)
     return Panel(
         "results/sampling_notice.html", {"judge": judge, "stopped": stopped, "sampled": bool(sampled)}
     )

@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorId, Version
 from evals.models import Result, Unmeasurable
-from evals.results.blind_review import TOTALS, blinding, count_hidden, left_out, visible
-from evals.results.freshness import CURRENT, CURRENT_MISS, NEWEST, STALE, SUBJECT_ERASED
+from evals.results.blind_review import TOTALS, blinding, count_hidden, hidden_notice, visible
+from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, NEWEST, STALE, SUBJECT_ERASED
 from evals.results.schemas import ResultView, UnmeasurableView
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -53,7 +53,7 @@ def _measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> Qu
         other_case = rows.filter(subject_kind=SubjectKind.RUN, subject_ref=query.subject_ref.lower())
         rows = rows.filter(subject_ref=query.subject_ref) | other_case
     if query.current:
-        rows = rows.filter(CURRENT if model is Result else CURRENT_MISS, ~SUBJECT_ERASED)
+        rows = rows.filter(CURRENT if model is Result else CURRENT_UNMEASURABLE, ~SUBJECT_ERASED)
     rows = rows.filter(**query.lookups("occurred_at")).annotate(stale=STALE)
     return (rows if query.stale is None else rows.filter(stale=query.stale)).select_related("evaluator")
 
@@ -68,26 +68,26 @@ def unknown_evaluator(actor: Actor, query: MeasurementQuery) -> str | None:
     return None
 
 
-class Found(NamedTuple):
+class VisibleRows(NamedTuple):
     rows: QuerySet[Any]
     # How many more may match, which a blind queue hides.
     hidden: int
 
 
-def _in_sight(rows: QuerySet[Any], actor: Actor) -> Found:
+def _visible_rows(rows: QuerySet[Any], actor: Actor) -> VisibleRows:
     hidden = blinding.hidden_from(actor, TOTALS)
-    return Found(visible(rows, hidden), count_hidden(rows, hidden))
+    return VisibleRows(visible(rows, hidden), count_hidden(rows, hidden))
 
 
-def find_results(actor: Actor, query: ResultQuery) -> Found:
+def find_results(actor: Actor, query: ResultQuery) -> VisibleRows:
     rows = _measurements(Result, actor, query).select_related("attempt").annotate(replaced=~NEWEST)
-    shown, hidden = _in_sight(rows if query.history else rows.filter(NEWEST), actor)
+    shown, hidden = _visible_rows(rows if query.history else rows.filter(NEWEST), actor)
     scores = {"passed": {"numeric_value": 1}, "failed": {"numeric_value__lt": 1}}
-    return Found(shown.filter(**scores[query.score]) if query.score else shown, hidden)
+    return VisibleRows(shown.filter(**scores[query.score]) if query.score else shown, hidden)
 
 
-def find_unmeasurable(actor: Actor, query: MeasurementQuery) -> Found:
-    return _in_sight(_measurements(Unmeasurable, actor, query), actor)
+def find_unmeasurable(actor: Actor, query: MeasurementQuery) -> VisibleRows:
+    return _visible_rows(_measurements(Unmeasurable, actor, query), actor)
 
 
 def page_of_measurements(
@@ -98,7 +98,7 @@ def page_of_measurements(
     return page, pagination
 
 
-class Results(BaseModel):
+class ResultList(BaseModel):
     results: list[ResultView]
     hidden: int = Field(description="Results that are left out, whatever their score: you are blind to them.")
     warning: str | None = Field(
@@ -108,7 +108,7 @@ class Results(BaseModel):
 
 
 @register
-class ListResults(Read[ResultQuery, Results]):
+class ListResults(Read[ResultQuery, ResultList]):
     """List stored results, last scored first. A subject with no result has not scored zero."""
 
     name = "list_evaluation_results"
@@ -125,14 +125,14 @@ class ListResults(Read[ResultQuery, Results]):
         "occurred_at",
     )
     input = ResultQuery
-    output = Results
+    output = ResultList
 
-    def read(self, actor: Actor, arguments: ResultQuery) -> Results:
+    def read(self, actor: Actor, arguments: ResultQuery) -> ResultList:
         found, hidden = find_results(actor, arguments)
         rows, pagination = page_of_measurements(found, actor, arguments)
-        warning = left_out(hidden, "result") or (None if rows else unknown_evaluator(actor, arguments))
+        warning = hidden_notice(hidden, "result") or (None if rows else unknown_evaluator(actor, arguments))
         views = [ResultView.of(actor, row) for row in rows]
-        return Results(results=views, hidden=hidden, warning=warning, pagination=pagination)
+        return ResultList(results=views, hidden=hidden, warning=warning, pagination=pagination)
 
 
 class UnmeasurableSubjects(BaseModel):
@@ -157,6 +157,6 @@ class ListUnmeasurable(Read[MeasurementQuery, UnmeasurableSubjects]):
     def read(self, actor: Actor, arguments: MeasurementQuery) -> UnmeasurableSubjects:
         found, hidden = find_unmeasurable(actor, arguments)
         rows, pagination = page_of_measurements(found, actor, arguments)
-        warning = left_out(hidden, "subject")
+        warning = hidden_notice(hidden, "subject")
         subjects = [UnmeasurableView.of(actor, row) for row in rows]
         return UnmeasurableSubjects(subjects=subjects, hidden=hidden, warning=warning, pagination=pagination)

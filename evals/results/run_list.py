@@ -8,8 +8,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from evals.evaluators.queries import find_handle
 from evals.experiments.attempts import trials_cut_short
 from evals.models import EvaluatorVersion, Result, Unmeasurable
-from evals.results.blind_review import TOTALS, blinding, covered_runs, covering
-from evals.results.freshness import CURRENT, CURRENT_MISS, STALE
+from evals.results.blind_review import TOTALS, blinding, is_hidden_row, is_hidden_run
+from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -27,7 +27,7 @@ _by_a_later_version = Result.across_projects.filter(
 _BY_THE_LAST_VERSION = ~Q(Exists(_by_a_later_version))
 
 
-class Badged(NamedTuple):
+class BadgeResult(NamedTuple):
     """All that a badge says of a result."""
 
     version_pk: int
@@ -46,10 +46,10 @@ class RunScores:
         project, hidden = actor.project, blinding.hidden_from(actor, TOTALS)
         by = Q(evaluator=find_handle(project, scored_by)) if scored_by else _BY_THE_LAST_VERSION
         if hidden is not None:
-            by &= ~covering(hidden)
+            by &= ~is_hidden_row(hidden)
         results = Result.of(project).filter(CURRENT, by)
         scored, failed = _about_the_run(results), _about_the_run(results.filter(numeric_value__lt=1))
-        missed = _about_the_run(Unmeasurable.of(project).filter(CURRENT_MISS, by))
+        missed = _about_the_run(Unmeasurable.of(project).filter(CURRENT_UNMEASURABLE, by))
         conditions: dict[Verdict | None, Q] = {
             None: scored,
             "passed": scored & ~failed,
@@ -57,11 +57,11 @@ class RunScores:
             "unmeasurable": missed,
             "not_scored": ~scored & ~missed,
         }
-        return conditions[verdict] if hidden is None else conditions[verdict] & ~covered_runs(hidden)
+        return conditions[verdict] if hidden is None else conditions[verdict] & ~is_hidden_run(hidden)
 
     def hidden(self, actor: Actor, listed: Sequence[StoredRun]) -> Q | None:
         hidden = blinding.hidden_from(actor, [row.pk for row in listed])
-        return None if hidden is None else covered_runs(hidden)
+        return None if hidden is None else is_hidden_run(hidden)
 
     def badges(
         self, actor: Actor, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
@@ -70,8 +70,8 @@ class RunScores:
         project, hidden = actor.project, blinding.hidden_from(actor, [row.pk for row in rows])
         shown, blind = Q(), set()
         if hidden is not None:
-            shown = ~covering(hidden)
-            covered = StoredRun.of(project).filter(covered_runs(hidden), pk__in=[row.pk for row in rows])
+            shown = ~is_hidden_row(hidden)
+            covered = StoredRun.of(project).filter(is_hidden_run(hidden), pk__in=[row.pk for row in rows])
             blind = set(covered.values_list("pk", flat=True))
         results = _by_subject(
             Result.of(project).filter(CURRENT, shown),
@@ -79,11 +79,13 @@ class RunScores:
             conversations,
             ("evaluator", "evaluator__display_name", "evaluator__version", "numeric_value", STALE),
         )
-        misses = _by_subject(Unmeasurable.of(project).filter(CURRENT_MISS, shown), rows, conversations)
+        misses = _by_subject(
+            Unmeasurable.of(project).filter(CURRENT_UNMEASURABLE, shown), rows, conversations
+        )
         panels, cut_short = [], trials_cut_short(rows)
         for group in groups:
             keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
-            scores = [(Badged(*columns), key[0]) for key in keys for columns in results.get(key, ())]
+            scores = [(BadgeResult(*columns), key[0]) for key in keys for columns in results.get(key, ())]
             failed = {(each.version_pk, kind): (each, kind) for each, kind in scores if each.value < 1}
             passed = sum(each.value == 1 for each, _ in scores)
             unearned = passed if any(row.pk in cut_short for row in group) else 0

@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from evals.models import EvaluatorVersion, PaidAttempt, Replacement, Result, Unmeasurable
 from evals.models.results import SUBJECT
 from evals.results.freshness import NEWEST, STALE, evidence_key
-from evals.results.subjects import Subject, evidence
+from evals.results.subjects import Subject, load_evidence
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Score, Unscored
 from portal.core.bulk import in_batches, insert_rows
@@ -74,20 +74,20 @@ def _is_outdated(result: Result, version: EvaluatorVersion, subject: Subject) ->
     return not turns.filter(run_id__in=seen.keys() - read.keys()).exists()
 
 
-def score(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
+def score_subjects(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
     scorer = version.scorer
-    seen = zip(subjects, evidence(subjects, scorer.needs_spans, scorer.needs_messages), strict=True)
+    seen = zip(subjects, load_evidence(subjects, scorer.needs_spans, scorer.needs_messages), strict=True)
     return [scorer(runs, subject.expected) for subject, runs in seen]
 
 
-def score_unattended(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
+def score_in_background(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
     """No result is given unseen to half a run."""
-    scores = zip(subjects, score(version, subjects), strict=True)
+    scores = zip(subjects, score_subjects(version, subjects), strict=True)
     return [IN_FLIGHT if subject.in_flight else outcome for subject, outcome in scores]
 
 
 @transaction.atomic
-def store(
+def store_outcomes(
     version: EvaluatorVersion,
     subjects: Sequence[Subject],
     outcomes: Sequence[Score | Unscored],
@@ -101,7 +101,7 @@ def store(
     # The locks also make rivals take turns, so the second sees what the first stored.
     intact = lock_unerased(row.pk for subject in subjects for row in subject.rows)
     earlier = _earlier_results(version, subjects)
-    overtaken = _overtaken(version, subjects)
+    overtaken = _joined_to_a_scored_conversation(version, subjects)
     results, misses, replaced = [], [], {}
     asked = {
         "origin": requester.origin,
@@ -112,7 +112,7 @@ def store(
     for subject, outcome in sorted(zip(subjects, outcomes, strict=True), key=lambda pair: pair[0].ref):
         if subject.ref in overtaken or any(row.pk not in intact for row in subject.rows):
             continue
-        seen = _measurement(version, subject, outcome)
+        seen = _measurement_columns(version, subject, outcome)
         if isinstance(outcome, Unscored):
             misses.append(Unmeasurable(code=outcome.code, reason=outcome.reason, **seen))
             continue
@@ -171,7 +171,7 @@ def _earlier_results(version: EvaluatorVersion, subjects: Sequence[Subject]) -> 
     return found
 
 
-def _overtaken(version: EvaluatorVersion, subjects: Sequence[Subject]) -> set[str]:
+def _joined_to_a_scored_conversation(version: EvaluatorVersion, subjects: Sequence[Subject]) -> set[str]:
     """Conversations that have joined another since they were read, if that one has a fresh result."""
     if subjects[0].kind != SubjectKind.CONVERSATION:
         return set()
@@ -197,7 +197,9 @@ def _mark_replaced(
     insert_rows(Replacement, rows, skip_conflicts=True)
 
 
-def _measurement(version: EvaluatorVersion, subject: Subject, outcome: Score | Unscored) -> dict[str, Any]:
+def _measurement_columns(
+    version: EvaluatorVersion, subject: Subject, outcome: Score | Unscored
+) -> dict[str, Any]:
     return {
         "project_id": version.project_id,
         "evaluator_id": version.pk,

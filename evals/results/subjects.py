@@ -98,7 +98,7 @@ def matching_refs(actor: Actor, kind: SubjectKind, wanted: RunFilter, runs: int 
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
 
-def evidence(
+def load_evidence(
     subjects: Sequence[Subject], needs_spans: bool, needs_messages: bool = True
 ) -> Iterator[list[RunSummary]]:
     rows = [row for subject in subjects for row in subject.rows]

@@ -8,7 +8,7 @@ from django.shortcuts import render
 
 from evals.evaluators.queries import newest_versions
 from evals.results import queries
-from evals.results.blind_review import left_out
+from evals.results.blind_review import hidden_notice
 from evals.results.forms import VersionForm
 from evals.results.operations import EvaluateSubject
 from evals.results.subjects import NOUNS, find_subject, proof_path
@@ -37,7 +37,7 @@ def _render(
     actor: Actor,
     template: str,
     model: type[queries.MeasurementQuery],
-    find: Callable[[Actor, Any], queries.Found],
+    find: Callable[[Actor, Any], queries.VisibleRows],
 ) -> HttpResponse:
     context: dict[str, Any] = {"evaluators": newest_versions(actor.project).order_by("display_name")}
     try:
@@ -49,7 +49,7 @@ def _render(
         return render(request, template, context | {"refusal": refusal}, status=refusal.status)
     context |= {
         "query": query,
-        "hidden": left_out(hidden, "subject"),
+        "hidden": hidden_notice(hidden, "subject"),
         "count": found.values("pk")[: MOST_COUNTED + 1].count(),
         "most_counted": MOST_COUNTED,
         "rows": [(row, proof_path(actor.project, row.subject_kind, row.subject_ref)) for row in rows],

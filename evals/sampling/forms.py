@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 
 from evals.models import SamplingRule
-from evals.results.forms import BackfillForm
+from evals.results.forms import VersionAndKindForm
 from evals.sampling.schemas import RuleDefinition
 from portal.runs.filters import ContentFilter
 from portal.runs.forms import FilterForm
@@ -12,7 +12,7 @@ from portal.runs.forms import FilterForm
 _SETTINGS = ("per_tick_limit", "lookback_hours", "conversation_idle_minutes", "enabled")
 
 
-class RuleForm(BackfillForm):
+class RuleForm(VersionAndKindForm):
     # A free rule scores again by itself, and a paid one never does.
     offers_rescoring = False
     rule_id = forms.UUIDField(widget=forms.HiddenInput)

@@ -4,12 +4,12 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
-from evals.budgets.judge_requests import cost_in_all, example_request, may_count, paid_effects
+from evals.budgets.judge_requests import describe_cost, example_request, may_see_counts, paid_effects
 from evals.evaluators.queries import find_version
 from evals.models import Job, SamplingRule
 from evals.results.subjects import NOUNS, counted, kind_cautions
 from evals.sampling.queries import forecast, rule_views, rules_of
-from evals.sampling.sampler import already_scored, eligible_runs, picks
+from evals.sampling.sampler import already_scored, eligible_runs, picked_refs
 from evals.sampling.schemas import RuleDefinition, RuleRef, RuleView
 from portal.core.actors import Actor, active_origins
 from portal.core.bulk import in_batches
@@ -49,15 +49,15 @@ class UpsertSamplingRule(Write[RuleDefinition, RuleView]):
 
     def illustrate(self, actor: Actor, arguments: RuleDefinition) -> dict[str, Any]:
         rule, old = _next_rule(actor, arguments)
-        if not rule.active or not may_count(actor, rule.subject_kind, arguments.filter):
+        if not rule.active or not may_see_counts(actor, rule.subject_kind, arguments.filter):
             return {}
         version, kind = rule.evaluator, rule.subject_kind
-        picked = picks(rule, eligible_runs(rule).filter(grew_at__gte=rule.since))
+        picked = picked_refs(rule, eligible_runs(rule).filter(grew_at__gte=rule.since))
         scored = {ref for refs in in_batches(picked) for ref in already_scored(rule, refs)}
         unscored = [ref for ref in reversed(picked) if ref not in scored]
         backlog, example = f"{counted(len(unscored), kind)} to score", {}
         if version.is_paid:
-            backlog += f": {cost_in_all(version, len(unscored))}"
+            backlog += f": {describe_cost(version, len(unscored))}"
             example = example_request(actor, version, among=(kind, unscored))
         return {
             "forecast": forecast(rule).model_dump(mode="json"),

@@ -12,13 +12,13 @@ from django.db.models import Count, Min, QuerySet, Sum
 from django.utils import timezone
 from pydantic import BaseModel, Field, model_validator
 
-from evals.budgets.limits import observed_allowance, price_of
+from evals.budgets.limits import allowance_if_readable, price_of
 from evals.budgets.pauses import PAUSED, Pause, current_pause
 from evals.budgets.schemas import AllowanceView
 from evals.evaluators.schemas import EvaluatorId, Version
 from evals.models import Job, PaidAttempt, SamplingRule
 from evals.results.subjects import ref_column
-from evals.sampling.reasons import explain
+from evals.sampling.reasons import reason_for
 from evals.sampling.sampler import accounting_origin, eligible_runs
 from evals.sampling.schemas import Forecast, JobView, Origin, PlanAdmission, RuleBudget, RuleView
 from portal.core.actors import Actor, active_origins, origin_kind
@@ -63,13 +63,13 @@ def rule_views(project: Project, rules: Sequence[SamplingRule]) -> list[RuleView
     return [view(rule) for rule in rules]
 
 
-class Rules(BaseModel):
+class SamplingRuleList(BaseModel):
     rules: list[RuleView]
     pagination: Pagination
 
 
 @register
-class ListSamplingRules(Read[Paged, Rules]):
+class ListSamplingRules(Read[Paged, SamplingRuleList]):
     """List the rules that score production runs automatically, and whom their work is charged to."""
 
     name = "list_eval_sampling_rules"
@@ -86,11 +86,11 @@ class ListSamplingRules(Read[Paged, Rules]):
         "budget.status",
     )
     input = Paged
-    output = Rules
+    output = SamplingRuleList
 
-    def read(self, actor: Actor, arguments: Paged) -> Rules:
+    def read(self, actor: Actor, arguments: Paged) -> SamplingRuleList:
         rows, pagination = page_of(rules_of(actor.project), actor, arguments)
-        return Rules(rules=rule_views(actor.project, rows), pagination=pagination)
+        return SamplingRuleList(rules=rule_views(actor.project, rows), pagination=pagination)
 
 
 DAY, WEEK = timedelta(days=1), timedelta(days=7)
@@ -179,7 +179,7 @@ def _plan_admission(job: Job, now: AllowanceView | None) -> PlanAdmission | None
 
 
 def _view(job: Job, allowance: AllowanceView | None, pause: Pause | None) -> JobView:
-    reason = explain(job.retry_reason, pause) if job.retry_reason else None
+    reason = reason_for(job.retry_reason, pause) if job.retry_reason else None
     derived = {
         "rule_id": job.rule.rule_id,
         "evaluator": job.evaluator.ref,
@@ -189,13 +189,13 @@ def _view(job: Job, allowance: AllowanceView | None, pause: Pause | None) -> Job
     return JobView.model_validate(vars(job) | derived)
 
 
-class Jobs(BaseModel):
+class JobList(BaseModel):
     jobs: list[JobView]
     pagination: Pagination
 
 
 @register
-class ListJobs(Read[JobQuery, Jobs]):
+class ListJobs(Read[JobQuery, JobList]):
     """List sampled jobs, newest first, and why any waits. Scores are in the results."""
 
     name = "list_evaluation_jobs"
@@ -204,13 +204,13 @@ class ListJobs(Read[JobQuery, Jobs]):
     scopes = (Scope.EVALS_READ,)
     columns = ("job_id", "evaluator.evaluator_id", "status", "retry_reason", "next_attempt_at")
     input = JobQuery
-    output = Jobs
+    output = JobList
 
-    def read(self, actor: Actor, arguments: JobQuery) -> Jobs:
+    def read(self, actor: Actor, arguments: JobQuery) -> JobList:
         jobs = matching_jobs(actor, arguments).select_related("rule", "evaluator")
         rows, pagination = page_of(jobs, actor, arguments, "created_at")
-        allowance = observed_allowance(actor.project)
+        allowance = allowance_if_readable(actor.project)
         paused = {row.evaluator for row in rows if row.retry_reason == PAUSED}
         pauses = {version: current_pause(version) for version in paused}
         views = [_view(row, allowance, pauses.get(row.evaluator)) for row in rows]
-        return Jobs(jobs=views, pagination=pagination)
+        return JobList(jobs=views, pagination=pagination)

@@ -114,7 +114,7 @@ REASONS = {
 }
 
 
-def explain(code: str, pause: Pause | None = None) -> Reason:
+def reason_for(code: str, pause: Pause | None = None) -> Reason:
     if pause and code == PAUSED:
         return Reason(pause.message, "See the calls.", "attempts")
     return REASONS.get(code, Reason("The judge gave no usable verdict.", _AGAIN, "attempts"))

@@ -12,7 +12,7 @@ from django.db.models import Max, Q, QuerySet
 from django.db.models.functions import Least
 from django.utils import timezone
 
-from evals.budgets.judge_requests import obstacle
+from evals.budgets.judge_requests import current_refusal
 from evals.budgets.limits import charge_allowance, read_allowance, this_period
 from evals.budgets.pauses import PAUSED, current_pause
 from evals.models import Job, SamplingRule
@@ -40,25 +40,25 @@ def slot_after(time: datetime) -> datetime:
 # MERGED: Changes to many jobs at once.
 
 
-def rows_of(jobs: Sequence[Job]) -> QuerySet[Job]:
+def job_rows(jobs: Sequence[Job]) -> QuerySet[Job]:
     return Job.across_projects.filter(pk__in=[job.pk for job in jobs])
 
 
-def save_columns(jobs: Sequence[Job], columns: Sequence[str]) -> None:
+def _save_columns(jobs: Sequence[Job], columns: Sequence[str]) -> None:
     # An upsert, because bulk_update builds a CASE for every column of every row.
     Job.across_projects.bulk_create(jobs, update_conflicts=True, unique_fields=["id"], update_fields=columns)
 
 
-def requeue(jobs: QuerySet[Job]) -> None:
+def requeue_jobs(jobs: QuerySet[Job]) -> None:
     due = slot_of(timezone.now())
     jobs.update(
         status=Job.Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
     )
 
 
-def finish(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
+def finish_jobs(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
     ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
-    rows_of(jobs).exclude(status=Job.Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
+    job_rows(jobs).exclude(status=Job.Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
 
 
 # MERGED: Which subjects a rule picks. Each pick becomes a queued job, which is not yet charged to anyone.
@@ -80,7 +80,7 @@ def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
     return runs.filter(replay_id=None).exclude(attributes__has_key=TRIAL_ATTRIBUTE)
 
 
-def picks(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:
+def picked_refs(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:
     refs = dict.fromkeys(
         runs.order_by("occurred_at", "pk").values_list(ref_column(rule.subject_kind), flat=True)
     )
@@ -95,7 +95,7 @@ def queue_next_batch(rule: SamplingRule) -> bool:
     last = runs.aggregate(last=Max("settled_batch"))["last"]
     if last is None:
         return False
-    _queue_jobs(rule, picks(rule, eligible_runs(rule).filter(**unseen, settled_batch__lte=last)))
+    _queue_jobs(rule, picked_refs(rule, eligible_runs(rule).filter(**unseen, settled_batch__lte=last)))
     rule.seen_batch = last
     rule.save(update_fields=["seen_batch"])
     return True
@@ -128,7 +128,7 @@ def _queue_jobs(rule: SamplingRule, refs: list[str]) -> None:
     ended = [Job.Status.UNMEASURABLE, Job.Status.CANCELLED]
     if not rule.evaluator.is_paid:
         ended.append(Job.Status.DONE)
-    requeue(
+    requeue_jobs(
         Job.across_projects.filter(work_id__in=[job.work_id for job in jobs], rule=rule, status__in=ended)
     )
 
@@ -136,29 +136,29 @@ def _queue_jobs(rule: SamplingRule, refs: list[str]) -> None:
 # MERGED: Which due jobs can start. A subject may have been scored, or have grown, since it was picked.
 
 
-def ready(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+def _ready_jobs(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     """Ends or puts off the others, at no charge."""
-    return _still_eligible(rule, _at_rest(rule, _unscored(rule, jobs)))
+    return _drop_no_longer_eligible(rule, _drop_still_growing(rule, _drop_already_scored(rule, jobs)))
 
 
-def _unscored(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+def _drop_already_scored(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     scored = already_scored(rule, [job.subject_ref for job in jobs])
-    finish([job for job in jobs if job.subject_ref in scored], Job.Status.DONE, None)
+    finish_jobs([job for job in jobs if job.subject_ref in scored], Job.Status.DONE, None)
     return [job for job in jobs if job.subject_ref not in scored]
 
 
-def _at_rest(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+def _drop_still_growing(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     now = timezone.now()
-    later = {ref: time for ref, time in _rest_times(rule, jobs).items() if time > now}
+    later = {ref: time for ref, time in _quiet_times(rule, jobs).items() if time > now}
     growing = [job for job in jobs if job.subject_ref in later]
     for job in growing:
         job.status, job.retry_reason = Job.Status.WAITING, "still_growing"
         job.next_attempt_at = slot_after(later[job.subject_ref])
-    save_columns(growing, ["status", "retry_reason", "next_attempt_at"])
+    _save_columns(growing, ["status", "retry_reason", "next_attempt_at"])
     return [job for job in jobs if job.subject_ref not in later]
 
 
-def _rest_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
+def _quiet_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
     """When each subject is over if no further span arrives."""
     column, began = ref_column(rule.subject_kind), Least("occurred_at", "grew_at")
     idle = timedelta(minutes=rule.conversation_idle_minutes * (rule.subject_kind == SubjectKind.CONVERSATION))
@@ -172,12 +172,12 @@ def _rest_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
     }
 
 
-def _still_eligible(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
+def _drop_no_longer_eligible(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     column = ref_column(rule.subject_kind)
     runs = eligible_runs(rule).filter(**{f"{column}__in": [job.subject_ref for job in jobs]})
     eligible = set(runs.values_list(column, flat=True))
     changed = [job for job in jobs if job.subject_ref not in eligible]
-    finish(changed, Job.Status.CANCELLED, "no_longer_eligible")
+    finish_jobs(changed, Job.Status.CANCELLED, "no_longer_eligible")
     return [job for job in jobs if job.subject_ref in eligible]
 
 
@@ -187,8 +187,8 @@ def _still_eligible(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
 Status = Job.Status
 
 # Jobs that turn out not to be ready take no place in the slot, so more are looked at than can start.
-LEAST_LOOKED_AT = 1000
-ADMISSION = (
+FEWEST_JOBS_READ = 1000
+CHARGE_COLUMNS = (
     "admitted_at",
     "origin",
     "origin_name",
@@ -209,13 +209,13 @@ def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
     own = Job.across_projects.filter(rule=rule)
     room = rule.per_tick_limit - own.filter(status=Status.RUNNING).count()
     due = own.filter(status__in=Job.PENDING, next_attempt_at__lte=slot).order_by("pk")
-    if room <= 0 or not (jobs := ready(rule, list(due[: max(room, LEAST_LOOKED_AT)]))):
+    if room <= 0 or not (jobs := _ready_jobs(rule, list(due[: max(room, FEWEST_JOBS_READ)]))):
         return
-    _share_admissions(jobs)
+    _copy_earlier_charges(jobs)
     # Work that is paid for goes first, or jobs that a limit refuses would keep it out of every slot.
     jobs = sorted(jobs, key=lambda job: not job.admitted_at)[:room]
     # Before any charge: work that the policy or the budget would refuse uses no allowance.
-    if rule.evaluator.is_paid and (refusal := obstacle(rule.evaluator)):
+    if rule.evaluator.is_paid and (refusal := current_refusal(rule.evaluator)):
         _defer(jobs, refusal.code, slot)
         return
     if current_pause(rule.evaluator):
@@ -224,25 +224,25 @@ def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
     fresh = [job for job in jobs if not job.admitted_at]
     starting = [job for job in jobs if job.admitted_at]
     try:
-        starting += _admit(rule, fresh, slot) if fresh else []
+        starting += _charge_jobs(rule, fresh, slot) if fresh else []
     except Refusal as refusal:
         _defer(fresh, refusal.code, slot)
-    rows_of(starting).update(
+    job_rows(starting).update(
         status=Status.RUNNING, retry_reason=None, next_attempt_at=None, leased_until=timezone.now(), claims=0
     )
 
 
-def _share_admissions(jobs: list[Job]) -> None:
+def _copy_earlier_charges(jobs: list[Job]) -> None:
     """Work that another rule was already charged for is not charged again."""
     fresh = {job.work_id: job for job in jobs if not job.admitted_at}
     for other in Job.across_projects.filter(work_id__in=list(fresh)).exclude(admitted_at=None):
-        for name in ADMISSION:
+        for name in CHARGE_COLUMNS:
             setattr(fresh[other.work_id], name, getattr(other, name))
-    save_columns([job for job in fresh.values() if job.admitted_at], ADMISSION)
+    _save_columns([job for job in fresh.values() if job.admitted_at], CHARGE_COLUMNS)
 
 
 @transaction.atomic
-def _admit(rule: SamplingRule, jobs: list[Job], slot: datetime) -> list[Job]:
+def _charge_jobs(rule: SamplingRule, jobs: list[Job], slot: datetime) -> list[Job]:
     """A job is charged to both limits or to neither."""
     project, period = rule.project, this_period()
     origin, name = accounting_origin(rule, active_origins(project))
@@ -261,11 +261,11 @@ def _admit(rule: SamplingRule, jobs: list[Job], slot: datetime) -> list[Job]:
         charged = {"admitted_at": timezone.now(), "origin": origin, "origin_name": name, **seen}
         for unit, job in enumerate(admitted, allowance.used + 1):
             vars(job).update(charged, admission_used=unit)
-        save_columns(admitted, ADMISSION)
+        _save_columns(admitted, CHARGE_COLUMNS)
     return admitted
 
 
 def _defer(jobs: Sequence[Job], reason: str, until: datetime, **observed: Any) -> None:
-    rows_of(jobs).update(
+    job_rows(jobs).update(
         status=Status.WAITING, retry_reason=reason, next_attempt_at=slot_after(until), **observed
     )

@@ -8,17 +8,17 @@ from django.db import transaction
 from django.db.models import F, Max, Min, Q, QuerySet
 from django.utils import timezone
 
-from evals.budgets.calls import judge_unattended
+from evals.budgets.calls import judge_in_background
 from evals.budgets.ledger import attempts_on
 from evals.models import Job, PaidAttempt, SamplingRule
 from evals.results.freshness import STALE
-from evals.results.storage import Requester, score_unattended, store, stored_results
+from evals.results.storage import Requester, score_in_background, store_outcomes, stored_results
 from evals.results.subjects import Subject, load_subjects
 from evals.sampling.sampler import (
-    finish,
+    finish_jobs,
+    job_rows,
     queue_next_batch,
-    requeue,
-    rows_of,
+    requeue_jobs,
     slot_after,
     slot_of,
     start_due_jobs,
@@ -46,14 +46,14 @@ _ENDINGS = {
 }
 
 
-def claimable() -> QuerySet[Job]:
+def claimable_jobs() -> QuerySet[Job]:
     return Job.across_projects.filter(status=Status.RUNNING, leased_until__lte=timezone.now())
 
 
 @transaction.atomic
-def claim() -> list[Job]:
+def claim_jobs() -> list[Job]:
     """One job for a judge, or many that are free and alike."""
-    unlocked = claimable().select_for_update(skip_locked=True, of=["self"]).order_by("pk")
+    unlocked = claimable_jobs().select_for_update(skip_locked=True, of=["self"]).order_by("pk")
     first = unlocked.select_related("evaluator__project").first()
     if first is None:
         return []
@@ -63,18 +63,18 @@ def claim() -> list[Job]:
             evaluator=first.evaluator, subject_kind=first.subject_kind, origin=first.origin
         )
         jobs += alike.exclude(pk=first.pk)[: FREE_JOBS_A_CLAIM - 1]
-    rows_of(jobs).update(leased_until=timezone.now() + LEASE, claims=F("claims") + 1)
+    job_rows(jobs).update(leased_until=timezone.now() + LEASE, claims=F("claims") + 1)
     return jobs
 
 
-def run(jobs: list[Job]) -> None:
+def run_claimed_jobs(jobs: list[Job]) -> None:
     first = jobs[0]
-    finish([job for job in jobs if job.claims >= MOST_CLAIMS], Status.FAILED, "worker_failed")
+    finish_jobs([job for job in jobs if job.claims >= MOST_CLAIMS], Status.FAILED, "worker_failed")
     jobs = [job for job in jobs if job.claims < MOST_CLAIMS]
     refs = list({job.subject_ref for job in jobs})
     subjects = load_subjects(first.evaluator.project, SubjectKind(first.subject_kind), refs)
     found = {subject.ref for subject in subjects}
-    finish([job for job in jobs if job.subject_ref not in found], Status.CANCELLED, "subject_gone")
+    finish_jobs([job for job in jobs if job.subject_ref not in found], Status.CANCELLED, "subject_gone")
     requester = Requester(first.origin or "", f"Sampling, for {first.origin_name}"[:254])
     if subjects and first.evaluator.is_paid:
         _judge(first, subjects[0], requester)
@@ -83,41 +83,41 @@ def run(jobs: list[Job]) -> None:
 
 
 def _judge(job: Job, subject: Subject, requester: Requester) -> None:
-    still_running = rows_of([job]).filter(status=Status.RUNNING).exists
+    still_running = job_rows([job]).filter(status=Status.RUNNING).exists
     # A rule asks for no retry: a call that may have been billed stays the only one, whoever made it.
     lost = attempts_on(job.evaluator, subject).filter(state=PaidAttempt.State.LOST)
     since = min([job.created_at, *lost.values_list("admitted_at", flat=True)])
-    standing = judge_unattended(job.evaluator, subject, requester, since, wanted=still_running)
+    standing = judge_in_background(job.evaluator, subject, requester, since, wanted=still_running)
     if standing.state in _ENDINGS:
-        finish([job], _ENDINGS[standing.state], standing.code)
+        finish_jobs([job], _ENDINGS[standing.state], standing.code)
     elif standing.state == "busy":
-        rows_of([job]).update(claims=0)
+        job_rows([job]).update(claims=0)
     else:
         _wait(job, standing.code, standing.until or timezone.now())
 
 
 def _score(first: Job, jobs: list[Job], subjects: list[Subject], requester: Requester) -> None:
-    outcomes = score_unattended(first.evaluator, subjects)
+    outcomes = score_in_background(first.evaluator, subjects)
     pairs = zip(subjects, outcomes, strict=True)
     codes = {subject.ref: outcome.code for subject, outcome in pairs if isinstance(outcome, Unscored)}
     with transaction.atomic():
         # Turning the rule off changes the same jobs, and could otherwise deadlock with this.
         first.evaluator.project.lock()
-        store(first.evaluator, subjects, outcomes, requester)
+        store_outcomes(first.evaluator, subjects, outcomes, requester)
         results = stored_results(first.evaluator, first.subject_kind, [each.ref for each in subjects])
         stale = dict(results.values_list("subject_ref", STALE))
         codes = {ref: code for ref, code in codes.items() if stale.get(ref, True)}
         # It grew while it was scored, and the sampler passes over a job that is running.
         grown = {job for job in jobs if stale.get(job.subject_ref) and job.subject_ref not in codes}
-        requeue(rows_of(list(grown)).filter(status=Status.RUNNING))
+        requeue_jobs(job_rows(list(grown)).filter(status=Status.RUNNING))
         jobs = [job for job in jobs if job not in grown]
         for code in {None, *codes.values()}:
             alike = [job for job in jobs if codes.get(job.subject_ref) == code]
-            finish(alike, Status.UNMEASURABLE if code else Status.DONE, code)
+            finish_jobs(alike, Status.UNMEASURABLE if code else Status.DONE, code)
 
 
 def _wait(job: Job, reason: str | None, until: datetime) -> None:
-    running = rows_of([job]).filter(status=Status.RUNNING)
+    running = job_rows([job]).filter(status=Status.RUNNING)
     running.update(
         status=Status.WAITING, retry_reason=reason, leased_until=None, next_attempt_at=slot_after(until)
     )
@@ -135,7 +135,7 @@ def wake_samplers() -> None:
 
 @sweep
 def wake_job_runners() -> None:
-    wake_lanes(run_jobs, claimable())
+    wake_lanes(run_jobs, claimable_jobs())
 
 
 def tick(project_pk: int) -> None:
@@ -154,8 +154,8 @@ def tick(project_pk: int) -> None:
 
 
 def run_jobs(lane: int) -> None:
-    for jobs in one_turn(claim):
-        run(jobs)
+    for jobs in one_turn(claim_jobs):
+        run_claimed_jobs(jobs)
     wake_job_runners()
 
 

@@ -7,13 +7,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from evals.budgets.judge_requests import obstacle
+from evals.budgets.judge_requests import current_refusal
 from evals.budgets.pauses import PAUSED, current_pause
 from evals.models import Job
 from evals.sampling.forms import RuleForm
 from evals.sampling.operations import DeleteSamplingRule, UpsertSamplingRule, find_rule
 from evals.sampling.queries import JobQuery, ListJobs, forecast, matching_jobs, rule_views, rules_of
-from evals.sampling.reasons import REASONS, explain
+from evals.sampling.reasons import REASONS, reason_for
 from evals.sampling.schemas import RuleRef
 from portal.core.actors import Actor, origin_names
 from portal.core.pages.forms import WritePage
@@ -35,10 +35,10 @@ def sampling_rules(request: HttpRequest, actor: Actor) -> HttpResponse:
     backlog = dict(pending.annotate(count=Count("pk")))
     cards = []
     for rule, view in zip(rules, rule_views(actor.project, rules), strict=True):
-        refusal = obstacle(rule.evaluator) if rule.evaluator.is_paid else None
+        refusal = current_refusal(rule.evaluator) if rule.evaluator.is_paid else None
         pause = current_pause(rule.evaluator)
         code = refusal.code if refusal else PAUSED if pause else view.budget.status
-        blocked = explain(code, pause) if rule.active and code in REASONS else None
+        blocked = reason_for(code, pause) if rule.active and code in REASONS else None
         cards.append((rule, view, forecast(rule), backlog.get(rule.pk, 0), blocked))
     context = {"cards": cards, "pagination": pagination, "slot": settings.SAMPLER_SLOT_SECONDS}
     return render(request, "sampling/rules.html", context)
@@ -91,7 +91,9 @@ def jobs(request: HttpRequest, actor: Actor) -> HttpResponse:
             (each, sum(n for status, _, n in counted if status == each)) for each in Job.Status.values
         ],
         "causes": [
-            (status, code, n, explain(code)) for status, code, n in counted if code and status != "cancelled"
+            (status, code, n, reason_for(code))
+            for status, code, n in counted
+            if code and status != "cancelled"
         ],
         "rows": [(job, names.get(job.origin or "", "A former member")) for job in listing.jobs],
         "pagination": listing.pagination,

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_safe
 
 from evals.models import BackfillBatch, SamplingRule
 from evals.sampling.sampler import slot_of
-from evals.sampling.tasks import claimable as claimable_jobs
+from evals.sampling.tasks import claimable_jobs
 from portal.core.heartbeats import DEAD_AFTER, Workers, workers_now
 from portal.runs.models import Erasure, Retention, UnindexedRun
 from replayproof.common.refusals import Refusal

@@ -7,7 +7,7 @@ from functools import partial
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
-from evals.budgets.calls import ReplayCall, call_once
+from evals.budgets.calls import ReplayCall, send_replay_call
 from evals.budgets.judge_requests import check_evidence, policy_of
 from evals.budgets.limits import check_budget, price_of_model
 from evals.budgets.pauses import failures_in_a_row
@@ -116,7 +116,7 @@ class PortalModels:
             failure_in=partial(failure_in, question),
         )
         unfinished = Replay.across_projects.filter(pk=replay.pk, finished_at=None)
-        attempt, answer = call_once(call, lambda: not self.abandoned and unfinished.exists())
+        attempt, answer = send_replay_call(call, lambda: not self.abandoned and unfinished.exists())
         if attempt.state != attempt.State.RELEASED:
             # Only for the replay's own totals. The ledger has admitted it.
             self._spending.settle(self._spending.admit("", 0, 0), ModelUsage(cost_usd=attempt.cost_usd))

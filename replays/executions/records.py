@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.utils import timezone
 
-from evals.results.blind_review import TOTALS, Runs, blinding, covered_runs, hidden_among
+from evals.results.blind_review import TOTALS, Runs, blinding, hidden_among, is_hidden_run
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.ingest import ingest_trial
@@ -45,7 +45,7 @@ def siblings_of(runs: Runs) -> QuerySet[Any]:
 def hidden_runs(actor: Actor, shown: Runs = TOTALS) -> QuerySet[StoredRun] | None:
     """Those whose scores this person may not see yet. None when nothing is hidden."""
     hidden = blinding.hidden_from(actor, shown)
-    return None if hidden is None else StoredRun.of(actor.project).filter(covered_runs(hidden))
+    return None if hidden is None else StoredRun.of(actor.project).filter(is_hidden_run(hidden))
 
 
 def run_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from django.db import OperationalError, connection
 
 from evals.backfills.tasks import judge_batches
-from evals.budgets.judge_requests import prepare
-from evals.budgets.ledger import admit
+from evals.budgets.judge_requests import prepare_request
+from evals.budgets.ledger import hold_for_subject
 from evals.evaluators.queries import find_version
 from evals.results.storage import Requester
 from evals.results.subjects import find_subject
@@ -48,8 +48,8 @@ def hold(team, trace=1):
     """An admitted attempt whose process has sent nothing yet, its subject and its request."""
     version = find_version(team.project, "helpful", 1)
     subject = find_subject(team.project, SubjectKind.RUN, run_id(trace))
-    outgoing = prepare(version, subject)
-    return admit(version, subject, outgoing, Requester("workspace", "Tests")), subject, outgoing
+    outgoing = prepare_request(version, subject)
+    return hold_for_subject(version, subject, outgoing, Requester("workspace", "Tests")), subject, outgoing
 
 
 def backfill(team, *traces):

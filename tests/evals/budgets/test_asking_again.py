@@ -53,7 +53,7 @@ def test_an_explicit_request_overtakes_a_background_delay(clock, ready, provider
 
 
 def test_an_explicit_request_never_takes_a_live_attempt(clock, ready, provider, monkeypatch):
-    monkeypatch.setattr(operations, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(operations, "WAIT_FOR_RIVAL_SECONDS", 0)
     hold(ready)
     assert refusal(ask(ready)) == (409, "evaluation_in_progress")
     assert provider.requests == []
@@ -64,7 +64,7 @@ def test_an_explicit_request_never_takes_a_live_attempt(clock, ready, provider, 
 
 @pytest.mark.django_db(transaction=True)
 def test_rivals_for_one_subject_share_one_call(ready, provider, monkeypatch):
-    monkeypatch.setattr(operations, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(operations, "WAIT_FOR_RIVAL_SECONDS", 60)
     previews = [(api := ready.api_with(), api.preview(EVALUATE, evaluation())) for _ in range(6)]
     got = at_once(lambda each: each[0].send(EVALUATE, evaluation(), token=each[1]["confirm_token"]), previews)
     reused = sorted(each.json()["structuredContent"]["receipt"]["reused"] for each in got)

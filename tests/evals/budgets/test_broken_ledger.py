@@ -1,7 +1,7 @@
 import pytest
 
 from evals.budgets import calls
-from evals.budgets.tasks import expire_attempts
+from evals.budgets.tasks import expire_in_every_project
 from evals.results.operations import EvaluateSubject
 from portal.core.registry.invoke import confirm, preview
 from replayproof.common.refusals import Refusal
@@ -44,13 +44,13 @@ def test_a_call_that_cannot_be_recorded_is_not_sent(clock, ready, provider):
     with failing('UPDATE "evals_paidattempt"'):
         assert refusal(ask(ready)) == UNAVAILABLE
     clock.advance(seconds=30)
-    expire_attempts()
+    expire_in_every_project()
     assert (provider.requests, counts(ready)) == ([], (0, 0))
 
 
 @pytest.mark.django_db(transaction=True)
 def test_a_paid_reply_outlasts_a_short_fault_and_keeps_its_hold_in_a_long_one(ready, provider, monkeypatch):
-    monkeypatch.setattr(calls, "STORING_PAUSES", (0, 0))
+    monkeypatch.setattr(calls, "STORING_RETRY_SECONDS", (0, 0))
     with failing("INSERT", '"evals_result"', times=2):
         scored(ready, 1)
     assert (len(provider.requests), counts(ready)) == (1, (1, 0))

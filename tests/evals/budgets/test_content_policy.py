@@ -1,7 +1,7 @@
 import pytest
 
 from evals.budgets import calls
-from evals.budgets.calls import carry_out
+from evals.budgets.calls import send_and_store
 from tests.evals.budgets.helpers import (
     EVALUATE,
     allow,
@@ -65,7 +65,7 @@ def test_a_background_retry_is_checked_again(clock, ready, provider):
 def test_a_denial_after_the_hold_stops_the_call_and_releases_it(ready, provider):
     held = hold(ready)
     allow(ready)
-    assert carry_out(*held).code == "content_policy_changed"
+    assert send_and_store(*held).code == "content_policy_changed"
     assert (provider.requests, counts(ready)) == ([], (0, 0))
 
 

@@ -1,9 +1,9 @@
 import socket
 from dataclasses import replace
 
-from evals.budgets.calls import carry_out
+from evals.budgets.calls import send_and_store
 from evals.budgets.ledger import begin_sending
-from evals.budgets.tasks import expire_attempts
+from evals.budgets.tasks import expire_in_every_project
 from tests.evals.budgets.helpers import allow, ask, counts, hold, listed, scored
 from tests.portal.traces.spans import turn
 from tests.support.judging import judge
@@ -52,7 +52,7 @@ def test_a_timeout_keeps_its_hold_for_good(clock, ready, provider, settings):
     provider.hold()
     assert refusal(ask(ready)) == (503, "judge_timeout")
     clock.advance(days=3)
-    expire_attempts()
+    expire_in_every_project()
     assert [each["state"] for each in listed(ready, "attempts", unresolved=True)] == ["lost"]
     assert [day["held"] for day in ready.api.read("/evaluation/spending")["days"]] == [1]
 
@@ -70,18 +70,18 @@ def test_a_hold_is_released_to_the_day_that_admitted_it_and_can_then_never_send(
     abandoned = hold(ready, 1)
     clock.advance(minutes=2)
     hold(ready, 2)
-    expire_attempts()
+    expire_in_every_project()
     days = {day["day"]: day["held"] for day in ready.api.read("/evaluation/spending")["days"]}
     assert days == {"2031-01-31": 0, "2031-02-01": 1}
     assert refusal(ask(ready, 3)) == (429, "paid_count_exhausted")
-    assert carry_out(*abandoned).code == "attempt_consumed"
+    assert send_and_store(*abandoned).code == "attempt_consumed"
     assert provider.requests == []
 
 
 def test_an_attempt_that_began_sending_is_not_released_when_it_expires(clock, ready):
     begin_sending(hold(ready)[0], 5)
     clock.advance(seconds=40)
-    expire_attempts()
+    expire_in_every_project()
     assert counts(ready) == (0, 1)
     assert [each["code"] for each in listed(ready, "attempts")] == ["attempt_consumed"]
 

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from evals.budgets.ledger import State, begin_sending, expire, settle
+from evals.budgets.ledger import State, begin_sending, expire_attempts, record_ending
 from evals.models import Budget, PaidAttempt, PaidDay
 from portal.gateway.replies import ModelUsage
 from replayproof.common.refusals import Refusal
@@ -101,14 +101,14 @@ class Ledgers(RuleBasedStateMachine):
         call.state, call.cost = state, cost if state in ("answered", "failed") else None
         attempt, _, outgoing = call.admitted
         usage = ModelUsage(cost_usd=None if call.cost is None else Decimal(call.cost) / UNIT)
-        settle(attempt, State(state), usage, outgoing.price)
+        record_ending(attempt, State(state), usage, outgoing.price)
         self.seen.add(state)
 
     @rule(seconds=st.sampled_from([10, 61, 86_400, 86_461]), sweep=st.booleans())
     def wait(self, seconds, sweep):
         self.clock.advance(seconds=seconds)
         if sweep:
-            expire(self.team.project)
+            expire_attempts(self.team.project)
             for call in self.having("held", "sending"):
                 if call.deadline <= self.clock.now:
                     call.state = "released" if call.state == "held" else "lost"

@@ -6,7 +6,7 @@ import pytest
 
 from evals.evaluators.queries import find_version
 from evals.models import Result
-from evals.results.storage import Requester, score, store
+from evals.results.storage import Requester, score_subjects, store_outcomes
 from evals.results.subjects import find_subject
 from evals.scoring.fields import FIELDS
 from evals.scoring.kinds import SubjectKind
@@ -221,7 +221,7 @@ def test_a_slow_worker_does_not_replace_a_result_with_an_earlier_reading(no_refu
     team.record(*turn(trace, session="s"), tool(5, "refund", parent=1, trace=trace))
     team.do("evaluate_subject", evaluator=exact(), subject_kind=kind, subject_ref=ref)
     team.record(tool(6, "search", parent=1))
-    store(version, [early], score(version, [early]), TESTS)
+    store_outcomes(version, [early], score_subjects(version, [early]), TESTS)
     assert results(team, history=True) == [(0, True)]
 
 
@@ -232,7 +232,7 @@ def test_a_slow_worker_adds_nothing_for_a_conversation_that_was_renamed_and_scor
     early = find_subject(team.project, SubjectKind.CONVERSATION, run_id(1))
     team.record(agent(1, "Q", "No.", session="s"))
     team.do("evaluate_subject", **conversation("s"))
-    store(version, [early], score(version, [early]), TESTS)
+    store_outcomes(version, [early], score_subjects(version, [early]), TESTS)
     assert [stale for _, stale in results(team, history=True)] == [False]
 
 
@@ -243,8 +243,8 @@ def test_rivals_store_one_result_for_the_same_evidence(no_refund):
     version = find_version(team.project, **exact())
     for late in (5, 6, 7):
         subject = find_subject(team.project, SubjectKind.RUN, run_id(1))
-        outcomes = score(version, [subject])
-        at_once(lambda work: store(version, *work, TESTS), [([subject], outcomes)] * 6)
+        outcomes = score_subjects(version, [subject])
+        at_once(lambda work: store_outcomes(version, *work, TESTS), [([subject], outcomes)] * 6)
         team.record(tool(late, "search", parent=1))
     stored = Result.of(team.project).order_by("pk")
     assert list(stored.values_list("revision_total", "replacement__by__revision_total")) == [

@@ -82,7 +82,7 @@ def test_a_job_is_reclaimed_after_its_lease_at_no_second_charge(sampler):
     sampler.set_rule()
     sampler.arrive(1)
     sampler.tick()
-    assert len(tasks.claim()) == 1
+    assert len(tasks.claim_jobs()) == 1
     sampler.slot()
     assert sampler.states() == {"running": 1}
     sampler.slot(20)
@@ -98,7 +98,7 @@ def test_a_subject_that_stops_workers_fails_alone(sampler, monkeypatch):
     sampler.arrive(1, 2, 3)
     for _ in range(7):
         sampler.tick(30)
-        while tasks.claimable().exists():
+        while tasks.claimable_jobs().exists():
             with suppress(Killed):
                 run_jobs(0)
     assert (sampler.states(), sampler.units()) == ({"done": 2, "worker_failed": 1}, 3)
@@ -152,7 +152,7 @@ def test_a_refusal_keeps_its_code_and_waits_for_the_next_slot(picked, provider, 
 
 def test_a_claimed_job_sends_nothing_once_its_rule_is_off(picked, provider):
     picked.tick()
-    claimed = tasks.claim()
+    claimed = tasks.claim_jobs()
     picked.set_rule("helpful", enabled=False)
-    tasks.run(claimed)
+    tasks.run_claimed_jobs(claimed)
     assert (picked.states(), provider.requests) == ({"rule_stopped": 1}, [])

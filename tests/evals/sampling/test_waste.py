@@ -1,8 +1,8 @@
 """Background work spends nothing that it could have foreseen to be in vain."""
 
-from evals.budgets.calls import judge_unattended
-from evals.budgets.judge_requests import prepare
-from evals.budgets.ledger import admit
+from evals.budgets.calls import judge_in_background
+from evals.budgets.judge_requests import prepare_request
+from evals.budgets.ledger import hold_for_subject
 from evals.evaluators.queries import find_version
 from evals.results.storage import Requester
 from evals.results.subjects import find_subject
@@ -67,8 +67,8 @@ def test_work_waits_for_money_that_a_live_call_will_give_back(judged):
     judged.team.do("set_evaluation_budget", daily_count_limit=9, spend_limit_usd="0.05")
     version, who = find_version(judged.project, "helpful", 1), Requester("workspace", "Tests")
     first, second = (find_subject(judged.project, SubjectKind.RUN, run_id(trace)) for trace in (1, 2))
-    admit(version, first, prepare(version, first), who)
-    assert judge_unattended(version, second, who, judged.clock.now).state == "delayed"
+    hold_for_subject(version, first, prepare_request(version, first), who)
+    assert judge_in_background(version, second, who, judged.clock.now).state == "delayed"
 
 
 def test_zero_tokens_are_no_known_cost(judged, provider):

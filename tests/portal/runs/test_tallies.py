@@ -11,7 +11,7 @@ from django.db import connection, transaction
 
 from evals.models import EvaluatorVersion, Replacement, Result, Unmeasurable
 from evals.results.blind_review import TOTALS, blinding, visible
-from evals.results.freshness import CURRENT, CURRENT_MISS, STALE
+from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
 from evals.results.metrics import metrics
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Channel, person_actor
@@ -81,7 +81,7 @@ def check_estimate(tally, results):
 def check_scores(actor, period, seen):
     runs = counted_runs(actor.project)
     subjects = {SubjectKind.RUN: runs, SubjectKind.CONVERSATION: first_of_each_conversation(runs)}
-    counted = (Result, CURRENT), (Unmeasurable, CURRENT_MISS)
+    counted = (Result, CURRENT), (Unmeasurable, CURRENT_UNMEASURABLE)
     tried = [model.of(actor.project).filter(current, **period.lookups) for model, current in counted]
     found = metrics(actor, list(EvaluatorVersion.of(actor.project)), period)
     assert {each.subject_kind for rows in tried for each in rows} <= {each.subject_kind for each in found}

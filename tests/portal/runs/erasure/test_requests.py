@@ -13,8 +13,8 @@ from evals.backfills import tasks as backfill_tasks
 from evals.datasets.cases import case_hash
 from evals.evaluators.queries import find_version
 from evals.models import BackfillBatch, DatasetItem, DraftCase, Job, PaidAttempt, Result
-from evals.results.erasers import Results
-from evals.results.storage import Requester, score, store
+from evals.results.erasers import ResultEraser
+from evals.results.storage import Requester, score_subjects, store_outcomes
 from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
 from portal.core.models import AppendOnlyError, AuditEntry, Membership, Receipt
@@ -362,9 +362,9 @@ def test_a_scorer_that_read_the_run_before_stores_nothing(team):
     team.do("create_evaluator", **rule())
     version = find_version(team.project, "says_yes", 1)
     subjects = [find_subject(team.project, SubjectKind.RUN, run_id(1))]
-    outcomes = score(version, subjects)
+    outcomes = score_subjects(version, subjects)
     team.do("erase_run", **FIRST)
-    store(version, subjects, outcomes, Requester("operator", "Tests"))
+    store_outcomes(version, subjects, outcomes, Requester("operator", "Tests"))
     assert not Result.of(team.project).exists()
 
 
@@ -421,6 +421,6 @@ def test_a_judges_answer_that_comes_after_the_erasure_is_paid_for_and_not_stored
 
 def test_an_eraser_can_change_only_the_columns_that_it_declares(team):
     with pytest.raises(AppendOnlyError):
-        Results().redact(Result.of(team.project), numeric_value=1)
+        ResultEraser().redact(Result.of(team.project), numeric_value=1)
     with pytest.raises(AppendOnlyError):
-        Results().delete(Result.of(team.project))
+        ResultEraser().delete(Result.of(team.project))
