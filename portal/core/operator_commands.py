@@ -14,7 +14,7 @@ from portal.core.models import Membership, Project, User
 from portal.core.people.invitations import new_sign_in_link
 from portal.core.people.operations import NewRole
 from portal.core.people.verification import is_verified, mark_verified, transfer_to_owner
-from portal.core.registry.arguments import Arguments, Name, parse_arguments
+from portal.core.registry.arguments import Arguments, Name, invalid_argument, parse_arguments
 from replayproof.common.refusals import Refusal, did_you_mean
 
 
@@ -124,7 +124,7 @@ def _check_password(password: str, user: User) -> None:
     try:
         validate_password(password, user)
     except ValidationError as error:
-        raise Refusal("invalid_argument", f"password: {' '.join(error.messages)}") from None
+        raise invalid_argument("password", " ".join(error.messages)) from None
 
 
 def _audit_everywhere(user: User, operation: str, summary: str) -> None:

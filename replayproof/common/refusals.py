@@ -37,9 +37,9 @@ class Refusal(Exception):
         return {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status, {})
 
 
-def not_found(what: str, hint: str) -> Refusal:
+def not_found(what: str, hint: str, field: str | None = None) -> Refusal:
     # The same answer whether it is absent or another project's, so that ids cannot be probed.
-    return Refusal("not_found", f"This project has no {what}. {hint}", 404)
+    return Refusal("not_found", f"This project has no {what}. {hint}", 404, field=field)
 
 
 def did_you_mean(name: str, names: Iterable[str]) -> str:

@@ -16,6 +16,8 @@ from portal.core.scopes import KEY_SCOPES, Scope
 
 
 class KeyForm(OperationForm):
+    field_for_argument = {"expires_at": "expires_on"}
+
     name = forms.CharField(max_length=120, help_text="What it is for, such as “Production agent”.")
     scopes = forms.MultipleChoiceField(
         choices=[(scope.value, f"{meaning} ({scope})") for scope, meaning in KEY_SCOPES.items()],

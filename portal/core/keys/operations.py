@@ -9,7 +9,7 @@ from portal.core.actors import Actor
 from portal.core.authentication import new_secret, secret_digest
 from portal.core.models import ApiKey
 from portal.core.pagination import Paged, Pagination, page_of
-from portal.core.registry.arguments import Arguments, Name, Time
+from portal.core.registry.arguments import Arguments, Name, Time, invalid_argument
 from portal.core.registry.operation import ForAdmins, FromRow, Plan, Read, Write, register
 from portal.core.scopes import KEY_SCOPES
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
@@ -61,7 +61,7 @@ class CreateKey(ForAdmins, Write[NewKey, CreatedKey]):
 
     def plan(self, actor: Actor, arguments: NewKey) -> Plan:
         if arguments.expires_at and arguments.expires_at <= timezone.now():
-            raise Refusal("invalid_argument", "expires_at: Give a time in the future, or leave it out.")
+            raise invalid_argument("expires_at", "Give a time in the future, or leave it out.")
         until = f"{arguments.expires_at:%d %b %Y, %H:%M} UTC" if arguments.expires_at else "it is revoked"
         effect = f"Whoever holds the key can use these scopes in {actor.project.name} until {until}."
         return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=[effect])

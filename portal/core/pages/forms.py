@@ -1,8 +1,18 @@
-"""A page's way to an operation: form, preview, confirm. Pages write in no other way."""
+"""How a page writes: a form, then the operation's preview, then a confirmation. Pages write in no other way.
 
-from collections.abc import Callable, Mapping
+A view gives `WritePage` an operation and an `OperationForm`. The form only turns its fields into arguments.
+The operation checks them, so a page accepts exactly what the API accepts.
+
+An operation words its refusals for the API: "expires_at: Give a time in the future." The form shows such a
+refusal at the field that `Refusal.field` names, drops the leading name, and replaces other API names with its
+own labels. Where a form names an argument differently, it says so in `field_for_argument`. Where it shows a
+list as rows, it says so in `rows_for_argument`.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
 from django import forms
 from django.contrib import messages
@@ -12,36 +22,104 @@ from django.shortcuts import redirect, render
 from portal.core.actors import Actor
 from portal.core.pages.remedies import foreseen_refusal, with_remedy
 from portal.core.pages.submissions import applied, keep_form, resumed
+from portal.core.pages.template_tags import words
+from portal.core.registry.arguments import InvalidArguments
 from portal.core.registry.invoke import confirm, preview
 from portal.core.registry.operation import Out, Write
 from replayproof.common.refusals import Refusal
+from replayproof.common.wire import enum_word
+
+MEND_ROWS = "Mend the rows that are marked below."
+# The API starts a message with the path of its field, such as `config_json: forbid[0]: `.
+_LEADING_PATHS = re.compile(r"^(?:[a-z_][\w.\[\]-]*: )+")
+# A name in backticks, or one with an underscore that is not part of a quoted value.
+_API_NAME = re.compile(r"`([\w.]+)`|(?<![\w“\"'@.-])([A-Za-z]+(?:_[A-Za-z]+)+)(?![\w”\"'@-])")
+# pydantic names the Python type.
+_PYTHON_TYPE = re.compile(r"^(?:Input|String|List|Tuple|Dictionary|Value|Decimal input) (?=should)")
 
 
 class OperationForm(forms.Form):
+    """A form whose fields become the arguments of an operation, and which shows that operation's refusals."""
+
+    # The form's field for each argument, or dotted path of one, that the form names differently.
+    field_for_argument: ClassVar[dict[str, str]] = {}
+
     def arguments(self) -> dict[str, Any]:
         return dict(self.cleaned_data)
 
+    def rows_for_argument(self, name: str) -> Sequence[forms.BaseForm]:
+        """If the argument is a list that the form shows as rows, the row of each of its entries."""
+        return ()
+
     def add_refusal(self, refusal: Refusal, message: str) -> None:
-        """A form that knows which of its fields was refused can show it there."""
-        self.add_error(None, message)
+        """Show the message at the field or row that `refusal.field` names, or else above the form."""
+        form, name = self._locate(refusal)
+        form.add_error(name, message)
+        if form is not self and MEND_ROWS not in self.non_field_errors():
+            self.add_error(None, MEND_ROWS)
+
+    def _locate(self, refusal: Refusal) -> tuple[forms.BaseForm, str | None]:
+        path = re.findall(r"[\w-]+", refusal.field or "")
+        index = next((at for at, part in enumerate(path) if part.isdecimal()), len(path))
+        if 0 < index < len(path) and int(path[index]) < len(rows := self.rows_for_argument(path[index - 1])):
+            row = rows[int(path[index])]
+            return row, _field_at(row, path[index + 1 :])
+        return self, _field_at(self, path[:index])
+
+    def word_refusal(self, refusal: Refusal) -> str:
+        return in_form_words(refusal, self._locate(refusal)[0])
+
+
+def show_refusal(form: OperationForm, actor: Actor, refusal: Refusal) -> None:
+    """Add each problem in the refusal to a bound form, with a link to the page that mends it, if any."""
+    for each in refusal.problems if isinstance(refusal, InvalidArguments) else [refusal]:
+        form.add_refusal(each, with_remedy(actor, form.word_refusal(each), each.code))
+
+
+def in_form_words(refusal: Refusal, form: forms.BaseForm) -> str:
+    """The message without the path of its field, and with the form's labels in place of the API's names."""
+
+    def label(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        if field_name := _field_at(form, name.split(".")):
+            return f"“{form[field_name].label}”"
+        return words(name) if enum_word(name) else name
+
+    message = refusal.message
+    if refusal.field:
+        message = _LEADING_PATHS.sub("", message.removeprefix(f"{refusal.field}: "))
+    message = _PYTHON_TYPE.sub("This ", message).replace(" after validation", "")
+    return _API_NAME.sub(label, message)
+
+
+def _field_at(form: forms.BaseForm, path: list[str]) -> str | None:
+    """The visible field for the innermost part of the path that has one."""
+    renamed = getattr(form, "field_for_argument", {})
+    for end in range(len(path), 0, -1):
+        name = renamed.get(".".join(path[:end])) or renamed.get(path[end - 1], path[end - 1])
+        if name in form.fields and not form[name].is_hidden:
+            return str(name)
+    return None
 
 
 @dataclass(kw_only=True)
 class WritePage(Generic[Out]):
+    """A page that takes one write operation through its form, its preview and its confirmation."""
+
     request: HttpRequest
     actor: Actor
     operation: Write[Any, Out]
     title: str
     button: str
     back: str
-    # By default the visitor goes back, and is told that it was done.
+    # Answers a confirmed write. By default the visitor is sent to `back`, with a message that it was done.
     done: Callable[[Out], HttpResponse] | None = None
     form_template: str = "core/form.html"
     confirm_template: str = "core/confirm.html"
     context: dict[str, Any] = field(default_factory=dict)
 
     def with_form(self, form: OperationForm) -> HttpResponse:
-        # A file is not kept, so what is wrong with one has to be said now.
+        # An uploaded file does not survive the redirect, so an invalid form that has one is shown at once.
         if self.request.method == "POST" and (form.is_valid() or not self.request.FILES):
             if not (self.request.POST.get("confirm_token") and form.is_valid()):
                 return keep_form(self.request)
@@ -56,7 +134,7 @@ class WritePage(Generic[Out]):
             except Refusal as refusal:
                 refused = refusal
         if refused and form.is_valid():
-            form.add_refusal(refused, with_remedy(self.actor, refused.message, refused.code))
+            show_refusal(form, self.actor, refused)
         return self._render(self.form_template, form=form)
 
     def without_form(self, arguments: Mapping[str, Any]) -> HttpResponse:

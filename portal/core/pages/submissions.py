@@ -176,7 +176,8 @@ def resume(request: HttpRequest, view: View) -> HttpResponse:
         for key, values in kept["fields"].items():
             restored.setlist(key, values)
         request.POST = restored  # type: ignore[assignment]
-        request.META[_RESUMED] = ResumedForm(name == TYPED, kept["refusal"] and Refusal(*kept["refusal"]))
+        refusal = kept["refusal"] and Refusal(*kept["refusal"], field=kept.get("refused_field"))
+        request.META[_RESUMED] = ResumedForm(name == TYPED, refusal)
     elif name != TYPED:
         messages.info(
             request, f"That page was kept for {KEPT.days} days, and only for whoever sent its form."
@@ -190,9 +191,11 @@ def keep_form(request: HttpRequest, refusal: Refusal | None = None) -> HttpRespo
     token = request.GET.get(TYPED, "")
     token = token if len(token) >= 32 else secrets.token_hex(16)
     fields = {name: values for name, values in request.POST.lists() if name not in ("confirm_token", "edit")}
-    SealedEntry(request, token).set(
-        {"fields": fields, "refusal": refusal and [refusal.code, refusal.message]}, KEPT
-    )
+    refused = {
+        "refusal": refusal and [refusal.code, refusal.message],
+        "refused_field": refusal and refusal.field,
+    }
+    SealedEntry(request, token).set({"fields": fields, **refused}, KEPT)
     return _see(_address(request, **{TYPED if refusal or "edit" in request.POST else PREVIEW: token}))
 
 

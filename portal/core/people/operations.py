@@ -128,7 +128,7 @@ class RemoveMember(ForAdmins, Write[MemberRef, MemberView]):
 def _member(actor: Actor, arguments: MemberRef) -> Membership:
     if member := Membership.of(actor.project).filter(user__email=arguments.email).first():
         return member
-    raise not_found("member with this address", "Invite them first.")
+    raise not_found("member with this address", "Invite them first.", field="email")
 
 
 def _effects_elsewhere(member: Membership, role: Role | None) -> list[str]:
@@ -145,7 +145,10 @@ def _plan_stepping_down(member: Membership) -> list[str]:
         .exists()
     ):
         raise Refusal(
-            "last_admin", "This is the project's only admin. Make someone else an admin first.", 409
+            "last_admin",
+            "This is the project's only admin. Make someone else an admin first.",
+            409,
+            field="role",
         )
     return ["Their open invitations are withdrawn. Keys that they created keep working until revoked."]
 
@@ -182,7 +185,10 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
     def plan(self, actor: Actor, arguments: NewInvitation) -> Plan:
         if Membership.of(actor.project).filter(user__email=arguments.email).exists():
             raise Refusal(
-                "already_member", "This person is already a member. Change their role instead.", 409
+                "already_member",
+                "This person is already a member. Change their role instead.",
+                409,
+                field="email",
             )
         effects = [
             f"You get a link that works once, for {INVITATION_LIFETIME.days} days. No mail is sent.",

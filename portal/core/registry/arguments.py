@@ -1,4 +1,4 @@
-"""The base of every operation's input, and the one place where bad input becomes a message."""
+"""The base class and common field types of operations' inputs, and the messages for invalid input."""
 
 import re
 from collections.abc import Mapping
@@ -34,7 +34,8 @@ def _holds_nul(value: Any) -> bool:
     return isinstance(value, str) and "\0" in value
 
 
-def _problem(field: str, problem: str) -> PydanticCustomError:
+def field_error(field: str, problem: str) -> PydanticCustomError:
+    """Raise this in a validator of a whole model to blame one of its fields."""
     return PydanticCustomError("field", "{problem}", {"field": field[:100], "problem": problem})
 
 
@@ -49,9 +50,9 @@ class Arguments(BaseModel):
             for name, value in raw.items():
                 if name not in known:
                     hint = did_you_mean(name, known) or f" The fields are: {', '.join(known) or 'none'}."
-                    raise _problem(name, f"There is no such field.{hint}")
+                    raise field_error(name, f"There is no such field.{hint}")
                 if _holds_nul(value):
-                    raise _problem(name, "Text cannot hold a NUL character.")
+                    raise field_error(name, "Text cannot hold a NUL character.")
         return raw
 
 
@@ -61,14 +62,14 @@ def _in_utc(time: datetime) -> datetime:
     return time.astimezone(UTC)
 
 
-def _dated(time: Any) -> Any:
+def _require_date(time: Any) -> Any:
     # pydantic would read 2026 as seconds since 1970, and the window would quietly match everything.
     if not isinstance(time, datetime) and not re.match(r"\d{4}-", str(time)):
         raise ValueError(_GIVE_A_TIME)
     return time
 
 
-Time = Annotated[AwareDatetime, BeforeValidator(_dated), AfterValidator(_in_utc)]
+Time = Annotated[AwareDatetime, BeforeValidator(_require_date), AfterValidator(_in_utc)]
 
 
 class Window(Arguments):
@@ -78,7 +79,7 @@ class Window(Arguments):
     @model_validator(mode="after")
     def _refuse_backwards(self) -> Self:
         if self.start and self.end and self.start > self.end:
-            raise _problem("from", "It is later than `to`. Swap the two.")
+            raise field_error("from", "It is later than `to`. Swap the two.")
         return self
 
     def lookups(self, column: str) -> dict[str, datetime]:
@@ -89,28 +90,7 @@ class Window(Arguments):
 In = TypeVar("In", bound=Arguments)
 
 
-def parse_arguments(model: type[In], raw: Mapping[str, Any]) -> In:
-    try:
-        return model.model_validate(raw)
-    except ValidationError as error:
-        problems = map(_describe, error.errors()[:MOST_PROBLEMS_NAMED])
-        raise Refusal("invalid_argument", " ".join(problems)) from None
-
-
-def _describe(error: ErrorDetails) -> str:
-    context = error.get("ctx", {})
-    place = [*error["loc"], context["field"]] if "field" in context else error["loc"]
-    problem = str(context["error"]) if error["type"] == "value_error" else error["msg"]
-    if error["type"].startswith(("datetime", "timezone")):
-        problem = _GIVE_A_TIME
-    if error["type"] == "model_type":
-        problem = "Give a JSON object."
-    return (
-        f"{'.'.join(map(str, place)) or 'request'}: {problem.rstrip('.')}{'' if problem[-1] == '?' else '.'}"
-    )
-
-
-def _address(text: str) -> str:
+def _valid_email(text: str) -> str:
     try:
         validate_email(text)
     except DjangoValidationError:
@@ -119,11 +99,44 @@ def _address(text: str) -> str:
 
 
 Email = Annotated[
-    str, StringConstraints(strip_whitespace=True, to_lower=True, max_length=254), AfterValidator(_address)
+    str, StringConstraints(strip_whitespace=True, to_lower=True, max_length=254), AfterValidator(_valid_email)
 ]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
 Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
 
 Value = TypeVar("Value")
-# A command line has no null.
+# The command line cannot send null, so the words "none" and "null" stand for it.
 OrNone = Annotated[Value | None, BeforeValidator(lambda given: None if given in ("none", "null") else given)]
+
+
+def invalid_argument(field: str, problem: str) -> Refusal:
+    """The API's message starts with the field's name. A form shows only the problem, at that field."""
+    return Refusal("invalid_argument", f"{field}: {problem}", field=field)
+
+
+class InvalidArguments(Refusal):
+    """Everything that pydantic found wrong with a request, as one message and as one refusal a field."""
+
+    def __init__(self, problems: list[Refusal]) -> None:
+        super().__init__("invalid_argument", " ".join(each.message for each in problems))
+        self.problems = problems
+
+
+def parse_arguments(model: type[In], raw: Mapping[str, Any]) -> In:
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        raise InvalidArguments(list(map(refusal_for, error.errors()[:MOST_PROBLEMS_NAMED]))) from None
+
+
+def refusal_for(error: ErrorDetails) -> Refusal:
+    """Word one of pydantic's errors. Its field is a dotted path, such as `variants.0.name`."""
+    context = error.get("ctx", {})
+    path = [*error["loc"], context["field"]] if "field" in context else error["loc"]
+    problem = str(context["error"]) if error["type"] == "value_error" else error["msg"]
+    if error["type"].startswith(("datetime", "timezone")):
+        problem = _GIVE_A_TIME
+    if error["type"] == "model_type":
+        problem = "Give a JSON object."
+    sentence = problem if problem.endswith("?") else f"{problem.rstrip('.')}."
+    return invalid_argument(".".join(map(str, path)) or "request", sentence)
