@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from django.db.models import Case, Count, Q, QuerySet, Sum, Value, When
 
-from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.models import EvaluatorVersion, Replacement, Result, Unmeasurable
 from evals.results.blind_review import TOTALS, Hidden, blinding, is_hidden_row
 from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, NEWEST, STALE, SUBJECT_ERASED
 from evals.scoring.kinds import SubjectKind
@@ -27,6 +27,7 @@ from portal.runs.tallies.shares import (
     count_runs,
     read_hour,
 )
+from portal.runs.tallies.triggers import SCORE_TABLES
 from portal.stats.intervals import Estimate, clustered_estimate, clustered_mean
 
 # Scores are summed as whole numbers of this fraction.
@@ -97,8 +98,7 @@ def count_scores(
 
 
 SOURCES.append(count_scores)
-
-# MERGED: Mean scores over a period. Versions are never mixed, and no missing score counts as zero.
+SCORE_TABLES.extend(model._meta.db_table for model in (Result, Replacement, Unmeasurable))
 
 
 @dataclass

@@ -19,7 +19,5 @@ class CoreConfig(AppConfig):
     name = "portal.core"
 
     def ready(self) -> None:
-        # First, so that no other sweep can hold up the heartbeat.
-        import_module("portal.core.heartbeats")
         for role in ("queries", "operations", "erasers", "tasks", "admin"):
             import_from_features(role)

@@ -1,8 +1,9 @@
 """The database is the record of what is left to do. The queue only wakes workers."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -19,6 +20,8 @@ TURN_SECONDS = 2
 Work = TypeVar("Work")
 
 SWEEPS: list[Callable[[], None]] = []
+
+logger = logging.getLogger(__name__)
 
 
 def wake(task: Callable[..., None], *arguments: int) -> None:
@@ -47,6 +50,17 @@ def sweep(find_work: Callable[[], None]) -> Callable[[], None]:
     return find_work
 
 
+@contextmanager
+def _log_failure() -> Iterator[None]:
+    """Log the exception as an object, so the log can leave out its text. django-q2 would keep only text."""
+    try:
+        yield
+    except BaseException:
+        logger.exception("A worker's task failed.")
+        raise
+
+
+@_log_failure()
 def run_sweeps() -> None:
     """One that fails, as a write does on a full disk, holds up none of the others."""
     with ExitStack() as sweeps:
@@ -54,6 +68,7 @@ def run_sweeps() -> None:
             sweeps.callback(find_work)
 
 
+@_log_failure()
 def run_woken(path: str, *arguments: int) -> None:
     """The queue stores this function's path, also across an upgrade, so it must not move."""
     cache.delete(_waiting(path, *arguments))

@@ -17,12 +17,12 @@ from django.views.decorators.http import require_http_methods
 
 from portal.core.actors import Actor, Channel, person_actor
 from portal.core.authentication import base_url, memberships_of, refuse_waiting_role
-from portal.core.heartbeats import is_stale, last_beat
 from portal.core.models import User
 from portal.core.pages.routes import PAGES, Page, Section
 from portal.core.pages.submissions import apply_once, resume
 from portal.core.people.verification import is_verified, waiting_roles
 from portal.core.scopes import Scope
+from portal.site.heartbeats import is_stale, last_beat
 from replayproof.common.refusals import Refusal
 
 _entered: WeakKeyDictionary[HttpRequest, tuple[Actor, Page, bool]] = WeakKeyDictionary()

@@ -15,8 +15,8 @@ from django.views.decorators.http import require_safe
 from evals.models import BackfillBatch, SamplingRule
 from evals.sampling.sampler import slot_of
 from evals.sampling.tasks import claimable_jobs
-from portal.core.heartbeats import DEAD_AFTER, Workers, workers_now
 from portal.runs.models import Erasure, Retention, UnindexedRun
+from portal.site.heartbeats import DEAD_AFTER, WorkerStatus, worker_status
 from replayproof.common.refusals import Refusal
 from replays.executions.leases import claimable as claimable_trials
 from replays.models import Replay
@@ -61,13 +61,13 @@ def backlogs() -> list[Backlog]:
 @never_cache
 def health(request: HttpRequest) -> HttpResponse:
     """200 whenever the database answers: a web server with no workers still stores spans."""
-    return JsonResponse({"status": "ok", "workers": _shown(workers_now())})
+    return JsonResponse({"status": "ok", "workers": _shown(worker_status())})
 
 
 @require_safe
 @never_cache
 def strict_health(request: HttpRequest) -> HttpResponse:
-    workers = workers_now()
+    workers = worker_status()
     waits = {each.name: round(wait) for each in backlogs() if (wait := each.waited_seconds()) is not None}
     state = {"workers": _shown(workers), "waited_seconds": waits}
     if error := _trouble(workers, waits):
@@ -75,12 +75,12 @@ def strict_health(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"status": "ok"} | state)
 
 
-def _shown(workers: Workers) -> dict[str, Any]:
+def _shown(workers: WorkerStatus) -> dict[str, Any]:
     silent = None if workers.silent_seconds is None else round(workers.silent_seconds)
     return {"state": workers.state, "live": workers.live, "silent_seconds": silent}
 
 
-def _trouble(workers: Workers, waits: dict[str, int]) -> dict[str, str] | None:
+def _trouble(workers: WorkerStatus, waits: dict[str, int]) -> dict[str, str] | None:
     if not workers.live:
         message = (
             f"No worker has given a sign of life in the last {DEAD_AFTER.seconds} seconds. "
@@ -96,9 +96,6 @@ def _trouble(workers: Workers, waits: dict[str, int]) -> dict[str, str] | None:
             message += " A trial also waits while no running worker has its agent registered."
         return {"code": "work_overdue", "message": message}
     return None
-
-
-# MERGED: GET /metrics. Without a token there is no such route, and the Prometheus client is never imported.
 
 
 @require_safe

@@ -15,9 +15,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from evals.models import PaidDay
-from portal.core.heartbeats import workers_now
 from portal.runs.otlp import spans_received
 from portal.site.health import backlogs
+from portal.site.heartbeats import worker_status
 from portal.site.mcp.asgi import PATHS as MCP_PATHS
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class StoredMetrics(Collector):
 
 
 def _workers() -> Iterator[Metric]:
-    workers = workers_now()
+    workers = worker_status()
     yield GaugeMetricFamily("replayproof_workers_live", "Workers on all machines.", workers.live)
     yield GaugeMetricFamily(
         "replayproof_workers_silent_seconds", "Since the last heartbeat.", workers.silent_seconds
@@ -73,9 +73,6 @@ def _spending() -> Iterator[Metric]:
         if sums["known"]:
             spend.add_metric([source], float(sums["usd"]))
     yield from (calls, spend, held, uncosted)
-
-
-# MERGED: What this web server has counted since it started. Every label comes from a fixed set.
 
 
 METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}

@@ -9,6 +9,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from portal.runs.tallies.triggers import restore_missing_triggers
 from replayproof.common.refusals import Refusal
 
 _OUR_APPS = {"core", "runs", "evals", "annotations", "replays"}
@@ -16,7 +17,7 @@ _ADVISORY_LOCK = 0x7265_706C_6179
 
 
 def migrate() -> None:
-    with _alone():
+    with _migration_lock():
         executor = MigrationExecutor(connection)
         loader = executor.loader
         unknown = set(loader.applied_migrations) - set(loader.disk_migrations)
@@ -25,10 +26,12 @@ def migrate() -> None:
             raise Refusal("format_unsupported", message)
         if executor.migration_plan(loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
+        # Migrating checks these too, but an earlier start may have been killed before it got that far.
+        restore_missing_triggers()
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def _migration_lock() -> Iterator[None]:
     if connection.vendor == "sqlite":
         with FileLock(settings.HOME / "migrate.lock"):
             yield

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
+from inspect import Parameter, Signature
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, RawPostDataException
 from ninja import NinjaAPI, Swagger
 from ninja.openapi.schema import OpenAPISchema
-from ninja.params.functions import Path
 from pydantic_core import from_json, to_json
 
 from portal.core.actors import Channel
@@ -29,10 +29,6 @@ class PortalAPI(NinjaAPI):
         describe_operations(schema)
         return schema
 
-    def on_exception(self, request: HttpRequest, exc: Any) -> HttpResponse:
-        # The middleware answers, as it does for pages.
-        raise exc
-
 
 def _view(operation: Operation[Any, Any]) -> Callable[..., HttpResponse]:
     def view(request: HttpRequest, **kwargs: Any) -> HttpResponse:
@@ -44,8 +40,9 @@ def _view(operation: Operation[Any, Any]) -> Callable[..., HttpResponse]:
             answer = {"structuredContent": {"preview" if isinstance(answer, Preview) else "receipt": answer}}
         return HttpResponse(to_json(answer), "application/json", headers={"Cache-Control": "no-store"})
 
-    # Tells ninja that the path's fields are taken; the operation's input validates them.
-    view._ninja_contribute_args = [(name, str, Path(...)) for name in path_fields(operation)]  # type: ignore
+    # ninja warns unless the view's signature names each field of the path. The operation validates them.
+    fields = [Parameter(name, Parameter.KEYWORD_ONLY, annotation=str) for name in path_fields(operation)]
+    view.__signature__ = Signature(fields)  # type: ignore[attr-defined]
     return view
 
 
@@ -93,6 +90,4 @@ api = PortalAPI(
 )
 # A brace sorts after every letter, so /replays/agents is matched before /replays/{replay_id}.
 for each in sorted(OPERATIONS.values(), key=lambda operation: operation.route):
-    api.default_router.add_api_operation(
-        each.route, [each.method], _view(each), operation_id=each.name, url_name=each.name
-    )
+    api.api_operation([each.method], each.route, operation_id=each.name, url_name=each.name)(_view(each))

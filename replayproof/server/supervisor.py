@@ -55,8 +55,13 @@ def _supervise(stopping: threading.Event) -> None:
 
 
 def _watch(cluster: "subprocess.Popen[bytes]", beats: int, stopping: threading.Event) -> None:
+    # Imported late, because this module is imported before Django is set up.
+    from portal.site.heartbeats import HeartbeatRecorder
+
+    recorder = HeartbeatRecorder(cluster.pid)
     deadline = time.monotonic() + STARTING_SECONDS
     while not stopping.is_set() and cluster.poll() is None and time.monotonic() < deadline:
         if select.select([beats], [], [], 0.2)[0]:
             os.read(beats, 4096)
+            recorder.beat_received()
             deadline = time.monotonic() + STALL_SECONDS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from portal.core.heartbeats import beat
+from portal.site.heartbeats import record_heartbeat
 from tests.importing.conftest import here, model  # noqa: F401
 from tests.importing.workspace import chat, everything
 from tests.replays.engine.trials.agents import agent, settings
@@ -105,7 +105,7 @@ def test_a_real_portal_with_its_own_judge(here, monkeypatch, live_server, transa
     assert verdict(checks["portal_judge"]) == ("warning", "content_policy_denied")
     assert "no budget" in checks["portal_judge"]["message"]
 
-    beat()
+    record_heartbeat("this machine")
     team.do("set_content_policy", judge_transfer={"allow": ["messages"]})
     team.do("set_evaluation_budget", daily_count_limit=5, spend_limit_usd=None)
     checks = local(here)

@@ -1,12 +1,19 @@
-"""For migrations: the triggers that note changed conversations.
+"""The database triggers that write a `TallyNote` for each changed conversation.
 
-On SQLite, a migration that rebuilds a watched table drops its triggers, and must call `watch` again.
+A migration can drop them without saying so: SQLite does when it rebuilds a table, and PostgreSQL when a
+watched column or the table is dropped. So `restore_missing_triggers` runs after every `migrate` and at every
+start. Released migrations import `watch_runs` and `watch_scores`, so this module keeps its path.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-# What a run's share and its scores' shares depend on.
+from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+
+RUN_TABLE = "runs_storedrun"
+# The columns of a run that its conversation's share depends on, directly or through its scores.
 RUN_COLUMNS = (
     "conversation_id",
     "occurred_at",
@@ -18,42 +25,101 @@ RUN_COLUMNS = (
     "replay_id",
     "erased_at",
 )
+# The watched tables of higher apps, which add them at start. Each has a `project_id` and a `run_id`.
+SCORE_TABLES: list[str] = []
+
+_LIST_TRIGGERS = {
+    "sqlite": "SELECT tbl_name, name FROM sqlite_master WHERE type = 'trigger'",
+    "postgresql": "SELECT relname, tgname FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid"
+    " WHERE tgenabled IN ('O', 'A') AND pg_table_is_visible(tgrelid)",
+}
+# The second half finds conversations whose runs were deleted or moved while nothing watched.
+_NOTE_EVERY_CONVERSATION = (
+    "INSERT INTO runs_tallynote (project_id, conversation_id)"
+    " SELECT project_id, conversation_id FROM runs_storedrun"
+    " UNION SELECT project_id, conversation_id FROM runs_talliedconversation"
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Trigger(NamedTuple):
+    table: str
+    name: str
+    # The SQL that creates it, or replaces it.
+    statements: list[str]
 
 
 def watch_runs(schema_editor: Any) -> None:
-    watch(schema_editor, "runs_storedrun", "conversation_id", "conversation_id", RUN_COLUMNS)
+    _create(_run_triggers(), schema_editor.execute)
 
 
 def watch_scores(schema_editor: Any, table: str) -> None:
-    # By run, since the run may be moving to another conversation at the same moment.
-    watch(schema_editor, table, "run_id", "run_pk")
+    _create(_score_triggers(table), schema_editor.execute)
 
 
-def watch(schema_editor: Any, table: str, column: str, noted_as: str, changes: Sequence[str] = ()) -> None:
+def restore_missing_triggers() -> None:
+    """Create any trigger that is gone, and have all conversations recounted, since changes went unnoted."""
+    wanted = [*_run_triggers(), *(each for table in SCORE_TABLES for each in _score_triggers(table))]
+    with connection.cursor() as cursor:
+        cursor.execute(_LIST_TRIGGERS[connection.vendor])
+        present = set(cursor.fetchall())
+        missing = [each for each in wanted if (each.table, each.name) not in present]
+        # A schema that is only partly migrated may not have the tables yet.
+        if not missing or _has_unapplied_migrations():
+            return
+        with transaction.atomic():
+            _create(missing, cursor.execute)
+            cursor.execute(_NOTE_EVERY_CONVERSATION)
+    tables = ", ".join(sorted({each.table for each in missing}))
+    logger.warning("Restored the missing triggers on %s. The workers will recount the overview.", tables)
+
+
+def _has_unapplied_migrations() -> bool:
+    executor = MigrationExecutor(connection)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def _create(triggers: Iterable[Trigger], execute: Callable[[str], object]) -> None:
+    for trigger in triggers:
+        for statement in trigger.statements:
+            execute(statement)
+
+
+def _run_triggers() -> Iterator[Trigger]:
+    return _triggers(RUN_TABLE, "conversation_id", "conversation_id", f"UPDATE OF {', '.join(RUN_COLUMNS)}")
+
+
+def _score_triggers(table: str) -> Iterator[Trigger]:
+    # These note the run, since it may be moving to another conversation at the same moment.
+    return _triggers(table, "run_id", "run_pk", "UPDATE")
+
+
+def _triggers(table: str, column: str, noted_as: str, update: str) -> Iterator[Trigger]:
     note = f"INSERT INTO runs_tallynote (project_id, {noted_as})"
     old, new = (f"SELECT {row}.project_id, {row}.{column}" for row in ("old", "new"))
-    update = f"UPDATE OF {', '.join(changes)}" if changes else "UPDATE"
-    if schema_editor.connection.vendor == "sqlite":
+    if connection.vendor == "sqlite":
         events = {"add": ("INSERT", new), "remove": ("DELETE", old), "change": (update, f"{old} UNION {new}")}
-        for name, (event, rows) in events.items():
-            schema_editor.execute(
-                f"CREATE TRIGGER IF NOT EXISTS {table}_tally_{name} AFTER {event} ON {table} "
-                f"BEGIN {note} {rows}; END"
-            )
+        for suffix, (event, rows) in events.items():
+            name = f"{table}_tally_{suffix}"
+            statements = [
+                f"DROP TRIGGER IF EXISTS {name}",
+                f"CREATE TRIGGER {name} AFTER {event} ON {table} BEGIN {note} {rows}; END",
+            ]
+            yield Trigger(table, name, statements)
         return
-    whole = f"SELECT DISTINCT project_id, {column} FROM touched"
-    triggers = {
-        "add": ("INSERT", "REFERENCING NEW TABLE AS touched FOR EACH STATEMENT", whole),
-        "remove": ("DELETE", "REFERENCING OLD TABLE AS touched FOR EACH STATEMENT", whole),
+    touched = f"SELECT DISTINCT project_id, {column} FROM touched"
+    clauses = {
+        "add": ("INSERT", "REFERENCING NEW TABLE AS touched FOR EACH STATEMENT", touched),
+        "remove": ("DELETE", "REFERENCING OLD TABLE AS touched FOR EACH STATEMENT", touched),
         "change": (update, "FOR EACH ROW", f"{old} UNION {new}"),
     }
-    for name, (event, each, rows) in triggers.items():
-        called = f"{table}_tally_{name}"
-        schema_editor.execute(
-            f"CREATE OR REPLACE FUNCTION {called}() RETURNS trigger LANGUAGE plpgsql AS "
-            f"$$ BEGIN {note} {rows}; RETURN NULL; END $$"
-        )
-        schema_editor.execute(f"DROP TRIGGER IF EXISTS {called} ON {table}")
-        schema_editor.execute(
-            f"CREATE TRIGGER {called} AFTER {event} ON {table} {each} EXECUTE FUNCTION {called}()"
-        )
+    for suffix, (event, each, rows) in clauses.items():
+        name = f"{table}_tally_{suffix}"
+        statements = [
+            f"CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS "
+            f"$$ BEGIN {note} {rows}; RETURN NULL; END $$",
+            f"DROP TRIGGER IF EXISTS {name} ON {table}",
+            f"CREATE TRIGGER {name} AFTER {event} ON {table} {each} EXECUTE FUNCTION {name}()",
+        ]
+        yield Trigger(table, name, statements)

@@ -1,16 +1,19 @@
+import os
+import select
 import threading
+import time
 from datetime import timedelta
 
 import pytest
+from django.db import OperationalError
 from django.test import Client
 from django.utils import timezone
 
 from evals.models import BackfillBatch, Job, SamplingRule
-from portal.core import heartbeats
-from portal.core.background import SWEEPS
-from portal.core.heartbeats import beat
 from portal.core.models import Heartbeat
 from portal.runs.models import Erasure, Retention, UnindexedRun
+from portal.site import heartbeats
+from portal.site.heartbeats import record_heartbeat
 from replays.models import Trial
 from tests.portal.traces.spans import turn
 from tests.support.faults import broken
@@ -23,6 +26,10 @@ NOTICE = "No worker is running"
 
 def ago(**span):
     return timezone.now() - timedelta(**span)
+
+
+def beat():
+    record_heartbeat("this machine")
 
 
 def answers():
@@ -49,25 +56,59 @@ def test_both_fail_with_the_database(route):
     assert (answer.status_code, answer.json()["error"]["code"]) == (503, "unavailable")
 
 
-def test_a_beat_writes_only_when_due_and_forgets_old_clusters(django_assert_num_queries):
-    assert beat in SWEEPS
-    Heartbeat.objects.create(cluster="retired", workers=1, seen_at=ago(days=2))
-    beat()
-    with django_assert_num_queries(1):
-        beat()
-    Heartbeat.objects.update(seen_at=ago(seconds=16))
-    beat()
-    assert Heartbeat.objects.get().seen_at > ago(seconds=16)
+def received(recorder):
+    """Pass on a beat, and wait for any write that it starts."""
+    before = set(threading.enumerate())
+    recorder.beat_received()
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
 
 
 @pytest.mark.django_db(transaction=True)
+def test_a_beat_is_written_only_when_due_and_forgets_old_clusters():
+    Heartbeat.objects.create(cluster="retired", workers=1, seen_at=ago(days=2))
+    recorder = heartbeats.HeartbeatRecorder(1)
+    received(recorder)
+    first = Heartbeat.objects.get(cluster=recorder.cluster).seen_at
+    received(recorder)
+    assert Heartbeat.objects.get().seen_at == first
+    recorder.due -= heartbeats.RECORD_SECONDS
+    received(recorder)
+    assert Heartbeat.objects.get().seen_at > first
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_database_that_hangs_or_fails_does_not_hold_up_the_supervisor(monkeypatch, caplog):
+    calls, may_fail = [], threading.Event()
+
+    def hang_then_fail(cluster):
+        calls.append(cluster)
+        may_fail.wait(60)
+        raise OperationalError("Scripted fault.")
+
+    monkeypatch.setattr(heartbeats, "RETRY_SECONDS", 0)
+    recorder = heartbeats.HeartbeatRecorder(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(heartbeats, "record_heartbeat", hang_then_fail)
+        recorder.beat_received()
+        recorder.beat_received()
+        may_fail.set()
+        eventually(lambda: recorder.due <= time.monotonic())
+    assert (len(calls), "was not written" in caplog.text) == (1, True)
+    received(recorder)
+    assert answers() == ("alive", 200, None)
+
+
 def test_a_worker_in_a_long_task_still_beats(monkeypatch):
-    monkeypatch.setattr(heartbeats, "EVERY", timedelta(seconds=0.01))
-    monkeypatch.setattr(heartbeats, "_busy", threading.Event())
-    heartbeats.beat_through_long_tasks()
-    heartbeats.task_started()
-    eventually(Heartbeat.objects.exists)
-    heartbeats.task_ended()
+    monkeypatch.setattr(heartbeats, "SEND_SECONDS", 0.01)
+    beats, worker_end = os.pipe()
+    sender = heartbeats.HeartbeatSender(worker_end)
+    sender.worker_spawned()
+    assert not select.select([beats], [], [], 0.05)[0]
+    sender.task_started()
+    for _ in range(5):
+        assert select.select([beats], [], [], 30)[0] and os.read(beats, 4096)
+    sender.task_ended()
 
 
 def test_each_kind_of_work_can_be_overdue(team):

@@ -124,7 +124,7 @@ def test_failures_can_be_found_in_a_log_that_holds_no_secret_or_content(producti
         assert send(production.http, *turn(3, MARKER, session=MARKER)).status_code >= 500
     with refusing_rows(production, "runs_searchentry"):
         assert send(production.http, *turn(4, MARKER)).status_code == 200
-        production.wait_for(r"(?s)ERROR portal\.site\.task_failures.*in index_runs.*IntegrityError")
+        production.wait_for(r"(?s)ERROR portal\.core\.background.*in index_runs.*IntegrityError")
     for table, path in (("core_invitation", "invitations"), ("core_signinlink", "accounts/link")):
         sql(production, f"ALTER TABLE {table} RENAME TO hidden")
         status = production.http.get(f"/{path}/{MARKER}/?next={MARKER}").status_code
