@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from portal.site.heartbeats import record_heartbeat
-from tests.importing.conftest import here, model  # noqa: F401
-from tests.importing.workspace import chat, everything
+from tests.replays.engine.importer.conftest import (
+    model,  # noqa: F401
+)
+from tests.replays.engine.importer.workspace import chat, everything
 from tests.replays.engine.trials.agents import agent, settings
 from tests.support.provider import Answer, ScriptedProvider, completion, http_error
 from tests.support.team import Team

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.importing.workspace import chat
 from tests.portal.traces.spans import as_json, request, run_id, turn
-from tests.portal_replays.studio import DECLINES, NO_REFUND, REFUNDS
+from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, set_scene
+from tests.replays.executions.replayer import DECLINES, NO_REFUND, REFUNDS
 from tests.support.portal import eventually
 
 pytestmark = pytest.mark.quick

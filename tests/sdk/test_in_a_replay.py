@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.importing.conftest import here  # noqa: F401
-from tests.importing.workspace import chat
 from tests.portal.traces.expectations import ROOT
+from tests.replays.engine.importer.conftest import here  # noqa: F401
+from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import replay, settings, trials
 from tests.support.needs import need
 

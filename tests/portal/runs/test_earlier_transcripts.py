@@ -8,7 +8,7 @@ from django.apps import apps
 from django.db import connection
 
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
-from tests.importing.workspace import chat
+from tests.replays.engine.importer.workspace import chat
 from tests.support.requests import exact
 from tests.support.team import work
 

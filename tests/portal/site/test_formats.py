@@ -20,9 +20,9 @@ from replays.engine.scenes.bundles import PULLED, Bundle, pull_into
 from replays.executions.agents import read_agents
 from replays.models import pack, unpack
 from tests.datasets.shelf import Shelf
-from tests.importing.conftest import here  # noqa: F401
-from tests.importing.workspace import chat, edit, everything
 from tests.portal.traces.spans import run_id, turn
+from tests.replays.engine.importer.conftest import here  # noqa: F401
+from tests.replays.engine.importer.workspace import chat, edit, everything
 from tests.replays.engine.trials.agents import agent, settings
 from tests.support.team import refusal
 

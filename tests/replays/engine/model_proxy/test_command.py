@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.importing.conftest import here  # noqa: F401
+from tests.replays.engine.importer.conftest import here  # noqa: F401
 from tests.replays.engine.model_proxy.proxy_setup import FIRST_TURN, KEY, SYSTEM
 from tests.replays.engine.trials.agents import settings, trials
 from tests.support.provider import http_error

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.importing.conftest import here  # noqa: F401
+from tests.replays.engine.importer.conftest import here  # noqa: F401
 from tests.replays.engine.trials.agents import settings, trials
 
 TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json.gz"

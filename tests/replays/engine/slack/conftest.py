@@ -7,7 +7,7 @@ from replays.engine.slack.twin import SlackTwin
 from replays.engine.slack.workspace import CHANNEL
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
-from tests.importing.conftest import here  # noqa: F401
+from tests.replays.engine.importer.conftest import here  # noqa: F401
 from tests.replays.engine.slack.support import CUSTOMER
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.importing.workspace import chat, edit
+from tests.replays.engine.importer.workspace import chat, edit
 from tests.replays.engine.slack.support import CUSTOMER
 
 APP = Path(__file__).with_name("bolt_app.py")

@@ -11,7 +11,7 @@ import pytest
 from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 from tests.experiments.lab import finish
 from tests.gates.support import checked
-from tests.importing.workspace import chat
+from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, set_scene
 from tests.support.provider import ScriptedProvider, completion, http_error
 from tests.support.requests import exact

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.slack.workspace import CHANNEL
-from tests.importing.workspace import chat, edit
+from tests.replays.engine.importer.workspace import chat, edit
 from tests.replays.engine.trials.agents import agent, replay, set_scene
 from tests.support.provider import completion
 

@@ -14,7 +14,7 @@ from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.verdict import TrialVocabulary
-from tests.importing.workspace import chat, stored
+from tests.replays.engine.importer.workspace import chat, stored
 from tests.replays.engine.trials.agents import replay, set_scene, trials
 
 TOOL_LOOP = Path(__file__).parents[1] / "answers/tool_loop.py"

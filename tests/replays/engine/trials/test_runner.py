@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.importing.workspace import chat, stored
+from tests.replays.engine.importer.workspace import chat, stored
 from tests.replays.engine.trials.agents import agent, replay, set_scene, settings, trials
 from tests.support.provider import completion, level, refusal
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.importing.workspace import chat
 from tests.portal.traces.expectations import ROOT
+from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.model_proxy.proxy_setup import AnyPathProvider
 from tests.replays.engine.trials.agents import replay, set_scene, settings, trials
 from tests.support.needs import need

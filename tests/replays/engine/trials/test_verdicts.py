@@ -17,9 +17,9 @@ from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.context import open_replay_context
 from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.verdict import grade_trial
-from tests.importing.workspace import chat
+from tests.replays.engine.importer.workspace import chat
+from tests.replays.engine.reports import records
 from tests.replays.engine.trials.agents import set_scene
-from tests.reporting import records
 
 MISS = Fault("replay", "replay_miss", "Not recorded.")
 PROVIDER = Fault("harness", "provider_failed", "HTTP 500.")
