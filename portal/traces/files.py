@@ -16,8 +16,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.traces import limits
 from portal.traces import limits as trace_limits
-from portal.traces.containers import CONTAINERS, Container, otlp_protobuf
-from portal.traces.containers.base import objects
+from portal.traces.containers import CONTAINERS, otlp_protobuf
+from portal.traces.containers.base import Container, objects
 from portal.traces.containers.transcripts import is_transcript, transcript_request
 from portal.traces.containers.unsupported_formats import describe_binary, describe_record, describe_text
 from portal.traces.limits import UnreadableTraces
@@ -191,7 +191,7 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
                 raise
             yield f"{skipped} {TOO_DEEP if error.code == 'too_deep' else error.message}"
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
-            yield f"{skipped} it looks like {container.NAME}, but a field is missing or of the wrong type."
+            yield f"{skipped} it looks like {container.name}, but a field is missing or of the wrong type."
     elif is_transcript(record, messages_key) and not any(map(_container, objects(record))):
         try:
             yield transcript_request(record, messages_key)
@@ -220,7 +220,7 @@ def _all_or_none(requests: Iterator[ExportTraceServiceRequest]) -> list[ExportTr
     return held or [ExportTraceServiceRequest()]
 
 
-def _container(record: dict[str, Any]) -> Container | None:
+def _container(record: dict[str, Any]) -> type[Container] | None:
     return next((each for each in CONTAINERS if each.recognises(record)), None)
 
 
@@ -289,7 +289,7 @@ def _file(path: Path, in_folder: bool = False) -> TraceSource:
 # MERGED: Trace files, recognised by their content and not by their name.
 
 
-FORMATS = [otlp_protobuf.NAME, *(each.NAME for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
+FORMATS = [otlp_protobuf.NAME, *(each.name for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
 ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
 MOST_WARNINGS_A_FILE = 100
 

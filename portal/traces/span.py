@@ -125,7 +125,7 @@ def otlp_id(value: object, size: int) -> bytes:
     return bytes.fromhex(digits[1]) if digits and len(digits[1]) == 2 * size else _hashed(value, size)
 
 
-def keep_original(scope: InstrumentationScope, trace_id: object) -> None:
+def keep_original_id(scope: InstrumentationScope, trace_id: object) -> None:
     if isinstance(trace_id, str) and _can_name_a_run(trace_id):
         scope.attributes.add(key=ORIGINAL_TRACE_ID).value.string_value = trace_id
 

@@ -1,41 +1,30 @@
-"""A container is one file that turns a JSON object into OTLP. The first to recognise an object reads it."""
+"""The containers: the JSON formats in which tools export spans.
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+Each is a `Container` subclass that converts one JSON object to OTLP. To add one, list it in `CONTAINERS`.
+The first that recognises an object reads it, so a format must come before any that it extends.
+"""
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from portal.traces.containers.any_agent import AnyAgentSpan
+from portal.traces.containers.base import Container
+from portal.traces.containers.flat_spans import FlatSpan
+from portal.traces.containers.jaeger import JaegerExport
+from portal.traces.containers.javascript import JavaScriptSpan
+from portal.traces.containers.langfuse import LangfuseExport
+from portal.traces.containers.otlp_json import OtlpJson
+from portal.traces.containers.phoenix_api import PhoenixApiSpan
+from portal.traces.containers.phoenix_dataframe import PhoenixDataframe
+from portal.traces.containers.python_console import PythonConsoleSpan
+from portal.traces.containers.tempo import TempoExport
 
-from portal.traces.containers import (
-    any_agent,
-    flat_spans,
-    jaeger,
-    javascript,
-    langfuse,
-    otlp_json,
-    phoenix_api,
-    phoenix_dataframe,
-    python_console,
-    tempo,
-)
-
-
-class Container(Protocol):
-    NAME: str
-
-    def recognises(self, record: dict[str, Any]) -> bool: ...
-
-    def read(self, record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]: ...
-
-
-CONTAINERS: tuple[Container, ...] = (
-    tempo,
-    otlp_json,
-    jaeger,
-    langfuse,
-    phoenix_dataframe,
-    phoenix_api,
-    any_agent,
-    python_console,
-    javascript,
-    flat_spans,
+CONTAINERS: tuple[type[Container], ...] = (
+    TempoExport,
+    OtlpJson,
+    JaegerExport,
+    LangfuseExport,
+    PhoenixDataframe,
+    PhoenixApiSpan,
+    AnyAgentSpan,
+    PythonConsoleSpan,
+    JavaScriptSpan,
+    FlatSpan,
 )

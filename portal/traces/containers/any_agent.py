@@ -5,20 +5,24 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import python_console
-from portal.traces.containers.base import mapping
-
-NAME = "any-agent"
+from portal.traces.containers.base import Container, mapping
+from portal.traces.containers.python_console import PythonConsoleSpan
 
 
-def recognises(record: dict[str, Any]) -> bool:
-    return python_console.recognises(record) and "parent" in record
+class AnyAgentSpan(Container):
+    """A span of an any-agent trace: the Python SDK's fields, with whole numbers for ids."""
 
+    name = "any-agent"
 
-def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    context = {key: _number(record["context"][key]) for key in ("trace_id", "span_id")}
-    parent_id = _number(mapping(record["parent"]).get("span_id"))
-    return python_console.read(record | {"context": context, "parent_id": parent_id})
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return PythonConsoleSpan.recognises(record) and "parent" in record
+
+    @staticmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        context = {key: _number(record["context"][key]) for key in ("trace_id", "span_id")}
+        parent_id = _number(mapping(record["parent"]).get("span_id"))
+        return PythonConsoleSpan.read(record | {"context": context, "parent_id": parent_id})
 
 
 def _number(value: Any) -> Any:

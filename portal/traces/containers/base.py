@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from portal.traces.span import SPAN_ID_BYTES, TRACE_ID_BYTES, keep_original, otlp_id
-from portal.traces.values import as_name, as_tokens, without_surrogates
+from portal.traces.span import SPAN_ID_BYTES, TRACE_ID_BYTES, keep_original_id, otlp_id
+from portal.traces.values import as_name, as_tokens, first_of, without_surrogates
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIGITS = re.compile(r"[0-9]{1,20}")
@@ -18,6 +19,22 @@ _STATUSES = {
     **dict.fromkeys(("1", "ok"), Status.STATUS_CODE_OK),
     **dict.fromkeys(("2", "error"), Status.STATUS_CODE_ERROR),
 }
+
+
+class Container(ABC):
+    """One JSON export format."""
+
+    # The format's name in messages.
+    name: ClassVar[str]
+
+    @staticmethod
+    @abstractmethod
+    def recognises(record: dict[str, Any]) -> bool: ...
+
+    @staticmethod
+    @abstractmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        """Converts a recognised record. One with a missing or mistyped field may raise, and is skipped."""
 
 
 def span_request(
@@ -42,7 +59,7 @@ def span_request(
     group = request.resource_spans.add(resource={"attributes": _pairs(resource)}).scope_spans.add()
     group.scope.name = _text(mapping(scope).get("name"))
     group.scope.version = _text(mapping(scope).get("version"))
-    keep_original(group.scope, trace_id)
+    keep_original_id(group.scope, trace_id)
     # Exports write 2, "ERROR", "StatusCode.ERROR" or "STATUS_CODE_ERROR".
     word = re.split(r"[._]", _text(as_tokens(status) or status).lower())[-1]
     group.spans.add(
@@ -75,20 +92,16 @@ def objects(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def first(record: Mapping[str, Any], *keys: str) -> Any:
-    return next((record[key] for key in keys if record.get(key) is not None), None)
-
-
 def events_of(events: Any) -> list[tuple[Any, Any, Any]]:
     return [
-        (first(event, "name", "event_name"), first(event, "timestamp", "time"), event.get("attributes"))
+        (first_of(event, "name", "event_name"), first_of(event, "timestamp", "time"), event.get("attributes"))
         for event in objects(events)
     ]
 
 
 def links_of(links: Any) -> list[tuple[Any, Any]]:
     contexts = (mapping(link.get("context", link)) for link in objects(links))
-    return [(first(each, "trace_id", "traceId"), first(each, "span_id", "spanId")) for each in contexts]
+    return [(first_of(each, "trace_id", "traceId"), first_of(each, "span_id", "spanId")) for each in contexts]
 
 
 def nanoseconds(time: Any) -> int:

@@ -7,39 +7,41 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.base import first, mapping, nanoseconds, objects, span_request
-from portal.traces.values import structured
-
-NAME = "Langfuse"
+from portal.traces.containers.base import Container, mapping, nanoseconds, objects, span_request
+from portal.traces.values import first_of, structured
 
 _ANNOTATORS = {"ANNOTATION": "HUMAN", "EVAL": "LLM"}
 # Where Langfuse files the parts of an OTLP span.
 _FROM_OTLP = ("attributes", "resourceAttributes", "scope")
 
 
-def recognises(record: dict[str, Any]) -> bool:
-    if isinstance(record.get("observations"), list):
-        return "id" in mapping(record.get("trace", record))
-    return {"id", "traceId", "type", "startTime"} <= record.keys()
+class LangfuseExport(Container):
+    name = "Langfuse"
 
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        if isinstance(record.get("observations"), list):
+            return "id" in mapping(record.get("trace", record))
+        return {"id", "traceId", "type", "startTime"} <= record.keys()
 
-def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    if "observations" not in record:
-        yield _span(record["traceId"], record, _identity(record))
-        return
-    trace = record.get("trace", record)
-    observations = objects(record["observations"]) or objects(trace.get("observations"))
-    if not observations:
-        if record["observations"]:
-            raise ValueError("only the ids of its observations")
-        observations = [trace | {"type": "SPAN", "startTime": trace.get("timestamp")}]
-    ids = {each.get("id") for each in observations}
-    root = min(
-        observations,
-        key=lambda each: (each.get("parentObservationId") in ids, nanoseconds(each.get("startTime"))),
-    )
-    for each in observations:
-        yield _span(trace["id"], each, _of_the_trace(trace, record) if each is root else {})
+    @staticmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        if "observations" not in record:
+            yield _span(record["traceId"], record, _identity(record))
+            return
+        trace = record.get("trace", record)
+        observations = objects(record["observations"]) or objects(trace.get("observations"))
+        if not observations:
+            if record["observations"]:
+                raise ValueError("only the ids of its observations")
+            observations = [trace | {"type": "SPAN", "startTime": trace.get("timestamp")}]
+        ids = {each.get("id") for each in observations}
+        root = min(
+            observations,
+            key=lambda each: (each.get("parentObservationId") in ids, nanoseconds(each.get("startTime"))),
+        )
+        for each in observations:
+            yield _span(trace["id"], each, _of_the_trace(trace, record) if each is root else {})
 
 
 def _span(trace_id: Any, observation: dict[str, Any], more: dict[str, Any]) -> ExportTraceServiceRequest:
@@ -50,7 +52,7 @@ def _span(trace_id: Any, observation: dict[str, Any], more: dict[str, Any]) -> E
         "type": str(observation.get("type") or "span").lower(),
         "input": observation.get("input"),
         "output": observation.get("output"),
-        "model.name": first(observation, "model", "providedModelName"),
+        "model.name": first_of(observation, "model", "providedModelName"),
         "model.parameters": observation.get("modelParameters") or None,
         "usage_details": usage or None,
         "level": observation.get("level"),

@@ -5,14 +5,19 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from portal.traces.containers.base import Container
 from portal.traces.otlp import request_from_json
 
-NAME = "OTLP JSON"
 
+class OtlpJson(Container):
+    """One OTLP/JSON export request."""
 
-def recognises(record: dict[str, Any]) -> bool:
-    return "resourceSpans" in record or "resource_spans" in record
+    name = "OTLP JSON"
 
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return "resourceSpans" in record or "resource_spans" in record
 
-def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    yield request_from_json(record)
+    @staticmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        yield request_from_json(record)

@@ -5,10 +5,8 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import python_console
-from portal.traces.containers.base import objects
-
-NAME = "Phoenix API spans"
+from portal.traces.containers.base import Container, objects
+from portal.traces.containers.python_console import PythonConsoleSpan
 
 # OpenInference sends these as one JSON text, and Phoenix parses them.
 _WHOLE = ("metadata", "parameters", "json_schema", "arguments", "variables", "value", "content")
@@ -24,17 +22,23 @@ _FLATTENED_LISTS = (
 )
 
 
-def recognises(record: dict[str, Any]) -> bool:
-    return python_console.recognises(record) and ("span_kind" in record or "status_code" in record)
+class PhoenixApiSpan(Container):
+    """A span from Phoenix's REST API or client."""
 
+    name = "Phoenix API spans"
 
-def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    attributes = dict(_flattened("", record.get("attributes") or {}))
-    # Phoenix moves the kind out of the attributes, and gives UNKNOWN to a span that had none.
-    if record.get("span_kind") not in (None, "UNKNOWN"):
-        attributes.setdefault("openinference.span.kind", record["span_kind"])
-    status = {"status_code": record.get("status_code"), "description": record.get("status_message")}
-    return python_console.read(record | {"attributes": attributes, "status": status})
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return PythonConsoleSpan.recognises(record) and ("span_kind" in record or "status_code" in record)
+
+    @staticmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        attributes = dict(_flattened("", record.get("attributes") or {}))
+        # Phoenix moves the kind out of the attributes, and gives UNKNOWN to a span that had none.
+        if record.get("span_kind") not in (None, "UNKNOWN"):
+            attributes.setdefault("openinference.span.kind", record["span_kind"])
+        status = {"status_code": record.get("status_code"), "description": record.get("status_message")}
+        return PythonConsoleSpan.read(record | {"attributes": attributes, "status": status})
 
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:

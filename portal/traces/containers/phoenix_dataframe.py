@@ -6,26 +6,31 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers import phoenix_api
-
-NAME = "Phoenix dataframes"
+from portal.traces.containers.base import Container
+from portal.traces.containers.phoenix_api import PhoenixApiSpan
 
 # Any date from 1973 to 2262 is at least this in nanoseconds, and less in a coarser unit.
 _LEAST_NANOSECONDS = 10**17
 
 
-def recognises(record: dict[str, Any]) -> bool:
-    return "context.trace_id" in record
+class PhoenixDataframe(Container):
+    """Phoenix's span dataframe as pandas writes it: a row, or the whole table by columns."""
 
+    name = "Phoenix dataframes"
 
-def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    if not isinstance(labels := record["context.trace_id"], dict):
-        yield from _row(record)
-        return
-    for label in labels:
-        yield from _row(
-            {"context.span_id": label} | {name: column.get(label) for name, column in record.items()}
-        )
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return "context.trace_id" in record
+
+    @staticmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        if not isinstance(labels := record["context.trace_id"], dict):
+            yield from _row(record)
+            return
+        for label in labels:
+            yield from _row(
+                {"context.span_id": label} | {name: column.get(label) for name, column in record.items()}
+            )
 
 
 def _row(cells: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
@@ -40,7 +45,7 @@ def _row(cells: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
         "start_time": _time(row.get("start_time")),
         "end_time": _time(row.get("end_time")),
     }
-    return phoenix_api.read(row | span)
+    return PhoenixApiSpan.read(row | span)
 
 
 def _cell(value: Any) -> Any:

@@ -5,25 +5,30 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.base import first, objects
+from portal.traces.containers.base import Container, objects
 from portal.traces.otlp import request_from_json
-
-NAME = "Tempo"
-
-
-def recognises(record: dict[str, Any]) -> bool:
-    return any(
-        "instrumentationLibrarySpans" in batch or ("batches" in record and "scopeSpans" in batch)
-        for batch in _batches(record)
-    )
+from portal.traces.values import first_of
 
 
-def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
-    yield request_from_json({"resourceSpans": [_renamed(batch) for batch in _batches(record)]})
+class TempoExport(Container):
+    """Grafana Tempo's export: OTLP/JSON under the names that it had before version 1."""
+
+    name = "Tempo"
+
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return any(
+            "instrumentationLibrarySpans" in batch or ("batches" in record and "scopeSpans" in batch)
+            for batch in _batches(record)
+        )
+
+    @staticmethod
+    def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
+        yield request_from_json({"resourceSpans": [_renamed(batch) for batch in _batches(record)]})
 
 
 def _batches(record: dict[str, Any]) -> list[dict[str, Any]]:
-    return objects(first(record, "batches", "resourceSpans"))
+    return objects(first_of(record, "batches", "resourceSpans"))
 
 
 def _renamed(batch: dict[str, Any]) -> dict[str, Any]:
