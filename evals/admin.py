@@ -1,7 +1,7 @@
 from evals.backfills import views as backfill_views
 from evals.budgets import views as budget_views
 from evals.datasets.pages import add_dataset_pages
-from evals.evaluators import views
+from evals.evaluators import builder, views
 from evals.experiments.pages import add_experiment_pages
 from evals.gates.pages import add_gate_pages
 from evals.results import panels
@@ -9,7 +9,6 @@ from evals.results import views as result_views
 from evals.results.run_list import RunScores
 from evals.sampling import views as sampling_views
 from evals.sampling.reasons import REASONS
-from evals.views import builder
 from portal.core.pages.remedies import REMEDY_PAGES
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope

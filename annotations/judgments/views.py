@@ -13,8 +13,8 @@ from annotations.judgments.operations import SubmitAnnotation
 from annotations.judgments.queries import AnnotationQuery, ExportAnnotations, ExportQuery, ListAnnotations
 from annotations.models import Judgment
 from annotations.rubrics.schemas import FAIL, PASS
+from evals.evaluators.forms import Lines
 from evals.evaluators.queries import newest_versions
-from evals.forms.judge import Lines
 from evals.results.blind_review import hides
 from evals.results.subjects import NOUNS, Subject, find_subject, proof_path
 from evals.results.views import SubjectRef

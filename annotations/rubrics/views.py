@@ -9,10 +9,9 @@ from annotations.models import RubricVersion
 from annotations.rubrics.operations import CreateRubric
 from annotations.rubrics.queries import ListRubrics, find_rubric, rubric_versions
 from annotations.rubrics.schemas import USUAL_FAILURES
+from evals.evaluators.forms import Lines, id_from_name
 from evals.evaluators.queries import newest_versions
 from evals.evaluators.schemas import EvaluatorId, Version
-from evals.forms.definition import id_from_name
-from evals.forms.judge import Lines
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.forms import OperationForm, WritePage

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 
-from evals.forms.judge import EVIDENCE, Lines
+from evals.evaluators.forms import EVIDENCE, Lines
 from portal.core.pages.forms import OperationForm
 
 

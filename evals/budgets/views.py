@@ -17,8 +17,8 @@ from evals.budgets.limits import Totals
 from evals.budgets.operations import SetBudget, SetContentPolicy, SetModelPrice, SettleAttempts
 from evals.budgets.queries import UNRESOLVED, AttemptQuery, GetBudget, ListAttempts, judge_pauses
 from evals.budgets.schemas import NO_USAGE, AttemptView
+from evals.evaluators.forms import EVIDENCE
 from evals.evaluators.queries import newest_versions, paid_versions
-from evals.forms.judge import EVIDENCE
 from evals.models import AllowanceUse, Budget, ModelPrice, PaidAttempt, PaidDay
 from evals.results.subjects import proof_path
 from portal.core.actors import ORIGIN_KINDS, Actor, active_origins, origin_names

@@ -10,16 +10,16 @@ from pydantic import BaseModel, Field
 
 from evals.backfills.operations import start_backfill
 from evals.budgets.judge_requests import example_request, paid_effects
-from evals.dry_run import dry_run
+from evals.evaluators.dry_run import dry_run
 from evals.evaluators.queries import newest_versions, versions_of
 from evals.evaluators.schemas import EvaluatorDefinition, EvaluatorRef, EvaluatorView
+from evals.evaluators.vocabulary import has_runs, refuse_misspelt_tools, refuse_unseen
 from evals.models import EvaluatorVersion
 from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import SubjectKind, build_rule, prohibitions_in
 from evals.scoring.scorer import in_words
 from evals.scoring.starters import OUTDATED, STARTERS, Starter
 from evals.scoring.trajectory import call_patterns
-from evals.vocabulary import has_runs, refuse_misspelt_tools, refuse_unseen
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments

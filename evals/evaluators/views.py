@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from evals.budgets.judge_requests import current_refusal
-from evals.dry_run import dry_run
+from evals.evaluators.dry_run import dry_run
 from evals.evaluators.operations import missing_starters
 from evals.evaluators.queries import ListEvaluators, find_newest, find_version, versions_of
 from evals.evaluators.schemas import EvaluatorId, EvaluatorView, Version

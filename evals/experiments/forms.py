@@ -3,9 +3,9 @@ from typing import Any
 from django import forms
 from django.db.models import Max
 
+from evals.evaluators.forms import read_value
 from evals.evaluators.queries import find_handle
 from evals.experiments.requests import MAX_VARIANTS
-from evals.forms.values import read_value
 from evals.models import DatasetVersion
 from evals.results.run_list import RunScores
 from portal.core.actors import Actor

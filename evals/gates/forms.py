@@ -6,9 +6,7 @@ from django import forms
 from django.http import QueryDict
 from pydantic import TypeAdapter, ValidationError
 
-from evals.forms.definition import id_from_name
-from evals.forms.trajectory import ArgumentsField, UnseenField
-from evals.forms.values import write_value
+from evals.evaluators.forms import ArgumentsField, UnseenField, id_from_name, write_value
 from evals.gates.finding import gate_versions
 from evals.gates.sources import sources
 from evals.models import EvaluatorVersion, GateVersion

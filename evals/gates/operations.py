@@ -5,6 +5,7 @@ from typing import Any
 import zstandard
 
 from evals.evaluators.queries import find_handle
+from evals.evaluators.vocabulary import project_vocabulary
 from evals.gates.finding import find_gate, gate_versions, require_sight
 from evals.gates.gathering import Gathered, gather
 from evals.gates.prohibitions import quotes_traces
@@ -15,7 +16,6 @@ from evals.results.blind_review import TOTALS, blinding
 from evals.scoring.gates.deciding import decide
 from evals.scoring.gates.decision_file import FORMAT_VERSION, DecisionFile, seal
 from evals.scoring.gates.definition import Rules, evaluator_of
-from evals.vocabulary import project_vocabulary
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.operation import Plan, Write, register

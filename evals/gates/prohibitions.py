@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
+from evals.evaluators.vocabulary import project_vocabulary
 from evals.gates.sources import Unit, sources
 from evals.scoring.gates.definition import WriteRule
 from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary, unobserved
-from evals.vocabulary import project_vocabulary
 from portal.core.models import Project
 from portal.runs.filters import called_tool
 from portal.runs.models import TOOL_SEPARATOR, StoredRun

@@ -8,8 +8,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from pydantic import Field
 
+from evals.evaluators.builder import call_choices
 from evals.evaluators.queries import find_handle
-from evals.forms.call_choices import call_choices
 from evals.gates.check_form import CheckForm
 from evals.gates.finding import find_decision, find_gate
 from evals.gates.forms import GateForm

@@ -20,10 +20,10 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from evals.budgets.judge_requests import policy_of
+from evals.evaluators.vocabulary import values_in_project
 from evals.models import ContentPolicy
 from evals.scoring.judge import Judge
 from evals.scoring.kinds import prohibitions_in
-from evals.vocabulary import values_in_project
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.check_results import Result, not_graded

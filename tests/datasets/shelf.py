@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 
-from tests.review.desk import Caller
+from tests.annotations.review_team import Caller
 from tests.support.requests import call
 
 NAME = "regressions"

@@ -8,10 +8,10 @@ import pytest
 from evals.datasets.cases import EXPECTED
 from evals.models import CaseEvidence
 from portal.core.models import AuditEntry
+from tests.annotations.review_team import CONVERSATION, ReviewTeam
 from tests.datasets.shelf import NAME, Shelf
 from tests.datasets.test_pages import IMPORT, upload
 from tests.portal.traces.spans import run_id, turn
-from tests.review.desk import CONVERSATION, Desk
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import call, token_of
 
@@ -128,7 +128,7 @@ def conversation(team, shelf):
 def test_a_first_run_does_not_cut_its_conversation(team, shelf, conversation, way):
     arguments = {"filter": {"run_ids": [run_id(1)]}}
     if way == QUEUE:
-        desk = Desk(team)
+        desk = ReviewTeam(team)
         arguments = {"queue_id": desk.queue()}
         desk.first.label(desk.item(arguments["queue_id"], 1), "fail")
     elif way == FILE:

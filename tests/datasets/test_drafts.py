@@ -3,8 +3,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from evals.models import CaseEvidence, Dataset
+from tests.annotations.review_team import CONVERSATION
 from tests.portal.traces.spans import run_id, tool, turn
-from tests.review.desk import CONVERSATION
 
 
 def test_runs_become_cases_once_however_often_they_are_added(team, shelf):

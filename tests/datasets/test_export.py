@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from evals.datasets.versions import find_dataset_version, item_runs
 from portal.core.csv_escape import escape_cell, unescape_cell
+from tests.annotations.review_team import CONVERSATION
 from tests.datasets.shelf import NAME, Shelf
 from tests.portal.traces.spans import run_id, turn
-from tests.review.desk import CONVERSATION
 
 AWKWARD = ["=1+1", "'=1+1", " @SUM(A1) ", "a;-cmd|x", "list:\n- one\r\n-2+3", '"=x"', "007", "😀\u2028,"]
 

@@ -1,9 +1,9 @@
 import pytest
 
 from evals.datasets.versions import find_dataset_version, item_runs
+from tests.annotations.review_team import CONVERSATION, ReviewTeam
 from tests.datasets.shelf import NAME, Shelf, counts
 from tests.portal.traces.spans import run_id, tool, turn
-from tests.review.desk import CONVERSATION, Desk
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import rubric
 
@@ -12,7 +12,7 @@ ADD = "add_reviewed_dataset_cases"
 
 @pytest.fixture
 def desk(team):
-    return Desk(team)
+    return ReviewTeam(team)
 
 
 def labels(shelf):

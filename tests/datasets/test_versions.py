@@ -6,9 +6,9 @@ from evals.models import CaseEvidence, DatasetItem, DatasetVersion, DraftCase
 from portal.core.models import AppendOnlyError
 from portal.runs.models import StoredRun
 from portal.runs.storage import find_run, load_run
+from tests.annotations.review_team import CONVERSATION
 from tests.datasets.shelf import NAME, Shelf
 from tests.portal.traces.spans import run_id, tool, turn
-from tests.review.desk import CONVERSATION
 from tests.support.pages import words
 from tests.support.requests import call, token_of
 from tests.support.team import refusal

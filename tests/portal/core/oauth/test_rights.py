@@ -6,8 +6,8 @@ from portal.core.models import AuditEntry, ConnectedAgent
 from portal.core.operator_commands import ensure_member
 from portal.core.registry.operation import OPERATIONS
 from replayproof.common.refusals import Refusal
+from tests.annotations.review_team import ReviewTeam
 from tests.portal.core.oauth.flow import Agent, error, post
-from tests.review.desk import Desk
 from tests.support.judging import RULE_ID
 from tests.support.pages import confirmed, words
 from tests.support.requests import FOR_PEOPLE, call, exact, examples, rule
@@ -68,7 +68,7 @@ def test_an_agent_has_only_what_was_ticked(team):
 
 
 def test_a_blind_reviewer_learns_nothing_through_their_agent(team):
-    desk = Desk(team)
+    desk = ReviewTeam(team)
     desk.runs("Yes.")
     asked = {"rubric": {"rubric_id": "quality", "version": 1}, "reviewers_per_item": 2, "fill": {}}
     reviewers = [desk.first.email, desk.second.email]
