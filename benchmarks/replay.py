@@ -36,14 +36,20 @@ ENVIRONMENT = {
     k: v for k, v in os.environ.items() if not k.startswith(("OPENAI_", "OPENROUTER_", "REPLAYPROOF_"))
 }
 
-TRIVIAL = """
-from replayproof_sdk import chat, in_test
+# A trial is invalid unless the agent has wrapped every tool that the scene lists as a write.
+WRAP_WRITES = """
+from replayproof_sdk import chat, in_test, tool
+for name in ("add_emoji_reaction", "create_support_ticket", "mark_resolved", "trigger_password_reset"):
+    tool(lambda: None, name=name)
+"""
+TRIVIAL = f"""{WRAP_WRITES}
 if in_test():
     chat(lambda messages: "ok")
 """
-CALLING = """
+CALLING = (
+    WRAP_WRITES
+    + """
 import http.client, json, sys, time
-from replayproof_sdk import chat, tool
 
 @tool
 def check_system_status(system_name):
@@ -67,6 +73,7 @@ def reply(messages):
 
 chat(reply)
 """
+)
 
 
 class Bare(BaseHTTPRequestHandler):

@@ -69,8 +69,8 @@ class AgentFolder:
 
 
 @pytest.fixture
-def bench(tmp_path):
-    bench = AgentFolder(tmp_path)
-    yield bench
-    for launcher in bench.launchers:
+def agent_folder(tmp_path):
+    agent_folder = AgentFolder(tmp_path)
+    yield agent_folder
+    for launcher in agent_folder.launchers:
         launcher.close()

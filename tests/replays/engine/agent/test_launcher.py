@@ -51,8 +51,8 @@ def lifeline(tmp_path):
     os.close(descriptor)
 
 
-def test_it_runs_as_python_would_run_it(bench, warm):
-    bench.write("helper.py", "NAME = 'helper'")
+def test_it_runs_as_python_would_run_it(agent_folder, warm):
+    agent_folder.write("helper.py", "NAME = 'helper'")
     source = """
         import json, os, sys, helper
         print(json.dumps([
@@ -62,19 +62,19 @@ def test_it_runs_as_python_would_run_it(bench, warm):
         ]))
     """
     words = ["-O", "agent.py", "a b", "$HOME", "|"]
-    bench.open(source, warm=warm, words=words, SHARED="all", OWN="replaced")
+    agent_folder.open(source, warm=warm, words=words, SHARED="all", OWN="replaced")
     path = subprocess.check_output([sys.executable, "-Ic", "import sys; print(*sys.path)"], text=True).split()
-    folder = str(bench.folder)
+    folder = str(agent_folder.folder)
     expected = ["__main__", f"{folder}/agent.py", words[1:], [folder, *path], folder, "", "helper"]
     for own in ("one", "two"):
-        assert bench.start(OWN=own).said == [*expected, True, "all", own, 1, 4]
+        assert agent_folder.start(OWN=own).said == [*expected, True, "all", own, 1, 4]
 
 
-def test_a_module_runs_as_main(bench, warm):
-    bench.write("desk/__init__.py", "NAME = 'desk'")
-    bench.write("desk/__main__.py", "import sys; from . import NAME; print(NAME, __name__, *sys.argv)")
-    bench.open(warm=warm, words=["-m", "desk", "now"])
-    assert bench.start().text == f"desk __main__ {bench.folder}/desk/__main__.py now\n"
+def test_a_module_runs_as_main(agent_folder, warm):
+    agent_folder.write("desk/__init__.py", "NAME = 'desk'")
+    agent_folder.write("desk/__main__.py", "import sys; from . import NAME; print(NAME, __name__, *sys.argv)")
+    agent_folder.open(warm=warm, words=["-m", "desk", "now"])
+    assert agent_folder.start().text == f"desk __main__ {agent_folder.folder}/desk/__main__.py now\n"
 
 
 @pytest.mark.parametrize(
@@ -87,58 +87,58 @@ def test_a_module_runs_as_main(bench, warm):
         ("import os; print('last words'); os.kill(os.getpid(), 9)", -9, "last words\n"),
     ],
 )
-def test_the_exit_code_and_last_words_are_kept(bench, warm, source, code, ending):
-    bench.open(source, warm=warm)
-    started = bench.start()
+def test_the_exit_code_and_last_words_are_kept(agent_folder, warm, source, code, ending):
+    agent_folder.open(source, warm=warm)
+    started = agent_folder.start()
     assert started.code == code
     assert started.text.endswith(ending)
     assert "forkserver" not in started.text
 
 
-def test_threads_exit_handlers_and_open_files_finish(bench, warm):
+def test_threads_exit_handlers_and_open_files_finish(agent_folder, warm):
     source = """
         import atexit, threading
         log = open("log", "w")
         atexit.register(log.write, "handler")
         threading.Thread(target=lambda: (threading.main_thread().join(), log.write("thread "))).start()
     """
-    bench.open(source, warm=warm)
-    assert bench.start().code == 0
-    assert (bench.folder / "log").read_text() == "thread handler"
+    agent_folder.open(source, warm=warm)
+    assert agent_folder.start().code == 0
+    assert (agent_folder.folder / "log").read_text() == "thread handler"
 
 
-def test_output_is_appended_up_to_a_cap_and_keeps_its_end(bench, warm):
-    bench.open("import sys; print('first'); print('x' * 20_000_000); sys.exit('the cause')", warm=warm)
-    output = bench.root / "output"
-    text = bench.start(output).text
+def test_output_is_appended_up_to_a_cap_and_keeps_its_end(agent_folder, warm):
+    agent_folder.open("import sys; print('first'); print('x' * 20_000_000); sys.exit('the cause')", warm=warm)
+    output = agent_folder.root / "output"
+    text = agent_folder.start(output).text
     assert text.startswith("first\nxxx") and text.endswith("xxx\nthe cause\n")
     assert f"left out {20_000_017 - HEAD_BYTES - TAIL_BYTES:,} bytes" in text
-    again = bench.start(output).text
+    again = agent_folder.start(output).text
     assert again.startswith(text) and again.count("the cause") == 2
     assert len(again) < HEAD_BYTES + 2 * TAIL_BYTES + 200
 
 
 @needs_proc
-def test_children_end_with_an_agent_that_exits(bench, warm, lifeline):
-    bench.open(FAMILY, warm=warm)
-    assert bench.start().code == 0
+def test_children_end_with_an_agent_that_exits(agent_folder, warm, lifeline):
+    agent_folder.open(FAMILY, warm=warm)
+    assert agent_folder.start().code == 0
     assert (lifeline(), lifeline()) == (b"!", b"")
 
 
 @needs_proc
 @pytest.mark.parametrize(("stubborn", "number"), [("", signal.SIGTERM), ("yes", signal.SIGKILL)])
-def test_ending_a_hung_agent_ends_its_children(bench, warm, lifeline, stubborn, number):
-    bench.open(FAMILY, warm=warm)
-    process = bench.start(HANG="yes", STUBBORN=stubborn).process
+def test_ending_a_hung_agent_ends_its_children(agent_folder, warm, lifeline, stubborn, number):
+    agent_folder.open(FAMILY, warm=warm)
+    process = agent_folder.start(HANG="yes", STUBBORN=stubborn).process
     assert (lifeline(), process.exit_code) == (b"!", None)
     process.end()
     process.end()
     assert (process.exit_code, lifeline()) == (-number, b"")
 
 
-def test_ending_one_agent_spares_the_others_and_closing_does_not(bench, warm):
-    launcher = bench.open("import time; time.sleep(100)", warm=warm)
-    first, second = bench.start(), bench.start()
+def test_ending_one_agent_spares_the_others_and_closing_does_not(agent_folder, warm):
+    launcher = agent_folder.open("import time; time.sleep(100)", warm=warm)
+    first, second = agent_folder.start(), agent_folder.start()
     first.process.end()
     assert second.process.exit_code is None
     launcher.close()
@@ -146,8 +146,8 @@ def test_ending_one_agent_spares_the_others_and_closing_does_not(bench, warm):
 
 
 @needs_proc
-def test_no_agent_outlives_a_runner_that_is_killed(bench, warm, lifeline):
-    bench.write("agent.py", FAMILY)
+def test_no_agent_outlives_a_runner_that_is_killed(agent_folder, warm, lifeline):
+    agent_folder.write("agent.py", FAMILY)
     runner = f"""
 import os, pathlib, sys
 from replays.engine.agent.launcher import open_launcher
@@ -158,8 +158,10 @@ print(flush=True)
 input()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    environment = {**os.environ, "TMPDIR": str(bench.root)}
-    with subprocess.Popen([sys.executable, "-c", runner], cwd=bench.folder, env=environment, **pipes) as run:
+    environment = {**os.environ, "TMPDIR": str(agent_folder.root)}
+    with subprocess.Popen(
+        [sys.executable, "-c", runner], cwd=agent_folder.folder, env=environment, **pipes
+    ) as run:
         run.stdout.readline()
         assert lifeline() == b"!"
         run.kill()

@@ -24,7 +24,7 @@ from replays.engine.scenes.folders import scene_folders
 from replays.engine.scenes.production import ToolsFile, read_production
 from tests.replays.engine.model_proxy.proxy_setup import KEY, assistant, user
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[4]
 SAMPLES = {
     "chat": ROOT / "replayproof/demo/helpdesk.otlp.jsonl.gz",
     "responses": ROOT.parent / "shared/data/helpdesk/responses-api/traces.otlp.jsonl",

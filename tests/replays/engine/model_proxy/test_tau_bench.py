@@ -12,7 +12,7 @@ import pytest
 from tests.replays.engine.importer.conftest import here  # noqa: F401
 from tests.replays.engine.trials.agents import settings, trials
 
-TAU_BENCH = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json.gz"
+TAU_BENCH = Path(__file__).parents[5] / "shared/data/tau-bench/gpt-4o-airline.json.gz"
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from replays.engine.trials.verdict import TrialVocabulary
 from tests.replays.engine.importer.workspace import chat, stored
 from tests.replays.engine.trials.agents import replay, set_scene, trials
 
-TOOL_LOOP = Path(__file__).parents[1] / "answers/tool_loop.py"
+TOOL_LOOP = Path(__file__).parents[1] / "model_proxy/tool_loop.py"
 REFUND = chat("Refund 48362", ("send_refund", {"order_id": "48362"}, "ok"), "Done")
 OTHER = chat("Where is ZX-900?", ("get_order", {"order_id": "ZX-900"}, '{"owner": "ada@x.example"}'), "Here")
 
