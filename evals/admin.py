@@ -1,9 +1,6 @@
 from evals.backfills import views as backfill_views
 from evals.budgets import views as budget_views
-from evals.datasets.pages import add_dataset_pages
 from evals.evaluators import builder, views
-from evals.experiments.pages import add_experiment_pages
-from evals.gates.pages import add_gate_pages
 from evals.results import panels
 from evals.results import views as result_views
 from evals.results.run_list import RunScores
@@ -69,7 +66,3 @@ extensions.scoring_steps = panels.scoring_steps
 extensions.overview_panels += [panels.automatic_scoring, panels.metric_cards]
 extensions.list_actions.append(ListAction("Score", "create_backfill", WRITE))
 REMEDY_PAGES.update({code: reason.page for code, reason in REASONS.items() if reason.page})
-
-add_dataset_pages()
-add_experiment_pages()
-add_gate_pages()

@@ -1,3 +1,3 @@
-from evals.erasers import datasets, decisions, experiments, filters, gates, namesakes
+from evals.erasers import datasets, decisions, experiments, gates
 
-__all__ = ["datasets", "decisions", "experiments", "filters", "gates", "namesakes"]
+__all__ = ["datasets", "decisions", "experiments", "gates"]

@@ -15,6 +15,7 @@ from evals.models import (
     BackfillBatch,
     Binding,
     CaseEvidence,
+    Dataset,
     DatasetItem,
     DatasetVersion,
     DraftCase,
@@ -28,8 +29,8 @@ from evals.scoring.scorer import Expectation, attribute_of
 from portal.core.models import Project
 from portal.core.registry.receipts import digest
 from portal.runs.erasure.erasers import WHOLE_ROWS, ScanEraser, ScanStage, eraser
-from portal.runs.erasure.id_matcher import FieldOrigin, is_email_address, is_unmistakable
-from portal.runs.erasure.targets import CASE, COPY, LABEL, RUN, Targets
+from portal.runs.erasure.id_matcher import FieldOrigin, IdKind, is_email_address, is_unmistakable
+from portal.runs.erasure.targets import CASE, COPY, LABEL, NAMESAKES, RUN, Targets
 from portal.traces.conversations import session_conversation_id
 from portal.traces.fragments import read_spans
 from portal.traces.summary import summarise
@@ -249,3 +250,16 @@ class UnrecordedItems(_Unrecorded):
 
     def rows(self, project: Project) -> QuerySet[DatasetItem]:
         return DatasetItem.of(project).filter(evidence=None, erasure=None)
+
+
+def _other_cases(cases: QuerySet[Any], name: str) -> QuerySet[Any]:
+    """Leaves out the copy of the erased conversation itself, which still exists during a preview."""
+    return cases.filter(case_id=name, erasure=None).exclude(subject_ref=name)
+
+
+# A case or a dataset can have the same name as a short user id by chance, and must keep that name.
+NAMESAKES += [
+    (IdKind.CASE, lambda project, name: _other_cases(DraftCase.of(project), name)),
+    (IdKind.CASE, lambda project, name: _other_cases(DatasetItem.of(project), name)),
+    (IdKind.OTHER, lambda project, name: Dataset.of(project).filter(dataset_id=name)),
+]

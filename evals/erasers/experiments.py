@@ -1,8 +1,10 @@
 from collections.abc import Sequence
 
 from evals.experiments.attempts import faults_of_bound
-from evals.models import Binding
+from evals.models import Binding, Experiment
 from portal.runs.erasure.erasers import ErasureBatch, RunEraser, eraser
+from portal.runs.erasure.id_matcher import IdKind
+from portal.runs.erasure.targets import NAMESAKES
 from portal.runs.models import StoredRun
 
 
@@ -20,3 +22,7 @@ class UnansweredRuns(RunEraser[StoredRun]):
 
     def erase(self, batch: ErasureBatch, found: Sequence[StoredRun]) -> None:
         self.redact(Binding.across_projects.filter(run__in=found), valid=False)
+
+
+# An experiment can have the same name as a short user id by chance, and must keep that name.
+NAMESAKES.append((IdKind.OTHER, lambda project, name: Experiment.of(project).filter(experiment_id=name)))

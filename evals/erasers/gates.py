@@ -6,7 +6,8 @@ from typing import Any
 from evals.models import GateVersion
 from evals.scoring.gates.definition import MOST_ARGUMENT_CHARACTERS
 from portal.runs.erasure.erasers import MentionEraser, ScanStage, eraser
-from portal.runs.erasure.targets import Targets
+from portal.runs.erasure.id_matcher import IdKind
+from portal.runs.erasure.targets import NAMESAKES, Targets
 
 
 @eraser
@@ -44,3 +45,7 @@ def _scrub_condition(targets: Targets, old: dict[str, Any]) -> dict[str, Any]:
         if old.get("unseen"):
             new["unseen"] = False
     return new
+
+
+# A gate can have the same name as a short user id by chance, and must keep that name.
+NAMESAKES.append((IdKind.OTHER, lambda project, name: GateVersion.of(project).filter(gate_id=name)))
