@@ -6,7 +6,7 @@ from tests.support.team import Team
 
 
 @pytest.fixture
-def studio(transactional_db, here, settings, tmp_path):  # noqa: F811
+def replayer(transactional_db, here, settings, tmp_path):  # noqa: F811
     """Trials ask models from threads of their own, which see only what is committed."""
     settings.AGENTS_FILE = tmp_path / "agents.yaml"
     return Replayer(Team("support"), here, settings.AGENTS_FILE)

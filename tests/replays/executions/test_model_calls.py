@@ -25,8 +25,8 @@ def allow(team, count=100, usd=None, evidence=BOTH, redact=()):
 
 
 @pytest.fixture
-def judged(studio, provider):
-    return studio.upload(checks=[POLITE]).register(entry(DECLINES, run={"workers": 4}))
+def judged(replayer, provider):
+    return replayer.upload(checks=[POLITE]).register(entry(DECLINES, run={"workers": 4}))
 
 
 def any_part(body):
@@ -38,16 +38,16 @@ def any_part(body):
     return level("pass", cost=0.01)
 
 
-def test_every_purpose_is_redacted_charged_and_shown(studio, provider):
-    team, provider.answer = studio.team, any_part
+def test_every_purpose_is_redacted_charged_and_shown(replayer, provider):
+    team, provider.answer = replayer.team, any_part
     environment = {"OPENAI_BASE_URL": provider.url}
-    studio.upload("Thanks", "Welcome", checks=[POLITE]).register(
+    replayer.upload("Thanks", "Welcome", checks=[POLITE]).register(
         entry("chat(lambda _: get_order('A-1'))", environment=environment)
     )
     allow(team, redact=[r"A-\d"])
-    assert "At most the 100 that are left today" in studio.effects(model_answers="live")
+    assert "At most the 100 that are left today" in replayer.effects(model_answers="live")
     assert provider.requests == []
-    report = studio.play(model_answers="live", trials=2)
+    report = replayer.play(model_answers="live", trials=2)
     assert (report["customer"], report["passed"], report["summary"]["model_calls"]) == ("model", 2, 7)
     assert report["summary"]["cost_usd"] == pytest.approx(0.07)
     assert all(b"A-1" not in raw and b"[redacted]" in raw for raw in provider.raw)
