@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.traces import limits
 from portal.traces import limits as trace_limits
-from portal.traces.containers import CONTAINERS, otlp_protobuf
+from portal.traces.containers import CONTAINERS, otlp
 from portal.traces.containers.base import Container, objects
 from portal.traces.containers.transcripts import is_transcript, transcript_request
 from portal.traces.containers.unsupported_formats import describe_binary, describe_record, describe_text
@@ -289,7 +289,7 @@ def _file(path: Path, in_folder: bool = False) -> TraceSource:
 # MERGED: Trace files, recognised by their content and not by their name.
 
 
-FORMATS = [otlp_protobuf.NAME, *(each.name for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
+FORMATS = [otlp.PROTOBUF_NAME, *(each.name for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
 ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
 MOST_WARNINGS_A_FILE = 100
 
@@ -379,8 +379,8 @@ class _Problems:
 def _requests(
     stream: io.BufferedReader, head: bytes, messages_key: str, warn: Callable[[str], None]
 ) -> Iterator[ExportTraceServiceRequest]:
-    if otlp_protobuf.recognises(head):
-        yield from otlp_protobuf.read(stream, head, warn)
+    if otlp.is_protobuf(head):
+        yield from otlp.read_protobuf(stream, head, warn)
     elif not describe_binary(head):
         # The first line may be torn or a log message, so any other file is worth a try.
         yield from read_json(stream, head, messages_key, warn)
@@ -392,7 +392,7 @@ def _refusal(name: str, head: bytes, problems: _Problems) -> UnreadableTraces:
     first = problems.listed[0] if problems.listed else "it is empty or has no spans."
     if first.endswith(TOO_DEEP):
         return UnreadableTraces("too_deep", f"{name}: {first} Save deep values as text.")
-    seems = None if otlp_protobuf.recognises(head) else describe_binary(head) or describe_text(head)
+    seems = None if otlp.is_protobuf(head) else describe_binary(head) or describe_text(head)
     return UnreadableTraces("not_traces", f"{name} holds no traces: {seems or first} {ACCEPTED}")
 
 
