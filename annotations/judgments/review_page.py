@@ -21,7 +21,7 @@ from portal.core.actors import Actor
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Write
-from portal.runs.dialogue import dialogue, given_before, other_errors
+from portal.runs.dialogue import dialogue, instructions_and_history, other_errors
 from portal.runs.extensions import extensions
 from portal.runs.models import run_path
 from portal.runs.storage import load_runs
@@ -140,7 +140,7 @@ def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id:
     context = {
         "queue": queue,
         "turns": turns,
-        "given": given_before(runs[0]),
+        "given": instructions_and_history(runs[0]),
         "proof_url": proof_path(actor.project, subject.kind, subject.ref),
         "labels": labels,
         "labels_hidden": every.count() - len(labels) if shows_labels else 0,

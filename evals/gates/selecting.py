@@ -24,7 +24,7 @@ from portal.runs.attributes import AttributeText, attribute_text
 from portal.runs.erasure.tombstones import tombstones_that_may_match
 from portal.runs.filters import RunFilter, RunSelection, filter_runs
 from portal.runs.models import ExpiredRuns, StoredRun, Tombstone
-from portal.runs.unanswered import without_an_end
+from portal.runs.unanswered import runs_without_an_end
 
 _BULKY = ("span_keys", "input", "output", "attributes")
 _UNATTRIBUTED = (
@@ -85,7 +85,7 @@ def _unattributed(runs: QuerySet[StoredRun], selected: Sequence[Unit]) -> list[U
     rows = list(runs.defer(*_BULKY).order_by("occurred_at", "pk")[: MOST_RUNS + 1])
     within_limit(len(rows))
     counted = {unit.run.pk for unit in selected if unit.run}
-    lost = without_an_end([row for row in rows if row.pk not in counted])
+    lost = runs_without_an_end([row for row in rows if row.pk not in counted])
     conduct = Conduct(unfinished=_UNATTRIBUTED)
     return [
         Unit(case=run.conversation_id, run=run, conduct=conduct, may_not_belong=True)

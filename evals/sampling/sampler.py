@@ -23,8 +23,8 @@ from portal.core.actors import WORKSPACE, active_origins, operator_actor
 from portal.core.limits import charge_writes, writes_left
 from portal.core.registry.receipts import digest
 from portal.runs.filters import RunFilter
-from portal.runs.models import ROOT_PATIENCE, StoredRun
-from portal.runs.settled_runs import RUNS_A_BATCH, quiet_period
+from portal.runs.models import ROOT_SPAN_TIMEOUT, StoredRun
+from portal.runs.settled_runs import RUNS_A_SETTLED_BATCH, quiet_period
 from replayproof.common.refusals import Refusal
 
 
@@ -91,7 +91,7 @@ def queue_next_batch(rule: SamplingRule) -> bool:
     """False when the rule has seen every settled run. The caller holds the project's lock."""
     unseen = {"settled_batch__gt": rule.seen_batch, "grew_at__gte": rule.since}
     # Many small batches at once, or a new rule would take an hour to get through a day of them.
-    runs = StoredRun.of(rule.project).filter(**unseen).order_by("settled_batch")[:RUNS_A_BATCH]
+    runs = StoredRun.of(rule.project).filter(**unseen).order_by("settled_batch")[:RUNS_A_SETTLED_BATCH]
     last = runs.aggregate(last=Max("settled_batch"))["last"]
     if last is None:
         return False
@@ -167,7 +167,7 @@ def _quiet_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
         grew=Max("grew_at"), turn=Max(began), rootless=Max(began, filter=Q(has_root=False))
     )
     return {
-        ref: max(grew + quiet_period(), turn + idle, rootless + ROOT_PATIENCE if rootless else grew)
+        ref: max(grew + quiet_period(), turn + idle, rootless + ROOT_SPAN_TIMEOUT if rootless else grew)
         for ref, grew, turn, rootless in latest
     }
 

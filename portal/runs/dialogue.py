@@ -7,7 +7,7 @@ from portal.traces.run import Message, Run, Step, ToolCall
 
 MOST_ERRORS_SHOWN = 20
 
-Entry = Message | ToolCall
+DialogueEntry = Message | ToolCall
 
 
 @dataclass(slots=True, kw_only=True)
@@ -18,13 +18,13 @@ class ReplayedCall(ToolCall):
     is_write: bool
 
 
-def dialogue(run: Run) -> list[Entry]:
+def dialogue(run: Run) -> list[DialogueEntry]:
     """This turn alone, without the instructions and the history that it was given."""
     has_ids = any(asked.call_id for message in run.messages for asked in message.requests)
     unplaced: dict[tuple[str, str | None], deque[int]] = defaultdict(deque)
     for index, call in enumerate(run.tool_calls):
         unplaced[call.name, call.call_id if has_ids else None].append(index)
-    entries: list[Entry] = []
+    entries: list[DialogueEntry] = []
     placed = 0
     for message in run.messages:
         if message.earlier or message.role == "system":
@@ -49,7 +49,7 @@ def dialogue(run: Run) -> list[Entry]:
     return _with_sources(entries, run)
 
 
-def _with_sources(entries: list[Entry], run: Run) -> list[Entry]:
+def _with_sources(entries: list[DialogueEntry], run: Run) -> list[DialogueEntry]:
     noted = {step.span_id: step.attributes for step in run.steps if "replay.source" in step.attributes}
     return [
         ReplayedCall(
@@ -63,7 +63,7 @@ def _with_sources(entries: list[Entry], run: Run) -> list[Entry]:
     ]
 
 
-def given_before(run: Run) -> list[Message]:
+def instructions_and_history(run: Run) -> list[Message]:
     return [message for message in run.messages if message.earlier or message.role == "system"]
 
 

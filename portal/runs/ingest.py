@@ -115,7 +115,7 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
         # Most runs arrive whole, so build each as if it were new, before taking any lock.
         arrivals = {}
         for run_id in run_ids[start : start + RUNS_A_TRANSACTION]:
-            if addition := _add(actor.project, run_id, batch.fragments[run_id], None, []):
+            if addition := _prepare_fragment(actor.project, run_id, batch.fragments[run_id], None, []):
                 arrivals[run_id] = addition
             else:
                 outcome.reject_oversized(batch.fragments[run_id])
@@ -128,7 +128,7 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
 def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceRequest) -> StoredRun | None:
     """One whole trace, which joins no conversation and never grows. None if it passes a run's limits."""
     ((run_id, fragment),) = split_by_trace(request).fragments.items()
-    if not (addition := _add(project, run_id, fragment, None, [])):
+    if not (addition := _prepare_fragment(project, run_id, fragment, None, [])):
         return None
     row = StoredRun(**addition.row)
     row.replay_id, row.conversation_id, row.thread_family = replay_id, run_id, None
@@ -175,7 +175,7 @@ def _store(actor: Actor, arrivals: dict[str, _PendingFragment], outcome: IngestO
             arrivals[run_id].row["id"] = pk
             additions.append(arrivals[run_id])
     earlier = list(StoredRun.of(project).filter(pk__in=known))
-    additions += _grow(project, earlier, arrivals, outcome)
+    additions += _add_to_stored_runs(project, earlier, arrivals, outcome)
 
     if additions:
         insert_rows(
@@ -196,7 +196,7 @@ def _store(actor: Actor, arrivals: dict[str, _PendingFragment], outcome: IngestO
     return {family for family in families if family is not None}
 
 
-def _grow(
+def _add_to_stored_runs(
     project: Project, rows: list[StoredRun], arrivals: dict[str, _PendingFragment], outcome: IngestOutcome
 ) -> list[_PendingFragment]:
     unseen = {row.pk: arrivals[row.run_id].fragment.without(_span_keys(row)) for row in rows}
@@ -205,7 +205,7 @@ def _grow(
     for row, stored_spans in zip(growing, load_spans(growing), strict=True):
         if row.replay_id:
             outcome.reject(unseen[row.pk], "The trace id is that of a replay's trial, which cannot change.")
-        elif addition := _add(project, row.run_id, unseen[row.pk], row, stored_spans):
+        elif addition := _prepare_fragment(project, row.run_id, unseen[row.pk], row, stored_spans):
             additions.append(addition)
         else:
             outcome.reject_oversized(unseen[row.pk])
@@ -219,7 +219,7 @@ def _grow(
     return additions
 
 
-def _add(
+def _prepare_fragment(
     project: Project, run_id: str, fragment: Fragment, stored: StoredRun | None, stored_spans: list[Span]
 ) -> _PendingFragment | None:
     """None if the run would pass its limits."""

@@ -17,7 +17,7 @@ from portal.traces.run import RunStatus, RunSummary, ThreadKeys
 TOOL_SEPARATOR = "\x1f"
 
 # How long after its start a run's root span is still expected. Some roots live in another service for good.
-ROOT_PATIENCE = timedelta(minutes=15)
+ROOT_SPAN_TIMEOUT = timedelta(minutes=15)
 
 _RESHAPED = {"status", "occurred_at", "tool_names", "thread"}
 _SAME_IN_ROW_AND_SUMMARY = [field.name for field in fields(RunSummary) if field.name not in _RESHAPED]
@@ -109,7 +109,7 @@ class StoredRun(ProjectOwned):
 
     @property
     def in_flight(self) -> bool:
-        return not self.has_root and min(self.occurred_at, self.grew_at) > timezone.now() - ROOT_PATIENCE
+        return not self.has_root and min(self.occurred_at, self.grew_at) > timezone.now() - ROOT_SPAN_TIMEOUT
 
     def summary(self) -> RunSummary:
         return RunSummary(

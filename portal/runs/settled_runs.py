@@ -10,9 +10,9 @@ from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 
 from portal.core.models import Project
-from portal.runs.models import ROOT_PATIENCE, StoredRun, UnindexedRun
+from portal.runs.models import ROOT_SPAN_TIMEOUT, StoredRun, UnindexedRun
 
-RUNS_A_BATCH = 2000
+RUNS_A_SETTLED_BATCH = 2000
 
 
 def quiet_period() -> timedelta:
@@ -22,7 +22,7 @@ def quiet_period() -> timedelta:
 def settle_batch(project: Project, since: datetime, after_batch: int) -> bool:
     """Settles runs that grew since then. False when none is ready. The caller holds the project's lock."""
     now, runs = timezone.now(), StoredRun.of(project)
-    root_overdue = Q(occurred_at__lte=now - ROOT_PATIENCE) | Q(grew_at__lte=now - ROOT_PATIENCE)
+    root_overdue = Q(occurred_at__lte=now - ROOT_SPAN_TIMEOUT) | Q(grew_at__lte=now - ROOT_SPAN_TIMEOUT)
     ready = runs.filter(
         Q(has_root=True) | root_overdue,
         # So that a filter on text can see them.
@@ -33,7 +33,9 @@ def settle_batch(project: Project, since: datetime, after_batch: int) -> bool:
     # A run that ingest has locked is growing.
     locked = ready.select_for_update(no_key=True, skip_locked=True)
     # In the index's order, null column included, or PostgreSQL sorts a whole backlog for each batch.
-    pks = list(locked.order_by("settled_batch", "grew_at").values_list("pk", flat=True)[:RUNS_A_BATCH])
+    pks = list(
+        locked.order_by("settled_batch", "grew_at").values_list("pk", flat=True)[:RUNS_A_SETTLED_BATCH]
+    )
     if pks:
         # The newest batch is gone if all of its runs grew again, and a reader may have passed its number.
         last = max(after_batch, runs.aggregate(last=Max("settled_batch", default=0))["last"])

@@ -13,7 +13,7 @@ from portal.traces.containers.transcripts import SPAN_NAME as TRANSCRIPT
 
 RUNS_A_TASK = 300
 LONGEST_TASK_SECONDS = 20
-LULL = timedelta(seconds=0.5)
+PAUSE_AFTER_INGEST = timedelta(seconds=0.5)
 LONGEST_WAIT = timedelta(seconds=10)
 
 
@@ -55,5 +55,5 @@ def resume_indexing() -> None:
     """Gives way to a burst of spans, but not for long."""
     arrivals = UnindexedRun.across_projects.order_by("pk").values_list("noted_at", flat=True)
     oldest, newest, now = arrivals.first(), arrivals.last(), timezone.now()
-    if oldest and newest and (now - newest > LULL or now - oldest > LONGEST_WAIT):
+    if oldest and newest and (now - newest > PAUSE_AFTER_INGEST or now - oldest > LONGEST_WAIT):
         wake(index_runs)

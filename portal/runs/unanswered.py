@@ -54,10 +54,10 @@ def work_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
     rootless = list(runs.filter(has_root=False, erased_at=None).defer(None).only(*_TO_LOAD))
     # The answer may be on the span that is missing.
     in_doubt = {row.pk for row in rootless if found.get(row.pk, "") is None}
-    return found | dict.fromkeys(in_doubt | without_an_end(rootless), NO_END)
+    return found | dict.fromkeys(in_doubt | runs_without_an_end(rootless), NO_END)
 
 
-def without_an_end(rows: Sequence[StoredRun]) -> set[int]:
+def runs_without_an_end(rows: Sequence[StoredRun]) -> set[int]:
     """Of runs with no root span, the keys of those with no span around the whole turn."""
     return {row.pk for row, spans in zip(rows, load_spans(rows), strict=True) if not encloses_the_turn(spans)}
 

@@ -19,7 +19,7 @@ from portal.core.pages.charts import Bar, bar_chart
 from portal.core.pages.routes import page_url, query_for
 from portal.core.registry.arguments import Window, parse_arguments
 from portal.core.scopes import Scope
-from portal.runs.dialogue import Entry, dialogue, given_before, other_errors
+from portal.runs.dialogue import DialogueEntry, dialogue, instructions_and_history, other_errors
 from portal.runs.erasure.retention import cutoff
 from portal.runs.erasure.tombstones import erased_conversation_alias, erasure_notice
 from portal.runs.extensions import Panel, extensions
@@ -241,12 +241,12 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
         context |= {"unanswered": not_shown == {row.pk: None}, "doubt": not_shown.get(row.pk)}
     if request.GET.get("view") == "steps":
         return render(request, "runs/steps.html", context | _steps(request, run))
-    entries: list[Entry | Panel] = list(dialogue(run))
+    entries: list[DialogueEntry | Panel] = list(dialogue(run))
     for position, aside in reversed(trial.asides if trial else ()):
         entries.insert(position, aside)
     context |= {
         "entries": Paginator(entries, ENTRIES_A_PAGE).get_page(request.GET.get("page")),
-        "given": given_before(run),
+        "given": instructions_and_history(run),
         "errors": other_errors(run),
         "panels": _panels(actor, row, turns),
     }

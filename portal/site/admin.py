@@ -25,18 +25,18 @@ from portal.core.scopes import Scope
 from portal.site.heartbeats import is_stale, last_beat
 from replayproof.common.refusals import Refusal
 
-_entered: WeakKeyDictionary[HttpRequest, tuple[Actor, Page, bool]] = WeakKeyDictionary()
+_current_pages: WeakKeyDictionary[HttpRequest, tuple[Actor, Page, bool]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Link:
+class NavigationLink:
     label: str
     url: str
     current: bool
 
 
-def enter(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
-    _entered[request] = actor, page, workers_stalled
+def remember_page(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
+    _current_pages[request] = actor, page, workers_stalled
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
@@ -46,12 +46,12 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         # Called by the template, so only by a page that asks.
         "address_verified": lambda: isinstance(request.user, User) and is_verified(request.user),
     }
-    if request not in _entered:
+    if request not in _current_pages:
         return everywhere
-    actor, here, workers_stalled = _entered[request]
+    actor, here, workers_stalled = _current_pages[request]
 
-    def link(label: str, page: Page, current: bool) -> Link:
-        return Link(label, reverse(f"admin:{page.name}", args=[actor.project.slug]), current)
+    def link(label: str, page: Page, current: bool) -> NavigationLink:
+        return NavigationLink(label, reverse(f"admin:{page.name}", args=[actor.project.slug]), current)
 
     tabs = [page for page in PAGES if page.opens_tab and actor.scopes.issuperset(page.scopes)]
     by_section = {section: [page for page in tabs if page.section is section] for section in Section}
@@ -101,7 +101,7 @@ def as_member(page: Page) -> Callable[..., HttpResponse]:
             refuse_waiting_role(request.user.pk or 0, slug)
             raise Refusal("not_found", "You have no such page. Check the link, or ask to be invited.", 404)
         actor = person_actor(membership, Channel.PORTAL, base_url(request))
-        enter(
+        remember_page(
             request, actor, page, workers_stalled=membership.role == "admin" and is_stale(membership.beat_at)
         )
         actor.require(page.scopes)

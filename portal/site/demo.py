@@ -228,7 +228,7 @@ def ensure_suite(operator: Actor, traces: Path, example: Path) -> Suite:
 # On recorded answers a further trial would only repeat the first.
 TRIALS = 1
 REPLAY_NAMES = {ORIGINAL: "Original agent", FIXED: "Fixed agent", None: "Sandbox walk"}
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
 def replay_and_check_gate(
@@ -252,7 +252,7 @@ def replay_and_check_gate(
     lines = [f"The gate “{GATE_NAME}”:"]
     for replay in (original, fixed):
         while replay.finished_at is None:
-            if stopping.wait(LOOK_SECONDS):
+            if stopping.wait(POLL_SECONDS):
                 return
             replay.refresh_from_db()
         if replay.stopped:
@@ -306,7 +306,7 @@ def _ensure_replay(operator: Actor, suite: Suite, agent: str | None) -> Replay:
 # MERGED: What the demo prints while the portal is already serving.
 
 
-PATIENCE_SECONDS = 60
+FIRST_SCORES_SECONDS = 60
 
 
 def demo_messages(
@@ -332,7 +332,7 @@ def _greeting(project: Project, url: str, stopping: Event) -> str:
         BackfillBatch.objects.filter(backfill__project=project, finished_at=None),
         UnindexedRun.of(project).filter(run__replay_id=None),
     ]
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + FIRST_SCORES_SECONDS
     while (busy := any(work.exists() for work in waiting)) and time.monotonic() < deadline:
         if stopping.wait(0.1):
             break

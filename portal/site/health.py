@@ -61,7 +61,7 @@ def backlogs() -> list[Backlog]:
 @never_cache
 def health(request: HttpRequest) -> HttpResponse:
     """200 whenever the database answers: a web server with no workers still stores spans."""
-    return JsonResponse({"status": "ok", "workers": _shown(worker_status())})
+    return JsonResponse({"status": "ok", "workers": _workers_json(worker_status())})
 
 
 @require_safe
@@ -69,18 +69,18 @@ def health(request: HttpRequest) -> HttpResponse:
 def strict_health(request: HttpRequest) -> HttpResponse:
     workers = worker_status()
     waits = {each.name: round(wait) for each in backlogs() if (wait := each.waited_seconds()) is not None}
-    state = {"workers": _shown(workers), "waited_seconds": waits}
-    if error := _trouble(workers, waits):
+    state = {"workers": _workers_json(workers), "waited_seconds": waits}
+    if error := _failure(workers, waits):
         return JsonResponse({"status": "failing", "error": error} | state, status=503)
     return JsonResponse({"status": "ok"} | state)
 
 
-def _shown(workers: WorkerStatus) -> dict[str, Any]:
+def _workers_json(workers: WorkerStatus) -> dict[str, Any]:
     silent = None if workers.silent_seconds is None else round(workers.silent_seconds)
     return {"state": workers.state, "live": workers.live, "silent_seconds": silent}
 
 
-def _trouble(workers: WorkerStatus, waits: dict[str, int]) -> dict[str, str] | None:
+def _failure(workers: WorkerStatus, waits: dict[str, int]) -> dict[str, str] | None:
     if not workers.live:
         message = (
             f"No worker has given a sign of life in the last {DEAD_AFTER.seconds} seconds. "

@@ -121,7 +121,7 @@ class AdmissionControl:
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         lane, headers = self._lane(scope), dict(scope["headers"])
-        body, limit = BufferedBody(lane, receive), _body_limit(scope["path"], headers)
+        body, limit = BufferedBody(lane, receive), body_limit(scope["path"], headers)
         try:
             # The app refuses a body that is declared too large, unread.
             if int(headers.get(b"content-length", 0)) > limit or await body.arrives(limit):
@@ -141,7 +141,7 @@ class AdmissionControl:
         return self.reads if scope["method"] in ("GET", "HEAD") else self.writes
 
 
-def _body_limit(path: str, headers: dict[bytes, bytes]) -> int:
+def body_limit(path: str, headers: dict[bytes, bytes]) -> int:
     if path == TRACES_PATH:
         return MAX_BODY_BYTES
     if headers.get(b"content-type", b"").lower().startswith(b"multipart/form-data"):

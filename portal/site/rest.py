@@ -20,7 +20,7 @@ from portal.site.openapi import DESCRIPTION, describe_operations, path_fields
 from replayproof.common.refusals import Refusal
 
 # Query parameters that steer a call and are no argument of its operation.
-STEERING = {"project_id", "confirm_token"}
+CONTROL_PARAMETERS = {"project_id", "confirm_token"}
 
 
 class PortalAPI(NinjaAPI):
@@ -48,7 +48,7 @@ def _view(operation: Operation[Any, Any]) -> Callable[..., HttpResponse]:
 
 def _arguments(request: HttpRequest, operation: Operation[Any, Any]) -> dict[str, Any]:
     assert request.resolver_match
-    query = {name: request.GET[name] for name in request.GET if name not in STEERING}
+    query = {name: request.GET[name] for name in request.GET if name not in CONTROL_PARAMETERS}
     if repeated := [name for name in query if len(request.GET.getlist(name)) > 1]:
         raise Refusal("invalid_argument", f"{repeated[0][:100]}: Give it only once.")
     if query and not isinstance(operation, Read):
@@ -61,7 +61,7 @@ def _arguments(request: HttpRequest, operation: Operation[Any, Any]) -> dict[str
     for name, value in request.resolver_match.kwargs.items():
         if str(fields.setdefault(name, value)) != value:
             raise Refusal("invalid_argument", f"{name}: It differs from the one in the path. Give only that.")
-    if misplaced := sorted(STEERING & fields.keys()):
+    if misplaced := sorted(CONTROL_PARAMETERS & fields.keys()):
         raise Refusal("invalid_argument", f"{misplaced[0]}: Put it in the URL, as ?{misplaced[0]}=VALUE.")
     return fields
 

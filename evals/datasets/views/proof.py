@@ -15,7 +15,7 @@ from evals.results.subjects import proof_path, ref_column
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import parse_arguments
-from portal.runs.dialogue import dialogue, given_before, other_errors
+from portal.runs.dialogue import dialogue, instructions_and_history, other_errors
 from portal.runs.extensions import Panel
 from portal.runs.models import StoredRun
 from portal.runs.views import ENTRIES_A_PAGE, TURNS_A_PAGE
@@ -45,7 +45,7 @@ def dataset_case(request: HttpRequest, actor: Actor, dataset_id: str) -> HttpRes
             {
                 "number": number,
                 "run": run,
-                "given": given_before(run) if number == 1 else [],
+                "given": instructions_and_history(run) if number == 1 else [],
                 "entries": entries[:ENTRIES_A_PAGE],
                 "left_out": max(0, len(entries) - ENTRIES_A_PAGE),
                 "errors": other_errors(run),

@@ -75,7 +75,7 @@ class _Erase(Write[Input, ErasureView]):
                 f"{spared:,} other turn(s) of the same conversation(s) stay, and may repeat what was said. "
                 f"{remedy} to take those too."
             )
-        if request.kind != RUN and (lost := _unmatchable(actor.project)):
+        if request.kind != RUN and (lost := _count_unmatchable(actor.project)):
             effects.append(
                 f"{lost:,} run(s) expired under another secret key, so it cannot tell whose they were. "
                 "Their notes stay. Erase those by run, or have retention erase notes."
@@ -91,7 +91,7 @@ class _Erase(Write[Input, ErasureView]):
         if targets.scrub(arguments.reason) != arguments.reason:
             raise _reason_refused()
         foreseen = estimate_erasure(targets)
-        lost = request.kind != RUN and _unmatchable(actor.project)
+        lost = request.kind != RUN and _count_unmatchable(actor.project)
         if foreseen.complete and not foreseen.places and not lost:
             what = f"content of such a{'n' * (request.kind == USER)} {NOUNS[request.kind]}"
             raise not_found(what, "Check the id. If it was erased before, the list of erasures has it.")
@@ -133,7 +133,7 @@ def _reason_refused() -> Refusal:
     return Refusal("invalid_argument", message)
 
 
-def _unmatchable(project: Project) -> int:
+def _count_unmatchable(project: Project) -> int:
     fingerprinted = Tombstone.of_retention(project).exclude(user_fingerprint=None)
     return fingerprinted.exclude(user_fingerprint__startswith=key_mark(project)).count()
 

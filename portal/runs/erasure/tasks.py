@@ -25,7 +25,7 @@ from portal.runs.tallies.tasks import tally_oldest
 
 PAGES_A_MERGE = 500
 # Writers queue behind a checkpoint that waits for a reader, so it gives up soon and is tried again.
-CHECKPOINT_PATIENCE_MS = 500
+CHECKPOINT_TIMEOUT_MS = 500
 
 
 def merge_search_index(begin: bool) -> bool:
@@ -46,7 +46,7 @@ def truncate_write_ahead_log() -> bool:
         return True
     with connection.cursor() as cursor:
         (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
-        cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_PATIENCE_MS}")
+        cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_TIMEOUT_MS}")
         try:
             busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         finally:
@@ -115,12 +115,12 @@ def _step(targets: Targets, place: str) -> None:
         erasure.targets.all().delete()
         more, erasure.cursor = merge_search_index(begin=not erasure.cursor), 1
     else:
-        more = _search(targets, next(search for search in SCAN_ERASERS if search.place == place))
+        more = _scan_batch(targets, next(search for search in SCAN_ERASERS if search.place == place))
     if not more:
         erasure.searched, erasure.cursor = [*erasure.searched, place], 0
 
 
-def _search(targets: Targets, search: ScanEraser[Any]) -> bool:
+def _scan_batch(targets: Targets, search: ScanEraser[Any]) -> bool:
     erasure = targets.erasure
     targets.load()
     rows = search.after(targets.project, erasure.cursor)

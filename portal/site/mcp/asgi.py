@@ -100,7 +100,7 @@ def _as_a_request(work: Callable[[], Answer]) -> Answer:
 
 # People paste the address either way, and a client does not repeat its POST after a redirect.
 PATHS = ("/mcp", "/mcp/")
-_PROTOCOL = "portal.site.mcp.server"
+_SERVER_MODULE = "portal.site.mcp.server"
 # The first of the codes that JSON-RPC leaves to servers.
 _SERVER_ERROR = -32000
 
@@ -126,7 +126,7 @@ class McpApp:
             body = await _read_body(request, receive)
             caller = await in_thread(self.threads, partial(authenticate, request, body))
             if not self.protocol:
-                self.protocol = await in_thread(self.threads, partial(import_module, _PROTOCOL))
+                self.protocol = await in_thread(self.threads, partial(import_module, _SERVER_MODULE))
         except Refusal as refusal:
             signing_in = {"WWW-Authenticate": challenge(base_url(request))} if refusal.status == 401 else {}
             await refuse(send, refusal, signing_in)

@@ -120,11 +120,11 @@ OPEN_WORLD = frozenset(
 Schema = dict[str, Any]
 
 _KEPT = {"type", "description", "enum", "const", "required", "format", "default", "minimum", "maximum"}
-_STEERING = {
+_CONTROL_ARGUMENTS = {
     "project_id": {"type": "string", "description": "Only for a person in several projects."},
     "part": {"type": "string", "description": "From `shortened`, to read on."},
 }
-_WRITE_STEERING = {
+_WRITE_CONTROL_ARGUMENTS = {
     "confirm_token": {"type": "string", "description": "Omit to preview. Send the preview's to apply."},
     "idempotency_key": {"type": "string", "description": "Your own; makes a repeat safe."},
 }
@@ -136,12 +136,14 @@ _PREVIEW = {
         "expires_at": {"type": "string"},
     },
 }
-_PIECES = {"shortened": {"type": "array"}, "part": {"type": "object"}}
+_TRUNCATION_FIELDS = {"shortened": {"type": "array"}, "part": {"type": "object"}}
 
 
 def control_arguments(operation: Operation[Any, Any]) -> Schema:
     """The arguments that steer a call and are no argument of its operation."""
-    return _STEERING if isinstance(operation, Read) else _WRITE_STEERING | _STEERING
+    return (
+        _CONTROL_ARGUMENTS if isinstance(operation, Read) else _WRITE_CONTROL_ARGUMENTS | _CONTROL_ARGUMENTS
+    )
 
 
 def input_schema(operation: Operation[Any, Any]) -> Schema:
@@ -157,7 +159,7 @@ def output_schema(operation: Operation[Any, Any]) -> Schema:
     fields = {name: _kind(field, whole.get("$defs", {})) for name, field in whole["properties"].items()}
     if not isinstance(operation, Read):
         fields = {"preview": _PREVIEW, "receipt": {"type": "object", "properties": fields}}
-    return {"type": "object", "properties": fields | _PIECES}
+    return {"type": "object", "properties": fields | _TRUNCATION_FIELDS}
 
 
 def _compact(schema: Schema, definitions: Schema) -> Schema:
@@ -208,7 +210,7 @@ def authorise_tool(operation: Operation[Any, Any], actor: Actor) -> None:
 
 
 def call_tool(name: str, actor: Actor, given: Mapping[str, Any]) -> dict[str, Any]:
-    operation = _offered(name)
+    operation = _operation_for_tool(name)
     authorise_tool(operation, actor)
     steered = {field: given.get(field) for field in control_arguments(operation)}
     for field, value in steered.items():
@@ -231,7 +233,7 @@ def call_tool(name: str, actor: Actor, given: Mapping[str, Any]) -> dict[str, An
         raise
 
 
-def _offered(name: str) -> Operation[Any, Any]:
+def _operation_for_tool(name: str) -> Operation[Any, Any]:
     if name in DESCRIPTIONS:
         return OPERATIONS[name]
     hint = did_you_mean(name, DESCRIPTIONS) or " List the tools to see their names."

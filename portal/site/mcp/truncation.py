@@ -27,40 +27,40 @@ def json_size(value: Any) -> int:
 def first_part(answer: dict[str, Any]) -> dict[str, Any]:
     if json_size(answer) <= MOST_BYTES:
         return answer
-    cutter = _Cutter()
-    return {**cutter.fit(answer, _Place(), MOST_BYTES - _NOTE_BYTES), "shortened": cutter.notes}
+    cutter = _Truncator()
+    return {**cutter.fit(answer, _Location(), MOST_BYTES - _NOTE_BYTES), "shortened": cutter.notes}
 
 
 def later_part(answer: dict[str, Any], part: str) -> dict[str, Any]:
     value, place, offset = _find(answer, part)
-    cutter = _Cutter()
+    cutter = _Truncator()
     rest = cutter.cut(value, place, MOST_BYTES - 2 * _NOTE_BYTES, offset)
     piece = {"part": {"path": place.path, "offset": offset, "value": rest}, "shortened": cutter.notes}
     return piece | {name: answer[name] for name in ["proof_url"] if name in answer}
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Location:
     # Positions, since a key may be any text of any length.
     address: str = ""
     path: str = ""
 
-    def child(self, position: int, name: str | int) -> "_Place":
+    def child(self, position: int, name: str | int) -> "_Location":
         path = f"{self.path}/{name}"
         while json_size(path) > _LONGEST_KEY:
             path = "…" + path[len(path) // 4 :]
-        return _Place(f"{self.address}{position}.", path)
+        return _Location(f"{self.address}{position}.", path)
 
 
 @dataclass
-class _Cutter:
+class _Truncator:
     notes: list[dict[str, Any]] = field(default_factory=list)
 
-    def fit(self, value: Any, place: _Place, room: int) -> Any:
+    def fit(self, value: Any, place: _Location, room: int) -> Any:
         cuttable = isinstance(value, str | list | dict)
         return self.cut(value, place, room) if cuttable and json_size(value) > room else value
 
-    def cut(self, value: Any, place: _Place, room: int, offset: int = 0) -> Any:
+    def cut(self, value: Any, place: _Location, room: int, offset: int = 0) -> Any:
         room -= _NOTE_BYTES + len(place.address)
         kept: Any
         if isinstance(value, str):
@@ -77,7 +77,7 @@ class _Cutter:
             self.notes.append({"path": place.path, "next": end, "total": len(value), "part": part})
         return kept
 
-    def _shared(self, fields: dict[str, Any], place: _Place, room: int) -> dict[str, Any] | None:
+    def _shared(self, fields: dict[str, Any], place: _Location, room: int) -> dict[str, Any] | None:
         """Every field: the small ones whole, and the large ones with equal shares of what is left."""
         room -= json_size(list(fields)) + len(fields)
         sizes = sorted(map(json_size, fields.values()))
@@ -91,7 +91,7 @@ class _Cutter:
             for position, (name, item) in enumerate(fields.items())
         }
 
-    def _leading(self, entries: list[Any], place: _Place, room: int, offset: int) -> list[Any]:
+    def _leading(self, entries: list[Any], place: _Location, room: int, offset: int) -> list[Any]:
         """The entries that fit whole, or else the start of the first one."""
         kept, left = [], room
         for entry in islice(entries, offset, None):
@@ -113,11 +113,11 @@ def _fingerprint(value: Any) -> str:
     return digest(value)[:8]
 
 
-def _find(answer: dict[str, Any], part: str) -> tuple[Any, _Place, int]:
+def _find(answer: dict[str, Any], part: str) -> tuple[Any, _Location, int]:
     if not (match := _PART.fullmatch(part)):
         raise Refusal("invalid_argument", "part: Copy it whole from an entry of the answer's `shortened`.")
     value: Any = answer
-    place, offset = _Place(), int(match[2])
+    place, offset = _Location(), int(match[2])
     for position in map(int, match[1].split(".")[:-1]):
         entries = _entries(value) if isinstance(value, list | dict) else []
         name, value = entries[position] if position < len(entries) else ("", None)
