@@ -44,7 +44,9 @@ catalogue: .venv/.product
 	$(BIN)/python manage.py catalogue --settings tests.settings > .venv/catalogue.json
 	mv .venv/catalogue.json replayproof/cli/catalogue.json
 	$(BIN)/python manage.py operations_table --settings tests.settings > .venv/operations.md
-	mv .venv/operations.md docs/operations.md
+	mv .venv/operations.md docs/reference/operations.md
+	$(BIN)/python -m replayproof.cli.manual > .venv/commands.md
+	mv .venv/commands.md docs/reference/commands.md
 
 # Keeps the versions that still fit. `make lock UPGRADE=--upgrade` takes the newest.
 lock:

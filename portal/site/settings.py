@@ -1,4 +1,4 @@
-"""Everything an operator can change comes from the environment: see docs/configuration.md."""
+"""Everything an operator can change comes from the environment: see docs/reference/configuration.md."""
 
 import os
 import secrets

@@ -8,18 +8,11 @@ import pytest
 from typer.main import get_command
 
 from portal.site.management.commands.catalogue import catalogue
+from replayproof.cli.manual import all_commands, commands_page
 from replayproof.main import build_app
 from tests.portal.traces.expectations import ROOT, quirk_path
 
-
-def leaves(command, path=()):
-    for name, child in getattr(command, "commands", {}).items():
-        yield from leaves(child, (*path, name))
-    if not hasattr(command, "commands"):
-        yield " ".join(path), command
-
-
-COMMANDS = dict(leaves(get_command(build_app())))
+COMMANDS = dict(all_commands())
 
 
 def test_the_catalogue_is_current():
@@ -29,7 +22,7 @@ def test_the_catalogue_is_current():
 
 def test_each_command_is_there_when_only_its_own_group_is_built():
     for group in {name.rpartition(" ")[0] for name in COMMANDS}:
-        built = dict(leaves(get_command(build_app([*group.split(), "--help"]))))
+        built = dict(all_commands(get_command(build_app([*group.split(), "--help"]))))
         assert {name for name in COMMANDS if name.rpartition(" ")[0] == group} <= set(built)
 
 
@@ -51,9 +44,10 @@ def test_every_command_that_reports_takes_json():
     assert without == {"demo", "serve", "worker", "mcp"}
 
 
-def test_the_manual_names_every_command():
-    manual = (ROOT / "docs" / "cli.md").read_text()
-    assert [name for name in COMMANDS if f"| `{name}" not in manual] == []
+def test_the_manuals_list_of_commands_is_current():
+    stored = (ROOT / "docs" / "reference" / "commands.md").read_text()
+    assert stored == commands_page(), "Run: make catalogue"
+    assert [name for name in COMMANDS if f"| `{name}" not in stored] == []
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from tests.cli.test_commands import COMMANDS
 from tests.portal.traces.expectations import ROOT
 
 README = ROOT / "README.md"
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
+DOCS = ROOT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
 PAGES = [README, ROOT / "CHANGELOG.md", *MANUAL, ROOT / "examples" / "helpdesk" / "README.md"]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 
@@ -56,4 +57,4 @@ def test_each_link_leads_to_a_file_and_a_heading():
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in README.read_text()] == []
+    assert [page.name for page in MANUAL if f"({page.relative_to(ROOT)})" not in README.read_text()] == []

@@ -25,7 +25,9 @@ def from_the_demo(team):
 
 
 def from_the_manual(team):
-    gate = json.loads(re.search(r"(?s)```json\n(.*?)```", (ROOT / "docs" / "gates.md").read_text())[1])
+    gate = json.loads(
+        re.search(r"(?s)```json\n(.*?)```", (ROOT / "docs" / "how-to" / "gate-a-release.md").read_text())[1]
+    )
     team.do("create_gate", **gate)
     return gate["gate_id"], "yusuf-asks"
 

@@ -40,7 +40,7 @@ def test_each_gap_is_reported_when_it_applies(spans, codes):
 
 
 def test_every_gap_is_documented():
-    page = (ROOT / "docs" / "trace-formats.md").read_text()
+    page = (ROOT / "docs" / "reference" / "trace-formats.md").read_text()
     assert [code for code in MESSAGES if f"`{code}`" not in page] == []
 
 

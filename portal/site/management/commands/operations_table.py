@@ -13,7 +13,7 @@ _HEAD = """\
 # Operations
 
 `make catalogue` writes this page from the registry. Routes are under `/api/v1`: see the [API](api.md).
-[Commands](cli.md) follow `replayproof`. An [MCP tool](mcp.md) also needs `mcp:read` for a `GET`, and
+[Commands](commands.md) follow `replayproof`. An [MCP tool](mcp.md) also needs `mcp:read` for a `GET`, and
 `mcp:write` for the rest. An operation marked "a person" refuses keys and connected agents.
 
 | Operation | Route | Scopes | Command | MCP tool |
@@ -40,7 +40,7 @@ def _cells(operation: Operation[Any, Any]) -> list[str]:
 
 
 class Command(BaseCommand):
-    help = "Print the table of operations, for docs/operations.md."
+    help = "Print the table of operations, for docs/reference/operations.md."
 
     def handle(self, *args: Any, **options: Any) -> str:
         return operations_table()

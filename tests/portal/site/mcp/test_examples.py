@@ -1,4 +1,4 @@
-"""Each example in docs/api.md and docs/mcp.md, and the requests that the contract fixes, against `serve`."""
+"""Each example of the API and of MCP in the manual, and the requests that the contract fixes, against `serve`."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from tests.support.requests import READS, rule
 
 EXAMPLES = [
     pytest.param(language, text, id=f"{page}-{number}-{language}")
-    for page in ("api", "mcp")
+    for page in ("reference/api", "reference/mcp", "how-to/connect-an-mcp-client")
     for number, (language, text) in enumerate(
         re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text(), re.M | re.S), 1
     )
@@ -64,10 +64,6 @@ class Reader:
         elif text.startswith("replayproof admin create-key"):
             secret = re.search(r"rp_\S{20,}", self.run("sh", "-c", text))[0]
             self.connect({"url": f"{self.portal.url}/mcp", "headers": {"X-API-Key": secret}})
-        elif ".venv/bin/pytest" in text:
-            # The suite runs that file itself, at its default settings.
-            source = (ROOT / re.search(r"tests/\S+\.py", text)[0]).read_text()
-            assert [name for name in re.findall(r"(\w+)=", text) if name not in source] == []
         else:
             need(shutil.which("curl") and shutil.which("jq"), "curl and jq")
             printed = self.run("bash", "-euo", "pipefail", "-c", text)

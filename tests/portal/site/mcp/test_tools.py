@@ -104,12 +104,12 @@ def test_the_list_stays_small_and_names_only_tools_that_exist(admin):
 
 
 def test_the_table_of_operations_is_current():
-    stored = (ROOT / "docs" / "operations.md").read_text()
+    stored = (ROOT / "docs" / "reference" / "operations.md").read_text()
     assert stored == operations_table(), "Run: make catalogue"
     assert set(re.findall(r"^\| ([a-z_]+) \|", stored, re.M)) == set(OPERATIONS)
     assert "| `POST /evaluation/evaluate` | `evals:write` | `evals evaluate` | `evaluate_subject` |" in stored
 
 
 def test_the_manual_names_every_tool():
-    table = (ROOT / "docs" / "mcp.md").read_text().partition("| Area |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs" / "reference" / "mcp.md").read_text().partition("| Area |")[2].partition("\n\n")[0]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(mcp_tools.DESCRIPTIONS)
