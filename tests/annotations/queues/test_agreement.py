@@ -9,7 +9,7 @@ from portal.core.models import User
 from tests.annotations.review_team import METRIC, pick
 from tests.support.requests import rubric
 
-DATA = Path(__file__).parents[3] / "shared/data/human-labels"
+DATA = Path(__file__).parents[4] / "shared/data/human-labels"
 
 
 def report_on(desk, question, table, column):

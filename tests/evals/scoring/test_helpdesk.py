@@ -6,7 +6,7 @@ import pytest
 from tests.evals.scoring.builders import held, trajectory
 from tests.support.trace_files import inspect_files
 
-HELPDESK = Path(__file__).parents[2] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
+HELPDESK = Path(__file__).parents[3] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
 
 
 @pytest.fixture(scope="module")

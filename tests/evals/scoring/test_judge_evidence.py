@@ -10,7 +10,7 @@ from tests.evals.scoring.builders import call, message, run, step
 from tests.evals.scoring.judges import EVERYTHING, events, prompt
 from tests.support.trace_files import inspect_files
 
-HELPDESK = Path(__file__).parents[2] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
+HELPDESK = Path(__file__).parents[3] / "replayproof/demo/helpdesk.otlp.jsonl.gz"
 
 
 def asks(name, arguments, call_id, **fields):
