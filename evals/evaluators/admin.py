@@ -1,0 +1,17 @@
+"""Registers the evaluators' pages."""
+
+from evals.evaluators import builder, views
+from evals.results.views import evaluate
+from portal.core.pages.routes import Section, Tab
+from portal.core.scopes import Scope
+
+READ, WRITE = (Scope.EVALS_READ, Scope.TRACES_READ), Scope.EVALS_WRITE
+
+tab = Tab(Section.EVALUATORS, "Evaluators", *READ)
+tab.page("evaluators/", "evaluators", views.evaluators)
+tab.page("evaluators/<str:evaluator_id>/", "evaluator", views.evaluator)
+tab.page("evaluators/<str:evaluator_id>/compare/", "compare_versions", views.compare_versions)
+tab.page("evaluators/<str:evaluator_id>/next/", "next_version", builder.next_version, writes=WRITE)
+tab.page("new-evaluator/", "create_evaluator", builder.create_evaluator, writes=WRITE)
+tab.page("starter-evaluators/", "add_starters", builder.add_starters, writes=WRITE)
+tab.page("score/", "evaluate", evaluate, writes=WRITE)
