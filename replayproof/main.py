@@ -9,25 +9,22 @@ import typer
 from replayproof.cli import (
     account,
     admin,
-    backups,
-    bridge,
     gates,
-    importing,
+    local_replays,
+    mcp_stdio,
     operations,
-    pulling,
-    run_upload,
-    running,
+    portal_replays,
     scenes,
-    serving,
-    suite_upload,
+    serve,
+    trace_import,
     traces,
 )
-from replayproof.cli.doctor.command import doctor
+from replayproof.cli.doctor import doctor
 from replayproof.cli.output import refusal_exit_code, report_failure, say
 from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages, shorten_start_and_exit
 
-scenes.app.command()(suite_upload.upload)
+scenes.app.command()(scenes.upload)
 
 
 def _print_version(asked: bool) -> None:
@@ -58,22 +55,22 @@ def build_app(arguments: list[str] | None = None) -> typer.Typer:
         rich_markup_mode=None,
     )
     for command in (
-        serving.demo,
-        serving.serve,
-        serving.worker,
-        backups.backup,
-        backups.restore,
+        serve.demo,
+        serve.serve,
+        serve.worker,
+        admin.backup,
+        admin.restore,
         account.login,
         account.logout,
         account.whoami,
         doctor,
-        bridge.mcp,
+        mcp_stdio.mcp,
     ):
         app.command()(command)
-    app.command("import")(importing.import_)
-    app.command()(running.run)
-    app.command()(run_upload.upload_run)
-    app.command()(pulling.pull)
+    app.command("import")(trace_import.import_)
+    app.command()(local_replays.run)
+    app.command()(portal_replays.upload_run)
+    app.command()(scenes.pull)
     app.command()(gates.verify)
     app.add_typer(scenes.app, name="scenes")
     app.add_typer(admin.app, name="admin")

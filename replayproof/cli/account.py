@@ -1,21 +1,26 @@
 """`login`, `logout` and `whoami`. They import httpx late, to keep --help quick."""
 
 import os
+import socket
 import sys
+import time
 from contextlib import suppress
 from typing import Annotated, Any
 
+import httpx
 import typer
 
+from replayproof.cli.client import send, unexpected_answer
 from replayproof.cli.output import AsJson, report, say, table, warn
 from replayproof.common.refusals import Refusal
+from replayproof.common.wire import LOGIN_CLIENT_ID
 
 NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Print the address and do not open it.")]
 
 
 def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
     """Sign in as yourself through the browser, for 12 hours."""
-    from replayproof.cli import device_flow, logins
+    from replayproof.cli import logins
     from replayproof.cli.client import api_key, call, client_with, portal_url
 
     url = portal_url()
@@ -24,7 +29,7 @@ def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
     logins.stored_token(url)
     try:
         with client_with(None) as client:
-            code = device_flow.request_code(client)
+            code = request_code(client)
             page = code["verification_uri_complete"]
             prompt = (
                 f"Open {page}\nand check that it shows the code {code['user_code']}. Waiting for approval…"
@@ -32,7 +37,7 @@ def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
             (warn if as_json else say)(prompt)
             if not no_browser and sys.stdin.isatty() and sys.stdout.isatty():
                 _open(page)
-            token = device_flow.await_token(client, code)
+            token = await_token(client, code)
     except KeyboardInterrupt:
         raise Refusal("interrupted", "Not signed in. Run `replayproof login` to start again.") from None
     earlier = logins.stored_token(url)
@@ -109,3 +114,68 @@ def _report_identity(who: dict[str, Any], as_json: bool) -> None:
     ]
     document = who | {"url": url, "credential": "login" if person else "REPLAYPROOF_API_KEY"}
     report(document, "\n".join(lines), as_json)
+
+
+# MERGED: The client's half of OAuth's device flow (RFC 8628).
+
+
+CLIENT = {"client_id": LOGIN_CLIENT_ID}
+GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+CODE_FIELDS = {"device_code", "user_code", "verification_uri_complete", "expires_in", "interval"}
+
+
+def request_code(client: httpx.Client) -> dict[str, Any]:
+    response = send(client, "POST", "/api/auth/device", data=CLIENT)
+    code = _document(response)
+    if not code.keys() >= CODE_FIELDS:
+        raise _oauth_refusal(response)
+    return code
+
+
+def await_token(client: httpx.Client, code: dict[str, Any]) -> str:
+    form = CLIENT | {"grant_type": GRANT, "device_code": code["device_code"], "machine": socket.gethostname()}
+    interval, left = code["interval"], code["expires_in"]
+    while left > 0:
+        time.sleep(min(interval, left))
+        left -= interval
+        try:
+            response = send(client, "POST", "/api/auth/token", data=form)
+        except Refusal:
+            response = None
+        if response is None or response.is_server_error:
+            # The portal may be restarting, and the code outlives that.
+            interval *= 2
+            continue
+        match _document(response):
+            case {"access_token": str(token)}:
+                return token
+            case {"error": "authorization_pending"}:
+                pass
+            case {"error": "slow_down"}:
+                interval += 5
+            case {"error": "access_denied"}:
+                raise Refusal(
+                    "login_denied", "It was denied in the browser. Run `replayproof login` to retry."
+                )
+            # allauth forgets an expired code, and then calls it invalid.
+            case {"error": "expired_token" | "invalid_grant"}:
+                break
+            case _:
+                raise _oauth_refusal(response)
+    raise Refusal("login_expired", "The code has expired. Run `replayproof login` for a new one.")
+
+
+def _document(response: httpx.Response) -> dict[str, Any]:
+    try:
+        return dict(response.json())
+    except (ValueError, TypeError):
+        raise unexpected_answer(response) from None
+
+
+def _oauth_refusal(response: httpx.Response) -> Refusal:
+    match _document(response):
+        case {"error": {"code": str(code), "message": str(message)}}:
+            return Refusal(code, message)
+        case {"error": str(code), "error_description": str(message)}:
+            return Refusal(code, message)
+    return unexpected_answer(response)

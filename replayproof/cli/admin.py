@@ -1,14 +1,18 @@
 """Commands for whoever runs the server. They work on its database directly."""
 
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from replayproof.cli.output import AsJson, report, warn
+from replayproof.cli.output import AsJson, progress_bar, report, warn
 from replayproof.common.refusals import Refusal
-from replayproof.server.bootstrap import portal, start_django
+from replayproof.server.bootstrap import migrated_portal, start_django
 
 app = typer.Typer(help="Set up projects, people and keys on the server.", no_args_is_help=True)
 
@@ -29,7 +33,7 @@ def create_project(
     as_json: AsJson = False,
 ) -> None:
     """Create a project. One that exists is left as it is."""
-    with portal():
+    with migrated_portal():
         from portal.core.operator_commands import ensure_project
 
         _, created = ensure_project(slug, name)
@@ -45,7 +49,7 @@ def create_user(email: Email, project: ProjectSlug, role: RoleName, as_json: AsJ
     The password comes from REPLAYPROOF_PASSWORD, or a prompt. That variable also replaces the password of an
     account that exists. An unverified account needs a new password, and loses every other way to sign in.
     """
-    with portal():
+    with migrated_portal():
         from portal.core.operator_commands import ensure_member, find_project, find_user, needs_password
 
         target, password = find_project(project), os.environ.get("REPLAYPROOF_PASSWORD")
@@ -76,7 +80,7 @@ def verify_address(email: Email, as_json: AsJson = False) -> None:
 
     First ask the address's owner whether they chose its password. If not, use create-user.
     """
-    with portal():
+    with migrated_portal():
         from portal.core import operator_commands
 
         changed = operator_commands.verify_address(email)
@@ -92,7 +96,7 @@ def create_key(
     as_json: AsJson = False,
 ) -> None:
     """Create an API key, and print it once."""
-    with portal():
+    with migrated_portal():
         from portal.core.actors import operator_actor
         from portal.core.keys.operations import CreateKey
         from portal.core.operator_commands import find_project
@@ -111,7 +115,7 @@ def sign_in_link(
     as_json: AsJson = False,
 ) -> None:
     """Print a link that signs a person in once, within an hour."""
-    with portal():
+    with migrated_portal():
         from django.conf import settings
 
         from portal.core.operator_commands import issue_sign_in_link
@@ -123,7 +127,7 @@ def sign_in_link(
 @app.command()
 def remove_second_factor(email: str, as_json: AsJson = False) -> None:
     """Let a person who lost their authenticator and recovery codes sign in without them."""
-    with portal():
+    with migrated_portal():
         from portal.core.operator_commands import remove_second_factors
 
         removed = remove_second_factors(email)
@@ -157,7 +161,7 @@ def set_allowance(
     """Limit a project's automated work. The project's own admins cannot change this."""
     if monthly != "none" and not (monthly.isdecimal() and len(monthly) <= 9):
         raise Refusal("invalid_argument", "--monthly: Give a whole number below a billion, or none.")
-    with portal():
+    with migrated_portal():
         from evals.budgets import limits
         from portal.core.operator_commands import find_project
 
@@ -168,3 +172,79 @@ def set_allowance(
         f"{project} has {limit}, and has used {now.used:,} in {now.period}.",
         as_json,
     )
+
+
+# MERGED: Like the admin commands, these work on the server's database directly.
+
+
+ANOTHER_KEY = (
+    "The secret key is not the one that this portal had, so browsers and connected agents "
+    "must sign in again. To avoid that, set REPLAYPROOF_SECRET_KEY to the old key."
+)
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="Where to write it.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write the whole portal to one file. It may be running."""
+    with _unmigrated_portal(file), progress_bar("Backing up", not as_json) as progress:
+        from portal.site.backup import back_up, is_the_portals_own
+
+        if is_the_portals_own(file):
+            raise Refusal("file_unusable", f"The portal needs {file} itself. Name another file to write.")
+        if file.exists() and not file.is_file():
+            raise Refusal("file_unusable", f"{file} is not a regular file. Name a file to write.")
+        if file.exists() and not force:
+            raise Refusal("file_exists", f"{file} exists. Choose another name, or replace it with --force.")
+        done = back_up(file, progress)
+    text = (
+        f"Wrote {done['rows']:,} rows to {file} ({done['bytes']:,} bytes). Keep it as you would a password."
+    )
+    if not done["holds_secret_key"]:
+        text += "\nREPLAYPROOF_SECRET_KEY is not in it. Keep that too."
+    report(done, text, as_json)
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file that `replayproof backup` wrote.")],
+    as_json: AsJson = False,
+) -> None:
+    """Fill a new database, SQLite or PostgreSQL, from a backup."""
+    with _unmigrated_portal(file), progress_bar("Restoring", not as_json) as progress:
+        from portal.core.people.verification import describe_waiting_roles
+        from portal.site import backup as site_backup
+
+        done = site_backup.restore(file, progress)
+        waiting = describe_waiting_roles()
+    lines = [f"Restored {done['rows']:,} rows, as they were at {done['taken_at']}.", *waiting]
+    if done["secret_key"] == "different":
+        lines.append(ANOTHER_KEY)
+    lines.append("Next: stop the portal that it came from, then run `replayproof serve`.")
+    report(done, "\n".join(lines), as_json)
+
+
+@contextmanager
+def _unmigrated_portal(file: Path) -> Iterator[None]:
+    start_django()
+    from django.db import DatabaseError
+
+    from portal.site.logs import describe
+    from replayproof.common.refusals import Refusal
+
+    # As with Ctrl-C, so that no partial file stays behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(refusal.code, refusal.message) from None
+    except OSError as error:
+        message = f"{file} cannot be used: {error.strerror}. Check the path, its permissions and free space."
+        raise Refusal("file_unusable", message) from None
+    except DatabaseError as error:
+        message = (
+            f"The database cannot be used: {describe(error)}\n"
+            "Check REPLAYPROOF_DATABASE_URL or REPLAYPROOF_HOME, and free space."
+        )
+        raise Refusal("database_unavailable", message) from None

@@ -1,6 +1,8 @@
 """Talks to the portal that REPLAYPROOF_URL names."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import sleep
 from typing import Any
 
@@ -62,7 +64,7 @@ def require_person() -> None:
         raise Refusal("unauthenticated", f"Run `replayproof login` to sign in to {portal_url()}.")
 
 
-def refused(code: str, message: str) -> Refusal:
+def portal_refusal(code: str, message: str) -> Refusal:
     if code == "key_invalid" and not api_key():
         # The portal cannot tell a login that it has forgotten from a wrong key.
         return Refusal("session_invalid", "The portal does not know this login. Run `replayproof login`.")
@@ -110,11 +112,39 @@ def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[s
         answer: dict[str, Any] = response.json()
         if response.is_success:
             return answer
-        raise refused(answer["error"]["code"], answer["error"]["message"])
+        raise portal_refusal(answer["error"]["code"], answer["error"]["message"])
     except (ValueError, KeyError, TypeError):
-        raise unexpected(response) from None
+        raise unexpected_answer(response) from None
 
 
-def unexpected(response: httpx.Response) -> Refusal:
+def unexpected_answer(response: httpx.Response) -> Refusal:
     answer = f"{portal_url()} answered HTTP {response.status_code}, and not as a portal does."
     return Refusal("unexpected_answer", f"{answer} Check REPLAYPROOF_URL.")
+
+
+# MERGED: Writes whose command is its own confirmation: they only add what the user named.
+
+
+class PackedWriter:
+    def __init__(self, client: httpx.Client, project: str | None) -> None:
+        self._client, self._query = client, {"project_id": project} if project else {}
+
+    def preview(self, route: str, packed: str) -> dict[str, Any]:
+        return self._post(route, packed, {}, "preview")
+
+    def confirm(self, route: str, packed: str, preview: dict[str, Any]) -> dict[str, Any]:
+        return self._post(route, packed, {"confirm_token": preview["confirm_token"]}, "receipt")
+
+    def write(self, route: str, packed: str) -> dict[str, Any]:
+        return self.confirm(route, packed, self.preview(route, packed))
+
+    def _post(self, route: str, packed: str, query: dict[str, str], part: str) -> dict[str, Any]:
+        body = {"packed": packed}
+        answer = call(self._client, "POST", f"/api/v1{route}", json=body, params=self._query | query)
+        return dict(answer["structuredContent"][part])
+
+
+@contextmanager
+def packed_writer(project: str | None) -> Iterator[PackedWriter]:
+    with connect() as client:
+        yield PackedWriter(client, project)

@@ -1,19 +1,81 @@
-"""A command for each operation in the catalogue, which `make catalogue` writes from the registry."""
+"""`evals datasets import`, which reads a file before it calls its operation."""
 
 import json
+import sys
+from base64 import b64encode
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
 from importlib.resources import files
 from inspect import Parameter, Signature
 from pathlib import Path
+from string import punctuation
 from typing import Annotated, Any
+from urllib.parse import quote
 
 import typer
 
 from replayproof.cli import traces
-from replayproof.cli.datasets import import_cases
+from replayproof.cli.client import call, connect, require_person
+from replayproof.cli.formatters import _OF_EXPERIMENTS as OF_EXPERIMENTS
+from replayproof.cli.formatters import _OF_REPLAYS as OF_REPLAYS
+from replayproof.cli.formatters import FORMATTERS, describe_preview
 from replayproof.cli.gates import check
-from replayproof.cli.output import AsJson, Project, short_name
-from replayproof.cli.replays import wait
+from replayproof.cli.output import AsJson, Project, outline, print_json, report, say, short_name, table, warn
+from replayproof.cli.portal_replays import wait
+from replayproof.common.refusals import Refusal
+from replayproof.common.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
+
+_IMPORT_CASES = {
+    "command": "evals datasets import",
+    "method": "POST",
+    "route": "/api/v1/evaluation/datasets/{dataset_id}/import",
+    "people_only": False,
+    "exports": False,
+}
+
+
+def import_cases(
+    dataset_id: Annotated[str, typer.Argument(help="The dataset's name.")],
+    from_file: Annotated[Path, typer.Option(help="CSV, JSON lines or JSON, or - for standard input.")],
+    on_conflict: Annotated[
+        str | None,
+        typer.Option(
+            metavar="skip|replace|replace_keep_expected",
+            help="For an id that the draft holds with another input or a later edit.",
+        ),
+    ] = None,
+    project: Project = None,
+    as_json: AsJson = False,
+    confirm_token: Annotated[str | None, typer.Option(help="From the preview. Applies the write.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")] = None,
+) -> None:
+    """Add the cases of a file to a dataset's draft. A new dataset is created. Needs evals:write."""
+
+    name = "" if str(from_file) == "-" else from_file.name.encode(errors="replace").decode()
+    given = {"dataset_id": dataset_id, "content_base64": _packed_file(from_file), "file_name": name}
+    if on_conflict is not None:
+        given["on_conflict"] = on_conflict
+    values = [({"path": [key], "type": "string", "choices": []}, value) for key, value in given.items()]
+    options = CommandOptions(
+        project=project, as_json=as_json, confirm_token=confirm_token, idempotency_key=idempotency_key
+    )
+    run_operation(_IMPORT_CASES, values, options)
+
+
+def _packed_file(path: Path) -> str:
+    try:
+        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+            data = file.read(MAX_CASE_FILE_BYTES + 1)
+    except OSError as error:
+        raise Refusal("unreadable_file", f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if not (packed := packed_cases(data)):
+        raise Refusal("too_large", f"A file may hold {CASE_FILE_LIMITS}. Split it, and import each part.")
+    return b64encode(packed).decode()
+
+
+# MERGED: A command for each operation in the catalogue, which `make catalogue` writes from the registry.
+
 
 Entry = dict[str, Any]
 
@@ -81,11 +143,10 @@ def add_commands(app: typer.Typer, arguments: list[str] | None) -> None:
 
 def _command(entry: Entry) -> Callable[..., None]:
     def command(**given: Any) -> None:
-        from replayproof.cli.calling import Options, run_operation
 
         values = [(field, given.pop(_identifier(field))) for field in entry["fields"]]
         run_operation(
-            entry, [(field, value) for field, value in values if value is not None], Options(**given)
+            entry, [(field, value) for field, value in values if value is not None], CommandOptions(**given)
         )
 
     own = _EVERY_COMMAND | (_WRITES if entry["method"] != "GET" else _LISTS if entry["columns"] else {})
@@ -129,3 +190,187 @@ def _parameter(entry: Entry, field: Entry) -> Parameter:
     return Parameter(
         _identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None
     )
+
+
+# MERGED: Joins the pages of an export into its file.
+
+
+def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool) -> None:
+    # Nothing is written until every page is here, so a refusal leaves no half file.
+    with connect() as client:
+        pages = [call(client, "GET", route, params=query)]
+        while cursor := pages[-1]["pagination"]["next_cursor"]:
+            pages.append(call(client, "GET", route, params=query | {"cursor": cursor}))
+    content = "".join(page["content"] for page in pages)
+    data = content.encode()
+    if warning := pages[-1].get("warning"):
+        warn(warning)
+    if output and str(output) != "-":
+        try:
+            output.write_bytes(data)
+        except OSError as error:
+            raise Refusal("unwritable_file", f"Cannot write {output}: {error}. Give another path.") from None
+        written = pages[-1] | {"path": str(output), "bytes": len(data)}
+        shown = {name: written[name] for name in ("path", "bytes", "hidden") if name in written}
+        report(shown, f"Wrote {len(data):,} bytes to {output}.", as_json)
+    elif as_json:
+        print_json(pages[-1] | {"content": content})
+    elif sys.stdout.isatty():
+        say(content.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+# MERGED: Turns one command's flags into a request, and its answer into output.
+
+
+FORMATTERS.update(OF_REPLAYS)
+FORMATTERS.update(OF_EXPERIMENTS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandOptions:
+    project: str | None
+    as_json: bool
+    file: Path | None = None
+    confirm_token: str | None = None
+    idempotency_key: str | None = None
+    all_pages: bool = False
+    output: Path | None = None
+
+
+def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: CommandOptions) -> None:
+    if entry["people_only"]:
+        require_person()
+    route, arguments = entry["route"], _request_file(options.file) if options.file else {}
+    for field, value in values:
+        *parents, name = field["path"]
+        if f"{{{name}}}" in route:
+            route = route.replace(f"{{{name}}}", quote(value, safe="", errors="replace"))
+            continue
+        holder = arguments
+        for parent in parents:
+            if not isinstance(holder.get(parent), dict):
+                holder[parent] = {}
+            holder = holder[parent]
+        holder[name] = _value(field, value)
+    query = {"project_id": options.project} if options.project else {}
+    if entry["exports"]:
+        export(route, _flattened(arguments) | query, options.output, options.as_json)
+    elif entry["method"] == "GET":
+        _read(entry, route, _flattened(arguments) | query, options)
+    else:
+        _write(entry, route, arguments, query, options)
+
+
+def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
+    """For a query string."""
+    return {name: json.dumps(each) if isinstance(each, dict) else each for name, each in arguments.items()}
+
+
+def _value(field: Entry, given: Any) -> Any:
+    if field["type"] == "array":
+        parts = given if field["verbatim"] else [part.strip() for each in given for part in each.split(",")]
+        # So that an empty value gives an empty list, as does `none` where it cannot be meant as an item.
+        return [] if field["choices"] and parts == ["none"] else [part for part in parts if part]
+    if field["type"] == "json":
+        return _parsed_json(
+            _file_text(Path(given[1:])) if given.startswith("@") else given, field["path"][-1]
+        )
+    if field["path"][-1].endswith("_json") and given.startswith("@"):
+        return _file_text(Path(given[1:]))
+    if field["choices"]:
+        return {short_name(choice): choice for choice in field["choices"]}.get(given.lower(), given)
+    return given
+
+
+def _file_text(path: Path) -> str:
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return data.decode("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refusal("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
+
+
+def _parsed_json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal("invalid_json", f"{name} is not valid JSON: {error}.") from None
+
+
+def _request_file(path: Path) -> dict[str, Any]:
+    request = _parsed_json(_file_text(path), str(path))
+    if not isinstance(request, dict):
+        raise Refusal("invalid_json", f"{path} must hold one JSON object.")
+    return request
+
+
+def _read(entry: Entry, route: str, query: dict[str, Any], options: CommandOptions) -> None:
+    describe = FORMATTERS.get(entry["command"])
+    with connect() as client:
+        answer = call(client, "GET", route, params=query)
+        if not entry["columns"]:
+            return report(answer, (describe or outline)(answer), options.as_json)
+        plural = next(name for name, value in answer.items() if isinstance(value, list))
+        while options.all_pages and (cursor := answer["pagination"]["next_cursor"]):
+            page = call(client, "GET", route, params=query | {"cursor": cursor})
+            answer[plural] += page[plural]
+            answer["pagination"] = page["pagination"]
+    if options.as_json:
+        return print_json(answer)
+    say(describe(answer) if describe else _listing(entry, plural, answer[plural]))
+    if cursor := answer["pagination"]["next_cursor"]:
+        warn(f"There are more. Add --all, or --cursor {cursor}")
+    if warning := answer.get("warning"):
+        warn(warning)
+    if unindexed := answer.get("unindexed_runs"):
+        warn(f"The search does not cover {unindexed:,} new run(s) yet.")
+    return None
+
+
+def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
+    columns = [column.split(".") for column in entry["columns"]]
+    rows = [[reduce(lambda at, key: at and at[key], column, row) for column in columns] for row in found]
+    return table([_heading(column) for column in columns], rows) if rows else f"No {plural} found."
+
+
+def _heading(column: list[str]) -> str:
+    # A part's name or status would read as the row's own.
+    return column[0] if column[-1] in ("name", "status") else column[-1]
+
+
+def _receipt(receipt: dict[str, Any]) -> str:
+    rest = {name: value for name, value in receipt.items() if name != "proof_url"}
+    proof = f"\n\nProof: {receipt['proof_url']}" if receipt.get("proof_url") else ""
+    return f"Done.\n{outline(rest, '  ')}{proof}"
+
+
+def _write(
+    entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: CommandOptions
+) -> None:
+    if options.confirm_token == "":
+        # An unset shell variable must not pass for a write that was applied.
+        raise Refusal("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
+    headers = {"Content-Type": "application/json"}
+    if options.idempotency_key:
+        headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")
+    with connect() as client:
+        request = partial(call, client, entry["method"], route, content=json.dumps(body), headers=headers)
+        token = options.confirm_token
+        if not token:
+            answer = request(params=query)
+            preview = answer["structuredContent"]["preview"]
+            report(answer, describe_preview(preview["details"]), options.as_json)
+            token = preview["confirm_token"]
+            if options.as_json:
+                return
+            if not (sys.stdin.isatty() and sys.stdout.isatty()):
+                say("\nNothing has changed. To apply this, repeat the command with:")
+                say(f"  --confirm-token {token}")
+                return
+            typer.confirm("\nApply this?", abort=True)
+        answer = request(params=query | {"confirm_token": token})
+    describe = FORMATTERS.get(entry["command"], _receipt)
+    report(answer, describe(answer["structuredContent"]["receipt"]), options.as_json)

@@ -1,19 +1,21 @@
 """`replayproof scenes`: the tests in the current folder."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, print_json, say, table, warn
+from replayproof.cli.output import AsJson, Project, print_json, report, say, table, warn
 from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages
 
 if TYPE_CHECKING:
+    from replays.engine.scenes.bundles import PullReport
     from replays.engine.scenes.validation import ValidatedScene
 
 app = typer.Typer(help="Work with the tests that `import` wrote.", no_args_is_help=True)
@@ -76,3 +78,129 @@ def _show(checked: Sequence["ValidatedScene"]) -> None:
     for scene in checked:
         for warning in scene.warnings:
             warn(f"Warning: {warning}")
+
+
+NEXT = 'replayproof run --agent "python agent.py"'
+
+# MERGED: `replayproof scenes upload`: the folder's scenes become a suite's next version.
+
+
+SuiteFlag = Annotated[
+    str | None, typer.Option(metavar="ID", help="The portal's suite. Default: this folder's name.")
+]
+_ROUTE = "/replays/suites"
+
+
+def upload(
+    scenes: Annotated[
+        list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")
+    ] = None,
+    suite: SuiteFlag = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store scenes in the portal as a suite's next version. Needs evals:write."""
+    with engine():
+        from replays.engine.scenes.validation import choose_scenes
+
+        receipt = upload_scenes(suite_id(suite), choose_scenes(Path(), scenes or []), project)
+    report(receipt, describe_suite(receipt), as_json)
+    for warning in [] if as_json else receipt["warnings"]:
+        warn(f"Warning: {warning}")
+
+
+def suite_id(given: str | None) -> str:
+    if given is None:
+        return re.sub(r"[^A-Za-z0-9_.-]+", "-", Path.cwd().name).strip("_.-")[:64] or "scenes"
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", given):
+        raise Refusal(
+            "invalid_usage", "--suite: Use up to 64 letters, digits, underscores, dots and hyphens."
+        )
+    return given
+
+
+def upload_scenes(suite: str, folders: Sequence[Path], project: str | None) -> dict[str, Any]:
+    from replayproof.cli.client import packed_writer
+    from replays.engine.compression import packed
+    from replays.engine.scenes.bundles import Bundle
+
+    with engine(), packed_writer(project) as portal:
+        bundle = Bundle.read(Path(), folders)
+        fields = {"suite_id": suite, "tools": bundle.tools, "scenes": bundle.scenes}
+        body = packed(
+            fields, "The suite", "Name fewer scenes in `replayproof scenes upload --suite ID SCENE...`."
+        )
+        preview = portal.preview(_ROUTE, body)
+        return portal.confirm(_ROUTE, body, preview) | {"warnings": preview["details"]["warnings"]}
+
+
+def describe_suite(receipt: dict[str, Any]) -> str:
+    verb = "Stored" if receipt["created"] else "The portal already has"
+    suite = f"{receipt['suite_id']} version {receipt['version']}"
+    return f"{verb} {receipt['scene_count']:,} scene(s) as the suite {suite}: {receipt['proof_url']}"
+
+
+# MERGED: `replayproof pull`: a portal's suite or dataset version becomes scenes in the current folder.
+
+
+_MOST_LEFT_OUT = 10
+
+
+def pull(
+    suite: Annotated[str | None, typer.Argument(help="A suite of uploaded scenes.")] = None,
+    dataset: Annotated[str | None, typer.Option(metavar="ID", help="A dataset, in place of a suite.")] = None,
+    version: Annotated[int | None, typer.Option(help="Default: the newest.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also replace scenes that you edited, keeping a copy.")
+    ] = False,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a suite or a dataset version as scenes under scenes/. Needs evals:read, traces:read."""
+    if (suite is None) == (dataset is None):
+        raise Refusal(
+            "invalid_usage", "Name a suite or give --dataset. See `replayproof replays suites list`."
+        )
+    with engine():
+        from replayproof.cli.client import call, connect
+        from replays.engine.scenes.bundles import Bundle, pull_into
+
+        asked = {"suite_id": suite, "dataset_id": dataset, "version": version, "project_id": project}
+        query = {name: value for name, value in asked.items() if value is not None}
+        with connect() as client:
+            answer = call(client, "GET", "/api/v1/replays/suites/files", params=query)
+        pulled = pull_into(Path(), Bundle(answer.pop("tools"), answer.pop("scenes")), force=force)
+    warnings = list(_pull_warnings(pulled, answer["left_out"]))
+    if as_json:
+        scenes = [{"name": name, "status": status} for name, status in pulled.statuses.items()]
+        return print_json(
+            answer | {"scenes": scenes, "copies": pulled.copies, "warnings": warnings, "next": NEXT}
+        )
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(pulled.statuses.values()).items())
+    say(f"Pulled {suite or dataset} version {answer['version']} into scenes/from-traces: {counts}.")
+    if pulled.copies:
+        say(f"The replaced files, with any edits of yours, are in {pulled.copies}.")
+    for warning in warnings:
+        warn(f"Warning: {warning}")
+    return say(f"Next: {NEXT}")
+
+
+def _pull_warnings(pulled: "PullReport", left_out: dict[str, str]) -> Iterator[str]:
+    from evals.scoring.text import first_few
+
+    if kept := [name for name, status in pulled.statuses.items() if status == "kept"]:
+        yield (
+            f"{len(kept):,} scene(s) differ from the portal's, and were kept as they are: "
+            f"{first_few(kept, 3)}. Add --force to replace them, which keeps a copy."
+        )
+    if pulled.kept_tools:
+        yield f"Your edits to {first_few(pulled.kept_tools, 3)} in tools.json stay. --force replaces them."
+    if pulled.others:
+        yield (
+            f"The folder has {len(pulled.others):,} other scene(s), which `run` replays too: "
+            f"{first_few(pulled.others, 3)}."
+        )
+    for case_id, why in list(left_out.items())[:_MOST_LEFT_OUT]:
+        yield f"Case {case_id} has no scene. {why}"
+    if len(left_out) > _MOST_LEFT_OUT:
+        yield f"{len(left_out) - _MOST_LEFT_OUT:,} more case(s) have no scene. --json lists them all."

@@ -1,15 +1,24 @@
+"""Sends trace files to the portal's OTLP receiver, in batches."""
+
+import gzip
 import json
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import httpx
 import typer
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from replayproof.cli.output import AsJson, Project, report, say, table, warn
-from replayproof.cli.progress import progress_bar
+from portal.traces.spool import GatheredRuns
+from replayproof.cli.client import connect, portal_refusal, send, unexpected_answer
+from replayproof.cli.output import AsJson, Project, progress_bar, report, say, table, warn
 from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages
 
@@ -31,7 +40,7 @@ MessagesKey = Annotated[str, typer.Option(help="The key that holds a chat transc
 
 
 @contextmanager
-def reading(files: Sequence[Path], messages_key: str) -> Iterator["GatheredRuns"]:
+def gathered_runs(files: Sequence[Path], messages_key: str) -> Iterator["GatheredRuns"]:
     expose_server_packages()
     from portal.traces.limits import UnreadableTraces
     from portal.traces.spool import gather
@@ -48,7 +57,7 @@ def reading(files: Sequence[Path], messages_key: str) -> Iterator["GatheredRuns"
 @app.command()
 def inspect(files: Files, messages_key: MessagesKey = "messages", as_json: AsJson = False) -> None:
     """Show the runs in trace files, and what the instrumentation failed to record. Needs no server."""
-    with reading(files, messages_key) as gathered:
+    with gathered_runs(files, messages_key) as gathered:
         from portal.traces.spool import inspected_runs
 
         with progress_bar("Ordering runs"):
@@ -99,9 +108,8 @@ def upload(
     files: Files, messages_key: MessagesKey = "messages", project: Project = None, as_json: AsJson = False
 ) -> None:
     """Send trace files to the portal. Sending a file again changes nothing. Needs traces:write."""
-    with reading(files, messages_key) as gathered:
+    with gathered_runs(files, messages_key) as gathered:
         from replayproof.cli.client import portal_url
-        from replayproof.cli.uploading import upload_gathered
 
         sent = upload_gathered(gathered, project)
     warnings = gathered.warnings + sent.warnings
@@ -110,3 +118,55 @@ def upload(
             warn(f"Warning: {warning}")
     document = {"runs": sent.runs, "spans": sent.spans, "rejected": sent.rejected, "warnings": warnings}
     report(document, f"Sent {sent.spans:,} span(s) of {sent.runs:,} run(s) to {portal_url()}.", as_json)
+
+
+PROTOBUF = "application/x-protobuf"
+RETRYABLE = {429, 502, 503, 504}
+RETRY_SECONDS = (1, 2, 4, 8)
+
+
+@dataclass
+class UploadedTraces:
+    runs: int
+    spans: int
+    rejected: int
+    # What the portal refused. What reading skipped is in `Gathered.warnings`.
+    warnings: list[str] = field(default_factory=list)
+
+
+def upload_gathered(gathered: GatheredRuns, project: str | None = None) -> UploadedTraces:
+    sent = UploadedTraces(len(gathered), gathered.span_count, gathered.rejected)
+    with connect() as client, progress_bar("Sending") as show:
+        client.params = httpx.QueryParams({"project_id": project} if project else {})
+        done = 0
+        for body in gathered.requests():
+            partial = _post(client, body).partial_success
+            if partial.rejected_spans:
+                sent.spans -= partial.rejected_spans
+                sent.rejected += partial.rejected_spans
+                sent.warnings.append(
+                    f"{partial.rejected_spans:,} span(s) were rejected: {partial.error_message}"
+                )
+            done += len(body)
+            show(done, gathered.size)
+    if not sent.spans:
+        raise Refusal(
+            "not_traces", " ".join(["No span could be stored.", *gathered.warnings, *sent.warnings])
+        )
+    return sent
+
+
+def _post(client: httpx.Client, body: bytes) -> ExportTraceServiceResponse:
+    headers = {"Content-Type": PROTOBUF, "Content-Encoding": "gzip"}
+    packed = gzip.compress(body, compresslevel=1)
+    for pause in (*RETRY_SECONDS, None):
+        response = send(client, "POST", "/v1/traces", content=packed, headers=headers)
+        if response.status_code not in RETRYABLE or pause is None:
+            break
+        time.sleep(pause)
+    if response.headers.get("Content-Type") != PROTOBUF:
+        raise unexpected_answer(response)
+    if response.is_success:
+        return ExportTraceServiceResponse.FromString(response.content)
+    code, _, message = Status.FromString(response.content).message.partition(": ")
+    raise portal_refusal(code, message)

@@ -55,7 +55,7 @@ def start_django() -> None:
 
 
 @contextmanager
-def portal() -> Iterator[None]:
+def migrated_portal() -> Iterator[None]:
     """Django, on a database that is up to date. A refusal inside becomes the command's failure."""
     start_django()
     from django.db import DatabaseError

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from replayproof.cli import device_flow
+from replayproof.cli import account
 from replayproof.common.refusals import Refusal
 
 PENDING = 400, {"error": "authorization_pending"}
@@ -10,14 +10,14 @@ PENDING = 400, {"error": "authorization_pending"}
 @pytest.fixture
 def waits(monkeypatch):
     slept = []
-    monkeypatch.setattr(device_flow.time, "sleep", slept.append)
+    monkeypatch.setattr(account.time, "sleep", slept.append)
     return slept
 
 
 def poll(*answers, expires_in=600):
     script = (httpx.Response(status, json=body) for status, body in answers)
     client = httpx.Client(transport=httpx.MockTransport(lambda request: next(script)))
-    return device_flow.await_token(client, {"device_code": "d", "interval": 2, "expires_in": expires_in})
+    return account.await_token(client, {"device_code": "d", "interval": 2, "expires_in": expires_in})
 
 
 def test_it_slows_down_when_told_and_when_the_portal_fails(waits):

@@ -121,7 +121,7 @@ def test_a_real_portal_with_its_own_judge(here, monkeypatch, live_server, transa
     for key, code in (("rp_wrong", "key_invalid"), ("", "unauthenticated")):
         monkeypatch.setenv("REPLAYPROOF_API_KEY", key)
         assert verdict(local(here)["key"]) == ("failed", code)
-    monkeypatch.setattr("replayproof.cli.doctor.portal.version", lambda name: "0.0.1")
+    monkeypatch.setattr("replayproof.cli.doctor_checks.version", lambda name: "0.0.1")
     assert (verdict(local(here)["portal"]), provider.requests) == (("warning", "version_differs"), [])
 
 

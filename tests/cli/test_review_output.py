@@ -2,7 +2,7 @@ import json
 import re
 
 from portal.core.registry.operation import OPERATIONS
-from replayproof.cli.reviews import DESCRIPTIONS
+from replayproof.cli.formatters import FORMATTERS
 from tests.support.team import work
 
 ROUTES = {operation.command: operation.route for operation in OPERATIONS.values()}
@@ -15,7 +15,7 @@ def test_figures_are_printed_with_their_intervals(team):
     api = team.session()
 
     def shown(command, answer=None, **ids):
-        text = DESCRIPTIONS[command](answer or api.read(ROUTES[command].format(**ids)))
+        text = FORMATTERS[command](answer or api.read(ROUTES[command].format(**ids)))
         print(text)
         return text
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from portal.core.models import AuditEntry
 from portal.core.operator_commands import ensure_member
-from replayproof.cli.device_flow import CLIENT, GRANT
+from replayproof.cli.account import CLIENT, GRANT
 from tests.support.portal import PASSWORD
 from tests.support.team import Api, refusal
 

@@ -38,7 +38,7 @@ class ImportCases(Write[FileToImport, Added]):
 
     name = "import_dataset_cases"
     route = "/evaluation/datasets/{dataset_id}/import"
-    # `evals datasets import` reads the file first: see replayproof/cli/datasets.py.
+    # `evals datasets import` reads the file first: see replayproof/cli/operations.py.
     command = None
     scopes = (Scope.EVALS_WRITE,)
     input = FileToImport

@@ -1,4 +1,4 @@
-from replayproof.cli.previews import describe_preview
+from replayproof.cli.formatters import describe_preview
 from tests.evals.budgets.helpers import EVALUATE
 from tests.support.judging import MODEL, evaluation
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from portal.gateway.chat import ssl_context
 from portal.gateway.replies import ModelReply
 from replayproof.cli.client import client_with
-from replayproof.cli.doctor.model import check_model
+from replayproof.cli.doctor_checks import check_model
 from replays.engine.model_proxy.upstream import Upstream
 from tests.support.provider import Answer, ScriptedProvider
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from portal.runs.models import StoredRun
-from replayproof.cli import run_upload, sending
+from replayproof.cli import client as cli_client
+from replayproof.cli import portal_replays
 from replayproof.common.refusals import Refusal
 from replays.engine.reports.summary import summarise
 from replays.executions.records import run_record
@@ -56,7 +57,7 @@ def test_the_portal_and_the_key_are_checked_before_any_trial(here, use_key, argu
 
 
 def test_a_broken_upload_is_not_done_and_is_finished_later(team, here, use_key, arguments, monkeypatch):
-    call = sending.call
+    call = cli_client.call
 
     def lose_an_answer(client, method, path, **options):
         answer = call(client, method, path, **options)
@@ -65,8 +66,8 @@ def test_a_broken_upload_is_not_done_and_is_finished_later(team, here, use_key, 
         return answer
 
     with monkeypatch.context() as patch:
-        patch.setattr(sending, "call", lose_an_answer)
-        patch.setattr(run_upload, "MAX_EVENTS_AT_ONCE", 1)
+        patch.setattr(cli_client, "call", lose_an_answer)
+        patch.setattr(portal_replays, "MAX_EVENTS_AT_ONCE", 1)
         local = here.json(*arguments, code=2)
     assert (local["totals"]["passed"], "replay_id" in local) == (2, False)
     assert (Replay.of(team.project).get().status, StoredRun.of(team.project).count()) == ("running", 1)

@@ -4,7 +4,7 @@ import pytest
 
 from annotations.models import Answer, Judgment, QueueItem
 from portal.runs.models import Retention, Tombstone
-from replayproof.cli.previews import describe_preview
+from replayproof.cli.formatters import describe_preview
 from tests.portal.runs.erasure.planted_data import CONVERSATION, record_turn
 from tests.portal.runs.erasure.test_retention import age, catch_up
 from tests.portal.traces.spans import run_id

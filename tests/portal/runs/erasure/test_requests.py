@@ -23,7 +23,7 @@ from portal.runs.erasure import selection
 from portal.runs.erasure import tasks as erasure_tasks
 from portal.runs.erasure.erasers import AuditEntryEraser
 from portal.runs.models import SearchEntry, StoredFragment, StoredRun
-from replayproof.cli.previews import describe_preview
+from replayproof.cli.formatters import describe_preview
 from replayproof.common.refusals import Refusal
 from replays.models import SuiteScene
 from tests.portal.runs.erasure.planted_data import (

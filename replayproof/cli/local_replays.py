@@ -13,9 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Project, print_json, refusal_exit_code, say, warn
-from replayproof.cli.progress import progress_bar
-from replayproof.cli.run_upload import ReplayName, about_replay, check_portal, send_later, send_run
+from replayproof.cli.output import AsJson, Project, print_json, progress_bar, refusal_exit_code, say, warn
+from replayproof.cli.portal_replays import (
+    ReplayName,
+    describe_upload,
+    preview_upload,
+    retry_advice,
+    upload_replay,
+)
 from replayproof.cli.scenes import engine
 from replayproof.common.refusals import Refusal
 
@@ -30,18 +35,18 @@ if TYPE_CHECKING:
 _SAME_PRESS_SECONDS = 1.0
 
 
-class ModelAnswers(StrEnum):
+class ModelAnswersChoice(StrEnum):
     LIVE = "live"
     RECORDED = "recorded"
     RECORDED_THEN_LIVE = "recorded-then-live"
 
 
-class Customer(StrEnum):
+class CustomerChoice(StrEnum):
     MODEL = "model"
     RECORDED = "recorded"
 
 
-class Input(StrEnum):
+class InputChoice(StrEnum):
     PER_EVENT = "per_event"
     PERSISTENT = "persistent"
 
@@ -55,10 +60,10 @@ def run(
     ] = None,
     trials: Annotated[int | None, typer.Option(help="Trials of each scene. Default: 3.")] = None,
     model_answers: Annotated[
-        ModelAnswers | None, typer.Option(help="Who answers the agent's model calls. Default: live.")
+        ModelAnswersChoice | None, typer.Option(help="Who answers the agent's model calls. Default: live.")
     ] = None,
     customer: Annotated[
-        Customer | None, typer.Option(help="Default: a model if there is one and answers are live.")
+        CustomerChoice | None, typer.Option(help="Default: a model if there is one and answers are live.")
     ] = None,
     skip_judged: Annotated[
         bool | None,
@@ -79,7 +84,7 @@ def run(
         float | None, typer.Option(metavar="SECONDS", help="End an agent that takes longer. Default: 120.")
     ] = None,
     agent_input: Annotated[
-        Input | None, typer.Option("--input", help="A start for each message, or one for a trial.")
+        InputChoice | None, typer.Option("--input", help="A start for each message, or one for a trial.")
     ] = None,
     warm: Annotated[
         bool | None, typer.Option("--warm/--cold", help="Pay a Python agent's imports once.")
@@ -124,7 +129,7 @@ def run(
         if save_baseline:
             report_baseline.refuse_replacing_newer(Path())
         if upload:
-            check_portal(settings, scenes or [], name, project)
+            preview_upload(settings, scenes or [], name, project)
         folder = ReplayFolder(Path())
         record, looks = _replay(settings, scenes or [], folder, baseline, until_decided)
         document, text, exit_code = _report(record, folder, baseline, looks, junit, html or folder.report)
@@ -142,10 +147,10 @@ def run(
         say(text)
     interrupted = record.stopped and record.stopped.code == "interrupted"
     if upload and interrupted:
-        warn(f"Nothing was uploaded. {send_later(folder.path)}")
+        warn(f"Nothing was uploaded. {retry_advice(folder.path)}")
     elif upload:
         try:
-            sent = send_run(folder.path, name, project)
+            sent = upload_replay(folder.path, name, project)
         except Refusal as failure:
             document["error"] = {"code": failure.code, "message": failure.message}
             warn(f"Error ({failure.code}): {failure.message}")
@@ -154,7 +159,7 @@ def run(
         else:
             document |= {"replay_id": sent["replay_id"], "proof_url": sent["proof_url"]}
             if not as_json:
-                say(about_replay(sent))
+                say(describe_upload(sent))
     if as_json:
         print_json(document)
     raise typer.Exit(130 if interrupted else exit_code)

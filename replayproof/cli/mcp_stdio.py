@@ -34,13 +34,13 @@ def mcp() -> None:
 
     with client.connect() as portal:
         us = {"name": "replayproof mcp", "version": "1"}
-        hello = _ask(
+        hello = _request(
             portal, "initialize", {"protocolVersion": _REVISION, "capabilities": {}, "clientInfo": us}
         )
         anyio.run(_serve, portal, hello)
 
 
-def _ask(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[str, Any]:
+def _request(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[str, Any]:
     from replayproof.cli import client
 
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
@@ -53,7 +53,7 @@ def _ask(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[st
         refusal = answer["error"]["data"]
         raise Refusal(refusal["code"], refusal["message"])
     except (ValueError, KeyError, TypeError):
-        raise client.unexpected(response) from None
+        raise client.unexpected_answer(response) from None
 
 
 async def _serve(portal: "httpx.Client", hello: dict[str, Any]) -> None:
@@ -63,7 +63,7 @@ async def _serve(portal: "httpx.Client", hello: dict[str, Any]) -> None:
     from mcp.server.stdio import stdio_server
 
     async def ask(method: str, params: dict[str, Any]) -> dict[str, Any]:
-        return await run_sync(_ask, portal, method, params, abandon_on_cancel=True)
+        return await run_sync(_request, portal, method, params, abandon_on_cancel=True)
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         try:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from replayproof.cli.doctor.findings import Finding
+from replayproof.cli.doctor_checks import Diagnosis
 from replayproof.cli.output import AsJson, Project, print_json, say
 from replayproof.cli.scenes import engine
 
@@ -37,7 +37,7 @@ def doctor(
     """
     checks = []
     with engine():
-        for name, finding in _findings(agent, try_agent, try_model, project):
+        for name, finding in _diagnoses(agent, try_agent, try_model, project):
             checks.append({"check": name, **asdict(finding), "message": _without_secrets(finding.message)})
             if not as_json:
                 say(_line(checks[-1]))
@@ -52,12 +52,10 @@ def doctor(
     raise typer.Exit(1 if counts["failed"] else 0)
 
 
-def _findings(
+def _diagnoses(
     agent: str | None, try_agent: bool, try_model: bool, project: str | None
-) -> Iterator[tuple[str, Finding]]:
-    from replayproof.cli.doctor.folder import check_folder
-    from replayproof.cli.doctor.model import check_model
-    from replayproof.cli.doctor.portal import check_portal
+) -> Iterator[tuple[str, Diagnosis]]:
+    from replayproof.cli.doctor_checks import check_folder, check_model, check_portal
 
     yield from check_portal(project)
     yield "local_model", check_model(try_model)

@@ -9,19 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Project, print_json, say, warn
-from replayproof.cli.progress import progress_bar
-from replayproof.cli.scenes import engine
-from replayproof.cli.suite_upload import SuiteFlag, about_suite, suite_id, upload_scenes
-from replayproof.cli.traces import Files, MessagesKey, reading
+from replayproof.cli.output import AsJson, Project, print_json, progress_bar, say, warn
+from replayproof.cli.scenes import NEXT, SuiteFlag, describe_suite, engine, suite_id, upload_scenes
+from replayproof.cli.traces import Files, MessagesKey, gathered_runs
 from replayproof.common.refusals import Refusal
 
 if TYPE_CHECKING:
     from portal.gateway.config import Gateway
     from portal.traces.spool import GatheredRuns
     from replays.engine.importer.pipeline import ImportReport
-
-NEXT = 'replayproof run --agent "python agent.py"'
 
 
 def import_(
@@ -56,7 +52,7 @@ def import_(
         from replays.engine.importer.questions import parse_answers
 
         options = ImportOptions(expect or [], parse_answers(answer or []), force, redact, _gateway())
-        with reading(files, messages_key) as gathered:
+        with gathered_runs(files, messages_key) as gathered:
             with progress_bar("Importing") as show:
                 report = import_traces(gathered, Path(), options, show)
             upload: dict[str, Any] = {"status": "offline"} if offline else _upload(gathered, project, report)
@@ -87,14 +83,14 @@ def _gateway() -> "Gateway | None":
 
 def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport") -> dict[str, Any]:
     from replayproof.cli.client import portal_is_named, portal_url
-    from replayproof.cli.uploading import Sent, upload_gathered
+    from replayproof.cli.traces import UploadedTraces, upload_gathered
     from replays.engine.importer.withheld_traces import without_runs
 
     try:
         if not portal_is_named():
             return {"status": "no_portal"}
         with without_runs(gathered, set(report.withheld_traces)) as rest:
-            sent = upload_gathered(rest, project) if len(rest) else Sent(0, 0, 0)
+            sent = upload_gathered(rest, project) if len(rest) else UploadedTraces(0, 0, 0)
     except Refusal as failure:
         message = (
             f"{failure.message} The scenes are written: import again to send the traces, or add --offline."
@@ -173,7 +169,7 @@ def _summary(report: "ImportReport") -> Iterator[str]:
 def _about_upload(upload: dict[str, Any]) -> str:
     if upload["status"] == "sent":
         traces = f"Sent {upload['runs']:,} trace(s) to {upload['url']}."
-        return f"{traces}\n{about_suite(upload['suite'])}" if upload["suite"] else traces
+        return f"{traces}\n{describe_suite(upload['suite'])}" if upload["suite"] else traces
     return {
         "offline": "Offline: nothing was sent to a portal.",
         "no_portal": "No portal is configured, so the traces stay local. To name one, set REPLAYPROOF_URL.",

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from replayproof.cli.output import say
-from replayproof.server.bootstrap import portal
+from replayproof.server.bootstrap import migrated_portal
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="<int>", help="0 picks a free one.")]
@@ -21,7 +21,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from replayproof.server.web import WebServer
 
     web = WebServer(host, port)
-    with portal(), supervised_cluster():
+    with migrated_portal(), supervised_cluster():
         from portal.core.models import Project
         from portal.core.people.verification import describe_waiting_roles
 
@@ -37,7 +37,7 @@ def worker() -> None:
     from replayproof.server.supervisor import supervised_cluster
 
     stopped = threading.Event()
-    with portal(), supervised_cluster():
+    with migrated_portal(), supervised_cluster():
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, lambda *_: stopped.set())
         say("Replayproof's workers are running. Ctrl-C stops them.")
@@ -63,7 +63,7 @@ def demo(
     if not example.is_dir():
         example = package.parent / "examples" / "helpdesk"
     web = WebServer("127.0.0.1", port)
-    with portal(), supervised_cluster():
+    with migrated_portal(), supervised_cluster():
         from portal.site.demo import demo_messages, load_demo
 
         say("Loading and scoring the help-desk traces. They are synthetic, not production data.")

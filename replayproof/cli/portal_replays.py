@@ -1,14 +1,16 @@
 """`replayproof upload-run`, and `run --upload`: a local run becomes a replay in the portal."""
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 import typer
 
-from replayproof.cli.output import AsJson, Project, report
-from replayproof.cli.progress import progress_bar
+from replayproof.cli.formatters import describe_replay
+from replayproof.cli.output import AsJson, Project, progress_bar, report, warn
 from replayproof.cli.scenes import engine
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
@@ -32,15 +34,15 @@ def upload_run(
     with engine():
         from replays.engine.trials.replay_folder import find_replay_folder
 
-        sent = send_run(find_replay_folder(Path(), run), name, project)
-    report(sent, about_replay(sent), as_json)
+        sent = upload_replay(find_replay_folder(Path(), run), name, project)
+    report(sent, describe_upload(sent), as_json)
 
 
-def check_portal(
+def preview_upload(
     settings: "ReplaySettings", wanted: list[str], name: str | None, project: str | None
 ) -> None:
     """Previews the run that is planned, before it is paid for. A preview changes nothing."""
-    from replayproof.cli.sending import sender
+    from replayproof.cli.client import packed_writer
     from replays.engine.compression import packed
     from replays.engine.scenes.validation import choose_scenes
 
@@ -51,7 +53,7 @@ def check_portal(
         {"run_id": "planned", "name": name, **modes, "tests": tests}, "The run", "Name fewer scenes."
     )
     try:
-        with sender(project) as portal:
+        with packed_writer(project) as portal:
             portal.preview(_ROUTE, body)
     except Refusal as failure:
         raise Refusal(
@@ -59,30 +61,30 @@ def check_portal(
         ) from None
 
 
-def send_run(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
+def upload_replay(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     try:
         with engine():
             state = _send(folder, name, project)
     except KeyboardInterrupt:
-        raise Refusal("interrupted", f"The upload was interrupted. {send_later(folder)}") from None
+        raise Refusal("interrupted", f"The upload was interrupted. {retry_advice(folder)}") from None
     except Refusal as failure:
-        raise Refusal(failure.code, f"{failure.message} {send_later(folder)}") from None
+        raise Refusal(failure.code, f"{failure.message} {retry_advice(folder)}") from None
     if state["trials_missing"]:
         message = f"Replay {state['replay_id']} was cancelled in the portal before all its trials arrived."
         raise Refusal("upload_cancelled", f"{message} Run again with --upload to store a whole one.")
     return state
 
 
-def send_later(folder: Path) -> str:
+def retry_advice(folder: Path) -> str:
     return f"The run is kept. Send it with `replayproof upload-run {folder.name}`."
 
 
-def about_replay(sent: dict[str, Any]) -> str:
+def describe_upload(sent: dict[str, Any]) -> str:
     return f"Uploaded {sent['trials']:,} trial(s) as replay {sent['replay_id']}\nProof: {sent['proof_url']}"
 
 
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
-    from replayproof.cli.sending import sender
+    from replayproof.cli.client import packed_writer
     from replays.engine.compression import packed
     from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 
@@ -90,7 +92,7 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
     first = packed(
         replay_upload_body(Path(), record) | {"name": name}, "The list of tests", "Run fewer at once."
     )
-    with sender(project) as portal, progress_bar("Uploading") as show:
+    with packed_writer(project) as portal, progress_bar("Uploading") as show:
         state = portal.write(_ROUTE, first)
         missing = state.pop("missing")
         trials = (
@@ -123,3 +125,32 @@ def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
                 raise
     yield from _bodies(trials[:half])
     yield from _bodies(trials[half:])
+
+
+POLL_SECONDS = 1.0
+
+
+def wait(
+    replay_id: Annotated[str, typer.Argument(metavar="REPLAY_ID")],
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="Stop waiting after this. The replay goes on."),
+    ] = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait for a replay to end, show it, and exit as `run` does. Needs evals:read, traces:read."""
+    from replayproof.cli.client import call, connect
+
+    route, started = f"/api/v1/replays/{quote(replay_id, safe='', errors='replace')}", time.monotonic()
+    query = {"project_id": project} if project else {}
+    with connect() as client, progress_bar("Replaying", not as_json) as show:
+        while (view := call(client, "GET", f"{route}/progress", params=query))["status"] == "running":
+            show(view["progress"]["finished"], view["progress"]["total"])
+            if timeout is not None and time.monotonic() - started >= timeout:
+                warn(f"The replay is still running after {timeout:g} s. Wait again, or cancel it.")
+                break
+            time.sleep(POLL_SECONDS)
+        answer = call(client, "GET", route, params=query)
+    report(answer, describe_replay(answer), as_json)
+    raise typer.Exit(answer["summary"]["exit_code"])
