@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from evals.erasers.datasets import is_theirs
+from evals.datasets.erasers import is_theirs
 from evals.models import DatasetItem, PaidAttempt
 from evals.results.erasers import ERASED
 from portal.core.models import Project

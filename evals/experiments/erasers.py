@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
 from evals.experiments.attempts import faults_of_bound
-from evals.models import Binding, Experiment
-from portal.runs.erasure.erasers import ErasureBatch, RunEraser, eraser
+from evals.models import Binding, Experiment, Variant
+from portal.runs.erasure.erasers import ErasureBatch, MentionEraser, RunEraser, ScanStage, eraser
 from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import NAMESAKES
 from portal.runs.models import StoredRun
@@ -26,3 +26,17 @@ class UnansweredRuns(RunEraser[StoredRun]):
 
 # An experiment can have the same name as a short user id by chance, and must keep that name.
 NAMESAKES.append((IdKind.OTHER, lambda project, name: Experiment.of(project).filter(experiment_id=name)))
+
+
+@eraser
+class VariantFilters(MentionEraser):
+    place = "experiments' filters"
+    stage = ScanStage.SETTINGS
+    clears = {Variant: ("filter", "name")}
+
+
+@eraser
+class Descriptions(MentionEraser):
+    place = "experiments' descriptions"
+    stage = ScanStage.SETTINGS
+    clears = {Experiment: ("description",)}

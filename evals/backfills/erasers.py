@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from evals.models import Backfill, BackfillBatch, Experiment, SamplingRule, Variant
+from evals.models import Backfill, BackfillBatch
 from portal.core.models import Project
 from portal.runs.erasure.erasers import MentionEraser, ScanStage, eraser
 from portal.runs.erasure.targets import Targets
@@ -15,27 +15,6 @@ class BackfillFilters(MentionEraser):
     place = "backfills' filters"
     stage = ScanStage.SETTINGS
     clears = {Backfill: ("filter",)}
-
-
-@eraser
-class RuleFilters(MentionEraser):
-    place = "sampling rules' filters"
-    stage = ScanStage.SETTINGS
-    clears = {SamplingRule: ("filter",)}
-
-
-@eraser
-class VariantFilters(MentionEraser):
-    place = "experiments' filters"
-    stage = ScanStage.SETTINGS
-    clears = {Variant: ("filter", "name")}
-
-
-@eraser
-class Descriptions(MentionEraser):
-    place = "experiments' descriptions"
-    stage = ScanStage.SETTINGS
-    clears = {Experiment: ("description",)}
 
 
 @eraser

@@ -1,4 +1,4 @@
-"""A decision keeps its outcome and its numbers. Once its file has lost text, it is no longer exported."""
+"""A gate's condition can name a user in a call's arguments, or a conversation among its tests."""
 
 import json
 from typing import Any
@@ -6,11 +6,56 @@ from typing import Any
 import zstandard
 from django.db.models import QuerySet
 
-from evals.models import GateDecision
+from evals.models import GateDecision, GateVersion
 from evals.results.erasers import ERASED
+from evals.scoring.gates.definition import MOST_ARGUMENT_CHARACTERS
 from portal.core.models import Project, Receipt
-from portal.runs.erasure.erasers import ScanEraser, ScanStage, eraser
-from portal.runs.erasure.targets import Targets
+from portal.runs.erasure.erasers import MentionEraser, ScanEraser, ScanStage, eraser
+from portal.runs.erasure.id_matcher import IdKind
+from portal.runs.erasure.targets import NAMESAKES, Targets
+
+
+@eraser
+class Gates(MentionEraser):
+    place = "gates"
+    stage = ScanStage.SETTINGS
+    clears = {GateVersion: ("name", "description", "rules_json")}
+
+    def scrubbed(self, targets: Targets, row: GateVersion) -> dict[str, Any]:
+        new = super().scrubbed(targets, row)
+        new.pop("rules_json", None)
+        rules = json.loads(row.rules_json)
+        conditions = [_scrub_condition(targets, each) for each in rules["conditions"]]
+        if conditions != rules["conditions"]:
+            new["rules_json"] = json.dumps(rules | {"conditions": conditions})
+        return new
+
+    def typed(self, targets: Targets, row: GateVersion) -> list[str]:
+        changed = "rules_json" in self.scrubbed(targets, row)
+        rules = ["gate versions whose conditions lose the id, and may pass nothing until you write the next"]
+        return super().typed(targets, row) + rules * changed
+
+
+def _scrub_condition(targets: Targets, old: dict[str, Any]) -> dict[str, Any]:
+    # Another suite may have a test of the same name as one that is erased.
+    new = old | {
+        key: targets.scrub(old[key], key, cases=False) for key in old.keys() & {"tests", "arguments"}
+    }
+    if "allow" in old:
+        new["allow"] = [_scrub_condition(targets, each) for each in old["allow"]]
+    if new.get("arguments") != old.get("arguments"):
+        if len(text := json.dumps(new["arguments"])) > MOST_ARGUMENT_CHARACTERS:
+            new["arguments"] = {"erased": targets.alias_for(text)}
+        # No call has the alias. Unmarked, a prohibition that could never fire gives no pass.
+        if old.get("unseen"):
+            new["unseen"] = False
+    return new
+
+
+# A gate can have the same name as a short user id by chance, and must keep that name.
+NAMESAKES.append((IdKind.OTHER, lambda project, name: GateVersion.of(project).filter(gate_id=name)))
+
+# MERGED: A decision keeps its outcome and its numbers. Once its file has lost text, it is no longer exported.
 
 
 @eraser

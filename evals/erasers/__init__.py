@@ -1,3 +1,0 @@
-from evals.erasers import datasets, decisions, experiments, gates
-
-__all__ = ["datasets", "decisions", "experiments", "gates"]
