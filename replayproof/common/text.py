@@ -25,3 +25,8 @@ def escape_controls(text: str, keep: str = "") -> str:
 def blank_controls(text: str) -> str:
     """Replace each control character by a space, which makes the text one line."""
     return _CONTROLS.sub(" ", text)
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 run" or "1,200 runs", for a noun whose plural only adds an s."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
