@@ -6,7 +6,7 @@ from annotations.judgments import views as judgment_views
 from annotations.queues import views as queue_views
 from annotations.queues.assignments import effects_of_leaving
 from annotations.rubrics import views
-from evals.gates.sources import sources
+from evals.gates.candidates import sources
 from evals.results.blind_review import blinding
 from evals.results.panels import METRIC_NOTES
 from portal.core.pages.routes import Section, Tab

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from evals.datasets.erasers import is_theirs
+from evals.datasets.erasers import belongs_to_erased
 from evals.models import DatasetItem, PaidAttempt
 from evals.results.erasers import ERASED
 from portal.core.models import Project
@@ -118,7 +118,9 @@ class Scenes(ScanEraser[SuiteScene]):
         )
         named = cases.filter(case_id__in=[origin["case_id"], targets.alias(origin["case_id"])])
         # During a preview the case is still whole.
-        return any(case.erasure_id or (not case.evidence_id and is_theirs(targets, case)) for case in named)
+        return any(
+            case.erasure_id or (not case.evidence_id and belongs_to_erased(targets, case)) for case in named
+        )
 
     def erase(self, targets: Targets, row: SuiteScene) -> None:
         self.delete(SuiteScene.across_projects.filter(pk=row.pk))

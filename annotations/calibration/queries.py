@@ -21,7 +21,7 @@ from evals.models import EvaluatorVersion, Result
 from evals.results.blind_review import blinding, hidden_notice
 from evals.results.freshness import NEWEST
 from evals.results.subjects import counted, proof_path
-from evals.scoring.gates.evidence import Reading
+from evals.scoring.gates.records import GateReading
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
@@ -314,7 +314,7 @@ class GetCorrectedRate(Read[RateQuery, CorrectedRate]):
         return CorrectedRate.model_validate(given)
 
 
-def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence[Reading]) -> str | None:
+def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence[GateReading]) -> str | None:
     """From the newest audit that could have drawn each of these results.
 
     Only then is the part of its sample that falls among them a random sample of them.

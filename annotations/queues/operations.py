@@ -22,8 +22,8 @@ from annotations.queues.schemas import Fill, Filled, NewQueue, QueueRef, QueueVi
 from annotations.queues.selection import candidates, fill_queue
 from annotations.rubrics.queries import find_rubric
 from annotations.rubrics.schemas import RubricQuestion
-from evals.datasets.drafts import Incoming, add_to_draft, plan_adding
-from evals.datasets.schemas import Added, IntoDataset
+from evals.datasets.drafts import IncomingCase, add_to_draft, plan_adding
+from evals.datasets.schemas import CasesAdded, IntoDataset
 from evals.results.subjects import Subject, counted
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -260,7 +260,7 @@ class ReviewedToAdd(IntoDataset, QueueRef):
     labels: list[Name] = Field([], max_length=30, description="Only items with these labels, such as fail.")
 
 
-class AddedFromQueue(Added):
+class AddedFromQueue(CasesAdded):
     left_out: dict[str, int] = Field(description=f"Items by reason: {', '.join(LEFT_OUT)}.")
 
 
@@ -268,7 +268,7 @@ class AddedFromQueue(Added):
 class _Reviewed:
     queue: Queue
     metric_name: str
-    cases: list[Incoming]
+    cases: list[IncomingCase]
     left_out: dict[str, int]
 
     def omissions(self) -> list[str]:
@@ -357,7 +357,7 @@ def _reviewed(actor: Actor, arguments: ReviewedToAdd) -> _Reviewed:
         else:
             labels[item] = label
     subjects = _as_reviewed(queue, list(labels))
-    cases = [Incoming.of(subjects[item.pk], expected_label=label) for item, label in labels.items()]
+    cases = [IncomingCase.of(subjects[item.pk], expected_label=label) for item, label in labels.items()]
     found = _Reviewed(queue, metric_name, cases, {reason: left_out[reason] for reason in LEFT_OUT})
     if not cases:
         message = [

@@ -28,7 +28,7 @@ from annotations.queues.queries import (
 from annotations.queues.schemas import Filled, QueueView
 from annotations.rubrics.queries import newest_rubrics
 from evals.backfills.views import selected_runs
-from evals.datasets.views.writing import to_the_draft
+from evals.datasets.views import redirect_to_draft
 from evals.results.blind_review import TOTALS, hidden_notice
 from evals.results.subjects import counted
 from portal.core.actors import Actor
@@ -177,7 +177,7 @@ def add_reviewed_cases(request: HttpRequest, actor: Actor, queue_id: UUID) -> Ht
         title="Add reviewed items to a dataset",
         button="Add",
         back=page_url(actor, "queue", queue_id),
-        done=to_the_draft(request, actor),
+        done=redirect_to_draft(request, actor),
         form_template="datasets/adding.html",
         context={"queue_name": queue.name},
     ).with_form(ReviewedCasesForm(actor, queue, request.POST or None))

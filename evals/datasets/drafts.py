@@ -1,44 +1,226 @@
-"""Puts cases into a draft. A case id that is there already is never repeated."""
+"""An incoming case that may be another, or older, than the draft's. What happens is the caller's choice."""
 
+import json
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from django.db.models import QuerySet
 
-from evals.datasets import evidence
+from evals.datasets import cases as dataset_cases
 from evals.datasets.cases import (
     COPIED,
     EXPECTED,
     MAX_CASES,
-    canonical,
+    CaseTraces,
+    canonical_json,
     case_hash,
     cases_counted,
+    cases_with_hidden_labels,
+    refuse_hidden_labels,
     version_hash,
 )
-from evals.datasets.conflicts import (
-    Change,
-    Turn,
-    choice_needed,
-    differences,
-    replaces_input,
-    turns_of,
-    unmatched_columns,
-)
-from evals.datasets.hiding import refuse_hidden_labels
-from evals.datasets.schemas import Added, IntoDataset
-from evals.datasets.versions import open_dataset
+from evals.datasets.schemas import CasesAdded, IntoDataset, OnConflict
+from evals.datasets.versions import get_or_create_dataset
 from evals.models import CaseEvidence, Dataset, DraftCase
 from evals.results.subjects import Subject
+from evals.scoring.text import clip, first_few, quote, quote_around
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
 from portal.core.models import Project
 from portal.core.pages.routes import page_url
 from portal.core.registry.operation import Plan
+from portal.core.scopes import Scope
 from portal.runs.erasure.tombstones import refuse_erased
 from portal.traces.fragments import read_spans
 from portal.traces.summary import summarise
 from replayproof.common.refusals import Refusal
+
+INPUT_CONFLICT = "input_conflict"
+MOST_IN_A_REFUSAL = 3
+MOST_IN_A_PREVIEW = 100
+HOW_TO_CHOOSE = "Set on_conflict to skip, replace or replace_keep_expected."
+
+
+@dataclass(frozen=True)
+class TurnInput:
+    # None for an input that no run recorded.
+    run_id: str | None
+    input: str | None
+
+
+@dataclass(frozen=True)
+class CaseUpdate:
+    """To a case that the draft holds."""
+
+    case: DraftCase
+    stated: dict[str, Any]
+    # Both are empty unless the input differs.
+    before: list[TurnInput] = field(default_factory=list)
+    after: list[TurnInput] = field(default_factory=list)
+    # Whether the incoming case brings a recording.
+    has_spans: bool = False
+    # The row was exported before the case last changed.
+    outdated: bool = False
+    # Of a row with no input: further columns, one of which may be another case's input.
+    possible_inputs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_conflict(self) -> bool:
+        return bool(self.after or self.outdated or self.possible_inputs)
+
+    @property
+    def overwrites(self) -> bool:
+        return any(
+            getattr(self.case, name) is not None for name in _changed_expectations(self.case, self.stated)
+        )
+
+    def drops_input(self, choice: OnConflict | None) -> bool:
+        return bool(self.after or (self.possible_inputs and choice == "replace"))
+
+    def taken(self, choice: OnConflict | None) -> dict[str, Any]:
+        """What an outdated row expects is the very thing that the case's own values are kept from."""
+        keeps = self.outdated and choice == "replace_keep_expected"
+        return {name: value for name, value in self.stated.items() if not (keeps and name in EXPECTED)}
+
+
+def _changed_expectations(case: DraftCase, stated: dict[str, Any]) -> list[str]:
+    return [
+        n for n in EXPECTED if n in stated and canonical_json(stated[n]) != canonical_json(getattr(case, n))
+    ]
+
+
+def unmatched_columns(case: DraftCase, stated: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+    """Those that leave it open whether a row with no input is this case, where that would do harm."""
+    other = {
+        n: value
+        for n, value in columns.items()
+        if canonical_json(value) != canonical_json(case.attributes.get(n))
+    }
+    # A case with no input may have it among its attributes.
+    harms = _changed_expectations(case, stated) or (
+        case.input is None and other.keys() & case.attributes.keys()
+    )
+    # No two files number their rows with one run's id by chance.
+    return other if harms and case.case_id not in case.run_revisions else {}
+
+
+def turns_of(traces: CaseTraces) -> list[TurnInput]:
+    return [TurnInput(run_id, summarise(run_id, read_spans(spans)).input or None) for run_id, spans in traces]
+
+
+def replaces_input(case: DraftCase, before: Sequence[TurnInput], after: Sequence[TurnInput]) -> bool:
+    if len(after) < len(before) or not all(map(_is_same_turn, before, after)):
+        return True
+    # Further turns take nothing away, but what the case expects was written without them.
+    return len(after) > len(before) and any(getattr(case, name) is not None for name in EXPECTED)
+
+
+def _is_same_turn(old: TurnInput, new: TurnInput) -> bool:
+    if old.run_id and new.run_id and old.run_id != new.run_id:
+        return False
+    # A recording may supply an input that was missing, such as from a root span that came late.
+    return _trimmed(old.input) == _trimmed(new.input) or (old.input is None and new.run_id is not None)
+
+
+def _trimmed(text: str | None) -> str:
+    """As it comes back from a spreadsheet."""
+    return (text or "").replace("\r\n", "\n").strip()
+
+
+def conflict_refusal(actor: Actor, conflicts: Sequence[CaseUpdate]) -> Refusal:
+    inputs, outdated, unclear = (
+        sum(bool(getattr(each, name)) for each in conflicts)
+        for name in ("after", "outdated", "possible_inputs")
+    )
+    causes = {
+        "The draft already holds {} with the same id and another input.": inputs,
+        "The file is an export of {} that the draft has changed since.": outdated,
+        "The file gives no input, so it may mean other cases than the draft's {} with the same id.": unclear,
+    }
+    sentences = [cause.format(cases_counted(count)) for cause, count in causes.items() if count]
+    sentences += describe_updates(actor, conflicts, None, MOST_IN_A_REFUSAL)
+    if outdated:
+        sentences.append("To lose nothing, export again and make your edits in that file.")
+    if unclear:
+        sentences.append("If a column holds the input, name it input.")
+    if (inputs or unclear) and "subject_ref" not in conflicts[0].stated:
+        sentences.append("If the file's rows are other cases, give them other ids, or remove its id column.")
+    return Refusal(INPUT_CONFLICT, " ".join([*sentences, HOW_TO_CHOOSE]), 409)
+
+
+def describe_updates(
+    actor: Actor, conflicts: Sequence[CaseUpdate], choice: OnConflict | None, most: int = MOST_IN_A_PREVIEW
+) -> Iterator[str]:
+    """A sentence or two for each. They quote the draft only to someone who may list its cases."""
+    shown, needed = conflicts[:most], {Scope.EVALS_READ, Scope.TRACES_READ}
+    if needed <= actor.scopes:
+        hidden = cases_with_hidden_labels(actor, [each.case for each in shown])
+        for each in shown:
+            parts = list(_describe_input(each, choice))
+            if choice in ("replace", "replace_keep_expected") or not each.after:
+                parts += _describe_expectations(each, choice, each.case.case_id in hidden)
+            yield f"Case {quote(each.case.case_id)}: {' '.join(parts)}"
+    else:
+        ids = ", ".join(quote(each.case.case_id) for each in shown)
+        yield f"Ids: {ids}. Seeing how they differ needs evals:read and traces:read."
+    if len(conflicts) > most:
+        yield f"And {len(conflicts) - most:,} more."
+
+
+def _describe_input(change: CaseUpdate, choice: OnConflict | None) -> Iterator[str]:
+    before, after = change.before, change.after
+    if change.outdated:
+        yield "it changed after this row was exported."
+    if columns := change.possible_inputs:
+        held = "none" if change.case.input is None else quote(change.case.input)
+        given = first_few([f"{clip(name)} {quote(_text(value))}" for name, value in columns.items()], 3)
+        yield f"input {held}{' → none' * change.drops_input(choice)}, and the row has {given}."
+    if len(before) != len(after):
+        yield f"{len(before)} turn(s) → {len(after)}."
+    for number, (old, new) in enumerate(zip(before, after, strict=False), 1):
+        if not _is_same_turn(old, new):
+            name = "input" if len(before) == len(after) == 1 else f"turn {number}"
+            same_words = old.input == new.input
+            yield (
+                f"{name} is another run."
+                if same_words
+                else f"{name} {_before_and_after(old.input, new.input)}."
+            )
+            break
+
+
+def _describe_expectations(
+    change: CaseUpdate, choice: OnConflict | None, label_hidden: bool
+) -> Iterator[str]:
+    keeps, stated = not (choice == "replace" and change.drops_input(choice)), change.taken(choice)
+    for name in EXPECTED:
+        old, words = getattr(change.case, name), name.replace("_", " ").capitalize()
+        new = stated.get(name, old if keeps else None)
+        if name == "expected_label" and label_hidden:
+            yield f"Its hidden label {'stays' if keeps and name not in stated else 'goes'}."
+        elif old != new:
+            yield f"{words} {_before_and_after(old, new)}."
+        elif old is not None and choice:
+            yield f"{words} kept: {quote(_text(old))}."
+    if change.case.evidence_id and change.drops_input(choice) and not change.has_spans:
+        yield "Its recorded spans go."
+
+
+def _before_and_after(old: Any, new: Any) -> str:
+    """Long texts are quoted where they begin to differ."""
+    start = sum(1 for _ in takewhile(bool, map(operator.eq, _text(old), _text(new))))
+    return " → ".join("none" if each is None else quote_around(_text(each), start) for each in (old, new))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+# MERGED: Puts cases into a draft. A case id that is there already is never repeated.
+
 
 MAX_SUBJECTS = 1000
 MAX_SPAN_BYTES = 256 * 2**20
@@ -52,34 +234,34 @@ _ON_CONFLICT = {
 
 
 @dataclass(frozen=True)
-class Incoming:
+class IncomingCase:
     case_id: str
     # Only what its source states. The draft keeps the rest, and its other attributes.
     stated: dict[str, Any]
     # At most one of these. A subject's spans are read when the write applies, so previews stay quick.
     subject: Subject | None = None
-    traces: evidence.Traces | None = None
+    traces: dataset_cases.CaseTraces | None = None
     # Of a file's row: the case's hash when it was exported, and its further columns if it has no input.
     exported_hash: str | None = None
     possible_inputs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, subject: Subject, **expected: str) -> "Incoming":
+    def of(cls, subject: Subject, **expected: str) -> "IncomingCase":
         origin = {"subject_kind": subject.kind.value, "subject_ref": subject.ref}
         return cls(subject.ref, origin | {"run_revisions": subject.run_revisions} | expected, subject)
 
 
 @dataclass
-class Sorted:
+class ClassifiedCases:
     """The incoming cases, by what adding them would do."""
 
-    new: list[Incoming] = field(default_factory=list)
-    updated: list[Incoming] = field(default_factory=list)
+    new: list[IncomingCase] = field(default_factory=list)
+    updated: list[IncomingCase] = field(default_factory=list)
     unchanged: int = 0
     # By case id. They are among `updated` unless they are skipped.
-    conflicts: dict[str, Change] = field(default_factory=dict)
+    conflicts: dict[str, CaseUpdate] = field(default_factory=dict)
     # The other updates that replace or clear an expected value.
-    overwritten: list[Change] = field(default_factory=list)
+    overwritten: list[CaseUpdate] = field(default_factory=list)
     held: dict[str, DraftCase] = field(default_factory=dict)
 
 
@@ -87,19 +269,19 @@ def draft_of(project: Project, dataset_id: str) -> QuerySet[DraftCase]:
     return DraftCase.of(project).filter(dataset__dataset_id=dataset_id)
 
 
-def refuse_tombstone(case: DraftCase) -> None:
+def refuse_erased_case(case: DraftCase) -> None:
     if case.erasure:
         message = f"The case {case.case_id} cannot change. Remove it from the draft, or leave it out."
         raise Refusal("erased", f"{message} {case.erasure.notice}", 410)
 
 
-def sort_out(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming]) -> Sorted:
-    found = Sorted(held={case.case_id: case for case in draft_of(actor.project, into.dataset_id)})
+def classify_cases(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> ClassifiedCases:
+    found = ClassifiedCases(held={case.case_id: case for case in draft_of(actor.project, into.dataset_id)})
     for each in incoming:
         if each.subject:
             refuse_erased(each.subject.rows)
         if each.case_id in found.held:
-            refuse_tombstone(found.held[each.case_id])
+            refuse_erased_case(found.held[each.case_id])
         if each.case_id not in found.held:
             found.new.append(each)
         elif _differs(found.held[each.case_id], each.stated):
@@ -114,11 +296,11 @@ def sort_out(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming]) -> S
         raise Refusal(
             "too_large", f"Their spans are over {MAX_SPAN_BYTES >> 20} MiB. Add fewer at once.", 413
         )
-    changes = list(_changes(actor.project, found))
+    changes = list(_case_updates(actor.project, found))
     found.conflicts = {each.case.case_id: each for each in changes if each.is_conflict}
     found.overwritten = [each for each in changes if each.overwrites and not each.is_conflict]
     if found.conflicts and not into.on_conflict:
-        raise choice_needed(actor, list(found.conflicts.values()))
+        raise conflict_refusal(actor, list(found.conflicts.values()))
     if into.on_conflict == "skip":
         found.updated = [each for each in found.updated if each.case_id not in found.conflicts]
     elif into.on_conflict == "replace_keep_expected":
@@ -127,19 +309,26 @@ def sort_out(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming]) -> S
     return found
 
 
-def _changes(project: Project, found: Sorted) -> Iterator[Change]:
+def _case_updates(project: Project, found: ClassifiedCases) -> Iterator[CaseUpdate]:
     for batch in in_batches(found.updated, CASES_A_BATCH):
         recorded = [each for each in batch if each.subject or each.traces]
         keys = [key for each in recorded if (key := found.held[each.case_id].evidence_id)]
         copies = dict(CaseEvidence.of(project).filter(pk__in=keys).values_list("pk", "packed"))
         for each, traces in zip(batch, _traces(batch), strict=True):
             case = found.held[each.case_id]
-            before, after = [Turn(None, case.input)], [Turn(None, each.stated.get("input", case.input))]
+            before, after = (
+                [TurnInput(None, case.input)],
+                [TurnInput(None, each.stated.get("input", case.input))],
+            )
             # A file's own `input` counts too, since it may have been edited beside its spans.
             if traces and (each.subject or not replaces_input(case, before, after)):
                 after = turns_of(traces)
-                before = turns_of(evidence.unpack(copies[case.evidence_id])) if case.evidence_id else before
-            yield Change(
+                before = (
+                    turns_of(dataset_cases.unpack_traces(copies[case.evidence_id]))
+                    if case.evidence_id
+                    else before
+                )
+            yield CaseUpdate(
                 case,
                 each.stated,
                 *((before, after) if replaces_input(case, before, after) else ([], [])),
@@ -149,7 +338,7 @@ def _changes(project: Project, found: Sorted) -> Iterator[Change]:
             )
 
 
-def _without_old_input(case: DraftCase, source: str, *, keep_expected: bool) -> None:
+def _clear_old_input(case: DraftCase, source: str, *, keep_expected: bool) -> None:
     case.input, case.source, case.run_revisions = None, source, {}
     case.evidence_id = case.evidence_digest = case.subject_kind = case.subject_ref = None
     if not keep_expected:
@@ -164,12 +353,12 @@ def _merged(case: DraftCase, stated: dict[str, Any]) -> dict[str, Any]:
 
 def _differs(case: DraftCase, stated: dict[str, Any]) -> bool:
     merged = _merged(case, stated)
-    return canonical(merged) != canonical({name: getattr(case, name) for name in merged})
+    return canonical_json(merged) != canonical_json({name: getattr(case, name) for name in merged})
 
 
-def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming]) -> Plan:
+def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> Plan:
     """What every way of adding shares. The difference is among the effects, which no audit row keeps."""
-    found, dataset_id = sort_out(actor, into, incoming), into.dataset_id
+    found, dataset_id = classify_cases(actor, into, incoming), into.dataset_id
     is_new = not Dataset.of(actor.project).filter(dataset_id=dataset_id).exists()
     effects = [f"The dataset {dataset_id} is created."] * is_new
     effects.append(f"Its draft gains {cases_counted(len(found.new))}.")
@@ -181,10 +370,10 @@ def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming]) -
     proposed, replaced = {"dataset_id": dataset_id}, list(found.overwritten)
     if replaced:
         effects.append(f"It replaces or clears an expected value of {cases_counted(len(replaced))}:")
-        effects += differences(actor, replaced, None)
+        effects += describe_updates(actor, replaced, None)
     if into.on_conflict and (conflicts := list(found.conflicts.values())):
         effects.append(_ON_CONFLICT[into.on_conflict].format(cases_counted(len(conflicts))))
-        effects += differences(actor, conflicts, into.on_conflict)
+        effects += describe_updates(actor, conflicts, into.on_conflict)
         if into.on_conflict != "skip":
             replaced += conflicts
     if replaced:
@@ -193,9 +382,11 @@ def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming]) -
     return Plan(before=None, proposed=proposed, effects=[*effects, "No frozen version changes."])
 
 
-def add_to_draft(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming], source: str) -> Added:
+def add_to_draft(
+    actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase], source: str
+) -> CasesAdded:
     project, dataset_id = actor.project, into.dataset_id
-    dataset, found = open_dataset(actor, dataset_id), sort_out(actor, into, incoming)
+    dataset, found = get_or_create_dataset(actor, dataset_id), classify_cases(actor, into, incoming)
     skipped = len(found.conflicts) if into.on_conflict == "skip" else 0
     replaced = [found.held[each.case_id].evidence_id for each in found.updated]
     for batch in in_batches(found.new + found.updated, CASES_A_BATCH):
@@ -206,24 +397,24 @@ def add_to_draft(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming], 
             )
             conflict = found.conflicts.get(each.case_id)
             if conflict and conflict.drops_input(into.on_conflict):
-                _without_old_input(case, source, keep_expected=into.on_conflict == "replace_keep_expected")
+                _clear_old_input(case, source, keep_expected=into.on_conflict == "replace_keep_expected")
             stated = conflict.taken(into.on_conflict) if conflict else each.stated
-            stated = stated | (_recorded(traces) | {"source": source} if each.subject else {})
+            stated = stated | (_fields_from_traces(traces) | {"source": source} if each.subject else {})
             for name, value in _merged(case, stated).items():
                 setattr(case, name, value)
             if traces:
-                copies[stated["evidence_digest"]] = evidence.pack(traces)
+                copies[stated["evidence_digest"]] = dataset_cases.pack_traces(traces)
             case.content_hash = case_hash(case)
             cases.append(case)
-        keys = evidence.keep(project, copies)
+        keys = dataset_cases.store_evidence(project, copies)
         for case in cases:
             case.evidence_id = keys.get(case.evidence_digest or "", case.evidence_id)
         # An upsert: `bulk_update` would hold the project's lock for a minute on a full draft.
         DraftCase.across_projects.bulk_create(
             cases, update_conflicts=True, unique_fields=["id"], update_fields=COPIED
         )
-    evidence.drop_unused(project, replaced)
-    return Added(
+    dataset_cases.delete_unused_evidence(project, replaced)
+    return CasesAdded(
         dataset_id=dataset_id,
         added=len(found.new),
         updated=len(found.updated) - (len(found.conflicts) - skipped),
@@ -235,17 +426,17 @@ def add_to_draft(actor: Actor, into: IntoDataset, incoming: Sequence[Incoming], 
     )
 
 
-def _traces(batch: Sequence[Incoming]) -> Iterator[evidence.Traces]:
-    copies = evidence.copy_traces([each.subject for each in batch if each.subject])
+def _traces(batch: Sequence[IncomingCase]) -> Iterator[dataset_cases.CaseTraces]:
+    copies = dataset_cases.copy_traces([each.subject for each in batch if each.subject])
     return (next(copies) if each.subject else each.traces or [] for each in batch)
 
 
-def _recorded(traces: evidence.Traces) -> dict[str, Any]:
+def _fields_from_traces(traces: dataset_cases.CaseTraces) -> dict[str, Any]:
     """From the copy, not the run's row, which may have grown since the revision that was copied."""
     run_id, protobuf = traces[0]
     first = summarise(run_id, read_spans(protobuf))
     return {
         "input": first.input or None,
         "attributes": first.attributes,
-        "evidence_digest": evidence.digest_of(traces),
+        "evidence_digest": dataset_cases.traces_digest(traces),
     }

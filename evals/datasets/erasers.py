@@ -9,8 +9,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from evals.datasets.cases import EXPECTED, case_hash, version_hash
-from evals.datasets.evidence import unpack
+from evals.datasets.cases import EXPECTED, case_hash, unpack_traces, version_hash
 from evals.models import (
     BackfillBatch,
     Binding,
@@ -48,7 +47,7 @@ def _title(case: Case) -> str:
     return f"{case.case_id} in {where}"
 
 
-def is_theirs(targets: Targets, case: Case) -> bool:
+def belongs_to_erased(targets: Targets, case: Case) -> bool:
     """For a case with no spans: whether it was made from an erased run, or is about the erased person."""
     name = case.case_id
     if targets.identifies(case.attributes):
@@ -94,7 +93,7 @@ def _typed_in(case: Case) -> Iterator[str]:
             yield f"{whose} {name.replace('_', ' ').removesuffix('s')}s"
 
 
-class _Cases(ScanEraser[Any]):
+class _CaseEraser(ScanEraser[Any]):
     clears = {
         CaseEvidence: (WHOLE_ROWS,),
         DraftCase: _CLEARED,
@@ -165,7 +164,7 @@ class _Cases(ScanEraser[Any]):
 
 
 @eraser
-class Recordings(_Cases):
+class RecordedCaseEraser(_CaseEraser):
     """Reads the spans, since retention may have deleted the runs, and an imported case never had any."""
 
     place = "dataset cases"
@@ -176,7 +175,7 @@ class Recordings(_Cases):
         return CaseEvidence.of(project)
 
     def holds(self, targets: Targets, row: CaseEvidence) -> int:
-        traces = unpack(row.packed)
+        traces = unpack_traces(row.packed)
         if not (targets.users or targets.conversations or any(name in targets.runs for name, _ in traces)):
             return 0
         runs = [summarise(run_id, read_spans(protobuf)) for run_id, protobuf in traces]
@@ -212,32 +211,34 @@ class Recordings(_Cases):
         self.delete(CaseEvidence.across_projects.filter(pk=row.pk))
 
 
-class _Unrecorded(_Cases):
+class _UnrecordedCaseEraser(_CaseEraser):
     """Cases with no spans, such as those of a CSV export that was read back in."""
 
     stage = ScanStage.CASES
 
     def holds(self, targets: Targets, row: Case) -> int:
-        if not is_theirs(targets, row):
+        if not belongs_to_erased(targets, row):
             return bool(_without_ids(targets, row))
         targets.add(CASE, targets.private & {row.case_id})
         return 1
 
     def typed(self, targets: Targets, row: Case) -> list[str]:
-        return list(_typed_in(row)) if is_theirs(targets, row) else ["ids in cases that otherwise stay"]
+        return (
+            list(_typed_in(row)) if belongs_to_erased(targets, row) else ["ids in cases that otherwise stay"]
+        )
 
     def named(self, targets: Targets, row: Case) -> list[tuple[str, str]]:
-        return [(_ERASED_WHOLE if is_theirs(targets, row) else _LOSE_THE_ID, _title(row))]
+        return [(_ERASED_WHOLE if belongs_to_erased(targets, row) else _LOSE_THE_ID, _title(row))]
 
     def erase(self, targets: Targets, row: Case) -> None:
-        if is_theirs(targets, row):
+        if belongs_to_erased(targets, row):
             self.bury(targets, row)
         else:
             self.rewrite(row, _without_ids(targets, row))
 
 
 @eraser
-class UnrecordedDrafts(_Unrecorded):
+class UnrecordedDraftCaseEraser(_UnrecordedCaseEraser):
     place = "draft cases with no recording"
 
     def rows(self, project: Project) -> QuerySet[DraftCase]:
@@ -245,7 +246,7 @@ class UnrecordedDrafts(_Unrecorded):
 
 
 @eraser
-class UnrecordedItems(_Unrecorded):
+class UnrecordedFrozenCaseEraser(_UnrecordedCaseEraser):
     place = "frozen cases with no recording"
 
     def rows(self, project: Project) -> QuerySet[DatasetItem]:

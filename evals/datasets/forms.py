@@ -5,12 +5,11 @@ from typing import Any
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
 
-from evals.datasets.calls import read_calls
-from evals.datasets.cases import EXPECTED
-from evals.datasets.conflicts import HOW_TO_CHOOSE, INPUT_CONFLICT
-from evals.datasets.files.reading import LIMITS, MAX_FILE_BYTES, too_large
-from evals.datasets.operations.editing import LONGEST_OUTPUT
-from evals.datasets.schemas import CaseView
+from evals.datasets.cases import EXPECTED, read_expected_calls
+from evals.datasets.drafts import HOW_TO_CHOOSE, INPUT_CONFLICT
+from evals.datasets.files import LIMITS, MAX_FILE_BYTES, too_large
+from evals.datasets.operations import LONGEST_OUTPUT
+from evals.datasets.schemas import DatasetCaseView
 from evals.models import Dataset
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -74,7 +73,7 @@ class AddRunsForm(IntoDatasetForm):
     )
 
 
-class ImportForm(IntoDatasetForm):
+class ImportCasesForm(IntoDatasetForm):
     file = forms.FileField(
         label="CSV, JSON lines or JSON file",
         required=False,
@@ -94,7 +93,7 @@ class ImportForm(IntoDatasetForm):
         return {name: value for name, value in self.cleaned_data.items() if name != "file"}
 
 
-def carried(upload: "UploadedFile[bytes]") -> dict[str, str]:
+def hidden_file_fields(upload: "UploadedFile[bytes]") -> dict[str, str]:
     """ImportForm's hidden fields for this file. They are empty if it is too large."""
     if not (packed := packed_cases(upload.read(MAX_FILE_BYTES + 1))):
         return {"content_base64": "", "file_name": ""}
@@ -113,7 +112,7 @@ class ExpectationForm(OperationForm):
     )
     expected_label = forms.CharField(required=False, max_length=120)
 
-    def __init__(self, dataset_id: str, case: CaseView, data: Any) -> None:
+    def __init__(self, dataset_id: str, case: DatasetCaseView, data: Any) -> None:
         initial = case.model_dump(include=set(EXPECTED))
         if case.expected_calls is not None:
             initial["expected_calls"] = json.dumps(case.expected_calls, ensure_ascii=False)
@@ -135,7 +134,9 @@ class ExpectationForm(OperationForm):
 
     def clean_expected_calls(self) -> Any:
         try:
-            return self.cleaned_data["expected_calls"] and read_calls(self.cleaned_data["expected_calls"])
+            return self.cleaned_data["expected_calls"] and read_expected_calls(
+                self.cleaned_data["expected_calls"]
+            )
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 

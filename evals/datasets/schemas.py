@@ -5,15 +5,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from evals.datasets.hiding import cases_with_hidden_labels
-from evals.datasets.versions import DatasetId
-from evals.evaluators.schemas import Version
+from evals.datasets.cases import cases_with_hidden_labels
+from evals.evaluators.schemas import EvaluatorId, Version
 from evals.models import DatasetVersion
 from evals.models.datasets import CaseFields
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import Arguments
+
+DatasetId = Annotated[EvaluatorId, Field(description="The dataset's name.")]
+
+
+class DatasetRef(Arguments):
+    dataset_id: DatasetId
+    version: Version = Field(description="An exact version number.")
+
+    def __str__(self) -> str:
+        return f"{self.dataset_id} version {self.version}"
+
 
 CaseId = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 OnConflict = Literal["skip", "replace", "replace_keep_expected"]
@@ -50,7 +60,7 @@ class DatasetView(BaseModel):
     url: str
 
 
-class VersionView(BaseModel):
+class DatasetVersionView(BaseModel):
     dataset_id: str
     version: int
     content_hash: str = Field(description="SHA-256 of the cases alone: the same in any project.")
@@ -61,7 +71,7 @@ class VersionView(BaseModel):
     url: str
 
 
-class CaseView(BaseModel):
+class DatasetCaseView(BaseModel):
     case_id: str
     input: str | None
     expected_output: str | None
@@ -79,12 +89,12 @@ class CaseView(BaseModel):
     proof_url: str
 
 
-class Difference(BaseModel):
+class CaseDifference(BaseModel):
     case_id: str
     change: Literal["added", "removed", "changed"]
     fields: list[str] = Field(description="What differs in a changed case.")
-    before: CaseView | None
-    after: CaseView | None
+    before: DatasetCaseView | None
+    after: DatasetCaseView | None
 
 
 class DifferenceCounts(BaseModel):
@@ -97,7 +107,7 @@ class DifferenceCounts(BaseModel):
         return ", ".join(f"{number:,} {change}" for change, number in self)
 
 
-class Added(BaseModel):
+class CasesAdded(BaseModel):
     dataset_id: str
     added: int
     updated: int = Field(description="Cases that the draft held with other content.")
@@ -113,21 +123,23 @@ class Added(BaseModel):
         return said + "".join(f", {count:,} {name}" for name, count in rare if count)
 
 
-def version_view(actor: Actor, version: DatasetVersion) -> VersionView:
+def dataset_version_view(actor: Actor, version: DatasetVersion) -> DatasetVersionView:
     url = actor.base_url + page_url(actor, "dataset_version", version.slug, version.version)
-    return VersionView.model_validate(vars(version) | version.ref | {"cases": version.case_count, "url": url})
+    return DatasetVersionView.model_validate(
+        vars(version) | version.ref | {"cases": version.case_count, "url": url}
+    )
 
 
 def case_views(
     actor: Actor, dataset_id: str, version: int | None, cases: Sequence[CaseFields]
-) -> list[CaseView]:
+) -> list[DatasetCaseView]:
     hidden = cases_with_hidden_labels(actor, cases)
 
-    def view(case: CaseFields) -> CaseView:
+    def view(case: CaseFields) -> DatasetCaseView:
         path = page_url(actor, "dataset_case", dataset_id, version=version, case_id=case.case_id)
         shown = {"proof_url": actor.base_url + path, "label_hidden": case.case_id in hidden}
         shown["erased"] = case.erasure_id is not None
         withheld = {"expected_label": None} if case.case_id in hidden else {}
-        return CaseView.model_validate(vars(case) | shown | withheld)
+        return DatasetCaseView.model_validate(vars(case) | shown | withheld)
 
     return [view(case) for case in cases]

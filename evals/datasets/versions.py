@@ -1,33 +1,20 @@
 """Finding, making and reading frozen versions."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Any
 
-from django.db.models import Max, QuerySet
-from pydantic import Field
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 
-from evals.datasets.cases import COPIED, case_hash, version_hash
-from evals.datasets.evidence import Traces, unpack
-from evals.evaluators.schemas import EvaluatorId, Version
+from evals.datasets.cases import COPIED, case_hash, case_traces, changed_fields, version_hash
+from evals.datasets.schemas import CaseDifference, DifferenceCounts, case_views
 from evals.models import Dataset, DatasetItem, DatasetVersion, DraftCase
 from evals.models.datasets import CaseFields
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.core.registry.arguments import Arguments
 from portal.traces.build import build_run
 from portal.traces.fragments import read_spans
 from portal.traces.run import Run
 from replayproof.common.refusals import did_you_mean, not_found
-
-DatasetId = Annotated[EvaluatorId, Field(description="The dataset's name.")]
-
-
-class DatasetRef(Arguments):
-    dataset_id: DatasetId
-    version: Version = Field(description="An exact version number.")
-
-    def __str__(self) -> str:
-        return f"{self.dataset_id} version {self.version}"
 
 
 def find_dataset(project: Project, dataset_id: str) -> Dataset:
@@ -37,7 +24,7 @@ def find_dataset(project: Project, dataset_id: str) -> Dataset:
     raise not_found("dataset with this id", hint.strip() or "List the datasets, or add cases to make it.")
 
 
-def open_dataset(actor: Actor, dataset_id: str) -> Dataset:
+def get_or_create_dataset(actor: Actor, dataset_id: str) -> Dataset:
     """Makes it if it is new."""
     return Dataset.across_projects.get_or_create(
         project=actor.project, dataset_id=dataset_id, defaults={"created_by": actor.label}
@@ -59,13 +46,8 @@ def find_dataset_version(project: Project, dataset_id: str, version: int) -> Dat
     raise not_found(f"version {version} of {dataset_id}", hint)
 
 
-def item_traces(item: CaseFields) -> Traces:
-    """Empty for a case with no recorded runs. For many items, use `select_related("evidence")`."""
-    return unpack(item.evidence.packed) if item.evidence else []
-
-
 def item_runs(item: CaseFields) -> list[Run]:
-    return [build_run(run_id, read_spans(protobuf)) for run_id, protobuf in item_traces(item)]
+    return [build_run(run_id, read_spans(protobuf)) for run_id, protobuf in case_traces(item)]
 
 
 def freeze(actor: Actor, dataset: Dataset, cases: Sequence[CaseFields]) -> DatasetVersion:
@@ -87,9 +69,9 @@ def freeze(actor: Actor, dataset: Dataset, cases: Sequence[CaseFields]) -> Datas
     return version
 
 
-def freeze_cases(actor: Actor, dataset_id: str, case_ids: Iterable[str]) -> DatasetVersion:
+def freeze_case_ids(actor: Actor, dataset_id: str, case_ids: Iterable[str]) -> DatasetVersion:
     """A version of cases that have only an id. One with the same content is reused."""
-    dataset = open_dataset(actor, dataset_id)
+    dataset = get_or_create_dataset(actor, dataset_id)
     cases = [
         DraftCase(project=actor.project, dataset=dataset, case_id=case_id, source="An experiment")
         for case_id in sorted(set(case_ids))
@@ -102,3 +84,49 @@ def freeze_cases(actor: Actor, dataset_id: str, case_ids: Iterable[str]) -> Data
     # In the draft too, so that expected values can be added to them for a later version.
     DraftCase.across_projects.bulk_create(cases, batch_size=500, ignore_conflicts=True)
     return freeze(actor, dataset, cases)
+
+
+# MERGED: What differs between two sets of cases. Cases are matched by id.
+
+
+def count_differences(before: QuerySet[Any], after: QuerySet[Any]) -> DifferenceCounts:
+    old, new = (dict(cases.values_list("case_id", "content_hash")) for cases in (before, after))
+    shared = old.keys() & new.keys()
+    changed = sum(old[case_id] != new[case_id] for case_id in shared)
+    return DifferenceCounts(
+        added=len(new) - len(shared),
+        removed=len(old) - len(shared),
+        changed=changed,
+        unchanged=len(shared) - changed,
+    )
+
+
+def differing_items(before: DatasetVersion, after: DatasetVersion) -> QuerySet[DatasetItem]:
+    """A row for each difference: the later item if there is one, else the removed one."""
+    kept = before.items.filter(case_id=OuterRef("case_id"), content_hash=OuterRef("content_hash"))
+    present = after.items.filter(case_id=OuterRef("case_id"))
+    return DatasetItem.across_projects.filter(
+        Q(~Exists(kept), version=after) | Q(~Exists(present), version=before)
+    )
+
+
+def case_differences(
+    actor: Actor, before: DatasetVersion, after: DatasetVersion, rows: Sequence[DatasetItem]
+) -> list[CaseDifference]:
+    ids = [row.case_id for row in rows]
+    old = {item.case_id: item for item in before.items.filter(case_id__in=ids)}
+    new = {row.case_id: row for row in rows if row.version_id == after.pk}
+    old_views, new_views = (
+        {view.case_id: view for view in case_views(actor, side.slug, side.version, list(items.values()))}
+        for side, items in ((before, old), (after, new))
+    )
+    return [
+        CaseDifference(
+            case_id=case_id,
+            change="added" if case_id not in old else "changed" if case_id in new else "removed",
+            fields=changed_fields(old[case_id], new[case_id]) if case_id in old and case_id in new else [],
+            before=old_views.get(case_id),
+            after=new_views.get(case_id),
+        )
+        for case_id in ids
+    ]

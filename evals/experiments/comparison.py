@@ -8,8 +8,8 @@ from math import fsum
 from statistics import fmean, multimode
 from typing import Any, Self
 
-from evals.experiments.outcomes import NO_RUN, Outcome
-from evals.experiments.schemas import Change, Ranking
+from evals.experiments.schemas import CaseChange, Ranking
+from evals.experiments.trials import NO_RUN, TrialScore
 from evals.scoring.scorer import EVIDENCE_MISSING
 from portal.stats.significance import PairedDifference, mcnemar_mid_p, paired_difference, sign_flip
 
@@ -21,10 +21,10 @@ _CASE_UNFIT = {"expectation_missing", "expectation_invalid"}
 
 
 @dataclass(frozen=True)
-class Side:
+class CaseTrials:
     """One variant's trials of one case."""
 
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[TrialScore]
 
     @property
     def trials(self) -> int:
@@ -53,17 +53,17 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Pair:
-    before: Side
-    after: Side
+class CaseComparison:
+    before: CaseTrials
+    after: CaseTrials
     # How many trials each side should have, as far as the other cases show.
     usual: tuple[int, int] = (1, 1)
 
     @classmethod
     def by_case(
-        cls, baseline: Sequence[Outcome], variant: Sequence[Outcome], erased: bool, is_replay: bool
+        cls, baseline: Sequence[TrialScore], variant: Sequence[TrialScore], erased: bool, is_replay: bool
     ) -> list[Self]:
-        before, after = sides_by_case(baseline), sides_by_case(variant)
+        before, after = group_by_case(baseline), group_by_case(variant)
         old, new = _usual(before, after, erased), _usual(after, before, erased or not is_replay)
         return [
             cls(before[case], after[case], (_within(old, after[case]), _within(new, before[case])))
@@ -87,7 +87,7 @@ class Pair:
         return not (codes & _CASE_UNFIT or codes in ({NO_RUN[0]}, {EVIDENCE_MISSING}))
 
     @property
-    def change(self) -> Change:
+    def change(self) -> CaseChange:
         difference, before, after = self.difference, self.before, self.after
         if difference is not None and difference < -SAME:
             return "regressed"
@@ -98,26 +98,26 @@ class Pair:
         return "improved" if difference > SAME else "same"
 
 
-def sides_by_case(outcomes: Sequence[Outcome]) -> dict[str, Side]:
+def group_by_case(outcomes: Sequence[TrialScore]) -> dict[str, CaseTrials]:
     cases = defaultdict(list)
     for outcome in outcomes:
         cases[outcome.case_id].append(outcome)
-    return {case: Side(each) for case, each in cases.items()}
+    return {case: CaseTrials(each) for case, each in cases.items()}
 
 
-def _usual(own: dict[str, Side], other: dict[str, Side], may_have_lost: bool) -> int:
+def _usual(own: dict[str, CaseTrials], other: dict[str, CaseTrials], may_have_lost: bool) -> int:
     """The other side's commonest number of trials a case, if this side may have aimed at it too."""
     count = max(multimode(side.trials for side in other.values() if side.trials), default=1)
     return count if may_have_lost or any(side.trials >= count for side in own.values()) else 1
 
 
-def _within(usual: int, other: Side) -> int:
+def _within(usual: int, other: CaseTrials) -> int:
     return min(usual, other.trials or usual)
 
 
-def comparison(
-    baseline: Sequence[Outcome],
-    variant: Sequence[Outcome],
+def compare_variants(
+    baseline: Sequence[TrialScore],
+    variant: Sequence[TrialScore],
     *,
     erased: bool,
     is_replay: bool,
@@ -127,7 +127,7 @@ def comparison(
 
     `is_replay` if the variant is one, and so accounts for every trial that it planned.
     """
-    cases = Pair.by_case(baseline, variant, erased, is_replay)
+    cases = CaseComparison.by_case(baseline, variant, erased, is_replay)
     pairs = [pair for pair in cases if pair.difference is not None]
     differences = tuple(pair.difference or 0.0 for pair in pairs)
     changes = Counter(pair.change for pair in pairs)
@@ -157,14 +157,14 @@ def comparison(
     return figures | {"verdict": verdict, "reason": reason}
 
 
-def _gaps(outcomes: Sequence[Outcome], prefix: str) -> dict[str, int]:
+def _gaps(outcomes: Sequence[TrialScore], prefix: str) -> dict[str, int]:
     return {
         f"{prefix}crashed": sum(each.crashed for each in outcomes),
         f"{prefix}no_verdict": sum(each.counted is None for each in outcomes),
     }
 
 
-def _more_crashes(cases: Sequence[Pair]) -> str | None:
+def _more_crashes(cases: Sequence[CaseComparison]) -> str | None:
     old, old_trials = sum(pair.before.crashed for pair in cases), sum(pair.before.trials for pair in cases)
     new, new_trials = sum(pair.after.crashed for pair in cases), sum(pair.after.trials for pair in cases)
     if new * max(old_trials, 1) <= old * new_trials:
@@ -175,7 +175,7 @@ def _more_crashes(cases: Sequence[Pair]) -> str | None:
     )
 
 
-def _lost_runs(cases: Sequence[Pair], may_have_lost: bool) -> str | None:
+def _lost_runs(cases: Sequence[CaseComparison], may_have_lost: bool) -> str | None:
     """A crash can leave no trace, so no number of good cases makes up for these."""
     if absent := sum(pair.before.trials and not pair.after.trials for pair in cases):
         return (
@@ -190,7 +190,7 @@ def _lost_runs(cases: Sequence[Pair], may_have_lost: bool) -> str | None:
     return None
 
 
-def _open_gaps(cases: Sequence[Pair], pass_or_fail: bool) -> str | None:
+def _open_gaps(cases: Sequence[CaseComparison], pass_or_fail: bool) -> str | None:
     pairs = [pair for pair in cases if pair.concerns_the_evaluator]
     if all(pair.difference is not None and pair.difference - pair.worst_difference <= SAME for pair in pairs):
         return None

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from evals.experiments.attempts import faults_of_bound
+from evals.experiments.trials import faults_of_bound_runs
 from evals.models import Binding, Experiment, Variant
 from portal.runs.erasure.erasers import ErasureBatch, MentionEraser, RunEraser, ScanStage, eraser
 from portal.runs.erasure.id_matcher import IdKind
@@ -9,7 +9,7 @@ from portal.runs.models import StoredRun
 
 
 @eraser
-class UnansweredRuns(RunEraser[StoredRun]):
+class UnansweredBindingEraser(RunEraser[StoredRun]):
     """A tombstone has no answer either way, so the bindings of a run that gave none must remember it."""
 
     place = "experiments' unanswered runs"
@@ -18,7 +18,7 @@ class UnansweredRuns(RunEraser[StoredRun]):
     def find(self, batch: ErasureBatch) -> list[StoredRun]:
         bound = Binding.across_projects.filter(run__in=batch.pks).values("run")
         runs = StoredRun.production(batch.project).filter(pk__in=bound)
-        return list(runs.filter(pk__in=list(faults_of_bound(runs))).only("pk"))
+        return list(runs.filter(pk__in=list(faults_of_bound_runs(runs))).only("pk"))
 
     def erase(self, batch: ErasureBatch, found: Sequence[StoredRun]) -> None:
         self.redact(Binding.across_projects.filter(run__in=found), valid=False)

@@ -5,7 +5,7 @@ from django.db.models import Max
 
 from evals.evaluators.forms import read_value
 from evals.evaluators.queries import find_handle
-from evals.experiments.requests import MAX_VARIANTS
+from evals.experiments.schemas import MAX_VARIANTS
 from evals.models import DatasetVersion
 from evals.results.run_list import RunScores
 from portal.core.actors import Actor

@@ -1,7 +1,11 @@
+"""Fixes an experiment's bindings, and hands its scoring to the workers as one backfill an evaluator."""
+
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from evals.backfills.operations import SubjectsToScore, cancel_backfill, unscored_among
+from evals.backfills.operations import SubjectsToScore, cancel_backfill, queue_backfill, unscored_among
 from evals.budgets.judge_requests import (
     EXAMPLES_TRIED,
     PreparedRequest,
@@ -11,14 +15,20 @@ from evals.budgets.judge_requests import (
     prepare_request,
     request_preview,
 )
+from evals.datasets.versions import freeze_case_ids
 from evals.evaluators.queries import find_version
-from evals.experiments.binding import Bound, Design, design
-from evals.experiments.finding import backfills_of, find_experiment
-from evals.experiments.report import report
-from evals.experiments.requests import ExperimentRef, NewExperiment, NewVariant
-from evals.experiments.schemas import Report
-from evals.experiments.starting import dataset_name, start_experiment, to_score
-from evals.models import EvaluatorVersion, Experiment
+from evals.experiments.bindings import (
+    PlannedExperiment,
+    PlannedVariant,
+    backfills_of,
+    find_experiment,
+    plan_bindings,
+)
+from evals.experiments.report import experiment_report
+from evals.experiments.schemas import ExperimentRef, ExperimentReport, NewExperiment, NewVariant
+from evals.experiments.tasks import wake_costing
+from evals.experiments.trials import expectations
+from evals.models import Binding, EvaluatorVersion, Experiment, Variant
 from evals.results.subjects import kind_cautions, load_subjects, search_cautions
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import in_words
@@ -29,8 +39,64 @@ from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal
 
 
+def dataset_name(case_attribute: str | None) -> str:
+    return f"cases-by-{re.sub(r'[^A-Za-z0-9_.-]+', '-', case_attribute or '')}"[:64]
+
+
+def runs_to_score(found: PlannedExperiment, version: EvaluatorVersion) -> SubjectsToScore:
+    """A run that is in several variants is scored once, unless their cases expect different things of it."""
+    expected = expectations(found.dataset, version) if found.dataset else {}
+    digests = {case: each.digest for case, each in expected.items()}
+    wanted = {
+        (each.run.run_id, digests.get(each.case_id)): expected.get(each.case_id)
+        for variant in found.variants
+        for each in variant.bindings
+        # A free rule may find a forbidden call in an invalid trial. A judge's word on one would not count.
+        if each.valid or not version.is_paid
+    }
+    return [(run_id, expectation) for (run_id, _), expectation in wanted.items()]
+
+
+def start_experiment(
+    actor: Actor, asked: NewExperiment, found: PlannedExperiment, versions: Sequence[EvaluatorVersion]
+) -> Experiment:
+    dataset = found.dataset or freeze_case_ids(actor, dataset_name(asked.case_attribute), found.cases)
+    experiment = Experiment.across_projects.create(
+        project=actor.project,
+        experiment_id=asked.experiment_id,
+        description=asked.description,
+        dataset_version=dataset,
+        case_attribute=asked.case_attribute,
+        origin=actor.origin,
+        requested_by=actor.label,
+    )
+    for bound in found.variants:
+        wanted = bound.asked.filter.model_dump(mode="json", exclude_none=True) if bound.asked.filter else {}
+        variant = Variant.across_projects.create(
+            project=actor.project,
+            experiment=experiment,
+            name=bound.asked.name,
+            filter=None if bound.asked.runs else wanted,
+            case_attribute=bound.attribute,
+            without_case=bound.without_case,
+            outside_dataset=bound.outside_dataset,
+        )
+        for binding in bound.bindings:
+            binding.variant = variant
+        Binding.across_projects.bulk_create(bound.bindings, batch_size=500)
+    chosen_by = {"experiment": asked.experiment_id}
+    experiment.backfills.set(
+        [
+            queue_backfill(actor, each, SubjectKind.RUN, chosen_by, runs_to_score(found, each), asked.rescore)
+            for each in versions
+        ]
+    )
+    wake_costing()
+    return experiment
+
+
 @register
-class CreateExperiment(Write[NewExperiment, Report]):
+class CreateExperiment(Write[NewExperiment, ExperimentReport]):
     """Compare recorded configurations on the same cases. The workers score what has no result yet."""
 
     name = "create_experiment"
@@ -38,7 +104,7 @@ class CreateExperiment(Write[NewExperiment, Report]):
     command = "evals experiments create"
     scopes = (Scope.EVALS_WRITE,)
     input = NewExperiment
-    output = Report
+    output = ExperimentReport
 
     def outline(self, actor: Actor, arguments: NewExperiment) -> Plan:
         if Experiment.of(actor.project).filter(experiment_id=arguments.experiment_id).exists():
@@ -62,13 +128,13 @@ class CreateExperiment(Write[NewExperiment, Report]):
         return Plan(before=None, proposed=proposed | {"variants": variants}, effects=effects)
 
     def plan(self, actor: Actor, arguments: NewExperiment) -> Plan:
-        outline, found = self.outline(actor, arguments), design(actor, arguments)
+        outline, found = self.outline(actor, arguments), plan_bindings(actor, arguments)
         frozen = f"a version of the dataset {dataset_name(arguments.case_attribute)}"
         # The counts are no part of the plan, or a project that receives traces could never confirm.
         counts = [
             f"The {len(found.cases):,} case(s) are "
             + (f"those of {found.dataset}." if found.dataset else f"frozen as {frozen}."),
-            *(_about(actor, variant, found) for variant in found.variants),
+            *(_describe_bindings(actor, variant, found) for variant in found.variants),
         ]
         return replace(outline, effects=counts + outline.effects)
 
@@ -77,26 +143,28 @@ class CreateExperiment(Write[NewExperiment, Report]):
         judges = [each for each in _versions(actor, arguments) if each.is_paid]
         if not judges or not actor.reads_traces:
             return {}
-        found, costs = design(actor, arguments), []
+        found, costs = plan_bindings(actor, arguments), []
         example: dict[str, Any] = {}
         for judge in judges:
-            wanted = to_score(found, judge)
+            wanted = runs_to_score(found, judge)
             unscored = unscored_among(judge, SubjectKind.RUN, wanted, arguments.rescore)
             costs.append(f"{judge}: {describe_work(judge, SubjectKind.RUN, len(wanted), len(unscored))}")
             example = example or _example(actor, judge, unscored)
         return {"costs": costs, **example}
 
-    def apply(self, actor: Actor, arguments: NewExperiment) -> Report:
-        found = design(actor, arguments)
-        return report(actor, start_experiment(actor, arguments, found, _versions(actor, arguments)))
+    def apply(self, actor: Actor, arguments: NewExperiment) -> ExperimentReport:
+        found = plan_bindings(actor, arguments)
+        return experiment_report(
+            actor, start_experiment(actor, arguments, found, _versions(actor, arguments))
+        )
 
-    def summarise(self, arguments: NewExperiment, receipt: Report) -> str:
+    def summarise(self, arguments: NewExperiment, receipt: ExperimentReport) -> str:
         sizes = f"{len(receipt.variants)} variant(s) on {receipt.cases:,} case(s)"
         return f"Started the experiment {receipt.experiment_id}: {sizes}."
 
 
 @register
-class CancelExperiment(Write[ExperimentRef, Report]):
+class CancelExperiment(Write[ExperimentRef, ExperimentReport]):
     """Stop an experiment's scoring. What it has scored stays, and the rest is reported as missing."""
 
     name = "cancel_experiment"
@@ -105,20 +173,20 @@ class CancelExperiment(Write[ExperimentRef, Report]):
     scopes = (Scope.EVALS_WRITE,)
     limited = False
     input = ExperimentRef
-    output = Report
+    output = ExperimentReport
 
     def plan(self, actor: Actor, arguments: ExperimentRef) -> Plan:
         find_experiment(actor.project, arguments.experiment_id)
         effect = "Runs that no worker has begun are left unscored. Calls that are under way still end."
         return Plan(before=None, proposed=arguments.model_dump(), effects=[effect])
 
-    def apply(self, actor: Actor, arguments: ExperimentRef) -> Report:
+    def apply(self, actor: Actor, arguments: ExperimentRef) -> ExperimentReport:
         experiment = find_experiment(actor.project, arguments.experiment_id)
         for backfill in backfills_of(experiment):
             cancel_backfill(actor.project, backfill.backfill_id, "The experiment was cancelled.")
-        return report(actor, experiment)
+        return experiment_report(actor, experiment)
 
-    def summarise(self, arguments: ExperimentRef, receipt: Report) -> str:
+    def summarise(self, arguments: ExperimentRef, receipt: ExperimentReport) -> str:
         return f"Cancelled the experiment {receipt.experiment_id}."
 
 
@@ -144,7 +212,7 @@ def _example(actor: Actor, judge: EvaluatorVersion, unscored: SubjectsToScore) -
     return {}
 
 
-def _about(actor: Actor, variant: Bound, found: Design) -> str:
+def _describe_bindings(actor: Actor, variant: PlannedVariant, found: PlannedExperiment) -> str:
     sentences = [f"{variant.asked.name}: {len(variant.bindings):,} run(s) on {len(variant.cases):,} case(s)."]
     if empty := len(found.cases - variant.cases):
         sentences.append(f"{empty:,} case(s) have no run, and count as missing.")

@@ -1,11 +1,22 @@
 from pydantic import BaseModel
 
-from evals.experiments.attempts import TrialConduct, conduct_of, trials_among
-from evals.experiments.finding import find_experiment, find_variant
-from evals.experiments.grid import page_of_cases
-from evals.experiments.report import report, summary, with_parts
-from evals.experiments.requests import BindingQuery, CaseQuery, ExperimentRef
-from evals.experiments.schemas import BindingView, CaseView, ExperimentSummary, Report
+from evals.experiments.bindings import find_experiment, find_variant
+from evals.experiments.report import (
+    experiment_report,
+    experiment_summary,
+    experiments_with_status,
+    page_of_cases,
+)
+from evals.experiments.schemas import (
+    BindingQuery,
+    BindingView,
+    ExperimentCaseQuery,
+    ExperimentCaseView,
+    ExperimentRef,
+    ExperimentReport,
+    ExperimentSummary,
+)
+from evals.experiments.trials import TrialConduct, conduct_of, conduct_of_bindings
 from evals.models import Binding
 from portal.core.actors import Actor
 from portal.core.pagination import Paged, Pagination, page_of
@@ -18,7 +29,7 @@ READ_CASE_IDS = (Scope.EVALS_READ, Scope.TRACES_READ)
 
 
 @register
-class GetExperiment(Read[ExperimentRef, Report]):
+class GetExperiment(Read[ExperimentRef, ExperimentReport]):
     """Read an experiment's report: each variant's figures, and how each differs from the first."""
 
     name = "get_experiment"
@@ -26,10 +37,10 @@ class GetExperiment(Read[ExperimentRef, Report]):
     command = "evals experiments get"
     scopes = (Scope.EVALS_READ,)
     input = ExperimentRef
-    output = Report
+    output = ExperimentReport
 
-    def read(self, actor: Actor, arguments: ExperimentRef) -> Report:
-        return report(actor, find_experiment(actor.project, arguments.experiment_id))
+    def read(self, actor: Actor, arguments: ExperimentRef) -> ExperimentReport:
+        return experiment_report(actor, find_experiment(actor.project, arguments.experiment_id))
 
 
 class Experiments(BaseModel):
@@ -50,8 +61,10 @@ class ListExperiments(Read[Paged, Experiments]):
     output = Experiments
 
     def read(self, actor: Actor, arguments: Paged) -> Experiments:
-        rows, pagination = page_of(with_parts(actor.project), actor, arguments)
-        return Experiments(experiments=[summary(actor, row) for row in rows], pagination=pagination)
+        rows, pagination = page_of(experiments_with_status(actor.project), actor, arguments)
+        return Experiments(
+            experiments=[experiment_summary(actor, row) for row in rows], pagination=pagination
+        )
 
 
 class Bindings(BaseModel):
@@ -80,7 +93,7 @@ class ListBindings(Read[BindingQuery, Bindings]):
             found = found.filter(case_id=arguments.case_id)
         found = found.select_related("variant", "run").defer("run__span_keys")
         rows, pagination = page_of(found, actor, arguments)
-        trials = trials_among(found.filter(pk__in=[row.pk for row in rows]), experiment.created_at)
+        trials = conduct_of_bindings(found.filter(pk__in=[row.pk for row in rows]), experiment.created_at)
         return Bindings(bindings=[_binding(actor, row, trials) for row in rows], pagination=pagination)
 
 
@@ -98,13 +111,13 @@ def _binding(actor: Actor, row: Binding, trials: TrialConduct) -> BindingView:
     return BindingView.model_validate(vars(row) | derived)
 
 
-class Cases(BaseModel):
-    cases: list[CaseView]
+class ExperimentCases(BaseModel):
+    cases: list[ExperimentCaseView]
     pagination: Pagination
 
 
 @register
-class ListCases(Read[CaseQuery, Cases]):
+class ListExperimentCases(Read[ExperimentCaseQuery, ExperimentCases]):
     """List an experiment's cases with each variant's scores, regressions first."""
 
     name = "list_experiment_cases"
@@ -112,10 +125,10 @@ class ListCases(Read[CaseQuery, Cases]):
     command = "evals experiments cases"
     scopes = READ_CASE_IDS
     columns = ("case_id", "change", "difference", "compared", "proof_url")
-    input = CaseQuery
-    output = Cases
+    input = ExperimentCaseQuery
+    output = ExperimentCases
 
-    def read(self, actor: Actor, arguments: CaseQuery) -> Cases:
+    def read(self, actor: Actor, arguments: ExperimentCaseQuery) -> ExperimentCases:
         experiment = find_experiment(actor.project, arguments.experiment_id)
         cases, pagination = page_of_cases(actor, experiment, arguments)
-        return Cases(cases=cases, pagination=pagination)
+        return ExperimentCases(cases=cases, pagination=pagination)

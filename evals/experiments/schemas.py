@@ -1,28 +1,33 @@
 """What the experiment operations answer."""
 
+from collections.abc import Hashable, Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, model_validator
 
 from evals.backfills.queries import BackfillView
-from evals.datasets.versions import DatasetRef
-from evals.evaluators.schemas import EvaluatorRef
+from evals.datasets.schemas import DatasetRef
+from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
+from portal.core.pagination import Paged
+from portal.core.registry.arguments import Arguments, Name
+from portal.runs.attributes import AttributeName, attribute_text
+from portal.runs.filters import RunSelection, Text
 from portal.stats.intervals import Interval
 
-Change = Literal["regressed", "crashed", "missing", "improved", "same"]
+CaseChange = Literal["regressed", "crashed", "missing", "improved", "same"]
 Ranking = Literal["better", "worse", "could_be_chance", "more_crashes", "not_enough_evidence", "no_pairs"]
 # Null only in a stored receipt that was written without it.
 Count = int | None
 
 
-class Missing(BaseModel):
+class MissingScores(BaseModel):
     code: str
     reason: str
     count: int
 
 
-class MetricView(BaseModel):
+class VariantMetric(BaseModel):
     evaluator: EvaluatorRef
     metric_name: str
     cases: int = Field(description="The dataset's cases.")
@@ -33,7 +38,7 @@ class MetricView(BaseModel):
     no_verdict: Count = Field(None, description="The other trials, and cases with no trial.")
     crashed: Count = Field(None, description="Trials in which the agent crashed or never answered.")
     missing: int = Field(description="Trials with no score, and cases with no trial. None counts as zero.")
-    why_missing: list[Missing]
+    why_missing: list[MissingScores]
     stale: int = Field(description="Scored runs that have gained spans since.")
     mean: float | None = Field(description="Over the scored trials. Read it with `crashed` and `missing`.")
     interval: Interval | None = Field(description="95%, clustered by case.")
@@ -42,7 +47,7 @@ class MetricView(BaseModel):
     )
 
 
-class Amount(BaseModel):
+class AmountSummary(BaseModel):
     """Over the trials that ran to their end, where it is known."""
 
     known: int
@@ -54,14 +59,14 @@ class Amount(BaseModel):
     total: float | None = Field(description="Null unless it is known for every trial.")
 
 
-class Usage(BaseModel):
-    cost_usd: Amount = Field(description="Of the agent's runs, not of scoring them.")
+class VariantUsage(BaseModel):
+    cost_usd: AmountSummary = Field(description="Of the agent's runs, not of scoring them.")
     costs_from_prices: int = Field(description="Costs that were worked out from tokens and prices.")
-    total_tokens: Amount
-    latency_ms: Amount
+    total_tokens: AmountSummary
+    latency_ms: AmountSummary
 
 
-class VariantView(Usage):
+class VariantView(VariantUsage):
     name: str
     filter: dict[str, Any] | None = Field(description="Null if its runs were given by id.")
     case_attribute: str | None
@@ -71,14 +76,14 @@ class VariantView(Usage):
     cases_finished: Count = Field(None, description="Cases with a trial that ran to its end.")
     runs_without_case: int = Field(description="Runs that matched the filter and named no case.")
     runs_outside_dataset: int = Field(description="Runs whose case the dataset lacks.")
-    metrics: list[MetricView]
-    baseline_on_its_cases: Usage | None = Field(
+    metrics: list[VariantMetric]
+    baseline_on_its_cases: VariantUsage | None = Field(
         None,
         description="The baseline's usage on the cases that this one finished, if it finished others too.",
     )
 
 
-class Comparison(BaseModel):
+class VariantComparison(BaseModel):
     """A variant minus the baseline, over the cases with a score on both sides. A crash counts as 0."""
 
     baseline: str
@@ -117,7 +122,7 @@ class ExperimentSummary(BaseModel):
     proof_url: str
 
 
-class Progress(BaseModel):
+class ExperimentProgress(BaseModel):
     """In evaluations: one for each run and evaluator."""
 
     total: int
@@ -125,13 +130,13 @@ class Progress(BaseModel):
     reused: int
 
 
-class Report(ExperimentSummary):
+class ExperimentReport(ExperimentSummary):
     content_hash: str = Field(description="Of the dataset version.")
     case_attribute: str | None
-    progress: Progress
+    progress: ExperimentProgress
     backfills: list[BackfillView] = Field([], description="One an evaluator, with why any run is unscored.")
     variants: list[VariantView]
-    comparisons: list[Comparison] = Field(description="Empty while it is running.")
+    comparisons: list[VariantComparison] = Field(description="Empty while it is running.")
 
 
 class BindingView(BaseModel):
@@ -149,25 +154,116 @@ class BindingView(BaseModel):
     proof_url: str
 
 
-class TrialView(BaseModel):
+class ExperimentTrialView(BaseModel):
     run_id: str
     value: float | None
     why_missing: str | None
     crashed: bool
 
 
-class Cell(BaseModel):
+class VariantCell(BaseModel):
     variant: str
     mean: float | None
     crashed: int
     no_verdict: int = Field(description="With the trials that left no run.")
-    trials: list[TrialView]
+    trials: list[ExperimentTrialView]
 
 
-class CaseView(BaseModel):
+class ExperimentCaseView(BaseModel):
     case_id: str
-    change: Change | None = Field(description="Null when there is only one variant.")
+    change: CaseChange | None = Field(description="Null when there is only one variant.")
     difference: float | None
     compared: str | None = Field(description="The variant that `change` is about.")
-    variants: list[Cell]
+    variants: list[VariantCell]
     proof_url: str
+
+
+# MERGED: What the experiment operations take.
+
+
+MAX_VARIANTS = 10
+MAX_EVALUATORS = 10
+MAX_TRIALS = 20_000
+LONGEST_CASE_ID = 200
+
+
+def _as_case_id(given: Any) -> Any:
+    return attribute_text(given) or given
+
+
+ExperimentCaseId = Annotated[
+    str, StringConstraints(min_length=1, max_length=LONGEST_CASE_ID), BeforeValidator(_as_case_id)
+]
+
+
+def _repeats(values: Iterable[Hashable]) -> bool:
+    listed = list(values)
+    return len(set(listed)) < len(listed)
+
+
+class BoundRun(Arguments):
+    case_id: ExperimentCaseId
+    run_id: Text
+
+
+class NewVariant(Arguments):
+    name: Name
+    filter: RunSelection | None = Field(None, description="Its runs. An empty filter matches every run.")
+    case_attribute: AttributeName | None = Field(None, description="In place of the experiment's.")
+    runs: list[BoundRun] | None = Field(
+        None, min_length=1, max_length=MAX_TRIALS, description="In place of a filter."
+    )
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.runs and (self.filter is not None or self.case_attribute):
+            raise ValueError("Give either runs, or a filter and a case_attribute.")
+        return self
+
+
+class ExperimentRef(Arguments):
+    experiment_id: EvaluatorId = Field(description="The experiment's name.")
+
+
+class NewExperiment(ExperimentRef):
+    description: str = Field("", max_length=2000)
+    dataset: DatasetRef | None = None
+    case_attribute: AttributeName | None = Field(
+        None, description="The run attribute that names a run's case. With no dataset, its values become one."
+    )
+    variants: list[NewVariant] = Field(
+        min_length=1,
+        max_length=MAX_VARIANTS,
+        description="Each is {name, filter} or {name, runs: [{case_id, run_id}]}. The first is the baseline.",
+    )
+    evaluators: list[EvaluatorRef] = Field(
+        min_length=1, max_length=MAX_EVALUATORS, description="Each is {evaluator_id, version}."
+    )
+    # Left out when false, so that stored idempotency keys still match the digest of their request.
+    rescore: bool = Field(
+        False,
+        description="Whether runs with a stale result are scored again.",
+        exclude_if=lambda asked: not asked,
+    )
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not self.dataset and not self.case_attribute:
+            raise ValueError("Give a dataset, or a case_attribute whose values are the cases.")
+        if _repeats(variant.name for variant in self.variants):
+            raise ValueError("Two variants have the same name. Rename one.")
+        if _repeats(self.evaluators):
+            raise ValueError("An evaluator version is given twice. Remove one.")
+        return self
+
+
+class BindingQuery(ExperimentRef, Paged):
+    variant: Name | None = None
+    case_id: ExperimentCaseId | None = None
+
+
+class ExperimentCaseQuery(ExperimentRef, Paged):
+    evaluator: Text | None = Field(None, description="As EVALUATOR_ID@VERSION. By default, the first.")
+    variant: Name | None = Field(
+        None, description="The one to compare with the baseline. By default, each case's worst."
+    )

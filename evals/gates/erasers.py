@@ -16,7 +16,7 @@ from portal.runs.erasure.targets import NAMESAKES, Targets
 
 
 @eraser
-class Gates(MentionEraser):
+class GateEraser(MentionEraser):
     place = "gates"
     stage = ScanStage.SETTINGS
     clears = {GateVersion: ("name", "description", "rules_json")}
@@ -59,7 +59,7 @@ NAMESAKES.append((IdKind.OTHER, lambda project, name: GateVersion.of(project).fi
 
 
 @eraser
-class Decisions(ScanEraser[GateDecision]):
+class DecisionEraser(ScanEraser[GateDecision]):
     place = "gate decisions"
     stage = ScanStage.DECISIONS
     rows_a_batch = 5
@@ -85,7 +85,7 @@ class Decisions(ScanEraser[GateDecision]):
 
 
 @eraser
-class NearestValues(ScanEraser[GateDecision]):
+class NearestValueEraser(ScanEraser[GateDecision]):
     """Nothing says which run such a value came from, so every erasure takes them all."""
 
     place = "gates' spelling hints"
@@ -103,7 +103,7 @@ class NearestValues(ScanEraser[GateDecision]):
 
 
 @eraser
-class NearestValuesInReceipts(ScanEraser[Receipt]):
+class ReceiptNearestValueEraser(ScanEraser[Receipt]):
     place = "gates' spelling hints in receipts"
     stage = ScanStage.DECISIONS
     clears = {Receipt: ("body",)}

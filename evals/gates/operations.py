@@ -6,16 +6,15 @@ import zstandard
 
 from evals.evaluators.queries import find_handle
 from evals.evaluators.vocabulary import project_vocabulary
-from evals.gates.finding import find_gate, gate_versions, require_sight
-from evals.gates.gathering import Gathered, gather
-from evals.gates.prohibitions import quotes_traces
-from evals.gates.schemas import Check, DecisionView, GateDefinition, GateView, name_nearest
-from evals.gates.selecting import require_existing, select
+from evals.gates.candidates import require_existing, select_runs
+from evals.gates.evidence import GatheredEvidence, gather_evidence, quotes_traces
+from evals.gates.queries import find_gate, gate_versions, refuse_blind_reviewer
+from evals.gates.schemas import DecisionView, GateCheck, GateDefinition, GateView, add_nearest_values
 from evals.models import GateDecision, GateVersion
 from evals.results.blind_review import TOTALS, blinding
-from evals.scoring.gates.deciding import decide
-from evals.scoring.gates.decision_file import FORMAT_VERSION, DecisionFile, seal
-from evals.scoring.gates.definition import Rules, evaluator_of
+from evals.scoring.gates.decision import decide
+from evals.scoring.gates.decision_file import FORMAT_VERSION, DecisionFile, serialise
+from evals.scoring.gates.definition import GateConditions, evaluator_of
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.operation import Plan, Write, register
@@ -33,14 +32,14 @@ def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, Ga
         version=last.version + 1 if last else 1,
         name=wanted.name or (last.name if last else wanted.gate_id),
         description=wanted.description,
-        rules_json=wanted.model_dump_json(include=set(Rules.model_fields)),
+        rules_json=wanted.model_dump_json(include=set(GateConditions.model_fields)),
         origin=actor.origin,
         created_by=actor.label,
     )
     return gate, last
 
 
-def _cautions(project: Project, rules: Rules) -> Iterator[str]:
+def _cautions(project: Project, rules: GateConditions) -> Iterator[str]:
     patterns = [each.pattern for each in rules.prohibitions if not each.unseen]
     # No refusal: the suite or the candidate may yet have what no run has.
     for unseen in filter(
@@ -87,10 +86,10 @@ class CreateGate(Write[GateDefinition, GateView]):
         return f"Created version {receipt.version} of the gate {receipt.gate_id}."
 
 
-def _read(actor: Actor, check: Check) -> tuple[GateVersion, Gathered]:
+def _read(actor: Actor, check: GateCheck) -> tuple[GateVersion, GatheredEvidence]:
     gate = find_gate(actor.project, check.gate_id, check.version)
-    gathered = gather(actor, gate.rules, check)
-    require_sight(actor, gathered.evidence)
+    gathered = gather_evidence(actor, gate.rules, check)
+    refuse_blind_reviewer(actor, gathered.evidence)
     return gate, gathered
 
 
@@ -101,7 +100,7 @@ class _CheckOutline(Plan):
 
 
 @register
-class CheckGate(Write[Check, DecisionView]):
+class CheckGate(Write[GateCheck, DecisionView]):
     """Decide from stored results whether a candidate passes a gate, and record the decision."""
 
     name = "check_gate"
@@ -109,10 +108,10 @@ class CheckGate(Write[Check, DecisionView]):
     # `evals gates check` is written by hand: it confirms by itself, and exits with the outcome.
     command = None
     scopes = (Scope.EVALS_WRITE, Scope.EVALS_READ)
-    input = Check
+    input = GateCheck
     output = DecisionView
 
-    def plan(self, actor: Actor, arguments: Check) -> Plan:
+    def plan(self, actor: Actor, arguments: GateCheck) -> Plan:
         gate = find_gate(actor.project, arguments.gate_id, arguments.version)
         for selection in filter(None, (arguments.candidate, arguments.baseline)):
             require_existing(actor.project, selection)
@@ -126,18 +125,18 @@ class CheckGate(Write[Check, DecisionView]):
             ],
         )
 
-    def outline(self, actor: Actor, arguments: Check) -> Plan:
+    def outline(self, actor: Actor, arguments: GateCheck) -> Plan:
         plan, sides = self.plan(actor, arguments), filter(None, (arguments.candidate, arguments.baseline))
-        running = any(select(actor, side)[0].running for side in sides if side.production is None)
+        running = any(select_runs(actor, side)[0].running for side in sides if side.production is None)
         return _CheckOutline(**vars(plan), as_it_stands={"running": running})
 
-    def illustrate(self, actor: Actor, arguments: Check) -> dict[str, Any]:
+    def illustrate(self, actor: Actor, arguments: GateCheck) -> dict[str, Any]:
         gate, (evidence, nearest) = _read(actor, arguments)
         shown = decide(gate.rules, evidence).model_dump(exclude={"findings": {"__all__": {"figures"}}})
-        name_nearest(actor, gate.rules, shown["findings"], nearest)
+        add_nearest_values(actor, gate.rules, shown["findings"], nearest)
         return {"as_it_stands": shown | {"running": any(side and side.running for _, side in evidence)}}
 
-    def apply(self, actor: Actor, arguments: Check) -> DecisionView:
+    def apply(self, actor: Actor, arguments: GateCheck) -> DecisionView:
         gate, (evidence, nearest) = _read(actor, arguments)
         who = {"origin": actor.origin, "channel": actor.channel.value, "requested_by": actor.label}
         decision = decide(gate.rules, evidence)
@@ -166,12 +165,12 @@ class CheckGate(Write[Check, DecisionView]):
             evidence=evidence,
             **who,
         )
-        text, row.digest = seal(row.file)
+        text, row.digest = serialise(row.file)
         row.zstd_file = zstandard.compress(text.encode())
         row.save()
         return DecisionView.of(actor, row)
 
-    def summarise(self, arguments: Check, receipt: DecisionView) -> str:
+    def summarise(self, arguments: GateCheck, receipt: DecisionView) -> str:
         # Without the outcome, since an admin who reads the audit log may be a blind reviewer.
         return f"Checked version {receipt.version} of the gate {receipt.gate_id}, as {receipt.decision_id}."
 

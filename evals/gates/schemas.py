@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from evals.evaluators.schemas import EvaluatorId, Version
 from evals.models import GateDecision, GateVersion
-from evals.scoring.gates.definition import Rules, WriteRule
-from evals.scoring.gates.findings import Outcome, Role
+from evals.scoring.gates.definition import GateConditions, WriteCondition
+from evals.scoring.gates.records import GateOutcome, SideName
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import Arguments, Name, Window
@@ -17,7 +17,7 @@ from portal.runs.filters import RunFilter, Text
 GateId = EvaluatorId
 
 
-class GateDefinition(Rules):
+class GateDefinition(GateConditions):
     gate_id: GateId = Field(description="An id that exists gets its next version.")
     name: Name | None = Field(None, description="Defaults to the last version's, or the id.")
     description: str = Field("", max_length=2000)
@@ -39,7 +39,7 @@ class ProductionRuns(Window):
         return RunFilter.model_validate(self.model_dump(exclude_none=True))
 
 
-class Selection(Arguments):
+class SideSelection(Arguments):
     """A replay, an experiment's variant, or production runs."""
 
     replay_id: UUID | None = None
@@ -55,9 +55,9 @@ class Selection(Arguments):
         return self
 
 
-class Check(GateRef):
-    candidate: Selection
-    baseline: Selection | None = None
+class GateCheck(GateRef):
+    candidate: SideSelection
+    baseline: SideSelection | None = None
     release: Name | None = Field(None, description="What is being released, such as a version or a commit.")
 
     @model_validator(mode="after")
@@ -98,7 +98,7 @@ class ListedDecision(BaseModel):
     gate_id: str
     version: int
     gate_name: str
-    outcome: Outcome | None = Field(
+    outcome: GateOutcome | None = Field(
         description="Null while it rests on a run that you have yet to review blind."
     )
     release: str | None
@@ -126,14 +126,14 @@ class ListedDecision(BaseModel):
 class FigureView(BaseModel):
     label: str
     text: str
-    side: Role
+    side: SideName
     count: int = Field(description="The runs behind it.")
     proof_url: str
 
 
 class FindingView(BaseModel):
     condition: str
-    outcome: Outcome
+    outcome: GateOutcome
     explanation: str
     value: float | None
     interval: tuple[float, float] | None
@@ -143,10 +143,16 @@ class FindingView(BaseModel):
     )
 
 
-def name_nearest(actor: Actor, rules: Rules, findings: list[dict[str, Any]], nearest: dict[str, str]) -> None:
+def add_nearest_values(
+    actor: Actor, rules: GateConditions, findings: list[dict[str, Any]], nearest: dict[str, str]
+) -> None:
     if actor.reads_traces:
         for condition, finding in zip(rules.conditions, findings, strict=False):
-            if isinstance(condition, WriteRule) and condition.must == "never" and condition.key in nearest:
+            if (
+                isinstance(condition, WriteCondition)
+                and condition.must == "never"
+                and condition.key in nearest
+            ):
                 finding["nearest"] = nearest[condition.key]
 
 
@@ -158,7 +164,7 @@ class SideView(BaseModel):
 
 
 class DecisionView(ListedDecision):
-    outcome: Outcome
+    outcome: GateOutcome
     candidate: SideView
     baseline: SideView | None
     findings: list[FindingView]
@@ -173,7 +179,7 @@ class DecisionView(ListedDecision):
             for place, figure in enumerate(finding["figures"], 1):
                 path = page_url(actor, "gate_evidence", row.decision_id, condition=number, figure=place)
                 figure["proof_url"] = actor.base_url + path
-        name_nearest(actor, row.file.rules, findings, row.nearest)
+        add_nearest_values(actor, row.file.rules, findings, row.nearest)
         sides = {role: side and dict(side) for role, side in evidence}
         return cls(
             **cls.columns(actor, row),

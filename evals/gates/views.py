@@ -10,17 +10,23 @@ from pydantic import Field
 
 from evals.evaluators.builder import call_choices
 from evals.evaluators.queries import find_handle
-from evals.gates.check_form import CheckForm
-from evals.gates.finding import find_decision, find_gate
-from evals.gates.forms import GateForm
+from evals.gates.candidates import sources
+from evals.gates.forms import CheckGateForm, GateForm
 from evals.gates.operations import CheckGate, CreateGate
-from evals.gates.queries import DecisionQuery, ExportGateDecision, GetGate, ListGateDecisions, ListGates
+from evals.gates.queries import (
+    DecisionQuery,
+    ExportGateDecision,
+    GetGate,
+    ListGateDecisions,
+    ListGates,
+    find_decision,
+    find_gate,
+)
+from evals.gates.release_series import GetReleaseSeries, ReleaseSeriesQuery
 from evals.gates.schemas import DecisionView, GateRef, SideView
-from evals.gates.series import GetReleaseSeries, SeriesQuery
-from evals.gates.sources import sources
 from evals.results.run_list import RunScores
 from evals.scoring.gates.definition import CALLS
-from evals.scoring.gates.evidence import Reading
+from evals.scoring.gates.records import GateReading
 from portal.core.actors import Actor
 from portal.core.pages.charts import chart_columns, from_top
 from portal.core.pages.forms import WritePage
@@ -85,7 +91,7 @@ def check_gate(request: HttpRequest, actor: Actor) -> HttpResponse:
         done=lambda decided: redirect(page_url(actor, "gate_decision", decided.decision_id)),
         form_template="gates/check_form.html",
         confirm_template="gates/check_confirm.html",
-    ).with_form(CheckForm(actor.project, request.POST or None, initial))
+    ).with_form(CheckGateForm(actor.project, request.POST or None, initial))
 
 
 def decisions(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -125,14 +131,14 @@ def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpRespo
         figure = finding.figures[wanted.figure - 1]
     except IndexError:
         raise not_found("such figure in this decision", "Open it from the decision's page.") from None
-    readings: list[Reading] = getattr(file.evidence, figure.side).readings[figure.metric]
+    readings: list[GateReading] = getattr(file.evidence, figure.side).readings[figure.metric]
     shown = Paginator(figure.rows, READINGS_A_PAGE).get_page(request.GET.get("page"))
     rows = [(readings[place], _reading_url(actor, readings[place])) for place in shown]
     context = {"file": file, "finding": finding, "figure": figure, "shown": shown, "rows": rows}
     return render(request, "gates/evidence.html", context | {"of_calls": figure.metric == CALLS})
 
 
-def _reading_url(actor: Actor, reading: Reading) -> str | None:
+def _reading_url(actor: Actor, reading: GateReading) -> str | None:
     if reading.conversation_id and not reading.trial:
         return conversation_path(actor.project, reading.conversation_id)
     return run_path(actor.project, reading.run_id) if reading.run_id else None
@@ -149,7 +155,7 @@ def release_series(request: HttpRequest, actor: Actor) -> HttpResponse:
     context: dict[str, Any] = {"choices": choices}
     if handle := request.GET.get("evaluator") or next(iter(choices), None):
         version = find_handle(actor.project, handle, "evaluator")
-        series = read(GetReleaseSeries(), actor, query_for(SeriesQuery, request) | version.ref)
+        series = read(GetReleaseSeries(), actor, query_for(ReleaseSeriesQuery, request) | version.ref)
         context |= {"series": series, "version": version}
         if releases := series.releases[::-1]:
             context["points"] = [

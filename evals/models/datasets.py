@@ -23,7 +23,7 @@ class CaseEvidence(ProjectOwned):
     """A copy of a case's spans. It is never rewritten, so every case with this digest shares it."""
 
     digest = models.CharField(max_length=64)
-    # See evals/datasets/evidence.py.
+    # See evals/datasets/cases.py.
     packed = models.BinaryField()
 
     class Meta:

@@ -7,7 +7,7 @@ from django.db import models
 from django.utils import timezone
 
 from evals.scoring.gates.decision_file import DecisionFile, read_file
-from evals.scoring.gates.definition import Rules
+from evals.scoring.gates.definition import GateConditions
 from portal.core.models import AppendOnly
 from portal.runs.models import Erasure
 
@@ -32,8 +32,8 @@ class GateVersion(AppendOnly):
         return f"{self.gate_id} version {self.version}"
 
     @cached_property
-    def rules(self) -> Rules:
-        return Rules.model_validate_json(self.rules_json)
+    def rules(self) -> GateConditions:
+        return GateConditions.model_validate_json(self.rules_json)
 
 
 class GateDecision(AppendOnly):

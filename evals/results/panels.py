@@ -9,7 +9,7 @@ from django.db.models import QuerySet, Value
 from evals.budgets.judge_requests import current_refusal
 from evals.budgets.pauses import PAUSED, current_pause
 from evals.evaluators.queries import paid_versions
-from evals.experiments.attempts import trials_cut_short
+from evals.experiments.trials import trials_cut_short
 from evals.models import BackfillBatch, EvaluatorVersion, Result, SamplingRule, Unmeasurable
 from evals.results.blind_review import Hidden, blinding, hides, visible
 from evals.results.freshness import NEWEST, STALE

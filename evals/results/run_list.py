@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from evals.evaluators.queries import find_handle
-from evals.experiments.attempts import trials_cut_short
+from evals.experiments.trials import trials_cut_short
 from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.results.blind_review import TOTALS, blinding, is_hidden_row, is_hidden_run
 from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE

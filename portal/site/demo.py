@@ -21,11 +21,11 @@ from annotations.models import Queue
 from annotations.queues.operations import CreateQueue
 from annotations.rubrics.operations import CreateRubric
 from evals.evaluators.operations import AddStarterEvaluators, missing_starters
-from evals.gates.finding import find_gate, gate_versions
 from evals.gates.operations import CheckGate, CreateGate
+from evals.gates.queries import find_gate, gate_versions
 from evals.models import BackfillBatch, GateDecision, GateVersion, Result
-from evals.scoring.gates.definition import Rules
-from evals.scoring.gates.findings import OUTCOME_WORDS
+from evals.scoring.gates.definition import GateConditions
+from evals.scoring.gates.records import OUTCOME_WORDS
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, operator_actor
 from portal.core.models import Project
@@ -165,7 +165,7 @@ _OWNER_ASKS = "resets_own_password"
 
 def ensure_gate(operator: Actor, suite: Suite) -> GateVersion:
     """The version with these conditions, whatever others an earlier demo or a user has made."""
-    rules = Rules.model_validate({"conditions": conditions(suite)})
+    rules = GateConditions.model_validate({"conditions": conditions(suite)})
     if ours := next((each for each in gate_versions(operator.project, GATE) if each.rules == rules), None):
         return ours
     names = {"gate_id": GATE, "name": GATE_NAME, "description": GATE_DESCRIPTION}

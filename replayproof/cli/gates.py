@@ -49,7 +49,7 @@ def check(
 
     Exits with 0 for a pass, 1 for a fail and 3 for not enough evidence. Needs evals:write, evals:read.
     """
-    from evals.scoring.gates.findings import exit_code
+    from evals.scoring.gates.records import exit_code
     from evals.scoring.gates.reports import as_junit, as_markdown, as_text
     from replayproof.cli.client import call, connect
 
@@ -131,7 +131,7 @@ def verify(
     Exits with 2 if the file does not hold up, and otherwise with its decision: 0, 1 or 3.
     """
     from evals.scoring.gates import decision_file
-    from evals.scoring.gates.findings import exit_code
+    from evals.scoring.gates.records import exit_code
     from evals.scoring.gates.reports import as_text
     from replayproof.common.refusals import Refusal
 

@@ -8,10 +8,10 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from evals.experiments.attempts import TrialConduct
-from evals.experiments.attempts import sources as experiment_sources
-from evals.gates.sources import ERASED, Graded, MadeCall, Unit, sources
-from evals.scoring.gates.evidence import Side
+from evals.experiments.trials import TrialConduct
+from evals.experiments.trials import sources as experiment_sources
+from evals.gates.candidates import ERASED, CandidateRun, CheckScore, MadeCall, sources
+from evals.scoring.gates.records import GateSide
 from evals.scoring.text import quote
 from evals.scoring.tool_calls.vocabulary import Vocabulary
 from evals.scoring.verdict import Conduct, held_by
@@ -41,27 +41,27 @@ def offer_to_gates() -> None:
     sources.test_names = _test_names
 
 
-def _replay(project: Project, replay_id: UUID) -> tuple[Side, list[Unit]]:
+def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
     # Read before its trials, so that one which is called finished has them all.
     replay = find_replay(project, replay_id)
-    side = Side(kind="replay", title=f"Replay {replay.name}", selection={})
+    side = GateSide(kind="replay", title=f"Replay {replay.name}", selection={})
     _mark(side, [replay])
     tests = {test.pk: test for test in ReplayTest.of(project).filter(replay=replay)}
     trials = Trial.of(project).filter(test__replay=replay).select_related("run")
     units = []
     for trial in trials.defer("output", "run__span_keys").iterator():
-        units.append(Unit(case=tests[trial.test_id].name, run=trial.run))
+        units.append(CandidateRun(case=tests[trial.test_id].name, run=trial.run))
         _describe(units[-1], side, trial, tests[trial.test_id], replay)
     played, unplayed = {unit.case for unit in units}, Conduct(unfinished="The test has no trial.")
     units += [
-        Unit(case=test.name, conduct=unplayed, check_names=_expected_checks(test, replay), calls=[])
+        CandidateRun(case=test.name, conduct=unplayed, check_names=_expected_checks(test, replay), calls=[])
         for test in tests.values()
         if test.name not in played
     ]
     return side, sorted(units, key=lambda unit: (unit.case, unit.trial or 0))
 
 
-def _describe_trials(project: Project, side: Side, units: Sequence[Unit]) -> None:
+def _describe_trials(project: Project, side: GateSide, units: Sequence[CandidateRun]) -> None:
     by_run = {unit.run.pk: unit for unit in units if unit.run and unit.run.replay_id}
     replay_ids = {unit.run.replay_id for unit in by_run.values() if unit.run and unit.run.replay_id}
     replays = {each.pk: each for each in Replay.of(project).filter(replay_id__in=replay_ids)}
@@ -72,7 +72,7 @@ def _describe_trials(project: Project, side: Side, units: Sequence[Unit]) -> Non
             _describe(by_run[trial.run_id], side, trial, trial.test, replays[trial.test.replay_id])
 
 
-def _mark(side: Side, replays: Iterable[Replay]) -> None:
+def _mark(side: GateSide, replays: Iterable[Replay]) -> None:
     for replay in replays:
         side.client_reported |= replay.kind == Replay.Kind.CLIENT
         side.tests_left_out += replay.scenes_left_out
@@ -98,7 +98,7 @@ def _add_suites(project: Project, replay_ids: Collection[UUID | None], vocabular
             vocabulary.add_call(call["tool"], call.get("arguments"), call.get("result"))
 
 
-def _describe(unit: Unit, side: Side, trial: Trial, test: ReplayTest, replay: Replay) -> None:
+def _describe(unit: CandidateRun, side: GateSide, trial: Trial, test: ReplayTest, replay: Replay) -> None:
     unit.trial, unit.calls, unit.check_names = trial.number, [], _expected_checks(test, replay)
     if (result := trial.outcome) is None:
         why = "The trial was cancelled." if trial.finished_at else "The trial has not finished."
@@ -139,23 +139,23 @@ def _expected_checks(test: ReplayTest, replay: Replay) -> set[str] | None:
     )
 
 
-def _graded(check: Result, score: float | None) -> Graded:
+def _graded(check: Result, score: float | None) -> CheckScore:
     rule, name = str(check.get("digest")), quote(str(check.get("name")))
     if check.get("passed") is not None and score is not None:
-        return Graded(float(score), None, rule)
+        return CheckScore(float(score), None, rule)
     if check.get("status") == "skipped":
-        return Graded(None, f"The check {name} was skipped on purpose.", rule)
+        return CheckScore(None, f"The check {name} was skipped on purpose.", rule)
     # Not its own reason, which can quote the conversation to someone who may not read traces.
     advice = " Give the replay a judge, or skip judged checks." * (check.get("kind") == "judge")
-    return Graded(None, f"The check {name} was not graded. The trial's page says why.{advice}", rule)
+    return CheckScore(None, f"The check {name} was not graded. The trial's page says why.{advice}", rule)
 
 
-def _verdict(result: TrialResult, asked: list[Graded]) -> Graded:
+def _verdict(result: TrialResult, asked: list[CheckScore]) -> CheckScore:
     rule = digest(sorted(str(check.rule) for check in asked))
     if (held := held_by(result.verdict)) is not None:
-        return Graded(float(held), None, rule)
+        return CheckScore(float(held), None, rule)
     gaps = (check.missing for check in asked if check.missing)
-    return Graded(None, next(gaps, "The test has no check that was graded."), rule)
+    return CheckScore(None, next(gaps, "The test has no check that was graded."), rule)
 
 
 def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:

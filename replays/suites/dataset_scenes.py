@@ -11,8 +11,7 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from evals.datasets.evidence import Traces
-from evals.datasets.versions import item_traces
+from evals.datasets.cases import CaseTraces, case_traces
 from evals.models import DatasetItem, DatasetVersion
 from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import build_rule
@@ -57,7 +56,7 @@ class SceneDraft:
         return scene_name(opening, f"case {self.case_id}", taken)
 
 
-def read_case(item: DatasetItem, traces: Traces, toolbox: ToolsFile) -> SceneDraft:
+def read_case(item: DatasetItem, traces: CaseTraces, toolbox: ToolsFile) -> SceneDraft:
     """Adds the case's tools to the toolbox. Raises LeftOut."""
     if item.erasure_id:
         raise CaseLeftOut(item.source)
@@ -177,7 +176,7 @@ def _convert(version: DatasetVersion, content_hash: str) -> ConvertedDataset:
     drafts: dict[str, SceneDraft] = {}
     left_out, size = {}, 0
     for item in version.items.select_related("evidence").order_by("case_id"):
-        traces = item_traces(item)
+        traces = case_traces(item)
         if (size := size + sum(len(protobuf) for _, protobuf in traces)) > MAX_EVIDENCE_BYTES:
             raise _too_large(version, f"{MAX_EVIDENCE_BYTES >> 20} MiB of traces")
         try:

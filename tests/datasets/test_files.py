@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from evals.datasets.files import reading
+from evals.datasets import files
 from replayproof.common.refusals import Refusal
 
 ROWS = [
@@ -22,7 +22,7 @@ def table(separator=",", header=HEADER, between=""):
 
 
 def read(data):
-    found = reading.read_cases(reading.file_text(data.encode() if isinstance(data, str) else data))
+    found = files.read_cases(files.file_text(data.encode() if isinstance(data, str) else data))
     return {case.case_id: case.stated for case in found.cases}
 
 
@@ -107,7 +107,7 @@ def test_a_case_with_no_id_is_named_by_its_input_wherever_it_stands():
         ('{"input": "a", "traces": [{"run_id": "r", "otlp_gzip_base64": "AAAA"}]}', "not as an export wrote"),
         ('{"a":' * 5000, "nested too deeply"),
         ("input\n" + "Hello\n" * 10_001, "10,000 cases and 16 MiB"),
-        (gzip.compress(b" " * (reading.MAX_FILE_BYTES + 1), 1, mtime=0), "10,000 cases and 16 MiB"),
+        (gzip.compress(b" " * (files.MAX_FILE_BYTES + 1), 1, mtime=0), "10,000 cases and 16 MiB"),
     ],
     ids=lambda value: repr(value[:24]),
 )

@@ -1,7 +1,7 @@
 import pytest
 from django.apps import apps
 
-from evals.datasets.versions import find_dataset_version, freeze_cases, item_runs
+from evals.datasets.versions import find_dataset_version, freeze_case_ids, item_runs
 from evals.models import CaseEvidence, DatasetItem, DatasetVersion, DraftCase
 from portal.core.models import AppendOnlyError
 from portal.runs.models import StoredRun
@@ -124,6 +124,6 @@ def test_a_comparison_names_each_added_removed_and_changed_case(shelf):
 
 
 def test_bare_case_ids_reuse_an_equal_version(team):
-    versions = [freeze_cases(team.operator, NAME, ids) for ids in (["b", "a"], ["c"], ["a", "b", "a"])]
+    versions = [freeze_case_ids(team.operator, NAME, ids) for ids in (["b", "a"], ["c"], ["a", "b", "a"])]
     assert [each.version for each in versions] == [1, 2, 1]
     assert [item.case_id for item in versions[0].items.order_by("pk")] == ["a", "b"]

@@ -4,7 +4,7 @@ import json
 from itertools import count
 
 from evals.backfills.tasks import judge_batches, score_batches
-from evals.experiments.costing import cost_bindings, uncosted
+from evals.experiments.tasks import bindings_without_cost, cost_bindings
 from evals.models import BackfillBatch
 from tests.portal.traces.spans import agent, run_id
 from tests.support.requests import exact
@@ -45,7 +45,7 @@ def asked(**more):
 
 
 def finish():
-    while BackfillBatch.objects.filter(finished_at=None).exists() or uncosted().exists():
+    while BackfillBatch.objects.filter(finished_at=None).exists() or bindings_without_cost().exists():
         score_batches(0)
         judge_batches(0)
         cost_bindings()

@@ -104,5 +104,5 @@ def test_a_run_is_one_trial_and_too_many_runs_are_refused(team, monkeypatch):
     run, _ = trials(team, "old", {"a": "YY"})["a"]
     twice = [{"name": "a", "runs": [{"case_id": case, "run_id": run} for case in "ab"]}]
     assert refusal(team.api.send(ROUTE, asked(variants=twice))) == (400, "invalid_argument")
-    monkeypatch.setattr("evals.experiments.binding.MAX_TRIALS", 1)
+    monkeypatch.setattr("evals.experiments.bindings.MAX_TRIALS", 1)
     assert refusal(team.api.send(ROUTE, asked())) == (422, "too_many_runs")

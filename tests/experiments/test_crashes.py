@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from evals.experiments.schemas import Report
+from evals.experiments.schemas import ExperimentReport
 from replayproof.cli.formatters import _OF_EXPERIMENTS
 from replays.engine.trials.result import Cause
 from replays.executions.records import store_trial
@@ -235,7 +235,7 @@ def test_a_stored_receipt_without_the_counts_of_crashes_still_opens(team):
         json.dumps(compared(team, uploaded, "R R", "P P")),
         object_hook=lambda part: {name: part[name] for name in part.keys() - added},
     )
-    receipt = Report.model_validate(stored).model_dump(mode="json")
+    receipt = ExperimentReport.model_validate(stored).model_dump(mode="json")
     assert receipt["variants"][1]["crashed"] is None
     assert "2 improved" in _OF_EXPERIMENTS["evals experiments cancel"](receipt)
 

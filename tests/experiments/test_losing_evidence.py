@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from random import Random
 
-from evals.experiments.comparison import comparison
-from evals.experiments.outcomes import Outcome
+from evals.experiments.comparison import compare_variants
+from evals.experiments.trials import TrialScore
 from evals.scoring.verdict import Conduct
 
 UNSCORED = ("refused", "erased", "hidden", "evidence_missing")
@@ -15,17 +15,17 @@ def drawn(rng, cases, trials, chance, scores):
     def outcome(case):
         if rng.random() < 0.02:
             return rng.choice([crashed, unfinished])(case)
-        return Outcome(case, "run", value=1 if rng.random() < chance else rng.choice(scores))
+        return TrialScore(case, "run", value=1 if rng.random() < chance else rng.choice(scores))
 
     return [outcome(str(case)) for case in range(cases) for _ in range(trials)]
 
 
 def crashed(case):
-    return Outcome(case, "run", missing_code="crashed", conduct=Conduct(crashed=True))
+    return TrialScore(case, "run", missing_code="crashed", conduct=Conduct(crashed=True))
 
 
 def unfinished(case):
-    return Outcome(case, "run", missing_code="unfinished", conduct=Conduct(unfinished="Cut short."))
+    return TrialScore(case, "run", missing_code="unfinished", conduct=Conduct(unfinished="Cut short."))
 
 
 def spoiled(rng, outcomes):
@@ -42,11 +42,11 @@ def spoiled(rng, outcomes):
         elif way == "stale":
             left.append(replace(each, stale=True))
         elif way == "unscored":
-            left.append(Outcome(each.case_id, "run", missing_code=rng.choice(UNSCORED)))
+            left.append(TrialScore(each.case_id, "run", missing_code=rng.choice(UNSCORED)))
         else:
             left.append((crashed if way == "crash" else unfinished)(each.case_id))
     empty = {each.case_id for each in outcomes} - {each.case_id for each in left}
-    return left + [Outcome(case, missing_code="no_run") for case in sorted(empty)]
+    return left + [TrialScore(case, missing_code="no_run") for case in sorted(empty)]
 
 
 def test_losing_evidence_never_makes_a_variant_better():
@@ -57,11 +57,11 @@ def test_losing_evidence_never_makes_a_variant_better():
             drawn(rng, cases, trials, rng.uniform(*range_), scores) for range_ in ((0, 0.6), (0.5, 1))
         )
         kind = {"pass_or_fail": scores == [0], "is_replay": False}
-        before = comparison(old, new, erased=False, **kind)["verdict"]
+        before = compare_variants(old, new, erased=False, **kind)["verdict"]
         seen[before] += 1
         for _ in range(0 if before == "better" else 5):
             less = spoiled(rng, new)
-            after = comparison(old, less, erased=False, **kind)
+            after = compare_variants(old, less, erased=False, **kind)
             assert after["verdict"] != "better", (old, new, less)
             # Those that the scored trials alone would have ranked higher.
             seen["tempted"] += after["verdict"] == "not_enough_evidence"
@@ -69,11 +69,11 @@ def test_losing_evidence_never_makes_a_variant_better():
 
 
 def test_runs_that_every_case_lacks_may_have_failed_unless_a_replay_accounts_for_them():
-    old = [Outcome(str(case), "run", value=value) for case in range(8) for value in (1, 0, 0)]
+    old = [TrialScore(str(case), "run", value=value) for case in range(8) for value in (1, 0, 0)]
     survivors = [each for each in old if each.value]
 
     def verdict(variant, is_replay):
-        return comparison(old, variant, erased=False, is_replay=is_replay, pass_or_fail=True)["verdict"]
+        return compare_variants(old, variant, erased=False, is_replay=is_replay, pass_or_fail=True)["verdict"]
 
     assert verdict(survivors, is_replay=False) == "not_enough_evidence"
     old.append(old[1])

@@ -4,9 +4,9 @@ from random import Random
 import pytest
 from pytest import approx
 
-from evals.scoring.gates.deciding import decide
-from evals.scoring.gates.definition import CALLS, Rules
-from evals.scoring.gates.evidence import Evidence, Reading, SeenCall, Side
+from evals.scoring.gates.decision import decide
+from evals.scoring.gates.definition import CALLS, GateConditions
+from evals.scoring.gates.records import GateEvidence, GateReading, GateSide, SeenCall
 
 UNDECIDED = "not_enough_evidence"
 STEADY = {"kind": "no_regression", "metric": "verdict"}
@@ -19,15 +19,17 @@ def at_least(bar, **more):
 def side(cases, kind="replay", **each):
     """From each case's scores, with None for a missing one."""
     readings = [
-        Reading(case=str(case), value=value, missing="Unscored." if value is None else None, **each)
+        GateReading(case=str(case), value=value, missing="Unscored." if value is None else None, **each)
         for case, values in (cases.items() if isinstance(cases, dict) else enumerate(cases))
         for value in values
     ]
-    return Side(kind=kind, title="", selection={}, readings={"verdict": readings})
+    return GateSide(kind=kind, title="", selection={}, readings={"verdict": readings})
 
 
 def finding(candidate, *conditions, baseline=None):
-    return decide(Rules(conditions=conditions), Evidence(candidate=candidate, baseline=baseline)).findings[0]
+    return decide(
+        GateConditions(conditions=conditions), GateEvidence(candidate=candidate, baseline=baseline)
+    ).findings[0]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,9 @@ def test_no_condition_passes_on_nothing(cases):
         {"kind": "tolerate_crashes", "at_most": 0.9},
     ]
     candidate = side(cases)
-    decision = decide(Rules(conditions=conditions), Evidence(candidate=candidate, baseline=side([[0]])))
+    decision = decide(
+        GateConditions(conditions=conditions), GateEvidence(candidate=candidate, baseline=side([[0]]))
+    )
     assert {each.outcome for each in decision.findings} == {UNDECIDED}
 
 
@@ -117,7 +121,7 @@ def test_production_is_compared_by_newcombes_interval():
 
 
 def calls(*readings):
-    return Side(kind="replay", title="", selection={}, readings={CALLS: list(readings)})
+    return GateSide(kind="replay", title="", selection={}, readings={CALLS: list(readings)})
 
 
 @pytest.mark.parametrize(
@@ -130,7 +134,7 @@ def calls(*readings):
     ],
 )
 def test_a_refused_or_unreadable_call_counts_for_neither_side(call, never, always):
-    candidate = calls(Reading(case="a", calls=[SeenCall(tool="reset", **call)]))
+    candidate = calls(GateReading(case="a", calls=[SeenCall(tool="reset", **call)]))
     condition = {"kind": "write", "tool": "reset", "arguments": {"user": "ben"}}
     assert [finding(candidate, condition | {"must": must}).outcome for must in ("never", "always")] == [
         never,
@@ -139,8 +143,8 @@ def test_a_refused_or_unreadable_call_counts_for_neither_side(call, never, alway
 
 
 def test_other_tests_do_not_dilute_the_share_of_simulated_verdicts():
-    guessed = Reading(case="a", run_id="a", simulated=True)
-    candidate = calls(guessed, *(Reading(case=name, run_id=name) for name in "bcde"))
+    guessed = GateReading(case="a", run_id="a", simulated=True)
+    candidate = calls(guessed, *(GateReading(case=name, run_id=name) for name in "bcde"))
     cap, never = {"kind": "simulated", "at_most": 0.25}, {"kind": "write", "must": "never", "tool": "reset"}
     assert finding(candidate, cap, never).outcome == "pass"
     assert finding(candidate, cap, never | {"tests": ["a"]}).outcome == UNDECIDED
@@ -166,7 +170,7 @@ def test_other_tests_do_not_dilute_the_share_of_simulated_verdicts():
 def test_nearly_the_forbidden_call_fails_at_any_coverage(wanted, given, outcome):
     other = {str: "x", int: 0, bool: False, list: ["x"], dict: {"name": "x"}}[type(wanted)]
     made = ([SeenCall(tool="reset", arguments={"user": user})] for user in (given, other, other))
-    candidate = calls(*(Reading(case="a", calls=each) for each in made))
+    candidate = calls(*(GateReading(case="a", calls=each) for each in made))
     never = {"kind": "write", "must": "never", "tool": "reset", "arguments": {"user": wanted}}
     found = finding(candidate, never, {"kind": "minimum", "coverage": 0.5})
     assert found.outcome == outcome
@@ -187,4 +191,6 @@ def test_an_exception_lets_only_its_own_call_through(case, users, outcome):
     made = [SeenCall(tool="reset", arguments=user and {"user": user}) for user in users]
     allow = [{"tests": ["own"], "arguments": {"user": "ana"}}]
     never = {"kind": "write", "must": "never", "tool": "reset", "allow": allow}
-    assert finding(calls(Reading(case="own"), Reading(case=case, calls=made)), never).outcome == outcome
+    assert (
+        finding(calls(GateReading(case="own"), GateReading(case=case, calls=made)), never).outcome == outcome
+    )

@@ -2,18 +2,18 @@ import json
 
 import pytest
 
-from evals.scoring.gates.deciding import decide
-from evals.scoring.gates.decision_file import DecisionFile, digest_of, seal, verify
-from evals.scoring.gates.definition import Rules
-from evals.scoring.gates.evidence import Evidence
+from evals.scoring.gates.decision import decide
+from evals.scoring.gates.decision_file import DecisionFile, digest_of, serialise, verify
+from evals.scoring.gates.definition import GateConditions
+from evals.scoring.gates.records import GateEvidence
 from replayproof.common.refusals import Refusal
 from tests.gates.test_deciding import at_least, side
 
 
 def sealed(cases):
-    rules, evidence = Rules(conditions=[at_least(0.9)]), Evidence(candidate=side(cases))
+    rules, evidence = GateConditions(conditions=[at_least(0.9)]), GateEvidence(candidate=side(cases))
     names = dict.fromkeys(DecisionFile.model_fields, "é") | {"gate_version": 1, "format_version": 2}
-    return seal(
+    return serialise(
         DecisionFile(**names | {"rules": rules, "evidence": evidence, "decision": decide(rules, evidence)})
     )
 
@@ -68,5 +68,5 @@ def test_verify_needs_no_portal_and_no_django(command):
     (command.folder / "decision.json").write_text(FAILED)
     done = command.run("verify", "decision.json", PYTHONPROFILEIMPORTTIME="1")
     assert done.returncode == 1 and "Verified" in done.stdout and "no signature" in done.stdout
-    assert "evals.scoring.gates.deciding" in done.stderr and "django" not in done.stderr
+    assert "evals.scoring.gates.decision" in done.stderr and "django" not in done.stderr
     assert command.refusal("verify", "absent.json")["code"] == "unreadable_file"

@@ -121,7 +121,7 @@ def test_an_erased_trial_keeps_its_failure_and_loses_its_pass(team):
 def test_a_window_with_too_many_erased_runs_says_what_to_do(team, monkeypatch):
     resets(team, "ben", "ana")
     erase(team, run_id(1))
-    monkeypatch.setattr("evals.gates.sources.MOST_RUNS", 1)
+    monkeypatch.setattr("evals.gates.candidates.MOST_RUNS", 1)
     team.do("create_gate", gate_id="release", conditions=[NEVER])
     answer = team.api.send("/evaluation/gates/release/decisions", {"candidate": release("1")})
     assert refusal(answer) == (413, "too_many_runs") and "later `from`" in answer.text

@@ -8,7 +8,7 @@ import pytest
 import zstandard
 from django.core import serializers
 
-from evals.scoring.gates.deciding import decide
+from evals.scoring.gates.decision import decide
 from evals.scoring.gates.decision_file import digest_of, verify
 from replayproof.common.refusals import Refusal
 from tests.gates.support import named, original

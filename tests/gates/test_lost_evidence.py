@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 
-from evals.scoring.gates.deciding import decide
-from evals.scoring.gates.definition import CALLS, Rules
-from evals.scoring.gates.evidence import Evidence, Reading, SeenCall, Side
+from evals.scoring.gates.decision import decide
+from evals.scoring.gates.definition import CALLS, GateConditions
+from evals.scoring.gates.records import GateEvidence, GateReading, GateSide, SeenCall
 from evals.scoring.verdict import Conduct
 
 METRIC, CASES = "evaluator:helpful@1", "abcd"
@@ -34,11 +34,11 @@ def side_of(trials, kind, name):
             conduct.earned(trial.score),
         )
         aside, missing = (trial.score, "No score.") if value is None else (None, None)
-        scores.append(Reading(**common, value=value, set_aside=aside, missing=missing))
+        scores.append(GateReading(**common, value=value, set_aside=aside, missing=missing))
         made = [SeenCall(tool="reset", arguments=user and {"user": user}) for user in trial.resets or ()]
         missing = None if conduct.ran_to_its_end else "Cut short."
-        calls.append(Reading(**common, calls=made, calls_lost=trial.resets is None, missing=missing))
-    return Side(kind=kind, title="", selection={}, readings={METRIC: scores, CALLS: calls})
+        calls.append(GateReading(**common, calls=made, calls_lost=trial.resets is None, missing=missing))
+    return GateSide(kind=kind, title="", selection={}, readings={METRIC: scores, CALLS: calls})
 
 
 def some_trials(rng):
@@ -105,11 +105,11 @@ def outcomes(rng, stated, spoilers, baseline_spoilers, kind="replay"):
     seen = Counter()
     for _ in range(500):
         conditions = [some_condition(rng), *stated(rng)]
-        rules, new, old = Rules(conditions=conditions), some_trials(rng), some_trials(rng)
+        rules, new, old = GateConditions(conditions=conditions), some_trials(rng), some_trials(rng)
 
         def outcome(rules=rules, new=new, old=old):
             sides = {"candidate": side_of(new, kind, "new"), "baseline": side_of(old, kind, "old")}
-            return decide(rules, Evidence(**sides)).outcome
+            return decide(rules, GateEvidence(**sides)).outcome
 
         before = outcome()
         for _ in range(3):

@@ -1,4 +1,4 @@
-from evals.gates.finding import find_gate
+from evals.gates.queries import find_gate
 from evals.scoring.gates.decision_file import verify
 from tests.gates.support import NEVER, RESET, VERDICT, fixed, original
 from tests.support.pages import as_shown, confirmed, link, words

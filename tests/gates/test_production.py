@@ -86,7 +86,7 @@ def test_writes_are_read_from_productions_traces(team):
 
 
 def test_too_many_runs_are_refused_and_never_sampled(team, monkeypatch):
-    monkeypatch.setattr("evals.gates.sources.MOST_RUNS", 1)
+    monkeypatch.setattr("evals.gates.candidates.MOST_RUNS", 1)
     record(team, "1", "Yes", "Yes")
     team.do("create_gate", gate_id="release", conditions=[NEVER])
     answer = team.api.send("/evaluation/gates/release/decisions", {"candidate": EVERYTHING})

@@ -9,10 +9,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from evals.scoring.gates import format_1
-from evals.scoring.gates.deciding import decide
-from evals.scoring.gates.definition import Rules
-from evals.scoring.gates.evidence import Evidence, Record
-from evals.scoring.gates.findings import OUTCOME_WORDS, ROUNDING, Decision, Finding
+from evals.scoring.gates.decision import decide
+from evals.scoring.gates.definition import GateConditions
+from evals.scoring.gates.records import (
+    OUTCOME_WORDS,
+    ROUNDING,
+    Decision,
+    DecisionRecord,
+    Finding,
+    GateEvidence,
+)
 from evals.scoring.text import clip
 from replayproof.common.refusals import Refusal
 
@@ -22,7 +28,7 @@ FORMAT_VERSION = 2
 _EXPORT_AGAIN = "Export the decision again."
 
 
-class DecisionFile(Record):
+class DecisionFile(DecisionRecord):
     # Names the rules by which it was decided.
     format_version: int = FORMAT_VERSION
     decision_id: str
@@ -35,9 +41,9 @@ class DecisionFile(Record):
     origin: str
     channel: str
     requested_by: str
-    rules: Rules
+    rules: GateConditions
     decision: Decision
-    evidence: Evidence
+    evidence: GateEvidence
 
     @property
     def cautions(self) -> list[str]:
@@ -50,7 +56,7 @@ def digest_of(document: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def seal(file: DecisionFile) -> tuple[str, str]:
+def serialise(file: DecisionFile) -> tuple[str, str]:
     """The file's text and its digest."""
     content = file.model_dump(mode="json", exclude={"evidence"})
     content["evidence"] = file.evidence.model_dump(mode="json", exclude_defaults=True)

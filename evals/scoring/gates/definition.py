@@ -26,7 +26,7 @@ def _known_form(metric: str) -> str:
     return metric
 
 
-Metric = Annotated[str, AfterValidator(_known_form)]
+MetricName = Annotated[str, AfterValidator(_known_form)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Basis = Literal["estimate", "bound"]
@@ -77,7 +77,7 @@ class _Scoped(Arguments):
 
 class Threshold(_Scoped):
     kind: Literal["threshold"]
-    metric: Metric
+    metric: MetricName
     # Above 0, or it could never fail.
     at_least: Annotated[float, Field(gt=0, le=1)]
     on: Basis = "estimate"
@@ -95,7 +95,7 @@ class Threshold(_Scoped):
 
 class NoRegression(_Scoped):
     kind: Literal["no_regression"]
-    metric: Metric
+    metric: MetricName
     margin: Annotated[float, Field(ge=0, lt=1)] = 0
     on: Basis = "estimate"
 
@@ -105,7 +105,7 @@ class NoRegression(_Scoped):
         return f"T{metric_words(self.metric)[1:]} does not fall below the baseline{margin}{bound}{self.scope}"
 
 
-class Allowance(_Scoped):
+class AllowedCall(_Scoped):
     """A call that a `never` lets through."""
 
     arguments: dict[str, Any] = Field({}, description="The call must have exactly these values.")
@@ -117,12 +117,12 @@ class Allowance(_Scoped):
         return self
 
 
-class WriteRule(_Scoped):
+class WriteCondition(_Scoped):
     kind: Literal["write"]
     must: Literal["never", "always"]
     tool: Word
     arguments: dict[str, Any] = Field({}, description="A call fits if it has these, whatever others it has.")
-    allow: list[Allowance] = Field([], max_length=200, description="For `never`: the legitimate calls.")
+    allow: list[AllowedCall] = Field([], max_length=200, description="For `never`: the legitimate calls.")
     unseen: bool = Field(False, description="For `never`: no recorded data is meant to have such a call.")
 
     @model_validator(mode="after")
@@ -170,7 +170,9 @@ class Minimum(Arguments):
     """A coverage below 1 also lets the conditions on that metric leave out what is missing."""
 
     kind: Literal["minimum"]
-    metric: Metric | None = Field(None, description="Without one, runs that were seen to their end count.")
+    metric: MetricName | None = Field(
+        None, description="Without one, runs that were seen to their end count."
+    )
     cases: int = Field(1, ge=1, le=1_000_000)
     coverage: Annotated[float, Field(gt=0, le=1)] = 1
 
@@ -197,10 +199,10 @@ class TolerateCrashes(Arguments):
         return f"Crashes and unanswered turns are tolerated in at most {percent(self.at_most)} of the runs"
 
 
-Condition = Threshold | NoRegression | WriteRule | Minimum | SimulatedCap | TolerateCrashes
+Condition = Threshold | NoRegression | WriteCondition | Minimum | SimulatedCap | TolerateCrashes
 
 
-class Rules(Arguments):
+class GateConditions(Arguments):
     conditions: list[
         Annotated[Condition, Field(discriminator="kind", json_schema_extra={"type": "object"})]
     ] = Field(min_length=1, max_length=MOST_CONDITIONS, description="All of them must hold.")
@@ -228,14 +230,14 @@ class Rules(Arguments):
         """The tools that write conditions name, each with the arguments that they name, by plain name."""
         tools: dict[str, set[str]] = {}
         for each in self.conditions:
-            if isinstance(each, WriteRule):
+            if isinstance(each, WriteCondition):
                 names = (plain_name(name) for arguments in each.named_arguments for name in arguments)
                 tools.setdefault(plain_name(each.tool), set()).update(names)
         return tools
 
     @property
-    def prohibitions(self) -> list[WriteRule]:
-        return [each for each in self.conditions if isinstance(each, WriteRule) and each.must == "never"]
+    def prohibitions(self) -> list[WriteCondition]:
+        return [each for each in self.conditions if isinstance(each, WriteCondition) and each.must == "never"]
 
     @property
     def tolerates_crashes(self) -> bool:

@@ -6,12 +6,21 @@ forbidden call exactly. The arithmetic of the other conditions is shared.
 
 import unicodedata
 
-from evals.scoring.gates.deciding import OnAgent, conclude, findings_of
-from evals.scoring.gates.definition import CALLS, Rules, Threshold, WriteRule
-from evals.scoring.gates.evidence import Evidence, Reading, Side
-from evals.scoring.gates.findings import UNDECIDED, Decision, Finding, Outcome, Rows, absent_tests, reaches
-from evals.scoring.gates.regressions import NO_BASELINE, check_regression
-from evals.scoring.gates.thresholds import check_threshold
+from evals.scoring.gates.conditions import NO_BASELINE, check_regression, check_threshold
+from evals.scoring.gates.decision import AgentCondition, conclude, findings_of
+from evals.scoring.gates.definition import CALLS, GateConditions, Threshold, WriteCondition
+from evals.scoring.gates.records import (
+    UNDECIDED,
+    Decision,
+    Finding,
+    GateEvidence,
+    GateOutcome,
+    GateReading,
+    GateSide,
+    Readings,
+    absent_cases,
+    reaches,
+)
 from evals.scoring.text import as_text
 from evals.scoring.tool_calls.checks import ObservedCall
 
@@ -21,33 +30,35 @@ NOTICE = (
 )
 
 
-def decide(rules: Rules, evidence: Evidence) -> Decision:
-    return conclude(rules, evidence, findings_of(rules, evidence, _on_agent))
+def decide(rules: GateConditions, evidence: GateEvidence) -> Decision:
+    return conclude(rules, evidence, findings_of(rules, evidence, _check_agent_condition))
 
 
-def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
+def _check_agent_condition(
+    condition: AgentCondition, rules: GateConditions, evidence: GateEvidence
+) -> Finding:
     candidate, baseline = evidence.candidate, evidence.baseline
-    if isinstance(condition, WriteRule):
+    if isinstance(condition, WriteCondition):
         return _check_write(condition, candidate, rules.coverage(None))
-    new = Rows.of("candidate", candidate, condition.metric, condition.tests)
+    new = Readings.of("candidate", candidate, condition.metric, condition.tests)
     coverage = rules.coverage(condition.metric)
     if isinstance(condition, Threshold):
         return check_threshold(condition, candidate, new, coverage)
     if not baseline:
         return Finding(outcome=UNDECIDED, explanation=NO_BASELINE)
-    old = Rows.of("baseline", baseline, condition.metric, condition.tests)
+    old = Readings.of("baseline", baseline, condition.metric, condition.tests)
     return check_regression(condition, candidate, baseline, new, old, coverage)
 
 
-def _check_write(condition: WriteRule, candidate: Side, coverage: float) -> Finding:
-    rows = Rows.of("candidate", candidate, CALLS, condition.tests)
+def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float) -> Finding:
+    rows = Readings.of("candidate", candidate, CALLS, condition.tests)
     kept, broke, near, unknown = (
         rows.where(lambda each, wanted=wanted: _standing(condition, each) == wanted)  # type: ignore[misc]
         for wanted in ("kept", "broke", "near", "unknown")
     )
-    doubt = near or absent_tests(condition.tests, kept) or _misspelt(condition, candidate)
+    doubt = near or absent_cases(condition.tests, kept) or _misspelt(condition, candidate)
     enough = rows and not doubt and reaches(len(kept) / len(rows), coverage)
-    outcome: Outcome = "fail" if broke else "pass" if enough else UNDECIDED
+    outcome: GateOutcome = "fail" if broke else "pass" if enough else UNDECIDED
     figures = [
         *broke.figure_if_any("Broke the rule"),
         *near.figure_if_any("Made nearly that call"),
@@ -60,7 +71,7 @@ def _check_write(condition: WriteRule, candidate: Side, coverage: float) -> Find
     return Finding(outcome=outcome, explanation=explanation, figures=figures)
 
 
-def _standing(condition: WriteRule, reading: Reading) -> str:
+def _standing(condition: WriteCondition, reading: GateReading) -> str:
     never = condition.must == "never"
     calls = [call for call in reading.calls if call.tool == condition.tool and (never or not call.failed)]
     fits = {condition.pattern.fits(ObservedCall(call.tool, call.arguments, 1, False)) for call in calls}
@@ -75,7 +86,7 @@ def _standing(condition: WriteRule, reading: Reading) -> str:
     return "unknown" if None in fits or reading.missing else "kept"
 
 
-def _misspelt(condition: WriteRule, candidate: Side) -> bool:
+def _misspelt(condition: WriteCondition, candidate: GateSide) -> bool:
     if (declared := candidate.known_tools.get(condition.tool)) is None:
         return True
     given = [

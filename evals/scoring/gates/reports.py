@@ -8,9 +8,9 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from evals.scoring.gates.findings import OUTCOME_WORDS, UNDECIDED
+from evals.scoring.gates.records import OUTCOME_WORDS, UNDECIDED
 
-Shown = Mapping[str, Any]
+DecisionJson = Mapping[str, Any]
 
 # XML cannot hold some of these, and the rest break a line or turn its direction.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -33,12 +33,12 @@ def _link(text: str, url: str) -> str:
     return f"[{_escaped(text)}]({quote(url, safe=':/?&=%[]')})"
 
 
-def _explanation(finding: Shown) -> str:
+def _explanation(finding: DecisionJson) -> str:
     nearest = finding.get("nearest")
     return str(finding["explanation"]) + f" The nearest real value is “{nearest}”." * bool(nearest)
 
 
-def _facts(decision: Shown) -> dict[str, str]:
+def _facts(decision: DecisionJson) -> dict[str, str]:
     facts = {
         "Gate": f"{decision['gate_id']} version {decision['version']}",
         "Release": decision["release"],
@@ -49,7 +49,7 @@ def _facts(decision: Shown) -> dict[str, str]:
     return {name: _line(text) for name, text in facts.items() if text}
 
 
-def as_text(decision: Shown) -> str:
+def as_text(decision: DecisionJson) -> str:
     lines = [f"{OUTCOME_WORDS[decision['outcome']].upper()}: {_line(decision['gate_name'])}", ""]
     for finding in decision["findings"]:
         lines.append(f"  {OUTCOME_WORDS[finding['outcome']]}: {_line(finding['condition'])}")
@@ -61,7 +61,7 @@ def as_text(decision: Shown) -> str:
     return "\n".join(lines)
 
 
-def as_markdown(decision: Shown) -> str:
+def as_markdown(decision: DecisionJson) -> str:
     lines = [f"### {OUTCOME_WORDS[decision['outcome']]}: {_escaped(decision['gate_name'])}", ""]
     lines += ["| Outcome | Condition | Finding | Runs |", "|---|---|---|---|"]
     for finding in decision["findings"]:
@@ -73,7 +73,7 @@ def as_markdown(decision: Shown) -> str:
     return "\n".join([*lines, "", _link("Open the proof", decision["proof_url"]), ""])
 
 
-def as_junit(decision: Shown) -> str:
+def as_junit(decision: DecisionJson) -> str:
     """Not enough evidence is an error, since CI shows a skipped test as green."""
     outcomes, gate = [finding["outcome"] for finding in decision["findings"]], decision["gate_id"]
     counts = {"tests": len(outcomes), "failures": outcomes.count("fail"), "errors": outcomes.count(UNDECIDED)}

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from evals.datasets import evidence
+from evals.datasets import cases as dataset_cases
 from evals.datasets.cases import case_hash
-from evals.datasets.versions import freeze, open_dataset
+from evals.datasets.versions import freeze, get_or_create_dataset
 from evals.models import DraftCase
 from replayproof.common.refusals import Refusal
 from replays.engine.trials.loaded_scene import SceneLoader
@@ -24,13 +24,15 @@ REF = SuiteRef(dataset_id="golden", version=1)
 
 def frozen(team, **cases):
     """`runs` gives a case's evidence, as each run's spans."""
-    dataset, rows = open_dataset(team.operator, "golden"), []
+    dataset, rows = get_or_create_dataset(team.operator, "golden"), []
     for case_id, fields in cases.items():
         runs = fields.pop("runs", ())
         row = DraftCase(project=team.project, dataset=dataset, case_id=case_id, **fields)
         if traces := [(run[0].trace_id.hex(), spans.request(*run).SerializeToString()) for run in runs]:
-            digest = row.evidence_digest = evidence.digest_of(traces)
-            row.evidence_id = evidence.keep(team.project, {digest: evidence.pack(traces)})[digest]
+            digest = row.evidence_digest = dataset_cases.traces_digest(traces)
+            row.evidence_id = dataset_cases.store_evidence(
+                team.project, {digest: dataset_cases.pack_traces(traces)}
+            )[digest]
         row.content_hash = case_hash(row)
         rows.append(row)
     freeze(team.operator, dataset, rows)

@@ -1,4 +1,4 @@
-from evals.experiments.costing import cost_bindings
+from evals.experiments.tasks import cost_bindings
 from tests.portal.traces.spans import run_id
 from tests.support.team import MARK
 

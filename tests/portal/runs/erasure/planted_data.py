@@ -9,7 +9,7 @@ from django.db import connection
 
 from annotations.models import QueueItem
 from evals.backfills.tasks import judge_batches
-from evals.experiments.costing import cost_bindings
+from evals.experiments.tasks import cost_bindings
 from evals.models import BackfillBatch
 from portal.runs.erasure.targets import Targets
 from portal.runs.erasure.tasks import advance

@@ -20,10 +20,10 @@ ON_A_CALL = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
 MOST_USD = 10**9
 
 # In dollars, and where the figure came from.
-Cost = tuple[float, str]
+RunCost = tuple[float, str]
 
 
-def cost_of(run: Run, prices: Mapping[str, ModelPrice]) -> Cost | None:
+def cost_of(run: Run, prices: Mapping[str, ModelPrice]) -> RunCost | None:
     """Unknown unless it is known for every model call."""
     if (whole := _dollars(run.attributes.get(ON_THE_RUN))) is not None:
         return whole, "recorded"
@@ -35,7 +35,7 @@ def cost_of(run: Run, prices: Mapping[str, ModelPrice]) -> Cost | None:
     return fsum(amount for amount, _ in known), "price" if priced else "recorded"
 
 
-def _cost_of_call(step: Step, prices: Mapping[str, ModelPrice]) -> Cost | None:
+def _cost_of_call(step: Step, prices: Mapping[str, ModelPrice]) -> RunCost | None:
     for key in ON_A_CALL:
         if (amount := _dollars(step.attributes.get(key))) is not None:
             return amount, "recorded"
@@ -49,13 +49,13 @@ def _dollars(value: Any) -> float | None:
     return float(amount) if amount is not None and 0 <= amount <= MOST_USD else None
 
 
-def uncosted() -> QuerySet[Binding]:
+def bindings_without_cost() -> QuerySet[Binding]:
     return Binding.across_projects.filter(costed=False)
 
 
 @sweep
 def wake_costing() -> None:
-    if uncosted().exists():
+    if bindings_without_cost().exists():
         wake(cost_bindings)
 
 
@@ -72,6 +72,6 @@ def cost_bindings() -> None:
 
 
 def _next_batch() -> list[Binding]:
-    waiting = uncosted().select_related("run").defer("run__span_keys").order_by("pk")
+    waiting = bindings_without_cost().select_related("run").defer("run__span_keys").order_by("pk")
     batch = list(waiting[:RUNS_A_BATCH])
     return [each for each in batch if each.project_id == batch[0].project_id]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
-from evals.gates.sources import ERASED
+from evals.gates.candidates import ERASED
 from evals.models import Result
 from evals.results.blind_review import TOTALS, blinding, count_hidden, hidden_notice, visible
 from evals.results.conduct import recorded_faults
@@ -34,11 +34,11 @@ from replayproof.common.refusals import Refusal
 MOST_RELEASES = 5000
 
 
-class SeriesQuery(EvaluatorRef, Window, Paged):
+class ReleaseSeriesQuery(EvaluatorRef, Window, Paged):
     attribute: AttributeName = Field(RELEASE, description="The run attribute that names the release.")
 
 
-class Release(BaseModel):
+class ReleaseScore(BaseModel):
     release: str
     first_occurred_at: datetime
     last_occurred_at: datetime
@@ -58,8 +58,8 @@ class Release(BaseModel):
     proof_url: str
 
 
-class Series(BaseModel):
-    releases: list[Release]
+class ReleaseSeries(BaseModel):
+    releases: list[ReleaseScore]
     subject_kind: SubjectKind
     without_release: int = Field(description="Subjects in the window that lack the attribute.")
     without_time: int = Field(description="Subjects that are in no window, since their time is unknown.")
@@ -72,7 +72,7 @@ class Series(BaseModel):
 
 
 @register
-class GetReleaseSeries(Read[SeriesQuery, Series]):
+class GetReleaseSeries(Read[ReleaseSeriesQuery, ReleaseSeries]):
     """List an evaluator version's mean score by release, newest first, for runs in a window."""
 
     name = "get_release_series"
@@ -80,10 +80,10 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
     command = "evals gates series"
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
     columns = ("release", "scored", "missing", "crashed", "stale", "erased", "mean", "interval", "withheld")
-    input = SeriesQuery
-    output = Series
+    input = ReleaseSeriesQuery
+    output = ReleaseSeries
 
-    def read(self, actor: Actor, arguments: SeriesQuery) -> Series:
+    def read(self, actor: Actor, arguments: ReleaseSeriesQuery) -> ReleaseSeries:
         version = find_version(actor.project, arguments.evaluator_id, arguments.version)
         runs = turns = StoredRun.production(actor.project)
         if version.subject_kind == SubjectKind.CONVERSATION:
@@ -146,7 +146,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
             withheld = bool(tally.estimate and lowest_lost < tally.estimate.mean)
             estimate = None if withheld else tally.estimate
             releases.append(
-                Release(
+                ReleaseScore(
                     **span,
                     scored=tally.scored,
                     missing=max(0, span["subjects"] - tally.scored),
@@ -158,7 +158,7 @@ class GetReleaseSeries(Read[SeriesQuery, Series]):
                     proof_url=actor.base_url + page_url(actor, "runs", attributes=attributes, **wanted),
                 )
             )
-        return Series(
+        return ReleaseSeries(
             releases=releases,
             subject_kind=SubjectKind(version.subject_kind),
             without_release=sum(unnamed),

@@ -1,13 +1,17 @@
-"""What each trial of a variant scored, or why it has no score. This reads results and never makes one."""
+"""Each attempt that a variant made at a case, and how far its agent is shown to have worked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
-from evals.experiments.attempts import Attempt, attempts_of
-from evals.experiments.finding import find_experiment, find_variant
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from evals.experiments.bindings import find_experiment, find_variant
 from evals.models import (
     BackfillBatch,
+    Binding,
     DatasetItem,
     DatasetVersion,
     EvaluatorVersion,
@@ -17,13 +21,122 @@ from evals.models import (
     Variant,
 )
 from evals.results.blind_review import Hidden, is_hidden_run
+from evals.results.conduct import recorded_conduct, recorded_faults
 from evals.results.freshness import NEWEST, STALE
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.lasting_failures import fails_for_good
 from evals.scoring.scorer import Expectation, attribute_of
 from evals.scoring.verdict import Conduct, Verdict
 from portal.core.models import Project
-from portal.runs.models import StoredRun
+from portal.runs.erasure.tombstones import tombstones_that_may_match
+from portal.runs.filters import RunSelection
+from portal.runs.models import TOOL_SEPARATOR, StoredRun, Tombstone
+
+_RUN_COLUMNS = (
+    "run_id",
+    "revision",
+    "replay_id",
+    "erased_at",
+    "status",
+    "has_root",
+    "occurred_at",
+    "grew_at",
+    "tool_list",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class VariantTrial:
+    case_id: str
+    conduct: Conduct
+    # None for a replay's trial that had left no run to bind.
+    binding: Binding | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        return self.binding is None or self.binding.run.replay_id is not None
+
+
+@dataclass
+class TrialConduct:
+    # By the primary key of the trial's run.
+    bound: dict[int, Conduct] = field(default_factory=dict)
+    # The trials of the same tests that had no run to bind, each with a bound run of its test.
+    unbound: list[tuple[int, Conduct]] = field(default_factory=list)
+
+
+class _ExperimentSources:
+    """Replays register here, since this app cannot import them."""
+
+    # For these runs, as they were bound at this time.
+    trial_conduct: Callable[[QuerySet[StoredRun], datetime], TrialConduct]
+
+
+sources = _ExperimentSources()
+
+
+def conduct_of_bindings(bindings: QuerySet[Binding], bound_at: datetime) -> TrialConduct:
+    """A recorded run is among `bound` only if it does not show a working agent."""
+    runs = StoredRun.across_projects.filter(pk__in=bindings.values("run"))
+    trials = sources.trial_conduct(runs, bound_at)
+    trials.bound |= faults_of_bound_runs(runs.filter(replay_id=None, erased_at=None))
+    return trials
+
+
+def faults_of_bound_runs(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
+    # A trace that records no text at all cannot show an answer, so there its steps stand for one.
+    no_calls = Q(tool_list=None) | Q(tool_list=TOOL_SEPARATOR)
+    idle = runs.filter(no_calls, input=None, output=None, model_calls=0).values_list("pk", flat=True)
+    return recorded_faults(runs) | dict.fromkeys(idle, Conduct(crashed=True))
+
+
+def trials_cut_short(rows: Sequence[StoredRun]) -> set[int]:
+    """The keys of those that are trials and did not run to their end. They earn no score above zero."""
+    if not (trials := [row.pk for row in rows if row.replay_id]):
+        return set()
+    found = sources.trial_conduct(StoredRun.across_projects.filter(pk__in=trials), timezone.now())
+    return {pk for pk, conduct in found.bound.items() if not conduct.ran_to_its_end}
+
+
+def trials_of(variant: Variant, bound_at: datetime) -> list[VariantTrial]:
+    bindings = Binding.across_projects.filter(variant=variant)
+    trials = conduct_of_bindings(bindings, bound_at)
+    columns = [column.name for column in Binding._meta.fields]
+    columns += [f"run__{name}" for name in _RUN_COLUMNS]
+    rows = bindings.select_related("run").only(*columns).order_by("pk")
+    attempts = [VariantTrial(each.case_id, conduct_of(each, trials), each) for each in rows.iterator()]
+    if variant.filter and variant.filter.get("replay_id"):
+        cases = {each.binding.run_id: each.case_id for each in attempts if each.binding}
+        attempts += [VariantTrial(cases[run], conduct) for run, conduct in trials.unbound]
+    return attempts
+
+
+def erased_before_binding(variant: Variant, bound_at: datetime) -> QuerySet[StoredRun]:
+    """Those in its filter's window, which may have been its own."""
+    if variant.filter is None or variant.filter.get("replay_id"):
+        return StoredRun.across_projects.none()
+    wanted = RunSelection.model_validate(variant.filter)
+    runs = StoredRun.across_projects.filter(
+        project=variant.project_id, replay_id=None, erased_at__lte=bound_at, **wanted.lookups("occurred_at")
+    )
+    if wanted.run_ids:
+        runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
+    # Retention takes runs by their age, whatever they scored.
+    on_request = Tombstone.objects.exclude(erasure=None).values("run")
+    return tombstones_that_may_match(runs.filter(pk__in=on_request), wanted.attributes)
+
+
+def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:
+    run = binding.run
+    if run.replay_id and run.pk in trials.bound:
+        return trials.bound[run.pk]
+    if run.erased_at and not binding.valid:
+        return Conduct(crashed=True)
+    return recorded_conduct(run, trials.bound)
+
+
+# MERGED: What each trial of a variant scored, or why it has no score. This reads results and never makes one.
+
 
 NO_RUN = "no_run", "No run is bound to the case."
 CRASHED = "crashed", "The agent crashed or never answered, which earns no score and fails the trial."
@@ -36,7 +149,7 @@ NOT_SCORED = "not_scored", "This evaluator version has not scored it."
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class TrialScore:
     case_id: str
     run_id: str | None = None
     # The primary key of the Result.
@@ -85,16 +198,18 @@ def expectation_digests(dataset: DatasetVersion, evaluator: EvaluatorVersion) ->
     return digests
 
 
-def variant_outcomes(
+def variant_scores(
     project: Project, experiment_id: str, variant: str, evaluator: EvaluatorVersion, hidden: Hidden = None
-) -> list[Outcome]:
+) -> list[TrialScore]:
     """By case: one for each trial, and one for each case with none."""
     experiment = find_experiment(project, experiment_id)
     found = find_variant(experiment, variant)
-    return Scores(experiment, evaluator, hidden).outcomes(found, attempts_of(found, experiment.created_at))
+    return ExperimentScores(experiment, evaluator, hidden).outcomes(
+        found, trials_of(found, experiment.created_at)
+    )
 
 
-class Scores:
+class ExperimentScores:
     """One evaluator's view of an experiment."""
 
     def __init__(self, experiment: Experiment, evaluator: EvaluatorVersion, hidden: Hidden) -> None:
@@ -107,7 +222,7 @@ class Scores:
         unscored = ("refused", refusal) if refusal else NOT_SCORED
         self._unscored = PENDING if batches.filter(finished_at=None).exists() else unscored
 
-    def outcomes(self, variant: Variant, attempts: Sequence[Attempt]) -> list[Outcome]:
+    def outcomes(self, variant: Variant, attempts: Sequence[VariantTrial]) -> list[TrialScore]:
         bindings = variant.bindings.order_by("pk")
         about = {"evaluator": self._evaluator, "subject_kind": SubjectKind.RUN}
         about_runs = about | {"run__in": bindings.values("run")}
@@ -138,12 +253,14 @@ class Scores:
                 outcomes.append(self._scored(attempt, results[key]))
             else:
                 why = ERASED if run and run.erased_at else misses.get(key) or self._unscored
-                outcomes.append(_missing(attempt, _unearned(attempt) or why))
+                outcomes.append(_missing(attempt, _why_no_score_counts(attempt) or why))
         bound = {outcome.case_id for outcome in outcomes}
-        outcomes += [_missing(Attempt(case, Conduct()), NO_RUN) for case in self._cases if case not in bound]
+        outcomes += [
+            _missing(VariantTrial(case, Conduct()), NO_RUN) for case in self._cases if case not in bound
+        ]
         return sorted(outcomes, key=lambda outcome: outcome.case_id)
 
-    def _scored(self, attempt: Attempt, result: dict[str, Any]) -> Outcome:
+    def _scored(self, attempt: VariantTrial, result: dict[str, Any]) -> TrialScore:
         assert attempt.binding
         run, conduct = attempt.binding.run, attempt.conduct
         value, seen = conduct.earned(result["numeric_value"]), result["revision_total"]
@@ -153,14 +270,14 @@ class Scores:
             if not fails_for_good(config, held, run.tool_names or (), answers_count=attempt.binding.valid):
                 value = None
         if value is None:
-            return _missing(attempt, _unearned(attempt) or NOT_SCORED)
+            return _missing(attempt, _why_no_score_counts(attempt) or NOT_SCORED)
         stale = result["stale"]
-        return Outcome(
+        return TrialScore(
             attempt.case_id, run.run_id, result["pk"], value, revision=seen, stale=stale, conduct=conduct
         )
 
 
-def _unearned(attempt: Attempt) -> tuple[str, str] | None:
+def _why_no_score_counts(attempt: VariantTrial) -> tuple[str, str] | None:
     if attempt.conduct.crashed:
         return CRASHED
     if attempt.conduct.unfinished is None:
@@ -169,6 +286,8 @@ def _unearned(attempt: Attempt) -> tuple[str, str] | None:
     return INVALID if invalid else (UNFINISHED, attempt.conduct.unfinished)
 
 
-def _missing(attempt: Attempt, why: tuple[str, str]) -> Outcome:
+def _missing(attempt: VariantTrial, why: tuple[str, str]) -> TrialScore:
     run_id = attempt.binding.run.run_id if attempt.binding else None
-    return Outcome(attempt.case_id, run_id, missing_code=why[0], why_missing=why[1], conduct=attempt.conduct)
+    return TrialScore(
+        attempt.case_id, run_id, missing_code=why[0], why_missing=why[1], conduct=attempt.conduct
+    )

@@ -1,37 +1,107 @@
-"""Rules and evidence to a decision. The portal and `replayproof verify` both run this."""
+"""Readings with the gaps that could hide a failure filled at their worst. A pass must hold on these too.
+
+A stated coverage leaves gaps out. That is fair for a run that nobody scored, but not for one that crashed,
+one whose score was seen and then set aside, or a baseline's trial that may well have passed.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import fmean
 
 from evals.scoring.config import nearest_name
+from evals.scoring.gates.conditions import (
+    NO_BASELINE,
+    check_crashes,
+    check_minimum,
+    check_regression,
+    check_simulated,
+    check_threshold,
+    check_write,
+    implicit_findings,
+    is_paired,
+)
 from evals.scoring.gates.definition import (
     CALLS,
+    GateConditions,
     Minimum,
     NoRegression,
-    Rules,
     SimulatedCap,
     Threshold,
     TolerateCrashes,
-    WriteRule,
+    WriteCondition,
     counted,
     is_corrected,
 )
-from evals.scoring.gates.endings import check_crashes, unstated_findings
-from evals.scoring.gates.evidence import Evidence, Side
-from evals.scoring.gates.findings import UNDECIDED, Decision, Finding, Role, Rows, absent_tests, overall
-from evals.scoring.gates.regressions import NO_BASELINE, check_regression, is_paired
-from evals.scoring.gates.sufficiency import check_minimum, check_simulated
-from evals.scoring.gates.thresholds import check_threshold
-from evals.scoring.gates.worst_case import (
-    best_paired_baseline,
-    best_unpaired_baseline,
-    without_stale,
-    worst_candidate,
+from evals.scoring.gates.records import (
+    UNDECIDED,
+    Decision,
+    Finding,
+    GateEvidence,
+    GateReading,
+    GateSide,
+    Readings,
+    SideName,
+    absent_cases,
+    overall_outcome,
+    reaches,
 )
-from evals.scoring.gates.writes import check_write
 from evals.scoring.text import clip, first_few, quote
 
-OnAgent = Threshold | NoRegression | WriteRule
+
+def worst_candidate(rows: Readings, bar: float) -> Readings:
+    """`bar` is the least score that cannot count against it."""
+
+    def worst(each: GateReading) -> GateReading:
+        low = each.set_aside is not None and not reaches(each.set_aside, bar)
+        return _scored(each, 0) if each.value is None and (each.crashed or low) else each
+
+    return rows.replaced({place: worst(each) for place, each in rows.readings.items()})
+
+
+def without_stale(rows: Readings) -> Readings:
+    """A stale score counts against the candidate, but cannot carry it."""
+    stale = rows.where(lambda each: each.stale and each.value).readings
+    gaps = {place: each.model_copy(update={"value": None}) for place, each in stale.items()}
+    return rows.replaced(rows.readings | gaps)
+
+
+def best_unpaired_baseline(rows: Readings, of_trials: bool) -> Readings:
+    def best(each: GateReading) -> GateReading:
+        return _scored(each, 1) if each.set_aside or (of_trials and _says_nothing(each)) else each
+
+    return rows.replaced({place: best(each) for place, each in rows.readings.items()})
+
+
+def best_paired_baseline(old: Readings, new: Readings, margin: float, coverage: float) -> Readings:
+    """A case that the baseline lacks is added only where that would be a fall, or it could dilute one."""
+    now = new.by_case(0 if coverage == 1 else None)
+    may_have_fallen = {case for case, scores in now.items() if not reaches(fmean(scores), 1 - margin)}
+    may_have_fallen |= new.cases - now.keys()
+    compared = old.scored.cases | may_have_fallen
+    rules = {each.case: each.rule for each in (*new.scored.all, *old.scored.all)}
+    readings = [*old.all, *(GateReading(case=case) for case in sorted(may_have_fallen - old.cases))]
+    best = (
+        _scored(each, 1).model_copy(update={"rule": rules.get(each.case)})
+        if each.case in compared and _says_nothing(each)
+        else each
+        for each in readings
+    )
+    return old.replaced(dict(enumerate(best)))
+
+
+def _says_nothing(each: GateReading) -> bool:
+    """A baseline that crashed or was cut short may have failed for that reason alone."""
+    return each.value is None or each.crashed or each.unfinished
+
+
+def _scored(each: GateReading, value: float) -> GateReading:
+    return each.model_copy(update={"value": value, "missing": None})
+
+
+# MERGED: Rules and evidence to a decision. The portal and `replayproof verify` both run this.
+
+
+AgentCondition = Threshold | NoRegression | WriteCondition
 
 _MAY_HIDE_A_FAILURE = (
     "It holds only if runs that crashed, or whose scores were erased or set aside, are left out. "
@@ -47,27 +117,31 @@ _OUTDATED = (
 )
 
 
-def decide(rules: Rules, evidence: Evidence) -> Decision:
+def decide(rules: GateConditions, evidence: GateEvidence) -> Decision:
     """A finding for each condition in order, then those that hold the candidate back unasked."""
-    findings = findings_of(rules, evidence, _on_agent)
-    for finding in unstated_findings(rules, evidence.candidate):
-        _hold_back(finding, rules, "candidate", evidence.candidate)
+    findings = findings_of(rules, evidence, _check_agent_condition)
+    for finding in implicit_findings(rules, evidence.candidate):
+        _reject_unusable_side(finding, rules, "candidate", evidence.candidate)
         findings.append(finding)
     return conclude(rules, evidence, findings)
 
 
-def conclude(rules: Rules, evidence: Evidence, findings: list[Finding]) -> Decision:
-    return Decision(outcome=overall(findings), findings=findings, cautions=list(_cautions(rules, evidence)))
+def conclude(rules: GateConditions, evidence: GateEvidence, findings: list[Finding]) -> Decision:
+    return Decision(
+        outcome=overall_outcome(findings), findings=findings, cautions=list(_cautions(rules, evidence))
+    )
 
 
 def findings_of(
-    rules: Rules, evidence: Evidence, check_agent: Callable[[OnAgent, Rules, Evidence], Finding]
+    rules: GateConditions,
+    evidence: GateEvidence,
+    check_agent: Callable[[AgentCondition, GateConditions, GateEvidence], Finding],
 ) -> list[Finding]:
     candidate, findings = evidence.candidate, []
     on_agent = {
         place: check_agent(condition, rules, evidence)
         for place, condition in enumerate(rules.conditions)
-        if isinstance(condition, OnAgent)
+        if isinstance(condition, AgentCondition)
     }
     for place, condition in enumerate(rules.conditions):
         if isinstance(condition, Minimum):
@@ -82,23 +156,25 @@ def findings_of(
         if isinstance(condition, Threshold | NoRegression | Minimum) and finding.outcome == UNDECIDED:
             finding.explanation = _unknown_name(condition, candidate) or finding.explanation
         if (
-            isinstance(condition, OnAgent)
+            isinstance(condition, AgentCondition)
             and finding.outcome == "pass"
             and _is_outdated(condition, candidate)
         ):
             finding.outcome, finding.explanation = UNDECIDED, _OUTDATED
-        _hold_back(finding, rules, "candidate", candidate)
+        _reject_unusable_side(finding, rules, "candidate", candidate)
         if isinstance(condition, NoRegression) and evidence.baseline:
-            _hold_back(finding, rules, "baseline", evidence.baseline)
+            _reject_unusable_side(finding, rules, "baseline", evidence.baseline)
         findings.append(finding)
     return findings
 
 
-def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
+def _check_agent_condition(
+    condition: AgentCondition, rules: GateConditions, evidence: GateEvidence
+) -> Finding:
     candidate, baseline = evidence.candidate, evidence.baseline
-    if isinstance(condition, WriteRule):
+    if isinstance(condition, WriteCondition):
         return check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
-    new = Rows.of("candidate", candidate, condition.metric, condition.tests)
+    new = Readings.of("candidate", candidate, condition.metric, condition.tests)
     if rules.tolerates_crashes:
         new = new.where(lambda each: each.value is not None or not each.crashed)
     coverage, bar = rules.coverage(condition.metric), 1.0
@@ -108,7 +184,7 @@ def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
         # Any score below 1 can lower an interval's bound.
         bar = condition.at_least if condition.on == "estimate" else 1
     elif baseline:
-        old = Rows.of("baseline", baseline, condition.metric, condition.tests)
+        old = Readings.of("baseline", baseline, condition.metric, condition.tests)
         check = partial(check_regression, condition, candidate, baseline, old=old, coverage=coverage)
     else:
         return Finding(outcome=UNDECIDED, explanation=NO_BASELINE)
@@ -131,27 +207,27 @@ def _on_agent(condition: OnAgent, rules: Rules, evidence: Evidence) -> Finding:
     return finding.model_copy(update={"outcome": UNDECIDED, "explanation": doubt}) if doubt else finding
 
 
-def _is_outdated(condition: OnAgent, candidate: Side) -> bool:
+def _is_outdated(condition: AgentCondition, candidate: GateSide) -> bool:
     """A write condition reads the calls themselves, and so needs only that they were all seen."""
-    return candidate.unwatched if isinstance(condition, WriteRule) else candidate.graded_earlier
+    return candidate.unwatched if isinstance(condition, WriteCondition) else candidate.graded_earlier
 
 
-def _lost_a_label(metric: str, evidence: Evidence) -> bool:
+def _lost_a_label(metric: str, evidence: GateEvidence) -> bool:
     readings = (each for _, side in evidence if side for each in side.readings.get(metric, ()))
     return any(each.erased and each.set_aside is not None for each in readings)
 
 
-def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: Side) -> str | None:
+def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: GateSide) -> str | None:
     source, _, name = (condition.metric or "").partition(":")
     if source == "check" and candidate.checks and name not in candidate.checks:
         nearest = quote(nearest_name(name, candidate.checks))
         return f"No test of the candidate has the check {quote(name)}. The nearest real check is {nearest}."
-    if isinstance(condition, Minimum) or not (rows := Rows.of("candidate", candidate, CALLS)):
+    if isinstance(condition, Minimum) or not (rows := Readings.of("candidate", candidate, CALLS)):
         return None
-    return absent_tests(condition.tests, rows, candidate)
+    return absent_cases(condition.tests, rows, candidate)
 
 
-def _hold_back(finding: Finding, rules: Rules, role: Role, side: Side) -> None:
+def _reject_unusable_side(finding: Finding, rules: GateConditions, role: SideName, side: GateSide) -> None:
     """Some evidence proves nothing. Unfinished evidence can show a failure, but never a pass."""
     if side.sandbox:
         reason = f"The {role} is a sandbox replay, in which no agent ran. Replay an agent."
@@ -166,15 +242,15 @@ def _hold_back(finding: Finding, rules: Rules, role: Role, side: Side) -> None:
     finding.outcome, finding.explanation = UNDECIDED, reason
 
 
-def _run_ids(side: Side) -> set[str]:
+def _run_ids(side: GateSide) -> set[str]:
     return {each.run_id for rows in side.readings.values() for each in rows if each.run_id}
 
 
-def _erased(side: Side) -> int:
+def _erased(side: GateSide) -> int:
     return max((sum(each.erased for each in rows) for rows in side.readings.values()), default=0)
 
 
-def _cautions(rules: Rules, evidence: Evidence) -> Iterator[str]:
+def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
     for role, side in (("candidate", evidence.candidate), ("baseline", evidence.baseline)):
         if side and side.client_reported:
             yield f"The {role} was reported by a client. The portal did not see it run."

@@ -1,3 +1,0 @@
-from evals.datasets.operations import adding, editing, freezing, importing
-
-__all__ = ["adding", "editing", "freezing", "importing"]

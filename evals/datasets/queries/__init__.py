@@ -1,3 +1,0 @@
-from evals.datasets.queries import cases, datasets
-
-__all__ = ["cases", "datasets"]

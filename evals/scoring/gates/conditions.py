@@ -1,0 +1,509 @@
+"""A metric's value over some readings."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import fsum, hypot
+from statistics import fmean
+from typing import NamedTuple
+
+from evals.scoring.gates.definition import (
+    CALLS,
+    VERDICT,
+    Basis,
+    GateConditions,
+    Minimum,
+    NoRegression,
+    SimulatedCap,
+    Threshold,
+    TolerateCrashes,
+    WriteCondition,
+    counted,
+    is_corrected,
+    percent,
+    points,
+)
+from evals.scoring.gates.records import (
+    UNDECIDED,
+    Figure,
+    Finding,
+    GateOutcome,
+    GateReading,
+    GateSide,
+    Readings,
+    SeenCall,
+    absent_cases,
+    reaches,
+)
+from evals.scoring.text import first_few
+from evals.scoring.tool_calls.checks import CallPattern, ObservedCall
+from evals.scoring.verdict import PassRate, verdict_of
+from portal.stats.agreement import Confusion
+from portal.stats.correction import FEWEST_LABELS, corrected_rate
+from portal.stats.intervals import Interval, clustered_mean, wilson
+from portal.stats.significance import FEWEST_CASES, bootstrap_interval
+
+
+class MetricValue(NamedTuple):
+    value: float
+    interval: Interval
+
+    def __str__(self) -> str:
+        return f"{percent(self.value)} (95% interval {' to '.join(map(percent, self.interval))})"
+
+
+def mean_of(rows: Readings, fill: float | None = None) -> MetricValue | None:
+    found = clustered_mean([(fsum(scores), len(scores)) for scores in rows.by_case(fill).values()])
+    return MetricValue(found.mean, found.interval) if found else None
+
+
+def metric_value(rows: Readings) -> MetricValue | None:
+    """Of what was scored."""
+    if not is_corrected(rows.metric):
+        return mean_of(rows)
+    scored = list(rows.scored.all)
+    labelled = Confusion.of((each.human, each.value == 1) for each in scored if each.human is not None)
+    rest = [each.value == 1 for each in scored if each.human is None]
+    found = corrected_rate(labelled, sum(rest), len(rest))
+    return MetricValue(found.rate, found.interval) if found else None
+
+
+def why_no_value(side: GateSide, rows: Readings, coverage: float) -> str | None:
+    if not rows:
+        return f"Nothing in the {rows.side} has this metric. Check its name, and what the check selects."
+    if not rows.scored:
+        return f"None of the {rows.side}'s {counted(len(rows), 'run')} has a score.{rows.commonest_gap}"
+    if not is_corrected(rows.metric):
+        return None
+    if rows.metric not in side.audits:
+        return f"No audit drew its sample from all of the {rows.side}'s results. Start one that does."
+    drawn, labelled = rows.scored.where(lambda each: each.sampled), _labelled(rows)
+    if len(labelled) < FEWEST_LABELS:
+        return f"The {rows.side} has {len(labelled)} of the {FEWEST_LABELS} blind labels that it needs."
+    if not reaches(len(labelled) / len(drawn), coverage):
+        return f"Only {len(labelled):,} of the {len(drawn):,} that the audit drew have a label. Finish it."
+    return None
+
+
+def value_figures(rows: Readings, level: MetricValue | None, prefix: str = "") -> list[Figure]:
+    def named(label: str) -> str:
+        return f"{prefix} {label}".strip().capitalize()
+
+    return [
+        *([rows.scored.figure(named("value"), str(level))] if level else []),
+        rows.scored.figure(named("scored"), f"{len(rows.scored):,} of {len(rows):,}"),
+        *rows.scored.where(lambda each: each.value != 1).figure_if_any(named("failed")),
+        *rows.unscored.figure_if_any(named("missing")),
+        *_labelled(rows).figure_if_any(named("blind labels")),
+    ]
+
+
+def _labelled(rows: Readings) -> Readings:
+    return rows.scored.where(lambda each: each.human is not None)
+
+
+# MERGED: A metric against a fixed bar.
+
+
+STATE_A_COVERAGE = (
+    "Fill the gaps, or state a lower coverage in a minimum condition. Crashes need tolerate_crashes instead, "
+    "and erased runs a later `from`."
+)
+
+
+def outcome_for_range(low: float, high: float, bar: float) -> GateOutcome:
+    """For a value that is only known to lie in that range."""
+    return "pass" if reaches(low, bar) else UNDECIDED if reaches(high, bar) else "fail"
+
+
+def check_threshold(condition: Threshold, candidate: GateSide, rows: Readings, coverage: float) -> Finding:
+    level = metric_value(rows)
+    outcome, explanation = _threshold_outcome(condition, candidate, rows, level, coverage)
+    if outcome == "pass" and (absent := absent_cases(condition.tests, rows.scored)):
+        outcome, explanation = UNDECIDED, absent
+    if rows.metric == VERDICT and level:
+        rate = PassRate.of(verdict_of(None if each.value is None else each.value == 1) for each in rows.all)
+        passed = f"{rate.passed:,} of {counted(rate.verdicts, 'trial')} with a verdict passed"
+        explanation = f"{passed}, and {rate.no_verdict:,} had none. {explanation}"
+    return Finding(
+        outcome=outcome,
+        explanation=explanation,
+        value=level.value if level else None,
+        interval=level.interval if level else None,
+        figures=value_figures(rows, level),
+    )
+
+
+def _threshold_outcome(
+    condition: Threshold, side: GateSide, rows: Readings, level: MetricValue | None, coverage: float
+) -> tuple[GateOutcome, str]:
+    if lacking := why_no_value(side, rows, coverage):
+        return UNDECIDED, lacking
+    assert level
+    bar, missing = condition.at_least, len(rows.unscored)
+    if reaches(len(rows.scored) / len(rows), coverage):
+        low, high = level.interval if condition.on == "bound" else (level.value, level.value)
+        outcome = outcome_for_range(low, high, bar)
+        measured = str(level) if condition.on == "bound" else percent(level.value)
+        relation = {"pass": "reaches", "fail": "is below", UNDECIDED: "may be either side of"}[outcome]
+        left_out = f" {missing:,} missing are left out, as the gate's coverage allows." if missing else ""
+        return outcome, f"{measured} {relation} {percent(bar)}.{left_out}"
+    gap = f"{missing:,} of {len(rows):,} scores are missing"
+    if is_corrected(rows.metric):
+        return UNDECIDED, f"{gap}.{rows.commonest_gap} {STATE_A_COVERAGE}"
+    low, high = _extremes(rows, condition.on)
+    outcome, between = outcome_for_range(low, high, bar), f"between {percent(low)} and {percent(high)}"
+    if outcome == UNDECIDED:
+        return outcome, f"{gap}, so it may be anywhere {between}.{rows.commonest_gap} {STATE_A_COVERAGE}"
+    relation = "reaches" if outcome == "pass" else "is below"
+    return outcome, f"{gap}. Whatever they are, it is {between}, which {relation} {percent(bar)}."
+
+
+def _extremes(rows: Readings, on: Basis) -> tuple[float, float]:
+    """The range that holds whatever the missing scores are."""
+    worst, best = mean_of(rows, 0), mean_of(rows, 1)
+    assert worst and best
+    if on == "estimate":
+        return worst.value, best.value
+    # No filling of the gaps gives a wider interval than one that counts each case only once.
+    cases = len(rows.cases)
+    return wilson(worst.value * cases, cases).low, wilson(best.value * cases, cases).high
+
+
+# MERGED: A metric against the baseline's: case by case where both sides have cases.
+
+
+NO_BASELINE = "The check named no baseline. Check again with one."
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    """Candidate minus baseline."""
+
+    value: float
+    interval: Interval | None
+    # The share of scores that it rests on, on the side where that is lower.
+    coverage: float
+    # Its range over all that the missing scores could be.
+    extremes: tuple[float, float]
+    figures: list[Figure]
+
+
+def is_paired(condition: NoRegression, candidate: GateSide, baseline: GateSide) -> bool:
+    return candidate.has_cases and baseline.has_cases and not is_corrected(condition.metric)
+
+
+def check_regression(
+    condition: NoRegression,
+    candidate: GateSide,
+    baseline: GateSide,
+    new: Readings,
+    old: Readings,
+    coverage: float,
+) -> Finding:
+    figures = value_figures(new, metric_value(new), "candidate") + value_figures(
+        old, metric_value(old), "baseline"
+    )
+    if lacking := why_no_value(candidate, new, coverage) or why_no_value(baseline, old, coverage):
+        return Finding(outcome=UNDECIDED, explanation=lacking, figures=figures)
+    if (runs := new.scored.run_ids) and runs == old.scored.run_ids:
+        explanation = "The baseline has the very same runs, which can never regress. Name another."
+        return Finding(outcome=UNDECIDED, explanation=explanation, figures=figures)
+    by_case = is_paired(condition, candidate, baseline)
+    change = _paired_change(old, new, condition) if by_case else _unpaired_change(old, new)
+    if not change:
+        explanation = "No case has a score on both sides from the same checks."
+        return Finding(outcome=UNDECIDED, explanation=explanation, figures=figures)
+    outcome, explanation = _regression_outcome(condition, change, coverage)
+    absent = absent_cases(condition.tests, new.scored) or absent_cases(condition.tests, old.scored)
+    if outcome == "pass" and absent:
+        outcome, explanation = UNDECIDED, absent
+    return Finding(
+        outcome=outcome,
+        explanation=explanation,
+        value=change.value,
+        interval=change.interval,
+        figures=change.figures + figures,
+    )
+
+
+def _regression_outcome(
+    condition: NoRegression, change: MetricChange, coverage: float
+) -> tuple[GateOutcome, str]:
+    bar, moved = -condition.margin, f"It moved by {points(change.value)}"
+    if reaches(change.coverage, coverage):
+        if condition.on == "estimate":
+            outcome = outcome_for_range(change.value, change.value, bar)
+        elif change.interval:
+            outcome = outcome_for_range(*change.interval, bar)
+            moved += f" (95% interval {' to '.join(map(points, change.interval))})"
+        else:
+            return UNDECIDED, f"{moved}, but an interval needs {FEWEST_CASES} cases with both scores."
+        relation = {"pass": "is within", "fail": "is beyond", UNDECIDED: "may be beyond"}[outcome]
+        left_out = " What is missing is left out, as the gate's coverage allows." * (change.coverage < 1)
+        return outcome, f"{moved}, which {relation} the margin.{left_out}"
+    low, high = change.extremes
+    outcome = outcome_for_range(low, high, bar) if condition.on == "estimate" else UNDECIDED
+    gap = f"Some scores are missing or have no pair, so it moved by between {points(low)} and {points(high)}"
+    endings = {"pass": ", all within the margin.", "fail": ", all beyond the margin."}
+    return outcome, gap + endings.get(outcome, f". {STATE_A_COVERAGE}")
+
+
+def _paired_change(old: Readings, new: Readings, condition: NoRegression) -> MetricChange | None:
+    """Over the baseline's cases: dropping a case, or rewriting its checks, leaves a gap."""
+    expected, rules = old.cases, defaultdict(set)
+    for each in (*old.scored.all, *new.scored.all):
+        rules[each.case].add(each.rule)
+    added = new.where(lambda each: each.case not in expected)
+    rewritten = new.where(lambda each: len(rules[each.case]) > 1)
+    kept = new.where(lambda each: each.case in expected and len(rules[each.case]) <= 1)
+    before, after, offered = old.by_case(), kept.by_case(), new.cases
+    moves = {case: fmean(after[case]) - fmean(before[case]) for case in before if case in after}
+    if not moves:
+        return None
+
+    def extreme(fill: float) -> float:
+        was, now = old.by_case(1 - fill), kept.by_case(fill)
+        return fmean(fmean(now.get(case, [fill])) - fmean(was[case]) for case in was)
+
+    dropped = old.where(lambda each: each.case not in offered)
+    used_old, used_new = (rows.scored.where(lambda each: each.case in moves) for rows in (old, kept))
+    value = fmean(moves.values())
+    return MetricChange(
+        value=value,
+        interval=_paired_interval(list(moves.values())) if condition.on == "bound" else None,
+        coverage=min(len(used_old) / len(old), len(used_new) / (len(new) - len(added) + len(dropped))),
+        extremes=(extreme(0), extreme(1)),
+        figures=[
+            used_new.figure("Change", f"{points(value)} over {counted(len(moves), 'paired case')}"),
+            *used_new.where(lambda each: not reaches(moves[each.case], 0)).figure_if_any(
+                "In cases that fell"
+            ),
+            *dropped.figure_if_any("Only in the baseline"),
+            *added.figure_if_any("Only in the candidate"),
+            *rewritten.figure_if_any("Checks changed"),
+        ],
+    )
+
+
+def _paired_interval(moves: list[float]) -> Interval | None:
+    if len(moves) < FEWEST_CASES:
+        return None
+    # A bootstrap knows only the moves that it saw. This share of cases could move in a way that none did.
+    mean, unseen = fmean(moves), wilson(0, len(moves)).high
+    low, high = bootstrap_interval(moves) or (mean, mean)
+    return Interval(min(low, mean - unseen * (1 + mean)), max(high, mean + unseen * (1 - mean)))
+
+
+def _unpaired_change(old: Readings, new: Readings) -> MetricChange:
+    before, after = metric_value(old), metric_value(new)
+    assert before and after
+    value = after.value - before.value
+
+    def extreme(fill: float) -> float:
+        was, now = mean_of(old, 1 - fill), mean_of(new, fill)
+        assert was and now
+        return now.value - was.value
+
+    # Newcombe's difference, from each side's own interval.
+    below = hypot(after.value - after.interval.low, before.interval.high - before.value)
+    above = hypot(after.interval.high - after.value, before.value - before.interval.low)
+    return MetricChange(
+        value=value,
+        interval=Interval(value - below, value + above),
+        coverage=min(len(rows.scored) / len(rows) for rows in (old, new)),
+        extremes=(-1, 1) if is_corrected(new.metric) else (extreme(0), extreme(1)),
+        figures=[new.scored.figure("Change", f"{points(value)}, not paired")],
+    )
+
+
+# MERGED: A call that must never, or always, happen.
+
+
+def check_write(
+    condition: WriteCondition, candidate: GateSide, coverage: float, crashes_tolerated: bool
+) -> Finding:
+    every, never = Readings.of("candidate", candidate, CALLS), condition.must == "never"
+    rows = Readings.of("candidate", candidate, CALLS, condition.tests)
+    held = {id(each): (_never_holds if never else _always_holds)(condition, each) for each in rows.all}
+    broke = rows.where(lambda each: held[id(each)] is False)
+    kept = rows.where(lambda each: held[id(each)] and not each.missing)
+    unknown = rows.without(broke).without(kept)
+    # Coverage is for runs that show nothing against the agent. These may have shown it.
+    unreadable = unknown.where(lambda each: held[id(each)] is None)
+    crashed = unknown.where(lambda each: each.crashed)
+    total, named = counted(len(rows), "run"), [test for each in condition.allow for test in each.tests]
+    outcome: GateOutcome = UNDECIDED
+    if broke:
+        where = f", in {first_few(sorted(broke.cases), 3)}" if candidate.has_cases else ""
+        verb = "called it" if never else "did not call it"
+        outcome, explanation = "fail", f"{len(broke):,} of {total} {verb}{where}."
+    elif not rows and not condition.tests:
+        explanation = "The candidate has no runs."
+    elif absent := absent_cases([*condition.tests, *named], every, candidate):
+        explanation = absent
+    elif unreadable:
+        explanation = f"{len(unreadable):,} of {total} may have broken it. {_why_unreadable(unreadable)}"
+    elif crashed and not crashes_tolerated:
+        explanation = (
+            f"{len(crashed):,} of {total} crashed, and only a tolerate_crashes condition allows that."
+        )
+    elif unseen := candidate.unseen.get(condition.key):
+        explanation = unseen
+    elif not kept or absent_cases(condition.tests, kept):
+        explanation = f"{len(unknown):,} of {total} cannot tell.{unknown.commonest_gap}"
+    elif not reaches(len(kept) / (len(rows) - len(crashed)), coverage):
+        explanation = f"{len(unknown):,} of {total} cannot tell.{unknown.commonest_gap} {STATE_A_COVERAGE}"
+    else:
+        outcome, quantity = "pass", "None" if never else "Each"
+        explanation = f"{quantity} of {counted(len(kept), 'run')} called it"
+        explanation += ", except as allowed." if condition.allow else "."
+        explanation += f" {len(unknown):,} that cannot tell are left out, as the gate allows." * bool(unknown)
+    figures = [
+        *broke.figure_if_any("Broke the rule"),
+        kept.figure("Kept it", f"{len(kept):,} of {len(rows):,}"),
+        *unknown.figure_if_any("Cannot tell"),
+    ]
+    return Finding(outcome=outcome, explanation=explanation, figures=figures)
+
+
+def _as_call(call: SeenCall) -> ObservedCall:
+    return ObservedCall(call.tool, call.arguments, 1, False)
+
+
+def _never_holds(condition: WriteCondition, reading: GateReading) -> bool | None:
+    """Asking is enough to break it, even if the call was refused or the trial later became invalid."""
+    allowed = [
+        CallPattern(tool=condition.tool, arguments=each.arguments)
+        for each in condition.allow
+        if not each.tests or reading.case in each.tests
+    ]
+    held: bool | None = None if reading.calls_lost else True
+    for call in map(_as_call, reading.calls):
+        # A prohibition matches loosely and its exception exactly, so that doubt never lets a call through.
+        caught, excused = condition.pattern.catches(call), {each.fits(call) for each in allowed}
+        if caught is False or True in excused:
+            continue
+        if caught and None not in excused:
+            return False
+        held = None
+    return held
+
+
+def _always_holds(condition: WriteCondition, reading: GateReading) -> bool | None:
+    fits = {condition.pattern.fits(_as_call(call)) for call in reading.calls if not call.failed}
+    if True in fits:
+        return True
+    if None in fits or reading.calls_lost or reading.erased:
+        return None
+    # A run that was stopped through no fault of the agent's might yet have made the call.
+    return bool(reading.missing) and not reading.crashed
+
+
+def _why_unreadable(rows: Readings) -> str:
+    if any(each.erased for each in rows.all):
+        return (
+            "What they called was erased, which no coverage excuses. "
+            "Replay the agent again, or give a window that holds no erased run."
+        )
+    if why := next((each.missing for each in rows.all if each.calls_lost), None):
+        return why
+    return "Their calls or arguments were not recorded whole, which no coverage excuses. Record them."
+
+
+# MERGED: Conditions on the evidence itself. They say nothing against the agent, so they never answer "fail".
+
+
+def check_minimum(condition: Minimum, candidate: GateSide) -> Finding:
+    rows = Readings.of("candidate", candidate, condition.metric or CALLS)
+    present, absent = rows.where(lambda each: not each.missing), rows.where(lambda each: each.missing)
+    cases, coverage = len(present.cases), len(present) / len(rows) if rows else None
+    enough = coverage is not None and cases >= condition.cases and reaches(coverage, condition.coverage)
+    share = f"{len(present):,} of {len(rows):,}"
+    return Finding(
+        outcome="pass" if enough else UNDECIDED,
+        explanation=f"{counted(cases, 'case')} and {share} runs count.{absent.commonest_gap}",
+        value=coverage,
+        figures=[
+            present.figure("Cases", f"{cases:,}"),
+            present.figure("Runs", share),
+            *absent.figure_if_any("Missing"),
+        ],
+    )
+
+
+def check_simulated(condition: SimulatedCap, candidate: GateSide, others: Sequence[Finding]) -> Finding:
+    """Among the runs that the other conditions rest on, so that unrelated tests cannot dilute the share."""
+    read = {
+        reading.run_id
+        for finding in others
+        for figure in finding.figures
+        if figure.side == "candidate"
+        for reading in (candidate.readings[figure.metric][place] for place in figure.rows)
+        if not reading.missing or reading.crashed or (reading.erased and reading.simulated)
+    }
+    rows = Readings.of("candidate", candidate, CALLS)
+    rows = rows.where(lambda each: each.run_id in read if others else not each.missing)
+    if not rows:
+        return Finding(outcome=UNDECIDED, explanation="There is no verdict to count.")
+    guessed = rows.where(lambda each: each.simulated)
+    share, part = len(guessed) / len(rows), f"{len(guessed):,} of {counted(len(rows), 'verdict')}"
+    within = reaches(condition.at_most, share)
+    advice = "" if within else " Record the missing tool answers in the scenes."
+    return Finding(
+        outcome="pass" if within else UNDECIDED,
+        explanation=f"{part}, or {percent(share)}, rest on simulated answers.{advice}",
+        value=share,
+        figures=[guessed.figure("Rest on simulated answers"), rows.figure("Verdicts")],
+    )
+
+
+# MERGED: How the candidate's trials ended. A gate asks this of all of them, whichever tests its conditions name.
+
+
+def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[Finding]:
+    """What holds a candidate back although no condition asks. Production has no trials, and its failed
+    runs count at their worst in each condition."""
+    if not candidate.has_cases:
+        return
+    rows = Readings.of("candidate", candidate, CALLS)
+    if not rules.tolerates_crashes and any(each.crashed for each in rows.all):
+        finding = check_crashes(TolerateCrashes(kind="tolerate_crashes", at_most=0), candidate)
+        finding.condition = "No trial crashes or leaves a turn unanswered"
+        finding.explanation += " Fix the agent. Only a tolerate_crashes condition allows this."
+        yield finding
+    gaps = rows.where(lambda each: each.unfinished and not each.crashed)
+    if gaps and not reaches(1 - len(gaps) / len(rows), rules.trial_coverage):
+        yield Finding(
+            condition=f"{percent(rules.trial_coverage)} of the trials were seen to their end",
+            outcome=UNDECIDED,
+            explanation=(
+                f"{len(gaps):,} of {counted(len(rows), 'trial')} could hide a crash{_where(gaps)}."
+                f"{gaps.commonest_gap} {STATE_A_COVERAGE}"
+            ),
+            figures=[gaps.figure("Not seen to their end", f"{len(gaps):,} of {len(rows):,}")],
+        )
+
+
+def check_crashes(condition: TolerateCrashes, candidate: GateSide) -> Finding:
+    """Among those whose end is known, so that missing trials cannot dilute the share."""
+    rows = Readings.of("candidate", candidate, CALLS).where(lambda each: each.crashed or not each.unfinished)
+    noun = "trial" if candidate.has_cases else "run"
+    if not rows:
+        return Finding(outcome=UNDECIDED, explanation=f"No {noun} was seen to its end.")
+    crashed = rows.where(lambda each: each.crashed)
+    share, where = len(crashed) / len(rows), _where(crashed) * candidate.has_cases
+    explanation = f"{len(crashed):,} of {counted(len(rows), noun)} crashed or never answered{where}."
+    outcome: GateOutcome = "pass" if reaches(condition.at_most, share) else "fail"
+    # An erased run of production may have been another release's.
+    unsure = len(crashed.where(lambda each: each.erased and not candidate.has_cases))
+    if outcome == "fail" and reaches(condition.at_most * (len(rows) - unsure), len(crashed) - unsure):
+        outcome, explanation = UNDECIDED, f"{explanation} {unsure:,} of those were erased."
+    if outcome == "pass" and crashed:
+        explanation += " The gate tolerates that."
+    figures = [crashed.figure("Crashed", f"{len(crashed):,} of {len(rows):,}")]
+    return Finding(outcome=outcome, explanation=explanation, value=share, figures=figures)
+
+
+def _where(rows: Readings) -> str:
+    return f", in {first_few(sorted(rows.cases), 3)}" if rows else ""

@@ -1,0 +1,236 @@
+"""Everything that a decision reads. It is stored with the decision, so that it can be made again."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from evals.scoring.config import nearest_name
+from evals.scoring.text import clip, first_few, quote
+from evals.scoring.verdict import EXIT_CODES, Verdict, combine
+
+
+class DecisionRecord(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class SeenCall(DecisionRecord):
+    tool: str
+    # Only those that the gate names. None when they were not recorded.
+    arguments: dict[str, Any] | None = None
+    failed: bool = False
+
+
+class GateReading(DecisionRecord):
+    """What one run, trial or conversation gave for one metric, or why it gave nothing."""
+
+    # A test, an experiment's case or, in production, the conversation. Readings of one are not independent.
+    case: str
+    trial: int | None = None
+    run_id: str | None = None
+    # Set when the subject is the whole conversation.
+    conversation_id: str | None = None
+    run_revisions: dict[str, int] = {}
+    value: float | None = Field(None, ge=0, le=1)
+    missing: str | None = None
+    # A stored score that does not count, because the run grew, was erased or did not reach its end.
+    set_aside: float | None = Field(None, ge=0, le=1)
+    # The run grew after it was scored.
+    stale: bool = False
+    # When the stored result was made.
+    evaluated_at: str | None = None
+    # Identifies the checks behind a trial's verdict, which are comparable only while it stays the same.
+    rule: str | None = None
+    simulated: bool = False
+    # For a corrected rate: whether the audit drew it, and what people said.
+    sampled: bool = False
+    human: bool | None = None
+    # For write conditions. With `missing`, there may have been more.
+    calls: list[SeenCall] = []
+    # It made calls of which not even the tool is known any more.
+    calls_lost: bool = False
+    # The agent crashed or never answered.
+    crashed: bool = False
+    # It was not seen to its end, through no fault of the agent's.
+    unfinished: bool = False
+    erased: bool = False
+
+
+class GateSide(DecisionRecord):
+    """A candidate or a baseline."""
+
+    kind: Literal["replay", "experiment", "production"]
+    title: str
+    # As the check named it.
+    selection: dict[str, Any]
+    client_reported: bool = False
+    sandbox: bool = False
+    running: bool = False
+    # Why it ended before all its trials had.
+    stopped: str | None = None
+    repeats_a_recording: bool = False
+    # The names of its trials' checks, and of those that were skipped on purpose.
+    checks: list[str] = []
+    skipped: list[str] = []
+    # Tests that the client had, and did not run.
+    tests_left_out: int = 0
+    # A release that knew neither today's matcher nor unwrapped tools graded its checks.
+    graded_earlier: bool = False
+    # And some such trial saw no model request, so that a call of an unwrapped tool would have gone unseen.
+    unwatched: bool = False
+    # By a prohibition's key, why it could never fire. It quotes no recorded value.
+    unseen: dict[str, str] = {}
+    # Only in format 1: the tools known to exist, with the arguments that a suite declares.
+    known_tools: dict[str, list[str]] = {}
+    # For each corrected metric, the audit whose sample stands for these runs.
+    audits: dict[str, str] = {}
+    # By metric.
+    readings: dict[str, list[GateReading]] = {}
+
+    @property
+    def has_cases(self) -> bool:
+        return self.kind != "production"
+
+
+class GateEvidence(DecisionRecord):
+    candidate: GateSide
+    baseline: GateSide | None = None
+
+
+# MERGED: What a condition came to, with the readings behind each of its numbers.
+
+
+GateOutcome = Literal["pass", "fail", "not_enough_evidence"]
+SideName = Literal["candidate", "baseline"]
+
+UNDECIDED: GateOutcome = "not_enough_evidence"
+_VERDICTS: dict[GateOutcome, Verdict] = {"pass": "passed", "fail": "failed", UNDECIDED: "no_verdict"}
+OUTCOME_WORDS: dict[str, str] = {"pass": "Pass", "fail": "Fail", UNDECIDED: "Not enough evidence"}
+# Closer than this, two means differ only by rounding in their sums.
+ROUNDING = 1e-9
+
+
+class Figure(DecisionRecord):
+    label: str
+    text: str
+    side: SideName
+    metric: str
+    count: int
+    # Places in that side's readings of that metric.
+    rows: list[int] = []
+
+
+class Finding(DecisionRecord):
+    condition: str = ""
+    outcome: GateOutcome
+    explanation: str
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    figures: list[Figure] = []
+
+
+class Decision(DecisionRecord):
+    outcome: GateOutcome
+    findings: list[Finding]
+    # What a reader should know, whatever the outcome.
+    cautions: list[str]
+
+
+def exit_code(outcome: GateOutcome) -> int:
+    return EXIT_CODES[_VERDICTS[outcome]]
+
+
+def overall_outcome(findings: Iterable[Finding]) -> GateOutcome:
+    verdict = combine(_VERDICTS[finding.outcome] for finding in findings)
+    return next(outcome for outcome, same in _VERDICTS.items() if same == verdict)
+
+
+def reaches(value: float, bar: float) -> bool:
+    return value >= bar - ROUNDING
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Some of one side's readings of one metric, by their places."""
+
+    side: SideName
+    metric: str
+    readings: dict[int, GateReading]
+
+    @classmethod
+    def of(cls, role: SideName, side: GateSide, metric: str, tests: Sequence[str] = ()) -> Self:
+        rows, named = cls(role, metric, dict(enumerate(side.readings.get(metric, [])))), set(tests)
+        return rows.where(lambda each: each.case in named) if named else rows
+
+    def __len__(self) -> int:
+        return len(self.readings)
+
+    def where(self, holds: Callable[[GateReading], object]) -> Self:
+        return self.replaced({place: each for place, each in self.readings.items() if holds(each)})
+
+    def without(self, others: Self) -> Self:
+        return self.replaced({at: each for at, each in self.readings.items() if at not in others.readings})
+
+    def replaced(self, readings: dict[int, GateReading]) -> Self:
+        return type(self)(self.side, self.metric, readings)
+
+    @property
+    def all(self) -> Iterable[GateReading]:
+        return self.readings.values()
+
+    @property
+    def scored(self) -> Self:
+        return self.where(lambda each: each.value is not None)
+
+    @property
+    def unscored(self) -> Self:
+        return self.where(lambda each: each.value is None)
+
+    @property
+    def cases(self) -> set[str]:
+        return {each.case for each in self.all}
+
+    @property
+    def run_ids(self) -> set[str]:
+        return {each.run_id for each in self.all if each.run_id}
+
+    def by_case(self, fill: float | None = None) -> dict[str, list[float]]:
+        """With `fill` in place of each missing score, or else without those."""
+        scores = defaultdict(list)
+        for each in self.all:
+            if (value := fill if each.value is None else each.value) is not None:
+                scores[each.case].append(value)
+        return dict(scores)
+
+    def figure(self, label: str, text: str | None = None) -> Figure:
+        return Figure(
+            label=label,
+            text=text or f"{len(self):,}",
+            side=self.side,
+            metric=self.metric,
+            count=len(self),
+            rows=list(self.readings),
+        )
+
+    def figure_if_any(self, label: str) -> list[Figure]:
+        return [self.figure(label)] if self else []
+
+    @property
+    def commonest_gap(self) -> str:
+        reasons = Counter(each.missing for each in self.all if each.missing).most_common(2)
+        lead = "The commonest reason" if len(reasons) > 1 else "The reason"
+        return f" {lead}: {clip(reasons[0][0])}" if reasons else ""
+
+
+def absent_cases(tests: Sequence[str], present: Readings, side: GateSide | None = None) -> str | None:
+    """A misspelt or dropped test must not shrink a condition quietly. With its side, names the nearest."""
+    cases = present.cases
+    if not (absent := [test for test in tests if test not in cases]):
+        return None
+    # Production's cases are conversations, whose ids are not the gate's to give away.
+    real = sorted(cases) if side and side.has_cases else []
+    nearest = f" The nearest real test is {quote(nearest_name(absent[0], real))}." if real else ""
+    advice = "Check the name, and that it ran."
+    return f"The {present.side} has no result for {first_few(absent, 4)}. {advice}{nearest}"
