@@ -1,4 +1,8 @@
-"""Whose account work is charged to: `key:ID`, `agent:ID`, `person:ID`, or the project's `workspace`."""
+"""Who is acting: a person, an API key, a connected agent or the server's operator.
+
+An actor's origin is the string under which its writes are stored and counted: `person:ID`, `key:ID` or
+`agent:ID`. Work that belongs to no one in particular is charged to the origin `workspace`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,31 +15,8 @@ from portal.core.scopes import ROLE_SCOPES, Scope
 from replayproof.common.refusals import Refusal
 
 WORKSPACE = "workspace"
-# A limit on one of these holds for each origin of that kind that has none of its own.
+# A limit on one of these wildcards applies to each origin of that kind that has no limit of its own.
 ORIGIN_KINDS = {"key:*": "Each key", "person:*": "Each person", "agent:*": "Each connected agent"}
-
-
-def origin_kind(origin: str) -> str:
-    return origin.partition(":")[0]
-
-
-def active_origins(project: Project) -> dict[str, str]:
-    """Those that can act now, with their names."""
-    keys = {f"key:{key.key_id}": key.label for key in ApiKey.of(project) if key.state == "active"}
-    members = Membership.of(project).filter(user__is_active=True).values_list("user_id", "user__email")
-    people = {f"person:{pk}": email for pk, email in members}
-    agents = {origin: agent.label for origin, agent in _agents(project).items() if agent.state == "active"}
-    return {WORKSPACE: "The workspace", **people, **keys, **agents}
-
-
-def origin_names(project: Project) -> dict[str, str]:
-    ended = {f"key:{key.key_id}": f"{key.label}, {key.state}" for key in ApiKey.of(project)}
-    ended |= {origin: f"{agent.label}, {agent.state}" for origin, agent in _agents(project).items()}
-    return ORIGIN_KINDS | ended | active_origins(project)
-
-
-def _agents(project: Project) -> dict[str, ConnectedAgent]:
-    return {f"agent:{agent.agent_id}": agent for agent in ConnectedAgent.of(project).select_related("user")}
 
 
 class ActorKind(StrEnum):
@@ -59,7 +40,7 @@ class Channel(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Actor:
-    """Who is acting, in which project, with which rights, through which door."""
+    """Who is acting, in which project, with which scopes, and through which channel."""
 
     kind: ActorKind
     identity: str
@@ -68,7 +49,7 @@ class Actor:
     scopes: frozenset[Scope]
     channel: Channel
     base_url: str
-    # An agent's person. What is kept from them is kept from it.
+    # The person who connected this agent. Whatever is hidden from them is also hidden from the agent.
     connected_by: "Actor | None" = None
 
     @property
@@ -85,7 +66,7 @@ class Actor:
         return Scope.TRACES_READ in self.scopes
 
     def require(self, scopes: Iterable[Scope]) -> None:
-        # Another door would not ask for the `mcp` scopes, which its person may have withheld.
+        # Only /mcp checks the `mcp` scopes, so another channel would let an agent get around their absence.
         if self.kind is ActorKind.AGENT and self.channel is not Channel.MCP:
             raise Refusal("mcp_only", "A connected agent's token works only at /mcp. Use an API key.", 403)
         missing = ", ".join(sorted(set(scopes) - self.scopes))
@@ -146,3 +127,27 @@ def operator_actor(project: Project, base_url: str | None = None) -> Actor:
         channel=Channel.SERVER,
         base_url=base_url or settings.PUBLIC_URL or settings.DEFAULT_URL,
     )
+
+
+def origin_kind(origin: str) -> str:
+    return origin.partition(":")[0]
+
+
+def active_origins(project: Project) -> dict[str, str]:
+    """The name of each origin that can act now."""
+    keys = {f"key:{key.key_id}": key.label for key in ApiKey.of(project) if key.state == "active"}
+    members = Membership.of(project).filter(user__is_active=True).values_list("user_id", "user__email")
+    people = {f"person:{pk}": email for pk, email in members}
+    agents = {origin: agent.label for origin, agent in _agents(project).items() if agent.state == "active"}
+    return {WORKSPACE: "The workspace", **people, **keys, **agents}
+
+
+def origin_names(project: Project) -> dict[str, str]:
+    """The names of all origins, including wildcards and the keys and agents that have ended."""
+    ended = {f"key:{key.key_id}": f"{key.label}, {key.state}" for key in ApiKey.of(project)}
+    ended |= {origin: f"{agent.label}, {agent.state}" for origin, agent in _agents(project).items()}
+    return ORIGIN_KINDS | ended | active_origins(project)
+
+
+def _agents(project: Project) -> dict[str, ConnectedAgent]:
+    return {f"agent:{agent.agent_id}": agent for agent in ConnectedAgent.of(project).select_related("user")}

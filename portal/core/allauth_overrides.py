@@ -1,8 +1,19 @@
-"""Signup is closed: an account comes from an invitation or from the server's operator."""
+"""Everything that overrides django-allauth or calls its internals. Check this module when upgrading it.
 
+The two adapters use documented hooks. The functions at the end call internal APIs, which is why
+pyproject.toml bounds allauth to one minor version.
+"""
+
+import json
+from collections.abc import Sequence
 from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
+from uuid import UUID
 
 from allauth.account.adapter import DefaultAccountAdapter
+from allauth.core import ratelimit
+from allauth.idp.oidc.internal.oauthlib.server import get_server
+from allauth.idp.oidc.internal.oauthlib.utils import get_validator_context
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialLogin
 from django.contrib import messages
@@ -15,7 +26,7 @@ from portal.core.models import Invitation, User
 from portal.core.people.invitations import SESSION_INVITATION
 from portal.core.people.verification import is_verified, transfer_to_owner
 
-HANDED_OVER = (
+TRANSFER_NOTICE = (
     "Your address is now verified. This account came from an invitation link, which someone else could have "
     "used, so its password, second factor, other sessions and connected agents were removed. "
     "You can set new ones under Account."
@@ -24,19 +35,18 @@ HANDED_OVER = (
 
 class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest) -> bool:
+        """An account comes from an invitation or from the server's operator."""
         return False
 
     def is_reauthentication_required(self, **details: Any) -> bool:
         # Someone who came by link or single sign-on has no password to type again, and would be shut out.
-        asked: bool = super().is_reauthentication_required(**details)
-        return asked and bool(self.get_reauthentication_methods(self.request.user))
-
-    def send_mail(self, *args: Any, **kwargs: Any) -> None:
-        """Nothing leaves the machine, so allauth's notices are dropped."""
+        required: bool = super().is_reauthentication_required(**details)
+        return required and bool(self.get_reauthentication_methods(self.request.user))
 
 
 class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        """If the provider vouches for the address of an unverified account, its owner takes it over."""
         user = sociallogin.user
         proved = {each.email.lower() for each in sociallogin.email_addresses if each.verified}
         if not sociallogin.is_existing or user.email not in proved or is_verified(user):
@@ -47,9 +57,10 @@ class SingleSignOnAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         if is_signed_in:
             request.user = user
             update_session_auth_hash(request, user)
-        messages.warning(request, HANDED_OVER)
+        messages.warning(request, TRANSFER_NOTICE)
 
     def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
+        """Single sign-on creates an account only for the address of an invitation that was just opened."""
         invitation = _invitation(request, sociallogin)
         # For an address that is taken, allauth would offer a form in which any other can be typed.
         return invitation is not None and not User.objects.filter(email=invitation.email).exists()
@@ -66,3 +77,26 @@ def _invitation(request: HttpRequest, sociallogin: SocialLogin) -> Invitation | 
         digest=request.session.get(SESSION_INVITATION, ""),
         email=(sociallogin.user.email or "").lower(),
     ).first()
+
+
+def issue_authorization_code(
+    query: dict[str, str], user: User, scopes: Sequence[str], resource: str
+) -> tuple[str, UUID]:
+    """Return a code and its grant's id. allauth's own view can neither pick a project nor tell that id."""
+    context = get_validator_context()
+    context.requested_resources = [resource]
+    headers, _, _ = get_server().create_authorization_response(
+        f"/?{urlencode(query)}", scopes=scopes, credentials={"user": user}
+    )
+    return parse_qs(urlsplit(headers["Location"]).query)["code"][-1], UUID(context.grant_id)
+
+
+def issue_tokens(parameters: dict[str, str]) -> dict[str, Any] | None:
+    """Exchange a code or a refresh token, or return None. allauth's view would read unchecked parameters."""
+    _, body, status = get_server().create_token_response("/", "POST", urlencode(parameters))
+    return json.loads(body) if status == 200 else None
+
+
+def within_rate_limit(request: HttpRequest, action: str, key: str | None = None) -> bool:
+    """Count the request against one of `ACCOUNT_RATE_LIMITS`, which all of the server's processes share."""
+    return bool(ratelimit.consume(request, action=action, key=key))

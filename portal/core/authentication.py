@@ -1,4 +1,4 @@
-"""Keys and links are shown once. Only their digests are stored."""
+"""Turns a request's API key, token or session cookie into an `Actor`, and makes and hashes secrets."""
 
 import hashlib
 import secrets
@@ -17,20 +17,17 @@ from portal.core.people.verification import role_is_usable, waiting_role_refusal
 from portal.core.rate_limit import count_request
 from replayproof.common.refusals import Refusal
 
+KEY_HEADERS = ("X-API-Key", "X-Anectico-API-Key")
+
 
 def new_secret(prefix: str = "") -> str:
     return prefix + secrets.token_urlsafe(32)
 
 
 def secret_digest(secret: str) -> str:
+    """What is stored of a key or a link. The secret itself is shown once and never stored."""
     # 256 random bits cannot be guessed, so a slow password hash would only cost time on every request.
     return hashlib.sha256(secret.encode()).hexdigest()
-
-
-# MERGED: Turns an HTTP request into an Actor.
-
-
-KEY_HEADERS = ("X-API-Key", "X-Anectico-API-Key")
 
 
 def base_url(request: HttpRequest) -> str:
@@ -53,7 +50,7 @@ def refuse_waiting_role(user_id: int, slug: str | None) -> None:
 
 
 def api_actor(request: HttpRequest, channel: Channel) -> Actor:
-    """A key, agent or command-line session if one is presented, even a bad one; else the signed-in person."""
+    """Authenticate by the credential in the headers. Only a request with none may use its session cookie."""
     slug = request.GET.get("project_id") or request.headers.get("X-Replayproof-Project")
     credential = presented_credential(request)
     count_request(request, credential, channel)
@@ -75,7 +72,7 @@ def api_actor(request: HttpRequest, channel: Channel) -> Actor:
 
 
 def presented_credential(request: HttpRequest) -> ApiKey | ConnectedAgent | Token | None:
-    """Refuses one that is unknown or has ended. A Token is always a person's command-line session."""
+    """Refuses a credential that is unknown or has ended. A `Token` is a person's command-line session."""
     secret = _presented_secret(request)
     if not secret:
         return None
@@ -103,14 +100,14 @@ def _presented_secret(request: HttpRequest) -> str:
     return next(filter(None, map(request.headers.get, KEY_HEADERS)), "").strip()
 
 
-def _chosen_membership(user_id: int, slug: str | None, naming: str) -> Membership:
+def _chosen_membership(user_id: int, slug: str | None, option: str) -> Membership:
     choices = [each for each in memberships_for(user_id) if slug in (None, each.project.slug)]
     if not choices:
         refuse_waiting_role(user_id, slug)
         raise _unknown_project()
     if len(choices) > 1:
         names = ", ".join(each.project.slug for each in choices)
-        raise Refusal("project_required", f"Name a project with {naming}. Yours are: {names}.")
+        raise Refusal("project_required", f"Name a project with {option}. Yours are: {names}.")
     return choices[0]
 
 

@@ -1,4 +1,4 @@
-"""A database takes only so many parameters in one query."""
+"""Helpers for many rows at once: ids in batches that fit a query, and fast inserts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
+# A database accepts only so many parameters in one query.
 IDS_A_QUERY = 5000
 
 Item = TypeVar("Item")
@@ -17,10 +18,7 @@ def in_batches(items: Iterable[Item], size: int = IDS_A_QUERY) -> Iterator[list[
         yield batch
 
 
-# MERGED: Inserts many rows at a fraction of the cost of `bulk_create`, which builds an object and SQL for each.
-
-
-# The drivers take these as they are.
+# The database drivers accept the values of these fields without conversion.
 _PLAIN = (
     models.CharField,
     models.TextField,
@@ -35,7 +33,10 @@ _PLAIN = (
 def insert_rows(
     model: type[models.Model], rows: Sequence[Mapping[str, Any]], *, skip_conflicts: bool = False
 ) -> None:
-    """In order. The rows have the same keys, such as `project_id`; other columns get their default."""
+    """Insert the rows in order, far faster than `bulk_create`, which builds an object and SQL for each.
+
+    All rows have the same keys, such as `project_id`. Other columns get their default.
+    """
     if not rows:
         return
     connection = connections[DEFAULT_DB_ALIAS]
@@ -52,7 +53,7 @@ def insert_rows(
             values = ", ".join("%s" for _ in fields)
             cursor.executemany(f"{into} VALUES ({values}) {ending}", list(zip(*columns, strict=True)))
         else:
-            # With no length, since a cast would cut a text that the column refuses.
+            # Leave out the length, or the cast would silently cut a text that the column should refuse.
             types = (str(field.db_type(connection)).partition("(")[0] for field in fields)
             arrays = ", ".join(f"%b::{name}[]" for name in types)
             cursor.execute(f"{into} SELECT * FROM unnest({arrays}) {ending}", columns)

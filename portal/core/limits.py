@@ -1,4 +1,7 @@
-"""Each origin's daily limit on write operations. Callers hold the project's lock."""
+"""Daily limits on write operations for each key, agent or person: counting writes, and setting the limits.
+
+`registry/invoke.py` and the sampler check and charge a limit while they hold the project's lock.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -20,15 +23,15 @@ from replayproof.common.refusals import Refusal, not_found
 
 
 def today() -> date:
-    """Every limit runs on UTC."""
+    """The day that limits count by, which is always in UTC."""
     return timezone.now().date()
 
 
 @contextmanager
 def refuse_on_database_error(code: str, ledger: str) -> Iterator[None]:
-    """A ledger that cannot be read or written admits nothing."""
+    """Fail closed: if a ledger cannot be read or written, the work that it limits is refused."""
     try:
-        # Only a savepoint. A transaction of its own would make a read wait for SQLite's writers.
+        # Use a savepoint, but never start a transaction: that would make a read wait for SQLite's writers.
         with transaction.atomic() if connection.in_atomic_block else nullcontext():
             yield
     except DatabaseError as error:
@@ -47,7 +50,7 @@ def limits_of(project: Project) -> dict[str, int]:
 
 
 def writes_left(project: Project, origin: str) -> int | None:
-    """None when there is no limit."""
+    """The writes that the origin may still make today, or None if it has no limit."""
     with refuse_on_database_error("limits_unavailable", "The operation limits"):
         limit = daily_limit(limits_of(project), origin)
         if limit is None:
@@ -101,7 +104,7 @@ class SetOperationLimit(Write[NewLimit, LimitView]):
         if view.daily_writes is None:
             effect = "This limit is removed. A limit on each key, agent or person still holds."
         else:
-            effect = f"After {view.daily_writes:,} in a UTC day, writes and sampled jobs get budget_exceeded."
+            effect = f"After {view.daily_writes:,} in a UTC day, writes and sampled jobs are refused."
         return Plan(before=before.model_dump(), proposed=view.model_dump(), effects=[effect])
 
     def apply(self, actor: Actor, arguments: NewLimit) -> LimitView:

@@ -1,3 +1,5 @@
+"""Projects, people and their credentials, the records of writes, and the base classes of all apps' models."""
+
 import uuid
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
@@ -11,7 +13,7 @@ from portal.core.scopes import ROLE_SCOPES, Role, Scope
 class Project(models.Model):
     slug = models.SlugField(max_length=64, unique=True)
     name = models.CharField(max_length=120)
-    # Shown on every page of the project, such as that its data is synthetic.
+    # A line that every page of the project shows, for example to say that its data is synthetic.
     notice = models.CharField(max_length=300, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -19,13 +21,13 @@ class Project(models.Model):
         return self.slug
 
     def lock(self) -> None:
-        """Queue behind this project's other writers until the transaction ends."""
-        # NO KEY: inserts that merely point at the project, such as ingest's, need not wait.
+        """Wait for the project's other writers, and keep them waiting until this transaction ends."""
+        # With NO KEY, inserts that only refer to the project, such as those of ingest, do not have to wait.
         Project.objects.select_for_update(no_key=True).values("pk").get(pk=self.pk)
 
 
 class ProjectOwned(models.Model):
-    """Has no `objects`, so a query names its project or says that it crosses them."""
+    """A row of one project. There is no `objects`: query with `of(project)`, or `across_projects`."""
 
     project = models.ForeignKey(Project, on_delete=models.PROTECT, related_name="+", db_index=False)
 
@@ -52,6 +54,8 @@ class AppendOnlyQuerySet(models.QuerySet[Any]):
 
 
 class AppendOnly(ProjectOwned):
+    """A row that is evidence, so the ORM refuses to change or delete it."""
+
     across_projects: ClassVar[models.Manager[Self]] = AppendOnlyQuerySet.as_manager()
 
     class Meta:
@@ -137,21 +141,21 @@ AgentState = Literal["active", "expired", "revoked", "ended"]
 
 
 class ConnectedAgent(ProjectOwned):
-    """One consent: a person lets an OAuth client act in one project. Its tokens come and go."""
+    """A person's consent that an OAuth client may act in one project. It outlives the client's tokens."""
 
-    # allauth's grant id, which every token that descends from the consent carries.
+    # allauth's grant id, which every token that is issued under this consent carries.
     agent_id = models.UUIDField(unique=True)
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+")
     # Null once the person has left, so that inviting them again does not bring the agent back.
     membership = models.ForeignKey(Membership, on_delete=models.SET_NULL, null=True, related_name="+")
-    # Changes with the password, which is when allauth ends the tokens.
+    # The person's session hash at the time. A new password changes it, and allauth then ends the tokens too.
     sign_in_digest = models.CharField(max_length=64)
     name = models.CharField(max_length=100)
     destination = models.CharField(max_length=300)
     scopes = models.JSONField()
     created_at = models.DateTimeField(default=timezone.now)
     last_used_at = models.DateTimeField(null=True)
-    # Each refresh moves it on.
+    # Each token refresh extends it.
     expires_at = models.DateTimeField()
     revoked_at = models.DateTimeField(null=True)
 
@@ -178,7 +182,7 @@ class ConnectedAgent(ProjectOwned):
 
     @property
     def usable_scopes(self) -> list[Scope]:
-        """What was granted, within the person's present role."""
+        """The granted scopes that the person's current role still has."""
         if self.membership is None or self.state != "active":
             return []
         granted = set(map(Scope, self.scopes)) - {Scope.PROJECT_ADMIN}
@@ -219,7 +223,7 @@ class AuditEntry(AppendOnly):
 
 
 class OperationLimit(ProjectOwned):
-    # One origin, or each origin of a kind: see `portal.core.actors`.
+    # One origin, or each origin of a kind: see `portal.core.actors.ORIGIN_KINDS`.
     origin = models.CharField(max_length=64)
     daily_writes = models.PositiveIntegerField()
 
@@ -228,6 +232,8 @@ class OperationLimit(ProjectOwned):
 
 
 class OperationUse(ProjectOwned):
+    """How many limited writes one origin made on one day."""
+
     day = models.DateField()
     origin = models.CharField(max_length=64)
     writes = models.PositiveIntegerField(default=0)
@@ -251,22 +257,3 @@ class Heartbeat(models.Model):
     cluster = models.CharField(max_length=300, primary_key=True)
     workers = models.PositiveIntegerField()
     seen_at = models.DateTimeField()
-
-
-__all__ = [
-    "ApiKey",
-    "AppendOnly",
-    "AuditEntry",
-    "ConnectedAgent",
-    "Heartbeat",
-    "Invitation",
-    "Membership",
-    "OperationLimit",
-    "OperationUse",
-    "Project",
-    "ProjectOwned",
-    "Receipt",
-    "SealedValue",
-    "SignInLink",
-    "User",
-]

@@ -1,4 +1,4 @@
-"""What only the server's operator can do: make projects and accounts. Each change is audited."""
+"""What only the server's operator can do, through `replayproof admin`: make projects and manage accounts."""
 
 import re
 
@@ -54,7 +54,7 @@ def find_user(email: str) -> User | None:
 
 
 def needs_password(email: str) -> bool:
-    """A role from the operator is for the address's owner, who may not be the one that holds the account."""
+    """Whether `ensure_member` needs a password: the account is new, or may be held by someone else."""
     user = find_user(email)
     return user is None or not is_verified(user)
 
@@ -73,11 +73,11 @@ def ensure_member(project: Project, email: str, role: str, password: str | None)
     if not is_verified(user):
         transfer_to_owner(user, password)
         summary = f"Verified the address of {user.email}, and removed every earlier way to sign in."
-        _audit_everywhere(user, "change_sign_in", summary)
+        _audit_in_each_project(user, "change_sign_in", summary)
     elif password is not None:
         user.set_password(password)
         user.save()
-        _audit_everywhere(user, "change_sign_in", f"Replaced the password of {user.email}.")
+        _audit_in_each_project(user, "change_sign_in", f"Replaced the password of {user.email}.")
     if not Membership.of(project).filter(user=user, role=wanted.role).exists():
         Membership.across_projects.update_or_create(
             project=project, user=user, defaults={"role": wanted.role}
@@ -89,31 +89,31 @@ def ensure_member(project: Project, email: str, role: str, password: str | None)
 
 @transaction.atomic
 def verify_address(email: str) -> bool:
-    """False if it was verified already."""
-    if is_verified(user := _account(email)):
+    """Mark the address as verified. Returns False if it already was."""
+    if is_verified(user := _require_user(email)):
         return False
     mark_verified(user)
-    _audit_everywhere(user, "change_sign_in", f"Verified that {user.email} holds their account.")
+    _audit_in_each_project(user, "change_sign_in", f"Verified that {user.email} holds their account.")
     return True
 
 
 @transaction.atomic
 def remove_second_factors(email: str) -> bool:
-    user = _account(email)
+    user = _require_user(email)
     removed, _ = Authenticator.objects.filter(user=user).delete()
     if removed:
-        _audit_everywhere(user, "change_sign_in", f"Removed the second factor of {user.email}.")
+        _audit_in_each_project(user, "change_sign_in", f"Removed the second factor of {user.email}.")
     return bool(removed)
 
 
 @transaction.atomic
 def issue_sign_in_link(email: str, base_url: str) -> str:
-    user = _account(email)
-    _audit_everywhere(user, "create_sign_in_link", f"Made a one-time sign-in link for {user.email}.")
+    user = _require_user(email)
+    _audit_in_each_project(user, "create_sign_in_link", f"Made a one-time sign-in link for {user.email}.")
     return new_sign_in_link(user, base_url)
 
 
-def _account(email: str) -> User:
+def _require_user(email: str) -> User:
     if user := find_user(email):
         return user
     message = "No account has this address. To make one: replayproof admin create-user EMAIL"
@@ -127,6 +127,6 @@ def _check_password(password: str, user: User) -> None:
         raise invalid_argument("password", " ".join(error.messages)) from None
 
 
-def _audit_everywhere(user: User, operation: str, summary: str) -> None:
+def _audit_in_each_project(user: User, operation: str, summary: str) -> None:
     for membership in user.memberships.select_related("project"):
         audit(operator_actor(membership.project), operation, summary)

@@ -1,4 +1,4 @@
-"""Keyset paging, newest first. A page costs the same however deep it is, and new rows never shift it."""
+"""Keyset pagination, newest first. A page costs the same however deep it is, and new rows never shift it."""
 
 from typing import Any, TypeVar
 
@@ -40,7 +40,7 @@ def page_of(
 
 
 def cursor_at(position: Any, salt: str) -> str:
-    """The salt names the list and its filters, and no other can read the cursor."""
+    """Sign a position. The salt identifies the list and its filters, so no other list accepts the cursor."""
     return signing.Signer(salt=salt).sign_object(position)
 
 

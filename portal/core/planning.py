@@ -1,16 +1,18 @@
-"""For migrations: tells SQLite's planner what a large table looks like.
+"""Gives SQLite's query planner the statistics of a large table. Released migrations import this path.
 
-With no statistics it takes a project to hold ten rows, and walks them all though another index has the one.
-ANALYZE would describe the table as it is today, and open connections would never hear that it has grown.
-A migration that rebuilds such a table, or adds an index to it, must call this again.
+With no statistics, the planner assumes that a project holds ten rows, and scans them all even where another
+index would find the one row. ANALYZE does not help: it describes the table as it is today, and connections
+that are already open never learn that it has grown. So migrations write fixed statistics instead.
+
+A migration that rebuilds such a table, or adds an index to it, must call `describe_large_table` again.
 """
 
 from typing import Any
 
 ROWS = 1_000_000
-# A partial index holds few of them.
+# A partial index holds only a few of the rows.
 ROWS_IN_PART = 10_000
-# Into how many groups a column splits the rows. Any other column is taken to tell nearly all of them apart.
+# Into how many groups a column splits the rows. Any other column is assumed to be nearly unique.
 GROUPS = {"project_id": 10, "evaluator_id": 10, "subject_kind": 2, "settled_batch": 100}
 FEW = 4
 
@@ -23,7 +25,7 @@ def describe_large_table(schema_editor: Any, table: str) -> None:
 
 
 def _describe(cursor: Any, table: str) -> None:
-    # Makes the table of statistics, and the second time loads it.
+    # The first ANALYZE creates the table of statistics, and the second makes the planner load it.
     cursor.execute("ANALYZE sqlite_master")
     cursor.execute("DELETE FROM sqlite_stat1 WHERE tbl = %s", [table])
     for _, index, unique, _, partial in cursor.execute(f"PRAGMA index_list({table})").fetchall():

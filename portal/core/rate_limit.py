@@ -1,4 +1,4 @@
-"""Each credential's requests a minute. Counted in this process's memory, so that a read writes nothing."""
+"""Limits each credential's requests a minute. Counts are kept in memory, so that a read writes nothing."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class RequestCounts:
 
     def __init__(self) -> None:
         self._lock = Lock()
-        # In the order in which they end.
+        # Each caller's current minute, in the order in which they end.
         self.minutes: OrderedDict[str, _Minute] = OrderedDict()
 
-    def admit(self, caller: str, limit: int) -> int:
-        """Counts a request and gives 0, or gives the seconds after which there is room for it."""
+    def count(self, caller: str, limit: int) -> int:
+        """Count a request and return 0. Over the limit, return the seconds to wait instead."""
         with self._lock:
             now = monotonic()
             while self.minutes and next(iter(self.minutes.values())).ends <= now:
@@ -50,12 +50,12 @@ COUNTS = RequestCounts()
 
 
 def count_request(request: HttpRequest, credential: Credential | None, channel: Channel) -> None:
-    """Call it once for a request, with a credential that has been checked."""
-    # An exporter that is refused for long drops its spans.
+    """Refuse the request if its caller is over the limit. Call this once, after checking the credential."""
+    # Ingest is exempt, because an exporter that is refused for long drops its spans.
     if channel is Channel.OTLP or not (caller := _caller(request, credential)):
         return
     limit = settings.REQUESTS_PER_MINUTE
-    if wait := COUNTS.admit(caller, limit):
+    if wait := COUNTS.count(caller, limit):
         message = (
             f"You have reached the limit of {limit:,} requests a minute, so nothing was done. "
             f"Send this again in {wait} s. The server's operator can raise the limit."
@@ -69,6 +69,6 @@ def _caller(request: HttpRequest, credential: Credential | None) -> str | None:
     if credential is None:
         return f"browser:{request.session.session_key}" if request.user.is_authenticated else None
     if isinstance(credential, ConnectedAgent):
-        # Not its token, which an agent can renew at will.
+        # Counted by the agent and not by its token, because it can get a new token at any time.
         return f"agent:{credential.agent_id}"
     return f"login:{credential.hash}"

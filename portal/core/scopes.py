@@ -1,3 +1,5 @@
+"""The scopes that operations require, and those that each role and an API key can have."""
+
 from enum import StrEnum
 
 from django.db import models

@@ -1,3 +1,5 @@
+"""The daily sweep that deletes expired sessions, tokens, OAuth clients and form submissions."""
+
 from django.contrib.sessions.backends.db import SessionStore
 from django.core.cache import cache
 

@@ -1,4 +1,4 @@
-"""Finds what is never edited, but gets a next version under the same id."""
+"""Looks up rows that are never edited but get a next version under the same id, such as evaluators."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -13,7 +13,7 @@ Row = TypeVar("Row", bound=AppendOnly)
 
 @dataclass(frozen=True)
 class Versioned(Generic[Row]):
-    """The model has the columns `version` and `<noun>_id`."""
+    """Lookups for a model that has the columns `version` and `<noun>_id`."""
 
     model: type[Row]
     noun: str
@@ -23,7 +23,7 @@ class Versioned(Generic[Row]):
         return f"{self.noun}_id"
 
     def versions(self, project: Project, name: str) -> QuerySet[Row]:
-        """Newest first."""
+        """All versions with this id, newest first."""
         return self.model.of(project).filter(**{self._column: name}).order_by("-version")
 
     def newest_of_each(self, project: Project) -> QuerySet[Row]:
@@ -32,7 +32,7 @@ class Versioned(Generic[Row]):
         return rows.exclude(Exists(rows.filter(**later)))
 
     def find(self, project: Project, name: str, version: int | None = None) -> Row:
-        """With no version, the newest."""
+        """Find one version, by default the newest, or refuse with a hint."""
         versions = self.versions(project, name)
         if found := (versions if version is None else versions.filter(version=version)).first():
             return found

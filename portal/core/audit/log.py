@@ -1,4 +1,4 @@
-"""Changes to how a person signs in concern every project that they belong to."""
+"""Writes the audit log: one row for each applied write, and for each change to how a person signs in."""
 
 from typing import Any
 
@@ -12,10 +12,10 @@ from portal.core.actors import Actor, Channel, person_actor
 from portal.core.models import AuditEntry, Membership, User
 from portal.core.registry.operation import OPERATIONS
 
-# These write a row for each request, which would bury the rest, so lists show them only when asked.
+# These write a row for each request, so a list leaves them out unless it is filtered by them.
 INGEST, LEASING = "ingest_traces", "lease_review_items"
 
-# What is audited of people and their access, and is no operation.
+# Audited changes to people and their access that are not made by a registered operation.
 _ACCESS_EVENTS = (
     "create_project",
     "accept_invitation",
@@ -27,7 +27,10 @@ _ACCESS_EVENTS = (
 
 
 def about_access(operation: str) -> bool:
-    """Whether it concerns the portal's own people, keys, agents or limits. No erasure changes that record."""
+    """Whether the operation concerns people, keys, agents or limits. An erasure leaves its rows as they are.
+
+    Those are exactly the operations whose classes are defined under `portal.core`.
+    """
     return operation in _ACCESS_EVENTS or type(OPERATIONS.get(operation)).__module__.startswith(
         "portal.core."
     )
@@ -46,7 +49,7 @@ def audit(actor: Actor, operation: str, summary: str, *, before: Any = None, aft
     ).save()
 
 
-CHANGES = {
+SIGN_IN_CHANGES = {
     password_changed: "Changed their password.",
     password_set: "Set a password.",
     authenticator_added: "Added a second factor.",
@@ -57,12 +60,13 @@ CHANGES = {
 }
 
 
-@receiver(list(CHANGES))
+@receiver(list(SIGN_IN_CHANGES))
 def audit_account_change(signal: Signal, request: HttpRequest, **details: Any) -> None:
     user: User = details.get("user") or (details.get("sociallogin") or details["socialaccount"]).user
-    audit_sign_in_change(user, Channel.PORTAL, CHANGES[signal])
+    audit_sign_in_change(user, Channel.PORTAL, SIGN_IN_CHANGES[signal])
 
 
 def audit_sign_in_change(user: User, channel: Channel, summary: str) -> None:
+    """A change to an account concerns every project of its person, so each of them gets a row."""
     for membership in Membership.across_projects.filter(user=user).select_related("project", "user"):
         audit(person_actor(membership, channel, ""), "change_sign_in", summary)

@@ -1,3 +1,5 @@
+"""The operation that lists the audit log."""
+
 from datetime import datetime
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The pages for API keys."""
+
 from datetime import UTC, datetime, time
 from typing import Any
 from uuid import UUID

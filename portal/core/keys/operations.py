@@ -1,3 +1,5 @@
+"""Operations that list, create and revoke API keys. A key is shown once, and only its digest is stored."""
+
 from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
@@ -15,6 +17,8 @@ from portal.core.scopes import KEY_SCOPES
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
 from replayproof.common.wire import KEY_PREFIX
 
+HINT_LENGTH = 9
+
 
 class KeyView(FromRow):
     key_id: UUID
@@ -27,7 +31,25 @@ class KeyView(FromRow):
     expires_at: datetime | None
 
 
-HINT_LENGTH = 9
+class Keys(BaseModel):
+    keys: list[KeyView]
+    pagination: Pagination
+
+
+@register
+class ListKeys(ForAdmins, Read[Paged, Keys]):
+    """List the project's API keys, newest first. The keys themselves are not stored."""
+
+    name = "list_keys"
+    route = "/keys"
+    command = "keys list"
+    columns = ("key_id", "name", "hint", "state", "scopes", "expires_at")
+    input = Paged
+    output = Keys
+
+    def read(self, actor: Actor, arguments: Paged) -> Keys:
+        rows, pagination = page_of(ApiKey.of(actor.project), actor, arguments)
+        return Keys(keys=[KeyView.model_validate(row) for row in rows], pagination=pagination)
 
 
 def _grantable(scopes: list[str]) -> list[str]:
@@ -123,24 +145,3 @@ def _key(actor: Actor, arguments: KeyRef) -> ApiKey:
     if key := ApiKey.of(actor.project).filter(key_id=arguments.key_id).first():
         return key
     raise not_found("such key", "List the keys to find its id.")
-
-
-class Keys(BaseModel):
-    keys: list[KeyView]
-    pagination: Pagination
-
-
-@register
-class ListKeys(ForAdmins, Read[Paged, Keys]):
-    """List the project's API keys, newest first. The keys themselves are not stored."""
-
-    name = "list_keys"
-    route = "/keys"
-    command = "keys list"
-    columns = ("key_id", "name", "hint", "state", "scopes", "expires_at")
-    input = Paged
-    output = Keys
-
-    def read(self, actor: Actor, arguments: Paged) -> Keys:
-        rows, pagination = page_of(ApiKey.of(actor.project), actor, arguments)
-        return Keys(keys=[KeyView.model_validate(row) for row in rows], pagination=pagination)

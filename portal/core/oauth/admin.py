@@ -1,4 +1,4 @@
-"""The consent page, a person's own agents, and a project's agents for its admins."""
+"""The pages on which admins see and revoke a project's connected agents."""
 
 from uuid import UUID
 

@@ -1,4 +1,4 @@
-"""From a token to the agent that holds it, and the end of an agent."""
+"""Authenticates a connected agent by its token, and revokes agents."""
 
 from datetime import timedelta
 from typing import Any
@@ -15,9 +15,9 @@ from portal.core.oauth.clients import CLIENT_ID_PREFIX
 from portal.core.people.verification import may_hold_role, waiting_role_refusal
 from replayproof.common.refusals import Refusal
 
-# Ended tokens stay this long, so that their holder is told why, and a spent one is recognised.
-REMEMBERED = timedelta(days=30)
-# A read should not usually wait for the write lock.
+# Ended tokens are kept this long, to tell their holder why they ended and to recognise a reused one.
+ENDED_TOKENS_KEPT = timedelta(days=30)
+# The last use is stored only this often, so that most reads need not wait for the write lock.
 USE_NOTED_EVERY = timedelta(minutes=5)
 ENDINGS = {
     "revoked": "This agent was revoked.",
@@ -63,19 +63,19 @@ def authenticate_agent(token: Token) -> ConnectedAgent:
 
 
 def mark_revoked(agent: ConnectedAgent) -> bool:
-    """False if it already was."""
+    """Returns False if the agent was already revoked."""
     agent.revoked_at = timezone.now()
     return bool(agents().filter(pk=agent.pk, revoked_at=None).update(revoked_at=agent.revoked_at))
 
 
 @transaction.atomic
 def disconnect(agent: ConnectedAgent, actor: Actor, why: str = "") -> None:
-    """For the agent's person, the agent itself and a stolen token. Admins use the operation."""
-    # In the order in which the operation takes its locks.
+    """Revoke for its person, at its own request or for a reused token. Admins use an operation."""
+    # Lock the project before the agent's row, as the operation does, so that the two cannot deadlock.
     agent.project.lock()
     if mark_revoked(agent):
         audit(actor, "revoke_connected_agent", f"Revoked {agent.label}. {why}".strip())
 
 
 def delete_ended_tokens() -> None:
-    tokens().filter(expires_at__lt=timezone.now() - REMEMBERED).delete()
+    tokens().filter(expires_at__lt=timezone.now() - ENDED_TOKENS_KEPT).delete()

@@ -1,9 +1,8 @@
-"""allauth's device flow (RFC 8628), for the command line's client alone."""
+"""Serves `replayproof login` (the device flow, RFC 8628), `whoami`, `logout` and the list of sessions."""
 
 import json
 from typing import Any
 
-from allauth.core import ratelimit
 from allauth.idp.oidc import views as oidc
 from allauth.idp.oidc.models import Client
 from django.contrib import messages
@@ -19,6 +18,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from portal.core.actors import Channel
+from portal.core.allauth_overrides import within_rate_limit
 from portal.core.authentication import (
     base_url,
     memberships_for,
@@ -40,7 +40,7 @@ def issue_code(request: HttpRequest) -> HttpResponse:
     if request.POST.get("client_id") != cli_sessions.CLIENT_ID:
         return _error("invalid_client", f"Send client_id={cli_sessions.CLIENT_ID} as a form.")
     # Anyone may ask, and each code takes room in the cache.
-    if not ratelimit.consume(request, action="device_code"):
+    if not within_rate_limit(request, "device_code"):
         return _error("slow_down", "Too many logins were started. Try again in a minute.", 429)
     cli_sessions.ensure_client()
     response: HttpResponse = oidc.device_code(request)
@@ -82,7 +82,7 @@ def redeem_code(request: HttpRequest) -> HttpResponse:
         return response
     secret = json.loads(response.content)["access_token"]
     session: Any = cli_sessions.find_session(secret)
-    # allauth does not tie an approval to a password, so an earlier holder's would open the owner's account.
+    # allauth's approval survives a new password, so an earlier holder's approval would open the account.
     issued_at, handed_over_at = (
         cache.get(_issue_key(request.POST["device_code"])),
         session.user.handed_over_at,
@@ -103,9 +103,6 @@ def _issue_key(device_code: str) -> str:
 
 def _error(code: str, description: str, status: int = 400) -> HttpResponse:
     return JsonResponse({"error": code, "error_description": description}, status=status)
-
-
-# MERGED: What concerns a credential and no one project: whose it is, and ending it.
 
 
 @never_cache

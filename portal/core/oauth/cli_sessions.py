@@ -1,4 +1,4 @@
-"""A person's command-line sessions: the access tokens of our own OAuth client, and of no other."""
+"""Command-line sessions, which are the access tokens of the built-in OAuth client and of no other."""
 
 from datetime import timedelta
 from typing import Any, Literal
@@ -14,8 +14,8 @@ from replayproof.common.refusals import Refusal
 
 CLIENT_ID = wire.LOGIN_CLIENT_ID
 LIFETIME = timedelta(hours=12)
-# Ended sessions stay this long, so that their holder is told why they ended.
-REMEMBERED = timedelta(days=30)
+# Ended sessions are kept this long, to tell their holder why they ended.
+ENDED_SESSIONS_KEPT = timedelta(days=30)
 
 
 def ensure_client() -> None:
@@ -33,7 +33,10 @@ def ensure_client() -> None:
 
 
 def lock_client() -> None:
-    """allauth rewrites a code's whole state at each poll, which could undo an approval or redeem it twice."""
+    """Make polls and approvals take turns.
+
+    allauth rewrites a code's whole state at each poll, which could undo an approval or redeem a code twice.
+    """
     Client.objects.select_for_update().filter(id=CLIENT_ID).first()
 
 
@@ -59,7 +62,7 @@ def require_active(session: Token) -> None:
 
 
 def begin_session(session: Token, machine: str) -> None:
-    """Puts a token that allauth has just issued on our terms."""
+    """Turn a token that allauth has just issued into a session: a fixed lifetime, and no refresh token."""
     Token.objects.filter(client_id=CLIENT_ID, user=session.user, type=Token.Type.REFRESH_TOKEN).delete()
     session.expires_at = session.created_at + LIFETIME
     session.data["machine"] = "".join(filter(str.isprintable, machine[:80]))
@@ -76,4 +79,4 @@ def revoke_session(session: Token, channel: Channel) -> None:
 
 
 def delete_ended_sessions() -> None:
-    sessions().filter(expires_at__lt=timezone.now() - REMEMBERED).delete()
+    sessions().filter(expires_at__lt=timezone.now() - ENDED_SESSIONS_KEPT).delete()

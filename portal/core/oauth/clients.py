@@ -1,4 +1,8 @@
-"""Where an MCP client learns how to connect: RFC 9728 for /mcp, and RFC 8414 for its OAuth server."""
+"""How an MCP client finds this OAuth server (RFC 9728, RFC 8414) and registers with it (RFC 7591).
+
+Anyone may register, so a registration is small and grants nothing. allauth's own registration endpoint is not
+used, because it would store any redirect URI, grant type and other metadata that it is sent.
+"""
 
 import re
 from datetime import timedelta
@@ -18,7 +22,7 @@ from portal.core.scopes import Scope
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource/mcp"
 GRANT_TYPES = ["authorization_code", "refresh_token"]
-# Those that an agent's tools need. Another would do nothing today, and widen the agent unasked once it did.
+# Only the scopes that MCP tools need. Granting another would silently widen the agent once a tool used it.
 AGENT_SCOPES = [
     Scope.TRACES_READ,
     Scope.EVALS_READ,
@@ -27,6 +31,29 @@ AGENT_SCOPES = [
     Scope.MCP_READ,
     Scope.MCP_WRITE,
 ]
+
+
+# Tells agents' clients from the command line's client, whose tokens act as a person.
+CLIENT_ID_PREFIX = "agent-"
+MAX_REGISTRATION_BYTES = 16 * 2**10
+MAX_UNUSED = 1000
+UNUSED_LIFETIME = timedelta(days=7)
+NAME_LENGTH = 60
+# Asking for these is refused. Other unknown scopes are ignored, since clients often add `offline_access`.
+NEVER_GRANTED = {"person", "project:admin"}
+
+
+LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+MAX_REDIRECT_LENGTH = 500
+# Apps choose their URI schemes freely, so this lists the ones that mean something to a browser or system.
+_NOT_AN_APP = re.compile(
+    r"about|blob|chrome.*|content|data|dav|davs|file|filesystem|ftps?|gopher|intent|jar|javascript|ldaps?"
+    r"|mailto|microsoft-edge|ms-.*|nfs|search(-ms)?|sftp|smb|sms|ssh|tel|telnet|vbscript|view-source|wss?"
+    r"|googlechromes?|x-safari-.*"
+)
+# ASCII with no space, backslash, quote or fragment: a browser and `urlsplit` then agree on the host.
+_PLAIN = re.compile(r"[a-z][a-z0-9+.-]{1,63}:/([A-Za-z0-9._~:/?@!$&()+,;=\[\]-]|%[0-9A-Fa-f]{2})+")
+_HOST = re.compile(r"([A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:]{2,39}\])(:[0-9]{1,5})?")
 
 
 def challenge(base_url: str) -> str:
@@ -39,7 +66,7 @@ def resource(base_url: str) -> str:
 
 
 def names_other_resource(given: list[str], base_url: str) -> bool:
-    """RFC 8707. Naming none means /mcp, the only one there is."""
+    """Whether a `resource` parameter (RFC 8707) names anything but /mcp, which is also the default."""
     return any(each.removesuffix("/").lower() != resource(base_url).lower() for each in given if each)
 
 
@@ -72,22 +99,6 @@ def server_metadata(base_url: str) -> dict[str, Any]:
     }
 
 
-# MERGED: Where a client may have its authorization code sent.
-
-
-LOOPBACK = {"127.0.0.1", "::1", "localhost"}
-MAX_REDIRECT_LENGTH = 500
-# Apps choose their schemes freely, so only those that a browser or the system gives a meaning can be listed.
-_NOT_AN_APP = re.compile(
-    r"about|blob|chrome.*|content|data|dav|davs|file|filesystem|ftps?|gopher|intent|jar|javascript|ldaps?"
-    r"|mailto|microsoft-edge|ms-.*|nfs|search(-ms)?|sftp|smb|sms|ssh|tel|telnet|vbscript|view-source|wss?"
-    r"|googlechromes?|x-safari-.*"
-)
-# ASCII with no space, backslash, quote or fragment: a browser and `urlsplit` then agree on the host.
-_PLAIN = re.compile(r"[a-z][a-z0-9+.-]{1,63}:/([A-Za-z0-9._~:/?@!$&()+,;=\[\]-]|%[0-9A-Fa-f]{2})+")
-_HOST = re.compile(r"([A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:]{2,39}\])(:[0-9]{1,5})?")
-
-
 def is_allowed_redirect(uri: str) -> bool:
     if len(uri) > MAX_REDIRECT_LENGTH or not _PLAIN.fullmatch(uri) or not is_absolute_uri(uri):
         return False
@@ -103,7 +114,7 @@ def is_allowed_redirect(uri: str) -> bool:
 
 
 def without_loopback_port(uri: str) -> str:
-    """A program on the person's computer listens on whichever port is free (RFC 8252)."""
+    """The URI as it is stored and compared. A local program listens on any free port (RFC 8252)."""
     parts = urlsplit(uri)
     if parts.scheme == "http" and parts.port:
         return uri.replace(parts.netloc, parts.netloc.rpartition(":")[0], 1)
@@ -111,28 +122,14 @@ def without_loopback_port(uri: str) -> str:
 
 
 def describe_destination(uri: str) -> str:
-    """For the person who decides. Unlike its name, a client cannot make this up."""
+    """Where the code will go, for the consent page. A client can make up its name, but not this."""
     parts = urlsplit(uri)
     if parts.scheme not in ("http", "https"):
         return f"the app that opens {parts.scheme}: links"
     return f"{parts.netloc} (a local program)" if parts.hostname in LOOPBACK else parts.netloc.lower()
 
 
-# MERGED: Dynamic client registration (RFC 7591). Anyone may register, so a registration is small and grants nothing.
-# MERGED: allauth's own endpoint would store any redirect URI, grant type and further metadata that it is sent.
-
-
-# Keeps these apart from the command line's client, whose tokens are a person's.
-CLIENT_ID_PREFIX = "agent-"
-MAX_REGISTRATION_BYTES = 16 * 2**10
-MAX_UNUSED = 1000
-UNUSED_LIFETIME = timedelta(days=7)
-NAME_LENGTH = 60
-# Other scopes that no agent has are ignored, since clients add `offline_access` and the like by habit.
-NEVER_GRANTED = {"person", "project:admin"}
-
-
-def _redirect(uri: str) -> str:
+def _check_redirect(uri: str) -> str:
     if not is_allowed_redirect(uri):
         raise ValueError(
             "Use https, http on 127.0.0.1, [::1] or localhost, or an app's own scheme, in at most "
@@ -141,25 +138,25 @@ def _redirect(uri: str) -> str:
     return uri
 
 
-def _grants(asked: list[str]) -> list[str]:
-    if "authorization_code" not in asked:
+def _check_grant_types(grant_types: list[str]) -> list[str]:
+    if "authorization_code" not in grant_types:
         raise ValueError("Only authorization_code and refresh_token are served. A script uses an API key.")
-    return asked
+    return grant_types
 
 
-def _scope(asked: str) -> str:
-    if barred := NEVER_GRANTED.intersection(asked.split()):
+def _check_scope(scope: str) -> str:
+    if barred := NEVER_GRANTED.intersection(scope.split()):
         raise ValueError(f"No agent can have {min(barred)}. Choose from {', '.join(AGENT_SCOPES)}.")
-    return asked
+    return scope
 
 
 class Registration(BaseModel):
-    """Whatever else a client sends is dropped, and the answer says what it was given instead."""
+    """The part of a registration request that is used. Anything else that a client sends is dropped."""
 
-    redirect_uris: list[Annotated[str, AfterValidator(_redirect)]] = Field(min_length=1, max_length=10)
+    redirect_uris: list[Annotated[str, AfterValidator(_check_redirect)]] = Field(min_length=1, max_length=10)
     client_name: str | None = None
-    grant_types: Annotated[list[str], AfterValidator(_grants)] | None = None
-    scope: Annotated[str, AfterValidator(_scope)] | None = None
+    grant_types: Annotated[list[str], AfterValidator(_check_grant_types)] | None = None
+    scope: Annotated[str, AfterValidator(_check_scope)] | None = None
 
     @property
     def name(self) -> str:
@@ -168,13 +165,15 @@ class Registration(BaseModel):
 
 
 @transaction.atomic
-def register_client(asked: Registration) -> dict[str, Any]:
-    # The oldest make room, so that a flood cannot close the door on everyone else.
+def register_client(registration: Registration) -> dict[str, Any]:
+    # Delete the oldest unused clients to make room, so that a flood of registrations cannot block others.
     surplus = _unused().order_by("-created_at").values_list("pk", flat=True)[MAX_UNUSED - 1 :]
-    _forget(_unused().filter(pk__in=list(surplus)))
+    _delete_unless_locked(_unused().filter(pk__in=list(surplus)))
     # No password hashes to this secret.
-    client = Client(id=CLIENT_ID_PREFIX + uuid4().hex, name=asked.name, type=Client.Type.PUBLIC, secret="!")
-    client.set_redirect_uris([without_loopback_port(uri) for uri in asked.redirect_uris])
+    client = Client(
+        id=CLIENT_ID_PREFIX + uuid4().hex, name=registration.name, type=Client.Type.PUBLIC, secret="!"
+    )
+    client.set_redirect_uris([without_loopback_port(uri) for uri in registration.redirect_uris])
     client.set_grant_types(GRANT_TYPES)
     client.set_scopes(AGENT_SCOPES)
     client.save()
@@ -182,7 +181,7 @@ def register_client(asked: Registration) -> dict[str, Any]:
         "client_id": client.id,
         "client_id_issued_at": int(client.created_at.timestamp()),
         "client_name": client.name,
-        "redirect_uris": asked.redirect_uris,
+        "redirect_uris": registration.redirect_uris,
         "grant_types": GRANT_TYPES,
         "response_types": ["code"],
         "token_endpoint_auth_method": "none",
@@ -194,7 +193,7 @@ def registered() -> Any:
 
 
 def find_client(client_id: str, *, lock: bool = False) -> Client | None:
-    """Under its lock, a client's codes and refresh tokens are spent one at a time."""
+    """Find an agent's client. Locking it makes its codes and refresh tokens be redeemed one at a time."""
     if not (client_id.isascii() and client_id.removeprefix(CLIENT_ID_PREFIX).isalnum()):
         return None
     return (registered().select_for_update() if lock else registered()).filter(id=client_id).first()
@@ -202,14 +201,14 @@ def find_client(client_id: str, *, lock: bool = False) -> Client | None:
 
 @transaction.atomic
 def delete_unused_clients() -> None:
-    _forget(_unused().filter(created_at__lt=timezone.now() - UNUSED_LIFETIME))
+    _delete_unless_locked(_unused().filter(created_at__lt=timezone.now() - UNUSED_LIFETIME))
 
 
 def _unused() -> Any:
     return registered().filter(~Exists(Token.objects.filter(client=OuterRef("pk"))))
 
 
-def _forget(clients: Any) -> None:
-    # One that is locked is being approved just now.
+def _delete_unless_locked(clients: Any) -> None:
+    # A locked client is skipped, because a person is approving it right now.
     free = list(clients.select_for_update(skip_locked=True).values_list("pk", flat=True))
     _unused().filter(pk__in=free).delete()

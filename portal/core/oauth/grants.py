@@ -1,16 +1,15 @@
-"""An authorization request, and the person's answer to it."""
+"""The authorization code flow: a client's request, the person's consent, and exchanging codes for tokens.
 
-import json
+A refusal's code here is the value of OAuth's `error` field.
+"""
+
 import re
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import urlencode
 from uuid import UUID
 
-from allauth.core import ratelimit
-from allauth.idp.oidc.internal.oauthlib.server import get_server
-from allauth.idp.oidc.internal.oauthlib.utils import get_validator_context
 from allauth.idp.oidc.models import Client, Token
 from django.conf import settings
 from django.db import transaction
@@ -18,6 +17,7 @@ from django.http import HttpRequest, QueryDict
 from django.utils import timezone
 
 from portal.core.actors import Channel, agent_actor, person_actor
+from portal.core.allauth_overrides import issue_authorization_code, issue_tokens, within_rate_limit
 from portal.core.audit.log import audit
 from portal.core.authentication import base_url
 from portal.core.models import ConnectedAgent, Membership
@@ -31,9 +31,18 @@ MAX_AGENTS_A_MEMBER = 50
 MAX_STATE = 2000
 
 
+# Two windows of one client may refresh at once. A token that is reused later than this was probably copied.
+REFRESH_GRACE = timedelta(seconds=60)
+# For each grant type, the kind of token that it uses up and its parameters. The first one holds that token.
+GRANTS = {
+    "authorization_code": (Token.Type.AUTHORIZATION_CODE, ("code", "code_verifier", "redirect_uri")),
+    "refresh_token": (Token.Type.REFRESH_TOKEN, ("refresh_token",)),
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class AuthorizationRequest:
-    """Only these parameters reach allauth. With `prompt=none`, for one, it would skip the consent page."""
+    """The only parameters that reach allauth. Given `prompt=none`, for example, it would skip consent."""
 
     client: Client
     redirect_uri: str
@@ -44,28 +53,30 @@ class AuthorizationRequest:
 
     @classmethod
     def of(cls, query: QueryDict, base_url: str) -> Self:
-        """A fault is shown and never redirected: anyone can register an address to send people to."""
+        """Check a request. A fault is shown on a page, never redirected, since anyone can register a URI."""
         if any(len(values) > 1 for name, values in query.lists() if name != "resource"):
-            raise _faulty("invalid_request", "It repeats a parameter.")
+            raise _invalid_request("invalid_request", "It repeats a parameter.")
         client, uri = _client(query.get("client_id", "")), query.get("redirect_uri", "")
         if not (
             clients.is_allowed_redirect(uri)
             and clients.without_loopback_port(uri) in client.get_redirect_uris()
         ):
-            raise _faulty("invalid_redirect_uri", "Its redirect_uri is not one that it registered.")
+            raise _invalid_request("invalid_redirect_uri", "Its redirect_uri is not one that it registered.")
         if query.get("response_type") != "code":
-            raise _faulty("unsupported_response_type", "It must send response_type=code.")
+            raise _invalid_request("unsupported_response_type", "It must send response_type=code.")
         challenge, state = query.get("code_challenge", ""), query.get("state", "")
         if query.get("code_challenge_method") != "S256" or not re.fullmatch(r"[\w-]{43}", challenge, re.A):
-            raise _faulty("invalid_request", "It must send a PKCE code_challenge with the method S256.")
+            raise _invalid_request(
+                "invalid_request", "It must send a PKCE code_challenge with the method S256."
+            )
         if len(state) > MAX_STATE:
-            raise _faulty("invalid_request", f"Its state is over {MAX_STATE:,} characters.")
+            raise _invalid_request("invalid_request", f"Its state is over {MAX_STATE:,} characters.")
         if names_other_resource(query.getlist("resource"), base_url):
-            raise _faulty("invalid_target", f"The only resource here is {resource(base_url)}.")
-        asked = query.get("scope", "").split()
-        if barred := NEVER_GRANTED.intersection(asked):
-            raise _faulty("invalid_scope", f"No agent can have the scope {min(barred)}.")
-        scopes = [scope for scope in AGENT_SCOPES if scope in asked] or AGENT_SCOPES
+            raise _invalid_request("invalid_target", f"The only resource here is {resource(base_url)}.")
+        requested = query.get("scope", "").split()
+        if barred := NEVER_GRANTED.intersection(requested):
+            raise _invalid_request("invalid_scope", f"No agent can have the scope {min(barred)}.")
+        scopes = [scope for scope in AGENT_SCOPES if scope in requested] or AGENT_SCOPES
         return cls(
             client=client,
             redirect_uri=uri,
@@ -80,11 +91,11 @@ class AuthorizationRequest:
         return clients.describe_destination(self.redirect_uri)
 
     def deny(self) -> str:
-        return self._answer(error="access_denied")
+        return self._redirect_url(error="access_denied")
 
     @transaction.atomic
     def grant(self, membership: Membership, scopes: list[Scope]) -> str:
-        """Gives the address that takes the code to the client."""
+        """Connect the agent, and return the URL that delivers its authorization code to the client."""
         _client(self.client.id, lock=True)
         membership.project.lock()
         if not Membership.of(membership.project).filter(pk=membership.pk).exists():
@@ -110,7 +121,7 @@ class AuthorizationRequest:
         details = {"name": agent.name, "destination": agent.destination, "scopes": agent.scopes}
         person = person_actor(membership, Channel.PORTAL, self.base_url)
         audit(person, "connect_agent", f"Connected {agent.label}.", after=details)
-        return self._answer(code=code)
+        return self._redirect_url(code=code)
 
     def _issue_code(self, membership: Membership, scopes: list[Scope]) -> tuple[str, UUID]:
         query = {
@@ -120,14 +131,9 @@ class AuthorizationRequest:
             "code_challenge": self.code_challenge,
             "code_challenge_method": "S256",
         }
-        context = get_validator_context()
-        context.requested_resources = [resource(self.base_url)]
-        headers, _, _ = get_server().create_authorization_response(
-            f"/?{urlencode(query)}", scopes=scopes, credentials={"user": membership.user}
-        )
-        return parse_qs(urlsplit(headers["Location"]).query)["code"][-1], UUID(context.grant_id)
+        return issue_authorization_code(query, membership.user, scopes, resource(self.base_url))
 
-    def _answer(self, **answer: str) -> str:
+    def _redirect_url(self, **answer: str) -> str:
         # `iss` (RFC 9207) lets a client of several servers tell which one answered.
         answer |= {"iss": self.base_url} | ({"state": self.state} if self.state else {})
         return f"{self.redirect_uri}{'&' if '?' in self.redirect_uri else '?'}{urlencode(answer)}"
@@ -143,28 +149,16 @@ def _client(client_id: str, lock: bool = False) -> Client:
     raise Refusal("invalid_client", message)
 
 
-def _faulty(code: str, fault: str) -> Refusal:
+def _invalid_request(code: str, fault: str) -> Refusal:
     return Refusal(
         code, f"The client's request cannot be approved. {fault} Update the client, or use an API key."
     )
 
 
-# MERGED: Codes and refresh tokens for new tokens, through allauth. A refusal's code is OAuth's `error`.
-
-
-# Two windows of one client may refresh together. Later than this, a spent token means that it was copied.
-RACE = timedelta(seconds=60)
-# For each grant, the kind of token that it spends and what allauth is given, that token first.
-GRANTS = {
-    "authorization_code": (Token.Type.AUTHORIZATION_CODE, ("code", "code_verifier", "redirect_uri")),
-    "refresh_token": (Token.Type.REFRESH_TOKEN, ("refresh_token",)),
-}
-
-
 def exchange_token(request: HttpRequest) -> dict[str, Any]:
     with transaction.atomic():
         answer = _exchange(request)
-    # Raised after the commit, since a refused repeat also revokes the agent.
+    # The refusal is raised after the commit, because refusing a reused token also revokes the agent.
     if isinstance(answer, Refusal):
         raise answer
     return answer
@@ -172,7 +166,7 @@ def exchange_token(request: HttpRequest) -> dict[str, Any]:
 
 @transaction.atomic
 def revoke_token(request: HttpRequest) -> None:
-    """RFC 7009. Either token ends the whole agent, and one that is not known is no error."""
+    """Revoke the agent that holds this access or refresh token. An unknown token is no error (RFC 7009)."""
     theirs = _tokens_of_client(request).valid().exclude(type=Token.Type.AUTHORIZATION_CODE)
     if token := theirs.by_value(_required(request, "token")).first():
         _disconnect(agent_of(token), "Its client signed out.")
@@ -193,24 +187,23 @@ def _exchange(request: HttpRequest) -> dict[str, Any] | Refusal:
     if (state := agent.state) != "active":
         return _invalid_grant(ENDINGS[state])
     if token.data.get("spent"):
-        if timezone.now() - token.expires_at > RACE:
+        if timezone.now() - token.expires_at > REFRESH_GRACE:
             _disconnect(agent, "A refresh token was used again, so it may have been copied.")
         return _invalid_grant("This refresh token was already used.")
-    if not ratelimit.consume(request, action="agent_token", key=agent.agent_id.hex):
+    if not within_rate_limit(request, "agent_token", agent.agent_id.hex):
         message = "This agent refreshes too often. Wait a minute."
         return Refusal("temporarily_unavailable", message, 429, retry_after=60)
-    _, body, status = get_server().create_token_response("/", "POST", urlencode(given))
-    if status == 200:
-        return _issued(agent, token, json.loads(body))
+    if issued := issue_tokens(given):
+        return _record_exchange(agent, token, issued)
     if found.filter(data__reused=True).exists():
         _disconnect(agent, "Its code was used twice, so it may have been copied.")
     return _invalid_grant(f"This {names[0]} has expired or was used, or does not match the first request.")
 
 
-def _issued(agent: ConnectedAgent, used: Token, answer: dict[str, Any]) -> dict[str, Any]:
+def _record_exchange(agent: ConnectedAgent, used: Token, answer: dict[str, Any]) -> dict[str, Any]:
     now = timezone.now()
     if used.type == Token.Type.REFRESH_TOKEN:
-        # allauth has deleted it. It comes back expired, to be recognised if it is sent again.
+        # allauth has deleted the used token. Store it again as expired, to recognise it if it is reused.
         used.pk, used.expires_at, used.data = None, now, used.data | {"spent": True}
         used.save()
     lifetime = timedelta(seconds=settings.IDP_OIDC_REFRESH_TOKEN_EXPIRES_IN)

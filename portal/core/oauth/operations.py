@@ -1,3 +1,5 @@
+"""Operations that list and revoke a project's connected agents."""
+
 from datetime import datetime
 from uuid import UUID
 

@@ -1,10 +1,9 @@
-"""What an OAuth client calls. None of it reads a cookie, so a client in any web page may call it too."""
+"""The endpoints that an OAuth client calls, the consent page, and a person's list of their own agents."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from allauth.core import ratelimit
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
@@ -16,6 +15,7 @@ from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
 from portal.core.actors import Channel, person_actor
+from portal.core.allauth_overrides import within_rate_limit
 from portal.core.authentication import base_url, memberships_of
 from portal.core.models import Membership
 from portal.core.oauth import clients as oauth_clients
@@ -26,27 +26,30 @@ from portal.core.oauth.grants import AuthorizationRequest
 from portal.core.scopes import KEY_SCOPES, ROLE_SCOPES, Scope
 from replayproof.common.refusals import Refusal
 
-Answer = Callable[[HttpRequest], dict[str, Any]]
-ANY_PAGE = {
+JsonView = Callable[[HttpRequest], dict[str, Any]]
+# The endpoints read no cookie, so a client that runs in any web page may call them.
+CORS_HEADERS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Headers": "Authorization, Content-Type, MCP-Protocol-Version",
 }
 
 
-def endpoint(*methods: str, status: int = 200) -> Callable[[Answer], Callable[..., HttpResponse]]:
-    def decorate(answer: Answer) -> Callable[..., HttpResponse]:
+def endpoint(*methods: str, status: int = 200) -> Callable[[JsonView], Callable[..., HttpResponse]]:
+    """Serve a function's result as JSON, and its refusal in OAuth's error format."""
+
+    def decorate(answer: JsonView) -> Callable[..., HttpResponse]:
         @csrf_exempt
         @never_cache
         @require_http_methods([*methods, "OPTIONS"])
         @wraps(answer)
         def view(request: HttpRequest) -> HttpResponse:
             if request.method == "OPTIONS":
-                return HttpResponse(status=204, headers=ANY_PAGE)
+                return HttpResponse(status=204, headers=CORS_HEADERS)
             try:
-                return JsonResponse(answer(request), status=status, headers=ANY_PAGE)
+                return JsonResponse(answer(request), status=status, headers=CORS_HEADERS)
             except Refusal as refusal:
                 error = {"error": refusal.code, "error_description": refusal.message}
-                return JsonResponse(error, status=refusal.status, headers=ANY_PAGE | refusal.headers)
+                return JsonResponse(error, status=refusal.status, headers=CORS_HEADERS | refusal.headers)
 
         return view
 
@@ -72,16 +75,16 @@ def register(request: HttpRequest) -> dict[str, Any]:
             f"Send at most {oauth_clients.MAX_REGISTRATION_BYTES >> 10} KiB of JSON.",
         )
     try:
-        asked = oauth_clients.Registration.model_validate_json(body)
+        registration = oauth_clients.Registration.model_validate_json(body)
     except ValidationError as error:
         fault = error.errors()[0]
         field = fault["loc"][0] if fault["loc"] else "The body"
         code = "invalid_redirect_uri" if field == "redirect_uris" else "invalid_client_metadata"
         raise Refusal(code, f"{field}: {fault['msg'].removeprefix('Value error, ')}") from None
-    if not ratelimit.consume(request, action="agent_registration"):
+    if not within_rate_limit(request, "agent_registration"):
         message = "Too many clients registered. Try again in a minute."
         raise Refusal("temporarily_unavailable", message, 429, retry_after=60)
-    return oauth_clients.register_client(asked)
+    return oauth_clients.register_client(registration)
 
 
 @endpoint("POST")
@@ -96,7 +99,7 @@ def revoke(request: HttpRequest) -> dict[str, Any]:
 
 
 class ConsentForm(forms.Form):
-    def __init__(self, memberships: list[Membership], asking: AuthorizationRequest, data: Any) -> None:
+    def __init__(self, memberships: list[Membership], authorization: AuthorizationRequest, data: Any) -> None:
         super().__init__(data)
         self.memberships = {each.project.slug: each for each in memberships}
         projects = [(each.project.slug, f"{each.project.name}, as {each.role}") for each in memberships]
@@ -108,7 +111,7 @@ class ConsentForm(forms.Form):
             choices=[
                 (scope.value, f"{KEY_SCOPES[scope]} ({scope})") for scope in AGENT_SCOPES if scope in held
             ],
-            initial=asking.scopes,
+            initial=authorization.scopes,
             widget=forms.CheckboxSelectMultiple,
             help_text="It gets only those that your role in the project has." if several else "",
         )
@@ -117,7 +120,7 @@ class ConsentForm(forms.Form):
         if self.errors:
             return
         self.membership = self.memberships[self.cleaned_data["project"]]
-        # Cut now, so that a later promotion does not widen the agent unasked.
+        # Keep only what the role has now, so that a later promotion does not silently widen the agent.
         self.granted = sorted(
             ROLE_SCOPES[self.membership.role] & set(map(Scope, self.cleaned_data["scopes"]))
         )
@@ -129,14 +132,14 @@ class ConsentForm(forms.Form):
 @login_required
 @require_http_methods(["GET", "HEAD", "POST"])
 def connect(request: HttpRequest) -> HttpResponse:
-    asking = AuthorizationRequest.of(request.GET, base_url(request))
-    form = ConsentForm(list(memberships_of(request)), asking, request.POST or None)
+    authorization = AuthorizationRequest.of(request.GET, base_url(request))
+    form = ConsentForm(list(memberships_of(request)), authorization, request.POST or None)
     granted = request.POST.get("action") == "grant"
     if request.method != "POST" or (granted and not form.is_valid()):
-        return render(request, "oauth/consent.html", {"asking": asking, "form": form})
-    onward = asking.grant(form.membership, form.granted) if granted else asking.deny()
-    # Not a redirect: the CSP's form-action would apply to it, and to each further one that the client makes.
-    context = {"asking": asking, "granted": granted, "onward": onward}
+        return render(request, "oauth/consent.html", {"authorization": authorization, "form": form})
+    onward = authorization.grant(form.membership, form.granted) if granted else authorization.deny()
+    # Answer with a page that moves on. The CSP's form-action would block a redirect, and the client's own.
+    context = {"authorization": authorization, "granted": granted, "onward": onward}
     response = render(request, "oauth/redirect.html", context)
     response["Refresh"] = f"0; url={onward}"
     return response

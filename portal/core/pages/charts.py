@@ -1,4 +1,4 @@
-"""Where things go on a chart, in percentages, so that it fills any width without stretching."""
+"""Computes positions on a chart in percentages, so that its SVG fills any width without stretching."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def from_top(share: float) -> float:
 class Bar:
     label: str
     whole: float
-    # Drawn in another colour, at the foot of the bar.
+    # The part of `whole` that is drawn in another colour, at the foot of the bar.
     part: float = 0
     # The two amounts as the table shows them.
     cells: tuple[str, ...] = ()
@@ -42,13 +42,13 @@ class Bar:
 
 
 def bar_chart(bars: Sequence[Bar]) -> dict[str, Any] | None:
-    """For site/bars.html. None when there is nothing to draw."""
+    """The context for site/bars.html, or None if there is nothing to draw."""
     tallest = max(bars, key=lambda bar: bar.whole)
     if not tallest.whole:
         return None
     drawn = [
-        (bar, slot.bar, from_top(bar.whole / tallest.whole), from_top(bar.part / tallest.whole))
-        for bar, slot in zip(bars, chart_columns(bars), strict=True)
+        (bar, column.bar, from_top(bar.whole / tallest.whole), from_top(bar.part / tallest.whole))
+        for bar, column in zip(bars, chart_columns(bars), strict=True)
         if bar.whole
     ]
     return {

@@ -1,4 +1,4 @@
-"""Each app's `admin` module lists its pages here, and the admin site serves them."""
+"""Registers a project's pages under the header's sections and tabs, and builds and reads their URLs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,7 +32,7 @@ class Section(StrEnum):
 
 @dataclass(frozen=True)
 class Page:
-    # Under /p/<project>/.
+    # The path under /p/<project>/.
     route: str
     name: str
     # Called with the request, the Actor and the route's parts.
@@ -42,7 +42,7 @@ class Page:
     tab: str
     opens_tab: bool
     scopes: tuple[Scope, ...]
-    # Other pages refuse POST.
+    # Only a page that writes accepts POST.
     writes: bool
 
 
@@ -50,7 +50,7 @@ PAGES: list[Page] = []
 
 
 class Tab:
-    """A group of pages that one link leads to. The first one added is where it leads."""
+    """A group of pages under one navigation link, which opens the page that was added first."""
 
     def __init__(self, section: Section, label: str, *scopes: Scope) -> None:
         self.section, self.label, self.scopes = section, label, scopes
@@ -80,7 +80,7 @@ def page_url(actor: Actor, name: str, /, *parts: Any, **query: Any) -> str:
 
 
 def query_for(model: type[Arguments], request: HttpRequest) -> dict[str, str]:
-    """The URL's values that are fields of the model. A form sends its empty fields too."""
+    """The query parameters that are fields of the model, without the empty ones that a form also sends."""
     names = {field.alias or name for name, field in model.model_fields.items()}
     query = {
         name: value.strip() for name, value in request.GET.dict().items() if name in names and value.strip()

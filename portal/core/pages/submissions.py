@@ -1,6 +1,14 @@
-"""Values that a page keeps for one person under a token, which only their browser holds.
+"""Answers each POST with a redirect, so that Back, Reload and a double click never send anything twice.
 
-They can be a new key, or the id of someone who is to be erased, so the database alone cannot read them.
+What was posted is stored under a token, and the redirect's URL names it:
+
+    ?preview=TOKEN   a form's fields, shown as its preview or with its errors
+    ?typed=TOKEN     the same fields, shown in the form
+    ?answer=TOKEN    a page that reports what was done
+
+The admin site wraps every page in `apply_once`, and every page that writes in `resume`. The stored values can
+hold a new API key, or the id of someone who is to be erased. So they are encrypted with a key that depends on
+the token, which only the browser has.
 """
 
 import json
@@ -25,10 +33,18 @@ from portal.core.models import SealedValue
 from portal.core.registry.receipts import digest
 from replayproof.common.refusals import Refusal
 
+PREVIEW, TYPED, ANSWER = "preview", "typed", "answer"
+KEPT = timedelta(days=7)
+# For this long, a second click waits for the first one's answer, and may see the secret in it.
+SECOND_CLICK = timedelta(minutes=1)
+_RESUMED = "replayproof.resumed"
+
+View = Callable[[], HttpResponse]
+
 
 @dataclass(frozen=True)
 class SealedEntry:
-    """A token opens nothing for another person, or on another page."""
+    """One encrypted value. Its token works only for the same person, on the same page."""
 
     request: HttpRequest
     token: str
@@ -41,7 +57,7 @@ class SealedEntry:
         SealedValue.objects.update_or_create(digest=self._digest(), defaults=self._columns(value, lifetime))
 
     def add(self, value: Any, lifetime: timedelta) -> bool:
-        """False if there is a value. Of two requests at once, only one adds."""
+        """Store the value unless there is one, and say whether it was stored. Only one request can win."""
         self._rows().filter(expires_at__lte=timezone.now()).delete()
         columns = self._columns(value, lifetime)
         return SealedValue.objects.get_or_create(digest=self._digest(), defaults=columns)[1]
@@ -71,30 +87,15 @@ def delete_expired_sealed_values() -> None:
     SealedValue.objects.filter(expires_at__lte=timezone.now()).delete()
 
 
-# MERGED: A page answers a POST with a redirect, so that Back, Reload and a second click send nothing twice.
-# MERGED: The address that it redirects to names what was kept:
-# MERGED: ?preview=TOKEN   a form's fields, shown as its preview or with its errors
-# MERGED: ?typed=TOKEN     the same, shown in the form
-# MERGED: ?answer=TOKEN    a page that reports what was done
-
-
-PREVIEW, TYPED, ANSWER = "preview", "typed", "answer"
-KEPT = timedelta(days=7)
-# A second click waits this long for the first, and can be shown a secret that the first was sent.
-SECOND_CLICK = timedelta(minutes=1)
-_RESUMED = "replayproof.resumed"
-
-View = Callable[[], HttpResponse]
-
-
 @dataclass(frozen=True, kw_only=True)
 class AppliedWrite:
-    """How a write that was applied ended: on another page, or on one of its own."""
+    """The answer to a confirmed write: either a page to go to, or HTML to show."""
 
     location: str | None = None
     html: str | None = None
-    # That page with a secret in it.
+    # The same HTML with a secret in it, such as a new key, which is shown only once.
     html_once: str | None = None
+    # The level and text of each message. Stored values hold this name.
     said: list[tuple[int, str]] = field(default_factory=list)
 
 
@@ -106,7 +107,7 @@ class ResumedForm(NamedTuple):
 
 class AppliedRedirect(HttpResponseRedirect):
     def __init__(self, request: HttpRequest, outcome: AppliedWrite) -> None:
-        # The first click's messages may or may not have reached the browser.
+        # Drop the first click's messages if they are still pending, so that they are not shown twice.
         list(messages.get_messages(request))
         for level, text in outcome.said:
             messages.add_message(request, level, text)
@@ -127,7 +128,10 @@ def applied(
 
 
 def apply_once(request: HttpRequest, view: View) -> HttpResponse:
-    """Comes before every check, since the first click may have taken the id or ended the person's role."""
+    """Give a repeated confirmation the first one's answer.
+
+    This runs before every other check, since the first may have used up an id or ended the person's role.
+    """
     if not request.POST.get("confirm_token"):
         return view()
     sent = {name: values for name, values in request.POST.lists() if name != "csrfmiddlewaretoken"}
@@ -152,18 +156,18 @@ def apply_once(request: HttpRequest, view: View) -> HttpResponse:
 
 
 def resume(request: HttpRequest, view: View) -> HttpResponse:
-    """Gives the view the fields that the address names as `request.POST`, though the method is GET."""
+    """On the GET after a redirect, restore the stored fields as `request.POST`, or show the stored page."""
     if request.method == "POST":
         response = view()
         if response.status_code == 200 and response["Content-Type"].startswith("text/html"):
-            return _see(_keep_answer(request, response.text))
+            return _see_other(_keep_answer(request, response.text))
         return response
     name = next((each for each in (ANSWER, TYPED, PREVIEW) if request.GET.get(each)), None)
     if name is None:
         return view()
     sealed = SealedEntry(request, request.GET[name])
     kept = sealed.get() or {}
-    # Or links that repeat the page's query would carry the fields to another form.
+    # Remove the token, or links that repeat the page's query would carry the fields to another form.
     request.GET = _own_query(request)  # type: ignore[assignment]
     if "html" in kept:
         if once := kept.pop("html_once", None):
@@ -186,7 +190,7 @@ def resume(request: HttpRequest, view: View) -> HttpResponse:
 
 
 def keep_form(request: HttpRequest, refusal: Refusal | None = None) -> HttpResponse:
-    """Redirects to the preview of what was posted, or to its form if that was asked for."""
+    """Store what was posted and redirect to its preview, or to the form after a refusal or "Back"."""
     # form_drafts.js puts a token into the form's own address, so that Back finds what was typed there too.
     token = request.GET.get(TYPED, "")
     token = token if len(token) >= 32 else secrets.token_hex(16)
@@ -196,7 +200,7 @@ def keep_form(request: HttpRequest, refusal: Refusal | None = None) -> HttpRespo
         "refused_field": refusal and refusal.field,
     }
     SealedEntry(request, token).set({"fields": fields, **refused}, KEPT)
-    return _see(_address(request, **{TYPED if refusal or "edit" in request.POST else PREVIEW: token}))
+    return _see_other(_address(request, **{TYPED if refusal or "edit" in request.POST else PREVIEW: token}))
 
 
 def resumed(request: HttpRequest) -> ResumedForm:
@@ -225,5 +229,5 @@ def _address(request: HttpRequest, **kept: Any) -> str:
     return escape_uri_path(request.path) + (f"?{query.urlencode()}" if query else "")
 
 
-def _see(address: str) -> HttpResponse:
+def _see_other(address: str) -> HttpResponse:
     return HttpResponseRedirect(address, status=303)

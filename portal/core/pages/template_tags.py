@@ -1,4 +1,4 @@
-"""Template filters that turn stored values into what a person would say."""
+"""The template filters and tags that every page can use. Most turn a stored value into readable text."""
 
 import json
 from collections.abc import Mapping
@@ -19,9 +19,9 @@ register = template.Library()
 NOT_RECORDED = "not recorded"
 LONGEST_SHOWN = 20_000
 LONGEST_GIST = 160
-# Far more than any script puts in one letter.
+# Far more than any writing system needs for one letter.
 MOST_CODE_POINTS_A_LETTER = 8
-# Fields whose names would not read as words.
+# What a preview's table of changes calls the fields whose API names would not read as words.
 LABELS = {
     "daily_count_limit": "paid evaluations a day",
     "spend_limit_usd": "US dollars a month",
@@ -48,7 +48,7 @@ _WHEN_EMPTY = {
     "expires_at": "never",
     "spend_limit_usd": "no limit",
 }
-# They tie a confirmation to its preview, and tell a reader nothing.
+# These fields only tie a confirmation to its preview, so the table leaves them out.
 _UNSHOWN = ("run_revisions", "request_digest")
 # As the form for a new evaluator names them.
 _KINDS = {
@@ -74,7 +74,7 @@ def when(time: datetime | None) -> str:
 
 @register.filter
 def minute(time: datetime | None) -> str:
-    """For a table whose heading names the zone."""
+    """A time to the minute and with no zone, for a table whose heading says UTC."""
     if time is None:
         return NOT_RECORDED
     return format_html(
@@ -108,7 +108,7 @@ def percent(share: float) -> str:
 
 @register.filter
 def usd(given: Decimal | str | None) -> str:
-    """Every digit that the amount has, and at least cents."""
+    """A dollar amount with every digit that it has, and at least its cents."""
     if given is None:
         return "unknown"
     amount = Decimal(given)
@@ -185,7 +185,7 @@ def phrase(value: Any) -> str:
 def changes(
     before: Mapping[str, Any] | None, after: Mapping[str, Any] | None
 ) -> list[tuple[str, list[str], list[str]]]:
-    """Field, old lines and new lines. A `_json` field is left out: sentences stand beside it."""
+    """Each field's label, old lines and new lines. A `_json` field is left out, as sentences describe it."""
     before, after = before or {}, after or {}
     names = [name for name in {**after, **before} if not name.endswith("_json") and name not in _UNSHOWN]
     return [(LABELS.get(name, words(name)), _side(before, name), _side(after, name)) for name in names]
@@ -207,12 +207,9 @@ def _lines(value: Any) -> list[str]:
     return [phrase(item) for item in value] if sentences else [phrase(value)]
 
 
-# MERGED: Template tags that every page may use.
-
-
 @register.simple_tag(takes_context=True)
 def panel(context: Context, shown: Any) -> str:
-    """What another app adds to this page."""
+    """Render a panel that a higher app has registered for this page."""
     assert context.template
     with context.push(**shown.context):
         return context.template.engine.get_template(shown.template).render(context)

@@ -1,3 +1,5 @@
+"""The pages on which admins manage a project's members and invitations."""
+
 from uuid import UUID
 
 from django import forms

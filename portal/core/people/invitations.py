@@ -1,4 +1,4 @@
-"""How someone who is not yet signed in, or not yet a member, gets in."""
+"""Accepts invitations, and issues and redeems one-time sign-in links."""
 
 from datetime import timedelta
 
@@ -15,7 +15,7 @@ from replayproof.common.refusals import Refusal
 
 SIGN_IN_LINK_LIFETIME = timedelta(hours=1)
 
-# Holds the digest of the invitation that the visitor opened, which lets single sign-on create their account.
+# The session key for the digest of an opened invitation. With it, single sign-on may create the account.
 SESSION_INVITATION = "invitation"
 
 
@@ -35,7 +35,7 @@ def open_invitation(digest: str) -> Invitation:
 
 @transaction.atomic
 def accept_invitation(invitation: Invitation, user: User) -> None:
-    """Saves the user too, so that a spent link leaves no account behind."""
+    """Give the user the role. A new user is saved here, so that a used link leaves no account behind."""
     invitation.project.lock()
     invitation = open_invitation(invitation.digest)
     invitation.closed_at = timezone.now()
@@ -61,7 +61,7 @@ def new_sign_in_link(user: User, base_url: str) -> str:
 def spend_sign_in_link(secret: str) -> User:
     links = SignInLink.objects.filter(digest=secret_digest(secret), expires_at__gt=timezone.now())
     link = links.select_related("user").first()
-    # Of two visitors at once, only one deletes the row.
+    # If two visitors use the link at once, only the one whose query deletes the row gets in.
     if link is None or links.delete()[0] == 0:
         message = "This link was used or has expired. Get a new one: replayproof admin sign-in-link EMAIL"
         raise Refusal("link_closed", message, 404)

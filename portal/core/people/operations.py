@@ -1,3 +1,5 @@
+"""Operations on a project's members and invitations."""
+
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Self
@@ -16,6 +18,12 @@ from portal.core.registry.arguments import Arguments, Email
 from portal.core.registry.operation import ForAdmins, FromRow, Plan, Read, Write, register
 from portal.core.scopes import ROLE_SCOPES, Role
 from replayproof.common.refusals import Refusal, not_found
+
+INVITATION_LIFETIME = timedelta(days=7)
+
+
+# Higher apps register functions that say, for the preview, what a new role or a removal (None) affects.
+ROLE_EFFECTS: list[Callable[[Membership, Role | None], list[str]]] = []
 
 
 class MemberView(BaseModel):
@@ -38,16 +46,30 @@ class MemberView(BaseModel):
         )
 
 
-class InvitationView(FromRow):
-    invitation_id: UUID
-    email: str
-    role: Role
-    created_by: str
-    expires_at: datetime
+class Members(BaseModel):
+    members: list[MemberView]
+    pagination: Pagination
 
 
-# Where a higher app says what a member's new role, or their removal, does to its work.
-ROLE_EFFECTS: list[Callable[[Membership, Role | None], list[str]]] = []
+@register
+class ListMembers(ForAdmins, Read[Paged, Members]):
+    """List the project's people and their roles, newest first."""
+
+    name = "list_members"
+    route = "/members"
+    command = "people list"
+    columns = ("email", "role", "created_at")
+    input = Paged
+    output = Members
+
+    def read(self, actor: Actor, arguments: Paged) -> Members:
+        members = (
+            Membership.of(actor.project)
+            .select_related("project", "user")
+            .prefetch_related("user__emailaddress_set")
+        )
+        rows, pagination = page_of(members, actor, arguments)
+        return Members(members=[MemberView.of(row) for row in rows], pagination=pagination)
 
 
 class MemberRef(Arguments):
@@ -154,12 +176,40 @@ def _plan_stepping_down(member: Membership) -> list[str]:
 
 
 def _close_invitations_from(member: Membership) -> None:
-    # They saw those links, and could use one to come back.
+    # A former admin has seen the links that they made, and could use one to come back.
     theirs = Invitation.of(member.project).filter(Invitation.is_open(), created_by=member.user.email)
     theirs.update(closed_at=timezone.now())
 
 
-INVITATION_LIFETIME = timedelta(days=7)
+class InvitationView(FromRow):
+    invitation_id: UUID
+    email: str
+    role: Role
+    created_by: str
+    expires_at: datetime
+
+
+class Invitations(BaseModel):
+    invitations: list[InvitationView]
+    pagination: Pagination
+
+
+@register
+class ListInvitations(ForAdmins, Read[Paged, Invitations]):
+    """List the invitations that can still be accepted, newest first."""
+
+    name = "list_invitations"
+    route = "/invitations"
+    command = "invitations list"
+    columns = ("invitation_id", "email", "role", "expires_at")
+    input = Paged
+    output = Invitations
+
+    def read(self, actor: Actor, arguments: Paged) -> Invitations:
+        rows, pagination = page_of(
+            Invitation.of(actor.project).filter(Invitation.is_open()), actor, arguments
+        )
+        return Invitations(invitations=list(map(InvitationView.model_validate, rows)), pagination=pagination)
 
 
 class NewInvitation(Arguments):
@@ -193,7 +243,7 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
         effects = [
             f"You get a link that works once, for {INVITATION_LIFETIME.days} days. No mail is sent.",
             "Any earlier link for this address stops working.",
-            # For every address, or this would tell who has an account in another project.
+            # Said for every address. Otherwise it would reveal who has an account in another project.
             "If the address has an unverified account from another project's invitation, the link waits "
             "until it is verified, and tells its holder how.",
         ]
@@ -255,52 +305,3 @@ def _open_invitation(actor: Actor, arguments: InvitationRef) -> Invitation:
     if invitation := open_ones.filter(invitation_id=arguments.invitation_id).first():
         return invitation
     raise not_found("such open invitation", "It may have been accepted or withdrawn, or have expired.")
-
-
-class Members(BaseModel):
-    members: list[MemberView]
-    pagination: Pagination
-
-
-@register
-class ListMembers(ForAdmins, Read[Paged, Members]):
-    """List the project's people and their roles, newest first."""
-
-    name = "list_members"
-    route = "/members"
-    command = "people list"
-    columns = ("email", "role", "created_at")
-    input = Paged
-    output = Members
-
-    def read(self, actor: Actor, arguments: Paged) -> Members:
-        members = (
-            Membership.of(actor.project)
-            .select_related("project", "user")
-            .prefetch_related("user__emailaddress_set")
-        )
-        rows, pagination = page_of(members, actor, arguments)
-        return Members(members=[MemberView.of(row) for row in rows], pagination=pagination)
-
-
-class Invitations(BaseModel):
-    invitations: list[InvitationView]
-    pagination: Pagination
-
-
-@register
-class ListInvitations(ForAdmins, Read[Paged, Invitations]):
-    """List the invitations that can still be accepted, newest first."""
-
-    name = "list_invitations"
-    route = "/invitations"
-    command = "invitations list"
-    columns = ("invitation_id", "email", "role", "expires_at")
-    input = Paged
-    output = Invitations
-
-    def read(self, actor: Actor, arguments: Paged) -> Invitations:
-        rows, pagination = page_of(
-            Invitation.of(actor.project).filter(Invitation.is_open()), actor, arguments
-        )
-        return Invitations(invitations=list(map(InvitationView.model_validate, rows)), pagination=pagination)

@@ -1,8 +1,9 @@
-"""Whether an account's address is known to be its holder's.
+"""Tracks whether an account is known to belong to the owner of its email address.
 
-The admin who makes an invitation can use the link themselves. So an account that came from one counts only
-in the project that invited it, until the server's operator or the single sign-on provider vouches for it.
-A role elsewhere, which only an earlier release could give it, waits until then.
+The admin who makes an invitation can use the link themselves. So an account that came from an invitation may
+hold a role only in the project that invited it, until the server's operator or the single sign-on provider
+verifies the address. An earlier release could give such an account a role in another project. That role is
+"waiting": it opens nothing until the address is verified.
 """
 
 import shlex
@@ -38,7 +39,7 @@ def require_may_hold_role(project: Project, user: User) -> None:
 
 
 def role_is_usable() -> Q:
-    """`counts_in`, as a filter of memberships."""
+    """The same test as `may_hold_role`, as a filter on memberships."""
     verified = EmailAddress.objects.filter(
         user=OuterRef("user"), email=OuterRef("user__email"), verified=True
     )
@@ -59,7 +60,7 @@ def waiting_role_refusal(user: User) -> Refusal:
 
 
 def describe_waiting_roles() -> list[str]:
-    """For the operator, who alone can mend them all."""
+    """Lines that tell the server's operator which roles are waiting, and how to resolve each."""
     lines = [
         f"  {_verify_command(each.user)}  # {each.role} in {each.project.slug}" for each in waiting_roles()
     ]
@@ -77,21 +78,24 @@ def _verify_command(user: User) -> str:
 
 
 def mark_verified(user: User) -> None:
-    """allauth reads this too: it keeps the password of such an account at its first single sign-on."""
+    """allauth reads this row too, and then keeps the account's password at its first single sign-on."""
     EmailAddress.objects.update_or_create(user=user, email=user.email, defaults={"verified": True})
 
 
 @transaction.atomic
 def transfer_to_owner(user: User, password: str | None, keep: SocialAccount | None = None) -> None:
-    """Ends every way in that an unverified holder had. The roles and labels stay with the address."""
-    # Sessions, command-line logins and connected agents end with the old hash, also an unusable one.
+    """Give an unverified account to the address's owner, and end every way that its holder had to sign in.
+
+    The account's roles and judgments stay.
+    """
+    # A new password hash, even an unusable one, ends sessions, command-line logins and connected agents.
     user.set_password(password)
     user.handed_over_at = timezone.now()
     user.save()
     Authenticator.objects.filter(user=user).delete()
     SocialAccount.objects.filter(user=user).exclude(pk=keep and keep.pk).delete()
     SignInLink.objects.filter(user=user).delete()
-    # The holder saw these links, which would start to work with the role.
+    # The earlier holder has seen these invitation links, which would start to work once the role is usable.
     waited = waiting_roles().filter(user=user).values("project")
     theirs = Invitation.across_projects.filter(
         Invitation.is_open(), created_by=user.email, project__in=waited

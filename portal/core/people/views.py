@@ -1,4 +1,4 @@
-"""Pages for people who are not yet signed in, or not yet members."""
+"""The pages behind an invitation link and a sign-in link, which work without being signed in."""
 
 import shlex
 from typing import Any
@@ -48,7 +48,10 @@ def invitation_page(request: HttpRequest, secret: str) -> HttpResponse:
 
 
 def _already_joined(request: HttpRequest, secret: str) -> HttpResponse | None:
-    """Its own user may open a spent link again. After a second click, they may not have their session."""
+    """Let the person who used an invitation open its link again.
+
+    After a double click the browser may have lost the first answer's session, so they are signed in again.
+    """
     spent = Invitation.across_projects.filter(digest=secret_digest(secret)).first()
     member = spent and Membership.of(spent.project).filter(user__email=spent.email).first()
     if not member:
@@ -58,7 +61,7 @@ def _already_joined(request: HttpRequest, secret: str) -> HttpResponse | None:
         return redirect(overview)
     if request.method != "POST":
         return None
-    # allauth's own form, with its limit on wrong passwords.
+    # allauth's own form is used because it limits wrong passwords.
     form = LoginForm({"login": member.user.email, "password": request.POST.get("password")}, request=request)
     return form.login(request, redirect_url=overview) if form.is_valid() else None
 
@@ -71,7 +74,7 @@ def _invitation_page(request: HttpRequest, secret: str) -> HttpResponse:
     unverified = account is not None and not may_hold_role(invitation.project, account)
     posted = request.method == "POST"
     form = FirstPasswordForm(request.POST if posted else None)
-    # The link alone never opens an account that exists: whoever invited has seen it too.
+    # The link alone never signs in to an existing account, because the inviting admin has seen it too.
     if posted and account and account == request.user and not unverified:
         accept_invitation(invitation, account)
         return redirect(overview)
@@ -93,6 +96,6 @@ def _invitation_page(request: HttpRequest, secret: str) -> HttpResponse:
 @never_cache
 @require_GET
 def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
-    # Through allauth, so that a second factor is still asked for.
+    # Signing in through allauth means that a second factor is still required.
     signed_in: HttpResponse = perform_login(request, spend_sign_in_link(secret))
     return signed_in

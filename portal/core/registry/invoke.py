@@ -1,4 +1,4 @@
-"""The one path that every door takes: authorise, preview, lock, plan again, apply, audit."""
+"""Calls an operation: authorises the actor, then reads, previews or confirms."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -48,7 +48,7 @@ def invoke(
     if isinstance(operation, Read):
         return read(cast(Read[In, Out], operation), actor, raw)
     operation = cast(Write[In, Out], operation)
-    # An empty token is a script's unset variable. A preview's 200 would look like success.
+    # An empty token is usually a script's unset variable. It is refused, since a preview looks like success.
     if confirm_token is not None:
         return confirm(operation, actor, raw, confirm_token, idempotency_key)
     return preview(operation, actor, raw, idempotency_key)
@@ -82,7 +82,8 @@ def preview(
         try:
             plan = operation.plan(actor, arguments)
         except Refusal as refusal:
-            # A failing database tells nothing of traces, and would leave a token that could never apply.
+            # Refusals are withheld here, except that of a failing database. It reveals nothing about
+            # traces, and hiding it would give out a token that can never be confirmed.
             if refusal.status == 503:
                 raise
     else:
@@ -148,7 +149,7 @@ def confirm(
 def apply_at_once(
     operation: Write[In, Out], actor: Actor, raw: Mapping[str, Any], idempotency_key: str | None = None
 ) -> Out:
-    """For the operator's commands and a reviewer's keys, which are their own confirmation."""
+    """Preview and confirm in one step, for the operator's commands and the review page's keystrokes."""
     with transaction.atomic():
         actor.project.lock()
         token = preview(operation, actor, raw, idempotency_key).confirm_token
@@ -168,12 +169,15 @@ def _outline(operation: Write[In, Any], actor: Actor, arguments: In) -> Plan | N
 
 
 def _withheld_refusal(operation: Write[In, Any], actor: Actor, arguments: In) -> Refusal | None:
-    """What the whole preview would refuse, for a caller who got an outline. It is too slow for the lock."""
+    """What the full preview would have refused, if the caller only got an outline.
+
+    This is too slow to run while the project is locked.
+    """
     try:
         if not _outline(operation, actor, arguments):
             return None
     except Refusal:
-        # The outline passed at the preview, so the state has moved, which planning again reports.
+        # The outline passed at the preview, so the state has changed since. `_plan_again` will report that.
         return None
     try:
         operation.plan(actor, arguments)
@@ -187,10 +191,10 @@ def _plan_again(operation: Write[In, Any], actor: Actor, arguments: In) -> Plan:
     try:
         return operation.plan(actor, arguments)
     except Refusal as refusal:
-        # A used-up limit and a failing database are no state, and keep their own codes.
+        # A used-up limit or a failing database is not a change of state, so it keeps its own code.
         if refusal.status in (402, 429, 503):
             raise
-        # These arguments passed at the preview, so it is the state that moved.
+        # These arguments passed at the preview, so the stored state must have changed.
         raise state_changed(refusal.message) from None
 
 

@@ -1,4 +1,4 @@
-"""What an operation declares. REST, the CLI and the pages are doors onto these."""
+"""The base classes of operations, and the registry that lists them by name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Plan:
 
     before: dict[str, Any] | None
     proposed: dict[str, Any]
-    # Sentences. They may count things that move, such as the runs that match a filter.
+    # Sentences for the preview. They are not confirmed, so they may hold counts that keep changing.
     effects: list[str]
 
 
@@ -32,7 +32,7 @@ class Later(Generic[Out]):
     # What was begun, for the audit log.
     summary: str
     finish: Callable[[], Out | Refusal]
-    # False when it only waits for someone else's work, which is no operation of this caller's.
+    # False if it only waits for someone else's work, which should not count towards the caller's daily limit.
     charged: bool = True
 
 
@@ -41,7 +41,7 @@ class Operation(ABC, Generic[In, Out]):
 
     name: ClassVar[str]
     method: ClassVar[str]
-    # Under /api/v1. A `{field}` in it is that field of the input.
+    # The path under /api/v1. A `{field}` in it stands for that field of the input.
     route: ClassVar[str]
     # The words after `replayproof`; None for an operation with no command.
     command: ClassVar[str | None]
@@ -64,7 +64,7 @@ class Write(Operation[In, Out]):
     method = "POST"
     # Fields of the output that are shown once and never stored.
     secret_fields: ClassVar[tuple[str, ...]] = ()
-    # False for what controls access or spending: a used-up operation limit must not stand in its way.
+    # False for writes that control access or spending, which a used-up operation limit must never block.
     limited: bool = True
     # False keeps `before` and `proposed` out of the audit log.
     audits_details: ClassVar[bool] = True
@@ -77,14 +77,14 @@ class Write(Operation[In, Out]):
         """Check the request against what is stored. Changes nothing."""
 
     def illustrate(self, actor: Actor, arguments: In) -> dict[str, Any]:
-        """Further details for the preview alone, too slow or too changeable to confirm."""
+        """Extra details for the preview only, which are too slow or change too often to be confirmed."""
         return {}
 
     def outline(self, actor: Actor, arguments: In) -> Plan | None:
-        """The preview for a caller without `traces:read`, if `plan` or `illustrate` tells what traces hold.
+        """The preview for a caller without `traces:read`, if `plan` or `illustrate` reveals trace content.
 
         A preview leaves no audit row, so neither this nor its refusals may depend on a trace's content.
-        The refusals of those two then come at the confirmation, where they are audited.
+        What `plan` and `illustrate` would refuse is then refused at the confirmation, where it is audited.
         """
         return None
 
@@ -93,7 +93,7 @@ class Write(Operation[In, Out]):
         """Runs with the project locked. Return a refusal to keep what was written; raise one to undo it."""
 
     def recover(self, actor: Actor, arguments: In) -> Out | Refusal:
-        """Answers a token whose `Later` was begun before and left no receipt. It must begin nothing."""
+        """Answer a repeated confirmation whose `Later` began but left no receipt. It must start no work."""
         raise NotImplementedError
 
     @abstractmethod
@@ -124,4 +124,5 @@ class ForAdmins:
 
 
 class FromRow(BaseModel):
+    # The base of outputs that are read from the attributes of a model instance.
     model_config = ConfigDict(from_attributes=True)

@@ -1,4 +1,4 @@
-"""Confirm tokens: a signed statement of who previewed which write against which state."""
+"""Confirm tokens and receipts, which make a write happen once and only as it was previewed."""
 
 import hashlib
 import json
@@ -21,12 +21,20 @@ TOKEN_LIFETIME = timedelta(minutes=15)
 SALT = "replayproof.confirm"
 
 
+LONGEST_IDEMPOTENCY_KEY = 200
+_BEGUN = ":begun"
+# An erasure replaces a receipt's body by a notice under this key.
+ERASED = ":erased"
+
+
 def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Confirmation:
+    """The content of a confirm token: who previewed which write, against which state."""
+
     caller: str
     arguments: str
     state: str
@@ -79,17 +87,8 @@ def _caller(actor: Actor, operation: str) -> str:
 
 
 def _state(plan: Plan, nonce: str) -> str:
-    # Its holder can read a token, and could test guesses about a plan that was not shown against a bare hash.
+    # A token is readable. With a plain hash, its holder could test guesses about a plan that was not shown.
     return salted_hmac(SALT, digest(nonce, plan.before, plan.proposed), algorithm="sha256").hexdigest()[:32]
-
-
-# MERGED: Makes a confirmed write happen once, however often its token or idempotency key is sent.
-
-
-LONGEST_IDEMPOTENCY_KEY = 200
-_BEGUN = ":begun"
-# The only key of a body that was erased.
-ERASED = ":erased"
 
 
 def body_of(receipt: Receipt) -> Any:
@@ -102,6 +101,8 @@ def body_of(receipt: Receipt) -> Any:
 
 @dataclass(frozen=True)
 class WriteRequest:
+    """Finds and stores the receipt of one write, by its token's nonce or its idempotency key."""
+
     operation: Write[Any, Any]
     actor: Actor
     arguments_digest: str
@@ -117,7 +118,7 @@ class WriteRequest:
         mine = Receipt.of(self.actor.project).filter(origin=self.actor.origin)
         if nonce and (same_token := mine.filter(nonce=nonce).first()):
             return same_token
-        # An erasure leaves only the digest of a key that held an erased id.
+        # If an idempotency key contained an erased id, the erasure has replaced it by its digest.
         keys = [self.idempotency_key, digest(self.idempotency_key)] if self.idempotency_key else []
         earlier = mine.filter(idempotency_key__in=keys).first()
         if earlier and (earlier.operation, earlier.arguments_digest) != (

@@ -45,7 +45,7 @@ def statuses(api, count=3):
 
 def test_the_default_admits_1200_however_many_threads_ask(settings, clock):
     with ThreadPoolExecutor(8) as pool:
-        waits = pool.map(lambda _: rate_limit.COUNTS.admit("a", settings.REQUESTS_PER_MINUTE), range(1300))
+        waits = pool.map(lambda _: rate_limit.COUNTS.count("a", settings.REQUESTS_PER_MINUTE), range(1300))
         assert sorted(waits) == [0] * 1200 + [60] * 100
 
 
