@@ -1,10 +1,11 @@
+"""The workers' side of a backfill: claim a batch, score it, and record its counts on the batch."""
+
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from evals.budgets.calls import judge_in_background
@@ -15,11 +16,11 @@ from evals.results.subjects import Subject, load_subjects
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Expectation, Score
 from portal.core.background import one_turn, sweep, wake_lanes
+from portal.core.leases import Leases
 
-# Shorter than a task's timeout, which is harmless: a free batch that is scored twice is stored once, and
-# whoever takes a paid one during its call finds the attempt live.
-LEASE = timedelta(seconds=30)
-MOST_ATTEMPTS = 5
+# The leases are never renewed. If one runs out, no harm is done: a free batch that is scored twice is stored
+# once, and a worker that takes a judge's batch during its call sees that call in the ledger and waits.
+BATCH_LEASES = Leases(BackfillBatch.objects.filter(finished_at=None), counter="attempts", most_claims=5)
 VANISHED = "It was erased, or late spans joined it to another conversation. Backfill again."
 
 
@@ -42,23 +43,16 @@ def judge_batches(lane: int) -> None:
 
 
 def _claimable(paid: bool) -> QuerySet[BackfillBatch]:
-    return BackfillBatch.objects.filter(paid=paid, finished_at=None, leased_until__lte=timezone.now())
+    return BATCH_LEASES.claimable().filter(paid=paid)
 
 
 def _claim(paid: bool) -> BackfillBatch | None:
-    while pk := _claimable(paid).order_by("pk").values_list("pk", flat=True).first():
-        if (
-            _claimable(paid)
-            .filter(pk=pk)
-            .update(leased_until=timezone.now() + LEASE, attempts=F("attempts") + 1)
-        ):
-            batch = BackfillBatch.objects.select_related("backfill__project", "backfill__evaluator").get(
-                pk=pk
-            )
-            if batch.attempts <= MOST_ATTEMPTS:
-                return batch
-            refusal = f"Scoring failed {MOST_ATTEMPTS} times. See the worker's log, then backfill again."
-            _finish(batch, refused=len(batch.subject_refs), refusal=refusal)
+    while batch := BATCH_LEASES.claim(_claimable(paid).order_by("pk")):
+        if not BATCH_LEASES.is_exhausted(batch):
+            return batch
+        times = BATCH_LEASES.most_claims
+        refusal = f"Scoring failed {times} times. See the worker's log, then backfill again."
+        _finish(batch, refused=len(batch.subject_refs), refusal=refusal)
     return None
 
 
@@ -66,7 +60,7 @@ def _expected(batch: BackfillBatch) -> dict[str, Expectation]:
     return {ref: Expectation(**parts) for ref, parts in (batch.expectations or {}).items()}
 
 
-def _held_expectations(batch: BackfillBatch) -> object:
+def _stored_expectations(batch: BackfillBatch) -> object:
     row = BackfillBatch.objects.filter(pk=batch.pk).select_for_update()
     return row.values_list("expectations", flat=True).first()
 
@@ -87,11 +81,11 @@ def _score(batch: BackfillBatch) -> None:
     vanished = len(refs) - len(reused) - len(subjects)
     with transaction.atomic():
         store_outcomes(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
-        if batch.expectations and _held_expectations(batch) != batch.expectations:
+        if batch.expectations and _stored_expectations(batch) != batch.expectations:
             # A case was erased meanwhile, and a check would quote it. The batch is taken again later.
             transaction.set_rollback(True)
             return
-        # A stale result that could not be replaced is no success.
+        # A subject whose stale result could not be replaced does not count as scored.
         pairs = zip(subjects, outcomes, strict=True)
         tried = {each.ref: each.expectation for each, outcome in pairs if isinstance(outcome, Score)}
         scored = len(reused) + len(scored_refs(version, kind, tried))
@@ -115,28 +109,28 @@ def _judge(batch: BackfillBatch) -> None:
     row = BackfillBatch.objects.filter(pk=batch.pk)
     still_open = row.filter(finished_at=None).exists
     asked_at = backfill.retried_at or backfill.created_at
-    standing = judge_in_background(
+    outcome = judge_in_background(
         backfill.evaluator, subjects[0], requester, asked_at, still_open, backfill.rescore, asked_at
     )
-    cause = f"{standing.code}: {standing.message}"
-    if standing.state == "scored":
-        # Even if the batch was closed during the call: the result was paid for and is stored.
+    cause = f"{outcome.code}: {outcome.message}"
+    if outcome.state == "scored":
+        # This holds even if the backfill was cancelled during the call, because the result is stored.
         counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}
         row.update(finished_at=timezone.now(), subject_refs=[], expectations=None, refusal=None, **counts)
-    elif standing.state == "reused":
+    elif outcome.state == "reused":
         _finish(batch, scored=1, reused=1)
-    # A dead worker's call says nothing about the subject, and is in no list of unmeasurable ones.
-    elif standing.state == "refused" or (standing.state, standing.code) == ("failed", "attempt_consumed"):
+    # A call that was lost with its worker says nothing about the subject, so it counts as refused.
+    elif outcome.state == "refused" or (outcome.state, outcome.code) == ("failed", "attempt_consumed"):
         row.filter(finished_at=None).update(finished_at=timezone.now(), refused=1, refusal=cause)
-    elif standing.state == "failed":
+    elif outcome.state == "failed":
         row.filter(finished_at=None).update(finished_at=timezone.now(), unmeasurable=1, failure=cause)
-    elif standing.state == "unmeasurable":
+    elif outcome.state == "unmeasurable":
         _finish(batch, unmeasurable=1)
     else:
-        row.update(attempts=0, leased_until=standing.until or batch.leased_until)
-        if standing.code == PAUSED and standing.until:
-            # Or each of them would be loaded, only to be told the same.
-            _claimable(paid=True).filter(backfill=backfill).update(leased_until=standing.until)
+        BATCH_LEASES.release(batch, outcome.until)
+        if outcome.code == PAUSED and outcome.until:
+            # Postpone the other batches too, or each would be loaded only to meet the same pause.
+            _claimable(paid=True).filter(backfill=backfill).update(leased_until=outcome.until)
 
 
 def _finish(batch: BackfillBatch, **outcome: Any) -> None:

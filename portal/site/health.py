@@ -12,9 +12,10 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from evals.models import BackfillBatch, SamplingRule
+from evals.backfills.tasks import BATCH_LEASES
+from evals.models import SamplingRule
 from evals.sampling.sampler import slot_of
-from evals.sampling.tasks import claimable_jobs
+from evals.sampling.tasks import JOB_LEASES
 from portal.runs.models import Erasure, Retention, UnindexedRun
 from portal.site.heartbeats import DEAD_AFTER, WorkerStatus, worker_status
 from replayproof.common.refusals import Refusal
@@ -37,7 +38,7 @@ class Backlog:
 
 
 def backlogs() -> list[Backlog]:
-    batches = BackfillBatch.objects.filter(finished_at=None, leased_until__lte=timezone.now())
+    batches = BATCH_LEASES.claimable()
     trials = claimable_trials().exclude(test__replay__kind=Replay.Kind.CLIENT)
     ticked = Greatest(Coalesce("last_slot", "updated_at"), F("updated_at"))
     rules = SamplingRule.across_projects.filter(SamplingRule.ACTIVE).alias(ticked=ticked)
@@ -47,7 +48,7 @@ def backlogs() -> list[Backlog]:
         Backlog("backfill_batches", batches.filter(paid__in=[False]), "leased_until"),
         Backlog("judge_batches", batches.filter(paid__in=[True]), "leased_until"),
         Backlog("sampling_rules", rules.filter(ticked__lt=slot_of(timezone.now())), ticked, ticked),
-        Backlog("sampled_jobs", claimable_jobs(), "leased_until"),
+        Backlog("sampled_jobs", JOB_LEASES.claimable(), "leased_until"),
         Backlog("replay_trials", trials, "leased_until", "leased_until"),
         # These two have no lease, so they count until they are finished.
         Backlog("erasures", Erasure.across_projects.filter(finished_at=None), "created_at"),

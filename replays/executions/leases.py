@@ -1,7 +1,5 @@
 """Who holds a trial. A lease is renewed while the trial runs, so only a dead worker's runs out."""
 
-from collections.abc import Collection
-from datetime import timedelta
 from typing import cast
 
 from django.conf import settings
@@ -9,22 +7,18 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from portal.core.leases import Leases
 from replays.engine.trials.result import Cause
 from replays.executions.agents import Registry
 from replays.executions.records import finish_if_done
 from replays.models import Replay, Trial
 
-LEASE = timedelta(seconds=30)
-MOST_ATTEMPTS = 3
-
-
-def waiting() -> QuerySet[Trial]:
-    return Trial.across_projects.filter(finished_at=None, leased_until__lte=timezone.now())
+TRIAL_LEASES = Leases(Trial.across_projects.filter(finished_at=None), counter="attempts", most_claims=3)
 
 
 def claimable() -> QuerySet[Trial]:
     """Whoever holds a test's first trial grades production, and the others wait for that."""
-    return waiting().filter(Q(number=1) | Q(test__production__isnull=False))
+    return TRIAL_LEASES.claimable().filter(Q(number=1) | Q(test__production__isnull=False))
 
 
 def runnable(agents: Registry) -> QuerySet[Replay]:
@@ -40,32 +34,16 @@ def runnable(agents: Registry) -> QuerySet[Replay]:
 
 
 def claim(replay: Replay) -> Trial | None:
-    """Every test's first trial comes before any second one, so that a stopped replay has seen the most."""
-    free = claimable().filter(test__replay=replay).select_related("test").order_by("number", "pk")
-    while trial := free.defer("test__production").first():
-        unchanged = waiting().filter(pk=trial.pk, attempts=trial.attempts)
-        if unchanged.update(leased_until=timezone.now() + LEASE, attempts=trial.attempts + 1):
-            trial.attempts += 1
-            trial.test.replay = replay
-            return trial
-    return None
-
-
-def renew(trials: Collection[Trial]) -> set[int]:
-    """The keys of those that are still ours: neither cancelled nor taken over."""
-    attempts, now = {trial.pk: trial.attempts for trial in trials}, timezone.now()
-    rows = Trial.across_projects.filter(pk__in=attempts, finished_at=None)
-    found = rows.values_list("pk", "attempts", "leased_until")
-    ours = {pk: until for pk, attempt, until in found if attempt == attempts[pk]}
-    for pk, until in ours.items():
-        if until < now + LEASE * 0.8:
-            rows.filter(pk=pk, attempts=attempts[pk]).update(leased_until=now + LEASE)
-    return set(ours)
+    """Claim every scene's first trial before any second one, so that a stopped replay covers most scenes."""
+    trials = claimable().filter(test__replay=replay).select_related("test").defer("test__production")
+    if trial := TRIAL_LEASES.claim(trials.order_by("number", "pk")):
+        trial.test.replay = replay
+    return trial
 
 
 def stop(replay: Replay, cause: Cause, *, running_too: bool) -> None:
     """Closes its trials without a result. The first cause is the one that stays."""
-    trials = Trial.across_projects.filter(finished_at=None) if running_too else waiting()
+    trials = TRIAL_LEASES.unfinished if running_too else TRIAL_LEASES.claimable()
     with transaction.atomic():
         # Trials before the replay, as when a trial is stored.
         trials.filter(test__in=replay.tests.values("pk")).update(finished_at=timezone.now())

@@ -7,7 +7,7 @@ from filelock import FileLock, Timeout
 
 from portal.core.background import sweep, wake
 from replays.executions.agents import announce, registered
-from replays.executions.leases import runnable, waiting, worker_slots
+from replays.executions.leases import TRIAL_LEASES, runnable, worker_slots
 from replays.executions.records import finish_if_done
 from replays.models import Replay, Trial
 
@@ -21,7 +21,7 @@ def announce_agents() -> None:
 def wake_replayers() -> None:
     if unfinished := runnable(registered()).values("pk"):
         for lane in worker_slots()[
-            : waiting().filter(test__replay__in=unfinished)[: len(worker_slots())].count()
+            : TRIAL_LEASES.claimable().filter(test__replay__in=unfinished)[: len(worker_slots())].count()
         ]:
             wake(run_replays, lane)
 

@@ -40,10 +40,9 @@ from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of, grade_production
 from replays.executions.agents import ANNOUNCE_EVERY, RegisteredAgent, announce
 from replays.executions.leases import (
-    MOST_ATTEMPTS,
+    TRIAL_LEASES,
     claim,
     longest_trial_seconds,
-    renew,
     stop,
     time_slice_seconds,
 )
@@ -256,7 +255,8 @@ POLL_SECONDS = 0.5
 _WORKER_LOST = Fault(
     "harness",
     "worker_lost",
-    f"A worker stopped during each of {MOST_ATTEMPTS} attempts. See the worker's log, then replay again.",
+    f"A worker stopped during each of {TRIAL_LEASES.most_claims} attempts. "
+    "See the worker's log, then replay again.",
 )
 
 
@@ -302,7 +302,7 @@ class _TrialScheduler:
             if trial.attempts > 1 and (self._replay.model or self._replay.model_answers != "recorded"):
                 # What the lost attempt spent was never added.
                 self._row.update(cost_usd=None)
-            if trial.attempts > MOST_ATTEMPTS:
+            if TRIAL_LEASES.is_exhausted(trial):
                 self._store(play, play.invalid(_WORKER_LOST))
                 continue
             # After a claim, so that a suite which kills its worker uses up attempts too.
@@ -326,7 +326,7 @@ class _TrialScheduler:
         stop(self._replay, cause, running_too=True)
 
     def _keep_leases(self) -> None:
-        ours, now = renew([play.trial for play in self._running.values()]), time.monotonic()
+        ours, now = TRIAL_LEASES.renew([play.trial for play in self._running.values()]), time.monotonic()
         for play in self._running.values():
             if play.trial.pk not in ours:
                 play.give_up()

@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.db.models import F
 
 from evals.models import SamplingRule
-from evals.sampling.tasks import claimable_jobs, run_jobs, tick
+from evals.sampling.tasks import JOB_LEASES, run_jobs, tick
 from portal.runs.models import StoredRun
 from tests.portal.traces.spans import run_id
 from tests.support.requests import exact
@@ -54,5 +54,5 @@ def sample(team):
     """One sampler slot, and the work that it starts."""
     SamplingRule.of(team.project).update(last_slot=None)
     tick(team.project.pk)
-    while claimable_jobs().exists():
+    while JOB_LEASES.claimable().exists():
         run_jobs(0)

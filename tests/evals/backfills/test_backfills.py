@@ -81,7 +81,7 @@ def test_a_dead_workers_batch_comes_back_when_its_lease_ends(team, monkeypatch):
 
 def test_a_batch_that_always_fails_is_given_up_with_a_reason(team, monkeypatch):
     read = start(team)
-    for _ in range(tasks.MOST_ATTEMPTS):
+    for _ in range(tasks.BATCH_LEASES.most_claims):
         crash(monkeypatch)
         expire_leases()
     work()

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.test import Client
 
 from evals.models import Job, Result
-from evals.sampling.tasks import claimable_jobs, run_jobs, tick
+from evals.sampling.tasks import JOB_LEASES, run_jobs, tick
 from portal.core.models import OperationUse
 from tests.portal.traces.spans import START, turn
 from tests.support.judging import sampling
@@ -57,7 +57,7 @@ class Sampler:
 
     def slot(self, seconds=10):
         self.tick(seconds)
-        while claimable_jobs().exists():
+        while JOB_LEASES.claimable().exists():
             run_jobs(0)
 
     @property

@@ -5,7 +5,8 @@ from uuid import UUID
 import pytest
 
 from evals.budgets.limits import set_allowance
-from evals.sampling.tasks import run_jobs, tick
+from evals.models import Job
+from evals.sampling.tasks import claim_jobs, run_jobs, tick
 from tests.support.judging import evaluation
 from tests.support.requests import rule
 from tests.support.rivals import at_once
@@ -64,3 +65,12 @@ def test_rival_workers_call_once_for_each_job(judged, provider):
     at_once(run_jobs, range(4))
     judged.slot()
     assert (judged.states(), len(provider.requests)) == ({"done": 8}, 8)
+
+
+def test_rival_workers_never_claim_the_same_free_job(sampler):
+    sampler.set_rule()
+    sampler.arrive(*range(1, 21))
+    sampler.tick()
+    claimed = [job for jobs in at_once(lambda _: claim_jobs(), range(6)) for job in jobs]
+    assert len(claimed) == len({job.pk for job in claimed}) == 20
+    assert {job.claims for job in [*claimed, *Job.of(sampler.project)]} == {1}

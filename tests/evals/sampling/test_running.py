@@ -98,7 +98,7 @@ def test_a_subject_that_stops_workers_fails_alone(sampler, monkeypatch):
     sampler.arrive(1, 2, 3)
     for _ in range(7):
         sampler.tick(30)
-        while tasks.claimable_jobs().exists():
+        while tasks.JOB_LEASES.claimable().exists():
             with suppress(Killed):
                 run_jobs(0)
     assert (sampler.states(), sampler.units()) == ({"done": 2, "worker_failed": 1}, 3)

@@ -5,7 +5,7 @@ from pathlib import Path
 from django.utils import timezone
 
 from replays.executions.agents import registered
-from replays.executions.leases import MOST_ATTEMPTS, claim, renew, runnable
+from replays.executions.leases import TRIAL_LEASES, claim, runnable
 from replays.executions.tasks import run_replays
 from replays.models import Replay, Trial
 from tests.replays.executions.replayer import DECLINES, REFUNDS, WAITS, entry, is_alive, waiting_agents
@@ -122,11 +122,11 @@ def test_a_trial_is_ended_before_its_task_would_be(replayer, settings):
 def test_a_trial_that_keeps_losing_its_worker_is_given_up_and_the_rest_go_on(replayer):
     replay_id = replayer.upload().register(entry(DECLINES)).create(trials=2)
     replay, held = Replay.across_projects.get(), []
-    for _ in range(MOST_ATTEMPTS):
+    for _ in range(TRIAL_LEASES.most_claims):
         held.append(claim(replay))
         # The second trial waits until production is graded.
         assert claim(replay) is None
-        assert [bool(renew([each])) for each in held[-2:]] in ([True], [False, True])
+        assert [bool(TRIAL_LEASES.renew([each])) for each in held[-2:]] in ([True], [False, True])
         Trial.across_projects.update(leased_until=timezone.now())
     replayer.work()
     first, second = replayer.results(replay_id)
