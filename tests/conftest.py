@@ -35,9 +35,9 @@ ONLY_DOORS = (
     *(
         "tests/portal/site/mcp/test_served.py",
         "tests/portal/site/mcp/test_examples.py",
-        "tests/datasets/test_command.py",
+        "tests/evals/datasets/test_command.py",
     ),
-    "tests/experiments/test_tau_bench.py",
+    "tests/evals/experiments/test_tau_bench.py",
 )
 
 

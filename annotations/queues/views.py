@@ -178,6 +178,6 @@ def add_reviewed_cases(request: HttpRequest, actor: Actor, queue_id: UUID) -> Ht
         button="Add",
         back=page_url(actor, "queue", queue_id),
         done=redirect_to_draft(request, actor),
-        form_template="datasets/adding.html",
+        form_template="datasets/add_cases.html",
         context={"queue_name": queue.name},
     ).with_form(ReviewedCasesForm(actor, queue, request.POST or None))

@@ -21,7 +21,7 @@ MOST_SUGGESTED = 200
 
 
 class IntoDatasetForm(OperationForm):
-    """Names the dataset that gets what the page's address selects. Use datasets/adding.html."""
+    """Names the dataset that gets what the page's address selects. Use datasets/add_cases.html."""
 
     dataset_id = forms.CharField(
         label="Dataset",

@@ -201,7 +201,7 @@ def add_cases(request: HttpRequest, actor: Actor) -> HttpResponse:
         button="Add",
         back=page_url(actor, "datasets"),
         done=redirect_to_draft(request, actor),
-        form_template="datasets/adding.html",
+        form_template="datasets/add_cases.html",
         context={"selection": selection, "of_runs": True},
     ).with_form(AddRunsForm(actor, {"filter": selection}, request.POST or None, initial=_initial(request)))
 

@@ -29,14 +29,14 @@ NAMESAKES.append((IdKind.OTHER, lambda project, name: Experiment.of(project).fil
 
 
 @eraser
-class VariantFilters(MentionEraser):
+class VariantFilterEraser(MentionEraser):
     place = "experiments' filters"
     stage = ScanStage.SETTINGS
     clears = {Variant: ("filter", "name")}
 
 
 @eraser
-class Descriptions(MentionEraser):
+class ExperimentDescriptionEraser(MentionEraser):
     place = "experiments' descriptions"
     stage = ScanStage.SETTINGS
     clears = {Experiment: ("description",)}

@@ -5,7 +5,7 @@ import pytest
 from annotations.models import QueueItem
 from portal.core.audit.log import audit
 from tests.annotations.review_team import CONVERSATION, METRIC, pick
-from tests.gates.support import RESET, VERDICT, checked
+from tests.evals.gates.support import RESET, VERDICT, checked
 from tests.portal.traces.spans import run_id
 from tests.support.pages import words
 from tests.support.requests import exact

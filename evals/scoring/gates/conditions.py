@@ -25,8 +25,8 @@ from evals.scoring.gates.definition import (
 )
 from evals.scoring.gates.records import (
     UNDECIDED,
-    Figure,
-    Finding,
+    GateFigure,
+    GateFinding,
     GateOutcome,
     GateReading,
     GateSide,
@@ -85,7 +85,7 @@ def why_no_value(side: GateSide, rows: Readings, coverage: float) -> str | None:
     return None
 
 
-def value_figures(rows: Readings, level: MetricValue | None, prefix: str = "") -> list[Figure]:
+def value_figures(rows: Readings, level: MetricValue | None, prefix: str = "") -> list[GateFigure]:
     def named(label: str) -> str:
         return f"{prefix} {label}".strip().capitalize()
 
@@ -116,7 +116,9 @@ def outcome_for_range(low: float, high: float, bar: float) -> GateOutcome:
     return "pass" if reaches(low, bar) else UNDECIDED if reaches(high, bar) else "fail"
 
 
-def check_threshold(condition: Threshold, candidate: GateSide, rows: Readings, coverage: float) -> Finding:
+def check_threshold(
+    condition: Threshold, candidate: GateSide, rows: Readings, coverage: float
+) -> GateFinding:
     level = metric_value(rows)
     outcome, explanation = _threshold_outcome(condition, candidate, rows, level, coverage)
     if outcome == "pass" and (absent := absent_cases(condition.tests, rows.scored)):
@@ -125,7 +127,7 @@ def check_threshold(condition: Threshold, candidate: GateSide, rows: Readings, c
         rate = PassRate.of(verdict_of(None if each.value is None else each.value == 1) for each in rows.all)
         passed = f"{rate.passed:,} of {counted(rate.verdicts, 'trial')} with a verdict passed"
         explanation = f"{passed}, and {rate.no_verdict:,} had none. {explanation}"
-    return Finding(
+    return GateFinding(
         outcome=outcome,
         explanation=explanation,
         value=level.value if level else None,
@@ -186,7 +188,7 @@ class MetricChange:
     coverage: float
     # Its range over all that the missing scores could be.
     extremes: tuple[float, float]
-    figures: list[Figure]
+    figures: list[GateFigure]
 
 
 def is_paired(condition: NoRegression, candidate: GateSide, baseline: GateSide) -> bool:
@@ -200,25 +202,25 @@ def check_regression(
     new: Readings,
     old: Readings,
     coverage: float,
-) -> Finding:
+) -> GateFinding:
     figures = value_figures(new, metric_value(new), "candidate") + value_figures(
         old, metric_value(old), "baseline"
     )
     if lacking := why_no_value(candidate, new, coverage) or why_no_value(baseline, old, coverage):
-        return Finding(outcome=UNDECIDED, explanation=lacking, figures=figures)
+        return GateFinding(outcome=UNDECIDED, explanation=lacking, figures=figures)
     if (runs := new.scored.run_ids) and runs == old.scored.run_ids:
         explanation = "The baseline has the very same runs, which can never regress. Name another."
-        return Finding(outcome=UNDECIDED, explanation=explanation, figures=figures)
+        return GateFinding(outcome=UNDECIDED, explanation=explanation, figures=figures)
     by_case = is_paired(condition, candidate, baseline)
     change = _paired_change(old, new, condition) if by_case else _unpaired_change(old, new)
     if not change:
         explanation = "No case has a score on both sides from the same checks."
-        return Finding(outcome=UNDECIDED, explanation=explanation, figures=figures)
+        return GateFinding(outcome=UNDECIDED, explanation=explanation, figures=figures)
     outcome, explanation = _regression_outcome(condition, change, coverage)
     absent = absent_cases(condition.tests, new.scored) or absent_cases(condition.tests, old.scored)
     if outcome == "pass" and absent:
         outcome, explanation = UNDECIDED, absent
-    return Finding(
+    return GateFinding(
         outcome=outcome,
         explanation=explanation,
         value=change.value,
@@ -322,7 +324,7 @@ def _unpaired_change(old: Readings, new: Readings) -> MetricChange:
 
 def check_write(
     condition: WriteCondition, candidate: GateSide, coverage: float, crashes_tolerated: bool
-) -> Finding:
+) -> GateFinding:
     every, never = Readings.of("candidate", candidate, CALLS), condition.must == "never"
     rows = Readings.of("candidate", candidate, CALLS, condition.tests)
     held = {id(each): (_never_holds if never else _always_holds)(condition, each) for each in rows.all}
@@ -364,7 +366,7 @@ def check_write(
         kept.figure("Kept it", f"{len(kept):,} of {len(rows):,}"),
         *unknown.figure_if_any("Cannot tell"),
     ]
-    return Finding(outcome=outcome, explanation=explanation, figures=figures)
+    return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
 
 
 def _as_call(call: SeenCall) -> ObservedCall:
@@ -414,13 +416,13 @@ def _why_unreadable(rows: Readings) -> str:
 # MERGED: Conditions on the evidence itself. They say nothing against the agent, so they never answer "fail".
 
 
-def check_minimum(condition: Minimum, candidate: GateSide) -> Finding:
+def check_minimum(condition: Minimum, candidate: GateSide) -> GateFinding:
     rows = Readings.of("candidate", candidate, condition.metric or CALLS)
     present, absent = rows.where(lambda each: not each.missing), rows.where(lambda each: each.missing)
     cases, coverage = len(present.cases), len(present) / len(rows) if rows else None
     enough = coverage is not None and cases >= condition.cases and reaches(coverage, condition.coverage)
     share = f"{len(present):,} of {len(rows):,}"
-    return Finding(
+    return GateFinding(
         outcome="pass" if enough else UNDECIDED,
         explanation=f"{counted(cases, 'case')} and {share} runs count.{absent.commonest_gap}",
         value=coverage,
@@ -432,7 +434,9 @@ def check_minimum(condition: Minimum, candidate: GateSide) -> Finding:
     )
 
 
-def check_simulated(condition: SimulatedCap, candidate: GateSide, others: Sequence[Finding]) -> Finding:
+def check_simulated(
+    condition: SimulatedCap, candidate: GateSide, others: Sequence[GateFinding]
+) -> GateFinding:
     """Among the runs that the other conditions rest on, so that unrelated tests cannot dilute the share."""
     read = {
         reading.run_id
@@ -445,12 +449,12 @@ def check_simulated(condition: SimulatedCap, candidate: GateSide, others: Sequen
     rows = Readings.of("candidate", candidate, CALLS)
     rows = rows.where(lambda each: each.run_id in read if others else not each.missing)
     if not rows:
-        return Finding(outcome=UNDECIDED, explanation="There is no verdict to count.")
+        return GateFinding(outcome=UNDECIDED, explanation="There is no verdict to count.")
     guessed = rows.where(lambda each: each.simulated)
     share, part = len(guessed) / len(rows), f"{len(guessed):,} of {counted(len(rows), 'verdict')}"
     within = reaches(condition.at_most, share)
     advice = "" if within else " Record the missing tool answers in the scenes."
-    return Finding(
+    return GateFinding(
         outcome="pass" if within else UNDECIDED,
         explanation=f"{part}, or {percent(share)}, rest on simulated answers.{advice}",
         value=share,
@@ -461,7 +465,7 @@ def check_simulated(condition: SimulatedCap, candidate: GateSide, others: Sequen
 # MERGED: How the candidate's trials ended. A gate asks this of all of them, whichever tests its conditions name.
 
 
-def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[Finding]:
+def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[GateFinding]:
     """What holds a candidate back although no condition asks. Production has no trials, and its failed
     runs count at their worst in each condition."""
     if not candidate.has_cases:
@@ -474,7 +478,7 @@ def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[Fi
         yield finding
     gaps = rows.where(lambda each: each.unfinished and not each.crashed)
     if gaps and not reaches(1 - len(gaps) / len(rows), rules.trial_coverage):
-        yield Finding(
+        yield GateFinding(
             condition=f"{percent(rules.trial_coverage)} of the trials were seen to their end",
             outcome=UNDECIDED,
             explanation=(
@@ -485,12 +489,12 @@ def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[Fi
         )
 
 
-def check_crashes(condition: TolerateCrashes, candidate: GateSide) -> Finding:
+def check_crashes(condition: TolerateCrashes, candidate: GateSide) -> GateFinding:
     """Among those whose end is known, so that missing trials cannot dilute the share."""
     rows = Readings.of("candidate", candidate, CALLS).where(lambda each: each.crashed or not each.unfinished)
     noun = "trial" if candidate.has_cases else "run"
     if not rows:
-        return Finding(outcome=UNDECIDED, explanation=f"No {noun} was seen to its end.")
+        return GateFinding(outcome=UNDECIDED, explanation=f"No {noun} was seen to its end.")
     crashed = rows.where(lambda each: each.crashed)
     share, where = len(crashed) / len(rows), _where(crashed) * candidate.has_cases
     explanation = f"{len(crashed):,} of {counted(len(rows), noun)} crashed or never answered{where}."
@@ -502,7 +506,7 @@ def check_crashes(condition: TolerateCrashes, candidate: GateSide) -> Finding:
     if outcome == "pass" and crashed:
         explanation += " The gate tolerates that."
     figures = [crashed.figure("Crashed", f"{len(crashed):,} of {len(rows):,}")]
-    return Finding(outcome=outcome, explanation=explanation, value=share, figures=figures)
+    return GateFinding(outcome=outcome, explanation=explanation, value=share, figures=figures)
 
 
 def _where(rows: Readings) -> str:

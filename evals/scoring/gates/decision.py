@@ -35,8 +35,8 @@ from evals.scoring.gates.definition import (
 from evals.scoring.gates.records import (
     UNDECIDED,
     Decision,
-    Finding,
     GateEvidence,
+    GateFinding,
     GateReading,
     GateSide,
     Readings,
@@ -126,7 +126,7 @@ def decide(rules: GateConditions, evidence: GateEvidence) -> Decision:
     return conclude(rules, evidence, findings)
 
 
-def conclude(rules: GateConditions, evidence: GateEvidence, findings: list[Finding]) -> Decision:
+def conclude(rules: GateConditions, evidence: GateEvidence, findings: list[GateFinding]) -> Decision:
     return Decision(
         outcome=overall_outcome(findings), findings=findings, cautions=list(_cautions(rules, evidence))
     )
@@ -135,8 +135,8 @@ def conclude(rules: GateConditions, evidence: GateEvidence, findings: list[Findi
 def findings_of(
     rules: GateConditions,
     evidence: GateEvidence,
-    check_agent: Callable[[AgentCondition, GateConditions, GateEvidence], Finding],
-) -> list[Finding]:
+    check_agent: Callable[[AgentCondition, GateConditions, GateEvidence], GateFinding],
+) -> list[GateFinding]:
     candidate, findings = evidence.candidate, []
     on_agent = {
         place: check_agent(condition, rules, evidence)
@@ -170,7 +170,7 @@ def findings_of(
 
 def _check_agent_condition(
     condition: AgentCondition, rules: GateConditions, evidence: GateEvidence
-) -> Finding:
+) -> GateFinding:
     candidate, baseline = evidence.candidate, evidence.baseline
     if isinstance(condition, WriteCondition):
         return check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
@@ -178,7 +178,7 @@ def _check_agent_condition(
     if rules.tolerates_crashes:
         new = new.where(lambda each: each.value is not None or not each.crashed)
     coverage, bar = rules.coverage(condition.metric), 1.0
-    check: Callable[..., Finding]
+    check: Callable[..., GateFinding]
     if isinstance(condition, Threshold):
         check = partial(check_threshold, condition, candidate, coverage=coverage)
         # Any score below 1 can lower an interval's bound.
@@ -187,7 +187,7 @@ def _check_agent_condition(
         old = Readings.of("baseline", baseline, condition.metric, condition.tests)
         check = partial(check_regression, condition, candidate, baseline, old=old, coverage=coverage)
     else:
-        return Finding(outcome=UNDECIDED, explanation=NO_BASELINE)
+        return GateFinding(outcome=UNDECIDED, explanation=NO_BASELINE)
     if (finding := check(new)).outcome != "pass":
         return finding
     worst, fresh, doubt = worst_candidate(new, bar), without_stale(new), None
@@ -227,7 +227,9 @@ def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: Gate
     return absent_cases(condition.tests, rows, candidate)
 
 
-def _reject_unusable_side(finding: Finding, rules: GateConditions, role: SideName, side: GateSide) -> None:
+def _reject_unusable_side(
+    finding: GateFinding, rules: GateConditions, role: SideName, side: GateSide
+) -> None:
     """Some evidence proves nothing. Unfinished evidence can show a failure, but never a pass."""
     if side.sandbox:
         reason = f"The {role} is a sandbox replay, in which no agent ran. Replay an agent."

@@ -16,8 +16,8 @@ from evals.scoring.gates.records import (
     ROUNDING,
     Decision,
     DecisionRecord,
-    Finding,
     GateEvidence,
+    GateFinding,
 )
 from evals.scoring.text import clip
 from replayproof.common.refusals import Refusal
@@ -137,7 +137,7 @@ def _difference(stated: Decision, again: Decision) -> str | None:
     return None
 
 
-def _same(old: Finding, new: Finding) -> bool:
+def _same(old: GateFinding, new: GateFinding) -> bool:
     before, after = (
         [number for number in (each.value, *(each.interval or ())) if number is not None]
         for each in (old, new)

@@ -12,8 +12,8 @@ from evals.scoring.gates.definition import CALLS, GateConditions, Threshold, Wri
 from evals.scoring.gates.records import (
     UNDECIDED,
     Decision,
-    Finding,
     GateEvidence,
+    GateFinding,
     GateOutcome,
     GateReading,
     GateSide,
@@ -36,7 +36,7 @@ def decide(rules: GateConditions, evidence: GateEvidence) -> Decision:
 
 def _check_agent_condition(
     condition: AgentCondition, rules: GateConditions, evidence: GateEvidence
-) -> Finding:
+) -> GateFinding:
     candidate, baseline = evidence.candidate, evidence.baseline
     if isinstance(condition, WriteCondition):
         return _check_write(condition, candidate, rules.coverage(None))
@@ -45,12 +45,12 @@ def _check_agent_condition(
     if isinstance(condition, Threshold):
         return check_threshold(condition, candidate, new, coverage)
     if not baseline:
-        return Finding(outcome=UNDECIDED, explanation=NO_BASELINE)
+        return GateFinding(outcome=UNDECIDED, explanation=NO_BASELINE)
     old = Readings.of("baseline", baseline, condition.metric, condition.tests)
     return check_regression(condition, candidate, baseline, new, old, coverage)
 
 
-def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float) -> Finding:
+def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float) -> GateFinding:
     rows = Readings.of("candidate", candidate, CALLS, condition.tests)
     kept, broke, near, unknown = (
         rows.where(lambda each, wanted=wanted: _standing(condition, each) == wanted)  # type: ignore[misc]
@@ -68,7 +68,7 @@ def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float
     counts = ", ".join(f"{each.label.lower()}: {each.text}" for each in figures)
     unknown_name = " It names a test, tool or argument that was not seen." * bool(doubt and not near)
     explanation = f"Runs that {counts}.{unknown_name * (outcome == UNDECIDED)}"
-    return Finding(outcome=outcome, explanation=explanation, figures=figures)
+    return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
 
 
 def _standing(condition: WriteCondition, reading: GateReading) -> str:

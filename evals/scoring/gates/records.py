@@ -112,7 +112,7 @@ OUTCOME_WORDS: dict[str, str] = {"pass": "Pass", "fail": "Fail", UNDECIDED: "Not
 ROUNDING = 1e-9
 
 
-class Figure(DecisionRecord):
+class GateFigure(DecisionRecord):
     label: str
     text: str
     side: SideName
@@ -122,18 +122,18 @@ class Figure(DecisionRecord):
     rows: list[int] = []
 
 
-class Finding(DecisionRecord):
+class GateFinding(DecisionRecord):
     condition: str = ""
     outcome: GateOutcome
     explanation: str
     value: float | None = None
     interval: tuple[float, float] | None = None
-    figures: list[Figure] = []
+    figures: list[GateFigure] = []
 
 
 class Decision(DecisionRecord):
     outcome: GateOutcome
-    findings: list[Finding]
+    findings: list[GateFinding]
     # What a reader should know, whatever the outcome.
     cautions: list[str]
 
@@ -142,7 +142,7 @@ def exit_code(outcome: GateOutcome) -> int:
     return EXIT_CODES[_VERDICTS[outcome]]
 
 
-def overall_outcome(findings: Iterable[Finding]) -> GateOutcome:
+def overall_outcome(findings: Iterable[GateFinding]) -> GateOutcome:
     verdict = combine(_VERDICTS[finding.outcome] for finding in findings)
     return next(outcome for outcome, same in _VERDICTS.items() if same == verdict)
 
@@ -204,8 +204,8 @@ class Readings:
                 scores[each.case].append(value)
         return dict(scores)
 
-    def figure(self, label: str, text: str | None = None) -> Figure:
-        return Figure(
+    def figure(self, label: str, text: str | None = None) -> GateFigure:
+        return GateFigure(
             label=label,
             text=text or f"{len(self):,}",
             side=self.side,
@@ -214,7 +214,7 @@ class Readings:
             rows=list(self.readings),
         )
 
-    def figure_if_any(self, label: str) -> list[Figure]:
+    def figure_if_any(self, label: str) -> list[GateFigure]:
         return [self.figure(label)] if self else []
 
     @property

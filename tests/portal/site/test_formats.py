@@ -19,7 +19,7 @@ from replayproof.common.refusals import Refusal
 from replays.engine.scenes.bundles import PULLED, Bundle, pull_into
 from replays.executions.agents import read_agents
 from replays.models import pack, unpack
-from tests.datasets.shelf import Shelf
+from tests.evals.datasets.support import DatasetClient
 from tests.portal.traces.spans import run_id, turn
 from tests.replays.engine.importer.conftest import here  # noqa: F401
 from tests.replays.engine.importer.workspace import chat, edit, everything
@@ -120,7 +120,7 @@ def test_dataset_exports(team, outsiders, form, now, released, newer):
             text = text.replace(old, new)
         return text
 
-    ours, theirs = Shelf(team.api), Shelf(outsiders.api)
+    ours, theirs = DatasetClient(team.api), DatasetClient(outsiders.api)
     ours.load('{"id": "a", "input": "=Hello", "version": 7, "format_version": 8}')
     exported = ours.export(format=form)
     error = theirs.refused(

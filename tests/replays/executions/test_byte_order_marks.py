@@ -1,4 +1,4 @@
-from tests.gates.support import VERDICT, checked
+from tests.evals.gates.support import VERDICT, checked
 from tests.replays.executions.replayer import import_scene
 
 

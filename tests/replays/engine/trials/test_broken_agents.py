@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
-from tests.experiments.lab import finish
-from tests.gates.support import checked
+from tests.evals.experiments.support import finish
+from tests.evals.gates.support import checked
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, set_scene
 from tests.support.provider import ScriptedProvider, completion, http_error

@@ -2,7 +2,7 @@ import pytest
 
 from evals.datasets.versions import find_dataset_version, item_runs
 from tests.annotations.review_team import CONVERSATION, ReviewTeam
-from tests.datasets.shelf import NAME, Shelf, counts
+from tests.evals.datasets.support import NAME, DatasetClient, counts
 from tests.portal.traces.spans import run_id, tool, turn
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import rubric
@@ -73,7 +73,7 @@ def test_a_dataset_tells_a_blind_reviewer_no_label(team, desk, shelf):
     queue, item = desk.one_item()
     desk.first.label(item, "fail")
     second_look = desk.queue(name="Second look", reviewers=[desk.admin.email])
-    blind = Shelf(desk.admin.api)
+    blind = DatasetClient(desk.admin.api)
     for wanted in (["pass"], ["fail"]):
         assert (
             "1 that you have yet to review blind"

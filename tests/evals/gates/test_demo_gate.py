@@ -6,7 +6,7 @@ import re
 import pytest
 
 from portal.site.demo import GATE, RESET, ensure_gate, ensure_suite
-from tests.gates.support import named
+from tests.evals.gates.support import named
 from tests.portal.traces.expectations import HELPDESK_FILES, ROOT
 from tests.support.trials import stored_replay
 

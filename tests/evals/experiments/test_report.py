@@ -1,6 +1,15 @@
 import pytest
 
-from tests.experiments.lab import ROUTE, asked, finish, metric, missing, reported, trial, trials
+from tests.evals.experiments.support import (
+    ROUTE,
+    experiment_request,
+    finish,
+    metric,
+    missing,
+    reported,
+    trial,
+    trials,
+)
 from tests.portal.traces.spans import model
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import price, rubric
@@ -63,7 +72,7 @@ def test_a_cost_is_recorded_or_priced_or_stays_unknown(team):
 def test_nothing_is_compared_while_it_runs_and_cancelling_leaves_the_rest_missing(team):
     trials(team, "old", {"a": "Y"})
     trials(team, "new", {"a": "N"})
-    started = team.api.write(ROUTE, asked())
+    started = team.api.write(ROUTE, experiment_request())
     assert (missing(started), started["comparisons"]) == ({"pending": 1}, [])
     team.api.write(f"{ROUTE}/trial/cancel")
     finish()

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from evals.models import GateDecision
 from replays.models import Replay
-from tests.gates.support import NEVER, fixed, original
+from tests.evals.gates.support import NEVER, fixed, original
 
 CHECK = ("evals", "gates", "check", "release")
 AWKWARD = "<img src=x> | [a](http://x.example) `b` @ana #1 \x1b[2J\n# c"

@@ -11,8 +11,8 @@ from replayproof.cli.formatters import _OF_EXPERIMENTS
 from replays.engine.trials.result import Cause
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
-from tests.experiments.lab import ROUTE, metric, missing, reported, traces, trial
-from tests.gates.support import checked
+from tests.evals.experiments.support import ROUTE, metric, missing, reported, traces, trial
+from tests.evals.gates.support import checked
 from tests.portal.traces.spans import agent, feedback, model, tool
 from tests.support.pages import link, words
 from tests.support.requests import exact

@@ -12,7 +12,7 @@ from evals.scoring.gates.decision_file import verify
 from portal.runs.models import StoredRun
 from portal.traces.containers.transcripts import transcript_request
 from replays.models import Replay
-from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original
+from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original
 from tests.portal.traces.spans import START, agent, model, span, tool
 from tests.support.pages import link, words
 from tests.support.requests import do_as, exact, rule

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.gates.support import RESET, checked
-from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
+from tests.evals.gates.support import RESET, checked
+from tests.evals.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
 from tests.portal.traces.spans import agent, kind, model, run_id, tool
 from tests.support.pages import words
 from tests.support.requests import exact

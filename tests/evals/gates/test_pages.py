@@ -1,6 +1,6 @@
 from evals.gates.queries import find_gate
 from evals.scoring.gates.decision_file import verify
-from tests.gates.support import NEVER, RESET, VERDICT, fixed, original
+from tests.evals.gates.support import NEVER, RESET, VERDICT, fixed, original
 from tests.support.pages import as_shown, confirmed, link, words
 
 NEW = "/p/support/new-gate/"

@@ -3,7 +3,17 @@ import json
 import pytest
 
 from evals.models import AllowanceUse, DatasetVersion, Experiment
-from tests.experiments.lab import ROUTE, asked, finish, frozen, metric, missing, reported, trial, trials
+from tests.evals.experiments.support import (
+    ROUTE,
+    experiment_request,
+    finish,
+    frozen,
+    metric,
+    missing,
+    reported,
+    trial,
+    trials,
+)
 from tests.support.requests import exact
 from tests.support.team import refusal
 from tests.support.trials import stored_replay
@@ -45,7 +55,7 @@ def test_the_run_filter_selects_by_attribute_values(team):
 
 def test_a_preview_changes_nothing_and_bindings_are_fixed_at_the_confirmation(team):
     first = trial(team, task="a")
-    body = asked(variants=EVERY_RUN)
+    body = experiment_request(variants=EVERY_RUN)
     token = team.api.preview(ROUTE, body)["confirm_token"]
     assert not Experiment.of(team.project).exists()
     assert not DatasetVersion.of(team.project).exists()
@@ -95,7 +105,7 @@ def test_a_replays_trials_go_by_their_test_and_invalid_ones_earn_no_pass(team):
 )
 def test_a_bad_request_says_what_to_change(team, change, code, says):
     trials(team, "old", {"a": "Y"})
-    error = team.api.send(ROUTE, asked(**change)).json()["error"]
+    error = team.api.send(ROUTE, experiment_request(**change)).json()["error"]
     assert error["code"] == code
     assert says in error["message"]
 
@@ -103,6 +113,6 @@ def test_a_bad_request_says_what_to_change(team, change, code, says):
 def test_a_run_is_one_trial_and_too_many_runs_are_refused(team, monkeypatch):
     run, _ = trials(team, "old", {"a": "YY"})["a"]
     twice = [{"name": "a", "runs": [{"case_id": case, "run_id": run} for case in "ab"]}]
-    assert refusal(team.api.send(ROUTE, asked(variants=twice))) == (400, "invalid_argument")
+    assert refusal(team.api.send(ROUTE, experiment_request(variants=twice))) == (400, "invalid_argument")
     monkeypatch.setattr("evals.experiments.bindings.MAX_TRIALS", 1)
-    assert refusal(team.api.send(ROUTE, asked())) == (422, "too_many_runs")
+    assert refusal(team.api.send(ROUTE, experiment_request())) == (422, "too_many_runs")

@@ -5,9 +5,9 @@ import pytest
 from evals.models import GateDecision
 from evals.scoring.gates.decision_file import verify
 from portal.runs.models import StoredRun, Tombstone
-from tests.experiments.lab import finish
-from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
-from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
+from tests.evals.experiments.support import finish
+from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
+from tests.evals.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, record, release, score
 from tests.portal.runs.erasure.planted_data import columns_holding, finish_erasures
 from tests.portal.runs.erasure.test_retention import age, catch_up
 from tests.portal.traces.spans import START, agent, model, run_id, tool

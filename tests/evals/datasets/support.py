@@ -8,7 +8,7 @@ from tests.support.requests import call
 NAME = "regressions"
 
 
-class Shelf:
+class DatasetClient:
     def __init__(self, api, name=NAME):
         self.api, self.name = api, name
 

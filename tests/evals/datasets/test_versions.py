@@ -7,7 +7,7 @@ from portal.core.models import AppendOnlyError
 from portal.runs.models import StoredRun
 from portal.runs.storage import find_run, load_run
 from tests.annotations.review_team import CONVERSATION
-from tests.datasets.shelf import NAME, Shelf
+from tests.evals.datasets.support import NAME, DatasetClient
 from tests.portal.traces.spans import run_id, tool, turn
 from tests.support.pages import words
 from tests.support.requests import call, token_of
@@ -46,7 +46,7 @@ def test_no_case_points_at_a_run():
 
 def test_the_hash_is_of_content_alone(team, outsiders, shelf):
     """Another project, name, order of cases and batching of spans."""
-    other = Shelf(outsiders.api, "another-name")
+    other = DatasetClient(outsiders.api, "another-name")
     spans = [*turn(1), tool(3, "refund", parent=1)]
     team.record(*spans)
     for span in reversed(spans):

@@ -10,7 +10,7 @@ from portal.core.models import AppendOnlyError
 from portal.runs.models import run_path
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Suite, Trial, pack
-from tests.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
+from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset
 from tests.support.pages import words
 from tests.support.requests import exact, rule
 from tests.support.team import refusal, work

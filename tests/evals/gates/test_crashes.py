@@ -7,8 +7,8 @@ import pytest
 from evals.scoring.verdict import PassRate
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
-from tests.gates.support import NEVER, RESET, VERDICT, checked, named, original, reset
-from tests.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, score
+from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, named, original, reset
+from tests.evals.gates.test_production import EVERYTHING, SAYS_YES, UNDECIDED, score
 from tests.portal.traces.spans import agent, model
 from tests.support.requests import rule
 from tests.support.team import work

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from evals.datasets.versions import find_dataset_version, item_runs
 from portal.core.csv_escape import escape_cell, unescape_cell
 from tests.annotations.review_team import CONVERSATION
-from tests.datasets.shelf import NAME, Shelf
+from tests.evals.datasets.support import NAME, DatasetClient
 from tests.portal.traces.spans import run_id, turn
 
 AWKWARD = ["=1+1", "'=1+1", " @SUM(A1) ", "a;-cmd|x", "list:\n- one\r\n-2+3", '"=x"', "007", "😀\u2028,"]
@@ -27,7 +27,7 @@ def test_json_lines_carry_a_version_whole_to_another_project(team, outsiders, sh
     team.record_file()
     assert shelf.add(subject_kind=CONVERSATION)[0] > 1
     load_awkward(shelf)
-    frozen, other = shelf.freeze(), Shelf(outsiders.api)
+    frozen, other = shelf.freeze(), DatasetClient(outsiders.api)
     other.load(shelf.export(version=1))
     assert other.freeze()["content_hash"] == frozen["content_hash"]
     ours, theirs = (
@@ -39,7 +39,7 @@ def test_json_lines_carry_a_version_whole_to_another_project(team, outsiders, sh
 
 def test_csv_holds_no_formula_and_reads_back_the_same(outsiders, shelf):
     load_awkward(shelf)
-    frozen, other, text = shelf.freeze(), Shelf(outsiders.api), shelf.export(version=1, format="csv")
+    frozen, other, text = shelf.freeze(), DatasetClient(outsiders.api), shelf.export(version=1, format="csv")
     for separator in ",;":
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
             assert not [cell for cell in row if re.match(r"\s*[=+@]|\s*-\S", cell)]

@@ -10,7 +10,15 @@ from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import EvaluatorKind, build_rule, build_scorer
 from evals.scoring.scorer import Expectation
 from portal.runs.tallies.queries import latest_period
-from tests.experiments.lab import ROUTE, asked, frozen, metric, missing, reported, trial
+from tests.evals.experiments.support import (
+    ROUTE,
+    experiment_request,
+    frozen,
+    metric,
+    missing,
+    reported,
+    trial,
+)
 from tests.portal.traces.spans import agent, run_of, tool
 from tests.support.judging import judge
 from tests.support.pages import as_shown, confirmed
@@ -54,7 +62,9 @@ def test_a_result_is_reused_only_for_the_same_expectation_and_is_no_part_of_prod
     assert (
         "there is no case here" in team.api.confirm("/evaluation/evaluate", alone).json()["error"]["message"]
     )
-    assert refusal(team.api.send(ROUTE, asked(experiment_id="bare", evaluators=[exact("expected")]))) == (
+    assert refusal(
+        team.api.send(ROUTE, experiment_request(experiment_id="bare", evaluators=[exact("expected")]))
+    ) == (
         422,
         "case_required",
     )
@@ -71,7 +81,9 @@ def test_a_judge_sees_each_expectation_under_the_policy_and_the_budget(team, pro
     assert not provider.requests
 
     team.do("set_content_policy", judge_transfer={"allow": ["messages"], "redact": [r"\d{3}-\d{4}"]})
-    shown = team.api.preview(ROUTE, asked(**request, experiment_id="allowed"))["details"]["judge_request"]
+    shown = team.api.preview(ROUTE, experiment_request(**request, experiment_id="allowed"))["details"][
+        "judge_request"
+    ]
     report = reported(team, **request, experiment_id="allowed")
     assert [metric(report, variant)["mean"] for variant in range(3)] == [1, 0, None]
     assert "paid_count_exhausted" in str(metric(report, 2)["why_missing"])

@@ -11,10 +11,10 @@ from django.core import serializers
 from evals.scoring.gates.decision import decide
 from evals.scoring.gates.decision_file import digest_of, verify
 from replayproof.common.refusals import Refusal
-from tests.gates.support import named, original
+from tests.evals.gates.support import named, original
 from tests.support.pages import words
 
-DATA = Path(__file__).parents[1] / "data" / "decisions"
+DATA = Path(__file__).parents[2] / "data" / "decisions"
 ROWS = [json.loads(line) for line in (DATA / "format-1-rows.jsonl").read_text().splitlines()]
 DECISIONS = [row["fields"] for row in ROWS if row["model"] == "evals.gatedecision"]
 

@@ -5,7 +5,7 @@ import re
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.annotations.review_team import CONVERSATION
-from tests.datasets.shelf import NAME
+from tests.evals.datasets.support import NAME
 from tests.portal.traces.spans import run_id, tool, turn
 from tests.support.pages import as_shown, confirmed, link, words
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.portal import eventually
 
-TRAJECTORIES = Path(__file__).parents[3] / "shared/data/tau-bench/gpt-4o-airline.json.gz"
+TRAJECTORIES = Path(__file__).parents[4] / "shared/data/tau-bench/gpt-4o-airline.json.gz"
 
 
 @pytest.mark.skipif(not TRAJECTORIES.exists(), reason="The tau-bench trajectories are not here.")

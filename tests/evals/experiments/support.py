@@ -39,7 +39,7 @@ def frozen(team, *cases, dataset_id="cases"):
     return {"dataset_id": dataset_id, "version": 1}
 
 
-def asked(**more):
+def experiment_request(**more):
     by = {} if "dataset" in more else {"case_attribute": "task"}
     return {"experiment_id": "trial", "variants": RELEASES, "evaluators": [exact()]} | by | more
 
@@ -52,7 +52,7 @@ def finish():
 
 
 def reported(team, **more):
-    receipt = team.api.write(ROUTE, asked(**more))
+    receipt = team.api.write(ROUTE, experiment_request(**more))
     finish()
     return team.api.read(f"{ROUTE}/{receipt['experiment_id']}")
 

@@ -9,8 +9,8 @@ from evals.datasets.cases import EXPECTED
 from evals.models import CaseEvidence
 from portal.core.models import AuditEntry
 from tests.annotations.review_team import CONVERSATION, ReviewTeam
-from tests.datasets.shelf import NAME, Shelf
-from tests.datasets.test_pages import IMPORT, upload
+from tests.evals.datasets.support import NAME, DatasetClient
+from tests.evals.datasets.test_pages import IMPORT, upload
 from tests.portal.traces.spans import run_id, turn
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import call, token_of
@@ -59,7 +59,7 @@ def test_a_case_that_was_edited_after_the_preview_is_not_replaced(team, shelf):
 
 def test_a_key_that_cannot_read_cases_is_shown_none(team, shelf):
     shelf.load(FIRST)
-    writer = Shelf(team.api_with("evals:write"))
+    writer = DatasetClient(team.api_with("evals:write"))
     request = {"dataset_id": writer.name, "content": SECOND}
     token = token_of(call(writer.api, FILE, request))
     said = call(writer.api, FILE, request, confirm_token=token).json()["error"]["message"]
@@ -132,7 +132,7 @@ def test_a_first_run_does_not_cut_its_conversation(team, shelf, conversation, wa
         arguments = {"queue_id": desk.queue()}
         desk.first.label(desk.item(arguments["queue_id"], 1), "fail")
     elif way == FILE:
-        other = Shelf(team.api, "other")
+        other = DatasetClient(team.api, "other")
         other.add(**arguments)
         arguments = {"content": other.export()}
     assert "3 turn(s) → 1" in shelf.refused(way, **arguments)["message"]

@@ -7,7 +7,7 @@ from evals.scoring.gates.decision_file import DecisionFile, digest_of, serialise
 from evals.scoring.gates.definition import GateConditions
 from evals.scoring.gates.records import GateEvidence
 from replayproof.common.refusals import Refusal
-from tests.gates.test_deciding import at_least, side
+from tests.evals.gates.test_decision import at_least, side
 
 
 def sealed(cases):

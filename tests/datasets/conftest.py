@@ -1,8 +1,0 @@
-import pytest
-
-from tests.datasets.shelf import Shelf
-
-
-@pytest.fixture
-def shelf(team):
-    return Shelf(team.api)
