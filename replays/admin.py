@@ -5,8 +5,8 @@ from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions
 from replays.executions import views
-from replays.executions.evidence import offer_to_experiments, offer_to_gates
-from replays.executions.records import siblings_of
+from replays.executions.evidence import register_with_experiments, register_with_gates
+from replays.executions.records import runs_of_same_scenes
 from replays.suites import views as suites
 
 tab = Tab(Section.REPLAYS, "Replays", Scope.EVALS_READ, Scope.TRACES_READ)
@@ -20,9 +20,9 @@ tab = Tab(Section.REPLAYS, "Suites", Scope.EVALS_READ, Scope.TRACES_READ)
 tab.page("suites/", "suites", suites.suites)
 tab.page("suites/scenes/", "suite", suites.suite)
 
-blinding.siblings_of = siblings_of
+blinding.siblings_of = runs_of_same_scenes
 extensions.trial_parts = views.trial_parts
 extensions.overview_panels.insert(0, views.latest_replays)
 
-offer_to_experiments()
-offer_to_gates()
+register_with_experiments()
+register_with_gates()

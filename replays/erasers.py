@@ -22,9 +22,9 @@ from portal.runs.erasure.erasers import (
 )
 from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import CASE, NAMESAKES, RUN, Targets
-from replays.engine.files import document
+from replays.engine.files import json_document
 from replays.engine.scenes.folders import PROVENANCE, RESULTS, SCENE
-from replays.engine.yaml_files import new_yaml, plain, updated
+from replays.engine.yaml_files import new_yaml, plain, update_yaml
 from replays.executions.records import finish_if_done, production_traces
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, pack
 from replays.suites.versions import bundle_of
@@ -45,7 +45,7 @@ def _verdicts(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 @eraser
-class Trials(RunEraser[Trial]):
+class TrialEraser(RunEraser[Trial]):
     place = "trials"
     clears = {Trial: ("result", "amendments", "packed_events", "output")}
 
@@ -86,7 +86,7 @@ def _title(scene: SuiteScene) -> str:
 
 
 @eraser
-class Scenes(ScanEraser[SuiteScene]):
+class SceneEraser(ScanEraser[SuiteScene]):
     place = "scenes"
     stage = ScanStage.SUITES
     rows_a_batch = 25
@@ -131,7 +131,7 @@ class Scenes(ScanEraser[SuiteScene]):
 
 
 @eraser
-class IdsInScenes(ScanEraser[SuiteScene]):
+class SceneIdEraser(ScanEraser[SuiteScene]):
     """The scene of a case with no recording repeats what was typed in it, and so loses the same ids."""
 
     place = "ids in scenes"
@@ -147,7 +147,7 @@ class IdsInScenes(ScanEraser[SuiteScene]):
         return (
             not production_traces(row)
             and bool(self._changes(targets, row))
-            and not Scenes().holds(targets, row)
+            and not SceneEraser().holds(targets, row)
         )
 
     def named(self, targets: Targets, row: SuiteScene) -> list[tuple[str, str]]:
@@ -163,14 +163,14 @@ class IdsInScenes(ScanEraser[SuiteScene]):
         if (
             new := scene | {key: targets.scrub_typed(scene[key]) for key in scene.keys() & {"task", "checks"}}
         ) != scene:
-            changes = {SCENE: updated(files[SCENE], new), RESULTS: targets.scrub_typed(files[RESULTS])}
+            changes = {SCENE: update_yaml(files[SCENE], new), RESULTS: targets.scrub_typed(files[RESULTS])}
         if (case_id := targets.scrub(origin["case_id"], "case_id", cases=False)) != origin["case_id"]:
-            changes[PROVENANCE] = document(origin | {"case_id": case_id})
+            changes[PROVENANCE] = json_document(origin | {"case_id": case_id})
         return changes
 
 
 @eraser
-class LeftOutCases(ScanEraser[Suite]):
+class LeftOutCaseEraser(ScanEraser[Suite]):
     place = "suites' notes"
     stage = ScanStage.SUITES
     clears = {Suite: ("left_out",)}
@@ -186,7 +186,7 @@ class LeftOutCases(ScanEraser[Suite]):
 
 
 @eraser
-class Tests(ScanEraser[ReplayTest]):
+class ReplayedSceneEraser(ScanEraser[ReplayTest]):
     place = "replayed tests"
     stage = ScanStage.REPLAYS
     rows_a_batch = 100
@@ -213,7 +213,7 @@ class Tests(ScanEraser[ReplayTest]):
             return False
         scene = SuiteScene.across_projects.filter(suite=row.replay.suite_id, name=row.name).first()
         # It is still there only during a preview.
-        return scene is None or bool(Scenes().holds(targets, scene))
+        return scene is None or bool(SceneEraser().holds(targets, scene))
 
     def erase(self, targets: Targets, row: ReplayTest) -> None:
         name, replay = targets.alias(row.name), row.replay
@@ -233,7 +233,7 @@ class Tests(ScanEraser[ReplayTest]):
 
 
 @eraser
-class ReplayNames(MentionEraser):
+class ReplayNameEraser(MentionEraser):
     place = "replays' names"
     stage = ScanStage.SETTINGS
     clears = {Replay: ("name",)}

@@ -199,10 +199,12 @@ def _replay_created(replay: Answer) -> str:
 
 
 def describe_replay(replay: Answer) -> str:
-    from replays.engine.reports.summary import Summary
+    from replays.engine.reports.summary import ReplaySummary
     from replays.engine.reports.text import summary_text
 
-    return _with_proof(replay, summary_text(Summary.model_validate(replay["summary"])), _replay_state(replay))
+    return _with_proof(
+        replay, summary_text(ReplaySummary.model_validate(replay["summary"])), _replay_state(replay)
+    )
 
 
 def _replay_comparison(answer: Answer) -> str:

@@ -43,13 +43,13 @@ def preview_upload(
 ) -> None:
     """Previews the run that is planned, before it is paid for. A preview changes nothing."""
     from replayproof.cli.client import packed_writer
-    from replays.engine.compression import packed
+    from replays.engine.compression import compress_fields
     from replays.engine.scenes.validation import choose_scenes
 
     trials = list(range(1, settings.run.trials + 1))
     tests = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
     modes = {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
-    body = packed(
+    body = compress_fields(
         {"run_id": "planned", "name": name, **modes, "tests": tests}, "The run", "Name fewer scenes."
     )
     try:
@@ -85,11 +85,11 @@ def describe_upload(sent: dict[str, Any]) -> str:
 
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     from replayproof.cli.client import packed_writer
-    from replays.engine.compression import packed
+    from replays.engine.compression import compress_fields
     from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 
     record = read_replay_record(folder)
-    first = packed(
+    first = compress_fields(
         replay_upload_body(Path(), record) | {"name": name}, "The list of tests", "Run fewer at once."
     )
     with packed_writer(project) as portal, progress_bar("Uploading") as show:
@@ -111,12 +111,12 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
 def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
     """Halves the trials until each part fits a request."""
     from replayproof.common.refusals import Refusal
-    from replays.engine.compression import packed
+    from replays.engine.compression import compress_fields
 
     result, half = trials[0]["result"], len(trials) // 2
     if not half or sum(len(trial["events"]) for trial in trials) <= MAX_EVENTS_AT_ONCE:
         try:
-            yield packed(
+            yield compress_fields(
                 {"trials": trials}, f"Trial {result['trial']} of {result['scene']}", "Run without it."
             )
             return

@@ -121,13 +121,13 @@ def suite_id(given: str | None) -> str:
 
 def upload_scenes(suite: str, folders: Sequence[Path], project: str | None) -> dict[str, Any]:
     from replayproof.cli.client import packed_writer
-    from replays.engine.compression import packed
+    from replays.engine.compression import compress_fields
     from replays.engine.scenes.bundles import Bundle
 
     with engine(), packed_writer(project) as portal:
         bundle = Bundle.read(Path(), folders)
         fields = {"suite_id": suite, "tools": bundle.tools, "scenes": bundle.scenes}
-        body = packed(
+        body = compress_fields(
             fields, "The suite", "Name fewer scenes in `replayproof scenes upload --suite ID SCENE...`."
         )
         preview = portal.preview(_ROUTE, body)

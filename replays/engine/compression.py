@@ -16,7 +16,7 @@ MAX_PACKED_CHARACTERS = 2 * 2**20 - 4096
 _SETTINGS = zstandard.ZstdCompressionParameters.from_level(12, window_log=26, enable_ldm=True)
 
 
-def packed(fields: dict[str, Any], what: str, advice: str) -> str:
+def compress_fields(fields: dict[str, Any], what: str, advice: str) -> str:
     plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
     if len(plain) > MAX_UNPACKED_BYTES:
         raise Refusal("too_large", f"{what} is over {MAX_UNPACKED_BYTES >> 20} MiB. {advice}")
@@ -26,7 +26,7 @@ def packed(fields: dict[str, Any], what: str, advice: str) -> str:
     return text
 
 
-def unpacked(text: str) -> dict[str, Any]:
+def decompress_fields(text: str) -> dict[str, Any]:
     """Raises ValueError."""
     try:
         with zstandard.ZstdDecompressor().stream_reader(base64.b64decode(text, validate=True)) as stream:

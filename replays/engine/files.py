@@ -21,11 +21,11 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return _UNSAFE.sub(lambda unsafe: f"\\u{ord(unsafe[0]):04x}", text)
 
 
-def document(fields: dict[str, Any]) -> str:
+def json_document(fields: dict[str, Any]) -> str:
     return to_json({"version": VERSION, **fields}, indent=2) + "\n"
 
 
-def lines(records: Iterable[dict[str, Any]]) -> str:
+def json_lines(records: Iterable[dict[str, Any]]) -> str:
     return "".join(to_json({**record, "version": VERSION}) + "\n" for record in records)
 
 

@@ -10,7 +10,7 @@ from replays.engine.files import VERSION, write_text
 from replays.engine.slack.tool_links import TwinLink
 from replays.engine.spending import Price
 from replays.engine.trials.result import ModelAnswerMode
-from replays.engine.yaml_files import YamlFile, YamlSection, dump, updated
+from replays.engine.yaml_files import YamlFile, YamlSection, dump_yaml, update_yaml
 
 SETTINGS_FILE = "replayproof.yaml"
 
@@ -51,7 +51,9 @@ class SettingsFile:
         before: dict[str, Any] = self._file.data if self._file else {"version": VERSION}
         data = before | {"tools": (before.get("tools") or {}) | answers}
         if answers and data != before:
-            write_text(self.path.resolve(), updated(self._file.text, data) if self._file else dump(data))
+            write_text(
+                self.path.resolve(), update_yaml(self._file.text, data) if self._file else dump_yaml(data)
+            )
 
 
 # MERGED: What replayproof.yaml says of a replay.

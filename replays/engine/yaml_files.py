@@ -151,13 +151,13 @@ _DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _ONE_LINE_KEYS = {"effect", "op"}
 
 
-def dump(data: dict[str, Any]) -> str:
+def dump_yaml(data: dict[str, Any]) -> str:
     """With an empty line before each block."""
     blocks = [_text(_styled({key: value})) for key, value in data.items()]
     return "".join(f"\n{block}" if block.count("\n") > 1 else block for block in blocks)
 
 
-def updated(text: str, data: dict[str, Any]) -> str:
+def update_yaml(text: str, data: dict[str, Any]) -> str:
     """The text changed to hold `data`. Top-level keys whose values stay keep their lines as they are."""
     new = _changed(text, data)
     # A comment whose entry is gone moves to the end.
@@ -184,7 +184,7 @@ def _comments(text: str, unless_in: str) -> Iterator[str]:
 def _changed(text: str, data: dict[str, Any]) -> str:
     tree = new_yaml().load(text)
     if tree is None:
-        return f"{text.rstrip()}\n{dump(data)}".lstrip()
+        return f"{text.rstrip()}\n{dump_yaml(data)}".lstrip()
     before, old_blocks = plain(tree), _blocks(text, tree)
     whole = _text(_merged(tree, data))
     with suppress(YAMLError, LookupError, TypeError):
@@ -201,7 +201,7 @@ def _changed(text: str, data: dict[str, Any]) -> str:
         if plain(new_yaml().load(spliced)) == data:
             return spliced
     # Anchors and one-line documents cannot be changed a block at a time.
-    return whole if plain(new_yaml().load(whole)) == data else dump(data)
+    return whole if plain(new_yaml().load(whole)) == data else dump_yaml(data)
 
 
 def _blocks(text: str, tree: Any) -> dict[str, slice]:

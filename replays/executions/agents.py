@@ -38,7 +38,7 @@ def _well_formed(name: str) -> str:
 Text = Annotated[str, Field(min_length=1)]
 
 
-class Limits(YamlSection):
+class AgentLimits(YamlSection):
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
     timeout_seconds: Seconds | None = None
@@ -52,7 +52,7 @@ class RegisteredAgent(YamlSection):
     environment: dict[str, str] = {}
     agent: AgentSettings = AgentSettings()
     tools: ToolSettings = ToolSettings()
-    run: Limits = Limits()
+    run: AgentLimits = AgentLimits()
     prices: dict[str, Price] = {}
 
     @property
@@ -65,19 +65,19 @@ class RegisteredAgent(YamlSection):
         return kept | self.environment
 
 
-class _Agents(YamlSection):
+class _AgentsFile(YamlSection):
     version: Literal[1]
     agents: list[RegisteredAgent] = []
 
 
 # By project's slug and name.
-Registry = Mapping[tuple[str, str], RegisteredAgent]
+AgentRegistry = Mapping[tuple[str, str], RegisteredAgent]
 
 
-def read_agents(path: Path) -> Registry:
+def read_agents(path: Path) -> AgentRegistry:
     file = YamlFile(path, "agents_file_invalid")
     found: dict[tuple[str, str], RegisteredAgent] = {}
-    for index, agent in enumerate(file.validated(_Agents).agents):
+    for index, agent in enumerate(file.validated(_AgentsFile).agents):
         _check(file, index, agent)
         for slug in agent.projects:
             if found.setdefault((slug, agent.name), agent) is not agent:
@@ -99,7 +99,7 @@ def _check(file: YamlFile, index: int, agent: RegisteredAgent) -> None:
             raise file.mistake(["agents", index, "environment", name], cause)
 
 
-def registered() -> Registry:
+def registered_agents() -> AgentRegistry:
     """This machine's agents, as the file now stands. A file with a mistake has none."""
     path = Path(settings.AGENTS_FILE)
     try:
@@ -111,7 +111,7 @@ def registered() -> Registry:
 
 
 @lru_cache(maxsize=1)
-def _read_once(path: Path, stamp: object) -> Registry:
+def _read_once(path: Path, stamp: object) -> AgentRegistry:
     try:
         return read_agents(path)
     except Refusal as refusal:
@@ -129,7 +129,7 @@ FORGOTTEN_AFTER = timedelta(days=7)
 
 def announce() -> None:
     """Writes only when something has changed or is due."""
-    agents, now = registered(), timezone.now()
+    agents, now = registered_agents(), timezone.now()
     machine = hashlib.sha256(f"{socket.gethostname()} {settings.AGENTS_FILE}".encode()).hexdigest()[:16]
     rows, gone = AnnouncedAgent.across_projects, Q(seen_at__lt=now - FORGOTTEN_AFTER)
     last_said = rows.filter(Q(machine=machine) | gone).values_list("pk", "project__slug", "name")

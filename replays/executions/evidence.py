@@ -26,19 +26,19 @@ from replays.executions.records import find_replay
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, unpack
 
 RECENT_REPLAYS = 100
-RECENT_TESTS = 1000
+RECENT_SCENES = 1000
 # The trial is invalid, yet the agent never answered.
 _NEVER_ANSWERED = "agent_not_connected"
 
 
-def offer_to_gates() -> None:
+def register_with_gates() -> None:
     sources.find_replay = find_replay
     sources.replay = _replay
     sources.describe_trials = _describe_trials
     sources.add_suites = _add_suites
     sources.replay_choices = _replay_choices
     sources.check_names = _check_names
-    sources.test_names = _test_names
+    sources.test_names = _scene_names
 
 
 def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
@@ -185,17 +185,17 @@ def _replay_choices(project: Project) -> dict[str, str]:
 
 
 def _check_names(project: Project) -> list[str]:
-    tests = ReplayTest.of(project).order_by("-pk").values_list("production", flat=True)[:RECENT_TESTS]
+    tests = ReplayTest.of(project).order_by("-pk").values_list("production", flat=True)[:RECENT_SCENES]
     trials = Trial.of(project).filter(number=1).order_by("-pk").values_list("result__checks", flat=True)
-    listed = [*tests, *trials[:RECENT_TESTS]]
+    listed = [*tests, *trials[:RECENT_SCENES]]
     return sorted({str(check.get("name")) for checks in listed for check in checks or ()})
 
 
-def _test_names(project: Project) -> list[str]:
+def _scene_names(project: Project) -> list[str]:
     recent = (
         model.of(project).order_by("-pk").values_list("name", flat=True) for model in (ReplayTest, SuiteScene)
     )
-    return sorted({name for names in recent for name in names[:RECENT_TESTS]})
+    return sorted({name for names in recent for name in names[:RECENT_SCENES]})
 
 
 # MERGED: What experiments read of the trials that they bind.
@@ -207,7 +207,7 @@ _NO_AGENT = Conduct(unfinished="The trial is a sandbox walk, in which no agent r
 _ERASED = Conduct(unfinished="The trial was erased before the experiment began.")
 
 
-def offer_to_experiments() -> None:
+def register_with_experiments() -> None:
     experiment_sources.trial_conduct = _trial_conduct
 
 

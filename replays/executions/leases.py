@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from portal.core.leases import Leases
 from replays.engine.trials.result import Cause
-from replays.executions.agents import Registry
+from replays.executions.agents import AgentRegistry
 from replays.executions.records import finish_if_done
 from replays.models import Replay, Trial
 
@@ -21,7 +21,7 @@ def claimable() -> QuerySet[Trial]:
     return TRIAL_LEASES.claimable().filter(Q(number=1) | Q(test__production__isnull=False))
 
 
-def runnable(agents: Registry) -> QuerySet[Replay]:
+def runnable(agents: AgentRegistry) -> QuerySet[Replay]:
     """Those that this machine can work on now. They take turns, so a long one holds up no other."""
     ours = Q(kind=Replay.Kind.SANDBOX)
     for slug, name in agents:

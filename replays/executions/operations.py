@@ -46,7 +46,7 @@ AGENT_CALLS = {
 }
 
 
-def without_a_model(why: Refusal) -> list[str]:
+def _effects_without_model(why: Refusal) -> list[str]:
     return [
         "No model judges, plays the customer or simulates, so nothing is sent to one and the budget is not "
         "used. The customer repeats production's messages, an unrecorded write "
@@ -55,7 +55,7 @@ def without_a_model(why: Refusal) -> list[str]:
     ]
 
 
-def with_a_model(
+def _effects_with_model(
     project: Project, model: str, customer: str, evaluators: Sequence[EvaluatorVersion]
 ) -> list[str]:
     assert settings.GATEWAY
@@ -124,7 +124,7 @@ class _FilledRequest:
     why_no_model: Refusal | None = None
 
 
-def _choose(actor: Actor, arguments: NewReplay) -> _FilledRequest:
+def _fill_request(actor: Actor, arguments: NewReplay) -> _FilledRequest:
     versions = [
         find_version(actor.project, **ref.model_dump()) for ref in dict.fromkeys(arguments.evaluators)
     ]
@@ -184,7 +184,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             why = next(iter(cases_left_out(actor.project, arguments.suite).values()))
             why = f" {why}" if actor.reads_traces else ""
             raise Refusal("erased", f"No scene of {title} is left, so use another suite.{why}", 410)
-        choice = _choose(actor, arguments)
+        choice = _fill_request(actor, arguments)
         if (total := scenes * choice.trials) > MOST_TRIALS:
             message = f"That is {total:,} trials, and a replay has at most {MOST_TRIALS:,}. Ask for fewer."
             raise Refusal("too_many_trials", message, 413)
@@ -206,7 +206,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         if not (dataset_id := arguments.suite.dataset_id):
             return None
         find_dataset_version(actor.project, dataset_id, arguments.suite.version)
-        choice = _choose(actor, arguments)
+        choice = _fill_request(actor, arguments)
         effects = [f"Workers replay each scene of {arguments.suite}, {choice.trials:,} time(s)."]
         if choice.agent:
             effects += _agent_effects(actor, choice, choice.agent)
@@ -215,7 +215,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         )
 
     def apply(self, actor: Actor, arguments: NewReplay) -> ReplayView:
-        suite, choice = resolve_suite(actor, arguments.suite), _choose(actor, arguments)
+        suite, choice = resolve_suite(actor, arguments.suite), _fill_request(actor, arguments)
         owned = {"project": actor.project}
         replay = Replay.across_projects.create(
             **owned,
@@ -282,9 +282,9 @@ def _agent_effects(actor: Actor, choice: _FilledRequest, agent: AnnouncedAgent) 
             "Judged checks are not graded, so a test that has one cannot pass unless they are skipped."
         )
     if choice.model:
-        effects += with_a_model(actor.project, choice.model, choice.customer, choice.evaluators)
+        effects += _effects_with_model(actor.project, choice.model, choice.customer, choice.evaluators)
     elif choice.why_no_model:
-        effects += without_a_model(choice.why_no_model)
+        effects += _effects_without_model(choice.why_no_model)
     if not agent.online:
         seen = f"{agent.seen_at:%Y-%m-%d %H:%M} UTC"
         effects.append(f"No worker with this agent has been seen since {seen}. The replay waits for one.")

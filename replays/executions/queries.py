@@ -15,22 +15,22 @@ from portal.runs.filters import Text
 from portal.runs.models import run_path
 from replays.engine.reports.comparison import compare
 from replays.engine.reports.summary import summarise, trial_status
-from replays.executions.records import find_replay, hidden_runs, run_record
+from replays.executions.records import find_replay, hidden_runs, replay_record
 from replays.executions.schemas import (
     AgentView,
-    Progress,
     ReplayComparison,
+    ReplayProgress,
     ReplayRef,
     ReplayReport,
+    ReplayTrialView,
     ReplayView,
     Status,
     SuiteUsed,
-    TrialView,
 )
 from replays.models import AnnouncedAgent, Replay, Trial
 
 # Results quote the conversation and its tool calls.
-READING = (Scope.EVALS_READ, Scope.TRACES_READ)
+READS_TRIALS = (Scope.EVALS_READ, Scope.TRACES_READ)
 _STATUSES = {
     "running": Q(finished_at=None),
     "stopped": Q(finished_at__isnull=False, stopped__isnull=False),
@@ -69,7 +69,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
     views = []
     for replay in replays:
         found, suite = counts.get(replay.pk) or dict.fromkeys(kinds, 0), replay.suite
-        progress = Progress.model_validate(found)
+        progress = ReplayProgress.model_validate(found)
         derived = {
             "suite": suite and SuiteUsed.model_validate(vars(suite) | {"title": str(suite)}),
             "agent": replay.agent or None,
@@ -102,14 +102,14 @@ class GetReplay(Read[ReplayRef, ReplayReport]):
     name = "get_replay"
     route = "/replays/{replay_id}"
     command = "replays get"
-    scopes = READING
+    scopes = READS_TRIALS
     input = ReplayRef
     output = ReplayReport
 
     def read(self, actor: Actor, arguments: ReplayRef) -> ReplayReport:
         replay = find_replay(actor.project, arguments.replay_id)
         (view,) = replay_views(actor, [replay])
-        summary = summarise(run_record(replay, actor))
+        summary = summarise(replay_record(replay, actor))
         return ReplayReport(**dict(view), summary=summary, warning=_warning(view))
 
 
@@ -135,13 +135,13 @@ class ReplayQuery(Paged):
     suite_id: Text | None = Field(None, description="A suite's id, or a dataset's.")
 
 
-class Replays(BaseModel):
+class ReplayList(BaseModel):
     replays: list[ReplayView]
     pagination: Pagination
 
 
 @register
-class ListReplays(Read[ReplayQuery, Replays]):
+class ListReplays(Read[ReplayQuery, ReplayList]):
     """List replays and their progress, newest first."""
 
     name = "list_replays"
@@ -160,9 +160,9 @@ class ListReplays(Read[ReplayQuery, Replays]):
         "crashed",
     )
     input = ReplayQuery
-    output = Replays
+    output = ReplayList
 
-    def read(self, actor: Actor, arguments: ReplayQuery) -> Replays:
+    def read(self, actor: Actor, arguments: ReplayQuery) -> ReplayList:
         wanted = {"kind": arguments.kind, "agent": arguments.agent, "suite__suite_id": arguments.suite_id}
         found = Replay.of(actor.project).filter(
             _STATUSES[arguments.status] if arguments.status else Q(),
@@ -171,25 +171,25 @@ class ListReplays(Read[ReplayQuery, Replays]):
         rows, pagination = page_of(
             found.select_related("suite").defer("suite__packed_tools"), actor, arguments
         )
-        return Replays(replays=replay_views(actor, rows), pagination=pagination)
+        return ReplayList(replays=replay_views(actor, rows), pagination=pagination)
 
 
-class Pair(ReplayRef):
+class ReplayPair(ReplayRef):
     baseline_replay_id: UUID = Field(description="The replay from before the change.")
 
 
 @register
-class CompareReplays(Read[Pair, ReplayComparison]):
+class CompareReplays(Read[ReplayPair, ReplayComparison]):
     """Show what moved since a baseline replay, and whether it could be chance."""
 
     name = "compare_replays"
     route = "/replays/{replay_id}/comparison"
     command = "replays compare"
-    scopes = READING
-    input = Pair
+    scopes = READS_TRIALS
+    input = ReplayPair
     output = ReplayComparison
 
-    def read(self, actor: Actor, arguments: Pair) -> ReplayComparison:
+    def read(self, actor: Actor, arguments: ReplayPair) -> ReplayComparison:
         pair = [
             find_replay(actor.project, each) for each in (arguments.baseline_replay_id, arguments.replay_id)
         ]
@@ -197,7 +197,7 @@ class CompareReplays(Read[Pair, ReplayComparison]):
         return ReplayComparison(
             baseline=before,
             replay=after,
-            comparison=compare(run_record(pair[0], actor), run_record(pair[1], actor)),
+            comparison=compare(replay_record(pair[0], actor), replay_record(pair[1], actor)),
             warning=_warning(before, after),
             proof_url=actor.base_url + page_url(actor, "compare_replays", **arguments.model_dump()),
         )
@@ -207,24 +207,24 @@ class TrialQuery(Paged, ReplayRef):
     test: Text | None = Field(None, description="Only this test's trials.")
 
 
-class Trials(BaseModel):
-    trials: list[TrialView]
+class TrialList(BaseModel):
+    trials: list[ReplayTrialView]
     pagination: Pagination
 
 
 @register
-class ListReplayTrials(Read[TrialQuery, Trials]):
+class ListReplayTrials(Read[TrialQuery, TrialList]):
     """List a replay's trials, each with its result and the run that it became."""
 
     name = "list_replay_trials"
     route = "/replays/{replay_id}/trials"
     command = "replays trials"
-    scopes = READING
+    scopes = READS_TRIALS
     columns = ("test", "number", "status", "run_id")
     input = TrialQuery
-    output = Trials
+    output = TrialList
 
-    def read(self, actor: Actor, arguments: TrialQuery) -> Trials:
+    def read(self, actor: Actor, arguments: TrialQuery) -> TrialList:
         found = Trial.of(actor.project).filter(test__replay=find_replay(actor.project, arguments.replay_id))
         found = found.filter(test__name=arguments.test) if arguments.test else found
         shown = ("number", "attempts", "leased_until", "finished_at", "result", "amendments")
@@ -234,12 +234,12 @@ class ListReplayTrials(Read[TrialQuery, Trials]):
         runs = [row.run_id for row in rows if row.run_id]
         hidden = hidden_runs(actor, runs)
         unseen = set() if hidden is None else set(hidden.filter(pk__in=runs).values_list("pk", flat=True))
-        return Trials(
+        return TrialList(
             trials=[_trial_view(actor, row, row.run_id in unseen) for row in rows], pagination=pagination
         )
 
 
-def _trial_view(actor: Actor, trial: Trial, hidden: bool) -> TrialView:
+def _trial_view(actor: Actor, trial: Trial, hidden: bool) -> ReplayTrialView:
     result = None if hidden else trial.outcome
     if trial.finished_at is None:
         status = "running" if trial.leased_until > timezone.now() else "waiting"
@@ -253,16 +253,16 @@ def _trial_view(actor: Actor, trial: Trial, hidden: bool) -> TrialView:
         "run_id": run_id,
         "proof_url": run_id and actor.base_url + run_path(actor.project, run_id),
     }
-    return TrialView.model_validate(vars(trial) | derived)
+    return ReplayTrialView.model_validate(vars(trial) | derived)
 
 
-class Agents(BaseModel):
+class AgentList(BaseModel):
     agents: list[AgentView]
     pagination: Pagination
 
 
 @register
-class ListReplayAgents(Read[Paged, Agents]):
+class ListReplayAgents(Read[Paged, AgentList]):
     """List the agents that the operator has registered for this project."""
 
     name = "list_replay_agents"
@@ -271,9 +271,9 @@ class ListReplayAgents(Read[Paged, Agents]):
     scopes = (Scope.EVALS_READ,)
     columns = ("name", "online", "seen_at")
     input = Paged
-    output = Agents
+    output = AgentList
 
-    def read(self, actor: Actor, arguments: Paged) -> Agents:
+    def read(self, actor: Actor, arguments: Paged) -> AgentList:
         rows, pagination = page_of(AnnouncedAgent.of(actor.project), actor, arguments)
         agents = [AgentView.model_validate(row, from_attributes=True) for row in rows]
-        return Agents(agents=agents, pagination=pagination)
+        return AgentList(agents=agents, pagination=pagination)

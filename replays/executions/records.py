@@ -37,7 +37,7 @@ def production_traces(scene: SuiteScene) -> list[str]:
         return []
 
 
-def siblings_of(runs: Runs) -> QuerySet[Any]:
+def runs_of_same_scenes(runs: Runs) -> QuerySet[Any]:
     tests = Trial.across_projects.filter(run__in=runs).values("test")
     return Trial.across_projects.filter(test__in=tests, run__isnull=False).values("run")
 
@@ -48,7 +48,7 @@ def hidden_runs(actor: Actor, shown: Runs = TOTALS) -> QuerySet[StoredRun] | Non
     return None if hidden is None else StoredRun.of(actor.project).filter(is_hidden_run(hidden))
 
 
-def run_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
+def replay_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
     """With the trials that have finished. With a reader, without what they have yet to review blind."""
     finished = Trial.of(replay.project).filter(test__replay=replay, result__isnull=False)
     tests = ReplayTest.of(replay.project).filter(replay=replay).annotate(planned=Count("trials"))

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from portal.core.registry.arguments import Arguments
 from replays.engine.reports.comparison import BaselineComparison
-from replays.engine.reports.summary import Summary, TrialStatus
+from replays.engine.reports.summary import ReplaySummary, TrialStatus
 from replays.engine.trials.result import Cause, TrialResult
 
 Status = Literal["running", "stopped", "done"]
@@ -17,7 +17,7 @@ class ReplayRef(Arguments):
     replay_id: UUID
 
 
-class Progress(BaseModel):
+class ReplayProgress(BaseModel):
     total: int = Field(description="Trials planned.")
     finished: int = Field(description="Those with a result, valid or not.")
     running: int
@@ -45,7 +45,7 @@ class ReplayView(BaseModel):
     skip_judged: bool = Field(False, description="Whether judged checks were skipped on purpose.")
     status: Status
     stopped: Cause | None
-    progress: Progress
+    progress: ReplayProgress
     passed: int = Field(description="Trials that passed, of `verdicts`.")
     verdicts: int
     no_verdict: int | None = Field(
@@ -62,7 +62,7 @@ class ReplayView(BaseModel):
 
 
 class ReplayReport(ReplayView):
-    summary: Summary = Field(description="Of the trials that have finished.")
+    summary: ReplaySummary = Field(description="Of the trials that have finished.")
     warning: str | None = None
 
 
@@ -74,7 +74,7 @@ class ReplayComparison(BaseModel):
     proof_url: str
 
 
-class TrialView(BaseModel):
+class ReplayTrialView(BaseModel):
     test: str
     number: int
     status: TrialStatus | Literal["waiting", "running", "dropped", "hidden"]

@@ -6,7 +6,7 @@ from django.db.models import Exists, OuterRef
 from filelock import FileLock, Timeout
 
 from portal.core.background import sweep, wake
-from replays.executions.agents import announce, registered
+from replays.executions.agents import announce, registered_agents
 from replays.executions.leases import TRIAL_LEASES, runnable, worker_slots
 from replays.executions.records import finish_if_done
 from replays.models import Replay, Trial
@@ -19,7 +19,7 @@ def announce_agents() -> None:
 
 @sweep
 def wake_replayers() -> None:
-    if unfinished := runnable(registered()).values("pk"):
+    if unfinished := runnable(registered_agents()).values("pk"):
         for lane in worker_slots()[
             : TRIAL_LEASES.claimable().filter(test__replay__in=unfinished)[: len(worker_slots())].count()
         ]:
@@ -40,7 +40,7 @@ def run_replays(lane: int) -> None:
     from replays.executions.worker import work_on
 
     with _hold_worker_slot() as held:
-        agents = registered()
+        agents = registered_agents()
         if not held or not (replay := runnable(agents).first()):
             return
         work_on(replay, agents[replay.project.slug, replay.agent] if replay.agent else None)

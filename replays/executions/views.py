@@ -23,7 +23,7 @@ from portal.runs.tallies.queries import Period
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import Move, SceneComparison, compare, move_of
 from replays.engine.reports.measures import compared_trials, measures
-from replays.engine.reports.summary import SceneSummary, Summary, observed, summarise, trial_status
+from replays.engine.reports.summary import ReplaySummary, SceneSummary, observed, summarise, trial_status
 from replays.engine.reports.wording import STATUS
 from replays.engine.scenes.check_results import Result
 from replays.engine.trial_server.log import Event
@@ -31,7 +31,7 @@ from replays.engine.trials.result import ReplayRecord, SceneResult, TrialResult
 from replays.executions.forms import ReplayForm
 from replays.executions.operations import CancelReplay, CreateReplay
 from replays.executions.queries import GetReplay, ListReplays, ReplayQuery, replay_views
-from replays.executions.records import find_replay, run_record
+from replays.executions.records import find_replay, replay_record
 from replays.executions.schemas import ReplayRef, ReplayReport
 from replays.models import Replay, Trial
 from replays.suites.versions import SuiteChoice
@@ -68,7 +68,7 @@ def plain_arguments(canonical: str) -> str:
 # MERGED: A replay's tests by their trials.
 
 
-MOST_FINDINGS = 20
+MOST_NOTES = 20
 
 
 class TrialCell(NamedTuple):
@@ -103,22 +103,22 @@ def _cells_by_scene(
 
 
 def _scene_row(test: SceneSummary, cells: list[TrialCell]) -> dict[str, Any]:
-    findings = _findings(test)
+    findings = _scene_notes(test)
     return {
         "test": test,
         "cells": cells,
         "outcome": wording.outcome(test) if test.trials else "",
         "production": wording.PRODUCTION[test.production_failure] if test.valid else "",
-        "findings": findings[:MOST_FINDINGS],
+        "findings": findings[:MOST_NOTES],
         "writes": [
             (write, plain_arguments(write.arguments), wording.write_marks(write))
-            for write in test.writes[:MOST_FINDINGS]
+            for write in test.writes[:MOST_NOTES]
         ],
-        "left_out": max(0, len(findings) - MOST_FINDINGS),
+        "left_out": max(0, len(findings) - MOST_NOTES),
     }
 
 
-def _findings(test: SceneSummary) -> list[SceneNote]:
+def _scene_notes(test: SceneSummary) -> list[SceneNote]:
     found = [
         SceneNote(badge, tone, "", f"{wording.trial_numbers(why.trials)}: {why.message}")
         for badge, tone, causes in (("Invalid", "warning", test.faults), ("Crashed", "bad", test.crashes))
@@ -204,7 +204,7 @@ def _suite_url(actor: Actor, replay: ReplayReport) -> str | None:
     return page_url(actor, "suite", **named, version=suite.version)
 
 
-def _tiles(summary: Summary, runs_url: str) -> list[tuple[str, str, str, str]]:
+def _tiles(summary: ReplaySummary, runs_url: str) -> list[tuple[str, str, str, str]]:
     totals = summary.totals
     interval = totals.interval and "95% interval {} to {}".format(*map(percent, totals.interval))
     passed = f"{totals.passed:,} of {totals.verdicts:,}" if totals.verdicts else "No verdict"
@@ -302,7 +302,7 @@ def compare_replays(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None) -> dict[str, Any]:
-    records = run_record(baseline, actor), run_record(replay, actor)
+    records = replay_record(baseline, actor), replay_record(replay, actor)
     comparison, sides = compare(*records), replay_views(actor, [baseline, replay])
     ordered = sorted(comparison.tests, key=lambda test: (not test.moves, not test.gap, test.name))
     page = Paginator(ordered, COMPARED_SCENES_A_PAGE).get_page(number)
@@ -315,7 +315,7 @@ def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None
         tests.append(
             {
                 "test": test,
-                "standing": _standing(test),
+                "standing": _comparison_badge(test),
                 "rows": rows[:MOST_ROWS],
                 "left_out": max(0, len(rows) - MOST_ROWS),
                 "incomparable": wording.incomparable(test),
@@ -338,7 +338,7 @@ def _only(record: ReplayRecord, names: set[str]) -> ReplayRecord:
     return record.model_copy(update={"scenes": [scene for scene in record.scenes if scene.name in names]})
 
 
-def _standing(test: SceneComparison) -> str:
+def _comparison_badge(test: SceneComparison) -> str:
     if test.gap:
         return f"not compared: {wording.GAP[test.gap]}"
     if test.moves:

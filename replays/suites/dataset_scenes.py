@@ -18,7 +18,7 @@ from evals.scoring.kinds import build_rule
 from portal.traces.fragments import split_by_trace
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
-from replays.engine.files import VERSION, document
+from replays.engine.files import VERSION, json_document
 from replays.engine.importer.conversations import PlannedScene, load_conversation
 from replays.engine.importer.customer import CustomerWriter
 from replays.engine.importer.effects import infer_effect
@@ -30,7 +30,7 @@ from replays.engine.scenes.check_results import grade, results_text
 from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, PROVENANCE, RESULTS, SCENE, scene_name
 from replays.engine.scenes.production import Definition, Production, ToolsFile
 from replays.engine.scenes.scene import Check
-from replays.engine.yaml_files import dump, new_yaml, plain, updated
+from replays.engine.yaml_files import dump_yaml, new_yaml, plain, update_yaml
 
 _SAME_ANSWER = "The agent's last answer agrees in substance with this expected answer: “{}”"
 _NOT_RECORDED = {"code": "no_recording", "message": "The case has an input and no recorded run."}
@@ -88,13 +88,13 @@ def scene_files(draft: SceneDraft, tools: Mapping[str, Definition]) -> dict[str,
     # With no earlier scene, the composer reads only how the runs were grouped.
     planned = PlannedScene([], [], "dataset case", 0, 0, draft.opening, known=None)
     files = SceneComposer(tools, effects, (), CustomerWriter(None), False).files(planned, draft.production)
-    files[PROVENANCE] = document(json.loads(files[PROVENANCE]) | {"case_id": draft.case_id})
+    files[PROVENANCE] = json_document(json.loads(files[PROVENANCE]) | {"case_id": draft.case_id})
     if draft.expected:
         # As with --expect, what the case expects takes the place of the default check.
         derived = [each.check for each in choose_checks(runs, (), (), {}) if each.source != "default"]
         checks = [*draft.expected, *derived]
         fields = plain(new_yaml().load(files[SCENE])) | {"checks": _written(checks)}
-        files[SCENE] = updated(files[SCENE], fields)
+        files[SCENE] = update_yaml(files[SCENE], fields)
         files[RESULTS] = results_text([grade(check, runs) for check in checks])
     return files
 
@@ -111,11 +111,11 @@ def _task_files(draft: SceneDraft, tools: list[dict[str, str]]) -> dict[str, str
         "case_id": draft.case_id,
     }
     return {
-        SCENE: dump({"version": VERSION, **fields}),
+        SCENE: dump_yaml({"version": VERSION, **fields}),
         OBSERVATIONS: "",
         PRODUCTION: "",
         RESULTS: results_text([grade(check, []) for check in checks]),
-        PROVENANCE: document(provenance),
+        PROVENANCE: json_document(provenance),
     }
 
 

@@ -7,7 +7,7 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replays.engine.scenes.bundles import NO_TOOLS, Bundle
 from replays.suites.queries import SuiteView, suite_view
-from replays.suites.validation import Packable, as_refusal, check_bundle
+from replays.suites.validation import Packable, check_bundle, upload_refusals
 from replays.suites.versions import SuiteId, store_suite, suite_versions
 
 MOST_WARNINGS = 20
@@ -25,7 +25,7 @@ class NewSuite(Packable):
             name: {file: _unmarked(text) for file, text in files.items()}
             for name, files in self.scenes.items()
         }
-        with as_refusal():
+        with upload_refusals():
             return Bundle(_unmarked(self.tools), scenes)
 
 

@@ -48,13 +48,13 @@ class SuiteFilter(Paged):
     suite_id: EvaluatorId | None = Field(None, description="Only this suite's versions.")
 
 
-class Suites(BaseModel):
+class SuiteList(BaseModel):
     suites: list[SuiteView]
     pagination: Pagination
 
 
 @register
-class ListSuites(Read[SuiteFilter, Suites]):
+class ListSuites(Read[SuiteFilter, SuiteList]):
     """List the versions of suites, newest first. A dataset version is here once it has been replayed."""
 
     name = "list_suites"
@@ -63,16 +63,18 @@ class ListSuites(Read[SuiteFilter, Suites]):
     scopes = (Scope.EVALS_READ,)
     columns = ("suite_id", "dataset_id", "version", "scene_count", "created_at")
     input = SuiteFilter
-    output = Suites
+    output = SuiteList
 
-    def read(self, actor: Actor, arguments: SuiteFilter) -> Suites:
+    def read(self, actor: Actor, arguments: SuiteFilter) -> SuiteList:
         suites: QuerySet[Suite] = Suite.of(actor.project).defer("packed_tools")
         if arguments.suite_id:
             suites = suites.filter(suite_id=arguments.suite_id, from_dataset=False)
         rows, pagination = page_of(suites, actor, arguments)
         scenes = SuiteScene.of(actor.project).filter(suite__in=rows)
         counts = dict(scenes.values_list("suite").annotate(Count("pk")))
-        return Suites(suites=[suite_view(actor, row, counts[row.pk]) for row in rows], pagination=pagination)
+        return SuiteList(
+            suites=[suite_view(actor, row, counts[row.pk]) for row in rows], pagination=pagination
+        )
 
 
 class SceneFilter(SuiteChoice, Paged):
@@ -88,14 +90,14 @@ class SceneView(BaseModel):
     checks: list[dict[str, Any]]
 
 
-class Scenes(BaseModel):
+class SceneList(BaseModel):
     scenes: list[SceneView]
     suite: SuiteView
     pagination: Pagination
 
 
 @register
-class ListSuiteScenes(Read[SceneFilter, Scenes]):
+class ListSuiteScenes(Read[SceneFilter, SceneList]):
     """List a suite's scenes by name, each with its customer or task and its checks."""
 
     name = "list_suite_scenes"
@@ -104,9 +106,9 @@ class ListSuiteScenes(Read[SceneFilter, Scenes]):
     scopes = READS_SCENES
     columns = ("name", "text")
     input = SceneFilter
-    output = Scenes
+    output = SceneList
 
-    def read(self, actor: Actor, arguments: SceneFilter) -> Scenes:
+    def read(self, actor: Actor, arguments: SceneFilter) -> SceneList:
         ref = arguments.exact(actor.project)
         if not (suite := stored_suite(actor.project, ref)):
             find_dataset_version(actor.project, ref.name, ref.version)
@@ -117,7 +119,7 @@ class ListSuiteScenes(Read[SceneFilter, Scenes]):
         request = arguments.model_copy(update={"version": ref.version})
         rows, pagination = page_of(suite.scenes.all(), actor, request)
         view = suite_view(actor, suite, suite.scenes.count())
-        return Scenes(scenes=list(map(_scene_view, rows)), suite=view, pagination=pagination)
+        return SceneList(scenes=list(map(_scene_view, rows)), suite=view, pagination=pagination)
 
 
 def _scene_view(scene: SuiteScene) -> SceneView:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapte
 from portal.core.registry.arguments import Arguments
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replays.engine.compression import unpacked
+from replays.engine.compression import decompress_fields
 from replays.engine.files import expecting_format, read_document, read_lines
 from replays.engine.importer.conversations import ExistingScenes
 from replays.engine.scenes.bundles import Bundle
@@ -32,12 +32,12 @@ class Packable(Arguments):
     @classmethod
     def _unpack(cls, raw: Any) -> Any:
         if isinstance(raw, Mapping) and raw.get("packed") is not None:
-            return {**unpacked(raw["packed"]), **raw, "packed": None}
+            return {**decompress_fields(raw["packed"]), **raw, "packed": None}
         return raw
 
 
 @contextmanager
-def as_refusal(scratch: object = None) -> Iterator[None]:
+def upload_refusals(scratch: object = None) -> Iterator[None]:
     """The engine's refusal becomes the portal's, with paths as they are on the sender's machine."""
     try:
         yield
@@ -60,7 +60,7 @@ TraceIds = list[Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]{1,200}$
 _TRACE_IDS = TypeAdapter(TraceIds)
 
 
-class Detail(BaseModel):
+class CheckDetail(BaseModel):
     model_config = ConfigDict(strict=True)
 
     description: str
@@ -81,7 +81,7 @@ class CheckResult(BaseModel):
     score: float | None
     reason: str | None = None
     level: str | None = None
-    details: list[Detail] = []
+    details: list[CheckDetail] = []
 
     def model_post_init(self, _: Any) -> None:
         if self.passed is not {"passed": True, "failed": False}.get(self.status):
@@ -92,7 +92,7 @@ class CheckResult(BaseModel):
 
 def check_bundle(bundle: Bundle) -> list[str]:
     """Returns warnings. Raises a Refusal that names the file at fault."""
-    with tempfile.TemporaryDirectory(prefix="replayproof-suite-") as scratch, as_refusal(scratch):
+    with tempfile.TemporaryDirectory(prefix="replayproof-suite-") as scratch, upload_refusals(scratch):
         _refuse_long_yaml(bundle)
         root = Path(scratch)
         bundle.write(root)

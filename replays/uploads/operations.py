@@ -20,24 +20,24 @@ from replays.engine.trials.verdict import model_failure, unanswered_turn
 from replays.executions.queries import replay_views
 from replays.executions.records import find_replay, finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.uploads.schemas import BegunUpload, LocalRun, LocalTrials, UploadState
+from replays.uploads.schemas import BegunUpload, LocalReplay, LocalTrials, UploadState
 
 # The client holds these trials for good, so that no worker ever takes one.
 _FOR_EVER = datetime(3000, 1, 1, tzinfo=UTC)
 
 
 @register
-class BeginReplayUpload(Write[LocalRun, BegunUpload]):
+class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
     """Announce a local run and its trials, as `replayproof run --upload` does. Repeating it resumes."""
 
     name = "begin_replay_upload"
     route = "/replay-uploads"
     command = None
     scopes = (Scope.EVALS_WRITE,)
-    input = LocalRun
+    input = LocalReplay
     output = BegunUpload
 
-    def plan(self, actor: Actor, arguments: LocalRun) -> Plan:
+    def plan(self, actor: Actor, arguments: LocalReplay) -> Plan:
         effects = [
             f"Stores a replay of {arguments.trial_count:,} trial(s), marked as reported by a client.",
             "It is done once all its trials have been sent. Nothing is run.",
@@ -51,7 +51,7 @@ class BeginReplayUpload(Write[LocalRun, BegunUpload]):
         }
         return Plan(before=None, proposed=proposed, effects=effects)
 
-    def apply(self, actor: Actor, arguments: LocalRun) -> BegunUpload:
+    def apply(self, actor: Actor, arguments: LocalReplay) -> BegunUpload:
         replay_id = _replay_id(actor, arguments)
         replay = Replay.of(actor.project).filter(replay_id=replay_id).first()
         replay = replay or _create(actor, replay_id, arguments)
@@ -60,7 +60,7 @@ class BeginReplayUpload(Write[LocalRun, BegunUpload]):
             missing[name].append(number)
         return BegunUpload(**dict(_state(actor, replay)), missing=missing)
 
-    def summarise(self, arguments: LocalRun, receipt: BegunUpload) -> str:
+    def summarise(self, arguments: LocalReplay, receipt: BegunUpload) -> str:
         return (
             f"Announced a local run of {receipt.trials:,} trial(s), {receipt.trials_missing:,} still to come."
         )
@@ -109,13 +109,13 @@ def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
     return result.model_copy(update=changes)
 
 
-def _replay_id(actor: Actor, run: LocalRun) -> UUID:
+def _replay_id(actor: Actor, run: LocalReplay) -> UUID:
     """The same for the same run, so that sending it again needs no memory on the client."""
     content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids"}}})
     return uuid5(NAMESPACE_URL, digest(actor.project.pk, actor.project.created_at, content))
 
 
-def _create(actor: Actor, replay_id: UUID, run: LocalRun) -> Replay:
+def _create(actor: Actor, replay_id: UUID, run: LocalReplay) -> Replay:
     owned: dict[str, Any] = {"project": actor.project}
     replay = Replay.across_projects.create(
         **owned,

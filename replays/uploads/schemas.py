@@ -124,12 +124,12 @@ TrialEvent = Annotated[
 # MERGED: A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed.
 
 
-MAX_RUN_TRIALS = 10_000
+MAX_REPLAY_TRIALS = 10_000
 
 TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
-class LocalTest(Arguments):
+class LocalScene(Arguments):
     name: str = Field(min_length=1, max_length=200)
     trials: list[TrialNumber] = Field(max_length=MAX_TRIALS, description="The trials that will follow.")
     planned: int = Field(
@@ -139,7 +139,7 @@ class LocalTest(Arguments):
     trace_ids: TraceIds = []
 
 
-class LocalRun(Packable):
+class LocalReplay(Packable):
     run_id: str = Field(min_length=1, max_length=100, description="The name of the run's folder.")
     name: Name | None = Field(None, description="By default, made from `run_id`.")
     agent: str = Field(max_length=10_000, description="The agent's command. It is only ever shown.")
@@ -149,7 +149,7 @@ class LocalRun(Packable):
     stopped: Cause | None = None
     model_calls: Count = 0
     cost_usd: Dollars | None = None
-    tests: list[LocalTest] = Field(min_length=1, max_length=MAX_SCENES)
+    tests: list[LocalScene] = Field(min_length=1, max_length=MAX_SCENES)
 
     @property
     def trial_count(self) -> int:
@@ -161,9 +161,9 @@ class LocalRun(Packable):
             raise ValueError("Give each test a name of its own.")
         if any(len(set(test.trials)) < len(test.trials) for test in self.tests):
             raise ValueError("Give each trial of a test a number of its own.")
-        if sum(max(test.planned, len(test.trials)) for test in self.tests) > MAX_RUN_TRIALS:
+        if sum(max(test.planned, len(test.trials)) for test in self.tests) > MAX_REPLAY_TRIALS:
             raise ValueError(
-                f"A run holds up to {MAX_RUN_TRIALS:,} trials. Run fewer scenes or trials at once."
+                f"A run holds up to {MAX_REPLAY_TRIALS:,} trials. Run fewer scenes or trials at once."
             )
         return self
 

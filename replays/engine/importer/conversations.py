@@ -13,7 +13,7 @@ from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from portal.traces.spool import GatheredRuns
 from replays.engine.files import expecting_format, read_document
 from replays.engine.scenes.folders import IMPORTED, PROVENANCE, scene_folders
-from replays.engine.scenes.production import Definition, Production, Record, define, run_from, run_record
+from replays.engine.scenes.production import Definition, Production, Record, define_tool, run_from, run_record
 from replays.engine.scenes.scene import Scene
 
 
@@ -49,11 +49,11 @@ def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> Recorde
                 conversation.runs[-1]["feedback"] += run_record(run)["feedback"]
             continue
         tools = {
-            tool.name: define(tool.name, tool.description, tool.parameters, tool.read_only)
+            tool.name: define_tool(tool.name, tool.description, tool.parameters, tool.read_only)
             for tool in tool_definitions(spans)
         }
         for name in run.tool_names:
-            tools.setdefault(name, define(name))
+            tools.setdefault(name, define_tool(name))
         conversation.runs.append(run_record(run))
         conversation.tools += tools.values()
         for exchange in model_exchanges(spans):

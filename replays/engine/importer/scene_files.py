@@ -10,7 +10,7 @@ from typing import Any
 from evals.scoring.config import InvalidConfig
 from portal.traces.run import Run, RunStatus
 from replayproof.common.refusals import Refusal
-from replays.engine.files import VERSION, document, lines, read_lines, read_text
+from replays.engine.files import VERSION, json_document, json_lines, read_lines, read_text
 from replays.engine.importer.conversations import ExistingScene, PlannedScene
 from replays.engine.importer.customer import CustomerWriter
 from replays.engine.importer.effects import DecidedEffect
@@ -34,7 +34,7 @@ from replays.engine.scenes.production import (
     read_production,
 )
 from replays.engine.scenes.scene import Check, Customer, Scene, open_scene, read_scene
-from replays.engine.yaml_files import dump, updated
+from replays.engine.yaml_files import dump_yaml, update_yaml
 
 EXPECT = "--expect"
 _RESOLVES = (
@@ -168,9 +168,13 @@ def merged_observations(
     new = _records(fresh)
     old = clean(_records(observations_text(before.runs))) if before else None
     # As text, since to Python 1 equals true.
-    if lines(present) in (fresh, old is not None and lines(old)):
+    if json_lines(present) in (fresh, old is not None and json_lines(old)):
         return fresh
-    return lines(present + new[len(old) :]) if old is not None and fresh.startswith(lines(old)) else None
+    return (
+        json_lines(present + new[len(old) :])
+        if old is not None and fresh.startswith(json_lines(old))
+        else None
+    )
 
 
 def _records(text: str) -> list[dict[str, Any]]:
@@ -195,7 +199,7 @@ def provenance_text(
         "feedback": [item.sentiment for run in runs for item in run.feedback],
     }
     gaps = {gap.code: gap.message for run in runs for gap in run.missing} | dict(_gaps(production, tools))
-    return document(
+    return json_document(
         {
             "trace_ids": [run.run_id for run in runs],
             "session_id": _first([run.session_id for run in runs]),
@@ -317,7 +321,7 @@ class SceneComposer:
             self.replaced_observations.append(folder.name)
         fields = self.clean(fields)
         return {
-            folders.SCENE: self._updated(file.text, fields) if file else _HEADER + dump(fields),
+            folders.SCENE: self._updated(file.text, fields) if file else _HEADER + dump_yaml(fields),
             folders.OBSERVATIONS: observations_text(runs) if observations is None else observations,
             folders.PRODUCTION: production_text(production),
             folders.RESULTS: results_text([_graded(check, runs, redacted) for check in checks]),
@@ -326,7 +330,7 @@ class SceneComposer:
 
     def _updated(self, text: str, fields: dict[str, Any]) -> str:
         """The fields are clean, so a secret that is left is in a comment."""
-        return str(self.clean(updated(text, fields)))
+        return str(self.clean(update_yaml(text, fields)))
 
 
 def _graded(check: Check, runs: Sequence[Run], redacted: SceneRedaction) -> Result:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
-from replays.engine.files import document, read_document, write_text, writing
+from replays.engine.files import json_document, read_document, write_text, writing
 from replays.engine.scenes.folders import IMPORTED, scene_folders, scene_name
 from replays.engine.trials.replay_folder import scene_trace_ids
 from replays.engine.trials.result import Baseline, ReplayRecord, SceneResult, TrialResult
@@ -68,7 +68,7 @@ def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | No
             "scenes": [scene for name, scene in tests.items() if name not in done.removed],
             "earlier": {name: old.origin_of(name) for name in done.kept} if old else {},
         }
-        write_text(path, document(Baseline(**dict(record) | merged).model_dump()))
+        write_text(path, json_document(Baseline(**dict(record) | merged).model_dump()))
     return done
 
 

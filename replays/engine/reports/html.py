@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import BaselineComparison
-from replays.engine.reports.summary import Summary, observed, trial_status
+from replays.engine.reports.summary import ReplaySummary, observed, trial_status
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord
 
@@ -23,7 +23,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 
 def report_html(
     record: ReplayRecord,
-    summary: Summary,
+    summary: ReplaySummary,
     comparison: BaselineComparison | None,
     traces: Callable[[str, int], list[Event]],
 ) -> str:

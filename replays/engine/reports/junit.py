@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from replays.engine.reports import wording
-from replays.engine.reports.summary import SceneSummary, Summary, TrialSummary
+from replays.engine.reports.summary import ReplaySummary, SceneSummary, TrialSummary
 from replays.engine.reports.text import scene_text
 
 # XML 1.0 cannot hold these, not even as character references.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def junit_xml(summary: Summary) -> str:
+def junit_xml(summary: ReplaySummary) -> str:
     root = Element("testsuites", name="replayproof")
     root.extend(_suite(test) for test in summary.tests)
     if summary.stopped or not summary.tests:

@@ -114,7 +114,7 @@ class ReplayTotals(TrialCounts):
     crashed: int
 
 
-class Summary(BaseModel):
+class ReplaySummary(BaseModel):
     run_id: str
     started_at: str
     agent: str
@@ -132,7 +132,7 @@ class Summary(BaseModel):
     exit_code: int
 
 
-def summarise(record: ReplayRecord) -> Summary:
+def summarise(record: ReplayRecord) -> ReplaySummary:
     tests = [_summarise_scene(scene) for scene in record.scenes]
     statuses = Counter(test.status for test in tests)
     valid = [trial for scene in record.scenes for trial in valid_trials(scene)]
@@ -151,7 +151,7 @@ def summarise(record: ReplayRecord) -> Summary:
         tests={status: statuses[status] for status in get_args(Verdict)},
         crashed=sum(trial.crash is not None for scene in record.scenes for trial in scene.trials),
     )
-    return Summary(
+    return ReplaySummary(
         **record.model_dump(exclude={"scenes"}),
         tests=tests,
         totals=totals,

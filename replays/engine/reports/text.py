@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import BaselineComparison, SceneComparison
-from replays.engine.reports.summary import SceneSummary, Summary
+from replays.engine.reports.summary import ReplaySummary, SceneSummary
 
 MARKS = {"passed": "✓", "failed": "✗", "no_verdict": "?"}
 LONGEST_QUOTE = 240
@@ -16,7 +16,7 @@ MOST_WRITES = 12
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def summary_text(summary: Summary) -> str:
+def summary_text(summary: ReplaySummary) -> str:
     """Failures come last, next to the totals, where a long run's output stops scrolling."""
     common = _common_reasons(summary)
     order = ["passed", "no_verdict", "failed"]
@@ -129,7 +129,7 @@ def _comparison_lines(test: SceneComparison) -> Iterator[str]:
     yield from (f"    {note}" for note in wording.incomparable(test))
 
 
-def _common_reasons(summary: Summary) -> dict[tuple[str, str], int]:
+def _common_reasons(summary: ReplaySummary) -> dict[tuple[str, str], int]:
     """Why a check was not graded is said once, under the totals, when several tests share it."""
     counts = Counter(
         (check.name, why.text) for test in summary.tests for check in test.checks for why in check.not_graded

@@ -11,7 +11,13 @@ from replays.engine.reports.comparison import (
     Share,
     SuiteComparison,
 )
-from replays.engine.reports.summary import CheckSummary, SceneSummary, Summary, TrialCounts, WriteSummary
+from replays.engine.reports.summary import (
+    CheckSummary,
+    ReplaySummary,
+    SceneSummary,
+    TrialCounts,
+    WriteSummary,
+)
 from replays.engine.trials.result import Cause, Divergence, Source
 
 STATUS = {
@@ -120,18 +126,18 @@ def write_marks(write: WriteSummary) -> str:
     return _marks(write.repeat, refused if write.refused else "")
 
 
-def statuses(summary: Summary) -> str:
+def statuses(summary: ReplaySummary) -> str:
     counts = summary.totals.tests
     return ", ".join(f"{count} {STATUS[status]}" for status, count in counts.items() if count) or "none ran"
 
 
-def spending(summary: Summary) -> str:
+def spending(summary: ReplaySummary) -> str:
     cost = "cost unknown" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
     calls = counted(summary.model_calls, "live model call")
     return f"{calls}, {cost}" if summary.model_calls else "no live model call seen"
 
 
-def replay_notes(summary: Summary) -> list[str]:
+def replay_notes(summary: ReplaySummary) -> list[str]:
     notes = []
     if summary.scenes_left_out:
         notes.append(f"The run left out {counted(summary.scenes_left_out, 'other test')} of its folder.")

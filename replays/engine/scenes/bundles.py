@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 from evals.scoring.text import clip
 from replayproof.common.refusals import Refusal
-from replays.engine.files import document, expecting_format, read_document, read_text, write_text
+from replays.engine.files import expecting_format, json_document, read_document, read_text, write_text
 from replays.engine.scenes.folders import (
     FILES,
     IMPORTED,
@@ -28,7 +28,7 @@ from replays.engine.scenes.production import ToolsFile
 
 MAX_SCENES = 1000
 MAX_NAME_BYTES = 200
-NO_TOOLS = document({"tools": []})
+NO_TOOLS = json_document({"tools": []})
 
 # What every common file system takes as it is.
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)-])?")
@@ -125,7 +125,7 @@ def pull_into(root: Path, bundle: Bundle, *, force: bool) -> PullReport:
         if status in ("created", "updated"):
             put_scene(root, folders[name], bundle.scenes[name], copies)
     now = {name: _digest(bundle.scenes[name]) for name, status in statuses.items() if status != "kept"}
-    write_text(root / PULLED, document({"scenes": before | now}))
+    write_text(root / PULLED, json_document({"scenes": before | now}))
     others = [folder.name for folder in scene_folders(root) if folder.name not in folders]
     return PullReport(statuses, others, kept_tools, copies.place)
 

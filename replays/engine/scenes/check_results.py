@@ -18,7 +18,7 @@ from evals.scoring.tool_calls.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen
 from evals.scoring.trajectory import read_trajectory_config
 from portal.traces.run import Run
 from replayproof.common.refusals import Refusal
-from replays.engine.files import document, expecting_format, read_document
+from replays.engine.files import expecting_format, json_document, read_document
 from replays.engine.scenes.folders import PROVENANCE, RESULTS
 from replays.engine.scenes.production import read_observations
 from replays.engine.scenes.scene import Check, Scene
@@ -52,7 +52,7 @@ def grade(check: Check, runs: Sequence[Run]) -> Result:
     return graded(check, outcome.value == 1, outcome.value) | details
 
 
-def unless_unseen(
+def void_vacuous_pass(
     check: Check, result: Result, unseen: Callable[[CallPattern], Unseen | None], tools: Collection[str] = ()
 ) -> Result:
     """Takes back the pass of a prohibition that could never have fired. A failure stands."""
@@ -98,7 +98,7 @@ def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[
 
 
 def results_text(results: Sequence[Result]) -> str:
-    return document({"checks": results})
+    return json_document({"checks": results})
 
 
 # MERGED: What a check can still show once `import --redact` has put a mark in place of each secret.

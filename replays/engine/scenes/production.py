@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from portal.traces.payloads import agreed_hint
 from portal.traces.run import Run
-from replays.engine.files import document, expecting_format, lines, read_document, read_lines
+from replays.engine.files import expecting_format, json_document, json_lines, read_document, read_lines
 from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, TOOLS, scene_folders
 
 Record = dict[str, Any]
@@ -43,7 +43,7 @@ def run_from(record: Record) -> Run:
 
 
 def production_text(production: Production) -> str:
-    return lines(_records(production))
+    return json_lines(_records(production))
 
 
 def _records(production: Production) -> Iterator[Record]:
@@ -87,7 +87,7 @@ class Observation:
 
 
 def observations_text(runs: Sequence[Run]) -> str:
-    return lines(
+    return json_lines(
         {"tool": call.name, "arguments": call.arguments, "result": call.result, "error": call.error}
         for run in runs
         for call in run.tool_calls
@@ -122,7 +122,7 @@ class Definition:
     read_only: bool | None = None
 
 
-def define(
+def define_tool(
     name: str, description: str | None = None, parameters: Any = None, read_only: bool | None = None
 ) -> Definition:
     digest = hashlib.sha256(json.dumps([description, parameters], sort_keys=True).encode()).hexdigest()
@@ -165,4 +165,4 @@ class ToolsFile:
         for entry in entries:
             if entry["read_only"] is None:
                 del entry["read_only"]
-        return document({"tools": entries})
+        return json_document({"tools": entries})

@@ -8,7 +8,13 @@ from evals.scoring.config import unknown_name
 from evals.scoring.trajectory import call_patterns
 from replayproof.common.refusals import Refusal
 from replays.engine.files import read_document, write_text
-from replays.engine.scenes.check_results import Result, SceneRedaction, regrade, results_text, unless_unseen
+from replays.engine.scenes.check_results import (
+    Result,
+    SceneRedaction,
+    regrade,
+    results_text,
+    void_vacuous_pass,
+)
 from replays.engine.scenes.folders import (
     IMPORTED,
     PROVENANCE,
@@ -62,7 +68,7 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> ValidatedS
         redacted = SceneRedaction.read(folder, scene)
         results = [
             redacted.unasked(check)
-            or unless_unseen(check, redacted.earned(check, result, production.runs), unseen)
+            or void_vacuous_pass(check, redacted.earned(check, result, production.runs), unseen)
             for check, result in graded
         ]
         write_text(folder / RESULTS, results_text(results))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from replays.engine.agent.command import with_dummy_tokens
 from replays.engine.model_proxy.live import LiveCallTracker
 from replays.engine.model_proxy.proxy import ModelProxy
-from replays.engine.scenes.production import define
+from replays.engine.scenes.production import define_tool
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.mcp import McpService
@@ -41,7 +41,7 @@ def open_trial_services(stage: ReplayContext, case: LoadedScene, log: TrialLog) 
         ladder = ToolAnswerer(ToolRules(scene, settings.tools), case.own, case.examples, twin, simulator)
         wrapped = WrappedTools(log, ladder.rules)
         tools = ToolService(log, ladder, inbox, wrapped)
-        served = [case.definitions.get(name) or define(name) for name in settings.tools.mcp or ()]
+        served = [case.definitions.get(name) or define_tool(name) for name in settings.tools.mcp or ()]
         proxy = ModelProxy(
             log,
             f"{server.url}/v1",

@@ -11,9 +11,9 @@ from evals.scoring.text import clip
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.files import (
-    document,
     expecting_format,
-    lines,
+    json_document,
+    json_lines,
     read_document,
     read_lines,
     write_text,
@@ -51,14 +51,14 @@ class ReplayFolder:
 
     def save_trial(self, result: TrialResult, events: list[Event]) -> None:
         folder = self.trial(result.scene, result.trial)
-        write_text(folder / "trace.jsonl", lines(events))
-        write_text(folder / "result.json", document(result.model_dump()))
+        write_text(folder / "trace.jsonl", json_lines(events))
+        write_text(folder / "result.json", json_document(result.model_dump()))
 
     def events(self, scene: str, number: int) -> list[Event]:
         return [event for _, event in read_lines(self.trial(scene, number) / "trace.jsonl")]
 
     def save(self, record: ReplayRecord) -> None:
-        write_text(self.path / "run.json", document(record.model_dump()))
+        write_text(self.path / "run.json", json_document(record.model_dump()))
 
 
 # MERGED: A finished run's folder, read again in the form in which a portal takes it.

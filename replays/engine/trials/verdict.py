@@ -15,7 +15,7 @@ from portal.traces.run import Run
 from portal.traces.values import structured
 from replays.engine.model_client import ModelClient, ModelQuestion
 from replays.engine.model_proxy.failures import unrecovered_model_failure
-from replays.engine.scenes.check_results import Result, grade, graded, not_graded, regrade, unless_unseen
+from replays.engine.scenes.check_results import Result, grade, graded, not_graded, regrade, void_vacuous_pass
 from replays.engine.scenes.scene import Check
 from replays.engine.scenes.vocabulary import SceneVocabulary
 from replays.engine.tools.answers import ToolRules
@@ -111,7 +111,7 @@ def grade_production(case: LoadedScene, models: ModelClient | None) -> list[Resu
     results = regrade(case.folder, checks, runs)
     for index, check in enumerate(checks):
         earned = case.redacted.earned(check, results[index], runs)
-        results[index] = unless_unseen(check, earned, case.vocabulary.unseen)
+        results[index] = void_vacuous_pass(check, earned, case.vocabulary.unseen)
         if unasked := case.redacted.unasked(check):
             results[index] = unasked
         elif models and check.judge is not None and results[index]["passed"] is None:
@@ -216,7 +216,7 @@ def grade_trial(stage: ReplayContext, case: LoadedScene, number: int, log: Trial
             result.valid, result.fault = False, cause_of(fault)
             found = not_graded(check, "The judge gave no verdict.")
         found = case.redacted.earned(check, found, runs)
-        result.checks.append(unless_unseen(check, found, vocabulary.unseen, tools))
+        result.checks.append(void_vacuous_pass(check, found, vocabulary.unseen, tools))
     return result
 
 

@@ -9,7 +9,7 @@ from portal.runs.ingest import ingest
 from portal.runs.storage import load_run
 from portal.runs.tallies.queries import latest_period
 from replays.engine.trials.spans import as_trace
-from replays.executions.records import run_record, store_trial
+from replays.executions.records import replay_record, store_trial
 from replays.models import Trial
 from tests.portal.traces.spans import run_id, turn
 from tests.support.requests import exact, rule
@@ -23,7 +23,7 @@ def test_a_trial_is_a_run_that_is_stored_once(team):
     assert (run.input, run.output, run.attributes["test"]) == ("Help", "Yes", "refund")
     assert [(call.name, call.arguments) for call in run.tool_calls] == [("send_refund", {"order": "A-1"})]
     assert run.model_calls == 0
-    (result,) = run_record(replay).scenes[0].trials
+    (result,) = replay_record(replay).scenes[0].trials
     assert not store_trial(trial, result, [])
     late = as_trace(trial.events, run.run_id, "Another name", {})
     assert ingest(operator_actor(team.project), late).added == 0

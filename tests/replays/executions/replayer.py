@@ -7,8 +7,8 @@ from pathlib import Path
 from django.db import connection
 
 from replays.engine.scenes.bundles import Bundle
-from replays.engine.yaml_files import dump
-from replays.executions.agents import announce, registered
+from replays.engine.yaml_files import dump_yaml
+from replays.executions.agents import announce, registered_agents
 from replays.executions.leases import runnable
 from replays.executions.tasks import run_replays
 from tests.replays.engine.importer.workspace import chat
@@ -64,7 +64,7 @@ class Replayer:
         return self
 
     def register(self, *entries):
-        self.file.write_text(dump({"version": 1, "agents": list(entries)}))
+        self.file.write_text(dump_yaml({"version": 1, "agents": list(entries)}))
         announce()
         return self
 
@@ -79,7 +79,7 @@ class Replayer:
         return " ".join(answer["structuredContent"]["preview"]["details"]["effects"])
 
     def work(self):
-        while runnable(registered()).exists():
+        while runnable(registered_agents()).exists():
             run_replays(0)
 
     @contextmanager

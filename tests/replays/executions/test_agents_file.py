@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from replayproof.common.refusals import Refusal
-from replays.executions.agents import announce, read_agents, registered
+from replays.executions.agents import announce, read_agents, registered_agents
 from replays.models import AnnouncedAgent
 
 GOOD = """\
@@ -67,8 +67,8 @@ def test_a_machine_withdraws_its_own_names_and_long_silent_ones(team, file):
 
 
 def test_a_broken_file_registers_nothing_and_is_logged_once(file, caplog):
-    assert registered()
+    assert registered_agents()
     file.write_text(GOOD + "    colour: red\n")
-    assert (registered(), registered()) == ({}, {})
+    assert (registered_agents(), registered_agents()) == ({}, {})
     (logged,) = caplog.messages
     assert "agents.yaml:7" in logged

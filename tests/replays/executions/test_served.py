@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from replays.engine.yaml_files import dump
+from replays.engine.yaml_files import dump_yaml
 from tests.processes.watching import cluster
 from tests.replays.executions.replayer import REFUNDS, WAITS, entry, import_scene, is_alive, waiting_agents
 from tests.support.portal import eventually
@@ -28,7 +28,7 @@ def parent_of(pid):
 def test_a_killed_workers_trial_is_run_again_and_reads_as_a_local_run(portal, here):
     import_scene(here)
     agents = [entry(WAITS), entry(REFUNDS, "eager", agent={"warm": True})]
-    (file := here.outside / "agents.yaml").write_text(dump({"version": 1, "agents": agents}))
+    (file := here.outside / "agents.yaml").write_text(dump_yaml({"version": 1, "agents": agents}))
     portal.env["REPLAYPROOF_AGENTS_FILE"] = str(file)
     portal.add_project().start()
     upload = [portal.command, "scenes", "upload", "--suite", "orders"]

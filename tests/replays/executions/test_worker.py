@@ -4,7 +4,7 @@ from pathlib import Path
 
 from django.utils import timezone
 
-from replays.executions.agents import registered
+from replays.executions.agents import registered_agents
 from replays.executions.leases import TRIAL_LEASES, claim, runnable
 from replays.executions.tasks import run_replays
 from replays.models import Replay, Trial
@@ -135,9 +135,9 @@ def test_a_trial_that_keeps_losing_its_worker_is_given_up_and_the_rest_go_on(rep
 
 def test_replays_take_turns(replayer):
     first, second = replayer.upload().create(agent=None), replayer.create(agent=None)
-    assert runnable(registered()).first().replay_id == first
+    assert runnable(registered_agents()).first().replay_id == first
     Replay.across_projects.filter(replay_id=first).update(last_turn_at=timezone.now())
-    assert runnable(registered()).first().replay_id == second
+    assert runnable(registered_agents()).first().replay_id == second
 
 
 def test_requests_that_cannot_be_met_are_refused_and_creating_is_limited(replayer, monkeypatch):

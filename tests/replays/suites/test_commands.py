@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 
 from portal.runs.models import StoredRun
-from replays.engine.compression import unpacked
+from replays.engine.compression import decompress_fields
 from replays.models import Suite
 from tests.portal.traces import spans
 from tests.replays.engine.importer.workspace import chat, edit, everything, otlp
@@ -45,7 +45,7 @@ def test_nothing_that_is_to_be_redacted_reaches_the_portal(team, here, use_key, 
         if request.url.path == "/v1/traces":
             sent.append(gzip.decompress(request.content))
         else:
-            sent.append(json.dumps(unpacked(json.loads(request.content)["packed"])).encode())
+            sent.append(json.dumps(decompress_fields(json.loads(request.content)["packed"])).encode())
         return real(client, request, **options)
 
     monkeypatch.setattr(httpx.Client, "send", send)

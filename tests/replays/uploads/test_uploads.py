@@ -8,7 +8,7 @@ from replayproof.cli import client as cli_client
 from replayproof.cli import portal_replays
 from replayproof.common.refusals import Refusal
 from replays.engine.reports.summary import summarise
-from replays.executions.records import run_record
+from replays.executions.records import replay_record
 from replays.models import Replay, Trial
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, set_scene
@@ -33,7 +33,7 @@ def test_the_portal_counts_an_uploaded_run_as_the_command_did(team, here, use_ke
     local = here.json(*arguments, "--name", "Nightly")
     replay = Replay.of(team.project).get()
     assert (str(replay.replay_id), replay.kind, replay.status) == (local["replay_id"], "client", "done")
-    assert summarise(run_record(replay)).model_dump(mode="json")["tests"] == local["tests"]
+    assert summarise(replay_record(replay)).model_dump(mode="json")["tests"] == local["tests"]
     assert "Nightly" in team.browser().get(local["proof_url"]).text
     assert (StoredRun.of(team.project).count(), StoredRun.production(team.project).count()) == (2, 0)
     assert {trial.output.strip() for trial in Trial.of(team.project)} == {"key [redacted]"}
@@ -85,7 +85,7 @@ def test_a_trial_that_arrived_is_never_replaced(team):
     team.api.write(route, {"trials": [local_trial(1, [("send_refund", {})])]})
     assert team.api.write(ROUTE, local_run())["missing"] == {"help": [2]}
     assert team.api.write(route, {"trials": [local_trial(1), local_trial(2)]})["status"] == "done"
-    assert [trial.passed for trial in run_record(Replay.of(team.project).get()).scenes[0].trials] == [
+    assert [trial.passed for trial in replay_record(Replay.of(team.project).get()).scenes[0].trials] == [
         False,
         True,
     ]
@@ -126,7 +126,7 @@ def test_whatever_a_field_holds_is_stored_or_refused(team):
                 answer = team.api.send(route, {"trials": [trial]}, token=token)
             statuses.add(answer.status_code)
     assert statuses == {200, 400, 409}
-    assert summarise(run_record(Replay.of(team.project).get())).totals.passed == 0
+    assert summarise(replay_record(Replay.of(team.project).get())).totals.passed == 0
 
 
 @pytest.mark.parametrize("claim", [{"passed": True}, {"valid": False}])

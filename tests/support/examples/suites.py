@@ -1,7 +1,7 @@
 """Small scenes and a small local run, as a client sends them."""
 
-from replays.engine.files import document, lines
-from replays.engine.yaml_files import dump
+from replays.engine.files import json_document, json_lines
+from replays.engine.yaml_files import dump_yaml
 from tests.support.team import MARK
 from tests.support.trials import trial_with
 
@@ -12,10 +12,10 @@ def task_scene(task="Is it in?", **changed):
     inferred = {"grouped_by": "single trace", "checks": {}, "tools": {}, "redacted": False}
     observed = {"model_calls": 0, "tool_calls": 0}
     return {
-        "scene.yaml": dump({"version": 1, "task": task, "checks": checks} | changed),
-        "observations.jsonl": lines([]),
-        "production.jsonl": lines([]),
-        "provenance.json": document(
+        "scene.yaml": dump_yaml({"version": 1, "task": task, "checks": checks} | changed),
+        "observations.jsonl": json_lines([]),
+        "production.jsonl": json_lines([]),
+        "provenance.json": json_document(
             {"trace_ids": [], "session_id": None, "observed": observed, "inferred": inferred}
         ),
     }

@@ -5,7 +5,7 @@ import pytest
 
 from portal.traces.model_exchanges import tool_definitions
 from replays.engine.importer.effects import infer_effect
-from replays.engine.scenes.production import ToolsFile, define
+from replays.engine.scenes.production import ToolsFile, define_tool
 from tests.portal.traces import spans
 from tests.replays.engine.importer.workspace import chat, edit, stored
 
@@ -141,12 +141,12 @@ def cases(text):
 
 @pytest.mark.parametrize(("name", "description"), cases(WRITES))
 def test_any_doubt_is_a_write(name, description):
-    assert infer_effect(define(name, description)).effect == "write"
+    assert infer_effect(define_tool(name, description)).effect == "write"
 
 
 @pytest.mark.parametrize(("name", "description"), cases(READS))
 def test_a_plain_read_is_a_read_whatever_its_nouns(name, description):
-    decided = infer_effect(define(name, description))
+    decided = infer_effect(define_tool(name, description))
     assert decided.effect == "read", decided.because
 
 
@@ -160,7 +160,7 @@ def test_a_plain_read_is_a_read_whatever_its_nouns(name, description):
     ],
 )
 def test_parameters_can_raise_a_doubt(parameters, effect):
-    assert infer_effect(define("get_mail", None, {"properties": parameters})).effect == effect
+    assert infer_effect(define_tool("get_mail", None, {"properties": parameters})).effect == effect
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_parameters_can_raise_a_doubt(parameters, effect):
     ],
 )
 def test_a_hint_decides_unless_the_tool_plainly_says_otherwise(name, hint, effect):
-    decided = infer_effect(define(name, read_only=hint))
+    decided = infer_effect(define_tool(name, read_only=hint))
     assert (decided.effect, "MCP" in decided.because) == (effect, True)
 
 
@@ -222,9 +222,9 @@ def test_a_servers_list_gives_hints_only_to_tools_that_the_agent_has():
 def test_one_record_that_a_tool_writes_outweighs_the_others(tmp_path):
     toolbox = ToolsFile(tmp_path)
     for description, hint in (("Counts.", None), ("Counts.", True), (None, None)):
-        toolbox.add(define("stock", description, read_only=hint))
+        toolbox.add(define_tool("stock", description, read_only=hint))
     assert toolbox.current()["stock"].read_only is True
-    toolbox.add(define("stock", read_only=False))
+    toolbox.add(define_tool("stock", read_only=False))
     assert toolbox.current()["stock"].read_only is False
 
 

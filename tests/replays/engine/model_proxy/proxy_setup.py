@@ -11,7 +11,7 @@ from portal.traces.payloads import read_chat
 from portal.traces.run import Gap, Run, RunStatus
 from replays.engine.model_proxy.proxy import ModelProxy
 from replays.engine.model_proxy.recording import Recording
-from replays.engine.scenes.production import Production, define
+from replays.engine.scenes.production import Production, define_tool
 from replays.engine.scenes.scene import Scene
 from replays.engine.settings import ToolSettings
 from replays.engine.spending import Spending
@@ -23,7 +23,7 @@ from tests.support.provider import Answer, ScriptedProvider, _Handler
 
 KEY = "sk-the-agents-own-key"
 SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
-LOOKUP = define("lookup", "Find an order.", SCHEMA)
+LOOKUP = define_tool("lookup", "Find an order.", SCHEMA)
 SYSTEM = {"role": "system", "content": "You help with orders.\nBe brief."}
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from replayproof.common.refusals import Refusal
-from replays.engine.files import document, write_text
+from replays.engine.files import json_document, write_text
 from replays.engine.reports.baseline import BASELINE, read_baseline, save_baseline
 from replays.engine.reports.comparison import compare
 from replays.engine.reports.wording import comparison_totals, warnings
@@ -72,7 +72,7 @@ def test_a_damaged_one_is_refused_and_left_alone(tmp_path, damage):
 
 def test_saving_one_test_keeps_the_others_of_a_released_baseline_and_how_they_ran(tmp_path):
     first = run(passing(3, 3, "a"), passing(2, 3, "b"), model_answers="recorded")
-    write_text(tmp_path / BASELINE, document(first.model_dump()))
+    write_text(tmp_path / BASELINE, json_document(first.model_dump()))
     for run_id in ("run-2", "run-3"):
         done = save_baseline(tmp_path, run(passing(0, 1, "a"), run_id=run_id))
     baseline = read_baseline(tmp_path)
@@ -132,8 +132,8 @@ def test_tests_with_no_graded_check_are_not_counted_as_unmoved():
 
 def test_a_baseline_follows_a_renamed_folder(tmp_path):
     folder = tmp_path / IMPORTED / scene_name("Hello", "trace-1", ())
-    write_text(folder / PROVENANCE, document({"trace_ids": ["trace-1"]}))
-    write_text(tmp_path / BASELINE, document(run(passing(1, 1, folder.name)).model_dump()))
+    write_text(folder / PROVENANCE, json_document({"trace_ids": ["trace-1"]}))
+    write_text(tmp_path / BASELINE, json_document(run(passing(1, 1, folder.name)).model_dump()))
     for name in ("greeting", "welcome"):
         folder = folder.rename(folder.with_name(name))
         done = save_baseline(tmp_path, run(scene(crashed(), name=name), passing(1, 1, "b")), {name, "b"})

@@ -1,7 +1,7 @@
 import pytest
 
 from portal.stats.intervals import wilson
-from replays.engine.reports.summary import Summary, summarise
+from replays.engine.reports.summary import ReplaySummary, summarise
 from replays.engine.reports.text import summary_text
 from replays.engine.trials.result import Cause, TrialResult
 from tests.replays.engine.reports.records import (
@@ -63,7 +63,7 @@ def test_an_invalid_trial_has_no_verdict_but_its_writes_are_listed():
 def test_exit_code(record, code):
     summary = summarise(record)
     assert summary.exit_code == code
-    assert Summary.model_validate_json(summary.model_dump_json()) == summary
+    assert ReplaySummary.model_validate_json(summary.model_dump_json()) == summary
 
 
 def test_a_pass_rate_never_stands_without_the_trials_that_lack_a_verdict():

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
-from replays.engine.scenes.production import define
+from replays.engine.scenes.production import define_tool
 from replays.engine.tools.mcp import McpService
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
@@ -42,7 +42,9 @@ def url(calls, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     log = TrialLog()
     with TrialServer(log) as server:
-        server.services["mcp"] = McpService([define("order", "Find an order.", SCHEMA), define("bare")], call)
+        server.services["mcp"] = McpService(
+            [define_tool("order", "Find an order.", SCHEMA), define_tool("bare")], call
+        )
         yield f"{server.url}/mcp"
     assert log.fault is None
 

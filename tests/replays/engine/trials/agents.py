@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 from types import SimpleNamespace
 
-from replays.engine.yaml_files import dump
+from replays.engine.yaml_files import dump_yaml
 
 # Every real body leaves a file, so that a test can see whether it ran.
 TOOLS = """
@@ -42,13 +42,13 @@ def agent(code, name="agent.py"):
 
 
 def settings(**sections):
-    Path("replayproof.yaml").write_text(dump({"version": 1, **sections}))
+    Path("replayproof.yaml").write_text(dump_yaml({"version": 1, **sections}))
 
 
 def set_scene(folder, **keys):
     from replays.engine.scenes.scene import open_scene
 
-    (folder / "scene.yaml").write_text(dump(open_scene(folder).data | keys))
+    (folder / "scene.yaml").write_text(dump_yaml(open_scene(folder).data | keys))
 
 
 def trials(run):
