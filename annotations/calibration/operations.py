@@ -100,7 +100,7 @@ def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
 
 def _rubric(actor: Actor, version: EvaluatorVersion, question: str | None) -> RubricVersion:
     """People get the question that the evaluator answers, and what it means by a pass."""
-    config = version.rule.config
+    config = version.judge.config if version.is_paid else {}
     meanings = [
         f"{'Pass' if level['score'] == 1 else 'Fail'}: {level['name']}. {level['description']}".strip()
         for level in config.get("levels", ())

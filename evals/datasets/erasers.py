@@ -135,7 +135,7 @@ class _CaseEraser(ScanEraser[Any]):
         for experiment in Experiment.across_projects.filter(dataset_version=case.version_id):
             bound = Binding.across_projects.filter(variant__experiment=experiment, case_id=case.case_id)
             for backfill in experiment.backfills.select_related("evaluator"):
-                if parts := [attribute_of(part) for part in backfill.evaluator.rule.expects]:
+                if parts := [attribute_of(part) for part in backfill.evaluator.scorer.expects]:
                     old, now = _expectation(case, parts), _expectation(new, parts)
                     digests[backfill.evaluator.handle] = old
                     if new.erasure_id or now != old:

@@ -2,7 +2,9 @@
 
 from evals.evaluators import builder, views
 from evals.results.views import evaluate
+from evals.scoring.kinds import kind_label
 from portal.core.pages.routes import Section, Tab
+from portal.core.pages.template_tags import VALUE_LABELS
 from portal.core.scopes import Scope
 
 READ, WRITE = (Scope.EVALS_READ, Scope.TRACES_READ), Scope.EVALS_WRITE
@@ -15,3 +17,5 @@ tab.page("evaluators/<str:evaluator_id>/next/", "next_version", builder.next_ver
 tab.page("new-evaluator/", "create_evaluator", builder.create_evaluator, writes=WRITE)
 tab.page("starter-evaluators/", "add_starters", builder.add_starters, writes=WRITE)
 tab.page("score/", "evaluate", evaluate, writes=WRITE)
+
+VALUE_LABELS.append(kind_label)

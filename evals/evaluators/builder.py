@@ -9,12 +9,16 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from evals.evaluators.forms import AssertionsForm, DefinitionForm, JudgeForm, TrajectoryForm, write_value
+from evals.evaluators.forms import (
+    definition_form,
+    write_value,
+)
 from evals.evaluators.operations import AddStarterEvaluators, CreateEvaluator, StartersAdded
 from evals.evaluators.schemas import EvaluatorView
 from evals.evaluators.views import chosen_version
 from evals.evaluators.vocabulary import project_vocabulary
 from evals.models import EvaluatorVersion
+from evals.scoring.kinds import KINDS
 from evals.scoring.text import MAX_QUOTED
 from evals.scoring.tool_calls.vocabulary import Term, Vocabulary
 from portal.core.actors import Actor
@@ -57,11 +61,6 @@ def _values(argument: Term) -> Iterator[Any]:
 # MERGED: Pages that make an evaluator version.
 
 
-FORMS: dict[str, type[DefinitionForm]] = {
-    form.kind: form for form in (AssertionsForm, TrajectoryForm, JudgeForm)
-}
-
-
 def create_evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
     return _build(request, actor, None, "New evaluator", page_url(actor, "evaluators"))
 
@@ -98,12 +97,14 @@ def _build(
         messages.success(request, f"Created version {created.version}. It has scored nothing yet.")
         return redirect(page_url(actor, "evaluator", created.evaluator_id, version=created.version))
 
-    form = FORMS.get(request.GET.get("kind") or (base.kind if base else ""), AssertionsForm)
-    shown = form(actor.project, request.POST or None, base)
+    kind = request.GET.get("kind") or (base.kind if base else "")
+    shown = definition_form(
+        kind if kind in KINDS else next(iter(KINDS)), actor.project, request.POST or None, base
+    )
     if name := request.GET.get("name"):
         shown.initial = {**shown.initial, "display_name": name}
     context: dict[str, Any] = {
-        "kinds": [(kind, each.label) for kind, each in FORMS.items()],
+        "kinds": [(name, each.label) for name, each in KINDS.items()],
         "tools": recent_tools(actor.project),
         # Called by the template, so only for a form that offers them.
         "call_choices": partial(call_choices, actor),

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from django import forms
 from django.http import QueryDict
+from django.utils.html import escape
 from django.utils.text import slugify
 from pydantic_core import from_json
 
@@ -13,12 +14,14 @@ from evals.evaluators.queries import versions_of
 from evals.evaluators.vocabulary import UnseenProhibition
 from evals.models import EvaluatorVersion
 from evals.scoring.config import MAX_ITEMS, InvalidConfig
+from evals.scoring.deterministic import DeterministicRule
 from evals.scoring.fields import ATTRIBUTE_PREFIX, EQUALITY, FIELDS, OPS
-from evals.scoring.judge import CLASS_OF_PART, JudgeConfig
+from evals.scoring.judge import CLASS_OF_PART, Judge, JudgeConfig
 from evals.scoring.judge_evidence import EvidenceClass
-from evals.scoring.kinds import EvaluatorKind, SubjectKind, build_rule
+from evals.scoring.kinds import KINDS, SubjectKind, build_scorer
 from evals.scoring.scorer import CALLS, LABEL, OUTPUT, WORDS
 from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.trajectory import TrajectoryRule
 from portal.core.models import Project
 from portal.core.pages.forms import OperationForm
 from replayproof.common.refusals import Refusal
@@ -62,8 +65,7 @@ class ConfigRow(forms.Form):
 
 
 class DefinitionForm(OperationForm):
-    kind: ClassVar[EvaluatorKind]
-    label: ClassVar[str]
+    kind: str
     rule_template: ClassVar[str]
     # The config's lists, by key.
     row_forms: ClassVar[dict[str, type[ConfigRow]]]
@@ -84,7 +86,7 @@ class DefinitionForm(OperationForm):
     )
 
     def __init__(self, project: Project, data: QueryDict | None, base: EvaluatorVersion | None) -> None:
-        config = base.rule.config if base and base.kind == self.kind else self.blank
+        config = base.scorer.config if base and base.kind == self.kind else self.blank
         self.project, self.base = project, base
         names = {name: getattr(base, name) for name in DefinitionForm.base_fields} if base else {}
         super().__init__(data, initial=names | self.initial_for(config))
@@ -129,7 +131,7 @@ class DefinitionForm(OperationForm):
         config = self.config({key: [row.entry() for row in rows] for key, rows in filled.items()})
         self.config_json = json.dumps(config, ensure_ascii=False)
         try:
-            build_rule(self.kind, self.config_json)
+            build_scorer(self.kind, self.config_json)
         except InvalidConfig as error:
             at = _ROW.match(error.place)
             if at is None or at[1] not in filled:
@@ -216,8 +218,7 @@ class AssertionRow(ConfigRow):
 
 
 class AssertionsForm(DefinitionForm):
-    kind = EvaluatorKind.DETERMINISTIC
-    label = "Checks on fields"
+    kind = DeterministicRule.kind
     rule_template = "evaluators/assertions_form.html"
     row_forms = {"assertions": AssertionRow}
 
@@ -341,8 +342,7 @@ class OrderRow(CallRow):
 
 
 class TrajectoryForm(DefinitionForm):
-    kind = EvaluatorKind.TRAJECTORY
-    label = "Checks on tool calls"
+    kind = TrajectoryRule.kind
     rule_template = "evaluators/trajectory_form.html"
     row_forms = {"steps": CallRow, "forbid": ForbiddenRow, "require_before": OrderRow}
 
@@ -450,8 +450,7 @@ class LevelRow(ConfigRow):
 
 
 class JudgeForm(DefinitionForm):
-    kind = EvaluatorKind.DECISION_SCORE
-    label = "A model judge"
+    kind = Judge.kind
     rule_template = "evaluators/judge_form.html"
     row_forms = {"levels": LevelRow}
     blank = {
@@ -492,3 +491,43 @@ class JudgeForm(DefinitionForm):
     def config(self, lists: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
         given = {name: self.cleaned_data.get(name) for name in JudgeConfig.model_fields}
         return {name: value for name, value in given.items() if value} | lists
+
+
+class JsonConfigForm(DefinitionForm):
+    """The form for a kind that has none of its own. It takes the config as JSON."""
+
+    rule_template = "evaluators/json_config_form.html"
+    row_forms = {}
+    field_for_argument = {"config_json": "config_text"}
+
+    config_text = Lines(8, label="The rule, as JSON")
+
+    def __init__(
+        self, kind: str, project: Project, data: QueryDict | None, base: EvaluatorVersion | None
+    ) -> None:
+        self.kind = kind
+        super().__init__(project, data, base)
+        self.fields["config_text"].help_text = escape(KINDS[kind].usage)
+
+    def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
+        return {"config_text": json.dumps(config, ensure_ascii=False, indent=2)}
+
+    def clean(self) -> None:
+        # The operation validates the text, and its refusal is shown at the field.
+        self.config_json = self.cleaned_data.get("config_text", "")
+
+    def word_refusal(self, refusal: Refusal) -> str:
+        """The person typed the config's keys, so the message keeps them."""
+        if (refusal.field or "").startswith("config_json"):
+            return refusal.message.removeprefix("config_json: ")
+        return super().word_refusal(refusal)
+
+
+def definition_form(
+    kind: str, project: Project, data: QueryDict | None, base: EvaluatorVersion | None
+) -> DefinitionForm:
+    """The builder's form for a kind. To give a kind a form of its own, add that form here."""
+    for form in (AssertionsForm, TrajectoryForm, JudgeForm):
+        if form.kind == kind:
+            return form(project, data, base)
+    return JsonConfigForm(kind, project, data, base)

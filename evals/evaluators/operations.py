@@ -13,13 +13,15 @@ from evals.budgets.judge_requests import example_request, paid_effects
 from evals.evaluators.dry_run import dry_run
 from evals.evaluators.queries import newest_versions, versions_of
 from evals.evaluators.schemas import EvaluatorDefinition, EvaluatorRef, EvaluatorView
-from evals.evaluators.vocabulary import has_runs, refuse_misspelt_tools, refuse_unseen
+from evals.evaluators.vocabulary import (
+    has_runs,
+    refuse_unseen_prohibitions,
+)
 from evals.models import EvaluatorVersion
 from evals.scoring.config import InvalidConfig
-from evals.scoring.kinds import SubjectKind, build_rule, prohibitions_in
+from evals.scoring.kinds import SubjectKind, build_scorer
 from evals.scoring.scorer import in_words
 from evals.scoring.starters import OUTDATED, STARTERS, Starter
-from evals.scoring.trajectory import call_patterns
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
@@ -31,14 +33,7 @@ from replayproof.common.refusals import Refusal, did_you_mean
 
 def tool_cautions(version: EvaluatorVersion) -> list[str]:
     """These tell what traces hold."""
-    config = version.rule.config
-    # A prohibition that could never fire is refused.
-    required = [*config.get("steps", ()), *(pair["first"] for pair in config.get("require_before", ()))]
-    named = [call["tool"] for call in required] + [
-        each["value"]
-        for each in config.get("assertions", ())
-        if each["field"] == "run.tool_calls" and each["op"].endswith("contains") and "value" in each
-    ]
+    named = version.scorer.expected_tools()
     known = recent_tools(version.project) if named else []
     return [
         f"No recent run called a tool named {name}.{did_you_mean(name, known)}"
@@ -48,18 +43,18 @@ def tool_cautions(version: EvaluatorVersion) -> list[str]:
 
 
 def rule_cautions(version: EvaluatorVersion) -> list[str]:
-    calls, cautions = call_patterns(version.rule.config), []
-    prohibitions = prohibitions_in(version.kind, version.config_json).values()
-    if not all(pattern.unseen for pattern in prohibitions) and not has_runs(version.project):
+    scorer, cautions = version.scorer, []
+    unmarked = scorer.can_mark_unseen and not all(each.call.unseen for each in scorer.prohibitions())
+    if unmarked and not has_runs(version.project):
         cautions.append(
             "The project has no runs yet, so nothing shows that the prohibited calls are spelt as the agent "
             "spells them. Preview this rule again once it has some."
         )
-    if version.subject_kind == SubjectKind.RUN and any("by_turn" in call for call in calls):
+    if version.subject_kind == SubjectKind.RUN and any(call.by_turn for call in scorer.named_calls()):
         cautions.append(
             "A single run is always turn 1, so by_turn matters only when conversations are scored."
         )
-    if expects := version.rule.expects:
+    if expects := version.scorer.expects:
         cautions.append(f"It compares with a case's {in_words(expects)}, so it scores only in experiments.")
     return cautions
 
@@ -69,9 +64,11 @@ def next_version(
 ) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
     """The version that this definition would become, unsaved, and the one before it."""
     try:
-        build_rule(wanted.kind, wanted.config_json)
+        build_scorer(wanted.kind, wanted.config_json)
     except InvalidConfig as error:
-        raise Refusal("invalid_config", f"config_json: {error.message}") from None
+        raise Refusal(
+            "invalid_config", f"config_json: {error.message}", field=f"config_json.{error.place}"
+        ) from None
     last = versions_of(actor.project, wanted.evaluator_id).first()
     version = EvaluatorVersion(
         project=actor.project,
@@ -80,7 +77,7 @@ def next_version(
         display_name=wanted.display_name or (last.display_name if last else wanted.evaluator_id),
         metric_name=wanted.metric_name or (last.metric_name if last else wanted.evaluator_id),
         description=wanted.description,
-        kind=wanted.kind.value,
+        kind=wanted.kind,
         config_json=wanted.config_json,
         subject_kind=wanted.subject_kind or (last.subject_kind if last else SubjectKind.RUN),
         created_by=actor.label,
@@ -89,7 +86,7 @@ def next_version(
         version.model = version.judge.model or (settings.GATEWAY.default_model if settings.GATEWAY else None)
         if not version.model:
             cause = 'The server has no default (REPLAYPROOF_JUDGE_MODEL), so name one, as "model": "NAME".'
-            raise Refusal("invalid_config", f"config_json: model: {cause}")
+            raise Refusal("invalid_config", f"config_json: model: {cause}", field="config_json.model")
     return version, last
 
 
@@ -109,10 +106,10 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
         effects = [f"Creates {version}, which can never be edited. Nothing is scored yet."]
         if last:
             effects.append(f"Version {last.version} and its results stay as they are.")
-        if last and (last.kind, last.model, last.rule.config) == (
+        if last and (last.kind, last.model, last.scorer.config) == (
             version.kind,
             version.model,
-            version.rule.config,
+            version.scorer.config,
         ):
             effects.append(f"The rule is the same as that of version {last.version}.")
         return Plan(
@@ -128,8 +125,7 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
     def illustrate(self, actor: Actor, arguments: EvaluatorDefinition) -> dict[str, Any]:
         version, last = next_version(actor, arguments)
         # No token is given without a preview, and the search is too slow to repeat under the lock.
-        refuse_unseen(actor, prohibitions_in(arguments.kind, arguments.config_json))
-        refuse_misspelt_tools(actor.project, version.rule.config)
+        refuse_unseen_prohibitions(actor, version.scorer)
         # Such a caller's confirmation comes here for the refusals alone.
         if not actor.reads_traces:
             return {}

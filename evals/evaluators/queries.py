@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from evals.evaluators.schemas import EvaluatorId, EvaluatorRef, EvaluatorView
 from evals.models import EvaluatorVersion
-from evals.scoring.kinds import EvaluatorKind
+from evals.scoring.judge import Judge
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pagination import Paged, Pagination, page_of
@@ -23,7 +23,7 @@ def newest_versions(project: Project) -> QuerySet[EvaluatorVersion]:
 
 def paid_versions(project: Project) -> QuerySet[EvaluatorVersion]:
     """Newest first."""
-    return EvaluatorVersion.of(project).filter(kind=EvaluatorKind.DECISION_SCORE).order_by("-pk")
+    return EvaluatorVersion.of(project).filter(kind=Judge.kind).order_by("-pk")
 
 
 def versions_of(project: Project, evaluator_id: str) -> QuerySet[EvaluatorVersion]:

@@ -68,7 +68,7 @@ class EvaluatorView(BaseModel):
     @classmethod
     def of(cls, version: EvaluatorVersion) -> Self:
         stored = {name: getattr(version, name) for name in cls.model_fields.keys() - {"rule"}}
-        return cls(**stored, rule=[version.rule.summary, *version.rule.description])
+        return cls(**stored, rule=[version.scorer.summary, *version.scorer.description])
 
     def definition(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"created_by", "created_at"}, exclude_none=True)

@@ -62,7 +62,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
         "obstacle": reason_for(refusal.code)
         if version.is_paid and (refusal := current_refusal(version))
         else None,
-        "config": version.rule.config,
+        "config": version.scorer.config,
         "versions": [
             (each, sum(figures.count_ever(series_name(STORED, each.pk, kind)) for kind in SubjectKind))
             for each in versions

@@ -1,7 +1,7 @@
 """A project's vocabulary: its newest runs, and older ones only where a prohibition needs them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet, TextField, Value
 from django.db.models.functions import Lower, Replace, StrIndex
 from django.db.models.lookups import GreaterThan
 
-from evals.scoring.deterministic import misspelt_tools
+from evals.scoring.scorer import Scorer
 from evals.scoring.text import as_text
 from evals.scoring.tool_calls.checks import CallPattern
 from evals.scoring.tool_calls.loose_match import plain_name, plain_value
@@ -50,7 +50,9 @@ class UnseenProhibition(Refusal):
         self.place, self.can_be_marked = place, unseen.can_be_marked
         self.cause = unseen.sentence(name_nearest=name_nearest)
         advice = f" {HOW_TO_MARK}" * self.can_be_marked
-        super().__init__("unseen_prohibition", f"config_json: {place}: {self.cause}{advice}")
+        super().__init__(
+            "unseen_prohibition", f"config_json: {place}: {self.cause}{advice}", field=f"config_json.{place}"
+        )
 
 
 def project_vocabulary(project: Project, patterns: Iterable[CallPattern] = ()) -> Vocabulary:
@@ -73,8 +75,12 @@ def has_runs(project: Project) -> bool:
     return StoredRun.of(project).filter(erased_at=None).exists()
 
 
-def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None:
-    """`prohibitions` are by their place in a config. A project with no runs has nothing to ask."""
+def refuse_unseen_prohibitions(actor: Actor, scorer: Scorer) -> None:
+    """Refuse a config with a prohibition that could never fire on the project's runs, if it has any runs."""
+    if not scorer.can_mark_unseen:
+        _refuse_misspelt_tools(actor.project, scorer)
+        return
+    prohibitions = {each.place: each.call for each in scorer.prohibitions()}
     for place, pattern in prohibitions.items():
         if comparison := marked_comparison(pattern):
             raise UnseenProhibition(place, comparison)
@@ -90,12 +96,11 @@ def refuse_unseen(actor: Actor, prohibitions: Mapping[str, CallPattern]) -> None
             raise UnseenProhibition(place, unseen, name_nearest=may_read)
 
 
-def refuse_misspelt_tools(project: Project, config: dict[str, Any]) -> None:
-    """An assertion cannot be marked as unseen, so only one that seems to mean a real tool is refused."""
-    if config.get("assertions"):
-        for index, (given, nearest) in misspelt_tools(config, recent_tools(project)).items():
-            cause = Unseen("tool", given, (), nearest).sentence()
-            raise Refusal("unseen_prohibition", f"config_json: assertions[{index}]: {cause} {USE_FORBID}")
+def _refuse_misspelt_tools(project: Project, scorer: Scorer) -> None:
+    for each in scorer.misspelt_tools(recent_tools(project)):
+        cause = Unseen("tool", each.given, (), each.meant).sentence()
+        message = f"config_json: {each.place}: {cause} {USE_FORBID}"
+        raise Refusal("unseen_prohibition", message, field=f"config_json.{each.place}")
 
 
 class _VocabularySearch:

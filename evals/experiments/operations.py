@@ -193,9 +193,9 @@ class CancelExperiment(Write[ExperimentRef, ExperimentReport]):
 def _versions(actor: Actor, arguments: NewExperiment) -> list[EvaluatorVersion]:
     versions = [find_version(actor.project, **each.model_dump()) for each in arguments.evaluators]
     for version in versions:
-        if version.rule.expects and not arguments.dataset:
+        if version.scorer.expects and not arguments.dataset:
             message = (
-                f"{version} compares with a case's {in_words(version.rule.expects)}, and cases made from an "
+                f"{version} compares with a case's {in_words(version.scorer.expects)}, and cases made from an "
                 "attribute have none. Give a dataset."
             )
             raise Refusal("case_required", message, 422)

@@ -168,7 +168,7 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
                 outcomes[name],
                 erased=erased[baseline] or erased[name],
                 is_replay=name in replays,
-                pass_or_fail=_scores_only_0_or_1(version),
+                pass_or_fail=version.scorer.scores_only_0_or_1,
             )
             comparisons.append(VariantComparison(**about, baseline=baseline, variant=name, **compared))
     return ExperimentReport(
@@ -183,12 +183,6 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
         ],
         comparisons=comparisons,
     )
-
-
-def _scores_only_0_or_1(version: EvaluatorVersion) -> bool:
-    config = version.rule.config
-    levels = {level["score"] for level in config.get("levels", ())}
-    return config.get("aggregation") != "mean" and levels <= {0, 1}
 
 
 def _progress(views: Sequence[BackfillView]) -> ExperimentProgress:

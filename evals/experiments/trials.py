@@ -24,7 +24,6 @@ from evals.results.blind_review import Hidden, is_hidden_run
 from evals.results.conduct import recorded_conduct, recorded_faults
 from evals.results.freshness import NEWEST, STALE
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.lasting_failures import fails_for_good
 from evals.scoring.scorer import Expectation, attribute_of
 from evals.scoring.verdict import Conduct, Verdict
 from portal.core.models import Project
@@ -183,7 +182,7 @@ def case_ids(dataset: DatasetVersion) -> list[str]:
 
 def expectations(dataset: DatasetVersion, evaluator: EvaluatorVersion) -> dict[str, Expectation]:
     """By case. Empty for an evaluator that refers to none."""
-    if not (parts := [attribute_of(part) for part in evaluator.rule.expects]):
+    if not (parts := [attribute_of(part) for part in evaluator.scorer.expects]):
         return {}
     items = DatasetItem.across_projects.filter(version=dataset).values("case_id", *parts)
     return {item.pop("case_id"): Expectation(**item) for item in items}
@@ -266,8 +265,8 @@ class ExperimentScores:
         value, seen = conduct.earned(result["numeric_value"]), result["revision_total"]
         if value is not None and run.replay_id and conduct.unfinished and not conduct.crashed:
             held = [check["held"] for check in result["checks"]]
-            config = self._evaluator.rule.config
-            if not fails_for_good(config, held, run.tool_names or (), answers_count=attempt.binding.valid):
+            scorer = self._evaluator.scorer
+            if not scorer.fails_for_good(held, run.tool_names or (), answers_count=attempt.binding.valid):
                 value = None
         if value is None:
             return _missing(attempt, _why_no_score_counts(attempt) or NOT_SCORED)

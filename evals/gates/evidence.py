@@ -22,7 +22,6 @@ from evals.scoring.gates.definition import (
 )
 from evals.scoring.gates.records import GateEvidence, GateReading, GateSide, SeenCall
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.lasting_failures import fails_for_good
 from evals.scoring.text import clip
 from evals.scoring.tool_calls.loose_match import decoded, plain_name
 from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary, unobserved
@@ -335,7 +334,7 @@ def _drop_failures_from_ending_early(
         results = Result.of(version.project).filter(CURRENT, evaluator=version, run__in=batch)
         for pk, checks in results.values_list("run", "checks"):
             (unit, called, _), held = early[pk], [check["held"] for check in checks]
-            if fails_for_good(version.rule.config, held, called, answers_count=unit.ended_early == "limit"):
+            if version.scorer.fails_for_good(held, called, answers_count=unit.ended_early == "limit"):
                 lasting.add(pk)
     for pk in early.keys() - lasting:
         early[pk][2].value = None

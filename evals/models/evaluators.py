@@ -4,12 +4,9 @@ from django.db import models
 from django.utils import timezone
 
 from evals.scoring.judge import Judge
-from evals.scoring.kinds import EvaluatorKind, build_scorer
-from evals.scoring.scorer import Rule, Scorer
+from evals.scoring.kinds import build_scorer
+from evals.scoring.scorer import Rule, RunPart, Scorer
 from portal.core.models import AppendOnly
-
-# Feedback arrives as spans, so it changes their number too.
-FEEDBACK_FIELDS = ("run.feedback", "run.span_count")
 
 
 class EvaluatorVersion(AppendOnly):
@@ -50,20 +47,22 @@ class EvaluatorVersion(AppendOnly):
 
     @cached_property
     def scorer(self) -> Scorer:
-        return build_scorer(EvaluatorKind(self.kind), self.config_json)
+        return build_scorer(self.config_json)
 
     @property
     def is_paid(self) -> bool:
-        return self.kind == EvaluatorKind.DECISION_SCORE
+        return self.kind == Judge.kind
 
-    @cached_property
+    @property
     def judge(self) -> Judge:
-        return Judge(self.config_json)
+        assert isinstance(self.scorer, Judge)
+        return self.scorer
 
     @property
     def rule(self) -> Rule:
-        return self.judge if self.is_paid else self.scorer
+        assert isinstance(self.scorer, Rule)
+        return self.scorer
 
     @cached_property
     def reads_feedback(self) -> bool:
-        return any(each["field"] in FEEDBACK_FIELDS for each in self.rule.config.get("assertions", ()))
+        return RunPart.FEEDBACK in self.scorer.reads()

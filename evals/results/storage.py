@@ -75,9 +75,9 @@ def _is_outdated(result: Result, version: EvaluatorVersion, subject: Subject) ->
 
 
 def score_subjects(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
-    scorer = version.scorer
-    seen = zip(subjects, load_evidence(subjects, scorer.needs_spans, scorer.needs_messages), strict=True)
-    return [scorer(runs, subject.expected) for subject, runs in seen]
+    rule = version.rule
+    seen = zip(subjects, load_evidence(subjects, rule.reads()), strict=True)
+    return [rule(runs, subject.expected) for subject, runs in seen]
 
 
 def score_in_background(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:

@@ -1,6 +1,6 @@
 """What gets scored: one run, or all the runs of a conversation, each at a known revision."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
-from evals.scoring.scorer import Expectation
+from evals.scoring.scorer import Expectation, RunPart
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.erasure.tombstones import erased_conversation_alias, has_erased_turn, refuse_erased
@@ -98,13 +98,13 @@ def matching_refs(actor: Actor, kind: SubjectKind, wanted: RunFilter, runs: int 
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
 
-def load_evidence(
-    subjects: Sequence[Subject], needs_spans: bool, needs_messages: bool = True
-) -> Iterator[list[RunSummary]]:
+def load_evidence(subjects: Sequence[Subject], parts: Collection[RunPart]) -> Iterator[list[RunSummary]]:
     rows = [row for subject in subjects for row in subject.rows]
     runs: Iterable[RunSummary] = map(StoredRun.summary, rows)
-    if needs_spans:
-        runs = load_runs(rows) if needs_messages else load_calls(rows)
+    if RunPart.MESSAGES in parts:
+        runs = load_runs(rows)
+    elif RunPart.TOOL_CALLS in parts:
+        runs = load_calls(rows)
     for subject in subjects:
         yield list(islice(runs, len(subject.rows)))
 

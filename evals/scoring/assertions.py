@@ -16,7 +16,6 @@ from evals.scoring.fields import (
     SEARCH,
     AtLeast,
     RunField,
-    Runs,
     Shape,
     find_field,
 )
@@ -27,6 +26,7 @@ from evals.scoring.scorer import (
     WORDS,
     CheckOutcome,
     Expectation,
+    Runs,
     Unscored,
     unusable_expectation,
 )
@@ -277,7 +277,7 @@ class Assertion:
             raise InvalidConfig(f"{place}.value", str(bad_pattern)) from None
         self._read = field.read
         self._negated = negates is not None
-        self.needs_spans = field.needs_spans
+        self.reads = field.part
         self.description = _describe(field, config.op, operand)
         self.missing = f"The trace did not record {config.field}. {field.advice}"
         self.config: dict[str, Any] = {"field": config.field, "op": config.op}
@@ -297,7 +297,7 @@ class CaseAssertion:
         check_value_from(config, place)
         assert config.value_from
         self._config, self.part = config, config.value_from
-        self.needs_spans = field.needs_spans
+        self.reads = field.part
         self.description = _sentence(field, config.op, f"[the case's {WORDS[self.part]}]")
         self.config: dict[str, Any] = {"field": config.field, "op": config.op, "value_from": self.part}
 

@@ -1,17 +1,17 @@
 """Reads a field from one run or a conversation. None means that it was not recorded."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from operator import attrgetter
 from typing import Any
 
+from evals.scoring.scorer import RunPart, Runs
 from evals.scoring.text import quote
 from portal.traces.failures import has_failed
 from portal.traces.run import Run, RunStatus, RunSummary, RunWithCalls, ToolCall
 
-Runs = Sequence[RunSummary]
 Reader = Callable[[Runs], Any]
 RunReader = Callable[[RunSummary], Any]
 
@@ -158,20 +158,23 @@ class RunField:
     choices: dict[str, str] = field(default_factory=dict)
     minimum: int = 0
     whole: bool = True
-    needs_spans: bool = False
+    # What the scorer must declare in order to read this field.
+    part: RunPart | None = None
 
     @property
     def numeric(self) -> bool:
         return self.shape in (Shape.NUMBER, Shape.NAMES)
 
 
-def _count(label: str, read: RunReader, *, minimum: int = 0) -> RunField:
-    return RunField(label, Shape.NUMBER, EQUALITY + ORDER, summed(read), minimum=minimum)
+def _count(label: str, read: RunReader, *, minimum: int = 0, part: RunPart | None = None) -> RunField:
+    return RunField(label, Shape.NUMBER, EQUALITY + ORDER, summed(read), minimum=minimum, part=part)
 
 
-def _measure(label: str, read: RunReader, advice: str, *, whole: bool = True) -> RunField:
+def _measure(
+    label: str, read: RunReader, advice: str, *, whole: bool = True, part: RunPart | None = None
+) -> RunField:
     ops = EQUALITY + ORDER + PRESENCE
-    return RunField(label, Shape.NUMBER, ops, summed(read), advice, whole=whole)
+    return RunField(label, Shape.NUMBER, ops, summed(read), advice, whole=whole, part=part)
 
 
 def _text(label: str, read: Reader, advice: str) -> RunField:
@@ -213,13 +216,16 @@ FIELDS: dict[str, RunField] = {
         EQUALITY + ORDER + PRESENCE,
         tool_errors,
         "Record each tool call with its result.",
-        needs_spans=True,
+        part=RunPart.TOOL_CALLS,
     ),
-    "run.model_calls": _measure("The number of model calls", model_calls, _INSTRUMENT),
+    "run.model_calls": _measure(
+        "The number of model calls", model_calls, _INSTRUMENT, part=RunPart.MODEL_CALLS
+    ),
     "run.total_tokens": _measure("The total number of tokens", total_tokens, _RECORD_USAGE),
     "run.input_tokens": _measure("The number of input tokens", attrgetter("input_tokens"), _RECORD_USAGE),
     "run.output_tokens": _measure("The number of output tokens", attrgetter("output_tokens"), _RECORD_USAGE),
-    "run.span_count": _count("The number of spans", attrgetter("span_count")),
+    # Feedback arrives as spans, so it changes their number too.
+    "run.span_count": _count("The number of spans", attrgetter("span_count"), part=RunPart.FEEDBACK),
     "run.turns": _count("The number of turns", lambda run: 1, minimum=1),
     "run.feedback": RunField(
         "The feedback",
@@ -228,6 +234,7 @@ FIELDS: dict[str, RunField] = {
         feedback,
         "Send the person's rating with the trace, if they gave one.",
         choices={"positive": "positive", "negative": "negative", "neutral": "neutral"},
+        part=RunPart.FEEDBACK,
     ),
     "run.name": _identity("The run's name", "name", "Send the trace's root span."),
     "run.user_id": _identity("The user id", "user_id", "Set user.id on the root span."),

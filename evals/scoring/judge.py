@@ -16,6 +16,9 @@ from evals.scoring.scorer import (
     NO_RUNS,
     OUTPUT,
     Expectation,
+    Prohibition,
+    RunPart,
+    Scorer,
     Unscored,
     attribute_of,
     evidence_missing,
@@ -148,8 +151,6 @@ def instructions(config: JudgeConfig, *, cut: bool, explains: bool = False) -> s
 # MERGED: A model judge: the prompt for a run or conversation, and the level in the model's reply.
 
 
-__all__ = ["Judge", "JudgeLevel", "Prompt", "reason_in"]
-
 # For the tokens that a chat template puts around the messages.
 FRAMING_BYTES = 200
 LONGEST_REASON = 500
@@ -183,17 +184,26 @@ class Prompt:
         return FRAMING_BYTES + sum(len(text.encode()) for text in texts)
 
 
-class Judge:
+class Judge(Scorer):
+    """Writes the prompt for a run or a conversation, and reads the level in the model's reply."""
+
+    kind = "EVALUATOR_KIND_DECISION_SCORE"
+    label = "model judge"
+    usage = (
+        '{"question", "levels": [{"name", "description", "score"}], "evidence": ["messages", "tool_calls"]}.'
+    )
+    summary = "A model picks one level, and the score is that level's."
+
     def __init__(self, config_json: str, *, explains: bool = False) -> None:
         """With `explains`, the model is also asked for a reason. An evaluator never is."""
         self._explains = explains
         self._config = config = read_judge_config(config_json)
-        self.config: dict[str, Any] = config.model_dump(exclude_none=True)
+        self.config = config.model_dump(exclude_none=True)
         self.model = config.model
         self.evidence = tuple(EvidenceClass(name) for name in config.evidence)
         self.expects = tuple(config.reference or ())
         self.max_completion_tokens = config.max_completion_tokens
-        self.summary = "A model picks one level, and the score is that level's."
+        self.scores_only_0_or_1 = all(level.score in (0, 1) for level in config.levels)
         self.description = [
             f"The judge is asked: {config.question}",
             *map(_level_sentence, config.levels),
@@ -201,6 +211,12 @@ class Judge:
         ]
         if self.expects:
             self.description.append(f"It also sees the case's {in_words(self.expects)}.")
+
+    def reads(self) -> set[RunPart]:
+        return {RunPart.MESSAGES}
+
+    def prohibitions(self) -> list[Prohibition]:
+        return []
 
     def prompt(
         self,

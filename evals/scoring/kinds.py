@@ -1,42 +1,141 @@
-"""The kinds of evaluator, and of the things they score."""
+"""The registry of evaluator kinds. A new kind is one module and one `register` line in this file.
 
-from collections.abc import Callable
+1. Write the module, such as `evals/scoring/word_limit.py`:
+
+    from pydantic import Field
+
+    from evals.scoring.config import ConfigModel, read_config
+    from evals.scoring.scorer import CheckOutcome, Rule, score_all
+
+
+    class WordLimitConfig(ConfigModel):
+        most_words: int = Field(ge=1)
+
+
+    class WordLimit(Rule):
+        kind = "EVALUATOR_KIND_WORD_LIMIT"
+        label = "word limit"
+        usage = '{"most_words": N}'
+
+        def __init__(self, config_json):
+            self.most = read_config(WordLimitConfig, config_json).most_words
+            self.config = {"most_words": self.most}
+            self.description = [f"Each answer has at most {self.most} words"]
+
+        def reads(self):
+            return set()  # A run's summary is enough: it has the answer.
+
+        def prohibitions(self):
+            return []  # The config forbids no tool call.
+
+        def score(self, runs, expected):
+            if any(run.output is None for run in runs):
+                check = CheckOutcome(self.description[0], held=None, observed=None)
+            else:
+                longest = max(len(run.output.split()) for run in runs)
+                check = CheckOutcome(self.description[0], longest <= self.most, f"{longest} words")
+            return score_all([check], missing=["The trace did not record the answer."])
+
+2. Add `register(WordLimit)` below.
+3. Run `make catalogue`, so that the command line offers `--kind word_limit`.
+
+REST, MCP, the pages, backfills, sampling, experiments and gates now take the kind, and a scene can use it as
+`word_limit: {most_words: 50}`. No migration is needed. The builder page asks for the config as JSON, unless
+you give the kind a form in `evals/evaluators/forms.py`. `Scorer` in `scorer.py` describes what else a kind
+can state. A new kind is a `Rule`, which is free to run: only `Judge` may ask a model.
+
+Stored versions are built again each time they are used. So once a kind is released, keep it, and never make
+it refuse a config that it once accepted.
+"""
+
+import re
 from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
 from evals.scoring.deterministic import DeterministicRule
 from evals.scoring.judge import Judge
 from evals.scoring.scorer import Rule, Scorer
-from evals.scoring.tool_calls.checks import CallPattern
-from evals.scoring.trajectory import TrajectoryRule, read_trajectory_config
+from evals.scoring.trajectory import TrajectoryRule
+
+_PREFIX = "EVALUATOR_KIND_"
+
+# Each kind's class, by the name that the API and the database use.
+KINDS: dict[str, type[Scorer]] = {}
 
 
-class EvaluatorKind(StrEnum):
-    DETERMINISTIC = "EVALUATOR_KIND_DETERMINISTIC"
-    TRAJECTORY = "EVALUATOR_KIND_TRAJECTORY"
-    DECISION_SCORE = "EVALUATOR_KIND_DECISION_SCORE"
+def register(scorer: type[Scorer]) -> None:
+    """Add a kind. One that leaves out a required statement is refused here, before it can score anything."""
+    unstated = [name for name in ("kind", "label", "usage") if not hasattr(scorer, name)]
+    if unstated := unstated + sorted(scorer.__abstractmethods__):
+        raise TypeError(f"{scorer.__name__} must define {', '.join(unstated)}. See evals.scoring.scorer.")
+    if scorer is not Judge and not issubclass(scorer, Rule):
+        raise TypeError(f"{scorer.__name__} must be a subclass of Rule.")
+    # The database's column holds 40 characters.
+    if not re.fullmatch(_PREFIX + "[A-Z_]{1,25}", scorer.kind):
+        raise TypeError(f"{scorer.__name__}.kind must be {_PREFIX} and up to 25 capitals or underscores.")
+    if scorer.kind in KINDS or scene_key(scorer.kind) in ("name", *scene_keys()):
+        raise TypeError(f"{scorer.kind} is taken. Give {scorer.__name__} another kind.")
+    KINDS[scorer.kind] = scorer
+
+
+def scene_key(kind: str) -> str:
+    """The key under which a check in `scene.yaml` gives a config of this kind."""
+    return "judge" if kind == Judge.kind else kind.removeprefix(_PREFIX).lower()
+
+
+def scene_keys() -> dict[str, str]:
+    """Each kind's name, by its key in `scene.yaml`."""
+    return {scene_key(kind): kind for kind in KINDS}
+
+
+register(DeterministicRule)
+register(TrajectoryRule)
+register(Judge)
+
+
+def build_scorer(kind: str, config_json: str) -> Scorer:
+    """Raise InvalidConfig for a config that is malformed, could never hold or could never fail."""
+    return KINDS[kind](config_json)
+
+
+def kind_label(name: str) -> str | None:
+    """What pages call the kind of this name, or None if there is no such kind."""
+    return KINDS[name].label if name in KINDS else None
+
+
+def config_guide() -> str:
+    """One line for each kind on how to write its config. MCP clients show this to their model."""
+    return "\n".join(
+        f"{name.removeprefix(_PREFIX)}, {'a paid model judge' if scorer is Judge else 'free'}: {scorer.usage}"
+        for name, scorer in KINDS.items()
+    )
+
+
+class _RegisteredKind:
+    """Makes pydantic treat the names in `KINDS` as an enum, both when it validates and in JSON Schema."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._validate, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        return handler(schema) | {"enum": list(KINDS)}
+
+    @staticmethod
+    def _validate(name: str) -> str:
+        if name not in KINDS:
+            raise ValueError(f"Give one of {', '.join(KINDS)}.")
+        return name
+
+
+# The type of a `kind` field in the API.
+EvaluatorKind = Annotated[str, _RegisteredKind()]
 
 
 class SubjectKind(StrEnum):
+    """What is scored or reviewed: one run, or a whole conversation."""
+
     RUN = "SUBJECT_KIND_AGENT_RUN"
     CONVERSATION = "SUBJECT_KIND_CONVERSATION"
-
-
-_BUILDERS: dict[EvaluatorKind, Callable[[str], Scorer]] = {
-    EvaluatorKind.DETERMINISTIC: DeterministicRule,
-    EvaluatorKind.TRAJECTORY: TrajectoryRule,
-}
-
-
-def build_scorer(kind: EvaluatorKind, config_json: str) -> Scorer:
-    """Raises InvalidConfig for a config that is malformed, could never hold or could never fail."""
-    # Stored versions come through here on every load, so validation may loosen but must never tighten.
-    return _BUILDERS[kind](config_json)
-
-
-def build_rule(kind: EvaluatorKind, config_json: str) -> Rule:
-    return Judge(config_json) if kind == EvaluatorKind.DECISION_SCORE else build_scorer(kind, config_json)
-
-
-def prohibitions_in(kind: str, config_json: str) -> dict[str, CallPattern]:
-    """Of a valid config of any kind."""
-    return read_trajectory_config(config_json).prohibitions if kind == EvaluatorKind.TRAJECTORY else {}

@@ -1,36 +1,53 @@
-"""What scoring gives: a score, or the reason there is none."""
+"""The base classes of every evaluator kind, what they are given to score, and what they return."""
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from evals.scoring.text import clip
-from portal.traces.run import RunSummary
+from evals.scoring.patterns import MARK
+from evals.scoring.text import as_text, clip
+from portal.traces.run import Run, RunSummary
+
+if TYPE_CHECKING:
+    from evals.scoring.tool_calls.checks import CallPattern
+
+# One run, or the runs of a conversation, oldest first.
+Runs = Sequence[RunSummary]
 
 EVIDENCE_MISSING = "evidence_missing"
 
 
 @dataclass(frozen=True, slots=True)
 class CheckOutcome:
-    # Made from the config alone, and from the case if the config refers to one.
+    """What one check of a rule found."""
+
+    # This is made from the config and the case alone, so it holds no trace content.
     description: str
     # None when the trace holds no evidence either way.
     held: bool | None
-    # The only place in an outcome where trace content may appear.
+    # What was seen. This is the only place in an outcome where trace content may appear, so that an erasure
+    # can find it. Pass recorded text through `evals.scoring.text.quote`, which makes it short and storable.
     observed: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """A value from 0 to 1, of which only 1 is a pass."""
+
     value: float
     checks: tuple[CheckOutcome, ...]
+    # The level that a judge chose.
     level: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Unscored:
+    """Why there is no verdict: a stable code, and a sentence that says what to do."""
+
     code: str
     reason: str
     checks: tuple[CheckOutcome, ...]
@@ -40,22 +57,33 @@ def evidence_missing(reasons: Iterable[str], checks: tuple[CheckOutcome, ...]) -
     return Unscored(EVIDENCE_MISSING, " ".join(dict.fromkeys(reasons)), checks)
 
 
+def score_all(checks: Iterable[CheckOutcome], missing: Iterable[str]) -> Score | Unscored:
+    """Give 0 if any check failed and 1 if all held. Otherwise give no verdict, with the `missing` reasons."""
+    checks = tuple(checks)
+    held = [check.held for check in checks]
+    if False in held:
+        return Score(0.0, checks)
+    return evidence_missing(missing, checks) if None in held else Score(1.0, checks)
+
+
 NO_RUNS = evidence_missing(["There is no run to score. Send its trace first."], ())
 
-# MERGED: What a dataset's case expects. A rule that refers to it can score a run only as a trial of that case.
 
-
-# How a config names each part.
+# How a config names each part of a dataset's case.
 OUTPUT, CALLS, LABEL = "case.expected_output", "case.expected_calls", "case.expected_label"
 WORDS = {OUTPUT: "expected output", CALLS: "expected calls", LABEL: "expected label"}
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    """Holds only the parts that the evaluator reads, so that a change to another part loses no result."""
+    """What a dataset's case expects of a run.
+
+    It holds only the parts that the evaluator reads, so that editing another part of the case does not
+    invalidate stored results.
+    """
 
     expected_output: Any = None
-    # An empty list expects no call. None says nothing about calls.
+    # An empty list means that no call is expected. None means that the case says nothing about calls.
     expected_calls: list[dict[str, Any]] | None = None
     expected_label: Any = None
 
@@ -83,7 +111,7 @@ def unusable_expectation(part: str, cause: str) -> Unscored:
 
 
 def missing_expectation(expects: Collection[str], expected: Expectation | None) -> Unscored | None:
-    """Why a rule that reads these parts of a case cannot be applied."""
+    """Say why a scorer that reads these parts of a case cannot be applied, or return None if it can."""
     if not expects:
         return None
     if expected is None:
@@ -98,28 +126,148 @@ def missing_expectation(expects: Collection[str], expected: Expectation | None) 
     return None
 
 
-# MERGED: The one callable that every kind of evaluator becomes.
+class RunPart(Enum):
+    """What a scorer reads beyond the plain fields of a `RunSummary`, such as the answer and the tool names."""
+
+    # `run.tool_calls`, with arguments and results. Read it with `evals.scoring.fields.tool_calls(run)`.
+    TOOL_CALLS = auto()
+    # The whole `Run`, with its messages and steps. This is the slowest to load.
+    MESSAGES = auto()
+    # `run.sentiment` or `run.span_count`. A rating that arrives later then makes a stored result stale.
+    FEEDBACK = auto()
+    # `run.model_calls`. A trial knows this number only if the agent's model calls passed through it.
+    MODEL_CALLS = auto()
 
 
-class Rule(Protocol):
-    # Validated, with defaults filled in and one spelling for each meaning.
+class Prohibition(NamedTuple):
+    """A tool call that a config forbids."""
+
+    # The position of its check in the scorer's `description`.
+    check: int
+    # Where it is in the config, for error messages, such as "forbid[0]".
+    place: str
+    call: "CallPattern"
+
+
+class MisspeltTool(NamedTuple):
+    """A forbidden name that fits no tool, with the tool that its author seems to mean."""
+
+    check: int
+    place: str
+    given: str
+    meant: str
+
+
+# Which outcomes of a check cannot be trusted: only a pass, or both a pass and a failure.
+Doubt = Literal["pass", "both"]
+
+
+class Scorer(ABC):
+    """An evaluator's config, validated and ready to use. Each subclass is one kind of evaluator.
+
+    The rest of the product never looks inside a config. It asks the scorer instead. A kind must define the
+    abstract methods, since no default for them would be safe. Every other default is the cautious answer,
+    which can turn a pass or a failure into no verdict but nothing into a pass.
+    """
+
+    # The kind's name in the API and the database, such as "EVALUATOR_KIND_TRAJECTORY".
+    kind: ClassVar[str]
+    # What pages call the kind, in lower case.
+    label: ClassVar[str]
+    # How to write the config, on one line.
+    usage: ClassVar[str]
+    # False if the config has no way to say that a forbidden call is meant to be absent from every recorded
+    # run. Creating the evaluator then refuses only the `misspelt_tools`.
+    can_mark_unseen: ClassVar[bool] = True
+
+    # The config with its defaults filled in and one spelling for each meaning.
     config: dict[str, Any]
-    # A sentence for each check, in the order of an outcome's checks.
+    # A sentence for each check, in the order of an outcome's `checks`.
     description: list[str]
-    # How the checks combine into the score.
-    summary: str
-    # The parts of a case that it compares with. With any, it can score a run only as a trial of a case.
-    expects: tuple[str, ...]
+    # A sentence on how the checks combine into the score.
+    summary: str = "The score is 1 if every check holds, and 0 if any fails."
+    # True if one check that holds is enough for a score of 1.
+    one_check_suffices: bool = False
+    # True if the score is always 0 or 1, which lets an experiment use the statistics for proportions.
+    scores_only_0_or_1: bool = False
+    # The parts of a dataset's case that it compares with. If there are any, it scores only in experiments.
+    expects: tuple[str, ...] = ()
+
+    @abstractmethod
+    def __init__(self, config_json: str) -> None:
+        """Set `config` and `description`. Raise InvalidConfig if the config is wrong or could never fail."""
+
+    @abstractmethod
+    def reads(self) -> set[RunPart]:
+        """The parts of a run that this config reads. The portal loads no others."""
+
+    @abstractmethod
+    def prohibitions(self) -> list[Prohibition]:
+        """The tool calls that this config forbids. Declare them as `CallPattern` fields of the config.
+
+        A misspelt prohibition would hold for ever. So each is compared with the calls that really occur, and
+        one that could never fire is refused when the evaluator is created, and gives no verdict in a scene.
+        """
+
+    def misspelt_tools(self, tools: Collection[str]) -> list[MisspeltTool]:
+        """Forbidden names that are not among these tools but are close to one of them."""
+        return []
+
+    def named_calls(self) -> list["CallPattern"]:
+        """Every call that the config names, required or forbidden. This is used only for warnings."""
+        return [each.call for each in self.prohibitions()]
+
+    def expected_tools(self) -> list[str]:
+        """The tools to warn about if no recent run called them."""
+        return []
+
+    def fails_for_good(
+        self, held: Sequence[bool | None], called: Sequence[str], answers_count: bool = True
+    ) -> bool:
+        """Whether a failure would stand however a trial that was cut short had gone on.
+
+        It does if the agent did something forbidden. It does not if the agent had yet to do what is required.
+        `held` has each check's outcome, and `called` the names of the tools that were called. Without
+        `answers_count` only calls can fail for good, because the answer may be an apology for being stopped.
+        """
+        return False
+
+    def checks_naming_a_secret(self, mark_stands_in: bool) -> dict[int, Doubt]:
+        """The checks that cannot be trusted since `import --redact` replaced a secret in this config.
+
+        `mark_stands_in` is True if the agent is given the redaction mark in place of that same secret.
+        """
+        return dict.fromkeys(range(len(self.description)), "both")
+
+    def checks_missing_a_secret(self, runs: Sequence[Run]) -> Iterable[int]:
+        """The checks that may hold only because the agent repeated a redaction mark and not the secret."""
+        written = [[run.output, *(call.arguments for call in run.tool_calls)] for run in runs]
+        return range(len(self.description)) if MARK in as_text(written) else ()
 
 
-class Scorer(Rule, Protocol):
-    """A rule that is free to run."""
+class Rule(Scorer):
+    """A scorer that Replayproof computes by itself, for free. Call it to score a run or a conversation."""
 
-    # False when a RunSummary is enough.
-    needs_spans: bool
-    # False when a RunWithCalls is enough. When True, the runs must be full Runs.
-    needs_messages: bool
+    @abstractmethod
+    def score(self, runs: Runs, expected: Expectation | None) -> Score | Unscored:
+        """Score one run, or a conversation's runs, oldest first. There is at least one.
 
-    def __call__(self, runs: Sequence[RunSummary], expected: Expectation | None = None) -> Score | Unscored:
-        """Scores one run, or a conversation's runs, oldest first."""
-        ...
+        Give one `CheckOutcome` for each sentence in `description`. Where the trace did not record what a
+        check needs, its `held` is None. `score_all` combines the checks in the usual way.
+        """
+
+    def __call__(self, runs: Runs, expected: Expectation | None = None) -> Score | Unscored:
+        if not runs:
+            return NO_RUNS
+        outcome = missing_expectation(self.expects, expected) or self.score(runs, expected)
+        if isinstance(outcome, Score) and not self._is_supported(outcome):
+            reason = f"The rule gave a score of {outcome.value}, which its own checks do not support."
+            return Unscored("score_unsupported", reason, outcome.checks)
+        return outcome
+
+    def _is_supported(self, score: Score) -> bool:
+        """A score is from 0 to 1, and a pass must report each check and show that enough of them held."""
+        if score.value != 1:
+            return 0 <= score.value < 1
+        held = [check.held is True for check in score.checks]
+        return len(held) == len(self.description) and any(held) and (self.one_check_suffices or all(held))

@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from evals.scoring.kinds import EvaluatorKind, SubjectKind
+from evals.scoring.deterministic import DeterministicRule
+from evals.scoring.kinds import SubjectKind
+from evals.scoring.trajectory import TrajectoryRule
 
 _SECRET = r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(AKIA[A-Z0-9]{16}|(sk-|gh[pos]_|xox[bp]-)[\w-]{24})"
 
@@ -15,7 +17,7 @@ class Starter:
     display_name: str
     metric_name: str
     description: str
-    kind: EvaluatorKind
+    kind: str
     config_json: str
     subject_kind: SubjectKind
 
@@ -27,7 +29,7 @@ def _starter(
     config: dict[str, Any],
     subject_kind: SubjectKind = SubjectKind.RUN,
 ) -> Starter:
-    kind = EvaluatorKind.DETERMINISTIC if "assertions" in config else EvaluatorKind.TRAJECTORY
+    kind = DeterministicRule.kind if "assertions" in config else TrajectoryRule.kind
     return Starter(name, display_name, name, description, kind, json.dumps(config), subject_kind)
 
 

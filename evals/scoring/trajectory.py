@@ -1,23 +1,27 @@
-"""A trajectory evaluator's config, and the rules in it that contradict themselves."""
+"""The trajectory kind of evaluator, which checks which tools were called, with what and in which order."""
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, field_validator
 
 from evals.scoring.config import MAX_ITEMS, ConfigModel, InvalidConfig, read_config, unknown_name
-from evals.scoring.fields import Runs
+from evals.scoring.patterns import MARK
 from evals.scoring.scorer import (
     CALLS,
-    NO_RUNS,
     CheckOutcome,
+    Doubt,
     Expectation,
+    Prohibition,
+    Rule,
+    RunPart,
+    Runs,
     Score,
     Unscored,
-    evidence_missing,
-    missing_expectation,
+    score_all,
     unusable_expectation,
 )
-from evals.scoring.text import clip
+from evals.scoring.text import as_text, clip
 from evals.scoring.tool_calls.checks import (
     MATCHERS,
     CallPattern,
@@ -29,6 +33,7 @@ from evals.scoring.tool_calls.checks import (
     TrajectoryCheck,
 )
 from evals.scoring.tool_calls.grounding import GroundedArguments
+from portal.traces.run import Run
 
 Limited = Field(max_length=MAX_ITEMS)
 
@@ -68,17 +73,13 @@ class TrajectoryConfig(ConfigModel):
         return bool(self.steps) or (self.match == "exact" and "steps" in self.model_fields_set)
 
     @property
-    def prohibitions(self) -> dict[str, CallPattern]:
-        """The patterns that would hold for ever if misspelt, by their place in the config."""
-        return {f"forbid[{index}]": pattern for index, pattern in enumerate(self.forbid)} | {
-            f"require_before[{index}].then": pair.then for index, pair in enumerate(self.require_before)
-        }
+    def calls(self) -> list[CallPattern]:
+        ordered = [call for pair in self.require_before for call in (pair.first, pair.then)]
+        return self.steps + self.forbid + ordered
 
     @property
     def needs_arguments(self) -> bool:
-        ordered = [pattern for pair in self.require_before for pattern in (pair.first, pair.then)]
-        in_patterns = any(pattern.arguments for pattern in self.steps + self.forbid + ordered)
-        in_patterns |= self.steps_from is not None
+        in_patterns = self.steps_from is not None or any(call.arguments for call in self.calls)
         return in_patterns or self.max_repeats is not None or self.grounded_arguments is not None
 
     def canonical(self) -> dict[str, Any]:
@@ -90,7 +91,7 @@ class TrajectoryConfig(ConfigModel):
         return {"match": self.match, "steps": [], **config} if self.has_steps else config
 
 
-def read_trajectory_config(config_json: str) -> TrajectoryConfig:
+def _read_trajectory_config(config_json: str) -> TrajectoryConfig:
     config = read_config(TrajectoryConfig, config_json)
     if config.match not in MATCHERS:
         raise InvalidConfig("match", unknown_name("match", config.match, MATCHERS))
@@ -103,12 +104,6 @@ def read_trajectory_config(config_json: str) -> TrajectoryConfig:
         raise InvalidConfig("", f"the rule checks nothing. Give {keys}.")
     _refuse_contradictions(config)
     return config
-
-
-def call_patterns(config: dict[str, Any]) -> list[dict[str, Any]]:
-    """Every call that a valid config names, as it was written."""
-    ordered = [call for pair in config.get("require_before") or () for call in pair.values()]
-    return [*(config.get("steps") or ()), *(config.get("forbid") or ()), *ordered]
 
 
 def _refuse_contradictions(config: TrajectoryConfig) -> None:
@@ -127,9 +122,6 @@ def _refuse_contradictions(config: TrajectoryConfig) -> None:
             raise InvalidConfig(f"grounded_arguments.ignore[{index}]", cause)
 
 
-# MERGED: The trajectory evaluator: checks on which tools were called, with what, and in which order.
-
-
 _CASE_STEPS = {
     "in_order": "The agent makes the case's expected calls, in order",
     "any_order": "The agent makes the case's expected calls, in any order",
@@ -137,52 +129,103 @@ _CASE_STEPS = {
 }
 
 
-class TrajectoryRule:
-    def __init__(self, config_json: str) -> None:
-        config = read_trajectory_config(config_json)
-        self._rules = _rules(config)
-        self.needs_spans = config.needs_arguments
-        self.needs_messages = config.grounded_arguments is not None
-        self.config = config.canonical()
-        self._match = config.match
-        self.expects: tuple[str, ...] = (CALLS,) if config.steps_from else ()
-        self.description = [_CASE_STEPS[config.match]] if self.expects else []
-        self.description += [rule.description for rule in self._rules]
-        self.summary = "The score is 1 if every check holds, and 0 if any fails."
+class TrajectoryRule(Rule):
+    kind = "EVALUATOR_KIND_TRAJECTORY"
+    label = "checks on tool calls"
+    usage = (
+        '{"match": "exact|in_order|any_order", "steps": [CALL], "forbid": [CALL], "require_before": '
+        '[{"first": CALL, "then": CALL}], "max_repeats": N}, each key optional. CALL is {"tool", optional '
+        '"arguments"}. A forbid or then that names something in no run needs "unseen": true.'
+    )
+    scores_only_0_or_1 = True
 
-    def __call__(self, runs: Runs, expected: Expectation | None = None) -> Score | Unscored:
-        if not runs:
-            return NO_RUNS
-        if unmet := missing_expectation(self.expects, expected):
-            return unmet
-        rules = self._rules
+    def __init__(self, config_json: str) -> None:
+        self._config = config = _read_trajectory_config(config_json)
+        self._checks = _checks(config)
+        self._needs_arguments = config.needs_arguments
+        # The required calls, if there are any, are the first check. All later checks forbid something.
+        self._first_prohibition = int(config.has_steps or config.steps_from is not None)
+        self.config = config.canonical()
+        self.expects = (CALLS,) if config.steps_from else ()
+        self.description = [_CASE_STEPS[config.match]] if self.expects else []
+        self.description += [check.description for check in self._checks]
+
+    def score(self, runs: Runs, expected: Expectation | None) -> Score | Unscored:
+        checks = self._checks
         if self.expects and expected:
             try:
                 steps = [CallPattern.model_validate(call) for call in expected.part(CALLS)]
             except ValidationError:
-                return unusable_expectation(
-                    CALLS, "each call needs a tool, and may have arguments and by_turn."
-                )
-            # Any run contains no calls in order, so a case that expects none is matched exactly.
-            rules = [RequiredCalls(steps, self._match if steps else "exact"), *rules]
-        trajectory = Trajectory(runs, with_arguments=self.needs_spans)
-        findings = [rule(trajectory) for rule in rules]
-        checks = tuple(
-            CheckOutcome(rule.description, finding.held, finding.observed and clip(finding.observed))
-            for rule, finding in zip(rules, findings, strict=True)
+                cause = "each call needs a tool, and may have arguments and by_turn."
+                return unusable_expectation(CALLS, cause)
+            # Every run contains an empty list of calls in order, so an empty list is matched exactly.
+            checks = [RequiredCalls(steps, self._config.match if steps else "exact"), *checks]
+        trajectory = Trajectory(runs, with_arguments=self._needs_arguments)
+        findings = [check(trajectory) for check in checks]
+        outcomes = (
+            CheckOutcome(check.description, finding.held, finding.observed and clip(finding.observed))
+            for check, finding in zip(checks, findings, strict=True)
         )
-        if any(finding.held is False for finding in findings):
-            return Score(0.0, checks)
-        missing = [finding.missing for finding in findings if finding.held is None]
-        return evidence_missing(missing, checks) if missing else Score(1.0, checks)
+        return score_all(outcomes, (finding.missing for finding in findings if finding.held is None))
+
+    def reads(self) -> set[RunPart]:
+        if self._config.grounded_arguments is not None:
+            return {RunPart.MESSAGES}
+        return {RunPart.TOOL_CALLS} if self._needs_arguments else set()
+
+    def prohibitions(self) -> list[Prohibition]:
+        config = self._config
+        calls = [(f"forbid[{index}]", call) for index, call in enumerate(config.forbid)]
+        calls += [
+            (f"require_before[{index}].then", pair.then) for index, pair in enumerate(config.require_before)
+        ]
+        return [Prohibition(check, *each) for check, each in enumerate(calls, self._first_prohibition)]
+
+    def named_calls(self) -> list[CallPattern]:
+        return self._config.calls
+
+    def expected_tools(self) -> list[str]:
+        required = self._config.steps + [pair.first for pair in self._config.require_before]
+        return [call.tool for call in required]
+
+    def fails_for_good(
+        self, held: Sequence[bool | None], called: Sequence[str], answers_count: bool = True
+    ) -> bool:
+        config = self._config
+        allows_only_steps = config.has_steps and config.match == "exact"
+        if allows_only_steps and not {step.tool for step in config.steps}.issuperset(called):
+            return True
+        return False in held[self._first_prohibition :]
+
+    def checks_naming_a_secret(self, mark_stands_in: bool) -> dict[int, Doubt]:
+        def is_marked(*calls: CallPattern) -> bool:
+            return MARK in as_text([call.model_dump() for call in calls])
+
+        # The agent may have the real secret from elsewhere, and make a forbidden call with that.
+        doubts: dict[int, Doubt] = {
+            each.check: "pass" for each in self.prohibitions() if is_marked(each.call)
+        }
+        if not mark_stands_in:
+            # A required call cannot be matched either way.
+            first_pair = self._first_prohibition + len(self._config.forbid)
+            for index, pair in enumerate(self._config.require_before, first_pair):
+                if is_marked(pair.first, pair.then):
+                    doubts[index] = "both"
+            if is_marked(*self._config.steps):
+                doubts[0] = "both"
+        return doubts
+
+    def checks_missing_a_secret(self, runs: Sequence[Run]) -> Iterable[int]:
+        # A trajectory compares whole values, and has no patterns that a secret might have matched.
+        return ()
 
 
-def _rules(config: TrajectoryConfig) -> list[TrajectoryCheck]:
-    rules: list[TrajectoryCheck] = [RequiredCalls(config.steps, config.match)] if config.has_steps else []
-    rules += [Forbid(pattern) for pattern in config.forbid]
-    rules += [RequireBefore(pair.first, pair.then) for pair in config.require_before]
+def _checks(config: TrajectoryConfig) -> list[TrajectoryCheck]:
+    checks: list[TrajectoryCheck] = [RequiredCalls(config.steps, config.match)] if config.has_steps else []
+    checks += [Forbid(pattern) for pattern in config.forbid]
+    checks += [RequireBefore(pair.first, pair.then) for pair in config.require_before]
     if config.max_repeats is not None:
-        rules.append(MaxRepeats(config.max_repeats))
+        checks.append(MaxRepeats(config.max_repeats))
     if config.grounded_arguments is not None:
-        rules.append(GroundedArguments(config.grounded_arguments.ignore))
-    return rules
+        checks.append(GroundedArguments(config.grounded_arguments.ignore))
+    return checks

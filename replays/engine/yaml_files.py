@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -80,12 +80,16 @@ def plain(tree: Any) -> Any:
 class YamlSection(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True)
 
+    @classmethod
+    def known_keys(cls) -> Collection[str]:
+        return cls.model_fields
+
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                context = {"cause": unknown_name("key", key, cls.model_fields), "key": key}
+            if key not in cls.known_keys():
+                context = {"cause": unknown_name("key", key, cls.known_keys()), "key": key}
                 raise PydanticCustomError("unknown_key", "{cause}", context)
         return data
 

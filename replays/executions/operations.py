@@ -17,6 +17,7 @@ from evals.datasets.versions import find_dataset_version
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion
+from evals.scoring.kinds import scene_key
 from portal.core.actors import Actor
 from portal.core.background import wake
 from portal.core.models import Project
@@ -26,7 +27,7 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
-from replays.engine.scenes.scene import KINDS, Check
+from replays.engine.scenes.scene import Check
 from replays.engine.settings import CustomerKind, TrialCount
 from replays.engine.trials.result import Cause, ModelAnswerMode
 from replays.executions.leases import stop, worker_slots
@@ -81,8 +82,7 @@ def _effects_with_model(
 
 def _as_check(version: EvaluatorVersion) -> Check:
     config = json.loads(version.config_json) | ({"model": version.model} if version.model else {})
-    key = next(key for key, kind in KINDS.items() if kind == version.kind)
-    return Check.model_validate({"name": version.handle, key: config})
+    return Check.model_validate({"name": version.handle, scene_key(version.kind): config})
 
 
 MOST_TRIALS = 10_000
@@ -133,7 +133,7 @@ def _fill_request(actor: Actor, arguments: NewReplay) -> _FilledRequest:
             "evaluators: A sandbox replay runs no agent, so it grades none. Name an agent, or no evaluator."
         )
         raise Refusal("invalid_argument", message)
-    if comparing := next((version for version in versions if version.rule.expects), None):
+    if comparing := next((version for version in versions if version.scorer.expects), None):
         message = f"{comparing} compares with a case, and a scene's check has none. Use it in an experiment."
         raise Refusal("case_required", message, 422)
     if arguments.skip_judged and (judged := next((each for each in versions if each.is_paid), None)):

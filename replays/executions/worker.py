@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ from evals.budgets.judge_requests import policy_of
 from evals.evaluators.vocabulary import values_in_project
 from evals.models import ContentPolicy
 from evals.scoring.judge import Judge
-from evals.scoring.kinds import prohibitions_in
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.scenes.check_results import Result, not_graded
@@ -104,8 +102,8 @@ class ReplayWorkspace:
         assert self.replay.suite
         write_suite(self.replay.suite, self.root)
         # An evaluator was written against the project's runs, so its values need not be in the suite too.
-        added = (prohibitions_in(check.kind, check.config_json).values() for check in self._added)
-        self._known_values = values_in_project(self.replay.project, list(chain.from_iterable(added)))
+        added = [each.call for check in self._added for each in check.scorer().prohibitions()]
+        self._known_values = values_in_project(self.replay.project, added)
 
     def case(self, name: str) -> LoadedScene:
         try:

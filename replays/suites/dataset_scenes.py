@@ -14,7 +14,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from evals.datasets.cases import CaseTraces, case_traces
 from evals.models import DatasetItem, DatasetVersion
 from evals.scoring.config import InvalidConfig
-from evals.scoring.kinds import build_rule
 from portal.traces.fragments import split_by_trace
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
@@ -129,7 +128,7 @@ def _expected(item: DatasetItem) -> list[Check]:
         checks.append(Check(name="expected_output", judge=_SAME_ANSWER.format(item.expected_output)))
     for check in checks:
         try:
-            build_rule(check.kind, check.config_json)
+            check.scorer()
         except InvalidConfig as invalid:
             raise CaseLeftOut(
                 f"Its {check.name.replace('_', ' ')} cannot be a check: {invalid.cause}"

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from evals.datasets.versions import find_dataset_version
 from evals.evaluators.schemas import EvaluatorId
+from evals.scoring.kinds import scene_keys
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
 from portal.core.pagination import Paged, Pagination, page_of
@@ -13,7 +14,6 @@ from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found
 from replays.engine.scenes.folders import SCENE
-from replays.engine.scenes.scene import KINDS
 from replays.engine.yaml_files import new_yaml, plain
 from replays.models import Suite, SuiteScene
 from replays.suites.dataset_scenes import convert_dataset
@@ -125,7 +125,7 @@ class ListSuiteScenes(Read[SceneFilter, SceneList]):
 def _scene_view(scene: SuiteScene) -> SceneView:
     fields = {"customer": None, "task": None} | plain(new_yaml().load(scene.files[SCENE]))
     text = fields["customer"]["goal"] if fields["customer"] else fields["task"]
-    checks = [dict.fromkeys(KINDS) | check for check in fields["checks"]]
+    checks = [dict.fromkeys(scene_keys()) | check for check in fields["checks"]]
     return SceneView.model_validate(fields | {"name": scene.name, "text": text, "checks": checks})
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
 
+from evals.scoring.kinds import scene_keys
 from portal.core.registry.arguments import Arguments
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
@@ -74,7 +75,7 @@ class CheckResult(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     name: Annotated[str, Field(min_length=1)]
-    kind: Literal["judge", "deterministic", "trajectory"]
+    kind: str
     digest: str
     status: Literal["passed", "failed", "not_graded", "skipped"]
     passed: bool | None
@@ -84,6 +85,8 @@ class CheckResult(BaseModel):
     details: list[CheckDetail] = []
 
     def model_post_init(self, _: Any) -> None:
+        if self.kind not in scene_keys():
+            raise ValueError(f"A check's `kind` must be one of {', '.join(scene_keys())}.")
         if self.passed is not {"passed": True, "failed": False}.get(self.status):
             raise ValueError("A check's `status` and `passed` disagree.")
         if self.status == "skipped" and self.kind != "judge":

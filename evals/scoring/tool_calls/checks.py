@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple, Protocol
 from pydantic import Field, model_validator
 
 from evals.scoring.config import ConfigModel
-from evals.scoring.fields import Runs, tool_calls
+from evals.scoring.fields import tool_calls
+from evals.scoring.scorer import Runs
 from evals.scoring.text import MAX_QUOTED, as_text, clip, first_few, quote, times
 from evals.scoring.tool_calls.loose_match import arguments_resemble, plain_name
 

@@ -1,7 +1,7 @@
 """The template filters and tags that every page can use. Most turn a stored value into readable text."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -50,18 +50,15 @@ _WHEN_EMPTY = {
 }
 # These fields only tie a confirmation to its preview, so the table leaves them out.
 _UNSHOWN = ("run_revisions", "request_digest")
-# As the form for a new evaluator names them.
-_KINDS = {
-    "EVALUATOR_KIND_DETERMINISTIC": "checks on fields",
-    "EVALUATOR_KIND_TRAJECTORY": "checks on tool calls",
-    "EVALUATOR_KIND_DECISION_SCORE": "model judge",
-}
+# Higher apps add functions here that name their enum values, and return None for any other text.
+VALUE_LABELS: list[Callable[[str], str | None]] = []
 
 
 @register.filter
 def words(name: str) -> str:
     """An enum's or a field's name as plain words."""
-    return _KINDS.get(name) or (enum_word(name) or name).replace("_", " ")
+    label = next(filter(None, (label_of(name) for label_of in VALUE_LABELS)), None)
+    return label or (enum_word(name) or name).replace("_", " ")
 
 
 @register.filter

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from evals.scoring.kinds import config_guide
 from portal.core.actors import Actor
 from portal.core.pagination import Paged
 from portal.core.registry.invoke import Preview, authorise, invoke
@@ -34,16 +35,7 @@ DESCRIPTIONS = {
     "list_evaluators": "List each evaluator's newest version, with its rule. Look here before creating one, "
     "and for the exact version that other tools ask for.",
     "create_evaluator": "Create an evaluator, or the next version of one. The preview tries it on recent "
-    "runs. config_json is JSON text, by kind.\n"
-    'DETERMINISTIC, free: {"aggregation": "all|any|mean", "assertions": [{"field": "run.status", "op": '
-    '"equals", "value": "AGENT_RUN_STATUS_COMPLETED"}, {"field": "run.error_steps", "op": "lte", "number": '
-    "0}]}. Other fields: run.input, run.output, run.duration_ms, run.tool_calls, run.total_tokens, "
-    "run.attributes.KEY. Other ops: not_equals, contains, not_contains, matches, exists, lt, gt, gte.\n"
-    'TRAJECTORY, free, each key optional: {"match": "exact|in_order|any_order", "steps": [CALL], "forbid": '
-    '[CALL], "require_before": [{"first": CALL, "then": CALL}], "max_repeats": N}. CALL is {"tool", optional '
-    '"arguments"}. A forbid or then that names something in no run needs "unseen": true.\n'
-    'DECISION_SCORE, a paid model judge: {"question", "levels": [{"name", "description", "score"}], '
-    '"evidence": ["messages", "tool_calls"]}.',
+    f"runs. config_json is JSON text, by kind.\n{config_guide()}",
     "evaluate_subject": "Score one run or conversation now with an exact evaluator version, and store the "
     "result. An existing result is reused. A judge costs money and may take minutes. For many runs, use "
     "create_backfill.",

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from evals.scoring.config import InvalidConfig
-from evals.scoring.kinds import build_rule
 from evals.scoring.text import first_few
 from portal.gateway.config import Gateway
 from portal.traces.conversations import session_conversation_id
@@ -270,7 +269,7 @@ def import_traces(
 def _expectation(text: str) -> str:
     try:
         check = Check(name="expect", judge=text.strip())
-        build_rule(check.kind, check.config_json)
+        check.scorer()
     except (ValueError, InvalidConfig):
         message = "--expect takes a sentence that should be true of each conversation, as plain text."
         raise Refusal("invalid_argument", message) from None

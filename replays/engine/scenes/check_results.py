@@ -1,21 +1,15 @@
 """production.json: production's result on each check."""
 
-import json
-import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from evals.scoring.deterministic import misspelt_tools
-from evals.scoring.fields import OPS
-from evals.scoring.kinds import build_scorer, prohibitions_in
 from evals.scoring.patterns import MARK
-from evals.scoring.scorer import Unscored
+from evals.scoring.scorer import Doubt, Rule, Unscored
 from evals.scoring.tool_calls.checks import CallPattern
 from evals.scoring.tool_calls.vocabulary import HOW_TO_MARK, USE_FORBID, Unseen
-from evals.scoring.trajectory import read_trajectory_config
 from portal.traces.run import Run
 from replayproof.common.refusals import Refusal
 from replays.engine.files import expecting_format, json_document, read_document
@@ -43,9 +37,9 @@ def _named(check: Check) -> Result:
 
 def grade(check: Check, runs: Sequence[Run]) -> Result:
     """A free check passes with a score of 1."""
-    if check.judge is not None:
+    if not isinstance(rule := check.scorer(), Rule):
         return not_graded(check, NO_JUDGE)
-    outcome = build_scorer(check.kind, check.config_json)(runs)
+    outcome = rule(runs)
     details = {"details": [asdict(part) for part in outcome.checks]}
     if isinstance(outcome, Unscored):
         return not_graded(check, outcome.reason) | details
@@ -58,10 +52,10 @@ def void_vacuous_pass(
     """Takes back the pass of a prohibition that could never have fired. A failure stands."""
     if not result["passed"]:
         return result
-    patterns = _prohibitions(check)
-    doubts = {index: doubt for index, pattern in patterns.items() if (doubt := unseen(pattern))}
-    for index, (given, nearest) in misspelt_tools(check.deterministic or {}, tools).items():
-        doubts.setdefault(index, Unseen("tool", given, (), nearest))
+    scorer = check.scorer()
+    doubts = {each.check: doubt for each in scorer.prohibitions() if (doubt := unseen(each.call))}
+    for misspelt in scorer.misspelt_tools(tools):
+        doubts.setdefault(misspelt.check, Unseen("tool", misspelt.given, (), misspelt.meant))
     if not doubts:
         return result
     details = [
@@ -69,22 +63,9 @@ def void_vacuous_pass(
         for index, detail in enumerate(result["details"])
     ]
     causes = dict.fromkeys(doubt.sentence() for doubt in doubts.values())
-    advice = HOW_TO_MARK if check.trajectory else USE_FORBID
+    advice = HOW_TO_MARK if scorer.can_mark_unseen else USE_FORBID
     advised = [advice] * any(doubt.can_be_marked for doubt in doubts.values())
     return not_graded(check, " ".join([*causes, *advised])) | {"details": details}
-
-
-def _prohibitions(check: Check) -> dict[int, CallPattern]:
-    """By their place among the result's details."""
-    if check.deterministic:
-        return {
-            index: CallPattern.model_construct(tool=each["value"])
-            for index, each in enumerate(build_scorer(check.kind, check.config_json).config["assertions"])
-            if (each["field"], each["op"]) == ("run.tool_calls", "not_contains") and "value" in each
-        }
-    patterns = prohibitions_in(check.kind, check.config_json).values()
-    # Only the steps come before the prohibitions.
-    return dict(enumerate(patterns, bool(patterns) and read_trajectory_config(check.config_json).has_steps))
 
 
 def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:
@@ -113,11 +94,6 @@ _REPEATS_A_SECRET = (
     f"The agent repeated a secret that became {MARK}, and this check might have caught the real one. "
     f"Put a made-up value of the same form in place of {MARK} in the scene."
 )
-# What tells a piece of a secret, or a pattern for one, from plain words.
-_LIKE_A_SECRET = re.compile(r"[\d_\\\[-]|[A-Z]{2}")
-
-# The outcomes of a part that cannot be trusted.
-Doubt = Literal["pass", "both"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,7 +129,9 @@ class SceneRedaction:
         if check.judge:
             return self.unasked(check) or result
         named = self._doubts(check)
-        doubts = _repeated(check, runs) | named
+        scorer = check.scorer()
+        doubts: dict[int, Doubt] = dict.fromkeys(scorer.checks_missing_a_secret(runs), "pass")
+        doubts |= named
         details = [
             each | {"held": None, "observed": None}
             if doubts.get(index) == "both" or (index in doubts and each["held"])
@@ -161,8 +139,9 @@ class SceneRedaction:
             for index, each in enumerate(result["details"])
         ]
         held = [each["held"] for each in details]
-        deciding = (check.deterministic or {}).get("aggregation") == "any"
-        if details == result["details"] or deciding in held:
+        # One check that is still trusted may decide the verdict by itself.
+        deciding = scorer.one_check_suffices
+        if details == result["details"] or (deciding == result["passed"] and deciding in held):
             return result | {"details": details}
         return not_graded(check, _NAMES_A_SECRET if named else _REPEATS_A_SECRET) | {"details": details}
 
@@ -172,38 +151,4 @@ class SceneRedaction:
             return {}
         if check.judge:
             return {0: "both"}
-        # What must not happen may yet happen with the real secret, which the agent can have from elsewhere.
-        required: Doubt | None = None if self.stands_in else "both"
-        parts: list[tuple[Any, Doubt | None]] = []
-        for each in (check.deterministic or {}).get("assertions", ()):
-            negative = OPS[each["op"]].negates
-            # In a pattern, the mark is any one of its letters.
-            parts.append((each, "both" if "matches" in each["op"] else "pass" if negative else required))
-        if check.trajectory:
-            config = read_trajectory_config(check.config_json)
-            parts += [([step.model_dump() for step in config.steps], required)] * config.has_steps
-            parts += [(call.model_dump(), "pass") for call in config.forbid]
-            for pair in config.require_before:
-                prohibits = _marked(pair.then.model_dump())
-                parts.append((pair.model_dump(), required or ("pass" if prohibits else None)))
-        return {index: doubt for index, (part, doubt) in enumerate(parts) if doubt and _marked(part)}
-
-
-def _marked(value: Any) -> bool:
-    return MARK in json.dumps(value)
-
-
-def _repeated(check: Check, runs: Sequence[Run]) -> dict[int, Doubt]:
-    """The assertions, such as one against `ghp_`, whose field holds a mark where the secret would be."""
-
-    def holds_mark(field: str) -> bool:
-        assertion = {"field": field, "op": "contains", "value": MARK}
-        return bool(grade(Check(name=check.name, deterministic={"assertions": [assertion]}), runs)["passed"])
-
-    return {
-        index: "pass"
-        for index, each in enumerate((check.deterministic or {}).get("assertions", ()))
-        if each["op"] in ("not_contains", "not_matches")
-        and _LIKE_A_SECRET.search(str(each.get("value", "")))
-        and holds_mark(each["field"])
-    }
+        return check.scorer().checks_naming_a_secret(self.stands_in)

@@ -3,28 +3,32 @@
 import hashlib
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from evals.scoring.config import InvalidConfig
-from evals.scoring.kinds import EvaluatorKind, build_rule
+from evals.scoring.kinds import build_scorer, scene_keys
+from evals.scoring.scorer import Scorer
 from replays.engine.scenes.folders import SCENE
 from replays.engine.yaml_files import YamlFile, YamlSection
 
-KINDS = {
-    "judge": EvaluatorKind.DECISION_SCORE,
-    "deterministic": EvaluatorKind.DETERMINISTIC,
-    "trajectory": EvaluatorKind.TRAJECTORY,
-}
-
 
 class Check(YamlSection):
+    # Any other registered kind gives its config under its own key, as these three do.
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, dict[str, Any] | None]
+
     name: Annotated[str, Field(min_length=1)]
     judge: str | dict[str, Any] | None = None
     deterministic: dict[str, Any] | None = None
     trajectory: dict[str, Any] | None = None
+
+    @classmethod
+    def known_keys(cls) -> Collection[str]:
+        return [*cls.model_fields, *(key for key in scene_keys() if key not in cls.model_fields)]
 
     @field_validator("judge", mode="before")
     @classmethod
@@ -37,28 +41,37 @@ class Check(YamlSection):
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
-        if sum(getattr(self, key) is not None for key in KINDS) != 1:
-            raise ValueError("needs exactly one of judge, deterministic and trajectory.")
+        if len(self._configs) != 1:
+            _, *others, last = self.known_keys()
+            raise ValueError(f"needs exactly one of {', '.join(others)} and {last}.")
         return self
 
     @property
-    def key(self) -> str:
-        return next(key for key in KINDS if getattr(self, key) is not None)
+    def _configs(self) -> dict[str, Any]:
+        return {key: config for key, config in self if key != "name" and config is not None}
 
     @property
-    def kind(self) -> EvaluatorKind:
-        return KINDS[self.key]
+    def key(self) -> str:
+        return next(iter(self._configs))
+
+    @property
+    def kind(self) -> str:
+        return scene_keys()[self.key]
+
+    def scorer(self) -> Scorer:
+        """Raises InvalidConfig."""
+        return build_scorer(self.kind, self.config_json)
 
     @property
     def config_json(self) -> str:
-        config = getattr(self, self.key)
+        config = self._configs[self.key]
         config = _yes_or_no(config) if isinstance(config, str) else config
         return json.dumps(config, sort_keys=True, ensure_ascii=False)
 
     @property
     def digest(self) -> str:
         """Tells whether a check was edited, and so whether a stored result still belongs to it."""
-        text = json.dumps([self.key, getattr(self, self.key)], sort_keys=True)
+        text = json.dumps([self.key, self._configs[self.key]], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -121,7 +134,7 @@ def read_scene(file: YamlFile) -> Scene:
     _refuse_repeats(file, "checks", [check.name for check in scene.checks])
     for index, check in enumerate(scene.checks):
         try:
-            build_rule(check.kind, check.config_json)
+            check.scorer()
         except InvalidConfig as invalid:
             parts = re.findall(r"\[(\d+)\]|([^.\[]+)", invalid.place)
             inner = [key or int(number) for number, key in parts]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evals.scoring.config import unknown_name
-from evals.scoring.trajectory import call_patterns
 from replayproof.common.refusals import Refusal
 from replays.engine.files import read_document, write_text
 from replays.engine.scenes.check_results import (
@@ -85,8 +84,6 @@ def scene_warnings(scene: Scene) -> Iterator[str]:
     known = [tool.name for tool in scene.tools]
     for check in scene.checks:
         # Said before any trial is paid for.
-        for name in (
-            call["tool"] for call in call_patterns(check.trajectory or {}) if not call.get("unseen")
-        ):
+        for name in (call.tool for call in check.scorer().named_calls() if not call.unseen):
             if known and name not in known:
                 yield f"{check.name}: {unknown_name('tool', name, known)}"

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from evals.scoring.judge import Judge, reason_in
-from evals.scoring.lasting_failures import fails_for_good
-from evals.scoring.scorer import EVIDENCE_MISSING, Unscored
+from evals.scoring.scorer import EVIDENCE_MISSING, RunPart, Unscored
 from evals.scoring.tool_calls.checks import CallPattern
 from evals.scoring.tool_calls.loose_match import plain_name
 from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary, unobserved
@@ -271,7 +270,8 @@ def _without_replies_after_failure(events: Sequence[Event]) -> list[Event]:
 
 
 def _grade_rule_check(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult) -> Result:
-    if '"run.model_calls"' in check.config_json and not log.of_kind("model_call"):
+    scorer = check.scorer()
+    if RunPart.MODEL_CALLS in scorer.reads() and not log.of_kind("model_call"):
         return not_graded(check, "No model call passed through the trial, so their number is unknown.")
     found = grade(check, runs)
     # The judge fails only after the conversation, which the other checks have then seen whole.
@@ -280,7 +280,7 @@ def _grade_rule_check(check: Check, runs: Sequence[Run], log: TrialLog, result: 
     if result.conduct.unfinished:
         held = [detail["held"] for detail in found["details"]]
         called = [call.name for run in runs for call in run.tool_calls]
-        lasts = found["passed"] is False and fails_for_good(getattr(check, check.key), held, called)
+        lasts = found["passed"] is False and scorer.fails_for_good(held, called)
         return found if lasts else not_graded(check, _UNFINISHED)
     # An agent that died early has not shown that it would leave a forbidden call alone.
     return not_graded(check, _CRASHED) if result.crash and found["passed"] else found

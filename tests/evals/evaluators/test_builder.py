@@ -61,7 +61,7 @@ def test_the_form_for_a_next_version_holds_the_same_rule(team, kind, config):
     team.do("create_evaluator", evaluator_id="e", kind=kind, config_json=json.dumps(config))
     address = "/p/support/evaluators/e/next/"
     assert confirmed(team.browser(), address, filled(team, address)).status_code == 302
-    first, second = (find_version(team.project, "e", number).rule.config for number in (1, 2))
+    first, second = (find_version(team.project, "e", number).scorer.config for number in (1, 2))
     assert json.dumps(first) == json.dumps(second)
 
 

@@ -72,7 +72,7 @@ def test_a_project_with_no_runs_is_told_and_its_version_still_loads_later(team):
     assert "no runs yet" in effects[-1]
     team.api.write(ROUTE, forbid("anything"))
     team.record(*turn(1))
-    assert find_version(team.project, "e", 1).rule.description == ["The agent does not call anything"]
+    assert find_version(team.project, "e", 1).scorer.description == ["The agent does not call anything"]
 
 
 @pytest.mark.parametrize("arguments", [{"user": "richrad@x.example"}, {"options": {"notfy": "sms"}}])

@@ -7,7 +7,7 @@ import pytest
 from evals.evaluators.queries import find_version
 from evals.results.metrics import metrics
 from evals.scoring.config import InvalidConfig
-from evals.scoring.kinds import EvaluatorKind, build_rule, build_scorer
+from evals.scoring.kinds import build_scorer
 from evals.scoring.scorer import Expectation
 from portal.runs.tallies.queries import latest_period
 from tests.evals.experiments.support import (
@@ -46,7 +46,7 @@ def as_each_case(team, run, **expected):
 
 
 def test_a_result_is_reused_only_for_the_same_expectation_and_is_no_part_of_production(team):
-    team.do("create_evaluator", **evaluator(EvaluatorKind.DETERMINISTIC, SAYS_IT))
+    team.do("create_evaluator", **evaluator("EVALUATOR_KIND_DETERMINISTIC", SAYS_IT))
     run = trial(team, "It is in Paris.")
     request = as_each_case(team, run, a="Paris", b="Rome", c="Paris", d=None)
     report = reported(team, **request)
@@ -108,7 +108,7 @@ def test_a_trajectory_takes_its_steps_from_the_case(calls, outcome):
     run = run_of(
         agent(1, "Hi", "Done"), tool(2, "find", {}, parent=1), tool(3, "reset", {"user": "ann"}, parent=1)
     )
-    scorer = build_scorer(EvaluatorKind.TRAJECTORY, json.dumps(CALLS_THEM))
+    scorer = build_scorer("EVALUATOR_KIND_TRAJECTORY", json.dumps(CALLS_THEM))
     scored = scorer([run], Expectation(expected_calls=calls))
     assert (scored.code if isinstance(outcome, str) else scored.value) == outcome
     assert scorer([run]).code == "case_required"
@@ -117,7 +117,7 @@ def test_a_trajectory_takes_its_steps_from_the_case(calls, outcome):
 def test_an_expected_output_may_be_long_but_must_suit_its_test():
     def scored(op, expected):
         config = {"assertions": [{"field": "run.output", "op": op, "value_from": OUTPUT}]}
-        scorer = build_scorer(EvaluatorKind.DETERMINISTIC, json.dumps(config))
+        scorer = build_scorer("EVALUATOR_KIND_DETERMINISTIC", json.dumps(config))
         return scorer([run_of(agent(1, "Hi", "a" * 3000))], Expectation(expected))
 
     assert (scored("equals", "a" * 3000).value, scored("equals", "a" * 2999).value) == (1, 0)
@@ -135,14 +135,14 @@ def test_an_expected_output_may_be_long_but_must_suit_its_test():
 )
 def test_a_bad_reference_is_refused(kind, config, says):
     with pytest.raises(InvalidConfig, match=says):
-        build_rule(EvaluatorKind[kind], json.dumps(config))
+        build_scorer(f"EVALUATOR_KIND_{kind}", json.dumps(config))
 
 
 @pytest.mark.parametrize(
     "definition",
     [
-        evaluator(EvaluatorKind.DETERMINISTIC, SAYS_IT),
-        evaluator(EvaluatorKind.TRAJECTORY, CALLS_THEM),
+        evaluator("EVALUATOR_KIND_DETERMINISTIC", SAYS_IT),
+        evaluator("EVALUATOR_KIND_TRAJECTORY", CALLS_THEM),
         judge("expected", reference=[OUTPUT], model="any"),
     ],
 )
@@ -150,6 +150,6 @@ def test_the_builder_keeps_the_reference(team, definition):
     team.do("create_evaluator", **definition)
     client, address = team.browser(), "/p/support/evaluators/expected/next/"
     confirmed(client, address, as_shown(client.get(address).context["form"]) | {"display_name": "Renamed"})
-    first, second = (find_version(team.project, "expected", number).rule for number in (1, 2))
+    first, second = (find_version(team.project, "expected", number).scorer for number in (1, 2))
     assert second.expects
     assert second.config == first.config

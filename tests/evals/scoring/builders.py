@@ -2,7 +2,7 @@
 
 import json
 
-from evals.scoring.kinds import EvaluatorKind, build_scorer
+from evals.scoring.kinds import build_scorer
 from portal.traces.run import Message, Run, RunStatus, RunSummary, Step, ToolCall
 
 SUMMARY = {
@@ -68,11 +68,11 @@ def assertion(field, op, value=None):
 
 
 def deterministic(*assertions, **config):
-    return build_scorer(EvaluatorKind.DETERMINISTIC, json.dumps({"assertions": assertions, **config}))
+    return build_scorer("EVALUATOR_KIND_DETERMINISTIC", json.dumps({"assertions": assertions, **config}))
 
 
 def trajectory(**config):
-    return build_scorer(EvaluatorKind.TRAJECTORY, json.dumps(config))
+    return build_scorer("EVALUATOR_KIND_TRAJECTORY", json.dumps(config))
 
 
 def held(scorer, *runs):

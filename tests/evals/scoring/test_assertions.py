@@ -1,6 +1,6 @@
 import pytest
 
-from evals.scoring.scorer import CheckOutcome, Score
+from evals.scoring.scorer import CheckOutcome, RunPart, Score
 from portal.traces.run import RunStatus
 from tests.evals.scoring.builders import assertion, call, deterministic, held, run, summary
 
@@ -10,7 +10,7 @@ def test_a_completion_rule_explains_its_score():
         assertion("status", "equals", "AGENT_RUN_STATUS_COMPLETED"),
         {"field": "run.error_steps", "op": "lte", "number": 0},
     )
-    assert not scorer.needs_spans
+    assert RunPart.TOOL_CALLS not in scorer.reads()
     assert scorer([summary()]).value == 1
     assert scorer([summary(error_steps=2)]) == Score(
         0,
@@ -95,7 +95,7 @@ def test_fields_of_a_conversation(field, op, value):
 
 def test_tool_errors_are_read_from_full_runs():
     scorer = deterministic(assertion("tool_errors", "equals", 1))
-    assert scorer.needs_spans
+    assert scorer.reads() == {RunPart.TOOL_CALLS}
     assert held(scorer, run(call("a"), call("b", error="timeout"))) is True
     assert held(scorer, run(call("a", result=None))) is None
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from evals.scoring.config import InvalidConfig
 from evals.scoring.fields import FIELDS, OPS
-from evals.scoring.kinds import EvaluatorKind, build_scorer
+from evals.scoring.kinds import build_scorer
 from tests.evals.scoring.builders import assertion, deterministic, run, trajectory
 
 
@@ -37,7 +37,7 @@ def refusal(build, *args, **kwargs):
     ],
 )
 def test_malformed_text(text, expected):
-    assert expected in refusal(build_scorer, EvaluatorKind.DETERMINISTIC, text)
+    assert expected in refusal(build_scorer, "EVALUATOR_KIND_DETERMINISTIC", text)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,6 @@ def test_an_assertion_is_refused_or_its_canonical_form_scores_the_same(field, op
     except InvalidConfig as refused:
         assert refused.message.startswith("assertions[0]")
     else:
-        again = build_scorer(EvaluatorKind.DETERMINISTIC, json.dumps(scorer.config))
+        again = build_scorer("EVALUATOR_KIND_DETERMINISTIC", json.dumps(scorer.config))
         subject = [run(attributes={"x": 1})]
         assert (again.config, again(subject)) == (scorer.config, scorer(subject))

@@ -25,7 +25,7 @@ def tools(names):
 def test_each_match_on_summaries(called, exact, in_order, any_order):
     for match, expected in {"exact": exact, "in_order": in_order, "any_order": any_order}.items():
         scorer = trajectory(match=match, steps=tools("ab"))
-        assert not scorer.needs_spans
+        assert not scorer.reads()
         assert scorer([summary(tool_names=list(called))]).value == expected
 
 

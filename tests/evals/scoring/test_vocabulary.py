@@ -1,9 +1,8 @@
 import pytest
 
-from evals.scoring.deterministic import misspelt_tools
 from evals.scoring.tool_calls.checks import CallPattern
 from evals.scoring.tool_calls.vocabulary import Vocabulary
-from tests.evals.scoring.builders import call, message, run
+from tests.evals.scoring.builders import call, deterministic, message, run
 
 SCHEMA = {
     "properties": {
@@ -161,9 +160,9 @@ def test_an_empty_value_can_fire_only_where_a_call_gave_one(empty):
     ],
 )
 def test_an_assertion_that_fits_no_tool_is_told_which_it_seems_to_mean(op, given, meant):
-    config = {"assertions": [{"field": "run.tool_calls", "op": op, "value": given}]}
-    found = misspelt_tools(config, ["trigger_password_reset", "sendRefund", "get_order"])
-    assert found == ({0: (given, meant)} if meant else {})
+    scorer = deterministic({"field": "run.tool_calls", "op": op, "value": given})
+    found = scorer.misspelt_tools(["trigger_password_reset", "sendRefund", "get_order"])
+    assert found == ([(0, "assertions[0]", given, meant)] if meant else [])
 
 
 def test_a_removed_tool_is_an_honest_fix_and_a_renamed_one_is_not(recorded):
