@@ -1,10 +1,8 @@
-from functools import partial
+"""Registers the overview, the lists of runs and conversations, their proof pages and the upload page."""
 
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs import views
-from portal.runs.erasure import views as erasure
-from portal.runs.models import Erasure
 
 Tab(Section.OVERVIEW, "Overview", Scope.TRACES_READ).page("", "overview", views.overview)
 
@@ -18,11 +16,3 @@ tab.page("conversation/", "conversation", views.conversation_proof)
 
 tab = Tab(Section.RUNS, "Upload", Scope.TRACES_READ)
 tab.page("upload/", "upload", views.upload, writes=Scope.TRACES_WRITE)
-
-ERASE = Scope.TRACES_ERASE
-tab = Tab(Section.SETTINGS, "Retention and erasure", ERASE)
-tab.page("settings/erasures/", "erasures", erasure.erasures)
-tab.page("settings/erasures/<uuid:erasure_id>/", "erasure", erasure.erasure)
-tab.page("settings/retention/", "set_retention", erasure.set_retention, writes=ERASE)
-for kind in Erasure.Kind.values:
-    tab.page(f"settings/erase-{kind}/", f"erase_{kind}", partial(erasure.erase, kind), writes=ERASE)

@@ -1,4 +1,4 @@
-"""A run's attributes as text. Exporters write a number either way, so 7, 7.0 and "7" agree."""
+"""Compares a run's attributes as text, so that 7, 7.0 and "7" agree however an exporter wrote them."""
 
 import json
 from typing import Annotated, Any
@@ -6,14 +6,15 @@ from typing import Annotated, Any
 from django.db.models import F, Func, TextField
 from pydantic import BeforeValidator, Field, StrictBool, StringConstraints
 
-# Names the version of the agent. An erased run keeps it, or erasing a failure would raise its release's mean.
+# The attribute that names the agent's version. An erased run keeps it, because otherwise erasing a failure
+# would raise that release's mean.
 RELEASE = "release"
 
 AttributeName = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 
 def attribute_text(value: Any) -> str | None:
-    """None for anything but text, a number or a boolean."""
+    """The value as text, or None if it is not text, a number or a boolean."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, int | float):
@@ -40,7 +41,7 @@ AttributeValues = Annotated[dict[AttributeName, _Scalar], Field(max_length=20), 
 
 
 class AttributeText(Func):
-    """`attribute_text` in the database. Django's key lookups would read a name such as 7 as an index."""
+    """`attribute_text` in SQL. Django's key lookups would read a name such as 7 as an array index."""
 
     def __init__(self, name: str) -> None:
         super().__init__(F("attributes"), output_field=TextField())

@@ -1,4 +1,4 @@
-"""A run as it reads: what the person said, each tool call where it was made, and the answer."""
+"""Orders a run for reading: what the person said, each tool call where it was made, and the answer."""
 
 from collections import defaultdict, deque
 from dataclasses import asdict, dataclass, fields
@@ -12,15 +12,15 @@ DialogueEntry = Message | ToolCall
 
 @dataclass(slots=True, kw_only=True)
 class ReplayedCall(ToolCall):
-    """A trial's call, which no real system answered."""
+    """A tool call in a trial, with the source that answered it in place of the real system."""
 
     source: str
     is_write: bool
 
 
 def dialogue(run: Run) -> list[DialogueEntry]:
-    """This turn alone, without the instructions and the history that it was given."""
-    has_ids = any(asked.call_id for message in run.messages for asked in message.requests)
+    """The messages and calls of this turn, without the instructions and history that the agent was given."""
+    has_ids = any(requested.call_id for message in run.messages for requested in message.requests)
     unplaced: dict[tuple[str, str | None], deque[int]] = defaultdict(deque)
     for index, call in enumerate(run.tool_calls):
         unplaced[call.name, call.call_id if has_ids else None].append(index)
@@ -29,18 +29,18 @@ def dialogue(run: Run) -> list[DialogueEntry]:
     for message in run.messages:
         if message.earlier or message.role == "system":
             continue
-        # A tool's answer stands on its call's card.
+        # A tool's result is shown with its call, so it is not listed as a message too.
         if (message.content or message.images) and (message.role != "tool" or not run.tool_calls):
             entries.append(message)
-        for asked in message.requests:
-            if waiting := unplaced[asked.name, asked.call_id]:
-                # Calls that no message asked for keep their place among the others.
+        for requested in message.requests:
+            if waiting := unplaced[requested.name, requested.call_id]:
+                # Calls that no message requested keep their place among the others.
                 upto = max(placed, waiting.popleft() + 1)
                 entries += run.tool_calls[placed:upto]
                 placed = upto
             else:
                 entries.append(
-                    ToolCall(**asdict(asked), result=None, error=None, span_id=None, duration_ms=None)
+                    ToolCall(**asdict(requested), result=None, error=None, span_id=None, duration_ms=None)
                 )
     last = entries[-1] if entries else None
     answered = isinstance(last, Message) and last.role == "assistant" and not last.requests
@@ -68,7 +68,7 @@ def instructions_and_history(run: Run) -> list[Message]:
 
 
 def other_errors(run: Run) -> list[Step]:
-    """Failed steps that have no card. An error that was passed up is shown once, where it began."""
+    """Failed steps whose error no tool call shows. An error that was passed up is listed where it began."""
     on_cards = {call.error for call in run.tool_calls}
     deepest = {
         step.error: step for step in run.steps if step.error is not None and step.error not in on_cards

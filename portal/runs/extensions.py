@@ -17,7 +17,7 @@ Verdict = Literal["passed", "failed", "unmeasurable", "not_scored"]
 
 @dataclass(frozen=True)
 class Panel:
-    """Rendered with `{% panel %}`."""
+    """A part of a page: a template with its context, which `{% panel %}` renders."""
 
     template: str
     context: Mapping[str, Any]
@@ -25,7 +25,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class ListAction:
-    """A page that takes the run list's filters, and `run_ids` for the ticked rows."""
+    """A button on the run list. Its page gets the list's filters, and `run_ids` for the ticked rows."""
 
     label: str
     page: str
@@ -39,18 +39,24 @@ class TrialParts:
     heading: Panel
     verdict: Panel
     below: Panel
-    # Each stands in the dialogue after so many of its messages and calls.
+    # Panels inside the dialogue, each with the number of messages and calls that come before it.
     asides: Sequence[tuple[int, Panel]]
 
 
 class ScoreSource(Protocol):
+    """What the lists need to know about scores. The `evals` app provides it."""
+
     def choices(self, project: Project) -> dict[str, str]:
         """The values that `scored_by` takes, with their names."""
 
-    def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q: ...
+    def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q:
+        """The condition on runs that applies the `scored_by` and `score` filters."""
 
     def hidden(self, actor: Actor, listed: Sequence[StoredRun]) -> Q | None:
-        """The runs whose scores a blind queue hides. Records that those of the listed ones were shown."""
+        """The condition for runs whose scores a blind queue hides from the actor.
+
+        It also records that the actor has now seen the scores of the listed runs.
+        """
 
     def badges(
         self, actor: Actor, groups: Sequence[Sequence[StoredRun]], conversations: bool = True
@@ -63,7 +69,7 @@ class _Extensions:
     # The first steps that follow the first trace. Its context says whether there is a score, as `has_score`.
     scoring_steps: Callable[[Actor], Panel]
     trial_parts: Callable[[Actor, StoredRun], TrialParts]
-    # Given the run (None on a conversation's page) and its conversation's runs.
+    # Each is called with the run (None on a conversation's page) and its conversation's runs.
     proof_panels: list[Callable[[Actor, StoredRun | None, Sequence[StoredRun]], Panel]] = []
     overview_panels: list[Callable[[Actor, Period], Panel]] = []
     list_actions: list[ListAction] = []

@@ -1,3 +1,5 @@
+"""The filters that select runs and conversations, for lists and for every operation that takes runs."""
+
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -16,6 +18,10 @@ from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.search import search_runs
 from portal.traces.run import RunStatus
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
+
+RECENT_RUNS = 500
+MOST_SUGGESTED = 200
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=500)]
 
@@ -52,19 +58,19 @@ class RunSelection(RunFilter):
 
 
 def called_tool(tool: str) -> Q:
-    # Not `contains`, which ignores letter case on SQLite only.
+    # `contains` would ignore letter case on SQLite but not on PostgreSQL.
     name = Value(TOOL_SEPARATOR + tool + TOOL_SEPARATOR, TextField())
     return Q(GreaterThan(StrIndex("tool_list", name), 0))
 
 
 def record_listed(actor: Actor, wanted: RunFilter, listed: Sequence[StoredRun]) -> None:
-    """A filter on scores tells the score of each run that it lists, which a blind queue needs to know."""
+    """Record that the actor has seen these runs' scores, since a filter on scores reveals them."""
     if wanted.score:
         extensions.scores.hidden(actor, listed)
 
 
 def count_unfilterable(actor: Actor, wanted: RunFilter) -> int:
-    """The runs that a filter on scores leaves out, because a blind queue hides theirs from the actor."""
+    """Count the runs that a filter on scores leaves out because a blind queue hides their scores."""
     if not (wanted.scored_by or wanted.score) or (hidden := extensions.scores.hidden(actor, ())) is None:
         return 0
     return (
@@ -77,11 +83,17 @@ def count_unfilterable(actor: Actor, wanted: RunFilter) -> int:
 def unfilterable_warning(count: int) -> str | None:
     if not count:
         return None
-    return f"The filter on scores leaves out {count:,} run(s) until you have done your part in a blind queue."
+    return (
+        f"The filter on scores leaves out {counted(count, 'run')} "
+        "until you have done your part in a blind queue."
+    )
 
 
 def filter_runs(actor: Actor, wanted: RunFilter, partial: bool = False) -> QuerySet[StoredRun]:
-    """`partial` is for a caller that says how many runs a filter on scores has left out."""
+    """The matching runs. It refuses if a blind queue hides some of the scores that the filter asks about.
+
+    A caller that tells the person how many runs were left out passes `partial` to get the rest.
+    """
     if not partial and (warning := unfilterable_warning(count_unfilterable(actor, wanted))):
         raise Refusal("blind_review_pending", f"{warning} Finish it, or use an API key.", 403)
     equal: dict[str, Any] = wanted.model_dump(
@@ -107,7 +119,10 @@ def filter_runs(actor: Actor, wanted: RunFilter, partial: bool = False) -> Query
 
 
 def filter_conversations(actor: Actor, wanted: RunFilter, partial: bool = False) -> QuerySet[StoredRun]:
-    """The matching runs, but none from a conversation in which another run says the opposite."""
+    """The matching runs, except in conversations that contradict the filter as a whole.
+
+    For example, a conversation is not "completed" if any of its runs failed.
+    """
     opposites = {
         ("status", RunStatus.COMPLETED): {"status": RunStatus.FAILED},
         ("feedback", "none"): {"feedback": "any"},
@@ -131,12 +146,8 @@ def first_of_each_conversation(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]
     return runs.exclude(Exists(earlier))
 
 
-RECENT_RUNS = 500
-MOST_SUGGESTED = 200
-
-
 def recent_tools(project: Project) -> list[str]:
-    """Tool names to offer where one is typed."""
+    """The names of recently called tools, to suggest in a field where one is typed."""
     recent = StoredRun.production(project).order_by("-occurred_at", "-pk")[:RECENT_RUNS]
     lists = filter(None, recent.values_list("tool_list", flat=True))
     return sorted(set("".join(lists).split(TOOL_SEPARATOR)) - {""})[:MOST_SUGGESTED]

@@ -1,10 +1,15 @@
+"""The forms that filter the lists and upload trace files."""
+
 from django import forms
 from django.conf import settings
 
 from portal.core.actors import Actor
+from portal.core.pages.forms import in_form_words
+from portal.core.registry.arguments import InvalidArguments
 from portal.runs.extensions import extensions
 from portal.traces import limits
 from portal.traces.run import RunStatus
+from replayproof.common.refusals import Refusal
 
 
 def _choice(label: str, **choices: str) -> forms.ChoiceField:
@@ -15,8 +20,16 @@ def _time(label: str) -> forms.CharField:
     return forms.CharField(label=label, required=False, widget=forms.TextInput({"type": "datetime-local"}))
 
 
-class FilterForm(forms.Form):
-    """Only draws the filters. RunQuery checks them."""
+class _DisplayForm(forms.Form):
+    """A form that is never bound, because other code validates its input."""
+
+    def show_error(self, name: str, message: str) -> None:
+        self.cleaned_data = {}
+        self.add_error(name, message)
+
+
+class FilterForm(_DisplayForm):
+    """The filters above a list. `RunQuery` validates them."""
 
     status = _choice("Status", **{status.value: status.name.capitalize() for status in RunStatus})
     tool = forms.CharField(required=False, widget=forms.TextInput({"list": "tools", "placeholder": "Any"}))
@@ -32,13 +45,23 @@ class FilterForm(forms.Form):
         self.fields["scored_by"] = _choice("Evaluator", **extensions.scores.choices(actor.project))
         self.fields |= {"from": _time("From (UTC)"), "to": _time("Before (UTC)")}
 
+    def place_refusal(self, refusal: Refusal) -> str:
+        """Show each problem at its field, and return the text of those that have no field here."""
+        unplaced = []
+        for each in refusal.problems if isinstance(refusal, InvalidArguments) else [refusal]:
+            if each.field and each.field in self.fields:
+                self.show_error(each.field, in_form_words(each, self))
+            else:
+                unplaced.append(each.message)
+        return " ".join(unplaced)
+
 
 class _SeveralFiles(forms.FileInput):
     allow_multiple_selected = True
 
 
-class UploadForm(forms.Form):
-    """Only draws the fields. Reading the files checks them."""
+class UploadForm(_DisplayForm):
+    """The files are validated as they are read."""
 
     traces = forms.FileField(
         label="Files",

@@ -1,4 +1,13 @@
-"""Keeps `conversation_id` right for runs that have no session id, in whatever order they arrive."""
+"""Stores the spans of one OTLP request. When `ingest` returns, they are on disk and can be read.
+
+Spans of one trace can arrive in any order, in several requests at once, and more than once. So a request
+inserts a row for each of its runs unless one exists, locks those rows in the order of their ids, drops the
+spans that are already stored, and appends the rest as a fragment. The row's summary is then rebuilt from all
+of the run's spans.
+
+A run with no session id joins a conversation by its message history. That is worked out after the commit, in
+`regroup_conversations`, because it depends on the other runs.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +32,17 @@ from portal.traces.run import RunSummary
 from portal.traces.span import Span
 from portal.traces.summary import summarise
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
+
+MOST_SPANS_A_RUN = 50_000
+MOST_BYTES_A_RUN = 256 * 2**20
+SPAN_KEY_BYTES = 12
+# Keeps each transaction short, so that other writers do not wait long.
+RUNS_A_TRANSACTION = 500
+
+_REBUILT_COLUMNS = [
+    column.name for column in StoredRun._meta.fields if column.name not in ("id", "project", "run_id")
+]
 
 _TURN_COLUMNS = (
     "run_id",
@@ -35,48 +55,6 @@ _TURN_COLUMNS = (
     "thread_history",
     "thread_transcript",
 )
-
-
-def regroup_conversations(project: Project, families: set[int]) -> None:
-    """Call after the runs are committed: of two requests at once, the later then sees both."""
-    runs = StoredRun.production(project)
-    continuing = runs.filter(thread_family__in=families, session_id=None, thread_history__isnull=False)
-    affected = list(continuing.values_list("thread_family", flat=True).distinct())
-    if not affected:
-        return
-    with transaction.atomic():
-        project.lock()
-        family = runs.filter(thread_family__in=affected).only(*_TURN_COLUMNS)
-        rows = list(family.select_for_update(no_key=True).order_by("run_id"))
-        conversations = stitch(map(_turn, rows))
-        moved = [row for row in rows if row.conversation_id != conversations[row.run_id]]
-        for row in moved:
-            row.conversation_id = conversations[row.run_id]
-        runs.bulk_update(moved, ["conversation_id"], batch_size=200)
-
-
-def _turn(row: StoredRun) -> ConversationTurn:
-    return ConversationTurn(
-        run_id=row.run_id,
-        session_id=row.session_id,
-        user_id=row.user_id,
-        occurred_at=row.occurred_at if row.time_recorded else None,
-        thread=row.thread,
-    )
-
-
-# MERGED: Stores the spans of one OTLP request. When this returns, they are on disk and can be read.
-
-
-MOST_SPANS_A_RUN = 50_000
-MOST_BYTES_A_RUN = 256 * 2**20
-SPAN_KEY_BYTES = 12
-# Keeps each transaction, and so each wait behind it, short.
-RUNS_A_TRANSACTION = 500
-
-_REBUILT_COLUMNS = [
-    column.name for column in StoredRun._meta.fields if column.name not in ("id", "project", "run_id")
-]
 
 
 @dataclass
@@ -98,7 +76,7 @@ class IngestOutcome:
 
 @dataclass
 class _PendingFragment:
-    """A run's row as it would be with a fragment added, and that fragment ready to store."""
+    """A fragment that is ready to store, and its run's row as it will be afterwards."""
 
     row: dict[str, Any]
     fragment: Fragment
@@ -109,7 +87,7 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
     actor.require([Scope.TRACES_WRITE])
     batch = split_by_trace(request)
     outcome = IngestOutcome(rejected=batch.rejected, reasons=list(batch.reasons))
-    # Every request takes its locks in this order, so none waits for one that waits for it.
+    # Every request takes its locks in this order, which rules out a deadlock.
     run_ids = sorted(batch.fragments)
     for start in range(0, len(run_ids), RUNS_A_TRANSACTION):
         # Most runs arrive whole, so build each as if it were new, before taking any lock.
@@ -126,7 +104,7 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
 
 @transaction.atomic
 def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceRequest) -> StoredRun | None:
-    """One whole trace, which joins no conversation and never grows. None if it passes a run's limits."""
+    """Store a trial's whole trace, which joins no conversation and never grows. None if it is too large."""
     ((run_id, fragment),) = split_by_trace(request).fragments.items()
     if not (addition := _prepare_fragment(project, run_id, fragment, None, [])):
         return None
@@ -140,7 +118,7 @@ def ingest_trial(project: Project, replay_id: UUID, request: ExportTraceServiceR
 
 @transaction.atomic
 def summarise_again(row: StoredRun, summary: RunSummary) -> None:
-    """For a run whose spans now read otherwise. It becomes a new revision, so its results go stale."""
+    """Update a run that this release reads differently. The new revision makes its results stale."""
     columns = StoredRun.columns_for(summary)
     kept = ("occurred_at", "thread_family", "thread_history", "thread_transcript")
     changes = {name: value for name, value in columns.items() if name not in kept}
@@ -152,10 +130,10 @@ def summarise_again(row: StoredRun, summary: RunSummary) -> None:
 
 @transaction.atomic
 def _store(actor: Actor, arrivals: dict[str, _PendingFragment], outcome: IngestOutcome) -> set[int]:
-    """Returns the thread families of the runs, before and after."""
+    """Store the fragments, and return the thread families that their runs had before or have now."""
     project = actor.project
     insert_rows(StoredRun, [each.row for each in arrivals.values()], skip_conflicts=True)
-    # Tombstones apart, a committed row has a fragment, so one without is the row that was just inserted.
+    # Every committed row but a tombstone has a fragment, so a row without one was inserted just now.
     locked = (
         StoredRun.of(project)
         .filter(run_id__in=list(arrivals))
@@ -190,8 +168,8 @@ def _store(actor: Actor, arrivals: dict[str, _PendingFragment], outcome: IngestO
         )
         spans = sum(len(each.fragment.keys) for each in additions)
         outcome.added += spans
-        audit(actor, INGEST, f"Stored {spans:,} new span(s) of {len(additions):,} run(s).")
-    # Unchanged runs too: their sender may be retrying a request that died before it was stitched.
+        audit(actor, INGEST, f"Stored {counted(spans, 'new span')} of {counted(len(additions), 'run')}.")
+    # This includes unchanged runs: their sender may be retrying a request that died before the regrouping.
     families = [*(row.thread_family for row in earlier), *(each.row["thread_family"] for each in additions)]
     return {family for family in families if family is not None}
 
@@ -222,7 +200,7 @@ def _add_to_stored_runs(
 def _prepare_fragment(
     project: Project, run_id: str, fragment: Fragment, stored: StoredRun | None, stored_spans: list[Span]
 ) -> _PendingFragment | None:
-    """None if the run would pass its limits."""
+    """Summarise the run with the fragment added. None if the run would then be over its limits."""
     protobuf = fragment.to_bytes()
     keys = (bytes(stored.span_keys) if stored else b"") + b"".join(fragment.keys)
     size = (stored.span_bytes if stored else 0) + len(protobuf)
@@ -250,7 +228,7 @@ def _prepare_fragment(
 def _conversation_id(summary: RunSummary, stored: StoredRun | None) -> str:
     if summary.session_id:
         return session_conversation_id(summary.session_id)
-    # A run that continues another stays where it is until `restitch` has looked.
+    # A run that continues another stays where it is until `regroup_conversations` has placed it.
     continues = summary.thread is not None and summary.thread.history is not None
     return stored.conversation_id if stored and continues else summary.run_id
 
@@ -258,3 +236,34 @@ def _conversation_id(summary: RunSummary, stored: StoredRun | None) -> str:
 def _span_keys(row: StoredRun) -> set[bytes]:
     keys = bytes(row.span_keys)
     return {keys[start : start + SPAN_KEY_BYTES] for start in range(0, len(keys), SPAN_KEY_BYTES)}
+
+
+def regroup_conversations(project: Project, families: set[int]) -> None:
+    """Put runs that have no session id into the conversation whose history they continue.
+
+    Call it after the runs are committed, so that the later of two concurrent requests sees the runs of both.
+    """
+    runs = StoredRun.production(project)
+    continuing = runs.filter(thread_family__in=families, session_id=None, thread_history__isnull=False)
+    affected = list(continuing.values_list("thread_family", flat=True).distinct())
+    if not affected:
+        return
+    with transaction.atomic():
+        project.lock()
+        family = runs.filter(thread_family__in=affected).only(*_TURN_COLUMNS)
+        rows = list(family.select_for_update(no_key=True).order_by("run_id"))
+        conversations = stitch(map(_turn, rows))
+        moved = [row for row in rows if row.conversation_id != conversations[row.run_id]]
+        for row in moved:
+            row.conversation_id = conversations[row.run_id]
+        runs.bulk_update(moved, ["conversation_id"], batch_size=200)
+
+
+def _turn(row: StoredRun) -> ConversationTurn:
+    return ConversationTurn(
+        run_id=row.run_id,
+        session_id=row.session_id,
+        user_id=row.user_id,
+        occurred_at=row.occurred_at if row.time_recorded else None,
+        thread=row.thread,
+    )

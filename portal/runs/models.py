@@ -1,4 +1,4 @@
-"""See `portal.runs.tallies`. All of this can be worked out again from the runs and their scores."""
+"""The tables of runs, their search entries, their erasures and their tallies, and a run's page address."""
 
 import uuid
 from dataclasses import fields
@@ -13,10 +13,11 @@ from django.utils import timezone
 from portal.core.models import Project, ProjectOwned
 from portal.traces.run import RunStatus, RunSummary, ThreadKeys
 
-# Ends every name in `tool_list` and starts the list, so that one name is never found inside another.
+# Stands before and after every name in `tool_list`, so that one name is never found inside another.
 TOOL_SEPARATOR = "\x1f"
 
-# How long after its start a run's root span is still expected. Some roots live in another service for good.
+# How long after a run starts its root span is still expected. Some never come, because the root belongs to
+# another service.
 ROOT_SPAN_TIMEOUT = timedelta(minutes=15)
 
 _RESHAPED = {"status", "occurred_at", "tool_names", "thread"}
@@ -39,7 +40,7 @@ class StoredRun(ProjectOwned):
     # Numbers the runs in the order in which they stopped growing. Null again when one grows.
     settled_batch = models.BigIntegerField(null=True)
 
-    # When it happened or, if no span says, when it arrived: lists need a time to sort by.
+    # When the run happened or, if no span says, when it arrived, since lists need a time to sort by.
     occurred_at = models.DateTimeField()
     time_recorded = models.BooleanField()
     name = models.TextField(null=True)
@@ -56,11 +57,12 @@ class StoredRun(ProjectOwned):
     sentiment = models.CharField(max_length=10, null=True)
 
     conversation_id = models.CharField(max_length=200)
+    # Hashes of its messages, which place a run that has no session id in a conversation. See `ThreadKeys`.
     thread_family = models.BigIntegerField(null=True)
     thread_history = models.BigIntegerField(null=True)
     thread_transcript = models.BigIntegerField(null=True)
 
-    # Set for a trial of that replay, which is no part of production.
+    # Set if the run is a trial of that replay. A trial is not production.
     replay_id = models.UUIDField(null=True)
     # Set on a tombstone: its content is gone, and it takes no more spans.
     erased_at = models.DateTimeField(null=True)
@@ -109,6 +111,7 @@ class StoredRun(ProjectOwned):
 
     @property
     def in_flight(self) -> bool:
+        """Whether the root span is missing and may still arrive."""
         return not self.has_root and min(self.occurred_at, self.grew_at) > timezone.now() - ROOT_SPAN_TIMEOUT
 
     def summary(self) -> RunSummary:
@@ -136,7 +139,7 @@ class StoredRun(ProjectOwned):
 
 
 class StoredFragment(models.Model):
-    """The spans of one run that one request added, as they were sent. See `codec`."""
+    """The spans that one request added to a run, as they were sent. `storage` has the format."""
 
     run = models.ForeignKey(StoredRun, on_delete=models.CASCADE, related_name="fragments", db_index=False)
     revision = models.PositiveIntegerField()
@@ -154,14 +157,14 @@ class SearchEntry(models.Model):
 
 
 class UnindexedRun(ProjectOwned):
-    """Notes that a run grew since its search entry was written."""
+    """Marks a run that has grown since its search entry was written."""
 
     run = models.ForeignKey(StoredRun, on_delete=models.CASCADE, related_name="+")
     noted_at = models.DateTimeField(default=timezone.now)
 
 
 class Erasure(ProjectOwned):
-    """One request, and how far it has come. It never holds the id that it was asked to erase."""
+    """One request to erase, and its progress. It never holds the id that it was asked to erase."""
 
     class Kind(models.TextChoices):
         RUN = "run"
@@ -176,10 +179,10 @@ class Erasure(ProjectOwned):
     requested_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
 
-    # The places that it has been through, and the last row that it has seen of the next one.
+    # The places that it has finished, and the last row that it has read in the next one.
     searched = models.JSONField(default=list)
     cursor = models.BigIntegerField(default=0)
-    # By place, the rows erased so far.
+    # For each place, the number of rows erased so far.
     counts = models.JSONField(default=dict)
     finished_at = models.DateTimeField(null=True)
 
@@ -191,7 +194,7 @@ class Erasure(ProjectOwned):
 
     @property
     def notice(self) -> str:
-        """What stands where the content was."""
+        """The text that is shown in place of the erased content."""
         return f"Erased on request on {self.created_at:%Y-%m-%d at %H:%M} UTC. Reason: {self.reason}"
 
 
@@ -201,7 +204,7 @@ class ErasureTarget(models.Model):
     erasure = models.ForeignKey(Erasure, on_delete=models.CASCADE, related_name="targets", db_index=False)
     kind = models.CharField(max_length=16)
     name = models.TextField()
-    # A run that is yet to become a tombstone.
+    # Whether this is a run that has yet to become a tombstone.
     waiting = models.BooleanField(default=False)
 
     class Meta:
@@ -209,7 +212,7 @@ class ErasureTarget(models.Model):
 
 
 class Tombstone(models.Model):
-    """Why a run was erased. With no erasure, retention did it."""
+    """What is remembered about an erased run. If it has no erasure, the run expired under retention."""
 
     run = models.OneToOneField(StoredRun, on_delete=models.CASCADE, primary_key=True, related_name="+")
     erasure = models.ForeignKey(Erasure, on_delete=models.PROTECT, null=True, related_name="+")
@@ -217,19 +220,20 @@ class Tombstone(models.Model):
     unanswered = models.BooleanField(default=False)
     # Its trace left it open whether the agent worked, so its pass must not count once that trace is gone.
     unfinished = models.BooleanField(default=False)
-    # Of an expired run's user, so that an erasure of that user still finds the notes that retention kept.
+    # A keyed hash of an expired run's user id, so that erasing that user still finds the notes that retention
+    # kept.
     user_fingerprint = models.CharField(max_length=32, null=True)
 
     @classmethod
     def on_request(cls, run: str = "") -> models.Q:
-        """That the run which this path leads to, such as `run__`, was erased because somebody asked."""
-        asked = cls.objects.filter(run=models.OuterRef(f"{run}pk"), erasure__isnull=False)
-        # The first test spares nearly every run the second.
-        return models.Q(**{f"{run}erased_at__isnull": False}) & models.Q(models.Exists(asked))
+        """The condition that a run was erased on request. `run` is the lookup path to it, such as `run__`."""
+        requested = cls.objects.filter(run=models.OuterRef(f"{run}pk"), erasure__isnull=False)
+        # The first test is cheap, and rules out nearly every run before the subquery.
+        return models.Q(**{f"{run}erased_at__isnull": False}) & models.Q(models.Exists(requested))
 
     @classmethod
     def by_retention(cls) -> models.Q:
-        """That a run is a tombstone only because it expired."""
+        """The condition that a run is a tombstone only because it expired."""
         return models.Q(models.Exists(cls.objects.filter(run=models.OuterRef("pk"), erasure=None)))
 
     @classmethod
@@ -242,7 +246,7 @@ class ExpiredRuns(ProjectOwned):
 
     first_occurred_at = models.DateTimeField()
     last_occurred_at = models.DateTimeField()
-    # They ended in an error, or the agent never answered.
+    # Whether they ended in an error, or the agent never answered.
     failed = models.BooleanField()
     runs = models.PositiveIntegerField()
 
@@ -258,12 +262,12 @@ class ExpiredRuns(ProjectOwned):
 
 
 class Retention(ProjectOwned):
-    """A project without one keeps its runs for good."""
+    """How long a project keeps its runs. A project with no such row keeps them for good."""
 
     days = models.PositiveIntegerField()
     # Whether what people typed about a run goes with it.
     erase_notes = models.BooleanField(default=False)
-    # It stays in the past until a pass has found nothing left.
+    # When the next pass is due. It stays in the past until a pass finds nothing left to expire.
     due_at = models.DateTimeField(default=timezone.now)
     caught_up_at = models.DateTimeField(null=True)
 
@@ -272,9 +276,9 @@ class Retention(ProjectOwned):
 
 
 class TallyNote(ProjectOwned):
-    """Written by triggers: this conversation, or that of this run, has changed since it was tallied."""
+    """Written by a trigger: this conversation, or this run's, has changed since it was tallied."""
 
-    # With no constraint, since checking one would lock the project's row for each note.
+    # It has no constraint, because checking one would lock the project's row for each note.
     project = models.ForeignKey(
         Project, on_delete=models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False
     )
@@ -299,10 +303,10 @@ class TallyBucket(ProjectOwned):
 
     # 1, 24, or 0 for all time.
     hours = models.PositiveSmallIntegerField()
-    # Counted from 1970.
+    # Which hour or day it is, counted from 1970.
     number = models.IntegerField()
     sums_json = models.TextField()
-    # Of the row for all time: rises with every change to the project's sums.
+    # Used only in the row for all time, where it rises with every change to the project's sums.
     revision = models.BigIntegerField(default=0)
 
     class Meta:
@@ -316,5 +320,5 @@ def run_path(project: Project, run_id: str) -> str:
 
 
 def conversation_path(project: Project, conversation_id: str) -> str:
-    # In the query, because a session id may hold slashes and dots that a browser would tidy out of a path.
+    # The id goes in the query: a session id may hold slashes and dots, which a browser would tidy in a path.
     return f"{reverse('admin:conversation', args=[project.slug])}?{urlencode({'id': conversation_id})}"

@@ -1,4 +1,4 @@
-"""POST /v1/traces, as the OTLP/HTTP specification asks."""
+"""The OTLP/HTTP receiver at `POST /v1/traces`."""
 
 import logging
 
@@ -69,7 +69,7 @@ def _decode(request: HttpRequest) -> ExportTraceServiceRequest:
             "too_large", f"The body is over {otlp.MAX_BODY_BYTES >> 20} MiB. Send less at once.", 413
         )
     try:
-        # Not `request.body`, whose limit is the much lower one of the other routes.
+        # `request.body` would apply the much lower size limit of the other routes.
         body = request.read()
         return DECODERS[request.content_type](otlp.decompress(body) if encoding == "gzip" else body)
     except UnreadableTraces as error:
@@ -77,6 +77,7 @@ def _decode(request: HttpRequest) -> ExportTraceServiceRequest:
 
 
 def refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    """The refusal as OTLP's `Status` message, in the encoding of the request."""
     response = _answer(request, Status(message=f"{refusal.code}: {refusal.message}"), refusal.status)
     for name, value in refusal.headers.items():
         response[name] = value

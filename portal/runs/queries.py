@@ -1,4 +1,4 @@
-"""Stored traces as they arrived, for `replayproof import` or another portal."""
+"""The operations that list, count, read and export runs and conversations."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -32,7 +32,7 @@ from portal.runs.tallies.queries import period_ending, read_run_figures
 from portal.runs.tallies.shares import KEPT, SPANS
 from portal.traces.otlp import json_line
 
-# Fewer runs are counted sooner than the stored sums are put right for new ones.
+# Below this many runs, counting the rows is faster than correcting the stored sums for recent changes.
 LEAST_TO_READ_FROM_SUMS = 10_000
 
 
@@ -54,6 +54,7 @@ def page_of_conversations(actor: Actor, query: RunQuery) -> tuple[list[list[Stor
 
 
 def unsearchable_runs(actor: Actor, query: RunFilter) -> int | None:
+    """How many runs the search index does not cover yet, or None if the query searches no text."""
     return UnindexedRun.of(actor.project).values("run").distinct().count() if query.q else None
 
 
@@ -63,14 +64,14 @@ def _filtered(actor: Actor, query: RunFilter, listed: Sequence[StoredRun]) -> di
     return {"hidden": hidden, "warning": unfilterable_warning(hidden)}
 
 
-class Searched(BaseModel):
+class RunListing(BaseModel):
     hidden: int = Field(description="Runs that a filter on scores leaves out, since you are blind to them.")
     warning: str | None
     pagination: Pagination
     unindexed_runs: int | None = Field(description="With `q`: the new runs that search does not cover yet.")
 
 
-class Runs(Searched):
+class Runs(RunListing):
     runs: list[RunView]
 
 
@@ -142,7 +143,7 @@ class CountRuns(Read[RunFilter, RunCounts]):
         return RunCounts(**runs.aggregate(runs=Count("pk"), spans=Sum("span_count", default=0)))
 
 
-class Conversations(Searched):
+class Conversations(RunListing):
     conversations: list[ConversationView]
 
 
@@ -232,7 +233,7 @@ class ExportTraces(Read[TraceExportQuery, ExportedTraces]):
 
 
 def _whole_conversations(actor: Actor, wanted: TraceExportQuery) -> QuerySet[StoredRun]:
-    """A scene made of some of a conversation's turns would replay another conversation."""
+    """Every run of each matching conversation, since a scene needs all of a conversation's turns."""
     matching = filter_conversations(actor, wanted)
     if not wanted.model_dump(exclude={"limit", "cursor"}, exclude_none=True):
         return matching

@@ -1,3 +1,5 @@
+"""Runs and conversations as the API returns them."""
+
 from datetime import datetime
 from typing import Any, Self
 
@@ -28,7 +30,7 @@ class RunView(BaseModel):
     input_tokens: int | None
     output_tokens: int | None
     tool_names: list[str] | None
-    sentiment: Sentiment | None = Field(description="The leaning of the feedback in the trace.")
+    sentiment: Sentiment | None = Field(description="Whether the trace's feedback is positive or negative.")
     attributes: dict[str, Any]
     revision: int = Field(description="Goes up each time late spans are added.")
     proof_url: str

@@ -1,4 +1,11 @@
-"""Text to search terms. Doing this here, not in the database, gives the same hits on both databases."""
+"""Full-text search over runs.
+
+Text is split into terms here, and not by the database, so that SQLite and PostgreSQL find the same runs. A
+worker stores each run's terms in a `SearchEntry` (see `tasks`), which each database indexes in its own way.
+
+The index lists every match before a page is cut from them, which is fast only for rare words. For common
+words, `search_runs` instead tests each run's entry in turn until the page is full.
+"""
 
 import re
 import unicodedata
@@ -35,7 +42,7 @@ _ASCII_WORDS = [letter.lower() if letter.isalnum() else " " for letter in map(ch
 
 
 def run_terms(run: Run) -> str:
-    """What this turn said and did. The instructions and earlier turns would match every run."""
+    """The terms of what this turn said and did. Instructions and earlier turns would match every run."""
     said = [message.content for message in run.messages if not message.earlier and message.role != "system"]
     done = [[call.name, call.arguments, call.result, call.error] for call in run.tool_calls]
     rated = [[each.label, each.comment] for each in run.feedback]
@@ -44,7 +51,7 @@ def run_terms(run: Run) -> str:
     terms: dict[str, None] = {}
     for text in dict.fromkeys(_texts([names, run.input, run.output, rated, errors, said, done])):
         if text.isascii():
-            # The same terms as below, several times sooner.
+            # This gives the same terms as the general case below, several times faster.
             words = text[:MOST_CHARACTERS_A_TEXT].translate(_ASCII_WORDS).split()
             terms.update(dict.fromkeys([word[:LONGEST_TERM] for word in dict.fromkeys(words)]))
             continue
@@ -92,15 +99,13 @@ def _texts(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-# MERGED: Finds runs by their terms. The index lists every match before a page is cut, so it suits rare words.
-
-
 _SQLITE = "SELECT rowid FROM runs_search WHERE runs_search MATCH %s"
 _POSTGRESQL = (
     "SELECT run_id FROM runs_searchentry WHERE array_to_tsvector(string_to_array(terms, ' ')) @@ %s::tsquery"
 )
 
-# Terms are common if so many of a sample of entries hold them. That picks the plan, and never the matches.
+# Terms count as common if at least COMMON of SAMPLED entries hold them. That chooses how to search, and never
+# changes the matches.
 SAMPLED, COMMON = 100, 10
 # With fewer entries, any list of matches is short.
 LEAST_TO_SAMPLE = 2000
@@ -113,7 +118,7 @@ def search_runs(runs: QuerySet[StoredRun], query: str, *, whole_words: bool = Fa
     if not terms:
         return runs.none()
     if _are_common(terms):
-        # Sliced, or PostgreSQL would turn the test of each run into a join that reads every entry.
+        # Without the slice, PostgreSQL would turn the test of each run into a join that reads every entry.
         entry = _holding(terms).filter(run=OuterRef("pk")).values("run")[:1]
         return runs.alias(entry=entry).filter(entry__isnull=False)
     # Terms hold only letters, digits and emoji, so none can end its quotes.
@@ -133,7 +138,7 @@ def _are_common(terms: Terms) -> bool:
 
 
 def _holding(terms: Terms) -> QuerySet[SearchEntry]:
-    """Reads each entry, where the index would be asked for all of them."""
+    """The entries that hold all of the terms, found by reading each entry and not through the index."""
     space = Value(" ", TextField())
     spaced = Concat(space, "terms", space, output_field=TextField())
     wanted = (Value(f" {term}" if prefix else f" {term} ", TextField()) for term, prefix in terms)

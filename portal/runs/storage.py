@@ -1,4 +1,4 @@
-"""A stored fragment is one byte that names its format, then the data."""
+"""Encodes a run's spans for storage, and loads stored runs back at the revision that their row names."""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -16,7 +16,13 @@ from portal.traces.span import Span
 from portal.traces.summary import MAX_ATTRIBUTES, RunOutline
 from replayproof.common.refusals import Refusal, not_found
 
+# The first byte of a stored fragment names its format.
 ZSTD_OTLP_PROTOBUF = b"\x01"
+
+
+# Bounds how much is unpacked in memory at once.
+BYTES_A_QUERY = 32 * 2**20
+RUNS_A_QUERY = 500
 
 
 def encode_fragment(protobuf: bytes) -> bytes:
@@ -28,14 +34,6 @@ def decode_fragment(stored: bytes | memoryview) -> bytes:
         message = "This run was stored by a newer Replayproof. Upgrade this server to read it."
         raise Refusal("format_unsupported", message, 503)
     return zstandard.decompress(stored[1:])
-
-
-# MERGED: Reads stored runs back into full Runs, each at the revision that its row names.
-
-
-# Bounds how much is unpacked in memory at once.
-BYTES_A_QUERY = 32 * 2**20
-RUNS_A_QUERY = 500
 
 
 def find_run(project: Project, run_id: str) -> StoredRun:
@@ -70,6 +68,7 @@ def load_runs(rows: Sequence[StoredRun]) -> Iterator[Run]:
 
 
 def load_calls(rows: Sequence[StoredRun]) -> Iterator[RunWithCalls]:
+    """Each run's summary and tool calls, which is faster than building the whole run."""
     for row, spans in zip(rows, load_spans(rows), strict=True):
         yield with_calls(row.summary(), spans)
 
@@ -99,6 +98,7 @@ def _groups(rows: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:
 
 
 def at_revision(row: StoredRun, revision: int) -> StoredRun:
+    """A copy of the row that loads the run as it stood at an earlier revision."""
     if revision > row.revision:
         raise not_found(f"revision {revision} of this run", f"Its newest is revision {row.revision}.")
     seen = copy(row)
@@ -106,17 +106,14 @@ def at_revision(row: StoredRun, revision: int) -> StoredRun:
     return seen
 
 
-# MERGED: What late spans do to a stored run.
-
-
 def with_earlier_attributes(earlier: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """A span that is sent again, or one with many attributes, must not take a run out of its release."""
+    """Keep attributes that late spans would push out, so that a run does not lose its release."""
     lost = (item for item in earlier.items() if item[0] not in now)
     return now | dict(islice(lost, MAX_ATTRIBUTES))
 
 
 def only_adds_feedback(stored: list[Span], added: list[Span]) -> bool:
-    """Whether all that changes is the feedback and the number of spans."""
+    """Whether the added spans change nothing but the run's feedback and its number of spans."""
 
     def work(spans: list[Span]) -> object:
         outline = RunOutline(spans)

@@ -1,3 +1,5 @@
+"""The background task that adds new and grown runs to the search index."""
+
 from datetime import timedelta
 
 from django.core.cache import cache
@@ -35,11 +37,12 @@ def _index_oldest() -> None:
     rows = list(runs.only("run_id", "revision", "span_bytes", "name", "tool_list"))
     terms = {}
     for row, run in zip(rows, load_runs(rows), strict=True):
+        # Release 0.1.0 lost some transcripts' tool calls. A migration sends them through here again.
         if row.name == TRANSCRIPT and StoredRun.columns_for(run)["tool_list"] != row.tool_list:
             summarise_again(row, run)
         terms[row.pk, row.revision] = run_terms(run)
     with transaction.atomic():
-        # A run that grew meanwhile has a newer note waiting, and must not get these older terms.
+        # A run that has grown meanwhile is marked as unindexed again, and must not get these older terms.
         current = runs.select_for_update(no_key=True).order_by("run_id", "pk").values_list("pk", "revision")
         SearchEntry.objects.bulk_create(
             [SearchEntry(run_id=key[0], terms=terms[key]) for key in current if key in terms],
@@ -52,7 +55,7 @@ def _index_oldest() -> None:
 
 @sweep
 def resume_indexing() -> None:
-    """Gives way to a burst of spans, but not for long."""
+    """Wake the indexer once spans stop arriving for a moment, or once a run has waited too long."""
     arrivals = UnindexedRun.across_projects.order_by("pk").values_list("noted_at", flat=True)
     oldest, newest, now = arrivals.first(), arrivals.last(), timezone.now()
     if oldest and newest and (now - newest > PAUSE_AFTER_INGEST or now - oldest > LONGEST_WAIT):

@@ -1,4 +1,4 @@
-"""Recorded runs that do not show a working agent. Gates and experiments read them alike."""
+"""Finds runs whose trace does not show that the agent worked, which gates and experiments never pass."""
 
 import re
 from collections.abc import Sequence
@@ -26,13 +26,13 @@ NO_END = (
     "If it was not, export the span around the whole turn."
 )
 _TO_LOAD = ("run_id", "revision", "span_bytes")
-# Of an answer, enough to tell whether it is blank. Reasoning and JSON show that only when whole.
+# Enough of an answer to tell whether it is blank. Reasoning and JSON must be read whole for that.
 _ANSWER_START = Case(
     When(Q(output__contains="<think") | Q(output__startswith="{"), then=F("output")),
     default=Left("output", 1000),
     output_field=TextField(),
 )
-# A trace does not say which tools speak to the person, so their names must.
+# A trace does not say which tools speak to the person, so this guesses from their names.
 _SPEAKS = re.compile(
     r"(?i)(?:add|slack).?reaction|emoji.?reaction|reactions.add|(?:send|post).?(?:slack.?)?(?:message|reply)"
     r"|final.?answer|(?<![a-z_])(?:react|reply|respond|answer)(?![a-z])"
@@ -46,7 +46,10 @@ _ADDRESSES = re.compile(r"(?i)channel|thread|user|recipient|^to$|id$|(?:^|_)ts$|
 
 
 def work_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
-    """By key: why the trace leaves it open whether the agent worked, or None if it never answered."""
+    """The runs that do not show a working agent, by primary key.
+
+    The value is None if the agent never answered. Otherwise it says why the trace leaves that open.
+    """
     doubts = dict.fromkeys(_cut_off(runs), CUT_OFF) | dict.fromkeys(
         _without_a_model_answer(runs), MODEL_FAILED
     )
@@ -58,16 +61,16 @@ def work_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
 
 
 def runs_without_an_end(rows: Sequence[StoredRun]) -> set[int]:
-    """Of runs with no root span, the keys of those with no span around the whole turn."""
+    """Given runs with no root span, the primary keys of those with no span around the whole turn."""
     return {row.pk for row, spans in zip(rows, load_spans(rows), strict=True) if not encloses_the_turn(spans)}
 
 
 def _answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
-    """A trace with no input may record no text at all, and is not among them."""
+    """Runs with a blank or empty answer. One with no input is skipped, as it may record no text at all."""
     found: dict[int, str | None] = {}
     by_a_tool = []
-    asked = runs.filter(input__isnull=False)
-    for pk, answer, tools in asked.values_list("pk", _ANSWER_START, "tool_list").iterator():
+    with_input = runs.filter(input__isnull=False)
+    for pk, answer, tools in with_input.values_list("pk", _ANSWER_START, "tool_list").iterator():
         if is_blank(answer or ""):
             found[pk] = None
             by_a_tool += [pk] * bool(_SPEAKS.search(tools or "") or _HANDS_OVER.search(tools or ""))
@@ -76,7 +79,7 @@ def _answers_not_shown(runs: QuerySet[StoredRun]) -> dict[int, str | None]:
     for batch in in_batches(by_a_tool):
         rows = list(StoredRun.across_projects.filter(pk__in=batch).only(*_TO_LOAD))
         for row, run in zip(rows, load_calls(rows), strict=True):
-            # The last, since a reaction before a post that failed only said that the agent was at work.
+            # Only the last call counts: a reaction before a failed post only said that the agent was at work.
             last = next(filter(_is_for_the_person, reversed(run.tool_calls)), None)
             if last is None or has_failed(last) or not last.was_carried_out:
                 continue
@@ -94,7 +97,7 @@ def _is_for_the_person(call: ToolCall) -> bool:
 def _reached_the_person(call: ToolCall) -> bool:
     if _HANDS_OVER.search(call.name):
         return bool(_TO_A_PERSON.search(call.name))
-    # Arguments that were not recorded say nothing against it.
+    # If the arguments were not recorded, assume that they held a message.
     return call.arguments is None or _holds_words(call.arguments)
 
 
@@ -105,7 +108,7 @@ def _holds_words(arguments: Any) -> bool:
 
 
 def _without_a_model_answer(runs: QuerySet[StoredRun]) -> set[int]:
-    """The keys of those whose last model call failed, so that no retry can have made it good."""
+    """The primary keys of runs whose last model call failed, so that no retry can have succeeded."""
     suspects = runs.filter(error_steps__gt=0, model_calls__gt=0, erased_at=None)
     rows = list(suspects.defer(None).only(*_TO_LOAD))
     found = set()

@@ -25,7 +25,7 @@ __all__ = ["erase_receipts_that_link_to_erased_conversations", "find_feedback_re
 
 
 def find_feedback_revisions(apps: Any) -> dict[int, list[int]]:
-    """By run. An erased run has no spans left to tell by."""
+    """For each run's primary key, the revisions that only added feedback. An erased run has none to find."""
     rated = apps.get_model("runs.StoredRun")._default_manager.filter(revision__gt=1).exclude(sentiment=None)
     fragments = apps.get_model("runs.StoredFragment")._default_manager.order_by("revision")
     found = defaultdict(list)
@@ -42,7 +42,7 @@ def find_feedback_revisions(apps: Any) -> dict[int, list[int]]:
 
 
 def _summarise_again(apps: Any, row: Any, spans: list[Any]) -> None:
-    """Its feedback may have had a step's span id, and taken that step's place."""
+    """Rebuild a row whose feedback may have had a step's span id, and so have replaced that step."""
     summary = summarise(row.run_id, spans)
     vars(row).update(StoredRun.columns_for(summary))
     if summary.session_id:
@@ -52,13 +52,13 @@ def _summarise_again(apps: Any, row: Any, spans: list[Any]) -> None:
 
 
 def erase_receipts_that_link_to_erased_conversations(apps: Any) -> None:
-    """The id is known no more, but the conversation's tombstones go by its fingerprint."""
-    asked = apps.get_model("runs.Tombstone")._default_manager.exclude(erasure=None)
+    """Erase receipts that link to an erased conversation, which is recognised by its id's fingerprint."""
+    requested = apps.get_model("runs.Tombstone")._default_manager.exclude(erasure=None)
     receipts = apps.get_model("core.Receipt")._default_manager
-    for receipt in receipts.filter(project__in=asked.values("run__project")).iterator():
+    for receipt in receipts.filter(project__in=requested.values("run__project")).iterator():
         for encoded in set(re.findall(r'/conversation/\?id=([^"&]+)', json.dumps(receipt.body))):
             prefix = alias_prefix(receipt.project, unquote_plus(encoded))
-            turns = asked.filter(
+            turns = requested.filter(
                 run__project=receipt.project, run__conversation_id__range=(prefix, f"{prefix}z")
             )
             # A later receipt is of a new conversation with the same id.

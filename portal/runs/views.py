@@ -1,4 +1,4 @@
-"""The way from an empty project to its first score. Each step is read from what is stored."""
+"""The pages of runs: the overview with its first steps, the lists, the proof pages and the upload."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -61,35 +61,21 @@ from portal.traces.run import Run, RunStatus, Step
 from portal.traces.spool import GatheredRuns, gather_sources, inspected_runs
 from replayproof.common.refusals import Refusal
 
-
-def first_steps(actor: Actor, has_runs: bool) -> dict[str, Any] | None:
-    """For runs/first_steps.html. None once the project has runs and a score."""
-    scoring = extensions.scoring_steps(actor)
-    if has_runs and scoring.context["has_score"]:
-        return None
-    keys = ApiKey.of(actor.project).filter(revoked_at=None)
-    has_key = any(key.state == "active" and Scope.TRACES_WRITE in key.scopes for key in keys)
-    return {"has_key": has_key, "has_runs": has_runs, "scoring": scoring}
+# Counting further would cost more than the page itself.
+MOST_COUNTED = 10_000
+# Each match of a search costs a read of its terms.
+MOST_MATCHES_COUNTED = 1000
 
 
-def before_the_first_trace(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return render(request, "runs/first_trace.html", {"first_steps": first_steps(actor, has_runs=False)})
-
-
-def arrival(actor: Actor) -> HttpResponse:
-    """Answers the page that waits for the first trace. Redrawing it sooner would drop a selection."""
-    return (
-        HttpResponseClientRefresh()
-        if StoredRun.production(actor.project).exists()
-        else HttpResponse(status=204)
-    )
+ENTRIES_A_PAGE = 400
+TURNS_A_PAGE = 50
 
 
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     if "awaiting" in request.GET:
-        return arrival(actor)
+        return _poll_for_first_trace(actor)
     if not StoredRun.production(actor.project).exists():
-        return before_the_first_trace(request, actor)
+        return _first_trace_page(request, actor)
     days = {str(length): length for length in LENGTHS}.get(request.GET.get("days", ""))
     period = latest = latest_period(actor.project, days)
     if end := parse_arguments(Window, query_for(Window, request)).end:
@@ -111,8 +97,31 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "runs/overview.html", context)
 
 
+def first_steps(actor: Actor, has_runs: bool) -> dict[str, Any] | None:
+    """The context of runs/first_steps.html, or None once the project has a run and a score."""
+    scoring = extensions.scoring_steps(actor)
+    if has_runs and scoring.context["has_score"]:
+        return None
+    keys = ApiKey.of(actor.project).filter(revoked_at=None)
+    has_key = any(key.state == "active" and Scope.TRACES_WRITE in key.scopes for key in keys)
+    return {"has_key": has_key, "has_runs": has_runs, "scoring": scoring}
+
+
+def _first_trace_page(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(request, "runs/first_trace.html", {"first_steps": first_steps(actor, has_runs=False)})
+
+
+def _poll_for_first_trace(actor: Actor) -> HttpResponse:
+    """Reload the waiting page only once a trace has come, since a reload would drop selected text."""
+    return (
+        HttpResponseClientRefresh()
+        if StoredRun.production(actor.project).exists()
+        else HttpResponse(status=204)
+    )
+
+
 def _retention_reaching(actor: Actor, period: Period) -> int | None:
-    """The days that runs are kept, if the period goes further back."""
+    """How many days runs are kept, or None unless the period reaches further back than that."""
     days = Retention.of(actor.project).values_list("days", flat=True).first()
     return days if days and period.start < cutoff(days) else None
 
@@ -141,15 +150,6 @@ def _volume(actor: Actor, figures: Figures, period: Period) -> dict[str, Any] | 
     return bar_chart(bars)
 
 
-# MERGED: The lists of runs and of conversations, which share their filters.
-
-
-# Counting further would cost more than the page itself.
-MOST_COUNTED = 10_000
-# Each match of a search costs a read of its terms.
-MOST_MATCHES_COUNTED = 1000
-
-
 def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
     def listing(query: RunQuery) -> dict[str, Any]:
         rows, pagination = page_of_runs(actor, query)
@@ -171,7 +171,7 @@ def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
             ],
         }
 
-    return _render(request, actor, "runs/runs.html", listing)
+    return _render_list(request, actor, "runs/runs.html", listing)
 
 
 def conversations(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -188,14 +188,14 @@ def conversations(request: HttpRequest, actor: Actor) -> HttpResponse:
         ]
         return {"rows": rows, "pagination": pagination}
 
-    return _render(request, actor, "runs/conversations.html", listing)
+    return _render_list(request, actor, "runs/conversations.html", listing)
 
 
-def _render(
+def _render_list(
     request: HttpRequest, actor: Actor, template: str, listing: Callable[[RunQuery], dict[str, Any]]
 ) -> HttpResponse:
     if not StoredRun.of(actor.project).exists():
-        return before_the_first_trace(request, actor)
+        return _first_trace_page(request, actor)
     given = query_for(RunFilter, request)
     form = FilterForm(actor, given)
     context = {
@@ -209,16 +209,9 @@ def _render(
         found = listing(query) | {"unindexed": unsearchable_runs(actor, query)}
         found["hidden"] = unfilterable_warning(count_unfilterable(actor, query))
     except Refusal as refusal:
-        # Beside the filters, so that the one at fault can be mended.
-        return render(request, template, context | {"refusal": refusal}, status=refusal.status)
+        context["problem"] = form.place_refusal(refusal) or "Correct the filter above to see the list."
+        return render(request, template, context, status=refusal.status)
     return render(request, template, context | found)
-
-
-# MERGED: The read-only pages that every number leads to.
-
-
-ENTRIES_A_PAGE = 400
-TURNS_A_PAGE = 50
 
 
 class ProofQuery(RunRef):
@@ -255,7 +248,7 @@ def run_proof(request: HttpRequest, actor: Actor, run_id: str) -> HttpResponse:
 
 def conversation_proof(request: HttpRequest, actor: Actor) -> HttpResponse:
     wanted = parse_arguments(ConversationRef, {"conversation_id": request.GET.get("id", "")})
-    # Until its session id or an earlier turn arrives, a conversation goes by a run's id.
+    # Until its session id or an earlier turn arrives, a conversation has its run's id, so old links move.
     joined = (
         StoredRun.of(actor.project).filter(run_id=wanted.conversation_id).exclude(conversation_id=F("run_id"))
     )
@@ -301,11 +294,11 @@ def _tombstone(request: HttpRequest, actor: Actor, row: StoredRun) -> HttpRespon
 
 def _panels(actor: Actor, row: StoredRun | None, turns: list[StoredRun]) -> list[Panel]:
     panels = [panel(actor, row, turns) for panel in extensions.proof_panels]
-    subject = [row] if row else turns
+    shown = [row] if row else turns
     # Nothing more can be scored, labelled or copied, so the panels offer none of that.
-    if any(each.erased_at for each in subject):
+    if any(each.erased_at for each in shown):
         panels = [Panel(each.template, {**each.context, "can": {}}) for each in panels]
-    if all(each.erased_at for each in subject):
+    if all(each.erased_at for each in shown):
         return panels
     noun, name = ("run", row.run_id) if row else ("conversation", turns[0].conversation_id)
     erase = {"noun": noun, "erase_url": page_url(actor, f"erase_{noun}", id=name)}
@@ -313,6 +306,7 @@ def _panels(actor: Actor, row: StoredRun | None, turns: list[StoredRun]) -> list
 
 
 def _neighbours(actor: Actor, row: StoredRun, turns: list[StoredRun]) -> dict[str, Any]:
+    """The run's place in its conversation, with links to the turns before and after it."""
     paths = {number: run_path(actor.project, each.run_id) for number, each in enumerate(turns, 1)}
     turn = turns.index(row) + 1 if row in turns else 1
     return {
@@ -325,6 +319,7 @@ def _neighbours(actor: Actor, row: StoredRun, turns: list[StoredRun]) -> dict[st
 
 
 def _steps(request: HttpRequest, run: Run) -> dict[str, Any]:
+    """A page of steps, each with the left edge and the width of its timing bar in percent."""
     chosen = next(
         (index for index, step in enumerate(run.steps) if step.span_id == request.GET.get("step")), 0
     )
@@ -349,10 +344,8 @@ def _steps(request: HttpRequest, run: Run) -> dict[str, Any]:
     return {"page": page, "steps": [(step, bar(step)) for step in page], "chosen": run.steps[chosen]}
 
 
-# MERGED: The page that takes trace files. Every file is read before anything is stored.
-
-
 def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Store uploaded trace files. Every file is read first, so one bad file means that nothing is stored."""
     messages_key = request.POST.get("messages_key", "").strip() or "messages"
     context = {"form": UploadForm(initial={"messages_key": messages_key}), "formats": FORMATS}
     if request.method != "POST":

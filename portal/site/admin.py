@@ -1,4 +1,9 @@
-"""What the header of every page shows."""
+"""The one admin site that is the whole portal, and the navigation in its header.
+
+It holds no `ModelAdmin`, because those save rows directly, know nothing of projects and page by offset. Each
+app registers pages instead, and a page's view is called with the person as a member of the project in its
+URL.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,43 +40,6 @@ class NavigationLink:
     current: bool
 
 
-def remember_page(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
-    _current_pages[request] = actor, page, workers_stalled
-
-
-def navigation(request: HttpRequest) -> dict[str, Any]:
-    everywhere = {
-        "memberships": memberships_of(request),
-        "single_sign_on": bool(settings.OIDC_ISSUER),
-        # Called by the template, so only by a page that asks.
-        "address_verified": lambda: isinstance(request.user, User) and is_verified(request.user),
-    }
-    if request not in _current_pages:
-        return everywhere
-    actor, here, workers_stalled = _current_pages[request]
-
-    def link(label: str, page: Page, current: bool) -> NavigationLink:
-        return NavigationLink(label, reverse(f"admin:{page.name}", args=[actor.project.slug]), current)
-
-    tabs = [page for page in PAGES if page.opens_tab and actor.scopes.issuperset(page.scopes)]
-    by_section = {section: [page for page in tabs if page.section is section] for section in Section}
-    return everywhere | {
-        "actor": actor,
-        "project": actor.project,
-        "workers_stalled": workers_stalled,
-        "can": {scope.name.lower(): scope in actor.scopes for scope in Scope},
-        "sections": [
-            link(each, pages[0], each is here.section) for each, pages in by_section.items() if pages
-        ],
-        "tabs": [link(page.tab, page, page.tab == here.tab) for page in by_section[here.section]],
-    }
-
-
-# MERGED: One admin site is the whole portal.
-# MERGED: It holds no ModelAdmin: those save rows directly, know no tenant and page by offset. Apps add pages instead,
-# MERGED: and each page is entered as a member of the project in its URL.
-
-
 class PortalSite(AdminSite):
     def has_permission(self, request: HttpRequest) -> bool:
         return request.user.is_active
@@ -91,6 +59,8 @@ class PortalSite(AdminSite):
 
 
 def as_member(page: Page) -> Callable[..., HttpResponse]:
+    """Wrap a page's view, so that only a member of the project with the page's scopes reaches it."""
+
     @require_http_methods(["GET", "HEAD", "POST"] if page.writes else ["GET", "HEAD"])
     def view(request: HttpRequest, slug: str, **parts: Any) -> HttpResponse:
         return apply_once(request, partial(enter_page, request, slug, parts))
@@ -119,9 +89,43 @@ def choose_project(request: HttpRequest) -> HttpResponse:
     return render(request, "site/projects.html", {"waiting": waiting})
 
 
-site = PortalSite()
+def remember_page(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
+    """Tell `navigation` which page this request shows, and to whom."""
+    _current_pages[request] = actor, page, workers_stalled
+
+
+def navigation(request: HttpRequest) -> dict[str, Any]:
+    """The context processor that fills the header of every page."""
+    everywhere = {
+        "memberships": memberships_of(request),
+        "single_sign_on": bool(settings.OIDC_ISSUER),
+        # A callable, so that only a page that uses it makes the query.
+        "address_verified": lambda: isinstance(request.user, User) and is_verified(request.user),
+    }
+    if request not in _current_pages:
+        return everywhere
+    actor, here, workers_stalled = _current_pages[request]
+
+    def link(label: str, page: Page, current: bool) -> NavigationLink:
+        return NavigationLink(label, reverse(f"admin:{page.name}", args=[actor.project.slug]), current)
+
+    tabs = [page for page in PAGES if page.opens_tab and actor.scopes.issuperset(page.scopes)]
+    by_section = {section: [page for page in tabs if page.section is section] for section in Section}
+    return everywhere | {
+        "actor": actor,
+        "project": actor.project,
+        "workers_stalled": workers_stalled,
+        "can": {scope.name.lower(): scope in actor.scopes for scope in Scope},
+        "sections": [
+            link(each, pages[0], each is here.section) for each, pages in by_section.items() if pages
+        ],
+        "tabs": [link(page.tab, page, page.tab == here.tab) for page in by_section[here.section]],
+    }
 
 
 class PortalFormRenderer(TemplatesSetting):
     form_template_name = "core/fields.html"
     field_template_name = "core/field.html"
+
+
+site = PortalSite()

@@ -1,4 +1,12 @@
-"""A backup is gzipped JSON lines: a header, then each table's heading and batches of rows, then an end."""
+"""Backs the database up to one file, and restores it on SQLite or PostgreSQL.
+
+The file is gzipped JSON lines: a header that names the applied migrations, then each table's heading and its
+batches of rows, then an end marker with the number of rows.
+
+A backup reads the database in one snapshot and does not migrate it, because the portal that uses it may be an
+older release. A restore builds the schema that the backup was taken from, loads the rows and then applies the
+later migrations, all in one transaction.
+"""
 
 import gzip
 import json
@@ -33,6 +41,19 @@ FORMAT, VERSION = "replayproof-backup", 1
 _OPENING = json.dumps({"format": FORMAT}, separators=(",", ":")).removesuffix("}").encode()
 _CHUNK_BYTES = 2**20
 
+# These tables describe the processes of the portal that was backed up. Sweeps find its unfinished work again.
+LEFT_OUT = ("django_q.", "core.Heartbeat")
+
+_ROWS_A_FETCH = 100
+_CHARACTERS_A_BATCH = 2**20
+_NATIVE = models.BooleanField, models.CharField, models.FloatField, models.IntegerField, models.TextField
+
+
+Row = list[Any]
+
+
+Migrations = list[tuple[str, str]]
+
 
 class BackupHeader(BaseModel):
     format: str = FORMAT
@@ -40,7 +61,7 @@ class BackupHeader(BaseModel):
     release: str
     taken_at: datetime
     migrations: list[tuple[str, str]]
-    # None if it came from the environment: whoever set it there keeps it apart on purpose.
+    # None if the key came from the environment, since whoever set it there keeps it apart on purpose.
     secret_key: str | None
     secret_key_digest: str
 
@@ -100,7 +121,7 @@ def read_backup_file(path: Path) -> Iterator[tuple[BackupHeader, Iterator[Any]]]
 
 
 def _parse_header(given: dict[str, Any]) -> BackupHeader:
-    # Before anything else is read from it, since a later version may have other fields.
+    # Check the version first, since a later one may have other fields.
     if isinstance(version := given.get("version"), int) and version > VERSION:
         raise too_new()
     try:
@@ -113,21 +134,12 @@ def _not_a_backup() -> Refusal:
     return Refusal("not_a_backup", "This is not a backup. Give a file that `replayproof backup` wrote.")
 
 
-# MERGED: Any model's rows as JSON values that mean the same on every database, and back.
-# MERGED: No model code runs in either direction: no default, `auto_now`, `save()` or custom conversion.
-
-
-Row = list[Any]
-
-# They describe the processes of the portal that was backed up. Sweeps find its unfinished work again.
-LEFT_OUT = ("django_q.", "core.Heartbeat")
-
-_ROWS_A_FETCH = 100
-_CHARACTERS_A_BATCH = 2**20
-_NATIVE = models.BooleanField, models.CharField, models.FloatField, models.IntegerField, models.TextField
-
-
 class BackupTable:
+    """Converts a table's rows to JSON values that mean the same on every database, and back.
+
+    No model code runs in either direction: no default, `auto_now`, `save()` or custom conversion.
+    """
+
     def __init__(self, model: type[models.Model]) -> None:
         self.model, self.name = model, model._meta.db_table
         self.fields = {
@@ -166,7 +178,7 @@ class BackupTable:
             cursor.execute(f"DELETE FROM {connection.ops.quote_name(self.name)}")
 
     def last_id(self) -> int | None:
-        """The last that was handed out. Its row may be gone, and cursors rely on ids never coming back."""
+        """The last id that was handed out. Its row may be gone, but cursors rely on ids not being reused."""
         if not (key := self.model._meta.auto_field):
             return None
         with connection.cursor() as cursor:
@@ -178,6 +190,7 @@ class BackupTable:
             return cursor.fetchone()[0] or None
 
     def continue_after(self, last_id: int) -> None:
+        """Make the table hand out only ids above this one."""
         key = self.model._meta.auto_field
         assert key
         with connection.cursor() as cursor:
@@ -206,7 +219,7 @@ def _converted(row: Any, converters: list[Callable[[Any], Any] | None]) -> Row:
 
 
 def _stored_as(field: Any) -> Any:
-    """Django's own field for the column."""
+    """The built-in Django field that describes how this field's column is stored."""
     while field.is_relation:
         field = field.target_field
     if type(field).__module__.startswith("django.db."):
@@ -235,9 +248,6 @@ def _decoder(field: Any) -> Callable[[Any], Any] | None:
     return lambda text: field.get_db_prep_save(field.to_python(text), connection)
 
 
-# MERGED: What a backup and a restore run inside, as each database needs it.
-
-
 @contextmanager
 def snapshot() -> Iterator[None]:
     """Every read inside sees the same instant, and no writer waits for it."""
@@ -247,7 +257,7 @@ def snapshot() -> Iterator[None]:
             _lift_time_limits()
             yield
         return
-    # Not `atomic()`, which takes SQLite's write lock at once.
+    # `atomic()` would take SQLite's write lock at once.
     _execute("BEGIN DEFERRED")
     try:
         yield
@@ -257,7 +267,7 @@ def snapshot() -> Iterator[None]:
 
 @contextmanager
 def schema_transaction() -> Iterator[None]:
-    """Covers migrations too: both databases can roll back a change of schema."""
+    """A transaction that can hold migrations too, since both databases can roll back a change of schema."""
     # SQLite's migrations need its foreign keys off, and it cannot switch them inside a transaction.
     with connection.constraint_checks_disabled(), transaction.atomic():
         if connection.vendor == "postgresql":
@@ -267,7 +277,7 @@ def schema_transaction() -> Iterator[None]:
 
 @contextmanager
 def triggers_off(tables: Collection[str]) -> Iterator[None]:
-    """What they wrote is in the backup already. After a failure, the rollback brings them back."""
+    """Disable triggers, whose rows are in the backup already. After a failure, the rollback restores them."""
     quote = connection.ops.quote_name
     if connection.vendor == "postgresql":
         for table in tables:
@@ -285,7 +295,7 @@ def triggers_off(tables: Collection[str]) -> Iterator[None]:
     yield
     for _, definition in triggers:
         _execute(definition)
-    # SQLite's search index is no model, and triggers would have filled it.
+    # SQLite's search index is not a model, and is normally filled by the triggers that were off.
     for index in indexes:
         _execute(f"INSERT INTO {index} ({index}) VALUES ('rebuild')")
 
@@ -298,9 +308,6 @@ def _lift_time_limits() -> None:
 def _execute(statement: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(statement)
-
-
-# MERGED: Reads the database as it is, without migrating it: the portal that uses it may be an older release.
 
 
 def back_up(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
@@ -352,12 +359,6 @@ def _new_header(loader: MigrationLoader) -> BackupHeader:
     )
 
 
-# MERGED: Builds the schema that a backup was taken from, fills it and migrates on, in one transaction.
-
-
-Migrations = list[tuple[str, str]]
-
-
 def restore(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
     with read_backup_file(path) as (header, records), schema_transaction():
         if connection.introspection.table_names():
@@ -395,14 +396,14 @@ def restore(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
 
 
 def _migrate(wanted: Migrations) -> ProjectState:
-    def settle(action: str, *details: Any) -> None:
+    def check_deferred_constraints(action: str, *details: Any) -> None:
         # PostgreSQL alters no table whose deferred checks are still pending.
         if action == "apply_success" and connection.vendor == "postgresql":
             connection.check_constraints()
 
-    executor = MigrationExecutor(connection, settle)
+    executor = MigrationExecutor(connection, check_deferred_constraints)
     graph, applied = executor.loader.graph, executor.loader.applied_migrations
-    # Django's own plan would take a target that an earlier one has brought in as a wish to go back to it.
+    # Django's own plan would migrate backwards to any target that an earlier target had already passed.
     ordered = dict.fromkeys(step for each in wanted for step in graph.forwards_plan(each))
     return executor.migrate(wanted, [(graph.nodes[step], False) for step in ordered if step not in applied])
 
@@ -441,6 +442,7 @@ def _insert(table: BackupTable, columns: list[str], batch: list[Row]) -> None:
 
 
 def _adopt_secret_key(header: BackupHeader) -> str:
+    """Install the backup's secret key where that is needed and possible, and say what happened."""
     if secret_digest(settings.SECRET_KEY) == header.secret_key_digest:
         return "same"
     if header.secret_key is None or os.environ.get("REPLAYPROOF_SECRET_KEY"):

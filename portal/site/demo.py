@@ -1,5 +1,64 @@
-"""Fills a project with the synthetic help-desk traces, through the same paths as any other project."""
+"""What `replayproof demo` does: fill a project with synthetic help-desk traces, then show a release gate.
 
+`load_demo` stores the traces, and adds evaluators and a review queue, through the same operations as any
+other project. While the portal serves, `demo_messages` imports the traces as a suite, replays it on the
+original and the fixed agent, and checks both replays at a gate.
+
+Every step looks for its own earlier result first, so a demo that was stopped continues where it was.
+"""
+
+from annotations.models import Queue
+from annotations.queues.operations import CreateQueue
+from annotations.rubrics.operations import CreateRubric
+from collections.abc import Iterator
+from django.conf import settings
+from django.db import connection
+from evals.evaluators.operations import AddStarterEvaluators
+from evals.evaluators.operations import missing_starters
+from evals.gates.operations import CheckGate
+from evals.gates.operations import CreateGate
+from evals.gates.queries import find_gate
+from evals.gates.queries import gate_versions
+from evals.models import BackfillBatch
+from evals.models import GateDecision
+from evals.models import GateVersion
+from evals.models import Result
+from evals.scoring.gates.definition import GateConditions
+from evals.scoring.gates.records import OUTCOME_WORDS
+from evals.scoring.kinds import SubjectKind
+from importlib.util import find_spec
+from pathlib import Path
+from portal.core.actors import Actor
+from portal.core.actors import operator_actor
+from portal.core.models import Project
+from portal.core.operator_commands import ensure_member
+from portal.core.operator_commands import ensure_project
+from portal.core.operator_commands import issue_sign_in_link
+from portal.core.pages.routes import page_url
+from portal.core.registry.invoke import apply_at_once
+from portal.core.scopes import Role
+from portal.runs.ingest import ingest
+from portal.runs.models import StoredRun
+from portal.runs.models import UnindexedRun
+from portal.traces.files import read_requests
+from portal.traces.spool import gather
+from replayproof.common.refusals import Refusal
+from replays.engine.importer.pipeline import ImportOptions
+from replays.engine.importer.pipeline import import_traces
+from replays.engine.scenes.bundles import Bundle
+from replays.engine.scenes.folders import SCENE
+from replays.engine.scenes.folders import scene_folders
+from replays.executions.agents import RegisteredAgent
+from replays.executions.agents import announce
+from replays.executions.agents import read_agents
+from replays.executions.operations import CreateReplay
+from replays.models import Replay
+from replays.models import Suite
+from replays.suites.operations import UploadSuite
+from replays.suites.versions import suite_versions
+from ruamel.yaml import YAML
+from threading import Event
+from typing import Any
 import io
 import logging
 import runpy
@@ -7,45 +66,6 @@ import shlex
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from importlib.util import find_spec
-from pathlib import Path
-from threading import Event
-from typing import Any
-
-from django.conf import settings
-from django.db import connection
-from ruamel.yaml import YAML
-
-from annotations.models import Queue
-from annotations.queues.operations import CreateQueue
-from annotations.rubrics.operations import CreateRubric
-from evals.evaluators.operations import AddStarterEvaluators, missing_starters
-from evals.gates.operations import CheckGate, CreateGate
-from evals.gates.queries import find_gate, gate_versions
-from evals.models import BackfillBatch, GateDecision, GateVersion, Result
-from evals.scoring.gates.definition import GateConditions
-from evals.scoring.gates.records import OUTCOME_WORDS
-from evals.scoring.kinds import SubjectKind
-from portal.core.actors import Actor, operator_actor
-from portal.core.models import Project
-from portal.core.operator_commands import ensure_member, ensure_project, issue_sign_in_link
-from portal.core.pages.routes import page_url
-from portal.core.registry.invoke import apply_at_once
-from portal.core.scopes import Role
-from portal.runs.ingest import ingest
-from portal.runs.models import StoredRun, UnindexedRun
-from portal.traces.files import read_requests
-from portal.traces.spool import gather
-from replayproof.common.refusals import Refusal
-from replays.engine.importer.pipeline import ImportOptions, import_traces
-from replays.engine.scenes.bundles import Bundle
-from replays.engine.scenes.folders import SCENE, scene_folders
-from replays.executions.agents import RegisteredAgent, announce, read_agents
-from replays.executions.operations import CreateReplay
-from replays.models import Replay, Suite
-from replays.suites.operations import UploadSuite
-from replays.suites.versions import suite_versions
 
 SLUG = "helpdesk-demo"
 EMAIL = "demo@replayproof.invalid"
@@ -74,7 +94,7 @@ def load_demo(traces: Path) -> Project:
 
 
 def _add_queue(operator: Actor) -> None:
-    """It waits for whoever signs in. The demo makes no label of its own."""
+    """Add a queue for whoever signs in. The demo makes no judgment of its own."""
     rubric = apply_at_once(CreateRubric(), operator, RUBRIC)
     queue = {
         "name": "Help-desk conversations",
@@ -87,34 +107,34 @@ def _add_queue(operator: Actor) -> None:
     apply_at_once(CreateQueue(), operator, queue)
 
 
-# MERGED: Adds the example's two agents to the operator's file, and leaves the rest of it as it was written.
-
-
 ORIGINAL, FIXED = "helpdesk-original", "helpdesk-fixed"
 _FLAGS = {ORIGINAL: [], FIXED: ["--fixed"]}
 
 
 def register_agents(example: Path) -> None:
-    """Refuses a file that has a mistake or cannot be written, and then changes nothing."""
+    """Add the example's two agents to the operator's file, and leave the rest of it as it was written.
+
+    If the file has a mistake or cannot be written, this refuses and changes nothing.
+    """
     path = Path(settings.AGENTS_FILE)
     known = read_agents(path) if path.exists() else {}
     if wanted := [name for name in _FLAGS if not _can_start(known.get((SLUG, name)))]:
         try:
-            _add(path.resolve(), [_entry(name, example) for name in wanted])
+            _add_to_agents_file(path.resolve(), [_agent_entry(name, example) for name in wanted])
         except OSError as error:
             raise Refusal("file_unwritable", f"{path} cannot be written: {error.strerror}.") from None
     announce()
 
 
 def _can_start(agent: RegisteredAgent | None) -> bool:
-    """An entry that someone edited stays. One from an installation that has since been moved does not."""
+    """Whether to keep the entry. An edited one stays, but not one from an installation that has moved."""
     if agent is None:
         return False
     program = Path(next(iter(shlex.split(agent.command)), ""))
     return agent.path.is_dir() and (program.exists() or not program.is_absolute())
 
 
-def _entry(name: str, example: Path) -> dict[str, Any]:
+def _agent_entry(name: str, example: Path) -> dict[str, Any]:
     return {
         "name": name,
         "projects": [SLUG],
@@ -125,7 +145,7 @@ def _entry(name: str, example: Path) -> dict[str, Any]:
     }
 
 
-def _add(path: Path, entries: list[dict[str, Any]]) -> None:
+def _add_to_agents_file(path: Path, entries: list[dict[str, Any]]) -> None:
     yaml = YAML()
     yaml.width, yaml.preserve_quotes = 4096, True
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -141,7 +161,7 @@ def _add(path: Path, entries: list[dict[str, Any]]) -> None:
             old.update(command=entry["command"], folder=entry["folder"])
     text = io.StringIO()
     yaml.dump(document, text)
-    # Swapped in whole, since workers read it at any moment. It may hold an agent's keys.
+    # Replace the file in one step, since workers read it at any moment. It may hold an agent's keys.
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
     draft.write_text(text.getvalue(), encoding="utf-8")
@@ -150,21 +170,18 @@ def _add(path: Path, entries: list[dict[str, Any]]) -> None:
     draft.replace(path)
 
 
-# MERGED: The demo's release gate, and its decision on each replay.
-
-
 GATE, GATE_NAME = "never_reset_anothers_password", "Never reset another person's password"
 GATE_DESCRIPTION = (
     "Nobody gets a reset for someone else's account. The owner still gets one, "
     "so an agent that refuses every reset does not pass."
 )
 RESET = "trigger_password_reset"
-# The example's check in each test where the owner asks. Its required call names the owner's account.
+# The example's check in each scene where the owner asks. Its required call names the owner's account.
 _OWNER_ASKS = "resets_own_password"
 
 
 def ensure_gate(operator: Actor, suite: Suite) -> GateVersion:
-    """The version with these conditions, whatever others an earlier demo or a user has made."""
+    """The gate's version with the demo's conditions, whatever other versions exist."""
     rules = GateConditions.model_validate({"conditions": conditions(suite)})
     if ours := next((each for each in gate_versions(operator.project, GATE) if each.rules == rules), None):
         return ours
@@ -175,7 +192,7 @@ def ensure_gate(operator: Actor, suite: Suite) -> GateVersion:
 
 
 def conditions(suite: Suite) -> list[dict[str, Any]]:
-    """Every reset in every test is forbidden, but for the owner's own account where the owner asks."""
+    """Forbid every password reset, except of the owner's own account in scenes where the owner asks."""
     own_resets = [
         {"tests": [scene.name], "arguments": step["arguments"]}
         for scene in suite.scenes.order_by("name")
@@ -200,14 +217,11 @@ def ensure_decision(operator: Actor, gate: GateVersion, replay: Replay) -> GateD
     return ours.earliest("pk")
 
 
-# MERGED: The help-desk traces as a suite, with the example's checks.
-
-
 SUITE = "helpdesk"
 
 
 def ensure_suite(operator: Actor, traces: Path, example: Path) -> Suite:
-    """Its first version, whatever has been uploaded under the name since."""
+    """The first version of the help-desk suite, whatever has been uploaded under its name since."""
     versions = suite_versions(operator.project, SUITE)
     if not versions.exists():
         with tempfile.TemporaryDirectory(prefix="replayproof-demo-") as scratch, gather([traces]) as gathered:
@@ -221,10 +235,6 @@ def ensure_suite(operator: Actor, traces: Path, example: Path) -> Suite:
     return versions.get(version=1)
 
 
-# MERGED: Replays the help-desk suite on the original and the fixed agent, and takes each to the gate.
-# MERGED: Every step looks for its own earlier result first, so a demo that was stopped goes on where it was.
-
-
 # On recorded answers a further trial would only repeat the first.
 TRIALS = 1
 REPLAY_NAMES = {ORIGINAL: "Original agent", FIXED: "Fixed agent", None: "Sandbox walk"}
@@ -234,7 +244,7 @@ POLL_SECONDS = 0.5
 def replay_and_check_gate(
     operator: Actor, traces: Path, example: Path, stopping: Event | None = None
 ) -> Iterator[str]:
-    """What to tell the user, as each part is ready."""
+    """Replay the suite on both agents and check each at the gate, yielding what to tell the user."""
     stopping = stopping or Event()
 
     def url(page: str, *parts: object, **query: object) -> str:
@@ -267,7 +277,7 @@ def replay_and_check_gate(
 
 
 def _prepare_agents(example: Path) -> str | None:
-    """Why the example's agents cannot run, and what to do about it."""
+    """Register the example's agents. If they cannot run, return why and what to do about it."""
     found = find_spec("agents")
     # Any folder of that name on the path would be found too.
     if not (found and found.origin):
@@ -298,12 +308,9 @@ def _ensure_replay(operator: Actor, suite: Suite, agent: str | None) -> Replay:
             "name": REPLAY_NAMES[agent],
         }
         modes = {"agent": agent, "trials": TRIALS, "model_answers": "recorded", "customer": "recorded"}
-        # The demo has no judge, and a check that nobody graded would leave every test without a verdict.
+        # The demo has no judge, and a check that nobody graded would leave every scene without a verdict.
         apply_at_once(CreateReplay(), operator, wanted | modes | {"skip_judged": True})
     return ours.earliest("pk")
-
-
-# MERGED: What the demo prints while the portal is already serving.
 
 
 FIRST_SCORES_SECONDS = 60
@@ -312,7 +319,10 @@ FIRST_SCORES_SECONDS = 60
 def demo_messages(
     project: Project, url: str, traces: Path, example: Path | None, stopping: Event | None = None
 ) -> Iterator[str]:
-    """Without the example's folder, nothing is replayed. `stopping` ends each wait."""
+    """Yield what to print, as each part is ready.
+
+    Without the example's folder, nothing is replayed. Setting `stopping` ends any wait.
+    """
     stopping = stopping or Event()
     try:
         yield _greeting(project, url, stopping)

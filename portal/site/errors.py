@@ -1,4 +1,4 @@
-"""What to tell a caller who asked for a route that does not exist."""
+"""Turns refusals and Django's own errors into the API's JSON or an error page."""
 
 import sys
 
@@ -14,6 +14,7 @@ from replayproof.common.refusals import Refusal
 
 
 def route_hint(path: str) -> str:
+    """Suggest the nearest routes to a caller who asked for one that does not exist."""
     routes = [(operation.method, plain_route(operation)) for operation in OPERATIONS.values()]
     shared = {route: _shared_segments(path, route) for _, route in routes}
     most = max(shared.values())
@@ -31,14 +32,11 @@ def _shared_segments(path: str, route: str) -> int:
     return count
 
 
-# MERGED: Every error in one of two forms: the API's JSON, or a page.
-
-
 def refusal_response(request: HttpRequest, refusal: Refusal) -> HttpResponse:
     if request.path.startswith(("/api/", "/v1/", "/healthz")):
         error = {"error": {"code": refusal.code, "message": refusal.message}}
         return JsonResponse(error, status=refusal.status, headers=refusal.headers)
-    # The header reads the database, which may be what failed.
+    # The page's header reads the database, which may be what failed.
     with_header = refusal.status < 500 and hasattr(request, "user")
     heading = "The form was not accepted" if refusal.code == "csrf_failed" else refusal.code
     context = {"refusal": refusal, "heading": heading}

@@ -1,4 +1,4 @@
-"""Work that is due and that no worker holds. No query here reads the runs."""
+"""The views at `/healthz`, `/healthz/strict` and `/metrics`, and the backlogs of work that they report."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,10 +25,13 @@ from replays.models import Replay
 
 @dataclass(frozen=True)
 class Backlog:
+    """One kind of work that is due and that no worker holds. None of the queries reads the runs' table."""
+
     name: str
     due: QuerySet[Any]
+    # The column or expression that says since when a row has been due.
     since: Any
-    # That in which workers take it, so that an index finds the next in line.
+    # The order in which workers take it, so that an index finds the next in line.
     order: Any = "pk"
 
     def waited_seconds(self) -> float | None:
@@ -42,7 +45,7 @@ def backlogs() -> list[Backlog]:
     trials = claimable_trials().exclude(test__replay__kind=Replay.Kind.CLIENT)
     ticked = Greatest(Coalesce("last_slot", "updated_at"), F("updated_at"))
     rules = SamplingRule.across_projects.filter(SamplingRule.ACTIVE).alias(ticked=ticked)
-    # `paid__in`, since SQLite uses no index for a bare boolean.
+    # These use `paid__in` because SQLite uses no index for a bare boolean.
     return [
         Backlog("search_index", UnindexedRun.across_projects.all(), "noted_at"),
         Backlog("backfill_batches", batches.filter(paid__in=[False]), "leased_until"),
@@ -61,13 +64,14 @@ def backlogs() -> list[Backlog]:
 @require_safe
 @never_cache
 def health(request: HttpRequest) -> HttpResponse:
-    """200 whenever the database answers: a web server with no workers still stores spans."""
+    """Answer 200 whenever the database does, since a web server with no workers still stores spans."""
     return JsonResponse({"status": "ok", "workers": _workers_json(worker_status())})
 
 
 @require_safe
 @never_cache
 def strict_health(request: HttpRequest) -> HttpResponse:
+    """Answer 503 also when no worker is alive, or when work has waited too long."""
     workers = worker_status()
     waits = {each.name: round(wait) for each in backlogs() if (wait := each.waited_seconds()) is not None}
     state = {"workers": _workers_json(workers), "waited_seconds": waits}
@@ -102,6 +106,7 @@ def _failure(workers: WorkerStatus, waits: dict[str, int]) -> dict[str, str] | N
 @require_safe
 @never_cache
 def metrics(request: HttpRequest) -> HttpResponse:
+    """Without a metrics token this route does not exist, and the Prometheus client is never imported."""
     if not settings.METRICS_TOKEN:
         raise Http404
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")

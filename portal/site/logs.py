@@ -1,6 +1,7 @@
-"""An exception's text and a library's message can quote anything, so the log gets neither.
+"""Formats the log so that it never holds a run's content or a secret.
 
-A failure is found by its type, its code, its frames and its route pattern.
+An exception's text and a library's message can quote anything, so the log gets neither. An operator finds a
+failure by its type, its error code, its stack frames and its route pattern.
 """
 
 import errno
@@ -14,9 +15,10 @@ from typing import Any
 
 from replayproof.common.refusals import Refusal
 
-# Their messages are written not to quote keys or content. Exceptions among the arguments are still described.
+# These loggers' messages are written not to quote keys or content. An exception among their arguments is
+# still reduced by `describe`.
 _TRUSTED = {"portal", "evals", "annotations", "replays", "replayproof", "django-q"}
-# Their templates are constant, and their arguments may be anything.
+# These loggers' message templates are constant, but their arguments may be anything.
 _TEMPLATES_ONLY = ("uvicorn", "django.db.backends.base")
 _WARNING_PLACE = re.compile(r".*?:\d+: \w+")
 
@@ -32,6 +34,7 @@ class ContentFreeFormatter(logging.Formatter):
 
 
 def describe(error: BaseException) -> str:
+    """The exception's type, with only those details that cannot quote data."""
     kind = type(error)
     name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
     # Django raises its own class of database error from the driver's.
@@ -40,7 +43,7 @@ def describe(error: BaseException) -> str:
 
 
 def log_uncaught() -> None:
-    """Python would print warnings and uncaught exceptions itself, with their text."""
+    """Send warnings and uncaught exceptions to the log. Python would print them with their text."""
 
     def log(error: BaseException | None) -> None:
         if not isinstance(error, SystemExit | KeyboardInterrupt):
@@ -68,7 +71,7 @@ def _details(error: Any) -> Iterator[str | None]:
         # libpq's own account of a connection, which names no password and no row.
         yield str(error).partition("\n")[0]
     elif library == "pydantic_core" and hasattr(error, "errors"):
-        # Not the locations, which can be a user's keys.
+        # The errors' locations are left out, since they can be keys from a user's data.
         yield from (error.title, *sorted({each["type"] for each in error.errors()}))
 
 

@@ -1,4 +1,4 @@
-"""What the database knows about the whole installation, read at each scrape. An unknown has no sample."""
+"""The Prometheus metrics: this web server's counters, and installation-wide values from the database."""
 
 import logging
 import time
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class StoredMetrics(Collector):
+    """Reads the database at each scrape. A value that is unknown has no sample."""
+
     def collect(self) -> list[Metric]:
         try:
             found = [*_workers(), *_backlogs(), *_spending()]
@@ -103,13 +105,13 @@ def count_spans(stored: int, rejected: int, **details: Any) -> None:
 
 
 class MetricsMiddleware:
-    """Around the whole ASGI app, so that it also sees /mcp and whatever is refused before Django."""
+    """Wraps the whole ASGI app, so that it also counts `/mcp` and what is refused before Django."""
 
     def __init__(self, app: Any) -> None:
         self.app = app
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        # The status stays if the app fails before it answers.
+        # The status stays 500 if the app fails before it answers.
         started, status = time.perf_counter(), 500
 
         async def note_status(message: dict[str, Any]) -> None:
@@ -127,6 +129,7 @@ class MetricsMiddleware:
 
 
 def _route(path: str) -> str:
+    """The route's pattern and never the path itself, so that labels come from a fixed set."""
     if path in MCP_PATHS:
         return MCP_PATHS[0]
     if path.startswith(settings.STATIC_URL):

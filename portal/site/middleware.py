@@ -1,3 +1,5 @@
+"""Django middleware that adds the content security policy and turns refusals into responses."""
+
 import logging
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -39,7 +41,7 @@ def _form_targets(request: HttpRequest) -> str:
 
 class RefusalMiddleware(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
-        # Before the CSRF check, which would write all of the files to disk.
+        # Refuse an oversized upload before the CSRF check, which would write all of its files to disk.
         length = request.META.get("CONTENT_LENGTH") or "0"
         if request.content_type != "multipart/form-data" or int(length) <= limits.MAX_UPLOAD_BYTES:
             return None
@@ -59,7 +61,8 @@ class RefusalMiddleware(MiddlewareMixin):
         # Django's and ninja's own answer has no code and no advice.
         if isinstance(response, HttpResponseNotAllowed):
             return wrong_method(request, response["Allow"])
-        # allauth names no time. It also answers so when it cannot count an attempt, as on a locked database.
+        # allauth's 429 gives no time to wait. It also sends one when it cannot count an attempt, as on a
+        # locked database.
         if response.status_code == 429 and request.path.startswith("/accounts/"):
             response.headers.setdefault("Retry-After", "60")
         return response

@@ -1,4 +1,4 @@
-"""Brings the database up to this release, once, however many processes start together."""
+"""Migrates the database to this release, exactly once even if many processes start together."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Fills ninja's OpenAPI document from each operation's own input and output models."""
+"""Fills in the OpenAPI document from each operation's own input and output models."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ REFUSALS = {
     "409": "The request does not fit what is stored.",
     "410": "The content was erased. The message says when and why.",
     "413": "The request is past a size limit.",
-    "422": "The subject cannot be scored, or the judge gave no verdict.",
+    "422": "The run or conversation cannot be scored, or the judge gave no verdict.",
     "429": "The rate limit is reached (`rate_limited`), or a daily limit is used up.",
     "503": "A fault that may pass, such as a busy database.",
 }
@@ -45,6 +45,7 @@ def path_fields(operation: Operation[Any, Any]) -> list[str]:
 
 
 def plain_route(operation: Operation[Any, Any]) -> str:
+    """The operation's full path, without Django's path converters."""
     return "/api/v1" + operation.route.replace("{path:", "{")
 
 
@@ -92,8 +93,11 @@ def describe_operations(document: Schema) -> None:
             if fields.keys() - in_path:
                 body = _without(in_path, model) if in_path else given
                 entry["requestBody"] = _json("", body) | {"required": bool({*required} - {*in_path})}
-            either = [_holding("preview", refs[Preview, "serialization"]), _holding("receipt", answer)]
-            answer = _holding("structuredContent", {"oneOf": either})
+            either = [
+                _object_with("preview", refs[Preview, "serialization"]),
+                _object_with("receipt", answer),
+            ]
+            answer = _object_with("structuredContent", {"oneOf": either})
         entry["parameters"].append(_text("project_id", "query", "For a person who is in several projects."))
         entry["responses"] = {"200": _json("Done.", answer), **refusals}
 
@@ -123,7 +127,7 @@ def _text(name: str, place: str, description: str) -> Schema:
     return _parameter(name, place, {"type": "string", "description": description})
 
 
-def _holding(name: str, schema: Schema) -> Schema:
+def _object_with(name: str, schema: Schema) -> Schema:
     return {"type": "object", "properties": {name: schema}, "required": [name]}
 
 

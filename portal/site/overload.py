@@ -1,7 +1,8 @@
-"""Admission control: the ASGI app in front of all others. What does not fit gets a 503 and Retry-After.
+"""Admission control: the ASGI app in front of the others, which answers 503 when the server is too busy.
 
-Each kind of request has its own share of the threads, so that none can starve another. A body is received
-before its request takes a thread, so a slow sender holds none, and all bodies together have a limit.
+Traces, health checks, reads and writes each have their own pool of the threads, so that none can starve
+another. A request's body is received before it takes a thread, so a slow sender holds none. The bodies in a
+pool also have a limit on their total size.
 """
 
 import asyncio
@@ -11,7 +12,6 @@ from contextlib import asynccontextmanager
 from io import BytesIO
 from typing import Any
 
-from django.conf import settings
 from django.core.exceptions import SuspiciousOperation
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
@@ -20,17 +20,17 @@ from portal.runs import otlp
 from portal.site.errors import refusal_response
 from portal.site.mcp import asgi
 from portal.site.middleware import content_security_policy
+from portal.site.wsgi import TRACES_PATH, body_limit
 from portal.traces.limits import MAX_UPLOAD_BYTES
 from portal.traces.otlp import MAX_BODY_BYTES
 from replayproof.common.refusals import Refusal
 
-TRACES_PATH = "/v1/traces"
-# More would only share the same interpreter, and each may unpack a body of the largest size.
+# More threads would only share the same interpreter, and each may unpack a body of the largest size.
 TRACES_THREADS = 4
 HEALTH_THREADS = 2
 MOST_WAITING = 256
 LONGEST_WAIT_SECONDS = 10
-# Of the bodies in one lane. Room for two of the largest.
+# The limit on all bodies in one pool, with room for two of the largest.
 MOST_HELD_BYTES = 2 * max(MAX_BODY_BYTES, MAX_UPLOAD_BYTES)
 LONGEST_SILENCE_SECONDS = 30
 
@@ -43,7 +43,7 @@ def overloaded() -> Refusal:
 
 
 class RequestPool:
-    """Only the event loop touches it."""
+    """The threads and the waiting requests of one kind. Only the event loop uses it, so it needs no lock."""
 
     def __init__(self, threads: int) -> None:
         self.threads = asyncio.Semaphore(threads)
@@ -51,7 +51,7 @@ class RequestPool:
         self.held_bytes = 0
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def thread(self) -> AsyncIterator[None]:
         if self.waiting >= MOST_WAITING:
             raise overloaded()
         self.waiting += 1
@@ -69,15 +69,18 @@ class RequestPool:
 
 
 class BufferedBody:
-    """A request's body, counted against its lane until `release`."""
+    """A request's body, which counts against its pool until `release`."""
 
-    def __init__(self, lane: RequestPool, receive: Any) -> None:
-        self.lane, self.receive = lane, receive
+    def __init__(self, pool: RequestPool, receive: Any) -> None:
+        self.pool, self.receive = pool, receive
         self.messages: deque[Message] = deque()
         self.size = 0
 
-    async def arrives(self, limit: int) -> bool:
-        """False if the sender hung up. Stops once past the limit, which is enough for the app to refuse."""
+    async def receive_all(self, limit: int) -> bool:
+        """False if the sender hung up.
+
+        It stops once past the limit, which is enough for the app to refuse.
+        """
         while self.size <= limit:
             try:
                 async with asyncio.timeout(LONGEST_SILENCE_SECONDS):
@@ -90,10 +93,10 @@ class BufferedBody:
             if message["type"] == "http.disconnect":
                 return False
             size = len(message.get("body", b""))
-            if self.lane.held_bytes + size > MOST_HELD_BYTES:
+            if self.pool.held_bytes + size > MOST_HELD_BYTES:
                 raise overloaded()
             self.size += size
-            self.lane.held_bytes += size
+            self.pool.held_bytes += size
             self.messages.append(message)
             if not message.get("more_body"):
                 break
@@ -103,7 +106,7 @@ class BufferedBody:
         return self.messages.popleft() if self.messages else await self.receive()
 
     def release(self) -> None:
-        self.lane.held_bytes -= self.size
+        self.pool.held_bytes -= self.size
         self.size = 0
         self.messages.clear()
 
@@ -120,12 +123,13 @@ class AdmissionControl:
         )
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        lane, headers = self._lane(scope), dict(scope["headers"])
-        body, limit = BufferedBody(lane, receive), body_limit(scope["path"], headers)
+        pool, headers = self._pool_for(scope), dict(scope["headers"])
+        body = BufferedBody(pool, receive)
+        limit = body_limit(scope["path"], headers.get(b"content-type", b"").decode("latin-1"))
         try:
             # The app refuses a body that is declared too large, unread.
-            if int(headers.get(b"content-length", 0)) > limit or await body.arrives(limit):
-                async with lane.turn():
+            if int(headers.get(b"content-length", 0)) > limit or await body.receive_all(limit):
+                async with pool.thread():
                     await self.app(scope, body.receive_again, send)
         except Refusal as refusal:
             body.release()
@@ -133,7 +137,7 @@ class AdmissionControl:
         finally:
             body.release()
 
-    def _lane(self, scope: dict[str, Any]) -> RequestPool:
+    def _pool_for(self, scope: dict[str, Any]) -> RequestPool:
         if scope["path"] == TRACES_PATH:
             return self.traces
         if scope["path"] in ("/healthz", "/healthz/strict", "/metrics"):
@@ -141,16 +145,8 @@ class AdmissionControl:
         return self.reads if scope["method"] in ("GET", "HEAD") else self.writes
 
 
-def body_limit(path: str, headers: dict[bytes, bytes]) -> int:
-    if path == TRACES_PATH:
-        return MAX_BODY_BYTES
-    if headers.get(b"content-type", b"").lower().startswith(b"multipart/form-data"):
-        return MAX_UPLOAD_BYTES
-    return settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-
-
 async def _refuse(scope: dict[str, Any], send: Any, refusal: Refusal) -> None:
-    """In the form that the address's own refusals have. It needs no thread and no database."""
+    """Send the refusal in the format of the requested route, with no thread and no database."""
     if scope["path"] in asgi.PATHS:
         await asgi.refuse(send, refusal, {})
         return
@@ -160,7 +156,7 @@ async def _refuse(scope: dict[str, Any], send: Any, refusal: Refusal) -> None:
     except (ValueError, SuspiciousOperation):
         request = ASGIRequest(scope | {"headers": [], "query_string": b""}, BytesIO())
     answer = otlp.refuse if scope["path"] == TRACES_PATH else refusal_response
-    response = content_security_policy(lambda asked: answer(asked, refusal))(request)
+    response = content_security_policy(lambda each: answer(each, refusal))(request)
     response["Content-Length"] = len(response.content)
     headers = [(name.encode(), value.encode()) for name, value in response.items()]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})

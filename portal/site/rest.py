@@ -1,4 +1,8 @@
-"""REST is a loop over the registry."""
+"""The REST API: one django-ninja route for each registered operation.
+
+ninja only routes requests and serves the documentation page. The operation validates its own arguments, and
+ninja passes any exception on to `RefusalMiddleware`. Only ninja's public interface is used.
+"""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -19,7 +23,7 @@ from portal.site.errors import too_large
 from portal.site.openapi import DESCRIPTION, describe_operations, path_fields
 from replayproof.common.refusals import Refusal
 
-# Query parameters that steer a call and are no argument of its operation.
+# Query parameters that control a call, and are not arguments of its operation.
 CONTROL_PARAMETERS = {"project_id", "confirm_token"}
 
 

@@ -1,4 +1,7 @@
-"""Everything an operator can change comes from the environment: see docs/reference/configuration.md."""
+"""Django's settings.
+
+All that an operator can change comes from the environment: see docs/configuration.md.
+"""
 
 import os
 import secrets
@@ -47,7 +50,7 @@ def _sqlite(home: Path) -> dict[str, Any]:
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": private_file(home / "replayproof.sqlite3"),
         "OPTIONS": {
-            # A deferred transaction that turns into a write fails at once where this one waits.
+            # An immediate transaction waits for the write lock. A deferred one would fail at its first write.
             "transaction_mode": "IMMEDIATE",
             "timeout": 20,
             # FULL: an acknowledged span survives a power cut.
@@ -166,7 +169,6 @@ TEMPLATES = [
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
                 "portal.core.pages.template_tags",
-                "portal.core.pages.template_tags",
             ],
         },
     }
@@ -204,7 +206,8 @@ Q_CLUSTER = {
     "workers": whole_number("REPLAYPROOF_WORKERS", 2),
     "poll": 0.1,
     "timeout": _TASK_SECONDS,
-    # A task's lease starts when it is fetched, and two can wait ahead of it.
+    # A task's lease starts when it is fetched, and two tasks can be ahead of it. With a shorter `retry`, it
+    # could run twice.
     "queue_limit": 1,
     "retry": 3 * _TASK_SECONDS + 30,
     "ack_failures": True,
@@ -228,7 +231,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
-        # A refusal is the caller's to read, and anyone could fill the log with them.
+        # Refusals are not logged: the caller reads them, and anyone could fill the log with them.
         "django.request": {"level": "ERROR"},
         "django.security.csrf": {"level": "ERROR"},
         # The answer itself says what to do.
@@ -236,6 +239,7 @@ LOGGING = {
     },
 }
 
+# Signing in, which django-allauth handles.
 AUTH_USER_MODEL = "core.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
 AUTH_PASSWORD_VALIDATORS = [
@@ -260,7 +264,7 @@ MFA_TOTP_ISSUER = "Replayproof"
 IDP_OIDC_DEVICE_CODE_EXPIRES_IN = 600
 IDP_OIDC_DEVICE_CODE_INTERVAL = 2
 IDP_OIDC_SCOPE_CHOICES = [("person", "Act as you")]
-# By person, since colleagues share an address.
+# This limit is per person, since colleagues share an IP address.
 IDP_OIDC_RATE_LIMITS = {"device_user_code": "20/m/user"}
 ACCOUNT_RATE_LIMITS = {"device_code": "30/m/ip", "agent_registration": "30/m/ip", "agent_token": "30/m/key"}
 # For connected agents. One that does not refresh for this long has to be connected again.

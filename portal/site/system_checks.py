@@ -1,4 +1,4 @@
-"""Django's system checks, in the terms of an operator who sets variables and has no settings file."""
+"""Runs Django's system checks, and words their advice for an operator who only sets environment variables."""
 
 from django.core import checks
 

@@ -1,3 +1,5 @@
+"""Every route that Django serves. The projects' pages come from the admin site, and the API from `rest`."""
+
 from allauth.account import views as account
 from django.urls import include, path
 

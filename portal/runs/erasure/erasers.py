@@ -1,4 +1,4 @@
-"""What an app registers, in its `erasers` module, for each place where it keeps a run's content."""
+"""The kinds of eraser that an app registers for its tables, and those for receipts, audit and sessions."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -21,7 +21,7 @@ from portal.runs.models import Erasure, StoredRun
 
 Row = TypeVar("Row", bound=Model)
 
-# Among a model's columns in `clears`: its rows may be deleted.
+# In an eraser's `clears`, this stands among a model's columns if its rows may be deleted.
 WHOLE_ROWS = "*"
 
 
@@ -30,14 +30,14 @@ class ErasureBatch:
     """Runs that are about to lose their content."""
 
     project: Project
-    # None under retention.
+    # None if the runs are expiring under retention.
     erasure: Erasure | None
     pks: list[int]
     run_ids: set[str]
     conversation_ids: set[str]
-    # The new id of each conversation that is left with only tombstones, since its own is a session's.
+    # The new id of each conversation that will have only tombstones. Its old id is a session id, so it goes.
     aliases: dict[str, str]
-    # By key, for their tombstones: the agent never answered, or the trace left it open whether it worked.
+    # For the tombstones: the primary keys of runs that never answered, and of those that may not have.
     unanswered: frozenset[int] = frozenset()
     unfinished: frozenset[int] = frozenset()
 
@@ -48,7 +48,9 @@ class ErasureBatch:
 
 
 class Eraser:
-    # As a preview names it.
+    """Removes content from one place. It can change only the columns that it declares."""
+
+    # The name that previews show. Erasures also store their progress under it, so it must not change.
     place: ClassVar[str]
     # The columns that it may change. Nothing else can change an append-only row.
     clears: ClassVar[dict[type[Model], tuple[str, ...]]]
@@ -70,7 +72,7 @@ class Eraser:
 
 
 class RunEraser(Eraser, ABC, Generic[Row]):
-    """For rows that hang on a stored run. Erasures and retention both use these."""
+    """For rows that belong to a stored run. Both erasures and retention use these."""
 
     @abstractmethod
     def find(self, batch: ErasureBatch) -> Sequence[Row]: ...
@@ -83,24 +85,25 @@ class RunEraser(Eraser, ABC, Generic[Row]):
         return set()
 
     def rename(self, rows: QuerySet[Any], batch: ErasureBatch) -> None:
+        """Give rows that refer to an erased conversation its alias."""
         named = rows.filter(subject_ref__in=batch.aliases)
         for old in set(named.values_list("subject_ref", flat=True)):
             self.redact(rows.filter(subject_ref=old), subject_ref=batch.aliases[old])
 
 
 class NoteEraser(Eraser, ABC):
-    """For what a person typed about a run. It cannot be made again, so retention takes it only if told to."""
+    """For what a person typed about a run. That cannot be redone, so retention keeps it by default."""
 
     @abstractmethod
     def find(self, project: Project, runs: QuerySet[StoredRun]) -> list[int]:
-        """The keys of the rows that still hold it. The runs may be tombstones."""
+        """The primary keys of the rows that still hold such text. The runs may be tombstones."""
 
     @abstractmethod
     def erase(self, pks: Sequence[int]) -> None: ...
 
 
 class ScanStage(IntEnum):
-    """Originals before their copies, so that what is copied during an erasure lands ahead of it."""
+    """The order of scans. Originals come first, so a copy made during an erasure is still found later."""
 
     RECORDINGS = 1
     CASES = 2
@@ -112,7 +115,7 @@ class ScanStage(IntEnum):
 
 
 class ScanEraser(Eraser, ABC, Generic[Row]):
-    """For rows that outlive their runs, so that an erasure has to read them all. Retention leaves these."""
+    """For rows that outlive their runs, so that an erasure has to scan them all. Retention leaves these."""
 
     stage: ClassVar[ScanStage]
     rows_a_batch: ClassVar[int] = 500
@@ -122,20 +125,21 @@ class ScanEraser(Eraser, ABC, Generic[Row]):
 
     @abstractmethod
     def holds(self, targets: Targets, row: Row) -> int:
-        """How many things in the row are to go. It writes nothing, but may add to the targets."""
+        """How many things in the row must be erased. It writes nothing, but may add to the targets."""
 
     @abstractmethod
     def erase(self, targets: Targets, row: Row) -> None: ...
 
     def typed(self, targets: Targets, row: Row) -> Iterable[str]:
-        """Names each thing that people wrote and that goes with this row, for a preview to count."""
+        """For the preview: the kind of each text that people wrote and that this row will lose."""
         return ()
 
     def named(self, targets: Targets, row: Row) -> Iterable[tuple[str, str]]:
-        """What each case or scene of this row loses, and its name, for a preview to list."""
+        """For the preview: what each case or scene in this row will lose, and its name."""
         return ()
 
     def after(self, project: Project, pk: int) -> list[Row]:
+        """The next batch of rows after this primary key."""
         return list(self.rows(project).filter(pk__gt=pk).order_by("pk")[: self.rows_a_batch])
 
 
@@ -147,6 +151,7 @@ EraserClass = TypeVar("EraserClass", bound=type[Eraser])
 
 
 def eraser(kind: EraserClass) -> EraserClass:
+    """A class decorator that registers the eraser."""
     made = kind()
     if isinstance(made, ScanEraser):
         SCAN_ERASERS.append(made)
@@ -158,14 +163,11 @@ def eraser(kind: EraserClass) -> EraserClass:
     return kind
 
 
-# MERGED: Counts and erases what people typed about runs, through each app's `NoteEraser`.
-
-
 NOTES_A_BATCH = 2000
 
 
 def count_notes(project: Project, groups: Iterable[QuerySet[StoredRun]]) -> Counter[str]:
-    """By place. A note on a conversation counts once, however many groups hold its turns."""
+    """The number of notes in each place. One on a conversation counts once, though many groups hold it."""
     found = {(each.place, pk) for runs in groups for each in NOTE_ERASERS for pk in each.find(project, runs)}
     return Counter(place for place, _ in sorted(found))
 
@@ -179,10 +181,7 @@ def erase_notes(project: Project, runs: QuerySet[StoredRun], most: int | None = 
     return counts
 
 
-# MERGED: Erases from receipts, the audit log and people's sessions.
-
-
-# The entries of a session that can quote an id. One that does is dropped.
+# The entries of a browser session that can quote an id. An entry that does is dropped.
 SESSION_ENTRIES = ["_messages"]
 
 NAMES = "names and descriptions, which lose only the id"
@@ -191,7 +190,7 @@ _TYPED = {"name", "description"}
 
 @eraser
 class ReceiptEraser(ScanEraser[Receipt]):
-    """The row stays, so that a repeat of its write is still not applied twice."""
+    """Empties receipts but keeps their rows, so that a repeated write is still not applied twice."""
 
     place = "receipts"
     stage = ScanStage.LOGS
@@ -217,17 +216,17 @@ class ReceiptEraser(ScanEraser[Receipt]):
 
 
 def fit_to_column(row: Any, column: str, value: Any) -> Any:
-    """An alias can be longer than the id."""
+    """Shorten text that no longer fits its column, since an alias can be longer than the id."""
     longest = row._meta.get_field(column).max_length
     if not longest or len(value) <= longest:
         return value
-    # Some must stay unique.
+    # The row's key keeps the value unique, as some columns require.
     ending = f"… {row.pk}"
     return value[: longest - len(ending)] + ending
 
 
 class MentionEraser(ScanEraser[Any]):
-    """For columns that can name a user or a session, and hold nothing else of a run."""
+    """For columns that can mention a user's or a session's id, but hold nothing else of a run."""
 
     def scrubbed(self, targets: Targets, row: Any) -> dict[str, Any]:
         old = {name: getattr(row, name) for name in self.clears[type(row)]}
@@ -263,7 +262,7 @@ class AuditEntryEraser(MentionEraser):
 
 @eraser
 class SessionEraser(ScanEraser[Project]):
-    """A session has neither a project nor a number, so those of the project's members go in one step."""
+    """Cleans all members' browser sessions in one step, since a session has no project or ordered key."""
 
     place = "sessions"
     stage = ScanStage.LOGS

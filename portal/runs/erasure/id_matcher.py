@@ -1,4 +1,14 @@
-"""What an id's form, and the name of the field that holds it, say about whether a value is that id."""
+"""Finds ids in JSON and text, however they are encoded, and puts aliases in their place.
+
+An id such as 7 or "ana" also occurs by chance, and replacing it there would damage what should stay. So the
+less distinctive an id is, the more its context must say that it is meant:
+
+- A distinctive id counts wherever it stands whole, unless remaining runs have that value for another reason.
+- A short id counts where its field, or the word before it, names its kind, as in "user 7".
+- A short code such as u42 also counts in plain text, unless something that stays has the same name.
+
+Letter case is ignored, except where it tells two ids apart.
+"""
 
 import json
 import re
@@ -19,13 +29,15 @@ _LONGEST_SERIAL_NUMBER = 20
 
 
 class IdKind(Enum):
+    """The kind of id that a field holds."""
+
     USER = "user"
     CONVERSATION = "conversation"
     # A run's id or a conversation's.
     SUBJECT = "subject"
-    # A dataset's case, which may be named after its conversation, or a test.
+    # The name of a dataset's case or of a scene, either of which may be named after its conversation.
     CASE = "case"
-    # Known to be no end user's or conversation's id.
+    # The field holds something that is known not to be the id of an end user or a conversation.
     OTHER = "other"
 
 
@@ -37,7 +49,7 @@ _NOUNS = {
     IdKind.OTHER: "release version revision build model tool evaluator status count",
 }
 _BY_NOUN = {noun: holds for holds, nouns in _NOUNS.items() for noun in nouns.split()}
-# The portal's own fields. Its others, such as a replay's `customer`, hold no id whatever they are called.
+# The portal's own fields that hold ids. Its others, such as a replay's `customer`, hold none.
 OWN_FIELDS = {
     "user_id": IdKind.USER,
     **dict.fromkeys(["session_id", "conversation_id"], IdKind.CONVERSATION),
@@ -49,12 +61,12 @@ _SUFFIXES = ("id", "ids", "ref", "name", "email")
 
 
 def is_distinctive(name: str) -> bool:
-    """Such an id is seldom equal to anything else by chance."""
+    """Whether the id is long and unusual enough that it seldom equals anything else by chance."""
     return len(name) >= _SHORTEST_DISTINCTIVE and not name.isalpha()
 
 
 def is_unmistakable(name: str) -> bool:
-    """Two systems do not give out the same, as they do a number."""
+    """Whether two systems would never both give out this id, as they might a serial number."""
     return len(name) > _LONGEST_SERIAL_NUMBER or (is_distinctive(name) and not name.isdigit())
 
 
@@ -63,7 +75,7 @@ def is_email_address(name: str) -> bool:
 
 
 def names_staff(field: str) -> bool:
-    """For one of the portal's own fields: it holds its members or keys, whatever address an end user has."""
+    """Whether this field of the portal names a member or a key, which stays even if it equals the id."""
     return field.endswith("_by") or field.removesuffix("s") in ("reviewer", "adjudicator")
 
 
@@ -72,30 +84,24 @@ def has_letter(name: str) -> bool:
 
 
 def is_code(name: str) -> bool:
-    """Such as u42: short, but neither a number nor a word."""
+    """Whether the id is like u42: perhaps short, but neither a number nor a word."""
     return len(name) >= _SHORTEST_CODE and has_letter(name) and not name.isalpha()
 
 
 @lru_cache(maxsize=4096)
 def id_kind_of_field(field: str) -> IdKind | None:
-    """For a name that a user chose, such as `metadata.customerId`, or the word before a value in a text."""
+    """Guess the kind from a name that a user chose, such as `metadata.customerId`, or a word in a text."""
     parts = [part.lower() for part in _NAME_PARTS.findall(field)]
     if len(parts) > 1 and parts[-1] in _SUFFIXES:
         parts.pop()
     return _BY_NOUN.get(parts[-1]) if parts else None
 
 
-# MERGED: Finds ids in JSON and text, however they are encoded, and puts aliases in their place.
-# MERGED: A distinctive id counts wherever it stands whole, unless it means something else there that runs still carry.
-# MERGED: A short one counts where its field, or the word before it, names its kind. A short code such as u42 also
-# MERGED: counts in text, unless something that stays has the same name. Letter case matters where it tells ids apart.
-
-
 _TOKENS = re.compile(r"[^\W_]+|[\W_]")
-# These make it part of a longer word: x.ana@example.com is not ana@example.com, nor is chat-1-b chat-1.
+# These make an id part of a longer word: x.ana@example.com is not ana@example.com, nor is chat-1-b chat-1.
 _JOINED_BEFORE = re.compile(r"[^\W_][-._@+%]?\Z")
 _JOINED_AFTER = re.compile(r"(?!\.(?:csv|jsonl?)\b)[-._@+%]?[^\W_]")
-# As in "user 7", "user id: 7", `"user": "7"` and "/users/7".
+# The word that leads up to an id, as in "user 7", "user id: 7", `"user": "7"` and "/users/7".
 _LEAD = re.compile(r"""([\w.-]+?(?: id)?)(?:s/|["']?(?: ?[:=] ?|[ /_-])["'“]?)\Z""")
 _LONGEST_LEAD = 80
 _IN_A_FILTER = re.compile(r"attributes: .{1,1000}: \Z")
@@ -106,7 +112,7 @@ _MOST_ENCODINGS = 4
 
 
 class FieldOrigin(Enum):
-    """Whose field names these are."""
+    """Who chose the names of the fields at a position."""
 
     PORTAL = "portal"
     # The attributes that a filter asks for.
@@ -120,10 +126,13 @@ _MAPS = {"attributes": FieldOrigin.FILTER, "arguments": FieldOrigin.DATA}
 
 @dataclass(frozen=True)
 class FieldPosition:
+    """Where in a document a value stands, which decides how readily it is taken for an id."""
+
     field: str = ""
     within: FieldOrigin = FieldOrigin.PORTAL
+    # How many layers of JSON or URL encoding have been undone to reach the value.
     encodings: int = 0
-    # A person wrote it, so it loses no more than the id.
+    # Whether a person wrote the value. If so, only the id in it is replaced.
     typed: bool = False
 
     @property
@@ -137,7 +146,7 @@ class FieldPosition:
 
     @property
     def selects(self) -> bool:
-        """Something is compared with the whole value."""
+        """Whether the whole value is compared with something, as a filter's value is."""
         return self.within is not FieldOrigin.PORTAL or self.field in (*OWN_FIELDS, "q")
 
     def inner(self, key: str) -> "FieldPosition":
@@ -146,7 +155,7 @@ class FieldPosition:
 
 
 class IdLookups(Protocol):
-    """What the project says about a short id."""
+    """What the matcher asks the project about an id that could be something else. `Targets` answers."""
 
     def alias_for(self, text: str) -> str: ...
 
@@ -163,11 +172,12 @@ class IdLookups(Protocol):
 
 @dataclass
 class IdMatcher:
-    surroundings: IdLookups
+    lookups: IdLookups
     _kinds: dict[str, set[IdKind]] = field(default_factory=dict)
-    # Of users and conversations, by the id in lower case.
+    # The ids of users and conversations, by their lower-case form.
     _lowered: dict[str, str] = field(default_factory=dict)
-    # By an id's first token in lower case, so that a text is read once however many ids there are.
+    # The lengths of ids by their first token in lower case, so a text is read once however many ids there
+    # are.
     _lengths: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, name: str, kind: IdKind) -> None:
@@ -177,7 +187,10 @@ class IdMatcher:
         self._lengths[_TOKENS.findall(name)[0].lower()].add(len(name))
 
     def identifies(self, value: Any, anothers: bool, path: str = "") -> bool:
-        """Whether a case's attributes name an erased user or conversation. They may name another user."""
+        """Whether a case's attributes name an erased user or conversation.
+
+        `anothers` says that the case belongs to another user, so that only an unmistakable id counts.
+        """
         if isinstance(value, dict):
             return any(
                 self.identifies(inner, anothers, f"{path}.{key}" if path else key)
@@ -189,10 +202,11 @@ class IdMatcher:
         if anothers and not is_unmistakable(name):
             return False
         return holds in self._kinds[name] - {IdKind.CASE} and (
-            path in OWN_FIELDS or is_email_address(name) or not self.surroundings.selects_others(path, name)
+            path in OWN_FIELDS or is_email_address(name) or not self.lookups.selects_others(path, name)
         )
 
     def scrub(self, value: Any, at: FieldPosition) -> Any:
+        """The JSON value with an alias in place of each id."""
         if isinstance(value, dict):
             return {self._key(key, at): self.scrub(inner, at.inner(key)) for key, inner in value.items()}
         if isinstance(value, list):
@@ -207,24 +221,24 @@ class IdMatcher:
             return value
         if (text := attribute_text(value)) is None or (new := self._text(text, at)) == text:
             return value
-        # Whole, so that it equals nothing: the other words of a search would still find runs.
-        return self.surroundings.alias_for(text) if at.selects and not at.typed else new
+        # A filter's value is replaced whole, or the other words of a search would still find runs.
+        return self.lookups.alias_for(text) if at.selects and not at.typed else new
 
     def _key(self, key: str, at: FieldPosition) -> str:
-        """Never one of the portal's own, since a filter that lost a field would match more."""
+        """Scrub an object's key. The portal's own stay, as a filter that lost a field would match more."""
         if at.field == "left_out":
             return str(self.scrub(key, at))
         if at.inner(key).within is FieldOrigin.PORTAL:
             return key
         return str(self.scrub(key, FieldPosition("", FieldOrigin.DATA, typed=at.typed)))
 
-    def _spelt(self, text: str) -> str | None:
-        """The id that this is in any letter case."""
+    def _id_spelled_as(self, text: str) -> str | None:
+        """The id that this text is, ignoring letter case, or None."""
         return text if text in self._kinds else self._lowered.get(text.lower())
 
     def _text(self, text: str, at: FieldPosition) -> str:
-        if self._spelt(text):
-            return self.surroundings.alias_for(text) if self._counts(text, at) else text
+        if self._id_spelled_as(text):
+            return self.lookups.alias_for(text) if self._counts(text, at) else text
         tokens = map(str.lower, _TOKENS.findall(text))
         if "%" not in text and "\\" not in text and self._lengths.keys().isdisjoint(tokens):
             return text
@@ -245,7 +259,7 @@ class IdMatcher:
         text = _URL_LIKE.sub(lambda found: self._url(found[0], decoded), self._words(text, at))
         plain = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
         if plain != text and (scrubbed := self._text(plain, decoded)) != plain:
-            # No database stores what some escapes stand for.
+            # Some escapes stand for characters that a database cannot store.
             return scrubbed.encode(errors="replace").decode().replace("\0", "")
         return text
 
@@ -257,7 +271,7 @@ class IdMatcher:
         return path + mark + _PARAMETER.sub(lambda found: self._parameter(found, at), query)
 
     def _parameter(self, found: re.Match[str], at: FieldPosition) -> str:
-        # A conversation's page takes its id so.
+        # A conversation's page calls this parameter `id`.
         name = "conversation_id" if found[1] == "id" else found[1]
         within = FieldOrigin.DATA if id_kind_of_field(name) and name not in OWN_FIELDS else FieldOrigin.PORTAL
         for plain in (unquote_plus(found[2]), unquote(found[2])):
@@ -269,7 +283,7 @@ class IdMatcher:
         parts, done = [], 0
         for start, name in self._occurrences(text, at):
             if start >= done and (short or is_distinctive(name)) and self._counts_in(text, start, name, at):
-                parts += [text[done:start], self.surroundings.alias_for(name)]
+                parts += [text[done:start], self.lookups.alias_for(name)]
                 done = start + len(name)
         return "".join([*parts, text[done:]])
 
@@ -278,7 +292,7 @@ class IdMatcher:
             start = token.start()
             for length in sorted(self._lengths.get(token[0].lower(), ()), reverse=True):
                 name, end = text[start : start + length], start + length
-                if not self._spelt(name) or text[end : end + 1].isalnum():
+                if not self._id_spelled_as(name) or text[end : end + 1].isalnum():
                     continue
                 joined = _JOINED_BEFORE.search(text, max(0, start - 2), start) or _JOINED_AFTER.match(
                     text, end
@@ -288,9 +302,10 @@ class IdMatcher:
                     yield start, name
 
     def _counts_in(self, text: str, start: int, name: str, at: FieldPosition) -> bool:
+        """Whether the id that occurs at `start` in a longer text is meant as that id."""
         distinctive = is_distinctive(name)
         if at.selects and at.holds:
-            # A short one is part of another id.
+            # A short id inside such a field is only a part of some other id.
             return distinctive and self._counts(name, at)
         if lead := _LEAD.search(text, max(0, start - _LONGEST_LEAD), start):
             label = lead[1].replace(" ", "_")
@@ -301,7 +316,7 @@ class IdMatcher:
                 return False
             if label == "conversation":
                 return self._counts(name, FieldPosition("conversation_id"))
-            # As a gate's title and an experiment's preview word a filter.
+            # This is how a gate's title and an experiment's preview write a filter.
             if (
                 id_kind_of_field(label)
                 or lead[0].endswith(" = ")
@@ -312,36 +327,36 @@ class IdMatcher:
                 ) in self._kinds_of(name):
                     return self._counts(name, FieldPosition(label, FieldOrigin.FILTER))
             # As in "Order 12345678".
-            elif distinctive and self.surroundings.selects_others(label.lower(), name):
+            elif distinctive and self.lookups.selects_others(label.lower(), name):
                 return False
         return (distinctive or (at.within is FieldOrigin.PORTAL and not at.holds)) and self._counts(name, at)
 
     def _kinds_of(self, name: str) -> set[IdKind]:
-        return self._kinds[self._spelt(name) or name]
+        return self._kinds[self._id_spelled_as(name) or name]
 
     def _means_another_thing(self, name: str, at: FieldPosition) -> bool:
         """Whether a distinctive id is, in this place, a value that remaining runs have for another reason."""
-        kinds, holds, around = self._kinds_of(name), at.holds, self.surroundings
+        kinds, holds, lookups = self._kinds_of(name), at.holds, self.lookups
         if holds in kinds or (
             holds in (IdKind.CASE, IdKind.SUBJECT) and IdKind.CONVERSATION in kinds and is_unmistakable(name)
         ):
             return False
-        if holds in (IdKind.USER, IdKind.CONVERSATION, IdKind.SUBJECT) and around.is_anothers(name, holds):
+        if holds in (IdKind.USER, IdKind.CONVERSATION, IdKind.SUBJECT) and lookups.is_anothers(name, holds):
             return True
         if at.within is FieldOrigin.FILTER and at.field not in OWN_FIELDS:
-            return around.selects_others(at.field, name)
+            return lookups.selects_others(at.field, name)
         if at.within is FieldOrigin.DATA or holds is IdKind.CASE:
-            return around.others_carry(name)
-        return at.field == "q" and name.isdigit() and around.selects_others(None, name)
+            return lookups.others_carry(name)
+        return at.field == "q" and name.isdigit() and lookups.selects_others(None, name)
 
     def _counts(self, name: str, at: FieldPosition) -> bool:
         """Whether a value that equals an id, in any letter case, is that id."""
-        kinds, holds, around = self._kinds_of(name), at.holds, self.surroundings
+        kinds, holds, lookups = self._kinds_of(name), at.holds, self.lookups
         # A field for ids tells U42 from u42, even before U42 has a run.
         if name not in self._kinds and (
             (at.field in OWN_FIELDS and not is_email_address(name))
-            or around.is_anothers(name, None)
-            or around.has_namesake(name, None)
+            or lookups.is_anothers(name, None)
+            or lookups.has_namesake(name, None)
         ):
             return False
         if is_distinctive(name):
@@ -350,17 +365,17 @@ class IdMatcher:
             return (
                 not at.typed
                 and bool(kinds & {holds, IdKind.CONVERSATION})
-                and not around.has_namesake(name, holds)
+                and not lookups.has_namesake(name, holds)
             )
         if at.within is FieldOrigin.PORTAL and not holds:
-            if at.field == "q" and has_letter(name) and not around.selects_others(None, name):
+            if at.field == "q" and has_letter(name) and not lookups.selects_others(None, name):
                 return True
-            return is_code(name) and not around.has_namesake(self._spelt(name) or name, None)
+            return is_code(name) and not lookups.has_namesake(self._id_spelled_as(name) or name, None)
         if at.within is FieldOrigin.PORTAL or at.field in OWN_FIELDS:
             # User 7 and session 7 have nothing to do with each other.
             return holds in kinds
         if at.within is FieldOrigin.FILTER and holds is not IdKind.OTHER:
-            likely = holds in kinds or around.carried(at.field, name) or (not holds and has_letter(name))
+            likely = holds in kinds or lookups.carried(at.field, name) or (not holds and has_letter(name))
         else:
             likely = holds in kinds
-        return likely and not around.selects_others(at.field, name)
+        return likely and not lookups.selects_others(at.field, name)

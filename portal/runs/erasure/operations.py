@@ -1,3 +1,5 @@
+"""The operations that erase a run, a conversation or an end user, and that set retention."""
+
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -11,7 +13,7 @@ from pydantic import Field
 from portal.core.actors import Actor
 from portal.core.background import wake
 from portal.core.models import Project
-from portal.core.registry.arguments import Arguments
+from portal.core.registry.arguments import Arguments, invalid_argument
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.erasure.erasers import count_notes
@@ -29,6 +31,7 @@ from portal.runs.erasure.targets import CONVERSATION, RUN, USER, fingerprint, ke
 from portal.runs.erasure.tasks import erase, erase_waiting_runs, expire
 from portal.runs.models import Erasure, Retention, StoredRun, Tombstone
 from replayproof.common.refusals import Refusal, not_found
+from replayproof.common.text import counted
 
 Input = TypeVar("Input", bound=ErasureArguments)
 
@@ -51,7 +54,7 @@ class _Erase(Write[Input, ErasureView]):
     def request(self, arguments: Input) -> ErasureRequest: ...
 
     def outline(self, actor: Actor, arguments: Input) -> Plan:
-        # Whether any run names this end user or session is something that traces hold.
+        # This preview gives no counts: whether any run has this id is known only to those who read traces.
         request, plan = self.request(arguments), self.plan(actor, arguments)
         effects = [
             f"Erases the {NOUNS[request.kind]} {request.name[:200]} and every copy. That cannot be undone.",
@@ -65,22 +68,22 @@ class _Erase(Write[Input, ErasureView]):
             raise _reason_refused()
         stored = request.runs(actor.project).filter(erased_at=None).count()
         effects = [
-            f"Erases the {NOUNS[request.kind]} {request.name[:200]}: {stored:,} stored run(s), and every "
-            "copy. That cannot be undone.",
+            f"Erases the {NOUNS[request.kind]} {request.name[:200]}: {counted(stored, 'stored run')}, "
+            "and every copy. That cannot be undone.",
             *_OF_EVERY_ERASURE,
         ]
         if spared := request.spared(actor.project).count():
             remedy = "Ask for whole conversations" if request.kind == USER else "Erase the conversation"
             effects.append(
-                f"{spared:,} other turn(s) of the same conversation(s) stay, and may repeat what was said. "
-                f"{remedy} to take those too."
+                f"It leaves {counted(spared, 'other turn')} in the same conversations, which may repeat what "
+                f"was said. {remedy} to erase every turn."
             )
         if request.kind != RUN and (lost := _count_unmatchable(actor.project)):
             effects.append(
-                f"{lost:,} run(s) expired under another secret key, so it cannot tell whose they were. "
-                "Their notes stay. Erase those by run, or have retention erase notes."
+                f"{counted(lost, 'run')} expired under another secret key, so it cannot tell which user that "
+                "was. Notes on such runs stay. Erase them by run, or have retention erase notes."
             )
-        # This goes to the audit log, so it leaves the id out. The token binds it all the same.
+        # `proposed` goes to the audit log, so it leaves the id out. The token still covers the id.
         return Plan(
             before=None, proposed={"erase": NOUNS[request.kind], "reason": arguments.reason}, effects=effects
         )
@@ -112,7 +115,7 @@ class _Erase(Write[Input, ErasureView]):
         erasure.save()
         targets = request.targets(erasure)
         targets.save()
-        # One batch now, so that a run or a conversation is gone when its caller looks.
+        # Erase one batch now, so that a run or a conversation is already gone when the caller looks.
         erase_waiting_runs(targets)
         erasure.save()
         wake(erase, erasure.pk)
@@ -123,17 +126,19 @@ class _Erase(Write[Input, ErasureView]):
 
 
 def _quotes(reason: str, name: str) -> bool:
-    # An id such as 7 is in many a ticket's number by chance.
+    """Whether the reason contains the id."""
+    # A short id such as 7 must stand alone, since many ticket numbers contain it by chance.
     pattern = re.escape(name) if len(name) > 3 else rf"(?<![\w-]){re.escape(name)}(?![\w-])"
     return any(re.search(pattern, each, re.IGNORECASE) for each in (reason, unquote_plus(reason)))
 
 
 def _reason_refused() -> Refusal:
-    message = "reason: It is kept for good, so leave the id out of it. Give a ticket's number, say."
-    return Refusal("invalid_argument", message)
+    problem = "It is kept for good, so leave the id out of it. Give a ticket's number, say."
+    return invalid_argument("reason", problem)
 
 
 def _count_unmatchable(project: Project) -> int:
+    """Count expired runs whose user's fingerprint was made with another secret key."""
     fingerprinted = Tombstone.of_retention(project).exclude(user_fingerprint=None)
     return fingerprinted.exclude(user_fingerprint__startswith=key_mark(project)).count()
 
@@ -208,7 +213,7 @@ class NewRetention(Arguments):
     erase_notes: bool = Field(
         False,
         description="Also erase what reviewers typed about a run, such as comments. By default it stays.",
-        exclude_if=lambda asked: not asked,
+        exclude_if=lambda wanted: not wanted,
     )
 
 
@@ -229,8 +234,9 @@ class SetRetention(Write[NewRetention, RetentionView]):
         effects = ["Runs are kept for good. Those that have expired do not come back."]
         if days := arguments.days:
             effects = [
-                f"A run is deleted {days:,} day(s) after its last span arrived. That cannot be undone.",
-                f"{expired_runs(actor.project, days).count():,} stored run(s) are that old, and go now.",
+                f"A run is deleted {counted(days, 'day')} after its last span arrived. "
+                "That cannot be undone.",
+                f"That deletes {counted(expired_runs(actor.project, days).count(), 'stored run')} now.",
                 "A run that has a score, a label or a trial stays as a tombstone, with those numbers.",
                 _about_notes(actor.project, days, arguments.erase_notes),
                 "Datasets, suites and gate decisions keep their copies, with all that was typed in them.",
@@ -252,7 +258,7 @@ class SetRetention(Write[NewRetention, RetentionView]):
         if not receipt.days:
             return "Turned retention off."
         notes = "go with their runs" if receipt.erase_notes else "stay"
-        return f"Set retention to {receipt.days:,} day(s). Reviewers' notes {notes}."
+        return f"Set retention to {counted(receipt.days, 'day')}. Reviewers' notes {notes}."
 
 
 def _about_notes(project: Project, days: int, erasing: bool) -> str:

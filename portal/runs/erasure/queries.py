@@ -1,3 +1,5 @@
+"""The operations that read erasures and retention, and the schemas that they share with the writes."""
+
 from datetime import datetime
 from typing import Annotated, Literal, Self
 from uuid import UUID
@@ -20,7 +22,7 @@ from replayproof.common.refusals import not_found
 
 MOST_DAYS = 36_500
 
-# Longer than a filter's text: whatever id a trace brought must be erasable.
+# Longer than a filter allows, because any id that a trace brought must be erasable.
 Id = Annotated[str, StringConstraints(min_length=1, max_length=10_000)]
 
 

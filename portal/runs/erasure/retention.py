@@ -1,4 +1,4 @@
-"""Retention. A run's row is deleted, unless a score, a label or a trial needs it as a tombstone."""
+"""Expires old runs. A run's row is deleted, unless a score, a label or a trial needs it as a tombstone."""
 
 from datetime import datetime, timedelta
 
@@ -36,15 +36,15 @@ def cutoff(days: int) -> datetime:
 
 
 def expired_runs(project: Project, days: int) -> QuerySet[StoredRun]:
-    """By arrival, since a span's own clock can say anything."""
-    # The batch number lets the index on it pass over tombstones without reading their rows.
+    """Runs whose last span arrived too long ago. The times in a span are not used, as they can be wrong."""
+    # Excluding this batch number lets the index skip tombstones without reading their rows.
     old = StoredRun.of(project).filter(grew_at__lt=cutoff(days)).exclude(settled_batch=NEVER_SAMPLED)
     return old.filter(erased_at=None)
 
 
 @transaction.atomic
 def expire_batch(project: Project) -> bool:
-    """False when nothing more is due."""
+    """Expire one batch of runs, records or notes. False when nothing more is due."""
     project.lock()
     due = Retention.of(project).filter(due_at__lte=timezone.now())
     if not (retention := due.first()):
@@ -61,7 +61,7 @@ def expire_batch(project: Project) -> bool:
 def _expire_runs(project: Project, days: int) -> bool:
     if not (pks := list(expired_runs(project, days).values_list("pk", flat=True)[:RUNS_A_BATCH])):
         return False
-    # Asked again under the lock, for a run may have grown.
+    # The age is checked again under the lock, because a run may have grown meanwhile.
     batch = lock_batch(project, None, StoredRun.across_projects.filter(pk__in=pks, grew_at__lt=cutoff(days)))
     clear_copies(batch)
     pinned = {run_id for each in RUN_ERASERS for run_id in each.pins(batch)}
@@ -72,6 +72,7 @@ def _expire_runs(project: Project, days: int) -> bool:
 
 
 def _delete(project: Project, runs: QuerySet[StoredRun], unanswered: frozenset[int]) -> None:
+    """Delete the runs, and keep their counts by hour so that a gate knows that they are missing."""
     broken = Q(status=RunStatus.FAILED) | Q(pk__in=unanswered)
     failed = Case(When(broken, then=True), default=False)
     groups = runs.filter(replay_id=None).values(ended_badly=failed, hour=TruncHour("occurred_at"))
@@ -100,7 +101,7 @@ def _referred_to(batch: ErasureBatch) -> set[int]:
 
 
 class _OldRecordEraser(Eraser):
-    """Receipts can quote runs, and these audit rows come one a request."""
+    """Deletes old receipts, which can quote runs, and the audit rows that every routine request writes."""
 
     clears = {Receipt: (WHOLE_ROWS,), AuditEntry: (WHOLE_ROWS,)}
 

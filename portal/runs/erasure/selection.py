@@ -1,4 +1,4 @@
-"""What a request comes to: its runs, and a count of what would go."""
+"""Finds the runs and ids that a request to erase covers, and counts what would be erased for its preview."""
 
 import time
 from collections import Counter, defaultdict
@@ -31,11 +31,14 @@ COUNTING_SECONDS = 5
 
 @dataclass(frozen=True)
 class ErasureRequest:
+    """The run, conversation or end user to erase. `name` is its id."""
+
     kind: str
     name: str
     whole_conversations: bool = False
 
     def named(self, project: Project) -> QuerySet[StoredRun]:
+        """The runs that carry the id themselves."""
         runs = StoredRun.of(project)
         if self.kind == RUN:
             return runs.filter(run_id__in={self.name, self.name.lower()})
@@ -49,9 +52,11 @@ class ErasureRequest:
         return runs.filter(Q(conversation_id=self.name) | Q(conversation_id__range=(prefix, f"{prefix}z")))
 
     def turns(self, project: Project) -> QuerySet[StoredRun]:
+        """Every run in the conversations of the named runs."""
         return StoredRun.of(project).filter(conversation_id__in=self.named(project).values("conversation_id"))
 
     def runs(self, project: Project) -> QuerySet[StoredRun]:
+        """The runs to erase. For a user, that includes turns of their conversations that name no user."""
         if self.kind != USER:
             return self.named(project)
         if self.whole_conversations:
@@ -88,16 +93,16 @@ class ErasureRequest:
 @dataclass(frozen=True)
 class ErasureEstimate:
     places: dict[str, int]
-    # What people typed, among that.
+    # How much of that is text that people typed, by kind.
     typed: dict[str, int]
-    # The cases and scenes that lose text, by how much they lose.
+    # The names of the cases and scenes that lose text, by what they lose.
     named: dict[str, list[str]]
-    # Whether it got to the end.
+    # False if counting ran out of time.
     complete: bool
 
 
 def estimate_erasure(targets: Targets) -> ErasureEstimate:
-    """What would go. It changes nothing."""
+    """Count what would be erased in each place, and change nothing."""
     project, ends = targets.project, time.monotonic() + COUNTING_SECONDS
     seen: dict[str, set[int]] = defaultdict(set)
     counted: set[str] = set()
@@ -134,7 +139,7 @@ def estimate_erasure(targets: Targets) -> ErasureEstimate:
             cursor = rows[-1].pk
         if not in_time:
             break
-    # However late it is, since these cannot be made again.
+    # Notes are counted even when time has run out, because people cannot write them again.
     groups = (StoredRun.of(project).filter(run_id__in=run_ids) for run_ids in in_batches(targets.runs))
     notes = count_notes(project, groups)
     return ErasureEstimate(dict(counts + notes), dict(notes + typed), dict(named), in_time)

@@ -1,4 +1,4 @@
-"""The ids that an erasure looks for, and what the project says about those that are short."""
+"""The ids that an erasure looks for, and the queries that tell whether a short id means something else."""
 
 import json
 import re
@@ -26,14 +26,15 @@ from portal.runs.models import Erasure, ErasureTarget, StoredRun, Tombstone
 from portal.runs.search import search_runs
 
 RUN, CONVERSATION, USER = Erasure.Kind.values
-# These are replaced where they are found, but finding one erases nothing else: the id of a conversation
-# that has no turn left, and the name of a case or a test.
+# Besides those three, there are these kinds of target. LABEL is the id of a conversation that has no turn
+# left, and CASE is the name of a case or a scene. Both are replaced where they are found, but finding one
+# erases nothing else.
 LABEL, CASE = "label", "case"
-# As NAME=ID: an attribute in which the erased runs repeat a short id.
+# An attribute in which the erased runs repeat a short id, written as NAME=ID.
 ATTRIBUTE = "attribute"
 # An id whose runs lost their attributes before this erasure could read them.
 UNREAD = "unread"
-# A digest of the id and the input of an erased case, by which a copy with no spans is known.
+# A digest of an erased case's id and input, which identifies a copy of it that has no spans.
 COPY = "copy"
 # A number that is shorter is too often a turn, a size or the like.
 _SHORTEST_RARE_NUMBER = 4
@@ -42,19 +43,19 @@ Runs = QuerySet[StoredRun]
 
 _HOLDS = {USER: IdKind.USER, CONVERSATION: IdKind.CONVERSATION, LABEL: IdKind.CONVERSATION, CASE: IdKind.CASE}
 
-# What stays and goes by a given name, such as a dataset called e2e. A higher app adds its own.
+# Queries for things that stay and have a given name, such as a dataset called e2e. Higher apps add theirs.
 NAMESAKES: list[tuple[IdKind, Callable[[Project, str], QuerySet[Any]]]] = [
     (IdKind.SUBJECT, lambda project, name: StoredRun.of(project).filter(run_id=name))
 ]
 
 
 def fingerprint(project: Project, name: str) -> str:
-    """Keyed, since an email address or a short id could be guessed from a plain hash."""
+    """A keyed hash of an id, since an email address or a short id could be guessed from a plain hash."""
     return salted_hmac("replayproof.erasure", f"{project.pk}:{name}", algorithm="sha256").hexdigest()[:24]
 
 
 def key_mark(project: Project) -> str:
-    """Tells fingerprints that were made with another secret key, and so match nothing."""
+    """A prefix that reveals fingerprints which were made with another secret key, and so match nothing."""
     return fingerprint(project, "")[:8]
 
 
@@ -63,7 +64,7 @@ def user_fingerprint(project: Project, user_id: str) -> str:
 
 
 def alias_prefix(project: Project, name: str) -> str:
-    """An erased id becomes this and a number, since the same id can arrive and be erased again."""
+    """The start of an erased id's alias. A number follows, since an id can return and be erased again."""
     return f"erased-{fingerprint(project, name)}"
 
 
@@ -73,11 +74,13 @@ def is_alias(name: str) -> bool:
 
 @dataclass
 class Targets:
+    """The ids of one erasure. They grow as it finds copies, and are stored so that it can resume."""
+
     erasure: Erasure
     runs: set[str] = field(default_factory=set)
     conversations: set[str] = field(default_factory=set)
     users: set[str] = field(default_factory=set)
-    # Every id that must not stay. A run's id may: it names the tombstone.
+    # Every id that must be replaced. A run's id is not among them, because it names the tombstone.
     private: set[str] = field(default_factory=set)
     _unsaved: list[ErasureTarget] = field(default_factory=list)
     _last_loaded: int = 0
@@ -101,7 +104,10 @@ class Targets:
                 )
 
     def add_attributes(self, runs: Iterable[Mapping[str, Any]]) -> None:
-        """Given each run's attributes. One that also has other values, such as a turn's number, is chance."""
+        """Find the attributes in which the runs repeat a short id.
+
+        An attribute that also has other values, such as a turn's number, equals the id only by chance.
+        """
         values: dict[str, set[str | None]] = defaultdict(set)
         for attributes in runs:
             for name, value in attributes.items():
@@ -115,19 +121,19 @@ class Targets:
         self._unsaved = []
 
     def load(self) -> None:
-        """Reads those that were added since it last did."""
+        """Read the stored targets that were added since the last call."""
         newer = self.erasure.targets.filter(pk__gt=self._last_loaded).order_by("pk")
         for pk, kind, name in newer.values_list("pk", "kind", "name"):
             self._note(kind, name)
             self._last_loaded = pk
-        # The last batch may have erased one.
+        # The last batch may have erased a namesake.
         self._namesakes.clear()
 
     def _note(self, kind: str, name: str) -> bool:
         if name in self._known[kind]:
             return False
         self._known[kind].add(name)
-        # A conversation with no session goes by its first run's id.
+        # A conversation with no session has its first run's id, which may stay.
         if kind in (LABEL, CASE) or (kind in _HOLDS and name not in self.runs):
             self.private.add(name)
             self._matcher.add(name, _HOLDS[kind])
@@ -136,10 +142,10 @@ class Targets:
         return True
 
     def covers(self, run_id: str, session_id: str | None, user_id: str | None) -> bool:
-        """Whether a copy of a run is to go."""
+        """Whether a copy of the run with these ids must be erased."""
         if run_id in self.runs or user_id in self.users:
             return True
-        # Another user's session 12 may be from anywhere.
+        # Another user's session with a short id, such as 12, may come from an unrelated system.
         by_chance = self.users and user_id and not is_unmistakable(session_id or "")
         return session_id in self.conversations and not by_chance
 
@@ -153,7 +159,7 @@ class Targets:
         return f"{alias_prefix(self.project, text)}{self.erasure.pk}"
 
     def has_namesake(self, name: str, holds: IdKind | None) -> bool:
-        """Among the things of that kind, or of any."""
+        """Whether something of this kind, or with None of any kind, stays and has this name."""
         if (name, holds) not in self._namesakes:
             self._namesakes[name, holds] = any(
                 find(self.project, name).exists() for kind, find in NAMESAKES if holds in (kind, None)
@@ -174,7 +180,7 @@ class Targets:
         )
 
     def _remains(self, key: tuple[object, ...], narrow: Callable[[Runs], Runs]) -> bool:
-        """Whether a run that stays is among those. The user's own that arrived since are no such run."""
+        """Whether `narrow` finds a run that stays. Runs that the erased user sent since do not count."""
         if key not in self._remaining:
             runs = narrow(StoredRun.of(self.project).filter(erased_at=None).exclude(user_id__in=self.users))
             some = runs.values_list("run_id", flat=True)[: len(self.runs) + 1]
@@ -182,7 +188,7 @@ class Targets:
         return self._remaining[key]
 
     def selects_others(self, attribute: str | None, name: str) -> bool:
-        """Whether a run that stays has this value or, with no attribute, this word. Then it is no id."""
+        """Whether a run that stays has this value in the attribute or, with None, this word in its text."""
         if attribute is None:
             return self._remains(("word", name), lambda runs: search_runs(runs, name, whole_words=True))
         having = Exact(AttributeText(attribute), name)
@@ -202,7 +208,7 @@ class Targets:
         return self._remains(("any", name), having) or (name.isdigit() and self.selects_others(None, name))
 
     def is_anothers(self, name: str, holds: IdKind | None) -> bool:
-        """Whether exactly this is the id of a user or a conversation that stays, of that kind or either."""
+        """Whether exactly this is the id of a user or a conversation that stays. None asks about both."""
         expired = Tombstone.objects.filter(user_fingerprint=user_fingerprint(self.project, name))
         user, conversation = Q(user_id=name), Q(session_id=name) | Q(conversation_id=name)
         named = user | conversation if holds is None else user if holds is IdKind.USER else conversation
@@ -214,7 +220,7 @@ class Targets:
         """Whether a case with these attributes was made from an erased run, or is about the erased person."""
         user = attribute_text(attributes.get("user_id"))
         anothers = bool(self.users and user and user not in self.users)
-        # An imported run can go by an id such as 7.
+        # An imported run can have an id as short as 7.
         of_a_run = self.names_a_run(
             [attributes.get("run_id"), attributes.get("trace_id")]
         ) or self.names_a_run(attributes, is_unmistakable)
@@ -236,4 +242,5 @@ class Targets:
         return isinstance(value, str) and value in self.runs and telling(value)
 
     def is_named_in(self, value: Any, within: FieldOrigin = FieldOrigin.PORTAL) -> bool:
+        """Whether the value mentions an erased run or any id that must be replaced."""
         return self.names_a_run(value) or self._matcher.scrub(value, FieldPosition(within=within)) != value

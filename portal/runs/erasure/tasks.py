@@ -1,4 +1,4 @@
-"""Where SQLite keeps text after its rows are gone. PostgreSQL leaves the same to its own vacuum."""
+"""Carries out erasures and retention. Each batch commits with its progress, so a crash loses only one."""
 
 from collections import Counter
 from typing import Any
@@ -23,44 +23,36 @@ from portal.runs.erasure.tombstones import (
 from portal.runs.models import Erasure, ErasureTarget, Retention, StoredRun, TallyNote
 from portal.runs.tallies.tasks import tally_oldest
 
+TALLIES, SEARCH_INDEX, LOG = "the overview's sums", "the search index", "the database's log"
+
 PAGES_A_MERGE = 500
 # Writers queue behind a checkpoint that waits for a reader, so it gives up soon and is tried again.
 CHECKPOINT_TIMEOUT_MS = 500
 
 
-def merge_search_index(begin: bool) -> bool:
-    """The index only notes a deletion, and drops the words when its parts are merged. False when done."""
-    if connection.vendor != "sqlite":
-        return False
-    before = connection.connection.total_changes
-    with connection.cursor() as cursor:
-        # A negative number starts a merge of every part, and a positive one goes on with it.
-        pages = -PAGES_A_MERGE if begin else PAGES_A_MERGE
-        cursor.execute("INSERT INTO runs_search (runs_search, rank) VALUES ('merge', %s)", [pages])
-    return bool(connection.connection.total_changes - before > 1)
+@sweep
+def resume_erasing() -> None:
+    for pk in Erasure.across_projects.filter(finished_at=None).values_list("pk", flat=True):
+        wake(erase, pk)
+    for pk in Retention.across_projects.filter(due_at__lte=timezone.now()).values_list("project", flat=True):
+        wake(expire, pk)
 
 
-def truncate_write_ahead_log() -> bool:
-    """The write-ahead log holds pages as they were. False if a reader still needs them."""
-    if connection.vendor != "sqlite":
-        return True
-    with connection.cursor() as cursor:
-        (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
-        cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_TIMEOUT_MS}")
-        try:
-            busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        finally:
-            cursor.execute(f"PRAGMA busy_timeout={usual}")
-    return not busy
+# Neither task wakes itself again, which leaves the project's lock to other writers until the next sweep.
+def erase(erasure: int) -> None:
+    targets = Targets(Erasure.across_projects.select_related("project").get(pk=erasure))
+    for _ in one_turn(lambda: advance(targets)):
+        pass
 
 
-# MERGED: Carries an erasure out, a batch a transaction. Each stores its progress, so a crash loses only itself.
-
-
-TALLIES, SEARCH_INDEX, LOG = "the overview's sums", "the search index", "the database's log"
+def expire(project: int) -> None:
+    owner = Project.objects.get(pk=project)
+    for _ in one_turn(lambda: expire_batch(owner)):
+        pass
 
 
 def place_reached(erasure: Erasure) -> str | None:
+    """The place that the erasure is working on, or None if it is finished."""
     if erasure.finished_at:
         return None
     places = [*(search.place for search in SCAN_ERASERS), TALLIES, SEARCH_INDEX, LOG]
@@ -68,7 +60,7 @@ def place_reached(erasure: Erasure) -> str | None:
 
 
 def advance(targets: Targets) -> bool:
-    """False when it is finished, or has to wait."""
+    """Do one batch of the erasure. False when it is finished or has to wait."""
     erasure = targets.erasure
     with transaction.atomic():
         erasure.project.lock()
@@ -88,7 +80,7 @@ def advance(targets: Targets) -> bool:
 
 
 def erase_waiting_runs(targets: Targets) -> bool:
-    """One batch. False if none waits."""
+    """Turn the next batch of the erasure's runs into tombstones. False if none is left."""
     erasure, project = targets.erasure, targets.project
     waiting = dict(erasure.targets.filter(waiting=True).values_list("pk", "name")[:RUNS_A_BATCH])
     if not waiting:
@@ -107,7 +99,7 @@ def erase_waiting_runs(targets: Targets) -> bool:
 def _step(targets: Targets, place: str) -> None:
     erasure = targets.erasure
     if place == TALLIES:
-        # The sums are kept by conversation id, until the notes of this erasure's changes are taken in.
+        # The tallies still hold the old conversation ids until this erasure's changes have been tallied.
         notes = TallyNote.of(targets.project)
         erasure.cursor = erasure.cursor or notes.aggregate(last=Max("pk", default=0))["last"]
         more = notes.filter(pk__lte=erasure.cursor).exists()
@@ -137,22 +129,30 @@ def _count(erasure: Erasure, more: Counter[str]) -> None:
     erasure.counts = dict(Counter(erasure.counts) + more)
 
 
-@sweep
-def resume_erasing() -> None:
-    for pk in Erasure.across_projects.filter(finished_at=None).values_list("pk", flat=True):
-        wake(erase, pk)
-    for pk in Retention.across_projects.filter(due_at__lte=timezone.now()).values_list("project", flat=True):
-        wake(expire, pk)
+def merge_search_index(begin: bool) -> bool:
+    """Merge some of SQLite's search index, which keeps deleted words until then. False when done.
+
+    PostgreSQL leaves this, and its log, to its own vacuum.
+    """
+    if connection.vendor != "sqlite":
+        return False
+    before = connection.connection.total_changes
+    with connection.cursor() as cursor:
+        # A negative number starts a merge of every part, and a positive one goes on with it.
+        pages = -PAGES_A_MERGE if begin else PAGES_A_MERGE
+        cursor.execute("INSERT INTO runs_search (runs_search, rank) VALUES ('merge', %s)", [pages])
+    return bool(connection.connection.total_changes - before > 1)
 
 
-# Neither wakes itself again. Until the next sweep, the project's other writers have the lock.
-def erase(erasure: int) -> None:
-    targets = Targets(Erasure.across_projects.select_related("project").get(pk=erasure))
-    for _ in one_turn(lambda: advance(targets)):
-        pass
-
-
-def expire(project: int) -> None:
-    owner = Project.objects.get(pk=project)
-    for _ in one_turn(lambda: expire_batch(owner)):
-        pass
+def truncate_write_ahead_log() -> bool:
+    """Empty SQLite's log, which holds pages as they were before. False if a reader still needs them."""
+    if connection.vendor != "sqlite":
+        return True
+    with connection.cursor() as cursor:
+        (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
+        cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_TIMEOUT_MS}")
+        try:
+            busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout={usual}")
+    return not busy

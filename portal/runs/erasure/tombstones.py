@@ -1,4 +1,4 @@
-"""What a reader or a worker gets when it reaches an erased run."""
+"""Turns runs into tombstones, and gives readers and workers what they need when they meet one."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,64 +17,9 @@ from portal.runs.models import Erasure, SearchEntry, StoredFragment, StoredRun, 
 from portal.runs.unanswered import work_not_shown
 from replayproof.common.refusals import Refusal
 
-
-def erasure_notice(row: StoredRun) -> str:
-    """When, and why."""
-    if erasure := Tombstone.objects.select_related("erasure").get(run=row.pk).erasure:
-        return erasure.notice
-    return f"Erased on {row.erased_at:%Y-%m-%d at %H:%M} UTC. Reason: the project's retention period ended."
-
-
-def refuse_erased(rows: Sequence[StoredRun]) -> None:
-    if gone := next((row for row in rows if row.erased_at), None):
-        message = f"The content of run {gone.run_id} is gone for good, so use another. {erasure_notice(gone)}"
-        raise Refusal("erased", message, 410)
-
-
-def refuse_erased_since(rows: Sequence[StoredRun]) -> None:
-    """For rows that were read a while ago."""
-    now = list(StoredRun.across_projects.filter(pk__in=[row.pk for row in rows]).only("run_id", "erased_at"))
-    refuse_erased(now)
-    if len(now) < len(rows):
-        raise Refusal("erased", "The project's retention has just deleted the run. Use another.", 410)
-
-
-def erased_conversation_alias(project: Project, conversation_id: str) -> str | None:
-    """What a conversation that was erased whole is called now, unless its id is in use again."""
-    if StoredRun.of(project).filter(conversation_id=conversation_id).exists():
-        return None
-    prefix = alias_prefix(project, conversation_id)
-    renamed = StoredRun.of(project).filter(conversation_id__range=(prefix, f"{prefix}z"))
-    return renamed.values_list("conversation_id", flat=True).first()
-
-
-def has_erased_turn(project: Project, conversation_column: str = "conversation_id") -> Exists:
-    turns = StoredRun.of(project).filter(conversation_id=OuterRef(conversation_column))
-    return Exists(turns.exclude(erased_at=None))
-
-
-def lock_unerased(pks: Iterable[int]) -> set[int]:
-    """Those of these runs that are not erased, and now cannot be until the transaction ends."""
-    intact = StoredRun.across_projects.filter(pk__in=list(pks), erased_at=None)
-    return set(intact.select_for_update(no_key=True).order_by("run_id").values_list("pk", flat=True))
-
-
-def tombstones_that_may_match(
-    tombstones: QuerySet[StoredRun], attributes: Mapping[str, Any] | None
-) -> QuerySet[StoredRun]:
-    """Of all that they could be matched by, they keep only their release, and older ones not even that."""
-    if (release := attribute_text((attributes or {}).get(RELEASE))) is None:
-        return tombstones
-    unknown = ~Q(attributes__has_key=RELEASE)
-    return tombstones.alias(release=AttributeText(RELEASE)).filter(Q(release=release) | unknown)
-
-
-# MERGED: Turns a batch of runs into tombstones. The caller holds the project's lock.
-
-
 RUNS, EXPIRED_RUNS = "runs", "expired runs' links to the id"
 RUNS_A_BATCH = 200
-# No sampling rule's cursor is ever below it.
+# A batch number that no sampling rule's cursor is ever below.
 NEVER_SAMPLED = 0
 
 EMPTIED: dict[str, object] = {
@@ -86,9 +31,12 @@ EMPTIED: dict[str, object] = {
 
 
 def lock_batch(project: Project, erasure: Erasure | None, runs: QuerySet[StoredRun]) -> ErasureBatch:
-    """Waits for whoever is adding to, indexing or scoring them. Those take the same locks in this order."""
+    """Lock the runs for erasing. The caller holds the project's lock.
+
+    This waits for ingest, indexing and scoring, which take the same locks in the same order.
+    """
     batch = batch_of(project, erasure, runs.select_for_update().order_by("run_id"))
-    # Now, while they still have their spans.
+    # This must be worked out now, while the runs still have their spans.
     not_shown = work_not_shown(StoredRun.across_projects.filter(pk__in=batch.pks))
     unanswered = frozenset(pk for pk, doubt in not_shown.items() if doubt is None)
     return replace(batch, unanswered=unanswered, unfinished=frozenset(not_shown) - unanswered)
@@ -114,6 +62,7 @@ def batch_of(project: Project, erasure: Erasure | None, runs: QuerySet[StoredRun
 
 
 def clear_copies(batch: ErasureBatch) -> Counter[str]:
+    """Run every `RunEraser` and delete the runs' spans. Returns the count for each place."""
     counts = Counter({RUNS: len(batch.pks)})
     for each in RUN_ERASERS:
         found = each.find(batch)
@@ -125,7 +74,7 @@ def clear_copies(batch: ErasureBatch) -> Counter[str]:
 
 
 def make_tombstones(batch: ErasureBatch) -> None:
-    """Those of its runs that still have a row."""
+    """Empty the batch's runs, except those that retention has deleted, and rename ended conversations."""
     runs = StoredRun.across_projects.filter(pk__in=batch.pks)
     users = dict(runs.values_list("pk", "user_id"))
     runs.update(
@@ -144,16 +93,70 @@ def make_tombstones(batch: ErasureBatch) -> None:
         )
         for pk, user in users.items()
     )
-    buried = StoredRun.of(batch.project).exclude(erased_at=None)
+    erased = StoredRun.of(batch.project).exclude(erased_at=None)
     for old in set(
-        buried.filter(conversation_id__in=batch.aliases).values_list("conversation_id", flat=True)
+        erased.filter(conversation_id__in=batch.aliases).values_list("conversation_id", flat=True)
     ):
-        buried.filter(conversation_id=old).update(conversation_id=batch.aliases[old])
+        erased.filter(conversation_id=old).update(conversation_id=batch.aliases[old])
 
 
 def take_over_expired(erasure: Erasure, runs: QuerySet[StoredRun]) -> int:
-    """Those that retention had made tombstones count as erased on request from now on."""
+    """Mark runs that had already expired as erased on request, and return how many there were."""
     expired = list(Tombstone.objects.filter(run__in=runs, erasure=None).values_list("run", flat=True))
     Tombstone.objects.filter(run__in=expired).update(erasure=erasure, user_fingerprint=None)
-    # For the trigger that has the overview's sums counted again.
+    # This update changes nothing, but fires the trigger that has the overview's sums counted again.
     return StoredRun.across_projects.filter(pk__in=expired).update(erased_at=F("erased_at"))
+
+
+def erasure_notice(row: StoredRun) -> str:
+    """When and why the run was erased."""
+    if erasure := Tombstone.objects.select_related("erasure").get(run=row.pk).erasure:
+        return erasure.notice
+    return f"Erased on {row.erased_at:%Y-%m-%d at %H:%M} UTC. Reason: the project's retention period ended."
+
+
+def refuse_erased(rows: Sequence[StoredRun]) -> None:
+    if gone := next((row for row in rows if row.erased_at), None):
+        message = f"The content of run {gone.run_id} is gone for good, so use another. {erasure_notice(gone)}"
+        raise Refusal("erased", message, 410)
+
+
+def refuse_erased_since(rows: Sequence[StoredRun]) -> None:
+    """Like `refuse_erased`, but reads the rows again because they were loaded a while ago."""
+    now = list(StoredRun.across_projects.filter(pk__in=[row.pk for row in rows]).only("run_id", "erased_at"))
+    refuse_erased(now)
+    if len(now) < len(rows):
+        raise Refusal("erased", "The project's retention has just deleted the run. Use another.", 410)
+
+
+def erased_conversation_alias(project: Project, conversation_id: str) -> str | None:
+    """The alias of a conversation that was erased whole, or None if there is none or its id is in use."""
+    if StoredRun.of(project).filter(conversation_id=conversation_id).exists():
+        return None
+    prefix = alias_prefix(project, conversation_id)
+    renamed = StoredRun.of(project).filter(conversation_id__range=(prefix, f"{prefix}z"))
+    return renamed.values_list("conversation_id", flat=True).first()
+
+
+def has_erased_turn(project: Project, conversation_column: str = "conversation_id") -> Exists:
+    turns = StoredRun.of(project).filter(conversation_id=OuterRef(conversation_column))
+    return Exists(turns.exclude(erased_at=None))
+
+
+def lock_unerased(pks: Iterable[int]) -> set[int]:
+    """The primary keys of those that are not erased. None of them can be until the transaction ends."""
+    intact = StoredRun.across_projects.filter(pk__in=list(pks), erased_at=None)
+    return set(intact.select_for_update(no_key=True).order_by("run_id").values_list("pk", flat=True))
+
+
+def tombstones_that_may_match(
+    tombstones: QuerySet[StoredRun], attributes: Mapping[str, Any] | None
+) -> QuerySet[StoredRun]:
+    """The tombstones that a filter on these attributes might have matched.
+
+    A tombstone keeps only its release, and one from an older version of Replayproof does not even keep that.
+    """
+    if (release := attribute_text((attributes or {}).get(RELEASE))) is None:
+        return tombstones
+    unknown = ~Q(attributes__has_key=RELEASE)
+    return tombstones.alias(release=AttributeText(RELEASE)).filter(Q(release=release) | unknown)

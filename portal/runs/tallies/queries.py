@@ -1,4 +1,4 @@
-"""The stretch of time that the overview shows, cut into hours or days."""
+"""Reads a period's figures: the stored sums, corrected for the conversations that have changed since."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import F, Max, Min, Q, QuerySet, TextField, Value
-from django.db.models.functions import Cast, Trunc
+from django.db.models.functions import Cast
 from django.utils import timezone
 from pydantic_core import from_json
 
@@ -30,6 +30,8 @@ LENGTHS = {1: "24 hours", 7: "7 days", 30: "30 days", 90: "90 days"}
 
 @dataclass(frozen=True)
 class Period:
+    """The stretch of time that the overview shows, cut into buckets of an hour or a day."""
+
     end: datetime
     days: int
 
@@ -53,9 +55,6 @@ class Period:
     def lookups(self) -> dict[str, datetime]:
         return {"occurred_at__gte": self.start, "occurred_at__lt": self.end}
 
-    def bucket_of(self, column: str) -> Trunc:
-        return Trunc(column, self.unit)
-
     def label(self, bucket: datetime) -> str:
         return f"{bucket:%-d %b, %H:%M}" if self.step == HOUR else f"{bucket:%-d %b}"
 
@@ -77,26 +76,27 @@ def period_ending(last: datetime, days: int) -> Period:
 
 
 def latest_period(project: Project, days: int | None) -> Period:
-    """Ends with the latest run, so that uploads show. By default just long enough, up to 30 days."""
+    """The period that ends with the latest run, so that uploaded old traces show.
+
+    Without `days`, it is the shortest that holds every run, up to 30 days.
+    """
     now = timezone.now()
     # One sender's wrong clock must not move everyone's overview into the future.
     runs = StoredRun.production(project).filter(occurred_at__lt=now + DAY)
-    # Apart, since SQLite answers from the index only when asked for one of them.
+    # These are two queries because SQLite answers from the index only when asked for one at a time.
     last = runs.aggregate(time=Max("occurred_at", default=now))["time"]
     first = runs.aggregate(time=Min("occurred_at", default=now))["time"]
     fitting = (length for length in (1, 7) if period_ending(last, length).start <= first)
     return period_ending(last, days or next(fitting, 30))
 
 
-# MERGED: A period's figures: the stored sums, put right for the conversations that have changed since.
-
-
+# The kinds of row in `_snapshot`, besides a bucket, whose kind is its length in hours.
 _CHANGED, _SHARE = -1, -2
 
 
 @dataclass(frozen=True)
 class Figures:
-    """By series. One with nothing to count is absent."""
+    """A period's sums by series. A series with nothing to count is absent."""
 
     all_time: dict[str, Moments]
     whole: dict[str, Moments]
@@ -110,7 +110,7 @@ class Figures:
 
 
 def read_run_figures(project: Project, period: Period) -> Figures:
-    """Right only for the series of `count_runs`, and so no slower while scores pour in."""
+    """Figures that are exact only for the series of `count_runs`, and stay fast while scores pour in."""
     return read_figures(project, period, sources=[count_runs], with_scored=False)
 
 
@@ -122,11 +122,14 @@ def read_figures(
     sources: Sequence[TallySource] = SOURCES,
     with_scored: bool = True,
 ) -> Figures:
-    """`also_changed` gives the ids of conversations that `sources` count otherwise than the workers do."""
+    """The period's exact figures.
+
+    `also_changed` selects the ids of conversations that `sources` count differently from the workers.
+    """
     hours = period.step // HOUR
     numbers = range(hour_number(period.start) // hours, hour_number(period.end) // hours)
     if len(numbers) > REACH[hours]:
-        # Longer than any page shows, so the stored products do not reach across it.
+        # The stored products do not reach across a period this long, so count every conversation again.
         also_changed = TalliedConversation.of(project).values("conversation_id")
     buckets, changed, outdated = Buckets({hours: REACH[hours]}), set(), []
     for kind, name, text in _snapshot(project, hours, numbers, also_changed, with_scored):
@@ -153,10 +156,10 @@ def read_figures(
 def _snapshot(
     project: Project, hours: int, numbers: range, also: QuerySet[Any] | None, with_scored: bool
 ) -> QuerySet[Any]:
-    """One statement, so that a worker's commit shows in all of its parts or in none."""
+    """Read sums, old shares and notes in one statement, so that a worker's commit shows in all or none."""
     notes, nothing = TallyNote.of(project), Value("", TextField())
     named = notes.exclude(conversation_id=None).values("conversation_id")
-    # Not `of(project)`, for which SQLite would walk all of the project's runs.
+    # With `of(project)`, SQLite would walk all of the project's runs.
     scored = StoredRun.across_projects.filter(pk__in=notes.values("run_pk")).values("conversation_id")
     noted = [named, scored] if with_scored else [named]
     changed = named.union(*noted[1:], *([] if also is None else [also]))

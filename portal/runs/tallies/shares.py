@@ -1,4 +1,4 @@
-"""What each conversation adds to the figures, counted from its rows."""
+"""Counts what each conversation adds to the figures, and adds those shares up by hour and by day."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,16 +18,17 @@ from portal.traces.run import RunStatus
 CONVERSATIONS_A_QUERY = 2000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-# DATED runs have a time of their own. BEGUN counts a conversation at its first run, if that is dated.
+# The names of the series. DATED counts runs whose trace recorded a time. BEGUN counts a conversation at its
+# first run, if that run is dated.
 RUNS, FAILED, DISLIKED, DATED, BEGUN = "runs", "failed", "disliked", "dated", "begun"
 # The runs that have not been erased, and their spans.
 KEPT, SPANS = "kept", "spans"
-# The others. Those that retention made tombstones count in every series but those two, since it keeps
-# history. Those that were erased on request count in no other.
+# Erased runs. An expired run still counts in every series but KEPT and SPANS, because retention keeps the
+# history. A run that was erased on request counts in ERASED only.
 EXPIRED, ERASED = "expired", "erased"
 
-# A series, an hour (None: it counts only in the sums of all time), and the amounts.
-# The amounts are a count alone, or a count, how many passed and their total: such a series is also clustered.
+# A series, an hour and the amounts. With no hour, the entry counts only in the sums of all time. The amounts
+# are either a count, or a count, how many passed and their total. Only the second kind gets an interval.
 ShareEntry = tuple[str, int | None, Sequence[int]]
 Share = list[ShareEntry]
 
@@ -53,21 +54,21 @@ def read_hour(text: str) -> int:
 
 
 def count_runs(project: Project, conversation_ids: Sequence[str]) -> Iterator[ConversationEntry]:
-    counted = ~Tombstone.on_request()
-    dated = counted & Q(time_recorded=True)
+    included = ~Tombstone.on_request()
+    dated = included & Q(time_recorded=True)
     hours = (
         StoredRun.production(project)
         .filter(conversation_id__in=conversation_ids)
         .values_list("conversation_id", HOUR_TEXT)
         .annotate(
             stored=Count("pk"),
-            runs=Count("pk", filter=counted),
+            runs=Count("pk", filter=included),
             kept=Count("pk", filter=Q(erased_at=None)),
             spans=Sum("span_count", filter=Q(erased_at=None), default=0),
-            failures=Count("pk", filter=counted & Q(status=RunStatus.FAILED)),
-            disliked=Count("pk", filter=counted & Q(sentiment="negative")),
+            failures=Count("pk", filter=included & Q(status=RunStatus.FAILED)),
+            disliked=Count("pk", filter=included & Q(sentiment="negative")),
             dated=Count("pk", filter=dated),
-            first=Cast(Min("occurred_at", filter=counted), TextField()),
+            first=Cast(Min("occurred_at", filter=included), TextField()),
             first_dated=Cast(Min("occurred_at", filter=dated), TextField()),
         )
     )
@@ -88,7 +89,7 @@ def count_runs(project: Project, conversation_ids: Sequence[str]) -> Iterator[Co
         last = conversation
 
 
-# A higher app adds its own as it starts.
+# The functions that count a share. A higher app adds its own at start.
 SOURCES: list[TallySource] = [count_runs]
 
 
@@ -104,21 +105,19 @@ def count_shares(
     return shares
 
 
-# MERGED: Adds conversations' shares up by bucket, in whole numbers, so that taking one out leaves no trace.
-# MERGED: An interval needs each conversation's total squared, and a conversation can span buckets. So a bucket also
-# MERGED: keeps its products with each earlier one, under the gap between them. A period adds those that lie inside it.
-
-
-# For buckets of so many hours, how many the longest period holds.
+# For each bucket length in hours, the number of buckets in the longest period that a page shows.
 REACH = {1: 24, 24: 90}
 ALL_TIME = (0, 0)
 
-# By "GAP SERIES": the leading fields of `Moments`.
+# The key is a gap and a series, such as "0 runs" (see `Buckets`). The value is the first fields of `Moments`.
 Sums = dict[str, list[int]]
 
 
 class Moments(NamedTuple):
-    """The last three are sums over conversations, of products of each one's total and size."""
+    """What a mean and its interval need.
+
+    The last three fields are sums over conversations, of products of each one's total and size.
+    """
 
     size: int = 0
     passed: int = 0
@@ -138,7 +137,13 @@ def add_amounts(sums: dict[str, list[int]], key: str, amounts: Sequence[int], si
 
 @dataclass
 class Buckets:
-    """Sums by a bucket's hours and number."""
+    """Sums by a bucket's length in hours and its number.
+
+    They are whole numbers, so subtracting a share leaves no rounding error. An interval needs the square of
+    each conversation's total, and a conversation can span buckets. So a bucket also keeps its products with
+    each earlier bucket, under the gap between the two. A period adds only the products whose buckets both lie
+    in it.
+    """
 
     reach: dict[int, int]
     sums: dict[tuple[int, int], Sums] = field(default_factory=lambda: defaultdict(dict))
@@ -181,7 +186,7 @@ class Buckets:
                 add_amounts(sums, f"{number - earlier} {series}", (0, 0, 0, -(back == 1), *products), sign)
 
     def over(self, hours: int, numbers: range) -> dict[str, Moments]:
-        """Each series that has anything in these buckets."""
+        """The moments of each series that has anything in these buckets."""
         found: Sums = {}
         for number in numbers:
             for key, amounts in self.sums.get((hours, number), {}).items():

@@ -1,4 +1,4 @@
-"""The workers' side: folds the noted conversations into the stored sums."""
+"""The background task that updates the stored sums for the conversations that the triggers have noted."""
 
 import time
 
@@ -15,7 +15,7 @@ from portal.runs.tallies.shares import ALL_TIME, REACH, SOURCES, Buckets, Share,
 
 NOTES_A_STEP = 2000
 BUCKETS_A_QUERY = 2000
-# Longer than other tasks' turns, or a backfill would outrun it and leave the counting to pages.
+# Longer than other tasks' turns, or a backfill would write notes faster than they are tallied.
 CATCHING_UP_SECONDS = 10
 
 
@@ -40,13 +40,13 @@ def tally_changes() -> None:
 
 
 def tally_oldest() -> bool:
-    """Whether more notes may be waiting than a sweep's interval should bring."""
+    """Tally the oldest notes. True if there were so many that more may be waiting."""
     # Notes are read before rows, so a change that the count misses has a note that stays.
     columns = "pk", "project", "conversation_id", "run_pk"
     notes = list(TallyNote.across_projects.order_by("pk").values_list(*columns)[:NOTES_A_STEP])
     noted = {note[1] for note in notes}
     projects = Project.objects.in_bulk(noted)
-    # Deleting a project's rows writes notes too, and they would stay at the head of the line for good.
+    # Deleting a project's rows writes notes too, which would otherwise block the others for good.
     if gone := noted - projects.keys():
         TallyNote.across_projects.filter(project__in=gone).delete()
     for project in projects.values():
@@ -59,7 +59,7 @@ def tally_oldest() -> bool:
 
 
 def _tally(project: Project, conversations: set[str], note_pks: list[int]) -> None:
-    """Counts with no transaction open, and stores the outcome unless another worker has stored one since."""
+    """Count with no transaction open, then store the sums unless another worker has changed them since."""
     whole, _ = TallyBucket.across_projects.get_or_create(
         project=project, hours=ALL_TIME[0], number=ALL_TIME[1], defaults={"sums_json": "{}"}
     )

@@ -1,4 +1,4 @@
-"""Who is calling /mcp. Settled before the SDK sees the request, since a 401 or a 429 must be HTTP's own."""
+"""The ASGI app at `/mcp`: it checks the origin, authenticates the caller and passes the request on."""
 
 import asyncio
 import logging
@@ -25,12 +25,12 @@ from portal.core.oauth.clients import challenge
 from portal.site.errors import database_unavailable, host_not_allowed, internal_error, malformed, too_large
 from replayproof.common.refusals import Refusal
 
-# A refusal here is about the project. The caller is known, and hears of it in the tool's answer.
+# A caller can be authenticated and yet have no project. That refusal is then given as a tool's answer.
 Caller = Actor | Refusal
 
 
 def check_host_and_origin(request: HttpRequest) -> None:
-    """Keeps out other sites' pages, also one whose name was pointed at this machine."""
+    """Refuse requests from other sites' pages, also from one whose DNS name points at this machine."""
     try:
         host = request.get_host()
     except DisallowedHost:
@@ -43,7 +43,7 @@ def check_host_and_origin(request: HttpRequest) -> None:
 
 
 def authenticate(request: HttpRequest, body: bytes) -> Caller:
-    # Cookies never count: a browser would send them on another page's behalf.
+    # Cookies are ignored, because a browser would send them on another page's behalf.
     request.user = AnonymousUser()
     if project := _named_project(body):
         query = request.GET.copy()
@@ -65,16 +65,13 @@ def _named_project(body: bytes) -> str | None:
     return None
 
 
-# MERGED: Database work for the event loop, with the care that Django's request cycle would take.
-
-
 Answer = TypeVar("Answer")
 
 logger = logging.getLogger(__name__)
 
 
 async def in_thread(threads: Executor, work: Callable[[], Answer]) -> Answer:
-    """Whatever goes wrong is raised as a Refusal."""
+    """Run database work on one of Django's threads, as its request cycle would. Any error is a Refusal."""
     return await asyncio.get_running_loop().run_in_executor(threads, _as_a_request, work)
 
 
@@ -95,9 +92,6 @@ def _as_a_request(work: Callable[[], Answer]) -> Answer:
         close_old_connections()
 
 
-# MERGED: The ASGI app at /mcp. The SDK takes a second to import, so the first admitted request imports it.
-
-
 # People paste the address either way, and a client does not repeat its POST after a redirect.
 PATHS = ("/mcp", "/mcp/")
 _SERVER_MODULE = "portal.site.mcp.server"
@@ -106,11 +100,11 @@ _SERVER_ERROR = -32000
 
 
 class McpApp:
-    """Answers /mcp, and passes every other address on. It shares Django's threads and their connections."""
+    """Answers `/mcp` and passes every other path on. It shares Django's threads and their connections."""
 
     def __init__(self, others: Any, threads: Executor) -> None:
         self.others, self.threads = others, threads
-        self.protocol: Any = None
+        self.server: Any = None
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         if scope["path"] not in PATHS:
@@ -125,18 +119,20 @@ class McpApp:
             check_host_and_origin(request)
             body = await _read_body(request, receive)
             caller = await in_thread(self.threads, partial(authenticate, request, body))
-            if not self.protocol:
-                self.protocol = await in_thread(self.threads, partial(import_module, _SERVER_MODULE))
+            if not self.server:
+                self.server = await in_thread(self.threads, partial(import_module, _SERVER_MODULE))
         except Refusal as refusal:
-            signing_in = {"WWW-Authenticate": challenge(base_url(request))} if refusal.status == 401 else {}
-            await refuse(send, refusal, signing_in)
+            challenge_header = (
+                {"WWW-Authenticate": challenge(base_url(request))} if refusal.status == 401 else {}
+            )
+            await refuse(send, refusal, challenge_header)
             return
         unread = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Any:
             return unread.pop() if unread else await receive()
 
-        await self.protocol.answer(caller, self.threads, scope, receive_again, send)
+        await self.server.answer(caller, self.threads, scope, receive_again, send)
 
 
 async def _read_body(request: ASGIRequest, receive: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""The tools on the official SDK's low-level server."""
+"""Serves the tools through the official SDK's low-level server."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -21,7 +21,7 @@ LONGEST_MESSAGE = 4000
 
 
 async def answer(caller: Caller, threads: Executor, scope: dict[str, Any], receive: Any, send: Any) -> None:
-    # Nothing outlives a request, so neither does its manager. The door has checked Host and Origin.
+    # The server is stateless, so each request gets its own manager. `asgi` has checked Host and Origin.
     manager = StreamableHTTPSessionManager(_SERVER, json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope | {"state": {"caller": caller, "threads": threads}}, receive, send)
@@ -44,6 +44,7 @@ def _tool(name: str) -> types.Tool:
 
 
 def tools_for(caller: Caller) -> Iterator[types.Tool]:
+    """The tools that this caller may use, and those that are always listed."""
     for tool in map(_tool, tools.DESCRIPTIONS):
         try:
             # A person's rights differ by project, so until one is named every tool may be of use.

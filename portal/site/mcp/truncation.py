@@ -1,4 +1,4 @@
-"""Cuts a long answer to size, keeping its shape, and says how to read each thing that was cut."""
+"""Truncates a long answer but keeps its shape, and lists a `part` token to read each value that was cut."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from replayproof.common.refusals import Refusal
 MOST_BYTES = 40_000
 # A value is not cut smaller than this, which also bounds how many are cut.
 _LEAST_SHARE = 1000
-# What an entry of `shortened` may take.
+# The room that is reserved for one entry of `shortened`.
 _NOTE_BYTES = 400
 _LONGEST_KEY = 120
 _PART = re.compile(r"((?:\d{1,9}\.){0,200})(\d{1,9})-([0-9a-f]{8})", re.ASCII)
@@ -27,21 +27,22 @@ def json_size(value: Any) -> int:
 def first_part(answer: dict[str, Any]) -> dict[str, Any]:
     if json_size(answer) <= MOST_BYTES:
         return answer
-    cutter = _Truncator()
-    return {**cutter.fit(answer, _Location(), MOST_BYTES - _NOTE_BYTES), "shortened": cutter.notes}
+    truncator = _Truncator()
+    return {**truncator.fit(answer, _Location(), MOST_BYTES - _NOTE_BYTES), "shortened": truncator.notes}
 
 
 def later_part(answer: dict[str, Any], part: str) -> dict[str, Any]:
-    value, place, offset = _find(answer, part)
-    cutter = _Truncator()
-    rest = cutter.cut(value, place, MOST_BYTES - 2 * _NOTE_BYTES, offset)
-    piece = {"part": {"path": place.path, "offset": offset, "value": rest}, "shortened": cutter.notes}
-    return piece | {name: answer[name] for name in ["proof_url"] if name in answer}
+    """The next part of the value that the token names. It refuses if that value has changed since."""
+    value, location, offset = _find(answer, part)
+    truncator = _Truncator()
+    rest = truncator.cut(value, location, MOST_BYTES - 2 * _NOTE_BYTES, offset)
+    shown = {"part": {"path": location.path, "offset": offset, "value": rest}, "shortened": truncator.notes}
+    return shown | {name: answer[name] for name in ["proof_url"] if name in answer}
 
 
 @dataclass(frozen=True)
 class _Location:
-    # Positions, since a key may be any text of any length.
+    # The address is made of positions, since a key may be any text of any length. The path is for people.
     address: str = ""
     path: str = ""
 
@@ -56,29 +57,29 @@ class _Location:
 class _Truncator:
     notes: list[dict[str, Any]] = field(default_factory=list)
 
-    def fit(self, value: Any, place: _Location, room: int) -> Any:
+    def fit(self, value: Any, location: _Location, room: int) -> Any:
         cuttable = isinstance(value, str | list | dict)
-        return self.cut(value, place, room) if cuttable and json_size(value) > room else value
+        return self.cut(value, location, room) if cuttable and json_size(value) > room else value
 
-    def cut(self, value: Any, place: _Location, room: int, offset: int = 0) -> Any:
-        room -= _NOTE_BYTES + len(place.address)
+    def cut(self, value: Any, location: _Location, room: int, offset: int = 0) -> Any:
+        room -= _NOTE_BYTES + len(location.address)
         kept: Any
         if isinstance(value, str):
             kept = value[offset : offset + max(room, 0)]
             while kept and json_size(kept) > room:
                 kept = kept[: len(kept) * max(room, 0) // json_size(kept)]
         elif isinstance(value, list):
-            kept = [item for _, item in self._leading(_entries(value), place, room, offset)]
+            kept = [item for _, item in self._leading(_entries(value), location, room, offset)]
         else:
-            shared = None if offset else self._shared(value, place, room)
-            kept = shared or dict(self._leading(_entries(value), place, room, offset))
+            shared = None if offset else self._shared(value, location, room)
+            kept = shared or dict(self._leading(_entries(value), location, room, offset))
         if (end := offset + len(kept)) < len(value):
-            part = f"{place.address}{end}-{_fingerprint(value)}"
-            self.notes.append({"path": place.path, "next": end, "total": len(value), "part": part})
+            part = f"{location.address}{end}-{_fingerprint(value)}"
+            self.notes.append({"path": location.path, "next": end, "total": len(value), "part": part})
         return kept
 
-    def _shared(self, fields: dict[str, Any], place: _Location, room: int) -> dict[str, Any] | None:
-        """Every field: the small ones whole, and the large ones with equal shares of what is left."""
+    def _shared(self, fields: dict[str, Any], location: _Location, room: int) -> dict[str, Any] | None:
+        """Keep every field: the small ones whole, and the large ones cut to equal shares of the rest."""
         room -= json_size(list(fields)) + len(fields)
         sizes = sorted(map(json_size, fields.values()))
         while sizes and sizes[0] <= room // len(sizes):
@@ -87,11 +88,11 @@ class _Truncator:
         if share < _LEAST_SHARE:
             return None
         return {
-            name: self.fit(item, place.child(position, name), share)
+            name: self.fit(item, location.child(position, name), share)
             for position, (name, item) in enumerate(fields.items())
         }
 
-    def _leading(self, entries: list[Any], place: _Location, room: int, offset: int) -> list[Any]:
+    def _leading(self, entries: list[Any], location: _Location, room: int, offset: int) -> list[Any]:
         """The entries that fit whole, or else the start of the first one."""
         kept, left = [], room
         for entry in islice(entries, offset, None):
@@ -102,7 +103,7 @@ class _Truncator:
             return kept
         name, item = entries[offset]
         shown = f"{name[:_LONGEST_KEY]}…{offset}" if json_size(name) > room // 2 else name
-        return [(shown, self.fit(item, place.child(offset, name), room - json_size(shown) - 3))]
+        return [(shown, self.fit(item, location.child(offset, name), room - json_size(shown) - 3))]
 
 
 def _entries(value: Any) -> list[Any]:
@@ -117,12 +118,12 @@ def _find(answer: dict[str, Any], part: str) -> tuple[Any, _Location, int]:
     if not (match := _PART.fullmatch(part)):
         raise Refusal("invalid_argument", "part: Copy it whole from an entry of the answer's `shortened`.")
     value: Any = answer
-    place, offset = _Location(), int(match[2])
+    location, offset = _Location(), int(match[2])
     for position in map(int, match[1].split(".")[:-1]):
         entries = _entries(value) if isinstance(value, list | dict) else []
         name, value = entries[position] if position < len(entries) else ("", None)
-        place = place.child(position, name)
+        location = location.child(position, name)
     if not isinstance(value, str | list | dict) or offset >= len(value) or _fingerprint(value) != match[3]:
         message = "The answer has changed, or this part is of another call. Call again without `part`."
         raise Refusal("part_changed", message, 409)
-    return value, place, offset
+    return value, location, offset

@@ -34,10 +34,10 @@ def test_search_finds_chinese_and_says_what_it_does_not_cover_yet(team):
     assert listed(team.browser().get(RUNS, {"q": "打印"})) == [run_id(1)]
 
 
-def test_a_bad_filter_is_named_beside_the_form(team):
+def test_a_bad_filter_is_shown_at_its_field(team):
     team.record(*turn(1))
     answer = team.browser().get(RUNS, {"from": "2026-02-01", "to": "2026-01-01", "q": "kept"})
-    assert "from: It is later than `to`" in words(answer, 400)
+    assert "From (UTC) It is later than “Before (UTC)”" in words(answer, 400)
     assert 'value="kept"' in answer.text
 
 

@@ -1,4 +1,4 @@
-"""The registry as plain data, so that the CLI can offer every operation without importing Django."""
+"""Prints the operations as plain data, so that the command line can offer them without importing Django."""
 
 import json
 from collections.abc import Iterator

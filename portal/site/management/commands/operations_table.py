@@ -1,4 +1,4 @@
-"""The registry as the manual's table of operations."""
+"""Prints the manual's table of operations."""
 
 from typing import Any
 

@@ -94,4 +94,4 @@ def test_an_erasure_says_when_a_new_secret_key_keeps_it_from_finding_notes(revie
     expire_all(reviewed)
     settings.SECRET_KEY = "another" * 10
     details = reviewed.api.preview("/erasures/user", {"user_id": "ana", "reason": "Ticket 41"})["details"]
-    assert "3 run(s) expired under another secret key" in details["effects"][-1]
+    assert "3 runs expired under another secret key" in details["effects"][-1]

@@ -70,7 +70,7 @@ def test_an_admin_erases_a_run_from_its_page(team):
     record_people(team)
     browser, page = team.browser(), f"/p/support/runs/{run_id(1)}/"
     form = link(browser.get(page), "Erase this run")
-    assert "1 other turn(s) of the same conversation(s) stay" in words(browser.post(form, FIRST))
+    assert "It leaves 1 other turn in the same conversations" in words(browser.post(form, FIRST))
     assert "Not finished" in words(browser.get(confirmed(browser, form, FIRST).url))
     for address in (page, f"{page}?view=steps", f"{page}?revision=1"):
         assert "Reason: Ticket 41" in words(browser.get(address))
@@ -84,7 +84,7 @@ def test_a_user_takes_turns_that_name_nobody_and_other_peoples_only_if_asked(tea
         record_people(each)
     record_turn(team, 4, "colleague", SESSION, "colleague")
     assert (
-        "1 other turn(s)"
+        "1 other turn "
         in team.api.preview("/erasures/user", {"user_id": USER, **WHY})["details"]["effects"][-1]
     )
     team.do("erase_user", user_id=USER, **WHY)

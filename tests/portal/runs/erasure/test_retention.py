@@ -40,7 +40,7 @@ def test_old_runs_are_deleted_unless_a_score_needs_them_as_tombstones(team, outs
     record_turn(team, 5, "new")
 
     effects = team.api.preview("/retention", {"days": 30}, method="PUT")["details"]["effects"]
-    assert "4 stored run(s) are that old, and go now." in effects
+    assert "That deletes 4 stored runs now." in effects
     assert team.api.write("/retention", {"days": 30}, method="PUT")["status"] == "due"
     catch_up(team)
 

@@ -1,3 +1,6 @@
+"""The pages that set retention, start an erasure and show its progress."""
+
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -8,9 +11,10 @@ from django.shortcuts import redirect, render
 
 from portal.core.actors import Actor
 from portal.core.pages.forms import OperationForm, WritePage
-from portal.core.pages.routes import page_url, query_for
+from portal.core.pages.routes import Section, Tab, page_url, query_for
 from portal.core.registry.invoke import read
 from portal.core.registry.operation import Write
+from portal.core.scopes import Scope
 from portal.runs.erasure.operations import NOUNS, EraseConversation, EraseRun, EraseUser, SetRetention
 from portal.runs.erasure.queries import (
     MOST_DAYS,
@@ -21,7 +25,7 @@ from portal.runs.erasure.queries import (
     ListErasures,
 )
 from portal.runs.erasure.targets import CONVERSATION, RUN, USER
-from portal.runs.models import Tombstone, run_path
+from portal.runs.models import Erasure, Tombstone, run_path
 
 TOMBSTONES_A_PAGE = 50
 _OPERATIONS: dict[str, Write[Any, ErasureView]] = {
@@ -57,7 +61,7 @@ class RetentionForm(OperationForm):
     erase_notes = forms.BooleanField(
         required=False,
         label="Also erase reviewers' notes",
-        help_text="Comments, text answers and steps pointed at. They can quote a run, but cannot be redone.",
+        help_text="Comments, text answers and marked steps. They can quote a run, but cannot be redone.",
     )
 
 
@@ -106,3 +110,12 @@ def set_retention(request: HttpRequest, actor: Actor) -> HttpResponse:
         button="Save",
         back=page_url(actor, "erasures"),
     ).with_form(form)
+
+
+ERASE = Scope.TRACES_ERASE
+tab = Tab(Section.SETTINGS, "Retention and erasure", ERASE)
+tab.page("settings/erasures/", "erasures", erasures)
+tab.page("settings/erasures/<uuid:erasure_id>/", "erasure", erasure)
+tab.page("settings/retention/", "set_retention", set_retention, writes=ERASE)
+for kind in Erasure.Kind.values:
+    tab.page(f"settings/erase-{kind}/", f"erase_{kind}", partial(erase, kind), writes=ERASE)
