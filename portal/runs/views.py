@@ -347,7 +347,8 @@ def _steps(request: HttpRequest, run: Run) -> dict[str, Any]:
 def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     """Store uploaded trace files. Every file is read first, so one bad file means that nothing is stored."""
     messages_key = request.POST.get("messages_key", "").strip() or "messages"
-    context = {"form": UploadForm(initial={"messages_key": messages_key}), "formats": FORMATS}
+    form = UploadForm(initial={"messages_key": messages_key})
+    context = {"form": form, "formats": FORMATS}
     if request.method != "POST":
         return render(request, "runs/upload.html", context)
     sources = [_source(file) for file in request.FILES.getlist("traces")]
@@ -359,9 +360,8 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     except UnreadableTraces as error:
         status = 413 if error.code == "too_large" else 400
         message = error.message.replace("Give --messages-key", "Set the messages key to")
-        return render(
-            request, "runs/upload.html", context | {"code": error.code, "error": message}, status=status
-        )
+        form.show_error("traces", f"Nothing was stored. {message} ({error.code})")
+        return render(request, "runs/upload.html", context, status=status)
 
 
 def _source(file: "UploadedFile[bytes]") -> TraceSource:

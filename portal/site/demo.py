@@ -7,58 +7,6 @@ original and the fixed agent, and checks both replays at a gate.
 Every step looks for its own earlier result first, so a demo that was stopped continues where it was.
 """
 
-from annotations.models import Queue
-from annotations.queues.operations import CreateQueue
-from annotations.rubrics.operations import CreateRubric
-from collections.abc import Iterator
-from django.conf import settings
-from django.db import connection
-from evals.evaluators.operations import AddStarterEvaluators
-from evals.evaluators.operations import missing_starters
-from evals.gates.operations import CheckGate
-from evals.gates.operations import CreateGate
-from evals.gates.queries import find_gate
-from evals.gates.queries import gate_versions
-from evals.models import BackfillBatch
-from evals.models import GateDecision
-from evals.models import GateVersion
-from evals.models import Result
-from evals.scoring.gates.definition import GateConditions
-from evals.scoring.gates.records import OUTCOME_WORDS
-from evals.scoring.kinds import SubjectKind
-from importlib.util import find_spec
-from pathlib import Path
-from portal.core.actors import Actor
-from portal.core.actors import operator_actor
-from portal.core.models import Project
-from portal.core.operator_commands import ensure_member
-from portal.core.operator_commands import ensure_project
-from portal.core.operator_commands import issue_sign_in_link
-from portal.core.pages.routes import page_url
-from portal.core.registry.invoke import apply_at_once
-from portal.core.scopes import Role
-from portal.runs.ingest import ingest
-from portal.runs.models import StoredRun
-from portal.runs.models import UnindexedRun
-from portal.traces.files import read_requests
-from portal.traces.spool import gather
-from replayproof.common.refusals import Refusal
-from replays.engine.importer.pipeline import ImportOptions
-from replays.engine.importer.pipeline import import_traces
-from replays.engine.scenes.bundles import Bundle
-from replays.engine.scenes.folders import SCENE
-from replays.engine.scenes.folders import scene_folders
-from replays.executions.agents import RegisteredAgent
-from replays.executions.agents import announce
-from replays.executions.agents import read_agents
-from replays.executions.operations import CreateReplay
-from replays.models import Replay
-from replays.models import Suite
-from replays.suites.operations import UploadSuite
-from replays.suites.versions import suite_versions
-from ruamel.yaml import YAML
-from threading import Event
-from typing import Any
 import io
 import logging
 import runpy
@@ -66,6 +14,45 @@ import shlex
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+from ruamel.yaml import YAML
+
+from annotations.models import Queue
+from annotations.queues.operations import CreateQueue
+from annotations.rubrics.operations import CreateRubric
+from evals.evaluators.operations import AddStarterEvaluators, missing_starters
+from evals.gates.operations import CheckGate, CreateGate
+from evals.gates.queries import find_gate, gate_versions
+from evals.models import BackfillBatch, GateDecision, GateVersion, Result
+from evals.scoring.gates.definition import GateConditions
+from evals.scoring.gates.records import OUTCOME_WORDS
+from evals.scoring.kinds import SubjectKind
+from portal.core.actors import Actor, operator_actor
+from portal.core.models import Project
+from portal.core.operator_commands import ensure_member, ensure_project, issue_sign_in_link
+from portal.core.pages.routes import page_url
+from portal.core.registry.invoke import apply_at_once
+from portal.core.scopes import Role
+from portal.runs.ingest import ingest
+from portal.runs.models import StoredRun, UnindexedRun
+from portal.traces.files import read_requests
+from portal.traces.spool import gather
+from replayproof.common.refusals import Refusal
+from replays.engine.importer.pipeline import ImportOptions, import_traces
+from replays.engine.scenes.bundles import Bundle
+from replays.engine.scenes.folders import SCENE, scene_folders
+from replays.executions.agents import RegisteredAgent, announce, read_agents
+from replays.executions.operations import CreateReplay
+from replays.models import Replay, Suite
+from replays.suites.operations import UploadSuite
+from replays.suites.versions import suite_versions
 
 SLUG = "helpdesk-demo"
 EMAIL = "demo@replayproof.invalid"
