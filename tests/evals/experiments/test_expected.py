@@ -35,7 +35,7 @@ CALLS_THEM = {"match": "in_order", "steps_from": CALLS}
 
 
 def evaluator(kind, config):
-    return {"evaluator_id": "expected", "kind": kind.value, "config_json": json.dumps(config)}
+    return {"evaluator_id": "expected", "kind": kind, "config_json": json.dumps(config)}
 
 
 def as_each_case(team, run, **expected):
