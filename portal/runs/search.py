@@ -8,7 +8,6 @@ words, `search_runs` instead tests each run's entry in turn until the page is fu
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -21,6 +20,7 @@ from django.db.models.lookups import GreaterThan
 
 from portal.runs.models import SearchEntry, StoredRun
 from portal.traces.run import Run
+from replayproof.common.text import normalize_text
 
 LONGEST_TERM = 40
 MOST_CHARACTERS_A_TEXT = 200_000
@@ -37,7 +37,6 @@ _LETTER = f"[^\\W_{_UNSPACED}]"
 # Indic vowel signs are no letters to `re`, yet they are part of a word and tell it from others.
 _INDIC = "[\u0900-\u0963\u0966-\u0df3]"
 _PIECES = re.compile(f"([{_UNSPACED}]+)|({_LETTER}+(?:{_INDIC}+{_LETTER}*)*|[{_EMOJI}])")
-_MANY_MARKS = re.compile(r"(?:[^\w\x00-\u02ff]|[\uff9e\uff9f]){64}")
 _ASCII_WORDS = [letter.lower() if letter.isalnum() else " " for letter in map(chr, range(128))]
 
 
@@ -79,10 +78,7 @@ def query_terms(query: str) -> list[tuple[str, bool]]:
 
 def _pieces(text: str) -> list[tuple[str, str]]:
     text = text[:MOST_CHARACTERS_A_TEXT]
-    if not unicodedata.is_normalized("NFKC", text):
-        # Normalising sorts each run of combining marks, in quadratic time.
-        text = unicodedata.normalize("NFKC", _MANY_MARKS.sub(r"\g<0> ", text))
-    return _PIECES.findall(text.casefold())
+    return _PIECES.findall(normalize_text(text).casefold())
 
 
 def _pairs(text: str) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 from evals.scoring.text import as_number, as_text
 from evals.scoring.tool_calls.amounts import amount_in
 from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured, unquoted
+from replayproof.common.text import normalize_text
 
 QUOTES = "\"'`‘’‚‛“”„‟«»‹›"
 MAX_LITERAL = 100_000
@@ -33,7 +34,7 @@ _MASKED = re.compile(r"(?i)__redacted__|[\[<](?:redacted|masked|filtered|nested 
 def folded(text: str) -> str:
     if text.isascii():
         return text.lower()
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = normalize_text(text).casefold()
     # Cf holds the characters that take no room, such as a zero-width space.
     return "".join(each for each in text if unicodedata.category(each) != "Cf")
 

@@ -2,7 +2,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
+from django.utils.module_loading import import_string
 from django_q.models import OrmQ
+from django_q.tasks import async_task
 
 from evals.backfills import operations, tasks
 from evals.models import BackfillBatch, Result
@@ -105,6 +107,30 @@ def test_sweeps_wake_a_worker_once_for_waiting_work(team, django_capture_on_comm
         ("evals.backfills.tasks.score_batches", 0),
         ("portal.runs.tallies.tasks.tally_changes",),
     ]
+
+
+RELEASED_WAKE_UPS = [
+    ("annotations.tasks.fill_standing_queue", 1),
+    ("evals.experiments.costing.cost_bindings",),
+    ("evals.tasks.backfills.score_batches", 0),
+    ("evals.tasks.backfills.judge_batches", 0),
+    ("evals.tasks.sampling.tick", 1),
+    ("evals.tasks.sampling.run_jobs", 0),
+    ("portal.runs.tallies.keeping.tally_changes",),
+    ("portal.runs.tasks.index_runs",),
+    ("replays.tasks.replays.run_replays", 0),
+]
+
+
+def test_work_that_the_first_release_queued_still_runs(team, django_capture_on_commit_callbacks):
+    read = start(team)
+    for arguments in RELEASED_WAKE_UPS:
+        async_task("portal.core.background.run_woken", *arguments)
+    while task := OrmQ.objects.order_by("pk").first():
+        with django_capture_on_commit_callbacks(execute=True):
+            import_string(task.func())(*task.args())
+        task.delete()
+    assert read("status", "scored") == ("done", 2)
 
 
 def test_queries_do_not_grow_with_the_batch(team):

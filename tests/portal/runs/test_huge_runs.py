@@ -5,6 +5,7 @@ import pytest
 from django.template import Context, Template
 from django.utils.text import Truncator
 
+from evals.scoring.tool_calls.loose_match import folded
 from portal.core.pages.template_tags import truncatechars
 from portal.runs.models import StoredRun
 from portal.runs.search import query_terms
@@ -37,6 +38,7 @@ def test_a_long_run_of_combining_marks_is_never_normalised_whole(monkeypatch):
     text = "x" + "\u0301\u0316" * 2000 + " word"
     assert Template("{{ text|truncatechars:10 }}").render(Context({"text": text})).endswith("…")
     assert query_terms(text) == [("x", False), ("word", True)]
+    assert folded(text).endswith(" word")
     assert max(longest) < 100
 
 
