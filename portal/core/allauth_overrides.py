@@ -79,12 +79,9 @@ def _invitation(request: HttpRequest, sociallogin: SocialLogin) -> Invitation | 
     ).first()
 
 
-def issue_authorization_code(
-    query: dict[str, str], user: User, scopes: Sequence[str], resource: str
-) -> tuple[str, UUID]:
+def issue_authorization_code(query: dict[str, str], user: User, scopes: Sequence[str]) -> tuple[str, UUID]:
     """Return a code and its grant's id. allauth's own view can neither pick a project nor tell that id."""
     context = get_validator_context()
-    context.requested_resources = [resource]
     headers, _, _ = get_server().create_authorization_response(
         f"/?{urlencode(query)}", scopes=scopes, credentials={"user": user}
     )

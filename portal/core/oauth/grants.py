@@ -131,7 +131,7 @@ class AuthorizationRequest:
             "code_challenge": self.code_challenge,
             "code_challenge_method": "S256",
         }
-        return issue_authorization_code(query, membership.user, scopes, resource(self.base_url))
+        return issue_authorization_code(query, membership.user, scopes)
 
     def _redirect_url(self, **answer: str) -> str:
         # `iss` (RFC 9207) lets a client of several servers tell which one answered.
