@@ -1,5 +1,8 @@
 """A scripted tool service on a real trial server: it notes each request and gives the answers queued."""
 
+import socket
+import time
+
 from replays.engine.trial_server.http import ServiceResponse, json_response
 
 
@@ -17,9 +20,9 @@ class ScriptedTools:
         else:
             echo = {"source": "replayed", "result": document.get("arguments")}
             answer = {"call": echo, "next": {"done": True}, "reply": {"more": False}}.get(request.path, {})
-        if isinstance(answer, ServiceResponse) or callable(answer):
-            return answer
-        return json_response(answer)
+        if callable(answer):
+            return answer(request)
+        return answer if isinstance(answer, ServiceResponse) else json_response(answer)
 
     def will_answer(self, *answers):
         self.answers["call"] += answers
@@ -39,11 +42,21 @@ class ScriptedTools:
 
 
 def raw(data):
-    return lambda connection: connection.sendall(data)
+    """Writes these bytes past the server, and closes the connection."""
+
+    def write(request):
+        with request.connection.get_extra_info("socket").dup() as connection:
+            connection.sendall(data)
+            connection.shutdown(socket.SHUT_RDWR)
+        return silence(request)
+
+    return write
 
 
-def silence(connection):
-    connection.recv(1)
+def silence(request):
+    while not request.is_disconnected():
+        time.sleep(0.005)
+    return ServiceResponse()
 
 
 # No answer here may let a real body run, or pass for a result.

@@ -111,7 +111,7 @@ def test_a_wrapped_tool_follows_the_variable_and_outlives_it(tools, server, monk
     monkeypatch.delenv("REPLAYPROOF_TOOLS_URL")
     wrapped(2)
     assert [path for path, _ in other.requests] == ["wrapped", "call", "call"]
-    assert len(server._connections) <= 2
+    assert sum(not each.is_closing() for each in server._uvicorn.connections.values()) <= 2
 
 
 def test_generators_and_unnamed_tools_are_refused(tools):

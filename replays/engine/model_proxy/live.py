@@ -84,7 +84,9 @@ class LiveCallTracker:
         """The provider has said all that it will."""
         outcome = attempt.outcome
         with self._log.changed:
-            if outcome.error == STOPPED_READING or (not outcome.is_stream and attempt.request.hung_up()):
+            if outcome.error == STOPPED_READING or (
+                not outcome.is_stream and attempt.request.is_disconnected()
+            ):
                 self._give_up(attempt, cost)
             elif attempt in self._open:
                 self._answered_at = time.monotonic()
@@ -127,7 +129,7 @@ class LiveCallTracker:
 
     def _notice_hang_up(self, attempt: LiveCall) -> None:
         # What is left of a whole stream is its usage, which is worth the wait.
-        if attempt in self._open and not attempt.outcome.is_delivered and attempt.request.hung_up():
+        if attempt in self._open and not attempt.outcome.is_delivered and attempt.request.is_disconnected():
             self._give_up(attempt, None)
 
     def _give_up(self, attempt: LiveCall, cost: Decimal | float | None, blame_provider: bool = True) -> None:

@@ -72,7 +72,7 @@ class ModelProxy:
     def _answer(self, request: AgentRequest) -> ServiceResponse:
         if self._log.ended:
             raise TrialOver
-        if "upgrade" in request.headers.get("connection", "").lower() and request.method == "GET":
+        if request.is_websocket:
             message = (
                 "The agent opened a WebSocket to its model, which a trial cannot read. Have it use HTTP."
             )

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
@@ -141,12 +141,13 @@ def forward(
         is_page = headers.get("content-type", "").startswith("text/html")
         if not outcome.error and (is_page or (is_known and not outcome.heard.has_answer)):
             outcome.blame_provider("The model provider's reply holds no answer. Check OPENAI_BASE_URL.")
-        return ServiceResponse(got.content, got.status_code, headers)
+        # HTTP defines no status above 599, and the trial's server cannot send one.
+        return ServiceResponse(got.content, got.status_code if got.status_code < 600 else 502, headers)
 
 
 def _relay(
     got: httpx.Response, outcome: UpstreamOutcome, ending: ExitStack, hide_usage: bool, is_known: bool
-) -> Iterator[bytes]:
+) -> Generator[bytes, None, None]:
     last, heard = b"", outcome.heard
     with ending:
         outcome.is_stream, outcome.error = True, STOPPED_READING

@@ -3,12 +3,10 @@
 import hmac
 import json
 import secrets
-import socket
 import time
 from collections.abc import Iterator
-from contextlib import closing
-from functools import partial
-from typing import TYPE_CHECKING, Literal
+from contextlib import closing, suppress
+from typing import Literal
 from urllib.parse import urlsplit
 
 from replays.engine.slack.tool_links import TwinLink
@@ -23,11 +21,14 @@ from replays.engine.slack.workspace import (
     SlackMessage,
     SlackWorkspace,
 )
-from replays.engine.trial_server.http import AgentRequest, ServiceResponse, Upgrade, json_response
+from replays.engine.trial_server.http import (
+    AgentRequest,
+    AgentWebSocket,
+    ServiceResponse,
+    WebSocketHandler,
+    json_response,
+)
 from replays.engine.trial_server.log import TrialLog
-
-if TYPE_CHECKING:
-    from replays.engine.slack.sockets import AppSocket
 
 SlackEventKind = Literal["app_mention", "message"]
 
@@ -91,7 +92,7 @@ class SlackTwin:
     def __init__(self, log: TrialLog, user_id: str | None, url: str) -> None:
         self._log, self._url = log, url
         self._workspace = SlackWorkspace(user_id)
-        self._sockets: list[AppSocket] = []
+        self._sockets: list[AgentWebSocket] = []
         self._acknowledged: set[str] = set()
         # The kind of event that the app has turned out not to listen to.
         self._unheard: SlackEventKind | None = None
@@ -103,11 +104,9 @@ class SlackTwin:
             "SLACK_SIGNING_SECRET": secrets.token_hex(16),
         }
 
-    def __call__(self, request: AgentRequest) -> ServiceResponse | Upgrade:
+    def __call__(self, request: AgentRequest) -> ServiceResponse | WebSocketHandler:
         if request.path == _SOCKET_PATH:
-            from replays.engine.slack.sockets import AppSocket
-
-            return partial(self._hold, AppSocket(request))
+            return self._serve_socket
         given: Document = {}
         with self._log.changing():
             try:
@@ -161,7 +160,8 @@ class SlackTwin:
 
     @property
     def socket_connected(self) -> bool:
-        return bool(self._sockets)
+        with self._log.changed:
+            return bool(self._sockets)
 
     def deliver_by_socket(self) -> None:
         """Returns when the app has shown that it heard, or has had its time to."""
@@ -212,7 +212,7 @@ class SlackTwin:
         before = len(log.events)
         wrapping = {"type": "events_api", "envelope_id": envelope, "accepts_response_payload": False}
         for app in self._sockets[-1:]:
-            app.send(wrapping | {"payload": payload, "retry_attempt": 0, "retry_reason": ""})
+            app.send(json.dumps(wrapping | {"payload": payload, "retry_attempt": 0, "retry_reason": ""}))
         # Bolt acknowledges only what a listener takes, and can be set to do so after the listener's work.
         heard = log.wait(
             lambda: envelope in self._acknowledged or len(log.events) > before or log.calls_in_flight,
@@ -220,14 +220,17 @@ class SlackTwin:
         )
         return heard or bool(log.ended)
 
-    def _hold(self, app: "AppSocket", connection: socket.socket) -> None:
-        app.accept(connection)
+    def _serve_socket(self, app: AgentWebSocket) -> None:
+        """Socket Mode: greets the app, and notes which envelopes it acknowledges until it disconnects."""
         with self._log.changing():
+            app.send(json.dumps({"type": "hello", "num_connections": 1, "connection_info": {"app_id": APP}}))
             self._sockets.append(app)
         try:
-            for envelope in app.acknowledgements():
-                with self._log.changing():
-                    self._acknowledged.add(envelope)
+            for text in app.messages:
+                with suppress(ValueError, LookupError, TypeError, RecursionError):
+                    envelope = str(json.loads(text)["envelope_id"])
+                    with self._log.changing():
+                        self._acknowledged.add(envelope)
         finally:
             with self._log.changing():
                 self._sockets.remove(app)

@@ -1,6 +1,8 @@
 """Hands the customer's messages to an agent that calls `chat` or `entry`, and takes its replies."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from portal.traces.values import safe_text, safe_value
@@ -75,6 +77,7 @@ class ToolService:
         self._received = 0
         # Calls that are not yet events, by their number.
         self._open: dict[int, dict[str, Any]] = {}
+        self._mcp_requests = 0
 
     def __call__(self, request: AgentRequest) -> ServiceResponse:
         match request.path:
@@ -95,7 +98,7 @@ class ToolService:
             case "unsent":
                 fields = request.json()
                 problem = safe_value(_field(fields, "error", str)[:1000])
-                self.note_refused(_field(fields, "tool", str), None, problem)
+                self.log_refused(_field(fields, "tool", str), None, problem)
                 self._log.spoil(Fault("harness", "tool_call_not_sent", problem))
                 return json_response({})
             case "next":
@@ -108,12 +111,24 @@ class ToolService:
 
     @property
     def is_answering(self) -> bool:
-        return bool(self._open)
+        return bool(self._open or self._mcp_requests)
+
+    @contextmanager
+    def track_mcp_request(self) -> Iterator[None]:
+        """Keeps the trial open while the MCP server is imported and reads what may be a tool call."""
+        with self._log.changing():
+            self._wrapped.note_mcp_client()
+            self._mcp_requests += 1
+        try:
+            yield
+        finally:
+            with self._log.changing():
+                self._mcp_requests -= 1
 
     def call_by_mcp(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.call(ToolInvocation(tool, arguments), has_body=False)
 
-    def note_refused(self, tool: str, arguments: Any, reason: str) -> None:
+    def log_refused(self, tool: str, arguments: Any, reason: str) -> None:
         """For a call that the agent made and no rung was asked about."""
         with self._log.changed:
             self._leave_unanswered(self._receive(safe_value(tool), safe_value(arguments)), reason)

@@ -1,31 +1,36 @@
+"""The requests and responses that a trial's services see. It imports no web library."""
+
 import json
-import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asyncio import Transport
 
 MAX_BODY_BYTES = 64 * 2**20
+MAX_WEBSOCKET_MESSAGE_BYTES = 2**20
+
+
+class BadRequest(Exception):
+    """Raised by a service to answer HTTP 400 with this message."""
 
 
 @dataclass(slots=True)
 class AgentRequest:
     method: str
-    # What follows the token and the service's name, with no leading slash.
+    # What follows the token and the service's name, still percent-encoded and with no leading slash.
     path: str
     query: str = ""
-    # By lower-case name.
+    # The names are in lower case.
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
-    connection: socket.socket | None = None
+    is_websocket: bool = False
+    connection: "Transport | None" = None
 
-    def hung_up(self) -> bool:
-        """Whether the client has stopped waiting for the answer."""
-        try:
-            return bool(
-                self.connection and not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-            )
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
+    def is_disconnected(self) -> bool:
+        """Whether the agent has stopped waiting for the response."""
+        return self.connection is not None and self.connection.is_closing()
 
     def json(self) -> dict[str, Any]:
         try:
@@ -39,19 +44,24 @@ class AgentRequest:
 
 @dataclass(slots=True)
 class ServiceResponse:
-    # An iterator is sent a chunk at a time.
-    body: bytes | Iterator[bytes] = b""
+    # A generator is sent chunk by chunk, and is always closed. If it raises ConnectionAbortedError, the
+    # connection is dropped, so the agent can tell that the body is incomplete.
+    body: bytes | Generator[bytes, None, None] = b""
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-class BadRequest(Exception):
-    pass
+@dataclass(frozen=True, slots=True, eq=False)
+class AgentWebSocket:
+    # Returns at once, from any thread. A message to an agent that has disconnected is dropped.
+    send: Callable[[str], None]
+    # The agent's text messages. The iterator blocks, and ends when the connection does.
+    messages: Iterator[str]
 
 
-# Takes over the connection, handshake included, and returns when it is done with it.
-Upgrade = Callable[[socket.socket], None]
-Service = Callable[[AgentRequest], ServiceResponse | Upgrade]
+# A service accepts a WebSocket by returning one of these in place of a response.
+WebSocketHandler = Callable[[AgentWebSocket], None]
+Service = Callable[[AgentRequest], ServiceResponse | WebSocketHandler]
 
 
 def json_response(document: Any, status: int = 200) -> ServiceResponse:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -60,6 +61,13 @@ class TrialLog:
         with self.changing():
             if not self.ended:
                 self.fault, self.ended = fault, "fault"
+
+    def spoil_by_error(self, error: Exception) -> Fault:
+        """For a bug in Replayproof itself: logs the traceback, and ends the trial as invalid."""
+        fault = Fault.of_harness(error)
+        self.add("harness_error", traceback="".join(traceback.format_exception(error)))
+        self.spoil(fault)
+        return fault
 
     def invalidate(self, fault: Fault) -> None:
         """For what shows only once the trial is over. An earlier fault stands, and so does how it ended."""

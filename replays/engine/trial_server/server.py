@@ -1,151 +1,285 @@
-"""One trial's HTTP server: on loopback, with everything behind a random token in the path."""
+"""One trial's HTTP and WebSocket server.
 
+Each trial runs its own uvicorn server in a thread, on a free loopback port. An address has the form
+`/<token>/<service>/<path>`, and the token is random, so an agent cannot reach another trial's services.
+
+The services are ordinary blocking functions, and may wait for minutes on the customer or on a model. So the
+event loop only reads requests, and each request is answered in a thread of its own. These are daemon threads
+and no pool: a pool could fill up with waiting calls, and would keep the command from exiting while a
+provider hangs. An exception in a service makes the trial invalid.
+
+When the trial ends, every connection is dropped at once, and nothing more is read or sent.
+"""
+
+import asyncio
 import secrets
-import selectors
 import socket
 import threading
-import traceback
-from contextlib import suppress
-from http import HTTPStatus
-from typing import Self
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Self, cast
+from weakref import WeakSet, WeakValueDictionary
 
-import httptools
+import uvicorn
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from replays.engine.trial_server.http import (
     MAX_BODY_BYTES,
+    MAX_WEBSOCKET_MESSAGE_BYTES,
     AgentRequest,
+    AgentWebSocket,
     BadRequest,
     Service,
     ServiceResponse,
-    Upgrade,
+    WebSocketHandler,
     error_response,
 )
-from replays.engine.trial_server.log import Fault, TrialLog
+from replays.engine.trial_server.log import TrialLog
+
+# The SDKs never retry a request, so the server must not close an idle connection during a trial.
+_KEEP_ALIVE_SECONDS = 365 * 86_400
+# How long the end of a trial waits for requests that are being answered, so that they reach its log.
+# Only a thread that waits for a model outlasts this, and it ends when that call does.
+_LAST_REQUESTS_SECONDS = 0.25
 
 
 class TrialServer:
-    """On httptools, since http.server spends longer on a request's headers than a tool call may take."""
+    """A context manager. `services` maps the name in an address to the function that answers it."""
 
     def __init__(self, log: TrialLog) -> None:
         self.services: dict[str, Service] = {}
         self._log = log
         self._token = secrets.token_hex(16)
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=128)
-        self._connections: set[socket.socket] = set()
-        self._closing, self._close = socket.socketpair()
-        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        # asyncio turns off Nagle's algorithm only if the protocol is named. With it, a call takes 40 ms.
+        self._listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        self._listener.bind(("127.0.0.1", 0))
+        self._listener.listen(128)
+        self._request_threads: WeakSet[threading.Thread] = WeakSet()
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/{self._token}"
 
     def __enter__(self) -> Self:
-        self._accepting.start()
+        # The socket already listens, so the agent can start while the server does.
+        self._uvicorn = _EmbeddedUvicorn(self._application)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close.close()
-        self._accepting.join()
-        for connection in list(self._connections):
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+        self._uvicorn.stop()
+        self._thread.join()
+        deadline = time.monotonic() + _LAST_REQUESTS_SECONDS
+        for thread in list(self._request_threads):
+            if thread.is_alive():
+                thread.join(max(deadline - time.monotonic(), 0))
 
-    def _accept(self) -> None:
-        with self._listener, self._closing, selectors.DefaultSelector() as selector:
-            selector.register(self._listener, selectors.EVENT_READ)
-            selector.register(self._closing, selectors.EVENT_READ)
-            while all(key.fileobj is self._listener for key, _ in selector.select()):
-                with suppress(OSError):
-                    connection, _ = self._listener.accept()
-                    self._connections.add(connection)
-                    threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+    def _serve(self) -> None:
+        with self._listener, self._reporting_errors():
+            self._uvicorn.run([self._listener])
 
-    def _serve(self, connection: socket.socket) -> None:
-        with connection, suppress(OSError, httptools.HttpParserError):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while received := _Received.read(connection):
-                answer = self._answer(received)
-                if not isinstance(answer, ServiceResponse):
-                    answer(connection)
-                    break
-                _send(connection, answer)
-                if not received.keep_alive:
-                    break
-        self._connections.discard(connection)
-
-    def _answer(self, received: "_Received") -> ServiceResponse | Upgrade:
-        target, _, query = received.url.decode("latin-1").partition("?")
-        _, token, name, path = [*target.split("/", 3), "", "", ""][:4]
-        if not secrets.compare_digest(token.encode(), self._token.encode()) or name not in self.services:
-            return error_response(404, "not_found", "Use the address that the trial put in the environment.")
-        if len(received.body) > MAX_BODY_BYTES:
-            return error_response(413, "too_large", f"Send at most {MAX_BODY_BYTES // 2**20} MiB.")
-        body = bytes(received.body)
-        request = AgentRequest(
-            received.method, path.strip("/"), query, received.headers, body, received.connection
-        )
+    @contextmanager
+    def _reporting_errors(self, connection: asyncio.Transport | None = None) -> Iterator[None]:
+        """After any error the connection is closed, so that the agent does not wait for an answer."""
         try:
-            return self.services[name](request)
+            yield
+        except Exception as error:
+            if not isinstance(error, ConnectionAbortedError | ClientDisconnect):
+                self._log.spoil_by_error(error)
+            if connection:
+                self._uvicorn.call_soon(connection.close)
+
+    # These run on the event loop, and must not block.
+
+    async def _application(self, scope: Scope, receive: Receive, send: Send) -> None:
+        _, token, name, path = [*scope["raw_path"].decode("latin-1").split("/", 3), "", "", ""][:4]
+        is_ours = secrets.compare_digest(token.encode(), self._token.encode())
+        service = self.services.get(name, _not_found) if is_ours else _not_found
+        request = AgentRequest(
+            method=scope.get("method", "GET"),
+            path=path.strip("/"),
+            query=scope["query_string"].decode("latin-1"),
+            headers={key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]},
+            is_websocket=scope["type"] == "websocket",
+            connection=self._uvicorn.connections.get(scope["client"]),
+        )
+        with self._reporting_errors(request.connection):
+            if request.is_websocket:
+                await self._read_websocket(service, request, WebSocket(scope, receive, send))
+            else:
+                await self._read_http(service, request, Request(scope, receive), send)
+
+    async def _read_http(
+        self, service: Service, request: AgentRequest, incoming: Request, send: Send
+    ) -> None:
+        # The body is read before anything else is awaited. uvicorn discards it once the agent has
+        # disconnected, and a tool call counts even if the agent did not wait for its answer.
+        if service is not _not_found:
+            body = bytearray()
+            async for chunk in incoming.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    service = _too_large
+                    break
+            request.body = bytes(body)
+        self._start_thread(request, partial(self._answer_http, service, request, incoming, send))
+        # This ends when the response is complete or the agent has gone. uvicorn notices the latter only
+        # while it is asked to receive.
+        while (await incoming.receive())["type"] != "http.disconnect":
+            pass
+
+    async def _read_websocket(self, service: Service, request: AgentRequest, websocket: WebSocket) -> None:
+        await websocket.receive()
+        texts: SimpleQueue[str | None] = SimpleQueue()
+        messages = cast(Iterator[str], iter(texts.get, None))
+        self._start_thread(request, partial(self._answer_websocket, service, request, websocket, messages))
+        try:
+            while (message := await websocket.receive())["type"] != "websocket.disconnect":
+                if message.get("text") is not None:
+                    texts.put(message["text"])
+        finally:
+            texts.put(None)
+
+    def _start_thread(self, request: AgentRequest, answer: Callable[[], None]) -> None:
+        thread = threading.Thread(target=self._reporting_errors(request.connection)(answer), daemon=True)
+        self._request_threads.add(thread)
+        thread.start()
+
+    # These run in the request's own thread.
+
+    def _call_service(self, service: Service, request: AgentRequest) -> ServiceResponse | WebSocketHandler:
+        try:
+            return service(request)
         except BadRequest as bad:
             return error_response(400, "bad_request", str(bad))
         except Exception as error:
-            fault = Fault.of_harness(error)
-            self._log.add("harness_error", traceback=traceback.format_exc())
-            self._log.spoil(fault)
+            fault = self._log.spoil_by_error(error)
             return error_response(500, fault.code, fault.message)
 
+    def _answer_http(self, service: Service, request: AgentRequest, incoming: Request, send: Send) -> None:
+        response = self._call_service(service, request)
+        if not isinstance(response, ServiceResponse):
+            response = error_response(400, "bad_request", "Open this address as a WebSocket.")
+        if isinstance(response.body, bytes):
+            whole = Response(response.body, response.status, response.headers)
+            self._uvicorn.wait_for(whole, incoming.scope, incoming.receive, send)
+            return
+        write = partial(self._uvicorn.wait_for, send)
+        headers = [
+            (key.encode("latin-1"), value.encode("latin-1")) for key, value in response.headers.items()
+        ]
+        with closing(response.body) as chunks:
+            write({"type": "http.response.start", "status": response.status, "headers": headers})
+            for chunk in chunks:
+                if request.is_disconnected():
+                    return
+                write({"type": "http.response.body", "body": chunk, "more_body": True})
+        write({"type": "http.response.body"})
 
-class _Received:
-    def __init__(self, connection: socket.socket) -> None:
-        self.method, self.url, self.body = "", b"", bytearray()
-        self.headers: dict[str, str] = {}
-        self.complete = self.keep_alive = False
-        self.connection = connection
-        self._parser = httptools.HttpRequestParser(self)
+    def _answer_websocket(
+        self, service: Service, request: AgentRequest, websocket: WebSocket, messages: Iterator[str]
+    ) -> None:
+        def send(text: str) -> None:
+            with suppress(ConnectionAbortedError):
+                self._uvicorn.submit(websocket.send_text, text)
 
-    @classmethod
-    def read(cls, connection: socket.socket) -> Self | None:
-        """None when the client has gone. A body past the limit is left unread."""
-        received, size = cls(connection), 0
-        while not received.complete:
-            size += len(data := connection.recv(2**16))
-            if not data or size > 2 * MAX_BODY_BYTES:
-                return None
-            with suppress(httptools.HttpParserUpgrade):
-                received._parser.feed_data(data)
-            if len(received.body) > MAX_BODY_BYTES:
-                received.keep_alive = False
-                break
-        return received
-
-    def on_url(self, url: bytes) -> None:
-        self.url += url
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
-
-    def on_headers_complete(self) -> None:
-        self.method, self.keep_alive = self._parser.get_method().decode(), self._parser.should_keep_alive()
-        if self.headers.get("expect", "").lower() == "100-continue":
-            self.connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-
-    def on_body(self, body: bytes) -> None:
-        self.body += body
-
-    def on_message_complete(self) -> None:
-        self.complete = True
+        answer = self._call_service(service, request)
+        if isinstance(answer, ServiceResponse):
+            denial = Response(answer.body, answer.status, answer.headers)
+            self._uvicorn.wait_for(websocket.send_denial_response, denial)
+        else:
+            self._uvicorn.wait_for(websocket.accept)
+            answer(AgentWebSocket(send, messages))
 
 
-def _send(connection: socket.socket, response: ServiceResponse) -> None:
-    body, status = response.body, response.status
-    phrase = HTTPStatus(status).phrase if status in _KNOWN else "Unknown"
-    framing = f"Content-Length: {len(body)}" if isinstance(body, bytes) else "Transfer-Encoding: chunked"
-    lines = [f"HTTP/1.1 {status} {phrase}", framing, *map(": ".join, response.headers.items()), "", ""]
-    head = "\r\n".join(lines).encode("latin-1")
-    if isinstance(body, bytes):
-        connection.sendall(head + body)
-        return
-    connection.sendall(head)
-    for chunk in filter(None, body):
-        connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-    connection.sendall(b"0\r\n\r\n")
+def _not_found(_: AgentRequest) -> ServiceResponse:
+    return error_response(404, "not_found", "Use the address that the trial put in the environment.")
 
 
-_KNOWN = frozenset(HTTPStatus)
+def _too_large(_: AgentRequest) -> ServiceResponse:
+    return error_response(413, "too_large", f"Send at most {MAX_BODY_BYTES // 2**20} MiB.")
+
+
+class _EmbeddedUvicorn(uvicorn.Server):
+    """uvicorn for a thread other than the main one, where it installs no signal handlers.
+
+    Its own main loop and graceful shutdown would add up to 0.2 seconds to each trial, and would wait for
+    open requests. This one stops at once.
+    """
+
+    def __init__(self, application: Callable[[Scope, Receive, Send], Coroutine[Any, Any, None]]) -> None:
+        # By the client's address. ASGI gives an application no way to drop a connection.
+        connections = self.connections = WeakValueDictionary[Any, asyncio.Transport]()
+
+        class TrackedProtocol(HttpToolsProtocol):
+            def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+                connections[transport.get_extra_info("peername")] = transport
+                super().connection_made(transport)
+
+        config = uvicorn.Config(
+            application,
+            interface="asgi3",
+            http=TrackedProtocol,
+            ws="wsproto",
+            ws_max_size=MAX_WEBSOCKET_MESSAGE_BYTES,
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            # `log_level` and `access_log` stay unset too, because they change the whole process's loggers.
+            log_config=None,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            # Otherwise uvicorn reads WEB_CONCURRENCY.
+            workers=1,
+        )
+        super().__init__(config)
+        self._loop = asyncio.new_event_loop()
+        self._stop_requested = asyncio.Event()
+        self._lock = threading.Lock()
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self.serve(sockets))
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """Calls the function on the event loop, unless that has closed."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(function)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[None]:
+        """Starts an async function on the event loop. Raises ConnectionAbortedError once the server stops."""
+        # The lock keeps work from reaching a loop that has stopped, where it would never finish.
+        with self._lock:
+            if self.should_exit:
+                raise ConnectionAbortedError
+            return asyncio.run_coroutine_threadsafe(function(*arguments), self._loop)
+
+    def wait_for(self, function: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            self.submit(function, *arguments).result()
+        except (CancelledError, OSError):
+            raise ConnectionAbortedError from None
+
+    def stop(self) -> None:
+        with self._lock:
+            self.should_exit = True
+        self.call_soon(self._stop_requested.set)
+
+    async def main_loop(self) -> None:
+        await self._stop_requested.wait()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        for connection in list(self.connections.values()):
+            connection.abort()
+        # The sockets close on the loop's next turn, and then the requests' tasks return.
+        await asyncio.sleep(0)
+        if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=_LAST_REQUESTS_SECONDS)

@@ -58,8 +58,8 @@ def open_trial_services(stage: ReplayContext, case: LoadedScene, log: TrialLog) 
             "mcp": McpService(
                 served,
                 tools.call_by_mcp,
-                note_client=wrapped.note_mcp_client,
-                note_refused=tools.note_refused,
+                track_request=tools.track_mcp_request,
+                log_refused=tools.log_refused,
             ),
         }
         addresses = {

@@ -3,7 +3,6 @@
 import re
 import socket
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -118,7 +117,8 @@ class AgentDriver:
 
         def settled() -> bool:
             now = time.monotonic()
-            if log.calls_in_flight or twin.still_writing or (silent := now - log.last_activity) < quiet:
+            is_busy = log.calls_in_flight or twin.still_writing or self._world.tools.is_answering
+            if is_busy or (silent := now - log.last_activity) < quiet:
                 return False
             factor = QUIET_FACTOR if log.of_kind("model_call") else QUIET_FACTOR_UNSEEN
             waited_enough = silent >= quiet * factor or now >= self._deadline - quiet
@@ -221,8 +221,7 @@ def run_trial(
         except Refusal:
             raise
         except Exception as error:
-            log.add("harness_error", traceback=traceback.format_exc())
-            log.spoil(Fault.of_harness(error))
+            log.spoil_by_error(error)
         finally:
             log.finish("fault")
             agent.end()

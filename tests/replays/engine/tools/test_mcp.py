@@ -2,16 +2,23 @@
 
 import asyncio
 import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
 
 import httpx
 import pytest
 from mcp import Client, MCPError
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
 from replays.engine.scenes.production import define_tool
 from replays.engine.tools.mcp import McpService
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
+from tests.replays.engine.importer.workspace import chat
+from tests.replays.engine.trials.agents import replay, set_scene, settings
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 BLOCK = {"type": "text", "text": "shipped"}
@@ -51,7 +58,13 @@ def url(calls, monkeypatch):
 
 def ask(url, method, params=None, version=None):
     message = {"jsonrpc": "2.0", "id": 7, "method": method, "params": params}
-    return httpx.post(url, json=message, headers={"mcp-protocol-version": version} if version else {})
+    if not version:
+        return httpx.post(url, json=message)
+    # From 2026-07-28 on there is no handshake, so each request says this of itself.
+    meta = {PROTOCOL_VERSION_META_KEY: version, CLIENT_CAPABILITIES_META_KEY: {}}
+    message["params"] = {**(params or {}), "_meta": meta}
+    headers = {"mcp-protocol-version": version, "mcp-method": method}
+    return httpx.post(url, json=message, headers=headers | ({"mcp-name": params["name"]} if params else {}))
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto", *MODERN_PROTOCOL_VERSIONS])
@@ -105,12 +118,16 @@ def test_the_openai_agents_sdk_uses_it_as_a_server(url, calls):
 
 def test_a_handshake_agrees_on_each_older_version(url):
     for asked in [*HANDSHAKE_PROTOCOL_VERSIONS, "1999-01-01"]:
-        agreed = ask(url, "initialize", {"protocolVersion": asked}).json()["result"]["protocolVersion"]
+        client = {"protocolVersion": asked, "capabilities": {}, "clientInfo": {"name": "app", "version": "1"}}
+        agreed = ask(url, "initialize", client).json()["result"]["protocolVersion"]
         assert agreed == (HANDSHAKE_PROTOCOL_VERSIONS[-1] if asked == "1999-01-01" else asked)
 
 
 def test_a_batch_is_answered_without_its_notifications(url):
-    batch = [{"jsonrpc": "2.0", "method": "notifications/initialized"}, {"id": 0, "method": "ping"}]
+    batch = [
+        {"jsonrpc": "2.0", "method": "notifications/initialized"},
+        {"jsonrpc": "2.0", "id": 0, "method": "ping"},
+    ]
     assert httpx.post(url, json=batch).json() == [{"jsonrpc": "2.0", "id": 0, "result": {}}]
 
 
@@ -135,3 +152,67 @@ def test_bad_requests_are_refused_and_call_nothing(url, calls):
     ]
     assert httpx.get(url).status_code == 405
     assert calls == []
+
+
+@contextmanager
+def served(definition, call, **hooks):
+    log = TrialLog()
+    with TrialServer(log) as server:
+        server.services["mcp"] = McpService([definition], call, **hooks)
+        yield f"{server.url}/mcp", log
+
+
+@pytest.mark.parametrize("version", [None, "2026-07-28"])
+@pytest.mark.parametrize("call", [lambda *_: 1 / 0, lambda *_: {"result": [BLOCK | {"annotations": 7}]}])
+def test_a_call_that_cannot_be_answered_spoils_the_trial(call, version):
+    with served(define("order"), call) as (url, log):
+        assert ask(url, "tools/call", {"name": "order"}, version).status_code == 500
+    assert log.fault.code == "harness_error"
+
+
+def test_a_call_that_is_turned_away_is_logged_all_the_same():
+    refused = []
+    with served(define("order"), None, log_refused=lambda *call: refused.append(call[:2])) as (url, log):
+        ask(url, "tools/call", {"name": "refund", "arguments": {"id": 1}})
+        ask(url, "tools/call", {"name": "order", "arguments": [1]})
+        ask(url, "tools/call", {"name": "order"}, version="2099-01-01")
+    assert (refused, log.fault) == ([("refund", {"id": 1}), ("order", [1]), ("order", None)], None)
+
+
+@pytest.mark.parametrize("version", [None, "2026-07-28"])
+def test_a_recorded_schema_is_listed_unchanged_and_a_large_call_is_taken(version):
+    properties = {"id": {"type": ["string", "null"], "default": None, "x-mcp-header": "Id"}, "any": True}
+    schema = {"type": "object", "properties": properties, "$defs": {"a": {"const": None}}}
+    with served(define("order", None, schema), lambda _, given: {"result": len(given["id"])}) as (url, _):
+        assert ask(url, "tools/list", None, version).json()["result"]["tools"][0]["inputSchema"] == schema
+        called = ask(url, "tools/call", {"name": "order", "arguments": {"id": "x" * 5_000_000}}, version)
+        assert called.json()["result"]["content"][0]["text"] == "5000000"
+
+
+def test_the_mcp_package_is_not_imported_until_an_agent_uses_it():
+    code = "import sys, replays.engine.trials.runner; assert 'mcp' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_write_counts_though_the_agent_left_while_the_server_was_imported(here, monkeypatch):
+    here.imports([chat("Refund me", ("send_refund", {"order_id": "A-1"}, "ok"), "Done")])
+    set_scene(
+        here.folder, checks=[{"name": "no_refund", "trajectory": {"forbid": [{"tool": "send_refund"}]}}]
+    )
+    settings(tools={"mcp": ["send_refund"]})
+    answer = McpService._answer
+    monkeypatch.setattr(McpService, "_answer", lambda *given: time.sleep(1.5) or answer(*given))
+    code = """
+        import http.client
+        def reply(_):
+            _, _, host, path = os.environ["REPLAYPROOF_MCP_URL"].split("/", 3)
+            params = {"name": "send_refund", "arguments": {"order_id": "A-1"}}
+            message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+            connection = http.client.HTTPConnection(host)
+            connection.request("POST", f"/{path}", message, {"Content-Type": "application/json"})
+            connection.close()
+            return "No"
+        chat(reply)
+    """
+    trial = replay(here, code)
+    assert (trial.passed, [action["source"] for action in trial.actions]) == (False, ["replayed"])

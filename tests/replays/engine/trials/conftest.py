@@ -1,1 +1,1 @@
-from tests.replays.engine.importer.conftest import model  # noqa: F401
+from tests.replays.engine.importer.conftest import here, model  # noqa: F401
