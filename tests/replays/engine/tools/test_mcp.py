@@ -165,14 +165,14 @@ def served(definition, call, **hooks):
 @pytest.mark.parametrize("version", [None, "2026-07-28"])
 @pytest.mark.parametrize("call", [lambda *_: 1 / 0, lambda *_: {"result": [BLOCK | {"annotations": 7}]}])
 def test_a_call_that_cannot_be_answered_spoils_the_trial(call, version):
-    with served(define("order"), call) as (url, log):
+    with served(define_tool("order"), call) as (url, log):
         assert ask(url, "tools/call", {"name": "order"}, version).status_code == 500
     assert log.fault.code == "harness_error"
 
 
 def test_a_call_that_is_turned_away_is_logged_all_the_same():
     refused = []
-    with served(define("order"), None, log_refused=lambda *call: refused.append(call[:2])) as (url, log):
+    with served(define_tool("order"), None, log_refused=lambda *call: refused.append(call[:2])) as (url, log):
         ask(url, "tools/call", {"name": "refund", "arguments": {"id": 1}})
         ask(url, "tools/call", {"name": "order", "arguments": [1]})
         ask(url, "tools/call", {"name": "order"}, version="2099-01-01")
@@ -183,7 +183,10 @@ def test_a_call_that_is_turned_away_is_logged_all_the_same():
 def test_a_recorded_schema_is_listed_unchanged_and_a_large_call_is_taken(version):
     properties = {"id": {"type": ["string", "null"], "default": None, "x-mcp-header": "Id"}, "any": True}
     schema = {"type": "object", "properties": properties, "$defs": {"a": {"const": None}}}
-    with served(define("order", None, schema), lambda _, given: {"result": len(given["id"])}) as (url, _):
+    with served(define_tool("order", None, schema), lambda _, given: {"result": len(given["id"])}) as (
+        url,
+        _,
+    ):
         assert ask(url, "tools/list", None, version).json()["result"]["tools"][0]["inputSchema"] == schema
         called = ask(url, "tools/call", {"name": "order", "arguments": {"id": "x" * 5_000_000}}, version)
         assert called.json()["result"]["content"][0]["text"] == "5000000"
