@@ -9,7 +9,7 @@ from annotations.queues.operations import labelling_questions
 from annotations.queues.queries import queues_of
 from annotations.queues.schemas import MOST_ADDED
 from evals.datasets.forms import IntoDatasetForm
-from evals.results.run_list import RunScores
+from evals.evaluators.queries import version_titles
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Membership
@@ -68,7 +68,7 @@ class SelectionForm(OperationForm):
                 label="Which of them", choices=sources, initial=Source.SELECTION, widget=forms.RadioSelect
             ),
             "disagrees_with": forms.ChoiceField(
-                label="That evaluator", required=False, choices=RunScores().choices(actor.project)
+                label="That evaluator", required=False, choices=version_titles(actor.project)
             ),
             "count": forms.IntegerField(
                 label="At most",
@@ -141,7 +141,7 @@ class AuditForm(OperationForm):
 
     def __init__(self, actor: Actor, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        evaluator = forms.ChoiceField(choices=RunScores().choices(actor.project))
+        evaluator = forms.ChoiceField(choices=version_titles(actor.project))
         self.fields = {"evaluator": evaluator, **self.fields, "reviewers_per_item": _quota(), **_staff(actor)}
 
     def arguments(self) -> dict[str, Any]:

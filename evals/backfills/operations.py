@@ -1,3 +1,5 @@
+"""Writes that create, retry and cancel backfills, and the functions that store their batches."""
+
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -45,114 +47,8 @@ from replayproof.common.refusals import Refusal
 
 SUBJECTS_A_BATCH = {SubjectKind.RUN: 500, SubjectKind.CONVERSATION: 100}
 
-# Each subject's id, with what its case expects if the evaluator refers to one.
+# Each subject's id, with what its case expects if the evaluator compares with a case.
 SubjectsToScore = Sequence[tuple[str, Expectation | None]]
-
-
-def start_backfill(
-    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool = False
-) -> Backfill:
-    """Fixes the subjects now, so that the total and the progress mean something."""
-    subjects = [(ref, None) for ref in matching_refs(actor, kind, wanted)]
-    chosen_by = wanted.model_dump(mode="json", exclude_none=True)
-    return queue_backfill(actor, version, kind, chosen_by, subjects, rescore)
-
-
-def unscored_runs(
-    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool
-) -> QuerySet[StoredRun]:
-    """The matching runs of the subjects whose result would not be reused."""
-    results = Result.across_projects.filter(
-        NEWEST, evaluator=version, subject_kind=kind, subject_ref=OuterRef(ref_column(kind)), expectation=""
-    )
-    reused = results.alias(stale=STALE).filter(stale=False) if rescore else results
-    return matching_runs(actor, kind, wanted).exclude(Exists(reused))
-
-
-def unscored_among(
-    version: EvaluatorVersion, kind: str, subjects: SubjectsToScore, rescore: bool = False
-) -> SubjectsToScore:
-    """Those whose result would not be reused."""
-    unscored = []
-    for batch in _batches(subjects, IDS_A_QUERY):
-        digests = {ref: expected.digest if expected else "" for ref, expected in batch.items()}
-        scored = scored_refs(version, kind, digests, rescore)
-        unscored += [(ref, expected) for ref, expected in batch.items() if ref not in scored]
-    return unscored
-
-
-def queue_backfill(
-    actor: Actor,
-    version: EvaluatorVersion,
-    kind: SubjectKind,
-    chosen_by: dict[str, Any],
-    subjects: SubjectsToScore,
-    rescore: bool = False,
-) -> Backfill:
-    backfill = Backfill(
-        project=actor.project,
-        evaluator=version,
-        subject_kind=kind.value,
-        filter=chosen_by,
-        rescore=rescore,
-        total=len(subjects),
-        origin=actor.origin,
-        requested_by=actor.label,
-    )
-    backfill.save()
-    batches = (
-        BackfillBatch(
-            backfill=backfill,
-            paid=version.is_paid,
-            subject_refs=list(batch),
-            expectations={ref: asdict(expected) for ref, expected in batch.items() if expected} or None,
-        )
-        for batch in _batches(subjects, 1 if version.is_paid else SUBJECTS_A_BATCH[kind])
-    )
-    BackfillBatch.objects.bulk_create(batches, batch_size=500)
-    wake_scorers()
-    return backfill
-
-
-def _batches(subjects: SubjectsToScore, size: int) -> list[dict[str, Expectation | None]]:
-    """A subject that comes with two expectations is in two batches."""
-    batches: list[dict[str, Expectation | None]] = []
-    for ref, expected in subjects:
-        if not batches or len(batches[-1]) == size or ref in batches[-1]:
-            batches.append({})
-        batches[-1][ref] = expected
-    return batches
-
-
-def cancel_backfill(project: Project, backfill_id: UUID, why: str = "The backfill was cancelled.") -> None:
-    open_ones = BackfillBatch.objects.filter(
-        backfill__project=project, backfill__backfill_id=backfill_id, finished_at=None
-    )
-    ended = {"finished_at": timezone.now(), "refusal": why}
-    open_ones.filter(paid=True).update(refused=1, **ended)
-    for batch in open_ones.all():
-        open_ones.filter(pk=batch.pk).update(refused=len(batch.subject_refs), subject_refs=[], **ended)
-
-
-def retryable_batches(backfill: Backfill) -> QuerySet[BackfillBatch]:
-    return backfill.batches.exclude(finished_at=None).exclude(subject_refs=[])
-
-
-def retry_backfill(actor: Actor, backfill: Backfill) -> None:
-    """Whoever asks for it pays, and earlier attempts no longer count against a subject."""
-    backfill.retried_at, backfill.origin, backfill.requested_by = timezone.now(), actor.origin, actor.label
-    backfill.save()
-    ended = retryable_batches(backfill)
-    # Those that failed go last: if the fault is their own, they would pause the rest once more.
-    again = [
-        BackfillBatch(backfill=backfill, paid=True, subject_refs=refs, expectations=expectations)
-        for refs, expectations in ended.select_for_update()
-        .order_by("unmeasurable", "pk")
-        .values_list("subject_refs", "expectations")
-    ]
-    ended.delete()
-    BackfillBatch.objects.bulk_create(again, batch_size=500)
-    wake_scorers()
 
 
 class NewBackfill(Arguments):
@@ -176,7 +72,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
     def plan(self, actor: Actor, arguments: NewBackfill) -> Plan:
         version = find_version(actor.project, **arguments.evaluator.model_dump())
         kind = arguments.subject_kind or SubjectKind(version.subject_kind)
-        # The counts are no part of the plan, or a project that receives traces could never confirm.
+        # The token does not depend on the counts, or a project that receives traces could never confirm.
         now, cost = "", []
         if may_see_counts(actor, kind, arguments.filter):
             matching = count_matching(actor, kind, arguments.filter)
@@ -186,7 +82,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
                 calls = unscored.values_list(ref_column(kind)).distinct().count()
                 cost = [describe_work(version, kind, matching, calls)]
         effects = [
-            f"Workers score what matches when you confirm{now} with {version}.",
+            f"Workers score what matches when you confirm{now} with {version.quoted}.",
             "Stale results are scored again, and the others are reused."
             if arguments.rescore
             else "Stored results are reused, even stale ones.",
@@ -236,7 +132,7 @@ class RetryBackfill(Write[BackfillRef, BackfillView]):
             )
         waiting = list(retryable_batches(backfill).values_list("subject_refs", "expectations"))
         if not waiting:
-            message = "The backfill holds no subject to try again. A new one scores whatever has no result."
+            message = "The backfill has nothing to try again. A new one scores whatever has no result."
             raise Refusal("nothing_to_retry", message, 409)
         version, kind = backfill.evaluator, backfill.subject_kind
         subjects = [
@@ -246,7 +142,7 @@ class RetryBackfill(Write[BackfillRef, BackfillView]):
         ]
         calls = len(unscored_among(version, kind, subjects, backfill.rescore))
         effects = [
-            f"Workers try again what failed or was refused, with {version}.",
+            f"Workers try again what failed or was refused, with {version.quoted}.",
             describe_work(version, kind, len(subjects), calls),
             *paid_effects(version),
         ]
@@ -276,7 +172,7 @@ class CancelBackfill(Write[BackfillRef, BackfillView]):
     def plan(self, actor: Actor, arguments: BackfillRef) -> Plan:
         backfill = GetBackfill().read(actor, arguments)
         proposed = {"backfill_id": str(backfill.backfill_id), "evaluator": backfill.evaluator.model_dump()}
-        effect = "Subjects that no worker has begun are left unscored. Calls that are under way still end."
+        effect = "What no worker has begun is not scored. Calls that are under way still end."
         return Plan(before=None, proposed=proposed, effects=[effect])
 
     def apply(self, actor: Actor, arguments: BackfillRef) -> BackfillView:
@@ -285,3 +181,109 @@ class CancelBackfill(Write[BackfillRef, BackfillView]):
 
     def summarise(self, arguments: BackfillRef, receipt: BackfillView) -> str:
         return f"Cancelled a backfill of {receipt.evaluator}."
+
+
+def start_backfill(
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool = False
+) -> Backfill:
+    """Fix the subjects now, so that the total does not move while new runs arrive."""
+    subjects = [(ref, None) for ref in matching_refs(actor, kind, wanted)]
+    chosen_by = wanted.model_dump(mode="json", exclude_none=True)
+    return queue_backfill(actor, version, kind, chosen_by, subjects, rescore)
+
+
+def queue_backfill(
+    actor: Actor,
+    version: EvaluatorVersion,
+    kind: SubjectKind,
+    chosen_by: dict[str, Any],
+    subjects: SubjectsToScore,
+    rescore: bool = False,
+) -> Backfill:
+    backfill = Backfill(
+        project=actor.project,
+        evaluator=version,
+        subject_kind=kind.value,
+        filter=chosen_by,
+        rescore=rescore,
+        total=len(subjects),
+        origin=actor.origin,
+        requested_by=actor.label,
+    )
+    backfill.save()
+    batches = (
+        BackfillBatch(
+            backfill=backfill,
+            paid=version.is_paid,
+            subject_refs=list(batch),
+            expectations={ref: asdict(expected) for ref, expected in batch.items() if expected} or None,
+        )
+        for batch in _batches(subjects, 1 if version.is_paid else SUBJECTS_A_BATCH[kind])
+    )
+    BackfillBatch.objects.bulk_create(batches, batch_size=500)
+    wake_scorers()
+    return backfill
+
+
+def _batches(subjects: SubjectsToScore, size: int) -> list[dict[str, Expectation | None]]:
+    """A subject that comes twice, with two expectations, goes into two batches."""
+    batches: list[dict[str, Expectation | None]] = []
+    for ref, expected in subjects:
+        if not batches or len(batches[-1]) == size or ref in batches[-1]:
+            batches.append({})
+        batches[-1][ref] = expected
+    return batches
+
+
+def unscored_runs(
+    actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool
+) -> QuerySet[StoredRun]:
+    """The matching runs of the subjects that have no result to reuse."""
+    results = Result.across_projects.filter(
+        NEWEST, evaluator=version, subject_kind=kind, subject_ref=OuterRef(ref_column(kind)), expectation=""
+    )
+    reused = results.alias(stale=STALE).filter(stale=False) if rescore else results
+    return matching_runs(actor, kind, wanted).exclude(Exists(reused))
+
+
+def unscored_among(
+    version: EvaluatorVersion, kind: str, subjects: SubjectsToScore, rescore: bool = False
+) -> SubjectsToScore:
+    """Those of these subjects that have no result to reuse."""
+    unscored = []
+    for batch in _batches(subjects, IDS_A_QUERY):
+        digests = {ref: expected.digest if expected else "" for ref, expected in batch.items()}
+        scored = scored_refs(version, kind, digests, rescore)
+        unscored += [(ref, expected) for ref, expected in batch.items() if ref not in scored]
+    return unscored
+
+
+def cancel_backfill(project: Project, backfill_id: UUID, why: str = "The backfill was cancelled.") -> None:
+    open_ones = BackfillBatch.objects.filter(
+        backfill__project=project, backfill__backfill_id=backfill_id, finished_at=None
+    )
+    ended = {"finished_at": timezone.now(), "refusal": why}
+    open_ones.filter(paid=True).update(refused=1, **ended)
+    for batch in open_ones.all():
+        open_ones.filter(pk=batch.pk).update(refused=len(batch.subject_refs), subject_refs=[], **ended)
+
+
+def retryable_batches(backfill: Backfill) -> QuerySet[BackfillBatch]:
+    return backfill.batches.exclude(finished_at=None).exclude(subject_refs=[])
+
+
+def retry_backfill(actor: Actor, backfill: Backfill) -> None:
+    """Queue the failed and refused subjects again. Whoever retries pays, and earlier tries are forgotten."""
+    backfill.retried_at, backfill.origin, backfill.requested_by = timezone.now(), actor.origin, actor.label
+    backfill.save()
+    ended = retryable_batches(backfill)
+    # Those that failed go last. If the fault is their own, they would otherwise pause the others again.
+    again = [
+        BackfillBatch(backfill=backfill, paid=True, subject_refs=refs, expectations=expectations)
+        for refs, expectations in ended.select_for_update()
+        .order_by("unmeasurable", "pk")
+        .values_list("subject_refs", "expectations")
+    ]
+    ended.delete()
+    BackfillBatch.objects.bulk_create(again, batch_size=500)
+    wake_scorers()

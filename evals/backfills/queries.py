@@ -1,6 +1,8 @@
-from collections.abc import Mapping, Sequence
+"""Reads a backfill's progress, which is summed from its batches."""
+
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 from uuid import UUID
 
 from django.db.models import Count, Max, Q, Sum
@@ -17,6 +19,33 @@ from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found
+
+
+class BatchCause(NamedTuple):
+    """Why a batch was refused or failed. Its column holds `code: ` and then one part of the message a line.
+
+    The parts are kept apart because a pause quotes the failures that led to it, which a backfill may already
+    list. A cause that has no code, such as a cancellation, is stored as its bare message.
+    """
+
+    code: str | None
+    parts: list[str]
+
+    @classmethod
+    def from_stored(cls, text: str) -> Self:
+        code, separator, message = text.partition(": ")
+        return cls(code, message.split("\n")) if separator and code.isidentifier() else cls(None, [text])
+
+    @property
+    def stored(self) -> str:
+        return self.prefix + "\n".join(self.parts)
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.code}: " if self.code else ""
+
+    def message(self, without: Collection[str] = ()) -> str:
+        return " ".join(part for part in self.parts if part not in without)
 
 
 class BackfillRef(Arguments):
@@ -49,6 +78,7 @@ class BackfillView(BaseModel):
     failures: list[FailureCause] = Field([], description="Why, for each code, the commonest first.")
     refused: int = Field(description="Subjects that could not be tried.")
     refusal: str | None = Field(description="Why, for one of those.")
+    refusal_code: str | None = Field(None, description="The code that `refusal` starts with, if it has one.")
     retryable: int = Field(0, description="Failed and refused subjects that a retry would try again.")
     pause: PauseView | None = Field(None, description="Set while it waits for a pause to end.")
     requested_by: str
@@ -76,34 +106,38 @@ def backfill_views(backfills: Sequence[Backfill]) -> list[BackfillView]:
         last_finish=Max("batches__finished_at"),
     )
     progress = {row["pk"]: row for row in with_progress}
-    views = []
-    for backfill in backfills:
-        row = progress[backfill.pk]
-        running = row["unfinished"] > 0
-        derived = {
-            "evaluator": backfill.evaluator.ref,
-            "status": "running" if running else "done",
-            "outcome": None if running else _outcome(row),
-            "pause": current_pause(backfill.evaluator) if running else None,
-            "finished_at": None if running else row["last_finish"] or backfill.created_at,
-        }
-        view = BackfillView.model_validate(vars(backfill) | row | derived)
-        view.failures = _causes(backfill) if view.failed else []
-        # A pause quotes the causes, and once is enough.
-        for cause in view.failures:
-            view.refusal = view.refusal and view.refusal.replace(f" {cause.message} ", " ")
-            if view.pause:
-                view.pause.message = view.pause.message.replace(f" {cause.message} ", " ")
-        views.append(view)
-    return views
+    return [_view(backfill, progress[backfill.pk]) for backfill in backfills]
+
+
+def _view(backfill: Backfill, progress: Mapping[str, Any]) -> BackfillView:
+    running = progress["unfinished"] > 0
+    derived = {
+        "evaluator": backfill.evaluator.ref,
+        "status": "running" if running else "done",
+        "outcome": None if running else _outcome(progress),
+        "failures": _causes(backfill) if progress["failed"] else [],
+        "finished_at": None if running else progress["last_finish"] or backfill.created_at,
+    }
+    view = BackfillView.model_validate({**vars(backfill), **progress, **derived})
+    listed = {failure.message for failure in view.failures}
+    if view.refusal:
+        cause = BatchCause.from_stored(view.refusal)
+        # A refusal that is no more than a listed failure is shown whole, since it would otherwise be empty.
+        view.refusal = cause.prefix + (cause.message(without=listed) or cause.message())
+        view.refusal_code = cause.code
+    if running and (pause := current_pause(backfill.evaluator)):
+        message = BatchCause(pause.code, pause.sentences).message(without=listed)
+        view.pause = PauseView(code=pause.code, until=pause.until, message=message)
+    return view
 
 
 def _causes(backfill: Backfill) -> list[FailureCause]:
     failed = BackfillBatch.objects.filter(backfill=backfill).exclude(failure=None)
     causes: dict[str, FailureCause] = {}
     for text, subjects in failed.values_list("failure").annotate(n=Count("pk")).order_by("-n", "failure"):
-        code, _, message = str(text).partition(": ")
-        causes.setdefault(code, FailureCause(code=code, subjects=0, message=message)).subjects += subjects
+        cause = BatchCause.from_stored(str(text))
+        failure = FailureCause(code=cause.code or "", subjects=0, message=cause.message())
+        causes.setdefault(failure.code, failure).subjects += subjects
     return sorted(causes.values(), key=lambda cause: -cause.subjects)
 
 

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from evals.backfills.queries import BatchCause
 from evals.budgets.calls import judge_in_background
 from evals.budgets.pauses import PAUSED
 from evals.models import BackfillBatch
@@ -112,7 +113,9 @@ def _judge(batch: BackfillBatch) -> None:
     outcome = judge_in_background(
         backfill.evaluator, subjects[0], requester, asked_at, still_open, backfill.rescore, asked_at
     )
-    cause = f"{outcome.code}: {outcome.message}"
+    cause = BatchCause(
+        outcome.code, outcome.pause.sentences if outcome.pause else [str(outcome.message)]
+    ).stored
     if outcome.state == "scored":
         # This holds even if the backfill was cancelled during the call, because the result is stored.
         counts = {"scored": 1, "reused": 0, "unmeasurable": 0, "refused": 0}

@@ -1,3 +1,5 @@
+"""The pages that list, show, start, retry and stop backfills."""
+
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode
@@ -9,12 +11,11 @@ from django.shortcuts import redirect, render
 from evals.backfills.operations import CancelBackfill, CreateBackfill, RetryBackfill
 from evals.backfills.queries import BackfillView, GetBackfill, ListBackfills
 from evals.budgets.queries import budget_view
-from evals.evaluators.queries import find_handle
+from evals.evaluators.queries import find_handle, version_titles
 from evals.results.forms import VersionAndKindForm
-from evals.results.run_list import RunScores
 from portal.core.actors import Actor
 from portal.core.pages.forms import WritePage
-from portal.core.pages.remedies import stored_refusal, with_remedy
+from portal.core.pages.remedies import with_remedy
 from portal.core.pages.routes import page_url, query_for
 from portal.core.pagination import Paged
 from portal.core.registry.invoke import read
@@ -24,8 +25,8 @@ from portal.runs.filters import RunFilter
 def backfills(request: HttpRequest, actor: Actor) -> HttpResponse:
     listing = read(ListBackfills(), actor, query_for(Paged, request))
     running = any(each.status == "running" for each in listing.backfills)
-    titles = RunScores().choices(actor.project)
-    rows = [(each, titles[_handle(each)]) for each in listing.backfills]
+    titles = version_titles(actor.project)
+    rows = [(each, titles[each.evaluator.handle]) for each in listing.backfills]
     return render(request, "backfills/backfills.html", {"listing": listing, "rows": rows, "running": running})
 
 
@@ -33,7 +34,7 @@ def backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpRespo
     found = read(GetBackfill(), actor, {"backfill_id": backfill_id})
     context = {
         "backfill": found,
-        "title": find_handle(actor.project, _handle(found)).title,
+        "title": find_handle(actor.project, found.evaluator.handle).title,
         "running": found.status == "running",
         "note": backfill_problems(actor, found),
         "again": _repeat_url(actor, found),
@@ -42,24 +43,21 @@ def backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> HttpRespo
 
 
 def backfill_problems(actor: Actor, of: BackfillView) -> dict[str, Any]:
-    """For `backfills/problems.html`."""
+    """The context of `backfills/problems.html`: why some of a backfill was not scored."""
+    refusal = of.refusal and of.refusal.removeprefix(f"{of.refusal_code}: ")
     return {
         "backfill": of,
-        "refusal": of.refusal and stored_refusal(actor, of.refusal),
+        "refusal": refusal and with_remedy(actor, refusal, of.refusal_code),
         "failures": [(each.subjects, with_remedy(actor, each.message, each.code)) for each in of.failures],
     }
 
 
-def _handle(of: BackfillView) -> str:
-    return f"{of.evaluator.evaluator_id}@{of.evaluator.version}"
-
-
 def _repeat_url(actor: Actor, ended: BackfillView) -> str | None:
-    """The form for the same work, for a backfill that keeps no subjects to retry."""
-    # An address can name neither an experiment's cases nor attributes.
+    """The address of a form for the same work, if the backfill kept no subjects to retry."""
+    # The form's address has no way to name an experiment's cases, or attributes.
     if ended.retryable or ended.outcome == "complete" or ended.filter.keys() & {"experiment", "attributes"}:
         return None
-    query = ended.filter | {"evaluator": _handle(ended), "subject_kind": ended.subject_kind}
+    query = ended.filter | {"evaluator": ended.evaluator.handle, "subject_kind": ended.subject_kind}
     if ended.rescore:
         query["rescore"] = "on"
     return f"{page_url(actor, 'create_backfill')}?{urlencode(query, doseq=True)}"
@@ -88,7 +86,7 @@ def cancel_backfill(request: HttpRequest, actor: Actor, backfill_id: UUID) -> Ht
 
 
 def selected_runs(request: HttpRequest) -> dict[str, Any]:
-    """What the run list hands to one of its actions: the ticked runs, or else its filter."""
+    """What the run list passes to one of its actions: the ticked runs, or else its filter."""
     ticked = request.GET.getlist("run_ids")
     return {"run_ids": ticked} if ticked else query_for(RunFilter, request)
 

@@ -1,4 +1,4 @@
-"""Sends an admitted attempt, with no transaction open, and stores what comes of it."""
+"""Sends paid calls and stores their answers: for one request, for background work and for replays."""
 
 import logging
 import time
@@ -31,7 +31,7 @@ from evals.budgets.ledger import (
     record_ending,
 )
 from evals.budgets.limits import price_of_model
-from evals.budgets.pauses import PAUSED, latest_pause
+from evals.budgets.pauses import PAUSED, Pause, latest_pause
 from evals.models import EvaluatorVersion, ModelPrice, PaidAttempt
 from evals.results.storage import IN_FLIGHT, Requester, reusable_result, store_outcomes
 from evals.results.subjects import Subject
@@ -46,10 +46,19 @@ from replayproof.common.refusals import Refusal
 
 logger = logging.getLogger(__name__)
 
+# Background work makes at most this many calls for a subject.
+MOST_CALLS = 3
+# The same limit, but counting the attempts that were never sent too.
+MOST_ATTEMPTS = 8
+# Paused work looks again this often, because someone may end the pause early.
+RECHECK_PAUSE_AFTER = timedelta(seconds=30)
+# How often a replay's call checks whether calls under way have freed enough money.
+WAIT_SECONDS = 0.25
+# The bounds of the delay before a failed call is tried again.
 FIRST_DELAY = timedelta(seconds=5)
 LONGEST_DELAY = timedelta(minutes=15)
 LONGEST_RETRY_AFTER = timedelta(days=1)
-# A reply that was paid for is worth waiting out a short fault of the database.
+# A reply has been paid for, so storing it is tried again through a short fault of the database.
 STORING_RETRY_SECONDS = (1, 4, 10)
 
 Stored = TypeVar("Stored")
@@ -57,16 +66,16 @@ Stored = TypeVar("Stored")
 _STATE_IF_SENT = {"no": State.RELEASED, "yes": State.FAILED, "maybe": State.LOST}
 
 
-def send_and_store(attempt: PaidAttempt, subject: Subject, outgoing: PreparedRequest) -> Refusal | None:
-    """None once the result is stored."""
+def send_and_store(attempt: PaidAttempt, subject: Subject, request: PreparedRequest) -> Refusal | None:
+    """Send a held attempt, with no transaction open. Returns None if a result was stored."""
     try:
-        if refusal := begin_sending(attempt, outgoing.gateway.timeout_seconds):
+        if refusal := begin_sending(attempt, request.gateway.timeout_seconds):
             return refusal
     except (DatabaseError, InterfaceError):
         return _refuse_unrecorded(attempt, "The call could not be recorded, so nothing was sent.")
-    answer = send(outgoing.gateway, outgoing.body)
+    answer = send(request.gateway, request.body)
     try:
-        return _retry_on_database_error(lambda: _store_answer(attempt, subject, outgoing, answer))
+        return _retry_on_database_error(lambda: _store_answer(attempt, subject, request, answer))
     except (DatabaseError, InterfaceError):
         return _refuse_unrecorded(
             attempt, "The judge's answer could not be stored, and the call keeps its hold."
@@ -79,24 +88,24 @@ def _refuse_unrecorded(attempt: PaidAttempt, what: str) -> Refusal:
     return Refusal("spend_accounting_unavailable", f"{what} Tell the server's operator.", 503)
 
 
-def _retry_on_database_error(keep: Callable[[], Stored]) -> Stored:
+def _retry_on_database_error(store: Callable[[], Stored]) -> Stored:
     for pause in STORING_RETRY_SECONDS:
         try:
-            return keep()
+            return store()
         except (OperationalError, InterfaceError):
             connection.close_if_unusable_or_obsolete()
             time.sleep(pause)
-    return keep()
+    return store()
 
 
 @transaction.atomic
 def _store_answer(
-    attempt: PaidAttempt, subject: Subject, outgoing: PreparedRequest, answer: ModelReply | ModelFailure
+    attempt: PaidAttempt, subject: Subject, request: PreparedRequest, answer: ModelReply | ModelFailure
 ) -> Refusal | None:
-    """The charge and the verdict are stored together or not at all."""
+    """Store the charge and the verdict together, or neither."""
     version = attempt.evaluator
     assert version
-    passing = isinstance(answer, ModelFailure) and (answer.retryable or answer.sent == "maybe")
+    temporary = isinstance(answer, ModelFailure) and (answer.retryable or answer.sent == "maybe")
     free = isinstance(answer, ModelFailure) and answer.turned_away
     outcome: Score | Unscored
     ending: dict[str, Any] = {}
@@ -111,17 +120,17 @@ def _store_answer(
     try:
         refuse_erased_since(subject.rows)
     except Refusal as erased:
-        # The call is paid for all the same.
+        # The verdict is dropped, but the call is still charged.
         record_ending(
-            attempt, state, answer.usage, outgoing.price, free, code=erased.code, reason=erased.message
+            attempt, state, answer.usage, request.price, free, code=erased.code, reason=erased.message
         )
         return erased
     if isinstance(outcome, Unscored):
         ending |= {"code": outcome.code, "reason": outcome.reason}
-    record_ending(attempt, state, answer.usage, outgoing.price, free, **ending)
+    record_ending(attempt, state, answer.usage, request.price, free, **ending)
     store_outcomes(version, [subject], [outcome], Requester(attempt.origin, attempt.requested_by), attempt)
     if isinstance(outcome, Unscored):
-        return Refusal(outcome.code, f"Nothing was scored. {outcome.reason}", 503 if passing else 422)
+        return Refusal(outcome.code, f"Nothing was scored. {outcome.reason}", 503 if temporary else 422)
     return None
 
 
@@ -135,22 +144,19 @@ def _retry_at(attempt: PaidAttempt, subject: Subject, failure: ModelFailure) -> 
     return timezone.now() + max(asked, min(delay, LONGEST_DELAY))
 
 
-# MERGED: Judging for sampled jobs and backfills. The stored attempts decide whether a further call may be made.
-
-
-MOST_CALLS = 3
-# With those that never left.
-MOST_ATTEMPTS = 8
-# Someone may end a pause early.
-RECHECK_PAUSE_AFTER = timedelta(seconds=30)
-
-
 @dataclass(frozen=True)
 class JudgingOutcome:
+    """What became of background work on one subject.
+
+    `busy` means that another call for it is under way. `delayed` means that it should be tried again later.
+    """
+
     state: Literal["scored", "reused", "unmeasurable", "failed", "refused", "delayed", "busy"]
     code: str | None = None
     message: str | None = None
     until: datetime | None = None
+    # Set when a pause is the reason for a refusal.
+    pause: Pause | None = None
 
 
 def judge_in_background(
@@ -162,43 +168,44 @@ def judge_in_background(
     rescore: bool = False,
     asked_at: datetime | None = None,
 ) -> JudgingOutcome:
-    """Makes at most one call. Attempts from `since` on count as this work's own, whoever made them.
+    """Judge one subject for a backfill or a sampled job, with at most one call.
 
-    `wanted` is asked under the project's lock, so that nothing is admitted after a cancellation.
-    Work that someone asked for after a pause began, at `asked_at`, gets one call in spite of it.
+    The attempts from `since` on count as this work's own, whoever made them, and decide whether another call
+    may be made. `wanted` is called under the project's lock, so nothing is held after a cancellation. If
+    someone asked for the work (`asked_at`) after a pause began, it gets one call in spite of the pause.
     """
     try:
-        # Looks first, since every worker would otherwise queue once more for the project's lock.
+        # Check without the lock first, or every worker would queue for it once more on each call.
         if overdue_attempts().filter(project=version.project).exists():
             expire_attempts(version.project)
-        if settled := _outcome_so_far(version, subject, since, rescore):
-            return settled
-        # Before the lock, since long evidence takes a while.
-        outgoing = IN_FLIGHT if subject.in_flight else prepare_request(version, subject)
+        if decided := _outcome_so_far(version, subject, since, rescore):
+            return decided
+        # Prepare before taking the lock, because long evidence takes a while.
+        request = IN_FLIGHT if subject.in_flight else prepare_request(version, subject)
         with transaction.atomic():
             version.project.lock()
-            if settled := _outcome_so_far(version, subject, since, rescore):
-                return settled
+            if decided := _outcome_so_far(version, subject, since, rescore):
+                return decided
             if not wanted():
                 return JudgingOutcome("refused", "cancelled", "The work was cancelled.")
             if paused := _outcome_of_pause(version, asked_at):
                 return paused
-            if isinstance(outgoing, PreparedRequest) and not is_request_current(version, outgoing):
-                outgoing = prepare_request(version, subject)
-            if isinstance(outgoing, Unscored):
-                store_outcomes(version, [subject], [outgoing], requester)
-                return JudgingOutcome("unmeasurable", outgoing.code, outgoing.reason)
-            attempt = hold_for_subject(version, subject, outgoing, requester)
+            if isinstance(request, PreparedRequest) and not is_request_current(version, request):
+                request = prepare_request(version, subject)
+            if isinstance(request, Unscored):
+                store_outcomes(version, [subject], [request], requester)
+                return JudgingOutcome("unmeasurable", request.code, request.reason)
+            attempt = hold_for_subject(version, subject, request, requester)
     except Refusal as refusal:
         if refusal.code == "spend_accounting_unavailable":
-            # The database's fault, such as a full disk, which passes and says nothing about this work.
+            # A fault of the database, such as a full disk, is temporary and says nothing about this work.
             return JudgingOutcome("delayed", refusal.code, refusal.message)
         if may_fit_after_live_calls(version.project, refusal):
             return JudgingOutcome(
                 "delayed", refusal.code, refusal.message, timezone.now() + timedelta(seconds=2)
             )
         return JudgingOutcome("refused", refusal.code, refusal.message)
-    if failure := send_and_store(attempt, subject, outgoing):
+    if failure := send_and_store(attempt, subject, request):
         return _outcome_so_far(version, subject, since, rescore) or JudgingOutcome(
             "delayed", failure.code, until=timezone.now()
         )
@@ -209,11 +216,11 @@ def _outcome_of_pause(version: EvaluatorVersion, asked_at: datetime | None) -> J
     if not (pause := latest_pause(version)):
         return None
     if pause.is_on and not (asked_at and asked_at > pause.began_at):
-        if pause.passing:
+        if pause.is_temporary:
             return JudgingOutcome(
                 "delayed", PAUSED, pause.message, min(pause.until, timezone.now() + RECHECK_PAUSE_AFTER)
             )
-        return JudgingOutcome("refused", PAUSED, pause.message)
+        return JudgingOutcome("refused", PAUSED, pause.message, pause=pause)
     # One call finds out whether the fault is mended, and the other workers wait for it.
     if PaidAttempt.of(version.project).filter(evaluator=version, state__in=PaidAttempt.LIVE).exists():
         return JudgingOutcome("delayed", PAUSED, pause.message, timezone.now() + timedelta(seconds=2))
@@ -223,7 +230,7 @@ def _outcome_of_pause(version: EvaluatorVersion, asked_at: datetime | None) -> J
 def _outcome_so_far(
     version: EvaluatorVersion, subject: Subject, since: datetime, rescore: bool
 ) -> JudgingOutcome | None:
-    """None if a call may be made now."""
+    """The outcome that stored results and attempts already decide. None if a call may be made now."""
     if reusable_result(version, subject, rescore):
         return JudgingOutcome("reused")
     attempts = list(attempts_on(version, subject).order_by("pk"))
@@ -235,7 +242,7 @@ def _outcome_so_far(
         return None
     last = own[-1]
     if last.state == State.ANSWERED and last.code is None:
-        # The subject has grown once more, and one request pays for one answer.
+        # The subject has grown again since its answer, but one request pays for only one answer.
         return JudgingOutcome("reused")
     calls = sum(each.state != State.RELEASED for each in own)
     if last.retry_at is None or calls >= MOST_CALLS or len(own) >= MOST_ATTEMPTS:
@@ -247,14 +254,10 @@ def _outcome_so_far(
     )
 
 
-# MERGED: A replay's model calls: the same policy, budget and ledger as an evaluator's, with no result to store.
-
-
-WAIT_SECONDS = 0.25
-
-
 @dataclass(frozen=True, kw_only=True)
 class ReplayCall:
+    """A model call of a replay. It meets the same policy and budget as a judge's, but stores no result."""
+
     project: Project
     replay_id: UUID
     test: str
@@ -262,25 +265,25 @@ class ReplayCall:
     requester: Requester
     model: str
     evidence: Sequence[str]
-    # The patterns that the messages have already been through.
+    # The redaction patterns that have already been applied to the messages.
     redacted_with: list[str]
     messages: Sequence[Mapping[str, str]]
     schema: Mapping[str, Any]
     max_completion_tokens: int
-    # Why an answer is of no use, if it is not.
+    # Says why an answer is unusable, or None if it is usable.
     failure_in: Callable[[ModelReply | ModelFailure], ModelFailure | None]
 
 
 def send_replay_call(
     call: ReplayCall, wanted: Callable[[], bool]
 ) -> tuple[PaidAttempt, ModelReply | ModelFailure]:
-    """Raises a refusal if nothing was sent. `wanted` is asked under the project's lock."""
-    attempt, outgoing = _hold_replay_call(call, wanted)
-    if refusal := begin_sending(attempt, outgoing.gateway.timeout_seconds):
+    """Raises a refusal if nothing was sent. `wanted` is called under the project's lock."""
+    attempt, request = _hold_replay_call(call, wanted)
+    if refusal := begin_sending(attempt, request.gateway.timeout_seconds):
         raise refusal
-    answer = send(outgoing.gateway, outgoing.body)
+    answer = send(request.gateway, request.body)
     _retry_on_database_error(
-        lambda: _record_replay_call(attempt, answer.usage, call.failure_in(answer), outgoing.price)
+        lambda: _record_replay_call(attempt, answer.usage, call.failure_in(answer), request.price)
     )
     return attempt, answer
 
@@ -288,14 +291,14 @@ def send_replay_call(
 def _hold_replay_call(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[PaidAttempt, PreparedRequest]:
     while True:
         with transaction.atomic():
-            # Takes the project's lock.
+            # This also takes the project's lock.
             expire_attempts(call.project)
             if not wanted():
                 raise Refusal("cancelled", "The trial had ended, so nothing was sent.", 409)
-            outgoing = _prepare_replay_request(call)
+            request = _prepare_replay_request(call)
             about = {"replay_id": call.replay_id, "purpose": call.purpose, "subject_ref": call.test}
             try:
-                return hold_call(call.project, outgoing, call.requester, **about), outgoing
+                return hold_call(call.project, request, call.requester, **about), request
             except Refusal as refusal:
                 if not may_fit_after_live_calls(call.project, refusal):
                     raise

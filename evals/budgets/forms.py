@@ -1,4 +1,4 @@
-"""Forms for what a project may send and spend."""
+"""Forms for what a project may send to a judge, and what it may spend."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ class BudgetForm(OperationForm):
 
 
 class PriceForm(OperationForm):
-    model = forms.CharField(max_length=200, help_text="As the evaluator's version pins it.")
+    model = forms.CharField(max_length=200, help_text="Spelt exactly as the judge names it.")
     input_usd_per_million = forms.DecimalField(label="US dollars for a million input tokens", min_value=0)
     output_usd_per_million = forms.DecimalField(label="US dollars for a million output tokens", min_value=0)
     max_input_tokens = forms.IntegerField(

@@ -1,4 +1,4 @@
-"""The exact request that a judge would get, if the project's content policy lets it leave."""
+"""Builds the exact request that a judge would get, and describes paid work in previews. It sends nothing."""
 
 import hashlib
 import json
@@ -22,11 +22,17 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pages.template_tags import usd
 from portal.core.registry.arguments import Arguments
+from portal.core.registry.operation import ExpectedRefusal
 from portal.gateway.chat import request_body
 from portal.gateway.config import Gateway
 from portal.runs.filters import RunFilter
 from portal.runs.storage import load_runs
 from replayproof.common.refusals import Refusal
+
+# How many runs or conversations a preview tries, to find one whose request it can show.
+EXAMPLES_TRIED = 5
+# The filters that reveal nothing of what traces hold.
+_NOT_CONTENT = {"start", "end", "run_ids", "replay_id"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class PreparedRequest:
     body: bytes
     prompt: Prompt
     policy_revision: int
-    # Whose token bounds the body keeps to.
+    # The model's price, if it has one. The body stays within its token bounds.
     price: ModelPrice | None
 
     @property
@@ -47,10 +53,10 @@ def policy_of(project: Project) -> ContentPolicy:
     return ContentPolicy.of(project).first() or ContentPolicy(project=project)
 
 
-def is_request_current(version: EvaluatorVersion, outgoing: PreparedRequest) -> bool:
+def is_request_current(version: EvaluatorVersion, request: PreparedRequest) -> bool:
     """False if the policy or the price has changed since the request was prepared."""
-    then, now = (price and model_to_dict(price) for price in (outgoing.price, price_of(version)))
-    return then == now and policy_of(version.project).revision == outgoing.policy_revision
+    then, now = (price and model_to_dict(price) for price in (request.price, price_of(version)))
+    return then == now and policy_of(version.project).revision == request.policy_revision
 
 
 def check_transfer(version: EvaluatorVersion, policy: ContentPolicy) -> Gateway:
@@ -61,10 +67,14 @@ def check_transfer(version: EvaluatorVersion, policy: ContentPolicy) -> Gateway:
 def check_evidence(evidence: Sequence[str], policy: ContentPolicy) -> None:
     if denied := [each for each in evidence if each not in policy.allow]:
         message = (
-            f"The content policy does not let {' or '.join(denied)} go to a judge, so nothing is sent. "
-            "An admin can allow that at judge_transfer."
+            f"The content policy does not let {describe_evidence(denied, 'or')} go to a judge, so nothing is "
+            "sent. An admin can allow that."
         )
         raise Refusal("content_policy_denied", message, 403)
+
+
+def describe_evidence(classes: Sequence[str], conjunction: str) -> str:
+    return f" {conjunction} ".join(each.replace("_", " ") for each in classes)
 
 
 def configured_gateway() -> Gateway:
@@ -79,6 +89,7 @@ def configured_gateway() -> Gateway:
 def prepare_request(
     version: EvaluatorVersion, subject: Subject, policy: ContentPolicy | None = None
 ) -> PreparedRequest | Unscored:
+    """The request, or why the subject cannot be judged. Refuses if the content policy forbids it."""
     policy = policy or policy_of(version.project)
     gateway, judge, price = check_transfer(version, policy), version.judge, price_of(version)
     # No token is shorter than a byte, so a prompt of this many bytes is within the bound.
@@ -98,15 +109,8 @@ def prepare_request(
     return PreparedRequest(gateway, body, prompt, policy.revision, price)
 
 
-# MERGED: What previews say about paid work. Nothing here holds or sends.
-
-
-EXAMPLES_TRIED = 5
-_NOT_CONTENT = {"start", "end", "run_ids", "replay_id"}
-
-
 def current_refusal(version: EvaluatorVersion) -> Refusal | None:
-    """What would refuse any call for this version now."""
+    """Why any call for this version would be refused now, if it would."""
     try:
         check_transfer(version, policy_of(version.project))
         check_budget(version.project, price_of(version))
@@ -116,18 +120,19 @@ def current_refusal(version: EvaluatorVersion) -> Refusal | None:
 
 
 def paid_effects(version: EvaluatorVersion) -> list[str]:
+    """The sentences with which a preview says what a judge is sent and what that costs."""
     price, where = None, f" at {settings.GATEWAY.host}" if settings.GATEWAY else ""
-    # `obstacle` reports a ledger that cannot be read.
+    # If the price cannot be read, `current_refusal` below says so.
     with suppress(Refusal):
         price = price_of(version)
     cost = f"costs at most {usd(price.max_charge_usd)}" if price else "has no known price"
-    evidence = " and ".join(each.replace("_", " ") for each in version.judge.evidence)
+    evidence = describe_evidence(version.judge.evidence, "and")
     effects = [
-        f"Each evaluation sends the subject's {evidence} to {version.model}{where}. "
+        f"Each evaluation sends the {evidence} of one run or conversation to {version.model}{where}. "
         f"It uses one of the day's paid evaluations, and {cost}."
     ]
     if refusal := current_refusal(version):
-        effects.append(f"As things stand, it would be refused with {refusal.code}. {refusal.message}")
+        effects.append(ExpectedRefusal.of(refusal))
     elif pause := current_pause(version):
         effects.append(pause.message)
     return effects
@@ -149,24 +154,27 @@ def describe_work(version: EvaluatorVersion, kind: str, total: int, unscored: in
 
 
 def may_see_counts(actor: Actor, kind: str, wanted: Arguments) -> bool:
-    """How many runs match a word or an attribute tells what the traces hold. So does how they are grouped."""
+    """Whether a preview may say how many runs or conversations match.
+
+    A count for a word or an attribute reveals what traces hold, and so does a count of conversations.
+    """
     asked = wanted.model_dump(exclude_none=True).keys()
     return actor.reads_traces or (kind == SubjectKind.RUN and asked <= _NOT_CONTENT)
 
 
-def request_preview(actor: Actor, subject_ref: str, outgoing: PreparedRequest) -> dict[str, Any]:
-    # Its size, its digest and the count of redactions would each answer guesses about the text.
+def request_preview(actor: Actor, subject_ref: str, request: PreparedRequest) -> dict[str, Any]:
+    # Even the size, the digest or the number of redactions would let someone test guesses about the text.
     if not actor.reads_traces:
         return {}
     return {
         "judge_request": {
             "subject_ref": subject_ref,
-            "host": outgoing.gateway.host,
-            "digest": outgoing.digest,
-            "bytes": len(outgoing.body),
-            "cut_characters": outgoing.prompt.cut_characters,
-            "redactions": outgoing.prompt.redactions,
-            "body": json.loads(outgoing.body),
+            "host": request.gateway.host,
+            "digest": request.digest,
+            "bytes": len(request.body),
+            "cut_characters": request.prompt.cut_characters,
+            "redactions": request.prompt.redactions,
+            "body": json.loads(request.body),
         }
     }
 
@@ -177,14 +185,14 @@ def example_request(
     policy: ContentPolicy | None = None,
     among: tuple[str, list[str]] | None = None,
 ) -> dict[str, Any]:
-    """What would leave for the latest subject, or for one of these. Empty if nothing would."""
+    """The request for the latest subject, or for one of those given. Empty if none would be sent."""
     kind = SubjectKind(among[0] if among else version.subject_kind)
     refs = among[1][:EXAMPLES_TRIED] if among else matching_refs(actor, kind, RunFilter(), EXAMPLES_TRIED)
     for subject in load_subjects(actor.project, kind, refs):
         try:
-            outgoing = prepare_request(version, subject, policy)
+            request = prepare_request(version, subject, policy)
         except Refusal:
             break
-        if isinstance(outgoing, PreparedRequest):
-            return request_preview(actor, subject.ref, outgoing)
+        if isinstance(request, PreparedRequest):
+            return request_preview(actor, subject.ref, request)
     return {}

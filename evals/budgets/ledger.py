@@ -1,12 +1,18 @@
-"""Every change to a paid attempt, and with it to the sums of the day that admitted it.
+"""Every change to a paid attempt, and to the sums of the day on which it was held.
 
-    held -> sending -> answered | failed | lost | released (no connection was made)
-    held -> released (which makes `sending` impossible, and so proves that nothing left)
-    lost -> answered | failed | released (its process was only slow)
+An attempt moves through these states:
 
-A call that ends with no known cost holds its money until an admin says what it cost.
+    held    -> sending | released
+    sending -> answered | failed | lost | released
+    lost    -> answered | failed | released
 
-Each runs under the project's lock.
+- `released` means that nothing was sent. From `held` that is certain, because an attempt cannot be sent until
+  it has been marked as `sending`. From `sending` it means that no connection was made.
+- `lost` means that the call may have been sent and no answer was stored. If its process was only slow, the
+  answer can still arrive.
+- A call that ends with no known cost holds its money until an admin says what it cost.
+
+Each change happens under the project's lock.
 """
 
 from dataclasses import asdict
@@ -30,16 +36,16 @@ from replayproof.common.refusals import Refusal
 
 State = PaidAttempt.State
 
-# Sending follows admission at once, and storing follows the reply.
+# How long a process may take between holding and sending, or between the reply and storing it.
 GRACE = timedelta(seconds=20)
-# Keeps an absurd figure from a provider within the column. It is past any bound that can be set.
+# A cap that keeps an absurd cost from a provider within the column. No price can reserve this much.
 MOST_USD_A_CALL = Decimal(100_000)
 
-CONSUMED = "The process stopped after the call may have left, and no answer was stored."
+LOST_REASON = "The process stopped after the call may have left, and no answer was stored."
 
 
 def totals_of(attempt: PaidAttempt) -> Totals:
-    """What an attempt adds to its day. Until a cost is known, its whole reservation stays held."""
+    """What an attempt adds to its day. Until its cost is known, its whole reservation stays held."""
     if attempt.state == State.RELEASED:
         return Totals()
     confirmed, costed = attempt.state in (State.ANSWERED, State.FAILED), attempt.cost_usd is not None
@@ -60,21 +66,21 @@ def attempts_on(version: EvaluatorVersion, subject: Subject) -> QuerySet[PaidAtt
 
 
 def hold_for_subject(
-    version: EvaluatorVersion, subject: Subject, outgoing: PreparedRequest, requester: Requester
+    version: EvaluatorVersion, subject: Subject, request: PreparedRequest, requester: Requester
 ) -> PaidAttempt:
-    # Under the project's lock, which an erasure also takes.
+    # An erasure also takes the project's lock, so the runs cannot be erased between this check and the hold.
     refuse_erased_since(subject.rows)
     about = {
         "subject_kind": subject.kind.value,
         "subject_ref": subject.ref,
         "expectation": subject.expectation,
     }
-    return hold_call(version.project, outgoing, requester, evaluator=version, **about)
+    return hold_call(version.project, request, requester, evaluator=version, **about)
 
 
-def hold_call(project: Project, outgoing: PreparedRequest, requester: Requester, **about: Any) -> PaidAttempt:
-    """Holds one count and the largest possible charge, or refuses."""
-    now, price = timezone.now(), outgoing.price
+def hold_call(project: Project, request: PreparedRequest, requester: Requester, **about: Any) -> PaidAttempt:
+    """Reserve one of the day's calls and the largest possible charge, or refuse."""
+    now, price = timezone.now(), request.price
     attempt = PaidAttempt(
         project=project,
         **about,
@@ -82,11 +88,11 @@ def hold_call(project: Project, outgoing: PreparedRequest, requester: Requester,
         requested_by=requester.label,
         admitted_at=now,
         expires_at=now + GRACE,
-        request_digest=outgoing.digest,
-        request_bytes=len(outgoing.body),
-        cut_characters=outgoing.prompt.cut_characters,
-        redactions=outgoing.prompt.redactions,
-        policy_revision=outgoing.policy_revision,
+        request_digest=request.digest,
+        request_bytes=len(request.body),
+        cut_characters=request.prompt.cut_characters,
+        redactions=request.prompt.redactions,
+        policy_revision=request.policy_revision,
         reserved_usd=price.max_charge_usd if price else None,
     )
     with accounting():
@@ -97,7 +103,7 @@ def hold_call(project: Project, outgoing: PreparedRequest, requester: Requester,
 
 
 def begin_sending(attempt: PaidAttempt, timeout_seconds: float) -> Refusal | None:
-    """Must be on disk before the first byte leaves."""
+    """Commit that the attempt is being sent, which must happen before the first byte leaves."""
     with transaction.atomic(durable=True):
         _lock(attempt)
         if attempt.state != State.HELD:
@@ -122,6 +128,7 @@ def record_ending(
     turned_away: bool = False,
     **ending: Any,
 ) -> None:
+    """Record how a call ended and what it cost. A cost above the reservation stops further paid work."""
     _lock(attempt)
     if attempt.state not in (State.SENDING, State.LOST):
         return
@@ -138,13 +145,13 @@ def record_ending(
 
 
 def attempts_of_unknown_cost(project: Project) -> QuerySet[PaidAttempt]:
-    """Calls that have ended, and may have cost something."""
+    """Calls that have ended and may have cost something."""
     ended = (State.ANSWERED, State.FAILED, State.LOST)
     return PaidAttempt.of(project).filter(state__in=ended, cost_usd=None)
 
 
 def set_cost(attempt: PaidAttempt, cost: Decimal) -> None:
-    """On an admin's word. The call may have been sent, so it keeps its count."""
+    """Record the cost that an admin gives. The call may have been sent, so it still counts for its day."""
     before = totals_of(attempt)
     attempt.cost_usd, attempt.cost_source = cost, "admin"
     attempt.save(update_fields=["cost_usd", "cost_source"])
@@ -152,7 +159,7 @@ def set_cost(attempt: PaidAttempt, cost: Decimal) -> None:
 
 
 def may_fit_after_live_calls(project: Project, refusal: Refusal) -> bool:
-    """A call under way gives most of its reservation back."""
+    """Whether waiting may help, since a call under way usually frees most of its reservation."""
     live = PaidAttempt.of(project).filter(state__in=PaidAttempt.LIVE, reserved_usd__gt=0)
     return refusal.code == "budget_exhausted" and live.exists()
 
@@ -163,7 +170,7 @@ def overdue_attempts() -> QuerySet[PaidAttempt]:
 
 @transaction.atomic
 def expire_attempts(project: Project) -> None:
-    """Ends the attempts of processes that died."""
+    """End the attempts whose processes have died."""
     project.lock()
     with accounting():
         for attempt in overdue_attempts().filter(project=project):
@@ -173,7 +180,7 @@ def expire_attempts(project: Project) -> None:
                     attempt, State.RELEASED, code="attempt_abandoned", reason=reason, retry_at=timezone.now()
                 )
             else:
-                _end(attempt, State.LOST, code="attempt_consumed", reason=CONSUMED)
+                _end(attempt, State.LOST, code="attempt_consumed", reason=LOST_REASON)
 
 
 def _lock(attempt: PaidAttempt) -> None:
@@ -187,7 +194,7 @@ def _end(attempt: PaidAttempt, state: State, **columns: Any) -> None:
     for name, value in (ended | columns).items():
         setattr(attempt, name, value)
     attempt.save()
-    # As the database rounded it.
+    # The day's sums must use the cost as the database rounded it.
     attempt.refresh_from_db(fields=["cost_usd"])
     _update_day_totals(attempt, before)
 

@@ -1,4 +1,4 @@
-"""What has been charged and held, and whether one more paid call fits."""
+"""What a project has used of its budget and of its monthly allowance of jobs, and whether more fits."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
@@ -21,7 +21,7 @@ from replayproof.common.refusals import Refusal
 
 @dataclass(frozen=True)
 class Totals:
-    """PaidDay's columns."""
+    """The columns of `PaidDay`, for one attempt or summed over several days."""
 
     charged: int = 0
     held: int = 0
@@ -44,6 +44,7 @@ class Totals:
 
 
 def accounting() -> AbstractContextManager[None]:
+    """Turn a database error into a refusal, so that nothing is sent when spending cannot be checked."""
     return refuse_on_database_error("spend_accounting_unavailable", "What has been spent")
 
 
@@ -65,7 +66,7 @@ def price_of_model(project: Project, model: str) -> ModelPrice | None:
 
 
 def check_budget(project: Project, price: ModelPrice | None, day: date | None = None) -> None:
-    """Refuses unless one more call fits. Only under the project's lock does the answer stay true."""
+    """Refuse unless one more call fits. The answer stays true only while the project is locked."""
     day = day or today()
     with accounting():
         budget = Budget.of(project).first()
@@ -76,12 +77,12 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
             _check_money(project, budget.spend_limit_usd, price, day)
         used = day_totals(project, day)
     if budget.daily_count_limit == 0:
-        message = "The daily count is zero, so nothing is sent. Raise daily_count_limit."
+        message = "The daily count is zero, so nothing is sent. Raise the daily count."
         raise Refusal("paid_count_exhausted", message, 429)
     if used.charged + used.held >= budget.daily_count_limit:
         message = (
             f"Today's {budget.daily_count_limit:,} paid evaluations are used up, so nothing is sent. "
-            "Raise daily_count_limit, or wait until 00:00 UTC."
+            "Raise the daily count, or wait until 00:00 UTC."
         )
         raise Refusal("paid_count_exhausted", message, 429)
 
@@ -89,7 +90,7 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
 def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day: date) -> None:
     if limit == 0:
         raise Refusal(
-            "budget_exhausted", "The money limit is zero, so nothing is sent. Raise spend_limit_usd.", 402
+            "budget_exhausted", "The money limit is zero, so nothing is sent. Raise the money limit.", 402
         )
     if breached := ModelPrice.of(project).exclude(breached_at=None).first():
         message = (
@@ -107,12 +108,9 @@ def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day
     if (left := limit - used.charged_usd - used.held_usd) < price.max_charge_usd:
         message = (
             f"A call can cost {usd(price.max_charge_usd)} and {usd(max(left, Decimal(0)))} of this month's "
-            "limit is left, so nothing is sent. Raise spend_limit_usd, or wait for the next month."
+            "limit is left, so nothing is sent. Raise the money limit, or wait for the next month."
         )
         raise Refusal("budget_exhausted", message, 402)
-
-
-# MERGED: The monthly allowance of sampled jobs, which the server's operator sets for a project.
 
 
 def _allowance_accounting() -> AbstractContextManager[None]:
@@ -153,6 +151,7 @@ def charge_allowance(project: Project, period: date, units: int) -> None:
 
 @transaction.atomic
 def set_allowance(project: Project, monthly_limit: int | None) -> AllowanceView:
+    """Only the server's operator can do this, so it is a command and not an operation."""
     project.lock()
     allowance = Allowance.of(project).first() or Allowance(project=project)
     before, after = {"monthly_limit": allowance.monthly_limit}, {"monthly_limit": monthly_limit}

@@ -1,3 +1,5 @@
+"""Writes that set the budget, prices and the content policy, and that settle calls of unknown cost."""
+
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
@@ -5,7 +7,7 @@ from typing import Any
 
 from django.conf import settings
 
-from evals.budgets.judge_requests import example_request, policy_of
+from evals.budgets.judge_requests import describe_evidence, example_request, policy_of
 from evals.budgets.ledger import attempts_of_unknown_cost, set_cost
 from evals.budgets.limits import month_totals
 from evals.budgets.queries import UNRESOLVED, budget_view
@@ -29,6 +31,7 @@ from portal.core.pages.template_tags import usd
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
+from replayproof.common.text import counted
 
 
 @register
@@ -46,7 +49,7 @@ class SetBudget(Write[NewBudget, BudgetView]):
 
     def plan(self, actor: Actor, arguments: NewBudget) -> Plan:
         before, wanted = _stored_and_wanted_budget(actor, arguments)
-        effects = [f"At most {wanted.daily_count_limit:,} paid evaluations are admitted in a UTC day."]
+        effects = [f"The limit is {counted(wanted.daily_count_limit, 'paid evaluation')} in a UTC day."]
         if wanted.spend_limit_usd is None:
             effects.append("There is no money limit, and models need no price.")
         elif wanted.spend_limit_usd == 0:
@@ -69,15 +72,15 @@ class SetBudget(Write[NewBudget, BudgetView]):
         money = (
             "no money limit" if receipt.spend_limit_usd is None else f"{usd(receipt.spend_limit_usd)} a month"
         )
-        return f"Set the budget to {arguments.daily_count_limit:,} paid evaluations a day and {money}."
+        calls = counted(arguments.daily_count_limit, "paid evaluation")
+        return f"Set the budget to {calls} a day and {money}."
 
 
 def _stored_and_wanted_budget(actor: Actor, arguments: NewBudget) -> tuple[NewBudget | None, NewBudget]:
     stored = Budget.of(actor.project).values("daily_count_limit", "spend_limit_usd").first()
     given = {name: getattr(arguments, name) for name in arguments.model_fields_set}
-    return NewBudget.model_validate(stored) if stored else None, NewBudget.model_validate(
-        {**(stored or {}), **given}
-    )
+    wanted = NewBudget.model_validate({**(stored or {}), **given})
+    return NewBudget.model_validate(stored) if stored else None, wanted
 
 
 def _money_limit_cautions(actor: Actor) -> list[str]:
@@ -88,7 +91,7 @@ def _money_limit_cautions(actor: Actor) -> list[str]:
     ]
     if unbounded := month_totals(actor.project, today()).unbounded:
         gaps.append(
-            f"{unbounded:,} earlier call(s) of this month have no known cost, and do not count towards it."
+            f"The limit does not count {counted(unbounded, 'earlier call')} of this month with no known cost."
         )
     return gaps
 
@@ -107,10 +110,8 @@ class SetModelPrice(Write[NewPrice, PriceView]):
     output = PriceView
 
     def plan(self, actor: Actor, arguments: NewPrice) -> Plan:
-        stored, wanted = (
-            ModelPrice.of(actor.project).filter(model=arguments.model).first(),
-            ModelPrice(**dict(arguments)),
-        )
+        stored = ModelPrice.of(actor.project).filter(model=arguments.model).first()
+        wanted = ModelPrice(**dict(arguments))
         effects = [
             f"Each call reserves {usd(wanted.max_charge_usd)}, and is settled to its real cost.",
             f"Evidence that makes a prompt longer than {wanted.max_input_tokens:,} bytes is refused or cut.",
@@ -157,7 +158,7 @@ class SetContentPolicy(Write[NewPolicy, PolicyView]):
         allowed = ", ".join(wanted.allow).replace("_", " ")
         effects = [f"These may go to {where}: {allowed}." if allowed else "Nothing may go to a judge."]
         effects += [
-            f"{version} is refused, since it reads {' and '.join(denied)}."
+            f"{version.quoted} is refused, since it reads {describe_evidence(denied, 'and')}."
             for version in paid_versions(actor.project) & newest_versions(actor.project)
             if (denied := [each for each in version.judge.evidence if each not in wanted.allow])
         ]
@@ -189,7 +190,7 @@ def _next_policy(actor: Actor, arguments: NewPolicy) -> ContentPolicy:
     return policy
 
 
-# The project stays locked meanwhile.
+# The most calls that one settlement takes, since the project stays locked meanwhile.
 MOST_AT_ONCE = 1000
 
 
@@ -210,17 +211,17 @@ class SettleAttempts(Write[Settlement, Settled]):
         causes = Counter(each.code or NO_USAGE for each in attempts)
         held, charged = _held_usd(attempts), arguments.cost_usd * len(attempts)
         effects = [
-            f"{len(attempts):,} call(s) are settled at {usd(arguments.cost_usd)} each, "
+            f"Settles {counted(len(attempts), 'call')} at {usd(arguments.cost_usd)} each, "
             f"{usd(charged)} in all: "
             f"{', '.join(f'{count:,} with {code}' for code, count in sorted(causes.items()))}.",
-            f"They hold {usd(held)} in all. In its place, {usd(charged)} is charged to the days that "
-            "admitted them. They still count as paid evaluations of those days.",
+            f"They hold {usd(held)} in all. In its place, {usd(charged)} is charged to the days on "
+            "which they were made. They still count as paid evaluations of those days.",
             *_settlement_warnings(actor, attempts, arguments.cost_usd),
             "This cannot be undone, so check the provider's bill first.",
         ]
         if more:
             effects.append(f"These are the oldest {MOST_AT_ONCE:,}. Settle again for the rest.")
-        # So that a call which ends meanwhile is not settled unseen.
+        # The token is bound to these, so that a call that ends after the preview is not settled unseen.
         calls = {"calls": len(attempts), "newest_attempt_id": str(attempts[-1].attempt_id)}
         return Plan(
             before=calls | {"held_usd": usd(held)},
@@ -243,7 +244,7 @@ class SettleAttempts(Write[Settlement, Settled]):
 
     def summarise(self, arguments: Settlement, receipt: Settled) -> str:
         return (
-            f"Settled {receipt.settled:,} call(s) that held {usd(receipt.released_usd)} "
+            f"Settled {counted(receipt.settled, 'call')} that held {usd(receipt.released_usd)} "
             f"at {usd(receipt.charged_usd)} in all."
         )
 
@@ -270,12 +271,12 @@ def _settlement_warnings(actor: Actor, attempts: list[PaidAttempt], cost: Decima
 
 
 def _attempts_to_settle(actor: Actor, wanted: Settlement) -> tuple[list[PaidAttempt], bool]:
-    """Oldest first, and whether there are more."""
+    """The chosen attempts, oldest first, and whether there are more than one settlement takes."""
     found = attempts_of_unknown_cost(actor.project)
     if wanted.attempt_ids:
         ids = set(wanted.attempt_ids)
         if PaidAttempt.of(actor.project).filter(attempt_id__in=ids).count() < len(ids):
-            raise not_found("call with one of these ids", "List the attempts to find it.")
+            raise not_found("call with one of these ids", "List the calls to find it.")
         found = found.filter(attempt_id__in=ids)
         if found.count() < len(ids):
             message = (
@@ -288,7 +289,7 @@ def _attempts_to_settle(actor: Actor, wanted: Settlement) -> tuple[list[PaidAtte
         found = found.filter(code=None if wanted.code == NO_USAGE else wanted.code)
     attempts = list(found.order_by("pk")[: MOST_AT_ONCE + 1])
     if not attempts:
-        message = "No such call has ended with an unknown cost. List the unresolved attempts."
+        message = "No such call has ended with an unknown cost. List the unresolved calls."
         raise Refusal("nothing_to_settle", message, 409)
     return attempts[:MOST_AT_ONCE], len(attempts) > MOST_AT_ONCE
 

@@ -1,3 +1,5 @@
+"""Reads of budgets, prices, paid calls, the content policy and the judge's status."""
+
 from decimal import Decimal
 from uuid import UUID
 
@@ -39,6 +41,7 @@ from portal.runs.filters import Text
 from replayproof.common.refusals import Refusal
 
 State = PaidAttempt.State
+# Attempts that still hold one of the day's calls, or money.
 UNRESOLVED = Q(state__in=[*PaidAttempt.LIVE, State.LOST], cost_usd=None) | Q(
     state__in=[State.ANSWERED, State.FAILED], cost_usd=None, reserved_usd__gt=0
 )
@@ -155,7 +158,7 @@ class ListModelPrices(Read[Paged, PriceList]):
 
 
 class AttemptQuery(Paged, Window):
-    """The window is on admission."""
+    """The window is on `admitted_at`, when the call's money was reserved."""
 
     evaluator_id: EvaluatorId | None = None
     version: Version | None = None
@@ -283,7 +286,7 @@ def _obstacles(project: Project, model: str | None) -> list[Obstacle]:
     try:
         check_budget(project, price_of_model(project, model) if model else None)
     except Refusal as refusal:
-        # With no default, each judge names its own model, which may well have a price.
+        # If the server has no default model, each judge names its own, which may well have a price.
         if model or refusal.code != "spend_contract_unsupported":
             found.append(Obstacle(code=refusal.code, message=refusal.message))
     return found

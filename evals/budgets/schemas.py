@@ -1,3 +1,5 @@
+"""The inputs and outputs of the operations on budgets, prices, paid calls and the content policy."""
+
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -13,7 +15,7 @@ from evals.scoring.patterns import Redactor
 from portal.core.registry.arguments import Arguments, Count, OrNone
 from portal.core.registry.operation import FromRow
 
-# Text in answers, since a JSON number would be read as floating point.
+# Amounts are sent as text, because a client would read a JSON number as floating point.
 Dollars = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount.normalize() + 0:f}", return_type=str)]
 Limit = Annotated[Dollars, Field(ge=0, le=1_000_000, decimal_places=12)]
 Price = Annotated[Dollars, Field(ge=0, le=10_000, decimal_places=6)]
@@ -62,7 +64,7 @@ class BudgetView(BaseModel):
     count: CountUse
     spend: MoneyUse
     breached_models: list[str] = Field(
-        description="While there is one, a positive money limit admits nothing."
+        description="While there is one, a positive money limit allows no call."
     )
     allowance: AllowanceView | None = Field(description="Sampled jobs this month. Null if it cannot be read.")
 
@@ -106,7 +108,7 @@ class AttemptView(CallView):
     replay_id: UUID | None
     purpose: Literal["judge", "customer", "simulation"] | None = Field(description="Of a replay's call.")
     subject_kind: SubjectKind | None
-    subject_ref: str = Field(description="For a replay's call, its test.")
+    subject_ref: str = Field(description="For a replay's call, its scene.")
     state: PaidAttempt.State
     origin: str
     requested_by: str
@@ -122,7 +124,7 @@ class AttemptView(CallView):
         return cls.model_validate(vars(attempt) | {"evaluator": evaluator, "subject_kind": kind})
 
 
-# Stands for the code of a call that did not fail.
+# The code by which a settlement chooses the calls that gave a verdict but reported no usage.
 NO_USAGE = "no_usage_reported"
 
 

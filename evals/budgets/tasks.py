@@ -1,3 +1,5 @@
+"""A sweep that ends the paid attempts of processes that have died."""
+
 from evals.budgets.ledger import expire_attempts, overdue_attempts
 from portal.core.background import sweep
 from portal.core.models import Project

@@ -1,4 +1,4 @@
-"""The four limits on one page, and the calls behind them."""
+"""The settings pages for budgets, judge calls and the content policy, and those that change them."""
 
 from collections import defaultdict
 from datetime import date, timedelta
@@ -18,9 +18,11 @@ from evals.budgets.operations import SetBudget, SetContentPolicy, SetModelPrice,
 from evals.budgets.queries import UNRESOLVED, AttemptQuery, GetBudget, ListAttempts, judge_pauses
 from evals.budgets.schemas import NO_USAGE, AttemptView
 from evals.evaluators.forms import EVIDENCE
-from evals.evaluators.queries import newest_versions, paid_versions
+from evals.evaluators.queries import newest_versions, paid_versions, version_titles
+from evals.evaluators.schemas import EvaluatorRef
 from evals.models import AllowanceUse, Budget, ModelPrice, PaidAttempt, PaidDay
 from evals.results.subjects import proof_path
+from evals.sampling.reasons import REASONS
 from portal.core.actors import ORIGIN_KINDS, Actor, active_origins, origin_names
 from portal.core.limits import SetOperationLimit, daily_limit, limits_of, today
 from portal.core.models import OperationUse
@@ -29,12 +31,14 @@ from portal.core.pages.forms import WritePage
 from portal.core.pages.routes import page_url, query_for
 from portal.core.pages.template_tags import count, usd
 from portal.core.registry.invoke import read
+from replayproof.common.text import counted
 
 DAYS_SHOWN = 30
 HOLDS_SHOWN = 10
 
 
 def budgets(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Shows the four limits: paid calls a day, money a month, writes a day and sampled jobs a month."""
     project = actor.project
     days = [today() - timedelta(days=ago) for ago in reversed(range(DAYS_SHOWN))]
     prices = list(ModelPrice.of(project).order_by("model"))
@@ -46,10 +50,10 @@ def budgets(request: HttpRequest, actor: Actor) -> HttpResponse:
         "money_used": budget.spend.charged_usd + budget.spend.held_usd,
         "out_of_money": left is not None and (left == 0 or left < cheapest),
         "judge_host": settings.GATEWAY.host if settings.GATEWAY else None,
-        "pauses": judge_pauses(project),
+        "pauses": _pauses(actor),
         **_paid_charts(actor, days),
         "by_evaluator": _by_evaluator(actor),
-        "holds": _with_links(
+        "holds": _call_rows(
             actor, read(ListAttempts(), actor, {"unresolved": True, "limit": HOLDS_SHOWN}).attempts
         ),
         "hold_count": PaidAttempt.of(project).filter(UNRESOLVED).count(),
@@ -64,20 +68,33 @@ def budgets(request: HttpRequest, actor: Actor) -> HttpResponse:
 def attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
     listing = read(ListAttempts(), actor, query_for(AttemptQuery, request))
     context = {
-        "rows": _with_links(actor, listing.attempts),
+        "rows": _call_rows(actor, listing.attempts),
         "pagination": listing.pagination,
-        "pauses": judge_pauses(actor.project),
+        "pauses": _pauses(actor),
     }
     return render(request, "budgets/attempts.html", context)
 
 
-def _with_links(actor: Actor, calls: list[AttemptView]) -> list[tuple[AttemptView, str]]:
+def _title(titles: dict[str, str], evaluator: EvaluatorRef | None) -> str | None:
+    return titles[evaluator.handle] if evaluator else None
+
+
+def _pauses(actor: Actor) -> list[tuple[str | None, str]]:
+    """The title of each paused judge, or None if all are paused, and the reason."""
+    titles = version_titles(actor.project)
+    return [(_title(titles, each.evaluator), each.message) for each in judge_pauses(actor.project)]
+
+
+def _call_rows(actor: Actor, calls: list[AttemptView]) -> list[tuple[AttemptView, str | None, str]]:
+    """Each call with its judge's title, and a link to what it was about."""
+
     def link(call: AttemptView) -> str:
         if call.subject_kind is None:
             return page_url(actor, "replay", call.replay_id)
         return proof_path(actor.project, call.subject_kind, call.subject_ref)
 
-    return [(call, link(call)) for call in calls]
+    titles = version_titles(actor.project)
+    return [(call, _title(titles, call.evaluator), link(call)) for call in calls]
 
 
 def _paid_charts(actor: Actor, days: list[date]) -> dict[str, Any]:
@@ -116,9 +133,6 @@ def _operations(actor: Actor, days: list[date]) -> dict[str, Any]:
     return {"origins": rows, "writes_chart": bar_chart(bars)}
 
 
-# MERGED: Pages that set what a project may send and spend.
-
-
 def _budgets_page(request: HttpRequest, actor: Actor) -> "partial[WritePage[Any]]":
     return partial(WritePage, request=request, actor=actor, button="Save", back=page_url(actor, "budgets"))
 
@@ -139,10 +153,7 @@ def set_price(request: HttpRequest, actor: Actor) -> HttpResponse:
 def settle_attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
     held = attempts_of_unknown_cost(actor.project).filter(UNRESOLVED)
     counts = held.values_list("code").annotate(calls=Count("pk")).order_by("code")
-    causes = {
-        code or NO_USAGE: f"{calls:,} with {code or 'an answer but no reported usage'}"
-        for code, calls in counts
-    }
+    causes = {code or NO_USAGE: f"{counted(calls, 'call')}: {_why_unsettled(code)}" for code, calls in counts}
     one = request.GET.get("attempt_id")
     return WritePage(
         request=request,
@@ -154,12 +165,15 @@ def settle_attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
     ).with_form(SettlementForm(one, causes, request.POST or None))
 
 
+def _why_unsettled(code: str | None) -> str:
+    if code is None:
+        return "The provider answered, but reported no usage."
+    return REASONS[code].why if code in REASONS else f"{code.replace('_', ' ').capitalize()}."
+
+
 def set_operation_limit(request: HttpRequest, actor: Actor) -> HttpResponse:
-    origin, limits, names = (
-        request.GET.get("origin", ""),
-        limits_of(actor.project),
-        origin_names(actor.project),
-    )
+    origin = request.GET.get("origin", "")
+    limits, names = limits_of(actor.project), origin_names(actor.project)
     origins = (
         ORIGIN_KINDS
         | active_origins(actor.project)
@@ -188,7 +202,7 @@ def content_policy(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def set_content_policy(request: HttpRequest, actor: Actor) -> HttpResponse:
     policy = policy_of(actor.project)
-    # A line break within a pattern would split it in two.
+    # The form has one pattern a line, so a line break within a pattern is written as an escape.
     initial = {
         "allow": policy.allow,
         "redact": "\n".join(each.replace("\n", r"\n") for each in policy.redact),

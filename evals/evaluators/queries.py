@@ -1,3 +1,5 @@
+"""Finds evaluator versions, and lists them for the API."""
+
 import re
 
 from django.db.models import QuerySet
@@ -22,8 +24,14 @@ def newest_versions(project: Project) -> QuerySet[EvaluatorVersion]:
 
 
 def paid_versions(project: Project) -> QuerySet[EvaluatorVersion]:
-    """Newest first."""
+    """The versions of the project's judges, newest first."""
     return EvaluatorVersion.of(project).filter(kind=Judge.kind).order_by("-pk")
+
+
+def version_titles(project: Project) -> dict[str, str]:
+    """Every version's title by its handle, such as `task_completion@1`, in the order for a form's choices."""
+    versions = EvaluatorVersion.of(project).order_by("evaluator_id", "-version")
+    return {version.handle: version.title for version in versions.defer("config_json")}
 
 
 def versions_of(project: Project, evaluator_id: str) -> QuerySet[EvaluatorVersion]:
@@ -36,7 +44,8 @@ def find_version(project: Project, evaluator_id: str, version: int) -> Evaluator
 
 def find_handle(project: Project, handle: str, field: str = "scored_by") -> EvaluatorVersion:
     if not (parts := re.fullmatch(r"(.+)@([0-9]{1,7})", handle)):
-        raise Refusal("invalid_argument", f"{field}: Give an exact version, as in task_completion@1.")
+        message = f"{field}: Give an exact version, as in task_completion@1."
+        raise Refusal("invalid_argument", message, field=field)
     return find_version(project, parts[1], int(parts[2]))
 
 

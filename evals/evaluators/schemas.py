@@ -1,3 +1,5 @@
+"""The inputs and outputs of the operations on evaluators."""
+
 import re
 from datetime import datetime
 from typing import Annotated, Any, Self
@@ -39,6 +41,10 @@ class EvaluatorRef(Arguments):
 
     def __str__(self) -> str:
         return f"{self.evaluator_id} version {self.version}"
+
+    @property
+    def handle(self) -> str:
+        return f"{self.evaluator_id}@{self.version}"
 
 
 class EvaluatorDefinition(Arguments):

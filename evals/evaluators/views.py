@@ -1,3 +1,5 @@
+"""The pages that list evaluators, show one, and compare two of its versions."""
+
 from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -34,7 +36,7 @@ class VersionChoice(Arguments):
 def chosen_version(
     request: HttpRequest, actor: Actor, evaluator_id: str
 ) -> tuple[EvaluatorVersion, VersionChoice]:
-    """A page may open on the newest version, since it says which one that is."""
+    """The version that the address names, or else the newest. The page says which one it shows."""
     choice = parse_arguments(
         VersionChoice, query_for(VersionChoice, request) | {"evaluator_id": evaluator_id}
     )
@@ -98,6 +100,7 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
     both = visible(scored_twice, hidden)
     differing = both.exclude(numeric_value=Subquery(same_subject.values("numeric_value")))
     listed = list(differing.select_related("run").order_by("-pk")[:MOST_DIFFERENCES_SHOWN])
+    # The rows are filtered already. This records that the person has seen these runs' scores.
     blinding.hidden_from(actor, [result.run_id for result in listed])
     context = {
         "old": old,
@@ -111,6 +114,6 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
         "differences": [
             (result, proof_path(actor.project, result.subject_kind, result.subject_ref)) for result in listed
         ],
-        "hidden": hidden_notice(count_hidden(scored_twice, hidden), "subject"),
+        "hidden": hidden_notice(count_hidden(scored_twice, hidden), "result"),
     }
     return render(request, "evaluators/compare.html", context)

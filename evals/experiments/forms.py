@@ -4,10 +4,9 @@ from django import forms
 from django.db.models import Max
 
 from evals.evaluators.forms import read_value
-from evals.evaluators.queries import find_handle
+from evals.evaluators.queries import find_handle, version_titles
 from evals.experiments.schemas import MAX_VARIANTS
 from evals.models import DatasetVersion
-from evals.results.run_list import RunScores
 from portal.core.actors import Actor
 from portal.core.pages.forms import OperationForm
 from portal.runs.models import StoredRun
@@ -81,7 +80,7 @@ class ExperimentForm(OperationForm):
             label="Cases", required=False, choices={"": "The values of the attribute below"} | datasets
         )
         self.fields["evaluators"] = forms.MultipleChoiceField(
-            choices=RunScores().choices(actor.project), widget=forms.CheckboxSelectMultiple
+            choices=version_titles(actor.project), widget=forms.CheckboxSelectMultiple
         )
         self.rows = {
             "variants": VariantRows(data, prefix="variants", form_kwargs={"replays": _replays(actor)})

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from pydantic import Field
 
 from evals.evaluators.builder import call_choices
-from evals.evaluators.queries import find_handle
+from evals.evaluators.queries import find_handle, version_titles
 from evals.gates.candidates import sources
 from evals.gates.forms import CheckGateForm, GateForm
 from evals.gates.operations import CheckGate, CreateGate
@@ -24,7 +24,6 @@ from evals.gates.queries import (
 )
 from evals.gates.release_series import GetReleaseSeries, ReleaseSeriesQuery
 from evals.gates.schemas import DecisionView, GateRef, SideView
-from evals.results.run_list import RunScores
 from evals.scoring.gates.definition import CALLS
 from evals.scoring.gates.records import GateReading
 from portal.core.actors import Actor
@@ -151,7 +150,7 @@ def export_decision(request: HttpRequest, actor: Actor, decision_id: UUID) -> Ht
 
 
 def release_series(request: HttpRequest, actor: Actor) -> HttpResponse:
-    choices = dict(RunScores().choices(actor.project))
+    choices = version_titles(actor.project)
     context: dict[str, Any] = {"choices": choices}
     if handle := request.GET.get("evaluator") or next(iter(choices), None):
         version = find_handle(actor.project, handle, "evaluator")

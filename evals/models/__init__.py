@@ -1,3 +1,5 @@
+"""The models of every feature of this app, one module a feature."""
+
 from evals.models.backfills import Backfill, BackfillBatch
 from evals.models.budgets import Budget, ContentPolicy, ModelPrice, PaidAttempt, PaidDay
 from evals.models.datasets import CaseEvidence, Dataset, DatasetItem, DatasetVersion, DraftCase

@@ -1,3 +1,5 @@
+"""Backfills, and the batches in which workers take them."""
+
 import uuid
 
 from django.db import models
@@ -25,14 +27,14 @@ class Backfill(ProjectOwned):
 
 
 class BackfillBatch(models.Model):
-    """Subjects for one task. A worker holds it by lease, so a dead worker's batch comes back."""
+    """The subjects that one worker scores at a time. See `portal.core.leases`."""
 
     backfill = models.ForeignKey(Backfill, on_delete=models.CASCADE, related_name="batches")
-    # Emptied when the batch is finished, unless it is a judge's that a retry could score.
+    # Emptied when the batch is finished, unless a judge failed or was refused, so that it can be retried.
     subject_refs = models.JSONField()
     # In an experiment, what each subject's case expects, if the evaluator refers to that.
     expectations = models.JSONField(null=True)
-    # One subject for a judge. These have their own tasks, so that free batches never wait behind them.
+    # A judge's batch has one subject. Such batches have their own task, so free ones never wait behind them.
     paid = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)
     leased_until = models.DateTimeField(default=timezone.now)
@@ -41,8 +43,8 @@ class BackfillBatch(models.Model):
     reused = models.PositiveIntegerField(default=0)
     unmeasurable = models.PositiveIntegerField(default=0)
     refused = models.PositiveIntegerField(default=0)
+    # Why it could not be tried, and why the judge gave no verdict. See `evals.backfills.queries.BatchCause`.
     refusal = models.TextField(null=True)
-    # Why the judge gave no verdict, as `code: message`.
     failure = models.TextField(null=True)
 
     class Meta:

@@ -1,3 +1,5 @@
+"""What a project may send and spend, and the ledger of its paid calls."""
+
 import uuid
 from decimal import Decimal
 
@@ -10,10 +12,10 @@ from portal.core.models import ProjectOwned
 
 
 class Budget(ProjectOwned):
-    """A project without one makes no paid call."""
+    """A project's limits on paid calls. A project without one makes no paid call."""
 
     daily_count_limit = models.PositiveIntegerField()
-    # For a calendar month. Null is no limit on money.
+    # The limit for a calendar month. Null means no limit on money.
     spend_limit_usd = DollarsField(null=True)
 
     class Meta:
@@ -21,6 +23,8 @@ class Budget(ProjectOwned):
 
 
 class ModelPrice(ProjectOwned):
+    """A model's price and token bounds, which together bound the cost of one call."""
+
     model = models.CharField(max_length=200)
     input_usd_per_million = DollarsField()
     output_usd_per_million = DollarsField()
@@ -38,7 +42,7 @@ class ModelPrice(ProjectOwned):
         ) / 10**6
 
     def cost_if_counted(self, input_tokens: int | None, output_tokens: int | None) -> Decimal | None:
-        # No prompt has zero tokens: that is a proxy's way of not knowing.
+        # No prompt has zero tokens. A proxy reports zero when it does not know.
         if not input_tokens or output_tokens is None:
             return None
         return self.cost_of(input_tokens, output_tokens)
@@ -49,10 +53,10 @@ class ModelPrice(ProjectOwned):
 
 
 class PaidAttempt(ProjectOwned):
-    """One permission to call a judge once."""
+    """The permission to call a model once, and what came of it. `evals.budgets.ledger` changes it."""
 
     class State(models.TextChoices):
-        # Admitted. Nothing can be sent until the row says `sending`.
+        # Its money is reserved. Nothing can be sent until the row says `sending`.
         HELD = "held"
         SENDING = "sending"
         ANSWERED = "answered"
@@ -60,18 +64,18 @@ class PaidAttempt(ProjectOwned):
         FAILED = "failed"
         # It may have been sent, and no answer was stored.
         LOST = "lost"
-        # It provably never left.
+        # It is certain that nothing was sent.
         RELEASED = "released"
 
     LIVE = (State.HELD, State.SENDING)
 
     attempt_id = models.UUIDField(default=uuid.uuid4, unique=True)
-    # Null for a replay's call, which has no kind of subject, and its test's name as the subject.
+    # Null for a replay's call. Its `subject_kind` is then empty, and its `subject_ref` is the scene's name.
     evaluator = models.ForeignKey(
         EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False, null=True
     )
     replay_id = models.UUIDField(null=True)
-    # Of a replay's call: judge, customer or simulation.
+    # What a replay's call was for: judge, customer or simulation.
     purpose = models.CharField(max_length=16, null=True)
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
@@ -80,7 +84,7 @@ class PaidAttempt(ProjectOwned):
     requested_by = models.CharField(max_length=254)
     state = models.CharField(max_length=16, choices=State, default=State.HELD)
     admitted_at = models.DateTimeField(default=timezone.now)
-    # After this, a live attempt's process is taken for dead.
+    # If the attempt is still live at this time, its process is assumed to have died.
     expires_at = models.DateTimeField()
     finished_at = models.DateTimeField(null=True)
 
@@ -92,7 +96,7 @@ class PaidAttempt(ProjectOwned):
 
     # The most that it can cost. Null for a model with no price.
     reserved_usd = DollarsField(null=True)
-    # Null while, or for good if, it is not known.
+    # Null as long as the cost is not known.
     cost_usd = DollarsField(null=True)
     cost_source = models.CharField(max_length=16, null=True)
     model = models.CharField(max_length=200, null=True)
@@ -120,7 +124,7 @@ class PaidAttempt(ProjectOwned):
 
 
 class PaidDay(ProjectOwned):
-    """The sum of the attempts that one day admitted for one version. See `evals.budgets.ledger.totals_of`."""
+    """The sums of one day's attempts for one version. See `evals.budgets.ledger.totals_of`."""
 
     day = models.DateField()
     # Null for the calls of all replays.
@@ -131,8 +135,9 @@ class PaidDay(ProjectOwned):
     held = models.PositiveIntegerField(default=0)
     charged_usd = DollarsField(default=0)
     held_usd = DollarsField(default=0)
-    # Calls whose cost is known, and finished calls with neither a cost nor a bound on it.
+    # The number of calls whose cost is known.
     costed = models.PositiveIntegerField(default=0)
+    # The number of finished calls with neither a known cost nor a bound on it.
     unbounded = models.PositiveIntegerField(default=0)
 
     class Meta:
@@ -145,7 +150,7 @@ class PaidDay(ProjectOwned):
 
 
 class ContentPolicy(ProjectOwned):
-    """What may go to a judge. A project without one allows nothing."""
+    """Which evidence may go to a judge. A project without a policy allows nothing."""
 
     allow = models.JSONField(default=list)
     redact = models.JSONField(default=list)

@@ -1,3 +1,5 @@
+"""A column for exact amounts of money. Migrations import `DollarsField` from here, so it must not move."""
+
 from decimal import Decimal
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -7,12 +9,12 @@ from django.db import models
 PARTS_OF_A_DOLLAR = 10**12
 
 if TYPE_CHECKING:
-    # To the code that uses it, it is a decimal column.
+    # For type checking, it behaves as a decimal column.
     DollarsField = models.DecimalField
 else:
 
     class DollarsField(models.BigIntegerField):
-        """A Decimal, stored in whole trillionths: SQLite would keep a decimal column as floating point."""
+        """A Decimal that is stored in trillionths, because SQLite keeps decimals as floating point."""
 
         def from_db_value(self, value: int | None, *context: Any) -> Decimal | None:
             return None if value is None else Decimal(value) / PARTS_OF_A_DOLLAR

@@ -1,3 +1,5 @@
+"""Evaluator versions, which never change once they are stored."""
+
 from functools import cached_property
 
 from django.db import models
@@ -16,11 +18,11 @@ class EvaluatorVersion(AppendOnly):
     metric_name = models.CharField(max_length=120)
     description = models.TextField(blank=True)
     kind = models.CharField(max_length=40)
-    # As it was submitted.
+    # The config exactly as it was submitted.
     config_json = models.TextField()
     # A judge's model: the config's, or else the operator's default on the day the version was made.
     model = models.CharField(max_length=200, null=True)
-    # What previews and pages try it on. It can score the other kind too.
+    # The kind of subject that previews and pages try it on. It can score the other kind too.
     subject_kind = models.CharField(max_length=40)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
@@ -44,6 +46,11 @@ class EvaluatorVersion(AppendOnly):
     @property
     def title(self) -> str:
         return f"{self.display_name}, version {self.version}"
+
+    @property
+    def quoted(self) -> str:
+        """The title in the form that fits within a sentence."""
+        return f"“{self.display_name}” version {self.version}"
 
     @cached_property
     def scorer(self) -> Scorer:

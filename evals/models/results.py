@@ -1,3 +1,5 @@
+"""What evaluators found: results, their replacements, and the tries that gave no verdict."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -10,22 +12,22 @@ SUBJECT = ("evaluator", "subject_kind", "subject_ref", "expectation")
 
 
 class Measurement(models.Model):
-    """One evaluator version's look at one subject."""
+    """The columns that a result shares with a try that gave no verdict."""
 
     evaluator = models.ForeignKey(
         EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
     )
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
-    # The digest of what a case expected of it. Empty unless the evaluator refers to a case.
+    # The digest of what a case expected of the subject. Empty unless the evaluator compares with a case.
     expectation = models.CharField(max_length=64, default="", db_default="")
-    # The run, or the conversation's first. Late spans can rename a conversation; this still finds it.
+    # The run, or the conversation's first run. This still finds a conversation that late spans have renamed.
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
-    # Run id to revision, for every run that was read.
+    # The revision of every run that was read, by run id.
     run_revisions = models.JSONField()
-    # Their sum.
+    # The sum of those revisions.
     revision_total = models.PositiveIntegerField()
-    # What a query compares with the subject as it is now. See `evals.results.freshness`.
+    # A query compares this with the subject as it is now, to find stale rows. See `evals.results.freshness`.
     evidence_key = models.BigIntegerField(default=0)
     reads_feedback = models.BooleanField(default=False)
     checks = models.JSONField()
@@ -61,12 +63,12 @@ class Replacement(AppendOnly):
 
     result = models.OneToOneField(Result, on_delete=models.PROTECT, related_name="replacement")
     by = models.ForeignKey(Result, on_delete=models.PROTECT, related_name="+", db_index=False)
-    # The replaced result's run, which the tallies' trigger notes.
+    # The replaced result's run. A database trigger reads it to know whose tallies have changed.
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
 
 
 class Unmeasurable(Measurement, ProjectOwned):
-    """Why the latest attempt gave no result. Deleted when a later one succeeds."""
+    """Why the latest try gave no verdict. It is deleted when a later try gives a result."""
 
     code = models.CharField(max_length=40)
     reason = models.TextField()

@@ -1,3 +1,5 @@
+"""Sampling rules, their jobs, and the monthly allowance of jobs."""
+
 import uuid
 
 from django.db import models
@@ -19,17 +21,18 @@ class SamplingRule(ProjectOwned):
     filter = models.JSONField()
     lookback_hours = models.PositiveIntegerField()
     conversation_idle_minutes = models.PositiveIntegerField()
+    # The key, agent or person whose operation limit the rule's jobs are charged to.
     origin = models.CharField(max_length=64)
     origin_name = models.CharField(max_length=254)
     updated_at = models.DateTimeField(default=timezone.now)
-    # A deleted rule stays for the sake of its jobs.
+    # A deleted rule keeps its row, because its jobs refer to it.
     deleted_at = models.DateTimeField(null=True)
 
-    # Runs that last grew before this are not its concern.
+    # The rule ignores runs that last grew before this time.
     since = models.DateTimeField()
     # The last batch of settled runs that it has looked through.
     seen_batch = models.BigIntegerField(default=0)
-    # The last sampler slot in which it started jobs.
+    # The start of the last slot of time in which the sampler served this rule.
     last_slot = models.DateTimeField(null=True)
 
     ACTIVE = models.Q(enabled=True, sampling_rate__gt=0, per_tick_limit__gt=0, deleted_at=None)
@@ -47,7 +50,7 @@ class Job(ProjectOwned):
 
     class Status(models.TextChoices):
         QUEUED = "queued"
-        # Refused, or backing off, until `next_attempt_at`.
+        # It was refused, or its call failed. It is tried again at `next_attempt_at`.
         WAITING = "waiting"
         RUNNING = "running"
         DONE = "done"
@@ -58,7 +61,7 @@ class Job(ProjectOwned):
     PENDING = (Status.QUEUED, Status.WAITING)
 
     job_id = models.UUIDField(default=uuid.uuid4, unique=True)
-    # The same for every rule that picks this subject for this version.
+    # This is the same for every rule that picks this subject for this version, so it is charged only once.
     work_id = models.CharField(max_length=32)
     rule = models.ForeignKey(SamplingRule, on_delete=models.PROTECT, related_name="+", db_index=False)
     evaluator = models.ForeignKey(
@@ -71,15 +74,15 @@ class Job(ProjectOwned):
     created_at = models.DateTimeField(default=timezone.now)
     next_attempt_at = models.DateTimeField(null=True)
     leased_until = models.DateTimeField(null=True)
-    # Times a worker took it since it was last started.
+    # How often a worker has claimed it since it was last started.
     claims = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
 
-    # Set once, when it is charged its operation and its unit of the allowance.
+    # These are set once, when the job is charged to an operation limit and to the allowance.
     admitted_at = models.DateTimeField(null=True)
     origin = models.CharField(max_length=64, null=True)
     origin_name = models.CharField(max_length=254, null=True)
-    # The allowance as it stood at the admission, or at the latest refusal.
+    # The allowance as it stood when the job was charged, or when it was last refused.
     period = models.DateField(null=True)
     admission_used = models.PositiveIntegerField(null=True)
     admission_limit = models.PositiveIntegerField(null=True)
@@ -95,7 +98,7 @@ class Job(ProjectOwned):
 
 
 class Allowance(ProjectOwned):
-    """Sampled jobs a month. Only the server's operator sets it."""
+    """The most sampled jobs that a project may start in a month. Only the server's operator sets it."""
 
     monthly_limit = models.PositiveIntegerField(null=True)
     revision = models.PositiveIntegerField(default=0)

@@ -1,4 +1,12 @@
-"""Keeps a subject's scores from a person who has yet to label it blind. Every read of a score asks here."""
+"""Hides scores from a person who has yet to review their run or conversation in a blind queue.
+
+Every read of scores calls `blinding.hidden_from` with the runs that it is about to show, filters its rows
+with the answer, and says how many it left out. The review app, which knows the queues, supplies that
+function.
+
+More is hidden than the queue's own items, because other scores would give theirs away. A run's score and its
+conversation's reveal each other, and so do the trials of one scene in one replay.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -12,22 +20,22 @@ from portal.core.bulk import in_batches
 from portal.runs.models import StoredRun
 
 Row = TypeVar("Row", bound=Model)
-# Rows with `subject_kind` and `run`. None when nothing is hidden.
+# What is hidden from a person, as rows with `subject_kind` and `run`. None if nothing is.
 Hidden = QuerySet[Any] | None
 # The primary keys of runs.
 Runs = Collection[int] | QuerySet[Any]
-# For a read that shows only sums, and no subject's own score.
+# The runs to name for a read that shows only sums, and no single subject's score.
 TOTALS: Runs = ()
 
 
 class _Blinding:
-    """Higher apps set these, since this one cannot import them."""
+    """Functions that higher apps set at start, because this app cannot import them."""
 
-    # Also records that the person now sees the scores of these runs, if they are not hidden.
+    # What is hidden from this person. It also records that they have seen these runs' other scores.
     hidden_from: Callable[[Actor, Runs], Hidden]
-    # False spares a read the work of finding those runs.
+    # Whether that is recorded for this person. If not, a read need not find the runs that it shows.
     is_recording: Callable[[Actor], bool]
-    # The trials of the same tests in the same replays, which mostly end alike.
+    # The other trials of the same scenes in the same replays, which mostly end alike.
     siblings_of: Callable[[Runs], QuerySet[Any]]
 
 
@@ -35,13 +43,13 @@ blinding = _Blinding()
 
 
 def _hidden_conversations(hidden: QuerySet[Any]) -> tuple[QuerySet[Any], QuerySet[Any]]:
-    """Those that are hidden whole, and those that hold anything hidden."""
+    """The conversations that are hidden as a whole, and those that hold anything hidden."""
     touched = hidden.values("run__conversation_id")
     return touched.filter(subject_kind=SubjectKind.CONVERSATION), touched
 
 
 def is_hidden_row(hidden: QuerySet[Any]) -> Q:
-    """For rows with `subject_kind` and `run`. A run's score tells on its conversation, and the reverse."""
+    """The condition that a row with `subject_kind` and `run`, such as a result, must be hidden."""
     runs, (whole, touched) = hidden.values("run"), _hidden_conversations(hidden)
     of_a_conversation = Q(subject_kind=SubjectKind.CONVERSATION, run__conversation_id__in=touched)
     of_a_run = Q(run__in=runs) | Q(run__in=blinding.siblings_of(runs))
@@ -49,6 +57,7 @@ def is_hidden_row(hidden: QuerySet[Any]) -> Q:
 
 
 def is_hidden_run(hidden: QuerySet[Any]) -> Q:
+    """The condition that a stored run's scores must be hidden."""
     runs, (whole, _) = hidden.values("run"), _hidden_conversations(hidden)
     return Q(pk__in=runs) | Q(pk__in=blinding.siblings_of(runs)) | Q(conversation_id__in=whole)
 
@@ -58,12 +67,12 @@ def visible(rows: QuerySet[Row], hidden: Hidden) -> QuerySet[Row]:
 
 
 def count_hidden(rows: QuerySet[Any], hidden: Hidden) -> int:
-    """The rows must not be chosen by their scores, or the count would tell those."""
+    """The rows must not have been filtered by score, or the count would reveal the hidden scores."""
     return 0 if hidden is None else rows.filter(is_hidden_row(hidden)).count()
 
 
 def hidden_notice(count: int, noun: str) -> str | None:
-    """What a list or figure says of the rows that it hides."""
+    """The sentence with which a list or a figure says how many rows it hides."""
     if not count:
         return None
     rows = f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
@@ -71,7 +80,7 @@ def hidden_notice(count: int, noun: str) -> str | None:
 
 
 def hidden_among(actor: Actor, run_ids: Collection[str]) -> set[str]:
-    """Of the runs whose scores a read is about to show, those that it must not."""
+    """The ids of those of these runs whose scores this person must not see."""
     found: set[str] = set()
     for batch in in_batches(run_ids):
         runs = StoredRun.of(actor.project).filter(run_id__in=batch)

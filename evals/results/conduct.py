@@ -1,4 +1,4 @@
-"""How far the agent of a recorded run is shown to have worked. Gates and experiments read it alike."""
+"""Whether a recorded run shows that its agent worked to the end. Gates and experiments both read this."""
 
 from django.db.models import QuerySet
 
@@ -8,7 +8,7 @@ from portal.runs.unanswered import work_not_shown
 
 
 def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
-    """By key, what their answers and steps show beyond each run's own status."""
+    """The faults that runs' answers and steps show beyond their status, by the run's primary key."""
     unshown = work_not_shown(runs).items()
     return {pk: Conduct(crashed=doubt is None, unfinished=doubt) for pk, doubt in unshown}
 

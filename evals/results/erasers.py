@@ -1,3 +1,5 @@
+"""Erases what results and judge calls hold of an erased run."""
+
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -14,7 +16,7 @@ Row = TypeVar("Row", bound=Model)
 
 
 def about(model: type[Row], batch: ErasureBatch) -> QuerySet[Row]:
-    """Rows about these runs, or about their conversations, which hang on any one of the turns."""
+    """The rows about these runs or their conversations. A conversation's row can refer to any of its runs."""
     own = Q(run__in=batch.pks) | Q(subject_kind=SubjectKind.CONVERSATION)
     return model._default_manager.filter(own, run__in=batch.turns.values("pk"))
 
@@ -29,7 +31,10 @@ def turns_read(rows: QuerySet[Any]) -> set[str]:
 
 
 def without_text(result: Result) -> list[dict[str, Any]]:
-    """Whether each check held stays. Its description can quote what a case expected."""
+    """The result's checks without what they saw, but with whether each held.
+
+    A description goes too if the result compared with a case, because it can quote what the case expected.
+    """
     quoted = {"description": ERASED} if result.expectation else {}
     return [check | quoted | {"observed": check["observed"] and ERASED} for check in result.checks]
 
@@ -47,7 +52,7 @@ class ResultEraser(RunEraser[Result]):
             if (checks := without_text(result)) != result.checks:
                 self.redact_row(result, checks=checks)
         self.rename(about(Result, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
-        # Their cost stays unknown: no span is left to read it from.
+        # Their cost stays unknown, because no span is left to read it from.
         self.redact(Binding.across_projects.filter(run__in=batch.pks), costed=True)
 
     def pins(self, batch: ErasureBatch) -> set[str]:

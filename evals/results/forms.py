@@ -1,23 +1,24 @@
+"""Forms that choose the evaluator version to score with. Backfills and sampling rules build on them."""
+
 from typing import Any
 
 from django import forms
 
-from evals.evaluators.queries import find_handle
-from evals.results.run_list import RunScores
+from evals.evaluators.queries import find_handle, version_titles
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.forms import OperationForm
 
 
 class VersionForm(OperationForm):
-    """Picks the version that scores what the page's address names."""
+    """Chooses the version. `subjects` holds the arguments that say what to score, from the page's address."""
 
     offers_rescoring = True
 
     def __init__(self, actor: Actor, subjects: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.actor, self.subjects = actor, subjects
-        self.choices = RunScores().choices(actor.project)
+        self.choices = version_titles(actor.project)
         self.fields = {"evaluator": forms.ChoiceField(choices=self.choices), **self.fields}
         if self.offers_rescoring:
             self.fields["rescore"] = forms.BooleanField(

@@ -1,16 +1,16 @@
-"""Which stored results count, and whether one still describes its subject.
+"""Which stored results count, and whether a result still describes its subject.
 
-Late spans and turns make a result stale. Feedback does so only if the evaluator reads feedback. A stale
+Late spans and turns make a result stale. Late feedback does so only if the evaluator reads feedback. A stale
 subject can be scored again, which appends a result and marks the earlier one as replaced. So every reader
 filters by `NEWEST`, or by `CURRENT` outside experiments:
 
     Result.of(project).filter(NEWEST, evaluator=version, run__in=runs).annotate(stale=STALE)
 
-- A stale result stays in every mean and count, at its stored value, until it is replaced. Leaving out a
-  stale 0.5 would raise a mean of 0.9, and leaving out a baseline's stale 1 would flatter the candidate.
-- Show how many are stale beside the figure, and let no pass rest on stale results alone.
-- Ask `STALE`, never `revision_total != run.revision`, which takes feedback for a change.
-- A conversation's result belongs to `run__conversation_id`, which late spans can make differ from
+- A stale result stays in every mean and count, at its stored value, until it is replaced. Leaving out a stale
+  0.5 would raise a mean of 0.9, and leaving out a baseline's stale 1 would flatter the candidate.
+- Show how many results are stale beside a figure, and let no pass rest on stale results alone.
+- Use `STALE` instead of comparing revisions yourself, which would take feedback for a change.
+- A conversation's result belongs to `run__conversation_id`. Late spans can make that differ from
   `subject_ref`. Conversations that were joined keep a result each until the whole is scored.
 """
 
@@ -22,11 +22,11 @@ from django.db.models.expressions import Combinable
 from evals.scoring.kinds import SubjectKind
 from portal.runs.models import StoredRun, Tombstone
 
-# For a Result: no later one has replaced it.
+# The results that no later one has replaced.
 NEWEST = Q(replacement=None)
-# What was measured against a case describes a trial of that case, and counts only in experiments.
+# Of those, the ones that count outside experiments. A comparison with a case counts only within them.
 CURRENT = NEWEST & Q(expectation="")
-# For an Unmeasurable, which says nothing about a conversation that now goes by another id.
+# The same for an Unmeasurable. It says nothing about a conversation that has since got another id.
 CURRENT_UNMEASURABLE = (Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__conversation_id"))) & Q(
     expectation=""
 )
@@ -34,15 +34,15 @@ CURRENT_UNMEASURABLE = (Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__
 _turns_left = StoredRun.across_projects.filter(
     ~Tombstone.on_request(), project=OuterRef("project"), conversation_id=OuterRef("run__conversation_id")
 )
-# For either: all of its subject was erased on request. The overview leaves it out, and a gate never does.
+# Rows of either model whose whole subject was erased on request. The overview leaves them out. Gates do not.
 SUBJECT_ERASED = Tombstone.on_request("run__") & (Q(subject_kind=SubjectKind.RUN) | ~Q(Exists(_turns_left)))
 
-# More than a run can have, so that no revision makes up for a change of turns.
+# This is more revisions than a run can have, so a change of revisions cannot cancel out a change of turns.
 _REVISIONS_A_TURN = 2**16
 
 
 def evidence_key(rows: Sequence[StoredRun], reads_feedback: bool) -> int:
-    """Changes when a run of the subject grows, joins or leaves. `STALE` works out the same in SQL."""
+    """A number that changes when a run of the subject grows, joins or leaves. `STALE` does this in SQL."""
     revisions = sum(row.revision - (0 if reads_feedback else row.feedback_revisions) for row in rows)
     return sum(row.pk - rows[0].pk for row in rows) * _REVISIONS_A_TURN + revisions
 
@@ -63,5 +63,5 @@ _key_now = Case(
     output_field=BigIntegerField(),
 )
 
-# For a Result or an Unmeasurable.
+# Whether the subject of a Result or an Unmeasurable has changed since it was read.
 STALE = Case(When(evidence_key=_key_now, then=False), default=True, output_field=BooleanField())

@@ -1,4 +1,8 @@
-"""What scores add to a conversation's share of the stored sums. See `portal.runs.tallies`."""
+"""Mean scores over a period, for the overview and the evaluators' pages.
+
+The means come from the sums that `portal.runs.tallies` stores for each conversation, to which `count_scores`
+adds the scores. Versions are never mixed, and a missing score never counts as zero.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,15 +34,17 @@ from portal.runs.tallies.shares import (
 from portal.runs.tallies.triggers import SCORE_TABLES
 from portal.stats.intervals import Estimate, clustered_estimate, clustered_mean
 
-# Scores are summed as whole numbers of this fraction.
+# A score of 1 is summed as this many units, so that the sums are exact whole numbers.
 UNITS_A_POINT = 10**15
 
-# Of a version and a kind of subject. Each current measurement of production is in one of the first four.
+# The series that are kept for each version and kind of subject. Each current measurement of a production
+# run is counted in exactly one of the first four. The stored sums use these names, so they must not change.
 SCORED, UNMEASURABLE, HIDDEN, ERASED, STALE_SCORES = "scored", "missed", "hidden", "erased", "grown"
-# Production's attempts, with no result, on conversations that now go by another id.
+# Tries without a verdict on conversations that have since got another id.
 SUPERSEDED = "superseded"
-# Results that have not been replaced, those of trials and cases too.
+# All results that have not been replaced, including those of trials and cases.
 STORED = "stored"
+# Measurements of trials and cases, which are in no figure about production.
 _ELSEWHERE = "elsewhere"
 
 
@@ -47,7 +53,7 @@ def series_name(what: str, version_pk: int, kind: str) -> str:
 
 
 def figures_for(actor: Actor, period: Period) -> Figures:
-    """With the scores that this person may not see yet counted as hidden, and as nothing else."""
+    """The period's figures, in which the scores that this person may not see count only as hidden."""
     if (hidden := blinding.hidden_from(actor, TOTALS)) is None:
         return read_figures(actor.project, period)
     return read_figures(
@@ -61,6 +67,8 @@ def figures_for(actor: Actor, period: Period) -> Figures:
 def count_scores(
     project: Project, conversation_ids: Sequence[str], hidden: Hidden = None
 ) -> Iterator[ConversationEntry]:
+    """What the results of these conversations add to the stored sums."""
+
     def groups(measurements: QuerySet[Any], current: Q, shown_as: str) -> Any:
         what = Case(
             When(~Q(run__replay_id=None, expectation=""), Value(_ELSEWHERE)),
@@ -103,16 +111,16 @@ SCORE_TABLES.extend(model._meta.db_table for model in (Result, Replacement, Unme
 
 @dataclass
 class Tally:
-    """Scores by conversation, since the runs of one conversation are not independent."""
+    """Scores grouped by conversation, because the runs of one conversation are not independent."""
 
     clusters: dict[str, tuple[float, int]] = field(default_factory=dict)
     passed: int = 0
 
     @classmethod
     def summed(cls, sums: Moments) -> Self:
-        """From sums over the conversations, to which nothing can be added."""
+        """Build it from stored sums. Nothing can be added to such a tally."""
         size, total, tally = sums.size, sums.total, cls(passed=sums.passed)
-        # Each conversation's distance from the mean, squared. Whole numbers lose nothing in the subtraction.
+        # The sum of the conversations' squared distances from the mean. In whole numbers it loses no digits.
         spread = (
             size**2 * sums.total_by_total
             - 2 * size * total * sums.total_by_size
@@ -142,6 +150,8 @@ class Tally:
 
 @dataclass
 class Metric:
+    """One version's figures for one kind of subject in a period."""
+
     version: EvaluatorVersion
     subject_kind: str
     # How many subjects of this kind the period holds.
@@ -163,7 +173,7 @@ class Metric:
 def versions_in_use(
     project: Project, period: Period, figures: Figures | None = None
 ) -> list[EvaluatorVersion]:
-    """Of each evaluator, the newest version tried in the period, and the one that was tried most."""
+    """For each evaluator, the newest version that was tried in the period, and the one tried most."""
     count = (figures or read_figures(project, period)).count
 
     def tried(version: EvaluatorVersion) -> int:
@@ -184,7 +194,7 @@ def versions_in_use(
 def metrics(
     actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
 ) -> list[Metric]:
-    """One for each version and each kind of subject that it scored. Any figures given are this actor's."""
+    """A metric for each version and each kind of subject that it tried. `figures` must be this actor's."""
     figures = figures or figures_for(actor, period)
     found = []
     for version in dict.fromkeys(versions):

@@ -1,3 +1,5 @@
+"""The write that scores one run or conversation at once."""
+
 import time
 from contextlib import suppress
 from functools import partial
@@ -52,11 +54,12 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
     output = Evaluated
 
     def outline(self, actor: Actor, arguments: Evaluation) -> Plan:
-        # A conversation's id comes from what traces hold, so it is not looked up.
+        # Whether a conversation exists depends on what traces hold, so an outline does not look it up.
         if arguments.subject_kind is SubjectKind.CONVERSATION:
             version = find_version(actor.project, **arguments.evaluator.model_dump())
             effects = [
-                f"Scores this conversation with {version}, if it is stored and has no result to reuse.",
+                f"Scores this conversation with {version.quoted}, if it is stored and has no result to "
+                "reuse.",
                 *(paid_effects(version) if version.is_paid else ["No model is called."]),
             ]
             return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=effects)
@@ -66,7 +69,7 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
         elif version.is_paid:
             effects = paid_effects(version)
         else:
-            effects = [f"Scores this {NOUNS[subject.kind]} with {version}. No model is called."]
+            effects = [f"Scores this {NOUNS[subject.kind]} with {version.quoted}. No model is called."]
         return Plan(before=None, proposed=_proposed(arguments, subject), effects=effects)
 
     def plan(self, actor: Actor, arguments: Evaluation) -> Plan:
@@ -77,13 +80,13 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             _proposed(arguments, subject),
         )
         if isinstance(step, PreparedRequest):
-            # So that the token is good only for the very request that was shown.
+            # This makes the token good only for the exact request that the preview showed.
             proposed["request_digest"] = step.digest
-        # The stored result is no part of the plan: if a rival stores it first, this request reuses it.
+        # The token does not depend on the stored result. If a rival stores one first, this request reuses it.
         if reused := reusable_result(version, subject, arguments.rescore):
             return Plan(before=None, proposed=proposed, effects=_reuse_effects(version, subject, reused))
         if isinstance(step, Unscored):
-            effects = [f"Stores no score for this {noun}. {step.reason}"]
+            effects = [f"This {noun} gets no verdict. {step.reason}"]
         elif isinstance(step, Score):
             effects = [f"Stores a score of {step.value:.3g} for this {noun}. No model is called."]
         else:
@@ -144,13 +147,14 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             time.sleep(0.1)
         stored = stored_result(version, subject)
         last = attempts_on(version, subject).order_by("pk").last()
-        # The result that was to be replaced is no answer, but one that went stale during its call is.
+        # Do not answer with the result that was to be replaced. One that went stale during its call is fine.
         if stored and (
             reusable_result(version, subject, arguments.rescore) or (last and stored.attempt == last)
         ):
             return Evaluated(result=ResultView.of(actor, stored), reused=True)
         if live:
-            message = "A judge is being asked about this subject now. Read its result shortly, or ask again."
+            noun = NOUNS[subject.kind]
+            message = f"A judge is being asked about this {noun} now. Read its result shortly, or ask again."
             return Refusal("evaluation_in_progress", message, 409)
         message = "The attempt for this confirmation ended with no result. To pay for another, preview again."
         return Refusal("attempt_consumed", message, 409)
@@ -171,7 +175,8 @@ def _find(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subjec
 def _find_visible(actor: Actor, arguments: Evaluation) -> tuple[EvaluatorVersion, Subject]:
     version, subject = _find(actor, arguments)
     if not visible_subjects([subject], actor):
-        message = "This subject waits for you in a blind queue, so its scores are hidden. Review it first."
+        noun = NOUNS[subject.kind]
+        message = f"This {noun} waits for you in a blind queue, so its scores are hidden. Review it first."
         raise Refusal("blind_review_pending", message, 403)
     return version, subject
 
@@ -182,17 +187,18 @@ def _proposed(arguments: Evaluation, subject: Subject) -> dict[str, Any]:
 
 def _reuse_effects(version: EvaluatorVersion, subject: Subject, reused: Result) -> list[str]:
     noun = NOUNS[subject.kind]
-    effects = [f"Returns the result that {version} already gave this {noun}. Nothing is scored again."]
+    effects = [f"Returns the result that {version.quoted} already gave this {noun}. Nothing is scored again."]
     if vars(reused)["stale"]:
         effects.append(f"The {noun} has changed since. For a new score, ask to score it again (rescore).")
     return effects
 
 
 def _next_step(version: EvaluatorVersion, subject: Subject) -> Score | Unscored | PreparedRequest | Refusal:
+    """A rule's outcome, a judge's request, or why a judge cannot be asked. It stores nothing."""
     try:
         return prepare_request(version, subject) if version.is_paid else score_subjects(version, [subject])[0]
     except Refusal as refusal:
-        # A passing fault must not shape the plan, or its token would be refused for a change of state.
+        # A temporary fault must not shape the plan, or the token would later be refused as out of date.
         if refusal.status == 503:
             raise
         return refusal

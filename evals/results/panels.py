@@ -1,4 +1,4 @@
-"""What evaluators add to the overview and the proof pages."""
+"""What scores add to the overview and to the proof pages of runs and conversations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,9 @@ from portal.runs.extensions import Panel
 from portal.runs.models import StoredRun, run_path
 from portal.runs.tallies.queries import Figures, Period
 
-# Where a higher app adds a note to each metric's card.
+# These refusals stop a judge that was working. Others also meet a judge that nobody has set up yet.
+RAN_OUT = ("paid_count_exhausted", "budget_exhausted", "budget_contract_breach")
+# Higher apps add functions here that put a note on each metric's card.
 METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
 
 
@@ -76,24 +78,27 @@ def _card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ScoreCard:
+    """One result, or one try without a verdict, on a proof page."""
+
     measurement: Result | Unmeasurable
-    # Each run that has grown since: its page as it was seen, the revision then, and the revision now.
+    # For each run that has grown since: a link to what was read, the revision then, and the revision now.
     grown: list[tuple[str, int, int]]
     turns_changed: bool
-    # It was scored or tried under another id.
+    # Whether the conversation had another id when it was scored or tried.
     regrouped: bool
     replaced: bool
     can_rescore: bool
 
     @property
     def order(self) -> tuple[bool, float, str, int, int]:
-        """Failures first, then what has no score, then passes, then what no longer counts."""
+        """Failures come first, then tries without a verdict, then passes, then replaced results."""
         each = self.measurement
         rank = each.numeric_value if isinstance(each, Result) else 0.9999
         return self.replaced, rank, each.evaluator.display_name.casefold(), -each.evaluator.version, -each.pk
 
 
 def stored_scores(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun]) -> Panel:
+    """The scores on the proof page of a run or, if `run` is None, of a conversation."""
     groups = [(SubjectKind.CONVERSATION, turns[0].conversation_id, turns)]
     if run:
         groups.insert(0, (SubjectKind.RUN, run.run_id, [run]))
@@ -140,14 +145,8 @@ def _score_cards(
     return sorted(shown, key=lambda each: each.order)
 
 
-# MERGED: What the overview says about scoring that has not begun, or has stopped.
-
-
-# These stop a judge that was working. The others also meet one that nobody has set up to use.
-RAN_OUT = ("paid_count_exhausted", "budget_exhausted", "budget_contract_breach")
-
-
 def scoring_steps(actor: Actor) -> Panel:
+    """The overview's first steps that lead to a first score."""
     project = actor.project
     if Result.of(project).exists():
         return Panel("results/first_steps.html", {"has_evaluator": True, "has_score": True})
@@ -161,6 +160,7 @@ def scoring_steps(actor: Actor) -> Panel:
 
 
 def automatic_scoring(actor: Actor, period: Period) -> Panel:
+    """The overview's notice that a judge has stopped, or that no rule scores new runs."""
     rules = SamplingRule.of(actor.project).filter(SamplingRule.ACTIVE)
     sampled = set(rules.values_list("evaluator", flat=True))
     judges = paid_versions(actor.project).select_related("project")

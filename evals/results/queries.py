@@ -1,3 +1,5 @@
+"""Lists results and tries without a verdict, for the API and for the pages."""
+
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from django.db.models import QuerySet
@@ -49,7 +51,7 @@ def _measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> Qu
     }
     rows = model.of(actor.project).filter(**{column: value for column, value in wanted.items() if value})
     if query.subject_ref:
-        # A run's id is found in either case, as `find_run` finds it.
+        # As in `find_run`, a run's id also matches when it is given in upper case.
         other_case = rows.filter(subject_kind=SubjectKind.RUN, subject_ref=query.subject_ref.lower())
         rows = rows.filter(subject_ref=query.subject_ref) | other_case
     if query.current:
@@ -59,7 +61,7 @@ def _measurements(model: type[Row], actor: Actor, query: MeasurementQuery) -> Qu
 
 
 def unknown_evaluator(actor: Actor, query: MeasurementQuery) -> str | None:
-    """So that a mistyped id does not read as "nothing failed"."""
+    """A warning if the filter names no stored version, so that a typo does not read as "nothing failed"."""
     try:
         if query.evaluator_id:
             find_version(actor.project, query.evaluator_id, query.version or 1)
@@ -70,7 +72,7 @@ def unknown_evaluator(actor: Actor, query: MeasurementQuery) -> str | None:
 
 class VisibleRows(NamedTuple):
     rows: QuerySet[Any]
-    # How many more may match, which a blind queue hides.
+    # How many more rows may match, but are hidden for a blind review.
     hidden: int
 
 
@@ -94,6 +96,7 @@ def page_of_measurements(
     rows: QuerySet[Row], actor: Actor, query: MeasurementQuery
 ) -> tuple[list[Row], Pagination]:
     page, pagination = page_of(rows, actor, query)
+    # The rows are filtered already. This records that the person has seen these runs' scores.
     blinding.hidden_from(actor, [row.run_id for row in page])
     return page, pagination
 

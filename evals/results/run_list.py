@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from evals.evaluators.queries import find_handle
+from evals.evaluators.queries import find_handle, version_titles
 from evals.experiments.trials import trials_cut_short
-from evals.models import EvaluatorVersion, Result, Unmeasurable
+from evals.models import Result, Unmeasurable
 from evals.results.blind_review import TOTALS, blinding, is_hidden_row, is_hidden_run
 from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
 from evals.scoring.kinds import SubjectKind
@@ -28,7 +28,7 @@ _BY_THE_LAST_VERSION = ~Q(Exists(_by_a_later_version))
 
 
 class BadgeResult(NamedTuple):
-    """All that a badge says of a result."""
+    """The columns of a result that its badge shows."""
 
     version_pk: int
     display_name: str
@@ -38,9 +38,10 @@ class BadgeResult(NamedTuple):
 
 
 class RunScores:
+    """The run list is in a lower app, and calls this through `portal.runs.extensions`."""
+
     def choices(self, project: Project) -> dict[str, str]:
-        versions = EvaluatorVersion.of(project).order_by("evaluator_id", "-version")
-        return {version.handle: version.title for version in versions.defer("config_json")}
+        return version_titles(project)
 
     def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q:
         project, hidden = actor.project, blinding.hidden_from(actor, TOTALS)
@@ -117,7 +118,7 @@ def _conversation_key(row: StoredRun) -> tuple[str, str]:
 def _by_subject(
     measurements: QuerySet[Row], rows: Sequence[StoredRun], conversations: bool, columns: Sequence[Any] = ()
 ) -> dict[tuple[str, str], list[list[Any]]]:
-    """Only the columns named: building SQL for whole rows was a quarter of a list's time."""
+    """Read only these columns, because building the SQL for whole rows took a quarter of a list's time."""
     shown = measurements.filter(_BY_THE_LAST_VERSION).order_by("pk")
     of_runs = shown.filter(subject_kind=SubjectKind.RUN, run__in=[row.pk for row in rows])
     stored = list(of_runs.values_list("subject_kind", "subject_ref", *columns))

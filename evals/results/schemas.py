@@ -1,3 +1,5 @@
+"""How the API shows results, and tries that gave no verdict."""
+
 import operator
 from datetime import datetime
 from typing import Annotated, Any, Self
@@ -16,7 +18,7 @@ Rescore = Annotated[
     bool,
     Field(
         description="Score again what has changed since its result. A result that is not stale is reused.",
-        # So that an idempotency key stands for the same request with or without it.
+        # Left out when false, so that idempotency keys from before this field existed still match.
         exclude_if=operator.not_,
     ),
 ]
@@ -51,7 +53,7 @@ class MeasurementView(BaseModel):
 
 
 def _common(actor: Actor, row: Measurement) -> dict[str, Any]:
-    """The row was read with the annotation `stale`."""
+    """The fields of `MeasurementView`. The row must have been annotated with `stale`."""
     hidden = {} if actor.reads_traces else {"observed": None}
     return {
         "provenance": {

@@ -1,4 +1,4 @@
-"""Scores subjects and stores the outcomes. A version gives a subject one result for the same evidence."""
+"""Scores subjects and stores the outcomes, so that a version gives one result for the same evidence."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ IN_FLIGHT = Unscored(
 
 @dataclass(frozen=True)
 class Requester:
+    """Who asked for a score: the account that is charged, and its name for people."""
+
     origin: str
     label: str
 
@@ -35,14 +37,17 @@ def _results(version: EvaluatorVersion, kind: str, refs: Sequence[str]) -> Query
 def stored_results(
     version: EvaluatorVersion, kind: str, refs: Sequence[str], expectation: str = ""
 ) -> QuerySet[Result]:
-    """At most one for each subject."""
+    """The result that counts for each of these subjects, if it has one."""
     return _results(version, kind, refs).filter(NEWEST, expectation=expectation)
 
 
 def scored_refs(
     version: EvaluatorVersion, kind: str, expectations: Mapping[str, str], rescore: bool = False
 ) -> set[str]:
-    """Of these subjects, each with its expectation, those with a result. A stale one is none to `rescore`."""
+    """The subjects that already have a result. With `rescore`, a stale result does not count.
+
+    `expectations` maps each subject's id to the digest of what is expected of it.
+    """
     results = _results(version, kind, list(expectations)).filter(NEWEST)
     if rescore:
         results = results.alias(stale=STALE).filter(stale=False)
@@ -65,7 +70,10 @@ def reusable_result(version: EvaluatorVersion, subject: Subject, rescore: bool) 
 
 
 def _is_outdated(result: Result, version: EvaluatorVersion, subject: Subject) -> bool:
-    """Whether the subject was read with later evidence. A slow worker may hold earlier evidence."""
+    """Whether the subject was loaded with later evidence than the result read.
+
+    Differing evidence is not enough, because a slow worker may hold earlier evidence than the stored result.
+    """
     key = subject.rows[0].pk, evidence_key(subject.rows, version.reads_feedback)
     read, seen = subject.run_revisions, result.run_revisions
     if key == (result.run_id, result.evidence_key) or any(read[run] < seen.get(run, 0) for run in read):
@@ -81,7 +89,7 @@ def score_subjects(version: EvaluatorVersion, subjects: Sequence[Subject]) -> li
 
 
 def score_in_background(version: EvaluatorVersion, subjects: Sequence[Subject]) -> list[Score | Unscored]:
-    """No result is given unseen to half a run."""
+    """Give no result to a run that may still be going, since nobody previews background work."""
     scores = zip(subjects, score_subjects(version, subjects), strict=True)
     return [IN_FLIGHT if subject.in_flight else outcome for subject, outcome in scores]
 
@@ -94,41 +102,45 @@ def store_outcomes(
     requester: Requester,
     attempt: PaidAttempt | None = None,
 ) -> None:
-    """All the subjects are of one kind. An outcome with no score leaves any earlier result standing."""
+    """Store an outcome for each subject. The subjects must all be of one kind.
+
+    A score replaces an earlier result only if it rests on later evidence. An outcome with no verdict leaves
+    an earlier result standing.
+    """
     if not subjects:
         return
-    # A run may have been erased since it was read, and a check would bring its text back.
-    # The locks also make rivals take turns, so the second sees what the first stored.
+    # A run may have been erased since it was read, and storing a check would bring its text back.
+    # Locking the runs also makes rival writers take turns, so the second sees what the first stored.
     intact = lock_unerased(row.pk for subject in subjects for row in subject.rows)
     earlier = _earlier_results(version, subjects)
-    overtaken = _joined_to_a_scored_conversation(version, subjects)
-    results, misses, replaced = [], [], {}
-    asked = {
+    joined = _joined_to_a_scored_conversation(version, subjects)
+    results, unmeasurable, replaced = [], [], {}
+    requested = {
         "origin": requester.origin,
         "requested_by": requester.label,
         "attempt_id": attempt and attempt.pk,
     }
-    # Sorted, so that two writers meet each other's rows in the same order.
+    # Two writers that insert in the same order cannot deadlock.
     for subject, outcome in sorted(zip(subjects, outcomes, strict=True), key=lambda pair: pair[0].ref):
-        if subject.ref in overtaken or any(row.pk not in intact for row in subject.rows):
+        if subject.ref in joined or any(row.pk not in intact for row in subject.rows):
             continue
         seen = _measurement_columns(version, subject, outcome)
         if isinstance(outcome, Unscored):
-            misses.append(Unmeasurable(code=outcome.code, reason=outcome.reason, **seen))
+            unmeasurable.append(Unmeasurable(code=outcome.code, reason=outcome.reason, **seen))
             continue
         own = [each for each in earlier[subject.ref] if each.subject_ref == subject.ref]
         if any(vars(each)["counts"] and not _is_outdated(each, version, subject) for each in own):
             continue
         number = max((each.number for each in own), default=0) + 1
         scored_as = {"number": number, "numeric_value": outcome.value, "level": outcome.level}
-        results.append(scored_as | asked | seen)
+        results.append(scored_as | requested | seen)
         for each in earlier[subject.ref]:
             if vars(each)["counts"]:
                 replaced[each] = subject.ref, subject.expectation, number
     insert_rows(Result, results, skip_conflicts=True)
     _mark_replaced(version, subjects[0].kind, replaced)
     Unmeasurable.across_projects.bulk_create(
-        misses,
+        unmeasurable,
         update_conflicts=True,
         unique_fields=SUBJECT,
         update_fields=[
@@ -152,7 +164,7 @@ def store_outcomes(
 
 
 def _earlier_results(version: EvaluatorVersion, subjects: Sequence[Subject]) -> dict[str, set[Result]]:
-    """By subject: its own, and those of conversations that have since become part of it."""
+    """Each subject's earlier results, including those of conversations that have since joined it."""
     kind, by_ref = subjects[0].kind, {subject.ref: subject for subject in subjects}
 
     def read(results: QuerySet[Result]) -> QuerySet[Result]:
@@ -172,7 +184,7 @@ def _earlier_results(version: EvaluatorVersion, subjects: Sequence[Subject]) -> 
 
 
 def _joined_to_a_scored_conversation(version: EvaluatorVersion, subjects: Sequence[Subject]) -> set[str]:
-    """Conversations that have joined another since they were read, if that one has a fresh result."""
+    """The conversations that have since joined another that has a fresh result."""
     if subjects[0].kind != SubjectKind.CONVERSATION:
         return set()
     by_run = {subject.rows[0].pk: subject for subject in subjects}
@@ -187,7 +199,7 @@ def _joined_to_a_scored_conversation(version: EvaluatorVersion, subjects: Sequen
 def _mark_replaced(
     version: EvaluatorVersion, kind: str, replaced: Mapping[Result, tuple[str, str, int]]
 ) -> None:
-    """Each result comes with the subject, the expectation and the number of its successor."""
+    """`replaced` maps each old result to the subject, expectation and number of its successor."""
     stored = _results(version, kind, [ref for ref, _, _ in replaced.values()])
     pks = {row[1:]: row[0] for row in stored.values_list("pk", "subject_ref", "expectation", "number")}
     rows = [

@@ -1,4 +1,4 @@
-"""What gets scored: one run, or all the runs of a conversation, each at a known revision."""
+"""Finds and loads subjects. A subject is one run, or all the runs of a conversation, at known revisions."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from portal.runs.models import StoredRun, conversation_path, run_path
 from portal.runs.queries import unsearchable_runs
 from portal.runs.storage import conversations_by_id, find_conversation, find_run, load_calls, load_runs
 from portal.traces.run import RunSummary
+from replayproof.common import text
 
 NOUNS: dict[str, str] = {SubjectKind.RUN: "run", SubjectKind.CONVERSATION: "conversation"}
 
@@ -27,12 +28,12 @@ class Subject:
     kind: SubjectKind
     ref: str
     rows: list[StoredRun]
-    # Set when it is a trial of a case, for an evaluator that refers to the case.
+    # What the case expects, if this is a trial of a case and the evaluator compares with cases.
     expected: Expectation | None = None
 
     @property
     def expectation(self) -> str:
-        """With the version and the subject, this identifies a result."""
+        """The digest of what is expected. A version gives a subject one result for each digest."""
         return self.expected.digest if self.expected else ""
 
     @property
@@ -53,7 +54,7 @@ def proof_path(project: Project, kind: str, ref: str) -> str:
 
 
 def counted(count: int, kind: str) -> str:
-    return f"{count:,} {NOUNS[kind]}{'' if count == 1 else 's'}"
+    return text.counted(count, NOUNS[kind])
 
 
 def find_subject(project: Project, kind: SubjectKind, ref: str) -> Subject:
@@ -67,7 +68,7 @@ def find_subject(project: Project, kind: SubjectKind, ref: str) -> Subject:
 
 
 def load_subjects(project: Project, kind: SubjectKind, refs: Sequence[str]) -> list[Subject]:
-    """In the order given. One that no longer exists, or has an erased run, is left out."""
+    """Load them in the order given, leaving out any that no longer exists or has an erased run."""
     if kind is SubjectKind.CONVERSATION:
         found = conversations_by_id(project, refs)
     else:
@@ -79,6 +80,7 @@ def load_subjects(project: Project, kind: SubjectKind, refs: Sequence[str]) -> l
 
 
 def ref_column(kind: str) -> str:
+    """The column of a stored run that holds the id of this kind of subject."""
     return "run_id" if kind == SubjectKind.RUN else "conversation_id"
 
 
@@ -93,12 +95,16 @@ def count_matching(actor: Actor, kind: SubjectKind, wanted: RunFilter) -> int:
 
 
 def matching_refs(actor: Actor, kind: SubjectKind, wanted: RunFilter, runs: int | None = None) -> list[str]:
-    """Newest first, from at most that many runs. A conversation matches when any of its runs does."""
+    """The ids of the matching subjects, newest first, from at most this many runs.
+
+    A conversation matches if any of its runs does.
+    """
     newest = matching_runs(actor, kind, wanted).order_by("-occurred_at", "-pk")
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
 
 def load_evidence(subjects: Sequence[Subject], parts: Collection[RunPart]) -> Iterator[list[RunSummary]]:
+    """Yield each subject's runs, loading only the parts of them that the scorer reads."""
     rows = [row for subject in subjects for row in subject.rows]
     runs: Iterable[RunSummary] = map(StoredRun.summary, rows)
     if RunPart.MESSAGES in parts:
@@ -110,11 +116,13 @@ def load_evidence(subjects: Sequence[Subject], parts: Collection[RunPart]) -> It
 
 
 def search_cautions(actor: Actor, wanted: RunFilter | None) -> list[str]:
+    """A preview's warning that a search leaves out the runs that are not indexed yet."""
     if wanted and (unindexed := unsearchable_runs(actor, wanted)):
-        return [f"The search does not cover {unindexed:,} new run(s) yet, so they are left out."]
+        return [f"The search does not cover {text.counted(unindexed, 'new run')} yet, so those are left out."]
     return []
 
 
 def kind_cautions(version: EvaluatorVersion, kind: str) -> list[str]:
+    """A preview's warning that the version was made for the other kind of subject."""
     made_for = NOUNS[version.subject_kind]
     return [] if kind == version.subject_kind else [f"It was made for {made_for}s, not {NOUNS[kind]}s."]

@@ -1,4 +1,4 @@
-"""Pages that score: one subject now, or many in the background."""
+"""The lists of results and of tries without a verdict, and the page that scores one run or conversation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +49,7 @@ def _render(
         return render(request, template, context | {"refusal": refusal}, status=refusal.status)
     context |= {
         "query": query,
-        "hidden": hidden_notice(hidden, "subject"),
+        "hidden": hidden_notice(hidden, "row"),
         "count": found.values("pk")[: MOST_COUNTED + 1].count(),
         "most_counted": MOST_COUNTED,
         "rows": [(row, proof_path(actor.project, row.subject_kind, row.subject_ref)) for row in rows],

@@ -1,3 +1,5 @@
+"""The form that creates or changes a sampling rule."""
+
 from decimal import Decimal
 from typing import Any
 
@@ -13,11 +15,12 @@ _SETTINGS = ("per_tick_limit", "lookback_hours", "conversation_idle_minutes", "e
 
 
 class RuleForm(VersionAndKindForm):
-    # A free rule scores again by itself, and a paid one never does.
+    # A rule with a free evaluator always scores stale subjects again, and one with a judge never does.
     offers_rescoring = False
+    field_for_argument = {"sampling_rate": "percent"}
     rule_id = forms.UUIDField(widget=forms.HiddenInput)
     percent = forms.DecimalField(label="Share to score, in percent", min_value=0, max_value=100, initial=10)
-    per_tick_limit = forms.IntegerField(label="Most jobs started in a slot", min_value=0)
+    per_tick_limit = forms.IntegerField(label="Most jobs started at a time", min_value=0)
     lookback_hours = forms.IntegerField(label="Hours of earlier arrivals to include", min_value=0)
     conversation_idle_minutes = forms.IntegerField(
         label="Minutes after which a conversation is over", min_value=0

@@ -1,3 +1,5 @@
+"""Writes that create, replace and delete sampling rules."""
+
 from datetime import timedelta
 from typing import Any
 
@@ -17,9 +19,9 @@ from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found
 
-# A change to these makes the rule look through its runs afresh.
+# When one of these columns changes, the rule goes through its runs again.
 _SELECTING = ("evaluator_id", "subject_kind", "sampling_rate", "filter", "lookback_hours")
-# A change to these moves the accounting to whoever makes it.
+# When one of these changes, the rule's jobs are from then on charged to whoever changed it.
 _COSTING = (*_SELECTING, "per_tick_limit")
 
 _STOPPED = "It picks nothing, and its jobs are cancelled. A call under way still ends, and results stay."
@@ -114,7 +116,7 @@ def find_rule(actor: Actor, wanted: RuleRef) -> SamplingRule:
 
 
 def _next_rule(actor: Actor, wanted: RuleDefinition) -> tuple[SamplingRule, SamplingRule | None]:
-    """The rule as it would be, unsaved, and as it is."""
+    """The rule as it would become, not yet saved, and the rule as it is now."""
     version, now = find_version(actor.project, **wanted.evaluator.model_dump()), timezone.now()
     old = rules_of(actor.project).filter(rule_id=wanted.rule_id).first()
     rule = SamplingRule.of(actor.project).filter(rule_id=wanted.rule_id).first() or SamplingRule(
@@ -127,7 +129,7 @@ def _next_rule(actor: Actor, wanted: RuleDefinition) -> tuple[SamplingRule, Samp
     }
     for name, value in (given | {"updated_at": now, "deleted_at": None}).items():
         setattr(rule, name, value)
-    # Turning a rule off by its rate or its limit keeps the origin, as `enabled: false` does.
+    # Setting the rate or the limit to zero only turns the rule off, so it does not change who is charged.
     stopping = not (rule.sampling_rate and rule.per_tick_limit)
     if old is None or (not stopping and _differs(rule, old, _COSTING)):
         rule.origin, rule.origin_name = (
@@ -171,10 +173,10 @@ def _effects(rule: SamplingRule, restarts: bool) -> list[str]:
     if not rule.active:
         return [_STOPPED]
     effects = [
-        f"{rule.evaluator} scores {rule.sampling_rate * 100:g}% of the eligible {NOUNS[rule.subject_kind]}s "
-        "once they stop growing.",
+        f"{rule.evaluator.quoted} scores {rule.sampling_rate * 100:g}% of the eligible "
+        f"{NOUNS[rule.subject_kind]}s once they stop growing.",
         f"At most {rule.per_tick_limit:,} jobs start every {settings.SAMPLER_SLOT_SECONDS} seconds.",
-        f"Each job counts as one operation of “{rule.origin_name}” and one unit of the monthly allowance.",
+        f"Each job counts as one operation of “{rule.origin_name}” and towards the monthly allowance.",
     ]
     if restarts:
         effects.append(

@@ -1,4 +1,4 @@
-"""What a rule is likely to pick and cost, from the last week's runs and the version's past calls."""
+"""Reads of sampling rules and their jobs, and the forecast of what a rule will cost."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -30,6 +30,9 @@ from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.models import StoredRun
 from replayproof.common.refusals import Refusal
+
+DAY, WEEK = timedelta(days=1), timedelta(days=7)
+LONGEST_WINDOW = timedelta(days=35)
 
 
 def rules_of(project: Project) -> QuerySet[SamplingRule]:
@@ -93,12 +96,10 @@ class ListSamplingRules(Read[Paged, SamplingRuleList]):
         return SamplingRuleList(rules=rule_views(actor.project, rows), pagination=pagination)
 
 
-DAY, WEEK = timedelta(days=1), timedelta(days=7)
-
-
 def forecast(rule: SamplingRule) -> Forecast:
+    """What a rule is likely to pick and cost, from the last week's runs and the version's past calls."""
     now = timezone.now()
-    # By arrival, as rules pick them.
+    # Rules pick runs by when they arrived, not by when they happened.
     window = {"grew_at__range": (now - WEEK, now)}
     first = StoredRun.of(rule.project).filter(**window).aggregate(first=Min("grew_at"))["first"]
     if first is None:
@@ -121,15 +122,12 @@ def forecast(rule: SamplingRule) -> Forecast:
 def _cost_a_job(rule: SamplingRule) -> tuple[Decimal | None, Decimal | None]:
     if not rule.evaluator.is_paid:
         return Decimal(0), Decimal(0)
-    # A call that was turned away, or settled by hand, says nothing about what a verdict costs.
+    # A call that the provider rejected, or that an admin settled, says nothing about what a verdict costs.
     measured = PaidAttempt.of(rule.project).filter(
         evaluator=rule.evaluator, cost_source__in=("provider", "price")
     )
     past, price = measured.aggregate(usd=Sum("cost_usd"), calls=Count("pk")), price_of(rule.evaluator)
     return past["usd"] / past["calls"] if past["calls"] else None, price.max_charge_usd if price else None
-
-
-LONGEST_WINDOW = timedelta(days=35)
 
 
 class JobQuery(Paged, Window):
@@ -148,7 +146,7 @@ class JobQuery(Paged, Window):
     @model_validator(mode="after")
     def _refuse_long_windows(self) -> Self:
         if self.end - self.start > LONGEST_WINDOW:
-            raise ValueError("`from` and `to` are over 35 days apart. Read a shorter window.")
+            raise ValueError("The window is longer than 35 days. Read a shorter one.")
         return self
 
 

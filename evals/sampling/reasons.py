@@ -1,4 +1,7 @@
-"""Why a job waits or ended, and what to change. Fixed text, so that no subject's content is in it."""
+"""Why a job waits or has ended, and what to change, for each code.
+
+The text is fixed, so it can never quote a trace. `page` also tells other pages where a refusal is remedied.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -13,11 +16,11 @@ class Reason(NamedTuple):
 
 
 _OPERATOR = "If it lasts, the server's operator should check the database."
-_AGAIN = "To pay for another try, score the subject yourself or start a backfill."
+_AGAIN = "To pay for another try, score it from its own page or start a backfill."
 
 REASONS = {
     "budget_exceeded": Reason(
-        "The daily operation limit of the rule's origin is used up.",
+        "The key or person that the rule is charged to has used up its daily operation limit.",
         "Raise it, or wait until 00:00 UTC.",
         "budgets",
     ),
@@ -63,7 +66,7 @@ REASONS = {
         "The provider could not be reached.", "The operator should check its address.", "attempts"
     ),
     "judge_rate_limited": Reason(
-        "The provider asked to slow down.", "Lower the rule's jobs a slot.", "sampling_rules"
+        "The provider asked to slow down.", "Have the rule start fewer jobs at a time.", "sampling_rules"
     ),
     "judge_unavailable": Reason("The provider had a fault.", "Check its status.", "attempts"),
     "judge_timeout": Reason("The provider did not answer in time, and may still charge.", _AGAIN, "attempts"),
@@ -81,7 +84,7 @@ REASONS = {
     ),
     "judge_paused": Reason(
         "Background calls are paused, since the judge kept failing.",
-        "Mend the cause, then score one subject to end the pause.",
+        "Mend the cause, then score one run to end the pause.",
         "attempts",
     ),
     "judge_prompt_cut": Reason(
@@ -105,7 +108,8 @@ REASONS = {
     ),
     "subject_gone": Reason("Late spans joined the conversation to another.", "That one is sampled instead."),
     "no_longer_eligible": Reason(
-        "Late spans changed the subject, and the rule no longer matches it.", "No action is needed."
+        "Late spans changed the run or conversation, and the rule no longer matches it.",
+        "No action is needed.",
     ),
     "rule_stopped": Reason(
         "Its rule was changed, turned off or deleted.", "No action is needed.", "sampling_rules"

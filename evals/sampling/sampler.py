@@ -1,4 +1,4 @@
-"""The sampler acts once in each slot. Slots lie on the clock, so every machine agrees on them."""
+"""Picks what a rule scores, and starts and charges its jobs. Callers hold the project's lock."""
 
 import hashlib
 from collections.abc import Sequence
@@ -27,8 +27,24 @@ from portal.runs.models import ROOT_SPAN_TIMEOUT, StoredRun
 from portal.runs.settled_runs import RUNS_A_SETTLED_BATCH, quiet_period
 from replayproof.common.refusals import Refusal
 
+# A trace with this attribute is a replay's trial, not a production run.
+TRIAL_ATTRIBUTE = "replayproof.trial"
+Status = Job.Status
+# Some due jobs turn out not to be ready, so a tick reads more of them than it can start.
+FEWEST_JOBS_READ = 1000
+CHARGE_COLUMNS = (
+    "admitted_at",
+    "origin",
+    "origin_name",
+    "period",
+    "admission_used",
+    "admission_limit",
+    "plan_revision",
+)
+
 
 def slot_of(time: datetime) -> datetime:
+    """The start of the slot that this time falls in."""
     seconds = settings.SAMPLER_SLOT_SECONDS
     return datetime.fromtimestamp(time.timestamp() // seconds * seconds, UTC)
 
@@ -37,41 +53,18 @@ def slot_after(time: datetime) -> datetime:
     return slot_of(time) + timedelta(seconds=settings.SAMPLER_SLOT_SECONDS)
 
 
-# MERGED: Changes to many jobs at once.
-
-
-def job_rows(jobs: Sequence[Job]) -> QuerySet[Job]:
-    return Job.across_projects.filter(pk__in=[job.pk for job in jobs])
-
-
-def _save_columns(jobs: Sequence[Job], columns: Sequence[str]) -> None:
-    # An upsert, because bulk_update builds a CASE for every column of every row.
-    Job.across_projects.bulk_create(jobs, update_conflicts=True, unique_fields=["id"], update_fields=columns)
-
-
-def requeue_jobs(jobs: QuerySet[Job]) -> None:
-    due = slot_of(timezone.now())
-    jobs.update(
-        status=Job.Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
-    )
-
-
-def finish_jobs(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
-    ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
-    job_rows(jobs).exclude(status=Job.Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
-
-
-# MERGED: Which subjects a rule picks. Each pick becomes a queued job, which is not yet charged to anyone.
-
-
-# A trace with this attribute is a replay trial and no production run.
-TRIAL_ATTRIBUTE = "replayproof.trial"
-
-
-def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
-    """Stable: a subject has one draw for each rule, and a higher rate keeps all that a lower one picked."""
-    draw = hashlib.sha256(rule_id.bytes + subject_ref.encode()).digest()
-    return int.from_bytes(draw[:8]) < rate * 2**64
+def queue_next_batch(rule: SamplingRule) -> bool:
+    """Queue jobs for the next runs that have stopped growing. False if the rule has seen them all."""
+    unseen = {"settled_batch__gt": rule.seen_batch, "grew_at__gte": rule.since}
+    # Take many small batches at once, or a new rule would need an hour to get through a day of them.
+    runs = StoredRun.of(rule.project).filter(**unseen).order_by("settled_batch")[:RUNS_A_SETTLED_BATCH]
+    last = runs.aggregate(last=Max("settled_batch"))["last"]
+    if last is None:
+        return False
+    _queue_jobs(rule, picked_refs(rule, eligible_runs(rule).filter(**unseen, settled_batch__lte=last)))
+    rule.seen_batch = last
+    rule.save(update_fields=["seen_batch"])
+    return True
 
 
 def eligible_runs(rule: SamplingRule) -> QuerySet[StoredRun]:
@@ -87,22 +80,14 @@ def picked_refs(rule: SamplingRule, runs: QuerySet[StoredRun]) -> list[str]:
     return [ref for ref in refs if is_picked(rule.rule_id, ref, rule.sampling_rate)]
 
 
-def queue_next_batch(rule: SamplingRule) -> bool:
-    """False when the rule has seen every settled run. The caller holds the project's lock."""
-    unseen = {"settled_batch__gt": rule.seen_batch, "grew_at__gte": rule.since}
-    # Many small batches at once, or a new rule would take an hour to get through a day of them.
-    runs = StoredRun.of(rule.project).filter(**unseen).order_by("settled_batch")[:RUNS_A_SETTLED_BATCH]
-    last = runs.aggregate(last=Max("settled_batch"))["last"]
-    if last is None:
-        return False
-    _queue_jobs(rule, picked_refs(rule, eligible_runs(rule).filter(**unseen, settled_batch__lte=last)))
-    rule.seen_batch = last
-    rule.save(update_fields=["seen_batch"])
-    return True
+def is_picked(rule_id: UUID, subject_ref: str, rate: float) -> bool:
+    """A subject gets one fixed draw for each rule, so a higher rate keeps all that a lower one picked."""
+    draw = hashlib.sha256(rule_id.bytes + subject_ref.encode()).digest()
+    return int.from_bytes(draw[:8]) < rate * 2**64
 
 
 def already_scored(rule: SamplingRule, refs: list[str]) -> set[str]:
-    """A free rule scores a stale subject again. A judge is asked again only on request."""
+    """The subjects that need no job. A free rule scores a stale one again, but a judge does not."""
     free = not rule.evaluator.is_paid
     return scored_refs(rule.evaluator, rule.subject_kind, dict.fromkeys(refs, ""), rescore=free)
 
@@ -124,7 +109,7 @@ def _queue_jobs(rule: SamplingRule, refs: list[str]) -> None:
         if ref not in scored
     ]
     Job.across_projects.bulk_create(jobs, ignore_conflicts=True)
-    # The run has grown, or the rule is back on. Such a job keeps any admission that it had.
+    # A job that ended is picked again if its run has grown or its rule is back on. It is not charged again.
     ended = [Job.Status.UNMEASURABLE, Job.Status.CANCELLED]
     if not rule.evaluator.is_paid:
         ended.append(Job.Status.DONE)
@@ -133,11 +118,36 @@ def _queue_jobs(rule: SamplingRule, refs: list[str]) -> None:
     )
 
 
-# MERGED: Which due jobs can start. A subject may have been scored, or have grown, since it was picked.
+def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
+    """Start as many of the rule's due jobs as fit in this slot, and put off those that are refused."""
+    own = Job.across_projects.filter(rule=rule)
+    room = rule.per_tick_limit - own.filter(status=Status.RUNNING).count()
+    due = own.filter(status__in=Job.PENDING, next_attempt_at__lte=slot).order_by("pk")
+    if room <= 0 or not (jobs := _ready_jobs(rule, list(due[: max(room, FEWEST_JOBS_READ)]))):
+        return
+    _copy_earlier_charges(jobs)
+    # Jobs that were charged earlier go first, or jobs that a limit refuses would keep them out of every slot.
+    jobs = sorted(jobs, key=lambda job: not job.admitted_at)[:room]
+    # Check this before charging, so that work that the policy or the budget would refuse uses no allowance.
+    if rule.evaluator.is_paid and (refusal := current_refusal(rule.evaluator)):
+        _defer(jobs, refusal.code, slot)
+        return
+    if current_pause(rule.evaluator):
+        _defer(jobs, PAUSED, slot)
+        return
+    fresh = [job for job in jobs if not job.admitted_at]
+    starting = [job for job in jobs if job.admitted_at]
+    try:
+        starting += _charge_jobs(rule, fresh, slot) if fresh else []
+    except Refusal as refusal:
+        _defer(fresh, refusal.code, slot)
+    job_rows(starting).update(
+        status=Status.RUNNING, retry_reason=None, next_attempt_at=None, leased_until=timezone.now(), claims=0
+    )
 
 
 def _ready_jobs(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
-    """Ends or puts off the others, at no charge."""
+    """The jobs that can start. The others are ended or put off, and are not charged."""
     return _drop_no_longer_eligible(rule, _drop_still_growing(rule, _drop_already_scored(rule, jobs)))
 
 
@@ -159,7 +169,7 @@ def _drop_still_growing(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
 
 
 def _quiet_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
-    """When each subject is over if no further span arrives."""
+    """When each subject will count as over, if no further span arrives."""
     column, began = ref_column(rule.subject_kind), Least("occurred_at", "grew_at")
     idle = timedelta(minutes=rule.conversation_idle_minutes * (rule.subject_kind == SubjectKind.CONVERSATION))
     runs = StoredRun.of(rule.project).filter(**{f"{column}__in": [job.subject_ref for job in jobs]})
@@ -181,59 +191,8 @@ def _drop_no_longer_eligible(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if job.subject_ref in eligible]
 
 
-# MERGED: Starts a rule's due jobs for one slot and charges each new one once, under the project's lock.
-
-
-Status = Job.Status
-
-# Jobs that turn out not to be ready take no place in the slot, so more are looked at than can start.
-FEWEST_JOBS_READ = 1000
-CHARGE_COLUMNS = (
-    "admitted_at",
-    "origin",
-    "origin_name",
-    "period",
-    "admission_used",
-    "admission_limit",
-    "plan_revision",
-)
-
-
-def accounting_origin(rule: SamplingRule, active: dict[str, str]) -> tuple[str, str]:
-    """A rule outlives its key or its author, and then the workspace pays."""
-    origin = rule.origin if rule.origin in active else WORKSPACE
-    return origin, active[origin]
-
-
-def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
-    own = Job.across_projects.filter(rule=rule)
-    room = rule.per_tick_limit - own.filter(status=Status.RUNNING).count()
-    due = own.filter(status__in=Job.PENDING, next_attempt_at__lte=slot).order_by("pk")
-    if room <= 0 or not (jobs := _ready_jobs(rule, list(due[: max(room, FEWEST_JOBS_READ)]))):
-        return
-    _copy_earlier_charges(jobs)
-    # Work that is paid for goes first, or jobs that a limit refuses would keep it out of every slot.
-    jobs = sorted(jobs, key=lambda job: not job.admitted_at)[:room]
-    # Before any charge: work that the policy or the budget would refuse uses no allowance.
-    if rule.evaluator.is_paid and (refusal := current_refusal(rule.evaluator)):
-        _defer(jobs, refusal.code, slot)
-        return
-    if current_pause(rule.evaluator):
-        _defer(jobs, PAUSED, slot)
-        return
-    fresh = [job for job in jobs if not job.admitted_at]
-    starting = [job for job in jobs if job.admitted_at]
-    try:
-        starting += _charge_jobs(rule, fresh, slot) if fresh else []
-    except Refusal as refusal:
-        _defer(fresh, refusal.code, slot)
-    job_rows(starting).update(
-        status=Status.RUNNING, retry_reason=None, next_attempt_at=None, leased_until=timezone.now(), claims=0
-    )
-
-
 def _copy_earlier_charges(jobs: list[Job]) -> None:
-    """Work that another rule was already charged for is not charged again."""
+    """Mark as charged the jobs whose work another rule has already been charged for."""
     fresh = {job.work_id: job for job in jobs if not job.admitted_at}
     for other in Job.across_projects.filter(work_id__in=list(fresh)).exclude(admitted_at=None):
         for name in CHARGE_COLUMNS:
@@ -241,9 +200,18 @@ def _copy_earlier_charges(jobs: list[Job]) -> None:
     _save_columns([job for job in fresh.values() if job.admitted_at], CHARGE_COLUMNS)
 
 
+def accounting_origin(rule: SamplingRule, active: dict[str, str]) -> tuple[str, str]:
+    """The account that the rule's jobs are charged to, and its name.
+
+    A rule outlives the key or the person that made it. The workspace is then charged.
+    """
+    origin = rule.origin if rule.origin in active else WORKSPACE
+    return origin, active[origin]
+
+
 @transaction.atomic
 def _charge_jobs(rule: SamplingRule, jobs: list[Job], slot: datetime) -> list[Job]:
-    """A job is charged to both limits or to neither."""
+    """Charge each job to both the operation limit and the allowance, or to neither. Returns those charged."""
     project, period = rule.project, this_period()
     origin, name = accounting_origin(rule, active_origins(project))
     within_writes = jobs[: writes_left(project, origin)]
@@ -265,7 +233,28 @@ def _charge_jobs(rule: SamplingRule, jobs: list[Job], slot: datetime) -> list[Jo
     return admitted
 
 
+def job_rows(jobs: Sequence[Job]) -> QuerySet[Job]:
+    return Job.across_projects.filter(pk__in=[job.pk for job in jobs])
+
+
+def requeue_jobs(jobs: QuerySet[Job]) -> None:
+    due = slot_of(timezone.now())
+    jobs.update(
+        status=Job.Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
+    )
+
+
+def finish_jobs(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
+    ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
+    job_rows(jobs).exclude(status=Job.Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
+
+
 def _defer(jobs: Sequence[Job], reason: str, until: datetime, **observed: Any) -> None:
     job_rows(jobs).update(
         status=Status.WAITING, retry_reason=reason, next_attempt_at=slot_after(until), **observed
     )
+
+
+def _save_columns(jobs: Sequence[Job], columns: Sequence[str]) -> None:
+    # This is an upsert because `bulk_update` is slow: it builds a CASE for every column of every row.
+    Job.across_projects.bulk_create(jobs, update_conflicts=True, unique_fields=["id"], update_fields=columns)

@@ -1,3 +1,5 @@
+"""The inputs and outputs of the operations on sampling rules and jobs."""
+
 from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
@@ -20,7 +22,9 @@ class RuleDefinition(RuleRef):
     evaluator: EvaluatorRef
     subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
     sampling_rate: float = Field(ge=0, le=1, description="The share of eligible subjects, from 0 to 1.")
-    per_tick_limit: int = Field(50, ge=0, le=5000, description="The most jobs that start in a sampler slot.")
+    per_tick_limit: int = Field(
+        50, ge=0, le=5000, description="The most jobs that the sampler starts at a time."
+    )
     enabled: bool = True
     filter: ContentFilter = ContentFilter()
     lookback_hours: int = Field(
@@ -75,7 +79,7 @@ class RuleView(BaseModel):
 
 
 class PlanAdmission(BaseModel):
-    """The monthly allowance when the job was admitted or last refused, and as it is now. Null is unknown."""
+    """The monthly allowance when the job was charged or last refused, and now. Null is unknown."""
 
     status: Literal["admitted", "refused", "unavailable"]
     period: str | None
@@ -89,7 +93,7 @@ class PlanAdmission(BaseModel):
 
 
 class JobView(BaseModel):
-    """Control state only: no subject, no score and no proof link."""
+    """The state of a job. It names no subject, score or proof page."""
 
     job_id: UUID
     work_id: str
@@ -99,7 +103,7 @@ class JobView(BaseModel):
     retry_reason: str | None
     explanation: str | None
     next_attempt_at: datetime | None
-    origin: str | None = Field(description="Whom it was charged to. Null until it is admitted.")
+    origin: str | None = Field(description="Whom it was charged to. Null until it first starts.")
     plan_admission: PlanAdmission | None
     created_at: datetime
     finished_at: datetime | None

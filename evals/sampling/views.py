@@ -1,3 +1,5 @@
+"""The pages of sampling rules and of their jobs."""
+
 from datetime import timedelta
 from uuid import UUID, uuid4
 
@@ -9,6 +11,7 @@ from django.utils import timezone
 
 from evals.budgets.judge_requests import current_refusal
 from evals.budgets.pauses import PAUSED, current_pause
+from evals.evaluators.queries import version_titles
 from evals.models import Job
 from evals.sampling.forms import RuleForm
 from evals.sampling.operations import DeleteSamplingRule, UpsertSamplingRule, find_rule
@@ -40,7 +43,7 @@ def sampling_rules(request: HttpRequest, actor: Actor) -> HttpResponse:
         code = refusal.code if refusal else PAUSED if pause else view.budget.status
         blocked = reason_for(code, pause) if rule.active and code in REASONS else None
         cards.append((rule, view, forecast(rule), backlog.get(rule.pk, 0), blocked))
-    context = {"cards": cards, "pagination": pagination, "slot": settings.SAMPLER_SLOT_SECONDS}
+    context = {"cards": cards, "pagination": pagination, "tick_seconds": settings.SAMPLER_SLOT_SECONDS}
     return render(request, "sampling/rules.html", context)
 
 
@@ -58,7 +61,7 @@ def set_rule(request: HttpRequest, actor: Actor, rule_id: UUID | None = None) ->
         back=page_url(actor, "sampling_rules"),
         form_template="sampling/rule_form.html",
         confirm_template="evaluators/confirm.html",
-        context={"tools": recent_tools(actor.project), "slot": settings.SAMPLER_SLOT_SECONDS},
+        context={"tools": recent_tools(actor.project), "tick_seconds": settings.SAMPLER_SLOT_SECONDS},
     ).with_form(RuleForm(actor, {}, request.POST or None, initial=initial))
 
 
@@ -74,7 +77,7 @@ def delete_rule(request: HttpRequest, actor: Actor, rule_id: UUID) -> HttpRespon
 
 
 def jobs(request: HttpRequest, actor: Actor) -> HttpResponse:
-    # Whole days, so that the cursor of one page still fits the window of the next.
+    # The default window is in whole days, so that it is the same when the next page is read with a cursor.
     tomorrow = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0) + DAY
     window = {"from": (tomorrow - 35 * DAY).isoformat(), "to": tomorrow.isoformat()}
     given = window | query_for(JobQuery, request)
@@ -85,7 +88,7 @@ def jobs(request: HttpRequest, actor: Actor) -> HttpResponse:
         return render(request, "sampling/jobs.html", context | {"refusal": refusal}, status=refusal.status)
     groups = matching_jobs(actor, parse_arguments(JobQuery, given)).values_list("status", "retry_reason")
     counted = list(groups.annotate(count=Count("pk")).order_by("-count"))
-    names = origin_names(actor.project)
+    names, titles = origin_names(actor.project), version_titles(actor.project)
     found = {
         "totals": [
             (each, sum(n for status, _, n in counted if status == each)) for each in Job.Status.values
@@ -95,7 +98,10 @@ def jobs(request: HttpRequest, actor: Actor) -> HttpResponse:
             for status, code, n in counted
             if code and status != "cancelled"
         ],
-        "rows": [(job, names.get(job.origin or "", "A former member")) for job in listing.jobs],
+        "rows": [
+            (job, titles[job.evaluator.handle], names.get(job.origin or "", "A former member"))
+            for job in listing.jobs
+        ],
         "pagination": listing.pagination,
     }
     return render(request, "sampling/jobs.html", context | found)

@@ -6,9 +6,8 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from evals.evaluators.queries import find_handle
+from evals.evaluators.queries import find_handle, version_titles
 from evals.models import DatasetVersion
-from evals.results.run_list import RunScores
 from portal.core.models import Project
 from portal.core.pages.forms import OperationForm
 from portal.core.registry.arguments import parse_arguments
@@ -87,7 +86,7 @@ class ReplayForm(OperationForm):
         )
         self.fields["evaluators"] = forms.MultipleChoiceField(
             label="Further checks",
-            choices=(versions := RunScores().choices(project)),
+            choices=(versions := version_titles(project)),
             required=False,
             help_text="Optional: evaluators that are added to every test, beside its own checks.",
         )

@@ -20,7 +20,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from portal.core.actors import Actor
-from portal.core.pages.remedies import foreseen_refusal, with_remedy
+from portal.core.pages.remedies import expected_refusal_notice, with_remedy
 from portal.core.pages.submissions import applied, keep_form, resumed
 from portal.core.pages.template_tags import words
 from portal.core.registry.arguments import InvalidArguments
@@ -162,7 +162,7 @@ class WritePage(Generic[Out]):
             if name != "csrfmiddlewaretoken"
         ]
         shown = preview(self.operation, self.actor, arguments)
-        effects = [(each, foreseen_refusal(self.actor, each)) for each in shown.details.effects]
+        effects = [(each, expected_refusal_notice(self.actor, each)) for each in shown.details.effects]
         return self._render(
             self.confirm_template, preview=shown, effects=effects, carried=carried, editable=editable
         )

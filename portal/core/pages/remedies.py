@@ -1,44 +1,27 @@
-"""A refusal names the API's fields. A page names them as its forms do, and links to where they are set."""
-
-import re
+"""Links a refusal, by its code, to the page on which its cause can be changed."""
 
 from django.utils.html import format_html
 
 from portal.core.actors import Actor
 from portal.core.pages.routes import PAGES, page_url
+from portal.core.registry.operation import ExpectedRefusal
 
-# By a refusal's code, the page on which its cause is changed. Higher apps fill it.
+# The name of that page for each code. Higher apps add their codes.
 REMEDY_PAGES: dict[str, str] = {}
 
-_IN_WORDS = {
-    "Raise daily_count_limit": "Raise the daily count",
-    "Raise spend_limit_usd": "Raise the money limit",
-    "allow that at judge_transfer": "allow that",
-}
-# How a preview's effect, and a backfill's stored refusal, begin.
-_FORESEEN = re.compile(r"As things stand, it would be refused with (\w+)\. ")
-_STORED = re.compile(r"([a-z]+(?:_[a-z]+)*): ")
 
-
-def with_remedy(actor: Actor, message: str, code: str) -> str:
-    if code not in REMEDY_PAGES:
+def with_remedy(actor: Actor, message: str, code: str | None) -> str:
+    if code is None or code not in REMEDY_PAGES:
         return message
-    for field, words in _IN_WORDS.items():
-        message = message.replace(field, words)
     page = next(each for each in PAGES if each.name == REMEDY_PAGES[code])
-    # In a tab of its own, or the form that was filled in would be lost.
+    # The link opens a new tab, so that a form that was filled in is not lost.
     link = '{} <a href="{}" target="_blank">Open {}<span class="unseen"> in a new tab</span></a>'
     return format_html(link, message, page_url(actor, page.name), page.tab)
 
 
-def foreseen_refusal(actor: Actor, effect: str) -> str | None:
-    """None for any other effect."""
-    found = _FORESEEN.match(effect)
-    return found and with_remedy(
-        actor, f"As things stand, it would be refused. {effect[found.end() :]}", found[1]
-    )
-
-
-def stored_refusal(actor: Actor, text: str) -> str:
-    found = _STORED.match(text)
-    return with_remedy(actor, text[found.end() :], found[1]) if found else text
+def expected_refusal_notice(actor: Actor, effect: str) -> str | None:
+    """How a page shows a preview's warning that the work would be refused. None for any other effect."""
+    if not isinstance(effect, ExpectedRefusal):
+        return None
+    refusal = effect.refusal
+    return with_remedy(actor, f"As things stand, it would be refused. {refusal.message}", refusal.code)

@@ -28,7 +28,7 @@ LABELS = {
     "input_usd_per_million": "US dollars for a million input tokens",
     "output_usd_per_million": "US dollars for a million output tokens",
     "max_charge_usd": "US dollars reserved a call",
-    "per_tick_limit": "jobs a slot",
+    "per_tick_limit": "most jobs started at a time",
     "subject_kind": "for each",
     "display_name": "name",
     "max_input_tokens": "most input tokens a call",

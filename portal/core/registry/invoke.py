@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from django.db import transaction
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SkipValidation
 
 from portal.core.actors import Actor, ActorKind
 from portal.core.audit.log import audit
@@ -29,7 +29,8 @@ class PreviewDetails(BaseModel):
     before: dict[str, Any] | None
     proposed: dict[str, Any]
     required_scopes: list[Scope]
-    effects: list[str]
+    # Validation would turn an `ExpectedRefusal` into a plain string.
+    effects: SkipValidation[list[str]]
 
 
 class Preview(BaseModel):

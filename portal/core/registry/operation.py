@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -23,6 +23,18 @@ class Plan:
     proposed: dict[str, Any]
     # Sentences for the preview. They are not confirmed, so they may hold counts that keep changing.
     effects: list[str]
+
+
+class ExpectedRefusal(str):
+    """An effect that warns of a refusal. The API shows the sentence, and a page links to the remedy."""
+
+    refusal: Refusal
+
+    @classmethod
+    def of(cls, refusal: Refusal) -> Self:
+        effect = cls(f"As things stand, it would be refused with {refusal.code}. {refusal.message}")
+        effect.refusal = refusal
+        return effect
 
 
 @dataclass(frozen=True)

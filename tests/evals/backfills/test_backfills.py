@@ -11,6 +11,7 @@ from evals.models import BackfillBatch, Result
 from evals.scoring.kinds import SubjectKind
 from portal.core.background import run_sweeps
 from tests.portal.traces.spans import run_id, span, turn
+from tests.support.pages import words
 from tests.support.requests import exact, rule
 from tests.support.team import work
 
@@ -32,7 +33,7 @@ def start(team, **more):
 
 def crash(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(tasks, "score_unattended", lambda *arguments: 1 / 0)
+        patch.setattr(tasks, "score_in_background", lambda *arguments: 1 / 0)
         tasks.score_batches(0)
 
 
@@ -144,3 +145,25 @@ def test_queries_do_not_grow_with_the_batch(team):
     team.record(*(each for trace in range(10, 50) for each in turn(trace)))
     work()
     assert queries() == few
+
+
+@pytest.mark.parametrize(
+    ("stored", "code", "shown"),
+    [
+        (
+            "paid_count_exhausted: Used up: raise it.",
+            "paid_count_exhausted",
+            "Used up: raise it. Open Budgets",
+        ),
+        ("The backfill was cancelled.", None, "The backfill was cancelled."),
+        ("Two words: no code.", None, "Two words: no code."),
+    ],
+)
+def test_a_refusal_that_an_earlier_release_stored_is_shown_with_its_remedy(team, stored, code, shown):
+    team.record(*turn(1))
+    team.do("create_evaluator", **rule("old"))
+    started = team.do("create_backfill", evaluator=exact("old")).backfill_id
+    BackfillBatch.objects.update(finished_at=timezone.now(), refused=1, refusal=stored)
+    view = team.api.read(f"/evaluation/backfills/{started}")
+    assert (view["refusal"], view["refusal_code"]) == (stored, code)
+    assert f"1 was refused. {shown}" in words(team.browser().get(f"/p/support/backfills/{started}/"))

@@ -70,14 +70,14 @@ def test_a_denial_after_the_hold_stops_the_call_and_releases_it(ready, provider)
 
 
 def test_a_denial_while_a_worker_gathers_evidence_reserves_nothing(ready, provider, monkeypatch):
-    prepare = calls.prepare
+    prepare = calls.prepare_request
 
     def overtaken(*arguments):
         outgoing = prepare(*arguments)
         allow(ready)
         return outgoing
 
-    monkeypatch.setattr(calls, "prepare", overtaken)
+    monkeypatch.setattr(calls, "prepare_request", overtaken)
     assert outcome(progress(ready, backfill(ready, 1))) == ("done", 0, 0, 1)
     assert (provider.requests, listed(ready, "attempts")) == ([], [])
 

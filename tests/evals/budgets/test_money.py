@@ -93,14 +93,14 @@ def test_an_overcharge_is_booked_and_stops_paid_work_until_the_price_is_set_agai
 
 def test_a_price_raised_while_a_worker_gathers_evidence_is_the_one_reserved(ready, provider, monkeypatch):
     limit(ready, "0.05")
-    prepare = calls.prepare
+    prepare = calls.prepare_request
 
     def overtaken(*arguments):
         outgoing = prepare(*arguments)
         ready.do("set_model_price", **price(MODEL, input_usd_per_million=100))
         return outgoing
 
-    monkeypatch.setattr(calls, "prepare", overtaken)
+    monkeypatch.setattr(calls, "prepare_request", overtaken)
     progress(ready, backfill(ready, 1))
     assert provider.requests == []
 

@@ -49,7 +49,7 @@ def test_attempts_that_never_leave_are_bounded_too(clock, ready, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "step", "calls"), [(budget_calls, "prepare", 0), (budget_calls, "send", 1)]
+    ("module", "step", "calls"), [(budget_calls, "prepare_request", 0), (budget_calls, "send", 1)]
 )
 def test_cancelling_admits_no_more_and_counts_a_call_under_way(
     ready, provider, monkeypatch, module, step, calls

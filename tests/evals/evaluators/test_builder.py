@@ -125,7 +125,7 @@ def test_versions_are_compared_by_rule_by_stored_results_and_on_recent_runs(team
             team.do("evaluate_subject", evaluator=exact(version=number), subject_ref=run_id(trace))
     answer = team.browser("viewer").get("/p/support/evaluators/says_yes/compare/")
     assert "<ins>The agent&#x27;s answer contains “No”</ins>" in answer.text
-    assert "the same 2 subjects, and differ on 1" in words(answer)
+    assert "the same 2 runs or conversations, and differ on 1" in words(answer)
     assert [each.subject_ref for each, _ in answer.context["differences"]] == [run_id(2)]
     assert "1 verdict would flip" in words(answer)
 

@@ -90,10 +90,10 @@ def test_a_job_is_reclaimed_after_its_lease_at_no_second_charge(sampler):
 
 
 def test_a_subject_that_stops_workers_fails_alone(sampler, monkeypatch):
-    def score(version, subjects, real=tasks.score_unattended):
+    def score(version, subjects, real=tasks.score_in_background):
         return die() if run_id(2) in [each.ref for each in subjects] else real(version, subjects)
 
-    monkeypatch.setattr(tasks, "score_unattended", score)
+    monkeypatch.setattr(tasks, "score_in_background", score)
     sampler.set_rule()
     sampler.arrive(1, 2, 3)
     for _ in range(7):

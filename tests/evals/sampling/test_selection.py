@@ -131,7 +131,7 @@ def test_a_new_rule_catches_up_on_many_slots_at_once(sampler, monkeypatch):
 def test_a_burst_larger_than_a_tick_takes_is_finished_by_later_ones(sampler, monkeypatch):
     monkeypatch.setattr(tasks, "MOST_BATCHES", 1)
     monkeypatch.setattr("portal.runs.settled_runs.RUNS_A_SETTLED_BATCH", 3)
-    monkeypatch.setattr("evals.sampling.sampler.RUNS_A_BATCH", 2)
+    monkeypatch.setattr("evals.sampling.sampler.RUNS_A_SETTLED_BATCH", 2)
     sampler.set_rule()
     sampler.arrive(1, 2, 3, 4, 5)
     sampler.slot()

@@ -43,15 +43,15 @@ def test_a_rule_that_reads_feedback_scores_it_when_it_comes(sampler):
 
 def test_a_run_that_grows_while_it_is_scored_is_scored_again(sampler, monkeypatch):
     without_refunds(sampler)
-    score = tasks.score_unattended
+    score = tasks.score_in_background
 
     def overtaken(*arguments):
-        monkeypatch.setattr(tasks, "score_unattended", score)
+        monkeypatch.setattr(tasks, "score_in_background", score)
         sampler.team.record(tool(6, "refund", parent=1))
         sampler.tick(seconds=25)
         return score(*arguments)
 
-    monkeypatch.setattr(tasks, "score_unattended", overtaken)
+    monkeypatch.setattr(tasks, "score_in_background", overtaken)
     sampler.slot()
     assert results(sampler) == [(1, True)]
     sampler.slot()

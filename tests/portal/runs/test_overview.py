@@ -49,7 +49,7 @@ def test_runs_of_one_conversation_do_not_narrow_the_interval(team):
 def test_versions_are_never_mixed_and_an_unused_one_shows_no_rate(team):
     team.record(*turn(1))
     team.do("create_evaluator", **rule())
-    assert "version 1 No scores" in words(team.browser().get("/p/support/"))
+    assert "version 1 Not scored" in words(team.browser().get("/p/support/"))
     score_all(team)
     team.do("create_evaluator", **rule(value="No"))
     assert "version 1 100%" in words(team.browser().get("/p/support/"))

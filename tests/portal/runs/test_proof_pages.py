@@ -40,7 +40,7 @@ def test_what_was_not_recorded_is_never_shown_as_zero(team):
     page = words(team.browser().get(PROOF))
     assert "Tokens in not recorded" in page
     assert "The trace holds no message and no tool call" in page
-    assert "None is stored. A missing score is not a zero." in page
+    assert "Not scored. A missing score is not a zero." in page
 
 
 def test_every_stored_score_stands_beside_the_run_with_its_version_times_and_reasons(team):
@@ -58,7 +58,7 @@ def test_every_stored_score_stands_beside_the_run_with_its_version_times_and_rea
         "says_yes version 2 Failed · 0",
         "Did not hold: The agent's answer contains “No”",
         "The run happened 1 Jan 2026, 00:00:00 UTC",
-        "rated version 1 No score The trace did not record run.feedback",
+        "rated version 1 No verdict The trace did not record run.feedback",
         f"says_yes version 1 Passed · 1 Scored {stored.evaluated_at:%-d %b %Y, %H:%M:%S} UTC",
         "Scores of its conversation says_yes version 1 Passed",
     )

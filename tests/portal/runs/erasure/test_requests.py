@@ -374,7 +374,7 @@ def test_a_scorer_that_read_a_case_before_does_not_quote_it_on_anothers_run(team
     team.do("create_evaluator", **rule())
     freeze_chats(team)
     start_experiment(team)
-    scoring = backfill_tasks.score_unattended
+    scoring = backfill_tasks.score_in_background
 
     def erase_meanwhile(version, subjects):
         outcomes = scoring(version, subjects)
@@ -383,7 +383,7 @@ def test_a_scorer_that_read_a_case_before_does_not_quote_it_on_anothers_run(team
             finish_erasures()
         return outcomes
 
-    monkeypatch.setattr(backfill_tasks, "score_unattended", erase_meanwhile)
+    monkeypatch.setattr(backfill_tasks, "score_in_background", erase_meanwhile)
     backfill_tasks.score_batches(0)
     assert erased(team) == [1, 2]
     assert columns_holding(SECRET) == set()
