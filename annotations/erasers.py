@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from annotations.models import Answer, Assignment, Judgment, Queue, QueueItem, RubricVersion
-from evals.results.erasers import ERASED, about, turns_read
+from evals.results.erasers import ERASED, rows_about, turns_read
 from evals.scoring.kinds import SubjectKind
 from portal.core.bulk import in_batches
 from portal.core.models import Project
@@ -85,11 +85,11 @@ class JudgmentEraser(RunEraser[Judgment]):
     clears = {Judgment: ("subject_ref",)}
 
     def find(self, batch: ErasureBatch) -> list[Judgment]:
-        whole = about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION)
+        whole = rows_about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION)
         return list(whole.filter(subject_ref__in=batch.aliases).only("pk"))
 
     def erase(self, batch: ErasureBatch, found: Sequence[Judgment]) -> None:
-        self.rename(about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
+        self.rename(rows_about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
 
     def pins(self, batch: ErasureBatch) -> set[str]:
         """Also the turns that name a user, by which a later erasure finds the notes on the others."""
@@ -97,7 +97,7 @@ class JudgmentEraser(RunEraser[Judgment]):
         named = batch.turns.filter(
             conversation_id__in=judged.values("run__conversation_id"), user_id__isnull=False
         )
-        return turns_read(about(Judgment, batch)) | set(named.values_list("run_id", flat=True))
+        return turns_read(rows_about(Judgment, batch)) | set(named.values_list("run_id", flat=True))
 
 
 @eraser
@@ -106,7 +106,7 @@ class QueueItemEraser(RunEraser[QueueItem]):
     clears = {QueueItem: ("status", "subject_ref"), Assignment: (WHOLE_ROWS,)}
 
     def find(self, batch: ErasureBatch) -> list[QueueItem]:
-        return list(about(QueueItem, batch).only("pk"))
+        return list(rows_about(QueueItem, batch).only("pk"))
 
     def erase(self, batch: ErasureBatch, found: Sequence[QueueItem]) -> None:
         items = QueueItem.across_projects.filter(pk__in=[item.pk for item in found])

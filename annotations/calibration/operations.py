@@ -12,7 +12,7 @@ from annotations.rubrics.schemas import RubricDefinition, RubricQuestion
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion, Result
-from evals.results.subjects import NOUNS, counted
+from evals.results.subjects import NOUNS, counted_subjects
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.registry.arguments import Window
@@ -74,9 +74,7 @@ class CreateAudit(Write[NewAudit, Filled]):
         return fill_and_describe(actor, queue, arguments.sample)
 
     def summarise(self, arguments: NewAudit, receipt: Filled) -> str:
-        return (
-            f"Drew {counted(receipt.added, receipt.subject_kind)} for a blind audit of {arguments.evaluator}."
-        )
+        return f"Drew {counted_subjects(receipt.added, receipt.subject_kind)} for a blind audit of {arguments.evaluator}."
 
 
 def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:

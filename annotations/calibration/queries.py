@@ -20,7 +20,7 @@ from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
 from evals.models import EvaluatorVersion, Result
 from evals.results.blind_review import blinding, hidden_notice
 from evals.results.freshness import NEWEST
-from evals.results.subjects import counted, proof_path
+from evals.results.subjects import counted_subjects, proof_path
 from evals.scoring.gates.records import GateReading
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -247,7 +247,7 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
         not audit.closed_at and status in UNSETTLED and (audit.subject_kind, ref) not in verdicts
         for ref, status, _ in items
     )
-    corrected, about = corrected_rate(labelled, *rest), counted(whole["count"], audit.subject_kind)
+    corrected, about = corrected_rate(labelled, *rest), counted_subjects(whole["count"], audit.subject_kind)
     return CorrectedRate(
         evaluator=EvaluatorRef.model_validate(audit.audited.ref),
         status="ready" if corrected else "too_few_labels",

@@ -24,7 +24,7 @@ from annotations.rubrics.queries import find_rubric
 from annotations.rubrics.schemas import RubricQuestion
 from evals.datasets.drafts import IncomingCase, add_to_draft, plan_adding
 from evals.datasets.schemas import CasesAdded, IntoDataset
-from evals.results.subjects import Subject, counted
+from evals.results.subjects import Subject, counted_subjects
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
@@ -80,14 +80,16 @@ def fill_effects(actor: Actor, queue: Queue, fill: Fill) -> list[str]:
     found = len(candidates(actor, queue, fill))
     # An audit draws from stored results, and takes no filter.
     if not (actor.reads_traces or queue.audited):
-        return [f"Adds up to {counted(fill.count, queue.subject_kind)}. How many match needs traces:read."]
+        return [
+            f"Adds up to {counted_subjects(fill.count, queue.subject_kind)}. How many match needs traces:read."
+        ]
     added, of = (
-        counted(min(found, fill.count), queue.subject_kind),
+        counted_subjects(min(found, fill.count), queue.subject_kind),
         f"of the {found:,} that fit and are not in it",
     )
     if fill.source == QueueItem.Source.STANDING:
         return [
-            f"{counted(found, queue.subject_kind)} match now.",
+            f"{counted_subjects(found, queue.subject_kind)} match now.",
             f"These and later ones are added while fewer than {fill.count:,} are open.",
         ]
     return [
@@ -125,7 +127,7 @@ class CreateQueue(Write[NewQueue, Filled]):
         return fill_and_describe(actor, queue, arguments.fill)
 
     def summarise(self, arguments: NewQueue, receipt: Filled) -> str:
-        return f"Created the queue “{receipt.name}” with {counted(receipt.added, receipt.subject_kind)}."
+        return f"Created the queue “{receipt.name}” with {counted_subjects(receipt.added, receipt.subject_kind)}."
 
 
 def _new_queue(actor: Actor, wanted: NewQueue) -> Queue:
@@ -161,7 +163,7 @@ class FillQueue(Write[QueueAddition, Filled]):
         return fill_and_describe(actor, _open_queue(actor, arguments), arguments)
 
     def summarise(self, arguments: QueueAddition, receipt: Filled) -> str:
-        return f"Added {counted(receipt.added, receipt.subject_kind)} to “{receipt.name}”."
+        return f"Added {counted_subjects(receipt.added, receipt.subject_kind)} to “{receipt.name}”."
 
 
 class QueueChange(QueueRef):

@@ -30,7 +30,7 @@ from annotations.rubrics.queries import newest_rubrics
 from evals.backfills.views import selected_runs
 from evals.datasets.views import redirect_to_draft
 from evals.results.blind_review import TOTALS, hidden_notice
-from evals.results.subjects import counted
+from evals.results.subjects import counted_subjects
 from portal.core.actors import Actor
 from portal.core.pages.forms import WritePage
 from portal.core.pages.routes import page_url, query_for
@@ -152,7 +152,7 @@ def _page(
     context: dict[str, Any],
 ) -> WritePage[Filled]:
     def done(queue: Filled) -> HttpResponse:
-        messages.success(request, f"Added {counted(queue.added, queue.subject_kind)}.")
+        messages.success(request, f"Added {counted_subjects(queue.added, queue.subject_kind)}.")
         return redirect(page_url(actor, "queue", queue.queue_id))
 
     return WritePage(

@@ -26,7 +26,7 @@ from evals.results.schemas import Rescore
 from evals.results.storage import scored_refs
 from evals.results.subjects import (
     count_matching,
-    counted,
+    counted_subjects,
     kind_cautions,
     matching_refs,
     matching_runs,
@@ -76,7 +76,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         now, cost = "", []
         if may_see_counts(actor, kind, arguments.filter):
             matching = count_matching(actor, kind, arguments.filter)
-            now = f", now {counted(matching, kind)},"
+            now = f", now {counted_subjects(matching, kind)},"
             if version.is_paid:
                 unscored = unscored_runs(actor, version, kind, arguments.filter, arguments.rescore)
                 calls = unscored.values_list(ref_column(kind)).distinct().count()
@@ -110,7 +110,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         return backfill_views([start_backfill(actor, version, kind, arguments.filter, arguments.rescore)])[0]
 
     def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
-        return f"Started scoring {counted(receipt.total, receipt.subject_kind)} with {receipt.evaluator}."
+        return f"Started scoring {counted_subjects(receipt.total, receipt.subject_kind)} with {receipt.evaluator}."
 
 
 @register

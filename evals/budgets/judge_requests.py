@@ -13,7 +13,7 @@ from django.forms import model_to_dict
 from evals.budgets.limits import check_budget, price_of
 from evals.budgets.pauses import current_pause
 from evals.models import ContentPolicy, EvaluatorVersion, ModelPrice
-from evals.results.subjects import Subject, counted, load_subjects, matching_refs
+from evals.results.subjects import Subject, counted_subjects, load_subjects, matching_refs
 from evals.scoring.judge import Prompt
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.patterns import Redactor
@@ -150,7 +150,7 @@ def describe_cost(version: EvaluatorVersion, calls: int) -> str:
 
 def describe_work(version: EvaluatorVersion, kind: str, total: int, unscored: int) -> str:
     reused = f"{total - unscored:,} can reuse a result" if total > unscored else "none can reuse a result"
-    return f"Of {counted(total, kind)}, {reused}. That leaves {describe_cost(version, unscored)}."
+    return f"Of {counted_subjects(total, kind)}, {reused}. That leaves {describe_cost(version, unscored)}."
 
 
 def may_see_counts(actor: Actor, kind: str, wanted: Arguments) -> bool:

@@ -37,7 +37,7 @@ from evals.models import Dataset, DraftCase
 from evals.results.subjects import (
     NOUNS,
     count_matching,
-    counted,
+    counted_subjects,
     load_subjects,
     matching_refs,
     search_cautions,
@@ -76,7 +76,7 @@ class AddCases(Write[RunsToAdd, CasesAdded]):
         adding = plan_adding(actor, arguments, incoming)
         # The counts are no part of the plan, or a project that receives traces could never confirm.
         effects = [
-            f"It takes what matches when you confirm, now {counted(len(incoming), arguments.subject_kind)}, "
+            f"It takes what matches when you confirm, now {counted_subjects(len(incoming), arguments.subject_kind)}, "
             "each with its own copy of the spans.",
             *adding.effects,
         ]
@@ -108,7 +108,7 @@ def _matching(actor: Actor, arguments: RunsToAdd) -> list[IncomingCase]:
     if not (matching := count_matching(actor, kind, wanted)):
         raise not_found("run that matches this filter", "Try it with `replayproof runs list`.")
     if matching > MAX_SUBJECTS:
-        message = f"{counted(matching, kind)} match, and {MAX_SUBJECTS:,} can be added at once."
+        message = f"{counted_subjects(matching, kind)} match, and {MAX_SUBJECTS:,} can be added at once."
         raise Refusal("too_many_cases", f"{message} Narrow the filter, for instance by time.")
     oldest_first = matching_refs(actor, kind, wanted)[::-1]
     return [IncomingCase.of(subject) for subject in load_subjects(actor.project, kind, oldest_first)]

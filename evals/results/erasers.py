@@ -15,13 +15,13 @@ ERASED = "[erased]"
 Row = TypeVar("Row", bound=Model)
 
 
-def about(model: type[Row], batch: ErasureBatch) -> QuerySet[Row]:
+def rows_about(model: type[Row], batch: ErasureBatch) -> QuerySet[Row]:
     """The rows about these runs or their conversations. A conversation's row can refer to any of its runs."""
     own = Q(run__in=batch.pks) | Q(subject_kind=SubjectKind.CONVERSATION)
     return model._default_manager.filter(own, run__in=batch.turns.values("pk"))
 
 
-def having_read(rows: QuerySet[Any], batch: ErasureBatch) -> list[Any]:
+def rows_that_read(rows: QuerySet[Any], batch: ErasureBatch) -> list[Any]:
     return [row for row in rows if not batch.run_ids.isdisjoint(row.run_revisions)]
 
 
@@ -45,18 +45,18 @@ class ResultEraser(RunEraser[Result]):
     clears = {Result: ("checks", "subject_ref"), Binding: ("costed",)}
 
     def find(self, batch: ErasureBatch) -> list[Result]:
-        return having_read(about(Result, batch), batch)
+        return rows_that_read(rows_about(Result, batch), batch)
 
     def erase(self, batch: ErasureBatch, found: Sequence[Result]) -> None:
         for result in found:
             if (checks := without_text(result)) != result.checks:
                 self.redact_row(result, checks=checks)
-        self.rename(about(Result, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
+        self.rename(rows_about(Result, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
         # Their cost stays unknown, because no span is left to read it from.
         self.redact(Binding.across_projects.filter(run__in=batch.pks), costed=True)
 
     def pins(self, batch: ErasureBatch) -> set[str]:
-        return turns_read(about(Result, batch))
+        return turns_read(rows_about(Result, batch))
 
 
 @eraser
@@ -65,10 +65,10 @@ class UnmeasurableEraser(RunEraser[Unmeasurable]):
     clears = {Unmeasurable: (WHOLE_ROWS,)}
 
     def find(self, batch: ErasureBatch) -> list[Unmeasurable]:
-        return list(about(Unmeasurable, batch).only("pk"))
+        return list(rows_about(Unmeasurable, batch).only("pk"))
 
     def erase(self, batch: ErasureBatch, found: Sequence[Unmeasurable]) -> None:
-        self.delete(about(Unmeasurable, batch))
+        self.delete(rows_about(Unmeasurable, batch))
 
 
 @eraser

@@ -53,7 +53,7 @@ def proof_path(project: Project, kind: str, ref: str) -> str:
     return run_path(project, ref) if kind == SubjectKind.RUN else conversation_path(project, ref)
 
 
-def counted(count: int, kind: str) -> str:
+def counted_subjects(count: int, kind: str) -> str:
     return text.counted(count, NOUNS[kind])
 
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from evals.budgets.judge_requests import describe_cost, example_request, may_see_counts, paid_effects
 from evals.evaluators.queries import find_version
 from evals.models import Job, SamplingRule
-from evals.results.subjects import NOUNS, counted, kind_cautions
+from evals.results.subjects import NOUNS, counted_subjects, kind_cautions
 from evals.sampling.queries import forecast, rule_views, rules_of
 from evals.sampling.sampler import already_scored, eligible_runs, picked_refs
 from evals.sampling.schemas import RuleDefinition, RuleRef, RuleView
@@ -57,7 +57,7 @@ class UpsertSamplingRule(Write[RuleDefinition, RuleView]):
         picked = picked_refs(rule, eligible_runs(rule).filter(grew_at__gte=rule.since))
         scored = {ref for refs in in_batches(picked) for ref in already_scored(rule, refs)}
         unscored = [ref for ref in reversed(picked) if ref not in scored]
-        backlog, example = f"{counted(len(unscored), kind)} to score", {}
+        backlog, example = f"{counted_subjects(len(unscored), kind)} to score", {}
         if version.is_paid:
             backlog += f": {describe_cost(version, len(unscored))}"
             example = example_request(actor, version, among=(kind, unscored))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-from tests.evals.sampling.sampler import OTHER_RULE
+from tests.evals.sampling.driver import OTHER_RULE
 from tests.evals.sampling.test_rules import TEN_PERCENT
 from tests.portal.traces.spans import as_json, request, turn
 from tests.support.judging import MODEL, RULE_ID, judge, sampling

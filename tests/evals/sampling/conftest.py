@@ -1,6 +1,6 @@
 import pytest
 
-from tests.evals.sampling.sampler import Sampler
+from tests.evals.sampling.driver import Sampler
 from tests.support.clock import Clock
 from tests.support.judging import open_for_judging
 

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from evals.budgets.limits import set_allowance
 from evals.models import Allowance, AllowanceUse, PaidAttempt, PaidDay
 from portal.core.models import OperationLimit, OperationUse
-from tests.evals.sampling.sampler import CONVERSATION, OTHER_RULE, due
+from tests.evals.sampling.driver import CONVERSATION, OTHER_RULE, due
 from tests.portal.traces.spans import turn
 from tests.support.faults import broken
 from tests.support.judging import evaluation

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.evals.sampling.sampler import JOBS, OTHER_RULE, WINDOW
+from tests.evals.sampling.driver import JOBS, OTHER_RULE, WINDOW
 from tests.portal.traces.spans import run_id
 from tests.support.judging import RULE_ID
 from tests.support.requests import rule

@@ -1,7 +1,7 @@
 import pytest
 
 from evals.budgets import calls
-from tests.evals.sampling.sampler import RULES
+from tests.evals.sampling.driver import RULES
 from tests.portal.traces.spans import turn
 from tests.support.judging import MODEL, RULE_ID, evaluation, sampling
 from tests.support.provider import level

@@ -9,7 +9,7 @@ from evals.budgets import calls
 from evals.models import ModelPrice, PaidDay
 from evals.sampling import tasks
 from evals.sampling.tasks import run_jobs
-from tests.evals.sampling.sampler import due
+from tests.evals.sampling.driver import due
 from tests.portal.traces.spans import run_id
 from tests.support.faults import broken
 from tests.support.judging import MODEL, evaluation

@@ -5,7 +5,7 @@ import pytest
 from evals.models import Result
 from evals.sampling import tasks
 from evals.sampling.sampler import is_picked
-from tests.evals.sampling.sampler import CONVERSATION, OTHER_RULE, due
+from tests.evals.sampling.driver import CONVERSATION, OTHER_RULE, due
 from tests.portal.traces.spans import agent, feedback, model, run_id, span, tool, turn
 from tests.support.judging import RULE_ID
 

@@ -1,7 +1,7 @@
 """A free rule scores a subject again when it grows, at no further charge. A judge's rule never does."""
 
 from evals.sampling import tasks
-from tests.evals.sampling.sampler import CONVERSATION
+from tests.evals.sampling.driver import CONVERSATION
 from tests.portal.traces.spans import agent, feedback, tool
 from tests.support.requests import rule
 

@@ -7,7 +7,7 @@ from evals.evaluators.queries import find_version
 from evals.results.storage import Requester
 from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
-from tests.evals.sampling.sampler import OTHER_RULE, RULES
+from tests.evals.sampling.driver import OTHER_RULE, RULES
 from tests.portal.traces.spans import run_id
 from tests.support.judging import MODEL, evaluation, sampling
 from tests.support.pages import words
