@@ -1,4 +1,4 @@
-"""A scene that was made from an erased run goes, and so do the trials that played it. Verdicts stay."""
+"""Erase the scenes made from an erased run and the trials that played them, but keep their verdicts."""
 
 import json
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ class TrialEraser(RunEraser[Trial]):
 
 
 def _provenance(scene: SuiteScene) -> dict[str, Any]:
-    """An uploaded scene's may be anything."""
+    """The session, case and user that a scene names. An uploaded provenance.json may hold anything."""
     try:
         written = json.loads(scene.files[PROVENANCE])
         named = {"session_id": written.get("session_id"), "case_id": written.get("case_id")}
@@ -96,9 +96,9 @@ class SceneEraser(ScanEraser[SuiteScene]):
         return SuiteScene.of(project)
 
     def holds(self, targets: Targets, row: SuiteScene) -> int:
-        origin, traces = _provenance(row), production_traces(row)
-        theirs = targets.covers("", origin.get("session_id"), origin.get("user_id"))
-        if not (theirs or targets.names_a_run(traces) or self._of_erased_case(targets, row, origin)):
+        provenance, traces = _provenance(row), production_traces(row)
+        theirs = targets.covers("", provenance.get("session_id"), provenance.get("user_id"))
+        if not (theirs or targets.names_a_run(traces) or self._of_erased_case(targets, row, provenance)):
             return 0
         # A scene is named after its first message.
         targets.add(CASE, [row.name])
@@ -110,13 +110,13 @@ class SceneEraser(ScanEraser[SuiteScene]):
     def named(self, targets: Targets, row: SuiteScene) -> list[tuple[str, str]]:
         return [("scenes that are erased whole", _title(row))]
 
-    def _of_erased_case(self, targets: Targets, row: SuiteScene, origin: dict[str, Any]) -> bool:
-        if "case_id" not in origin or not (suite := row.suite).from_dataset:
+    def _of_erased_case(self, targets: Targets, row: SuiteScene, provenance: dict[str, Any]) -> bool:
+        if "case_id" not in provenance or not (suite := row.suite).from_dataset:
             return False
         cases = DatasetItem.of(targets.project).filter(
             version__dataset__dataset_id=suite.suite_id, version__version=suite.version
         )
-        named = cases.filter(case_id__in=[origin["case_id"], targets.alias(origin["case_id"])])
+        named = cases.filter(case_id__in=[provenance["case_id"], targets.alias(provenance["case_id"])])
         # During a preview the case is still whole.
         return any(
             case.erasure_id or (not case.evidence_id and belongs_to_erased(targets, case)) for case in named
@@ -132,7 +132,7 @@ class SceneEraser(ScanEraser[SuiteScene]):
 
 @eraser
 class SceneIdEraser(ScanEraser[SuiteScene]):
-    """The scene of a case with no recording repeats what was typed in it, and so loses the same ids."""
+    """Remove erased ids from a scene that has no recording, since it repeats what was typed in its case."""
 
     place = "ids in scenes"
     stage = ScanStage.SUITES
@@ -143,7 +143,7 @@ class SceneIdEraser(ScanEraser[SuiteScene]):
         return SuiteScene.of(project).filter(suite__from_dataset=True)
 
     def holds(self, targets: Targets, row: SuiteScene) -> int:
-        # One that goes whole is still there during a preview.
+        # A scene that will be deleted still exists during a preview, and must not be counted twice.
         return (
             not production_traces(row)
             and bool(self._changes(targets, row))
@@ -159,13 +159,13 @@ class SceneIdEraser(ScanEraser[SuiteScene]):
 
     def _changes(self, targets: Targets, row: SuiteScene) -> dict[str, str]:
         files, changes = row.files, {}
-        scene, origin = plain(new_yaml().load(files[SCENE])), json.loads(files[PROVENANCE])
+        scene, provenance = plain(new_yaml().load(files[SCENE])), json.loads(files[PROVENANCE])
         if (
             new := scene | {key: targets.scrub_typed(scene[key]) for key in scene.keys() & {"task", "checks"}}
         ) != scene:
             changes = {SCENE: update_yaml(files[SCENE], new), RESULTS: targets.scrub_typed(files[RESULTS])}
-        if (case_id := targets.scrub(origin["case_id"], "case_id", cases=False)) != origin["case_id"]:
-            changes[PROVENANCE] = json_document(origin | {"case_id": case_id})
+        if (case_id := targets.scrub(provenance["case_id"], "case_id", cases=False)) != provenance["case_id"]:
+            changes[PROVENANCE] = json_document(provenance | {"case_id": case_id})
         return changes
 
 
@@ -208,18 +208,18 @@ class ReplayedSceneEraser(ScanEraser[ReplayTest]):
         return 1
 
     def _lost_its_scene(self, targets: Targets, row: ReplayTest) -> bool:
-        """The name alone would not do: another suite may have a scene that is called the same."""
+        """Whether the scene was erased from this replay's suite. Another suite may have one of that name."""
         if row.name not in targets.private or not row.replay.suite_id:
             return False
         scene = SuiteScene.across_projects.filter(suite=row.replay.suite_id, name=row.name).first()
-        # It is still there only during a preview.
+        # An erased scene still exists only during a preview.
         return scene is None or bool(SceneEraser().holds(targets, scene))
 
     def erase(self, targets: Targets, row: ReplayTest) -> None:
         name, replay = targets.alias(row.name), row.replay
-        # A worker that is playing one finds it closed, and stores nothing.
+        # A worker that is playing one of these trials finds it closed, and stores nothing.
         self.redact(row.trials.filter(finished_at=None), finished_at=timezone.now())
-        # Again, for one that was stored while this waited for it.
+        # Collect the runs again, in case a trial was stored while the update above waited for its row.
         targets.add(RUN, row.trials.values_list("run__run_id", flat=True))
         for trial in row.trials.filter(result__isnull=False).only("result"):
             self.redact_row(trial, result=(trial.result or {}) | {"scene": name})

@@ -1,4 +1,4 @@
-"""Bulky JSON that no query looks into: one byte that names its format, then the data."""
+"""The tables of suites, replays, trials and announced agents."""
 
 import json
 import uuid
@@ -19,6 +19,7 @@ ZSTD_JSON = b"\x01"
 
 
 def pack(value: Any) -> bytes:
+    """Compress bulky JSON that no query looks into. The first byte names the format."""
     return ZSTD_JSON + zstandard.compress(json.dumps(value).encode())
 
 
@@ -30,16 +31,16 @@ def unpack(stored: bytes | memoryview) -> Any:
 
 
 class Suite(AppendOnly):
-    """One version of a set of scenes: uploaded, or made from a dataset version."""
+    """One version of a set of scenes, which was uploaded or made from a dataset version."""
 
-    # For a dataset's suite, these two are the dataset's.
+    # A dataset's suite has the dataset's id and version.
     suite_id = models.CharField(max_length=64)
     version = models.PositiveIntegerField()
     from_dataset = models.BooleanField(default=False)
     content_hash = models.CharField(max_length=64)
     # The text of scenes/tools.json.
     packed_tools = models.BinaryField()
-    # By case id, why a case of the dataset has no scene.
+    # For each case of the dataset that has no scene, its id and the reason.
     left_out = models.JSONField(default=dict)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
@@ -65,7 +66,7 @@ class SuiteScene(AppendOnly):
 
     @property
     def files(self) -> dict[str, str]:
-        """Each file's text, by its name."""
+        """The text of each file, by file name."""
         return dict(unpack(self.packed_files))
 
 
@@ -78,30 +79,31 @@ class Replay(ProjectOwned):
     replay_id = models.UUIDField(default=uuid.uuid4, unique=True)
     name = models.CharField(max_length=120)
     kind = models.CharField(max_length=16, choices=Kind)
-    # A client's run may be of scenes that the portal never got.
+    # Null for an uploaded replay, whose scenes the portal may never have received.
     suite = models.ForeignKey(Suite, on_delete=models.PROTECT, null=True, related_name="+")
     # A registered agent's name, or the command that a client says it ran, which is only ever shown.
     agent = models.TextField(blank=True)
     model_answers = models.CharField(max_length=20)
     customer = models.CharField(max_length=10)
-    # What judges, plays the customer and simulates. Null if no model could be asked when it was created.
+    # The model that judges, plays the customer and simulates tool answers. It is null if no model was
+    # available when the replay was created.
     model = models.CharField(max_length=200, null=True)
     # Evaluator versions in the form of a scene's checks, added to every scene.
     checks = models.JSONField(default=list)
-    # Whether each verdict rests on the free checks alone, by the user's choice.
+    # True if the user chose to skip judged checks, so that each verdict rests on the free checks alone.
     skip_judged = models.BooleanField(default=False)
-    # The scenes of a client's folder that its run did not play.
+    # How many scenes of the client's folder this replay did not play.
     scenes_left_out = models.PositiveIntegerField(default=0)
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
-    # When a worker last began on it.
+    # When a worker last began a time slice on this replay.
     last_turn_at = models.DateTimeField(null=True)
     # Null while a trial is still to come.
     finished_at = models.DateTimeField(null=True)
-    # The engine's Cause, if it ended before all its trials had: cancelled, or out of budget.
+    # The engine's `Cause`, if the replay ended early because it was cancelled or ran out of budget.
     stopped = models.JSONField(null=True)
-    # Live calls, as the engine's RunRecord counts them.
+    # The number of live model calls.
     model_calls = models.PositiveIntegerField(default=0)
     cost_usd = models.FloatField(null=True)
 
@@ -117,11 +119,13 @@ class Replay(ProjectOwned):
 
 
 class ReplayTest(ProjectOwned):
+    """One scene within one replay."""
+
     replay = models.ForeignKey(Replay, on_delete=models.PROTECT, related_name="tests", db_index=False)
     name = models.CharField(max_length=200)
     # Production's result on each check. Null until it is graded.
     production = models.JSONField(null=True)
-    # Production's traces, which this project may or may not hold.
+    # The ids of the traces that the scene was made from. This project need not hold them.
     trace_ids = models.JSONField(default=list)
 
     class Meta:
@@ -129,7 +133,7 @@ class ReplayTest(ProjectOwned):
 
 
 class Trial(ProjectOwned):
-    """Planned, then held by lease, then given its result once."""
+    """One attempt at one scene. A worker holds the row by a lease and gives it a result exactly once."""
 
     test = models.ForeignKey(ReplayTest, on_delete=models.PROTECT, related_name="trials", db_index=False)
     number = models.PositiveIntegerField()
@@ -157,7 +161,10 @@ class Trial(ProjectOwned):
 
     @property
     def outcome(self) -> TrialResult | None:
-        """Its result under today's rule. Read this, and never `result`. Load `amendments` with it."""
+        """The result under the current verdict rule.
+
+        Read this in place of `result`, and include `amendments` in a query that selects only some fields.
+        """
         if self.result is None:
             return None
         return TrialResult.model_validate(self.result | (self.amendments or {}))
@@ -168,10 +175,10 @@ ONLINE_FOR = timedelta(minutes=2)
 
 
 class AnnouncedAgent(ProjectOwned):
-    """A name that some worker has in its agents file. What it stands for never leaves that machine."""
+    """The name of an agent in some worker's agents file. Its command never leaves that machine."""
 
     name = models.CharField(max_length=64)
-    # Tells the last announcer's rows from other machines'. A digest, and never shown.
+    # A digest that identifies the machine that last announced the name. It is never shown.
     machine = models.CharField(max_length=16)
     seen_at = models.DateTimeField(default=timezone.now)
 

@@ -62,8 +62,12 @@ def expecting_format(place: object) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, TypeError, RecursionError):
-        message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
-        raise Refusal("file_damaged", message) from None
+        raise damaged_file(place) from None
+
+
+def damaged_file(place: object) -> Refusal:
+    message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
+    return Refusal("file_damaged", message)
 
 
 def _parse(text: str, place: str) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""The operator's file of agents: the only thing that can make a worker run a command."""
+"""Read the operator's agents file, and announce the agents' names to the portal.
+
+That file is the only thing that can make a worker run a command. The web server may share no disk with the
+worker, so it learns the names from the `AnnouncedAgent` rows.
+"""
 
 import hashlib
 import logging
@@ -25,7 +29,7 @@ from replays.models import AnnouncedAgent
 
 logger = logging.getLogger(__name__)
 
-# All that an agent inherits, with the locale's LC_ variables.
+# An agent inherits only these environment variables and the locale's LC_ variables.
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
@@ -70,7 +74,7 @@ class _AgentsFile(YamlSection):
     agents: list[RegisteredAgent] = []
 
 
-# By project's slug and name.
+# The key is a project's slug and an agent's name.
 AgentRegistry = Mapping[tuple[str, str], RegisteredAgent]
 
 
@@ -89,7 +93,8 @@ def read_agents(path: Path) -> AgentRegistry:
 def _check(file: YamlFile, index: int, agent: RegisteredAgent) -> None:
     if agent.agent.command is not None:
         raise file.mistake(["agents", index, "agent", "command"], "belongs one level up, beside the name.")
-    # replayproof.yaml lets these pass. Here a misspelt `writes` would go unseen by whoever starts a replay.
+    # replayproof.yaml allows unknown keys here. On a worker, whoever starts a replay would never notice a
+    # misspelt `writes`, so it is an error.
     for key in agent.tools.model_extra or ():
         cause = f"is not a setting of tools. Use: {', '.join(ToolSettings.model_fields)}."
         raise file.mistake(["agents", index, "tools", key], cause)
@@ -100,18 +105,19 @@ def _check(file: YamlFile, index: int, agent: RegisteredAgent) -> None:
 
 
 def registered_agents() -> AgentRegistry:
-    """This machine's agents, as the file now stands. A file with a mistake has none."""
+    """The agents in this machine's file as it is now. A file with a mistake registers none."""
     path = Path(settings.AGENTS_FILE)
     try:
         found = path.stat()
     except OSError:
-        # Only a file that the operator named is missed.
+        # The default file may be absent. A file that the operator named must exist.
         return {} if path == settings.HOME / "agents.yaml" else _read_once(path, None)
     return _read_once(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
 @lru_cache(maxsize=1)
 def _read_once(path: Path, stamp: object) -> AgentRegistry:
+    """`stamp` changes with the file, so each state of it is read, and its mistake logged, only once."""
     try:
         return read_agents(path)
     except Refusal as refusal:
@@ -119,16 +125,13 @@ def _read_once(path: Path, stamp: object) -> AgentRegistry:
         return {}
 
 
-# MERGED: Tells the web server, which may share no disk with this worker, the names of its agents.
-
-
 ANNOUNCE_EVERY = timedelta(seconds=30)
-# A machine that was taken away cannot withdraw its names.
+# A machine that was removed cannot withdraw its names, so they expire.
 FORGOTTEN_AFTER = timedelta(days=7)
 
 
 def announce() -> None:
-    """Writes only when something has changed or is due."""
+    """Store the names of this machine's agents. It writes only when they have changed or are due again."""
     agents, now = registered_agents(), timezone.now()
     machine = hashlib.sha256(f"{socket.gethostname()} {settings.AGENTS_FILE}".encode()).hexdigest()[:16]
     rows, gone = AnnouncedAgent.across_projects, Q(seen_at__lt=now - FORGOTTEN_AFTER)

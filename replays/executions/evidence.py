@@ -1,4 +1,4 @@
-"""What release gates read of replays and their trials."""
+"""Give gates and experiments, which cannot import this app, what they need to know about trials."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -27,7 +27,7 @@ from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, unpack
 
 RECENT_REPLAYS = 100
 RECENT_SCENES = 1000
-# The trial is invalid, yet the agent never answered.
+# A trial with this fault is invalid, but a gate counts it as a crash because the agent never answered.
 _NEVER_ANSWERED = "agent_not_connected"
 
 
@@ -42,21 +42,21 @@ def register_with_gates() -> None:
 
 
 def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
-    # Read before its trials, so that one which is called finished has them all.
+    # Read the replay before its trials, so that a replay which counts as finished has all of them.
     replay = find_replay(project, replay_id)
     side = GateSide(kind="replay", title=f"Replay {replay.name}", selection={})
-    _mark(side, [replay])
-    tests = {test.pk: test for test in ReplayTest.of(project).filter(replay=replay)}
+    _mark_side(side, [replay])
+    scenes = {scene.pk: scene for scene in ReplayTest.of(project).filter(replay=replay)}
     trials = Trial.of(project).filter(test__replay=replay).select_related("run")
     units = []
     for trial in trials.defer("output", "run__span_keys").iterator():
-        units.append(CandidateRun(case=tests[trial.test_id].name, run=trial.run))
-        _describe(units[-1], side, trial, tests[trial.test_id], replay)
-    played, unplayed = {unit.case for unit in units}, Conduct(unfinished="The test has no trial.")
+        units.append(CandidateRun(case=scenes[trial.test_id].name, run=trial.run))
+        _describe_trial(units[-1], side, trial, scenes[trial.test_id], replay)
+    played, unplayed = {unit.case for unit in units}, Conduct(unfinished="The scene has no trial.")
     units += [
-        CandidateRun(case=test.name, conduct=unplayed, check_names=_expected_checks(test, replay), calls=[])
-        for test in tests.values()
-        if test.name not in played
+        CandidateRun(case=scene.name, conduct=unplayed, check_names=_expected_checks(scene, replay), calls=[])
+        for scene in scenes.values()
+        if scene.name not in played
     ]
     return side, sorted(units, key=lambda unit: (unit.case, unit.trial or 0))
 
@@ -65,14 +65,14 @@ def _describe_trials(project: Project, side: GateSide, units: Sequence[Candidate
     by_run = {unit.run.pk: unit for unit in units if unit.run and unit.run.replay_id}
     replay_ids = {unit.run.replay_id for unit in by_run.values() if unit.run and unit.run.replay_id}
     replays = {each.pk: each for each in Replay.of(project).filter(replay_id__in=replay_ids)}
-    _mark(side, replays.values())
+    _mark_side(side, replays.values())
     for batch in in_batches(by_run):
         for trial in Trial.of(project).filter(run__in=batch).select_related("test").defer("output"):
             assert trial.run_id
-            _describe(by_run[trial.run_id], side, trial, trial.test, replays[trial.test.replay_id])
+            _describe_trial(by_run[trial.run_id], side, trial, trial.test, replays[trial.test.replay_id])
 
 
-def _mark(side: GateSide, replays: Iterable[Replay]) -> None:
+def _mark_side(side: GateSide, replays: Iterable[Replay]) -> None:
     for replay in replays:
         side.client_reported |= replay.kind == Replay.Kind.CLIENT
         side.tests_left_out += replay.scenes_left_out
@@ -91,15 +91,17 @@ def _add_suites(project: Project, replay_ids: Collection[UUID | None], vocabular
             vocabulary.add_definition(tool["name"], tool.get("parameters"), tool.get("description"))
     for scene in SuiteScene.of(project).filter(suite__in=suites).iterator():
         files = scene.files
-        # Not scene.yaml, where a check could vouch for its own misspelling.
+        # scene.yaml is not read, because a check there would confirm its own misspelling.
         vocabulary.add_data(files.get(PRODUCTION, "").split("\n"))
         for line in filter(str.strip, files.get(OBSERVATIONS, "").split("\n")):
             call = json.loads(line)
             vocabulary.add_call(call["tool"], call.get("arguments"), call.get("result"))
 
 
-def _describe(unit: CandidateRun, side: GateSide, trial: Trial, test: ReplayTest, replay: Replay) -> None:
-    unit.trial, unit.calls, unit.check_names = trial.number, [], _expected_checks(test, replay)
+def _describe_trial(
+    unit: CandidateRun, side: GateSide, trial: Trial, scene: ReplayTest, replay: Replay
+) -> None:
+    unit.trial, unit.calls, unit.check_names = trial.number, [], _expected_checks(scene, replay)
     if (result := trial.outcome) is None:
         why = "The trial was cancelled." if trial.finished_at else "The trial has not finished."
         unit.conduct = Conduct(unfinished=why)
@@ -116,7 +118,7 @@ def _describe(unit: CandidateRun, side: GateSide, trial: Trial, test: ReplayTest
         # Without `other_calls`, nothing is left of a call that went unanswered.
         unit.calls_lost |= not result.valid and result.other_calls is None
     side.repeats_a_recording |= result.model_calls.recorded > 0
-    # Before the amendments of an upgrade, which fill it in.
+    # Look at the result as it was stored, because the amendments of an upgrade fill this field in.
     if (trial.result or {}).get("other_calls") is None:
         side.graded_earlier = True
         side.unwatched |= not (result.model_calls.recorded or result.model_calls.live)
@@ -124,7 +126,7 @@ def _describe(unit: CandidateRun, side: GateSide, trial: Trial, test: ReplayTest
     unit.simulated = bool(result.answers.get("simulated"))
     by_name = {str(check.get("name")): check for check in result.checks}
     unit.checks = {name: _graded(check, check.get("passed")) for name, check in by_name.items()}
-    # By the replay's own list, or a scene's check of the same name could pass for the evaluator.
+    # Use the replay's own list, or a scene's check with the same name could be taken for the evaluator.
     further = by_name.keys() & (check["name"] for check in replay.checks)
     unit.evaluators = {name: _graded(by_name[name], by_name[name].get("score")) for name in further}
     unit.verdict = _verdict(result, [unit.checks[name] for name in by_name if name not in result.skipped])
@@ -132,10 +134,12 @@ def _describe(unit: CandidateRun, side: GateSide, trial: Trial, test: ReplayTest
         unit.check_names = set(by_name)
 
 
-def _expected_checks(test: ReplayTest, replay: Replay) -> set[str] | None:
-    """Until a trial shows a test's checks, production's results name them."""
+def _expected_checks(scene: ReplayTest, replay: Replay) -> set[str] | None:
+    """The names of a scene's checks, taken from production's results until a trial has its own."""
     return (
-        {str(check.get("name")) for check in (*test.production, *replay.checks)} if test.production else None
+        {str(check.get("name")) for check in (*scene.production, *replay.checks)}
+        if scene.production
+        else None
     )
 
 
@@ -145,7 +149,8 @@ def _graded(check: Result, score: float | None) -> CheckScore:
         return CheckScore(float(score), None, rule)
     if check.get("status") == "skipped":
         return CheckScore(None, f"The check {name} was skipped on purpose.", rule)
-    # Not its own reason, which can quote the conversation to someone who may not read traces.
+    # The check's own reason is not used, since it can quote the conversation to someone who may not read
+    # traces.
     advice = " Give the replay a judge, or skip judged checks." * (check.get("kind") == "judge")
     return CheckScore(None, f"The check {name} was not graded. The trial's page says why.{advice}", rule)
 
@@ -155,11 +160,11 @@ def _verdict(result: TrialResult, asked: list[CheckScore]) -> CheckScore:
     if (held := held_by(result.verdict)) is not None:
         return CheckScore(float(held), None, rule)
     gaps = (check.missing for check in asked if check.missing)
-    return CheckScore(None, next(gaps, "The test has no check that was graded."), rule)
+    return CheckScore(None, next(gaps, "The scene has no check that was graded."), rule)
 
 
 def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:
-    """Whatever effect the scene gave the tool: a write that it took for a read was still asked for."""
+    """Every call of the trial, whatever its effect, since the scene may have taken a write for a read."""
     made = [
         MadeCall(
             str(event.get("tool")),
@@ -171,7 +176,7 @@ def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:
         if event.get("kind") in ("tool_call", "unanswered_call")
     ]
     logged = [(call.tool, call.arguments) for call in made]
-    # An erased trial has no events, and these still name its tools.
+    # An erased trial has no events, but its result still names the tools that it called.
     return made + [
         MadeCall(action.tool, action.arguments, action.source in ("failed", "unanswered"))
         for action in (*result.actions, *(result.other_calls or ()))
@@ -185,9 +190,9 @@ def _replay_choices(project: Project) -> dict[str, str]:
 
 
 def _check_names(project: Project) -> list[str]:
-    tests = ReplayTest.of(project).order_by("-pk").values_list("production", flat=True)[:RECENT_SCENES]
+    scenes = ReplayTest.of(project).order_by("-pk").values_list("production", flat=True)[:RECENT_SCENES]
     trials = Trial.of(project).filter(number=1).order_by("-pk").values_list("result__checks", flat=True)
-    listed = [*tests, *trials[:RECENT_SCENES]]
+    listed = [*scenes, *trials[:RECENT_SCENES]]
     return sorted({str(check.get("name")) for checks in listed for check in checks or ()})
 
 
@@ -196,9 +201,6 @@ def _scene_names(project: Project) -> list[str]:
         model.of(project).order_by("-pk").values_list("name", flat=True) for model in (ReplayTest, SuiteScene)
     )
     return sorted({name for names in recent for name in names[:RECENT_SCENES]})
-
-
-# MERGED: What experiments read of the trials that they bind.
 
 
 _READ = ("test", "run", "result", "amendments")
@@ -212,21 +214,22 @@ def register_with_experiments() -> None:
 
 
 def _trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct:
+    """How the trial of each run ended, and which other trials of their scenes the experiment lacks."""
     played = Trial.across_projects.filter(run__in=runs.values("pk"))
-    found, run_of_test = TrialConduct(), {}
+    found, run_of_scene = TrialConduct(), {}
     walked = set(played.filter(test__replay__kind=Replay.Kind.SANDBOX).values_list("pk", flat=True))
     for trial in played.only(*_READ).iterator():
         if trial.run_id and (outcome := trial.outcome):
             found.bound[trial.run_id] = _NO_AGENT if trial.pk in walked else outcome.conduct
-            run_of_test[trial.test_id] = trial.run_id
-    if not run_of_test:
+            run_of_scene[trial.test_id] = trial.run_id
+    if not run_of_scene:
         return found
     others = Trial.across_projects.filter(test__in=played.values("test")).exclude(pk__in=played.values("pk"))
     for trial in others.select_related("run").only(*_READ, "finished_at", "run__erased_at"):
         outcome = trial.outcome
         if not (outcome and trial.run and trial.finished_at and trial.finished_at <= bound_at):
-            found.unbound.append((run_of_test[trial.test_id], _NOT_PLAYED))
+            found.unbound.append((run_of_scene[trial.test_id], _NOT_PLAYED))
         elif trial.run.erased_at and trial.run.erased_at <= bound_at:
             conduct = outcome.conduct if outcome.conduct.crashed else _ERASED
-            found.unbound.append((run_of_test[trial.test_id], conduct))
+            found.unbound.append((run_of_scene[trial.test_id], conduct))
     return found

@@ -23,7 +23,7 @@ class ReplayForm(OperationForm):
     suite = forms.ChoiceField()
     agent = forms.ChoiceField()
     trials = forms.IntegerField(
-        label="Trials of each test", initial=3, min_value=1, max_value=MAX_TRIALS, required=False
+        label="Trials of each scene", initial=3, min_value=1, max_value=MAX_TRIALS, required=False
     )
     model_answers = forms.ChoiceField(
         label="The agent's model answers",
@@ -52,7 +52,7 @@ class ReplayForm(OperationForm):
     name = forms.CharField(max_length=120, required=False, help_text="By default, the agent and the suite.")
 
     def __init__(self, project: Project, data: QueryDict | None, linked: Mapping[str, str]) -> None:
-        """`linked` names a suite or a dataset, and perhaps its version."""
+        """`linked` comes from the address. It may name a suite or a dataset to preselect, and its version."""
         super().__init__(data)
         self.project = project
         suites = Suite.of(project).filter(from_dataset=False).values_list("suite_id", "version")
@@ -73,7 +73,7 @@ class ReplayForm(OperationForm):
             if found[key]
         ]
         agents = {
-            each.name: each.name if each.online else f"{each.name} (its worker is away)"
+            each.name: each.name if each.online else f"{each.name} (its worker is offline)"
             for each in AnnouncedAgent.of(project).order_by("name")
         }
         self.has_suites, self.has_agents = bool(groups), bool(agents)
@@ -82,13 +82,13 @@ class ReplayForm(OperationForm):
             choices=agents | {"": SANDBOX},
             required=False,
             initial=next(iter(agents), ""),
-            help_text="A sandbox walk runs none of your code. It says whether each test can be replayed.",
+            help_text="A sandbox walk runs none of your code. It says whether each scene can be replayed.",
         )
         self.fields["evaluators"] = forms.MultipleChoiceField(
             label="Further checks",
             choices=(versions := version_titles(project)),
             required=False,
-            help_text="Optional: evaluators that are added to every test, beside its own checks.",
+            help_text="Optional: evaluators that are added to every scene, beside its own checks.",
         )
         if not versions:
             del self.fields["evaluators"]

@@ -1,4 +1,4 @@
-"""Who holds a trial. A lease is renewed while the trial runs, so only a dead worker's runs out."""
+"""Decide which trials a worker may claim, and how many workers and how much time replays may take."""
 
 from typing import cast
 
@@ -17,12 +17,12 @@ TRIAL_LEASES = Leases(Trial.across_projects.filter(finished_at=None), counter="a
 
 
 def claimable() -> QuerySet[Trial]:
-    """Whoever holds a test's first trial grades production, and the others wait for that."""
+    """The trials that are free. Only a scene's first trial is free until production has been graded."""
     return TRIAL_LEASES.claimable().filter(Q(number=1) | Q(test__production__isnull=False))
 
 
 def runnable(agents: AgentRegistry) -> QuerySet[Replay]:
-    """Those that this machine can work on now. They take turns, so a long one holds up no other."""
+    """The replays that this machine can work on now, with the one that has waited longest first."""
     ours = Q(kind=Replay.Kind.SANDBOX)
     for slug, name in agents:
         ours |= Q(kind=Replay.Kind.AGENT, project__slug=slug, agent=name)
@@ -42,17 +42,14 @@ def claim(replay: Replay) -> Trial | None:
 
 
 def stop(replay: Replay, cause: Cause, *, running_too: bool) -> None:
-    """Closes its trials without a result. The first cause is the one that stays."""
+    """Close the replay's open trials without a result. If it was stopped before, the first cause stays."""
     trials = TRIAL_LEASES.unfinished if running_too else TRIAL_LEASES.claimable()
     with transaction.atomic():
-        # Trials before the replay, as when a trial is stored.
+        # Lock the trials before the replay, in the same order as when a trial is stored.
         trials.filter(test__in=replay.tests.values("pk")).update(finished_at=timezone.now())
         unstopped = Replay.across_projects.filter(pk=replay.pk, finished_at=None, stopped__isnull=True)
         unstopped.update(stopped=cause.model_dump())
     finish_if_done(replay)
-
-
-# MERGED: How much of the workers replays may take. A turn and its last trial together fit in one task.
 
 
 def _cluster(setting: str) -> int:
@@ -60,14 +57,18 @@ def _cluster(setting: str) -> int:
 
 
 def worker_slots() -> range:
-    """One worker is left for scoring and indexing."""
+    """A slot for each worker that may play trials at once. One worker is left for scoring and indexing."""
     return range(max(1, _cluster("workers") - 1))
 
 
 def time_slice_seconds() -> float:
-    """For how long trials are begun. An agent warms up once a turn, but a lone worker has other tasks too."""
+    """For how long one task keeps starting trials.
+
+    The agent warms up once in each slice, which favours long slices, but a lone worker has other tasks too.
+    """
     return _cluster("timeout") * (0.15 if _cluster("workers") > 1 else 0.05)
 
 
 def longest_trial_seconds() -> float:
+    """The time limit of a trial. A time slice and its last trial together fit in one task."""
     return _cluster("timeout") * 0.8

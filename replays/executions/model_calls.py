@@ -1,4 +1,4 @@
-"""The judge, the customer and simulated answers of a portal replay, under the project's policy and budget."""
+"""Ask the judge, the customer and the simulator on a worker, within the project's policy and budget."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ from replays.models import Replay
 
 # The customer reads messages, a simulation reads tool calls, and a scene's judge reads both.
 NEEDED_EVIDENCE = (EvidenceClass.MESSAGES, EvidenceClass.TOOL_CALLS)
-# These spoil one trial. Any other refusal would meet every further call too, and so stops the replay.
+# These refusals spoil one trial. Any other would refuse every later call too, so it stops the replay.
 _SPOIL_ONE_TRIAL = ("evidence_too_long", "content_policy_changed", "attempt_consumed", "cancelled")
 _RETRIED = ("judge_rate_limited", "judge_unavailable")
 
@@ -54,11 +54,11 @@ def usable_model(project: Project) -> str | Refusal:
 
 
 class PortalModels:
-    """One for a trial."""
+    """The engine's model client for one trial on a worker. It charges every call to the project."""
 
-    def __init__(self, replay: Replay, test: str, patterns: Sequence[str], spending: Spending) -> None:
+    def __init__(self, replay: Replay, scene: str, patterns: Sequence[str], spending: Spending) -> None:
         self.redactor = Redactor(patterns)
-        self._replay, self._test, self._patterns = replay, test, list(patterns)
+        self._replay, self._scene, self._patterns = replay, scene, list(patterns)
         self._spending = spending
         # Why the whole replay must stop.
         self.stopped: Fault | None = None
@@ -88,7 +88,7 @@ class PortalModels:
         return answer.content
 
     def _failed_questions(self, question: ModelQuestion, last: ModelFailure) -> list[str]:
-        """The codes of those in a row, in all the replay's trials and on whichever worker."""
+        """The codes of the latest unbroken series of failed questions, across all trials and workers."""
         own = PaidAttempt.of(self._replay.project).filter(
             replay_id=self._replay.replay_id, purpose=question.purpose
         )
@@ -104,7 +104,7 @@ class PortalModels:
         call = ReplayCall(
             project=replay.project,
             replay_id=replay.replay_id,
-            test=self._test,
+            test=self._scene,
             purpose=question.purpose,
             requester=Requester(replay.origin, replay.requested_by),
             model=question.model or replay.model or "",
@@ -118,7 +118,7 @@ class PortalModels:
         unfinished = Replay.across_projects.filter(pk=replay.pk, finished_at=None)
         attempt, answer = send_replay_call(call, lambda: not self.abandoned and unfinished.exists())
         if attempt.state != attempt.State.RELEASED:
-            # Only for the replay's own totals. The ledger has admitted it.
+            # This only adds to the replay's own totals. The project's budget has already allowed the call.
             self._spending.settle(self._spending.admit("", 0, 0), ModelUsage(cost_usd=attempt.cost_usd))
         return answer
 

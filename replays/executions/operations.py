@@ -1,4 +1,4 @@
-"""What a replay's preview says could be sent and spent."""
+"""Operations that start and cancel a replay, with previews of what it could send and spend."""
 
 import json
 import operator
@@ -22,11 +22,12 @@ from portal.core.actors import Actor
 from portal.core.background import wake
 from portal.core.models import Project
 from portal.core.pages.template_tags import usd
-from portal.core.registry.arguments import Arguments, Name
+from portal.core.registry.arguments import Arguments, Name, invalid_argument
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
+from replayproof.common.text import counted
 from replays.engine.scenes.scene import Check
 from replays.engine.settings import CustomerKind, TrialCount
 from replays.engine.trials.result import Cause, ModelAnswerMode
@@ -70,7 +71,7 @@ def _effects_with_model(
         " and simulates unrecorded tool calls (once each). A judged check may name another model.",
         f"It can be sent each scene's and trial's "
         f"{', '.join(each.replace('_', ' ') for each in policy.allow)}, "
-        f"after {len(policy.redact):,} redaction pattern(s).",
+        f"after {counted(len(policy.redact), 'redaction pattern')}.",
         f"Each call uses one of the day's paid evaluations, and {cost}. At most the {budget.count.left:,} "
         f"that are left today{money} can be used. If they run out, the replay stops and keeps its trials.",
     ]
@@ -81,6 +82,7 @@ def _effects_with_model(
 
 
 def _as_check(version: EvaluatorVersion) -> Check:
+    """An evaluator version in the form of a scene's check."""
     config = json.loads(version.config_json) | ({"model": version.model} if version.model else {})
     return Check.model_validate({"name": version.handle, scene_key(version.kind): config})
 
@@ -129,23 +131,21 @@ def _fill_request(actor: Actor, arguments: NewReplay) -> _FilledRequest:
         find_version(actor.project, **ref.model_dump()) for ref in dict.fromkeys(arguments.evaluators)
     ]
     if versions and arguments.agent is None:
-        message = (
-            "evaluators: A sandbox replay runs no agent, so it grades none. Name an agent, or no evaluator."
-        )
-        raise Refusal("invalid_argument", message)
+        problem = "A sandbox replay runs no agent, so it grades none. Name an agent, or no evaluator."
+        raise invalid_argument("evaluators", problem)
     if comparing := next((version for version in versions if version.scorer.expects), None):
         message = f"{comparing} compares with a case, and a scene's check has none. Use it in an experiment."
-        raise Refusal("case_required", message, 422)
+        raise Refusal("case_required", message, 422, field="evaluators")
     if arguments.skip_judged and (judged := next((each for each in versions if each.is_paid), None)):
-        message = f"evaluators: {judged} is judged, so it would be skipped. Leave it out, or skip no checks."
-        raise Refusal("invalid_argument", message)
+        problem = f"{judged} is judged, so it would be skipped. Leave it out, or skip no checks."
+        raise invalid_argument("evaluators", problem)
     if arguments.agent is None:
         return _FilledRequest(agent=None, evaluators=[])
     agent, usable = _find_agent(actor, arguments.agent), usable_model(actor.project)
     if arguments.customer == "model" and isinstance(usable, Refusal):
         message = f"No model can play the customer. {usable.message} Or use the recorded customer."
-        raise Refusal(usable.code, message, usable.status)
-    # Recorded answers fit only the messages that they answered.
+        raise Refusal(usable.code, message, usable.status, field="customer")
+    # Recorded answers fit only production's messages, so a model plays the customer only if answers are live.
     played = isinstance(usable, str) and arguments.model_answers == "live"
     return _FilledRequest(
         agent=agent,
@@ -183,18 +183,19 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         if not scenes:
             why = next(iter(cases_left_out(actor.project, arguments.suite).values()))
             why = f" {why}" if actor.reads_traces else ""
-            raise Refusal("erased", f"No scene of {title} is left, so use another suite.{why}", 410)
-        choice = _fill_request(actor, arguments)
-        if (total := scenes * choice.trials) > MOST_TRIALS:
+            raise Refusal(
+                "erased", f"No scene of {title} is left, so use another suite.{why}", 410, field="suite"
+            )
+        request = _fill_request(actor, arguments)
+        if (total := scenes * request.trials) > MOST_TRIALS:
             message = f"That is {total:,} trials, and a replay has at most {MOST_TRIALS:,}. Ask for fewer."
-            raise Refusal("too_many_trials", message, 413)
-        filled = {name: getattr(choice, name) for name in ("trials", "model_answers", "customer", "model")}
-        effects = _effects(actor, choice, title, scenes)
+            raise Refusal("too_many_trials", message, 413, field="trials")
+        filled = {name: getattr(request, name) for name in ("trials", "model_answers", "customer", "model")}
+        effects = _effects(actor, request, title, scenes)
         if left_out := cases_left_out(actor.project, arguments.suite):
             case, why = next(iter(left_out.items()))
-            effects.insert(
-                1, f"{len(left_out):,} case(s) make no scene and are left out, such as {case}: {why}"
-            )
+            cases = counted(len(left_out), "case")
+            effects.insert(1, f"{cases} cannot become a scene and will be left out, such as {case}: {why}")
         return Plan(
             before=None,
             proposed=arguments.model_dump(mode="json", exclude_none=True) | filled | {"total_trials": total},
@@ -206,35 +207,35 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         if not (dataset_id := arguments.suite.dataset_id):
             return None
         find_dataset_version(actor.project, dataset_id, arguments.suite.version)
-        choice = _fill_request(actor, arguments)
-        effects = [f"Workers replay each scene of {arguments.suite}, {choice.trials:,} time(s)."]
-        if choice.agent:
-            effects += _agent_effects(actor, choice, choice.agent)
+        request = _fill_request(actor, arguments)
+        effects = [f"Workers replay each scene of {arguments.suite}, {counted(request.trials, 'time')}."]
+        if request.agent:
+            effects += _agent_effects(actor, request, request.agent)
         return Plan(
             before=None, proposed=arguments.model_dump(mode="json", exclude_none=True), effects=effects
         )
 
     def apply(self, actor: Actor, arguments: NewReplay) -> ReplayView:
-        suite, choice = resolve_suite(actor, arguments.suite), _fill_request(actor, arguments)
+        suite, request = resolve_suite(actor, arguments.suite), _fill_request(actor, arguments)
         owned = {"project": actor.project}
         replay = Replay.across_projects.create(
             **owned,
             name=arguments.name or f"{arguments.agent or 'Sandbox'} on {suite}"[:120],
-            kind=Replay.Kind.AGENT if choice.agent else Replay.Kind.SANDBOX,
+            kind=Replay.Kind.AGENT if request.agent else Replay.Kind.SANDBOX,
             suite=suite,
             agent=arguments.agent or "",
-            model_answers=choice.model_answers,
-            customer=choice.customer,
-            skip_judged=choice.skip_judged,
-            model=choice.model,
-            checks=[safe_value(_as_check(each).model_dump(exclude_none=True)) for each in choice.evaluators],
+            model_answers=request.model_answers,
+            customer=request.customer,
+            skip_judged=request.skip_judged,
+            model=request.model,
+            checks=[safe_value(_as_check(each).model_dump(exclude_none=True)) for each in request.evaluators],
             origin=actor.origin,
             requested_by=actor.label,
             cost_usd=0,
         )
         # A sandbox grades no check of a scene, so there is nothing to grade production on.
-        production: list[object] | None = None if choice.agent else []
-        tests = ReplayTest.across_projects.bulk_create(
+        production: list[object] | None = None if request.agent else []
+        rows = ReplayTest.across_projects.bulk_create(
             ReplayTest(
                 **owned,
                 replay=replay,
@@ -244,47 +245,48 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             )
             for scene in suite.scenes.order_by("name").iterator(50)
         )
-        now, numbers = timezone.now(), range(1, choice.trials + 1)
-        trials = (Trial(**owned, test=test, number=n, leased_until=now) for test in tests for n in numbers)
-        for lane in worker_slots()[: len(Trial.across_projects.bulk_create(trials, batch_size=1000))]:
-            wake(run_replays, lane)
+        now, numbers = timezone.now(), range(1, request.trials + 1)
+        trials = (Trial(**owned, test=row, number=n, leased_until=now) for row in rows for n in numbers)
+        for slot in worker_slots()[: len(Trial.across_projects.bulk_create(trials, batch_size=1000))]:
+            wake(run_replays, slot)
         return replay_views(actor, [replay])[0]
 
     def summarise(self, arguments: NewReplay, receipt: ReplayView) -> str:
-        return f"Started the replay {receipt.name}, of {receipt.progress.total:,} trial(s)."
+        return f"Started the replay {receipt.name}, of {counted(receipt.progress.total, 'trial')}."
 
 
-def _effects(actor: Actor, choice: _FilledRequest, title: str, scenes: int) -> list[str]:
-    if not (agent := choice.agent):
+def _effects(actor: Actor, request: _FilledRequest, title: str, scenes: int) -> list[str]:
+    if not (agent := request.agent):
         return [
-            f"Workers walk the {scenes:,} scene(s) of {title} against their recorded answers, "
+            f"Workers walk the {counted(scenes, 'scene')} of {title} against their recorded answers, "
             "one trial each, and report whether each is complete enough to replay.",
             "No agent runs and no model is asked, so nothing is sent or spent.",
         ]
     return [
-        f"Workers run the agent {agent.name} on the {scenes:,} scene(s) of {title}, {choice.trials:,} "
-        f"time(s) each: {scenes * choice.trials:,} trial(s). Its tool calls are answered from production.",
-        *_agent_effects(actor, choice, agent),
+        f"Workers run the agent {agent.name} on the {counted(scenes, 'scene')} of {title}, "
+        f"{counted(request.trials, 'time')} each: {counted(scenes * request.trials, 'trial')}. "
+        "Its tool calls are answered from production.",
+        *_agent_effects(actor, request, agent),
     ]
 
 
-def _agent_effects(actor: Actor, choice: _FilledRequest, agent: AnnouncedAgent) -> list[str]:
+def _agent_effects(actor: Actor, request: _FilledRequest, agent: AnnouncedAgent) -> list[str]:
     effects = [
-        AGENT_CALLS[choice.model_answers],
-        *(f"Every scene also gets {version} as a check." for version in choice.evaluators),
+        AGENT_CALLS[request.model_answers],
+        *(f"Every scene also gets {version} as a check." for version in request.evaluators),
     ]
-    if choice.skip_judged:
+    if request.skip_judged:
         effects.append(
             "Judged checks are skipped: no judge is asked, and each verdict rests on the free checks."
         )
-    elif not choice.model:
+    elif not request.model:
         effects.append(
-            "Judged checks are not graded, so a test that has one cannot pass unless they are skipped."
+            "Judged checks are not graded, so a scene that has one cannot pass unless they are skipped."
         )
-    if choice.model:
-        effects += _effects_with_model(actor.project, choice.model, choice.customer, choice.evaluators)
-    elif choice.why_no_model:
-        effects += _effects_without_model(choice.why_no_model)
+    if request.model:
+        effects += _effects_with_model(actor.project, request.model, request.customer, request.evaluators)
+    elif request.why_no_model:
+        effects += _effects_without_model(request.why_no_model)
     if not agent.online:
         seen = f"{agent.seen_at:%Y-%m-%d %H:%M} UTC"
         effects.append(f"No worker with this agent has been seen since {seen}. The replay waits for one.")

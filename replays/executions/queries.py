@@ -1,3 +1,5 @@
+"""Operations that read replays, their trials, comparisons and the registered agents."""
+
 from collections.abc import Sequence
 from typing import Any, Literal
 from uuid import UUID
@@ -13,6 +15,7 @@ from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
 from portal.runs.models import run_path
+from replayproof.common.text import counted
 from replays.engine.reports.comparison import compare
 from replays.engine.reports.summary import summarise, trial_status
 from replays.executions.records import find_replay, hidden_runs, replay_record
@@ -39,6 +42,7 @@ _STATUSES = {
 
 
 def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
+    """Each replay with its counts of trials, in a fixed number of queries."""
     hidden = hidden_runs(actor)
     unseen = Q(pk=None) if hidden is None else Q(run__in=hidden.values("pk"))
     leased = Q(leased_until__gt=timezone.now())
@@ -59,9 +63,10 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         "hidden": unseen,
     }
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
-    counted = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
-    counts: dict[int, dict[str, Any]] = {row["test__replay"]: dict(row) for row in counted}
-    # When all passed or none did, the sum tells each trial's verdict.
+    rows = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
+    counts: dict[int, dict[str, Any]] = {row["test__replay"]: dict(row) for row in rows}
+    # If all trials passed or none did, the count reveals each verdict, so record that the person has seen
+    # them.
     if alike := [
         pk for pk, row in counts.items() if row["verdicts"] and row["passed"] in (0, row["verdicts"])
     ]:
@@ -90,14 +95,14 @@ def _warning(*views: ReplayView) -> str | None:
             notes.append(f"{view.name} is still running, so only its finished trials are counted.")
         if view.hidden:
             notes.append(
-                f"{view.hidden:,} trial(s) of {view.name} are left out until you have reviewed them."
+                f"{view.name} has {counted(view.hidden, 'trial')} left out until you have reviewed them."
             )
     return " ".join(notes) or None
 
 
 @register
 class GetReplay(Read[ReplayRef, ReplayReport]):
-    """Read a replay's progress, and what its finished trials came to."""
+    """Read a replay's progress, and the results of its finished trials."""
 
     name = "get_replay"
     route = "/replays/{replay_id}"
@@ -204,7 +209,7 @@ class CompareReplays(Read[ReplayPair, ReplayComparison]):
 
 
 class TrialQuery(Paged, ReplayRef):
-    test: Text | None = Field(None, description="Only this test's trials.")
+    test: Text | None = Field(None, description="Only the trials of the scene with this name.")
 
 
 class TrialList(BaseModel):

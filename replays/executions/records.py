@@ -1,4 +1,4 @@
-"""A stored replay in the engine's form, so that the portal and the command count with the same code."""
+"""Store finished trials, and read a stored replay back as the engine's record."""
 
 import json
 from typing import Any
@@ -21,6 +21,8 @@ from replays.engine.trials.result import ReplayRecord, TrialResult
 from replays.engine.trials.spans import as_trace
 from replays.models import Replay, ReplayTest, SuiteScene, Trial, pack
 
+MAX_OUTPUT_CHARACTERS = 20_000
+
 
 def find_replay(project: Project, replay_id: UUID) -> Replay:
     if replay := Replay.of(project).select_related("suite", "project").filter(replay_id=replay_id).first():
@@ -29,7 +31,7 @@ def find_replay(project: Project, replay_id: UUID) -> Replay:
 
 
 def production_traces(scene: SuiteScene) -> list[str]:
-    """As its provenance names them, which a scene need not have."""
+    """The trace ids in a scene's provenance.json, or none if that file does not name any."""
     try:
         named = json.loads(scene.files[PROVENANCE])["trace_ids"]
         return [safe_text(each) for each in named if isinstance(each, str)]
@@ -38,36 +40,40 @@ def production_traces(scene: SuiteScene) -> list[str]:
 
 
 def runs_of_same_scenes(runs: Runs) -> QuerySet[Any]:
-    tests = Trial.across_projects.filter(run__in=runs).values("test")
-    return Trial.across_projects.filter(test__in=tests, run__isnull=False).values("run")
+    """The runs of all trials that played the same scene, in the same replay, as one of these runs."""
+    replayed_scenes = Trial.across_projects.filter(run__in=runs).values("test")
+    return Trial.across_projects.filter(test__in=replayed_scenes, run__isnull=False).values("run")
 
 
 def hidden_runs(actor: Actor, shown: Runs = TOTALS) -> QuerySet[StoredRun] | None:
-    """Those whose scores this person may not see yet. None when nothing is hidden."""
+    """The runs whose scores this person may not see yet, or None when nothing is hidden."""
     hidden = blinding.hidden_from(actor, shown)
     return None if hidden is None else StoredRun.of(actor.project).filter(is_hidden_run(hidden))
 
 
 def replay_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
-    """With the trials that have finished. With a reader, without what they have yet to review blind."""
+    """The replay with its finished trials. What `reader` has yet to review blind is left out."""
     finished = Trial.of(replay.project).filter(test__replay=replay, result__isnull=False)
-    tests = ReplayTest.of(replay.project).filter(replay=replay).annotate(planned=Count("trials"))
-    tests = tests.order_by("name")
+    replayed_scenes = ReplayTest.of(replay.project).filter(replay=replay).annotate(planned=Count("trials"))
+    replayed_scenes = replayed_scenes.order_by("name")
     unseen: set[str] = set()
     if reader:
         unseen = hidden_among(
-            reader, {run_id for test in tests if test.production for run_id in test.trace_ids}
+            reader,
+            {run_id for replayed in replayed_scenes if replayed.production for run_id in replayed.trace_ids},
         )
         if (hidden := hidden_runs(reader, finished.values("run"))) is not None:
             finished = finished.exclude(run__in=hidden.values("pk"))
     scenes = {
-        test.pk: {
-            "name": test.name,
-            "production": test.production if test.production and unseen.isdisjoint(test.trace_ids) else [],
+        replayed.pk: {
+            "name": replayed.name,
+            "production": replayed.production
+            if replayed.production and unseen.isdisjoint(replayed.trace_ids)
+            else [],
             "trials": [],
-            "planned": test.planned,
+            "planned": replayed.planned,
         }
-        for test in tests
+        for replayed in replayed_scenes
     }
     for trial in finished.order_by("number").only("test", "result", "amendments"):
         scenes[trial.test_id]["trials"].append(trial.outcome)
@@ -82,24 +88,21 @@ def replay_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
     )
 
 
-# MERGED: Keeps a finished trial, and makes it a run that can be scored and reviewed like any other.
-
-
-MAX_OUTPUT_CHARACTERS = 20_000
-
-
 @transaction.atomic
 def store_trial(trial: Trial, result: TrialResult, events: list[Event], output: str = "") -> bool:
-    """False if it was finished before, by another worker or by cancelling."""
+    """Store the result, and ingest the trial as a run that can be scored and reviewed.
+
+    Return False if another worker or a cancellation had already finished the trial.
+    """
     row = Trial.across_projects.filter(pk=trial.pk)
     if not row.filter(finished_at=None).update(finished_at=timezone.now()):
         return False
-    test, replay = trial.test, trial.test.replay
-    # `metadata.` makes them the run's attributes, by which an experiment can pair trials with cases.
-    own = {"test": test.name, "trial": trial.number, "valid": result.valid, "case_id": _case_of(test)}
+    replayed, replay = trial.test, trial.test.replay
+    # The prefix `metadata.` makes these the run's attributes, by which an experiment pairs trials with cases.
+    own = {"test": replayed.name, "trial": trial.number, "valid": result.valid, "case_id": _case_of(replayed)}
     attributes = {f"metadata.{name}": value for name, value in own.items()}
-    trace_id = uuid5(replay.replay_id, f"{test.name}/{trial.number}").hex
-    trace = as_trace(events, trace_id, f"{test.name}, trial {trial.number}", attributes)
+    trace_id = uuid5(replay.replay_id, f"{replayed.name}/{trial.number}").hex
+    trace = as_trace(events, trace_id, f"{replayed.name}, trial {trial.number}", attributes)
     if not (run := ingest_trial(replay.project, replay.replay_id, trace)):
         raise Refusal("trial_too_large", "A trial holds more than a run may. Lower its turn limit.", 413)
     row.update(
@@ -111,14 +114,17 @@ def store_trial(trial: Trial, result: TrialResult, events: list[Event], output: 
     return True
 
 
-def _case_of(test: ReplayTest) -> str | None:
-    """The dataset case that the test's scene was made from."""
-    scenes = SuiteScene.across_projects.filter(suite=test.replay.suite_id, suite__from_dataset=True)
-    scene = scenes.filter(name=test.name).first() if test.replay.suite_id else None
+def _case_of(replayed: ReplayTest) -> str | None:
+    """The id of the dataset case that the scene was made from, if any."""
+    scenes = SuiteScene.across_projects.filter(suite=replayed.replay.suite_id, suite__from_dataset=True)
+    scene = scenes.filter(name=replayed.name).first() if replayed.replay.suite_id else None
     return json.loads(scene.files[PROVENANCE]).get("case_id") if scene else None
 
 
 def finish_if_done(replay: Replay) -> None:
-    """Call it after the trial's own transaction, or two last trials would each see the other as open."""
+    """Mark the replay as finished if no trial is open.
+
+    Call this after the trial's own transaction, or the last two trials could each see the other as open.
+    """
     if not Trial.across_projects.filter(test__replay=replay, finished_at=None).exists():
         Replay.across_projects.filter(pk=replay.pk, finished_at=None).update(finished_at=timezone.now())

@@ -1,3 +1,5 @@
+"""What the operations on replays take and return."""
+
 from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
@@ -40,7 +42,7 @@ class ReplayView(BaseModel):
     agent: str | None
     model_answers: str
     customer: str
-    model: str | None = Field(description="What judges, plays the customer and simulates. Null for none.")
+    model: str | None = Field(description="The model that judges, plays the customer and simulates, if any.")
     evaluators: list[str] = Field(description="The versions that were added to every scene as checks.")
     skip_judged: bool = Field(False, description="Whether judged checks were skipped on purpose.")
     status: Status

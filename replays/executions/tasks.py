@@ -1,3 +1,5 @@
+"""Background tasks that announce agents, wake workers for waiting trials and play those trials."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,23 +22,23 @@ def announce_agents() -> None:
 @sweep
 def wake_replayers() -> None:
     if unfinished := runnable(registered_agents()).values("pk"):
-        for lane in worker_slots()[
-            : TRIAL_LEASES.claimable().filter(test__replay__in=unfinished)[: len(worker_slots())].count()
-        ]:
-            wake(run_replays, lane)
+        slots, waiting = worker_slots(), TRIAL_LEASES.claimable().filter(test__replay__in=unfinished)
+        for slot in slots[: waiting[: len(slots)].count()]:
+            wake(run_replays, slot)
 
 
 @sweep
 def finish_replays() -> None:
-    """For a worker that died between a replay's last trial and its end."""
+    """Finish the replays whose worker died between storing the last trial and marking the end."""
     open_trials = Trial.across_projects.filter(test__replay=OuterRef("pk"), finished_at=None)
     unfinished = Replay.across_projects.filter(finished_at=None).exclude(kind=Replay.Kind.CLIENT)
     for replay in unfinished.exclude(Exists(open_trials)):
         finish_if_done(replay)
 
 
-def run_replays(lane: int) -> None:
-    # Here, so that a process which runs no replay does not load the engine's servers.
+def run_replays(slot: int) -> None:
+    """Work on one replay for one time slice. `slot` only keeps wake-ups apart, so that several can queue."""
+    # This import is late so that a process which plays no replay does not load the engine's servers.
     from replays.executions.worker import work_on
 
     with _hold_worker_slot() as held:
@@ -49,9 +51,9 @@ def run_replays(lane: int) -> None:
 
 @contextmanager
 def _hold_worker_slot() -> Iterator[bool]:
-    """A lock on a file is this machine's alone, and a killed worker loses it at once."""
-    for lane in worker_slots():
-        lock = FileLock(settings.HOME / f"replay-lane-{lane}.lock", blocking=False)
+    """Yield whether a slot was free. Slots are file locks, which a killed worker loses at once."""
+    for slot in worker_slots():
+        lock = FileLock(settings.HOME / f"replay-slot-{slot}.lock", blocking=False)
         try:
             lock.acquire()
         except Timeout:

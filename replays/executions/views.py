@@ -1,4 +1,4 @@
-"""How trials and writes are shown. A state has a word and a sign, and only then a colour."""
+"""The pages of replays: the list, one replay, a comparison, and a trial's part of its run's proof page."""
 
 import json
 from collections import defaultdict
@@ -38,6 +38,8 @@ from replays.suites.versions import SuiteChoice
 
 
 class TrialBadge(NamedTuple):
+    """How a state is shown. It has a word and a sign, so that colour is never the only signal."""
+
     word: str
     sign: str
     tone: str
@@ -65,32 +67,31 @@ def plain_arguments(canonical: str) -> str:
     )
 
 
-# MERGED: A replay's tests by their trials.
-
-
 MOST_NOTES = 20
 
 
 class TrialCell(NamedTuple):
     number: int
-    look: TrialBadge
+    badge: TrialBadge
     url: str | None
 
 
 class SceneNote(NamedTuple):
+    """One line under a scene's name, about a check or about how some of its trials ended."""
+
     badge: str
     tone: str
-    subject: str
+    check: str
     text: str
 
 
 def _cells_by_scene(
-    actor: Actor, replay_id: UUID, tests: Sequence[SceneSummary]
+    actor: Actor, replay_id: UUID, scenes: Sequence[SceneSummary]
 ) -> dict[str, list[TrialCell]]:
-    """A stored trial that the summaries leave out is one that the actor may not see yet."""
-    statuses = {(test.name, trial.trial): trial.status for test in tests for trial in test.trials}
+    """A cell for each planned trial. A stored trial that the summaries lack is hidden from the actor."""
+    statuses = {(scene.name, trial.trial): trial.status for scene in scenes for trial in scene.trials}
     trials = Trial.of(actor.project).filter(
-        test__replay__replay_id=replay_id, test__name__in=[test.name for test in tests]
+        test__replay__replay_id=replay_id, test__name__in=[scene.name for scene in scenes]
     )
     cells = defaultdict(list)
     for name, number, finished, run_id in trials.order_by("number").values_list(
@@ -102,33 +103,33 @@ def _cells_by_scene(
     return cells
 
 
-def _scene_row(test: SceneSummary, cells: list[TrialCell]) -> dict[str, Any]:
-    findings = _scene_notes(test)
+def _scene_row(scene: SceneSummary, cells: list[TrialCell]) -> dict[str, Any]:
+    notes = _scene_notes(scene)
     return {
-        "test": test,
+        "scene": scene,
         "cells": cells,
-        "outcome": wording.outcome(test) if test.trials else "",
-        "production": wording.PRODUCTION[test.production_failure] if test.valid else "",
-        "findings": findings[:MOST_NOTES],
+        "outcome": wording.outcome(scene) if scene.trials else "",
+        "production": wording.PRODUCTION[scene.production_failure] if scene.valid else "",
+        "notes": notes[:MOST_NOTES],
         "writes": [
             (write, plain_arguments(write.arguments), wording.write_marks(write))
-            for write in test.writes[:MOST_NOTES]
+            for write in scene.writes[:MOST_NOTES]
         ],
-        "left_out": max(0, len(findings) - MOST_NOTES),
+        "left_out": max(0, len(notes) - MOST_NOTES),
     }
 
 
-def _scene_notes(test: SceneSummary) -> list[SceneNote]:
+def _scene_notes(scene: SceneSummary) -> list[SceneNote]:
     found = [
         SceneNote(badge, tone, "", f"{wording.trial_numbers(why.trials)}: {why.message}")
-        for badge, tone, causes in (("Invalid", "warning", test.faults), ("Crashed", "bad", test.crashes))
+        for badge, tone, causes in (("Invalid", "warning", scene.faults), ("Crashed", "bad", scene.crashes))
         for why in causes
     ]
     found += [
         SceneNote("Cut short", "warning", "", f"{wording.trial_numbers(why.trials)}: {why.text}")
-        for why in test.cut_short
+        for why in scene.cut_short
     ]
-    for check in test.checks:
+    for check in scene.checks:
         if check.skipped:
             found.append(SceneNote("Skipped", "", check.name, "on purpose"))
         elif check.failed:
@@ -138,19 +139,16 @@ def _scene_notes(test: SceneSummary) -> list[SceneNote]:
             found.append(
                 SceneNote("Passed", "good", check.name, f"in {check.graded}/{check.graded} trials{before}")
             )
-        if test.status == "no_verdict":
+        if scene.status == "no_verdict":
             found += [
                 SceneNote("Not graded", "", check.name, f"{wording.trial_numbers(why.trials)}: {why.text}")
                 for why in check.not_graded
             ]
-    if diverged := sorted(number for where in test.divergences for number in where.trials):
+    if diverged := sorted(number for where in scene.divergences for number in where.trials):
         found.append(
             SceneNote("Diverged", "warning", "", f"from production in {wording.trial_numbers(diverged)}")
         )
     return found
-
-
-# MERGED: The list of replays, one replay, and starting and stopping one.
 
 
 SCENES_A_PAGE = 50
@@ -177,9 +175,9 @@ def latest_replays(actor: Actor, period: Period) -> Panel:
 def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
     found = read(GetReplay(), actor, {"replay_id": replay_id})
     summary, running = found.summary, found.status == "running"
-    # While it runs, rows that changed places would be hard to follow.
-    tests = summary.tests if running else sorted(summary.tests, key=lambda test: _ORDER.index(test.status))
-    page = Paginator(tests, SCENES_A_PAGE).get_page(request.GET.get("page"))
+    # Failures come first, but not while the replay runs: rows that changed places would be hard to follow.
+    scenes = summary.tests if running else sorted(summary.tests, key=lambda scene: _ORDER.index(scene.status))
+    page = Paginator(scenes, SCENES_A_PAGE).get_page(request.GET.get("page"))
     cells = _cells_by_scene(actor, replay_id, page)
     runs_url = page_url(actor, "runs", replay_id=replay_id)
     context = {
@@ -192,7 +190,7 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
         "notes": wording.replay_notes(summary),
         "tiles": _tiles(summary, runs_url) if summary.totals.valid or summary.totals.invalid else [],
         "page": page,
-        "rows": [_scene_row(test, cells[test.name]) for test in page],
+        "rows": [_scene_row(scene, cells[scene.name]) for scene in page],
     }
     return render(request, "replays/replay.html", context)
 
@@ -209,13 +207,13 @@ def _tiles(summary: ReplaySummary, runs_url: str) -> list[tuple[str, str, str, s
     interval = totals.interval and "95% interval {} to {}".format(*map(percent, totals.interval))
     passed = f"{totals.passed:,} of {totals.verdicts:,}" if totals.verdicts else "No verdict"
     tiles = [
-        ("Tests", f"{len(summary.tests):,}", wording.statuses(summary), "#tests"),
-        ("Trials passed", passed, ", ".join(filter(None, (interval, *wording.left_out(totals)))), "#tests"),
+        ("Scenes", f"{len(summary.tests):,}", wording.statuses(summary), "#scenes"),
+        ("Trials passed", passed, ", ".join(filter(None, (interval, *wording.left_out(totals)))), "#scenes"),
         ("Tool answers", f"{sum(totals.answers.values()):,}", wording.sources(totals.answers), runs_url),
     ]
     if totals.verdicts:
         resting = f"{totals.rest_on_simulated:,} of {totals.verdicts:,}"
-        tiles.append(("Verdicts on guesses", resting, "rest on simulated answers", "#tests"))
+        tiles.append(("Verdicts on guesses", resting, "rest on simulated answers", "#scenes"))
     return tiles
 
 
@@ -243,15 +241,12 @@ def cancel_replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpRe
     ).without_form({"replay_id": replay_id})
 
 
-# MERGED: A comparison as its page shows it: what stayed the same beside what moved.
-
-
 MOST_ROWS = 60
 
 
-def _move_rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict[str, Any]]:
-    """The verdict, each check and each write. Those that moved come first."""
-    moved = {_key(move): move for move in test.moves}
+def _move_rows(scene: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict[str, Any]]:
+    """A row for the verdict, each check and each write. Those that moved come first."""
+    moved = {_key(move): move for move in scene.moves}
     found = []
     for measure in measures(compared_trials(old), compared_trials(new)):
         plain = move_of(measure, finding=None)
@@ -271,9 +266,6 @@ def _move_rows(test: SceneComparison, old: SceneResult, new: SceneResult) -> lis
 
 def _key(move: Move) -> tuple[object, ...]:
     return move.kind, move.name, move.arguments, move.repeat
-
-
-# MERGED: A replay against a baseline.
 
 
 COMPARED_SCENES_A_PAGE = 25
@@ -304,23 +296,23 @@ def compare_replays(request: HttpRequest, actor: Actor) -> HttpResponse:
 def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None) -> dict[str, Any]:
     records = replay_record(baseline, actor), replay_record(replay, actor)
     comparison, sides = compare(*records), replay_views(actor, [baseline, replay])
-    ordered = sorted(comparison.tests, key=lambda test: (not test.moves, not test.gap, test.name))
+    ordered = sorted(comparison.tests, key=lambda scene: (not scene.moves, not scene.gap, scene.name))
     page = Paginator(ordered, COMPARED_SCENES_A_PAGE).get_page(number)
-    shown = [_only(record, {test.name for test in page}) for record in records]
-    old, new = ({scene.name: scene for scene in record.scenes} for record in shown)
+    shown = [_only(record, {scene.name for scene in page}) for record in records]
+    old, new = ({each.name: each for each in record.scenes} for record in shown)
     before, after = (_cells_by_scene(actor, UUID(each.run_id), summarise(each).tests) for each in shown)
-    tests = []
-    for test in page:
-        rows = [] if test.gap else _move_rows(test, old[test.name], new[test.name])
-        tests.append(
+    scenes = []
+    for scene in page:
+        rows = [] if scene.gap else _move_rows(scene, old[scene.name], new[scene.name])
+        scenes.append(
             {
-                "test": test,
-                "standing": _comparison_badge(test),
+                "scene": scene,
+                "badge": _comparison_badge(scene),
                 "rows": rows[:MOST_ROWS],
                 "left_out": max(0, len(rows) - MOST_ROWS),
-                "incomparable": wording.incomparable(test),
-                "before": before[test.name],
-                "after": after[test.name],
+                "incomparable": wording.incomparable(scene),
+                "before": before[scene.name],
+                "after": after[scene.name],
             }
         )
     return {
@@ -330,7 +322,7 @@ def _compared(actor: Actor, baseline: Replay, replay: Replay, number: str | None
         "suite": comparison.suite and wording.suite_line(comparison.suite),
         "notes": wording.portal_notes(comparison),
         "page": page,
-        "tests": tests,
+        "scenes": scenes,
     }
 
 
@@ -338,15 +330,12 @@ def _only(record: ReplayRecord, names: set[str]) -> ReplayRecord:
     return record.model_copy(update={"scenes": [scene for scene in record.scenes if scene.name in names]})
 
 
-def _comparison_badge(test: SceneComparison) -> str:
-    if test.gap:
-        return f"not compared: {wording.GAP[test.gap]}"
-    if test.moves:
-        return wording.chance(test)
-    return "nothing comparable moved" if test.writes_only or wording.incomparable(test) else "nothing moved"
-
-
-# MERGED: What a replay adds to the proof page of each of its trials.
+def _comparison_badge(scene: SceneComparison) -> str:
+    if scene.gap:
+        return f"not compared: {wording.GAP[scene.gap]}"
+    if scene.moves:
+        return wording.chance(scene)
+    return "nothing comparable moved" if scene.writes_only or wording.incomparable(scene) else "nothing moved"
 
 
 MOST_WRITES_LISTED = 50
@@ -355,21 +344,22 @@ _OUTCOMES = {True: "passed", False: "failed", None: "not_graded"}
 
 
 def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
+    """What a replay adds to the proof page of a run that is one of its trials."""
     trial = Trial.of(actor.project).select_related("test__replay").get(run=row)
-    test, result = trial.test, trial.outcome
+    scene, result = trial.test, trial.outcome
     assert result
-    production = StoredRun.production(actor.project).filter(run_id__in=test.trace_ids)
+    production = StoredRun.production(actor.project).filter(run_id__in=scene.trace_ids)
     conversations = (
         production.order_by("conversation_id").values_list("conversation_id", flat=True).distinct()
     )
-    unseen = hidden_among(actor, {row.run_id, *test.trace_ids})
-    hidden, production_hidden = row.run_id in unseen, not unseen.isdisjoint(test.trace_ids)
+    unseen = hidden_among(actor, {row.run_id, *scene.trace_ids})
+    hidden, production_hidden = row.run_id in unseen, not unseen.isdisjoint(scene.trace_ids)
     heading = {
         "number": trial.number,
-        "test": test,
-        "replay": test.replay,
-        "look": BADGES["hidden" if hidden else trial_status(result)],
-        "replay_url": page_url(actor, "replay", test.replay.replay_id),
+        "scene": scene,
+        "replay": scene.replay,
+        "badge": BADGES["hidden" if hidden else trial_status(result)],
+        "replay_url": page_url(actor, "replay", scene.replay.replay_id),
         "production_urls": [
             conversation_path(actor.project, each) for each in conversations[:MOST_CONVERSATIONS_LINKED]
         ],
@@ -377,7 +367,7 @@ def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
     verdict = {
         "result": result,
         "hidden": hidden,
-        "checks": [_check(each, test.production or [], production_hidden) for each in result.checks],
+        "checks": [_check(each, scene.production or [], production_hidden) for each in result.checks],
         "writes": result.actions[:MOST_WRITES_LISTED],
         "sources": wording.sources(result.answers),
         "ended": wording.ENDED.get(result.ended, result.ended),
@@ -401,14 +391,14 @@ def _check(check: Result, production: Sequence[Result], production_hidden: bool)
     passed = check.get("passed")
     return {
         "name": check["name"],
-        "look": BADGES["skipped" if check.get("status") == "skipped" else _OUTCOMES[passed]],
+        "badge": BADGES["skipped" if check.get("status") == "skipped" else _OUTCOMES[passed]],
         "production": then,
         "remark": observed(check) if passed is False else check.get("reason"),
     }
 
 
 def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int, Panel]]:
-    """What happened that is neither a message nor a call, each at its place among those."""
+    """Notices of a divergence or an unanswered call, each with its position among the messages and calls."""
     position, divergence = 0, None
     if where := result.divergence:
         # A client may report a divergence without its event. It then stands at the end.

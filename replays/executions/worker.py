@@ -1,4 +1,10 @@
-"""A stored scene as the portal plays it: trusted with less than a local one, and with evaluators added."""
+"""Play one replay's trials on a worker for one time slice.
+
+`_TrialScheduler` runs in the task's own thread. It claims trials, renews their leases and stores their
+results. Each `RunningTrial` does its slow steps in a pool thread: grading production, if it is the scene's
+first trial, and then playing the scene. The trials share one `ReplayWorkspace`, which holds the suite's files
+and the started agent.
+"""
 
 import json
 import logging
@@ -24,6 +30,7 @@ from evals.models import ContentPolicy
 from evals.scoring.judge import Judge
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import decode_text
 from replays.engine.scenes.check_results import Result, not_graded
 from replays.engine.scenes.folders import IMPORTED
 from replays.engine.scenes.scene import Check, Scene
@@ -47,204 +54,9 @@ from replays.executions.leases import (
 from replays.executions.model_calls import NEEDED_EVIDENCE, PortalModels
 from replays.executions.records import finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
-from replays.suites.versions import write_suite
-
-
-def _scene_for_worker(scene: Scene, added: Sequence[Check]) -> Scene:
-    names = {check.name for check in added}
-    changes: dict[str, Any] = {
-        "checks": [*(check for check in scene.checks if check.name not in names), *added],
-        # A pure tool's real body runs, which only the operator's `tools.pure` may allow.
-        "tools": [
-            tool.model_copy(update={"effect": "read"}) if tool.effect == "pure" else tool
-            for tool in scene.tools
-        ],
-    }
-    return scene.model_copy(update=changes)
-
-
-# MERGED: What one replay's trials share on a worker: its scenes on disk, and its agent, started once.
-
+from replays.suites.versions import bundle_of
 
 logger = logging.getLogger(__name__)
-
-
-class AgentUnavailable(Refusal):
-    """Its cause names the command or its folder, and so goes only to the worker's log."""
-
-    def __init__(self, name: str, refusal: Refusal) -> None:
-        logger.error("The agent %s could not be started. %s", name, refusal.message)
-        message = f"The agent {name} could not be started. The worker's log tells its operator why."
-        super().__init__(refusal.code, message)
-
-
-class ReplayWorkspace:
-    """Made and closed by the task. The slow parts happen on first use, in the trials' threads."""
-
-    def __init__(self, replay: Replay, agent: RegisteredAgent | None) -> None:
-        self.replay, self.agent = replay, agent
-        self._added = [Check.model_validate(check) for check in replay.checks]
-        self._stack, self._lock = ExitStack(), threading.Lock()
-        self._known_values: list[Any] = []
-        self._cases: SceneLoader | None = None
-        self._stage: ReplayContext | AgentUnavailable | None = None
-        self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-replay-")))
-
-    @property
-    def width(self) -> int:
-        """How many trials run at once."""
-        if not self.agent:
-            return 1
-        waits = self.replay.model_answers != "recorded" or bool(self.replay.model)
-        return self.agent.run.workers or default_workers(waits_on_a_model=waits)
-
-    def lay_out(self) -> None:
-        assert self.replay.suite
-        write_suite(self.replay.suite, self.root)
-        # An evaluator was written against the project's runs, so its values need not be in the suite too.
-        added = [each.call for check in self._added for each in check.scorer().prohibitions()]
-        self._known_values = values_in_project(self.replay.project, added)
-
-    def case(self, name: str) -> LoadedScene:
-        try:
-            with self._lock:
-                self._cases = self._cases or SceneLoader(self.root, self._known_values)
-            case = self._cases.read(self.root / IMPORTED / name)
-        except Refusal as refusal:
-            raise Refusal(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None
-        return replace(case, scene=_scene_for_worker(case.scene, self._added)) if self.agent else case
-
-    def stage(self) -> ReplayContext:
-        with self._lock:
-            self._stage = self._stage or self._open_stage()
-        if isinstance(self._stage, AgentUnavailable):
-            raise self._stage
-        return self._stage
-
-    def close(self) -> None:
-        with self._lock:
-            self._stack.close()
-
-    def _open_stage(self) -> ReplayContext | AgentUnavailable:
-        agent, replay = self.agent, self.replay
-        assert agent
-        options = {
-            "model_answers": replay.model_answers,
-            "skip_judged": replay.skip_judged,
-            "max_turns": agent.run.max_turns,
-            # A long conversation is cut short, with time left for its last turn and its judge.
-            "timeout_seconds": agent.run.timeout_seconds or longest_trial_seconds() * 0.75,
-        }
-        run_settings = ReplaySettings(
-            agent=agent.agent.model_copy(update={"command": agent.command}),
-            run=ReplayOptions.model_validate(options),
-            tools=agent.tools,
-        )
-        environment = agent.environment_from(os.environ)
-        try:
-            # Each trial brings its own models and spending.
-            opening = open_replay_context(
-                run_settings, agent.path, environment, None, Spending(None, None, {})
-            )
-            stage = self._stack.enter_context(opening)
-        except Refusal as refusal:
-            return AgentUnavailable(agent.name, refusal)
-        return replace(stage, customer="model" if replay.customer == "model" else "recorded")
-
-
-# MERGED: One trial on a worker. Its two slow steps run in a thread, and the task stores what they return.
-
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
-# A shorter value, such as `unused`, is no secret and may well be a word of the conversation.
-_SHORTEST_SECRET = 12
-
-
-@dataclass(frozen=True, slots=True)
-class FinishedTrial:
-    result: TrialResult
-    events: list[Event]
-    output: str = ""
-
-
-class RunningTrial:
-    def __init__(self, bench: ReplayWorkspace, trial: Trial, policy: ContentPolicy) -> None:
-        self.trial, self.log, self.started = trial, TrialLog(), time.monotonic()
-        self._bench, self._name, self._allowed = bench, trial.test.name, {*NEEDED_EVIDENCE, *policy.allow}
-        self.given_up = False
-        self.spending = Spending(None, None, bench.agent.prices if bench.agent else {})
-        self.models = (
-            PortalModels(bench.replay, self._name, policy.redact, self.spending)
-            if bench.replay.model
-            else None
-        )
-
-    def end(self, fault: Fault) -> None:
-        if self.models:
-            self.models.abandoned = True
-        self.log.spoil(fault)
-
-    def give_up(self) -> None:
-        """Whatever it still comes to is not stored."""
-        self.given_up = True
-        self.end(Fault("harness", "interrupted", "The trial was cancelled, or another worker took it over."))
-
-    def invalid(self, fault: Fault) -> FinishedTrial:
-        result = TrialResult(
-            scene=self._name, trial=self.trial.number, valid=False, fault=cause_of(fault), ended="fault"
-        )
-        return FinishedTrial(result, [])
-
-    def grade_production(self) -> list[Result]:
-        case, withheld = self._case()
-        return grade_production(case, None if self._bench.replay.skip_judged else self.models) + withheld
-
-    def play(self) -> FinishedTrial:
-        case, withheld = self._case()
-        if not (agent := self._bench.agent):
-            return FinishedTrial(*check_replayable(case))
-        stage = replace(self._bench.stage(), models=self.models, spending=self.spending)
-        path = self._bench.root / f"trial-{self.trial.pk}-{self.trial.attempts}.log"
-        try:
-            result = run_trial(stage, case, self.trial.number, self.log, path)
-        except Refusal as refusal:
-            raise AgentUnavailable(agent.name, refusal) from None
-        result.checks += withheld
-        output = path.read_text(errors="replace") if path.exists() else ""
-        path.unlink(missing_ok=True)
-        return _without_secrets(FinishedTrial(result, list(self.log.events), output), agent.environment)
-
-    def _case(self) -> tuple[LoadedScene, list[Result]]:
-        """Without the judged checks that read more than the policy lets leave, which are not graded."""
-        case, asked, withheld = self._bench.case(self._name), [], []
-        judging = self.models and not self._bench.replay.skip_judged
-        for check in case.scene.checks:
-            reads = Judge(check.config_json).evidence if judging and check.judge is not None else ()
-            if denied := [each for each in reads if each not in self._allowed]:
-                reason = f"The content policy does not let {' or '.join(denied)} go to a judge."
-                withheld.append(not_graded(check, reason))
-            else:
-                asked.append(check)
-        return replace(case, scene=case.scene.model_copy(update={"checks": asked})), withheld
-
-
-def _without_secrets(played: FinishedTrial, environment: dict[str, str]) -> FinishedTrial:
-    """An agent's traceback, or its provider's error, may quote the key that the operator gave it."""
-    secrets = [
-        json.dumps(value)[1:-1]
-        for name, value in environment.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
-    ]
-    if not secrets:
-        return played
-    text = json.dumps([played.result.model_dump(mode="json"), played.events, played.output])
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "[redacted]")
-    result, events, output = json.loads(text)
-    return FinishedTrial(TrialResult.model_validate(result), events, output)
-
-
-# MERGED: One task's work on one replay. Trials run in threads, while this one holds their leases and stores them.
 
 
 # How soon a worker sees that a replay was cancelled.
@@ -258,133 +70,330 @@ _WORKER_LOST = Fault(
 )
 
 
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+# A shorter value, such as `unused`, is no secret and may well be a word of the conversation.
+_SHORTEST_SECRET = 12
+
+
+class AgentUnavailable(Refusal):
+    """The agent could not start. The cause names its command or folder, so only the worker's log gets it."""
+
+    def __init__(self, name: str, refusal: Refusal) -> None:
+        logger.error("The agent %s could not be started. %s", name, refusal.message)
+        message = f"The agent {name} could not be started. The worker's log tells its operator why."
+        super().__init__(refusal.code, message)
+
+
+class ReplayWorkspace:
+    """What a replay's trials share on a worker: the scenes on disk, and the agent, which starts once.
+
+    The task creates and closes it. The slow parts happen on first use, in the trials' threads.
+    """
+
+    def __init__(self, replay: Replay, agent: RegisteredAgent | None) -> None:
+        self.replay, self.agent = replay, agent
+        self._added = [Check.model_validate(check) for check in replay.checks]
+        self._stack, self._lock = ExitStack(), threading.Lock()
+        self._known_values: list[Any] = []
+        self._loader: SceneLoader | None = None
+        self._context: ReplayContext | AgentUnavailable | None = None
+        self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-replay-")))
+
+    @property
+    def concurrency(self) -> int:
+        """How many trials run at once."""
+        if not self.agent:
+            return 1
+        waits = self.replay.model_answers != "recorded" or bool(self.replay.model)
+        return self.agent.run.workers or default_workers(waits_on_a_model=waits)
+
+    def write_scenes(self) -> None:
+        assert self.replay.suite
+        bundle_of(self.replay.suite).write(self.root)
+        # An evaluator was written against the project's runs, so its values need not be in the suite too.
+        added = [each.call for check in self._added for each in check.scorer().prohibitions()]
+        self._known_values = values_in_project(self.replay.project, added)
+
+    def load_scene(self, name: str) -> LoadedScene:
+        try:
+            with self._lock:
+                self._loader = self._loader or SceneLoader(self.root, self._known_values)
+            loaded = self._loader.read(self.root / IMPORTED / name)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, refusal.message.replace(f"{self.root}{os.sep}", "")) from None
+        return replace(loaded, scene=_scene_for_worker(loaded.scene, self._added)) if self.agent else loaded
+
+    def context(self) -> ReplayContext:
+        with self._lock:
+            self._context = self._context or self._open_context()
+        if isinstance(self._context, AgentUnavailable):
+            raise self._context
+        return self._context
+
+    def close(self) -> None:
+        with self._lock:
+            self._stack.close()
+
+    def _open_context(self) -> ReplayContext | AgentUnavailable:
+        agent, replay = self.agent, self.replay
+        assert agent
+        options = {
+            "model_answers": replay.model_answers,
+            "skip_judged": replay.skip_judged,
+            "max_turns": agent.run.max_turns,
+            # A long conversation is cut short, with time left for its last turn and its judge.
+            "timeout_seconds": agent.run.timeout_seconds or longest_trial_seconds() * 0.75,
+        }
+        settings = ReplaySettings(
+            agent=agent.agent.model_copy(update={"command": agent.command}),
+            run=ReplayOptions.model_validate(options),
+            tools=agent.tools,
+        )
+        environment = agent.environment_from(os.environ)
+        try:
+            # Each trial brings its own models and spending.
+            opening = open_replay_context(settings, agent.path, environment, None, Spending(None, None, {}))
+            context = self._stack.enter_context(opening)
+        except Refusal as refusal:
+            return AgentUnavailable(agent.name, refusal)
+        return replace(context, customer="model" if replay.customer == "model" else "recorded")
+
+
+def _scene_for_worker(scene: Scene, added: Sequence[Check]) -> Scene:
+    """The scene with the replay's added checks, and with its pure tools turned into reads."""
+    names = {check.name for check in added}
+    changes: dict[str, Any] = {
+        "checks": [*(check for check in scene.checks if check.name not in names), *added],
+        # A pure tool's real body runs, so only the operator's `tools.pure` may declare one.
+        "tools": [
+            tool.model_copy(update={"effect": "read"}) if tool.effect == "pure" else tool
+            for tool in scene.tools
+        ],
+    }
+    return scene.model_copy(update=changes)
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedTrial:
+    result: TrialResult
+    events: list[Event]
+    output: str = ""
+
+
+class RunningTrial:
+    def __init__(self, workspace: ReplayWorkspace, trial: Trial, policy: ContentPolicy) -> None:
+        self.trial, self.log, self.started = trial, TrialLog(), time.monotonic()
+        self._workspace, self._name = workspace, trial.test.name
+        self._allowed = {*NEEDED_EVIDENCE, *policy.allow}
+        self.given_up = False
+        self.spending = Spending(None, None, workspace.agent.prices if workspace.agent else {})
+        self.models = (
+            PortalModels(workspace.replay, self._name, policy.redact, self.spending)
+            if workspace.replay.model
+            else None
+        )
+
+    def end(self, fault: Fault) -> None:
+        if self.models:
+            self.models.abandoned = True
+        self.log.spoil(fault)
+
+    def give_up(self) -> None:
+        """End the trial, and store nothing of it."""
+        self.given_up = True
+        self.end(Fault("harness", "interrupted", "The trial was cancelled, or another worker took it over."))
+
+    def invalid(self, fault: Fault) -> FinishedTrial:
+        result = TrialResult(
+            scene=self._name, trial=self.trial.number, valid=False, fault=cause_of(fault), ended="fault"
+        )
+        return FinishedTrial(result, [])
+
+    def grade_production(self) -> list[Result]:
+        loaded, withheld = self._gradable_scene()
+        judge = None if self._workspace.replay.skip_judged else self.models
+        return grade_production(loaded, judge) + withheld
+
+    def play(self) -> FinishedTrial:
+        loaded, withheld = self._gradable_scene()
+        if not (agent := self._workspace.agent):
+            return FinishedTrial(*check_replayable(loaded))
+        context = replace(self._workspace.context(), models=self.models, spending=self.spending)
+        path = self._workspace.root / f"trial-{self.trial.pk}-{self.trial.attempts}.log"
+        try:
+            result = run_trial(context, loaded, self.trial.number, self.log, path)
+        except Refusal as refusal:
+            raise AgentUnavailable(agent.name, refusal) from None
+        result.checks += withheld
+        output = decode_text(path.read_bytes(), "replace") if path.exists() else ""
+        path.unlink(missing_ok=True)
+        return _without_secrets(FinishedTrial(result, list(self.log.events), output), agent.environment)
+
+    def _gradable_scene(self) -> tuple[LoadedScene, list[Result]]:
+        """The scene without the judged checks that the content policy forbids, and their ungraded results."""
+        loaded, asked, withheld = self._workspace.load_scene(self._name), [], []
+        judging = self.models and not self._workspace.replay.skip_judged
+        for check in loaded.scene.checks:
+            reads = Judge(check.config_json).evidence if judging and check.judge is not None else ()
+            if denied := [each for each in reads if each not in self._allowed]:
+                reason = f"The content policy does not let {' or '.join(denied)} go to a judge."
+                withheld.append(not_graded(check, reason))
+            else:
+                asked.append(check)
+        return replace(loaded, scene=loaded.scene.model_copy(update={"checks": asked})), withheld
+
+
+def _without_secrets(finished: FinishedTrial, environment: dict[str, str]) -> FinishedTrial:
+    """Remove the operator's keys, which an agent's traceback or its provider's error may quote."""
+    secrets = [
+        json.dumps(value)[1:-1]
+        for name, value in environment.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    ]
+    if not secrets:
+        return finished
+    text = json.dumps([finished.result.model_dump(mode="json"), finished.events, finished.output])
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "[redacted]")
+    result, events, output = json.loads(text)
+    return FinishedTrial(TrialResult.model_validate(result), events, output)
+
+
 def work_on(replay: Replay, agent: RegisteredAgent | None) -> None:
     Replay.across_projects.filter(pk=replay.pk).update(last_turn_at=timezone.now())
-    with closing(ReplayWorkspace(replay, agent)) as bench, ThreadPoolExecutor(bench.width) as pool:
-        _TrialScheduler(bench, pool).run()
+    with (
+        closing(ReplayWorkspace(replay, agent)) as workspace,
+        ThreadPoolExecutor(workspace.concurrency) as pool,
+    ):
+        _TrialScheduler(workspace, pool).run()
 
 
 class _TrialScheduler:
-    def __init__(self, bench: ReplayWorkspace, pool: ThreadPoolExecutor) -> None:
-        self._bench, self._pool, self._replay = bench, pool, bench.replay
-        self._row = Replay.across_projects.filter(pk=bench.replay.pk)
+    def __init__(self, workspace: ReplayWorkspace, pool: ThreadPoolExecutor) -> None:
+        self._workspace, self._pool, self._replay = workspace, pool, workspace.replay
+        self._row = Replay.across_projects.filter(pk=workspace.replay.pk)
         self._running: dict[Future[Any], RunningTrial] = {}
         self._begun = self._announced = time.monotonic()
-        self._laid_out = False
+        self._scenes_written = False
 
     def run(self) -> None:
         try:
-            self._begin_more()
+            self._start_more()
             while self._running:
                 done, _ = wait(self._running, POLL_SECONDS, FIRST_COMPLETED)
                 self._keep_leases()
                 for future in done:
-                    self._take(future, self._running.pop(future))
-                self._begin_more()
+                    self._collect(future, self._running.pop(future))
+                self._start_more()
         finally:
-            # After an error or the task's timeout. Their leases run out, and they are tried again.
-            for play in self._running.values():
-                play.give_up()
+            # Trials remain only after an error or the task's timeout. Their leases expire, and they are
+            # retried.
+            for running in self._running.values():
+                running.give_up()
 
-    def _begin_more(self) -> None:
+    def _start_more(self) -> None:
         if stopped := self._row.values_list("stopped", flat=True).get():
-            # A dead worker's trials come free only later.
+            # Stop it again, because a dead worker's trials become free only after the first stop.
             stop(self._replay, Cause.model_validate(stopped), running_too=False)
             return
         while (
-            len(self._running) < self._bench.width and time.monotonic() - self._begun < time_slice_seconds()
+            len(self._running) < self._workspace.concurrency
+            and time.monotonic() - self._begun < time_slice_seconds()
         ):
             if not (trial := claim(self._replay)):
                 return
-            play = RunningTrial(self._bench, trial, policy_of(self._replay.project))
+            running = RunningTrial(self._workspace, trial, policy_of(self._replay.project))
             if trial.attempts > 1 and (self._replay.model or self._replay.model_answers != "recorded"):
-                # What the lost attempt spent was never added.
+                # What the lost attempt spent was never added, so the total is unknown.
                 self._row.update(cost_usd=None)
             if TRIAL_LEASES.is_exhausted(trial):
-                self._store(play, play.invalid(_WORKER_LOST))
+                self._store(running, running.invalid(_WORKER_LOST))
                 continue
-            # After a claim, so that a suite which kills its worker uses up attempts too.
-            if not self._lay_out():
+            # This comes after the claim, so that a suite which kills its worker uses up attempts too.
+            if not self._write_scenes():
                 return
-            step = play.grade_production if self._ungraded(play).exists() else play.play
-            self._running[self._pool.submit(step)] = play
+            step = running.grade_production if self._ungraded(running).exists() else running.play
+            self._running[self._pool.submit(step)] = running
 
-    def _lay_out(self) -> bool:
+    def _write_scenes(self) -> bool:
         try:
-            if not self._laid_out:
-                self._bench.lay_out()
+            if not self._scenes_written:
+                self._workspace.write_scenes()
         except Refusal as refusal:
             self._abort(refusal)
             return False
-        self._laid_out = True
+        self._scenes_written = True
         return True
 
-    def _abort(self, refusal: Refusal | Refusal) -> None:
+    def _abort(self, refusal: Refusal) -> None:
         cause = Cause(party="harness", code=refusal.code, message=refusal.message)
         stop(self._replay, cause, running_too=True)
 
     def _keep_leases(self) -> None:
-        ours, now = TRIAL_LEASES.renew([play.trial for play in self._running.values()]), time.monotonic()
-        for play in self._running.values():
-            if play.trial.pk not in ours:
-                play.give_up()
-            elif now - play.started > (longest := longest_trial_seconds()):
+        ours = TRIAL_LEASES.renew([running.trial for running in self._running.values()])
+        now = time.monotonic()
+        for running in self._running.values():
+            if running.trial.pk not in ours:
+                running.give_up()
+            elif now - running.started > (longest := longest_trial_seconds()):
                 advice = "Lower the agent's run.max_turns, or raise REPLAYPROOF_TASK_SECONDS."
-                play.end(Fault("harness", "trial_too_long", f"The trial took over {longest:g} s. {advice}"))
-        # A lone worker runs no sweep meanwhile.
+                running.end(
+                    Fault("harness", "trial_too_long", f"The trial took over {longest:g} s. {advice}")
+                )
+        # A lone worker runs no sweep while it plays trials, so it announces its agents from here.
         if now - self._announced > ANNOUNCE_EVERY.total_seconds():
             self._announced = now
             announce()
 
-    def _take(self, future: Future[Any], play: RunningTrial) -> None:
-        if play.given_up:
-            self._count_spending(play)
+    def _collect(self, future: Future[Any], running: RunningTrial) -> None:
+        if running.given_up:
+            self._count_spending(running)
             return
         try:
             outcome = future.result()
         except AgentUnavailable as refusal:
-            self._count_spending(play)
+            self._count_spending(running)
             self._abort(refusal)
             return
         except Refusal as refusal:
-            outcome = play.invalid(Fault("harness", refusal.code, refusal.message))
+            outcome = running.invalid(Fault("harness", refusal.code, refusal.message))
         except Exception as error:
-            logger.exception("Replay %s: trial row %s failed.", self._replay.replay_id, play.trial.pk)
-            outcome = play.invalid(Fault.of_harness(error))
-        if play.models and play.models.stopped:
-            stop(self._replay, cause_of(play.models.stopped), running_too=False)
+            logger.exception("Replay %s: trial row %s failed.", self._replay.replay_id, running.trial.pk)
+            outcome = running.invalid(Fault.of_harness(error))
+        if running.models and running.models.stopped:
+            stop(self._replay, cause_of(running.models.stopped), running_too=False)
         if isinstance(outcome, FinishedTrial):
-            self._store(play, outcome)
+            self._store(running, outcome)
         else:
-            self._graded(play, outcome)
+            self._store_production(running, outcome)
 
-    def _ungraded(self, play: RunningTrial) -> QuerySet[ReplayTest]:
-        return ReplayTest.across_projects.filter(pk=play.trial.test_id, production__isnull=True)
+    def _ungraded(self, running: RunningTrial) -> QuerySet[ReplayTest]:
+        return ReplayTest.across_projects.filter(pk=running.trial.test_id, production__isnull=True)
 
-    def _graded(self, play: RunningTrial, production: list[Result]) -> None:
-        self._ungraded(play).update(production=safe_value(production))
+    def _store_production(self, running: RunningTrial, production: list[Result]) -> None:
+        self._ungraded(running).update(production=safe_value(production))
         if self._row.filter(stopped__isnull=True).exists():
-            self._running[self._pool.submit(play.play)] = play
+            self._running[self._pool.submit(running.play)] = running
             return
-        self._count_spending(play)
-        Trial.across_projects.filter(pk=play.trial.pk, finished_at=None).update(finished_at=timezone.now())
+        self._count_spending(running)
+        Trial.across_projects.filter(pk=running.trial.pk, finished_at=None).update(finished_at=timezone.now())
         finish_if_done(self._replay)
 
-    def _store(self, play: RunningTrial, played: FinishedTrial) -> None:
-        self._count_spending(play)
+    def _store(self, running: RunningTrial, finished: FinishedTrial) -> None:
+        self._count_spending(running)
         with transaction.atomic():
             try:
-                store_trial(play.trial, played.result, played.events, played.output)
+                store_trial(running.trial, finished.result, finished.events, finished.output)
             except Refusal as refusal:
-                too_large = play.invalid(Fault("harness", refusal.code, refusal.message))
-                store_trial(play.trial, too_large.result, [], played.output)
-            # If production could not be graded, the test's other trials must not wait for it.
-            self._ungraded(play).update(production=[])
+                too_large = running.invalid(Fault("harness", refusal.code, refusal.message))
+                store_trial(running.trial, too_large.result, [], finished.output)
+            # If production could not be graded, the scene's other trials must not wait for it.
+            self._ungraded(running).update(production=[])
         finish_if_done(self._replay)
 
-    def _count_spending(self, play: RunningTrial) -> None:
-        if calls := play.spending.calls:
-            cost = play.spending.cost_usd
+    def _count_spending(self, running: RunningTrial) -> None:
+        if calls := running.spending.calls:
+            cost = running.spending.cost_usd
             self._row.update(
                 model_calls=F("model_calls") + calls, cost_usd=None if cost is None else F("cost_usd") + cost
             )

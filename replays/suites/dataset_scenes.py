@@ -1,4 +1,4 @@
-"""A dataset's case becomes a scene, through the importer's own parts and with no model."""
+"""Convert a dataset version into scenes with the importer's own code. It asks no model and stores nothing."""
 
 import io
 import json
@@ -31,12 +31,65 @@ from replays.engine.scenes.production import Definition, Production, ToolsFile
 from replays.engine.scenes.scene import Check
 from replays.engine.yaml_files import dump_yaml, new_yaml, plain, update_yaml
 
+# A confirmation may convert a dataset while the project is locked. These limits keep that to seconds.
+MAX_CASES = 500
+MAX_EVIDENCE_BYTES = 64 * 2**20
+
 _SAME_ANSWER = "The agent's last answer agrees in substance with this expected answer: “{}”"
 _NOT_RECORDED = {"code": "no_recording", "message": "The case has an input and no recorded run."}
 
 
+@dataclass(frozen=True, slots=True)
+class ConvertedDataset:
+    bundle: Bundle
+    # For each case that has no scene, its id and the reason.
+    left_out: dict[str, str]
+
+
+def convert_dataset(version: DatasetVersion) -> ConvertedDataset:
+    if version.case_count > MAX_CASES:
+        raise _too_large(version, f"{MAX_CASES} cases")
+    converted = _convert(version, version.content_hash)
+    if not converted.bundle.scenes:
+        # The case's id is left out, because it may come from a trace and the caller may not read traces.
+        first = "".join(f" The first is left out: {why}" for why in list(converted.left_out.values())[:1])
+        advice = "Add runs, or cases with an input, and freeze again."
+        raise Refusal(
+            "no_scenes", f"No case of {version} can be replayed.{first} {advice}", 409, field="suite"
+        )
+    return converted
+
+
+# A version never changes, so a confirmation can usually reuse what its preview converted without the lock.
+@lru_cache(maxsize=2)
+def _convert(version: DatasetVersion, content_hash: str) -> ConvertedDataset:
+    with tempfile.TemporaryDirectory() as empty:
+        tools_file = ToolsFile(Path(empty))
+    drafts: dict[str, SceneDraft] = {}
+    left_out, size = {}, 0
+    for item in version.items.select_related("evidence").order_by("case_id"):
+        traces = case_traces(item)
+        if (size := size + sum(len(protobuf) for _, protobuf in traces)) > MAX_EVIDENCE_BYTES:
+            raise _too_large(version, f"{MAX_EVIDENCE_BYTES >> 20} MiB of traces")
+        try:
+            draft = read_case(item, traces, tools_file)
+            drafts[draft.name(drafts)] = draft
+        except CaseLeftOut as why:
+            left_out[item.case_id] = str(why)
+    tools = tools_file.current()
+    scenes = {name: scene_files(drafts[name], tools) for name in sorted(drafts)}
+    return ConvertedDataset(Bundle(tools_file.text(), scenes), left_out)
+
+
+def _too_large(version: DatasetVersion, limit: str) -> Refusal:
+    message = f"A dataset's suite is made from up to {limit}, and {version} has more."
+    return Refusal(
+        "too_large", f"{message} Put the cases to replay in a smaller dataset.", 413, field="suite"
+    )
+
+
 class CaseLeftOut(Exception):
-    """Why a case gets no scene."""
+    """A case cannot become a scene. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +101,15 @@ class SceneDraft:
     expected: list[Check]
 
     def name(self, taken: Container[str]) -> str:
-        """As `import` names it, so that a local run and a portal's replay can be compared."""
+        """Name the scene as `import` would, so that a local replay can be compared with one in the portal."""
         opening = Redaction(find_secrets([self.opening]))(self.opening)
         if self.production and (name := scene_name(opening, self.production.runs[0].run_id, ())) not in taken:
             return name
         return scene_name(opening, f"case {self.case_id}", taken)
 
 
-def read_case(item: DatasetItem, traces: CaseTraces, toolbox: ToolsFile) -> SceneDraft:
-    """Adds the case's tools to the toolbox. Raises LeftOut."""
+def read_case(item: DatasetItem, traces: CaseTraces, tools_file: ToolsFile) -> SceneDraft:
+    """Read one case and add its tools to `tools_file`, or raise CaseLeftOut."""
     if item.erasure_id:
         raise CaseLeftOut(item.source)
     expected = _expected(item)
@@ -75,7 +128,7 @@ def read_case(item: DatasetItem, traces: CaseTraces, toolbox: ToolsFile) -> Scen
     if not read_person(production).messages:
         raise CaseLeftOut("Its traces do not record the person's message.")
     for tool in conversation.tools:
-        toolbox.add(tool)
+        tools_file.add(tool)
     return SceneDraft(item.case_id, production, production.runs[0].input or "", expected)
 
 
@@ -121,7 +174,8 @@ def _task_files(draft: SceneDraft, tools: list[dict[str, str]]) -> dict[str, str
 def _expected(item: DatasetItem) -> list[Check]:
     checks = []
     if (calls := item.expected_calls) is not None:
-        # No steps in any order would always hold. An empty list says that no tool may be called.
+        # An empty list means that no tool may be called. That needs `exact`, since `in_order` would always
+        # hold.
         config = {"match": "in_order" if calls else "exact", "steps": calls}
         checks.append(Check(name="expected_calls", trajectory=config))
     if item.expected_output and item.expected_output.strip():
@@ -138,56 +192,3 @@ def _expected(item: DatasetItem) -> list[Check]:
 
 def _written(checks: list[Check]) -> list[dict[str, Any]]:
     return [check.model_dump(exclude_unset=True) for check in checks]
-
-
-# MERGED: A dataset version as scenes. It stores nothing, so a reader may ask for it.
-
-
-# A confirmation may convert with the project locked. These keep that to seconds.
-MAX_CASES = 500
-MAX_EVIDENCE_BYTES = 64 * 2**20
-
-
-@dataclass(frozen=True, slots=True)
-class ConvertedDataset:
-    bundle: Bundle
-    # By case id, why it has no scene.
-    left_out: dict[str, str]
-
-
-def convert_dataset(version: DatasetVersion) -> ConvertedDataset:
-    if version.case_count > MAX_CASES:
-        raise _too_large(version, f"{MAX_CASES} cases")
-    converted = _convert(version, version.content_hash)
-    if not converted.bundle.scenes:
-        # Without its id, which may be an attribute's value: the caller need not be one who reads traces.
-        first = "".join(f" The first is left out: {why}" for why in list(converted.left_out.values())[:1])
-        advice = "Add runs, or cases with an input, and freeze again."
-        raise Refusal("no_scenes", f"No case of {version} can be replayed.{first} {advice}", 409)
-    return converted
-
-
-# A version never changes, so its confirmation usually finds what its preview made with no lock held.
-@lru_cache(maxsize=2)
-def _convert(version: DatasetVersion, content_hash: str) -> ConvertedDataset:
-    with tempfile.TemporaryDirectory() as empty:
-        toolbox = ToolsFile(Path(empty))
-    drafts: dict[str, SceneDraft] = {}
-    left_out, size = {}, 0
-    for item in version.items.select_related("evidence").order_by("case_id"):
-        traces = case_traces(item)
-        if (size := size + sum(len(protobuf) for _, protobuf in traces)) > MAX_EVIDENCE_BYTES:
-            raise _too_large(version, f"{MAX_EVIDENCE_BYTES >> 20} MiB of traces")
-        try:
-            draft = read_case(item, traces, toolbox)
-            drafts[draft.name(drafts)] = draft
-        except CaseLeftOut as why:
-            left_out[item.case_id] = str(why)
-    tools = toolbox.current()
-    scenes = {name: scene_files(drafts[name], tools) for name in sorted(drafts)}
-    return ConvertedDataset(Bundle(toolbox.text(), scenes), left_out)
-
-
-def _too_large(version: DatasetVersion, limit: str) -> Refusal:
-    message = f"A dataset's suite is made from up to {limit}, and {version} has more."
-    return Refusal("too_large", f"{message} Put the cases to replay in a smaller dataset.", 413)

@@ -1,3 +1,5 @@
+"""The operation that uploads scenes as a suite's next version."""
+
 from typing import Any
 
 from pydantic import Field
@@ -5,6 +7,7 @@ from pydantic import Field
 from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
+from replayproof.common.text import counted
 from replays.engine.scenes.bundles import NO_TOOLS, Bundle
 from replays.suites.queries import SuiteView, suite_view
 from replays.suites.validation import Packable, check_bundle, upload_refusals
@@ -22,15 +25,15 @@ class NewSuite(Packable):
 
     def bundle(self) -> Bundle:
         scenes = {
-            name: {file: _unmarked(text) for file, text in files.items()}
+            name: {file: _without_byte_order_mark(text) for file, text in files.items()}
             for name, files in self.scenes.items()
         }
         with upload_refusals():
-            return Bundle(_unmarked(self.tools), scenes)
+            return Bundle(_without_byte_order_mark(self.tools), scenes)
 
 
-def _unmarked(text: str) -> str:
-    """Reading a file drops its byte-order mark, but what is stored is also parsed with no file between."""
+def _without_byte_order_mark(text: str) -> str:
+    """Reading a file drops the mark, but stored text is also parsed directly, without a file."""
     return text.lstrip("\ufeff")
 
 
@@ -53,14 +56,17 @@ class UploadSuite(Write[NewSuite, UploadedSuite]):
     def plan(self, actor: Actor, arguments: NewSuite) -> Plan:
         content_hash, count = arguments.bundle().content_hash(), len(arguments.scenes)
         versions = suite_versions(actor.project, arguments.suite_id)
-        effect = f"{count:,} scene(s) become the next version of {arguments.suite_id}. Nothing is run."
+        effect = (
+            f"{counted(count, 'scene')} will become the next version of {arguments.suite_id}. Nothing is run."
+        )
         if equal := versions.filter(content_hash=content_hash).first():
             effect = f"Nothing changes: {equal} has the same content."
         proposed = {"suite_id": arguments.suite_id, "scenes": count, "content_hash": content_hash}
         return Plan(before=None, proposed=proposed, effects=[effect])
 
     def illustrate(self, actor: Actor, arguments: NewSuite) -> dict[str, Any]:
-        # Too slow to repeat under the lock, and needless: only a preview of these very files gives a token.
+        # This is too slow to repeat under the lock. It need not be, since only a preview of these files gives
+        # a token.
         return {"warnings": check_bundle(arguments.bundle())[:MOST_WARNINGS]}
 
     def apply(self, actor: Actor, arguments: NewSuite) -> UploadedSuite:
@@ -72,4 +78,5 @@ class UploadSuite(Write[NewSuite, UploadedSuite]):
 
     def summarise(self, arguments: NewSuite, receipt: UploadedSuite) -> str:
         verb = "Uploaded" if receipt.created else "Uploaded again"
-        return f"{verb} {receipt.scene_count:,} scene(s) as {receipt.suite_id} version {receipt.version}."
+        scenes = counted(receipt.scene_count, "scene")
+        return f"{verb} {scenes} as {receipt.suite_id} version {receipt.version}."

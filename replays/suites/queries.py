@@ -1,3 +1,5 @@
+"""Operations that list suites and their scenes, and download a suite's files."""
+
 from datetime import datetime
 from typing import Any
 
@@ -115,7 +117,7 @@ class ListSuiteScenes(Read[SceneFilter, SceneList]):
             raise not_found(
                 f"suite of {ref} yet", "Its first replay makes one. `replayproof pull` works now."
             )
-        # A cursor is of one version, also when a newer one has arrived since.
+        # Pin the version, so that a cursor stays valid after a newer version arrives.
         request = arguments.model_copy(update={"version": ref.version})
         rows, pagination = page_of(suite.scenes.all(), actor, request)
         view = suite_view(actor, suite, suite.scenes.count())

@@ -1,4 +1,4 @@
-"""What the operations that take uploads share."""
+"""Validate uploaded scenes by reading them as a replay would, so that a stored suite can always be played."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from portal.core.registry.arguments import Arguments
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
 from replays.engine.compression import decompress_fields
-from replays.engine.files import expecting_format, read_document, read_lines
+from replays.engine.files import damaged_file, expecting_format, read_document, read_lines
 from replays.engine.importer.conversations import ExistingScenes
 from replays.engine.scenes.bundles import Bundle
 from replays.engine.scenes.check_results import regrade
@@ -24,11 +24,13 @@ from replays.engine.trials.sandbox import check_replayable
 
 
 class Packable(Arguments):
+    """Arguments that a client may send compressed, because they can exceed the API's limit on a body."""
+
     packed: str | None = Field(
         None, description="Any of the other fields as one JSON object, compressed with Zstandard, in base64."
     )
 
-    # A subclass's validator runs first, so what was packed meets every check that a plain field does.
+    # This runs before the validators of `Arguments`, so packed fields meet every check that plain ones do.
     @model_validator(mode="before")
     @classmethod
     def _unpack(cls, raw: Any) -> Any:
@@ -39,7 +41,7 @@ class Packable(Arguments):
 
 @contextmanager
 def upload_refusals(scratch: object = None) -> Iterator[None]:
-    """The engine's refusal becomes the portal's, with paths as they are on the sender's machine."""
+    """Give the engine's refusals an HTTP status, and name files as they are on the sender's machine."""
     try:
         yield
     except Refusal as refused:
@@ -48,13 +50,10 @@ def upload_refusals(scratch: object = None) -> Iterator[None]:
         raise Refusal(refused.code, message, status) from None
 
 
-# MERGED: Uploaded scenes are read as a replay would read them, so that a stored suite can always be run.
-
-
-# YAML is slow to read.
+# YAML is slow to parse, so its size is limited.
 MAX_SCENE_YAML = 256 * 2**10
 MAX_SUITE_YAML = 4 * 2**20
-# A line of production.jsonl can stand for every message before it.
+# One line of production.jsonl can repeat every message before it, so a small file can expand hugely.
 MAX_REPEATED_MESSAGES = 1_000_000
 
 TraceIds = list[Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]{1,200}$")]]
@@ -94,18 +93,18 @@ class CheckResult(BaseModel):
 
 
 def check_bundle(bundle: Bundle) -> list[str]:
-    """Returns warnings. Raises a Refusal that names the file at fault."""
+    """Return the warnings about the scenes, or raise a Refusal that names the file at fault."""
     with tempfile.TemporaryDirectory(prefix="replayproof-suite-") as scratch, upload_refusals(scratch):
         _refuse_long_yaml(bundle)
         root = Path(scratch)
         bundle.write(root)
         with expecting_format(TOOLS):
-            cases = SceneLoader(root)
-        warnings = [f"{name}: {doubt}" for name in bundle.scenes for doubt in _check(cases, root, name)]
+            loader = SceneLoader(root)
+        warnings = [f"{name}: {doubt}" for name in bundle.scenes for doubt in _check(loader, root, name)]
         try:
             ExistingScenes(root)
         except AttributeError:
-            raise _damaged(f"A {PROVENANCE}") from None
+            raise damaged_file(f"A {PROVENANCE}") from None
         return warnings
 
 
@@ -118,7 +117,7 @@ def _refuse_long_yaml(bundle: Bundle) -> None:
         raise Refusal("too_large", f"{message} Split them into several suites.")
 
 
-def _check(cases: SceneLoader, root: Path, name: str) -> list[str]:
+def _check(loader: SceneLoader, root: Path, name: str) -> list[str]:
     folder = root / IMPORTED / name
     with expecting_format(folder / PRODUCTION):
         repeated = sum(abs(line.get("repeats", 0)) for _, line in read_lines(folder / PRODUCTION))
@@ -129,18 +128,13 @@ def _check(cases: SceneLoader, root: Path, name: str) -> list[str]:
         _TRACE_IDS.validate_python(read_document(folder / PROVENANCE)["trace_ids"])
     try:
         with expecting_format(folder):
-            case = cases.read(folder)
+            loaded = loader.read(folder)
             # Recorded model answers are parsed only when first asked for.
-            check_replayable(case)
-            for result in regrade(folder, case.scene.checks, case.production.runs):
+            check_replayable(loaded)
+            for result in regrade(folder, loaded.scene.checks, loaded.production.runs):
                 CheckResult.model_validate(result)
                 if safe_value(result["name"]) != result["name"]:
-                    raise _damaged(folder / SCENE)
+                    raise damaged_file(folder / SCENE)
     except (AttributeError, IndexError):
-        raise _damaged(folder) from None
-    return list(scene_warnings(case.scene))
-
-
-def _damaged(place: object) -> Refusal:
-    message = f"{place}: is not as `replayproof import` wrote it. Restore it, or delete and import again."
-    return Refusal("file_damaged", message)
+        raise damaged_file(folder) from None
+    return list(scene_warnings(loaded.scene))

@@ -1,7 +1,6 @@
-"""Names a suite: uploaded scenes, or a dataset version."""
+"""Find a suite's version by its id or its dataset's, store a new one, and read its files back."""
 
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 from django.db import transaction
@@ -17,32 +16,6 @@ from replayproof.common.refusals import did_you_mean, not_found
 from replays.engine.scenes.bundles import Bundle
 from replays.models import Suite, SuiteScene, pack, unpack
 from replays.suites.dataset_scenes import convert_dataset
-
-
-def store_suite(
-    actor: Actor, suite_id: str, version: int, bundle: Bundle, left_out: Mapping[str, str] | None = None
-) -> Suite:
-    """Call it with the project locked. Only a dataset's suite has `left_out`, even if it is empty."""
-    suite = Suite.across_projects.create(
-        project=actor.project,
-        suite_id=suite_id,
-        version=version,
-        from_dataset=left_out is not None,
-        left_out=dict(left_out or {}),
-        content_hash=bundle.content_hash(),
-        packed_tools=pack(bundle.tools),
-        created_by=actor.label,
-    )
-    # Last name first: lists show the newest row first, and so read in the order of the names.
-    SuiteScene.across_projects.bulk_create(
-        (
-            SuiteScene(project=actor.project, suite=suite, name=name, packed_files=pack(bundle.scenes[name]))
-            for name in sorted(bundle.scenes, reverse=True)
-        ),
-        batch_size=100,
-    )
-    return suite
-
 
 SuiteId = Annotated[EvaluatorId, Field(description="The suite's name.")]
 
@@ -70,7 +43,7 @@ class SuiteRef(SuiteName):
 
 
 class SuiteChoice(SuiteName):
-    """For reads, whose answers say which version they found."""
+    """A suite whose version may be left out. It is for reads, whose answers say which version they found."""
 
     version: Version | None = Field(None, description="By default, the newest.")
 
@@ -80,12 +53,12 @@ class SuiteChoice(SuiteName):
 
 
 def suite_versions(project: Project, suite_id: str, *, from_dataset: bool = False) -> QuerySet[Suite]:
-    """Newest first."""
+    """The suite's versions, newest first."""
     return Suite.of(project).filter(suite_id=suite_id, from_dataset=from_dataset).order_by("-version")
 
 
 def stored_suite(project: Project, ref: SuiteRef) -> Suite | None:
-    """None for a dataset version that has not been replayed yet."""
+    """The stored version, or None for a dataset version that has not been replayed yet."""
     versions = suite_versions(project, ref.name, from_dataset=bool(ref.dataset_id))
     if (found := versions.filter(version=ref.version).first()) or ref.dataset_id:
         return found
@@ -93,14 +66,14 @@ def stored_suite(project: Project, ref: SuiteRef) -> Suite | None:
 
 
 def describe_suite(project: Project, ref: SuiteRef) -> tuple[str, int]:
-    """Its title and its number of scenes. Changes nothing."""
+    """The suite's title and its number of scenes. Nothing is stored."""
     if suite := stored_suite(project, ref):
         return str(ref), suite.scenes.count()
     return str(ref), len(convert_dataset(find_dataset_version(project, ref.name, ref.version)).bundle.scenes)
 
 
 def cases_left_out(project: Project, ref: SuiteRef) -> dict[str, str]:
-    """By case id, why a dataset's case has no scene."""
+    """For each case of the dataset that has no scene, its id and the reason."""
     if suite := stored_suite(project, ref):
         return dict(suite.left_out)
     return convert_dataset(find_dataset_version(project, ref.name, ref.version)).left_out
@@ -108,7 +81,7 @@ def cases_left_out(project: Project, ref: SuiteRef) -> dict[str, str]:
 
 @transaction.atomic
 def resolve_suite(actor: Actor, ref: SuiteRef) -> Suite:
-    """Makes a dataset version's suite on first use."""
+    """The stored version. A dataset version is converted and stored on first use."""
     actor.project.lock()
     if suite := stored_suite(actor.project, ref):
         return suite
@@ -129,16 +102,31 @@ def _newest(project: Project, named: SuiteName) -> int:
     raise not_found("suite with this id", hint)
 
 
-# MERGED: A stored suite as files again.
+def store_suite(
+    actor: Actor, suite_id: str, version: int, bundle: Bundle, left_out: Mapping[str, str] | None = None
+) -> Suite:
+    """Call this with the project locked. A dataset's suite must pass `left_out`, even if it is empty."""
+    suite = Suite.across_projects.create(
+        project=actor.project,
+        suite_id=suite_id,
+        version=version,
+        from_dataset=left_out is not None,
+        left_out=dict(left_out or {}),
+        content_hash=bundle.content_hash(),
+        packed_tools=pack(bundle.tools),
+        created_by=actor.label,
+    )
+    # Lists show the newest row first, so inserting in reverse makes them alphabetical.
+    SuiteScene.across_projects.bulk_create(
+        (
+            SuiteScene(project=actor.project, suite=suite, name=name, packed_files=pack(bundle.scenes[name]))
+            for name in sorted(bundle.scenes, reverse=True)
+        ),
+        batch_size=100,
+    )
+    return suite
 
 
-def bundle_of(suite: Suite, names: Collection[str] | None = None) -> Bundle:
+def bundle_of(suite: Suite) -> Bundle:
     scenes = SuiteScene.across_projects.filter(suite=suite).order_by("name")
-    if names is not None:
-        scenes = scenes.filter(name__in=names)
     return Bundle(unpack(suite.packed_tools), {scene.name: scene.files for scene in scenes})
-
-
-def write_suite(suite: Suite, root: Path, names: Collection[str] | None = None) -> None:
-    """With `names`, only those scenes, whose trials then lack the other scenes' calls as examples."""
-    bundle_of(suite, names).write(root)

@@ -1,3 +1,5 @@
+"""The pages that list suites and show one suite's scenes."""
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -7,7 +9,7 @@ from portal.core.registry.invoke import read
 from replays.suites.queries import ListSuites, ListSuiteScenes, SceneFilter, SuiteFilter
 from replays.suites.versions import suite_versions
 
-# Each one's YAML is parsed for the page.
+# Pages are short because each scene's YAML is parsed to show it.
 SCENES_A_PAGE = 20
 
 

@@ -1,4 +1,4 @@
-"""A local run arrives in two steps: its list of trials, then the trials. Either may be sent again."""
+"""The two operations of an upload: announce a local replay, and send its trials."""
 
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -14,6 +14,7 @@ from portal.core.registry.receipts import digest
 from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.verdict import model_failure, unanswered_turn
@@ -22,13 +23,13 @@ from replays.executions.records import find_replay, finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
 from replays.uploads.schemas import BegunUpload, LocalReplay, LocalTrials, UploadState
 
-# The client holds these trials for good, so that no worker ever takes one.
+# Uploaded trials get a lease that never expires, so that no worker ever claims one.
 _FOR_EVER = datetime(3000, 1, 1, tzinfo=UTC)
 
 
 @register
 class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
-    """Announce a local run and its trials, as `replayproof run --upload` does. Repeating it resumes."""
+    """Announce a local replay and its trials, as `replayproof run --upload` does. Repeating it resumes."""
 
     name = "begin_replay_upload"
     route = "/replay-uploads"
@@ -39,11 +40,11 @@ class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
 
     def plan(self, actor: Actor, arguments: LocalReplay) -> Plan:
         effects = [
-            f"Stores a replay of {arguments.trial_count:,} trial(s), marked as reported by a client.",
+            f"Stores a replay of {counted(arguments.trial_count, 'trial')}, marked as reported by a client.",
             "It is done once all its trials have been sent. Nothing is run.",
         ]
         if Replay.of(actor.project).filter(replay_id=_replay_id(actor, arguments)).exists():
-            effects = ["Nothing changes: this run is here already. The receipt lists what is missing."]
+            effects = ["Nothing changes: this replay is here already. The receipt lists what is missing."]
         proposed = {
             "run_id": arguments.run_id,
             "tests": len(arguments.tests),
@@ -61,20 +62,19 @@ class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
         return BegunUpload(**dict(_state(actor, replay)), missing=missing)
 
     def summarise(self, arguments: LocalReplay, receipt: BegunUpload) -> str:
-        return (
-            f"Announced a local run of {receipt.trials:,} trial(s), {receipt.trials_missing:,} still to come."
-        )
+        trials = counted(receipt.trials, "trial")
+        return f"Announced a local replay of {trials}, {receipt.trials_missing:,} still to come."
 
 
 @register
 class UploadReplayTrials(Write[LocalTrials, UploadState]):
-    """Send trials of a local run that was announced. A trial that is here already stays as it is."""
+    """Send trials of a local replay that was announced. A trial that is here already stays as it is."""
 
     name = "upload_replay_trials"
     route = "/replay-uploads/{replay_id}/trials"
     command = None
     scopes = (Scope.EVALS_WRITE,)
-    # The announcement was charged, and bounds what these can add.
+    # The announcement counted against the limits, and it bounds how many trials can follow.
     limited = False
     input = LocalTrials
     output = UploadState
@@ -95,11 +95,11 @@ class UploadReplayTrials(Write[LocalTrials, UploadState]):
         return _state(actor, replay)
 
     def summarise(self, arguments: LocalTrials, receipt: UploadState) -> str:
-        return f"Sent {len(arguments.trials):,} trial(s) of replay {receipt.replay_id}."
+        return f"Sent {counted(len(arguments.trials), 'trial')} of replay {receipt.replay_id}."
 
 
 def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
-    """A run may be sent long after it was made, by any release. Its trials meet the same rule."""
+    """Apply the current verdict rule to a result, which an older release may have made long ago."""
     if not result.valid or result.crash:
         return result
     cause = model_failure(events) or unanswered_turn(events, result.ended)
@@ -109,49 +109,49 @@ def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
     return result.model_copy(update=changes)
 
 
-def _replay_id(actor: Actor, run: LocalReplay) -> UUID:
-    """The same for the same run, so that sending it again needs no memory on the client."""
-    content = run.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids"}}})
+def _replay_id(actor: Actor, local: LocalReplay) -> UUID:
+    """Derive the id from the content, so that a client can resume an upload without remembering anything."""
+    content = local.model_dump(exclude={"name": True, "tests": {"__all__": {"trace_ids"}}})
     return uuid5(NAMESPACE_URL, digest(actor.project.pk, actor.project.created_at, content))
 
 
-def _create(actor: Actor, replay_id: UUID, run: LocalReplay) -> Replay:
+def _create(actor: Actor, replay_id: UUID, local: LocalReplay) -> Replay:
     owned: dict[str, Any] = {"project": actor.project}
     replay = Replay.across_projects.create(
         **owned,
-        **run.model_dump(
+        **local.model_dump(
             include={"agent", "model_answers", "customer", "stopped", "model_calls", "cost_usd"}
         ),
         replay_id=replay_id,
-        name=run.name or f"Local run {run.run_id}",
+        name=local.name or f"Local replay {local.run_id}",
         kind=Replay.Kind.CLIENT,
-        scenes_left_out=run.scenes_left_out,
+        scenes_left_out=local.scenes_left_out,
         origin=actor.origin,
         requested_by=actor.label,
     )
-    tests = ReplayTest.across_projects.bulk_create(
+    rows = ReplayTest.across_projects.bulk_create(
         ReplayTest(
-            **owned, replay=replay, **test.model_dump(exclude={"trials", "planned"}, exclude_unset=True)
+            **owned, replay=replay, **scene.model_dump(exclude={"trials", "planned"}, exclude_unset=True)
         )
-        for test in run.tests
+        for scene in local.tests
     )
     trials = (
         Trial(**owned, test=row, number=number, leased_until=_FOR_EVER)
-        for row, test in zip(tests, run.tests, strict=True)
-        for number in test.trials
+        for row, scene in zip(rows, local.tests, strict=True)
+        for number in scene.trials
     )
-    # As a stop in the portal leaves them: closed, with no result.
+    # Unplayed trials are closed with no result, as when a replay is stopped in the portal.
     unplayed = (
         Trial(**owned, test=row, number=number, finished_at=replay.created_at)
-        for row, test in zip(tests, run.tests, strict=True)
-        for number in sorted(set(range(1, test.planned + 1)) - set(test.trials))
+        for row, scene in zip(rows, local.tests, strict=True)
+        for number in sorted(set(range(1, scene.planned + 1)) - set(scene.trials))
     )
     Trial.across_projects.bulk_create([*trials, *unplayed], batch_size=500)
     return replay
 
 
 def _trials(replay: Replay) -> QuerySet[Trial]:
-    """Those that the client announced."""
+    """The trials that the client announced."""
     return Trial.across_projects.filter(test__replay=replay, leased_until=_FOR_EVER)
 
 
@@ -159,7 +159,7 @@ def _announced(actor: Actor, arguments: LocalTrials) -> tuple[Replay, list[Trial
     replay = find_replay(actor.project, arguments.replay_id)
     if replay.kind != Replay.Kind.CLIENT:
         message = (
-            "The portal's workers run this replay, so no trial can be sent to it. Announce your own run."
+            "The portal's workers run this replay, so no trial can be sent to it. Announce your own replay."
         )
         raise Refusal("not_an_upload", message, 409)
     wanted = [(sent.result.scene, sent.result.trial) for sent in arguments.trials]
@@ -168,7 +168,7 @@ def _announced(actor: Actor, arguments: LocalTrials) -> tuple[Replay, list[Trial
     found = {(row.test.name, row.number): row for row in rows.defer("packed_events", "result", "output")}
     for name, number in wanted:
         if (name, number) not in found:
-            message = f"Trial {number} of {clip(name)} was not announced. Announce the run as it is now."
+            message = f"Trial {number} of {clip(name)} was not announced. Announce the replay as it is now."
             raise Refusal("trial_not_announced", message, 409)
     return replay, [found[key] for key in wanted]
 

@@ -1,4 +1,4 @@
-"""The lines of trace.jsonl, as a client may send them. Fields that are not named here are dropped."""
+"""What a client sends of a local replay: its scenes, and each trial's result and events."""
 
 import operator
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +16,7 @@ from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts
 from replays.executions.records import MAX_OUTPUT_CHARACTERS
 from replays.suites.validation import CheckResult, Packable, TraceIds
 
-# From 2001 to 2261: a step may begin a year before its event, and the time still fits 63 bits.
+# From the year 2001 to 2261. A step may begin a year before its event, and the time still fits in 63 bits.
 Nanoseconds = Annotated[int, Field(ge=10**18, le=9_200_000_000 * 10**9)]
 Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000)]
 Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
@@ -25,6 +25,8 @@ Dollars = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class _UploadedEvent(BaseModel):
+    """One line of a trial's trace.jsonl. Fields that are not declared are dropped."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     turn: Count
@@ -121,8 +123,6 @@ TrialEvent = Annotated[
     Field(discriminator="kind"),
 ]
 
-# MERGED: A local run, as a client reports it. Nothing in it is trusted, and none of it is ever executed.
-
 
 MAX_REPLAY_TRIALS = 10_000
 
@@ -133,19 +133,21 @@ class LocalScene(Arguments):
     name: str = Field(min_length=1, max_length=200)
     trials: list[TrialNumber] = Field(max_length=MAX_TRIALS, description="The trials that will follow.")
     planned: int = Field(
-        0, ge=0, le=MAX_TRIALS, description="With those that a stop left unplayed.", exclude_if=operator.not_
+        0, ge=0, le=MAX_TRIALS, description="All trials, even those left unplayed.", exclude_if=operator.not_
     )
     production: list[CheckResult] = []
     trace_ids: TraceIds = []
 
 
 class LocalReplay(Packable):
-    run_id: str = Field(min_length=1, max_length=100, description="The name of the run's folder.")
+    run_id: str = Field(min_length=1, max_length=100, description="The name of the replay's folder.")
     name: Name | None = Field(None, description="By default, made from `run_id`.")
     agent: str = Field(max_length=10_000, description="The agent's command. It is only ever shown.")
     model_answers: ModelAnswerMode
     customer: Literal["model", "recorded"]
-    scenes_left_out: Count = Field(0, description="Of its folder.", exclude_if=operator.not_)
+    scenes_left_out: Count = Field(
+        0, description="How many scenes of its folder were not played.", exclude_if=operator.not_
+    )
     stopped: Cause | None = None
     model_calls: Count = 0
     cost_usd: Dollars | None = None
@@ -153,17 +155,17 @@ class LocalReplay(Packable):
 
     @property
     def trial_count(self) -> int:
-        return sum(len(test.trials) for test in self.tests)
+        return sum(len(scene.trials) for scene in self.tests)
 
     @model_validator(mode="after")
-    def _check_tests(self) -> Self:
-        if len({test.name for test in self.tests}) < len(self.tests):
-            raise ValueError("Give each test a name of its own.")
-        if any(len(set(test.trials)) < len(test.trials) for test in self.tests):
-            raise ValueError("Give each trial of a test a number of its own.")
-        if sum(max(test.planned, len(test.trials)) for test in self.tests) > MAX_REPLAY_TRIALS:
+    def _check_scenes(self) -> Self:
+        if len({scene.name for scene in self.tests}) < len(self.tests):
+            raise ValueError("Give each scene a name of its own.")
+        if any(len(set(scene.trials)) < len(scene.trials) for scene in self.tests):
+            raise ValueError("Give each trial of a scene a number of its own.")
+        if sum(max(scene.planned, len(scene.trials)) for scene in self.tests) > MAX_REPLAY_TRIALS:
             raise ValueError(
-                f"A run holds up to {MAX_REPLAY_TRIALS:,} trials. Run fewer scenes or trials at once."
+                f"A replay holds up to {MAX_REPLAY_TRIALS:,} trials. Play fewer scenes or trials at once."
             )
         return self
 
@@ -193,7 +195,7 @@ class ReportedResult(TrialResult):
             raise ValueError("Give each check a name of its own.")
         if self.valid == bool(self.fault):
             raise ValueError("A trial has a `fault` exactly when it is not `valid`.")
-        # The verdict is worked out here, and one that is stricter than the client's is no contradiction.
+        # The portal works out the verdict itself. Withholding one that the client gave is no contradiction.
         claimed = given.get("passed") if isinstance(given, dict) else self.passed
         if None not in (claimed, self.passed) and claimed != self.passed:
             raise ValueError("`passed` does not follow from `valid`, `crash` and the checks.")
@@ -226,4 +228,4 @@ class UploadState(BaseModel):
 
 
 class BegunUpload(UploadState):
-    missing: dict[str, list[int]] = Field(description="By a test's name, the trials still to send.")
+    missing: dict[str, list[int]] = Field(description="By a scene's name, the trials still to send.")

@@ -42,7 +42,7 @@ def test_the_form_starts_the_linked_version_and_the_page_follows_it_until_it_is_
     assert "agents.yaml" not in words(shown)
     team.do("create_evaluator", **rule())
     form = as_shown(shown.context["form"]) | {"trials": 2, "evaluators": ["says_yes@1"]}
-    assert "2 time(s) each: 4 trial(s)" in words(browser.post(address, form))
+    assert "2 times each: 4 trials" in words(browser.post(address, form))
     assert not Replay.of(team.project).exists()
 
     address = confirmed(browser, address, form)["Location"]

@@ -11,7 +11,7 @@ from replays.engine.trials.loaded_scene import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from replays.models import Suite
 from replays.suites import dataset_scenes
-from replays.suites.versions import SuiteRef, describe_suite, resolve_suite, write_suite
+from replays.suites.versions import SuiteRef, bundle_of, describe_suite, resolve_suite
 from tests.portal.traces import spans
 from tests.replays.engine.importer.workspace import everything, otlp, scene_in, stored
 from tests.replays.engine.trials.agents import agent
@@ -47,7 +47,7 @@ def test_a_case_becomes_the_scene_that_import_makes(team, here, monkeypatch):
     imported = everything()
     frozen(team, talk={"runs": [FIRST, SECOND]})
     monkeypatch.chdir(here.outside)
-    write_suite(resolve_suite(team.operator, REF), Path())
+    bundle_of(resolve_suite(team.operator, REF)).write(Path())
     assert [path.name for path, data in imported.items() if path.read_bytes() != data] == ["provenance.json"]
     assert check_replayable(SceneLoader(Path()).read(here.folder))[0].passed
 
@@ -67,7 +67,7 @@ def test_each_case_has_a_scene_or_a_reason(team, here):
     assert not Suite.of(team.project).exists()
     suite = resolve_suite(team.operator, REF)
     assert (resolve_suite(team.operator, REF), set(suite.left_out)) == (suite, {"bare", "idle", "wordy"})
-    write_suite(suite, Path())
+    bundle_of(suite).write(Path())
     folders = by_case(here)
     production = {
         case: {check["name"]: check["status"] for check in stored(folder, "production.json")["checks"]}

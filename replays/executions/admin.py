@@ -1,4 +1,4 @@
-"""The pages of suites and replays."""
+"""Register the pages of replays, and what replays add to the pages and evidence of the lower apps."""
 
 from evals.results.blind_review import blinding
 from portal.core.pages.routes import Section, Tab
@@ -7,7 +7,6 @@ from portal.runs.extensions import extensions
 from replays.executions import views
 from replays.executions.evidence import register_with_experiments, register_with_gates
 from replays.executions.records import runs_of_same_scenes
-from replays.suites import views as suites
 
 tab = Tab(Section.REPLAYS, "Replays", Scope.EVALS_READ, Scope.TRACES_READ)
 tab.page("replays/", "replays", views.replays)
@@ -15,10 +14,6 @@ tab.page("replays/new/", "create_replay", views.create_replay, writes=Scope.EVAL
 tab.page("replays/compare/", "compare_replays", views.compare_replays)
 tab.page("replays/<uuid:replay_id>/", "replay", views.replay)
 tab.page("replays/<uuid:replay_id>/stop/", "cancel_replay", views.cancel_replay, writes=Scope.EVALS_WRITE)
-
-tab = Tab(Section.REPLAYS, "Suites", Scope.EVALS_READ, Scope.TRACES_READ)
-tab.page("suites/", "suites", suites.suites)
-tab.page("suites/scenes/", "suite", suites.suite)
 
 blinding.siblings_of = runs_of_same_scenes
 extensions.trial_parts = views.trial_parts
