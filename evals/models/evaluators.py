@@ -54,7 +54,7 @@ class EvaluatorVersion(AppendOnly):
 
     @cached_property
     def scorer(self) -> Scorer:
-        return build_scorer(self.config_json)
+        return build_scorer(self.kind, self.config_json)
 
     @property
     def is_paid(self) -> bool:
