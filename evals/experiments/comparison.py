@@ -1,6 +1,6 @@
 """A variant against the baseline. It is better only if nothing that is missing could say otherwise."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +11,13 @@ from typing import Any, Self
 from evals.experiments.schemas import CaseChange, Ranking
 from evals.experiments.trials import NO_RUN, TrialScore
 from evals.scoring.scorer import EVIDENCE_MISSING
-from portal.stats.significance import PairedDifference, mcnemar_mid_p, paired_difference, sign_flip
+from portal.stats.intervals import Interval
+from portal.stats.pairing import case_difference, extreme_difference, pair_cases
+from portal.stats.significance import (
+    bootstrap_interval,
+    mcnemar_mid_p,
+    sign_flip,
+)
 
 SIGNIFICANCE = 0.05
 # Means closer than this differ only by rounding.
@@ -42,14 +48,11 @@ class CaseTrials:
     def codes(self) -> set[str | None]:
         return {each.missing_code for each in self.outcomes}
 
-    def lowest_mean(self, at_least: int) -> float:
-        """Among at least so many trials. What a run did after it was scored may have failed it."""
-        return fsum(each.counted or 0 for each in self.outcomes if not each.stale) / max(
-            self.trials, at_least
-        )
-
-    def highest_mean(self, at_least: int) -> float:
-        return 1 - fsum(1 - score for score in self.known) / max(self.trials, at_least)
+    def padded_scores(self, at_least: int, *, trust_stale: bool) -> list[float | None]:
+        """A score or None for each trial, and None for each trial that it has fewer than `at_least`."""
+        counted = (each.counted for each in self.outcomes if trust_stale or not each.stale)
+        known: list[float | None] = [score for score in counted if score is not None]
+        return known + [None] * (max(self.trials, at_least) - len(known))
 
 
 @dataclass(frozen=True)
@@ -63,22 +66,27 @@ class CaseComparison:
     def by_case(
         cls, baseline: Sequence[TrialScore], variant: Sequence[TrialScore], erased: bool, is_replay: bool
     ) -> list[Self]:
-        before, after = group_by_case(baseline), group_by_case(variant)
-        old, new = _usual(before, after, erased), _usual(after, before, erased or not is_replay)
+        pairs = pair_cases(*([(each.case_id, each) for each in side] for side in (baseline, variant)))
+        before = [CaseTrials(trials) for trials, _ in pairs.values()]
+        after = [CaseTrials(trials) for _, trials in pairs.values()]
+        usual_before = _usual_trials(before, after, erased)
+        usual_after = _usual_trials(after, before, erased or not is_replay)
         return [
-            cls(before[case], after[case], (_within(old, after[case]), _within(new, before[case])))
-            for case in before
+            cls(old, new, (_at_most_as_many(usual_before, new), _at_most_as_many(usual_after, old)))
+            for old, new in zip(before, after, strict=True)
         ]
 
     @property
     def difference(self) -> float | None:
-        old, new = self.before.known, self.after.known
-        return fmean(new) - fmean(old) if old and new else None
+        return case_difference(self.before.known, self.after.known)
 
     @property
     def worst_difference(self) -> float:
         """If the baseline had passed, and the variant failed, every trial that has no score."""
-        return self.after.lowest_mean(self.usual[1]) - self.before.highest_mean(self.usual[0])
+        before = self.before.padded_scores(self.usual[0], trust_stale=True)
+        # What a run did after it was scored may have failed it.
+        after = self.after.padded_scores(self.usual[1], trust_stale=False)
+        return extreme_difference(before, after, 0)
 
     @property
     def concerns_the_evaluator(self) -> bool:
@@ -98,20 +106,13 @@ class CaseComparison:
         return "improved" if difference > SAME else "same"
 
 
-def group_by_case(outcomes: Sequence[TrialScore]) -> dict[str, CaseTrials]:
-    cases = defaultdict(list)
-    for outcome in outcomes:
-        cases[outcome.case_id].append(outcome)
-    return {case: CaseTrials(each) for case, each in cases.items()}
+def _usual_trials(own: Sequence[CaseTrials], other: Sequence[CaseTrials], may_have_lost: bool) -> int:
+    """The other side's commonest number of trials in a case, if this side may have aimed at as many, or 1."""
+    count = max(multimode(case.trials for case in other if case.trials), default=1)
+    return count if may_have_lost or any(case.trials >= count for case in own) else 1
 
 
-def _usual(own: dict[str, CaseTrials], other: dict[str, CaseTrials], may_have_lost: bool) -> int:
-    """The other side's commonest number of trials a case, if this side may have aimed at it too."""
-    count = max(multimode(side.trials for side in other.values() if side.trials), default=1)
-    return count if may_have_lost or any(side.trials >= count for side in own.values()) else 1
-
-
-def _within(usual: int, other: CaseTrials) -> int:
+def _at_most_as_many(usual: int, other: CaseTrials) -> int:
     return min(usual, other.trials or usual)
 
 
@@ -140,12 +141,13 @@ def compare_variants(
         **_gaps(baseline, "baseline_"),
     }
     verdict: Ranking = "no_pairs"
-    if paired := _paired(differences):
+    if differences:
         single = all(side.known in ([0], [1]) for pair in pairs for side in (pair.before, pair.after))
-        p_value = _mcnemar(differences) if single else paired.p_value
-        figures |= {"difference": paired.mean, "interval": paired.interval, "p_value": p_value}
+        p_value = _mcnemar(differences) if single else _sign_flip(differences)
+        mean = fmean(differences)
+        figures |= {"difference": mean, "interval": _bootstrap(differences), "p_value": p_value}
         figures["test"] = "mcnemar_mid_p" if single else "sign_flip"
-        verdict = "could_be_chance" if p_value >= SIGNIFICANCE else "better" if paired.mean > 0 else "worse"
+        verdict = "could_be_chance" if p_value >= SIGNIFICANCE else "better" if mean > 0 else "worse"
     reason = None
     if verdict != "worse" and (reason := _more_crashes(cases)):
         verdict = "more_crashes"
@@ -212,9 +214,8 @@ def _mcnemar(differences: Sequence[float]) -> float:
 
 # Resampling is the slow part of a report, and a finished experiment is read many times.
 @lru_cache(maxsize=128)
-def _paired(differences: tuple[float, ...]) -> PairedDifference | None:
-    cases = dict(enumerate(differences))
-    return paired_difference(dict.fromkeys(cases, (0.0,)), {case: (each,) for case, each in cases.items()})
+def _bootstrap(differences: tuple[float, ...]) -> Interval | None:
+    return bootstrap_interval(differences)
 
 
 @lru_cache(maxsize=128)

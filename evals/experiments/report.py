@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 
 from evals.backfills.queries import BackfillView, backfill_views
 from evals.experiments.bindings import backfills_of, experiments_of, find_variant, variants_of
-from evals.experiments.comparison import SAME, CaseComparison, CaseTrials, compare_variants, group_by_case
+from evals.experiments.comparison import SAME, CaseComparison, CaseTrials, compare_variants
 from evals.experiments.schemas import (
     AmountSummary,
     CaseChange,
@@ -44,27 +44,17 @@ from portal.core.pages.routes import page_url
 from portal.core.pagination import Pagination, cursor_at, read_cursor
 from portal.core.registry.receipts import digest
 from portal.stats.intervals import clustered_mean
+from portal.stats.pairing import group_by_case
 from portal.stats.rates import pass_hat_k
 from replayproof.common.refusals import not_found
 
 LARGEST_K = 20
 
 
-def scores_by_case(outcomes: Sequence[TrialScore]) -> dict[str, list[float]]:
-    """Only cases with a score."""
-    scores = defaultdict(list)
-    for outcome in outcomes:
-        if outcome.value is not None:
-            scores[outcome.case_id].append(outcome.value)
-    return dict(scores)
-
-
 def metric_figures(outcomes: Sequence[TrialScore]) -> dict[str, Any]:
-    cases = list(scores_by_case(outcomes).values())
+    cases = group_by_case((each.case_id, each.value) for each in outcomes if each.value is not None).values()
     estimate = clustered_mean([(fsum(scores), len(scores)) for scores in cases])
-    verdicts = defaultdict(list)
-    for outcome in outcomes:
-        verdicts[outcome.case_id].append(outcome.verdict)
+    verdicts = group_by_case((each.case_id, each.verdict) for each in outcomes)
     passes = [(rate.passed, rate.verdicts) for rate in map(PassRate.of, verdicts.values()) if rate.verdicts]
     largest = min(LARGEST_K, min((trials for _, trials in passes), default=0))
     whole = PassRate.of(outcome.verdict for outcome in outcomes)
@@ -255,8 +245,8 @@ def trials_by_case(
     cases: dict[str, TrialsByVariant] = {}
     for variant in variants_of(experiment):
         outcomes = scores.outcomes(variant, trials_of(variant, experiment.created_at))
-        for case, side in group_by_case(outcomes).items():
-            cases.setdefault(case, {})[variant.name] = side
+        for case, trials in group_by_case((each.case_id, each) for each in outcomes).items():
+            cases.setdefault(case, {})[variant.name] = CaseTrials(trials)
     return cases
 
 

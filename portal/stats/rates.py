@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from math import comb, hypot
 from statistics import fmean
 
-from portal.stats.intervals import Interval, wilson
-from portal.stats.significance import TrialCounts
+from portal.stats.intervals import Interval
 
 
-def newcombe_difference(counts: TrialCounts) -> Interval:
-    """95% interval of the rate after minus the rate before, from their Wilson intervals."""
-    old, new = wilson(counts.before, counts.before_trials), wilson(counts.after, counts.after_trials)
-    before, after = counts.before / counts.before_trials, counts.after / counts.after_trials
+def newcombe_difference(before: tuple[float, Interval], after: tuple[float, Interval]) -> Interval:
+    """Newcombe's interval for `after` minus `before`, from two independent rates and their own intervals."""
+    (old, old_interval), (new, new_interval) = before, after
     return Interval(
-        low=after - before - hypot(after - new.low, old.high - before),
-        high=after - before + hypot(new.high - after, before - old.low),
+        low=new - old - hypot(new - new_interval.low, old_interval.high - old),
+        high=new - old + hypot(new_interval.high - new, old - old_interval.low),
     )
 
 

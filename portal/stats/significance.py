@@ -2,14 +2,14 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from math import ceil, comb, floor, fsum
 from random import Random
 from statistics import fmean, quantiles
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from portal.stats.intervals import Interval, wilson
 
@@ -134,20 +134,6 @@ MOST_SUMS = 2**16
 # Sums closer than this share of the differences' total size are ties that rounding pulled apart.
 TIE = 1e-9
 
-Case = TypeVar("Case", bound=Hashable)
-
-
-@dataclass(frozen=True, slots=True)
-class PairedDifference:
-    """After minus before, over the cases that have a score on both sides."""
-
-    mean: float
-    interval: Interval | None
-    p_value: float
-    cases: int
-    # Cases with a score on one side only.
-    unpaired: int
-
 
 def mcnemar_mid_p(only_before: int, only_after: int) -> float:
     """Two-sided, from the counts of cases that passed on one side only."""
@@ -159,23 +145,6 @@ def mcnemar_mid_p(only_before: int, only_after: int) -> float:
         below += ways
         ways = ways * (discordant - count) // (count + 1)
     return (2 * below + ways) / (1 << discordant)
-
-
-def paired_difference(
-    before: Mapping[Case, Sequence[float]], after: Mapping[Case, Sequence[float]], seed: int = 0
-) -> PairedDifference | None:
-    """From each case's scores. None when no case has one on both sides."""
-    old, new = ({case: fmean(scores) for case, scores in side.items() if scores} for side in (before, after))
-    differences = [new[case] - old[case] for case in old if case in new]
-    if not differences:
-        return None
-    return PairedDifference(
-        mean=fmean(differences),
-        interval=bootstrap_interval(differences, seed),
-        p_value=sign_flip(differences, seed),
-        cases=len(differences),
-        unpaired=len(old.keys() ^ new.keys()),
-    )
 
 
 def sign_flip(differences: Sequence[float], seed: int = 0) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import fsum, hypot
+from math import fsum
 from statistics import fmean
 from typing import NamedTuple
 
@@ -41,6 +41,8 @@ from evals.scoring.verdict import PassRate, verdict_of
 from portal.stats.agreement import Confusion
 from portal.stats.correction import FEWEST_LABELS, corrected_rate
 from portal.stats.intervals import Interval, clustered_mean, wilson
+from portal.stats.pairing import case_difference, extreme_difference, pair_cases
+from portal.stats.rates import newcombe_difference
 from portal.stats.significance import FEWEST_CASES, bootstrap_interval
 
 
@@ -259,14 +261,13 @@ def _paired_change(old: Readings, new: Readings, condition: NoRegression) -> Met
     added = new.where(lambda each: each.case not in expected)
     rewritten = new.where(lambda each: len(rules[each.case]) > 1)
     kept = new.where(lambda each: each.case in expected and len(rules[each.case]) <= 1)
-    before, after, offered = old.by_case(), kept.by_case(), new.cases
-    moves = {case: fmean(after[case]) - fmean(before[case]) for case in before if case in after}
+    pairs, offered = pair_cases(old.scores, kept.scores), new.cases
+    moves = {case: move for case, pair in pairs.items() if (move := case_difference(*pair)) is not None}
     if not moves:
         return None
 
     def extreme(fill: float) -> float:
-        was, now = old.by_case(1 - fill), kept.by_case(fill)
-        return fmean(fmean(now.get(case, [fill])) - fmean(was[case]) for case in was)
+        return fmean(extreme_difference(before, after, fill) for before, after in pairs.values())
 
     dropped = old.where(lambda each: each.case not in offered)
     used_old, used_new = (rows.scored.where(lambda each: each.case in moves) for rows in (old, kept))
@@ -307,12 +308,9 @@ def _unpaired_change(old: Readings, new: Readings) -> MetricChange:
         assert was and now
         return now.value - was.value
 
-    # Newcombe's difference, from each side's own interval.
-    below = hypot(after.value - after.interval.low, before.interval.high - before.value)
-    above = hypot(after.interval.high - after.value, before.value - before.interval.low)
     return MetricChange(
         value=value,
-        interval=Interval(value - below, value + above),
+        interval=newcombe_difference(before, after),
         coverage=min(len(rows.scored) / len(rows) for rows in (old, new)),
         extremes=(-1, 1) if is_corrected(new.metric) else (extreme(0), extreme(1)),
         figures=[new.scored.figure("Change", f"{points(value)}, not paired")],

@@ -1,6 +1,6 @@
 """Everything that a decision reads. It is stored with the decision, so that it can be made again."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from evals.scoring.config import nearest_name
 from evals.scoring.text import clip, first_few, quote
 from evals.scoring.verdict import EXIT_CODES, Verdict, combine
+from portal.stats.pairing import group_by_case
 
 
 class DecisionRecord(BaseModel):
@@ -196,13 +197,14 @@ class Readings:
     def run_ids(self) -> set[str]:
         return {each.run_id for each in self.all if each.run_id}
 
+    @property
+    def scores(self) -> list[tuple[str, float | None]]:
+        return [(each.case, each.value) for each in self.all]
+
     def by_case(self, fill: float | None = None) -> dict[str, list[float]]:
-        """With `fill` in place of each missing score, or else without those."""
-        scores = defaultdict(list)
-        for each in self.all:
-            if (value := fill if each.value is None else each.value) is not None:
-                scores[each.case].append(value)
-        return dict(scores)
+        """Each case's scores. A missing one is replaced by `fill`, or left out if there is no `fill`."""
+        filled = ((case, fill if score is None else score) for case, score in self.scores)
+        return group_by_case((case, score) for case, score in filled if score is not None)
 
     def figure(self, label: str, text: str | None = None) -> GateFigure:
         return GateFigure(

@@ -1,19 +1,17 @@
 """A decision as text, JUnit and Markdown. Each takes it as the API gives it."""
 
-import re
 from collections.abc import Mapping
 from string import punctuation
 from typing import Any
 from urllib.parse import quote
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
 
-from evals.scoring.gates.records import OUTCOME_WORDS, UNDECIDED
+from evals.scoring.gates.records import OUTCOME_WORDS
+from replayproof.common.junit import JunitCase, JunitProblem, JunitSuite, junit_document
+from replayproof.common.text import blank_controls
 
 DecisionJson = Mapping[str, Any]
 
-# XML cannot hold some of these, and the rest break a line or turn its direction.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
 _MARKDOWN = {ord(mark): f"\\{mark}" for mark in punctuation if mark not in ",%/'\";?"} | {
     # GitHub finds mentions and issue numbers after it has removed backslashes.
     ord("@"): "@&#8203;",
@@ -21,12 +19,8 @@ _MARKDOWN = {ord(mark): f"\\{mark}" for mark in punctuation if mark not in ",%/'
 }
 
 
-def _line(text: str) -> str:
-    return _CONTROLS.sub(" ", text)
-
-
 def _escaped(text: str) -> str:
-    return _line(text).translate(_MARKDOWN)
+    return blank_controls(text).translate(_MARKDOWN)
 
 
 def _link(text: str, url: str) -> str:
@@ -46,15 +40,15 @@ def _facts(decision: DecisionJson) -> dict[str, str]:
         "Baseline": decision["baseline_title"],
         "Digest": decision["digest"],
     }
-    return {name: _line(text) for name, text in facts.items() if text}
+    return {name: blank_controls(text) for name, text in facts.items() if text}
 
 
 def as_text(decision: DecisionJson) -> str:
-    lines = [f"{OUTCOME_WORDS[decision['outcome']].upper()}: {_line(decision['gate_name'])}", ""]
+    lines = [f"{OUTCOME_WORDS[decision['outcome']].upper()}: {blank_controls(decision['gate_name'])}", ""]
     for finding in decision["findings"]:
-        lines.append(f"  {OUTCOME_WORDS[finding['outcome']]}: {_line(finding['condition'])}")
-        lines.append(f"      {_line(_explanation(finding))}")
-    lines += ["", *(f"Note: {_line(caution)}" for caution in decision["cautions"])]
+        lines.append(f"  {OUTCOME_WORDS[finding['outcome']]}: {blank_controls(finding['condition'])}")
+        lines.append(f"      {blank_controls(_explanation(finding))}")
+    lines += ["", *(f"Note: {blank_controls(caution)}" for caution in decision["cautions"])]
     lines += [f"{name}: {text}" for name, text in _facts(decision).items()]
     if proof := decision.get("proof_url"):
         lines.append(f"Proof: {proof}")
@@ -74,20 +68,13 @@ def as_markdown(decision: DecisionJson) -> str:
 
 
 def as_junit(decision: DecisionJson) -> str:
-    """Not enough evidence is an error, since CI shows a skipped test as green."""
-    outcomes, gate = [finding["outcome"] for finding in decision["findings"]], decision["gate_id"]
-    counts = {"tests": len(outcomes), "failures": outcomes.count("fail"), "errors": outcomes.count(UNDECIDED)}
-    totals = {name: str(count) for name, count in counts.items()}
-    root = Element("testsuites", totals, name="replayproof")
-    suite = SubElement(root, "testsuite", totals, name=_line(decision["gate_name"]))
+    """One test case for each finding. Not enough evidence is an error, since CI shows a skip as green."""
+    cases = []
     for number, finding in enumerate(decision["findings"], 1):
-        case = SubElement(suite, "testcase", classname=gate, name=f"{number}. {_line(finding['condition'])}")
-        if finding["outcome"] != "pass":
-            tag, message = (
-                "failure" if finding["outcome"] == "fail" else "error",
-                _line(_explanation(finding)),
-            )
-            SubElement(case, tag, type=finding["outcome"], message=message).text = decision["proof_url"]
-    SubElement(suite, "system-out").text = as_text(decision)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+        outcome, problem = finding["outcome"], None
+        if outcome != "pass":
+            message, proof = blank_controls(_explanation(finding)), decision["proof_url"]
+            problem = JunitProblem("failure" if outcome == "fail" else "error", message, outcome, proof)
+        name = f"{number}. {blank_controls(finding['condition'])}"
+        cases.append(JunitCase(decision["gate_id"], name, problem))
+    return junit_document([JunitSuite(blank_controls(decision["gate_name"]), cases, as_text(decision))])

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from portal.stats import significance
-from portal.stats.significance import bootstrap_interval, mcnemar_mid_p, paired_difference, sign_flip
+from portal.stats.pairing import case_difference, extreme_difference, pair_cases
+from portal.stats.significance import bootstrap_interval, mcnemar_mid_p, sign_flip
 
 
 def test_mcnemar_known_value():
@@ -62,6 +63,12 @@ def test_few_or_equal_values_get_no_interval():
 
 
 def test_each_case_counts_once_and_a_missing_score_is_not_a_zero():
-    found = paired_difference({"a": [0] * 50, "b": [1, 0], "c": [1], "d": []}, {"a": [1], "b": [0], "d": [1]})
-    assert (found.mean, found.cases, found.unpaired) == (0.25, 2, 2)
-    assert paired_difference({"a": [1]}, {"b": [1]}) is None
+    before = [*[("a", 0)] * 50, ("b", 1), ("b", 0), ("c", 1), ("d", None)]
+    pairs = pair_cases(before, [("a", 1), ("a", None), ("b", 0), ("d", 1), ("only after", 1)])
+    differences = {case: case_difference(*pair) for case, pair in pairs.items()}
+    assert differences == {"a": 1, "b": -0.5, "c": None, "d": None}
+
+
+def test_missing_scores_and_dropped_cases_are_filled_against_each_side_in_turn():
+    assert [extreme_difference([1, None], [1, 1, 1, None], fill) for fill in (0, 1)] == [-0.25, 0.5]
+    assert [extreme_difference([0.5], [], fill) for fill in (0, 1)] == [-0.5, 0.5]

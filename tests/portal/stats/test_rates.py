@@ -4,18 +4,22 @@ from collections import defaultdict
 
 import pytest
 
+from portal.stats.intervals import wilson
 from portal.stats.rates import newcombe_difference, pass_hat_k
-from portal.stats.significance import TrialCounts
 from tests.portal.stats.test_clustered_mean import TAU_BENCH
 
 
+def rate(passes, trials):
+    return passes / trials, wilson(passes, trials)
+
+
 def test_newcombes_own_example():
-    assert newcombe_difference(TrialCounts(48, 80, 56, 70)) == pytest.approx((0.0524, 0.3339), abs=5e-5)
-    assert newcombe_difference(TrialCounts(56, 70, 48, 80)) == pytest.approx((-0.3339, -0.0524), abs=5e-5)
+    assert newcombe_difference(rate(48, 80), rate(56, 70)) == pytest.approx((0.0524, 0.3339), abs=5e-5)
+    assert newcombe_difference(rate(56, 70), rate(48, 80)) == pytest.approx((-0.3339, -0.0524), abs=5e-5)
 
 
 def test_all_against_none_stays_in_range():
-    low, high = newcombe_difference(TrialCounts(0, 3, 3, 3))
+    low, high = newcombe_difference(rate(0, 3), rate(3, 3))
     assert 0 < low < high == 1
 
 
