@@ -4,9 +4,8 @@ Each trial runs its own uvicorn server in a thread, on a free loopback port. An 
 `/<token>/<service>/<path>`, and the token is random, so an agent cannot reach another trial's services.
 
 The services are ordinary blocking functions, and may wait for minutes on the customer or on a model. So the
-event loop only reads requests, and each request is answered in a thread of its own. These are daemon threads
-and no pool: a pool could fill up with waiting calls, and would keep the command from exiting while a
-provider hangs. An exception in a service makes the trial invalid.
+event loop only reads and writes, and each request is answered in another thread. An exception in a service
+makes the trial invalid.
 
 When the trial ends, every connection is dropped at once, and nothing more is read or sent.
 """
@@ -22,7 +21,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self, cast
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import uvicorn
 from starlette.requests import ClientDisconnect, Request
@@ -62,7 +61,7 @@ class TrialServer:
         self._listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         self._listener.bind(("127.0.0.1", 0))
         self._listener.listen(128)
-        self._request_threads: WeakSet[threading.Thread] = WeakSet()
+        self._request_threads = _RequestThreads()
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/{self._token}"
 
     def __enter__(self) -> Self:
@@ -75,10 +74,7 @@ class TrialServer:
     def __exit__(self, *_: object) -> None:
         self._uvicorn.stop()
         self._thread.join()
-        deadline = time.monotonic() + _LAST_REQUESTS_SECONDS
-        for thread in list(self._request_threads):
-            if thread.is_alive():
-                thread.join(max(deadline - time.monotonic(), 0))
+        self._request_threads.close()
 
     def _serve(self) -> None:
         with self._listener, self._reporting_errors():
@@ -128,7 +124,7 @@ class TrialServer:
                     service = _too_large
                     break
             request.body = bytes(body)
-        self._start_thread(request, partial(self._answer_http, service, request, incoming, send))
+        self._answer_in_thread(request, partial(self._answer_http, service, request, incoming, send))
         # This ends when the response is complete or the agent has gone. uvicorn notices the latter only
         # while it is asked to receive.
         while (await incoming.receive())["type"] != "http.disconnect":
@@ -138,7 +134,9 @@ class TrialServer:
         await websocket.receive()
         texts: SimpleQueue[str | None] = SimpleQueue()
         messages = cast(Iterator[str], iter(texts.get, None))
-        self._start_thread(request, partial(self._answer_websocket, service, request, websocket, messages))
+        self._answer_in_thread(
+            request, partial(self._answer_websocket, service, request, websocket, messages)
+        )
         try:
             while (message := await websocket.receive())["type"] != "websocket.disconnect":
                 if message.get("text") is not None:
@@ -146,10 +144,8 @@ class TrialServer:
         finally:
             texts.put(None)
 
-    def _start_thread(self, request: AgentRequest, answer: Callable[[], None]) -> None:
-        thread = threading.Thread(target=self._reporting_errors(request.connection)(answer), daemon=True)
-        self._request_threads.add(thread)
-        thread.start()
+    def _answer_in_thread(self, request: AgentRequest, answer: Callable[[], None]) -> None:
+        self._request_threads.submit(self._reporting_errors(request.connection)(answer))
 
     # These run in the request's own thread.
 
@@ -204,6 +200,37 @@ def _not_found(_: AgentRequest) -> ServiceResponse:
 
 def _too_large(_: AgentRequest) -> ServiceResponse:
     return error_response(413, "too_large", f"Send at most {MAX_BODY_BYTES // 2**20} MiB.")
+
+
+class _RequestThreads:
+    """A pool of daemon threads that grows whenever all of them are busy, so that no request waits for one.
+
+    ThreadPoolExecutor joins its threads when Python exits, so a provider that hangs would hold the command.
+    """
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        if not self._idle.acquire(blocking=False):
+            thread = threading.Thread(target=self._work, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        self._jobs.put(job)
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._jobs.put(None)
+        deadline = time.monotonic() + _LAST_REQUESTS_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            self._idle.release()
 
 
 class _EmbeddedUvicorn(uvicorn.Server):
