@@ -1,7 +1,7 @@
 """Everything that overrides django-allauth or calls its internals. Check this module when upgrading it.
 
-The two adapters use documented hooks. The functions at the end call internal APIs, which is why
-pyproject.toml bounds allauth to one minor version.
+The two adapters use documented hooks. The functions at the end rely on its internals, which is why
+pyproject.toml bounds allauth to one minor version. `oauth/cli_login.py` wraps its public device-flow views.
 """
 
 import json
@@ -14,6 +14,7 @@ from allauth.account.adapter import DefaultAccountAdapter
 from allauth.core import ratelimit
 from allauth.idp.oidc.internal.oauthlib.server import get_server
 from allauth.idp.oidc.internal.oauthlib.utils import get_validator_context
+from allauth.idp.oidc.models import Client
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from allauth.socialaccount.models import SocialLogin
 from django.contrib import messages
@@ -92,6 +93,14 @@ def issue_tokens(parameters: dict[str, str]) -> dict[str, Any] | None:
     """Exchange a code or a refresh token, or return None. allauth's view would read unchecked parameters."""
     _, body, status = get_server().create_token_response("/", "POST", urlencode(parameters))
     return json.loads(body) if status == 200 else None
+
+
+def lock_device_codes(client_id: str) -> None:
+    """Make the device flow's polls and approvals take turns until this transaction ends.
+
+    allauth rewrites a code's whole state at each poll, which could undo an approval or redeem a code twice.
+    """
+    Client.objects.select_for_update().filter(id=client_id).first()
 
 
 def within_rate_limit(request: HttpRequest, action: str, key: str | None = None) -> bool:

@@ -18,7 +18,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from portal.core.actors import Channel
-from portal.core.allauth_overrides import within_rate_limit
+from portal.core.allauth_overrides import lock_device_codes, within_rate_limit
 from portal.core.authentication import (
     base_url,
     memberships_for,
@@ -60,7 +60,7 @@ def approve_code(request: HttpRequest) -> HttpResponse:
     response: HttpResponse
     with transaction.atomic():
         if request.method == "POST":
-            cli_sessions.lock_client()
+            lock_device_codes(cli_sessions.CLIENT_ID)
         response = oidc.device_authorization(request)
     return response
 
@@ -76,7 +76,7 @@ def redeem_code(request: HttpRequest) -> HttpResponse:
         return _error("unsupported_grant_type", "Only the device flow is served. Run `replayproof login`.")
     if not request.POST.get("device_code", "").isalnum():
         return _error("invalid_request", "Send the device_code as it was issued.")
-    cli_sessions.lock_client()
+    lock_device_codes(cli_sessions.CLIENT_ID)
     response: HttpResponse = oidc.token(request)
     if response.status_code != 200:
         return response

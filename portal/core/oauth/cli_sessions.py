@@ -32,14 +32,6 @@ def ensure_client() -> None:
     Client.objects.get_or_create(id=CLIENT_ID, defaults=defaults)
 
 
-def lock_client() -> None:
-    """Make polls and approvals take turns.
-
-    allauth rewrites a code's whole state at each poll, which could undo an approval or redeem a code twice.
-    """
-    Client.objects.select_for_update().filter(id=CLIENT_ID).first()
-
-
 def sessions() -> Any:
     return Token.objects.filter(client_id=CLIENT_ID, type=Token.Type.ACCESS_TOKEN).select_related("user")
 

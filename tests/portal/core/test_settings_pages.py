@@ -37,8 +37,8 @@ def test_a_newcomer_joins_by_link_once(team):
 
 def test_a_link_never_opens_or_resets_an_account_that_exists(team, outsiders):
     theirs = outsiders.people["admin"]
-    address, stranger = invite(team, theirs.email), Client()
-    assert "Sign in to accept" in words(stranger.post(address, dict.fromkeys(TWICE, "a new long phrase")))
+    address, visitor = invite(team, theirs.email), Client()
+    assert "Sign in to accept" in words(visitor.post(address, dict.fromkeys(TWICE, "a new long phrase")))
     assert "Sign out to accept" in words(team.browser().post(address))
     assert User.objects.get(pk=theirs.pk).check_password(PASSWORD)
     assert role_of(team, theirs.email) is None

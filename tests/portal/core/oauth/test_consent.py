@@ -44,8 +44,8 @@ def test_a_faulty_request_is_shown_and_never_sent_on(team):
 
 
 def test_only_a_signed_in_person_s_own_form_connects(team, agent):
-    for stranger in (Client(), team.api.client, agent.api.client):
-        assert agent.answer(stranger)["Location"].startswith("/accounts/login/?next=")
+    for visitor in (Client(), team.api.client, agent.api.client):
+        assert agent.answer(visitor)["Location"].startswith("/accounts/login/?next=")
     forged = Client(enforce_csrf_checks=True)
     forged.force_login(team.people["admin"])
     assert "csrf_failed" in words(agent.answer(forged), 403)

@@ -49,7 +49,7 @@ def test_an_agent_ends_with_its_person_s_access(team, person, agent, event):
     assert (agent.refused(), error(agent.refresh())) == ("agent_ended", (400, "invalid_grant"))
 
 
-def test_no_judgment_or_administration_and_no_door_but_mcp(team):
+def test_no_judgment_or_administration_and_no_channel_but_mcp(team):
     requests, agent = examples(team), Agent().connect(team.browser())
     assert agent.refused("submit_annotation", **requests["submit_annotation"]) == "human_session_required"
     for name, arguments in requests.items():

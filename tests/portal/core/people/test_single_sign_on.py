@@ -79,9 +79,9 @@ def test_only_a_verified_address_opens_a_member_s_account(team, provider, verifi
     assert User.objects.get(email="viewer@support.example").check_password(PASSWORD)
 
 
-def test_a_stranger_gets_no_account(team, provider):
-    assert "By invitation only" in words(arrive(Client(), provider, "stranger@example.com"))
-    assert not User.objects.filter(email="stranger@example.com").exists()
+def test_an_uninvited_person_gets_no_account(team, provider):
+    assert "By invitation only" in words(arrive(Client(), provider, "visitor@example.com"))
+    assert not User.objects.filter(email="visitor@example.com").exists()
 
 
 def test_an_invited_person_gets_an_account_and_joins(team, provider):

@@ -148,7 +148,7 @@ def test_a_role_in_a_second_project_from_before_the_upgrade_cannot_grow(holder, 
     assert outsiders.do("set_member_role", email=CEO, role="viewer").address_verified is False
 
 
-def test_such_a_role_waits_at_every_door_until_the_address_is_verified(holder, outsiders):
+def test_such_a_role_waits_on_every_channel_until_the_address_is_verified(holder, outsiders):
     user = User.objects.get(email=CEO)
     Membership(project=outsiders.project, user=user, role="admin").save()
     verify_address(CEO)
@@ -157,7 +157,7 @@ def test_such_a_role_waits_at_every_door_until_the_address_is_verified(holder, o
     invited = urlsplit(outsiders.do("create_invitation", email="too@example.com", role="admin").url).path
     Invitation.of(outsiders.project).update(created_by=CEO)
 
-    def doors():
+    def requests():
         route = "/api/v1/runs?project_id=other"
         return [
             holder.get("/p/other/"),
@@ -168,7 +168,7 @@ def test_such_a_role_waits_at_every_door_until_the_address_is_verified(holder, o
         ]
 
     EmailAddress.objects.filter(user=user).delete()
-    assert [(each.status_code, "address_unverified" in each.text) for each in doors()] == [(403, True)] * 5
+    assert [(each.status_code, "address_unverified" in each.text) for each in requests()] == [(403, True)] * 5
     assert holder.get("/p/support/").status_code == holder.get("/api/v1/runs").status_code == 200
     assert "admin, once your address is verified" in words(holder.get("/"))
     assert "Admin waiting" in words(outsiders.browser().get("/p/other/settings/people/"))
@@ -176,7 +176,7 @@ def test_such_a_role_waits_at_every_door_until_the_address_is_verified(holder, o
     with pytest.raises(Refusal, match="only admin"):
         outsiders.do("remove_member", email="admin@other.example")
     verify_address(CEO)
-    assert [each.status_code for each in doors()] == [200] * 5 and describe_waiting_roles() == []
+    assert [each.status_code for each in requests()] == [200] * 5 and describe_waiting_roles() == []
     EmailAddress.objects.filter(user=user).delete()
     ensure_member(outsiders.project, CEO, "admin", PASSWORD)
     assert Client().get(invited).status_code == 404
