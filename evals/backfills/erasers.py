@@ -1,4 +1,4 @@
-"""A saved filter can name a user or a session. With an alias in its place, it matches nothing."""
+"""Erases the ids of users, sessions and runs from backfills' filters and from their waiting batches."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a preview should say about a request that is valid but may not do what its author meant."""
+"""Writes that create an evaluator's next version, and that add the starter evaluators."""
 
 import json
 from dataclasses import asdict, replace
@@ -31,65 +31,6 @@ from portal.runs.filters import RunSelection, recent_tools
 from replayproof.common.refusals import Refusal, did_you_mean
 
 
-def tool_cautions(version: EvaluatorVersion) -> list[str]:
-    """These tell what traces hold."""
-    named = version.scorer.expected_tools()
-    known = recent_tools(version.project) if named else []
-    return [
-        f"No recent run called a tool named {name}.{did_you_mean(name, known)}"
-        for name in dict.fromkeys(named)
-        if known and name not in known
-    ]
-
-
-def rule_cautions(version: EvaluatorVersion) -> list[str]:
-    scorer, cautions = version.scorer, []
-    unmarked = scorer.can_mark_unseen and not all(each.call.unseen for each in scorer.prohibitions())
-    if unmarked and not has_runs(version.project):
-        cautions.append(
-            "The project has no runs yet, so nothing shows that the prohibited calls are spelt as the agent "
-            "spells them. Preview this rule again once it has some."
-        )
-    if version.subject_kind == SubjectKind.RUN and any(call.by_turn for call in scorer.named_calls()):
-        cautions.append(
-            "A single run is always turn 1, so by_turn matters only when conversations are scored."
-        )
-    if expects := version.scorer.expects:
-        cautions.append(f"It compares with a case's {in_words(expects)}, so it scores only in experiments.")
-    return cautions
-
-
-def next_version(
-    actor: Actor, wanted: EvaluatorDefinition
-) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
-    """The version that this definition would become, unsaved, and the one before it."""
-    try:
-        build_scorer(wanted.kind, wanted.config_json)
-    except InvalidConfig as error:
-        raise Refusal(
-            "invalid_config", f"config_json: {error.message}", field=f"config_json.{error.place}"
-        ) from None
-    last = versions_of(actor.project, wanted.evaluator_id).first()
-    version = EvaluatorVersion(
-        project=actor.project,
-        evaluator_id=wanted.evaluator_id,
-        version=last.version + 1 if last else 1,
-        display_name=wanted.display_name or (last.display_name if last else wanted.evaluator_id),
-        metric_name=wanted.metric_name or (last.metric_name if last else wanted.evaluator_id),
-        description=wanted.description,
-        kind=wanted.kind,
-        config_json=wanted.config_json,
-        subject_kind=wanted.subject_kind or (last.subject_kind if last else SubjectKind.RUN),
-        created_by=actor.label,
-    )
-    if version.is_paid:
-        version.model = version.judge.model or (settings.GATEWAY.default_model if settings.GATEWAY else None)
-        if not version.model:
-            cause = 'The server has no default (REPLAYPROOF_JUDGE_MODEL), so name one, as "model": "NAME".'
-            raise Refusal("invalid_config", f"config_json: model: {cause}", field="config_json.model")
-    return version, last
-
-
 @register
 class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
     """Create an evaluator, or the next version of one. The preview tries it on recent runs."""
@@ -106,11 +47,8 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
         effects = [f"Creates {version}, which can never be edited. Nothing is scored yet."]
         if last:
             effects.append(f"Version {last.version} and its results stay as they are.")
-        if last and (last.kind, last.model, last.scorer.config) == (
-            version.kind,
-            version.model,
-            version.scorer.config,
-        ):
+        same_kind = last and (last.kind, last.model) == (version.kind, version.model)
+        if last and same_kind and last.scorer.config == version.scorer.config:
             effects.append(f"The rule is the same as that of version {last.version}.")
         return Plan(
             before=EvaluatorView.of(last).definition() if last else None,
@@ -124,9 +62,9 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
 
     def illustrate(self, actor: Actor, arguments: EvaluatorDefinition) -> dict[str, Any]:
         version, last = next_version(actor, arguments)
-        # No token is given without a preview, and the search is too slow to repeat under the lock.
+        # This search is too slow to repeat under the lock. No token is given without passing it here.
         refuse_unseen_prohibitions(actor, version.scorer)
-        # Such a caller's confirmation comes here for the refusals alone.
+        # For such a caller this runs at the confirmation, only to raise the refusals above.
         if not actor.reads_traces:
             return {}
         if version.is_paid:
@@ -152,7 +90,7 @@ class StartersAdded(BaseModel):
 
 
 def missing_starters(project: Project) -> list[Starter]:
-    """Those that the project lacks, or holds unedited in an outdated form."""
+    """The starters that the project lacks, or still has unedited in an outdated form."""
     ids = [starter.evaluator_id for starter in STARTERS]
     current = {
         version.evaluator_id
@@ -207,3 +145,63 @@ class AddStarterEvaluators(Write[StarterOptions, StartersAdded]):
 
     def summarise(self, arguments: StarterOptions, receipt: StartersAdded) -> str:
         return f"Added the starter evaluators {', '.join(each.evaluator_id for each in receipt.evaluators)}."
+
+
+def next_version(
+    actor: Actor, wanted: EvaluatorDefinition
+) -> tuple[EvaluatorVersion, EvaluatorVersion | None]:
+    """The version that this definition would become, not yet saved, and the version before it."""
+    try:
+        build_scorer(wanted.kind, wanted.config_json)
+    except InvalidConfig as error:
+        raise Refusal(
+            "invalid_config", f"config_json: {error.message}", field=f"config_json.{error.place}"
+        ) from None
+    last = versions_of(actor.project, wanted.evaluator_id).first()
+    version = EvaluatorVersion(
+        project=actor.project,
+        evaluator_id=wanted.evaluator_id,
+        version=last.version + 1 if last else 1,
+        display_name=wanted.display_name or (last.display_name if last else wanted.evaluator_id),
+        metric_name=wanted.metric_name or (last.metric_name if last else wanted.evaluator_id),
+        description=wanted.description,
+        kind=wanted.kind,
+        config_json=wanted.config_json,
+        subject_kind=wanted.subject_kind or (last.subject_kind if last else SubjectKind.RUN),
+        created_by=actor.label,
+    )
+    if version.is_paid:
+        version.model = version.judge.model or (settings.GATEWAY.default_model if settings.GATEWAY else None)
+        if not version.model:
+            cause = 'The server has no default (REPLAYPROOF_JUDGE_MODEL), so name one, as "model": "NAME".'
+            raise Refusal("invalid_config", f"config_json: model: {cause}", field="config_json.model")
+    return version, last
+
+
+def tool_cautions(version: EvaluatorVersion) -> list[str]:
+    """Warnings of tools that the rule expects and no recent run called. They reveal what traces hold."""
+    named = version.scorer.expected_tools()
+    known = recent_tools(version.project) if named else []
+    return [
+        f"No recent run called a tool named {name}.{did_you_mean(name, known)}"
+        for name in dict.fromkeys(named)
+        if known and name not in known
+    ]
+
+
+def rule_cautions(version: EvaluatorVersion) -> list[str]:
+    """Warnings that a valid rule may not do what its author meant."""
+    scorer, cautions = version.scorer, []
+    unmarked = scorer.can_mark_unseen and not all(each.call.unseen for each in scorer.prohibitions())
+    if unmarked and not has_runs(version.project):
+        cautions.append(
+            "The project has no runs yet, so nothing shows that the prohibited calls are spelt as the agent "
+            "spells them. Preview this rule again once it has some."
+        )
+    if version.subject_kind == SubjectKind.RUN and any(call.by_turn for call in scorer.named_calls()):
+        cautions.append(
+            "A single run is always turn 1, so a call's turn matters only when conversations are scored."
+        )
+    if expects := version.scorer.expects:
+        cautions.append(f"It compares with a case's {in_words(expects)}, so it scores only in experiments.")
+    return cautions

@@ -94,7 +94,7 @@ class AttemptEraser(RunEraser[PaidAttempt]):
 
 @eraser
 class JobEraser(RunEraser[Job]):
-    """One that has yet to run finds its subject gone, and is cancelled."""
+    """A job that has yet to run then finds its subject gone, and is cancelled."""
 
     place = "sampled jobs"
     clears = {Job: ("subject_ref", "work_id", WHOLE_ROWS)}
@@ -109,6 +109,6 @@ class JobEraser(RunEraser[Job]):
             self.delete(jobs.exclude(finished_at=None))
         for job in found:
             if alias := batch.aliases.get(job.subject_ref):
-                # With its old work id, it would stand for a new conversation of the same session.
+                # With its old work id, it would be taken for the job of a new conversation in that session.
                 work_id = digest(job.evaluator_id, job.subject_kind, alias)
                 self.redact_row(job, subject_ref=alias, work_id=work_id)

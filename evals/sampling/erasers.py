@@ -1,3 +1,5 @@
+"""Erases the ids of users, sessions and runs from sampling rules' filters and from jobs."""
+
 from evals.models import SamplingRule
 from portal.runs.erasure.erasers import MentionEraser, ScanStage, eraser
 
