@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 
 from django.db.models import Model, Q, QuerySet
 
-from evals.models import Binding, EvaluatorVersion, Job, PaidAttempt, Result, Unmeasurable
+from evals.models import Binding, EvaluatorVersion, PaidAttempt, Result, Unmeasurable
 from evals.scoring.kinds import SubjectKind
-from portal.core.registry.receipts import digest
 from portal.runs.erasure.erasers import WHOLE_ROWS, ErasureBatch, RunEraser, eraser
 
 ERASED = "[erased]"
@@ -90,25 +89,3 @@ class AttemptEraser(RunEraser[PaidAttempt]):
     def erase(self, batch: ErasureBatch, found: Sequence[PaidAttempt]) -> None:
         self.redact(self._rows(batch).exclude(reason=None), reason=ERASED)
         self.rename(self._rows(batch), batch)
-
-
-@eraser
-class JobEraser(RunEraser[Job]):
-    """A job that has yet to run then finds its subject gone, and is cancelled."""
-
-    place = "sampled jobs"
-    clears = {Job: ("subject_ref", "work_id", WHOLE_ROWS)}
-
-    def find(self, batch: ErasureBatch) -> list[Job]:
-        jobs = Job.of(batch.project).filter(subject_ref__in={*batch.run_ids, *batch.aliases})
-        return list(jobs.only("evaluator", "subject_kind", "subject_ref"))
-
-    def erase(self, batch: ErasureBatch, found: Sequence[Job]) -> None:
-        jobs = Job.across_projects.filter(pk__in=[job.pk for job in found])
-        if not batch.erasure:
-            self.delete(jobs.exclude(finished_at=None))
-        for job in found:
-            if alias := batch.aliases.get(job.subject_ref):
-                # With its old work id, it would be taken for the job of a new conversation in that session.
-                work_id = digest(job.evaluator_id, job.subject_kind, alias)
-                self.redact_row(job, subject_ref=alias, work_id=work_id)
