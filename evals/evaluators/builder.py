@@ -1,4 +1,4 @@
-"""The recorded tools, arguments and values that evaluators/call_choices.html offers in a form."""
+"""The pages that create evaluator versions, and the recorded tool calls that their forms suggest."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -30,35 +30,8 @@ from portal.runs.models import StoredRun
 MOST_ARGUMENTS = 40
 MOST_VALUES = 30
 
-# By tool and argument, the values as a person would type them.
+# The values of each argument of each tool, as a person would type them.
 CallChoices = dict[str, dict[str, list[str]]]
-
-
-def call_choices(actor: Actor, vocabulary: Vocabulary | None = None) -> CallChoices:
-    """Of the project's newest runs, unless a vocabulary is given."""
-    choices: CallChoices = {name: {} for name in recent_tools(actor.project)}
-    most = MOST_VALUES if actor.reads_traces else 0
-    for tool in (vocabulary or project_vocabulary(actor.project)).tools[:MOST_SUGGESTED]:
-        choices[tool.name] = {
-            argument.name: sorted(islice(_typed(argument), most))
-            for argument in islice(tool.parts.values(), MOST_ARGUMENTS)
-            # A line of the field can hold no other name.
-            if argument.name.isprintable() and "=" not in argument.name
-        }
-    return dict(sorted(choices.items()))
-
-
-def _typed(argument: Term) -> Iterator[str]:
-    return (text for text in map(write_value, _values(argument)) if len(text) <= MAX_QUOTED)
-
-
-def _values(argument: Term) -> Iterator[Any]:
-    yield from argument.values.values()
-    for part in argument.parts.values():
-        yield from ({part.name: value} for value in _values(part))
-
-
-# MERGED: Pages that make an evaluator version.
 
 
 def create_evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -106,7 +79,7 @@ def _build(
     context: dict[str, Any] = {
         "kinds": [(name, each.label) for name, each in KINDS.items()],
         "tools": recent_tools(actor.project),
-        # Called by the template, so only for a form that offers them.
+        # This reads many runs, so the template calls it only for a form that suggests calls.
         "call_choices": partial(call_choices, actor),
     }
     return WritePage(
@@ -121,3 +94,30 @@ def _build(
         confirm_template="evaluators/confirm.html",
         context=context,
     ).with_form(shown)
+
+
+def call_choices(actor: Actor, vocabulary: Vocabulary | None = None) -> CallChoices:
+    """The tools, arguments and values that evaluators/call_choices.html suggests.
+
+    They come from the project's newest runs, unless a vocabulary is given.
+    """
+    choices: CallChoices = {name: {} for name in recent_tools(actor.project)}
+    most = MOST_VALUES if actor.reads_traces else 0
+    for tool in (vocabulary or project_vocabulary(actor.project)).tools[:MOST_SUGGESTED]:
+        choices[tool.name] = {
+            argument.name: sorted(islice(_typed(argument), most))
+            for argument in islice(tool.parts.values(), MOST_ARGUMENTS)
+            # Other names cannot be typed as `name = value` on one line.
+            if argument.name.isprintable() and "=" not in argument.name
+        }
+    return dict(sorted(choices.items()))
+
+
+def _typed(argument: Term) -> Iterator[str]:
+    return (text for text in map(write_value, _values(argument)) if len(text) <= MAX_QUOTED)
+
+
+def _values(argument: Term) -> Iterator[Any]:
+    yield from argument.values.values()
+    for part in argument.parts.values():
+        yield from ({part.name: value} for value in _values(part))

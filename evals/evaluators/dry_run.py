@@ -1,4 +1,4 @@
-"""How a free evaluator would score recent subjects. Nothing is stored. Only for a reader of traces."""
+"""Show how a rule would score recent runs or conversations, without storing anything."""
 
 from pydantic import BaseModel, Field
 
@@ -22,7 +22,7 @@ class DryRunScore(BaseModel):
     numeric_value: float | None
     previous_value: float | None
     flips: bool
-    why: list[str] = Field(description="The checks that did not hold, or the reason there is no score.")
+    why: list[str] = Field(description="The checks that did not hold, or the reason there is no verdict.")
 
 
 class DryRun(BaseModel):
@@ -34,32 +34,33 @@ class DryRun(BaseModel):
     unmeasurable: int
     compared_with_version: int | None
     flipped: int | None
-    subjects: list[DryRunScore] = Field(description="Flips first, then failures, then those with no score.")
+    subjects: list[DryRunScore] = Field(description="Flips first, then failures, then those with no verdict.")
 
 
 def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion | None) -> DryRun:
-    # A judge's verdicts cost money, so there is nothing to compare with.
+    """The answer quotes traces, so call this only for an actor who may read them."""
+    # Asking a judge costs money, so an earlier version that is a judge is not compared.
     previous = None if previous and previous.is_paid else previous
     kind = SubjectKind(version.subject_kind)
     recent = load_subjects(actor.project, kind, matching_refs(actor, kind, RunFilter(), RECENT_RUNS))
     subjects = visible_subjects(recent, actor)
-    # Scored afresh, so that a flip comes from the rule and not from spans that arrived since.
+    # Score the earlier version again, so that a flip comes from the rule and not from spans that came later.
     before = score_subjects(previous, subjects) if previous else [None] * len(subjects)
-    trials = [
+    entries = [
         _entry(actor, *each) for each in zip(subjects, score_subjects(version, subjects), before, strict=True)
     ]
-    trials.sort(key=lambda trial: (not trial.flips, trial.numeric_value == 1, trial.numeric_value is None))
-    values = [trial.numeric_value for trial in trials]
+    entries.sort(key=lambda entry: (not entry.flips, entry.numeric_value == 1, entry.numeric_value is None))
+    values = [entry.numeric_value for entry in entries]
     return DryRun(
         subject_kind=kind,
-        tried=len(trials),
+        tried=len(entries),
         hidden=len(recent) - len(subjects),
         passed=values.count(1),
         failed=len(values) - values.count(1) - values.count(None),
         unmeasurable=values.count(None),
         compared_with_version=previous.version if previous else None,
-        flipped=sum(trial.flips for trial in trials) if previous else None,
-        subjects=trials,
+        flipped=sum(entry.flips for entry in entries) if previous else None,
+        subjects=entries,
     )
 
 

@@ -1,7 +1,12 @@
-"""A JSON value as a person types it: text as it is, and quotes only where they are needed."""
+"""The builder's forms: one for each built-in kind of evaluator, and a JSON form for any other kind.
+
+A form turns its fields and rows into a config. The operation validates that config, and its refusal is shown
+at the field or row that it names.
+"""
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from django import forms
@@ -11,23 +16,32 @@ from django.utils.text import slugify
 from pydantic_core import from_json
 
 from evals.evaluators.queries import versions_of
-from evals.evaluators.vocabulary import UnseenProhibition
 from evals.models import EvaluatorVersion
-from evals.scoring.config import MAX_ITEMS, InvalidConfig
+from evals.scoring.config import MAX_ITEMS
 from evals.scoring.deterministic import DeterministicRule
 from evals.scoring.fields import ATTRIBUTE_PREFIX, EQUALITY, FIELDS, OPS
 from evals.scoring.judge import CLASS_OF_PART, Judge, JudgeConfig
 from evals.scoring.judge_evidence import EvidenceClass
-from evals.scoring.kinds import KINDS, SubjectKind, build_scorer
+from evals.scoring.kinds import KINDS, SubjectKind
 from evals.scoring.scorer import CALLS, LABEL, OUTPUT, WORDS
 from evals.scoring.tool_calls.checks import CallPattern
+from evals.scoring.tool_calls.vocabulary import HOW_TO_MARK, USE_FORBID
 from evals.scoring.trajectory import TrajectoryRule
 from portal.core.models import Project
-from portal.core.pages.forms import OperationForm
+from portal.core.pages.forms import MEND_ROWS, OperationForm
 from replayproof.common.refusals import Refusal
+
+# The advice in a refusal of an unseen prohibition, in the form's words.
+_HOW_TO_MARK = "Correct it, or tick “Meant to be unseen”."
+_USE_FORBID = "Correct it. If it is meant to be unseen, forbid it under “Checks on tool calls”."
+# The names of ops in an error about an assertion: at its start, or in its list of those that would fit.
+_OPS_IN_ERROR = re.compile(
+    r"^\w+(?= (?:does not fit|needs|takes|on) )|(?<=Use one of )[a-z_, ]+", re.IGNORECASE
+)
 
 
 def read_value(typed: str) -> Any:
+    """Read what a person typed as JSON if it is valid JSON, and as plain text otherwise."""
     try:
         return from_json(typed, allow_inf_nan=False)
     except ValueError:
@@ -35,18 +49,13 @@ def read_value(typed: str) -> Any:
 
 
 def write_value(value: Any) -> str:
+    """Write a JSON value as a person would type it, with quotes only where `read_value` needs them."""
     plain = isinstance(value, str) and value and value == value.strip() and value.isprintable()
     return value if plain and read_value(value) == value else json.dumps(value, ensure_ascii=False)
 
 
-# MERGED: What the forms of all kinds of evaluator share: names, lists of rows, and errors shown at their row.
-
-
-_ROW = re.compile(r"(\w+)\[(\d+)]\.?(\w*)")
-_MEND = "Mend the row that is marked below."
-
-
 def id_from_name(name: str, typed: str) -> str:
+    """Use the id that was typed, or else make one from the name."""
     made = typed or slugify(name).replace("-", "_")[:64]
     if name and not typed and (not made or len(slugify(name)) < len(slugify(name, allow_unicode=True))):
         raise forms.ValidationError("Type an id in Latin letters, such as task_completion.")
@@ -54,20 +63,24 @@ def id_from_name(name: str, typed: str) -> str:
 
 
 class ConfigRow(forms.Form):
-    """One entry of a list in a config. A row that is left empty is no entry."""
+    """One entry of a list in a config."""
 
     @classmethod
     def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        """The row's fields for an entry of a stored config."""
         raise NotImplementedError
 
     def entry(self) -> dict[str, Any] | None:
+        """The row as an entry of the config, or None if it was left empty."""
         raise NotImplementedError
 
 
 class DefinitionForm(OperationForm):
+    """What the forms of all kinds share. `base` is the version that the new one starts from, if any."""
+
     kind: str
     rule_template: ClassVar[str]
-    # The config's lists, by key.
+    # The form of one row for each list in the config, by the list's key.
     row_forms: ClassVar[dict[str, type[ConfigRow]]]
     # The config that a new evaluator's form starts from.
     blank: ClassVar[dict[str, Any]] = {}
@@ -93,6 +106,8 @@ class DefinitionForm(OperationForm):
         if base:
             del self.fields["evaluator_id"]
         self.rows: dict[str, Any] = {}
+        # The rows that became entries of the config, by key.
+        self._filled: dict[str, list[ConfigRow]] = {}
         for key, row in self.row_forms.items():
             initial = [row.initial_for(entry) for entry in config.get(key, ())]
             rows = forms.formset_factory(
@@ -105,9 +120,11 @@ class DefinitionForm(OperationForm):
             self.rows[key] = rows(data, prefix=key, initial=None if data else initial)
 
     def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The form's own fields for a stored config."""
         raise NotImplementedError
 
     def config(self, lists: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+        """The config, from the cleaned fields and the entries of each list."""
         raise NotImplementedError
 
     def clean_evaluator_id(self) -> str:
@@ -121,39 +138,31 @@ class DefinitionForm(OperationForm):
 
     def clean(self) -> None:
         if not all([rows.is_valid() for rows in self.rows.values()]):  # noqa: C419 - each list gets its errors
-            raise forms.ValidationError("Mend the rows that are marked below.")
+            raise forms.ValidationError(MEND_ROWS)
         if self.errors:
             return
-        filled = {
+        self._filled = {
             key: [row for row in rows if row.cleaned_data and not row.cleaned_data["DELETE"] and row.entry()]
             for key, rows in self.rows.items()
         }
-        config = self.config({key: [row.entry() for row in rows] for key, rows in filled.items()})
+        config = self.config({key: [row.entry() for row in rows] for key, rows in self._filled.items()})
         self.config_json = json.dumps(config, ensure_ascii=False)
-        try:
-            build_scorer(self.kind, self.config_json)
-        except InvalidConfig as error:
-            at = _ROW.match(error.place)
-            if at is None or at[1] not in filled:
-                raise forms.ValidationError(error.message) from None
-            filled[at[1]][int(at[2])].add_error(None, f"{at[3].capitalize() or 'This row'}: {error.cause}")
-            raise forms.ValidationError(_MEND) from None
-        self._filled = filled
 
-    def add_refusal(self, refusal: Refusal, message: str) -> None:
-        if isinstance(refusal, UnseenProhibition) and (at := _ROW.match(refusal.place)):
-            advice = " Correct it, or tick “Meant to be unseen”." * refusal.can_be_marked
-            self._filled[at[1]][int(at[2])].add_error(None, refusal.cause + advice)
-            message = _MEND
-        super().add_refusal(refusal, message)
+    def rows_for_argument(self, name: str) -> Sequence[forms.BaseForm]:
+        return self._filled.get(name, ())
+
+    def word_refusal(self, refusal: Refusal) -> str:
+        message = refusal.message.replace(HOW_TO_MARK, _HOW_TO_MARK).replace(USE_FORBID, _USE_FORBID)
+        message = super().word_refusal(Refusal(refusal.code, message, field=refusal.field))
+        # A config's errors are written to follow the name of the key, as in "name: must not be empty".
+        if re.match(r"(is|are|has|holds|must|needs|matches any) ", message):
+            return f"This {message}"
+        return message[:1].upper() + message[1:]
 
     def arguments(self) -> dict[str, Any]:
         names = {name: self.cleaned_data.get(name) for name in DefinitionForm.base_fields}
         same = {"evaluator_id": self.base.evaluator_id} if self.base else {}
         return names | same | {"kind": self.kind, "config_json": self.config_json}
-
-
-# MERGED: The form for a deterministic evaluator.
 
 
 class AssertionRow(ConfigRow):
@@ -206,7 +215,7 @@ class AssertionRow(ConfigRow):
         value = read_value(typed)
         if name == ATTRIBUTE_PREFIX:
             name += self.cleaned_data["attribute"]
-            # Only an attribute can be the number 1 in one run and the text "1" in another.
+            # An attribute may be the number 1 or the text "1", so here the type that was typed matters.
             keeps_type = op in EQUALITY and isinstance(value, int | float)
         else:
             by_label = {label: choice for choice, label in FIELDS[name].choices.items()}
@@ -218,6 +227,8 @@ class AssertionRow(ConfigRow):
 
 
 class AssertionsForm(DefinitionForm):
+    """The form for a deterministic evaluator."""
+
     kind = DeterministicRule.kind
     rule_template = "evaluators/assertions_form.html"
     row_forms = {"assertions": AssertionRow}
@@ -231,7 +242,7 @@ class AssertionsForm(DefinitionForm):
         },
     )
 
-    # Lets the page offer only the tests and values that fit the chosen field.
+    # With these, the page's script offers only the tests and values that fit the chosen field.
     hints = {
         "fields": {
             name: {"ops": field.ops, "values": [*field.choices.values()]} for name, field in FIELDS.items()
@@ -240,6 +251,18 @@ class AssertionsForm(DefinitionForm):
         "attribute": ATTRIBUTE_PREFIX,
         "tools": "run.tool_calls",
     }
+
+    def word_refusal(self, refusal: Refusal) -> str:
+        def op_labels(found: re.Match[str]) -> str:
+            names = found[0].lower().split(", ")
+            return ", ".join(f"“{OPS[name].label}”" if name in OPS else name for name in names)
+
+        def field_label(found: re.Match[str]) -> str:
+            field = FIELDS.get(found[0].lower())
+            return f"“{field.label}”" if field else found[0]
+
+        message = _OPS_IN_ERROR.sub(op_labels, super().word_refusal(refusal))
+        return re.sub(r"\b[Rr]un\.[a-z_]+", field_label, message)
 
     def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
         return {"aggregation": config.get("aggregation")}
@@ -250,14 +273,14 @@ class AssertionsForm(DefinitionForm):
         return {"aggregation": self.cleaned_data["aggregation"], **lists}
 
 
-# MERGED: The form for a trajectory evaluator.
-
-
 NO_TOOL_ALLOWED = "none"
 
 
 class ArgumentsField(forms.CharField):
-    """On a page that includes evaluators/call_choices.html, it offers what was recorded of the row's tool."""
+    """A call's arguments, as one `name = value` on each line.
+
+    On a page that includes evaluators/call_choices.html, it suggests what was recorded for the row's tool.
+    """
 
     def __init__(self, tool_field: str = "tool") -> None:
         widget = forms.Textarea({"rows": 1, "placeholder": "name = value", "data-arguments-of": tool_field})
@@ -374,6 +397,13 @@ class TrajectoryForm(DefinitionForm):
         help_text="Separated by commas, as argument, tool.argument or tool.*",
     )
 
+    field_for_argument = {"grounded_arguments": "ignore"}
+
+    def word_refusal(self, refusal: Refusal) -> str:
+        if "also fits then" in refusal.message:
+            return "Every call that fits the first also fits the second, so none could come first. Forbid it."
+        return re.sub(r"forbid\[\d+]", "one of the calls that must not happen", super().word_refusal(refusal))
+
     def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
         grounding = config.get("grounded_arguments")
         return {
@@ -409,9 +439,6 @@ class TrajectoryForm(DefinitionForm):
         return config
 
 
-# MERGED: The form for a decision-score evaluator.
-
-
 EVIDENCE = {
     EvidenceClass.MESSAGES.value: "Messages: what the person and the agent said",
     EvidenceClass.TOOL_CALLS.value: "Tool calls: names, arguments, results and errors",
@@ -420,7 +447,7 @@ EVIDENCE = {
 
 
 class Lines(forms.CharField):
-    """Browsers send a line break as two characters."""
+    """A text area. Browsers send a line break as two characters, which this turns into one."""
 
     def __init__(self, rows: int, **options: Any) -> None:
         super().__init__(widget=forms.Textarea({"rows": rows}), **options)
@@ -481,11 +508,11 @@ class JudgeForm(DefinitionForm):
     )
     max_input_bytes = forms.IntegerField(label="Most bytes in a prompt", min_value=1)
     when_too_long = forms.ChoiceField(
-        label="Longer evidence", choices={"refuse": "Gets no score", "cut": "Is cut, and marked as cut"}
+        label="Longer evidence", choices={"refuse": "Gets no verdict", "cut": "Is cut, and marked as cut"}
     )
 
     def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
-        # A next version keeps its model, though the server's default may have moved.
+        # The next version keeps the same model, even if the server's default has changed since.
         return config | ({"model": self.base.model} if self.base and self.base.model else {})
 
     def config(self, lists: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:

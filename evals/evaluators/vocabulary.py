@@ -1,4 +1,8 @@
-"""A project's vocabulary: its newest runs, and older ones only where a prohibition needs them."""
+"""Build a project's vocabulary from its stored runs, to find prohibitions that could never fire.
+
+The search starts with the newest runs. It reads older ones only when a prohibition names a tool, argument or
+value that it has not met yet, and it stops at a budget of bytes.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -34,10 +38,10 @@ from replayproof.common.refusals import Refusal
 
 RECENT_RUNS = 100
 RECENT_BYTES = 8 * 2**20
-# A look-up scans the raw spans of so many runs, and reads the few that seem to hold what it wants.
+# One look-up scans the raw spans of this many runs, and parses the few that seem to hold what it wants.
 RUNS_SCANNED = 5000
 RUNS_READ = 100
-# For all look-ups together. Reading a byte costs as much as scanning ten.
+# The budget of all look-ups together. Parsing a byte costs as much as scanning ten.
 BYTES_SCANNED = 256 * 2**20
 _READ_COST = 10
 _BATCH = 25
@@ -45,18 +49,8 @@ _BATCH = 25
 Rows = QuerySet[StoredRun]
 
 
-class UnseenProhibition(Refusal):
-    def __init__(self, place: str, unseen: Unseen, *, name_nearest: bool = False) -> None:
-        self.place, self.can_be_marked = place, unseen.can_be_marked
-        self.cause = unseen.sentence(name_nearest=name_nearest)
-        advice = f" {HOW_TO_MARK}" * self.can_be_marked
-        super().__init__(
-            "unseen_prohibition", f"config_json: {place}: {self.cause}{advice}", field=f"config_json.{place}"
-        )
-
-
 def project_vocabulary(project: Project, patterns: Iterable[CallPattern] = ()) -> Vocabulary:
-    """With whatever these patterns name that the project holds, trials included."""
+    """The vocabulary of the newest runs, and of older runs or trials that hold what these patterns name."""
     search = _VocabularySearch(project)
     for pattern in patterns:
         search.look_for(pattern)
@@ -83,17 +77,23 @@ def refuse_unseen_prohibitions(actor: Actor, scorer: Scorer) -> None:
     prohibitions = {each.place: each.call for each in scorer.prohibitions()}
     for place, pattern in prohibitions.items():
         if comparison := marked_comparison(pattern):
-            raise UnseenProhibition(place, comparison)
+            raise _unseen_refusal(place, comparison)
     asked = {place: pattern for place, pattern in prohibitions.items() if not pattern.unseen}
     if not asked or not has_runs(actor.project):
         return
     search = _VocabularySearch(actor.project)
     for place, pattern in asked.items():
         if unseen := search.look_for(pattern):
-            # Values are trace text, and so may be the keys inside one.
+            # Values, and the keys inside them, are trace content, which not every caller may read.
             is_name = unseen.kind != "value" and len(unseen.path) < 2
             may_read = is_name or actor.reads_traces
-            raise UnseenProhibition(place, unseen, name_nearest=may_read)
+            raise _unseen_refusal(place, unseen, name_nearest=may_read)
+
+
+def _unseen_refusal(place: str, unseen: Unseen, *, name_nearest: bool = False) -> Refusal:
+    advice = f" {HOW_TO_MARK}" if unseen.can_be_marked else ""
+    message = f"config_json: {place}: {unseen.sentence(name_nearest=name_nearest)}{advice}"
+    return Refusal("unseen_prohibition", message, field=f"config_json.{place}")
 
 
 def _refuse_misspelt_tools(project: Project, scorer: Scorer) -> None:
@@ -106,7 +106,7 @@ def _refuse_misspelt_tools(project: Project, scorer: Scorer) -> None:
 class _VocabularySearch:
     def __init__(self, project: Project) -> None:
         self.vocabulary = Vocabulary()
-        # The last look-up left out runs that may well hold what it wanted.
+        # True if the last look-up had to leave out runs that may well hold what it wanted.
         self._cut_short = False
         self._project = project
         self._runs = (
@@ -117,12 +117,12 @@ class _VocabularySearch:
         )
         self._read: set[int] = set()
         self._bytes_left = BYTES_SCANNED
-        # Production first: one large replay must not crowd it out.
+        # Prefer production runs, so that one large replay does not crowd them out.
         recent = list(self._runs.filter(replay_id=None)[:RECENT_RUNS] or self._runs[:RECENT_RUNS])
         self._add(_within(recent, RECENT_BYTES))
 
     def look_for(self, pattern: CallPattern) -> Unseen | None:
-        """Reads older runs until the pattern could fire, or says what it still lacks."""
+        """Read older runs until the pattern could fire, or else say what the runs lack."""
         if self.vocabulary.lacks_calls_for(pattern):
             self._add(list(self._runs.filter(_called_loosely(pattern.tool))[:_BATCH]))
         unseen = self.vocabulary.unseen(pattern)
@@ -156,9 +156,9 @@ class _VocabularySearch:
                 )
             waiting = UnindexedRun.of(self._project).values("run")
             yield from self._scan(self._runs.filter(pk__in=waiting), needle, likely=True)
-            # For the nearest value.
+            # Calls of the tool give the message its nearest real value.
             yield list(calls[:_BATCH])
-        # Instructions, attributes and tools that were only offered are in no index.
+        # No index covers instructions, attributes or tools that were offered and never called.
         yield from self._scan(self._runs, needle)
 
     def _scan(self, runs: Rows, needle: re.Pattern[bytes], likely: bool = False) -> Iterator[list[StoredRun]]:
@@ -194,6 +194,7 @@ class _VocabularySearch:
 
 
 def _within(rows: list[StoredRun], size: int) -> list[StoredRun]:
+    """The first rows, up to and including the one that reaches this size."""
     for count, row in enumerate(rows, 1):
         if (size := size - row.span_bytes) <= 0:
             return rows[:count]
@@ -209,16 +210,16 @@ def _called_loosely(tool: str) -> Q:
 
 
 def _spellings(value: str) -> Iterable[str]:
-    """Those that the text index takes for different words."""
+    """The spellings of a value that the text index treats as different words."""
     plain = plain_value(value)
     numbers = [f"{int(plain):,}"] if re.fullmatch(r"-?[0-9]{4,40}", plain) else []
     return dict.fromkeys([value.lower(), plain, *numbers])
 
 
 def _raw_pattern(unseen: Unseen) -> re.Pattern[bytes]:
-    """Finds it in raw spans, whatever spacing, quotes and escapes stand between its letters."""
+    """A pattern that finds the name or value in raw spans, whatever spacing, quotes and escapes are in it."""
     text = plain_value(unseen.given)
-    # Other characters may be escaped or in another case, so only the longest stretch without them counts.
+    # Non-ASCII characters may be escaped or in another case, so search for the longest ASCII stretch.
     stretch = max(
         re.split(r"[^\x00-\x7f]", text if unseen.given.isascii() else unseen.given.lower()), key=len
     )

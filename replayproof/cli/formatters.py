@@ -60,7 +60,7 @@ def _describe_dry_run(trial: dict[str, Any]) -> list[str]:
         return [f"There is no {noun} to try it on yet."]
     lines = [
         f"On the {trial['tried']} most recent {noun}(s): {trial['passed']} would pass, "
-        f"{trial['failed']} would fail, {trial['unmeasurable']} would get no score."
+        f"{trial['failed']} would fail, {trial['unmeasurable']} would get no verdict."
     ]
     if trial["compared_with_version"]:
         lines.append(

@@ -83,7 +83,7 @@ def test_an_error_stands_at_its_row_also_after_empty_and_removed_ones(team):
     )
     answer = team.browser().post(NEW, filled(team, **rows, **{"assertions-TOTAL_FORMS": 3}))
     assert "Mend the row" in words(answer)
-    assert [bool(row.non_field_errors()) for row in answer.context["form"].rows["assertions"]] == [
+    assert ["RE2" in str(row["value"].errors) for row in answer.context["form"].rows["assertions"]] == [
         False,
         False,
         True,
@@ -96,6 +96,12 @@ def test_an_error_stands_at_its_row_also_after_empty_and_removed_ones(team):
         (NEW, {}, "The rule checks nothing yet"),
         (NEW, {"display_name": "完成"}, "Type an id in Latin letters"),
         (NEW, check(0, field="run.output", op="contains"), "Give a value"),
+        (
+            NEW,
+            check(0, field="run.status", op="not_contains", value="x"),
+            "“does not contain” does not fit “The status”. Use one of “is”, “is not”.",
+        ),
+        (NEW, check(0, field="run.turns", op="gte", value="0"), "“The number of turns” is a whole number"),
         (f"{NEW}?kind={TRAJECTORY}", {"match": "exact"}, "The rule checks nothing yet"),
         (f"{NEW}?kind={TRAJECTORY}", {"steps-0-arguments": "a = 1"}, "Name the tool"),
         (f"{NEW}?kind={TRAJECTORY}", {"steps-0-tool": "a", "steps-0-arguments": "{}"}, "name = value."),
