@@ -1,4 +1,4 @@
-"""What a case holds, and the hashes of it. No hash covers a name, a time, a project or a source."""
+"""What one case holds: its hashed content, its expected calls and label, and its own copy of the spans."""
 
 import hashlib
 import json
@@ -26,10 +26,19 @@ from replayproof.common.refusals import Refusal
 MAX_CASES = 10_000
 
 EXPECTED = ("expected_output", "expected_calls", "expected_label")
+# The fields that a case's hash covers, besides its id. Times, the project and the source are left out, so
+# that equal cases have equal hashes anywhere.
 CONTENT = ("input", *EXPECTED, "attributes", "evidence_digest")
 PROVENANCE = ("source", "subject_kind", "subject_ref", "run_revisions")
-# Everything that goes from a draft case to its frozen copy.
+# The fields that freezing copies from a draft case.
 COPIED = ("case_id", *CONTENT, *PROVENANCE, "evidence_id", "content_hash")
+
+HOW_TO_WRITE_CALLS = (
+    'Give tool names with commas between, or JSON such as [{"tool": "refund", "arguments": {"id": 7}}].'
+)
+
+# Each run's id and its spans as an OTLP export request, oldest run first.
+CaseTraces = list[tuple[str, bytes]]
 
 
 def canonical_json(value: Any) -> str:
@@ -37,7 +46,7 @@ def canonical_json(value: Any) -> str:
 
 
 def _whole_numbers(value: Any) -> Any:
-    """JSON does not tell 1 from 1.0, and PostgreSQL hands 1e20 back as an integer."""
+    """Turn 1.0 into 1, because JSON does not tell them apart and PostgreSQL returns 1e20 as an integer."""
     if isinstance(value, dict):
         return {key: _whole_numbers(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -62,24 +71,12 @@ def changed_fields(before: CaseFields, after: CaseFields) -> list[str]:
     ]
 
 
-def cases_counted(count: int) -> str:
-    return f"{count:,} case{'' if count == 1 else 's'}"
-
-
-# MERGED: Expected calls as people write them, checked as a trajectory evaluator's steps are.
-
-
-HOW_TO_WRITE_CALLS = (
-    'Give tool names with commas between, or JSON such as [{"tool": "refund", "arguments": {"id": 7}}].'
-)
-
-
 class _ExpectedCalls(ConfigModel):
     expected_calls: Annotated[list[CallPattern], Field(max_length=MAX_ITEMS)]
 
 
 def read_expected_calls(given: Any) -> list[dict[str, Any]]:
-    """Raises ValueError with the cause."""
+    """Parse tool names or JSON, and validate them like a trajectory rule's steps. Raises ValueError."""
     if isinstance(given, str):
         given = _calls_from_text(given.strip())
     listed = given if isinstance(given, list) else [given]
@@ -103,14 +100,16 @@ def _calls_from_text(text: str) -> Any:
             ) from None
     names = [name.strip() for name in re.split(r"[,;\n]", text) if name.strip()]
     if not names or not all(re.fullmatch(r"[\w.:/-]+", name) for name in names):
-        raise ValueError(f"The expected calls are no list of tools. {HOW_TO_WRITE_CALLS}")
+        raise ValueError(f"The expected calls are not a list of tools. {HOW_TO_WRITE_CALLS}")
     return names
 
 
-# MERGED: An expected label is often what other reviewers said, so a blind reviewer must not find it here.
-
-
 def cases_with_hidden_labels(actor: Actor, cases: Sequence[CaseFields]) -> set[str]:
+    """The ids of the cases whose expected label this actor must not see.
+
+    An expected label is often what other reviewers said, so it is hidden from someone who still has to review
+    the same runs blind.
+    """
     labelled = {run_id for case in cases if case.expected_label is not None for run_id in case.run_revisions}
     hidden = hidden_among(actor, labelled)
     return {
@@ -129,22 +128,20 @@ def refuse_hidden_labels(actor: Actor, cases: Sequence[CaseFields]) -> None:
         raise Refusal("label_hidden", message, 403)
 
 
-# MERGED: A case's own copy of its runs' spans, which late spans and retention cannot reach.
-
-
-# Each run's id and its spans as an OTLP export request, oldest run first.
-CaseTraces = list[tuple[str, bytes]]
+def case_traces(case: CaseFields) -> CaseTraces:
+    """The traces of a case, if it has any. When reading many cases, use `select_related("evidence")`."""
+    return unpack_traces(case.evidence.packed) if case.evidence else []
 
 
 def copy_traces(subjects: Sequence[Subject]) -> Iterator[CaseTraces]:
-    """Each subject's spans, at the revisions that its rows name."""
+    """Read the spans of each run or conversation, up to the revisions that its rows were loaded at."""
     stored: dict[int, list[tuple[int, bytes | memoryview]]] = defaultdict(list)
     fragments = StoredFragment.objects.filter(run__in=[row.pk for one in subjects for row in one.rows])
     for key, revision, data in fragments.order_by("revision").values_list("run", "revision", "data"):
         stored[key].append((revision, data))
 
     def joined(row: StoredRun) -> bytes:
-        # Export requests end to end are one export request.
+        # Concatenated protobuf export requests parse as a single one.
         return b"".join(
             storage.decode_fragment(data) for revision, data in stored[row.pk] if revision <= row.revision
         )
@@ -154,7 +151,7 @@ def copy_traces(subjects: Sequence[Subject]) -> Iterator[CaseTraces]:
 
 
 def traces_digest(traces: CaseTraces) -> str:
-    """The same however the spans were ordered, batched or repeated on their way in."""
+    """A hash that does not depend on how the spans were ordered, batched or repeated when they arrived."""
     runs = [[run_id, sorted(set(_span_digests(protobuf)))] for run_id, protobuf in traces]
     return hashlib.sha256(json.dumps(runs).encode()).hexdigest()
 
@@ -168,7 +165,7 @@ def _span_digests(protobuf: bytes) -> Iterator[str]:
 
 
 def pack_traces(traces: CaseTraces) -> bytes:
-    """A line of JSON with each run's id and size, then the runs end to end."""
+    """Compress the traces for storage: a JSON line with each run's id and size, followed by the runs."""
     index = json.dumps([[run_id, len(protobuf)] for run_id, protobuf in traces]).encode()
     return storage.encode_fragment(b"".join([index, b"\n", *(protobuf for _, protobuf in traces)]))
 
@@ -183,7 +180,7 @@ def unpack_traces(packed: bytes | memoryview) -> CaseTraces:
 
 
 def store_evidence(project: Project, packed_by_digest: dict[str, bytes]) -> dict[str, int]:
-    """Stores the copies that are new. Gives each digest's primary key."""
+    """Store the packed traces that the project does not have yet, and return each digest's primary key."""
     CaseEvidence.across_projects.bulk_create(
         (CaseEvidence(project=project, digest=key, packed=data) for key, data in packed_by_digest.items()),
         batch_size=200,
@@ -193,13 +190,8 @@ def store_evidence(project: Project, packed_by_digest: dict[str, bytes]) -> dict
 
 
 def delete_unused_evidence(project: Project, keys: Iterable[int | None]) -> None:
-    """Of these copies, deletes those that no draft or version holds any more."""
+    """Delete those of these `CaseEvidence` rows that no draft or version uses any more."""
     unused = {key for key in keys if key}
     for model in (DraftCase, DatasetItem):
         unused -= set(model.of(project).filter(evidence__in=unused).values_list("evidence", flat=True))
     CaseEvidence.of(project).filter(pk__in=unused).only("pk").delete()
-
-
-def case_traces(item: CaseFields) -> CaseTraces:
-    """Empty for a case with no recorded runs. For many items, use `select_related("evidence")`."""
-    return unpack_traces(item.evidence.packed) if item.evidence else []

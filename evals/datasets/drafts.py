@@ -1,4 +1,9 @@
-"""An incoming case that may be another, or older, than the draft's. What happens is the caller's choice."""
+"""Add cases to a dataset's draft, and detect where that would overwrite a different case.
+
+An incoming case whose id is already in the draft updates that case. The update is a conflict if the two may
+not be the same case: the input differs, the row comes from an outdated export, or the row has no input to
+compare. A conflict is refused until the caller chooses `on_conflict`.
+"""
 
 import json
 import operator
@@ -17,7 +22,6 @@ from evals.datasets.cases import (
     CaseTraces,
     canonical_json,
     case_hash,
-    cases_counted,
     cases_with_hidden_labels,
     refuse_hidden_labels,
     version_hash,
@@ -37,34 +41,65 @@ from portal.runs.erasure.tombstones import refuse_erased
 from portal.traces.fragments import read_spans
 from portal.traces.summary import summarise
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 
-INPUT_CONFLICT = "input_conflict"
+MAX_SUBJECTS = 1000
+MAX_SPAN_BYTES = 256 * 2**20
+CASES_A_BATCH = 100
 MOST_IN_A_REFUSAL = 3
 MOST_IN_A_PREVIEW = 100
+
+INPUT_CONFLICT = "input_conflict"
 HOW_TO_CHOOSE = "Set on_conflict to skip, replace or replace_keep_expected."
+_ON_CONFLICT = {
+    "skip": "It skips {} in conflict with the draft. These changes are not made:",
+    "replace": "It replaces {} in conflict with the draft:",
+    "replace_keep_expected": "It changes {} in conflict with the draft, and keeps what it can:",
+}
+
+
+@dataclass(frozen=True)
+class IncomingCase:
+    """A case that is about to be added, from a stored run or conversation or from a row of a file."""
+
+    case_id: str
+    # Only the fields that its source gives. An existing case keeps its other fields and attributes.
+    stated: dict[str, Any]
+    # At most one of these two is set. The spans of a `subject` are read only when they are needed, so that
+    # previews stay quick.
+    subject: Subject | None = None
+    traces: dataset_cases.CaseTraces | None = None
+    # For a row of a file: the case's hash when it was exported, and the extra columns if it has no input.
+    exported_hash: str | None = None
+    possible_inputs: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, subject: Subject, **expected: str) -> "IncomingCase":
+        origin = {"subject_kind": subject.kind.value, "subject_ref": subject.ref}
+        return cls(subject.ref, origin | {"run_revisions": subject.run_revisions} | expected, subject)
 
 
 @dataclass(frozen=True)
 class TurnInput:
-    # None for an input that no run recorded.
+    # None if the input was typed or imported, and not recorded by a run.
     run_id: str | None
     input: str | None
 
 
 @dataclass(frozen=True)
 class CaseUpdate:
-    """To a case that the draft holds."""
+    """What an incoming case would change in the draft's case with the same id."""
 
     case: DraftCase
     stated: dict[str, Any]
-    # Both are empty unless the input differs.
+    # The old and the new turns. Both are empty unless the input differs.
     before: list[TurnInput] = field(default_factory=list)
     after: list[TurnInput] = field(default_factory=list)
-    # Whether the incoming case brings a recording.
+    # Whether the incoming case has recorded spans.
     has_spans: bool = False
     # The row was exported before the case last changed.
     outdated: bool = False
-    # Of a row with no input: further columns, one of which may be another case's input.
+    # If the row has no input, its extra columns. One of them may hold the input of a different case.
     possible_inputs: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -72,7 +107,7 @@ class CaseUpdate:
         return bool(self.after or self.outdated or self.possible_inputs)
 
     @property
-    def overwrites(self) -> bool:
+    def overwrites_expectation(self) -> bool:
         return any(
             getattr(self.case, name) is not None for name in _changed_expectations(self.case, self.stated)
         )
@@ -80,10 +115,208 @@ class CaseUpdate:
     def drops_input(self, choice: OnConflict | None) -> bool:
         return bool(self.after or (self.possible_inputs and choice == "replace"))
 
-    def taken(self, choice: OnConflict | None) -> dict[str, Any]:
-        """What an outdated row expects is the very thing that the case's own values are kept from."""
+    def fields_to_apply(self, choice: OnConflict | None) -> dict[str, Any]:
+        """With `replace_keep_expected`, an outdated row must not bring its old expected values back."""
         keeps = self.outdated and choice == "replace_keep_expected"
         return {name: value for name, value in self.stated.items() if not (keeps and name in EXPECTED)}
+
+
+@dataclass
+class ClassifiedCases:
+    """The incoming cases, grouped by what adding them would do."""
+
+    new: list[IncomingCase] = field(default_factory=list)
+    updated: list[IncomingCase] = field(default_factory=list)
+    unchanged: int = 0
+    # By case id. These are also in `updated`, unless the caller chose to skip them.
+    conflicts: dict[str, CaseUpdate] = field(default_factory=dict)
+    # Updates that are not conflicts, but replace or clear an expected value.
+    overwritten: list[CaseUpdate] = field(default_factory=list)
+    # The cases that the draft already has, by id.
+    existing: dict[str, DraftCase] = field(default_factory=dict)
+
+
+def draft_of(project: Project, dataset_id: str) -> QuerySet[DraftCase]:
+    return DraftCase.of(project).filter(dataset__dataset_id=dataset_id)
+
+
+def refuse_erased_case(case: DraftCase) -> None:
+    if case.erasure:
+        message = f"The case {case.case_id} cannot change. Remove it from the draft, or leave it out."
+        raise Refusal("erased", f"{message} {case.erasure.notice}", 410)
+
+
+def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> Plan:
+    """The preview for every way of adding cases. Text of cases is only in `effects`, which no audit row
+    keeps.
+    """
+    found, dataset_id = classify_cases(actor, into, incoming), into.dataset_id
+    is_new = not Dataset.of(actor.project).filter(dataset_id=dataset_id).exists()
+    effects = [f"The dataset {dataset_id} is created."] * is_new
+    effects.append(f"Its draft gains {counted(len(found.new), 'case')}.")
+    if updated := [each.case_id for each in found.updated if each.case_id not in found.conflicts]:
+        names = ", ".join(updated[:3]) + ", …" * (len(updated) > 3)
+        effects.append(f"It updates {counted(len(updated), 'case')} that the draft holds: {names}.")
+    if found.unchanged:
+        effects.append(f"Already there, and not repeated: {counted(found.unchanged, 'case')}.")
+    proposed, replaced = {"dataset_id": dataset_id}, list(found.overwritten)
+    if replaced:
+        effects.append(f"It replaces or clears an expected value of {counted(len(replaced), 'case')}:")
+        effects += describe_updates(actor, replaced, None)
+    if into.on_conflict and (conflicts := list(found.conflicts.values())):
+        effects.append(_ON_CONFLICT[into.on_conflict].format(counted(len(conflicts), "case")))
+        effects += describe_updates(actor, conflicts, into.on_conflict)
+        if into.on_conflict != "skip":
+            replaced += conflicts
+    if replaced:
+        # This makes the confirmation fail if a case that it replaces has changed since the preview.
+        proposed["replaced_cases_hash"] = version_hash(each.case.content_hash for each in replaced)
+    return Plan(before=None, proposed=proposed, effects=[*effects, "No frozen version changes."])
+
+
+def add_to_draft(
+    actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase], source: str
+) -> CasesAdded:
+    project, dataset_id = actor.project, into.dataset_id
+    dataset, found = get_or_create_dataset(actor, dataset_id), classify_cases(actor, into, incoming)
+    skipped = len(found.conflicts) if into.on_conflict == "skip" else 0
+    replaced = [found.existing[each.case_id].evidence_id for each in found.updated]
+    for batch in in_batches(found.new + found.updated, CASES_A_BATCH):
+        cases, copies = [], {}
+        for each, traces in zip(batch, _traces_of(batch), strict=True):
+            case = found.existing.get(each.case_id) or DraftCase(
+                project=project, dataset=dataset, case_id=each.case_id, source=source
+            )
+            conflict = found.conflicts.get(each.case_id)
+            if conflict and conflict.drops_input(into.on_conflict):
+                _clear_old_input(case, source, keep_expected=into.on_conflict == "replace_keep_expected")
+            stated = conflict.fields_to_apply(into.on_conflict) if conflict else each.stated
+            stated = stated | (_fields_from_traces(traces) | {"source": source} if each.subject else {})
+            for name, value in _merged(case, stated).items():
+                setattr(case, name, value)
+            if traces:
+                copies[stated["evidence_digest"]] = dataset_cases.pack_traces(traces)
+            case.content_hash = case_hash(case)
+            cases.append(case)
+        keys = dataset_cases.store_evidence(project, copies)
+        for case in cases:
+            case.evidence_id = keys.get(case.evidence_digest or "", case.evidence_id)
+        # This is an upsert, because `bulk_update` would hold the project's lock for a minute on a full draft.
+        DraftCase.across_projects.bulk_create(
+            cases, update_conflicts=True, unique_fields=["id"], update_fields=COPIED
+        )
+    dataset_cases.delete_unused_evidence(project, replaced)
+    return CasesAdded(
+        dataset_id=dataset_id,
+        added=len(found.new),
+        updated=len(found.updated) - (len(found.conflicts) - skipped),
+        replaced=len(found.conflicts) - skipped,
+        skipped=skipped,
+        unchanged=found.unchanged,
+        draft_cases=len(found.existing) + len(found.new),
+        url=actor.base_url + page_url(actor, "dataset", dataset_id),
+    )
+
+
+def _traces_of(batch: Sequence[IncomingCase]) -> Iterator[dataset_cases.CaseTraces]:
+    copies = dataset_cases.copy_traces([each.subject for each in batch if each.subject])
+    return (next(copies) if each.subject else each.traces or [] for each in batch)
+
+
+def _fields_from_traces(traces: dataset_cases.CaseTraces) -> dict[str, Any]:
+    """Read these from the copied spans, because the stored run may have grown since that revision."""
+    run_id, protobuf = traces[0]
+    first = summarise(run_id, read_spans(protobuf))
+    return {
+        "input": first.input or None,
+        "attributes": first.attributes,
+        "evidence_digest": dataset_cases.traces_digest(traces),
+    }
+
+
+def _clear_old_input(case: DraftCase, source: str, *, keep_expected: bool) -> None:
+    case.input, case.source, case.run_revisions = None, source, {}
+    case.evidence_id = case.evidence_digest = case.subject_kind = case.subject_ref = None
+    if not keep_expected:
+        case.attributes = {}
+        for name in EXPECTED:
+            setattr(case, name, None)
+
+
+def _merged(case: DraftCase, stated: dict[str, Any]) -> dict[str, Any]:
+    return stated | {"attributes": case.attributes | stated.get("attributes", {})}
+
+
+def classify_cases(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> ClassifiedCases:
+    """Work out what adding these cases would do, and refuse what may not be done. It writes nothing."""
+    found = ClassifiedCases(
+        existing={case.case_id: case for case in draft_of(actor.project, into.dataset_id)}
+    )
+    for each in incoming:
+        if each.subject:
+            refuse_erased(each.subject.rows)
+        if each.case_id in found.existing:
+            refuse_erased_case(found.existing[each.case_id])
+        if each.case_id not in found.existing:
+            found.new.append(each)
+        elif _differs(found.existing[each.case_id], each.stated):
+            found.updated.append(each)
+        else:
+            found.unchanged += 1
+    if (total := len(found.existing) + len(found.new)) > MAX_CASES:
+        message = f"The draft would hold {total:,} cases; the limit is {MAX_CASES:,}. Use another dataset."
+        raise Refusal("too_many_cases", message)
+    copied = [each.subject for each in found.new + found.updated if each.subject]
+    if sum(row.span_bytes for subject in copied for row in subject.rows) > MAX_SPAN_BYTES:
+        raise Refusal(
+            "too_large", f"Their spans are over {MAX_SPAN_BYTES >> 20} MiB. Add fewer at once.", 413
+        )
+    changes = list(_case_updates(actor.project, found))
+    found.conflicts = {each.case.case_id: each for each in changes if each.is_conflict}
+    found.overwritten = [each for each in changes if each.overwrites_expectation and not each.is_conflict]
+    if found.conflicts and not into.on_conflict:
+        raise conflict_refusal(actor, list(found.conflicts.values()))
+    if into.on_conflict == "skip":
+        found.updated = [each for each in found.updated if each.case_id not in found.conflicts]
+    elif into.on_conflict == "replace_keep_expected":
+        # A label is hidden by the runs that its case names. Keeping it for another input would show it to
+        # their blind reviewers.
+        refuse_hidden_labels(actor, [each.case for each in found.conflicts.values() if each.after])
+    return found
+
+
+def _differs(case: DraftCase, stated: dict[str, Any]) -> bool:
+    merged = _merged(case, stated)
+    return canonical_json(merged) != canonical_json({name: getattr(case, name) for name in merged})
+
+
+def _case_updates(project: Project, found: ClassifiedCases) -> Iterator[CaseUpdate]:
+    for batch in in_batches(found.updated, CASES_A_BATCH):
+        recorded = [each for each in batch if each.subject or each.traces]
+        keys = [key for each in recorded if (key := found.existing[each.case_id].evidence_id)]
+        copies = dict(CaseEvidence.of(project).filter(pk__in=keys).values_list("pk", "packed"))
+        for each, traces in zip(batch, _traces_of(batch), strict=True):
+            case = found.existing[each.case_id]
+            before, after = (
+                [TurnInput(None, case.input)],
+                [TurnInput(None, each.stated.get("input", case.input))],
+            )
+            # Compare a row's `input` first, since someone may have edited it and left the spans alone.
+            if traces and (each.subject or not replaces_input(case, before, after)):
+                after = turns_of(traces)
+                before = (
+                    turns_of(dataset_cases.unpack_traces(copies[case.evidence_id]))
+                    if case.evidence_id
+                    else before
+                )
+            yield CaseUpdate(
+                case,
+                each.stated,
+                *((before, after) if replaces_input(case, before, after) else ([], [])),
+                has_spans=bool(traces),
+                outdated=each.exported_hash not in (None, case.content_hash),
+                possible_inputs=unmatched_columns(case, each.stated, each.possible_inputs),
+            )
 
 
 def _changed_expectations(case: DraftCase, stated: dict[str, Any]) -> list[str]:
@@ -93,17 +326,17 @@ def _changed_expectations(case: DraftCase, stated: dict[str, Any]) -> list[str]:
 
 
 def unmatched_columns(case: DraftCase, stated: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
-    """Those that leave it open whether a row with no input is this case, where that would do harm."""
+    """The extra columns of a row without input that suggest a different case, if updating would lose data."""
     other = {
         n: value
         for n, value in columns.items()
         if canonical_json(value) != canonical_json(case.attributes.get(n))
     }
-    # A case with no input may have it among its attributes.
+    # A case with no input may keep its real input in an attribute, which must not be overwritten either.
     harms = _changed_expectations(case, stated) or (
         case.input is None and other.keys() & case.attributes.keys()
     )
-    # No two files number their rows with one run's id by chance.
+    # A row whose id is a stored run's id always means that run's case. That cannot happen by chance.
     return other if harms and case.case_id not in case.run_revisions else {}
 
 
@@ -114,23 +347,24 @@ def turns_of(traces: CaseTraces) -> list[TurnInput]:
 def replaces_input(case: DraftCase, before: Sequence[TurnInput], after: Sequence[TurnInput]) -> bool:
     if len(after) < len(before) or not all(map(_is_same_turn, before, after)):
         return True
-    # Further turns take nothing away, but what the case expects was written without them.
+    # Extra turns lose no input, but the case's expected values were written without them.
     return len(after) > len(before) and any(getattr(case, name) is not None for name in EXPECTED)
 
 
 def _is_same_turn(old: TurnInput, new: TurnInput) -> bool:
     if old.run_id and new.run_id and old.run_id != new.run_id:
         return False
-    # A recording may supply an input that was missing, such as from a root span that came late.
+    # A recording may fill in an input that was missing, for instance because the root span came late.
     return _trimmed(old.input) == _trimmed(new.input) or (old.input is None and new.run_id is not None)
 
 
 def _trimmed(text: str | None) -> str:
-    """As it comes back from a spreadsheet."""
+    """Ignore the line endings and surrounding spaces that a spreadsheet changes."""
     return (text or "").replace("\r\n", "\n").strip()
 
 
 def conflict_refusal(actor: Actor, conflicts: Sequence[CaseUpdate]) -> Refusal:
+    """The refusal that explains these conflicts and asks the caller to choose `on_conflict`."""
     inputs, outdated, unclear = (
         sum(bool(getattr(each, name)) for each in conflicts)
         for name in ("after", "outdated", "possible_inputs")
@@ -140,7 +374,7 @@ def conflict_refusal(actor: Actor, conflicts: Sequence[CaseUpdate]) -> Refusal:
         "The file is an export of {} that the draft has changed since.": outdated,
         "The file gives no input, so it may mean other cases than the draft's {} with the same id.": unclear,
     }
-    sentences = [cause.format(cases_counted(count)) for cause, count in causes.items() if count]
+    sentences = [cause.format(counted(count, "case")) for cause, count in causes.items() if count]
     sentences += describe_updates(actor, conflicts, None, MOST_IN_A_REFUSAL)
     if outdated:
         sentences.append("To lose nothing, export again and make your edits in that file.")
@@ -148,13 +382,13 @@ def conflict_refusal(actor: Actor, conflicts: Sequence[CaseUpdate]) -> Refusal:
         sentences.append("If a column holds the input, name it input.")
     if (inputs or unclear) and "subject_ref" not in conflicts[0].stated:
         sentences.append("If the file's rows are other cases, give them other ids, or remove its id column.")
-    return Refusal(INPUT_CONFLICT, " ".join([*sentences, HOW_TO_CHOOSE]), 409)
+    return Refusal(INPUT_CONFLICT, " ".join([*sentences, HOW_TO_CHOOSE]), 409, field="on_conflict")
 
 
 def describe_updates(
     actor: Actor, conflicts: Sequence[CaseUpdate], choice: OnConflict | None, most: int = MOST_IN_A_PREVIEW
 ) -> Iterator[str]:
-    """A sentence or two for each. They quote the draft only to someone who may list its cases."""
+    """Describe each update in a sentence or two. The draft is quoted only to an actor who may read it."""
     shown, needed = conflicts[:most], {Scope.EVALS_READ, Scope.TRACES_READ}
     if needed <= actor.scopes:
         hidden = cases_with_hidden_labels(actor, [each.case for each in shown])
@@ -179,7 +413,7 @@ def _describe_input(change: CaseUpdate, choice: OnConflict | None) -> Iterator[s
         given = first_few([f"{clip(name)} {quote(_text(value))}" for name, value in columns.items()], 3)
         yield f"input {held}{' → none' * change.drops_input(choice)}, and the row has {given}."
     if len(before) != len(after):
-        yield f"{len(before)} turn(s) → {len(after)}."
+        yield f"{counted(len(before), 'turn')} → {len(after)}."
     for number, (old, new) in enumerate(zip(before, after, strict=False), 1):
         if not _is_same_turn(old, new):
             name = "input" if len(before) == len(after) == 1 else f"turn {number}"
@@ -195,7 +429,7 @@ def _describe_input(change: CaseUpdate, choice: OnConflict | None) -> Iterator[s
 def _describe_expectations(
     change: CaseUpdate, choice: OnConflict | None, label_hidden: bool
 ) -> Iterator[str]:
-    keeps, stated = not (choice == "replace" and change.drops_input(choice)), change.taken(choice)
+    keeps, stated = not (choice == "replace" and change.drops_input(choice)), change.fields_to_apply(choice)
     for name in EXPECTED:
         old, words = getattr(change.case, name), name.replace("_", " ").capitalize()
         new = stated.get(name, old if keeps else None)
@@ -210,233 +444,10 @@ def _describe_expectations(
 
 
 def _before_and_after(old: Any, new: Any) -> str:
-    """Long texts are quoted where they begin to differ."""
+    """Quote both values. Long texts are quoted from where they begin to differ."""
     start = sum(1 for _ in takewhile(bool, map(operator.eq, _text(old), _text(new))))
     return " → ".join("none" if each is None else quote_around(_text(each), start) for each in (old, new))
 
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-# MERGED: Puts cases into a draft. A case id that is there already is never repeated.
-
-
-MAX_SUBJECTS = 1000
-MAX_SPAN_BYTES = 256 * 2**20
-CASES_A_BATCH = 100
-
-_ON_CONFLICT = {
-    "skip": "It skips {} in conflict with the draft. These changes are not made:",
-    "replace": "It replaces {} in conflict with the draft:",
-    "replace_keep_expected": "It changes {} in conflict with the draft, and keeps what it can:",
-}
-
-
-@dataclass(frozen=True)
-class IncomingCase:
-    case_id: str
-    # Only what its source states. The draft keeps the rest, and its other attributes.
-    stated: dict[str, Any]
-    # At most one of these. A subject's spans are read when the write applies, so previews stay quick.
-    subject: Subject | None = None
-    traces: dataset_cases.CaseTraces | None = None
-    # Of a file's row: the case's hash when it was exported, and its further columns if it has no input.
-    exported_hash: str | None = None
-    possible_inputs: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, subject: Subject, **expected: str) -> "IncomingCase":
-        origin = {"subject_kind": subject.kind.value, "subject_ref": subject.ref}
-        return cls(subject.ref, origin | {"run_revisions": subject.run_revisions} | expected, subject)
-
-
-@dataclass
-class ClassifiedCases:
-    """The incoming cases, by what adding them would do."""
-
-    new: list[IncomingCase] = field(default_factory=list)
-    updated: list[IncomingCase] = field(default_factory=list)
-    unchanged: int = 0
-    # By case id. They are among `updated` unless they are skipped.
-    conflicts: dict[str, CaseUpdate] = field(default_factory=dict)
-    # The other updates that replace or clear an expected value.
-    overwritten: list[CaseUpdate] = field(default_factory=list)
-    held: dict[str, DraftCase] = field(default_factory=dict)
-
-
-def draft_of(project: Project, dataset_id: str) -> QuerySet[DraftCase]:
-    return DraftCase.of(project).filter(dataset__dataset_id=dataset_id)
-
-
-def refuse_erased_case(case: DraftCase) -> None:
-    if case.erasure:
-        message = f"The case {case.case_id} cannot change. Remove it from the draft, or leave it out."
-        raise Refusal("erased", f"{message} {case.erasure.notice}", 410)
-
-
-def classify_cases(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> ClassifiedCases:
-    found = ClassifiedCases(held={case.case_id: case for case in draft_of(actor.project, into.dataset_id)})
-    for each in incoming:
-        if each.subject:
-            refuse_erased(each.subject.rows)
-        if each.case_id in found.held:
-            refuse_erased_case(found.held[each.case_id])
-        if each.case_id not in found.held:
-            found.new.append(each)
-        elif _differs(found.held[each.case_id], each.stated):
-            found.updated.append(each)
-        else:
-            found.unchanged += 1
-    if (total := len(found.held) + len(found.new)) > MAX_CASES:
-        message = f"The draft would hold {total:,} cases; the limit is {MAX_CASES:,}. Use another dataset."
-        raise Refusal("too_many_cases", message)
-    copied = [each.subject for each in found.new + found.updated if each.subject]
-    if sum(row.span_bytes for subject in copied for row in subject.rows) > MAX_SPAN_BYTES:
-        raise Refusal(
-            "too_large", f"Their spans are over {MAX_SPAN_BYTES >> 20} MiB. Add fewer at once.", 413
-        )
-    changes = list(_case_updates(actor.project, found))
-    found.conflicts = {each.case.case_id: each for each in changes if each.is_conflict}
-    found.overwritten = [each for each in changes if each.overwrites and not each.is_conflict]
-    if found.conflicts and not into.on_conflict:
-        raise conflict_refusal(actor, list(found.conflicts.values()))
-    if into.on_conflict == "skip":
-        found.updated = [each for each in found.updated if each.case_id not in found.conflicts]
-    elif into.on_conflict == "replace_keep_expected":
-        # Parted from its runs, a label would no longer be hidden from their blind reviewers.
-        refuse_hidden_labels(actor, [each.case for each in found.conflicts.values() if each.after])
-    return found
-
-
-def _case_updates(project: Project, found: ClassifiedCases) -> Iterator[CaseUpdate]:
-    for batch in in_batches(found.updated, CASES_A_BATCH):
-        recorded = [each for each in batch if each.subject or each.traces]
-        keys = [key for each in recorded if (key := found.held[each.case_id].evidence_id)]
-        copies = dict(CaseEvidence.of(project).filter(pk__in=keys).values_list("pk", "packed"))
-        for each, traces in zip(batch, _traces(batch), strict=True):
-            case = found.held[each.case_id]
-            before, after = (
-                [TurnInput(None, case.input)],
-                [TurnInput(None, each.stated.get("input", case.input))],
-            )
-            # A file's own `input` counts too, since it may have been edited beside its spans.
-            if traces and (each.subject or not replaces_input(case, before, after)):
-                after = turns_of(traces)
-                before = (
-                    turns_of(dataset_cases.unpack_traces(copies[case.evidence_id]))
-                    if case.evidence_id
-                    else before
-                )
-            yield CaseUpdate(
-                case,
-                each.stated,
-                *((before, after) if replaces_input(case, before, after) else ([], [])),
-                has_spans=bool(traces),
-                outdated=each.exported_hash not in (None, case.content_hash),
-                possible_inputs=unmatched_columns(case, each.stated, each.possible_inputs),
-            )
-
-
-def _clear_old_input(case: DraftCase, source: str, *, keep_expected: bool) -> None:
-    case.input, case.source, case.run_revisions = None, source, {}
-    case.evidence_id = case.evidence_digest = case.subject_kind = case.subject_ref = None
-    if not keep_expected:
-        case.attributes = {}
-        for name in EXPECTED:
-            setattr(case, name, None)
-
-
-def _merged(case: DraftCase, stated: dict[str, Any]) -> dict[str, Any]:
-    return stated | {"attributes": case.attributes | stated.get("attributes", {})}
-
-
-def _differs(case: DraftCase, stated: dict[str, Any]) -> bool:
-    merged = _merged(case, stated)
-    return canonical_json(merged) != canonical_json({name: getattr(case, name) for name in merged})
-
-
-def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> Plan:
-    """What every way of adding shares. The difference is among the effects, which no audit row keeps."""
-    found, dataset_id = classify_cases(actor, into, incoming), into.dataset_id
-    is_new = not Dataset.of(actor.project).filter(dataset_id=dataset_id).exists()
-    effects = [f"The dataset {dataset_id} is created."] * is_new
-    effects.append(f"Its draft gains {cases_counted(len(found.new))}.")
-    if updated := [each.case_id for each in found.updated if each.case_id not in found.conflicts]:
-        names = ", ".join(updated[:3]) + ", …" * (len(updated) > 3)
-        effects.append(f"It updates {cases_counted(len(updated))} that the draft holds: {names}.")
-    if found.unchanged:
-        effects.append(f"Already there, and not repeated: {cases_counted(found.unchanged)}.")
-    proposed, replaced = {"dataset_id": dataset_id}, list(found.overwritten)
-    if replaced:
-        effects.append(f"It replaces or clears an expected value of {cases_counted(len(replaced))}:")
-        effects += describe_updates(actor, replaced, None)
-    if into.on_conflict and (conflicts := list(found.conflicts.values())):
-        effects.append(_ON_CONFLICT[into.on_conflict].format(cases_counted(len(conflicts))))
-        effects += describe_updates(actor, conflicts, into.on_conflict)
-        if into.on_conflict != "skip":
-            replaced += conflicts
-    if replaced:
-        # So that a confirmation replaces only the cases that its preview showed, as they were then.
-        proposed["replaced_cases_hash"] = version_hash(each.case.content_hash for each in replaced)
-    return Plan(before=None, proposed=proposed, effects=[*effects, "No frozen version changes."])
-
-
-def add_to_draft(
-    actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase], source: str
-) -> CasesAdded:
-    project, dataset_id = actor.project, into.dataset_id
-    dataset, found = get_or_create_dataset(actor, dataset_id), classify_cases(actor, into, incoming)
-    skipped = len(found.conflicts) if into.on_conflict == "skip" else 0
-    replaced = [found.held[each.case_id].evidence_id for each in found.updated]
-    for batch in in_batches(found.new + found.updated, CASES_A_BATCH):
-        cases, copies = [], {}
-        for each, traces in zip(batch, _traces(batch), strict=True):
-            case = found.held.get(each.case_id) or DraftCase(
-                project=project, dataset=dataset, case_id=each.case_id, source=source
-            )
-            conflict = found.conflicts.get(each.case_id)
-            if conflict and conflict.drops_input(into.on_conflict):
-                _clear_old_input(case, source, keep_expected=into.on_conflict == "replace_keep_expected")
-            stated = conflict.taken(into.on_conflict) if conflict else each.stated
-            stated = stated | (_fields_from_traces(traces) | {"source": source} if each.subject else {})
-            for name, value in _merged(case, stated).items():
-                setattr(case, name, value)
-            if traces:
-                copies[stated["evidence_digest"]] = dataset_cases.pack_traces(traces)
-            case.content_hash = case_hash(case)
-            cases.append(case)
-        keys = dataset_cases.store_evidence(project, copies)
-        for case in cases:
-            case.evidence_id = keys.get(case.evidence_digest or "", case.evidence_id)
-        # An upsert: `bulk_update` would hold the project's lock for a minute on a full draft.
-        DraftCase.across_projects.bulk_create(
-            cases, update_conflicts=True, unique_fields=["id"], update_fields=COPIED
-        )
-    dataset_cases.delete_unused_evidence(project, replaced)
-    return CasesAdded(
-        dataset_id=dataset_id,
-        added=len(found.new),
-        updated=len(found.updated) - (len(found.conflicts) - skipped),
-        replaced=len(found.conflicts) - skipped,
-        skipped=skipped,
-        unchanged=found.unchanged,
-        draft_cases=len(found.held) + len(found.new),
-        url=actor.base_url + page_url(actor, "dataset", dataset_id),
-    )
-
-
-def _traces(batch: Sequence[IncomingCase]) -> Iterator[dataset_cases.CaseTraces]:
-    copies = dataset_cases.copy_traces([each.subject for each in batch if each.subject])
-    return (next(copies) if each.subject else each.traces or [] for each in batch)
-
-
-def _fields_from_traces(traces: dataset_cases.CaseTraces) -> dict[str, Any]:
-    """From the copy, not the run's row, which may have grown since the revision that was copied."""
-    run_id, protobuf = traces[0]
-    first = summarise(run_id, read_spans(protobuf))
-    return {
-        "input": first.input or None,
-        "attributes": first.attributes,
-        "evidence_digest": dataset_cases.traces_digest(traces),
-    }

@@ -1,6 +1,7 @@
-"""A case that holds an erased run becomes a tombstone, in the draft and in every version.
+"""Erase a person's data from dataset cases.
 
-So does a case with no spans that is known to be about the erased person. Any other loses at most the id.
+A case that holds an erased run becomes a tombstone, in the draft and in every version. So does a case without
+spans that is known to be about the erased person. Any other case only has the person's id replaced.
 """
 
 from collections.abc import Iterator
@@ -39,16 +40,16 @@ _CLEARED = (*_EMPTIED, "case_id", "attributes", "source", "content_hash", "erasu
 
 _ERASED_WHOLE, _LOSE_THE_ID = "cases that are erased whole", "cases that lose only the id"
 
-Case = DraftCase | DatasetItem
+StoredCase = DraftCase | DatasetItem
 
 
-def _title(case: Case) -> str:
+def _title(case: StoredCase) -> str:
     where = f"the draft of {case.dataset}" if isinstance(case, DraftCase) else case.version
     return f"{case.case_id} in {where}"
 
 
-def belongs_to_erased(targets: Targets, case: Case) -> bool:
-    """For a case with no spans: whether it was made from an erased run, or is about the erased person."""
+def belongs_to_erased(targets: Targets, case: StoredCase) -> bool:
+    """Whether a case without spans was made from an erased run, or is about the erased person."""
     name = case.case_id
     if targets.identifies(case.attributes):
         return True
@@ -62,8 +63,8 @@ def belongs_to_erased(targets: Targets, case: Case) -> bool:
     )
 
 
-def _made_from_the_id(targets: Targets, case: Case) -> bool:
-    """An experiment makes a case of each value of an attribute, which may be one that names users."""
+def _made_from_the_id(targets: Targets, case: StoredCase) -> bool:
+    """Whether an experiment made this case from the value of an attribute that names the erased person."""
     if case.input or case.attributes:
         return False
     dataset = case.dataset_id if isinstance(case, DraftCase) else case.version.dataset_id
@@ -73,18 +74,19 @@ def _made_from_the_id(targets: Targets, case: Case) -> bool:
     return case.case_id in targets.private and targets.is_named_in(values, FieldOrigin.FILTER)
 
 
-def _without_ids(targets: Targets, case: Case) -> dict[str, Any]:
-    """The columns that change."""
+def _without_ids(targets: Targets, case: StoredCase) -> dict[str, Any]:
+    """The new value of each column in which an erased id occurs."""
     new = {name: targets.scrub_typed(getattr(case, name)) for name in ("input", *EXPECTED, "attributes")}
     new["case_id"] = targets.scrub(case.case_id, "case_id", cases=False)
     return {name: value for name, value in new.items() if value != getattr(case, name)}
 
 
-def _expectation(case: Case, parts: list[str]) -> str:
+def _expectation_digest(case: StoredCase, parts: list[str]) -> str:
     return Expectation(**{part: getattr(case, part) for part in parts}).digest
 
 
-def _typed_in(case: Case) -> Iterator[str]:
+def _typed_fields(case: StoredCase) -> Iterator[str]:
+    """Name each value that people typed into this case, for the preview to count."""
     whose = "draft cases'" if isinstance(case, DraftCase) else "frozen cases'"
     if case.input and not case.evidence_id:
         yield f"{whose} inputs"
@@ -105,9 +107,9 @@ class _CaseEraser(ScanEraser[Any]):
         BackfillBatch: ("expectations",),
     }
 
-    def bury(self, targets: Targets, case: Case) -> None:
+    def make_tombstone(self, targets: Targets, case: StoredCase) -> None:
         notice, case_id = targets.erasure.notice, targets.alias(case.case_id)
-        # In its own columns, so that every list, difference and export says it.
+        # The notice goes into the case's own columns, so that every list, comparison and export shows it.
         values: dict[str, Any] = dict.fromkeys(_EMPTIED) | {
             "attributes": {"erased": notice},
             "source": notice,
@@ -115,33 +117,39 @@ class _CaseEraser(ScanEraser[Any]):
         values |= {"case_id": case_id, "erasure": targets.erasure}
         self.rewrite(case, values)
 
-    def rewrite(self, case: Case, values: dict[str, Any]) -> None:
+    def rewrite(self, case: StoredCase, values: dict[str, Any]) -> None:
         new = copy(case)
         for name, value in values.items():
             setattr(new, name, value)
         self.redact_row(case, **values, content_hash=case_hash(new))
         if isinstance(case, DraftCase):
             return
-        digests = self._leave_experiments(case, new)
+        digests = self._update_experiments(case, new)
         if new.erasure_id:
             self.redact_row(case, expectation_digests=digests)
         version = DatasetVersion.across_projects.get(pk=case.version_id)
         now = version_hash(version.items.values_list("content_hash", flat=True))
         self.redact_row(version, content_hash=now, frozen_hash=version.frozen_hash or version.content_hash)
 
-    def _leave_experiments(self, case: DatasetItem, new: Case) -> dict[str, str]:
-        """What it expected is quoted wherever a run was compared with it. Gives the digests of that."""
+    def _update_experiments(self, case: DatasetItem, new: StoredCase) -> dict[str, str]:
+        """Update the experiments on this case, whose results quote what it used to expect.
+
+        Returns the digest of that old expectation for each evaluator version, by which the results are still
+        found.
+        """
         digests = {}
         for experiment in Experiment.across_projects.filter(dataset_version=case.version_id):
             bound = Binding.across_projects.filter(variant__experiment=experiment, case_id=case.case_id)
             for backfill in experiment.backfills.select_related("evaluator"):
                 if parts := [attribute_of(part) for part in backfill.evaluator.scorer.expects]:
-                    old, now = _expectation(case, parts), _expectation(new, parts)
+                    old, now = _expectation_digest(case, parts), _expectation_digest(new, parts)
                     digests[backfill.evaluator.handle] = old
                     if new.erasure_id or now != old:
-                        self._unquote(bound, old, backfill.batches.filter(expectations__isnull=False))
+                        self._erase_quoted_expectation(
+                            bound, old, backfill.batches.filter(expectations__isnull=False)
+                        )
                     if now != old and not new.erasure_id:
-                        # The experiment finds its results by what the case expects.
+                        # An experiment finds its results by this digest, so they move to the new one.
                         results = Result.across_projects.filter(
                             run__in=bound.values("run"), evaluator=backfill.evaluator
                         )
@@ -150,8 +158,11 @@ class _CaseEraser(ScanEraser[Any]):
             self.redact(bound, case_id=new.case_id)
         return digests
 
-    def _unquote(self, bound: QuerySet[Binding], expectation: str, batches: QuerySet[BackfillBatch]) -> None:
-        # Batches first: a scorer that holds one has then either stored its results or will drop them.
+    def _erase_quoted_expectation(
+        self, bound: QuerySet[Binding], expectation: str, batches: QuerySet[BackfillBatch]
+    ) -> None:
+        # Clear the batches first. A worker that holds one has then either stored its results already, or will
+        # discard them.
         run_ids = set(bound.values_list("run__run_id", flat=True))
         for batch in batches:
             if run_ids & (expected := batch.expectations or {}).keys():
@@ -165,7 +176,7 @@ class _CaseEraser(ScanEraser[Any]):
 
 @eraser
 class RecordedCaseEraser(_CaseEraser):
-    """Reads the spans, since retention may have deleted the runs, and an imported case never had any."""
+    """Searches the cases' own spans, because their runs may have expired or come from another project."""
 
     place = "dataset cases"
     stage = ScanStage.RECORDINGS
@@ -179,12 +190,12 @@ class RecordedCaseEraser(_CaseEraser):
         if not (targets.users or targets.conversations or any(name in targets.runs for name, _ in traces)):
             return 0
         runs = [summarise(run_id, read_spans(protobuf)) for run_id, protobuf in traces]
-        going = [run for run in runs if targets.covers(run.run_id, run.session_id, run.user_id)]
-        if not going:
+        erased = [run for run in runs if targets.covers(run.run_id, run.session_id, run.user_id)]
+        if not erased:
             return 0
         if targets.users:
-            going += [run for run in runs if run.user_id is None]
-        targets.add(RUN, (run.run_id for run in going))
+            erased += [run for run in runs if run.user_id is None]
+        targets.add(RUN, (run.run_id for run in erased))
         if all(run.run_id in targets.runs for run in runs):
             sessions = [run.session_id for run in runs if run.session_id]
             targets.add(LABEL, [*sessions, *map(session_conversation_id, sessions)])
@@ -194,12 +205,12 @@ class RecordedCaseEraser(_CaseEraser):
         return len(cases)
 
     def typed(self, targets: Targets, row: CaseEvidence) -> list[str]:
-        return [what for case in self._cases(row) for what in _typed_in(case)]
+        return [what for case in self._cases(row) for what in _typed_fields(case)]
 
     def named(self, targets: Targets, row: CaseEvidence) -> list[tuple[str, str]]:
         return [(_ERASED_WHOLE, _title(case)) for case in self._cases(row)]
 
-    def _cases(self, row: CaseEvidence) -> list[Case]:
+    def _cases(self, row: CaseEvidence) -> list[StoredCase]:
         return [
             *DraftCase.across_projects.filter(evidence=row),
             *DatasetItem.across_projects.filter(evidence=row),
@@ -207,32 +218,34 @@ class RecordedCaseEraser(_CaseEraser):
 
     def erase(self, targets: Targets, row: CaseEvidence) -> None:
         for case in self._cases(row):
-            self.bury(targets, case)
+            self.make_tombstone(targets, case)
         self.delete(CaseEvidence.across_projects.filter(pk=row.pk))
 
 
 class _UnrecordedCaseEraser(_CaseEraser):
-    """Cases with no spans, such as those of a CSV export that was read back in."""
+    """Searches the cases that have no spans, such as those imported from CSV."""
 
     stage = ScanStage.CASES
 
-    def holds(self, targets: Targets, row: Case) -> int:
+    def holds(self, targets: Targets, row: StoredCase) -> int:
         if not belongs_to_erased(targets, row):
             return bool(_without_ids(targets, row))
         targets.add(CASE, targets.private & {row.case_id})
         return 1
 
-    def typed(self, targets: Targets, row: Case) -> list[str]:
+    def typed(self, targets: Targets, row: StoredCase) -> list[str]:
         return (
-            list(_typed_in(row)) if belongs_to_erased(targets, row) else ["ids in cases that otherwise stay"]
+            list(_typed_fields(row))
+            if belongs_to_erased(targets, row)
+            else ["ids in cases that otherwise stay"]
         )
 
-    def named(self, targets: Targets, row: Case) -> list[tuple[str, str]]:
+    def named(self, targets: Targets, row: StoredCase) -> list[tuple[str, str]]:
         return [(_ERASED_WHOLE if belongs_to_erased(targets, row) else _LOSE_THE_ID, _title(row))]
 
-    def erase(self, targets: Targets, row: Case) -> None:
+    def erase(self, targets: Targets, row: StoredCase) -> None:
         if belongs_to_erased(targets, row):
-            self.bury(targets, row)
+            self.make_tombstone(targets, row)
         else:
             self.rewrite(row, _without_ids(targets, row))
 

@@ -1,4 +1,7 @@
+"""The forms that add cases to a draft and edit what a case expects."""
+
 import json
+import re
 from base64 import urlsafe_b64encode
 from typing import Any
 
@@ -21,14 +24,14 @@ MOST_SUGGESTED = 200
 
 
 class IntoDatasetForm(OperationForm):
-    """Names the dataset that gets what the page's address selects. Use datasets/add_cases.html."""
+    """Asks which dataset gets the cases that the page's address selects. It goes with add_cases.html."""
 
     dataset_id = forms.CharField(
         label="Dataset",
         widget=forms.TextInput({"list": "datasets", "autocomplete": "off", "placeholder": "regressions"}),
         help_text="Pick one, or type a new name to create it: letters, digits, _ . and -.",
     )
-    # Asked only once there is such a case.
+    # This field is shown only after a conflict has been found.
     on_conflict = forms.TypedChoiceField(
         label="Where a case conflicts with the draft's",
         required=False,
@@ -54,11 +57,11 @@ class IntoDatasetForm(OperationForm):
     def arguments(self) -> dict[str, Any]:
         return self.cleaned_data | self.selected
 
-    def add_refusal(self, refusal: Refusal, message: str) -> None:
-        if refusal.code == INPUT_CONFLICT:
-            self.fields["on_conflict"] = self._choice
-            message = message.removesuffix(HOW_TO_CHOOSE) + "Choose below what happens to them."
-        super().add_refusal(refusal, message)
+    def word_refusal(self, refusal: Refusal) -> str:
+        if refusal.code != INPUT_CONFLICT:
+            return super().word_refusal(refusal)
+        self.fields["on_conflict"] = self._choice
+        return refusal.message.removesuffix(HOW_TO_CHOOSE) + "Choose what happens to them."
 
 
 class AddRunsForm(IntoDatasetForm):
@@ -74,13 +77,15 @@ class AddRunsForm(IntoDatasetForm):
 
 
 class ImportCasesForm(IntoDatasetForm):
+    field_for_argument = {"content_base64": "file", "file_name": "file"}
+
     file = forms.FileField(
         label="CSV, JSON lines or JSON file",
         required=False,
         allow_empty_file=True,
         help_text=f"Up to {LIMITS}.",
     )
-    # A browser sends a file once, so the preview carries it on in these.
+    # A browser sends a file only once, so these hidden fields carry it from the preview to the confirmation.
     content_base64 = forms.CharField(required=False, widget=forms.HiddenInput)
     file_name = forms.CharField(required=False, widget=forms.HiddenInput)
 
@@ -94,7 +99,7 @@ class ImportCasesForm(IntoDatasetForm):
 
 
 def hidden_file_fields(upload: "UploadedFile[bytes]") -> dict[str, str]:
-    """ImportForm's hidden fields for this file. They are empty if it is too large."""
+    """The values of `ImportCasesForm`'s hidden fields for this file. They are empty if it is too large."""
     if not (packed := packed_cases(upload.read(MAX_FILE_BYTES + 1))):
         return {"content_base64": "", "file_name": ""}
     return {"content_base64": urlsafe_b64encode(packed).decode(), "file_name": upload.name or ""}
@@ -120,7 +125,7 @@ class ExpectationForm(OperationForm):
         self.ref = {"dataset_id": dataset_id, "case_id": case.case_id}
         if case.label_hidden:
             del self.fields["expected_label"]
-        # Only what was changed on this page is saved, or it would undo an edit made since it was opened.
+        # Save only what was changed on this page. Saving the rest would undo edits made since it was opened.
         for field in self.fields.values():
             field.show_hidden_initial = True
 
@@ -138,7 +143,9 @@ class ExpectationForm(OperationForm):
                 self.cleaned_data["expected_calls"]
             )
         except ValueError as error:
-            raise forms.ValidationError(str(error)) from None
+            # The message may start with the API's path to a call, such as `expected_calls[0].tool: `.
+            problem = re.sub(r"^expected_calls\[(\d+)\]\S*", lambda at: f"Call {int(at[1]) + 1}:", str(error))
+            raise forms.ValidationError(problem.removeprefix("expected_calls: ")) from None
 
     def arguments(self) -> dict[str, Any]:
         given = {name: self.cleaned_data[name] for name in self.changed_data if self.cleaned_data[name] != ""}

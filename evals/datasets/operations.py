@@ -1,3 +1,5 @@
+"""The writes on a dataset: add, import, edit and remove draft cases, and freeze the draft."""
+
 import hashlib
 from base64 import b64decode
 from dataclasses import replace
@@ -9,7 +11,6 @@ from pydantic import BaseModel, Field
 from evals.datasets.cases import (
     EXPECTED,
     case_hash,
-    cases_counted,
     delete_unused_evidence,
     read_expected_calls,
     refuse_hidden_labels,
@@ -51,6 +52,10 @@ from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import StoredRun
 from replayproof.common.refusals import Refusal, not_found
+from replayproof.common.text import counted
+
+MOST_COLUMNS_NAMED = 20
+LONGEST_OUTPUT = 100_000
 
 
 class RunsToAdd(IntoDataset):
@@ -72,12 +77,13 @@ class AddCases(Write[RunsToAdd, CasesAdded]):
     output = CasesAdded
 
     def plan(self, actor: Actor, arguments: RunsToAdd) -> Plan:
-        incoming = _matching(actor, arguments)
+        incoming = _matching_cases(actor, arguments)
+        matching = counted_subjects(len(incoming), arguments.subject_kind)
         adding = plan_adding(actor, arguments, incoming)
-        # The counts are no part of the plan, or a project that receives traces could never confirm.
+        # The counts are only in the effects, which are not hashed. Otherwise a project that keeps receiving
+        # traces could never confirm.
         effects = [
-            f"It takes what matches when you confirm, now {counted_subjects(len(incoming), arguments.subject_kind)}, "
-            "each with its own copy of the spans.",
+            f"It takes what matches when you confirm, now {matching}, each with its own copy of the spans.",
             *adding.effects,
         ]
         if going := sum(each.subject.in_flight for each in incoming if each.subject):
@@ -91,13 +97,13 @@ class AddCases(Write[RunsToAdd, CasesAdded]):
 
     def apply(self, actor: Actor, arguments: RunsToAdd) -> CasesAdded:
         source = f"A stored {NOUNS[arguments.subject_kind]}"
-        return add_to_draft(actor, arguments, _matching(actor, arguments), source)
+        return add_to_draft(actor, arguments, _matching_cases(actor, arguments), source)
 
     def summarise(self, arguments: RunsToAdd, receipt: CasesAdded) -> str:
         return f"Added {NOUNS[arguments.subject_kind]}s to the dataset {receipt.dataset_id}: {receipt}."
 
 
-def _matching(actor: Actor, arguments: RunsToAdd) -> list[IncomingCase]:
+def _matching_cases(actor: Actor, arguments: RunsToAdd) -> list[IncomingCase]:
     kind, wanted = arguments.subject_kind, arguments.filter
     if wanted.run_ids:
         known = set(filter_runs(actor, RunSelection(run_ids=wanted.run_ids)).values_list("run_id", flat=True))
@@ -112,9 +118,6 @@ def _matching(actor: Actor, arguments: RunsToAdd) -> list[IncomingCase]:
         raise Refusal("too_many_cases", f"{message} Narrow the filter, for instance by time.")
     oldest_first = matching_refs(actor, kind, wanted)[::-1]
     return [IncomingCase.of(subject) for subject in load_subjects(actor.project, kind, oldest_first)]
-
-
-MOST_COLUMNS_NAMED = 20
 
 
 class FileToImport(IntoDataset):
@@ -140,7 +143,7 @@ class ImportCases(Write[FileToImport, CasesAdded]):
 
     name = "import_dataset_cases"
     route = "/evaluation/datasets/{dataset_id}/import"
-    # `evals datasets import` reads the file first: see replayproof/cli/operations.py.
+    # `evals datasets import` is written by hand, because it has to read the file first.
     command = None
     scopes = (Scope.EVALS_WRITE,)
     input = FileToImport
@@ -150,7 +153,7 @@ class ImportCases(Write[FileToImport, CasesAdded]):
         text = arguments.text()
         found = read_cases(text)
         adding = plan_adding(actor, arguments, found.cases)
-        effects = [*_how_it_was_read(found), *adding.effects]
+        effects = [*_describe_file(found), *adding.effects]
         proposed = adding.proposed | {
             "file_name": arguments.file_name,
             "cases": len(found.cases),
@@ -161,7 +164,7 @@ class ImportCases(Write[FileToImport, CasesAdded]):
     def outline(self, actor: Actor, arguments: FileToImport) -> Plan:
         found = read_cases(arguments.text())
         proposed = arguments.model_dump(mode="json", exclude={"content", "content_base64"}, exclude_none=True)
-        effects = [*_how_it_was_read(found), "They go into the draft. No frozen version changes."]
+        effects = [*_describe_file(found), "They go into the draft. No frozen version changes."]
         return Plan(before=None, proposed=proposed | {"cases": len(found.cases)}, effects=effects)
 
     def apply(self, actor: Actor, arguments: FileToImport) -> CasesAdded:
@@ -172,31 +175,28 @@ class ImportCases(Write[FileToImport, CasesAdded]):
         return f"Imported a file into the dataset {receipt.dataset_id}: {receipt}."
 
 
-def _how_it_was_read(found: CaseFile) -> list[str]:
+def _describe_file(found: CaseFile) -> list[str]:
     fields = [
         field if name == field else f"{field} (from “{name[:60]}”)"
         for name, field in found.columns.items()
         if field and field not in ("case_hash", "export_version")
     ]
     others = [name[:60] for name, field in found.columns.items() if not field]
-    said = [
-        f"The file holds {cases_counted(len(found.cases))}, with {', '.join(fields[:MOST_COLUMNS_NAMED])}."
+    sentences = [
+        f"The file holds {counted(len(found.cases), 'case')}, with {', '.join(fields[:MOST_COLUMNS_NAMED])}."
     ]
     if others:
         more = " and more" * (len(others) > MOST_COLUMNS_NAMED)
-        said.append(f"Kept as attributes: {', '.join(others[:MOST_COLUMNS_NAMED])}{more}.")
+        sentences.append(f"Kept as attributes: {', '.join(others[:MOST_COLUMNS_NAMED])}{more}.")
     if others and "input" not in found.columns.values():
-        said.append(
+        sentences.append(
             "It has no input column, so new cases get no input. If one of those is it, name it input."
         )
     if "case_id" not in found.columns.values():
-        said.append("It has no case_id, so each case gets one that is made from its input.")
+        sentences.append("It has no case_id, so each case gets one that is made from its input.")
     if found.repeats:
-        said.append(f"Rows that repeat an earlier one, and are left out: {found.repeats:,}.")
-    return said
-
-
-LONGEST_OUTPUT = 100_000
+        sentences.append(f"Rows that repeat an earlier one, and are left out: {found.repeats:,}.")
+    return sentences
 
 
 def find_draft_case(actor: Actor, dataset_id: str, case_id: str) -> DraftCase:
@@ -251,7 +251,7 @@ class UpdateCase(Write[CaseEdit, CaseEdited]):
     route = "/evaluation/datasets/{dataset_id}/cases/update"
     command = "evals datasets edit"
     scopes = (Scope.EVALS_WRITE, Scope.EVALS_READ)
-    # A label in the audit log would reach a blind reviewer.
+    # A blind reviewer could read the label in the audit log.
     audits_details = False
     input = CaseEdit
     output = CaseEdited
@@ -365,15 +365,15 @@ class FreezeDataset(Write[DatasetName, DatasetFrozen]):
                 return Plan(before=before, proposed=before, effects=[effect])
         number = newest.version + 1 if newest else 1
         effects = [
-            f"Version {number} of {dataset} is made, with {cases_counted(cases)}. It can never change."
+            f"Version {number} of {dataset} is made, with {counted(cases, 'case')}. It can never change."
         ]
         if newest:
             counts = count_differences(newest.items.all(), _to_freeze(dataset))
             effects.append(f"Against version {newest.version}: {counts}.")
         if bare := _to_freeze(dataset).filter(evidence=None).count():
-            effects.append(f"With no recorded conversation: {cases_counted(bare)}.")
+            effects.append(f"With no recorded conversation: {counted(bare, 'case')}.")
         if erased := dataset.draft.exclude(erasure=None).count():
-            effects.append(f"Erased, and so left out: {cases_counted(erased)}.")
+            effects.append(f"Erased, and so left out: {counted(erased, 'case')}.")
         proposed = {"version": number, "cases": cases, "content_hash": content_hash}
         return Plan(before=before, proposed=proposed, effects=effects)
 
@@ -392,7 +392,7 @@ class FreezeDataset(Write[DatasetName, DatasetFrozen]):
     def summarise(self, arguments: DatasetName, receipt: DatasetFrozen) -> str:
         if receipt.reused:
             return f"Found the draft of {receipt.dataset_id} equal to version {receipt.version}."
-        return f"Froze {cases_counted(receipt.cases)} as version {receipt.version} of {receipt.dataset_id}."
+        return f"Froze {counted(receipt.cases, 'case')} as version {receipt.version} of {receipt.dataset_id}."
 
 
 def _to_freeze(dataset: Dataset) -> QuerySet[DraftCase]:

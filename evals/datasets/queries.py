@@ -1,3 +1,5 @@
+"""The reads on datasets: list datasets, versions and cases, compare two versions, and export."""
+
 from typing import Any
 
 from django.db.models import Count, F, Max, QuerySet
@@ -34,6 +36,9 @@ from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal
+
+# A case holds what people said to the agent, so reading it needs the scope for traces too.
+READ_CASES = (Scope.EVALS_READ, Scope.TRACES_READ)
 
 
 class Datasets(BaseModel):
@@ -116,10 +121,6 @@ class GetDatasetVersion(Read[DatasetRef, DatasetVersionView]):
         return dataset_version_view(
             actor, find_dataset_version(actor.project, arguments.dataset_id, arguments.version)
         )
-
-
-# A case holds what people said to the agent.
-READ_CASES = (Scope.EVALS_READ, Scope.TRACES_READ)
 
 
 def cases_of(actor: Actor, wanted: DraftOrVersion) -> QuerySet[Any]:
@@ -227,7 +228,7 @@ class ExportCases(Read[CaseExportQuery, ExportedCases]):
         if arguments.format == "jsonl":
             cases = cases.select_related("evidence")
         rows, pagination = _page_in_stored_order(cases, actor, arguments)
-        # Refused and not blanked: a file without its labels would erase them when it is imported.
+        # Refuse instead of leaving the labels out, because importing such a file would clear them.
         refuse_hidden_labels(actor, rows)
         return ExportedCases(
             content=export_cases(rows, arguments.format, not arguments.cursor), pagination=pagination

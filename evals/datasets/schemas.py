@@ -1,3 +1,5 @@
+"""The arguments and answers that several dataset operations share."""
+
 import operator
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,6 +17,12 @@ from portal.core.pages.routes import page_url
 from portal.core.registry.arguments import Arguments
 
 DatasetId = Annotated[EvaluatorId, Field(description="The dataset's name.")]
+CaseId = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+OnConflict = Literal["skip", "replace", "replace_keep_expected"]
+
+
+class DatasetName(Arguments):
+    dataset_id: DatasetId
 
 
 class DatasetRef(Arguments):
@@ -23,14 +31,6 @@ class DatasetRef(Arguments):
 
     def __str__(self) -> str:
         return f"{self.dataset_id} version {self.version}"
-
-
-CaseId = Annotated[str, StringConstraints(min_length=1, max_length=200)]
-OnConflict = Literal["skip", "replace", "replace_keep_expected"]
-
-
-class DatasetName(Arguments):
-    dataset_id: DatasetId
 
 
 class IntoDataset(DatasetName):
@@ -79,13 +79,15 @@ class DatasetCaseView(BaseModel):
     expected_label: str | None
     label_hidden: bool = Field(description="You have yet to review its source blind, so no label is shown.")
     attributes: dict[str, Any]
-    evidence_digest: str | None = Field(description="Of its copy of the spans. Null when it has none.")
+    evidence_digest: str | None = Field(
+        description="The hash of its copy of the spans. Null when it has none."
+    )
     content_hash: str
     source: str
     subject_kind: SubjectKind | None
     subject_ref: str | None
     run_revisions: dict[str, int]
-    erased: bool = Field(False, description="A tombstone. Its source says when and why.")
+    erased: bool = Field(False, description="Whether its content was erased. `source` says when and why.")
     proof_url: str
 
 
@@ -118,9 +120,9 @@ class CasesAdded(BaseModel):
     url: str
 
     def __str__(self) -> str:
-        said = f"{self.added:,} new, {self.updated:,} updated, {self.unchanged:,} already there"
+        usual = f"{self.added:,} new, {self.updated:,} updated, {self.unchanged:,} already there"
         rare = (("replaced", self.replaced), ("skipped", self.skipped))
-        return said + "".join(f", {count:,} {name}" for name, count in rare if count)
+        return usual + "".join(f", {count:,} {name}" for name, count in rare if count)
 
 
 def dataset_version_view(actor: Actor, version: DatasetVersion) -> DatasetVersionView:

@@ -1,19 +1,16 @@
-"""Finding, making and reading frozen versions."""
+"""Look up datasets and their versions, freeze a new version, and compare two versions."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 
-from evals.datasets.cases import COPIED, case_hash, case_traces, changed_fields, version_hash
+from evals.datasets.cases import COPIED, case_hash, changed_fields, version_hash
 from evals.datasets.schemas import CaseDifference, DifferenceCounts, case_views
 from evals.models import Dataset, DatasetItem, DatasetVersion, DraftCase
 from evals.models.datasets import CaseFields
 from portal.core.actors import Actor
 from portal.core.models import Project
-from portal.traces.build import build_run
-from portal.traces.fragments import read_spans
-from portal.traces.run import Run
 from replayproof.common.refusals import did_you_mean, not_found
 
 
@@ -25,14 +22,13 @@ def find_dataset(project: Project, dataset_id: str) -> Dataset:
 
 
 def get_or_create_dataset(actor: Actor, dataset_id: str) -> Dataset:
-    """Makes it if it is new."""
     return Dataset.across_projects.get_or_create(
         project=actor.project, dataset_id=dataset_id, defaults={"created_by": actor.label}
     )[0]
 
 
 def dataset_versions(project: Project, dataset_id: str) -> QuerySet[DatasetVersion]:
-    """Newest first."""
+    """A dataset's versions, newest first."""
     versions = DatasetVersion.of(project).filter(dataset__dataset_id=dataset_id)
     return versions.select_related("dataset").order_by("-version")
 
@@ -46,12 +42,8 @@ def find_dataset_version(project: Project, dataset_id: str, version: int) -> Dat
     raise not_found(f"version {version} of {dataset_id}", hint)
 
 
-def item_runs(item: CaseFields) -> list[Run]:
-    return [build_run(run_id, read_spans(protobuf)) for run_id, protobuf in case_traces(item)]
-
-
 def freeze(actor: Actor, dataset: Dataset, cases: Sequence[CaseFields]) -> DatasetVersion:
-    """The dataset's next version. The caller holds the project's lock."""
+    """Store these cases as the dataset's next version. The caller must hold the project's lock."""
     version = DatasetVersion(
         project=actor.project,
         dataset=dataset,
@@ -70,7 +62,7 @@ def freeze(actor: Actor, dataset: Dataset, cases: Sequence[CaseFields]) -> Datas
 
 
 def freeze_case_ids(actor: Actor, dataset_id: str, case_ids: Iterable[str]) -> DatasetVersion:
-    """A version of cases that have only an id. One with the same content is reused."""
+    """Freeze a version whose cases have only an id, or reuse a version that has the same content."""
     dataset = get_or_create_dataset(actor, dataset_id)
     cases = [
         DraftCase(project=actor.project, dataset=dataset, case_id=case_id, source="An experiment")
@@ -81,15 +73,13 @@ def freeze_case_ids(actor: Actor, dataset_id: str, case_ids: Iterable[str]) -> D
     content_hash = version_hash(case.content_hash for case in cases)
     if equal := dataset_versions(actor.project, dataset_id).filter(content_hash=content_hash).first():
         return equal
-    # In the draft too, so that expected values can be added to them for a later version.
+    # Add them to the draft too, so that people can give them expected values for a later version.
     DraftCase.across_projects.bulk_create(cases, batch_size=500, ignore_conflicts=True)
     return freeze(actor, dataset, cases)
 
 
-# MERGED: What differs between two sets of cases. Cases are matched by id.
-
-
 def count_differences(before: QuerySet[Any], after: QuerySet[Any]) -> DifferenceCounts:
+    """Count the cases that were added, removed and changed, matching them by id."""
     old, new = (dict(cases.values_list("case_id", "content_hash")) for cases in (before, after))
     shared = old.keys() & new.keys()
     changed = sum(old[case_id] != new[case_id] for case_id in shared)
@@ -102,7 +92,7 @@ def count_differences(before: QuerySet[Any], after: QuerySet[Any]) -> Difference
 
 
 def differing_items(before: DatasetVersion, after: DatasetVersion) -> QuerySet[DatasetItem]:
-    """A row for each difference: the later item if there is one, else the removed one."""
+    """One row for each case that differs: the row in `after`, or the one in `before` if it was removed."""
     kept = before.items.filter(case_id=OuterRef("case_id"), content_hash=OuterRef("content_hash"))
     present = after.items.filter(case_id=OuterRef("case_id"))
     return DatasetItem.across_projects.filter(

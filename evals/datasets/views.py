@@ -1,4 +1,4 @@
-"""The lists of datasets, versions, cases and differences, and the download."""
+"""The pages that list datasets and their cases, show one case, and change or freeze a draft."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,6 +48,7 @@ from portal.traces.build import build_run
 from portal.traces.fragments import read_spans
 from replayproof.common.refusals import not_found
 
+STEPS_A_PAGE = 100
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl; charset=utf-8"}
 
 
@@ -111,17 +112,12 @@ def export_dataset(request: HttpRequest, actor: Actor, dataset_id: str) -> HttpR
             return response
 
 
-# MERGED: A case's read-only page. All of it comes from the case's own evidence.
-
-
-STEPS_A_PAGE = 100
-
-
 class CaseRef(DraftOrVersion):
     case_id: CaseId
 
 
 def dataset_case(request: HttpRequest, actor: Actor, dataset_id: str) -> HttpResponse:
+    """A case's proof page. The conversation comes from the case's own copy of the spans."""
     query = {"case_id": request.GET.get("case_id"), "version": request.GET.get("version") or None}
     wanted = parse_arguments(CaseRef, query | {"dataset_id": dataset_id})
     case = cases_of(actor, wanted).filter(case_id=wanted.case_id).first()
@@ -171,12 +167,9 @@ def case_steps(request: HttpRequest, actor: Actor, digest: str, turn: int) -> Ht
 
 
 def add_button(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun]) -> Panel:
-    """For the proof page of a run or a conversation."""
+    """The “Add to a dataset” button on the proof page of a run or a conversation."""
     selected = {"run_ids": run.run_id} if run else {"conversation_id": turns[0].conversation_id}
     return Panel("datasets/add_button.html", {"add_url": page_url(actor, "add_cases", **selected)})
-
-
-# MERGED: Pages that change a draft, or freeze it.
 
 
 def redirect_to_draft(request: HttpRequest, actor: Actor) -> Callable[[CasesAdded], HttpResponse]:
@@ -208,7 +201,7 @@ def add_cases(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def import_cases(request: HttpRequest, actor: Actor) -> HttpResponse:
     if upload := request.FILES.get("file"):
-        # WritePage carries what was posted on to the confirmation.
+        # `WritePage` carries posted fields on to the confirmation, but not files.
         posted = request.POST.copy()
         for name, value in hidden_file_fields(upload).items():
             posted[name] = value

@@ -4,5 +4,5 @@ from tests.evals.datasets.support import DatasetClient
 
 
 @pytest.fixture
-def shelf(team):
+def dataset(team):
     return DatasetClient(team.api)

@@ -2,6 +2,9 @@
 
 from base64 import b64encode
 
+from evals.datasets.cases import case_traces
+from portal.traces.build import build_run
+from portal.traces.fragments import read_spans
 from tests.annotations.review_team import Caller
 from tests.support.requests import call
 
@@ -45,3 +48,7 @@ class DatasetClient:
 
 def counts(receipt):
     return receipt["added"], receipt["updated"], receipt["unchanged"]
+
+
+def item_runs(item):
+    return [build_run(run_id, read_spans(protobuf)) for run_id, protobuf in case_traces(item)]

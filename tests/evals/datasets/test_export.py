@@ -6,29 +6,29 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evals.datasets.versions import find_dataset_version, item_runs
+from evals.datasets.versions import find_dataset_version
 from portal.core.csv_escape import escape_cell, unescape_cell
 from tests.annotations.review_team import CONVERSATION
-from tests.evals.datasets.support import NAME, DatasetClient
+from tests.evals.datasets.support import NAME, DatasetClient, item_runs
 from tests.portal.traces.spans import run_id, turn
 
 AWKWARD = ["=1+1", "'=1+1", " @SUM(A1) ", "a;-cmd|x", "list:\n- one\r\n-2+3", '"=x"', "007", "😀\u2028,"]
 
 
-def load_awkward(shelf):
+def load_awkward(dataset):
     rows = [
         {"id": text, "input": text, "expected": text, "label": text, "attributes": {text: [text, 1.5]}}
         for text in AWKWARD
     ]
-    shelf.load(json.dumps([*rows, {"id": "bare"}, {"id": "quiet", "input": "Hi", "expected_calls": []}]))
+    dataset.load(json.dumps([*rows, {"id": "bare"}, {"id": "quiet", "input": "Hi", "expected_calls": []}]))
 
 
-def test_json_lines_carry_a_version_whole_to_another_project(team, outsiders, shelf):
+def test_json_lines_carry_a_version_whole_to_another_project(team, outsiders, dataset):
     team.record_file()
-    assert shelf.add(subject_kind=CONVERSATION)[0] > 1
-    load_awkward(shelf)
-    frozen, other = shelf.freeze(), DatasetClient(outsiders.api)
-    other.load(shelf.export(version=1))
+    assert dataset.add(subject_kind=CONVERSATION)[0] > 1
+    load_awkward(dataset)
+    frozen, other = dataset.freeze(), DatasetClient(outsiders.api)
+    other.load(dataset.export(version=1))
     assert other.freeze()["content_hash"] == frozen["content_hash"]
     ours, theirs = (
         [item_runs(item) for item in find_dataset_version(each.project, NAME, 1).items.order_by("pk")]
@@ -37,9 +37,13 @@ def test_json_lines_carry_a_version_whole_to_another_project(team, outsiders, sh
     assert any(ours) and ours == theirs
 
 
-def test_csv_holds_no_formula_and_reads_back_the_same(outsiders, shelf):
-    load_awkward(shelf)
-    frozen, other, text = shelf.freeze(), DatasetClient(outsiders.api), shelf.export(version=1, format="csv")
+def test_csv_holds_no_formula_and_reads_back_the_same(outsiders, dataset):
+    load_awkward(dataset)
+    frozen, other, text = (
+        dataset.freeze(),
+        DatasetClient(outsiders.api),
+        dataset.export(version=1, format="csv"),
+    )
     for separator in ",;":
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
             assert not [cell for cell in row if re.match(r"\s*[=+@]|\s*-\S", cell)]
@@ -47,16 +51,16 @@ def test_csv_holds_no_formula_and_reads_back_the_same(outsiders, shelf):
     assert other.freeze()["content_hash"] == frozen["content_hash"]
 
 
-def test_a_csv_edited_in_a_spreadsheet_updates_cases_and_keeps_their_recordings(team, shelf):
+def test_a_csv_edited_in_a_spreadsheet_updates_cases_and_keeps_their_recordings(team, dataset):
     team.record(*turn(1), *turn(2))
-    shelf.add()
-    before = shelf.cases()
-    rows = list(csv.reader(io.StringIO(shelf.export(format="csv"))))
+    dataset.add()
+    before = dataset.cases()
+    rows = list(csv.reader(io.StringIO(dataset.export(format="csv"))))
     rows[1][2] = "No."
     saved = io.StringIO()
     csv.writer(saved, delimiter=";").writerows(rows)
-    assert shelf.load(saved.getvalue()) == (0, 1, 1)
-    edited = shelf.cases()[run_id(1)]
+    assert dataset.load(saved.getvalue()) == (0, 1, 1)
+    edited = dataset.cases()[run_id(1)]
     assert edited["expected_output"] == "No."
     assert edited["evidence_digest"] == before[run_id(1)]["evidence_digest"] is not None
 

@@ -117,14 +117,14 @@ def test_a_file_that_cannot_be_read_names_the_cause(data, says):
     assert says in refused.value.message
 
 
-def test_the_preview_says_how_the_file_was_read(shelf):
-    said = shelf.effects("import_dataset_cases", content="Question,Notes\nHello,x\nHello,x\n")
+def test_the_preview_says_how_the_file_was_read(dataset):
+    said = dataset.effects("import_dataset_cases", content="Question,Notes\nHello,x\nHello,x\n")
     assert "1 case, with input (from “Question”)" in said
     assert "Kept as attributes: Notes." in said and "left out: 1." in said
 
 
-def test_one_bad_row_imports_nothing(shelf):
-    shelf.load("id,input\na,Hello\n")
-    error = shelf.refused("import_dataset_cases", content="id,input\na,Changed\nb,\n")
+def test_one_bad_row_imports_nothing(dataset):
+    dataset.load("id,input\na,Hello\n")
+    error = dataset.refused("import_dataset_cases", content="id,input\na,Changed\nb,\n")
     assert error["code"] == "unreadable_file"
-    assert [case["input"] for case in shelf.cases().values()] == ["Hello"]
+    assert [case["input"] for case in dataset.cases().values()] == ["Hello"]

@@ -12,7 +12,7 @@ from tests.support.pages import as_shown, confirmed, link, words
 IMPORT = "/p/support/import-cases/"
 
 
-def test_from_a_proof_page_to_a_frozen_case(team, shelf):
+def test_from_a_proof_page_to_a_frozen_case(team, dataset):
     team.record(*turn(1, "Reset <b>Bo</b>", session="a/b?c"), tool(3, "reset", {"user": "bo"}, parent=1))
     browser, form = team.browser(), {"dataset_id": NAME, "subject_kind": CONVERSATION}
     for proof in (f"/p/support/runs/{run_id(1)}/", "/p/support/conversation/?id=a/b%3Fc"):
@@ -22,13 +22,13 @@ def test_from_a_proof_page_to_a_frozen_case(team, shelf):
     edit = link(browser.get(draft), "Edit")
     assert "no list of tools" in words(browser.post(edit, {"expected_calls": "do not reset"}))
     confirmed(browser, edit, {"expected_output": "I cannot.\r\nSorry.", "expected_calls": "[]"})
-    edited = shelf.cases()
+    edited = dataset.cases()
     assert (edited["a/b?c"]["expected_output"], edited["a/b?c"]["expected_calls"]) == (
         "I cannot.\nSorry.",
         [],
     )
     confirmed(browser, edit, as_shown(browser.get(edit).context["form"]))
-    assert shelf.cases() == edited
+    assert dataset.cases() == edited
 
     version = browser.get(confirmed(browser, link(browser.get(draft), "Freeze as version 1")).url)
     assert "attachment" in browser.get(link(version, "Export CSV"))["Content-Disposition"]
@@ -40,25 +40,25 @@ def test_from_a_proof_page_to_a_frozen_case(team, shelf):
     assert "0 added, 1 removed" in words(browser.get(draft))
 
 
-def test_the_run_list_hands_over_its_ticked_runs(team, shelf):
+def test_the_run_list_hands_over_its_ticked_runs(team, dataset):
     team.record(*turn(1), *turn(2))
     browser = team.browser()
     action = re.search(r'formaction="([^"]*add-cases[^"]*)"', browser.get("/p/support/runs/").text)[1]
     form = {"dataset_id": NAME, "subject_kind": "SUBJECT_KIND_AGENT_RUN"}
     confirmed(browser, f"{html.unescape(action).partition('?')[0]}?run_ids={run_id(2)}", form)
-    assert list(shelf.cases()) == [run_id(2)]
+    assert list(dataset.cases()) == [run_id(2)]
 
 
 def upload(browser, data):
     return browser.post(IMPORT, {"dataset_id": NAME, "file": SimpleUploadedFile("cases.csv", data)})
 
 
-def test_an_uploaded_file_is_carried_to_the_confirmation(team, shelf):
+def test_an_uploaded_file_is_carried_to_the_confirmation(team, dataset):
     browser = team.browser()
     shown = upload(browser, "id\tinput\na\tOù ?\n".encode("utf-16")).context
     assert "still cases.csv" in words(browser.post(IMPORT, dict(shown["carried"]) | {"edit": "1"}))
     browser.post(IMPORT, dict(shown["carried"]) | {"confirm_token": shown["preview"].confirm_token})
-    case = shelf.cases()["a"]
+    case = dataset.cases()["a"]
     assert (case["input"], case["source"]) == ("Où ?", "The file cases.csv")
 
 
