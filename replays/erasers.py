@@ -24,7 +24,7 @@ from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import CASE, NAMESAKES, RUN, Targets
 from replays.engine.files import json_document
 from replays.engine.scenes.folders import PROVENANCE, RESULTS, SCENE
-from replays.engine.yaml_files import new_yaml, plain, update_yaml
+from replays.engine.yaml_files import load_yaml, update_yaml
 from replays.executions.records import finish_if_done, production_traces
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, pack
 from replays.suites.versions import bundle_of
@@ -159,7 +159,7 @@ class SceneIdEraser(ScanEraser[SuiteScene]):
 
     def _changes(self, targets: Targets, row: SuiteScene) -> dict[str, str]:
         files, changes = row.files, {}
-        scene, provenance = plain(new_yaml().load(files[SCENE])), json.loads(files[PROVENANCE])
+        scene, provenance = load_yaml(files[SCENE]), json.loads(files[PROVENANCE])
         if (
             new := scene | {key: targets.scrub_typed(scene[key]) for key in scene.keys() & {"task", "checks"}}
         ) != scene:

@@ -1,7 +1,12 @@
-"""Reads a YAML file that people edit, so that a mistake gets its file, line and cause."""
+"""Read and write the YAML files that people edit: scene.yaml, replayproof.yaml and agents.yaml.
+
+A mistake is reported with its file, line and cause. Text is written so that every YAML parser reads it back
+as the same text, and changing a file keeps its comments through ruamel.yaml's round trip.
+"""
 
 import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +17,14 @@ from pydantic_core import PydanticCustomError
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.constructor import RoundTripConstructor
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import CommentMark, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
+from ruamel.yaml.tokens import CommentToken
 
 from evals.scoring.config import unknown_name
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import escape_controls
 from replays.engine.files import read_text, refuse_newer
 
 Place = Sequence[str | int]
@@ -37,6 +44,12 @@ _CAUSES = {
     "value_error": "{error}",
 }
 
+# YAML 1.1 parsers, PyYAML among them, read these as something other than text.
+_KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+_NAME = re.compile(r"[\w.-]+")
+# A mapping with one of these keys reads best on one line.
+_ONE_LINE_KEYS = {"effect", "op"}
+
 
 class _Constructor(RoundTripConstructor):
     """A date stays text, as it is in a tool's arguments."""
@@ -45,7 +58,7 @@ class _Constructor(RoundTripConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def new_yaml() -> YAML:
+def _ruamel() -> YAML:
     yaml = YAML()
     yaml.Constructor = _Constructor
     yaml.preserve_quotes = True
@@ -55,8 +68,12 @@ def new_yaml() -> YAML:
     return yaml
 
 
-def plain(tree: Any) -> Any:
-    """The values alone, without the parser's subclasses."""
+def load_yaml(text: str) -> Any:
+    return _plain(_ruamel().load(text))
+
+
+def _plain(tree: Any) -> Any:
+    """The tree as built-in types, without ruamel's subclasses. Raises ValueError if it is too large."""
     left = MAX_VALUES
 
     def convert(value: Any) -> Any:
@@ -78,6 +95,8 @@ def plain(tree: Any) -> Any:
 
 
 class YamlSection(BaseModel):
+    """A mapping in a YAML file. It converts no types, and an unknown key is an error with a suggestion."""
+
     model_config = ConfigDict(strict=True, frozen=True)
 
     @classmethod
@@ -98,12 +117,17 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class YamlFile:
+    """A parsed file that can name the line of any value.
+
+    `code` is the code of the refusals that it raises.
+    """
+
     def __init__(self, path: Path, code: str) -> None:
         self.path, self._code = path, code
         self.text = read_text(path)
         try:
-            self._tree = new_yaml().load(self.text)
-            self.data = {} if self._tree is None else plain(self._tree)
+            self._tree = _ruamel().load(self.text)
+            self.data = {} if self._tree is None else _plain(self._tree)
         except (YAMLError, ValueError, TypeError, RecursionError) as error:
             raise self._malformed(error) from None
         if not isinstance(self.data, dict):
@@ -144,100 +168,105 @@ class YamlFile:
         return Refusal(self._code, f"{self.path}:{line + 1}: is not valid YAML: {cause}. {advice}")
 
 
-# MERGED: Writes YAML that every parser reads back the same, and changes a file without disturbing the rest.
-
-
-# YAML 1.1 parsers, PyYAML among them, read these as something other than text.
-_KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
-_NAME = re.compile(r"[\w.-]+")
-_DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
-# Mappings that read best on one line.
-_ONE_LINE_KEYS = {"effect", "op"}
-
-
 def dump_yaml(data: dict[str, Any]) -> str:
-    """With an empty line before each block."""
-    blocks = [_text(_styled({key: value})) for key, value in data.items()]
+    """The text of a new file, with an empty line before each block."""
+    blocks = [_render(_styled({key: value})) for key, value in data.items()]
     return "".join(f"\n{block}" if block.count("\n") > 1 else block for block in blocks)
 
 
 def update_yaml(text: str, data: dict[str, Any]) -> str:
-    """The text changed to hold `data`. Top-level keys whose values stay keep their lines as they are."""
-    new = _changed(text, data)
-    # A comment whose entry is gone moves to the end.
-    lost = _comments(text, unless_in=new)
-    ending = "\r\n" if "\r\n" in new else "\n"
-    return new + "".join(comment + ending for comment in lost)
+    """Change a file's text so that it holds `data`, and keep the user's comments, quotes and order.
+
+    Each candidate is read back before it is accepted. If none holds `data`, which aliases can cause, the file
+    is written anew. A comment that has lost its place moves to the end.
+    """
+    if load_yaml(text) == data:
+        return text
+    old = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    new = next((each for each in _round_trips(old, data) if _holds(each, data)), None) or dump_yaml(data)
+    lost = Counter(_comments(old)) - Counter(_comments(new))
+    new += "".join(f"{comment}\n" for comment in lost.elements())
+    return new.replace("\n", "\r\n") if "\r\n" in text else new
 
 
-def _comments(text: str, unless_in: str) -> Iterator[str]:
-    """A # begins a comment if the document means the same without the rest of its line."""
-    lines, remaining = text.split("\n"), unless_in.split("\n")
-    for number, line in enumerate(lines):
-        for found in re.finditer(r"(?<!\S)#", line):
-            comment = line[found.start() :].rstrip()
-            if any(each.rstrip().endswith(comment) for each in remaining):
-                break
-            without = "\n".join([*lines[:number], line[: found.start()], *lines[number + 1 :]])
-            with suppress(YAMLError):
-                if plain(new_yaml().load(without)) == plain(new_yaml().load(text)):
-                    yield comment
-                    break
+def _holds(text: str, data: dict[str, Any]) -> bool:
+    try:
+        return bool(load_yaml(text) == data)
+    except YAMLError:
+        return False
 
 
-def _changed(text: str, data: dict[str, Any]) -> str:
-    tree = new_yaml().load(text)
-    if tree is None:
-        return f"{text.rstrip()}\n{dump_yaml(data)}".lstrip()
-    before, old_blocks = plain(tree), _blocks(text, tree)
-    whole = _text(_merged(tree, data))
-    with suppress(YAMLError, LookupError, TypeError):
-        ending = "\r\n" if "\r\n" in text else "\n"
-        lines, new_lines = text.removesuffix(ending).split(ending), whole.split("\n")
-        new_blocks = _blocks(whole, new_yaml().load(whole))
-        for key in data:
-            if key not in before:
-                lines += new_lines[new_blocks[key]]
-        for key, block in reversed(old_blocks.items()):
-            if key not in data or data[key] != before[key]:
-                lines[block] = _with_comments(lines[block], new_lines[new_blocks[key]]) if key in data else []
-        spliced = ending.join(lines) + ending
-        if plain(new_yaml().load(spliced)) == data:
-            return spliced
-    # Anchors and one-line documents cannot be changed a block at a time.
-    return whole if plain(new_yaml().load(whole)) == data else dump_yaml(data)
+def _round_trips(text: str, data: dict[str, Any]) -> Iterator[str]:
+    """The edited text, first with the user's spacing on the lines that stay, and then with ruamel's own."""
+    lines, root = _split(text), _ruamel().load(text)
+    if root is None:
+        yield f"{text.rstrip()}\n{dump_yaml(data)}".lstrip()
+        return
+    used = {n for token in _tokens(text) for n in _lines_of(text, token) if n >= root.lc.line}
+    head, body, tail = lines[: min(used)], lines[min(used) : max(used) + 1], lines[max(used) + 1 :]
+    with suppress(YAMLError):
+        tree = _load_with_leading_comments(lines, used)
+        before = _split(_render(tree))
+        after = _split(_render(_merged(tree, data)))
+        if len(before) == len(body):
+            as_typed = dict(zip(before, body, strict=True))
+            yield "".join([*head, *(as_typed.get(line, line) for line in after), *tail])
+        yield "".join([*head, *after, *tail])
 
 
-def _blocks(text: str, tree: Any) -> dict[str, slice]:
-    """Each top-level key's lines, without the comments that introduce the next."""
-    lines = text.split("\n")
-    starts = {str(key): place[0] for key, place in (tree.lc.data or {}).items()}
-    blocks = {}
-    for (key, start), end in zip(starts.items(), [*starts.values(), len(lines)][1:], strict=True):
-        while end > start + 1 and (not lines[end - 1].strip() or lines[end - 1].startswith("#")):
-            end -= 1
-        blocks[key] = slice(start, end)
-    return blocks
+def _split(text: str) -> list[str]:
+    """Each line with its ending. `splitlines` would also split at characters that YAML takes as text."""
+    return re.findall(".*\n", text)
 
 
-def _with_comments(old: list[str], new: list[str]) -> list[str]:
-    """The parser hangs a comment on the entry above it, so it moves or goes with that entry."""
-    new = [line for line in new if line in old or not line.startswith("#")]
-    below = None
-    for line in reversed(old):
-        texts = [each.strip() for each in new]
-        if line.strip() in texts:
-            below = texts.index(line.strip()) if line.strip() else below
-        elif not line.strip().startswith("#"):
-            below = None if line.strip() else below
-        elif below is not None:
-            new.insert(below, line)
-    return new
+def _load_with_leading_comments(lines: list[str], used: set[int]) -> Any:
+    """Load the `used` lines, and attach the comments and empty lines between them to the entry below.
+
+    ruamel would attach them to the entry above, so a new last entry would land under the next heading.
+    """
+    numbers = sorted(used)
+    tree = _ruamel().load("".join(lines[number] for number in numbers))
+    for line, (parent, key) in _entries_by_line(tree).items():
+        if line and (between := "".join(lines[numbers[line - 1] + 1 : numbers[line]])):
+            comments = parent.ca.items.setdefault(key, [None] * 4)
+            comments[1] = [CommentToken(between, CommentMark(0))]
+    return tree
+
+
+def _entries_by_line(node: Any) -> dict[int, tuple[Any, Any]]:
+    """The outermost entry that begins on each line, as its mapping or list and its key or index."""
+    found: dict[int, tuple[Any, Any]] = {}
+    if isinstance(node, CommentedMap | CommentedSeq) and not node.fa.flow_style():
+        for key, (line, *_) in (node.lc.data or {}).items():
+            found |= _entries_by_line(node[key]) | {line: (node, key)}
+    return found
+
+
+def _tokens(text: str) -> list[Any]:
+    """The scanner's tokens that take up room. Whatever lies between them is space or a comment."""
+    return [token for token in _ruamel().scan(text) if token.end_mark.index > token.start_mark.index]
+
+
+def _lines_of(text: str, token: Any) -> range:
+    source = text[token.start_mark.index : token.end_mark.index]
+    # The empty lines after a block of text belong to it only if it begins with |+ or >+.
+    source = source.removesuffix("\n") if re.match(r"[|>]\d?\+", source) else source.rstrip()
+    return range(token.start_mark.line, token.start_mark.line + source.count("\n") + 1)
+
+
+def _comments(text: str) -> list[str]:
+    between, end = [], 0
+    for token in _tokens(text):
+        between.append(text[end : token.start_mark.index])
+        end = token.end_mark.index
+        if getattr(token, "style", None) in ("|", ">"):
+            between.append(text[token.start_mark.index : end].partition("\n")[0])
+    return [comment.rstrip() for comment in re.findall("#.*", "\n".join([*between, text[end:]]))]
 
 
 def _merged(node: Any, value: Any) -> Any:
-    """Changes nodes in place where it can, since comments hang on them."""
-    if plain(node) == value:
+    """The node changed to hold `value`. It is edited in place where possible, since it carries comments."""
+    if _plain(node) == value:
         return node
     if isinstance(node, dict) and isinstance(value, dict):
         keys = {str(key): key for key in node}
@@ -248,7 +277,7 @@ def _merged(node: Any, value: Any) -> Any:
         return node
     if isinstance(node, list) and isinstance(value, list) and node and value:
         for index, item in enumerate(value):
-            present = plain(node[index:])
+            present = _plain(node[index:])
             if item in present:
                 for _ in range(present.index(item)):
                     del node[index]
@@ -263,6 +292,7 @@ def _merged(node: Any, value: Any) -> Any:
 
 
 def _styled(value: Any, one_line: bool = False) -> Any:
+    """The value as ruamel's nodes. Text is quoted unless no parser could take it for anything else."""
     if isinstance(value, dict):
         one_line = one_line or bool(_ONE_LINE_KEYS & value.keys())
         mapping = CommentedMap((_styled(k, True), _styled(v, one_line)) for k, v in value.items())
@@ -283,8 +313,9 @@ def _styled(value: Any, one_line: bool = False) -> Any:
     return DoubleQuotedScalarString(value)
 
 
-def _text(tree: Any) -> str:
+def _render(tree: Any) -> str:
     stream = io.StringIO()
-    new_yaml().dump(tree, stream)
-    # Such text is in double quotes, where an escape keeps it from reordering what a reader sees.
-    return _DIRECTION.sub(lambda control: f"\\u{ord(control[0]):04x}", stream.getvalue())
+    _ruamel().dump(tree, stream)
+    # ruamel leaves the characters that reverse the reading direction raw. `_styled` puts them in double
+    # quotes, where an escape means the same.
+    return escape_controls(stream.getvalue(), keep="\n\t")

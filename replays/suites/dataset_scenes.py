@@ -29,7 +29,7 @@ from replays.engine.scenes.check_results import grade, results_text
 from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, PROVENANCE, RESULTS, SCENE, scene_name
 from replays.engine.scenes.production import Definition, Production, ToolsFile
 from replays.engine.scenes.scene import Check
-from replays.engine.yaml_files import dump_yaml, new_yaml, plain, update_yaml
+from replays.engine.yaml_files import dump_yaml, load_yaml, update_yaml
 
 # A confirmation may convert a dataset while the project is locked. These limits keep that to seconds.
 MAX_CASES = 500
@@ -145,7 +145,7 @@ def scene_files(draft: SceneDraft, tools: Mapping[str, Definition]) -> dict[str,
         # As with --expect, what the case expects takes the place of the default check.
         derived = [each.check for each in choose_checks(runs, (), (), {}) if each.source != "default"]
         checks = [*draft.expected, *derived]
-        fields = plain(new_yaml().load(files[SCENE])) | {"checks": _written(checks)}
+        fields = load_yaml(files[SCENE]) | {"checks": _written(checks)}
         files[SCENE] = update_yaml(files[SCENE], fields)
         files[RESULTS] = results_text([grade(check, runs) for check in checks])
     return files

@@ -16,7 +16,7 @@ from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import not_found
 from replays.engine.scenes.folders import SCENE
-from replays.engine.yaml_files import new_yaml, plain
+from replays.engine.yaml_files import load_yaml
 from replays.models import Suite, SuiteScene
 from replays.suites.dataset_scenes import convert_dataset
 from replays.suites.versions import SuiteChoice, bundle_of, stored_suite
@@ -125,7 +125,7 @@ class ListSuiteScenes(Read[SceneFilter, SceneList]):
 
 
 def _scene_view(scene: SuiteScene) -> SceneView:
-    fields = {"customer": None, "task": None} | plain(new_yaml().load(scene.files[SCENE]))
+    fields = {"customer": None, "task": None} | load_yaml(scene.files[SCENE])
     text = fields["customer"]["goal"] if fields["customer"] else fields["task"]
     checks = [dict.fromkeys(scene_keys()) | check for check in fields["checks"]]
     return SceneView.model_validate(fields | {"name": scene.name, "text": text, "checks": checks})

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Protocol
 
 from replayproof.common.refusals import Refusal
+from replays.engine import WHERE_SET
 from replays.engine.agent import forkserver
 from replays.engine.agent.command import read_command
 from replays.engine.agent.process_tree import MARKER_VARIABLE
 from replays.engine.agent.supervisor import AgentProcess, ProcessSupervisor, new_marker
-from replays.engine.errors import WHERE_SET
 
 
 class ColdLauncher:

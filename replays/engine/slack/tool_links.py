@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from replays.engine.errors import WHERE_SET
+from replays.engine import WHERE_SET
 from replays.engine.slack.web_api import METHODS
 from replays.engine.slack.workspace import CHANNEL, Document, SlackWorkspace
 from replays.engine.trial_server.log import Fault

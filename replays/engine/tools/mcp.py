@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from portal.gateway.replies import member
-from replays.engine.errors import WHERE_SET
+from replays.engine import WHERE_SET
 from replays.engine.scenes.production import Definition
 from replays.engine.trial_server.http import (
     MAX_BODY_BYTES,

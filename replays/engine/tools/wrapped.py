@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from portal.traces.values import safe_value
-from replays.engine.errors import WHERE_SET
+from replays.engine import WHERE_SET
 from replays.engine.model_proxy.divergence import conversation_parts
 from replays.engine.model_proxy.openai_api import Document, ModelRequest, offered_names
 from replays.engine.tools.answers import ToolRules

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
+from replays.engine import WHERE_SET
 from replays.engine.agent.launcher import Process
-from replays.engine.errors import WHERE_SET
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trial_server.log import Fault, TrialLog, answered_turns
 from replays.engine.trial_server.services import TrialServices, open_trial_services

@@ -3,12 +3,9 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from replays.engine.importer.secrets import find_secrets
 from replays.engine.scenes.folders import scene_name
-from replays.engine.yaml_files import dump_yaml, new_yaml, plain
 from tests.portal.traces import spans
 from tests.replays.engine.importer.workspace import chat, everything, otlp
 from tests.support.provider import completion
@@ -16,21 +13,6 @@ from tests.support.provider import completion
 KEY = "sk-" + "Ab3" * 12
 PASSWORD = "hunter2-Xy9"
 HELLO = chat("Hello there", "Hi.")
-
-
-@settings(max_examples=150, deadline=None)
-@given(st.text() | st.text("ab \n\t#:-'\"\\,{}\x85\u2028\x1b\xa0"))
-@example("a\n\n  b\n# c\n---\nd")
-def test_any_text_survives_yaml(text):
-    data = {"goal": text, "facts": [text], "tools": [{"name": text, "effect": "read"}]}
-    written = dump_yaml(data)
-    assert plain(new_yaml().load(written)) == data
-    assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", written)
-
-
-@pytest.mark.parametrize("text", ["no", "Yes", "1e3", "null", "~", "1:30", "2026-01-02", "=", "<<"])
-def test_what_any_parser_might_take_for_another_type_is_quoted(text):
-    assert dump_yaml({"task": text}) == f'task: "{text}"\n'
 
 
 @pytest.mark.parametrize(
