@@ -1,4 +1,4 @@
-"""The `replayproof` command. Django is imported only by the commands that need it."""
+"""The entry point of the `replayproof` command, which registers every command and reports errors."""
 
 import io
 import sys
@@ -24,11 +24,9 @@ from replayproof.cli.output import refusal_exit_code, report_failure, say
 from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages, shorten_start_and_exit
 
-scenes.app.command()(scenes.upload)
 
-
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(wanted: bool) -> None:
+    if wanted:
         from importlib.metadata import version
 
         say(f"replayproof {version('replayproof')}")
@@ -44,7 +42,7 @@ def _common_options(
 
 
 def build_app(arguments: list[str] | None = None) -> typer.Typer:
-    """With a command line's `arguments`, it may leave out commands that those cannot reach."""
+    """Builds the command. Given a command line's `arguments`, it skips commands that they cannot reach."""
     app = typer.Typer(
         help="Score an AI agent's production traces, with a proof page behind every number.",
         callback=_common_options,
@@ -84,11 +82,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Traces hold text that a narrower locale cannot encode.
         sys.stdout.reconfigure(encoding="utf-8")
-    # Once for every command: in a checkout, one that forgot would work all the same.
+    # This is done here for every command, since a command that forgot it would fail only when installed.
     expose_server_packages()
     as_json = "--json" in sys.argv
     try:
-        # Left to itself, typer would print errors as text where JSON was asked for, and exit 1 on Ctrl-C.
+        # Left to itself, typer would print errors as text where JSON was wanted for, and exit 1 on Ctrl-C.
         sys.exit(build_app(sys.argv[1:])(prog_name="replayproof", standalone_mode=False))
     except typer.TyperException as error:
         if not as_json and hasattr(error, "show"):

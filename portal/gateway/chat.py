@@ -1,4 +1,4 @@
-"""Tells from a reply's token count that the server read only a part of the prompt, and did not say so."""
+"""Makes one call to /chat/completions, and detects a server that silently read only part of the prompt."""
 
 import asyncio
 import json
@@ -25,12 +25,12 @@ from portal.gateway.replies import (
     token_count,
 )
 
-# No server cuts a prompt to less. A smaller count leaves out a cache, or is a proxy's placeholder.
+# No server cuts a prompt to fewer tokens. A smaller count leaves out a cache, or is a proxy's placeholder.
 SMALLEST_CUT = 1024
-# What Ollama gives a model unless it is told otherwise.
+# The context sizes that Ollama gives a model by default.
 OLLAMA_WINDOWS = (2048, 4096, 32_768, 262_144)
 
-# Tokenizers split a text about here before they merge anything, so a piece is at least one token.
+# Tokenizers split a text at about these places before they merge, so each piece is at least one token.
 _PIECE = re.compile(
     r"[\u0e00-\u0e7f]{1,8}|[\u3040-\u30ff\u3400-\u9fff]{1,4}"
     r"|(?:[^\w\s]|_)?[^\W\d_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff][^\s!-@\[-`{-~]{0,19}"
@@ -40,57 +40,13 @@ _PIECE = re.compile(
 _TOKENS_A_PIECE = 0.6
 
 
-def is_ollama(document: Any) -> bool:
-    return bool(member(document, "system_fingerprint") == "fp_ollama")
-
-
-def ollama_windows(running: Any, model: str) -> Sequence[int]:
-    """`running` is Ollama's answer to /api/ps, which a proxy in front of it may not pass on."""
-    models = member(running, "models")
-    names = (model.lower(), f"{model.lower()}:latest")
-    loaded = (
-        token_count(member(each, "context_length"))
-        for each in (models if isinstance(models, list) else ())
-        if str(member(each, "name")).lower() in names
-    )
-    return [window for window in loaded if window and window > 1] or OLLAMA_WINDOWS
-
-
-def was_cut(texts: Iterable[str], document: Any, windows: Sequence[int]) -> bool:
-    """`windows` are the sizes that the context may have, where the server is Ollama."""
-    usage = member(document, "usage")
-    read = token_count(member(usage, "prompt_tokens")) or 0
-    # Ollama cuts a prompt to fill the window. Later releases cut it to half, and the few tokens they keep.
-    # A whole prompt seldom has just that count, and no measure of the text tells them apart in every script.
-    if any(window - 1 <= read <= window or 0 <= read - window // 2 <= 4 for window in windows):
-        return True
-    if read < SMALLEST_CUT:
-        return False
-    pieces = sum(len(_PIECE.findall(text)) for text in texts)
-    cached = 0 if windows else _cached_tokens(usage)
-    return read + cached < pieces * _TOKENS_A_PIECE
-
-
-def _cached_tokens(usage: Any) -> int:
-    """Some providers count these in the prompt's tokens, and some beside them."""
-    counts = (
-        member(usage, "prompt_tokens_details", "cached_tokens"),
-        member(usage, "cache_read_input_tokens"),
-        member(usage, "cache_creation_input_tokens"),
-    )
-    return sum(token_count(count) or 0 for count in counts)
-
-
-# MERGED: One call of a model at /chat/completions. Whether to make another is for the caller's ledgers to say.
-
-
 MAX_REPLY_BYTES = 4 * 2**20
 CONNECT_SECONDS = 10.0
 LISTING_SECONDS = 3.0
 
 # A proxy set for the internet must not see what is meant for a model on this machine.
 _UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
-# The system's certificates, by the call that the openai client makes. httpx would trust only its own list.
+# Trust the system's certificates, as the openai client does. httpx would trust only its own list.
 ssl_context = cache(httpx2.create_ssl_context)
 
 
@@ -101,7 +57,7 @@ def request_body(
     schema: Mapping[str, Any],
     max_completion_tokens: int,
 ) -> bytes:
-    """What `send` sends. There is no temperature or seed, which reasoning models refuse."""
+    """Builds the body for `send`. It has no temperature or seed, because reasoning models refuse them."""
     body: dict[str, Any] = {
         "model": model,
         "messages": messages,
@@ -129,7 +85,7 @@ def _encoded(body: Mapping[str, Any]) -> bytes:
 
 
 def send(gateway: Gateway, body: bytes) -> ModelReply | ModelFailure:
-    """A server that turns the body away for having both caps gets it again without max_tokens."""
+    """Makes the call. If the server refuses max_tokens beside the newer cap, it is sent again without."""
     # httpx times each read, and only its async client can be stopped at a deadline. The thread is
     # for callers that already run an event loop.
     with ThreadPoolExecutor(1) as thread:
@@ -137,7 +93,7 @@ def send(gateway: Gateway, body: bytes) -> ModelReply | ModelFailure:
 
 
 def certificate_fault(error: BaseException | None) -> str | None:
-    """In words, if that is what the error comes from."""
+    """Advice for the user if the error was caused by an untrusted certificate, else None."""
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     if error is None:
@@ -151,7 +107,7 @@ def certificate_fault(error: BaseException | None) -> str | None:
 
 class _ChatCall:
     def __init__(self, gateway: Gateway, body: bytes) -> None:
-        self.gateway, self.body, self.asked = gateway, body, json.loads(body)
+        self.gateway, self.body, self.request = gateway, body, json.loads(body)
         self.began_sending = False
         self.response: httpx.Response | None = None
 
@@ -172,23 +128,25 @@ class _ChatCall:
         return answer
 
     async def _complete(self) -> bytes:
-        url, model = f"{self.gateway.base_url.rstrip('/')}/chat/completions", self.asked["model"]
-        if not self.asked.keys() >= {"max_tokens", "max_completion_tokens"}:
+        url, model = f"{self.gateway.base_url.rstrip('/')}/chat/completions", self.request["model"]
+        if not self.request.keys() >= {"max_tokens", "max_completion_tokens"}:
             return await self._exchange("POST", url, self.body)
         if model not in self.gateway.refusing_max_tokens:
             content = await self._exchange("POST", url, self.body)
             if not (self.response and refuses_max_tokens(self.response.status_code, content)):
                 return content
             self.gateway.refusing_max_tokens.add(model)
-        rest = {name: value for name, value in self.asked.items() if name != "max_tokens"}
+        rest = {name: value for name, value in self.request.items() if name != "max_tokens"}
         return await self._exchange("POST", url, _encoded(rest))
 
     async def _was_cut(self, document: Any) -> bool:
-        windows = ollama_windows(await self._running(), self.asked["model"]) if is_ollama(document) else ()
-        return was_cut((message["content"] for message in self.asked["messages"]), document, windows)
+        windows = (
+            ollama_windows(await self._loaded_models(), self.request["model"]) if is_ollama(document) else ()
+        )
+        return was_cut((message["content"] for message in self.request["messages"]), document, windows)
 
-    async def _running(self) -> Any:
-        """Ollama's loaded models, each with its context's size. None if it does not tell."""
+    async def _loaded_models(self) -> Any:
+        """Ollama's loaded models with their context sizes, or None if it does not answer."""
         url = f"{self.gateway.base_url.rstrip('/').removesuffix('/v1')}/api/ps"
         with suppress(Exception):
             async with asyncio.timeout(LISTING_SECONDS):
@@ -239,3 +197,48 @@ class _ChatCall:
             "billed. Check the provider before you ask again."
         )
         return ModelFailure("judge_connection_lost", message, "maybe")
+
+
+def is_ollama(document: Any) -> bool:
+    return bool(member(document, "system_fingerprint") == "fp_ollama")
+
+
+def ollama_windows(running: Any, model: str) -> Sequence[int]:
+    """The model's context size from Ollama's /api/ps, or the default sizes if a proxy hides that route."""
+    models = member(running, "models")
+    names = (model.lower(), f"{model.lower()}:latest")
+    loaded = (
+        token_count(member(each, "context_length"))
+        for each in (models if isinstance(models, list) else ())
+        if str(member(each, "name")).lower() in names
+    )
+    return [window for window in loaded if window and window > 1] or OLLAMA_WINDOWS
+
+
+def was_cut(texts: Iterable[str], document: Any, windows: Sequence[int]) -> bool:
+    """Whether the token count shows that the server read only a part of the prompt.
+
+    `windows` are the possible context sizes if the server is Ollama, and otherwise empty.
+    """
+    usage = member(document, "usage")
+    read = token_count(member(usage, "prompt_tokens")) or 0
+    # Ollama cuts a prompt to fill the window. Later releases cut it to half the window and a few more tokens.
+    # A whole prompt seldom has exactly that count, and no estimate from the text is reliable in every
+    # language.
+    if any(window - 1 <= read <= window or 0 <= read - window // 2 <= 4 for window in windows):
+        return True
+    if read < SMALLEST_CUT:
+        return False
+    pieces = sum(len(_PIECE.findall(text)) for text in texts)
+    cached = 0 if windows else _cached_tokens(usage)
+    return read + cached < pieces * _TOKENS_A_PIECE
+
+
+def _cached_tokens(usage: Any) -> int:
+    """Some providers count these in the prompt's tokens, and some beside them."""
+    counts = (
+        member(usage, "prompt_tokens_details", "cached_tokens"),
+        member(usage, "cache_read_input_tokens"),
+        member(usage, "cache_creation_input_tokens"),
+    )
+    return sum(token_count(count) or 0 for count in counts)

@@ -1,4 +1,4 @@
-"""Where judge calls go. Only the operator's environment decides it."""
+"""Reads the model provider's address, key and timeout from the operator's environment."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ OPENROUTER_URL = "https://openrouter.ai/api/v1"
 DEFAULT_TIMEOUT_SECONDS = 120.0
 MAX_TIMEOUT_SECONDS = 240.0
 
-# They read max_completion_tokens, and some refuse a request that also has max_tokens.
+# These providers read max_completion_tokens, and some refuse a request that also has max_tokens.
 _NEWER_CAP_ONLY = ("openai.com", "azure.com", "googleapis.com", "anthropic.com")
 
 _URL = "REPLAYPROOF_JUDGE_BASE_URL"
@@ -39,7 +39,7 @@ class Gateway:
 
 
 def may_need_max_tokens(base_url: str) -> bool:
-    """Ollama reads no other cap, and may be at any address."""
+    """Whether to send max_tokens too. Ollama reads no other cap, and it may be at any address."""
     return not any(_is_under(base_url, domain) for domain in _NEWER_CAP_ONLY)
 
 
@@ -48,7 +48,10 @@ def _is_under(url: str, domain: str) -> bool:
 
 
 def gateway_from(environ: Mapping[str, str]) -> Gateway | None:
-    """None when no judge is set up. No error quotes a value, since a key may be in the wrong variable."""
+    """Returns None if no model is configured.
+
+    No error quotes a value, since a key may have been put in the wrong variable.
+    """
     url = environ.get(_URL, "").strip().rstrip("/")
     key = _key(environ, _KEY)
     if key and not url:

@@ -1,4 +1,4 @@
-"""What one call to a model gives: a reply, or the reason there is none."""
+"""Reads a provider's HTTP response as a reply or a failure, with its token counts and cost."""
 
 import json
 import re
@@ -9,10 +9,12 @@ from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
+from replayproof.common.text import decode_text
+
 
 @dataclass(frozen=True, slots=True)
 class ModelUsage:
-    """What the provider reported. None is unknown, never zero."""
+    """What the provider reported. None means unknown, not zero."""
 
     model: str | None = None
     input_tokens: int | None = None
@@ -29,7 +31,7 @@ class ModelReply:
 @dataclass(frozen=True, slots=True)
 class ModelFailure:
     code: str
-    # Our own words. A provider's can echo the key or the trace.
+    # The message is always our own, because a provider's can echo the key or the trace.
     message: str
     # "no" only with proof that no byte of the request left; "yes" when the provider answered.
     sent: Literal["no", "yes", "maybe"]
@@ -41,89 +43,8 @@ class ModelFailure:
     turned_away: bool = False
 
 
-# MERGED: A provider's JSON, which may have any shape.
-
-
-def parse_json(body: bytes) -> Any:
-    """None when it is not JSON. Every number is a finite Decimal, so that no cost passes through a float."""
-    try:
-        text = body.decode("utf-8-sig", errors="replace")
-        return json.loads(text, parse_float=_number, parse_int=_number, parse_constant=lambda _: None)
-    except (ValueError, RecursionError):
-        return None
-
-
-def member(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _number(text: str) -> Decimal | None:
-    try:
-        return Decimal(text)
-    except ArithmeticError:
-        return None
-
-
-# MERGED: Reads the model, tokens and cost from a provider's answer, trusting none of them.
-
-
 MAX_TOKENS = 2**31 - 1
 MAX_MODEL_CHARACTERS = 200
-
-
-def read_usage(document: Any, key: str | None = None) -> ModelUsage:
-    usage = member(document, "usage")
-    read, written, total = (
-        token_count(member(usage, f"{part}_tokens")) for part in ("prompt", "completion", "total")
-    )
-    # Gemini bills thinking as output, and counts it only in the total.
-    if read and total and total - read > (written or 0):
-        written = total - read
-    return ModelUsage(
-        model=_model(member(document, "model"), key),
-        input_tokens=read,
-        output_tokens=written,
-        cost_usd=_cost(usage),
-    )
-
-
-def _model(value: Any, key: str | None) -> str | None:
-    if not isinstance(value, str):
-        return None
-    # The only text of a provider's that is stored, and so the only place where it could echo the key.
-    if key and key in _printable(value):
-        value = _printable(value).replace(key, "[key]")
-    return _printable(value[:MAX_MODEL_CHARACTERS]).strip() or None
-
-
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, text))
-
-
-def token_count(value: Any) -> int | None:
-    whole = isinstance(value, Decimal) and 0 <= value <= MAX_TOKENS and value == int(value)
-    return int(value) if whole else None
-
-
-def _cost(usage: Any) -> Decimal | None:
-    cost = _amount(member(usage, "cost"))
-    if cost is None or member(usage, "is_byok") is not True:
-        return cost
-    # With the operator's own upstream key, OpenRouter's cost is only its fee.
-    upstream = _amount(member(usage, "cost_details", "upstream_inference_cost"))
-    try:
-        return None if upstream is None else cost + upstream
-    except ArithmeticError:
-        return None
-
-
-def _amount(value: Any) -> Decimal | None:
-    return value.copy_abs() if isinstance(value, Decimal) and value >= 0 else None
-
-
-# MERGED: Turns a provider's HTTP answer into a reply or a failure.
 
 
 MAX_RETRY_AFTER_SECONDS = 86_400.0
@@ -161,8 +82,8 @@ _OLDER_CAP_REFUSED = re.compile(
     r"max_completion_tokens|unsupported|not (supported|permitted|allowed)|unknown|unrecognized"
 )
 _FILTERED = re.compile(r"content_filter|content_policy_violation|flagged_input|\brefusal\b")
-_PASSING = re.compile(r"rate_limit|server_error|overloaded|provider_unavailable|timeout")
-# Given before a model runs. After a timeout or a server's fault, one may have run.
+_TRANSIENT = re.compile(r"rate_limit|server_error|overloaded|provider_unavailable|timeout")
+# Providers answer with these before a model runs. After a timeout or a server error, one may have run.
 _TURNED_AWAY = frozenset({*range(300, 408), 410, 413, 415, 422, 429})
 
 
@@ -183,7 +104,7 @@ def read_answer(
     choice = choices[0] if isinstance(choices, list) and choices else None
     finish = member(choice, "finish_reason")
     if (error := member(document, "error") or member(choice, "error")) or finish == "error":
-        return failure(*_inside_a_success(error, wait))
+        return failure(*_error_in_200(error, wait))
     if finish in ("content_filter", "refusal") or member(choice, "message", "refusal"):
         return failure("judge_refused")
     if finish == "length":
@@ -193,7 +114,7 @@ def read_answer(
 
 
 def was_turned_away(status: int, body: bytes) -> bool:
-    """Whether the answer proves that nothing was generated."""
+    """Whether the response proves that nothing was generated, so that the call cost nothing."""
     if status not in _TURNED_AWAY:
         return False
     error, usage = _error(body), read_usage(_document(body))
@@ -203,14 +124,14 @@ def was_turned_away(status: int, body: bytes) -> bool:
 
 
 def refuses_key(status: int, body: bytes) -> bool:
-    return status == 401 or (status == 400 and bool(_BAD_KEY.search(_words(_error(body)))))
+    return status == 401 or (status == 400 and bool(_BAD_KEY.search(_error_text(_error(body)))))
 
 
 def refuses_max_tokens(status: int, body: bytes) -> bool:
-    """The parameter itself, as OpenAI does, and not its value."""
+    """Whether the provider refuses the max_tokens parameter itself, as OpenAI does, and not its value."""
     if status not in (400, 422) or not was_turned_away(status, body):
         return False
-    words = _words(_error(body))
+    words = _error_text(_error(body))
     return "max_tokens" in words and bool(_OLDER_CAP_REFUSED.search(words)) and not _TOO_LONG.search(words)
 
 
@@ -231,12 +152,12 @@ def _error(body: bytes) -> Any:
 
 
 def _by_status(status: int, error: Any, wait: float | None) -> tuple[str, bool]:
-    """The code, and whether the same call could succeed later."""
-    labels, words = _labels(error), _words(error)
+    """Returns the failure's code, and whether the same call could succeed later."""
+    labels, words = _labels(error), _error_text(error)
     if status == 402:
         return "judge_out_of_credit", wait is not None
-    # OpenAI says it with a 429, Anthropic with a 400, LiteLLM with a 422 or a 400.
-    # Other servers' 422 is a malformed request.
+    # For spent credit, OpenAI answers 429, Anthropic 400, and LiteLLM 422 or 400. From other servers, 422
+    # means a malformed request.
     if _NO_CREDIT.search(words) or (status == 422 and "budget" in words):
         return "judge_out_of_credit", False
     if status == 429:
@@ -247,22 +168,22 @@ def _by_status(status: int, error: Any, wait: float | None) -> tuple[str, bool]:
         return "judge_unavailable", True
     if _FILTERED.search(labels):
         return "judge_refused", False
-    # Gemini says it with a 400.
+    # Gemini answers 400 to a bad key.
     if status in (401, 403) or _BAD_KEY.search(words):
         return "judge_unauthorized", False
     return "judge_request_rejected", status == 408
 
 
-def _inside_a_success(error: Any, wait: float | None) -> tuple[str, bool]:
+def _error_in_200(error: Any, wait: float | None) -> tuple[str, bool]:
     own = str(member(error, "code"))
     status = int(own) if re.fullmatch("[45][0-9][0-9]", own) else None
     code, retryable = _by_status(status or 400, error, wait)
     if code in ("evidence_too_long", "judge_refused"):
         return code, False
-    return "judge_error", retryable if status else bool(_PASSING.search(_labels(error)))
+    return "judge_error", retryable if status else bool(_TRANSIENT.search(_labels(error)))
 
 
-def _words(error: Any) -> str:
+def _error_text(error: Any) -> str:
     return f"{_labels(error)} {error if isinstance(error, str) else member(error, 'message')}".lower()
 
 
@@ -296,22 +217,92 @@ def _seconds(retry_after: str | None) -> float | None:
     return min(max(wait.total_seconds(), 0.0), MAX_RETRY_AFTER_SECONDS)
 
 
-# MERGED: How many calls may fail in a row before further calls are taken to be in vain.
+def read_usage(document: Any, key: str | None = None) -> ModelUsage:
+    usage = member(document, "usage")
+    read, written, total = (
+        token_count(member(usage, f"{part}_tokens")) for part in ("prompt", "completion", "total")
+    )
+    # Gemini bills thinking as output, and counts it only in the total.
+    if read and total and total - read > (written or 0):
+        written = total - read
+    return ModelUsage(
+        model=_model(member(document, "model"), key),
+        input_tokens=read,
+        output_tokens=written,
+        cost_usd=_cost(usage),
+    )
+
+
+def _model(value: Any, key: str | None) -> str | None:
+    if not isinstance(value, str):
+        return None
+    # The model's name is the only provider text that is stored, so the key is removed from it.
+    if key and key in _printable(value):
+        value = _printable(value).replace(key, "[key]")
+    return _printable(value[:MAX_MODEL_CHARACTERS]).strip() or None
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
+
+
+def token_count(value: Any) -> int | None:
+    whole = isinstance(value, Decimal) and 0 <= value <= MAX_TOKENS and value == int(value)
+    return int(value) if whole else None
+
+
+def _cost(usage: Any) -> Decimal | None:
+    cost = _amount(member(usage, "cost"))
+    if cost is None or member(usage, "is_byok") is not True:
+        return cost
+    # With the operator's own upstream key, OpenRouter's cost is only its fee.
+    upstream = _amount(member(usage, "cost_details", "upstream_inference_cost"))
+    try:
+        return None if upstream is None else cost + upstream
+    except ArithmeticError:
+        return None
+
+
+def _amount(value: Any) -> Decimal | None:
+    return value.copy_abs() if isinstance(value, Decimal) and value >= 0 else None
+
+
+def parse_json(body: bytes) -> Any:
+    """Returns None if the body is not JSON. Numbers are finite Decimals, so that no cost is ever a float."""
+    try:
+        text = decode_text(body, "replace")
+        return json.loads(text, parse_float=_number, parse_int=_number, parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return None
+
+
+def member(value: Any, *path: str) -> Any:
+    """The value at a path of keys, or None if the document has another shape."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _number(text: str) -> Decimal | None:
+    try:
+        return Decimal(text)
+    except ArithmeticError:
+        return None
 
 
 # Faults of the account, which every further call would meet too.
 ACCOUNT_FAULTS = ("judge_unauthorized", "judge_out_of_credit")
-# These say something about one prompt, and little about the next.
+# Faults of one prompt, which say little about whether the next call will work.
 PROMPT_FAULTS = ("evidence_too_long", "judge_prompt_cut", "judge_refused")
 
 
 def too_many_failures(codes: Sequence[str]) -> bool:
-    """`codes` are those of the failures since the last usable answer, newest first."""
+    """Whether further calls are pointless. `codes` are the failures since the last reply, newest first."""
     if codes[0] in ACCOUNT_FAULTS or len(codes) >= 10:
         return True
     if codes[0] in PROMPT_FAULTS:
         return False
-    # Any other failure also comes by chance, now and then.
+    # Other failures also happen by chance, so it takes several of them.
     return codes.count("judge_request_rejected") >= 3 or sum(code not in PROMPT_FAULTS for code in codes) >= 5
 
 

@@ -1,4 +1,4 @@
-"""How well two raters, many raters, or a judge and people agree."""
+"""Measures how well two raters, many raters, or a judge and people agree."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -10,8 +10,9 @@ from typing import Literal, Self, SupportsFloat, cast
 from portal.stats.intervals import Z_95, Interval, wilson
 
 FEWEST_PAIRS = 10
-# Imagined pairs, half agreeing and half not. Without them perfect agreement has no error at all.
-IMAGINED_PAIRS = 3.0
+# Pseudo-counts that are added for the interval, half agreeing and half not. Without them, perfect agreement
+# would have a standard error of zero.
+PSEUDO_PAIRS = 3.0
 
 Level = Literal["nominal", "ordinal", "interval"]
 _Table = Mapping[tuple[Hashable, Hashable], float]
@@ -33,7 +34,7 @@ class Rate:
 
 @dataclass(frozen=True, slots=True)
 class Confusion:
-    """Subjects that both a person and a judge scored, counted by who passed them."""
+    """A confusion matrix of the runs or conversations that both a person and a judge scored."""
 
     both_pass: int
     judge_only: int
@@ -46,7 +47,7 @@ class Confusion:
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[bool, bool]]) -> Self:
-        """From (human, judge) verdicts."""
+        """Counts pairs of (human, judge) verdicts."""
         cells = Counter(pairs)
         return cls(cells[True, True], cells[False, True], cells[True, False], cells[False, False])
 
@@ -56,12 +57,12 @@ class Confusion:
 
     @property
     def sensitivity(self) -> Rate | None:
-        """The judge's passes among what people pass."""
+        """The share of what people pass that the judge passes too."""
         return _rate(self.both_pass, self.both_pass + self.human_only)
 
     @property
     def specificity(self) -> Rate | None:
-        """The judge's failures among what people fail."""
+        """The share of what people fail that the judge fails too."""
         return _rate(self.both_fail, self.both_fail + self.judge_only)
 
     @property
@@ -77,7 +78,7 @@ class Confusion:
 
 
 def cohen_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> Kappa | None:
-    """None without two different labels: chance alone would then agree every time."""
+    """Returns None unless two different labels occur, since chance alone would then always agree."""
     return _kappa(Counter(pairs))
 
 
@@ -127,7 +128,7 @@ def _kappa(table: _Table) -> Kappa | None:
     value, _ = _kappa_and_error(table)
     if count < FEWEST_PAIRS:
         return Kappa(value, None, count)
-    agreeing = IMAGINED_PAIRS / 2 / len(labels)
+    agreeing = PSEUDO_PAIRS / 2 / len(labels)
     differing = agreeing / (len(labels) - 1)
     centre, error = _kappa_and_error(
         {

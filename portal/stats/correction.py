@@ -1,4 +1,4 @@
-"""The rate people would give, from many judge verdicts and a random sample that people labelled."""
+"""Estimates the pass rate that people would give, from a judge's verdicts and a sample of human labels."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ from portal.stats.agreement import Confusion
 from portal.stats.intervals import Interval, wilson
 
 FEWEST_LABELS = 20
-# Added to each cell when sizing the interval: a kind of mistake not yet seen may still be common.
-IMAGINED_PER_CELL = 1.0
-# The same for a forecast, which should be right in the typical case rather than safe.
+# A pseudo-count for each cell when sizing the interval, since a mistake not yet seen may still be common.
+PSEUDO_COUNT_PER_CELL = 1.0
+# A smaller pseudo-count for a forecast, which should be right in the typical case and not cautious.
 FORECAST_PER_CELL = 0.25
-# In labels, at each end. Counts are whole, so plain Wilson covers a rate of 0.95 only 92% of the time at 20.
+# A continuity correction, in labels, at each end of the interval. With 20 labels and a true rate of 0.95,
+# Wilson's plain interval covers the rate only 92% of the time.
 CONTINUITY = 0.2
 
 
@@ -31,7 +32,7 @@ class Corrected:
 
 
 class _Sample(NamedTuple):
-    """Shares of the labelled subjects that pass, so that a sample can be imagined at another size."""
+    """The shares of a labelled sample that pass. As shares, they can be scaled to another sample size."""
 
     size: float
     human: float
@@ -58,7 +59,7 @@ def corrected_rate(labelled: Confusion, unlabelled_passes: int, unlabelled: int)
 def labels_for_width(
     labelled: Confusion, unlabelled_passes: int, unlabelled: int, width: float
 ) -> int | None:
-    """About how many more labels bring high - low down to `width`. None if labelling all would not."""
+    """About how many more labels narrow the interval to `width`. None if labelling everything would not."""
     now = corrected_rate(labelled, unlabelled_passes, unlabelled)
     if now and now.interval.high - now.interval.low <= width:
         return 0
@@ -100,12 +101,12 @@ def _expected(labelled: Confusion, passes: int, unlabelled: int) -> _Sample:
 
 
 def _padded(sample: _Sample) -> _Sample:
-    count = sample.size + 4 * IMAGINED_PER_CELL
+    count = sample.size + 4 * PSEUDO_COUNT_PER_CELL
     return _Sample(
         count,
-        human=(sample.human * sample.size + 2 * IMAGINED_PER_CELL) / count,
-        judge=(sample.judge * sample.size + 2 * IMAGINED_PER_CELL) / count,
-        both=(sample.both * sample.size + IMAGINED_PER_CELL) / count,
+        human=(sample.human * sample.size + 2 * PSEUDO_COUNT_PER_CELL) / count,
+        judge=(sample.judge * sample.size + 2 * PSEUDO_COUNT_PER_CELL) / count,
+        both=(sample.both * sample.size + PSEUDO_COUNT_PER_CELL) / count,
     )
 
 

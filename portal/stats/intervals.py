@@ -1,4 +1,4 @@
-"""95% intervals for rates and for means of scores in [0, 1]."""
+"""Computes 95% intervals for rates, and for means of scores between 0 and 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def wilson(successes: float, n: float) -> Interval:
 
 
 def clustered_standard_error(clusters: Sequence[tuple[float, int]]) -> float:
-    """Of the mean over all scores, from each cluster's (sum, count), with no small-sample correction."""
+    """The standard error of the overall mean, from each cluster's (sum, count), uncorrected for size."""
     count = sum(size for _, size in clusters)
     mean = fsum(total for total, _ in clusters) / count
     return sqrt(fsum((total - size * mean) ** 2 for total, size in clusters)) / count
@@ -68,7 +68,7 @@ def _effective_size(mean: float, standard_error: float, clusters: int, count: in
         return clusters
     variance = standard_error**2 * clusters / (clusters - 1)
     measured = min(count, max(clusters, mean * (1 - mean) / variance))
-    # The error rests on the few clusters that hold the rarer outcome. Taken at its word, it gave
-    # 88% coverage on 16 simulated conversations, so lean towards the worst case while they are few.
+    # The standard error depends on the few clusters that hold the rarer outcome. Used as it is, it gave 88%
+    # coverage on 16 simulated conversations. So lean towards the worst case while those clusters are few.
     informative = clusters * min(mean, 1 - mean)
     return (informative + WORST_CASE_WEIGHT) / (informative / measured + WORST_CASE_WEIGHT / clusters)

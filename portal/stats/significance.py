@@ -1,4 +1,9 @@
-"""Exact tests of whether a rate moved between two sets of independent trials."""
+"""Tests whether a rate or a score changed.
+
+Replays compare independent trials with Fisher's exact test, and may add trials under a `SequentialPlan` that
+does not raise the chance of a false alarm. Experiments compare two variants on the same cases with paired
+tests. There the case is the unit: its repeats are averaged, never pooled.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -25,7 +30,7 @@ class TrialCounts(NamedTuple):
 
 @lru_cache(maxsize=65536)
 def fisher(counts: TrialCounts) -> float:
-    """Two-sided: the chance of any table no likelier than this one. Integers keep ties exact."""
+    """Fisher's two-sided p-value: the chance of any table no likelier than this. Integers keep ties exact."""
     ways = _ways(counts)
     return sum(way for way in ways.values() if way <= ways[counts.after]) / sum(ways.values())
 
@@ -38,7 +43,11 @@ def smallest_fisher(counts: TrialCounts) -> float:
 
 
 def stratified(strata: Iterable[TrialCounts]) -> float:
-    """One hypergeometric a stratum, convolved. Twice the smaller tail of all the successes after."""
+    """The exact two-sided p-value over several strata.
+
+    It convolves one hypergeometric distribution for each stratum, and doubles the smaller tail of the total
+    number of successes after.
+    """
     chances, observed = [1.0], 0
     for counts in strata:
         ways = _ways(counts)
@@ -69,12 +78,12 @@ def _ways(counts: TrialCounts) -> dict[int, int]:
     }
 
 
-# MERGED: Adding trials to one side until Fisher's test decides, without raising more false alarms.
-
-
 @dataclass(frozen=True, slots=True)
 class SequentialPlan:
-    """Fixed before the first new trial. The looks share one chance of a false alarm equally."""
+    """When to test, and at what level, as trials are added. Each such test is called a look.
+
+    The plan is fixed before the first new trial, and its looks share the chance of a false alarm equally.
+    """
 
     # Numbers of trials at which a change may be declared.
     looks: tuple[int, ...]
@@ -83,7 +92,7 @@ class SequentialPlan:
 
 
 def look_sizes(first: int, cap: int) -> tuple[int, ...]:
-    """Doubling keeps the looks few, and so the correction small."""
+    """The number of trials at each look. Doubling keeps the looks few, and so the correction small."""
     if first < 1:
         raise ValueError(f"The first look needs at least one trial, not {first}.")
     sizes = [first]
@@ -93,7 +102,7 @@ def look_sizes(first: int, cap: int) -> tuple[int, ...]:
 
 
 def sequential_plan(before_trials: int, sizes: Sequence[int], alpha: float) -> SequentialPlan:
-    """A look too early for even all-to-none to decide takes no share of `alpha`."""
+    """Splits `alpha` among the looks, leaving out those too early for any outcome to be significant."""
     looks = tuple(sizes)
     while len(looks) > 1 and fisher(TrialCounts(before_trials, before_trials, 0, looks[0])) > alpha / len(
         looks
@@ -123,9 +132,6 @@ def within_reach(counts: TrialCounts, more: int, level: float) -> bool:
     )
 
 
-# MERGED: Two variants on the same cases. The case is the unit: its repeats are averaged, never pooled.
-
-
 RESAMPLES = 9999
 # With fewer cases a bootstrap interval misses far more often than it claims.
 FEWEST_CASES = 10
@@ -136,7 +142,7 @@ TIE = 1e-9
 
 
 def mcnemar_mid_p(only_before: int, only_after: int) -> float:
-    """Two-sided, from the counts of cases that passed on one side only."""
+    """McNemar's two-sided mid-p value, from the counts of cases that passed on one side only."""
     if min(only_before, only_after) < 0:
         raise ValueError(f"A count cannot be negative: {only_before}, {only_after}.")
     discordant, fewer = only_before + only_after, min(only_before, only_after)
@@ -148,7 +154,7 @@ def mcnemar_mid_p(only_before: int, only_after: int) -> float:
 
 
 def sign_flip(differences: Sequence[float], seed: int = 0) -> float:
-    """Two-sided. Exact for up to 32 cases that differ, and often for more. Otherwise sampled."""
+    """The two-sided sign-flip p-value. It is exact for at least 32 differing cases, and sampled beyond."""
     sizes = sorted(abs(difference) for difference in differences if difference)
     reach = abs(fsum(differences)) - TIE * fsum(sizes)
     if reach <= 0:
@@ -165,7 +171,7 @@ def sign_flip(differences: Sequence[float], seed: int = 0) -> float:
 
 
 def bootstrap_interval(values: Sequence[float], seed: int = 0) -> Interval | None:
-    """95% percentile interval of the mean. None for few values, or equal ones: it would overclaim."""
+    """The mean's 95% percentile interval. None for few or equal values, where it would be too narrow."""
     if len(values) < FEWEST_CASES or max(values) - min(values) <= TIE * max(map(abs, values)):
         return None
     # Sorted, so that the order in which cases were read cannot change the answer.

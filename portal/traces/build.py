@@ -1,7 +1,4 @@
-"""Context assembly: what fed each model step, and where it came from.
-
-A source names its step only on evidence: a call id, or text that matches that step's output and no other.
-"""
+"""Builds a whole `Run` from spans, including the sources of each model step's context."""
 
 from collections import defaultdict, deque
 from dataclasses import fields, replace
@@ -47,22 +44,26 @@ def assemble_context(
     documents: dict[Node, list[str]],
     transcript: Transcript,
 ) -> dict[Node, list[ContextSource]]:
-    """Takes model calls with their inputs and tool spans with their calls, both oldest first."""
-    origins = _SourceFinder(transcript)
+    """Lists what each model call was given, and where each part came from.
+
+    `models` and `tools` are oldest first. A source names the step that produced it only on evidence: a call
+    id, or text that matches that step's output and no other.
+    """
+    finder = _SourceFinder(transcript)
     calls, retrievals = deque(tools), deque(sorted(documents, key=in_time_order))
     context = {}
     for node, inputs in models.items():
         while calls and calls[0][0].span.start <= node.span.start:
-            origins.add_call(calls.popleft()[1])
+            finder.add_call(calls.popleft()[1])
         while retrievals and retrievals[0].span.start <= node.span.start:
             retrieval = retrievals.popleft()
-            origins.documents.extend((text.strip(), retrieval) for text in documents[retrieval])
-        context[node] = origins.sources(inputs, node.top_level)
+            finder.documents.extend((text.strip(), retrieval) for text in documents[retrieval])
+        context[node] = finder.sources(inputs, node.top_level)
     return context
 
 
 class _SourceFinder:
-    """What the run has produced so far."""
+    """Holds what the run has produced so far, and finds it in a model call's input."""
 
     def __init__(self, transcript: Transcript) -> None:
         self.input = transcript.input
@@ -74,7 +75,7 @@ class _SourceFinder:
         self.by_result: dict[str, list[ToolCall]] = defaultdict(list)
         self.not_compared: list[ToolCall] = []
         self.documents: deque[tuple[str, Node]] = deque(maxlen=_DOCUMENTS_SEARCHED)
-        # Each model call repeats most of the messages of the one before.
+        # A cache for `safe_text`, since each model call repeats most of the messages of the one before.
         self.safe: dict[str, str] = {}
 
     def add_call(self, call: ToolCall) -> None:
@@ -156,13 +157,10 @@ def _context_source(
         excerpt=text[:EXCERPT_CHARACTERS],
         characters=len(text),
         earlier=earlier,
-        # Cut, because any number of sources may repeat one name.
+        # The name is cut too, because any number of sources may repeat it.
         name=safe_optional(name and name[:EXCERPT_CHARACTERS]),
         span_id=span_id,
     )
-
-
-# MERGED: Spans to a Run. The result is the same for any order of spans, and with repeats.
 
 
 _SUMMARY_FIELDS = [field.name for field in fields(RunSummary)]
@@ -170,7 +168,7 @@ _STEP_KINDS: dict[str, StepKind] = {"agent": "agent", "tool": "tool", "retrieval
 
 
 def with_calls(summary: RunSummary, spans: list[Span]) -> RunWithCalls:
-    """The summary must be that of these spans."""
+    """Adds the tool calls to the summary of these spans, parsing the model's messages only if needed."""
     work = [node for node in build_tree(spans) if node.is_work]
     tools = tool_spans(work)
     if not tools:
@@ -190,10 +188,10 @@ def build_run(run_id: str, spans: list[Span]) -> Run:
     summary, transcript = outline.summary(run_id), outline.transcript
     speaking = {call: outline.models.with_messages(call) for call in outline.models.calls}
     tool_calls, requests_without_span = read_tool_calls(outline.tools, list(speaking.values()))
-    if outline.whole and not outline.tools:
+    if outline.transcript_span and not outline.tools:
         tool_calls = calls_in_conversation(transcript.messages)
     documents = {
-        node: [safe_text(text) for text in node.reading.documents()]
+        node: [safe_text(text) for text in node.reader.documents()]
         for node in outline.work
         if node.kind == "retrieval"
     }
@@ -260,7 +258,7 @@ def _step(node: Node, outline: RunOutline, context: list[ContextSource] | None, 
         start_time_unix_nano=span.start or None,
         duration_ms=span.duration_ms,
         error=safe_optional(node.error),
-        model=safe_optional(node.reading.model()),
+        model=safe_optional(node.reader.model()),
         input_tokens=outline.models.input_tokens.get(node),
         output_tokens=outline.models.output_tokens.get(node),
         context=context or [],

@@ -1,4 +1,9 @@
-"""Runs to conversations: by session id, or else by what was said before."""
+"""Groups runs into conversations, by session id or else by the history that each run carries.
+
+For a run with no session id, `thread_keys` makes digests of its history and of its whole transcript. A run
+continues an earlier one if its history equals that run's transcript. Runs that open with the same exchange
+form a family, and only runs of one family are compared.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -18,6 +23,8 @@ _ANYONE = object()
 
 @dataclass(slots=True)
 class ConversationTurn:
+    """What `stitch` needs to know about one run."""
+
     run_id: str
     session_id: str | None
     user_id: str | None
@@ -32,7 +39,7 @@ def session_conversation_id(session_id: str) -> str:
 
 
 def stitch(turns: Iterable[ConversationTurn]) -> dict[str, str]:
-    """Maps run id to conversation id. A run's result depends only on runs of its own family."""
+    """Maps each run id to its conversation id. A run's result depends only on the runs of its family."""
     conversations = {}
     families: dict[int, list[tuple[ConversationTurn, ThreadKeys]]] = defaultdict(list)
     for turn in sorted(turns, key=lambda turn: turn.run_id):
@@ -44,7 +51,7 @@ def stitch(turns: Iterable[ConversationTurn]) -> dict[str, str]:
     for members in families.values():
         if len(members) > 1:
             family = _Family(conversations)
-            # Coarse or missing clocks leave ties, and there the shorter history came first.
+            # Where coarse or missing clocks leave a tie, the run with the shorter history came first.
             length = _history_lengths([keys for _, keys in members])
             members.sort(key=lambda member: (member[0].occurred_at or _NO_TIME, length[member[1].history]))
             for turn, keys in members:
@@ -67,13 +74,14 @@ def _history_lengths(threads: list[ThreadKeys]) -> dict[int | None, int]:
 
 
 class _Family:
-    """Takes turns oldest first, and gives each the latest earlier turn that it can continue."""
+    """Takes a family's turns oldest first, and links each to the latest earlier turn that it can continue."""
 
     def __init__(self, conversations: dict[str, str]) -> None:
         self.conversations = conversations
         self.owners: dict[str, str] = {}
         self.continued: set[str] = set()
-        # Stacks of turns by transcript and by who may continue them.
+        # Stacks of turns, keyed by transcript and by who may continue them. `waiting` drops those that were
+        # continued, and `seen` keeps them.
         self.waiting: dict[Hashable, list[ConversationTurn]] = defaultdict(list)
         self.seen: dict[Hashable, list[ConversationTurn]] = defaultdict(list)
 
@@ -112,17 +120,17 @@ class _Family:
         return None
 
 
-# MERGED: Digests of what was said, by which runs without a session id find each other.
-
-
 def thread_keys(transcript: Transcript) -> ThreadKeys | None:
-    if transcript.asked_at is None or not transcript.input:
+    if transcript.input_index is None or not transcript.input:
         return None
     before = _exchanges(transcript.messages[: transcript.turn_start])
-    asked = transcript.messages[transcript.turn_start : transcript.asked_at + 1]
+    this_turn = transcript.messages[transcript.turn_start : transcript.input_index + 1]
     digests = []
     running = hashlib.blake2b(digest_size=8)
-    for questions, reply in [*before, ([m.text or "" for m in asked if m.role == "user"], transcript.output)]:
+    for questions, reply in [
+        *before,
+        ([m.text or "" for m in this_turn if m.role == "user"], transcript.output),
+    ]:
         for text in (*questions, reply or ""):
             running.update(text.strip().encode(errors="replace") + b"\xff")
         running.update(b"\xfe")

@@ -1,4 +1,4 @@
-"""Whether a tool call failed. Many tools return their error, and most transcripts cannot mark one."""
+"""Recognises failures that a trace does not mark: a tool that returned an error, and an empty answer."""
 
 import re
 import unicodedata
@@ -13,7 +13,8 @@ _ERROR_TEXT = re.compile(
     r"|[A-Z]\w{1,60}(?:Error|Exception): |Traceback \(most recent call last\)|<tool_use_error>"
     r"|An error occurred while |Error (?:executing|calling|invoking|running) )"
 )
-# An object with other keys is data, which may well describe a failure of something else, such as a job.
+# An object with only these keys is an error report. One with other keys is data, which may describe the
+# failure of something else, such as a job.
 _ENVELOPE_KEYS = frozenset(
     {"error", "errors", "ok", "success", "status", "code", "message", "detail", "details", "reason", "type"}
     | {"statuscode", "errorcode", "errormessage", "errortype", "retryable", "retryafter", "requestid", "hint"}
@@ -21,6 +22,7 @@ _ENVELOPE_KEYS = frozenset(
 
 
 def has_failed(call: ToolCall) -> bool:
+    """Whether a call failed. Many tools return their error as a result, which transcripts cannot mark."""
     result = call.result
     if call.error is not None:
         return True
@@ -39,7 +41,7 @@ _NO_TEXT = re.compile(
     r"None|null|undefined|\[object \w+\]|<(?:coroutine|(?:async_)?generator) object [^\n]*>"
     r"|<think(?:ing)?>(?![\s\S]*?</think(?:ing)?>[\s\S])[\s\S]*"
 )
-# In a structured answer: the fields that hold its words, and those that only describe them.
+# In a structured answer, these fields hold its words, and the next ones only describe them.
 _WORDS_FIELD = re.compile(r"(?i)(?:final_?)?(?:answer|content|text|message|reply|response|output)(?:_?text)?")
 _ABOUT_FIELD = re.compile(
     r"(?i)role|type|model|done|success|ok|status|confidence|score|language|usage|meta(?:data)?|timestamp"
@@ -48,8 +50,8 @@ _ABOUT_FIELD = re.compile(
 
 
 def is_blank(answer: str) -> bool:
-    """Whether an answer shows nothing but reasoning, or a missing or unawaited value turned into text."""
-    # What stands for a NUL, the blank Braille pattern, and the Hangul fillers.
+    """Whether an answer is invisible, holds only reasoning, or is a printed placeholder such as "None"."""
+    # The replacement for NUL, the blank Braille pattern and the Hangul fillers all show nothing.
     fillers = "\ufffd\u2800\u115f\u1160\u3164\uffa0"
     shows = any(unicodedata.category(each)[0] not in "CMZ" and each not in fillers for each in answer)
     return not shows or bool(_NO_TEXT.fullmatch(answer.strip()))
@@ -58,7 +60,7 @@ def is_blank(answer: str) -> bool:
 def is_empty_structure(answer: str, *, lists_count: bool = False) -> bool:
     """Whether an answer is JSON with nothing in it, such as [] or {"answer": "", "confidence": 0}."""
     text = answer.strip().strip("`").removeprefix("json").lstrip()
-    # Also as Python prints it.
+    # Accept the same structure as Python prints it.
     text = text.replace("'", '"').replace("None", "null").replace("False", "false").replace("True", "true")
     return text.startswith(("{", "[", '"')) and _holds_nothing(safe_value(structured(text)), lists_count)
 
@@ -67,7 +69,7 @@ def _holds_nothing(value: Any, lists_count: bool) -> bool:
     if value == []:
         return not lists_count
     if isinstance(value, dict) and any(map(_WORDS_FIELD.fullmatch, value)):
-        # Beside words that are missing, a default or a label does not make an answer.
+        # If the answer's words are empty, a default value or a label beside them does not make it an answer.
         value = [
             each
             for name, each in value.items()

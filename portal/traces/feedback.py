@@ -1,4 +1,4 @@
-"""Ratings that arrive inside a trace, and whether they are good or bad news."""
+"""Reads the ratings that arrive inside a trace, and decides whether each is positive or negative."""
 
 import re
 from collections.abc import Iterable
@@ -45,7 +45,7 @@ def rating(*, name: Any, score: Any, label: Any, comment: Any, source: Any) -> R
 
 
 def ratings_on(span: Span) -> list[Rating]:
-    """GenAI's events and OpenInference's annotations, either of which may be on a span of any dialect."""
+    """Reads GenAI's evaluation events and OpenInference's annotations, which any dialect's span may have."""
     found = _in_events(span) if span.events else []
     if _FIRST_KEYS.isdisjoint(span.attributes):
         return found

@@ -1,4 +1,9 @@
-"""The JSON values in a text, one at a time: on lines, end to end, or in an array, in any mix."""
+"""Reads trace files into OTLP export requests.
+
+A file is recognised by its content, never by its name. It may be gzipped, and it holds protobuf or JSON. JSON
+is read as a stream of records, and each record goes to the first container that recognises it. A damaged
+record is skipped with a warning. A file with no span at all is refused, with a guess at what it is.
+"""
 
 import gzip
 import io
@@ -15,22 +20,23 @@ from typing import IO, Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.traces import limits
-from portal.traces import limits as trace_limits
 from portal.traces.containers import CONTAINERS, otlp
 from portal.traces.containers.base import Container, objects
 from portal.traces.containers.transcripts import is_transcript, transcript_request
 from portal.traces.containers.unsupported_formats import describe_binary, describe_record, describe_text
 from portal.traces.limits import UnreadableTraces
 from portal.traces.values import safe_text
+from replayproof.common.text import counted, text_encoding
 
 CHUNK = 2**18
 TOO_DEEP = "it is nested too deeply."
 
-# More than any token but a string, and than any indentation.
+# Characters kept around the position. This is more than any indentation, and any token but a string.
 _MARGIN = 1024
-# A record that never closes is parsed to the damage, and so is each line that opens a value inside it.
+# A record that never closes is parsed as far as the damage, and then so is each line that opens a value
+# inside it. This limits how many times over the file may be parsed in that way.
 _MOST_REREAD = 4
-# Characters whose lines are counted in the time that one is parsed.
+# A JSON error counts the lines before it. Counting this many characters costs as much as parsing one.
 _COUNTED_A_PARSED = 128
 _DECODER = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,\]\ufeff]*")
@@ -38,125 +44,203 @@ _ARRAY_OF_RECORDS = re.compile(r"\[\s*(?=(\[\s*)?\{)")
 _INDENT = re.compile(r"\n([ \t]*)\Z")
 
 
-def _needs_more(error: json.JSONDecodeError) -> bool:
-    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _MARGIN
-
-
-class JsonRecords:
-    """Yields each value with its line. An array is one value only if `binds` its first element."""
-
-    def __init__(self, stream: IO[str], binds: Callable[[Any], bool], warn: Callable[[str], None]) -> None:
-        self._stream, self._binds, self._warn = stream, binds, warn
-        self._text, self._at, self._line = "", 0, 1
-        self._characters = self._wasted = 0
-        self._ended = self._damaged = self._unclosed = False
-
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
-        while self._find_next():
-            line = self._line
-            try:
-                if self._enter_array():
-                    continue
-                record, length = self._decode(0)
-            except (ValueError, RecursionError) as error:
-                self._skip(
-                    TOO_DEEP if isinstance(error, RecursionError) else "it is cut short or is not JSON."
-                )
-                continue
-            if not self._damaged and (damage := self._text.find("\ufffd", self._at, self._at + length)) >= 0:
-                self._damaged = True
-                at = line + self._text.count("\n", self._at, damage)
-                self._warn(f"line {at} has unreadable characters, kept as \ufffd. Save the file as UTF-8.")
-            self._move_to(self._at + length)
-            yield line, record
-        if self._unclosed:
-            self._warn(f"line {self._line} ends inside an array, so the file is cut short.")
-
-    def _find_next(self) -> bool:
-        while True:
-            if gap := _GAP.match(self._text, self._at):
-                self._unclosed &= "]" not in gap[0]
-                self._move_to(gap.end())
-            if self._ended or len(self._text) - self._at > _MARGIN:
-                return self._at < len(self._text)
-            self._read(CHUNK)
-
-    def _enter_array(self) -> bool:
-        opening = _ARRAY_OF_RECORDS.match(self._text, self._at)
-        if not opening or (not opening[1] and self._binds(self._decode(len(opening[0]))[0])):
-            return False
-        self._move_to(self._at + 1)
-        self._unclosed = True
-        return True
-
-    def _decode(self, offset: int) -> tuple[Any, int]:
-        if self._text[self._at + offset] not in "[{":
-            raise ValueError
-        if self._wasted:
-            self._fail_early(self._text[self._at + offset : self._at + offset + 4 * _MARGIN])
-        while True:
-            try:
-                record, end = _DECODER.raw_decode(self._text, self._at + offset)
-            except json.JSONDecodeError as error:
-                if self._ended or not _needs_more(error):
-                    self._count_as_wasted(error.pos - self._at + self._at // _COUNTED_A_PARSED)
-                    raise
-                held = len(self._text) - self._at
-                limits.check_document_size(held - _MARGIN)
-                self._read(max(CHUNK, min(3 * held, limits.MAX_DOCUMENT_BYTES - held)))
-                limits.check_json(self._text[self._at :], limits.DOCUMENT)
-            else:
-                limits.check_document_size(end - self._at)
-                return record, end - self._at
-
-    @staticmethod
-    def _fail_early(start: str) -> None:
-        """An error counts every line before it in its text, so a short text fails far sooner."""
-        try:
-            _DECODER.raw_decode(start)
-        except json.JSONDecodeError as error:
-            if not _needs_more(error):
-                raise
-
-    def _count_as_wasted(self, characters: int) -> None:
-        self._wasted += characters
-        if self._wasted > _MOST_REREAD * (self._characters + 16 * CHUNK):
-            raise UnreadableTraces(
-                "too_large", f"Too many records up to line {self._line} never close. Mend or remove them."
-            )
-
-    def _skip(self, why: str) -> None:
-        """Goes on at the next line that opens a value and is not indented inside the broken one."""
-        if _ARRAY_OF_RECORDS.match(self._text, self._at) and self._text[self._at + 1] == "\n":
-            self._move_to(self._text.index("{", self._at))
-        indent = _INDENT.search(self._text, max(0, self._at - _MARGIN), self._at)
-        opening = re.compile(rf"\n[ \t]{{0,{len(indent[1]) if indent else 0}}}[\[{{\ufeff]")
-        first = self._line
-        while not (found := opening.search(self._text, self._at)) and not self._ended:
-            self._move_to(max(self._at, len(self._text) - _MARGIN))
-            self._read(CHUNK)
-        end = found.start() if found else len(self._text)
-        self._move_to(self._at + len(self._text[self._at : end].rstrip()))
-        self._unclosed = False
-        lines = f"line {first} was" if first == self._line else f"line {first} to line {self._line} were"
-        self._warn(f"{lines} skipped: {why}")
-
-    def _move_to(self, position: int) -> None:
-        self._line += self._text.count("\n", self._at, position)
-        self._at = position
-
-    def _read(self, size: int) -> None:
-        more = self._stream.read(size)
-        self._characters += len(more)
-        done = max(0, self._at - _MARGIN)
-        self._text, self._at, self._ended = self._text[done:] + more, self._at - done, not more
-
-
-# MERGED: Gives each JSON record of a file to the container that recognises it.
-
-
 # What APIs and exporters wrap their traces or spans in.
 _ENVELOPES = ("data", "spans", "traces", "trace", "result")
+
+
+FORMATS = [otlp.PROTOBUF_NAME, *(each.name for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
+ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
+MOST_WARNINGS_A_FILE = 100
+
+_HEAD_BYTES = 4096
+_BAD_GZIP = "the gzip data is damaged or cut short, so the rest of the file was skipped."
+
+
+@dataclass(frozen=True)
+class TraceSource:
+    """A file, an upload or standard input."""
+
+    name: str
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    size: int | None = None
+    # True for a file that was found in a folder. It may not be a trace file, so it is skipped if unreadable.
+    in_folder: bool = False
+
+
+def sources_at(paths: Sequence[Path]) -> Iterator[TraceSource]:
+    for path in paths:
+        try:
+            if str(path) == "-":
+                yield TraceSource("standard input", lambda: nullcontext(sys.stdin.buffer))
+            elif path.is_dir():
+                yield from _folder(path)
+            else:
+                yield _file(path)
+        except OSError as error:
+            raise cannot_read(str(path), error) from error
+
+
+def cannot_read(name: str, error: OSError) -> UnreadableTraces:
+    return UnreadableTraces(
+        "unreadable_file",
+        f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.",
+    )
+
+
+def _folder(folder: Path) -> list[TraceSource]:
+    visible = (
+        path
+        for path in folder.rglob("*")
+        if not any(part[0] == "." for part in path.relative_to(folder).parts) and not _is_imported_scene(path)
+    )
+    if files := [_file(path, in_folder=True) for path in sorted(visible) if path.is_file()]:
+        return files
+    raise UnreadableTraces("not_traces", f"The folder {folder} has no files. Give one that holds traces.")
+
+
+def _is_imported_scene(path: Path) -> bool:
+    """Whether `import` wrote this file. Scenes hold messages too, and would be read as new transcripts."""
+    in_scenes = any(
+        parent.name == "scenes" and (parent / "from-traces").is_dir() for parent in path.absolute().parents
+    )
+    return in_scenes or path.name == "replayproof.yaml"
+
+
+def _file(path: Path, in_folder: bool = False) -> TraceSource:
+    # A pipe has a size of zero.
+    return TraceSource(str(path), lambda: path.open("rb"), path.stat().st_size or None, in_folder)
+
+
+def read_requests(
+    path: Path, warn: Callable[[str], None], messages_key: str = "messages"
+) -> Iterator[ExportTraceServiceRequest]:
+    for source in sources_at([path]):
+        yield from read_source(source, warn, messages_key)
+
+
+def read_source(
+    source: TraceSource,
+    warn: Callable[[str], None],
+    messages_key: str,
+    advance: Callable[[int], None] = lambda size: None,
+    unpacked: Callable[[int], None] = lambda size: None,
+    passed_over: Callable[[], None] = lambda: None,
+) -> Iterator[ExportTraceServiceRequest]:
+    """Yields the requests that hold spans, and tells `warn` of whatever is skipped.
+
+    `advance` is told the bytes read, `unpacked` the bytes that gzip gave, and `passed_over` of each record
+    with no span.
+    """
+    # Warnings are held back until the end. If no span turns up, one error replaces them all.
+    problems = _Problems()
+    found = idle = size = unpacked_size = 0
+
+    def pass_over(problem: str | None = None) -> None:
+        nonlocal idle
+        idle += 1
+        passed_over()
+        if problem:
+            problems.add(problem)
+        if idle > limits.MOST_IDLE_RECORDS + found * limits.IDLE_RECORDS_A_USEFUL_ONE:
+            message = f"Over {limits.MOST_IDLE_RECORDS:,} records hold no span. Keep only those that do."
+            raise UnreadableTraces("too_large" if found else "not_traces", message)
+
+    def note_read(more: int) -> None:
+        nonlocal size
+        size += more
+        advance(more)
+
+    def note_unpacked(more: int) -> None:
+        nonlocal unpacked_size
+        unpacked_size += more
+        unpacked(more)
+        if unpacked_size > max(limits.MAX_UNPACKED_BYTES, size * limits.MOST_INFLATION):
+            message = f"It unpacks to over {limits.MOST_INFLATION} times its size. If it is sound, unpack it."
+            raise UnreadableTraces("too_large", message)
+
+    try:
+        with source.open() as file:
+            stream = _buffered(file.read, note_read)
+            if stream.peek(2).startswith(b"\x1f\x8b"):
+                stream = _buffered(_gzip_reader(stream, problems), note_unpacked)
+            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            for request in _requests(stream, head, messages_key, pass_over):
+                if any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans):
+                    found += 1
+                    yield request
+                else:
+                    pass_over()
+    except OSError as error:
+        raise cannot_read(source.name, error) from error
+    except UnreadableTraces as error:
+        raise UnreadableTraces(error.code, f"{source.name}: {error.message}") from error
+    if not found:
+        raise _refusal(source.name, head, problems)
+    for problem in problems.listed:
+        warn(f"{source.name}: {problem}")
+    if problems.more:
+        warn(f"{source.name}: and {counted(problems.more, 'more problem')}.")
+
+
+class _Problems:
+    def __init__(self) -> None:
+        self.listed: list[str] = []
+        self.more = 0
+
+    def add(self, problem: str) -> None:
+        if len(self.listed) < MOST_WARNINGS_A_FILE:
+            self.listed.append(safe_text(problem))
+        else:
+            self.more += 1
+
+
+def _requests(
+    stream: io.BufferedReader, head: bytes, messages_key: str, warn: Callable[[str], None]
+) -> Iterator[ExportTraceServiceRequest]:
+    if otlp.is_protobuf(head):
+        yield from otlp.read_protobuf(stream, head, warn)
+    elif not describe_binary(head):
+        # The first line may be torn or a log message, so any other file is worth a try.
+        yield from read_json(stream, head, messages_key, warn)
+
+
+def _refusal(name: str, head: bytes, problems: _Problems) -> UnreadableTraces:
+    if _BAD_GZIP in problems.listed:
+        return UnreadableTraces("undecodable", f"{name} is damaged or cut-off gzip. Copy it again.")
+    first = problems.listed[0] if problems.listed else "it is empty or has no spans."
+    if first.endswith(TOO_DEEP):
+        return UnreadableTraces("too_deep", f"{name}: {first} Save deep values as text.")
+    seems = None if otlp.is_protobuf(head) else describe_binary(head) or describe_text(head)
+    return UnreadableTraces("not_traces", f"{name} holds no traces: {seems or first} {ACCEPTED}")
+
+
+def _gzip_reader(packed: io.BufferedReader, problems: _Problems) -> Callable[[int], bytes]:
+    """Returns a read function for gzip data. Damage reads as the end, so what came before it is kept."""
+    stream = gzip.GzipFile(fileobj=packed)
+
+    def read(size: int) -> bytes:
+        try:
+            return b"" if stream.closed else stream.read1(size)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            problems.add(_BAD_GZIP)
+            stream.close()
+            return b""
+
+    return read
+
+
+def _buffered(read: Callable[[int], bytes], advance: Callable[[int], None]) -> io.BufferedReader:
+    class Raw(io.RawIOBase):
+        def readable(self) -> bool:
+            return True
+
+        def readinto(self, buffer: Any) -> int:
+            data = read(len(buffer))
+            buffer[: len(data)] = data
+            advance(len(data))
+            return len(data)
+
+    return io.BufferedReader(Raw(), 2**16)
 
 
 def read_json(
@@ -167,7 +251,7 @@ def read_json(
             return False
         return "role" in item or is_transcript([item], messages_key)
 
-    with io.TextIOWrapper(stream, encoding=json.detect_encoding(head), errors="replace") as text:
+    with io.TextIOWrapper(stream, encoding=text_encoding(head), errors="replace") as text:
         for line, record in JsonRecords(text, is_message, warn):
             try:
                 for found in _route(record, messages_key):
@@ -209,14 +293,17 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
 
 
 def _all_or_none(requests: Iterator[ExportTraceServiceRequest]) -> list[ExportTraceServiceRequest]:
-    """A container may copy what its spans share into each, so their size is not that of the record."""
-    limits, held, size = trace_limits.DOCUMENT, [], 0
+    """Collects a record's requests and checks their total size.
+
+    A container may copy shared fields into every span, so the spans can be much larger than the record.
+    """
+    most, held, size = limits.DOCUMENT, [], 0
     for request in requests:
-        trace_limits.check_request(request, limits)
+        limits.check_request(request, most)
         held.append(request)
         size += request.ByteSize()
-        limits.check(len(held), limits.spans, "spans")
-        limits.check(size, limits.copied_bytes, "bytes of spans, with what they share counted for each")
+        most.check(len(held), most.spans, "spans")
+        most.check(size, most.copied_bytes, "bytes of spans, with what they share counted for each")
     return held or [ExportTraceServiceRequest()]
 
 
@@ -230,196 +317,121 @@ def _envelope(record: dict[str, Any]) -> str | None:
     return next((key for key in wrapped if not is_transcript(record, key)), None)
 
 
-# MERGED: Where traces come from: files, the files in folders, and standard input.
+def _needs_more(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _MARGIN
 
 
-@dataclass(frozen=True)
-class TraceSource:
-    name: str
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
-    size: int | None = None
-    # Nobody named it, so it may well be something else.
-    in_folder: bool = False
+class JsonRecords:
+    """Yields each JSON value of a text with its line number.
 
+    Values may be on separate lines, end to end, or in an array, in any mix. An array is split into its
+    elements unless `is_message` accepts the first one, since a list of chat messages is one transcript.
+    """
 
-def sources_at(paths: Sequence[Path]) -> Iterator[TraceSource]:
-    for path in paths:
-        try:
-            if str(path) == "-":
-                yield TraceSource("standard input", lambda: nullcontext(sys.stdin.buffer))
-            elif path.is_dir():
-                yield from _folder(path)
+    def __init__(
+        self, stream: IO[str], is_message: Callable[[Any], bool], warn: Callable[[str], None]
+    ) -> None:
+        self._stream, self._is_message, self._warn = stream, is_message, warn
+        self._text, self._at, self._line = "", 0, 1
+        self._characters = self._wasted = 0
+        self._ended = self._damaged = self._unclosed = False
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        while self._find_next():
+            line = self._line
+            try:
+                if self._enter_array():
+                    continue
+                record, length = self._decode(0)
+            except (ValueError, RecursionError) as error:
+                self._skip(
+                    TOO_DEEP if isinstance(error, RecursionError) else "it is cut short or is not JSON."
+                )
+                continue
+            if not self._damaged and (damage := self._text.find("\ufffd", self._at, self._at + length)) >= 0:
+                self._damaged = True
+                at = line + self._text.count("\n", self._at, damage)
+                self._warn(f"line {at} has unreadable characters, kept as \ufffd. Save the file as UTF-8.")
+            self._move_to(self._at + length)
+            yield line, record
+        if self._unclosed:
+            self._warn(f"line {self._line} ends inside an array, so the file is cut short.")
+
+    def _find_next(self) -> bool:
+        while True:
+            if gap := _GAP.match(self._text, self._at):
+                self._unclosed &= "]" not in gap[0]
+                self._move_to(gap.end())
+            if self._ended or len(self._text) - self._at > _MARGIN:
+                return self._at < len(self._text)
+            self._read(CHUNK)
+
+    def _enter_array(self) -> bool:
+        opening = _ARRAY_OF_RECORDS.match(self._text, self._at)
+        if not opening or (not opening[1] and self._is_message(self._decode(len(opening[0]))[0])):
+            return False
+        self._move_to(self._at + 1)
+        self._unclosed = True
+        return True
+
+    def _decode(self, offset: int) -> tuple[Any, int]:
+        if self._text[self._at + offset] not in "[{":
+            raise ValueError
+        if self._wasted:
+            self._fail_early(self._text[self._at + offset : self._at + offset + 4 * _MARGIN])
+        while True:
+            try:
+                record, end = _DECODER.raw_decode(self._text, self._at + offset)
+            except json.JSONDecodeError as error:
+                if self._ended or not _needs_more(error):
+                    self._count_as_wasted(error.pos - self._at + self._at // _COUNTED_A_PARSED)
+                    raise
+                held = len(self._text) - self._at
+                limits.check_document_size(held - _MARGIN)
+                self._read(max(CHUNK, min(3 * held, limits.MAX_DOCUMENT_BYTES - held)))
+                limits.check_json(self._text[self._at :], limits.DOCUMENT)
             else:
-                yield _file(path)
-        except OSError as error:
-            raise cannot_read(str(path), error) from error
+                limits.check_document_size(end - self._at)
+                return record, end - self._at
 
-
-def cannot_read(name: str, error: OSError) -> UnreadableTraces:
-    return UnreadableTraces(
-        "unreadable_file",
-        f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.",
-    )
-
-
-def _folder(folder: Path) -> list[TraceSource]:
-    visible = (
-        path
-        for path in folder.rglob("*")
-        if not any(part[0] == "." for part in path.relative_to(folder).parts) and not _is_ours(path)
-    )
-    if files := [_file(path, in_folder=True) for path in sorted(visible) if path.is_file()]:
-        return files
-    raise UnreadableTraces("not_traces", f"The folder {folder} has no files. Give one that holds traces.")
-
-
-def _is_ours(path: Path) -> bool:
-    """What `import` wrote holds messages too, and would be taken for new transcripts."""
-    in_scenes = any(
-        parent.name == "scenes" and (parent / "from-traces").is_dir() for parent in path.absolute().parents
-    )
-    return in_scenes or path.name == "replayproof.yaml"
-
-
-def _file(path: Path, in_folder: bool = False) -> TraceSource:
-    # A pipe has a size of zero.
-    return TraceSource(str(path), lambda: path.open("rb"), path.stat().st_size or None, in_folder)
-
-
-# MERGED: Trace files, recognised by their content and not by their name.
-
-
-FORMATS = [otlp.PROTOBUF_NAME, *(each.name for each in CONTAINERS), "OpenAI or Anthropic chat transcripts"]
-ACCEPTED = f"Accepted, also as JSON lines or gzipped: {', '.join(FORMATS)}."
-MOST_WARNINGS_A_FILE = 100
-
-_HEAD_BYTES = 4096
-_BAD_GZIP = "the gzip data is damaged or cut short, so the rest of the file was skipped."
-
-
-def read_requests(
-    path: Path, warn: Callable[[str], None], messages_key: str = "messages"
-) -> Iterator[ExportTraceServiceRequest]:
-    for source in sources_at([path]):
-        yield from read_source(source, warn, messages_key)
-
-
-def read_source(
-    source: TraceSource,
-    warn: Callable[[str], None],
-    messages_key: str,
-    advance: Callable[[int], None] = lambda size: None,
-    unpacked: Callable[[int], None] = lambda size: None,
-    passed_over: Callable[[], None] = lambda: None,
-) -> Iterator[ExportTraceServiceRequest]:
-    """Yields the requests that hold spans. What is skipped goes to `warn`, with the file's name."""
-    # Until a span turns up this may be no trace file at all, and then one error says so.
-    problems = _Problems()
-    found = idle = size = unpacked_size = 0
-
-    def pass_over(problem: str | None = None) -> None:
-        nonlocal idle
-        idle += 1
-        passed_over()
-        if problem:
-            problems.add(problem)
-        if idle > limits.MOST_IDLE_RECORDS + found * limits.IDLE_RECORDS_A_USEFUL_ONE:
-            message = f"Over {limits.MOST_IDLE_RECORDS:,} records hold no span. Keep only those that do."
-            raise UnreadableTraces("too_large" if found else "not_traces", message)
-
-    def note_read(more: int) -> None:
-        nonlocal size
-        size += more
-        advance(more)
-
-    def note_unpacked(more: int) -> None:
-        nonlocal unpacked_size
-        unpacked_size += more
-        unpacked(more)
-        if unpacked_size > max(limits.MAX_UNPACKED_BYTES, size * limits.MOST_INFLATION):
-            message = f"It unpacks to over {limits.MOST_INFLATION} times its size. If it is sound, unpack it."
-            raise UnreadableTraces("too_large", message)
-
-    try:
-        with source.open() as file:
-            stream = _buffered(file.read, note_read)
-            if stream.peek(2).startswith(b"\x1f\x8b"):
-                stream = _buffered(_unzipping(stream, problems), note_unpacked)
-            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
-            for request in _requests(stream, head, messages_key, pass_over):
-                if any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans):
-                    found += 1
-                    yield request
-                else:
-                    pass_over()
-    except OSError as error:
-        raise cannot_read(source.name, error) from error
-    except UnreadableTraces as error:
-        raise UnreadableTraces(error.code, f"{source.name}: {error.message}") from error
-    if not found:
-        raise _refusal(source.name, head, problems)
-    for problem in problems.listed:
-        warn(f"{source.name}: {problem}")
-    if problems.more:
-        warn(f"{source.name}: {problems.more:,} more problem(s) are not listed.")
-
-
-class _Problems:
-    def __init__(self) -> None:
-        self.listed: list[str] = []
-        self.more = 0
-
-    def add(self, problem: str) -> None:
-        if len(self.listed) < MOST_WARNINGS_A_FILE:
-            self.listed.append(safe_text(problem))
-        else:
-            self.more += 1
-
-
-def _requests(
-    stream: io.BufferedReader, head: bytes, messages_key: str, warn: Callable[[str], None]
-) -> Iterator[ExportTraceServiceRequest]:
-    if otlp.is_protobuf(head):
-        yield from otlp.read_protobuf(stream, head, warn)
-    elif not describe_binary(head):
-        # The first line may be torn or a log message, so any other file is worth a try.
-        yield from read_json(stream, head, messages_key, warn)
-
-
-def _refusal(name: str, head: bytes, problems: _Problems) -> UnreadableTraces:
-    if _BAD_GZIP in problems.listed:
-        return UnreadableTraces("undecodable", f"{name} is damaged or cut-off gzip. Copy it again.")
-    first = problems.listed[0] if problems.listed else "it is empty or has no spans."
-    if first.endswith(TOO_DEEP):
-        return UnreadableTraces("too_deep", f"{name}: {first} Save deep values as text.")
-    seems = None if otlp.is_protobuf(head) else describe_binary(head) or describe_text(head)
-    return UnreadableTraces("not_traces", f"{name} holds no traces: {seems or first} {ACCEPTED}")
-
-
-def _unzipping(packed: io.BufferedReader, problems: _Problems) -> Callable[[int], bytes]:
-    """Damage reads as the end of the file, so that what came before it is kept."""
-    stream = gzip.GzipFile(fileobj=packed)
-
-    def read(size: int) -> bytes:
+    @staticmethod
+    def _fail_early(start: str) -> None:
+        """Tries a short prefix first. An error counts the lines before it, so a short text fails faster."""
         try:
-            return b"" if stream.closed else stream.read1(size)
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            problems.add(_BAD_GZIP)
-            stream.close()
-            return b""
+            _DECODER.raw_decode(start)
+        except json.JSONDecodeError as error:
+            if not _needs_more(error):
+                raise
 
-    return read
+    def _count_as_wasted(self, characters: int) -> None:
+        self._wasted += characters
+        if self._wasted > _MOST_REREAD * (self._characters + 16 * CHUNK):
+            raise UnreadableTraces(
+                "too_large", f"Too many records up to line {self._line} never close. Mend or remove them."
+            )
 
+    def _skip(self, why: str) -> None:
+        """Moves on to the next line that opens a value and is not indented inside the broken one."""
+        if _ARRAY_OF_RECORDS.match(self._text, self._at) and self._text[self._at + 1] == "\n":
+            self._move_to(self._text.index("{", self._at))
+        indent = _INDENT.search(self._text, max(0, self._at - _MARGIN), self._at)
+        opening = re.compile(rf"\n[ \t]{{0,{len(indent[1]) if indent else 0}}}[\[{{\ufeff]")
+        first = self._line
+        while not (found := opening.search(self._text, self._at)) and not self._ended:
+            self._move_to(max(self._at, len(self._text) - _MARGIN))
+            self._read(CHUNK)
+        end = found.start() if found else len(self._text)
+        self._move_to(self._at + len(self._text[self._at : end].rstrip()))
+        self._unclosed = False
+        lines = f"line {first} was" if first == self._line else f"line {first} to line {self._line} were"
+        self._warn(f"{lines} skipped: {why}")
 
-def _buffered(read: Callable[[int], bytes], advance: Callable[[int], None]) -> io.BufferedReader:
-    class Raw(io.RawIOBase):
-        def readable(self) -> bool:
-            return True
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._at, position)
+        self._at = position
 
-        def readinto(self, buffer: Any) -> int:
-            data = read(len(buffer))
-            buffer[: len(data)] = data
-            advance(len(data))
-            return len(data)
-
-    return io.BufferedReader(Raw(), 2**16)
+    def _read(self, size: int) -> None:
+        more = self._stream.read(size)
+        self._characters += len(more)
+        done = max(0, self._at - _MARGIN)
+        self._text, self._at, self._ended = self._text[done:] + more, self._at - done, not more

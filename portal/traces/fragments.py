@@ -1,4 +1,4 @@
-"""An export request cut into one fragment a run, which is the unit that gets stored."""
+"""Splits an export request into one fragment for each run. A fragment is the unit that is stored."""
 
 import zlib
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ class _SpanGroup:
         )
 
     def wrap(self, spans: Iterable[trace_pb2.Span]) -> bytes:
-        """A serialised request. Joining bytes spares copying every span into a new message."""
+        """Serialises the spans as a request. Joining bytes avoids copying each span into a new message."""
         resource, scope = self._headers
         listed = b"".join([_field(_SPANS, span.SerializeToString()) for span in spans])
         return _field(_RESOURCE_SPANS, resource + _field(_SCOPE_SPANS, scope + listed))
@@ -61,7 +61,7 @@ class Fragment:
 
     @property
     def keys(self) -> list[bytes]:
-        """Twelve bytes a span: its id, then a checksum of its content and resource."""
+        """A twelve-byte key for each span: its id, then a checksum of its content and resource."""
         return list(self._spans)
 
     def without(self, known: set[bytes]) -> "Fragment":
@@ -69,10 +69,10 @@ class Fragment:
 
     def to_bytes(self) -> bytes:
         groups = groupby(self._spans.values(), key=lambda entry: entry[0])
-        return b"".join([origin.wrap(span for _, span in entries) for origin, entries in groups])
+        return b"".join([group.wrap(span for _, span in entries) for group, entries in groups])
 
     def spans(self) -> list[Span]:
-        return [from_protobuf(span, origin.resource) for origin, span in self._spans.values()]
+        return [from_protobuf(span, group.resource) for group, span in self._spans.values()]
 
 
 @dataclass(slots=True)
@@ -87,7 +87,7 @@ def split_by_trace(request: ExportTraceServiceRequest) -> SplitRequest:
     for resource_spans in request.resource_spans:
         resource_checksum = zlib.crc32(resource_spans.resource.SerializeToString())
         for scope_spans in resource_spans.scope_spans:
-            origin = _SpanGroup(resource_spans, scope_spans)
+            group = _SpanGroup(resource_spans, scope_spans)
             names = original_ids(scope_spans.scope)
             for span in scope_spans.spans:
                 if reason := _why_invalid(span):
@@ -100,7 +100,7 @@ def split_by_trace(request: ExportTraceServiceRequest) -> SplitRequest:
                 if run_id not in batch.fragments:
                     batch.fragments[run_id] = Fragment()
                 key = span.span_id + zlib.crc32(span.SerializeToString(), resource_checksum).to_bytes(4)
-                batch.fragments[run_id]._spans.setdefault(key, (origin, span))
+                batch.fragments[run_id]._spans.setdefault(key, (group, span))
     return batch
 
 
@@ -127,7 +127,7 @@ def _is_id(value: bytes, length: int) -> bool:
 
 
 def _run_of(span: trace_pb2.Span) -> bytes:
-    """Later feedback belongs to the trace that it links to."""
+    """The id of the trace that a span belongs to. A feedback span belongs to the trace that it links to."""
     if span.links:
         targets = {link.trace_id for link in span.links if _is_id(link.trace_id, 16)}
         if len(targets) == 1 and reader_for(from_protobuf(span, {})).only_carries_feedback():

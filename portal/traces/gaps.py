@@ -1,48 +1,9 @@
-"""Values that the sender cut short, which shows where JSON opens and never closes."""
+"""Finds what the instrumentation failed to record, and says how to record it."""
 
 from portal.traces.run import Gap, Run
 from portal.traces.span import Span
 from portal.traces.summary import MAX_ATTRIBUTE_CHARACTERS, MAX_ATTRIBUTES, RunOutline
 from portal.traces.values import REDACTED
-
-_ALWAYS_JSON = (
-    *("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.definitions"),
-    *("gen_ai.tool.call.arguments", "traceloop.entity.input", "traceloop.entity.output"),
-    *("ai.prompt", "ai.prompt.messages", "ai.response.toolCalls", "ai.toolCall.args", "ai.toolCall.result"),
-    *(
-        f"gcp.vertex.agent.{key}"
-        for key in ("llm_request", "llm_response", "tool_call_args", "tool_response")
-    ),
-)
-_MAYBE_JSON = (
-    *("input.value", "output.value", "gen_ai.tool.call.result"),
-    *("langfuse.observation.input", "langfuse.observation.output"),
-)
-# Prose may start with a bracket too, but hardly like this.
-_SURE_STARTS = ('{"', '[{"')
-_STARTS = dict.fromkeys(_ALWAYS_JSON, ("{", "[")) | dict.fromkeys(_MAYBE_JSON, _SURE_STARTS)
-_JSON_KEYS = frozenset(_STARTS)
-
-
-def has_cut_value(span: Span) -> bool:
-    for key in _JSON_KEYS.intersection(span.attributes):
-        if _is_open(span.attributes[key], _STARTS[key]):
-            return True
-    return bool(span.events) and any(
-        _is_open(event.attributes.get(key), _SURE_STARTS)
-        for event in span.events
-        for key in ("content", "message")
-    )
-
-
-def _is_open(value: object, starts: tuple[str, ...]) -> bool:
-    if not isinstance(value, str) or not value.startswith(starts):
-        return False
-    return not value.rstrip().endswith("}" if value[0] == "{" else "]")
-
-
-# MERGED: What the instrumentation failed to record, and how to record it.
-
 
 # No message holds a count or a name, so that the gaps of many runs can be grouped.
 MESSAGES = {
@@ -96,14 +57,14 @@ def find_gaps(
 ) -> list[Gap]:
     work, models, active = outline.work, outline.models, outline.has_agent_activity
     has_root = any(node.span.parent_span_id is None for node in work)
-    traced = outline.whole is None
+    traced = outline.transcript_span is None
     answered = [call for call in models.calls if not call.error]
     speaking = [models.with_messages(call) for call in answered]
     found = {
         "no_agent_activity": not active,
-        "transcript_only": outline.whole,
-        "unknown_speaker": outline.dialogue and outline.dialogue.unknown_speaker,
-        "unread_tool_call": outline.dialogue and outline.dialogue.unread_call,
+        "transcript_only": outline.transcript_span,
+        "unknown_speaker": outline.conversation and outline.conversation.unknown_speaker,
+        "unread_tool_call": outline.conversation and outline.conversation.unread_call,
         "root_missing": not has_root,
         "orphan_spans": has_root and run.orphan_spans,
         "no_times": traced and any(node.span.duration_ms is None for node in work),
@@ -128,3 +89,40 @@ def find_gaps(
         "non_finite_score": any(rating.score_was_unusable for rating in outline.ratings),
     }
     return [Gap(code=code, message=message) for code, message in MESSAGES.items() if found[code]]
+
+
+_ALWAYS_JSON = (
+    *("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.definitions"),
+    *("gen_ai.tool.call.arguments", "traceloop.entity.input", "traceloop.entity.output"),
+    *("ai.prompt", "ai.prompt.messages", "ai.response.toolCalls", "ai.toolCall.args", "ai.toolCall.result"),
+    *(
+        f"gcp.vertex.agent.{key}"
+        for key in ("llm_request", "llm_response", "tool_call_args", "tool_response")
+    ),
+)
+_MAYBE_JSON = (
+    *("input.value", "output.value", "gen_ai.tool.call.result"),
+    *("langfuse.observation.input", "langfuse.observation.output"),
+)
+# Prose may start with a bracket too, but hardly like this.
+_SURE_STARTS = ('{"', '[{"')
+_STARTS = dict.fromkeys(_ALWAYS_JSON, ("{", "[")) | dict.fromkeys(_MAYBE_JSON, _SURE_STARTS)
+_JSON_KEYS = frozenset(_STARTS)
+
+
+def has_cut_value(span: Span) -> bool:
+    """Whether the sender cut a value short, which shows as JSON that opens and never closes."""
+    for key in _JSON_KEYS.intersection(span.attributes):
+        if _is_open(span.attributes[key], _STARTS[key]):
+            return True
+    return bool(span.events) and any(
+        _is_open(event.attributes.get(key), _SURE_STARTS)
+        for event in span.events
+        for key in ("content", "message")
+    )
+
+
+def _is_open(value: object, starts: tuple[str, ...]) -> bool:
+    if not isinstance(value, str) or not value.startswith(starts):
+        return False
+    return not value.rstrip().endswith("}" if value[0] == "{" else "]")

@@ -1,6 +1,7 @@
-"""Limits on how many things an input holds.
+"""Limits on the size of trace input, and the error for input that cannot be read.
 
-A limit on bytes is not enough: an empty span is two bytes to send and over a hundred to hold.
+A limit on bytes is not enough, because an empty span takes two bytes to send and over a hundred to hold in
+memory. So spans, events and nested values are counted too, before parsing where that is possible.
 """
 
 from dataclasses import dataclass
@@ -16,22 +17,22 @@ from replayproof.common.refusals import Refusal
 
 
 class UnreadableTraces(Refusal):
-    """Input that can never be read, so a sender must not try again."""
+    """Trace input that cannot be read, however often it is sent."""
 
 
-# What must be held in memory at once: a protobuf file, a JSON document, or one line of JSON lines.
+# The most that is held in memory at once: a protobuf file, a JSON document, or one line of JSON lines.
 MAX_DOCUMENT_BYTES = 256 * 1024 * 1024
-# The portal's upload form, which answers within one request.
+# These apply to the portal's upload form, which must answer within one request.
 MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 MAX_UNPACKED_BYTES = 256 * 1024 * 1024
 MOST_UPLOADED_RUNS = 100_000
 MOST_UPLOADED_RECORDS = 1_000_000
-# Past the size of a document, gzip may unpack to this many times its own size. Deflate can reach 1,032.
+# Once past MAX_UNPACKED_BYTES, gzip may unpack to this many times its own size. Deflate can reach 1,032.
 MOST_INFLATION = 200
-# Records that hold no span: this many, and this many more for each record that holds one.
+# A file may have this many records with no span, and more for each record that holds one.
 MOST_IDLE_RECORDS = 100_000
 IDLE_RECORDS_A_USEFUL_ONE = 1000
-# A run is built in memory.
+# One run is limited too, because it is built in memory.
 MOST_SPANS_A_RUN = 200_000
 MOST_BYTES_A_RUN = 512 * 1024 * 1024
 
@@ -72,18 +73,20 @@ DOCUMENT = CountLimits(
 )
 
 _JSON_VALUES_A_PART = 3
-# In bytes. A resource's attributes are read again for each trace, however short they are.
+# A resource's attributes are read again for each trace, so even a short one counts as this many bytes.
 _LEAST_AN_ATTRIBUTE = 64
 _CHUNK = 2**20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{[,'))
 _DEEPEST = 100
-# An array's item that is one double. Embeddings are sent so, and their bytes are limit enough.
+# The encoding of an array item that is one double. Embeddings are sent as such items. They are not counted,
+# since the limit on bytes bounds them well enough.
 _A_DOUBLE = b"\x0a\x09\x21"
 _A_DOUBLE_BYTES = 11
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def check_request(request: ExportTraceServiceRequest, limits: CountLimits) -> None:
+    """Refuses a parsed request that holds too many spans, traces or events."""
     groups = spans = events = copied = 0
     scopes: list[tuple[ScopeSpans, int]] = []
     for group in request.resource_spans:
@@ -109,18 +112,18 @@ def check_request(request: ExportTraceServiceRequest, limits: CountLimits) -> No
 
 
 def _most_runs(scope: ScopeSpans) -> int:
-    """A span with a link may be feedback, which goes to the run that it links to."""
+    """An upper bound on a scope's runs. A span with a link may be feedback for the run that it links to."""
     return len({span.trace_id for span in scope.spans}) + sum(bool(span.links) for span in scope.spans)
 
 
 def check_brackets(text: bytes, limits: CountLimits) -> None:
-    """Counts those inside strings too, since JSON in an attribute is parsed in its turn."""
+    """Counts brackets inside strings too, because JSON in an attribute is parsed later."""
     if len(text) > limits.parts:
         limits.check(text.count(b"{") + text.count(b"["), limits.parts, "JSON objects and arrays")
 
 
 def check_json(text: str, limits: CountLimits) -> None:
-    """Before it is parsed."""
+    """Refuses JSON text that holds too many values, without parsing it."""
     if len(text) <= limits.parts:
         return
     limits.check(text.count("{") + text.count("["), limits.parts, "JSON objects and arrays")
@@ -140,7 +143,7 @@ def _commas_outside_strings(text: str) -> int:
 
 
 def check_protobuf(body: bytes, limits: CountLimits) -> None:
-    """Before it is parsed. Raises DecodeError for what is not protobuf."""
+    """Counts spans and messages by walking the wire format. Raises DecodeError if it is not protobuf."""
     layouts = _layouts()
     layout = layouts[ExportTraceServiceRequest.DESCRIPTOR.full_name]
     scope, array = (
@@ -195,7 +198,7 @@ def _varint(body: bytes, at: int) -> tuple[int, int]:
 
 @cache
 def _layouts() -> dict[str, dict[int, Any]]:
-    """For each kind of message, the tags that open another, and that one's layout."""
+    """For each message type, maps the tag of each nested message to that message's own layout."""
     layouts: dict[str, dict[int, Any]] = {}
 
     def layout_of(message: Descriptor) -> dict[int, Any]:

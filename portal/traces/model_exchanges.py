@@ -1,4 +1,4 @@
-"""What a replay needs of a run, in any dialect: its tools, and each model request with its answer."""
+"""Reads a run's model calls: the tools on offer, each request and answer, and why the answer ended."""
 
 import re
 from dataclasses import dataclass
@@ -29,11 +29,11 @@ class ModelExchange:
 
 
 def tool_definitions(spans: list[Span]) -> list[ToolDefinition]:
-    """One for each name. What a model was offered wins, and tool spans fill in what that lacks."""
+    """One definition for each tool name. What a model was offered wins, and tool spans fill in the rest."""
     work = [node for node in build_tree(spans) if node.is_work]
     tools: dict[str, ToolDefinition] = {}
     for node in sorted(work, key=lambda node: node.kind != "model"):
-        for found in node.reading.definitions():
+        for found in node.reader.definitions():
             name = safe_text(found.name)
             tool = tools.setdefault(name, ToolDefinition(name, None, None))
             tool.description = tool.description or safe_optional(found.description)
@@ -41,8 +41,8 @@ def tool_definitions(spans: list[Span]) -> list[ToolDefinition]:
                 tool.parameters = safe_value(found.parameters)
             tool.read_only = agreed_hint([tool.read_only, found.read_only])
     for node in work:
-        if node.kind == "tool" and (hint := read_only_hint(node.reading.tool_metadata())) is not None:
-            name = safe_text(node.reading.tool_name())
+        if node.kind == "tool" and (hint := read_only_hint(node.reader.tool_metadata())) is not None:
+            name = safe_text(node.reader.tool_name())
             tool = tools.setdefault(name, ToolDefinition(name, None, None))
             tool.read_only = agreed_hint([tool.read_only, hint])
     # A server may list tools that the agent is never offered.
@@ -59,11 +59,11 @@ def _listed_by_a_server(span: Span) -> list[ToolDefinition]:
 
 
 def model_exchanges(spans: list[Span]) -> list[ModelExchange]:
-    """Each counted model call once, oldest first."""
+    """Lists each model call once, oldest first."""
     outline = RunOutline(spans)
-    if outline.whole:
+    if outline.transcript_span:
         messages = [as_message(said) for said in outline.transcript.messages]
-        model, tools = _model([outline.whole]), _offered([outline.whole])
+        model, tools = _model([outline.transcript_span]), _offered([outline.transcript_span])
         return [
             ModelExchange(None, model, messages[:index], [message], tools, top_level=True)
             for index, message in enumerate(messages)
@@ -86,35 +86,33 @@ def model_exchanges(spans: list[Span]) -> list[ModelExchange]:
 
 
 def _model(records: list[Node]) -> str | None:
-    return safe_optional(next(filter(None, (node.reading.model() for node in records)), None))
+    return safe_optional(next(filter(None, (node.reader.model() for node in records)), None))
 
 
 def _offered(records: list[Node]) -> list[str] | None:
-    tools = next(filter(None, (node.reading.definitions() for node in records)), None)
+    tools = next(filter(None, (node.reader.definitions() for node in records)), None)
     return [safe_text(tool.name) for tool in tools] if tools else None
 
 
-# MERGED: Whether a content filter or the limit of tokens ended a model's answer before the model had.
-
-
-# In OpenAI's two APIs, Anthropic's and Gemini's, and as the Vercel AI SDK spells them.
+# The finish reasons of a cut answer in OpenAI's two APIs, Anthropic's, Gemini's and the Vercel AI SDK.
 _REASON = "length|model_length|max_tokens|max_output_tokens|content[-_]filter|safety"
 _NAME = r"(?:finish_?reasons?|stop_?reason|incomplete_details)"
 _OWN_KEY = re.compile(rf"(?i){_NAME}$")
 _OWN_VALUE = re.compile(rf"(?i)\b(?:{_REASON})\b")
-# The provider's whole response, as JSON. Quotes inside the answer's own text are escaped there.
+# These hold the provider's whole response as JSON. Quotes in the answer's own text are escaped there, so the
+# text cannot match.
 _RESPONSE_KEYS = ("output.value", "gen_ai.output.messages")
 _IN_RESPONSE = re.compile(rf'(?i)"{_NAME}":\s*(?:\{{\s*"reason":\s*)?"(?:{_REASON})"')
 _IN_BYTES = re.compile(rf"(?s)eason.{{0,24}}?(?i:{_REASON})".encode())
 
 
 def may_hold_a_cut(protobuf: bytes) -> bool:
-    """Far quicker than reading the spans, and true whenever they hold one."""
+    """A quick test on stored bytes, which is true whenever `ends_cut_off` would be true of their spans."""
     return bool(_IN_BYTES.search(protobuf))
 
 
 def ends_cut_off(spans: list[Span]) -> bool:
-    """The agent's last model call was cut off, or the one whose words it gave as its answer."""
+    """Whether a token limit or a content filter ended the last model call, or the one that answered."""
     outline = RunOutline(spans)
     models, answer = outline.models, outline.transcript.output or ""
     calls = [call for call in models.calls if call.top_level]
@@ -127,7 +125,7 @@ def ends_cut_off(spans: list[Span]) -> bool:
 
 
 def is_the_answer(text: str, answer: str) -> bool:
-    """A single word among others is a label that the agent used."""
+    """Whether the agent's answer is or quotes this text. One quoted word is only a label that it used."""
     return text == answer.strip() or (" " in text and text in answer)
 
 

@@ -1,7 +1,7 @@
-"""Parsed OTLP/JSON to protobuf.
+"""Decodes OTLP export requests from protobuf or JSON, and writes them as JSON.
 
-The stock parser reads hex ids as base64, fails a whole request over one bad id or half an emoji,
-and is several times slower.
+The JSON parser is our own. Protobuf's parser reads hex ids as base64, fails a whole request over one bad id
+or half an emoji, and is several times slower.
 """
 
 import base64
@@ -24,15 +24,84 @@ from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from portal.traces import limits as trace_limits
+from portal.traces import limits
 from portal.traces.limits import UnreadableTraces
 from portal.traces.values import without_surrogates
+from replayproof.common.text import decode_text
 
 # Protobuf reads 100 levels, and whatever is accepted here must be readable once stored.
 MAX_MESSAGE_DEPTH = 90
 
 _HEX_ID = re.compile(r"(?:[0-9a-fA-F]{16}){1,2}")
 _Convert = Callable[[Any], Any]
+
+
+_REQUEST = trace_service_pb2.ExportTraceServiceRequest.DESCRIPTOR
+
+
+MAX_BODY_BYTES = 64 * 1024 * 1024
+# A body up to this size cannot take much memory, so it is parsed without the slow count in Python.
+UNCOUNTED_BYTES = 4 * 1024 * 1024
+
+
+def decompress(body: bytes) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(body)) as stream:
+            plain = stream.read(MAX_BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UnreadableTraces(
+            "undecodable",
+            f"The body is not valid gzip ({error}). Compress it with gzip, or drop Content-Encoding.",
+        ) from error
+    if len(plain) > MAX_BODY_BYTES:
+        raise UnreadableTraces(
+            "too_large",
+            f"The body is over {MAX_BODY_BYTES >> 20} MiB once decompressed. Send smaller batches.",
+        )
+    return plain
+
+
+def decode_protobuf(body: bytes, most: limits.CountLimits = limits.REQUEST) -> ExportTraceServiceRequest:
+    try:
+        request = _parsed(body, most)
+    except DecodeError as error:
+        raise UnreadableTraces(
+            "undecodable",
+            "The data is not a whole protobuf ExportTraceServiceRequest, or is nested too deeply. "
+            "Send OTLP traces, and label JSON as application/json and gzip with Content-Encoding.",
+        ) from error
+    limits.check_brackets(body, most)
+    limits.check_request(request, most)
+    return request
+
+
+def _parsed(body: bytes, most: limits.CountLimits) -> ExportTraceServiceRequest:
+    counted = len(body) > UNCOUNTED_BYTES
+    if counted:
+        limits.check_protobuf(body, most)
+    try:
+        return ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        if not counted:
+            limits.check_protobuf(body, most)
+    return ExportTraceServiceRequest.FromString(with_valid_text(body))
+
+
+def decode_json(body: bytes) -> ExportTraceServiceRequest:
+    text = decode_text(body, "replace")
+    limits.check_json(text, limits.REQUEST)
+    try:
+        document = json.loads(text, strict=False)
+    except RecursionError as error:
+        raise too_deep() from error
+    except ValueError as error:
+        raise UnreadableTraces(
+            "undecodable", f"The body is not valid JSON ({error}). Send one OTLP/JSON export request."
+        ) from error
+    del text
+    request = request_from_json(document)
+    limits.check_request(request, limits.REQUEST)
+    return request
 
 
 def request_from_json(document: Any) -> ExportTraceServiceRequest:
@@ -78,7 +147,7 @@ def _fields(data: dict[str, Any], message: Descriptor, depth: int) -> dict[str, 
 
 
 def _text_attribute(pair: Any) -> dict[str, Any] | None:
-    """A short cut for what makes up most of a request."""
+    """A fast path for string attributes, which make up most of a request."""
     try:
         key, text = without_surrogates(pair["key"]), without_surrogates(pair["value"]["stringValue"])
     except (KeyError, TypeError, AttributeError):
@@ -142,14 +211,11 @@ def _integer(allowed: range, value: Any) -> int:
     return number
 
 
-# MERGED: Rescues a protobuf request whose text is not valid UTF-8.
-# MERGED: A sender that cuts a string in the middle of a character would otherwise lose its whole batch.
-
-
-_REQUEST = trace_service_pb2.ExportTraceServiceRequest.DESCRIPTOR
-
-
 def with_valid_text(body: bytes) -> bytes:
+    """Replaces invalid UTF-8 in a request's strings.
+
+    A sender that cuts a string in the middle of a character would otherwise lose its whole batch.
+    """
     request = _request_with_bytes_for_text().FromString(body)
     _mend(request, _REQUEST)
     return request.SerializeToString()
@@ -167,6 +233,7 @@ def _mend(message: Message, original: Descriptor) -> None:
 
 @cache
 def _request_with_bytes_for_text() -> type[Message]:
+    """A copy of the request's message class with `bytes` for each string, which parses any text."""
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2, trace_service_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
@@ -179,85 +246,13 @@ def _request_with_bytes_for_text() -> type[Message]:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(_REQUEST.full_name))
 
 
-# MERGED: OTLP/HTTP bodies to export requests.
-
-
-MAX_BODY_BYTES = 64 * 1024 * 1024
-# A body up to this size cannot take much memory, so it is spared a count in Python before it is parsed.
-UNCOUNTED_BYTES = 4 * 1024 * 1024
-
-
-def decompress(body: bytes) -> bytes:
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as stream:
-            plain = stream.read(MAX_BODY_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UnreadableTraces(
-            "undecodable",
-            f"The body is not valid gzip ({error}). Compress it with gzip, or drop Content-Encoding.",
-        ) from error
-    if len(plain) > MAX_BODY_BYTES:
-        raise UnreadableTraces(
-            "too_large",
-            f"The body is over {MAX_BODY_BYTES >> 20} MiB once decompressed. Send smaller batches.",
-        )
-    return plain
-
-
-def decode_protobuf(
-    body: bytes, limits: trace_limits.CountLimits = trace_limits.REQUEST
-) -> ExportTraceServiceRequest:
-    try:
-        request = _parsed(body, limits)
-    except DecodeError as error:
-        raise UnreadableTraces(
-            "undecodable",
-            "The data is not a whole protobuf ExportTraceServiceRequest, or is nested too deeply. "
-            "Send OTLP traces, and label JSON as application/json and gzip with Content-Encoding.",
-        ) from error
-    trace_limits.check_brackets(body, limits)
-    trace_limits.check_request(request, limits)
-    return request
-
-
-def _parsed(body: bytes, limits: trace_limits.CountLimits) -> ExportTraceServiceRequest:
-    counted = len(body) > UNCOUNTED_BYTES
-    if counted:
-        trace_limits.check_protobuf(body, limits)
-    try:
-        return ExportTraceServiceRequest.FromString(body)
-    except DecodeError:
-        if not counted:
-            trace_limits.check_protobuf(body, limits)
-    return ExportTraceServiceRequest.FromString(with_valid_text(body))
-
-
-def decode_json(body: bytes) -> ExportTraceServiceRequest:
-    text = body.decode(json.detect_encoding(body), "replace")
-    trace_limits.check_json(text, trace_limits.REQUEST)
-    try:
-        document = json.loads(text, strict=False)
-    except RecursionError as error:
-        raise too_deep() from error
-    except ValueError as error:
-        raise UnreadableTraces(
-            "undecodable", f"The body is not valid JSON ({error}). Send one OTLP/JSON export request."
-        ) from error
-    del text
-    request = request_from_json(document)
-    trace_limits.check_request(request, trace_limits.REQUEST)
-    return request
-
-
-# MERGED: Protobuf to OTLP/JSON, as a collector's file exporter writes it.
-
-
 def json_line(protobuf: bytes) -> str:
+    """Writes a request as one line of OTLP/JSON, as the Collector's file exporter does."""
     document = MessageToDict(ExportTraceServiceRequest.FromString(protobuf), use_integers_for_enums=True)
     scopes = (scope for group in document["resourceSpans"] for scope in group["scopeSpans"])
     for span in (span for scope in scopes for span in scope["spans"]):
         for holder in (span, *span.get("links", ())):
-            # OTLP departs from protobuf's JSON here.
+            # OTLP/JSON writes ids as hex, where protobuf's JSON uses base64.
             for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
                 holder[key] = base64.b64decode(holder[key]).hex()
     return json.dumps(document, separators=(",", ":")) + "\n"

@@ -1,4 +1,8 @@
-"""Chat messages in the JSON shapes of GenAI, the model providers and the agent frameworks."""
+"""Reads messages, tool calls and tool definitions from the JSON shapes that providers and frameworks use.
+
+The dialects share this module, since any of them may record the payloads of OpenAI, Anthropic, Gemini,
+Bedrock, MCP, LangChain or the Vercel AI SDK.
+"""
 
 import re
 from collections.abc import Iterable
@@ -39,7 +43,7 @@ def role_named(name: Any) -> Role | None:
 
 
 def read_chat(items: list[Any], default_role: Role | None = None) -> list[RawMessage]:
-    """Skips what is not a message. One that holds tool results becomes a message for each."""
+    """Reads a list of messages, skipping other items. Each tool result becomes a message of its own."""
     messages: list[RawMessage] = []
     for item in items:
         if isinstance(item, list) and len(item) == 2:
@@ -50,7 +54,7 @@ def read_chat(items: list[Any], default_role: Role | None = None) -> list[RawMes
 
 
 def without_envelope(item: dict[str, Any]) -> dict[str, Any]:
-    """LangChain puts a message's fields under `data` or `kwargs`, and its role outside."""
+    """Unwraps a LangChain message, which has its fields under `data` or `kwargs` and its role outside."""
     if isinstance(item.get("data"), dict) and "type" in item:
         return {**item["data"], "type": item["type"]}
     if isinstance(item.get("kwargs"), dict) and isinstance(path := item.get("id"), list) and path:
@@ -114,7 +118,7 @@ def _read_message(item: dict[str, Any], default_role: Role | None) -> list[RawMe
         names = {request.name for request in listed}
         message.requests = listed + [request for request in message.requests if request.name not in names]
     if named is None and message.requests:
-        # Whatever its name, the one who calls a tool is the agent.
+        # Whoever calls a tool is the agent, whatever the role is named.
         message.role = "assistant"
     elif role is None:
         return results
@@ -191,9 +195,6 @@ def _image(part: dict[str, Any]) -> Image | None:
     return image_at(data) if data.startswith(("data:", "https://", "http://")) else inline_image(data, mime)
 
 
-# MERGED: What an agent or a tool was given and gave back, out of the wrappers that frameworks put around it.
-
-
 _WRAPPER_KEYS: dict[Role, tuple[str, ...]] = {
     "user": (
         *("messages", "contents", "new_message", "user_message", "user_input", "user_msg", "question"),
@@ -232,7 +233,7 @@ def messages_in(value: Any, role: Role, depth: int = 0) -> list[RawMessage]:
 
 
 def model_messages_in(value: Any, role: Role) -> list[RawMessage]:
-    """Like `said_in` for a whole model request or response, whose instructions may stand apart."""
+    """Like `messages_in`, for a whole model request or response, which may hold its instructions apart."""
     data = structured(value)
     if isinstance(data, list) and role == "assistant":
         blocks = read_chat([{"content": data}], role) if all(isinstance(part, dict) for part in data) else []
@@ -257,6 +258,7 @@ def model_messages_in(value: Any, role: Role) -> list[RawMessage]:
 
 
 def tool_arguments(value: Any) -> Any:
+    """A call's arguments, without the `args` and `kwargs` wrapper that some frameworks add."""
     arguments = structured(value)
     wrapped = isinstance(arguments, dict) and arguments.keys() <= {
         "args",
@@ -269,6 +271,7 @@ def tool_arguments(value: Any) -> Any:
 
 
 def raw_tool_call(arguments: Any, output: Any, call_id: Any) -> RawToolCall:
+    """Reads a call's arguments and result, unwrapping LangChain's and LlamaIndex's result messages."""
     result, error = structured(output), None
     if isinstance(result, dict):
         message = without_envelope(result)
@@ -287,9 +290,6 @@ def raw_tool_call(arguments: Any, output: Any, call_id: Any) -> RawToolCall:
     )
 
 
-# MERGED: Tool definitions in the JSON shapes of OpenAI, Anthropic, Gemini, Bedrock, MCP and the Vercel AI SDK.
-
-
 _SCHEMA_KEYS = (
     *("parameters", "parameters_json_schema", "parametersJsonSchema"),
     *("input_schema", "inputSchema", "params_json_schema"),
@@ -297,7 +297,7 @@ _SCHEMA_KEYS = (
 
 
 def definitions_in(value: Any) -> list[ToolDefinition]:
-    """Takes one definition or a list, each an object or JSON text. Skips what has no name."""
+    """Reads one tool definition or a list of them, as objects or JSON text. Skips any with no name."""
     found = []
     for tool in _objects(value):
         for item in _objects(first_of(tool, "function_declarations", "functionDeclarations")) or [tool]:
@@ -312,7 +312,7 @@ def definitions_in(value: Any) -> list[ToolDefinition]:
 
 
 def read_only_hint(holder: Any) -> bool | None:
-    """From a tool's definition or metadata, in the spellings of MCP, its SDKs and Pydantic AI."""
+    """Whether a tool's definition or metadata marks it read-only, as MCP or Pydantic AI spell that."""
     if not isinstance(fields := structured(holder), dict):
         return None
     metadata = _objects(fields.get("metadata"))
@@ -332,7 +332,7 @@ def read_only_hint(holder: Any) -> bool | None:
 
 
 def agreed_hint(hints: Iterable[bool | None]) -> bool | None:
-    """One record that a tool is not read-only outweighs any that it is."""
+    """Combines read-only hints. One hint that a tool is not read-only outweighs all the others."""
     return min((hint for hint in hints if hint is not None), default=None)
 
 
@@ -346,7 +346,7 @@ def tools_offered_in(request: Any) -> list[ToolDefinition]:
 
 
 def definition_from(name: Any, description: Any, parameters: Any) -> list[ToolDefinition]:
-    """One definition, or none if it has no name."""
+    """A list of one definition, or an empty list if the tool has no name."""
     schema = structured(parameters)
     if isinstance(schema, dict) and schema.keys() == {"json"}:
         schema = structured(schema["json"])

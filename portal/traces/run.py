@@ -1,4 +1,4 @@
-"""The one Run that every dialect becomes. What the trace did not record is None, never zero."""
+"""The `Run` that every trace becomes, and its parts. A value that was not recorded is None, never zero."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -18,7 +18,7 @@ class RunStatus(StrEnum):
 
 @dataclass(slots=True, kw_only=True)
 class Image:
-    """Stands in for a picture. Its bytes stay in the stored span, and a remote one is never fetched."""
+    """Describes a picture. Inline bytes stay in the stored span, and a remote picture is never fetched."""
 
     mime: str | None
     bytes: int | None
@@ -40,7 +40,7 @@ class Message:
     role: Role
     content: str | None
     images: list[Image]
-    # True for what an earlier turn said and this run only carried along as history.
+    # True for a message of an earlier turn, which this run only carried along as history.
     earlier: bool
     # On an assistant message, the calls it asks for. On a tool message, the call it answers.
     requests: list[ToolRequest] = field(default_factory=list)
@@ -60,7 +60,7 @@ class ToolCall:
 
     @property
     def was_carried_out(self) -> bool:
-        """A call that is known only from the model's request may never have been."""
+        """False if the call is known only from the model's request, since it may never have run."""
         return self.span_id is not None or self.result is not None
 
 
@@ -97,7 +97,7 @@ class Step:
 
 @dataclass(slots=True, kw_only=True)
 class Feedback:
-    """A rating that arrived inside the trace. It is never a human judgment of this portal."""
+    """A rating that arrived inside the trace. It never counts as a judgment."""
 
     name: str | None
     score: float | None
@@ -117,13 +117,13 @@ class Gap:
 
 @dataclass(slots=True, kw_only=True)
 class ThreadKeys:
-    """Signed 64-bit digests of what was said, for stitching runs that have no session id."""
+    """Signed 64-bit digests of the messages, which link runs that have no session id into conversations."""
 
     # Shared by every run that could belong to the same conversation.
     family: int
-    # The exchange before this run's message; None for a first turn.
+    # The digest of the conversation before this run's input. None for a first turn.
     history: int | None
-    # The exchange including this run's answer; None when there was no answer.
+    # The digest of the conversation up to and including this run's answer. None if there was no answer.
     transcript: int | None
 
 
@@ -140,14 +140,15 @@ class RunSummary:
     duration_ms: float | None
     input: str | None
     output: str | None
-    # The root ends last, so without it the run may still be going.
+    # The root span is sent last, so a run without one may still be in progress.
     has_root: bool
     span_count: int
     model_calls: int
     error_steps: int
     input_tokens: int | None
     output_tokens: int | None
-    # A name a call, in order. None when the trace shows no agent activity, so "no calls" is not known.
+    # One name for each call, in order. None if the trace shows no agent activity, since the agent may then
+    # have made calls that were not recorded.
     tool_names: list[str] | None
     # Negative if any feedback is, else positive if any is, else neutral; None without feedback.
     sentiment: Sentiment | None
@@ -157,7 +158,7 @@ class RunSummary:
 
 @dataclass(slots=True, kw_only=True)
 class RunWithCalls(RunSummary):
-    """Enough for a rule on tool calls, and far quicker to read than a Run."""
+    """A summary with its tool calls. That is enough for a trajectory rule, and much quicker to build."""
 
     tool_calls: list[ToolCall]
 

@@ -1,4 +1,4 @@
-"""A span as plain Python values, before any dialect has read it."""
+"""A span as plain Python values, and the conversion of other tools' ids to OTLP ids."""
 
 import hashlib
 import re
@@ -52,7 +52,7 @@ class Span:
         return self.status_code == trace_pb2.Status.STATUS_CODE_ERROR
 
     def error(self) -> str | None:
-        """An exception on a span that ended as OK was handled, so it is no error."""
+        """The error's text, or None. An exception on a span whose status is OK was handled, so it is none."""
         if self.status_code == trace_pb2.Status.STATUS_CODE_OK:
             return None
         raised = [event.attributes for event in self.events if event.name == "exception"]
@@ -103,20 +103,21 @@ def _plain(value: AnyValue) -> Any:
     return None
 
 
-# MERGED: Ids of any form as OTLP ids. One that is not hex is hashed, and its text travels beside it.
-
-
 TRACE_ID_BYTES = 16
 SPAN_ID_BYTES = 8
 MAX_RUN_ID = 200
-# On the scope, which is stored with the spans but is no part of a run's attributes.
+# A trace id that is not hex is hashed, and this attribute keeps its text to serve as the run id. It is set on
+# the scope, which is stored with the spans but is not part of a run's attributes.
 ORIGINAL_TRACE_ID = "replayproof.trace_id"
 
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]+)")
 
 
 def otlp_id(value: object, size: int) -> bytes:
-    """Empty for what is no id, so that only its span is rejected."""
+    """Converts an id to `size` bytes, hashing it if it is not hex of that length.
+
+    An invalid id gives empty bytes, so that only its span is rejected and not the whole request.
+    """
     if type(value) is int:
         return value.to_bytes(size) if 0 <= value < 256**size else _hashed(str(value), size)
     if not isinstance(value, str) or not value:
@@ -131,13 +132,16 @@ def keep_original_id(scope: InstrumentationScope, trace_id: object) -> None:
 
 
 def original_ids(scope: InstrumentationScope) -> dict[bytes, str]:
-    """By hash, so a sender cannot give a trace any name but the one that its id was made from."""
+    """Maps hashed trace ids to their original text.
+
+    The hash is computed again here, so a sender cannot give a trace a name that its id was not made from.
+    """
     names = (pair.value.string_value for pair in scope.attributes if pair.key == ORIGINAL_TRACE_ID)
     return {_hashed(name, TRACE_ID_BYTES): name for name in names if _can_name_a_run(name)}
 
 
 def _can_name_a_run(text: str) -> bool:
-    # A run's id is one segment of its address.
+    # A run id must fit in one segment of a URL path.
     fits = len(text) <= MAX_RUN_ID and text.isprintable() and "/" not in text and bool(text.strip(". "))
     return fits and otlp_id(text, TRACE_ID_BYTES) == _hashed(text, TRACE_ID_BYTES)
 

@@ -1,4 +1,7 @@
-"""What a dialect must say about one span. Text here is still raw; it is made safe on its way into a Run."""
+"""The base class of every dialect, and the values that it reads from one span.
+
+Text in these values is raw. It is made safe for storage when it is put into a `Run`.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -7,21 +10,21 @@ from typing import Any, ClassVar, Literal
 from portal.traces.run import Feedback, Image, Role, ToolRequest
 from portal.traces.span import Span
 
-# A chain is framework glue. An aside, such as a guardrail, works beside the conversation.
-# A plain span belongs to no agent convention: an HTTP request, a database query.
+# A chain is a framework's own wrapper. An aside, such as a guardrail, works beside the conversation. A plain
+# span follows no agent convention, like an HTTP request or a database query.
 SpanKind = Literal["agent", "chain", "model", "tool", "retrieval", "aside", "evaluator", "plain"]
 
 
 @dataclass(slots=True)
 class RawMessage:
-    """One message, as a model or an agent was given it or gave it."""
+    """One message that a model or an agent received or sent."""
 
     role: Role
     text: str | None
     images: list[Image] = field(default_factory=list)
     requests: list[ToolRequest] = field(default_factory=list)
     call_id: str | None = None
-    # On a tool message, that the result is marked as an error.
+    # Whether a tool message is marked as an error.
     failed: bool = False
 
 
@@ -58,21 +61,25 @@ class RawToolCall:
 
 @dataclass(slots=True)
 class Rating:
+    """Feedback that was read from a span."""
+
     feedback: Feedback
     score_was_unusable: bool
 
 
 class SpanReader(ABC):
-    """Each answer is worked out only when asked for, since a summary needs few of them."""
+    """Reads one span in one dialect. Nothing is parsed until it is asked for, as a summary needs little."""
 
     # Attribute keys that belong to the dialect and not to the application.
     prefixes: ClassVar[tuple[str, ...]]
-    # Where the dialect files the application's own attributes, its session id and its user id.
+    # The keys under which the dialect puts the application's own attributes, session id and user id.
     metadata_prefixes: ClassVar[tuple[str, ...]] = ()
     session_keys: ClassVar[tuple[str, ...]] = ()
     user_keys: ClassVar[tuple[str, ...]] = ()
-    # True if a wrapper's model calls always get spans. With none here, its tokens are on another trace.
+    # True if every model call of a wrapper span gets a span of its own. If the trace then has no model span,
+    # the wrapper's tokens are counted on another trace.
     always_traces_its_calls = False
+    # True if the span could be a tool call although it is not marked as one.
     may_be_a_tool = False
 
     def __init__(self, span: Span, kind: SpanKind) -> None:
@@ -83,7 +90,7 @@ class SpanReader(ABC):
     @staticmethod
     @abstractmethod
     def kind_of(span: Span) -> SpanKind | None:
-        """None for a span of another dialect."""
+        """The span's kind, or None if the span is in another dialect."""
 
     def inputs(self) -> list[RawMessage]:
         return []
@@ -105,7 +112,7 @@ class SpanReader(ABC):
     def tool_name(self) -> str:
         return self.span.name
 
-    def execution(self) -> RawToolCall:
+    def tool_call(self) -> RawToolCall:
         return RawToolCall(arguments=None, result=None, call_id=None)
 
     def definitions(self) -> list[ToolDefinition]:
@@ -128,7 +135,7 @@ class SpanReader(ABC):
         return None if is_plumbing and not self.span.has_error_status else self.span.error()
 
     def session_id(self) -> str | None:
-        """For a session id that takes more than a key to read."""
+        """Override this where the session id cannot be read by one of `session_keys`."""
         return None
 
     def raw_exchange(self) -> tuple[str | None, str | None]:

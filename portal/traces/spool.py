@@ -1,4 +1,4 @@
-"""The runs in trace files. Spans wait in a temporary file, so memory holds only where each run is."""
+"""Gathers the runs of trace files into a temporary file, so that memory holds only an index of them."""
 
 import tempfile
 from collections import Counter
@@ -21,9 +21,10 @@ from portal.traces.limits import UnreadableTraces
 from portal.traces.run import Run
 from portal.traces.span import Span
 from portal.traces.summary import summarise
+from replayproof.common.text import counted
 
 BATCH_BYTES = 4 * 2**20
-# Well under the traces that the receiver takes in one request.
+# This is well under the number of traces that the receiver accepts in one request.
 BATCH_FRAGMENTS = 10_000
 
 Progress = Callable[[int, int | None], None]
@@ -33,25 +34,27 @@ _NO_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 class GatheredRuns:
+    """The runs that were read from some files. Each is built from the temporary file when it is asked for."""
+
     def __init__(self, spool: IO[bytes]) -> None:
         self.warnings: list[str] = []
-        # Spans read, counting repeats, and spans left out for their ids.
+        # The number of spans read, counting repeats, and the number rejected for their ids.
         self.span_count = 0
         self.rejected = 0
         # Bytes of protobuf.
         self.size = 0
         self._spool = spool
-        self._places: dict[str, list[tuple[int, int]]] = {}
-        # Each run's spans and bytes.
-        self._held: dict[str, tuple[int, int]] = {}
+        self._offsets: dict[str, list[tuple[int, int]]] = {}
+        # Each run's number of spans and of bytes.
+        self._totals: dict[str, tuple[int, int]] = {}
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._offsets)
 
     def add(self, run_id: str, fragment: Fragment) -> None:
         data = fragment.to_bytes()
-        spans, size = self._held.get(run_id, (0, 0))
-        spans, size = self._held[run_id] = spans + len(fragment.keys), size + len(data)
+        spans, size = self._totals.get(run_id, (0, 0))
+        spans, size = self._totals[run_id] = spans + len(fragment.keys), size + len(data)
         if spans > limits.MOST_SPANS_A_RUN or size > limits.MOST_BYTES_A_RUN:
             raise UnreadableTraces(
                 "too_large",
@@ -63,7 +66,7 @@ class GatheredRuns:
         except OSError as error:
             message = f"Cannot write a temporary file: {error.strerror}. Free some space, or set TMPDIR."
             raise UnreadableTraces("too_large", message) from error
-        self._places.setdefault(run_id, []).append((self.size, len(data)))
+        self._offsets.setdefault(run_id, []).append((self.size, len(data)))
         self.size += len(data)
         self.span_count += len(fragment.keys)
 
@@ -84,22 +87,22 @@ class GatheredRuns:
         return build_run(run_id, self.spans(run_id))
 
     def requests(self) -> Iterator[bytes]:
-        """Everything as OTLP protobuf, in batches. A run's parts go together, so it is built once."""
+        """Yields all spans as batches of OTLP protobuf, keeping the fragments of a run together."""
         body, fragments = bytearray(), 0
-        for run_id in self._places:
+        for run_id in self._offsets:
             for data in self._fragments(run_id):
                 if body and (len(body) + len(data) > BATCH_BYTES or fragments == BATCH_FRAGMENTS):
                     yield bytes(body)
                     body, fragments = bytearray(), 0
                 fragments += 1
-                # Protobuf messages that follow each other read as one.
+                # Protobuf messages that are joined end to end parse as one.
                 body += data
         if body:
             yield bytes(body)
 
     @cached_property
     def _turns(self) -> list[ConversationTurn]:
-        runs = (summarise(run_id, self.spans(run_id)) for run_id in self._places)
+        runs = (summarise(run_id, self.spans(run_id)) for run_id in self._offsets)
         turns = (
             ConversationTurn(run.run_id, run.session_id, run.user_id, run.occurred_at, run.thread)
             for run in runs
@@ -107,7 +110,7 @@ class GatheredRuns:
         return sorted(turns, key=lambda turn: (turn.occurred_at or _NO_TIME, turn.run_id))
 
     def _fragments(self, run_id: str) -> Iterator[bytes]:
-        for start, size in self._places[run_id]:
+        for start, size in self._offsets[run_id]:
             self._spool.seek(start)
             yield self._spool.read(size)
 
@@ -116,7 +119,7 @@ class GatheredRuns:
 def gather(
     paths: Sequence[Path], messages_key: str = "messages", progress: Progress | None = None
 ) -> Iterator[GatheredRuns]:
-    """`progress` is told the bytes read, and the total if that is known."""
+    """Reads files and folders. `progress` is told the bytes read so far, and the total if it is known."""
     with gather_sources(list(sources_at(paths)), messages_key, progress) as gathered:
         yield gathered
 
@@ -128,7 +131,7 @@ def gather_sources(
     progress: Progress | None = None,
     most_unpacked: int | None = None,
 ) -> Iterator[GatheredRuns]:
-    """`most_unpacked` is for files read within one request, and limits their records too."""
+    """Reads the sources. An upload gives `most_unpacked`, which also turns on the limits on its records."""
     total = sum(source.size or 0 for source in sources) if all(source.size for source in sources) else None
     done = unpacked = idle = 0
 
@@ -207,19 +210,20 @@ def _add_all(
         repeats += len(gathered) == before and next(names, None) == SPAN_NAME
     if repeats:
         gathered.warnings.append(
-            f"{name}: {repeats:,} transcript(s) repeat an earlier one exactly, and count once."
+            f"{name}: skipped {counted(repeats, 'exact repeat')} of an earlier transcript."
         )
     if rejected:
-        spans = f"{rejected:,} span{'' if rejected == 1 else 's'}"
-        gathered.warnings.append(f"{name}: rejected {spans}: {'; '.join(sorted(reasons))}.")
+        gathered.warnings.append(
+            f"{name}: rejected {counted(rejected, 'span')}: {'; '.join(sorted(reasons))}."
+        )
 
 
 def inspected_runs(gathered: GatheredRuns, warnings: list[str]) -> Iterator[Run]:
-    """Oldest first. After the last, `warnings` gains what the runs lack."""
+    """Yields the runs, oldest first. After the last one, it adds their gaps to `warnings`."""
     gaps: Counter[str] = Counter()
     for run_id in gathered.run_ids:
         run = gathered.run(run_id)
         gaps.update(gap.message for gap in run.missing)
         yield run
-    runs = f"{len(gathered)} run{'' if len(gathered) == 1 else 's'}"
+    runs = counted(len(gathered), "run")
     warnings += [f"{count} of {runs}: {message}" for message, count in gaps.most_common()]

@@ -1,4 +1,4 @@
-"""The application's own attributes: what is left once the tracing conventions are taken away."""
+"""Builds a `RunSummary` from spans, including the application's own attributes."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -38,8 +38,119 @@ _NOT_THE_APPLICATIONS = (
 )
 
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def summarise(run_id: str, spans: list[Span]) -> RunSummary:
+    return RunOutline(spans).summary(run_id)
+
+
+class RunOutline:
+    """What both a summary and a whole run are built from: the tree, the calls and the transcript."""
+
+    def __init__(self, spans: list[Span]) -> None:
+        self.nodes = build_tree(spans)
+        self.work = [node for node in self.nodes if node.is_work]
+        self.models = ModelCallIndex(self.work)
+        self.tools = tool_spans(self.work)
+        self.conversation = said = self.work[0].reader.conversation() if self.work else None
+        # The single span of a run that came from a chat transcript. None for any other run.
+        self.transcript_span = None if said is None else self.work[0]
+        self.transcript = (
+            read_transcript(self.work, self.models) if said is None else whole_conversation(said.messages)
+        )
+        self.attributes, self.attributes_left_out = own_attributes(self.work)
+        self.ratings = [rating for node in self.nodes for rating in node.ratings]
+        self.has_agent_activity = any(
+            node.kind in ("agent", "chain", "model", "tool", "retrieval") for node in self.work
+        )
+
+    def summary(self, run_id: str) -> RunSummary:
+        work, models = self.work, self.models
+        start, end = _first_start(work), max((node.span.end for node in work), default=0)
+        occurred = start or _first_start(self.nodes)
+        root = next((node for node in work if node.span.parent_span_id is None), work[0] if work else None)
+        if self.transcript_span:
+            replies = [said for said in self.transcript.messages if said.role == "assistant" or said.requests]
+        else:
+            speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
+            replies = [said for node in speaking for said in node.outputs]
+        return RunSummary(
+            run_id=run_id,
+            name=safe_optional(root.span.name or None) if root else None,
+            session_id=safe_optional(self._session_id()),
+            user_id=safe_optional(self._user_id()),
+            status=RunStatus.FAILED if self.failed() else RunStatus.COMPLETED,
+            occurred_at=_EPOCH + timedelta(microseconds=occurred // 1000) if occurred else None,
+            duration_ms=(end - start) / 1e6 if 0 < start <= end else None,
+            input=safe_optional(self.transcript.input),
+            output=safe_optional(self.transcript.output),
+            has_root=root is not None and root.span.parent_span_id is None,
+            span_count=len(self.nodes),
+            # A replay's trial is a transcript too, but one with times and a span for each model call.
+            model_calls=len(replies if self.transcript_span and not start else models.calls),
+            error_steps=sum(node.error is not None for node in work),
+            input_tokens=token_total(models.input_tokens),
+            output_tokens=token_total(models.output_tokens),
+            tool_names=tool_names(self.tools, replies) if self.has_agent_activity else None,
+            sentiment=overall_sentiment(rating.feedback for rating in self.ratings),
+            attributes=self.attributes,
+            thread=None if self.transcript_span else thread_keys(self.transcript),
+        )
+
+    def failed(self) -> bool:
+        """Whether the root span ended in an error, or the agent or its model did and never recovered."""
+        errors = [node for node in self.work if node.error and node.top_level]
+        if any(node.span.parent_span_id is None and not self._is_only_transport(node) for node in errors):
+            return True
+        fatal = [node.span.end for node in errors if node.kind in ("agent", "chain", "model")]
+        if not fatal or self.transcript.delivered:
+            return False
+        recovered = (call.span.end for call in self.models.calls if call.top_level and not call.error)
+        return max(fatal) >= max(recovered, default=0)
+
+    def _is_only_transport(self, node: Node) -> bool:
+        is_http = node.kind == "plain" and any(key.startswith("http.") for key in node.span.attributes)
+        return is_http and self.transcript.output is not None
+
+    def _user_id(self) -> str | None:
+        return (
+            _first_named(self.work, "user.id")
+            or _first_named(self.work, "enduser.id")
+            or _first_of_any(self.work, USER_KEYS)
+        )
+
+    def _session_id(self) -> str | None:
+        own_names = (node.reader.session_id() for node in self.work)
+        return (
+            _first_named(self.work, "session.id")
+            or next(filter(None, own_names), None)
+            or _first_of_any(self.work, SESSION_KEYS)
+            or _first_named(self.nodes, "session.id")
+        )
+
+
+def _first_start(nodes: list[Node]) -> int:
+    return min((node.span.start for node in nodes if node.span.start), default=0)
+
+
+def _first_of_any(nodes: list[Node], keys: tuple[str, ...]) -> str | None:
+    holders = [node for node in nodes if not node.span.attributes.keys().isdisjoint(keys)]
+    return next(filter(None, (_first_named(holders, key) for key in keys)), None) if holders else None
+
+
+def _first_named(nodes: list[Node], key: str) -> str | None:
+    for node in nodes:
+        if name := as_name(node.span.attributes.get(key, node.span.resource.get(key))):
+            return name
+    return None
+
+
 def own_attributes(work: list[Node]) -> tuple[dict[str, Any], int]:
-    """The attributes that fit on a run's row, and how many did not."""
+    """Returns the application's attributes that fit on a run's row, and the number that did not fit.
+
+    These are the attributes that belong to no tracing convention. An outer span's value wins.
+    """
     kept: dict[str, Any] = {}
     left_out = set()
     room = MAX_TOTAL_CHARACTERS
@@ -81,118 +192,9 @@ def _outermost_first(work: list[Node]) -> Iterator[tuple[str, Any]]:
 
 
 def _by_service(nodes: list[Node]) -> Iterator[dict[str, Any]]:
-    """The root's service first, or a late span from a newer deployment could change a run's release."""
+    """Yields the root's service first, so a late span from a newer deployment cannot change the release."""
     resources = {id(node.span.resource): node.span.resource for node in nodes}
     own = {key for key, resource in resources.items() if resource == nodes[0].span.resource}
     for is_own in (True, False):
         yield from (node.span.attributes for node in nodes if (id(node.span.resource) in own) == is_own)
         yield from (resource for key, resource in resources.items() if (key in own) == is_own)
-
-
-# MERGED: The part of reading a run that its summary and its full form share.
-
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-class RunOutline:
-    def __init__(self, spans: list[Span]) -> None:
-        self.nodes = build_tree(spans)
-        self.work = [node for node in self.nodes if node.is_work]
-        self.models = ModelCallIndex(self.work)
-        self.tools = tool_spans(self.work)
-        self.dialogue = said = self.work[0].reading.conversation() if self.work else None
-        # The one span of a chat transcript.
-        self.whole = None if said is None else self.work[0]
-        self.transcript = (
-            read_transcript(self.work, self.models) if said is None else whole_conversation(said.messages)
-        )
-        self.attributes, self.attributes_left_out = own_attributes(self.work)
-        self.ratings = [rating for node in self.nodes for rating in node.ratings]
-        self.has_agent_activity = any(
-            node.kind in ("agent", "chain", "model", "tool", "retrieval") for node in self.work
-        )
-
-    def summary(self, run_id: str) -> RunSummary:
-        work, models = self.work, self.models
-        start, end = _first_start(work), max((node.span.end for node in work), default=0)
-        occurred = start or _first_start(self.nodes)
-        root = next((node for node in work if node.span.parent_span_id is None), work[0] if work else None)
-        if self.whole:
-            replies = [said for said in self.transcript.messages if said.role == "assistant" or said.requests]
-        else:
-            speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
-            replies = [said for node in speaking for said in node.outputs]
-        return RunSummary(
-            run_id=run_id,
-            name=safe_optional(root.span.name or None) if root else None,
-            session_id=safe_optional(self._session_id()),
-            user_id=safe_optional(self._user_id()),
-            status=RunStatus.FAILED if self.failed() else RunStatus.COMPLETED,
-            occurred_at=_EPOCH + timedelta(microseconds=occurred // 1000) if occurred else None,
-            duration_ms=(end - start) / 1e6 if 0 < start <= end else None,
-            input=safe_optional(self.transcript.input),
-            output=safe_optional(self.transcript.output),
-            has_root=root is not None and root.span.parent_span_id is None,
-            span_count=len(self.nodes),
-            # A replay's trial is a transcript too, but one with times and a span for each model call.
-            model_calls=len(replies if self.whole and not start else models.calls),
-            error_steps=sum(node.error is not None for node in work),
-            input_tokens=token_total(models.input_tokens),
-            output_tokens=token_total(models.output_tokens),
-            tool_names=tool_names(self.tools, replies) if self.has_agent_activity else None,
-            sentiment=overall_sentiment(rating.feedback for rating in self.ratings),
-            attributes=self.attributes,
-            thread=None if self.whole else thread_keys(self.transcript),
-        )
-
-    def failed(self) -> bool:
-        """The root ended in an error, or the agent or its model did and nothing made up for it."""
-        errors = [node for node in self.work if node.error and node.top_level]
-        if any(node.span.parent_span_id is None and not self._is_only_transport(node) for node in errors):
-            return True
-        fatal = [node.span.end for node in errors if node.kind in ("agent", "chain", "model")]
-        if not fatal or self.transcript.delivered:
-            return False
-        recovered = (call.span.end for call in self.models.calls if call.top_level and not call.error)
-        return max(fatal) >= max(recovered, default=0)
-
-    def _is_only_transport(self, node: Node) -> bool:
-        is_http = node.kind == "plain" and any(key.startswith("http.") for key in node.span.attributes)
-        return is_http and self.transcript.output is not None
-
-    def _user_id(self) -> str | None:
-        return (
-            _first_named(self.work, "user.id")
-            or _first_named(self.work, "enduser.id")
-            or _first_of_any(self.work, USER_KEYS)
-        )
-
-    def _session_id(self) -> str | None:
-        own_names = (node.reading.session_id() for node in self.work)
-        return (
-            _first_named(self.work, "session.id")
-            or next(filter(None, own_names), None)
-            or _first_of_any(self.work, SESSION_KEYS)
-            or _first_named(self.nodes, "session.id")
-        )
-
-
-def _first_start(nodes: list[Node]) -> int:
-    return min((node.span.start for node in nodes if node.span.start), default=0)
-
-
-def _first_of_any(nodes: list[Node], keys: tuple[str, ...]) -> str | None:
-    holders = [node for node in nodes if not node.span.attributes.keys().isdisjoint(keys)]
-    return next(filter(None, (_first_named(holders, key) for key in keys)), None) if holders else None
-
-
-def _first_named(nodes: list[Node], key: str) -> str | None:
-    for node in nodes:
-        if name := as_name(node.span.attributes.get(key, node.span.resource.get(key))):
-            return name
-    return None
-
-
-def summarise(run_id: str, spans: list[Span]) -> RunSummary:
-    return RunOutline(spans).summary(run_id)

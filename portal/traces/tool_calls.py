@@ -1,4 +1,4 @@
-"""Tool calls, each once and paired with its result."""
+"""Lists a run's tool calls, matching each tool span with the model's request and the result it got."""
 
 import json
 from collections import defaultdict, deque
@@ -25,7 +25,7 @@ class _RequestedCall:
 
 
 def tool_spans(work: list[Node]) -> list[Node]:
-    names = {node: node.reading.tool_name() for node in work if node.kind == "tool"}
+    names = {node: node.reader.tool_name() for node in work if node.kind == "tool"}
     # Two instrumentations of one call give a tool span directly inside another of the same name.
     tools = sorted(
         (node for node, name in names.items() if not node.parent or names.get(node.parent) != name),
@@ -39,35 +39,38 @@ def tool_spans(work: list[Node]) -> list[Node]:
         request.call_id: i for said in replies for i, request in enumerate(said.requests) if request.call_id
     }
     return sorted(
-        tools, key=lambda node: (node.span.start, place.get(node.reading.execution().call_id or "", 0))
+        tools, key=lambda node: (node.span.start, place.get(node.reader.tool_call().call_id or "", 0))
     )
 
 
 def tool_names(tools: list[Node], replies: list[RawMessage]) -> list[str]:
     if tools:
-        return [safe_text(node.reading.tool_name()) for node in tools]
+        return [safe_text(node.reader.tool_name()) for node in tools]
     return [safe_text(request.name) for said in replies for request in said.requests]
 
 
 def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCall], int]:
-    """The calls, and how many requests no tool span answers. Requests stand in only when there is no span."""
-    asked = _requests_with_results(models)
+    """Returns the calls, and the number of the model's requests that no tool span answers.
+
+    The requests themselves count as calls only if the run has no tool span at all.
+    """
+    requested = _requests_with_results(models)
     if not tools:
-        return [_from_request(item) for item in asked], len(asked)
-    waiting, upcoming = _UnmatchedRequests(), deque(asked)
+        return [_from_request(item) for item in requested], len(requested)
+    waiting, upcoming = _UnmatchedRequests(), deque(requested)
     calls = []
     for node in tools:
         while upcoming and upcoming[0].start <= node.span.start:
             waiting.add(upcoming.popleft())
         calls.append(_from_span(node, waiting))
-    return calls, sum(not item.ran for item in asked)
+    return calls, sum(not item.ran for item in requested)
 
 
 def self_contained_calls(tools: list[Node]) -> list[ToolCall] | None:
-    """The calls, if their spans lack nothing that a model's messages could add."""
+    """Returns the calls if their spans hold everything that the model's messages could add, else None."""
     calls = []
     for node in tools:
-        ran = node.reading.execution()
+        ran = node.reader.tool_call()
         if not ran.call_id or not isinstance(ran.arguments, dict) or ran.result is None:
             return None
         calls.append(_call(node, ran))
@@ -75,20 +78,20 @@ def self_contained_calls(tools: list[Node]) -> list[ToolCall] | None:
 
 
 def may_report_a_failure(model: Node) -> bool:
-    """Whether a result in its messages could be marked as an error, without parsing them."""
+    """Whether a model span could hold a tool result that is marked as an error. It parses nothing."""
     span = model.span
     values = [*span.attributes.values(), *(event.attributes for event in span.events)]
     return any("rror" in text or "failed" in text for text in map(str, values))
 
 
 def calls_in_conversation(messages: list[RawMessage]) -> list[ToolCall]:
-    """Ids may repeat, so a result answers the latest message that still waits for its id."""
-    asked: list[_RequestedCall] = []
+    """Lists a chat transcript's calls. Ids may repeat, so a result answers the latest open call of its id."""
+    requested: list[_RequestedCall] = []
     waiting: dict[str | None, list[_RequestedCall]] = defaultdict(list)
     latest: deque[_RequestedCall] = deque()
     for said in messages:
         fresh = [_RequestedCall(request, 0) for request in said.requests]
-        asked += fresh
+        requested += fresh
         for item in reversed(fresh):
             waiting[item.request.call_id].append(item)
         if fresh:
@@ -105,7 +108,7 @@ def calls_in_conversation(messages: list[RawMessage]) -> list[ToolCall]:
         else:
             continue
         item.result, item.failed, item.ran = said.text, said.failed, True
-    return [_from_request(item) for item in asked]
+    return [_from_request(item) for item in requested]
 
 
 def fingerprint(value: Any) -> str:
@@ -113,7 +116,7 @@ def fingerprint(value: Any) -> str:
 
 
 def _requests_with_results(models: list[Node]) -> list[_RequestedCall]:
-    asked: list[_RequestedCall] = []
+    requested: list[_RequestedCall] = []
     unanswered: dict[str | None, list[_RequestedCall]] = {}
     for node in models:
         results: dict[str | None, list[RawMessage]] = defaultdict(list)
@@ -127,10 +130,10 @@ def _requests_with_results(models: list[Node]) -> list[_RequestedCall]:
         fresh: dict[str | None, list[_RequestedCall]] = defaultdict(list)
         for said in node.outputs:
             for request in said.requests:
-                asked.append(_RequestedCall(request, node.span.start))
-                fresh[request.call_id].append(asked[-1])
+                requested.append(_RequestedCall(request, node.span.start))
+                fresh[request.call_id].append(requested[-1])
         unanswered |= fresh
-    return asked
+    return requested
 
 
 def _newest_results(inputs: list[RawMessage]) -> list[RawMessage]:
@@ -183,27 +186,27 @@ class _UnmatchedRequests:
 
 
 def _from_span(node: Node, waiting: _UnmatchedRequests) -> ToolCall:
-    name, ran = node.reading.tool_name(), node.reading.execution()
-    if asked := waiting.take(name, ran.call_id, ran.arguments):
-        ran.call_id = ran.call_id or asked.request.call_id
+    name, ran = node.reader.tool_name(), node.reader.tool_call()
+    if requested_call := waiting.take(name, ran.call_id, ran.arguments):
+        ran.call_id = ran.call_id or requested_call.request.call_id
         # Some frameworks record a lone argument's value and lose its name.
         if (
             not isinstance(ran.arguments, dict)
-            and (requested := tool_arguments(asked.request.arguments)) is not None
+            and (requested := tool_arguments(requested_call.request.arguments)) is not None
         ):
             ran.arguments = (
                 requested if isinstance(requested, dict) or ran.arguments is None else ran.arguments
             )
         if ran.result is None:
-            ran.result = raw_tool_call(None, asked.result, None).result
-        if asked.failed:
-            ran.error = ran.error or asked.result or NO_REASON
+            ran.result = raw_tool_call(None, requested_call.result, None).result
+        if requested_call.failed:
+            ran.error = ran.error or requested_call.result or NO_REASON
     return _call(node, ran)
 
 
 def _call(node: Node, ran: RawToolCall) -> ToolCall:
     return ToolCall(
-        name=safe_text(node.reading.tool_name()),
+        name=safe_text(node.reader.tool_name()),
         arguments=safe_value(ran.arguments),
         result=safe_value(ran.result),
         error=safe_optional(node.error or ran.error),
@@ -213,13 +216,13 @@ def _call(node: Node, ran: RawToolCall) -> ToolCall:
     )
 
 
-def _from_request(asked: _RequestedCall) -> ToolCall:
-    ran = raw_tool_call(asked.request.arguments, asked.result, asked.request.call_id)
+def _from_request(requested: _RequestedCall) -> ToolCall:
+    ran = raw_tool_call(requested.request.arguments, requested.result, requested.request.call_id)
     return ToolCall(
-        name=safe_text(asked.request.name),
+        name=safe_text(requested.request.name),
         arguments=safe_value(ran.arguments),
         result=safe_value(ran.result),
-        error=safe_optional((asked.result or NO_REASON) if asked.failed else ran.error),
+        error=safe_optional((requested.result or NO_REASON) if requested.failed else ran.error),
         call_id=safe_optional(ran.call_id),
         span_id=None,
         duration_ms=None,

@@ -1,4 +1,4 @@
-"""The conversation of one run: what came before, what the person said, and what the agent answered."""
+"""Works out one run's conversation: the history, the person's message and the agent's answer."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from portal.traces.span_reader import RawMessage
 from portal.traces.tree import ModelCallIndex, Node
 
-# A prompt that adds more than this to the person's words is a filled template, not their message.
-_MOST_DECORATION = 200
+# A prompt that adds more characters than this to the person's words is a filled-in template.
+_MOST_ADDED_CHARACTERS = 200
 
 
 @dataclass(slots=True)
@@ -16,7 +16,7 @@ class Transcript:
     # Messages before this index, instructions aside, are from earlier turns.
     turn_start: int
     # The index of the person's message, if there is one.
-    asked_at: int | None
+    input_index: int | None
     input: str | None
     output: str | None
     # True when the span around the whole turn ended well and recorded the answer itself.
@@ -25,7 +25,7 @@ class Transcript:
 
 def read_transcript(work: list[Node], models: ModelCallIndex) -> Transcript:
     calls = [models.with_messages(call) for call in models.calls if call.top_level]
-    # Once an agent has answered, what the application asks a model beside it is not the conversation.
+    # If an agent span's call gave an answer, model calls outside the agent are not the conversation.
     if (agents := [call for call in calls if call.in_agent]) and _answer(agents[-1].outputs):
         calls = agents
     wrappers = _wrappers(work, calls)
@@ -34,37 +34,37 @@ def read_transcript(work: list[Node], models: ModelCallIndex) -> Transcript:
     answer = _answer(answering.outputs) if answering else None
     question = _spoken(given[index]) if (index := _last_user_index(given)) is not None else None
 
-    messages, asked_at = _model_messages(_up_to_the_answer(calls, answer), question)
-    if asked_at is None:
+    messages, input_index = _model_messages(_up_to_the_answer(calls, answer), question)
+    if input_index is None:
         question, answer = _or_raw(wrappers, question, answer or _answer(messages))
         given = given or ([RawMessage("user", question)] if question else [])
-        asked_at = _last_user_index(given)
+        input_index = _last_user_index(given)
         messages = given + [message for message in messages if message.role != "system"]
-    elif question and not _is_decorated(messages[asked_at].text or "", question):
-        messages[asked_at] = replace(messages[asked_at], text=question)
+    elif question and not _is_lightly_wrapped(messages[input_index].text or "", question):
+        messages[input_index] = replace(messages[input_index], text=question)
 
-    this_turn = messages[0 if asked_at is None else asked_at + 1 :]
+    this_turn = messages[0 if input_index is None else input_index + 1 :]
     if answer and not _ends_with(this_turn, answer):
         messages.append(RawMessage("assistant", answer))
     return Transcript(
         messages=messages,
-        turn_start=_turn_start(messages, asked_at or 0),
-        asked_at=asked_at,
-        input=question or (None if asked_at is None else _spoken(messages[asked_at])),
+        turn_start=_turn_start(messages, input_index or 0),
+        input_index=input_index,
+        input=question or (None if input_index is None else _spoken(messages[input_index])),
         output=answer or _answer(this_turn),
         delivered=answering is not None and answering.error is None,
     )
 
 
 def whole_conversation(messages: list[RawMessage]) -> Transcript:
-    """From the person's first message to the agent's last answer, with nothing as history."""
-    asked_at = next((i for i, message in enumerate(messages) if message.role == "user"), None)
+    """Reads a chat transcript as one turn, from the person's first message to the agent's last answer."""
+    input_index = next((i for i, message in enumerate(messages) if message.role == "user"), None)
     answers = (_answer([message]) for message in reversed(messages))
     return Transcript(
         messages=messages,
         turn_start=0,
-        asked_at=asked_at,
-        input=None if asked_at is None else _spoken(messages[asked_at]),
+        input_index=input_index,
+        input=None if input_index is None else _spoken(messages[input_index]),
         output=next(filter(None, answers), None),
         delivered=True,
     )
@@ -76,7 +76,7 @@ def is_observation(message: RawMessage) -> bool:
 
 
 def _wrappers(work: list[Node], calls: list[Node]) -> list[Node]:
-    """The spans around the whole turn, outermost first. They know the words before any template."""
+    """The spans around the whole turn, outermost first. They hold the input as it was before any template."""
     around: Iterable[Node] = work
     if calls:
         above_first = set(calls[0].ancestors())
@@ -85,15 +85,16 @@ def _wrappers(work: list[Node], calls: list[Node]) -> list[Node]:
 
 
 def _or_raw(wrappers: list[Node], question: str | None, answer: str | None) -> tuple[str | None, str | None]:
+    """Fills in a missing input or answer with what the outermost wrapper recorded."""
     outermost = next((node for node in wrappers if node.kind != "plain"), None)
-    raw_input, raw_output = outermost.reading.raw_exchange() if outermost else (None, None)
+    raw_input, raw_output = outermost.reader.raw_exchange() if outermost else (None, None)
     return question or raw_input, answer or raw_output
 
 
 def _up_to_the_answer(calls: list[Node], answer: str | None) -> list[Node]:
     """Leaves out calls made after the answer, such as one that writes a title."""
     if answer:
-        # Once, or a long answer would be copied for each call.
+        # Strip it once here, or a long answer would be copied for each call.
         answer = answer.strip()
         for index in reversed(range(len(calls))):
             if _ends_with(calls[index].outputs, answer):
@@ -111,7 +112,7 @@ def _model_messages(calls: list[Node], question: str | None) -> tuple[list[RawMe
     for call in calls[anchor + 1 :]:
         messages += [message for message in call.inputs if message.role != "system"] + call.outputs
 
-    # What stood under the user's role before the agent's first step is the person's; later it may not be.
+    # A user message from before the agent's first step is the person's. A later one may be the framework's.
     seen = calls[anchor].inputs
     opening = _opening(seen)
     first = next(call.inputs for call in calls if _opening(call.inputs) == opening)
@@ -123,11 +124,11 @@ def _model_messages(calls: list[Node], question: str | None) -> tuple[list[RawMe
     exact = [i for i in quoting if seen[i].text == question]
     last = at_first_step[-1] if at_first_step else _last_user_index(seen) or 0
     recent = _turn_start(seen, last)
-    asked_at = next((found[-1] for found in (exact, quoting) if found and found[-1] >= recent), last)
+    input_index = next((found[-1] for found in (exact, quoting) if found and found[-1] >= recent), last)
     return [
-        replace(message, role="tool") if index > asked_at and is_observation(message) else message
+        replace(message, role="tool") if index > input_index and is_observation(message) else message
         for index, message in enumerate(messages)
-    ], asked_at
+    ], input_index
 
 
 def _opening(messages: list[RawMessage]) -> str | None:
@@ -138,8 +139,8 @@ def _last_user_index(messages: list[RawMessage]) -> int | None:
     return next((i for i in reversed(range(len(messages))) if messages[i].role == "user"), None)
 
 
-def _turn_start(messages: list[RawMessage], asked_at: int) -> int:
-    return next((i + 1 for i in reversed(range(asked_at)) if messages[i].role in ("assistant", "tool")), 0)
+def _turn_start(messages: list[RawMessage], input_index: int) -> int:
+    return next((i + 1 for i in reversed(range(input_index)) if messages[i].role in ("assistant", "tool")), 0)
 
 
 def _spoken(message: RawMessage) -> str | None:
@@ -147,15 +148,15 @@ def _spoken(message: RawMessage) -> str | None:
 
 
 def _answer(messages: list[RawMessage]) -> str | None:
-    """The closing words. What the agent says while asking for a tool is not yet its answer."""
+    """The last message's text, if it is an answer. Text that comes with a tool request is not one."""
     last = messages[-1] if messages else None
     return _spoken(last) if last and last.role == "assistant" and not last.requests else None
 
 
 def _ends_with(messages: list[RawMessage], answer: str) -> bool:
-    """Some agents add a line end to the model's words."""
+    """Whether the last message is this answer. Some agents add a line break to the model's words."""
     return (_answer(messages) or "").strip() == answer.strip()
 
 
-def _is_decorated(prompt: str, question: str) -> bool:
-    return question in prompt and len(prompt) - len(question) <= _MOST_DECORATION
+def _is_lightly_wrapped(prompt: str, question: str) -> bool:
+    return question in prompt and len(prompt) - len(question) <= _MOST_ADDED_CHARACTERS

@@ -1,4 +1,7 @@
-"""Tool spans that do not say so, known only because a model had asked for a tool of their name."""
+"""Arranges a trace's spans into one ordered tree, and finds the model calls in it.
+
+Spans may arrive in any order, with repeats, missing parents or cycles.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -9,47 +12,26 @@ from portal.traces.dialects import reader_for
 from portal.traces.span import Span
 from portal.traces.span_reader import RawMessage, SpanReader
 
-
-def mark_tools(readings: list[SpanReader]) -> None:
-    """Takes a trace's readings, oldest first."""
-    candidates = [reading for reading in readings if reading.may_be_a_tool and reading.span.parent_span_id]
-    if not candidates:
-        return
-    marked = {reading.tool_name() for reading in readings if reading.kind == "tool"}
-    asked_after: dict[str, int] = {}
-    for reading in readings:
-        if reading.kind == "model":
-            for request in (request for said in reading.outputs() for request in said.requests):
-                asked_after.setdefault(request.name, min(reading.span.start + 1, reading.span.end))
-    # A graph's node may bear the name of the tool that it runs.
-    around = {(reading.span.parent_span_id, reading.span.name) for reading in candidates}
-    for reading in candidates:
-        span = reading.span
-        was_asked = span.name in asked_after and span.start >= asked_after[span.name]
-        if was_asked and span.name not in marked and (span.span_id, span.name) not in around:
-            reading.kind = "tool"
-
-
-# MERGED: Spans in any order, with repeats, orphans or cycles, to one ordered tree.
+_MAX_BIGINT = 2**63 - 1
 
 
 class Node:
-    """A span, what its dialect says of it, and its place in the tree."""
+    """A span, its reader, and its place in the tree."""
 
-    def __init__(self, reading: SpanReader, parent: "Node | None", has_children: bool) -> None:
-        self.span = span = reading.span
+    def __init__(self, reader: SpanReader, parent: "Node | None", has_children: bool) -> None:
+        self.span = span = reader.span
         self.parent = parent
-        self.reading = reading
-        self.kind = self.reading.kind
-        self.error = self.reading.error()
-        self.ratings = self.reading.ratings()
+        self.reader = reader
+        self.kind = self.reader.kind
+        self.error = self.reader.error()
+        self.ratings = self.reader.ratings()
         self.is_feedback = (
             bool(self.ratings)
-            and self.reading.only_carries_feedback()
+            and self.reader.only_carries_feedback()
             and (self.kind == "evaluator" or span.has_links or not has_children)
         )
         self.depth: int = parent.depth + 1 if parent else 0
-        # Feedback, and a judge's calls beneath it, are about the run and no part of the agent's work.
+        # Feedback, and a judge's calls beneath it, are about the run and are not part of the agent's work.
         self.is_work: bool = not self.is_feedback and (parent is None or parent.is_work)
         # False beneath a tool, a retriever or a guardrail, where "user" is not the person.
         self.top_level: bool = parent is None or (
@@ -66,13 +48,13 @@ class Node:
     @property
     def inputs(self) -> list[RawMessage]:
         if self._inputs is None:
-            self._inputs = self.reading.inputs()
+            self._inputs = self.reader.inputs()
         return self._inputs
 
     @property
     def outputs(self) -> list[RawMessage]:
         if self._outputs is None:
-            self._outputs = self.reading.outputs()
+            self._outputs = self.reader.outputs()
         return self._outputs
 
     def ancestors(self) -> Iterator["Node"]:
@@ -87,17 +69,17 @@ def in_time_order(node: Node) -> tuple[int, int, str]:
 
 
 def build_tree(spans: list[Span]) -> list[Node]:
-    """Depth first, children by start time. A span whose parent is absent acts as a root."""
+    """Lists the nodes depth first, with children by start time. A span with no known parent is a root."""
     by_id = _one_span_an_id(spans)
     ordered = sorted(by_id.values(), key=_by_start)
     children: dict[str | None, list[Span]] = defaultdict(list)
     for span in ordered:
         children[span.parent_span_id if span.parent_span_id in by_id else None].append(span)
 
-    readings = {span.span_id: reader_for(span) for span in ordered}
-    mark_tools(list(readings.values()))
+    readers = {span.span_id: reader_for(span) for span in ordered}
+    mark_tools(list(readers.values()))
     nodes: dict[str, Node] = {}
-    # Whatever the roots do not reach hangs from a cycle, which is cut where it is first met.
+    # A span that no root reaches is in or under a cycle, which is cut where it is first met.
     for start in (*children[None], *ordered):
         if start.span_id in nodes:
             continue
@@ -106,15 +88,16 @@ def build_tree(spans: list[Span]) -> list[Node]:
             span, parent = stack.pop()
             if span.span_id not in nodes:
                 below = children.get(span.span_id, ())
-                node = nodes[span.span_id] = Node(readings[span.span_id], parent, bool(below))
+                node = nodes[span.span_id] = Node(readers[span.span_id], parent, bool(below))
                 stack += [(child, node) for child in reversed(below)]
     return list(nodes.values())
 
 
 def encloses_the_turn(spans: list[Span]) -> bool:
-    """For a trace with no root: whether what is missing is only a caller's span.
+    """Whether a trace with no root span lacks only the span of a caller in another process.
 
-    A span is sent when it ends, so a process that is killed leaves its finished steps without their parent.
+    The other cause of a missing root is a killed process: a span is sent when it ends, so the finished steps
+    arrive without their parent.
     """
     outermost = [node for node in build_tree(spans) if node.is_work and node.parent is None]
     if not outermost or any(node.span.start > outermost[0].span.end for node in outermost):
@@ -136,7 +119,10 @@ def _one_span_an_id(spans: list[Span]) -> dict[str, Span]:
 
 
 def _with_feedback_apart(spans: list[Span]) -> list[Span]:
-    """A span id is unique only within its trace, so linked feedback must not pass for a repeat of a step."""
+    """Gives linked feedback a new span id if a step has the same one.
+
+    A span id is unique only within its trace, and feedback comes from another trace.
+    """
     linked = [span.has_links and reader_for(span).only_carries_feedback() for span in spans]
     taken = {span.span_id for span, is_feedback in zip(spans, linked, strict=True) if not is_feedback}
     return [
@@ -147,23 +133,38 @@ def _with_feedback_apart(spans: list[Span]) -> list[Span]:
     ]
 
 
-# MERGED: Model calls and their tokens, each counted once however many spans repeat it.
-
-
-_MAX_BIGINT = 2**63 - 1
+def mark_tools(readers: list[SpanReader]) -> None:
+    """Marks a span as a tool call if a model had asked for a tool of its name. `readers` are oldest first."""
+    candidates = [reader for reader in readers if reader.may_be_a_tool and reader.span.parent_span_id]
+    if not candidates:
+        return
+    marked = {reader.tool_name() for reader in readers if reader.kind == "tool"}
+    requested_at: dict[str, int] = {}
+    for reader in readers:
+        if reader.kind == "model":
+            for request in (request for said in reader.outputs() for request in said.requests):
+                requested_at.setdefault(request.name, min(reader.span.start + 1, reader.span.end))
+    # A graph's node may have the name of the tool that it runs. Only the inner span is the tool.
+    around = {(reader.span.parent_span_id, reader.span.name) for reader in candidates}
+    for reader in candidates:
+        span = reader.span
+        was_requested = span.name in requested_at and span.start >= requested_at[span.name]
+        if was_requested and span.name not in marked and (span.span_id, span.name) not in around:
+            reader.kind = "tool"
 
 
 class ModelCallIndex:
+    """A run's model calls and their tokens, each counted once however many nested spans record it."""
+
     def __init__(self, work: list[Node]) -> None:
         spans = [node for node in work if node.kind == "model"]
         self._nested = Counter(node.enclosing_call for node in spans)
         # Where model spans nest, the innermost ones are the requests that were really made.
         self.calls = sorted((node for node in spans if node not in self._nested), key=in_time_order)
         usage = {
-            node: node.reading.tokens()
+            node: node.reader.tokens()
             for node in work
-            if node.kind in ("model", "agent", "chain")
-            and (spans or not node.reading.always_traces_its_calls)
+            if node.kind in ("model", "agent", "chain") and (spans or not node.reader.always_traces_its_calls)
         }
         self.input_tokens = _counted_once(
             work, {n: used[0] for n, used in usage.items() if used[0] is not None}
@@ -191,10 +192,10 @@ def token_total(tokens: dict[Node, int]) -> int | None:
 
 
 def _counted_once(work: list[Node], recorded: dict[Node, int]) -> dict[Node, int]:
-    """A span's own figure counts only when nothing below it has one."""
+    """Keeps a span's token count only if no span below it has one."""
     counted = {}
     has_figure_below: set[Node | None] = set()
-    # A model call made by a tool is a call of its own, and does not stand for a model span above the tool.
+    # A model call that a tool makes is a separate call, so it does not replace a model span above the tool.
     has_same_call_below: set[Node | None] = set()
     for node in reversed(work):
         if node in recorded and node not in (

@@ -1,4 +1,4 @@
-"""Inline pictures: described, and kept out of text."""
+"""Reads untrusted attribute values, and makes them safe for PostgreSQL and strict JSON."""
 
 import base64
 import hashlib
@@ -10,8 +10,8 @@ from typing import Any
 
 from portal.traces.run import Image
 
-# A slash may be escaped, and lines wrapped, when the data sits inside JSON text.
-# The repeated groups are atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+# Inside JSON text, base64 data may have escaped slashes and wrapped lines. The repeated groups are atomic
+# because Debian 12's Python keeps half a repetition of a plain group under *+.
 _DATA = r"[A-Za-z0-9+/_-]++(?>(?:\\++/|(?>\\++[rn]|[\r\n])++(?=[A-Za-z0-9+/\\=]{20}))[A-Za-z0-9+/_-]*+)*+=*+"
 _DATA_URL = re.compile(
     rf"data:([\w.+-]{{1,40}}\\*+/[\w.+-]{{1,80}})(?:;[\w=.-]{{1,80}}){{0,4}};base64,{_DATA}"
@@ -22,6 +22,7 @@ _SHORTEST_BARE = 44
 
 
 def without_inline_images(text: str) -> str:
+    """Replaces base64 pictures in a text with a short placeholder."""
     if ";base64," in text:
         text = _DATA_URL.sub(lambda match: f"[inline {match[1]}]".replace("\\", ""), text)
     # Plain searches first: they are many times faster than the pattern.
@@ -49,9 +50,6 @@ def inline_image(data: str, mime: str | None) -> Image:
     return Image(mime=mime, bytes=len(content), sha256=hashlib.sha256(content).hexdigest(), url=None)
 
 
-# MERGED: Reading untrusted attribute values, and making them safe for PostgreSQL and strict JSON.
-
-
 MAX_VALUE_DEPTH = 32
 MAX_JSON_VALUES = 1_000_000
 MAX_ENCODINGS = 10
@@ -69,6 +67,7 @@ def without_surrogates(text: str) -> str:
 
 
 def safe_text(text: str) -> str:
+    """Replaces what PostgreSQL cannot store (NUL and lone surrogates), and removes inline pictures."""
     return without_inline_images(without_surrogates(text).replace("\0", _REPLACEMENT))
 
 
@@ -77,6 +76,7 @@ def safe_optional(text: str | None) -> str | None:
 
 
 def safe_value(value: Any, depth: int = 0) -> Any:
+    """Applies `safe_text` throughout a JSON value, limits its depth, and writes NaN and infinity as text."""
     if isinstance(value, str):
         return safe_text(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -91,7 +91,7 @@ def safe_value(value: Any, depth: int = 0) -> Any:
 
 
 def safe_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Like `safe_value`. Nearly every span is safe already, which one look at all its text can tell."""
+    """Like `safe_value`, but faster: one scan of all the text shows that most spans are safe already."""
     text = " ".join([*attributes, *[value for value in attributes.values() if type(value) is str]])
     if safe_text(text) != text:
         return {safe_text(key): safe_value(value) for key, value in attributes.items()}
@@ -99,7 +99,7 @@ def safe_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def unquoted(value: Any) -> Any:
-    """For a value known to be JSON: a string's text, without its quotes and escapes."""
+    """Decodes a JSON string literal. Any other value is returned unchanged."""
     if isinstance(value, str) and value.startswith('"'):
         with suppress(ValueError):
             return _DECODER.decode(value)
@@ -107,7 +107,10 @@ def unquoted(value: Any) -> Any:
 
 
 def structured(value: Any) -> Any:
-    """The object or array in a string, even one encoded several times. Anything else comes back as it is."""
+    """Parses the JSON object or array in a string, even if it was encoded several times.
+
+    Any other value is returned unchanged.
+    """
     inner, encodings = value, 0
     while isinstance(inner, str) and _JSON_START.match(inner) and encodings < MAX_ENCODINGS:
         if len(inner) > MAX_JSON_VALUES and sum(map(inner.count, ",[{")) > MAX_JSON_VALUES:
@@ -121,14 +124,14 @@ def structured(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str | None:
-    """Any recorded value as text. Hidden content is as good as unrecorded."""
+    """Converts a recorded value to text. Content that the instrumentation redacted counts as unrecorded."""
     if value is None or value == REDACTED:
         return None
     return value if isinstance(value, str) else json.dumps(safe_value(value), ensure_ascii=False)
 
 
 def as_name(value: Any) -> str | None:
-    """A name or an id, which some senders write as a number."""
+    """Reads a name or an id, which some senders write as a number."""
     if isinstance(value, str):
         return value if value and value != REDACTED else None
     return str(value) if type(value) is int else None
@@ -159,6 +162,7 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def first_of(item: dict[str, Any], *keys: str) -> Any:
+    """The value of the first of these keys that is not None."""
     for key in keys:
         if (value := item.get(key)) is not None:
             return value

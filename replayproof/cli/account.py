@@ -1,31 +1,32 @@
-"""`login`, `logout` and `whoami`. They import httpx late, to keep --help quick."""
+"""The `login`, `logout` and `whoami` commands. `login` uses OAuth's device flow (RFC 8628)."""
 
 import os
 import socket
 import sys
 import time
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import httpx
 import typer
 
-from replayproof.cli.client import send, unexpected_answer
+from replayproof.cli import logins
+from replayproof.cli.client import api_key, call, client_with, connect, portal_url, send, unexpected_answer
 from replayproof.cli.output import AsJson, report, say, table, warn
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import LOGIN_CLIENT_ID
+
+if TYPE_CHECKING:
+    import httpx
 
 NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Print the address and do not open it.")]
 
 
 def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
     """Sign in as yourself through the browser, for 12 hours."""
-    from replayproof.cli import logins
-    from replayproof.cli.client import api_key, call, client_with, portal_url
 
     url = portal_url()
     logins.prepare_folder(url)
-    # A newer release's file is refused before anyone is asked to approve.
+    # This refuses a newer release's login file before anyone is asked to approve.
     logins.stored_token(url)
     try:
         with client_with(None) as client:
@@ -53,8 +54,6 @@ def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
 
 def logout(as_json: AsJson = False) -> None:
     """Revoke your login on the portal, and remove it from this computer."""
-    from replayproof.cli import logins
-    from replayproof.cli.client import portal_url
 
     url = portal_url()
     if token := logins.stored_token(url):
@@ -69,7 +68,6 @@ def logout(as_json: AsJson = False) -> None:
 
 def whoami(as_json: AsJson = False) -> None:
     """Show which key or login commands use, what it may do, and when it expires."""
-    from replayproof.cli.client import call, connect
 
     with connect() as client:
         _report_identity(call(client, "GET", "/api/auth/whoami"), as_json)
@@ -80,7 +78,7 @@ def _open(page: str) -> None:
     import threading
 
     if page.startswith(("http://", "https://")):
-        # Through a process of its own, since `webbrowser` hands the browser our whole environment.
+        # Use a separate process, because `webbrowser` would give the browser our whole environment.
         command = [sys.executable, "-I", "-c", "import sys, webbrowser; webbrowser.open(sys.argv[1])", page]
         kept = {name: value for name, value in os.environ.items() if not name.startswith("REPLAYPROOF_")}
         # Some browsers return only when they are closed.
@@ -88,7 +86,6 @@ def _open(page: str) -> None:
 
 
 def _revoke(token: str) -> None:
-    from replayproof.cli.client import call, client_with
 
     try:
         with client_with(token) as client:
@@ -99,8 +96,6 @@ def _revoke(token: str) -> None:
 
 
 def _report_identity(who: dict[str, Any], as_json: bool) -> None:
-    from replayproof.cli.client import portal_url
-    from replayproof.cli.logins import login_file
 
     url, person = portal_url(), who["kind"] == "person"
     rights = "role" if person else "scopes"
@@ -108,7 +103,7 @@ def _report_identity(who: dict[str, Any], as_json: bool) -> None:
     expiry = f"{who['expires_at'][:16].replace('T', ' ')} UTC" if who["expires_at"] else "never"
     lines = [
         f"Signed in to {url} as {who['name']}.",
-        f"Credential: {f'your login, in {login_file(url)}' if person else 'REPLAYPROOF_API_KEY'}",
+        f"Credential: {f'your login, in {logins.login_file(url)}' if person else 'REPLAYPROOF_API_KEY'}",
         f"Expires: {expiry}\n",
         table(["project", rights], rows) if rows else "You are in no project. Ask an admin to invite you.",
     ]
@@ -116,15 +111,12 @@ def _report_identity(who: dict[str, Any], as_json: bool) -> None:
     report(document, "\n".join(lines), as_json)
 
 
-# MERGED: The client's half of OAuth's device flow (RFC 8628).
-
-
 CLIENT = {"client_id": LOGIN_CLIENT_ID}
 GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 CODE_FIELDS = {"device_code", "user_code", "verification_uri_complete", "expires_in", "interval"}
 
 
-def request_code(client: httpx.Client) -> dict[str, Any]:
+def request_code(client: "httpx.Client") -> dict[str, Any]:
     response = send(client, "POST", "/api/auth/device", data=CLIENT)
     code = _document(response)
     if not code.keys() >= CODE_FIELDS:
@@ -132,7 +124,7 @@ def request_code(client: httpx.Client) -> dict[str, Any]:
     return code
 
 
-def await_token(client: httpx.Client, code: dict[str, Any]) -> str:
+def await_token(client: "httpx.Client", code: dict[str, Any]) -> str:
     form = CLIENT | {"grant_type": GRANT, "device_code": code["device_code"], "machine": socket.gethostname()}
     interval, left = code["interval"], code["expires_in"]
     while left > 0:
@@ -165,14 +157,14 @@ def await_token(client: httpx.Client, code: dict[str, Any]) -> str:
     raise Refusal("login_expired", "The code has expired. Run `replayproof login` for a new one.")
 
 
-def _document(response: httpx.Response) -> dict[str, Any]:
+def _document(response: "httpx.Response") -> dict[str, Any]:
     try:
         return dict(response.json())
     except (ValueError, TypeError):
         raise unexpected_answer(response) from None
 
 
-def _oauth_refusal(response: httpx.Response) -> Refusal:
+def _oauth_refusal(response: "httpx.Response") -> Refusal:
     match _document(response):
         case {"error": {"code": str(code), "message": str(message)}}:
             return Refusal(code, message)

@@ -1,4 +1,4 @@
-"""Commands for whoever runs the server. They work on its database directly."""
+"""The `admin`, `backup` and `restore` commands, which work on the server's database directly."""
 
 import os
 import signal
@@ -174,9 +174,6 @@ def set_allowance(
     )
 
 
-# MERGED: Like the admin commands, these work on the server's database directly.
-
-
 ANOTHER_KEY = (
     "The secret key is not the one that this portal had, so browsers and connected agents "
     "must sign in again. To avoid that, set REPLAYPROOF_SECRET_KEY to the old key."
@@ -227,18 +224,16 @@ def restore(
 
 @contextmanager
 def _unmigrated_portal(file: Path) -> Iterator[None]:
+    """Starts Django without migrating, and turns file and database errors into refusals."""
     start_django()
     from django.db import DatabaseError
 
     from portal.site.logs import describe
-    from replayproof.common.refusals import Refusal
 
-    # As with Ctrl-C, so that no partial file stays behind.
+    # Treat SIGTERM like Ctrl-C, so that no partial file is left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
-    except Refusal as refusal:
-        raise Refusal(refusal.code, refusal.message) from None
     except OSError as error:
         message = f"{file} cannot be used: {error.strerror}. Check the path, its permissions and free space."
         raise Refusal("file_unusable", message) from None

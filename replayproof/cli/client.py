@@ -1,23 +1,26 @@
-"""Talks to the portal that REPLAYPROOF_URL names."""
+"""Sends requests to the portal that REPLAYPROOF_URL names."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import sleep
-from typing import Any
-
-import httpx
-import httpx2
+from typing import TYPE_CHECKING, Any
 
 from replayproof.cli.logins import stored_token
 from replayproof.cli.output import warn
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import DEFAULT_URL
 
-# Scoring one subject waits for the answer, which may take minutes.
-TIMEOUT = httpx.Timeout(360, connect=10)
+if TYPE_CHECKING:
+    import httpx
+
+# A request to score one run waits for the judge, which may take minutes.
+TIMEOUT_SECONDS = 360
+CONNECT_SECONDS = 10
 # The longest that one request waits out the portal's rate limit, in all.
-RATE_LIMIT_PATIENCE_SECONDS = 180
+MAX_RATE_LIMIT_WAIT_SECONDS = 180
 
 
 def portal_url() -> str:
@@ -33,7 +36,7 @@ def portal_is_named() -> bool:
 
 
 def connect() -> httpx.Client:
-    """With the key if one is set, and otherwise with the login that this portal issued."""
+    """A client that uses the API key if one is set, and otherwise the stored login for this portal."""
     key = api_key()
     if not (key.isascii() and key.isprintable()):
         raise Refusal("key_invalid", "REPLAYPROOF_API_KEY holds characters that no key has. Copy it again.")
@@ -47,10 +50,14 @@ def connect() -> httpx.Client:
 
 
 def client_with(secret: str | None) -> httpx.Client:
-    # It follows no redirect, so the secret goes to this portal alone.
+    import httpx
+    import httpx2
+
+    # The client follows no redirect, so the secret goes only to this portal.
     headers = {"Authorization": f"Bearer {secret}"} if secret else {}
-    # The system's certificates. httpx would trust only its own list.
-    return httpx.Client(headers=headers, timeout=TIMEOUT, verify=httpx2.create_ssl_context())
+    timeout = httpx.Timeout(TIMEOUT_SECONDS, connect=CONNECT_SECONDS)
+    # Trust the system's certificates. httpx would trust only its own list.
+    return httpx.Client(headers=headers, timeout=timeout, verify=httpx2.create_ssl_context())
 
 
 def require_person() -> None:
@@ -72,19 +79,23 @@ def portal_refusal(code: str, message: str) -> Refusal:
 
 
 def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
-    patience = RATE_LIMIT_PATIENCE_SECONDS
+    """Sends a request, and sends it again after a wait if the portal's rate limit is reached."""
+    seconds_left = MAX_RATE_LIMIT_WAIT_SECONDS
     while True:
         response = send_once(client, method, path, **options)
         wait = _rate_limit_wait(response)
-        if wait is None or wait > patience:
+        if wait is None or wait > seconds_left:
             return response
         warn(f"The portal's rate limit is reached. Waiting {wait} s.")
         sleep(wait)
-        patience -= wait
+        seconds_left -= wait
 
 
 def _rate_limit_wait(response: httpx.Response) -> int | None:
-    """Such a request was not begun, so even a write is safe to repeat. Other 429s are daily budgets."""
+    """The seconds to wait before a retry, or None if the response is not the rate limit.
+
+    A rate-limited request was never started, so even a write is safe to repeat. Other 429s are daily budgets.
+    """
     try:
         if response.status_code == 429 and response.json()["error"]["code"] == "rate_limited":
             return max(1, int(response.headers["Retry-After"]))
@@ -94,6 +105,8 @@ def _rate_limit_wait(response: httpx.Response) -> int | None:
 
 
 def send_once(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
+    import httpx
+
     try:
         return client.request(method, portal_url() + path, **options)
     except (httpx.TransportError, httpx.InvalidURL) as error:
@@ -107,6 +120,7 @@ def send_once(client: httpx.Client, method: str, path: str, **options: Any) -> h
 
 
 def call(client: httpx.Client, method: str, path: str, **options: Any) -> dict[str, Any]:
+    """Returns the portal's JSON answer, or raises its refusal."""
     response = send(client, method, path, **options)
     try:
         answer: dict[str, Any] = response.json()
@@ -122,10 +136,9 @@ def unexpected_answer(response: httpx.Response) -> Refusal:
     return Refusal("unexpected_answer", f"{answer} Check REPLAYPROOF_URL.")
 
 
-# MERGED: Writes whose command is its own confirmation: they only add what the user named.
-
-
 class PackedWriter:
+    """Previews and confirms uploads with no prompt, since they only add what the user named."""
+
     def __init__(self, client: httpx.Client, project: str | None) -> None:
         self._client, self._query = client, {"project_id": project} if project else {}
 

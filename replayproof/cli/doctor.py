@@ -1,17 +1,19 @@
-"""`replayproof doctor`: checks the set-up, and names the fix for each fault."""
+"""The `doctor` command. Its checks are in `doctor_checks`, which is slow to import."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.doctor_checks import Diagnosis
 from replayproof.cli.output import AsJson, Project, print_json, say
-from replayproof.cli.scenes import engine
+from replayproof.common.text import counted
+
+if TYPE_CHECKING:
+    from replayproof.cli.doctor_checks import Diagnosis
 
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD)$")
 # Anything shorter, such as a local server's key "none", would blot out ordinary words.
@@ -36,17 +38,16 @@ def doctor(
     Exits with 1 if a check failed. Without a --try flag it starts no agent and spends nothing.
     """
     checks = []
-    with engine():
-        for name, finding in _diagnoses(agent, try_agent, try_model, project):
-            checks.append({"check": name, **asdict(finding), "message": _without_secrets(finding.message)})
-            if not as_json:
-                say(_line(checks[-1]))
+    for name, diagnosis in _diagnoses(agent, try_agent, try_model, project):
+        checks.append({"check": name, **asdict(diagnosis), "message": _without_secrets(diagnosis.message)})
+        if not as_json:
+            say(_line(checks[-1]))
     counts = Counter(check["status"] for check in checks)
     if as_json:
         print_json({"ok": not counts["failed"], "checks": checks})
     else:
         say(
-            f"\n{counts['failed']} failed, {counts['warning']} warning(s), {counts['ok']} ok, "
+            f"\n{counts['failed']} failed, {counted(counts['warning'], 'warning')}, {counts['ok']} ok, "
             f"{counts['skipped']} skipped."
         )
     raise typer.Exit(1 if counts["failed"] else 0)
@@ -54,7 +55,7 @@ def doctor(
 
 def _diagnoses(
     agent: str | None, try_agent: bool, try_model: bool, project: str | None
-) -> Iterator[tuple[str, Diagnosis]]:
+) -> Iterator[tuple[str, "Diagnosis"]]:
     from replayproof.cli.doctor_checks import check_folder, check_model, check_portal
 
     yield from check_portal(project)
@@ -63,7 +64,7 @@ def _diagnoses(
 
 
 def _without_secrets(message: str) -> str:
-    """People paste this output, and it quotes addresses, commands and an agent's last words."""
+    """Removes secrets, since people share this output and it quotes URLs, commands and the agent's log."""
     from replays.engine.importer.secrets import Redaction, find_secrets
 
     held = {value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)}

@@ -1,4 +1,7 @@
-"""What one check of the set-up found."""
+"""The checks of `replayproof doctor`: the portal, this machine's model, and the current folder.
+
+They write nothing, and they contact a portal only if the user has named one.
+"""
 
 import os
 import tempfile
@@ -25,6 +28,7 @@ from replayproof.cli.client import (
     unexpected_answer,
 )
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 from replays.engine.agent.command import read_command
 from replays.engine.model_client import local_model_client
 from replays.engine.model_proxy.upstream import UNPROXIED
@@ -38,11 +42,10 @@ from replays.engine.trials.loaded_scene import LoadedScene, SceneLoader
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.trial import run_trial
 
-# A warning works in part. Skipped is not configured, or not checked: it says nothing either way.
+# "warning" means that it works in part. "skipped" means that it is not configured or was not checked.
 Status = Literal["ok", "warning", "failed", "skipped"]
 
-# A doctor that hangs would be one more fault.
-PATIENCE_SECONDS = 15
+TIMEOUT_SECONDS = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +72,6 @@ def not_checked(message: str) -> Diagnosis:
     return Diagnosis("skipped", "not_checked", message)
 
 
-# MERGED: The doctor's checks of the portal. They only read, and ask no portal that the user has not named.
-
-
 Get = Callable[[str], dict[str, Any]]
 
 CHECKS = ("portal", "workers", "key", "portal_judge", "portal_agents")
@@ -79,13 +79,13 @@ CHECKS = ("portal", "workers", "key", "portal_judge", "portal_agents")
 _USES = {
     "send traces": {"traces:write"},
     "export traces": {"traces:read"},
-    "upload a run": {"evals:write"},
+    "upload a replay": {"evals:write"},
     "check a gate": {"evals:read", "evals:write"},
 }
 
 
 def check_portal(project: str | None) -> Iterator[tuple[str, Diagnosis]]:
-    """After a check that the later ones need has not passed, they are reported as skipped."""
+    """Runs the portal's checks in order. If one stops the rest, those are reported as skipped."""
     left, last = list(CHECKS), not_checked("")
     try:
         for last in _portal_diagnoses(project):
@@ -106,11 +106,11 @@ def _portal_diagnoses(project: str | None) -> Iterator[Diagnosis]:
         )
         return
     with client_with(None) as client:
-        client.timeout = httpx.Timeout(PATIENCE_SECONDS)
+        client.timeout = httpx.Timeout(TIMEOUT_SECONDS)
         yield _release(client)
         yield _workers(client)
     with connect() as client:
-        client.timeout = httpx.Timeout(PATIENCE_SECONDS)
+        client.timeout = httpx.Timeout(TIMEOUT_SECONDS)
         who = call(client, "GET", "/api/auth/whoami")
         access = _chosen_project(who, project)
         yield _key(who, access)
@@ -218,9 +218,6 @@ def _agents(get: Get) -> Diagnosis:
     return ok(f"Workers can run {', '.join(agent['name'] for agent in agents)}.")
 
 
-# MERGED: The doctor's check of the model that `import` and `run` ask from this machine. A portal has its own.
-
-
 _QUESTION = [{"role": "user", "content": 'Answer with the level "ready".'}]
 _SCHEMA = {
     "type": "object",
@@ -228,15 +225,16 @@ _SCHEMA = {
     "required": ["level"],
     "additionalProperties": False,
 }
-# Reasoning counts against it.
+# This is generous because a model's reasoning counts against it.
 _MOST_TOKENS = 1000
 
 
 def check_model(ask: bool) -> Diagnosis:
+    """Checks the model that `import` and `run` call from this machine. A portal has its own."""
     try:
         models = local_model_client(os.environ, Spending(None, None, {}))
     except Refusal as refused:
-        return Diagnosis("failed", refused.code, refused.message)
+        return Diagnosis.of(refused)
     gateway = gateway_from(os.environ)
     if not (models and gateway and gateway.default_model):
         unset = "" if gateway else "OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL, and "
@@ -248,10 +246,10 @@ def check_model(ask: bool) -> Diagnosis:
 
 
 def _list_models(gateway: Gateway, model: str) -> Diagnosis:
-    """Listing the models is free, but not every server can, or checks the key for it."""
+    """Asks for the list of models, which is free. Not every server has one, or checks the key for it."""
     headers = {"Authorization": f"Bearer {gateway.api_key}"} if gateway.api_key else {}
     try:
-        with httpx.Client(mounts=UNPROXIED, timeout=PATIENCE_SECONDS, verify=ssl_context()) as client:
+        with httpx.Client(mounts=UNPROXIED, timeout=TIMEOUT_SECONDS, verify=ssl_context()) as client:
             response = client.get(f"{gateway.base_url}/models", headers=headers)
     except httpx.HTTPError as error:
         message = (
@@ -288,48 +286,45 @@ def _call_model(gateway: Gateway, model: str) -> Diagnosis:
     return ok(f"{model} at {gateway.host} answered one call, in the JSON schema that it was given.")
 
 
-# MERGED: The doctor's checks of the current folder: its settings, its scenes and its agent. Nothing is written.
-
-
 _HERE = Path()
 
 
 def check_folder(agent: str | None, try_agent: bool) -> Iterator[tuple[str, Diagnosis]]:
-    settings, cases = None, list[LoadedScene]()
+    settings, scenes = None, list[LoadedScene]()
     try:
         settings = read_replay_settings(_HERE)
         absent = not_configured(f"There is no {SETTINGS_FILE} here, so the defaults apply.")
         yield "settings", ok(f"{SETTINGS_FILE} is valid.") if Path(SETTINGS_FILE).exists() else absent
     except Refusal as refused:
-        yield "settings", _failed(refused)
+        yield "settings", Diagnosis.of(refused)
     try:
-        cases = list(map(SceneLoader(_HERE).read, scene_folders(_HERE)))
-        yield "scenes", _scenes(cases)
+        scenes = list(map(SceneLoader(_HERE).read, scene_folders(_HERE)))
+        yield "scenes", _scenes(scenes)
     except Refusal as refused:
-        yield "scenes", _failed(refused)
+        yield "scenes", Diagnosis.of(refused)
     if settings is None:
         yield "agent", not_checked(f"It needs a valid {SETTINGS_FILE}.")
         return
     try:
-        yield "agent", _agent(settings, settings.agent.command if agent is None else agent, cases, try_agent)
+        yield "agent", _agent(settings, settings.agent.command if agent is None else agent, scenes, try_agent)
     except Refusal as refused:
-        yield "agent", _failed(refused)
+        yield "agent", Diagnosis.of(refused)
 
 
-def _failed(refused: Refusal) -> Diagnosis:
-    return Diagnosis("failed", refused.code, refused.message)
-
-
-def _scenes(cases: list[LoadedScene]) -> Diagnosis:
-    if not cases:
+def _scenes(scenes: list[LoadedScene]) -> Diagnosis:
+    if not scenes:
         return not_configured("There are none here. `replayproof import FILE` makes them from traces.")
-    found = f"{len(cases):,} scene(s) are valid."
-    if doubts := [f"{case.name}: {doubt}" for case in cases for doubt in scene_warnings(case.scene)]:
-        return Diagnosis("warning", "scene_doubtful", f"{found} {doubts[0]} See `replayproof scenes check`.")
+    found = f"Found {counted(len(scenes), 'valid scene')}."
+    if warnings := [f"{loaded.name}: {text}" for loaded in scenes for text in scene_warnings(loaded.scene)]:
+        return Diagnosis(
+            "warning", "scene_doubtful", f"{found} {warnings[0]} See `replayproof scenes check`."
+        )
     return ok(found)
 
 
-def _agent(settings: ReplaySettings, command: str | None, cases: list[LoadedScene], start: bool) -> Diagnosis:
+def _agent(
+    settings: ReplaySettings, command: str | None, scenes: list[LoadedScene], start: bool
+) -> Diagnosis:
     if command is None:
         message = f'Name it with --agent "python agent.py", or as agent.command in {SETTINGS_FILE}.'
         return Diagnosis("failed", "agent_not_named", message) if start else not_configured(message)
@@ -341,15 +336,15 @@ def _agent(settings: ReplaySettings, command: str | None, cases: list[LoadedScen
         return Diagnosis("failed", "agent_not_found", message)
     if not start:
         return ok(f"Its program is {program}. It was not started: --try-agent plays one trial.")
-    if not cases:
+    if not scenes:
         return Diagnosis(
             "failed", "no_scenes", "A trial needs valid scenes. Make some with `replayproof import`."
         )
-    return _diagnose_trial(_trial(settings, command, cases[0]))
+    return _diagnose_trial(_trial(settings, command, scenes[0]))
 
 
-def _trial(settings: ReplaySettings, command: str, case: LoadedScene) -> TrialResult:
-    """On recorded answers and with no judge, so that no model is paid."""
+def _trial(settings: ReplaySettings, command: str, loaded: LoadedScene) -> TrialResult:
+    """Plays one trial on recorded answers and with no judge, so that it costs nothing."""
     chosen = {
         "agent": settings.agent.model_copy(update={"command": command}),
         "run": settings.run.model_copy(update={"model_answers": "recorded", "customer": "recorded"}),
@@ -358,20 +353,21 @@ def _trial(settings: ReplaySettings, command: str, case: LoadedScene) -> TrialRe
         tempfile.TemporaryDirectory() as scratch,
         open_replay_context(
             settings.model_copy(update=chosen), _HERE, os.environ, None, Spending(0, None, {})
-        ) as stage,
+        ) as context,
     ):
-        return run_trial(stage, case, 1, TrialLog(), Path(scratch, "agent.log"))
+        return run_trial(context, loaded, 1, TrialLog(), Path(scratch, "agent.log"))
 
 
 def _diagnose_trial(trial: TrialResult) -> Diagnosis:
-    """Whether its checks pass is the agent's behaviour, not the set-up."""
+    """Ignores whether the scene's checks passed, which depends on the agent and not on the set-up."""
     if cause := trial.fault or trial.crash:
         again = f"`replayproof run {trial.scene} --model-answers recorded` keeps all that it prints."
         message = f"{cause.message} {again}"
         return Diagnosis("warning" if cause.party == "replay" else "failed", cause.code, message)
     found = (
-        f"It played {trial.turns} turn(s) of {trial.scene}, with {sum(trial.answers.values())} tool call(s) "
-        f"and {trial.model_calls.recorded} model call(s) answered by the trial."
+        f"It played {counted(trial.turns, 'turn')} of {trial.scene}, "
+        f"with {counted(sum(trial.answers.values()), 'tool call')} "
+        f"and {counted(trial.model_calls.recorded, 'model call')} answered by the trial."
     )
     if trial.model_calls.recorded:
         return ok(found)

@@ -1,10 +1,11 @@
-"""An experiment's report as a person reads it."""
+"""Writes previews, experiments, replays and review figures as text, where a plain outline would not do."""
 
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from replayproof.cli.output import outline, short_name, table
+from replayproof.common.text import counted
 
 MOST_SUBJECTS_SHOWN = 10
 
@@ -48,25 +49,27 @@ def describe_preview(details: dict[str, Any]) -> str:
 
 def _describe_request(request: dict[str, Any]) -> list[str]:
     heading = f"For {request['subject_ref']}, {request['bytes']:,} bytes would go to {request['host']}"
-    # As text, since evidence inside the body's JSON is escaped twice and hard to check.
+    # Show the messages as text, because inside the body's JSON the evidence is escaped twice.
     settings = dict(request["body"])
     messages = {message["role"]: message["content"] for message in settings.pop("messages")}
     return [f"{heading}:", outline(messages | {"settings": json.dumps(settings, ensure_ascii=False)}, "  ")]
 
 
-def _describe_dry_run(trial: dict[str, Any]) -> list[str]:
-    noun = short_name(trial["subject_kind"])
-    if not trial["tried"] and not trial["hidden"]:
+def _describe_dry_run(dry_run: dict[str, Any]) -> list[str]:
+    noun = short_name(dry_run["subject_kind"])
+    if not dry_run["tried"] and not dry_run["hidden"]:
         return [f"There is no {noun} to try it on yet."]
     lines = [
-        f"On the {trial['tried']} most recent {noun}(s): {trial['passed']} would pass, "
-        f"{trial['failed']} would fail, {trial['unmeasurable']} would get no verdict."
+        f"On the {counted(dry_run['tried'], f'most recent {noun}')}: "
+        f"{dry_run['passed']} would pass, "
+        f"{dry_run['failed']} would fail, {dry_run['unmeasurable']} would get no verdict."
     ]
-    if trial["compared_with_version"]:
+    if dry_run["compared_with_version"]:
         lines.append(
-            f"{trial['flipped']} verdict(s) would differ from version {trial['compared_with_version']}."
+            f"{counted(dry_run['flipped'], 'verdict')} would differ "
+            f"from version {dry_run['compared_with_version']}."
         )
-    notable = [each for each in trial["subjects"] if each["flips"] or each["numeric_value"] != 1]
+    notable = [each for each in dry_run["subjects"] if each["flips"] or each["numeric_value"] != 1]
     for each in notable[:MOST_SUBJECTS_SHOWN]:
         was = f"{_score(each['previous_value'])} -> " if each["flips"] else ""
         lines.append(
@@ -78,12 +81,12 @@ def _describe_dry_run(trial: dict[str, Any]) -> list[str]:
 
 
 def _score(value: float | None) -> str:
-    return "no score" if value is None else f"{value:.3g}"
+    return "no verdict" if value is None else f"{value:.3g}"
 
 
 Answer = dict[str, Any]
 
-# Each one's heading, its name in the report, the figure shown and how.
+# For each column: its heading, its key in the report, the statistic to show, and its format.
 _AMOUNTS = (
     ("mean cost", "cost_usd", "mean", "${:.5f}"),
     ("mean tokens", "total_tokens", "mean", "{:,.0f}"),
@@ -94,7 +97,9 @@ _AMOUNTS = (
 def _experiment(report: Answer) -> str:
     dataset, progress = report["dataset"], report["progress"]
     name = report["experiment_id"]
-    parts = [f"{name}: {report['cases']:,} case(s) of {dataset['dataset_id']} version {dataset['version']}."]
+    parts = [
+        f"{name}: {counted(report['cases'], 'case')} of {dataset['dataset_id']} version {dataset['version']}."
+    ]
     if report["status"] == "running":
         parts.append(
             f"Running: {progress['finished']:,} of {progress['total']:,} evaluations. "
@@ -111,7 +116,7 @@ def _experiment_scores(report: Answer, place: int, evaluator: Answer) -> str:
     for variant in report["variants"]:
         metric = variant["metrics"][place]
         chances = " ".join(f"{chance:.3f}" for chance in metric["pass_hat_k"].values())
-        mean = "no score"
+        mean = "no verdict"
         if metric["interval"]:
             mean = "{:.3f} ({:.3f} to {:.3f})".format(metric["mean"], *metric["interval"])
         rows.append([variant["name"], metric["scored"], metric["crashed"], metric["missing"], mean, chances])
@@ -137,7 +142,7 @@ def _variant_comparison(each: Answer) -> str:
     if each["cases"]:
         interval = " ({:+.3f} to {:+.3f})".format(*each["interval"]) if each["interval"] else ""
         sentences = [
-            f"{names}: {each['difference']:+.3f}{interval} on {each['cases']:,} paired case(s), "
+            f"{names}: {each['difference']:+.3f}{interval} on {counted(each['cases'], 'paired case')}, "
             f"{each['regressed']:,} regressed, {each['improved']:,} improved, "
             f"p = {each['p_value']:.2g}: {each['verdict'].replace('_', ' ')}."
         ]
@@ -155,7 +160,7 @@ def _experiment_usage(report: Answer) -> str:
         if baseline := variant["baseline_on_its_cases"]:
             figures = ", ".join(f"{title} {_amount(baseline[name], *how)}" for title, name, *how in _AMOUNTS)
             notes.append(
-                f"{variant['name']} finished {variant['cases_finished']:,} case(s). "
+                f"{variant['name']} finished {counted(variant['cases_finished'], 'case')}. "
                 f"The baseline on those: {figures}."
             )
     if any(variant["crashed"] or variant["unfinished"] for variant in report["variants"]):
@@ -172,24 +177,21 @@ def _amount(amount: Answer, figure: str, form: str) -> str:
     )
 
 
-_OF_EXPERIMENTS: dict[str, Callable[[Answer], str]] = {
-    f"evals experiments {verb}": _experiment for verb in ("create", "get", "cancel")
-}
-
-# MERGED: Portal replays in a terminal, in the words of `replayproof run`.
-
-
 def _replay_state(replay: Answer) -> str:
     progress = replay["progress"]
     dropped = f", {progress['dropped']:,} dropped" if progress["dropped"] else ""
     return (
-        f"{replay['name']}: {replay['status']}, {progress['finished']:,} of {progress['total']:,} "
-        f"trial(s) finished{dropped}"
+        f"{replay['name']}: {replay['status']}, {progress['finished']:,} of "
+        f"{counted(progress['total'], 'trial')} finished{dropped}"
     )
 
 
 def _with_proof(answer: Answer, *parts: str | None) -> str:
     return "\n\n".join(filter(None, (*parts, answer.get("warning"), f"Proof: {answer['proof_url']}")))
+
+
+def _replay_progress(replay: Answer) -> str:
+    return _with_proof(replay, _replay_state(replay))
 
 
 def _replay_created(replay: Answer) -> str:
@@ -213,17 +215,6 @@ def _replay_comparison(answer: Answer) -> str:
 
     comparison = BaselineComparison.model_validate(answer["comparison"])
     return _with_proof(answer, comparison_text(comparison, in_portal=True))
-
-
-_OF_REPLAYS: dict[str, Callable[[Answer], str]] = {
-    "replays cancel": lambda replay: _with_proof(replay, _replay_state(replay)),
-    "replays compare": _replay_comparison,
-    "replays create": _replay_created,
-    "replays get": describe_replay,
-    "replays progress": lambda replay: _with_proof(replay, _replay_state(replay)),
-}
-
-# MERGED: Review answers as text, where a plain outline or table would bury the figures.
 
 
 def _figure(figure: Answer | None, form: str = ".1%") -> str | None:
@@ -256,8 +247,12 @@ def _calibration(answer: Answer) -> str:
     lines = [
         "Against people, with 95% intervals",
         table(["version", "metric", "sensitivity", "specificity", "kappa"], rows),
-        *_section("Subjects (`review cell` lists them)", [*counts[0]], [[*row.values()] for row in counts]),
-        *_section("Labelled subjects left out (hidden: by a blind queue)", ["version", *reasons], left_out),
+        *_section(
+            "Runs or conversations (`review cell` lists them)",
+            [*counts[0]],
+            [[*row.values()] for row in counts],
+        ),
+        *_section("Labelled, but left out (hidden: by a blind queue)", ["version", *reasons], left_out),
     ]
     return "\n".join(lines)
 
@@ -278,7 +273,7 @@ def _corrected_rate(answer: Answer) -> str:
 
 
 def _with_default_people(queue: Answer) -> Answer:
-    """An empty list means everyone, and would be printed as `none`."""
+    """Spells out an empty list of people, which means everyone and would be printed as `none`."""
     return queue | {
         "reviewers": queue["reviewers"] or "every reviewer and admin",
         "adjudicators": queue["adjudicators"] or "every admin",
@@ -311,10 +306,11 @@ def _queue(answer: Answer) -> str:
         *_section("Failures", ["tag", "items"], tags),
     ]
     if hidden := answer["hidden_labels"]:
-        lines.append(f"\nThese figures leave out {hidden:,} judgment(s) that you are blind to.")
+        lines.append(f"\nThese figures leave out {counted(hidden, 'judgment')} that you are blind to.")
     if stranded := answer["stranded"]:
         lines.append(
-            f"\n{stranded:,} item(s) cannot be finished by the queue's people. Name more people, decide them "
+            f"\n{counted(stranded, 'item')} cannot be finished by the queue's people. "
+            "Name more people, decide them "
             "with `review next --task adjudicate`, or use `review queues update --settle-stranded`."
         )
     return "\n".join(lines)
@@ -338,9 +334,17 @@ def _judgment_saved(receipt: Answer) -> str:
     return f"Done.\n{outline(given, '  ')}\n\nProof: {receipt['proof_url']}"
 
 
-# By command. Each takes a read's answer or a write's receipt.
+# The commands that have their own text. Each function takes a read's answer or a write's receipt.
 FORMATTERS: dict[str, Callable[[Answer], str]] = {
     "evals annotations add": _judgment_saved,
+    "evals experiments cancel": _experiment,
+    "evals experiments create": _experiment,
+    "evals experiments get": _experiment,
+    "replays cancel": _replay_progress,
+    "replays compare": _replay_comparison,
+    "replays create": _replay_created,
+    "replays get": describe_replay,
+    "replays progress": _replay_progress,
     "review audit": _queue_saved,
     "review calibration": _calibration,
     "review corrected-rate": _corrected_rate,

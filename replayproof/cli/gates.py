@@ -1,4 +1,4 @@
-"""`evals gates check` and `verify`. Both exit with the decision: 0, 1 or 3."""
+"""The `evals gates check` and `verify` commands. Both exit with the decision's code: 0, 1 or 3."""
 
 import json
 import time
@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import typer
 
+from replayproof.cli.client import call, connect
 from replayproof.cli.output import AsJson, Project, report, warn
 from replayproof.common.refusals import Refusal
 
@@ -51,7 +52,6 @@ def check(
     """
     from evals.scoring.gates.records import exit_code
     from evals.scoring.gates.reports import as_junit, as_markdown, as_text
-    from replayproof.cli.client import call, connect
 
     candidate = _selection("", replay_id, variant, production)
     if not candidate:
@@ -84,7 +84,7 @@ def check(
 def _selection(
     prefix: str, replay_id: str | None, variant: str | None, production: str | None
 ) -> dict[str, Any] | None:
-    """An empty value is a script's unset variable, so it is refused, never taken as absent."""
+    """Builds a candidate or baseline. An empty value is a script's unset variable, and never means absent."""
     selection: dict[str, Any] = {} if replay_id is None else {"replay_id": replay_id}
     if variant is not None:
         experiment_id, _, name = variant.partition("/")
@@ -100,7 +100,10 @@ def _selection(
 
 
 def _token_once_finished(preview: Callable[[], dict[str, Any]], wait: int) -> str:
-    """When the time is up, the decision is made all the same, and cannot be a pass."""
+    """Previews until the candidate has finished or `wait` is over, and returns the confirm token.
+
+    If the time runs out, the decision is still made, and it cannot be a pass.
+    """
     deadline, pause = time.monotonic() + wait, 0.0
     while True:
         shown = preview()["structuredContent"]["preview"]
@@ -133,7 +136,6 @@ def verify(
     from evals.scoring.gates import decision_file
     from evals.scoring.gates.records import exit_code
     from evals.scoring.gates.reports import as_text
-    from replayproof.common.refusals import Refusal
 
     try:
         if file.stat().st_size > MOST_FILE_BYTES:
@@ -141,8 +143,6 @@ def verify(
         checked, found = decision_file.verify(file.read_bytes(), digest)
     except OSError as error:
         raise Refusal("unreadable_file", f"Cannot read {file}: {error}. Give an exported decision.") from None
-    except Refusal as refusal:
-        raise Refusal(refusal.code, refusal.message) from None
     candidate, baseline = checked.evidence.candidate, checked.evidence.baseline
     shown = {
         "verified": True,

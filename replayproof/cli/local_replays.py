@@ -1,4 +1,4 @@
-"""`replayproof run`: the scenes' conversations happen again, and what the agent did is counted."""
+"""The `run` command, which replays the current folder's scenes against an agent."""
 
 import os
 import signal
@@ -21,8 +21,8 @@ from replayproof.cli.portal_replays import (
     retry_advice,
     upload_replay,
 )
-from replayproof.cli.scenes import engine
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 
 if TYPE_CHECKING:
     from replays.engine.reports.baseline import BaselineUpdate
@@ -67,14 +67,14 @@ def run(
     ] = None,
     skip_judged: Annotated[
         bool | None,
-        typer.Option("--skip-judged/--no-skip-judged", help="Rest each verdict on the free checks alone."),
+        typer.Option("--skip-judged/--no-skip-judged", help="Skip the checks that need a judge."),
     ] = None,
     save_baseline: Annotated[
-        bool, typer.Option("--save-baseline", help="Keep these tests' trials to compare with.")
+        bool, typer.Option("--save-baseline", help="Keep these scenes' trials to compare with.")
     ] = False,
     compare: Annotated[bool, typer.Option("--compare", help="Show what moved since the baseline.")] = False,
     until_decided: Annotated[
-        bool, typer.Option("--until-decided", help="Give undecided tests more trials.")
+        bool, typer.Option("--until-decided", help="Give undecided scenes more trials.")
     ] = False,
     max_trials: Annotated[int | None, typer.Option(help="The cap of --until-decided. Default: 20.")] = None,
     max_model_calls: Annotated[int | None, typer.Option(help="Stop before making more live calls.")] = None,
@@ -84,15 +84,15 @@ def run(
         float | None, typer.Option(metavar="SECONDS", help="End an agent that takes longer. Default: 120.")
     ] = None,
     agent_input: Annotated[
-        InputChoice | None, typer.Option("--input", help="A start for each message, or one for a trial.")
+        InputChoice | None, typer.Option("--input", help="Start the agent for each message, or once a trial.")
     ] = None,
     warm: Annotated[
-        bool | None, typer.Option("--warm/--cold", help="Pay a Python agent's imports once.")
+        bool | None, typer.Option("--warm/--cold", help="Import a Python agent's libraries only once.")
     ] = None,
     workers: Annotated[int | None, typer.Option(help="Trials at a time.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the HTML report goes.")] = None,
-    upload: Annotated[bool, typer.Option("--upload", help="Also store the run in the portal.")] = False,
+    upload: Annotated[bool, typer.Option("--upload", help="Also store the replay in the portal.")] = False,
     name: ReplayName = None,
     project: Project = None,
     as_json: AsJson = False,
@@ -100,49 +100,48 @@ def run(
     """Replay scenes against your agent, with its tools answered from production. Needs no server."""
     if not upload and (name is not None or project is not None):
         raise Refusal("invalid_usage", "--name and --project are for the portal. Add --upload.")
-    with engine():
-        from replays.engine.reports import baseline as report_baseline
-        from replays.engine.trials.replay_folder import ReplayFolder
+    from replays.engine.reports import baseline as baselines
+    from replays.engine.trials.replay_folder import ReplayFolder
 
-        settings = _settings(
-            agent={
-                "command": agent,
-                "input": agent_input,
-                "warm": warm,
-                "turn_timeout_seconds": turn_timeout,
-            },
-            run={
-                "trials": trials,
-                "max_trials": max_trials,
-                "model_answers": model_answers,
-                "customer": customer,
-                "skip_judged": skip_judged,
-                "workers": workers,
-                "max_turns": max_turns,
-                "max_model_calls": max_model_calls,
-                "max_cost": max_cost,
-            },
-        )
-        compare = compare or (until_decided and not save_baseline and report_baseline.BASELINE.exists())
-        baseline = report_baseline.read_baseline(Path()) if compare else None
-        _refuse_unwritable(junit, html, report_baseline.BASELINE if save_baseline else None)
-        if save_baseline:
-            report_baseline.refuse_replacing_newer(Path())
-        if upload:
-            preview_upload(settings, scenes or [], name, project)
-        folder = ReplayFolder(Path())
-        record, looks = _replay(settings, scenes or [], folder, baseline, until_decided)
-        document, text, exit_code = _report(record, folder, baseline, looks, junit, html or folder.report)
-        if save_baseline:
-            saved = _save_baseline(record, of_all=not scenes)
-            document["baseline_tests"] = asdict(saved)
-            if saved.saved:
-                document["baseline"] = str(report_baseline.BASELINE)
-                others = f", and {len(saved.kept):,} other(s) keep theirs" if saved.kept else ""
-                text += (
-                    f"\nSaved as the baseline of {len(saved.saved):,} test(s){others}. "
-                    "After a change to the agent, run again with --compare."
-                )
+    settings = _settings(
+        agent={
+            "command": agent,
+            "input": agent_input,
+            "warm": warm,
+            "turn_timeout_seconds": turn_timeout,
+        },
+        run={
+            "trials": trials,
+            "max_trials": max_trials,
+            "model_answers": model_answers,
+            "customer": customer,
+            "skip_judged": skip_judged,
+            "workers": workers,
+            "max_turns": max_turns,
+            "max_model_calls": max_model_calls,
+            "max_cost": max_cost,
+        },
+    )
+    compare = compare or (until_decided and not save_baseline and baselines.BASELINE.exists())
+    baseline = baselines.read_baseline(Path()) if compare else None
+    _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
+    if save_baseline:
+        baselines.refuse_replacing_newer(Path())
+    if upload:
+        preview_upload(settings, scenes or [], name, project)
+    folder = ReplayFolder(Path())
+    record, schedule = _replay(settings, scenes or [], folder, baseline, until_decided)
+    document, text, exit_code = _report(record, folder, baseline, schedule, junit, html or folder.report)
+    if save_baseline:
+        saved = _save_baseline(record, of_all=not scenes)
+        document["baseline_tests"] = asdict(saved)
+        if saved.saved:
+            document["baseline"] = str(baselines.BASELINE)
+            others = f", and kept that of {counted(len(saved.kept), 'other')}" if saved.kept else ""
+            text += (
+                f"\nSaved as the baseline of {counted(len(saved.saved), 'scene')}{others}. "
+                "After a change to the agent, run again with --compare."
+            )
     if not as_json:
         say(text)
     interrupted = record.stopped and record.stopped.code == "interrupted"
@@ -166,6 +165,7 @@ def run(
 
 
 def _settings(**flags: dict[str, Any]) -> "ReplaySettings":
+    """The folder's settings, with the flags that were given in place of their values."""
     from pydantic import ValidationError
 
     from replays.engine.settings import read_replay_settings
@@ -186,7 +186,7 @@ def _settings(**flags: dict[str, Any]) -> "ReplaySettings":
 
 
 def _refuse_unwritable(*paths: Path | None) -> None:
-    """Before the run, which may be slow and paid for."""
+    """Checks the output paths before the replay, which may be slow and cost money."""
     seen = set()
     for path in filter(None, paths):
         folder = next(parent for parent in (*path.absolute().parents, Path("/")) if os.path.lexists(parent))
@@ -208,22 +208,22 @@ def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "BaselineUpdate":
 
     saved = save_baseline(Path(), record, {scene.name for scene in record.scenes} if of_all else None)
     if record.stopped:
-        warn("The run was stopped, so it was not saved as the baseline.")
+        warn("The replay was stopped, so it was not saved as the baseline.")
         return saved
     if kept := [name for name in saved.not_saved if name in saved.kept]:
         warn(
-            f"Warning: {len(kept):,} test(s) were not saved and keep their baseline, since trials crashed, "
+            f"Warning: kept the old baseline of {counted(len(kept), 'scene')}, since trials crashed, "
             "were invalid, were cut short or left checks ungraded that the baseline has graded: "
             f"{first_few(kept, 3)}. Fix the cause, and save again."
         )
     if lacking := [name for name in saved.not_saved if name not in saved.kept]:
         warn(
-            f"Warning: {len(lacking):,} test(s) had no valid trial, and were not saved: "
+            f"Warning: saved no baseline for {counted(len(lacking), 'scene')} with no valid trial: "
             f"{first_few(lacking, 3)}."
         )
     if saved.removed:
         warn(
-            f"{len(saved.removed):,} test(s) left the baseline, since their scenes are gone: "
+            f"Removed {counted(len(saved.removed), 'deleted scene')} from the baseline: "
             f"{first_few(saved.removed, 3)}."
         )
     if saved.damaged_copy:
@@ -250,55 +250,58 @@ def _replay(
 
     root, options = Path(), settings.run
     chosen = choose_scenes(root, wanted)
-    shelf = SceneLoader(root)
-    cases = list(map(shelf.read, chosen))
-    for name, refusal in shelf.damaged.items():
+    loader = SceneLoader(root)
+    loaded = list(map(loader.read, chosen))
+    for name, refusal in loader.damaged.items():
         warn(f"Warning: the calls of {name} are left out of the examples. {refusal.message}")
-    for case in cases:
-        for doubt in scene_warnings(case.scene):
-            warn(f"Warning: {case.name}: {doubt}")
-    for doubt in settings_warnings(
-        settings.tools, {tool.name for case in cases for tool in case.scene.tools}
+    for each in loaded:
+        for warning in scene_warnings(each.scene):
+            warn(f"Warning: {each.name}: {warning}")
+    for warning in settings_warnings(
+        settings.tools, {tool.name for each in loaded for tool in each.scene.tools}
     ):
-        warn(f"Warning: {doubt}")
+        warn(f"Warning: {warning}")
     max_cost = None if options.max_cost is None else Decimal(str(options.max_cost))
     spending = Spending(options.max_model_calls, max_cost, settings.prices)
-    looks = TrialSchedule(baseline, options.trials, options.max_trials, len(cases)) if decide else None
+    schedule = TrialSchedule(baseline, options.trials, options.max_trials, len(loaded)) if decide else None
     with open_replay_context(
         settings, root, os.environ, local_model_client(os.environ, spending), spending
-    ) as stage:
+    ) as context:
         runner = ReplayRunner(
-            stage,
-            cases,
+            context,
+            loaded,
             folder,
-            len({each.name for each in scene_folders(root)} - {case.name for case in cases}),
+            len({path.name for path in scene_folders(root)} - {each.name for each in loaded}),
         )
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
-            record = runner.run(looks.more if looks else lambda _: 0, show)
-    free = [[check.judge is None for check in case.scene.checks] for case in cases]
+            record = runner.run(schedule.more if schedule else lambda _: 0, show)
+    free = [[check.judge is None for check in each.scene.checks] for each in loaded]
     if options.skip_judged and (unchecked := sum(not any(checks) for checks in free)):
         warn(
-            f"Warning: {unchecked} test(s) have only judged checks, so with those skipped they cannot pass. "
+            f"Warning: {counted(unchecked, 'scene')} with only judged checks "
+            "cannot pass, as those are skipped. "
             "Add a free `trajectory` or `deterministic` check to each scene.yaml."
         )
-    elif not (stage.models or options.skip_judged) and (judged := sum(not all(checks) for checks in free)):
+    elif not (context.models or options.skip_judged) and (judged := sum(not all(checks) for checks in free)):
         warn(
-            f"Warning: no model is configured, so {judged} test(s) with a judged check cannot pass. Set "
+            f"Warning: no model is configured, so {counted(judged, 'scene')} with a judged check "
+            "cannot pass. Set "
             "REPLAYPROOF_JUDGE_MODEL with OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL. Or add "
             "--skip-judged, and give each scene.yaml a free `trajectory` or `deterministic` check."
         )
-    return record, looks
+    return record, schedule
 
 
 @contextmanager
 def _on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
-    """Agents run in sessions of their own, so a signal to us does not reach them."""
+    """Interrupts the replay on a signal. Agents run in their own sessions, so signals do not reach them."""
     times: list[float] = []
 
     def handle(number: int, _: object) -> None:
         times.append(time.monotonic())
         if number == signal.SIGINT and times[-1] - times[0] > _SAME_PRESS_SECONDS:
-            # A judge's or customer's request can't be called back. The launcher's watchdog ends the agents.
+            # On a second Ctrl-C, exit at once, since a model request in flight cannot be cancelled. The
+            # launcher's watchdog ends the agents.
             os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # The progress bar hid the cursor.
             os._exit(130)
         interrupt()
@@ -318,7 +321,7 @@ def _report(
     record: "ReplayRecord",
     folder: "ReplayFolder",
     baseline: "ReplayRecord | None",
-    looks: "TrialSchedule | None",
+    schedule: "TrialSchedule | None",
     junit: Path | None,
     html: Path,
 ) -> tuple[dict[str, Any], str, int]:
@@ -330,7 +333,7 @@ def _report(
     from replays.engine.reports.text import comparison_text, summary_text
 
     summary = summarise(record)
-    comparison = compare(baseline, record, looks) if baseline else None
+    comparison = compare(baseline, record, schedule) if baseline else None
     write_text(html, report_html(record, summary, comparison, folder.events))
     if junit:
         write_text(junit, junit_xml(summary))

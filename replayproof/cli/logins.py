@@ -1,4 +1,4 @@
-"""The stored login: a file for each portal URL, which only its owner can read."""
+"""Stores the user's login, in one file for each portal URL that only its owner can read."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ def login_file(url: str) -> Path:
 
 
 def stored_token(url: str) -> str | None:
-    """A damaged file counts as no login: the next one replaces it."""
+    """The stored token for this portal. A damaged file counts as no login, and the next login replaces it."""
     try:
         login = json.loads(login_file(url).read_bytes())
         # The first release wrote no version.

@@ -1,15 +1,16 @@
-"""`replayproof mcp`: the portal's tools on standard input and output."""
+"""The `mcp` command, which forwards MCP requests from standard input and output to the portal."""
 
 import json
 from typing import TYPE_CHECKING, Any
 
+from replayproof.cli import client
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import KEY_PREFIX
 
 if TYPE_CHECKING:
     import httpx
 
-# A revision in which a request stands alone, so that one tool call is one request to the portal.
+# In this revision of MCP a request needs no session, so one tool call is one request to the portal.
 _REVISION = "2025-11-25"
 _HEADERS = {
     "Accept": "application/json, text/event-stream",
@@ -21,7 +22,6 @@ _HEADERS = {
 def mcp() -> None:
     """Serve the portal's MCP tools over stdio, with REPLAYPROOF_API_KEY."""
     # An agent must not act as the person who is signed in here, even with their token in the variable.
-    from replayproof.cli import client
 
     if not client.api_key().startswith(KEY_PREFIX):
         message = (
@@ -33,18 +33,19 @@ def mcp() -> None:
     import anyio
 
     with client.connect() as portal:
-        us = {"name": "replayproof mcp", "version": "1"}
-        hello = _request(
-            portal, "initialize", {"protocolVersion": _REVISION, "capabilities": {}, "clientInfo": us}
+        client_info = {"name": "replayproof mcp", "version": "1"}
+        server_info = _request(
+            portal,
+            "initialize",
+            {"protocolVersion": _REVISION, "capabilities": {}, "clientInfo": client_info},
         )
-        anyio.run(_serve, portal, hello)
+        anyio.run(_serve, portal, server_info)
 
 
 def _request(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[str, Any]:
-    from replayproof.cli import client
 
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    # It does not wait out the rate limit: the write would be sent after its caller had given up.
+    # Do not wait out the rate limit, or a write could be sent after its caller had given up.
     response = client.send_once(portal, "POST", "/mcp", content=json.dumps(message), headers=_HEADERS)
     try:
         answer = response.json()
@@ -56,24 +57,24 @@ def _request(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dic
         raise client.unexpected_answer(response) from None
 
 
-async def _serve(portal: "httpx.Client", hello: dict[str, Any]) -> None:
+async def _serve(portal: "httpx.Client", server_info: dict[str, Any]) -> None:
     from anyio.to_thread import run_sync
     from mcp import MCPError, types
     from mcp.server import Server
     from mcp.server.stdio import stdio_server
 
-    async def ask(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    async def forward(method: str, params: dict[str, Any]) -> dict[str, Any]:
         return await run_sync(_request, portal, method, params, abandon_on_cancel=True)
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         try:
-            return types.ListToolsResult.model_validate(await ask("tools/list", {}))
+            return types.ListToolsResult.model_validate(await forward("tools/list", {}))
         except Refusal as failure:
             raise MCPError(types.INTERNAL_ERROR, f"{failure.code}: {failure.message}") from None
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            result = await ask("tools/call", {"name": params.name, "arguments": params.arguments or {}})
+            result = await forward("tools/call", {"name": params.name, "arguments": params.arguments or {}})
             return types.CallToolResult.model_validate(result)
         except Refusal as failure:
             error = {"error": {"code": failure.code, "message": failure.message}}
@@ -82,8 +83,8 @@ async def _serve(portal: "httpx.Client", hello: dict[str, Any]) -> None:
 
     server: Server[Any] = Server(
         "replayproof",
-        version=hello.get("serverInfo", {}).get("version", ""),
-        instructions=hello.get("instructions"),
+        version=server_info.get("serverInfo", {}).get("version", ""),
+        instructions=server_info.get("instructions"),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

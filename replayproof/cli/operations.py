@@ -1,4 +1,8 @@
-"""`evals datasets import`, which reads a file before it calls its operation."""
+"""Makes a command for each operation in the catalogue, and turns its flags into a request.
+
+`make catalogue` generates the catalogue from the portal's operations. A write is previewed first. On a
+terminal the user is then asked to confirm it, and elsewhere the command prints the token that does.
+"""
 
 import json
 import sys
@@ -17,15 +21,309 @@ import typer
 
 from replayproof.cli import traces
 from replayproof.cli.client import call, connect, require_person
-from replayproof.cli.formatters import _OF_EXPERIMENTS as OF_EXPERIMENTS
-from replayproof.cli.formatters import _OF_REPLAYS as OF_REPLAYS
 from replayproof.cli.formatters import FORMATTERS, describe_preview
 from replayproof.cli.gates import check
 from replayproof.cli.output import AsJson, Project, outline, print_json, report, say, short_name, table, warn
 from replayproof.cli.portal_replays import wait
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted, decode_text
 from replayproof.common.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
 
+Entry = dict[str, Any]
+
+GROUP_HELP = {
+    "runs": "Read stored runs.",
+    "conversations": "Read the conversations that runs form.",
+    "evals": "Create evaluators, score runs and read results.",
+    "evals evaluators": "Create and read evaluators and their versions.",
+    "evals backfills": "Score many stored runs in the background.",
+    "erasures": "Erase a run, a conversation or an end user for good.",
+    "retention": "Choose how long runs are kept.",
+    "evals datasets": "Collect cases, and freeze them as versions.",
+    "evals experiments": "Compare recorded configurations on the same cases.",
+    "evals rules": "Score a share of production runs automatically.",
+    "evals budget": "Limit paid evaluations, and read what they used.",
+    "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",
+    "evals policy": "Choose what may go to a judge.",
+    "evals annotations": "Record and read human judgments.",
+    "evals gates": "Decide from stored results whether a release may go out.",
+    "review": "Have people label runs, and check judges against them.",
+    "review rubrics": "Create and read the questions that reviewers answer.",
+    "review queues": "Create, fill and read review queues.",
+    "replays": "Replay suites in the portal, and read and compare the results.",
+    "replays suites": "Read stored suites. `scenes upload` sends one, and `pull` fetches one.",
+    "people": "List a project's people, and change their roles.",
+    "invitations": "Invite people to a project.",
+    "connected-agents": "List and revoke the agents that people have connected.",
+    "keys": "Create and revoke API keys.",
+    "audit": "Read who changed what.",
+    "limits": "Limit the write operations of keys, people and the workspace.",
+}
+
+_EVERY_COMMAND = {"project": Project, "as_json": AsJson}
+_WRITES = {
+    "file": Annotated[
+        Path | None,
+        typer.Option(help="The request as a JSON file, or - for standard input. Flags override it."),
+    ],
+    "confirm_token": Annotated[str | None, typer.Option(help="From the preview. Applies the write.")],
+    "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
+}
+_LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
+_EXPORTS = {
+    "output": Annotated[Path | None, typer.Option(help="Write the file here instead of printing it.")]
+}
+_FLAG_ALIASES = {"--rule-id": ["--rule"]}
+_FLAGS = {"as_json", "all_pages"}
+
+
+def add_commands(app: typer.Typer, arguments: list[str] | None) -> None:
+    """Adds the catalogue's commands. Given a command line's `arguments`, it skips those of other groups."""
+    groups = {"": app, "traces": traces.app}
+    for name, help in GROUP_HELP.items():
+        parent, _, word = name.rpartition(" ")
+        groups[name] = typer.Typer(help=help, no_args_is_help=True)
+        groups[parent].add_typer(groups[name], name=word)
+    for entry in json.loads(files(__package__).joinpath("catalogue.json").read_bytes()):
+        group, _, word = entry["command"].rpartition(" ")
+        # typer builds every command that it is given, and all of them take 60 ms.
+        if arguments is None or set(group.split()) <= set(arguments):
+            groups[group].command(word, help=entry["help"])(_command(entry))
+    groups["evals datasets"].command("import")(import_cases)
+    groups["evals gates"].command()(check)
+    groups["replays"].command()(wait)
+
+
+def _command(entry: Entry) -> Callable[..., None]:
+    def command(**given: Any) -> None:
+
+        values = [(field, given.pop(_identifier(field))) for field in entry["fields"]]
+        run_operation(
+            entry, [(field, value) for field, value in values if value is not None], CommandOptions(**given)
+        )
+
+    own = _EVERY_COMMAND | (_WRITES if entry["method"] != "GET" else _LISTS if entry["columns"] else {})
+    own |= _EXPORTS if entry["exports"] else {}
+    parameters = [_parameter(entry, field) for field in entry["fields"]] + [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=False if name in _FLAGS else None)
+        for name, kind in own.items()
+    ]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _identifier(field: Entry) -> str:
+    return f"field_{field['path'][-1]}"
+
+
+def _parameter(entry: Entry, field: Entry) -> Parameter:
+    """A field's flag or argument. The portal checks the value, so the refusal is the same as over REST."""
+    name, help = field["path"][-1], field["help"]
+    if f"{{{name}}}" in entry["route"]:
+        argument = Annotated[str, typer.Argument(metavar=name.upper(), help=help)]
+        return Parameter(_identifier(field), Parameter.KEYWORD_ONLY, annotation=argument)
+    if field["choices"]:
+        help += f" One of: {', '.join(map(short_name, field['choices']))}."
+    if name.endswith("_json") or field["type"] == "json":
+        help += " JSON; @PATH reads it from a file."
+    if field["type"] == "array":
+        help += " Repeat the flag" + ("." if field["verbatim"] else ", or separate with commas.")
+        help += " `none` is an empty list." if field["choices"] else ""
+    flag = "--" + name.replace("_", "-")
+    kinds: dict[str, tuple[Any, str]] = {
+        "boolean": (bool | None, f"{flag}/--no-{flag[2:]}"),
+        "array": (list[str] | None, flag),
+    }
+    kind, spelling = kinds.get(field["type"], (str | None, flag))
+    help = (help + " Required." * field["required"]).strip()
+    option = typer.Option(
+        spelling,
+        *_FLAG_ALIASES.get(flag, ()),
+        help=help,
+        metavar="<int>" if field["type"] == "integer" else None,
+    )
+    return Parameter(
+        _identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandOptions:
+    project: str | None
+    as_json: bool
+    file: Path | None = None
+    confirm_token: str | None = None
+    idempotency_key: str | None = None
+    all_pages: bool = False
+    output: Path | None = None
+
+
+def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: CommandOptions) -> None:
+    if entry["people_only"]:
+        require_person()
+    route, arguments = entry["route"], _request_file(options.file) if options.file else {}
+    for field, value in values:
+        *parents, name = field["path"]
+        if f"{{{name}}}" in route:
+            route = route.replace(f"{{{name}}}", quote(value, safe="", errors="replace"))
+            continue
+        holder = arguments
+        for parent in parents:
+            if not isinstance(holder.get(parent), dict):
+                holder[parent] = {}
+            holder = holder[parent]
+        holder[name] = _value(field, value)
+    query = {"project_id": options.project} if options.project else {}
+    if entry["exports"]:
+        export(route, _flattened(arguments) | query, options.output, options.as_json)
+    elif entry["method"] == "GET":
+        _read(entry, route, _flattened(arguments) | query, options)
+    else:
+        _write(entry, route, arguments, query, options)
+
+
+def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Writes nested objects as JSON, for a query string."""
+    return {name: json.dumps(each) if isinstance(each, dict) else each for name, each in arguments.items()}
+
+
+def _value(field: Entry, given: Any) -> Any:
+    if field["type"] == "array":
+        parts = given if field["verbatim"] else [part.strip() for each in given for part in each.split(",")]
+        # An empty value gives an empty list. So does `none`, where it cannot be one of the choices.
+        return [] if field["choices"] and parts == ["none"] else [part for part in parts if part]
+    if field["type"] == "json":
+        return _parsed_json(
+            _file_text(Path(given[1:])) if given.startswith("@") else given, field["path"][-1]
+        )
+    if field["path"][-1].endswith("_json") and given.startswith("@"):
+        return _file_text(Path(given[1:]))
+    if field["choices"]:
+        return {short_name(choice): choice for choice in field["choices"]}.get(given.lower(), given)
+    return given
+
+
+def _file_text(path: Path) -> str:
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return decode_text(data)
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refusal("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
+
+
+def _parsed_json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal("invalid_json", f"{name} is not valid JSON: {error}.") from None
+
+
+def _request_file(path: Path) -> dict[str, Any]:
+    request = _parsed_json(_file_text(path), str(path))
+    if not isinstance(request, dict):
+        raise Refusal("invalid_json", f"{path} must hold one JSON object.")
+    return request
+
+
+def _read(entry: Entry, route: str, query: dict[str, Any], options: CommandOptions) -> None:
+    describe = FORMATTERS.get(entry["command"])
+    with connect() as client:
+        answer = call(client, "GET", route, params=query)
+        if not entry["columns"]:
+            return report(answer, (describe or outline)(answer), options.as_json)
+        plural = next(name for name, value in answer.items() if isinstance(value, list))
+        while options.all_pages and (cursor := answer["pagination"]["next_cursor"]):
+            page = call(client, "GET", route, params=query | {"cursor": cursor})
+            answer[plural] += page[plural]
+            answer["pagination"] = page["pagination"]
+    if options.as_json:
+        return print_json(answer)
+    say(describe(answer) if describe else _listing(entry, plural, answer[plural]))
+    if cursor := answer["pagination"]["next_cursor"]:
+        warn(f"There are more. Add --all, or --cursor {cursor}")
+    if warning := answer.get("warning"):
+        warn(warning)
+    if unindexed := answer.get("unindexed_runs"):
+        warn(f"The search does not cover {counted(unindexed, 'new run')} yet.")
+    return None
+
+
+def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
+    columns = [column.split(".") for column in entry["columns"]]
+    rows = [[reduce(lambda at, key: at and at[key], column, row) for column in columns] for row in found]
+    return table([_heading(column) for column in columns], rows) if rows else f"No {plural} found."
+
+
+def _heading(column: list[str]) -> str:
+    # Head `evaluator.name` as "evaluator", since "name" would read as the row's own name.
+    return column[0] if column[-1] in ("name", "status") else column[-1]
+
+
+def _receipt(receipt: dict[str, Any]) -> str:
+    rest = {name: value for name, value in receipt.items() if name != "proof_url"}
+    proof = f"\n\nProof: {receipt['proof_url']}" if receipt.get("proof_url") else ""
+    return f"Done.\n{outline(rest, '  ')}{proof}"
+
+
+def _write(
+    entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: CommandOptions
+) -> None:
+    if options.confirm_token == "":
+        # An empty token is a script's unset variable. A preview would then look like an applied write.
+        raise Refusal("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
+    headers = {"Content-Type": "application/json"}
+    if options.idempotency_key:
+        headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")
+    with connect() as client:
+        request = partial(call, client, entry["method"], route, content=json.dumps(body), headers=headers)
+        token = options.confirm_token
+        if not token:
+            answer = request(params=query)
+            preview = answer["structuredContent"]["preview"]
+            report(answer, describe_preview(preview["details"]), options.as_json)
+            token = preview["confirm_token"]
+            if options.as_json:
+                return
+            if not (sys.stdin.isatty() and sys.stdout.isatty()):
+                say("\nNothing has changed. To apply this, repeat the command with:")
+                say(f"  --confirm-token {token}")
+                return
+            typer.confirm("\nApply this?", abort=True)
+        answer = request(params=query | {"confirm_token": token})
+    describe = FORMATTERS.get(entry["command"], _receipt)
+    report(answer, describe(answer["structuredContent"]["receipt"]), options.as_json)
+
+
+def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool) -> None:
+    """Fetches every page of an export, and writes them as one file."""
+    # Nothing is written until every page is here, so a refusal leaves no half file.
+    with connect() as client:
+        pages = [call(client, "GET", route, params=query)]
+        while cursor := pages[-1]["pagination"]["next_cursor"]:
+            pages.append(call(client, "GET", route, params=query | {"cursor": cursor}))
+    content = "".join(page["content"] for page in pages)
+    data = content.encode()
+    if warning := pages[-1].get("warning"):
+        warn(warning)
+    if output and str(output) != "-":
+        try:
+            output.write_bytes(data)
+        except OSError as error:
+            raise Refusal("unwritable_file", f"Cannot write {output}: {error}. Give another path.") from None
+        written = pages[-1] | {"path": str(output), "bytes": len(data)}
+        shown = {name: written[name] for name in ("path", "bytes", "hidden") if name in written}
+        report(shown, f"Wrote {len(data):,} bytes to {output}.", as_json)
+    elif as_json:
+        print_json(pages[-1] | {"content": content})
+    elif sys.stdout.isatty():
+        say(content.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+# This command is written by hand, because it reads and compresses a file before it calls its operation.
 _IMPORT_CASES = {
     "command": "evals datasets import",
     "method": "POST",
@@ -72,305 +370,3 @@ def _packed_file(path: Path) -> str:
     if not (packed := packed_cases(data)):
         raise Refusal("too_large", f"A file may hold {CASE_FILE_LIMITS}. Split it, and import each part.")
     return b64encode(packed).decode()
-
-
-# MERGED: A command for each operation in the catalogue, which `make catalogue` writes from the registry.
-
-
-Entry = dict[str, Any]
-
-GROUP_HELP = {
-    "runs": "Read stored runs.",
-    "conversations": "Read the conversations that runs form.",
-    "evals": "Create evaluators, score runs and read results.",
-    "evals evaluators": "Create and read evaluators and their versions.",
-    "evals backfills": "Score many stored runs in the background.",
-    "erasures": "Erase a run, a conversation or an end user for good.",
-    "retention": "Choose how long runs are kept.",
-    "evals datasets": "Collect cases, and freeze them as versions.",
-    "evals experiments": "Compare recorded configurations on the same cases.",
-    "evals rules": "Score a share of production runs automatically.",
-    "evals budget": "Limit paid evaluations, and read what they used.",
-    "evals prices": "Price the judges' models, so that a money limit can be guaranteed.",
-    "evals policy": "Choose what may go to a judge.",
-    "evals annotations": "Record and read human judgments.",
-    "evals gates": "Decide from stored results whether a release may go out.",
-    "review": "Have people label runs, and check judges against them.",
-    "review rubrics": "Create and read the questions that reviewers answer.",
-    "review queues": "Create, fill and read review queues.",
-    "replays": "Replay suites in the portal, and read and compare the results.",
-    "replays suites": "Read stored suites. `scenes upload` sends one, and `pull` fetches one.",
-    "people": "List a project's people, and change their roles.",
-    "invitations": "Invite people to a project.",
-    "connected-agents": "List and revoke the agents that people have connected.",
-    "keys": "Create and revoke API keys.",
-    "audit": "Read who changed what.",
-    "limits": "Limit the write operations of keys, people and the workspace.",
-}
-
-_EVERY_COMMAND = {"project": Project, "as_json": AsJson}
-_WRITES = {
-    "file": Annotated[
-        Path | None,
-        typer.Option(help="The request as a JSON file, or - for standard input. Flags override it."),
-    ],
-    "confirm_token": Annotated[str | None, typer.Option(help="From the preview. Applies the write.")],
-    "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
-}
-_LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
-_EXPORTS = {
-    "output": Annotated[Path | None, typer.Option(help="Write the file here instead of printing it.")]
-}
-_ALSO = {"--rule-id": ["--rule"]}
-_FLAGS = {"as_json", "all_pages"}
-
-
-def add_commands(app: typer.Typer, arguments: list[str] | None) -> None:
-    groups = {"": app, "traces": traces.app}
-    for name, help in GROUP_HELP.items():
-        parent, _, word = name.rpartition(" ")
-        groups[name] = typer.Typer(help=help, no_args_is_help=True)
-        groups[parent].add_typer(groups[name], name=word)
-    for entry in json.loads(files(__package__).joinpath("catalogue.json").read_bytes()):
-        group, _, word = entry["command"].rpartition(" ")
-        # typer builds every command that it is given, and all of them take 60 ms.
-        if arguments is None or set(group.split()) <= set(arguments):
-            groups[group].command(word, help=entry["help"])(_command(entry))
-    groups["evals datasets"].command("import")(import_cases)
-    groups["evals gates"].command()(check)
-    groups["replays"].command()(wait)
-
-
-def _command(entry: Entry) -> Callable[..., None]:
-    def command(**given: Any) -> None:
-
-        values = [(field, given.pop(_identifier(field))) for field in entry["fields"]]
-        run_operation(
-            entry, [(field, value) for field, value in values if value is not None], CommandOptions(**given)
-        )
-
-    own = _EVERY_COMMAND | (_WRITES if entry["method"] != "GET" else _LISTS if entry["columns"] else {})
-    own |= _EXPORTS if entry["exports"] else {}
-    parameters = [_parameter(entry, field) for field in entry["fields"]] + [
-        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=False if name in _FLAGS else None)
-        for name, kind in own.items()
-    ]
-    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
-
-
-def _identifier(field: Entry) -> str:
-    return f"field_{field['path'][-1]}"
-
-
-def _parameter(entry: Entry, field: Entry) -> Parameter:
-    """Values are passed on as text: the portal checks them, so every door gives the same refusal."""
-    name, help = field["path"][-1], field["help"]
-    if f"{{{name}}}" in entry["route"]:
-        argument = Annotated[str, typer.Argument(metavar=name.upper(), help=help)]
-        return Parameter(_identifier(field), Parameter.KEYWORD_ONLY, annotation=argument)
-    if field["choices"]:
-        help += f" One of: {', '.join(map(short_name, field['choices']))}."
-    if name.endswith("_json") or field["type"] == "json":
-        help += " JSON; @PATH reads it from a file."
-    if field["type"] == "array":
-        help += " Repeat the flag" + ("." if field["verbatim"] else ", or separate with commas.")
-        help += " `none` is an empty list." if field["choices"] else ""
-    flag = "--" + name.replace("_", "-")
-    kinds: dict[str, tuple[Any, str]] = {
-        "boolean": (bool | None, f"{flag}/--no-{flag[2:]}"),
-        "array": (list[str] | None, flag),
-    }
-    kind, spelling = kinds.get(field["type"], (str | None, flag))
-    help = (help + " Required." * field["required"]).strip()
-    option = typer.Option(
-        spelling, *_ALSO.get(flag, ()), help=help, metavar="<int>" if field["type"] == "integer" else None
-    )
-    return Parameter(
-        _identifier(field), Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option], default=None
-    )
-
-
-# MERGED: Joins the pages of an export into its file.
-
-
-def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool) -> None:
-    # Nothing is written until every page is here, so a refusal leaves no half file.
-    with connect() as client:
-        pages = [call(client, "GET", route, params=query)]
-        while cursor := pages[-1]["pagination"]["next_cursor"]:
-            pages.append(call(client, "GET", route, params=query | {"cursor": cursor}))
-    content = "".join(page["content"] for page in pages)
-    data = content.encode()
-    if warning := pages[-1].get("warning"):
-        warn(warning)
-    if output and str(output) != "-":
-        try:
-            output.write_bytes(data)
-        except OSError as error:
-            raise Refusal("unwritable_file", f"Cannot write {output}: {error}. Give another path.") from None
-        written = pages[-1] | {"path": str(output), "bytes": len(data)}
-        shown = {name: written[name] for name in ("path", "bytes", "hidden") if name in written}
-        report(shown, f"Wrote {len(data):,} bytes to {output}.", as_json)
-    elif as_json:
-        print_json(pages[-1] | {"content": content})
-    elif sys.stdout.isatty():
-        say(content.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n"))
-    else:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-
-
-# MERGED: Turns one command's flags into a request, and its answer into output.
-
-
-FORMATTERS.update(OF_REPLAYS)
-FORMATTERS.update(OF_EXPERIMENTS)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CommandOptions:
-    project: str | None
-    as_json: bool
-    file: Path | None = None
-    confirm_token: str | None = None
-    idempotency_key: str | None = None
-    all_pages: bool = False
-    output: Path | None = None
-
-
-def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: CommandOptions) -> None:
-    if entry["people_only"]:
-        require_person()
-    route, arguments = entry["route"], _request_file(options.file) if options.file else {}
-    for field, value in values:
-        *parents, name = field["path"]
-        if f"{{{name}}}" in route:
-            route = route.replace(f"{{{name}}}", quote(value, safe="", errors="replace"))
-            continue
-        holder = arguments
-        for parent in parents:
-            if not isinstance(holder.get(parent), dict):
-                holder[parent] = {}
-            holder = holder[parent]
-        holder[name] = _value(field, value)
-    query = {"project_id": options.project} if options.project else {}
-    if entry["exports"]:
-        export(route, _flattened(arguments) | query, options.output, options.as_json)
-    elif entry["method"] == "GET":
-        _read(entry, route, _flattened(arguments) | query, options)
-    else:
-        _write(entry, route, arguments, query, options)
-
-
-def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
-    """For a query string."""
-    return {name: json.dumps(each) if isinstance(each, dict) else each for name, each in arguments.items()}
-
-
-def _value(field: Entry, given: Any) -> Any:
-    if field["type"] == "array":
-        parts = given if field["verbatim"] else [part.strip() for each in given for part in each.split(",")]
-        # So that an empty value gives an empty list, as does `none` where it cannot be meant as an item.
-        return [] if field["choices"] and parts == ["none"] else [part for part in parts if part]
-    if field["type"] == "json":
-        return _parsed_json(
-            _file_text(Path(given[1:])) if given.startswith("@") else given, field["path"][-1]
-        )
-    if field["path"][-1].endswith("_json") and given.startswith("@"):
-        return _file_text(Path(given[1:]))
-    if field["choices"]:
-        return {short_name(choice): choice for choice in field["choices"]}.get(given.lower(), given)
-    return given
-
-
-def _file_text(path: Path) -> str:
-    try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        return data.decode("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise Refusal("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
-
-
-def _parsed_json(text: str, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Refusal("invalid_json", f"{name} is not valid JSON: {error}.") from None
-
-
-def _request_file(path: Path) -> dict[str, Any]:
-    request = _parsed_json(_file_text(path), str(path))
-    if not isinstance(request, dict):
-        raise Refusal("invalid_json", f"{path} must hold one JSON object.")
-    return request
-
-
-def _read(entry: Entry, route: str, query: dict[str, Any], options: CommandOptions) -> None:
-    describe = FORMATTERS.get(entry["command"])
-    with connect() as client:
-        answer = call(client, "GET", route, params=query)
-        if not entry["columns"]:
-            return report(answer, (describe or outline)(answer), options.as_json)
-        plural = next(name for name, value in answer.items() if isinstance(value, list))
-        while options.all_pages and (cursor := answer["pagination"]["next_cursor"]):
-            page = call(client, "GET", route, params=query | {"cursor": cursor})
-            answer[plural] += page[plural]
-            answer["pagination"] = page["pagination"]
-    if options.as_json:
-        return print_json(answer)
-    say(describe(answer) if describe else _listing(entry, plural, answer[plural]))
-    if cursor := answer["pagination"]["next_cursor"]:
-        warn(f"There are more. Add --all, or --cursor {cursor}")
-    if warning := answer.get("warning"):
-        warn(warning)
-    if unindexed := answer.get("unindexed_runs"):
-        warn(f"The search does not cover {unindexed:,} new run(s) yet.")
-    return None
-
-
-def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
-    columns = [column.split(".") for column in entry["columns"]]
-    rows = [[reduce(lambda at, key: at and at[key], column, row) for column in columns] for row in found]
-    return table([_heading(column) for column in columns], rows) if rows else f"No {plural} found."
-
-
-def _heading(column: list[str]) -> str:
-    # A part's name or status would read as the row's own.
-    return column[0] if column[-1] in ("name", "status") else column[-1]
-
-
-def _receipt(receipt: dict[str, Any]) -> str:
-    rest = {name: value for name, value in receipt.items() if name != "proof_url"}
-    proof = f"\n\nProof: {receipt['proof_url']}" if receipt.get("proof_url") else ""
-    return f"Done.\n{outline(rest, '  ')}{proof}"
-
-
-def _write(
-    entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: CommandOptions
-) -> None:
-    if options.confirm_token == "":
-        # An unset shell variable must not pass for a write that was applied.
-        raise Refusal("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
-    headers = {"Content-Type": "application/json"}
-    if options.idempotency_key:
-        headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")
-    with connect() as client:
-        request = partial(call, client, entry["method"], route, content=json.dumps(body), headers=headers)
-        token = options.confirm_token
-        if not token:
-            answer = request(params=query)
-            preview = answer["structuredContent"]["preview"]
-            report(answer, describe_preview(preview["details"]), options.as_json)
-            token = preview["confirm_token"]
-            if options.as_json:
-                return
-            if not (sys.stdin.isatty() and sys.stdout.isatty()):
-                say("\nNothing has changed. To apply this, repeat the command with:")
-                say(f"  --confirm-token {token}")
-                return
-            typer.confirm("\nApply this?", abort=True)
-        answer = request(params=query | {"confirm_token": token})
-    describe = FORMATTERS.get(entry["command"], _receipt)
-    report(answer, describe(answer["structuredContent"]["receipt"]), options.as_json)

@@ -1,4 +1,4 @@
-"""Everything the command prints. Recorded text never reaches a terminal as a control code or markup."""
+"""Prints text, tables, JSON and progress bars. Control characters in recorded text are always escaped."""
 
 import json
 import sys
@@ -41,6 +41,7 @@ def print_json(document: Any) -> None:
 
 
 def report(document: Any, text: str, as_json: bool) -> None:
+    """Prints the document if JSON was asked for, and otherwise the text."""
     if as_json:
         print_json(document)
     else:
@@ -59,7 +60,7 @@ def short_name(choice: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Ids are never cut or wrapped to fit the terminal, since they get copied."""
+    """Aligns rows in columns. Ids are never cut or wrapped, because people copy them."""
     from rich.cells import cell_len, set_cell_size
 
     lines = [[heading.replace("_", " ").upper() for heading in headings]]
@@ -69,6 +70,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def outline(value: Mapping[str, Any], indent: str = "") -> str:
+    """Writes a JSON object as indented `name: value` lines."""
     return "\n".join(_outline_lines(value, indent))
 
 
@@ -100,7 +102,7 @@ def _cell(value: Any, heading: str) -> str:
 
 @contextmanager
 def progress_bar(label: str, wanted: bool = True) -> Iterator[Callable[[int, int | None], None]]:
-    """Yields a function of the amount done and the total. Only a terminal shows anything."""
+    """Yields a function that takes the amount done and the total. The bar shows only on a terminal."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda done, total: None
         return

@@ -1,4 +1,4 @@
-"""`replayproof upload-run`, and `run --upload`: a local run becomes a replay in the portal."""
+"""Uploads a local replay to the portal (`upload-run`, `run --upload`), and waits for one (`replays wait`)."""
 
 import time
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ from urllib.parse import quote
 
 import typer
 
+from replayproof.cli.client import call, connect, packed_writer
 from replayproof.cli.formatters import describe_replay
 from replayproof.cli.output import AsJson, Project, progress_bar, report, warn
-from replayproof.cli.scenes import engine
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 
 if TYPE_CHECKING:
@@ -24,25 +25,23 @@ _ROUTE = "/replay-uploads"
 
 def upload_run(
     run: Annotated[
-        str | None, typer.Argument(help="A run's id or folder in .replayproof/runs. Default: the newest.")
+        str | None, typer.Argument(help="A replay's id or folder in .replayproof/runs. Default: the newest.")
     ] = None,
     name: ReplayName = None,
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store a finished local run in the portal, or the rest of one. Needs evals:write."""
-    with engine():
-        from replays.engine.trials.replay_folder import find_replay_folder
+    """Store a finished local replay in the portal, or the rest of one. Needs evals:write."""
+    from replays.engine.trials.replay_folder import find_replay_folder
 
-        sent = upload_replay(find_replay_folder(Path(), run), name, project)
+    sent = upload_replay(find_replay_folder(Path(), run), name, project)
     report(sent, describe_upload(sent), as_json)
 
 
 def preview_upload(
     settings: "ReplaySettings", wanted: list[str], name: str | None, project: str | None
 ) -> None:
-    """Previews the run that is planned, before it is paid for. A preview changes nothing."""
-    from replayproof.cli.client import packed_writer
+    """Checks that the portal would accept the planned replay, before any trial is paid for."""
     from replays.engine.compression import compress_fields
     from replays.engine.scenes.validation import choose_scenes
 
@@ -50,7 +49,7 @@ def preview_upload(
     tests = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
     modes = {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
     body = compress_fields(
-        {"run_id": "planned", "name": name, **modes, "tests": tests}, "The run", "Name fewer scenes."
+        {"run_id": "planned", "name": name, **modes, "tests": tests}, "The replay", "Name fewer scenes."
     )
     try:
         with packed_writer(project) as portal:
@@ -63,8 +62,7 @@ def preview_upload(
 
 def upload_replay(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     try:
-        with engine():
-            state = _send(folder, name, project)
+        state = _send(folder, name, project)
     except KeyboardInterrupt:
         raise Refusal("interrupted", f"The upload was interrupted. {retry_advice(folder)}") from None
     except Refusal as failure:
@@ -76,21 +74,21 @@ def upload_replay(folder: Path, name: str | None, project: str | None) -> dict[s
 
 
 def retry_advice(folder: Path) -> str:
-    return f"The run is kept. Send it with `replayproof upload-run {folder.name}`."
+    return f"The replay is kept. Send it with `replayproof upload-run {folder.name}`."
 
 
 def describe_upload(sent: dict[str, Any]) -> str:
-    return f"Uploaded {sent['trials']:,} trial(s) as replay {sent['replay_id']}\nProof: {sent['proof_url']}"
+    trials = counted(sent["trials"], "trial")
+    return f"Uploaded {trials} as replay {sent['replay_id']}\nProof: {sent['proof_url']}"
 
 
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
-    from replayproof.cli.client import packed_writer
     from replays.engine.compression import compress_fields
     from replays.engine.trials.replay_folder import read_replay_record, replay_upload_body, trial_upload_body
 
     record = read_replay_record(folder)
     first = compress_fields(
-        replay_upload_body(Path(), record) | {"name": name}, "The list of tests", "Run fewer at once."
+        replay_upload_body(Path(), record) | {"name": name}, "The list of scenes", "Replay fewer at once."
     )
     with packed_writer(project) as portal, progress_bar("Uploading") as show:
         state = portal.write(_ROUTE, first)
@@ -110,14 +108,13 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
 
 def _bodies(trials: list[dict[str, Any]]) -> Iterator[str]:
     """Halves the trials until each part fits a request."""
-    from replayproof.common.refusals import Refusal
     from replays.engine.compression import compress_fields
 
     result, half = trials[0]["result"], len(trials) // 2
     if not half or sum(len(trial["events"]) for trial in trials) <= MAX_EVENTS_AT_ONCE:
         try:
             yield compress_fields(
-                {"trials": trials}, f"Trial {result['trial']} of {result['scene']}", "Run without it."
+                {"trials": trials}, f"Trial {result['trial']} of {result['scene']}", "Replay without it."
             )
             return
         except Refusal:
@@ -140,7 +137,6 @@ def wait(
     as_json: AsJson = False,
 ) -> None:
     """Wait for a replay to end, show it, and exit as `run` does. Needs evals:read, traces:read."""
-    from replayproof.cli.client import call, connect
 
     route, started = f"/api/v1/replays/{quote(replay_id, safe='', errors='replace')}", time.monotonic()
     query = {"project_id": project} if project else {}

@@ -1,35 +1,24 @@
-"""`replayproof scenes`: the tests in the current folder."""
+"""The `scenes check`, `scenes upload` and `pull` commands, which work on the current folder's scenes."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from replayproof.cli.client import call, connect, packed_writer
 from replayproof.cli.output import AsJson, Project, print_json, report, say, table, warn
 from replayproof.common.refusals import Refusal
-from replayproof.server.bootstrap import expose_server_packages
+from replayproof.common.text import counted
 
 if TYPE_CHECKING:
     from replays.engine.scenes.bundles import PullReport
     from replays.engine.scenes.validation import ValidatedScene
 
-app = typer.Typer(help="Work with the tests that `import` wrote.", no_args_is_help=True)
-
-
-@contextmanager
-def engine() -> Iterator[None]:
-    """A refusal inside becomes the command's failure."""
-    expose_server_packages()
-
-    try:
-        yield
-    except Refusal as refused:
-        raise Refusal(refused.code, refused.message) from None
+app = typer.Typer(help="Work with the scenes that `import` wrote.", no_args_is_help=True)
 
 
 @app.command()
@@ -40,10 +29,9 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate scenes, and grade production on their free checks. Calls no model and needs no server."""
-    with engine():
-        from replays.engine.scenes.validation import check_scenes, choose_scenes
+    from replays.engine.scenes.validation import check_scenes, choose_scenes
 
-        checked = check_scenes(Path(), choose_scenes(Path(), scenes or []))
+    checked = check_scenes(Path(), choose_scenes(Path(), scenes or []))
     errors = [scene.error for scene in checked if scene.error]
     if as_json:
         print_json({"scenes": list(map(asdict, checked))} | ({"error": errors[0]} if errors else {}))
@@ -69,9 +57,9 @@ def _show(checked: Sequence["ValidatedScene"]) -> None:
             say(f"{name}, {result['name']}: {result['reason']}")
     counts = Counter(result["status"] for _, result in results)
     say(
-        f"{sum(not scene.error for scene in checked):,} of {len(checked):,} scene(s) are valid. "
-        f"Production passed {counts['passed']:,} check(s) and failed {counts['failed']:,}; "
-        f"{counts['not_graded']:,} were not graded."
+        f"Valid scenes: {sum(not scene.error for scene in checked):,} of {len(checked):,}. "
+        f"Production passed {counted(counts['passed'], 'check')} and failed {counts['failed']:,}; "
+        f"{counts['not_graded']:,} not graded."
     )
     if any(result["kind"] == "judge" and result["status"] == "not_graded" for _, result in results):
         say("This command asks no judge. It grades `deterministic` and `trajectory` checks, which are free.")
@@ -82,8 +70,6 @@ def _show(checked: Sequence["ValidatedScene"]) -> None:
 
 NEXT = 'replayproof run --agent "python agent.py"'
 
-# MERGED: `replayproof scenes upload`: the folder's scenes become a suite's next version.
-
 
 SuiteFlag = Annotated[
     str | None, typer.Option(metavar="ID", help="The portal's suite. Default: this folder's name.")
@@ -91,6 +77,7 @@ SuiteFlag = Annotated[
 _ROUTE = "/replays/suites"
 
 
+@app.command()
 def upload(
     scenes: Annotated[
         list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")
@@ -100,10 +87,9 @@ def upload(
     as_json: AsJson = False,
 ) -> None:
     """Store scenes in the portal as a suite's next version. Needs evals:write."""
-    with engine():
-        from replays.engine.scenes.validation import choose_scenes
+    from replays.engine.scenes.validation import choose_scenes
 
-        receipt = upload_scenes(suite_id(suite), choose_scenes(Path(), scenes or []), project)
+    receipt = upload_scenes(suite_id(suite), choose_scenes(Path(), scenes or []), project)
     report(receipt, describe_suite(receipt), as_json)
     for warning in [] if as_json else receipt["warnings"]:
         warn(f"Warning: {warning}")
@@ -120,11 +106,10 @@ def suite_id(given: str | None) -> str:
 
 
 def upload_scenes(suite: str, folders: Sequence[Path], project: str | None) -> dict[str, Any]:
-    from replayproof.cli.client import packed_writer
     from replays.engine.compression import compress_fields
     from replays.engine.scenes.bundles import Bundle
 
-    with engine(), packed_writer(project) as portal:
+    with packed_writer(project) as portal:
         bundle = Bundle.read(Path(), folders)
         fields = {"suite_id": suite, "tools": bundle.tools, "scenes": bundle.scenes}
         body = compress_fields(
@@ -137,10 +122,8 @@ def upload_scenes(suite: str, folders: Sequence[Path], project: str | None) -> d
 def describe_suite(receipt: dict[str, Any]) -> str:
     verb = "Stored" if receipt["created"] else "The portal already has"
     suite = f"{receipt['suite_id']} version {receipt['version']}"
-    return f"{verb} {receipt['scene_count']:,} scene(s) as the suite {suite}: {receipt['proof_url']}"
-
-
-# MERGED: `replayproof pull`: a portal's suite or dataset version becomes scenes in the current folder.
+    scenes = counted(receipt["scene_count"], "scene")
+    return f"{verb} {scenes} as the suite {suite}: {receipt['proof_url']}"
 
 
 _MOST_LEFT_OUT = 10
@@ -161,15 +144,13 @@ def pull(
         raise Refusal(
             "invalid_usage", "Name a suite or give --dataset. See `replayproof replays suites list`."
         )
-    with engine():
-        from replayproof.cli.client import call, connect
-        from replays.engine.scenes.bundles import Bundle, pull_into
+    from replays.engine.scenes.bundles import Bundle, pull_into
 
-        asked = {"suite_id": suite, "dataset_id": dataset, "version": version, "project_id": project}
-        query = {name: value for name, value in asked.items() if value is not None}
-        with connect() as client:
-            answer = call(client, "GET", "/api/v1/replays/suites/files", params=query)
-        pulled = pull_into(Path(), Bundle(answer.pop("tools"), answer.pop("scenes")), force=force)
+    wanted = {"suite_id": suite, "dataset_id": dataset, "version": version, "project_id": project}
+    query = {name: value for name, value in wanted.items() if value is not None}
+    with connect() as client:
+        answer = call(client, "GET", "/api/v1/replays/suites/files", params=query)
+    pulled = pull_into(Path(), Bundle(answer.pop("tools"), answer.pop("scenes")), force=force)
     warnings = list(_pull_warnings(pulled, answer["left_out"]))
     if as_json:
         scenes = [{"name": name, "status": status} for name, status in pulled.statuses.items()]
@@ -190,17 +171,18 @@ def _pull_warnings(pulled: "PullReport", left_out: dict[str, str]) -> Iterator[s
 
     if kept := [name for name, status in pulled.statuses.items() if status == "kept"]:
         yield (
-            f"{len(kept):,} scene(s) differ from the portal's, and were kept as they are: "
+            f"Kept {counted(len(kept), 'local scene')} where the portal's version differs: "
             f"{first_few(kept, 3)}. Add --force to replace them, which keeps a copy."
         )
     if pulled.kept_tools:
         yield f"Your edits to {first_few(pulled.kept_tools, 3)} in tools.json stay. --force replaces them."
     if pulled.others:
         yield (
-            f"The folder has {len(pulled.others):,} other scene(s), which `run` replays too: "
+            f"The folder has {counted(len(pulled.others), 'other scene')}, which `run` replays too: "
             f"{first_few(pulled.others, 3)}."
         )
     for case_id, why in list(left_out.items())[:_MOST_LEFT_OUT]:
         yield f"Case {case_id} has no scene. {why}"
     if len(left_out) > _MOST_LEFT_OUT:
-        yield f"{len(left_out) - _MOST_LEFT_OUT:,} more case(s) have no scene. --json lists them all."
+        more = counted(len(left_out) - _MOST_LEFT_OUT, "more case")
+        yield f"No scene was made for {more}. --json lists them all."

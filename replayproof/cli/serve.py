@@ -1,3 +1,5 @@
+"""The `serve`, `worker` and `demo` commands."""
+
 import os
 import signal
 import threading
@@ -52,7 +54,7 @@ def demo(
     from replayproof.server.supervisor import supervised_cluster
     from replayproof.server.web import WebServer
 
-    # Before the settings are read, here or by the workers.
+    # Remove the judge's variables before this process or a worker reads the settings.
     if ignored := [name for name in os.environ if name.startswith(JUDGE_SETTINGS) and os.environ.pop(name)]:
         say(
             f"The demo calls no model, so it ignores {', '.join(sorted(ignored))}. "

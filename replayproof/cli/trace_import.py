@@ -1,4 +1,4 @@
-"""`replayproof import`: traces become scenes in the current folder."""
+"""The `import` command, which turns traces into scenes in the current folder."""
 
 import os
 from collections import Counter
@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from replayproof.cli.client import portal_is_named, portal_url
 from replayproof.cli.output import AsJson, Project, print_json, progress_bar, say, warn
-from replayproof.cli.scenes import NEXT, SuiteFlag, describe_suite, engine, suite_id, upload_scenes
-from replayproof.cli.traces import Files, MessagesKey, gathered_runs
+from replayproof.cli.scenes import NEXT, SuiteFlag, describe_suite, suite_id, upload_scenes
+from replayproof.cli.traces import Files, MessagesKey, UploadedTraces, gathered_runs, upload_gathered
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 
 if TYPE_CHECKING:
     from portal.gateway.config import Gateway
@@ -42,27 +44,26 @@ def import_(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn traces into tests, one for each conversation, under scenes/. Needs no server.
+    """Turn traces into scenes, one for each conversation, under scenes/. Needs no server.
 
     For traces that are in a portal, `replayproof traces export --output FILE` gives the file.
     """
     suite = suite_id(suite)
-    with engine():
-        from replays.engine.importer.pipeline import ImportOptions, import_traces
-        from replays.engine.importer.questions import parse_answers
+    from replays.engine.importer.pipeline import ImportOptions, import_traces
+    from replays.engine.importer.questions import parse_answers
 
-        options = ImportOptions(expect or [], parse_answers(answer or []), force, redact, _gateway())
-        with gathered_runs(files, messages_key) as gathered:
-            with progress_bar("Importing") as show:
-                report = import_traces(gathered, Path(), options, show)
-            upload: dict[str, Any] = {"status": "offline"} if offline else _upload(gathered, project, report)
-        if upload["status"] == "sent":
-            upload |= _upload_suite(suite, project, report)
+    options = ImportOptions(expect or [], parse_answers(answer or []), force, redact, _gateway())
+    with gathered_runs(files, messages_key) as gathered:
+        with progress_bar("Importing") as show:
+            report = import_traces(gathered, Path(), options, show)
+        upload: dict[str, Any] = {"status": "offline"} if offline else _upload(gathered, project, report)
+    if upload["status"] == "sent":
+        upload |= _upload_suite(suite, project, report)
     error = upload.pop("error", None)
     if as_json:
         print_json(asdict(report) | {"upload": upload, "next": NEXT} | ({"error": error} if error else {}))
     else:
-        say("\n".join([*_summary(report), _about_upload(upload), *_questions(report)]))
+        say("\n".join([*_summary(report), _describe_upload(upload), *_questions(report)]))
         for index, warning in enumerate(report.warnings):
             warn(f"Warning: {warning}" if index else f"\nWarning: {warning}")
         say(f"\nNext: wrap your agent's tools with @tool, end it with chat(reply), and replay with\n  {NEXT}")
@@ -82,8 +83,6 @@ def _gateway() -> "Gateway | None":
 
 
 def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport") -> dict[str, Any]:
-    from replayproof.cli.client import portal_is_named, portal_url
-    from replayproof.cli.traces import UploadedTraces, upload_gathered
     from replays.engine.importer.withheld_traces import without_runs
 
     try:
@@ -99,19 +98,19 @@ def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport
     report.warnings.extend(sent.warnings)
     if withheld := len(report.withheld_traces):
         report.warnings.append(
-            f"{withheld:,} trace(s) were not sent, since their conversations hold what looks like a secret. "
+            f"Did not send {counted(withheld, 'trace')} of conversations that hold what looks like a secret. "
             "To send them as recorded, use `replayproof traces upload`."
         )
     return {"status": "sent", "url": portal_url(), "runs": sent.runs, "spans": sent.spans}
 
 
 def _upload_suite(suite: str, project: str | None, report: "ImportReport") -> dict[str, Any]:
-    """Only this import's scenes: others in the folder may have been made with --offline on purpose."""
+    """Uploads only this import's scenes, since others may have been made with --offline on purpose."""
     from replays.engine.scenes.folders import scene_folders
     from replays.engine.scenes.scene import open_scene, read_scene
 
     if withheld := len(report.withheld_scenes):
-        report.warnings.append(f"{withheld:,} scene(s) were not sent, since they still hold a secret.")
+        report.warnings.append(f"Did not send {counted(withheld, 'scene')} with a secret still inside.")
     if not (folders := [Path(s.path) for s in report.scenes if s.name not in report.withheld_scenes]):
         return {"suite": None}
     scenes = {folder: read_scene(open_scene(folder)) for folder in folders}
@@ -138,7 +137,7 @@ def _upload_suite(suite: str, project: str | None, report: "ImportReport") -> di
     report.warnings.extend(receipt.pop("warnings"))
     if unsent := len(scene_folders(Path())) - len(runnable) - withheld:
         report.warnings.append(
-            f"The suite lacks {unsent:,} scene(s) of this folder from other imports or with no task. "
+            f"The suite lacks {counted(unsent, 'scene')} of this folder from other imports or with no task. "
             "To store all as one suite, use `replayproof scenes upload`."
         )
     return {"suite": receipt}
@@ -146,17 +145,17 @@ def _upload_suite(suite: str, project: str | None, report: "ImportReport") -> di
 
 def _summary(report: "ImportReport") -> Iterator[str]:
     yield (
-        f"Read {report.traces:,} trace(s): {report.conversations:,} conversation(s) "
-        f"with {report.tool_calls:,} tool call(s)."
+        f"Read {counted(report.traces, 'trace')}: {counted(report.conversations, 'conversation')} "
+        f"with {counted(report.tool_calls, 'tool call')}."
     )
     if report.traces_without_agent_activity:
-        yield f"Left out {report.traces_without_agent_activity:,} trace(s) with no agent activity."
+        yield f"Left out {counted(report.traces_without_agent_activity, 'trace')} with no agent activity."
     statuses = Counter(scene.status for scene in report.scenes)
     yield f"Scenes in scenes/from-traces: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
     if by_model := report.customers["model"]:
-        yield f"A model wrote {by_model:,} customer(s), from the person's own messages."
+        yield f"A model wrote {counted(by_model, 'customer')}, from the person's own messages."
     if as_sent := report.customers["messages"]:
-        yield f"{as_sent:,} customer(s) have the first message as their goal and the others as facts."
+        yield f"For {counted(as_sent, 'customer')}, the first message is the goal and the others are facts."
     if report.redacted and set(statuses) != {"kept"}:
         yield "What looked like a secret was replaced with [redacted]."
     if report.copies:
@@ -166,9 +165,9 @@ def _summary(report: "ImportReport") -> Iterator[str]:
             yield f"{label}: {_listed(names)}"
 
 
-def _about_upload(upload: dict[str, Any]) -> str:
+def _describe_upload(upload: dict[str, Any]) -> str:
     if upload["status"] == "sent":
-        traces = f"Sent {upload['runs']:,} trace(s) to {upload['url']}."
+        traces = f"Sent {counted(upload['runs'], 'trace')} to {upload['url']}."
         return f"{traces}\n{describe_suite(upload['suite'])}" if upload["suite"] else traces
     return {
         "offline": "Offline: nothing was sent to a portal.",
@@ -189,5 +188,5 @@ def _questions(report: "ImportReport") -> Iterator[str]:
 
 
 def _listed(names: list[str], separator: str = ", ") -> str:
-    # A name with a line break could pass for a line of ours.
+    # Escape line breaks, so that a recorded name cannot imitate a line of this report.
     return separator.join(names).replace("\n", "\\n")

@@ -1,4 +1,4 @@
-"""Sends trace files to the portal's OTLP receiver, in batches."""
+"""The `traces inspect` and `traces upload` commands."""
 
 import gzip
 import json
@@ -11,18 +11,17 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import httpx
 import typer
-from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from portal.traces.spool import GatheredRuns
-from replayproof.cli.client import connect, portal_refusal, send, unexpected_answer
+from replayproof.cli.client import connect, portal_refusal, portal_url, send, unexpected_answer
 from replayproof.cli.output import AsJson, Project, progress_bar, report, say, table, warn
 from replayproof.common.refusals import Refusal
-from replayproof.server.bootstrap import expose_server_packages
+from replayproof.common.text import counted
 
 if TYPE_CHECKING:
+    import httpx
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
     from portal.traces.run import Run
     from portal.traces.spool import GatheredRuns
 
@@ -41,16 +40,11 @@ MessagesKey = Annotated[str, typer.Option(help="The key that holds a chat transc
 
 @contextmanager
 def gathered_runs(files: Sequence[Path], messages_key: str) -> Iterator["GatheredRuns"]:
-    expose_server_packages()
-    from portal.traces.limits import UnreadableTraces
     from portal.traces.spool import gather
 
     with ExitStack() as stack:
-        try:
-            with progress_bar("Reading") as show:
-                gathered = stack.enter_context(gather(files, messages_key, show))
-        except UnreadableTraces as error:
-            raise Refusal(error.code, error.message) from None
+        with progress_bar("Reading") as show:
+            gathered = stack.enter_context(gather(files, messages_key, show))
         yield gathered
 
 
@@ -63,12 +57,12 @@ def inspect(files: Files, messages_key: MessagesKey = "messages", as_json: AsJso
         with progress_bar("Ordering runs"):
             conversations = gathered.conversations
         warnings = list(gathered.warnings)
-        runs = _counted(inspected_runs(gathered, warnings), len(gathered))
+        runs = _with_progress(inspected_runs(gathered, warnings), len(gathered))
         (_print_document if as_json else _print_table)(runs, conversations, warnings)
 
 
-def _counted(runs: Iterator["Run"], total: int) -> Iterator["Run"]:
-    # Rows that arrive on the terminal are their own progress, and a bar would draw over them.
+def _with_progress(runs: Iterator["Run"], total: int) -> Iterator["Run"]:
+    # On a terminal the rows show the progress, and a bar would draw over them.
     with progress_bar("Writing", wanted=not sys.stdout.isatty()) as show:
         for done, run in enumerate(runs, 1):
             yield run
@@ -76,7 +70,7 @@ def _counted(runs: Iterator["Run"], total: int) -> Iterator["Run"]:
 
 
 def _print_document(runs: Iterator["Run"], conversations: dict[str, str], warnings: list[str]) -> None:
-    """One JSON document, with a run on each line."""
+    """Prints one JSON document with a run on each line, without holding all the runs in memory."""
     from pydantic_core import to_jsonable_python
 
     say('{"runs": [')
@@ -93,7 +87,9 @@ def _print_table(runs: Iterator["Run"], conversations: dict[str, str], warnings:
         calls += sum(count for _, count in page)
         say(table(headings, [row for row, _ in page]) + "\n")
     total, distinct = len(conversations), len(set(conversations.values()))
-    say(f"{total:,} run(s) in {distinct:,} conversation(s), with {calls:,} tool call(s).")
+    say(
+        f"{counted(total, 'run')} in {counted(distinct, 'conversation')}, with {counted(calls, 'tool call')}."
+    )
     for warning in warnings:
         say(f"Warning: {warning}")
 
@@ -109,15 +105,17 @@ def upload(
 ) -> None:
     """Send trace files to the portal. Sending a file again changes nothing. Needs traces:write."""
     with gathered_runs(files, messages_key) as gathered:
-        from replayproof.cli.client import portal_url
-
         sent = upload_gathered(gathered, project)
     warnings = gathered.warnings + sent.warnings
     if not as_json:
         for warning in warnings:
             warn(f"Warning: {warning}")
     document = {"runs": sent.runs, "spans": sent.spans, "rejected": sent.rejected, "warnings": warnings}
-    report(document, f"Sent {sent.spans:,} span(s) of {sent.runs:,} run(s) to {portal_url()}.", as_json)
+    report(
+        document,
+        f"Sent {counted(sent.spans, 'span')} of {counted(sent.runs, 'run')} to {portal_url()}.",
+        as_json,
+    )
 
 
 PROTOBUF = "application/x-protobuf"
@@ -130,14 +128,15 @@ class UploadedTraces:
     runs: int
     spans: int
     rejected: int
-    # What the portal refused. What reading skipped is in `Gathered.warnings`.
+    # What the portal refused. What was skipped while reading is in `GatheredRuns.warnings`.
     warnings: list[str] = field(default_factory=list)
 
 
-def upload_gathered(gathered: GatheredRuns, project: str | None = None) -> UploadedTraces:
+def upload_gathered(gathered: "GatheredRuns", project: str | None = None) -> UploadedTraces:
+    """Sends the runs to the portal's OTLP receiver, in batches."""
     sent = UploadedTraces(len(gathered), gathered.span_count, gathered.rejected)
     with connect() as client, progress_bar("Sending") as show:
-        client.params = httpx.QueryParams({"project_id": project} if project else {})
+        client.params = client.params.merge({"project_id": project} if project else {})
         done = 0
         for body in gathered.requests():
             partial = _post(client, body).partial_success
@@ -145,7 +144,7 @@ def upload_gathered(gathered: GatheredRuns, project: str | None = None) -> Uploa
                 sent.spans -= partial.rejected_spans
                 sent.rejected += partial.rejected_spans
                 sent.warnings.append(
-                    f"{partial.rejected_spans:,} span(s) were rejected: {partial.error_message}"
+                    f"The portal rejected {counted(partial.rejected_spans, 'span')}: {partial.error_message}"
                 )
             done += len(body)
             show(done, gathered.size)
@@ -156,7 +155,10 @@ def upload_gathered(gathered: GatheredRuns, project: str | None = None) -> Uploa
     return sent
 
 
-def _post(client: httpx.Client, body: bytes) -> ExportTraceServiceResponse:
+def _post(client: "httpx.Client", body: bytes) -> "ExportTraceServiceResponse":
+    from google.rpc.status_pb2 import Status
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
     headers = {"Content-Type": PROTOBUF, "Content-Encoding": "gzip"}
     packed = gzip.compress(body, compresslevel=1)
     for pause in (*RETRY_SECONDS, None):

@@ -1,4 +1,4 @@
-"""Brings the server's packages and its database up, for the commands that need them."""
+"""Sets up the import path, Django and the database for the commands that need them."""
 
 import atexit
 import gc
@@ -13,7 +13,10 @@ from replayproof.common.refusals import Refusal
 
 
 def expose_server_packages() -> None:
-    """First on this process's path, ahead of any `evals` of the user's. Never passed on to a subprocess."""
+    """Puts the server's packages first on this process's path, ahead of any `evals` of the user's.
+
+    Subprocesses do not inherit the path.
+    """
     package = Path(__file__).parents[1]
     in_wheel = package / "_server"
     root = str(in_wheel if in_wheel.is_dir() else package.parent)
@@ -23,13 +26,13 @@ def expose_server_packages() -> None:
 
 @cache
 def shorten_start_and_exit() -> None:
-    """Together these save about a third of a short command's time."""
+    """Tunes the garbage collector and skips one import, which saves a third of a short command's time."""
     # Imports, migrations and batches of spans make many objects and few cycles. By default the collector
     # would scan them all over and over.
     gc.set_threshold(50_000)
     # It would also scan everything at exit, only to free what the system is about to.
     atexit.register(gc.freeze)
-    # httpx's own command line, which it does without, imports click, rich and pygments.
+    # Keep httpx from importing its optional command line, which loads click, rich and pygments.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
@@ -50,24 +53,21 @@ def start_django() -> None:
         raise Refusal("home_unusable", message) from None
     except (ImproperlyConfigured, ValueError) as error:
         raise Refusal("invalid_configuration", str(error)) from None
-    # Closing SQLite moves its log into the database file. No collection at exit does that.
+    # Closing SQLite moves its log into the database file. With the collector frozen, nothing else would.
     atexit.register(connections.close_all)
 
 
 @contextmanager
 def migrated_portal() -> Iterator[None]:
-    """Django, on a database that is up to date. A refusal inside becomes the command's failure."""
+    """Starts Django and migrates the database. A database error inside becomes a refusal."""
     start_django()
     from django.db import DatabaseError
 
     from portal.site.migrate import migrate
-    from replayproof.common.refusals import Refusal
 
     try:
         migrate()
         yield
-    except Refusal as refusal:
-        raise Refusal(refusal.code, refusal.message) from None
     except DatabaseError as error:
         message = f"The database cannot be used: {error}\nCheck REPLAYPROOF_DATABASE_URL or REPLAYPROOF_HOME."
         raise Refusal("database_unavailable", message) from None

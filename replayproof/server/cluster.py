@@ -1,4 +1,4 @@
-"""What the supervisor runs. Its one argument is the pipe for the heartbeat."""
+"""The entry point of the workers' process. Its one argument is the pipe for its heartbeat."""
 
 import sys
 

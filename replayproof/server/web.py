@@ -1,3 +1,5 @@
+"""Runs Django and the MCP endpoint under uvicorn."""
+
 import gc
 import signal
 import socket
@@ -17,7 +19,7 @@ KEEP_ALIVE_SECONDS = 75
 
 
 class WebServer:
-    """Takes its port first, so that a clash is reported before anything else has started."""
+    """Binds its port when it is created, so that a busy port is reported before anything else starts."""
 
     def __init__(self, host: str, port: int) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -66,7 +66,7 @@ def test_with_nothing_configured_all_is_skipped_and_nothing_is_contacted(here, m
     checks = local(here)
     assert {each["status"] for each in checks.values()} == {"skipped"}
     assert [checks[name]["code"] for name in ("portal", "key")] == ["not_configured", "not_checked"]
-    assert "0 failed, 0 warning(s), 0 ok, 9 skipped." in here.run("doctor").out
+    assert "0 failed, 0 warnings, 0 ok, 9 skipped." in here.run("doctor").out
 
 
 def test_it_imports_no_django(command, closed_port):

@@ -26,7 +26,7 @@ def test_inspect_prints_runs_oldest_first(command):
     assert runs[0].keys() >= RUN_FIELDS
     times = [datetime.fromisoformat(run["occurred_at"]) for run in runs]
     assert times == sorted(times)
-    summary = "61 run(s) in 16 conversation(s), with 68 tool call(s)."
+    summary = "61 runs in 16 conversations, with 68 tool calls."
     assert summary in command.run("traces", "inspect", HELPDESK_FILES[0]).stdout
 
 

@@ -1,4 +1,4 @@
-"""A span of any container as an OTLP request. A field that cannot be read stays unknown."""
+"""The base class of every container, and the function that builds an OTLP span from a record's fields."""
 
 import json
 import re
@@ -54,7 +54,10 @@ def span_request(
     scope: Any = None,
     dropped: Any = None,
 ) -> ExportTraceServiceRequest:
-    """An event is its name, time and attributes. A link is a trace id and a span id."""
+    """Builds a request of one span. A field that cannot be read is left unset.
+
+    Each event is a name, a time and attributes. Each link is a trace id and a span id.
+    """
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add(resource={"attributes": _pairs(resource)}).scope_spans.add()
     group.scope.name = _text(mapping(scope).get("name"))
@@ -105,7 +108,7 @@ def links_of(links: Any) -> list[tuple[Any, Any]]:
 
 
 def nanoseconds(time: Any) -> int:
-    """From nanoseconds, `[seconds, nanoseconds]` or ISO 8601, which is UTC unless it says otherwise."""
+    """Reads nanoseconds, `[seconds, nanoseconds]` or ISO 8601 (UTC by default). Anything else gives 0."""
     match time:
         case int() | float():
             return int(time) if 0 < time < 2**63 else 0
@@ -149,5 +152,5 @@ def _value(value: Any) -> dict[str, Any]:
             return {"double_value": value}
         case list() if all(isinstance(item, str | int | float) for item in value):
             return {"array_value": {"values": [_value(item) for item in value]}}
-    # As the SDKs send a structure, and so with no limit on its depth but the JSON reader's.
+    # A structure is sent as JSON text, as the SDKs send it. Protobuf's limit on depth then does not apply.
     return _value(json.dumps(value, ensure_ascii=False))

@@ -1,4 +1,4 @@
-"""One trace from Jaeger's query API or its download button."""
+"""Converts a trace from Jaeger's query API or its download button."""
 
 from collections.abc import Iterator
 from typing import Any

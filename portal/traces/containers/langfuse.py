@@ -1,4 +1,4 @@
-"""A Langfuse trace with its observations, as the attributes that Langfuse's own SDKs send."""
+"""Converts a Langfuse export to spans with the attributes that Langfuse's own SDKs send."""
 
 import json
 from collections.abc import Iterator

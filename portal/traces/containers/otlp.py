@@ -1,4 +1,4 @@
-"""One OTLP/JSON export request."""
+"""Reads OTLP files: JSON export requests, Grafana Tempo's variant of them, and binary protobuf."""
 
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -24,9 +24,6 @@ class OtlpJson(Container):
     @staticmethod
     def read(record: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
         yield request_from_json(record)
-
-
-# MERGED: Grafana Tempo's export: OTLP/JSON under the names that it had before version 1.
 
 
 class TempoExport(Container):
@@ -57,9 +54,6 @@ def _renamed(batch: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-# MERGED: A binary export request, several joined end to end, or the Collector's file of them.
-
-
 PROTOBUF_NAME = "OTLP protobuf"
 
 # The Collector's file exporter puts each request's length before it.
@@ -74,6 +68,7 @@ def is_protobuf(head: bytes) -> bool:
 def read_protobuf(
     stream: IO[bytes], head: bytes, warn: Callable[[str], None]
 ) -> Iterator[ExportTraceServiceRequest]:
+    """Reads one binary request, several joined end to end, or the Collector's file of them."""
     if not _has_lengths(head):
         data = stream.read(limits.MAX_DOCUMENT_BYTES + 1)
         limits.check_document_size(len(data))

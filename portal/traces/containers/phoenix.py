@@ -1,4 +1,4 @@
-"""A span from Phoenix's REST API or client."""
+"""Converts Phoenix's exports: the spans from its API, and its span dataframe."""
 
 import math
 from collections.abc import Iterator
@@ -52,9 +52,6 @@ def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-# MERGED: Phoenix's span dataframe as pandas writes it: a row, or the whole table by columns.
-
-
 # Any date from 1973 to 2262 is at least this in nanoseconds, and less in a coarser unit.
 _LEAST_NANOSECONDS = 10**17
 
@@ -95,14 +92,14 @@ def _row(cells: dict[str, Any]) -> Iterator[ExportTraceServiceRequest]:
 
 
 def _cell(value: Any) -> Any:
-    """In a column with an empty cell, pandas makes that cell NaN and whole numbers floats."""
+    """Undoes what pandas does to a column with an empty cell: NaN for it, and floats for whole numbers."""
     if isinstance(value, float):
         return None if math.isnan(value) else int(value) if value.is_integer() else value
     return value
 
 
 def _time(value: Any) -> Any:
-    """pandas writes a date as a number in the unit it was asked for, and does not say which."""
+    """Converts to nanoseconds. pandas writes a date as a number, and does not say in which unit."""
     while isinstance(value, int | float) and 0 < value < _LEAST_NANOSECONDS:
         value *= 1000
     return value

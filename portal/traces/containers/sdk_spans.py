@@ -1,4 +1,4 @@
-"""A span as the Python SDK's `to_json` writes it, which is what its console exporter prints."""
+"""Converts single spans that were saved as JSON from OpenTelemetry's Python or JavaScript SDK."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -40,9 +40,6 @@ class PythonConsoleSpan(Container):
         )
 
 
-# MERGED: A span of an any-agent trace: the Python SDK's fields, with whole numbers for ids.
-
-
 class AnyAgentSpan(Container):
     """A span of an any-agent trace: the Python SDK's fields, with whole numbers for ids."""
 
@@ -62,9 +59,6 @@ class AnyAgentSpan(Container):
 def _number(value: Any) -> Any:
     """Tools that cannot hold 128 bits keep such a number as text."""
     return int(value) if isinstance(value, str) and value.isdecimal() else value
-
-
-# MERGED: A JavaScript SDK `ReadableSpan`, saved as JSON.
 
 
 class JavaScriptSpan(Container):
@@ -102,9 +96,6 @@ class JavaScriptSpan(Container):
 def _context(record: dict[str, Any]) -> dict[str, Any]:
     # JSON.stringify of a live span writes its private fields.
     return mapping(first_of(record, "spanContext", "_spanContext"))
-
-
-# MERGED: A span with its ids at the top level, as a hand-written exporter saves it.
 
 
 class FlatSpan(Container):

@@ -1,4 +1,4 @@
-"""A chat transcript as OTLP: one span, with no times, that holds the whole conversation once."""
+"""Converts a chat transcript to one OTLP span, with no times, that holds the whole conversation."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ def is_transcript(record: Any, messages_key: str) -> bool:
 
 
 def transcript_request(record: Any, messages_key: str) -> ExportTraceServiceRequest:
-    """For a record that `is_transcript` accepts. Equal records get the same run id."""
+    """Converts a record that `is_transcript` accepts. Equal records get the same run id."""
     fields = record if isinstance(record, dict) else {}
     parts = {MESSAGES: _messages(record, messages_key), SYSTEM: fields.get("system")}
     parts[TOOLS] = fields.get("tools") or fields.get("functions")

@@ -1,11 +1,11 @@
-"""Names what is not a trace, so that a refusal can say what to do about it."""
+"""Recognises files that are not traces, so that a refusal can say what to do with them."""
 
-import json
 import re
 import shlex
 from typing import Any
 
 from portal.traces.containers.transcripts import is_transcript
+from replayproof.common.text import decode_text
 
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack an archive and give its folder",
@@ -32,7 +32,7 @@ _MOST_KEYS = 6
 
 
 def describe_binary(head: bytes) -> str | None:
-    """For formats that may hold JSON text, which must not be read out of the middle of them."""
+    """Recognises binary formats. Some hold JSON text, which must not be read from the middle of them."""
     return next(
         (f"it seems to be {name}." for mark, name in _SIGNATURES.items() if re.match(mark, head, re.DOTALL)),
         None,
@@ -40,7 +40,7 @@ def describe_binary(head: bytes) -> str | None:
 
 
 def describe_text(head: bytes) -> str | None:
-    text = head.decode(json.detect_encoding(head), "replace")
+    text = decode_text(head, "replace")
     return next((f"it seems to be {name}." for mark, name in _TEXTS.items() if re.match(mark, text)), None)
 
 

@@ -1,4 +1,9 @@
-"""A dialect is one file with a `Reading` subclass, listed here. The first to claim a span reads it."""
+"""The dialects: the conventions by which instrumentation libraries name a span's attributes.
+
+Each is a `SpanReader` subclass in a file of its own. To add one, list it in `DIALECTS`. The first dialect
+whose `kind_of` accepts a span reads it. Langfuse is not listed, because it wraps the reader of another
+dialect.
+"""
 
 from portal.traces.dialects import langfuse
 from portal.traces.dialects.chat_transcript import ChatTranscript
@@ -29,8 +34,8 @@ USER_KEYS = tuple(key for dialect in _ALL for key in dialect.user_keys)
 
 
 def reader_for(span: Span) -> SpanReader:
-    reading = _in_its_own_dialect(span)
-    return langfuse.Langfuse(reading) if langfuse.TYPE in span.attributes else reading
+    reader = _in_its_own_dialect(span)
+    return langfuse.Langfuse(reader) if langfuse.TYPE in span.attributes else reader
 
 
 def _in_its_own_dialect(span: Span) -> SpanReader:

@@ -1,4 +1,7 @@
-"""Who said what in a chat transcript, whose author may give the agent and the person any name."""
+"""Reads a whole conversation from one span, as `containers/transcripts.py` writes it.
+
+A transcript's author may give the agent and the person any name, so this also works out who said what.
+"""
 
 import re
 from dataclasses import dataclass
@@ -24,11 +27,38 @@ _CALL_TYPE = re.compile(r"(?i)(?:tool|function|mcp)[-_]?(?:call|use|request)$")
 _RESULT_TYPE = re.compile(r"(?i)(?:tool|function)[-_]?(?:call[-_]?)?(?:result|output|response)$")
 
 
+MESSAGES = "replayproof.transcript.messages"
+SYSTEM = "replayproof.transcript.system"
+TOOLS = "replayproof.transcript.tools"
+
+
+class ChatTranscript(SpanReader):
+    prefixes = ("replayproof.transcript.",)
+
+    @staticmethod
+    def kind_of(span: Span) -> SpanKind | None:
+        return "agent" if MESSAGES in span.attributes else None
+
+    def conversation(self) -> RawConversation:
+        listed = structured(self.attributes[MESSAGES])
+        conversation = read_conversation(listed if isinstance(listed, list) else [])
+        if system := self.attributes.get(SYSTEM):
+            content = unquoted(system) if str(system).startswith('"') else structured(system)
+            conversation.messages[:0] = read_chat([{"role": "system", "content": content}])
+        return conversation
+
+    def model(self) -> str | None:
+        return as_name(self.attributes.get("metadata.model"))
+
+    def definitions(self) -> list[ToolDefinition]:
+        return definitions_in(self.attributes.get(TOOLS))
+
+
 @dataclass(slots=True)
 class _Entry:
     name: str | None
     role: Role | None
-    # Read as the agent's while `role` is None.
+    # While `role` is None, these are read as the agent's messages.
     messages: list[RawMessage]
     unread_call: bool
 
@@ -36,22 +66,22 @@ class _Entry:
 def read_conversation(items: list[Any]) -> RawConversation:
     entries = [_entry(fields) for item in items if (fields := _fields(item))]
     roles = _roles_by_name(entries)
-    dialogue = RawConversation([], unread_call=any(entry.unread_call for entry in entries))
+    conversation = RawConversation([], unread_call=any(entry.unread_call for entry in entries))
     for entry in entries:
         role = entry.role or roles.get(entry.name)
         for said in entry.messages:
             if entry.role or said.role == "tool" or said.requests:
-                dialogue.messages.append(said)
+                conversation.messages.append(said)
             elif role and (said.text or said.images):
                 said.role = role
-                dialogue.messages.append(said)
+                conversation.messages.append(said)
             elif said.text or said.images:
-                dialogue.unknown_speaker = True
-    return dialogue
+                conversation.unknown_speaker = True
+    return conversation
 
 
 def _roles_by_name(entries: list[_Entry]) -> dict[str | None, Role]:
-    """Whoever calls a tool is an agent. When one of two parties is known, the other is known too."""
+    """Gives roles to unknown names. Whoever calls a tool is the agent, and the other party is the person."""
     known = {entry.role for entry in entries}
     speakers, callers = set(), set()
     for entry in entries:
@@ -60,7 +90,7 @@ def _roles_by_name(entries: list[_Entry]) -> dict[str | None, Role]:
                 callers.add(entry.name)
             elif said.role != "tool" and (said.text or said.images):
                 speakers.add(entry.name)
-    # With no name on the person's messages either, a message with no name may be anyone's.
+    # Unless the person's messages are known, a message with no name could be anyone's.
     if "user" not in known:
         callers.discard(None)
     roles: dict[str | None, Role] = dict.fromkeys(callers, "assistant")
@@ -70,7 +100,7 @@ def _roles_by_name(entries: list[_Entry]) -> dict[str | None, Role]:
         roles[others.pop()] = "user"
     elif len(others) == 1 and not has_agent and "user" in known:
         opening = next(index for index, entry in enumerate(entries) if entry.role == "user")
-        # What only stands before the person's first message may be instructions.
+        # A speaker who appears only before the person's first message may be the instructions.
         if any(entry.role is None and entry.name in others for entry in entries[opening:]):
             roles[others.pop()] = "assistant"
     return roles
@@ -114,7 +144,7 @@ def _entry(fields: dict[str, Any]) -> _Entry:
 
 
 def _steps(parts: list[Any]) -> list[list[Any]]:
-    """One message may hold a call, then its result, then the answer."""
+    """Splits a message's parts at its results, since one message may hold a call, a result and an answer."""
     return [list(group) for _, group in groupby(parts, key=_is_result)] or [[]]
 
 
@@ -127,7 +157,7 @@ def _is_tool_part(part: dict[str, Any]) -> bool:
 
 
 def _plain_parts(part: Any) -> list[Any]:
-    """A call or a result under any type's name, as the parts that `read_chat` knows."""
+    """Rewrites a call or a result of any type name as the parts that `read_chat` knows."""
     if not isinstance(part, dict):
         return [part]
     kind = as_name(part.get("type")) or ""
@@ -144,33 +174,3 @@ def _plain_parts(part: Any) -> list[Any]:
     if not error and first_of(part, "output", "result") is None:
         return [call]
     return [call, part | {"type": "tool_result"} | ({"response": error, "is_error": True} if error else {})]
-
-
-# MERGED: A whole conversation on one span, as `containers/transcripts.py` writes it.
-
-
-MESSAGES = "replayproof.transcript.messages"
-SYSTEM = "replayproof.transcript.system"
-TOOLS = "replayproof.transcript.tools"
-
-
-class ChatTranscript(SpanReader):
-    prefixes = ("replayproof.transcript.",)
-
-    @staticmethod
-    def kind_of(span: Span) -> SpanKind | None:
-        return "agent" if MESSAGES in span.attributes else None
-
-    def conversation(self) -> RawConversation:
-        listed = structured(self.attributes[MESSAGES])
-        dialogue = read_conversation(listed if isinstance(listed, list) else [])
-        if system := self.attributes.get(SYSTEM):
-            content = unquoted(system) if str(system).startswith('"') else structured(system)
-            dialogue.messages[:0] = read_chat([{"role": "system", "content": content}])
-        return dialogue
-
-    def model(self) -> str | None:
-        return as_name(self.attributes.get("metadata.model"))
-
-    def definitions(self) -> list[ToolDefinition]:
-        return definitions_in(self.attributes.get(TOOLS))

@@ -1,4 +1,4 @@
-"""The current OpenTelemetry GenAI conventions: messages as JSON lists of parts."""
+"""Reads the current OpenTelemetry GenAI conventions, which record messages as JSON lists of parts."""
 
 from typing import Any, ClassVar
 
@@ -77,7 +77,7 @@ class GenAI(SpanReader):
             "execute_tool "
         )
 
-    def execution(self) -> RawToolCall:
+    def tool_call(self) -> RawToolCall:
         arguments = first_of(self.attributes, "gen_ai.tool.call.arguments", "tool_arguments")
         result = unquoted(first_of(self.attributes, "gen_ai.tool.call.result", "tool_response"))
         # Strands writes a tool span's call and result as messages.

@@ -1,4 +1,4 @@
-"""The older GenAI conventions: a span event for each message, or one for the whole prompt."""
+"""Reads the older GenAI conventions, which have a span event for each message or for the whole prompt."""
 
 from typing import Any
 
@@ -56,8 +56,8 @@ class GenAIEvents(GenAI):
             (self._first(_COMPLETION) or self.attributes).get("gen_ai.completion"), "assistant"
         )
 
-    def execution(self) -> RawToolCall:
-        current, given = super().execution(), self._first("gen_ai.tool.message")
+    def tool_call(self) -> RawToolCall:
+        current, given = super().tool_call(), self._first("gen_ai.tool.message")
         result = out_of_blocks(structured(self._first(_CHOICE).get("message")))
         return raw_tool_call(
             given.get("content") if current.arguments is None else current.arguments,
@@ -68,7 +68,7 @@ class GenAIEvents(GenAI):
     def error(self) -> str | None:
         error = super().error()
         if error is None and self.attributes.get("gen_ai.tool.status") == "error":
-            return as_text(self.execution().result) or NO_REASON
+            return as_text(self.tool_call().result) or NO_REASON
         return error
 
     def _first(self, wanted: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Google's Agent Development Kit: each request and response as JSON, in Gemini's shapes."""
+"""Reads Google's Agent Development Kit, which records requests and responses as Gemini's JSON."""
 
 from typing import Any
 
@@ -43,8 +43,8 @@ class GoogleADK(GenAI):
             return self.span.name.removeprefix("tool_call [").removesuffix("]")
         return super().tool_name()
 
-    def execution(self) -> RawToolCall:
-        if (current := super().execution()).arguments is not None:
+    def tool_call(self) -> RawToolCall:
+        if (current := super().tool_call()).arguments is not None:
             return current
         arguments, result = self.attributes.get(_ARGUMENTS), self._object(_RESULT)
         # With content capture off, both are written as empty objects.

@@ -1,4 +1,4 @@
-"""Langfuse's attributes. They lie over the dialect that a span was first written in, and fill its gaps."""
+"""Reads Langfuse's attributes, which fill the gaps of the dialect that a span was first written in."""
 
 from typing import Any
 
@@ -79,9 +79,9 @@ class Langfuse(SpanReader):
     def tool_name(self) -> str:
         return self.original.tool_name()
 
-    def execution(self) -> RawToolCall:
+    def tool_call(self) -> RawToolCall:
         ran, own = (
-            self.original.execution(),
+            self.original.tool_call(),
             raw_tool_call(self._value("input"), self._value("output"), None),
         )
         return RawToolCall(
@@ -132,7 +132,7 @@ class Langfuse(SpanReader):
 
     def _value(self, side: str) -> Any:
         value = self.attributes.get(_OBSERVATION + side)
-        # What is said of the whole trace is this span's own only at the root.
+        # The trace's input and output belong to the root span only.
         if value is None and self.span.parent_span_id is None and self.kind != "tool":
             value = self.attributes.get(f"langfuse.trace.{side}")
         return structured(unquoted(value))
@@ -152,7 +152,7 @@ def _offered_tool(item: Any) -> dict[str, Any] | None:
 
 
 def _tokens(usage: dict[str, Any]) -> tuple[int | None, int | None]:
-    """Details such as cached input are listed apart, unless the total shows that they are counted in."""
+    """Adds details such as cached input to the counts, unless the total shows that they are included."""
     given, made = (as_tokens(first_of(usage, *keys)) for keys in (_INPUT_TOTALS, _OUTPUT_TOTALS))
     if as_tokens(first_of(usage, "total", "total_tokens")) == (given or 0) + (made or 0):
         return given, made

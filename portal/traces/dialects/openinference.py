@@ -1,4 +1,4 @@
-"""OpenInference: flattened, indexed attributes."""
+"""Reads OpenInference, which flattens messages into indexed attributes."""
 
 from typing import Any
 
@@ -90,7 +90,7 @@ class OpenInference(SpanReader):
     def tool_name(self) -> str:
         return as_name(self.attributes.get("tool.name")) or self.span.name
 
-    def execution(self) -> RawToolCall:
+    def tool_call(self) -> RawToolCall:
         call_id = first_of(self.attributes, "tool.id", "tool_call.id")
         return raw_tool_call(self._value("input"), self._value("output"), call_id)
 
@@ -123,7 +123,7 @@ class OpenInference(SpanReader):
 
 
 def _as_schema(parameters: Any) -> Any:
-    """Some instrumentations record only the properties."""
+    """Returns a whole JSON Schema, since some instrumentations record only its properties."""
     fields = structured(parameters)
     if not isinstance(fields, dict) or not fields or "properties" in fields:
         return fields

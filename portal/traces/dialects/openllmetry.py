@@ -1,4 +1,4 @@
-"""OpenLLMetry: `traceloop.*` around the work and indexed messages. Newer releases mix in current GenAI."""
+"""Reads OpenLLMetry: `traceloop.*` attributes and indexed messages, mixed with GenAI in newer releases."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ class OpenLLMetry(GenAI):
         name = first_of(self.attributes, "gen_ai.tool.name", "traceloop.entity.name")
         return as_name(name) or self.span.name.removesuffix(".tool")
 
-    def execution(self) -> RawToolCall:
+    def tool_call(self) -> RawToolCall:
         call_id = self.attributes.get("gen_ai.tool.call.id")
         return raw_tool_call(self._entity("input"), self._entity("output"), call_id)
 
@@ -62,7 +62,7 @@ class OpenLLMetry(GenAI):
         ]
 
     def tool_metadata(self) -> Any:
-        # Not the association properties, which later spans inherit.
+        # The association properties are not used, because later spans inherit them.
         given = structured(self.attributes.get("traceloop.entity.input"))
         return given.get("metadata") if isinstance(given, dict) and "input_str" in given else None
 
@@ -92,7 +92,7 @@ def _message(fields: dict[str, Any]) -> dict[str, Any]:
         for call in indexed(fields, "tool_calls.")
     ]
     return {
-        # LangChain's streamed messages get a role that is none.
+        # LangChain's streamed messages have their class name as their role.
         "role": "assistant" if calls or fields.get("role") == "AIMessageChunk" else fields.get("role"),
         "content": parts if is_parts and parts else content,
         "tool_call_id": fields.get("tool_call_id"),

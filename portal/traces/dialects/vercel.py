@@ -1,4 +1,4 @@
-"""The Vercel AI SDK: a wrapper span for each function call, around provider calls and tool calls."""
+"""Reads the Vercel AI SDK, which puts one wrapper span around a function's model calls and tool calls."""
 
 from portal.traces.dialects.genai import GenAI
 from portal.traces.payloads import definitions_in, model_messages_in, raw_tool_call, read_chat
@@ -54,7 +54,7 @@ class Vercel(GenAI):
     def tool_name(self) -> str:
         return as_name(self.attributes.get("ai.toolCall.name")) or super().tool_name()
 
-    def execution(self) -> RawToolCall:
+    def tool_call(self) -> RawToolCall:
         return raw_tool_call(
             first_of(self.attributes, "ai.toolCall.args", "ai.toolCall.input"),
             unquoted(first_of(self.attributes, "ai.toolCall.result", "ai.toolCall.output")),

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from evals.experiments.schemas import ExperimentReport
-from replayproof.cli.formatters import _OF_EXPERIMENTS
+from replayproof.cli.formatters import FORMATTERS
 from replays.engine.trials.result import Cause
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Trial
@@ -164,9 +164,9 @@ def test_usage_is_that_of_whole_trials_beside_the_baselines_on_the_same_cases(te
     assert (new["total_tokens"]["mean"], new["total_tokens"]["total"]) == (15, None)
     assert (new["latency_ms"]["median"], new["latency_ms"]["left_out"]) == (150, 2)
     assert (old["baseline_on_its_cases"], new["baseline_on_its_cases"]["total_tokens"]["mean"]) == (None, 15)
-    printed = _OF_EXPERIMENTS["evals experiments get"](report)
+    printed = FORMATTERS["evals experiments get"](report)
     assert "Crashed, and counted as 0: 2 against 0." in printed
-    assert "new finished 2 case(s). The baseline on those: mean cost unknown, mean tokens 15" in printed
+    assert "new finished 2 cases. The baseline on those: mean cost unknown, mean tokens 15" in printed
 
 
 def test_pages_show_crashes_beside_the_figures(team):
@@ -237,7 +237,7 @@ def test_a_stored_receipt_without_the_counts_of_crashes_still_opens(team):
     )
     receipt = ExperimentReport.model_validate(stored).model_dump(mode="json")
     assert receipt["variants"][1]["crashed"] is None
-    assert "2 improved" in _OF_EXPERIMENTS["evals experiments cancel"](receipt)
+    assert "2 improved" in FORMATTERS["evals experiments cancel"](receipt)
 
 
 def test_a_sandbox_walk_earns_no_pass(team):

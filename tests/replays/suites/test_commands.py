@@ -25,8 +25,8 @@ def test_import_sends_its_own_scenes_and_none_that_were_kept_offline(team, here,
     report = here.json("import", here.file(ORDER))
     suite = report["upload"]["suite"]
     assert (suite["suite_id"], suite["version"], suite["scene_count"]) == ("project", 1, 1)
-    assert "The suite lacks 1 scene(s)" in report["warnings"][-1]
-    assert "already has 1 scene(s)" in here.run("import", here.file(ORDER)).out
+    assert "The suite lacks 1 scene" in report["warnings"][-1]
+    assert "already has 1 scene" in here.run("import", here.file(ORDER)).out
     assert "No scene was sent" in here.json("import", here.file(unasked))["warnings"][-1]
     assert here.json("import", "x", "--suite", "a b", code=2)["error"]["code"] == "invalid_usage"
 
@@ -97,14 +97,14 @@ def test_pull_keeps_the_tools_of_other_scenes(here, use_key):
     here.json("import", here.file(HELLO))
     shutil.rmtree("scenes")
     here.imports([ORDER])
-    assert "1 other scene(s)" in here.json("pull", "project")["warnings"][0]
+    assert "1 other scene" in here.json("pull", "project")["warnings"][0]
     assert "get_order" in Path("scenes/tools.json").read_text()
 
 
 def test_no_name_from_a_portal_leads_outside_the_folder(here, monkeypatch):
     answer = {"tools": "", "scenes": {"../../outside": {"scene.yaml": ""}}}
     monkeypatch.setenv("REPLAYPROOF_API_KEY", "key")
-    monkeypatch.setattr("replayproof.cli.client.call", lambda *_, **__: answer)
+    monkeypatch.setattr("replayproof.cli.scenes.call", lambda *_, **__: answer)
     assert (here.json("pull", "support", code=2)["error"]["code"], everything()) == ("unsafe_path", {})
 
 

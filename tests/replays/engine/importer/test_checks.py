@@ -57,7 +57,7 @@ def test_checks_added_later_are_graded_on_production(here):
     here.imports([RESET])
     add_mine(here)
     done = here.run("scenes", "check", here.folder)
-    assert (done.code, "passed 1 check(s) and failed 1; 1 were not graded" in done.out) == (0, True)
+    assert (done.code, "passed 1 check and failed 1; 1 not graded" in done.out) == (0, True)
     assert results(here.folder) == {
         "resolves_the_request": ("not_graded", None, None),
         "no_reset": ("failed", False, 0),

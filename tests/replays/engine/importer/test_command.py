@@ -55,8 +55,8 @@ def statuses(report):
 
 def test_it_ends_with_a_summary_and_a_command_that_works(here, monkeypatch):
     out = here.run("import", "--offline", here.file(FIRST, SECOND, IDLE)).out
-    assert "Read 3 trace(s): 1 conversation(s)" in out
-    assert "Left out 1 trace(s) with no agent activity." in out
+    assert "Read 3 traces: 1 conversation " in out
+    assert "Left out 1 trace with no agent activity." in out
     program, *arguments = shlex.split(out.splitlines()[-1])
     Path("agent.py").write_text("from replayproof_sdk import chat\nchat(lambda messages: 'Hi.')")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

@@ -66,7 +66,7 @@ def test_an_edited_effect_and_user_survive_and_a_deleted_scene_file_comes_back(h
 def test_identical_transcripts_count_once_and_that_is_said(here):
     report, _ = imported(here, here.file(LOOKUP, LOOKUP, LOOKUP))
     assert report["conversations"] == 1
-    assert "2 transcript(s) repeat an earlier one" in report["warnings"][0]
+    assert "skipped 2 exact repeats of an earlier transcript" in report["warnings"][0]
 
 
 def test_a_person_may_begin_a_message_with_the_word_observation(here):

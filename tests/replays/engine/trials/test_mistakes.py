@@ -128,7 +128,7 @@ def test_a_damaged_scene_stops_only_a_run_that_includes_it(here, scene):
     run(here, DECLINES, "--save-baseline")
     (other / "observations.jsonl").write_text("<<<<<<< HEAD\n")
     done = run(here, DECLINES, scene.name, "--save-baseline")
-    assert (done.code, other.name in done.err, "1 other(s) keep theirs" in done.out) == (0, True, True)
+    assert (done.code, other.name in done.err, "and kept that of 1 other." in done.out) == (0, True, True)
     assert run(here, DECLINES).code == 2
 
 
