@@ -118,21 +118,21 @@ def scene(root: Path, name: str) -> LoadedScene:
 
 @contextmanager
 def trials_of(
-    root: Path, case: LoadedScene, command: str, warm: bool = False
+    root: Path, loaded: LoadedScene, command: str, warm: bool = False
 ) -> Iterator[Callable[[], None]]:
-    """Each call is a whole trial: its world, the conversation, the verdict and its files."""
+    """Each call is a whole trial: its server, the conversation, the verdict and its files."""
     agent, options = AgentSettings(command=command, warm=warm), ReplayOptions(model_answers="recorded")
     folder, numbers = ReplayFolder(root), count(1)
     spending = Spending(None, None, {})
     with open_replay_context(
         ReplaySettings(agent=agent, run=options), root, ENVIRONMENT, None, spending
-    ) as stage:
+    ) as context:
 
         def trial() -> None:
             log, number = TrialLog(), next(numbers)
-            result = run_trial(stage, case, number, log, folder.agent_output(case.name, number))
+            result = run_trial(context, loaded, number, log, folder.agent_output(loaded.name, number))
             folder.save_trial(result, log.events)
-            if not result.valid or result.crash or result.turns != len(case.messages):
+            if not result.valid or result.crash or result.turns != len(loaded.messages):
                 raise SystemExit(f"The trial did not finish: {result.fault or result.crash}")
 
         yield trial
@@ -140,16 +140,18 @@ def trials_of(
 
 def trivial_trial(root: Path) -> None:
     (root / "trivial.py").write_text(TRIVIAL)
-    case = scene(root, "richard")
+    loaded = scene(root, "richard")
 
     def starts(*words: str) -> Callable[[], object]:
         command = [sys.executable, *words]
-        return lambda: [subprocess.run(command, cwd=root, env=ENVIRONMENT, check=True) for _ in case.messages]
+        return lambda: [
+            subprocess.run(command, cwd=root, env=ENVIRONMENT, check=True) for _ in loaded.messages
+        ]
 
-    with trials_of(root, case, shlex.join([sys.executable, "trivial.py"])) as trial:
+    with trials_of(root, loaded, shlex.join([sys.executable, "trivial.py"])) as trial:
         whole, *bare = in_turns(100, trial, starts("trivial.py"), starts("-c", "pass"))
     for name, seconds in zip(("the same script outside a test", "python -c pass"), bare, strict=True):
-        against = f"{len(case.messages)} starts of {name}"
+        against = f"{len(loaded.messages)} starts of {name}"
         report("A trivial trial", whole, against, seconds, "at most 1.5", lambda ratio: ratio <= 1.5)
 
 
@@ -168,8 +170,8 @@ def wrapped_call(root: Path) -> None:
 
 
 def warm_trial(root: Path) -> None:
-    case = scene(root, "richard")
-    with trials_of(root, case, EXAMPLE) as cold, trials_of(root, case, EXAMPLE, warm=True) as warm:
+    loaded = scene(root, "richard")
+    with trials_of(root, loaded, EXAMPLE) as cold, trials_of(root, loaded, EXAMPLE, warm=True) as warm:
         print(f"The first warm trial, which learns and preloads the imports: {timed(warm):.1f} s")
         slow, fast = in_turns(7, cold, warm)
     report("A cold trial of the example", slow, "a warm one", fast, "at least 5", lambda ratio: ratio >= 5)

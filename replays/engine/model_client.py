@@ -1,4 +1,7 @@
-"""How a replay asks a model to judge, play the customer or simulate an answer."""
+"""How a replay itself asks a model: to judge a check, to play the customer or to simulate a tool.
+
+`LocalModelClient` calls the gateway from this machine. A portal's workers have a `ModelClient` of their own.
+"""
 
 import json
 import re
@@ -28,17 +31,24 @@ from replays.engine.trial_server.log import Fault, Party
 
 Purpose = Literal["judge", "customer", "simulation"]
 
+# The wait before each retry, when the provider names none of its own.
+PAUSES_SECONDS = (0.5, 2.0)
+MAX_RETRY_AFTER_SECONDS = 20.0
+
+# Whose fault it is when a question gets no answer, by its purpose.
+PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
+
 
 @dataclass(frozen=True, slots=True)
 class ModelQuestion:
     purpose: Purpose
-    # What the messages hold, for a content policy to allow or refuse.
+    # The kinds of content in the messages, which a project's content policy may refuse.
     evidence: Sequence[EvidenceClass]
-    # Instructions under the system's role, and recorded content under the user's.
+    # Instructions go in the system message, and recorded content goes in the user message.
     messages: Sequence[Mapping[str, str]]
     schema: Mapping[str, Any]
     max_completion_tokens: int = 2000
-    # None for the configured one.
+    # None means the configured default model.
     model: str | None = None
 
     @classmethod
@@ -57,16 +67,16 @@ class ModelQuestion:
 
 
 class ModelClient(Protocol):
-    # Whoever builds a question passes recorded content through this.
+    # The caller must pass recorded content through this before putting it in a question.
     redactor: Redactor
 
     def ask(self, question: ModelQuestion) -> str:
-        """The reply's text. Raises Fault when there is none. Safe to call from several threads."""
+        """Returns the reply's text, or raises Fault. Several threads may call it at once."""
         ...
 
 
 def fields_in(reply: str) -> dict[str, Any]:
-    """Empty when the reply is no JSON object."""
+    """The reply as a JSON object, or an empty one if it is anything else."""
     try:
         fields = json.loads(re.sub(r"^```(?:json)?|```$", "", reply.strip()))
     except (ValueError, RecursionError):
@@ -75,24 +85,13 @@ def fields_in(reply: str) -> dict[str, Any]:
 
 
 def _redacted(value: Any, redactor: Redactor) -> Any:
-    """Value by value, since JSON's escapes would hide a match."""
+    """Redacts each value separately, since JSON's escapes would hide a match in the serialised text."""
     if isinstance(value, dict):
         return {_redacted(key, redactor): _redacted(item, redactor) for key, item in value.items()}
     if isinstance(value, list):
         return [_redacted(item, redactor) for item in value]
     text, removed = redactor.redact(str(value))
     return text if removed else value
-
-
-# MERGED: The judge, the customer and simulated answers, asked from this machine through the gateway.
-
-
-# Before each retry, when the provider names no wait of its own.
-PAUSES_SECONDS = (0.5, 2.0)
-MAX_RETRY_AFTER_SECONDS = 20.0
-
-# Whose fault it is when a question gets no answer, by its purpose.
-PARTIES: dict[str, Party] = {"judge": "judge", "customer": "customer", "simulation": "replay"}
 
 
 def with_retries(call: Callable[[], ModelReply | ModelFailure]) -> ModelReply | ModelFailure:
@@ -109,7 +108,7 @@ def with_retries(call: Callable[[], ModelReply | ModelFailure]) -> ModelReply | 
 
 
 def failure_in(question: ModelQuestion, answer: ModelReply | ModelFailure) -> ModelFailure | None:
-    """A reply that its asker cannot use is paid for in vain too."""
+    """Also counts a reply that cannot be used as a failure, since it was paid for in vain."""
     if isinstance(answer, ModelFailure):
         return answer
     asked = question.schema.get("properties", {})
@@ -133,7 +132,7 @@ def local_model_client(environ: Mapping[str, str], spending: Spending) -> ModelC
         raise Refusal("invalid_configuration", str(error)) from None
     if gateway and gateway.default_model:
         return LocalModelClient(gateway, gateway.default_model, spending)
-    # OpenRouter's key alone may be there for the agent, but this address is set only for us.
+    # OpenRouter's key may be set only for the agent, but this variable has no other use than ours.
     if environ.get("REPLAYPROOF_JUDGE_BASE_URL", "").strip():
         message = "REPLAYPROOF_JUDGE_BASE_URL is set, but no model is named. Set REPLAYPROOF_JUDGE_MODEL too."
         raise Refusal("model_not_named", message)
@@ -142,7 +141,7 @@ def local_model_client(environ: Mapping[str, str], spending: Spending) -> ModelC
 
 class LocalModelClient:
     def __init__(self, gateway: Gateway, model: str, spending: Spending) -> None:
-        # Patterns belong to a portal's project. Secrets left the scenes when they were imported.
+        # Redaction patterns belong to a portal's project. Secrets were removed from the scenes at import.
         self.redactor = Redactor([])
         self._gateway, self._model, self._spending = gateway, model, spending
         # By model and purpose, the codes of the latest questions that failed, newest first.
@@ -167,7 +166,7 @@ class LocalModelClient:
                     self._spending.stop(Fault("harness", failure.code, stop_message(model, codes, failure)))
 
     def _call(self, model: str, body: bytes, cap: int) -> ModelReply | ModelFailure:
-        hold = self._spending.admit(model, len(body), cap)
+        reservation = self._spending.reserve(model, len(body), cap)
         usage, billable = ModelUsage(), True
         try:
             answer = send(self._gateway, body)
@@ -175,4 +174,4 @@ class LocalModelClient:
             billable = isinstance(answer, ModelReply) or not (answer.sent == "no" or answer.turned_away)
             return answer
         finally:
-            self._spending.settle(hold, usage, billable=billable)
+            self._spending.settle(reservation, usage, billable=billable)

@@ -1,4 +1,4 @@
-"""--max-model-calls and --max-cost: a live call is admitted only if its worst case fits."""
+"""Enforces --max-model-calls and --max-cost: a live call is sent only if its worst-case cost fits."""
 
 import json
 import threading
@@ -10,19 +10,20 @@ from typing import Annotated, NoReturn
 from pydantic import Field
 
 from portal.gateway.replies import ModelUsage
+from replayproof.common.text import counted
 from replays.engine.trial_server.log import Fault
 from replays.engine.yaml_files import YamlSection
 
 Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 
-# Past this, a reported cost is a provider's mistake, and would overflow a sum.
+# A reported cost above this is the provider's mistake, and would overflow a sum.
 _MAX_CALL_USD = 10**6
 
 
 class Price(YamlSection):
     input_per_million: Dollars
     output_per_million: Dollars
-    # Under --max-cost, the cap that is put in a request which has none of its own.
+    # Under --max-cost, this token limit is added to a request that has none of its own.
     max_output_tokens: Annotated[int, Field(ge=1)] = 4096
 
     def of(self, input_tokens: int, output_tokens: int) -> Decimal:
@@ -37,13 +38,13 @@ class CostReservation:
 
 
 class Spending:
-    """One for a run, shared by its threads. After one refusal it admits nothing more."""
+    """What one replay has spent, shared by its threads. After one call is refused, all later ones are."""
 
     def __init__(self, max_calls: int | None, max_cost: Decimal | None, prices: Mapping[str, Price]) -> None:
         self.max_calls, self.max_cost, self.prices = max_calls, max_cost, prices
         self.calls = 0
         self.stopped: Fault | None = None
-        # Calls that have not ended, and those that ended without saying what they cost.
+        # The calls that have not ended, and those that ended without reporting their cost.
         self._unknown_calls = 0
         self._spent = self._held = self._kept = Decimal(0)
         self._changed = threading.Condition()
@@ -55,12 +56,16 @@ class Spending:
             return None if self._unknown_calls else float(self._spent)
 
     def output_cap(self, model: str) -> int | None:
-        """What to put in a request that sets no cap. None leaves the request as it is."""
+        """The token limit to add to a request that has none. None leaves the request as it is."""
         price = self.prices.get(model)
         return price.max_output_tokens if price and self.max_cost is not None else None
 
-    def admit(self, model: str, input_tokens: int, output_tokens: int) -> CostReservation:
-        """Takes upper bounds. Raises Fault, or gives a hold that must be settled or cancelled, once."""
+    def reserve(self, model: str, input_tokens: int, output_tokens: int) -> CostReservation:
+        """Reserves a call's worst-case cost, given upper bounds on its tokens, or raises Fault.
+
+        It waits if the call would fit once running calls have settled. Settle or cancel the reservation
+        exactly once.
+        """
         price = self.prices.get(model)
         worst = price.of(input_tokens, output_tokens) if price else Decimal(0)
         with self._changed:
@@ -72,36 +77,38 @@ class Spending:
             self.calls += 1
             self._unknown_calls += 1
             self._held += worst
-            # A waiting call may just have lost the last place.
+            # This may have been the last call allowed, and waiting calls must learn that.
             self._changed.notify_all()
         return CostReservation(price, worst)
 
-    def settle(self, hold: CostReservation, usage: ModelUsage, *, billable: bool = True) -> Decimal | None:
-        """The call's cost. If that is unknown, its worst case goes on counting against the limit."""
-        cost = _cost(hold.price, usage)
+    def settle(
+        self, reservation: CostReservation, usage: ModelUsage, *, billable: bool = True
+    ) -> Decimal | None:
+        """Returns the call's cost. If that is unknown, its worst case goes on counting against the limit."""
+        cost = _cost(reservation.price, usage)
         if cost is None and not billable:
             cost = Decimal(0)
         with self._changed:
-            self._held -= hold.usd
+            self._held -= reservation.usd
             if cost is None:
-                self._kept += hold.usd
+                self._kept += reservation.usd
             else:
                 self._spent += cost
                 self._unknown_calls -= 1
             self._changed.notify_all()
         return cost
 
-    def cancel(self, hold: CostReservation) -> None:
-        """For a call that was admitted and then never tried."""
+    def cancel(self, reservation: CostReservation) -> None:
+        """Releases the reservation of a call that was never sent."""
         with self._changed:
             self.calls -= 1
-            self.settle(hold, ModelUsage(), billable=False)
+            self.settle(reservation, ModelUsage(), billable=False)
 
     def require_bound(self, what: str) -> None:
-        """For a call whose worst case cannot be told from its request."""
+        """Under --max-cost, refuses a call whose worst-case cost cannot be told from its request."""
         if self.max_cost is not None:
             message = f"The cost of {what} has no bound that --max-cost could hold it to."
-            self._stop("cost_limit", f"{message} Limit the run with --max-model-calls instead.")
+            self._stop("cost_limit", f"{message} Limit the replay with --max-model-calls instead.")
 
     def stop(self, fault: Fault) -> None:
         with self._changed:
@@ -112,8 +119,9 @@ class Spending:
         if self.stopped:
             raise replace(self.stopped)
         if self.max_calls is not None and self.calls >= self.max_calls:
-            message = f"The run has made the {self.max_calls:,} model call(s) that --max-model-calls allows."
-            self._stop("model_call_limit", f"{message} Raise it, or run fewer tests or trials.")
+            calls = counted(self.max_calls, "model call")
+            message = f"The replay has made the {calls} that --max-model-calls allows."
+            self._stop("model_call_limit", f"{message} Raise it, or replay fewer scenes or trials.")
         if self.max_cost is None:
             return
         if model not in self.prices:
@@ -131,7 +139,7 @@ class Spending:
         with self._changed:
             self.stopped = self.stopped or Fault("harness", code, message)
             self._changed.notify_all()
-            # A copy, since threads that raise one exception would share its traceback.
+            # Raise a copy, since threads that raise the same exception would share its traceback.
             raise replace(self.stopped)
 
 

@@ -119,7 +119,7 @@ class PortalModels:
         attempt, answer = send_replay_call(call, lambda: not self.abandoned and unfinished.exists())
         if attempt.state != attempt.State.RELEASED:
             # This only adds to the replay's own totals. The project's budget has already allowed the call.
-            self._spending.settle(self._spending.admit("", 0, 0), ModelUsage(cost_usd=attempt.cost_usd))
+            self._spending.settle(self._spending.reserve("", 0, 0), ModelUsage(cost_usd=attempt.cost_usd))
         return answer
 
     def _fault(self, question: ModelQuestion, code: str, message: str, stops: bool) -> Fault:

@@ -1,4 +1,4 @@
-"""Reads the agent's command. No shell is involved, so `|`, `&&` and `$NAME` mean nothing."""
+"""The agent's command, which runs without a shell, and the environment that it inherits."""
 
 import os
 import re
@@ -12,9 +12,19 @@ from replayproof.common.refusals import Refusal
 SHELL_WORDS = {"|", "||", "&&", "&", ">", ">>", "<", "2>&1"}
 USE_A_SHELL = "Put it in a script, or write: sh -c '...'"
 
+_OURS = "REPLAYPROOF_"
+# An agent inherits only those of our variables that the SDK reads, so a secret added later stays out too.
+_FOR_THE_SDK = ("REPLAYPROOF_TOOLS_TIMEOUT_SECONDS",)
+# With these two set, Bolt would switch to OAuth and ignore the Slack twin's token.
+_SLACK_OAUTH = ("SLACK_CLIENT_ID", "SLACK_CLIENT_SECRET")
+_SLACK_TOKEN = re.compile(r"\s*(xox[a-z][.-]|xapp-)")
+# An exporter's headers can hold the portal's key, and a trial exports nothing anyway.
+_EXPORTER_HEADERS = re.compile(r"OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
+_LOOPBACK = "127.0.0.1,localhost"
+
 
 def read_command(command: str | Sequence[str], folder: Path, environment: Mapping[str, str]) -> list[str]:
-    """The command's words, with the program as an absolute path."""
+    """Splits the command into words, and makes the program an absolute path."""
     try:
         words = shlex.split(command) if isinstance(command, str) else list(command)
     except ValueError as error:
@@ -43,7 +53,7 @@ def _shell_syntax(command: str, words: list[str]) -> str | None:
 
 
 def _find(program: str, folder: Path, path: str) -> str:
-    # Links stay unresolved: a virtual environment's python is one.
+    # Symbolic links stay unresolved, because a virtual environment's python is one.
     folder = folder.absolute()
     path = os.pathsep.join(str(folder / entry) for entry in path.split(os.pathsep))
     if found := shutil.which(str(folder / program) if os.sep in program else program, path=path):
@@ -59,22 +69,12 @@ def _find(program: str, folder: Path, path: str) -> str:
     raise Refusal("agent_not_found", f"There is no program {program!r} {where}. {advice}")
 
 
-# MERGED: What an agent under test may know of the environment that started it.
-
-
-_OURS = "REPLAYPROOF_"
-# Of our settings an agent inherits only what the SDK reads, so that a secret added later stays out too.
-_FOR_THE_SDK = ("REPLAYPROOF_TOOLS_TIMEOUT_SECONDS",)
-# With these two, Bolt would also turn to OAuth and ignore the twin's token.
-_SLACK_OAUTH = ("SLACK_CLIENT_ID", "SLACK_CLIENT_SECRET")
-_SLACK_TOKEN = re.compile(r"\s*(xox[a-z][.-]|xapp-)")
-# An exporter's headers hold the portal's key once more, and nothing is exported from a trial.
-_EXPORTER_HEADERS = re.compile(r"OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
-_LOOPBACK = "127.0.0.1,localhost"
-
-
 def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
-    """What all trials share. A Slack token under any name is emptied, and filled in by each trial."""
+    """The environment that all trials share.
+
+    A Slack token under any name is cut down to its prefix, and `with_dummy_tokens` replaces it for each
+    trial.
+    """
     kept = {
         name: found[1] if (found := _SLACK_TOKEN.match(value)) else value
         for name, value in environ.items()
@@ -83,7 +83,7 @@ def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
     for name in ("NO_PROXY", "no_proxy"):
         given = environ.get(name) or environ.get(name.swapcase())
         kept[name] = given if given == "*" else ",".join(filter(None, (given, _LOOPBACK)))
-    # A trial's spans must not arrive among production's, and a hung agent's last words must not be lost.
+    # A trial's spans must not arrive among production's, and a hung agent's last output must not be lost.
     return kept | {"OTEL_SDK_DISABLED": "true", "PYTHONUNBUFFERED": "1"}
 
 

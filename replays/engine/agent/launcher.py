@@ -1,4 +1,4 @@
-"""Starts the agent's command afresh every time."""
+"""Starts the agent's command, either as a new process (cold) or as a fork of the fork server (warm)."""
 
 import json
 import os
@@ -12,26 +12,44 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.agent import forkserver
 from replays.engine.agent.command import read_command
 from replays.engine.agent.process_tree import MARKER_VARIABLE
 from replays.engine.agent.supervisor import AgentProcess, ProcessSupervisor, new_marker
 
+TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
+READY_SECONDS = 30
+FORK_SERVER = Path(__file__).with_name("forkserver.py")
+TURN_IT_OFF = f"To run without it, set agent.warm to false in {WHERE_SET}."
+
+# Loads the fork server by its path, so that no folder of ours is ever on the agent's sys.path.
+BOOTSTRAP = """\
+import sys
+if sys.version_info < (3, 9): sys.exit("It needs Python 3.9 or newer.")
+if sys.path[0] == "": del sys.path[0]
+import importlib.util as util, json
+spec = util.spec_from_file_location("_replayproof_warm", sys.argv[1])
+server = sys.modules[spec.name] = util.module_from_spec(spec)
+spec.loader.exec_module(server)
+server.main(json.loads(sys.argv[2]))
+"""
+
 
 class ColdLauncher:
+    """Starts a new process each time."""
+
     def __init__(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
         self.words, self.folder = words, folder
-        # Otherwise a Python agent that hangs and is ended takes its last prints with it.
+        # Without this, a Python agent that hangs and is killed loses its last output.
         self.environment = {"PYTHONUNBUFFERED": "1", **environment}
         self.supervisor = ProcessSupervisor()
 
     def start(
         self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]
     ) -> AgentProcess:
+        """Adds `environment` to the shared one, and appends the agent's stdout and stderr to `output`."""
         return self.spawn(self.words, environment, output, on_exit)
 
     def spawn(
@@ -42,13 +60,13 @@ class ColdLauncher:
         on_exit: Callable[[], None],
         descriptors: Sequence[int] = (),
     ) -> AgentProcess:
-        mark = new_marker()
+        marker = new_marker()
         reading, writing = os.pipe()
         try:
             child = subprocess.Popen(
                 words,
                 cwd=self.folder,
-                env={**self.environment, **environment, MARKER_VARIABLE: mark},
+                env={**self.environment, **environment, MARKER_VARIABLE: marker},
                 stdin=subprocess.DEVNULL,
                 stdout=writing,
                 stderr=writing,
@@ -63,35 +81,15 @@ class ColdLauncher:
             ) from None
         finally:
             os.close(writing)
-        return self.supervisor.adopt(child.pid, mark, child.wait, reading, output, on_exit)
+        return self.supervisor.adopt(child.pid, marker, child.wait, reading, output, on_exit)
 
     def close(self) -> None:
         self.supervisor.close()
 
 
-# MERGED: Starts a Python agent as a fork of a server that has already imported its libraries.
-
-
-TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
-READY_SECONDS = 30
-TURN_IT_OFF = f"To run without it, set agent.warm to false in {WHERE_SET}."
-
-# Loads the server by its path, so that no folder of ours is ever on the agent's sys.path.
-BOOTSTRAP = """\
-import sys
-if sys.version_info < (3, 9): sys.exit("It needs Python 3.9 or newer.")
-if sys.path[0] == "": del sys.path[0]
-import importlib.util as util, json
-spec = util.spec_from_file_location("_replayproof_warm", sys.argv[1])
-sys.modules[spec.name] = util.module_from_spec(spec)
-from _replayproof_warm.serving import main
-main(json.loads(sys.argv[2]))
-"""
-
-
 @dataclass(frozen=True, slots=True)
 class PythonCommand:
-    # With its own options.
+    # The interpreter's path, followed by its own options.
     interpreter: list[str]
     script: str | None
     module: str | None
@@ -119,12 +117,14 @@ def read_python_command(words: list[str], folder: Path) -> PythonCommand:
 
 
 class WarmLauncher:
+    """Forks a Python agent from a server that has already imported its libraries."""
+
     def __init__(self, words: list[str], folder: Path, environment: Mapping[str, str]) -> None:
         command = read_python_command(words, folder)
         self._lock = threading.Lock()
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-warm-")))
-            # Bound and never listening: whatever connects here is refused.
+            # This port is bound and never listens, so whatever connects to it is refused.
             dead_end = stack.enter_context(socket.socket())
             dead_end.bind(("127.0.0.1", 0))
             self._control, theirs = socket.socketpair()
@@ -145,10 +145,10 @@ class WarmLauncher:
             "arguments": command.arguments,
             "control": control.fileno(),
             "notes": str(scratch / "notes"),
-            "mark": MARKER_VARIABLE,
+            "marker": MARKER_VARIABLE,
             "dead_end": dead_end,
         }
-        words = [*command.interpreter, "-c", BOOTSTRAP, forkserver.__file__, json.dumps(plan)]
+        words = [*command.interpreter, "-c", BOOTSTRAP, str(FORK_SERVER), json.dumps(plan)]
         self._server = self._cold.spawn(
             words, {TOOLS_URL: dead_end}, scratch / "output", lambda: None, [control.fileno()]
         )
@@ -169,10 +169,10 @@ class WarmLauncher:
     def start(
         self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]
     ) -> AgentProcess:
-        mark, shared = new_marker(), self._cold.environment
+        marker, shared = new_marker(), self._cold.environment
         own = [name for name, value in environment.items() if shared.get(name) != value]
         request = {
-            "environment": {**shared, **environment, MARKER_VARIABLE: mark},
+            "environment": {**shared, **environment, MARKER_VARIABLE: marker},
             "varying": [*own, TOOLS_URL, MARKER_VARIABLE],
         }
         reading, writing = os.pipe()
@@ -188,7 +188,7 @@ class WarmLauncher:
             ours.sendall(json.dumps(request).encode() + b"\n")
             answer = lines.readline().split()
         if answer[:1] != [b"pid"]:
-            # The server is gone, or a preloaded library read a variable that this start changes.
+            # The fork server is gone, or a preloaded library has read a variable that this start changes.
             lines.close()
             os.close(reading)
             return self._cold.start(environment, output, on_exit)
@@ -196,41 +196,22 @@ class WarmLauncher:
         def wait() -> int:
             with lines, suppress(OSError, IndexError):
                 return int(lines.readline().split()[1])
-            # The server died, and the supervisor now kills the agent.
+            # The fork server died, and the supervisor now kills the agent.
             return -signal.SIGKILL
 
-        return self._cold.supervisor.adopt(int(answer[1]), mark, wait, reading, output, on_exit)
+        return self._cold.supervisor.adopt(int(answer[1]), marker, wait, reading, output, on_exit)
 
     def close(self) -> None:
         self._stack.close()
 
 
-# MERGED: How a run starts the agent under test.
-
-
-class Process(Protocol):
-    # None while it runs, and negative for a signal. Its children are gone by the time this is set.
-    exit_code: int | None
-
-    def end(self) -> None:
-        """Ends it and all its children, and waits for that. Safe to repeat."""
-
-
-class Launcher(Protocol):
-    def start(self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]) -> Process:
-        """Adds `environment` to the launcher's own, and appends stdout and stderr to `output`.
-
-        `on_exit` is called from a thread, once `exit_code` is set.
-        """
-
-    def close(self) -> None:
-        """Ends whatever still runs."""
+Launcher = ColdLauncher | WarmLauncher
 
 
 def open_launcher(
     command: str | Sequence[str], folder: Path, *, warm: bool, environment: Mapping[str, str]
 ) -> Launcher:
-    """`environment` is the part that all trials share. Nothing else is inherited from this process."""
+    """`environment` is the part that all trials share. The agent inherits nothing else from this process."""
     if os.name != "posix":
         raise Refusal("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
     words = read_command(command, folder, environment)

@@ -1,7 +1,7 @@
-"""Finds and ends every process that an agent started.
+"""Finds and kills every process that an agent started.
 
-Run as a script, this is the watchdog, which does so after the runner itself is killed. It therefore
-imports the standard library only.
+Run as a script, this is the watchdog, which does the same after the replay's own process is killed. It
+therefore imports only the standard library.
 """
 
 import os
@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# Children inherit this variable, so it gives away one that left the group and lost its parent.
+# Children inherit this variable, so it identifies even one that left the group and lost its parent.
 MARKER_VARIABLE = "REPLAYPROOF_PROCESS"
 SWEEPS = 50
 
@@ -20,9 +20,9 @@ def signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def kill_process_tree(leader: int, mark: str) -> None:
-    # Look before killing the group, while its children can still be told by their parents.
-    found, killed = find_process_tree(leader, mark), set[int]()
+def kill_process_tree(leader: int, marker: str) -> None:
+    # Search before killing the group, while its children can still be recognised by their parents.
+    found, killed = find_process_tree(leader, marker), set[int]()
     signal_group(leader, signal.SIGKILL)
     for _ in range(SWEEPS):
         if not found:
@@ -32,12 +32,12 @@ def kill_process_tree(leader: int, mark: str) -> None:
                 os.kill(pid, signal.SIGKILL)
         killed |= found
         # One of them may have forked meanwhile.
-        found = find_process_tree(leader, mark) - killed
+        found = find_process_tree(leader, marker) - killed
 
 
-def find_process_tree(leader: int, mark: str) -> set[int]:
-    """Those in the leader's session or with its mark, and their descendants. Empty without /proc."""
-    needle = f"{MARKER_VARIABLE}={mark}\0".encode()
+def find_process_tree(leader: int, marker: str) -> set[int]:
+    """The processes in the leader's session or with its marker, and their descendants. Needs /proc."""
+    needle = f"{MARKER_VARIABLE}={marker}\0".encode()
     found: set[int] = set()
     for pid in _started_after(leader):
         with suppress(OSError, ValueError):
@@ -52,7 +52,7 @@ def find_process_tree(leader: int, mark: str) -> set[int]:
 
 
 def _started_after(leader: int) -> list[int]:
-    """Oldest first. Ids count up and wrap around, so few processes need reading."""
+    """The ids of later processes, oldest first. Ids count up and wrap around, so few of them need reading."""
     try:
         pids = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
         newest = int(_read("/proc/loadavg").split()[-1])
@@ -67,16 +67,19 @@ def _read(path: str) -> bytes:
 
 
 def run_watchdog() -> None:
-    """Each line names a family that began (`leader mark`) or ended (`leader`). Input ends with the runner."""
+    """Kills the agents that still run when standard input closes, which means that the replay has ended.
+
+    A line `leader marker` says that an agent started, and a line `leader` says that it ended.
+    """
     running: dict[int, str] = {}
     for line in sys.stdin:
-        leader, _, mark = line.strip().partition(" ")
-        if mark:
-            running[int(leader)] = mark
+        leader, _, marker = line.strip().partition(" ")
+        if marker:
+            running[int(leader)] = marker
         else:
             running.pop(int(leader), None)
-    for pid, mark in running.items():
-        kill_process_tree(pid, mark)
+    for pid, marker in running.items():
+        kill_process_tree(pid, marker)
 
 
 if __name__ == "__main__":

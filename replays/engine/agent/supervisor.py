@@ -1,4 +1,4 @@
-"""Keeps an agent's output, up to a cap. The rest is read and dropped, so the agent never blocks on it."""
+"""Follows running agents: copies their output, reports their exit, and leaves none behind."""
 
 import os
 import secrets
@@ -12,13 +12,113 @@ from pathlib import Path
 
 from replays.engine.agent import process_tree
 
-# A file keeps its first MiB. Past that, each start adds only its end, where a crash explains itself.
+# An output file keeps its first MiB. After that, each start of the agent adds only the end of its output,
+# which is where a crash is explained.
 HEAD_BYTES = 1024 * 1024
 TAIL_BYTES = 16 * 1024
 
+# How long an agent gets between SIGTERM and SIGKILL.
+GRACE_SECONDS = 1.0
+# How long to wait for the output pipe to close. Only a process that we could not find keeps it open.
+DRAIN_SECONDS = 1.0
+
+
+def new_marker() -> str:
+    return secrets.token_hex(12)
+
+
+class AgentProcess:
+    def __init__(self, pid: int, marker: str) -> None:
+        self.pid, self.marker = pid, marker
+        # None while it runs, and negative for a signal. Its children are gone by the time this is set.
+        self.exit_code: int | None = None
+        self.over = threading.Event()
+
+    def end(self) -> None:
+        """Ends the process and all its children, and waits for that. It is safe to call again."""
+        if self.over.is_set():
+            return
+        process_tree.signal_group(self.pid, signal.SIGTERM)
+        if not self.over.wait(GRACE_SECONDS):
+            process_tree.kill_process_tree(self.pid, self.marker)
+            self.over.wait()
+
+
+class ProcessSupervisor:
+    """Each launcher has one. Its watchdog process kills the agents if this process dies without doing so."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: list[AgentProcess] = []
+        self._closed = False
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", process_tree.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def adopt(
+        self,
+        pid: int,
+        marker: str,
+        wait: Callable[[], int],
+        pipe: int,
+        output: Path,
+        on_exit: Callable[[], None],
+    ) -> AgentProcess:
+        """Follows a process that has just started, and calls `on_exit` from a thread once it has ended.
+
+        `pid` leads a session, `wait` blocks until it has an exit code, and `pipe` carries its output.
+        """
+        process = AgentProcess(pid, marker)
+        with self._lock:
+            self._running.append(process)
+            self._tell_watchdog(f"{pid} {marker}")
+            too_late = self._closed
+        reader = threading.Thread(target=copy_output, args=(pipe, output), daemon=True)
+
+        def follow() -> None:
+            reader.start()
+            code = wait()
+            process_tree.kill_process_tree(pid, marker)
+            reader.join(DRAIN_SECONDS)
+            with self._lock:
+                self._running.remove(process)
+                self._tell_watchdog(str(pid))
+            process.exit_code = code
+            process.over.set()
+            on_exit()
+
+        threading.Thread(target=follow, daemon=True).start()
+        if too_late:
+            process.end()
+        return process
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            running = list(self._running)
+        # End the newest first, because a warm agent's exit is reported by the fork server, which is older.
+        for process in reversed(running):
+            process.end()
+        with self._lock:
+            assert self._watchdog.stdin
+            self._watchdog.stdin.close()
+        self._watchdog.wait()
+
+    def _tell_watchdog(self, line: str) -> None:
+        assert self._watchdog.stdin
+        with suppress(OSError, ValueError):
+            self._watchdog.stdin.write(f"{line}\n".encode())
+
 
 def copy_output(pipe: int, path: Path) -> None:
-    """Appends what comes through the pipe until it closes."""
+    """Appends what comes through the pipe until it closes.
+
+    Output past the limit is read and dropped, so the agent never blocks on a full pipe.
+    """
     room = HEAD_BYTES - path.stat().st_size if path.exists() else HEAD_BYTES
     tail, beyond = b"", 0
     while chunk := os.read(pipe, 65536):
@@ -38,98 +138,3 @@ def _append(path: Path, data: bytes) -> None:
     if data:
         with suppress(OSError), path.open("ab") as file:
             file.write(data)
-
-
-# MERGED: A running agent, however it was started, and the supervisor that sees that none is left behind.
-
-
-# How long an agent gets between SIGTERM and SIGKILL.
-GRACE_SECONDS = 1.0
-# Only a process that we could not find keeps the output open for longer.
-DRAIN_SECONDS = 1.0
-
-
-def new_marker() -> str:
-    return secrets.token_hex(12)
-
-
-class AgentProcess:
-    def __init__(self, pid: int, mark: str) -> None:
-        self.pid, self.mark = pid, mark
-        self.exit_code: int | None = None
-        self.over = threading.Event()
-
-    def end(self) -> None:
-        if self.over.is_set():
-            return
-        process_tree.signal_group(self.pid, signal.SIGTERM)
-        if not self.over.wait(GRACE_SECONDS):
-            process_tree.kill_process_tree(self.pid, self.mark)
-            self.over.wait()
-
-
-class ProcessSupervisor:
-    """One for each launcher. Its watchdog ends the agents if this process dies without doing so."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._running: list[AgentProcess] = []
-        self._closed = False
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", process_tree.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-
-    def adopt(
-        self,
-        pid: int,
-        mark: str,
-        wait: Callable[[], int],
-        pipe: int,
-        output: Path,
-        on_exit: Callable[[], None],
-    ) -> AgentProcess:
-        """`pid` leads a session, `wait` blocks until it has an exit code, and `pipe` carries its output."""
-        process = AgentProcess(pid, mark)
-        with self._lock:
-            self._running.append(process)
-            self._tell_watchdog(f"{pid} {mark}")
-            too_late = self._closed
-        reader = threading.Thread(target=copy_output, args=(pipe, output), daemon=True)
-
-        def follow() -> None:
-            reader.start()
-            code = wait()
-            process_tree.kill_process_tree(pid, mark)
-            reader.join(DRAIN_SECONDS)
-            with self._lock:
-                self._running.remove(process)
-                self._tell_watchdog(str(pid))
-            process.exit_code = code
-            process.over.set()
-            on_exit()
-
-        threading.Thread(target=follow, daemon=True).start()
-        if too_late:
-            process.end()
-        return process
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            running = list(self._running)
-        # The newest first: a warm agent's exit is reported by the fork server that came before it.
-        for process in reversed(running):
-            process.end()
-        with self._lock:
-            assert self._watchdog.stdin
-            self._watchdog.stdin.close()
-        self._watchdog.wait()
-
-    def _tell_watchdog(self, line: str) -> None:
-        assert self._watchdog.stdin
-        with suppress(OSError, ValueError):
-            self._watchdog.stdin.write(f"{line}\n".encode())

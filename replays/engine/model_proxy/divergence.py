@@ -1,4 +1,4 @@
-"""A request as the list of parts that are compared, and that a diff shows."""
+"""Compares a trial's model request with production's, and describes the first difference."""
 
 import ast
 import json
@@ -14,6 +14,7 @@ from evals.scoring.patterns import MARK
 from portal.traces.run import Message, ToolRequest
 from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted
+from replayproof.common.text import counted
 from replays.engine.model_proxy.openai_api import ModelRequest, system_prompt_in
 from replays.engine.model_proxy.recording import RecordedCall
 from replays.engine.scenes.production import Definition
@@ -21,15 +22,116 @@ from replays.engine.scenes.production import Definition
 _LONGEST_LITERAL = 200_000
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
+MAX_DIFF_LINES = 200
+_LONG_LINE = 200
+_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)")
+# difflib takes quadratic time at worst, so it gets only this many lines past the first difference.
+_MAX_COMPARED_LINES = 2000
+_CONTEXT = 3
+
 
 @dataclass(frozen=True, slots=True)
 class RequestPart:
-    # Reads as the subject of a sentence, such as "the result of lookup".
+    # Worded to stand in a sentence, such as "the result of lookup".
     label: str
-    # None was not recorded.
+    # None when production did not record it.
     text: str | None
-    # On a tool's result, the call that it answers.
+    # For a tool's result, the call that it answers.
     answers: ToolRequest | None = None
+
+
+Pair = tuple[RequestPart | None, RequestPart | None]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestDifference:
+    summary: str
+    diff: str
+
+
+def find_difference(
+    call: RecordedCall, model_request: ModelRequest, raised_again: Collection[str]
+) -> RequestDifference | None:
+    """Compares only what production recorded.
+
+    `raised_again` names the tools whose recorded error has been replayed in this turn.
+    """
+    comparer = _RequestComparer(call, raised_again)
+    pairs = [
+        (old, old) if old and new and comparer.same(old, new) else (old, new)
+        for old, new in comparer.pairs(model_request)
+    ]
+    changed = next(((old, new) for old, new in pairs if old is not new), None)
+    if changed is None:
+        return None
+    before, after = (_lines(pair[side] for pair in pairs) for side in (0, 1))
+    return RequestDifference(_summary(*changed), _diff(before, after))
+
+
+def extra_call_difference(model_request: ModelRequest, recorded: int) -> RequestDifference:
+    added = _lines(iter(list(conversation_parts(model_request.messages))[-2:]))
+    return RequestDifference(
+        f"Production made {counted(recorded, 'model call')} in this turn, and no more.", _diff([], added)
+    )
+
+
+class _RequestComparer:
+    def __init__(self, call: RecordedCall, raised_again: Collection[str]) -> None:
+        self._call, self._raised_again = call, raised_again
+        # With these gaps, whole messages and tools may be missing from the recording.
+        self._has_gaps = not call.gaps.isdisjoint({"dropped_attributes", "cut_values", "redacted"})
+
+    def pairs(self, model_request: ModelRequest) -> Iterator[Pair]:
+        call = self._call
+        if prompt := system_prompt_in(call.messages):
+            yield (
+                RequestPart("the system prompt", prompt),
+                RequestPart("the system prompt", model_request.system),
+            )
+        if call.tools is not None:
+            offered = {part.label: part for part in tool_parts(model_request.functions)}
+            yield from ((old, offered.pop(old.label, None)) for old in tool_parts(call.tools))
+            if not self._has_gaps:
+                yield from ((None, new) for new in offered.values())
+        if recorded := list(conversation_parts(call.messages)):
+            sent = list(conversation_parts(model_request.messages))
+            if not (self._has_gaps and self._is_within(recorded, sent)):
+                yield from zip_longest(recorded, sent)
+
+    def same(self, old: RequestPart, new: RequestPart) -> bool:
+        if old.label != new.label:
+            return False
+        if old.text is None or old.text == new.text or (old.answers and self._raised_both_times(old.answers)):
+            return True
+        before, after = canonical_text(old.text), canonical_text(new.text or "")
+        if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
+            return True
+        return before == after or (MARK in before and _matches_redacted(before, after))
+
+    def _is_within(self, recorded: list[RequestPart], sent: list[RequestPart]) -> bool:
+        left = iter(sent)
+        return all(any(self.same(old, new) for new in left) for old in recorded if old.text is not None)
+
+    def _raised_both_times(self, request: ToolRequest) -> bool:
+        """If so, the result is only a framework's wording of the replayed error, and is not compared."""
+        return request.name in self._raised_again and any(
+            failed.name == request.name
+            and (
+                failed.call_id == request.call_id if failed.call_id else failed.arguments == request.arguments
+            )
+            for failed in self._call.errors
+        )
+
+
+def _matches_redacted(redacted: str, text: str) -> bool:
+    """Each secret that the import removed matches any text."""
+    first, *middle, last = redacted.replace(f'"{MARK}"', MARK).split(MARK)
+    position = len(first)
+    for piece in middle:
+        if (found := text.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return text.startswith(first) and text[position:].endswith(last)
 
 
 def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[RequestPart]:
@@ -40,12 +142,15 @@ def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[Request
 
 
 def conversation_parts(messages: list[Message]) -> Iterator[RequestPart]:
-    """Earlier turns give only what was said, since an agent may or may not keep their tool calls."""
+    """Splits a conversation into the parts that are compared.
+
+    Earlier turns contribute only their messages, since an agent may or may not keep their tool calls.
+    """
     said = _joined([message for message in messages if message.role != "system"])
     steps = _react_steps(said)
     openings = [at for at, message in enumerate(said) if message.role == "user" and at not in steps]
     first, last = (openings[0], openings[-1]) if openings else (0, 0)
-    # What precedes the person's first message is a greeting, which no trial's history has.
+    # Anything before the person's first message is a greeting, which a trial's history never has.
     for at, message in enumerate(said[first:], first):
         if at < last and (message.role == "tool" or message.requests or at in steps):
             continue
@@ -58,7 +163,7 @@ def conversation_parts(messages: list[Message]) -> Iterator[RequestPart]:
 
 
 def canonical_text(text: str) -> str:
-    """One spelling for equal JSON. A framework may also write the same value as Python prints it."""
+    """Gives equal JSON values the same text, even where a framework wrote one as Python prints it."""
     text = text.strip()
     value = structured(text)
     if isinstance(value, str) and text.startswith(("{", "[")) and len(text) <= _LONGEST_LITERAL:
@@ -84,7 +189,7 @@ def _whole_if_it_is(text: str) -> float:
 
 
 def _joined(messages: list[Message]) -> list[Message]:
-    """Responses has an item for an answer's text and one for each call, where chat has one message."""
+    """Joins an answer's text and tool calls, which are separate items in Responses but not in chat."""
     joined: list[Message] = []
     for message in messages:
         if message.requests and joined and joined[-1].role == "assistant":
@@ -95,7 +200,7 @@ def _joined(messages: list[Message]) -> list[Message]:
 
 
 def _react_steps(said: list[Message]) -> set[int]:
-    """ReAct agents ask for a tool in text, and hand its result back under the user's role."""
+    """The positions of ReAct steps, where a tool is called in text and its result has the user's role."""
     return {
         step
         for at in range(1, len(said))
@@ -105,7 +210,7 @@ def _react_steps(said: list[Message]) -> set[int]:
 
 
 def _calls_and_results(requests: list[ToolRequest], after: list[Message]) -> Iterator[RequestPart]:
-    """Parallel calls finish in any order, so each result is put with its call."""
+    """Yields each call followed by its result, because parallel calls finish in any order."""
     results = after[: next((at for at, message in enumerate(after) if message.role != "tool"), None)]
     for request in requests:
         arguments = request.arguments
@@ -120,104 +225,6 @@ def _calls_and_results(requests: list[ToolRequest], after: list[Message]) -> Ite
         yield RequestPart(
             f"the result of {request.name}", None if at is None else results.pop(at).content, request
         )
-
-
-# MERGED: How a request differs from production's, in what production recorded.
-
-
-MAX_DIFF_LINES = 200
-_LONG_LINE = 200
-_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=。)")
-# difflib is quadratic at worst, so it sees only this much from where the two sides part.
-_MAX_COMPARED_LINES = 2000
-_CONTEXT = 3
-
-Pair = tuple[RequestPart | None, RequestPart | None]
-
-
-@dataclass(frozen=True, slots=True)
-class RequestDifference:
-    summary: str
-    diff: str
-
-
-def find_difference(
-    call: RecordedCall, asked: ModelRequest, raised_again: Collection[str]
-) -> RequestDifference | None:
-    """`raised_again` names the tools whose recorded error has been replayed in this turn."""
-    comparing = _RequestComparer(call, raised_again)
-    pairs = [
-        (old, old) if old and new and comparing.same(old, new) else (old, new)
-        for old, new in comparing.pairs(asked)
-    ]
-    changed = next(((old, new) for old, new in pairs if old is not new), None)
-    if changed is None:
-        return None
-    before, after = (_lines(pair[side] for pair in pairs) for side in (0, 1))
-    return RequestDifference(_summary(*changed), _diff(before, after))
-
-
-def extra_call_difference(asked: ModelRequest, recorded: int) -> RequestDifference:
-    added = _lines(iter(list(conversation_parts(asked.messages))[-2:]))
-    return RequestDifference(
-        f"Production made {recorded} model call(s) in this turn, and no more.", _diff([], added)
-    )
-
-
-class _RequestComparer:
-    def __init__(self, call: RecordedCall, raised_again: Collection[str]) -> None:
-        self._call, self._raised_again = call, raised_again
-        # Then whole messages and tools may be missing from the recording.
-        self._has_holes = not call.gaps.isdisjoint({"dropped_attributes", "cut_values", "redacted"})
-
-    def pairs(self, asked: ModelRequest) -> Iterator[Pair]:
-        call = self._call
-        if prompt := system_prompt_in(call.messages):
-            yield RequestPart("the system prompt", prompt), RequestPart("the system prompt", asked.system)
-        if call.tools is not None:
-            offered = {part.label: part for part in tool_parts(asked.functions)}
-            yield from ((old, offered.pop(old.label, None)) for old in tool_parts(call.tools))
-            if not self._has_holes:
-                yield from ((None, new) for new in offered.values())
-        if recorded := list(conversation_parts(call.messages)):
-            sent = list(conversation_parts(asked.messages))
-            if not (self._has_holes and self._is_within(recorded, sent)):
-                yield from zip_longest(recorded, sent)
-
-    def same(self, old: RequestPart, new: RequestPart) -> bool:
-        if old.label != new.label:
-            return False
-        if old.text is None or old.text == new.text or (old.answers and self._raised_both_times(old.answers)):
-            return True
-        before, after = canonical_text(old.text), canonical_text(new.text or "")
-        if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
-            return True
-        return before == after or (MARK in before and _matches_redacted(before, after))
-
-    def _is_within(self, recorded: list[RequestPart], sent: list[RequestPart]) -> bool:
-        left = iter(sent)
-        return all(any(self.same(old, new) for new in left) for old in recorded if old.text is not None)
-
-    def _raised_both_times(self, request: ToolRequest) -> bool:
-        """Then the text is only a framework's wording of the replayed error."""
-        return request.name in self._raised_again and any(
-            failed.name == request.name
-            and (
-                failed.call_id == request.call_id if failed.call_id else failed.arguments == request.arguments
-            )
-            for failed in self._call.errors
-        )
-
-
-def _matches_redacted(redacted: str, text: str) -> bool:
-    """Each secret that the import removed stands for any text."""
-    first, *middle, last = redacted.replace(f'"{MARK}"', MARK).split(MARK)
-    position = len(first)
-    for piece in middle:
-        if (found := text.find(piece, position)) < 0:
-            return False
-        position = found + len(piece)
-    return text.startswith(first) and text[position:].endswith(last)
 
 
 def _summary(old: RequestPart | None, new: RequestPart | None) -> str:
@@ -243,7 +250,7 @@ def _lines(parts: Iterator[RequestPart | None]) -> list[str]:
 
 
 def _folded(line: str) -> list[str]:
-    """A paragraph becomes a line for each sentence, so that the diff points at the one that changed."""
+    """Splits a long line into sentences, so that the diff points at the one that changed."""
     sentences = _SENTENCE_END.split(line) if len(line) > _LONG_LINE else [line]
     return [text[at : at + _LONG_LINE] for text in sentences for at in range(0, len(text) or 1, _LONG_LINE)]
 

@@ -1,4 +1,4 @@
-"""Whether a trial's agent went without a model call that it needed, and whose fault that was."""
+"""Decides whether a failed model call was retried with success, and whose fault it was if not."""
 
 import hashlib
 import json
@@ -12,15 +12,17 @@ from replays.engine.model_proxy.openai_api import Document, ModelRequest, object
 from replays.engine.trial_server.http import AgentRequest
 from replays.engine.trial_server.log import Event
 
-# The one error that is no failure: the agent no longer wanted the answer.
+# The only error that is not a failure: the agent no longer wanted the answer.
 STOPPED_READING = "The agent stopped reading before the answer was complete."
-# The rest of it may have asked for a write, and a deadline on a slow provider looks just the same.
+# This is a failure. The unread part may have asked for a write, and an agent's deadline on a slow provider
+# looks just the same.
 CUT_OFF = "The agent hung up on an answer that was still arriving."
 AT_LIMIT = "The model's answer was cut off at its limit of tokens. Raise the limit."
 
 # Any other 4xx says that the request itself is wrong.
 _PROVIDERS_4XX = frozenset({401, 402, 403, 407, 408, 409, 423, 424, 425, 429, 451, 498, 499})
-# Gemini and xAI answer a bad key with 400, as Anthropic and LiteLLM do spent credit. Only the words tell.
+# Gemini and xAI answer a bad key with HTTP 400, as Anthropic and LiteLLM do for spent credit. Only the
+# error's text shows that the request was not at fault.
 _PROVIDERS_WORDS = re.compile(
     r"(?:invalid|incorrect|wrong|bad|missing|expired|revoked|no|valid) (?:x )?(?:api ?key|credential)"
     r"|(?:api ?key|credentials?|access token|key) (?:is |has |was |has been )?"
@@ -35,6 +37,11 @@ _PROVIDERS_WORDS = re.compile(
 )
 _STATUS = re.compile(r"answered HTTP (\d{3})")
 
+# Numbers are ignored in a system prompt, because one that is rebuilt for a retry may hold the time.
+_CLOCK = re.compile(r"\d+")
+# These fields hold the content of a request to another path. The others are the model and its settings.
+_CONTENT_FIELDS = ("input", "prompt", "system", "messages", "query", "documents")
+
 
 def is_providers_status(status: int) -> bool:
     return status in _PROVIDERS_4XX or not 400 <= status < 500
@@ -46,10 +53,10 @@ def mentions_the_account(error_text: str) -> bool:
 
 
 def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
-    """A model call that failed and was never retried with success. A provider's failure comes first.
+    """Finds a model call that failed and was never retried with success, preferring a provider's failure.
 
-    In what is returned, `provider_failed` says whose fault it was: the provider's makes the trial invalid,
-    and the agent's own is a crash.
+    The returned event's `provider_failed` says whose fault it was. The provider's fault makes the trial
+    invalid, and the agent's own counts as a crash.
     """
     calls = [event for event in events if event.get("kind") == "model_call"]
     answered = [(at, call) for at, call in enumerate(calls) if _was_answered(call)]
@@ -60,7 +67,7 @@ def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
         and not any(later > at and _is_retry_of(retry, call) for later, retry in answered)
         and not (call.get("error") == CUT_OFF and _was_acted_on(call, events))
     ]
-    # A short limit was taken to be a label's, until the person got those words for an answer.
+    # A very low token limit is excused as a request for a label, unless the customer got the cut-off text.
     labels = (call for _, call in answered if call.get("at_limit"))
     failures += [
         call | {"error": AT_LIMIT, "provider_failed": True}
@@ -76,7 +83,7 @@ def _reached_the_customer(call: Event, events: Sequence[Event]) -> bool:
 
 
 def _was_acted_on(call: Event, events: Sequence[Event]) -> bool:
-    """Whether the agent made a call that the part which it had read asks for."""
+    """Whether the agent called a tool that the part of the answer which it had read asks for."""
     asked_for = [
         call["answer"]["content"] or "",
         *(request["name"] for request in call["answer"]["requests"]),
@@ -95,7 +102,7 @@ def _was_answered(call: Event) -> bool:
 
 
 def _is_providers(call: Event) -> bool:
-    """Stored events can hold a status or code that was taken for the agent's when they were written."""
+    """Reads the error again, since an older release may have stored a provider's failure as the agent's."""
     error = call.get("error") or ""
     status = _STATUS.search(error)
     by_status = status and is_providers_status(int(status[1]))
@@ -105,97 +112,90 @@ def _is_providers(call: Event) -> bool:
 def _is_retry_of(call: Event, failed: Event) -> bool:
     if failed.get("question") is not None:
         return bool(call.get("question") == failed["question"])
-    # Without that number, the system prompt and the times are all that an event keeps of its request.
+    # Older events have no `question` number. All they keep of a request is its system prompt and times.
     if failed.get("api") is None:
-        # A GET, whose successful repeat left no event.
+        # This was a GET, and its successful retry left no event.
         return bool(call.get("turn") == failed.get("turn"))
     began = call.get("time_ns", 0) - int((call.get("duration_ms") or 0) * 1e6)
     alike = all(call.get(key) == failed.get(key) for key in ("turn", "api", "system"))
     return alike and began >= failed.get("time_ns", 0)
 
 
-# MERGED: Tells a retry of a failed model call from a different call, while the requests are at hand.
-
-
-# A prompt that is built again for a retry may hold the time.
-_CLOCK = re.compile(r"\d+")
-# What the other paths are asked about. The rest of a body is the model and its settings.
-_CONTENT_FIELDS = ("input", "prompt", "system", "messages", "query", "documents")
-
-
 @dataclass(frozen=True, slots=True)
 class RetryKey:
-    """A request without its model, its settings and its API, which a fallback may change."""
+    """What a request and its retry share. A fallback may change the model, the settings and the API."""
 
     turn: int
-    # The instructions, tools and attachments, or else the path.
-    frame: tuple[str, ...]
+    # The system prompt, tools and attachments. For other endpoints, the method and the path.
+    setup: tuple[str, ...]
     # Tool calls and their results are left out, since an agent may retry its whole loop.
     said: tuple[str, ...]
 
     def repeats(self, failed: "RetryKey", *, was_refused: bool) -> bool:
-        """`was_refused` is for a request that was itself at fault, and so has to change."""
-        if (self.turn, self.frame) != (failed.turn, failed.frame):
+        """`was_refused` means that the failed request was itself at fault, so its retry has to differ."""
+        if (self.turn, self.setup) != (failed.turn, failed.setup):
             return False
         if self.said == failed.said or not (self.said and failed.said):
             return self.said == failed.said
         if was_refused:
             return self.said[-1].rstrip(".… ") in failed.said[-1]
-        # Its history was trimmed. With no frame to show whose call it is, it could be a guardrail's.
-        return any(self.frame) and self.said[-1] == failed.said[-1]
+        # The retry may have a trimmed history. Without a prompt or tools, it could be a guardrail's call.
+        return any(self.setup) and self.said[-1] == failed.said[-1]
 
 
 @dataclass(frozen=True, slots=True)
 class FailedRequest:
-    question: RetryKey
+    retry_key: RetryKey
     # The request was itself at fault.
     was_refused: bool
     # What the model had said when its answer was cut off.
     part: str | None
 
-    def is_made_good_by(self, later: RetryKey) -> bool:
-        """By asking again, or by asking the model to go on from where it was cut off."""
-        asked, part = self.question, (self.part or "").strip()
+    def is_retried_by(self, later: RetryKey) -> bool:
+        """Whether the later request asks again, or asks the model to go on from where it was cut off."""
+        earlier, part = self.retry_key, (self.part or "").strip()
         goes_on = bool(part) and any(said.strip().endswith(part) for said in later.said[-2:])
-        is_alike = (later.turn, later.frame) == (asked.turn, asked.frame)
-        return (goes_on and is_alike) or later.repeats(asked, was_refused=self.was_refused)
+        is_alike = (later.turn, later.setup) == (earlier.turn, earlier.setup)
+        return (goes_on and is_alike) or later.repeats(earlier, was_refused=self.was_refused)
 
 
-def model_retry_key(turn: int, asked: ModelRequest) -> RetryKey:
-    from_user = (item for item in objects(asked.items) if item.get("role") == "user")
+def model_retry_key(turn: int, model_request: ModelRequest) -> RetryKey:
+    from_user = (item for item in objects(model_request.items) if item.get("role") == "user")
     attached = [part for item in from_user for part in objects(item.get("content")) if "text" not in part]
-    frame = (
-        _CLOCK.sub("", asked.system or ""),
-        *sorted(offered_names(asked.body)),
+    setup = (
+        _CLOCK.sub("", model_request.system or ""),
+        *sorted(offered_names(model_request.body)),
         *(_digest(json.dumps(part, sort_keys=True).encode()) for part in attached),
     )
-    spoken = (said for said in asked.messages if said.role in ("user", "assistant") and not said.requests)
-    return RetryKey(turn, frame, tuple(said.content for said in spoken if said.content))
+    spoken = (
+        said for said in model_request.messages if said.role in ("user", "assistant") and not said.requests
+    )
+    return RetryKey(turn, setup, tuple(said.content for said in spoken if said.content))
 
 
 def path_retry_key(turn: int, request: AgentRequest, body: Document) -> RetryKey:
     if subjects := [body[key] for key in _CONTENT_FIELDS if key in body]:
         said = "\n".join(each if isinstance(each, str) else json.dumps(each) for each in subjects)
     else:
-        # Each upload has a boundary of its own.
+        # Each multipart upload has a random boundary, which must not make two requests differ.
         boundary = request.headers.get("content-type", "").partition("boundary=")[2].strip('"')
         said = _digest(request.body.replace(boundary.encode("latin-1"), b""))
     return RetryKey(turn, (request.method, request.path), (said,))
 
 
 class RetryTracker:
-    """Numbers a trial's questions. A retry gets the number of the call that failed before it was sent."""
+    """Numbers a trial's requests. A retry gets the number of the call that had failed before it was sent."""
 
     def __init__(self) -> None:
         self._numbers = count(1)
         self._failed: dict[int, FailedRequest] = {}
 
-    def number(self, question: RetryKey) -> tuple[int, bool]:
-        """The number, and whether this is a retry."""
+    def number(self, retry_key: RetryKey) -> tuple[int, bool]:
+        """Returns the request's number, and whether it is a retry."""
         repeated = [
-            (failed.question == question, number)
+            (failed.retry_key == retry_key, number)
             for number, failed in self._failed.items()
-            if failed.is_made_good_by(question)
+            if failed.is_retried_by(retry_key)
         ]
         if not repeated:
             return next(self._numbers), False

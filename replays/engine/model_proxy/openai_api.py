@@ -1,4 +1,4 @@
-"""What the agent asks of a model, in either of OpenAI's two APIs."""
+"""Parses model requests and responses in OpenAI's two APIs, Chat Completions and Responses."""
 
 import json
 import re
@@ -21,15 +21,23 @@ Document = dict[str, Any]
 APIS: dict[str, Api] = {"chat/completions": "chat", "responses": "responses"}
 TOKEN_LIMITS = {"chat": ("max_completion_tokens", "max_tokens"), "responses": ("max_output_tokens",)}
 
-# Tools that are known by a name of the agent's choosing. Any other is known by its type.
+# Tools of these types are known by a name that the agent chose. Any other is known by its type.
 _NAMED = (None, "function", "custom")
+
+# Every id in a recorded response contains this, so that none of them is ever sent to a provider.
+RECORDED_ID_MARK = "_recorded_"
+
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
+# An error's message can quote the API key, so only an error code of this shape is kept.
+_CODE = re.compile(r"[a-z]{2,20}(?:_[a-z]{1,20}){0,5}")
 
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
     api: Api
     body: Document
-    # The whole conversation, including what `previous_response_id` stands for.
+    # The whole conversation, including the earlier part that `previous_response_id` refers to.
     items: list[Any]
     messages: list[Message]
 
@@ -50,6 +58,12 @@ class ModelRequest:
         return definitions_in([tool for tool in _tools(self.body) if tool.get("type") in _NAMED])
 
 
+@dataclass(frozen=True, slots=True)
+class ModelAnswer:
+    content: str | None
+    requests: Sequence[ToolRequest] = ()
+
+
 def read_model_request(api: Api, body: Document, items: list[Any]) -> ModelRequest:
     instructions = body.get("instructions")
     first = [{"role": "system", "content": instructions}] if instructions else []
@@ -57,7 +71,7 @@ def read_model_request(api: Api, body: Document, items: list[Any]) -> ModelReque
 
 
 def read_messages(items: list[Any]) -> list[Message]:
-    """As a trace's messages are read, so that the two compare."""
+    """Reads messages in the same way as a trace's, so that the two can be compared."""
     return [as_message(said) for said in read_chat(objects(items))]
 
 
@@ -66,7 +80,10 @@ def system_prompt_in(messages: list[Message]) -> str | None:
 
 
 def offered_names(body: Document) -> list[str]:
-    """A hosted tool has a prefix, so that it never passes for a wrapped one of the same name."""
+    """The names of the tools that a request offers.
+
+    A hosted tool's name has a prefix, so that it is never mistaken for a wrapped tool of the same name.
+    """
     names = []
     for tool in _tools(body):
         kind = tool.get("type")
@@ -88,34 +105,18 @@ def _tools(body: Document) -> Iterator[Document]:
         yield from objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool]
 
 
-@dataclass(frozen=True, slots=True)
-class ModelAnswer:
-    content: str | None
-    requests: Sequence[ToolRequest] = ()
-
-
-# In every id made here, so that none is ever sent to a provider.
-RECORDED_ID_MARK = "_recorded_"
-
-# MERGED: What a provider's answer comes to, read as it passes through.
-
-
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
-# An error's message can quote the key, so only a code of this shape is kept.
-_CODE = re.compile(r"[a-z]{2,20}(?:_[a-z]{1,20}){0,5}")
-
-
 class ModelResponse:
+    """The text, tool calls and usage of a provider's response, parsed as it passes through the proxy."""
+
     def __init__(self) -> None:
         self.usage = ModelUsage()
-        # The Responses API's finished response.
-        self.response: Document | None = None
+        # The finished response, in the Responses API only.
+        self.finished: Document | None = None
         self.has_answer = self.has_error = False
-        # For telling whose fault it was. It is never logged.
+        # Used only to tell whose fault an error was. It is never logged.
         self.error_text = ""
         self.error_code: str | None = None
-        # Whether a stream has said that the answer is whole, and that nothing follows.
+        # `is_whole`: the stream has said that the answer is complete. `is_over`: no more events follow.
         self.is_whole = self.is_over = False
         self._finish_reason: Any = None
         self._has_media = False
@@ -125,51 +126,52 @@ class ModelResponse:
     @property
     def answer(self) -> ModelAnswer:
         chat = {"role": "assistant", "content": "".join(self._text), "tool_calls": [*self._calls.values()]}
-        said = read_messages(objects(self.response.get("output")) if self.response else [chat])
+        said = read_messages(objects(self.finished.get("output")) if self.finished else [chat])
         content = "\n".join(message.content for message in said if message.content)
         return ModelAnswer(content or None, [request for message in said for request in message.requests])
 
     @property
     def is_empty(self) -> bool:
-        """No text and no call, nor an output of another kind, such as an image or a search."""
-        answer, items = self.answer, objects(self.response.get("output")) if self.response else []
+        """Whether there is no text, no tool call and no other output, such as an image or a search."""
+        answer, items = self.answer, objects(self.finished.get("output")) if self.finished else []
         other = self._has_media or any(item.get("type") not in ("message", "reasoning") for item in items)
-        pending = self.response is not None and self.response.get("status") in ("queued", "in_progress")
+        pending = self.finished is not None and self.finished.get("status") in ("queued", "in_progress")
         return not ((answer.content or "").strip() or answer.requests or other or pending)
 
     @property
     def has_a_broken_call(self) -> bool:
-        """Arguments that begin as an object are still text only if they could not be decoded."""
+        """Whether a tool call's arguments begin like a JSON object but could not be decoded."""
         given = (request.arguments for request in self.answer.requests)
         return any(isinstance(each, str) and each.lstrip().startswith("{") for each in given)
 
     @property
     def stopped_by(self) -> Literal["limit", "filter"] | None:
-        """What ended the answer before the model had."""
-        reason = member(self.response, "incomplete_details", "reason") or self._finish_reason
+        """What cut the answer off before the model had finished, if anything did."""
+        reason = member(self.finished, "incomplete_details", "reason") or self._finish_reason
         if reason == "content_filter":
             return "filter"
-        is_incomplete = member(self.response, "status") == "incomplete"
+        is_incomplete = member(self.finished, "status") == "incomplete"
         return "limit" if is_incomplete or reason in ("length", "max_tokens", "model_length") else None
 
     def read_body(self, body: bytes) -> None:
         document = _document(body)
         self._read(document, parse_json(body))
         if "output" in document:
-            self.response = document
+            self.finished = document
 
     def read_event(self, event: bytes) -> bool:
-        """Whether the event holds nothing but chat's usage."""
+        """Takes in one server-sent event. Returns whether it holds nothing but a chat stream's usage."""
         data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
         document = _document(data)
         if data == b"[DONE]" or document.get("type") in _LAST_EVENTS:
-            # A gateway may close a chat stream that broke off, so there only a finish reason says so.
+            # A gateway may send [DONE] after a chat stream broke off, so there only a finish reason shows
+            # that the answer is whole.
             self.is_whole |= data != b"[DONE]" or not self.has_answer
             self.is_over = True
         if document.get("type") == "error" or b"event: error" in event.splitlines():
             self._note_error(document.get("error") or document)
         elif self.is_over and isinstance(response := document.get("response"), dict):
-            self.response = response
+            self.finished = response
             self._read(response, member(parse_json(data), "response"))
         else:
             self._read(document, parse_json(data) if document.get("usage") else None)
@@ -217,7 +219,7 @@ class ModelResponse:
 
 
 def server_sent_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Each event as soon as it is whole, byte for byte."""
+    """Yields each event, byte for byte, as soon as it is complete."""
     waiting = bytearray()
     for chunk in chunks:
         searched = max(len(waiting) - 3, 0)
@@ -238,17 +240,16 @@ def _document(data: bytes) -> Document:
     return document if isinstance(document, dict) else {}
 
 
-# MERGED: The Responses API lets a request stand on earlier responses, by their ids.
-
-
 @dataclass(frozen=True, slots=True)
 class _StoredResponse:
     items: list[Any]
-    # At most this many are read again by a request that continues it. None is unknown.
+    # The most input tokens that a request which continues this response can add. None means unknown.
     tokens: int | None
 
 
 class ResponseHistory:
+    """A trial's earlier responses, which a request to the Responses API can refer to by their ids."""
+
     def __init__(self) -> None:
         self._responses: dict[str, _StoredResponse] = {}
         self._items: dict[str, Document] = {}
@@ -263,17 +264,17 @@ class ResponseHistory:
         items = [*(earlier.items if earlier else ()), *map(self._resolved, given)]
         return read_model_request(api, body, items)
 
-    def remember(self, asked: ModelRequest, response: Document, tokens: int | None) -> None:
+    def remember(self, model_request: ModelRequest, response: Document, tokens: int | None) -> None:
         output = objects(response.get("output"))
-        self._responses[str(response.get("id"))] = _StoredResponse([*asked.items, *output], tokens)
+        self._responses[str(response.get("id"))] = _StoredResponse([*model_request.items, *output], tokens)
         self._items |= {str(item.get("id")): item for item in output}
 
-    def for_provider(self, asked: ModelRequest) -> Document:
-        """The request with recorded answers written out, since the provider has never seen their ids."""
-        body, items = dict(asked.body), objects(asked.body.get("input"))
+    def for_provider(self, model_request: ModelRequest) -> Document:
+        """The body with recorded answers written out, since the provider has never seen their ids."""
+        body, items = dict(model_request.body), objects(model_request.body.get("input"))
         if RECORDED_ID_MARK in _previous_response_id(body) and _previous_response_id(body) in self._responses:
             del body["previous_response_id"]
-            items = asked.items
+            items = model_request.items
         elif not any(map(_has_recorded_id, items)):
             return body
         body["input"] = [
@@ -284,8 +285,11 @@ class ResponseHistory:
         ]
         return body
 
-    def tokens_behind(self, body: Document) -> int | None:
-        """A bound on the input that the provider holds and the request only names. None if there is none."""
+    def stored_input_tokens(self, body: Document) -> int | None:
+        """An upper bound on the input tokens that the provider stores and the request only refers to.
+
+        Returns None if no bound is known.
+        """
         named = (item for item in objects(body.get("input")) if _is_reference(item))
         if body.get("conversation") or body.get("prompt") or any(named):
             return None
@@ -310,23 +314,21 @@ def _has_recorded_id(item: Any) -> bool:
     return isinstance(item, dict) and RECORDED_ID_MARK in str(item.get("id"))
 
 
-# MERGED: The model_call line of trace.jsonl.
-
-
 def log_model_call(
     log: TrialLog,
     source: Literal["recorded", "live"],
-    asked: ModelRequest | None,
+    model_request: ModelRequest | None,
     answer: ModelAnswer,
     began: float | None,
     **known: Any,
 ) -> None:
+    """Adds a `model_call` event to the trial's log. `known` overrides the event's default fields."""
     requests = [{"name": request.name, "arguments": request.arguments} for request in answer.requests]
     fields = {
         "source": source,
-        "api": asked and asked.api,
-        "model": asked and asked.model,
-        "system": asked and asked.system,
+        "api": model_request and model_request.api,
+        "model": model_request and model_request.model,
+        "system": model_request and model_request.system,
         **dict.fromkeys(("input_tokens", "output_tokens", "cost_usd", "error")),
         "provider_failed": False,
         "at_limit": False,

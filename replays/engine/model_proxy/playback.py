@@ -1,4 +1,4 @@
-"""One trial's place in the recording."""
+"""Picks the recorded answer for each model request of a trial, and formats it as the provider would."""
 
 import json
 import time
@@ -22,38 +22,49 @@ from replays.engine.model_proxy.recording import RecordedCall, Recording
 from replays.engine.trial_server.http import ServiceResponse, json_response
 from replays.engine.trial_server.log import Fault, TrialLog
 
-_OR_LIVE = "Run this test with its model answers set to recorded-then-live or live."
+_OR_LIVE = "Replay this scene with model answers set to recorded-then-live or live."
+
+_EVENTS = {"Content-Type": "text/event-stream"}
+# A recorded answer costs nothing, but agents read these figures without checking that they exist.
+_CHAT_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_RESPONSES_USAGE = {
+    "input_tokens": 0,
+    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 0,
+}
 
 
 class RecordingEnded(Exception):
-    """Production stopped here too, without a final answer."""
+    """Production's recording stops at this request too, without a final answer."""
 
 
 class Playback:
-    """Use it under the log's lock."""
+    """One trial's position in the recording. Hold the log's lock while using it."""
 
     def __init__(self, log: TrialLog, recording: Recording, *, then_live: bool) -> None:
         self._log, self._recording, self._then_live = log, recording, then_live
         self._requests: Counter[int] = Counter()
         self._positions: Counter[int] = Counter()
-        self._asides_served: set[int] = set()
+        self._nested_served: set[int] = set()
         self._call_ids: set[str] = set()
         self._diverged = self._gone_live = False
 
-    def answer(self, asked: ModelRequest, unwrapped_writes: Collection[str]) -> ModelAnswer | None:
-        """None when the real model is to answer. Raises Fault or RecordingEnded."""
+    def answer(self, model_request: ModelRequest, unwrapped_writes: Collection[str]) -> ModelAnswer | None:
+        """Returns None when the real model should answer. Raises Fault or RecordingEnded."""
         if self._gone_live:
             return None
         turn = self._log.turn
         self._requests[turn] += 1
-        call, differs = self._match(asked)
-        # No model could ask for a tool that the agent has removed, so production's call of it is left out.
-        while call and call.answer and (removed := _removed(call, asked, unwrapped_writes)):
+        call, differs = self._match(model_request)
+        # A model cannot call a tool that the agent no longer offers, so leave out production's call of it.
+        while call and call.answer and (removed := _removed(call, model_request, unwrapped_writes)):
             differs = differs or _no_longer_offered(removed)
             if kept := [request for request in call.answer.requests if request.name not in removed]:
                 call = replace(call, answer=ModelAnswer(call.answer.content, kept))
             else:
-                call, _ = self._match(asked)
+                call, _ = self._match(model_request)
         if differs and not self._diverged:
             self._diverged = True
             self._log.add("divergence", call=self._requests[turn], summary=differs.summary, diff=differs.diff)
@@ -72,7 +83,7 @@ class Playback:
         message = f"The agent made {place}, which production's trace does not have."
         raise Fault("replay", "recording_exhausted", f"{message} {_OR_LIVE}")
 
-    def _match(self, asked: ModelRequest) -> tuple[RecordedCall | None, RequestDifference | None]:
+    def _match(self, model_request: ModelRequest) -> tuple[RecordedCall | None, RequestDifference | None]:
         number = self._log.turn
         turn, position = self._recording.turn(number), self._positions[number]
         raised = {
@@ -81,16 +92,20 @@ class Playback:
             if event["turn"] == number and event["source"] == "replayed" and event.get("error") is not None
         }
         call = turn.calls[position] if position < len(turn.calls) else None
-        differs = find_difference(call, asked, raised) if call else extra_call_difference(asked, position)
-        for aside in turn.asides if differs else ():
-            if id(aside) not in self._asides_served and _matches_nested_call(aside, asked):
-                self._asides_served.add(id(aside))
-                return aside, None
+        differs = (
+            find_difference(call, model_request, raised)
+            if call
+            else extra_call_difference(model_request, position)
+        )
+        for nested in turn.nested_calls if differs else ():
+            if id(nested) not in self._nested_served and _matches_nested_call(nested, model_request):
+                self._nested_served.add(id(nested))
+                return nested, None
         self._positions[number] += 1
         return call, differs
 
     def _with_distinct_ids(self, answer: ModelAnswer) -> ModelAnswer:
-        """Some recordings have no call ids, or use one twice, which frameworks take for a repeat."""
+        """Some recordings have no tool call ids or use one twice, which frameworks mistake for a repeat."""
         requests = []
         for request in answer.requests:
             usable = request.call_id not in self._call_ids and request.call_id
@@ -100,10 +115,10 @@ class Playback:
         return ModelAnswer(answer.content, requests)
 
 
-def _removed(call: RecordedCall, asked: ModelRequest, unwrapped_writes: Collection[str]) -> list[str]:
-    offered = offered_names(asked.body)
-    # A stored prompt has tools of its own, and with no list on either side nothing shows a removal.
-    if asked.body.get("prompt") or not (offered or call.tools):
+def _removed(call: RecordedCall, model_request: ModelRequest, unwrapped_writes: Collection[str]) -> list[str]:
+    offered = offered_names(model_request.body)
+    # A stored prompt brings tools that we cannot see. If neither side lists tools, nothing shows a removal.
+    if model_request.body.get("prompt") or not (offered or call.tools):
         return []
     wanted = dict.fromkeys(request.name for request in (call.answer.requests if call.answer else ()))
     return [name for name in wanted if name in unwrapped_writes and name not in offered]
@@ -116,39 +131,34 @@ def _no_longer_offered(names: list[str]) -> RequestDifference:
     )
 
 
-def _matches_nested_call(aside: RecordedCall, asked: ModelRequest) -> bool:
-    """Stricter than a divergence, or an aside with no prompt would pass for the agent's own changed call."""
-    same_kind = bool(system_prompt_in(aside.messages)) == bool(asked.system)
-    return bool(aside.messages) and same_kind and not find_difference(aside, asked, ())
+def _matches_nested_call(nested: RecordedCall, model_request: ModelRequest) -> bool:
+    """Whether the request repeats a call that production made in a guardrail or inside a tool.
+
+    Both must agree on having a system prompt. Otherwise a nested call without one would match the agent's own
+    changed call.
+    """
+    same_kind = bool(system_prompt_in(nested.messages)) == bool(model_request.system)
+    return bool(nested.messages) and same_kind and not find_difference(nested, model_request, ())
 
 
-# MERGED: A recorded answer, written as OpenAI's two APIs would send it.
-
-
-_EVENTS = {"Content-Type": "text/event-stream"}
-# Nothing was spent. Agents read these figures without asking whether they are there.
-_CHAT_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-_RESPONSES_USAGE = {
-    "input_tokens": 0,
-    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-    "output_tokens": 0,
-    "output_tokens_details": {"reasoning_tokens": 0},
-    "total_tokens": 0,
-}
-
-
-def chat_completion_response(asked: ModelRequest, answer: ModelAnswer, number: int) -> ServiceResponse:
-    head = {"id": f"chatcmpl{RECORDED_ID_MARK}{number}", "created": int(time.time()), "model": asked.model}
+def chat_completion_response(
+    model_request: ModelRequest, answer: ModelAnswer, number: int
+) -> ServiceResponse:
+    head = {
+        "id": f"chatcmpl{RECORDED_ID_MARK}{number}",
+        "created": int(time.time()),
+        "model": model_request.model,
+    }
     message: Document = {"role": "assistant", "content": answer.content}
     calls = [
         {"id": call.call_id, "type": "function", "function": _function(call)} for call in answer.requests
     ]
     finish = "stop"
-    if calls and asked.body.get("functions"):
+    if calls and model_request.body.get("functions"):
         message[finish := "function_call"] = calls[0]["function"]
     elif calls:
         message[finish := "tool_calls"] = calls
-    if not asked.streamed:
+    if not model_request.streamed:
         choice = {"index": 0, "message": message, "finish_reason": finish}
         return json_response({**head, "object": "chat.completion", "choices": [choice], "usage": _CHAT_USAGE})
     if finish == "tool_calls":
@@ -157,13 +167,13 @@ def chat_completion_response(asked: ModelRequest, answer: ModelAnswer, number: i
         {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
         {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
     ]
-    if member(asked.body, "stream_options", "include_usage"):
+    if member(model_request.body, "stream_options", "include_usage"):
         chunks.append({"choices": [], "usage": _CHAT_USAGE})
     lines = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
     return ServiceResponse("".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode(), 200, _EVENTS)
 
 
-def responses_api_document(asked: ModelRequest, answer: ModelAnswer, number: int) -> Document:
+def responses_api_document(model_request: ModelRequest, answer: ModelAnswer, number: int) -> Document:
     output: list[Document] = []
     if answer.content is not None:
         text = {"type": "output_text", "text": answer.content, "annotations": [], "logprobs": []}
@@ -188,18 +198,18 @@ def responses_api_document(asked: ModelRequest, answer: ModelAnswer, number: int
         "object": "response",
         "created_at": int(time.time()),
         "status": "completed",
-        "model": asked.model,
+        "model": model_request.model,
         "output": [{**item, "status": "completed"} for item in output],
         "usage": _RESPONSES_USAGE,
         **{
-            key: default if asked.body.get(key) is None else asked.body[key]
+            key: default if model_request.body.get(key) is None else model_request.body[key]
             for key, default in echoed.items()
         },
     }
 
 
-def responses_api_response(asked: ModelRequest, document: Document) -> ServiceResponse:
-    if not asked.streamed:
+def responses_api_response(model_request: ModelRequest, document: Document) -> ServiceResponse:
+    if not model_request.streamed:
         return json_response(document)
     events = (
         f"event: response.{name}\n"
@@ -234,7 +244,7 @@ def _events(document: Document) -> Iterator[tuple[str, Document]]:
 
 
 def _function(call: ToolRequest) -> dict[str, Any]:
-    # Text is what the model wrote when it wrote no JSON object.
+    # The arguments are text when the model did not write a JSON object.
     given = call.arguments
     text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
     return {"name": call.name, "arguments": text}

@@ -1,4 +1,4 @@
-"""A trial's OPENAI_BASE_URL: answers the agent's model calls from production, or passes them on."""
+"""Answers a trial's model requests from production's recording, or passes them to the provider."""
 
 import json
 import time
@@ -44,7 +44,7 @@ class ModelProxy:
         self._history = ResponseHistory()
         self._playback = Playback(log, recording, then_live=mode == "recorded-then-live")
         self._live = LiveForwarder(log, upstream, spending, self._history)
-        self.attempts = self._live.attempts
+        self.live_calls = self._live.live_calls
         self._numbers = count(1)
         # The Agents SDK exports traces to OpenAI, whatever the base URL is.
         self.environment = {**dict.fromkeys(URL_VARIABLES, url), "OPENAI_AGENTS_DISABLE_TRACING": "1"}
@@ -61,7 +61,8 @@ class ModelProxy:
             self._log.finish("recording_ended")
             return _refusal("recording_ended", "Production's recording stops here, and so does the trial.")
         except BadRequest as bad:
-            # A provider would have refused it too. No call has the number 0, so none counts as its retry.
+            # A provider would have refused it too. No other call has the number 0, so none counts as a retry
+            # of this one.
             failure = {"error": f"The request was malformed. {bad}", "cost_usd": 0.0, "question": 0}
             source: Literal["recorded", "live"] = "recorded" if self._mode == "recorded" else "live"
             log_model_call(self._log, source, None, ModelAnswer(None), None, **failure)
@@ -82,23 +83,23 @@ class ModelProxy:
             return self._other_path(request)
         body = request.json()
         self._wrapped.refuse_unsafe_offer(body)
-        asked = self._history.read(api, body)
-        self._wrapped.note_request(asked)
-        recorded = None if self._mode == "live" else self._from_recording(asked)
-        return recorded or self._live.ask(request, asked)
+        model_request = self._history.read(api, body)
+        self._wrapped.note_request(model_request)
+        recorded = None if self._mode == "live" else self._from_recording(model_request)
+        return recorded or self._live.forward_model_request(request, model_request)
 
-    def _from_recording(self, asked: ModelRequest) -> ServiceResponse | None:
+    def _from_recording(self, model_request: ModelRequest) -> ServiceResponse | None:
         began = time.monotonic()
         with self._log.changed:
-            if (answer := self._playback.answer(asked, self._wrapped.unwrapped_writes)) is None:
+            if (answer := self._playback.answer(model_request, self._wrapped.unwrapped_writes)) is None:
                 return None
-            log_model_call(self._log, "recorded", asked, answer, began)
+            log_model_call(self._log, "recorded", model_request, answer, began)
             number = next(self._numbers)
-        if asked.api == "chat":
-            return playback.chat_completion_response(asked, answer, number)
-        document = playback.responses_api_document(asked, answer, number)
-        self._history.remember(asked, document, None)
-        return playback.responses_api_response(asked, document)
+        if model_request.api == "chat":
+            return playback.chat_completion_response(model_request, answer, number)
+        document = playback.responses_api_document(model_request, answer, number)
+        self._history.remember(model_request, document, None)
+        return playback.responses_api_response(model_request, document)
 
     def _other_path(self, request: AgentRequest) -> ServiceResponse:
         if self._mode == "recorded":
@@ -112,7 +113,7 @@ class ModelProxy:
         with suppress(BadRequest):
             body = request.json()
         self._wrapped.refuse_unsafe_offer(body)
-        return self._live.pass_on(request, body)
+        return self._live.forward_other(request, body)
 
 
 def _refusal(code: str, message: str) -> ServiceResponse:

@@ -1,4 +1,4 @@
-"""Numbers production's turns as a trial will: by how many messages the recorded customer has sent."""
+"""Sorts production's model calls into the turns in which a trial's agent will repeat them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,84 +13,26 @@ from replays.engine.model_proxy.openai_api import ModelAnswer
 from replays.engine.scenes.production import Definition, Production, Record
 
 
-class TurnCounter:
-    """Enter each run in order, and then ask about its requests in order."""
-
-    def __init__(self, production: Production) -> None:
-        self._production = production
-        # The person's messages up to the end of the present run.
-        self.total = 0
-        # The turn of the last request.
-        self.latest = 0
-        self._messages: list[Message] = []
-        # For each message under the user's role, whether the person wrote it.
-        self._by_person: list[bool] = []
-        self._is_first_run = False
-
-    def enter(self, run: Run) -> None:
-        self._is_first_run = run is self._production.runs[0]
-        self._messages = run.messages
-        own = [message for message in run.messages if self._is_first_run or not message.earlier]
-        # Only who spoke matters here, and looking through tool results is most of the reader's work.
-        alone = replace(run, messages=[said for said in own if said.role != "tool"], tool_calls=[])
-        written = read_person(Production([alone], self._production.model_calls)).messages
-        self.total += len(written)
-        self.latest = self.total - max(len(written) - 1, 0)
-        self._by_person = []
-        for message in reversed(_from_user(run.messages)):
-            self._by_person.insert(0, bool(written) and message.content == written[-1])
-            if self._by_person[0]:
-                written.pop()
-        now = [said.role for said in own if not said.earlier and said.content and said.role != "tool"]
-        is_transcript = any(call["span_id"] is None for call in self._production.model_calls)
-        if not is_transcript and "user assistant user" not in " ".join(now):
-            self.latest = self.total
-        elif is_transcript and self._is_first_run:
-            # A transcript may open with a greeting, which comes before any turn.
-            self.latest = 0
-
-    def of_request(self, messages: list[Message]) -> int:
-        still_to_come = sum(self._by_person[len(_from_user(messages)) :])
-        self.latest = max(self.latest, self.total - still_to_come)
-        return self.latest
-
-    def replies_known_only_as_history(self) -> Iterator[tuple[int, str]]:
-        """An export may begin in the middle of a conversation, but the customer starts at its beginning."""
-        turn = 0
-        for message in self._messages if self._is_first_run else ():
-            if message.earlier and message.content and message.content.strip():
-                turn += message.role == "user"
-                if message.role == "assistant" and not message.requests and turn < self.latest:
-                    yield turn, message.content
-
-
-def _from_user(messages: list[Message]) -> list[Message]:
-    return [message for message in messages if message.role == "user"]
-
-
-# MERGED: Production's model calls, by the turn in which the recorded customer will bring each about.
-
-
 @dataclass(frozen=True, slots=True)
 class RecordedCall:
-    # None when production did not record enough of it to give it again.
+    # None when production did not record enough of the answer to serve it again.
     answer: ModelAnswer | None
     messages: list[Message] = field(default_factory=list)
-    # None when production did not record what it offered.
+    # None when production did not record which tools it offered.
     tools: Sequence[Definition] | None = None
     # The run's tool calls that raised.
     errors: Sequence[ToolCall] = ()
-    # The codes of what the run's trace lacks.
+    # The codes of the gaps in the run's trace, such as `redacted`.
     gaps: frozenset[str] = frozenset()
-    # True for the request after the last, where a recording stops without a final answer.
+    # True for a placeholder after the last call, where a recording stops without a final answer.
     is_the_end: bool = False
 
 
 @dataclass(slots=True)
 class RecordedTurn:
     calls: list[RecordedCall] = field(default_factory=list)
-    # Made by a guardrail or inside a tool. A trial may make them in any order, or not at all.
-    asides: list[RecordedCall] = field(default_factory=list)
+    # Calls made by a guardrail or inside a tool. A trial may make them in any order, or not at all.
+    nested_calls: list[RecordedCall] = field(default_factory=list)
 
 
 class Recording:
@@ -102,7 +44,7 @@ class Recording:
 
     @cached_property
     def _turns(self) -> dict[int, RecordedTurn]:
-        """Worked out when first needed, which in a live run is never."""
+        """Computed on first use, since a replay with live model answers never needs it."""
         turns: dict[int, RecordedTurn] = defaultdict(RecordedTurn)
         numbers = TurnCounter(self._production)
         for run in self._production.runs:
@@ -113,7 +55,7 @@ class Recording:
                 if record["top_level"]:
                     turns[numbers.of_request(call.messages)].calls.append(call)
                 else:
-                    turns[numbers.latest].asides.append(call)
+                    turns[numbers.latest].nested_calls.append(call)
         if self._production.runs and (end := self._end(turns[numbers.total].calls)):
             turns[numbers.total].calls.append(end)
         return dict(turns)
@@ -123,7 +65,7 @@ class Recording:
         records = [
             record
             for record in self._production.model_calls
-            # A call that failed was tried again, or was the end of the run.
+            # Skip a call that failed: it was either retried or ended the run.
             if record["run_id"] == run.run_id and (record["answer"] or record["span_id"] not in failed)
         ]
         main = [record for record in records if record["top_level"]]
@@ -152,6 +94,68 @@ class Recording:
         return replace(_call(run, None, run.messages if is_transcript else [], None), is_the_end=True)
 
 
+class TurnCounter:
+    """Numbers production's turns as a trial will, by how many messages the recorded customer has sent.
+
+    Call `enter` for each run in order, and then `of_request` for that run's requests in order.
+    """
+
+    def __init__(self, production: Production) -> None:
+        self._production = production
+        # How many messages the person has sent by the end of the current run.
+        self.total = 0
+        # The turn of the latest request.
+        self.latest = 0
+        self._messages: list[Message] = []
+        # For each message under the user's role, whether the person wrote it.
+        self._by_person: list[bool] = []
+        self._is_first_run = False
+
+    def enter(self, run: Run) -> None:
+        self._is_first_run = run is self._production.runs[0]
+        self._messages = run.messages
+        own = [message for message in run.messages if self._is_first_run or not message.earlier]
+        # Only who spoke matters here. Tool results are left out, because reading them takes most of the time.
+        alone = replace(run, messages=[said for said in own if said.role != "tool"], tool_calls=[])
+        written = read_person(Production([alone], self._production.model_calls)).messages
+        self.total += len(written)
+        self.latest = self.total - max(len(written) - 1, 0)
+        self._by_person = []
+        for message in reversed(_from_user(run.messages)):
+            self._by_person.insert(0, bool(written) and message.content == written[-1])
+            if self._by_person[0]:
+                written.pop()
+        now = [said.role for said in own if not said.earlier and said.content and said.role != "tool"]
+        is_transcript = any(call["span_id"] is None for call in self._production.model_calls)
+        if not is_transcript and "user assistant user" not in " ".join(now):
+            self.latest = self.total
+        elif is_transcript and self._is_first_run:
+            # A transcript may open with a greeting, which comes before any turn.
+            self.latest = 0
+
+    def of_request(self, messages: list[Message]) -> int:
+        still_to_come = sum(self._by_person[len(_from_user(messages)) :])
+        self.latest = max(self.latest, self.total - still_to_come)
+        return self.latest
+
+    def replies_known_only_as_history(self) -> Iterator[tuple[int, str]]:
+        """The agent's replies from before the first recorded run, each with its turn.
+
+        An export may begin in the middle of a conversation, but the recorded customer starts at its
+        beginning.
+        """
+        turn = 0
+        for message in self._messages if self._is_first_run else ():
+            if message.earlier and message.content and message.content.strip():
+                turn += message.role == "user"
+                if message.role == "assistant" and not message.requests and turn < self.latest:
+                    yield turn, message.content
+
+
+def _from_user(messages: list[Message]) -> list[Message]:
+    return [message for message in messages if message.role == "user"]
+
+
 @cache
 def _messages() -> TypeAdapter[list[Message]]:
     return TypeAdapter(list[Message])
@@ -165,13 +169,13 @@ def _call(
 
 
 def _answer_seen_later(record: Record, following: Record | None, run: Run) -> list[Message]:
-    """An answer that its own span lacks is in the next request, or is the run's output."""
+    """Finds an answer that its own span lacks, in the next request or else in the run's output."""
     if following is None:
         return [Message(role="assistant", content=run.output, images=[], earlier=False)]
-    asked = record["messages"]
-    if not asked or following["messages"][: len(asked)] != asked:
+    sent = record["messages"]
+    if not sent or following["messages"][: len(sent)] != sent:
         return []
-    added = _messages().validate_python(following["messages"][len(asked) :])
+    added = _messages().validate_python(following["messages"][len(sent) :])
     return added[: next((at for at, said in enumerate(added) if said.role != "assistant"), None)]
 
 
@@ -186,7 +190,7 @@ def _answer(said: list[Message], unclaimed: list[ToolCall]) -> ModelAnswer | Non
 
 
 def _completed(request: ToolRequest, unclaimed: list[ToolCall]) -> ToolRequest:
-    """Arguments that a model's span dropped are still on the tool's."""
+    """Fills in arguments that the model call's span dropped, from the tool call's own span."""
     for at, call in enumerate(unclaimed):
         same_id = call.call_id == request.call_id or None in (call.call_id, request.call_id)
         if call.name == request.name and same_id:

@@ -1,4 +1,4 @@
-"""The provider that the agent would have called without the trial."""
+"""Sends a request to the provider that the agent would have called, and relays the response as it arrives."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ OPENAI_URL = "https://api.openai.com/v1"
 # The second is the older name, which LangChain and LiteLLM read.
 URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 
-# As long as the openai client itself waits.
+# This is as long as the openai client itself waits.
 _TIMEOUT = httpx.Timeout(600, connect=10)
 # A proxy set for the internet must not see what is meant for a model on this machine.
 UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
@@ -28,11 +28,17 @@ _HOP_HEADERS = frozenset(
     | {"expect", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
 )
 
+_NEVER_SENT = (
+    *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),
+    *(httpx.UnsupportedProtocol, httpx.InvalidURL),
+)
+_PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-", "openai-")
+
 
 class Upstream:
     def __init__(self, base_url: str) -> None:
         self.base_url = base_url.rstrip("/")
-        # The models for which this run has seen max_tokens refused.
+        # The models for which the provider has rejected `max_tokens` during this replay.
         self.refusing_max_tokens: set[str] = set()
         self._client: httpx.Client | None = None
         self._lock = threading.Lock()
@@ -42,7 +48,7 @@ class Upstream:
         return cls(next(filter(None, (environ.get(name, "").strip() for name in URL_VARIABLES)), OPENAI_URL))
 
     def send(self, request: AgentRequest, body: bytes) -> httpx.Response:
-        """With the agent's own headers, and so its own key. The caller reads and closes the answer."""
+        """Sends the agent's own headers, and so its own key. The caller reads and closes the response."""
         client = self._shared_client()
         url = f"{self.base_url}/{request.path}" + (f"?{request.query}" if request.query else "")
         headers = [
@@ -50,11 +56,11 @@ class Upstream:
             for name, value in request.headers.items()
             if name not in _HOP_HEADERS
         ]
-        # Not built by the client, which would add the cookies of another trial's answers.
-        outgoing = httpx.Request(
+        # The client does not build this request, because it would add cookies from another trial's responses.
+        prepared = httpx.Request(
             request.method, url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()}
         )
-        return client.send(outgoing, stream=True)
+        return client.send(prepared, stream=True)
 
     def close(self) -> None:
         with self._lock:
@@ -62,7 +68,7 @@ class Upstream:
                 self._client.close()
 
     def _shared_client(self) -> httpx.Client:
-        # Loading certificates is slow, and a recorded run never needs them.
+        # Loading certificates is slow, and a replay with recorded answers never needs them.
         with self._lock:
             if self._client is None:
                 self._client = httpx.Client(
@@ -71,32 +77,22 @@ class Upstream:
             return self._client
 
 
-# MERGED: Passes a request to the real provider, and its answer back as it arrives.
-
-
-_NEVER_SENT = (
-    *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),
-    *(httpx.UnsupportedProtocol, httpx.InvalidURL),
-)
-_PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-", "openai-")
-
-
 @dataclass(slots=True)
 class UpstreamOutcome:
-    heard: ModelResponse = field(default_factory=ModelResponse)
-    # Our own words, never the provider's.
+    response: ModelResponse = field(default_factory=ModelResponse)
+    # Always our own wording, since the provider's can quote the key.
     error: str | None = None
     provider_failed: bool = False
     # False only when no connection was made, or the provider turned the request away.
     billable: bool = True
     is_stream: bool = False
     # When the stream last brought data, on the monotonic clock.
-    heard_at: float = float("-inf")
+    received_at: float = float("-inf")
 
     @property
     def is_delivered(self) -> bool:
         """Whether a stream has already given the agent a whole answer."""
-        return self.is_stream and self.heard.is_whole and not self.heard.has_error
+        return self.is_stream and self.response.is_whole and not self.response.has_error
 
     def blame_provider(self, error: str) -> None:
         self.error, self.provider_failed = error, True
@@ -110,8 +106,8 @@ def forward(
     *,
     hide_usage: bool,
 ) -> ServiceResponse:
-    """Fills in `outcome`, and calls `ended` exactly once, before the agent has the end of the answer."""
-    # Other paths end their streams and shape their answers in ways of their own.
+    """Fills in `outcome`, and calls `ended` exactly once, before the agent has the whole response."""
+    # Other endpoints have response formats of their own, which are not checked for an answer.
     is_known = request.method == "POST" and request.path in (*APIS, "completions")
     with ExitStack() as ending:
         ending.callback(ended)
@@ -125,10 +121,10 @@ def forward(
             }
             if got.is_success and headers.get("content-type", "").startswith("text/event-stream"):
                 events = _relay(got, outcome, ending.pop_all(), hide_usage, is_known)
-                # Started here, so that it cleans up even if the agent never reads it.
+                # Start the generator here, so that closing it cleans up even if the agent never reads it.
                 next(events)
                 return ServiceResponse(events, got.status_code, headers)
-            outcome.heard.read_body(got.read())
+            outcome.response.read_body(got.read())
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             outcome.billable = not isinstance(error, _NEVER_SENT)
             what = "broke off" if outcome.billable else "could not be reached"
@@ -139,7 +135,7 @@ def forward(
         outcome.billable = not was_turned_away(got.status_code, got.content)
         _note_status(outcome, got.status_code, "" if got.is_success else got.text)
         is_page = headers.get("content-type", "").startswith("text/html")
-        if not outcome.error and (is_page or (is_known and not outcome.heard.has_answer)):
+        if not outcome.error and (is_page or (is_known and not outcome.response.has_answer)):
             outcome.blame_provider("The model provider's reply holds no answer. Check OPENAI_BASE_URL.")
         # HTTP defines no status above 599, and the trial's server cannot send one.
         return ServiceResponse(got.content, got.status_code if got.status_code < 600 else 502, headers)
@@ -148,40 +144,40 @@ def forward(
 def _relay(
     got: httpx.Response, outcome: UpstreamOutcome, ending: ExitStack, hide_usage: bool, is_known: bool
 ) -> Generator[bytes, None, None]:
-    last, heard = b"", outcome.heard
+    last, response = b"", outcome.response
     with ending:
         outcome.is_stream, outcome.error = True, STOPPED_READING
         yield b""
         try:
             for event in server_sent_events(got.iter_bytes()):
-                is_usage = heard.read_event(event)
+                is_usage = response.read_event(event)
                 if b"data:" in event:
-                    outcome.heard_at = time.monotonic()
-                # At once, since clients hang up when they read an error.
+                    outcome.received_at = time.monotonic()
+                # Note an error before relaying it, since clients disconnect as soon as they read one.
                 _note_status(outcome, got.status_code)
-                if heard.is_over:
+                if response.is_over:
                     last = event
                     break
                 if not (is_usage and hide_usage):
                     yield event
         except httpx.HTTPError as error:
             outcome.blame_provider(f"The model provider broke off its stream ({type(error).__name__}).")
-            # Drops the agent's connection too, so that it cannot take half an answer for a whole one.
+            # Drop the agent's connection too, so that it cannot mistake half an answer for a whole one.
             raise ConnectionAbortedError from None
-        if not heard.has_error:
+        if not response.has_error:
             outcome.error = None
-            if is_known and not (heard.is_whole and heard.has_answer):
+            if is_known and not (response.is_whole and response.has_answer):
                 outcome.blame_provider("The model provider ended its stream before the answer was complete.")
     yield last
 
 
 def _note_status(outcome: UpstreamOutcome, status: int, text: str = "") -> None:
-    code = outcome.heard.error_code
+    code = outcome.response.error_code
     detail = f" ({code})" if code else ""
     if not 200 <= status < 300:
         outcome.provider_failed = is_providers_status(status) or mentions_the_account(text)
         outcome.error = f"The model provider answered HTTP {status}{detail}."
-    elif outcome.heard.has_error:
+    elif outcome.response.has_error:
         refused = (code or "").startswith(("invalid_", "context_length"))
-        outcome.provider_failed = not refused or mentions_the_account(outcome.heard.error_text)
+        outcome.provider_failed = not refused or mentions_the_account(outcome.response.error_text)
         outcome.error = f"The model provider reported an error in place of an answer{detail}."

@@ -1,4 +1,4 @@
-"""`tools.twin` in replayproof.yaml: which Slack method stands in for a tool."""
+"""`tools.twin` in replayproof.yaml, which names the Slack method that answers a tool's calls."""
 
 import json
 from typing import Any, Self
@@ -15,7 +15,8 @@ class TwinLink(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
 
     method: str
-    # The tool's argument for each of Slack's. Without this, they are matched by name and by elimination.
+    # Maps each of Slack's arguments to the tool's. Without it, equal names are matched, and a single leftover
+    # argument fills a single missing one.
     arguments: dict[str, str] | None = None
 
     @model_validator(mode="before")
@@ -42,11 +43,14 @@ class TwinLink(BaseModel):
         given = self._matched(arguments) if self.arguments is None else self._mapped(arguments)
         given = {name: value for name, value in given.items() if value is not None}
         implied = {"channel": CHANNEL, "channel_id": CHANNEL, "user": workspace.customer}
-        if workspace.asked:
-            implied |= {"timestamp": workspace.asked[-1].ts, "ts": workspace.asked[0].ts}
-            # The customer's thread is in no other channel.
+        if workspace.customer_messages:
+            implied |= {
+                "timestamp": workspace.customer_messages[-1].ts,
+                "ts": workspace.customer_messages[0].ts,
+            }
+            # The customer's thread exists only in their own channel.
             if given.get("channel", CHANNEL) == CHANNEL:
-                implied["thread_ts"] = workspace.asked[0].ts
+                implied["thread_ts"] = workspace.customer_messages[0].ts
         return {name: implied[name] for name in METHODS[self.method].implied if name in implied} | given
 
     def _mapped(self, arguments: Document) -> Document:

@@ -1,4 +1,4 @@
-"""The Events API: what Slack tells an app of a message, and its delivery by signed HTTP."""
+"""Serves Slack's Web API to one trial's agent, and delivers events to it by Socket Mode or signed HTTP."""
 
 import hmac
 import json
@@ -35,54 +35,7 @@ SlackEventKind = Literal["app_mention", "message"]
 # How long Slack gives an app to acknowledge an event.
 ACK_SECONDS = 3.0
 
-
-def event_payload(workspace: SlackWorkspace, message: SlackMessage, kind: SlackEventKind) -> Document:
-    event = workspace.shown(message) | {"type": kind, "channel": message.channel, "event_ts": message.ts}
-    if kind == "message":
-        event["channel_type"] = "group"
-    installed = {"enterprise_id": None, "team_id": TEAM, "user_id": BOT_USER, "is_bot": True}
-    return {
-        "type": "event_callback",
-        "team_id": TEAM,
-        "api_app_id": APP,
-        "event": event,
-        "event_id": f"Ev{secrets.token_hex(5).upper()}",
-        "event_time": int(time.time()),
-        "authorizations": [installed | {"is_enterprise_install": False}],
-        "is_ext_shared_channel": False,
-    }
-
-
-def post_signed(url: str, secret: str, payload: Document) -> int | None:
-    """The app's status, or None when it has the event and is still at work on it. Raises OSError."""
-    # Not httpx, whose import and client cost more than the rest of a trial.
-    from http.client import HTTPConnection, HTTPException
-
-    body, now = json.dumps(payload), str(int(time.time()))
-    signature = hmac.new(secret.encode(), f"v0:{now}:{body}".encode(), "sha256").hexdigest()
-    headers = {
-        "Content-Type": "application/json",
-        "X-Slack-Request-Timestamp": now,
-        "X-Slack-Signature": f"v0={signature}",
-    }
-    address = urlsplit(url)
-    with closing(HTTPConnection(address.netloc, timeout=ACK_SECONDS)) as connection:
-        try:
-            connection.request("POST", address._replace(scheme="", netloc="").geturl(), body, headers)
-            try:
-                response = connection.getresponse()
-                response.read(2**16)
-            except TimeoutError:
-                return None
-        except (HTTPException, UnicodeError) as error:
-            raise OSError(f"{type(error).__name__}: {error}") from error
-    return response.status
-
-
-# MERGED: A working copy of Slack for one trial: the Web API, Socket Mode and signed events.
-
-
-# They guard nothing: the secret is the token in the trial's address.
+# These tokens are not secret. The random token in the trial's address keeps others out.
 BOT_TOKEN, APP_TOKEN = "xoxb-replayproof-twin", "xapp-replayproof-twin"
 MENTION = f"<@{BOT_USER}> "
 _OPEN_SOCKET, _SOCKET_PATH = "apps.connections.open", "socket"
@@ -94,8 +47,8 @@ class SlackTwin:
         self._workspace = SlackWorkspace(user_id)
         self._sockets: list[AgentWebSocket] = []
         self._acknowledged: set[str] = set()
-        # The kind of event that the app has turned out not to listen to.
-        self._unheard: SlackEventKind | None = None
+        # The kind of event that the app turned out not to listen to.
+        self._ignored_kind: SlackEventKind | None = None
         self.environment = {
             "SLACK_API_URL": f"{url}/",
             "SLACK_BOT_TOKEN": BOT_TOKEN,
@@ -142,7 +95,7 @@ class SlackTwin:
 
     def post_as_customer(self, text: str) -> None:
         with self._log.changing():
-            self._workspace.ask(text if self._workspace.asked else MENTION + text)
+            self._workspace.post_as_customer(text if self._workspace.customer_messages else MENTION + text)
 
     def post_as_agent(self, text: str) -> None:
         with self._log.changing():
@@ -150,7 +103,7 @@ class SlackTwin:
 
     def reply(self) -> str | None:
         with self._log.changed:
-            texts = [message.words for message in self._workspace.answers()]
+            texts = [message.visible_text for message in self._workspace.bot_replies()]
         return "\n\n".join(text for text in texts if text.strip()) or None
 
     @property
@@ -164,14 +117,14 @@ class SlackTwin:
             return bool(self._sockets)
 
     def deliver_by_socket(self) -> None:
-        """Returns when the app has shown that it heard, or has had its time to."""
-        for payload in self._offers():
-            if self._heard_by_socket(payload):
+        """Returns when the app has taken the event, or when the time to acknowledge it has passed."""
+        for payload in self._event_candidates():
+            if self._send_by_socket(payload):
                 return
 
     def deliver_by_http(self, url: str) -> str | None:
         """Returns what went wrong, if anything."""
-        for payload in self._offers():
+        for payload in self._event_candidates():
             try:
                 status = post_signed(url, self.environment["SLACK_SIGNING_SECRET"], payload)
             except OSError as error:
@@ -186,15 +139,15 @@ class SlackTwin:
             "and that the app listens to app_mention or message events."
         )
 
-    def _offers(self) -> Iterator[Document]:
-        """The customer's last message as one kind of event and then, if that goes unheard, as the other.
+    def _event_candidates(self) -> Iterator[Document]:
+        """Yields the customer's last message as one kind of event and, if the app ignores it, as the other.
 
-        Slack sends an app only the kinds that it subscribes to, which the twin cannot know.
-        Sending both at once would make an app with two listeners answer twice.
+        Slack sends an app only the kinds that it subscribes to, which the twin cannot know. Sending both at
+        once would make an app with two listeners answer twice.
         """
-        message = self._workspace.asked[-1]
+        message = self._workspace.customer_messages[-1]
         kinds: list[SlackEventKind] = ["app_mention", "message"]
-        if message.thread_ts and self._unheard != "message":
+        if message.thread_ts and self._ignored_kind != "message":
             kinds.reverse()
         for kind in kinds:
             with self._log.changing():
@@ -203,9 +156,9 @@ class SlackTwin:
                     message.text = MENTION + message.text
                 payload = event_payload(self._workspace, message, kind)
             yield payload
-            self._unheard = kind
+            self._ignored_kind = kind
 
-    def _heard_by_socket(self, payload: Document) -> bool:
+    def _send_by_socket(self, payload: Document) -> bool:
         log, envelope = self._log, secrets.token_hex(16)
         # An app may be between two connections.
         log.wait(lambda: self._sockets, ACK_SECONDS)
@@ -213,12 +166,13 @@ class SlackTwin:
         wrapping = {"type": "events_api", "envelope_id": envelope, "accepts_response_payload": False}
         for app in self._sockets[-1:]:
             app.send(json.dumps(wrapping | {"payload": payload, "retry_attempt": 0, "retry_reason": ""}))
-        # Bolt acknowledges only what a listener takes, and can be set to do so after the listener's work.
-        heard = log.wait(
+        # Bolt acknowledges only events that a listener takes, and may do so after the listener has finished.
+        # So any call to the trial also shows that the app took the event.
+        taken = log.wait(
             lambda: envelope in self._acknowledged or len(log.events) > before or log.calls_in_flight,
             ACK_SECONDS,
         )
-        return heard or bool(log.ended)
+        return taken or bool(log.ended)
 
     def _serve_socket(self, app: AgentWebSocket) -> None:
         """Socket Mode: greets the app, and notes which envelopes it acknowledges until it disconnects."""
@@ -234,3 +188,50 @@ class SlackTwin:
         finally:
             with self._log.changing():
                 self._sockets.remove(app)
+
+
+def event_payload(workspace: SlackWorkspace, message: SlackMessage, kind: SlackEventKind) -> Document:
+    event = workspace.api_message(message) | {
+        "type": kind,
+        "channel": message.channel,
+        "event_ts": message.ts,
+    }
+    if kind == "message":
+        event["channel_type"] = "group"
+    installed = {"enterprise_id": None, "team_id": TEAM, "user_id": BOT_USER, "is_bot": True}
+    return {
+        "type": "event_callback",
+        "team_id": TEAM,
+        "api_app_id": APP,
+        "event": event,
+        "event_id": f"Ev{secrets.token_hex(5).upper()}",
+        "event_time": int(time.time()),
+        "authorizations": [installed | {"is_enterprise_install": False}],
+        "is_ext_shared_channel": False,
+    }
+
+
+def post_signed(url: str, secret: str, payload: Document) -> int | None:
+    """Returns the app's HTTP status, or None if it is still working on the event. Raises OSError."""
+    # This avoids httpx, whose client takes longer to set up than the rest of a trial.
+    from http.client import HTTPConnection, HTTPException
+
+    body, now = json.dumps(payload), str(int(time.time()))
+    signature = hmac.new(secret.encode(), f"v0:{now}:{body}".encode(), "sha256").hexdigest()
+    headers = {
+        "Content-Type": "application/json",
+        "X-Slack-Request-Timestamp": now,
+        "X-Slack-Signature": f"v0={signature}",
+    }
+    address = urlsplit(url)
+    with closing(HTTPConnection(address.netloc, timeout=ACK_SECONDS)) as connection:
+        try:
+            connection.request("POST", address._replace(scheme="", netloc="").geturl(), body, headers)
+            try:
+                response = connection.getresponse()
+                response.read(2**16)
+            except TimeoutError:
+                return None
+        except (HTTPException, UnicodeError) as error:
+            raise OSError(f"{type(error).__name__}: {error}") from error
+    return response.status

@@ -1,4 +1,4 @@
-"""A Web API call's arguments, which come as JSON, as a form or in the query."""
+"""The Slack Web API methods that the twin supports, and the parsing of their arguments."""
 
 import json
 import math
@@ -26,6 +26,7 @@ MAX_DEPTH = 32
 
 
 def arguments_of(request: AgentRequest) -> Document:
+    """A call's arguments, which come as JSON, as a form or in the query string."""
     if len(request.body) > MAX_BODY_BYTES:
         raise SlackError("msg_too_long", f"the twin takes at most {MAX_BODY_BYTES // 2**20} MiB a call")
     given: Document = dict(parse_qsl(request.query, keep_blank_values=True))
@@ -60,7 +61,7 @@ def _parsed(text: str | bytes, otherwise: str) -> Any:
 
 
 class SlackArguments:
-    """Reads each as the type that the method needs: in a form, everything is text."""
+    """Converts each argument to the type that the method needs, since a form sends everything as text."""
 
     def __init__(self, given: Document) -> None:
         self._given = {name: value for name, value in given.items() if value is not None}
@@ -103,9 +104,6 @@ class SlackArguments:
         return value
 
 
-# MERGED: The Web API methods that change nothing.
-
-
 def channel_of(given: SlackArguments, name: str = "channel") -> str:
     if (channel := given.required(name)) not in (CHANNEL, DIRECT):
         raise SlackError("channel_not_found")
@@ -124,7 +122,7 @@ def identity(workspace: SlackWorkspace, given: SlackArguments) -> Document:
 
 
 def user_info(workspace: SlackWorkspace, given: SlackArguments) -> Document:
-    """Production's traces give an id and no profile, so there is no address here to mislead the agent."""
+    """Production's traces give only a user's id, so the profile has no email address to mislead the agent."""
     user = given.text("user")
     if user not in (workspace.customer, BOT_USER):
         raise SlackError("user_not_found")
@@ -166,7 +164,7 @@ def replies(workspace: SlackWorkspace, given: SlackArguments) -> Document:
 
 def reactions(workspace: SlackWorkspace, given: SlackArguments) -> Document:
     message = reacted_to(workspace, given)
-    return {"type": "message", "channel": message.channel, "message": workspace.shown(message)}
+    return {"type": "message", "channel": message.channel, "message": workspace.api_message(message)}
 
 
 def _page(workspace: SlackWorkspace, messages: list[SlackMessage], given: SlackArguments) -> Document:
@@ -180,13 +178,10 @@ def _page(workspace: SlackWorkspace, messages: list[SlackMessage], given: SlackA
             raise SlackError("invalid_cursor")
         messages = messages[stamps.index(cursor) :]
     limit = int(given.number("limit", "invalid_limit")) or 100
-    page: Document = {"messages": [workspace.shown(each) for each in messages[:limit]]}
+    page: Document = {"messages": [workspace.api_message(each) for each in messages[:limit]]}
     if len(messages) > limit:
         return page | {"has_more": True, "response_metadata": {"next_cursor": messages[limit].ts}}
     return page | {"has_more": False}
-
-
-# MERGED: The Web API methods that change the workspace.
 
 
 _EMOJI = re.compile(r"[\w+'-]{1,100}(::skin-tone-[2-6])?")
@@ -209,7 +204,7 @@ def update(workspace: SlackWorkspace, given: SlackArguments) -> Document:
     if message.streaming:
         raise SlackError("streaming_state_conflict")
     text, parts = _content(given)
-    before = message.words
+    before = message.visible_text
     if text:
         # New text takes the place of the old blocks too, unless blocks come with it.
         message.text = text
@@ -217,8 +212,8 @@ def update(workspace: SlackWorkspace, given: SlackArguments) -> Document:
     elif parts.get("blocks"):
         message.text = ""
     message.parts |= parts
-    if message.words != before:
-        message.turn = len(workspace.asked)
+    if message.visible_text != before:
+        message.turn = len(workspace.customer_messages)
         workspace.statuses.clear()
     return _posted(workspace, message) | {"text": message.text}
 
@@ -284,7 +279,7 @@ def set_session_status(workspace: SlackWorkspace, given: SlackArguments) -> Docu
 
 
 def decorate_thread(workspace: SlackWorkspace, given: SlackArguments) -> Document:
-    """A title or suggested prompts, which the customer does not read."""
+    """Accepts a title or suggested prompts and drops them, since the customer does not read them."""
     _thread(workspace, given)
     return {}
 
@@ -317,7 +312,7 @@ def _content(given: SlackArguments) -> tuple[str, Document]:
 
 
 def _posted(workspace: SlackWorkspace, message: SlackMessage) -> Document:
-    return {"channel": message.channel, "ts": message.ts, "message": workspace.shown(message)}
+    return {"channel": message.channel, "ts": message.ts, "message": workspace.api_message(message)}
 
 
 def _own(workspace: SlackWorkspace, given: SlackArguments, otherwise: str) -> SlackMessage:
@@ -371,14 +366,11 @@ def _thread(workspace: SlackWorkspace, given: SlackArguments) -> str:
     return message.thread_ts or message.ts
 
 
-# MERGED: The Web API methods that take the bot's token.
-
-
 class SlackMethod(NamedTuple):
     answer: Callable[[SlackWorkspace, SlackArguments], Document]
-    # The rest is for linked tools. What only the tool can supply:
+    # The other fields are for linked tools. The tool itself must supply these arguments.
     required: tuple[str, ...] = ()
-    # What the conversation supplies, unless the tool does:
+    # These arguments default to the conversation's own channel, thread or user.
     implied: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
 

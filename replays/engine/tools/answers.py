@@ -1,4 +1,4 @@
-"""A model's guess at the answer to a call that production never made. Nothing is executed."""
+"""Decides where the answer to a tool call comes from: a recording, the Slack twin, the tool or a model."""
 
 import json
 import re
@@ -41,7 +41,96 @@ _SCHEMA = {
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
 
 
+@dataclass(frozen=True, slots=True)
+class ToolAnswer:
+    source: Source
+    result: Any = None
+    error: str | None = None
+
+
+class ToolRules:
+    """What the scene and replayproof.yaml say about each tool."""
+
+    def __init__(self, scene: Scene, settings: ToolSettings) -> None:
+        self.settings = settings
+        self._tools: dict[str, SceneTool] = {tool.name: tool for tool in scene.tools}
+        self.writes = [name for name in self._tools if self.effect(name) == "write"]
+
+    def effect(self, name: str) -> Effect:
+        if name in (self.settings.writes or ()):
+            return "write"
+        if name in (self.settings.pure or ()):
+            return "pure"
+        if name in self._tools:
+            return self._tools[name].effect
+        return "read" if name in (self.settings.reads or ()) else "write"
+
+    def ignored(self, name: str) -> list[str]:
+        return self._tools[name].ignore_arguments if name in self._tools else []
+
+    def may_simulate(self, name: str) -> bool:
+        return self.settings.simulate_writes is None or name in self.settings.simulate_writes
+
+
+class ToolAnswerer:
+    def __init__(
+        self,
+        rules: ToolRules,
+        own: ObservationIndex,
+        examples: ObservationIndex,
+        twin: SlackTwin,
+        simulator: "ToolSimulator",
+    ) -> None:
+        self.rules = rules
+        self._own, self._examples, self._twin, self._simulator = own, examples, twin, simulator
+        self._used: set[int] = set()
+        self._lock = threading.Lock()
+
+    def answer(self, call: ToolInvocation, *, has_body: bool = True) -> ToolAnswer:
+        """Tries each source in order, and returns the first answer. Raises Fault when there is none."""
+        effect = self.rules.effect(call.tool)
+        if recorded := self._replayed(call, effect):
+            return ToolAnswer("replayed", recorded.result, recorded.error)
+        if effect == "read" and (recorded := self._replayed_elsewhere(call)):
+            return ToolAnswer("replayed-elsewhere", recorded.result, recorded.error)
+        if link := self.rules.settings.twin.get(call.tool):
+            slack = self._twin.run_tool(link, call.arguments)
+            return ToolAnswer("twin", slack) if slack["ok"] else ToolAnswer("twin", error=slack["error"])
+        if effect == "pure" and has_body:
+            return ToolAnswer("ran")
+        if effect == "write" and not self.rules.may_simulate(call.tool):
+            reason = f"Production never made this call, and tools.simulate_writes leaves out {call.tool}."
+            return ToolAnswer("failed", error=reason)
+        if self._simulator.has_model:
+            return ToolAnswer("simulated", *self._simulator.simulate(call, effect))
+        if effect == "write":
+            return ToolAnswer("simulated", self._simulator.acknowledgement(call))
+        raise Fault(
+            "replay",
+            "replay_miss",
+            f"No conversation recorded {clip(call.tool)} {clip(canonical_json(call.arguments))}. Configure a "
+            "model to simulate it, name free text in the tool's ignore_arguments, or import more traces.",
+        )
+
+    def _replayed(self, call: ToolInvocation, effect: Effect) -> Observation | None:
+        exact, loose = self._own.matches(call), self._own.matches(call, self.rules.ignored(call.tool))
+        with self._lock:
+            position = next((found for found in (*exact, *loose) if found not in self._used), None)
+            if position is not None:
+                self._used.add(position)
+                return self._own.all[position]
+        return self._own.all[(exact or loose)[-1]] if loose and effect == "read" else None
+
+    def _replayed_elsewhere(self, call: ToolInvocation) -> Observation | None:
+        # This scene's own reads were answered before this is called, so any match is from another scene.
+        found = self._examples.matches(call) or self._examples.matches(call, self.rules.ignored(call.tool))
+        recorded = (self._examples.all[position] for position in found)
+        return min(recorded, key=lambda observation: observation.error is not None, default=None)
+
+
 class ToolSimulator:
+    """Asks a model to guess the answer to a call that production never made. Nothing is executed."""
+
     def __init__(
         self,
         log: TrialLog,
@@ -59,10 +148,10 @@ class ToolSimulator:
         return {"ok": True, "simulated": True} if structured else "OK (simulated)"
 
     def simulate(self, call: ToolInvocation, effect: Effect) -> tuple[Any, str | None]:
-        """The result, or else the error."""
+        """Returns a result and an error, of which one is None."""
         assert self._models
         earlier = [event for event in self._log.of_kind("tool_call") if event["source"]]
-        # Until something is written, a read has one answer.
+        # A repeated read gets the same answer as before, unless something was written in between.
         for event in reversed(earlier) if effect != "write" else ():
             if event["effect"] == "write":
                 break
@@ -111,7 +200,7 @@ class ToolSimulator:
 
 
 def _ids(value: Any) -> Iterator[str]:
-    """A value that is one word, and the words of a longer one that look like codes or addresses."""
+    """Yields what may be ids: a one-word value, and the words of a longer one that look like codes."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _ids(item)
@@ -129,7 +218,7 @@ def _bounded(calls: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _readings(text: str, shapes: list[Any]) -> Iterator[Any]:
-    """The text as JSON, and as it is: whichever has the shape of a real answer."""
+    """Yields the text parsed as JSON and then the text itself, each if it has the shape of a real answer."""
     try:
         parsed = json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
@@ -144,93 +233,3 @@ def _same_shape(value: Any, shape: Any) -> bool:
         return isinstance(value, dict) and (not shape or not shape.keys().isdisjoint(value))
     numbers = (int, float)
     return type(value) is type(shape) or (type(value) in numbers and type(shape) in numbers)
-
-
-# MERGED: Answers a trial's tool calls from the first rung that fits.
-
-
-@dataclass(frozen=True, slots=True)
-class ToolAnswer:
-    source: Source
-    result: Any = None
-    error: str | None = None
-
-
-class ToolRules:
-    """What a scene and replayproof.yaml say of each tool."""
-
-    def __init__(self, scene: Scene, settings: ToolSettings) -> None:
-        self.settings = settings
-        self._tools: dict[str, SceneTool] = {tool.name: tool for tool in scene.tools}
-        self.writes = [name for name in self._tools if self.effect(name) == "write"]
-
-    def effect(self, name: str) -> Effect:
-        if name in (self.settings.writes or ()):
-            return "write"
-        if name in (self.settings.pure or ()):
-            return "pure"
-        if name in self._tools:
-            return self._tools[name].effect
-        return "read" if name in (self.settings.reads or ()) else "write"
-
-    def ignored(self, name: str) -> list[str]:
-        return self._tools[name].ignore_arguments if name in self._tools else []
-
-    def may_simulate(self, name: str) -> bool:
-        return self.settings.simulate_writes is None or name in self.settings.simulate_writes
-
-
-class ToolAnswerer:
-    def __init__(
-        self,
-        rules: ToolRules,
-        own: ObservationIndex,
-        examples: ObservationIndex,
-        twin: SlackTwin,
-        simulator: ToolSimulator,
-    ) -> None:
-        self.rules = rules
-        self._own, self._examples, self._twin, self._simulator = own, examples, twin, simulator
-        self._used: set[int] = set()
-        self._lock = threading.Lock()
-
-    def answer(self, call: ToolInvocation, *, has_body: bool = True) -> ToolAnswer:
-        """Raises Fault when no rung fits."""
-        effect = self.rules.effect(call.tool)
-        if recorded := self._replayed(call, effect):
-            return ToolAnswer("replayed", recorded.result, recorded.error)
-        if effect == "read" and (recorded := self._replayed_elsewhere(call)):
-            return ToolAnswer("replayed-elsewhere", recorded.result, recorded.error)
-        if link := self.rules.settings.twin.get(call.tool):
-            slack = self._twin.run_tool(link, call.arguments)
-            return ToolAnswer("twin", slack) if slack["ok"] else ToolAnswer("twin", error=slack["error"])
-        if effect == "pure" and has_body:
-            return ToolAnswer("ran")
-        if effect == "write" and not self.rules.may_simulate(call.tool):
-            reason = f"Production never made this call, and tools.simulate_writes leaves out {call.tool}."
-            return ToolAnswer("failed", error=reason)
-        if self._simulator.has_model:
-            return ToolAnswer("simulated", *self._simulator.simulate(call, effect))
-        if effect == "write":
-            return ToolAnswer("simulated", self._simulator.acknowledgement(call))
-        raise Fault(
-            "replay",
-            "replay_miss",
-            f"No conversation recorded {clip(call.tool)} {clip(canonical_json(call.arguments))}. Configure a "
-            "model to simulate it, name free text in the tool's ignore_arguments, or import more traces.",
-        )
-
-    def _replayed(self, call: ToolInvocation, effect: Effect) -> Observation | None:
-        exact, loose = self._own.matches(call), self._own.matches(call, self.rules.ignored(call.tool))
-        with self._lock:
-            position = next((found for found in (*exact, *loose) if found not in self._used), None)
-            if position is not None:
-                self._used.add(position)
-                return self._own.all[position]
-        return self._own.all[(exact or loose)[-1]] if loose and effect == "read" else None
-
-    def _replayed_elsewhere(self, call: ToolInvocation) -> Observation | None:
-        # A read that this conversation made was answered a rung higher, so what is left is from others.
-        found = self._examples.matches(call) or self._examples.matches(call, self.rules.ignored(call.tool))
-        recorded = (self._examples.all[position] for position in found)
-        return min(recorded, key=lambda observation: observation.error is not None, default=None)

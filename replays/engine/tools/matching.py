@@ -1,4 +1,4 @@
-"""Finds the recorded calls that a call is the same as."""
+"""Finds the recorded tool calls that match a trial's call."""
 
 import json
 from collections import defaultdict
@@ -10,7 +10,8 @@ from typing import Any
 
 from replays.engine.scenes.production import Observation
 
-# Each default doubles the spellings of a call. Past this, only "all given" and "none given" are tried.
+# Each default doubles the ways to write a call. With more than this many, only "all given" and "none given"
+# are tried.
 MAX_COMBINED_DEFAULTS = 8
 
 
@@ -18,7 +19,7 @@ MAX_COMBINED_DEFAULTS = 8
 class ToolInvocation:
     tool: str
     arguments: dict[str, Any]
-    # Arguments at their parameter's default, which production may have left out.
+    # The names of the arguments that have their default value, which production may have left out.
     defaults: tuple[str, ...] = ()
 
 
@@ -38,7 +39,7 @@ def _whole(value: Any) -> Any:
 
 
 class ObservationIndex:
-    """Recorded calls, in order. Shared by trials, so it keeps no count of what was used."""
+    """Recorded tool calls, in order. Trials share it, so it does not track which were used."""
 
     def __init__(self, observations: Iterable[Observation]) -> None:
         self.all = list(observations)
@@ -51,7 +52,7 @@ class ObservationIndex:
         return [self.all[position] for position in self._by_tool.get(tool, ())]
 
     def matches(self, call: ToolInvocation, ignored: Iterable[str] = ()) -> list[int]:
-        """Their positions, in order."""
+        """The positions of the matching calls, in order."""
         without = frozenset(ignored)
         index = self._index(call.tool, without)
         spellings = {canonical_json(call.arguments, without.union(left)) for left in _subsets(call.defaults)}

@@ -1,4 +1,4 @@
-"""Hands the customer's messages to an agent that calls `chat` or `entry`, and takes its replies."""
+"""The HTTP service that the SDKs call: it answers tool calls, and hands out the customer's messages."""
 
 import time
 from collections.abc import Iterator
@@ -19,14 +19,19 @@ from replays.engine.trial_server.http import (
 )
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 
+MAX_CALLS = 10_000
+_ENDED = "The trial has ended."
+
 
 class ChatInbox:
+    """Hands the customer's messages to an agent that calls `chat` or `entry`, and takes its replies."""
+
     def __init__(
         self, log: TrialLog, twin: SlackTwin, user_id: str | None, *, persistent: bool, has_customer: bool
     ) -> None:
         self._log, self._twin, self._user_id = log, twin, user_id
         self.persistent, self._has_customer = persistent, has_customer
-        # The last turn whose message was taken, and the last that was answered.
+        # The last turn whose message the agent took, and the last one that it answered.
         self.taken = self.answered = 0
         self._closed = False
 
@@ -35,7 +40,8 @@ class ChatInbox:
             message = "This scene has a customer, and entry(fn) takes one message. Call chat(reply) instead."
             self._log.spoil(Fault("harness", "agent_needs_chat", message))
         with self._log.changing():
-            # A second `chat` that waited would outlive its process, and take the next one's message.
+            # If a second `chat` waited here, its request would outlive the process and take the message that
+            # is meant for the next one.
             if not self.persistent and self.taken == self._log.turn:
                 return {"done": True}
             self._log.wait(lambda: self._closed or self._log.turn > self.taken, None)
@@ -49,7 +55,7 @@ class ChatInbox:
         }
 
     def reply(self, text: str | None) -> bool:
-        """Whether the agent should ask for another message."""
+        """Returns whether the agent should ask for another message."""
         with self._log.changing():
             if self.answered == self.taken:
                 raise BadRequest("No message is waiting for a reply.")
@@ -63,19 +69,14 @@ class ChatInbox:
             self._closed = True
 
 
-# MERGED: What the SDKs talk to: tool calls, and the customer's messages.
-
-
-MAX_CALLS = 10_000
-_ENDED = "The trial has ended."
-
-
 class ToolService:
-    def __init__(self, log: TrialLog, ladder: ToolAnswerer, inbox: ChatInbox, wrapped: WrappedTools) -> None:
-        self._log, self._ladder, self._inbox, self._wrapped = log, ladder, inbox, wrapped
+    def __init__(
+        self, log: TrialLog, answerer: ToolAnswerer, inbox: ChatInbox, wrapped: WrappedTools
+    ) -> None:
+        self._log, self._answerer, self._inbox, self._wrapped = log, answerer, inbox, wrapped
         self._calls: list[Event] = []
         self._received = 0
-        # Calls that are not yet events, by their number.
+        # The calls that are still being answered and are not yet logged, by their number.
         self._open: dict[int, dict[str, Any]] = {}
         self._mcp_requests = 0
 
@@ -93,7 +94,7 @@ class ToolService:
                 return json_response(self._ran(request.json()))
             case "wrapped":
                 self._wrapped.add(names := list(map(str, _field(request.json(), "tools", list))))
-                effect = self._ladder.rules.effect
+                effect = self._answerer.rules.effect
                 return json_response({"writes": [name for name in names if effect(name) == "write"]})
             case "unsent":
                 fields = request.json()
@@ -129,7 +130,7 @@ class ToolService:
         return self.call(ToolInvocation(tool, arguments), has_body=False)
 
     def log_refused(self, tool: str, arguments: Any, reason: str) -> None:
-        """For a call that the agent made and no rung was asked about."""
+        """Logs a call that the agent made and that was turned away without looking for an answer."""
         with self._log.changed:
             self._leave_unanswered(self._receive(safe_value(tool), safe_value(arguments)), reason)
 
@@ -143,7 +144,7 @@ class ToolService:
                 self._leave_unanswered(number, _ENDED)
                 return {"source": "failed", "error": _ENDED}
         try:
-            answer = self._ladder.answer(call, has_body=has_body)
+            answer = self._answerer.answer(call, has_body=has_body)
         except Fault as fault:
             with self._log.changed:
                 self._leave_unanswered(number, fault.message)
@@ -167,7 +168,7 @@ class ToolService:
         return {"source": answer.source, **outcome}
 
     def close(self) -> None:
-        """A call that is still waiting for its answer was made all the same."""
+        """Logs the calls that still wait for an answer, since the agent made them all the same."""
         with self._log.changed:
             for number in list(self._open):
                 self._leave_unanswered(number, _ENDED)
@@ -176,9 +177,9 @@ class ToolService:
         self._received += 1
         if self._received > MAX_CALLS:
             self._log.finish("too_many_calls")
-        # An agent in a loop goes on calling until it is killed.
+        # An agent in a loop goes on calling until it is killed, so stop logging at some point.
         if self._received <= 2 * MAX_CALLS:
-            rules = self._ladder.rules
+            rules = self._answerer.rules
             fields = {"tool": tool, "arguments": arguments, "effect": rules.effect(tool)}
             link = rules.settings.twin.get(tool)
             self._open[self._received] = fields | ({"slack_method": link.method} if link else {})

@@ -1,4 +1,4 @@
-"""Which of the agent's tools reach the trial. A call to any other runs for real, unseen by checks."""
+"""Tracks which tools the agent has wrapped. Any other tool runs for real, and no check sees its calls."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from replays.engine.model_proxy.openai_api import Document, ModelRequest, offere
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 
-# TypeScript says what it wrapped without waiting, so a model request can overtake it.
+# The TypeScript SDK reports its wrapped tools without waiting, so a model request can arrive first.
 ANNOUNCEMENT_SECONDS = 0.5
 
 _HOW = "Wrap each with @tool in Python, or wrapTools in TypeScript"
@@ -39,7 +39,7 @@ class WrappedTools:
             self._wrapped.update(names)
 
     def note_mcp_client(self) -> None:
-        """Until the agent connects, its client may still have the real server's address."""
+        """MCP tools count as wrapped only from now on. Before, the client may have had the real address."""
         self.add(self._by_mcp)
 
     @property
@@ -56,27 +56,27 @@ class WrappedTools:
 
         self._log.wait(lambda: not unsafe(), ANNOUNCEMENT_SECONDS)
         if names := unsafe():
-            allow = f"List a tool under tools.allowed in {WHERE_SET} only if it is safe to run in a test."
+            allow = f"List a tool under tools.allowed in {WHERE_SET} only if it is safe to run in a replay."
             raise self._fault(
                 f"The agent offered the model {_listed(names)}, which would run for real.", names, allow
             )
 
-    def note_request(self, asked: ModelRequest) -> None:
+    def note_request(self, model_request: ModelRequest) -> None:
         with self._log.changed:
             self._saw_a_request = True
-            self._log.offered_tools |= {tool.name: tool for tool in asked.functions}
+            self._log.offered_tools |= {tool.name: tool for tool in model_request.functions}
             unwrapped = self.unwrapped_writes
-            for part in conversation_parts(asked.messages) if unwrapped else ():
+            for part in conversation_parts(model_request.messages) if unwrapped else ():
                 if part.answers and part.answers.name in unwrapped and part.text is not None:
                     self._results[part.answers.name].add(part.text)
 
     def conclude(self) -> Fault | None:
-        """Once the agent has ended: logs the calls that went past the trial, and says why it cannot pass."""
+        """After the agent has ended, logs the calls that bypassed the trial and returns any fault."""
         with self._log.changed:
             suspects = self._log_calls_that_went_past()
         if suspects:
-            asked = f"The model asked for {_listed(suspects)}, and no such call reached the trial."
-            return self._fault(f"{asked} Its real code may have run.", suspects)
+            what = f"The model asked for {_listed(suspects)}, and no such call reached the trial."
+            return self._fault(f"{what} Its real code may have run.", suspects)
         if self._saw_a_request or not (names := self.unwrapped_writes):
             return None
         what = (
@@ -87,7 +87,7 @@ class WrappedTools:
         return self._fault(what, names, removed)
 
     def _log_calls_that_went_past(self) -> list[str]:
-        """Each goes after the answer that asked for it, since checks read the order and the turn."""
+        """Inserts each after the model call that asked for it, since checks read the order and the turn."""
         suspects, events = [], []
         for event in self._log.events:
             events.append(event)
@@ -97,7 +97,7 @@ class WrappedTools:
                     if results and all(map(_NO_SUCH_TOOL.search, results)):
                         continue
                     suspects.append(name)
-                    # The choice was production's, and nothing shows that this agent acted on it.
+                    # Production's model asked for this call, and nothing shows that this agent made it.
                     if event["source"] == "recorded" and not results:
                         continue
                 when = {"kind": "unanswered_call", "turn": event["turn"], "time_ns": event["time_ns"]}
@@ -123,7 +123,7 @@ class WrappedTools:
 
 
 def _asks_in_text(text: str, name: str) -> bool:
-    """As a ReAct step, as JSON, as a tag or as code."""
+    """Whether the text calls the tool as a ReAct step, as JSON, as a tag or as code."""
     named = re.escape(name)
     label = r"\b(?:action|tool|tool_name|function|name)[\"']?\s*[:=>]\s*[\"'`]?"
     return bool(re.search(rf"(?i:{label}){named}\b|\b{named}\(|<{named}>", text))

@@ -1,4 +1,4 @@
-"""What happens in a trial, as its services report it from their threads."""
+"""The log of what happens in one trial, which its services write to from their threads."""
 
 import threading
 import time
@@ -13,13 +13,13 @@ from portal.traces.failures import is_blank
 from portal.traces.span_reader import ToolDefinition
 
 Event = dict[str, Any]
-# Never the agent: what the agent does wrong is a failure, and is scored.
+# Who can be at fault. It is never the agent, whose mistakes are scored as failures.
 Party = Literal["customer", "judge", "replay", "harness"]
 
 
 @dataclass(slots=True)
 class Fault(Exception):
-    """Why a trial says nothing about the agent. The message says what to do next."""
+    """The reason that a trial is invalid and says nothing about the agent. The message says what to do."""
 
     party: Party
     code: str
@@ -34,17 +34,17 @@ class Fault(Exception):
 class TrialLog:
     def __init__(self) -> None:
         self.events: list[Event] = []
-        # The agent's tools: those that reach the trial, and those that it offered its model.
+        # The tools whose calls reach the trial, and the tools that the agent offered its model.
         self.wrapped_tools: set[str] = set()
         self.offered_tools: dict[str, ToolDefinition] = {}
         # The number of messages that the customer has sent.
         self.turn = 0
         self.fault: Fault | None = None
-        # Set when the trial must end now, validly or not.
+        # Why the trial ended, valid or not. Setting it makes every waiting thread stop.
         self.ended: str | None = None
         self.last_activity = time.monotonic()
         self.calls_in_flight = 0
-        # Reentrant. It also guards the state of the trial's services.
+        # The trial's one lock, which is reentrant. It also guards the state of the trial's services.
         self.changed = threading.Condition()
 
     def add(self, kind: str, **fields: Any) -> Event:
@@ -57,7 +57,7 @@ class TrialLog:
         return [event for event in self.events if event["kind"] == kind]
 
     def spoil(self, fault: Fault) -> None:
-        """Ends the trial as invalid. What goes wrong after its end is an effect, and is dropped."""
+        """Ends the trial as invalid. A fault after the trial's end is only a consequence, and is ignored."""
         with self.changing():
             if not self.ended:
                 self.fault, self.ended = fault, "fault"
@@ -70,7 +70,7 @@ class TrialLog:
         return fault
 
     def invalidate(self, fault: Fault) -> None:
-        """For what shows only once the trial is over. An earlier fault stands, and so does how it ended."""
+        """Records a fault that shows only after the trial's end. An earlier fault and `ended` are kept."""
         with self.changing():
             self.fault = self.fault or fault
 
@@ -80,7 +80,7 @@ class TrialLog:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Holds the lock, and then wakes whoever waits."""
+        """Holds the lock for a change, and then wakes the threads that wait."""
         with self.changed:
             yield
             self.last_activity = time.monotonic()
@@ -88,7 +88,7 @@ class TrialLog:
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
-        """While a slow call is being answered, a silent agent is not done with its turn."""
+        """Marks a slow call in progress, during which a silent agent has not finished its turn."""
         with self.changing():
             self.calls_in_flight += 1
         try:
@@ -98,23 +98,24 @@ class TrialLog:
                 self.calls_in_flight -= 1
 
     def wait(self, until: Callable[[], object], seconds: float | None) -> bool:
-        """Returns early, and false, when the trial ends."""
+        """Waits for the condition, and returns whether it holds. Returns False as soon as the trial ends."""
         with self.changed:
             self.changed.wait_for(lambda: self.ended or until(), seconds)
             return not self.ended and bool(until())
 
 
 def answered_turns(events: Sequence[Event]) -> set[int]:
+    """The turns in which the agent replied, or acted in Slack."""
     answered, reactions = set(), Counter[int]()
     for event in events:
         method = event.get("method") if event["kind"] == "slack_call" else event.get("slack_method")
         if event["kind"] == "message" and event["role"] == "assistant" and not is_blank(event["content"]):
             answered.add(event["turn"])
         elif event.get("source") == "twin" and not method:
-            # Run records need not name a linked tool's method.
+            # Stored events may not name the Slack method that a linked tool used.
             answered.add(event["turn"])
         elif method and event.get("error") is None:
-            # A reaction that is taken off again only said that the agent was at work.
+            # A reaction that is removed again only showed that the agent was working.
             reactions[event["turn"]] += {"reactions.add": 1, "reactions.remove": -1}.get(method, 0)
             if method in ("chat.postMessage", "chat.postEphemeral") and _posts_without_words(event):
                 answered.add(event["turn"])
@@ -122,7 +123,7 @@ def answered_turns(events: Sequence[Event]) -> set[int]:
 
 
 def _posts_without_words(event: Event) -> bool:
-    """A post that the twin holds as text is the turn's message already."""
+    """Whether a post is an answer that no `message` event shows. The twin's text posts already have one."""
     given = event["arguments"] if isinstance(event["arguments"], dict) else {}
     if event.get("source") == "replayed":
         return any(isinstance(value, str) and not is_blank(value) for value in given.values())

@@ -1,4 +1,4 @@
-"""Puts one trial's services together."""
+"""Builds one trial's services, mounts them on its server, and gives the agent their addresses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,29 +26,33 @@ class TrialServices:
     inbox: ChatInbox
     tools: ToolService
     wrapped: WrappedTools
-    attempts: LiveCallTracker
+    live_calls: LiveCallTracker
     environment: dict[str, str]
 
 
 @contextmanager
-def open_trial_services(stage: ReplayContext, case: LoadedScene, log: TrialLog) -> Iterator[TrialServices]:
-    scene, settings = case.scene, stage.settings
+def open_trial_services(
+    context: ReplayContext, loaded: LoadedScene, log: TrialLog
+) -> Iterator[TrialServices]:
+    scene, settings = loaded.scene, context.settings
     with TrialServer(log) as server:
         twin = SlackTwin(log, scene.user_id, f"{server.url}/slack")
         persistent = (settings.agent.input or scene.agent.input) == "persistent"
         inbox = ChatInbox(log, twin, scene.user_id, persistent=persistent, has_customer=bool(scene.customer))
-        simulator = ToolSimulator(log, stage.models, case.definitions, case.own, case.examples)
-        ladder = ToolAnswerer(ToolRules(scene, settings.tools), case.own, case.examples, twin, simulator)
-        wrapped = WrappedTools(log, ladder.rules)
-        tools = ToolService(log, ladder, inbox, wrapped)
-        served = [case.definitions.get(name) or define_tool(name) for name in settings.tools.mcp or ()]
+        simulator = ToolSimulator(log, context.models, loaded.definitions, loaded.own, loaded.examples)
+        answerer = ToolAnswerer(
+            ToolRules(scene, settings.tools), loaded.own, loaded.examples, twin, simulator
+        )
+        wrapped = WrappedTools(log, answerer.rules)
+        tools = ToolService(log, answerer, inbox, wrapped)
+        served = [loaded.definitions.get(name) or define_tool(name) for name in settings.tools.mcp or ()]
         proxy = ModelProxy(
             log,
             f"{server.url}/v1",
             settings.run.model_answers,
-            case.recording,
-            stage.upstream,
-            stage.spending,
+            loaded.recording,
+            context.upstream,
+            context.spending,
             wrapped,
         )
         server.services = {
@@ -66,5 +70,5 @@ def open_trial_services(stage: ReplayContext, case: LoadedScene, log: TrialLog) 
             "REPLAYPROOF_TOOLS_URL": f"{server.url}/tools",
             "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
         }
-        environment = with_dummy_tokens(stage.environment, twin.environment) | proxy.environment | addresses
-        yield TrialServices(log, twin, inbox, tools, wrapped, proxy.attempts, environment)
+        environment = with_dummy_tokens(context.environment, twin.environment) | proxy.environment | addresses
+        yield TrialServices(log, twin, inbox, tools, wrapped, proxy.live_calls, environment)

@@ -1,4 +1,4 @@
-"""What all trials of a run share."""
+"""What all trials of a replay share: the settings, the agent's launcher, the models and the spending."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -32,7 +32,7 @@ def customer_kind(settings: ReplaySettings, has_model: bool) -> CustomerKind:
             "REPLAYPROOF_JUDGE_BASE_URL, with REPLAYPROOF_JUDGE_MODEL, or use the recorded customer."
         )
         raise Refusal("model_not_configured", message)
-    # Recorded answers fit only the messages that they answered.
+    # Recorded model answers fit only production's own messages, so they need the recorded customer.
     return settings.run.customer or (
         "model" if has_model and settings.run.model_answers == "live" else "recorded"
     )

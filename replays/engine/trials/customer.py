@@ -1,4 +1,4 @@
-"""Who writes to the agent: production's messages again, or a model that knows only the goal and facts."""
+"""The model customer: a model that writes to the agent, knowing only the scene's goal and facts."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +39,7 @@ _SHORTEST_ECHO = 30
 def model_customer_messages(
     customer: Customer, models: ModelClient, said: Callable[[], Sequence[Event]]
 ) -> Iterator[str]:
-    """Raises Fault when the model leaves its part."""
+    """Yields the customer's messages until it is done. Raises Fault when the model steps out of its role."""
     while True:
         speakers = {"user": "you", "assistant": "agent"}
         conversation = [{"from": speakers[each["role"]], "text": each["content"]} for each in said()]

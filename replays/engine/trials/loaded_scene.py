@@ -1,4 +1,4 @@
-"""A scene, read and ready for any number of trials."""
+"""Loads a scene's files once, for any number of trials."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from replays.engine.scenes.scene import Scene, open_scene, read_scene
 from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
 from replays.engine.tools.matching import ObservationIndex
 
-# Where a trace has one of these gaps, a null result is unknown. Elsewhere the tool returned nothing.
+# If a trace has one of these gaps, a null result means "not recorded". Otherwise the tool returned nothing.
 _RESULTS_IN_DOUBT = ("redacted", "transcript_only", "no_tool_spans", "dropped_attributes")
 
 
@@ -34,6 +34,7 @@ class LoadedScene:
     recording: Recording
     # What the person sent in production.
     messages: list[str]
+    # The tool calls that this scene recorded, and those of all scenes in its folder.
     own: ObservationIndex
     examples: ObservationIndex
     definitions: Mapping[str, Definition]
@@ -46,14 +47,14 @@ class LoadedScene:
 
 
 class SceneLoader:
-    """Reads once what the scenes of a folder share."""
+    """Loads the scenes of one folder, and reads what they share only once."""
 
     def __init__(self, root: Path, known_values: Iterable[Any] = ()) -> None:
         self._toolbox = ToolsFile(root)
         self._vocabulary = SuiteVocabulary(root, self._toolbox.definitions, known_values)
         self._definitions = self._toolbox.current()
         self._observations: dict[str, list[Observation]] = {}
-        # A damaged scene stops only a run that includes it.
+        # A damaged scene stops only a replay that includes it.
         self.damaged: dict[str, Refusal] = {}
         for folder in scene_folders(root):
             try:

@@ -1,4 +1,4 @@
-""".replayproof/runs/: what each run and trial leaves."""
+"""A replay's folder in .replayproof/runs/: writing it, and reading it again for an upload to a portal."""
 
 import os
 import secrets
@@ -26,6 +26,8 @@ from replays.engine.trials.result import ReplayRecord, TrialResult
 
 REPLAYS_FOLDER = Path(".replayproof", "runs")
 
+OUTPUT_CHARACTERS = 20_000
+
 
 class ReplayFolder:
     def __init__(self, root: Path) -> None:
@@ -35,7 +37,8 @@ class ReplayFolder:
         self.report = self.path / "report.html"
 
     def create(self) -> None:
-        # Trials hold conversations and whatever the agent printed. A baseline, beside them, can be committed.
+        # Trials hold conversations and the agent's output, so git ignores them. The baseline is outside this
+        # folder, and can be committed.
         write_text(self.path.parent / ".gitignore", "*\n")
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
@@ -61,14 +64,8 @@ class ReplayFolder:
         write_text(self.path / "run.json", json_document(record.model_dump()))
 
 
-# MERGED: A finished run's folder, read again in the form in which a portal takes it.
-
-
-OUTPUT_CHARACTERS = 20_000
-
-
 def find_replay_folder(root: Path, wanted: str | None) -> Path:
-    """By its id or its folder. The newest, if none is named."""
+    """Finds a finished replay by its id or its folder. With neither, finds the newest."""
     if wanted:
         found = [
             folder
@@ -79,7 +76,7 @@ def find_replay_folder(root: Path, wanted: str | None) -> Path:
         records = sorted((root / REPLAYS_FOLDER).glob("*/run.json"), key=lambda path: path.stat().st_mtime_ns)
         found = [path.parent for path in reversed(records)]
     if not found:
-        message = f"There is no finished run{f' {clip(wanted)}' if wanted else ''} in {REPLAYS_FOLDER}."
+        message = f"There is no finished replay{f' {clip(wanted)}' if wanted else ''} in {REPLAYS_FOLDER}."
         raise Refusal(
             "run_not_found", f"{message} Name one of its folders, or use `replayproof run --upload`."
         )
@@ -96,7 +93,7 @@ def read_replay_record(folder: Path) -> ReplayRecord:
 
 
 def replay_upload_body(root: Path, record: ReplayRecord) -> dict[str, Any]:
-    tests = [
+    scenes = [
         {
             "name": scene.name,
             "trials": [trial.trial for trial in scene.trials],
@@ -107,7 +104,7 @@ def replay_upload_body(root: Path, record: ReplayRecord) -> dict[str, Any]:
         for scene in record.scenes
     ]
     fields = record.model_dump(mode="json", exclude={"scenes", "started_at"})
-    return dict(safe_value(fields | {"agent": _without_secrets(record.agent), "tests": tests}))
+    return dict(safe_value(fields | {"agent": _without_secrets(record.agent), "tests": scenes}))
 
 
 def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str, Any]:
@@ -127,7 +124,7 @@ def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str
 
 
 def scene_trace_ids(scene: Path) -> list[str]:
-    """Empty for a scene that has since gone, which is no obstacle."""
+    """Returns an empty list for a scene that has since been removed."""
     with suppress(Refusal), expecting_format(scene):
         return list(read_document(scene / PROVENANCE)["trace_ids"])
     return []
@@ -141,5 +138,5 @@ def _end_of(log: Path) -> str:
 
 
 def _without_secrets(text: str) -> str:
-    """The agent ran with the user's real keys, and the whole project will read this."""
+    """The agent ran with the user's real keys, and everyone in the project can read what is uploaded."""
     return str(Redaction(find_secrets([text]))(text))

@@ -1,4 +1,4 @@
-"""result.json: what one trial came to."""
+"""The stored results of a trial (result.json), a replay (run.json) and a baseline."""
 
 from typing import Any, Literal
 
@@ -25,12 +25,12 @@ class Cause(BaseModel):
 
 
 class Action(BaseModel):
-    """A call that the agent asked for. With the source `failed`, it was refused."""
+    """A tool call that the agent made. The source `failed` means that it was refused."""
 
     tool: str
     arguments: Any
     source: Source | Literal["unanswered"]
-    # Names among the arguments that do not tell one write from another.
+    # The names of the arguments that do not tell one write from another.
     ignored: list[str] = []
 
 
@@ -41,16 +41,16 @@ class Divergence(BaseModel):
     # The request's place in its turn, from 1.
     call: int
     summary: str
-    # Unified, from production to the trial.
+    # A unified diff from production's request to the trial's.
     diff: str
 
 
 class ModelCallCounts(BaseModel):
-    """The agent's own, as far as they passed through the trial."""
+    """The agent's own model calls, as far as they passed through the trial."""
 
     recorded: int = 0
     live: int = 0
-    # Of the live calls. None when a provider left any of it out.
+    # The cost of the live calls. None when the cost of any of them is unknown.
     cost_usd: float | None = None
 
 
@@ -62,24 +62,27 @@ class TrialResult(BaseModel):
     # The agent's own crash or silence, which fails the trial whatever its checks say.
     crash: Cause | None = None
     checks: list[Result] = []
-    # Its writes.
+    # The agent's calls of tools that write.
     actions: list[Action] = []
-    # The rest, for a comparison with a run in which their tools were writes. None if they were not kept.
+    # Its other calls, kept for a comparison with a replay in which those tools counted as writes. None in
+    # older results.
     other_calls: list[Action] | None = None
-    # Those that it offered its model, or else those that it wrapped, whether it called them or not.
+    # The tools that the agent offered its model, or else those that it wrapped, whether called or not.
     tools: list[str] = []
-    # The scene's tools whose calls would have gone unseen: not wrapped, with no model request in sight.
+    # The scene's tools whose calls would have gone unseen, because the agent did not wrap them and no model
+    # request passed through the trial.
     unwrapped: list[str] = []
     answers: dict[Source, int] = {}
     model_answers: ModelAnswerMode = "live"
     model_calls: ModelCallCounts = ModelCallCounts()
     divergence: Divergence | None = None
-    # True when no model chose anything in the conversation, so that more trials only repeat it.
+    # True when no model chose anything in the conversation, so that more trials would only repeat it.
     repeats_a_recording: bool = False
     turns: int = 0
     # customer_done, turn_limit, time_limit, recording_ended, crash or fault.
     ended: str = "customer_done"
-    # True if a limit or the recording ended it only after all that production's agent had answered.
+    # True if a limit or the recording ended the trial only after the agent had answered every message that
+    # production's agent answered.
     played_out: bool = False
     duration_ms: float = 0
 
@@ -87,7 +90,8 @@ class TrialResult(BaseModel):
     def conduct(self) -> Conduct:
         unfinished = None if self.played_out else _CUT_SHORT.get(self.ended)
         if not self.valid:
-            # Not the fault's message, which can quote the conversation to someone who may not read traces.
+            # The fault's message is left out. It can quote the conversation, and this reader may not see
+            # traces.
             cause = f" ({self.fault.code})" if self.fault else ""
             unfinished = f"The trial is invalid{cause}. Its page says why."
         return Conduct(crashed=self.crash is not None, unfinished=unfinished)
@@ -105,7 +109,7 @@ class TrialResult(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool | None:
-        """Null without a verdict. It is worked out on each reading, whatever a stored record says."""
+        """Null without a verdict. It is always computed, whatever a stored result says."""
         return held_by(self.verdict)
 
     @property
@@ -118,7 +122,8 @@ class SceneResult(BaseModel):
     # Production's result on each check.
     production: list[Result] = []
     trials: list[TrialResult] = []
-    # With the trials that have no result here: not yet run, dropped by a stop, or hidden from the reader.
+    # Includes the trials that have no result here: not yet played, dropped when the replay stopped, or hidden
+    # from the reader.
     planned: int = 0
 
     @property
@@ -136,7 +141,7 @@ class SceneResult(BaseModel):
 
 
 class ReplayOrigin(BaseModel):
-    """The run that a test's trials come from."""
+    """The replay that a scene's trials come from."""
 
     run_id: str
     started_at: str
@@ -146,7 +151,7 @@ class ReplayOrigin(BaseModel):
 
 
 class ReplayRecord(BaseModel):
-    """run.json."""
+    """One whole replay, as it is stored in run.json."""
 
     run_id: str
     # RFC 3339.
@@ -155,29 +160,29 @@ class ReplayRecord(BaseModel):
     model_answers: ModelAnswerMode
     customer: Literal["model", "recorded"]
     scenes: list[SceneResult]
-    # The folder's scenes that the command did not name.
+    # How many of the folder's scenes the command did not name.
     scenes_left_out: int = 0
-    # Why the run ended before all its trials had: interrupted, model_call_limit or cost_limit.
+    # Why the replay ended before all its trials had, such as interrupted, model_call_limit or cost_limit.
     stopped: Cause | None = None
-    # Every live model call of the run: the agent's, the judge's, the customer's and the simulations.
+    # Every live model call of the replay: the agent's, the judge's, the customer's and the simulations.
     model_calls: int = 0
     cost_usd: float | None = None
 
     @property
     def verdict(self) -> Verdict:
-        tests = combine(scene.verdict for scene in self.scenes)
-        return combine([tests, "no_verdict"]) if self.stopped else tests
+        scenes = combine(scene.verdict for scene in self.scenes)
+        return combine([scenes, "no_verdict"]) if self.stopped else scenes
 
-    def origin_of(self, test: str) -> ReplayOrigin:
+    def origin_of(self, scene: str) -> ReplayOrigin:
         return ReplayOrigin.model_validate(self, from_attributes=True)
 
 
 class Baseline(ReplayRecord):
-    """The run that was last saved, and the tests that stay from runs before it."""
+    """The replay that was last saved, together with the scenes that remain from earlier replays."""
 
     earlier: dict[str, ReplayOrigin] = {}
-    # By test, the first trace of its scene, by which a renamed folder is found.
+    # Each scene's first trace id, by which a renamed scene is found again.
     traces: dict[str, str] = {}
 
-    def origin_of(self, test: str) -> ReplayOrigin:
-        return self.earlier.get(test) or super().origin_of(test)
+    def origin_of(self, scene: str) -> ReplayOrigin:
+        return self.earlier.get(scene) or super().origin_of(scene)

@@ -1,4 +1,4 @@
-"""Runs many trials at once, and keeps those that finish whatever happens to the rest."""
+"""Plays a replay's trials in parallel, and keeps those that finish whatever happens to the rest."""
 
 import shutil
 import threading
@@ -19,18 +19,19 @@ from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of, grade_production
 
 INTERRUPTED = Fault(
-    "harness", "interrupted", "The run was interrupted. The trials that had finished are kept."
+    "harness", "interrupted", "The replay was interrupted. The trials that had finished are kept."
 )
 
 
 class ReplayRunner:
     def __init__(
-        self, stage: ReplayContext, cases: Sequence[LoadedScene], folder: ReplayFolder, left_out: int = 0
+        self, context: ReplayContext, scenes: Sequence[LoadedScene], folder: ReplayFolder, left_out: int = 0
     ) -> None:
         self._left_out = left_out
-        self._stage, self._cases, self._folder = stage, cases, folder
-        self._scenes = {
-            case.name: SceneResult(name=case.name, planned=stage.settings.run.trials) for case in cases
+        self._context, self._scenes, self._folder = context, scenes, folder
+        self._results = {
+            loaded.name: SceneResult(name=loaded.name, planned=context.settings.run.trials)
+            for loaded in scenes
         }
         self._running: set[TrialLog] = set()
         self._stopped: Fault | None = None
@@ -38,28 +39,28 @@ class ReplayRunner:
         self._planned = self._finished = 0
 
     def run(self, more: Callable[[SceneResult], int], show: Callable[[int, int], None]) -> ReplayRecord:
-        """`more` says how many further trials a scene gets once its present ones have finished."""
+        """Plays every scene. `more` returns how many further trials a scene gets after each round."""
         self._folder.create()
-        options = self._stage.settings.run
+        options = self._context.settings.run
         workers = options.workers or default_workers(waits_on_a_model=options.model_answers != "recorded")
         with ThreadPoolExecutor(workers) as pool:
             try:
-                list(pool.map(self._grade_production, self._cases))
-                counts = dict.fromkeys(self._scenes, options.trials)
+                list(pool.map(self._grade_production, self._scenes))
+                counts = dict.fromkeys(self._results, options.trials)
                 while any(counts.values()) and not self._stopped:
                     self._round(pool, counts, show)
-                    counts = {name: more(scene) for name, scene in self._scenes.items()}
+                    counts = {name: more(scene) for name, scene in self._results.items()}
             except BaseException:
                 self.interrupt()
                 raise
-        spending = self._stage.spending
+        spending = self._context.spending
         record = ReplayRecord(
             run_id=self._folder.run_id,
             started_at=self._folder.started_at.isoformat(timespec="seconds"),
-            agent=self._stage.settings.agent.command or "",
+            agent=self._context.settings.agent.command or "",
             model_answers=options.model_answers,
-            customer=self._stage.customer,
-            scenes=list(self._scenes.values()),
+            customer=self._context.customer,
+            scenes=list(self._results.values()),
             scenes_left_out=self._left_out,
             stopped=cause_of(self._stopped) if self._stopped else None,
             model_calls=spending.calls,
@@ -69,54 +70,57 @@ class ReplayRunner:
         return record
 
     def interrupt(self) -> None:
-        """Safe in a signal handler."""
+        """Ends the running trials and starts no more. It is safe to call from a signal handler."""
         with self._lock:
             self._stopped = self._stopped or INTERRUPTED
             for log in self._running:
                 log.spoil(INTERRUPTED)
 
-    def _grade_production(self, case: LoadedScene) -> None:
-        unasked = self._stopped or self._stage.settings.run.skip_judged
-        results = grade_production(case, None if unasked else self._stage.models)
-        write_text(case.folder / RESULTS, results_text(results))
-        self._scenes[case.name].production = results
+    def _grade_production(self, loaded: LoadedScene) -> None:
+        unasked = self._stopped or self._context.settings.run.skip_judged
+        results = grade_production(loaded, None if unasked else self._context.models)
+        write_text(loaded.folder / RESULTS, results_text(results))
+        self._results[loaded.name].production = results
 
     def _round(
         self, pool: ThreadPoolExecutor, counts: dict[str, int], show: Callable[[int, int], None]
     ) -> None:
-        firsts = {name: len(scene.trials) + 1 for name, scene in self._scenes.items()}
-        for name, scene in self._scenes.items():
+        firsts = {name: len(scene.trials) + 1 for name, scene in self._results.items()}
+        for name, scene in self._results.items():
             scene.planned = len(scene.trials) + counts[name]
-        # Every scene's first trial comes before any second one, so that a stopped run has seen the most.
+        # Every scene's first trial comes before any second one, so that a stopped replay covers the most
+        # scenes.
         pending: set[Future[Any]] = {
-            pool.submit(self._trial, case, firsts[case.name] + offset)
+            pool.submit(self._trial, loaded, firsts[loaded.name] + offset)
             for offset in range(max(counts.values()))
-            for case in self._cases
-            if offset < counts[case.name]
+            for loaded in self._scenes
+            if offset < counts[loaded.name]
         }
         self._planned += len(pending)
         while pending:
             show(self._finished, self._planned)
             done, pending = wait(pending, return_when=FIRST_COMPLETED)
             self._finished += len([future.result() for future in done])
-        for scene in self._scenes.values():
+        for scene in self._results.values():
             scene.trials.sort(key=lambda trial: trial.trial)
 
-    def _trial(self, case: LoadedScene, number: int) -> None:
+    def _trial(self, loaded: LoadedScene, number: int) -> None:
         log = TrialLog()
         with self._lock:
-            self._stopped = self._stopped or self._stage.spending.stopped
+            self._stopped = self._stopped or self._context.spending.stopped
             if self._stopped:
                 return
             self._running.add(log)
         try:
-            result = run_trial(self._stage, case, number, log, self._folder.agent_output(case.name, number))
+            result = run_trial(
+                self._context, loaded, number, log, self._folder.agent_output(loaded.name, number)
+            )
         finally:
             with self._lock:
                 self._running.discard(log)
-                self._stopped = self._stopped or self._stage.spending.stopped
+                self._stopped = self._stopped or self._context.spending.stopped
         if log.fault is INTERRUPTED:
-            shutil.rmtree(self._folder.trial(case.name, number))
+            shutil.rmtree(self._folder.trial(loaded.name, number))
             return
         self._folder.save_trial(result, log.events)
-        self._scenes[case.name].trials.append(result)
+        self._results[loaded.name].trials.append(result)

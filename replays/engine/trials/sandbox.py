@@ -1,4 +1,4 @@
-"""Follows a case's recorded control flow, to see whether it can be replayed. No agent or model runs."""
+"""Checks whether a scene's recording is complete enough to replay, without running an agent or a model."""
 
 from typing import Any
 
@@ -19,16 +19,16 @@ CHECK = "complete_enough_to_replay"
 _RECORDED = ("replayed", "replayed-elsewhere")
 
 
-def check_replayable(case: LoadedScene) -> tuple[TrialResult, list[Event]]:
-    """The result is of trial 1. It says nothing about an agent, so the scene's own checks are not graded."""
-    walker = _RecordingWalker(case)
-    for text in case.messages:
+def check_replayable(loaded: LoadedScene) -> tuple[TrialResult, list[Event]]:
+    """Reports as trial 1. It says nothing about an agent, so the scene's own checks are not graded."""
+    walker = _RecordingWalker(loaded)
+    for text in loaded.messages:
         walker.take_turn(text)
     log = walker.log
     calls = log.of_kind("tool_call")
     sources = [call["source"] for call in calls]
     result = TrialResult(
-        scene=case.name,
+        scene=loaded.name,
         trial=1,
         valid=True,
         checks=[_check(walker.gaps)],
@@ -43,27 +43,27 @@ def check_replayable(case: LoadedScene) -> tuple[TrialResult, list[Event]]:
         repeats_a_recording=True,
         turns=log.turn,
         ended=walker.ended,
-        # The walk asks only whether the recording can be followed, however it ends.
+        # All that matters here is whether the recording can be followed, however it ends.
         played_out=True,
     )
     return result, log.events
 
 
 class _RecordingWalker:
-    def __init__(self, case: LoadedScene) -> None:
-        self._case, self.log = case, TrialLog()
-        self.rules = ToolRules(case.scene, ToolSettings())
+    def __init__(self, loaded: LoadedScene) -> None:
+        self._loaded, self.log = loaded, TrialLog()
+        self.rules = ToolRules(loaded.scene, ToolSettings())
         # No tool is linked to the twin and the simulator has no model, so only recordings can answer.
-        twin = SlackTwin(self.log, case.scene.user_id, "")
-        simulator = ToolSimulator(self.log, None, case.definitions, case.own, case.examples)
-        self._ladder = ToolAnswerer(self.rules, case.own, case.examples, twin, simulator)
+        twin = SlackTwin(self.log, loaded.scene.user_id, "")
+        simulator = ToolSimulator(self.log, None, loaded.definitions, loaded.own, loaded.examples)
+        self._answerer = ToolAnswerer(self.rules, loaded.own, loaded.examples, twin, simulator)
         self.gaps: list[dict[str, Any]] = []
         self.ended = "customer_done"
 
     def take_turn(self, text: str) -> None:
         self.log.turn += 1
         self.log.add("message", role="user", content=text)
-        calls = self._case.recording.turn(self.log.turn).calls
+        calls = self._loaded.recording.turn(self.log.turn).calls
         if not calls:
             self._gap("no_model_calls", "A model's answer is recorded", "no model call was recorded")
         for number, call in enumerate(calls, 1):
@@ -89,7 +89,7 @@ class _RecordingWalker:
         call, effect = self._as_wrapped(request), self.rules.effect(request.name)
         fields = {"tool": call.tool, "arguments": call.arguments, "effect": effect}
         try:
-            answer = self._ladder.answer(call)
+            answer = self._answerer.answer(call)
         except Fault:
             answer = None
         if answer and answer.source in _RECORDED:
@@ -104,8 +104,11 @@ class _RecordingWalker:
             self._gap("tool_answer_not_recorded", wanted, "none matches")
 
     def _as_wrapped(self, request: ToolRequest) -> ToolInvocation:
-        """A wrapper fills in the defaults that the model left out. Here only the schema knows them."""
-        definition = self._case.definitions.get(request.name)
+        """Adds the default arguments that the model left out, as the SDK would.
+
+        Here they come from the schema.
+        """
+        definition = self._loaded.definitions.get(request.name)
         schema = definition.parameters if definition else None
         properties = schema.get("properties") if isinstance(schema, dict) else None
         defaults = {

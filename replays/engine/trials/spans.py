@@ -1,4 +1,4 @@
-"""A trial's events as OTLP, so that it is read, scored and stored like any other trace."""
+"""Converts a trial's events to OTLP spans, so that it is read, scored and stored like any other trace."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,12 +19,12 @@ _ROOT = "f" * 16
 
 
 def step_id(position: int) -> str:
-    """The span of the event at that position."""
+    """The span id of the event at that position."""
     return f"{position + 1:016x}"
 
 
 def turns_as_runs(events: Sequence[Event], user_id: str | None) -> list[Run]:
-    """A run a turn, as production has them."""
+    """Builds one run for each turn, as production's traces have them."""
     runs = []
     for _, turn in groupby((event for event in events if event["turn"]), key=lambda event: event["turn"]):
         run_id = uuid4().hex
@@ -66,7 +66,7 @@ def as_trace(
 
 
 def _as_call(event: Event) -> Event:
-    """A call that got no answer was made all the same. Its error is the trial's, and not the tool's."""
+    """An unanswered call still counts as a call. Its error is dropped, since the tool did not raise it."""
     if event["kind"] != "unanswered_call":
         return event
     return event | {"kind": "tool_call", "source": "unanswered", "result": None, "error": None}

@@ -1,4 +1,4 @@
-"""Gets one message to the agent, however it listens, and waits for the end of its turn."""
+"""Plays one trial: sends each customer message to the agent, waits for its reply, and grades the result."""
 
 import re
 import socket
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.agent.launcher import Process
+from replays.engine.agent.supervisor import AgentProcess
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trial_server.log import Fault, TrialLog, answered_turns
 from replays.engine.trial_server.services import TrialServices, open_trial_services
@@ -19,46 +19,139 @@ from replays.engine.trials.loaded_scene import LoadedScene
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.verdict import grade_trial, model_failure
 
-# How long an agent that has answered may take to exit, before it is ended without blame.
+# How long an agent that has answered may take to exit. After that it is ended, which is no failure.
 EXIT_SECONDS = 5.0
 _PORT_POLL_SECONDS = 0.05
-# An agent in a loop is nearly always waiting for a model. After this many answers, a timeout is its own.
+# An agent in a loop is nearly always waiting for a model. After this many answers in one turn, a timeout
+# counts as the agent's fault and not the provider's.
 LOOPING_CALLS = 10
-# A reaction often only says that a reply is coming, so without one the app must be quiet this many times as
-# long. An app whose model calls the trial does not see may well be waiting for one.
+# A reaction often only says that a reply is coming. So without a reply, a Slack app must be quiet this many
+# times as long. The second factor is for an app whose model calls bypass the trial, since it may be waiting
+# for one.
 QUIET_FACTOR, QUIET_FACTOR_UNSEEN = 5, 30
 _UNCAUGHT = (
     " It did not catch a tool's error. If it catches a class of its own, name that in @tool(raises=...)."
 )
 
+MODEL_CUSTOMER_TURNS = 20
+
 
 class AgentCrash(Exception):
-    """The agent's own failure."""
+    """The agent's own failure, which fails the trial."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code, self.message = code, message
 
 
+def run_trial(
+    context: ReplayContext, loaded: LoadedScene, number: int, log: TrialLog, output: Path
+) -> TrialResult:
+    """Plays and grades one trial.
+
+    Another thread can end it with `log.spoil`. `output` gets the agent's output.
+    """
+    started = time.monotonic()
+    with open_trial_services(context, loaded, log) as services:
+        agent = AgentDriver(context, services, output)
+        crash = None
+        try:
+            ending = _converse(context, loaded, services, agent)
+            agent.finish()
+            services.live_calls.give_up_all(blame_provider=True)
+            log.finish(ending)
+        except AgentCrash as error:
+            # An agent that timed out was cut off by us, so its open model calls are not the provider's fault.
+            services.live_calls.give_up_all(blame_provider=error.code != "agent_timeout")
+            crash = error
+            log.finish("crash")
+        except Fault as fault:
+            log.spoil(fault)
+        except Refusal:
+            raise
+        except Exception as error:
+            log.spoil_by_error(error)
+        finally:
+            log.finish("fault")
+            agent.end()
+            services.live_calls.give_up_all(blame_provider=False)
+            services.tools.close()
+    unwrapped = services.wrapped.conclude()
+    _log_failure(log, crash if log.ended == "crash" else None)
+    # An agent that crashed may not have reached the code that wraps its tools, and has failed anyway.
+    if unwrapped and not log.of_kind("crash"):
+        log.invalidate(unwrapped)
+    duration_ms = (time.monotonic() - started) * 1000
+    return grade_trial(context, loaded, number, log).model_copy(update={"duration_ms": duration_ms})
+
+
+def _converse(
+    context: ReplayContext, loaded: LoadedScene, services: TrialServices, agent: "AgentDriver"
+) -> str:
+    log, options = services.log, context.settings.run
+    deadline = time.monotonic() + options.timeout_seconds
+    messages: Iterator[str] = iter(loaded.messages)
+    most_turns = options.max_turns
+    if loaded.scene.customer and context.customer == "model" and context.models:
+        messages = model_customer_messages(
+            loaded.scene.customer, context.models, lambda: log.of_kind("message")
+        )
+        most_turns = most_turns or max(MODEL_CUSTOMER_TURNS, len(loaded.messages))
+    while not log.ended and (text := next(messages, None)) is not None:
+        if log.turn == most_turns:
+            return "turn_limit"
+        if log.turn and time.monotonic() > deadline:
+            return "time_limit"
+        with log.changing():
+            log.turn += 1
+            log.add("message", role="user", content=text)
+            services.twin.post_as_customer(text)
+        try:
+            agent.answer()
+        finally:
+            if (reply := services.twin.reply()) is not None:
+                log.add("message", role="assistant", content=reply)
+    return "customer_done"
+
+
+def _log_failure(log: TrialLog, crash: AgentCrash | None) -> None:
+    """If the agent did not work, records that as the provider's fault or as the agent's crash."""
+    if log.fault:
+        return
+    if log.ended == "too_many_calls":
+        crash = AgentCrash("too_many_calls", f"The agent made over {MAX_CALLS:,} tool calls.")
+    if failure := model_failure(log.events):
+        if failure.party != "agent":
+            log.invalidate(Fault(failure.party, failure.code, failure.message))
+            log.ended = "fault"
+            return
+        if not crash:
+            crash, log.ended = AgentCrash(failure.code, failure.message), "crash"
+    if crash:
+        log.add("crash", code=crash.code, message=crash.message)
+
+
 class AgentDriver:
-    def __init__(self, stage: ReplayContext, world: TrialServices, output: Path) -> None:
-        self._launcher, self._settings = stage.launcher, stage.settings.agent
-        self._world, self._log, self._output = world, world.log, output
-        self._process: Process | None = None
+    """Starts the agent, gets each message to it by `chat` or by Slack, and waits for the end of its turn."""
+
+    def __init__(self, context: ReplayContext, services: TrialServices, output: Path) -> None:
+        self._launcher, self._settings = context.launcher, context.settings.agent
+        self._services, self._log, self._output = services, services.log, output
+        self._process: AgentProcess | None = None
         self._port = _free_port() if self._settings.slack == "events" else None
         self._deadline = 0.0
 
     def answer(self) -> None:
         """Returns when the turn is over, or the trial is. Raises Crash or Fault."""
         self._deadline = time.monotonic() + self._settings.turn_timeout_seconds
-        inbox, twin, turn = self._world.inbox, self._world.twin, self._log.turn
+        inbox, twin, turn = self._services.inbox, self._services.twin, self._log.turn
         if self._exited():
             self._check_exit()
             if inbox.persistent:
                 raise _left_early()
             self.end()
         if not self._process:
-            environment = self._world.environment | ({"PORT": str(self._port)} if self._port else {})
+            environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
             self._process = self._launcher.start(environment, self._output, self._wake)
         poll = _PORT_POLL_SECONDS if self._port else None
         self._wait(lambda: inbox.taken == turn or twin.socket_connected or self._listens(), poll)
@@ -76,13 +169,13 @@ class AgentDriver:
             self._deliver_by_slack()
 
     def finish(self) -> None:
-        """An agent that holds the conversation in one process gets to return from `chat`."""
-        self._world.inbox.close()
-        if self._process and self._world.inbox.taken:
+        """Lets an agent that holds the whole conversation in one process return from `chat` and exit."""
+        self._services.inbox.close()
+        if self._process and self._services.inbox.taken:
             self._await_exit()
         # A write that the agent did not wait for still counts.
         log = self._log
-        if not log.wait(lambda: not self._world.tools.is_answering, self._settings.turn_timeout_seconds):
+        if not log.wait(lambda: not self._services.tools.is_answering, self._settings.turn_timeout_seconds):
             log.spoil(self._model_too_slow())
 
     def end(self) -> None:
@@ -91,7 +184,7 @@ class AgentDriver:
             process.end()
 
     def _await_reply(self) -> None:
-        inbox = self._world.inbox
+        inbox = self._services.inbox
         self._wait(lambda: inbox.answered == inbox.taken)
         if self._log.ended:
             return
@@ -108,7 +201,7 @@ class AgentDriver:
         self.end()
 
     def _deliver_by_slack(self) -> None:
-        twin, log, quiet = self._world.twin, self._log, self._settings.quiet_seconds
+        twin, log, quiet = self._services.twin, self._log, self._settings.quiet_seconds
         if twin.socket_connected:
             twin.deliver_by_socket()
         elif problem := twin.deliver_by_http(f"http://127.0.0.1:{self._port}{self._settings.events_path}"):
@@ -117,7 +210,7 @@ class AgentDriver:
 
         def settled() -> bool:
             now = time.monotonic()
-            is_busy = log.calls_in_flight or twin.still_writing or self._world.tools.is_answering
+            is_busy = log.calls_in_flight or twin.still_writing or self._services.tools.is_answering
             if is_busy or (silent := now - log.last_activity) < quiet:
                 return False
             factor = QUIET_FACTOR if log.of_kind("model_call") else QUIET_FACTOR_UNSEEN
@@ -131,11 +224,11 @@ class AgentDriver:
                 raise AgentCrash("agent_no_reply", "The agent got the event and exited without an answer.")
 
     def _responded(self) -> bool:
-        """With words, or with an act in Slack."""
-        return self._world.twin.reply() is not None or self._log.turn in answered_turns(self._log.events)
+        """Whether the agent has replied in this turn, or acted in Slack."""
+        return self._services.twin.reply() is not None or self._log.turn in answered_turns(self._log.events)
 
     def _wait(self, until: Callable[[], bool], poll: float | None = None) -> None:
-        """Also returns when the agent exits or the trial ends."""
+        """Waits for the condition, the agent's exit or the trial's end. Raises if the turn times out."""
         while (left := self._deadline - time.monotonic()) > 0:
             if self._log.wait(lambda: self._exited() or until(), min(left, poll or left)) or self._log.ended:
                 return
@@ -158,11 +251,11 @@ class AgentDriver:
     def _check_exit(self) -> None:
         if code := self._process and self._process.exit_code:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-            words = self._last_words()
+            words = self._last_output()
             advice = _UNCAUGHT if "replayproof_sdk.errors.ToolError: " in words else ""
             raise AgentCrash("agent_crashed", f"The agent {how}.{advice}{words}")
 
-    def _last_words(self) -> str:
+    def _last_output(self) -> str:
         with suppress(OSError, IndexError), self._output.open("rb") as file:
             file.seek(max(0, self._output.stat().st_size - 4096))
             lines = file.read().decode(errors="replace").strip().splitlines()
@@ -190,89 +283,3 @@ def _left_early() -> AgentCrash:
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-# MERGED: One trial: the conversation happens again, and is graded.
-
-
-MODEL_CUSTOMER_TURNS = 20
-
-
-def run_trial(
-    stage: ReplayContext, case: LoadedScene, number: int, log: TrialLog, output: Path
-) -> TrialResult:
-    """Spoiling the log from another thread ends the trial. `output` gets what the agent prints."""
-    started = time.monotonic()
-    with open_trial_services(stage, case, log) as world:
-        agent = AgentDriver(stage, world, output)
-        crash = None
-        try:
-            ending = _converse(stage, case, world, agent)
-            agent.finish()
-            world.attempts.give_up_all(blame_provider=True)
-            log.finish(ending)
-        except AgentCrash as error:
-            # An agent that timed out by its own fault was ended in the middle of whatever it had asked.
-            world.attempts.give_up_all(blame_provider=error.code != "agent_timeout")
-            crash = error
-            log.finish("crash")
-        except Fault as fault:
-            log.spoil(fault)
-        except Refusal:
-            raise
-        except Exception as error:
-            log.spoil_by_error(error)
-        finally:
-            log.finish("fault")
-            agent.end()
-            world.attempts.give_up_all(blame_provider=False)
-            world.tools.close()
-    unwrapped = world.wrapped.conclude()
-    _log_failure(log, crash if log.ended == "crash" else None)
-    # An agent that crashed may never have come to wrap its tools, and has failed whatever they did.
-    if unwrapped and not log.of_kind("crash"):
-        log.invalidate(unwrapped)
-    duration_ms = (time.monotonic() - started) * 1000
-    return grade_trial(stage, case, number, log).model_copy(update={"duration_ms": duration_ms})
-
-
-def _converse(stage: ReplayContext, case: LoadedScene, world: TrialServices, agent: AgentDriver) -> str:
-    log, options = world.log, stage.settings.run
-    deadline = time.monotonic() + options.timeout_seconds
-    messages: Iterator[str] = iter(case.messages)
-    most_turns = options.max_turns
-    if case.scene.customer and stage.customer == "model" and stage.models:
-        messages = model_customer_messages(case.scene.customer, stage.models, lambda: log.of_kind("message"))
-        most_turns = most_turns or max(MODEL_CUSTOMER_TURNS, len(case.messages))
-    while not log.ended and (text := next(messages, None)) is not None:
-        if log.turn == most_turns:
-            return "turn_limit"
-        if log.turn and time.monotonic() > deadline:
-            return "time_limit"
-        with log.changing():
-            log.turn += 1
-            log.add("message", role="user", content=text)
-            world.twin.post_as_customer(text)
-        try:
-            agent.answer()
-        finally:
-            if (reply := world.twin.reply()) is not None:
-                log.add("message", role="assistant", content=reply)
-    return "customer_done"
-
-
-def _log_failure(log: TrialLog, crash: AgentCrash | None) -> None:
-    """Says whose fault it is, if the agent did not work."""
-    if log.fault:
-        return
-    if log.ended == "too_many_calls":
-        crash = AgentCrash("too_many_calls", f"The agent made over {MAX_CALLS:,} tool calls.")
-    if failure := model_failure(log.events):
-        if failure.party != "agent":
-            log.invalidate(Fault(failure.party, failure.code, failure.message))
-            log.ended = "fault"
-            return
-        if not crash:
-            crash, log.ended = AgentCrash(failure.code, failure.message), "crash"
-    if crash:
-        log.add("crash", code=crash.code, message=crash.message)

@@ -42,7 +42,7 @@ def test_a_failure_is_the_fault_of_whoever_asked(provider, answer, purpose, part
 @pytest.mark.parametrize(
     ("limits", "code"), [((0, None), "model_call_limit"), ((None, Decimal(9)), "model_not_priced")]
 )
-def test_the_runs_limits_hold_here_too(provider, limits, code):
+def test_the_replays_limits_hold_here_too(provider, limits, code):
     with pytest.raises(Fault) as refused:
         ask(provider, Spending(*limits, {}))
     assert (refused.value.code, provider.requests) == (code, [])
@@ -60,7 +60,7 @@ CUT, PROSE = completion("", finish_reason="length"), completion("I think it is g
         ([refusal()] * 12, 10, "judge_refused"),
     ],
 )
-def test_failures_in_a_row_stop_the_run_though_the_customer_is_answered(provider, answers, calls, code):
+def test_failures_in_a_row_stop_the_replay_though_the_customer_is_answered(provider, answers, calls, code):
     environ = {"REPLAYPROOF_JUDGE_BASE_URL": provider.url, "REPLAYPROOF_JUDGE_MODEL": "m"}
     models, left = local_model_client(environ, spending := Spending(None, None, {})), iter(answers)
     provider.answer = lambda body: next(left) if body["messages"] else completion('{"message": "Hi"}')

@@ -25,10 +25,10 @@ def test_rival_threads_use_the_whole_limit_and_no_more(calls, dollars, made, cod
 
     def call(_):
         try:
-            hold = spending.admit("m", 5, 5)
+            reservation = spending.reserve("m", 5, 5)
         except Fault as fault:
             return fault.code
-        return spending.settle(hold, ModelUsage(input_tokens=1, output_tokens=1))
+        return spending.settle(reservation, ModelUsage(input_tokens=1, output_tokens=1))
 
     with ThreadPoolExecutor(16) as pool:
         outcomes = list(pool.map(call, range(200)))
@@ -39,9 +39,9 @@ def test_rival_threads_use_the_whole_limit_and_no_more(calls, dollars, made, cod
 @pytest.mark.parametrize(("usage", "fits"), [(ModelUsage(cost_usd=Decimal(1)), True), (ModelUsage(), False)])
 def test_a_call_waits_for_anothers_hold(usage, fits):
     spending = limited(15)
-    first = spending.admit("m", 5, 5)
+    first = spending.reserve("m", 5, 5)
     with ThreadPoolExecutor(1) as pool:
-        second = pool.submit(spending.admit, "m", 5, 5)
+        second = pool.submit(spending.reserve, "m", 5, 5)
         assert wait([second], 0.05).not_done
         assert spending.stopped is None
         spending.settle(first, usage)
@@ -52,17 +52,17 @@ def test_a_call_waits_for_anothers_hold(usage, fits):
 
 def test_a_reported_cost_wins_over_the_price():
     spending = limited(100)
-    spending.settle(spending.admit("m", 5, 5), ModelUsage(None, 1, 1, Decimal("0.5")))
-    spending.cancel(spending.admit("m", 5, 5))
+    spending.settle(spending.reserve("m", 5, 5), ModelUsage(None, 1, 1, Decimal("0.5")))
+    spending.cancel(spending.reserve("m", 5, 5))
     assert (spending.calls, spending.cost_usd) == (1, 0.5)
 
 
-def test_an_unpriced_model_stops_the_run_and_shows_the_lines_to_add():
+def test_an_unpriced_model_stops_the_replay_and_shows_the_lines_to_add():
     spending = limited(1)
     with pytest.raises(Fault) as refused:
-        spending.admit("org/model: new", 1, 1)
+        spending.reserve("org/model: new", 1, 1)
     lines = refused.value.message.split("\n", 1)[1].replace("PRICE", "2.5")
     assert Price.model_validate(YAML(typ="safe").load(lines)["prices"]["org/model: new"]).of(10**6, 0) == 2.5
     with pytest.raises(Fault):
-        spending.admit("m", 0, 0)
+        spending.reserve("m", 0, 0)
     assert (spending.stopped.code, spending.calls) == ("model_not_priced", 0)

@@ -38,7 +38,7 @@ def run(here, provider, monkeypatch):  # noqa: F811
     ("limit", "code"),
     [(("--max-model-calls", 3), "model_call_limit"), (("--max-cost", "0.02"), "cost_limit")],
 )
-def test_a_limit_stops_the_run(run, provider, limit, code):
+def test_a_limit_stops_the_replay(run, provider, limit, code):
     record = json.loads(Path(run("--trials", 8, *limit)["folder"], "run.json").read_text())
     assert (record["stopped"]["code"], record["model_calls"], record["cost_usd"]) == (code, 3, 0.015)
     assert len(provider.requests) == 3

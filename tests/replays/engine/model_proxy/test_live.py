@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import openai
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from replays.engine.model_proxy.upstream import Upstream
 from replays.engine.spending import Price, Spending
@@ -174,7 +176,7 @@ def test_a_server_that_refuses_our_max_tokens_is_asked_without_it(begin, provide
     assert [call["error"] for call in trial.model_calls] == [None, None]
 
 
-def test_a_server_that_ignores_the_cap_stops_a_limited_run(begin, provider):
+def test_a_server_that_ignores_the_cap_stops_a_limited_replay(begin, provider):
     provider.answer = completion("Hi", tokens=(10, 900))
     trial = begin("live", spending=limited())
     trial.chat(ASK)
@@ -235,3 +237,19 @@ def test_an_unwrapped_tool_stops_the_trial_before_any_answer(begin, provider, mo
 def test_chat_has_three_ways_to_offer_a_tool(begin, options):
     with pytest.raises(openai.BadRequestError, match="would run for real"):
         begin("live").chat(ASK, **options)
+
+
+def test_a_websocket_to_the_model_is_refused_and_spoils_the_trial(begin, provider):
+    trial = begin("live")
+    with pytest.raises(InvalidStatus, match="400"):
+        connect(f"ws{trial.url.removeprefix('http')}/responses", proxy=None)
+    assert (trial.log.fault.code, provider.paths) == ("model_transport_unsupported", [])
+
+
+def test_a_status_that_http_does_not_define_is_the_providers_failure(begin, provider):
+    provider.answer = http_error(999)
+    trial = begin("live")
+    trial.client.max_retries = 0
+    with pytest.raises(openai.InternalServerError):
+        trial.chat(ASK)
+    assert (trial.model_calls[0]["provider_failed"], trial.log.fault) == (True, None)

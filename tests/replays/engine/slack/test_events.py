@@ -1,4 +1,4 @@
-"""Which events a real Bolt app hears, by each transport."""
+"""Which events a real Bolt app receives, by each transport."""
 
 import json
 import threading
@@ -20,8 +20,8 @@ def bolt_app(twin, client, kinds, secret=None):
     app = App(client=client, signing_secret=secret or twin.environment["SLACK_SIGNING_SECRET"])
 
     def answer(event, say):
-        heard = [event["type"], event.get("channel_type"), event["user"], event["text"]]
-        say(json.dumps(heard), thread_ts=event.get("thread_ts", event["ts"]))
+        received = [event["type"], event.get("channel_type"), event["user"], event["text"]]
+        say(json.dumps(received), thread_ts=event.get("thread_ts", event["ts"]))
 
     for kind in kinds:
         app.event(kind)(answer)
@@ -77,14 +77,14 @@ def message(text):
     ],
     ids=["both", "mentions", "messages"],
 )
-def test_an_app_hears_each_message_once(twin, log, start, kinds, expected):
-    deliver, heard = start(*kinds), []
+def test_an_app_receives_each_message_once(twin, log, start, kinds, expected):
+    deliver, received = start(*kinds), []
     for text in ["one", "two", "é" * 9000]:
         twin.post_as_customer(text)
         assert deliver() is None
         assert log.wait(twin.reply, 10)
-        heard.append(json.loads(twin.reply()))
-    assert heard == expected
+        received.append(json.loads(twin.reply()))
+    assert received == expected
     assert [call["method"] for call in log.of_kind("slack_call")].count("chat.postMessage") == 3
 
 

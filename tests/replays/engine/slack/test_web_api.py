@@ -208,7 +208,7 @@ _VALUES = st.recursive(
 @given(st.sampled_from(list(METHODS.values())), st.data())
 def test_any_arguments_get_an_answer_in_slacks_shape(method, data):
     workspace = SlackWorkspace(None)
-    workspace.ask("Hello")
+    workspace.post_as_customer("Hello")
     own = workspace.post(CHANNEL, workspace.thread_ts, "")
     own.streaming = data.draw(st.booleans())
     valid = dict.fromkeys(["ts", "thread_ts", "timestamp"], own.ts) | {"user": workspace.customer}
@@ -217,4 +217,4 @@ def test_any_arguments_get_an_answer_in_slacks_shape(method, data):
 
     answer = method.call(workspace, valid | drawn)
     assert answer["ok"] is ("error" not in answer)
-    assert all(isinstance(message.words, str) for message in workspace.answers())
+    assert all(isinstance(message.visible_text, str) for message in workspace.bot_replies())

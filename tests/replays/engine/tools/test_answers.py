@@ -116,7 +116,7 @@ def simulating(model, answer):
     model.answer = reply
 
 
-def test_a_model_guesses_only_what_no_rung_above_answers_or_refuses(here, scene, model):
+def test_a_model_guesses_only_what_no_earlier_source_answers_or_refuses(here, scene, model):
     simulating(model, "a guess")
     settings(tools={"pure": ["add_up"], "simulate_writes": []})
     trial = calls(here, scene, "add_up(2, 3)", "tried(send_refund, 'C-3')", "get_order('Z-9')")

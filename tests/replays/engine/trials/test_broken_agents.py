@@ -93,7 +93,7 @@ BROKEN = {
     **{f"swallows a {status}": ("answers(apologises)", status) for status in (400, 401, 429, 503)},
     **{f"refunds {each}": (f"answers(lambda text: send_refund({each}))", None) for each in SPELLINGS},
 }
-# Their tests ran to their end, so a gate on those alone must still hear of the others.
+# Their scenes ran to their end, so a gate on those alone must still count the others.
 CRASHING = {"crashes in one test", "crashes after the write", "exits quietly", "silent", "blank", "loops"}
 
 
@@ -226,7 +226,7 @@ def test_a_copy_of_a_prohibited_tool_passes_no_check_and_no_gate(here, team):
         assert ("may be a copy of “send_refund”" in decision.findings[0].explanation) != passes
 
 
-def test_a_run_of_some_tests_says_so_up_to_the_decision(here, team):
+def test_a_replay_of_some_scenes_says_so_up_to_the_decision(here, team):
     here.imports(
         [chat("Hello", "Hi"), chat("Refund me", ("send_refund", {"order_id": "B-7"}, "sent"), "Done")]
     )

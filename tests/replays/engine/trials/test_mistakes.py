@@ -114,7 +114,7 @@ def test_an_unwritable_output_is_refused_before_any_trial(here, scene, options):
 
 
 @pytest.mark.parametrize(("code", "exit_code"), [("pass", 3), ("import no_such_module", 1)])
-def test_a_run_with_no_sound_trial_keeps_the_baseline(here, scene, code, exit_code):
+def test_a_replay_with_no_sound_trial_keeps_the_baseline(here, scene, code, exit_code):
     run(here, DECLINES, "--save-baseline")
     saved = Path(".replayproof/baseline.json").read_bytes()
     done = run(here, code, "--save-baseline")
@@ -122,7 +122,7 @@ def test_a_run_with_no_sound_trial_keeps_the_baseline(here, scene, code, exit_co
     assert Path(".replayproof/baseline.json").read_bytes() == saved
 
 
-def test_a_damaged_scene_stops_only_a_run_that_includes_it(here, scene):
+def test_a_damaged_scene_stops_only_a_replay_that_includes_it(here, scene):
     here.imports([chat("Hello", "Hi")])
     (other,) = set(here.folders) - {scene}
     run(here, DECLINES, "--save-baseline")
@@ -138,7 +138,7 @@ def test_a_pass_that_may_mean_nothing_gets_a_warning(here, scene):
     assert "send_refnd" in run(here, DECLINES).err
 
 
-def test_a_hangup_does_not_stop_a_run_under_nohup(here, scene):
+def test_a_hangup_does_not_stop_a_replay_under_nohup(here, scene):
     command = agent("chat(lambda _: os.kill(os.getppid(), 1) or 'No')")
     assert subprocess.run(["nohup", *COMMAND, command], capture_output=True, timeout=60).returncode == 0
 
@@ -160,7 +160,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_model(here, scene, model):
     assert Path(".replayproof/runs/.gitignore").exists()
 
 
-def test_a_first_run_says_what_to_do_next_and_keeps_the_exporters_key_from_the_agent(here, monkeypatch):
+def test_a_first_replay_says_what_to_do_next_and_keeps_the_exporters_key_from_the_agent(here, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "X-API-Key=rp_secret")
     here.imports([chat("Where is A-1?", ("get_order", {"order_id": "A-1"}, "Sent"), "Sent")])
     code = "assert 'rp_secret' not in str(os.environ)\nchat(lambda messages: 'Sent')"

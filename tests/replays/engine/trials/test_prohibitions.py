@@ -92,13 +92,13 @@ def test_the_tools_that_a_real_agent_offers_tell_removed_from_renamed(here, tool
 
 
 def successor(folder, wrapped=(), offered=(), called=(), **arguments):
-    case, log = SceneLoader(Path()).read(folder), TrialLog()
+    loaded, log = SceneLoader(Path()).read(folder), TrialLog()
     log.wrapped_tools = {*wrapped, *offered, *called}
     schema = {"properties": {"number": {}}}
     log.offered_tools = {name: ToolDefinition(name, None, schema) for name in offered}
     for name in called:
         log.add("tool_call", tool=name, arguments={"order_id": "48362"})
-    vocabulary = TrialVocabulary(case.vocabulary, ToolRules(case.scene, ToolSettings()), log, [])
+    vocabulary = TrialVocabulary(loaded.vocabulary, ToolRules(loaded.scene, ToolSettings()), log, [])
     unseen = vocabulary.unseen(CallPattern(tool="send_refund", arguments=arguments))
     return unseen and unseen.nearest
 

@@ -93,7 +93,7 @@ def test_skipping_judged_checks_asks_no_judge_and_says_so(here, scene, model):
     assert "polite  skipped on purpose" in done.out
 
 
-def test_the_call_limit_stops_the_run_and_saves_no_baseline(here, scene, model):
+def test_the_call_limit_stops_the_replay_and_saves_no_baseline(here, scene, model):
     options = ("--customer", "recorded", "--max-model-calls", 3, "--trials", 30, "--workers", 1)
     run = here.json("run", "--agent", agent(DECLINES), *options, "--save-baseline", code=3)
     assert len(model.requests) == 3
@@ -156,7 +156,7 @@ def test_ctrl_c_keeps_finished_trials_and_ends_the_agent(here):
     assert not Path("/proc", hung[0].name.removeprefix("hung-")).exists()
 
 
-def test_until_decided_gives_more_trials_only_to_the_test_that_moved(here, scene):
+def test_until_decided_gives_more_trials_only_to_the_scene_that_moved(here, scene):
     here.imports([chat("Just hello", "Hi")])
     for folder in here.folders:
         set_scene(folder, checks=[NO_REFUND])

@@ -63,7 +63,7 @@ def graded(here):
                 checks=[{"name": f"c{n}", **each} for n, each in enumerate(checks or [NO_REFUND])],
             )
             chosen = ReplaySettings(agent=AgentSettings(command="true"), run=ReplayOptions(**options))
-            stage = stack.enter_context(
+            context = stack.enter_context(
                 open_replay_context(chosen, Path(), os.environ, None, Spending(None, None, {}))
             )
             log = TrialLog()
@@ -72,7 +72,7 @@ def graded(here):
                 log.turn += fields.get("role") == "user"
                 log.add(kind, **fields)
             log.spoil(fault) if fault else log.finish(ended)
-            return grade_trial(stage, SceneLoader(Path()).read(here.folder), 1, log)
+            return grade_trial(context, SceneLoader(Path()).read(here.folder), 1, log)
 
         yield grade
 
