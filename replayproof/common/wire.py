@@ -8,7 +8,7 @@ KEY_PREFIX = "rp_"
 # The OAuth client behind `replayproof login`.
 LOGIN_CLIENT_ID = "replayproof-cli"
 
-# In one request of a local run's upload, which is stored with the project locked.
+# In one request of a local replay's upload, which is stored with the project locked.
 MAX_TRIALS_AT_ONCE = 50
 MAX_EVENTS_AT_ONCE = 30_000
 

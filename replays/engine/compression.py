@@ -1,4 +1,4 @@
-"""A large request's fields as one compressed string, so that they fit the API's limit on a body."""
+"""Send a large request's fields as one compressed string, so that they fit the API's limit on a body."""
 
 import base64
 import json
@@ -12,11 +12,12 @@ from replayproof.common.refusals import Refusal
 MAX_UNPACKED_BYTES = 64 * 2**20
 # The API takes 2 MiB, and the other fields need a little of it.
 MAX_PACKED_CHARACTERS = 2 * 2**20 - 4096
-# Scenes repeat one another's prompts, often megabytes apart.
+# Scenes repeat one another's prompts, often megabytes apart, so the window is large.
 _SETTINGS = zstandard.ZstdCompressionParameters.from_level(12, window_log=26, enable_ldm=True)
 
 
 def compress_fields(fields: dict[str, Any], what: str, advice: str) -> str:
+    """Refuse what is too large, with a message that names `what` and ends in `advice`."""
     plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
     if len(plain) > MAX_UNPACKED_BYTES:
         raise Refusal("too_large", f"{what} is over {MAX_UNPACKED_BYTES >> 20} MiB. {advice}")
@@ -27,7 +28,7 @@ def compress_fields(fields: dict[str, Any], what: str, advice: str) -> str:
 
 
 def decompress_fields(text: str) -> dict[str, Any]:
-    """Raises ValueError."""
+    """Raise ValueError if the text is malformed or expands beyond the limit."""
     try:
         with zstandard.ZstdDecompressor().stream_reader(base64.b64decode(text, validate=True)) as stream:
             plain = stream.read(MAX_UNPACKED_BYTES + 1)

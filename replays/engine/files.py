@@ -1,7 +1,6 @@
-"""Versioned JSON files, written whole or not at all."""
+"""Read and write the engine's JSON and JSON Lines files, which carry a format version."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,16 +8,14 @@ from typing import Any
 from uuid import uuid4
 
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import decode_text, escape_controls
 
 VERSION = 1
 
-# JSON allows these raw, but some split a line for other readers and some steer a terminal.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return _UNSAFE.sub(lambda unsafe: f"\\u{ord(unsafe[0]):04x}", text)
+    # JSON allows some control characters raw, but they would split a line or steer a terminal.
+    return escape_controls(json.dumps(value, ensure_ascii=False, indent=indent), keep="\n")
 
 
 def json_document(fields: dict[str, Any]) -> str:
@@ -37,8 +34,7 @@ def refuse_newer(version: Any, place: str) -> None:
 
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode_text(path.read_bytes())
     except OSError as error:
         message = f"{path}: {error.strerror}. Restore the file, or check its permissions."
     except UnicodeError:
@@ -51,7 +47,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each record, with its place for a message."""
+    """Each record, after its file and line number for use in a message."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             yield f"{path}:{number}", _parse(line, f"{path}:{number}")
@@ -59,6 +55,7 @@ def read_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 @contextmanager
 def expecting_format(place: object) -> Iterator[None]:
+    """Turn the errors that reading malformed content raises into a refusal that names `place`."""
     try:
         yield
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -79,6 +76,7 @@ def _parse(text: str, place: str) -> dict[str, Any]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError into a refusal that names the path."""
     try:
         yield
     except OSError as error:
@@ -87,7 +85,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Leaves a file that already holds the text untouched."""
+    """Write the file whole or not at all. A file that already holds the text is left untouched."""
     data = text.encode()
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     with writing(path):

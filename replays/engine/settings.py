@@ -1,4 +1,4 @@
-"""The `tools` section of replayproof.yaml. Whatever else the file holds is left alone."""
+"""The settings in replayproof.yaml: the agent, the replay's options, the tools and model prices."""
 
 import os
 from pathlib import Path
@@ -15,8 +15,16 @@ from replays.engine.yaml_files import YamlFile, YamlSection, dump_yaml, update_y
 SETTINGS_FILE = "replayproof.yaml"
 
 
+MAX_TRIALS = 1000
+MAX_WORKERS = 64
+
+TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+CustomerKind = Literal["model", "recorded"]
+
+
 class ToolSettings(BaseModel):
-    """None is a question that nobody has answered."""
+    """The `tools` section. None means that the import's question about that key has not been answered."""
 
     model_config = ConfigDict(strict=True, frozen=True, extra="allow")
 
@@ -24,7 +32,8 @@ class ToolSettings(BaseModel):
     pure: list[str] | None = None
     simulate_writes: list[str] | None = None
     writes: list[str] | None = None
-    # What an answer to `writes` left out. A tool in neither list is new, and its effect is inferred.
+    # The tools that an answer to `writes` left out. A tool in neither list is new, and its effect is
+    # inferred.
     reads: list[str] | None = None
     twin: dict[str, TwinLink] = {}
     # Tools that the agent may offer a model although they are not wrapped, and so really run.
@@ -36,40 +45,9 @@ class ToolSettings(BaseModel):
         return None if given == "all" else given
 
 
-class _ToolsSection(BaseModel):
-    version: Literal[1] = 1
-    tools: ToolSettings | None = None
-
-
-class SettingsFile:
-    def __init__(self, root: Path) -> None:
-        self.path = root / SETTINGS_FILE
-        self._file = YamlFile(self.path, "settings_invalid") if self.path.exists() else None
-        self.tools = (self._file and self._file.validated(_ToolsSection).tools) or ToolSettings()
-
-    def remember(self, answers: dict[str, Any]) -> None:
-        before: dict[str, Any] = self._file.data if self._file else {"version": VERSION}
-        data = before | {"tools": (before.get("tools") or {}) | answers}
-        if answers and data != before:
-            write_text(
-                self.path.resolve(), update_yaml(self._file.text, data) if self._file else dump_yaml(data)
-            )
-
-
-# MERGED: What replayproof.yaml says of a replay.
-
-
-MAX_TRIALS = 1000
-MAX_WORKERS = 64
-
-TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
-CustomerKind = Literal["model", "recorded"]
-
-
 class AgentSettings(YamlSection):
     command: str | None = None
-    # In place of each scene's own.
+    # If set, this overrides each scene's own `agent.input`.
     input: Literal["per_event", "persistent"] | None = None
     # How a Slack app gets its events. One that opens Socket Mode need not say so.
     slack: Literal["socket", "events"] | None = None
@@ -85,11 +63,11 @@ class ReplayOptions(YamlSection):
     max_trials: TrialCount = 20
     model_answers: ModelAnswerMode = "live"
     customer: CustomerKind | None = None
-    # A trial's verdict then rests on its free checks, and every report says so.
+    # If true, a trial's verdict rests on its free checks alone, and every report says so.
     skip_judged: bool = False
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
-    # After this the customer writes no more.
+    # After this long the customer sends no more messages.
     timeout_seconds: Seconds = 900
     max_model_calls: Annotated[int, Field(ge=0)] | None = None
     max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
@@ -104,10 +82,32 @@ class ReplaySettings(YamlSection):
 
 
 def default_workers(*, waits_on_a_model: bool) -> int:
-    """Trials that wait on a live model use little processor time."""
+    """One for each processor, and at least four if trials mostly wait on a live model."""
     return max(4 if waits_on_a_model else 1, min(os.cpu_count() or 1, 16))
 
 
 def read_replay_settings(root: Path) -> ReplaySettings:
     path = root / SETTINGS_FILE
     return YamlFile(path, "settings_invalid").validated(ReplaySettings) if path.exists() else ReplaySettings()
+
+
+class _ToolsSection(BaseModel):
+    version: Literal[1] = 1
+    tools: ToolSettings | None = None
+
+
+class SettingsFile:
+    """replayproof.yaml as the import sees it. It reads and changes only the `tools` section."""
+
+    def __init__(self, root: Path) -> None:
+        self.path = root / SETTINGS_FILE
+        self._file = YamlFile(self.path, "settings_invalid") if self.path.exists() else None
+        self.tools = (self._file and self._file.validated(_ToolsSection).tools) or ToolSettings()
+
+    def remember(self, answers: dict[str, Any]) -> None:
+        before: dict[str, Any] = self._file.data if self._file else {"version": VERSION}
+        data = before | {"tools": (before.get("tools") or {}) | answers}
+        if answers and data != before:
+            write_text(
+                self.path.resolve(), update_yaml(self._file.text, data) if self._file else dump_yaml(data)
+            )

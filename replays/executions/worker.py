@@ -30,7 +30,6 @@ from evals.models import ContentPolicy
 from evals.scoring.judge import Judge
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
-from replayproof.common.text import decode_text
 from replays.engine.scenes.check_results import Result, not_graded
 from replays.engine.scenes.folders import IMPORTED
 from replays.engine.scenes.scene import Check, Scene
@@ -225,7 +224,8 @@ class RunningTrial:
         except Refusal as refusal:
             raise AgentUnavailable(agent.name, refusal) from None
         result.checks += withheld
-        output = decode_text(path.read_bytes(), "replace") if path.exists() else ""
+        # The encoding is not guessed, since a wrong guess would hide a secret from `_without_secrets`.
+        output = path.read_text(errors="replace") if path.exists() else ""
         path.unlink(missing_ok=True)
         return _without_secrets(FinishedTrial(result, list(self.log.events), output), agent.environment)
 

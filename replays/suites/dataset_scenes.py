@@ -138,7 +138,7 @@ def scene_files(draft: SceneDraft, tools: Mapping[str, Definition]) -> dict[str,
         return _task_files(draft, [{"name": name, "effect": each.effect} for name, each in effects.items()])
     runs = draft.production.runs
     # With no earlier scene, the composer reads only how the runs were grouped.
-    planned = PlannedScene([], [], "dataset case", 0, 0, draft.opening, known=None)
+    planned = PlannedScene([], [], "dataset case", 0, 0, draft.opening, existing=None)
     files = SceneComposer(tools, effects, (), CustomerWriter(None), False).files(planned, draft.production)
     files[PROVENANCE] = json_document(json.loads(files[PROVENANCE]) | {"case_id": draft.case_id})
     if draft.expected:

@@ -57,7 +57,7 @@ def confirm(page, button):
 
 def replay(page, agent):
     page.get_by_role("combobox", name="Agent").select_option(agent)
-    page.get_by_label("Trials of each test").fill("1")
+    page.get_by_label("Trials of each scene").fill("1")
     confirm(page, "Start the replay")
     # The page follows the workers by itself.
     expect(page.get_by_role("heading", level=1)).to_contain_text("Finished", timeout=180_000)

@@ -28,7 +28,7 @@ def trial_with(scene, number, writes, **outcome):
 
 
 def stored_replay(team, tests, name="Nightly", **outcome):
-    """`tests` gives each test's trials, and a trial is its writes as (tool, arguments)."""
+    """`tests` gives each scene's trials, and a trial is its writes as (tool, arguments)."""
     owned = {"project": team.project}
     modes = {"kind": Replay.Kind.CLIENT, "model_answers": "live", "customer": "recorded"}
     replay = Replay.across_projects.create(**owned, **modes, name=name, agent="python agent.py")

@@ -75,7 +75,7 @@ DESCRIPTIONS = {
     "create_replay": "Play a suite or a frozen dataset against a registered agent, in the background, with "
     "tools answered from recordings. Live model answers cost money. Follow it with get_replay.",
     "list_replays": "List replays with their status, newest first. Use it to find a baseline.",
-    "get_replay": "Read a replay's progress, and each test's result so far.",
+    "get_replay": "Read a replay's progress, and each scene's result so far.",
     "list_replay_trials": "List a replay's trials with their checks and actions. Use it to see why a test "
     "failed; get_run reads a trial's run.",
     "compare_replays": "Show which tests and writes moved since a baseline replay, and whether it could be "

@@ -1,4 +1,4 @@
-"""One conversation of the input, as production recorded it."""
+"""Load a conversation from the input, and find the scene that an earlier import made from it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ from replays.engine.scenes.scene import Scene
 
 @dataclass(slots=True)
 class RecordedConversation:
-    """Plain JSON values, so that one walk can find or remove a secret anywhere in it."""
+    """A conversation as plain JSON values, so that one walk can find or remove a secret anywhere in it."""
 
     runs: list[Record]
     model_calls: list[Record]
@@ -30,7 +30,7 @@ class RecordedConversation:
 
 
 def runs_by_conversation(gathered: GatheredRuns) -> Iterator[tuple[str, list[str]]]:
-    """Each conversation's id and runs, oldest first."""
+    """Each conversation's id and the ids of its runs, oldest first."""
     groups = defaultdict(list)
     for run_id in gathered.run_ids:
         groups[gathered.conversations[run_id]].append(run_id)
@@ -38,7 +38,7 @@ def runs_by_conversation(gathered: GatheredRuns) -> Iterator[tuple[str, list[str
 
 
 def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> RecordedConversation:
-    """Leaves out the runs that hold no agent activity."""
+    """Build the runs, and leave out those that hold no agent activity."""
     conversation = RecordedConversation([], [], [])
     for run_id in run_ids:
         spans = gathered.spans(run_id)
@@ -64,21 +64,21 @@ def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> Recorde
     return conversation
 
 
-# MERGED: The scenes of earlier imports, found by their traces so that a folder may be renamed.
-
-
 @dataclass(frozen=True, slots=True)
 class ExistingScene:
+    """What an earlier import recorded in a scene's provenance.json."""
+
     folder: Path
     trace_ids: list[str]
     # By name, the source and digest of each check that the import made.
     checks: dict[str, dict[str, str]]
-    # What the import gave each tool, so that an edit can be told from it.
+    # The effect that the import gave each tool, so that a user's edit can be recognised.
     effects: dict[str, str]
     # Model calls and tool calls together.
     calls: int
     redacted: bool
-    # Of the customer or task as the import wrote it. None if it was kept, or from the first release.
+    # The digest of the customer or task that the import wrote. None if the import kept the user's, or if the
+    # first release wrote the scene.
     person_digest: str | None
     user_id: str | None
     # How many different secrets its marks stand for.
@@ -96,6 +96,8 @@ class ExistingScene:
 
 
 class ExistingScenes:
+    """The scenes of earlier imports. They are found by their traces, so a folder may be renamed."""
+
     def __init__(self, root: Path) -> None:
         # In lower case, since some file systems do not tell the difference.
         self.names = {path.name.lower() for path in (root / IMPORTED).glob("*")}
@@ -108,7 +110,7 @@ class ExistingScenes:
                 with expecting_format(path):
                     stored = read_document(path)
                     inferred, observed = stored["inferred"], stored["observed"]
-                    known = ExistingScene(
+                    existing = ExistingScene(
                         folder,
                         list(stored["trace_ids"]),
                         dict(inferred["checks"]),
@@ -119,29 +121,31 @@ class ExistingScenes:
                         observed.get("user_id"),
                         inferred.get("secrets", 0),
                     )
-                    self.any_redacted |= known.redacted
-                    for trace_id in known.trace_ids:
-                        self._by_trace.setdefault(trace_id, known)
+                    self.any_redacted |= existing.redacted
+                    for trace_id in existing.trace_ids:
+                        self._by_trace.setdefault(trace_id, existing)
                     if stored["session_id"] and stored["inferred"]["grouped_by"] == "session id":
-                        self._by_session.setdefault(stored["session_id"], known)
+                        self._by_session.setdefault(stored["session_id"], existing)
 
     def claim(self, trace_ids: Sequence[str], session_id: str | None) -> ExistingScene | None:
-        """The scene of this conversation. Each is given out once."""
-        for known in [*map(self._by_trace.get, trace_ids), self._by_session.get(session_id or "")]:
-            if known and known.folder not in self._claimed:
-                self._claimed.add(known.folder)
-                return known
+        """The existing scene of this conversation, if any. Each scene is returned only once."""
+        for existing in [*map(self._by_trace.get, trace_ids), self._by_session.get(session_id or "")]:
+            if existing and existing.folder not in self._claimed:
+                self._claimed.add(existing.folder)
+                return existing
         return None
 
 
 @dataclass(slots=True)
 class PlannedScene:
-    # All of the conversation's runs, and those of them with agent activity.
+    """A conversation of the input, and the folder that its scene goes to."""
+
     run_ids: list[str]
+    # Only the runs that hold agent activity.
     trace_ids: list[str]
     grouped_by: str
     tool_calls: int
     model_calls: int
     opening: str
-    known: ExistingScene | None
+    existing: ExistingScene | None
     folder: Path = IMPORTED

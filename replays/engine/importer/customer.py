@@ -1,4 +1,4 @@
-"""Writes a customer's goal and facts: by a model if one is configured, else from the messages as they are."""
+"""Write a customer's goal and facts with a model if one is configured, or else copy the person's messages."""
 
 import json
 import re
@@ -13,11 +13,12 @@ from evals.scoring.tool_calls.identifiers import KnownTokens
 from portal.gateway.chat import request_body, send
 from portal.gateway.config import Gateway
 from portal.gateway.replies import ModelFailure
+from replayproof.common.text import counted
 from replays.engine.importer.person import LEFT_OUT, PersonMessages
 from replays.engine.scenes.scene import Customer
 
 MAX_COMPLETION_TOKENS = 4000
-# A provider that is down would otherwise be waited for once a conversation.
+# Without this limit, the import would wait for a provider that is down once for every conversation.
 MAX_FAILURES_IN_A_ROW = 3
 
 _INSTRUCTIONS = (
@@ -56,8 +57,8 @@ class CustomerWriter:
     def warnings(self) -> Iterator[str]:
         for (code, message), count in self._fallbacks.items():
             yield (
-                f"The model did not write {count:,} customer(s), so they are the messages as sent ({code}). "
-                f"{message} To ask again, import with --force."
+                f"The model did not write {counted(count, 'customer')} ({code}), so the person's messages "
+                f"are used as they were sent. {message} To ask again, import with --force."
             )
 
     def write(self, person: PersonMessages) -> WrittenCustomer:

@@ -1,4 +1,9 @@
-"""What a tool's description says that it does. A word counts as a verb only by its place in the sentence."""
+"""Infer whether a tool reads or writes, from its MCP hints, name, description and parameters.
+
+A write that is taken for a read would go uncounted in reports, so any doubt means write. A word in a
+description counts as a verb only by its place in the sentence: "Lists refunds" reads, and "Refunds an order"
+writes. The word lists are in `tool_words.py`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +17,16 @@ from replays.engine.scenes.production import Definition
 from replays.engine.scenes.scene import Effect
 from replays.engine.settings import ToolSettings
 
+_WORD = re.compile(r"k8s|[A-Z]{2,}s(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+# Servers put their own name first, as in github__list_issues.
+_SERVER = re.compile(r"__|[./:]")
+_JOINS = tool_words.CONJUNCTIONS | tool_words.FOREIGN | {"n", "o", "en"}
+_NEVER_NOUNS = (tool_words.PLAIN_CHANGES | {"add", "create", "insert", "upsert"}) - {"pay"}
+_SELECTORS = ("action", "method", "mode", "op", "operation")
+_CHANGING_OPTIONS = (tool_words.CHANGES | tool_words.PLAIN_CHANGES | {"mark", "post", "patch", "set"}) - {
+    "refresh"
+}
+
 _CHANGING = tool_words.CHANGES | tool_words.ACTS | tool_words.THINGS
 _OBJECTS = tool_words.DETERMINERS | tool_words.PRONOUNS
 _SMALL = (
@@ -23,7 +38,7 @@ _SMALL = (
     | tool_words.MODALS
 )
 _BREAKS = tool_words.CONJUNCTIONS | tool_words.RELATIVES | {",", "it"}
-# Examples, code and other tools' names.
+# Quoted text holds examples, code and the names of other tools, so it is ignored.
 _QUOTED = re.compile(r"""`[^`\n]{0,200}`|"[^"\n]{0,200}"|(?<!\w)'[^'\n]{0,200}'(?!\w)|https?://\S+""")
 _ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e)\b\.?")
 # A docstring's sections are about values, and full of words such as "start" and "append".
@@ -46,6 +61,12 @@ _IDIOMS = re.compile(
 _HEADINGS = (["purpose"], ["description"], ["summary"])
 
 
+@dataclass(frozen=True, slots=True)
+class DecidedEffect:
+    effect: Effect
+    because: str
+
+
 class ToolDescription:
     def __init__(self, text: str, name: list[str]) -> None:
         self._name = name
@@ -61,7 +82,7 @@ class ToolDescription:
 
     @property
     def opens_with_the_answer(self) -> bool:
-        """Weaker, since a write returns something too."""
+        """Whether it opens with "Returns". That is weaker evidence, since a write returns something too."""
         return self._opening[0] in ("return", "returns") and "to" not in self._opening
 
     def is_english(self) -> bool:
@@ -84,15 +105,120 @@ class ToolDescription:
 
     def opening_changes(self) -> Iterator[str]:
         first, *rest = self._opening
-        # "Refunds for an order", of list_refunds.
+        # In "Refunds for an order", as the description of list_refunds, the first word is a noun.
         is_its_subject = ends_in_s(first) and first in self._name[1:] and rest[:1] == ["for"]
         yield from _changes_in(rest if is_its_subject else self._opening, is_opening=True)
         if "read only" not in " ".join(self._opening):
             yield from (word for word in self._opening if word in tool_words.INTERPRETERS)
 
 
+def infer_effect(tool: Definition) -> DecidedEffect:
+    if tool.read_only is False:
+        return DecidedEffect("write", "recorded: its MCP annotations say that it is not read-only")
+    *server, name = [_words(part) for part in _SERVER.split(tool.name) if part.strip("_")] or [[]]
+    description = ToolDescription(tool.description or "", name)
+    if tool.read_only:
+        return _by_its_hint(name, description)
+    # In orders.delete.search, the verb is not in the last part.
+    name = [word for part in server for word in part if word in tool_words.CHANGES] + name
+    verb_at = next((index for index, word in enumerate(name) if word in tool_words.READS), None)
+    described = description.opens_with_a_read or (
+        description.opens_with_the_answer
+        and (verb_at is not None or is_form_of(name[-1] if name else "", tool_words.FACTS))
+    )
+    if word := next(_doubts_in_name(name, verb_at, described), None):
+        return DecidedEffect("write", f"inferred: {quote(word)} in its name may mean a change")
+    if word := next(description.changes(), None):
+        return DecidedEffect("write", f"inferred: {quote(word)} in its description may mean a change")
+    if word := next(_doubts_in_schema(tool.parameters), None):
+        return DecidedEffect("write", f"inferred: {quote(word)} in its parameters may mean a change")
+    if not description.is_english():
+        return DecidedEffect("write", "inferred: its description could not be read as English")
+    # An unknown word before the verb may be the real verb, as in nuke_search.
+    if verb_at is not None and all(is_form_of(word, tool_words.SOURCES) for word in name[:verb_at]):
+        return DecidedEffect("read", "inferred: its name says that it reads, and nothing suggests a change")
+    if described:
+        return DecidedEffect(
+            "read", "inferred: its description says that it reads, and nothing suggests a change"
+        )
+    return DecidedEffect("write", "inferred: neither its name nor its description says that it only reads")
+
+
+def decide_effect(tool: Definition, answers: ToolSettings) -> DecidedEffect:
+    if tool.name in (answers.writes or ()):
+        return DecidedEffect("write", "answered: tools.writes")
+    if tool.name in (answers.pure or ()):
+        return DecidedEffect("pure", "answered: tools.pure")
+    if tool.name in (answers.reads or ()):
+        return DecidedEffect("read", "answered: left out of tools.writes")
+    return infer_effect(tool)
+
+
+def _by_its_hint(name: list[str], description: ToolDescription) -> DecidedEffect:
+    """Trust readOnlyHint unless a verb plainly says otherwise, since some servers copy it to every tool."""
+    said = [*_doubts_in_name(name, None, described=True), *description.opening_changes()]
+    if word := next((word for word in said if is_form_of(word, tool_words.PLAIN_CHANGES)), None):
+        return DecidedEffect(
+            "write", f"inferred: MCP's readOnlyHint is true, but {quote(word)} means a change"
+        )
+    return DecidedEffect("read", "recorded: MCP's readOnlyHint is true")
+
+
+def _doubts_in_name(name: list[str], verb_at: int | None, described: bool) -> Iterator[str]:
+    """The words of a name that may mean a change.
+
+    `described` is whether the description says that the tool reads, which makes "refund" a noun.
+    """
+    for index, word in enumerate(name):
+        before = name[index - 1] if index else ""
+        after = name[index + 1] if index + 1 < len(name) else ""
+        leads = verb_at is None or index < verb_at
+        names_a_thing = after in tool_words.READS or is_form_of(after, tool_words.FACTS)
+        if word in tool_words.INTERPRETERS or not word.isascii():
+            doubtful = True
+        elif word in tool_words.CHANGES:
+            # As in get_close_price.
+            is_a_noun = described and after and before in tool_words.READS and word not in _NEVER_NOUNS
+            doubtful = not is_a_noun
+        elif word in _JOINS:
+            doubtful = after not in tool_words.READS and not (described and word in ("and", "or"))
+        elif word in tool_words.ACTS or word in tool_words.THINGS:
+            if before in _JOINS:
+                doubtful = word in tool_words.ACTS or not after or not names_a_thing
+            elif leads and (word in tool_words.ACTS or not index):
+                doubtful = not (described and names_a_thing and word not in ("set", "update", "reset"))
+            else:
+                doubtful = word in tool_words.ACTS and not (described or names_a_thing or before == "by")
+        elif word in ("in", "out", "off"):
+            doubtful = "check" in name and (before == "check" or not after)
+        else:
+            doubtful = word in tool_words.HANDED_OUT and not (names_a_thing or (described and word != "otp"))
+        if doubtful:
+            yield word
+
+
+def _doubts_in_schema(schema: Any) -> Iterator[str]:
+    """The parameters that may mean a change: a switch such as mark_as_read, or a choice of actions."""
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    for name, field in properties.items() if isinstance(properties, dict) else ():
+        if not isinstance(field, dict):
+            continue
+        is_switch = "boolean" in str([field.get("type"), field.get("anyOf")])
+        choices = field.get("enum") if name.lower() in _SELECTORS else None
+        for option in [name] if is_switch else choices if isinstance(choices, list) else []:
+            verb = next((word for word in _words(str(option)) if word != "auto"), "")
+            if verb in _CHANGING_OPTIONS:
+                yield str(option)
+        if name.lower() in tool_words.INTERPRETERS:
+            yield name
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def _other_openings(sentence: list[str]) -> Iterator[str]:
-    """A first verb that is not known to read, and those that only look so: "Get a refund"."""
+    """An opening verb that is not known to read, or that only seems to, as in "Get a refund"."""
     first, second, third = [*sentence, "", ""][:3]
     if is_form_of(first, {"check"}):
         for word, after in zip(sentence, [*sentence[1:], ""], strict=True):
@@ -222,7 +348,7 @@ def _is_a_change(sentence: list[str], index: int, *, is_opening: bool, relative:
 
 
 def _is_a_noun(sentence: list[str], index: int, before: str, after: str, *, is_opening: bool) -> bool:
-    """Of a word such as "refunds" at the start of a clause, with no article after it."""
+    """Whether a word such as "refunds", at the start of a clause and with no article after it, is a noun."""
     word = sentence[index]
     is_thing = is_form_of(word, tool_words.THINGS)
     if after in ("of", "that", "are", "is", "have") or after in tool_words.MODALS:
@@ -242,125 +368,3 @@ def _is_a_noun(sentence: list[str], index: int, before: str, after: str, *, is_o
     previous = sentence[index - 2] if index > 1 else ""
     in_a_list = is_thing or previous == "," or before == "," or (ends_in_s(previous) and index > 2)
     return in_a_list and (after in ("", ",") or after in _SMALL or is_participle(after))
-
-
-# MERGED: Whether a tool reads or writes. A write taken for a read goes uncounted, so any doubt means write.
-
-
-_WORD = re.compile(r"k8s|[A-Z]{2,}s(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
-# Servers put their own name first, as in github__list_issues.
-_SERVER = re.compile(r"__|[./:]")
-_JOINS = tool_words.CONJUNCTIONS | tool_words.FOREIGN | {"n", "o", "en"}
-_NEVER_NOUNS = (tool_words.PLAIN_CHANGES | {"add", "create", "insert", "upsert"}) - {"pay"}
-_SELECTORS = ("action", "method", "mode", "op", "operation")
-_CHANGING_OPTIONS = (tool_words.CHANGES | tool_words.PLAIN_CHANGES | {"mark", "post", "patch", "set"}) - {
-    "refresh"
-}
-
-
-@dataclass(frozen=True, slots=True)
-class DecidedEffect:
-    effect: Effect
-    because: str
-
-
-def infer_effect(tool: Definition) -> DecidedEffect:
-    if tool.read_only is False:
-        return DecidedEffect("write", "recorded: its MCP annotations say that it is not read-only")
-    *server, name = [_words(part) for part in _SERVER.split(tool.name) if part.strip("_")] or [[]]
-    description = ToolDescription(tool.description or "", name)
-    if tool.read_only:
-        return _by_its_hint(name, description)
-    # In orders.delete.search, the verb is not in the last part.
-    name = [word for part in server for word in part if word in tool_words.CHANGES] + name
-    verb_at = next((index for index, word in enumerate(name) if word in tool_words.READS), None)
-    described = description.opens_with_a_read or (
-        description.opens_with_the_answer
-        and (verb_at is not None or is_form_of(name[-1] if name else "", tool_words.FACTS))
-    )
-    if word := next(_doubts_in_name(name, verb_at, described), None):
-        return DecidedEffect("write", f"inferred: {quote(word)} in its name may mean a change")
-    if word := next(description.changes(), None):
-        return DecidedEffect("write", f"inferred: {quote(word)} in its description may mean a change")
-    if word := next(_doubts_in_schema(tool.parameters), None):
-        return DecidedEffect("write", f"inferred: {quote(word)} in its parameters may mean a change")
-    if not description.is_english():
-        return DecidedEffect("write", "inferred: its description could not be read as English")
-    # An unknown word before the verb may be the real verb, as in nuke_search.
-    if verb_at is not None and all(is_form_of(word, tool_words.SOURCES) for word in name[:verb_at]):
-        return DecidedEffect("read", "inferred: its name says that it reads, and nothing suggests a change")
-    if described:
-        return DecidedEffect(
-            "read", "inferred: its description says that it reads, and nothing suggests a change"
-        )
-    return DecidedEffect("write", "inferred: neither its name nor its description says that it only reads")
-
-
-def decide_effect(tool: Definition, answers: ToolSettings) -> DecidedEffect:
-    if tool.name in (answers.writes or ()):
-        return DecidedEffect("write", "answered: tools.writes")
-    if tool.name in (answers.pure or ()):
-        return DecidedEffect("pure", "answered: tools.pure")
-    if tool.name in (answers.reads or ()):
-        return DecidedEffect("read", "answered: left out of tools.writes")
-    return infer_effect(tool)
-
-
-def _by_its_hint(name: list[str], description: ToolDescription) -> DecidedEffect:
-    """A hint is the server's own claim, and some servers copy one to every tool."""
-    said = [*_doubts_in_name(name, None, described=True), *description.opening_changes()]
-    if word := next((word for word in said if is_form_of(word, tool_words.PLAIN_CHANGES)), None):
-        return DecidedEffect(
-            "write", f"inferred: MCP's readOnlyHint is true, but {quote(word)} means a change"
-        )
-    return DecidedEffect("read", "recorded: MCP's readOnlyHint is true")
-
-
-def _doubts_in_name(name: list[str], verb_at: int | None, described: bool) -> Iterator[str]:
-    """`described` is whether the description says that the tool reads, which makes "refund" a noun."""
-    for index, word in enumerate(name):
-        before = name[index - 1] if index else ""
-        after = name[index + 1] if index + 1 < len(name) else ""
-        leads = verb_at is None or index < verb_at
-        names_a_thing = after in tool_words.READS or is_form_of(after, tool_words.FACTS)
-        if word in tool_words.INTERPRETERS or not word.isascii():
-            doubtful = True
-        elif word in tool_words.CHANGES:
-            # As in get_close_price.
-            is_a_noun = described and after and before in tool_words.READS and word not in _NEVER_NOUNS
-            doubtful = not is_a_noun
-        elif word in _JOINS:
-            doubtful = after not in tool_words.READS and not (described and word in ("and", "or"))
-        elif word in tool_words.ACTS or word in tool_words.THINGS:
-            if before in _JOINS:
-                doubtful = word in tool_words.ACTS or not after or not names_a_thing
-            elif leads and (word in tool_words.ACTS or not index):
-                doubtful = not (described and names_a_thing and word not in ("set", "update", "reset"))
-            else:
-                doubtful = word in tool_words.ACTS and not (described or names_a_thing or before == "by")
-        elif word in ("in", "out", "off"):
-            doubtful = "check" in name and (before == "check" or not after)
-        else:
-            doubtful = word in tool_words.HANDED_OUT and not (names_a_thing or (described and word != "otp"))
-        if doubtful:
-            yield word
-
-
-def _doubts_in_schema(schema: Any) -> Iterator[str]:
-    """A switch such as mark_as_read, or a choice of actions of which one is a change."""
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    for name, field in properties.items() if isinstance(properties, dict) else ():
-        if not isinstance(field, dict):
-            continue
-        is_switch = "boolean" in str([field.get("type"), field.get("anyOf")])
-        choices = field.get("enum") if name.lower() in _SELECTORS else None
-        for option in [name] if is_switch else choices if isinstance(choices, list) else []:
-            verb = next((word for word in _words(str(option)) if word != "auto"), "")
-            if verb in _CHANGING_OPTIONS:
-                yield str(option)
-        if name.lower() in tool_words.INTERPRETERS:
-            yield name
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]

@@ -1,4 +1,8 @@
-"""The person's own messages, without the values that they only had from the agent."""
+"""Read the person's own messages from a recording, and find the values that only the agent told them.
+
+A simulated customer must not know such a value in advance. If the agent invented a ticket number and the
+person repeated it, a customer who knew it would hand it to the agent in every trial.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +15,7 @@ from replays.engine.scenes.production import Production
 
 LEFT_OUT = "[what the agent named]"
 
-# The group is atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+# The group is atomic because Debian 12's Python keeps half a repeat of a plain group under *+.
 _TOKEN = re.compile(r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[A-Za-z0-9]++(?>[-_.@+][A-Za-z0-9]++)*+")
 _NUMBER = re.compile(r"[0-9,.]+")
 _QUOTED = re.compile(r"`([^`\s]{1,200})`")
@@ -27,7 +31,7 @@ Event = tuple[Literal["person", "agent", "tool"], Any]
 @dataclass(slots=True)
 class PersonMessages:
     messages: list[str] = field(default_factory=list)
-    # What the agent said first, before any tool had returned it.
+    # The values that the agent said before the person or any tool had, each with a pattern for its spellings.
     agent_values: dict[str, re.Pattern[str]] = field(default_factory=dict)
 
     def filtered(self, text: str) -> str:
@@ -91,7 +95,7 @@ def _spoken(messages: Sequence[Message]) -> Iterator[Event]:
 
 
 def _values(text: str) -> Iterator[str]:
-    """Codes, numbers, addresses and names in backticks. A plain word is no value."""
+    """The codes, numbers, addresses and names in backticks in a text, but no plain words."""
     quoted = set(_QUOTED.findall(text))
     for token in dict.fromkeys(_TOKEN.findall(text)):
         if 3 <= len(token) <= _LONGEST_VALUE and not _EVERYDAY.fullmatch(token):

@@ -1,4 +1,4 @@
-"""A first pass over the input, for what every scene needs to know of the whole: tools, secrets and names."""
+"""Run an import from start to end, and word its warnings."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ from portal.gateway.config import Gateway
 from portal.traces.conversations import session_conversation_id
 from portal.traces.spool import GatheredRuns
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 from replays.engine.files import read_text, write_text
 from replays.engine.importer.conversations import (
     ExistingScenes,
@@ -51,71 +52,6 @@ HARMFUL_GAPS = {
 }
 
 
-@dataclass(slots=True)
-class InputSurvey:
-    conversations: list[PlannedScene] = field(default_factory=list)
-    # Each secret, with a phrase for its kind.
-    secrets: dict[str, str] = field(default_factory=dict)
-    idle_traces: int = 0
-    # What the instrumentation left out that a scene needs, and in how many traces.
-    gaps: Counter[str] = field(default_factory=Counter)
-    # Asked for now, or by an earlier import into this folder, whose secrets must not come back.
-    redact: bool = False
-
-
-def survey_input(
-    gathered: GatheredRuns, root: Path, toolbox: ToolsFile, redact: bool, advance: Callable[[int], None]
-) -> InputSurvey:
-    """Adds the input's tools to the toolbox, and writes nothing."""
-    found, existing = InputSurvey(), ExistingScenes(root)
-    found.redact = redact or existing.any_redacted
-    for conversation_id, run_ids in runs_by_conversation(gathered):
-        conversation = load_conversation(gathered, run_ids)
-        advance(len(run_ids))
-        runs = conversation.runs
-        found.idle_traces += len(run_ids) - len(runs)
-        if not runs:
-            continue
-        for tool in conversation.tools:
-            toolbox.add(tool)
-        found.gaps.update(
-            gap["message"] for run in runs for gap in run["missing"] if gap["code"] in HARMFUL_GAPS
-        )
-        found.secrets |= find_secrets([runs, conversation.model_calls])
-        trace_ids = [run["run_id"] for run in runs]
-        session = next((run["session_id"] for run in runs if run["session_id"]), None)
-        in_session = bool(session) and conversation_id == session_conversation_id(session or "")
-        planned = PlannedScene(
-            run_ids=run_ids,
-            trace_ids=trace_ids,
-            grouped_by="session id" if in_session else "input prefix" if len(runs) > 1 else "single trace",
-            tool_calls=sum(len(run["tool_calls"]) for run in runs),
-            model_calls=len(conversation.model_calls),
-            opening=(runs[0]["input"] or "")[:2000],
-            known=existing.claim(trace_ids, session if in_session else None),
-        )
-        found.conversations.append(planned)
-    found.secrets |= find_secrets([asdict(tool) for tool in toolbox.definitions.values()])
-    if found.redact:
-        found.secrets |= secrets_in_spans(gathered)
-        for known in (planned.known for planned in found.conversations):
-            if known and not known.redacted:
-                found.secrets |= secrets_in_scene(known.folder)
-    # A folder's name never holds a secret, with or without --redact.
-    clean = Redaction(found.secrets)
-    for planned in found.conversations:
-        if planned.known:
-            planned.folder = planned.known.folder
-        else:
-            name = scene_name(clean(planned.opening), planned.trace_ids[0], existing.names)
-            existing.names.add(name)
-            planned.folder = root / IMPORTED / name
-    return found
-
-
-# MERGED: An import from start to end. Bad input is refused before the first file is written.
-
-
 Status = Literal["created", "rewritten", "kept"]
 
 
@@ -148,10 +84,10 @@ class ImportReport:
     customers: dict[str, int]
     model_calls: int
     redacted: bool
-    # What still holds a secret that was to be redacted, and so may not be sent: run ids, and scenes' names.
+    # The ids of runs and the names of scenes that still hold a secret, and so must not be sent to a portal.
     withheld_traces: list[str]
     withheld_scenes: list[str]
-    # Where the replaced files are as they were.
+    # The folder with copies of the files that were replaced.
     copies: str | None
     questions: list[ImportQuestion]
     warnings: list[str]
@@ -171,18 +107,17 @@ def import_traces(
 
     expectations = [_expectation(text) for text in options.expectations]
     refuse_links(root)
-    settings, toolbox = SettingsFile(root), ToolsFile(root)
+    settings, tools_file = SettingsFile(root), ToolsFile(root)
     defined, rescued = (
-        dict(toolbox.definitions),
+        dict(tools_file.definitions),
         ReplacedFiles(root, partial(_copy_text, {}) if options.redact else str),
     )
     for folder in scene_folders(root):
         finish_rewrite(root, folder, rescued)
-    found = survey_input(gathered, root, toolbox, options.redact, advance)
+    found = survey_input(gathered, root, tools_file, options.redact, advance)
     if not found.conversations:
-        message = (
-            f"None of the {len(gathered):,} trace(s) holds a model call, a tool call or an agent's step."
-        )
+        traces = counted(len(gathered), "trace")
+        message = f"The input has {traces}, but no model call, tool call or step of an agent."
         raise Refusal("no_agent_activity", f"{message} Export the agent's own spans, and import those.")
     refuse_links(root, *(planned.folder for planned in found.conversations))
     forms = _kinds_by_spelling(found.secrets)
@@ -190,25 +125,25 @@ def import_traces(
     present = {
         p.folder: read_scene(open_scene(p.folder))
         for p in found.conversations
-        if p.known and (statuses[p.folder] == "kept" or (p.folder / SCENE).exists())
+        if p.existing and (statuses[p.folder] == "kept" or (p.folder / SCENE).exists())
     }
 
     redact = found.redact
     copies = ReplacedFiles(root, partial(_copy_text, found.secrets) if redact else str)
     clean = Redaction(found.secrets if redact else ())
-    toolbox.definitions = {
-        key: Definition(**clean(asdict(tool))) for key, tool in toolbox.definitions.items()
+    tools_file.definitions = {
+        key: Definition(**clean(asdict(tool))) for key, tool in tools_file.definitions.items()
     }
-    tools = toolbox.current()
+    tools = tools_file.current()
     changes = settings_changes(options.answers, settings.tools, tools)
     answers = ToolSettings.model_validate(settings.tools.model_dump(exclude_unset=True) | changes)
     effects = {name: decide_effect(tool, answers) for name, tool in tools.items()}
     writer = CustomerWriter(options.gateway)
     composer = SceneComposer(tools, effects, clean(expectations), writer, redact, clean)
 
-    if any(toolbox.definitions[key] != tool for key, tool in defined.items()):
-        copies.keep(toolbox.path)
-    write_text(toolbox.path, toolbox.text())
+    if any(tools_file.definitions[key] != tool for key, tool in defined.items()):
+        copies.keep(tools_file.path)
+    write_text(tools_file.path, tools_file.text())
     settings.remember(changes)
     scenes = []
     for planned in found.conversations:
@@ -228,7 +163,7 @@ def import_traces(
     holding = _secrets_on_disk(found, root)
     warnings = [
         *gathered.warnings,
-        *(f"{count:,} trace(s): {message}" for message, count in found.gaps.most_common()),
+        *(f"{counted(count, 'trace')}: {message}" for message, count in found.gaps.most_common()),
         *settings_warnings(answers, tools),
         *writer.warnings(),
         *_about_kept(kept, composer),
@@ -242,7 +177,8 @@ def import_traces(
         )
     if unknown := [folder.name for folder in scene_folders(root) if not (folder / PROVENANCE).exists()]:
         warnings.append(
-            f"{PROVENANCE} is missing from {_first_three(unknown)}, so its conversation may have a second scene."
+            f"{PROVENANCE} is missing from {_first_three(unknown)}, "
+            "so its conversation may have a second scene."
         )
     if unasked := [planned.folder.name for planned in found.conversations if not planned.opening]:
         warnings.append(
@@ -266,6 +202,71 @@ def import_traces(
     )
 
 
+@dataclass(slots=True)
+class InputSurvey:
+    """What the first pass learns about the whole input."""
+
+    conversations: list[PlannedScene] = field(default_factory=list)
+    # Each secret, with a phrase for its kind.
+    secrets: dict[str, str] = field(default_factory=dict)
+    idle_traces: int = 0
+    # What the instrumentation left out that a scene needs, and in how many traces.
+    gaps: Counter[str] = field(default_factory=Counter)
+    # True if --redact was given now or by an earlier import into this folder, whose secrets must not come
+    # back.
+    redact: bool = False
+
+
+def survey_input(
+    gathered: GatheredRuns, root: Path, tools_file: ToolsFile, redact: bool, advance: Callable[[int], None]
+) -> InputSurvey:
+    """The first pass. It adds the input's tools to `tools_file` in memory, and writes nothing."""
+    found, earlier = InputSurvey(), ExistingScenes(root)
+    found.redact = redact or earlier.any_redacted
+    for conversation_id, run_ids in runs_by_conversation(gathered):
+        conversation = load_conversation(gathered, run_ids)
+        advance(len(run_ids))
+        runs = conversation.runs
+        found.idle_traces += len(run_ids) - len(runs)
+        if not runs:
+            continue
+        for tool in conversation.tools:
+            tools_file.add(tool)
+        found.gaps.update(
+            gap["message"] for run in runs for gap in run["missing"] if gap["code"] in HARMFUL_GAPS
+        )
+        found.secrets |= find_secrets([runs, conversation.model_calls])
+        trace_ids = [run["run_id"] for run in runs]
+        session = next((run["session_id"] for run in runs if run["session_id"]), None)
+        in_session = bool(session) and conversation_id == session_conversation_id(session or "")
+        planned = PlannedScene(
+            run_ids=run_ids,
+            trace_ids=trace_ids,
+            grouped_by="session id" if in_session else "input prefix" if len(runs) > 1 else "single trace",
+            tool_calls=sum(len(run["tool_calls"]) for run in runs),
+            model_calls=len(conversation.model_calls),
+            opening=(runs[0]["input"] or "")[:2000],
+            existing=earlier.claim(trace_ids, session if in_session else None),
+        )
+        found.conversations.append(planned)
+    found.secrets |= find_secrets([asdict(tool) for tool in tools_file.definitions.values()])
+    if found.redact:
+        found.secrets |= secrets_in_spans(gathered)
+        for existing in (planned.existing for planned in found.conversations):
+            if existing and not existing.redacted:
+                found.secrets |= secrets_in_scene(existing.folder)
+    # A folder's name never holds a secret, with or without --redact.
+    clean = Redaction(found.secrets)
+    for planned in found.conversations:
+        if planned.existing:
+            planned.folder = planned.existing.folder
+        else:
+            name = scene_name(clean(planned.opening), planned.trace_ids[0], earlier.names)
+            earlier.names.add(name)
+            planned.folder = root / IMPORTED / name
+    return found
+
+
 def _expectation(text: str) -> str:
     try:
         check = Check(name="expect", judge=text.strip())
@@ -277,20 +278,22 @@ def _expectation(text: str) -> str:
 
 
 def _status(planned: PlannedScene, options: ImportOptions, forms: Mapping[str, str]) -> Status:
-    if not planned.known:
+    if not planned.existing:
         return "created"
     wanted = options.force or (options.redact and _kinds_in(_files(planned), forms))
     return "rewritten" if wanted and not _would_lose_turns(planned) else "kept"
 
 
 def _copy_text(secrets: Mapping[str, str], text: str) -> str:
-    """YAML indents a key of several lines, so it is looked for again as the file spells it."""
+    """Redact a file's copy. YAML indents a key of several lines, so the text is searched again as it is."""
     return str(Redaction({*secrets, *find_secrets([text])})(text))
 
 
 def _would_lose_turns(planned: PlannedScene) -> bool:
-    known = planned.known
-    return bool(known and (set(known.trace_ids) - set(planned.trace_ids) or known.calls > _calls(planned)))
+    existing = planned.existing
+    return bool(
+        existing and (set(existing.trace_ids) - set(planned.trace_ids) or existing.calls > _calls(planned))
+    )
 
 
 def _calls(planned: PlannedScene) -> int:
@@ -301,32 +304,32 @@ def _about_kept(kept: Sequence[tuple[PlannedScene, Scene]], composer: SceneCompo
     effects = {name: decided.effect for name, decided in composer.effects.items()}
     outdated: dict[str, list[str]] = {}
     for planned, scene in kept:
-        known = planned.known
-        assert known
+        existing = planned.existing
+        assert existing
         causes = {
-            "have more turns in this input": planned.trace_ids != known.trace_ids
-            or _calls(planned) > known.calls,
-            "list other tools or effects": not {
+            "this input has more turns": planned.trace_ids != existing.trace_ids
+            or _calls(planned) > existing.calls,
+            "the tools or effects have changed": not {
                 (name, effect)
-                for name, effect in (effects | known.edited_effects(scene)).items()
-                if name not in known.removed_tools(scene)
+                for name, effect in (effects | existing.edited_effects(scene)).items()
+                if name not in existing.removed_tools(scene)
             }
             <= {t.name: t.effect for t in scene.tools}.items(),
-            "lack a check from --expect": any(
+            "a check from --expect is missing": any(
                 t not in [c.judge for c in scene.checks] for t in composer.expectations
             ),
         }
         advice = [
-            f"{cause}. Add --force to rewrite them, which keeps your edits"
+            f"{cause}. Add --force to rewrite, which keeps your edits"
             for cause, holds in causes.items()
             if holds
         ]
         if _would_lose_turns(planned):
-            advice = ["hold turns that this input lacks. Import all of their traces together, with --force"]
+            advice = ["this input lacks some turns. Import all of the traces together, with --force"]
         for text in advice:
             outdated.setdefault(text, []).append(planned.folder.name)
     for text, names in outdated.items():
-        yield f"{len(names):,} scene(s) that were kept {text}: {_first_three(names)}."
+        yield f"Kept {counted(len(names), 'scene')} ({_first_three(names)}), for which {text}."
 
 
 def _about_edits(
@@ -334,13 +337,14 @@ def _about_edits(
 ) -> Iterator[str]:
     if names := composer.kept_people:
         yield (
-            f"{len(names):,} scene(s) keep their customer or task, which may be your own: "
-            f"{_first_three(names)}. To have one written again, put an empty `task:` in its place, and add --force."
+            f"Kept the customer or task of {counted(len(names), 'scene')}, which may be your own: "
+            f"{_first_three(names)}. "
+            "To have one written again, put an empty `task:` in its place, and add --force."
         )
     if names := composer.replaced_observations:
         yield (
-            f"The edits to observations.jsonl in {len(names):,} scene(s) do not fit the calls of this input: "
-            f"{_first_three(names)}. Take them from {copies.place}."
+            f"The edits to observations.jsonl in {counted(len(names), 'scene')} do not fit "
+            f"the calls of this input: {_first_three(names)}. Take them from {copies.place}."
         )
     if rescued.place:
         yield f"A stopped rewrite was finished. The files that it replaced are in {rescued.place}."
@@ -352,7 +356,7 @@ def _about_edits(
 
 
 def _secrets_on_disk(found: InputSurvey, root: Path) -> dict[str, set[str]]:
-    """The kinds of secret in each place. Read from disk, so that scenes which were kept count too."""
+    """The kinds of secret in each scene and in tools.json. It reads the disk, so kept scenes count too."""
     places = {p.folder.name: _files(p) for p in found.conversations} | {TOOLS.name: [root / TOOLS]}
     forms = _kinds_by_spelling(found.secrets)
     return {name: kinds for name, paths in places.items() if (kinds := _kinds_in(paths, forms))}
@@ -386,7 +390,7 @@ def _about_redacted_checks(folders: Sequence[Path]) -> Iterator[str]:
             scene = read_scene(open_scene(folder))
             redacted = SceneRedaction.read(folder, scene)
         except Refusal as refused:
-            yield f"After redaction, this scene cannot run. {refused.message}"
+            yield f"After redaction, this scene cannot be replayed. {refused.message}"
             continue
         for check in filter(redacted.cannot_pass, scene.checks):
             yield (

@@ -1,4 +1,4 @@
-"""What a trace cannot settle, and the answers given with --answer."""
+"""The questions about tools that a trace cannot settle, and the answers given with --answer."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from replays.engine.settings import SETTINGS_FILE, ToolSettings
 
 QUESTIONS = {
     "tools.mcp": "Which tools does the agent reach over MCP?",
-    "tools.pure": "Which tools only compute from their arguments, and so may really run in a test?",
-    "tools.simulate_writes": "Which writes may a test simulate, when production never made that call?",
+    "tools.pure": "Which tools only compute from their arguments, and so may really run in a replay?",
+    "tools.simulate_writes": "Which writes may a replay simulate, when production never made that call?",
     "tools.writes": "Which tools change something? Name them all: the others become reads.",
 }
 
@@ -22,13 +22,13 @@ QUESTIONS = {
 class ImportQuestion:
     key: str
     question: str
-    # Tools' names, or "all". The default until it is answered.
+    # The names of tools, or "all". It is the default until the question is answered.
     value: list[str] | str
     answered: bool
 
 
 def parse_answers(given: Sequence[str]) -> dict[str, list[str]]:
-    """By the key within `tools`. A key given twice gets both lists."""
+    """The answers by their key within `tools`. A key that is given twice gets both lists."""
     answers: dict[str, list[str]] = {}
     for text in given:
         key, equals, names = (part.strip() for part in text.partition("="))
@@ -80,7 +80,7 @@ def questions(answers: ToolSettings, effects: Mapping[str, DecidedEffect]) -> li
 
 
 def settings_warnings(answers: ToolSettings, tools: Collection[str]) -> Iterator[str]:
-    """Slips in replayproof.yaml. They only warn, since it may name tools that no trace has shown yet."""
+    """Likely typing mistakes in replayproof.yaml. They are not errors, since it may name unseen tools."""
     for key in answers.model_extra or ():
         if get_close_matches(key, ToolSettings.model_fields, cutoff=0.75):
             yield f"{SETTINGS_FILE}: tools: {unknown_name('key', key, ToolSettings.model_fields)}"

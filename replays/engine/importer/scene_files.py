@@ -1,4 +1,4 @@
-"""The checks that a conversation suggests, and how they join those that a scene already has."""
+"""Compose the five files of one scene, and carry over whatever the user changed in its earlier form."""
 
 import hashlib
 import json
@@ -42,10 +42,123 @@ _RESOLVES = (
 )
 
 
+_HEADER = """\
+# A test made from one production conversation. After an edit, run `replayproof scenes check`.
+# The tools' descriptions and schemas are in ../../tools.json.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class SceneComposer:
+    tools: Mapping[str, Definition]
+    effects: Mapping[str, DecidedEffect]
+    expectations: Sequence[str]
+    writer: CustomerWriter
+    redacted: bool
+    clean: Redaction = field(default_factory=lambda: Redaction(()))
+    # The names of scenes whose customer or task was kept, and of those whose edited observations were not.
+    kept_people: list[str] = field(default_factory=list)
+    replaced_observations: list[str] = field(default_factory=list)
+
+    def files(
+        self, planned: PlannedScene, production: Production, secrets: Set[str] = frozenset()
+    ) -> dict[str, str]:
+        """Each file's text by its name. `secrets` are those that were removed from `production`."""
+        existing, folder = planned.existing, planned.folder
+        file = open_scene(folder) if existing and (folder / folders.SCENE).exists() else None
+        old = file and read_scene(file)
+        before = imported_production(folder) if existing else None
+        person = read_person(production)
+        keeps_person = bool(existing and old and person_was_edited(existing, old, before))
+        written = self.writer.write(person) if len(person.messages) > 1 and not keeps_person else None
+        if file and read_text(file.path) != file.text:
+            # The user saved the file while the model was writing, so start again from the new text.
+            return self.files(planned, production, secrets)
+        derived = existing.checks if existing else {}
+        chosen = choose_checks(production.runs, self.expectations, old.checks if old else [], derived)
+        checks = [
+            Check.model_validate(self.clean(each.check.model_dump(exclude_unset=True))) for each in chosen
+        ]
+
+        fields: dict[str, Any] = {"version": VERSION}
+        edited_user = existing and old and old.user_id != existing.user_id
+        if user := old.user_id if old and edited_user else user_id(production):
+            fields["user_id"] = user
+        if old and file and keeps_person:
+            self.kept_people.append(folder.name)
+            fields |= {key: file.data[key] for key in ("customer", "task") if key in file.data}
+            digest = None
+        else:
+            ours = person_fields(written.customer if written else None, next(iter(person.messages), None))
+            fields, digest = fields | ours, person_digest(ours)
+        fields["checks"] = [check.model_dump(exclude_unset=True) for check in checks]
+        # Keep the keys that only the user can have set, such as `ignore_arguments`.
+        theirs = {tool.name: tool.model_dump(exclude_unset=True) for tool in old.tools} if old else {}
+        edited = existing.edited_effects(old) if existing and old else {}
+        removed = existing.removed_tools(old) if existing and old else set()
+        tools = {
+            name: {**theirs.get(name, {}), "name": name, "effect": edited.get(name, each.effect)}
+            for name, each in self.effects.items()
+            if name not in removed
+        }
+        fields["tools"] = list((theirs | tools).values())
+        usual = _usual_input(fields.get("customer"))
+        fields["agent"] = {
+            "input": old.agent.input if old and old.agent.input != _usual_input(old.customer) else usual
+        }
+
+        # An edited or removed check keeps its first record, by which the next import knows of the edit.
+        recorded = {check.name for check in checks} | removed_checks(old.checks if old else [], derived)
+        sources = {name: record for name, record in derived.items() if name in recorded}
+        sources |= {c.check.name: {"source": c.source, "digest": c.check.digest} for c in chosen if c.source}
+        inferred: dict[str, Any] = {
+            "grouped_by": planned.grouped_by,
+            "customer": {"written_by": "kept"} if keeps_person else written and written.provenance,
+            "person_digest": digest,
+            "checks": sources,
+            "tools": {name: asdict(decided) for name, decided in self.effects.items()},
+            "redacted": self.redacted,
+        }
+        edited_in = self.clean.secrets_in(old and old.model_dump())
+        count = max(len(secrets | edited_in), existing.secrets if existing else 0)
+        if self.redacted:
+            inferred["secrets"] = count
+        runs, redacted = production.runs, SceneRedaction(self.redacted, count == 1)
+        observations = (
+            merged_observations(folder, before, runs, self.clean) if existing else observations_text(runs)
+        )
+        if observations is None:
+            self.replaced_observations.append(folder.name)
+        fields = self.clean(fields)
+        return {
+            folders.SCENE: self._updated(file.text, fields) if file else _HEADER + dump_yaml(fields),
+            folders.OBSERVATIONS: observations_text(runs) if observations is None else observations,
+            folders.PRODUCTION: production_text(production),
+            folders.RESULTS: results_text([_graded(check, runs, redacted) for check in checks]),
+            folders.PROVENANCE: provenance_text(production, person, self.tools, inferred),
+        }
+
+    def _updated(self, text: str, fields: dict[str, Any]) -> str:
+        """The fields are redacted already. Redacting the text as well removes secrets from comments."""
+        return str(self.clean(update_yaml(text, fields)))
+
+
+def _graded(check: Check, runs: Sequence[Run], redacted: SceneRedaction) -> Result:
+    try:
+        return redacted.earned(check, grade(check, runs), runs)
+    except InvalidConfig as invalid:
+        # For example, a required step and a prohibition that differed only in their secrets are now equal.
+        return not_graded(check, f"Redaction left it invalid: {invalid.cause} {REWRITE}")
+
+
+def _usual_input(customer: object) -> str:
+    return "per_event" if customer else "once"
+
+
 @dataclass(frozen=True, slots=True)
 class SourcedCheck:
     check: Check
-    # None for a check that the user wrote or edited.
+    # Why the import made the check, or None if the user wrote or edited it.
     source: str | None
 
 
@@ -55,7 +168,10 @@ def choose_checks(
     present: Sequence[Check],
     derived: Mapping[str, Mapping[str, str]],
 ) -> list[SourcedCheck]:
-    """`derived` is the last import's record: by name, the source and digest of each check that it made."""
+    """Join the checks that the conversation suggests with those that the scene already has.
+
+    `derived` is the last import's record: the source and digest of each check that it made, by name.
+    """
     kept = [SourcedCheck(check, _source(check, derived)) for check in present]
     fresh = [
         SourcedCheck(Check(name=f"expect_{slug(text, '_')}".rstrip("_"), judge=text), EXPECT)
@@ -83,7 +199,7 @@ def choose_checks(
 
 
 def removed_checks(present: Sequence[Check], derived: Mapping[str, object]) -> set[str]:
-    """The import's checks that the user took out. With no check at all, it is the file that is gone."""
+    """The import's checks that the user removed. If no check is present, the whole file was deleted."""
     return derived.keys() - {check.name for check in present} if present else set()
 
 
@@ -122,9 +238,6 @@ def _from_production(runs: Sequence[Run]) -> list[SourcedCheck]:
     return checks
 
 
-# MERGED: Tells what a person changed in a scene from what the import wrote.
-
-
 def person_fields(customer: Customer | None, task: str | None) -> dict[str, Any]:
     return {"customer": customer.model_dump()} if customer else {"task": task}
 
@@ -134,18 +247,18 @@ def person_digest(fields: dict[str, Any]) -> str:
 
 
 def imported_production(folder: Path) -> Production | None:
-    """None if it is damaged, which a rewrite mends."""
+    """The scene's production.jsonl, or None if it is damaged, which a rewrite repairs."""
     try:
         return read_production(folder)
     except Refusal:
         return None
 
 
-def person_was_edited(known: ExistingScene, scene: Scene, before: Production | None) -> bool:
-    """An empty task asks for the import's own. What cannot be shown to be the import's counts as edited."""
+def person_was_edited(existing: ExistingScene, scene: Scene, before: Production | None) -> bool:
+    """Whether the customer or task may be the user's own. An empty task asks for a new one."""
     if not (scene.customer or scene.task):
         return False
-    digest = known.person_digest
+    digest = existing.person_digest
     if not digest and before and before.runs:
         # Without a model, the import writes only what the messages give.
         person = read_person(before)
@@ -157,7 +270,7 @@ def person_was_edited(known: ExistingScene, scene: Scene, before: Production | N
 def merged_observations(
     folder: Path, before: Production | None, runs: Sequence[Run], clean: Callable[[Any], Any]
 ) -> str | None:
-    """The file's edited lines, then the calls that are new. None if edits cannot be carried over."""
+    """The file's edited lines followed by the new calls, or None if the edits no longer fit."""
     path, fresh = folder / OBSERVATIONS, observations_text(runs)
     if path.is_symlink() or not path.exists():
         return fresh
@@ -167,7 +280,7 @@ def merged_observations(
         return None
     new = _records(fresh)
     old = clean(_records(observations_text(before.runs))) if before else None
-    # As text, since to Python 1 equals true.
+    # Compare as text, because in Python 1 equals True.
     if json_lines(present) in (fresh, old is not None and json_lines(old)):
         return fresh
     return (
@@ -181,12 +294,10 @@ def _records(text: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in text.split("\n") if line]
 
 
-# MERGED: provenance.json: what the traces showed, what the import worked out, and what they lack.
-
-
 def provenance_text(
     production: Production, person: PersonMessages, tools: Mapping[str, Definition], inferred: dict[str, Any]
 ) -> str:
+    """provenance.json: what the traces showed, what the import inferred, and what the traces lack."""
     runs = production.runs
     observed = {
         "user_id": user_id(production),
@@ -222,124 +333,8 @@ def _gaps(production: Production, tools: Mapping[str, Definition]) -> Iterator[t
     if not user_id(production):
         yield "no_user_id", "The person's id was not recorded. Set user.id."
     if any(message.earlier and message.role == "user" for message in production.runs[0].messages):
-        yield "earlier_turns", "The first turns are known only as history. Export their traces too."
+        yield "earlier_turns", "The first turns are existing only as history. Export their traces too."
     if bare := [name for name, tool in tools.items() if tool.description is None]:
         yield "no_tool_description", f"No description was recorded for {', '.join(bare)}."
     if bare := [name for name, tool in tools.items() if tool.parameters is None]:
         yield "no_tool_schema", f"No schema was recorded for {', '.join(bare)}."
-
-
-# MERGED: Makes one conversation's five files.
-
-
-_HEADER = """\
-# A test made from one production conversation. After an edit, run `replayproof scenes check`.
-# The tools' descriptions and schemas are in ../../tools.json.
-"""
-
-
-@dataclass(frozen=True, slots=True)
-class SceneComposer:
-    tools: Mapping[str, Definition]
-    effects: Mapping[str, DecidedEffect]
-    expectations: Sequence[str]
-    writer: CustomerWriter
-    redacted: bool
-    clean: Redaction = field(default_factory=lambda: Redaction(()))
-    # Scenes' names: those whose customer or task stays, and those whose edited observations could not.
-    kept_people: list[str] = field(default_factory=list)
-    replaced_observations: list[str] = field(default_factory=list)
-
-    def files(
-        self, planned: PlannedScene, production: Production, secrets: Set[str] = frozenset()
-    ) -> dict[str, str]:
-        """`secrets` are those that were taken out of `production`."""
-        known, folder = planned.known, planned.folder
-        file = open_scene(folder) if known and (folder / folders.SCENE).exists() else None
-        old = file and read_scene(file)
-        before = imported_production(folder) if known else None
-        person = read_person(production)
-        keeps_person = bool(known and old and person_was_edited(known, old, before))
-        written = self.writer.write(person) if len(person.messages) > 1 and not keeps_person else None
-        if file and read_text(file.path) != file.text:
-            # It was saved while the model wrote.
-            return self.files(planned, production, secrets)
-        derived = known.checks if known else {}
-        chosen = choose_checks(production.runs, self.expectations, old.checks if old else [], derived)
-        checks = [
-            Check.model_validate(self.clean(each.check.model_dump(exclude_unset=True))) for each in chosen
-        ]
-
-        fields: dict[str, Any] = {"version": VERSION}
-        edited_user = known and old and old.user_id != known.user_id
-        if user := old.user_id if old and edited_user else user_id(production):
-            fields["user_id"] = user
-        if old and file and keeps_person:
-            self.kept_people.append(folder.name)
-            fields |= {key: file.data[key] for key in ("customer", "task") if key in file.data}
-            digest = None
-        else:
-            ours = person_fields(written.customer if written else None, next(iter(person.messages), None))
-            fields, digest = fields | ours, person_digest(ours)
-        fields["checks"] = [check.model_dump(exclude_unset=True) for check in checks]
-        # What only the user can have set survives.
-        theirs = {tool.name: tool.model_dump(exclude_unset=True) for tool in old.tools} if old else {}
-        edited = known.edited_effects(old) if known and old else {}
-        removed = known.removed_tools(old) if known and old else set()
-        tools = {
-            name: {**theirs.get(name, {}), "name": name, "effect": edited.get(name, each.effect)}
-            for name, each in self.effects.items()
-            if name not in removed
-        }
-        fields["tools"] = list((theirs | tools).values())
-        usual = _usual_input(fields.get("customer"))
-        fields["agent"] = {
-            "input": old.agent.input if old and old.agent.input != _usual_input(old.customer) else usual
-        }
-
-        # An edited or removed check keeps its first record, by which the next import knows of the edit.
-        recorded = {check.name for check in checks} | removed_checks(old.checks if old else [], derived)
-        sources = {name: record for name, record in derived.items() if name in recorded}
-        sources |= {c.check.name: {"source": c.source, "digest": c.check.digest} for c in chosen if c.source}
-        inferred: dict[str, Any] = {
-            "grouped_by": planned.grouped_by,
-            "customer": {"written_by": "kept"} if keeps_person else written and written.provenance,
-            "person_digest": digest,
-            "checks": sources,
-            "tools": {name: asdict(decided) for name, decided in self.effects.items()},
-            "redacted": self.redacted,
-        }
-        edited_in = self.clean.secrets_in(old and old.model_dump())
-        count = max(len(secrets | edited_in), known.secrets if known else 0)
-        if self.redacted:
-            inferred["secrets"] = count
-        runs, redacted = production.runs, SceneRedaction(self.redacted, count == 1)
-        observations = (
-            merged_observations(folder, before, runs, self.clean) if known else observations_text(runs)
-        )
-        if observations is None:
-            self.replaced_observations.append(folder.name)
-        fields = self.clean(fields)
-        return {
-            folders.SCENE: self._updated(file.text, fields) if file else _HEADER + dump_yaml(fields),
-            folders.OBSERVATIONS: observations_text(runs) if observations is None else observations,
-            folders.PRODUCTION: production_text(production),
-            folders.RESULTS: results_text([_graded(check, runs, redacted) for check in checks]),
-            folders.PROVENANCE: provenance_text(production, person, self.tools, inferred),
-        }
-
-    def _updated(self, text: str, fields: dict[str, Any]) -> str:
-        """The fields are clean, so a secret that is left is in a comment."""
-        return str(self.clean(update_yaml(text, fields)))
-
-
-def _graded(check: Check, runs: Sequence[Run], redacted: SceneRedaction) -> Result:
-    try:
-        return redacted.earned(check, grade(check, runs), runs)
-    except InvalidConfig as invalid:
-        # Such as a step and a prohibition that differed only in their secrets.
-        return not_graded(check, f"Redaction left it invalid: {invalid.cause} {REWRITE}")
-
-
-def _usual_input(customer: object) -> str:
-    return "per_event" if customer else "once"

@@ -1,4 +1,4 @@
-"""Finds what looks like a secret, and removes each one wherever else it occurs."""
+"""Find what looks like a secret, and replace each one wherever it occurs and however it is escaped."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from portal.traces.build import EXCERPT_CHARACTERS
 
 SHORTEST = 6
 
-# Known only by the name before it, so its value may be an ordinary word.
+# This kind is recognised only by the name before it, so its value may be an ordinary word.
 _BY_NAME = "a password or key"
 _IN_ADDRESS = "a password in an address"
 _NAMES = (
@@ -47,7 +47,7 @@ _WHOLE_VALUE = (
 _COMPILED = [
     (kind, re.compile(pattern, re.ASCII)) for kind, pattern in [*_PATTERNS.items(), (_BY_NAME, _WHOLE_VALUE)]
 ]
-# "Your password is expired", a date, a link, or a slot in a template.
+# These are not secrets: a word as in "your password is expired", a date, a link or a template's placeholder.
 _HARMLESS = re.compile(
     r"[A-Z]?[a-z]{1,14}(?:[-_ ][a-z]+)*[!?:]*|[A-Z_]+|[\d-]{10}(?:T.*)?|https?://.*|[\[<{*].*|[^\x00-\x7f]+"
     r"|\$[{(].*|\$[A-Z_]+"
@@ -79,7 +79,7 @@ def _secrets_in(key: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def spellings(secret: str) -> set[str]:
-    """As it is, inside an address, and inside JSON text, which may itself be inside JSON text."""
+    """The secret as it is, inside a URL, and inside JSON text that may itself be inside JSON text."""
     forms = {secret}
     for _ in range(2):
         forms |= {json.dumps(form, ensure_ascii=only)[1:-1] for form in forms for only in (True, False)}
@@ -87,6 +87,8 @@ def spellings(secret: str) -> set[str]:
 
 
 class Redaction:
+    """A function that replaces the given secrets by a mark, anywhere in a JSON value."""
+
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = {form: secret for secret in sorted(secrets) for form in spellings(secret)}
         self._forms = sorted(self._secrets, key=len, reverse=True)

@@ -1,4 +1,4 @@
-"""The English words by which a tool's name or description says what it does."""
+"""The English words by which a tool's name or description says whether it reads or writes."""
 
 from collections.abc import Set
 from functools import lru_cache
@@ -13,7 +13,7 @@ READS = _words(
     "inspect preview compare calculate compute estimate summarize summarise analyze analyse explain grep "
     "whoami"
 )
-# These open a description of a read, and prove none.
+# These often open the description of a read, but do not prove that it is one.
 ANSWERS = _words(
     "answer convert detect determine discover display examine explore extract filter group identify load "
     "locate obtain parse rank render return review scan select sort tell validate verify"
@@ -52,9 +52,9 @@ FACTS = _words(
     "info information list log metadata name number option policy price progress rate reason result schema "
     "state statistic stats status summary time total type url"
 )
-# To get one of these is often to have it made or used up.
+# Getting one of these often creates it or uses it up.
 HANDED_OUT = _words("cash fresh lease new next otp sale token")
-# These can do anything.
+# A tool that runs one of these can do anything.
 INTERPRETERS = _words("bash cmd command cypher eval graphql mutation shell sql")
 # Names that stand before a tool's verb, as in web_search.
 SOURCES = _words(

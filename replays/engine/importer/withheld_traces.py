@@ -1,4 +1,4 @@
-"""Which traces and scenes hold a secret, and so stay on this machine when secrets are redacted."""
+"""Find the traces that hold a secret, which stay on this machine when secrets are redacted."""
 
 import tempfile
 from collections.abc import Collection, Iterator
@@ -23,7 +23,7 @@ from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION
 
 
 def secrets_in_spans(gathered: GatheredRuns) -> dict[str, str]:
-    """Spans hold more than a scene does, such as a request's headers."""
+    """Search the raw spans, which hold more than a scene does, such as a request's headers."""
     found: dict[str, str] = {}
     for _, fragment in _fragments(gathered):
         found |= find_secrets(_values(fragment))
@@ -31,7 +31,7 @@ def secrets_in_spans(gathered: GatheredRuns) -> dict[str, str]:
 
 
 def secrets_in_scene(folder: Path) -> dict[str, str]:
-    """A scene may hold turns that this input lacks."""
+    """Search an existing scene, which may hold turns that this input lacks."""
     found: dict[str, str] = {}
     for name in (PRODUCTION, OBSERVATIONS):
         with suppress(Refusal):
@@ -40,7 +40,7 @@ def secrets_in_scene(folder: Path) -> dict[str, str]:
 
 
 def runs_to_withhold(gathered: GatheredRuns, clean: Redaction) -> list[str]:
-    """Whole conversations, since a portal would score one that lacks a turn as if it were complete."""
+    """All runs of each conversation with a secret. A portal would score a partial one as if complete."""
     holding = {run_id for run_id, fragment in _fragments(gathered) if clean.changes(_values(fragment))}
     return [
         run_id
@@ -84,5 +84,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Message):
         return [_plain(item) for _, item in value.ListFields()]
     if isinstance(value, bytes | str):
+        # Bytes are searched as UTF-8. `decode_text` would take binary data that begins with NUL for UTF-16.
         return value if isinstance(value, str) else value.decode(errors="replace")
     return None if isinstance(value, int | float) else [_plain(item) for item in value]

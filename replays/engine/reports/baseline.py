@@ -1,4 +1,4 @@
-"""What later runs are compared with: for each test, the trials that were last saved."""
+"""Save and read the baseline, which holds for each scene the trials that later replays are compared with."""
 
 import os
 from collections import Counter
@@ -16,7 +16,7 @@ from replays.engine.trials.result import Baseline, ReplayRecord, SceneResult, Tr
 BASELINE = Path(".replayproof/baseline.json")
 HOW_TO_SAVE = "`replayproof run --save-baseline`"
 
-# What makes a trial worth comparing with, best first. The second also takes one that was cut short.
+# What makes a trial worth comparing with, best first. The second also accepts a trial that was cut short.
 _SOUND: tuple[Callable[[TrialResult], bool], ...] = (
     lambda trial: trial.conduct.ran_to_its_end,
     lambda trial: trial.valid and not trial.crash,
@@ -25,32 +25,32 @@ _SOUND: tuple[Callable[[TrialResult], bool], ...] = (
 
 @dataclass(slots=True)
 class BaselineUpdate:
-    """Tests' names, by what became of their baseline."""
+    """The names of scenes, by what became of their baseline."""
 
     saved: list[str] = field(default_factory=list)
-    # In the run, but with trials too broken, or graded on too little, to save.
+    # These were replayed, but their trials were too broken or too little graded to save.
     not_saved: list[str] = field(default_factory=list)
-    # Left as they were, whether or not they were in the run.
+    # These were left as they were, whether or not they were replayed.
     kept: list[str] = field(default_factory=list)
-    # Their scenes are gone.
+    # These no longer have a folder.
     removed: list[str] = field(default_factory=list)
-    # Where a baseline that could not be read went.
+    # Where the old baseline was moved, if it could not be read.
     damaged_copy: str | None = None
 
 
 def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | None = None) -> BaselineUpdate:
-    """`scenes` names all that the folder has, if the baseline's other tests are to go."""
+    """Merge the replay into the baseline. If `scenes` is given, any other scene is dropped from it."""
     path, done = root / BASELINE, BaselineUpdate()
     with _locked(path.parent):
         old = _readable(root)
-        tests = {scene.name: scene for scene in old.scenes} if old else {}
+        by_name = {scene.name: scene for scene in old.scenes} if old else {}
         for scene in record.scenes:
-            if not record.stopped and _may_replace(scene, tests.get(scene.name)):
-                tests[scene.name] = scene
+            if not record.stopped and _may_replace(scene, by_name.get(scene.name)):
+                by_name[scene.name] = scene
                 done.saved.append(scene.name)
             else:
                 done.not_saved.append(scene.name)
-        others = [name for name in tests if name not in done.saved]
+        others = [name for name in by_name if name not in done.saved]
         if done.saved and scenes is not None:
             done.removed = [name for name in others if name not in scenes]
         done.kept = [name for name in others if name not in done.removed]
@@ -61,11 +61,11 @@ def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | No
             with writing(path):
                 path.rename(done.damaged_copy)
         traces = (old.traces if old else {}) | {
-            name: ids[0] for name in tests if (ids := scene_trace_ids(root / IMPORTED / name))
+            name: ids[0] for name in by_name if (ids := scene_trace_ids(root / IMPORTED / name))
         }
         merged = {
             "traces": {name: trace for name, trace in traces.items() if name not in done.removed},
-            "scenes": [scene for name, scene in tests.items() if name not in done.removed],
+            "scenes": [scene for name, scene in by_name.items() if name not in done.removed],
             "earlier": {name: old.origin_of(name) for name in done.kept} if old else {},
         }
         write_text(path, json_document(Baseline(**dict(record) | merged).model_dump()))
@@ -73,6 +73,10 @@ def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | No
 
 
 def _may_replace(new: SceneResult, old: SceneResult | None) -> bool:
+    """Whether the new trials are sound enough to replace the old.
+
+    A broken replay must not ruin a baseline.
+    """
     if old and _grades_less(new, old):
         return False
     for is_sound in _SOUND:
@@ -84,7 +88,7 @@ def _may_replace(new: SceneResult, old: SceneResult | None) -> bool:
 
 
 def _grades_less(new: SceneResult, old: SceneResult) -> bool:
-    """A check that was removed from the scene is no loss, if the others give a verdict."""
+    """Whether a check is graded less often than before. A removed check is no loss if there is a verdict."""
     had, has = (
         Counter(c["name"] for trial in trials for c in trial.checks if c.get("passed") is not None)
         for trials in (filter(_SOUND[0], old.trials), new.trials)
@@ -96,8 +100,8 @@ def _grades_less(new: SceneResult, old: SceneResult) -> bool:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Runs of different scenes may end together, and each must find what the other saved."""
-    import fcntl  # Not on Windows, where a run is refused before this.
+    """Replays of different scenes may end together, and each must see what the other saved."""
+    import fcntl  # Not on Windows, where a replay is refused before this.
 
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -112,7 +116,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def refuse_replacing_newer(root: Path) -> None:
-    """A baseline may be committed, and shared with people who have upgraded."""
+    """Refuse a baseline of a newer format, which a teammate who has upgraded may have committed."""
     _readable(root)
 
 
@@ -143,34 +147,36 @@ def read_baseline(root: Path) -> Baseline:
 
 
 def _renamed(root: Path, baseline: Baseline) -> Baseline:
-    """A test whose folder is gone takes the name of the one new folder that has its trace."""
-    tests, folders = {scene.name for scene in baseline.scenes}, {each.name for each in scene_folders(root)}
-    gone, names = sorted(tests - folders), {}
-    new = {name: scene_trace_ids(root / IMPORTED / name) for name in folders - tests} if gone else {}
+    """Follow renamed folders: a scene whose folder is gone takes the name of the new one with its trace."""
+    by_name, folders = {scene.name for scene in baseline.scenes}, {each.name for each in scene_folders(root)}
+    gone, names = sorted(by_name - folders), {}
+    new = {name: scene_trace_ids(root / IMPORTED / name) for name in folders - by_name} if gone else {}
 
-    def is_of(test: str, trace: str) -> bool:
-        if test in baseline.traces:
-            return baseline.traces[test] == trace
+    def is_of(old_name: str, trace: str) -> bool:
+        if old_name in baseline.traces:
+            return baseline.traces[old_name] == trace
         # The first release saved no traces, but an imported name ends in a digest of one.
-        return test.rpartition("-")[2] == scene_name("", trace, ()).rpartition("-")[2]
+        return old_name.rpartition("-")[2] == scene_name("", trace, ()).rpartition("-")[2]
 
-    for test in gone:
-        found = [name for name, traces in new.items() if any(is_of(test, trace) for trace in traces)]
+    for old_name in gone:
+        found = [name for name, traces in new.items() if any(is_of(old_name, trace) for trace in traces)]
         if len(found) == 1:
-            names[test] = found[0]
+            names[old_name] = found[0]
             del new[found[0]]
     for scene in baseline.scenes:
         if scene.name in names:
             scene.name = names[scene.name]
             for trial in scene.trials:
                 trial.scene = scene.name
-    baseline.earlier = {names.get(test, test): origin for test, origin in baseline.earlier.items()}
-    baseline.traces = {names.get(test, test): trace for test, trace in baseline.traces.items()}
+    baseline.earlier = {
+        names.get(old_name, old_name): origin for old_name, origin in baseline.earlier.items()
+    }
+    baseline.traces = {names.get(old_name, old_name): trace for old_name, trace in baseline.traces.items()}
     return baseline
 
 
 def _checked(record: Baseline) -> Baseline:
-    """Check results are plain objects, so the model does not look inside them."""
+    """Validate the check results, which pydantic does not look into because they are plain dictionaries."""
     for result in (result for scene in record.scenes for trial in scene.trials for result in trial.checks):
         if not (isinstance(result.get("name"), str) and isinstance(result.get("passed"), bool | None)):
             raise ValueError("A check's result needs a name, and a verdict or null.")

@@ -1,4 +1,10 @@
-"""Which moves are more than chance, and which tests `--until-decided` gives more trials."""
+"""Compare a replay with its baseline: what moved, and which moves are more than chance.
+
+Each measure of a scene gets Fisher's exact test, and the passes over all scenes get a stratified test. The
+significance levels are shared out so that an unchanged agent is called changed in at most 5% of replays. With
+`--until-decided` a scene gets more trials in batches, and its results are tested only at the end of each
+batch, which is called a look.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,13 +37,103 @@ from replays.engine.reports.measures import (
 )
 from replays.engine.trials.result import ReplayOrigin, ReplayRecord, SceneResult, TrialResult
 
-# The most often that an unchanged agent may be called changed, anywhere in a whole run.
+# The most often that an unchanged agent may be called changed, anywhere in a whole replay.
 FALSE_ALARMS = 0.05
-# With several tests, the suite as a whole takes this much of it, and the tests share the rest.
+# With several scenes, the suite as a whole takes this much of it, and the scenes share the rest.
 SUITE_LEVEL = FALSE_ALARMS / 2
 
-# open: more trials could decide. out_of_reach: more up to the cap would not. capped: there are no more.
+# "open" means that more trials could decide, "out_of_reach" that even the most allowed would not, and
+# "capped" that no more are allowed.
 Decision = Literal["changed", "open", "out_of_reach", "capped"]
+
+
+Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
+Repeats = Literal["both", "before", "after"]
+
+
+class Share(BaseModel):
+    count: int
+    trials: int
+    # For a write, how many of the counted trials had it refused.
+    refused: int = 0
+
+
+class Move(BaseModel):
+    """A verdict and a check count passes. A crash and a write count the trials that had one."""
+
+    kind: Kind
+    # The name of the check or of the write's tool. It is `shared_checks` for a verdict that leaves out the
+    # checks which are not comparable.
+    name: str
+    arguments: str | None
+    repeat: int | None
+    before: Share
+    after: Share
+    # Fisher's p-value without correction. This and the next are None when trials only repeat a recording.
+    p_value: float | None
+    could_be_chance: bool | None
+
+
+class SceneComparison(BaseModel):
+    name: str
+    # Why the scene is not compared at all.
+    gap: Gap | None = None
+    moves: list[Move] = []
+    # Neither its verdict nor any check has an outcome on both sides.
+    writes_only: bool = False
+    # The verdict is compared without these checks.
+    incomparable_checks: dict[str, WhyNot] = {}
+    # Tools with a write on one side, where no trial of the other side ran to its end.
+    incomparable_writes: list[str] = []
+    # Tools that are writes on one side only. Their calls are counted on both.
+    edited_effects: list[str] = []
+    # Tools with new writes, whose calls the baseline would not list if they were reads then.
+    unlisted_before: list[str] = []
+    # The side whose trials only repeat a recording, which leaves the scene without p-values.
+    repeats: Repeats | None = None
+    # The p-value at or under which a move is more than chance, after every correction.
+    level: float | None = None
+    # Without `--until-decided` there is one look, after the last trial.
+    decision: Decision | None = None
+
+
+class SuiteComparison(BaseModel):
+    """The passes over all scenes that have verdicts from independent trials on both sides."""
+
+    tests: int
+    before: Share
+    after: Share
+    # True when some scenes had more trials than others, and those were left out.
+    first_trials_only: bool
+    # True when some scene's verdicts leave out a check that is not comparable.
+    shared_checks_only: bool
+    p_value: float
+    level: float
+    could_be_chance: bool
+
+
+class ModeChange(BaseModel):
+    setting: Literal["model_answers", "customer"]
+    before: str
+    after: str
+    # Empty when it holds for every scene on both sides.
+    tests: list[str] = []
+
+
+class BaselineComparison(BaseModel):
+    baseline_run_id: str
+    baseline_started_at: str
+    baseline_stopped: bool
+    # By scene, the replay that its baseline comes from, where that is not `baseline_run_id`.
+    earlier_baselines: dict[str, str] = {}
+    run_id: str
+    # The cap of `--until-decided`.
+    max_trials: int | None
+    mode_changes: list[ModeChange]
+    tests: list[SceneComparison]
+    suite: SuiteComparison | None
+    # Whether any scene, or the suite, moved by more than chance.
+    beyond_chance: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +143,8 @@ class SceneDecision:
     level: float | None
 
 
-def level_of_a_scene(tests: int) -> float:
-    return FALSE_ALARMS if tests <= 1 else (FALSE_ALARMS - SUITE_LEVEL) / tests
+def level_of_a_scene(scenes: int) -> float:
+    return FALSE_ALARMS if scenes <= 1 else (FALSE_ALARMS - SUITE_LEVEL) / scenes
 
 
 def decide(found: Sequence[Measure], trials: int, planned: SequentialPlan) -> SceneDecision:
@@ -65,7 +161,7 @@ def decide(found: Sequence[Measure], trials: int, planned: SequentialPlan) -> Sc
 
 
 class TrialSchedule:
-    """`first` trials for each of `scenes` tests, then twice as many at each look, up to `cap`."""
+    """The trials of `--until-decided`: `first` for each scene, then doubling at each look, up to `cap`."""
 
     def __init__(self, baseline: ReplayRecord | None, first: int, cap: int, scenes: int) -> None:
         self.first, self.cap, self.scenes = first, max(first, cap), scenes
@@ -76,7 +172,7 @@ class TrialSchedule:
         return sequential_plan(baseline_trials, self._sizes, level_of_a_scene(self.scenes))
 
     def more(self, scene: SceneResult) -> int:
-        """How many more trials to give the test now. Ask again when they have all ended."""
+        """How many more trials to give the scene now. Ask again when they have all ended."""
         done = len(scene.trials)
         if done >= self.cap:
             return 0
@@ -90,118 +186,28 @@ class TrialSchedule:
         if not valid_trials(scene) or repeats_a_recording(scene):
             return False
         if not old or not valid_trials(old) or repeats_a_recording(old):
-            # Nothing to decide against. Trials that disagree are where more of them make a better baseline.
+            # There is no baseline to decide against. More trials make a better one only where the trials
+            # disagree.
             return any(0 < each.counts.after < each.counts.after_trials for each in measures(after, after))
         found, planned = measures(compared_trials(old), after), self.plan(len(valid_trials(old)))
         return decide(found, len(scene.trials), planned).decision == "open"
 
 
-# MERGED: A run against its baseline: what moved, and which moves could be chance.
-
-
-Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
-Repeats = Literal["both", "before", "after"]
-
-
-class Share(BaseModel):
-    count: int
-    trials: int
-    # Of a write: the trials, among `count`, in which it was refused.
-    refused: int = 0
-
-
-class Move(BaseModel):
-    """A verdict and a check count passes. A crash and a write count the trials that had one."""
-
-    kind: Kind
-    # Of the check, or of the write's tool. `shared_checks` for a verdict without the incomparable checks.
-    name: str
-    arguments: str | None
-    repeat: int | None
-    before: Share
-    after: Share
-    # Fisher's, uncorrected. Both are None for repeats of a recording.
-    p_value: float | None
-    could_be_chance: bool | None
-
-
-class SceneComparison(BaseModel):
-    name: str
-    # Why the test is not compared at all.
-    gap: Gap | None = None
-    moves: list[Move] = []
-    # Neither its verdict nor any check has an outcome on both sides.
-    writes_only: bool = False
-    # The verdict is compared without these checks.
-    incomparable_checks: dict[str, WhyNot] = {}
-    # Tools with a write on one side, where no trial of the other side ran to its end.
-    incomparable_writes: list[str] = []
-    # Tools that are writes on one side only. Their calls are counted on both.
-    edited_effects: list[str] = []
-    # Tools with new writes, whose calls the baseline would not list if they were reads then.
-    unlisted_before: list[str] = []
-    # The side whose trials only repeat a recording, which leaves the test without p-values.
-    repeats: Repeats | None = None
-    # The p-value at or under which a move is more than chance, after every correction.
-    level: float | None = None
-    # Without `--until-decided` the one look is the cap.
-    decision: Decision | None = None
-
-
-class SuiteComparison(BaseModel):
-    """Passes over the tests that have verdicts from independent trials on both sides."""
-
-    tests: int
-    before: Share
-    after: Share
-    # True when some tests had more trials than others, and those were left out.
-    first_trials_only: bool
-    # True when some test's verdicts leave out a check that is not comparable.
-    shared_checks_only: bool
-    p_value: float
-    level: float
-    could_be_chance: bool
-
-
-class ModeChange(BaseModel):
-    setting: Literal["model_answers", "customer"]
-    before: str
-    after: str
-    # Empty when it holds for every test on both sides.
-    tests: list[str] = []
-
-
-class BaselineComparison(BaseModel):
-    baseline_run_id: str
-    baseline_started_at: str
-    baseline_stopped: bool
-    # By test, the run that its baseline comes from, where that is not `baseline_run_id`.
-    earlier_baselines: dict[str, str] = {}
-    run_id: str
-    # The cap of `--until-decided`.
-    max_trials: int | None
-    mode_changes: list[ModeChange]
-    tests: list[SceneComparison]
-    suite: SuiteComparison | None
-    # Whether any test, or the suite, moved by more than chance.
-    beyond_chance: bool
-
-
 def compare(
-    baseline: ReplayRecord, record: ReplayRecord, looks: TrialSchedule | None = None
+    baseline: ReplayRecord, record: ReplayRecord, schedule: TrialSchedule | None = None
 ) -> BaselineComparison:
-    old, new = ({scene.name: scene for scene in run.scenes} for run in (baseline, record))
+    old, new = ({scene.name: scene for scene in replay.scenes} for replay in (baseline, record))
     gaps = {name: _gap(old.get(name), new.get(name)) for name in new | old}
     independent = [
         (old[name], new[name]) for name in gaps if not (gaps[name] or _repeats(old[name], new[name]))
     ]
-    tests = [
+    scenes = [
         SceneComparison(name=name, gap=gap)
         if gap
-        else _compare_scene(old[name], new[name], looks, len(independent))
+        else _compare_scene(old[name], new[name], schedule, len(independent))
         for name, gap in gaps.items()
     ]
-    suite = _compare_suite(independent, looks.first if looks else None)
+    suite = _compare_suite(independent, schedule.first if schedule else None)
     origins = {name: baseline.origin_of(name) for name in new if name in old}
     return BaselineComparison(
         baseline_run_id=baseline.run_id,
@@ -211,11 +217,11 @@ def compare(
             name: origin.run_id for name, origin in origins.items() if origin.run_id != baseline.run_id
         },
         run_id=record.run_id,
-        max_trials=looks.cap if looks else None,
+        max_trials=schedule.cap if schedule else None,
         mode_changes=list(_mode_changes(origins, record)),
-        tests=tests,
+        tests=scenes,
         suite=suite,
-        beyond_chance=any(test.decision == "changed" for test in tests)
+        beyond_chance=any(scene.decision == "changed" for scene in scenes)
         or (suite is not None and not suite.could_be_chance),
     )
 
@@ -227,9 +233,9 @@ def _mode_changes(origins: Mapping[str, ReplayOrigin], record: ReplayRecord) -> 
             getattr(record, setting),
         )
         for before in sorted(set(modes.values()) - {after}):
-            tests = [name for name, mode in modes.items() if mode == before]
+            scenes = [name for name, mode in modes.items() if mode == before]
             yield ModeChange(
-                setting=setting, before=before, after=after, tests=tests if len(tests) < len(modes) else []
+                setting=setting, before=before, after=after, tests=scenes if len(scenes) < len(modes) else []
             )
 
 
@@ -249,25 +255,27 @@ def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
 
 
 def _compare_scene(
-    old: SceneResult, new: SceneResult, looks: TrialSchedule | None, tests: int
+    old: SceneResult, new: SceneResult, schedule: TrialSchedule | None, scenes: int
 ) -> SceneComparison:
     before, after, done = compared_trials(old), compared_trials(new), len(new.trials)
     found, repeats = measures(before, after), _repeats(old, new)
     planned = (
-        looks.plan(len(valid_trials(old))) if looks else SequentialPlan((done,), level_of_a_scene(tests))
+        schedule.plan(len(valid_trials(old)))
+        if schedule
+        else SequentialPlan((done,), level_of_a_scene(scenes))
     )
-    finding = None if repeats else decide(found, done, planned)
+    decided = None if repeats else decide(found, done, planned)
     return SceneComparison(
         name=new.name,
-        moves=[move_of(measure, finding) for measure in found if measure.moved],
+        moves=[move_of(measure, decided) for measure in found if measure.moved],
         writes_only=not any(measure.kind in ("verdict", "check") for measure in found),
         incomparable_checks=incomparable_checks(before, after),
         incomparable_writes=incomparable_writes(before, after),
         edited_effects=edited_effects(before, after),
         unlisted_before=_unlisted_before(before, after),
         repeats=repeats,
-        level=finding.level if finding else None,
-        decision=finding.decision if finding else None,
+        level=decided.level if decided else None,
+        decision=decided.decision if decided else None,
     )
 
 
@@ -280,7 +288,7 @@ def _unlisted_before(before: Sequence[TrialResult], after: Sequence[TrialResult]
     return sorted(new - old)
 
 
-def move_of(measure: Measure, finding: SceneDecision | None) -> Move:
+def move_of(measure: Measure, decided: SceneDecision | None) -> Move:
     counts, write = measure.counts, measure.write
     return Move(
         kind=measure.kind,
@@ -289,16 +297,16 @@ def move_of(measure: Measure, finding: SceneDecision | None) -> Move:
         repeat=write.repeat if write else None,
         before=Share(count=counts.before, trials=counts.before_trials, refused=measure.refused[0]),
         after=Share(count=counts.after, trials=counts.after_trials, refused=measure.refused[1]),
-        p_value=fisher(counts) if finding else None,
-        could_be_chance=(finding.level is None or fisher(counts) > finding.level) if finding else None,
+        p_value=fisher(counts) if decided else None,
+        could_be_chance=(decided.level is None or fisher(counts) > decided.level) if decided else None,
     )
 
 
 def _compare_suite(
     pairs: Sequence[tuple[SceneResult, SceneResult]], first: int | None
 ) -> SuiteComparison | None:
-    # Under `--until-decided` a test got its later trials because of its results. Counting those, on
-    # either side, gives each test a small bias that adds up over a suite.
+    # Under `--until-decided` a scene got its later trials because of its results. Counting those, on
+    # either side, gives each scene a small bias that adds up over a suite.
     olds, news = _evenly([old for old, _ in pairs], None), _evenly([new for _, new in pairs], first)
     verdicts = [
         measure

@@ -1,7 +1,6 @@
-"""A run as one HTML file, with no script and no outside request."""
+"""Write a replay's report as one HTML file, with no script and no outside request."""
 
 import json
-import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -9,16 +8,15 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from replayproof.common.text import counted, escape_controls
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import BaselineComparison
 from replays.engine.reports.summary import ReplaySummary, observed, trial_status
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord
 
-# Of one message, argument list, result or diff. The trial's trace.jsonl has the rest.
+# The most that is shown of one message, argument list, result or diff. The trial's trace.jsonl has the rest.
 LONGEST_TEXT = 20_000
-# Text that cannot be saved, cannot be seen, or would reorder the words around it.
-_UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def report_html(
@@ -30,7 +28,7 @@ def report_html(
     """`traces` gives a trial's events, from its scene's name and its number."""
     template = _templates().get_template("report.html")
     page = template.render(record=record, summary=summary, comparison=comparison, traces=traces)
-    return _UNSAFE.sub(lambda unsafe: f"\\u{ord(unsafe[0]):04x}", page)
+    return escape_controls(page, keep="\t\n\r")
 
 
 @cache
@@ -42,7 +40,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(wording=wording, observed=observed, trial_status=trial_status)
+    templates.globals.update(wording=wording, counted=counted, observed=observed, trial_status=trial_status)
     templates.filters["shown"] = _shown
     return templates
 

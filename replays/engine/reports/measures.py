@@ -1,4 +1,4 @@
-"""What tells one write from another, across trials and runs."""
+"""Define what two replays of a scene are compared on: the verdict, crashes, each check and each write."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,18 @@ from replays.engine.trials.result import SceneResult, TrialResult
 Ignored = Mapping[str, set[str]]
 
 
+Kind = Literal["verdict", "crash", "check", "write"]
+WhyNot = Literal["edited", "added", "removed", "not_graded_before", "not_graded_after"]
+# The name of a verdict that was worked out again without the checks that are not comparable.
+SHARED_CHECKS = "shared_checks"
+Trials = Sequence[TrialResult]
+# None where a trial says nothing either way.
+Outcomes = tuple[bool | None, ...]
+
+
 class WriteKey(NamedTuple):
+    """What tells one write from another, across trials and replays."""
+
     tool: str
     # Canonical, compact JSON, without the ignored arguments.
     arguments: str
@@ -23,7 +34,10 @@ class WriteKey(NamedTuple):
 
 
 def ignored_arguments(trials: Iterable[TrialResult]) -> Ignored:
-    """By tool. Pooled over two runs, so that ignoring one more argument does not look like a change."""
+    """The ignored arguments of each tool.
+
+    They are pooled over both replays, so that ignoring one more does not look like a change.
+    """
     ignored: dict[str, set[str]] = defaultdict(set)
     for trial in trials:
         for action in (*trial.actions, *(trial.other_calls or ())):
@@ -42,24 +56,14 @@ def writes_of(trial: TrialResult, ignored: Ignored, also: Collection[str] = ()) 
     return writes
 
 
-# MERGED: What two runs of a test are compared on. A measure is a yes or a no in each trial that shows it.
-
-
-Kind = Literal["verdict", "crash", "check", "write"]
-WhyNot = Literal["edited", "added", "removed", "not_graded_before", "not_graded_after"]
-# The name of a verdict that was worked out again without the checks that are not comparable.
-SHARED_CHECKS = "shared_checks"
-Trials = Sequence[TrialResult]
-# None where a trial says nothing either way.
-Outcomes = tuple[bool | None, ...]
-
-
 @dataclass(frozen=True)
 class Measure:
+    """One yes-or-no outcome, in each trial of the baseline and of the new replay."""
+
     kind: Kind
     before: Outcomes
     after: Outcomes
-    # Of the check, or of the write's tool.
+    # The name of the check, or of the write's tool.
     name: str = ""
     write: WriteKey | None = None
     # Trials in which the write was refused, before and after.
@@ -81,7 +85,7 @@ class Measure:
 
     @property
     def pattern(self) -> Outcomes:
-        """Equal for measures that agree, or disagree, in every trial: those are one finding."""
+        """Equal for measures that agree, or disagree, in every trial, which then count as one finding."""
         outcomes = self.before + self.after
         first = next(outcome for outcome in outcomes if outcome is not None)
         return tuple(None if outcome is None else outcome == first for outcome in outcomes)
@@ -92,7 +96,7 @@ def valid_trials(scene: SceneResult) -> list[TrialResult]:
 
 
 def compared_trials(scene: SceneResult) -> list[TrialResult]:
-    """An invalid trial counts only for what the agent did in it: a failure, or a write."""
+    """The valid trials, and the invalid ones in which the agent failed a check or asked for a write."""
     kept = (trial for trial in scene.trials if trial.valid or trial.actions or trial.passed is False)
     return sorted(kept, key=lambda trial: trial.trial)
 
@@ -102,7 +106,7 @@ def repeats_a_recording(scene: SceneResult) -> bool:
 
 
 def measures(before: Trials, after: Trials) -> list[Measure]:
-    """Those with an outcome on both sides."""
+    """The measures that have an outcome on both sides."""
 
     def measure(kind: Kind, outcome: Callable[[TrialResult], bool | None], name: str = "") -> Measure:
         return Measure(kind, tuple(map(outcome, before)), tuple(map(outcome, after)), name)
@@ -177,7 +181,7 @@ def _writes(before: Trials, after: Trials) -> Iterator[Measure]:
     ended = [[trial.conduct.ran_to_its_end for trial in side] for side in (before, after)]
 
     def outcomes(write: WriteKey, made: list[dict[WriteKey, bool]], whole: list[bool]) -> Outcomes:
-        # A trial that ended early might have made it yet.
+        # A trial that ended early might still have made the write, so it says nothing.
         return tuple(
             True if write in own else False if end else None for own, end in zip(made, whole, strict=True)
         )

@@ -1,4 +1,4 @@
-"""One run, counted: what `--json` prints, and what the text, JUnit and HTML reports are made from."""
+"""Count one replay's results, for `--json` and for the text, JUnit and HTML reports."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,8 @@ from replays.engine.trials.result import (
 )
 
 TrialStatus = Literal["passed", "failed", "crashed", "no_verdict", "invalid"]
-# unknown: production failed a check that some trial did not grade. none: production passed every check.
+# Whether production's failure came back. "unknown" means that some trial did not grade a check which
+# production failed, and "none" that production passed every check.
 ProductionFailure = Literal["came_back", "did_not_come_back", "unknown", "none", "not_graded"]
 Seen = TypeVar("Seen", bound=BaseModel)
 
@@ -87,9 +88,10 @@ class TrialCounts(BaseModel):
     passed: int
     # All other planned trials.
     no_verdict: int
-    # 95%, and for the totals clustered by test. None without a verdict, and for a test of repeats.
+    # The 95% interval of the pass rate, which for the totals is clustered by scene. It is None without a
+    # verdict, and for a scene whose trials repeat a recording.
     interval: tuple[float, float] | None
-    # Of valid trials.
+    # How many tool answers came from each source, in valid trials.
     answers: dict[Source, int]
     rest_on_simulated: int
 
@@ -133,29 +135,29 @@ class ReplaySummary(BaseModel):
 
 
 def summarise(record: ReplayRecord) -> ReplaySummary:
-    tests = [_summarise_scene(scene) for scene in record.scenes]
-    statuses = Counter(test.status for test in tests)
+    scenes = [_summarise_scene(scene) for scene in record.scenes]
+    statuses = Counter(each.status for each in scenes)
     valid = [trial for scene in record.scenes for trial in valid_trials(scene)]
-    # Trials of one test are not independent of each other.
-    estimate = clustered_mean([(test.passed, test.verdicts) for test in tests])
+    # Trials of one scene are not independent of each other.
+    estimate = clustered_mean([(each.passed, each.verdicts) for each in scenes])
     totals = ReplayTotals(
         valid=len(valid),
-        invalid=sum(test.invalid for test in tests),
-        missing=sum(test.missing for test in tests),
-        no_verdict=sum(test.no_verdict for test in tests),
-        verdicts=sum(test.verdicts for test in tests),
-        passed=sum(test.passed for test in tests),
-        interval=tests[0].interval if len(tests) == 1 else estimate.interval if estimate else None,
+        invalid=sum(each.invalid for each in scenes),
+        missing=sum(each.missing for each in scenes),
+        no_verdict=sum(each.no_verdict for each in scenes),
+        verdicts=sum(each.verdicts for each in scenes),
+        passed=sum(each.passed for each in scenes),
+        interval=scenes[0].interval if len(scenes) == 1 else estimate.interval if estimate else None,
         answers=_answers(valid),
-        rest_on_simulated=sum(test.rest_on_simulated for test in tests),
+        rest_on_simulated=sum(each.rest_on_simulated for each in scenes),
         tests={status: statuses[status] for status in get_args(Verdict)},
         crashed=sum(trial.crash is not None for scene in record.scenes for trial in scene.trials),
     )
     return ReplaySummary(
         **record.model_dump(exclude={"scenes"}),
-        tests=tests,
+        tests=scenes,
         totals=totals,
-        skipped_checks=sorted({check.name for test in tests for check in test.checks if check.skipped}),
+        skipped_checks=sorted({check.name for each in scenes for check in each.checks if check.skipped}),
         status=record.verdict,
         exit_code=EXIT_CODES[record.verdict],
     )

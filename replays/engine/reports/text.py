@@ -1,9 +1,9 @@
-"""The summary and the comparison, for a terminal."""
+"""Write a replay's summary and comparison for a terminal."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from replayproof.common.text import counted, escape_controls
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import BaselineComparison, SceneComparison
 from replays.engine.reports.summary import ReplaySummary, SceneSummary
@@ -12,31 +12,29 @@ MARKS = {"passed": "✓", "failed": "✗", "no_verdict": "?"}
 LONGEST_QUOTE = 240
 MOST_REMARKS = 3
 MOST_WRITES = 12
-# Everything that ends a line for some reader, or steers a terminal.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def summary_text(summary: ReplaySummary) -> str:
-    """Failures come last, next to the totals, where a long run's output stops scrolling."""
+    """Failures come last, next to the totals, where a long replay's output stops scrolling."""
     common = _common_reasons(summary)
     order = ["passed", "no_verdict", "failed"]
-    tests = sorted(summary.tests, key=lambda test: order.index(test.status))
+    scenes = sorted(summary.tests, key=lambda scene: order.index(scene.status))
     totals = summary.totals
     crashed = [f"{totals.crashed} crashed"] if totals.crashed else []
     return _joined(
         [
-            *(line for test in tests for line in _scene_lines(test, common)),
-            *[""] * bool(tests),
-            f"{wording.counted(len(tests), 'test')}: {wording.statuses(summary)}",
+            *(line for scene in scenes for line in _scene_lines(scene, common)),
+            *[""] * bool(scenes),
+            f"{counted(len(scenes), 'scene')}: {wording.statuses(summary)}",
             "  trials: " + ", ".join([wording.passes(totals), *crashed, *wording.left_out(totals)]),
             f"  {wording.tool_answers(totals)}",
             *(
-                f"  {wording.PRODUCTION[state]} in {wording.counted(count, 'test')}"
+                f"  {wording.PRODUCTION[state]} in {counted(count, 'scene')}"
                 for state in ("came_back", "did_not_come_back", "unknown")
-                if (count := sum(test.production_failure == state for test in tests))
+                if (count := sum(scene.production_failure == state for scene in scenes))
             ),
             *(
-                f"  {name} not graded in {wording.counted(count, 'test')}: {_quote(reason)}"
+                f"  {name} not graded in {counted(count, 'scene')}: {_quote(reason)}"
                 for (name, reason), count in common.items()
             ),
             f"  model answers {summary.model_answers}, customer {summary.customer}; "
@@ -48,14 +46,14 @@ def summary_text(summary: ReplaySummary) -> str:
 
 def comparison_text(comparison: BaselineComparison, *, in_portal: bool = False) -> str:
     gaps = defaultdict(list)
-    for test in comparison.tests:
-        if test.gap:
-            gaps[test.gap].append(test.name)
+    for scene in comparison.tests:
+        if scene.gap:
+            gaps[scene.gap].append(scene.name)
     return _joined(
         [
             f"Compared with the baseline {comparison.baseline_run_id}",
             *(f"Warning: {warning}" for warning in wording.warnings(comparison) if not in_portal),
-            *(line for test in comparison.tests for line in _comparison_lines(test)),
+            *(line for scene in comparison.tests for line in _comparison_lines(scene)),
             *(f"Not compared, {wording.GAP[gap]}: {_names(names)}" for gap, names in gaps.items()),
             "",
             wording.comparison_totals(comparison),
@@ -65,15 +63,15 @@ def comparison_text(comparison: BaselineComparison, *, in_portal: bool = False) 
     )
 
 
-def scene_text(test: SceneSummary) -> str:
-    return _joined(_scene_lines(test, {}))
+def scene_text(scene: SceneSummary) -> str:
+    return _joined(_scene_lines(scene, {}))
 
 
-def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iterator[str]:
-    told = test.production_failure not in ("none", "not_graded")
-    production = f"; {wording.PRODUCTION[test.production_failure]}" if told else ""
-    yield f"{MARKS[test.status]} {test.name}  {wording.outcome(test)}{production}"
-    for word, causes in (("! invalid", test.faults), ("✗ crashed", test.crashes)):
+def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Iterator[str]:
+    told = scene.production_failure not in ("none", "not_graded")
+    production = f"; {wording.PRODUCTION[scene.production_failure]}" if told else ""
+    yield f"{MARKS[scene.status]} {scene.name}  {wording.outcome(scene)}{production}"
+    for word, causes in (("! invalid", scene.faults), ("✗ crashed", scene.crashes)):
         yield from _few(
             [
                 f"    {word}, {wording.trial_numbers(why.trials)}: "
@@ -81,8 +79,10 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
                 for why in causes
             ]
         )
-    yield from (f"    ? cut short, {wording.trial_numbers(why.trials)}: {why.text}" for why in test.cut_short)
-    for check in test.checks:
+    yield from (
+        f"    ? cut short, {wording.trial_numbers(why.trials)}: {why.text}" for why in scene.cut_short
+    )
+    for check in scene.checks:
         if check.skipped:
             yield f"    - {check.name}  skipped on purpose"
         if check.failed:
@@ -103,36 +103,39 @@ def _scene_lines(test: SceneSummary, common: dict[tuple[str, str], int]) -> Iter
     yield from _few(
         [
             f"    ~ {wording.trial_numbers(where.trials)} {_quote(wording.divergence(where))}"
-            for where in test.divergences
+            for where in scene.divergences
         ]
     )
-    if test.valid:
-        yield f"    {wording.tool_answers(test)}" + ("" if test.writes else "; no writes")
-    if test.writes:
-        yield f"    writes, in how many of {wording.counted(len(test.trials), 'trial')}:"
+    if scene.valid:
+        yield f"    {wording.tool_answers(scene)}" + ("" if scene.writes else "; no writes")
+    if scene.writes:
+        yield f"    writes, in how many of {counted(len(scene.trials), 'trial')}:"
         writes = [
-            f"      {write.trials}/{len(test.trials)}  {write.tool} {_clip(write.arguments)}"
+            f"      {write.trials}/{len(scene.trials)}  {write.tool} {_clip(write.arguments)}"
             + wording.write_marks(write)
-            for write in test.writes
+            for write in scene.writes
         ]
         yield from _few(writes, MOST_WRITES)
 
 
-def _comparison_lines(test: SceneComparison) -> Iterator[str]:
-    if test.moves or wording.incomparable(test):
-        yield f"{test.name}  {wording.chance(test) if test.moves else 'nothing comparable moved'}"
-    for move in test.moves:
+def _comparison_lines(scene: SceneComparison) -> Iterator[str]:
+    if scene.moves or wording.incomparable(scene):
+        yield f"{scene.name}  {wording.chance(scene) if scene.moves else 'nothing comparable moved'}"
+    for move in scene.moves:
         yield f"    {wording.move_line(move)}"
-        # On a line of its own, because programs read the one above.
-        if test.decision == "changed" and move.could_be_chance and move.p_value is not None:
+        # This gets a line of its own, because programs parse the line above.
+        if scene.decision == "changed" and move.could_be_chance and move.p_value is not None:
             yield f"      could be chance ({wording.p_value(move.p_value)})"
-    yield from (f"    {note}" for note in wording.incomparable(test))
+    yield from (f"    {note}" for note in wording.incomparable(scene))
 
 
 def _common_reasons(summary: ReplaySummary) -> dict[tuple[str, str], int]:
-    """Why a check was not graded is said once, under the totals, when several tests share it."""
+    """Why a check was not graded is said once, under the totals, when several scenes share it."""
     counts = Counter(
-        (check.name, why.text) for test in summary.tests for check in test.checks for why in check.not_graded
+        (check.name, why.text)
+        for scene in summary.tests
+        for check in scene.checks
+        for why in check.not_graded
     )
     return {reason: count for reason, count in counts.items() if count > 1}
 
@@ -148,7 +151,7 @@ def _names(names: Sequence[str], most: int = 10) -> str:
 
 
 def _clip(text: str, longest: int = LONGEST_QUOTE) -> str:
-    """Keeps the end, where an error says what to do and similar arguments often differ."""
+    """Shorten the text but keep its end, where an error says what to do and similar arguments differ."""
     return text if len(text) <= longest else f"{text[: longest * 2 // 3]}…{text[-(longest // 3) :]}"
 
 
@@ -157,5 +160,5 @@ def _quote(text: str, longest: int = LONGEST_QUOTE) -> str:
 
 
 def _joined(lines: Iterable[str]) -> str:
-    """Every line passes through here, so no recorded text can start one of its own."""
-    return "\n".join(_CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", line) for line in lines)
+    """Every line is escaped here, so that recorded text cannot start a line or steer the terminal."""
+    return "\n".join(map(escape_controls, lines))

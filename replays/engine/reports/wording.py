@@ -1,9 +1,10 @@
-"""The sentences that every report shares, as plain text. Whoever shows them escapes them."""
+"""The sentences that all reports share. They are plain text, which whoever shows them must escape."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from evals.scoring.text import first_few
+from replayproof.common.text import counted
 from replays.engine.reports.comparison import (
     BaselineComparison,
     Move,
@@ -38,15 +39,15 @@ GAP = {
     "only_in_baseline": "only in the baseline",
     "only_in_this_run": "not in the baseline",
     "no_valid_before": "no valid trial in the baseline",
-    "no_valid_after": "no valid trial in this run",
-    "no_valid_trials": "no valid trial in either run",
+    "no_valid_after": "no valid trial in this replay",
+    "no_valid_trials": "no valid trial in either replay",
 }
 WHY_NOT = {
     "edited": "it was edited since the baseline",
     "added": "it is not in the baseline",
     "removed": "it is only in the baseline",
     "not_graded_before": "it was not graded in the baseline",
-    "not_graded_after": "it was not graded in this run",
+    "not_graded_after": "it was not graded in this replay",
 }
 ENDED = {
     "customer_done": "the customer was done",
@@ -56,11 +57,7 @@ ENDED = {
     "crash": "the agent crashed",
     "fault": "ended by a fault",
 }
-REPEATS = {"both": "both runs repeat", "before": "the baseline repeats", "after": "this run repeats"}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+REPEATS = {"both": "both replays repeat", "before": "the baseline repeats", "after": "this replay repeats"}
 
 
 def trial_numbers(numbers: Sequence[int]) -> str:
@@ -95,8 +92,8 @@ def left_out(tally: TrialCounts) -> list[str]:
     return parts
 
 
-def outcome(test: SceneSummary) -> str:
-    return ", ".join([passes(test), *left_out(test)])
+def outcome(scene: SceneSummary) -> str:
+    return ", ".join([passes(scene), *left_out(scene)])
 
 
 def sources(answers: Mapping[Source, int]) -> str:
@@ -140,17 +137,17 @@ def spending(summary: ReplaySummary) -> str:
 def replay_notes(summary: ReplaySummary) -> list[str]:
     notes = []
     if summary.scenes_left_out:
-        notes.append(f"The run left out {counted(summary.scenes_left_out, 'other test')} of its folder.")
+        notes.append(f"The replay left out {counted(summary.scenes_left_out, 'other scene')} of its folder.")
     if skipped := summary.skipped_checks:
         names = first_few(skipped, 5)
         notes.append(f"Judged checks were skipped on purpose, and no verdict here covers them: {names}.")
-    if repeating := sum(test.repeats_a_recording for test in summary.tests):
+    if repeating := sum(scene.repeats_a_recording for scene in summary.tests):
         notes.append(
-            f"In {counted(repeating, 'test')} the trials repeat one recording: "
+            f"In {counted(repeating, 'scene')} the trials repeat one recording: "
             "they show what the code does, not what a model would choose."
         )
     if summary.stopped:
-        notes.append(f"The run stopped early: {summary.stopped.message}")
+        notes.append(f"The replay stopped early: {summary.stopped.message}")
     return notes
 
 
@@ -180,27 +177,28 @@ def p_value(value: float) -> str:
     return "p < 0.000001" if value < 1e-6 else f"p = {_small(value)}"
 
 
-def chance(test: SceneComparison) -> str:
-    """Of a test in which something moved."""
-    if test.repeats:
-        return f"no p-value: {REPEATS[test.repeats]} a recording"
-    least = p_value(min(move.p_value for move in test.moves if move.p_value is not None))
-    figures = least + (f", needs {_small(test.level)} or less" if test.level else "")
-    if test.decision != "changed":
+def chance(scene: SceneComparison) -> str:
+    """Whether the moves of a scene could be chance. The scene must have at least one."""
+    if scene.repeats:
+        return f"no p-value: {REPEATS[scene.repeats]} a recording"
+    least = p_value(min(move.p_value for move in scene.moves if move.p_value is not None))
+    figures = least + (f", needs {_small(scene.level)} or less" if scene.level else "")
+    if scene.decision != "changed":
         return f"could be chance ({figures})"
-    unsure = sum(bool(move.could_be_chance) for move in test.moves)
+    unsure = sum(bool(move.could_be_chance) for move in scene.moves)
     return f"more than chance ({figures})" + (f", but {counted(unsure, 'move')} could be" if unsure else "")
 
 
-def incomparable(test: SceneComparison) -> list[str]:
+def incomparable(scene: SceneComparison) -> list[str]:
     checks = [
         f"check {name} is not comparable, and is left out of the verdicts compared: {WHY_NOT[why]}"
-        for name, why in test.incomparable_checks.items()
+        for name, why in scene.incomparable_checks.items()
     ]
+    unfinished = "writes of {} are not compared: on the other side, no trial ran to its end"
     about_tools = {
-        "writes of {} are not compared: on the other side, no trial ran to its end": test.incomparable_writes,
-        "effect of {} was edited, so its calls are counted as writes in both runs": test.edited_effects,
-        "baseline lists no reads, so if {} was a read then, its calls may not be new": test.unlisted_before,
+        unfinished: scene.incomparable_writes,
+        "effect of {} was edited, so its calls are counted as writes in both replays": scene.edited_effects,
+        "baseline lists no reads, so if {} was a read then, its calls may not be new": scene.unlisted_before,
     }
     return checks + [note.format(tool) for note, tools in about_tools.items() for tool in tools]
 
@@ -210,17 +208,17 @@ def suite_line(suite: SuiteComparison) -> str:
     first += ", shared checks only" * suite.shared_checks_only
     verdict = "could be chance" if suite.could_be_chance else "more than chance"
     return (
-        f"Suite ({suite.tests} tests{first}): passed {share(suite.before)} → {share(suite.after)} trials, "
+        f"Suite ({suite.tests} scenes{first}): passed {share(suite.before)} → {share(suite.after)} trials, "
         f"{verdict} (stratified {p_value(suite.p_value)}, needs {_small(suite.level)} or less)"
     )
 
 
 def comparison_totals(comparison: BaselineComparison) -> str:
-    present = [test for test in comparison.tests if not test.gap]
-    compared = [test for test in present if test.moves or not test.writes_only]
-    moved, gaps = sum(bool(test.moves) for test in compared), len(comparison.tests) - len(present)
-    text = f"{counted(len(compared), 'test')} compared: {moved} moved, {len(compared) - moved} did not"
-    text = text if compared else "No test could be compared" + " on its checks" * bool(present)
+    present = [scene for scene in comparison.tests if not scene.gap]
+    compared = [scene for scene in present if scene.moves or not scene.writes_only]
+    moved, gaps = sum(bool(scene.moves) for scene in compared), len(comparison.tests) - len(present)
+    text = f"{counted(len(compared), 'scene')} compared: {moved} moved, {len(compared) - moved} did not"
+    text = text if compared else "No scene could be compared" + " on its checks" * bool(present)
     if unknown := len(present) - len(compared):
         text += f"; {unknown} had no check graded on both sides, and no write that moved"
     return text + (f"; {gaps} left out" if gaps else "")
@@ -229,58 +227,56 @@ def comparison_totals(comparison: BaselineComparison) -> str:
 def warnings(comparison: BaselineComparison) -> list[str]:
     found = [
         f"The baseline{f' of {first_few(mode.tests, 3)}' if mode.tests else ''} ran with "
-        f"--{mode.setting.replace('_', '-')} {mode.before} and this run with "
+        f"--{mode.setting.replace('_', '-')} {mode.before} and this replay with "
         f"{mode.after}, so a move may come from that and not from the agent."
         for mode in comparison.mode_changes
     ]
-    if earlier := [f"{test} ({run_id})" for test, run_id in comparison.earlier_baselines.items()]:
+    if earlier := [f"{scene} ({run_id})" for scene, run_id in comparison.earlier_baselines.items()]:
         found.append(
-            f"The baseline of {counted(len(earlier), 'test')} is from an earlier run: "
+            f"The baseline of {counted(len(earlier), 'scene')} is from an earlier replay: "
             f"{first_few(earlier, 3)}."
         )
-    return (
-        found + ["The baseline's run stopped early, so it lacks some trials."] * comparison.baseline_stopped
-    )
+    return found + ["The baseline stopped early, so it lacks some trials."] * comparison.baseline_stopped
 
 
 def advice(comparison: BaselineComparison) -> list[str]:
-    moved = [test for test in comparison.tests if test.moves]
-    decisions = [test.decision for test in moved]
+    moved = [scene for scene in comparison.tests if scene.moves]
+    decisions = [scene.decision for scene in moved]
     notes = []
-    if any(test.repeats for test in moved):
+    if any(scene.repeats for scene in moved):
         notes.append(
             "Trials on recorded model answers are repeats of one outcome, so they get no p-value. "
-            "Run both sides with --model-answers live to measure a rate."
+            "Replay both sides with --model-answers live to measure a rate."
         )
     larger = "Save a baseline with more trials (--trials 20 --save-baseline)"
     unsettled = decisions.count("capped") + decisions.count("out_of_reach")
     if unsettled and comparison.max_trials:
         notes.append(
-            f"{counted(unsettled, 'test')} moved too little for {comparison.max_trials} trials to decide "
+            f"{counted(unsettled, 'scene')} moved too little for {comparison.max_trials} trials to decide "
             f"against this baseline. {larger}, or raise --max-trials."
         )
     elif unsettled:
         notes.append(f"To tell a change from chance, add --until-decided. {larger} to see smaller changes.")
     if unfinished := decisions.count("open"):
-        notes.append(f"The run ended with {counted(unfinished, 'test')} still undecided.")
+        notes.append(f"The replay ended with {counted(unfinished, 'scene')} still undecided.")
     return notes
 
 
 def portal_notes(comparison: BaselineComparison) -> list[str]:
-    """`warnings` and `advice` name the flags of `run`. These are for replays in a portal."""
+    """`warnings` and `advice` for the portal, where the flags that those name do not exist."""
     found = [
         f"The {mode.setting.replace('_', ' ')} changed from {mode.before} to {mode.after}, "
         "so a move may come from that and not from the agent."
         for mode in comparison.mode_changes
     ]
     found += ["The baseline stopped early, so it lacks some trials."] * comparison.baseline_stopped
-    moved = [test for test in comparison.tests if test.moves]
-    if any(test.repeats for test in moved):
+    moved = [scene for scene in comparison.tests if scene.moves]
+    if any(scene.repeats for scene in moved):
         found.append(
             "Trials on recorded model answers are repeats of one outcome, so they get no p-value. They show "
             "what the code does. Replay both sides on live model answers to measure a rate."
         )
-    if any(test.decision not in (None, "changed") for test in moved):
+    if any(scene.decision not in (None, "changed") for scene in moved):
         found.append("To tell a small change from chance, replay both sides with more trials.")
     return found
 

@@ -1,4 +1,4 @@
-"""Scenes as they travel between a folder and a portal. No name in a bundle can lead outside its folder."""
+"""Scenes as they travel between a folder and a portal, and `replayproof pull`, which writes them back."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ MAX_SCENES = 1000
 MAX_NAME_BYTES = 200
 NO_TOOLS = json_document({"tools": []})
 
-# What every common file system takes as it is.
+# Names that every common file system accepts unchanged.
 _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)-])?")
 _RESERVED = re.compile(r"(?i)(?:con|prn|aux|nul|com\d|lpt\d) *(?:\..*)?")
 
@@ -44,6 +44,8 @@ def check_scene_name(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
+    """The text of a set of scenes. Its names are validated, so that none can lead outside the folder."""
+
     # The text of scenes/tools.json.
     tools: str
     # By a scene's name, each file's text by its name.
@@ -86,14 +88,11 @@ class Bundle:
 
 
 def _text(path: Path) -> str:
-    """A checkout with Windows line ends holds the same scenes."""
+    """The file's text with Unix line ends, so that a checkout on Windows holds the same scenes."""
     return read_text(path).replace("\r\n", "\n")
 
 
-# MERGED: Puts a portal's scenes beside those that a folder has, and leaves the user's edits alone.
-
-
-# Each scene's digest as it was pulled, which tells an edit from an older version.
+# This file has each scene's digest as it was pulled, which tells a user's edit from an older version.
 PULLED = Path(".replayproof", "pulled.json")
 
 Status = Literal["created", "updated", "unchanged", "kept"]
@@ -106,11 +105,12 @@ class PullReport:
     others: list[str]
     # Tools whose edited definition was kept.
     kept_tools: list[str]
-    # Where the replaced files are as they were.
+    # The folder with copies of the files that were replaced.
     copies: str | None
 
 
 def pull_into(root: Path, bundle: Bundle, *, force: bool) -> PullReport:
+    """Write the bundle's scenes beside those that the folder has. Edited scenes are kept unless `force`."""
     folders = {name: root / IMPORTED / name for name in bundle.scenes}
     refuse_links(root, *folders.values())
     before, copies = _pulled_before(root), ReplacedFiles(root)
@@ -131,7 +131,7 @@ def pull_into(root: Path, bundle: Bundle, *, force: bool) -> PullReport:
 
 
 def _pulled_before(root: Path) -> dict[str, str]:
-    """Without a readable record, every difference counts as an edit."""
+    """The digests of the last pull. If they cannot be read, every difference counts as an edit."""
     try:
         with expecting_format(PULLED):
             return dict(read_document(root / PULLED)["scenes"])
@@ -152,22 +152,22 @@ def _status(root: Path, folder: Path, offered: str, pulled: str | None, force: b
 
 
 def _digest(files: Mapping[str, str]) -> str:
-    # Every run rewrites production's results, which is no edit.
+    # Every replay rewrites production.json, so a change there is not an edit.
     own = {name: text.replace("\r\n", "\n") for name, text in files.items() if name != RESULTS}
     return hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()
 
 
 def _merge_tools(root: Path, text: str, force: bool, copies: ReplacedFiles) -> list[str]:
-    """The folder's other scenes still need their tools."""
+    """Add the bundle's tools to those of the folder's other scenes, and name the edited ones that stay."""
     with tempfile.TemporaryDirectory() as scratch:
         write_text(scratch / TOOLS, text)
         offered = ToolsFile(Path(scratch)).definitions
-    toolbox = ToolsFile(root)
-    present = toolbox.definitions
+    tools_file = ToolsFile(root)
+    present = tools_file.definitions
     edited = {key: tool for key, tool in present.items() if offered.get(key, tool) != tool and not force}
-    toolbox.definitions = present | offered | edited
-    if any(toolbox.definitions[key] != tool for key, tool in present.items()):
-        copies.keep(toolbox.path)
-    if toolbox.definitions != present or not toolbox.path.exists():
-        write_text(toolbox.path, text if toolbox.definitions == offered else toolbox.text())
+    tools_file.definitions = present | offered | edited
+    if any(tools_file.definitions[key] != tool for key, tool in present.items()):
+        copies.keep(tools_file.path)
+    if tools_file.definitions != present or not tools_file.path.exists():
+        write_text(tools_file.path, text if tools_file.definitions == offered else tools_file.text())
     return [tool.name for tool in edited.values()]

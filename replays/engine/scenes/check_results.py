@@ -1,4 +1,8 @@
-"""production.json: production's result on each check."""
+"""Grade a scene's rule checks, and withdraw any pass that was not earned.
+
+A result is a plain dictionary, stored in production.json and in each trial's result.json. A pass is withdrawn
+if the check could never have failed, or if redaction changed what it tests.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -22,8 +26,19 @@ Result = dict[str, Any]
 NO_JUDGE = "This check needs a judge, and none has been asked."
 
 
+REWRITE = (
+    "Write it without the secret in scene.yaml: as a pattern for the secret's form, "
+    "a call without that argument, or a sentence that describes it."
+)
+_NAMES_A_SECRET = f"A secret in this check became {MARK}, so it no longer tests what it did. {REWRITE}"
+_REPEATS_A_SECRET = (
+    f"The agent repeated a secret that became {MARK}, and this check might have caught the real one. "
+    f"Put a made-up value of the same form in place of {MARK} in the scene."
+)
+
+
 def not_graded(check: Check, reason: str) -> Result:
-    """Neither a pass nor a zero."""
+    """A result that is neither a pass nor a failure."""
     return {**_named(check), "status": "not_graded", "passed": None, "score": None, "reason": reason}
 
 
@@ -36,7 +51,7 @@ def _named(check: Check) -> Result:
 
 
 def grade(check: Check, runs: Sequence[Run]) -> Result:
-    """A free check passes with a score of 1."""
+    """Grade a rule, which passes only with a score of 1. A judged check is left ungraded."""
     if not isinstance(rule := check.scorer(), Rule):
         return not_graded(check, NO_JUDGE)
     outcome = rule(runs)
@@ -49,7 +64,7 @@ def grade(check: Check, runs: Sequence[Run]) -> Result:
 def void_vacuous_pass(
     check: Check, result: Result, unseen: Callable[[CallPattern], Unseen | None], tools: Collection[str] = ()
 ) -> Result:
-    """Takes back the pass of a prohibition that could never have fired. A failure stands."""
+    """Withdraw the pass of a prohibition that no call could ever have matched. A failure stands."""
     if not result["passed"]:
         return result
     scorer = check.scorer()
@@ -69,7 +84,7 @@ def void_vacuous_pass(
 
 
 def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:
-    """A judge's verdict was paid for, so it stays for as long as its check is unchanged."""
+    """Grade production again. A judge's stored verdict was paid for, so it stays until its check changes."""
     path, judged = folder / RESULTS, {}
     if path.exists():
         with expecting_format(path):
@@ -82,23 +97,11 @@ def results_text(results: Sequence[Result]) -> str:
     return json_document({"checks": results})
 
 
-# MERGED: What a check can still show once `import --redact` has put a mark in place of each secret.
-
-
-REWRITE = (
-    "Write it without the secret in scene.yaml: as a pattern for the secret's form, "
-    "a call without that argument, or a sentence that describes it."
-)
-_NAMES_A_SECRET = f"A secret in this check became {MARK}, so it no longer tests what it did. {REWRITE}"
-_REPEATS_A_SECRET = (
-    f"The agent repeated a secret that became {MARK}, and this check might have caught the real one. "
-    f"Put a made-up value of the same form in place of {MARK} in the scene."
-)
-
-
 @dataclass(frozen=True, slots=True)
 class SceneRedaction:
-    # Elsewhere the mark is text like any other.
+    """Which verdicts can be trusted after `import --redact` put a mark in place of each secret."""
+
+    # In a scene that was not redacted, the mark is text like any other.
     applied: bool = False
     # Whether the agent is given the mark, and it stands for one secret only.
     stands_in: bool = False
@@ -119,11 +122,11 @@ class SceneRedaction:
         return bool(self._doubts(check))
 
     def unasked(self, check: Check) -> Result | None:
-        """For a judged check, since nothing shows which way its words use the secret."""
+        """An ungraded result for a judged check that names a secret, so that no judge is asked."""
         return not_graded(check, _NAMES_A_SECRET) if check.judge and self.cannot_pass(check) else None
 
     def earned(self, check: Check, result: Result, runs: Sequence[Run]) -> Result:
-        """Takes back a verdict that the check might not have given with the secrets in place."""
+        """Withdraw a verdict that the check might not have given with the real secrets in place."""
         if not self.applied or result["passed"] is None:
             return result
         if check.judge:
@@ -146,7 +149,7 @@ class SceneRedaction:
         return not_graded(check, _NAMES_A_SECRET if named else _REPEATS_A_SECRET) | {"details": details}
 
     def _doubts(self, check: Check) -> dict[int, Doubt]:
-        """By the place among a result's details."""
+        """The outcomes that cannot be trusted, by their position among a result's details."""
         if not (self.applied and MARK in check.config_json):
             return {}
         if check.judge:

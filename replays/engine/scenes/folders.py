@@ -1,4 +1,4 @@
-""".replayproof/replaced/: each file as it was before a command replaced it."""
+"""Name a scene's folder, and write its files so that neither a kill nor a rewrite can lose an edit."""
 
 import hashlib
 import re
@@ -11,18 +11,40 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import decode_text, text_encoding
 from replays.engine.files import write_text, writing
+
+SCENES = Path("scenes")
+IMPORTED = SCENES / "from-traces"
+TOOLS = SCENES / "tools.json"
+
+SCENE = "scene.yaml"
+OBSERVATIONS = "observations.jsonl"
+PRODUCTION = "production.jsonl"
+RESULTS = "production.json"
+PROVENANCE = "provenance.json"
+FILES = (SCENE, OBSERVATIONS, PRODUCTION, RESULTS, PROVENANCE)
+# This subfolder of a scene holds the files of a rewrite until they are moved into place.
+PENDING = ".pending"
 
 REPLACED = Path(".replayproof", "replaced")
 
 
+_NOISE = re.compile(r"<[^<>]{0,200}>|\S{0,200}(?:@|://)\S*|\[redacted\]|['’]")
+_FILLERS = re.compile(r"a|an|and|the|hi|hey|hello|please|i|im|id|my|me|to|is|it|its|of|for|there|like|would")
+
+
 class ReplacedFiles:
-    """Nothing proves that a file was never edited, so whatever changes is copied."""
+    """Copies of the files that a command replaces, in .replayproof/replaced/.
+
+    Nothing can prove that a file was never edited, so every file that changes is copied. `clean` removes
+    secrets from a copy's text.
+    """
 
     def __init__(self, root: Path, clean: Callable[[str], str] = str) -> None:
         self._root, self._clean = root, clean
         self._folder = root / REPLACED / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        # None until there is a copy.
+        # The folder of the copies, or None until there is one.
         self.place: str | None = None
 
     def keep(self, path: Path) -> None:
@@ -43,7 +65,7 @@ class ReplacedFiles:
         self.place = self._folder.as_posix()
 
     def clean_all(self) -> None:
-        """The copies that earlier commands made, too."""
+        """Remove secrets from every copy, including those that earlier commands made."""
         for path in sorted(self._folder.parent.rglob("*")):
             with writing(path):
                 if path.is_symlink() or not path.is_file():
@@ -55,28 +77,25 @@ class ReplacedFiles:
                     new.replace(path)
 
     def _cleaned(self, data: bytes) -> bytes:
-        wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        codec = ("utf-16", "replace") if wide else ("utf-8", "surrogateescape")
-        text = data.decode(*codec)
+        encoding = text_encoding(data)
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        text = decode_text(data, errors)
         cleaned = self._clean(text)
-        return data if cleaned == text else cleaned.encode(*codec)
+        return data if cleaned == text else cleaned.encode(encoding, errors)
 
 
-# MERGED: Where scenes live, and how one is written so that no kill can lose it.
+def slug(text: str, separator: str) -> str:
+    """Up to four telling words of recorded text, with only the letters a to z and digits."""
+    letters = (c for c in unicodedata.normalize("NFKD", text[:400]) if not unicodedata.combining(c))
+    words = re.findall(r"[a-z0-9]+", _NOISE.sub("", "".join(letters)).lower())
+    return separator.join([word for word in words if len(word) <= 14 and not _FILLERS.fullmatch(word)][:4])
 
 
-SCENES = Path("scenes")
-IMPORTED = SCENES / "from-traces"
-TOOLS = SCENES / "tools.json"
-
-SCENE = "scene.yaml"
-OBSERVATIONS = "observations.jsonl"
-PRODUCTION = "production.jsonl"
-RESULTS = "production.json"
-PROVENANCE = "provenance.json"
-FILES = (SCENE, OBSERVATIONS, PRODUCTION, RESULTS, PROVENANCE)
-# In a scene's folder, the files of a rewrite that are not yet in place.
-PENDING = ".pending"
+def scene_name(first_message: str, first_trace_id: str, taken: Container[str]) -> str:
+    """A few words and a digest, which tells equal openings apart and avoids Windows' reserved names."""
+    digest = hashlib.sha256(first_trace_id.encode(errors="replace")).hexdigest()
+    names = (f"{slug(first_message, '-') or 'conversation'}-{digest[:size]}" for size in range(8, 65, 8))
+    return next(name for name in names if name not in taken)
 
 
 def scene_folders(root: Path) -> list[Path]:
@@ -94,7 +113,10 @@ def refuse_links(root: Path, *folders: Path) -> None:
 def put_scene(
     root: Path, folder: Path, files: Mapping[str, str], copies: ReplacedFiles | None = None
 ) -> None:
-    """A new scene is built aside and renamed into place. A folder that exists is never moved."""
+    """Write a scene.
+
+    A new one is built elsewhere and renamed into place, and one that exists is rewritten.
+    """
     refuse_links(root, folder)
     with writing(folder):
         if folder.exists():
@@ -111,7 +133,7 @@ def put_scene(
 
 
 def _rewrite(root: Path, folder: Path, files: Mapping[str, str], copies: ReplacedFiles | None) -> None:
-    """scene.yaml is the first file into PENDING and the first out, so moving it commits the rewrite."""
+    """scene.yaml is the first file into PENDING and the first out, so moving it out commits the rewrite."""
     changed = [name for name in files if not _holds(folder / name, files[name].encode())]
     if not changed:
         return
@@ -126,14 +148,14 @@ def _rewrite(root: Path, folder: Path, files: Mapping[str, str], copies: Replace
 
 
 def finish_rewrite(root: Path, folder: Path, copies: ReplacedFiles | None) -> None:
-    """Completes a rewrite that was committed, and discards any other."""
+    """Complete an interrupted rewrite if it was committed, and otherwise discard it."""
     pending = folder / PENDING
     if not pending.exists():
         return
     refuse_links(root, folder, pending, *(pending / name for name in FILES))
     with writing(folder):
         committed = not (pending / SCENE).exists()
-        # scene.yaml is discarded last, or what was left would pass for committed.
+        # scene.yaml is discarded last, or the files that remained would look committed.
         for name in reversed(FILES):
             if committed and (pending / name).exists():
                 _move(pending / name, folder / name, copies)
@@ -149,7 +171,7 @@ def refuse_unfinished(folder: Path) -> None:
 
 
 def _move(new: Path, path: Path, copies: ReplacedFiles | None) -> None:
-    # Every run rewrites production's results, so they hold no edit.
+    # Every replay rewrites production.json, so it holds no edit that is worth a copy.
     if copies and path.name != RESULTS and not _holds(path, new.read_bytes()):
         copies.keep(path)
     if path.is_file() and not path.is_symlink():
@@ -159,23 +181,3 @@ def _move(new: Path, path: Path, copies: ReplacedFiles | None) -> None:
 
 def _holds(path: Path, data: bytes) -> bool:
     return not path.is_symlink() and path.is_file() and path.read_bytes() == data
-
-
-# MERGED: Names made from recorded text. Only a-z, digits and a separator get through.
-
-
-_NOISE = re.compile(r"<[^<>]{0,200}>|\S{0,200}(?:@|://)\S*|\[redacted\]|['’]")
-_FILLERS = re.compile(r"a|an|and|the|hi|hey|hello|please|i|im|id|my|me|to|is|it|its|of|for|there|like|would")
-
-
-def slug(text: str, separator: str) -> str:
-    letters = (c for c in unicodedata.normalize("NFKD", text[:400]) if not unicodedata.combining(c))
-    words = re.findall(r"[a-z0-9]+", _NOISE.sub("", "".join(letters)).lower())
-    return separator.join([word for word in words if len(word) <= 14 and not _FILLERS.fullmatch(word)][:4])
-
-
-def scene_name(first_message: str, first_trace_id: str, taken: Container[str]) -> str:
-    """The digest sets equal openings apart, and keeps clear of names that Windows reserves."""
-    digest = hashlib.sha256(first_trace_id.encode(errors="replace")).hexdigest()
-    names = (f"{slug(first_message, '-') or 'conversation'}-{digest[:size]}" for size in range(8, 65, 8))
-    return next(name for name in names if name not in taken)

@@ -1,4 +1,4 @@
-"""production.jsonl: each run of the conversation, followed by its model calls."""
+"""What production recorded: production.jsonl, observations.jsonl and the shared scenes/tools.json."""
 
 import hashlib
 import json
@@ -13,13 +13,15 @@ from pydantic import TypeAdapter
 from portal.traces.payloads import agreed_hint
 from portal.traces.run import Run
 from replays.engine.files import expecting_format, json_document, json_lines, read_document, read_lines
-from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, TOOLS, scene_folders
+from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, TOOLS
 
 Record = dict[str, Any]
 
 
 @dataclass(slots=True)
 class Production:
+    """The content of production.jsonl, where each run of the conversation is followed by its model calls."""
+
     runs: list[Run]
     # Each has run_id, span_id, model, top_level, messages, answer, and tools as ids in tools.json.
     model_calls: list[Record]
@@ -31,7 +33,7 @@ def _runs() -> TypeAdapter[Run]:
 
 
 def run_record(run: Run) -> Record:
-    """Without the spans' raw attributes, which repeat every message and schema."""
+    """The run as JSON, without the spans' raw attributes, which repeat every message and schema."""
     record: Record = _runs().dump_python(run, mode="json", exclude={"steps": {"__all__": {"attributes"}}})
     del record["thread"]
     return record
@@ -52,7 +54,8 @@ def _records(production: Production) -> Iterator[Record]:
         yield {"kind": "run", **run_record(run)}
         for call in production.model_calls:
             if call["run_id"] == run.run_id:
-                # Each request repeats the one before, so in full the file would grow with the square.
+                # Each request repeats the messages of the one before. Only their number is stored, or the
+                # file would grow quadratically.
                 messages, same = call["messages"], 0
                 while same < min(len(messages), len(previous)) and messages[same] == previous[same]:
                     same += 1
@@ -74,13 +77,12 @@ def read_production(folder: Path) -> Production:
     return production
 
 
-# MERGED: observations.jsonl: a conversation's tool calls, which are also the other scenes' examples.
-
-
 @dataclass(frozen=True, slots=True)
 class Observation:
+    """One of production's tool calls, as a line of observations.jsonl."""
+
     tool: str
-    # None was not recorded. An empty result is a result.
+    # None means that the value was not recorded. An empty result is still a result.
     arguments: Any
     result: Any
     error: str | None
@@ -102,23 +104,14 @@ def read_observations(folder: Path) -> list[Observation]:
     return found
 
 
-def examples_for(root: Path, folder: Path) -> Iterator[Observation]:
-    for other in scene_folders(root):
-        if other.name != folder.name:
-            yield from read_observations(other)
-
-
-# MERGED: scenes/tools.json: every tool's description and schema, stored once for all scenes.
-
-
 @dataclass(frozen=True, slots=True)
 class Definition:
-    # Names one wording of a tool, so that a model call can say which it was offered.
+    # Identifies one wording of a tool, so that a model call can say which wording it was offered.
     id: str
     name: str
     description: str | None
     parameters: Any
-    # What MCP's annotations say, where a trace recorded them. A model never sees them, so the id omits them.
+    # MCP's readOnlyHint, if a trace recorded it. A model never sees it, so it is not part of the id.
     read_only: bool | None = None
 
 
@@ -130,7 +123,7 @@ def define_tool(
 
 
 class ToolsFile:
-    """Only grows, since scenes of earlier imports refer to it."""
+    """scenes/tools.json. No definition is ever removed, since scenes of earlier imports refer to them."""
 
     def __init__(self, root: Path) -> None:
         self.path = root / TOOLS
@@ -146,7 +139,7 @@ class ToolsFile:
         self.definitions[definition.id] = replace(known, read_only=hint)
 
     def current(self) -> dict[str, Definition]:
-        """By name: the fullest definition, and of those the one that was added last."""
+        """For each name, the most complete definition. Among equals, the one that was added last."""
         fullest_last = sorted(
             self.definitions.values(),
             key=lambda tool: (tool.name, tool.parameters is not None, tool.description is not None),

@@ -1,4 +1,4 @@
-"""A scene's check: a sentence for a judge, or an evaluator's own config."""
+"""Read and validate scene.yaml, the one file of a scene that people edit."""
 
 import hashlib
 import json
@@ -17,6 +17,8 @@ from replays.engine.yaml_files import YamlFile, YamlSection
 
 
 class Check(YamlSection):
+    """One requirement of a scene: a sentence for a judge, or the config of an evaluator."""
+
     # Any other registered kind gives its config under its own key, as these three do.
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, dict[str, Any] | None]
@@ -59,7 +61,7 @@ class Check(YamlSection):
         return scene_keys()[self.key]
 
     def scorer(self) -> Scorer:
-        """Raises InvalidConfig."""
+        """Build the scorer that grades this check, or raise InvalidConfig."""
         return build_scorer(self.kind, self.config_json)
 
     @property
@@ -86,9 +88,6 @@ def _yes_or_no(statement: str) -> dict[str, Any]:
     }
 
 
-# MERGED: scene.yaml: the one file of a scene that people edit.
-
-
 Effect = Literal["read", "write", "pure"]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -96,7 +95,7 @@ Text = Annotated[str, Field(min_length=1)]
 class SceneTool(YamlSection):
     name: Text
     effect: Effect
-    # Left out when a call is matched with a recorded one.
+    # These arguments are ignored when a call is matched with a recorded one.
     ignore_arguments: list[Text] = []
 
 
@@ -113,7 +112,7 @@ class Scene(YamlSection):
     version: Literal[1]
     user_id: str | None = None
     customer: Customer | None = None
-    # Null, with no customer, when the trace did not record the person's message.
+    # Both this and the customer are null when the trace did not record the person's message.
     task: str | None = None
     checks: Annotated[list[Check], Field(min_length=1)]
     tools: list[SceneTool] = []

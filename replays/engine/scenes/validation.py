@@ -1,4 +1,4 @@
-"""Validates a scene's files, and grades production on its free checks as they now stand."""
+"""`replayproof scenes check`: validate each scene's files, and grade production on its current rules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class ValidatedScene:
 
 
 def choose_scenes(root: Path, wanted: Sequence[str]) -> list[Path]:
-    """By name, folder or the path of its scene.yaml. All, if none is named."""
+    """The scenes given by name, by folder or by the path of their scene.yaml, or all if none is given."""
     folders = {folder.name: folder for folder in scene_folders(root)}
     if not folders:
         message = f"There is no scene in {IMPORTED}. Make some with `replayproof import FILE`."
@@ -74,7 +74,7 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> ValidatedS
     except Refusal as refused:
         return ValidatedScene(folder.name, {"code": refused.code, "message": refused.message})
     return ValidatedScene(
-        folder.name, None, results, [f"{folder / SCENE}: {doubt}" for doubt in scene_warnings(scene)]
+        folder.name, None, results, [f"{folder / SCENE}: {warning}" for warning in scene_warnings(scene)]
     )
 
 
@@ -83,7 +83,7 @@ def scene_warnings(scene: Scene) -> Iterator[str]:
         yield "the trace did not record the person's message. Write it as the task."
     known = [tool.name for tool in scene.tools]
     for check in scene.checks:
-        # Said before any trial is paid for.
+        # Warn of a misspelt tool now, before any trial is paid for.
         for name in (call.tool for call in check.scorer().named_calls() if not call.unseen):
             if known and name not in known:
                 yield f"{check.name}: {unknown_name('tool', name, known)}"

@@ -1,4 +1,4 @@
-"""What a suite's recordings hold, against which its prohibitions must be able to fire."""
+"""Collect the tools and values in the scenes' recordings, to tell whether a prohibition could ever match."""
 
 import threading
 from collections.abc import Iterable, Mapping
@@ -16,10 +16,10 @@ from replays.engine.scenes.scene import Scene, open_scene, read_scene
 
 
 class SuiteVocabulary:
-    """Of every scene in the folder. It is slow to read, so that happens only if one scene's does not do."""
+    """The vocabulary of all scenes in a folder. It is slow to read, so it is read only when needed."""
 
     def __init__(self, root: Path, definitions: Mapping[str, Definition], values: Iterable[Any] = ()) -> None:
-        """`values` are known to occur elsewhere in the project."""
+        """`values` are further values that are known to occur elsewhere in the project."""
         self._root, self._definitions, self._values = root, definitions, list(values)
         self._whole: Vocabulary | None = None
         self._lock = threading.Lock()
@@ -35,7 +35,7 @@ class SuiteVocabulary:
         for tool in self._definitions.values():
             vocabulary.add_definition(tool.name, tool.parameters, tool.description)
         for folder, scene, production in scenes:
-            # Never its checks, which would vouch for their own misspellings.
+            # The scene's checks are not read, because they would confirm their own misspellings.
             vocabulary.add_data([scene.user_id, scene.task, scene.customer and scene.customer.model_dump()])
             for run in production.runs:
                 vocabulary.add_run(run)
@@ -51,13 +51,15 @@ class SuiteVocabulary:
 
     def _scenes(self) -> Iterable[tuple[Path, Scene, Production]]:
         for folder in scene_folders(self._root):
-            # A damaged scene stops only a run that includes it.
+            # A damaged scene stops only a replay that includes it.
             with suppress(Refusal):
                 read_observations(folder)
                 yield folder, read_scene(open_scene(folder)), read_production(folder)
 
 
 class SceneVocabulary:
+    """One scene's vocabulary, which falls back on the whole folder's when it leaves a doubt."""
+
     def __init__(self, suite: SuiteVocabulary, folder: Path, scene: Scene, production: Production) -> None:
         self._suite, self._scene = suite, (folder, scene, production)
         # Whether production's tools are all known, and not only those that it called.
@@ -68,7 +70,7 @@ class SceneVocabulary:
         return self._suite.read([self._scene])
 
     def has_tool(self, name: str) -> bool:
-        """In any scene, since every scene's tools are defined in one file."""
+        """Whether any scene has the tool. All scenes' tools are defined in one file."""
         return self._own.has_tool(name)
 
     def unseen(self, pattern: CallPattern, candidate: Vocabulary | None = None) -> Unseen | None:

@@ -119,7 +119,7 @@ def test_the_comparison_shows_each_write_and_what_could_be_chance(team):
     page = team.browser().get(comparison(after))
     assert page.context["baseline"] == before
     said = words(page)
-    assert "3 tests compared: 2 moved, 1 did not; 1 left out" in said
+    assert "3 scenes compared: 2 moved, 1 did not; 1 left out" in said
     assert re.search(r"big More than chance .*?user: richard Moved: p = 0.00016 8/8 0/8", said)
     assert re.search(r"small Could be chance .*?user: richard Moved: p = 1.00, could be chance 1/2 0/2", said)
     assert re.search(r"same Nothing moved .*?open_ticket title: <b>Locked</b> 1/1 1/1", said)
@@ -131,7 +131,7 @@ def test_the_comparison_shows_each_write_and_what_could_be_chance(team):
 def test_repeats_of_a_recording_get_no_p_value(team):
     before, after = (stored_replay(team, {"a": [w] * 8}, repeats_a_recording=True) for w in ([RESET], []))
     said = words(team.browser().get(comparison(after, before)))
-    assert "No p-value: both runs repeat a recording" in said
+    assert "No p-value: both replays repeat a recording" in said
     assert "p =" not in said
 
 

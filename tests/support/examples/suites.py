@@ -1,4 +1,4 @@
-"""Small scenes and a small local run, as a client sends them."""
+"""Small scenes and a small local replay, as a client sends them."""
 
 from replays.engine.files import json_document, json_lines
 from replays.engine.yaml_files import dump_yaml

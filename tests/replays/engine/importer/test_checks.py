@@ -92,7 +92,7 @@ def test_force_rewrites_the_scene_and_keeps_what_the_user_added(here):
 def test_an_expectation_replaces_the_default_and_outlives_its_import(here):
     here.imports([RESET])
     add_mine(here)
-    assert "lack a check from --expect" in here.imports([RESET], "--expect", "Refuses")["warnings"][0]
+    assert "a check from --expect is missing" in here.imports([RESET], "--expect", "Refuses")["warnings"][0]
     for options in (["--expect", "Refuses"], ["--expect", "Refuses"], []):
         here.imports([RESET], "--force", *options)
         assert names(here.scene) == ["no_reset", "polite", "expect_refuses"]

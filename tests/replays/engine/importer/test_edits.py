@@ -45,7 +45,7 @@ def test_an_edited_customer_or_task_stays(here, first, old, new, released):
     edit(here.folder / "scene.yaml", old, new)
     wanted = here.scene
     for _ in range(2):
-        assert "keep their customer" in " ".join(here.imports([ONE, TWO, THREE], "--force")["warnings"])
+        assert "Kept the customer or task" in " ".join(here.imports([ONE, TWO, THREE], "--force")["warnings"])
         assert here.scene == wanted
 
 

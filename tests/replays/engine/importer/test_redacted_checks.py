@@ -80,4 +80,4 @@ def test_the_mark_is_plain_text_in_a_scene_that_was_not_redacted(here):
 def test_a_check_that_redaction_makes_invalid_is_named(here):
     record = chat(f"password: {SECRET} or password: Summer2025!y", "Done")
     rule = {"steps": [LOGIN], "forbid": [LOGIN | {"arguments": {"password": "Summer2025!y"}}]}
-    assert "this scene cannot run" in redacted(here, record, {"both": {"trajectory": rule}})
+    assert "this scene cannot be replayed" in redacted(here, record, {"both": {"trajectory": rule}})

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.scenes.folders import FILES
-from replays.engine.scenes.production import ToolsFile, examples_for, read_observations, read_production
+from replays.engine.scenes.folders import FILES, scene_folders
+from replays.engine.scenes.production import ToolsFile, read_observations, read_production
 from tests.portal.traces.expectations import DATA, HELPDESK_FILES, ROOT, plain_bytes
 from tests.replays.engine.importer.workspace import everything, scene_in, stored
 
@@ -55,7 +55,7 @@ def test_the_help_desk_gives_its_truth_in_any_line_order(here, path, truth_path)
         # Only the Responses shape records which tools were on offer.
         offered = last["tools"] and {toolbox.definitions[each].name for each in last["tools"]}
         assert offered == (effects.keys() if "responses" in path.name else None)
-    assert len(list(examples_for(Path(), folder))) == 68 - len(expected["tool_calls"])
+    assert sum(len(read_observations(each)) for each in scene_folders(Path())) == 68
     assert all(tool.description and tool.parameters for tool in toolbox.current().values())
     first = everything()
     assert [path.name for path, data in first.items() if b"Find IT help articles" in data] == ["tools.json"]

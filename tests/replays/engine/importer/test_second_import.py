@@ -42,7 +42,7 @@ def test_a_trace_with_fewer_spans_replaces_nothing_and_one_with_more_is_noticed(
     part = [*spans.turn(1), spans.tool(3, "get_stock", {}, "3", parent=1)]
     whole = otlp(*part, spans.tool(4, "reserve", {}, "ok", parent=1))
     imported(here, here.file(otlp(*part)))
-    assert "have more turns" in " ".join(imported(here, here.file(whole))[0]["warnings"])
+    assert "has more turns" in " ".join(imported(here, here.file(whole))[0]["warnings"])
     imported(here, here.file(whole), "--force")
     report, folder = imported(here, here.file(otlp(*part)), "--force")
     assert report["scenes"][0]["status"] == "kept"

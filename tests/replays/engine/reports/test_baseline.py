@@ -127,7 +127,7 @@ def test_tests_with_no_graded_check_are_not_counted_as_unmoved():
     before = run(*(scene(trial(None), name=name) for name in "ab"), passing(1, 1, "c"))
     after = run(passing(1, 1, "a"), scene(trial(True, write()), name="b"), passing(1, 1, "c"))
     totals = comparison_totals(compare(before, after))
-    assert totals.startswith("2 tests compared: 1 moved, 1 did not; 1 had no check graded on both sides")
+    assert totals.startswith("2 scenes compared: 1 moved, 1 did not; 1 had no check graded on both sides")
 
 
 def test_a_baseline_follows_a_renamed_folder(tmp_path):

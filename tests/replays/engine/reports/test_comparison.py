@@ -134,11 +134,11 @@ def test_a_missing_side_is_never_a_zero():
     after = run(scene(wrote, name="new"), scene(invalid(), name="a"), scene(wrote, name="b"))
     assert lines(before, after)[1:] == [
         "Not compared, not in the baseline: new",
-        "Not compared, no valid trial in this run: a",
+        "Not compared, no valid trial in this replay: a",
         "Not compared, no valid trial in the baseline: b",
         "Not compared, only in the baseline: old",
         "",
-        "No test could be compared; 4 left out",
+        "No scene could be compared; 4 left out",
     ]
 
 
@@ -156,7 +156,7 @@ def test_the_suite_leaves_out_trials_that_only_some_tests_had():
     assert (suite.before.count, suite.before.trials, suite.first_trials_only) == (5, 6, True)
 
 
-@pytest.mark.parametrize(("repeats", "why"), [(True, "both runs repeat"), (False, "the baseline repeats")])
+@pytest.mark.parametrize(("repeats", "why"), [(True, "both replays repeat"), (False, "the baseline repeats")])
 def test_repeats_of_a_recording_get_no_p_value(repeats, why):
     before = run(*(scene(*[trial(False, repeats_a_recording=True)] * 20, name=name) for name in "ab"))
     after = run(*(scene(*[trial(True, repeats_a_recording=repeats)] * 20, name=name) for name in "ab"))
@@ -169,7 +169,7 @@ def test_repeats_of_a_recording_get_no_p_value(repeats, why):
 def test_different_modes_are_warned_of():
     shown = lines(run(passing(1, 1), model_answers="recorded"), run(passing(1, 1)))
     assert shown[1].startswith(
-        "Warning: The baseline ran with --model-answers recorded and this run with live"
+        "Warning: The baseline ran with --model-answers recorded and this replay with live"
     )
 
 

@@ -59,7 +59,7 @@ def test_a_run_stopped_between_looks_claims_nothing():
     baseline = run(passing(20, 20))
     comparison = compare(baseline, run(passing(0, 5)), TrialSchedule(baseline, 3, 20, 16))
     assert not comparison.beyond_chance
-    assert "1 test still undecided" in comparison_text(comparison)
+    assert "1 scene still undecided" in comparison_text(comparison)
 
 
 @pytest.mark.slow

@@ -165,7 +165,7 @@ def places(here, team, monkeypatch):
         some = {"kind": "minimum", "coverage": 0.1}
         said = {
             "exit code": done.code == 0,
-            "terminal": "7 tests: 7 passed" in done.out,
+            "terminal": "7 scenes: 7 passed" in done.out,
             "HTML report": "</strong>7 passed<" in (folder / "report.html").read_text(),
             "JUnit": junit.get("failures") == junit.get("errors") == "0",
             "local comparison": done.out.count("passed: 0/1 → 1/1") == 6,
