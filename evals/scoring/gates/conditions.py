@@ -40,9 +40,8 @@ from evals.scoring.tool_calls.checks import CallPattern, ObservedCall
 from evals.scoring.verdict import PassRate, verdict_of
 from portal.stats.agreement import Confusion
 from portal.stats.correction import FEWEST_LABELS, corrected_rate
-from portal.stats.intervals import Interval, clustered_mean, wilson
+from portal.stats.intervals import Interval, clustered_mean, newcombe_difference, wilson
 from portal.stats.pairing import case_difference, extreme_difference, pair_cases
-from portal.stats.rates import newcombe_difference
 from portal.stats.significance import FEWEST_CASES, bootstrap_interval
 
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from portal.stats.intervals import wilson
-from portal.stats.rates import newcombe_difference, pass_hat_k
+from portal.stats.intervals import newcombe_difference, pass_hat_k, wilson
 from tests.portal.stats.test_clustered_mean import TAU_BENCH
 
 
