@@ -24,7 +24,7 @@ from replays.engine.model_proxy.failures import (
 from replays.engine.model_proxy.openai_api import (
     TOKEN_LIMITS,
     Document,
-    ModelAnswer,
+    ModelOutput,
     ModelRequest,
     ResponseHistory,
     log_model_call,
@@ -48,7 +48,7 @@ class TrialOver(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class _PreparedRequest:
+class _UpstreamRequest:
     model: str
     body: bytes
     # These two are upper bounds.
@@ -84,10 +84,10 @@ class LiveForwarder:
             return forward(send, request, call.outcome, ended, hide_usage=False)
         if request.path != "embeddings":
             self._spending.require_bound(f"a request to {json.dumps(f'/v1/{request.path[:100]}')}")
-        prepared = _PreparedRequest(str(body.get("model") or ""), request.body, len(request.body), 0)
+        prepared = _UpstreamRequest(str(body.get("model") or ""), request.body, len(request.body), 0)
         return self._call(request, prepared, None, retry_key)
 
-    def _prepared(self, request: AgentRequest, model_request: ModelRequest) -> _PreparedRequest:
+    def _prepared(self, request: AgentRequest, model_request: ModelRequest) -> _UpstreamRequest:
         body = self._history.for_provider(model_request)
         caps = [cap for key in TOKEN_LIMITS[model_request.api] if (cap := _positive_int(body.get(key)))]
         if not caps and (cap := self._spending.output_cap(model_request.model)):
@@ -114,11 +114,11 @@ class LiveForwarder:
         ):
             older = json.dumps(body | {"max_tokens": caps[0]}).encode()
         # No token is shorter than a byte, so the body's length bounds its tokens.
-        return _PreparedRequest(
+        return _UpstreamRequest(
             model_request.model, sent, len(sent) + (stored or 0), output_tokens, adds_usage, older
         )
 
-    def _send(self, request: AgentRequest, prepared: _PreparedRequest) -> httpx.Response:
+    def _send(self, request: AgentRequest, prepared: _UpstreamRequest) -> httpx.Response:
         """If the server rejects the `max_tokens` that we added, sends the request again without it."""
         upstream, refusing = self._upstream, self._upstream.refusing_max_tokens
         if (
@@ -135,7 +135,7 @@ class LiveForwarder:
     def _call(
         self,
         request: AgentRequest,
-        prepared: _PreparedRequest,
+        prepared: _UpstreamRequest,
         model_request: ModelRequest | None,
         retry_key: RetryKey,
     ) -> ServiceResponse:
@@ -168,7 +168,7 @@ class LiveForwarder:
         return forward(send, request, outcome, ended, hide_usage=prepared.adds_usage)
 
     def _stop_if_unbounded(
-        self, prepared: _PreparedRequest, reservation: CostReservation, usage: ModelUsage
+        self, prepared: _UpstreamRequest, reservation: CostReservation, usage: ModelUsage
     ) -> None:
         cap, written = prepared.output_tokens, usage.output_tokens or 0
         if self._spending.max_cost is None or not reservation.price or not 0 < cap < written:
@@ -312,7 +312,7 @@ class LiveCallTracker:
                 self._log,
                 "live",
                 call.model_request,
-                ModelAnswer(None) if unread else outcome.response.answer,
+                ModelOutput(None) if unread else outcome.response.answer,
                 call.began,
                 api=call.model_request.api if call.model_request else request.path,
                 model=call.model,

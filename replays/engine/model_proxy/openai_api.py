@@ -59,7 +59,7 @@ class ModelRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class ModelAnswer:
+class ModelOutput:
     content: str | None
     requests: Sequence[ToolRequest] = ()
 
@@ -124,11 +124,11 @@ class ModelResponse:
         self._calls: dict[str, dict[str, str]] = {}
 
     @property
-    def answer(self) -> ModelAnswer:
+    def answer(self) -> ModelOutput:
         chat = {"role": "assistant", "content": "".join(self._text), "tool_calls": [*self._calls.values()]}
         said = read_messages(objects(self.finished.get("output")) if self.finished else [chat])
         content = "\n".join(message.content for message in said if message.content)
-        return ModelAnswer(content or None, [request for message in said for request in message.requests])
+        return ModelOutput(content or None, [request for message in said for request in message.requests])
 
     @property
     def is_empty(self) -> bool:
@@ -318,7 +318,7 @@ def log_model_call(
     log: TrialLog,
     source: Literal["recorded", "live"],
     model_request: ModelRequest | None,
-    answer: ModelAnswer,
+    answer: ModelOutput,
     began: float | None,
     **known: Any,
 ) -> None:

@@ -13,7 +13,7 @@ from replays.engine.model_proxy.divergence import RequestDifference, extra_call_
 from replays.engine.model_proxy.openai_api import (
     RECORDED_ID_MARK,
     Document,
-    ModelAnswer,
+    ModelOutput,
     ModelRequest,
     offered_names,
     system_prompt_in,
@@ -51,7 +51,7 @@ class Playback:
         self._call_ids: set[str] = set()
         self._diverged = self._gone_live = False
 
-    def answer(self, model_request: ModelRequest, unwrapped_writes: Collection[str]) -> ModelAnswer | None:
+    def answer(self, model_request: ModelRequest, unwrapped_writes: Collection[str]) -> ModelOutput | None:
         """Returns None when the real model should answer. Raises Fault or RecordingEnded."""
         if self._gone_live:
             return None
@@ -62,7 +62,7 @@ class Playback:
         while call and call.answer and (removed := _removed(call, model_request, unwrapped_writes)):
             differs = differs or _no_longer_offered(removed)
             if kept := [request for request in call.answer.requests if request.name not in removed]:
-                call = replace(call, answer=ModelAnswer(call.answer.content, kept))
+                call = replace(call, answer=ModelOutput(call.answer.content, kept))
             else:
                 call, _ = self._match(model_request)
         if differs and not self._diverged:
@@ -104,7 +104,7 @@ class Playback:
         self._positions[number] += 1
         return call, differs
 
-    def _with_distinct_ids(self, answer: ModelAnswer) -> ModelAnswer:
+    def _with_distinct_ids(self, answer: ModelOutput) -> ModelOutput:
         """Some recordings have no tool call ids or use one twice, which frameworks mistake for a repeat."""
         requests = []
         for request in answer.requests:
@@ -112,7 +112,7 @@ class Playback:
             call_id = usable or f"call{RECORDED_ID_MARK}{len(self._call_ids)}"
             self._call_ids.add(call_id)
             requests.append(replace(request, call_id=call_id))
-        return ModelAnswer(answer.content, requests)
+        return ModelOutput(answer.content, requests)
 
 
 def _removed(call: RecordedCall, model_request: ModelRequest, unwrapped_writes: Collection[str]) -> list[str]:
@@ -142,7 +142,7 @@ def _matches_nested_call(nested: RecordedCall, model_request: ModelRequest) -> b
 
 
 def chat_completion_response(
-    model_request: ModelRequest, answer: ModelAnswer, number: int
+    model_request: ModelRequest, answer: ModelOutput, number: int
 ) -> ServiceResponse:
     head = {
         "id": f"chatcmpl{RECORDED_ID_MARK}{number}",
@@ -173,7 +173,7 @@ def chat_completion_response(
     return ServiceResponse("".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode(), 200, _EVENTS)
 
 
-def responses_api_document(model_request: ModelRequest, answer: ModelAnswer, number: int) -> Document:
+def responses_api_document(model_request: ModelRequest, answer: ModelOutput, number: int) -> Document:
     output: list[Document] = []
     if answer.content is not None:
         text = {"type": "output_text", "text": answer.content, "annotations": [], "logprobs": []}

@@ -12,7 +12,7 @@ from replays.engine.model_proxy.live import LiveForwarder, TrialOver
 from replays.engine.model_proxy.openai_api import (
     APIS,
     Document,
-    ModelAnswer,
+    ModelOutput,
     ModelRequest,
     ResponseHistory,
     log_model_call,
@@ -65,7 +65,7 @@ class ModelProxy:
             # of this one.
             failure = {"error": f"The request was malformed. {bad}", "cost_usd": 0.0, "question": 0}
             source: Literal["recorded", "live"] = "recorded" if self._mode == "recorded" else "live"
-            log_model_call(self._log, source, None, ModelAnswer(None), None, **failure)
+            log_model_call(self._log, source, None, ModelOutput(None), None, **failure)
             raise
         except TrialOver:
             return _refusal("trial_ended", "The trial has ended, so no more model calls are answered.")

@@ -9,14 +9,14 @@ from pydantic import TypeAdapter
 
 from portal.traces.run import Message, Run, ToolCall, ToolRequest
 from replays.engine.importer.person import read_person
-from replays.engine.model_proxy.openai_api import ModelAnswer
+from replays.engine.model_proxy.openai_api import ModelOutput
 from replays.engine.scenes.production import Definition, Production, Record
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedCall:
     # None when production did not record enough of the answer to serve it again.
-    answer: ModelAnswer | None
+    answer: ModelOutput | None
     messages: list[Message] = field(default_factory=list)
     # None when production did not record which tools it offered.
     tools: Sequence[Definition] | None = None
@@ -50,7 +50,7 @@ class Recording:
         for run in self._production.runs:
             numbers.enter(run)
             for number, reply in numbers.replies_known_only_as_history():
-                turns[number].calls = [RecordedCall(ModelAnswer(reply))]
+                turns[number].calls = [RecordedCall(ModelOutput(reply))]
             for record, call in self._calls(run):
                 if record["top_level"]:
                     turns[numbers.of_request(call.messages)].calls.append(call)
@@ -162,7 +162,7 @@ def _messages() -> TypeAdapter[list[Message]]:
 
 
 def _call(
-    run: Run, answer: ModelAnswer | None, messages: list[Message], tools: list[Definition] | None
+    run: Run, answer: ModelOutput | None, messages: list[Message], tools: list[Definition] | None
 ) -> RecordedCall:
     errors = [call for call in run.tool_calls if call.error is not None]
     return RecordedCall(answer, messages, tools, errors, frozenset(gap.code for gap in run.missing))
@@ -179,14 +179,14 @@ def _answer_seen_later(record: Record, following: Record | None, run: Run) -> li
     return added[: next((at for at, said in enumerate(added) if said.role != "assistant"), None)]
 
 
-def _answer(said: list[Message], unclaimed: list[ToolCall]) -> ModelAnswer | None:
+def _answer(said: list[Message], unclaimed: list[ToolCall]) -> ModelOutput | None:
     content = "\n".join(message.content for message in said if message.content)
     requests = [_completed(request, unclaimed) for message in said for request in message.requests]
     if any(request.arguments is None for request in requests):
         return None
     if content or requests:
-        return ModelAnswer(content or None, requests)
-    return ModelAnswer("") if any(message.content == "" for message in said) else None
+        return ModelOutput(content or None, requests)
+    return ModelOutput("") if any(message.content == "" for message in said) else None
 
 
 def _completed(request: ToolRequest, unclaimed: list[ToolCall]) -> ToolRequest:
