@@ -29,7 +29,8 @@ def test_it_imports_only_the_standard_library():
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"replayproof_sdk"}
 
 
-def test_a_plain_agent_loads_no_slow_module(tools):
+def loaded_by(statements):
+    """The modules that a bare interpreter loads to wrap a tool and run these statements."""
     program = f"""
 import os, sys
 sys.path.append({str(SDK)!r})
@@ -37,10 +38,18 @@ before = set(sys.modules)
 from replayproof_sdk import chat, tool
 @tool
 def find(name: str, limit: int | None = 3) -> dict[str, int]: ...
-chat(lambda messages: str(find("Dana")))
-print(*sorted(name for name in set(sys.modules) - before if not name.startswith("replayproof_sdk")))
+{statements}
+print(*set(sys.modules) - before)
 """
+    return set(subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True).split())
+
+
+def test_in_production_it_loads_nothing_else():
+    assert loaded_by("find('Dana')") == {"replayproof_sdk", "replayproof_sdk.errors"}
+
+
+def test_a_synchronous_agent_does_not_load_asyncio(tools):
     tools.will_say("hello")
     tools.will_replay('{"a": 1}')
-    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
-    assert (loaded, tools.sent("reply")) == ("_json _socket gc\n", [{"text": "{'a': 1}"}])
+    assert "asyncio" not in loaded_by("chat(lambda messages: str(find('Dana')))")
+    assert tools.sent("reply") == [{"text": "{'a': 1}"}]

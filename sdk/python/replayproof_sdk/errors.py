@@ -1,5 +1,8 @@
+"""The exceptions that an agent can get from the SDK."""
+
+
 class ToolError(RuntimeError):
-    """The test's answer to a call is an error: production's own, or a write that may not be simulated."""
+    """A call was answered with an error: production's own, or a write that may not be simulated."""
 
     def __init__(self, message: str, source: str = "") -> None:
         super().__init__(message)
@@ -7,7 +10,7 @@ class ToolError(RuntimeError):
 
 
 class ServiceError(RuntimeError):
-    """The test's tool service was unreachable, refused the request or gave no usable answer."""
+    """The trial's tool service was unreachable, refused the request or gave no usable answer."""
 
     def __init__(self, message: str, code: str = "bad_answer") -> None:
         super().__init__(message)
@@ -15,4 +18,4 @@ class ServiceError(RuntimeError):
 
 
 class NotInTest(RuntimeError):
-    """`chat` or `entry` was called by a process that no test started."""
+    """`chat` or `entry` was called by a process that no replay started."""

@@ -1,98 +1,64 @@
-"""Requests to the trial's tool service, over kept connections.
+"""Sends requests to the trial's tool service, which is on loopback.
 
-The service is on loopback and always sends Content-Length, so a socket is client enough. No proxy is
-consulted, and nothing is sent twice: a repeated write would be counted twice.
+No proxy is used, and no request is ever sent twice, because a repeated write would be counted twice.
 """
 
-import _socket
+import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import urlsplit
 
 from replayproof_sdk.errors import ServiceError
-from replayproof_sdk.jsontext import dumps, loads
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import socket
-    from typing import Any
 
 URL_VARIABLE = "REPLAYPROOF_TOOLS_URL"
 TIMEOUT_VARIABLE = "REPLAYPROOF_TOOLS_TIMEOUT_SECONDS"
-# A simulated answer waits for a model.
+# This is long because a simulated answer waits for a model.
 CALL_SECONDS = 600.0
 ANNOUNCE_SECONDS = 5.0
-MAX_HEAD_BYTES = 2**16
 
 
-class Service:
+class ToolServiceClient:
     def __init__(self, url: str) -> None:
         self.url = url
+        # The wrapped tools that the service has been told of, and those of them that it treats as writes.
         self.announced: set[str] = set()
-        # Those of them that the trial takes for writes.
         self.writes: set[str] = set()
-        # A connection is in no list while in use. `pop` and `append` are atomic, so there is no lock.
-        self._idle: list[_socket.socket] = []
-        self._idle_async: list[socket.socket] = []
+        # A connection is not in this list while in use. `pop` and `append` are atomic, so there is no lock.
+        self._idle: list[HTTPConnection] = []
         self.timeout = _timeout()
 
-    def post(self, route: str, document: object, timeout: float | None) -> "dict[str, Any]":
-        address, request = self._request(route, document)
-        connection, answer = _take(self._idle), _Answer()
-        try:
-            if fresh := connection is None:
-                connection = _socket.socket(_family(address))
-            assert connection is not None
-            if connection.gettimeout() != timeout:
-                connection.settimeout(timeout)
-            if fresh:
-                connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-                connection.connect(address)
-            connection.sendall(request)
-            while not answer.feed(connection.recv(2**16)):
-                pass
-            if answer.keep_alive:
-                self._idle.append(connection)
-                connection = None
-        except OSError as error:
-            raise _unreachable(error) from error
-        finally:
-            if connection is not None:
-                connection.close()
-        return answer.document()
+    def post(self, route: str, document: object, timeout: float | None) -> dict[str, Any]:
+        with self._request(route, document, timeout) as connection:
+            return _read_answer(connection)
 
-    async def post_async(self, route: str, document: object, timeout: float | None) -> "dict[str, Any]":
+    async def post_async(self, route: str, document: object, timeout: float | None) -> dict[str, Any]:
+        """Like `post`, but lets other tasks run until the answer begins to arrive."""
         if (loop := running_loop()) is None:
             if trio := sys.modules.get("trio"):
                 found: dict[str, Any] = await trio.to_thread.run_sync(self.post, route, document, timeout)
                 return found
             return self.post(route, document, timeout)
         import asyncio
-        import socket
 
-        address, request = self._request(route, document)
-        connection, answer = _take(self._idle_async), _Answer()
-        try:
-            async with asyncio.timeout(timeout):
-                if connection is None:
-                    connection = socket.socket(_family(address))
-                    connection.setblocking(False)
-                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    await loop.sock_connect(connection, (address[0].decode(), address[1]))
-                await loop.sock_sendall(connection, request)
-                while not answer.feed(await loop.sock_recv(connection, 2**16)):
-                    pass
-            if answer.keep_alive:
-                self._idle_async.append(connection)
-                connection = None
-        except OSError as error:
-            raise _unreachable(error) from error
-        finally:
-            if connection is not None:
-                connection.close()
-        return answer.document()
+        with self._request(route, document, timeout) as connection:
+            readable, descriptor = asyncio.Event(), connection.sock.fileno()
+            loop.add_reader(descriptor, readable.set)
+            try:
+                async with asyncio.timeout(timeout):
+                    await readable.wait()
+            finally:
+                loop.remove_reader(descriptor)
+            return _read_answer(connection)
 
     def announce(self) -> None:
-        """Never fails: a tool that the service has not heard of gives no pass, which is the safe side."""
+        """Tells the service which tools are wrapped.
+
+        A failure is ignored. That is safe, because a trial cannot pass with a tool that it was not told of.
+        """
         names = _wrapped - self.announced
         try:
             if names:
@@ -103,95 +69,94 @@ class Service:
         self.announced |= names
 
     def disconnect(self) -> None:
-        while connection := _take(self._idle) or _take(self._idle_async):
-            connection.close()
+        while self._idle:
+            self._idle.pop().close()
 
     __del__ = disconnect
 
-    def _request(self, route: str, document: object) -> tuple[tuple[bytes, int], bytes]:
-        authority, _, path = self.url.removeprefix("http://").partition("/")
-        host, _, port = authority.rpartition(":")
-        if not (self.url.startswith("http://") and host and port.isdecimal() and int(port) < 2**16):
-            raise ServiceError(
-                f"{URL_VARIABLE} is not a tool service's address. `replayproof run` sets it; "
-                "unset it everywhere else.",
-                "bad_address",
-            )
+    @contextmanager
+    def _request(self, route: str, document: object, timeout: float | None) -> Iterator[HTTPConnection]:
+        """Sends a request, and yields the connection to read its answer from.
+
+        After any error or cancellation the connection is closed, so that no later call can get this answer.
+        """
+        host, port, path = self._address()
         # A lone surrogate becomes its own JSON escape.
-        body = dumps(document).encode(errors="backslashreplace")
-        head = (
-            f"POST {f'/{path}'.rstrip('/')}/{route} HTTP/1.1\r\nHost: {authority}\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
-        )
-        # The host is bytes, since text would import the IDNA codec.
-        return (host.strip("[]").encode(), int(port)), head.encode() + body
-
-
-class _Answer:
-    def __init__(self) -> None:
-        self.keep_alive = False
-        self._data = bytearray()
-        self._status = 0
-        self._length: int | None = None
-
-    def feed(self, data: bytes) -> bool:
-        """True once the answer is whole."""
-        if not data:
-            raise ConnectionError("it closed the connection")
-        self._data += data
-        if self._length is None:
-            if (end := self._data.find(b"\r\n\r\n")) < 0:
-                if len(self._data) > MAX_HEAD_BYTES:
-                    raise bad_answer("is not HTTP")
-                return False
-            head = self._data[: end + 2].lower()
-            length = head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0].strip()
-            if not (head.startswith(b"http/1.") and head[9:12].isdigit() and length[:20].isdigit()):
-                raise bad_answer("is not HTTP with a Content-Length")
-            self._status, self._length = int(head[9:12]), int(length[:20])
-            self.keep_alive = head.startswith(b"http/1.1") and b"\r\nconnection: close" not in head
-            del self._data[: end + 4]
-        if len(self._data) > self._length:
-            raise bad_answer("is longer than it says")
-        return len(self._data) == self._length
-
-    def document(self) -> "dict[str, Any]":
+        body = json.dumps(document, ensure_ascii=False).encode(errors="backslashreplace")
         try:
-            document = loads(self._data.decode())
-        except (ValueError, RecursionError):
-            document = None
-        if not isinstance(document, dict):
-            raise bad_answer(f"(HTTP {self._status}) is not a JSON object")
-        if self._status == 200:
-            return document
-        if isinstance(error := document.get("error"), dict) and "message" in error:
-            raise ServiceError(str(error["message"]), str(error.get("code", "refused")))
-        raise bad_answer(f"is HTTP {self._status}")
+            connection = self._idle.pop()
+        except IndexError:
+            connection = HTTPConnection(host, port)
+        try:
+            connection.timeout = timeout
+            if connection.sock:
+                connection.sock.settimeout(timeout)
+            connection.request("POST", f"{path}/{route}", body, {"Content-Type": "application/json"})
+            yield connection
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, OSError):
+                raise _unreachable(error) from error
+            if isinstance(error, HTTPException):
+                raise bad_answer("is cut short or is not HTTP") from error
+            raise
+        self._idle.append(connection)
+
+    def _address(self) -> tuple[str, int, str]:
+        try:
+            url = urlsplit(self.url)
+            if url.scheme == "http" and url.hostname and url.port is not None:
+                return url.hostname, url.port, url.path.rstrip("/")
+        except ValueError:
+            pass
+        raise ServiceError(
+            f"{URL_VARIABLE} is not a tool service's address. `replayproof run` sets it; "
+            "unset it everywhere else.",
+            "bad_address",
+        )
+
+
+def _read_answer(connection: HTTPConnection) -> dict[str, Any]:
+    response = connection.getresponse()
+    try:
+        document = json.loads(response.read())
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise bad_answer(f"(HTTP {response.status}) is not a JSON object")
+    if response.status == 200:
+        return document
+    if isinstance(error := document.get("error"), dict) and "message" in error:
+        raise ServiceError(str(error["message"]), str(error.get("code", "refused")))
+    raise bad_answer(f"is HTTP {response.status}")
 
 
 _wrapped: set[str] = set()
-_current: Service | None = None
+_current: ToolServiceClient | None = None
 
 
-def current() -> Service:
-    """Follows the variable, which a forked worker sets anew. Once it is removed, the last address stands."""
+def current() -> ToolServiceClient:
+    """The client for the address in the environment, which a forked worker may set anew.
+
+    If the variable is removed, the last address still applies.
+    """
     global _current
     url, service = os.environ.get(URL_VARIABLE), _current
     if service is None or (url and url != service.url):
-        service = _current = Service(url or "")
+        service = _current = ToolServiceClient(url or "")
         service.announce()
     return service
 
 
 def announce(name: str) -> set[str]:
-    """Returns the wrapped tools that write."""
+    """Tells the service that this tool is wrapped, and returns the wrapped tools that are writes."""
     service = current()
     _wrapped.add(name)
     service.announce()
     return service.writes
 
 
-def running_loop() -> "Any":
+def running_loop() -> Any:
     asyncio = sys.modules.get("asyncio")
     try:
         return asyncio and asyncio.get_running_loop()
@@ -221,17 +186,6 @@ def _timeout() -> float:
     if not 0 < seconds <= 86_400:
         raise ServiceError(f"Set {TIMEOUT_VARIABLE} to a number above 0, up to 86400.", "bad_timeout")
     return seconds
-
-
-def _family(address: tuple[bytes, int]) -> int:
-    return _socket.AF_INET6 if b":" in address[0] else _socket.AF_INET
-
-
-def _take(idle: "list[Any]") -> "Any":
-    try:
-        return idle.pop()
-    except IndexError:
-        return None
 
 
 def _after_fork() -> None:

@@ -1,32 +1,30 @@
-"""Fetches each message from the trial and hands back the agent's answer."""
+"""Fetches each message from the trial, and sends back the agent's answer."""
+
+from typing import Any
 
 from replayproof_sdk import service
-from replayproof_sdk.jsontext import dumps
+from replayproof_sdk.values import dumps, to_json_or_text
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-# Less than the five seconds that a trial waits for the agent to exit.
-LINGER_SECONDS = 4.0
+# This is less than the five seconds that a trial waits for the agent to exit.
+BACKGROUND_TASK_SECONDS = 4.0
 
 
-class Turns:
-    def __init__(self, via: str, function: "Any") -> None:
+class TurnLoop:
+    def __init__(self, via: str, function: Any) -> None:
         self._via, self._function = via, function
         self._tools = service.current()
 
-    def take(self) -> None:
+    def run(self) -> None:
         tools = self._tools
         while messages := _messages(tools.post("next", {"via": self._via}, None)):
-            answer = self._ask(messages)
+            answer = self._call_agent(messages)
             if hasattr(answer, "__await__"):
-                self._go_async(answer)
+                self._start_event_loop(answer)
                 return
             if not tools.post("reply", self._reply(answer), None).get("more"):
                 return
 
-    def _go_async(self, answer: "Any") -> None:
+    def _start_event_loop(self, answer: Any) -> None:
         import asyncio
 
         if service.running_loop():
@@ -36,20 +34,20 @@ class Turns:
                 f"{self._via}() runs its own event loop. Call it outside asyncio.run(), or from "
                 f"async code write `await asyncio.to_thread({self._via}, function)`."
             )
-        asyncio.run(self._take_and_linger(answer))
+        asyncio.run(self._run_and_wait_for_tasks(answer))
 
-    async def _take_and_linger(self, answer: "Any") -> None:
-        """In production the loop would live on, so what a background task does must still be seen."""
+    async def _run_and_wait_for_tasks(self, answer: Any) -> None:
+        """Waits for background tasks too, since in production they would go on and could make calls."""
         import asyncio
 
-        await self._take_async(answer)
+        await self._run_async(answer)
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + LINGER_SECONDS
+        deadline = loop.time() + BACKGROUND_TASK_SECONDS
         while (others := asyncio.all_tasks() - {asyncio.current_task()}) and loop.time() < deadline:
             await asyncio.wait(others, timeout=deadline - loop.time())
 
-    async def _take_async(self, answer: "Any") -> None:
-        """One loop for all turns, so that an async client and background tasks outlive a turn."""
+    async def _run_async(self, answer: Any) -> None:
+        """Runs all turns in one event loop, so that async clients and background tasks outlive a turn."""
         tools = self._tools
         while True:
             if hasattr(answer, "__await__"):
@@ -58,13 +56,13 @@ class Turns:
                 return
             if not (messages := _messages(await tools.post_async("next", {"via": self._via}, None))):
                 return
-            answer = self._ask(messages)
+            answer = self._call_agent(messages)
 
-    def _ask(self, messages: "list[dict[str, Any]]") -> "Any":
+    def _call_agent(self, messages: list[dict[str, Any]]) -> Any:
         return self._function(messages if self._via == "chat" else messages[-1]["content"])
 
     def _reply(self, answer: object) -> dict[str, str | None]:
-        # In case an earlier announcement was lost.
+        # Announce the wrapped tools again, in case an earlier announcement was lost.
         self._tools.announce()
         if answer is None or isinstance(answer, str):
             return {"text": answer}
@@ -72,13 +70,11 @@ class Turns:
             raise TypeError(
                 f"chat()'s function returned {type(answer).__name__}. Return the text to post, or None."
             )
-        from replayproof_sdk.plain import plain_or_text
-
-        value = plain_or_text(answer)
+        value = to_json_or_text(answer)
         return {"text": value if isinstance(value, str) else dumps(value)}
 
 
-def _messages(answer: "dict[str, Any]") -> "list[dict[str, Any]]":
+def _messages(answer: dict[str, Any]) -> list[dict[str, Any]]:
     if answer.get("done") is True:
         return []
     messages = answer.get("messages")

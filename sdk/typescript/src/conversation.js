@@ -1,5 +1,5 @@
 "use strict";
-// The agent's entry points in a test.
+// The agent's entry points in a replay.
 
 const { NotInTest } = require("./errors.js");
 const { Service, announcements, badAnswer, inTest } = require("./service.js");
@@ -27,8 +27,8 @@ async function takeTurns(via, given, answerTo) {
     throw new TypeError(`${via}() takes the function itself, and got ${typeof given}.`);
   if (!inTest()) {
     throw new NotInTest(
-      `${via}() works only in a test. Name this program as agent.command in replayproof.yaml and start it with ` +
-        `\`replayproof run\`. In a file that also serves production, write \`if (inTest()) await ${via}(...)\`.`,
+      `${via}() works only in a replay. Name this program as agent.command in replayproof.yaml and start it ` +
+        `with \`replayproof run\`. In a file that also serves production, write \`if (inTest()) await ${via}(...)\`.`,
     );
   }
   const service = new Service();

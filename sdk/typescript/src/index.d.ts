@@ -21,14 +21,14 @@ export interface ToolOptions {
 type AnyFunction = (...args: any[]) => unknown;
 export type Tool = AnyFunction | { execute?: AnyFunction | undefined };
 
-/** In a test every call crosses the network, so a synchronous function's result must be awaited too. */
+/** In a replay every call crosses the network, so a synchronous function's result must be awaited too. */
 export type Wrapped<T> = T extends (...args: infer A) => infer R
   ? [R] extends [PromiseLike<unknown>]
     ? T
     : (...args: A) => R | Promise<Awaited<R>>
   : T;
 
-/** In a test, sends the tools' calls to the tool service. Anywhere else, returns `tools` itself. */
+/** In a replay, sends the tools' calls to the tool service. Anywhere else, returns `tools` itself. */
 export function wrapTools<T extends { [K in keyof T]: Tool }>(
   tools: T,
   options?: { [K in keyof T]?: ToolOptions },
@@ -45,15 +45,15 @@ export function entry(fn: (text: string) => unknown): Promise<void>;
 /** Whether `replayproof run` started this process. */
 export function inTest(): boolean;
 
-/** The test's answer to a call is an error: production's own, or a write that may not be simulated. */
+/** A call was answered with an error: production's own, or a write that may not be simulated. */
 export class ToolError extends Error {
   readonly source: string;
 }
 
-/** The test's tool service was unreachable, refused the request or gave no usable answer. */
+/** The trial's tool service was unreachable, refused the request or gave no usable answer. */
 export class ServiceError extends Error {
   readonly code: string;
 }
 
-/** `chat` or `entry` was called by a process that no test started. */
+/** `chat` or `entry` was called by a process that no replay started. */
 export class NotInTest extends Error {}

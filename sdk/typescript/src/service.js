@@ -92,14 +92,14 @@ function isRecord(value) {
   );
 }
 
-// Never rejects: a tool that the service has not heard of stops the trial, which is the safe side.
+// Never rejects: a tool that the service was not told of stops the trial, which is the safe side.
 let announced = Promise.resolve();
 
-/** `heard` gets those of the tools that write. */
-function announce(service, tools, heard) {
+/** `onWrites` gets those of the tools that write. */
+function announce(service, tools, onWrites) {
   announced = announced
     .then(() => service.post("wrapped", { tools }, Math.min(service.seconds, 5)))
-    .then(({ writes }) => heard(writes ?? []))
+    .then(({ writes }) => onWrites(writes ?? []))
     .catch(() => {});
 }
 
