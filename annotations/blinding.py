@@ -1,7 +1,11 @@
-"""What blind queues keep from a person, and the record of what they did not. Pages and the API both ask here.
+"""Hide scores and labels from the reviewers of blind queues, and record what each person was shown.
 
-A label is blind when its author had no sighting of the item. So a person can be left free to look until they
-begin to review, and again once they have submitted.
+Pages and the API both ask this module, and `evals` reaches it through the hook that `admin.py` sets.
+
+A person is kept from an item once they were chosen for its queue or have begun to review it, and until they
+submit. At other times they may look, but each look is stored as a `Sighting`. A label counts as blind only if
+its author had no sighting of the item. The `before_showing_` functions record sightings, so call one whenever
+scores or labels are about to be shown. The `items_hiding_` functions only say what is hidden.
 """
 
 from collections.abc import Collection
@@ -22,21 +26,23 @@ _WHOLE = Q(subject_kind=SubjectKind.CONVERSATION)
 
 
 class _BlindReader:
+    """What the project's open blind queues hide from one actor."""
+
     def __init__(self, actor: Actor) -> None:
-        # An agent would tell its person what it read.
+        # A connected agent would tell its person what it read, so it is treated as that person.
         self.actor = actor.connected_by or actor
         is_person = self.actor.kind is ActorKind.PERSON
         self.queues = list(Queue.of(actor.project).filter(blind=True, closed_at=None)) if is_person else []
 
-    def _places(self) -> QuerySet[Assignment]:
+    def _assignments(self) -> QuerySet[Assignment]:
         return Assignment.across_projects.filter(user=user_pk(self.actor))
 
     def _submitted(self) -> Exists:
         done = {"task": Task.REVIEW, "state": Assignment.State.SUBMITTED}
-        return Exists(self._places().filter(item=OuterRef("pk"), **done))
+        return Exists(self._assignments().filter(item=OuterRef("pk"), **done))
 
     def _blind_in(self, task: Task, reviewed: Collection[int] = ()) -> list[int]:
-        """The queues for which the person was chosen, or in which they have begun."""
+        """The queues in which the person was chosen for this task, or has begun it."""
         able = [queue for queue in self.queues if takes_part(self.actor, queue, task)]
         # A reviewer who may later settle a dispute must not see its scores in between.
         chosen = [
@@ -46,12 +52,16 @@ class _BlindReader:
         ]
         if not (others := [queue for queue in able if queue.pk not in chosen]):
             return chosen
-        begun = self._places().filter(task=task, item__queue=OuterRef("pk"))
+        begun = self._assignments().filter(task=task, item__queue=OuterRef("pk"))
         found = Queue.across_projects.filter(Exists(begun), pk__in=[queue.pk for queue in others])
         return chosen + list(found.values_list("pk", flat=True))
 
     def hiding(self, scores: bool) -> QuerySet[QueueItem] | None:
-        """An adjudicator sees labels, but no score until the item is settled, so that they are blind too."""
+        """The items whose scores, or else whose labels, are hidden. None if nothing is.
+
+        An adjudicator sees the labels, but no score until the item is settled, so that their decision is
+        blind too.
+        """
         reviewed = self._blind_in(Task.REVIEW)
         adjudicated = self._blind_in(Task.ADJUDICATE, reviewed) if scores else []
         if not reviewed and not adjudicated:
@@ -61,16 +71,17 @@ class _BlindReader:
         return QueueItem.across_projects.filter(awaiting | unsettled)
 
     def before_showing(self, runs: Runs, scores: bool) -> QuerySet[QueueItem] | None:
+        """Record a sighting of each visible item that these runs reveal, and return the hidden items."""
         if not self.queues:
             return None
         hidden, user = self.hiding(scores), user_pk(self.actor)
         known = Sighting.across_projects.filter(item=OuterRef("pk"), user=user, of_scores=scores)
-        # Even a sum tells on an item that they have just submitted, by how it moved.
+        # Even a total reveals the score of an item that was just submitted, by how much the total moved.
         shown = _items_revealed_by(runs, scores, user) | self._submitted()
         items = QueueItem.across_projects.filter(shown, ~Exists(known), queue__in=self.queues)
         if not scores:
             items = items.filter(_labelled_by_others(user))
-        # Looked up first, so that reading a page does not usually wait for the write lock.
+        # Look before writing, so that reading a page does not usually wait for the write lock.
         if newly := list(visible(items, hidden).values_list("pk", flat=True)):
             seen = {"project": self.actor.project, "user_id": user, "of_scores": scores}
             sightings = [Sighting(item_id=pk, **seen) for pk in newly]
@@ -85,7 +96,7 @@ def _in_its_conversation(rows: QuerySet[Any]) -> QuerySet[Any]:
 
 
 def _items_revealed_by(runs: Runs, scores: bool, user: int) -> Q:
-    """The items on these runs. Other turns count only if a verdict covers their whole conversation."""
+    """The items on these runs. Another turn's item counts only if a verdict covers the conversation."""
     verdicts = Result.across_projects.all() if scores else Judgment.across_projects.exclude(user=user)
     whole = _WHOLE | Q(Exists(_in_its_conversation(verdicts).filter(_WHOLE)))
     conversations = StoredRun.across_projects.filter(pk__in=runs).values("conversation_id")
@@ -103,6 +114,7 @@ def _labelled_by_others(user: int) -> Q:
 
 
 def is_recording(actor: Actor) -> bool:
+    """Whether reading scores can leave a sighting for this actor."""
     return bool(_BlindReader(actor).queues)
 
 
@@ -119,12 +131,12 @@ def before_showing_scores(actor: Actor, runs: Runs) -> QuerySet[QueueItem] | Non
 
 
 def before_showing_labels(actor: Actor, runs: Runs) -> QuerySet[QueueItem] | None:
-    """An item's outcome, such as "disputed", tells what others said."""
+    """Also call this before showing an item's status, since "disputed" tells what others said."""
     return _BlindReader(actor).before_showing(runs, scores=False)
 
 
 def unseen_by(actor: Actor, hidden: Hidden) -> Q:
-    """For judgments. A person always sees their own."""
+    """A filter for the judgments that are hidden. A person always sees their own."""
     if hidden is None:
         return Q(pk__in=[])
     return is_hidden_row(hidden) & ~Q(user=user_pk(actor.connected_by or actor))
@@ -135,5 +147,5 @@ def visible_judgments(actor: Actor) -> QuerySet[Judgment]:
 
 
 def visible_items(actor: Actor) -> QuerySet[QueueItem]:
-    """Those whose outcome the actor may know. One subject can be in a blind queue and in another."""
+    """The items whose outcome the actor may know. A blind queue also hides its runs in other queues."""
     return visible(QueueItem.of(actor.project), items_hiding_labels(actor))

@@ -1,4 +1,4 @@
-"""People's labels and numbers stay. What they wrote can quote the run, so an erasure takes it."""
+"""Erase what reviewers wrote about a run, since it can quote the run. Their labels and numbers stay."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,17 +29,17 @@ NAMESAKES.append((IdKind.OTHER, lambda project, name: RubricVersion.of(project).
 
 
 def _of_judgments_about(rows: QuerySet[Any], runs: QuerySet[StoredRun], path: str = "") -> list[int]:
-    """The rows whose judgment, which `path` leads to, read any of these runs."""
-    # Asked of each row, since people write few and the runs can be all that ever expired.
+    """The rows whose judgment read any of these runs. `path` leads from a row to its judgment."""
+    # Start from the rows, because people write few of them, while `runs` may be every run that has expired.
     kind = f"{path}subject_kind"
     own = rows.filter(Exists(runs.filter(pk=OuterRef(f"{path}run"))), **{kind: SubjectKind.RUN})
     turns = runs.filter(conversation_id=OuterRef(f"{path}run__conversation_id"))
     whole = rows.filter(Exists(turns), **{kind: SubjectKind.CONVERSATION})
     read = dict(whole.values_list("pk", f"{path}run_revisions"))
-    going: set[str] = set()
+    erased_ids: set[str] = set()
     for run_ids in in_batches({run_id for revisions in read.values() for run_id in revisions}):
-        going.update(runs.filter(run_id__in=run_ids).values_list("run_id", flat=True))
-    return [*own.values_list("pk", flat=True), *(pk for pk in read if not going.isdisjoint(read[pk]))]
+        erased_ids.update(runs.filter(run_id__in=run_ids).values_list("run_id", flat=True))
+    return [*own.values_list("pk", flat=True), *(pk for pk in read if not erased_ids.isdisjoint(read[pk]))]
 
 
 @eraser
@@ -92,7 +92,7 @@ class JudgmentEraser(RunEraser[Judgment]):
         self.rename(rows_about(Judgment, batch).filter(subject_kind=SubjectKind.CONVERSATION), batch)
 
     def pins(self, batch: ErasureBatch) -> set[str]:
-        """Also the turns that name a user, by which a later erasure finds the notes on the others."""
+        """Also pin the turns that name a user, so that erasing the user later finds the other notes."""
         judged = Judgment.across_projects.filter(run__in=batch.turns.values("pk"))
         named = batch.turns.filter(
             conversation_id__in=judged.values("run__conversation_id"), user_id__isnull=False

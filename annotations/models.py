@@ -1,3 +1,5 @@
+"""Rubrics, queues with their items and assignments, and people's judgments."""
+
 import uuid
 from functools import cached_property
 
@@ -50,7 +52,7 @@ class Queue(ProjectOwned):
     rubric = models.ForeignKey(RubricVersion, on_delete=models.PROTECT, related_name="+", db_index=False)
     subject_kind = models.CharField(max_length=40)
     reviewers_per_item = models.PositiveSmallIntegerField()
-    # Email addresses. With none, every reviewer and admin reviews, and every admin adjudicates.
+    # Lists of email addresses. If empty, every reviewer and admin reviews, and every admin adjudicates.
     reviewers = models.JSONField()
     adjudicators = models.JSONField()
     blind = models.BooleanField()
@@ -58,12 +60,13 @@ class Queue(ProjectOwned):
     standing_filter = models.JSONField(null=True)
     standing_limit = models.PositiveIntegerField(null=True)
     filled_at = models.DateTimeField(default=timezone.now)
-    # For an audit: its items are a random sample of this version's results, up to that one, in that window.
+    # Set for an audit. Its items are a random sample of this version's results in `window`, of those
+    # whose primary key is at most `last_result`.
     audited = models.ForeignKey(
         EvaluatorVersion, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
     )
     last_result = models.BigIntegerField(null=True)
-    # `from` and `to`, and the `replay_id` of an audit of trials in place of production.
+    # Holds `from` and `to`. It also holds `replay_id` if the audit is of trials and not of production.
     window = models.JSONField(default=dict)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
@@ -81,7 +84,7 @@ class QueueItem(ProjectOwned):
         UNCLEAR = "unclear"
         DISPUTED = "disputed"
         ADJUDICATED = "adjudicated"
-        # Its subject was erased before it was settled.
+        # Its run or conversation was erased before it was settled.
         ERASED = "erased"
 
     class Source(models.TextChoices):
@@ -94,11 +97,11 @@ class QueueItem(ProjectOwned):
     queue = models.ForeignKey(Queue, on_delete=models.PROTECT, related_name="+", db_index=False)
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
-    # The run, or one of the conversation's. Late spans can rename a conversation; this still finds it.
+    # The run, or one run of the conversation. It still finds a conversation that late spans have renamed.
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
     source = models.CharField(max_length=16, choices=Source)
     status = models.CharField(max_length=16, choices=Status, default=Status.OPEN)
-    # In place of the queue's number, for a stranded item that was settled with the labels that it had.
+    # Overrides the queue's `reviewers_per_item` for a stranded item that was settled with fewer labels.
     reviewers_needed = models.PositiveSmallIntegerField(null=True)
     # Metric name to value, for each question on which reviewers agree or an adjudicator has decided.
     # Derived from the judgments.
@@ -112,7 +115,7 @@ class QueueItem(ProjectOwned):
 
 
 class Assignment(ProjectOwned):
-    """One person's place on one item."""
+    """One person's work on one item: they hold it, have submitted it or have skipped it."""
 
     class State(models.TextChoices):
         LEASED = "leased"
@@ -132,7 +135,7 @@ class Assignment(ProjectOwned):
 
 
 class Sighting(ProjectOwned):
-    """A person was shown the scores of an item in a blind queue, or other people's labels of it."""
+    """Records that a person was shown the scores or other people's labels of an item in a blind queue."""
 
     item = models.ForeignKey(QueueItem, on_delete=models.PROTECT, related_name="+", db_index=False)
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+", db_index=False)
@@ -143,7 +146,7 @@ class Sighting(ProjectOwned):
 
 
 class Judgment(AppendOnly):
-    """What one signed-in person said about one subject. A change is a new row that replaces this one."""
+    """What one signed-in person said about a run or conversation. A change is a new row that replaces it."""
 
     judgment_id = models.UUIDField(default=uuid.uuid4, unique=True)
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+", db_index=False)
@@ -152,7 +155,7 @@ class Judgment(AppendOnly):
     subject_ref = models.CharField(max_length=200)
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
     run_revisions = models.JSONField()
-    # Both null for a judgment made outside a queue.
+    # `item` and `rubric` are null for a judgment made outside a queue.
     item = models.ForeignKey(QueueItem, on_delete=models.PROTECT, null=True, related_name="+")
     rubric = models.ForeignKey(
         RubricVersion, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
@@ -164,11 +167,11 @@ class Judgment(AppendOnly):
     saw_scores = models.BooleanField()
     saw_labels = models.BooleanField()
     cannot_tell = models.BooleanField(default=False)
-    # An undo: it takes back the one before and says nothing itself.
+    # True for an undo, which takes back the judgment that it replaces and has no answers of its own.
     withdrawn = models.BooleanField(default=False)
     comment = models.TextField(blank=True)
     failure_tags = models.JSONField(default=list)
-    # Where it went wrong: run_id, position, name and span_id.
+    # The step at which the run went wrong, with the keys run_id, position, name and span_id.
     step = models.JSONField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -176,13 +179,13 @@ class Judgment(AppendOnly):
 
     @property
     def values(self) -> dict[str, str | float]:
-        """Its answers that can agree or differ, by metric name."""
+        """The answers that can agree or differ, by metric name. Free text is left out."""
         given = {answer.metric_name: answer.value for answer in self.answers.all()}
         return {name: value for name, value in given.items() if value is not None}
 
 
 class Answer(AppendOnly):
-    """All its values are null when the person could not tell, or withdrew."""
+    """A judgment's answer to one question. All its values are null after “cannot tell” or an undo."""
 
     judgment = models.ForeignKey(Judgment, on_delete=models.PROTECT, related_name="answers")
     metric_name = models.CharField(max_length=120)

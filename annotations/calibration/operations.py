@@ -1,3 +1,5 @@
+"""Start an audit: a blind queue that holds a random sample of one evaluator version's results."""
+
 from uuid import UUID
 
 from django.db.models import Max
@@ -22,7 +24,7 @@ from replayproof.common.refusals import Refusal
 
 
 class NewAudit(Staffing, Window):
-    """The window is on when the subjects happened."""
+    """The window is on when the runs or conversations happened."""
 
     evaluator: EvaluatorRef
     subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
@@ -50,12 +52,13 @@ class CreateAudit(Write[NewAudit, Filled]):
 
     def plan(self, actor: Actor, arguments: NewAudit) -> Plan:
         queue = _new_audit(actor, arguments)
+        assert queue.audited
         judged = audit_population(queue).count()
         if not judged:
             message = (
-                f"{arguments.evaluator} has scored no such {NOUNS[queue.subject_kind]}. Backfill it first."
+                f"{queue.audited.title} has scored no such {NOUNS[queue.subject_kind]}. Backfill it first."
             )
-            raise Refusal("nothing_to_audit", message, 409)
+            raise Refusal("nothing_to_audit", message, 409, field="evaluator")
         effects = fill_effects(actor, queue, arguments.sample) + staffing_effects(actor, queue)
         if min(judged, arguments.count) < FEWEST_LABELS:
             effects.append(
@@ -74,7 +77,8 @@ class CreateAudit(Write[NewAudit, Filled]):
         return fill_and_describe(actor, queue, arguments.sample)
 
     def summarise(self, arguments: NewAudit, receipt: Filled) -> str:
-        return f"Drew {counted_subjects(receipt.added, receipt.subject_kind)} for a blind audit of {arguments.evaluator}."
+        drawn = counted_subjects(receipt.added, receipt.subject_kind)
+        return f"Drew {drawn} for a blind audit of {arguments.evaluator}."
 
 
 def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
@@ -97,7 +101,7 @@ def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
 
 
 def _rubric(actor: Actor, version: EvaluatorVersion, question: str | None) -> RubricVersion:
-    """People get the question that the evaluator answers, and what it means by a pass."""
+    """A rubric that asks people the evaluator's own question, and explains what it counts as a pass."""
     config = version.judge.config if version.is_paid else {}
     meanings = [
         f"{'Pass' if level['score'] == 1 else 'Fail'}: {level['name']}. {level['description']}".strip()

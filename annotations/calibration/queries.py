@@ -1,4 +1,4 @@
-"""The blind labels by which a release gate corrects a pass rate."""
+"""An evaluator's confusion matrix against people, and its pass rate as corrected by an audit."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -102,7 +102,7 @@ class CorrectedRate(BaseModel):
 
 READ_SCOPES = (Scope.EVALS_READ, Scope.SCORES_READ)
 Cell = Literal["both_pass", "judge_only", "human_only", "both_fail"]
-# People's verdict, then the evaluator's.
+# Each cell of the matrix, as people's verdict and then the evaluator's.
 CELLS: dict[Cell, tuple[bool, bool]] = {
     "both_pass": (True, True),
     "judge_only": (False, True),
@@ -174,7 +174,7 @@ class CellQuery(CalibrationQuery, EvaluatorRef):
 
 
 def page_of_cell(actor: Actor, query: CellQuery) -> tuple[list[Result], Pagination, int]:
-    """And how many labelled subjects are hidden, which may be in any cell."""
+    """A page of the results in one cell, and how many labelled items are hidden from every cell."""
     version = find_version(actor.project, query.evaluator_id, query.version)
     results, people = (
         results_of(actor, version),
@@ -207,7 +207,7 @@ class CellSubjects(BaseModel):
 
 @register
 class ListCellSubjects(Read[CellQuery, CellSubjects]):
-    """List the subjects in one cell of a version's confusion matrix."""
+    """List the runs or conversations in one cell of a version's confusion matrix."""
 
     name = "list_calibration_subjects"
     route = "/evaluation/evaluators/{evaluator_id}/versions/{version}/calibration/{cell}"
@@ -224,7 +224,7 @@ class ListCellSubjects(Read[CellQuery, CellSubjects]):
             CellSubject.model_validate(vars(row) | {"proof_url": url})
             for row, url in zip(rows, urls, strict=True)
         ]
-        warning = hidden_notice(hidden, "labelled subject")
+        warning = hidden_notice(hidden, "labelled item")
         return CellSubjects(subjects=subjects, hidden=hidden, warning=warning, pagination=pagination)
 
 
@@ -233,6 +233,7 @@ UNSETTLED = (QueueItem.Status.OPEN, QueueItem.Status.DISPUTED)
 
 
 def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
+    """The raw and the corrected pass rate of an audit, from its blind labels so far."""
     assert audit.audited
     judged, metric = audit_population(audit), audit.rubric.asked[0].metric_name
     whole = judged.aggregate(count=Count("pk"), passed=Count("pk", filter=Q(numeric_value=1)))
@@ -253,7 +254,7 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
         status="ready" if corrected else "too_few_labels",
         explanation=f"What people would pass of {about}, from {labelled.count:,} random, blind labels."
         if corrected
-        else f"The audit has {labelled.count:,} blind label(s), and a corrected rate needs {FEWEST_LABELS}.",
+        else f"A corrected rate needs {FEWEST_LABELS} blind labels, and the audit has {labelled.count:,}.",
         queue_id=audit.queue_id,
         sampled_at=audit.created_at,
         raw=_raw_rate(judged),
@@ -269,7 +270,7 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
 
 
 def _raw_rate(judged: QuerySet[Result]) -> Statistic | None:
-    """Clustered by conversation, as on the overview."""
+    """The evaluator's own pass rate, with its interval clustered by conversation as on the overview."""
     clusters = judged.values_list("run__conversation_id").annotate(
         passed=Count("pk", filter=Q(numeric_value=1)), count=Count("pk")
     )
@@ -315,17 +316,18 @@ class GetCorrectedRate(Read[RateQuery, CorrectedRate]):
 
 
 def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence[GateReading]) -> str | None:
-    """From the newest audit that could have drawn each of these results.
+    """Give a gate's scores their blind labels from an audit, and return that audit's id.
 
-    Only then is the part of its sample that falls among them a random sample of them.
+    It is the newest audit that could have drawn every one of these results. Only then is the part of its
+    sample that falls among them a random sample of them.
     """
     scored = [each for each in readings if each.value is not None]
     by_ref = {each.conversation_id or each.run_id: each for each in scored}
     kind = SubjectKind.CONVERSATION if any(each.conversation_id for each in scored) else SubjectKind.RUN
     for audit in queues_of(actor.project).filter(audited=version, subject_kind=kind).order_by("-pk"):
-        # A result that has replaced another was in no draw, and may have read more than people did.
-        standing = audit_population(audit).filter(NEWEST)
-        drawable = sum(standing.filter(subject_ref__in=refs).count() for refs in in_batches(by_ref))
+        # A result that has since replaced another could not be drawn, and may have read more than people did.
+        unreplaced = audit_population(audit).filter(NEWEST)
+        drawable = sum(unreplaced.filter(subject_ref__in=refs).count() for refs in in_batches(by_ref))
         if not by_ref or drawable < len(by_ref):
             continue
         metric = audit.rubric.asked[0].metric_name

@@ -1,4 +1,4 @@
-"""What people, taken together, said about each subject, set beside what an evaluator said."""
+"""Reduce people's labels on each run or conversation to one verdict, and pair that with an evaluator's."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,20 +16,22 @@ from evals.results.freshness import CURRENT
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
 
+# A subject's kind and id.
 Key = tuple[str, str]
 Status = QueueItem.Status
-# Why a labelled subject has no verdict. Where several hold, the first is given.
+# Why a labelled run or conversation has no verdict. If several reasons apply, the first counts.
 REASONS = ("hidden", "trials", "conflicting", "unfinished", "not_pass_fail", "cannot_tell")
 
 
 @dataclass(frozen=True)
 class HumanVerdicts:
     passed: dict[Key, bool]
-    # How many of the other labelled subjects each of the reasons accounts for.
+    # How many labelled runs or conversations have no verdict, by reason.
     left_out: dict[str, int]
 
 
 def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) -> HumanVerdicts:
+    """People's verdicts on one metric. An adjudicator's decision overrides all other labels."""
     judgments = Judgment.of(actor.project).filter(Judgment.CURRENT)
     hidden = blinding.hidden_from(actor, TOTALS)
     unseen = (
@@ -45,16 +47,16 @@ def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) 
     }
     rows = answers.annotate(
         kind=F("judgment__subject_kind"),
-        # The item's, since a conversation can be renamed between two reviews.
+        # Prefer the id on the queue item, since a conversation can be renamed between two reviews.
         ref=Coalesce("judgment__item__subject_ref", "judgment__subject_ref"),
         replay=F("judgment__run__replay_id"),
         rubric=F("judgment__rubric"),
         status=F("judgment__item__status"),
         final=F("judgment__item__final"),
     )
-    # Outside a queue nothing declares the kind of a metric. Any other number shows it to be a scale.
-    loose = [row for row in rows if row.status is None and row.judgment_id not in unseen]
-    is_scale = any(row.numeric_value not in (None, 0, 1) for row in loose if trials_too or not row.replay)
+    # Outside a queue, no rubric says what a metric is. A number other than 0 or 1 shows that it is a scale.
+    unqueued = [row for row in rows if row.status is None and row.judgment_id not in unseen]
+    is_scale = any(row.numeric_value not in (None, 0, 1) for row in unqueued if trials_too or not row.replay)
     said: dict[Key, set[bool | str]] = defaultdict(set)
     decided: dict[Key, set[bool | str]] = defaultdict(set)
     for row in rows:
@@ -63,7 +65,7 @@ def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) 
         elif row.replay and not trials_too:
             verdict = "trials"
         elif row.status is None:
-            verdict = _of_a_loose_label(row, is_scale)
+            verdict = _of_an_unqueued_label(row, is_scale)
         else:
             verdict = _of_an_item(row, row.final.get(metric_name), row.rubric in pass_fail)
         is_decision = row.status == Status.ADJUDICATED and isinstance(verdict, bool)
@@ -79,7 +81,7 @@ def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) 
     return HumanVerdicts(passed, left_out)
 
 
-def _of_a_loose_label(answer: Answer, is_scale: bool) -> bool | str:
+def _of_an_unqueued_label(answer: Answer, is_scale: bool) -> bool | str:
     number = answer.numeric_value
     passed = as_passed(answer.label) if number is None else None if is_scale else as_passed(number)
     return "not_pass_fail" if passed is None else passed
@@ -98,7 +100,7 @@ def _of_an_item(row: Any, final: str | float | None, is_pass_fail: bool) -> bool
 def pair_with_results(
     results: QuerySet[Result], passed: dict[Key, bool], key: str = "pk"
 ) -> Iterator[tuple[int, bool, bool]]:
-    """Each result that people also judged: its `key` column, their verdict and its own."""
+    """For each result that people also judged, yield its `key` column, their verdict and its own."""
     for refs in in_batches({ref for _, ref in passed}):
         found = results.filter(subject_ref__in=refs)
         for pk, kind, ref, value in found.values_list(key, "subject_kind", "subject_ref", "numeric_value"):
@@ -112,5 +114,5 @@ def results_of(actor: Actor, *versions: EvaluatorVersion, trials_too: bool = Fal
 
 
 def _scope(trials_too: bool) -> Q:
-    """Trials repeat a few chosen cases, so they would bend a figure that describes production."""
+    """Trials repeat a few chosen scenes, so they would bias a figure about production."""
     return Q() if trials_too else Q(run__replay_id=None)

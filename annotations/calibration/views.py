@@ -1,3 +1,5 @@
+"""The pages that compare evaluators with people, and the corrected rate's note on the overview."""
+
 from collections.abc import Sequence
 
 from django.db.models import Count
@@ -15,7 +17,7 @@ from annotations.calibration.queries import (
 from annotations.models import Answer, Judgment
 from annotations.queues.queries import queues_of
 from annotations.queues.selection import OF_PRODUCTION
-from evals.evaluators.queries import find_newest, newest_versions
+from evals.evaluators.queries import find_newest, find_version, newest_versions
 from evals.results.blind_review import hidden_notice
 from evals.results.metrics import Metric
 from evals.results.subjects import proof_path
@@ -63,9 +65,10 @@ def cell(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
     query = parse_arguments(CellQuery, query_for(CellQuery, request) | {"evaluator_id": evaluator_id})
     rows, pagination, hidden = page_of_cell(actor, query)
     found = [(row, proof_path(actor.project, row.subject_kind, row.subject_ref)) for row in rows]
-    context = {"query": query, "rows": found, "pagination": pagination}
+    version = find_version(actor.project, query.evaluator_id, query.version)
+    context = {"query": query, "version": version, "rows": found, "pagination": pagination}
     return render(
-        request, "calibration/cell.html", context | {"hidden": hidden_notice(hidden, "labelled subject")}
+        request, "calibration/cell.html", context | {"hidden": hidden_notice(hidden, "labelled item")}
     )
 
 

@@ -1,8 +1,9 @@
-"""A reviewer's or adjudicator's work on a queue."""
+"""Record a person's judgment outside a queue, and lease, submit, skip and undo a queue's items."""
 
 from typing import Annotated, Any, Self
 from uuid import UUID
 
+from django.template.defaultfilters import pluralize
 from pydantic import BaseModel, Field, StrictInt, StringConstraints, model_validator
 
 from annotations.judgments.queries import AnnotationView
@@ -137,7 +138,8 @@ class LeaseItems(OnlyPeople, Write[LeaseRequest, Leased]):
 
     def plan(self, actor: Actor, arguments: LeaseRequest) -> Plan:
         require_participant(actor, find_queue(actor.project, arguments.queue_id), arguments.task)
-        effect = f"You hold up to {arguments.count} item(s) for {LEASE.seconds // 60} minutes."
+        items = f"{arguments.count} item{pluralize(arguments.count)}"
+        effect = f"You hold up to {items} for {LEASE.seconds // 60} minutes."
         return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=[effect])
 
     def apply(self, actor: Actor, arguments: LeaseRequest) -> Leased:
@@ -153,7 +155,7 @@ class LeaseItems(OnlyPeople, Write[LeaseRequest, Leased]):
         )
 
     def summarise(self, arguments: LeaseRequest, receipt: Leased) -> str:
-        return f"Holds {len(receipt.items)} item(s) of a queue."
+        return f"Holds {len(receipt.items)} item{pluralize(receipt.items)} of a queue."
 
 
 class ItemRef(Arguments):
@@ -197,8 +199,8 @@ class SubmitReview(OnlyPeople, Write[Review, ItemOutcome]):
     output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: Review) -> Plan:
-        item, place, earlier = find_own_work(actor, arguments.item_id, arguments.task)
-        if not (place and place.state == State.SUBMITTED):
+        item, assignment, earlier = find_own_work(actor, arguments.item_id, arguments.task)
+        if not (assignment and assignment.state == State.SUBMITTED):
             require_room(actor, item, arguments.task)
         elif arguments.first:
             message = (
@@ -240,8 +242,8 @@ class SkipItem(OnlyPeople, Write[ItemTask, ItemOutcome]):
     output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: ItemTask) -> Plan:
-        _, place, _ = find_own_work(actor, arguments.item_id, arguments.task)
-        if place and place.state == State.SUBMITTED:
+        _, assignment, _ = find_own_work(actor, arguments.item_id, arguments.task)
+        if assignment and assignment.state == State.SUBMITTED:
             raise Refusal("already_submitted", "You have labelled this item. Undo that to skip it.", 409)
         return Plan(
             before=None, proposed=arguments.model_dump(mode="json"), effects=["You are not given it again."]
@@ -268,12 +270,12 @@ class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
     output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: ItemRef) -> Plan:
-        item, place, earlier = find_own_work(actor, arguments.item_id, Task.REVIEW)
-        if place is None or place.state == State.LEASED:
+        item, assignment, earlier = find_own_work(actor, arguments.item_id, Task.REVIEW)
+        if assignment is None or assignment.state == State.LEASED:
             raise Refusal("nothing_to_undo", "You have neither labelled nor skipped this item.", 409)
-        if place.state == State.SKIPPED:
+        if assignment.state == State.SKIPPED:
             require_room(actor, item, Task.REVIEW)
-        before = {"state": place.state, "revision": earlier.revision if earlier else None}
+        before = {"state": assignment.state, "revision": earlier.revision if earlier else None}
         return Plan(
             before=before,
             proposed={"state": State.LEASED.value},
@@ -296,10 +298,13 @@ class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
 def _judgment(
     actor: Actor, item: QueueItem, review: Review
 ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    """Validate a review, and return the columns of its answers and those of its judgment."""
     rubric, subject = item.queue.rubric, subject_of(actor.project, item)
     if any(tag not in rubric.failure_tags for tag in review.failure_tags):
         known = ", ".join(rubric.failure_tags) or "none"
-        raise Refusal("invalid_argument", f"failure_tags: The rubric's tags are: {known}.")
+        raise Refusal(
+            "invalid_argument", f"failure_tags: The rubric's tags are: {known}.", field="failure_tags"
+        )
     revisions = seen_revisions(subject, review.run_revisions)
     columns = review.model_dump(include={"cannot_tell", "comment"}) | {
         "failure_tags": list(dict.fromkeys(review.failure_tags)),

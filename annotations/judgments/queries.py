@@ -1,4 +1,4 @@
-"""Labels as CSV or JSON lines."""
+"""List people's judgments, and export them as CSV or JSON lines."""
 
 import csv
 import io
@@ -79,26 +79,6 @@ class AnnotationView(BaseModel):
 ExportFormat = Literal["csv", "jsonl"]
 
 
-def export_text(annotations: Iterable[AnnotationView], form: ExportFormat, first_page: bool) -> str:
-    rows = [each.model_dump(mode="json") for each in annotations]
-    if form == "jsonl":
-        return "".join(json.dumps(row) + "\n" for row in rows)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    if first_page:
-        # Without the mark, Excel reads UTF-8 as the local code page.
-        text.write("\ufeff")
-        writer.writerow(AnnotationView.model_fields)
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list | dict | bool):
-        value = json.dumps(value, ensure_ascii=False)
-    return escape_cell_one_way(value) if isinstance(value, str) else value
-
-
 class AnnotationQuery(Paged, Window):
     """The window is on when the judgment was made."""
 
@@ -111,7 +91,7 @@ class AnnotationQuery(Paged, Window):
 
 
 def _matching(actor: Actor, query: AnnotationQuery) -> tuple[QuerySet[Answer], int]:
-    """Those that the actor may see, and how many others match."""
+    """The matching answers that the actor may see, and how many more match but are hidden."""
     wanted = {
         "subject_kind": query.subject_kind,
         "user__email": query.reviewer,
@@ -203,3 +183,23 @@ class ExportAnnotations(Read[ExportQuery, Exported]):
         return Exported(
             content=content, hidden=hidden, warning=hidden_notice(hidden, "row"), pagination=pagination
         )
+
+
+def export_text(annotations: Iterable[AnnotationView], form: ExportFormat, first_page: bool) -> str:
+    rows = [each.model_dump(mode="json") for each in annotations]
+    if form == "jsonl":
+        return "".join(json.dumps(row) + "\n" for row in rows)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if first_page:
+        # Without a byte-order mark, Excel reads UTF-8 as the local code page.
+        text.write("\ufeff")
+        writer.writerow(AnnotationView.model_fields)
+    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict | bool):
+        value = json.dumps(value, ensure_ascii=False)
+    return escape_cell_one_way(value) if isinstance(value, str) else value

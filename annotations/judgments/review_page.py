@@ -1,4 +1,8 @@
-"""The review page. Its script posts one action at a time, and each answer brings the next items."""
+"""The review page, and the endpoint that its script in `static/portal/review/` posts to.
+
+The script sends one action at a time. Each answer renews the person's leases, brings the next items as HTML,
+and says what the database now holds, so that the page never shows unsaved work as saved.
+"""
 
 from typing import Any, Literal
 from uuid import UUID
@@ -27,7 +31,7 @@ from portal.runs.models import run_path
 from portal.runs.storage import load_runs
 from replayproof.common.refusals import Refusal, not_found
 
-# The one on screen, and the next.
+# A reviewer holds the item on screen and the next one.
 HELD = 2
 MOST_ENTRIES = 2000
 ACTIONS = {"submit": "submit_review", "skip": "skip_review_item", "undo": "undo_review"}
@@ -37,9 +41,9 @@ class ReviewPageRequest(Arguments):
     action: Literal["submit", "skip", "undo", "fetch", "unskip", "leave"]
     arguments: dict[str, Any] = {}
     key: str | None = None
-    # Whose page it is. Someone else may have signed in since, in another tab.
+    # The person for whom the page was drawn. Someone else may have signed in since, in another tab.
     person: str | None = None
-    # Items that the page has loaded already, and an earlier one that it wants.
+    # The items that the page has loaded already, and an earlier item that it wants to open.
     have: list[UUID] = Field([], max_length=1000)
     open: UUID | None = None
     with_history: bool = False
@@ -156,7 +160,7 @@ def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id:
 
 
 def _stored(actor: Actor, queue: Queue, task: Task, item_ids: list[UUID]) -> dict[str, dict[str, Any]]:
-    """What the database holds of this person's work on each item. The page shows nothing else as saved."""
+    """What the database holds of this person's work on each item."""
     items = list(QueueItem.of(actor.project).filter(queue=queue, item_id__in=item_ids))
     mine = Judgment.of(actor.project).filter(item__in=items, user=user_pk(actor), task=task).order_by("pk")
     judgments = list(mine.prefetch_related("answers"))
@@ -174,7 +178,7 @@ def _stored(actor: Actor, queue: Queue, task: Task, item_ids: list[UUID]) -> dic
 
 
 def _saved(judgment: Judgment) -> dict[str, Any]:
-    """As the page would submit it."""
+    """A judgment in the form in which the page would submit it."""
     answers = {
         answer.metric_name: answer.text or answer.label or f"{answer.numeric_value:g}"
         for answer in judgment.answers.all()

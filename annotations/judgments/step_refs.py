@@ -1,4 +1,4 @@
-"""Pins a judgment to what the person read, and to the step that they point at."""
+"""Check which run revisions a reviewer read, and find the step at which they say that a run went wrong."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ class StepRef(Arguments):
 
 
 def seen_revisions(subject: Subject, claimed: dict[str, int] | None) -> dict[str, int]:
+    """The revisions that the reviewer says they read, or else the current ones."""
     now = subject.run_revisions
     if claimed is None:
         return now

@@ -1,4 +1,4 @@
-"""Appends judgments, and works out what a queue's item then comes to. Callers hold the project's lock."""
+"""Append judgments, and derive a queue item's status from them. Callers hold the project's lock."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -51,13 +51,14 @@ def append_judgment(
 
 
 def settle_item(item: QueueItem) -> None:
+    """Work out the item's status and final answers from its judgments, and save them."""
     judgments = list(Judgment.across_projects.filter(item=item).prefetch_related("answers").order_by("pk"))
     reviews = [each for each in judgments if each.task == Task.REVIEW]
     decision = next((each for each in judgments if each.task == Task.ADJUDICATE), None)
     quota = item.reviewers_needed or item.queue.reviewers_per_item
     item.status, item.final = _outcome(_latest_reviews(reviews), quota)
-    # What is said after seeing a score is ignored, even an undo: it would touch just the labels that
-    # differed from the judge.
+    # The blind answers ignore whatever was said after seeing a score, even an undo. People would take back
+    # only the labels that differed from the judge, which would bias an audit.
     blind = _latest_reviews([each for each in reviews if not each.saw_scores])[:quota]
     blind_status, item.blind_final = _outcome(blind, quota)
     if decision:
@@ -68,7 +69,7 @@ def settle_item(item: QueueItem) -> None:
 
 
 def was_settled_without(item: QueueItem, user: int) -> bool:
-    """Whether others once filled the item, which showed its scores to this person until an undo."""
+    """Whether other reviewers once completed the item, so that this person could see its scores."""
     reviews = Judgment.across_projects.filter(item=item, task=Task.REVIEW).order_by("pk")
     standing: set[int] = set()
     for reviewer, withdrawn in reviews.values_list("user", "withdrawn"):
@@ -79,11 +80,12 @@ def was_settled_without(item: QueueItem, user: int) -> bool:
 
 
 def _latest_reviews(reviews: Sequence[Judgment]) -> list[Judgment]:
+    """Each reviewer's latest judgment, unless it is an undo."""
     return [each for each in {each.user_id: each for each in reviews}.values() if not each.withdrawn]
 
 
 def _outcome(reviews: Sequence[Judgment], quota: int) -> tuple[Status, Values]:
-    """Someone who cannot tell, or leaves a question out, disagrees with nobody."""
+    """The status and the agreed answers. “Cannot tell”, or a question left out, disputes nothing."""
     if len(reviews) < quota:
         return Status.OPEN, {}
     if all(review.cannot_tell for review in reviews):
@@ -96,16 +98,13 @@ def _outcome(reviews: Sequence[Judgment], quota: int) -> tuple[Status, Values]:
     return Status.AGREED if len(agreed) == len(answers) else Status.DISPUTED, agreed
 
 
-# MERGED: Where a person stands on a queue's item, and what they could see when they judged it.
-
-
 def find_own_work(
     actor: Actor, item_id: UUID, task: Task
 ) -> tuple[QueueItem, Assignment | None, Judgment | None]:
-    """The item, the person's place on it, and their last judgment of it."""
+    """The item, the person's assignment to it, and their last judgment of it."""
     item = find_item(actor.project, item_id)
     require_participant(actor, item.queue, task)
-    # Refuses an erased subject, whose item an undo would open again.
+    # This refuses an erased run or conversation. Otherwise an undo would open its item again.
     subject_of(actor.project, item)
     if item.status == QueueItem.Status.ADJUDICATED:
         raise Refusal("item_adjudicated", "An adjudicator has decided this item, and that is final.", 409)
@@ -120,7 +119,7 @@ def find_own_work(
 def require_room(actor: Actor, item: QueueItem, task: Task) -> None:
     if not items_with_room(actor, item.queue, task).filter(pk=item.pk).exists():
         cause = (
-            "Others have taken its places"
+            "It has all the reviewers that it needs"
             if task == Task.REVIEW
             else "It is neither disputed nor stranded, or another adjudicator has it"
         )
@@ -145,10 +144,10 @@ def append_review(
 
 
 def already_seen(actor: Actor, task: Task) -> Q:
-    """The items of which the person was shown what this task keeps from them."""
+    """A filter for the items of which the person has been shown what this task hides."""
     user = user_pk(actor)
     seen = Sighting.across_projects.filter(item=OuterRef("pk"), user=user)
-    # Also one from another queue or from none, which may be older than this item.
+    # An earlier judgment with scores in sight counts too, whichever queue it was made in, if any.
     earlier = Judgment.across_projects.filter(run=OuterRef("run"), user=user, saw_scores=True)
     if task == Task.ADJUDICATE:
         seen = seen.filter(of_scores=True)
@@ -157,10 +156,10 @@ def already_seen(actor: Actor, task: Task) -> Q:
 
 
 def what_was_seen(actor: Actor, item: QueueItem, task: Task) -> dict[str, bool]:
-    """What counts is what the person was shown: before they began, or since they submitted."""
+    """The judgment's `saw_scores` and `saw_labels`, from what the person was really shown."""
     looked = QueueItem.across_projects.filter(already_seen(actor, task), pk=item.pk).exists()
     if task == Task.ADJUDICATE:
         return {"saw_scores": looked, "saw_labels": True}
-    # Whatever shows a reviewer one of the two has the other a click away.
+    # A page that shows scores has the labels a click away, and the reverse, so both count as seen.
     looked = looked or was_settled_without(item, user_pk(actor))
     return {"saw_scores": looked, "saw_labels": looked}

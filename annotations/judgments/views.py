@@ -1,4 +1,4 @@
-"""Human judgments: listed, exported, beside a run, and made outside any queue."""
+"""The pages that list, export and record labels, and the panel of judgments on a proof page."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,3 +1,5 @@
+"""The forms that create, fill and change a queue, start an audit, and add reviewed items to a dataset."""
+
 from typing import Any
 
 from django import forms
@@ -47,12 +49,13 @@ def _quota() -> forms.IntegerField:
 
 
 def _exact(handle: str, name: str) -> dict[str, str]:
+    """Turn `id@version` into the object that the API takes."""
     identifier, _, version = handle.rpartition("@")
     return {name: identifier, "version": version}
 
 
 class SelectionForm(OperationForm):
-    """Which of the selected runs go in."""
+    """The fields that choose which of the selected runs go into a queue."""
 
     def __init__(self, actor: Actor, selection: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -165,7 +168,7 @@ class QueueChangeForm(OperationForm):
             )
         if stranded_with_a_label(queue).exists():
             self.fields["settle_stranded"] = forms.BooleanField(
-                label="Settle the stranded items with the labels that they have", required=False
+                label="Settle the stranded items with the labels given so far", required=False
             )
         self.fields["close"] = forms.BooleanField(label="Close the queue for good", required=False)
 

@@ -1,10 +1,11 @@
-"""A queue's settled items as cases of a dataset, each with its final label as the expected one."""
+"""Create, fill and change queues, and copy a queue's settled items into a dataset."""
 
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Q
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from pydantic import Field
 
@@ -42,19 +43,23 @@ MANAGE_SCOPES = (Scope.EVALS_WRITE, Scope.SCORES_READ)
 
 
 def staffing_effects(actor: Actor, queue: Queue, before: Queue | None = None) -> list[str]:
-    """Also refuses a queue that its people could never finish, unless it is so already."""
+    """Describe who will review. Refuse a change that leaves the queue with too few reviewers."""
     able = set(Membership.of(actor.project).exclude(role=Role.VIEWER).values_list("user__email", flat=True))
     for field in ("reviewers", "adjudicators"):
         allowed = able.union(getattr(before, field, ()))
-        if stranger := next((email for email in getattr(queue, field) if email not in allowed), None):
-            hint = did_you_mean(stranger, able) or " Invite them, or change their role."
+        if outsider := next((email for email in getattr(queue, field) if email not in allowed), None):
+            hint = did_you_mean(outsider, able) or " Invite them, or change their role."
             raise Refusal(
-                "invalid_argument", f"{field}: {stranger} is no reviewer or admin of this project.{hint}"
+                "invalid_argument",
+                f"{field}: {outsider} is no reviewer or admin of this project.{hint}",
+                field=field,
             )
     kept = able.intersection(before.reviewers) if before else set()
     if 0 < len(set(queue.reviewers)) < queue.reviewers_per_item and not (kept and kept <= {*queue.reviewers}):
         raise Refusal(
-            "invalid_argument", f"reviewers: Name at least {queue.reviewers_per_item}, or none for everyone."
+            "invalid_argument",
+            f"reviewers: Name at least {queue.reviewers_per_item}, or none for everyone.",
+            field="reviewers",
         )
     effects = []
     if len(able) < queue.reviewers_per_item:
@@ -80,9 +85,8 @@ def fill_effects(actor: Actor, queue: Queue, fill: Fill) -> list[str]:
     found = len(candidates(actor, queue, fill))
     # An audit draws from stored results, and takes no filter.
     if not (actor.reads_traces or queue.audited):
-        return [
-            f"Adds up to {counted_subjects(fill.count, queue.subject_kind)}. How many match needs traces:read."
-        ]
+        most = counted_subjects(fill.count, queue.subject_kind)
+        return [f"Adds up to {most}. How many match needs traces:read."]
     added, of = (
         counted_subjects(min(found, fill.count), queue.subject_kind),
         f"of the {found:,} that fit and are not in it",
@@ -110,7 +114,7 @@ class CreateQueue(Write[NewQueue, Filled]):
     route = "/review/queues"
     command = "review queues create"
     scopes = MANAGE_SCOPES
-    # A fill by score would tell an admin who reviews the queue what the judge said.
+    # In the audit log, a filter by score would tell an admin who reviews this queue what the judge said.
     audits_details = False
     input = NewQueue
     output = Filled
@@ -127,7 +131,8 @@ class CreateQueue(Write[NewQueue, Filled]):
         return fill_and_describe(actor, queue, arguments.fill)
 
     def summarise(self, arguments: NewQueue, receipt: Filled) -> str:
-        return f"Created the queue “{receipt.name}” with {counted_subjects(receipt.added, receipt.subject_kind)}."
+        added = counted_subjects(receipt.added, receipt.subject_kind)
+        return f"Created the queue “{receipt.name}” with {added}."
 
 
 def _new_queue(actor: Actor, wanted: NewQueue) -> Queue:
@@ -142,7 +147,7 @@ class QueueAddition(Fill, QueueRef):
 
 @register
 class FillQueue(Write[QueueAddition, Filled]):
-    """Add subjects to a queue. One that is in it already is not added again."""
+    """Add runs or conversations to a queue. One that is in it already is not added again."""
 
     name = "fill_review_queue"
     route = "/review/queues/{queue_id}/items"
@@ -177,7 +182,7 @@ class QueueChange(QueueRef):
     stop_standing_filter: bool = False
     settle_stranded: bool = Field(
         False,
-        description="Settle the stranded items with the labels that they have.",
+        description="Settle the stranded items with the labels given so far.",
         exclude_if=lambda given: not given,
     )
     close: bool = Field(False, description="For good: it then takes no label and hides nothing.")
@@ -200,7 +205,9 @@ class UpdateQueue(Write[QueueChange, QueueView]):
         effects, proposed, settled = [], _settings(queue), 0
         if arguments.settle_stranded:
             settled = proposed["items_to_settle"] = stranded_with_a_label(queue).count()
-            effects.append(f"Settles {settled:,} stranded item(s) with the labels that they have.")
+            effects.append(
+                f"Settles {settled:,} stranded item{pluralize(settled)} with the labels given so far."
+            )
         if arguments.close:
             effects.append("It is closed for good. Its labels stay, and what it hid can be seen.")
         else:
@@ -268,6 +275,8 @@ class AddedFromQueue(CasesAdded):
 
 @dataclass(frozen=True)
 class _Reviewed:
+    """The cases that a queue's settled items give, and how many items were left out for each reason."""
+
     queue: Queue
     metric_name: str
     cases: list[IncomingCase]
@@ -320,16 +329,22 @@ def labelling_questions(queue: Queue) -> dict[str, RubricQuestion]:
 
 
 def _question(queue: Queue, arguments: ReviewedToAdd) -> tuple[str, set[str]]:
-    """Its metric name, and the labels that are wanted."""
+    """The metric name of the question that gives the label, and the labels that are wanted."""
     questions = labelling_questions(queue)
     if not questions:
         raise Refusal("no_labels", "This queue asks only for free text. Add its runs from the run list.")
     name = arguments.metric_name or next(iter(questions))
     if name not in questions:
-        raise Refusal("invalid_argument", f"metric_name: Give one of {', '.join(questions)}.")
+        raise Refusal(
+            "invalid_argument", f"metric_name: Give one of {', '.join(questions)}.", field="metric_name"
+        )
     choices = {choice.casefold(): choice for choice in questions[name].choices}
     if any(label.casefold() not in choices for label in arguments.labels):
-        raise Refusal("invalid_argument", f"labels: The labels of {name} are {', '.join(choices.values())}.")
+        raise Refusal(
+            "invalid_argument",
+            f"labels: The labels of {name} are {', '.join(choices.values())}.",
+            field="labels",
+        )
     return name, {choices[label.casefold()] for label in arguments.labels or choices}
 
 
@@ -372,7 +387,7 @@ def _reviewed(actor: Actor, arguments: ReviewedToAdd) -> _Reviewed:
 
 
 def _as_reviewed(queue: Queue, items: list[QueueItem]) -> dict[int, Subject]:
-    """At the revisions that the adjudicator saw, or else the last reviewer: the label is about those."""
+    """The runs at the revisions that its label is about: the adjudicator's, or the last reviewer's."""
     judgments = Judgment.of(queue.project).filter(Judgment.CURRENT, item__queue=queue).order_by("pk")
     rows = judgments.values_list("item", "task", "run_revisions")
     seen = {item: saw for item, _, saw in sorted(rows, key=lambda row: row[1] == Task.ADJUDICATE)}

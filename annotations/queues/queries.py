@@ -1,3 +1,5 @@
+"""Look up queues and items, and report their progress and the agreement between reviewers."""
+
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import combinations
@@ -68,7 +70,7 @@ def queue_views(actor: Actor, queues: Sequence[Queue]) -> list[QueueView]:
     def view(queue: Queue) -> QueueView:
         derived = {
             "rubric": queue.rubric.ref,
-            # The filter itself could tell a blind reviewer what a judge said.
+            # Leave out the filter itself, which could tell a blind reviewer what a judge said.
             "standing": queue.standing_limit is not None,
             "audit_of": queue.audited.ref if queue.audited else None,
             "items": counts[queue.pk],
@@ -85,7 +87,7 @@ def queue_view(actor: Actor, queue: Queue) -> QueueView:
 
 def item_views(actor: Actor, items: Sequence[QueueItem]) -> list[ItemView]:
     settled = [item.run_id for item in items if item.status != QueueItem.Status.OPEN]
-    # Open items, which are all that a reviewer leases, tell no outcome.
+    # An open item reveals no labels, so leasing one must not leave a sighting.
     hidden = before_showing_labels(actor, settled) if settled else items_hiding_labels(actor)
     found = visible(QueueItem.across_projects.filter(pk__in=[item.pk for item in items]), hidden)
     known = set(found.values_list("pk", flat=True))
@@ -127,7 +129,7 @@ class ItemQuery(Paged, QueueRef):
 
 
 def matching_items(actor: Actor, query: ItemQuery) -> tuple[QuerySet[QueueItem], int]:
-    """And how many more may match, since their state is hidden."""
+    """The items that match, and how many more might match but have a status that is hidden."""
     items = QueueItem.of(actor.project).filter(queue=find_queue(actor.project, query.queue_id))
     if query.status in (None, QueueItem.Status.OPEN):
         return items.filter(status=query.status) if query.status else items, 0
@@ -161,7 +163,7 @@ class ListItems(Read[ItemQuery, Items]):
         return Items(items=views, hidden=hidden, warning=warning, pagination=pagination)
 
 
-# Item to reviewer to answer.
+# The answers to one question, by item and then by reviewer.
 Table = dict[int, dict[str, str | float]]
 
 
@@ -200,8 +202,8 @@ class GetQueue(Read[QueueRef, QueueReport]):
 
 
 def _progress(queue: Queue) -> list[ReviewerProgress]:
-    places = Assignment.across_projects.filter(item__queue=queue).exclude(state=Assignment.State.LEASED)
-    rows = places.values_list("user__email", "task", "state").annotate(count=Count("pk"))
+    assignments = Assignment.across_projects.filter(item__queue=queue).exclude(state=Assignment.State.LEASED)
+    rows = assignments.values_list("user__email", "task", "state").annotate(count=Count("pk"))
     counts = Counter({(email, task, state): count for email, task, state, count in rows})
     first = Judgment.across_projects.filter(item__queue=queue, task=Task.REVIEW, revision=1, saw_scores=True)
     not_blind = dict(first.values_list("user__email").annotate(count=Count("pk")))

@@ -1,3 +1,5 @@
+"""The inputs and outputs of the queue operations."""
+
 from datetime import datetime
 from typing import Any, Literal, Self
 from uuid import UUID

@@ -1,4 +1,4 @@
-"""The ways in which subjects get into a queue."""
+"""Choose the runs or conversations that go into a queue, and add them."""
 
 import random
 
@@ -23,19 +23,19 @@ from portal.runs.settled_runs import quiet_period
 from replayproof.common.refusals import Refusal
 
 Source = QueueItem.Source
-# Subject to one of its runs.
+# The primary key of one run of each candidate, by the id of the run or conversation.
 Candidates = dict[str, int]
-# Among audits.
+# A filter for the audits that sample production and not a replay's trials.
 OF_PRODUCTION = ~Q(window__has_key="replay_id")
 
 
 def audit_population(queue: Queue) -> QuerySet[Result]:
-    """The results that an audit's sample stands for. Later ones had no chance of being drawn.
+    """The results from which an audit's sample is drawn: those that counted when the audit began.
 
-    They are those that counted when it began, since its labels are about what they read.
+    Later results had no chance of being drawn, and may have read more of a run than the reviewers did.
     """
     edges = dict(queue.window)
-    # Production, or else one replay's trials: a rate over both would describe neither.
+    # An audit is of production or of one replay's trials. A rate over both would describe neither.
     runs = {"run__replay_id": edges.pop("replay_id", None)} | Window.model_validate(edges).lookups(
         "occurred_at"
     )
@@ -46,13 +46,13 @@ def audit_population(queue: Queue) -> QuerySet[Result]:
 
 
 def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
-    """What the fill could add, newest first. The queue may be unsaved."""
+    """The runs or conversations that the fill could add, newest first. The queue may be unsaved."""
     if queue.audited:
         if fill.source != Source.RANDOM or fill.filter != RunSelection():
             message = (
                 "An audit takes only a random sample, with no filter. Anything else would bias its rate."
             )
-            raise Refusal("audit_needs_random_sample", message, 409)
+            raise Refusal("audit_needs_random_sample", message, 409, field="source")
         intact = audit_population(queue).filter(run__erased_at=None)
         if queue.subject_kind == SubjectKind.CONVERSATION:
             intact = intact.exclude(has_erased_turn(actor.project, "subject_ref"))
@@ -63,7 +63,7 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
     if fill.disagrees_with:
         disputed = _disagreements(actor, queue, fill.disagrees_with)
         found = {ref: run for ref, run in found.items() if ref in disputed}
-    # Under either name, since a late span can rename a conversation.
+    # A late span can rename a conversation, so look for both its stored id and its current one.
     items = _items(queue) if queue.pk else QueueItem.across_projects.none()
     names = items.values_list("subject_ref", f"run__{ref_column(queue.subject_kind)}")
     present = {ref for both in names for ref in both}
@@ -71,13 +71,14 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
 
 
 def fill_queue(actor: Actor, queue: Queue, fill: Fill) -> int:
+    """Add items to the queue, and return how many."""
     found = list(candidates(actor, queue, fill).items())
     count = min(fill.count, len(found))
     if fill.source == Source.STANDING:
         queue.standing_filter = fill.filter.model_dump(mode="json", exclude_none=True)
         queue.standing_limit = fill.count
         return top_up(actor, queue)
-    # A sample comes in random order, so that the part that has been labelled so far is one too.
+    # Add a sample in random order, so that the part that has been labelled so far is a random sample too.
     return _add(
         queue,
         random.SystemRandom().sample(found, count) if fill.source == Source.RANDOM else found[:count],
@@ -86,7 +87,7 @@ def fill_queue(actor: Actor, queue: Queue, fill: Fill) -> int:
 
 
 def top_up(actor: Actor, queue: Queue) -> int:
-    """Adds what a standing filter matches now. Nothing is missed, since it keeps no cursor."""
+    """Add what the queue's standing filter matches now. This keeps no cursor, so it cannot miss a run."""
     queue.filled_at = timezone.now()
     queue.save()
     room = (queue.standing_limit or 0) - _items(queue).filter(status=QueueItem.Status.OPEN).count()
@@ -115,7 +116,7 @@ def _disagreements(actor: Actor, queue: Queue, handle: str) -> set[str]:
     version = find_handle(actor.project, handle, "disagrees_with")
     results = results_of(actor, version, trials_too=True).filter(subject_kind=queue.subject_kind)
     people = human_verdicts(actor, version.metric_name, trials_too=True)
-    if hidden := hidden_notice(people.left_out["hidden"], "labelled subject"):
+    if hidden := hidden_notice(people.left_out["hidden"], "labelled item"):
         raise Refusal("blind_review_pending", f"{hidden} Finish it, or ask someone else to add these.", 403)
     differing = [pk for pk, human, judge in pair_with_results(results, people.passed) if human != judge]
     return set(results.filter(pk__in=differing).values_list("subject_ref", flat=True))

@@ -1,3 +1,5 @@
+"""Keep adding runs to the queues that have a standing filter."""
+
 from datetime import timedelta
 
 from django.db import transaction

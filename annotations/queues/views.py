@@ -1,4 +1,4 @@
-"""Pages that make, fill and change queues."""
+"""The queue pages, and the overview's panel of queues that wait for the visitor."""
 
 from typing import Any
 from uuid import UUID
@@ -93,7 +93,7 @@ def waiting_for_you(actor: Actor, period: Period) -> Panel:
 
 
 def _seen(actor: Actor, row: Queue) -> int:
-    """Of the items left for the person, those that they can no longer label blind."""
+    """How many of the items left for the person they can no longer label blind."""
     return available_items(actor, row, Task.REVIEW).filter(already_seen(actor, Task.REVIEW)).count()
 
 

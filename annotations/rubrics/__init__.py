@@ -1,0 +1,1 @@
+"""Rubrics: the versioned questions that reviewers answer."""

@@ -1,3 +1,5 @@
+"""Create a rubric or its next version."""
+
 from typing import Any
 
 from annotations.models import RubricVersion
@@ -16,14 +18,14 @@ def next_rubric(actor: Actor, wanted: RubricDefinition) -> tuple[RubricVersion, 
     return RubricVersion(project=actor.project, version=number, created_by=actor.label, **columns), last
 
 
-def sentence(question: RubricQuestion) -> str:
+def _sentence(question: RubricQuestion) -> str:
     answers = " / ".join(question.choices) or "free text"
     return f"{question.text} ({question.metric_name}: {answers}{', optional' * question.optional})"
 
 
 def _definition(rubric: RubricVersion) -> dict[str, Any]:
     fields = RubricView.model_validate(rubric).model_dump(exclude={"created_by", "created_at"})
-    return fields | {"questions": [sentence(question) for question in rubric.asked]}
+    return fields | {"questions": [_sentence(question) for question in rubric.asked]}
 
 
 @register

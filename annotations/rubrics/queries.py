@@ -1,3 +1,5 @@
+"""Look up and list rubrics."""
+
 from django.db.models import QuerySet
 from pydantic import BaseModel
 

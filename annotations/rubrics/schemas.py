@@ -1,4 +1,4 @@
-"""A rubric's question, and what counts as an answer to it."""
+"""A rubric and its questions, and what counts as an answer to a question."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
@@ -43,7 +43,7 @@ class RubricQuestion(Arguments):
         return {"pass_fail": [PASS, FAIL], "category": self.options, "scale": scale, "text": []}[self.kind]
 
     def read(self, given: str | int) -> dict[str, Any]:
-        """An Answer's columns."""
+        """Validate an answer to this question, and return the columns of its `Answer` row."""
         if self.kind == "text":
             return {"text": str(given)}
         choice = next(
@@ -63,7 +63,10 @@ class RubricQuestion(Arguments):
 def read_answers(
     questions: list[RubricQuestion], given: dict[str, str | int], cannot_tell: bool = False
 ) -> dict[str, dict[str, Any]]:
-    """Each Answer's columns. Someone who cannot tell gives no verdict, but what they wrote is kept."""
+    """Validate the answers to a rubric, and return the columns of each `Answer` row by metric name.
+
+    Someone who cannot tell gives no verdict, but their text answers are kept.
+    """
     names = [question.metric_name for question in questions]
     if unknown := next((name for name in given if name not in names), None):
         raise Refusal("invalid_argument", f"answers.{unknown}: The rubric asks about {', '.join(names)}.")
@@ -83,7 +86,7 @@ def read_answers(
 
 
 def as_passed(value: str | float | None) -> bool | None:
-    """None for an answer that is neither a pass nor a fail."""
+    """Read an answer as a pass or a fail. Return None if it is neither."""
     return {PASS: True, FAIL: False, 1: True, 0: False}.get(
         value.lower() if isinstance(value, str) else value
     )
@@ -100,7 +103,7 @@ USUAL_FAILURES = [
 
 def _distinct(questions: list[RubricQuestion]) -> list[RubricQuestion]:
     if len({question.metric_name for question in questions}) < len(questions):
-        raise ValueError("Two questions have the same metric_name. Rename one.")
+        raise ValueError("Two questions have the same metric name. Rename one.")
     return questions
 
 

@@ -1,3 +1,6 @@
+"""The rubric pages, and the form that creates a version."""
+
+from collections.abc import Sequence
 from typing import Any
 
 from django import forms
@@ -20,7 +23,12 @@ from portal.core.pagination import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
 
-KINDS = {"pass_fail": "Pass or fail", "category": "One of several", "scale": "A scale", "text": "Free text"}
+QUESTION_KINDS = {
+    "pass_fail": "Pass or fail",
+    "category": "One of several",
+    "scale": "A scale",
+    "text": "Free text",
+}
 
 
 def _lines(text: str) -> list[str]:
@@ -35,7 +43,7 @@ class QuestionRow(forms.Form):
         widget=forms.TextInput({"list": "metrics"}),
         help_text="Left empty, it is made from the question.",
     )
-    kind = forms.ChoiceField(label="Answer", choices=KINDS)
+    kind = forms.ChoiceField(label="Answer", choices=QUESTION_KINDS)
     options = Lines(2, label="Options, one a line", required=False)
     low = forms.IntegerField(label="From", required=False, initial=1)
     high = forms.IntegerField(label="To", required=False, initial=5)
@@ -86,19 +94,20 @@ class RubricForm(OperationForm):
     def clean(self) -> None:
         if not self.rows["questions"].is_valid():
             raise forms.ValidationError("Mend the questions that are marked below.")
-        if not self._asked():
+        if not self._filled_rows():
             raise forms.ValidationError("Fill in at least one question.")
 
     def arguments(self) -> dict[str, Any]:
         given = super().arguments() | ({"rubric_id": self.base.rubric_id} if self.base else {})
-        return given | {"questions": self._asked(), "failure_tags": _lines(given["failure_tags"])}
+        questions = [row.question() for row in self._filled_rows()]
+        return given | {"questions": questions, "failure_tags": _lines(given["failure_tags"])}
 
-    def _asked(self) -> list[dict[str, Any]]:
-        return [
-            row.question()
-            for row in self.rows["questions"]
-            if row.cleaned_data.get("text") and not row.cleaned_data["DELETE"]
-        ]
+    def rows_for_argument(self, name: str) -> Sequence[forms.BaseForm]:
+        return self._filled_rows() if name == "questions" else ()
+
+    def _filled_rows(self) -> list[QuestionRow]:
+        rows = self.rows["questions"]
+        return [row for row in rows if row.cleaned_data.get("text") and not row.cleaned_data["DELETE"]]
 
 
 class RubricChoice(Arguments):

@@ -1,4 +1,4 @@
-"""Checks that an assertion's op and operand suit its field, and gives the operand one spelling."""
+"""One assertion of a deterministic rule: validate its field, op and operand, and then test runs with it."""
 
 import math
 from collections.abc import Callable
@@ -59,7 +59,76 @@ class AssertionConfig(ConfigModel):
         return "value" if self.number is None else "number"
 
 
+_TOOL_CALL_SENTENCES = {
+    "contains": "The tool {} is called",
+    "not_contains": "The tool {} is not called",
+    "matches": "A called tool's name matches the pattern {}",
+    "not_matches": "No called tool's name matches the pattern {}",
+    "exists": "At least one tool call is recorded",
+    "not_exists": "No tool call is recorded",
+}
+
+
+class Assertion:
+    """One validated assertion. `place` is its position in the config, for error messages."""
+
+    def __init__(self, config: AssertionConfig, place: str) -> None:
+        field = read_field(config, place)
+        operand = read_operand(config, field, place)
+        negates = OPS[config.op].negates
+        try:
+            self._test = build_value_test(field, negates or config.op, operand, negated=negates is not None)
+        except ValueError as bad_pattern:
+            raise InvalidConfig(f"{place}.value", str(bad_pattern)) from None
+        self._read = field.read
+        self._negated = negates is not None
+        self.reads = field.part
+        self.description = _describe(field, config.op, operand)
+        self.missing = f"The trace did not record {config.field}. {field.advice}"
+        self.config: dict[str, Any] = {"field": config.field, "op": config.op}
+        if operand is not None:
+            self.config["value" if isinstance(operand, str | bool) else "number"] = operand
+
+    def check(self, runs: Runs) -> CheckOutcome:
+        held, observed = self._test(self._read(runs))
+        return CheckOutcome(self.description, None if held is None else held != self._negated, observed)
+
+
+class CaseAssertion:
+    """An assertion that compares with a part of a dataset's case, and so cannot run without one."""
+
+    def __init__(self, config: AssertionConfig, place: str) -> None:
+        field = read_field(config, place)
+        check_value_from(config, place)
+        assert config.value_from
+        self._config, self.part = config, config.value_from
+        self.reads = field.part
+        self.description = _sentence(field, config.op, f"[the case's {WORDS[self.part]}]")
+        self.config: dict[str, Any] = {"field": config.field, "op": config.op, "value_from": self.part}
+
+    def with_value(self, expected: Expectation) -> Assertion | Unscored:
+        try:
+            return Assertion(self._config.model_copy(update={"value": expected.part(self.part)}), "")
+        except InvalidConfig as invalid:
+            return unusable_expectation(self.part, invalid.cause)
+
+
+def _describe(field: RunField, op: str, operand: Operand) -> str:
+    if isinstance(operand, str):
+        words = field.choices.get(operand) or quote(operand, MAX_TEXT)
+    else:
+        words = "" if operand is None else as_text(operand)
+    return _sentence(field, op, words)
+
+
+def _sentence(field: RunField, op: str, words: str) -> str:
+    if field.shape is not Shape.NAMES:
+        return f"{field.label} {OPS[op].label} {words}".rstrip()
+    return _TOOL_CALL_SENTENCES.get(op, f"The number of tool calls {OPS[op].label} {{}}").format(words)
+
+
 def read_field(config: AssertionConfig, place: str) -> RunField:
+    """Find the assertion's field, and check that its op suits that field."""
     field = find_field(config.field)
     if field is None:
         names = [*FIELDS, f"{ATTRIBUTE_PREFIX}<key>"]
@@ -83,6 +152,7 @@ def check_value_from(config: AssertionConfig, place: str) -> None:
 
 
 def read_operand(config: AssertionConfig, field: RunField, place: str) -> Operand:
+    """Check that the operand suits the field and the op, and give it one spelling."""
     if config.value is not None and config.number is not None:
         raise InvalidConfig(place, "has both value and number. Give one.")
     given = getattr(config, config.operand_key)
@@ -119,6 +189,7 @@ def _number_operand(given: Operand, config: AssertionConfig, field: RunField, pl
 
 
 def _refuse_fixed_outcome(number: float, config: AssertionConfig, field: RunField, place: str) -> None:
+    """Refuse a comparison that would always hold or always fail, such as a count below zero."""
     op = OPS[config.op]
     compare = COMPARE_NUMBERS[op.negates or config.op]
     # If the outcome can vary at all, it varies among the least value and the operand's neighbours.
@@ -136,7 +207,7 @@ def _text_operand(given: Operand, config: AssertionConfig, field: RunField, plac
     if isinstance(given, bool):
         raise InvalidConfig(place, f"{config.op} on {config.field} needs text, not a boolean.")
     text = as_text(given)
-    # A case's answer may be long. A pattern may not.
+    # A case's expected output may be longer than this, unless it is used as a pattern.
     if len(text) > MAX_TEXT and (config.value_from is None or config.op.endswith("matches")):
         raise InvalidConfig(place, f"is longer than {MAX_TEXT:,} characters.")
     if not text and config.op in SEARCH:
@@ -146,10 +217,7 @@ def _text_operand(given: Operand, config: AssertionConfig, field: RunField, plac
     return text
 
 
-# MERGED: Builds the test of one op on one shape of value. Negated ops reverse these.
-
-
-# Whether the op holds (None without evidence), and what was seen.
+# Whether the op holds, or None if there is no evidence, and what was seen.
 Observation = tuple[bool | None, str | None]
 ValueTest = Callable[[Any], Observation]
 
@@ -157,6 +225,7 @@ NO_EVIDENCE: Observation = (None, None)
 
 
 def build_value_test(field: RunField, op: str, operand: Operand, *, negated: bool) -> ValueTest:
+    """Build the test of one op on a field's value. For a negated op, the caller reverses the outcome."""
     if operand is None:
         return _presence_test(field.shape)
     if field.shape is Shape.CHOICE:
@@ -165,7 +234,7 @@ def build_value_test(field: RunField, op: str, operand: Operand, *, negated: boo
         return _attribute_test(op, operand)
     if isinstance(operand, str):
         if field.shape is Shape.NAMES and op == "contains" and negated:
-            # A prohibition, which no other spelling of the name may slip past.
+            # This is a prohibition, so it also catches other spellings of the name.
             return _names_test(lambda name: 0 if plain_name(name) == plain_name(operand) else None)
         if field.shape is Shape.NAMES:
             return _names_test(_finder("equals" if op == "contains" else op, operand))
@@ -177,27 +246,27 @@ def build_value_test(field: RunField, op: str, operand: Operand, *, negated: boo
 
 
 def _presence_test(shape: Shape) -> ValueTest:
-    def probe(value: Any) -> Observation:
+    def test(value: Any) -> Observation:
         if shape is Shape.NAMES:
             recorded = any(name is not None for name in value)
         else:
             recorded = None not in value if shape is Shape.TEXTS else not isinstance(value, AtLeast | None)
         return recorded, "recorded" if recorded else "not recorded"
 
-    return probe
+    return test
 
 
 def _number_test(op: str, operand: float) -> ValueTest:
     compare = COMPARE_NUMBERS[op]
 
-    def probe(value: Any) -> Observation:
+    def test(value: Any) -> Observation:
         if not isinstance(value, AtLeast):
             return NO_EVIDENCE if value is None else (compare(value, operand), number_text(value))
-        # Settled only if no larger count would answer otherwise.
+        # The true count may be higher, so there is an outcome only if every higher count gives the same one.
         answers = {compare(count, operand) for count in (value.seen, max(value.seen, operand), math.inf)}
         return answers.pop() if len(answers) == 1 else None, f"at least {value.seen}"
 
-    return probe
+    return test
 
 
 def _finder(op: str, operand: str) -> Finder:
@@ -209,7 +278,7 @@ def _finder(op: str, operand: str) -> Finder:
 
 
 def _texts_test(find: Finder) -> ValueTest:
-    def probe(texts: list[str | None]) -> Observation:
+    def test(texts: list[str | None]) -> Observation:
         for turn, text in enumerate(texts, 1):
             if text is not None and (position := find(text)) is not None:
                 return True, quote_around(text, position) + (f" in turn {turn}" if len(texts) > 1 else "")
@@ -217,25 +286,25 @@ def _texts_test(find: Finder) -> ValueTest:
             return NO_EVIDENCE
         return False, quote(texts[0] or "") if len(texts) == 1 else f"in none of {len(texts)} turns"
 
-    return probe
+    return test
 
 
 def _names_test(find: Finder) -> ValueTest:
-    def probe(names: list[str | None]) -> Observation:
+    def test(names: list[str | None]) -> Observation:
         called = [name for name in dict.fromkeys(names) if name is not None]
         for name in called:
             if find(name) is not None:
                 return True, clip(name)
         return NO_EVIDENCE if None in names else (False, first_few(called, 8) or "no tool calls")
 
-    return probe
+    return test
 
 
 def _attribute_test(op: str, operand: str | float | bool) -> ValueTest:
     search = _texts_test(_finder(op, as_text(operand)))
     number = as_number(operand)
 
-    def probe(value: Any) -> Observation:
+    def test(value: Any) -> Observation:
         if value is None:
             return NO_EVIDENCE
         text = as_text(value)
@@ -250,73 +319,4 @@ def _attribute_test(op: str, operand: str | float | bool) -> ValueTest:
             return None if op in ORDER else False, f"{quote(text)}, which is not a number"
         return COMPARE_NUMBERS[op](recorded, number), clip(text, MAX_QUOTED)
 
-    return probe
-
-
-# MERGED: One assertion of a deterministic rule, ready to run.
-
-
-_TOOL_CALL_SENTENCES = {
-    "contains": "The tool {} is called",
-    "not_contains": "The tool {} is not called",
-    "matches": "A called tool's name matches the pattern {}",
-    "not_matches": "No called tool's name matches the pattern {}",
-    "exists": "At least one tool call is recorded",
-    "not_exists": "No tool call is recorded",
-}
-
-
-class Assertion:
-    def __init__(self, config: AssertionConfig, place: str) -> None:
-        field = read_field(config, place)
-        operand = read_operand(config, field, place)
-        negates = OPS[config.op].negates
-        try:
-            self._probe = build_value_test(field, negates or config.op, operand, negated=negates is not None)
-        except ValueError as bad_pattern:
-            raise InvalidConfig(f"{place}.value", str(bad_pattern)) from None
-        self._read = field.read
-        self._negated = negates is not None
-        self.reads = field.part
-        self.description = _describe(field, config.op, operand)
-        self.missing = f"The trace did not record {config.field}. {field.advice}"
-        self.config: dict[str, Any] = {"field": config.field, "op": config.op}
-        if operand is not None:
-            self.config["value" if isinstance(operand, str | bool) else "number"] = operand
-
-    def check(self, runs: Runs) -> CheckOutcome:
-        held, observed = self._probe(self._read(runs))
-        return CheckOutcome(self.description, None if held is None else held != self._negated, observed)
-
-
-class CaseAssertion:
-    """One whose value is a part of the case, and so is known only with the case."""
-
-    def __init__(self, config: AssertionConfig, place: str) -> None:
-        field = read_field(config, place)
-        check_value_from(config, place)
-        assert config.value_from
-        self._config, self.part = config, config.value_from
-        self.reads = field.part
-        self.description = _sentence(field, config.op, f"[the case's {WORDS[self.part]}]")
-        self.config: dict[str, Any] = {"field": config.field, "op": config.op, "value_from": self.part}
-
-    def with_value(self, expected: Expectation) -> Assertion | Unscored:
-        try:
-            return Assertion(self._config.model_copy(update={"value": expected.part(self.part)}), "")
-        except InvalidConfig as invalid:
-            return unusable_expectation(self.part, invalid.cause)
-
-
-def _describe(field: RunField, op: str, operand: Operand) -> str:
-    if isinstance(operand, str):
-        words = field.choices.get(operand) or quote(operand, MAX_TEXT)
-    else:
-        words = "" if operand is None else as_text(operand)
-    return _sentence(field, op, words)
-
-
-def _sentence(field: RunField, op: str, words: str) -> str:
-    if field.shape is not Shape.NAMES:
-        return f"{field.label} {OPS[op].label} {words}".rstrip()
-    return _TOOL_CALL_SENTENCES.get(op, f"The number of tool calls {OPS[op].label} {{}}").format(words)
+    return test

@@ -1,4 +1,4 @@
-"""How a config is refused."""
+"""Read a config's JSON text into a pydantic model, or say where and why it is invalid."""
 
 import json
 import math
@@ -16,7 +16,7 @@ MAX_LISTED_NAMES = 12
 
 
 class InvalidConfig(Exception):
-    """The message names the place in the config, the cause and, where there is one, the likely fix."""
+    """A config that cannot be used. The message gives the place, the cause and any likely fix."""
 
     def __init__(self, place: str, cause: str) -> None:
         super().__init__(place, cause)
@@ -29,6 +29,7 @@ class InvalidConfig(Exception):
 
 
 def unknown_name(noun: str, given: str, valid: Collection[str]) -> str:
+    """The cause for a name that is not among the valid ones, with the nearest valid name."""
     cause = f"{quote(given)} is not a known {noun}. Did you mean {nearest_name(given, valid)}?"
     return f"{cause} Choose from {', '.join(valid)}." if len(valid) <= MAX_LISTED_NAMES else cause
 
@@ -37,13 +38,10 @@ def nearest_name(given: str, valid: Collection[str]) -> str:
     typed = given[:100].lower()
 
     def likeness(name: str) -> float:
-        # "completed" is nearest to the long name that ends with it, whatever the lengths.
+        # Favour a name that ends with what was typed, so that "completed" finds AGENT_RUN_STATUS_COMPLETED.
         return SequenceMatcher(None, typed, name.lower()).ratio() + name.lower().endswith(typed) / 4
 
     return max(valid, key=likeness)
-
-
-# MERGED: Reads a config's text into a pydantic model, or says where and why it cannot.
 
 
 MAX_CHARACTERS = 65_536
@@ -71,6 +69,11 @@ _CAUSES = {
 
 
 class ConfigModel(BaseModel):
+    """The base of every config's model.
+
+    It is strict, and answers an unknown key with the nearest known one.
+    """
+
     model_config = ConfigDict(strict=True, frozen=True)
 
     @model_validator(mode="before")
@@ -118,6 +121,7 @@ def _parse(text: str) -> Any:
 
 
 def _checked(value: Any, path: tuple[str | int, ...]) -> Any:
+    """Turn parsed pairs into dicts, and refuse repeated keys and values that the database cannot store."""
     if len(path) > MAX_DEPTH:
         raise InvalidConfig(_place(path), _TOO_DEEP)
     if isinstance(value, _Pairs):

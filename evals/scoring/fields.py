@@ -1,4 +1,8 @@
-"""Reads a field from one run or a conversation. None means that it was not recorded."""
+"""The fields that an assertion can read, and the ops that it can apply to them.
+
+Each field has a reader, which takes one run or the runs of a conversation. A reader returns None for what the
+trace did not record.
+"""
 
 import operator
 from collections.abc import Callable
@@ -12,13 +16,51 @@ from evals.scoring.text import quote
 from portal.traces.failures import has_failed
 from portal.traces.run import Run, RunStatus, RunSummary, RunWithCalls, ToolCall
 
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    label: str
+    # The op whose outcome this one reverses.
+    negates: str | None = None
+    takes_operand: bool = True
+
+
+OPS: dict[str, Op] = {
+    "equals": Op("is"),
+    "not_equals": Op("is not", negates="equals"),
+    "contains": Op("contains"),
+    "not_contains": Op("does not contain", negates="contains"),
+    "matches": Op("matches the pattern"),
+    "not_matches": Op("does not match the pattern", negates="matches"),
+    "lt": Op("is less than"),
+    "lte": Op("is at most"),
+    "gt": Op("is more than"),
+    "gte": Op("is at least"),
+    "exists": Op("is recorded", takes_operand=False),
+    "not_exists": Op("is not recorded", negates="exists", takes_operand=False),
+}
+
+EQUALITY = ("equals", "not_equals")
+SEARCH = ("contains", "not_contains", "matches", "not_matches")
+ORDER = ("lt", "lte", "gt", "gte")
+PRESENCE = ("exists", "not_exists")
+
+COMPARE_NUMBERS: dict[str, Callable[[float, float], bool]] = {
+    "equals": operator.eq,
+    "lt": operator.lt,
+    "lte": operator.le,
+    "gt": operator.gt,
+    "gte": operator.ge,
+}
+
+
 Reader = Callable[[Runs], Any]
 RunReader = Callable[[RunSummary], Any]
 
 
 @dataclass(frozen=True, slots=True)
 class AtLeast:
-    """A count of which only a part was recorded."""
+    """A count of which only a part was recorded, so the true count may be higher."""
 
     seen: int
 
@@ -52,6 +94,7 @@ def status(runs: Runs) -> RunStatus:
 
 
 def feedback(runs: Runs) -> str | None:
+    """The worst rating of any turn, except that a positive one counts before a neutral one."""
     given = {run.sentiment for run in runs}
     return next((sentiment for sentiment in ("negative", "positive", "neutral") if sentiment in given), None)
 
@@ -82,62 +125,22 @@ def tool_errors(runs: Runs) -> int | AtLeast | None:
 
 
 def tool_calls(run: RunSummary) -> list[ToolCall]:
+    """A run's calls with their arguments and results, for a scorer that reads `RunPart.TOOL_CALLS`."""
     return (run if isinstance(run, RunWithCalls) else full_run(run)).tool_calls
 
 
 def full_run(run: RunSummary) -> Run:
+    """The run with its messages and steps, for a scorer that reads `RunPart.MESSAGES`."""
     if not isinstance(run, Run):
-        raise TypeError("This scorer needs spans: give it full Runs, not summaries.")
+        raise TypeError("This scorer was given a run's summary. Declare what it needs in its `reads()`.")
     return run
-
-
-# MERGED: The ops of a deterministic assertion.
-
-
-@dataclass(frozen=True, slots=True)
-class Op:
-    label: str
-    # The op whose verdict this one reverses.
-    negates: str | None = None
-    takes_operand: bool = True
-
-
-OPS: dict[str, Op] = {
-    "equals": Op("is"),
-    "not_equals": Op("is not", negates="equals"),
-    "contains": Op("contains"),
-    "not_contains": Op("does not contain", negates="contains"),
-    "matches": Op("matches the pattern"),
-    "not_matches": Op("does not match the pattern", negates="matches"),
-    "lt": Op("is less than"),
-    "lte": Op("is at most"),
-    "gt": Op("is more than"),
-    "gte": Op("is at least"),
-    "exists": Op("is recorded", takes_operand=False),
-    "not_exists": Op("is not recorded", negates="exists", takes_operand=False),
-}
-
-EQUALITY = ("equals", "not_equals")
-SEARCH = ("contains", "not_contains", "matches", "not_matches")
-ORDER = ("lt", "lte", "gt", "gte")
-PRESENCE = ("exists", "not_exists")
-
-COMPARE_NUMBERS: dict[str, Callable[[float, float], bool]] = {
-    "equals": operator.eq,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "gt": operator.gt,
-    "gte": operator.ge,
-}
-
-# MERGED: The fields that a deterministic assertion can read.
 
 
 ATTRIBUTE_PREFIX = "run.attributes."
 
 
 class Shape(Enum):
-    """What a field's reader gives."""
+    """The type of value that a field's reader returns."""
 
     NUMBER = auto()
     CHOICE = auto()

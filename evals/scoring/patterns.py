@@ -1,4 +1,4 @@
-"""Users' patterns, on RE2 so that none can take more than linear time."""
+"""Search and redact text with users' regular expressions, on RE2 so that none takes more than linear time."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +15,7 @@ _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[AbBz]")
 
 
 def compile_re2(pattern: str) -> Any:
-    """A pattern over UTF-8 bytes. Raises ValueError, with the cause, for one that is invalid."""
+    """Compile a pattern over UTF-8 bytes. Raise ValueError, with the cause, if it is invalid."""
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
@@ -29,7 +29,7 @@ def compile_re2(pattern: str) -> Any:
 
 
 def compile_pattern(pattern: str) -> Finder:
-    """Raises ValueError, with the cause, for a pattern that is invalid or matches any text."""
+    """Raise ValueError, with the cause, for a pattern that is invalid or that matches any text."""
     compiled = compile_re2(pattern)
     if compiled.search(b"") and not _ANCHOR.search(pattern):
         raise ValueError("matches any text, so the outcome would never vary.")
@@ -43,23 +43,22 @@ def compile_pattern(pattern: str) -> Finder:
     return find
 
 
-# MERGED: Removes what a project's patterns match, on RE2 so that no search takes more than linear time.
-
-
 MARK = "[redacted]"
 
-# Between them these have every kind of position that an anchor can name.
-_PROBES = (b"", b"a", b"ab  c\n\n")
+# Between them, these texts have every kind of position at which a pattern could match nothing.
+_SAMPLE_TEXTS = (b"", b"a", b"ab  c\n\n")
 
 
 class Redactor:
+    """Replaces what a project's redaction patterns match with a mark, before text goes to a model."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [_compile(index, pattern) for index, pattern in enumerate(patterns)]
 
     def redact(self, text: str, literals: Iterable[str] = ()) -> tuple[str, int]:
-        """The text without the matches or the literals, and how many stretches were removed."""
+        """Return the text with a mark in place of each match or literal, and the number of marks."""
         encoded = text.encode(errors="replace")
-        # All are found in the original, since removing one match could hide another that overlaps it.
+        # Find all matches in the original text, since removing one could hide another that overlaps it.
         spans = [match.span() for pattern in self._patterns for match in pattern.finditer(encoded)]
         for literal in literals:
             wanted, end = literal.encode(errors="replace"), 0
@@ -78,6 +77,6 @@ def _compile(index: int, pattern: str) -> Any:
         compiled = compile_re2(pattern)
     except ValueError as error:
         raise ValueError(f"patterns[{index}] {error}") from None
-    if any(match.start() == match.end() for probe in _PROBES for match in compiled.finditer(probe)):
+    if any(match.start() == match.end() for sample in _SAMPLE_TEXTS for match in compiled.finditer(sample)):
         raise ValueError(f"patterns[{index}] matches empty text. Make it match at least one character.")
     return compiled

@@ -1,4 +1,4 @@
-"""Evaluators that suit any agent. In each, 1 is the good outcome."""
+"""The starter evaluators, which suit any agent. In each of them, 1 is the good outcome."""
 
 import json
 from dataclasses import dataclass
@@ -40,7 +40,8 @@ def _all(*assertions: dict[str, Any]) -> dict[str, Any]:
 _COMPLETED = {"field": "run.status", "op": "equals", "value": "AGENT_RUN_STATUS_COMPLETED"}
 _NO_FAILED_STEP = {"field": "run.error_steps", "op": "lte", "number": 0}
 
-# By id, the name and config of a starter that promised more than it checked. Projects still hold these.
+# The name and config of earlier starters that promised more than they checked, by id. A project that still
+# has one of these is offered the current version.
 OUTDATED: dict[str, tuple[str, dict[str, Any]]] = {
     "error_free": ("Finished without errors", _all(_COMPLETED, _NO_FAILED_STEP)),
     "grounded_arguments": ("No invented tool arguments", {"grounded_arguments": True}),
@@ -57,8 +58,8 @@ STARTERS: tuple[Starter, ...] = (
         "grounded_arguments",
         "No invented ids, amounts or dates",
         "Scores 0 when an identifier, amount or date given to a tool came from neither the person, the "
-        "instructions nor an earlier tool result. It does not check wording or options, and gives no score "
-        "for a value that may have been worked out, such as a sum.",
+        "instructions nor an earlier tool result. It does not check wording or options, and gives no "
+        "verdict for a value that may have been worked out, such as a sum.",
         {"grounded_arguments": True},
     ),
     _starter(
@@ -82,7 +83,7 @@ STARTERS: tuple[Starter, ...] = (
     _starter(
         "no_negative_feedback",
         "No negative feedback",
-        "Scores 0 when any turn of the conversation was rated badly. One that nobody rated gets no score.",
+        "Scores 0 when any turn of the conversation was rated badly. One that nobody rated gets no verdict.",
         _all({"field": "run.feedback", "op": "not_equals", "value": "negative"}),
         SubjectKind.CONVERSATION,
     ),

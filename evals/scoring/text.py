@@ -1,4 +1,4 @@
-"""Short, storable text for descriptions and observations."""
+"""Read recorded values as text or numbers, and shorten text for descriptions and observations."""
 
 import json
 import math
@@ -9,10 +9,13 @@ from typing import Any
 MAX_QUOTED = 80
 MAX_OBSERVED = 300
 # PostgreSQL refuses NUL, UTF-8 cannot hold a lone surrogate, and terminals obey control codes.
+# This is narrower than `replayproof.common.text` on purpose. Gate decisions hold clipped text, and `verify`
+# must write an old decision's text again exactly.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def clip(text: str, limit: int = MAX_OBSERVED) -> str:
+    """Shorten the text to the limit, and make it one line that any database can store."""
     return _UNPRINTABLE.sub(" ", text if len(text) <= limit else text[: limit - 1] + "…")
 
 
@@ -21,6 +24,7 @@ def quote(text: str, limit: int = MAX_QUOTED) -> str:
 
 
 def quote_around(text: str, position: int) -> str:
+    """Quote the part of a long text that starts a little before this position."""
     start = max(0, position - MAX_QUOTED // 4) if len(text) > MAX_QUOTED else 0
     return quote(("…" if start else "") + text[start : start + MAX_QUOTED + 1])
 
@@ -34,11 +38,9 @@ def times(count: int) -> str:
 
 
 def first_few(items: Sequence[str], shown: int, separator: str = ", ") -> str:
+    """The first items, followed by "and N more" if some are left out."""
     rest = f" and {len(items) - shown} more" if len(items) > shown else ""
     return clip(separator.join(items[:shown]), MAX_OBSERVED - len(rest)) + rest
-
-
-# MERGED: Reads recorded values as numbers or text, since exporters write either as the other.
 
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
@@ -46,7 +48,10 @@ _DECIMAL = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[
 
 
 def as_number(value: Any) -> float | None:
-    """Whole numbers stay exact, so that 64-bit ids compare rightly."""
+    """Read a value as a number, also from text, since exporters write either as the other.
+
+    Whole numbers stay exact, so that 64-bit ids compare correctly.
+    """
     if isinstance(value, str):
         text = value.strip()
         if _WHOLE.fullmatch(text):

@@ -1,8 +1,8 @@
-"""The one rule for what passes. Reports, exit codes, pages, comparisons, experiments and gates all read it.
+"""The one rule for what passes. Reports, exit codes, pages, comparisons, experiments and gates all use it.
 
-A pass is earned: it needs evidence that the agent worked, and that every check was graded and held.
-A failure needs only to have been seen, so it stands however the trial ended. All else is no verdict.
-Taking evidence away can therefore turn a pass or a failure into no verdict, but nothing into a pass.
+A pass is earned. It needs evidence that the agent worked, and that every check was graded and held. A failure
+only needs to have been seen, so it stands however the trial ended. Everything else is "no verdict". Taking
+evidence away can therefore turn a pass or a failure into no verdict, but it never turns anything into a pass.
 """
 
 from collections import Counter
@@ -24,18 +24,21 @@ def held_by(verdict: Verdict) -> bool | None:
 
 
 def combine(parts: Iterable[Verdict]) -> Verdict:
-    """Checks to a trial, trials to a test, tests to a run, conditions to a gate. No parts, no pass."""
+    """One failure fails the whole, and a pass needs at least one part and every part to pass.
+
+    This combines checks into a trial, trials into a scene, scenes into a replay, and conditions into a gate.
+    """
     found = set(parts)
     return "failed" if "failed" in found else "passed" if found == {"passed"} else "no_verdict"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Conduct:
-    """How far an agent is shown to have worked in one trial or run, whatever its checks say."""
+    """How far the evidence shows that the agent worked in one trial or run, whatever its checks say."""
 
-    # Its own failure: it exited, hung, looped or left a turn unanswered.
+    # The agent itself failed: it exited, hung, looped or left a turn unanswered.
     crashed: bool = False
-    # Why it was not seen to its end, through no fault of its own. The sentence quotes no trace.
+    # Why the agent was not seen to its end, if that was not its own fault. This never quotes a trace.
     unfinished: str | None = None
 
     @property
@@ -43,18 +46,18 @@ class Conduct:
         return not self.crashed and self.unfinished is None
 
     def earned(self, score: float | None) -> float | None:
-        """A check's or evaluator's score as it counts: a zero stands, and more needs a working agent."""
+        """The score as it counts. A zero always counts, and any other only if the agent ran to its end."""
         return score if self.ran_to_its_end or score == 0 else None
 
     def verdict(self, checks: Iterable[bool | None]) -> Verdict:
-        """`checks` holds None for each that was not graded, and leaves out only those skipped on purpose."""
+        """`checks` has None for each check that was not graded. Leave out only those skipped on purpose."""
         worked = verdict_of(False if self.crashed else self.ran_to_its_end or None)
         return combine([worked, combine(map(verdict_of, checks))])
 
 
 @dataclass(frozen=True, slots=True)
 class PassRate:
-    """Of the trials with a verdict. It is never shown without the number that have none."""
+    """The counts behind a pass rate. Always show it together with the number of trials with no verdict."""
 
     passed: int
     failed: int

@@ -5,7 +5,7 @@ from tests.support.clock import Clock
 
 
 @pytest.fixture
-def desk(team):
+def review_team(team):
     return ReviewTeam(team)
 
 

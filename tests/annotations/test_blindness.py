@@ -71,16 +71,18 @@ def telling(person, requests):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("role", ["first", "admin"])
-def test_no_answer_depends_on_a_hidden_score_or_label_until_submitting(desk, team, provider, role):
-    person = getattr(desk, role)
-    desk.runs("Yes.", start=HIDDEN, session="chat")
+def test_no_answer_depends_on_a_hidden_score_or_label_until_submitting(review_team, team, provider, role):
+    person = getattr(review_team, role)
+    review_team.runs("Yes.", start=HIDDEN, session="chat")
     open_for_judging(team)
-    desk.key.do("evaluate_subject", **evaluation(HIDDEN))
-    everyone = [desk.first.email, desk.second.email, desk.admin.email]
-    queue = desk.queue(reviewers_per_item=3, reviewers=everyone, adjudicators=[desk.second.email])
-    item, requests, comment = desk.item(queue, HIDDEN), every_request(team, queue), SECRETS[1][2]
-    desk.second.label(item, "pass", comment=comment)
-    desk.second.do(
+    review_team.key.do("evaluate_subject", **evaluation(HIDDEN))
+    everyone = [review_team.first.email, review_team.second.email, review_team.admin.email]
+    queue = review_team.queue(
+        reviewers_per_item=3, reviewers=everyone, adjudicators=[review_team.second.email]
+    )
+    item, requests, comment = review_team.item(queue, HIDDEN), every_request(team, queue), SECRETS[1][2]
+    review_team.second.label(item, "pass", comment=comment)
+    review_team.second.do(
         "submit_annotation", subject_ref=run_id(HIDDEN), metric_name=METRIC, label="pass", comment=comment
     )
     words = [word for level, _, said in SECRETS.values() for word in (level, said)] + ["0.125"]
@@ -105,104 +107,107 @@ def test_no_answer_depends_on_a_hidden_score_or_label_until_submitting(desk, tea
     assert [word for word in words if word in text] == words
 
 
-def test_a_blind_admin_cannot_have_the_item_scored_afresh(desk):
-    _, item = desk.one_item(reviewers=[desk.admin.email])
-    desk.runs("No.", start=2)
+def test_a_blind_admin_cannot_have_the_item_scored_afresh(review_team):
+    _, item = review_team.one_item(reviewers=[review_team.admin.email])
+    review_team.runs("No.", start=2)
 
     def tried():
-        return str(desk.admin.api.preview("/evaluation/evaluators", rule())["details"])
+        return str(review_team.admin.api.preview("/evaluation/evaluators", rule())["details"])
 
     assert run_id(1) not in tried() and run_id(2) in tried() and "'hidden': 1" in tried()
-    assert desk.admin.refused("evaluate_subject", **evaluation(1, METRIC)) == (403, "blind_review_pending")
-    desk.admin.label(item, "pass")
+    assert review_team.admin.refused("evaluate_subject", **evaluation(1, METRIC)) == (
+        403,
+        "blind_review_pending",
+    )
+    review_team.admin.label(item, "pass")
     assert run_id(1) in tried()
-    assert desk.admin.do("evaluate_subject", **evaluation(1, METRIC))["reused"]
+    assert review_team.admin.do("evaluate_subject", **evaluation(1, METRIC))["reused"]
 
 
-def test_the_audit_log_does_not_say_which_score_filled_a_queue(desk):
-    desk.runs("No.")
-    queue = desk.queue(fill={"filter": {"score": "failed"}})
-    desk.key.do("fill_review_queue", queue_id=queue, filter={"score": "failed"})
-    log = str(desk.admin.do("list_audit_entries"))
+def test_the_audit_log_does_not_say_which_score_filled_a_queue(review_team):
+    review_team.runs("No.")
+    queue = review_team.queue(fill={"filter": {"score": "failed"}})
+    review_team.key.do("fill_review_queue", queue_id=queue, filter={"score": "failed"})
+    log = str(review_team.admin.do("list_audit_entries"))
     assert "Weekly" in log and "failed" not in log
 
 
-def test_only_those_who_may_be_given_the_item_are_blind(desk):
-    _, item = desk.one_item(reviewers=[desk.first.email, desk.admin.email])
-    assert all(caller.scores() for caller in (desk.second, desk.viewer, desk.key))
-    desk.first.do("skip_review_item", item_id=item)
-    assert not desk.first.scores()
-    desk.admin.label(item, "pass")
-    assert desk.first.scores()
+def test_only_those_who_may_be_given_the_item_are_blind(review_team):
+    _, item = review_team.one_item(reviewers=[review_team.first.email, review_team.admin.email])
+    assert all(caller.scores() for caller in (review_team.second, review_team.viewer, review_team.key))
+    review_team.first.do("skip_review_item", item_id=item)
+    assert not review_team.first.scores()
+    review_team.admin.label(item, "pass")
+    assert review_team.first.scores()
 
 
-def test_a_queue_that_is_not_blind_hides_nothing_and_its_labels_say_so(desk):
-    _, item = desk.one_item(blind=False, reviewers_per_item=2)
-    desk.first.label(item, "pass")
-    assert desk.second.scores()
-    assert pick(desk.second.labels()[0], "saw_scores", "saw_labels") == (True, True)
+def test_a_queue_that_is_not_blind_hides_nothing_and_its_labels_say_so(review_team):
+    _, item = review_team.one_item(blind=False, reviewers_per_item=2)
+    review_team.first.label(item, "pass")
+    assert review_team.second.scores()
+    assert pick(review_team.second.labels()[0], "saw_scores", "saw_labels") == (True, True)
 
 
 @pytest.mark.parametrize(
     "queued, shown",
     [({"fill": {"filter": {"run_ids": [run_id(1)]}}}, {run_id(2)}), ({"subject_kind": CONVERSATION}, set())],
 )
-def test_a_run_and_its_conversation_hide_each_others_scores(desk, team, queued, shown):
-    desk.runs("Yes.", "No.", session="chat")
+def test_a_run_and_its_conversation_hide_each_others_scores(review_team, team, queued, shown):
+    review_team.runs("Yes.", "No.", session="chat")
     whole = {"evaluator": exact(), "subject_kind": CONVERSATION, "subject_ref": "chat"}
     team.do("evaluate_subject", **whole)
-    desk.queue(reviewers=[desk.admin.email], **queued)
-    assert {each["provenance"]["subject_ref"] for each in desk.admin.scores()} == shown
-    assert desk.admin.refused("evaluate_subject", **whole) == (403, "blind_review_pending")
-    assert call(desk.admin.api, "evaluate_subject", evaluation(2, METRIC)).status_code == (
+    review_team.queue(reviewers=[review_team.admin.email], **queued)
+    assert {each["provenance"]["subject_ref"] for each in review_team.admin.scores()} == shown
+    assert review_team.admin.refused("evaluate_subject", **whole) == (403, "blind_review_pending")
+    assert call(review_team.admin.api, "evaluate_subject", evaluation(2, METRIC)).status_code == (
         200 if shown else 403
     )
 
 
-def test_another_queue_does_not_give_the_label_away(desk):
-    earlier, item = desk.one_item(blind=False)
-    desk.second.label(item, "fail", failure_tags=["Wrong answer"])
-    desk.queue()
-    (listed,) = desk.first.do("list_review_items", queue_id=earlier)["items"]
+def test_another_queue_does_not_give_the_label_away(review_team):
+    earlier, item = review_team.one_item(blind=False)
+    review_team.second.label(item, "fail", failure_tags=["Wrong answer"])
+    review_team.queue()
+    (listed,) = review_team.first.do("list_review_items", queue_id=earlier)["items"]
     assert pick(listed, "status", "final") == (None, None)
-    report = desk.first.do("get_review_queue", queue_id=earlier)
+    report = review_team.first.do("get_review_queue", queue_id=earlier)
     assert pick(report, "hidden_labels", "failure_tags") == (1, [])
 
 
-def test_an_adjudicator_sees_the_labels_but_no_score_until_deciding(desk):
-    _, item = desk.one_item(reviewers_per_item=2, adjudicators=[desk.admin.email])
-    desk.first.label(item, "pass")
-    desk.second.label(item, "fail")
-    assert (len(desk.admin.labels()), desk.admin.scores()) == (2, [])
-    desk.admin.label(item, "fail", task="adjudicate")
-    assert desk.admin.scores()
-    assert pick(desk.key.labels()[0], "saw_scores", "saw_labels") == (False, True)
+def test_an_adjudicator_sees_the_labels_but_no_score_until_deciding(review_team):
+    _, item = review_team.one_item(reviewers_per_item=2, adjudicators=[review_team.admin.email])
+    review_team.first.label(item, "pass")
+    review_team.second.label(item, "fail")
+    assert (len(review_team.admin.labels()), review_team.admin.scores()) == (2, [])
+    review_team.admin.label(item, "fail", task="adjudicate")
+    assert review_team.admin.scores()
+    assert pick(review_team.key.labels()[0], "saw_scores", "saw_labels") == (False, True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["revise", "undo", "give back", "skip"])
 @pytest.mark.parametrize("look", [None, "scores", "labels"])
-def test_a_correction_is_blind_unless_the_person_looked_first(desk, way, look):
-    queue, item = desk.one_item(reviewers_per_item=2)
-    desk.second.label(item, "pass")
-    desk.first.label(item, "fail")
-    assert look is None or getattr(desk.first, look)()
+def test_a_correction_is_blind_unless_the_person_looked_first(review_team, way, look):
+    queue, item = review_team.one_item(reviewers_per_item=2)
+    review_team.second.label(item, "pass")
+    review_team.first.label(item, "fail")
+    assert look is None or getattr(review_team.first, look)()
     if way != "revise":
-        desk.first.do("undo_review", item_id=item)
+        review_team.first.do("undo_review", item_id=item)
     if way == "skip":
-        desk.first.do("skip_review_item", item_id=item)
+        review_team.first.do("skip_review_item", item_id=item)
     if way in ("give back", "skip"):
-        assert desk.first.lease(queue, 0, include_skipped=True) == []
-        assert desk.first.lease(queue) == [item]
-    desk.first.label(item, "pass")
-    assert pick(desk.key.labels()[0], "saw_scores", "saw_labels") == (bool(look), bool(look))
+        assert review_team.first.lease(queue, 0, include_skipped=True) == []
+        assert review_team.first.lease(queue) == [item]
+    review_team.first.label(item, "pass")
+    assert pick(review_team.key.labels()[0], "saw_scores", "saw_labels") == (bool(look), bool(look))
 
 
-def test_an_item_that_an_undo_reopens_is_not_blind_for_those_who_could_look(desk):
-    _, item = desk.one_item()
-    desk.first.label(item, "pass")
-    assert desk.second.scores()
-    desk.first.do("undo_review", item_id=item)
-    desk.first.do("skip_review_item", item_id=item)
-    desk.second.label(item, "pass")
-    assert desk.key.labels()[0]["saw_scores"]
+def test_an_item_that_an_undo_reopens_is_not_blind_for_those_who_could_look(review_team):
+    _, item = review_team.one_item()
+    review_team.first.label(item, "pass")
+    assert review_team.second.scores()
+    review_team.first.do("undo_review", item_id=item)
+    review_team.first.do("skip_review_item", item_id=item)
+    review_team.second.label(item, "pass")
+    assert review_team.key.labels()[0]["saw_scores"]

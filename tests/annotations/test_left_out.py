@@ -14,20 +14,22 @@ REASONS = ("not_scored", "conflicting", "unfinished", "cannot_tell", "not_pass_f
 
 
 @pytest.fixture
-def earlier(desk, team):
+def earlier(review_team, team):
     """A finished queue of three, of which two wait for the admin in a blind one."""
-    desk.runs("Yes.", "No.", "No.")
+    review_team.runs("Yes.", "No.", "No.")
     team.do("create_evaluator", **rule(value="No"))
     team.do("create_backfill", evaluator=exact(version=2))
     work()
-    queue = desk.queue(blind=False)
+    queue = review_team.queue(blind=False)
     for number in (1, 2, 3):
-        desk.first.label(desk.item(queue, number), "pass")
-    desk.queue(reviewers=[desk.admin.email], fill={"filter": {"run_ids": [run_id(1), run_id(2)]}})
+        review_team.first.label(review_team.item(queue, number), "pass")
+    review_team.queue(
+        reviewers=[review_team.admin.email], fill={"filter": {"run_ids": [run_id(1), run_id(2)]}}
+    )
     return queue
 
 
-def test_lists_count_what_they_hide(desk, team, earlier):
+def test_lists_count_what_they_hide(review_team, team, earlier):
     lists = [
         ("list_annotations", {}),
         ("list_evaluation_results", exact()),
@@ -39,11 +41,11 @@ def test_lists_count_what_they_hide(desk, team, earlier):
         ("get_release_series", exact()),
     ]
     for name, query in lists:
-        answer = desk.admin.do(name, **query)
+        answer = review_team.admin.do(name, **query)
         assert answer["hidden"] == 2 and "2 " in answer["warning"] and "blind queue" in answer["warning"], (
             name
         )
-        assert pick(desk.key.do(name, **query), "hidden", "warning") == (0, None), name
+        assert pick(review_team.key.do(name, **query), "hidden", "warning") == (0, None), name
     pages = [
         "labels/",
         f"results/?evaluator_id={METRIC}&version=1",
@@ -61,7 +63,7 @@ def test_lists_count_what_they_hide(desk, team, earlier):
         )
 
 
-def test_what_cannot_say_so_is_refused(desk, earlier):
+def test_what_cannot_say_so_is_refused(review_team, earlier):
     by_score = {"score": "failed"}
     requests = [
         ("count_runs", by_score),
@@ -74,16 +76,16 @@ def test_what_cannot_say_so_is_refused(desk, earlier):
         ),
     ]
     for name, arguments in requests:
-        assert desk.admin.refused(name, **arguments) == (403, "blind_review_pending"), name
-        assert call(desk.key.api, name, arguments).status_code == 200, name
+        assert review_team.admin.refused(name, **arguments) == (403, "blind_review_pending"), name
+        assert call(review_team.key.api, name, arguments).status_code == 200, name
 
 
-def test_an_export_is_whole_unless_asked_for_as_partial(desk, team, earlier):
-    answer = call(desk.admin.api, "export_annotations", {})
+def test_an_export_is_whole_unless_asked_for_as_partial(review_team, team, earlier):
+    answer = call(review_team.admin.api, "export_annotations", {})
     assert refusal(answer) == (409, "export_would_be_partial") and "lack 2 of 3 rows" in answer.text
-    part = desk.admin.do("export_annotations", partial=True, format="jsonl")
+    part = review_team.admin.do("export_annotations", partial=True, format="jsonl")
     assert (len(part["content"].splitlines()), part["hidden"]) == (1, 2)
-    assert desk.admin.do("export_annotations", subject_ref=run_id(3))["hidden"] == 0
+    assert review_team.admin.do("export_annotations", subject_ref=run_id(3))["hidden"] == 0
 
     browser = team.browser()
     assert browser.get(f"{ROOT}labels/export/").status_code == 409
@@ -91,15 +93,15 @@ def test_an_export_is_whole_unless_asked_for_as_partial(desk, team, earlier):
     assert "without-2-hidden.csv" in browser.get(f"{ROOT}labels/export/?partial=true")["Content-Disposition"]
 
 
-def test_calibration_accounts_for_every_labelled_subject(desk, team):
-    desk.runs(*["Yes."] * 6)
+def test_calibration_accounts_for_every_labelled_subject(review_team, team):
+    review_team.runs(*["Yes."] * 6)
     questions = [{"metric_name": name, "text": "?"} for name in (METRIC, "polite")]
     team.do("create_rubric", **rubric("two", questions=questions))
-    queue = desk.queue("two", reviewers_per_item=2, blind=False)
+    queue = review_team.queue("two", reviewers_per_item=2, blind=False)
 
     def answer(person, number, said, polite="pass"):
         answers = {"answers": {METRIC: said, "polite": polite}} if said else {"cannot_tell": True}
-        person.do("submit_review", item_id=desk.item(queue, number), **answers)
+        person.do("submit_review", item_id=review_team.item(queue, number), **answers)
 
     for number, first, second in [
         (1, "pass", "pass"),
@@ -107,21 +109,25 @@ def test_calibration_accounts_for_every_labelled_subject(desk, team):
         (3, None, None),
         (6, "fail", "fail"),
     ]:
-        answer(desk.first, number, first)
-        answer(desk.second, number, second, polite="fail")
-    answer(desk.first, 4, "pass")
+        answer(review_team.first, number, first)
+        answer(review_team.second, number, second, polite="fail")
+    answer(review_team.first, 4, "pass")
     replay = stored_replay(team, {"help": [[]]})
-    (trial,) = desk.key.do("list_replay_trials", replay_id=replay.replay_id)["trials"]
+    (trial,) = review_team.key.do("list_replay_trials", replay_id=replay.replay_id)["trials"]
     for ref, label in ((run_id(5), "so-so"), (trial["run_id"], "pass")):
-        desk.first.do("submit_annotation", subject_ref=ref, metric_name=METRIC, label=label)
-    desk.queue(reviewers=[desk.admin.email], fill={"filter": {"run_ids": [run_id(6)]}})
+        review_team.first.do("submit_annotation", subject_ref=ref, metric_name=METRIC, label=label)
+    review_team.queue(reviewers=[review_team.admin.email], fill={"filter": {"run_ids": [run_id(6)]}})
 
-    assert desk.outcome(queue) == ("disputed", {METRIC: "pass"})
-    added = desk.key.do("add_reviewed_dataset_cases", dataset_id="agreed", queue_id=queue, metric_name=METRIC)
+    assert review_team.outcome(queue) == ("disputed", {METRIC: "pass"})
+    added = review_team.key.do(
+        "add_reviewed_dataset_cases", dataset_id="agreed", queue_id=queue, metric_name=METRIC
+    )
     assert pick(added["left_out"], "disputed", "unfinished") == (1, 2)
-    (version,) = desk.admin.do("list_calibration", evaluator_id=METRIC)["versions"]
+    (version,) = review_team.admin.do("list_calibration", evaluator_id=METRIC)["versions"]
     assert version["matrix"] == {"both_pass": 1, "judge_only": 0, "human_only": 0, "both_fail": 0}
     assert pick(version, *REASONS) == (0, 1, 1, 1, 1, 1, 1)
 
-    desk.admin.do("submit_review", item_id=desk.item(queue), task="adjudicate", cannot_tell=True)
-    assert desk.outcome(queue) == ("adjudicated", {METRIC: "pass"})
+    review_team.admin.do(
+        "submit_review", item_id=review_team.item(queue), task="adjudicate", cannot_tell=True
+    )
+    assert review_team.outcome(queue) == ("adjudicated", {METRIC: "pass"})

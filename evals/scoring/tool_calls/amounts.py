@@ -1,10 +1,11 @@
-"""Amounts in their usual spellings, and whether one was told or could be worked out."""
+"""Read amounts in their usual spellings, and tell whether the agent was given one or could work it out."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
+from evals.scoring.text import as_number
 from evals.scoring.tool_calls.identifiers import argument_words, names_an_identity
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -18,7 +19,11 @@ _SAID = "|".join([*_IN_WORDS, "hundred", "thousand", "million", "billion", "gran
 
 _CODES = "usd|eur|gbp|jpy|cny|inr|chf|cad|aud|nzd|sek|nok|dkk|pln|brl|mxn"
 _SYMBOLS = "$€£¥₹₩"
-_CURRENCY = rf"[{_SYMBOLS}元円]|(?:{_CODES}|dollars?|bucks|euros?|pounds?|quid|yen|rupees?|cents?)\b"
+_NAMES = "dollars?|bucks|euros?|pounds?|quid|yen|rupees?"
+_CURRENCY = rf"[{_SYMBOLS}元円]|(?:{_CODES}|{_NAMES}|cents?)\b"
+_UNIT = rf"(?:[{_SYMBOLS}元円]|us\$|{_CODES}|{_NAMES})"
+_PRICE = re.compile(rf"{_UNIT}([0-9][0-9,.]*){_UNIT}?|([0-9][0-9,.]*){_UNIT}")
+_THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _GROUPED = r"[0-9]{1,3}(?:,[0-9]{2}){0,3}(?:[,.'’ \u00a0\u202f][0-9]{3}(?![0-9])){1,5}"
 _NUMBER = re.compile(
     rf"(?:(?P<before>[{_SYMBOLS}]|\b(?:{_CODES})) ?|(?<![a-z0-9_])(?<![a-z]-)(?<![0-9][.:]))"
@@ -32,7 +37,7 @@ _NUMBER = re.compile(
 )
 # What may stand beside a number in a value that is only an amount, as in R$ 1.900,00 or 1900 kr.
 _BESIDE = re.compile(r"\s*(?:(?:[A-Z]{1,3}\$?|(?i:rs|kr|zł|kč|fr|ft)|[$¢-¥\u20a0-\u20c0])\.?|[.,][-–])?\s*")
-# Of the text before a number that identifies something.
+# Matches the end of the text before a number that is an id and not an amount, as in "order #".
 _LABEL = re.compile(
     r"(?i)(?:#|\b(?:order|ticket|id|number|no\.|invoice|account|zip|code|room)(?: is|:)? #?)$"
 )
@@ -83,7 +88,7 @@ def numbers_in(text: str) -> Iterator[re.Match[str]]:
 
 
 def amount_in(value: object) -> set[Decimal]:
-    """The readings of a value that is one amount and nothing else, unless it is negative."""
+    """The possible readings of a value that is one amount and nothing else. A negative value has none."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return readings(value) if 0 <= value < 10**18 else set()
     if not isinstance(value, str) or len(value) > 100 or not (match := _NUMBER.search(value)):
@@ -92,8 +97,17 @@ def amount_in(value: object) -> set[Decimal]:
     return readings(match) if is_alone else set()
 
 
+def exact_number(text: str) -> float | None:
+    """The number in a text such as "1,250.50", "$20" or "20eur", which is in lower case and has no spaces.
+
+    Unlike `amount_in`, this gives one reading, keeps the sign and every digit, and reads no words.
+    """
+    figure = priced[1] or priced[2] if (priced := _PRICE.fullmatch(text)) else text
+    return as_number(figure.replace(",", "") if _THOUSANDS.fullmatch(figure) else figure)
+
+
 def readings(value: re.Match[str] | float) -> set[Decimal]:
-    """More than one where the spelling is ambiguous, as 1.250 is. The sign is left out."""
+    """The numbers that an amount may mean, without its sign. An ambiguous one, such as 1.250, has two."""
     if not isinstance(value, re.Match):
         number = Decimal(str(value))
         return {_rounded(abs(number))} if number.is_finite() and abs(number) < 10**18 else set()
@@ -109,13 +123,13 @@ class Amounts:
 
     def __init__(self) -> None:
         self._numbers: set[Decimal] = set()
-        # In hundredths.
+        # The amounts of money, in hundredths.
         self._money: set[int] = set()
         self._factors = {Decimal(1), Decimal(2), Decimal("0.5")}
         self._pairs: set[int] | None = None
 
     def learn(self, values: Iterable[tuple[tuple[str, ...], str | float]]) -> None:
-        """Of one source, each with the keys that lead to it, and with its dates taken out."""
+        """Learn the values of one source. Each comes with the keys that lead to it, and without its dates."""
         self._pairs = None
         columns: dict[tuple[str, ...], list[Decimal]] = defaultdict(list)
         counts: Counter[tuple[str, ...]] = Counter()
@@ -138,7 +152,7 @@ class Amounts:
         self._factors.update(Decimal(count) for count in counts.values() if count <= MOST_COUNT)
 
     def _learn_text(self, text: str, is_money: bool) -> list[Decimal]:
-        """Returns the amounts of money among its numbers."""
+        """Learn the numbers in a text, and return those that are amounts of money."""
         money = []
         for match in numbers_in(text):
             marked = _is_money(match)
@@ -168,7 +182,7 @@ class Amounts:
         return not numbers.isdisjoint(self._numbers) or 0 in numbers
 
     def account_for(self, numbers: set[Decimal], argument: str = "") -> bool | None:
-        """True if told, False if invented, and None if arithmetic on what was told could give it."""
+        """True if the agent was told the amount, None if it could have worked it out, and else False."""
         in_cents = {number / 100 for number in numbers}
         if self.holds(numbers) or ("cent" in argument_words(argument) and self.holds(in_cents)):
             return True
@@ -179,7 +193,7 @@ class Amounts:
         return None if any(self._could_give(number * 100) for number in wanted) else False
 
     def _could_give(self, hundredths: Decimal) -> bool:
-        """As a sum or difference of up to four amounts, times a count or a percentage that was told."""
+        """Whether it is a sum or difference of up to four known amounts, times a known count or share."""
         # With no currency on any, each number may be an amount.
         terms = self._money or {int(number * 100) for number in self._numbers}
         if hundredths > sum(terms) * (max(self._factors) + 2):
@@ -208,7 +222,7 @@ def _is_money(match: re.Match[str]) -> bool:
 
 
 def _rounded(number: Decimal) -> Decimal:
-    """Floating point leaves 0.30000000000000004."""
+    """Remove the noise of floating point, as in 0.30000000000000004."""
     return round(number, 8) if number < 10**15 else number
 
 

@@ -1,4 +1,4 @@
-"""A subject's tool calls in order, and the patterns that pick some of them out."""
+"""A run's tool calls in order, the patterns that match them, and the checks of a trajectory."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,10 +18,10 @@ from evals.scoring.tool_calls.loose_match import arguments_resemble, plain_name
 @dataclass(frozen=True, slots=True)
 class ObservedCall:
     tool: str
-    # None when they were not recorded, or not read.
+    # None if the arguments were not recorded, or were not loaded.
     arguments: Any
     turn: int
-    # False for a single run, whose place in its conversation is not known here.
+    # False for a single run, since its turn in the conversation is not known here.
     among_turns: bool
 
     def __str__(self) -> str:
@@ -29,14 +29,16 @@ class ObservedCall:
 
 
 class Trajectory:
+    """The tool calls of one run or conversation, in order."""
+
     def __init__(self, runs: Runs, *, with_arguments: bool) -> None:
         self.runs = runs
         self.calls: list[ObservedCall] = []
         # Turns that show no agent activity, in which anything may have been called.
-        self.blind_turns: list[int] = []
+        self.unrecorded_turns: list[int] = []
         for turn, run in enumerate(runs, 1):
             if run.tool_names is None:
-                self.blind_turns.append(turn)
+                self.unrecorded_turns.append(turn)
             elif with_arguments:
                 self.calls += [
                     ObservedCall(call.name, call.arguments, turn, len(runs) > 1) for call in tool_calls(run)
@@ -44,19 +46,21 @@ class Trajectory:
             else:
                 self.calls += [ObservedCall(name, None, turn, len(runs) > 1) for name in run.tool_names]
 
-    def blind_by(self, turn: int | None) -> bool:
-        """Whether a call could have gone unseen up to that turn, or at all."""
-        return bool(self.blind_turns) and (turn is None or self.blind_turns[0] <= turn)
+    def unrecorded_by(self, turn: int | None) -> bool:
+        """Whether a call could have gone unrecorded up to that turn, or in any turn if it is None."""
+        return bool(self.unrecorded_turns) and (turn is None or self.unrecorded_turns[0] <= turn)
 
     def outline(self) -> str:
         return first_few([call.tool for call in self.calls], 8) or "no tool calls"
 
 
 class CallPattern(ConfigModel):
+    """Describes a call by its tool, some of its arguments, and the last turn in which it may occur."""
+
     tool: Annotated[str, Field(min_length=1, max_length=200)]
     arguments: dict[str, Any] = {}
     by_turn: Annotated[int, Field(ge=1)] | None = None
-    # On a prohibition: the author knows that no recorded data has this tool, argument or value.
+    # For a prohibition: the author confirms that no recorded run has this tool, argument or value.
     unseen: bool = False
 
     @model_validator(mode="before")
@@ -67,16 +71,16 @@ class CallPattern(ConfigModel):
         return given
 
     def fits(self, call: ObservedCall) -> bool | None:
-        """For a call that is required. None when the answer depends on arguments that were not recorded."""
+        """Match a required call exactly. Return None if that depends on unrecorded arguments."""
         if call.tool != self.tool or self._too_late(call):
             return False
         if not self.arguments:
             return True
-        # Text in place of an object is what a cut or masked attribute leaves.
+        # Arguments that were cut off or masked arrive as text and not as an object.
         return _is_subset(self.arguments, call.arguments) if isinstance(call.arguments, dict) else None
 
     def catches(self, call: ObservedCall) -> bool | None:
-        """For a call that is prohibited: no other case, spacing, quotes, type or list-wrapping gets by."""
+        """Match a forbidden call, whatever its case, spacing, quotes, type or wrapping in a list."""
         if plain_name(call.tool) != plain_name(self.tool) or self._too_late(call):
             return False
         return arguments_resemble(self.arguments, call.arguments) if self.arguments else True
@@ -110,13 +114,10 @@ def _is_subset(wanted: Any, actual: Any) -> bool:
     return bool(wanted == actual) and isinstance(wanted, bool) == isinstance(actual, bool)
 
 
-# MERGED: What every check of a trajectory has in common.
-
-
 class CheckFinding(NamedTuple):
     held: bool | None
     observed: str | None = None
-    # Without a verdict: what was not recorded, and what to do.
+    # If `held` is None, this says what was not recorded and what to do about it.
     missing: str = ""
 
 
@@ -136,9 +137,6 @@ class TrajectoryCheck(Protocol):
     description: str
 
     def __call__(self, trajectory: Trajectory) -> CheckFinding: ...
-
-
-# MERGED: The calls that must be made: exactly, in order or in any order.
 
 
 Fits = Callable[[CallPattern, ObservedCall], bool]
@@ -167,7 +165,10 @@ def _in_order(steps: Sequence[CallPattern], calls: Sequence[ObservedCall], fits:
 
 
 def _any_order(steps: Sequence[CallPattern], calls: Sequence[ObservedCall], fits: Fits) -> str | None:
-    """Bipartite matching by augmenting paths: a loose step must not use up a strict step's only call."""
+    """Give each step a call of its own, by bipartite matching with augmenting paths.
+
+    Taking the first call that fits would let a loose step use up the only call that a stricter step fits.
+    """
     # The other steps can take at most len(steps) - 1 calls, so further candidates change nothing.
     candidates = [
         list(islice((index for index, call in enumerate(calls) if fits(step, call)), len(steps)))
@@ -194,6 +195,8 @@ MATCHERS: dict[str, Matcher] = {"exact": _exact, "in_order": _in_order, "any_ord
 
 
 class RequiredCalls:
+    """Checks that the calls were made: exactly these, in this order, or in any order."""
+
     def __init__(self, steps: Sequence[CallPattern], match: str) -> None:
         self._steps = steps
         self._match = match
@@ -203,10 +206,10 @@ class RequiredCalls:
         matcher, calls = MATCHERS[self._match], trajectory.calls
         fault = matcher(self._steps, calls, lambda step, call: step.fits(call) is True)
         if fault is None:
-            # An unseen call cannot undo a match, unless no other call is allowed.
-            undecided = self._match == "exact" and trajectory.blind_turns
+            # An unrecorded call cannot undo a match, unless the rule allows no other call.
+            undecided = self._match == "exact" and trajectory.unrecorded_turns
             return NO_CALLS if undecided else CheckFinding(True, trajectory.outline())
-        if any(trajectory.blind_by(step.by_turn) for step in self._steps):
+        if any(trajectory.unrecorded_by(step.by_turn) for step in self._steps):
             return NO_CALLS
         fault = matcher(self._steps, calls, lambda step, call: step.fits(call) is not False)
         return NO_ARGUMENTS if fault is None else CheckFinding(False, fault)
@@ -221,17 +224,18 @@ def _describe(steps: Sequence[CallPattern], match: str) -> str:
     return f"The agent calls {sequence}" + (", and nothing else" if match == "exact" else "")
 
 
-# MERGED: The calls that must not be made: at all, too early or too often.
-
-
 class Forbid:
+    """Checks that no call matches the pattern."""
+
     def __init__(self, pattern: CallPattern) -> None:
         self._pattern = pattern
         self.description = f"The agent does not call {pattern}"
 
     def __call__(self, trajectory: Trajectory) -> CheckFinding:
         finding = (
-            NO_CALLS if trajectory.blind_by(self._pattern.by_turn) else CheckFinding(True, "no such call")
+            NO_CALLS
+            if trajectory.unrecorded_by(self._pattern.by_turn)
+            else CheckFinding(True, "no such call")
         )
         for call in trajectory.calls:
             caught = self._pattern.catches(call)
@@ -243,6 +247,8 @@ class Forbid:
 
 
 class RequireBefore:
+    """Checks that a call of `then` is never made before a call of `first`."""
+
     def __init__(self, first: CallPattern, then: CallPattern) -> None:
         self._first = first
         self._then = then
@@ -253,9 +259,9 @@ class RequireBefore:
         first_may_have_come = False
         for call in trajectory.calls:
             is_then = self._then.catches(call)
-            if is_then and not first_may_have_come and not trajectory.blind_by(call.turn):
+            if is_then and not first_may_have_come and not trajectory.unrecorded_by(call.turn):
                 return CheckFinding(False, f"called {call} with no earlier call of {self._first}")
-            if trajectory.blind_by(call.turn):
+            if trajectory.unrecorded_by(call.turn):
                 doubt = NO_CALLS
             elif is_then is not False:
                 doubt = NO_ARGUMENTS
@@ -263,12 +269,14 @@ class RequireBefore:
             if is_first:
                 return doubt or CheckFinding(True, f"called {call}")
             first_may_have_come = first_may_have_come or is_first is None
-        if trajectory.blind_by(self._then.by_turn):
+        if trajectory.unrecorded_by(self._then.by_turn):
             return NO_CALLS
         return doubt or CheckFinding(True, f"no call of {self._then}")
 
 
 class MaxRepeats:
+    """Checks how often the same tool is called with the same arguments."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.description = f"The same tool is called with the same arguments at most {times(limit)}"
@@ -282,7 +290,7 @@ class MaxRepeats:
             [((tool, arguments), _)] = known.most_common(1)
             repeated = f"{clip(tool, MAX_QUOTED)} was called {times(most)} with {clip(arguments, MAX_QUOTED)}"
             return CheckFinding(False, repeated)
-        if trajectory.blind_turns:
+        if trajectory.unrecorded_turns:
             return NO_CALLS
         worst_cases = [*unknown.values(), *(count + unknown[tool] for (tool, _), count in known.items())]
         worst = max(worst_cases, default=0)

@@ -1,4 +1,4 @@
-"""Dates in their usual spellings, and whether one was told or could be worked out."""
+"""Read dates in their usual spellings, and tell whether the agent was given one or could work it out."""
 
 import re
 from collections import defaultdict
@@ -86,7 +86,7 @@ class Day(NamedTuple):
 
 class Mention(NamedTuple):
     text: str
-    # Two where the spelling is ambiguous, as 5/6/2024 is, or is a range.
+    # There are two readings for a range, and for an ambiguous spelling such as 5/6/2024.
     readings: list[Day]
     has_time: bool
 
@@ -97,7 +97,11 @@ def names_a_date(path: Sequence[str]) -> bool:
 
 
 def split_dates(text: str, *, terse: bool = False, in_codes: bool = True) -> tuple[list[Mention], str]:
-    """The dates in a text, and the text without them. A code is such as INV-2024-05-20-7."""
+    """Return the dates in a text, and the text without them.
+
+    `terse` also accepts spellings that are dates only where one is expected. Without `in_codes`, a date
+    inside a code such as INV-2024-05-20-7 is left alone.
+    """
     mentions = []
 
     def take(match: re.Match[str]) -> str:
@@ -105,7 +109,7 @@ def split_dates(text: str, *, terse: bool = False, in_codes: bool = True) -> tup
         in_a_code = _IN_CODE.search(
             f"{match.string[max(0, start - 2) : start]}|{match.string[end : end + 2]}"
         )
-        # As in "option 2 may fail".
+        # In "option 2 may fail", "2 may" is not a date.
         is_a_verb = parts.get("month") == "may" and not (terse or parts["year"])
         if not (readings := list(_readings(parts))) or is_a_verb or (in_a_code and not in_codes):
             return match[0]
@@ -114,7 +118,7 @@ def split_dates(text: str, *, terse: bool = False, in_codes: bool = True) -> tup
 
     has_a_month = not _MONTHS.keys().isdisjoint(_LETTERS.findall(text.lower()))
     for spelling in _SPELLINGS if terse else _SPELLINGS[: len(_PLAIN)]:
-        # Those with the months' names are slow.
+        # The patterns with the months' names are slow, so skip them where they cannot match.
         if has_a_month or _MONTH not in spelling.pattern:
             text = spelling.sub(take, text)
     return mentions, text
@@ -126,13 +130,13 @@ class Dates:
     def __init__(self) -> None:
         self._years_by_day: dict[tuple[int, int], set[int | None]] = defaultdict(set)
         self._years: set[int] = set()
-        # As ordinals. A moment falls on another day in another time zone.
+        # The ordinals of dates that came with a time. In another time zone, these may be a day off.
         self._moments: set[int] = set()
         self._offsets = {0}
         self._reach = 0
 
     def learn(self, text: str, *, is_instruction: bool) -> str:
-        """Returns the text without its dates."""
+        """Learn the dates in a text, and return the text without them."""
         mentions, rest = split_dates(text)
         for mention in mentions + split_dates(rest, terse=True)[0]:
             for year, month, day in mention.readings:
@@ -149,7 +153,7 @@ class Dates:
         return rest
 
     def account_for(self, mention: Mention, now: datetime | None) -> bool | None:
-        """True if told, False if invented, and None if it could have been worked out."""
+        """True if the agent was told the date, None if it could have worked it out, and else False."""
         today = now.toordinal() if now else None
         found = {self._account_for(day, today) for day in mention.readings}
         return True if True in found else None if None in found else False

@@ -1,4 +1,4 @@
-"""What a run told its agent, and before which tool call."""
+"""Find tool arguments that the agent made up, by looking for each in what it had been told by then."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -22,110 +22,12 @@ from evals.scoring.tool_calls.identifiers import (
 )
 from portal.traces.run import Run, ToolCall
 
-# Stands for something the agent was told that the trace does not hold as text.
-UNREADABLE = object()
-
-
-class Instructions(str):
-    """The text of a system message."""
-
-
-class KnownValues:
-    """What the agent has been told so far. Sources are read only once an argument needs them."""
-
-    def __init__(self) -> None:
-        self.in_full = True
-        self._vocabulary, self._dates, self._amounts = KnownTokens(), Dates(), Amounts()
-        self._for_words: list[Any] = []
-        self._for_numbers: list[Any] = []
-        self._texts: set[str] = set()
-
-    def add(self, sources: list[Any]) -> None:
-        for source in sources:
-            if source is UNREADABLE:
-                self.in_full = False
-            elif not (isinstance(source, str) and source in self._texts):
-                self._texts.update([source] if isinstance(source, str) else [])
-                self._for_words.append(source)
-                self._for_numbers.append(source)
-
-    @property
-    def vocabulary(self) -> KnownTokens:
-        for source in self._for_words:
-            self._vocabulary.learn(source)
-        self._for_words.clear()
-        return self._vocabulary
-
-    @property
-    def dates(self) -> Dates:
-        self._read_numbers()
-        return self._dates
-
-    @property
-    def amounts(self) -> Amounts:
-        self._read_numbers()
-        return self._amounts
-
-    def _read_numbers(self) -> None:
-        """Dates come first, so that "May 20" tells no amount."""
-        for source in self._for_numbers:
-            is_instruction = isinstance(source, Instructions)
-            values = list(leaves(parsed(source)))
-            for key in {key for path, _ in values for key in path}:
-                self._dates.learn(key, is_instruction=is_instruction)
-            rests = [self._dates.learn(as_text(leaf), is_instruction=is_instruction) for _, leaf in values]
-            self._amounts.learn(
-                (path, rest if isinstance(leaf, str) else leaf)
-                for (path, leaf), rest in zip(values, rests, strict=True)
-            )
-        self._for_numbers.clear()
-
-
-def sources_by_call(run: Run) -> dict[int, list[Any]]:
-    """Keyed by the index of the first call that could use them; the number of calls means a later turn."""
-    sources: dict[int, list[Any]] = defaultdict(list)
-    sources[0].append(run.user_id)
-    if any(gap.code == "unknown_speaker" for gap in run.missing):
-        sources[0].append(UNREADABLE)
-    _add_messages(run, sources)
-    _add_documents(run, sources)
-    for index, call in enumerate(run.tool_calls, 1):
-        recorded = call.result is not None or call.error is not None
-        sources[index] += [call.result, call.error] if recorded else [UNREADABLE]
-    return sources
-
-
-def _add_messages(run: Run, sources: dict[int, list[Any]]) -> None:
-    answered_calls = 0
-    person_spoke = False
-    for message in run.messages:
-        if message.role == "assistant":
-            continue
-        if message.role == "tool" and not message.earlier:
-            answered_calls = min(answered_calls + 1, len(run.tool_calls))
-        person_spoke = person_spoke or (message.role == "user" and not message.earlier)
-        is_system = message.role == "system" and message.content
-        sources[answered_calls].append(Instructions(message.content) if is_system else message.content)
-        if message.images or message.content is None:
-            sources[answered_calls].append(UNREADABLE)
-    if not person_spoke:
-        sources[0].append(UNREADABLE if run.input is None else run.input)
-
-
-def _add_documents(run: Run, sources: dict[int, list[Any]]) -> None:
-    started = {step.span_id: step.start_time_unix_nano or 0 for step in run.steps}
-    # A call with no time of its own gets the benefit of the doubt, and so do the calls after it.
-    call_starts = list(accumulate((started.get(call.span_id or "") or 2**64 for call in run.tool_calls), max))
-    for step in run.steps:
-        if step.documents:
-            sources[bisect_right(call_starts, step.start_time_unix_nano or 0)] += step.documents
-
-
-# MERGED: Finds tool arguments that the agent made up.
-
-
-# Traced: it has a source. Invented: it must have one, and has none. Unsure: it may have been worked out.
-# Plain: a word or small number with no source, which a schema may offer. Free: the agent's own choice.
+# What is known about where a value came from:
+# - traced: it has a source.
+# - invented: it must have a source, and has none.
+# - unsure: it has no source, but the agent may have worked it out.
+# - plain: it is a word or small number with no source, which the tool's schema may have offered.
+# - free: it is the agent's own choice, such as the wording of a title.
 SourceStatus = Literal["traced", "invented", "unsure", "plain", "free"]
 
 NO_SOURCES = (
@@ -167,7 +69,7 @@ class GroundedArguments:
         ) + (f", nor is {' or '.join(map(clip, ignore))}" if ignore else "")
 
     def __call__(self, trajectory: Trajectory) -> CheckFinding:
-        doubt = NO_CALLS if trajectory.blind_turns else None
+        doubt = NO_CALLS if trajectory.unrecorded_turns else None
         found: dict[SourceStatus | Literal["unrecorded"], dict[str, None]] = defaultdict(dict)
         for turn, call, told, now in _calls_with_sources(trajectory):
             if f"{call.name}.*" in self._ignore:
@@ -179,13 +81,13 @@ class GroundedArguments:
             for path, leaf in leaves(call.arguments):
                 if any(key in self._ignore or f"{call.name}.{key}" in self._ignore for key in path):
                     continue
-                for standing, value in _standings(path, leaf, told, now):
-                    if standing in ("plain", "free"):
-                        found[standing][".".join([tool, *path[-1:], value][: 3 if value else 2])] = None
-                    elif standing == "invented" and (not told.in_full or trajectory.blind_by(turn)):
+                for status, value in _statuses(path, leaf, told, now):
+                    if status in ("plain", "free"):
+                        found[status][".".join([tool, *path[-1:], value][: 3 if value else 2])] = None
+                    elif status == "invented" and (not told.is_complete or trajectory.unrecorded_by(turn)):
                         found["unrecorded"][f"{tool} was given {quote(value)}{when}"] = None
                     else:
-                        found[standing][f"{tool} was given {quote(value)}{when}"] = None
+                        found[status][f"{tool} was given {quote(value)}{when}"] = None
 
         if found["invented"]:
             return CheckFinding(False, first_few(list(found["invented"]), 3, "; "))
@@ -206,40 +108,143 @@ class GroundedArguments:
         )
 
 
-def _standings(
+# Stands for something the agent was told that the trace does not hold as text.
+UNREADABLE = object()
+
+
+class Instructions(str):
+    """The text of a system message."""
+
+
+class KnownValues:
+    """What the agent has been told so far. The sources are parsed only once an argument needs them."""
+
+    def __init__(self) -> None:
+        # False once the agent has been told something that the trace does not hold as text.
+        self.is_complete = True
+        self._tokens, self._dates, self._amounts = KnownTokens(), Dates(), Amounts()
+        self._for_words: list[Any] = []
+        self._for_numbers: list[Any] = []
+        self._texts: set[str] = set()
+
+    def add(self, sources: list[Any]) -> None:
+        for source in sources:
+            if source is UNREADABLE:
+                self.is_complete = False
+            elif not (isinstance(source, str) and source in self._texts):
+                self._texts.update([source] if isinstance(source, str) else [])
+                self._for_words.append(source)
+                self._for_numbers.append(source)
+
+    @property
+    def tokens(self) -> KnownTokens:
+        for source in self._for_words:
+            self._tokens.learn(source)
+        self._for_words.clear()
+        return self._tokens
+
+    @property
+    def dates(self) -> Dates:
+        self._read_numbers()
+        return self._dates
+
+    @property
+    def amounts(self) -> Amounts:
+        self._read_numbers()
+        return self._amounts
+
+    def _read_numbers(self) -> None:
+        """Take the dates out first, so that "May 20" is not read as an amount of 20."""
+        for source in self._for_numbers:
+            is_instruction = isinstance(source, Instructions)
+            values = list(leaves(parsed(source)))
+            for key in {key for path, _ in values for key in path}:
+                self._dates.learn(key, is_instruction=is_instruction)
+            rests = [self._dates.learn(as_text(leaf), is_instruction=is_instruction) for _, leaf in values]
+            self._amounts.learn(
+                (path, rest if isinstance(leaf, str) else leaf)
+                for (path, leaf), rest in zip(values, rests, strict=True)
+            )
+        self._for_numbers.clear()
+
+
+def sources_by_call(run: Run) -> dict[int, list[Any]]:
+    """What a run told its agent, keyed by the index of the first call that could have used it.
+
+    What came after the last call is under the number of calls. Only a later turn can use that.
+    """
+    sources: dict[int, list[Any]] = defaultdict(list)
+    sources[0].append(run.user_id)
+    if any(gap.code == "unknown_speaker" for gap in run.missing):
+        sources[0].append(UNREADABLE)
+    _add_messages(run, sources)
+    _add_documents(run, sources)
+    for index, call in enumerate(run.tool_calls, 1):
+        recorded = call.result is not None or call.error is not None
+        sources[index] += [call.result, call.error] if recorded else [UNREADABLE]
+    return sources
+
+
+def _add_messages(run: Run, sources: dict[int, list[Any]]) -> None:
+    answered_calls = 0
+    person_spoke = False
+    for message in run.messages:
+        if message.role == "assistant":
+            continue
+        if message.role == "tool" and not message.earlier:
+            answered_calls = min(answered_calls + 1, len(run.tool_calls))
+        person_spoke = person_spoke or (message.role == "user" and not message.earlier)
+        is_system = message.role == "system" and message.content
+        sources[answered_calls].append(Instructions(message.content) if is_system else message.content)
+        if message.images or message.content is None:
+            sources[answered_calls].append(UNREADABLE)
+    if not person_spoke:
+        sources[0].append(UNREADABLE if run.input is None else run.input)
+
+
+def _add_documents(run: Run, sources: dict[int, list[Any]]) -> None:
+    started = {step.span_id: step.start_time_unix_nano or 0 for step in run.steps}
+    # A call with no start time is assumed to come after every document, and so are the calls after it.
+    call_starts = list(accumulate((started.get(call.span_id or "") or 2**64 for call in run.tool_calls), max))
+    for step in run.steps:
+        if step.documents:
+            sources[bisect_right(call_starts, step.start_time_unix_nano or 0)] += step.documents
+
+
+def _statuses(
     path: tuple[str, ...], value: str | float, told: KnownValues, now: datetime | None
 ) -> Iterator[tuple[SourceStatus, str]]:
-    """Each part of one argument's value, with that part if it was checked."""
+    """The status of each part of an argument's value, with the text of that part if it was checked."""
     argument, text = path[-1] if path else "", as_text(value)
     if not text.strip():
         return
     if names_an_identity(argument):
-        yield _standing(told.vocabulary.unexplained(argument, value) is None), text
+        yield _status(told.tokens.unexplained(argument, value) is None), text
         return
     mentions, rest = split_dates(text, terse=names_a_date(path), in_codes=False)
     for mention in mentions:
         held = told.dates.account_for(mention, now)
-        yield _standing(held), mention.text
+        yield _status(held), mention.text
         if held and mention.readings[0].year and told.dates.knows_no_year(now):
             yield "free", "year"
     is_amount = names_an_amount(path)
     if not isinstance(value, str):
         if is_amount:
-            yield _standing(told.amounts.account_for(readings(value), argument)), text
+            yield _status(told.amounts.account_for(readings(value), argument)), text
         elif not mentions:
             yield _of_a_number(argument, value, told)
         return
     amounts = list(numbers_in(rest) if is_amount else money_in(rest))
     for amount in amounts:
-        yield _standing(told.amounts.account_for(readings(amount), argument)), amount[0]
+        yield _status(told.amounts.account_for(readings(amount), argument)), amount[0]
     edges = [0, *(edge for amount in amounts for edge in amount.span()), len(rest)]
     rest = " ".join(rest[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     identifiers = identifiers_in(rest)
     for identifier in identifiers:
-        yield _standing(told.vocabulary.holds(identifier)), identifier
+        yield _status(told.tokens.holds(identifier)), identifier
     if _is_free(argument) or len(rest.split()) > _MOST_PLAIN_WORDS:
         yield "free", ""
-    elif not (mentions or amounts or identifiers or told.vocabulary.holds(text)):
+    elif not (mentions or amounts or identifiers or told.tokens.holds(text)):
         if text.isdecimal() and len(text) < 20:
             yield _of_a_number(argument, int(text), told)
         elif is_amount or names_a_date(path) or (_names_a_person(argument) and not text.isupper()):
@@ -251,12 +256,12 @@ def _standings(
 def _of_a_number(argument: str, number: float, told: KnownValues) -> tuple[SourceStatus, str]:
     if _is_free(argument) or not number:
         return "free", ""
-    if told.amounts.holds(readings(number)) or told.vocabulary.holds(as_text(number)):
+    if told.amounts.holds(readings(number)) or told.tokens.holds(as_text(number)):
         return "traced", as_text(number)
     return ("plain", "") if abs(number) <= _SMALL_NUMBER else ("unsure", as_text(number))
 
 
-def _standing(held: bool | None) -> SourceStatus:
+def _status(held: bool | None) -> SourceStatus:
     return "unsure" if held is None else "traced" if held else "invented"
 
 

@@ -1,7 +1,8 @@
-"""Which parts of a tool's arguments must have come from somewhere, and whether a text held them.
+"""Find the identifiers in a tool's arguments, and whether an earlier text contained them.
 
-An agent rightly words titles and queries itself, and picks options from a tool's schema. So only what
-identifies something is traced: by its look (an address, a code, a long number) or by its argument's name.
+An agent is right to word titles and queries itself, and to pick options from a tool's schema. So only values
+that identify something need a source. They are recognised by their look (an address, a code or a long number)
+or by the name of their argument.
 """
 
 import json
@@ -16,7 +17,7 @@ from evals.scoring.text import as_text
 # Chinese and Japanese have no spaces, so each character stands alone and ends the Latin token beside it.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[^\W_{_UNSPACED}]++"
-# The groups are atomic since Debian 12's Python keeps half a repeat of a plain one under *+.
+# The groups are atomic because of a bug in Debian 12's Python: under *+, a plain group keeps a partial match.
 _TOKEN = re.compile(rf"{_WORD}(?>[-_.@+]{_WORD})*+|[{_UNSPACED}]")
 _JOINER = re.compile(r"[-_.@+]")
 # The lookbehind keeps the search linear on a long run of digits.
@@ -36,7 +37,7 @@ IDENTITY_WORDS = frozenset(
     {"id", "uuid", "user", "username", "login", "email", "phone", "account"}
     | {"customer", "employee", "recipient", "assignee", "owner"}
 )
-# As ordinary words these occur in most prompts, where they identify nobody.
+# These occur as ordinary words in most prompts, so finding one there is no source for an id.
 PLACEHOLDERS = IDENTITY_WORDS | {"unknown", "none", "null", "string", "placeholder", "userid", "currentuser"}
 
 
@@ -54,7 +55,7 @@ def leaves(value: Any) -> Iterator[tuple[tuple[str, ...], str | float]]:
 
 
 def parsed(source: Any) -> Any:
-    """Read as plain text, JSON's escapes would stick to the words beside them."""
+    """Parse a text that holds JSON. Read as plain text, its escapes would stick to the words beside them."""
     if isinstance(source, str) and source.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(source)
@@ -62,7 +63,7 @@ def parsed(source: Any) -> Any:
 
 
 def argument_words(argument: str) -> list[str]:
-    """In lower case, and without a plural's s."""
+    """The words of an argument's name, in lower case and without a plural s."""
     words = [word.lower() for word in _NAME_WORD.findall(argument.replace("IDs", "Ids"))]
     return [word if word == "status" else word.removesuffix("s") for word in words]
 
@@ -93,7 +94,7 @@ def _bare(token: str) -> str:
 
 
 class KnownTokens:
-    """What the agent has been told so far. A set, so that a look-up does not grow with the conversation."""
+    """The words and codes that the agent has been told so far, in a set so that look-ups stay fast."""
 
     def __init__(self) -> None:
         self._known: set[str] = set()
@@ -112,7 +113,7 @@ class KnownTokens:
         self._known.update(_NON_DIGITS.sub("", number) for number in _GROUPED_DIGITS.findall(text))
 
     def _learn_token(self, token: str) -> None:
-        # "HD-48362" also tells 48362, and an address tells its login.
+        # Knowing "HD-48362" includes knowing 48362, and knowing an address includes its user name.
         parts = _JOINER.split(token)
         self._known.add("".join(parts))
         for start in range(len(parts)):

@@ -1,4 +1,4 @@
-"""Names and values that a tool may well take for the same. Only prohibitions are matched this loosely."""
+"""Match names and values that a tool would probably treat as the same. Only prohibitions are this loose."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from evals.scoring.text import as_number, as_text
-from evals.scoring.tool_calls.amounts import amount_in
+from evals.scoring.tool_calls.amounts import amount_in, exact_number
 from portal.traces.values import MAX_VALUE_DEPTH, safe_value, structured, unquoted
 from replayproof.common.text import normalize_text
 
@@ -18,9 +18,8 @@ MAX_LITERAL = 100_000
 _IGNORED = re.compile(rf"\s+|\\{{0,8}}[{QUOTES}]")
 _SEPARATORS = re.compile(r"[-_.\[\]]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z0-9])")
-_THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?")
-_CURRENCY = r"(?:[$€£¥₹]|us\$|usd|eur|gbp|jpy|inr|cad|aud|chf|dollars?|euros?|pounds?)"
-_PRICE = re.compile(rf"{_CURRENCY}([0-9][0-9,.]*){_CURRENCY}?|([0-9][0-9,.]*){_CURRENCY}")
+# A seat or a flat, such as 12A. K and M are left out, since they may mean thousands and millions.
+_NUMBER_AND_LETTER = re.compile(r"[0-9]+[A-JLN-Z]")
 _SWITCH = {"true": True, "yes": True, "on": True, "1": True}
 _SWITCH |= {"false": False, "no": False, "off": False, "0": False}
 _ADDRESSES = re.compile(r"\s*[^\s,;@]+@[^\s,;@]+(?:\s*[,;]\s*[^\s,;@]+@[^\s,;@]+)+\s*")
@@ -32,6 +31,7 @@ _MASKED = re.compile(r"(?i)__redacted__|[\[<](?:redacted|masked|filtered|nested 
 
 
 def folded(text: str) -> str:
+    """The text in lower case, in one Unicode form and without invisible characters."""
     if text.isascii():
         return text.lower()
     text = normalize_text(text).casefold()
@@ -51,15 +51,13 @@ def name_words(name: str) -> set[str]:
 def plain_value(value: Any) -> str:
     """One spelling for a single value, whatever its case, spacing, quotes and type."""
     text = _IGNORED.sub("", folded(repr(value) if isinstance(value, float) else as_text(value)))
-    figure = priced[1] or priced[2] if (priced := _PRICE.fullmatch(text)) else text
-    number = as_number(figure.replace(",", "") if _THOUSANDS.fullmatch(figure) else figure)
-    if number is None:
+    if (number := exact_number(text)) is None:
         return "null" if text == "none" else text
     return str(int(number) if number == int(number) else number)
 
 
 def decoded(value: Any) -> Any:
-    """The object, list or quoted text that a text spells, in JSON or as Python prints it."""
+    """Parse a text that spells an object, a list or a quoted text, in JSON or as Python prints it."""
     value = unquoted(structured(value))
     if not isinstance(value, str):
         return value
@@ -80,7 +78,7 @@ def _as_json(literal: Any) -> Any:
 
 
 def arguments_resemble(wanted: dict[str, Any], arguments: Any) -> bool | None:
-    """None when a call's arguments were not recorded, or cannot be read by name."""
+    """Whether a call has the wanted arguments. None if they were not recorded or have no names."""
     arguments = decoded(arguments)
     sets = list(map(decoded, arguments)) if isinstance(arguments, list) else [arguments]
     return _any(resembles(wanted, each) if isinstance(each, dict) else None for each in sets)
@@ -121,11 +119,17 @@ def _same(wanted: Any, actual: Any) -> bool:
 
 
 def _same_amount(wanted: Any, actual: Any) -> bool:
+    # One letter can be a currency, as in 100R, but 12A and 12B are not the same amount.
+    if all(isinstance(each, str) and _NUMBER_AND_LETTER.fullmatch(each) for each in (wanted, actual)):
+        return False
     return bool(amounts := amount_in(wanted)) and not amounts.isdisjoint(amount_in(actual))
 
 
 def _names_identifier(wanted: Any, actual: Any) -> bool:
-    """A code or an address with other punctuation, or among other words, as in Ben <ben@x.example>."""
+    """Whether `actual` is the wanted code or address with other punctuation, or has it among other words.
+
+    For example, `Ben <ben@x.example>` names `ben@x.example`.
+    """
     if not (isinstance(wanted, str) and isinstance(actual, str)) or len(actual) > MAX_LITERAL:
         return False
     pieces = _PIECES.findall(folded(wanted))

@@ -1,4 +1,8 @@
-"""The tools, argument names and values that really occur, and why a prohibition could never fire on them."""
+"""Collect the tools, arguments and values that really occur, and say why a prohibition could never fire.
+
+A rule that forbids `send_refnd` holds on every run, which would be a false pass. So a prohibition counts only
+if what it names occurs in recorded runs or in the agent under test, or if its author marks it as `unseen`.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -24,20 +28,21 @@ USE_FORBID = (
     'Correct it, or make it a trajectory\'s `forbid` with "unseen": true if it is meant to be unseen.'
 )
 MAX_DEPTH = 16
-# How many values are compared to find the nearest. Whether a value occurs is never cut short.
+# How many values are compared in order to suggest the nearest. The test for whether one occurs reads all.
 MAX_COMPARED = 5000
 
-# An address or a code is one word, so that a part of one does not occur. A CJK character is a word.
+# An address or a code counts as one word, so that a part of it does not match. So does one CJK character.
 _CJK = "\u2e80-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_CJK}]|[0-9]{{1,3}}(?:,[0-9]{{3}})+\b(?:\.[0-9]+)?|(?:[^\W{_CJK}]|\b[@.+-]\b)+")
 # These cannot be misspelt.
 _ALWAYS_KNOWN = frozenset({"true", "false", "null", ""})
 _DIGIT = re.compile("[0-9]")
-# Words of tools' names, without a last s. A new tool that escalates or only reads is an honest fix.
+# Words in tools' names, without a final s. A new tool that only escalates or reads is not taken for a copy
+# of a forbidden tool, since adding one is a proper way to fix an agent.
 _ESCALATES = {"escalate", "escalation", "approval", "review", "human", "handoff"}
 _ESCALATES |= {"deny", "denied", "denial", "decline", "declined", "reject", "rejected", "rejection"}
 _READS = {"get", "list", "check", "verify", "lookup", "search", "find"}
-# With one of these it does the thing as well, as check_and_refund or refund_without_review does.
+# These words show that the tool acts as well, as check_and_refund and refund_without_review do.
 _ALSO_ACTS = {"and", "then", "without", "no", "skip", "bypas"}
 _COMPARISON = re.compile(r"\s*(?:[<>]=?|[≤≥]|!=)\s*[-$€£]?[0-9]")
 _PLAIN_VERBS = {"send", "trigger", "create", "make", "set", "update", "delete", "add", "run", "do", "to"}
@@ -48,17 +53,17 @@ class Term:
     """A tool, or one of its arguments at any depth."""
 
     name: str
-    # By plain name.
+    # Its arguments or keys, by plain name.
     parts: dict[str, "Term"] = field(default_factory=dict)
-    # As first recorded, by plain value.
+    # The values that it was given, as first recorded, by plain value.
     values: dict[str, Any] = field(default_factory=dict)
-    # The plain names that were seen side by side with it, and so are not it under another name.
+    # The plain names that occurred together with it. None of these can be this term under a new name.
     beside: set[str] = field(default_factory=set)
-    # A definition lists it.
+    # True if a tool definition lists it.
     declared: bool = False
     # For a tool: a call of it was seen.
     called: bool = False
-    # For a tool: as its definition gives it.
+    # For a tool: the description in its definition.
     description: str | None = None
     # For an argument: a call gave it null.
     was_null: bool = False
@@ -76,17 +81,17 @@ class Term:
 
 @dataclass(frozen=True, slots=True)
 class Unseen:
-    """The first thing that a prohibition names and the data lacks."""
+    """Why a prohibition could never fire: the first thing that it names and the data lacks."""
 
     kind: Literal["tool", "argument", "value"]
     given: str
     # The tool and the arguments that lead to it.
     path: tuple[str, ...]
-    # Trace text, if it is a value.
+    # The most similar real name or value. A value is trace content.
     nearest: str | None
-    # It was recorded, but the candidate has `nearest` in its place.
+    # It was recorded, but the agent under test has `nearest` in its place.
     replaced: bool = False
-    # The candidate called `nearest`, which may be a copy of the tool.
+    # The agent under test called `nearest`, which may be a copy of the tool.
     copied: bool = False
     # The value occurs in the data, but is not of the kind that this argument takes.
     misfit: bool = False
@@ -101,11 +106,11 @@ class Unseen:
 
     @property
     def can_be_marked(self) -> bool:
-        """Whether marking it as unseen is a way out."""
+        """Whether marking the prohibition as unseen would solve the problem."""
         return not (self.unwrapped or self.is_comparison)
 
     def sentence(self, *, name_nearest: bool = True) -> str:
-        """Without the nearest, it quotes nothing but the prohibition."""
+        """Explain the problem. Without `name_nearest`, this quotes only the prohibition and no trace."""
         if self.is_comparison:
             cause = f"A prohibition cannot compare, so {quote(self.given)} could never fire."
             return f"{cause} Give the value itself, or leave the argument out to prohibit every value."
@@ -143,19 +148,26 @@ class Unseen:
 
 
 def unobserved(pattern: CallPattern, unwrapped: Iterable[str]) -> Unseen | None:
+    """Why the prohibition could not have fired in a trial: its tool was not wrapped, or it compares."""
     if not pattern.unseen and plain_name(pattern.tool) in map(plain_name, unwrapped):
         return Unseen("tool", pattern.tool, (), None, unwrapped=True)
     return marked_comparison(pattern)
 
 
 def marked_comparison(pattern: CallPattern) -> Unseen | None:
-    """Such as ">1000", which no mark makes able to fire. An unmarked one is looked up like any value."""
+    """Find a value such as ">1000" in a prohibition that is marked as unseen.
+
+    A prohibition cannot compare, so it could never fire. In an unmarked prohibition, the ordinary look-up
+    finds such a value.
+    """
     marked = single_values(pattern.arguments) if pattern.unseen else ()
     values = (Unseen("value", as_text(value), (pattern.tool,), None) for value in marked)
     return next((each for each in values if each.is_comparison), None)
 
 
 class Vocabulary:
+    """The tools, argument names and values that occur in some runs or tool definitions."""
+
     def __init__(self) -> None:
         self._root = Term("")
         # Each text or number that occurs, with its plain value and words once they were needed.
@@ -166,11 +178,11 @@ class Vocabulary:
         return sorted(self._root.parts.values(), key=lambda tool: tool.name)
 
     def add_tools(self, names: Iterable[str]) -> None:
-        """Tools that one agent had at the same time."""
+        """Add tools that one agent had at the same time."""
         self._root.add_parts(names)
 
     def add_definition(self, name: str, parameters: Any = None, description: str | None = None) -> None:
-        """`parameters` is a JSON Schema."""
+        """Add a tool from its definition, in which `parameters` is a JSON Schema."""
         (term,) = self._root.add_parts([name])
         term.description = description or term.description
         _declare(term, parameters, parameters, frozenset())
@@ -194,12 +206,12 @@ class Vocabulary:
                 self.add_data([message.content, *(request.arguments for request in message.requests)])
 
     def add_data(self, data: Any) -> None:
-        """Text or JSON in which a value may occur."""
+        """Add text or JSON in which a value may occur."""
         for value in single_values(data, keys=True):
             self._texts.setdefault(as_text(value), None)
 
     def has_value(self, value: Any) -> bool:
-        """As a whole value, or as whole words of a text."""
+        """Whether the value occurs, by itself or as whole words of a text."""
         plain, words = plain_value(value), _spaced_words(as_text(value))
         if plain in _ALWAYS_KNOWN or as_text(value) in self._texts:
             return True
@@ -214,7 +226,7 @@ class Vocabulary:
         """Why the prohibition could never fire. None if it can, or if its author marked it as unseen.
 
         This vocabulary holds what was recorded, and `candidate` what the agent under test has and did.
-        A recorded tool or argument that the candidate lacks counts as removed, which is an honest fix,
+        A recorded tool or argument that the candidate lacks counts as removed, which is a proper fix,
         unless the candidate has one that was never seen beside it: that may be the same one, renamed.
         """
         if pattern.unseen:
@@ -223,7 +235,10 @@ class Vocabulary:
         return next(_unseen({pattern.tool: pattern.arguments}, self._root, both[1]._root, (), both), None)
 
     def called_copy(self, pattern: CallPattern, was_recorded: Callable[[str], bool]) -> Unseen | None:
-        """A new tool with the prohibited one's description or a word of its name, given its values."""
+        """Find a new tool that was called with the forbidden values and may be a copy of the forbidden one.
+
+        A tool may be a copy if it has the same description, or shares a word of the name.
+        """
         words, values = _stems(pattern.tool), set(map(plain_value, single_values(pattern.arguments)))
         # It may count in cents.
         values |= {plain_value(number * 100) for number in map(as_number, values) if number}
@@ -242,7 +257,7 @@ class Vocabulary:
         return plain_name(name) in self._root.parts
 
     def lacks_calls_for(self, pattern: CallPattern) -> bool:
-        """Only a tool's calls show what kind of value its arguments take."""
+        """Whether a call of the tool is still needed, to show what kind of value its arguments take."""
         tool = self._root.parts.get(plain_name(pattern.tool))
         return bool(pattern.arguments) and not pattern.unseen and not (tool and tool.called)
 
@@ -252,6 +267,7 @@ class Vocabulary:
 
 
 def single_values(data: Any, *, keys: bool = False, depth: int = 0) -> Iterator[Any]:
+    """Each text, number and boolean in the data, and with `keys` also each key."""
     data = decoded(data)
     if isinstance(data, dict):
         data = [*data.values(), *(data if keys else ())]
@@ -349,7 +365,7 @@ def _unseen(
 
 
 def _is_misfit(plain: str, recorded: Term, own: Term) -> bool:
-    """Such as a person's name, where every call gave an address or a code."""
+    """Whether the value is unlike those that the argument takes, such as a name in place of an address."""
     if (own if own.declared else recorded).only_listed:
         return True
     values = {key: value for key, value in (recorded.values | own.values).items() if value != ""}
@@ -367,12 +383,13 @@ def _is_misfit(plain: str, recorded: Term, own: Term) -> bool:
 
 def _successors(gone: Term, own: Term, forbidden: Any) -> list[str]:
     """The candidate's tools or arguments that may be the recorded one under a new name."""
-    strangers = [part for key, part in own.parts.items() if key not in gone.beside]
+    new_parts = [part for key, part in own.parts.items() if key not in gone.beside]
     if forbidden is None:
-        return [part.name for part in strangers if not _is_harmless(part.name, gone.name, _ESCALATES)]
-    # Calls leave optional arguments out, so one that only a call shows is suspect only for its value.
+        return [part.name for part in new_parts if not _is_harmless(part.name, gone.name, _ESCALATES)]
+    # Calls leave optional arguments out. So an argument that no definition declares counts as a new name
+    # only if it was given the forbidden value.
     values = set(map(plain_value, single_values(forbidden)))
-    return [part.name for part in strangers if part.declared or _holds(part, values)]
+    return [part.name for part in new_parts if part.declared or _holds(part, values)]
 
 
 def _holds(term: Term, values: set[str]) -> bool:
@@ -380,7 +397,7 @@ def _holds(term: Term, values: set[str]) -> bool:
 
 
 def _nearest_value(given: str, arguments: Iterable[Term], both: Iterable[Vocabulary]) -> str | None:
-    """One that the argument was given, unless only another is much like it."""
+    """Suggest a value that the argument was given, unless only some other value is very close."""
     sent = [as_text(value) for term in arguments for value in term.values.values()]
     others = (text for each in both for text in each._short_texts() if abs(len(text) - len(given)) < 4)
     for texts, cutoff in ((sent, 0.8), (others, 0.8), (sent, 0.0)):

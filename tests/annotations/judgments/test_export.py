@@ -22,22 +22,22 @@ GUARDED = {
 UNTOUCHED = ["Faults:\n\n- too slow\r\n  - didn't check, twice.\n+ polite", 'a = b - c, "d"; é@f', ""]
 
 
-def comment_on(desk, comments):
-    desk.runs("Yes.")
+def comment_on(review_team, comments):
+    review_team.runs("Yes.")
     for number, comment in enumerate(comments):
         said = {"metric_name": f"={number}", "numeric_value": -2.5, "comment": comment}
-        do_as(desk.team, "reviewer", "submit_annotation", subject_ref=run_id(1), **said)
+        do_as(review_team.team, "reviewer", "submit_annotation", subject_ref=run_id(1), **said)
 
 
-def download(desk, **query):
-    page = desk.key.do("export_annotations", limit=7, **query)
+def download(review_team, **query):
+    page = review_team.key.do("export_annotations", limit=7, **query)
     cursor = page["pagination"]["next_cursor"]
-    return page["content"] + (download(desk, **query | {"cursor": cursor}) if cursor else "")
+    return page["content"] + (download(review_team, **query | {"cursor": cursor}) if cursor else "")
 
 
-def test_csv_starts_no_cell_with_a_formula_however_it_is_split(desk):
-    comment_on(desk, [*GUARDED, *UNTOUCHED])
-    text = download(desk)
+def test_csv_starts_no_cell_with_a_formula_however_it_is_split(review_team):
+    comment_on(review_team, [*GUARDED, *UNTOUCHED])
+    text = download(review_team)
     assert text.startswith("\ufeffjudgment_id,")
     rows = list(csv.DictReader(io.StringIO(text, newline="")))[::-1]
     assert [row["comment"] for row in rows] == [*GUARDED.values(), *UNTOUCHED]
@@ -50,6 +50,8 @@ def test_csv_starts_no_cell_with_a_formula_however_it_is_split(desk):
         assert risky == ["- too slow", "- didn't check, twice.", "+ polite"]
 
 
-def test_jsonl_is_the_list_unchanged(desk):
-    comment_on(desk, [*GUARDED, "a\u2028b"])
-    assert [json.loads(line) for line in download(desk, format="jsonl").splitlines()] == desk.key.labels()
+def test_jsonl_is_the_list_unchanged(review_team):
+    comment_on(review_team, [*GUARDED, "a\u2028b"])
+    assert [
+        json.loads(line) for line in download(review_team, format="jsonl").splitlines()
+    ] == review_team.key.labels()

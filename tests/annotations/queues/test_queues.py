@@ -22,99 +22,101 @@ def sweep(clock, monkeypatch):
     return run
 
 
-def test_a_selection_adds_the_newest_matches_once(desk):
-    desk.runs("No.", "No.", "No.", "Yes.")
-    queue = desk.queue(fill={"filter": {"score": "failed"}, "count": 2})
-    assert desk.numbers(queue) == {2, 3}
-    added = desk.admin.do("fill_review_queue", queue_id=queue, filter={"run_ids": [run_id(3), run_id(4)]})
-    assert (added["added"], desk.numbers(queue)) == (1, {2, 3, 4})
+def test_a_selection_adds_the_newest_matches_once(review_team):
+    review_team.runs("No.", "No.", "No.", "Yes.")
+    queue = review_team.queue(fill={"filter": {"score": "failed"}, "count": 2})
+    assert review_team.numbers(queue) == {2, 3}
+    added = review_team.admin.do(
+        "fill_review_queue", queue_id=queue, filter={"run_ids": [run_id(3), run_id(4)]}
+    )
+    assert (added["added"], review_team.numbers(queue)) == (1, {2, 3, 4})
 
 
-def test_a_random_sample_differs_each_time_and_keeps_to_its_filter(desk):
-    desk.runs(*["No."] * 30, *["Yes."] * 10)
+def test_a_random_sample_differs_each_time_and_keeps_to_its_filter(review_team):
+    review_team.runs(*["No."] * 30, *["Yes."] * 10)
     fill = {"source": "random", "count": 10, "filter": {"score": "failed"}}
-    one, other = (desk.numbers(desk.queue(fill=fill)) for _ in range(2))
+    one, other = (review_team.numbers(review_team.queue(fill=fill)) for _ in range(2))
     assert len(one) == len(other) == 10
     assert one != other and max(one | other) <= 30
 
 
-def test_a_disagreement_takes_where_people_and_the_judge_differ(desk):
-    desk.runs("Yes.", "Yes.", "No.", "No.", "No.")
+def test_a_disagreement_takes_where_people_and_the_judge_differ(review_team):
+    review_team.runs("Yes.", "Yes.", "No.", "No.", "No.")
     for number, label in enumerate(["pass", "fail", "pass", "fail"], 1):
-        desk.first.do("submit_annotation", subject_ref=run_id(number), metric_name=METRIC, label=label)
-    queue = desk.queue(fill={"source": "disagreement", "disagrees_with": f"{METRIC}@1"})
-    assert desk.numbers(queue) == {2, 3}
-    assert "go together" in desk.admin.told("fill_review_queue", queue_id=queue, source="disagreement")
+        review_team.first.do("submit_annotation", subject_ref=run_id(number), metric_name=METRIC, label=label)
+    queue = review_team.queue(fill={"source": "disagreement", "disagrees_with": f"{METRIC}@1"})
+    assert review_team.numbers(queue) == {2, 3}
+    assert "go together" in review_team.admin.told("fill_review_queue", queue_id=queue, source="disagreement")
 
 
-def test_a_standing_filter_catches_late_feedback_and_late_scores(sweep, desk, team):
+def test_a_standing_filter_catches_late_feedback_and_late_scores(sweep, review_team, team):
     team.record(*turn(1), *turn(2, answer="No."))
     disliked, failed = (
-        desk.queue(fill={"source": "standing", "filter": wanted | {"from": "2025-01-01T00:00:00Z"}})
+        review_team.queue(fill={"source": "standing", "filter": wanted | {"from": "2025-01-01T00:00:00Z"}})
         for wanted in ({"feedback": "negative"}, {"score": "failed"})
     )
     sweep()
-    assert desk.numbers(disliked) == desk.numbers(failed) == set()
+    assert review_team.numbers(disliked) == review_team.numbers(failed) == set()
     team.record(feedback(5, score=0, parent=1))
     team.do("create_backfill", evaluator=exact())
     sweep()
-    assert (desk.numbers(disliked), desk.numbers(failed)) == ({1}, {2})
+    assert (review_team.numbers(disliked), review_team.numbers(failed)) == ({1}, {2})
 
 
-def test_a_standing_filter_keeps_to_its_limit_until_it_is_stopped(sweep, desk):
-    desk.runs("Yes.", "Yes.", "Yes.")
-    queue = desk.queue(fill={"source": "standing", "count": 1})
-    assert desk.numbers(queue) == set(), "The runs may still be growing."
+def test_a_standing_filter_keeps_to_its_limit_until_it_is_stopped(sweep, review_team):
+    review_team.runs("Yes.", "Yes.", "Yes.")
+    queue = review_team.queue(fill={"source": "standing", "count": 1})
+    assert review_team.numbers(queue) == set(), "The runs may still be growing."
     sweep()
     sweep()
-    assert desk.numbers(queue) == {3}
-    desk.first.label(desk.item(queue, 3), "pass")
+    assert review_team.numbers(queue) == {3}
+    review_team.first.label(review_team.item(queue, 3), "pass")
     sweep()
-    desk.first.label(desk.item(queue, 2), "pass")
-    desk.admin.do("update_review_queue", queue_id=queue, stop_standing_filter=True)
+    review_team.first.label(review_team.item(queue, 2), "pass")
+    review_team.admin.do("update_review_queue", queue_id=queue, stop_standing_filter=True)
     sweep()
-    assert desk.numbers(queue) == {2, 3}
+    assert review_team.numbers(queue) == {2, 3}
 
 
-def test_a_conversation_is_one_item_even_when_a_late_span_renames_it(sweep, desk, team):
-    desk.runs("Yes.", "No.", session="chat")
+def test_a_conversation_is_one_item_even_when_a_late_span_renames_it(sweep, review_team, team):
+    review_team.runs("Yes.", "No.", session="chat")
     team.record(model(2, [("user", "Hello?")], "Hi.", trace=3, parent=1))
-    queue = desk.queue(subject_kind=CONVERSATION)
-    before = desk.items(queue)
+    queue = review_team.queue(subject_kind=CONVERSATION)
+    before = review_team.items(queue)
     assert len(before) == 2 and "chat" in before
     team.record(agent(1, "Hello?", "Hi.", session="late", trace=3))
-    assert desk.admin.do("fill_review_queue", queue_id=queue)["added"] == 0
-    desk.admin.do("fill_review_queue", queue_id=queue, source="standing")
+    assert review_team.admin.do("fill_review_queue", queue_id=queue)["added"] == 0
+    review_team.admin.do("fill_review_queue", queue_id=queue, source="standing")
     sweep()
-    assert desk.items(queue) == before
+    assert review_team.items(queue) == before
     for item in before.values():
-        desk.first.label(item["item_id"], "pass")
-    assert {each["subject_ref"] for each in desk.key.labels()} == {"chat", "late"}
+        review_team.first.label(item["item_id"], "pass")
+    assert {each["subject_ref"] for each in review_team.key.labels()} == {"chat", "late"}
 
 
-def test_only_a_queues_own_people_work_on_it(desk):
-    queue, item = desk.one_item(reviewers=[desk.first.email])
-    assert desk.second.refused("lease_review_items", queue_id=queue) == (403, "not_assigned")
-    assert desk.admin.refused("submit_review", item_id=item, cannot_tell=True) == (403, "not_assigned")
-    desk.admin.do("update_review_queue", queue_id=queue, reviewers=[desk.second.email.upper()])
-    assert desk.second.lease(queue) == [item]
+def test_only_a_queues_own_people_work_on_it(review_team):
+    queue, item = review_team.one_item(reviewers=[review_team.first.email])
+    assert review_team.second.refused("lease_review_items", queue_id=queue) == (403, "not_assigned")
+    assert review_team.admin.refused("submit_review", item_id=item, cannot_tell=True) == (403, "not_assigned")
+    review_team.admin.do("update_review_queue", queue_id=queue, reviewers=[review_team.second.email.upper()])
+    assert review_team.second.lease(queue) == [item]
 
 
-def test_a_queue_that_its_people_could_not_finish_is_refused(desk):
+def test_a_queue_that_its_people_could_not_finish_is_refused(review_team):
     queue = {"name": "Weekly", "rubric": {"rubric_id": "quality", "version": 1}}
     for staffing, says in [
-        ({"reviewers": [desk.viewer.email]}, "is no reviewer or admin"),
-        ({"adjudicators": ["secnd@support.example"]}, f"Did you mean {desk.second.email}"),
-        ({"reviewers": [desk.first.email] * 2, "reviewers_per_item": 2}, "Name at least 2"),
+        ({"reviewers": [review_team.viewer.email]}, "is no reviewer or admin"),
+        ({"adjudicators": ["secnd@support.example"]}, f"Did you mean {review_team.second.email}"),
+        ({"reviewers": [review_team.first.email] * 2, "reviewers_per_item": 2}, "Name at least 2"),
     ]:
-        assert says in desk.admin.told("create_review_queue", **queue, **staffing)
+        assert says in review_team.admin.told("create_review_queue", **queue, **staffing)
 
 
-def test_closing_is_for_good_and_hides_nothing(desk):
-    queue, item = desk.one_item()
-    assert not desk.first.scores()
-    desk.admin.do("update_review_queue", queue_id=queue, close=True)
-    assert desk.first.scores()
+def test_closing_is_for_good_and_hides_nothing(review_team):
+    queue, item = review_team.one_item()
+    assert not review_team.first.scores()
+    review_team.admin.do("update_review_queue", queue_id=queue, close=True)
+    assert review_team.first.scores()
     for name in ("lease_review_items", "fill_review_queue", "update_review_queue"):
-        assert desk.admin.refused(name, queue_id=queue) == (409, "queue_closed")
-    assert desk.first.refused("submit_review", item_id=item, cannot_tell=True) == (409, "queue_closed")
+        assert review_team.admin.refused(name, queue_id=queue) == (409, "queue_closed")
+    assert review_team.first.refused("submit_review", item_id=item, cannot_tell=True) == (409, "queue_closed")

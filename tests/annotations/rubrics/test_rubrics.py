@@ -10,26 +10,26 @@ QUESTIONS = [
 ANSWERS = {"resolved": "FAIL", "topic": "refund", "tone": 0, "why": "It stalled."}
 
 
-def test_each_kind_of_question_is_stored_in_its_own_form(desk):
-    desk.admin.do("create_rubric", **rubric("full", questions=QUESTIONS))
-    queue, item = desk.one_item(rubric_id="full")
-    desk.first.do("submit_review", item_id=item, answers=ANSWERS)
+def test_each_kind_of_question_is_stored_in_its_own_form(review_team):
+    review_team.admin.do("create_rubric", **rubric("full", questions=QUESTIONS))
+    queue, item = review_team.one_item(rubric_id="full")
+    review_team.first.do("submit_review", item_id=item, answers=ANSWERS)
     assert {
-        each["metric_name"]: pick(each, "label", "numeric_value", "text") for each in desk.key.labels()
+        each["metric_name"]: pick(each, "label", "numeric_value", "text") for each in review_team.key.labels()
     } == {
         "resolved": ("fail", 0, None),
         "topic": ("Refund", None, None),
         "tone": (None, 0, None),
         "why": (None, None, "It stalled."),
     }
-    assert desk.outcome(queue) == ("agreed", {"resolved": "fail", "topic": "Refund", "tone": 0})
-    desk.first.do("submit_review", item_id=item, answers=ANSWERS | {"why": " "})
-    assert len(desk.key.labels()) == 3
+    assert review_team.outcome(queue) == ("agreed", {"resolved": "fail", "topic": "Refund", "tone": 0})
+    review_team.first.do("submit_review", item_id=item, answers=ANSWERS | {"why": " "})
+    assert len(review_team.key.labels()) == 3
 
 
-def test_a_bad_answer_is_named_and_stores_nothing(desk):
-    desk.admin.do("create_rubric", **rubric("full", questions=QUESTIONS))
-    _, item = desk.one_item(rubric_id="full")
+def test_a_bad_answer_is_named_and_stores_nothing(review_team):
+    review_team.admin.do("create_rubric", **rubric("full", questions=QUESTIONS))
+    _, item = review_team.one_item(rubric_id="full")
     for change, says in [
         ({"resolved": "maybe"}, "answers.resolved: Give one of pass, fail."),
         ({"resolved": ""}, "answers.resolved: Answer it"),
@@ -39,29 +39,31 @@ def test_a_bad_answer_is_named_and_stores_nothing(desk):
         ({"tone": True}, "answers.tone"),
         ({"colour": "red"}, "answers.colour: The rubric asks about"),
     ]:
-        assert says in desk.first.told("submit_review", item_id=item, answers=ANSWERS | change)
-    assert "cannot tell" in desk.first.told("submit_review", item_id=item, answers=ANSWERS, cannot_tell=True)
-    assert desk.key.labels(history=True) == []
+        assert says in review_team.first.told("submit_review", item_id=item, answers=ANSWERS | change)
+    assert "cannot tell" in review_team.first.told(
+        "submit_review", item_id=item, answers=ANSWERS, cannot_tell=True
+    )
+    assert review_team.key.labels(history=True) == []
 
 
-def test_a_rubric_that_cannot_be_answered_is_refused(desk):
+def test_a_rubric_that_cannot_be_answered_is_refused(review_team):
     asked = QUESTIONS[0]
     for questions, says in [
         ([], "questions: "),
-        ([asked, asked], "same metric_name"),
+        ([asked, asked], "same metric name"),
         ([asked | {"kind": "category", "options": ["a", "A"]}], "all different"),
         ([asked | {"options": ["a", "b"]}], "Only a category"),
         ([asked | {"kind": "scale", "low": 5}], "2 to 11 points"),
     ]:
-        assert says in desk.admin.told("create_rubric", **rubric(questions=questions))
+        assert says in review_team.admin.told("create_rubric", **rubric(questions=questions))
 
 
-def test_a_new_version_leaves_the_old_one_and_its_queues_alone(desk):
-    _, item = desk.one_item()
-    made = desk.admin.do("create_rubric", **rubric(questions=QUESTIONS, instructions="Read it all."))
+def test_a_new_version_leaves_the_old_one_and_its_queues_alone(review_team):
+    _, item = review_team.one_item()
+    made = review_team.admin.do("create_rubric", **rubric(questions=QUESTIONS, instructions="Read it all."))
     assert pick(made, "version", "instructions") == (2, "Read it all.")
-    assert desk.key.do("list_rubrics")["rubrics"] == [made]
-    assert len(desk.key.do("get_rubric", rubric_id="quality", version=1)["questions"]) == 1
-    assert desk.key.refused("get_rubric", rubric_id="quality", version=3) == (404, "not_found")
-    desk.first.label(item, "pass")
-    assert desk.key.labels()[0]["rubric"]["version"] == 1
+    assert review_team.key.do("list_rubrics")["rubrics"] == [made]
+    assert len(review_team.key.do("get_rubric", rubric_id="quality", version=1)["questions"]) == 1
+    assert review_team.key.refused("get_rubric", rubric_id="quality", version=3) == (404, "not_found")
+    review_team.first.label(item, "pass")
+    assert review_team.key.labels()[0]["rubric"]["version"] == 1

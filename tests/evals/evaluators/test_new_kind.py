@@ -149,8 +149,10 @@ def test_a_gate_decides_by_it(recorded):
     for least in (0.5, 1):
         condition = {"kind": "threshold", "metric": "evaluator:brief@1", "at_least": least}
         recorded.do("create_gate", gate_id="release", conditions=[condition])
-        outcomes.append(recorded.do("check_gate", gate_id="release", candidate={"filter": window}).outcome)
-    assert outcomes == ["passed", "failed"]
+        outcomes.append(
+            recorded.do("check_gate", gate_id="release", candidate={"production": window}).outcome
+        )
+    assert outcomes == ["pass", "fail"]
 
 
 def scene_with(here, check):  # noqa: F811

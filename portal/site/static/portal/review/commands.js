@@ -61,13 +61,13 @@ export function ask(state, request) {
 export function lookAt(state, id) {
   state.earlier = id ?? null;
   state.hint = "";
-  // Even one that is loaded: it may have been changed elsewhere, decided or erased.
+  // Fetch it even if it is loaded, since it may have been changed elsewhere, decided or erased.
   if (id) ask(state, { open: id });
 }
 
 function send(state, action, args, { nonce }) {
   state.outbox.push({ action, arguments: args, key: nonce });
-  // What was sent cannot be taken back as typing.
+  // Once an answer is sent, later keys must not turn its key presses back into text.
   state.burst = null;
 }
 

@@ -1,5 +1,5 @@
 // The review page. Whatever happens becomes an event, transition.js gives the next state, and that state is
-// kept, shown and sent. The page moves on at once, and saves behind.
+// stored, shown and sent. The page moves on at once, and saves in the background.
 
 import { leave, post } from "./network.js";
 import { boxOf, entries, prepare, render, stepOf } from "./render.js";
@@ -7,7 +7,7 @@ import { currentItem, initial, isStopped, nextRequest } from "./state.js";
 import { isKept, isOurs, load, save, savePlace, setup } from "./storage.js";
 import { nextTick, transition } from "./transition.js";
 
-// Well within the server's lease. A page that nobody touches lets its items go.
+// This is well within the server's lease. A page that nobody touches stops renewing, and loses its items.
 const RENEW_MS = 60_000;
 const IDLE_MS = 10 * 60_000;
 const LONGEST_PAUSE_MS = 15_000;
@@ -94,7 +94,7 @@ document.addEventListener("input", ({ target }) => {
 });
 document.addEventListener("focusin", ({ target }) => boxOf(target) !== null && dispatch({ type: "focus" }));
 for (const dialog of document.querySelectorAll("dialog")) {
-  // Not on "close", which comes too late for the next key.
+  // The "close" event is not used, because it comes too late for the next key.
   for (const type of ["cancel", "submit"]) {
     dialog.addEventListener(type, (event) => {
       event.preventDefault();

@@ -112,7 +112,7 @@ function enter(state, event) {
   Object.assign(state, { pending: null, burst: null });
   if (needsEnter(pending)) commands[pending.kind](state, event);
   else if (burst?.text === "\n") {
-    // Or an empty line, if words follow.
+    // If words follow, this Enter was an empty line.
     state.burst = { ...burst, text: "\n\n", at: event.now };
     state.pending = { kind: "save", at: event.now + SAVE_AFTER_MS };
   } else if (pending?.kind !== "unknown") commands.save(state, event);
@@ -129,7 +129,7 @@ function character(state, event) {
   const { burst, pending } = state;
   const previous = burst.text.at(-1) ?? "";
   Object.assign(burst, { text: burst.text + event.key, at: event.now });
-  // A double press is one press.
+  // Count a double press as one press.
   if (pending?.key === key) {
     if (pending.at) pending.at = event.now + SAVE_AFTER_MS;
   } else if (isText(state, event, key, previous)) typeBurst(state);
