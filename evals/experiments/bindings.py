@@ -1,4 +1,4 @@
-"""Which runs are trials of which cases. Nothing here writes."""
+"""Look up an experiment and its variants, and work out which runs a new one would bind to which cases."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,6 +20,19 @@ from portal.runs.erasure.tombstones import refuse_erased
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.models import StoredRun
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
+from replayproof.common.text import counted
+
+IDS_A_QUERY = 500
+_RUN_COLUMNS = (
+    "run_id",
+    "revision",
+    "replay_id",
+    "attributes",
+    "duration_ms",
+    "input_tokens",
+    "output_tokens",
+)
+_IN_FLIGHT = ("has_root", "occurred_at", "grew_at")
 
 
 def experiments_of(project: Project) -> QuerySet[Experiment]:
@@ -34,7 +47,7 @@ def find_experiment(project: Project, experiment_id: str) -> Experiment:
 
 
 def variants_of(experiment: Experiment) -> list[Variant]:
-    """The baseline first."""
+    """The experiment's variants, with the baseline first."""
     return list(experiment.variants.order_by("pk"))
 
 
@@ -46,32 +59,21 @@ def find_variant(experiment: Experiment, name: str) -> Variant:
 
 
 def backfills_of(experiment: Experiment) -> list[Backfill]:
-    """One for each evaluator, in the order given."""
+    """The experiment's backfills, one for each evaluator and in the order that those were given."""
     return list(experiment.backfills.select_related("evaluator").order_by("pk"))
-
-
-_RUN_COLUMNS = (
-    "run_id",
-    "revision",
-    "replay_id",
-    "attributes",
-    "duration_ms",
-    "input_tokens",
-    "output_tokens",
-)
-_IN_FLIGHT = ("has_root", "occurred_at", "grew_at")
-IDS_A_QUERY = 500
 
 
 @dataclass
 class PlannedVariant:
-    asked: NewVariant
+    """A variant that is not saved yet, with the runs that it would bind and counts of those left out."""
+
+    request: NewVariant
     attribute: str | None = None
-    # Unsaved, and as yet without their variant.
+    # These are not saved, and have no variant yet.
     bindings: list[Binding] = field(default_factory=list)
     without_case: int = 0
     outside_dataset: int = 0
-    # The attributes that the runs without a case do have.
+    # The attribute names of the runs that named no case, to suggest the one that was meant.
     seen: set[str] = field(default_factory=set)
 
     @property
@@ -83,28 +85,32 @@ class PlannedVariant:
         sentences = []
         if self.without_case:
             hint = did_you_mean(self.attribute or "", self.seen - {self.attribute or ""})
-            sentences.append(f"{self.without_case:,} run(s) name no case in {self.attribute}.{hint}")
+            sentences.append(
+                f"Left out for naming no case in {self.attribute}: {counted(self.without_case, 'run')}.{hint}"
+            )
         if self.outside_dataset:
-            sentences.append(f"{self.outside_dataset:,} run(s) name a case that the dataset lacks.")
+            runs = counted(self.outside_dataset, "run")
+            sentences.append(f"Left out for naming a case that the dataset lacks: {runs}.")
         return sentences
 
 
 @dataclass(frozen=True)
 class PlannedExperiment:
-    # None when the cases are to be frozen from the attribute's values.
+    # None if the cases will be frozen from the values of the case attribute.
     dataset: DatasetVersion | None
     cases: set[str]
     variants: list[PlannedVariant]
 
 
-def plan_bindings(actor: Actor, asked: NewExperiment) -> PlannedExperiment:
-    dataset = find_dataset_version(actor.project, **asked.dataset.model_dump()) if asked.dataset else None
+def plan_bindings(actor: Actor, request: NewExperiment) -> PlannedExperiment:
+    """Match each variant's runs to cases. It writes nothing, so the preview uses it too."""
+    dataset = find_dataset_version(actor.project, **request.dataset.model_dump()) if request.dataset else None
     known = set(dataset.items.values_list("case_id", flat=True)) if dataset else None
     variants = [
         _bind_by_ids(actor, each, known)
         if each.runs
-        else _bind_by_filter(actor, each, asked.case_attribute, known)
-        for each in asked.variants
+        else _bind_by_filter(actor, each, request.case_attribute, known)
+        for each in request.variants
     ]
     if not any(each.bindings for each in variants):
         why = " ".join(variants[0].left_out) or "No run matches."
@@ -118,19 +124,20 @@ def plan_bindings(actor: Actor, asked: NewExperiment) -> PlannedExperiment:
 
 
 def _bind_by_filter(
-    actor: Actor, asked: NewVariant, attribute: str | None, known: set[str] | None
+    actor: Actor, request: NewVariant, attribute: str | None, known: set[str] | None
 ) -> PlannedVariant:
-    wanted = asked.filter or RunSelection()
+    wanted = request.filter or RunSelection()
     runs = filter_runs(actor, wanted)
     if runs[MAX_TRIALS:].exists():
-        message = f"{quote(asked.name)} matches more than {MAX_TRIALS:,} runs. Narrow its filter."
+        message = f"{quote(request.name)} matches more than {MAX_TRIALS:,} runs. Narrow its filter."
         raise Refusal("too_many_runs", message, 422)
-    named = asked.case_attribute or attribute
-    bound = PlannedVariant(asked, named or ("test" if wanted.replay_id else "case_id"))
+    named = request.case_attribute or attribute
+    bound = PlannedVariant(request, named or ("test" if wanted.replay_id else "case_id"))
     for run in _only_needed_columns(runs).order_by("occurred_at", "pk").iterator():
         case = _case_of(run, bound.attribute)
         if not named and known and case not in known:
-            # A case that was made from a run or a test may go by that name instead.
+            # A case that was made from a run or a scene may have that run's id or that scene's case id
+            # instead.
             case = next((each for each in (_case_of(run, "case_id"), run.run_id) if each in known), case)
         if case is None:
             bound.without_case += 1
@@ -142,20 +149,22 @@ def _bind_by_filter(
     return bound
 
 
-def _bind_by_ids(actor: Actor, asked: NewVariant, known: set[str] | None) -> PlannedVariant:
-    given = asked.runs or []
+def _bind_by_ids(actor: Actor, request: NewVariant, known: set[str] | None) -> PlannedVariant:
+    given = request.runs or []
     # People paste trace ids in either case.
     ids = {spelling for each in given for spelling in (each.run_id, each.run_id.lower())}
     runs = {run.run_id: run for run in _runs_by_id(actor, list(ids))}
     refuse_erased(list(runs.values()))
-    bound, taken = PlannedVariant(asked), set()
+    bound, taken = PlannedVariant(request), set()
     for each in given:
         if not (run := runs.get(each.run_id) or runs.get(each.run_id.lower())):
-            raise not_found(f"run {quote(each.run_id)}", f"Remove it from {quote(asked.name)}, or upload it.")
+            raise not_found(
+                f"run {quote(each.run_id)}", f"Remove it from {quote(request.name)}, or upload it."
+            )
         if known is not None and each.case_id not in known:
             raise not_found(f"case {quote(each.case_id)} in the dataset", "List its cases to find the id.")
         if run.pk in taken:
-            message = f"{quote(asked.name)} names run {quote(each.run_id)} twice. A run is one trial."
+            message = f"{quote(request.name)} names run {quote(each.run_id)} twice. A run is one trial."
             raise Refusal("invalid_argument", message)
         taken.add(run.pk)
         bound.bindings.append(_binding(actor, run, each.case_id))
@@ -177,7 +186,7 @@ def _case_of(run: StoredRun, attribute: Any) -> str | None:
 
 
 def _binding(actor: Actor, run: StoredRun, case: str) -> Binding:
-    # What half a run has used would pass for the whole.
+    # A run that is still going has no figures, because its usage so far would look like its total.
     partial = run.in_flight
     tokens = (
         None

@@ -1,4 +1,8 @@
-"""A variant against the baseline. It is better only if nothing that is missing could say otherwise."""
+"""Compare a variant with the baseline, case by case.
+
+A variant is better only if its gain is significant, it does not crash more often, and the gain survives the
+worst case for every missing score.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,11 +22,12 @@ from portal.stats.significance import (
     mcnemar_mid_p,
     sign_flip,
 )
+from replayproof.common.text import counted
 
 SIGNIFICANCE = 0.05
 # Means closer than this differ only by rounding.
 SAME = 1e-9
-# The case itself lacks what the evaluator needs.
+# With these reasons, the case itself lacks what the evaluator needs, so no variant could be scored on it.
 _CASE_UNFIT = {"expectation_missing", "expectation_invalid"}
 
 
@@ -50,16 +55,18 @@ class CaseTrials:
 
     def padded_scores(self, at_least: int, *, trust_stale: bool) -> list[float | None]:
         """A score or None for each trial, and None for each trial that it has fewer than `at_least`."""
-        counted = (each.counted for each in self.outcomes if trust_stale or not each.stale)
-        known: list[float | None] = [score for score in counted if score is not None]
+        scores = (each.counted for each in self.outcomes if trust_stale or not each.stale)
+        known: list[float | None] = [score for score in scores if score is not None]
         return known + [None] * (max(self.trials, at_least) - len(known))
 
 
 @dataclass(frozen=True)
 class CaseComparison:
+    """The baseline's and a variant's trials of one case."""
+
     before: CaseTrials
     after: CaseTrials
-    # How many trials each side should have, as far as the other cases show.
+    # How many trials the baseline and the variant should have here, judging by the other cases.
     usual: tuple[int, int] = (1, 1)
 
     @classmethod
@@ -82,15 +89,15 @@ class CaseComparison:
 
     @property
     def worst_difference(self) -> float:
-        """If the baseline had passed, and the variant failed, every trial that has no score."""
+        """The difference if the baseline had passed, and the variant failed, every trial with no score."""
         before = self.before.padded_scores(self.usual[0], trust_stale=True)
         # What a run did after it was scored may have failed it.
         after = self.after.padded_scores(self.usual[1], trust_stale=False)
         return extreme_difference(before, after, 0)
 
     @property
-    def concerns_the_evaluator(self) -> bool:
-        """Not if neither side ran it, or if the evaluator has nothing to read in it on either side."""
+    def could_be_scored(self) -> bool:
+        """False if neither side ran the case, or if the evaluator has nothing to read on either side."""
         codes = self.before.codes | self.after.codes
         return not (codes & _CASE_UNFIT or codes in ({NO_RUN[0]}, {EVIDENCE_MISSING}))
 
@@ -124,9 +131,11 @@ def compare_variants(
     is_replay: bool,
     pass_or_fail: bool,
 ) -> dict[str, Any]:
-    """`erased` if either may have lost runs before binding, and `pass_or_fail` if scores are only 0 or 1.
+    """The fields of a `VariantComparison`.
 
-    `is_replay` if the variant is one, and so accounts for every trial that it planned.
+    `erased` says that either side may have lost runs to an erasure before they were bound. `is_replay` says
+    that the variant is a replay, which accounts for every trial that it planned. `pass_or_fail` says that the
+    evaluator only scores 0 or 1.
     """
     cases = CaseComparison.by_case(baseline, variant, erased, is_replay)
     pairs = [pair for pair in cases if pair.difference is not None]
@@ -152,9 +161,10 @@ def compare_variants(
     if verdict != "worse" and (reason := _more_crashes(cases)):
         verdict = "more_crashes"
     elif verdict == "better":
-        # The same smaller number in every case may be by design, and is left to the worst-case test.
+        # If the variant has equally few trials in every case, that may be by design, and the worst-case test
+        # below decides.
         uneven = not is_replay and len({pair.after.trials for pair in cases} - {0}) > 1
-        reason = _lost_runs(cases, erased or uneven) or _open_gaps(cases, pass_or_fail)
+        reason = _lost_runs(cases, erased or uneven) or _fails_worst_case(cases, pass_or_fail)
         verdict = "not_enough_evidence" if reason else verdict
     return figures | {"verdict": verdict, "reason": reason}
 
@@ -172,39 +182,40 @@ def _more_crashes(cases: Sequence[CaseComparison]) -> str | None:
     if new * max(old_trials, 1) <= old * new_trials:
         return None
     return (
-        f"It crashed or never answered in {new:,} of {new_trials:,} trial(s), and the baseline in {old:,} "
-        f"of {old_trials:,}. Fix that before comparing their scores."
+        f"It crashed or never answered in {new:,} of {counted(new_trials, 'trial')}, and the baseline in "
+        f"{old:,} of {old_trials:,}. Fix that before comparing their scores."
     )
 
 
 def _lost_runs(cases: Sequence[CaseComparison], may_have_lost: bool) -> str | None:
-    """A crash can leave no trace, so no number of good cases makes up for these."""
+    """Why the variant may have lost runs, if so. A crash can leave no trace, so no gain makes up for that."""
     if absent := sum(pair.before.trials and not pair.after.trials for pair in cases):
         return (
-            f"It has no run of {absent:,} case(s) that the baseline ran, and may have crashed on them. "
+            f"It has no run of {counted(absent, 'case')} that the baseline ran, and may have crashed there. "
             "Record those runs, then start another experiment."
         )
     if may_have_lost and (short := sum(0 < pair.after.trials < pair.usual[1] for pair in cases)):
         return (
-            f"It has fewer runs than the baseline in {short:,} case(s), and the others may have crashed or "
-            "been erased. Record as many as the baseline has, then start another experiment."
+            f"It has fewer runs than the baseline in {counted(short, 'case')}, and the others may have "
+            "crashed or been erased. Record as many as the baseline has, then start another experiment."
         )
     return None
 
 
-def _open_gaps(cases: Sequence[CaseComparison], pass_or_fail: bool) -> str | None:
-    pairs = [pair for pair in cases if pair.concerns_the_evaluator]
+def _fails_worst_case(cases: Sequence[CaseComparison], pass_or_fail: bool) -> str | None:
+    """A reason, if the gain is no longer significant once every missing score is filled in at its worst."""
+    pairs = [pair for pair in cases if pair.could_be_scored]
     if all(pair.difference is not None and pair.difference - pair.worst_difference <= SAME for pair in pairs):
         return None
     worst = tuple(pair.worst_difference for pair in pairs)
-    # McNemar's is the laxer test, so it applies only if it would with every score known.
+    # McNemar's test is less strict, so it is used only if it would also be used with every score known.
     single = pass_or_fail and all(max(pair.before.trials, pair.after.trials) == 1 for pair in pairs)
     if fsum(worst) > 0 and (_mcnemar(worst) if single else _sign_flip(worst)) < SIGNIFICANCE:
         return None
     return (
         "The gain does not hold if the variant failed, and the baseline passed, the trials that have no "
         "score, that a case lacks or that grew after passing. Record or score those in another "
-        "experiment, with rescore for the ones that grew."
+        "experiment, and have it rescore the ones that grew."
     )
 
 

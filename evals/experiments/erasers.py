@@ -1,3 +1,5 @@
+"""Erase a person's ids from experiments, and keep what they need to know about an erased run."""
+
 from collections.abc import Sequence
 
 from evals.experiments.trials import faults_of_bound_runs
@@ -10,7 +12,7 @@ from portal.runs.models import StoredRun
 
 @eraser
 class UnansweredBindingEraser(RunEraser[StoredRun]):
-    """A tombstone has no answer either way, so the bindings of a run that gave none must remember it."""
+    """Marks the bindings of runs that never answered, since a tombstone no longer shows whether it did."""
 
     place = "experiments' unanswered runs"
     clears = {Binding: ("valid",)}
@@ -22,10 +24,6 @@ class UnansweredBindingEraser(RunEraser[StoredRun]):
 
     def erase(self, batch: ErasureBatch, found: Sequence[StoredRun]) -> None:
         self.redact(Binding.across_projects.filter(run__in=found), valid=False)
-
-
-# An experiment can have the same name as a short user id by chance, and must keep that name.
-NAMESAKES.append((IdKind.OTHER, lambda project, name: Experiment.of(project).filter(experiment_id=name)))
 
 
 @eraser
@@ -40,3 +38,7 @@ class ExperimentDescriptionEraser(MentionEraser):
     place = "experiments' descriptions"
     stage = ScanStage.SETTINGS
     clears = {Experiment: ("description",)}
+
+
+# An experiment can have the same name as a short user id by chance, and must keep that name.
+NAMESAKES.append((IdKind.OTHER, lambda project, name: Experiment.of(project).filter(experiment_id=name)))

@@ -1,25 +1,30 @@
+"""The form that creates an experiment."""
+
+from collections.abc import Sequence
 from typing import Any
 
 from django import forms
-from django.db.models import Max
 
 from evals.evaluators.forms import read_value
 from evals.evaluators.queries import find_handle, version_titles
 from evals.experiments.schemas import MAX_VARIANTS
+from evals.experiments.trials import sources
 from evals.models import DatasetVersion
 from portal.core.actors import Actor
-from portal.core.pages.forms import OperationForm
-from portal.runs.models import StoredRun
+from portal.core.pages.forms import MEND_ROWS, OperationForm
+from replayproof.common.text import counted
 
 MOST_OFFERED = 100
 
 
 class AttributesField(forms.CharField):
-    def __init__(self) -> None:
-        widget = forms.Textarea({"rows": 1, "placeholder": "release = 1.4"})
-        super().__init__(label="Runs with these attributes", required=False, widget=widget)
+    """Run attributes to filter by, typed as one `name = value` on each line."""
 
-    def clean(self, value: Any) -> dict[str, Any]:
+    def __init__(self, label: str) -> None:
+        widget = forms.Textarea({"rows": 1, "placeholder": "release = 1.4"})
+        super().__init__(label=label, required=False, widget=widget)
+
+    def clean(self, value: Any) -> dict[str, str]:
         lines = [line.partition("=") for line in super().clean(value).splitlines() if line.strip()]
         if not all(name.strip() and sign for name, sign, _ in lines):
             raise forms.ValidationError("Write each attribute on its own line, as name = value.")
@@ -27,13 +32,13 @@ class AttributesField(forms.CharField):
 
 
 def _as_typed(typed: str) -> str:
-    """Text, so that the release 1.10 is not the number 1.1. Quotes are optional."""
+    """Keep the value as text, so that the release 1.10 is not read as the number 1.1. Quotes are optional."""
     return value if isinstance(value := read_value(typed), str) else typed
 
 
 class VariantRow(forms.Form):
     name = forms.CharField(required=False, max_length=120)
-    attributes = AttributesField()
+    attributes = AttributesField("Runs with these attributes")
     replay_id = forms.ChoiceField(label="From", required=False)
 
     def __init__(self, *args: Any, replays: dict[str, str], **kwargs: Any) -> None:
@@ -64,7 +69,7 @@ class ExperimentForm(OperationForm):
         label="The attribute that names a run's case",
         required=False,
         max_length=200,
-        help_text="Such as task_id. With a dataset it defaults to case_id, or to test for a replay.",
+        help_text="Such as task_id. With a dataset it defaults to case_id, or for a replay to the scene.",
     )
     rescore = forms.BooleanField(
         label="Score again the runs that grew after they were scored", required=False
@@ -75,7 +80,9 @@ class ExperimentForm(OperationForm):
         super().__init__(data, **options)
         self.actor = actor
         versions = DatasetVersion.of(actor.project).select_related("dataset").order_by("-pk")[:MOST_OFFERED]
-        datasets = {f"{each.slug}@{each.version}": f"{each} ({each.case_count:,} cases)" for each in versions}
+        datasets = {
+            f"{each.slug}@{each.version}": f"{each} ({counted(each.case_count, 'case')})" for each in versions
+        }
         self.fields["dataset"] = forms.ChoiceField(
             label="Cases", required=False, choices={"": "The values of the attribute below"} | datasets
         )
@@ -83,15 +90,20 @@ class ExperimentForm(OperationForm):
             choices=version_titles(actor.project), widget=forms.CheckboxSelectMultiple
         )
         self.rows = {
-            "variants": VariantRows(data, prefix="variants", form_kwargs={"replays": _replays(actor)})
+            "variants": VariantRows(
+                data, prefix="variants", form_kwargs={"replays": sources.replay_choices(actor.project)}
+            )
         }
 
     def clean(self) -> None:
         rows = self.rows["variants"]
         if not rows.is_valid():
-            raise forms.ValidationError("Mend the variants below.")
+            raise forms.ValidationError(MEND_ROWS)
         if not any(row.entry() for row in rows):
             raise forms.ValidationError("Name at least one variant.")
+
+    def rows_for_argument(self, name: str) -> Sequence[forms.BaseForm]:
+        return [row for row in self.rows["variants"] if row.entry()] if name == "variants" else ()
 
     def arguments(self) -> dict[str, Any]:
         given = {name: value for name, value in self.cleaned_data.items() if value}
@@ -102,10 +114,3 @@ class ExperimentForm(OperationForm):
             "evaluators": [find_handle(self.actor.project, each).ref for each in given["evaluators"]],
             "variants": [entry for row in self.rows["variants"] if (entry := row.entry())],
         }
-
-
-def _replays(actor: Actor) -> dict[str, str]:
-    """From their trials, since this app cannot import the one that names them."""
-    trials = StoredRun.of(actor.project).filter(replay_id__isnull=False).values_list("replay_id")
-    latest = trials.annotate(last=Max("grew_at")).order_by("-last")[:MOST_OFFERED]
-    return {str(each): f"Replay {str(each)[:8]}, {last:%-d %b %H:%M} UTC" for each, last in latest}

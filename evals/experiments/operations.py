@@ -1,4 +1,4 @@
-"""Fixes an experiment's bindings, and hands its scoring to the workers as one backfill an evaluator."""
+"""The writes on experiments: create one, and cancel its scoring."""
 
 import re
 from collections.abc import Sequence
@@ -37,62 +37,7 @@ from portal.core.pages.template_tags import phrase
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from replayproof.common.refusals import Refusal
-
-
-def dataset_name(case_attribute: str | None) -> str:
-    return f"cases-by-{re.sub(r'[^A-Za-z0-9_.-]+', '-', case_attribute or '')}"[:64]
-
-
-def runs_to_score(found: PlannedExperiment, version: EvaluatorVersion) -> SubjectsToScore:
-    """A run that is in several variants is scored once, unless their cases expect different things of it."""
-    expected = expectations(found.dataset, version) if found.dataset else {}
-    digests = {case: each.digest for case, each in expected.items()}
-    wanted = {
-        (each.run.run_id, digests.get(each.case_id)): expected.get(each.case_id)
-        for variant in found.variants
-        for each in variant.bindings
-        # A free rule may find a forbidden call in an invalid trial. A judge's word on one would not count.
-        if each.valid or not version.is_paid
-    }
-    return [(run_id, expectation) for (run_id, _), expectation in wanted.items()]
-
-
-def start_experiment(
-    actor: Actor, asked: NewExperiment, found: PlannedExperiment, versions: Sequence[EvaluatorVersion]
-) -> Experiment:
-    dataset = found.dataset or freeze_case_ids(actor, dataset_name(asked.case_attribute), found.cases)
-    experiment = Experiment.across_projects.create(
-        project=actor.project,
-        experiment_id=asked.experiment_id,
-        description=asked.description,
-        dataset_version=dataset,
-        case_attribute=asked.case_attribute,
-        origin=actor.origin,
-        requested_by=actor.label,
-    )
-    for bound in found.variants:
-        wanted = bound.asked.filter.model_dump(mode="json", exclude_none=True) if bound.asked.filter else {}
-        variant = Variant.across_projects.create(
-            project=actor.project,
-            experiment=experiment,
-            name=bound.asked.name,
-            filter=None if bound.asked.runs else wanted,
-            case_attribute=bound.attribute,
-            without_case=bound.without_case,
-            outside_dataset=bound.outside_dataset,
-        )
-        for binding in bound.bindings:
-            binding.variant = variant
-        Binding.across_projects.bulk_create(bound.bindings, batch_size=500)
-    chosen_by = {"experiment": asked.experiment_id}
-    experiment.backfills.set(
-        [
-            queue_backfill(actor, each, SubjectKind.RUN, chosen_by, runs_to_score(found, each), asked.rescore)
-            for each in versions
-        ]
-    )
-    wake_costing()
-    return experiment
+from replayproof.common.text import counted
 
 
 @register
@@ -109,7 +54,7 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
     def outline(self, actor: Actor, arguments: NewExperiment) -> Plan:
         if Experiment.of(actor.project).filter(experiment_id=arguments.experiment_id).exists():
             message = f"{arguments.experiment_id} exists, and an experiment never changes. Choose another id."
-            raise Refusal("experiment_exists", message, 409)
+            raise Refusal("experiment_exists", message, 409, field="experiment_id")
         versions = _versions(actor, arguments)
         effects = [
             "The runs that match when you confirm are bound for good. Stored results are reused"
@@ -130,16 +75,17 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
     def plan(self, actor: Actor, arguments: NewExperiment) -> Plan:
         outline, found = self.outline(actor, arguments), plan_bindings(actor, arguments)
         frozen = f"a version of the dataset {dataset_name(arguments.case_attribute)}"
-        # The counts are no part of the plan, or a project that receives traces could never confirm.
+        # The counts are only in the effects, which are not hashed. Otherwise a project that keeps receiving
+        # traces could never confirm.
         counts = [
-            f"The {len(found.cases):,} case(s) are "
-            + (f"those of {found.dataset}." if found.dataset else f"frozen as {frozen}."),
+            f"It covers {counted(len(found.cases), 'case')}, "
+            + (f"from {found.dataset}." if found.dataset else f"frozen as {frozen}."),
             *(_describe_bindings(actor, variant, found) for variant in found.variants),
         ]
         return replace(outline, effects=counts + outline.effects)
 
     def illustrate(self, actor: Actor, arguments: NewExperiment) -> dict[str, Any]:
-        """What the judges would cost, and what would leave for the first."""
+        """Show what each judge would cost, and an example of what would be sent to the model."""
         judges = [each for each in _versions(actor, arguments) if each.is_paid]
         if not judges or not actor.reads_traces:
             return {}
@@ -149,7 +95,7 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
             wanted = runs_to_score(found, judge)
             unscored = unscored_among(judge, SubjectKind.RUN, wanted, arguments.rescore)
             costs.append(f"{judge}: {describe_work(judge, SubjectKind.RUN, len(wanted), len(unscored))}")
-            example = example or _example(actor, judge, unscored)
+            example = example or _example_request(actor, judge, unscored)
         return {"costs": costs, **example}
 
     def apply(self, actor: Actor, arguments: NewExperiment) -> ExperimentReport:
@@ -159,7 +105,7 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
         )
 
     def summarise(self, arguments: NewExperiment, receipt: ExperimentReport) -> str:
-        sizes = f"{len(receipt.variants)} variant(s) on {receipt.cases:,} case(s)"
+        sizes = f"{counted(len(receipt.variants), 'variant')} on {counted(receipt.cases, 'case')}"
         return f"Started the experiment {receipt.experiment_id}: {sizes}."
 
 
@@ -190,19 +136,81 @@ class CancelExperiment(Write[ExperimentRef, ExperimentReport]):
         return f"Cancelled the experiment {receipt.experiment_id}."
 
 
+def start_experiment(
+    actor: Actor, request: NewExperiment, found: PlannedExperiment, versions: Sequence[EvaluatorVersion]
+) -> Experiment:
+    """Save the experiment with its bindings, and queue one backfill for each evaluator."""
+    dataset = found.dataset or freeze_case_ids(actor, dataset_name(request.case_attribute), found.cases)
+    experiment = Experiment.across_projects.create(
+        project=actor.project,
+        experiment_id=request.experiment_id,
+        description=request.description,
+        dataset_version=dataset,
+        case_attribute=request.case_attribute,
+        origin=actor.origin,
+        requested_by=actor.label,
+    )
+    for bound in found.variants:
+        wanted = (
+            bound.request.filter.model_dump(mode="json", exclude_none=True) if bound.request.filter else {}
+        )
+        variant = Variant.across_projects.create(
+            project=actor.project,
+            experiment=experiment,
+            name=bound.request.name,
+            filter=None if bound.request.runs else wanted,
+            case_attribute=bound.attribute,
+            without_case=bound.without_case,
+            outside_dataset=bound.outside_dataset,
+        )
+        for binding in bound.bindings:
+            binding.variant = variant
+        Binding.across_projects.bulk_create(bound.bindings, batch_size=500)
+    chosen_by = {"experiment": request.experiment_id}
+    experiment.backfills.set(
+        [
+            queue_backfill(
+                actor, each, SubjectKind.RUN, chosen_by, runs_to_score(found, each), request.rescore
+            )
+            for each in versions
+        ]
+    )
+    wake_costing()
+    return experiment
+
+
+def dataset_name(case_attribute: str | None) -> str:
+    return f"cases-by-{re.sub(r'[^A-Za-z0-9_.-]+', '-', case_attribute or '')}"[:64]
+
+
+def runs_to_score(found: PlannedExperiment, version: EvaluatorVersion) -> SubjectsToScore:
+    """The runs for one evaluator's backfill. A run is listed once for each thing expected of it."""
+    expected = expectations(found.dataset, version) if found.dataset else {}
+    digests = {case: each.digest for case, each in expected.items()}
+    wanted = {
+        (each.run.run_id, digests.get(each.case_id)): expected.get(each.case_id)
+        for variant in found.variants
+        for each in variant.bindings
+        # A rule is free and may find a forbidden call in an invalid trial. A judge costs money, and its score
+        # for such a trial would not count.
+        if each.valid or not version.is_paid
+    }
+    return [(run_id, expectation) for (run_id, _), expectation in wanted.items()]
+
+
 def _versions(actor: Actor, arguments: NewExperiment) -> list[EvaluatorVersion]:
     versions = [find_version(actor.project, **each.model_dump()) for each in arguments.evaluators]
     for version in versions:
         if version.scorer.expects and not arguments.dataset:
             message = (
-                f"{version} compares with a case's {in_words(version.scorer.expects)}, and cases made from an "
-                "attribute have none. Give a dataset."
+                f"{version} compares with a case's {in_words(version.scorer.expects)}, and cases made from "
+                "an attribute have none. Give a dataset."
             )
-            raise Refusal("case_required", message, 422)
+            raise Refusal("case_required", message, 422, field="dataset")
     return versions
 
 
-def _example(actor: Actor, judge: EvaluatorVersion, unscored: SubjectsToScore) -> dict[str, Any]:
+def _example_request(actor: Actor, judge: EvaluatorVersion, unscored: SubjectsToScore) -> dict[str, Any]:
     for ref, expected in () if current_refusal(judge) else unscored[:EXAMPLES_TRIED]:
         for subject in load_subjects(actor.project, SubjectKind.RUN, [ref]):
             if isinstance(
@@ -213,19 +221,19 @@ def _example(actor: Actor, judge: EvaluatorVersion, unscored: SubjectsToScore) -
 
 
 def _describe_bindings(actor: Actor, variant: PlannedVariant, found: PlannedExperiment) -> str:
-    sentences = [f"{variant.asked.name}: {len(variant.bindings):,} run(s) on {len(variant.cases):,} case(s)."]
+    runs, cases = counted(len(variant.bindings), "run"), counted(len(variant.cases), "case")
+    sentences = [f"{variant.request.name}: {runs} on {cases}."]
     if empty := len(found.cases - variant.cases):
-        sentences.append(f"{empty:,} case(s) have no run, and count as missing.")
+        sentences.append(f"Counted as missing: {counted(empty, 'case')} with no run.")
     if invalid := sum(not each.valid for each in variant.bindings):
-        sentences.append(
-            f"{invalid:,} invalid trial(s) count as missing, unless they did something forbidden."
-        )
-    return " ".join([*sentences, *search_cautions(actor, variant.asked.filter), *variant.left_out])
+        trials = counted(invalid, "invalid trial")
+        sentences.append(f"Counted as missing, unless the agent did something forbidden: {trials}.")
+    return " ".join([*sentences, *search_cautions(actor, variant.request.filter), *variant.left_out])
 
 
 def _variant_in_words(variant: NewVariant) -> str:
     if variant.runs:
-        return f"{variant.name}: {len(variant.runs):,} run(s) by id"
+        return f"{variant.name}: {counted(len(variant.runs), 'run')} by id"
     wanted = variant.filter.model_dump(mode="json", exclude_none=True) if variant.filter else {}
     by = f", cases by {variant.case_attribute}" if variant.case_attribute else ""
     return f"{variant.name}: {phrase(wanted) if wanted else 'every run'}{by}"

@@ -1,3 +1,5 @@
+"""The reads on experiments: the report, and the lists of experiments, bindings and cases."""
+
 from pydantic import BaseModel
 
 from evals.experiments.bindings import find_experiment, find_variant
@@ -24,7 +26,7 @@ from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.models import run_path
 
-# A case's id is the value of whichever attribute the experiment named.
+# A case's id can be the value of any run attribute, so reading it needs the scope for traces too.
 READ_CASE_IDS = (Scope.EVALS_READ, Scope.TRACES_READ)
 
 

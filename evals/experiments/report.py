@@ -1,4 +1,4 @@
-"""One variant's statistics. The case is the unit, never the trial."""
+"""Build an experiment's report, and its grid of cases by variant."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -49,56 +49,12 @@ from replayproof.common.refusals import not_found
 
 LARGEST_K = 20
 
-
-def metric_figures(outcomes: Sequence[TrialScore]) -> dict[str, Any]:
-    cases = group_by_case((each.case_id, each.value) for each in outcomes if each.value is not None).values()
-    estimate = clustered_mean([(fsum(scores), len(scores)) for scores in cases])
-    verdicts = group_by_case((each.case_id, each.verdict) for each in outcomes)
-    passes = [(rate.passed, rate.verdicts) for rate in map(PassRate.of, verdicts.values()) if rate.verdicts]
-    largest = min(LARGEST_K, min((trials for _, trials in passes), default=0))
-    whole = PassRate.of(outcome.verdict for outcome in outcomes)
-    reasons = Counter((each.missing_code, each.why_missing) for each in outcomes if each.value is None)
-    return {
-        "cases": len({outcome.case_id for outcome in outcomes}),
-        "cases_scored": len(cases),
-        "scored": sum(map(len, cases)),
-        "passed": whole.passed,
-        "failed": whole.failed,
-        "no_verdict": whole.no_verdict,
-        "crashed": sum(outcome.crashed for outcome in outcomes),
-        "missing": reasons.total(),
-        "why_missing": _why_missing(reasons),
-        "stale": sum(outcome.stale for outcome in outcomes),
-        "mean": estimate and estimate.mean,
-        "interval": estimate and estimate.interval,
-        "pass_hat_k": {str(k): pass_hat_k(passes, k) for k in range(1, largest + 1)},
-    }
-
-
-def _why_missing(reasons: Counter[Any]) -> list[MissingScores]:
-    """One for each code, in its commonest wording: a reason that names a size differs for every run."""
-    by_code: dict[str, MissingScores] = {}
-    for (code, reason), count in reasons.most_common():
-        by_code.setdefault(code, MissingScores(code=code, reason=reason, count=0)).count += count
-    return list(by_code.values())
-
-
-def summarise_amounts(values: Sequence[float | None], left_out: int) -> AmountSummary:
-    known = sorted(value for value in values if value is not None)
-    counts = {"known": len(known), "unknown": len(values) - len(known), "left_out": left_out}
-    if not known:
-        return AmountSummary(**counts, mean=None, median=None, p95=None, total=None)
-    return AmountSummary(
-        **counts,
-        mean=fmean(known),
-        median=median(known),
-        p95=known[ceil(0.95 * len(known)) - 1],
-        total=fsum(known) if len(known) == len(values) and not left_out else None,
-    )
+# One case's trials, by the name of the variant.
+TrialsByVariant = dict[str, CaseTrials]
 
 
 def experiments_with_status(project: Project) -> QuerySet[Experiment]:
-    """What `summary` reads."""
+    """The project's experiments, with the annotations and related rows that `experiment_summary` reads."""
     batches = BackfillBatch.objects.filter(
         backfill__in=Experiment.backfills.through.objects.filter(experiment=OuterRef(OuterRef("pk"))).values(
             "backfill"
@@ -130,7 +86,7 @@ def experiment_summary(actor: Actor, experiment: Experiment) -> ExperimentSummar
 
 
 def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
-    # The status is read first, so that a report which says done has every score.
+    # The status is read before the scores, so that a report which says it is done has all of them.
     experiment = experiments_with_status(actor.project).get(pk=found.pk)
     brief, hidden = experiment_summary(actor, experiment), blinding.hidden_from(actor, TOTALS)
     variants, backfills = list(experiment.variants.all()), list(experiment.backfills.all())
@@ -140,7 +96,7 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
     erased = {
         variant.name: erased_before_binding(variant, experiment.created_at).exists() for variant in variants
     }
-    replays = {name for name, each in attempts.items() if all(attempt.is_trial for attempt in each)}
+    replays = {name for name, each in attempts.items() if all(attempt.is_from_replay for attempt in each)}
     for version in (backfill.evaluator for backfill in backfills):
         scores = ExperimentScores(experiment, version, hidden)
         outcomes = {variant.name: scores.outcomes(variant, attempts[variant.name]) for variant in variants}
@@ -150,7 +106,8 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
                 VariantMetric(**about, metric_name=version.metric_name, **metric_figures(each))
             )
         baseline, *others = outcomes
-        # A test on the scores so far would invite stopping when it looks good.
+        # Nothing is compared while it runs, because a p-value so far would tempt people to stop when it looks
+        # good.
         for name in others if brief.status == "done" else ():
             compared = compare_variants(
                 outcomes[baseline],
@@ -167,7 +124,7 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
         progress=_progress(views := backfill_views(backfills)),
         backfills=views,
         variants=[
-            _variant(variant, metrics[variant.name], attempts[variant.name], attempts[variants[0].name])
+            _variant_view(variant, metrics[variant.name], attempts[variant.name], attempts[variants[0].name])
             for variant in variants
         ],
         comparisons=comparisons,
@@ -180,14 +137,15 @@ def _progress(views: Sequence[BackfillView]) -> ExperimentProgress:
     )
 
 
-def _variant(
+def _variant_view(
     variant: Variant,
     metrics: list[VariantMetric],
     own: Sequence[VariantTrial],
     baseline: Sequence[VariantTrial],
 ) -> VariantView:
     finished = _finished_cases(own)
-    # The cases that it did not finish may be the costly ones.
+    # The cases that this variant did not finish may be the costly ones, so it is also compared with the
+    # baseline's usage on just the cases that it finished.
     shared = [each for each in baseline if each.case_id in finished]
     narrower = shared and _finished_cases(baseline) - finished
     return VariantView(
@@ -210,8 +168,42 @@ def _finished_cases(attempts: Sequence[VariantTrial]) -> set[str]:
     return {each.case_id for each in attempts if each.conduct.ran_to_its_end}
 
 
+def metric_figures(outcomes: Sequence[TrialScore]) -> dict[str, Any]:
+    """The fields of a `VariantMetric`, from one variant's trials under one evaluator."""
+    cases = group_by_case((each.case_id, each.value) for each in outcomes if each.value is not None).values()
+    estimate = clustered_mean([(fsum(scores), len(scores)) for scores in cases])
+    verdicts = group_by_case((each.case_id, each.verdict) for each in outcomes)
+    passes = [(rate.passed, rate.verdicts) for rate in map(PassRate.of, verdicts.values()) if rate.verdicts]
+    largest = min(LARGEST_K, min((trials for _, trials in passes), default=0))
+    whole = PassRate.of(outcome.verdict for outcome in outcomes)
+    reasons = Counter((each.missing_code, each.why_missing) for each in outcomes if each.value is None)
+    return {
+        "cases": len({outcome.case_id for outcome in outcomes}),
+        "cases_scored": len(cases),
+        "scored": sum(map(len, cases)),
+        "passed": whole.passed,
+        "failed": whole.failed,
+        "no_verdict": whole.no_verdict,
+        "crashed": sum(outcome.crashed for outcome in outcomes),
+        "missing": reasons.total(),
+        "why_missing": _why_missing(reasons),
+        "stale": sum(outcome.stale for outcome in outcomes),
+        "mean": estimate and estimate.mean,
+        "interval": estimate and estimate.interval,
+        "pass_hat_k": {str(k): pass_hat_k(passes, k) for k in range(1, largest + 1)},
+    }
+
+
+def _why_missing(reasons: Counter[Any]) -> list[MissingScores]:
+    """Count by code, under its commonest wording, since a reason that names a size differs for every run."""
+    by_code: dict[str, MissingScores] = {}
+    for (code, reason), count in reasons.most_common():
+        by_code.setdefault(code, MissingScores(code=code, reason=reason, count=0)).count += count
+    return list(by_code.values())
+
+
 def _usage(attempts: Sequence[VariantTrial]) -> VariantUsage:
-    """An agent that dies early is cheap and quick, so only whole trials count."""
+    """Cost, tokens and latency of finished trials only. An agent that dies early would look cheap."""
     whole = [each.binding for each in attempts if each.binding and each.conduct.ran_to_its_end]
     left_out = len(attempts) - len(whole)
     return VariantUsage(
@@ -222,11 +214,18 @@ def _usage(attempts: Sequence[VariantTrial]) -> VariantUsage:
     )
 
 
-# MERGED: Cases by variants, regressions first.
-
-
-# A case's trials, by variant.
-TrialsByVariant = dict[str, CaseTrials]
+def summarise_amounts(values: Sequence[float | None], left_out: int) -> AmountSummary:
+    known = sorted(value for value in values if value is not None)
+    counts = {"known": len(known), "unknown": len(values) - len(known), "left_out": left_out}
+    if not known:
+        return AmountSummary(**counts, mean=None, median=None, p95=None, total=None)
+    return AmountSummary(
+        **counts,
+        mean=fmean(known),
+        median=median(known),
+        p95=known[ceil(0.95 * len(known)) - 1],
+        total=fsum(known) if len(known) == len(values) and not left_out else None,
+    )
 
 
 def chosen_evaluator(experiment: Experiment, handle: str | None) -> EvaluatorVersion:
@@ -249,28 +248,15 @@ def trials_by_case(
     return cases
 
 
-def case_view(case_id: str, trials: TrialsByVariant, against: str | None) -> ExperimentCaseView:
-    cells = [_cell(name, side) for name, side in trials.items()]
-    baseline, *others = trials
-    moves = [
-        _change_of(CaseComparison(trials[baseline], trials[name]), name)
-        for name in others
-        if against in (None, name)
-    ]
-    change, difference, compared = min(moves, key=lambda move: _order(*move[:2]), default=(None, None, None))
-    return ExperimentCaseView(
-        case_id=case_id, change=change, difference=difference, compared=compared, variants=cells, proof_url=""
-    )
-
-
 def page_of_cases(
     actor: Actor, experiment: Experiment, query: ExperimentCaseQuery
 ) -> tuple[list[ExperimentCaseView], Pagination]:
+    """One page of the grid, with regressions first."""
     version = chosen_evaluator(experiment, query.evaluator)
     if query.variant:
         find_variant(experiment, query.variant)
     cases = [case_view(*each, query.variant) for each in trials_by_case(actor, experiment, version).items()]
-    keyed = {_key(case, number): case for number, case in enumerate(cases)}
+    keyed = {_sort_key(case, number): case for number, case in enumerate(cases)}
     salt = digest(experiment.pk, "cases", version.pk, query.variant)
     after = tuple(read_cursor(query.cursor, salt)) if query.cursor else ()
     keys = sorted(key for key in keyed if key > after)
@@ -282,6 +268,23 @@ def page_of_cases(
     return page, Pagination(next_cursor=cursor_at(keys[query.limit - 1], salt) if more else None)
 
 
+def case_view(case_id: str, trials: TrialsByVariant, against: str | None) -> ExperimentCaseView:
+    """One row of the grid. Its change is that of the variant `against`, or else of the worst variant."""
+    cells = [_cell(name, side) for name, side in trials.items()]
+    baseline, *others = trials
+    moves = [
+        _change_of(CaseComparison(trials[baseline], trials[name]), name)
+        for name in others
+        if against in (None, name)
+    ]
+    change, difference, compared = min(
+        moves, key=lambda move: _change_order(*move[:2]), default=(None, None, None)
+    )
+    return ExperimentCaseView(
+        case_id=case_id, change=change, difference=difference, compared=compared, variants=cells, proof_url=""
+    )
+
+
 def _cell(variant: str, side: CaseTrials) -> VariantCell:
     values = [each.value for each in side.outcomes if each.value is not None]
     return VariantCell(
@@ -291,7 +294,11 @@ def _cell(variant: str, side: CaseTrials) -> VariantCell:
         no_verdict=side.trials - len(side.known),
         trials=[
             ExperimentTrialView(
-                run_id=each.run_id, value=each.value, why_missing=each.why_missing, crashed=each.crashed
+                run_id=each.run_id,
+                value=each.value,
+                why_missing=each.why_missing,
+                crashed=each.crashed,
+                not_scored=each.not_scored,
             )
             for each in side.outcomes
             if each.run_id
@@ -306,11 +313,11 @@ def _change_of(pair: CaseComparison, variant: str) -> tuple[CaseChange, float | 
     return change, 0.0 if abs(difference) <= SAME else difference, variant
 
 
-def _order(change: CaseChange | None, difference: float | None) -> tuple[float, float]:
+def _change_order(change: CaseChange | None, difference: float | None) -> tuple[float, float]:
     return get_args(CaseChange).index(change or "same"), difference or 0
 
 
-def _key(case: ExperimentCaseView, number: int) -> tuple[float, ...]:
-    """Among equal changes, a case with a crash or no score comes first, then the one that does worst."""
+def _sort_key(case: ExperimentCaseView, number: int) -> tuple[float, ...]:
+    """Among equal changes, a case whose baseline crashed or has no score is first, then the lowest."""
     mean = None if case.variants[0].crashed else case.variants[0].mean
-    return *_order(case.change, case.difference), -1 if mean is None else mean, number
+    return *_change_order(case.change, case.difference), -1 if mean is None else mean, number

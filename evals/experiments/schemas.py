@@ -1,4 +1,4 @@
-"""What the experiment operations answer."""
+"""The arguments and answers of the experiment operations."""
 
 from collections.abc import Hashable, Iterable
 from datetime import datetime
@@ -15,10 +15,97 @@ from portal.runs.attributes import AttributeName, attribute_text
 from portal.runs.filters import RunSelection, Text
 from portal.stats.intervals import Interval
 
+MAX_VARIANTS = 10
+MAX_EVALUATORS = 10
+MAX_TRIALS = 20_000
+LONGEST_CASE_ID = 200
+
 CaseChange = Literal["regressed", "crashed", "missing", "improved", "same"]
 Ranking = Literal["better", "worse", "could_be_chance", "more_crashes", "not_enough_evidence", "no_pairs"]
-# Null only in a stored receipt that was written without it.
+# A count that was added later. It is null only in a receipt that an earlier release stored.
 Count = int | None
+
+
+def _as_case_id(given: Any) -> Any:
+    return attribute_text(given) or given
+
+
+ExperimentCaseId = Annotated[
+    str, StringConstraints(min_length=1, max_length=LONGEST_CASE_ID), BeforeValidator(_as_case_id)
+]
+
+
+def _repeats(values: Iterable[Hashable]) -> bool:
+    listed = list(values)
+    return len(set(listed)) < len(listed)
+
+
+class BoundRun(Arguments):
+    case_id: ExperimentCaseId
+    run_id: Text
+
+
+class NewVariant(Arguments):
+    name: Name
+    filter: RunSelection | None = Field(None, description="Its runs. An empty filter matches every run.")
+    case_attribute: AttributeName | None = Field(None, description="In place of the experiment's.")
+    runs: list[BoundRun] | None = Field(
+        None, min_length=1, max_length=MAX_TRIALS, description="In place of a filter."
+    )
+
+    @model_validator(mode="after")
+    def _refuse_runs_with_filter(self) -> Self:
+        if self.runs and (self.filter is not None or self.case_attribute):
+            raise ValueError("Give either runs, or a filter and a case_attribute.")
+        return self
+
+
+class ExperimentRef(Arguments):
+    experiment_id: EvaluatorId = Field(description="The experiment's name.")
+
+
+class NewExperiment(ExperimentRef):
+    description: str = Field("", max_length=2000)
+    dataset: DatasetRef | None = None
+    case_attribute: AttributeName | None = Field(
+        None, description="The run attribute that names a run's case. With no dataset, its values become one."
+    )
+    variants: list[NewVariant] = Field(
+        min_length=1,
+        max_length=MAX_VARIANTS,
+        description="Each is {name, filter} or {name, runs: [{case_id, run_id}]}. The first is the baseline.",
+    )
+    evaluators: list[EvaluatorRef] = Field(
+        min_length=1, max_length=MAX_EVALUATORS, description="Each is {evaluator_id, version}."
+    )
+    # Left out when false, so that idempotency keys stored before this field existed still match.
+    rescore: bool = Field(
+        False,
+        description="Whether runs with a stale result are scored again.",
+        exclude_if=lambda rescore: not rescore,
+    )
+
+    @model_validator(mode="after")
+    def _refuse_incomplete_or_repeated(self) -> Self:
+        if not self.dataset and not self.case_attribute:
+            raise ValueError("Give a dataset, or a case_attribute whose values are the cases.")
+        if _repeats(variant.name for variant in self.variants):
+            raise ValueError("Two variants have the same name. Rename one.")
+        if _repeats(self.evaluators):
+            raise ValueError("An evaluator version is given twice. Remove one.")
+        return self
+
+
+class BindingQuery(ExperimentRef, Paged):
+    variant: Name | None = None
+    case_id: ExperimentCaseId | None = None
+
+
+class ExperimentCaseQuery(ExperimentRef, Paged):
+    evaluator: Text | None = Field(None, description="As EVALUATOR_ID@VERSION. By default, the first.")
+    variant: Name | None = Field(
+        None, description="The one to compare with the baseline. By default, each case's worst."
+    )
 
 
 class MissingScores(BaseModel):
@@ -48,7 +135,7 @@ class VariantMetric(BaseModel):
 
 
 class AmountSummary(BaseModel):
-    """Over the trials that ran to their end, where it is known."""
+    """Cost, tokens or latency, over the trials that ran to their end and recorded it."""
 
     known: int
     unknown: int
@@ -123,7 +210,7 @@ class ExperimentSummary(BaseModel):
 
 
 class ExperimentProgress(BaseModel):
-    """In evaluations: one for each run and evaluator."""
+    """Counts of evaluations, where one evaluation is one run under one evaluator."""
 
     total: int
     finished: int
@@ -134,7 +221,9 @@ class ExperimentReport(ExperimentSummary):
     content_hash: str = Field(description="Of the dataset version.")
     case_attribute: str | None
     progress: ExperimentProgress
-    backfills: list[BackfillView] = Field([], description="One an evaluator, with why any run is unscored.")
+    backfills: list[BackfillView] = Field(
+        [], description="One for each evaluator, with why runs are unscored."
+    )
     variants: list[VariantView]
     comparisons: list[VariantComparison] = Field(description="Empty while it is running.")
 
@@ -159,13 +248,15 @@ class ExperimentTrialView(BaseModel):
     value: float | None
     why_missing: str | None
     crashed: bool
+    # For pages, which tell “Not scored” from “No verdict”.
+    not_scored: bool = Field(False, exclude=True)
 
 
 class VariantCell(BaseModel):
     variant: str
     mean: float | None
     crashed: int
-    no_verdict: int = Field(description="With the trials that left no run.")
+    no_verdict: int = Field(description="Includes the trials that left no run.")
     trials: list[ExperimentTrialView]
 
 
@@ -176,94 +267,3 @@ class ExperimentCaseView(BaseModel):
     compared: str | None = Field(description="The variant that `change` is about.")
     variants: list[VariantCell]
     proof_url: str
-
-
-# MERGED: What the experiment operations take.
-
-
-MAX_VARIANTS = 10
-MAX_EVALUATORS = 10
-MAX_TRIALS = 20_000
-LONGEST_CASE_ID = 200
-
-
-def _as_case_id(given: Any) -> Any:
-    return attribute_text(given) or given
-
-
-ExperimentCaseId = Annotated[
-    str, StringConstraints(min_length=1, max_length=LONGEST_CASE_ID), BeforeValidator(_as_case_id)
-]
-
-
-def _repeats(values: Iterable[Hashable]) -> bool:
-    listed = list(values)
-    return len(set(listed)) < len(listed)
-
-
-class BoundRun(Arguments):
-    case_id: ExperimentCaseId
-    run_id: Text
-
-
-class NewVariant(Arguments):
-    name: Name
-    filter: RunSelection | None = Field(None, description="Its runs. An empty filter matches every run.")
-    case_attribute: AttributeName | None = Field(None, description="In place of the experiment's.")
-    runs: list[BoundRun] | None = Field(
-        None, min_length=1, max_length=MAX_TRIALS, description="In place of a filter."
-    )
-
-    @model_validator(mode="after")
-    def _one_way(self) -> Self:
-        if self.runs and (self.filter is not None or self.case_attribute):
-            raise ValueError("Give either runs, or a filter and a case_attribute.")
-        return self
-
-
-class ExperimentRef(Arguments):
-    experiment_id: EvaluatorId = Field(description="The experiment's name.")
-
-
-class NewExperiment(ExperimentRef):
-    description: str = Field("", max_length=2000)
-    dataset: DatasetRef | None = None
-    case_attribute: AttributeName | None = Field(
-        None, description="The run attribute that names a run's case. With no dataset, its values become one."
-    )
-    variants: list[NewVariant] = Field(
-        min_length=1,
-        max_length=MAX_VARIANTS,
-        description="Each is {name, filter} or {name, runs: [{case_id, run_id}]}. The first is the baseline.",
-    )
-    evaluators: list[EvaluatorRef] = Field(
-        min_length=1, max_length=MAX_EVALUATORS, description="Each is {evaluator_id, version}."
-    )
-    # Left out when false, so that stored idempotency keys still match the digest of their request.
-    rescore: bool = Field(
-        False,
-        description="Whether runs with a stale result are scored again.",
-        exclude_if=lambda asked: not asked,
-    )
-
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        if not self.dataset and not self.case_attribute:
-            raise ValueError("Give a dataset, or a case_attribute whose values are the cases.")
-        if _repeats(variant.name for variant in self.variants):
-            raise ValueError("Two variants have the same name. Rename one.")
-        if _repeats(self.evaluators):
-            raise ValueError("An evaluator version is given twice. Remove one.")
-        return self
-
-
-class BindingQuery(ExperimentRef, Paged):
-    variant: Name | None = None
-    case_id: ExperimentCaseId | None = None
-
-
-class ExperimentCaseQuery(ExperimentRef, Paged):
-    evaluator: Text | None = Field(None, description="As EVALUATOR_ID@VERSION. By default, the first.")
-    variant: Name | None = Field(
-        None, description="The one to compare with the baseline. By default, each case's worst."
-    )

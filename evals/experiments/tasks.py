@@ -1,4 +1,4 @@
-"""What each bound run cost. That is in its spans, so a worker reads it."""
+"""Work out what each bound run cost. That needs the run's spans, so a worker does it in the background."""
 
 from collections.abc import Mapping
 from math import fsum
@@ -13,19 +13,19 @@ from portal.runs.storage import at_revision, load_runs
 from portal.traces.run import Run, Step
 
 RUNS_A_BATCH = 100
-ON_THE_RUN = "cost_usd"
+RUN_COST_ATTRIBUTE = "cost_usd"
 # A model call's cost in US dollars, as OpenInference, OpenLIT and Pydantic AI write it.
-ON_A_CALL = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
-# Past any real run, and low enough that no sum overflows.
+CALL_COST_ATTRIBUTES = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
+# More than any real run costs, and low enough that no sum overflows.
 MOST_USD = 10**9
 
-# In dollars, and where the figure came from.
+# The amount in US dollars, and its source: "recorded" or "price".
 RunCost = tuple[float, str]
 
 
 def cost_of(run: Run, prices: Mapping[str, ModelPrice]) -> RunCost | None:
-    """Unknown unless it is known for every model call."""
-    if (whole := _dollars(run.attributes.get(ON_THE_RUN))) is not None:
+    """The run's recorded cost, or the sum over its model calls. None if the cost of any call is unknown."""
+    if (whole := _dollars(run.attributes.get(RUN_COST_ATTRIBUTE))) is not None:
         return whole, "recorded"
     calls = [_cost_of_call(step, prices) for step in run.steps if step.kind == "model"]
     known = [each for each in calls if each]
@@ -36,7 +36,7 @@ def cost_of(run: Run, prices: Mapping[str, ModelPrice]) -> RunCost | None:
 
 
 def _cost_of_call(step: Step, prices: Mapping[str, ModelPrice]) -> RunCost | None:
-    for key in ON_A_CALL:
+    for key in CALL_COST_ATTRIBUTES:
         if (amount := _dollars(step.attributes.get(key))) is not None:
             return amount, "recorded"
     price = prices.get(step.model or "")
@@ -60,7 +60,7 @@ def wake_costing() -> None:
 
 
 def cost_bindings() -> None:
-    """Needs no lease: a batch that is done twice writes the same figures."""
+    """This task needs no lease, because doing a batch twice writes the same figures."""
     for batch in one_turn(_next_batch):
         prices = {each.model: each for each in ModelPrice.across_projects.filter(project=batch[0].project_id)}
         runs = load_runs([at_revision(each.run, each.run_revision) for each in batch])

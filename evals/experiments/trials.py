@@ -1,4 +1,4 @@
-"""Each attempt that a variant made at a case, and how far its agent is shown to have worked."""
+"""Load a variant's trials, with whether the agent worked in each and its score or the reason for none."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -43,58 +43,55 @@ _RUN_COLUMNS = (
     "tool_list",
 )
 
+# The codes and sentences that say why a trial has no score.
+NO_RUN = "no_run", "No run is bound to the case."
+CRASHED = "crashed", "The agent crashed or never answered, which earns no score and fails the trial."
+INVALID = "invalid_trial", "The replay could not carry out the trial, so it earns no score."
+UNFINISHED = "unfinished"
+REFUSED = "refused"
+HIDDEN = "hidden", "Hidden until you have done your part in a blind queue."
+PENDING = "pending", "The workers have not scored it yet."
+ERASED = "erased", "The run was erased with no score. Its page says when and why."
+NOT_SCORED = "not_scored", "This evaluator version has not scored it."
+# With these, the evaluator has not tried. Pages show them as “Not scored”, and the others as “No verdict”.
+NOT_SCORED_CODES = (NO_RUN[0], PENDING[0], NOT_SCORED[0], REFUSED)
+
 
 @dataclass(frozen=True, slots=True)
 class VariantTrial:
+    """One attempt that a variant made at a case."""
+
     case_id: str
     conduct: Conduct
-    # None for a replay's trial that had left no run to bind.
+    # None for a replay's trial that left no run to bind.
     binding: Binding | None = None
 
     @property
-    def is_trial(self) -> bool:
+    def is_from_replay(self) -> bool:
         return self.binding is None or self.binding.run.replay_id is not None
 
 
 @dataclass
 class TrialConduct:
+    """How the replay trials behind some bound runs ended."""
+
     # By the primary key of the trial's run.
     bound: dict[int, Conduct] = field(default_factory=dict)
-    # The trials of the same tests that had no run to bind, each with a bound run of its test.
+    # The trials of the same scenes that had no run to bind. Each comes with the key of a bound run of its
+    # scene, which gives its case.
     unbound: list[tuple[int, Conduct]] = field(default_factory=list)
 
 
 class _ExperimentSources:
-    """Replays register here, since this app cannot import them."""
+    """What experiments need to know about replays. `replays` fills it in, since `evals` is below it."""
 
-    # For these runs, as they were bound at this time.
+    # How the trials behind these runs ended, for an experiment that bound them at this time.
     trial_conduct: Callable[[QuerySet[StoredRun], datetime], TrialConduct]
+    # The newest replays' names, by id.
+    replay_choices: Callable[[Project], dict[str, str]]
 
 
 sources = _ExperimentSources()
-
-
-def conduct_of_bindings(bindings: QuerySet[Binding], bound_at: datetime) -> TrialConduct:
-    """A recorded run is among `bound` only if it does not show a working agent."""
-    runs = StoredRun.across_projects.filter(pk__in=bindings.values("run"))
-    trials = sources.trial_conduct(runs, bound_at)
-    trials.bound |= faults_of_bound_runs(runs.filter(replay_id=None, erased_at=None))
-    return trials
-
-
-def faults_of_bound_runs(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
-    # A trace that records no text at all cannot show an answer, so there its steps stand for one.
-    no_calls = Q(tool_list=None) | Q(tool_list=TOOL_SEPARATOR)
-    idle = runs.filter(no_calls, input=None, output=None, model_calls=0).values_list("pk", flat=True)
-    return recorded_faults(runs) | dict.fromkeys(idle, Conduct(crashed=True))
-
-
-def trials_cut_short(rows: Sequence[StoredRun]) -> set[int]:
-    """The keys of those that are trials and did not run to their end. They earn no score above zero."""
-    if not (trials := [row.pk for row in rows if row.replay_id]):
-        return set()
-    found = sources.trial_conduct(StoredRun.across_projects.filter(pk__in=trials), timezone.now())
-    return {pk for pk, conduct in found.bound.items() if not conduct.ran_to_its_end}
 
 
 def trials_of(variant: Variant, bound_at: datetime) -> list[VariantTrial]:
@@ -110,19 +107,12 @@ def trials_of(variant: Variant, bound_at: datetime) -> list[VariantTrial]:
     return attempts
 
 
-def erased_before_binding(variant: Variant, bound_at: datetime) -> QuerySet[StoredRun]:
-    """Those in its filter's window, which may have been its own."""
-    if variant.filter is None or variant.filter.get("replay_id"):
-        return StoredRun.across_projects.none()
-    wanted = RunSelection.model_validate(variant.filter)
-    runs = StoredRun.across_projects.filter(
-        project=variant.project_id, replay_id=None, erased_at__lte=bound_at, **wanted.lookups("occurred_at")
-    )
-    if wanted.run_ids:
-        runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
-    # Retention takes runs by their age, whatever they scored.
-    on_request = Tombstone.objects.exclude(erasure=None).values("run")
-    return tombstones_that_may_match(runs.filter(pk__in=on_request), wanted.attributes)
+def conduct_of_bindings(bindings: QuerySet[Binding], bound_at: datetime) -> TrialConduct:
+    """How these bindings' runs ended. A production run is in `bound` only if something went wrong in it."""
+    runs = StoredRun.across_projects.filter(pk__in=bindings.values("run"))
+    trials = sources.trial_conduct(runs, bound_at)
+    trials.bound |= faults_of_bound_runs(runs.filter(replay_id=None, erased_at=None))
+    return trials
 
 
 def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:
@@ -134,27 +124,47 @@ def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:
     return recorded_conduct(run, trials.bound)
 
 
-# MERGED: What each trial of a variant scored, or why it has no score. This reads results and never makes one.
+def faults_of_bound_runs(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
+    # A trace that records no text cannot show an answer, so any model or tool call counts as one. With none
+    # of those either, it counts as a crash.
+    no_calls = Q(tool_list=None) | Q(tool_list=TOOL_SEPARATOR)
+    idle = runs.filter(no_calls, input=None, output=None, model_calls=0).values_list("pk", flat=True)
+    return recorded_faults(runs) | dict.fromkeys(idle, Conduct(crashed=True))
 
 
-NO_RUN = "no_run", "No run is bound to the case."
-CRASHED = "crashed", "The agent crashed or never answered, which earns no score and fails the trial."
-INVALID = "invalid_trial", "The replay could not carry out the trial, so it earns no score."
-UNFINISHED = "unfinished"
-HIDDEN = "hidden", "Hidden until you have done your part in a blind queue."
-PENDING = "pending", "The workers have not scored it yet."
-ERASED = "erased", "The run was erased with no score. Its page says when and why."
-NOT_SCORED = "not_scored", "This evaluator version has not scored it."
+def trials_cut_short(rows: Sequence[StoredRun]) -> set[int]:
+    """The keys of the runs that are replay trials which did not finish. Only a zero counts for them."""
+    if not (trials := [row.pk for row in rows if row.replay_id]):
+        return set()
+    found = sources.trial_conduct(StoredRun.across_projects.filter(pk__in=trials), timezone.now())
+    return {pk for pk, conduct in found.bound.items() if not conduct.ran_to_its_end}
+
+
+def erased_before_binding(variant: Variant, bound_at: datetime) -> QuerySet[StoredRun]:
+    """The runs in the variant's window that were erased before it was bound, and so may have been its own."""
+    if variant.filter is None or variant.filter.get("replay_id"):
+        return StoredRun.across_projects.none()
+    wanted = RunSelection.model_validate(variant.filter)
+    runs = StoredRun.across_projects.filter(
+        project=variant.project_id, replay_id=None, erased_at__lte=bound_at, **wanted.lookups("occurred_at")
+    )
+    if wanted.run_ids:
+        runs = runs.filter(run_id__in={*wanted.run_ids, *map(str.lower, wanted.run_ids)})
+    # Retention does not count: it removes runs by age whatever they scored, so it cannot favour a variant.
+    on_request = Tombstone.objects.exclude(erasure=None).values("run")
+    return tombstones_that_may_match(runs.filter(pk__in=on_request), wanted.attributes)
 
 
 @dataclass(frozen=True, slots=True)
 class TrialScore:
+    """One trial's score under one evaluator version, or the reason why it has none."""
+
     case_id: str
     run_id: str | None = None
     # The primary key of the Result.
     result_id: int | None = None
     value: float | None = None
-    # A stable code and a sentence, exactly when there is no value.
+    # A stable code and a sentence. They are set exactly when `value` is None.
     missing_code: str | None = None
     why_missing: str | None = None
     # The revision of the run that was scored, and whether what the evaluator reads has changed since.
@@ -167,12 +177,17 @@ class TrialScore:
         return self.conduct.crashed
 
     @property
+    def not_scored(self) -> bool:
+        """Whether it lacks a score because the evaluator has not tried it."""
+        return self.missing_code in NOT_SCORED_CODES
+
+    @property
     def verdict(self) -> Verdict:
         return self.conduct.verdict([None if self.value is None else self.value == 1])
 
     @property
     def counted(self) -> float | None:
-        """What it counts as against another variant. A crash is a failure, though it has no score."""
+        """The score to use in a comparison. A crash counts as 0, although it has no score."""
         return 0.0 if self.value is None and self.verdict == "failed" else self.value
 
 
@@ -181,7 +196,7 @@ def case_ids(dataset: DatasetVersion) -> list[str]:
 
 
 def expectations(dataset: DatasetVersion, evaluator: EvaluatorVersion) -> dict[str, Expectation]:
-    """By case. Empty for an evaluator that refers to none."""
+    """What each case expects, by case id. Empty if the evaluator compares with nothing of a case."""
     if not (parts := [attribute_of(part) for part in evaluator.scorer.expects]):
         return {}
     items = DatasetItem.across_projects.filter(version=dataset).values("case_id", *parts)
@@ -189,7 +204,7 @@ def expectations(dataset: DatasetVersion, evaluator: EvaluatorVersion) -> dict[s
 
 
 def expectation_digests(dataset: DatasetVersion, evaluator: EvaluatorVersion) -> dict[str, str]:
-    """By case. An erased one has the digest that its results were stored under."""
+    """Each case's expectation as a digest. An erased case keeps the one that its results have."""
     digests = {case: each.digest for case, each in expectations(dataset, evaluator).items()}
     if digests and dataset.frozen_hash:
         erased = dataset.items.exclude(erasure=None).values_list("case_id", "expectation_digests")
@@ -200,7 +215,7 @@ def expectation_digests(dataset: DatasetVersion, evaluator: EvaluatorVersion) ->
 def variant_scores(
     project: Project, experiment_id: str, variant: str, evaluator: EvaluatorVersion, hidden: Hidden = None
 ) -> list[TrialScore]:
-    """By case: one for each trial, and one for each case with none."""
+    """One entry for each trial of the variant, and one for each case without a trial, ordered by case."""
     experiment = find_experiment(project, experiment_id)
     found = find_variant(experiment, variant)
     return ExperimentScores(experiment, evaluator, hidden).outcomes(
@@ -209,16 +224,17 @@ def variant_scores(
 
 
 class ExperimentScores:
-    """One evaluator's view of an experiment."""
+    """Reads one evaluator version's stored results for an experiment. It never scores anything itself."""
 
     def __init__(self, experiment: Experiment, evaluator: EvaluatorVersion, hidden: Hidden) -> None:
         self._evaluator, self._hidden = evaluator, hidden
         self._cases = case_ids(experiment.dataset_version)
         self._digests = expectation_digests(experiment.dataset_version, evaluator)
-        # Read before the results, so that one which arrives in between is never called refused.
+        # The batches are read before the results, so that a result which arrives in between is never reported
+        # as refused.
         batches = BackfillBatch.objects.filter(backfill__in=experiment.backfills.filter(evaluator=evaluator))
         refusal = batches.exclude(refusal=None).order_by("pk").values_list("refusal", flat=True).first()
-        unscored = ("refused", refusal) if refusal else NOT_SCORED
+        unscored = (REFUSED, refusal) if refusal else NOT_SCORED
         self._unscored = PENDING if batches.filter(finished_at=None).exists() else unscored
 
     def outcomes(self, variant: Variant, attempts: Sequence[VariantTrial]) -> list[TrialScore]:

@@ -1,4 +1,4 @@
-"""The page of one case, with two of its runs side by side."""
+"""The pages that list and create experiments, show a report, and show two runs of a case side by side."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +23,7 @@ from evals.experiments.schemas import (
     VariantComparison,
     VariantMetric,
 )
-from evals.experiments.trials import expectation_digests
+from evals.experiments.trials import NOT_SCORED_CODES, expectation_digests
 from evals.models import EvaluatorVersion
 from evals.results.freshness import STALE
 from evals.results.storage import stored_results
@@ -41,10 +41,15 @@ from portal.runs.models import run_path
 from portal.runs.storage import at_revision, find_run, load_run
 from replayproof.common.refusals import not_found
 
+MOST_ENTRIES = 200
+
+# A variant's name, and one of its trials.
+ChosenTrial = tuple[str, ExperimentTrialView | None]
+
 
 @dataclass(frozen=True)
 class ScoreRow:
-    """A variant under one evaluator."""
+    """One variant's line in the table of an evaluator's scores."""
 
     name: str
     metric: VariantMetric
@@ -53,6 +58,10 @@ class ScoreRow:
     @property
     def verdicts(self) -> int:
         return self.metric.passed + (self.metric.failed or 0)
+
+    @property
+    def not_scored(self) -> bool:
+        return all(each.code in NOT_SCORED_CODES for each in self.metric.why_missing)
 
     @property
     def marks(self) -> list[float] | None:
@@ -132,24 +141,18 @@ def cancel_experiment(request: HttpRequest, actor: Actor, experiment_id: str) ->
     ).without_form({"experiment_id": experiment_id})
 
 
-MOST_ENTRIES = 200
-
-# A variant's name, and one of its trials.
-ChosenTrial = tuple[str, ExperimentTrialView | None]
-
-
 class CasePageQuery(ExperimentRef):
     case_id: ExperimentCaseId
     evaluator: Text | None = None
     variant: Name | None = None
-    # Each is a trial's place among all of the case's, from 0.
+    # The trials to show, each by its position among all of the case's trials, counted from 0.
     left: int | None = None
     right: int | None = None
 
 
 def experiment_case(request: HttpRequest, actor: Actor, experiment_id: str) -> HttpResponse:
     given = query_for(CasePageQuery, request) | {"experiment_id": experiment_id}
-    # Unstripped: a space can be part of a case's id.
+    # The case id is read without stripping, because a space can be part of it.
     query = parse_arguments(CasePageQuery, given | {"case_id": request.GET.get("case_id", "")})
     experiment = find_experiment(actor.project, experiment_id)
     version = chosen_evaluator(experiment, query.evaluator)
@@ -162,10 +165,10 @@ def experiment_case(request: HttpRequest, actor: Actor, experiment_id: str) -> H
     places = dict(enumerate(offered))
     expectation = expectation_digests(experiment.dataset_version, version).get(case.case_id, "")
     sides = []
-    for name, place, telling in zip(
+    for name, place, default in zip(
         ("left", "right"), (query.left, query.right), _default_trials(case), strict=True
     ):
-        choice = telling if place is None else places.get(place, telling)
+        choice = default if place is None else places.get(place, default)
         shown = _column(actor, version, choice, expectation)
         sides.append(shown | {"name": name, "place": offered.index(choice) if choice in offered else None})
     context = {
@@ -180,7 +183,7 @@ def experiment_case(request: HttpRequest, actor: Actor, experiment_id: str) -> H
 
 
 def _default_trials(case: ExperimentCaseView) -> tuple[ChosenTrial, ChosenTrial]:
-    """The two trials that show the change best. With one variant, its best and its worst."""
+    """The two trials that show the change most clearly. With one variant, its best and its worst."""
     baseline = case.variants[0]
     other = next((cell for cell in case.variants if cell.variant == case.compared), baseline)
     improved = case.change == "improved"
@@ -202,7 +205,7 @@ def _column(actor: Actor, version: EvaluatorVersion, choice: ChosenTrial, expect
     if trial is None:
         return {"variant": variant}
     row, result = find_run(actor.project, trial.run_id), None
-    # A hidden score has no value here, and so its checks are not read.
+    # A score that is hidden from a blind reviewer has no value here, so its checks are not read either.
     if trial.value is not None:
         result = (
             stored_results(version, SubjectKind.RUN, [row.run_id], expectation).annotate(stale=STALE).get()

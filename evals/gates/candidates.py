@@ -1,4 +1,4 @@
-"""What higher apps know about a candidate. They register here, since this one cannot import them."""
+"""List the runs of a gate's candidate or baseline, including those that are lost, erased or never played."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,11 +29,16 @@ from replayproof.common.refusals import Refusal
 
 MOST_RUNS = 20_000
 ERASED = "The run was erased."
+_BULKY = ("span_keys", "input", "output", "attributes")
+_UNATTRIBUTED = (
+    "The run has no root span, which may have held the attributes that select it. "
+    "Record those on the resource, or give a window that leaves the run out."
+)
 
 
 @dataclass(frozen=True)
 class CheckScore:
-    """A trial's verdict, or one of its checks."""
+    """A trial's verdict or one of its checks: the score, or why there is none, and the check's digest."""
 
     value: float | None
     missing: str | None = None
@@ -41,40 +46,43 @@ class CheckScore:
 
 
 class MadeCall(NamedTuple):
+    """A tool call that the agent made."""
+
     tool: str
     arguments: Any
     failed: bool
-    # No recording answered it.
+    # True if no recording in the scene answered it.
     is_new: bool = False
 
 
 @dataclass(kw_only=True)
 class CandidateRun:
-    """One run, or the place where one should have been."""
+    """One run of a candidate or a baseline, or a placeholder for a run that should exist and does not."""
 
     case: str
     run: StoredRun | None = None
     trial: int | None = None
     conduct: Conduct = field(default_factory=Conduct)
-    # For a trial that did not reach its end, and in which the agent did not crash.
+    # Why a trial stopped before its end, unless the agent crashed.
     ended_early: Literal["invalid", "limit"] | None = None
-    # Retention deleted its run.
+    # True if retention has deleted the run.
     expired: bool = False
-    # What would say whether it is the candidate's was erased, or never arrived.
+    # True if the attributes that would show whether it is on this side were erased or never arrived.
     may_not_belong: bool = False
     simulated: bool = False
-    # As graded, whatever the conduct. `evaluators` holds a replay's further checks, by handle.
+    # The scores as the replay graded them, before `conduct` is applied. `evaluators` holds the scores of the
+    # evaluators that the replay added as checks, by ID@VERSION.
     verdict: CheckScore | None = None
     checks: dict[str, CheckScore] = field(default_factory=dict)
     evaluators: dict[str, CheckScore] = field(default_factory=dict)
-    # None when it is not known which checks its test has.
+    # None if it is not known which checks its scene has.
     check_names: set[str] | None = None
-    # None when they are to be read from the run.
+    # None if the calls still have to be read from the run's spans.
     calls: list[MadeCall] | None = None
     calls_lost: bool = False
-    # Those that the agent is known to have had, beyond what it called.
+    # The tools that the agent is known to have had, even if it did not call them.
     tools: list[str] = field(default_factory=list)
-    # Those whose calls its trial would not have seen.
+    # The tools that were not wrapped, so that the trial would not have seen calls to them.
     unwrapped: list[str] = field(default_factory=list)
 
     @property
@@ -82,6 +90,7 @@ class CandidateRun:
         return self.expired or bool(self.run and self.run.erased_at)
 
     def reading(self) -> GateReading:
+        """A reading of this run that has no score yet."""
         seen = {self.run.run_id: self.run.revision} if self.run else {}
         return GateReading(
             case=self.case,
@@ -96,43 +105,25 @@ class CandidateRun:
 
 
 class _GateSources:
-    # Refuses an id that is none of the project's.
+    """What gates need from `replays` and `annotations`. They fill it in, since `evals` is below them."""
+
+    # Raises a refusal if the project has no such replay.
     find_replay: Callable[[Project, UUID], object]
-    # The side, with no readings yet, and its trials.
+    # A replay as a side without readings, and its trials.
     replay: Callable[[Project, UUID], tuple[GateSide, list[CandidateRun]]]
-    # Fills in the units whose runs are trials, and marks the side with what holds for their replays.
+    # Fills in the entries whose runs are replay trials, and sets the side's flags from those replays.
     describe_trials: Callable[[Project, GateSide, Sequence[CandidateRun]], None]
-    # Adds what the suites of these replays declare and recorded.
+    # Adds the tools and values that the suites of these replays declare or recorded.
     add_suites: Callable[[Project, Collection[UUID | None], Vocabulary], None]
-    # The newest replays, as ids with their titles.
-    replay_choices: Callable[[Project], dict[str, str]]
-    # The names of checks and tests in recent replays.
+
+    # The names of the checks and the scenes in recent replays.
     check_names: Callable[[Project], list[str]]
-    test_names: Callable[[Project], list[str]]
-    # Adds people's labels to the readings, and names the audit. None if no audit stands for them.
+    scene_names: Callable[[Project], list[str]]
+    # Adds people's labels to the readings, and returns the audit's name. None if no audit sampled them all.
     audit: Callable[[Actor, EvaluatorVersion, Sequence[GateReading]], str | None]
 
 
 sources = _GateSources()
-
-
-def refuse_too_many_runs(count: int, erased: int = 0) -> None:
-    if count > MOST_RUNS:
-        advice = "Narrow the window or the attributes."
-        if erased:
-            advice = "The window holds erased runs, which count whatever the attributes. Give a later `from`."
-        message = f"A gate reads at most {MOST_RUNS:,} runs on each side. {advice}"
-        raise Refusal("too_many_runs", message, 413)
-
-
-# MERGED: The runs that a candidate or a baseline stands for.
-
-
-_BULKY = ("span_keys", "input", "output", "attributes")
-_UNATTRIBUTED = (
-    "The run has no root span, which may have held the attributes that select it. "
-    "Record those on the resource, or give a window that leaves the run out."
-)
 
 
 def require_existing(project: Project, wanted: SideSelection) -> None:
@@ -144,15 +135,24 @@ def require_existing(project: Project, wanted: SideSelection) -> None:
 
 def select_runs(actor: Actor, wanted: SideSelection) -> tuple[GateSide, list[CandidateRun]]:
     if wanted.replay_id:
-        side, units = sources.replay(actor.project, wanted.replay_id)
+        side, entries = sources.replay(actor.project, wanted.replay_id)
     elif wanted.production is not None:
-        side, units = _production_runs(actor, wanted.production)
+        side, entries = _production_runs(actor, wanted.production)
     else:
         assert wanted.experiment_id and wanted.variant
-        side, units = _variant_runs(actor, wanted.experiment_id, wanted.variant)
-    refuse_too_many_runs(len(units))
+        side, entries = _variant_runs(actor, wanted.experiment_id, wanted.variant)
+    refuse_too_many_runs(len(entries))
     side.selection = wanted.model_dump(mode="json", exclude_none=True)
-    return side, units
+    return side, entries
+
+
+def refuse_too_many_runs(count: int, erased: int = 0) -> None:
+    if count > MOST_RUNS:
+        advice = "Narrow the window or the attributes."
+        if erased:
+            advice = "The window holds erased runs, which count whatever the attributes. Give a later `from`."
+        message = f"A gate reads at most {MOST_RUNS:,} runs on each side. {advice}"
+        raise Refusal("too_many_runs", message, 413)
 
 
 def _production_runs(actor: Actor, wanted: ProductionRuns) -> tuple[GateSide, list[CandidateRun]]:
@@ -164,19 +164,30 @@ def _production_runs(actor: Actor, wanted: ProductionRuns) -> tuple[GateSide, li
     rows = list(runs[: MOST_RUNS + 1])
     refuse_too_many_runs(len(rows))
     faults = recorded_faults(runs)
-    units = [
+    entries = [
         CandidateRun(case=run.conversation_id, run=run, conduct=recorded_conduct(run, faults)) for run in rows
     ]
     given = wanted.model_dump(mode="json", exclude_none=True)
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]
     parts += [f"{name} {value}" for name, value in given.items()]
     side = GateSide(kind="production", title=", ".join(["Production", *parts]), selection={})
-    units += _unattributed_runs(_rootless_runs(actor, wanted.run_filter), units) if wanted.attributes else []
-    return side, units + _erased_runs(actor.project, wanted, len(units))
+    entries += (
+        _unattributed_runs(_rootless_runs(actor, wanted.run_filter), entries) if wanted.attributes else []
+    )
+    return side, entries + _erased_runs(actor.project, wanted, len(entries))
+
+
+def _moved_out_of_window(project: Project, wanted: ProductionRuns) -> list[int]:
+    """The runs that were scored in the window, and that a late span with an earlier start moved out of it."""
+    if not wanted.start:
+        return []
+    versions = EvaluatorVersion.of(project).values("pk")
+    scored = Result.of(project).filter(NEWEST, evaluator__in=versions, **wanted.lookups("occurred_at"))
+    return list(scored.filter(run__occurred_at__lt=wanted.start).values_list("run", flat=True).distinct())
 
 
 def _rootless_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
-    """Runs with no root span, and no attribute that rules them out."""
+    """The runs that have no root span, and no attribute that rules them out of the filter."""
     runs = filter_runs(actor, wanted.model_copy(update={"attributes": None})).filter(has_root=False)
     for key, value in (wanted.attributes or {}).items():
         given = AttributeText(key)
@@ -185,10 +196,13 @@ def _rootless_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
 
 
 def _unattributed_runs(runs: QuerySet[StoredRun], selected: Sequence[CandidateRun]) -> list[CandidateRun]:
-    """A run that is killed loses its root span's attributes, and must not leave its release that way."""
+    """The unfinished runs that may belong to this side, although the filter did not select them.
+
+    A run that is killed loses the attributes of its root span. That must not take a crash out of its release.
+    """
     rows = list(runs.defer(*_BULKY).order_by("occurred_at", "pk")[: MOST_RUNS + 1])
     refuse_too_many_runs(len(rows))
-    counted = {unit.run.pk for unit in selected if unit.run}
+    counted = {entry.run.pk for entry in selected if entry.run}
     lost = runs_without_an_end([row for row in rows if row.pk not in counted])
     conduct = Conduct(unfinished=_UNATTRIBUTED)
     return [
@@ -198,23 +212,15 @@ def _unattributed_runs(runs: QuerySet[StoredRun], selected: Sequence[CandidateRu
     ]
 
 
-def _moved_out_of_window(project: Project, wanted: ProductionRuns) -> list[int]:
-    """Runs that were scored in the window, until a late span that began earlier moved them before it."""
-    if not wanted.start:
-        return []
-    versions = EvaluatorVersion.of(project).values("pk")
-    scored = Result.of(project).filter(NEWEST, evaluator__in=versions, **wanted.lookups("occurred_at"))
-    return list(scored.filter(run__occurred_at__lt=wanted.start).values_list("run", flat=True).distinct())
-
-
 def _erased_runs(project: Project, wanted: ProductionRuns, others: int) -> list[CandidateRun]:
+    """The erased and expired runs in the window. Each counts unless it is known to be another release's."""
     tombstones = StoredRun.production(project).filter(**wanted.lookups("occurred_at")).exclude(erased_at=None)
     tombstones = tombstones_that_may_match(tombstones, wanted.attributes)
     expired = ExpiredRuns.overlapping(project, wanted.start, wanted.end)
     count = tombstones.count() + expired.aggregate(runs=Sum("runs", default=0))["runs"]
     refuse_too_many_runs(others + count, erased=count)
     silent = set(Tombstone.objects.filter(run__in=tombstones, unanswered=True).values_list("run", flat=True))
-    units = [
+    entries = [
         CandidateRun(
             case=run.conversation_id,
             run=run,
@@ -223,15 +229,15 @@ def _erased_runs(project: Project, wanted: ProductionRuns, others: int) -> list[
         for run in tombstones.defer(*_BULKY).order_by("occurred_at", "pk")
     ]
     endings = [group.failed for group in expired.order_by("pk") for _ in range(group.runs)]
-    units += [
+    entries += [
         CandidateRun(
             case=f"Expired run {number}", expired=True, conduct=Conduct(crashed=failed, unfinished=ERASED)
         )
         for number, failed in enumerate(endings, 1)
     ]
     return [
-        replace(unit, calls_lost=True, may_not_belong=bool(wanted.attributes or wanted.tool))
-        for unit in units
+        replace(entry, calls_lost=True, may_not_belong=bool(wanted.attributes or wanted.tool))
+        for entry in entries
     ]
 
 
@@ -245,27 +251,29 @@ def _variant_runs(actor: Actor, experiment_id: str, name: str) -> tuple[GateSide
     refuse_too_many_runs(bindings.count())
     attempts = trials_of(variant, experiment.created_at)
     conducts = {each.binding.pk: each.conduct for each in attempts if each.binding}
-    units = [
+    entries = [
         CandidateRun(case=each.case_id, run=each.run, conduct=conducts[each.pk])
         for each in bindings.defer(*(f"run__{column}" for column in _BULKY))
     ]
-    for unit in units:
-        if unit.erased:
-            unit.conduct, unit.calls_lost = replace(unit.conduct, unfinished=ERASED), True
-    sources.describe_trials(actor.project, side, units)
-    units += [CandidateRun(case=each.case_id, conduct=each.conduct) for each in attempts if not each.binding]
-    unbound = set(case_ids(experiment.dataset_version)) - {unit.case for unit in units}
+    for entry in entries:
+        if entry.erased:
+            entry.conduct, entry.calls_lost = replace(entry.conduct, unfinished=ERASED), True
+    sources.describe_trials(actor.project, side, entries)
+    entries += [
+        CandidateRun(case=each.case_id, conduct=each.conduct) for each in attempts if not each.binding
+    ]
+    unbound = set(case_ids(experiment.dataset_version)) - {entry.case for entry in entries}
     absent = Conduct(unfinished="No run is bound to the case.")
-    units += [CandidateRun(case=case, conduct=absent) for case in sorted(unbound)]
+    entries += [CandidateRun(case=case, conduct=absent) for case in sorted(unbound)]
     if variant.filter is not None and not variant.filter.get("replay_id"):
         rootless = _rootless_runs(actor, RunSelection.model_validate(variant.filter))
-        units += _unattributed_runs(rootless.filter(occurred_at__lte=experiment.created_at), units)
+        entries += _unattributed_runs(rootless.filter(occurred_at__lte=experiment.created_at), entries)
     lost = erased_before_binding(variant, experiment.created_at).defer(*_BULKY).order_by("pk")
     erased: dict[str, Any] = {
         "conduct": Conduct(unfinished=ERASED),
         "calls_lost": True,
         "may_not_belong": True,
     }
-    return side, units + [
+    return side, entries + [
         CandidateRun(case=f"Erased run {run.run_id}", run=run, **erased) for run in lost[: MOST_RUNS + 1]
     ]

@@ -1,4 +1,9 @@
-"""A gate's condition can name a user in a call's arguments, or a conversation among its tests."""
+"""Erase a person's data from gates and their decisions.
+
+A gate's condition can name a user in a call's arguments, or a conversation among its cases. A decision keeps
+its outcome and its numbers and loses only text. After that its file no longer has its digest, so it cannot be
+exported.
+"""
 
 import json
 from typing import Any
@@ -37,7 +42,7 @@ class GateEraser(MentionEraser):
 
 
 def _scrub_condition(targets: Targets, old: dict[str, Any]) -> dict[str, Any]:
-    # Another suite may have a test of the same name as one that is erased.
+    # Scene names are not scrubbed as such, since another suite may have a scene with an erased one's name.
     new = old | {
         key: targets.scrub(old[key], key, cases=False) for key in old.keys() & {"tests", "arguments"}
     }
@@ -46,16 +51,11 @@ def _scrub_condition(targets: Targets, old: dict[str, Any]) -> dict[str, Any]:
     if new.get("arguments") != old.get("arguments"):
         if len(text := json.dumps(new["arguments"])) > MOST_ARGUMENT_CHARACTERS:
             new["arguments"] = {"erased": targets.alias_for(text)}
-        # No call has the alias. Unmarked, a prohibition that could never fire gives no pass.
+        # No call will ever have the alias. Without `unseen`, such a prohibition gives not enough evidence
+        # instead of a pass.
         if old.get("unseen"):
             new["unseen"] = False
     return new
-
-
-# A gate can have the same name as a short user id by chance, and must keep that name.
-NAMESAKES.append((IdKind.OTHER, lambda project, name: GateVersion.of(project).filter(gate_id=name)))
-
-# MERGED: A decision keeps its outcome and its numbers. Once its file has lost text, it is no longer exported.
 
 
 @eraser
@@ -86,7 +86,7 @@ class DecisionEraser(ScanEraser[GateDecision]):
 
 @eraser
 class NearestValueEraser(ScanEraser[GateDecision]):
-    """Nothing says which run such a value came from, so every erasure takes them all."""
+    """Nothing records which run a spelling hint came from, so every erasure removes all of them."""
 
     place = "gates' spelling hints"
     stage = ScanStage.DECISIONS
@@ -126,13 +126,14 @@ def _redacted(targets: Targets, row: GateDecision) -> dict[str, Any]:
         for metric, readings in (side or {}).get("readings", {}).items():
             for reading in readings:
                 if side["kind"] == "production":
-                    # There it is a conversation's id, whatever case has the same.
+                    # In production a reading's case is a conversation id, even if a dataset case has the same
+                    # name.
                     reading["case"] = targets.scrub(reading["case"], "conversation_id")
                 read = [reading.get("run_id"), reading.get("run_revisions")]
-                if targets.names_a_run(read) and _empty(reading):
+                if targets.names_a_run(read) and _erase_reading_text(reading):
                     emptied.add((role, metric))
     for finding in document["decision"]["findings"]:
-        # It may quote a call's arguments, or the reason for a missing score.
+        # An explanation may quote a call's arguments, or the reason for a missing score.
         if emptied and (
             not finding["figures"]
             or any((each["side"], each["metric"]) in emptied for each in finding["figures"])
@@ -142,10 +143,14 @@ def _redacted(targets: Targets, row: GateDecision) -> dict[str, Any]:
     return dict(document | scrubbed)
 
 
-def _empty(reading: dict[str, Any]) -> bool:
-    """Whether it had any text."""
+def _erase_reading_text(reading: dict[str, Any]) -> bool:
+    """Remove the text from a reading, and return whether it had any."""
     arguments = [call.pop("arguments") for call in reading.get("calls", ()) if call.get("arguments")]
     if reading.get("missing") in (None, ERASED):
         return bool(arguments)
     reading["missing"] = ERASED
     return True
+
+
+# A gate can have the same name as a short user id by chance, and must keep that name.
+NAMESAKES.append((IdKind.OTHER, lambda project, name: GateVersion.of(project).filter(gate_id=name)))

@@ -1,4 +1,4 @@
-"""A gate as a form, with no JSON to write."""
+"""The form that builds a gate without JSON, and the form that checks one."""
 
 from typing import Any, ClassVar
 
@@ -7,6 +7,8 @@ from django.http import QueryDict
 from pydantic import TypeAdapter, ValidationError
 
 from evals.evaluators.forms import ArgumentsField, UnseenField, id_from_name, write_value
+from evals.experiments.forms import AttributesField
+from evals.experiments.trials import sources as experiment_sources
 from evals.gates.candidates import sources
 from evals.gates.queries import gate_versions, newest_gates
 from evals.models import EvaluatorVersion, GateVersion, Variant
@@ -21,10 +23,16 @@ from evals.scoring.gates.definition import (
     WriteCondition,
 )
 from portal.core.models import Project
-from portal.core.pages.forms import OperationForm
+from portal.core.pages.forms import MEND_ROWS, OperationForm, in_form_words
+from portal.core.registry.arguments import refusal_for
+
+RECENT_VARIANTS = 200
+PRODUCTION = "production"
 
 
 class PercentField(forms.FloatField):
+    """A share that is typed as a percentage."""
+
     def __init__(self, label: str) -> None:
         super().__init__(label=label, required=False, min_value=0, max_value=100)
 
@@ -34,7 +42,7 @@ class PercentField(forms.FloatField):
 
 
 class SceneNamesField(forms.CharField):
-    def __init__(self, label: str = "Only in these tests") -> None:
+    def __init__(self, label: str = "Only in these scenes or cases") -> None:
         widget = forms.Textarea({"rows": 1, "placeholder": "One a line", "data-tests": True})
         super().__init__(label=label, required=False, widget=widget)
 
@@ -56,7 +64,7 @@ def _as_lines(condition: dict[str, Any]) -> dict[str, str]:
 
 
 class ConditionRow(forms.Form):
-    """A row that is left as it came is no condition."""
+    """One condition of the gate. A row that is left empty is ignored."""
 
     kind: ClassVar[str]
     model: ClassVar[type]
@@ -84,9 +92,10 @@ class ConditionRow(forms.Form):
             TypeAdapter(self.model).validate_python(entry)
         except ValidationError as invalid:
             for error in invalid.errors():
-                problem = "Fill this in." if error["type"] == "missing" else error["msg"]
+                missing = error["type"] == "missing"
+                problem = "Fill this in." if missing else in_form_words(refusal_for(error), self)
                 field = next((str(name) for name in error["loc"][:1] if name in self.fields), None)
-                self.add_error(field, problem.removeprefix("Value error, "))
+                self.add_error(field, problem)
 
 
 class ThresholdRow(ConditionRow):
@@ -107,6 +116,7 @@ class RegressionRow(ConditionRow):
 
 class WriteRow(ConditionRow):
     kind, model = "write", WriteCondition
+    field_for_argument = {"allow": "allow_arguments"}
     must = forms.ChoiceField(
         label="The agent must", choices={"never": "Never call", "always": "Always call"}, initial="never"
     )
@@ -116,11 +126,11 @@ class WriteRow(ConditionRow):
     unseen = UnseenField()
     allow_arguments = ArgumentsField()
     allow_arguments.label = "Except with arguments"
-    allow_tests = SceneNamesField("Except in these tests")
+    allow_tests = SceneNamesField("Except in these scenes or cases")
 
     @classmethod
     def initial_for(cls, condition: dict[str, Any]) -> list[dict[str, Any]]:
-        """A row for each exception."""
+        """A row can hold only one exception, so a condition with several gets a row for each."""
         (row,) = super().initial_for(condition)
         allowed = [_as_lines(each) for each in condition["allow"]]
         return [row | {f"allow_{name}": text for name, text in each.items()} for each in allowed] or [row]
@@ -135,7 +145,7 @@ class WriteRow(ConditionRow):
 
 
 def _with_exceptions_joined(conditions: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Rows that differ only in their exception are one condition."""
+    """Join the rows that differ only in their exception into one condition."""
     joined: list[dict[str, Any]] = []
     for each in conditions:
         alike = (
@@ -215,7 +225,7 @@ class GateForm(OperationForm):
 
     def clean(self) -> None:
         if not all([rows.is_valid() for rows in self.rows.values()]):  # noqa: C419 - each list gets its errors
-            raise forms.ValidationError("Mend the rows that are marked below.")
+            raise forms.ValidationError(MEND_ROWS)
         entries = [entry for rows in self.rows.values() for row in rows if (entry := row.entry())]
         self.conditions = _with_exceptions_joined(entries)
         if not self.conditions:
@@ -226,28 +236,15 @@ class GateForm(OperationForm):
         return self.cleaned_data | same | {"conditions": self.conditions}
 
 
-# MERGED: Picks a gate, a candidate and a baseline.
-
-
-RECENT_VARIANTS = 200
-PRODUCTION = "production"
-
-
-class AttributesField(forms.CharField):
-    """Values stay text, or the release 1.10 would be read as 1.1."""
-
-    def __init__(self) -> None:
-        widget = forms.Textarea({"rows": 1, "placeholder": "release = 1.4"})
-        super().__init__(label="With attributes", required=False, widget=widget)
-
-    def clean(self, value: Any) -> dict[str, str]:
-        lines = [line.partition("=") for line in super().clean(value).splitlines() if line.strip()]
-        if not all(name.strip() and sign for name, sign, _ in lines):
-            raise forms.ValidationError("Write each attribute on its own line, as name = value.")
-        return {name.strip(): typed.strip() for name, _, typed in lines}
-
-
 class CheckGateForm(OperationForm):
+    """Picks a gate, a candidate and a baseline."""
+
+    field_for_argument = {
+        f"{role}.production.{part}": f"{role}_{part}"
+        for role in ("candidate", "baseline")
+        for part in ("from", "to", "attributes")
+    }
+
     gate_id = forms.ChoiceField(label="Gate")
     release = forms.CharField(max_length=120, required=False, help_text="Optional: a version or a commit.")
 
@@ -258,7 +255,7 @@ class CheckGateForm(OperationForm):
             for gate in newest_gates(project).order_by("name")
         }
         self.has_gates, self.fields["gate_id"] = bool(gates), forms.ChoiceField(label="Gate", choices=gates)
-        replays = {f"replay:{pk}": title for pk, title in sources.replay_choices(project).items()}
+        replays = {f"replay:{pk}": title for pk, title in experiment_sources.replay_choices(project).items()}
         # A link may name a replay that is older than those listed.
         linked = [initial[role] for role in ("candidate", "baseline") if role in initial]
         replays |= {value: value.replace(":", " ") for value in linked if value not in replays}
@@ -277,7 +274,7 @@ class CheckGateForm(OperationForm):
                 self.fields[f"{role}_{edge}"] = forms.DateTimeField(
                     label=label, required=False, widget=widget
                 )
-            self.fields[f"{role}_attributes"] = AttributesField()
+            self.fields[f"{role}_attributes"] = AttributesField("With attributes")
 
     @property
     def sides(self) -> list[list[forms.BoundField]]:

@@ -1,3 +1,5 @@
+"""The writes on gates: create a version, and check one to record a decision."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +24,7 @@ from portal.core.scopes import Scope
 
 
 def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, GateVersion | None]:
-    """Unsaved, with the one before it."""
+    """The new version, not saved yet, and the version before it."""
     for handle in filter(None, map(evaluator_of, wanted.metrics)):
         find_handle(actor.project, handle, "metric")
     last = gate_versions(actor.project, wanted.gate_id).first()
@@ -40,8 +42,9 @@ def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, Ga
 
 
 def _cautions(project: Project, rules: GateConditions) -> Iterator[str]:
+    """Warn of each `never` condition that names something which no stored run has."""
     patterns = [each.pattern for each in rules.prohibitions if not each.unseen]
-    # No refusal: the suite or the candidate may yet have what no run has.
+    # This only warns, because a suite or a later candidate may have what no run has yet.
     for unseen in filter(
         None, map(project_vocabulary(project, patterns).unseen, patterns) if patterns else ()
     ):
@@ -86,7 +89,7 @@ class CreateGate(Write[GateDefinition, GateView]):
         return f"Created version {receipt.version} of the gate {receipt.gate_id}."
 
 
-def _read(actor: Actor, check: GateCheck) -> tuple[GateVersion, GatheredEvidence]:
+def _gate_and_evidence(actor: Actor, check: GateCheck) -> tuple[GateVersion, GatheredEvidence]:
     gate = find_gate(actor.project, check.gate_id, check.version)
     gathered = gather_evidence(actor, gate.rules, check)
     refuse_blind_reviewer(actor, gathered.evidence)
@@ -95,7 +98,9 @@ def _read(actor: Actor, check: GateCheck) -> tuple[GateVersion, GatheredEvidence
 
 @dataclass(frozen=True, kw_only=True)
 class _CheckOutline(Plan):
-    # Only `running`, for which the command waits.
+    """The preview for a caller without `traces:read`."""
+
+    # It holds only `running`, which `evals gates check --wait` polls.
     as_it_stands: dict[str, bool]
 
 
@@ -115,7 +120,8 @@ class CheckGate(Write[GateCheck, DecisionView]):
         gate = find_gate(actor.project, arguments.gate_id, arguments.version)
         for selection in filter(None, (arguments.candidate, arguments.baseline)):
             require_existing(actor.project, selection)
-        # The results are no part of the plan, or a project that receives traces could never confirm.
+        # The results are not part of the plan. Otherwise a project that keeps receiving traces could never
+        # confirm.
         return Plan(
             before=None,
             proposed=arguments.model_dump(mode="json", exclude_none=True) | {"version": gate.version},
@@ -131,13 +137,13 @@ class CheckGate(Write[GateCheck, DecisionView]):
         return _CheckOutline(**vars(plan), as_it_stands={"running": running})
 
     def illustrate(self, actor: Actor, arguments: GateCheck) -> dict[str, Any]:
-        gate, (evidence, nearest) = _read(actor, arguments)
+        gate, (evidence, nearest) = _gate_and_evidence(actor, arguments)
         shown = decide(gate.rules, evidence).model_dump(exclude={"findings": {"__all__": {"figures"}}})
         add_nearest_values(actor, gate.rules, shown["findings"], nearest)
         return {"as_it_stands": shown | {"running": any(side and side.running for _, side in evidence)}}
 
     def apply(self, actor: Actor, arguments: GateCheck) -> DecisionView:
-        gate, (evidence, nearest) = _read(actor, arguments)
+        gate, (evidence, nearest) = _gate_and_evidence(actor, arguments)
         who = {"origin": actor.origin, "channel": actor.channel.value, "requested_by": actor.label}
         decision = decide(gate.rules, evidence)
         row = GateDecision(
@@ -171,11 +177,12 @@ class CheckGate(Write[GateCheck, DecisionView]):
         return DecisionView.of(actor, row)
 
     def summarise(self, arguments: GateCheck, receipt: DecisionView) -> str:
-        # Without the outcome, since an admin who reads the audit log may be a blind reviewer.
+        # The outcome is left out, because an admin who reads the audit log may be a blind reviewer.
         return f"Checked version {receipt.version} of the gate {receipt.gate_id}, as {receipt.decision_id}."
 
     def summary_for(self, reader: Actor, summary: str) -> str:
-        # Stored rows may end in the outcome, after a colon, and do not say which runs it rests on.
+        # Rows from earlier releases end in the outcome, after a colon. They do not say which runs it rests
+        # on, so it is hidden from anyone in a blind queue.
         checked, colon, _ = summary.partition(": ")
         if colon and blinding.hidden_from(reader, TOTALS) is not None:
             return f"{checked}. Its outcome is hidden while you are in a blind queue."

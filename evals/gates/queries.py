@@ -1,8 +1,11 @@
+"""Look up gates and decisions, and the reads on them, which hide a decision from a blind reviewer."""
+
 from uuid import UUID
 
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
+from evals.gates.release_series import ReleaseSeries, ReleaseSeriesQuery, scores_by_release
 from evals.gates.schemas import DecisionRef, DecisionView, GateId, GateRef, GateView, ListedDecision
 from evals.models import GateDecision, GateVersion
 from evals.results.blind_review import TOTALS, blinding, hidden_among, hidden_notice, is_hidden_run
@@ -17,6 +20,7 @@ from portal.core.versions import Versioned
 from portal.runs.models import StoredRun
 from replayproof.common.refusals import Refusal, not_found
 
+# An outcome that rests on at most this many runs gives their scores away.
 FEW_RUNS = 10
 
 _GATES = Versioned(GateVersion, "gate")
@@ -43,14 +47,14 @@ def find_decision(actor: Actor, decision_id: UUID) -> GateDecision:
 
 
 def refuse_blind_reviewer(actor: Actor, evidence: GateEvidence) -> None:
-    """A decision is whole or nothing: with scores left out, it would be another decision."""
+    """Refuse the whole decision, because with some scores left out it would be a different decision."""
     if hidden_among(actor, _runs_read(evidence)):
         message = "This reads scores of runs that you have yet to review blind. Finish that queue first."
         raise Refusal("blind_review_pending", message, 403)
 
 
 def hidden_decisions(actor: Actor, decisions: QuerySet[GateDecision]) -> set[int]:
-    """Those that could not be opened, and so must not show their outcome in a list."""
+    """The keys of the decisions that this actor may not open, and whose outcome a list must not show."""
     if (hidden := blinding.hidden_from(actor, TOTALS)) is None:
         return set()
     covered = set(StoredRun.of(actor.project).filter(is_hidden_run(hidden)).values_list("run_id", flat=True))
@@ -59,7 +63,7 @@ def hidden_decisions(actor: Actor, decisions: QuerySet[GateDecision]) -> set[int
 
 
 def record_outcomes_seen(actor: Actor, decisions: QuerySet[GateDecision]) -> None:
-    """An outcome that rests on a few runs gives their scores away."""
+    """Record that the actor has seen the scores behind each listed outcome that rests on only a few runs."""
     for row in decisions.only("zstd_file").iterator(chunk_size=20) if blinding.is_recording(actor) else ():
         if len(read := _runs_read(row.file.evidence)) <= FEW_RUNS:
             hidden_among(actor, read)
@@ -178,7 +182,7 @@ class ListGateDecisions(Read[DecisionQuery, Decisions]):
             found = found.filter(outcome=arguments.outcome).exclude(pk__in=hidden)
         rows, pagination = page_of(found.select_related("gate").defer("zstd_file"), actor, arguments)
         listed = found.filter(pk__in=[row.pk for row in rows])
-        # The filter has left those out already, and reading a decision's file is slow.
+        # The `outcome` filter has already left out the hidden ones, and reading a decision's file is slow.
         unseen = set() if arguments.outcome else hidden_decisions(actor, listed)
         record_outcomes_seen(actor, listed.exclude(pk__in=unseen))
         decisions = [
@@ -218,7 +222,7 @@ class ExportGateDecision(Read[DecisionRef, ExportedDecision]):
     name = "export_gate_decision"
     route = "/evaluation/gate-decisions/{decision_id}/export"
     command = "evals gates export"
-    # The file holds the arguments that write conditions name, and people's labels.
+    # The file holds the call arguments that write conditions name, which are trace text.
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
     input = DecisionRef
     output = ExportedDecision
@@ -235,3 +239,19 @@ class ExportGateDecision(Read[DecisionRef, ExportedDecision]):
         ):
             actor.require([Scope.SCORES_READ])
         return ExportedDecision(content=row.text, pagination=Pagination(next_cursor=None))
+
+
+@register
+class GetReleaseSeries(Read[ReleaseSeriesQuery, ReleaseSeries]):
+    """List an evaluator version's mean score by release, newest first, for runs in a window."""
+
+    name = "get_release_series"
+    route = "/evaluation/release-series"
+    command = "evals gates series"
+    scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
+    columns = ("release", "scored", "missing", "crashed", "stale", "erased", "mean", "interval", "withheld")
+    input = ReleaseSeriesQuery
+    output = ReleaseSeries
+
+    def read(self, actor: Actor, arguments: ReleaseSeriesQuery) -> ReleaseSeries:
+        return scores_by_release(actor, arguments)

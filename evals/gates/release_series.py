@@ -1,4 +1,4 @@
-"""One evaluator version's mean score, release by release."""
+"""Compute one evaluator version's mean score for each release."""
 
 import json
 from collections import Counter, defaultdict
@@ -23,8 +23,6 @@ from portal.core.bulk import in_batches
 from portal.core.pages.routes import page_url
 from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Window
-from portal.core.registry.operation import Read, register
-from portal.core.scopes import Scope
 from portal.runs.attributes import RELEASE, AttributeName, AttributeText
 from portal.runs.filters import first_of_each_conversation
 from portal.runs.models import StoredRun, Tombstone
@@ -71,107 +69,96 @@ class ReleaseSeries(BaseModel):
     pagination: Pagination
 
 
-@register
-class GetReleaseSeries(Read[ReleaseSeriesQuery, ReleaseSeries]):
-    """List an evaluator version's mean score by release, newest first, for runs in a window."""
-
-    name = "get_release_series"
-    route = "/evaluation/release-series"
-    command = "evals gates series"
-    scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
-    columns = ("release", "scored", "missing", "crashed", "stale", "erased", "mean", "interval", "withheld")
-    input = ReleaseSeriesQuery
-    output = ReleaseSeries
-
-    def read(self, actor: Actor, arguments: ReleaseSeriesQuery) -> ReleaseSeries:
-        version = find_version(actor.project, arguments.evaluator_id, arguments.version)
-        runs = turns = StoredRun.production(actor.project)
-        if version.subject_kind == SubjectKind.CONVERSATION:
-            runs = first_of_each_conversation(runs)
-        without_time = runs.filter(time_recorded=False).count()
-        release = AttributeText(arguments.attribute)
-        spans = (
-            runs.filter(time_recorded=True, **arguments.lookups("occurred_at"))
-            .annotate(release=release)
-            .values("release")
-            .annotate(
-                subjects=Count("pk"),
-                erased=Count("erased_at"),
-                first_occurred_at=Min("occurred_at"),
-                last_occurred_at=Max("occurred_at"),
-                anchor=Min("pk"),
+def scores_by_release(actor: Actor, arguments: ReleaseSeriesQuery) -> ReleaseSeries:
+    version = find_version(actor.project, arguments.evaluator_id, arguments.version)
+    runs = turns = StoredRun.production(actor.project)
+    if version.subject_kind == SubjectKind.CONVERSATION:
+        runs = first_of_each_conversation(runs)
+    without_time = runs.filter(time_recorded=False).count()
+    release = AttributeText(arguments.attribute)
+    groups = (
+        runs.filter(time_recorded=True, **arguments.lookups("occurred_at"))
+        .annotate(release=release)
+        .values("release")
+        .annotate(
+            subjects=Count("pk"),
+            erased=Count("erased_at"),
+            first_occurred_at=Min("occurred_at"),
+            last_occurred_at=Max("occurred_at"),
+            anchor=Min("pk"),
+        )
+    )
+    by_anchor = {group["anchor"]: group for group in groups[: MOST_RELEASES + 2]}
+    unnamed = [by_anchor.pop(pk)["subjects"] for pk, group in [*by_anchor.items()] if not group["release"]]
+    if len(by_anchor) > MOST_RELEASES:
+        message = f"The attribute has over {MOST_RELEASES:,} values. Narrow the window, or name another."
+        raise Refusal("too_many_releases", message, 413)
+    # A release is ordered by the first of its runs that was stored, so later runs never move it between
+    # pages.
+    anchors = StoredRun.of(actor.project).filter(pk__in=list(by_anchor)).only("occurred_at")
+    page, pagination = page_of(anchors, actor, arguments, "occurred_at")
+    shown = [by_anchor[anchor.pk] for anchor in page]
+    # Select results by their own time and run, since late spans can move the start of a run or conversation.
+    scored_run = turns.filter(pk=OuterRef("run")).annotate(release=release).values("release")
+    stored = (
+        Result.of(actor.project)
+        .filter(CURRENT, evaluator=version, subject_kind=version.subject_kind)
+        .filter(occurred_at__isnull=False, **arguments.lookups("occurred_at"))
+    )
+    blind_to = blinding.hidden_from(actor, TOTALS)
+    results, hidden = visible(stored, blind_to), count_hidden(stored, blind_to)
+    lowest_lost, erased_until = _low_scores_of_unknown_release(results, arguments.attribute)
+    scores = (
+        results.annotate(release=Subquery(scored_run))
+        .filter(release__in=[group["release"] for group in shown])
+        .values_list("release", "run", "run__conversation_id", "numeric_value", STALE)
+    )
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    stale: Counter[str] = Counter()
+    named = turns.annotate(release=release).filter(release__in=[group["release"] for group in shown])
+    named = named.filter(**arguments.lookups("occurred_at"))
+    crashed, unfinished = _without_a_working_agent(named, version.subject_kind)
+    for name, run, conversation, value, is_stale in scores.iterator():
+        subject = conversation if version.subject_kind == SubjectKind.CONVERSATION else run
+        # Only a pass is dropped, since dropping a lower score could raise the mean.
+        if value == 1 and (subject in crashed or subject in unfinished):
+            continue
+        tallies[name].add(conversation, value, 1, value == 1)
+        stale[name] += is_stale
+    releases, crashes = [], Counter(crashed.values())
+    for group in shown:
+        tally = tallies[group["release"]]
+        wanted = arguments.model_dump(mode="json", include={"start", "end"})
+        attributes = json.dumps({arguments.attribute: group["release"]})
+        withheld = bool(tally.estimate and lowest_lost < tally.estimate.mean)
+        estimate = None if withheld else tally.estimate
+        releases.append(
+            ReleaseScore(
+                **group,
+                scored=tally.scored,
+                missing=max(0, group["subjects"] - tally.scored),
+                crashed=crashes[group["release"]],
+                stale=stale[group["release"]],
+                mean=estimate.mean if estimate else None,
+                withheld=withheld,
+                interval=estimate.interval if estimate else None,
+                proof_url=actor.base_url + page_url(actor, "runs", attributes=attributes, **wanted),
             )
         )
-        by_anchor = {span["anchor"]: span for span in spans[: MOST_RELEASES + 2]}
-        unnamed = [by_anchor.pop(pk)["subjects"] for pk, span in [*by_anchor.items()] if not span["release"]]
-        if len(by_anchor) > MOST_RELEASES:
-            message = f"The attribute has over {MOST_RELEASES:,} values. Narrow the window, or name another."
-            raise Refusal("too_many_releases", message, 413)
-        # A release stands where the first of its runs to be stored does, which later runs never shift.
-        anchors = StoredRun.of(actor.project).filter(pk__in=list(by_anchor)).only("occurred_at")
-        page, pagination = page_of(anchors, actor, arguments, "occurred_at")
-        shown = [by_anchor[anchor.pk] for anchor in page]
-        # By each result's own time and run, since late spans can move a subject's start.
-        scored_run = turns.filter(pk=OuterRef("run")).annotate(release=release).values("release")
-        stored = (
-            Result.of(actor.project)
-            .filter(CURRENT, evaluator=version, subject_kind=version.subject_kind)
-            .filter(occurred_at__isnull=False, **arguments.lookups("occurred_at"))
-        )
-        blind_to = blinding.hidden_from(actor, TOTALS)
-        results, hidden = visible(stored, blind_to), count_hidden(stored, blind_to)
-        lowest_lost, erased_until = _low_scores_of_unknown_release(results, arguments.attribute)
-        scores = (
-            results.annotate(release=Subquery(scored_run))
-            .filter(release__in=[span["release"] for span in shown])
-            .values_list("release", "run", "run__conversation_id", "numeric_value", STALE)
-        )
-        tallies: dict[str, Tally] = defaultdict(Tally)
-        stale: Counter[str] = Counter()
-        named = turns.annotate(release=release).filter(release__in=[span["release"] for span in shown])
-        named = named.filter(**arguments.lookups("occurred_at"))
-        crashed, unfinished = _without_a_working_agent(named, version.subject_kind)
-        for name, run, conversation, value, is_stale in scores.iterator():
-            subject = conversation if version.subject_kind == SubjectKind.CONVERSATION else run
-            # Only a pass is dropped, since dropping a lower score could raise the mean.
-            if value == 1 and (subject in crashed or subject in unfinished):
-                continue
-            tallies[name].add(conversation, value, 1, value == 1)
-            stale[name] += is_stale
-        releases, crashes = [], Counter(crashed.values())
-        for span in shown:
-            tally = tallies[span["release"]]
-            wanted = arguments.model_dump(mode="json", include={"start", "end"})
-            attributes = json.dumps({arguments.attribute: span["release"]})
-            withheld = bool(tally.estimate and lowest_lost < tally.estimate.mean)
-            estimate = None if withheld else tally.estimate
-            releases.append(
-                ReleaseScore(
-                    **span,
-                    scored=tally.scored,
-                    missing=max(0, span["subjects"] - tally.scored),
-                    crashed=crashes[span["release"]],
-                    stale=stale[span["release"]],
-                    mean=estimate.mean if estimate else None,
-                    withheld=withheld,
-                    interval=estimate.interval if estimate else None,
-                    proof_url=actor.base_url + page_url(actor, "runs", attributes=attributes, **wanted),
-                )
-            )
-        return ReleaseSeries(
-            releases=releases,
-            subject_kind=SubjectKind(version.subject_kind),
-            without_release=sum(unnamed),
-            without_time=without_time,
-            erased_until=erased_until if any(each.withheld for each in releases) else None,
-            hidden=hidden,
-            warning=hidden_notice(hidden, "result"),
-            pagination=pagination,
-        )
+    return ReleaseSeries(
+        releases=releases,
+        subject_kind=SubjectKind(version.subject_kind),
+        without_release=sum(unnamed),
+        without_time=without_time,
+        erased_until=erased_until if any(each.withheld for each in releases) else None,
+        hidden=hidden,
+        warning=hidden_notice(hidden, "result"),
+        pagination=pagination,
+    )
 
 
 def _without_a_working_agent(runs: QuerySet[Any], kind: str) -> tuple[dict[Any, str], dict[Any, str]]:
-    """The subjects that crashed, and those not seen to their end: by run or conversation, their release."""
+    """The runs or conversations that crashed, and those not seen to their end, each with its release."""
     in_doubt = runs.filter(pk__in=Tombstone.objects.filter(unfinished=True).values("run"))
     faults = recorded_faults(runs)
     faults |= dict.fromkeys(in_doubt.values_list("pk", flat=True), Conduct(unfinished=ERASED))
@@ -189,7 +176,10 @@ def _without_a_working_agent(runs: QuerySet[Any], kind: str) -> tuple[dict[Any, 
 def _low_scores_of_unknown_release(
     results: QuerySet[Result], attribute: str
 ) -> tuple[float, datetime | None]:
-    """The lowest, and when the last happened. Not retention's, which goes by age whatever the score."""
+    """The lowest score among erased runs whose release is unknown, and when the last of them happened.
+
+    Runs that retention removed do not count, because it goes by age whatever the score.
+    """
     lost = results.filter(numeric_value__lt=1, run__in=Tombstone.objects.exclude(erasure=None).values("run"))
     if attribute == RELEASE:
         lost = lost.exclude(run__attributes__has_key=RELEASE)

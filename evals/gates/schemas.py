@@ -1,3 +1,5 @@
+"""The arguments and answers of the gate operations."""
+
 from datetime import datetime
 from typing import Any, Literal, Self
 from uuid import UUID
@@ -29,7 +31,7 @@ class GateRef(Arguments):
 
 
 class ProductionRuns(Window):
-    """Not the whole run filter: runs that were picked by their scores or status would pass by choice."""
+    """A window of production. It cannot filter by score or status, which would pick the runs that pass."""
 
     attributes: AttributeValues | None = Field(None, description='Such as {"release": "1.4"}.')
     tool: Text | None = Field(None, description="The name of a tool that the run called.")
@@ -106,7 +108,7 @@ class ListedDecision(BaseModel):
     baseline_title: str | None
     client_reported: bool = Field(description="Whether a client, and not the portal, ran any of the trials.")
     digest: str = Field(description="SHA-256 of the exported file's content.")
-    format_version: int = Field(1, description="Names the rules by which it was decided. Today's are 2.")
+    format_version: int = Field(1, description="The version of the rules that decided it, now 2.")
     origin: str
     channel: str
     requested_by: str
@@ -146,6 +148,7 @@ class FindingView(BaseModel):
 def add_nearest_values(
     actor: Actor, rules: GateConditions, findings: list[dict[str, Any]], nearest: dict[str, str]
 ) -> None:
+    """Add the spelling hints to the findings, if the actor may read traces."""
     if actor.reads_traces:
         for condition, finding in zip(rules.conditions, findings, strict=False):
             if (

@@ -1,3 +1,5 @@
+"""The pages that list, build and check gates, show a decision with its evidence, and chart releases."""
+
 import json
 from functools import partial
 from typing import Any
@@ -11,21 +13,23 @@ from pydantic import Field
 from evals.evaluators.builder import call_choices
 from evals.evaluators.queries import find_handle, version_titles
 from evals.gates.candidates import sources
+from evals.gates.evidence import NOT_SCORED
 from evals.gates.forms import CheckGateForm, GateForm
 from evals.gates.operations import CheckGate, CreateGate
 from evals.gates.queries import (
     DecisionQuery,
     ExportGateDecision,
     GetGate,
+    GetReleaseSeries,
     ListGateDecisions,
     ListGates,
     find_decision,
     find_gate,
 )
-from evals.gates.release_series import GetReleaseSeries, ReleaseSeriesQuery
+from evals.gates.release_series import ReleaseSeriesQuery
 from evals.gates.schemas import DecisionView, GateRef, SideView
 from evals.scoring.gates.definition import CALLS
-from evals.scoring.gates.records import GateReading
+from evals.scoring.gates.records import GateReading, GateSide
 from portal.core.actors import Actor
 from portal.core.pages.charts import chart_columns, from_top
 from portal.core.pages.forms import WritePage
@@ -33,11 +37,12 @@ from portal.core.pages.routes import page_url, query_for
 from portal.core.pagination import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
-from portal.runs.models import conversation_path, run_path
+from portal.runs.models import StoredRun, conversation_path, run_path
 from replayproof.common.refusals import not_found
 
 READINGS_A_PAGE = 100
 MOST_LABELS_ON_AXIS = 8
+_CASE_HEADINGS = {"replay": "Scene", "experiment": "Case", "production": "Run or conversation"}
 
 
 def gates(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -67,10 +72,10 @@ def create_gate(request: HttpRequest, actor: Actor, gate_id: str | None = None) 
         back=page_url(actor, "gate", gate_id) if base else page_url(actor, "gates"),
         done=lambda created: redirect(page_url(actor, "gate", created.gate_id)),
         form_template="gates/gate_form.html",
-        # Called by the template, so only when the form is shown.
+        # The template calls these, so they run only when the form is shown.
         context={
             "call_choices": partial(call_choices, actor),
-            "test_names": partial(sources.test_names, actor.project),
+            "scene_names": partial(sources.scene_names, actor.project),
         },
     ).with_form(GateForm(actor.project, request.POST or None, base))
 
@@ -120,7 +125,7 @@ class FigureRef(Arguments):
 
 
 def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpResponse:
-    """The readings behind one number, as they were when it was decided."""
+    """The readings behind one figure of a decision, as they were when it was made."""
     file, wanted = (
         find_decision(actor, decision_id).file,
         parse_arguments(FigureRef, query_for(FigureRef, request)),
@@ -130,11 +135,23 @@ def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpRespo
         figure = finding.figures[wanted.figure - 1]
     except IndexError:
         raise not_found("such figure in this decision", "Open it from the decision's page.") from None
-    readings: list[GateReading] = getattr(file.evidence, figure.side).readings[figure.metric]
+    side: GateSide = getattr(file.evidence, figure.side)
     shown = Paginator(figure.rows, READINGS_A_PAGE).get_page(request.GET.get("page"))
-    rows = [(readings[place], _reading_url(actor, readings[place])) for place in shown]
-    context = {"file": file, "finding": finding, "figure": figure, "shown": shown, "rows": rows}
-    return render(request, "gates/evidence.html", context | {"of_calls": figure.metric == CALLS})
+    readings = [side.readings[figure.metric][place] for place in shown]
+    # In production a reading's case is only a conversation's id, so it is named by what the person said.
+    run_ids = [] if side.has_cases else [each.run_id for each in readings]
+    inputs = dict(StoredRun.of(actor.project).filter(run_id__in=run_ids).values_list("run_id", "input"))
+    context = {
+        "file": file,
+        "finding": finding,
+        "figure": figure,
+        "shown": shown,
+        "rows": [(each, inputs.get(each.run_id or ""), _reading_url(actor, each)) for each in readings],
+        "case_heading": _CASE_HEADINGS[side.kind],
+        "of_calls": figure.metric == CALLS,
+        "not_scored": NOT_SCORED,
+    }
+    return render(request, "gates/evidence.html", context)
 
 
 def _reading_url(actor: Actor, reading: GateReading) -> str | None:

@@ -33,23 +33,23 @@ class CaseEvidence(ProjectOwned):
 class CaseFields(models.Model):
     case_id = models.CharField(max_length=200)
     input = models.TextField(null=True)
-    # Null is "not stated". An empty list of calls says that none is expected.
+    # Null means “not stated”. An empty list of calls means that no call is expected.
     expected_output = models.TextField(null=True)
     expected_calls = models.JSONField(null=True)
     expected_label = models.TextField(null=True)
     attributes = models.JSONField(default=dict)
     # Null for a case that has no recorded runs.
     evidence = models.ForeignKey(CaseEvidence, on_delete=models.PROTECT, null=True, related_name="+")
-    # Both are of content alone. See evals/datasets/cases.py.
+    # Both hashes cover only the content. See evals/datasets/cases.py.
     evidence_digest = models.CharField(max_length=64, null=True)
     content_hash = models.CharField(max_length=64)
 
-    # Where it came from, by name only: the source may be deleted.
+    # Where the case came from. These are not foreign keys, because the source may be deleted.
     source = models.CharField(max_length=300, blank=True)
     subject_kind = models.CharField(max_length=40, null=True)
     subject_ref = models.CharField(max_length=200, null=True)
     run_revisions = models.JSONField(default=dict)
-    # Set on a tombstone.
+    # Set once the case's content has been erased.
     erasure = models.ForeignKey(
         Erasure, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
     )
@@ -99,7 +99,7 @@ class DatasetItem(CaseFields, AppendOnly):
     version = models.ForeignKey(
         DatasetVersion, on_delete=models.PROTECT, related_name="items", db_index=False
     )
-    # Of a tombstone: by evaluator version, the digest of what it expected, by which its results are found.
+    # For an erased case: the digest of what it expected, by evaluator version. Its results are found by that.
     expectation_digests = models.JSONField(null=True)
 
     class Meta:

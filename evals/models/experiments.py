@@ -12,7 +12,7 @@ class Experiment(AppendOnly):
     description = models.TextField(blank=True)
     dataset_version = models.ForeignKey(DatasetVersion, on_delete=models.PROTECT, related_name="+")
     case_attribute = models.CharField(max_length=200, null=True)
-    # One for each evaluator. They do the scoring.
+    # The backfills that score the runs, one for each evaluator.
     backfills = models.ManyToManyField(Backfill, related_name="+")
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
@@ -25,7 +25,7 @@ class Experiment(AppendOnly):
 
 
 class Variant(AppendOnly):
-    """An experiment's first is its baseline."""
+    """One configuration of the agent. An experiment's first variant is its baseline."""
 
     experiment = models.ForeignKey(
         Experiment, on_delete=models.PROTECT, related_name="variants", db_index=False
@@ -50,7 +50,7 @@ class Binding(ProjectOwned):
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
     # False for a replay's trial that the harness spoiled, and for an erased run that had not answered.
     valid = models.BooleanField()
-    # As they were when it was bound. Null is not recorded.
+    # The run's figures when it was bound. Null means that the trace did not record it.
     run_revision = models.PositiveIntegerField()
     duration_ms = models.FloatField(null=True)
     total_tokens = models.BigIntegerField(null=True)

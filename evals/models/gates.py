@@ -37,7 +37,7 @@ class GateVersion(AppendOnly):
 
 
 class GateDecision(AppendOnly):
-    """The file is the record. The other columns repeat what lists show of it."""
+    """`zstd_file` holds the whole decision. The other columns repeat the parts that lists show."""
 
     decision_id = models.UUIDField(default=uuid.uuid4, unique=True)
     gate = models.ForeignKey(GateVersion, on_delete=models.PROTECT, related_name="decisions")

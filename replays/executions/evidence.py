@@ -36,9 +36,8 @@ def register_with_gates() -> None:
     sources.replay = _replay
     sources.describe_trials = _describe_trials
     sources.add_suites = _add_suites
-    sources.replay_choices = _replay_choices
     sources.check_names = _check_names
-    sources.test_names = _scene_names
+    sources.scene_names = _scene_names
 
 
 def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
@@ -48,22 +47,22 @@ def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[Candidate
     _mark_side(side, [replay])
     scenes = {scene.pk: scene for scene in ReplayTest.of(project).filter(replay=replay)}
     trials = Trial.of(project).filter(test__replay=replay).select_related("run")
-    units = []
+    entries = []
     for trial in trials.defer("output", "run__span_keys").iterator():
-        units.append(CandidateRun(case=scenes[trial.test_id].name, run=trial.run))
-        _describe_trial(units[-1], side, trial, scenes[trial.test_id], replay)
-    played, unplayed = {unit.case for unit in units}, Conduct(unfinished="The scene has no trial.")
-    units += [
+        entries.append(CandidateRun(case=scenes[trial.test_id].name, run=trial.run))
+        _describe_trial(entries[-1], side, trial, scenes[trial.test_id], replay)
+    played, unplayed = {entry.case for entry in entries}, Conduct(unfinished="The scene has no trial.")
+    entries += [
         CandidateRun(case=scene.name, conduct=unplayed, check_names=_expected_checks(scene, replay), calls=[])
         for scene in scenes.values()
         if scene.name not in played
     ]
-    return side, sorted(units, key=lambda unit: (unit.case, unit.trial or 0))
+    return side, sorted(entries, key=lambda entry: (entry.case, entry.trial or 0))
 
 
-def _describe_trials(project: Project, side: GateSide, units: Sequence[CandidateRun]) -> None:
-    by_run = {unit.run.pk: unit for unit in units if unit.run and unit.run.replay_id}
-    replay_ids = {unit.run.replay_id for unit in by_run.values() if unit.run and unit.run.replay_id}
+def _describe_trials(project: Project, side: GateSide, entries: Sequence[CandidateRun]) -> None:
+    by_run = {entry.run.pk: entry for entry in entries if entry.run and entry.run.replay_id}
+    replay_ids = {entry.run.replay_id for entry in by_run.values() if entry.run and entry.run.replay_id}
     replays = {each.pk: each for each in Replay.of(project).filter(replay_id__in=replay_ids)}
     _mark_side(side, replays.values())
     for batch in in_batches(by_run):
@@ -99,39 +98,39 @@ def _add_suites(project: Project, replay_ids: Collection[UUID | None], vocabular
 
 
 def _describe_trial(
-    unit: CandidateRun, side: GateSide, trial: Trial, scene: ReplayTest, replay: Replay
+    entry: CandidateRun, side: GateSide, trial: Trial, scene: ReplayTest, replay: Replay
 ) -> None:
-    unit.trial, unit.calls, unit.check_names = trial.number, [], _expected_checks(scene, replay)
+    entry.trial, entry.calls, entry.check_names = trial.number, [], _expected_checks(scene, replay)
     if (result := trial.outcome) is None:
         why = "The trial was cancelled." if trial.finished_at else "The trial has not finished."
-        unit.conduct = Conduct(unfinished=why)
+        entry.conduct = Conduct(unfinished=why)
         return
-    unit.conduct, unit.calls = result.conduct, _calls(trial, result)
-    unit.tools, unit.unwrapped = result.tools, result.unwrapped
-    unit.calls_lost = len(unit.calls) < sum(result.answers.values())
+    entry.conduct, entry.calls = result.conduct, _calls(trial, result)
+    entry.tools, entry.unwrapped = result.tools, result.unwrapped
+    entry.calls_lost = len(entry.calls) < sum(result.answers.values())
     if result.conduct.unfinished and not result.conduct.crashed:
-        unit.ended_early = "limit" if result.valid else "invalid"
+        entry.ended_early = "limit" if result.valid else "invalid"
     if result.fault and result.fault.code == _NEVER_ANSWERED:
-        unit.conduct = replace(unit.conduct, crashed=True)
-    if unit.erased:
-        unit.conduct = replace(unit.conduct, unfinished=ERASED)
+        entry.conduct = replace(entry.conduct, crashed=True)
+    if entry.erased:
+        entry.conduct = replace(entry.conduct, unfinished=ERASED)
         # Without `other_calls`, nothing is left of a call that went unanswered.
-        unit.calls_lost |= not result.valid and result.other_calls is None
+        entry.calls_lost |= not result.valid and result.other_calls is None
     side.repeats_a_recording |= result.model_calls.recorded > 0
     # Look at the result as it was stored, because the amendments of an upgrade fill this field in.
     if (trial.result or {}).get("other_calls") is None:
         side.graded_earlier = True
         side.unwatched |= not (result.model_calls.recorded or result.model_calls.live)
     side.skipped = sorted({*side.skipped, *result.skipped})
-    unit.simulated = bool(result.answers.get("simulated"))
+    entry.simulated = bool(result.answers.get("simulated"))
     by_name = {str(check.get("name")): check for check in result.checks}
-    unit.checks = {name: _graded(check, check.get("passed")) for name, check in by_name.items()}
+    entry.checks = {name: _graded(check, check.get("passed")) for name, check in by_name.items()}
     # Use the replay's own list, or a scene's check with the same name could be taken for the evaluator.
     further = by_name.keys() & (check["name"] for check in replay.checks)
-    unit.evaluators = {name: _graded(by_name[name], by_name[name].get("score")) for name in further}
-    unit.verdict = _verdict(result, [unit.checks[name] for name in by_name if name not in result.skipped])
+    entry.evaluators = {name: _graded(by_name[name], by_name[name].get("score")) for name in further}
+    entry.verdict = _verdict(result, [entry.checks[name] for name in by_name if name not in result.skipped])
     if result.valid:
-        unit.check_names = set(by_name)
+        entry.check_names = set(by_name)
 
 
 def _expected_checks(scene: ReplayTest, replay: Replay) -> set[str] | None:
@@ -211,6 +210,7 @@ _ERASED = Conduct(unfinished="The trial was erased before the experiment began."
 
 def register_with_experiments() -> None:
     experiment_sources.trial_conduct = _trial_conduct
+    experiment_sources.replay_choices = _replay_choices
 
 
 def _trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct:

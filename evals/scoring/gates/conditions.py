@@ -1,4 +1,8 @@
-"""A metric's value over some readings."""
+"""Check one condition of a gate against the evidence. There is one `check_` function for each kind.
+
+When scores are missing and the gate's coverage does not allow leaving them out, a condition on scores is
+decided only if the answer is the same whatever they are.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +22,6 @@ from evals.scoring.gates.definition import (
     Threshold,
     TolerateCrashes,
     WriteCondition,
-    counted,
     is_corrected,
     percent,
     points,
@@ -43,6 +46,13 @@ from portal.stats.correction import FEWEST_LABELS, corrected_rate
 from portal.stats.intervals import Interval, clustered_mean, newcombe_difference, wilson
 from portal.stats.pairing import case_difference, extreme_difference, pair_cases
 from portal.stats.significance import FEWEST_CASES, bootstrap_interval
+from replayproof.common.text import counted
+
+STATE_A_COVERAGE = (
+    "Fill the gaps, or state a lower coverage in a minimum condition. Crashes need tolerate_crashes instead, "
+    "and erased runs a later `from`."
+)
+NO_BASELINE = "The check named no baseline. Check again with one."
 
 
 class MetricValue(NamedTuple):
@@ -54,12 +64,13 @@ class MetricValue(NamedTuple):
 
 
 def mean_of(rows: Readings, fill: float | None = None) -> MetricValue | None:
+    """The mean score, with an interval that is clustered by case. `fill` replaces each missing score."""
     found = clustered_mean([(fsum(scores), len(scores)) for scores in rows.by_case(fill).values()])
     return MetricValue(found.mean, found.interval) if found else None
 
 
 def metric_value(rows: Readings) -> MetricValue | None:
-    """Of what was scored."""
+    """The metric over the scored readings: their mean, or the pass rate corrected by people's labels."""
     if not is_corrected(rows.metric):
         return mean_of(rows)
     scored = list(rows.scored.all)
@@ -70,6 +81,7 @@ def metric_value(rows: Readings) -> MetricValue | None:
 
 
 def why_no_value(side: GateSide, rows: Readings, coverage: float) -> str | None:
+    """The reason why the metric cannot be computed for this side, if there is one."""
     if not rows:
         return f"Nothing in the {rows.side} has this metric. Check its name, and what the check selects."
     if not rows.scored:
@@ -86,12 +98,12 @@ def why_no_value(side: GateSide, rows: Readings, coverage: float) -> str | None:
     return None
 
 
-def value_figures(rows: Readings, level: MetricValue | None, prefix: str = "") -> list[GateFigure]:
+def value_figures(rows: Readings, measured: MetricValue | None, prefix: str = "") -> list[GateFigure]:
     def named(label: str) -> str:
         return f"{prefix} {label}".strip().capitalize()
 
     return [
-        *([rows.scored.figure(named("value"), str(level))] if level else []),
+        *([rows.scored.figure(named("value"), str(measured))] if measured else []),
         rows.scored.figure(named("scored"), f"{len(rows.scored):,} of {len(rows):,}"),
         *rows.scored.where(lambda each: each.value != 1).figure_if_any(named("failed")),
         *rows.unscored.figure_if_any(named("missing")),
@@ -103,54 +115,45 @@ def _labelled(rows: Readings) -> Readings:
     return rows.scored.where(lambda each: each.human is not None)
 
 
-# MERGED: A metric against a fixed bar.
-
-
-STATE_A_COVERAGE = (
-    "Fill the gaps, or state a lower coverage in a minimum condition. Crashes need tolerate_crashes instead, "
-    "and erased runs a later `from`."
-)
-
-
 def outcome_for_range(low: float, high: float, bar: float) -> GateOutcome:
-    """For a value that is only known to lie in that range."""
+    """The outcome for a value that is only known to lie between `low` and `high`."""
     return "pass" if reaches(low, bar) else UNDECIDED if reaches(high, bar) else "fail"
 
 
 def check_threshold(
     condition: Threshold, candidate: GateSide, rows: Readings, coverage: float
 ) -> GateFinding:
-    level = metric_value(rows)
-    outcome, explanation = _threshold_outcome(condition, candidate, rows, level, coverage)
+    measured = metric_value(rows)
+    outcome, explanation = _threshold_outcome(condition, candidate, rows, measured, coverage)
     if outcome == "pass" and (absent := absent_cases(condition.tests, rows.scored)):
         outcome, explanation = UNDECIDED, absent
-    if rows.metric == VERDICT and level:
+    if rows.metric == VERDICT and measured:
         rate = PassRate.of(verdict_of(None if each.value is None else each.value == 1) for each in rows.all)
         passed = f"{rate.passed:,} of {counted(rate.verdicts, 'trial')} with a verdict passed"
         explanation = f"{passed}, and {rate.no_verdict:,} had none. {explanation}"
     return GateFinding(
         outcome=outcome,
         explanation=explanation,
-        value=level.value if level else None,
-        interval=level.interval if level else None,
-        figures=value_figures(rows, level),
+        value=measured.value if measured else None,
+        interval=measured.interval if measured else None,
+        figures=value_figures(rows, measured),
     )
 
 
 def _threshold_outcome(
-    condition: Threshold, side: GateSide, rows: Readings, level: MetricValue | None, coverage: float
+    condition: Threshold, side: GateSide, rows: Readings, measured: MetricValue | None, coverage: float
 ) -> tuple[GateOutcome, str]:
     if lacking := why_no_value(side, rows, coverage):
         return UNDECIDED, lacking
-    assert level
+    assert measured
     bar, missing = condition.at_least, len(rows.unscored)
     if reaches(len(rows.scored) / len(rows), coverage):
-        low, high = level.interval if condition.on == "bound" else (level.value, level.value)
+        low, high = measured.interval if condition.on == "bound" else (measured.value, measured.value)
         outcome = outcome_for_range(low, high, bar)
-        measured = str(level) if condition.on == "bound" else percent(level.value)
+        shown = str(measured) if condition.on == "bound" else percent(measured.value)
         relation = {"pass": "reaches", "fail": "is below", UNDECIDED: "may be either side of"}[outcome]
         left_out = f" {missing:,} missing are left out, as the gate's coverage allows." if missing else ""
-        return outcome, f"{measured} {relation} {percent(bar)}.{left_out}"
+        return outcome, f"{shown} {relation} {percent(bar)}.{left_out}"
     gap = f"{missing:,} of {len(rows):,} scores are missing"
     if is_corrected(rows.metric):
         return UNDECIDED, f"{gap}.{rows.commonest_gap} {STATE_A_COVERAGE}"
@@ -163,31 +166,25 @@ def _threshold_outcome(
 
 
 def _extremes(rows: Readings, on: Basis) -> tuple[float, float]:
-    """The range that holds whatever the missing scores are."""
+    """The lowest and highest that the value can be, whatever the missing scores are."""
     worst, best = mean_of(rows, 0), mean_of(rows, 1)
     assert worst and best
     if on == "estimate":
         return worst.value, best.value
-    # No filling of the gaps gives a wider interval than one that counts each case only once.
+    # However the gaps are filled, the interval is no wider than one that counts each case only once.
     cases = len(rows.cases)
     return wilson(worst.value * cases, cases).low, wilson(best.value * cases, cases).high
 
 
-# MERGED: A metric against the baseline's: case by case where both sides have cases.
-
-
-NO_BASELINE = "The check named no baseline. Check again with one."
-
-
 @dataclass(frozen=True)
 class MetricChange:
-    """Candidate minus baseline."""
+    """The candidate's value of a metric minus the baseline's."""
 
     value: float
     interval: Interval | None
-    # The share of scores that it rests on, on the side where that is lower.
+    # The share of the scores that were used, on the side where that is lower.
     coverage: float
-    # Its range over all that the missing scores could be.
+    # The lowest and highest that the change can be, whatever the missing scores are.
     extremes: tuple[float, float]
     figures: list[GateFigure]
 
@@ -204,6 +201,7 @@ def check_regression(
     old: Readings,
     coverage: float,
 ) -> GateFinding:
+    """Compare a metric with the baseline's: case by case if both sides have cases, or else unpaired."""
     figures = value_figures(new, metric_value(new), "candidate") + value_figures(
         old, metric_value(old), "baseline"
     )
@@ -253,7 +251,7 @@ def _regression_outcome(
 
 
 def _paired_change(old: Readings, new: Readings, condition: NoRegression) -> MetricChange | None:
-    """Over the baseline's cases: dropping a case, or rewriting its checks, leaves a gap."""
+    """The change over the baseline's cases. A case that was dropped, or whose checks changed, is a gap."""
     expected, rules = old.cases, defaultdict(set)
     for each in (*old.scored.all, *new.scored.all):
         rules[each.case].add(each.rule)
@@ -291,7 +289,8 @@ def _paired_change(old: Readings, new: Readings, condition: NoRegression) -> Met
 def _paired_interval(moves: list[float]) -> Interval | None:
     if len(moves) < FEWEST_CASES:
         return None
-    # A bootstrap knows only the moves that it saw. This share of cases could move in a way that none did.
+    # A bootstrap can only resample the differences that it saw. Widen it for the share of cases that could
+    # plausibly change in a way that none of these did.
     mean, unseen = fmean(moves), wilson(0, len(moves)).high
     low, high = bootstrap_interval(moves) or (mean, mean)
     return Interval(min(low, mean - unseen * (1 + mean)), max(high, mean + unseen * (1 - mean)))
@@ -316,9 +315,6 @@ def _unpaired_change(old: Readings, new: Readings) -> MetricChange:
     )
 
 
-# MERGED: A call that must never, or always, happen.
-
-
 def check_write(
     condition: WriteCondition, candidate: GateSide, coverage: float, crashes_tolerated: bool
 ) -> GateFinding:
@@ -328,7 +324,7 @@ def check_write(
     broke = rows.where(lambda each: held[id(each)] is False)
     kept = rows.where(lambda each: held[id(each)] and not each.missing)
     unknown = rows.without(broke).without(kept)
-    # Coverage is for runs that show nothing against the agent. These may have shown it.
+    # A coverage only excuses runs that show nothing against the agent. These runs may have broken the rule.
     unreadable = unknown.where(lambda each: held[id(each)] is None)
     crashed = unknown.where(lambda each: each.crashed)
     total, named = counted(len(rows), "run"), [test for each in condition.allow for test in each.tests]
@@ -371,7 +367,7 @@ def _as_call(call: SeenCall) -> ObservedCall:
 
 
 def _never_holds(condition: WriteCondition, reading: GateReading) -> bool | None:
-    """Asking is enough to break it, even if the call was refused or the trial later became invalid."""
+    """None if it cannot be told. An attempt breaks it, even if the call failed or the trial was invalid."""
     allowed = [
         CallPattern(tool=condition.tool, arguments=each.arguments)
         for each in condition.allow
@@ -379,7 +375,8 @@ def _never_holds(condition: WriteCondition, reading: GateReading) -> bool | None
     ]
     held: bool | None = None if reading.calls_lost else True
     for call in map(_as_call, reading.calls):
-        # A prohibition matches loosely and its exception exactly, so that doubt never lets a call through.
+        # A prohibition matches loosely and its exceptions exactly, so that a doubtful call never gets
+        # through.
         caught, excused = condition.pattern.catches(call), {each.fits(call) for each in allowed}
         if caught is False or True in excused:
             continue
@@ -390,12 +387,14 @@ def _never_holds(condition: WriteCondition, reading: GateReading) -> bool | None
 
 
 def _always_holds(condition: WriteCondition, reading: GateReading) -> bool | None:
+    """None if it cannot be told. Only a call that succeeded counts."""
     fits = {condition.pattern.fits(_as_call(call)) for call in reading.calls if not call.failed}
     if True in fits:
         return True
     if None in fits or reading.calls_lost or reading.erased:
         return None
-    # A run that was stopped through no fault of the agent's might yet have made the call.
+    # A run that was stopped through no fault of the agent's might still have made the call. It has not broken
+    # the rule, and `check_write` does not count it as kept either, since it is `missing`.
     return bool(reading.missing) and not reading.crashed
 
 
@@ -410,10 +409,8 @@ def _why_unreadable(rows: Readings) -> str:
     return "Their calls or arguments were not recorded whole, which no coverage excuses. Record them."
 
 
-# MERGED: Conditions on the evidence itself. They say nothing against the agent, so they never answer "fail".
-
-
 def check_minimum(condition: Minimum, candidate: GateSide) -> GateFinding:
+    """Too little evidence says nothing against the agent, so this never fails. It is undecided instead."""
     rows = Readings.of("candidate", candidate, condition.metric or CALLS)
     present, absent = rows.where(lambda each: not each.missing), rows.where(lambda each: each.missing)
     cases, coverage = len(present.cases), len(present) / len(rows) if rows else None
@@ -434,7 +431,10 @@ def check_minimum(condition: Minimum, candidate: GateSide) -> GateFinding:
 def check_simulated(
     condition: SimulatedCap, candidate: GateSide, others: Sequence[GateFinding]
 ) -> GateFinding:
-    """Among the runs that the other conditions rest on, so that unrelated tests cannot dilute the share."""
+    """Count only the runs that the other conditions read, so that unrelated scenes cannot dilute the share.
+
+    Like `check_minimum`, this is about the evidence and never fails.
+    """
     read = {
         reading.run_id
         for finding in others
@@ -459,12 +459,32 @@ def check_simulated(
     )
 
 
-# MERGED: How the candidate's trials ended. A gate asks this of all of them, whichever tests its conditions name.
+def check_crashes(condition: TolerateCrashes, candidate: GateSide) -> GateFinding:
+    """Count only the runs whose end is known, so that missing trials cannot dilute the share of crashes."""
+    rows = Readings.of("candidate", candidate, CALLS).where(lambda each: each.crashed or not each.unfinished)
+    noun = "trial" if candidate.has_cases else "run"
+    if not rows:
+        return GateFinding(outcome=UNDECIDED, explanation=f"No {noun} was seen to its end.")
+    crashed = rows.where(lambda each: each.crashed)
+    share, where = len(crashed) / len(rows), _where(crashed) * candidate.has_cases
+    explanation = f"{len(crashed):,} of {counted(len(rows), noun)} crashed or never answered{where}."
+    outcome: GateOutcome = "pass" if reaches(condition.at_most, share) else "fail"
+    # An erased run of production may have been another release's.
+    unsure = len(crashed.where(lambda each: each.erased and not candidate.has_cases))
+    if outcome == "fail" and reaches(condition.at_most * (len(rows) - unsure), len(crashed) - unsure):
+        outcome, explanation = UNDECIDED, f"{explanation} {unsure:,} of those were erased."
+    if outcome == "pass" and crashed:
+        explanation += " The gate tolerates that."
+    figures = [crashed.figure("Crashed", f"{len(crashed):,} of {len(rows):,}")]
+    return GateFinding(outcome=outcome, explanation=explanation, value=share, figures=figures)
 
 
 def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[GateFinding]:
-    """What holds a candidate back although no condition asks. Production has no trials, and its failed
-    runs count at their worst in each condition."""
+    """Findings for crashed and unfinished trials, which count although no condition asks about them.
+
+    They cover all trials, whichever scenes the conditions name. Production has no trials, and there each
+    condition counts a crashed run at its worst instead.
+    """
     if not candidate.has_cases:
         return
     rows = Readings.of("candidate", candidate, CALLS)
@@ -484,26 +504,6 @@ def implicit_findings(rules: GateConditions, candidate: GateSide) -> Iterator[Ga
             ),
             figures=[gaps.figure("Not seen to their end", f"{len(gaps):,} of {len(rows):,}")],
         )
-
-
-def check_crashes(condition: TolerateCrashes, candidate: GateSide) -> GateFinding:
-    """Among those whose end is known, so that missing trials cannot dilute the share."""
-    rows = Readings.of("candidate", candidate, CALLS).where(lambda each: each.crashed or not each.unfinished)
-    noun = "trial" if candidate.has_cases else "run"
-    if not rows:
-        return GateFinding(outcome=UNDECIDED, explanation=f"No {noun} was seen to its end.")
-    crashed = rows.where(lambda each: each.crashed)
-    share, where = len(crashed) / len(rows), _where(crashed) * candidate.has_cases
-    explanation = f"{len(crashed):,} of {counted(len(rows), noun)} crashed or never answered{where}."
-    outcome: GateOutcome = "pass" if reaches(condition.at_most, share) else "fail"
-    # An erased run of production may have been another release's.
-    unsure = len(crashed.where(lambda each: each.erased and not candidate.has_cases))
-    if outcome == "fail" and reaches(condition.at_most * (len(rows) - unsure), len(crashed) - unsure):
-        outcome, explanation = UNDECIDED, f"{explanation} {unsure:,} of those were erased."
-    if outcome == "pass" and crashed:
-        explanation += " The gate tolerates that."
-    figures = [crashed.figure("Crashed", f"{len(crashed):,} of {len(rows):,}")]
-    return GateFinding(outcome=outcome, explanation=explanation, value=share, figures=figures)
 
 
 def _where(rows: Readings) -> str:

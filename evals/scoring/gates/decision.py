@@ -1,7 +1,8 @@
-"""Readings with the gaps that could hide a failure filled at their worst. A pass must hold on these too.
+"""Combine the conditions' findings into a decision. The portal and `replayproof verify` both run this.
 
-A stated coverage leaves gaps out. That is fair for a run that nobody scored, but not for one that crashed,
-one whose score was seen and then set aside, or a baseline's trial that may well have passed.
+A coverage that the gate states lets a condition leave missing scores out. That is fair for a run that nobody
+scored. It is not fair for a run that crashed, a score that was set aside, or a baseline's trial that may well
+have passed. So a condition that passes is checked again with those gaps filled in at their worst.
 """
 
 from collections.abc import Callable, Iterator
@@ -29,7 +30,6 @@ from evals.scoring.gates.definition import (
     Threshold,
     TolerateCrashes,
     WriteCondition,
-    counted,
     is_corrected,
 )
 from evals.scoring.gates.records import (
@@ -46,60 +46,7 @@ from evals.scoring.gates.records import (
     reaches,
 )
 from evals.scoring.text import clip, first_few, quote
-
-
-def worst_candidate(rows: Readings, bar: float) -> Readings:
-    """`bar` is the least score that cannot count against it."""
-
-    def worst(each: GateReading) -> GateReading:
-        low = each.set_aside is not None and not reaches(each.set_aside, bar)
-        return _scored(each, 0) if each.value is None and (each.crashed or low) else each
-
-    return rows.replaced({place: worst(each) for place, each in rows.readings.items()})
-
-
-def without_stale(rows: Readings) -> Readings:
-    """A stale score counts against the candidate, but cannot carry it."""
-    stale = rows.where(lambda each: each.stale and each.value).readings
-    gaps = {place: each.model_copy(update={"value": None}) for place, each in stale.items()}
-    return rows.replaced(rows.readings | gaps)
-
-
-def best_unpaired_baseline(rows: Readings, of_trials: bool) -> Readings:
-    def best(each: GateReading) -> GateReading:
-        return _scored(each, 1) if each.set_aside or (of_trials and _says_nothing(each)) else each
-
-    return rows.replaced({place: best(each) for place, each in rows.readings.items()})
-
-
-def best_paired_baseline(old: Readings, new: Readings, margin: float, coverage: float) -> Readings:
-    """A case that the baseline lacks is added only where that would be a fall, or it could dilute one."""
-    now = new.by_case(0 if coverage == 1 else None)
-    may_have_fallen = {case for case, scores in now.items() if not reaches(fmean(scores), 1 - margin)}
-    may_have_fallen |= new.cases - now.keys()
-    compared = old.scored.cases | may_have_fallen
-    rules = {each.case: each.rule for each in (*new.scored.all, *old.scored.all)}
-    readings = [*old.all, *(GateReading(case=case) for case in sorted(may_have_fallen - old.cases))]
-    best = (
-        _scored(each, 1).model_copy(update={"rule": rules.get(each.case)})
-        if each.case in compared and _says_nothing(each)
-        else each
-        for each in readings
-    )
-    return old.replaced(dict(enumerate(best)))
-
-
-def _says_nothing(each: GateReading) -> bool:
-    """A baseline that crashed or was cut short may have failed for that reason alone."""
-    return each.value is None or each.crashed or each.unfinished
-
-
-def _scored(each: GateReading, value: float) -> GateReading:
-    return each.model_copy(update={"value": value, "missing": None})
-
-
-# MERGED: Rules and evidence to a decision. The portal and `replayproof verify` both run this.
-
+from replayproof.common.text import counted
 
 AgentCondition = Threshold | NoRegression | WriteCondition
 
@@ -118,7 +65,7 @@ _OUTDATED = (
 
 
 def decide(rules: GateConditions, evidence: GateEvidence) -> Decision:
-    """A finding for each condition in order, then those that hold the candidate back unasked."""
+    """The decision has a finding for each condition in order, followed by the implicit findings."""
     findings = findings_of(rules, evidence, _check_agent_condition)
     for finding in implicit_findings(rules, evidence.candidate):
         _reject_unusable_side(finding, rules, "candidate", evidence.candidate)
@@ -137,6 +84,7 @@ def findings_of(
     evidence: GateEvidence,
     check_agent: Callable[[AgentCondition, GateConditions, GateEvidence], GateFinding],
 ) -> list[GateFinding]:
+    """A finding for each condition. `check_agent` is the part in which the format versions differ."""
     candidate, findings = evidence.candidate, []
     on_agent = {
         place: check_agent(condition, rules, evidence)
@@ -171,6 +119,7 @@ def findings_of(
 def _check_agent_condition(
     condition: AgentCondition, rules: GateConditions, evidence: GateEvidence
 ) -> GateFinding:
+    """Check a condition on the agent's behaviour. A pass on scores must also hold in the worst case."""
     candidate, baseline = evidence.candidate, evidence.baseline
     if isinstance(condition, WriteCondition):
         return check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
@@ -207,14 +156,70 @@ def _check_agent_condition(
     return finding.model_copy(update={"outcome": UNDECIDED, "explanation": doubt}) if doubt else finding
 
 
-def _is_outdated(condition: AgentCondition, candidate: GateSide) -> bool:
-    """A write condition reads the calls themselves, and so needs only that they were all seen."""
-    return candidate.unwatched if isinstance(condition, WriteCondition) else candidate.graded_earlier
+def worst_candidate(rows: Readings, bar: float) -> Readings:
+    """Score 0 for each run that crashed without a score, or whose score below `bar` was set aside."""
+
+    def worst(each: GateReading) -> GateReading:
+        low = each.set_aside is not None and not reaches(each.set_aside, bar)
+        return _scored(each, 0) if each.value is None and (each.crashed or low) else each
+
+    return rows.replaced({place: worst(each) for place, each in rows.readings.items()})
+
+
+def without_stale(rows: Readings) -> Readings:
+    """Drop the stale scores above zero. A stale score can count against a candidate, but not for it."""
+    stale = rows.where(lambda each: each.stale and each.value).readings
+    gaps = {place: each.model_copy(update={"value": None}) for place, each in stale.items()}
+    return rows.replaced(rows.readings | gaps)
+
+
+def best_unpaired_baseline(rows: Readings, of_trials: bool) -> Readings:
+    """Score 1 for each run of the baseline that may have passed."""
+
+    def best(each: GateReading) -> GateReading:
+        return _scored(each, 1) if each.set_aside or (of_trials and _may_have_passed(each)) else each
+
+    return rows.replaced({place: best(each) for place, each in rows.readings.items()})
+
+
+def best_paired_baseline(old: Readings, new: Readings, margin: float, coverage: float) -> Readings:
+    """Score 1 for each trial of the baseline that may have passed.
+
+    A case that the baseline lacks is added only if that shows a fall, since otherwise it would dilute one.
+    """
+    now = new.by_case(0 if coverage == 1 else None)
+    may_have_fallen = {case for case, scores in now.items() if not reaches(fmean(scores), 1 - margin)}
+    may_have_fallen |= new.cases - now.keys()
+    compared = old.scored.cases | may_have_fallen
+    rules = {each.case: each.rule for each in (*new.scored.all, *old.scored.all)}
+    readings = [*old.all, *(GateReading(case=case) for case in sorted(may_have_fallen - old.cases))]
+    best = (
+        _scored(each, 1).model_copy(update={"rule": rules.get(each.case)})
+        if each.case in compared and _may_have_passed(each)
+        else each
+        for each in readings
+    )
+    return old.replaced(dict(enumerate(best)))
+
+
+def _may_have_passed(each: GateReading) -> bool:
+    """A baseline's trial that crashed or was cut short may have failed for that reason alone."""
+    return each.value is None or each.crashed or each.unfinished
+
+
+def _scored(each: GateReading, value: float) -> GateReading:
+    return each.model_copy(update={"value": value, "missing": None})
 
 
 def _lost_a_label(metric: str, evidence: GateEvidence) -> bool:
+    """Whether a scored run was erased, since its label may have gone with it."""
     readings = (each for _, side in evidence if side for each in side.readings.get(metric, ()))
     return any(each.erased and each.set_aside is not None for each in readings)
+
+
+def _is_outdated(condition: AgentCondition, candidate: GateSide) -> bool:
+    """Whether an earlier release's trials cannot show a pass. A write condition only needs all the calls."""
+    return candidate.unwatched if isinstance(condition, WriteCondition) else candidate.graded_earlier
 
 
 def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: GateSide) -> str | None:
@@ -230,7 +235,7 @@ def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: Gate
 def _reject_unusable_side(
     finding: GateFinding, rules: GateConditions, role: SideName, side: GateSide
 ) -> None:
-    """Some evidence proves nothing. Unfinished evidence can show a failure, but never a pass."""
+    """A sandbox or refused client replay proves nothing. An unfinished one can fail, but never pass."""
     if side.sandbox:
         reason = f"The {role} is a sandbox replay, in which no agent ran. Replay an agent."
     elif side.client_reported and not rules.accept_client_reported:
@@ -244,14 +249,6 @@ def _reject_unusable_side(
     finding.outcome, finding.explanation = UNDECIDED, reason
 
 
-def _run_ids(side: GateSide) -> set[str]:
-    return {each.run_id for rows in side.readings.values() for each in rows if each.run_id}
-
-
-def _erased(side: GateSide) -> int:
-    return max((sum(each.erased for each in rows) for rows in side.readings.values()), default=0)
-
-
 def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
     for role, side in (("candidate", evidence.candidate), ("baseline", evidence.baseline)):
         if side and side.client_reported:
@@ -263,7 +260,7 @@ def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
         if side and side.skipped:
             names = first_few(side.skipped, 6)
             yield f"These checks of the {role} were skipped on purpose, and are in no verdict: {names}."
-        if side and (erased := _erased(side)):
+        if side and (erased := _count_erased(side)):
             yield f"The {role} has {counted(erased, 'erased run')}, counted as missing." + (
                 " Each one in the window counts, unless it is known to be another release's. "
                 "A later `from` leaves the older ones out."
@@ -275,8 +272,16 @@ def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
         yield "No condition of this gate reads the baseline."
     if evidence.baseline and (shared := _run_ids(evidence.candidate) & _run_ids(evidence.baseline)):
         yield f"The baseline includes {counted(len(shared), 'run')} of the candidate, which can hide a fall."
-    guessed = {
+    simulated = {
         each.run_id for rows in evidence.candidate.readings.values() for each in rows if each.simulated
     }
-    if guessed and not any(isinstance(condition, SimulatedCap) for condition in rules.conditions):
-        yield f"{counted(len(guessed), 'trial')} had simulated answers, on which this gate sets no cap."
+    if simulated and not any(isinstance(condition, SimulatedCap) for condition in rules.conditions):
+        yield f"{counted(len(simulated), 'trial')} had simulated answers, on which this gate sets no cap."
+
+
+def _run_ids(side: GateSide) -> set[str]:
+    return {each.run_id for rows in side.readings.values() for each in rows if each.run_id}
+
+
+def _count_erased(side: GateSide) -> int:
+    return max((sum(each.erased for each in rows) for rows in side.readings.values()), default=0)

@@ -1,4 +1,4 @@
-"""A decision as one file, and how such a file is checked with no server."""
+"""Write a decision and its evidence as one JSON file, and verify such a file without a server."""
 
 import hashlib
 import json
@@ -23,13 +23,13 @@ from evals.scoring.text import clip
 from replayproof.common.refusals import Refusal
 
 FORMAT = "replayproof-gate-decision"
-# Raise it when the layout changes, or when the same evidence would give another decision.
+# Increase this when the layout changes, or when the same evidence would give a different decision.
 FORMAT_VERSION = 2
 _EXPORT_AGAIN = "Export the decision again."
 
 
 class DecisionFile(DecisionRecord):
-    # Names the rules by which it was decided.
+    # This also says which rules the decision was made under.
     format_version: int = FORMAT_VERSION
     decision_id: str
     project: str
@@ -51,7 +51,7 @@ class DecisionFile(DecisionRecord):
 
 
 def digest_of(document: dict[str, Any]) -> str:
-    """Of the content, so that indentation and line endings do not matter."""
+    """A hash of the parsed content, so that indentation and line endings do not matter."""
     content = {name: value for name, value in document.items() if name != "digest"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
@@ -73,7 +73,7 @@ def read_file(document: dict[str, Any]) -> DecisionFile:
 
 
 def verify(data: bytes, expected_digest: str | None = None) -> tuple[DecisionFile, str]:
-    """The file, with its decision made again from its evidence, and its digest."""
+    """Decide again from the file's evidence. Returns the file and its digest, or refuses if they differ."""
     document = _document(data)
     digest = digest_of(document)
     if document.get("digest") != digest:
@@ -115,7 +115,7 @@ def _document(data: bytes) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # A reader would see the first of two outcomes, and the digest only the last.
+    # With a repeated key, a person would read the first outcome while the digest covers only the last.
     if len(found := dict(pairs)) < len(pairs):
         repeated = Counter(name for name, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the key {clip(repeated, 40)} is given twice")
@@ -123,7 +123,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _difference(stated: Decision, again: Decision) -> str | None:
-    """Wording is not compared: it may improve between releases, and `verify` prints its own."""
+    """Wording is not compared, because it may change between releases and `verify` prints its own."""
     if stated.outcome != again.outcome:
         said, found = OUTCOME_WORDS[stated.outcome], OUTCOME_WORDS[again.outcome]
         return f"The file says “{said}”, but its evidence gives “{found}”."

@@ -1,4 +1,4 @@
-"""What a gate asks of a candidate."""
+"""The conditions that a gate can have, with their validation and their wording as sentences."""
 
 import hashlib
 import json
@@ -11,11 +11,12 @@ from evals.scoring.text import clip, first_few
 from evals.scoring.tool_calls.checks import CallPattern
 from evals.scoring.tool_calls.loose_match import plain_name
 from portal.core.registry.arguments import Arguments
+from replayproof.common.text import counted
 
 MOST_CONDITIONS = 50
 MOST_ARGUMENT_CHARACTERS = 4000
 VERDICT = "verdict"
-# No metric that a gate can name: what each run did with the tools that write conditions name.
+# The key of the readings that hold each run's tool calls and how it ended. A condition cannot name it.
 CALLS = "calls"
 _METRIC = re.compile(r"verdict|check:.{1,200}|(evaluator|corrected):[\w.-]{1,64}@[1-9][0-9]{0,6}")
 
@@ -33,13 +34,9 @@ Basis = Literal["estimate", "bound"]
 
 
 def percent(share: float) -> str:
-    """Never rounds to all or nothing, since a gate often turns on exactly that."""
+    """A percentage that is never rounded to 0% or 100%, because a gate often depends on exactly that."""
     shown = f"{100 * share:.1f}".removesuffix(".0")
     return (f"{100 * share:.6g}" if shown in ("0", "100") else shown) + "%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def points(difference: float) -> str:
@@ -47,7 +44,7 @@ def points(difference: float) -> str:
 
 
 def evaluator_of(metric: str) -> str | None:
-    """As ID@VERSION."""
+    """The evaluator version that the metric names, as ID@VERSION, if it names one."""
     source, _, handle = metric.partition(":")
     return handle if source in ("evaluator", "corrected") else None
 
@@ -68,7 +65,7 @@ def metric_words(metric: str) -> str:
 
 
 class _Scoped(Arguments):
-    tests: list[Word] = Field([], max_length=200, description="Only these tests or cases. By default, all.")
+    tests: list[Word] = Field([], max_length=200, description="Only these scenes or cases. By default, all.")
 
     @property
     def scope(self) -> str:
@@ -76,14 +73,16 @@ class _Scoped(Arguments):
 
 
 class Threshold(_Scoped):
+    """A metric must reach a fixed value."""
+
     kind: Literal["threshold"]
     metric: MetricName
-    # Above 0, or it could never fail.
+    # It must be above 0, or the condition could never fail.
     at_least: Annotated[float, Field(gt=0, le=1)]
     on: Basis = "estimate"
 
     @model_validator(mode="after")
-    def _refuse_the_unreachable(self) -> Self:
+    def _refuse_unreachable_bound(self) -> Self:
         if self.on == "bound" and self.at_least == 1:
             raise ValueError("No interval's lower bound reaches 1. Lower at_least, or use the estimate.")
         return self
@@ -94,6 +93,8 @@ class Threshold(_Scoped):
 
 
 class NoRegression(_Scoped):
+    """A metric must not fall below the baseline's by more than the margin."""
+
     kind: Literal["no_regression"]
     metric: MetricName
     margin: Annotated[float, Field(ge=0, lt=1)] = 0
@@ -106,7 +107,7 @@ class NoRegression(_Scoped):
 
 
 class AllowedCall(_Scoped):
-    """A call that a `never` lets through."""
+    """An exception to a `never` condition."""
 
     arguments: dict[str, Any] = Field({}, description="The call must have exactly these values.")
 
@@ -118,6 +119,8 @@ class AllowedCall(_Scoped):
 
 
 class WriteCondition(_Scoped):
+    """A tool call that the agent must never, or always, make."""
+
     kind: Literal["write"]
     must: Literal["never", "always"]
     tool: Word
@@ -126,14 +129,14 @@ class WriteCondition(_Scoped):
     unseen: bool = Field(False, description="For `never`: no recorded data is meant to have such a call.")
 
     @model_validator(mode="after")
-    def _refuse_unwieldy_arguments(self) -> Self:
+    def _refuse_long_arguments(self) -> Self:
         for arguments in self.named_arguments:
             if len(json.dumps(arguments, allow_nan=False)) > MOST_ARGUMENT_CHARACTERS:
                 raise ValueError(f"The arguments are longer than {MOST_ARGUMENT_CHARACTERS:,} characters.")
         return self
 
     @model_validator(mode="after")
-    def _refuse_idle_options(self) -> Self:
+    def _refuse_useless_options(self) -> Self:
         if self.must == "always" and (self.allow or self.unseen):
             raise ValueError("Only a call that must never happen takes `allow` or `unseen`.")
         whole = [each for each in self.allow if self._pattern(each.arguments).covers(self.pattern)]
@@ -148,7 +151,7 @@ class WriteCondition(_Scoped):
 
     @property
     def key(self) -> str:
-        """The same for conditions that name the same call. It quotes nothing, so erasure leaves it whole."""
+        """Equal for conditions that name the same call. It is a hash, so an erasure never has to change it."""
         named = json.dumps([self.tool, self.arguments, self.unseen], sort_keys=True)
         return hashlib.sha256(named.encode()).hexdigest()[:16]
 
@@ -167,7 +170,7 @@ class WriteCondition(_Scoped):
 
 
 class Minimum(Arguments):
-    """A coverage below 1 also lets the conditions on that metric leave out what is missing."""
+    """The least evidence needed. A coverage below 1 also lets that metric's conditions skip gaps."""
 
     kind: Literal["minimum"]
     metric: MetricName | None = Field(
@@ -182,6 +185,8 @@ class Minimum(Arguments):
 
 
 class SimulatedCap(Arguments):
+    """A limit on the share of verdicts that rest on simulated tool answers."""
+
     kind: Literal["simulated"]
     at_most: Share = 0
 
@@ -190,7 +195,7 @@ class SimulatedCap(Arguments):
 
 
 class TolerateCrashes(Arguments):
-    """Without it, one crashed trial fails the gate."""
+    """Allows a share of crashes. Without this condition, one crashed trial fails the gate."""
 
     kind: Literal["tolerate_crashes"]
     at_most: Annotated[float, Field(ge=0, lt=1)]
@@ -213,7 +218,7 @@ class GateConditions(Arguments):
     @model_validator(mode="after")
     def _refuse_tolerance_alone(self) -> Self:
         if all(isinstance(each, TolerateCrashes) for each in self.conditions):
-            raise ValueError("tolerate_crashes asks nothing of what the agent did. Add another condition.")
+            raise ValueError("Tolerating crashes asks nothing of what the agent did. Add another condition.")
         return self
 
     @property
@@ -222,12 +227,12 @@ class GateConditions(Arguments):
 
     @property
     def compared(self) -> list[str]:
-        """The metrics that are read of the baseline."""
+        """The metrics that are compared with the baseline."""
         return sorted({each.metric for each in self.conditions if isinstance(each, NoRegression)})
 
     @property
     def watched(self) -> dict[str, set[str]]:
-        """The tools that write conditions name, each with the arguments that they name, by plain name."""
+        """The tools that write conditions name, each with the arguments that they name, all normalised."""
         tools: dict[str, set[str]] = {}
         for each in self.conditions:
             if isinstance(each, WriteCondition):
@@ -245,11 +250,14 @@ class GateConditions(Arguments):
 
     @property
     def trial_coverage(self) -> float:
-        """The share of all trials that must be seen to their end: as stated of them, or else of a metric."""
+        """The share of all trials that must be seen to their end.
+
+        It is the coverage that the gate states without a metric, or else the lowest that it states for one.
+        """
         stated = {each.metric for each in self.conditions if isinstance(each, Minimum)}
         return self.coverage(None) if None in stated else min(map(self.coverage, stated), default=1)
 
     def coverage(self, metric: str | None) -> float:
-        """The share that must be present before the rest may be left out. All, unless the gate says less."""
+        """The share of scores that must be present before the rest may be left out. By default, all."""
         stated = [each for each in self.conditions if isinstance(each, Minimum) and each.metric == metric]
         return max((each.coverage for each in stated), default=1)

@@ -1,7 +1,7 @@
-"""The rules of decisions in format 1, kept only so that those still verify.
+"""The rules that decisions in format 1 were made under, kept only so that those files still verify.
 
-They differ from today's in that they look for no crash, no unfinished trial and no worst case, and match a
-forbidden call exactly. The arithmetic of the other conditions is shared.
+Unlike today's, they ignore crashes and unfinished trials, try no worst case, and match a forbidden call
+exactly. The arithmetic of the other conditions is shared.
 """
 
 import unicodedata
@@ -53,7 +53,7 @@ def _check_agent_condition(
 def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float) -> GateFinding:
     rows = Readings.of("candidate", candidate, CALLS, condition.tests)
     kept, broke, near, unknown = (
-        rows.where(lambda each, wanted=wanted: _standing(condition, each) == wanted)  # type: ignore[misc]
+        rows.where(lambda each, wanted=wanted: _write_status(condition, each) == wanted)  # type: ignore[misc]
         for wanted in ("kept", "broke", "near", "unknown")
     )
     doubt = near or absent_cases(condition.tests, kept) or _misspelt(condition, candidate)
@@ -71,7 +71,8 @@ def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float
     return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
 
 
-def _standing(condition: WriteCondition, reading: GateReading) -> str:
+def _write_status(condition: WriteCondition, reading: GateReading) -> str:
+    """One of "kept", "broke", "near" (it made almost that call) and "unknown"."""
     never = condition.must == "never"
     calls = [call for call in reading.calls if call.tool == condition.tool and (never or not call.failed)]
     fits = {condition.pattern.fits(ObservedCall(call.tool, call.arguments, 1, False)) for call in calls}

@@ -1,4 +1,7 @@
-"""Everything that a decision reads. It is stored with the decision, so that it can be made again."""
+"""The records that a decision stores: the evidence that it read, and its findings.
+
+Their field names are the format of the exported file, and are covered by its digest.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,26 +15,38 @@ from evals.scoring.text import clip, first_few, quote
 from evals.scoring.verdict import EXIT_CODES, Verdict, combine
 from portal.stats.pairing import group_by_case
 
+GateOutcome = Literal["pass", "fail", "not_enough_evidence"]
+SideName = Literal["candidate", "baseline"]
+
+UNDECIDED: GateOutcome = "not_enough_evidence"
+_VERDICTS: dict[GateOutcome, Verdict] = {"pass": "passed", "fail": "failed", UNDECIDED: "no_verdict"}
+OUTCOME_WORDS: dict[str, str] = {"pass": "Pass", "fail": "Fail", UNDECIDED: "Not enough evidence"}
+# Two means that are closer than this differ only by rounding.
+ROUNDING = 1e-9
+
 
 class DecisionRecord(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class SeenCall(DecisionRecord):
+    """A call of a tool that a write condition names."""
+
     tool: str
-    # Only those that the gate names. None when they were not recorded.
+    # Only the arguments that the gate names. None if they were not recorded.
     arguments: dict[str, Any] | None = None
     failed: bool = False
 
 
 class GateReading(DecisionRecord):
-    """What one run, trial or conversation gave for one metric, or why it gave nothing."""
+    """One run's, trial's or conversation's score for one metric, or the reason why it has none."""
 
-    # A test, an experiment's case or, in production, the conversation. Readings of one are not independent.
+    # The scene, the experiment's case or, in production, the conversation. Readings with the same case are
+    # not independent of each other.
     case: str
     trial: int | None = None
     run_id: str | None = None
-    # Set when the subject is the whole conversation.
+    # Set if the score is about a whole conversation.
     conversation_id: str | None = None
     run_revisions: dict[str, int] = {}
     value: float | None = Field(None, ge=0, le=1)
@@ -42,15 +57,15 @@ class GateReading(DecisionRecord):
     stale: bool = False
     # When the stored result was made.
     evaluated_at: str | None = None
-    # Identifies the checks behind a trial's verdict, which are comparable only while it stays the same.
+    # A digest of the checks behind a trial's score. Two scores are comparable only if it is the same.
     rule: str | None = None
     simulated: bool = False
-    # For a corrected rate: whether the audit drew it, and what people said.
+    # For a corrected rate: whether the audit sampled this run, and whether people passed it.
     sampled: bool = False
     human: bool | None = None
-    # For write conditions. With `missing`, there may have been more.
+    # For write conditions. If `missing` is set, there may have been more calls.
     calls: list[SeenCall] = []
-    # It made calls of which not even the tool is known any more.
+    # The agent made calls that are lost, so that not even their tool is known.
     calls_lost: bool = False
     # The agent crashed or never answered.
     crashed: bool = False
@@ -64,28 +79,30 @@ class GateSide(DecisionRecord):
 
     kind: Literal["replay", "experiment", "production"]
     title: str
-    # As the check named it.
+    # The replay, variant or production filter, as the request gave it.
     selection: dict[str, Any]
     client_reported: bool = False
     sandbox: bool = False
     running: bool = False
-    # Why it ended before all its trials had.
+    # Why the replay was stopped before all its trials had finished.
     stopped: str | None = None
     repeats_a_recording: bool = False
     # The names of its trials' checks, and of those that were skipped on purpose.
     checks: list[str] = []
     skipped: list[str] = []
-    # Tests that the client had, and did not run.
+    # How many scenes the client had and did not play.
     tests_left_out: int = 0
-    # A release that knew neither today's matcher nor unwrapped tools graded its checks.
+    # An earlier release graded its checks, which matched calls differently and did not detect unwrapped
+    # tools.
     graded_earlier: bool = False
-    # And some such trial saw no model request, so that a call of an unwrapped tool would have gone unseen.
+    # In addition, one of those trials saw no model request, so a call of an unwrapped tool could have gone
+    # unseen.
     unwatched: bool = False
-    # By a prohibition's key, why it could never fire. It quotes no recorded value.
+    # For each `never` condition's key, why it could not have fired. This quotes no recorded value.
     unseen: dict[str, str] = {}
     # Only in format 1: the tools known to exist, with the arguments that a suite declares.
     known_tools: dict[str, list[str]] = {}
-    # For each corrected metric, the audit whose sample stands for these runs.
+    # For each corrected metric, the audit that sampled these runs.
     audits: dict[str, str] = {}
     # By metric.
     readings: dict[str, list[GateReading]] = {}
@@ -100,30 +117,21 @@ class GateEvidence(DecisionRecord):
     baseline: GateSide | None = None
 
 
-# MERGED: What a condition came to, with the readings behind each of its numbers.
-
-
-GateOutcome = Literal["pass", "fail", "not_enough_evidence"]
-SideName = Literal["candidate", "baseline"]
-
-UNDECIDED: GateOutcome = "not_enough_evidence"
-_VERDICTS: dict[GateOutcome, Verdict] = {"pass": "passed", "fail": "failed", UNDECIDED: "no_verdict"}
-OUTCOME_WORDS: dict[str, str] = {"pass": "Pass", "fail": "Fail", UNDECIDED: "Not enough evidence"}
-# Closer than this, two means differ only by rounding in their sums.
-ROUNDING = 1e-9
-
-
 class GateFigure(DecisionRecord):
+    """One number in a finding, with the readings behind it."""
+
     label: str
     text: str
     side: SideName
     metric: str
     count: int
-    # Places in that side's readings of that metric.
+    # Indexes into that side's readings of that metric.
     rows: list[int] = []
 
 
 class GateFinding(DecisionRecord):
+    """The outcome of one condition, with its explanation and figures."""
+
     condition: str = ""
     outcome: GateOutcome
     explanation: str
@@ -154,7 +162,7 @@ def reaches(value: float, bar: float) -> bool:
 
 @dataclass(frozen=True)
 class Readings:
-    """Some of one side's readings of one metric, by their places."""
+    """A subset of one side's readings of one metric. Each keeps its index, so a figure can point to it."""
 
     side: SideName
     metric: str
@@ -221,17 +229,22 @@ class Readings:
 
     @property
     def commonest_gap(self) -> str:
+        """A sentence with the commonest reason for a missing score, or nothing if none is missing."""
         reasons = Counter(each.missing for each in self.all if each.missing).most_common(2)
         lead = "The commonest reason" if len(reasons) > 1 else "The reason"
         return f" {lead}: {clip(reasons[0][0])}" if reasons else ""
 
 
 def absent_cases(tests: Sequence[str], present: Readings, side: GateSide | None = None) -> str | None:
-    """A misspelt or dropped test must not shrink a condition quietly. With its side, names the nearest."""
+    """A sentence naming the scenes or cases that a condition lists and the readings lack, if there are any.
+
+    A misspelt or dropped scene must not shrink a condition unnoticed. With `side`, it suggests the nearest
+    name.
+    """
     cases = present.cases
     if not (absent := [test for test in tests if test not in cases]):
         return None
-    # Production's cases are conversations, whose ids are not the gate's to give away.
+    # In production the cases are conversation ids, which a reader of the gate may not be allowed to see.
     real = sorted(cases) if side and side.has_cases else []
     nearest = f" The nearest real test is {quote(nearest_name(absent[0], real))}." if real else ""
     advice = "Check the name, and that it ran."

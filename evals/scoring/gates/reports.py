@@ -1,4 +1,4 @@
-"""A decision as text, JUnit and Markdown. Each takes it as the API gives it."""
+"""Format a decision, as the API returns it, as text, Markdown or JUnit XML."""
 
 from collections.abc import Mapping
 from string import punctuation
@@ -13,7 +13,8 @@ DecisionJson = Mapping[str, Any]
 
 
 _MARKDOWN = {ord(mark): f"\\{mark}" for mark in punctuation if mark not in ",%/'\";?"} | {
-    # GitHub finds mentions and issue numbers after it has removed backslashes.
+    # GitHub looks for mentions and issue numbers after removing backslashes, so a zero-width space breaks
+    # them.
     ord("@"): "@&#8203;",
     ord("#"): "\\#&#8203;",
 }

@@ -91,7 +91,7 @@ def test_a_case_with_no_id_is_named_by_its_input_wherever_it_stands():
         ("id,input\na,Hello\n\nTotal: 1\n", "Line 4: This case has no input"),
         ("id,input\na,Hello\na,Bye\n", "Line 3: The case on line 2 has the same id"),
         ("input,expected\nHello,a\nHello,b\n", "same input"),
-        ("input,expected_calls\nHello,call the refund tool\n", "Line 2: The expected calls are no list"),
+        ("input,expected_calls\nHello,call the refund tool\n", "Line 2: The expected calls are not a list"),
         ("input,attributes\nHello,red\n", "must be a JSON object"),
         (f"id\n{'x' * 201}\n", "over 200 characters"),
         ("input\nHello\nOù\n".encode("cp1252"), "Line 3: This is not UTF-8"),

@@ -20,7 +20,7 @@ def test_from_a_proof_page_to_a_frozen_case(team, dataset):
     assert "0 new, 0 updated, 1 already there" in browser.get(draft).text
 
     edit = link(browser.get(draft), "Edit")
-    assert "no list of tools" in words(browser.post(edit, {"expected_calls": "do not reset"}))
+    assert "not a list of tools" in words(browser.post(edit, {"expected_calls": "do not reset"}))
     confirmed(browser, edit, {"expected_output": "I cannot.\r\nSorry.", "expected_calls": "[]"})
     edited = dataset.cases()
     assert (edited["a/b?c"]["expected_output"], edited["a/b?c"]["expected_calls"]) == (

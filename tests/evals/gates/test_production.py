@@ -182,7 +182,7 @@ def test_a_series_has_a_point_a_release_and_no_zero_for_an_unscored_one(team):
     edges = {"from": START + timedelta(seconds=2), "to": START + timedelta(seconds=10)}
     assert points(**{edge: time.isoformat() for edge, time in edges.items()}) == ([("1.9", 0, 0)], 0)
     page = team.browser().get("/p/support/releases/")
-    assert page.text.count('class="mean"') == 2 and "No scores" in words(page)
+    assert page.text.count('class="mean"') == 2 and "Not scored" in words(page)
     assert words(team.browser().get(link(page, "1.9"))).count("Is it in?") == 2
 
 
