@@ -249,7 +249,7 @@ def _move_rows(scene: SceneComparison, old: SceneResult, new: SceneResult) -> li
     moved = {_key(move): move for move in scene.moves}
     found = []
     for measure in measures(compared_trials(old), compared_trials(new)):
-        plain = move_of(measure, finding=None)
+        plain = move_of(measure, decided=None)
         move = moved.get(_key(plain), plain)
         if move.kind != "crash" or move.before.count or move.after.count:
             found.append(

@@ -82,7 +82,7 @@ def test_importing_again_adds_only_what_is_new_even_after_a_rename(here):
 
 def test_a_conversation_grows_only_by_force_and_never_shrinks(here):
     here.imports([FIRST])
-    assert "have more turns" in here.imports([FIRST, SECOND])["warnings"][0]
+    assert "has more turns" in here.imports([FIRST, SECOND])["warnings"][0]
     assert here.scene.task == "One"
     here.imports([FIRST, SECOND], "--force")
     assert (here.scene.task, here.scene.customer.facts, here.scene.agent.input) == (
