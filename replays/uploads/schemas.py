@@ -58,14 +58,14 @@ class UnansweredCallEvent(_CallEvent):
     kind: Literal["unanswered_call"]
 
 
-class RequestedCall(BaseModel):
+class UploadedToolRequest(BaseModel):
     name: str
     arguments: Any
 
 
 class ModelAnswer(BaseModel):
     content: str | None = None
-    requests: list[RequestedCall] = []
+    requests: list[UploadedToolRequest] = []
 
 
 class ModelCallEvent(_UploadedEvent):

@@ -78,7 +78,7 @@ class TrialSummary(BaseModel):
     duration_ms: float
 
 
-class TrialCounts(BaseModel):
+class PassCounts(BaseModel):
     valid: int
     invalid: int
     # Planned trials that have no result.
@@ -96,7 +96,7 @@ class TrialCounts(BaseModel):
     rest_on_simulated: int
 
 
-class SceneSummary(TrialCounts):
+class SceneSummary(PassCounts):
     name: str
     status: Verdict
     repeats_a_recording: bool
@@ -111,7 +111,7 @@ class SceneSummary(TrialCounts):
     production_failure: ProductionFailure
 
 
-class ReplayTotals(TrialCounts):
+class ReplayTotals(PassCounts):
     tests: dict[Verdict, int]
     crashed: int
 

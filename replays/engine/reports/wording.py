@@ -14,9 +14,9 @@ from replays.engine.reports.comparison import (
 )
 from replays.engine.reports.summary import (
     CheckSummary,
+    PassCounts,
     ReplaySummary,
     SceneSummary,
-    TrialCounts,
     WriteSummary,
 )
 from replays.engine.trials.result import Cause, Divergence, Source
@@ -69,7 +69,7 @@ def trial_numbers(numbers: Sequence[int]) -> str:
     return f"trial{'' if len(numbers) == 1 else 's'} {listed}"
 
 
-def passes(tally: TrialCounts) -> str:
+def passes(tally: PassCounts) -> str:
     if not tally.verdicts:
         ungraded = f"no verdict in {counted(tally.valid, 'valid trial')}"
         return ungraded if tally.valid else "no valid trial" if tally.invalid else "not run"
@@ -79,7 +79,7 @@ def passes(tally: TrialCounts) -> str:
     return text
 
 
-def left_out(tally: TrialCounts) -> list[str]:
+def left_out(tally: PassCounts) -> list[str]:
     """What the pass rate does not show. An invalid trial has a verdict only if it failed."""
     counts = {
         "without a verdict": tally.no_verdict if tally.verdicts else 0,
@@ -100,7 +100,7 @@ def sources(answers: Mapping[Source, int]) -> str:
     return ", ".join(f"{count} {source}" for source, count in answers.items()) or "none"
 
 
-def tool_answers(tally: TrialCounts) -> str:
+def tool_answers(tally: PassCounts) -> str:
     resting = f"; {tally.rest_on_simulated}/{tally.verdicts} verdicts rest on simulated answers"
     return f"tool answers: {sources(tally.answers)}{resting if tally.verdicts else ''}"
 
