@@ -86,12 +86,13 @@ def test_bad_input_keeps_the_form_and_starts_nothing(team):
     ):
         answer = browser.post(f"{ROOT}new/", form | wrong)
         assert error in words(answer)
+        assert answer.context["form"].errors.keys() == wrong.keys()
         assert 'value="Kept"' in answer.text
     assert "Did you mean" in words(browser.get(f"{ROOT}new/?suite_id=desks"), 404)
     assert not Replay.of(team.project).exists()
 
 
-def test_each_cell_opens_its_trial_and_failed_tests_come_first(team):
+def test_each_cell_opens_its_trial_and_failed_scenes_come_first(team):
     replay, browser = stored_replay(team, {"calm": [[], []], "risky": [[], [RESET]]}), team.browser("viewer")
     page = browser.get(f"{ROOT}{replay.replay_id}/")
     assert "Trials passed 3 of 4" in words(page)
