@@ -107,7 +107,7 @@ class DefinitionForm(OperationForm):
             del self.fields["evaluator_id"]
         self.rows: dict[str, Any] = {}
         # The rows that became entries of the config, by key.
-        self._filled: dict[str, list[ConfigRow]] = {}
+        self._filled: dict[str, list[Any]] = {}
         for key, row in self.row_forms.items():
             initial = [row.initial_for(entry) for entry in config.get(key, ())]
             rows = forms.formset_factory(
@@ -546,7 +546,7 @@ class JsonConfigForm(DefinitionForm):
     def word_refusal(self, refusal: Refusal) -> str:
         """The person typed the config's keys, so the message keeps them."""
         if (refusal.field or "").startswith("config_json"):
-            return refusal.message.removeprefix("config_json: ")
+            return re.sub(r"^(config_json: )+", "", refusal.message)
         return super().word_refusal(refusal)
 
 

@@ -5,7 +5,9 @@
     from pydantic import Field
 
     from evals.scoring.config import ConfigModel, read_config
-    from evals.scoring.scorer import CheckOutcome, Rule, score_all
+    from evals.scoring.scorer import (
+        CheckOutcome, Expectation, Prohibition, Rule, RunPart, Runs, Score, Unscored, score_all
+    )
 
 
     class WordLimitConfig(ConfigModel):
@@ -13,30 +15,30 @@
 
 
     class WordLimit(Rule):
-        kind = "EVALUATOR_KIND_WORD_LIMIT"
-        label = "word limit"
-        usage = '{"most_words": N}'
+        kind = "EVALUATOR_KIND_WORD_LIMIT"  # Its name in the API.
+        label = "word limit"  # Its name on pages.
+        usage = '{"most_words": N}'  # Shown in the builder and to MCP clients.
 
-        def __init__(self, config_json):
+        def __init__(self, config_json: str) -> None:
             self.most = read_config(WordLimitConfig, config_json).most_words
             self.config = {"most_words": self.most}
             self.description = [f"Each answer has at most {self.most} words"]
 
-        def reads(self):
+        def reads(self) -> set[RunPart]:
             return set()  # A run's summary is enough: it has the answer.
 
-        def prohibitions(self):
+        def prohibitions(self) -> list[Prohibition]:
             return []  # The config forbids no tool call.
 
-        def score(self, runs, expected):
-            if any(run.output is None for run in runs):
+        def score(self, runs: Runs, expected: Expectation | None) -> Score | Unscored:
+            lengths = [len(run.output.split()) for run in runs if run.output is not None]
+            if len(lengths) < len(runs):
                 check = CheckOutcome(self.description[0], held=None, observed=None)
             else:
-                longest = max(len(run.output.split()) for run in runs)
-                check = CheckOutcome(self.description[0], longest <= self.most, f"{longest} words")
+                check = CheckOutcome(self.description[0], max(lengths) <= self.most, f"{max(lengths)} words")
             return score_all([check], missing=["The trace did not record the answer."])
 
-2. Add `register(WordLimit)` below.
+2. Import the class in this file, and add `register(WordLimit)` after the other registrations.
 3. Run `make catalogue`, so that the command line offers `--kind word_limit`.
 
 REST, MCP, the pages, backfills, sampling, experiments and gates now take the kind, and a scene can use it as

@@ -23,6 +23,8 @@ from tests.portal.traces.spans import run_id, tool, turn
 from tests.replays.engine.importer.conftest import here  # noqa: F401
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import replay, set_scene
+from tests.replays.executions.conftest import replayer  # noqa: F401
+from tests.replays.executions.replayer import DECLINES, entry
 from tests.support.clock import Clock
 from tests.support.pages import as_shown, confirmed, link, words
 from tests.support.requests import exact
@@ -68,6 +70,7 @@ class NeverCalls(Rule):
 @pytest.fixture(autouse=True)
 def registered():
     before = dict(kinds.KINDS)
+    kinds.KINDS.pop(KIND, None)
     register(WordLimit)
     register(NeverCalls)
     yield
@@ -169,6 +172,14 @@ def test_a_scene_checks_with_it_and_a_crashed_agent_earns_no_pass(here, reply, s
     trial = replay(here, f"entry(lambda text: {reply})")
     assert (trial.checks[0]["kind"], trial.checks[0]["status"]) == ("word_limit", status)
     assert trial.exit == exit_code
+
+
+def test_a_replay_on_the_portal_takes_it_as_a_check_and_as_an_evaluator(replayer):  # noqa: F811
+    replayer.upload(checks=[{"name": "new", "word_limit": {"most_words": 50}}]).register(entry(DECLINES))
+    replayer.team.do("create_evaluator", **BRIEF | {"config_json": '{"most_words": 60}'})
+    checks = replayer.play(evaluators=[exact("brief")])["results"][0]["checks"]
+    assert [(check["kind"], check["status"]) for check in checks] == [("word_limit", "passed")] * 2
+    assert "most words: 50" in words(replayer.team.browser().get("/p/support/suites/scenes/?suite_id=orders"))
 
 
 def test_its_misspelt_prohibition_is_refused_in_the_portal_and_earns_no_pass_in_a_scene(team, here):  # noqa: F811
