@@ -151,7 +151,7 @@ class WriteCondition(_Scoped):
 
     @property
     def key(self) -> str:
-        """Equal for conditions that name the same call. It is a hash, so an erasure never has to change it."""
+        """Equal for conditions that name the same call. As a hash, it holds nothing to erase."""
         named = json.dumps([self.tool, self.arguments, self.unseen], sort_keys=True)
         return hashlib.sha256(named.encode()).hexdigest()[:16]
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.evals.experiments.support import (
@@ -12,7 +14,7 @@ from tests.evals.experiments.support import (
 )
 from tests.portal.traces.spans import model
 from tests.support.pages import confirmed, link, words
-from tests.support.requests import price, rubric
+from tests.support.requests import exact, price, rubric, rule
 
 
 def test_a_missing_score_is_counted_with_its_reason_and_never_as_zero(team):
@@ -134,3 +136,18 @@ def test_the_form_starts_an_experiment(team):
         form |= {f"variants-{row}-name": release, f"variants-{row}-attributes": f"release = {release}"}
     assert confirmed(client, address, form).url == "/p/support/experiments/trial/"
     assert [each["trials"] for each in team.api.read(f"{ROUTE}/trial")["variants"]] == [1, 2]
+
+
+def test_the_page_tells_a_run_that_is_not_scored_from_one_with_no_verdict(team):
+    trials(team, "old", {"a": "Y"})
+    unreadable = {"assertions": [{"field": "run.attributes.absent", "op": "gte", "number": 1}]}
+    team.do("create_evaluator", **rule() | {"evaluator_id": "absent", "config_json": json.dumps(unreadable)})
+    variants = [{"name": "old", "filter": {}}]
+    team.api.write(
+        ROUTE, experiment_request(variants=variants, evaluators=[exact() | {"evaluator_id": "absent"}])
+    )
+    client, address = team.browser(), "/p/support/experiments/trial/"
+    assert "Not scored" in words(client.get(address))
+    finish()
+    shown = words(client.get(address))
+    assert "No verdict" in shown and "Not scored" not in shown

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,9 @@ from evals.scoring.gates.definition import GateConditions
 from evals.scoring.gates.records import GateEvidence
 from replayproof.common.refusals import Refusal
 from tests.evals.gates.test_decision import at_least, side
+
+# An earlier build wrote these. They compare with a baseline, paired and unpaired, with and without gaps.
+STORED = Path(__file__).parents[2] / "data" / "decisions" / "format-2.jsonl"
 
 
 def sealed(cases):
@@ -70,3 +74,9 @@ def test_verify_needs_no_portal_and_no_django(command):
     assert done.returncode == 1 and "Verified" in done.stdout and "no signature" in done.stdout
     assert "evals.scoring.gates.decision" in done.stderr and "django" not in done.stderr
     assert command.refusal("verify", "absent.json")["code"] == "unreadable_file"
+
+
+@pytest.mark.parametrize("line", STORED.read_bytes().splitlines(), ids=range(5))
+def test_a_stored_decision_of_format_2_still_verifies(line):
+    file, _ = verify(line)
+    assert (file.format_version, file.decision.outcome) == (2, json.loads(line)["decision"]["outcome"])

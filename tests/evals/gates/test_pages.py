@@ -1,7 +1,9 @@
 from evals.gates.queries import find_gate
 from evals.scoring.gates.decision_file import verify
-from tests.evals.gates.support import NEVER, RESET, VERDICT, fixed, original
+from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
+from tests.portal.traces.spans import agent
 from tests.support.pages import as_shown, confirmed, link, words
+from tests.support.requests import rule
 
 NEW = "/p/support/new-gate/"
 
@@ -48,3 +50,24 @@ def test_a_half_filled_row_is_an_error_and_never_dropped(team):
     assert "no condition yet" in words(browser.post(NEW, form))
     for half in ({"threshold-0-at_least": "90"}, {"write-0-tests": "other"}):
         assert "Fill this in." in words(browser.post(NEW, form | half | {"simulated-0-at_most": "0"}))
+
+
+def test_evidence_names_a_scene_and_names_a_production_run_by_what_was_said(team):
+    browser = team.browser()
+    replayed = checked(team, original(team), VERDICT)
+    assert "Scene Score" in words(browser.get(replayed.findings[0].figures[0].proof_url))
+
+    team.record(agent(1, "Is it in?", "Yes."))
+    team.do("create_evaluator", **rule())
+    recorded = checked(team, {"production": {}}, VERDICT | {"metric": "evaluator:says_yes@1"})
+    shown = words(browser.get(recorded.findings[0].figures[-1].proof_url))
+    assert all(text in shown for text in ("Run or conversation", "Is it in?", "Not scored"))
+
+
+def test_the_errors_of_a_row_use_the_forms_labels(team):
+    browser = team.browser()
+    typed = {"name": "Wrong", "threshold-0-metric": "verdict", "threshold-0-at_least": "100"}
+    typed |= {"threshold-0-on": "bound", "write-0-must": "always", "write-0-tool": RESET}
+    typed |= {"write-0-allow_tests": "own"}
+    shown = words(browser.post(NEW, as_shown(browser.get(NEW).context["form"]) | typed))
+    assert "Lower “At least (%)”" in shown and "takes “Except with arguments”" in shown
