@@ -96,6 +96,8 @@ class ExperimentForm(OperationForm):
         }
 
     def clean(self) -> None:
+        if self.cleaned_data.get("dataset") == self.cleaned_data.get("case_attribute") == "":
+            self.add_error("case_attribute", "Name the attribute, or choose a dataset above.")
         rows = self.rows["variants"]
         if not rows.is_valid():
             raise forms.ValidationError(MEND_ROWS)
