@@ -97,29 +97,6 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "runs/overview.html", context)
 
 
-def first_steps(actor: Actor, has_runs: bool) -> dict[str, Any] | None:
-    """The context of runs/first_steps.html, or None once the project has a run and a score."""
-    scoring = extensions.scoring_steps(actor)
-    if has_runs and scoring.context["has_score"]:
-        return None
-    keys = ApiKey.of(actor.project).filter(revoked_at=None)
-    has_key = any(key.state == "active" and Scope.TRACES_WRITE in key.scopes for key in keys)
-    return {"has_key": has_key, "has_runs": has_runs, "scoring": scoring}
-
-
-def _first_trace_page(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return render(request, "runs/first_trace.html", {"first_steps": first_steps(actor, has_runs=False)})
-
-
-def _poll_for_first_trace(actor: Actor) -> HttpResponse:
-    """Reload the waiting page only once a trace has come, since a reload would drop selected text."""
-    return (
-        HttpResponseClientRefresh()
-        if StoredRun.production(actor.project).exists()
-        else HttpResponse(status=204)
-    )
-
-
 def _retention_reaching(actor: Actor, period: Period) -> int | None:
     """How many days runs are kept, or None unless the period reaches further back than that."""
     days = Retention.of(actor.project).values_list("days", flat=True).first()
@@ -148,6 +125,29 @@ def _volume(actor: Actor, figures: Figures, period: Period) -> dict[str, Any] | 
         url = page_url(actor, "runs", **period.window(bucket))
         bars.append(Bar(period.label(bucket), total, failed, (f"{total:,}", f"{failed:,}"), url))
     return bar_chart(bars)
+
+
+def first_steps(actor: Actor, has_runs: bool) -> dict[str, Any] | None:
+    """The context of runs/first_steps.html, or None once the project has a run and a score."""
+    scoring = extensions.scoring_steps(actor)
+    if has_runs and scoring.context["has_score"]:
+        return None
+    keys = ApiKey.of(actor.project).filter(revoked_at=None)
+    has_key = any(key.state == "active" and Scope.TRACES_WRITE in key.scopes for key in keys)
+    return {"has_key": has_key, "has_runs": has_runs, "scoring": scoring}
+
+
+def _first_trace_page(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return render(request, "runs/first_trace.html", {"first_steps": first_steps(actor, has_runs=False)})
+
+
+def _poll_for_first_trace(actor: Actor) -> HttpResponse:
+    """Reload the waiting page only once a trace has come, since a reload would drop selected text."""
+    return (
+        HttpResponseClientRefresh()
+        if StoredRun.production(actor.project).exists()
+        else HttpResponse(status=204)
+    )
 
 
 def runs(request: HttpRequest, actor: Actor) -> HttpResponse:

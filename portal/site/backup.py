@@ -66,6 +66,91 @@ class BackupHeader(BaseModel):
     secret_key_digest: str
 
 
+def back_up(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
+    with snapshot():
+        loader = MigrationLoader(connection)
+        header = _new_header(loader)
+        tables, rows = tables_of(loader.project_state(header.migrations)), 0
+        with write_backup_file(path) as add:
+            add(header.model_dump(mode="json"))
+            for done, table in enumerate(tables.values()):
+                progress(done, len(tables))
+                add({"table": table.name, "columns": list(table.fields), "last_id": table.last_id()})
+                for batch in table.batches():
+                    add(batch)
+                    rows += len(batch)
+            add({"end": True, "rows": rows})
+    return {
+        "file": str(path),
+        "bytes": path.stat().st_size,
+        "taken_at": header.taken_at.isoformat(),
+        "tables": len(tables),
+        "rows": rows,
+        "holds_secret_key": header.secret_key is not None,
+    }
+
+
+def is_the_portals_own(path: Path) -> bool:
+    """Whether a backup by this name would take the place of the database or the secret key."""
+    own = ("secret_key", *(f"replayproof.sqlite3{ending}" for ending in ("", "-wal", "-shm")))
+    return path.resolve() in {(settings.HOME / name).resolve() for name in own}
+
+
+def _new_header(loader: MigrationLoader) -> BackupHeader:
+    applied = set(loader.applied_migrations)
+    if not applied:
+        message = (
+            "This database holds no portal. Set the server's REPLAYPROOF_HOME or REPLAYPROOF_DATABASE_URL."
+        )
+        raise Refusal("database_empty", message)
+    if applied - set(loader.disk_migrations):
+        message = "A newer Replayproof has used this database. Back it up with that one."
+        raise Refusal("format_unsupported", message)
+    return BackupHeader(
+        release=version("replayproof"),
+        taken_at=timezone.now(),
+        migrations=sorted(applied & set(loader.graph.nodes)),
+        secret_key=None if os.environ.get("REPLAYPROOF_SECRET_KEY") else settings.SECRET_KEY,
+        secret_key_digest=secret_digest(settings.SECRET_KEY),
+    )
+
+
+def restore(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
+    with read_backup_file(path) as (header, records), schema_transaction():
+        if connection.introspection.table_names():
+            message = (
+                "This database already has tables, and a restore replaces nothing. Restore into a new "
+                "REPLAYPROOF_HOME or a newly created PostgreSQL database, before a server starts on it."
+            )
+            raise Refusal("database_not_empty", message)
+        known = MigrationExecutor(connection).loader.graph.nodes
+        if not set(header.migrations) <= set(known):
+            raise too_new()
+        tables = tables_of(_migrate(header.migrations))
+        try:
+            with triggers_off(tables):
+                rows = _load(tables, records, progress)
+                connection.check_constraints()
+        except (LookupError, TypeError, ValueError, ValidationError, IntegrityError):
+            raise damaged() from None
+        _migrate(list(known))
+        emit_post_migrate_signal(0, False, connection.alias)
+        if connection.vendor == "postgresql":
+            # Without statistics, the first queries would be planned as if the tables were empty.
+            with connection.cursor() as cursor:
+                cursor.execute(f"ANALYZE {', '.join(connection.introspection.table_names())}")
+        secret_key = _adopt_secret_key(header)
+    return {
+        "file": str(path),
+        "taken_at": header.taken_at.isoformat(),
+        "release": header.release,
+        "tables": len(tables),
+        "rows": rows,
+        "later_migrations": len(known) - len(header.migrations),
+        "secret_key": secret_key,
+    }
+
+
 def damaged() -> Refusal:
     return Refusal("backup_damaged", "The backup is damaged or cut short. Copy it again, or use another.")
 
@@ -308,91 +393,6 @@ def _lift_time_limits() -> None:
 def _execute(statement: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(statement)
-
-
-def back_up(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
-    with snapshot():
-        loader = MigrationLoader(connection)
-        header = _new_header(loader)
-        tables, rows = tables_of(loader.project_state(header.migrations)), 0
-        with write_backup_file(path) as add:
-            add(header.model_dump(mode="json"))
-            for done, table in enumerate(tables.values()):
-                progress(done, len(tables))
-                add({"table": table.name, "columns": list(table.fields), "last_id": table.last_id()})
-                for batch in table.batches():
-                    add(batch)
-                    rows += len(batch)
-            add({"end": True, "rows": rows})
-    return {
-        "file": str(path),
-        "bytes": path.stat().st_size,
-        "taken_at": header.taken_at.isoformat(),
-        "tables": len(tables),
-        "rows": rows,
-        "holds_secret_key": header.secret_key is not None,
-    }
-
-
-def is_the_portals_own(path: Path) -> bool:
-    """Whether a backup by this name would take the place of the database or the secret key."""
-    own = ("secret_key", *(f"replayproof.sqlite3{ending}" for ending in ("", "-wal", "-shm")))
-    return path.resolve() in {(settings.HOME / name).resolve() for name in own}
-
-
-def _new_header(loader: MigrationLoader) -> BackupHeader:
-    applied = set(loader.applied_migrations)
-    if not applied:
-        message = (
-            "This database holds no portal. Set the server's REPLAYPROOF_HOME or REPLAYPROOF_DATABASE_URL."
-        )
-        raise Refusal("database_empty", message)
-    if applied - set(loader.disk_migrations):
-        message = "A newer Replayproof has used this database. Back it up with that one."
-        raise Refusal("format_unsupported", message)
-    return BackupHeader(
-        release=version("replayproof"),
-        taken_at=timezone.now(),
-        migrations=sorted(applied & set(loader.graph.nodes)),
-        secret_key=None if os.environ.get("REPLAYPROOF_SECRET_KEY") else settings.SECRET_KEY,
-        secret_key_digest=secret_digest(settings.SECRET_KEY),
-    )
-
-
-def restore(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
-    with read_backup_file(path) as (header, records), schema_transaction():
-        if connection.introspection.table_names():
-            message = (
-                "This database already has tables, and a restore replaces nothing. Restore into a new "
-                "REPLAYPROOF_HOME or a newly created PostgreSQL database, before a server starts on it."
-            )
-            raise Refusal("database_not_empty", message)
-        known = MigrationExecutor(connection).loader.graph.nodes
-        if not set(header.migrations) <= set(known):
-            raise too_new()
-        tables = tables_of(_migrate(header.migrations))
-        try:
-            with triggers_off(tables):
-                rows = _load(tables, records, progress)
-                connection.check_constraints()
-        except (LookupError, TypeError, ValueError, ValidationError, IntegrityError):
-            raise damaged() from None
-        _migrate(list(known))
-        emit_post_migrate_signal(0, False, connection.alias)
-        if connection.vendor == "postgresql":
-            # Without statistics, the first queries would be planned as if the tables were empty.
-            with connection.cursor() as cursor:
-                cursor.execute(f"ANALYZE {', '.join(connection.introspection.table_names())}")
-        secret_key = _adopt_secret_key(header)
-    return {
-        "file": str(path),
-        "taken_at": header.taken_at.isoformat(),
-        "release": header.release,
-        "tables": len(tables),
-        "rows": rows,
-        "later_migrations": len(known) - len(header.migrations),
-        "secret_key": secret_key,
-    }
 
 
 def _migrate(wanted: Migrations) -> ProjectState:

@@ -25,8 +25,55 @@ from portal.core.oauth.clients import challenge
 from portal.site.errors import database_unavailable, host_not_allowed, internal_error, malformed, too_large
 from replayproof.common.refusals import Refusal
 
+# People paste the address either way, and a client does not repeat its POST after a redirect.
+PATHS = ("/mcp", "/mcp/")
+_SERVER_MODULE = "portal.site.mcp.server"
+# The first of the codes that JSON-RPC leaves to servers.
+_SERVER_ERROR = -32000
+
 # A caller can be authenticated and yet have no project. That refusal is then given as a tool's answer.
 Caller = Actor | Refusal
+
+
+Answer = TypeVar("Answer")
+
+logger = logging.getLogger(__name__)
+
+
+class McpApp:
+    """Answers `/mcp` and passes every other path on. It shares Django's threads and their connections."""
+
+    def __init__(self, others: Any, threads: Executor) -> None:
+        self.others, self.threads = others, threads
+        self.server: Any = None
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if scope["path"] not in PATHS:
+            await self.others(scope, receive, send)
+            return
+        try:
+            request = ASGIRequest(scope, BytesIO())
+        except (ValueError, SuspiciousOperation):
+            await refuse(send, malformed(), {})
+            return
+        try:
+            check_host_and_origin(request)
+            body = await _read_body(request, receive)
+            caller = await in_thread(self.threads, partial(authenticate, request, body))
+            if not self.server:
+                self.server = await in_thread(self.threads, partial(import_module, _SERVER_MODULE))
+        except Refusal as refusal:
+            challenge_header = (
+                {"WWW-Authenticate": challenge(base_url(request))} if refusal.status == 401 else {}
+            )
+            await refuse(send, refusal, challenge_header)
+            return
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Any:
+            return unread.pop() if unread else await receive()
+
+        await self.server.answer(caller, self.threads, scope, receive_again, send)
 
 
 def check_host_and_origin(request: HttpRequest) -> None:
@@ -65,11 +112,6 @@ def _named_project(body: bytes) -> str | None:
     return None
 
 
-Answer = TypeVar("Answer")
-
-logger = logging.getLogger(__name__)
-
-
 async def in_thread(threads: Executor, work: Callable[[], Answer]) -> Answer:
     """Run database work on one of Django's threads, as its request cycle would. Any error is a Refusal."""
     return await asyncio.get_running_loop().run_in_executor(threads, _as_a_request, work)
@@ -90,49 +132,6 @@ def _as_a_request(work: Callable[[], Answer]) -> Answer:
         raise internal_error() from None
     finally:
         close_old_connections()
-
-
-# People paste the address either way, and a client does not repeat its POST after a redirect.
-PATHS = ("/mcp", "/mcp/")
-_SERVER_MODULE = "portal.site.mcp.server"
-# The first of the codes that JSON-RPC leaves to servers.
-_SERVER_ERROR = -32000
-
-
-class McpApp:
-    """Answers `/mcp` and passes every other path on. It shares Django's threads and their connections."""
-
-    def __init__(self, others: Any, threads: Executor) -> None:
-        self.others, self.threads = others, threads
-        self.server: Any = None
-
-    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        if scope["path"] not in PATHS:
-            await self.others(scope, receive, send)
-            return
-        try:
-            request = ASGIRequest(scope, BytesIO())
-        except (ValueError, SuspiciousOperation):
-            await refuse(send, malformed(), {})
-            return
-        try:
-            check_host_and_origin(request)
-            body = await _read_body(request, receive)
-            caller = await in_thread(self.threads, partial(authenticate, request, body))
-            if not self.server:
-                self.server = await in_thread(self.threads, partial(import_module, _SERVER_MODULE))
-        except Refusal as refusal:
-            challenge_header = (
-                {"WWW-Authenticate": challenge(base_url(request))} if refusal.status == 401 else {}
-            )
-            await refuse(send, refusal, challenge_header)
-            return
-        unread = [{"type": "http.request", "body": body}]
-
-        async def receive_again() -> Any:
-            return unread.pop() if unread else await receive()
-
-        await self.server.answer(caller, self.threads, scope, receive_again, send)
 
 
 async def _read_body(request: ASGIRequest, receive: Any) -> bytes:

@@ -135,7 +135,7 @@ def test_not_even_force_puts_a_backup_in_the_place_of_the_database(tmp_path):
 @pytest.mark.parametrize("app", OUR_APPS)
 def test_a_database_that_a_newer_release_migrated_is_refused(app, monkeypatch):
     # Its lock ends by closing the connection, which this test's transaction needs.
-    monkeypatch.setattr(migrate, "_alone", nullcontext)
+    monkeypatch.setattr(migrate, "_migration_lock", nullcontext)
     MigrationRecorder(connection).record_applied(app, "9999_from_the_future")
     with pytest.raises(Refusal) as refused:
         migrate.migrate()

@@ -79,9 +79,9 @@ def with_handshake(served, key):
         yield connected
 
 
-@pytest.mark.parametrize("door", ["agent", "with_handshake", "bridged"])
-def test_create_an_evaluator_score_a_run_and_show_the_stored_result(served, request, door):
-    caller = request.getfixturevalue(door)
+@pytest.mark.parametrize("transport", ["agent", "with_handshake", "bridged"])
+def test_create_an_evaluator_score_a_run_and_show_the_stored_result(served, request, transport):
+    caller = request.getfixturevalue(transport)
     assert set(caller.tools()) == set(DESCRIPTIONS) > SEVEN
     assert "confirm_token" in caller.client.instructions
     before = caller.call("list_evaluators")
@@ -113,7 +113,7 @@ def test_rest_the_command_and_mcp_give_the_same_preview_and_the_same_refusal(ser
     previews = [each["preview"] for each in through_each(*creating, rule("same"))]
     assert [each["details"] for each in previews] == [previews[0]["details"]] * 4
     assert previews[0]["details"]["proposed"]["evaluator_id"] == "same"
-    # The token is the caller's, whichever door gave it.
+    # The token is the caller's, whichever interface gave it.
     assert agent.call("create_evaluator", **rule("same"), confirm_token=previews[1]["confirm_token"])[
         "receipt"
     ]

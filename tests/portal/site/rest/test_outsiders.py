@@ -37,16 +37,16 @@ NAME_NOTHING = {
 } - {"get_release_series", "list_suite_scenes"}
 
 
-@pytest.mark.parametrize("door", ["key", "session"])
-def test_no_operation_reaches_another_project(team, outsiders, door, subtests):
+@pytest.mark.parametrize("credential", ["key", "session"])
+def test_no_operation_reaches_another_project(team, outsiders, credential, subtests):
     requests = examples(team)
-    api = outsiders.api if door == "key" else outsiders.session()
+    api = outsiders.api if credential == "key" else outsiders.session()
     before = everything_stored(team.project)
     for name, arguments in requests.items():
         with subtests.test(operation=name):
             assert refusal(call(api, name, arguments, project_id="support")) == (404, "not_found")
             answer = call(api, name, arguments)
-            if door == "key" and (name in FOR_PEOPLE or "project:admin" in OPERATIONS[name].scopes):
+            if credential == "key" and (name in FOR_PEOPLE or "project:admin" in OPERATIONS[name].scopes):
                 assert answer.status_code == 403
             else:
                 assert answer.status_code == (200 if name in NAME_NOTHING else 404)
