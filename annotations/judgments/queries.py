@@ -20,7 +20,8 @@ from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.csv_escape import escape_cell_one_way
 from portal.core.pagination import Paged, Pagination, page_of
-from portal.core.registry.arguments import Email, Window
+from portal.core.people.schemas import Email
+from portal.core.registry.arguments import Window
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text

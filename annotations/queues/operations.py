@@ -30,8 +30,9 @@ from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.bulk import in_batches
 from portal.core.models import Membership
+from portal.core.people.schemas import Email
 from portal.core.people.verification import require_may_hold_role
-from portal.core.registry.arguments import Email, Name
+from portal.core.registry.arguments import Name
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Role, Scope
 from portal.runs.erasure.tombstones import has_erased_turn

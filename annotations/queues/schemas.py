@@ -10,7 +10,8 @@ from annotations.models import QueueItem
 from annotations.rubrics.schemas import RubricRef
 from evals.evaluators.schemas import EvaluatorRef
 from evals.scoring.kinds import SubjectKind
-from portal.core.registry.arguments import Arguments, Email, Name
+from portal.core.people.schemas import Email
+from portal.core.registry.arguments import Arguments, Name
 from portal.runs.filters import RunSelection, Text
 from portal.stats.agreement import Kappa, Rate
 

@@ -13,8 +13,9 @@ from portal.core.actors import Actor
 from portal.core.authentication import new_secret, secret_digest
 from portal.core.models import Invitation, Membership
 from portal.core.pagination import Paged, Pagination, page_of
+from portal.core.people.schemas import Email
 from portal.core.people.verification import is_verified, may_hold_role, require_may_hold_role, role_is_usable
-from portal.core.registry.arguments import Arguments, Email
+from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import ForAdmins, FromRow, Plan, Read, Write, register
 from portal.core.scopes import ROLE_SCOPES, Role
 from replayproof.common.refusals import Refusal, not_found

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self, TypeVar
 
-from django.core.exceptions import ValidationError as DjangoValidationError
-from django.core.validators import validate_email
 from pydantic import (
     AfterValidator,
     AwareDatetime,
@@ -88,19 +86,6 @@ class Window(Arguments):
 
 
 In = TypeVar("In", bound=Arguments)
-
-
-def _valid_email(text: str) -> str:
-    try:
-        validate_email(text)
-    except DjangoValidationError:
-        raise ValueError("Give an email address, such as ana@example.com.") from None
-    return text
-
-
-Email = Annotated[
-    str, StringConstraints(strip_whitespace=True, to_lower=True, max_length=254), AfterValidator(_valid_email)
-]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
 Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
 
