@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from portal.site.heartbeats import record_heartbeat
-from tests.replays.engine.importer.conftest import (
-    model,  # noqa: F401
-)
+from tests.replays.engine.importer.conftest import here, model  # noqa: F401
 from tests.replays.engine.importer.workspace import chat, everything
 from tests.replays.engine.trials.agents import agent, settings
 from tests.support.provider import Answer, ScriptedProvider, completion, http_error
