@@ -22,6 +22,7 @@ from annotations.queues.queries import find_item, find_queue, subject_of
 from annotations.rubrics.schemas import LONGEST_TEXT
 from evals.results.subjects import proof_path
 from portal.core.actors import Actor
+from portal.core.pages.forms import page_message
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Write
@@ -56,9 +57,8 @@ def review(request: HttpRequest, actor: Actor, queue_id: UUID) -> HttpResponse:
         try:
             return JsonResponse(_take_step(request, actor, queue, task))
         except Refusal as refusal:
-            return JsonResponse(
-                {"error": {"code": refusal.code, "message": refusal.message}}, status=refusal.status
-            )
+            error = {"code": refusal.code, "message": page_message(refusal)}
+            return JsonResponse({"error": error}, status=refusal.status)
     # Someone who was taken off the queue, or finds it closed, still sees their unsaved text.
     barred = None
     try:

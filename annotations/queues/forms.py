@@ -81,6 +81,13 @@ class SelectionForm(OperationForm):
             ),
         }
 
+    def clean(self) -> None:
+        if (
+            self.cleaned_data.get("source") == Source.DISAGREEMENT
+            and self.cleaned_data.get("disagrees_with") == ""
+        ):
+            self.add_error("disagrees_with", "Choose the evaluator whose scores differ from people's.")
+
     def arguments(self) -> dict[str, Any]:
         given = super().arguments()
         fill = {name: given.pop(name) for name in ("source", "count", "disagrees_with")}

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from evals.evaluators.schemas import EvaluatorId, Version
-from portal.core.registry.arguments import Arguments, Name
+from portal.core.registry.arguments import Arguments, Name, invalid_argument
 from portal.core.registry.operation import FromRow
-from replayproof.common.refusals import Refusal, did_you_mean
+from replayproof.common.refusals import did_you_mean
 
 PASS, FAIL = "pass", "fail"
 LONGEST_TEXT = 10_000
@@ -51,9 +51,8 @@ class RubricQuestion(Arguments):
         )
         if choice is None:
             hint = did_you_mean(str(given), self.choices)
-            raise Refusal(
-                "invalid_argument",
-                f"answers.{self.metric_name}: Give one of {', '.join(self.choices)}.{hint}",
+            raise invalid_argument(
+                f"answers.{self.metric_name}", f"Give one of {', '.join(self.choices)}.{hint}"
             )
         if self.kind == "scale":
             return {"numeric_value": float(choice)}
@@ -69,15 +68,15 @@ def read_answers(
     """
     names = [question.metric_name for question in questions]
     if unknown := next((name for name in given if name not in names), None):
-        raise Refusal("invalid_argument", f"answers.{unknown}: The rubric asks about {', '.join(names)}.")
+        raise invalid_argument(f"answers.{unknown}", f"The rubric asks about {', '.join(names)}.")
     answered = {name: value for name, value in given.items() if str(value).strip()}
     for question in questions:
         name = question.metric_name
         if cannot_tell and name in answered and question.kind != "text":
-            message = f"answers.{name}: Leave it out when you cannot tell. Only text is kept then."
-            raise Refusal("invalid_argument", message)
+            message = "Leave it out when you cannot tell. Only text is kept then."
+            raise invalid_argument(f"answers.{name}", message)
         if not cannot_tell and name not in answered and not (question.optional and answered):
-            raise Refusal("invalid_argument", f"answers.{name}: Answer it, or set cannot_tell.")
+            raise invalid_argument(f"answers.{name}", "Answer it, or set cannot_tell.")
     return {
         each.metric_name: each.read(answered[each.metric_name]) if each.metric_name in answered else {}
         for each in questions

@@ -1,11 +1,13 @@
 """Forms for what a project may send to a judge, and what it may spend."""
 
+import re
 from typing import Any
 
 from django import forms
 
 from evals.evaluators.forms import EVIDENCE, Lines
 from portal.core.pages.forms import OperationForm
+from replayproof.common.refusals import Refusal
 
 
 class BudgetForm(OperationForm):
@@ -81,3 +83,7 @@ class PolicyForm(OperationForm):
     def arguments(self) -> dict[str, Any]:
         patterns = [line for line in self.cleaned_data["redact"].split("\n") if line.strip()]
         return {"judge_transfer": {"allow": self.cleaned_data["allow"], "redact": patterns}}
+
+    def word_refusal(self, refusal: Refusal) -> str:
+        message = super().word_refusal(refusal)
+        return re.sub(r"^patterns\[(\d+)]", lambda at: f"Pattern {int(at[1]) + 1}", message)

@@ -144,7 +144,7 @@ class ExpectationForm(OperationForm):
             )
         except ValueError as error:
             # The message may start with the API's path to a call, such as `expected_calls[0].tool: `.
-            problem = re.sub(r"^expected_calls\[(\d+)\]\S*", lambda at: f"Call {int(at[1]) + 1}:", str(error))
+            problem = re.sub(r"^expected_calls\[(\d+)\]\S*", lambda at: f"Call {int(at[1]) + 1}", str(error))
             raise forms.ValidationError(problem.removeprefix("expected_calls: ")) from None
 
     def arguments(self) -> dict[str, Any]:

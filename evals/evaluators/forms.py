@@ -511,6 +511,14 @@ class JudgeForm(DefinitionForm):
         label="Longer evidence", choices={"refuse": "Gets no verdict", "cut": "Is cut, and marked as cut"}
     )
 
+    def word_refusal(self, refusal: Refusal) -> str:
+        if (refusal.field or "").startswith("config_json.reference"):
+            return (
+                "Under “What it sees”, tick messages to compare an output, and tool calls to compare calls."
+            )
+        message = super().word_refusal(refusal)
+        return f"Levels: {message}" if refusal.field == "config_json.levels" else message
+
     def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
         # The next version keeps the same model, even if the server's default has changed since.
         return config | ({"model": self.base.model} if self.base and self.base.model else {})

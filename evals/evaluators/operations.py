@@ -173,7 +173,7 @@ def next_version(
     if version.is_paid:
         version.model = version.judge.model or (settings.GATEWAY.default_model if settings.GATEWAY else None)
         if not version.model:
-            cause = 'The server has no default (REPLAYPROOF_JUDGE_MODEL), so name one, as "model": "NAME".'
+            cause = "The server has no default (REPLAYPROOF_JUDGE_MODEL), so name a model."
             raise Refusal("invalid_config", f"config_json: model: {cause}", field="config_json.model")
     return version, last
 

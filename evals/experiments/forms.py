@@ -66,10 +66,11 @@ class ExperimentForm(OperationForm):
     description = forms.CharField(required=False, max_length=2000)
     dataset = forms.ChoiceField()
     case_attribute = forms.CharField(
-        label="The attribute that names a run's case",
+        label="Case attribute",
         required=False,
         max_length=200,
-        help_text="Such as task_id. With a dataset it defaults to case_id, or for a replay to the scene.",
+        help_text="The attribute that names a run's case, such as task_id. "
+        "With a dataset it defaults to case_id, or for a replay to the scene.",
     )
     rescore = forms.BooleanField(
         label="Score again the runs that grew after they were scored", required=False

@@ -23,7 +23,7 @@ from evals.scoring.gates.definition import (
     WriteCondition,
 )
 from portal.core.models import Project
-from portal.core.pages.forms import MEND_ROWS, OperationForm, in_form_words
+from portal.core.pages.forms import MEND_ROWS, OperationForm, field_at, in_form_words
 from portal.core.registry.arguments import refusal_for
 
 RECENT_VARIANTS = 200
@@ -94,8 +94,9 @@ class ConditionRow(forms.Form):
             for error in invalid.errors():
                 missing = error["type"] == "missing"
                 problem = "Fill this in." if missing else in_form_words(refusal_for(error), self)
-                field = next((str(name) for name in error["loc"][:1] if name in self.fields), None)
-                self.add_error(field, problem)
+                self.add_error(
+                    field_at(self, [part for part in error["loc"] if isinstance(part, str)]), problem
+                )
 
 
 class ThresholdRow(ConditionRow):
@@ -116,7 +117,11 @@ class RegressionRow(ConditionRow):
 
 class WriteRow(ConditionRow):
     kind, model = "write", WriteCondition
-    field_for_argument = {"allow": "allow_arguments"}
+    field_for_argument = {
+        "allow": "allow_arguments",
+        "allow.arguments": "allow_arguments",
+        "allow.tests": "allow_tests",
+    }
     must = forms.ChoiceField(
         label="The agent must", choices={"never": "Never call", "always": "Always call"}, initial="never"
     )

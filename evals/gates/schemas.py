@@ -12,7 +12,7 @@ from evals.scoring.gates.definition import GateConditions, WriteCondition
 from evals.scoring.gates.records import GateOutcome, SideName
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
-from portal.core.registry.arguments import Arguments, Name, Window
+from portal.core.registry.arguments import Arguments, Name, Window, field_error
 from portal.runs.attributes import AttributeValues
 from portal.runs.filters import RunFilter, Text
 
@@ -65,7 +65,9 @@ class GateCheck(GateRef):
     @model_validator(mode="after")
     def _refuse_comparing_with_itself(self) -> Self:
         if self.candidate == self.baseline:
-            raise ValueError("The baseline is the candidate itself, which can never regress. Name another.")
+            raise field_error(
+                "baseline", "The baseline is the candidate itself, which can never regress. Name another."
+            )
         return self
 
 

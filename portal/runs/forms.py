@@ -4,8 +4,7 @@ from django import forms
 from django.conf import settings
 
 from portal.core.actors import Actor
-from portal.core.pages.forms import in_form_words
-from portal.core.registry.arguments import InvalidArguments
+from portal.core.pages.forms import in_form_words, problems_in
 from portal.runs.extensions import extensions
 from portal.traces import limits
 from portal.traces.run import RunStatus
@@ -48,7 +47,7 @@ class FilterForm(_DisplayForm):
     def place_refusal(self, refusal: Refusal) -> str:
         """Show each problem at its field, and return the text of those that have no field here."""
         unplaced = []
-        for each in refusal.problems if isinstance(refusal, InvalidArguments) else [refusal]:
+        for each in problems_in(refusal):
             if each.field and each.field in self.fields:
                 self.show_error(each.field, in_form_words(each, self))
             else:

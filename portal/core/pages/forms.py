@@ -63,16 +63,25 @@ class OperationForm(forms.Form):
         index = next((at for at, part in enumerate(path) if part.isdecimal()), len(path))
         if 0 < index < len(path) and int(path[index]) < len(rows := self.rows_for_argument(path[index - 1])):
             row = rows[int(path[index])]
-            return row, _field_at(row, path[index + 1 :])
-        return self, _field_at(self, path[:index])
+            return row, field_at(row, path[index + 1 :])
+        return self, field_at(self, path[:index])
 
     def word_refusal(self, refusal: Refusal) -> str:
         return in_form_words(refusal, self._locate(refusal)[0])
 
 
+def problems_in(refusal: Refusal) -> list[Refusal]:
+    return refusal.problems if isinstance(refusal, InvalidArguments) else [refusal]
+
+
+def page_message(refusal: Refusal) -> str:
+    """The refusal's text for a page that takes input without a Django form."""
+    return " ".join(in_form_words(each, forms.Form()) for each in problems_in(refusal))
+
+
 def show_refusal(form: OperationForm, actor: Actor, refusal: Refusal) -> None:
     """Add each problem in the refusal to a bound form, with a link to the page that mends it, if any."""
-    for each in refusal.problems if isinstance(refusal, InvalidArguments) else [refusal]:
+    for each in problems_in(refusal):
         form.add_refusal(each, with_remedy(actor, form.word_refusal(each), each.code))
 
 
@@ -81,18 +90,18 @@ def in_form_words(refusal: Refusal, form: forms.BaseForm) -> str:
 
     def label(found: re.Match[str]) -> str:
         name = found[1] or found[2]
-        if field_name := _field_at(form, name.split(".")):
+        if field_name := field_at(form, name.split(".")):
             return f"“{form[field_name].label}”"
         return words(name) if enum_word(name) else name
 
     message = refusal.message
     if refusal.field:
         message = _LEADING_PATHS.sub("", message.removeprefix(f"{refusal.field}: "))
-    message = _PYTHON_TYPE.sub("This ", message).replace(" after validation", "")
+    message = _PYTHON_TYPE.sub("This ", message).replace(" after validation", "").replace(", not more.", ".")
     return _API_NAME.sub(label, message)
 
 
-def _field_at(form: forms.BaseForm, path: list[str]) -> str | None:
+def field_at(form: forms.BaseForm, path: list[str]) -> str | None:
     """The visible field for the innermost part of the path that has one."""
     renamed = getattr(form, "field_for_argument", {})
     for end in range(len(path), 0, -1):

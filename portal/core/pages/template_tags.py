@@ -40,6 +40,7 @@ LABELS = {
     "redact": "removed first",
     "fill": "items",
     "subject_ref": "id",
+    "daily_writes": "write operations a day",
 }
 # What it means that a setting is empty, where "none" would mislead.
 _WHEN_EMPTY = {
@@ -47,9 +48,10 @@ _WHEN_EMPTY = {
     "reviewers": "every reviewer and admin",
     "expires_at": "never",
     "spend_limit_usd": "no limit",
+    "daily_writes": "no limit",
 }
-# These fields only tie a confirmation to its preview, so the table leaves them out.
-_UNSHOWN = ("run_revisions", "request_digest")
+# The table leaves out what only ties a confirmation to its preview, and an origin, whose name it shows.
+_UNSHOWN = ("run_revisions", "request_digest", "origin")
 # Higher apps add functions here that name their enum values, and return None for any other text.
 VALUE_LABELS: list[Callable[[str], str | None]] = []
 
@@ -113,9 +115,7 @@ def usd(given: Decimal | str | None) -> str:
 
 
 @register.filter
-def score(value: float | None) -> str:
-    if value is None:
-        return "no score"
+def score(value: float) -> str:
     # Rounding must not turn a failure into a 1.
     return "1" if value == 1 else f"{min(value, 0.99):.2g}"
 

@@ -97,7 +97,8 @@ class _Erase(Write[Input, ErasureView]):
         lost = request.kind != RUN and _count_unmatchable(actor.project)
         if foreseen.complete and not foreseen.places and not lost:
             what = f"content of such a{'n' * (request.kind == USER)} {NOUNS[request.kind]}"
-            raise not_found(what, "Check the id. If it was erased before, the list of erasures has it.")
+            hint = "Check the id. If it was erased before, the list of erasures has it."
+            raise not_found(what, hint, field=f"{request.kind}_id")
         # Only a caller with `traces:read` gets this far.
         shown = MOST_NAMED if Scope.EVALS_READ in actor.scopes else 0
         return {
