@@ -1,3 +1,5 @@
+"""The type of an email address in arguments. It needs Django, which `registry/arguments.py` must not."""
+
 from typing import Annotated
 
 from django.core.exceptions import ValidationError as DjangoValidationError
