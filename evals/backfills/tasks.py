@@ -16,7 +16,7 @@ from evals.results.storage import Requester, score_in_background, scored_refs, s
 from evals.results.subjects import Subject, load_subjects
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Expectation, Score
-from portal.core.background import one_turn, sweep, wake_lanes
+from portal.core.background import one_turn, sweep, wake_workers
 from portal.core.leases import Leases
 
 # The leases are never renewed. If one runs out, no harm is done: a free batch that is scored twice is stored
@@ -27,8 +27,8 @@ VANISHED = "It was erased, or late spans joined it to another conversation. Back
 
 @sweep
 def wake_scorers() -> None:
-    wake_lanes(score_batches, _claimable(paid=False))
-    wake_lanes(judge_batches, _claimable(paid=True))
+    wake_workers(score_batches, _claimable(paid=False))
+    wake_workers(judge_batches, _claimable(paid=True))
 
 
 def score_batches(lane: int) -> None:

@@ -1,7 +1,7 @@
 """Registers the lists of results, and the scores that the pages of runs show."""
 
 from evals.results import panels, views
-from evals.results.run_list import RunScores
+from evals.results.panels import RunScores
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions

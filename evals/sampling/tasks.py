@@ -25,7 +25,7 @@ from evals.sampling.sampler import (
 )
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Unscored
-from portal.core.background import one_turn, sweep, wake, wake_lanes
+from portal.core.background import one_turn, sweep, wake, wake_workers
 from portal.core.leases import Leases
 from portal.core.models import Project
 from portal.runs.settled_runs import settle_batch
@@ -56,7 +56,7 @@ def wake_samplers() -> None:
 
 @sweep
 def wake_job_runners() -> None:
-    wake_lanes(run_jobs, JOB_LEASES.claimable())
+    wake_workers(run_jobs, JOB_LEASES.claimable())
 
 
 def tick(project_pk: int) -> None:

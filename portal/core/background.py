@@ -31,7 +31,7 @@ def wake(task: Callable[..., None], *arguments: int) -> None:
     transaction.on_commit(lambda: _enqueue(path, *arguments), robust=True)
 
 
-def wake_lanes(task: Callable[[int], None], work: QuerySet[Any]) -> None:
+def wake_workers(task: Callable[[int], None], work: QuerySet[Any]) -> None:
     """As many workers as there is work for. The task's argument only tells their wake-ups apart."""
     for lane in range(work[: settings.Q_CLUSTER["workers"]].count()):
         wake(task, lane)
