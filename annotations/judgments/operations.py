@@ -36,7 +36,7 @@ from evals.results.subjects import NOUNS, Subject, find_subject, proof_path
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.audit.log import LEASING
-from portal.core.registry.arguments import Arguments, Name
+from portal.core.registry.arguments import Arguments, Name, invalid_argument
 from portal.core.registry.operation import Plan, Write, register
 from portal.runs.filters import Text
 from replayproof.common.refusals import Refusal
@@ -302,9 +302,7 @@ def _judgment(
     rubric, subject = item.queue.rubric, subject_of(actor.project, item)
     if any(tag not in rubric.failure_tags for tag in review.failure_tags):
         known = ", ".join(rubric.failure_tags) or "none"
-        raise Refusal(
-            "invalid_argument", f"failure_tags: The rubric's tags are: {known}.", field="failure_tags"
-        )
+        raise invalid_argument("failure_tags", f"The rubric's tags are: {known}.")
     revisions = seen_revisions(subject, review.run_revisions)
     columns = review.model_dump(include={"cannot_tell", "comment"}) | {
         "failure_tags": list(dict.fromkeys(review.failure_tags)),

@@ -5,12 +5,11 @@ from typing import Any
 from pydantic import Field
 
 from evals.results.subjects import Subject
-from portal.core.registry.arguments import Arguments
+from portal.core.registry.arguments import Arguments, invalid_argument
 from portal.runs.dialogue import dialogue
 from portal.runs.filters import Text
 from portal.runs.storage import at_revision, load_run
 from portal.traces.run import ToolCall
-from replayproof.common.refusals import Refusal
 
 SPEAKERS = {"user": "The person's message", "assistant": "The agent's message"}
 
@@ -28,9 +27,7 @@ def seen_revisions(subject: Subject, claimed: dict[str, int] | None) -> dict[str
     if claimed is None:
         return now
     if not claimed or any(not 1 <= revision <= now.get(run_id, 0) for run_id, revision in claimed.items()):
-        raise Refusal(
-            "invalid_argument", "run_revisions: These are not revisions of the item's runs. Read it again."
-        )
+        raise invalid_argument("run_revisions", "These are not revisions of the item's runs. Read it again.")
     return claimed
 
 
@@ -38,7 +35,7 @@ def resolve_step(subject: Subject, revisions: dict[str, int], step: StepRef) -> 
     row = next((row for row in subject.rows if row.run_id == step.run_id and row.run_id in revisions), None)
     entries = dialogue(load_run(at_revision(row, revisions[row.run_id]))) if row else []
     if step.position > len(entries):
-        raise Refusal("invalid_argument", "step: The item has no such run or position.")
+        raise invalid_argument("step", "The item has no such run or position.")
     entry = entries[step.position - 1]
     if isinstance(entry, ToolCall):
         return step.model_dump() | {"name": f"The call of {entry.name[:120]}", "span_id": entry.span_id}

@@ -32,7 +32,7 @@ from portal.core.bulk import in_batches
 from portal.core.models import Membership
 from portal.core.people.schemas import Email
 from portal.core.people.verification import require_may_hold_role
-from portal.core.registry.arguments import Name
+from portal.core.registry.arguments import Name, invalid_argument
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Role, Scope
 from portal.runs.erasure.tombstones import has_erased_turn
@@ -57,10 +57,8 @@ def staffing_effects(actor: Actor, queue: Queue, before: Queue | None = None) ->
             )
     kept = able.intersection(before.reviewers) if before else set()
     if 0 < len(set(queue.reviewers)) < queue.reviewers_per_item and not (kept and kept <= {*queue.reviewers}):
-        raise Refusal(
-            "invalid_argument",
-            f"reviewers: Name at least {queue.reviewers_per_item}, or none for everyone.",
-            field="reviewers",
+        raise invalid_argument(
+            "reviewers", f"Name at least {queue.reviewers_per_item}, or none for everyone."
         )
     effects = []
     if len(able) < queue.reviewers_per_item:
@@ -336,16 +334,10 @@ def _question(queue: Queue, arguments: ReviewedToAdd) -> tuple[str, set[str]]:
         raise Refusal("no_labels", "This queue asks only for free text. Add its runs from the run list.")
     name = arguments.metric_name or next(iter(questions))
     if name not in questions:
-        raise Refusal(
-            "invalid_argument", f"metric_name: Give one of {', '.join(questions)}.", field="metric_name"
-        )
+        raise invalid_argument("metric_name", f"Give one of {', '.join(questions)}.")
     choices = {choice.casefold(): choice for choice in questions[name].choices}
     if any(label.casefold() not in choices for label in arguments.labels):
-        raise Refusal(
-            "invalid_argument",
-            f"labels: The labels of {name} are {', '.join(choices.values())}.",
-            field="labels",
-        )
+        raise invalid_argument("labels", f"The labels of {name} are {', '.join(choices.values())}.")
     return name, {choices[label.casefold()] for label in arguments.labels or choices}
 
 

@@ -46,6 +46,7 @@ from evals.results.subjects import (
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
+from portal.core.registry.arguments import invalid_argument
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
 from portal.runs.erasure.tombstones import refuse_erased
@@ -127,13 +128,13 @@ class FileToImport(IntoDataset):
 
     def text(self) -> str:
         if (self.content is None) == (self.content_base64 is None):
-            raise Refusal("invalid_argument", "content: Give either this or content_base64.")
+            raise invalid_argument("content", "Give either this or content_base64.")
         if self.content is not None:
             return self.content
         try:
             data = b64decode("".join((self.content_base64 or "").split()), b"-_", validate=True)
         except ValueError:
-            raise Refusal("invalid_argument", "content_base64: Give base64, or use content.") from None
+            raise invalid_argument("content_base64", "Give base64, or use content.") from None
         return file_text(data)
 
 
@@ -221,11 +222,9 @@ class CaseEdit(DraftCaseRef):
     def changes(self) -> dict[str, Any]:
         given = self.model_dump(include=set(EXPECTED), exclude_none=True)
         if both := given.keys() & self.clear:
-            raise Refusal(
-                "invalid_argument", f"clear: {min(both)} is also given a value. Do one or the other."
-            )
+            raise invalid_argument("clear", f"{min(both)} is also given a value. Do one or the other.")
         if not given and not self.clear:
-            raise Refusal("invalid_argument", f"request: Give {', '.join(EXPECTED)} or clear.")
+            raise invalid_argument("request", f"Give {', '.join(EXPECTED)} or clear.")
         try:
             given = {
                 name: read_expected_calls(value) if name == "expected_calls" else value or None

@@ -33,9 +33,9 @@ from evals.models import Dataset, DatasetVersion, DraftCase
 from portal.core.actors import Actor
 from portal.core.pages.routes import page_url
 from portal.core.pagination import Paged, Pagination, page_of
+from portal.core.registry.arguments import invalid_argument
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
-from replayproof.common.refusals import Refusal
 
 # A case holds what people said to the agent, so reading it needs the scope for traces too.
 READ_CASES = (Scope.EVALS_READ, Scope.TRACES_READ)
@@ -191,7 +191,7 @@ class CompareDatasetVersions(Read[DatasetComparisonQuery, DatasetComparison]):
     def read(self, actor: Actor, arguments: DatasetComparisonQuery) -> DatasetComparison:
         after = find_dataset_version(actor.project, arguments.dataset_id, arguments.version)
         if not (against := arguments.against or after.version - 1):
-            raise Refusal("invalid_argument", "against: No version comes before version 1. Name another.")
+            raise invalid_argument("against", "No version comes before version 1. Name another.")
         before = find_dataset_version(actor.project, arguments.dataset_id, against)
         rows, pagination = _page_in_stored_order(differing_items(before, after), actor, arguments)
         return DatasetComparison(
