@@ -182,7 +182,7 @@ def update_yaml(text: str, data: dict[str, Any]) -> str:
     """
     if load_yaml(text) == data:
         return text
-    old = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    old = re.sub("\r\n?", "\n", text).removesuffix("\n") + "\n"
     new = next((each for each in _round_trips(old, data) if _holds(each, data)), None) or dump_yaml(data)
     lost = Counter(_comments(old)) - Counter(_comments(new))
     new += "".join(f"{comment}\n" for comment in lost.elements())

@@ -75,6 +75,8 @@ def test_any_text_survives_an_update_and_so_does_every_comment(text):
         "# mine\n",
         "# mine\n---\ntools:\n    mcp:\n    - a\n",
         "{version: 1}  # mine",
+        "# mine\rversion: 1\rtools:\r  mcp: [a]\r",
+        "a: 'b\u2028c\x85d\u202e'\n# mine\ntools:\n  mcp: [a]\n",
         "shared: &shared {mcp: [a]}  # mine\ntools: *shared\n",
         "shared: &shared\n  mcp: [a]\n# mine\ntools:\n  <<: *shared\n",
         "tools:\n  mcp: [a,\n    # mine\n    b]\n",

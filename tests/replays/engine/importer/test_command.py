@@ -91,7 +91,7 @@ def test_a_conversation_grows_only_by_force_and_never_shrinks(here):
         "per_event",
     )
     report = here.imports([SECOND], "--force")
-    assert (statuses(report), "turns that this input lacks" in report["warnings"][0]) == (["kept"], True)
+    assert (statuses(report), "this input lacks some turns" in report["warnings"][0]) == (["kept"], True)
 
 
 def test_with_no_portal_configured_it_says_so_and_stays_local(here, receiver):
