@@ -31,13 +31,13 @@ def wake_scorers() -> None:
     wake_workers(judge_batches, _claimable(paid=True))
 
 
-def score_batches(lane: int) -> None:
+def score_batches(worker: int) -> None:
     for batch in one_turn(partial(_claim, paid=False)):
         _score(batch)
     wake_scorers()
 
 
-def judge_batches(lane: int) -> None:
+def judge_batches(worker: int) -> None:
     for batch in one_turn(partial(_claim, paid=True)):
         _judge(batch)
     wake_scorers()

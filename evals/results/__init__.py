@@ -13,5 +13,5 @@ Every read of results must ask two modules:
 - `freshness` says which results count, and which are stale.
 - `blind_review` says which must be hidden from a person who has yet to review them blind.
 
-`metrics` sums scores over time. `panels` and `run_list` add scores to the pages of runs.
+`metrics` sums scores over time. `panels` adds scores to the pages of runs.
 """

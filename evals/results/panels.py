@@ -1,4 +1,4 @@
-"""What scores add to the overview and to the proof pages of runs and conversations."""
+"""What scores add to the overview, the proof pages and the run list. `admin` registers these with them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +29,14 @@ from portal.runs.tallies.queries import Figures, Period
 RAN_OUT = ("paid_count_exhausted", "budget_exhausted", "budget_contract_breach")
 # Higher apps add functions here that put a note on each metric's card.
 METRIC_NOTES: list[Callable[[Actor, Sequence[Metric]], list[Panel]]] = []
+Row = TypeVar("Row", Result, Unmeasurable)
+_by_a_later_version = Result.across_projects.filter(
+    run=OuterRef("run"),
+    subject_kind=OuterRef("subject_kind"),
+    evaluator__evaluator_id=OuterRef("evaluator__evaluator_id"),
+    evaluator__version__gt=OuterRef("evaluator__version"),
+)
+_BY_THE_LAST_VERSION = ~Q(Exists(_by_a_later_version))
 
 
 def metric_cards(actor: Actor, period: Period) -> Panel:
@@ -179,20 +187,6 @@ def automatic_scoring(actor: Actor, period: Period) -> Panel:
     )
 
 
-# MERGED: Scores as the run list filters and shows them. A conversation's score counts for each of its runs.
-
-
-Row = TypeVar("Row", Result, Unmeasurable)
-
-_by_a_later_version = Result.across_projects.filter(
-    run=OuterRef("run"),
-    subject_kind=OuterRef("subject_kind"),
-    evaluator__evaluator_id=OuterRef("evaluator__evaluator_id"),
-    evaluator__version__gt=OuterRef("evaluator__version"),
-)
-_BY_THE_LAST_VERSION = ~Q(Exists(_by_a_later_version))
-
-
 class BadgeResult(NamedTuple):
     """The columns of a result that its badge shows."""
 
@@ -204,7 +198,7 @@ class BadgeResult(NamedTuple):
 
 
 class RunScores:
-    """The run list is in a lower app, and calls this through `portal.runs.extensions`."""
+    """Scores as the run list filters and shows them. A conversation's score counts for each of its runs."""
 
     def choices(self, project: Project) -> dict[str, str]:
         return version_titles(project)

@@ -106,7 +106,7 @@ def _repeat(project: Project, step: Callable[[], bool]) -> None:
                 return
 
 
-def run_jobs(lane: int) -> None:
+def run_jobs(worker: int) -> None:
     for jobs in one_turn(claim_jobs):
         run_claimed_jobs(jobs)
     wake_job_runners()

@@ -33,8 +33,8 @@ def wake(task: Callable[..., None], *arguments: int) -> None:
 
 def wake_workers(task: Callable[[int], None], work: QuerySet[Any]) -> None:
     """As many workers as there is work for. The task's argument only tells their wake-ups apart."""
-    for lane in range(work[: settings.Q_CLUSTER["workers"]].count()):
-        wake(task, lane)
+    for worker in range(work[: settings.Q_CLUSTER["workers"]].count()):
+        wake(task, worker)
 
 
 def one_turn(claim: Callable[[], Work | None]) -> Iterator[Work]:
