@@ -34,6 +34,14 @@ document.addEventListener("keydown", ({ key }) => {
 // Some pages, such as a failed sign-in, answer a POST themselves. Back to one would ask to send it again.
 if ("answersPost" in document.body.dataset) history.replaceState(null, "", location.href);
 
+// An error stands at its field, which may be far down a long form or in a closed section.
+const invalid = document.querySelector("form[method=post] [aria-invalid=true]");
+if (invalid) {
+  invalid.closest("details")?.setAttribute("open", "");
+  invalid.focus();
+  invalid.scrollIntoView({ block: "center" });
+}
+
 const SECOND_CLICK_MS = 5000;
 let sentAt = -Infinity;
 addEventListener("pageshow", () => (sentAt = -Infinity));
