@@ -118,7 +118,7 @@ def test_a_replay_with_no_sound_trial_keeps_the_baseline(here, scene, code, exit
     run(here, DECLINES, "--save-baseline")
     saved = Path(".replayproof/baseline.json").read_bytes()
     done = run(here, code, "--save-baseline")
-    assert (done.code, "not saved" in done.err) == (exit_code, True)
+    assert (done.code, "kept the old baseline" in done.err) == (exit_code, True)
     assert Path(".replayproof/baseline.json").read_bytes() == saved
 
 
