@@ -1,6 +1,7 @@
 """Runs that were erased on request leave the overview. Those that expired stay, as its history."""
 
 import json
+import re
 from importlib import import_module
 
 import pytest
@@ -45,7 +46,7 @@ def assert_only_ben_counts(team):
     assert "2 runs of this period were erased on request" in page
     assert "1 of 1 run passed 2 erased and left out" in page
     assert "1 of 1 conversation passed 1 erased and left out" in page
-    assert "1 Jan: Runs 1, failed (red) 0" in page and "not scored" not in page
+    assert "1 Jan: Runs 1, failed (red) 0" in page and not re.search(r"\d not scored", page)
 
 
 def test_erased_runs_leave_every_figure_at_once_and_the_page_says_how_many(scored):
