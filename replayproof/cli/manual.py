@@ -26,7 +26,8 @@ _SHARED_FLAGS = {
 
 def all_commands(group: Any = None, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Each command that does something, under its whole name."""
-    for name, command in (group or get_command(build_app())).commands.items():
+    parent: Any = group or get_command(build_app())
+    for name, command in parent.commands.items():
         if hasattr(command, "commands"):
             yield from all_commands(command, (*path, name))
         else:

@@ -1,4 +1,4 @@
-"""Each example of the API and of MCP in the manual, and the requests that the contract fixes, against `serve`."""
+"""The manual's examples of the API and MCP, and the requests that the contract fixes, against `serve`."""
 
 import json
 import re
