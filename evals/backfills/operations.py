@@ -110,7 +110,8 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         return backfill_views([start_backfill(actor, version, kind, arguments.filter, arguments.rescore)])[0]
 
     def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
-        return f"Started scoring {counted_subjects(receipt.total, receipt.subject_kind)} with {receipt.evaluator}."
+        subjects = counted_subjects(receipt.total, receipt.subject_kind)
+        return f"Started scoring {subjects} with {receipt.evaluator}."
 
 
 @register
