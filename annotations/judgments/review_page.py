@@ -28,7 +28,7 @@ from portal.core.registry.invoke import apply_at_once
 from portal.core.registry.operation import OPERATIONS, Write
 from portal.runs.dialogue import dialogue, instructions_and_history, other_errors
 from portal.runs.extensions import extensions
-from portal.runs.models import run_path
+from portal.runs.links import run_path
 from portal.runs.storage import load_runs
 from replayproof.common.refusals import Refusal, not_found
 

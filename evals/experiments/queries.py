@@ -24,7 +24,7 @@ from portal.core.actors import Actor
 from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
-from portal.runs.models import run_path
+from portal.runs.links import run_path
 
 # A case's id can be the value of any run attribute, so reading it needs the scope for traces too.
 READ_CASE_IDS = (Scope.EVALS_READ, Scope.TRACES_READ)

@@ -37,7 +37,7 @@ from portal.core.registry.invoke import read
 from portal.runs.dialogue import dialogue, other_errors
 from portal.runs.erasure.tombstones import erasure_notice
 from portal.runs.filters import Text
-from portal.runs.models import run_path
+from portal.runs.links import run_path
 from portal.runs.storage import at_revision, find_run, load_run
 from replayproof.common.refusals import not_found
 

@@ -37,7 +37,8 @@ from portal.core.pages.routes import page_url, query_for
 from portal.core.pagination import Paged
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import read
-from portal.runs.models import StoredRun, conversation_path, run_path
+from portal.runs.links import conversation_path, run_path
+from portal.runs.models import StoredRun
 from replayproof.common.refusals import not_found
 
 READINGS_A_PAGE = 100

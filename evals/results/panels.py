@@ -22,7 +22,8 @@ from portal.core.models import Project
 from portal.core.pages.charts import chart_columns, from_top
 from portal.core.pages.routes import page_url
 from portal.runs.extensions import Panel, Verdict
-from portal.runs.models import StoredRun, run_path
+from portal.runs.links import run_path
+from portal.runs.models import StoredRun
 from portal.runs.tallies.queries import Figures, Period
 
 # These refusals stop a judge that was working. Others also meet a judge that nobody has set up yet.

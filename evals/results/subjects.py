@@ -14,7 +14,8 @@ from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.erasure.tombstones import erased_conversation_alias, has_erased_turn, refuse_erased
 from portal.runs.filters import RunFilter, filter_conversations, filter_runs
-from portal.runs.models import StoredRun, conversation_path, run_path
+from portal.runs.links import conversation_path, run_path
+from portal.runs.models import StoredRun
 from portal.runs.queries import unsearchable_runs
 from portal.runs.storage import conversations_by_id, find_conversation, find_run, load_calls, load_runs
 from portal.traces.run import RunSummary

@@ -1,13 +1,11 @@
-"""The tables of runs, their search entries, their erasures and their tallies, and a run's page address."""
+"""The tables of runs, their search entries, their erasures and their tallies."""
 
 import uuid
 from dataclasses import fields
 from datetime import datetime, timedelta
 from typing import Any, Self
-from urllib.parse import quote, urlencode
 
 from django.db import models
-from django.urls import reverse
 from django.utils import timezone
 
 from portal.core.models import Project, ProjectOwned
@@ -313,12 +311,3 @@ class TallyBucket(ProjectOwned):
         constraints = [
             models.UniqueConstraint(fields=["project", "hours", "number"], name="one_row_a_bucket")
         ]
-
-
-def run_path(project: Project, run_id: str) -> str:
-    return f"{reverse('admin:runs', args=[project.slug])}{quote(run_id, safe='')}/"
-
-
-def conversation_path(project: Project, conversation_id: str) -> str:
-    # The id goes in the query: a session id may hold slashes and dots, which a browser would tidy in a path.
-    return f"{reverse('admin:conversation', args=[project.slug])}?{urlencode({'id': conversation_id})}"

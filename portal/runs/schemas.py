@@ -6,7 +6,8 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
-from portal.runs.models import StoredRun, conversation_path, run_path
+from portal.runs.links import conversation_path, run_path
+from portal.runs.models import StoredRun
 from portal.traces.run import Feedback, Gap, Message, RunStatus, RunSummary, Sentiment, Step, ToolCall
 
 

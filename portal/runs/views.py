@@ -26,7 +26,8 @@ from portal.runs.extensions import Panel, extensions
 from portal.runs.filters import RunFilter, count_unfilterable, filter_runs, recent_tools, unfilterable_warning
 from portal.runs.forms import FilterForm, UploadForm
 from portal.runs.ingest import ingest
-from portal.runs.models import Retention, StoredRun, conversation_path, run_path
+from portal.runs.links import conversation_path, run_path
+from portal.runs.models import Retention, StoredRun
 from portal.runs.queries import (
     ConversationRef,
     RunQuery,

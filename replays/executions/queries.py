@@ -14,7 +14,7 @@ from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.runs.filters import Text
-from portal.runs.models import run_path
+from portal.runs.links import run_path
 from replayproof.common.text import counted
 from replays.engine.reports.comparison import compare
 from replays.engine.reports.summary import summarise, trial_status

@@ -18,7 +18,8 @@ from portal.core.pages.template_tags import pairs, percent, text
 from portal.core.registry.arguments import parse_arguments
 from portal.core.registry.invoke import read
 from portal.runs.extensions import Panel, TrialParts
-from portal.runs.models import StoredRun, conversation_path, run_path
+from portal.runs.links import conversation_path, run_path
+from portal.runs.models import StoredRun
 from portal.runs.tallies.queries import Period
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import Move, SceneComparison, compare, move_of

@@ -25,7 +25,8 @@ from portal.runs.erasure.queries import (
     ListErasures,
 )
 from portal.runs.erasure.targets import CONVERSATION, RUN, USER
-from portal.runs.models import Erasure, Tombstone, run_path
+from portal.runs.links import run_path
+from portal.runs.models import Erasure, Tombstone
 
 TOMBSTONES_A_PAGE = 50
 _OPERATIONS: dict[str, Write[Any, ErasureView]] = {

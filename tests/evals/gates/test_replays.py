@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from evals.models import GateDecision, Result
 from evals.scoring.gates.decision_file import verify
 from portal.core.models import AppendOnlyError
-from portal.runs.models import run_path
+from portal.runs.links import run_path
 from replays.executions.records import store_trial
 from replays.models import Replay, ReplayTest, Suite, Trial, pack
 from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, fixed, named, original, reset

@@ -9,7 +9,8 @@ from django.apps import apps
 from django.db import connection
 
 from portal.core.models import Receipt
-from portal.runs.models import TallyNote, Tombstone, conversation_path
+from portal.runs.links import conversation_path
+from portal.runs.models import TallyNote, Tombstone
 from tests.portal.runs.erasure.planted_data import CONVERSATION
 from tests.portal.runs.erasure.test_retention import age, catch_up
 from tests.portal.runs.test_tallies import tally_all
