@@ -1,3 +1,5 @@
+"""The addresses of the proof pages of a run and of a conversation."""
+
 from urllib.parse import quote, urlencode
 
 from django.urls import reverse
