@@ -1,4 +1,4 @@
-"""Computes 95% intervals for rates, and for means of scores between 0 and 1."""
+"""Computes 95% intervals for rates, their differences and means of scores, and the pass^k rate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -72,9 +72,6 @@ def _effective_size(mean: float, standard_error: float, clusters: int, count: in
     # coverage on 16 simulated conversations. So lean towards the worst case while those clusters are few.
     informative = clusters * min(mean, 1 - mean)
     return (informative + WORST_CASE_WEIGHT) / (informative / measured + WORST_CASE_WEIGHT / clusters)
-
-
-# MERGED: The gap between two independent rates, and how often a case passes every time.
 
 
 def newcombe_difference(before: tuple[float, Interval], after: tuple[float, Interval]) -> Interval:

@@ -1,11 +1,11 @@
+"""Reads every run of some trace files into memory, for tests."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from portal.traces.run import Run
 from portal.traces.spool import gather, inspected_runs
-
-# MERGED: What trace files hold and what they lack, with no server.
 
 
 @dataclass(slots=True)
@@ -18,7 +18,6 @@ class Inspection:
 
 
 def inspect_files(paths: Sequence[Path], messages_key: str = "messages") -> Inspection:
-    """Holds every run in memory. `inspected_runs` does not."""
     with gather(paths, messages_key) as gathered:
         warnings = list(gathered.warnings)
         return Inspection(list(inspected_runs(gathered, warnings)), gathered.conversations, warnings)
