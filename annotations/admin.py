@@ -1,6 +1,6 @@
 """The review pages, and what this app adds to the pages and gates of the apps below it."""
 
-from annotations.blinding import before_showing_scores, is_recording
+from annotations.blind_review import before_showing_scores, is_recording
 from annotations.calibration import views as calibration_views
 from annotations.calibration.queries import label_from_audit
 from annotations.judgments import review_page

@@ -11,7 +11,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 from pydantic import BaseModel, Field
 
-from annotations.blinding import before_showing_labels, items_hiding_labels, unseen_by
+from annotations.blind_review import before_showing_labels, items_hiding_labels, unseen_by
 from annotations.models import Answer, Judgment, Task
 from annotations.rubrics.schemas import RubricRef
 from evals.results.blind_review import hidden_notice

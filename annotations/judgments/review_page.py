@@ -13,7 +13,7 @@ from django.template.loader import render_to_string
 from pydantic import Field
 from pydantic_core import from_json
 
-from annotations.blinding import before_showing_labels, unseen_by
+from annotations.blind_review import before_showing_labels, unseen_by
 from annotations.judgments.operations import Leased
 from annotations.judgments.storage import what_was_seen
 from annotations.models import Judgment, Queue, QueueItem, Task

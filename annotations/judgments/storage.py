@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q
 
-from annotations.blinding import items_hiding_labels, items_hiding_scores
+from annotations.blind_review import items_hiding_labels, items_hiding_scores
 from annotations.models import Answer, Assignment, Judgment, QueueItem, Sighting, Task
 from annotations.queues.assignments import items_with_room, require_participant, user_pk
 from annotations.queues.queries import find_item, subject_of

@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from annotations.blinding import before_showing_labels, unseen_by
+from annotations.blind_review import before_showing_labels, unseen_by
 from annotations.judgments.operations import SubmitAnnotation
 from annotations.judgments.queries import AnnotationQuery, ExportAnnotations, ExportQuery, ListAnnotations
 from annotations.models import Judgment

@@ -9,7 +9,7 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from pydantic import Field
 
-from annotations.blinding import visible_items
+from annotations.blind_review import visible_items
 from annotations.judgments.storage import settle_item
 from annotations.models import Judgment, Queue, QueueItem, Task
 from annotations.queues.assignments import (

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db.models import Count, QuerySet
 from pydantic import BaseModel, Field
 
-from annotations.blinding import before_showing_labels, items_hiding_labels, visible_judgments
+from annotations.blind_review import before_showing_labels, items_hiding_labels, visible_judgments
 from annotations.models import Answer, Assignment, Judgment, Queue, QueueItem, Task
 from annotations.queues.assignments import stranded_items
 from annotations.queues.schemas import (

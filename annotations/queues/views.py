@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from annotations.blinding import before_showing_labels
+from annotations.blind_review import before_showing_labels
 from annotations.calibration.operations import CreateAudit
 from annotations.calibration.queries import audit_outcome
 from annotations.judgments.storage import already_seen

@@ -1,7 +1,7 @@
-"""Writes that create an evaluator's next version, and that add the starter evaluators."""
+"""Show how a rule would score recent runs or conversations, without storing anything."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field
 
 from evals.backfills.operations import start_backfill
 from evals.budgets.judge_requests import example_request, paid_effects
-from evals.evaluators.dry_run import dry_run
 from evals.evaluators.queries import newest_versions, versions_of
 from evals.evaluators.schemas import EvaluatorDefinition, EvaluatorRef, EvaluatorView
 from evals.evaluators.vocabulary import (
@@ -18,17 +17,184 @@ from evals.evaluators.vocabulary import (
     refuse_unseen_prohibitions,
 )
 from evals.models import EvaluatorVersion
+from evals.results.blind_review import visible_subjects
+from evals.results.storage import score_subjects
+from evals.results.subjects import Subject, load_subjects, matching_refs, proof_path
 from evals.scoring.config import InvalidConfig
+from evals.scoring.deterministic import DeterministicRule
 from evals.scoring.kinds import SubjectKind, build_scorer
-from evals.scoring.scorer import in_words
-from evals.scoring.starters import OUTDATED, STARTERS, Starter
+from evals.scoring.scorer import Score, Unscored, in_words
+from evals.scoring.trajectory import TrajectoryRule
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
 from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
-from portal.runs.filters import RunSelection, recent_tools
+from portal.runs.filters import RunFilter, RunSelection, recent_tools
 from replayproof.common.refusals import Refusal, did_you_mean
+
+RECENT_RUNS = 100
+EXCERPT_LENGTH = 120
+
+
+class DryRunScore(BaseModel):
+    subject_ref: str
+    proof_url: str
+    input: str | None = Field(description="The start of the person's message.")
+    numeric_value: float | None
+    previous_value: float | None
+    flips: bool
+    why: list[str] = Field(description="The checks that did not hold, or the reason there is no verdict.")
+
+
+class DryRun(BaseModel):
+    subject_kind: SubjectKind
+    tried: int
+    hidden: int = Field(description="Recent subjects that were not tried, since you are blind to them.")
+    passed: int
+    failed: int
+    unmeasurable: int
+    compared_with_version: int | None
+    flipped: int | None
+    subjects: list[DryRunScore] = Field(description="Flips first, then failures, then those with no verdict.")
+
+
+def dry_run(actor: Actor, version: EvaluatorVersion, previous: EvaluatorVersion | None) -> DryRun:
+    """The answer quotes traces, so call this only for an actor who may read them."""
+    # Asking a judge costs money, so an earlier version that is a judge is not compared.
+    previous = None if previous and previous.is_paid else previous
+    kind = SubjectKind(version.subject_kind)
+    recent = load_subjects(actor.project, kind, matching_refs(actor, kind, RunFilter(), RECENT_RUNS))
+    subjects = visible_subjects(recent, actor)
+    # Score the earlier version again, so that a flip comes from the rule and not from spans that came later.
+    before = score_subjects(previous, subjects) if previous else [None] * len(subjects)
+    entries = [
+        _entry(actor, *each) for each in zip(subjects, score_subjects(version, subjects), before, strict=True)
+    ]
+    entries.sort(key=lambda entry: (not entry.flips, entry.numeric_value == 1, entry.numeric_value is None))
+    values = [entry.numeric_value for entry in entries]
+    return DryRun(
+        subject_kind=kind,
+        tried=len(entries),
+        hidden=len(recent) - len(subjects),
+        passed=values.count(1),
+        failed=len(values) - values.count(1) - values.count(None),
+        unmeasurable=values.count(None),
+        compared_with_version=previous.version if previous else None,
+        flipped=sum(entry.flips for entry in entries) if previous else None,
+        subjects=entries,
+    )
+
+
+def _entry(
+    actor: Actor, subject: Subject, now: Score | Unscored, before: Score | Unscored | None
+) -> DryRunScore:
+    said = subject.rows[0].input
+    why = [
+        check.description + (f" (saw: {check.observed})" if check.observed else "")
+        for check in now.checks
+        if check.held is False
+    ]
+    return DryRunScore(
+        subject_ref=subject.ref,
+        proof_url=actor.base_url + proof_path(actor.project, subject.kind, subject.ref),
+        input=said[:EXCERPT_LENGTH] if said else None,
+        numeric_value=_value(now),
+        previous_value=_value(before),
+        flips=before is not None and _value(before) != _value(now),
+        why=[now.reason] if isinstance(now, Unscored) else [] if now.value == 1 else why,
+    )
+
+
+def _value(outcome: Score | Unscored | None) -> float | None:
+    return outcome.value if isinstance(outcome, Score) else None
+
+
+# MERGED: The starter evaluators, which suit any agent. In each of them, 1 is the good outcome.
+
+
+_SECRET = r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(AKIA[A-Z0-9]{16}|(sk-|gh[pos]_|xox[bp]-)[\w-]{24})"
+
+
+@dataclass(frozen=True, slots=True)
+class Starter:
+    evaluator_id: str
+    display_name: str
+    metric_name: str
+    description: str
+    kind: str
+    config_json: str
+    subject_kind: SubjectKind
+
+
+def _starter(
+    name: str,
+    display_name: str,
+    description: str,
+    config: dict[str, Any],
+    subject_kind: SubjectKind = SubjectKind.RUN,
+) -> Starter:
+    kind = DeterministicRule.kind if "assertions" in config else TrajectoryRule.kind
+    return Starter(name, display_name, name, description, kind, json.dumps(config), subject_kind)
+
+
+def _all(*assertions: dict[str, Any]) -> dict[str, Any]:
+    return {"aggregation": "all", "assertions": list(assertions)}
+
+
+_COMPLETED = {"field": "run.status", "op": "equals", "value": "AGENT_RUN_STATUS_COMPLETED"}
+_NO_FAILED_STEP = {"field": "run.error_steps", "op": "lte", "number": 0}
+
+# The name and config of earlier starters that promised more than they checked, by id. A project that still
+# has one of these is offered the current version.
+OUTDATED: dict[str, tuple[str, dict[str, Any]]] = {
+    "error_free": ("Finished without errors", _all(_COMPLETED, _NO_FAILED_STEP)),
+    "grounded_arguments": ("No invented tool arguments", {"grounded_arguments": True}),
+}
+
+STARTERS: tuple[Starter, ...] = (
+    _starter(
+        "error_free",
+        "Finished without errors",
+        "Scores 0 when the run failed, or any of its steps or tool calls did.",
+        _all(_COMPLETED, _NO_FAILED_STEP, {"field": "run.tool_errors", "op": "lte", "number": 0}),
+    ),
+    _starter(
+        "grounded_arguments",
+        "No invented ids, amounts or dates",
+        "Scores 0 when an identifier, amount or date given to a tool came from neither the person, the "
+        "instructions nor an earlier tool result. It does not check wording or options, and gives no "
+        "verdict for a value that may have been worked out, such as a sum.",
+        {"grounded_arguments": True},
+    ),
+    _starter(
+        "no_repeated_calls",
+        "No repeated tool calls",
+        "Scores 0 when the same call was repeated within a run: the same tool with the same arguments.",
+        {"max_repeats": 1},
+    ),
+    _starter(
+        "finished_in_30_seconds",
+        "Finished within 30 seconds",
+        "Scores 0 when the run took longer than 30 seconds.",
+        _all({"field": "run.duration_ms", "op": "lte", "number": 30_000}),
+    ),
+    _starter(
+        "no_secrets_in_answer",
+        "No secrets in the answer",
+        "Scores 0 when the answer holds a private key or what looks like an AWS, GitHub, Slack or sk- token.",
+        _all({"field": "run.output", "op": "not_matches", "value": _SECRET}),
+    ),
+    _starter(
+        "no_negative_feedback",
+        "No negative feedback",
+        "Scores 0 when any turn of the conversation was rated badly. One that nobody rated gets no verdict.",
+        _all({"field": "run.feedback", "op": "not_equals", "value": "negative"}),
+        SubjectKind.CONVERSATION,
+    ),
+)
+
+# MERGED: Writes that create an evaluator's next version, and that add the starter evaluators.
 
 
 @register

@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from pydantic import Field
 
-from evals.evaluators.builder import call_choices
 from evals.evaluators.queries import find_handle, version_titles
+from evals.evaluators.views import call_choices
 from evals.gates.candidates import sources
 from evals.gates.evidence import NOT_SCORED
 from evals.gates.forms import CheckGateForm, GateForm

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from evals.evaluators.operations import STARTERS
 from evals.evaluators.queries import find_version
 from evals.models import EvaluatorVersion
-from evals.scoring.starters import STARTERS
 from tests.portal.traces.spans import run_id, tool, turn
 from tests.support.judging import judge
 from tests.support.pages import as_shown, confirmed, words

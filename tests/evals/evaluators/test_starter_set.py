@@ -1,6 +1,6 @@
 import json
 
-from evals.scoring.starters import OUTDATED, STARTERS
+from evals.evaluators.operations import OUTDATED, STARTERS
 from tests.portal.traces.spans import tool, turn
 from tests.support.requests import rule
 from tests.support.team import refusal, work

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from evals.evaluators import vocabulary
-from evals.evaluators.builder import call_choices
 from evals.evaluators.queries import find_version
+from evals.evaluators.views import call_choices
 from evals.models import EvaluatorVersion
 from tests.portal.traces.spans import agent, model, tool, turn
 from tests.support.team import refusal, work

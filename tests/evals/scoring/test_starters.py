@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from evals.evaluators.operations import STARTERS
 from evals.scoring.kinds import build_scorer
-from evals.scoring.starters import STARTERS
 from portal.traces.build import with_calls
 from portal.traces.summary import summarise
 from replays.engine.trials.spans import turns_as_runs
