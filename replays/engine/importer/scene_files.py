@@ -333,7 +333,7 @@ def _gaps(production: Production, tools: Mapping[str, Definition]) -> Iterator[t
     if not user_id(production):
         yield "no_user_id", "The person's id was not recorded. Set user.id."
     if any(message.earlier and message.role == "user" for message in production.runs[0].messages):
-        yield "earlier_turns", "The first turns are existing only as history. Export their traces too."
+        yield "earlier_turns", "The first turns are known only as history. Export their traces too."
     if bare := [name for name, tool in tools.items() if tool.description is None]:
         yield "no_tool_description", f"No description was recorded for {', '.join(bare)}."
     if bare := [name for name, tool in tools.items() if tool.parameters is None]:
