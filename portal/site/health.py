@@ -19,7 +19,7 @@ from evals.sampling.tasks import JOB_LEASES
 from portal.runs.models import Erasure, Retention, UnindexedRun
 from portal.site.heartbeats import DEAD_AFTER, WorkerStatus, worker_status
 from replayproof.common.refusals import Refusal
-from replays.executions.leases import claimable as claimable_trials
+from replays.executions.records import claimable as claimable_trials
 from replays.models import Replay
 
 

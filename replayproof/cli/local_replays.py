@@ -327,8 +327,7 @@ def _report(
 ) -> tuple[dict[str, Any], str, int]:
     from replays.engine.files import write_text
     from replays.engine.reports.comparison import compare
-    from replays.engine.reports.html import report_html
-    from replays.engine.reports.junit import junit_xml
+    from replays.engine.reports.report_files import junit_xml, report_html
     from replays.engine.reports.summary import summarise
     from replays.engine.reports.text import comparison_text, summary_text
 

@@ -83,7 +83,7 @@ def _gateway() -> "Gateway | None":
 
 
 def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport") -> dict[str, Any]:
-    from replays.engine.importer.withheld_traces import without_runs
+    from replays.engine.importer.secrets import without_runs
 
     try:
         if not portal_is_named():

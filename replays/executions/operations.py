@@ -31,10 +31,9 @@ from replayproof.common.text import counted
 from replays.engine.scenes.scene import Check
 from replays.engine.settings import CustomerKind, TrialCount
 from replays.engine.trials.result import Cause, ModelAnswerMode
-from replays.executions.leases import stop, worker_slots
 from replays.executions.model_calls import usable_model
 from replays.executions.queries import replay_views
-from replays.executions.records import find_replay, production_traces
+from replays.executions.records import find_replay, production_traces, stop, worker_slots
 from replays.executions.schemas import AgentName, ReplayRef, ReplayView
 from replays.executions.tasks import run_replays
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial

@@ -9,8 +9,7 @@ from filelock import FileLock, Timeout
 
 from portal.core.background import sweep, wake
 from replays.executions.agents import announce, registered_agents
-from replays.executions.leases import TRIAL_LEASES, runnable, worker_slots
-from replays.executions.records import finish_if_done
+from replays.executions.records import TRIAL_LEASES, finish_if_done, runnable, worker_slots
 from replays.models import Replay, Trial
 
 

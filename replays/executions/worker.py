@@ -43,15 +43,16 @@ from replays.engine.trials.sandbox import check_replayable
 from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of, grade_production
 from replays.executions.agents import ANNOUNCE_EVERY, RegisteredAgent, announce
-from replays.executions.leases import (
+from replays.executions.model_calls import NEEDED_EVIDENCE, PortalModels
+from replays.executions.records import (
     TRIAL_LEASES,
     claim,
+    finish_if_done,
     longest_trial_seconds,
     stop,
+    store_trial,
     time_slice_seconds,
 )
-from replays.executions.model_calls import NEEDED_EVIDENCE, PortalModels
-from replays.executions.records import finish_if_done, store_trial
 from replays.models import Replay, ReplayTest, Trial
 from replays.suites.versions import bundle_of
 

@@ -25,8 +25,14 @@ from replays.engine.importer.customer import CustomerWriter
 from replays.engine.importer.effects import decide_effect, infer_effect
 from replays.engine.importer.questions import ImportQuestion, questions, settings_changes, settings_warnings
 from replays.engine.importer.scene_files import SceneComposer
-from replays.engine.importer.secrets import Redaction, find_secrets, spellings
-from replays.engine.importer.withheld_traces import runs_to_withhold, secrets_in_scene, secrets_in_spans
+from replays.engine.importer.secrets import (
+    Redaction,
+    find_secrets,
+    runs_to_withhold,
+    secrets_in_scene,
+    secrets_in_spans,
+    spellings,
+)
 from replays.engine.scenes.check_results import REWRITE, SceneRedaction
 from replays.engine.scenes.folders import (
     FILES,

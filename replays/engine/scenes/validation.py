@@ -10,6 +10,8 @@ from replays.engine.files import read_document, write_text
 from replays.engine.scenes.check_results import (
     Result,
     SceneRedaction,
+    SceneVocabulary,
+    SuiteVocabulary,
     regrade,
     results_text,
     void_vacuous_pass,
@@ -25,7 +27,6 @@ from replays.engine.scenes.folders import (
 )
 from replays.engine.scenes.production import ToolsFile, read_observations, read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 from replayproof.common.refusals import Refusal
 from replays.engine.importer.person import read_person
 from replays.engine.model_proxy.recording import Recording
-from replays.engine.scenes.check_results import SceneRedaction
+from replays.engine.scenes.check_results import SceneRedaction, SceneVocabulary, SuiteVocabulary
 from replays.engine.scenes.folders import SCENE, refuse_unfinished, scene_folders
 from replays.engine.scenes.production import (
     Definition,
@@ -19,7 +19,6 @@ from replays.engine.scenes.production import (
     read_production,
 )
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.vocabulary import SceneVocabulary, SuiteVocabulary
 from replays.engine.tools.matching import ObservationIndex
 
 # If a trace has one of these gaps, a null result means "not recorded". Otherwise the tool returned nothing.

@@ -14,9 +14,16 @@ from portal.traces.run import Run
 from portal.traces.values import structured
 from replays.engine.model_client import ModelClient, ModelQuestion
 from replays.engine.model_proxy.failures import unrecovered_model_failure
-from replays.engine.scenes.check_results import Result, grade, graded, not_graded, regrade, void_vacuous_pass
+from replays.engine.scenes.check_results import (
+    Result,
+    SceneVocabulary,
+    grade,
+    graded,
+    not_graded,
+    regrade,
+    void_vacuous_pass,
+)
 from replays.engine.scenes.scene import Check
-from replays.engine.scenes.vocabulary import SceneVocabulary
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
 from replays.engine.trials.context import ReplayContext

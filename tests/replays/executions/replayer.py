@@ -9,7 +9,7 @@ from django.db import connection
 from replays.engine.scenes.bundles import Bundle
 from replays.engine.yaml_files import dump_yaml
 from replays.executions.agents import announce, registered_agents
-from replays.executions.leases import runnable
+from replays.executions.records import runnable
 from replays.executions.tasks import run_replays
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, set_scene

@@ -5,7 +5,7 @@ from pathlib import Path
 from django.utils import timezone
 
 from replays.executions.agents import registered_agents
-from replays.executions.leases import TRIAL_LEASES, claim, runnable
+from replays.executions.records import TRIAL_LEASES, claim, runnable
 from replays.executions.tasks import run_replays
 from replays.models import Replay, Trial
 from tests.replays.executions.replayer import DECLINES, REFUNDS, WAITS, entry, is_alive, waiting_agents

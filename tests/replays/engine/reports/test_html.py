@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from replays.engine.reports.comparison import compare
-from replays.engine.reports.html import report_html
+from replays.engine.reports.report_files import report_html
 from replays.engine.reports.summary import summarise
 from replays.engine.trials.result import Cause, Divergence
 from tests.replays.engine.reports.records import check, invalid, passing, run, scene, trial, write

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from replays.engine.reports.junit import junit_xml
+from replays.engine.reports.report_files import junit_xml
 from replays.engine.reports.summary import summarise
 from replays.engine.trials.result import Cause
 from tests.replays.engine.reports.records import check, crashed, invalid, run, scene, skipped, trial, write

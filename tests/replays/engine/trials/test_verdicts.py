@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from replays.engine.reports.comparison import compare
-from replays.engine.reports.junit import junit_xml
+from replays.engine.reports.report_files import junit_xml
 from replays.engine.reports.summary import summarise
 from replays.engine.settings import AgentSettings, ReplayOptions, ReplaySettings
 from replays.engine.spending import Spending
