@@ -21,8 +21,8 @@ from evals.models import (
     Variant,
 )
 from evals.results.blind_review import Hidden, is_hidden_run
-from evals.results.conduct import recorded_conduct, recorded_faults
 from evals.results.freshness import NEWEST, STALE
+from evals.results.subjects import recorded_conduct, recorded_faults
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Expectation, attribute_of
 from evals.scoring.verdict import Conduct, Verdict

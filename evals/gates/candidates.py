@@ -12,8 +12,8 @@ from evals.experiments.bindings import find_experiment, find_variant
 from evals.experiments.trials import case_ids, erased_before_binding, trials_of
 from evals.gates.schemas import ProductionRuns, SideSelection
 from evals.models import BackfillBatch, EvaluatorVersion, Result
-from evals.results.conduct import recorded_conduct, recorded_faults
 from evals.results.freshness import NEWEST
+from evals.results.subjects import recorded_conduct, recorded_faults
 from evals.scoring.gates.records import GateReading, GateSide
 from evals.scoring.tool_calls.vocabulary import Vocabulary
 from evals.scoring.verdict import Conduct

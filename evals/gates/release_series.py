@@ -13,9 +13,9 @@ from evals.evaluators.schemas import EvaluatorRef
 from evals.gates.candidates import ERASED
 from evals.models import Result
 from evals.results.blind_review import TOTALS, blinding, count_hidden, hidden_notice, visible
-from evals.results.conduct import recorded_faults
 from evals.results.freshness import CURRENT, STALE
 from evals.results.metrics import Tally
+from evals.results.subjects import recorded_faults
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor

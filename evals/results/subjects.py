@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from evals.models import EvaluatorVersion
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Expectation, RunPart
+from evals.scoring.verdict import Conduct
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.runs.erasure.tombstones import erased_conversation_alias, has_erased_turn, refuse_erased
@@ -18,6 +19,7 @@ from portal.runs.links import conversation_path, run_path
 from portal.runs.models import StoredRun
 from portal.runs.queries import unsearchable_runs
 from portal.runs.storage import conversations_by_id, find_conversation, find_run, load_calls, load_runs
+from portal.runs.unanswered import work_not_shown
 from portal.traces.run import RunSummary
 from replayproof.common import text
 
@@ -127,3 +129,20 @@ def kind_cautions(version: EvaluatorVersion, kind: str) -> list[str]:
     """A preview's warning that the version was made for the other kind of subject."""
     made_for = NOUNS[version.subject_kind]
     return [] if kind == version.subject_kind else [f"It was made for {made_for}s, not {NOUNS[kind]}s."]
+
+
+# MERGED: Whether a recorded run shows that its agent worked to the end. Gates and experiments both read this.
+
+
+def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
+    """The faults that runs' answers and steps show beyond their status, by the run's primary key."""
+    unshown = work_not_shown(runs).items()
+    return {pk: Conduct(crashed=doubt is None, unfinished=doubt) for pk, doubt in unshown}
+
+
+def recorded_conduct(run: StoredRun, faults: dict[int, Conduct]) -> Conduct:
+    fault = faults.get(run.pk, Conduct())
+    crashed = run.failed or fault.crashed
+    if run.in_flight:
+        return Conduct(crashed=crashed, unfinished="The run's spans are still arriving.")
+    return Conduct(crashed=True) if crashed else fault

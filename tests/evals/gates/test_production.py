@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from annotations.models import QueueItem
-from evals.results.conduct import recorded_conduct, recorded_faults
+from evals.results.subjects import recorded_conduct, recorded_faults
 from evals.scoring.gates.decision_file import verify
 from portal.runs.models import StoredRun
 from portal.traces.containers.transcripts import transcript_request
