@@ -6,14 +6,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from platformdirs import user_config_path
-
 from replayproof.common.refusals import Refusal
 
 VERSION = 1
 
 
 def login_file(url: str) -> Path:
+    from platformdirs import user_config_path
+
     folder = Path(os.environ.get("REPLAYPROOF_CONFIG_DIR") or user_config_path("replayproof"))
     return folder / "logins" / f"{hashlib.sha256(os.fsencode(url)).hexdigest()[:32]}.json"
 
