@@ -47,8 +47,6 @@ class CreateAudit(Write[NewAudit, Filled]):
     route = "/review/audits"
     command = "review audit"
     scopes = MANAGE_SCOPES
-    input = NewAudit
-    output = Filled
 
     def plan(self, actor: Actor, arguments: NewAudit) -> Plan:
         queue = _new_audit(actor, arguments)

@@ -141,8 +141,6 @@ class GetCalibration(Read[CalibrationQuery, Calibration]):
         "specificity",
         "kappa",
     )
-    input = CalibrationQuery
-    output = Calibration
 
     def read(self, actor: Actor, arguments: CalibrationQuery) -> Calibration:
         find_newest(actor.project, arguments.evaluator_id)
@@ -214,8 +212,6 @@ class ListCellSubjects(Read[CellQuery, CellSubjects]):
     command = "review cell"
     scopes = READ_SCOPES
     columns = ("subject_ref", "numeric_value", "proof_url")
-    input = CellQuery
-    output = CellSubjects
 
     def read(self, actor: Actor, arguments: CellQuery) -> CellSubjects:
         rows, pagination, hidden = page_of_cell(actor, arguments)
@@ -291,8 +287,6 @@ class GetCorrectedRate(Read[RateQuery, CorrectedRate]):
     route = "/evaluation/evaluators/{evaluator_id}/versions/{version}/corrected-rate"
     command = "review corrected-rate"
     scopes = READ_SCOPES
-    input = RateQuery
-    output = CorrectedRate
 
     def read(self, actor: Actor, arguments: RateQuery) -> CorrectedRate:
         version = find_version(actor.project, arguments.evaluator_id, arguments.version)

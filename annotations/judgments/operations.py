@@ -106,8 +106,6 @@ class SubmitAnnotation(OnlyPeople, Write[NewAnnotation, AnnotationReceipt]):
     name = "submit_annotation"
     route = "/evaluation/annotations"
     command = "evals annotations add"
-    input = NewAnnotation
-    output = AnnotationReceipt
 
     def plan(self, actor: Actor, arguments: NewAnnotation) -> Plan:
         subject, earlier = _find_subject_and_earlier(actor, arguments)
@@ -168,8 +166,6 @@ class LeaseItems(OnlyPeople, Write[LeaseRequest, Leased]):
     route = "/review/queues/{queue_id}/leases"
     command = "review next"
     limited = False
-    input = LeaseRequest
-    output = Leased
 
     def plan(self, actor: Actor, arguments: LeaseRequest) -> Plan:
         require_participant(actor, find_queue(actor.project, arguments.queue_id), arguments.task)
@@ -230,8 +226,6 @@ class SubmitReview(OnlyPeople, Write[Review, ItemOutcome]):
     name = "submit_review"
     route = "/review/items/{item_id}/judgments"
     command = "review submit"
-    input = Review
-    output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: Review) -> Plan:
         item, assignment, earlier = find_own_work(actor, arguments.item_id, arguments.task)
@@ -273,8 +267,6 @@ class SkipItem(OnlyPeople, Write[ItemTask, ItemOutcome]):
     route = "/review/items/{item_id}/skip"
     command = "review skip"
     limited = False
-    input = ItemTask
-    output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: ItemTask) -> Plan:
         _, assignment, _ = find_own_work(actor, arguments.item_id, arguments.task)
@@ -301,8 +293,6 @@ class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
     route = "/review/items/{item_id}/undo"
     command = "review undo"
     limited = False
-    input = ItemRef
-    output = ItemOutcome
 
     def plan(self, actor: Actor, arguments: ItemRef) -> Plan:
         item, assignment, earlier = find_own_work(actor, arguments.item_id, Task.REVIEW)

@@ -136,8 +136,6 @@ class ListAnnotations(Read[AnnotationQuery, Annotations]):
     command = "evals annotations list"
     scopes = (Scope.SCORES_READ,)
     columns = ("subject_ref", "metric_name", "label", "numeric_value", "text", "reviewer", "created_at")
-    input = AnnotationQuery
-    output = Annotations
 
     def read(self, actor: Actor, arguments: AnnotationQuery) -> Annotations:
         answers, hidden = _matching(actor, arguments)
@@ -167,8 +165,6 @@ class ExportAnnotations(Read[ExportQuery, Exported]):
     route = "/evaluation/annotations/export"
     command = "evals annotations export"
     scopes = (Scope.SCORES_READ,)
-    input = ExportQuery
-    output = Exported
 
     def read(self, actor: Actor, arguments: ExportQuery) -> Exported:
         answers, hidden = _matching(actor, arguments)

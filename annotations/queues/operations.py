@@ -115,8 +115,6 @@ class CreateQueue(Write[NewQueue, Filled]):
     scopes = MANAGE_SCOPES
     # In the audit log, a filter by score would tell an admin who reviews this queue what the judge said.
     audits_details = False
-    input = NewQueue
-    output = Filled
 
     def plan(self, actor: Actor, arguments: NewQueue) -> Plan:
         queue = _new_queue(actor, arguments)
@@ -153,8 +151,6 @@ class FillQueue(Write[QueueAddition, Filled]):
     command = "review queues add"
     scopes = MANAGE_SCOPES
     audits_details = CreateQueue.audits_details
-    input = QueueAddition
-    output = Filled
 
     def plan(self, actor: Actor, arguments: QueueAddition) -> Plan:
         queue = _open_queue(actor, arguments)
@@ -196,8 +192,6 @@ class UpdateQueue(Write[QueueChange, QueueView]):
     route = "/review/queues/{queue_id}"
     command = "review queues update"
     scopes = MANAGE_SCOPES
-    input = QueueChange
-    output = QueueView
 
     def plan(self, actor: Actor, arguments: QueueChange) -> Plan:
         before, queue = _open_queue(actor, arguments), _changed(actor, arguments)
@@ -294,8 +288,6 @@ class AddReviewedCases(Write[ReviewedToAdd, AddedFromQueue]):
     route = "/evaluation/datasets/{dataset_id}/reviewed-cases"
     command = "evals datasets add-reviewed"
     scopes = (Scope.EVALS_WRITE, Scope.SCORES_READ, Scope.TRACES_READ)
-    input = ReviewedToAdd
-    output = AddedFromQueue
 
     def plan(self, actor: Actor, arguments: ReviewedToAdd) -> Plan:
         found = _reviewed(actor, arguments)

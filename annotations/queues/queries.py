@@ -116,8 +116,6 @@ class ListQueues(Read[Paged, Queues]):
     command = "review queues list"
     scopes = (Scope.SCORES_READ,)
     columns = ("queue_id", "name", "items.open", "items.agreed", "items.disputed", "items.adjudicated")
-    input = Paged
-    output = Queues
 
     def read(self, actor: Actor, arguments: Paged) -> Queues:
         rows, pagination = page_of(queues_of(actor.project), actor, arguments)
@@ -153,8 +151,6 @@ class ListItems(Read[ItemQuery, Items]):
     command = "review queues items"
     scopes = (Scope.SCORES_READ,)
     columns = ("item_id", "subject_ref", "status")
-    input = ItemQuery
-    output = Items
 
     def read(self, actor: Actor, arguments: ItemQuery) -> Items:
         found, hidden = matching_items(actor, arguments)
@@ -175,8 +171,6 @@ class GetQueue(Read[QueueRef, QueueReport]):
     route = "/review/queues/{queue_id}"
     command = "review queues get"
     scopes = (Scope.SCORES_READ,)
-    input = QueueRef
-    output = QueueReport
 
     def read(self, actor: Actor, arguments: QueueRef) -> QueueReport:
         queue = find_queue(actor.project, arguments.queue_id)

@@ -36,8 +36,6 @@ class CreateRubric(Write[RubricDefinition, RubricView]):
     route = "/review/rubrics"
     command = "review rubrics create"
     scopes = (Scope.EVALS_WRITE,)
-    input = RubricDefinition
-    output = RubricView
 
     def plan(self, actor: Actor, arguments: RubricDefinition) -> Plan:
         rubric, last = next_rubric(actor, arguments)

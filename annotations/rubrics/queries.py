@@ -41,8 +41,6 @@ class ListRubrics(Read[Paged, Rubrics]):
     command = "review rubrics list"
     scopes = (Scope.SCORES_READ,)
     columns = ("rubric_id", "version", "name")
-    input = Paged
-    output = Rubrics
 
     def read(self, actor: Actor, arguments: Paged) -> Rubrics:
         rows, pagination = page_of(newest_rubrics(actor.project), actor, arguments)
@@ -57,8 +55,6 @@ class GetRubric(Read[RubricRef, RubricView]):
     route = "/review/rubrics/{rubric_id}/versions/{version}"
     command = "review rubrics get"
     scopes = (Scope.SCORES_READ,)
-    input = RubricRef
-    output = RubricView
 
     def read(self, actor: Actor, arguments: RubricRef) -> RubricView:
         return RubricView.model_validate(find_rubric(actor.project, arguments.rubric_id, arguments.version))

@@ -66,8 +66,6 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
     route = "/evaluation/backfills"
     command = "evals backfills create"
     scopes = (Scope.EVALS_WRITE,)
-    input = NewBackfill
-    output = BackfillView
 
     def plan(self, actor: Actor, arguments: NewBackfill) -> Plan:
         version = find_version(actor.project, **arguments.evaluator.model_dump())
@@ -122,8 +120,6 @@ class RetryBackfill(Write[BackfillRef, BackfillView]):
     route = "/evaluation/backfills/{backfill_id}/retry"
     command = "evals backfills retry"
     scopes = (Scope.EVALS_WRITE,)
-    input = BackfillRef
-    output = BackfillView
 
     def plan(self, actor: Actor, arguments: BackfillRef) -> Plan:
         backfill = find_backfill(actor, arguments)
@@ -167,8 +163,6 @@ class CancelBackfill(Write[BackfillRef, BackfillView]):
     command = "evals backfills cancel"
     scopes = (Scope.EVALS_WRITE,)
     limited = False
-    input = BackfillRef
-    output = BackfillView
 
     def plan(self, actor: Actor, arguments: BackfillRef) -> Plan:
         backfill = GetBackfill().read(actor, arguments)

@@ -161,8 +161,6 @@ class GetBackfill(Read[BackfillRef, BackfillView]):
     route = "/evaluation/backfills/{backfill_id}"
     command = "evals backfills get"
     scopes = (Scope.EVALS_READ,)
-    input = BackfillRef
-    output = BackfillView
 
     def read(self, actor: Actor, arguments: BackfillRef) -> BackfillView:
         return backfill_views([find_backfill(actor, arguments)])[0]
@@ -191,8 +189,6 @@ class ListBackfills(Read[Paged, BackfillList]):
         "unmeasurable",
         "refused",
     )
-    input = Paged
-    output = BackfillList
 
     def read(self, actor: Actor, arguments: Paged) -> BackfillList:
         rows, pagination = page_of(Backfill.of(actor.project).select_related("evaluator"), actor, arguments)

@@ -44,8 +44,6 @@ class SetBudget(Write[NewBudget, BudgetView]):
     command = "evals budget set"
     scopes = (Scope.LIMITS_WRITE,)
     limited = False
-    input = NewBudget
-    output = BudgetView
 
     def plan(self, actor: Actor, arguments: NewBudget) -> Plan:
         before, wanted = _stored_and_wanted_budget(actor, arguments)
@@ -106,8 +104,6 @@ class SetModelPrice(Write[NewPrice, PriceView]):
     command = "evals prices set"
     scopes = (Scope.LIMITS_WRITE,)
     limited = False
-    input = NewPrice
-    output = PriceView
 
     def plan(self, actor: Actor, arguments: NewPrice) -> Plan:
         stored = ModelPrice.of(actor.project).filter(model=arguments.model).first()
@@ -145,8 +141,6 @@ class SetContentPolicy(Write[NewPolicy, PolicyView]):
     command = "evals policy set"
     scopes = (Scope.LIMITS_WRITE,)
     limited = False
-    input = NewPolicy
-    output = PolicyView
 
     def plan(self, actor: Actor, arguments: NewPolicy) -> Plan:
         wanted = _next_policy(actor, arguments)
@@ -203,8 +197,6 @@ class SettleAttempts(Write[Settlement, Settled]):
     command = "evals budget settle"
     scopes = (Scope.LIMITS_WRITE,)
     limited = False
-    input = Settlement
-    output = Settled
 
     def plan(self, actor: Actor, arguments: Settlement) -> Plan:
         attempts, more = _attempts_to_settle(actor, arguments)

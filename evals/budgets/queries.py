@@ -87,8 +87,6 @@ class GetBudget(Read[Arguments, BudgetView]):
     route = "/evaluation/budget"
     command = "evals budget get"
     scopes = (Scope.EVALS_READ,)
-    input = Arguments
-    output = BudgetView
 
     def read(self, actor: Actor, arguments: Arguments) -> BudgetView:
         return budget_view(actor.project)
@@ -117,8 +115,6 @@ class ListSpending(Read[Paged, DayList]):
         "held_usd",
         "unbounded",
     )
-    input = Paged
-    output = DayList
 
     def read(self, actor: Actor, arguments: Paged) -> DayList:
         rows, pagination = page_of(PaidDay.of(actor.project).select_related("evaluator"), actor, arguments)
@@ -149,8 +145,6 @@ class ListModelPrices(Read[Paged, PriceList]):
     command = "evals prices list"
     scopes = (Scope.EVALS_READ,)
     columns = ("model", "input_usd_per_million", "output_usd_per_million", "max_charge_usd", "breached_at")
-    input = Paged
-    output = PriceList
 
     def read(self, actor: Actor, arguments: Paged) -> PriceList:
         rows, pagination = page_of(ModelPrice.of(actor.project), actor, arguments)
@@ -191,8 +185,6 @@ class ListAttempts(Read[AttemptQuery, AttemptList]):
         "cost_usd",
         "code",
     )
-    input = AttemptQuery
-    output = AttemptList
 
     def read(self, actor: Actor, arguments: AttemptQuery) -> AttemptList:
         wanted = {
@@ -220,8 +212,6 @@ class GetContentPolicy(Read[Arguments, PolicyView]):
     route = "/evaluation/content-policy"
     command = "evals policy get"
     scopes = (Scope.EVALS_READ,)
-    input = Arguments
-    output = PolicyView
 
     def read(self, actor: Actor, arguments: Arguments) -> PolicyView:
         return PolicyView.of(policy_of(actor.project))
@@ -251,8 +241,6 @@ class GetJudgeStatus(Read[Arguments, JudgeStatus]):
     route = "/evaluation/judge"
     command = "evals judge"
     scopes = (Scope.EVALS_READ,)
-    input = Arguments
-    output = JudgeStatus
 
     def read(self, actor: Actor, arguments: Arguments) -> JudgeStatus:
         gateway = settings.GATEWAY

@@ -74,8 +74,6 @@ class AddCases(Write[RunsToAdd, CasesAdded]):
     route = "/evaluation/datasets/{dataset_id}/cases"
     command = "evals datasets add"
     scopes = (Scope.EVALS_WRITE, Scope.TRACES_READ)
-    input = RunsToAdd
-    output = CasesAdded
 
     def plan(self, actor: Actor, arguments: RunsToAdd) -> Plan:
         incoming = _matching_cases(actor, arguments)
@@ -147,8 +145,6 @@ class ImportCases(Write[FileToImport, CasesAdded]):
     # `evals datasets import` is written by hand, because it has to read the file first.
     command = None
     scopes = (Scope.EVALS_WRITE,)
-    input = FileToImport
-    output = CasesAdded
 
     def plan(self, actor: Actor, arguments: FileToImport) -> Plan:
         text = arguments.text()
@@ -252,8 +248,6 @@ class UpdateCase(Write[CaseEdit, CaseEdited]):
     scopes = (Scope.EVALS_WRITE, Scope.EVALS_READ)
     # A blind reviewer could read the label in the audit log.
     audits_details = False
-    input = CaseEdit
-    output = CaseEdited
 
     def plan(self, actor: Actor, arguments: CaseEdit) -> Plan:
         case, changes = find_draft_case(actor, arguments.dataset_id, arguments.case_id), arguments.changes()
@@ -301,8 +295,6 @@ class RemoveCase(Write[DraftCaseRef, CaseRemoved]):
     route = "/evaluation/datasets/{dataset_id}/cases/remove"
     command = "evals datasets remove"
     scopes = (Scope.EVALS_WRITE,)
-    input = DraftCaseRef
-    output = CaseRemoved
 
     def plan(self, actor: Actor, arguments: DraftCaseRef) -> Plan:
         case = find_draft_case(actor, arguments.dataset_id, arguments.case_id)
@@ -340,8 +332,6 @@ class FreezeDataset(Write[DatasetName, DatasetFrozen]):
     route = "/evaluation/datasets/{dataset_id}/versions"
     command = "evals datasets freeze"
     scopes = (Scope.EVALS_WRITE,)
-    input = DatasetName
-    output = DatasetFrozen
 
     def plan(self, actor: Actor, arguments: DatasetName) -> Plan:
         dataset = find_dataset(actor.project, arguments.dataset_id)

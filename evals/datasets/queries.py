@@ -55,8 +55,6 @@ class ListDatasets(Read[Paged, Datasets]):
     command = "evals datasets list"
     scopes = (Scope.EVALS_READ,)
     columns = ("dataset_id", "draft_cases", "newest_version", "created_at")
-    input = Paged
-    output = Datasets
 
     def read(self, actor: Actor, arguments: Paged) -> Datasets:
         rows, pagination = page_of(Dataset.of(actor.project), actor, arguments)
@@ -95,8 +93,6 @@ class ListDatasetVersions(Read[DatasetVersionQuery, DatasetVersions]):
     command = "evals datasets versions"
     scopes = (Scope.EVALS_READ,)
     columns = ("version", "cases", "content_hash", "created_at")
-    input = DatasetVersionQuery
-    output = DatasetVersions
 
     def read(self, actor: Actor, arguments: DatasetVersionQuery) -> DatasetVersions:
         find_dataset(actor.project, arguments.dataset_id)
@@ -114,8 +110,6 @@ class GetDatasetVersion(Read[DatasetRef, DatasetVersionView]):
     route = "/evaluation/datasets/{dataset_id}/versions/{version}"
     command = "evals datasets get"
     scopes = (Scope.EVALS_READ,)
-    input = DatasetRef
-    output = DatasetVersionView
 
     def read(self, actor: Actor, arguments: DatasetRef) -> DatasetVersionView:
         return dataset_version_view(
@@ -151,8 +145,6 @@ class ListDatasetCases(Read[DatasetCaseQuery, DatasetCases]):
     command = "evals datasets cases"
     scopes = READ_CASES
     columns = ("case_id", "expected_label", "input")
-    input = DatasetCaseQuery
-    output = DatasetCases
 
     def read(self, actor: Actor, arguments: DatasetCaseQuery) -> DatasetCases:
         cases = cases_of(actor, arguments)
@@ -185,8 +177,6 @@ class CompareDatasetVersions(Read[DatasetComparisonQuery, DatasetComparison]):
     command = "evals datasets compare"
     scopes = READ_CASES
     columns = ("case_id", "change", "fields")
-    input = DatasetComparisonQuery
-    output = DatasetComparison
 
     def read(self, actor: Actor, arguments: DatasetComparisonQuery) -> DatasetComparison:
         after = find_dataset_version(actor.project, arguments.dataset_id, arguments.version)
@@ -220,8 +210,6 @@ class ExportCases(Read[CaseExportQuery, ExportedCases]):
     route = "/evaluation/datasets/{dataset_id}/export"
     command = "evals datasets export"
     scopes = READ_CASES
-    input = CaseExportQuery
-    output = ExportedCases
 
     def read(self, actor: Actor, arguments: CaseExportQuery) -> ExportedCases:
         cases = cases_of(actor, arguments)

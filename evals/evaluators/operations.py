@@ -205,8 +205,6 @@ class CreateEvaluator(Write[EvaluatorDefinition, EvaluatorView]):
     route = "/evaluation/evaluators"
     command = "evals evaluators create"
     scopes = (Scope.EVALS_WRITE,)
-    input = EvaluatorDefinition
-    output = EvaluatorView
 
     def outline(self, actor: Actor, arguments: EvaluatorDefinition) -> Plan:
         version, last = next_version(actor, arguments)
@@ -283,8 +281,6 @@ class AddStarterEvaluators(Write[StarterOptions, StartersAdded]):
     route = "/evaluation/starter-evaluators"
     command = "evals evaluators add-starters"
     scopes = (Scope.EVALS_WRITE,)
-    input = StarterOptions
-    output = StartersAdded
 
     def plan(self, actor: Actor, arguments: StarterOptions) -> Plan:
         starters = missing_starters(actor.project)

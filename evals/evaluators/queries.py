@@ -67,8 +67,6 @@ class ListEvaluators(Read[Paged, EvaluatorList]):
     command = "evals evaluators list"
     scopes = (Scope.EVALS_READ,)
     columns = ("evaluator_id", "version", "kind", "display_name")
-    input = Paged
-    output = EvaluatorList
 
     def read(self, actor: Actor, arguments: Paged) -> EvaluatorList:
         rows, pagination = page_of(newest_versions(actor.project), actor, arguments)
@@ -93,8 +91,6 @@ class ListEvaluatorVersions(Read[EvaluatorVersionQuery, EvaluatorVersionList]):
     command = "evals evaluators versions"
     scopes = (Scope.EVALS_READ,)
     columns = ("version", "created_at", "created_by", "display_name")
-    input = EvaluatorVersionQuery
-    output = EvaluatorVersionList
 
     def read(self, actor: Actor, arguments: EvaluatorVersionQuery) -> EvaluatorVersionList:
         find_newest(actor.project, arguments.evaluator_id)
@@ -110,8 +106,6 @@ class GetEvaluator(Read[EvaluatorRef, EvaluatorView]):
     route = "/evaluation/evaluators/{evaluator_id}/versions/{version}"
     command = "evals evaluators get"
     scopes = (Scope.EVALS_READ,)
-    input = EvaluatorRef
-    output = EvaluatorView
 
     def read(self, actor: Actor, arguments: EvaluatorRef) -> EvaluatorView:
         return EvaluatorView.of(find_version(actor.project, arguments.evaluator_id, arguments.version))

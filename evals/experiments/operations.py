@@ -48,8 +48,6 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
     route = "/evaluation/experiments"
     command = "evals experiments create"
     scopes = (Scope.EVALS_WRITE,)
-    input = NewExperiment
-    output = ExperimentReport
 
     def outline(self, actor: Actor, arguments: NewExperiment) -> Plan:
         if Experiment.of(actor.project).filter(experiment_id=arguments.experiment_id).exists():
@@ -118,8 +116,6 @@ class CancelExperiment(Write[ExperimentRef, ExperimentReport]):
     command = "evals experiments cancel"
     scopes = (Scope.EVALS_WRITE,)
     limited = False
-    input = ExperimentRef
-    output = ExperimentReport
 
     def plan(self, actor: Actor, arguments: ExperimentRef) -> Plan:
         find_experiment(actor.project, arguments.experiment_id)

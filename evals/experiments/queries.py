@@ -38,8 +38,6 @@ class GetExperiment(Read[ExperimentRef, ExperimentReport]):
     route = "/evaluation/experiments/{experiment_id}"
     command = "evals experiments get"
     scopes = (Scope.EVALS_READ,)
-    input = ExperimentRef
-    output = ExperimentReport
 
     def read(self, actor: Actor, arguments: ExperimentRef) -> ExperimentReport:
         return experiment_report(actor, find_experiment(actor.project, arguments.experiment_id))
@@ -59,8 +57,6 @@ class ListExperiments(Read[Paged, Experiments]):
     command = "evals experiments list"
     scopes = (Scope.EVALS_READ,)
     columns = ("experiment_id", "status", "dataset.dataset_id", "cases", "variant_names", "created_at")
-    input = Paged
-    output = Experiments
 
     def read(self, actor: Actor, arguments: Paged) -> Experiments:
         rows, pagination = page_of(experiments_with_status(actor.project), actor, arguments)
@@ -83,8 +79,6 @@ class ListBindings(Read[BindingQuery, Bindings]):
     command = "evals experiments bindings"
     scopes = READ_CASE_IDS
     columns = ("variant", "case_id", "run_id", "valid", "crashed", "latency_ms", "cost_usd")
-    input = BindingQuery
-    output = Bindings
 
     def read(self, actor: Actor, arguments: BindingQuery) -> Bindings:
         experiment = find_experiment(actor.project, arguments.experiment_id)
@@ -127,8 +121,6 @@ class ListExperimentCases(Read[ExperimentCaseQuery, ExperimentCases]):
     command = "evals experiments cases"
     scopes = READ_CASE_IDS
     columns = ("case_id", "change", "difference", "compared", "proof_url")
-    input = ExperimentCaseQuery
-    output = ExperimentCases
 
     def read(self, actor: Actor, arguments: ExperimentCaseQuery) -> ExperimentCases:
         experiment = find_experiment(actor.project, arguments.experiment_id)

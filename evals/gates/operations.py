@@ -60,8 +60,6 @@ class CreateGate(Write[GateDefinition, GateView]):
     route = "/evaluation/gates"
     command = "evals gates create"
     scopes = (Scope.EVALS_WRITE,)
-    input = GateDefinition
-    output = GateView
 
     def outline(self, actor: Actor, arguments: GateDefinition) -> Plan:
         gate, last = _next_version(actor, arguments)
@@ -113,8 +111,6 @@ class CheckGate(Write[GateCheck, DecisionView]):
     # `evals gates check` is written by hand: it confirms by itself, and exits with the outcome.
     command = None
     scopes = (Scope.EVALS_WRITE, Scope.EVALS_READ)
-    input = GateCheck
-    output = DecisionView
 
     def plan(self, actor: Actor, arguments: GateCheck) -> Plan:
         gate = find_gate(actor.project, arguments.gate_id, arguments.version)

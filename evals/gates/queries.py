@@ -95,8 +95,6 @@ class ListGates(Read[Paged, Gates]):
     command = "evals gates list"
     scopes = (Scope.EVALS_READ,)
     columns = ("gate_id", "version", "name", "created_by")
-    input = Paged
-    output = Gates
 
     def read(self, actor: Actor, arguments: Paged) -> Gates:
         rows, pagination = page_of(newest_gates(actor.project), actor, arguments)
@@ -111,8 +109,6 @@ class GetGate(Read[GateRef, GateView]):
     route = "/evaluation/gates/{gate_id}"
     command = "evals gates get"
     scopes = (Scope.EVALS_READ,)
-    input = GateRef
-    output = GateView
 
     def read(self, actor: Actor, arguments: GateRef) -> GateView:
         return GateView.of(find_gate(actor.project, arguments.gate_id, arguments.version))
@@ -136,8 +132,6 @@ class ListGateVersions(Read[GateVersionQuery, GateVersions]):
     command = "evals gates versions"
     scopes = (Scope.EVALS_READ,)
     columns = ("version", "created_at", "created_by", "name")
-    input = GateVersionQuery
-    output = GateVersions
 
     def read(self, actor: Actor, arguments: GateVersionQuery) -> GateVersions:
         find_gate(actor.project, arguments.gate_id)
@@ -169,8 +163,6 @@ class ListGateDecisions(Read[DecisionQuery, Decisions]):
     command = "evals gates decisions"
     scopes = (Scope.EVALS_READ,)
     columns = ("decision_id", "gate_id", "version", "outcome", "release", "candidate_title")
-    input = DecisionQuery
-    output = Decisions
 
     def read(self, actor: Actor, arguments: DecisionQuery) -> Decisions:
         equal = arguments.model_dump(include={"release"}, exclude_none=True)
@@ -203,8 +195,6 @@ class GetGateDecision(Read[DecisionRef, DecisionView]):
     route = "/evaluation/gate-decisions/{decision_id}"
     command = "evals gates decision"
     scopes = (Scope.EVALS_READ,)
-    input = DecisionRef
-    output = DecisionView
 
     def read(self, actor: Actor, arguments: DecisionRef) -> DecisionView:
         return DecisionView.of(actor, find_decision(actor, arguments.decision_id))
@@ -224,8 +214,6 @@ class ExportGateDecision(Read[DecisionRef, ExportedDecision]):
     command = "evals gates export"
     # The file holds the call arguments that write conditions name, which are trace text.
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
-    input = DecisionRef
-    output = ExportedDecision
 
     def read(self, actor: Actor, arguments: DecisionRef) -> ExportedDecision:
         row = find_decision(actor, arguments.decision_id)
@@ -250,8 +238,6 @@ class GetReleaseSeries(Read[ReleaseSeriesQuery, ReleaseSeries]):
     command = "evals gates series"
     scopes = (Scope.EVALS_READ, Scope.TRACES_READ)
     columns = ("release", "scored", "missing", "crashed", "stale", "erased", "mean", "interval", "withheld")
-    input = ReleaseSeriesQuery
-    output = ReleaseSeries
 
     def read(self, actor: Actor, arguments: ReleaseSeriesQuery) -> ReleaseSeries:
         return scores_by_release(actor, arguments)

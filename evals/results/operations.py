@@ -50,8 +50,6 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
     route = "/evaluation/evaluate"
     command = "evals evaluate"
     scopes = (Scope.EVALS_WRITE,)
-    input = Evaluation
-    output = Evaluated
 
     def outline(self, actor: Actor, arguments: Evaluation) -> Plan:
         # Whether a conversation exists depends on what traces hold, so an outline does not look it up.

@@ -127,8 +127,6 @@ class ListResults(Read[ResultQuery, ResultList]):
         "stale",
         "occurred_at",
     )
-    input = ResultQuery
-    output = ResultList
 
     def read(self, actor: Actor, arguments: ResultQuery) -> ResultList:
         found, hidden = find_results(actor, arguments)
@@ -154,8 +152,6 @@ class ListUnmeasurable(Read[MeasurementQuery, UnmeasurableSubjects]):
     command = "evals unmeasurable"
     scopes = (Scope.EVALS_READ,)
     columns = ("provenance.subject_ref", "provenance.evaluator.evaluator_id", "reason")
-    input = MeasurementQuery
-    output = UnmeasurableSubjects
 
     def read(self, actor: Actor, arguments: MeasurementQuery) -> UnmeasurableSubjects:
         found, hidden = find_unmeasurable(actor, arguments)

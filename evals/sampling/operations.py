@@ -36,8 +36,6 @@ class UpsertSamplingRule(Write[RuleDefinition, RuleView]):
     route = "/evaluation/sampling-rules"
     command = "evals rules set"
     scopes = (Scope.EVALS_WRITE,)
-    input = RuleDefinition
-    output = RuleView
 
     def is_limited(self, arguments: RuleDefinition) -> bool:
         return bool(arguments.enabled and arguments.sampling_rate and arguments.per_tick_limit)
@@ -91,8 +89,6 @@ class DeleteSamplingRule(Write[RuleRef, RuleView]):
     command = "evals rules delete"
     scopes = (Scope.EVALS_WRITE,)
     limited = False
-    input = RuleRef
-    output = RuleView
 
     def plan(self, actor: Actor, arguments: RuleRef) -> Plan:
         before = _definition(find_rule(actor, arguments)) | {"deleted": False}

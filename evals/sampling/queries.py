@@ -88,8 +88,6 @@ class ListSamplingRules(Read[Paged, SamplingRuleList]):
         "budget_origin.name",
         "budget.status",
     )
-    input = Paged
-    output = SamplingRuleList
 
     def read(self, actor: Actor, arguments: Paged) -> SamplingRuleList:
         rows, pagination = page_of(rules_of(actor.project), actor, arguments)
@@ -201,8 +199,6 @@ class ListJobs(Read[JobQuery, JobList]):
     command = "evals jobs"
     scopes = (Scope.EVALS_READ,)
     columns = ("job_id", "evaluator.evaluator_id", "status", "retry_reason", "next_attempt_at")
-    input = JobQuery
-    output = JobList
 
     def read(self, actor: Actor, arguments: JobQuery) -> JobList:
         jobs = matching_jobs(actor, arguments).select_related("rule", "evaluator")

@@ -95,8 +95,6 @@ class SetOperationLimit(Write[NewLimit, LimitView]):
     command = "limits set"
     scopes = (Scope.LIMITS_WRITE,)
     limited = False
-    input = NewLimit
-    output = LimitView
 
     def plan(self, actor: Actor, arguments: NewLimit) -> Plan:
         view = _view(actor, arguments)
@@ -145,8 +143,6 @@ class ListOperationLimits(Read[Paged, OperationLimits]):
     command = "limits list"
     scopes = (Scope.EVALS_READ,)
     columns = ("origin", "name", "daily_writes")
-    input = Paged
-    output = OperationLimits
 
     def read(self, actor: Actor, arguments: Paged) -> OperationLimits:
         rows, pagination = page_of(OperationLimit.of(actor.project), actor, arguments)
@@ -186,8 +182,6 @@ class ListOperationUse(Read[Paged, OperationUses]):
     command = "limits use"
     scopes = (Scope.EVALS_READ,)
     columns = ("day", "origin", "name", "writes", "left")
-    input = Paged
-    output = OperationUses
 
     def read(self, actor: Actor, arguments: Paged) -> OperationUses:
         rows, pagination = page_of(OperationUse.of(actor.project), actor, arguments)

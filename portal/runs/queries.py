@@ -84,8 +84,6 @@ class ListRuns(Read[RunQuery, Runs]):
     command = "runs list"
     scopes = (Scope.TRACES_READ,)
     columns = ("run_id", "occurred_at", "status", "input")
-    input = RunQuery
-    output = Runs
 
     def read(self, actor: Actor, arguments: RunQuery) -> Runs:
         rows, pagination = page_of_runs(actor, arguments)
@@ -109,8 +107,6 @@ class GetRun(Read[RunRef, FullRunView]):
     route = "/runs/{run_id}"
     command = "runs get"
     scopes = (Scope.TRACES_READ,)
-    input = RunRef
-    output = FullRunView
 
     def read(self, actor: Actor, arguments: RunRef) -> FullRunView:
         row = find_run(actor.project, arguments.run_id)
@@ -131,8 +127,6 @@ class CountRuns(Read[RunFilter, RunCounts]):
     route = "/run-counts"
     command = "runs count"
     scopes = (Scope.TRACES_READ,)
-    input = RunFilter
-    output = RunCounts
 
     def read(self, actor: Actor, arguments: RunFilter) -> RunCounts:
         runs = filter_runs(actor, arguments)
@@ -156,8 +150,6 @@ class ListConversations(Read[RunQuery, Conversations]):
     command = "conversations list"
     scopes = (Scope.TRACES_READ,)
     columns = ("conversation_id", "occurred_at", "turns", "input")
-    input = RunQuery
-    output = Conversations
 
     def read(self, actor: Actor, arguments: RunQuery) -> Conversations:
         conversations, pagination = page_of_conversations(actor, arguments)
@@ -181,8 +173,6 @@ class GetConversation(Read[ConversationRef, ConversationView]):
     route = "/conversations/{path:conversation_id}"
     command = "conversations get"
     scopes = (Scope.TRACES_READ,)
-    input = ConversationRef
-    output = ConversationView
 
     def read(self, actor: Actor, arguments: ConversationRef) -> ConversationView:
         name = erased_conversation_alias(actor.project, arguments.conversation_id)
@@ -213,8 +203,6 @@ class ExportTraces(Read[TraceExportQuery, ExportedTraces]):
     route = "/trace-export"
     command = "traces export"
     scopes = (Scope.TRACES_READ,)
-    input = TraceExportQuery
-    output = ExportedTraces
 
     def read(self, actor: Actor, arguments: TraceExportQuery) -> ExportedTraces:
         runs = _whole_conversations(actor, arguments).only("occurred_at", "span_bytes")

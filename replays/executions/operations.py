@@ -174,8 +174,6 @@ class CreateReplay(Write[NewReplay, ReplayView]):
     route = "/replays"
     command = "replays create"
     scopes = (Scope.EVALS_WRITE,)
-    input = NewReplay
-    output = ReplayView
 
     def plan(self, actor: Actor, arguments: NewReplay) -> Plan:
         title, scenes = describe_suite(actor.project, arguments.suite)
@@ -301,8 +299,6 @@ class CancelReplay(Write[ReplayRef, ReplayView]):
     command = "replays cancel"
     scopes = (Scope.EVALS_WRITE,)
     limited = False
-    input = ReplayRef
-    output = ReplayView
 
     def plan(self, actor: Actor, arguments: ReplayRef) -> Plan:
         replay = find_replay(actor.project, arguments.replay_id)

@@ -108,8 +108,6 @@ class GetReplay(Read[ReplayRef, ReplayReport]):
     route = "/replays/{replay_id}"
     command = "replays get"
     scopes = READS_TRIALS
-    input = ReplayRef
-    output = ReplayReport
 
     def read(self, actor: Actor, arguments: ReplayRef) -> ReplayReport:
         replay = find_replay(actor.project, arguments.replay_id)
@@ -126,8 +124,6 @@ class GetReplayProgress(Read[ReplayRef, ReplayView]):
     route = "/replays/{replay_id}/progress"
     command = "replays progress"
     scopes = (Scope.EVALS_READ,)
-    input = ReplayRef
-    output = ReplayView
 
     def read(self, actor: Actor, arguments: ReplayRef) -> ReplayView:
         return replay_views(actor, [find_replay(actor.project, arguments.replay_id)])[0]
@@ -164,8 +160,6 @@ class ListReplays(Read[ReplayQuery, ReplayList]):
         "no_verdict",
         "crashed",
     )
-    input = ReplayQuery
-    output = ReplayList
 
     def read(self, actor: Actor, arguments: ReplayQuery) -> ReplayList:
         wanted = {"kind": arguments.kind, "agent": arguments.agent, "suite__suite_id": arguments.suite_id}
@@ -191,8 +185,6 @@ class CompareReplays(Read[ReplayPair, ReplayComparison]):
     route = "/replays/{replay_id}/comparison"
     command = "replays compare"
     scopes = READS_TRIALS
-    input = ReplayPair
-    output = ReplayComparison
 
     def read(self, actor: Actor, arguments: ReplayPair) -> ReplayComparison:
         pair = [
@@ -226,8 +218,6 @@ class ListReplayTrials(Read[TrialQuery, TrialList]):
     command = "replays trials"
     scopes = READS_TRIALS
     columns = ("test", "number", "status", "run_id")
-    input = TrialQuery
-    output = TrialList
 
     def read(self, actor: Actor, arguments: TrialQuery) -> TrialList:
         found = Trial.of(actor.project).filter(test__replay=find_replay(actor.project, arguments.replay_id))
@@ -275,8 +265,6 @@ class ListReplayAgents(Read[Paged, AgentList]):
     command = "replays agents"
     scopes = (Scope.EVALS_READ,)
     columns = ("name", "online", "seen_at")
-    input = Paged
-    output = AgentList
 
     def read(self, actor: Actor, arguments: Paged) -> AgentList:
         rows, pagination = page_of(AnnouncedAgent.of(actor.project), actor, arguments)

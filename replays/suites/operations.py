@@ -50,8 +50,6 @@ class UploadSuite(Write[NewSuite, UploadedSuite]):
     route = "/replays/suites"
     command = None
     scopes = (Scope.EVALS_WRITE,)
-    input = NewSuite
-    output = UploadedSuite
 
     def plan(self, actor: Actor, arguments: NewSuite) -> Plan:
         content_hash, count = arguments.bundle().content_hash(), len(arguments.scenes)

@@ -64,8 +64,6 @@ class ListSuites(Read[SuiteFilter, SuiteList]):
     command = "replays suites list"
     scopes = (Scope.EVALS_READ,)
     columns = ("suite_id", "dataset_id", "version", "scene_count", "created_at")
-    input = SuiteFilter
-    output = SuiteList
 
     def read(self, actor: Actor, arguments: SuiteFilter) -> SuiteList:
         suites: QuerySet[Suite] = Suite.of(actor.project).defer("packed_tools")
@@ -107,8 +105,6 @@ class ListSuiteScenes(Read[SceneFilter, SceneList]):
     command = "replays suites scenes"
     scopes = READS_SCENES
     columns = ("name", "text")
-    input = SceneFilter
-    output = SceneList
 
     def read(self, actor: Actor, arguments: SceneFilter) -> SceneList:
         ref = arguments.exact(actor.project)
@@ -148,8 +144,6 @@ class DownloadSuite(Read[SuiteChoice, SuiteFiles]):
     route = "/replays/suites/files"
     command = None
     scopes = READS_SCENES
-    input = SuiteChoice
-    output = SuiteFiles
 
     def read(self, actor: Actor, arguments: SuiteChoice) -> SuiteFiles:
         ref = arguments.exact(actor.project)

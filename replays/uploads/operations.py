@@ -35,8 +35,6 @@ class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
     route = "/replay-uploads"
     command = None
     scopes = (Scope.EVALS_WRITE,)
-    input = LocalReplay
-    output = BegunUpload
 
     def plan(self, actor: Actor, arguments: LocalReplay) -> Plan:
         effects = [
@@ -76,8 +74,6 @@ class UploadReplayTrials(Write[LocalTrials, UploadState]):
     scopes = (Scope.EVALS_WRITE,)
     # The announcement counted against the limits, and it bounds how many trials can follow.
     limited = False
-    input = LocalTrials
-    output = UploadState
 
     def plan(self, actor: Actor, arguments: LocalTrials) -> Plan:
         _announced(actor, arguments)

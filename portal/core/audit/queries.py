@@ -45,8 +45,6 @@ class ListAuditEntries(ForAdmins, Read[AuditQuery, AuditEntryList]):
     route = "/audit-entries"
     command = "audit list"
     columns = ("at", "actor", "channel", "summary")
-    input = AuditQuery
-    output = AuditEntryList
 
     def read(self, actor: Actor, arguments: AuditQuery) -> AuditEntryList:
         entries = AuditEntry.of(actor.project).filter(**arguments.lookups("at"))

@@ -44,8 +44,6 @@ class ListKeys(ForAdmins, Read[Paged, Keys]):
     route = "/keys"
     command = "keys list"
     columns = ("key_id", "name", "hint", "state", "scopes", "expires_at")
-    input = Paged
-    output = Keys
 
     def read(self, actor: Actor, arguments: Paged) -> Keys:
         rows, pagination = page_of(ApiKey.of(actor.project), actor, arguments)
@@ -77,8 +75,6 @@ class CreateKey(ForAdmins, Write[NewKey, CreatedKey]):
     name = "create_key"
     route = "/keys"
     command = "keys create"
-    input = NewKey
-    output = CreatedKey
     secret_fields = ("key",)
 
     def plan(self, actor: Actor, arguments: NewKey) -> Plan:
@@ -116,8 +112,6 @@ class RevokeKey(ForAdmins, Write[KeyRef, KeyView]):
     method = "DELETE"
     route = "/keys/{key_id}"
     command = "keys revoke"
-    input = KeyRef
-    output = KeyView
 
     def plan(self, actor: Actor, arguments: KeyRef) -> Plan:
         key = _key(actor, arguments)

@@ -41,8 +41,6 @@ class ListConnectedAgents(ForAdmins, Read[Paged, ConnectedAgents]):
     route = "/connected-agents"
     command = "connected-agents list"
     columns = ("agent_id", "name", "person", "state", "usable_scopes", "last_used_at")
-    input = Paged
-    output = ConnectedAgents
 
     def read(self, actor: Actor, arguments: Paged) -> ConnectedAgents:
         rows, pagination = page_of(agents().filter(project=actor.project), actor, arguments)
@@ -63,8 +61,6 @@ class RevokeConnectedAgent(ForAdmins, Write[ConnectedAgentRef, ConnectedAgentVie
     method = "DELETE"
     route = "/connected-agents/{agent_id}"
     command = "connected-agents revoke"
-    input = ConnectedAgentRef
-    output = ConnectedAgentView
 
     def plan(self, actor: Actor, arguments: ConnectedAgentRef) -> Plan:
         agent = _agent(actor, arguments)

@@ -60,8 +60,6 @@ class ListMembers(ForAdmins, Read[Paged, Members]):
     route = "/members"
     command = "people list"
     columns = ("email", "role", "created_at")
-    input = Paged
-    output = Members
 
     def read(self, actor: Actor, arguments: Paged) -> Members:
         members = (
@@ -89,8 +87,6 @@ class SetMemberRole(ForAdmins, Write[NewRole, MemberView]):
     method = "PUT"
     route = "/members"
     command = "people set-role"
-    input = NewRole
-    output = MemberView
 
     def plan(self, actor: Actor, arguments: NewRole) -> Plan:
         member = _member(actor, arguments)
@@ -123,8 +119,6 @@ class RemoveMember(ForAdmins, Write[MemberRef, MemberView]):
     name = "remove_member"
     route = "/members/remove"
     command = "people remove"
-    input = MemberRef
-    output = MemberView
 
     def plan(self, actor: Actor, arguments: MemberRef) -> Plan:
         member = _member(actor, arguments)
@@ -203,8 +197,6 @@ class ListInvitations(ForAdmins, Read[Paged, Invitations]):
     route = "/invitations"
     command = "invitations list"
     columns = ("invitation_id", "email", "role", "expires_at")
-    input = Paged
-    output = Invitations
 
     def read(self, actor: Actor, arguments: Paged) -> Invitations:
         rows, pagination = page_of(
@@ -229,8 +221,6 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
     name = "create_invitation"
     route = "/invitations"
     command = "invitations create"
-    input = NewInvitation
-    output = CreatedInvitation
     secret_fields = ("url",)
 
     def plan(self, actor: Actor, arguments: NewInvitation) -> Plan:
@@ -280,8 +270,6 @@ class RevokeInvitation(ForAdmins, Write[InvitationRef, InvitationView]):
     method = "DELETE"
     route = "/invitations/{invitation_id}"
     command = "invitations revoke"
-    input = InvitationRef
-    output = InvitationView
 
     def plan(self, actor: Actor, arguments: InvitationRef) -> Plan:
         email = _open_invitation(actor, arguments).email

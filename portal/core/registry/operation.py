@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -61,6 +61,13 @@ class Operation(ABC, Generic[In, Out]):
     actor_kinds: ClassVar[frozenset[ActorKind]] = frozenset(ActorKind)
     input: type[In]
     output: type[Out]
+
+    def __init_subclass__(cls) -> None:
+        """Take `input` and `output` from the base that the class names, such as `Read[Paged, Keys]`."""
+        super().__init_subclass__()
+        for base in vars(cls).get("__orig_bases__", ()):
+            if len(models := get_args(base)) == 2:
+                cls.input, cls.output = models
 
 
 class Read(Operation[In, Out]):

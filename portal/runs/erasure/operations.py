@@ -48,7 +48,6 @@ _OF_EVERY_ERASURE = (
 class _Erase(Write[Input, ErasureView]):
     scopes = (Scope.TRACES_ERASE,)
     limited = False
-    output = ErasureView
 
     @abstractmethod
     def request(self, arguments: Input) -> ErasureRequest: ...
@@ -228,8 +227,6 @@ class SetRetention(Write[NewRetention, RetentionView]):
     command = "retention set"
     scopes = (Scope.TRACES_ERASE,)
     limited = False
-    input = NewRetention
-    output = RetentionView
 
     def plan(self, actor: Actor, arguments: NewRetention) -> Plan:
         effects = ["Runs are kept for good. Those that have expired do not come back."]

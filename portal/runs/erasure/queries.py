@@ -106,8 +106,6 @@ class ListErasures(Read[ErasureQuery, Erasures]):
     command = "erasures list"
     scopes = (Scope.TRACES_ERASE,)
     columns = ("erasure_id", "created_at", "kind", "status", "reason")
-    input = ErasureQuery
-    output = Erasures
 
     def read(self, actor: Actor, arguments: ErasureQuery) -> Erasures:
         found = _erasures(actor.project)
@@ -129,8 +127,6 @@ class GetErasure(Read[ErasureRef, ErasureView]):
     route = "/erasures/{erasure_id}/status"
     command = "erasures get"
     scopes = (Scope.TRACES_ERASE,)
-    input = ErasureRef
-    output = ErasureView
 
     def read(self, actor: Actor, arguments: ErasureRef) -> ErasureView:
         return ErasureView.of(actor, find_erasure(actor.project, arguments.erasure_id))
@@ -144,8 +140,6 @@ class GetRetention(Read[Arguments, RetentionView]):
     route = "/retention"
     command = "retention get"
     scopes = (Scope.TRACES_ERASE,)
-    input = Arguments
-    output = RetentionView
 
     def read(self, actor: Actor, arguments: Arguments) -> RetentionView:
         return RetentionView.of(actor.project)
