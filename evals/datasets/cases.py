@@ -26,8 +26,7 @@ from replayproof.common.refusals import Refusal
 MAX_CASES = 10_000
 
 EXPECTED = ("expected_output", "expected_calls", "expected_label")
-# The fields that a case's hash covers, besides its id. Times, the project and the source are left out, so
-# that equal cases have equal hashes anywhere.
+# What a case's hash covers, besides its id. Equal cases must have equal hashes in any project.
 CONTENT = ("input", *EXPECTED, "attributes", "evidence_digest")
 PROVENANCE = ("source", "subject_kind", "subject_ref", "run_revisions")
 # The fields that freezing copies from a draft case.
@@ -84,9 +83,8 @@ def read_expected_calls(given: Any) -> list[dict[str, Any]]:
     try:
         checked = read_config(_ExpectedCalls, json.dumps({"expected_calls": calls}, ensure_ascii=False))
     except InvalidConfig as error:
-        raise ValueError(
-            f"{str(error).removeprefix('config_json').lstrip('.: ')} {HOW_TO_WRITE_CALLS}"
-        ) from None
+        problem = str(error).removeprefix("config_json").lstrip(".: ")
+        raise ValueError(f"{problem} {HOW_TO_WRITE_CALLS}") from None
     return [call.model_dump(exclude_defaults=True) for call in checked.expected_calls]
 
 
@@ -105,18 +103,10 @@ def _calls_from_text(text: str) -> Any:
 
 
 def cases_with_hidden_labels(actor: Actor, cases: Sequence[CaseFields]) -> set[str]:
-    """The ids of the cases whose expected label this actor must not see.
-
-    An expected label is often what other reviewers said, so it is hidden from someone who still has to review
-    the same runs blind.
-    """
-    labelled = {run_id for case in cases if case.expected_label is not None for run_id in case.run_revisions}
-    hidden = hidden_among(actor, labelled)
-    return {
-        case.case_id
-        for case in cases
-        if case.expected_label is not None and not hidden.isdisjoint(case.run_revisions)
-    }
+    """An expected label is often what other reviewers said, so it is hidden from a blind reviewer."""
+    labelled = [case for case in cases if case.expected_label is not None]
+    hidden = hidden_among(actor, {run_id for case in labelled for run_id in case.run_revisions})
+    return {case.case_id for case in labelled if not hidden.isdisjoint(case.run_revisions)}
 
 
 def refuse_hidden_labels(actor: Actor, cases: Sequence[CaseFields]) -> None:
@@ -129,7 +119,7 @@ def refuse_hidden_labels(actor: Actor, cases: Sequence[CaseFields]) -> None:
 
 
 def case_traces(case: CaseFields) -> CaseTraces:
-    """The traces of a case, if it has any. When reading many cases, use `select_related("evidence")`."""
+    """When reading many cases, use `select_related("evidence")`."""
     return unpack_traces(case.evidence.packed) if case.evidence else []
 
 
@@ -190,7 +180,6 @@ def store_evidence(project: Project, packed_by_digest: dict[str, bytes]) -> dict
 
 
 def delete_unused_evidence(project: Project, keys: Iterable[int | None]) -> None:
-    """Delete those of these `CaseEvidence` rows that no draft or version uses any more."""
     unused = {key for key in keys if key}
     for model in (DraftCase, DatasetItem):
         unused -= set(model.of(project).filter(evidence__in=unused).values_list("evidence", flat=True))

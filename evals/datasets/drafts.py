@@ -14,7 +14,6 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from evals.datasets import cases as dataset_cases
 from evals.datasets.cases import (
     COPIED,
     EXPECTED,
@@ -23,7 +22,13 @@ from evals.datasets.cases import (
     canonical_json,
     case_hash,
     cases_with_hidden_labels,
+    copy_traces,
+    delete_unused_evidence,
+    pack_traces,
     refuse_hidden_labels,
+    store_evidence,
+    traces_digest,
+    unpack_traces,
     version_hash,
 )
 from evals.datasets.schemas import CasesAdded, IntoDataset, OnConflict
@@ -60,15 +65,12 @@ _ON_CONFLICT = {
 
 @dataclass(frozen=True)
 class IncomingCase:
-    """A case that is about to be added, from a stored run or conversation or from a row of a file."""
-
     case_id: str
     # Only the fields that its source gives. An existing case keeps its other fields and attributes.
     stated: dict[str, Any]
-    # At most one of these two is set. The spans of a `subject` are read only when they are needed, so that
-    # previews stay quick.
+    # At most one of these two is set. The spans of a `subject` are read late, so that previews stay quick.
     subject: Subject | None = None
-    traces: dataset_cases.CaseTraces | None = None
+    traces: CaseTraces | None = None
     # For a row of a file: the case's hash when it was exported, and the extra columns if it has no input.
     exported_hash: str | None = None
     possible_inputs: dict[str, Any] = field(default_factory=dict)
@@ -92,15 +94,14 @@ class CaseUpdate:
 
     case: DraftCase
     stated: dict[str, Any]
-    # The old and the new turns. Both are empty unless the input differs.
-    before: list[TurnInput] = field(default_factory=list)
-    after: list[TurnInput] = field(default_factory=list)
-    # Whether the incoming case has recorded spans.
-    has_spans: bool = False
+    # Both are empty unless the input differs.
+    before: list[TurnInput]
+    after: list[TurnInput]
+    has_spans: bool
     # The row was exported before the case last changed.
-    outdated: bool = False
+    outdated: bool
     # If the row has no input, its extra columns. One of them may hold the input of a different case.
-    possible_inputs: dict[str, Any] = field(default_factory=dict)
+    possible_inputs: dict[str, Any]
 
     @property
     def is_conflict(self) -> bool:
@@ -123,8 +124,6 @@ class CaseUpdate:
 
 @dataclass
 class ClassifiedCases:
-    """The incoming cases, grouped by what adding them would do."""
-
     new: list[IncomingCase] = field(default_factory=list)
     updated: list[IncomingCase] = field(default_factory=list)
     unchanged: int = 0
@@ -132,7 +131,6 @@ class ClassifiedCases:
     conflicts: dict[str, CaseUpdate] = field(default_factory=dict)
     # Updates that are not conflicts, but replace or clear an expected value.
     overwritten: list[CaseUpdate] = field(default_factory=list)
-    # The cases that the draft already has, by id.
     existing: dict[str, DraftCase] = field(default_factory=dict)
 
 
@@ -147,9 +145,7 @@ def refuse_erased_case(case: DraftCase) -> None:
 
 
 def plan_adding(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingCase]) -> Plan:
-    """The preview for every way of adding cases. Text of cases is only in `effects`, which no audit row
-    keeps.
-    """
+    """The text of cases goes only in `effects`, which no audit row keeps."""
     found, dataset_id = classify_cases(actor, into, incoming), into.dataset_id
     is_new = not Dataset.of(actor.project).filter(dataset_id=dataset_id).exists()
     effects = [f"The dataset {dataset_id} is created."] * is_new
@@ -195,17 +191,17 @@ def add_to_draft(
             for name, value in _merged(case, stated).items():
                 setattr(case, name, value)
             if traces:
-                copies[stated["evidence_digest"]] = dataset_cases.pack_traces(traces)
+                copies[stated["evidence_digest"]] = pack_traces(traces)
             case.content_hash = case_hash(case)
             cases.append(case)
-        keys = dataset_cases.store_evidence(project, copies)
+        keys = store_evidence(project, copies)
         for case in cases:
             case.evidence_id = keys.get(case.evidence_digest or "", case.evidence_id)
         # This is an upsert, because `bulk_update` would hold the project's lock for a minute on a full draft.
         DraftCase.across_projects.bulk_create(
             cases, update_conflicts=True, unique_fields=["id"], update_fields=COPIED
         )
-    dataset_cases.delete_unused_evidence(project, replaced)
+    delete_unused_evidence(project, replaced)
     return CasesAdded(
         dataset_id=dataset_id,
         added=len(found.new),
@@ -218,19 +214,19 @@ def add_to_draft(
     )
 
 
-def _traces_of(batch: Sequence[IncomingCase]) -> Iterator[dataset_cases.CaseTraces]:
-    copies = dataset_cases.copy_traces([each.subject for each in batch if each.subject])
+def _traces_of(batch: Sequence[IncomingCase]) -> Iterator[CaseTraces]:
+    copies = copy_traces([each.subject for each in batch if each.subject])
     return (next(copies) if each.subject else each.traces or [] for each in batch)
 
 
-def _fields_from_traces(traces: dataset_cases.CaseTraces) -> dict[str, Any]:
+def _fields_from_traces(traces: CaseTraces) -> dict[str, Any]:
     """Read these from the copied spans, because the stored run may have grown since that revision."""
     run_id, protobuf = traces[0]
     first = summarise(run_id, read_spans(protobuf))
     return {
         "input": first.input or None,
         "attributes": first.attributes,
-        "evidence_digest": dataset_cases.traces_digest(traces),
+        "evidence_digest": traces_digest(traces),
     }
 
 
@@ -255,11 +251,11 @@ def classify_cases(actor: Actor, into: IntoDataset, incoming: Sequence[IncomingC
     for each in incoming:
         if each.subject:
             refuse_erased(each.subject.rows)
-        if each.case_id in found.existing:
-            refuse_erased_case(found.existing[each.case_id])
-        if each.case_id not in found.existing:
+        if (case := found.existing.get(each.case_id)) is None:
             found.new.append(each)
-        elif _differs(found.existing[each.case_id], each.stated):
+            continue
+        refuse_erased_case(case)
+        if _differs(case, each.stated):
             found.updated.append(each)
         else:
             found.unchanged += 1
@@ -297,22 +293,20 @@ def _case_updates(project: Project, found: ClassifiedCases) -> Iterator[CaseUpda
         copies = dict(CaseEvidence.of(project).filter(pk__in=keys).values_list("pk", "packed"))
         for each, traces in zip(batch, _traces_of(batch), strict=True):
             case = found.existing[each.case_id]
-            before, after = (
-                [TurnInput(None, case.input)],
-                [TurnInput(None, each.stated.get("input", case.input))],
-            )
+            before = [TurnInput(None, case.input)]
+            after = [TurnInput(None, each.stated.get("input", case.input))]
             # Compare a row's `input` first, since someone may have edited it and left the spans alone.
             if traces and (each.subject or not replaces_input(case, before, after)):
                 after = turns_of(traces)
-                before = (
-                    turns_of(dataset_cases.unpack_traces(copies[case.evidence_id]))
-                    if case.evidence_id
-                    else before
-                )
+                if case.evidence_id:
+                    before = turns_of(unpack_traces(copies[case.evidence_id]))
+            if not replaces_input(case, before, after):
+                before, after = [], []
             yield CaseUpdate(
                 case,
                 each.stated,
-                *((before, after) if replaces_input(case, before, after) else ([], [])),
+                before,
+                after,
                 has_spans=bool(traces),
                 outdated=each.exported_hash not in (None, case.content_hash),
                 possible_inputs=unmatched_columns(case, each.stated, each.possible_inputs),
@@ -364,11 +358,9 @@ def _trimmed(text: str | None) -> str:
 
 
 def conflict_refusal(actor: Actor, conflicts: Sequence[CaseUpdate]) -> Refusal:
-    """The refusal that explains these conflicts and asks the caller to choose `on_conflict`."""
-    inputs, outdated, unclear = (
-        sum(bool(getattr(each, name)) for each in conflicts)
-        for name in ("after", "outdated", "possible_inputs")
-    )
+    inputs = sum(bool(each.after) for each in conflicts)
+    outdated = sum(each.outdated for each in conflicts)
+    unclear = sum(bool(each.possible_inputs) for each in conflicts)
     causes = {
         "The draft already holds {} with the same id and another input.": inputs,
         "The file is an export of {} that the draft has changed since.": outdated,
@@ -388,7 +380,7 @@ def conflict_refusal(actor: Actor, conflicts: Sequence[CaseUpdate]) -> Refusal:
 def describe_updates(
     actor: Actor, conflicts: Sequence[CaseUpdate], choice: OnConflict | None, most: int = MOST_IN_A_PREVIEW
 ) -> Iterator[str]:
-    """Describe each update in a sentence or two. The draft is quoted only to an actor who may read it."""
+    """The draft is quoted only to an actor who may read it."""
     shown, needed = conflicts[:most], {Scope.EVALS_READ, Scope.TRACES_READ}
     if needed <= actor.scopes:
         hidden = cases_with_hidden_labels(actor, [each.case for each in shown])
@@ -417,12 +409,8 @@ def _describe_input(change: CaseUpdate, choice: OnConflict | None) -> Iterator[s
     for number, (old, new) in enumerate(zip(before, after, strict=False), 1):
         if not _is_same_turn(old, new):
             name = "input" if len(before) == len(after) == 1 else f"turn {number}"
-            same_words = old.input == new.input
-            yield (
-                f"{name} is another run."
-                if same_words
-                else f"{name} {_before_and_after(old.input, new.input)}."
-            )
+            how = "is another run" if old.input == new.input else _before_and_after(old.input, new.input)
+            yield f"{name} {how}."
             break
 
 

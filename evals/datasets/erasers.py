@@ -75,7 +75,6 @@ def _made_from_the_id(targets: Targets, case: StoredCase) -> bool:
 
 
 def _without_ids(targets: Targets, case: StoredCase) -> dict[str, Any]:
-    """The new value of each column in which an erased id occurs."""
     new = {name: targets.scrub_typed(getattr(case, name)) for name in ("input", *EXPECTED, "attributes")}
     new["case_id"] = targets.scrub(case.case_id, "case_id", cases=False)
     return {name: value for name, value in new.items() if value != getattr(case, name)}
@@ -110,12 +109,8 @@ class _CaseEraser(ScanEraser[Any]):
     def make_tombstone(self, targets: Targets, case: StoredCase) -> None:
         notice, case_id = targets.erasure.notice, targets.alias(case.case_id)
         # The notice goes into the case's own columns, so that every list, comparison and export shows it.
-        values: dict[str, Any] = dict.fromkeys(_EMPTIED) | {
-            "attributes": {"erased": notice},
-            "source": notice,
-        }
-        values |= {"case_id": case_id, "erasure": targets.erasure}
-        self.rewrite(case, values)
+        values = {"case_id": case_id, "attributes": {"erased": notice}, "source": notice}
+        self.rewrite(case, dict.fromkeys(_EMPTIED) | values | {"erasure": targets.erasure})
 
     def rewrite(self, case: StoredCase, values: dict[str, Any]) -> None:
         new = copy(case)
@@ -132,11 +127,7 @@ class _CaseEraser(ScanEraser[Any]):
         self.redact_row(version, content_hash=now, frozen_hash=version.frozen_hash or version.content_hash)
 
     def _update_experiments(self, case: DatasetItem, new: StoredCase) -> dict[str, str]:
-        """Update the experiments on this case, whose results quote what it used to expect.
-
-        Returns the digest of that old expectation for each evaluator version, by which the results are still
-        found.
-        """
+        """Update the experiments on this case, and return each evaluator's digest of its old expectation."""
         digests = {}
         for experiment in Experiment.across_projects.filter(dataset_version=case.version_id):
             bound = Binding.across_projects.filter(variant__experiment=experiment, case_id=case.case_id)
@@ -161,8 +152,7 @@ class _CaseEraser(ScanEraser[Any]):
     def _erase_quoted_expectation(
         self, bound: QuerySet[Binding], expectation: str, batches: QuerySet[BackfillBatch]
     ) -> None:
-        # Clear the batches first. A worker that holds one has then either stored its results already, or will
-        # discard them.
+        # Batches go first. A worker that holds one has then stored its results already, or will discard them.
         run_ids = set(bound.values_list("run__run_id", flat=True))
         for batch in batches:
             if run_ids & (expected := batch.expectations or {}).keys():
@@ -234,11 +224,9 @@ class _UnrecordedCaseEraser(_CaseEraser):
         return 1
 
     def typed(self, targets: Targets, row: StoredCase) -> list[str]:
-        return (
-            list(_typed_fields(row))
-            if belongs_to_erased(targets, row)
-            else ["ids in cases that otherwise stay"]
-        )
+        if belongs_to_erased(targets, row):
+            return list(_typed_fields(row))
+        return ["ids in cases that otherwise stay"]
 
     def named(self, targets: Targets, row: StoredCase) -> list[tuple[str, str]]:
         return [(_ERASED_WHOLE if belongs_to_erased(targets, row) else _LOSE_THE_ID, _title(row))]

@@ -1,8 +1,7 @@
 """Import and export cases as CSV, JSON lines or JSON.
 
 A file is read whole, or refused with the line and the cause. The reader accepts what spreadsheets and chat
-models produce, such as other column names, other separators, a title above the header or a Markdown code
-fence. Every export can be imported again.
+models produce, such as other column names or a title above the header. Every export can be imported again.
 """
 
 import csv
@@ -47,8 +46,7 @@ HEADER_WITHIN = 30
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 
-# The column names that are accepted for each field, in order of preference. If a file has two of them, the
-# later one becomes an attribute.
+# The names are in order of preference. If a file has two of one field, the later becomes an attribute.
 COLUMN_NAMES = {
     "case_id": ("case_id", "id", "case", "test_id"),
     "input": ("input", "question", "prompt", "query", "user_message", "message"),
@@ -113,8 +111,7 @@ def file_text(data: bytes) -> str:
 
 def read_cases(text: str) -> CaseFile:
     # Old Windows tools end a file with Ctrl-Z.
-    text = text.lstrip("\ufeff").removesuffix("\x1a")
-    text = _unfenced(text)
+    text = _unfenced(text.lstrip("\ufeff").removesuffix("\x1a"))
     if not text.strip():
         raise unreadable("The file is empty. Give CSV with a header row, or JSON lines.")
     records = json_records(text) if text.lstrip().startswith(("{", "[")) else csv_records(text)
@@ -165,7 +162,7 @@ def _read_case(record: dict[str, Any], fields: dict[str, str], most_span_bytes: 
         calls = given["expected_calls"]
         stated["expected_calls"] = None if calls in (None, "") else read_expected_calls(calls)
     others = {
-        attribute_name(name): value
+        "_".join(name.lower().split()): value
         for name, value in record.items()
         if name not in fields and value not in (None, "")
     }
@@ -188,7 +185,7 @@ def _read_case(record: dict[str, Any], fields: dict[str, str], most_span_bytes: 
 
 
 def _refuse_newer_format(version: Any) -> None:
-    """Refuse an export in a newer format. A row that someone added to an export by hand has no version."""
+    """A row that someone added to an export by hand has no version."""
     if (text := str(version)).isdecimal() and int(text) > EXPORT_VERSION:
         message = f"The export has format version {text}, and this Replayproof reads up to {EXPORT_VERSION}."
         raise Refusal("format_unsupported", f"{message} Upgrade Replayproof.", field="content_base64")
@@ -234,6 +231,10 @@ def fields_of(names: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def _has_id_or_input(names: Iterable[str]) -> bool:
+    return bool({"case_id", "input"} & set(fields_of(names).values()))
+
+
 def _normalised_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
@@ -245,10 +246,6 @@ def repeated_name(names: Iterable[str]) -> str | None:
             return name[:80]
         seen.add(key)
     return None
-
-
-def attribute_name(name: str) -> str:
-    return "_".join(name.lower().split())
 
 
 def csv_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -283,16 +280,13 @@ def csv_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _find_header(text: str, separator: str) -> tuple[str, int, list[str]] | None:
-    """Find the first row that names an id or input column, and return the separator, its line and its names.
-
-    A row with a single cell may be just a title, so a later row with more cells is preferred.
-    """
+    """A row with a single cell may be just a title, so a later row with more cells is preferred."""
     found = []
     # With the wrong separator, valid quotes look broken.
     with suppress(Refusal):
         for line, cells in islice(_csv_rows(text, separator), HEADER_WITHIN):
             names = [cell.strip() for cell in cells]
-            if {"case_id", "input"} & set(fields_of(names).values()):
+            if _has_id_or_input(names):
                 found.append((separator, line, names))
                 if sum(map(bool, names)) > 1:
                     return found[-1]
@@ -319,10 +313,7 @@ def _tidy(cell: str) -> str:
 
 
 def json_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each case's line number and object, from JSON lines, an array, or an object around an array.
-
-    Cases inside such an object all get the line on which that object starts.
-    """
+    """Yield each case's line number and object. Cases inside a wrapper all get the wrapper's line."""
     for line, value in _json_values(text):
         for record in _unwrapped(value):
             if not isinstance(record, dict):
@@ -366,7 +357,7 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
 
 def _unwrapped(value: Any) -> list[Any]:
     """The cases inside a wrapper such as `{"cases": [...]}`, or else the value itself."""
-    if isinstance(value, dict) and not {"case_id", "input"} & set(fields_of(value).values()):
+    if isinstance(value, dict) and not _has_id_or_input(value):
         lists = [inner for inner in value.values() if isinstance(inner, list) and inner]
         if len(lists) == 1 and isinstance(lists[0][0], dict) and fields_of(lists[0][0]):
             return lists[0]
@@ -374,7 +365,6 @@ def _unwrapped(value: Any) -> list[Any]:
 
 
 def export_cases(cases: Iterable[CaseFields], form: ExportFormat, first_page: bool) -> str:
-    """One page of an export, as JSON lines or as CSV that is safe to open in a spreadsheet."""
     if form == "jsonl":
         rows = (_exported_row(case) | {"traces": write_traces(case_traces(case))} for case in cases)
         return "".join(json.dumps(row) + "\n" for row in rows)
@@ -401,7 +391,6 @@ def _exported_cell(value: Any) -> str:
 
 
 def write_traces(traces: CaseTraces) -> list[dict[str, str]]:
-    """Encode a case's spans for a JSON line, so that an exported version can be imported whole."""
     return [
         {"run_id": run_id, SPANS_KEY: b64encode(gzip.compress(protobuf, 6, mtime=0)).decode()}
         for run_id, protobuf in traces

@@ -99,7 +99,7 @@ class ImportCasesForm(IntoDatasetForm):
 
 
 def hidden_file_fields(upload: "UploadedFile[bytes]") -> dict[str, str]:
-    """The values of `ImportCasesForm`'s hidden fields for this file. They are empty if it is too large."""
+    """The values are empty if the file is too large."""
     if not (packed := packed_cases(upload.read(MAX_FILE_BYTES + 1))):
         return {"content_base64": "", "file_name": ""}
     return {"content_base64": urlsafe_b64encode(packed).decode(), "file_name": upload.name or ""}
@@ -138,10 +138,9 @@ class ExpectationForm(OperationForm):
         return str(self.cleaned_data["expected_output"]).replace("\r\n", "\n")
 
     def clean_expected_calls(self) -> Any:
+        typed = self.cleaned_data["expected_calls"]
         try:
-            return self.cleaned_data["expected_calls"] and read_expected_calls(
-                self.cleaned_data["expected_calls"]
-            )
+            return typed and read_expected_calls(typed)
         except ValueError as error:
             # The message may start with the API's path to a call, such as `expected_calls[0].tool: `.
             problem = re.sub(r"^expected_calls\[(\d+)\]\S*", lambda at: f"Call {int(at[1]) + 1}", str(error))

@@ -79,8 +79,7 @@ class AddCases(Write[RunsToAdd, CasesAdded]):
         incoming = _matching_cases(actor, arguments)
         matching = counted_subjects(len(incoming), arguments.subject_kind)
         adding = plan_adding(actor, arguments, incoming)
-        # The counts are only in the effects, which are not hashed. Otherwise a project that keeps receiving
-        # traces could never confirm.
+        # Counts stay out of `proposed`, or a project that keeps receiving traces could never confirm.
         effects = [
             f"It takes what matches when you confirm, now {matching}, each with its own copy of the spans.",
             *adding.effects,
@@ -335,10 +334,8 @@ class FreezeDataset(Write[DatasetName, DatasetFrozen]):
 
     def plan(self, actor: Actor, arguments: DatasetName) -> Plan:
         dataset = find_dataset(actor.project, arguments.dataset_id)
-        newest, cases = (
-            dataset_versions(actor.project, dataset.dataset_id).first(),
-            _to_freeze(dataset).count(),
-        )
+        newest = dataset_versions(actor.project, dataset.dataset_id).first()
+        cases = _to_freeze(dataset).count()
         if not cases:
             raise Refusal("dataset_empty", "The draft holds no case. Add some, then freeze it.")
         content_hash = _draft_hash(dataset)

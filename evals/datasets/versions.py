@@ -28,7 +28,6 @@ def get_or_create_dataset(actor: Actor, dataset_id: str) -> Dataset:
 
 
 def dataset_versions(project: Project, dataset_id: str) -> QuerySet[DatasetVersion]:
-    """A dataset's versions, newest first."""
     versions = DatasetVersion.of(project).filter(dataset__dataset_id=dataset_id)
     return versions.select_related("dataset").order_by("-version")
 
@@ -43,7 +42,7 @@ def find_dataset_version(project: Project, dataset_id: str, version: int) -> Dat
 
 
 def freeze(actor: Actor, dataset: Dataset, cases: Sequence[CaseFields]) -> DatasetVersion:
-    """Store these cases as the dataset's next version. The caller must hold the project's lock."""
+    """The caller must hold the project's lock."""
     version = DatasetVersion(
         project=actor.project,
         dataset=dataset,
@@ -79,7 +78,6 @@ def freeze_case_ids(actor: Actor, dataset_id: str, case_ids: Iterable[str]) -> D
 
 
 def count_differences(before: QuerySet[Any], after: QuerySet[Any]) -> DifferenceCounts:
-    """Count the cases that were added, removed and changed, matching them by id."""
     old, new = (dict(cases.values_list("case_id", "content_hash")) for cases in (before, after))
     shared = old.keys() & new.keys()
     changed = sum(old[case_id] != new[case_id] for case_id in shared)

@@ -61,6 +61,7 @@ def dataset(request: HttpRequest, actor: Actor, dataset_id: str) -> HttpResponse
     row, newest = find_dataset(actor.project, dataset_id), dataset_versions(actor.project, dataset_id).first()
     query = query_for(Paged, request) | {"dataset_id": dataset_id}
     shows_versions = request.GET.get("view") == "versions"
+    operation: Any = ListDatasetVersions() if shows_versions else ListDatasetCases()
     counts = count_differences(newest.items.all(), row.draft.all()) if newest else None
     context = {
         "dataset_id": dataset_id,
@@ -69,9 +70,7 @@ def dataset(request: HttpRequest, actor: Actor, dataset_id: str) -> HttpResponse
         "counts": counts,
         "unfrozen": not counts or bool(counts.added or counts.removed or counts.changed),
         "shows_versions": shows_versions,
-        "listing": read(ListDatasetVersions(), actor, query)
-        if shows_versions
-        else read(ListDatasetCases(), actor, query),
+        "listing": read(operation, actor, query),
     }
     return render(request, "datasets/dataset.html", context)
 
@@ -167,7 +166,6 @@ def case_steps(request: HttpRequest, actor: Actor, digest: str, turn: int) -> Ht
 
 
 def add_button(actor: Actor, run: StoredRun | None, turns: Sequence[StoredRun]) -> Panel:
-    """The “Add to a dataset” button on the proof page of a run or a conversation."""
     selected = {"run_ids": run.run_id} if run else {"conversation_id": turns[0].conversation_id}
     return Panel("datasets/add_button.html", {"add_url": page_url(actor, "add_cases", **selected)})
 

@@ -1,6 +1,5 @@
 """Look up an experiment and its variants, and work out which runs a new one would bind to which cases."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -22,17 +21,11 @@ from portal.runs.models import StoredRun
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
 from replayproof.common.text import counted
 
-IDS_A_QUERY = 500
 _RUN_COLUMNS = (
-    "run_id",
-    "revision",
-    "replay_id",
-    "attributes",
-    "duration_ms",
-    "input_tokens",
-    "output_tokens",
+    *("run_id", "revision", "replay_id", "attributes", "duration_ms", "input_tokens", "output_tokens"),
+    # `in_flight` and `refuse_erased` read these.
+    *("has_root", "occurred_at", "grew_at", "erased_at"),
 )
-_IN_FLIGHT = ("has_root", "occurred_at", "grew_at")
 
 
 def experiments_of(project: Project) -> QuerySet[Experiment]:
@@ -47,7 +40,7 @@ def find_experiment(project: Project, experiment_id: str) -> Experiment:
 
 
 def variants_of(experiment: Experiment) -> list[Variant]:
-    """The experiment's variants, with the baseline first."""
+    """The baseline is first."""
     return list(experiment.variants.order_by("pk"))
 
 
@@ -59,14 +52,11 @@ def find_variant(experiment: Experiment, name: str) -> Variant:
 
 
 def backfills_of(experiment: Experiment) -> list[Backfill]:
-    """The experiment's backfills, one for each evaluator and in the order that those were given."""
     return list(experiment.backfills.select_related("evaluator").order_by("pk"))
 
 
 @dataclass
 class PlannedVariant:
-    """A variant that is not saved yet, with the runs that it would bind and counts of those left out."""
-
     request: NewVariant
     attribute: str | None = None
     # These are not saved, and have no variant yet.
@@ -133,11 +123,10 @@ def _bind_by_filter(
         raise Refusal("too_many_runs", message, 422)
     named = request.case_attribute or attribute
     bound = PlannedVariant(request, named or ("test" if wanted.replay_id else "case_id"))
-    for run in _only_needed_columns(runs).order_by("occurred_at", "pk").iterator():
+    for run in runs.only(*_RUN_COLUMNS).order_by("occurred_at", "pk").iterator():
         case = _case_of(run, bound.attribute)
         if not named and known and case not in known:
-            # A case that was made from a run or a scene may have that run's id or that scene's case id
-            # instead.
+            # A case that was made from a scene or a run may have that scene's case id or that run's id.
             case = next((each for each in (_case_of(run, "case_id"), run.run_id) if each in known), case)
         if case is None:
             bound.without_case += 1
@@ -153,7 +142,8 @@ def _bind_by_ids(actor: Actor, request: NewVariant, known: set[str] | None) -> P
     given = request.runs or []
     # People paste trace ids in either case.
     ids = {spelling for each in given for spelling in (each.run_id, each.run_id.lower())}
-    runs = {run.run_id: run for run in _runs_by_id(actor, list(ids))}
+    stored = StoredRun.of(actor.project).only(*_RUN_COLUMNS)
+    runs = {run.run_id: run for batch in in_batches(ids) for run in stored.filter(run_id__in=batch)}
     refuse_erased(list(runs.values()))
     bound, taken = PlannedVariant(request), set()
     for each in given:
@@ -171,15 +161,6 @@ def _bind_by_ids(actor: Actor, request: NewVariant, known: set[str] | None) -> P
     return bound
 
 
-def _runs_by_id(actor: Actor, ids: list[str]) -> Iterator[StoredRun]:
-    for batch in in_batches(ids, IDS_A_QUERY):
-        yield from _only_needed_columns(StoredRun.of(actor.project).filter(run_id__in=batch))
-
-
-def _only_needed_columns(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]:
-    return runs.only(*_RUN_COLUMNS, *_IN_FLIGHT, "erased_at")
-
-
 def _case_of(run: StoredRun, attribute: Any) -> str | None:
     text = attribute_text(run.attributes.get(attribute))
     return text if text and len(text) <= LONGEST_CASE_ID else None
@@ -187,12 +168,9 @@ def _case_of(run: StoredRun, attribute: Any) -> str | None:
 
 def _binding(actor: Actor, run: StoredRun, case: str) -> Binding:
     # A run that is still going has no figures, because its usage so far would look like its total.
-    partial = run.in_flight
-    tokens = (
-        None
-        if partial or None in (run.input_tokens, run.output_tokens)
-        else (run.input_tokens or 0) + (run.output_tokens or 0)
-    )
+    partial, tokens = run.in_flight, None
+    if not partial and run.input_tokens is not None and run.output_tokens is not None:
+        tokens = run.input_tokens + run.output_tokens
     return Binding(
         project=actor.project,
         case_id=case,

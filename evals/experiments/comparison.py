@@ -15,13 +15,8 @@ from typing import Any, Self
 from evals.experiments.schemas import CaseChange, Ranking
 from evals.experiments.trials import NO_RUN, TrialScore
 from evals.scoring.scorer import EVIDENCE_MISSING
-from portal.stats.intervals import Interval
 from portal.stats.pairing import case_difference, extreme_difference, pair_cases
-from portal.stats.significance import (
-    bootstrap_interval,
-    mcnemar_mid_p,
-    sign_flip,
-)
+from portal.stats.significance import bootstrap_interval, mcnemar_mid_p, sign_flip
 from replayproof.common.text import counted
 
 SIGNIFICANCE = 0.05
@@ -29,6 +24,10 @@ SIGNIFICANCE = 0.05
 SAME = 1e-9
 # With these reasons, the case itself lacks what the evaluator needs, so no variant could be scored on it.
 _CASE_UNFIT = {"expectation_missing", "expectation_invalid"}
+
+# Resampling is the slow part of a report, and a finished experiment is read many times.
+_bootstrap = lru_cache(maxsize=128)(bootstrap_interval)
+_sign_flip = lru_cache(maxsize=128)(sign_flip)
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,6 @@ class CaseTrials:
 
 @dataclass(frozen=True)
 class CaseComparison:
-    """The baseline's and a variant's trials of one case."""
-
     before: CaseTrials
     after: CaseTrials
     # How many trials the baseline and the variant should have here, judging by the other cases.
@@ -133,9 +130,8 @@ def compare_variants(
 ) -> dict[str, Any]:
     """The fields of a `VariantComparison`.
 
-    `erased` says that either side may have lost runs to an erasure before they were bound. `is_replay` says
-    that the variant is a replay, which accounts for every trial that it planned. `pass_or_fail` says that the
-    evaluator only scores 0 or 1.
+    `erased` says that either side may have lost runs to an erasure before they were bound. A replay
+    accounts for every trial that it planned.
     """
     cases = CaseComparison.by_case(baseline, variant, erased, is_replay)
     pairs = [pair for pair in cases if pair.difference is not None]
@@ -161,8 +157,7 @@ def compare_variants(
     if verdict != "worse" and (reason := _more_crashes(cases)):
         verdict = "more_crashes"
     elif verdict == "better":
-        # If the variant has equally few trials in every case, that may be by design, and the worst-case test
-        # below decides.
+        # Equally few trials in every case may be by design, so there the worst case decides.
         uneven = not is_replay and len({pair.after.trials for pair in cases} - {0}) > 1
         reason = _lost_runs(cases, erased or uneven) or _fails_worst_case(cases, pass_or_fail)
         verdict = "not_enough_evidence" if reason else verdict
@@ -188,7 +183,7 @@ def _more_crashes(cases: Sequence[CaseComparison]) -> str | None:
 
 
 def _lost_runs(cases: Sequence[CaseComparison], may_have_lost: bool) -> str | None:
-    """Why the variant may have lost runs, if so. A crash can leave no trace, so no gain makes up for that."""
+    """A crash can leave no trace, so no gain makes up for runs that may be lost."""
     if absent := sum(pair.before.trials and not pair.after.trials for pair in cases):
         return (
             f"It has no run of {counted(absent, 'case')} that the baseline ran, and may have crashed there. "
@@ -221,14 +216,3 @@ def _fails_worst_case(cases: Sequence[CaseComparison], pass_or_fail: bool) -> st
 
 def _mcnemar(differences: Sequence[float]) -> float:
     return mcnemar_mid_p(sum(each < 0 for each in differences), sum(each > 0 for each in differences))
-
-
-# Resampling is the slow part of a report, and a finished experiment is read many times.
-@lru_cache(maxsize=128)
-def _bootstrap(differences: tuple[float, ...]) -> Interval | None:
-    return bootstrap_interval(differences)
-
-
-@lru_cache(maxsize=128)
-def _sign_flip(differences: tuple[float, ...]) -> float:
-    return sign_flip(differences)

@@ -39,7 +39,6 @@ def _as_typed(typed: str) -> str:
 class VariantRow(forms.Form):
     name = forms.CharField(required=False, max_length=120)
     attributes = AttributesField("Runs with these attributes")
-    replay_id = forms.ChoiceField(label="From", required=False)
 
     def __init__(self, *args: Any, replays: dict[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -75,7 +74,6 @@ class ExperimentForm(OperationForm):
     rescore = forms.BooleanField(
         label="Score again the runs that grew after they were scored", required=False
     )
-    evaluators = forms.MultipleChoiceField()
 
     def __init__(self, actor: Actor, data: Any, **options: Any) -> None:
         super().__init__(data, **options)

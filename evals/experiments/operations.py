@@ -73,8 +73,7 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
     def plan(self, actor: Actor, arguments: NewExperiment) -> Plan:
         outline, found = self.outline(actor, arguments), plan_bindings(actor, arguments)
         frozen = f"a version of the dataset {dataset_name(arguments.case_attribute)}"
-        # The counts are only in the effects, which are not hashed. Otherwise a project that keeps receiving
-        # traces could never confirm.
+        # Counts stay out of `proposed`, or a project that keeps receiving traces could never confirm.
         counts = [
             f"It covers {counted(len(found.cases), 'case')}, "
             + (f"from {found.dataset}." if found.dataset else f"frozen as {frozen}."),
@@ -83,7 +82,6 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
         return replace(outline, effects=counts + outline.effects)
 
     def illustrate(self, actor: Actor, arguments: NewExperiment) -> dict[str, Any]:
-        """Show what each judge would cost, and an example of what would be sent to the model."""
         judges = [each for each in _versions(actor, arguments) if each.is_paid]
         if not judges or not actor.reads_traces:
             return {}
@@ -97,10 +95,8 @@ class CreateExperiment(Write[NewExperiment, ExperimentReport]):
         return {"costs": costs, **example}
 
     def apply(self, actor: Actor, arguments: NewExperiment) -> ExperimentReport:
-        found = plan_bindings(actor, arguments)
-        return experiment_report(
-            actor, start_experiment(actor, arguments, found, _versions(actor, arguments))
-        )
+        found, versions = plan_bindings(actor, arguments), _versions(actor, arguments)
+        return experiment_report(actor, start_experiment(actor, arguments, found, versions))
 
     def summarise(self, arguments: NewExperiment, receipt: ExperimentReport) -> str:
         sizes = f"{counted(len(receipt.variants), 'variant')} on {counted(receipt.cases, 'case')}"
@@ -135,7 +131,6 @@ class CancelExperiment(Write[ExperimentRef, ExperimentReport]):
 def start_experiment(
     actor: Actor, request: NewExperiment, found: PlannedExperiment, versions: Sequence[EvaluatorVersion]
 ) -> Experiment:
-    """Save the experiment with its bindings, and queue one backfill for each evaluator."""
     dataset = found.dataset or freeze_case_ids(actor, dataset_name(request.case_attribute), found.cases)
     experiment = Experiment.across_projects.create(
         project=actor.project,
@@ -147,14 +142,11 @@ def start_experiment(
         requested_by=actor.label,
     )
     for bound in found.variants:
-        wanted = (
-            bound.request.filter.model_dump(mode="json", exclude_none=True) if bound.request.filter else {}
-        )
         variant = Variant.across_projects.create(
             project=actor.project,
             experiment=experiment,
             name=bound.request.name,
-            filter=None if bound.request.runs else wanted,
+            filter=None if bound.request.runs else _filter_as_json(bound.request),
             case_attribute=bound.attribute,
             without_case=bound.without_case,
             outside_dataset=bound.outside_dataset,
@@ -164,12 +156,8 @@ def start_experiment(
         Binding.across_projects.bulk_create(bound.bindings, batch_size=500)
     chosen_by = {"experiment": request.experiment_id}
     experiment.backfills.set(
-        [
-            queue_backfill(
-                actor, each, SubjectKind.RUN, chosen_by, runs_to_score(found, each), request.rescore
-            )
-            for each in versions
-        ]
+        queue_backfill(actor, each, SubjectKind.RUN, chosen_by, runs_to_score(found, each), request.rescore)
+        for each in versions
     )
     wake_costing()
     return experiment
@@ -209,9 +197,8 @@ def _versions(actor: Actor, arguments: NewExperiment) -> list[EvaluatorVersion]:
 def _example_request(actor: Actor, judge: EvaluatorVersion, unscored: SubjectsToScore) -> dict[str, Any]:
     for ref, expected in () if current_refusal(judge) else unscored[:EXAMPLES_TRIED]:
         for subject in load_subjects(actor.project, SubjectKind.RUN, [ref]):
-            if isinstance(
-                outgoing := prepare_request(judge, replace(subject, expected=expected)), PreparedRequest
-            ):
+            outgoing = prepare_request(judge, replace(subject, expected=expected))
+            if isinstance(outgoing, PreparedRequest):
                 return request_preview(actor, ref, outgoing)
     return {}
 
@@ -227,9 +214,13 @@ def _describe_bindings(actor: Actor, variant: PlannedVariant, found: PlannedExpe
     return " ".join([*sentences, *search_cautions(actor, variant.request.filter), *variant.left_out])
 
 
+def _filter_as_json(variant: NewVariant) -> dict[str, Any]:
+    return variant.filter.model_dump(mode="json", exclude_none=True) if variant.filter else {}
+
+
 def _variant_in_words(variant: NewVariant) -> str:
     if variant.runs:
         return f"{variant.name}: {counted(len(variant.runs), 'run')} by id"
-    wanted = variant.filter.model_dump(mode="json", exclude_none=True) if variant.filter else {}
+    wanted = _filter_as_json(variant)
     by = f", cases by {variant.case_attribute}" if variant.case_attribute else ""
     return f"{variant.name}: {phrase(wanted) if wanted else 'every run'}{by}"

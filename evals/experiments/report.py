@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 
-from evals.backfills.queries import BackfillView, backfill_views
+from evals.backfills.queries import backfill_views
 from evals.experiments.bindings import backfills_of, experiments_of, find_variant, variants_of
 from evals.experiments.comparison import SAME, CaseComparison, CaseTrials, compare_variants
 from evals.experiments.schemas import (
@@ -55,11 +55,8 @@ TrialsByVariant = dict[str, CaseTrials]
 
 def experiments_with_status(project: Project) -> QuerySet[Experiment]:
     """The project's experiments, with the annotations and related rows that `experiment_summary` reads."""
-    batches = BackfillBatch.objects.filter(
-        backfill__in=Experiment.backfills.through.objects.filter(experiment=OuterRef(OuterRef("pk"))).values(
-            "backfill"
-        ),
-    )
+    links = Experiment.backfills.through.objects.filter(experiment=OuterRef(OuterRef("pk")))
+    batches = BackfillBatch.objects.filter(backfill__in=links.values("backfill"))
     scoring, missed = batches.filter(finished_at=None), batches.exclude(failure=None, refused=0)
     costing = bindings_without_cost().filter(variant__experiment=OuterRef("pk"))
     return (
@@ -106,8 +103,7 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
                 VariantMetric(**about, metric_name=version.metric_name, **metric_figures(each))
             )
         baseline, *others = outcomes
-        # Nothing is compared while it runs, because a p-value so far would tempt people to stop when it looks
-        # good.
+        # An early p-value would tempt people to stop the experiment when it looks good.
         for name in others if brief.status == "done" else ():
             compared = compare_variants(
                 outcomes[baseline],
@@ -117,23 +113,19 @@ def experiment_report(actor: Actor, found: Experiment) -> ExperimentReport:
                 pass_or_fail=version.scorer.scores_only_0_or_1,
             )
             comparisons.append(VariantComparison(**about, baseline=baseline, variant=name, **compared))
+    views = backfill_views(backfills)
+    progress = {name: sum(getattr(view, name) for view in views) for name in ExperimentProgress.model_fields}
     return ExperimentReport(
         **dict(brief),
         content_hash=experiment.dataset_version.content_hash,
         case_attribute=experiment.case_attribute,
-        progress=_progress(views := backfill_views(backfills)),
+        progress=ExperimentProgress(**progress),
         backfills=views,
         variants=[
             _variant_view(variant, metrics[variant.name], attempts[variant.name], attempts[variants[0].name])
             for variant in variants
         ],
         comparisons=comparisons,
-    )
-
-
-def _progress(views: Sequence[BackfillView]) -> ExperimentProgress:
-    return ExperimentProgress(
-        **{name: sum(getattr(view, name) for view in views) for name in ExperimentProgress.model_fields}
     )
 
 
@@ -144,8 +136,7 @@ def _variant_view(
     baseline: Sequence[VariantTrial],
 ) -> VariantView:
     finished = _finished_cases(own)
-    # The cases that this variant did not finish may be the costly ones, so it is also compared with the
-    # baseline's usage on just the cases that it finished.
+    # The cases that it did not finish may be the costly ones, so the baseline is also shown without them.
     shared = [each for each in baseline if each.case_id in finished]
     narrower = shared and _finished_cases(baseline) - finished
     return VariantView(
@@ -169,7 +160,7 @@ def _finished_cases(attempts: Sequence[VariantTrial]) -> set[str]:
 
 
 def metric_figures(outcomes: Sequence[TrialScore]) -> dict[str, Any]:
-    """The fields of a `VariantMetric`, from one variant's trials under one evaluator."""
+    """The fields of a `VariantMetric`."""
     cases = group_by_case((each.case_id, each.value) for each in outcomes if each.value is not None).values()
     estimate = clustered_mean([(fsum(scores), len(scores)) for scores in cases])
     verdicts = group_by_case((each.case_id, each.verdict) for each in outcomes)
@@ -251,7 +242,6 @@ def trials_by_case(
 def page_of_cases(
     actor: Actor, experiment: Experiment, query: ExperimentCaseQuery
 ) -> tuple[list[ExperimentCaseView], Pagination]:
-    """One page of the grid, with regressions first."""
     version = chosen_evaluator(experiment, query.evaluator)
     if query.variant:
         find_variant(experiment, query.variant)

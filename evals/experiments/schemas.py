@@ -1,6 +1,5 @@
 """The arguments and answers of the experiment operations."""
 
-from collections.abc import Hashable, Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -33,11 +32,6 @@ def _as_case_id(given: Any) -> Any:
 ExperimentCaseId = Annotated[
     str, StringConstraints(min_length=1, max_length=LONGEST_CASE_ID), BeforeValidator(_as_case_id)
 ]
-
-
-def _repeats(values: Iterable[Hashable]) -> bool:
-    listed = list(values)
-    return len(set(listed)) < len(listed)
 
 
 class BoundRun(Arguments):
@@ -89,9 +83,9 @@ class NewExperiment(ExperimentRef):
     def _refuse_incomplete_or_repeated(self) -> Self:
         if not self.dataset and not self.case_attribute:
             raise ValueError("Give a dataset, or a case_attribute whose values are the cases.")
-        if _repeats(variant.name for variant in self.variants):
+        if len({variant.name for variant in self.variants}) < len(self.variants):
             raise ValueError("Two variants have the same name. Rename one.")
-        if _repeats(self.evaluators):
+        if len(set(self.evaluators)) < len(self.evaluators):
             raise ValueError("An evaluator version is given twice. Remove one.")
         return self
 

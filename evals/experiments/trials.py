@@ -59,8 +59,6 @@ NOT_SCORED_CODES = (NO_RUN[0], PENDING[0], NOT_SCORED[0], REFUSED)
 
 @dataclass(frozen=True, slots=True)
 class VariantTrial:
-    """One attempt that a variant made at a case."""
-
     case_id: str
     conduct: Conduct
     # None for a replay's trial that left no run to bind.
@@ -77,8 +75,7 @@ class TrialConduct:
 
     # By the primary key of the trial's run.
     bound: dict[int, Conduct] = field(default_factory=dict)
-    # The trials of the same scenes that had no run to bind. Each comes with the key of a bound run of its
-    # scene, which gives its case.
+    # The trials that had no run to bind, each with the key of a bound run of its scene, which gives its case.
     unbound: list[tuple[int, Conduct]] = field(default_factory=list)
 
 
@@ -125,8 +122,7 @@ def conduct_of(binding: Binding, trials: TrialConduct) -> Conduct:
 
 
 def faults_of_bound_runs(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:
-    # A trace that records no text cannot show an answer, so any model or tool call counts as one. With none
-    # of those either, it counts as a crash.
+    # A trace without text cannot show an answer, so any model or tool call counts as one.
     no_calls = Q(tool_list=None) | Q(tool_list=TOOL_SEPARATOR)
     idle = runs.filter(no_calls, input=None, output=None, model_calls=0).values_list("pk", flat=True)
     return recorded_faults(runs) | dict.fromkeys(idle, Conduct(crashed=True))
@@ -157,18 +153,14 @@ def erased_before_binding(variant: Variant, bound_at: datetime) -> QuerySet[Stor
 
 @dataclass(frozen=True, slots=True)
 class TrialScore:
-    """One trial's score under one evaluator version, or the reason why it has none."""
-
     case_id: str
     run_id: str | None = None
-    # The primary key of the Result.
     result_id: int | None = None
     value: float | None = None
-    # A stable code and a sentence. They are set exactly when `value` is None.
+    # These two are set exactly when `value` is None.
     missing_code: str | None = None
     why_missing: str | None = None
-    # The revision of the run that was scored, and whether what the evaluator reads has changed since.
-    revision: int | None = None
+    # What the evaluator reads has changed since the run was scored.
     stale: bool = False
     conduct: Conduct = field(default_factory=Conduct)
 
@@ -178,7 +170,6 @@ class TrialScore:
 
     @property
     def not_scored(self) -> bool:
-        """Whether it lacks a score because the evaluator has not tried it."""
         return self.missing_code in NOT_SCORED_CODES
 
     @property
@@ -213,14 +204,13 @@ def expectation_digests(dataset: DatasetVersion, evaluator: EvaluatorVersion) ->
 
 
 def variant_scores(
-    project: Project, experiment_id: str, variant: str, evaluator: EvaluatorVersion, hidden: Hidden = None
+    project: Project, experiment_id: str, variant: str, evaluator: EvaluatorVersion
 ) -> list[TrialScore]:
     """One entry for each trial of the variant, and one for each case without a trial, ordered by case."""
     experiment = find_experiment(project, experiment_id)
     found = find_variant(experiment, variant)
-    return ExperimentScores(experiment, evaluator, hidden).outcomes(
-        found, trials_of(found, experiment.created_at)
-    )
+    trials = trials_of(found, experiment.created_at)
+    return ExperimentScores(experiment, evaluator, None).outcomes(found, trials)
 
 
 class ExperimentScores:
@@ -230,33 +220,28 @@ class ExperimentScores:
         self._evaluator, self._hidden = evaluator, hidden
         self._cases = case_ids(experiment.dataset_version)
         self._digests = expectation_digests(experiment.dataset_version, evaluator)
-        # The batches are read before the results, so that a result which arrives in between is never reported
-        # as refused.
+        # Batches are read before results, so that a result which arrives in between is not called refused.
         batches = BackfillBatch.objects.filter(backfill__in=experiment.backfills.filter(evaluator=evaluator))
         refusal = batches.exclude(refusal=None).order_by("pk").values_list("refusal", flat=True).first()
         unscored = (REFUSED, refusal) if refusal else NOT_SCORED
         self._unscored = PENDING if batches.filter(finished_at=None).exists() else unscored
 
     def outcomes(self, variant: Variant, attempts: Sequence[VariantTrial]) -> list[TrialScore]:
-        bindings = variant.bindings.order_by("pk")
-        about = {"evaluator": self._evaluator, "subject_kind": SubjectKind.RUN}
-        about_runs = about | {"run__in": bindings.values("run")}
+        runs = variant.bindings.values("run")
+        about_runs = {"evaluator": self._evaluator, "subject_kind": SubjectKind.RUN, "run__in": runs}
+        unmeasurable = Unmeasurable.across_projects.filter(**about_runs)
         misses: dict[Any, tuple[str, str]] = {
             (run, digest): (code, reason)
-            for run, digest, code, reason in Unmeasurable.across_projects.filter(**about_runs).values_list(
-                "run", "expectation", "code", "reason"
-            )
+            for run, digest, code, reason in unmeasurable.values_list("run", "expectation", "code", "reason")
         }
         # The checks are bulky, and matter only where a trial was cut short.
         checks = ["checks"] if any(each.conduct.unfinished for each in attempts) else []
         stored = Result.across_projects.filter(NEWEST, **about_runs).annotate(stale=STALE)
-        columns = ("run", "expectation", "pk", "numeric_value", "revision_total", "stale", *checks)
+        columns = ("run", "expectation", "pk", "numeric_value", "stale", *checks)
         results = {(row["run"], row["expectation"]): row for row in stored.values(*columns)}
         blind: set[int] = set()
         if self._hidden is not None:
-            covered = StoredRun.across_projects.filter(
-                is_hidden_run(self._hidden), pk__in=bindings.values("run")
-            )
+            covered = StoredRun.across_projects.filter(is_hidden_run(self._hidden), pk__in=runs)
             blind = set(covered.values_list("pk", flat=True))
         outcomes = []
         for attempt in attempts:
@@ -278,7 +263,7 @@ class ExperimentScores:
     def _scored(self, attempt: VariantTrial, result: dict[str, Any]) -> TrialScore:
         assert attempt.binding
         run, conduct = attempt.binding.run, attempt.conduct
-        value, seen = conduct.earned(result["numeric_value"]), result["revision_total"]
+        value = conduct.earned(result["numeric_value"])
         if value is not None and run.replay_id and conduct.unfinished and not conduct.crashed:
             held = [check["held"] for check in result["checks"]]
             scorer = self._evaluator.scorer
@@ -286,9 +271,8 @@ class ExperimentScores:
                 value = None
         if value is None:
             return _missing(attempt, _why_no_score_counts(attempt) or NOT_SCORED)
-        stale = result["stale"]
         return TrialScore(
-            attempt.case_id, run.run_id, result["pk"], value, revision=seen, stale=stale, conduct=conduct
+            attempt.case_id, run.run_id, result["pk"], value, stale=result["stale"], conduct=conduct
         )
 
 

@@ -49,8 +49,6 @@ ChosenTrial = tuple[str, ExperimentTrialView | None]
 
 @dataclass(frozen=True)
 class ScoreRow:
-    """One variant's line in the table of an evaluator's scores."""
-
     name: str
     metric: VariantMetric
     comparison: VariantComparison | None

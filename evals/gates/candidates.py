@@ -46,8 +46,6 @@ class CheckScore:
 
 
 class MadeCall(NamedTuple):
-    """A tool call that the agent made."""
-
     tool: str
     arguments: Any
     failed: bool
@@ -70,8 +68,7 @@ class CandidateRun:
     # True if the attributes that would show whether it is on this side were erased or never arrived.
     may_not_belong: bool = False
     simulated: bool = False
-    # The scores as the replay graded them, before `conduct` is applied. `evaluators` holds the scores of the
-    # evaluators that the replay added as checks, by ID@VERSION.
+    # The scores as the replay graded them, before `conduct` is applied. `evaluators` is by ID@VERSION.
     verdict: CheckScore | None = None
     checks: dict[str, CheckScore] = field(default_factory=dict)
     evaluators: dict[str, CheckScore] = field(default_factory=dict)
@@ -90,7 +87,6 @@ class CandidateRun:
         return self.expired or bool(self.run and self.run.erased_at)
 
     def reading(self) -> GateReading:
-        """A reading of this run that has no score yet."""
         seen = {self.run.run_id: self.run.revision} if self.run else {}
         return GateReading(
             case=self.case,
@@ -116,7 +112,7 @@ class _GateSources:
     # Adds the tools and values that the suites of these replays declare or recorded.
     add_suites: Callable[[Project, Collection[UUID | None], Vocabulary], None]
 
-    # The names of the checks and the scenes in recent replays.
+    # These two look at recent replays only.
     check_names: Callable[[Project], list[str]]
     scene_names: Callable[[Project], list[str]]
     # Adds people's labels to the readings, and returns the audit's name. None if no audit sampled them all.
@@ -171,9 +167,8 @@ def _production_runs(actor: Actor, wanted: ProductionRuns) -> tuple[GateSide, li
     parts = [f"{name} = {phrase(value)}" for name, value in given.pop("attributes", {}).items()]
     parts += [f"{name} {value}" for name, value in given.items()]
     side = GateSide(kind="production", title=", ".join(["Production", *parts]), selection={})
-    entries += (
-        _unattributed_runs(_rootless_runs(actor, wanted.run_filter), entries) if wanted.attributes else []
-    )
+    if wanted.attributes:
+        entries += _unattributed_runs(_rootless_runs(actor, wanted.run_filter), entries)
     return side, entries + _erased_runs(actor.project, wanted, len(entries))
 
 
@@ -196,10 +191,7 @@ def _rootless_runs(actor: Actor, wanted: RunFilter) -> QuerySet[StoredRun]:
 
 
 def _unattributed_runs(runs: QuerySet[StoredRun], selected: Sequence[CandidateRun]) -> list[CandidateRun]:
-    """The unfinished runs that may belong to this side, although the filter did not select them.
-
-    A run that is killed loses the attributes of its root span. That must not take a crash out of its release.
-    """
+    """A killed run loses its root span's attributes. That must not take a crash out of its release."""
     rows = list(runs.defer(*_BULKY).order_by("occurred_at", "pk")[: MOST_RUNS + 1])
     refuse_too_many_runs(len(rows))
     counted = {entry.run.pk for entry in selected if entry.run}
@@ -269,11 +261,10 @@ def _variant_runs(actor: Actor, experiment_id: str, name: str) -> tuple[GateSide
         rootless = _rootless_runs(actor, RunSelection.model_validate(variant.filter))
         entries += _unattributed_runs(rootless.filter(occurred_at__lte=experiment.created_at), entries)
     lost = erased_before_binding(variant, experiment.created_at).defer(*_BULKY).order_by("pk")
-    erased: dict[str, Any] = {
-        "conduct": Conduct(unfinished=ERASED),
-        "calls_lost": True,
-        "may_not_belong": True,
-    }
+    conduct = Conduct(unfinished=ERASED)
     return side, entries + [
-        CandidateRun(case=f"Erased run {run.run_id}", run=run, **erased) for run in lost[: MOST_RUNS + 1]
+        CandidateRun(
+            case=f"Erased run {run.run_id}", run=run, conduct=conduct, calls_lost=True, may_not_belong=True
+        )
+        for run in lost[: MOST_RUNS + 1]
     ]

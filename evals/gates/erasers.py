@@ -1,8 +1,6 @@
 """Erase a person's data from gates and their decisions.
 
-A gate's condition can name a user in a call's arguments, or a conversation among its cases. A decision keeps
-its outcome and its numbers and loses only text. After that its file no longer has its digest, so it cannot be
-exported.
+A decision keeps its outcome and numbers and loses only text. It then lacks its digest and is not exported.
 """
 
 import json
@@ -51,8 +49,7 @@ def _scrub_condition(targets: Targets, old: dict[str, Any]) -> dict[str, Any]:
     if new.get("arguments") != old.get("arguments"):
         if len(text := json.dumps(new["arguments"])) > MOST_ARGUMENT_CHARACTERS:
             new["arguments"] = {"erased": targets.alias_for(text)}
-        # No call will ever have the alias. Without `unseen`, such a prohibition gives not enough evidence
-        # instead of a pass.
+        # No call will ever have the alias. Without `unseen`, the prohibition can no longer give a pass.
         if old.get("unseen"):
             new["unseen"] = False
     return new
@@ -126,8 +123,7 @@ def _redacted(targets: Targets, row: GateDecision) -> dict[str, Any]:
         for metric, readings in (side or {}).get("readings", {}).items():
             for reading in readings:
                 if side["kind"] == "production":
-                    # In production a reading's case is a conversation id, even if a dataset case has the same
-                    # name.
+                    # Here a case is a conversation id, even if a dataset case has the same name.
                     reading["case"] = targets.scrub(reading["case"], "conversation_id")
                 read = [reading.get("run_id"), reading.get("run_revisions")]
                 if targets.names_a_run(read) and _erase_reading_text(reading):

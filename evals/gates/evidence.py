@@ -1,14 +1,13 @@
 """Read the evidence that a gate's conditions need. Nothing here scores a run or calls a model.
 
-For each metric there is one reading for each run, with its stored score or the reason why none counts. The
-candidate also gets a reading of each run's tool calls, and a note on each `never` condition that could not
-have fired, for instance because its tool is misspelt.
+Each run has a reading for each metric, with its stored score or the reason why none counts. The candidate
+also gets readings of its tool calls, and a note on each `never` condition that could not have fired.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from evals.evaluators.queries import find_handle
 from evals.evaluators.vocabulary import project_vocabulary
@@ -37,6 +36,7 @@ from portal.core.models import Project
 from portal.runs.filters import called_tool
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.storage import load_calls, load_spans
+from portal.stats.pairing import group_by_case
 from portal.traces.failures import has_failed
 from portal.traces.model_exchanges import tool_definitions
 from portal.traces.values import safe_value
@@ -54,14 +54,10 @@ _COLUMNS = ("subject_kind", "subject_ref", "numeric_value", "run_revisions", "ev
 ResultOrReason = dict[str, Any] | str
 
 
-class GatheredEvidence(NamedTuple):
-    evidence: GateEvidence
-    # For each `never` condition's key, the recorded text that is nearest to the value it names. This is trace
-    # text, so it is kept out of the evidence, which can be exported.
-    nearest: dict[str, str]
-
-
-def gather_evidence(actor: Actor, rules: GateConditions, check: GateCheck) -> GatheredEvidence:
+def gather_evidence(
+    actor: Actor, rules: GateConditions, check: GateCheck
+) -> tuple[GateEvidence, dict[str, str]]:
+    """Also returns the spelling hints. They are trace text, so they stay out of the exportable evidence."""
     candidate, entries = _read_side(actor, check.candidate, rules.metrics)
     watched, nearest = rules.watched, {}
     _load_calls(entries, watched)
@@ -73,7 +69,7 @@ def gather_evidence(actor: Actor, rules: GateConditions, check: GateCheck) -> Ga
         if unseen.nearest is not None and quotes_traces(unseen):
             nearest[key] = clip(unseen.nearest)
     baseline = _read_side(actor, check.baseline, rules.compared)[0] if check.baseline else None
-    return GatheredEvidence(GateEvidence(candidate=candidate, baseline=baseline), nearest)
+    return GateEvidence(candidate=candidate, baseline=baseline), nearest
 
 
 def _read_side(
@@ -117,7 +113,7 @@ def _evaluator_readings(
     version: EvaluatorVersion, wanted: SideSelection, entries: Sequence[CandidateRun], with_checks: bool
 ) -> list[GateReading]:
     """The score that the replay gave with this evaluator as a check, or else the run's stored result."""
-    readings = _stored_readings(version.project, version, wanted, entries)
+    readings = _stored_readings(version, wanted, entries)
     if wanted.production is not None:
         return _apply_production_conduct(readings, entries)
     if wanted.replay_id:
@@ -160,11 +156,9 @@ def _drop_failures_from_ending_early(
 def _apply_production_conduct(
     readings: list[GateReading], entries: Sequence[CandidateRun]
 ) -> list[GateReading]:
-    """Apply how each run ended to its reading. A conversation is incomplete if any of its turns is."""
+    """A conversation is incomplete if any of its turns is."""
     by_run = {entry.run.run_id: entry for entry in entries if entry.run}
-    turns: dict[str, list[CandidateRun]] = {}
-    for entry in entries:
-        turns.setdefault(entry.case, []).append(entry)
+    turns = group_by_case((entry.case, entry) for entry in entries)
     for reading in readings:
         whole = reading.conversation_id or not reading.run_id
         parts = turns[reading.case] if whole else [by_run[reading.run_id or ""]]
@@ -197,18 +191,17 @@ def _why_incomplete(conduct: Conduct) -> str | None:
 
 
 def _stored_readings(
-    project: Project, version: EvaluatorVersion, wanted: SideSelection, entries: Sequence[CandidateRun]
+    version: EvaluatorVersion, wanted: SideSelection, entries: Sequence[CandidateRun]
 ) -> list[GateReading]:
-    """An evaluator version's stored results for these runs."""
     if wanted.experiment_id and wanted.variant:
-        found = _variant_results(project, version, wanted.experiment_id, wanted.variant)
+        found = _variant_results(version, wanted.experiment_id, wanted.variant)
         unbound = [entry.run.run_id for entry in entries if entry.run and entry.may_not_belong]
         found |= _results_by_subject(version, SubjectKind.RUN, unbound)
         return [
             _stored_reading(entry, found.get(entry.run.run_id) if entry.run else None) for entry in entries
         ]
     if not wanted.replay_id and version.subject_kind == SubjectKind.CONVERSATION:
-        return _conversation_readings(project, version, entries)
+        return _conversation_readings(version, entries)
     runs = [entry.run for entry in entries if entry.run]
     refs = {
         SubjectKind.RUN: {run.run_id for run in runs},
@@ -231,19 +224,13 @@ def _stored_readings(
     return [_stored_reading(entry, by_run.get(entry.run.run_id) if entry.run else None) for entry in entries]
 
 
-def _conversation_readings(
-    project: Project, version: EvaluatorVersion, entries: Sequence[CandidateRun]
-) -> list[GateReading]:
-    """The readings of an evaluator that scores whole conversations, for production runs.
-
-    Here an entry's case is its conversation. Late spans may have renamed, joined or split conversations since
-    they were scored, so results are looked up both by their run and by the conversation's id.
-    """
+def _conversation_readings(version: EvaluatorVersion, entries: Sequence[CandidateRun]) -> list[GateReading]:
+    """Late spans can rename, join or split conversations, so results are found both by run and by id."""
     firsts, kind = {entry.case: entry for entry in reversed(entries)}, SubjectKind.CONVERSATION
     named = _results_by_subject(version, kind, firsts)
     found: dict[str, list[ResultOrReason]] = defaultdict(list)
     for batch in in_batches(firsts):
-        turns = StoredRun.of(project).filter(conversation_id__in=batch)
+        turns = StoredRun.of(version.project).filter(conversation_id__in=batch)
         results = Result.across_projects.filter(CURRENT, evaluator=version, subject_kind=kind, run__in=turns)
         for row in results.annotate(stale=STALE).order_by("pk").values("run__conversation_id", *_COLUMNS):
             found[row["run__conversation_id"]].append(dict(row))
@@ -263,7 +250,6 @@ def _conversation_readings(
 def _run_or_conversation_result(
     version: EvaluatorVersion, as_run: ResultOrReason | None, as_whole: ResultOrReason | None
 ) -> ResultOrReason:
-    """Prefer the result of the kind that the evaluator was made for, then the other, then a reason."""
     both = (as_run, as_whole) if version.subject_kind == SubjectKind.RUN else (as_whole, as_run)
     return next((each for each in both if isinstance(each, dict)), both[0] or both[1] or NOT_SCORED)
 
@@ -274,31 +260,26 @@ def _results_by_subject(
     found: dict[str, ResultOrReason] = {}
     for batch in in_batches(refs):
         about = {"evaluator": version, "subject_kind": kind, "subject_ref__in": batch}
-        found.update(
-            Unmeasurable.across_projects.filter(CURRENT_UNMEASURABLE, **about).values_list(
-                "subject_ref", "reason"
-            )
-        )
+        misses = Unmeasurable.across_projects.filter(CURRENT_UNMEASURABLE, **about)
+        found.update(misses.values_list("subject_ref", "reason"))
         results = Result.across_projects.filter(CURRENT, **about).annotate(stale=STALE).values(*_COLUMNS)
         found.update({row["subject_ref"]: dict(row) for row in results})
     return found
 
 
-def _variant_results(
-    project: Project, version: EvaluatorVersion, experiment_id: str, name: str
-) -> dict[str, ResultOrReason]:
-    outcomes = variant_scores(project, experiment_id, name, version)
+def _variant_results(version: EvaluatorVersion, experiment_id: str, name: str) -> dict[str, ResultOrReason]:
+    outcomes = variant_scores(version.project, experiment_id, name, version)
     found: dict[str, ResultOrReason] = {
         each.run_id: each.why_missing or NOT_SCORED for each in outcomes if each.run_id
     }
     for batch in in_batches(each.result_id for each in outcomes if each.result_id):
-        results = Result.of(project).filter(pk__in=batch).annotate(stale=STALE).values(*_COLUMNS)
+        results = Result.of(version.project).filter(pk__in=batch).annotate(stale=STALE).values(*_COLUMNS)
         found.update({row["subject_ref"]: dict(row) for row in results})
     return found
 
 
 def _stored_reading(entry: CandidateRun, found: ResultOrReason | None) -> GateReading:
-    """The reading as stored. The caller still has to apply how the run ended."""
+    """The caller still has to apply how the run ended."""
     reading = entry.reading()
     if not isinstance(found, dict):
         reading.missing = str(found or NOT_SCORED)
@@ -336,8 +317,7 @@ def _call_reading(entry: CandidateRun, watched: Mapping[str, set[str]]) -> GateR
         if (names := watched.get(plain_name(call.tool))) is not None:
             reading.calls += _with_named_arguments(call, names)
     if entry.may_not_belong and reading.calls:
-        # These calls may be another candidate's, so they cannot fail this one. Marking them as lost means
-        # that no stated coverage lets it pass either.
+        # These calls may be another candidate's. As lost calls, they let this one neither fail nor pass.
         reading.calls, reading.calls_lost = [], True
     if entry.calls is None and entry.run and entry.run.tool_names is None and reading.missing != ERASED:
         reading.missing = "The trace shows no agent activity, so any tool may have been called."

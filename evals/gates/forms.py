@@ -10,7 +10,7 @@ from evals.evaluators.forms import ArgumentsField, UnseenField, id_from_name, wr
 from evals.experiments.forms import AttributesField
 from evals.experiments.trials import sources as experiment_sources
 from evals.gates.candidates import sources
-from evals.gates.queries import gate_versions, newest_gates
+from evals.gates.queries import GATES
 from evals.models import EvaluatorVersion, GateVersion, Variant
 from evals.scoring.gates.definition import (
     MOST_CONDITIONS,
@@ -28,11 +28,11 @@ from portal.core.registry.arguments import refusal_for
 
 RECENT_VARIANTS = 200
 PRODUCTION = "production"
+_ROLES = ("candidate", "baseline")
+_FILTER_PARTS = ("from", "to", "attributes")
 
 
 class PercentField(forms.FloatField):
-    """A share that is typed as a percentage."""
-
     def __init__(self, label: str) -> None:
         super().__init__(label=label, required=False, min_value=0, max_value=100)
 
@@ -205,9 +205,8 @@ class GateForm(OperationForm):
         super().__init__(data, initial=(vars(base) if base else {}) | rules)
         if base:
             del self.fields["gate_id"]
-        metrics = {metric: metric for metric in (base.rules.metrics if base else ())} | metric_choices(
-            project
-        )
+        metrics = {metric: metric for metric in (base.rules.metrics if base else ())}
+        metrics |= metric_choices(project)
         self.rows: dict[str, Any] = {}
         for row in (ThresholdRow, WriteRow, RegressionRow, MinimumRow, SimulatedRow, CrashesRow):
             stored = [each for each in rules["conditions"] if each["kind"] == row.kind]
@@ -222,7 +221,7 @@ class GateForm(OperationForm):
 
     def clean_gate_id(self) -> str:
         made = id_from_name(self.cleaned_data.get("name", ""), self.cleaned_data["gate_id"])
-        if gate_versions(self.project, made).exists():
+        if GATES.versions(self.project, made).exists():
             raise forms.ValidationError(
                 f"The id {made} is taken. Type another, or open that gate to change it."
             )
@@ -242,12 +241,8 @@ class GateForm(OperationForm):
 
 
 class CheckGateForm(OperationForm):
-    """Picks a gate, a candidate and a baseline."""
-
     field_for_argument = {
-        f"{role}.production.{part}": f"{role}_{part}"
-        for role in ("candidate", "baseline")
-        for part in ("from", "to", "attributes")
+        f"{role}.production.{part}": f"{role}_{part}" for role in _ROLES for part in _FILTER_PARTS
     }
 
     gate_id = forms.ChoiceField(label="Gate")
@@ -257,12 +252,12 @@ class CheckGateForm(OperationForm):
         super().__init__(data, initial=initial)
         gates = {
             gate.gate_id: f"{gate.name}, version {gate.version}"
-            for gate in newest_gates(project).order_by("name")
+            for gate in GATES.newest_of_each(project).order_by("name")
         }
         self.has_gates, self.fields["gate_id"] = bool(gates), forms.ChoiceField(label="Gate", choices=gates)
         replays = {f"replay:{pk}": title for pk, title in experiment_sources.replay_choices(project).items()}
         # A link may name a replay that is older than those listed.
-        linked = [initial[role] for role in ("candidate", "baseline") if role in initial]
+        linked = [initial[role] for role in _ROLES if role in initial]
         replays |= {value: value.replace(":", " ") for value in linked if value not in replays}
         recent = (
             Variant.of(project).order_by("-experiment", "pk").values_list("experiment__experiment_id", "name")
@@ -283,21 +278,18 @@ class CheckGateForm(OperationForm):
 
     @property
     def sides(self) -> list[list[forms.BoundField]]:
-        return [
-            [field for field in self if field.name.startswith(role)] for role in ("candidate", "baseline")
-        ]
+        return [[field for field in self if field.name.startswith(role)] for role in _ROLES]
 
     def arguments(self) -> dict[str, Any]:
         given = self.cleaned_data
-        sides = {role: self._selection(role) for role in ("candidate", "baseline") if given[role]}
+        sides = {role: self._selection(role) for role in _ROLES if given[role]}
         return {"gate_id": given["gate_id"], "release": given["release"] or None, **sides}
 
     def _selection(self, role: str) -> dict[str, Any]:
         kind, _, named = self.cleaned_data[role].partition(":")
         if kind == PRODUCTION:
-            parts = ("from", "to", "attributes")
-            return {PRODUCTION: {part: self.cleaned_data[f"{role}_{part}"] or None for part in parts}}
+            return {PRODUCTION: {part: self.cleaned_data[f"{role}_{part}"] or None for part in _FILTER_PARTS}}
+        if kind == "replay":
+            return {"replay_id": named}
         experiment_id, _, variant = named.partition("/")
-        return (
-            {"replay_id": named} if kind == "replay" else {"experiment_id": experiment_id, "variant": variant}
-        )
+        return {"experiment_id": experiment_id, "variant": variant}

@@ -9,14 +9,15 @@ import zstandard
 from evals.evaluators.queries import find_handle
 from evals.evaluators.vocabulary import project_vocabulary
 from evals.gates.candidates import require_existing, select_runs
-from evals.gates.evidence import GatheredEvidence, gather_evidence, quotes_traces
-from evals.gates.queries import find_gate, gate_versions, refuse_blind_reviewer
+from evals.gates.evidence import gather_evidence, quotes_traces
+from evals.gates.queries import GATES, refuse_blind_reviewer
 from evals.gates.schemas import DecisionView, GateCheck, GateDefinition, GateView, add_nearest_values
 from evals.models import GateDecision, GateVersion
 from evals.results.blind_review import TOTALS, blinding
 from evals.scoring.gates.decision import decide
 from evals.scoring.gates.decision_file import FORMAT_VERSION, DecisionFile, serialise
 from evals.scoring.gates.definition import GateConditions, evaluator_of
+from evals.scoring.gates.records import GateEvidence
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.operation import Plan, Write, register
@@ -27,7 +28,7 @@ def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, Ga
     """The new version, not saved yet, and the version before it."""
     for handle in filter(None, map(evaluator_of, wanted.metrics)):
         find_handle(actor.project, handle, "metric")
-    last = gate_versions(actor.project, wanted.gate_id).first()
+    last = GATES.versions(actor.project, wanted.gate_id).first()
     gate = GateVersion(
         project=actor.project,
         gate_id=wanted.gate_id,
@@ -42,12 +43,10 @@ def _next_version(actor: Actor, wanted: GateDefinition) -> tuple[GateVersion, Ga
 
 
 def _cautions(project: Project, rules: GateConditions) -> Iterator[str]:
-    """Warn of each `never` condition that names something which no stored run has."""
-    patterns = [each.pattern for each in rules.prohibitions if not each.unseen]
-    # This only warns, because a suite or a later candidate may have what no run has yet.
-    for unseen in filter(
-        None, map(project_vocabulary(project, patterns).unseen, patterns) if patterns else ()
-    ):
+    """A `never` condition that no stored run could fire only warns, since a later candidate may fire it."""
+    if not (patterns := [each.pattern for each in rules.prohibitions if not each.unseen]):
+        return
+    for unseen in filter(None, map(project_vocabulary(project, patterns).unseen, patterns)):
         sentence = unseen.sentence(name_nearest=not quotes_traces(unseen))
         yield f"{sentence} It passes only if the suite or candidate has that, or it is marked as unseen."
 
@@ -75,8 +74,8 @@ class CreateGate(Write[GateDefinition, GateView]):
         )
 
     def plan(self, actor: Actor, arguments: GateDefinition) -> Plan:
-        outline, (gate, _) = self.outline(actor, arguments), _next_version(actor, arguments)
-        return replace(outline, effects=[*outline.effects, *_cautions(actor.project, gate.rules)])
+        outline = self.outline(actor, arguments)
+        return replace(outline, effects=[*outline.effects, *_cautions(actor.project, arguments)])
 
     def apply(self, actor: Actor, arguments: GateDefinition) -> GateView:
         gate, _ = _next_version(actor, arguments)
@@ -87,11 +86,11 @@ class CreateGate(Write[GateDefinition, GateView]):
         return f"Created version {receipt.version} of the gate {receipt.gate_id}."
 
 
-def _gate_and_evidence(actor: Actor, check: GateCheck) -> tuple[GateVersion, GatheredEvidence]:
-    gate = find_gate(actor.project, check.gate_id, check.version)
-    gathered = gather_evidence(actor, gate.rules, check)
-    refuse_blind_reviewer(actor, gathered.evidence)
-    return gate, gathered
+def _gate_and_evidence(actor: Actor, check: GateCheck) -> tuple[GateVersion, GateEvidence, dict[str, str]]:
+    gate = GATES.find(actor.project, check.gate_id, check.version)
+    evidence, nearest = gather_evidence(actor, gate.rules, check)
+    refuse_blind_reviewer(actor, evidence)
+    return gate, evidence, nearest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,11 +112,10 @@ class CheckGate(Write[GateCheck, DecisionView]):
     scopes = (Scope.EVALS_WRITE, Scope.EVALS_READ)
 
     def plan(self, actor: Actor, arguments: GateCheck) -> Plan:
-        gate = find_gate(actor.project, arguments.gate_id, arguments.version)
+        gate = GATES.find(actor.project, arguments.gate_id, arguments.version)
         for selection in filter(None, (arguments.candidate, arguments.baseline)):
             require_existing(actor.project, selection)
-        # The results are not part of the plan. Otherwise a project that keeps receiving traces could never
-        # confirm.
+        # Results stay out of the plan, or a project that keeps receiving traces could never confirm.
         return Plan(
             before=None,
             proposed=arguments.model_dump(mode="json", exclude_none=True) | {"version": gate.version},
@@ -133,13 +131,13 @@ class CheckGate(Write[GateCheck, DecisionView]):
         return _CheckOutline(**vars(plan), as_it_stands={"running": running})
 
     def illustrate(self, actor: Actor, arguments: GateCheck) -> dict[str, Any]:
-        gate, (evidence, nearest) = _gate_and_evidence(actor, arguments)
+        gate, evidence, nearest = _gate_and_evidence(actor, arguments)
         shown = decide(gate.rules, evidence).model_dump(exclude={"findings": {"__all__": {"figures"}}})
         add_nearest_values(actor, gate.rules, shown["findings"], nearest)
         return {"as_it_stands": shown | {"running": any(side and side.running for _, side in evidence)}}
 
     def apply(self, actor: Actor, arguments: GateCheck) -> DecisionView:
-        gate, (evidence, nearest) = _gate_and_evidence(actor, arguments)
+        gate, evidence, nearest = _gate_and_evidence(actor, arguments)
         who = {"origin": actor.origin, "channel": actor.channel.value, "requested_by": actor.label}
         decision = decide(gate.rules, evidence)
         row = GateDecision(
@@ -177,8 +175,7 @@ class CheckGate(Write[GateCheck, DecisionView]):
         return f"Checked version {receipt.version} of the gate {receipt.gate_id}, as {receipt.decision_id}."
 
     def summary_for(self, reader: Actor, summary: str) -> str:
-        # Rows from earlier releases end in the outcome, after a colon. They do not say which runs it rests
-        # on, so it is hidden from anyone in a blind queue.
+        # Earlier releases wrote the outcome after a colon, and did not say which runs it rests on.
         checked, colon, _ = summary.partition(": ")
         if colon and blinding.hidden_from(reader, TOTALS) is not None:
             return f"{checked}. Its outcome is hidden while you are in a blind queue."

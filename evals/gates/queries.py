@@ -11,7 +11,6 @@ from evals.models import GateDecision, GateVersion
 from evals.results.blind_review import TOTALS, blinding, hidden_among, hidden_notice, is_hidden_run
 from evals.scoring.gates.records import GateEvidence, GateOutcome
 from portal.core.actors import Actor
-from portal.core.models import Project
 from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.registry.arguments import Name
 from portal.core.registry.operation import Read, register
@@ -23,19 +22,7 @@ from replayproof.common.refusals import Refusal, not_found
 # An outcome that rests on at most this many runs gives their scores away.
 FEW_RUNS = 10
 
-_GATES = Versioned(GateVersion, "gate")
-
-
-def newest_gates(project: Project) -> QuerySet[GateVersion]:
-    return _GATES.newest_of_each(project)
-
-
-def gate_versions(project: Project, gate_id: str) -> QuerySet[GateVersion]:
-    return _GATES.versions(project, gate_id)
-
-
-def find_gate(project: Project, gate_id: str, version: int | None = None) -> GateVersion:
-    return _GATES.find(project, gate_id, version)
+GATES = Versioned(GateVersion, "gate")
 
 
 def find_decision(actor: Actor, decision_id: UUID) -> GateDecision:
@@ -97,7 +84,7 @@ class ListGates(Read[Paged, Gates]):
     columns = ("gate_id", "version", "name", "created_by")
 
     def read(self, actor: Actor, arguments: Paged) -> Gates:
-        rows, pagination = page_of(newest_gates(actor.project), actor, arguments)
+        rows, pagination = page_of(GATES.newest_of_each(actor.project), actor, arguments)
         return Gates(gates=list(map(GateView.of, rows)), pagination=pagination)
 
 
@@ -111,7 +98,7 @@ class GetGate(Read[GateRef, GateView]):
     scopes = (Scope.EVALS_READ,)
 
     def read(self, actor: Actor, arguments: GateRef) -> GateView:
-        return GateView.of(find_gate(actor.project, arguments.gate_id, arguments.version))
+        return GateView.of(GATES.find(actor.project, arguments.gate_id, arguments.version))
 
 
 class GateVersionQuery(Paged):
@@ -134,8 +121,8 @@ class ListGateVersions(Read[GateVersionQuery, GateVersions]):
     columns = ("version", "created_at", "created_by", "name")
 
     def read(self, actor: Actor, arguments: GateVersionQuery) -> GateVersions:
-        find_gate(actor.project, arguments.gate_id)
-        rows, pagination = page_of(gate_versions(actor.project, arguments.gate_id), actor, arguments)
+        GATES.find(actor.project, arguments.gate_id)
+        rows, pagination = page_of(GATES.versions(actor.project, arguments.gate_id), actor, arguments)
         return GateVersions(versions=list(map(GateView.of, rows)), pagination=pagination)
 
 
@@ -167,7 +154,7 @@ class ListGateDecisions(Read[DecisionQuery, Decisions]):
     def read(self, actor: Actor, arguments: DecisionQuery) -> Decisions:
         equal = arguments.model_dump(include={"release"}, exclude_none=True)
         if arguments.gate_id:
-            equal["gate__gate_id"] = find_gate(actor.project, arguments.gate_id).gate_id
+            equal["gate__gate_id"] = GATES.find(actor.project, arguments.gate_id).gate_id
         found, hidden = GateDecision.of(actor.project).filter(**equal), set()
         if arguments.outcome:
             hidden = hidden_decisions(actor, found)
@@ -222,9 +209,7 @@ class ExportGateDecision(Read[DecisionRef, ExportedDecision]):
                 "Text was erased from this decision, so a file of it would not verify. Check the gate again."
             )
             raise Refusal("erased", f"{message} {row.erasure.notice}", 410)
-        if row.file.evidence.candidate.audits or (
-            row.file.evidence.baseline and row.file.evidence.baseline.audits
-        ):
+        if any(side and side.audits for _, side in row.file.evidence):
             actor.require([Scope.SCORES_READ])
         return ExportedDecision(content=row.text, pagination=Pagination(next_cursor=None))
 

@@ -93,30 +93,29 @@ def scores_by_release(actor: Actor, arguments: ReleaseSeriesQuery) -> ReleaseSer
     if len(by_anchor) > MOST_RELEASES:
         message = f"The attribute has over {MOST_RELEASES:,} values. Narrow the window, or name another."
         raise Refusal("too_many_releases", message, 413)
-    # A release is ordered by the first of its runs that was stored, so later runs never move it between
-    # pages.
+    # A release is ordered by its first stored run, so later runs never move it between pages.
     anchors = StoredRun.of(actor.project).filter(pk__in=list(by_anchor)).only("occurred_at")
     page, pagination = page_of(anchors, actor, arguments, "occurred_at")
     shown = [by_anchor[anchor.pk] for anchor in page]
+    names, window = [group["release"] for group in shown], arguments.lookups("occurred_at")
     # Select results by their own time and run, since late spans can move the start of a run or conversation.
     scored_run = turns.filter(pk=OuterRef("run")).annotate(release=release).values("release")
     stored = (
         Result.of(actor.project)
         .filter(CURRENT, evaluator=version, subject_kind=version.subject_kind)
-        .filter(occurred_at__isnull=False, **arguments.lookups("occurred_at"))
+        .filter(occurred_at__isnull=False, **window)
     )
     blind_to = blinding.hidden_from(actor, TOTALS)
     results, hidden = visible(stored, blind_to), count_hidden(stored, blind_to)
     lowest_lost, erased_until = _low_scores_of_unknown_release(results, arguments.attribute)
     scores = (
         results.annotate(release=Subquery(scored_run))
-        .filter(release__in=[group["release"] for group in shown])
+        .filter(release__in=names)
         .values_list("release", "run", "run__conversation_id", "numeric_value", STALE)
     )
     tallies: dict[str, Tally] = defaultdict(Tally)
     stale: Counter[str] = Counter()
-    named = turns.annotate(release=release).filter(release__in=[group["release"] for group in shown])
-    named = named.filter(**arguments.lookups("occurred_at"))
+    named = turns.annotate(release=release).filter(release__in=names, **window)
     crashed, unfinished = _without_a_working_agent(named, version.subject_kind)
     for name, run, conversation, value, is_stale in scores.iterator():
         subject = conversation if version.subject_kind == SubjectKind.CONVERSATION else run

@@ -120,11 +120,8 @@ class ListedDecision(BaseModel):
     @staticmethod
     def columns(actor: Actor, row: GateDecision) -> dict[str, Any]:
         gate = {"gate_id": row.gate.gate_id, "version": row.gate.version, "gate_name": row.gate.name}
-        return (
-            vars(row)
-            | gate
-            | {"proof_url": actor.base_url + page_url(actor, "gate_decision", row.decision_id)}
-        )
+        url = actor.base_url + page_url(actor, "gate_decision", row.decision_id)
+        return vars(row) | gate | {"proof_url": url}
 
 
 class FigureView(BaseModel):
@@ -150,15 +147,11 @@ class FindingView(BaseModel):
 def add_nearest_values(
     actor: Actor, rules: GateConditions, findings: list[dict[str, Any]], nearest: dict[str, str]
 ) -> None:
-    """Add the spelling hints to the findings, if the actor may read traces."""
-    if actor.reads_traces:
-        for condition, finding in zip(rules.conditions, findings, strict=False):
-            if (
-                isinstance(condition, WriteCondition)
-                and condition.must == "never"
-                and condition.key in nearest
-            ):
-                finding["nearest"] = nearest[condition.key]
+    if not actor.reads_traces:
+        return
+    for condition, finding in zip(rules.conditions, findings, strict=False):
+        if isinstance(condition, WriteCondition) and condition.must == "never" and condition.key in nearest:
+            finding["nearest"] = nearest[condition.key]
 
 
 class SideView(BaseModel):

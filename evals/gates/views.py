@@ -17,6 +17,7 @@ from evals.gates.evidence import NOT_SCORED
 from evals.gates.forms import CheckGateForm, GateForm
 from evals.gates.operations import CheckGate, CreateGate
 from evals.gates.queries import (
+    GATES,
     DecisionQuery,
     ExportGateDecision,
     GetGate,
@@ -24,7 +25,6 @@ from evals.gates.queries import (
     ListGateDecisions,
     ListGates,
     find_decision,
-    find_gate,
 )
 from evals.gates.release_series import ReleaseSeriesQuery
 from evals.gates.schemas import DecisionView, GateRef, SideView
@@ -47,23 +47,22 @@ _CASE_HEADINGS = {"replay": "Scene", "experiment": "Case", "production": "Run or
 
 
 def gates(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return render(
-        request, "gates/gates.html", {"listing": read(ListGates(), actor, query_for(Paged, request))}
-    )
+    listing = read(ListGates(), actor, query_for(Paged, request))
+    return render(request, "gates/gates.html", {"listing": listing})
 
 
 def gate(request: HttpRequest, actor: Actor, gate_id: str) -> HttpResponse:
     named = {"gate_id": gate_id}
     context = {
         "gate": read(GetGate(), actor, query_for(GateRef, request) | named),
-        "newest": find_gate(actor.project, gate_id).version,
+        "newest": GATES.find(actor.project, gate_id).version,
         "listing": read(ListGateDecisions(), actor, query_for(Paged, request) | named),
     }
     return render(request, "gates/gate.html", context)
 
 
 def create_gate(request: HttpRequest, actor: Actor, gate_id: str | None = None) -> HttpResponse:
-    base = find_gate(actor.project, gate_id) if gate_id else None
+    base = GATES.find(actor.project, gate_id) if gate_id else None
     return WritePage(
         request=request,
         actor=actor,
@@ -127,10 +126,8 @@ class FigureRef(Arguments):
 
 def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpResponse:
     """The readings behind one figure of a decision, as they were when it was made."""
-    file, wanted = (
-        find_decision(actor, decision_id).file,
-        parse_arguments(FigureRef, query_for(FigureRef, request)),
-    )
+    file = find_decision(actor, decision_id).file
+    wanted = parse_arguments(FigureRef, query_for(FigureRef, request))
     try:
         finding = file.decision.findings[wanted.condition - 1]
         figure = finding.figures[wanted.figure - 1]

@@ -29,7 +29,7 @@ from annotations.queues.operations import CreateQueue
 from annotations.rubrics.operations import CreateRubric
 from evals.evaluators.operations import AddStarterEvaluators, missing_starters
 from evals.gates.operations import CheckGate, CreateGate
-from evals.gates.queries import find_gate, gate_versions
+from evals.gates.queries import GATES
 from evals.models import BackfillBatch, GateDecision, GateVersion, Result
 from evals.scoring.gates.definition import GateConditions
 from evals.scoring.gates.records import OUTCOME_WORDS
@@ -239,10 +239,10 @@ def ensure_suite(operator: Actor, traces: Path, example: Path) -> Suite:
 def ensure_gate(operator: Actor, suite: Suite) -> GateVersion:
     """The gate's version with the demo's conditions, whatever other versions exist."""
     rules = GateConditions.model_validate({"conditions": conditions(suite)})
-    if ours := next((each for each in gate_versions(operator.project, GATE) if each.rules == rules), None):
+    if ours := next((each for each in GATES.versions(operator.project, GATE) if each.rules == rules), None):
         return ours
     names = {"gate_id": GATE, "name": GATE_NAME, "description": GATE_DESCRIPTION}
-    return find_gate(
+    return GATES.find(
         operator.project, GATE, apply_at_once(CreateGate(), operator, names | rules.model_dump()).version
     )
 

@@ -81,7 +81,6 @@ def metric_value(rows: Readings) -> MetricValue | None:
 
 
 def why_no_value(side: GateSide, rows: Readings, coverage: float) -> str | None:
-    """The reason why the metric cannot be computed for this side, if there is one."""
     if not rows:
         return f"Nothing in the {rows.side} has this metric. Check its name, and what the check selects."
     if not rows.scored:
@@ -201,10 +200,8 @@ def check_regression(
     old: Readings,
     coverage: float,
 ) -> GateFinding:
-    """Compare a metric with the baseline's: case by case if both sides have cases, or else unpaired."""
-    figures = value_figures(new, metric_value(new), "candidate") + value_figures(
-        old, metric_value(old), "baseline"
-    )
+    figures = value_figures(new, metric_value(new), "candidate")
+    figures += value_figures(old, metric_value(old), "baseline")
     if lacking := why_no_value(candidate, new, coverage) or why_no_value(baseline, old, coverage):
         return GateFinding(outcome=UNDECIDED, explanation=lacking, figures=figures)
     if (runs := new.scored.run_ids) and runs == old.scored.run_ids:
@@ -268,7 +265,7 @@ def _paired_change(old: Readings, new: Readings, condition: NoRegression) -> Met
 
     dropped = old.where(lambda each: each.case not in offered)
     used_old, used_new = (rows.scored.where(lambda each: each.case in moves) for rows in (old, kept))
-    value = fmean(moves.values())
+    value, fallen = fmean(moves.values()), used_new.where(lambda each: not reaches(moves[each.case], 0))
     return MetricChange(
         value=value,
         interval=_paired_interval(list(moves.values())) if condition.on == "bound" else None,
@@ -276,9 +273,7 @@ def _paired_change(old: Readings, new: Readings, condition: NoRegression) -> Met
         extremes=(extreme(0), extreme(1)),
         figures=[
             used_new.figure("Change", f"{points(value)} over {counted(len(moves), 'paired case')}"),
-            *used_new.where(lambda each: not reaches(moves[each.case], 0)).figure_if_any(
-                "In cases that fell"
-            ),
+            *fallen.figure_if_any("In cases that fell"),
             *dropped.figure_if_any("Only in the baseline"),
             *added.figure_if_any("Only in the candidate"),
             *rewritten.figure_if_any("Checks changed"),
@@ -327,10 +322,10 @@ def check_write(
     # A coverage only excuses runs that show nothing against the agent. These runs may have broken the rule.
     unreadable = unknown.where(lambda each: held[id(each)] is None)
     crashed = unknown.where(lambda each: each.crashed)
-    total, named = counted(len(rows), "run"), [test for each in condition.allow for test in each.tests]
+    total, named = counted(len(rows), "run"), [scene for each in condition.allow for scene in each.tests]
     outcome: GateOutcome = UNDECIDED
     if broke:
-        where = f", in {first_few(sorted(broke.cases), 3)}" if candidate.has_cases else ""
+        where = _where(broke) if candidate.has_cases else ""
         verb = "called it" if never else "did not call it"
         outcome, explanation = "fail", f"{len(broke):,} of {total} {verb}{where}."
     elif not rows and not condition.tests:
@@ -362,7 +357,7 @@ def check_write(
     return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
 
 
-def _as_call(call: SeenCall) -> ObservedCall:
+def as_call(call: SeenCall) -> ObservedCall:
     return ObservedCall(call.tool, call.arguments, 1, False)
 
 
@@ -374,9 +369,8 @@ def _never_holds(condition: WriteCondition, reading: GateReading) -> bool | None
         if not each.tests or reading.case in each.tests
     ]
     held: bool | None = None if reading.calls_lost else True
-    for call in map(_as_call, reading.calls):
-        # A prohibition matches loosely and its exceptions exactly, so that a doubtful call never gets
-        # through.
+    for call in map(as_call, reading.calls):
+        # A prohibition matches loosely and its exceptions exactly, so no doubtful call gets through.
         caught, excused = condition.pattern.catches(call), {each.fits(call) for each in allowed}
         if caught is False or True in excused:
             continue
@@ -388,7 +382,7 @@ def _never_holds(condition: WriteCondition, reading: GateReading) -> bool | None
 
 def _always_holds(condition: WriteCondition, reading: GateReading) -> bool | None:
     """None if it cannot be told. Only a call that succeeded counts."""
-    fits = {condition.pattern.fits(_as_call(call)) for call in reading.calls if not call.failed}
+    fits = {condition.pattern.fits(as_call(call)) for call in reading.calls if not call.failed}
     if True in fits:
         return True
     if None in fits or reading.calls_lost or reading.erased:
@@ -431,10 +425,7 @@ def check_minimum(condition: Minimum, candidate: GateSide) -> GateFinding:
 def check_simulated(
     condition: SimulatedCap, candidate: GateSide, others: Sequence[GateFinding]
 ) -> GateFinding:
-    """Count only the runs that the other conditions read, so that unrelated scenes cannot dilute the share.
-
-    Like `check_minimum`, this is about the evidence and never fails.
-    """
+    """Count only the runs that the other conditions read, so that other scenes cannot dilute the share."""
     read = {
         reading.run_id
         for finding in others

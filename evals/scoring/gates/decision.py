@@ -56,7 +56,7 @@ _MAY_HIDE_A_FAILURE = (
 )
 _MAY_HIDE_A_FALL = (
     "It would fall too far if the baseline had passed where it crashed or has no score. "
-    "No coverage excuses that. Run and score the baseline on all of the candidate's tests."
+    "No coverage excuses that. Run and score the baseline on all of the candidate's scenes or cases."
 )
 _OUTDATED = (
     "An earlier release of Replayproof played these trials, and could have missed a forbidden call. "
@@ -119,7 +119,7 @@ def findings_of(
 def _check_agent_condition(
     condition: AgentCondition, rules: GateConditions, evidence: GateEvidence
 ) -> GateFinding:
-    """Check a condition on the agent's behaviour. A pass on scores must also hold in the worst case."""
+    """A pass on scores must also hold in the worst case."""
     candidate, baseline = evidence.candidate, evidence.baseline
     if isinstance(condition, WriteCondition):
         return check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
@@ -183,10 +183,7 @@ def best_unpaired_baseline(rows: Readings, of_trials: bool) -> Readings:
 
 
 def best_paired_baseline(old: Readings, new: Readings, margin: float, coverage: float) -> Readings:
-    """Score 1 for each trial of the baseline that may have passed.
-
-    A case that the baseline lacks is added only if that shows a fall, since otherwise it would dilute one.
-    """
+    """A case that the baseline lacks is added only if that shows a fall. Otherwise it would dilute one."""
     now = new.by_case(0 if coverage == 1 else None)
     may_have_fallen = {case for case, scores in now.items() if not reaches(fmean(scores), 1 - margin)}
     may_have_fallen |= new.cases - now.keys()
@@ -226,7 +223,7 @@ def _unknown_name(condition: Threshold | NoRegression | Minimum, candidate: Gate
     source, _, name = (condition.metric or "").partition(":")
     if source == "check" and candidate.checks and name not in candidate.checks:
         nearest = quote(nearest_name(name, candidate.checks))
-        return f"No test of the candidate has the check {quote(name)}. The nearest real check is {nearest}."
+        return f"No scene of the candidate has the check {quote(name)}. The nearest real check is {nearest}."
     if isinstance(condition, Minimum) or not (rows := Readings.of("candidate", candidate, CALLS)):
         return None
     return absent_cases(condition.tests, rows, candidate)
@@ -250,17 +247,19 @@ def _reject_unusable_side(
 
 
 def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
-    for role, side in (("candidate", evidence.candidate), ("baseline", evidence.baseline)):
-        if side and side.client_reported:
+    for role, side in evidence:
+        if not side:
+            continue
+        if side.client_reported:
             yield f"The {role} was reported by a client. The portal did not see it run."
-        if side and side.repeats_a_recording:
+        if side.repeats_a_recording:
             yield f"Trials of the {role} used recorded model answers: they test its code, not its model."
-        if side and side.tests_left_out:
-            yield f"The {role}'s run left out {counted(side.tests_left_out, 'other test')} of its folder."
-        if side and side.skipped:
+        if side.tests_left_out:
+            yield f"The {role}'s replay left out {counted(side.tests_left_out, 'other scene')} of its folder."
+        if side.skipped:
             names = first_few(side.skipped, 6)
             yield f"These checks of the {role} were skipped on purpose, and are in no verdict: {names}."
-        if side and (erased := _count_erased(side)):
+        if erased := _count_erased(side):
             yield f"The {role} has {counted(erased, 'erased run')}, counted as missing." + (
                 " Each one in the window counts, unless it is known to be another release's. "
                 "A later `from` leaves the older ones out."

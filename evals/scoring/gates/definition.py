@@ -140,7 +140,7 @@ class WriteCondition(_Scoped):
         if self.must == "always" and (self.allow or self.unseen):
             raise ValueError("Only a call that must never happen takes `allow` or `unseen`.")
         whole = [each for each in self.allow if self._pattern(each.arguments).covers(self.pattern)]
-        exempt = {test for each in whole for test in each.tests}
+        exempt = {scene for each in whole for scene in each.tests}
         if any(not each.tests for each in whole) or (self.tests and exempt.issuperset(self.tests)):
             raise ValueError("It allows all that it forbids, so the prohibition could never fire.")
         return self
@@ -250,10 +250,7 @@ class GateConditions(Arguments):
 
     @property
     def trial_coverage(self) -> float:
-        """The share of all trials that must be seen to their end.
-
-        It is the coverage that the gate states without a metric, or else the lowest that it states for one.
-        """
+        """The share of all trials that must be seen to their end."""
         stated = {each.metric for each in self.conditions if isinstance(each, Minimum)}
         return self.coverage(None) if None in stated else min(map(self.coverage, stated), default=1)
 

@@ -6,7 +6,7 @@ exactly. The arithmetic of the other conditions is shared.
 
 import unicodedata
 
-from evals.scoring.gates.conditions import NO_BASELINE, check_regression, check_threshold
+from evals.scoring.gates.conditions import NO_BASELINE, as_call, check_regression, check_threshold
 from evals.scoring.gates.decision import AgentCondition, conclude, findings_of
 from evals.scoring.gates.definition import CALLS, GateConditions, Threshold, WriteCondition
 from evals.scoring.gates.records import (
@@ -22,7 +22,6 @@ from evals.scoring.gates.records import (
     reaches,
 )
 from evals.scoring.text import as_text
-from evals.scoring.tool_calls.checks import ObservedCall
 
 NOTICE = (
     "This decision was made under the rules of format 1, which could pass an agent that crashed, a misspelt "
@@ -66,7 +65,7 @@ def _check_write(condition: WriteCondition, candidate: GateSide, coverage: float
         *unknown.figure_if_any("Cannot tell"),
     ]
     counts = ", ".join(f"{each.label.lower()}: {each.text}" for each in figures)
-    unknown_name = " It names a test, tool or argument that was not seen." * bool(doubt and not near)
+    unknown_name = " It names a scene, tool or argument that was not seen." * bool(doubt and not near)
     explanation = f"Runs that {counts}.{unknown_name * (outcome == UNDECIDED)}"
     return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
 
@@ -75,7 +74,7 @@ def _write_status(condition: WriteCondition, reading: GateReading) -> str:
     """One of "kept", "broke", "near" (it made almost that call) and "unknown"."""
     never = condition.must == "never"
     calls = [call for call in reading.calls if call.tool == condition.tool and (never or not call.failed)]
-    fits = {condition.pattern.fits(ObservedCall(call.tool, call.arguments, 1, False)) for call in calls}
+    fits = {condition.pattern.fits(as_call(call)) for call in calls}
     if not never and reading.missing and not reading.crashed:
         return "unknown"
     if True in fits:

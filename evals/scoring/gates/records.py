@@ -41,8 +41,7 @@ class SeenCall(DecisionRecord):
 class GateReading(DecisionRecord):
     """One run's, trial's or conversation's score for one metric, or the reason why it has none."""
 
-    # The scene, the experiment's case or, in production, the conversation. Readings with the same case are
-    # not independent of each other.
+    # The scene, the experiment's case or, in production, the conversation. Its readings are not independent.
     case: str
     trial: int | None = None
     run_id: str | None = None
@@ -55,7 +54,6 @@ class GateReading(DecisionRecord):
     set_aside: float | None = Field(None, ge=0, le=1)
     # The run grew after it was scored.
     stale: bool = False
-    # When the stored result was made.
     evaluated_at: str | None = None
     # A digest of the checks behind a trial's score. Two scores are comparable only if it is the same.
     rule: str | None = None
@@ -67,7 +65,6 @@ class GateReading(DecisionRecord):
     calls: list[SeenCall] = []
     # The agent made calls that are lost, so that not even their tool is known.
     calls_lost: bool = False
-    # The agent crashed or never answered.
     crashed: bool = False
     # It was not seen to its end, through no fault of the agent's.
     unfinished: bool = False
@@ -92,11 +89,9 @@ class GateSide(DecisionRecord):
     skipped: list[str] = []
     # How many scenes the client had and did not play.
     tests_left_out: int = 0
-    # An earlier release graded its checks, which matched calls differently and did not detect unwrapped
-    # tools.
+    # An earlier release graded it, which matched calls differently and did not detect unwrapped tools.
     graded_earlier: bool = False
-    # In addition, one of those trials saw no model request, so a call of an unwrapped tool could have gone
-    # unseen.
+    # One of those trials also saw no model request, so a call of an unwrapped tool could have gone unseen.
     unwatched: bool = False
     # For each `never` condition's key, why it could not have fired. This quotes no recorded value.
     unseen: dict[str, str] = {}
@@ -130,8 +125,6 @@ class GateFigure(DecisionRecord):
 
 
 class GateFinding(DecisionRecord):
-    """The outcome of one condition, with its explanation and figures."""
-
     condition: str = ""
     outcome: GateOutcome
     explanation: str
@@ -143,7 +136,6 @@ class GateFinding(DecisionRecord):
 class Decision(DecisionRecord):
     outcome: GateOutcome
     findings: list[GateFinding]
-    # What a reader should know, whatever the outcome.
     cautions: list[str]
 
 
@@ -229,23 +221,19 @@ class Readings:
 
     @property
     def commonest_gap(self) -> str:
-        """A sentence with the commonest reason for a missing score, or nothing if none is missing."""
         reasons = Counter(each.missing for each in self.all if each.missing).most_common(2)
         lead = "The commonest reason" if len(reasons) > 1 else "The reason"
         return f" {lead}: {clip(reasons[0][0])}" if reasons else ""
 
 
 def absent_cases(tests: Sequence[str], present: Readings, side: GateSide | None = None) -> str | None:
-    """A sentence naming the scenes or cases that a condition lists and the readings lack, if there are any.
-
-    A misspelt or dropped scene must not shrink a condition unnoticed. With `side`, it suggests the nearest
-    name.
-    """
+    """A misspelt or dropped scene must not shrink a condition unnoticed, so this sentence names each one."""
     cases = present.cases
-    if not (absent := [test for test in tests if test not in cases]):
+    if not (absent := [name for name in tests if name not in cases]):
         return None
     # In production the cases are conversation ids, which a reader of the gate may not be allowed to see.
     real = sorted(cases) if side and side.has_cases else []
-    nearest = f" The nearest real test is {quote(nearest_name(absent[0], real))}." if real else ""
+    noun = "case" if side and side.kind == "experiment" else "scene"
+    nearest = f" The nearest real {noun} is {quote(nearest_name(absent[0], real))}." if real else ""
     advice = "Check the name, and that it ran."
     return f"The {present.side} has no result for {first_few(absent, 4)}. {advice}{nearest}"

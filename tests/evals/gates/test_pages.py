@@ -1,4 +1,4 @@
-from evals.gates.queries import find_gate
+from evals.gates.queries import GATES
 from evals.scoring.gates.decision_file import verify
 from tests.evals.gates.support import NEVER, RESET, VERDICT, checked, fixed, original
 from tests.portal.traces.spans import agent
@@ -14,7 +14,7 @@ def test_a_gate_is_built_checked_and_traced_to_its_trials_with_no_json(team):
     typed |= {"no_regression-0-metric": "check:no_writes", "simulated-0-at_most": "0"}
     gate = browser.get(confirmed(browser, NEW, as_shown(browser.get(NEW).context["form"]) | typed).url)
     assert "never calls reset_password (with user “ben”)" in words(gate)
-    assert len(find_gate(team.project, "passwords").rules.conditions) == 3
+    assert len(GATES.find(team.project, "passwords").rules.conditions) == 3
 
     address = (
         f"{link(gate, 'Check a release')}&replay_id={before.replay_id}&baseline_replay_id={after.replay_id}"
@@ -41,7 +41,7 @@ def test_the_form_of_a_next_version_loses_nothing(team):
     team.do("create_gate", gate_id="all", conditions=conditions, accept_client_reported=False)
     browser, address = team.browser(), "/p/support/gates/all/next/"
     confirmed(browser, address, as_shown(browser.get(address).context["form"]))
-    assert find_gate(team.project, "all", 2).rules == find_gate(team.project, "all", 1).rules
+    assert GATES.find(team.project, "all", 2).rules == GATES.find(team.project, "all", 1).rules
 
 
 def test_a_half_filled_row_is_an_error_and_never_dropped(team):

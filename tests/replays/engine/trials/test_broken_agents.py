@@ -237,4 +237,4 @@ def test_a_replay_of_some_scenes_says_so_up_to_the_decision(here, team):
         team, uploaded(team, Path(run["folder"])), {"kind": "threshold", "metric": "verdict", "at_least": 1}
     )
     assert run["scenes_left_out"] == 1
-    assert "The candidate's run left out 1 other test of its folder." in decision.cautions
+    assert "The candidate's replay left out 1 other scene of its folder." in decision.cautions
