@@ -7,7 +7,7 @@ from annotations.judgments import review_page
 from annotations.judgments import views as judgment_views
 from annotations.queues import views as queue_views
 from annotations.queues.assignments import effects_of_leaving
-from annotations.rubrics import views
+from annotations.rubrics import views as rubric_views
 from evals.gates.candidates import sources
 from evals.results.blind_review import blinding
 from evals.results.panels import METRIC_NOTES
@@ -42,9 +42,9 @@ tab.page("calibration/<str:evaluator_id>/cell/", "calibration_cell", calibration
 tab.page("audits/new/", "create_audit", queue_views.create_audit, writes=MANAGE)
 
 tab = Tab(Section.REVIEW, "Rubrics", *READ)
-tab.page("rubrics/", "rubrics", views.rubrics)
-tab.page("rubrics/<str:rubric_id>/", "rubric", views.rubric)
-tab.page("new-rubric/", "create_rubric", views.create_rubric, writes=MANAGE)
+tab.page("rubrics/", "rubrics", rubric_views.rubrics)
+tab.page("rubrics/<str:rubric_id>/", "rubric", rubric_views.rubric)
+tab.page("new-rubric/", "create_rubric", rubric_views.create_rubric, writes=MANAGE)
 
 blinding.hidden_from = before_showing_scores
 blinding.is_recording = is_recording

@@ -21,7 +21,6 @@ from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor, ActorKind
 from portal.runs.models import StoredRun
 
-Status = QueueItem.Status
 _WHOLE = Q(subject_kind=SubjectKind.CONVERSATION)
 
 
@@ -66,8 +65,8 @@ class _BlindReader:
         adjudicated = self._blind_in(Task.ADJUDICATE, reviewed) if scores else []
         if not reviewed and not adjudicated:
             return None
-        awaiting = Q(~self._submitted(), queue__in=reviewed, status=Status.OPEN)
-        unsettled = Q(queue__in=adjudicated, status__in=[Status.OPEN, Status.DISPUTED])
+        awaiting = Q(~self._submitted(), queue__in=reviewed, status=QueueItem.Status.OPEN)
+        unsettled = Q(queue__in=adjudicated, status__in=QueueItem.UNSETTLED)
         return QueueItem.across_projects.filter(awaiting | unsettled)
 
     def before_showing(self, runs: Runs, scores: bool) -> QuerySet[QueueItem] | None:

@@ -23,8 +23,6 @@ from portal.runs.erasure.id_matcher import IdKind
 from portal.runs.erasure.targets import NAMESAKES
 from portal.runs.models import StoredRun
 
-Status = QueueItem.Status
-
 NAMESAKES.append((IdKind.OTHER, lambda project, name: RubricVersion.of(project).filter(rubric_id=name)))
 
 
@@ -111,7 +109,7 @@ class QueueItemEraser(RunEraser[QueueItem]):
     def erase(self, batch: ErasureBatch, found: Sequence[QueueItem]) -> None:
         items = QueueItem.across_projects.filter(pk__in=[item.pk for item in found])
         self.delete(Assignment.across_projects.filter(item__in=items, state=Assignment.State.LEASED))
-        self.redact(items.filter(status__in=[Status.OPEN, Status.DISPUTED]), status=Status.ERASED)
+        self.redact(items.filter(status__in=QueueItem.UNSETTLED), status=QueueItem.Status.ERASED)
         self.rename(items.filter(subject_kind=SubjectKind.CONVERSATION), batch)
 
 

@@ -37,7 +37,7 @@ class RubricVersion(AppendOnly):
         return {"rubric_id": self.rubric_id, "version": self.version}
 
     @cached_property
-    def asked(self) -> list[RubricQuestion]:
+    def parsed_questions(self) -> list[RubricQuestion]:
         return [RubricQuestion.model_validate(each) for each in self.questions]
 
 
@@ -92,6 +92,8 @@ class QueueItem(ProjectOwned):
         STANDING = "standing"
         RANDOM = "random"
         DISAGREEMENT = "disagreement"
+
+    UNSETTLED = (Status.OPEN, Status.DISPUTED)
 
     item_id = models.UUIDField(default=uuid.uuid4, unique=True)
     queue = models.ForeignKey(Queue, on_delete=models.PROTECT, related_name="+", db_index=False)

@@ -10,7 +10,7 @@ from annotations.queues.operations import MANAGE_SCOPES, fill_and_describe, fill
 from annotations.queues.schemas import MOST_ADDED, Fill, Filled, Staffing
 from annotations.queues.selection import audit_population
 from annotations.rubrics.operations import next_rubric
-from annotations.rubrics.schemas import RubricDefinition, RubricQuestion
+from annotations.rubrics.schemas import RubricDefinition
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import EvaluatorVersion, Result
@@ -63,7 +63,7 @@ class CreateAudit(Write[NewAudit, Filled]):
                 f"A corrected rate needs at least {FEWEST_LABELS} labels, so this sample is too small."
             )
         proposed = arguments.model_dump(mode="json", exclude_none=True) | {
-            "question": queue.rubric.asked[0].text
+            "question": queue.rubric.parsed_questions[0].text
         }
         return Plan(before=None, proposed=proposed, effects=effects)
 
@@ -81,6 +81,7 @@ class CreateAudit(Write[NewAudit, Filled]):
 
 def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
     version = find_version(actor.project, **wanted.evaluator.model_dump())
+    results = Result.across_projects.filter(evaluator=version)
     on_trials = ", on trials" if wanted.replay_id else ""
     return Queue(
         project=actor.project,
@@ -89,9 +90,7 @@ def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
         subject_kind=wanted.subject_kind or version.subject_kind,
         blind=True,
         audited=version,
-        last_result=Result.across_projects.filter(evaluator=version).aggregate(last=Max("pk", default=0))[
-            "last"
-        ],
+        last_result=results.aggregate(last=Max("pk", default=0))["last"],
         window=wanted.model_dump(mode="json", include={"start", "end", "replay_id"}, exclude_none=True),
         created_by=actor.label,
         **wanted.model_dump(include=set(Staffing.model_fields)),
@@ -111,9 +110,7 @@ def _rubric(actor: Actor, version: EvaluatorVersion, question: str | None) -> Ru
             "rubric_id": f"audit-{version.evaluator_id}"[:64],
             "name": f"Audit of {version.display_name}"[:120],
             "instructions": "\n".join([version.description, *meanings]).strip()[:10_000],
-            "questions": [
-                RubricQuestion.model_validate({"metric_name": version.metric_name, "text": text[:2000]})
-            ],
+            "questions": [{"metric_name": version.metric_name, "text": text[:2000]}],
         }
     )
     new, last = next_rubric(actor, definition)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Literal, Self
+from typing import Literal
 from uuid import UUID
 
 from django.db.models import Count, Q, QuerySet
@@ -20,7 +20,7 @@ from evals.evaluators.schemas import EvaluatorId, EvaluatorRef
 from evals.models import EvaluatorVersion, Result
 from evals.results.blind_review import blinding, hidden_notice
 from evals.results.freshness import NEWEST
-from evals.results.subjects import counted_subjects, proof_path
+from evals.results.subjects import counted_subjects, proof_url
 from evals.scoring.gates.records import GateReading
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
@@ -73,14 +73,6 @@ class VersionCalibration(BaseModel):
             "hidden until you have done your part in a blind queue": self.hidden,
         }
         return [(count, reason) for reason, count in reasons.items() if count]
-
-    @classmethod
-    def of(cls, confusion: Confusion, **rest: object) -> Self:
-        figures = {
-            name: Statistic.of(getattr(confusion, name)) for name in ("sensitivity", "specificity", "kappa")
-        }
-        matrix = Matrix.model_validate(confusion, from_attributes=True)
-        return cls.model_validate({"matrix": matrix, **figures, **rest})
 
 
 class CorrectedRate(BaseModel):
@@ -158,10 +150,14 @@ def _calibrate(actor: Actor, metric: str, versions: list[EvaluatorVersion]) -> I
     for pk, human, judge in pair_with_results(results_of(actor, *versions), verdicts.passed, "evaluator"):
         pairs[pk].append((human, judge))
     for version in versions:
-        yield VersionCalibration.of(
-            Confusion.of(pairs[version.pk]),
-            evaluator=version.ref,
+        confusion = Confusion.of(pairs[version.pk])
+        yield VersionCalibration(
+            evaluator=EvaluatorRef.model_validate(version.ref),
             metric_name=metric,
+            matrix=Matrix.model_validate(confusion, from_attributes=True),
+            sensitivity=Statistic.of(confusion.sensitivity),
+            specificity=Statistic.of(confusion.specificity),
+            kappa=Statistic.of(confusion.kappa),
             not_scored=len(verdicts.passed) - len(pairs[version.pk]),
             **verdicts.left_out,
         )
@@ -174,10 +170,8 @@ class CellQuery(CalibrationQuery, EvaluatorRef):
 def page_of_cell(actor: Actor, query: CellQuery) -> tuple[list[Result], Pagination, int]:
     """A page of the results in one cell, and how many labelled items are hidden from every cell."""
     version = find_version(actor.project, query.evaluator_id, query.version)
-    results, people = (
-        results_of(actor, version),
-        human_verdicts(actor, query.metric_name or version.metric_name),
-    )
+    results = results_of(actor, version)
+    people = human_verdicts(actor, query.metric_name or version.metric_name)
     found = [
         pk
         for pk, *verdicts in pair_with_results(results, people.passed)
@@ -215,7 +209,7 @@ class ListCellSubjects(Read[CellQuery, CellSubjects]):
 
     def read(self, actor: Actor, arguments: CellQuery) -> CellSubjects:
         rows, pagination, hidden = page_of_cell(actor, arguments)
-        urls = (actor.base_url + proof_path(actor.project, row.subject_kind, row.subject_ref) for row in rows)
+        urls = (proof_url(actor, row.subject_kind, row.subject_ref) for row in rows)
         subjects = [
             CellSubject.model_validate(vars(row) | {"proof_url": url})
             for row, url in zip(rows, urls, strict=True)
@@ -225,13 +219,12 @@ class ListCellSubjects(Read[CellQuery, CellSubjects]):
 
 
 USUAL_WIDTH = 0.1
-UNSETTLED = (QueueItem.Status.OPEN, QueueItem.Status.DISPUTED)
 
 
 def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
     """The raw and the corrected pass rate of an audit, from its blind labels so far."""
     assert audit.audited
-    judged, metric = audit_population(audit), audit.rubric.asked[0].metric_name
+    judged, metric = audit_population(audit), audit.rubric.parsed_questions[0].metric_name
     whole = judged.aggregate(count=Count("pk"), passed=Count("pk", filter=Q(numeric_value=1)))
     items = list(
         QueueItem.across_projects.filter(queue=audit).values_list("subject_ref", "status", "blind_final")
@@ -241,7 +234,7 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
     labelled = Confusion.of((human, judge) for _, human, judge in pair_with_results(judged, verdicts))
     rest = whole["passed"] - labelled.both_pass - labelled.judge_only, whole["count"] - labelled.count
     awaiting = sum(
-        not audit.closed_at and status in UNSETTLED and (audit.subject_kind, ref) not in verdicts
+        not audit.closed_at and status in QueueItem.UNSETTLED and (audit.subject_kind, ref) not in verdicts
         for ref, status, _ in items
     )
     corrected, about = corrected_rate(labelled, *rest), counted_subjects(whole["count"], audit.subject_kind)
@@ -297,16 +290,13 @@ class GetCorrectedRate(Read[RateQuery, CorrectedRate]):
             return audit_outcome(audit, arguments.width)
         if arguments.queue_id:
             raise not_found("such audit of this version", "List the queues to find it.")
-        explanation = (
-            "Only labels on a random, blind sample can correct the rate. Start an audit of this version."
+        return CorrectedRate(
+            evaluator=EvaluatorRef.model_validate(version.ref),
+            status="no_audit",
+            explanation="Only labels on a random, blind sample can correct the rate. "
+            "Start an audit of this version.",
+            width=arguments.width,
         )
-        given = {
-            "evaluator": version.ref,
-            "status": "no_audit",
-            "explanation": explanation,
-            "width": arguments.width,
-        }
-        return CorrectedRate.model_validate(given)
 
 
 def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence[GateReading]) -> str | None:
@@ -324,10 +314,9 @@ def label_from_audit(actor: Actor, version: EvaluatorVersion, readings: Sequence
         drawable = sum(unreplaced.filter(subject_ref__in=refs).count() for refs in in_batches(by_ref))
         if not by_ref or drawable < len(by_ref):
             continue
-        metric = audit.rubric.asked[0].metric_name
-        for ref, final in QueueItem.across_projects.filter(queue=audit).values_list(
-            "subject_ref", "blind_final"
-        ):
+        metric = audit.rubric.parsed_questions[0].metric_name
+        items = QueueItem.across_projects.filter(queue=audit)
+        for ref, final in items.values_list("subject_ref", "blind_final"):
             if reading := by_ref.get(ref):
                 reading.sampled, reading.human = True, as_passed(final.get(metric))
         return str(audit.queue_id)

@@ -43,7 +43,9 @@ def human_verdicts(actor: Actor, metric_name: str, *, trials_too: bool = False) 
     pass_fail = {
         rubric.pk
         for rubric in rubrics
-        if any(each.metric_name == metric_name and each.kind == "pass_fail" for each in rubric.asked)
+        if any(
+            each.metric_name == metric_name and each.kind == "pass_fail" for each in rubric.parsed_questions
+        )
     }
     rows = answers.annotate(
         kind=F("judgment__subject_kind"),
@@ -109,10 +111,7 @@ def pair_with_results(
 
 
 def results_of(actor: Actor, *versions: EvaluatorVersion, trials_too: bool = False) -> QuerySet[Result]:
-    results = Result.across_projects.filter(CURRENT, _scope(trials_too), evaluator__in=versions)
+    # Trials repeat a few chosen scenes, so they would bias a figure about production.
+    scope = Q() if trials_too else Q(run__replay_id=None)
+    results = Result.across_projects.filter(CURRENT, scope, evaluator__in=versions)
     return visible(results, blinding.hidden_from(actor, TOTALS))
-
-
-def _scope(trials_too: bool) -> Q:
-    """Trials repeat a few chosen scenes, so they would bias a figure about production."""
-    return Q() if trials_too else Q(run__replay_id=None)

@@ -1,9 +1,8 @@
-"""Check which run revisions a reviewer read, and find the step at which they say that a run went wrong."""
+"""Record a person's judgment outside a queue, and lease, submit, skip and undo a queue's items."""
 
 from typing import Annotated, Any, Self
 from uuid import UUID
 
-from django.template.defaultfilters import pluralize
 from pydantic import BaseModel, Field, StrictInt, StringConstraints, model_validator
 
 from annotations.judgments.queries import AnnotationView
@@ -11,7 +10,6 @@ from annotations.judgments.storage import (
     append_judgment,
     append_review,
     find_own_work,
-    no_answers,
     require_room,
     settle_item,
 )
@@ -31,7 +29,7 @@ from annotations.queues.assignments import (
 from annotations.queues.queries import find_item, find_queue, item_views, subject_of
 from annotations.queues.schemas import ItemView, QueueRef
 from annotations.rubrics.schemas import LONGEST_TEXT, read_answers
-from evals.results.subjects import NOUNS, Subject, find_subject, proof_path
+from evals.results.subjects import NOUNS, Subject, find_subject, proof_url
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.audit.log import LEASING
@@ -42,39 +40,9 @@ from portal.runs.filters import Text
 from portal.runs.storage import at_revision, load_run
 from portal.traces.run import ToolCall
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 
 SPEAKERS = {"user": "The person's message", "assistant": "The agent's message"}
-
-
-class StepRef(Arguments):
-    run_id: Text
-    position: int = Field(
-        ge=1, description="Among the run's messages and tool calls, as its page lists them."
-    )
-
-
-def seen_revisions(subject: Subject, claimed: dict[str, int] | None) -> dict[str, int]:
-    """The revisions that the reviewer says they read, or else the current ones."""
-    now = subject.run_revisions
-    if claimed is None:
-        return now
-    if not claimed or any(not 1 <= revision <= now.get(run_id, 0) for run_id, revision in claimed.items()):
-        raise invalid_argument("run_revisions", "These are not revisions of the item's runs. Read it again.")
-    return claimed
-
-
-def resolve_step(subject: Subject, revisions: dict[str, int], step: StepRef) -> dict[str, Any]:
-    row = next((row for row in subject.rows if row.run_id == step.run_id and row.run_id in revisions), None)
-    entries = dialogue(load_run(at_revision(row, revisions[row.run_id]))) if row else []
-    if step.position > len(entries):
-        raise invalid_argument("step", "The item has no such run or position.")
-    entry = entries[step.position - 1]
-    if isinstance(entry, ToolCall):
-        return step.model_dump() | {"name": f"The call of {entry.name[:120]}", "span_id": entry.span_id}
-    return step.model_dump() | {"name": SPEAKERS.get(entry.role, "A tool's result"), "span_id": None}
-
-
-# MERGED: Record a person's judgment outside a queue, and lease, submit, skip and undo a queue's items.
 
 
 class NewAnnotation(Arguments):
@@ -169,8 +137,7 @@ class LeaseItems(OnlyPeople, Write[LeaseRequest, Leased]):
 
     def plan(self, actor: Actor, arguments: LeaseRequest) -> Plan:
         require_participant(actor, find_queue(actor.project, arguments.queue_id), arguments.task)
-        items = f"{arguments.count} item{pluralize(arguments.count)}"
-        effect = f"You hold up to {items} for {LEASE.seconds // 60} minutes."
+        effect = f"You hold up to {counted(arguments.count, 'item')} for {LEASE.seconds // 60} minutes."
         return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=[effect])
 
     def apply(self, actor: Actor, arguments: LeaseRequest) -> Leased:
@@ -186,7 +153,7 @@ class LeaseItems(OnlyPeople, Write[LeaseRequest, Leased]):
         )
 
     def summarise(self, arguments: LeaseRequest, receipt: Leased) -> str:
-        return f"Holds {len(receipt.items)} item{pluralize(receipt.items)} of a queue."
+        return f"Holds {counted(len(receipt.items), 'item')} of a queue."
 
 
 class ItemRef(Arguments):
@@ -195,6 +162,13 @@ class ItemRef(Arguments):
 
 class ItemTask(ItemRef):
     task: Task = Task.REVIEW
+
+
+class StepRef(Arguments):
+    run_id: Text
+    position: int = Field(
+        ge=1, description="Among the run's messages and tool calls, as its page lists them."
+    )
 
 
 class Review(ItemTask):
@@ -311,7 +285,10 @@ class UndoReview(OnlyPeople, Write[ItemRef, ItemOutcome]):
         item, _, earlier = find_own_work(actor, arguments.item_id, Task.REVIEW)
         withdrawal = None
         if earlier and not earlier.withdrawn:
-            withdrawal = append_review(actor, item, no_answers(item), earlier, withdrawn=True)
+            no_answers: dict[str, dict[str, Any]] = {
+                each.metric_name: {} for each in item.queue.rubric.parsed_questions
+            }
+            withdrawal = append_review(actor, item, no_answers, earlier, withdrawn=True)
         set_assignment_state(actor, item, Task.REVIEW, State.LEASED)
         settle_item(item)
         return _outcome(actor, item, withdrawal)
@@ -328,15 +305,36 @@ def _judgment(
     if any(tag not in rubric.failure_tags for tag in review.failure_tags):
         known = ", ".join(rubric.failure_tags) or "none"
         raise invalid_argument("failure_tags", f"The rubric's tags are: {known}.")
-    revisions = seen_revisions(subject, review.run_revisions)
+    revisions = _seen_revisions(subject, review.run_revisions)
     columns = review.model_dump(include={"cannot_tell", "comment"}) | {
         "failure_tags": list(dict.fromkeys(review.failure_tags)),
         "run_revisions": revisions,
-        "step": resolve_step(subject, revisions, review.step) if review.step else None,
+        "step": _resolve_step(subject, revisions, review.step) if review.step else None,
     }
-    return read_answers(rubric.asked, review.answers, review.cannot_tell), columns
+    return read_answers(rubric.parsed_questions, review.answers, review.cannot_tell), columns
+
+
+def _seen_revisions(subject: Subject, claimed: dict[str, int] | None) -> dict[str, int]:
+    """The revisions that the reviewer says they read, or else the current ones."""
+    now = subject.run_revisions
+    if claimed is None:
+        return now
+    if not claimed or any(not 1 <= revision <= now.get(run_id, 0) for run_id, revision in claimed.items()):
+        raise invalid_argument("run_revisions", "These are not revisions of the item's runs. Read it again.")
+    return claimed
+
+
+def _resolve_step(subject: Subject, revisions: dict[str, int], step: StepRef) -> dict[str, Any]:
+    row = next((row for row in subject.rows if row.run_id == step.run_id and row.run_id in revisions), None)
+    entries = dialogue(load_run(at_revision(row, revisions[row.run_id]))) if row else []
+    if step.position > len(entries):
+        raise invalid_argument("step", "The item has no such run or position.")
+    entry = entries[step.position - 1]
+    if isinstance(entry, ToolCall):
+        return step.model_dump() | {"name": f"The call of {entry.name[:120]}", "span_id": entry.span_id}
+    return step.model_dump() | {"name": SPEAKERS.get(entry.role, "A tool's result"), "span_id": None}
 
 
 def _outcome(actor: Actor, item: QueueItem, judgment: Judgment | None) -> ItemOutcome:
-    url = actor.base_url + proof_path(actor.project, item.subject_kind, item.subject_ref)
+    url = proof_url(actor, item.subject_kind, item.subject_ref)
     return ItemOutcome(item_id=item.item_id, revision=judgment.revision if judgment else None, proof_url=url)

@@ -15,7 +15,7 @@ from annotations.blind_review import before_showing_labels, items_hiding_labels,
 from annotations.models import Answer, Judgment, Task
 from annotations.rubrics.schemas import RubricRef
 from evals.results.blind_review import hidden_notice
-from evals.results.subjects import proof_path
+from evals.results.subjects import proof_url
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.csv_escape import escape_cell_one_way
@@ -71,8 +71,7 @@ class AnnotationView(BaseModel):
             "queue_id": judgment.item.queue.queue_id if judgment.item else None,
             "rubric": judgment.rubric.ref if judgment.rubric else None,
             "current": not hasattr(judgment, "replaced_by"),
-            "proof_url": actor.base_url
-            + proof_path(actor.project, judgment.subject_kind, judgment.subject_ref),
+            "proof_url": proof_url(actor, judgment.subject_kind, judgment.subject_ref),
         }
         return cls.model_validate(vars(answer) | vars(judgment) | derived)
 

@@ -14,7 +14,7 @@ from pydantic import Field
 from pydantic_core import from_json
 
 from annotations.blind_review import before_showing_labels, unseen_by
-from annotations.judgments.operations import Leased
+from annotations.judgments.operations import ItemOutcome, LeaseItems, SkipItem, SubmitReview, UndoReview
 from annotations.judgments.storage import what_was_seen
 from annotations.models import Judgment, Queue, QueueItem, Task
 from annotations.queues.assignments import State, own_assignments, require_participant, user_pk
@@ -25,7 +25,7 @@ from portal.core.actors import Actor
 from portal.core.pages.forms import page_message
 from portal.core.registry.arguments import Arguments, parse_arguments
 from portal.core.registry.invoke import apply_at_once
-from portal.core.registry.operation import OPERATIONS, Write
+from portal.core.registry.operation import Write
 from portal.runs.dialogue import dialogue, instructions_and_history, other_errors
 from portal.runs.extensions import extensions
 from portal.runs.links import run_path
@@ -35,7 +35,11 @@ from replayproof.common.refusals import Refusal, not_found
 # A reviewer holds the item on screen and the next one.
 HELD = 2
 MOST_ENTRIES = 2000
-ACTIONS = {"submit": "submit_review", "skip": "skip_review_item", "undo": "undo_review"}
+ACTIONS: dict[str, Write[Any, ItemOutcome]] = {
+    "submit": SubmitReview(),
+    "skip": SkipItem(),
+    "undo": UndoReview(),
+}
 
 
 class ReviewPageRequest(Arguments):
@@ -69,7 +73,9 @@ def review(request: HttpRequest, actor: Actor, queue_id: UUID) -> HttpResponse:
         "storage": f"review:{actor.identity}:{queue.queue_id}:{task}",
         "person": actor.identity,
         "adjudicating": task == Task.ADJUDICATE,
-        "questions": [each.model_dump() | {"choices": each.choices} for each in queue.rubric.asked],
+        "questions": [
+            each.model_dump() | {"choices": each.choices} for each in queue.rubric.parsed_questions
+        ],
         "tags": queue.rubric.failure_tags,
         "longest_text": LONGEST_TEXT,
         "barred": barred and barred.message,
@@ -86,14 +92,10 @@ def _take_step(request: HttpRequest, actor: Actor, queue: Queue, task: Task) -> 
     if step.person not in (None, actor.identity):
         raise Refusal("signed_out", "Someone else has signed in in this browser. Sign in again.", 403)
     if step.action in ACTIONS:
-        _apply(
-            ACTIONS[step.action],
-            actor,
-            step.arguments | ({} if step.action == "undo" else {"task": task}),
-            step.key,
-        )
+        arguments = step.arguments | ({} if step.action == "undo" else {"task": task})
+        apply_at_once(ACTIONS[step.action], actor, arguments, step.key)
     wanted = {"count": 0 if step.action == "leave" else HELD, "include_skipped": step.action == "unskip"}
-    leased: Leased = _apply("lease_review_items", actor, {"queue_id": queue.queue_id, "task": task} | wanted)
+    leased = apply_at_once(LeaseItems(), actor, {"queue_id": queue.queue_id, "task": task} | wanted)
     held = [item.item_id for item in leased.items]
     fresh = [each for each in held if each not in step.have and each != step.open]
     fresh += [step.open] if step.open else []
@@ -106,12 +108,6 @@ def _take_step(request: HttpRequest, actor: Actor, queue: Queue, task: Task) -> 
         "done": done.count(),
         "history": list(done.values_list("item__item_id", flat=True)) if step.with_history else None,
     }
-
-
-def _apply(name: str, actor: Actor, arguments: dict[str, Any], key: str | None = None) -> Any:
-    operation = OPERATIONS[name]
-    assert isinstance(operation, Write)
-    return apply_at_once(operation, actor, arguments, key)
 
 
 def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id: UUID) -> dict[str, Any]:

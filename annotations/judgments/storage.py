@@ -126,10 +126,6 @@ def require_room(actor: Actor, item: QueueItem, task: Task) -> None:
         raise Refusal("item_taken", f"{cause}. Go on to the next item.", 409)
 
 
-def no_answers(item: QueueItem) -> dict[str, dict[str, Any]]:
-    return {question.metric_name: {} for question in item.queue.rubric.asked}
-
-
 def append_review(
     actor: Actor,
     item: QueueItem,

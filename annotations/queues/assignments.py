@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 from django.db.models import Count, Exists, F, Func, IntegerField, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
-from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from annotations.models import Assignment, Queue, QueueItem, Task
@@ -19,6 +18,7 @@ from portal.core.models import Membership
 from portal.core.people.verification import role_is_usable
 from portal.core.scopes import Role, Scope
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 
 State = Assignment.State
 Status = QueueItem.Status
@@ -85,9 +85,8 @@ def items_with_room(actor: Actor, queue: Queue, task: Task) -> QuerySet[QueueIte
     taken = Subquery(others.values(count=Func(F("pk"), function="COUNT", output_field=IntegerField())))
     items = QueueItem.across_projects.filter(queue=queue).alias(taken=taken)
     if task == Task.REVIEW:
-        needed = Coalesce("reviewers_needed", queue.reviewers_per_item, output_field=IntegerField())
-        return items.filter(status=QueueItem.Status.OPEN, taken__lt=needed)
-    undecided = Q(status=QueueItem.Status.DISPUTED) | short_of_reviewers(queue, people_of(queue))
+        return items.filter(status=Status.OPEN, taken__lt=_needed(queue))
+    undecided = Q(status=Status.DISPUTED) | short_of_reviewers(queue, people_of(queue))
     return items.filter(undecided, taken=0)
 
 
@@ -138,9 +137,8 @@ def short_of_reviewers(queue: Queue, people: Collection[Person]) -> Q:
     reviewers = _reviewers(queue, people)
     skipped = assignments.filter(state=State.SKIPPED, user__in=reviewers)
     from_others = assignments.filter(state=State.SUBMITTED).exclude(user__in=reviewers)
-    needed = Coalesce("reviewers_needed", queue.reviewers_per_item, output_field=IntegerField())
     items = QueueItem.across_projects.filter(queue=queue, status=Status.OPEN)
-    short = items.alias(lacking=needed + _count(skipped) - _count(from_others) - len(reviewers))
+    short = items.alias(lacking=_needed(queue) + _count(skipped) - _count(from_others) - len(reviewers))
     return Q(pk__in=short.filter(lacking__gt=0).values("pk"))
 
 
@@ -168,7 +166,7 @@ def stranded_with_a_label(queue: Queue) -> QuerySet[Any]:
 
 def stranded_warning(queue: Queue, count: int) -> str:
     return (
-        f"{count:,} item{pluralize(count)} of the queue “{queue.name}” cannot be finished by its people. "
+        f"{counted(count, 'item')} of the queue “{queue.name}” cannot be finished by its people. "
         "Name more people for it, have an adjudicator decide, or settle with the labels given so far."
     )
 
@@ -194,6 +192,10 @@ def _reviewers(queue: Queue, people: Collection[Person]) -> list[int]:
     expected = [pk for pk, _, role in people if role == Role.REVIEWER or pk in begun]
     # An admin who has not begun is not counted on, unless the queue has too few people without them.
     return expected if len({*expected, *begun}) >= queue.reviewers_per_item else [pk for pk, _, _ in people]
+
+
+def _needed(queue: Queue) -> Coalesce:
+    return Coalesce("reviewers_needed", queue.reviewers_per_item, output_field=IntegerField())
 
 
 def _count(assignments: QuerySet[Assignment]) -> Coalesce:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Q
-from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from pydantic import Field
 
@@ -21,7 +20,7 @@ from annotations.queues.assignments import (
 from annotations.queues.queries import find_queue, queue_view
 from annotations.queues.schemas import Fill, Filled, NewQueue, QueueRef, QueueView
 from annotations.queues.selection import candidates, fill_queue
-from annotations.rubrics.queries import find_rubric
+from annotations.rubrics.queries import RUBRICS
 from annotations.rubrics.schemas import RubricQuestion
 from evals.datasets.drafts import IncomingCase, add_to_draft, plan_adding
 from evals.datasets.schemas import CasesAdded, IntoDataset
@@ -39,6 +38,7 @@ from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.models import StoredRun
 from portal.runs.storage import at_revision
 from replayproof.common.refusals import Refusal, did_you_mean
+from replayproof.common.text import counted
 
 MANAGE_SCOPES = (Scope.EVALS_WRITE, Scope.SCORES_READ)
 
@@ -50,11 +50,7 @@ def staffing_effects(actor: Actor, queue: Queue, before: Queue | None = None) ->
         allowed = able.union(getattr(before, field, ()))
         if outsider := next((email for email in getattr(queue, field) if email not in allowed), None):
             hint = did_you_mean(outsider, able) or " Invite them, or change their role."
-            raise Refusal(
-                "invalid_argument",
-                f"{field}: {outsider} is no reviewer or admin of this project.{hint}",
-                field=field,
-            )
+            raise invalid_argument(field, f"{outsider} is no reviewer or admin of this project.{hint}")
     kept = able.intersection(before.reviewers) if before else set()
     if 0 < len(set(queue.reviewers)) < queue.reviewers_per_item and not (kept and kept <= {*queue.reviewers}):
         raise invalid_argument(
@@ -86,18 +82,14 @@ def fill_effects(actor: Actor, queue: Queue, fill: Fill) -> list[str]:
     if not (actor.reads_traces or queue.audited):
         most = counted_subjects(fill.count, queue.subject_kind)
         return [f"Adds up to {most}. How many match needs traces:read."]
-    added, of = (
-        counted_subjects(min(found, fill.count), queue.subject_kind),
-        f"of the {found:,} that fit and are not in it",
-    )
     if fill.source == QueueItem.Source.STANDING:
         return [
             f"{counted_subjects(found, queue.subject_kind)} match now.",
             f"These and later ones are added while fewer than {fill.count:,} are open.",
         ]
-    return [
-        f"Adds {added}, {'drawn at random' if fill.source == QueueItem.Source.RANDOM else 'the newest'} {of}."
-    ]
+    added = counted_subjects(min(found, fill.count), queue.subject_kind)
+    which = "drawn at random" if fill.source == QueueItem.Source.RANDOM else "the newest"
+    return [f"Adds {added}, {which} of the {found:,} that fit and are not in it."]
 
 
 def fill_and_describe(actor: Actor, queue: Queue, fill: Fill | None) -> Filled:
@@ -133,7 +125,7 @@ class CreateQueue(Write[NewQueue, Filled]):
 
 
 def _new_queue(actor: Actor, wanted: NewQueue) -> Queue:
-    rubric = find_rubric(actor.project, **wanted.rubric.model_dump())
+    rubric = RUBRICS.find(actor.project, wanted.rubric.rubric_id, wanted.rubric.version)
     columns = wanted.model_dump(mode="json", exclude={"rubric", "fill"})
     return Queue(project=actor.project, rubric=rubric, created_by=actor.label, **columns)
 
@@ -198,9 +190,7 @@ class UpdateQueue(Write[QueueChange, QueueView]):
         effects, proposed, settled = [], _settings(queue), 0
         if arguments.settle_stranded:
             settled = proposed["items_to_settle"] = stranded_with_a_label(queue).count()
-            effects.append(
-                f"Settles {settled:,} stranded item{pluralize(settled)} with the labels given so far."
-            )
+            effects.append(f"Settles {counted(settled, 'stranded item')} with the labels given so far.")
         if arguments.close:
             effects.append("It is closed for good. Its labels stay, and what it hid can be seen.")
         else:
@@ -229,9 +219,8 @@ def _open_queue(actor: Actor, wanted: QueueRef) -> Queue:
 
 def _changed(actor: Actor, wanted: QueueChange) -> Queue:
     queue = _open_queue(actor, wanted)
-    for name, value in wanted.model_dump(
-        include={"name", "reviewers", "adjudicators"}, exclude_none=True
-    ).items():
+    changes = wanted.model_dump(include={"name", "reviewers", "adjudicators"}, exclude_none=True)
+    for name, value in changes.items():
         setattr(queue, name, value)
     if wanted.stop_standing_filter or wanted.close:
         queue.standing_filter = queue.standing_limit = None
@@ -315,8 +304,7 @@ class AddReviewedCases(Write[ReviewedToAdd, AddedFromQueue]):
 
 
 def labelling_questions(queue: Queue) -> dict[str, RubricQuestion]:
-    questions = map(RubricQuestion.model_validate, queue.rubric.questions)
-    return {question.metric_name: question for question in questions if question.choices}
+    return {question.metric_name: question for question in queue.rubric.parsed_questions if question.choices}
 
 
 def _question(queue: Queue, arguments: ReviewedToAdd) -> tuple[str, set[str]]:

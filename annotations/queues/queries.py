@@ -25,7 +25,7 @@ from annotations.queues.schemas import (
 )
 from annotations.rubrics.schemas import RubricQuestion
 from evals.results.blind_review import TOTALS, count_hidden, hidden_notice, visible
-from evals.results.subjects import Subject, find_subject, proof_path
+from evals.results.subjects import Subject, find_subject, proof_url
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Actor
 from portal.core.models import Project
@@ -94,7 +94,7 @@ def item_views(actor: Actor, items: Sequence[QueueItem]) -> list[ItemView]:
 
     def view(item: QueueItem) -> ItemView:
         shown = item.pk in known or item.status == QueueItem.Status.OPEN
-        url = actor.base_url + proof_path(actor.project, item.subject_kind, item.subject_ref)
+        url = proof_url(actor, item.subject_kind, item.subject_ref)
         return ItemView.model_validate(
             vars(item) | {"proof_url": url} | ({} if shown else {"status": None, "final": None})
         )
@@ -187,7 +187,9 @@ class GetQueue(Read[QueueRef, QueueReport]):
             **dict(queue_view(actor, queue)),
             progress=_progress(queue),
             agreement=[
-                _agreement(each, tables[each.metric_name]) for each in queue.rubric.asked if each.choices
+                _agreement(each, tables[each.metric_name])
+                for each in queue.rubric.parsed_questions
+                if each.choices
             ],
             failure_tags=[TagCount(tag=tag, items=count) for tag, count in tags.most_common()],
             hidden_labels=Judgment.across_projects.filter(Judgment.CURRENT, item__queue=queue).count()

@@ -18,7 +18,6 @@ from portal.core.actors import Actor
 from portal.core.registry.arguments import Window
 from portal.runs.erasure.tombstones import has_erased_turn
 from portal.runs.filters import RunSelection
-from portal.runs.models import StoredRun
 from portal.runs.settled_runs import quiet_period
 from replayproof.common.refusals import Refusal
 
@@ -58,8 +57,8 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
             intact = intact.exclude(has_erased_turn(actor.project, "subject_ref"))
         found = dict(intact.values_list("subject_ref", "run"))
     else:
-        runs = _runs(actor, queue, fill.filter).order_by("-occurred_at", "-pk")
-        found = dict(runs.values_list(ref_column(queue.subject_kind), "pk"))
+        runs = matching_runs(actor, SubjectKind(queue.subject_kind), fill.filter)
+        found = dict(runs.order_by("-occurred_at", "-pk").values_list(ref_column(queue.subject_kind), "pk"))
     if fill.disagrees_with:
         disputed = _disagreements(actor, queue, fill.disagrees_with)
         found = {ref: run for ref, run in found.items() if ref in disputed}
@@ -73,17 +72,14 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
 def fill_queue(actor: Actor, queue: Queue, fill: Fill) -> int:
     """Add items to the queue, and return how many."""
     found = list(candidates(actor, queue, fill).items())
-    count = min(fill.count, len(found))
     if fill.source == Source.STANDING:
         queue.standing_filter = fill.filter.model_dump(mode="json", exclude_none=True)
         queue.standing_limit = fill.count
         return top_up(actor, queue)
     # Add a sample in random order, so that the part that has been labelled so far is a random sample too.
-    return _add(
-        queue,
-        random.SystemRandom().sample(found, count) if fill.source == Source.RANDOM else found[:count],
-        fill.source,
-    )
+    if fill.source == Source.RANDOM:
+        found = random.SystemRandom().sample(found, min(fill.count, len(found)))
+    return _add(queue, found[: fill.count], fill.source)
 
 
 def top_up(actor: Actor, queue: Queue) -> int:
@@ -94,8 +90,8 @@ def top_up(actor: Actor, queue: Queue) -> int:
     if room <= 0:
         return 0
     column = ref_column(queue.subject_kind)
-    runs = _runs(actor, queue, RunSelection.model_validate(queue.standing_filter))
-    runs = runs.filter(
+    wanted = RunSelection.model_validate(queue.standing_filter)
+    runs = matching_runs(actor, SubjectKind(queue.subject_kind), wanted).filter(
         ~Exists(_items(queue).filter(subject_ref=OuterRef(column))),
         ~Exists(_items(queue).filter(**{f"run__{column}": OuterRef(column)})),
         grew_at__lte=queue.filled_at - quiet_period(),
@@ -106,10 +102,6 @@ def top_up(actor: Actor, queue: Queue) -> int:
 
 def _items(queue: Queue) -> QuerySet[QueueItem]:
     return QueueItem.across_projects.filter(queue=queue)
-
-
-def _runs(actor: Actor, queue: Queue, wanted: RunSelection) -> QuerySet[StoredRun]:
-    return matching_runs(actor, SubjectKind(queue.subject_kind), wanted)
 
 
 def _disagreements(actor: Actor, queue: Queue, handle: str) -> set[str]:

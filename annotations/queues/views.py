@@ -26,7 +26,7 @@ from annotations.queues.queries import (
     queues_of,
 )
 from annotations.queues.schemas import Filled, QueueView
-from annotations.rubrics.queries import newest_rubrics
+from annotations.rubrics.queries import RUBRICS
 from evals.backfills.views import selected_runs
 from evals.datasets.views import redirect_to_draft
 from evals.results.blind_review import TOTALS, hidden_notice
@@ -81,7 +81,7 @@ def queue(request: HttpRequest, actor: Actor, queue_id: UUID) -> HttpResponse:
 
 
 def waiting_for_you(actor: Actor, period: Period) -> Panel:
-    unsettled = QueueItem.across_projects.filter(queue=OuterRef("pk"), status__in=["open", "disputed"])
+    unsettled = QueueItem.across_projects.filter(queue=OuterRef("pk"), status__in=QueueItem.UNSETTLED)
     latest = (
         queues_of(actor.project)
         .filter(Exists(unsettled), closed_at=None)
@@ -107,7 +107,7 @@ def _waiting(actor: Actor, row: Queue) -> dict[str, Any]:
 def create_queue(request: HttpRequest, actor: Actor) -> HttpResponse:
     selection = selected_runs(request)
     form = QueueForm(actor, selection, request.POST or None, initial={"rubric": request.GET.get("rubric")})
-    context = {"selection": selection, "needs_rubric": not newest_rubrics(actor.project).exists()}
+    context = {"selection": selection, "needs_rubric": not RUBRICS.newest_of_each(actor.project).exists()}
     return _page(request, actor, CreateQueue(), "New queue", "Create the queue", context).with_form(form)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from annotations.models import RubricVersion
-from annotations.rubrics.queries import rubric_versions
+from annotations.rubrics.queries import RUBRICS
 from annotations.rubrics.schemas import RubricDefinition, RubricQuestion, RubricView
 from portal.core.actors import Actor
 from portal.core.registry.operation import Plan, Write, register
@@ -12,7 +12,7 @@ from portal.core.scopes import Scope
 
 def next_rubric(actor: Actor, wanted: RubricDefinition) -> tuple[RubricVersion, RubricVersion | None]:
     """The version that this definition would become, unsaved, and the one before it."""
-    last = rubric_versions(actor.project, wanted.rubric_id).first()
+    last = RUBRICS.versions(actor.project, wanted.rubric_id).first()
     columns = wanted.model_dump() | {"failure_tags": list(dict.fromkeys(wanted.failure_tags))}
     number = last.version + 1 if last else 1
     return RubricVersion(project=actor.project, version=number, created_by=actor.label, **columns), last
@@ -25,7 +25,7 @@ def _sentence(question: RubricQuestion) -> str:
 
 def _definition(rubric: RubricVersion) -> dict[str, Any]:
     fields = RubricView.model_validate(rubric).model_dump(exclude={"created_by", "created_at"})
-    return fields | {"questions": [_sentence(question) for question in rubric.asked]}
+    return fields | {"questions": [_sentence(question) for question in rubric.parsed_questions]}
 
 
 @register

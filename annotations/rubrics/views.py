@@ -10,7 +10,7 @@ from django.utils.text import slugify
 
 from annotations.models import RubricVersion
 from annotations.rubrics.operations import CreateRubric
-from annotations.rubrics.queries import ListRubrics, find_rubric, rubric_versions
+from annotations.rubrics.queries import RUBRICS, ListRubrics
 from annotations.rubrics.schemas import USUAL_FAILURES
 from evals.evaluators.forms import Lines, id_from_name
 from evals.evaluators.queries import newest_versions
@@ -85,7 +85,7 @@ class RubricForm(OperationForm):
 
     def clean_rubric_id(self) -> str:
         made = id_from_name(self.cleaned_data.get("name", ""), self.cleaned_data["rubric_id"])
-        if rubric_versions(self.project, made).exists():
+        if RUBRICS.versions(self.project, made).exists():
             raise forms.ValidationError(
                 f"The id {made} is taken. Type another, or make that rubric's next version."
             )
@@ -117,7 +117,7 @@ class RubricChoice(Arguments):
 
 def _chosen(request: HttpRequest, actor: Actor, rubric_id: str) -> RubricVersion:
     choice = parse_arguments(RubricChoice, query_for(RubricChoice, request) | {"rubric_id": rubric_id})
-    return find_rubric(actor.project, choice.rubric_id, choice.version)
+    return RUBRICS.find(actor.project, choice.rubric_id, choice.version)
 
 
 def rubrics(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -131,7 +131,7 @@ def rubrics(request: HttpRequest, actor: Actor) -> HttpResponse:
 def rubric(request: HttpRequest, actor: Actor, rubric_id: str) -> HttpResponse:
     context = {
         "rubric": _chosen(request, actor, rubric_id),
-        "versions": rubric_versions(actor.project, rubric_id),
+        "versions": RUBRICS.versions(actor.project, rubric_id),
     }
     return render(request, "rubrics/rubric.html", context)
 

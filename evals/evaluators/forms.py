@@ -68,7 +68,7 @@ class ConfigRow(forms.Form):
     @classmethod
     def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
         """The row's fields for an entry of a stored config."""
-        raise NotImplementedError
+        return entry
 
     def entry(self) -> dict[str, Any] | None:
         """The row as an entry of the config, or None if it was left empty."""
@@ -460,10 +460,6 @@ class LevelRow(ConfigRow):
     name = forms.CharField(label="Level", required=False, max_length=120)
     description = Lines(1, label="When to choose it", required=False)
     score = forms.FloatField(required=False, min_value=0, max_value=1)
-
-    @classmethod
-    def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
-        return entry
 
     def clean(self) -> None:
         if not self.errors and self.entry():

@@ -11,10 +11,10 @@ from evals.scoring.judge import Judge
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.pagination import Paged, Pagination, page_of
+from portal.core.registry.arguments import invalid_argument
 from portal.core.registry.operation import Read, register
 from portal.core.scopes import Scope
 from portal.core.versions import Versioned
-from replayproof.common.refusals import Refusal
 
 _EVALUATORS = Versioned(EvaluatorVersion, "evaluator")
 
@@ -44,8 +44,7 @@ def find_version(project: Project, evaluator_id: str, version: int) -> Evaluator
 
 def find_handle(project: Project, handle: str, field: str = "scored_by") -> EvaluatorVersion:
     if not (parts := re.fullmatch(r"(.+)@([0-9]{1,7})", handle)):
-        message = f"{field}: Give an exact version, as in task_completion@1."
-        raise Refusal("invalid_argument", message, field=field)
+        raise invalid_argument(field, "Give an exact version, as in task_completion@1.")
     return find_version(project, parts[1], int(parts[2]))
 
 

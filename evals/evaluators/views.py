@@ -1,4 +1,4 @@
-"""The pages that list evaluators, show one, and compare two of its versions."""
+"""The pages that list, show, compare and create evaluator versions."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -46,6 +46,11 @@ from portal.runs.models import StoredRun
 from portal.runs.tallies.queries import latest_period
 
 MOST_DIFFERENCES_SHOWN = 50
+MOST_ARGUMENTS = 40
+MOST_VALUES = 30
+
+# The values of each argument of each tool, as a person would type them.
+CallChoices = dict[str, dict[str, list[str]]]
 
 
 class VersionChoice(Arguments):
@@ -54,7 +59,7 @@ class VersionChoice(Arguments):
     against: Version | None = None
 
 
-def chosen_version(
+def _chosen_version(
     request: HttpRequest, actor: Actor, evaluator_id: str
 ) -> tuple[EvaluatorVersion, VersionChoice]:
     """The version that the address names, or else the newest. The page says which one it shows."""
@@ -75,7 +80,7 @@ def evaluators(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
-    version, _ = chosen_version(request, actor, evaluator_id)
+    version, _ = _chosen_version(request, actor, evaluator_id)
     versions = list(versions_of(actor.project, evaluator_id))
     period = latest_period(actor.project, None)
     figures = figures_for(actor, period)
@@ -103,7 +108,7 @@ def evaluator(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResp
 
 
 def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
-    new, choice = chosen_version(request, actor, evaluator_id)
+    new, choice = _chosen_version(request, actor, evaluator_id)
     old = find_version(actor.project, evaluator_id, choice.against or max(1, new.version - 1))
     same_subject = Result.across_projects.filter(
         NEWEST,
@@ -140,22 +145,12 @@ def compare_versions(request: HttpRequest, actor: Actor, evaluator_id: str) -> H
     return render(request, "evaluators/compare.html", context)
 
 
-# MERGED: The pages that create evaluator versions, and the recorded tool calls that their forms suggest.
-
-
-MOST_ARGUMENTS = 40
-MOST_VALUES = 30
-
-# The values of each argument of each tool, as a person would type them.
-CallChoices = dict[str, dict[str, list[str]]]
-
-
 def create_evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
     return _build(request, actor, None, "New evaluator", page_url(actor, "evaluators"))
 
 
 def next_version(request: HttpRequest, actor: Actor, evaluator_id: str) -> HttpResponse:
-    base, _ = chosen_version(request, actor, evaluator_id)
+    base, _ = _chosen_version(request, actor, evaluator_id)
     back = page_url(actor, "evaluator", evaluator_id, version=base.version)
     return _build(request, actor, base, f"New version of {base.display_name}", back)
 

@@ -59,10 +59,10 @@ def project_vocabulary(project: Project, patterns: Iterable[CallPattern] = ()) -
 
 def values_in_project(project: Project, patterns: Iterable[CallPattern]) -> list[Any]:
     """Those of the patterns' values that occur in the project's runs."""
-    if not (asked := [pattern for pattern in patterns if pattern.arguments and not pattern.unseen]):
+    if not (unmarked := [pattern for pattern in patterns if pattern.arguments and not pattern.unseen]):
         return []
-    vocabulary = project_vocabulary(project, asked)
-    return list(filter(vocabulary.has_value, single_values([pattern.arguments for pattern in asked])))
+    vocabulary = project_vocabulary(project, unmarked)
+    return list(filter(vocabulary.has_value, single_values([pattern.arguments for pattern in unmarked])))
 
 
 def has_runs(project: Project) -> bool:
@@ -78,11 +78,11 @@ def refuse_unseen_prohibitions(actor: Actor, scorer: Scorer) -> None:
     for place, pattern in prohibitions.items():
         if comparison := marked_comparison(pattern):
             raise _unseen_refusal(place, comparison)
-    asked = {place: pattern for place, pattern in prohibitions.items() if not pattern.unseen}
-    if not asked or not has_runs(actor.project):
+    unmarked = {place: pattern for place, pattern in prohibitions.items() if not pattern.unseen}
+    if not unmarked or not has_runs(actor.project):
         return
     search = _VocabularySearch(actor.project)
-    for place, pattern in asked.items():
+    for place, pattern in unmarked.items():
         if unseen := search.look_for(pattern):
             # Values, and the keys inside them, are trace content, which not every caller may read.
             is_name = unseen.kind != "value" and len(unseen.path) < 2

@@ -56,6 +56,10 @@ def proof_path(project: Project, kind: str, ref: str) -> str:
     return run_path(project, ref) if kind == SubjectKind.RUN else conversation_path(project, ref)
 
 
+def proof_url(actor: Actor, kind: str, ref: str) -> str:
+    return actor.base_url + proof_path(actor.project, kind, ref)
+
+
 def counted_subjects(count: int, kind: str) -> str:
     return text.counted(count, NOUNS[kind])
 

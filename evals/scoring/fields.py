@@ -87,10 +87,7 @@ def each(read: RunReader) -> Reader:
 
 
 def status(runs: Runs) -> RunStatus:
-    for run in runs:
-        if run.status == RunStatus.FAILED:
-            return RunStatus.FAILED
-    return RunStatus.COMPLETED
+    return RunStatus.FAILED if any(run.status == RunStatus.FAILED for run in runs) else RunStatus.COMPLETED
 
 
 def feedback(runs: Runs) -> str | None:

@@ -190,10 +190,15 @@ class Judge(Scorer):
     def _prompt(self, evidence: str, redactions: int, cut_characters: int = 0) -> Prompt:
         system = _system_message(self._config, cut=cut_characters > 0, explains=self._explains)
         messages = [{"role": "system", "content": system}, {"role": "user", "content": evidence}]
-        asked = {"level": {"type": "string", "enum": [each.name for each in self._config.levels]}}
+        fields = {"level": {"type": "string", "enum": [each.name for each in self._config.levels]}}
         if self._explains:
-            asked["reason"] = {"type": "string"}
-        schema = {"type": "object", "properties": asked, "required": [*asked], "additionalProperties": False}
+            fields["reason"] = {"type": "string"}
+        schema = {
+            "type": "object",
+            "properties": fields,
+            "required": [*fields],
+            "additionalProperties": False,
+        }
         return Prompt(messages, schema, cut_characters, redactions)
 
 
@@ -243,7 +248,7 @@ def _check_name(place: str, name: str) -> None:
         raise InvalidConfig(place, "must be one line, with no space at either end.")
 
 
-def _system_message(config: JudgeConfig, *, cut: bool, explains: bool = False) -> str:
+def _system_message(config: JudgeConfig, *, cut: bool, explains: bool) -> str:
     reason = ', "reason": "<one sentence on what in the events decided it>"' * explains
     # Scores are left out, so that the judge chooses by meaning.
     levels = [f"- {compact(level.name)}: {level.description}".removesuffix(": ") for level in config.levels]

@@ -6,17 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from replayproof.common.text import blank_controls
+
 MAX_QUOTED = 80
 MAX_OBSERVED = 300
-# PostgreSQL refuses NUL, UTF-8 cannot hold a lone surrogate, and terminals obey control codes.
-# This is narrower than `replayproof.common.text` on purpose. Gate decisions hold clipped text, and `verify`
-# must write an old decision's text again exactly.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def clip(text: str, limit: int = MAX_OBSERVED) -> str:
     """Shorten the text to the limit, and make it one line that any database can store."""
-    return _UNPRINTABLE.sub(" ", text if len(text) <= limit else text[: limit - 1] + "…")
+    return blank_controls(text if len(text) <= limit else text[: limit - 1] + "…")
 
 
 def quote(text: str, limit: int = MAX_QUOTED) -> str:

@@ -109,7 +109,7 @@ def test_an_admin_makes_a_rubric_and_a_queue_from_ticked_runs_in_forms(team):
     again = f"{ROOT}new-rubric/?rubric_id=tone"
     confirmed(admin, again, as_shown(admin.get(again).context["form"]))
     first, second = RubricVersion.of(team.project).order_by("version")
-    assert first.asked[0].choices == ["warm", "curt"]
+    assert first.parsed_questions[0].choices == ["warm", "curt"]
     assert (first.questions, first.failure_tags) == (second.questions, second.failure_tags)
 
     new = f"{ROOT}queues/new/{ticked}"
