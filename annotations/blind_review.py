@@ -1,11 +1,9 @@
 """Hide scores and labels from the reviewers of blind queues, and record what each person was shown.
 
-Pages and the API both ask this module, and `evals` reaches it through the hook that `admin.py` sets.
-
-A person is kept from an item once they were chosen for its queue or have begun to review it, and until they
-submit. At other times they may look, but each look is stored as a `Sighting`. A label counts as blind only if
-its author had no sighting of the item. The `before_showing_` functions record sightings, so call one whenever
-scores or labels are about to be shown. The `items_hiding_` functions only say what is hidden.
+An item is hidden from a person once they were chosen for its queue or have begun it, and until they submit.
+At other times each look is stored as a `Sighting`, after which their label does not count as blind. So call a
+`before_showing_` function whenever scores or labels are about to be shown. The `items_hiding_` functions
+record nothing. `evals.results.blind_review` reaches this module through a hook that `admin.py` sets.
 """
 
 from collections.abc import Collection
@@ -41,7 +39,6 @@ class _BlindReader:
         return Exists(self._assignments().filter(item=OuterRef("pk"), **done))
 
     def _blind_in(self, task: Task, reviewed: Collection[int] = ()) -> list[int]:
-        """The queues in which the person was chosen for this task, or has begun it."""
         able = [queue for queue in self.queues if takes_part(self.actor, queue, task)]
         # A reviewer who may later settle a dispute must not see its scores in between.
         chosen = [
@@ -56,12 +53,9 @@ class _BlindReader:
         return chosen + list(found.values_list("pk", flat=True))
 
     def hiding(self, scores: bool) -> QuerySet[QueueItem] | None:
-        """The items whose scores, or else whose labels, are hidden. None if nothing is.
-
-        An adjudicator sees the labels, but no score until the item is settled, so that their decision is
-        blind too.
-        """
+        """The items whose scores, or else whose labels, are hidden. None if nothing is."""
         reviewed = self._blind_in(Task.REVIEW)
+        # An adjudicator sees the labels, but no score until the item is settled.
         adjudicated = self._blind_in(Task.ADJUDICATE, reviewed) if scores else []
         if not reviewed and not adjudicated:
             return None
@@ -113,7 +107,6 @@ def _labelled_by_others(user: int) -> Q:
 
 
 def is_recording(actor: Actor) -> bool:
-    """Whether reading scores can leave a sighting for this actor."""
     return bool(_BlindReader(actor).queues)
 
 

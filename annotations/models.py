@@ -105,8 +105,7 @@ class QueueItem(ProjectOwned):
     status = models.CharField(max_length=16, choices=Status, default=Status.OPEN)
     # Overrides the queue's `reviewers_per_item` for a stranded item that was settled with fewer labels.
     reviewers_needed = models.PositiveSmallIntegerField(null=True)
-    # Metric name to value, for each question on which reviewers agree or an adjudicator has decided.
-    # Derived from the judgments.
+    # The answers on which reviewers agree or an adjudicator has decided, by metric name.
     final = models.JSONField(default=dict)
     # The same, from only the judgments that were made with no sight of a score.
     blind_final = models.JSONField(default=dict)
@@ -117,8 +116,6 @@ class QueueItem(ProjectOwned):
 
 
 class Assignment(ProjectOwned):
-    """One person's work on one item: they hold it, have submitted it or have skipped it."""
-
     class State(models.TextChoices):
         LEASED = "leased"
         SUBMITTED = "submitted"

@@ -98,7 +98,6 @@ def _new_audit(actor: Actor, wanted: NewAudit) -> Queue:
 
 
 def _rubric(actor: Actor, version: EvaluatorVersion, question: str | None) -> RubricVersion:
-    """A rubric that asks people the evaluator's own question, and explains what it counts as a pass."""
     config = version.judge.config if version.is_paid else {}
     meanings = [
         f"{'Pass' if level['score'] == 1 else 'Fail'}: {level['name']}. {level['description']}".strip()

@@ -222,7 +222,6 @@ USUAL_WIDTH = 0.1
 
 
 def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
-    """The raw and the corrected pass rate of an audit, from its blind labels so far."""
     assert audit.audited
     judged, metric = audit_population(audit), audit.rubric.parsed_questions[0].metric_name
     whole = judged.aggregate(count=Count("pk"), passed=Count("pk", filter=Q(numeric_value=1)))

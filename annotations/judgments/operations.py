@@ -315,7 +315,6 @@ def _judgment(
 
 
 def _seen_revisions(subject: Subject, claimed: dict[str, int] | None) -> dict[str, int]:
-    """The revisions that the reviewer says they read, or else the current ones."""
     now = subject.run_revisions
     if claimed is None:
         return now

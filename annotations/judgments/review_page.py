@@ -156,7 +156,6 @@ def _item(request: HttpRequest, actor: Actor, queue: Queue, task: Task, item_id:
 
 
 def _stored(actor: Actor, queue: Queue, task: Task, item_ids: list[UUID]) -> dict[str, dict[str, Any]]:
-    """What the database holds of this person's work on each item."""
     items = list(QueueItem.of(actor.project).filter(queue=queue, item_id__in=item_ids))
     mine = Judgment.of(actor.project).filter(item__in=items, user=user_pk(actor), task=task).order_by("pk")
     judgments = list(mine.prefetch_related("answers"))

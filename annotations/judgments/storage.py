@@ -51,7 +51,6 @@ def append_judgment(
 
 
 def settle_item(item: QueueItem) -> None:
-    """Work out the item's status and final answers from its judgments, and save them."""
     judgments = list(Judgment.across_projects.filter(item=item).prefetch_related("answers").order_by("pk"))
     reviews = [each for each in judgments if each.task == Task.REVIEW]
     decision = next((each for each in judgments if each.task == Task.ADJUDICATE), None)
@@ -80,7 +79,6 @@ def was_settled_without(item: QueueItem, user: int) -> bool:
 
 
 def _latest_reviews(reviews: Sequence[Judgment]) -> list[Judgment]:
-    """Each reviewer's latest judgment, unless it is an undo."""
     return [each for each in {each.user_id: each for each in reviews}.values() if not each.withdrawn]
 
 
@@ -101,7 +99,6 @@ def _outcome(reviews: Sequence[Judgment], quota: int) -> tuple[Status, Values]:
 def find_own_work(
     actor: Actor, item_id: UUID, task: Task
 ) -> tuple[QueueItem, Assignment | None, Judgment | None]:
-    """The item, the person's assignment to it, and their last judgment of it."""
     item = find_item(actor.project, item_id)
     require_participant(actor, item.queue, task)
     # This refuses an erased run or conversation. Otherwise an undo would open its item again.
@@ -152,7 +149,6 @@ def already_seen(actor: Actor, task: Task) -> Q:
 
 
 def what_was_seen(actor: Actor, item: QueueItem, task: Task) -> dict[str, bool]:
-    """The judgment's `saw_scores` and `saw_labels`, from what the person was really shown."""
     looked = QueueItem.across_projects.filter(already_seen(actor, task), pk=item.pk).exists()
     if task == Task.ADJUDICATE:
         return {"saw_scores": looked, "saw_labels": True}

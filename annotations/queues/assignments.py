@@ -1,7 +1,6 @@
 """Who may review a queue, which items each of them holds, and which items nobody is left to finish.
 
-An item never gets more reviewers than it needs, because live leases count against that number as submissions
-do. Leases are changed under the project's lock, and one that runs out simply stops counting.
+Live leases count as submissions do, so an item never gets more reviewers than it needs.
 """
 
 from collections.abc import Collection
@@ -50,10 +49,7 @@ def takes_part(actor: Actor, queue: Queue, task: Task) -> bool:
 
 
 def was_chosen(actor: Actor, queue: Queue, task: Task) -> bool:
-    """Whether a person who takes part is expected to, and is kept blind from the start.
-
-    An admin may help with any queue, but that alone is no reason to hide its scores from them.
-    """
+    """Whether a person is kept blind from the start. That an admin may help is no reason for that."""
     if task == Task.REVIEW:
         return bool(queue.reviewers) or Scope.PROJECT_ADMIN not in actor.scopes
     return bool(queue.adjudicators) and queue.reviewers_per_item > 1
@@ -124,7 +120,6 @@ def set_assignment_state(actor: Actor, item: QueueItem, task: Task, state: Assig
 
 
 def people_of(queue: Queue) -> list[Person]:
-    """The project's members who could review."""
     able = Membership.across_projects.filter(role_is_usable(), project=queue.project_id).exclude(
         role=Role.VIEWER
     )

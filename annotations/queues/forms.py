@@ -49,14 +49,11 @@ def _quota() -> forms.IntegerField:
 
 
 def _exact(handle: str, name: str) -> dict[str, str]:
-    """Turn `id@version` into the object that the API takes."""
     identifier, _, version = handle.rpartition("@")
     return {name: identifier, "version": version}
 
 
 class SelectionForm(OperationForm):
-    """The fields that choose which of the selected runs go into a queue."""
-
     def __init__(self, actor: Actor, selection: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.selection = selection

@@ -257,8 +257,6 @@ class AddedFromQueue(CasesAdded):
 
 @dataclass(frozen=True)
 class _Reviewed:
-    """The cases that a queue's settled items give, and how many items were left out for each reason."""
-
     queue: Queue
     metric_name: str
     cases: list[IncomingCase]

@@ -24,7 +24,6 @@ from replayproof.common.refusals import Refusal
 Source = QueueItem.Source
 # The primary key of one run of each candidate, by the id of the run or conversation.
 Candidates = dict[str, int]
-# A filter for the audits that sample production and not a replay's trials.
 OF_PRODUCTION = ~Q(window__has_key="replay_id")
 
 
@@ -70,7 +69,6 @@ def candidates(actor: Actor, queue: Queue, fill: Fill) -> Candidates:
 
 
 def fill_queue(actor: Actor, queue: Queue, fill: Fill) -> int:
-    """Add items to the queue, and return how many."""
     found = list(candidates(actor, queue, fill).items())
     if fill.source == Source.STANDING:
         queue.standing_filter = fill.filter.model_dump(mode="json", exclude_none=True)

@@ -98,7 +98,6 @@ def _seen(actor: Actor, row: Queue) -> int:
 
 
 def _waiting(actor: Actor, row: Queue) -> dict[str, Any]:
-    """How many items the person could take now, for each task that is theirs."""
     return {
         task.value: available_items(actor, row, task).count() for task in Task if takes_part(actor, row, task)
     }

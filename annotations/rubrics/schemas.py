@@ -62,10 +62,7 @@ class RubricQuestion(Arguments):
 def read_answers(
     questions: list[RubricQuestion], given: dict[str, str | int], cannot_tell: bool = False
 ) -> dict[str, dict[str, Any]]:
-    """Validate the answers to a rubric, and return the columns of each `Answer` row by metric name.
-
-    Someone who cannot tell gives no verdict, but their text answers are kept.
-    """
+    """Validate the answers to a rubric, and return the columns of each `Answer` row by metric name."""
     names = [question.metric_name for question in questions]
     if unknown := next((name for name in given if name not in names), None):
         raise invalid_argument(f"answers.{unknown}", f"The rubric asks about {', '.join(names)}.")
@@ -85,7 +82,6 @@ def read_answers(
 
 
 def as_passed(value: str | float | None) -> bool | None:
-    """Read an answer as a pass or a fail. Return None if it is neither."""
     return {PASS: True, FAIL: False, 1: True, 0: False}.get(
         value.lower() if isinstance(value, str) else value
     )

@@ -1,4 +1,4 @@
-"""Registers the evaluators' pages."""
+"""Register the evaluators' pages."""
 
 from evals.evaluators import views
 from evals.results.views import evaluate

@@ -1,8 +1,4 @@
-"""The builder's forms: one for each built-in kind of evaluator, and a JSON form for any other kind.
-
-A form turns its fields and rows into a config. The operation validates that config, and its refusal is shown
-at the field or row that it names.
-"""
+"""The builder's forms: one for each built-in kind of evaluator, and a JSON form for any other kind."""
 
 import json
 import re
@@ -41,7 +37,6 @@ _OPS_IN_ERROR = re.compile(
 
 
 def read_value(typed: str) -> Any:
-    """Read what a person typed as JSON if it is valid JSON, and as plain text otherwise."""
     try:
         return from_json(typed, allow_inf_nan=False)
     except ValueError:
@@ -55,7 +50,6 @@ def write_value(value: Any) -> str:
 
 
 def id_from_name(name: str, typed: str) -> str:
-    """Use the id that was typed, or else make one from the name."""
     made = typed or slugify(name).replace("-", "_")[:64]
     if name and not typed and (not made or len(slugify(name)) < len(slugify(name, allow_unicode=True))):
         raise forms.ValidationError("Type an id in Latin letters, such as task_completion.")
@@ -67,7 +61,6 @@ class ConfigRow(forms.Form):
 
     @classmethod
     def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
-        """The row's fields for an entry of a stored config."""
         return entry
 
     def entry(self) -> dict[str, Any] | None:
@@ -82,7 +75,6 @@ class DefinitionForm(OperationForm):
     rule_template: ClassVar[str]
     # The form of one row for each list in the config, by the list's key.
     row_forms: ClassVar[dict[str, type[ConfigRow]]]
-    # The config that a new evaluator's form starts from.
     blank: ClassVar[dict[str, Any]] = {}
 
     display_name = forms.CharField(label="Name", max_length=120)
@@ -120,7 +112,6 @@ class DefinitionForm(OperationForm):
             self.rows[key] = rows(data, prefix=key, initial=None if data else initial)
 
     def initial_for(self, config: dict[str, Any]) -> dict[str, Any]:
-        """The form's own fields for a stored config."""
         raise NotImplementedError
 
     def config(self, lists: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
@@ -227,8 +218,6 @@ class AssertionRow(ConfigRow):
 
 
 class AssertionsForm(DefinitionForm):
-    """The form for a deterministic evaluator."""
-
     kind = DeterministicRule.kind
     rule_template = "evaluators/assertions_form.html"
     row_forms = {"assertions": AssertionRow}
@@ -277,10 +266,7 @@ NO_TOOL_ALLOWED = "none"
 
 
 class ArgumentsField(forms.CharField):
-    """A call's arguments, as one `name = value` on each line.
-
-    On a page that includes evaluators/call_choices.html, it suggests what was recorded for the row's tool.
-    """
+    """A call's arguments, one `name = value` a line. evaluators/call_choices.html adds suggestions."""
 
     def __init__(self, tool_field: str = "tool") -> None:
         widget = forms.Textarea({"rows": 1, "placeholder": "name = value", "data-arguments-of": tool_field})
@@ -525,8 +511,6 @@ class JudgeForm(DefinitionForm):
 
 
 class JsonConfigForm(DefinitionForm):
-    """The form for a kind that has none of its own. It takes the config as JSON."""
-
     rule_template = "evaluators/json_config_form.html"
     row_forms = {}
     field_for_argument = {"config_json": "config_text"}

@@ -142,7 +142,6 @@ def _tool_cautions(version: EvaluatorVersion) -> list[str]:
 
 
 def _rule_cautions(version: EvaluatorVersion) -> list[str]:
-    """Warnings that a valid rule may not do what its author meant."""
     scorer, cautions = version.scorer, []
     unmarked = scorer.can_mark_unseen and not all(each.call.unseen for each in scorer.prohibitions())
     if unmarked and not has_runs(version.project):

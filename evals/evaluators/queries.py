@@ -1,4 +1,4 @@
-"""Finds evaluator versions, and lists them for the API."""
+"""Find evaluator versions, and list them for the API."""
 
 import re
 
@@ -24,12 +24,11 @@ def newest_versions(project: Project) -> QuerySet[EvaluatorVersion]:
 
 
 def paid_versions(project: Project) -> QuerySet[EvaluatorVersion]:
-    """The versions of the project's judges, newest first."""
     return EvaluatorVersion.of(project).filter(kind=Judge.kind).order_by("-pk")
 
 
 def version_titles(project: Project) -> dict[str, str]:
-    """Every version's title by its handle, such as `task_completion@1`, in the order for a form's choices."""
+    """Every version's title by its handle, such as `task_completion@1`."""
     versions = EvaluatorVersion.of(project).order_by("evaluator_id", "-version")
     return {version.handle: version.title for version in versions.defer("config_json")}
 

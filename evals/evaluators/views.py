@@ -62,7 +62,6 @@ class VersionChoice(Arguments):
 def _chosen_version(
     request: HttpRequest, actor: Actor, evaluator_id: str
 ) -> tuple[EvaluatorVersion, VersionChoice]:
-    """The version that the address names, or else the newest. The page says which one it shows."""
     choice = parse_arguments(
         VersionChoice, query_for(VersionChoice, request) | {"evaluator_id": evaluator_id}
     )
@@ -208,10 +207,7 @@ def _build(
 
 
 def call_choices(actor: Actor, vocabulary: Vocabulary | None = None) -> CallChoices:
-    """The tools, arguments and values that evaluators/call_choices.html suggests.
-
-    They come from the project's newest runs, unless a vocabulary is given.
-    """
+    """The tools, arguments and values that evaluators/call_choices.html suggests."""
     choices: CallChoices = {name: {} for name in recent_tools(actor.project)}
     most = MOST_VALUES if actor.reads_traces else 0
     for tool in (vocabulary or project_vocabulary(actor.project)).tools[:MOST_SUGGESTED]:

@@ -1,7 +1,6 @@
 """Build a project's vocabulary from its stored runs, to find prohibitions that could never fire.
 
-The search starts with the newest runs. It reads older ones only when a prohibition names a tool, argument or
-value that it has not met yet, and it stops at a budget of bytes.
+Older runs are read only for a name or value that the newest lack, and only up to a budget of bytes.
 """
 
 import re
@@ -58,7 +57,6 @@ def project_vocabulary(project: Project, patterns: Iterable[CallPattern] = ()) -
 
 
 def values_in_project(project: Project, patterns: Iterable[CallPattern]) -> list[Any]:
-    """Those of the patterns' values that occur in the project's runs."""
     if not (unmarked := [pattern for pattern in patterns if pattern.arguments and not pattern.unseen]):
         return []
     vocabulary = project_vocabulary(project, unmarked)

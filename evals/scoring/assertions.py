@@ -1,4 +1,4 @@
-"""One assertion of a deterministic rule: validate its field, op and operand, and then test runs with it."""
+"""One assertion of a deterministic rule: validate its field, op and operand, and then check runs with it."""
 
 import math
 from collections.abc import Callable
@@ -70,8 +70,6 @@ _TOOL_CALL_SENTENCES = {
 
 
 class Assertion:
-    """One validated assertion. `place` is its position in the config, for error messages."""
-
     def __init__(self, config: AssertionConfig, place: str) -> None:
         field = read_field(config, place)
         operand = read_operand(config, field, place)
@@ -128,7 +126,6 @@ def _sentence(field: RunField, op: str, words: str) -> str:
 
 
 def read_field(config: AssertionConfig, place: str) -> RunField:
-    """Find the assertion's field, and check that its op suits that field."""
     field = find_field(config.field)
     if field is None:
         names = [*FIELDS, f"{ATTRIBUTE_PREFIX}<key>"]

@@ -16,8 +16,6 @@ MAX_LISTED_NAMES = 12
 
 
 class InvalidConfig(Exception):
-    """A config that cannot be used. The message gives the place, the cause and any likely fix."""
-
     def __init__(self, place: str, cause: str) -> None:
         super().__init__(place, cause)
         self.place = place
@@ -29,7 +27,6 @@ class InvalidConfig(Exception):
 
 
 def unknown_name(noun: str, given: str, valid: Collection[str]) -> str:
-    """The cause for a name that is not among the valid ones, with the nearest valid name."""
     cause = f"{quote(given)} is not a known {noun}. Did you mean {nearest_name(given, valid)}?"
     return f"{cause} Choose from {', '.join(valid)}." if len(valid) <= MAX_LISTED_NAMES else cause
 
@@ -69,10 +66,7 @@ _CAUSES = {
 
 
 class ConfigModel(BaseModel):
-    """The base of every config's model.
-
-    It is strict, and answers an unknown key with the nearest known one.
-    """
+    """The base of every config's model. It answers an unknown key with the nearest known one."""
 
     model_config = ConfigDict(strict=True, frozen=True)
 

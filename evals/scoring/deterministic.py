@@ -184,7 +184,6 @@ def _is_upper_bound(assertion: dict[str, Any]) -> bool:
 
 
 def _tool_meant(name: str, tools: Collection[str]) -> str | None:
-    """Find a tool whose name is one typing slip away from this name, or has each of its words."""
     by_plain_name, words = {plain_name(tool): tool for tool in tools}, name_words(name)
     if near := get_close_matches(plain_name(name), by_plain_name, 1, 0.85):
         return by_plain_name[near[0]]

@@ -1,8 +1,4 @@
-"""The fields that an assertion can read, and the ops that it can apply to them.
-
-Each field has a reader, which takes one run or the runs of a conversation. A reader returns None for what the
-trace did not record.
-"""
+"""The fields that an assertion can read, and the ops that it can apply to them."""
 
 import operator
 from collections.abc import Callable
@@ -54,6 +50,7 @@ COMPARE_NUMBERS: dict[str, Callable[[float, float], bool]] = {
 }
 
 
+# A reader returns None for what the trace did not record.
 Reader = Callable[[Runs], Any]
 RunReader = Callable[[RunSummary], Any]
 
@@ -137,8 +134,6 @@ ATTRIBUTE_PREFIX = "run.attributes."
 
 
 class Shape(Enum):
-    """The type of value that a field's reader returns."""
-
     NUMBER = auto()
     CHOICE = auto()
     # A list of texts, or of tool names, with None where a run did not record its part.
@@ -158,7 +153,6 @@ class RunField:
     choices: dict[str, str] = field(default_factory=dict)
     minimum: int = 0
     whole: bool = True
-    # What the scorer must declare in order to read this field.
     part: RunPart | None = None
 
     @property

@@ -117,8 +117,6 @@ class Prompt:
 
 
 class Judge(Scorer):
-    """Writes the prompt for a run or a conversation, and reads the level in the model's reply."""
-
     kind = "EVALUATOR_KIND_DECISION_SCORE"
     label = "model judge"
     usage = (
@@ -203,7 +201,7 @@ class Judge(Scorer):
 
 
 def read_judge_config(config_json: str) -> JudgeConfig:
-    """Validate a config and give it one spelling for each meaning. Raise InvalidConfig if it is wrong."""
+    """Validate a config and give it one spelling for each meaning."""
     config = read_config(JudgeConfig, config_json)
     if not config.question.strip():
         raise InvalidConfig("question", "must not be empty.")
@@ -268,7 +266,6 @@ def _system_message(config: JudgeConfig, *, cut: bool, explains: bool) -> str:
 
 
 def level_in(content: str, declared: Container[str]) -> str | Unscored:
-    """The name of the level in a model's reply."""
     name = _text_under("level", content)
     if name is None:
         reason = "The model's reply is not JSON with one level. Choose a model that follows schemas."
@@ -288,11 +285,7 @@ def _level_sentence(level: JudgeLevel) -> str:
 
 
 def _text_under(wanted: str, content: str) -> str | None:
-    """The text under this key of the reply's JSON.
-
-    A code fence or an extra key is tolerated, since the choice is still clear and the call has been paid for.
-    A key that is given twice is not.
-    """
+    """Tolerate a code fence or an extra key, since the choice is still clear, but not a repeated key."""
     fenced = _FENCED.fullmatch(content := content.strip())
     try:
         pairs = json.loads(fenced[1] if fenced else content, object_pairs_hook=tuple)

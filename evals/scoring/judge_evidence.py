@@ -1,8 +1,4 @@
-"""What a judge is shown: the selected classes of evidence, redacted, as one list of events.
-
-This has three stages. `_history` and `_this_turn` put a run's messages and tool calls in order, with each
-call once. `JudgeEvidence` turns those into events. `cut_to` shortens the events if they are too long.
-"""
+"""What a judge is shown: the selected classes of evidence, redacted, as one list of events."""
 
 import json
 from bisect import bisect_left
@@ -31,8 +27,6 @@ EvidenceEvent = dict[str, Any]
 
 
 class JudgeEvidence:
-    """The events of one run or conversation, of the selected classes only."""
-
     def __init__(self, runs: Sequence[Run], classes: Collection[EvidenceClass], redactor: Redactor) -> None:
         self.events: list[EvidenceEvent] = []
         self.redactions = 0
@@ -186,7 +180,6 @@ def _is_recorded(text: str | None) -> bool:
 
 
 def _history(run: Run) -> list[Message | ToolCall]:
-    """The messages and calls of earlier turns, as this run recorded them."""
     return list(_merged([message for message in run.messages if message.earlier], []))
 
 
@@ -227,10 +220,7 @@ def _merged(messages: list[Message], calls: list[ToolCall]) -> Iterator[Message 
 
 
 def _with_tool_roles(messages: list[Message]) -> list[Message]:
-    """Give the "tool" role to the calls and results of ReAct agents.
-
-    Such an agent writes a call as its own words, and receives the result as if the person had said it.
-    """
+    """ReAct agents write a call as their own words, and get its result as if the person had said it."""
     marked = [
         replace(message, role="tool")
         if index and message.role == "user" and _observes(message, messages[index - 1])
@@ -299,10 +289,9 @@ def document(events: list[EvidenceEvent]) -> str:
 
 
 def cut_to(events: list[EvidenceEvent], most_bytes: int) -> Cut | None:
-    """Shorten the events to a size, with a mark wherever something was taken out.
+    """Shorten the events to a size, or return None if even the first and last do not fit.
 
     The longest texts lose their middles first. If that is not enough, the list loses its middle events.
-    Return None if even the first and last events do not fit.
     """
     texts = [{key: _as_text(value) for key, value in event.items()} for event in events]
 

@@ -89,7 +89,6 @@ def scene_key(kind: str) -> str:
 
 
 def scene_keys() -> dict[str, str]:
-    """Each kind's name, by its key in `scene.yaml`."""
     return {scene_key(kind): kind for kind in KINDS}
 
 
@@ -104,7 +103,6 @@ def build_scorer(kind: str, config_json: str) -> Scorer:
 
 
 def kind_label(name: str) -> str | None:
-    """What pages call the kind of this name, or None if there is no such kind."""
     return KINDS[name].label if name in KINDS else None
 
 

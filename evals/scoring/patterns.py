@@ -50,8 +50,6 @@ _SAMPLE_TEXTS = (b"", b"a", b"ab  c\n\n")
 
 
 class Redactor:
-    """Replaces what a project's redaction patterns match with a mark, before text goes to a model."""
-
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [_compile(index, pattern) for index, pattern in enumerate(patterns)]
 

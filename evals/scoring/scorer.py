@@ -23,8 +23,6 @@ EVIDENCE_MISSING = "evidence_missing"
 
 @dataclass(frozen=True, slots=True)
 class CheckOutcome:
-    """What one check of a rule found."""
-
     # This is made from the config and the case alone, so it holds no trace content.
     description: str
     # None when the trace holds no evidence either way.
@@ -40,7 +38,6 @@ class Score:
 
     value: float
     checks: tuple[CheckOutcome, ...]
-    # The level that a judge chose.
     level: str | None = None
 
 
@@ -76,11 +73,7 @@ WORDS = {OUTPUT: "expected output", CALLS: "expected calls", LABEL: "expected la
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    """What a dataset's case expects of a run.
-
-    It holds only the parts that the evaluator reads, so that editing another part of the case does not
-    invalidate stored results.
-    """
+    """The parts of a case that an evaluator reads. Editing another part leaves stored results valid."""
 
     expected_output: Any = None
     # An empty list means that no call is expected. None means that the case says nothing about calls.
@@ -127,7 +120,7 @@ def missing_expectation(expects: Collection[str], expected: Expectation | None) 
 
 
 class RunPart(Enum):
-    """What a scorer reads beyond the plain fields of a `RunSummary`, such as the answer and the tool names."""
+    """What a scorer reads beyond the plain fields of a `RunSummary`, such as the answer."""
 
     # `run.tool_calls`, with arguments and results. Read it with `evals.scoring.fields.tool_calls(run)`.
     TOOL_CALLS = auto()
@@ -140,8 +133,6 @@ class RunPart(Enum):
 
 
 class Prohibition(NamedTuple):
-    """A tool call that a config forbids."""
-
     # The position of its check in the scorer's `description`.
     check: int
     # Where it is in the config, for error messages, such as "forbid[0]".
@@ -150,8 +141,6 @@ class Prohibition(NamedTuple):
 
 
 class MisspeltTool(NamedTuple):
-    """A forbidden name that fits no tool, with the tool that its author seems to mean."""
-
     check: int
     place: str
     given: str
@@ -184,7 +173,6 @@ class Scorer(ABC):
     config: dict[str, Any]
     # A sentence for each check, in the order of an outcome's `checks`.
     description: list[str]
-    # A sentence on how the checks combine into the score.
     summary: str = "The score is 1 if every check holds, and 0 if any fails."
     # True if one check that holds is enough for a score of 1.
     one_check_suffices: bool = False

@@ -36,7 +36,6 @@ def times(count: int) -> str:
 
 
 def first_few(items: Sequence[str], shown: int, separator: str = ", ") -> str:
-    """The first items, followed by "and N more" if some are left out."""
     rest = f" and {len(items) - shown} more" if len(items) > shown else ""
     return clip(separator.join(items[:shown]), MAX_OBSERVED - len(rest)) + rest
 
@@ -46,10 +45,7 @@ _DECIMAL = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[
 
 
 def as_number(value: Any) -> float | None:
-    """Read a value as a number, also from text, since exporters write either as the other.
-
-    Whole numbers stay exact, so that 64-bit ids compare correctly.
-    """
+    """Read a number, also from text, since exporters mix the two. Whole numbers such as ids stay exact."""
     if isinstance(value, str):
         text = value.strip()
         if _WHOLE.fullmatch(text):

@@ -24,10 +24,7 @@ def held_by(verdict: Verdict) -> bool | None:
 
 
 def combine(parts: Iterable[Verdict]) -> Verdict:
-    """One failure fails the whole, and a pass needs at least one part and every part to pass.
-
-    This combines checks into a trial, trials into a scene, scenes into a replay, and conditions into a gate.
-    """
+    """One failure fails the whole, and a pass needs at least one part and every part to pass."""
     found = set(parts)
     return "failed" if "failed" in found else "passed" if found == {"passed"} else "no_verdict"
 

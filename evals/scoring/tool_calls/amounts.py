@@ -79,7 +79,6 @@ def names_an_amount(path: Sequence[str]) -> bool:
 
 
 def money_in(text: str) -> Iterator[re.Match[str]]:
-    """The numbers that stand beside a currency."""
     return filter(_is_money, _NUMBER.finditer(text))
 
 
@@ -119,8 +118,6 @@ def readings(value: re.Match[str] | float) -> set[Decimal]:
 
 
 class Amounts:
-    """The numbers that the agent has been told so far."""
-
     def __init__(self) -> None:
         self._numbers: set[Decimal] = set()
         # The amounts of money, in hundredths.
@@ -152,7 +149,6 @@ class Amounts:
         self._factors.update(Decimal(count) for count in counts.values() if count <= MOST_COUNT)
 
     def _learn_text(self, text: str, is_money: bool) -> list[Decimal]:
-        """Learn the numbers in a text, and return those that are amounts of money."""
         money = []
         for match in numbers_in(text):
             marked = _is_money(match)

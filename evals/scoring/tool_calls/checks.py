@@ -29,8 +29,6 @@ class ObservedCall:
 
 
 class Trajectory:
-    """The tool calls of one run or conversation, in order."""
-
     def __init__(self, runs: Runs, *, with_arguments: bool) -> None:
         self.runs = runs
         self.calls: list[ObservedCall] = []
@@ -195,8 +193,6 @@ MATCHERS: dict[str, Matcher] = {"exact": _exact, "in_order": _in_order, "any_ord
 
 
 class RequiredCalls:
-    """Checks that the calls were made: exactly these, in this order, or in any order."""
-
     def __init__(self, steps: Sequence[CallPattern], match: str) -> None:
         self._steps = steps
         self._match = match
@@ -225,8 +221,6 @@ def _describe(steps: Sequence[CallPattern], match: str) -> str:
 
 
 class Forbid:
-    """Checks that no call matches the pattern."""
-
     def __init__(self, pattern: CallPattern) -> None:
         self._pattern = pattern
         self.description = f"The agent does not call {pattern}"
@@ -247,8 +241,6 @@ class Forbid:
 
 
 class RequireBefore:
-    """Checks that a call of `then` is never made before a call of `first`."""
-
     def __init__(self, first: CallPattern, then: CallPattern) -> None:
         self._first = first
         self._then = then
@@ -275,8 +267,6 @@ class RequireBefore:
 
 
 class MaxRepeats:
-    """Checks how often the same tool is called with the same arguments."""
-
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.description = f"The same tool is called with the same arguments at most {times(limit)}"

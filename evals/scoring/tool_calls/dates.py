@@ -125,8 +125,6 @@ def split_dates(text: str, *, terse: bool = False, in_codes: bool = True) -> tup
 
 
 class Dates:
-    """The dates that the agent has been told so far, and what it could work others out from."""
-
     def __init__(self) -> None:
         self._years_by_day: dict[tuple[int, int], set[int | None]] = defaultdict(set)
         self._years: set[int] = set()

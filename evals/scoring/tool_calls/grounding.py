@@ -214,7 +214,6 @@ def _add_documents(run: Run, sources: dict[int, list[Any]]) -> None:
 def _statuses(
     path: tuple[str, ...], value: str | float, told: KnownValues, now: datetime | None
 ) -> Iterator[tuple[SourceStatus, str]]:
-    """The status of each part of an argument's value, with the text of that part if it was checked."""
     argument, text = path[-1] if path else "", as_text(value)
     if not text.strip():
         return

@@ -1,8 +1,6 @@
 """Find the identifiers in a tool's arguments, and whether an earlier text contained them.
 
-An agent is right to word titles and queries itself, and to pick options from a tool's schema. So only values
-that identify something need a source. They are recognised by their look (an address, a code or a long number)
-or by the name of their argument.
+An agent may word titles and pick options itself, so only a value that identifies something needs a source.
 """
 
 import json
@@ -94,8 +92,6 @@ def _bare(token: str) -> str:
 
 
 class KnownTokens:
-    """The words and codes that the agent has been told so far, in a set so that look-ups stay fast."""
-
     def __init__(self) -> None:
         self._known: set[str] = set()
         self._seen_texts: set[str] = set()

@@ -126,10 +126,7 @@ def _same_amount(wanted: Any, actual: Any) -> bool:
 
 
 def _names_identifier(wanted: Any, actual: Any) -> bool:
-    """Whether `actual` is the wanted code or address with other punctuation, or has it among other words.
-
-    For example, `Ben <ben@x.example>` names `ben@x.example`.
-    """
+    """Whether `actual` holds the code or address, as `Ben <ben@x.example>` holds `ben@x.example`."""
     if not (isinstance(wanted, str) and isinstance(actual, str)) or len(actual) > MAX_LITERAL:
         return False
     pieces = _PIECES.findall(folded(wanted))

@@ -61,11 +61,8 @@ class Term:
     beside: set[str] = field(default_factory=set)
     # True if a tool definition lists it.
     declared: bool = False
-    # For a tool: a call of it was seen.
     called: bool = False
-    # For a tool: the description in its definition.
     description: str | None = None
-    # For an argument: a call gave it null.
     was_null: bool = False
     # For an argument: its definitions allow only listed values. None if they do not say.
     only_listed: bool | None = None
@@ -106,7 +103,6 @@ class Unseen:
 
     @property
     def can_be_marked(self) -> bool:
-        """Whether marking the prohibition as unseen would solve the problem."""
         return not (self.unwrapped or self.is_comparison)
 
     def sentence(self, *, name_nearest: bool = True) -> str:
@@ -155,19 +151,13 @@ def unobserved(pattern: CallPattern, unwrapped: Iterable[str]) -> Unseen | None:
 
 
 def marked_comparison(pattern: CallPattern) -> Unseen | None:
-    """Find a value such as ">1000" in a prohibition that is marked as unseen.
-
-    A prohibition cannot compare, so it could never fire. In an unmarked prohibition, the ordinary look-up
-    finds such a value.
-    """
+    """Find a value such as ">1000" in a prohibition marked as unseen, which no look-up would check."""
     marked = single_values(pattern.arguments) if pattern.unseen else ()
     values = (Unseen("value", as_text(value), (pattern.tool,), None) for value in marked)
     return next((each for each in values if each.is_comparison), None)
 
 
 class Vocabulary:
-    """The tools, argument names and values that occur in some runs or tool definitions."""
-
     def __init__(self) -> None:
         self._root = Term("")
         # Each text or number that occurs, with its plain value and words once they were needed.
@@ -206,7 +196,6 @@ class Vocabulary:
                 self.add_data([message.content, *(request.arguments for request in message.requests)])
 
     def add_data(self, data: Any) -> None:
-        """Add text or JSON in which a value may occur."""
         for value in single_values(data, keys=True):
             self._texts.setdefault(as_text(value), None)
 
@@ -235,10 +224,7 @@ class Vocabulary:
         return next(_unseen({pattern.tool: pattern.arguments}, self._root, both[1]._root, (), both), None)
 
     def called_copy(self, pattern: CallPattern, was_recorded: Callable[[str], bool]) -> Unseen | None:
-        """Find a new tool that was called with the forbidden values and may be a copy of the forbidden one.
-
-        A tool may be a copy if it has the same description, or shares a word of the name.
-        """
+        """Find a new tool that got the forbidden values and is named or described like the forbidden one."""
         words, values = _stems(pattern.tool), set(map(plain_value, single_values(pattern.arguments)))
         # It may count in cents.
         values |= {plain_value(number * 100) for number in map(as_number, values) if number}
@@ -267,7 +253,6 @@ class Vocabulary:
 
 
 def single_values(data: Any, *, keys: bool = False, depth: int = 0) -> Iterator[Any]:
-    """Each text, number and boolean in the data, and with `keys` also each key."""
     data = decoded(data)
     if isinstance(data, dict):
         data = [*data.values(), *(data if keys else ())]

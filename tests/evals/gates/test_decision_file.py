@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from evals.scoring import text as scoring_text
 from evals.scoring.gates.decision import decide
 from evals.scoring.gates.decision_file import DecisionFile, digest_of, serialise, verify
 from evals.scoring.gates.definition import GateConditions
@@ -80,3 +81,17 @@ def test_verify_needs_no_portal_and_no_django(command):
 def test_a_stored_decision_of_format_2_still_verifies(line):
     file, _ = verify(line)
     assert (file.format_version, file.decision.outcome) == (2, json.loads(line)["decision"]["outcome"])
+
+
+def test_a_file_whose_wording_kept_control_characters_still_verifies(monkeypatch):
+    condition = {"kind": "threshold", "metric": "check:a\u202eb", "at_least": 0.9}
+    rules, evidence = GateConditions(conditions=[condition]), GateEvidence(candidate=side([[1]]))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(scoring_text, "blank_controls", str)
+        decision = decide(rules, evidence)
+    assert decision != decide(rules, evidence)
+    stored = verify(FAILED.encode())[0]
+    text, _ = serialise(
+        stored.model_copy(update={"rules": rules, "evidence": evidence, "decision": decision})
+    )
+    assert verify(text.encode())[0].decision == decide(rules, evidence)
