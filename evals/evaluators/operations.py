@@ -1,49 +1,34 @@
 """Create an evaluator's next version, with a dry run on recent runs, and add the starter evaluators."""
 
+import json
 from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
 from django.conf import settings
+from pydantic import BaseModel, Field
+
 from evals.backfills.operations import start_backfill
-from evals.budgets.judge_requests import example_request
-from evals.budgets.judge_requests import paid_effects
-from evals.evaluators.queries import newest_versions
-from evals.evaluators.queries import versions_of
-from evals.evaluators.schemas import EvaluatorDefinition
-from evals.evaluators.schemas import EvaluatorRef
-from evals.evaluators.schemas import EvaluatorView
-from evals.evaluators.vocabulary import has_runs
-from evals.evaluators.vocabulary import refuse_unseen_prohibitions
+from evals.budgets.judge_requests import example_request, paid_effects
+from evals.evaluators.queries import newest_versions, versions_of
+from evals.evaluators.schemas import EvaluatorDefinition, EvaluatorRef, EvaluatorView
+from evals.evaluators.vocabulary import has_runs, refuse_unseen_prohibitions
 from evals.models import EvaluatorVersion
 from evals.results.blind_review import visible_subjects
 from evals.results.storage import score_subjects
-from evals.results.subjects import Subject
-from evals.results.subjects import load_subjects
-from evals.results.subjects import matching_refs
-from evals.results.subjects import proof_url
+from evals.results.subjects import Subject, load_subjects, matching_refs, proof_url
 from evals.scoring.config import InvalidConfig
 from evals.scoring.deterministic import DeterministicRule
-from evals.scoring.kinds import SubjectKind
-from evals.scoring.kinds import build_scorer
-from evals.scoring.scorer import Score
-from evals.scoring.scorer import Unscored
-from evals.scoring.scorer import in_words
+from evals.scoring.kinds import SubjectKind, build_scorer
+from evals.scoring.scorer import Score, Unscored, in_words
 from evals.scoring.trajectory import TrajectoryRule
 from portal.core.actors import Actor
 from portal.core.models import Project
 from portal.core.registry.arguments import Arguments
-from portal.core.registry.operation import Plan
-from portal.core.registry.operation import Write
-from portal.core.registry.operation import register
+from portal.core.registry.operation import Plan, Write, register
 from portal.core.scopes import Scope
-from portal.runs.filters import RunFilter
-from portal.runs.filters import RunSelection
-from portal.runs.filters import recent_tools
-from pydantic import BaseModel
-from pydantic import Field
-from replayproof.common.refusals import Refusal
-from replayproof.common.refusals import did_you_mean
-from typing import Any
-from uuid import UUID
-import json
+from portal.runs.filters import RunFilter, RunSelection, recent_tools
+from replayproof.common.refusals import Refusal, did_you_mean
 
 RECENT_RUNS = 100
 EXCERPT_LENGTH = 120
