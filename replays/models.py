@@ -38,7 +38,6 @@ class Suite(AppendOnly):
     version = models.PositiveIntegerField()
     from_dataset = models.BooleanField(default=False)
     content_hash = models.CharField(max_length=64)
-    # The text of scenes/tools.json.
     packed_tools = models.BinaryField()
     # For each case of the dataset that has no scene, its id and the reason.
     left_out = models.JSONField(default=dict)
@@ -66,7 +65,6 @@ class SuiteScene(AppendOnly):
 
     @property
     def files(self) -> dict[str, str]:
-        """The text of each file, by file name."""
         return dict(unpack(self.packed_files))
 
 
@@ -85,12 +83,10 @@ class Replay(ProjectOwned):
     agent = models.TextField(blank=True)
     model_answers = models.CharField(max_length=20)
     customer = models.CharField(max_length=10)
-    # The model that judges, plays the customer and simulates tool answers. It is null if no model was
-    # available when the replay was created.
+    # The model that judges, plays the customer and simulates. It is null if none was available.
     model = models.CharField(max_length=200, null=True)
     # Evaluator versions in the form of a scene's checks, added to every scene.
     checks = models.JSONField(default=list)
-    # True if the user chose to skip judged checks, so that each verdict rests on the free checks alone.
     skip_judged = models.BooleanField(default=False)
     # How many scenes of the client's folder this replay did not play.
     scenes_left_out = models.PositiveIntegerField(default=0)
@@ -99,11 +95,9 @@ class Replay(ProjectOwned):
     created_at = models.DateTimeField(default=timezone.now)
     # When a worker last began a time slice on this replay.
     last_turn_at = models.DateTimeField(null=True)
-    # Null while a trial is still to come.
     finished_at = models.DateTimeField(null=True)
     # The engine's `Cause`, if the replay ended early because it was cancelled or ran out of budget.
     stopped = models.JSONField(null=True)
-    # The number of live model calls.
     model_calls = models.PositiveIntegerField(default=0)
     cost_usd = models.FloatField(null=True)
 
@@ -161,10 +155,7 @@ class Trial(ProjectOwned):
 
     @property
     def outcome(self) -> TrialResult | None:
-        """The result under the current verdict rule.
-
-        Read this in place of `result`, and include `amendments` in a query that selects only some fields.
-        """
+        """The result under the current verdict rule. Read this, and never `result` without `amendments`."""
         if self.result is None:
             return None
         return TrialResult.model_validate(self.result | (self.amendments or {}))

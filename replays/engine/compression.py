@@ -17,7 +17,6 @@ _SETTINGS = zstandard.ZstdCompressionParameters.from_level(12, window_log=26, en
 
 
 def compress_fields(fields: dict[str, Any], what: str, advice: str) -> str:
-    """Refuse what is too large, with a message that names `what` and ends in `advice`."""
     plain = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
     if len(plain) > MAX_UNPACKED_BYTES:
         raise Refusal("too_large", f"{what} is over {MAX_UNPACKED_BYTES >> 20} MiB. {advice}")

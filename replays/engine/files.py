@@ -76,7 +76,6 @@ def _parse(text: str, place: str) -> dict[str, Any]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn an OSError into a refusal that names the path."""
     try:
         yield
     except OSError as error:

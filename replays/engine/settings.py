@@ -32,8 +32,7 @@ class ToolSettings(BaseModel):
     pure: list[str] | None = None
     simulate_writes: list[str] | None = None
     writes: list[str] | None = None
-    # The tools that an answer to `writes` left out. A tool in neither list is new, and its effect is
-    # inferred.
+    # The tools that an answer to `writes` left out. The effect of a tool in neither list is inferred.
     reads: list[str] | None = None
     twin: dict[str, TwinLink] = {}
     # Tools that the agent may offer a model although they are not wrapped, and so really run.
@@ -63,7 +62,6 @@ class ReplayOptions(YamlSection):
     max_trials: TrialCount = 20
     model_answers: ModelAnswerMode = "live"
     customer: CustomerKind | None = None
-    # If true, a trial's verdict rests on its free checks alone, and every report says so.
     skip_judged: bool = False
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
@@ -82,7 +80,6 @@ class ReplaySettings(YamlSection):
 
 
 def default_workers(*, waits_on_a_model: bool) -> int:
-    """One for each processor, and at least four if trials mostly wait on a live model."""
     return max(4 if waits_on_a_model else 1, min(os.cpu_count() or 1, 16))
 
 

@@ -117,10 +117,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class YamlFile:
-    """A parsed file that can name the line of any value.
-
-    `code` is the code of the refusals that it raises.
-    """
+    """A parsed file that can name the line of any value. Its refusals have the code `code`."""
 
     def __init__(self, path: Path, code: str) -> None:
         self.path, self._code = path, code
@@ -169,7 +166,6 @@ class YamlFile:
 
 
 def dump_yaml(data: dict[str, Any]) -> str:
-    """The text of a new file, with an empty line before each block."""
     blocks = [_render(_styled({key: value})) for key, value in data.items()]
     return "".join(f"\n{block}" if block.count("\n") > 1 else block for block in blocks)
 
@@ -177,8 +173,7 @@ def dump_yaml(data: dict[str, Any]) -> str:
 def update_yaml(text: str, data: dict[str, Any]) -> str:
     """Change a file's text so that it holds `data`, and keep the user's comments, quotes and order.
 
-    Each candidate is read back before it is accepted. If none holds `data`, which aliases can cause, the file
-    is written anew. A comment that has lost its place moves to the end.
+    Aliases can spoil an edit. The file is then written anew, and its comments move to the end.
     """
     if load_yaml(text) == data:
         return text
@@ -316,6 +311,5 @@ def _styled(value: Any, one_line: bool = False) -> Any:
 def _render(tree: Any) -> str:
     stream = io.StringIO()
     _ruamel().dump(tree, stream)
-    # ruamel leaves the characters that reverse the reading direction raw. `_styled` puts them in double
-    # quotes, where an escape means the same.
+    # ruamel leaves direction marks raw. `_styled` double-quotes them, so an escape means the same.
     return escape_controls(stream.getvalue(), keep="\n\t")

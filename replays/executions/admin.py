@@ -1,12 +1,13 @@
 """Register the pages of replays, and what replays add to the pages and evidence of the lower apps."""
 
+from evals.experiments.trials import sources as experiment_sources
+from evals.gates.candidates import sources as gate_sources
 from evals.results.blind_review import blinding
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions
-from replays.executions import views
-from replays.executions.evidence import register_with_experiments, register_with_gates
-from replays.executions.records import runs_of_same_scenes
+from replays.executions import evidence, views
+from replays.executions.records import find_replay, runs_of_same_scenes
 
 tab = Tab(Section.REPLAYS, "Replays", Scope.EVALS_READ, Scope.TRACES_READ)
 tab.page("replays/", "replays", views.replays)
@@ -19,5 +20,12 @@ blinding.siblings_of = runs_of_same_scenes
 extensions.trial_parts = views.trial_parts
 extensions.overview_panels.insert(0, views.latest_replays)
 
-register_with_experiments()
-register_with_gates()
+experiment_sources.trial_conduct = evidence.trial_conduct
+experiment_sources.replay_choices = evidence.replay_choices
+
+gate_sources.find_replay = find_replay
+gate_sources.replay = evidence.replay_side
+gate_sources.describe_trials = evidence.describe_trials
+gate_sources.add_suites = evidence.add_suites
+gate_sources.check_names = evidence.check_names
+gate_sources.scene_names = evidence.scene_names

@@ -1,7 +1,7 @@
 """Read the operator's agents file, and announce the agents' names to the portal.
 
-That file is the only thing that can make a worker run a command. The web server may share no disk with the
-worker, so it learns the names from the `AnnouncedAgent` rows.
+That file is the only thing that can make a worker run a command; a request never can. The web server may
+share no disk with the worker, so it learns the names from the `AnnouncedAgent` rows.
 """
 
 import hashlib
@@ -93,8 +93,7 @@ def read_agents(path: Path) -> AgentRegistry:
 def _check(file: YamlFile, index: int, agent: RegisteredAgent) -> None:
     if agent.agent.command is not None:
         raise file.mistake(["agents", index, "agent", "command"], "belongs one level up, beside the name.")
-    # replayproof.yaml allows unknown keys here. On a worker, whoever starts a replay would never notice a
-    # misspelt `writes`, so it is an error.
+    # Unlike in replayproof.yaml, an unknown key is an error, since nobody would see a warning here.
     for key in agent.tools.model_extra or ():
         cause = f"is not a setting of tools. Use: {', '.join(ToolSettings.model_fields)}."
         raise file.mistake(["agents", index, "tools", key], cause)

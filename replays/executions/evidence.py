@@ -9,8 +9,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from evals.experiments.trials import TrialConduct
-from evals.experiments.trials import sources as experiment_sources
-from evals.gates.candidates import ERASED, CandidateRun, CheckScore, MadeCall, sources
+from evals.gates.candidates import ERASED, CandidateRun, CheckScore, MadeCall
 from evals.scoring.gates.records import GateSide
 from evals.scoring.text import quote
 from evals.scoring.tool_calls.vocabulary import Vocabulary
@@ -31,16 +30,7 @@ RECENT_SCENES = 1000
 _NEVER_ANSWERED = "agent_not_connected"
 
 
-def register_with_gates() -> None:
-    sources.find_replay = find_replay
-    sources.replay = _replay
-    sources.describe_trials = _describe_trials
-    sources.add_suites = _add_suites
-    sources.check_names = _check_names
-    sources.scene_names = _scene_names
-
-
-def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
+def replay_side(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
     # Read the replay before its trials, so that a replay which counts as finished has all of them.
     replay = find_replay(project, replay_id)
     side = GateSide(kind="replay", title=f"Replay {replay.name}", selection={})
@@ -60,7 +50,7 @@ def _replay(project: Project, replay_id: UUID) -> tuple[GateSide, list[Candidate
     return side, sorted(entries, key=lambda entry: (entry.case, entry.trial or 0))
 
 
-def _describe_trials(project: Project, side: GateSide, entries: Sequence[CandidateRun]) -> None:
+def describe_trials(project: Project, side: GateSide, entries: Sequence[CandidateRun]) -> None:
     by_run = {entry.run.pk: entry for entry in entries if entry.run and entry.run.replay_id}
     replay_ids = {entry.run.replay_id for entry in by_run.values() if entry.run and entry.run.replay_id}
     replays = {each.pk: each for each in Replay.of(project).filter(replay_id__in=replay_ids)}
@@ -81,7 +71,7 @@ def _mark_side(side: GateSide, replays: Iterable[Replay]) -> None:
             side.stopped = replay.stopped.get("message") or "No reason was recorded."
 
 
-def _add_suites(project: Project, replay_ids: Collection[UUID | None], vocabulary: Vocabulary) -> None:
+def add_suites(project: Project, replay_ids: Collection[UUID | None], vocabulary: Vocabulary) -> None:
     suites = Replay.of(project).filter(replay_id__in=list(filter(None, replay_ids))).values("suite")
     for packed in Suite.of(project).filter(pk__in=suites).values_list("packed_tools", flat=True):
         tools = json.loads(unpack(packed))["tools"]
@@ -135,11 +125,9 @@ def _describe_trial(
 
 def _expected_checks(scene: ReplayTest, replay: Replay) -> set[str] | None:
     """The names of a scene's checks, taken from production's results until a trial has its own."""
-    return (
-        {str(check.get("name")) for check in (*scene.production, *replay.checks)}
-        if scene.production
-        else None
-    )
+    if not scene.production:
+        return None
+    return {str(check.get("name")) for check in (*scene.production, *replay.checks)}
 
 
 def _graded(check: Result, score: float | None) -> CheckScore:
@@ -148,8 +136,7 @@ def _graded(check: Result, score: float | None) -> CheckScore:
         return CheckScore(float(score), None, rule)
     if check.get("status") == "skipped":
         return CheckScore(None, f"The check {name} was skipped on purpose.", rule)
-    # The check's own reason is not used, since it can quote the conversation to someone who may not read
-    # traces.
+    # The check's own reason could quote the conversation to someone who may not read traces.
     advice = " Give the replay a judge, or skip judged checks." * (check.get("kind") == "judge")
     return CheckScore(None, f"The check {name} was not graded. The trial's page says why.{advice}", rule)
 
@@ -183,19 +170,19 @@ def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:
     ]
 
 
-def _replay_choices(project: Project) -> dict[str, str]:
+def replay_choices(project: Project) -> dict[str, str]:
     recent = Replay.of(project).order_by("-pk")[:RECENT_REPLAYS]
     return {str(each.replay_id): f"{each.name} ({each.created_at:%Y-%m-%d %H:%M})" for each in recent}
 
 
-def _check_names(project: Project) -> list[str]:
+def check_names(project: Project) -> list[str]:
     scenes = ReplayTest.of(project).order_by("-pk").values_list("production", flat=True)[:RECENT_SCENES]
     trials = Trial.of(project).filter(number=1).order_by("-pk").values_list("result__checks", flat=True)
     listed = [*scenes, *trials[:RECENT_SCENES]]
     return sorted({str(check.get("name")) for checks in listed for check in checks or ()})
 
 
-def _scene_names(project: Project) -> list[str]:
+def scene_names(project: Project) -> list[str]:
     recent = (
         model.of(project).order_by("-pk").values_list("name", flat=True) for model in (ReplayTest, SuiteScene)
     )
@@ -208,12 +195,7 @@ _NO_AGENT = Conduct(unfinished="The trial is a sandbox walk, in which no agent r
 _ERASED = Conduct(unfinished="The trial was erased before the experiment began.")
 
 
-def register_with_experiments() -> None:
-    experiment_sources.trial_conduct = _trial_conduct
-    experiment_sources.replay_choices = _replay_choices
-
-
-def _trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct:
+def trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct:
     """How the trial of each run ended, and which other trials of their scenes the experiment lacks."""
     played = Trial.across_projects.filter(run__in=runs.values("pk"))
     found, run_of_scene = TrialConduct(), {}

@@ -38,7 +38,6 @@ _RETRIED = ("judge_rate_limited", "judge_unavailable")
 
 
 def usable_model(project: Project) -> str | Refusal:
-    """The model that a replay could ask now, or why there is none."""
     if not (model := settings.GATEWAY and settings.GATEWAY.default_model):
         message = (
             "This server has no judge. Its operator sets OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL, "

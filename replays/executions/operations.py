@@ -4,7 +4,6 @@ import json
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from django.conf import settings
 from django.utils import timezone
@@ -33,11 +32,11 @@ from replays.engine.settings import CustomerKind, TrialCount
 from replays.engine.trials.result import Cause, ModelAnswerMode
 from replays.executions.model_calls import usable_model
 from replays.executions.queries import replay_views
-from replays.executions.records import find_replay, production_traces, stop, worker_slots
+from replays.executions.records import MAX_REPLAY_TRIALS, find_replay, production_traces, stop, worker_slots
 from replays.executions.schemas import AgentName, ReplayRef, ReplayView
 from replays.executions.tasks import run_replays
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial
-from replays.suites.versions import SuiteRef, cases_left_out, describe_suite, resolve_suite
+from replays.suites.versions import SuiteRef, describe_suite, resolve_suite
 
 _LIVE = "at its own provider, with the operator's key. The project's policy and budget do not cover them."
 AGENT_CALLS = {
@@ -45,15 +44,11 @@ AGENT_CALLS = {
     "recorded-then-live": f"The agent's own model calls are recorded until it diverges, then live {_LIVE}",
     "live": f"The agent's own model calls are live {_LIVE}",
 }
-
-
-def _effects_without_model(why: Refusal) -> list[str]:
-    return [
-        "No model judges, plays the customer or simulates, so nothing is sent to one and the budget is not "
-        "used. The customer repeats production's messages, an unrecorded write "
-        "is only acknowledged, and an unrecorded read makes its trial invalid.",
-        f"The reason is {why.code}. {why.message}",
-    ]
+WITHOUT_A_MODEL = (
+    "No model judges, plays the customer or simulates, so nothing is sent to one and the budget is not "
+    "used. The customer repeats production's messages, an unrecorded write "
+    "is only acknowledged, and an unrecorded read makes its trial invalid."
+)
 
 
 def _effects_with_model(
@@ -81,12 +76,10 @@ def _effects_with_model(
 
 
 def _as_check(version: EvaluatorVersion) -> Check:
-    """An evaluator version in the form of a scene's check."""
     config = json.loads(version.config_json) | ({"model": version.model} if version.model else {})
     return Check.model_validate({"name": version.handle, scene_key(version.kind): config})
 
 
-MOST_TRIALS = 10_000
 CANCELLED = Cause(
     party="harness",
     code="cancelled",
@@ -113,13 +106,11 @@ class NewReplay(Arguments):
 
 @dataclass(frozen=True, kw_only=True)
 class _FilledRequest:
-    """A request with its defaults filled in."""
-
     agent: AnnouncedAgent | None
     evaluators: list[EvaluatorVersion]
     trials: int = 1
     model_answers: ModelAnswerMode = "recorded"
-    customer: Literal["model", "recorded"] = "recorded"
+    customer: CustomerKind = "recorded"
     skip_judged: bool = False
     model: str | None = None
     why_no_model: Refusal | None = None
@@ -176,20 +167,20 @@ class CreateReplay(Write[NewReplay, ReplayView]):
     scopes = (Scope.EVALS_WRITE,)
 
     def plan(self, actor: Actor, arguments: NewReplay) -> Plan:
-        title, scenes = describe_suite(actor.project, arguments.suite)
+        title = str(arguments.suite)
+        scenes, left_out = describe_suite(actor.project, arguments.suite)
         if not scenes:
-            why = next(iter(cases_left_out(actor.project, arguments.suite).values()))
-            why = f" {why}" if actor.reads_traces else ""
+            why = f" {next(iter(left_out.values()))}" if actor.reads_traces else ""
             raise Refusal(
                 "erased", f"No scene of {title} is left, so use another suite.{why}", 410, field="suite"
             )
         request = _fill_request(actor, arguments)
-        if (total := scenes * request.trials) > MOST_TRIALS:
-            message = f"That is {total:,} trials, and a replay has at most {MOST_TRIALS:,}. Ask for fewer."
-            raise Refusal("too_many_trials", message, 413, field="trials")
+        if (total := scenes * request.trials) > MAX_REPLAY_TRIALS:
+            message = f"That is {total:,} trials, and a replay has at most {MAX_REPLAY_TRIALS:,}."
+            raise Refusal("too_many_trials", f"{message} Ask for fewer.", 413, field="trials")
         filled = {name: getattr(request, name) for name in ("trials", "model_answers", "customer", "model")}
         effects = _effects(actor, request, title, scenes)
-        if left_out := cases_left_out(actor.project, arguments.suite):
+        if left_out:
             case, why = next(iter(left_out.items()))
             cases = counted(len(left_out), "case")
             effects.insert(1, f"{cases} cannot become a scene and will be left out, such as {case}: {why}")
@@ -214,9 +205,9 @@ class CreateReplay(Write[NewReplay, ReplayView]):
 
     def apply(self, actor: Actor, arguments: NewReplay) -> ReplayView:
         suite, request = resolve_suite(actor, arguments.suite), _fill_request(actor, arguments)
-        owned = {"project": actor.project}
+        project = actor.project
         replay = Replay.across_projects.create(
-            **owned,
+            project=project,
             name=arguments.name or f"{arguments.agent or 'Sandbox'} on {suite}"[:120],
             kind=Replay.Kind.AGENT if request.agent else Replay.Kind.SANDBOX,
             suite=suite,
@@ -234,7 +225,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         production: list[object] | None = None if request.agent else []
         rows = ReplayTest.across_projects.bulk_create(
             ReplayTest(
-                **owned,
+                project=project,
                 replay=replay,
                 name=scene.name,
                 production=production,
@@ -243,7 +234,9 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             for scene in suite.scenes.order_by("name").iterator(50)
         )
         now, numbers = timezone.now(), range(1, request.trials + 1)
-        trials = (Trial(**owned, test=row, number=n, leased_until=now) for row in rows for n in numbers)
+        trials = (
+            Trial(project=project, test=row, number=n, leased_until=now) for row in rows for n in numbers
+        )
         for slot in worker_slots()[: len(Trial.across_projects.bulk_create(trials, batch_size=1000))]:
             wake(run_replays, slot)
         return replay_views(actor, [replay])[0]
@@ -282,8 +275,8 @@ def _agent_effects(actor: Actor, request: _FilledRequest, agent: AnnouncedAgent)
         )
     if request.model:
         effects += _effects_with_model(actor.project, request.model, request.customer, request.evaluators)
-    elif request.why_no_model:
-        effects += _effects_without_model(request.why_no_model)
+    elif why := request.why_no_model:
+        effects += [WITHOUT_A_MODEL, f"The reason is {why.code}. {why.message}"]
     if not agent.online:
         seen = f"{agent.seen_at:%Y-%m-%d %H:%M} UTC"
         effects.append(f"No worker with this agent has been seen since {seen}. The replay waits for one.")

@@ -65,8 +65,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
     rows = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
     counts: dict[int, dict[str, Any]] = {row["test__replay"]: dict(row) for row in rows}
-    # If all trials passed or none did, the count reveals each verdict, so record that the person has seen
-    # them.
+    # If all trials passed or none did, the count reveals each verdict, so record them as seen.
     if alike := [
         pk for pk, row in counts.items() if row["verdicts"] and row["passed"] in (0, row["verdicts"])
     ]:

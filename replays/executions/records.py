@@ -1,4 +1,4 @@
-"""Store finished trials, and read a stored replay back as the engine's record."""
+"""Claim, store and stop a replay's trials, and read them back as the engine's record."""
 
 import json
 from typing import Any, cast
@@ -24,7 +24,9 @@ from replays.engine.trials.spans import as_trace
 from replays.executions.agents import AgentRegistry
 from replays.models import Replay, ReplayTest, SuiteScene, Trial, pack
 
+MAX_REPLAY_TRIALS = 10_000
 MAX_OUTPUT_CHARACTERS = 20_000
+TRIAL_LEASES = Leases(Trial.across_projects.filter(finished_at=None), counter="attempts", most_claims=3)
 
 
 def find_replay(project: Project, replay_id: UUID) -> Replay:
@@ -34,7 +36,6 @@ def find_replay(project: Project, replay_id: UUID) -> Replay:
 
 
 def production_traces(scene: SuiteScene) -> list[str]:
-    """The trace ids in a scene's provenance.json, or none if that file does not name any."""
     try:
         named = json.loads(scene.files[PROVENANCE])["trace_ids"]
         return [safe_text(each) for each in named if isinstance(each, str)]
@@ -91,54 +92,6 @@ def replay_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
     )
 
 
-@transaction.atomic
-def store_trial(trial: Trial, result: TrialResult, events: list[Event], output: str = "") -> bool:
-    """Store the result, and ingest the trial as a run that can be scored and reviewed.
-
-    Return False if another worker or a cancellation had already finished the trial.
-    """
-    row = Trial.across_projects.filter(pk=trial.pk)
-    if not row.filter(finished_at=None).update(finished_at=timezone.now()):
-        return False
-    replayed, replay = trial.test, trial.test.replay
-    # The prefix `metadata.` makes these the run's attributes, by which an experiment pairs trials with cases.
-    own = {"test": replayed.name, "trial": trial.number, "valid": result.valid, "case_id": _case_of(replayed)}
-    attributes = {f"metadata.{name}": value for name, value in own.items()}
-    trace_id = uuid5(replay.replay_id, f"{replayed.name}/{trial.number}").hex
-    trace = as_trace(events, trace_id, f"{replayed.name}, trial {trial.number}", attributes)
-    if not (run := ingest_trial(replay.project, replay.replay_id, trace)):
-        raise Refusal("trial_too_large", "A trial holds more than a run may. Lower its turn limit.", 413)
-    row.update(
-        result=safe_value(result.model_dump(mode="json")),
-        packed_events=pack(events),
-        output=safe_text(output[-MAX_OUTPUT_CHARACTERS:]),
-        run=run,
-    )
-    return True
-
-
-def _case_of(replayed: ReplayTest) -> str | None:
-    """The id of the dataset case that the scene was made from, if any."""
-    scenes = SuiteScene.across_projects.filter(suite=replayed.replay.suite_id, suite__from_dataset=True)
-    scene = scenes.filter(name=replayed.name).first() if replayed.replay.suite_id else None
-    return json.loads(scene.files[PROVENANCE]).get("case_id") if scene else None
-
-
-def finish_if_done(replay: Replay) -> None:
-    """Mark the replay as finished if no trial is open.
-
-    Call this after the trial's own transaction, or the last two trials could each see the other as open.
-    """
-    if not Trial.across_projects.filter(test__replay=replay, finished_at=None).exists():
-        Replay.across_projects.filter(pk=replay.pk, finished_at=None).update(finished_at=timezone.now())
-
-
-# MERGED: Decide which trials a worker may claim, and how many workers and how much time replays may take.
-
-
-TRIAL_LEASES = Leases(Trial.across_projects.filter(finished_at=None), counter="attempts", most_claims=3)
-
-
 def claimable() -> QuerySet[Trial]:
     """The trials that are free. Only a scene's first trial is free until production has been graded."""
     return TRIAL_LEASES.claimable().filter(Q(number=1) | Q(test__production__isnull=False))
@@ -164,6 +117,42 @@ def claim(replay: Replay) -> Trial | None:
     return trial
 
 
+@transaction.atomic
+def store_trial(trial: Trial, result: TrialResult, events: list[Event], output: str = "") -> bool:
+    """Store the result and its run. Return False if a worker or a cancellation had finished the trial."""
+    row = Trial.across_projects.filter(pk=trial.pk)
+    if not row.filter(finished_at=None).update(finished_at=timezone.now()):
+        return False
+    replayed, replay = trial.test, trial.test.replay
+    case_id = _dataset_case_id(replayed)
+    # The prefix `metadata.` makes these the run's attributes, by which an experiment pairs trials with cases.
+    own = {"test": replayed.name, "trial": trial.number, "valid": result.valid, "case_id": case_id}
+    attributes = {f"metadata.{name}": value for name, value in own.items()}
+    trace_id = uuid5(replay.replay_id, f"{replayed.name}/{trial.number}").hex
+    trace = as_trace(events, trace_id, f"{replayed.name}, trial {trial.number}", attributes)
+    if not (run := ingest_trial(replay.project, replay.replay_id, trace)):
+        raise Refusal("trial_too_large", "A trial holds more than a run may. Lower its turn limit.", 413)
+    row.update(
+        result=safe_value(result.model_dump(mode="json")),
+        packed_events=pack(events),
+        output=safe_text(output[-MAX_OUTPUT_CHARACTERS:]),
+        run=run,
+    )
+    return True
+
+
+def _dataset_case_id(replayed: ReplayTest) -> str | None:
+    scenes = SuiteScene.across_projects.filter(suite=replayed.replay.suite_id, suite__from_dataset=True)
+    scene = scenes.filter(name=replayed.name).first() if replayed.replay.suite_id else None
+    return json.loads(scene.files[PROVENANCE]).get("case_id") if scene else None
+
+
+def finish_if_done(replay: Replay) -> None:
+    """Call this after the trial's transaction, or the last two trials could each see the other as open."""
+    if not Trial.across_projects.filter(test__replay=replay, finished_at=None).exists():
+        Replay.across_projects.filter(pk=replay.pk, finished_at=None).update(finished_at=timezone.now())
+
+
 def stop(replay: Replay, cause: Cause, *, running_too: bool) -> None:
     """Close the replay's open trials without a result. If it was stopped before, the first cause stays."""
     trials = TRIAL_LEASES.unfinished if running_too else TRIAL_LEASES.claimable()
@@ -185,10 +174,7 @@ def worker_slots() -> range:
 
 
 def time_slice_seconds() -> float:
-    """For how long one task keeps starting trials.
-
-    The agent warms up once in each slice, which favours long slices, but a lone worker has other tasks too.
-    """
+    """How long a task starts trials. Each slice repeats the warm-up, but a lone worker has other tasks."""
     return _cluster("timeout") * (0.15 if _cluster("workers") > 1 else 0.05)
 
 

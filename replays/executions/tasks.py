@@ -1,21 +1,17 @@
 """Background tasks that announce agents, wake workers for waiting trials and play those trials."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from portal.core.background import sweep, wake
 from replays.executions.agents import announce, registered_agents
 from replays.executions.records import TRIAL_LEASES, finish_if_done, runnable, worker_slots
 from replays.models import Replay, Trial
 
-
-@sweep
-def announce_agents() -> None:
-    announce()
+sweep(announce)
 
 
 @sweep
@@ -40,26 +36,19 @@ def run_replays(slot: int) -> None:
     # This import is late so that a process which plays no replay does not load the engine's servers.
     from replays.executions.worker import work_on
 
-    with _hold_worker_slot() as held:
+    if not (held := _take_worker_slot()):
+        return
+    with held:
         agents = registered_agents()
-        if not held or not (replay := runnable(agents).first()):
+        if not (replay := runnable(agents).first()):
             return
         work_on(replay, agents[replay.project.slug, replay.agent] if replay.agent else None)
     wake_replayers()
 
 
-@contextmanager
-def _hold_worker_slot() -> Iterator[bool]:
-    """Yield whether a slot was free. Slots are file locks, which a killed worker loses at once."""
+def _take_worker_slot() -> AcquireReturnProxy | None:
+    """Slots are file locks, which a killed worker loses at once."""
     for slot in worker_slots():
-        lock = FileLock(settings.HOME / f"replay-slot-{slot}.lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            continue
-        try:
-            yield True
-        finally:
-            lock.release()
-        return
-    yield False
+        with suppress(Timeout):
+            return FileLock(settings.HOME / f"replay-slot-{slot}.lock", blocking=False).acquire()
+    return None

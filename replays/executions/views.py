@@ -61,7 +61,6 @@ BADGES = {
 
 
 def plain_arguments(canonical: str) -> str:
-    """A write's arguments without their brackets and quotes."""
     given = json.loads(canonical)
     return ", ".join(f"{name}: {text(value)}" for name, value in pairs(given)) or (
         text(given) if given else ""
@@ -78,8 +77,6 @@ class TrialCell(NamedTuple):
 
 
 class SceneNote(NamedTuple):
-    """One line under a scene's name, about a check or about how some of its trials ended."""
-
     badge: str
     tone: str
     check: str
@@ -121,15 +118,12 @@ def _scene_row(scene: SceneSummary, cells: list[TrialCell]) -> dict[str, Any]:
 
 
 def _scene_notes(scene: SceneSummary) -> list[SceneNote]:
-    found = [
-        SceneNote(badge, tone, "", f"{wording.trial_numbers(why.trials)}: {why.message}")
-        for badge, tone, causes in (("Invalid", "warning", scene.faults), ("Crashed", "bad", scene.crashes))
-        for why in causes
-    ]
-    found += [
-        SceneNote("Cut short", "warning", "", f"{wording.trial_numbers(why.trials)}: {why.text}")
-        for why in scene.cut_short
-    ]
+    def told(trials: Sequence[int], what: str) -> str:
+        return f"{wording.trial_numbers(trials)}: {what}"
+
+    found = [SceneNote("Invalid", "warning", "", told(why.trials, why.message)) for why in scene.faults]
+    found += [SceneNote("Crashed", "bad", "", told(why.trials, why.message)) for why in scene.crashes]
+    found += [SceneNote("Cut short", "warning", "", told(why.trials, why.text)) for why in scene.cut_short]
     for check in scene.checks:
         if check.skipped:
             found.append(SceneNote("Skipped", "", check.name, "on purpose"))
@@ -142,7 +136,7 @@ def _scene_notes(scene: SceneSummary) -> list[SceneNote]:
             )
         if scene.status == "no_verdict":
             found += [
-                SceneNote("Not graded", "", check.name, f"{wording.trial_numbers(why.trials)}: {why.text}")
+                SceneNote("Not graded", "", check.name, told(why.trials, why.text))
                 for why in check.not_graded
             ]
     if diverged := sorted(number for where in scene.divergences for number in where.trials):
@@ -158,12 +152,10 @@ _ORDER = ("failed", "no_verdict", "passed")
 
 
 def replays(request: HttpRequest, actor: Actor) -> HttpResponse:
-    listing = read(ListReplays(), actor, query_for(ReplayQuery, request))
-    context = {
-        "listing": listing,
-        "running": any(each.status == "running" for each in listing.replays),
-        "filtered": bool(query_for(ReplayQuery, request)),
-    }
+    query = query_for(ReplayQuery, request)
+    listing = read(ListReplays(), actor, query)
+    running = any(each.status == "running" for each in listing.replays)
+    context = {"listing": listing, "running": running, "filtered": bool(query)}
     return render(request, "replays/replays.html", context)
 
 
@@ -345,7 +337,6 @@ _OUTCOMES = {True: "passed", False: "failed", None: "not_graded"}
 
 
 def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
-    """What a replay adds to the proof page of a run that is one of its trials."""
     trial = Trial.of(actor.project).select_related("test__replay").get(run=row)
     scene, result = trial.test, trial.outcome
     assert result

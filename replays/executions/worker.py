@@ -2,8 +2,7 @@
 
 `_TrialScheduler` runs in the task's own thread. It claims trials, renews their leases and stores their
 results. Each `RunningTrial` does its slow steps in a pool thread: grading production, if it is the scene's
-first trial, and then playing the scene. The trials share one `ReplayWorkspace`, which holds the suite's files
-and the started agent.
+first trial, and then playing the scene. The trials share one `ReplayWorkspace`.
 """
 
 import json
@@ -85,34 +84,34 @@ class AgentUnavailable(Refusal):
 
 
 class ReplayWorkspace:
-    """What a replay's trials share on a worker: the scenes on disk, and the agent, which starts once.
-
-    The task creates and closes it. The slow parts happen on first use, in the trials' threads.
-    """
+    """The scenes on disk and the agent, which is started on first use, in a trial's thread."""
 
     def __init__(self, replay: Replay, agent: RegisteredAgent | None) -> None:
         self.replay, self.agent = replay, agent
         self._added = [Check.model_validate(check) for check in replay.checks]
         self._stack, self._lock = ExitStack(), threading.Lock()
         self._known_values: list[Any] = []
+        self._scenes_written = False
         self._loader: SceneLoader | None = None
         self._context: ReplayContext | AgentUnavailable | None = None
         self.root = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-replay-")))
 
     @property
     def concurrency(self) -> int:
-        """How many trials run at once."""
         if not self.agent:
             return 1
         waits = self.replay.model_answers != "recorded" or bool(self.replay.model)
         return self.agent.run.workers or default_workers(waits_on_a_model=waits)
 
     def write_scenes(self) -> None:
+        if self._scenes_written:
+            return
         assert self.replay.suite
         bundle_of(self.replay.suite).write(self.root)
         # An evaluator was written against the project's runs, so its values need not be in the suite too.
         added = [each.call for check in self._added for each in check.scorer().prohibitions()]
         self._known_values = values_in_project(self.replay.project, added)
+        self._scenes_written = True
 
     def load_scene(self, name: str) -> LoadedScene:
         try:
@@ -160,7 +159,6 @@ class ReplayWorkspace:
 
 
 def _scene_for_worker(scene: Scene, added: Sequence[Check]) -> Scene:
-    """The scene with the replay's added checks, and with its pure tools turned into reads."""
     names = {check.name for check in added}
     changes: dict[str, Any] = {
         "checks": [*(check for check in scene.checks if check.name not in names), *added],
@@ -275,7 +273,6 @@ class _TrialScheduler:
         self._row = Replay.across_projects.filter(pk=workspace.replay.pk)
         self._running: dict[Future[Any], RunningTrial] = {}
         self._begun = self._announced = time.monotonic()
-        self._scenes_written = False
 
     def run(self) -> None:
         try:
@@ -287,8 +284,7 @@ class _TrialScheduler:
                     self._collect(future, self._running.pop(future))
                 self._start_more()
         finally:
-            # Trials remain only after an error or the task's timeout. Their leases expire, and they are
-            # retried.
+            # Trials remain only after an error or a timeout. They are retried when their leases expire.
             for running in self._running.values():
                 running.give_up()
 
@@ -311,20 +307,13 @@ class _TrialScheduler:
                 self._store(running, running.invalid(_WORKER_LOST))
                 continue
             # This comes after the claim, so that a suite which kills its worker uses up attempts too.
-            if not self._write_scenes():
+            try:
+                self._workspace.write_scenes()
+            except Refusal as refusal:
+                self._abort(refusal)
                 return
             step = running.grade_production if self._ungraded(running).exists() else running.play
             self._running[self._pool.submit(step)] = running
-
-    def _write_scenes(self) -> bool:
-        try:
-            if not self._scenes_written:
-                self._workspace.write_scenes()
-        except Refusal as refusal:
-            self._abort(refusal)
-            return False
-        self._scenes_written = True
-        return True
 
     def _abort(self, refusal: Refusal) -> None:
         cause = Cause(party="harness", code=refusal.code, message=refusal.message)

@@ -42,7 +42,6 @@ _NOT_RECORDED = {"code": "no_recording", "message": "The case has an input and n
 @dataclass(frozen=True, slots=True)
 class ConvertedDataset:
     bundle: Bundle
-    # For each case that has no scene, its id and the reason.
     left_out: dict[str, str]
 
 
@@ -109,7 +108,6 @@ class SceneDraft:
 
 
 def read_case(item: DatasetItem, traces: CaseTraces, tools_file: ToolsFile) -> SceneDraft:
-    """Read one case and add its tools to `tools_file`, or raise CaseLeftOut."""
     if item.erasure_id:
         raise CaseLeftOut(item.source)
     expected = _expected(item)
@@ -174,8 +172,7 @@ def _task_files(draft: SceneDraft, tools: list[dict[str, str]]) -> dict[str, str
 def _expected(item: DatasetItem) -> list[Check]:
     checks = []
     if (calls := item.expected_calls) is not None:
-        # An empty list means that no tool may be called. That needs `exact`, since `in_order` would always
-        # hold.
+        # An empty list forbids every call. That needs `exact`, since `in_order` would always hold.
         config = {"match": "in_order" if calls else "exact", "steps": calls}
         checks.append(Check(name="expected_calls", trajectory=config))
     if item.expected_output and item.expected_output.strip():

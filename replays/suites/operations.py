@@ -63,8 +63,7 @@ class UploadSuite(Write[NewSuite, UploadedSuite]):
         return Plan(before=None, proposed=proposed, effects=[effect])
 
     def illustrate(self, actor: Actor, arguments: NewSuite) -> dict[str, Any]:
-        # This is too slow to repeat under the lock. It need not be, since only a preview of these files gives
-        # a token.
+        # This is too slow to repeat under the lock, and only a preview of these files gives a token.
         return {"warnings": check_bundle(arguments.bundle())[:MOST_WARNINGS]}
 
     def apply(self, actor: Actor, arguments: NewSuite) -> UploadedSuite:

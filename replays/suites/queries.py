@@ -18,8 +18,7 @@ from replayproof.common.refusals import not_found
 from replays.engine.scenes.folders import SCENE
 from replays.engine.yaml_files import load_yaml
 from replays.models import Suite, SuiteScene
-from replays.suites.dataset_scenes import convert_dataset
-from replays.suites.versions import SuiteChoice, bundle_of, stored_suite
+from replays.suites.versions import SuiteChoice, bundle_of, convert_version, stored_suite
 
 # A scene holds a production conversation.
 READS_SCENES = (Scope.EVALS_READ, Scope.TRACES_READ)
@@ -150,6 +149,6 @@ class DownloadSuite(Read[SuiteChoice, SuiteFiles]):
         if suite := stored_suite(actor.project, ref):
             bundle, left_out = bundle_of(suite), suite.left_out
         else:
-            converted = convert_dataset(find_dataset_version(actor.project, ref.name, ref.version))
+            converted = convert_version(actor.project, ref)
             bundle, left_out = converted.bundle, converted.left_out
         return SuiteFiles(**ref.model_dump(), tools=bundle.tools, scenes=bundle.scenes, left_out=left_out)

@@ -93,7 +93,7 @@ class CheckResult(BaseModel):
 
 
 def check_bundle(bundle: Bundle) -> list[str]:
-    """Return the warnings about the scenes, or raise a Refusal that names the file at fault."""
+    """Return the warnings, or raise a Refusal that names the file at fault."""
     with tempfile.TemporaryDirectory(prefix="replayproof-suite-") as scratch, upload_refusals(scratch):
         _refuse_long_yaml(bundle)
         root = Path(scratch)

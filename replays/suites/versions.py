@@ -15,7 +15,7 @@ from portal.core.registry.arguments import Arguments
 from replayproof.common.refusals import did_you_mean, not_found
 from replays.engine.scenes.bundles import Bundle
 from replays.models import Suite, SuiteScene, pack, unpack
-from replays.suites.dataset_scenes import convert_dataset
+from replays.suites.dataset_scenes import ConvertedDataset, convert_dataset
 
 SuiteId = Annotated[EvaluatorId, Field(description="The suite's name.")]
 
@@ -53,7 +53,6 @@ class SuiteChoice(SuiteName):
 
 
 def suite_versions(project: Project, suite_id: str, *, from_dataset: bool = False) -> QuerySet[Suite]:
-    """The suite's versions, newest first."""
     return Suite.of(project).filter(suite_id=suite_id, from_dataset=from_dataset).order_by("-version")
 
 
@@ -65,18 +64,16 @@ def stored_suite(project: Project, ref: SuiteRef) -> Suite | None:
     raise not_found(f"version {ref.version} of {ref.name}", f"Its newest is version {_newest(project, ref)}.")
 
 
-def describe_suite(project: Project, ref: SuiteRef) -> tuple[str, int]:
-    """The suite's title and its number of scenes. Nothing is stored."""
-    if suite := stored_suite(project, ref):
-        return str(ref), suite.scenes.count()
-    return str(ref), len(convert_dataset(find_dataset_version(project, ref.name, ref.version)).bundle.scenes)
+def convert_version(project: Project, ref: SuiteRef) -> ConvertedDataset:
+    return convert_dataset(find_dataset_version(project, ref.name, ref.version))
 
 
-def cases_left_out(project: Project, ref: SuiteRef) -> dict[str, str]:
-    """For each case of the dataset that has no scene, its id and the reason."""
+def describe_suite(project: Project, ref: SuiteRef) -> tuple[int, dict[str, str]]:
+    """The number of scenes, and for each case that has none the reason. Nothing is stored."""
     if suite := stored_suite(project, ref):
-        return dict(suite.left_out)
-    return convert_dataset(find_dataset_version(project, ref.name, ref.version)).left_out
+        return suite.scenes.count(), suite.left_out
+    converted = convert_version(project, ref)
+    return len(converted.bundle.scenes), converted.left_out
 
 
 @transaction.atomic
@@ -85,7 +82,7 @@ def resolve_suite(actor: Actor, ref: SuiteRef) -> Suite:
     actor.project.lock()
     if suite := stored_suite(actor.project, ref):
         return suite
-    converted = convert_dataset(find_dataset_version(actor.project, ref.name, ref.version))
+    converted = convert_version(actor.project, ref)
     return store_suite(actor, ref.name, ref.version, converted.bundle, converted.left_out)
 
 

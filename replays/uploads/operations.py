@@ -55,7 +55,9 @@ class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
         replay = Replay.of(actor.project).filter(replay_id=replay_id).first()
         replay = replay or _create(actor, replay_id, arguments)
         missing = defaultdict(list)
-        for name, number in _trials(replay).filter(finished_at=None).values_list("test__name", "number"):
+        for name, number in (
+            _announced_trials(replay).filter(finished_at=None).values_list("test__name", "number")
+        ):
             missing[name].append(number)
         return BegunUpload(**dict(_state(actor, replay)), missing=missing)
 
@@ -112,33 +114,33 @@ def _replay_id(actor: Actor, local: LocalReplay) -> UUID:
 
 
 def _create(actor: Actor, replay_id: UUID, local: LocalReplay) -> Replay:
-    owned: dict[str, Any] = {"project": actor.project}
+    project = actor.project
+    copied = {"agent", "model_answers", "customer", "scenes_left_out", "stopped", "model_calls", "cost_usd"}
     replay = Replay.across_projects.create(
-        **owned,
-        **local.model_dump(
-            include={"agent", "model_answers", "customer", "stopped", "model_calls", "cost_usd"}
-        ),
+        project=project,
+        **local.model_dump(include=copied),
         replay_id=replay_id,
         name=local.name or f"Local replay {local.run_id}",
         kind=Replay.Kind.CLIENT,
-        scenes_left_out=local.scenes_left_out,
         origin=actor.origin,
         requested_by=actor.label,
     )
     rows = ReplayTest.across_projects.bulk_create(
         ReplayTest(
-            **owned, replay=replay, **scene.model_dump(exclude={"trials", "planned"}, exclude_unset=True)
+            project=project,
+            replay=replay,
+            **scene.model_dump(exclude={"trials", "planned"}, exclude_unset=True),
         )
         for scene in local.tests
     )
     trials = (
-        Trial(**owned, test=row, number=number, leased_until=_FOR_EVER)
+        Trial(project=project, test=row, number=number, leased_until=_FOR_EVER)
         for row, scene in zip(rows, local.tests, strict=True)
         for number in scene.trials
     )
     # Unplayed trials are closed with no result, as when a replay is stopped in the portal.
     unplayed = (
-        Trial(**owned, test=row, number=number, finished_at=replay.created_at)
+        Trial(project=project, test=row, number=number, finished_at=replay.created_at)
         for row, scene in zip(rows, local.tests, strict=True)
         for number in sorted(set(range(1, scene.planned + 1)) - set(scene.trials))
     )
@@ -146,8 +148,7 @@ def _create(actor: Actor, replay_id: UUID, local: LocalReplay) -> Replay:
     return replay
 
 
-def _trials(replay: Replay) -> QuerySet[Trial]:
-    """The trials that the client announced."""
+def _announced_trials(replay: Replay) -> QuerySet[Trial]:
     return Trial.across_projects.filter(test__replay=replay, leased_until=_FOR_EVER)
 
 
@@ -160,7 +161,11 @@ def _announced(actor: Actor, arguments: LocalTrials) -> tuple[Replay, list[Trial
         raise Refusal("not_an_upload", message, 409)
     wanted = [(sent.result.scene, sent.result.trial) for sent in arguments.trials]
     names, numbers = zip(*wanted, strict=True)
-    rows = _trials(replay).filter(test__name__in=names, number__in=numbers).select_related("test__replay")
+    rows = (
+        _announced_trials(replay)
+        .filter(test__name__in=names, number__in=numbers)
+        .select_related("test__replay")
+    )
     found = {(row.test.name, row.number): row for row in rows.defer("packed_events", "result", "output")}
     for name, number in wanted:
         if (name, number) not in found:
@@ -173,7 +178,7 @@ def _state(actor: Actor, replay: Replay) -> UploadState:
     # Uploads hold the project's lock, so two last requests cannot each see the other's trials as open.
     finish_if_done(replay)
     replay.refresh_from_db()
-    counts = _trials(replay).aggregate(
+    counts = _announced_trials(replay).aggregate(
         trials=Count("pk"), trials_missing=Count("pk", filter=Q(result__isnull=True))
     )
     page = replay_views(actor, [replay])[0].proof_url

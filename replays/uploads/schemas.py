@@ -11,9 +11,9 @@ from portal.traces.values import MAX_TOKENS
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
 from replays.engine.scenes.bundles import MAX_SCENES
 from replays.engine.scenes.scene import Effect
-from replays.engine.settings import MAX_TRIALS
+from replays.engine.settings import MAX_TRIALS, CustomerKind
 from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts, Source, TrialResult
-from replays.executions.records import MAX_OUTPUT_CHARACTERS
+from replays.executions.records import MAX_OUTPUT_CHARACTERS, MAX_REPLAY_TRIALS
 from replays.suites.validation import CheckResult, Packable, TraceIds
 
 # From the year 2001 to 2261. A step may begin a year before its event, and the time still fits in 63 bits.
@@ -124,8 +124,6 @@ TrialEvent = Annotated[
 ]
 
 
-MAX_REPLAY_TRIALS = 10_000
-
 TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
@@ -144,7 +142,7 @@ class LocalReplay(Packable):
     name: Name | None = Field(None, description="By default, made from `run_id`.")
     agent: str = Field(max_length=10_000, description="The agent's command. It is only ever shown.")
     model_answers: ModelAnswerMode
-    customer: Literal["model", "recorded"]
+    customer: CustomerKind
     scenes_left_out: Count = Field(
         0, description="How many scenes of its folder were not played.", exclude_if=operator.not_
     )

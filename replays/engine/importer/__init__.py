@@ -9,7 +9,4 @@ customer's goal and facts, and `questions.py` asks the user for the rest.
 
 A second import recognises a scene by its traces (`conversations.py`), and rewrites it only with --force.
 provenance.json records what the import wrote, so whatever differs from that is the user's edit and stays.
-
-With --redact, `secrets.py` replaces each secret by a mark, and `withheld_traces.py` keeps the traces that
-hold one from being sent to a portal.
 """

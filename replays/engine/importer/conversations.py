@@ -1,7 +1,7 @@
 """Load a conversation from the input, and find the scene that an earlier import made from it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,12 +29,12 @@ class RecordedConversation:
         return Production([run_from(clean(run)) for run in self.runs], clean(self.model_calls))
 
 
-def runs_by_conversation(gathered: GatheredRuns) -> Iterator[tuple[str, list[str]]]:
-    """Each conversation's id and the ids of its runs, oldest first."""
+def runs_by_conversation(gathered: GatheredRuns) -> dict[str, list[str]]:
+    """The ids of each conversation's runs, oldest first."""
     groups = defaultdict(list)
     for run_id in gathered.run_ids:
         groups[gathered.conversations[run_id]].append(run_id)
-    return iter(groups.items())
+    return groups
 
 
 def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> RecordedConversation:
@@ -77,8 +77,7 @@ class ExistingScene:
     # Model calls and tool calls together.
     calls: int
     redacted: bool
-    # The digest of the customer or task that the import wrote. None if the import kept the user's, or if the
-    # first release wrote the scene.
+    # None if the import kept the user's customer or task, or if the first release wrote the scene.
     person_digest: str | None
     user_id: str | None
     # How many different secrets its marks stand for.
@@ -128,7 +127,7 @@ class ExistingScenes:
                         self._by_session.setdefault(stored["session_id"], existing)
 
     def claim(self, trace_ids: Sequence[str], session_id: str | None) -> ExistingScene | None:
-        """The existing scene of this conversation, if any. Each scene is returned only once."""
+        """Each scene is returned only once."""
         for existing in [*map(self._by_trace.get, trace_ids), self._by_session.get(session_id or "")]:
             if existing and existing.folder not in self._claimed:
                 self._claimed.add(existing.folder)
@@ -138,8 +137,6 @@ class ExistingScenes:
 
 @dataclass(slots=True)
 class PlannedScene:
-    """A conversation of the input, and the folder that its scene goes to."""
-
     run_ids: list[str]
     # Only the runs that hold agent activity.
     trace_ids: list[str]

@@ -50,7 +50,6 @@ class CustomerWriter:
         self._gateway = gateway
         self._failures_in_a_row = 0
         self.model_calls = 0
-        # Why a configured model did not write a customer, and how often.
         self._fallbacks: Counter[tuple[str, str]] = Counter()
         self.authors = Counter({"model": 0, "messages": 0})
 

@@ -257,10 +257,7 @@ def _by_its_hint(name: list[str], description: ToolDescription) -> DecidedEffect
 
 
 def _doubts_in_name(name: list[str], verb_at: int | None, described: bool) -> Iterator[str]:
-    """The words of a name that may mean a change.
-
-    `described` is whether the description says that the tool reads, which makes "refund" a noun.
-    """
+    """The words that may mean a change. `described` is whether the description says that the tool reads."""
     for index, word in enumerate(name):
         before = name[index - 1] if index else ""
         after = name[index + 1] if index + 1 < len(name) else ""

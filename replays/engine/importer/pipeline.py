@@ -93,7 +93,6 @@ class ImportReport:
     # The ids of runs and the names of scenes that still hold a secret, and so must not be sent to a portal.
     withheld_traces: list[str]
     withheld_scenes: list[str]
-    # The folder with copies of the files that were replaced.
     copies: str | None
     questions: list[ImportQuestion]
     warnings: list[str]
@@ -114,10 +113,8 @@ def import_traces(
     expectations = [_expectation(text) for text in options.expectations]
     refuse_links(root)
     settings, tools_file = SettingsFile(root), ToolsFile(root)
-    defined, rescued = (
-        dict(tools_file.definitions),
-        ReplacedFiles(root, partial(_copy_text, {}) if options.redact else str),
-    )
+    defined = dict(tools_file.definitions)
+    rescued = ReplacedFiles(root, partial(_copy_text, {}) if options.redact else str)
     for folder in scene_folders(root):
         finish_rewrite(root, folder, rescued)
     found = survey_input(gathered, root, tools_file, options.redact, advance)
@@ -126,7 +123,7 @@ def import_traces(
         message = f"The input has {traces}, but no model call, tool call or step of an agent."
         raise Refusal("no_agent_activity", f"{message} Export the agent's own spans, and import those.")
     refuse_links(root, *(planned.folder for planned in found.conversations))
-    forms = _kinds_by_spelling(found.secrets)
+    forms = {form: kind for secret, kind in found.secrets.items() for form in spellings(secret)}
     statuses = {p.folder: _status(p, options, forms) for p in found.conversations}
     present = {
         p.folder: read_scene(open_scene(p.folder))
@@ -166,7 +163,7 @@ def import_traces(
         copies.clean_all()
 
     kept = [(p, present[p.folder]) for p in found.conversations if statuses[p.folder] == "kept"]
-    holding = _secrets_on_disk(found, root)
+    holding = _secrets_on_disk(found, root, forms)
     warnings = [
         *gathered.warnings,
         *(f"{counted(count, 'trace')}: {message}" for message, count in found.gaps.most_common()),
@@ -210,16 +207,13 @@ def import_traces(
 
 @dataclass(slots=True)
 class InputSurvey:
-    """What the first pass learns about the whole input."""
-
     conversations: list[PlannedScene] = field(default_factory=list)
     # Each secret, with a phrase for its kind.
     secrets: dict[str, str] = field(default_factory=dict)
     idle_traces: int = 0
     # What the instrumentation left out that a scene needs, and in how many traces.
     gaps: Counter[str] = field(default_factory=Counter)
-    # True if --redact was given now or by an earlier import into this folder, whose secrets must not come
-    # back.
+    # An earlier --redact into this folder counts too, so that its secrets do not come back.
     redact: bool = False
 
 
@@ -229,7 +223,7 @@ def survey_input(
     """The first pass. It adds the input's tools to `tools_file` in memory, and writes nothing."""
     found, earlier = InputSurvey(), ExistingScenes(root)
     found.redact = redact or earlier.any_redacted
-    for conversation_id, run_ids in runs_by_conversation(gathered):
+    for conversation_id, run_ids in runs_by_conversation(gathered).items():
         conversation = load_conversation(gathered, run_ids)
         advance(len(run_ids))
         runs = conversation.runs
@@ -275,8 +269,7 @@ def survey_input(
 
 def _expectation(text: str) -> str:
     try:
-        check = Check(name="expect", judge=text.strip())
-        check.scorer()
+        Check(name="expect", judge=text.strip()).scorer()
     except (ValueError, InvalidConfig):
         message = "--expect takes a sentence that should be true of each conversation, as plain text."
         raise Refusal("invalid_argument", message) from None
@@ -361,19 +354,14 @@ def _about_edits(
         )
 
 
-def _secrets_on_disk(found: InputSurvey, root: Path) -> dict[str, set[str]]:
+def _secrets_on_disk(found: InputSurvey, root: Path, forms: Mapping[str, str]) -> dict[str, set[str]]:
     """The kinds of secret in each scene and in tools.json. It reads the disk, so kept scenes count too."""
     places = {p.folder.name: _files(p) for p in found.conversations} | {TOOLS.name: [root / TOOLS]}
-    forms = _kinds_by_spelling(found.secrets)
     return {name: kinds for name, paths in places.items() if (kinds := _kinds_in(paths, forms))}
 
 
 def _files(planned: PlannedScene) -> list[Path]:
     return [planned.folder / name for name in FILES]
-
-
-def _kinds_by_spelling(secrets: Mapping[str, str]) -> dict[str, str]:
-    return {form: kind for secret, kind in secrets.items() for form in spellings(secret)}
 
 
 def _kinds_in(paths: Sequence[Path], forms: Mapping[str, str]) -> set[str]:

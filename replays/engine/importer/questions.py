@@ -45,7 +45,6 @@ def parse_answers(given: Sequence[str]) -> dict[str, list[str]]:
 def settings_changes(
     answers: Mapping[str, list[str]], before: ToolSettings, tools: Collection[str]
 ) -> dict[str, Any]:
-    """What to change under `tools` in replayproof.yaml."""
     changes: dict[str, Any] = {key: _names(key, names, tools) for key, names in answers.items()}
     if both := set(changes.get("pure", ())) & set(changes.get("writes", ())):
         raise _refused(f"{min(both)} is in both tools.pure and tools.writes. Take it out of one.")

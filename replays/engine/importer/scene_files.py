@@ -130,17 +130,15 @@ class SceneComposer:
         if observations is None:
             self.replaced_observations.append(folder.name)
         fields = self.clean(fields)
+        # Redacting the edited text as well removes secrets from the user's comments.
+        text = self.clean(update_yaml(file.text, fields)) if file else _HEADER + dump_yaml(fields)
         return {
-            folders.SCENE: self._updated(file.text, fields) if file else _HEADER + dump_yaml(fields),
+            folders.SCENE: text,
             folders.OBSERVATIONS: observations_text(runs) if observations is None else observations,
             folders.PRODUCTION: production_text(production),
             folders.RESULTS: results_text([_graded(check, runs, redacted) for check in checks]),
             folders.PROVENANCE: provenance_text(production, person, self.tools, inferred),
         }
-
-    def _updated(self, text: str, fields: dict[str, Any]) -> str:
-        """The fields are redacted already. Redacting the text as well removes secrets from comments."""
-        return str(self.clean(update_yaml(text, fields)))
 
 
 def _graded(check: Check, runs: Sequence[Run], redacted: SceneRedaction) -> Result:
@@ -168,10 +166,7 @@ def choose_checks(
     present: Sequence[Check],
     derived: Mapping[str, Mapping[str, str]],
 ) -> list[SourcedCheck]:
-    """Join the checks that the conversation suggests with those that the scene already has.
-
-    `derived` is the last import's record: the source and digest of each check that it made, by name.
-    """
+    """Join new checks to the scene's own. `derived` records the checks that the last import made."""
     kept = [SourcedCheck(check, _source(check, derived)) for check in present]
     fresh = [
         SourcedCheck(Check(name=f"expect_{slug(text, '_')}".rstrip("_"), judge=text), EXPECT)
@@ -283,11 +278,9 @@ def merged_observations(
     # Compare as text, because in Python 1 equals True.
     if json_lines(present) in (fresh, old is not None and json_lines(old)):
         return fresh
-    return (
-        json_lines(present + new[len(old) :])
-        if old is not None and fresh.startswith(json_lines(old))
-        else None
-    )
+    if old is None or not fresh.startswith(json_lines(old)):
+        return None
+    return json_lines(present + new[len(old) :])
 
 
 def _records(text: str) -> list[dict[str, Any]]:
@@ -297,7 +290,6 @@ def _records(text: str) -> list[dict[str, Any]]:
 def provenance_text(
     production: Production, person: PersonMessages, tools: Mapping[str, Definition], inferred: dict[str, Any]
 ) -> str:
-    """provenance.json: what the traces showed, what the import inferred, and what the traces lack."""
     runs = production.runs
     observed = {
         "user_id": user_id(production),
@@ -313,7 +305,7 @@ def provenance_text(
     return json_document(
         {
             "trace_ids": [run.run_id for run in runs],
-            "session_id": _first([run.session_id for run in runs]),
+            "session_id": next((run.session_id for run in runs if run.session_id), None),
             "observed": observed,
             "inferred": inferred,
             "missing": [{"code": code, "message": message} for code, message in gaps.items()],
@@ -322,11 +314,7 @@ def provenance_text(
 
 
 def user_id(production: Production) -> str | None:
-    return _first([run.user_id for run in production.runs])
-
-
-def _first(values: Sequence[str | None]) -> str | None:
-    return next(filter(None, values), None)
+    return next((run.user_id for run in production.runs if run.user_id), None)
 
 
 def _gaps(production: Production, tools: Mapping[str, Definition]) -> Iterator[tuple[str, str]]:

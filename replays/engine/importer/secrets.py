@@ -1,4 +1,4 @@
-"""Find what looks like a secret, and replace each one wherever it occurs and however it is escaped."""
+"""Find secrets, replace each one however it is escaped, and withhold the traces that hold one."""
 
 import json
 import re
@@ -44,6 +44,7 @@ _TOKENS = (
     r"eyJ[\w-]{8,2000}+\.[\w-]{8,}+\.[\w-]{8,}",
     r"hooks\.slack\.com/services/[\w/]{20,}",
 )
+_NAMED = rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?[\\"'`*]{{0,3}}"""
 _PATTERNS = {
     "a private key": r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----"
     r"[\w\s+/=\\:,]*+(?:-----END [A-Z ]{0,30}-----)?)",
@@ -51,14 +52,10 @@ _PATTERNS = {
     "an authorization header": r"(?:[Bb]earer|Authorization: Basic) "
     r"((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*)",
     _IN_ADDRESS: r"://[^\s:/@]{0,200}+:(?![\[<{$*])([^\s/@]{6,200}+)(?<!:password)@",
-    _BY_NAME: rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?"""
-    r"""[\\"'`*]{0,3}([^\s"'`\\,;&\x80-\U0010ffff]{6,200})""",
+    _BY_NAME: _NAMED + r"""([^\s"'`\\,;&\x80-\U0010ffff]{6,200})""",
 }
 # The pattern above stops where a query string or a sentence might go on. The secret might too, so take both.
-_WHOLE_VALUE = (
-    rf"""(?i)(?:{_NAMES})[\\"'*]{{0,3}}(?: ?[:=]| is:?) ?"""
-    r"""[\\"'`*]{0,3}([^\s"'`\\\u0250-\U0010ffff]{6,200})"""
-)
+_WHOLE_VALUE = _NAMED + r"""([^\s"'`\\\u0250-\U0010ffff]{6,200})"""
 _COMPILED = [
     (kind, re.compile(pattern, re.ASCII)) for kind, pattern in [*_PATTERNS.items(), (_BY_NAME, _WHOLE_VALUE)]
 ]
@@ -135,9 +132,6 @@ class Redaction:
         return excerpt
 
 
-# MERGED: Find the traces that hold a secret, which stay on this machine when secrets are redacted.
-
-
 def secrets_in_spans(gathered: GatheredRuns) -> dict[str, str]:
     """Search the raw spans, which hold more than a scene does, such as a request's headers."""
     found: dict[str, str] = {}
@@ -160,7 +154,7 @@ def runs_to_withhold(gathered: GatheredRuns, clean: Redaction) -> list[str]:
     holding = {run_id for run_id, fragment in _fragments(gathered) if clean.changes(_values(fragment))}
     return [
         run_id
-        for _, run_ids in runs_by_conversation(gathered)
+        for run_ids in runs_by_conversation(gathered).values()
         # A streamed answer has its secret in pieces until the run is built.
         if holding.intersection(run_ids) or clean.changes(asdict(load_conversation(gathered, run_ids)))
         for run_id in run_ids

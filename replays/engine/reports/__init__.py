@@ -4,8 +4,7 @@
 defines, and says which changes are more than chance. `baseline.py` saves the replay to compare with.
 
 The two results are pydantic models, which `--json` and the portal's API return as they are. `text.py`,
-`html.py`, `junit.py` and the portal's pages only format them, with the sentences in `wording.py`, so no two
-reports can disagree.
+`report_files.py` and the pages only format them, with the sentences in `wording.py`, so none can disagree.
 
 The JSON field names are older than the glossary: `tests` are scenes, and `run_id` is the id of a replay.
 """

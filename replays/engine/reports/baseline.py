@@ -73,10 +73,7 @@ def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | No
 
 
 def _may_replace(new: SceneResult, old: SceneResult | None) -> bool:
-    """Whether the new trials are sound enough to replace the old.
-
-    A broken replay must not ruin a baseline.
-    """
+    """A broken replay must not ruin a baseline."""
     if old and _grades_less(new, old):
         return False
     for is_sound in _SOUND:

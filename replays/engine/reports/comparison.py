@@ -62,8 +62,7 @@ class Move(BaseModel):
     """A verdict and a check count passes. A crash and a write count the trials that had one."""
 
     kind: Kind
-    # The name of the check or of the write's tool. It is `shared_checks` for a verdict that leaves out the
-    # checks which are not comparable.
+    # The check's or the tool's name, or `shared_checks` for a verdict without the incomparable checks.
     name: str
     arguments: str | None
     repeat: int | None
@@ -76,7 +75,6 @@ class Move(BaseModel):
 
 class SceneComparison(BaseModel):
     name: str
-    # Why the scene is not compared at all.
     gap: Gap | None = None
     moves: list[Move] = []
     # Neither its verdict nor any check has an outcome on both sides.
@@ -105,7 +103,6 @@ class SuiteComparison(BaseModel):
     after: Share
     # True when some scenes had more trials than others, and those were left out.
     first_trials_only: bool
-    # True when some scene's verdicts leave out a check that is not comparable.
     shared_checks_only: bool
     p_value: float
     level: float
@@ -132,7 +129,6 @@ class BaselineComparison(BaseModel):
     mode_changes: list[ModeChange]
     tests: list[SceneComparison]
     suite: SuiteComparison | None
-    # Whether any scene, or the suite, moved by more than chance.
     beyond_chance: bool
 
 
@@ -186,8 +182,7 @@ class TrialSchedule:
         if not valid_trials(scene) or repeats_a_recording(scene):
             return False
         if not old or not valid_trials(old) or repeats_a_recording(old):
-            # There is no baseline to decide against. More trials make a better one only where the trials
-            # disagree.
+            # There is no baseline yet. More trials make a better one only where the trials disagree.
             return any(0 < each.counts.after < each.counts.after_trials for each in measures(after, after))
         found, planned = measures(compared_trials(old), after), self.plan(len(valid_trials(old)))
         return decide(found, len(scene.trials), planned).decision == "open"
@@ -228,10 +223,8 @@ def compare(
 
 def _mode_changes(origins: Mapping[str, ReplayOrigin], record: ReplayRecord) -> Iterator[ModeChange]:
     for setting in ("model_answers", "customer"):
-        modes, after = (
-            {name: getattr(each, setting) for name, each in origins.items()},
-            getattr(record, setting),
-        )
+        modes = {name: getattr(each, setting) for name, each in origins.items()}
+        after = getattr(record, setting)
         for before in sorted(set(modes.values()) - {after}):
             scenes = [name for name, mode in modes.items() if mode == before]
             yield ModeChange(

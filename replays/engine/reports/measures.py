@@ -34,10 +34,7 @@ class WriteKey(NamedTuple):
 
 
 def ignored_arguments(trials: Iterable[TrialResult]) -> Ignored:
-    """The ignored arguments of each tool.
-
-    They are pooled over both replays, so that ignoring one more does not look like a change.
-    """
+    """Pool each tool's ignored arguments, so that ignoring one more does not look like a change."""
     ignored: dict[str, set[str]] = defaultdict(set)
     for trial in trials:
         for action in (*trial.actions, *(trial.other_calls or ())):
@@ -96,7 +93,6 @@ def valid_trials(scene: SceneResult) -> list[TrialResult]:
 
 
 def compared_trials(scene: SceneResult) -> list[TrialResult]:
-    """The valid trials, and the invalid ones in which the agent failed a check or asked for a write."""
     kept = (trial for trial in scene.trials if trial.valid or trial.actions or trial.passed is False)
     return sorted(kept, key=lambda trial: trial.trial)
 
@@ -106,7 +102,6 @@ def repeats_a_recording(scene: SceneResult) -> bool:
 
 
 def measures(before: Trials, after: Trials) -> list[Measure]:
-    """The measures that have an outcome on both sides."""
 
     def measure(kind: Kind, outcome: Callable[[TrialResult], bool | None], name: str = "") -> Measure:
         return Measure(kind, tuple(map(outcome, before)), tuple(map(outcome, after)), name)

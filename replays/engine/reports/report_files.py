@@ -1,4 +1,4 @@
-"""Write a replay's report as one HTML file, with no script and no outside request."""
+"""Write a replay's report as JUnit XML, or as one HTML file with no script and no outside request."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -52,9 +52,6 @@ def _shown(value: Any, indent: int | None = 2) -> str:
     if len(text) <= LONGEST_TEXT:
         return text
     return f"{text[:LONGEST_TEXT]}\n… {len(text) - LONGEST_TEXT:,} more characters are in the trial's folder"
-
-
-# MERGED: Report a replay as JUnit XML: a test suite for each scene, and a test case for each trial.
 
 
 def junit_xml(summary: ReplaySummary) -> str:

@@ -55,7 +55,6 @@ class CheckSummary(BaseModel):
     failed: int
     failures: list[Remark]
     not_graded: list[Remark]
-    # True if it was left out on purpose.
     skipped: bool
     # None when production was not graded on the check as it now stands.
     production_passed: bool | None
@@ -170,7 +169,6 @@ def trial_status(trial: TrialResult) -> TrialStatus:
 
 
 def observed(result: Result) -> str:
-    """Why a check failed, in the words of its result."""
     parts = [
         ": ".join(filter(None, (detail.get("description"), detail.get("observed"))))
         for detail in result.get("details") or []

@@ -58,6 +58,8 @@ ENDED = {
     "fault": "ended by a fault",
 }
 REPEATS = {"both": "both replays repeat", "before": "the baseline repeats", "after": "this replay repeats"}
+_STOPPED_EARLY = "The baseline stopped early, so it lacks some trials."
+_NO_P_VALUE = "Trials on recorded model answers are repeats of one outcome, so they get no p-value."
 
 
 def trial_numbers(numbers: Sequence[int]) -> str:
@@ -236,7 +238,7 @@ def warnings(comparison: BaselineComparison) -> list[str]:
             f"The baseline of {counted(len(earlier), 'scene')} is from an earlier replay: "
             f"{first_few(earlier, 3)}."
         )
-    return found + ["The baseline stopped early, so it lacks some trials."] * comparison.baseline_stopped
+    return found + [_STOPPED_EARLY] * comparison.baseline_stopped
 
 
 def advice(comparison: BaselineComparison) -> list[str]:
@@ -244,10 +246,7 @@ def advice(comparison: BaselineComparison) -> list[str]:
     decisions = [scene.decision for scene in moved]
     notes = []
     if any(scene.repeats for scene in moved):
-        notes.append(
-            "Trials on recorded model answers are repeats of one outcome, so they get no p-value. "
-            "Replay both sides with --model-answers live to measure a rate."
-        )
+        notes.append(f"{_NO_P_VALUE} Replay both sides with --model-answers live to measure a rate.")
     larger = "Save a baseline with more trials (--trials 20 --save-baseline)"
     unsettled = decisions.count("capped") + decisions.count("out_of_reach")
     if unsettled and comparison.max_trials:
@@ -269,13 +268,11 @@ def portal_notes(comparison: BaselineComparison) -> list[str]:
         "so a move may come from that and not from the agent."
         for mode in comparison.mode_changes
     ]
-    found += ["The baseline stopped early, so it lacks some trials."] * comparison.baseline_stopped
+    found += [_STOPPED_EARLY] * comparison.baseline_stopped
     moved = [scene for scene in comparison.tests if scene.moves]
     if any(scene.repeats for scene in moved):
-        found.append(
-            "Trials on recorded model answers are repeats of one outcome, so they get no p-value. They show "
-            "what the code does. Replay both sides on live model answers to measure a rate."
-        )
+        remedy = "Replay both sides on live model answers to measure a rate."
+        found.append(f"{_NO_P_VALUE} They show what the code does. {remedy}")
     if any(scene.decision not in (None, "changed") for scene in moved):
         found.append("To tell a small change from chance, replay both sides with more trials.")
     return found

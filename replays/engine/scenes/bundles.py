@@ -35,13 +35,6 @@ _NAME = re.compile(r"\w(?:[\w .,+=@()-]*[\w)-])?")
 _RESERVED = re.compile(r"(?i)(?:con|prn|aux|nul|com\d|lpt\d) *(?:\..*)?")
 
 
-def check_scene_name(name: str) -> str:
-    if not _NAME.fullmatch(name) or _RESERVED.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES:
-        advice = f"Use letters, digits, hyphens and underscores, up to {MAX_NAME_BYTES} bytes."
-        raise Refusal("unsafe_path", f"“{clip(name)}” cannot name a scene's folder everywhere. {advice}")
-    return name
-
-
 @dataclass(frozen=True, slots=True)
 class Bundle:
     """The text of a set of scenes. Its names are validated, so that none can lead outside the folder."""
@@ -57,7 +50,11 @@ class Bundle:
             raise Refusal("too_large", f"{message} Split it into several suites.")
         seen: dict[str, str] = {}
         for name, files in self.scenes.items():
-            if (other := seen.setdefault(check_scene_name(name).casefold(), name)) != name:
+            if not _NAME.fullmatch(name) or _RESERVED.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES:
+                message = f"“{clip(name)}” cannot name a scene's folder everywhere."
+                advice = f"Use letters, digits, hyphens and underscores, up to {MAX_NAME_BYTES} bytes."
+                raise Refusal("unsafe_path", f"{message} {advice}")
+            if (other := seen.setdefault(name.casefold(), name)) != name:
                 raise Refusal(
                     "unsafe_path", f"{name} and {other} are one folder on some systems. Rename one."
                 )
@@ -103,9 +100,7 @@ class PullReport:
     statuses: dict[str, Status]
     # Scenes of the folder that the bundle lacks.
     others: list[str]
-    # Tools whose edited definition was kept.
     kept_tools: list[str]
-    # The folder with copies of the files that were replaced.
     copies: str | None
 
 

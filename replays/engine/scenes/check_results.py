@@ -1,7 +1,7 @@
 """Grade a scene's rule checks, and withdraw any pass that was not earned.
 
 A result is a plain dictionary, stored in production.json and in each trial's result.json. A pass is withdrawn
-if the check could never have failed, or if redaction changed what it tests.
+if redaction changed what the check tests, or if the scenes' vocabulary shows that it could never have failed.
 """
 
 import threading
@@ -40,7 +40,6 @@ _REPEATS_A_SECRET = (
 
 
 def not_graded(check: Check, reason: str) -> Result:
-    """A result that is neither a pass nor a failure."""
     return {**_named(check), "status": "not_graded", "passed": None, "score": None, "reason": reason}
 
 
@@ -53,7 +52,6 @@ def _named(check: Check) -> Result:
 
 
 def grade(check: Check, runs: Sequence[Run]) -> Result:
-    """Grade a rule, which passes only with a score of 1. A judged check is left ungraded."""
     if not isinstance(rule := check.scorer(), Rule):
         return not_graded(check, NO_JUDGE)
     outcome = rule(runs)
@@ -157,9 +155,6 @@ class SceneRedaction:
         if check.judge:
             return {0: "both"}
         return check.scorer().checks_naming_a_secret(self.stands_in)
-
-
-# MERGED: Collect the tools and values in the scenes' recordings, to tell whether a prohibition could ever match.
 
 
 class SuiteVocabulary:

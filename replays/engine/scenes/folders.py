@@ -35,13 +35,10 @@ _FILLERS = re.compile(r"a|an|and|the|hi|hey|hello|please|i|im|id|my|me|to|is|it|
 
 
 class ReplacedFiles:
-    """Copies of the files that a command replaces, in .replayproof/replaced/.
-
-    Nothing can prove that a file was never edited, so every file that changes is copied. `clean` removes
-    secrets from a copy's text.
-    """
+    """Copies of all files that a command replaces, since nothing can prove that one was never edited."""
 
     def __init__(self, root: Path, clean: Callable[[str], str] = str) -> None:
+        """`clean` removes secrets from a copy's text."""
         self._root, self._clean = root, clean
         self._folder = root / REPLACED / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         # The folder of the copies, or None until there is one.
@@ -113,10 +110,6 @@ def refuse_links(root: Path, *folders: Path) -> None:
 def put_scene(
     root: Path, folder: Path, files: Mapping[str, str], copies: ReplacedFiles | None = None
 ) -> None:
-    """Write a scene.
-
-    A new one is built elsewhere and renamed into place, and one that exists is rewritten.
-    """
     refuse_links(root, folder)
     with writing(folder):
         if folder.exists():

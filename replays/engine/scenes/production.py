@@ -54,8 +54,7 @@ def _records(production: Production) -> Iterator[Record]:
         yield {"kind": "run", **run_record(run)}
         for call in production.model_calls:
             if call["run_id"] == run.run_id:
-                # Each request repeats the messages of the one before. Only their number is stored, or the
-                # file would grow quadratically.
+                # Repeated messages are only counted, or the file would grow quadratically.
                 messages, same = call["messages"], 0
                 while same < min(len(messages), len(previous)) and messages[same] == previous[same]:
                     same += 1
@@ -79,8 +78,6 @@ def read_production(folder: Path) -> Production:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """One of production's tool calls, as a line of observations.jsonl."""
-
     tool: str
     # None means that the value was not recorded. An empty result is still a result.
     arguments: Any

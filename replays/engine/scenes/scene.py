@@ -61,7 +61,6 @@ class Check(YamlSection):
         return scene_keys()[self.key]
 
     def scorer(self) -> Scorer:
-        """Build the scorer that grades this check, or raise InvalidConfig."""
         return build_scorer(self.kind, self.config_json)
 
     @property

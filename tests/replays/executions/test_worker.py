@@ -143,7 +143,7 @@ def test_replays_take_turns(replayer):
 def test_requests_that_cannot_be_met_are_refused_and_creating_is_limited(replayer, monkeypatch):
     team = replayer.upload().register(entry(DECLINES)).team
     team.do("create_evaluator", **rule())
-    monkeypatch.setattr("replays.executions.operations.MOST_TRIALS", 5)
+    monkeypatch.setattr("replays.executions.operations.MAX_REPLAY_TRIALS", 5)
     for more, code in [
         ({"trials": 6}, "too_many_trials"),
         ({"agent": "python agent.py"}, "not_found"),

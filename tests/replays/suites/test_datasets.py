@@ -63,7 +63,8 @@ def test_each_case_has_a_scene_or_a_reason(team, here):
         idle={"runs": [[spans.span(1, trace=7)]]},
         wordy={"input": "Hi", "expected_output": "long " * 20_000},
     )
-    assert describe_suite(team.project, REF) == ("dataset golden version 1", 3)
+    scenes, left_out = describe_suite(team.project, REF)
+    assert (str(REF), scenes, set(left_out)) == ("dataset golden version 1", 3, {"bare", "idle", "wordy"})
     assert not Suite.of(team.project).exists()
     suite = resolve_suite(team.operator, REF)
     assert (resolve_suite(team.operator, REF), set(suite.left_out)) == (suite, {"bare", "idle", "wordy"})
