@@ -16,8 +16,7 @@ from evals.results.storage import Requester, score_in_background, scored_refs, s
 from evals.results.subjects import Subject, load_subjects
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Expectation, Score
-from portal.core.background import one_turn, sweep, wake_workers
-from portal.core.leases import Leases
+from portal.core.background import Leases, one_turn, sweep, wake_workers
 
 # The leases are never renewed. If one runs out, no harm is done: a free batch that is scored twice is stored
 # once, and a worker that takes a judge's batch during its call sees that call in the ledger and waits.

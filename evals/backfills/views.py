@@ -14,8 +14,7 @@ from evals.budgets.queries import budget_view
 from evals.evaluators.queries import find_handle, version_titles
 from evals.results.forms import VersionAndKindForm
 from portal.core.actors import Actor
-from portal.core.pages.forms import WritePage
-from portal.core.pages.remedies import with_remedy
+from portal.core.pages.forms import WritePage, with_remedy
 from portal.core.pages.routes import page_url, query_for
 from portal.core.pagination import Paged
 from portal.core.registry.invoke import read

@@ -27,7 +27,7 @@ class Backfill(ProjectOwned):
 
 
 class BackfillBatch(models.Model):
-    """The subjects that one worker scores at a time. See `portal.core.leases`."""
+    """The subjects that one worker scores at a time. See `portal.core.background`."""
 
     backfill = models.ForeignKey(Backfill, on_delete=models.CASCADE, related_name="batches")
     # Emptied when the batch is finished, unless a judge failed or was refused, so that it can be retried.

@@ -2,7 +2,7 @@
 
 from evals.sampling import views
 from evals.sampling.reasons import REASONS
-from portal.core.pages.remedies import REMEDY_PAGES
+from portal.core.pages.forms import REMEDY_PAGES
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 

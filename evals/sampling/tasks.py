@@ -25,8 +25,7 @@ from evals.sampling.sampler import (
 )
 from evals.scoring.kinds import SubjectKind
 from evals.scoring.scorer import Unscored
-from portal.core.background import one_turn, sweep, wake, wake_workers
-from portal.core.leases import Leases
+from portal.core.background import Leases, one_turn, sweep, wake, wake_workers
 from portal.core.models import Project
 from portal.runs.settled_runs import settle_batch
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from evals.results.blind_review import TOTALS, Runs, blinding, hidden_among, is_hidden_run
 from portal.core.actors import Actor
-from portal.core.leases import Leases
+from portal.core.background import Leases
 from portal.core.models import Project
 from portal.runs.ingest import ingest_trial
 from portal.runs.models import StoredRun

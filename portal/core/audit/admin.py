@@ -1,19 +1,7 @@
 """The audit log's page."""
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-
-from portal.core.actors import Actor
-from portal.core.audit.log import INGEST
-from portal.core.audit.queries import AuditQuery, ListAuditEntries
-from portal.core.pages.routes import Section, Tab, query_for
-from portal.core.registry.invoke import read
+from portal.core.audit.views import audit_log
+from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
-
-
-def audit_log(request: HttpRequest, actor: Actor) -> HttpResponse:
-    listing = read(ListAuditEntries(), actor, query_for(AuditQuery, request))
-    return render(request, "audit/log.html", {"listing": listing, "ingest": INGEST})
-
 
 Tab(Section.SETTINGS, "Audit log", Scope.PROJECT_ADMIN).page("settings/audit/", "audit", audit_log)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.contrib import messages
@@ -14,7 +15,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from portal.core.actors import Channel, person_actor
+from portal.core.actors import Actor, Channel, person_actor
 from portal.core.allauth_overrides import within_rate_limit
 from portal.core.authentication import base_url, memberships_of
 from portal.core.models import Membership
@@ -23,6 +24,11 @@ from portal.core.oauth import grants
 from portal.core.oauth.agents import active_agents, disconnect
 from portal.core.oauth.clients import AGENT_SCOPES, resource
 from portal.core.oauth.grants import AuthorizationRequest
+from portal.core.oauth.operations import ListConnectedAgents, RevokeConnectedAgent
+from portal.core.pages.forms import WritePage
+from portal.core.pages.routes import page_url, query_for
+from portal.core.pagination import Paged
+from portal.core.registry.invoke import read
 from portal.core.scopes import KEY_SCOPES, ROLE_SCOPES, Scope
 from replayproof.common.refusals import Refusal
 
@@ -157,3 +163,19 @@ def my_agents(request: HttpRequest) -> HttpResponse:
         disconnect(chosen, person_actor(chosen.membership, Channel.PORTAL, base_url(request)))
     messages.info(request, "The agent was revoked." if chosen else "That agent had already ended.")
     return redirect("my_agents")
+
+
+def project_agents(request: HttpRequest, actor: Actor) -> HttpResponse:
+    listing = read(ListConnectedAgents(), actor, query_for(Paged, request))
+    return render(request, "oauth/agents.html", {"listing": listing, "mcp": resource(actor.base_url)})
+
+
+def revoke_agent(request: HttpRequest, actor: Actor, agent_id: UUID) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=RevokeConnectedAgent(),
+        title="Revoke the agent",
+        button="Revoke",
+        back=page_url(actor, "connected_agents"),
+    ).without_form({"agent_id": agent_id})

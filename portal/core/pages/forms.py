@@ -1,13 +1,4 @@
-"""How a page writes: a form, then the operation's preview, then a confirmation. Pages write in no other way.
-
-A view gives `WritePage` an operation and an `OperationForm`. The form only turns its fields into arguments.
-The operation checks them, so a page accepts exactly what the API accepts.
-
-An operation words its refusals for the API: "expires_at: Give a time in the future." The form shows such a
-refusal at the field that `Refusal.field` names, drops the leading name, and replaces other API names with its
-own labels. Where a form names an argument differently, it says so in `field_for_argument`. Where it shows a
-list as rows, it says so in `rows_for_argument`.
-"""
+"""Links a refusal, by its code, to the page on which its cause can be changed."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,16 +9,47 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.html import format_html
 
 from portal.core.actors import Actor
-from portal.core.pages.remedies import expected_refusal_notice, with_remedy
+from portal.core.pages.routes import PAGES, page_url
 from portal.core.pages.submissions import applied, keep_form, resumed
 from portal.core.pages.template_tags import words
 from portal.core.registry.arguments import InvalidArguments
 from portal.core.registry.invoke import confirm, preview
-from portal.core.registry.operation import Out, Write
+from portal.core.registry.operation import ExpectedRefusal, Out, Write
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import enum_word
+
+# The name of that page for each code. Higher apps add their codes.
+REMEDY_PAGES: dict[str, str] = {}
+
+
+def with_remedy(actor: Actor, message: str, code: str | None) -> str:
+    if code is None or code not in REMEDY_PAGES:
+        return message
+    page = next(each for each in PAGES if each.name == REMEDY_PAGES[code])
+    # The link opens a new tab, so that a form that was filled in is not lost.
+    link = '{} <a href="{}" target="_blank">Open {}<span class="unseen"> in a new tab</span></a>'
+    return format_html(link, message, page_url(actor, page.name), page.tab)
+
+
+def expected_refusal_notice(actor: Actor, effect: str) -> str | None:
+    """How a page shows a preview's warning that the work would be refused. None for any other effect."""
+    if not isinstance(effect, ExpectedRefusal):
+        return None
+    refusal = effect.refusal
+    return with_remedy(actor, f"As things stand, it would be refused. {refusal.message}", refusal.code)
+
+
+# MERGED: How a page writes: a form, then the operation's preview, then a confirmation. Pages write in no other way.
+# MERGED: A view gives `WritePage` an operation and an `OperationForm`. The form only turns its fields into arguments.
+# MERGED: The operation checks them, so a page accepts exactly what the API accepts.
+# MERGED: An operation words its refusals for the API: "expires_at: Give a time in the future." The form shows such a
+# MERGED: refusal at the field that `Refusal.field` names, drops the leading name, and replaces other API names with its
+# MERGED: own labels. Where a form names an argument differently, it says so in `field_for_argument`. Where it shows a
+# MERGED: list as rows, it says so in `rows_for_argument`.
+
 
 MEND_ROWS = "Mend the rows that are marked below."
 # The API starts a message with the path of its field, such as `config_json: forbid[0]: `.

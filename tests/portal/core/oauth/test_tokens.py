@@ -1,7 +1,7 @@
 import pytest
 from allauth.idp.oidc.models import Token
 
-from portal.core import rate_limit
+from portal.core import authentication
 from portal.core.models import AuditEntry
 from portal.core.tasks import delete_expired_records
 from tests.portal.core.oauth.flow import Agent, error, post
@@ -92,7 +92,7 @@ def test_a_client_revokes_only_its_own_tokens(agent, kind):
 
 
 def test_an_agent_gains_no_requests_by_renewing_its_token(team, agent, settings, monkeypatch):
-    monkeypatch.setattr(rate_limit, "COUNTS", rate_limit.RequestCounts())
+    monkeypatch.setattr(authentication, "COUNTS", authentication.RequestCounts())
     settings.REQUESTS_PER_MINUTE = 1
     assert agent.refused() is None
     assert agent.refresh().status_code == 200

@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from portal.core import rate_limit
+from portal.core import authentication
 from replayproof.cli import client as cli
 from replayproof.common.refusals import Refusal
 from tests.cli.test_sessions import logged_in
@@ -27,8 +27,8 @@ def clock(monkeypatch):
         clock.slept.append(seconds)
         clock.now += seconds
 
-    monkeypatch.setattr(rate_limit, "COUNTS", rate_limit.RequestCounts())
-    monkeypatch.setattr(rate_limit, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(authentication, "COUNTS", authentication.RequestCounts())
+    monkeypatch.setattr(authentication, "monotonic", lambda: clock.now)
     monkeypatch.setattr(cli, "sleep", sleep)
     return clock
 
@@ -45,7 +45,9 @@ def statuses(api, count=3):
 
 def test_the_default_admits_1200_however_many_threads_ask(settings, clock):
     with ThreadPoolExecutor(8) as pool:
-        waits = pool.map(lambda _: rate_limit.COUNTS.count("a", settings.REQUESTS_PER_MINUTE), range(1300))
+        waits = pool.map(
+            lambda _: authentication.COUNTS.count("a", settings.REQUESTS_PER_MINUTE), range(1300)
+        )
         assert sorted(waits) == [0] * 1200 + [60] * 100
 
 
@@ -92,11 +94,11 @@ def test_counting_writes_nothing_to_the_database(team, two_a_minute):
 def test_strangers_and_ended_minutes_take_no_memory(team, client, clock):
     assert client.get("/api/v1/runs").status_code == 401
     assert client.get("/api/v1/runs", headers={"X-API-Key": "wrong"}).status_code == 401
-    assert not rate_limit.COUNTS.minutes
+    assert not authentication.COUNTS.minutes
     statuses(team.api_with(), 1)
     clock.now += 60
     statuses(team.api, 1)
-    assert len(rate_limit.COUNTS.minutes) == 1
+    assert len(authentication.COUNTS.minutes) == 1
 
 
 def through(api):
