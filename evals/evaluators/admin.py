@@ -1,10 +1,11 @@
 """Register the evaluators' pages."""
 
 from evals.evaluators import views
+from evals.evaluators.queries import version_label
 from evals.results.views import evaluate
 from evals.scoring.kinds import kind_label
 from portal.core.pages.routes import Section, Tab
-from portal.core.pages.template_tags import VALUE_LABELS
+from portal.core.pages.template_tags import REFERENCE_LABELS, VALUE_LABELS
 from portal.core.scopes import Scope
 
 READ, WRITE = (Scope.EVALS_READ, Scope.TRACES_READ), Scope.EVALS_WRITE
@@ -19,3 +20,4 @@ tab.page("starter-evaluators/", "add_starters", views.add_starters, writes=WRITE
 tab.page("score/", "evaluate", evaluate, writes=WRITE)
 
 VALUE_LABELS.append(kind_label)
+REFERENCE_LABELS.append(version_label)

@@ -1,6 +1,8 @@
 """Find evaluator versions, and list them for the API."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from django.db.models import QuerySet
 from pydantic import BaseModel
@@ -31,6 +33,13 @@ def version_titles(project: Project) -> dict[str, str]:
     """Every version's title by its handle, such as `task_completion@1`."""
     versions = EvaluatorVersion.of(project).order_by("evaluator_id", "-version")
     return {version.handle: version.title for version in versions.defer("config_json")}
+
+
+def version_label(project: Project, value: Mapping[str, Any]) -> str | None:
+    """The title of the stored version that a preview's setting refers to, if it refers to one."""
+    if value.keys() != {"evaluator_id", "version"}:
+        return None
+    return version_titles(project).get(f"{value['evaluator_id']}@{value['version']}")
 
 
 def versions_of(project: Project, evaluator_id: str) -> QuerySet[EvaluatorVersion]:

@@ -12,6 +12,7 @@ from django.template.defaultfilters import stringfilter
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
+from portal.core.models import Project
 from replayproof.common.wire import enum_word
 
 register = template.Library()
@@ -54,6 +55,8 @@ _WHEN_EMPTY = {
 _UNSHOWN = ("run_revisions", "request_digest", "origin")
 # Higher apps add functions here that name their enum values, and return None for any other text.
 VALUE_LABELS: list[Callable[[str], str | None]] = []
+# The same for a reference to something that a project stores, such as an evaluator's id and version.
+REFERENCE_LABELS: list[Callable[[Project, Mapping[str, Any]], str | None]] = []
 
 
 @register.filter
@@ -176,6 +179,19 @@ def phrase(value: Any) -> str:
         if value is None or isinstance(value, bool)
         else str(value)
     )
+
+
+@register.filter
+def with_names(settings: Mapping[str, Any] | None, project: Project) -> dict[str, Any]:
+    """The settings, with each reference replaced by the name of what it refers to."""
+
+    def named(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            labels = (label_of(project, value) for label_of in REFERENCE_LABELS)
+            return next(filter(None, labels), None) or with_names(value, project)
+        return [named(item) for item in value] if isinstance(value, list) else value
+
+    return {name: named(value) for name, value in (settings or {}).items()}
 
 
 @register.simple_tag

@@ -139,3 +139,10 @@ def test_a_new_version_offers_to_take_over_the_rule_of_the_old(team, provider):
     confirmed(admin, move, as_shown(admin.get(move).context["form"]))
     assert SamplingRule.of(team.project).get().evaluator.version == 2
     assert "still scores with" not in words(admin.get(page))
+
+
+def test_a_preview_s_settings_name_the_evaluator(team):
+    team.record(*turn(1))
+    team.do("create_evaluator", **judge() | {"display_name": "Was it of use"})
+    shown = words(team.browser().post(SCORE, {"evaluator": "helpful@1"}))
+    assert "Evaluator Was it of use, version 1" in shown and "helpful, version" not in shown
