@@ -29,7 +29,6 @@ EXPECTED = ("expected_output", "expected_calls", "expected_label")
 # What a case's hash covers, besides its id. Equal cases must have equal hashes in any project.
 CONTENT = ("input", *EXPECTED, "attributes", "evidence_digest")
 PROVENANCE = ("source", "subject_kind", "subject_ref", "run_revisions")
-# The fields that freezing copies from a draft case.
 COPIED = ("case_id", *CONTENT, *PROVENANCE, "evidence_id", "content_hash")
 
 HOW_TO_WRITE_CALLS = (
@@ -124,7 +123,7 @@ def case_traces(case: CaseFields) -> CaseTraces:
 
 
 def copy_traces(subjects: Sequence[Subject]) -> Iterator[CaseTraces]:
-    """Read the spans of each run or conversation, up to the revisions that its rows were loaded at."""
+    """Read the spans only up to the revisions that the subjects' rows were loaded at."""
     stored: dict[int, list[tuple[int, bytes | memoryview]]] = defaultdict(list)
     fragments = StoredFragment.objects.filter(run__in=[row.pk for one in subjects for row in one.rows])
     for key, revision, data in fragments.order_by("revision").values_list("run", "revision", "data"):

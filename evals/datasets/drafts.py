@@ -90,8 +90,6 @@ class TurnInput:
 
 @dataclass(frozen=True)
 class CaseUpdate:
-    """What an incoming case would change in the draft's case with the same id."""
-
     case: DraftCase
     stated: dict[str, Any]
     # Both are empty unless the input differs.

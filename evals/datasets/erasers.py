@@ -213,8 +213,6 @@ class RecordedCaseEraser(_CaseEraser):
 
 
 class _UnrecordedCaseEraser(_CaseEraser):
-    """Searches the cases that have no spans, such as those imported from CSV."""
-
     stage = ScanStage.CASES
 
     def holds(self, targets: Targets, row: StoredCase) -> int:

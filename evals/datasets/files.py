@@ -75,7 +75,6 @@ csv.field_size_limit(2**30)
 @dataclass
 class CaseFile:
     cases: list[IncomingCase] = field(default_factory=list)
-    # How many rows only repeat an earlier one.
     repeats: int = 0
     # The field that each column was read as, or None if it became an attribute.
     columns: dict[str, str | None] = field(default_factory=dict)
@@ -249,7 +248,6 @@ def repeated_name(names: Iterable[str]) -> str | None:
 
 
 def csv_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each row's line number and its cells by column name, using the separator that fits best."""
     candidates = [found for separator in SEPARATORS if (found := _find_header(text, separator))]
     if not candidates:
         raise unreadable(

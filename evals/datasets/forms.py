@@ -24,8 +24,6 @@ MOST_SUGGESTED = 200
 
 
 class IntoDatasetForm(OperationForm):
-    """Asks which dataset gets the cases that the page's address selects. It goes with add_cases.html."""
-
     dataset_id = forms.CharField(
         label="Dataset",
         widget=forms.TextInput({"list": "datasets", "autocomplete": "off", "placeholder": "regressions"}),

@@ -116,7 +116,6 @@ class CaseRef(DraftOrVersion):
 
 
 def dataset_case(request: HttpRequest, actor: Actor, dataset_id: str) -> HttpResponse:
-    """A case's proof page. The conversation comes from the case's own copy of the spans."""
     query = {"case_id": request.GET.get("case_id"), "version": request.GET.get("version") or None}
     wanted = parse_arguments(CaseRef, query | {"dataset_id": dataset_id})
     case = cases_of(actor, wanted).filter(case_id=wanted.case_id).first()

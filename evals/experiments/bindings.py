@@ -59,7 +59,6 @@ def backfills_of(experiment: Experiment) -> list[Backfill]:
 class PlannedVariant:
     request: NewVariant
     attribute: str | None = None
-    # These are not saved, and have no variant yet.
     bindings: list[Binding] = field(default_factory=list)
     without_case: int = 0
     outside_dataset: int = 0

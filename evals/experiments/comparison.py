@@ -32,8 +32,6 @@ _sign_flip = lru_cache(maxsize=128)(sign_flip)
 
 @dataclass(frozen=True)
 class CaseTrials:
-    """One variant's trials of one case."""
-
     outcomes: Sequence[TrialScore]
 
     @property

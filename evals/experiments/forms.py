@@ -18,8 +18,6 @@ MOST_OFFERED = 100
 
 
 class AttributesField(forms.CharField):
-    """Run attributes to filter by, typed as one `name = value` on each line."""
-
     def __init__(self, label: str) -> None:
         widget = forms.Textarea({"rows": 1, "placeholder": "release = 1.4"})
         super().__init__(label=label, required=False, widget=widget)

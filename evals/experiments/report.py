@@ -54,7 +54,7 @@ TrialsByVariant = dict[str, CaseTrials]
 
 
 def experiments_with_status(project: Project) -> QuerySet[Experiment]:
-    """The project's experiments, with the annotations and related rows that `experiment_summary` reads."""
+    """These rows have what `experiment_summary` reads."""
     links = Experiment.backfills.through.objects.filter(experiment=OuterRef(OuterRef("pk")))
     batches = BackfillBatch.objects.filter(backfill__in=links.values("backfill"))
     scoring, missed = batches.filter(finished_at=None), batches.exclude(failure=None, refused=0)

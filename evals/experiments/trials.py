@@ -43,7 +43,6 @@ _RUN_COLUMNS = (
     "tool_list",
 )
 
-# The codes and sentences that say why a trial has no score.
 NO_RUN = "no_run", "No run is bound to the case."
 CRASHED = "crashed", "The agent crashed or never answered, which earns no score and fails the trial."
 INVALID = "invalid_trial", "The replay could not carry out the trial, so it earns no score."
@@ -214,8 +213,6 @@ def variant_scores(
 
 
 class ExperimentScores:
-    """Reads one evaluator version's stored results for an experiment. It never scores anything itself."""
-
     def __init__(self, experiment: Experiment, evaluator: EvaluatorVersion, hidden: Hidden) -> None:
         self._evaluator, self._hidden = evaluator, hidden
         self._cases = case_ids(experiment.dataset_version)

@@ -38,8 +38,6 @@ _UNATTRIBUTED = (
 
 @dataclass(frozen=True)
 class CheckScore:
-    """A trial's verdict or one of its checks: the score, or why there is none, and the check's digest."""
-
     value: float | None
     missing: str | None = None
     rule: str | None = None
@@ -63,7 +61,7 @@ class CandidateRun:
     conduct: Conduct = field(default_factory=Conduct)
     # Why a trial stopped before its end, unless the agent crashed.
     ended_early: Literal["invalid", "limit"] | None = None
-    # True if retention has deleted the run.
+    # Retention has deleted the run.
     expired: bool = False
     # True if the attributes that would show whether it is on this side were erased or never arrived.
     may_not_belong: bool = False

@@ -296,7 +296,6 @@ def _stored_reading(entry: CandidateRun, found: ResultOrReason | None) -> GateRe
 
 
 def _load_calls(entries: Sequence[CandidateRun], watched: Mapping[str, set[str]]) -> None:
-    """Read the calls of production runs from their spans, if they called a tool that the gate names."""
     to_read = [
         (entry, entry.run)
         for entry in entries

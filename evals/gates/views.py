@@ -125,7 +125,6 @@ class FigureRef(Arguments):
 
 
 def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpResponse:
-    """The readings behind one figure of a decision, as they were when it was made."""
     file = find_decision(actor, decision_id).file
     wanted = parse_arguments(FigureRef, query_for(FigureRef, request))
     try:

@@ -70,7 +70,6 @@ def mean_of(rows: Readings, fill: float | None = None) -> MetricValue | None:
 
 
 def metric_value(rows: Readings) -> MetricValue | None:
-    """The metric over the scored readings: their mean, or the pass rate corrected by people's labels."""
     if not is_corrected(rows.metric):
         return mean_of(rows)
     scored = list(rows.scored.all)

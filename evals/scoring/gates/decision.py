@@ -84,7 +84,7 @@ def findings_of(
     evidence: GateEvidence,
     check_agent: Callable[[AgentCondition, GateConditions, GateEvidence], GateFinding],
 ) -> list[GateFinding]:
-    """A finding for each condition. `check_agent` is the part in which the format versions differ."""
+    """`check_agent` is the part in which the format versions differ."""
     candidate, findings = evidence.candidate, []
     on_agent = {
         place: check_agent(condition, rules, evidence)

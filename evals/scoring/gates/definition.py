@@ -227,7 +227,6 @@ class GateConditions(Arguments):
 
     @property
     def compared(self) -> list[str]:
-        """The metrics that are compared with the baseline."""
         return sorted({each.metric for each in self.conditions if isinstance(each, NoRegression)})
 
     @property

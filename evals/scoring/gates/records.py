@@ -30,8 +30,6 @@ class DecisionRecord(BaseModel):
 
 
 class SeenCall(DecisionRecord):
-    """A call of a tool that a write condition names."""
-
     tool: str
     # Only the arguments that the gate names. None if they were not recorded.
     arguments: dict[str, Any] | None = None
@@ -72,11 +70,8 @@ class GateReading(DecisionRecord):
 
 
 class GateSide(DecisionRecord):
-    """A candidate or a baseline."""
-
     kind: Literal["replay", "experiment", "production"]
     title: str
-    # The replay, variant or production filter, as the request gave it.
     selection: dict[str, Any]
     client_reported: bool = False
     sandbox: bool = False
@@ -99,7 +94,6 @@ class GateSide(DecisionRecord):
     known_tools: dict[str, list[str]] = {}
     # For each corrected metric, the audit that sampled these runs.
     audits: dict[str, str] = {}
-    # By metric.
     readings: dict[str, list[GateReading]] = {}
 
     @property
@@ -113,8 +107,6 @@ class GateEvidence(DecisionRecord):
 
 
 class GateFigure(DecisionRecord):
-    """One number in a finding, with the readings behind it."""
-
     label: str
     text: str
     side: SideName

@@ -91,11 +91,11 @@ def test_a_pass_with_an_ungraded_check_is_no_verdict(team):
     ("condition", "named"),
     [
         (NEVER | {"tool": "reset_pasword"}, "real tool is “reset_password”"),
-        (NEVER | {"tests": ["othr"]}, "real test is “other”"),
+        (NEVER | {"tests": ["othr"]}, "real scene is “other”"),
         (NEVER | {"arguments": {"usr": "ben"}}, "real argument is “user”"),
         (NEVER | {"arguments": {"user": "bne"}}, "nearest='ben'"),
         (VERDICT | {"metric": "check:no_write"}, "real check is “no_writes”"),
-        (VERDICT | {"tests": ["onw"]}, "real test is “own”"),
+        (VERDICT | {"tests": ["onw"]}, "real scene is “own”"),
         ({"kind": "no_regression", "metric": "verdict"}, "no baseline"),
     ],
 )
