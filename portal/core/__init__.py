@@ -2,10 +2,7 @@
 
 A request is authenticated as an `Actor` in one project (`authentication.py`, `actors.py`, `scopes.py`). The
 actor calls an operation through `registry/`, which REST, MCP, the command line and pages all share. `pages/`
-holds what every app's pages use. `background.py` wakes workers for what is too slow for a request.
-
-The app's own features are the Settings pages: `people/`, `keys/`, `oauth/` and `audit/`, and the daily
-operation limits in `limits.py`.
+holds what every app's pages use, and `background.py` what every app's workers use.
 """
 
 FEATURES = ("people", "keys", "oauth", "audit", "limits")

@@ -40,8 +40,6 @@ class Channel(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Actor:
-    """Who is acting, in which project, with which scopes, and through which channel."""
-
     kind: ActorKind
     identity: str
     label: str
@@ -134,7 +132,6 @@ def origin_kind(origin: str) -> str:
 
 
 def active_origins(project: Project) -> dict[str, str]:
-    """The name of each origin that can act now."""
     keys = {f"key:{key.key_id}": key.label for key in ApiKey.of(project) if key.state == "active"}
     members = Membership.of(project).filter(user__is_active=True).values_list("user_id", "user__email")
     people = {f"person:{pk}": email for pk, email in members}

@@ -1,7 +1,6 @@
 """Everything that overrides django-allauth or calls its internals. Check this module when upgrading it.
 
-The two adapters use documented hooks. The functions at the end rely on its internals, which is why
-pyproject.toml bounds allauth to one minor version. `oauth/cli_login.py` wraps its public device-flow views.
+The functions at the end use its internals, so pyproject.toml bounds allauth to one minor version.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Limits each credential's requests a minute. Counts are kept in memory, so that a read writes nothing."""
+"""Turns a request's key, token or session cookie into an `Actor`, and limits its requests a minute."""
 
 import hashlib
 import secrets
@@ -22,69 +22,10 @@ from portal.core.oauth.cli_sessions import find_session, require_active
 from portal.core.people.verification import role_is_usable, waiting_role_refusal, waiting_roles
 from replayproof.common.refusals import Refusal
 
-MINUTE = 60
-Credential: TypeAlias = ApiKey | ConnectedAgent | Token
-
-
-@dataclass
-class _Minute:
-    ends: float
-    requests: int = 0
-
-
-class RequestCounts:
-    """A caller's minute starts with its first request after the last one ended."""
-
-    def __init__(self) -> None:
-        self._lock = Lock()
-        # Each caller's current minute, in the order in which they end.
-        self.minutes: OrderedDict[str, _Minute] = OrderedDict()
-
-    def count(self, caller: str, limit: int) -> int:
-        """Count a request and return 0. Over the limit, return the seconds to wait instead."""
-        with self._lock:
-            now = monotonic()
-            while self.minutes and next(iter(self.minutes.values())).ends <= now:
-                self.minutes.popitem(last=False)
-            minute = self.minutes.setdefault(caller, _Minute(now + MINUTE))
-            if minute.requests >= limit:
-                return min(MINUTE, ceil(minute.ends - now))
-            minute.requests += 1
-            return 0
-
-
-COUNTS = RequestCounts()
-
-
-def count_request(request: HttpRequest, credential: Credential | None, channel: Channel) -> None:
-    """Refuse the request if its caller is over the limit. Call this once, after checking the credential."""
-    # Ingest is exempt, because an exporter that is refused for long drops its spans.
-    if channel is Channel.OTLP or not (caller := _caller(request, credential)):
-        return
-    limit = settings.REQUESTS_PER_MINUTE
-    if wait := COUNTS.count(caller, limit):
-        message = (
-            f"You have reached the limit of {limit:,} requests a minute, so nothing was done. "
-            f"Send this again in {wait} s. The server's operator can raise the limit."
-        )
-        raise Refusal("rate_limited", message, 429, retry_after=wait)
-
-
-def _caller(request: HttpRequest, credential: Credential | None) -> str | None:
-    if isinstance(credential, ApiKey):
-        return f"key:{credential.key_id}"
-    if credential is None:
-        return f"browser:{request.session.session_key}" if request.user.is_authenticated else None
-    if isinstance(credential, ConnectedAgent):
-        # Counted by the agent and not by its token, because it can get a new token at any time.
-        return f"agent:{credential.agent_id}"
-    return f"login:{credential.hash}"
-
-
-# MERGED: Turns a request's API key, token or session cookie into an `Actor`, and makes and hashes secrets.
-
-
 KEY_HEADERS = ("X-API-Key", "X-Anectico-API-Key")
+MINUTE = 60
+# A `Token` is a person's command-line session.
+Credential: TypeAlias = ApiKey | ConnectedAgent | Token
 
 
 def new_secret(prefix: str = "") -> str:
@@ -92,7 +33,6 @@ def new_secret(prefix: str = "") -> str:
 
 
 def secret_digest(secret: str) -> str:
-    """What is stored of a key or a link. The secret itself is shown once and never stored."""
     # 256 random bits cannot be guessed, so a slow password hash would only cost time on every request.
     return hashlib.sha256(secret.encode()).hexdigest()
 
@@ -120,7 +60,7 @@ def api_actor(request: HttpRequest, channel: Channel) -> Actor:
     """Authenticate by the credential in the headers. Only a request with none may use its session cookie."""
     slug = request.GET.get("project_id") or request.headers.get("X-Replayproof-Project")
     credential = presented_credential(request)
-    count_request(request, credential, channel)
+    _count_request(request, credential, channel)
     if isinstance(credential, ApiKey | ConnectedAgent) and slug and slug != credential.project.slug:
         raise _unknown_project()
     if isinstance(credential, ApiKey):
@@ -138,8 +78,8 @@ def api_actor(request: HttpRequest, channel: Channel) -> Actor:
     return person_actor(membership, channel, base_url(request))
 
 
-def presented_credential(request: HttpRequest) -> ApiKey | ConnectedAgent | Token | None:
-    """Refuses a credential that is unknown or has ended. A `Token` is a person's command-line session."""
+def presented_credential(request: HttpRequest) -> Credential | None:
+    """Refuses a credential that is unknown or has ended."""
     secret = _presented_secret(request)
     if not secret:
         return None
@@ -180,3 +120,57 @@ def _chosen_membership(user_id: int, slug: str | None, option: str) -> Membershi
 
 def _unknown_project() -> Refusal:
     return Refusal("not_found", "You have no such project. Check its name, or ask for an invitation.", 404)
+
+
+@dataclass
+class _Minute:
+    ends: float
+    requests: int = 0
+
+
+class RequestCounts:
+    """Each caller's requests in its current minute. They are kept in memory, so a read writes nothing."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        # A minute starts with the caller's first request, so these are in the order in which they end.
+        self.minutes: OrderedDict[str, _Minute] = OrderedDict()
+
+    def count(self, caller: str, limit: int) -> int:
+        """Count a request and return 0. Over the limit, return the seconds to wait instead."""
+        with self._lock:
+            now = monotonic()
+            while self.minutes and next(iter(self.minutes.values())).ends <= now:
+                self.minutes.popitem(last=False)
+            minute = self.minutes.setdefault(caller, _Minute(now + MINUTE))
+            if minute.requests >= limit:
+                return min(MINUTE, ceil(minute.ends - now))
+            minute.requests += 1
+            return 0
+
+
+COUNTS = RequestCounts()
+
+
+def _count_request(request: HttpRequest, credential: Credential | None, channel: Channel) -> None:
+    # Ingest is exempt, because an exporter that is refused for long drops its spans.
+    if channel is Channel.OTLP or not (caller := _caller(request, credential)):
+        return
+    limit = settings.REQUESTS_PER_MINUTE
+    if wait := COUNTS.count(caller, limit):
+        message = (
+            f"You have reached the limit of {limit:,} requests a minute, so nothing was done. "
+            f"Send this again in {wait} s. The server's operator can raise the limit."
+        )
+        raise Refusal("rate_limited", message, 429, retry_after=wait)
+
+
+def _caller(request: HttpRequest, credential: Credential | None) -> str | None:
+    if isinstance(credential, ApiKey):
+        return f"key:{credential.key_id}"
+    if credential is None:
+        return f"browser:{request.session.session_key}" if request.user.is_authenticated else None
+    if isinstance(credential, ConnectedAgent):
+        # Counted by the agent and not by its token, because it can get a new token at any time.
+        return f"agent:{credential.agent_id}"
+    return f"login:{credential.hash}"

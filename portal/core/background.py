@@ -1,4 +1,12 @@
-"""The database is the record of what is left to do. The queue only wakes workers."""
+"""How workers are woken, and how they claim rows of work.
+
+The database is the record of what is left to do. The queue only wakes workers, and sweeps find what it lost.
+
+A worker leases a row with one conditional UPDATE, which moves `leased_until` forward and adds one to a count
+of claims. A dead worker's lease simply runs out. The count tells a worker whether its row was taken over, and
+reveals a row that keeps killing its workers. A slow worker's lease can run out too, so storing an outcome
+twice must be harmless. Work that usually takes longer than a lease renews it.
+"""
 
 import logging
 import time
@@ -19,8 +27,10 @@ from django_q.tasks import async_task
 # A wake-up that is lost with a dead worker stops holding back others after this long.
 WAKE_UP_SECONDS = 20
 TURN_SECONDS = 2
+LEASE = timedelta(seconds=30)
 
 Work = TypeVar("Work")
+Row = TypeVar("Row", bound=Model)
 
 SWEEPS: list[Callable[[], None]] = []
 
@@ -30,12 +40,12 @@ logger = logging.getLogger(__name__)
 def wake(task: Callable[..., None], *arguments: int) -> None:
     """Have a worker run the task once this transaction commits, unless the same call already waits."""
     path = f"{task.__module__}.{task.__name__}"
-    # Robust: the work is already recorded, and a sweep finds it if the wake-up fails.
+    # The work is already recorded, so a sweep finds it if the wake-up fails.
     transaction.on_commit(lambda: _enqueue(path, *arguments), robust=True)
 
 
 def wake_workers(task: Callable[[int], None], work: QuerySet[Any]) -> None:
-    """As many workers as there is work for. The task's argument only tells their wake-ups apart."""
+    """Wake as many workers as there is work for. The task's argument only tells their wake-ups apart."""
     for worker in range(work[: settings.Q_CLUSTER["workers"]].count()):
         wake(task, worker)
 
@@ -65,7 +75,7 @@ def _log_failure() -> Iterator[None]:
 
 @_log_failure()
 def run_sweeps() -> None:
-    """One that fails, as a write does on a full disk, holds up none of the others."""
+    """A sweep that fails, as a write does on a full disk, holds up none of the others."""
     with ExitStack() as sweeps:
         for find_work in reversed(SWEEPS):
             sweeps.callback(find_work)
@@ -94,30 +104,11 @@ def _waiting(path: str, *arguments: int) -> str:
     return ":".join(["waiting", path, *map(str, arguments)])
 
 
-# MERGED: How workers claim rows of work, so that each row has one worker and a dead worker's row comes back.
-# MERGED: Backfill batches, sampled jobs and replay trials all use this. Each of their tables has a `leased_until`
-# MERGED: column and a column that counts the claims.
-# MERGED: - A row can be claimed while it is unfinished and `leased_until` has passed.
-# MERGED: - A worker claims it with one conditional UPDATE, which moves `leased_until` forward and adds one to the
-# MERGED: count. If several workers try at once, the condition holds for only one of them.
-# MERGED: - The count tells a worker whether its row has been taken over since. It also reveals a row that keeps
-# MERGED: killing its workers, which the caller then fails instead of trying it for ever.
-# MERGED: - Nothing has to clean up after a dead worker, because its lease simply runs out.
-# MERGED: A slow worker's lease can run out too. Two workers may then do the same work, so storing its outcome twice
-# MERGED: must be harmless. Work that usually takes longer than a lease renews it.
-
-
-LEASE = timedelta(seconds=30)
-
-Row = TypeVar("Row", bound=Model)
-
-
 @dataclass(frozen=True)
 class Leases(Generic[Row]):
-    """The leases on one table of work."""
+    """The leases on one table of work, which has a `leased_until` column and a count of claims."""
 
     unfinished: QuerySet[Row]
-    # The name of the column that counts a row's claims.
     counter: str
     most_claims: int
 
@@ -133,7 +124,6 @@ class Leases(Generic[Row]):
 
     @transaction.atomic
     def claim_many(self, candidates: QuerySet[Row], most: int) -> list[Row]:
-        """Claim up to this many of these claimable rows at once."""
         # An UPDATE does not say which rows it changed, so they are locked first. Rows that another
         # transaction holds are skipped, because waiting for them while holding others could deadlock.
         rows = list(candidates.select_for_update(skip_locked=True, of=["self"])[:most])
@@ -156,10 +146,7 @@ class Leases(Generic[Row]):
         return set(held)
 
     def release(self, row: Row, until: datetime | None = None) -> None:
-        """Give back a row that has to wait, until that time or else the end of its lease.
-
-        Waiting is no failure, so the count of claims starts again.
-        """
+        """Give back a row that has to wait, which is no failure, so its count of claims starts again."""
         postponed = {"leased_until": until} if until else {}
         self.unfinished.filter(pk=row.pk).update(**{self.counter: 0}, **postponed)
 

@@ -1,7 +1,4 @@
-"""Daily limits on write operations for each key, agent or person: counting writes, and setting the limits.
-
-`registry/invoke.py` and the sampler check and charge a limit while they hold the project's lock.
-"""
+"""Daily limits on each origin's writes, by UTC. They are checked and charged under the project's lock."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,7 +20,6 @@ from replayproof.common.refusals import Refusal, not_found
 
 
 def today() -> date:
-    """The day that limits count by, which is always in UTC."""
     return timezone.now().date()
 
 

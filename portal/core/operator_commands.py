@@ -89,7 +89,7 @@ def ensure_member(project: Project, email: str, role: str, password: str | None)
 
 @transaction.atomic
 def verify_address(email: str) -> bool:
-    """Mark the address as verified. Returns False if it already was."""
+    """Returns False if the address was already verified."""
     if is_verified(user := _require_user(email)):
         return False
     mark_verified(user)

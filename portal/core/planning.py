@@ -1,10 +1,8 @@
 """Gives SQLite's query planner the statistics of a large table. Released migrations import this path.
 
-With no statistics, the planner assumes that a project holds ten rows, and scans them all even where another
-index would find the one row. ANALYZE does not help: it describes the table as it is today, and connections
-that are already open never learn that it has grown. So migrations write fixed statistics instead.
-
-A migration that rebuilds such a table, or adds an index to it, must call `describe_large_table` again.
+With no statistics, the planner assumes that a project holds ten rows, and scans them all. ANALYZE would only
+describe the table as it is today, and open connections never learn that it has grown. So migrations write
+fixed statistics. One that rebuilds such a table, or adds an index, must call `describe_large_table` again.
 """
 
 from typing import Any

@@ -23,7 +23,6 @@ class Versioned(Generic[Row]):
         return f"{self.noun}_id"
 
     def versions(self, project: Project, name: str) -> QuerySet[Row]:
-        """All versions with this id, newest first."""
         return self.model.of(project).filter(**{self._column: name}).order_by("-version")
 
     def newest_of_each(self, project: Project) -> QuerySet[Row]:
@@ -32,7 +31,6 @@ class Versioned(Generic[Row]):
         return rows.exclude(Exists(rows.filter(**later)))
 
     def find(self, project: Project, name: str, version: int | None = None) -> Row:
-        """Find one version, by default the newest, or refuse with a hint."""
         versions = self.versions(project, name)
         if found := (versions if version is None else versions.filter(version=version)).first():
             return found

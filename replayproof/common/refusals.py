@@ -31,7 +31,6 @@ class Refusal(Exception):
 
     @property
     def headers(self) -> dict[str, str]:
-        """What HTTP expects beside this status."""
         if self.retry_after is not None:
             return {"Retry-After": str(self.retry_after)}
         return {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status, {})

@@ -25,7 +25,6 @@ def escape_controls(text: str, keep: str = "") -> str:
 
 
 def blank_controls(text: str) -> str:
-    """Replace each control character by a space, which makes the text one line."""
     return _CONTROLS.sub(" ", text)
 
 

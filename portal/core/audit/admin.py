@@ -1,7 +1,7 @@
-"""The audit log's page."""
+"""Registers the audit log's page."""
 
-from portal.core.audit.views import audit_log
+from portal.core.audit import views
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 
-Tab(Section.SETTINGS, "Audit log", Scope.PROJECT_ADMIN).page("settings/audit/", "audit", audit_log)
+Tab(Section.SETTINGS, "Audit log", Scope.PROJECT_ADMIN).page("settings/audit/", "audit", views.audit_log)

@@ -27,13 +27,10 @@ _ACCESS_EVENTS = (
 
 
 def about_access(operation: str) -> bool:
-    """Whether the operation concerns people, keys, agents or limits. An erasure leaves its rows as they are.
-
-    Those are exactly the operations whose classes are defined under `portal.core`.
-    """
-    return operation in _ACCESS_EVENTS or type(OPERATIONS.get(operation)).__module__.startswith(
-        "portal.core."
-    )
+    """Whether the operation concerns people, keys, agents or limits. An erasure leaves its rows alone."""
+    # Those are exactly the operations whose classes are defined under `portal.core`.
+    module = type(OPERATIONS.get(operation)).__module__
+    return operation in _ACCESS_EVENTS or module.startswith("portal.core.")
 
 
 def audit(actor: Actor, operation: str, summary: str, *, before: Any = None, after: Any = None) -> None:

@@ -48,10 +48,10 @@ class ListAuditEntries(ForAdmins, Read[AuditQuery, AuditEntryList]):
 
     def read(self, actor: Actor, arguments: AuditQuery) -> AuditEntryList:
         entries = AuditEntry.of(actor.project).filter(**arguments.lookups("at"))
-        named = arguments.operation
-        entries = (
-            entries.filter(operation=named) if named else entries.exclude(operation__in=[INGEST, LEASING])
-        )
+        if arguments.operation:
+            entries = entries.filter(operation=arguments.operation)
+        else:
+            entries = entries.exclude(operation__in=[INGEST, LEASING])
         rows, pagination = page_of(entries, actor, arguments)
         views = [AuditView.model_validate(row) for row in rows]
         for view in views:

@@ -1,3 +1,5 @@
+"""The audit log's page."""
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 

@@ -1,10 +1,12 @@
-"""The pages for API keys."""
+"""Registers the pages for API keys."""
 
-from portal.core.keys.views import create_key, keys, revoke_key
+from portal.core.keys import views
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 
-tab = Tab(Section.SETTINGS, "API keys", Scope.PROJECT_ADMIN)
-tab.page("settings/keys/", "keys", keys)
-tab.page("settings/keys/new/", "create_key", create_key, writes=Scope.PROJECT_ADMIN)
-tab.page("settings/keys/<uuid:key_id>/revoke/", "revoke_key", revoke_key, writes=Scope.PROJECT_ADMIN)
+ADMIN = Scope.PROJECT_ADMIN
+
+tab = Tab(Section.SETTINGS, "API keys", ADMIN)
+tab.page("settings/keys/", "keys", views.keys)
+tab.page("settings/keys/new/", "create_key", views.create_key, writes=ADMIN)
+tab.page("settings/keys/<uuid:key_id>/revoke/", "revoke_key", views.revoke_key, writes=ADMIN)

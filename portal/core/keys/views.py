@@ -1,3 +1,5 @@
+"""The pages that list, create and revoke API keys."""
+
 from datetime import UTC, datetime, time
 from typing import Any
 from uuid import UUID

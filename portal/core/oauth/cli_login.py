@@ -31,14 +31,15 @@ from portal.core.oauth import cli_sessions
 from portal.core.oauth.cli_sessions import revoke_session, sessions, state_of
 from portal.core.scopes import ROLE_SCOPES
 from replayproof.common.refusals import Refusal
+from replayproof.common.wire import LOGIN_CLIENT_ID
 
 
 @csrf_exempt
 @never_cache
 @require_POST
 def issue_code(request: HttpRequest) -> HttpResponse:
-    if request.POST.get("client_id") != cli_sessions.CLIENT_ID:
-        return _error("invalid_client", f"Send client_id={cli_sessions.CLIENT_ID} as a form.")
+    if request.POST.get("client_id") != LOGIN_CLIENT_ID:
+        return _error("invalid_client", f"Send client_id={LOGIN_CLIENT_ID} as a form.")
     # Anyone may ask, and each code takes room in the cache.
     if not within_rate_limit(request, "device_code"):
         return _error("slow_down", "Too many logins were started. Try again in a minute.", 429)
@@ -60,7 +61,7 @@ def approve_code(request: HttpRequest) -> HttpResponse:
     response: HttpResponse
     with transaction.atomic():
         if request.method == "POST":
-            lock_device_codes(cli_sessions.CLIENT_ID)
+            lock_device_codes(LOGIN_CLIENT_ID)
         response = oidc.device_authorization(request)
     return response
 
@@ -70,23 +71,21 @@ def approve_code(request: HttpRequest) -> HttpResponse:
 @require_POST
 @transaction.atomic
 def redeem_code(request: HttpRequest) -> HttpResponse:
-    if request.POST.get("client_id") != cli_sessions.CLIENT_ID:
-        return _error("invalid_client", f"Send client_id={cli_sessions.CLIENT_ID} as a form.")
+    if request.POST.get("client_id") != LOGIN_CLIENT_ID:
+        return _error("invalid_client", f"Send client_id={LOGIN_CLIENT_ID} as a form.")
     if request.POST.get("grant_type") != Client.GrantType.DEVICE_CODE:
         return _error("unsupported_grant_type", "Only the device flow is served. Run `replayproof login`.")
     if not request.POST.get("device_code", "").isalnum():
         return _error("invalid_request", "Send the device_code as it was issued.")
-    lock_device_codes(cli_sessions.CLIENT_ID)
+    lock_device_codes(LOGIN_CLIENT_ID)
     response: HttpResponse = oidc.token(request)
     if response.status_code != 200:
         return response
     secret = json.loads(response.content)["access_token"]
     session: Any = cli_sessions.find_session(secret)
     # allauth's approval survives a new password, so an earlier holder's approval would open the account.
-    issued_at, handed_over_at = (
-        cache.get(_issue_key(request.POST["device_code"])),
-        session.user.handed_over_at,
-    )
+    issued_at = cache.get(_issue_key(request.POST["device_code"]))
+    handed_over_at = session.user.handed_over_at
     if handed_over_at and not (issued_at and issued_at > handed_over_at):
         session.delete()
         return _error(

@@ -9,10 +9,9 @@ from django.utils import timezone
 
 from portal.core.actors import Channel
 from portal.core.audit.log import audit_sign_in_change
-from replayproof.common import wire
 from replayproof.common.refusals import Refusal
+from replayproof.common.wire import LOGIN_CLIENT_ID
 
-CLIENT_ID = wire.LOGIN_CLIENT_ID
 LIFETIME = timedelta(hours=12)
 # Ended sessions are kept this long, to tell their holder why they ended.
 ENDED_SESSIONS_KEPT = timedelta(days=30)
@@ -29,11 +28,13 @@ def ensure_client() -> None:
         # No password hashes to this.
         "secret": "!",
     }
-    Client.objects.get_or_create(id=CLIENT_ID, defaults=defaults)
+    Client.objects.get_or_create(id=LOGIN_CLIENT_ID, defaults=defaults)
 
 
 def sessions() -> Any:
-    return Token.objects.filter(client_id=CLIENT_ID, type=Token.Type.ACCESS_TOKEN).select_related("user")
+    return Token.objects.filter(client_id=LOGIN_CLIENT_ID, type=Token.Type.ACCESS_TOKEN).select_related(
+        "user"
+    )
 
 
 def find_session(secret: str) -> Token | None:
@@ -55,7 +56,7 @@ def require_active(session: Token) -> None:
 
 def begin_session(session: Token, machine: str) -> None:
     """Turn a token that allauth has just issued into a session: a fixed lifetime, and no refresh token."""
-    Token.objects.filter(client_id=CLIENT_ID, user=session.user, type=Token.Type.REFRESH_TOKEN).delete()
+    Token.objects.filter(client_id=LOGIN_CLIENT_ID, user=session.user, type=Token.Type.REFRESH_TOKEN).delete()
     session.expires_at = session.created_at + LIFETIME
     session.data["machine"] = "".join(filter(str.isprintable, machine[:80]))
     session.save()

@@ -31,8 +31,6 @@ AGENT_SCOPES = [
     Scope.MCP_READ,
     Scope.MCP_WRITE,
 ]
-
-
 # Tells agents' clients from the command line's client, whose tokens act as a person.
 CLIENT_ID_PREFIX = "agent-"
 MAX_REGISTRATION_BYTES = 16 * 2**10
@@ -41,7 +39,6 @@ UNUSED_LIFETIME = timedelta(days=7)
 NAME_LENGTH = 60
 # Asking for these is refused. Other unknown scopes are ignored, since clients often add `offline_access`.
 NEVER_GRANTED = {"person", "project:admin"}
-
 
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 MAX_REDIRECT_LENGTH = 500

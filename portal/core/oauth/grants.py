@@ -29,8 +29,6 @@ from replayproof.common.refusals import Refusal
 
 MAX_AGENTS_A_MEMBER = 50
 MAX_STATE = 2000
-
-
 # Two windows of one client may refresh at once. A token that is reused later than this was probably copied.
 REFRESH_GRACE = timedelta(seconds=60)
 # For each grant type, the kind of token that it uses up and its parameters. The first one holds that token.

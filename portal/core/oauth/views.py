@@ -1,4 +1,4 @@
-"""The endpoints that an OAuth client calls, the consent page, and a person's list of their own agents."""
+"""The endpoints that an OAuth client calls, the consent page, and the pages that list and revoke agents."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -19,8 +19,7 @@ from portal.core.actors import Actor, Channel, person_actor
 from portal.core.allauth_overrides import within_rate_limit
 from portal.core.authentication import base_url, memberships_of
 from portal.core.models import Membership
-from portal.core.oauth import clients as oauth_clients
-from portal.core.oauth import grants
+from portal.core.oauth import clients, grants
 from portal.core.oauth.agents import active_agents, disconnect
 from portal.core.oauth.clients import AGENT_SCOPES, resource
 from portal.core.oauth.grants import AuthorizationRequest
@@ -64,24 +63,23 @@ def endpoint(*methods: str, status: int = 200) -> Callable[[JsonView], Callable[
 
 @endpoint("GET", "HEAD")
 def serve_resource_metadata(request: HttpRequest) -> dict[str, Any]:
-    return oauth_clients.resource_metadata(base_url(request))
+    return clients.resource_metadata(base_url(request))
 
 
 @endpoint("GET", "HEAD")
 def serve_server_metadata(request: HttpRequest) -> dict[str, Any]:
-    return oauth_clients.server_metadata(base_url(request))
+    return clients.server_metadata(base_url(request))
 
 
 @endpoint("POST", status=201)
 def register(request: HttpRequest) -> dict[str, Any]:
-    body = request.read(oauth_clients.MAX_REGISTRATION_BYTES + 1)
-    if len(body) > oauth_clients.MAX_REGISTRATION_BYTES:
+    body = request.read(clients.MAX_REGISTRATION_BYTES + 1)
+    if len(body) > clients.MAX_REGISTRATION_BYTES:
         raise Refusal(
-            "invalid_client_metadata",
-            f"Send at most {oauth_clients.MAX_REGISTRATION_BYTES >> 10} KiB of JSON.",
+            "invalid_client_metadata", f"Send at most {clients.MAX_REGISTRATION_BYTES >> 10} KiB of JSON."
         )
     try:
-        registration = oauth_clients.Registration.model_validate_json(body)
+        registration = clients.Registration.model_validate_json(body)
     except ValidationError as error:
         fault = error.errors()[0]
         field = fault["loc"][0] if fault["loc"] else "The body"
@@ -90,7 +88,7 @@ def register(request: HttpRequest) -> dict[str, Any]:
     if not within_rate_limit(request, "agent_registration"):
         message = "Too many clients registered. Try again in a minute."
         raise Refusal("temporarily_unavailable", message, 429, retry_after=60)
-    return oauth_clients.register_client(registration)
+    return clients.register_client(registration)
 
 
 @endpoint("POST")

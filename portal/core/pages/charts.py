@@ -7,8 +7,6 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ChartColumn:
-    """One of the equal columns that a chart's width is cut into."""
-
     left: float
     width: float
 

@@ -1,4 +1,9 @@
-"""Links a refusal, by its code, to the page on which its cause can be changed."""
+"""How a page writes: a form, then the operation's preview, then a confirmation. Pages write in no other way.
+
+A view gives `WritePage` an operation and an `OperationForm`. The form only turns its fields into arguments.
+The operation checks them, so a page accepts exactly what the API accepts. Its refusals are worded for the
+API, so the form shows each at the field that `Refusal.field` names, with labels in place of the API's names.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -21,35 +26,8 @@ from portal.core.registry.operation import ExpectedRefusal, Out, Write
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import enum_word
 
-# The name of that page for each code. Higher apps add their codes.
+# For a refusal's code, the page on which its cause can be changed. Higher apps add their codes.
 REMEDY_PAGES: dict[str, str] = {}
-
-
-def with_remedy(actor: Actor, message: str, code: str | None) -> str:
-    if code is None or code not in REMEDY_PAGES:
-        return message
-    page = next(each for each in PAGES if each.name == REMEDY_PAGES[code])
-    # The link opens a new tab, so that a form that was filled in is not lost.
-    link = '{} <a href="{}" target="_blank">Open {}<span class="unseen"> in a new tab</span></a>'
-    return format_html(link, message, page_url(actor, page.name), page.tab)
-
-
-def expected_refusal_notice(actor: Actor, effect: str) -> str | None:
-    """How a page shows a preview's warning that the work would be refused. None for any other effect."""
-    if not isinstance(effect, ExpectedRefusal):
-        return None
-    refusal = effect.refusal
-    return with_remedy(actor, f"As things stand, it would be refused. {refusal.message}", refusal.code)
-
-
-# MERGED: How a page writes: a form, then the operation's preview, then a confirmation. Pages write in no other way.
-# MERGED: A view gives `WritePage` an operation and an `OperationForm`. The form only turns its fields into arguments.
-# MERGED: The operation checks them, so a page accepts exactly what the API accepts.
-# MERGED: An operation words its refusals for the API: "expires_at: Give a time in the future." The form shows such a
-# MERGED: refusal at the field that `Refusal.field` names, drops the leading name, and replaces other API names with its
-# MERGED: own labels. Where a form names an argument differently, it says so in `field_for_argument`. Where it shows a
-# MERGED: list as rows, it says so in `rows_for_argument`.
-
 
 MEND_ROWS = "Mend the rows that are marked below."
 # The API starts a message with the path of its field, such as `config_json: forbid[0]: `.
@@ -61,8 +39,6 @@ _PYTHON_TYPE = re.compile(r"^(?:Input|String|List|Tuple|Dictionary|Value|Decimal
 
 
 class OperationForm(forms.Form):
-    """A form whose fields become the arguments of an operation, and which shows that operation's refusals."""
-
     # The form's field for each argument, or dotted path of one, that the form names differently.
     field_for_argument: ClassVar[dict[str, str]] = {}
 
@@ -107,6 +83,22 @@ def show_refusal(form: OperationForm, actor: Actor, refusal: Refusal) -> None:
         form.add_refusal(each, with_remedy(actor, form.word_refusal(each), each.code))
 
 
+def with_remedy(actor: Actor, message: str, code: str | None) -> str:
+    if code is None or code not in REMEDY_PAGES:
+        return message
+    page = next(each for each in PAGES if each.name == REMEDY_PAGES[code])
+    # The link opens a new tab, so that a form that was filled in is not lost.
+    link = '{} <a href="{}" target="_blank">Open {}<span class="unseen"> in a new tab</span></a>'
+    return format_html(link, message, page_url(actor, page.name), page.tab)
+
+
+def _expected_refusal_notice(actor: Actor, effect: str) -> str | None:
+    if not isinstance(effect, ExpectedRefusal):
+        return None
+    refusal = effect.refusal
+    return with_remedy(actor, f"As things stand, it would be refused. {refusal.message}", refusal.code)
+
+
 def in_form_words(refusal: Refusal, form: forms.BaseForm) -> str:
     """The message without the path of its field, and with the form's labels in place of the API's names."""
 
@@ -135,8 +127,6 @@ def field_at(form: forms.BaseForm, path: list[str]) -> str | None:
 
 @dataclass(kw_only=True)
 class WritePage(Generic[Out]):
-    """A page that takes one write operation through its form, its preview and its confirmation."""
-
     request: HttpRequest
     actor: Actor
     operation: Write[Any, Out]
@@ -193,7 +183,7 @@ class WritePage(Generic[Out]):
             if name != "csrfmiddlewaretoken"
         ]
         shown = preview(self.operation, self.actor, arguments)
-        effects = [(each, expected_refusal_notice(self.actor, each)) for each in shown.details.effects]
+        effects = [(each, _expected_refusal_notice(self.actor, each)) for each in shown.details.effects]
         return self._render(
             self.confirm_template, preview=shown, effects=effects, carried=carried, editable=editable
         )

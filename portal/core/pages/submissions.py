@@ -89,8 +89,6 @@ def delete_expired_sealed_values() -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class AppliedWrite:
-    """The answer to a confirmed write: either a page to go to, or HTML to show."""
-
     location: str | None = None
     html: str | None = None
     # The same HTML with a secret in it, such as a new key, which is shown only once.

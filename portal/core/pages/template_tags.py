@@ -61,7 +61,6 @@ REFERENCE_LABELS: list[Callable[[Project, Mapping[str, Any]], str | None]] = []
 
 @register.filter
 def words(name: str) -> str:
-    """An enum's or a field's name as plain words."""
     label = next(filter(None, (label_of(name) for label_of in VALUE_LABELS)), None)
     return label or (enum_word(name) or name).replace("_", " ")
 
@@ -130,7 +129,6 @@ def document(value: Any) -> str:
 
 @register.filter
 def text(value: Any) -> str:
-    """Any recorded value as text of a length that a browser can show."""
     shown = value if isinstance(value, str) else document(value)
     if len(shown) <= LONGEST_SHOWN:
         return shown
@@ -141,7 +139,6 @@ def text(value: Any) -> str:
 
 @register.filter
 def gist(value: Any) -> str:
-    """The start of a recorded value, on one line."""
     parts = [f"{name}: {text(item)[:LONGEST_GIST]}" for name, item in pairs(value)[:10]]
     return str(truncatechars(", ".join(parts) or (text(value) if value else ""), LONGEST_GIST))
 
@@ -165,7 +162,6 @@ def pairs(value: Any) -> list[tuple[str, Any]]:
 
 @register.filter
 def phrase(value: Any) -> str:
-    """A setting's value on one line, with no brackets or quotes."""
     if isinstance(value, Mapping) and value.keys() == {"evaluator_id", "version"}:
         return f"{value['evaluator_id']}, version {value['version']}"
     if isinstance(value, Mapping):
@@ -174,11 +170,9 @@ def phrase(value: Any) -> str:
         return ", ".join(map(phrase, value)) or "none"
     if isinstance(value, str):
         return words(value) if enum_word(value) else value or "none"
-    return (
-        {None: "none", True: "yes", False: "no"}[value]
-        if value is None or isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value is None else str(value)
 
 
 @register.filter
@@ -222,7 +216,6 @@ def _lines(value: Any) -> list[str]:
 
 @register.simple_tag(takes_context=True)
 def panel(context: Context, shown: Any) -> str:
-    """Render a panel that a higher app has registered for this page."""
     assert context.template
     with context.push(**shown.context):
         return context.template.engine.get_template(shown.template).render(context)

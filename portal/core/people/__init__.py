@@ -4,7 +4,4 @@ django-allauth handles passwords, second factors and single sign-on. Signup is c
 mail. An account comes from the server's operator (`portal/core/operator_commands.py`) or from an invitation
 link that an admin passes on. A link does not prove that its user owns the address, so `verification.py`
 confines such an account to the project that invited it.
-
-`operations.py` and `admin.py` are what a project's admins use. `invitations.py` and `views.py` are what the
-invited person uses.
 """

@@ -5,13 +5,14 @@ from datetime import datetime, timedelta
 from typing import Self
 from uuid import UUID
 
+from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from portal.core.actors import Actor
 from portal.core.authentication import new_secret, secret_digest
-from portal.core.models import Invitation, Membership
+from portal.core.models import Invitation, Membership, Project
 from portal.core.pagination import Paged, Pagination, page_of
 from portal.core.people.schemas import Email
 from portal.core.people.verification import is_verified, may_hold_role, require_may_hold_role, role_is_usable
@@ -21,8 +22,6 @@ from portal.core.scopes import ROLE_SCOPES, Role
 from replayproof.common.refusals import Refusal, not_found
 
 INVITATION_LIFETIME = timedelta(days=7)
-
-
 # Higher apps register functions that say, for the preview, what a new role or a removal (None) affects.
 ROLE_EFFECTS: list[Callable[[Membership, Role | None], list[str]]] = []
 
@@ -155,25 +154,20 @@ def _effects_elsewhere(member: Membership, role: Role | None) -> list[str]:
 def _plan_stepping_down(member: Membership) -> list[str]:
     if member.role != Role.ADMIN:
         return []
-    if (
-        not Membership.of(member.project)
-        .filter(role_is_usable(), role=Role.ADMIN)
-        .exclude(pk=member.pk)
-        .exists()
-    ):
-        raise Refusal(
-            "last_admin",
-            "This is the project's only admin. Make someone else an admin first.",
-            409,
-            field="role",
-        )
+    admins = Membership.of(member.project).filter(role_is_usable(), role=Role.ADMIN)
+    if not admins.exclude(pk=member.pk).exists():
+        message = "This is the project's only admin. Make someone else an admin first."
+        raise Refusal("last_admin", message, 409, field="role")
     return ["Their open invitations are withdrawn. Keys that they created keep working until revoked."]
 
 
 def _close_invitations_from(member: Membership) -> None:
     # A former admin has seen the links that they made, and could use one to come back.
-    theirs = Invitation.of(member.project).filter(Invitation.is_open(), created_by=member.user.email)
-    theirs.update(closed_at=timezone.now())
+    _open_invitations(member.project).filter(created_by=member.user.email).update(closed_at=timezone.now())
+
+
+def _open_invitations(project: Project) -> QuerySet[Invitation]:
+    return Invitation.of(project).filter(Invitation.is_open())
 
 
 class InvitationView(FromRow):
@@ -199,9 +193,7 @@ class ListInvitations(ForAdmins, Read[Paged, Invitations]):
     columns = ("invitation_id", "email", "role", "expires_at")
 
     def read(self, actor: Actor, arguments: Paged) -> Invitations:
-        rows, pagination = page_of(
-            Invitation.of(actor.project).filter(Invitation.is_open()), actor, arguments
-        )
+        rows, pagination = page_of(_open_invitations(actor.project), actor, arguments)
         return Invitations(invitations=list(map(InvitationView.model_validate, rows)), pagination=pagination)
 
 
@@ -225,12 +217,8 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
 
     def plan(self, actor: Actor, arguments: NewInvitation) -> Plan:
         if Membership.of(actor.project).filter(user__email=arguments.email).exists():
-            raise Refusal(
-                "already_member",
-                "This person is already a member. Change their role instead.",
-                409,
-                field="email",
-            )
+            message = "This person is already a member. Change their role instead."
+            raise Refusal("already_member", message, 409, field="email")
         effects = [
             f"You get a link that works once, for {INVITATION_LIFETIME.days} days. No mail is sent.",
             "Any earlier link for this address stops working.",
@@ -242,7 +230,7 @@ class CreateInvitation(ForAdmins, Write[NewInvitation, CreatedInvitation]):
 
     def apply(self, actor: Actor, arguments: NewInvitation) -> CreatedInvitation:
         now, secret = timezone.now(), new_secret()
-        Invitation.of(actor.project).filter(Invitation.is_open(), email=arguments.email).update(closed_at=now)
+        _open_invitations(actor.project).filter(email=arguments.email).update(closed_at=now)
         invitation = Invitation(
             project=actor.project,
             digest=secret_digest(secret),
@@ -290,7 +278,6 @@ class RevokeInvitation(ForAdmins, Write[InvitationRef, InvitationView]):
 
 
 def _open_invitation(actor: Actor, arguments: InvitationRef) -> Invitation:
-    open_ones = Invitation.of(actor.project).filter(Invitation.is_open())
-    if invitation := open_ones.filter(invitation_id=arguments.invitation_id).first():
+    if invitation := _open_invitations(actor.project).filter(invitation_id=arguments.invitation_id).first():
         return invitation
     raise not_found("such open invitation", "It may have been accepted or withdrawn, or have expired.")

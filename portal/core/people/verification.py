@@ -60,7 +60,6 @@ def waiting_role_refusal(user: User) -> Refusal:
 
 
 def describe_waiting_roles() -> list[str]:
-    """Lines that tell the server's operator which roles are waiting, and how to resolve each."""
     lines = [
         f"  {_verify_command(each.user)}  # {each.role} in {each.project.slug}" for each in waiting_roles()
     ]

@@ -1,4 +1,4 @@
-"""The pages behind an invitation link and a sign-in link, which work without being signed in."""
+"""The admins' pages for members and invitations, and the pages behind an invitation or a sign-in link."""
 
 import shlex
 from typing import Any
@@ -39,6 +39,78 @@ from portal.core.people.verification import may_hold_role
 from portal.core.registry.invoke import read
 from portal.core.scopes import Role
 from replayproof.common.refusals import Refusal
+
+ROLES = [
+    (Role.VIEWER.value, "Viewer: reads runs, evaluators and results"),
+    (Role.REVIEWER.value, "Reviewer: also labels runs"),
+    (Role.ADMIN.value, "Admin: also scores runs, and manages evaluators, people and keys"),
+]
+
+
+class RoleForm(OperationForm):
+    email = forms.EmailField(label="Email address")
+    role = forms.ChoiceField(choices=ROLES, widget=forms.RadioSelect, initial=Role.REVIEWER)
+
+
+def people(request: HttpRequest, actor: Actor) -> HttpResponse:
+    context = {
+        "members": read(ListMembers(), actor, query_for(Paged, request)),
+        "invitations": read(ListInvitations(), actor, {"limit": 1000}).invitations,
+    }
+    return render(request, "people/people.html", context)
+
+
+def invite(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=CreateInvitation(),
+        title="Invite someone",
+        button="Create the link",
+        back=page_url(actor, "people"),
+        done=lambda invitation: render(request, "people/invited.html", {"invitation": invitation}),
+    ).with_form(RoleForm(request.POST or None))
+
+
+def withdraw_invitation(request: HttpRequest, actor: Actor, invitation_id: UUID) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=RevokeInvitation(),
+        title="Withdraw the invitation",
+        button="Withdraw",
+        back=page_url(actor, "people"),
+    ).without_form({"invitation_id": invitation_id})
+
+
+def change_role(request: HttpRequest, actor: Actor) -> HttpResponse:
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=SetMemberRole(),
+        title="Change a role",
+        button="Change the role",
+        back=page_url(actor, "people"),
+        # An admin who steps down can no longer open the list of people.
+        done=lambda member: redirect(
+            page_url(actor, "overview" if member.email == actor.label else "people")
+        ),
+    ).with_form(RoleForm(request.POST or None, initial=request.GET.dict()))
+
+
+def remove_member(request: HttpRequest, actor: Actor) -> HttpResponse:
+    email = request.GET.get("email", "")
+    return WritePage(
+        request=request,
+        actor=actor,
+        operation=RemoveMember(),
+        title="Remove a member",
+        button="Remove",
+        back="/" if email == actor.label else page_url(actor, "people"),
+    ).without_form({"email": email})
+
+
+# The pages below work without being signed in. `portal/site/urls.py` routes them.
 
 
 class FirstPasswordForm(forms.Form):
@@ -114,73 +186,3 @@ def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
     # Signing in through allauth means that a second factor is still required.
     signed_in: HttpResponse = perform_login(request, spend_sign_in_link(secret))
     return signed_in
-
-
-ROLES = [
-    (Role.VIEWER.value, "Viewer: reads runs, evaluators and results"),
-    (Role.REVIEWER.value, "Reviewer: also labels runs"),
-    (Role.ADMIN.value, "Admin: also scores runs, and manages evaluators, people and keys"),
-]
-
-
-class RoleForm(OperationForm):
-    email = forms.EmailField(label="Email address")
-    role = forms.ChoiceField(choices=ROLES, widget=forms.RadioSelect, initial=Role.REVIEWER)
-
-
-def people(request: HttpRequest, actor: Actor) -> HttpResponse:
-    context = {
-        "members": read(ListMembers(), actor, query_for(Paged, request)),
-        "invitations": read(ListInvitations(), actor, {"limit": 1000}).invitations,
-    }
-    return render(request, "people/people.html", context)
-
-
-def invite(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return WritePage(
-        request=request,
-        actor=actor,
-        operation=CreateInvitation(),
-        title="Invite someone",
-        button="Create the link",
-        back=page_url(actor, "people"),
-        done=lambda invitation: render(request, "people/invited.html", {"invitation": invitation}),
-    ).with_form(RoleForm(request.POST or None))
-
-
-def withdraw_invitation(request: HttpRequest, actor: Actor, invitation_id: UUID) -> HttpResponse:
-    return WritePage(
-        request=request,
-        actor=actor,
-        operation=RevokeInvitation(),
-        title="Withdraw the invitation",
-        button="Withdraw",
-        back=page_url(actor, "people"),
-    ).without_form({"invitation_id": invitation_id})
-
-
-def change_role(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return WritePage(
-        request=request,
-        actor=actor,
-        operation=SetMemberRole(),
-        title="Change a role",
-        button="Change the role",
-        back=page_url(actor, "people"),
-        # An admin who steps down can no longer open the list of people.
-        done=lambda member: redirect(
-            page_url(actor, "overview" if member.email == actor.label else "people")
-        ),
-    ).with_form(RoleForm(request.POST or None, initial=request.GET.dict()))
-
-
-def remove_member(request: HttpRequest, actor: Actor) -> HttpResponse:
-    email = request.GET.get("email", "")
-    return WritePage(
-        request=request,
-        actor=actor,
-        operation=RemoveMember(),
-        title="Remove a member",
-        button="Remove",
-        back="/" if email == actor.label else page_url(actor, "people"),
-    ).without_form({"email": email})

@@ -121,6 +121,7 @@ def confirm(
             audit(actor, operation.name, operation.summarise(arguments, answer), before=before, after=after)
         return answer
 
+    # This is too slow to run while the project is locked.
     withheld = _withheld_refusal(operation, actor, arguments)
     with transaction.atomic():
         if earlier := earlier_answer():
@@ -170,10 +171,7 @@ def _outline(operation: Write[In, Any], actor: Actor, arguments: In) -> Plan | N
 
 
 def _withheld_refusal(operation: Write[In, Any], actor: Actor, arguments: In) -> Refusal | None:
-    """What the full preview would have refused, if the caller only got an outline.
-
-    This is too slow to run while the project is locked.
-    """
+    """What the full preview would have refused, if the caller only got an outline."""
     try:
         if not _outline(operation, actor, arguments):
             return None

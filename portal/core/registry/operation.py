@@ -143,5 +143,4 @@ class ForAdmins:
 
 
 class FromRow(BaseModel):
-    # The base of outputs that are read from the attributes of a model instance.
     model_config = ConfigDict(from_attributes=True)

@@ -19,8 +19,6 @@ from replayproof.common.refusals import Refusal
 
 TOKEN_LIFETIME = timedelta(minutes=15)
 SALT = "replayproof.confirm"
-
-
 LONGEST_IDEMPOTENCY_KEY = 200
 _BEGUN = ":begun"
 # An erasure replaces a receipt's body by a notice under this key.
@@ -121,10 +119,8 @@ class WriteRequest:
         # If an idempotency key contained an erased id, the erasure has replaced it by its digest.
         keys = [self.idempotency_key, digest(self.idempotency_key)] if self.idempotency_key else []
         earlier = mine.filter(idempotency_key__in=keys).first()
-        if earlier and (earlier.operation, earlier.arguments_digest) != (
-            self.operation.name,
-            self.arguments_digest,
-        ):
+        this_request = (self.operation.name, self.arguments_digest)
+        if earlier and (earlier.operation, earlier.arguments_digest) != this_request:
             message = "This idempotency key was used for a different request. Use a new key for this one."
             raise Refusal("idempotency_conflict", message, 409)
         return earlier

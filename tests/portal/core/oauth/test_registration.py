@@ -2,8 +2,9 @@ from allauth.idp.oidc import models as oidc
 from django.test import Client
 
 from portal.core.oauth import clients
-from portal.core.oauth.cli_sessions import CLIENT_ID, ensure_client
+from portal.core.oauth.cli_sessions import ensure_client
 from portal.core.tasks import delete_expired_records
+from replayproof.common.wire import LOGIN_CLIENT_ID
 from tests.portal.core.oauth.flow import CALLBACK, Agent, error, post, register
 from tests.support.pages import words
 
@@ -75,13 +76,17 @@ def test_bad_metadata_is_refused(db):
 def test_a_client_cannot_pose_as_the_command_line(team):
     ensure_client()
     device = oidc.Client.GrantType.DEVICE_CODE
-    wishes = {"client_id": CLIENT_ID, "grant_types": ["authorization_code", device], "skip_consent": True}
+    wishes = {
+        "client_id": LOGIN_CLIENT_ID,
+        "grant_types": ["authorization_code", device],
+        "skip_consent": True,
+    }
     agent = Agent(client_name="Replayproof command line", **wishes)
-    assert agent.client_id != CLIENT_ID
+    assert agent.client_id != LOGIN_CLIENT_ID
     assert error(post("/api/auth/device", {"client_id": agent.client_id})) == (400, "invalid_client")
-    assert "invalid_client" in words(team.browser().get(agent.consent_page(client_id=CLIENT_ID)), 400)
+    assert "invalid_client" in words(team.browser().get(agent.consent_page(client_id=LOGIN_CLIENT_ID)), 400)
     assert "invalid_scope" in words(team.browser().get(agent.consent_page(scope="person")), 400)
-    assert error(agent.approve(team.browser()).redeem(client_id=CLIENT_ID)) == (400, "invalid_client")
+    assert error(agent.approve(team.browser()).redeem(client_id=LOGIN_CLIENT_ID)) == (400, "invalid_client")
     agent.redeem()
     assert agent.refresh(scope="person").json()["scope"] == agent.tokens["scope"]
     assert "person" not in agent.tokens["scope"]

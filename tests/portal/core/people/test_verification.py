@@ -12,10 +12,10 @@ from django.test import Client
 from portal.core.actors import operator_actor
 from portal.core.audit.log import audit
 from portal.core.models import AuditEntry, Invitation, Membership, User
-from portal.core.oauth.cli_sessions import CLIENT_ID
 from portal.core.operator_commands import ensure_member, issue_sign_in_link, needs_password, verify_address
 from portal.core.people.verification import describe_waiting_roles, is_verified, may_hold_role
 from replayproof.common.refusals import Refusal
+from replayproof.common.wire import LOGIN_CLIENT_ID
 from tests.portal.core.oauth.flow import Agent
 from tests.portal.core.people import test_single_sign_on
 from tests.support.pages import words
@@ -37,7 +37,7 @@ def signs_in(password):
 
 
 def send(route, **fields):
-    form = urlencode({"client_id": CLIENT_ID} | fields)
+    form = urlencode({"client_id": LOGIN_CLIENT_ID} | fields)
     return Client().post(f"/api/auth/{route}", form, "application/x-www-form-urlencoded")
 
 
