@@ -6,6 +6,4 @@ sum over its batches (`queries`), so it stays right whichever worker dies.
 
 A rule's batch has hundreds of subjects. A judge's batch has one, because each call is paid for and can fail
 or be refused by itself. Such a batch keeps its subject, so that the backfill can be retried.
-
-Experiments and the starter evaluators score their runs through backfills too.
 """

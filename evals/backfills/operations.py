@@ -68,8 +68,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
     scopes = (Scope.EVALS_WRITE,)
 
     def plan(self, actor: Actor, arguments: NewBackfill) -> Plan:
-        version = find_version(actor.project, **arguments.evaluator.model_dump())
-        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
+        version, kind = _version_and_kind(actor, arguments)
         # The token does not depend on the counts, or a project that receives traces could never confirm.
         now, cost = "", []
         if may_see_counts(actor, kind, arguments.filter):
@@ -85,7 +84,7 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
             if arguments.rescore
             else "Stored results are reused, even stale ones.",
             *cost,
-            *(paid_effects(version) if version.is_paid else ["No model is called."]),
+            *paid_effects(version),
             *kind_cautions(version, kind),
             *search_cautions(actor, arguments.filter),
         ]
@@ -94,22 +93,25 @@ class CreateBackfill(Write[NewBackfill, BackfillView]):
         )
 
     def illustrate(self, actor: Actor, arguments: NewBackfill) -> dict[str, Any]:
-        version = find_version(actor.project, **arguments.evaluator.model_dump())
+        version, kind = _version_and_kind(actor, arguments)
         if not version.is_paid:
             return {}
-        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
         unscored = unscored_runs(actor, version, kind, arguments.filter, arguments.rescore)
         newest = unscored.order_by("-occurred_at", "-pk").values_list(ref_column(kind), flat=True)
         return example_request(actor, version, among=(kind, list(newest[:EXAMPLES_TRIED])))
 
     def apply(self, actor: Actor, arguments: NewBackfill) -> BackfillView:
-        version = find_version(actor.project, **arguments.evaluator.model_dump())
-        kind = arguments.subject_kind or SubjectKind(version.subject_kind)
+        version, kind = _version_and_kind(actor, arguments)
         return backfill_views([start_backfill(actor, version, kind, arguments.filter, arguments.rescore)])[0]
 
     def summarise(self, arguments: NewBackfill, receipt: BackfillView) -> str:
         subjects = counted_subjects(receipt.total, receipt.subject_kind)
         return f"Started scoring {subjects} with {receipt.evaluator}."
+
+
+def _version_and_kind(actor: Actor, arguments: NewBackfill) -> tuple[EvaluatorVersion, SubjectKind]:
+    version = find_version(actor.project, **arguments.evaluator.model_dump())
+    return version, arguments.subject_kind or SubjectKind(version.subject_kind)
 
 
 @register
@@ -233,7 +235,6 @@ def _batches(subjects: SubjectsToScore, size: int) -> list[dict[str, Expectation
 def unscored_runs(
     actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool
 ) -> QuerySet[StoredRun]:
-    """The matching runs of the subjects that have no result to reuse."""
     results = Result.across_projects.filter(
         NEWEST, evaluator=version, subject_kind=kind, subject_ref=OuterRef(ref_column(kind)), expectation=""
     )
@@ -244,7 +245,6 @@ def unscored_runs(
 def unscored_among(
     version: EvaluatorVersion, kind: str, subjects: SubjectsToScore, rescore: bool = False
 ) -> SubjectsToScore:
-    """Those of these subjects that have no result to reuse."""
     unscored = []
     for batch in _batches(subjects, IDS_A_QUERY):
         digests = {ref: expected.digest if expected else "" for ref, expected in batch.items()}

@@ -60,11 +60,6 @@ def _expected(batch: BackfillBatch) -> dict[str, Expectation]:
     return {ref: Expectation(**parts) for ref, parts in (batch.expectations or {}).items()}
 
 
-def _stored_expectations(batch: BackfillBatch) -> object:
-    row = BackfillBatch.objects.filter(pk=batch.pk).select_for_update()
-    return row.values_list("expectations", flat=True).first()
-
-
 def _subjects(batch: BackfillBatch, refs: list[str]) -> list[Subject]:
     backfill, expected = batch.backfill, _expected(batch)
     subjects = load_subjects(backfill.project, SubjectKind(backfill.subject_kind), refs)
@@ -81,7 +76,8 @@ def _score(batch: BackfillBatch) -> None:
     vanished = len(refs) - len(reused) - len(subjects)
     with transaction.atomic():
         store_outcomes(version, subjects, outcomes, Requester(backfill.origin, backfill.requested_by))
-        if batch.expectations and _stored_expectations(batch) != batch.expectations:
+        stored = BackfillBatch.objects.filter(pk=batch.pk).select_for_update().values_list("expectations")
+        if batch.expectations and stored.first() != (batch.expectations,):
             # A case was erased meanwhile, and a check would quote it. The batch is taken again later.
             transaction.set_rollback(True)
             return
@@ -107,10 +103,10 @@ def _judge(batch: BackfillBatch) -> None:
         return
     requester = Requester(backfill.origin, backfill.requested_by)
     row = BackfillBatch.objects.filter(pk=batch.pk)
-    still_open = row.filter(finished_at=None).exists
+    unfinished = row.filter(finished_at=None)
     asked_at = backfill.retried_at or backfill.created_at
     outcome = judge_in_background(
-        backfill.evaluator, subjects[0], requester, asked_at, still_open, backfill.rescore, asked_at
+        backfill.evaluator, subjects[0], requester, asked_at, unfinished.exists, backfill.rescore, asked_at
     )
     cause = BatchCause(
         outcome.code, outcome.pause.sentences if outcome.pause else [str(outcome.message)]
@@ -123,9 +119,9 @@ def _judge(batch: BackfillBatch) -> None:
         _finish(batch, scored=1, reused=1)
     # A call that was lost with its worker says nothing about the subject, so it counts as refused.
     elif outcome.state == "refused" or (outcome.state, outcome.code) == ("failed", "attempt_consumed"):
-        row.filter(finished_at=None).update(finished_at=timezone.now(), refused=1, refusal=cause)
+        unfinished.update(finished_at=timezone.now(), refused=1, refusal=cause)
     elif outcome.state == "failed":
-        row.filter(finished_at=None).update(finished_at=timezone.now(), unmeasurable=1, failure=cause)
+        unfinished.update(finished_at=timezone.now(), unmeasurable=1, failure=cause)
     elif outcome.state == "unmeasurable":
         _finish(batch, unmeasurable=1)
     else:

@@ -10,7 +10,4 @@ fit. The reservation is a `PaidAttempt` row, and is called a hold.
 
 Whenever it is not known whether a call was billed, it is assumed that it was. Such a call keeps its hold and
 is not repeated automatically, so a crash can never take a project past its budget.
-
-`pauses` stops background work from calling a judge that keeps failing. `limits` also holds the monthly
-allowance of sampled jobs, which counts free jobs too.
 """

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from evals.budgets.judge_requests import (
     PreparedRequest,
+    build_request,
     check_evidence,
     configured_gateway,
     is_request_current,
@@ -39,7 +40,7 @@ from evals.scoring.judge import Prompt
 from evals.scoring.patterns import MARK
 from evals.scoring.scorer import Score, Unscored
 from portal.core.models import Project
-from portal.gateway.chat import request_body, send
+from portal.gateway.chat import send
 from portal.gateway.replies import ModelFailure, ModelReply, ModelUsage
 from portal.runs.erasure.tombstones import refuse_erased_since
 from replayproof.common.refusals import Refusal
@@ -52,11 +53,9 @@ MOST_CALLS = 3
 MOST_ATTEMPTS = 8
 # Paused work looks again this often, because someone may end the pause early.
 RECHECK_PAUSE_AFTER = timedelta(seconds=30)
-# How often a replay's call checks whether calls under way have freed enough money.
-WAIT_SECONDS = 0.25
-# The bounds of the delay before a failed call is tried again.
-FIRST_DELAY = timedelta(seconds=5)
-LONGEST_DELAY = timedelta(minutes=15)
+RECHECK_BUDGET_SECONDS = 0.25
+FIRST_RETRY_DELAY = timedelta(seconds=5)
+LONGEST_RETRY_DELAY = timedelta(minutes=15)
 LONGEST_RETRY_AFTER = timedelta(days=1)
 # A reply has been paid for, so storing it is tried again through a short fault of the database.
 STORING_RETRY_SECONDS = (1, 4, 10)
@@ -140,16 +139,13 @@ def _retry_at(attempt: PaidAttempt, subject: Subject, failure: ModelFailure) -> 
     assert attempt.evaluator
     earlier = attempts_on(attempt.evaluator, subject).count() - 1
     asked = timedelta(seconds=min(failure.retry_after_seconds or 0, LONGEST_RETRY_AFTER.total_seconds()))
-    delay: timedelta = FIRST_DELAY * 3 ** min(earlier, 10)
-    return timezone.now() + max(asked, min(delay, LONGEST_DELAY))
+    delay: timedelta = FIRST_RETRY_DELAY * 3 ** min(earlier, 10)
+    return timezone.now() + max(asked, min(delay, LONGEST_RETRY_DELAY))
 
 
 @dataclass(frozen=True)
 class JudgingOutcome:
-    """What became of background work on one subject.
-
-    `busy` means that another call for it is under way. `delayed` means that it should be tried again later.
-    """
+    """`busy` means that another call for the subject is under way, and `delayed` means to try again later."""
 
     state: Literal["scored", "reused", "unmeasurable", "failed", "refused", "delayed", "busy"]
     code: str | None = None
@@ -260,7 +256,7 @@ class ReplayCall:
 
     project: Project
     replay_id: UUID
-    test: str
+    scene: str
     purpose: str
     requester: Requester
     model: str
@@ -296,13 +292,13 @@ def _hold_replay_call(call: ReplayCall, wanted: Callable[[], bool]) -> tuple[Pai
             if not wanted():
                 raise Refusal("cancelled", "The trial had ended, so nothing was sent.", 409)
             request = _prepare_replay_request(call)
-            about = {"replay_id": call.replay_id, "purpose": call.purpose, "subject_ref": call.test}
+            about = {"replay_id": call.replay_id, "purpose": call.purpose, "subject_ref": call.scene}
             try:
                 return hold_call(call.project, request, call.requester, **about), request
             except Refusal as refusal:
                 if not may_fit_after_live_calls(call.project, refusal):
                     raise
-        time.sleep(WAIT_SECONDS)
+        time.sleep(RECHECK_BUDGET_SECONDS)
 
 
 def _prepare_replay_request(call: ReplayCall) -> PreparedRequest:
@@ -320,9 +316,7 @@ def _prepare_replay_request(call: ReplayCall) -> PreparedRequest:
             "was sent. Raise the model's bound on input tokens."
         )
         raise Refusal("evidence_too_long", message, 422)
-    cap = min(call.max_completion_tokens, price.max_output_tokens) if price else call.max_completion_tokens
-    body = request_body(gateway, call.model, prompt.messages, prompt.schema, cap)
-    return PreparedRequest(gateway, body, prompt, policy.revision, price)
+    return build_request(gateway, call.model, prompt, call.max_completion_tokens, policy, price)
 
 
 @transaction.atomic

@@ -28,6 +28,7 @@ from portal.gateway.config import Gateway
 from portal.runs.filters import RunFilter
 from portal.runs.storage import load_runs
 from replayproof.common.refusals import Refusal
+from replayproof.common.text import counted
 
 # How many runs or conversations a preview tries, to find one whose request it can show.
 EXAMPLES_TRIED = 5
@@ -54,7 +55,6 @@ def policy_of(project: Project) -> ContentPolicy:
 
 
 def is_request_current(version: EvaluatorVersion, request: PreparedRequest) -> bool:
-    """False if the policy or the price has changed since the request was prepared."""
     then, now = (price and model_to_dict(price) for price in (request.price, price_of(version)))
     return then == now and policy_of(version.project).revision == request.policy_revision
 
@@ -101,16 +101,19 @@ def prepare_request(
     )
     if isinstance(prompt, Unscored):
         return prompt
-    most_tokens = min(
-        judge.max_completion_tokens, price.max_output_tokens if price else judge.max_completion_tokens
-    )
     assert version.model
-    body = request_body(gateway, version.model, prompt.messages, prompt.schema, most_tokens)
+    return build_request(gateway, version.model, prompt, judge.max_completion_tokens, policy, price)
+
+
+def build_request(
+    gateway: Gateway, model: str, prompt: Prompt, tokens: int, policy: ContentPolicy, price: ModelPrice | None
+) -> PreparedRequest:
+    most_tokens = min(tokens, price.max_output_tokens) if price else tokens
+    body = request_body(gateway, model, prompt.messages, prompt.schema, most_tokens)
     return PreparedRequest(gateway, body, prompt, policy.revision, price)
 
 
 def current_refusal(version: EvaluatorVersion) -> Refusal | None:
-    """Why any call for this version would be refused now, if it would."""
     try:
         check_transfer(version, policy_of(version.project))
         check_budget(version.project, price_of(version))
@@ -119,12 +122,18 @@ def current_refusal(version: EvaluatorVersion) -> Refusal | None:
     return None
 
 
-def paid_effects(version: EvaluatorVersion) -> list[str]:
-    """The sentences with which a preview says what a judge is sent and what that costs."""
-    price, where = None, f" at {settings.GATEWAY.host}" if settings.GATEWAY else ""
-    # If the price cannot be read, `current_refusal` below says so.
+def _price_if_readable(version: EvaluatorVersion) -> ModelPrice | None:
+    # If the price cannot be read, `current_refusal` says so.
     with suppress(Refusal):
-        price = price_of(version)
+        return price_of(version)
+    return None
+
+
+def paid_effects(version: EvaluatorVersion) -> list[str]:
+    """The sentences with which a preview says what is sent to a model, and what that costs."""
+    if not version.is_paid:
+        return ["No model is called."]
+    price, where = _price_if_readable(version), f" at {settings.GATEWAY.host}" if settings.GATEWAY else ""
     cost = f"costs at most {usd(price.max_charge_usd)}" if price else "has no known price"
     evidence = describe_evidence(version.judge.evidence, "and")
     effects = [
@@ -141,11 +150,9 @@ def paid_effects(version: EvaluatorVersion) -> list[str]:
 def describe_cost(version: EvaluatorVersion, calls: int) -> str:
     if not calls:
         return "no paid call"
-    price = None
-    with suppress(Refusal):
-        price = price_of(version)
+    price = _price_if_readable(version)
     cost = f"at most {usd(calls * price.max_charge_usd)} in all" if price else "no known price"
-    return f"{calls:,} paid call{'s' * (calls > 1)}, for {cost}"
+    return f"{counted(calls, 'paid call')}, for {cost}"
 
 
 def describe_work(version: EvaluatorVersion, kind: str, total: int, unscored: int) -> str:
@@ -154,10 +161,7 @@ def describe_work(version: EvaluatorVersion, kind: str, total: int, unscored: in
 
 
 def may_see_counts(actor: Actor, kind: str, wanted: Arguments) -> bool:
-    """Whether a preview may say how many runs or conversations match.
-
-    A count for a word or an attribute reveals what traces hold, and so does a count of conversations.
-    """
+    """A count for a word or an attribute reveals what traces hold, and so does a count of conversations."""
     asked = wanted.model_dump(exclude_none=True).keys()
     return actor.reads_traces or (kind == SubjectKind.RUN and asked <= _NOT_CONTENT)
 

@@ -1,6 +1,4 @@
-"""Every change to a paid attempt, and to the sums of the day on which it was held.
-
-An attempt moves through these states:
+"""Every change to a paid attempt and to the sums of its day. Each happens under the project's lock.
 
     held    -> sending | released
     sending -> answered | failed | lost | released
@@ -11,8 +9,6 @@ An attempt moves through these states:
 - `lost` means that the call may have been sent and no answer was stored. If its process was only slow, the
   answer can still arrive.
 - A call that ends with no known cost holds its money until an admin says what it cost.
-
-Each change happens under the project's lock.
 """
 
 from dataclasses import asdict
@@ -40,8 +36,6 @@ State = PaidAttempt.State
 GRACE = timedelta(seconds=20)
 # A cap that keeps an absurd cost from a provider within the column. No price can reserve this much.
 MOST_USD_A_CALL = Decimal(100_000)
-
-LOST_REASON = "The process stopped after the call may have left, and no answer was stored."
 
 
 def totals_of(attempt: PaidAttempt) -> Totals:
@@ -145,7 +139,6 @@ def record_ending(
 
 
 def attempts_of_unknown_cost(project: Project) -> QuerySet[PaidAttempt]:
-    """Calls that have ended and may have cost something."""
     ended = (State.ANSWERED, State.FAILED, State.LOST)
     return PaidAttempt.of(project).filter(state__in=ended, cost_usd=None)
 
@@ -180,7 +173,8 @@ def expire_attempts(project: Project) -> None:
                     attempt, State.RELEASED, code="attempt_abandoned", reason=reason, retry_at=timezone.now()
                 )
             else:
-                _end(attempt, State.LOST, code="attempt_consumed", reason=LOST_REASON)
+                reason = "The process stopped after the call may have left, and no answer was stored."
+                _end(attempt, State.LOST, code="attempt_consumed", reason=reason)
 
 
 def _lock(attempt: PaidAttempt) -> None:

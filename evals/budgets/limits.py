@@ -1,4 +1,4 @@
-"""What a project has used of its budget and of its monthly allowance of jobs, and whether more fits."""
+"""What a project has used of its budget, and of its monthly allowance of sampled jobs, free or paid."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields

@@ -1,7 +1,4 @@
-"""Pauses background calls to a judge that keeps failing.
-
-A pause is not stored. It is worked out from the latest attempts, so any successful call ends it.
-"""
+"""Pauses background calls to a judge that keeps failing. A pause is not stored, so any success ends it."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -29,7 +26,6 @@ State = PaidAttempt.State
 class Pause:
     # The codes of the calls that failed, newest first.
     codes: list[str]
-    # One message for each distinct code.
     reasons: list[str]
     began_at: datetime
     until: datetime

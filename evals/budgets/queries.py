@@ -50,11 +50,8 @@ UNRESOLVED = Q(state__in=[*PaidAttempt.LIVE, State.LOST], cost_usd=None) | Q(
 def budget_view(project: Project) -> BudgetView:
     day = today()
     with accounting():
-        budget, count, money = (
-            Budget.of(project).first(),
-            day_totals(project, day),
-            month_totals(project, day),
-        )
+        budget = Budget.of(project).first()
+        count, money = day_totals(project, day), month_totals(project, day)
         breached = list(ModelPrice.of(project).exclude(breached_at=None).values_list("model", flat=True))
     calls, dollars = (budget.daily_count_limit, budget.spend_limit_usd) if budget else (None, None)
     used = count.charged + count.held
@@ -118,17 +115,13 @@ class ListSpending(Read[Paged, DayList]):
 
     def read(self, actor: Actor, arguments: Paged) -> DayList:
         rows, pagination = page_of(PaidDay.of(actor.project).select_related("evaluator"), actor, arguments)
-        days = [
-            DayView.model_validate(
-                vars(row) | {"evaluator": row.evaluator and row.evaluator.ref} | _unknown_cost(row)
-            )
-            for row in rows
-        ]
-        return DayList(days=days, pagination=pagination)
+        return DayList(days=[_day_view(row) for row in rows], pagination=pagination)
 
 
-def _unknown_cost(day: PaidDay) -> dict[str, None]:
-    return {"charged_usd": None} if day.charged and not day.costed else {}
+def _day_view(day: PaidDay) -> DayView:
+    evaluator = day.evaluator and day.evaluator.ref
+    charged_usd = None if day.charged and not day.costed else day.charged_usd
+    return DayView.model_validate(vars(day) | {"evaluator": evaluator, "charged_usd": charged_usd})
 
 
 class PriceList(BaseModel):

@@ -38,7 +38,6 @@ HOLDS_SHOWN = 10
 
 
 def budgets(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """Shows the four limits: paid calls a day, money a month, writes a day and sampled jobs a month."""
     project = actor.project
     days = [today() - timedelta(days=ago) for ago in reversed(range(DAYS_SHOWN))]
     prices = list(ModelPrice.of(project).order_by("model"))
@@ -86,8 +85,6 @@ def _pauses(actor: Actor) -> list[tuple[str | None, str]]:
 
 
 def _call_rows(actor: Actor, calls: list[AttemptView]) -> list[tuple[AttemptView, str | None, str]]:
-    """Each call with its judge's title, and a link to what it was about."""
-
     def link(call: AttemptView) -> str:
         if call.subject_kind is None:
             return page_url(actor, "replay", call.replay_id)
@@ -155,14 +152,9 @@ def settle_attempts(request: HttpRequest, actor: Actor) -> HttpResponse:
     counts = held.values_list("code").annotate(calls=Count("pk")).order_by("code")
     causes = {code or NO_USAGE: f"{counted(calls, 'call')}: {_why_unsettled(code)}" for code, calls in counts}
     one = request.GET.get("attempt_id")
-    return WritePage(
-        request=request,
-        actor=actor,
-        operation=SettleAttempts(),
-        title="Settle one call" if one else "Settle held calls",
-        button="Settle",
-        back=page_url(actor, "budgets"),
-    ).with_form(SettlementForm(one, causes, request.POST or None))
+    title = "Settle one call" if one else "Settle held calls"
+    page = _budgets_page(request, actor)(operation=SettleAttempts(), title=title, button="Settle")
+    return page.with_form(SettlementForm(one, causes, request.POST or None))
 
 
 def _why_unsettled(code: str | None) -> str:
@@ -181,9 +173,8 @@ def set_operation_limit(request: HttpRequest, actor: Actor) -> HttpResponse:
     )
     initial = {"origin": origin, "daily_writes": limits.get(origin)}
     form = OperationLimitForm(origins, request.POST or None, initial=initial)
-    return _budgets_page(request, actor)(operation=SetOperationLimit(), title="An operation limit").with_form(
-        form
-    )
+    page = _budgets_page(request, actor)(operation=SetOperationLimit(), title="An operation limit")
+    return page.with_form(form)
 
 
 def content_policy(request: HttpRequest, actor: Actor) -> HttpResponse:

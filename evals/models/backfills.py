@@ -14,7 +14,6 @@ class Backfill(ProjectOwned):
     evaluator = models.ForeignKey(EvaluatorVersion, on_delete=models.PROTECT, related_name="+")
     subject_kind = models.CharField(max_length=40)
     filter = models.JSONField()
-    # Whether subjects with a stale result are scored again.
     rescore = models.BooleanField(default=False, db_default=False)
     total = models.PositiveIntegerField()
     origin = models.CharField(max_length=64)

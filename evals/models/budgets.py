@@ -23,8 +23,6 @@ class Budget(ProjectOwned):
 
 
 class ModelPrice(ProjectOwned):
-    """A model's price and token bounds, which together bound the cost of one call."""
-
     model = models.CharField(max_length=200)
     input_usd_per_million = DollarsField()
     output_usd_per_million = DollarsField()
@@ -96,7 +94,6 @@ class PaidAttempt(ProjectOwned):
 
     # The most that it can cost. Null for a model with no price.
     reserved_usd = DollarsField(null=True)
-    # Null as long as the cost is not known.
     cost_usd = DollarsField(null=True)
     cost_source = models.CharField(max_length=16, null=True)
     model = models.CharField(max_length=200, null=True)

@@ -1,3 +1,5 @@
+"""Datasets, their draft cases and their frozen versions."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -6,8 +8,6 @@ from portal.runs.models import Erasure
 
 
 class Dataset(ProjectOwned):
-    """A draft that can change, and the versions frozen from it."""
-
     dataset_id = models.CharField(max_length=64)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
@@ -23,7 +23,7 @@ class CaseEvidence(ProjectOwned):
     """A copy of a case's spans. It is never rewritten, so every case with this digest shares it."""
 
     digest = models.CharField(max_length=64)
-    # See evals/datasets/cases.py.
+    # See `evals.datasets.cases`.
     packed = models.BinaryField()
 
     class Meta:
@@ -40,7 +40,7 @@ class CaseFields(models.Model):
     attributes = models.JSONField(default=dict)
     # Null for a case that has no recorded runs.
     evidence = models.ForeignKey(CaseEvidence, on_delete=models.PROTECT, null=True, related_name="+")
-    # Both hashes cover only the content. See evals/datasets/cases.py.
+    # Both hashes cover only the content.
     evidence_digest = models.CharField(max_length=64, null=True)
     content_hash = models.CharField(max_length=64)
 
@@ -49,7 +49,6 @@ class CaseFields(models.Model):
     subject_kind = models.CharField(max_length=40, null=True)
     subject_ref = models.CharField(max_length=200, null=True)
     run_revisions = models.JSONField(default=dict)
-    # Set once the case's content has been erased.
     erasure = models.ForeignKey(
         Erasure, on_delete=models.PROTECT, null=True, related_name="+", db_index=False
     )

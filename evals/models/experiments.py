@@ -1,3 +1,5 @@
+"""Experiments, their variants, and the runs that are bound to their cases."""
+
 from django.db import models
 from django.utils import timezone
 

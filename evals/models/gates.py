@@ -1,3 +1,5 @@
+"""Gate versions and their decisions."""
+
 import json
 import uuid
 from functools import cached_property

@@ -12,8 +12,6 @@ SUBJECT = ("evaluator", "subject_kind", "subject_ref", "expectation")
 
 
 class Measurement(models.Model):
-    """The columns that a result shares with a try that gave no verdict."""
-
     evaluator = models.ForeignKey(
         EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False
     )
@@ -23,9 +21,8 @@ class Measurement(models.Model):
     expectation = models.CharField(max_length=64, default="", db_default="")
     # The run, or the conversation's first run. This still finds a conversation that late spans have renamed.
     run = models.ForeignKey(StoredRun, on_delete=models.PROTECT, related_name="+")
-    # The revision of every run that was read, by run id.
+    # The revision of every run that was read, by run id, and the sum of those.
     run_revisions = models.JSONField()
-    # The sum of those revisions.
     revision_total = models.PositiveIntegerField()
     # A query compares this with the subject as it is now, to find stale rows. See `evals.results.freshness`.
     evidence_key = models.BigIntegerField(default=0)

@@ -1,8 +1,7 @@
 """Hides scores from a person who has yet to review their run or conversation in a blind queue.
 
 Every read of scores calls `blinding.hidden_from` with the runs that it is about to show, filters its rows
-with the answer, and says how many it left out. The review app, which knows the queues, supplies that
-function.
+with the answer, and says how many it left out.
 
 More is hidden than the queue's own items, because other scores would give theirs away. A run's score and its
 conversation's reveal each other, and so do the trials of one scene in one replay.
@@ -57,7 +56,6 @@ def is_hidden_row(hidden: QuerySet[Any]) -> Q:
 
 
 def is_hidden_run(hidden: QuerySet[Any]) -> Q:
-    """The condition that a stored run's scores must be hidden."""
     runs, (whole, _) = hidden.values("run"), _hidden_conversations(hidden)
     return Q(pk__in=runs) | Q(pk__in=blinding.siblings_of(runs)) | Q(conversation_id__in=whole)
 
@@ -72,7 +70,6 @@ def count_hidden(rows: QuerySet[Any], hidden: Hidden) -> int:
 
 
 def hidden_notice(count: int, noun: str) -> str | None:
-    """The sentence with which a list or a figure says how many rows it hides."""
     if not count:
         return None
     rows = f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
@@ -80,7 +77,6 @@ def hidden_notice(count: int, noun: str) -> str | None:
 
 
 def hidden_among(actor: Actor, run_ids: Collection[str]) -> set[str]:
-    """The ids of those of these runs whose scores this person must not see."""
     found: set[str] = set()
     for batch in in_batches(run_ids):
         runs = StoredRun.of(actor.project).filter(run_id__in=batch)

@@ -20,20 +20,13 @@ def rows_about(model: type[Row], batch: ErasureBatch) -> QuerySet[Row]:
     return model._default_manager.filter(own, run__in=batch.turns.values("pk"))
 
 
-def rows_that_read(rows: QuerySet[Any], batch: ErasureBatch) -> list[Any]:
-    return [row for row in rows if not batch.run_ids.isdisjoint(row.run_revisions)]
-
-
 def turns_read(rows: QuerySet[Any]) -> set[str]:
     read = rows.filter(subject_kind=SubjectKind.CONVERSATION).values_list("run_revisions", flat=True)
     return {run_id for revisions in read for run_id in revisions}
 
 
 def without_text(result: Result) -> list[dict[str, Any]]:
-    """The result's checks without what they saw, but with whether each held.
-
-    A description goes too if the result compared with a case, because it can quote what the case expected.
-    """
+    # A description is erased too if the result compared with a case, because it can quote that case.
     quoted = {"description": ERASED} if result.expectation else {}
     return [check | quoted | {"observed": check["observed"] and ERASED} for check in result.checks]
 
@@ -44,7 +37,7 @@ class ResultEraser(RunEraser[Result]):
     clears = {Result: ("checks", "subject_ref"), Binding: ("costed",)}
 
     def find(self, batch: ErasureBatch) -> list[Result]:
-        return rows_that_read(rows_about(Result, batch), batch)
+        return [row for row in rows_about(Result, batch) if not batch.run_ids.isdisjoint(row.run_revisions)]
 
     def erase(self, batch: ErasureBatch, found: Sequence[Result]) -> None:
         for result in found:

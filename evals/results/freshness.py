@@ -2,9 +2,7 @@
 
 Late spans and turns make a result stale. Late feedback does so only if the evaluator reads feedback. A stale
 subject can be scored again, which appends a result and marks the earlier one as replaced. So every reader
-filters by `NEWEST`, or by `CURRENT` outside experiments:
-
-    Result.of(project).filter(NEWEST, evaluator=version, run__in=runs).annotate(stale=STALE)
+filters by `NEWEST`, or by `CURRENT` outside experiments.
 
 - A stale result stays in every mean and count, at its stored value, until it is replaced. Leaving out a stale
   0.5 would raise a mean of 0.9, and leaving out a baseline's stale 1 would flatter the candidate.
@@ -22,9 +20,8 @@ from django.db.models.expressions import Combinable
 from evals.scoring.kinds import SubjectKind
 from portal.runs.models import StoredRun, Tombstone
 
-# The results that no later one has replaced.
 NEWEST = Q(replacement=None)
-# Of those, the ones that count outside experiments. A comparison with a case counts only within them.
+# A comparison with a case counts only within experiments.
 CURRENT = NEWEST & Q(expectation="")
 # The same for an Unmeasurable. It says nothing about a conversation that has since got another id.
 CURRENT_UNMEASURABLE = (Q(subject_kind=SubjectKind.RUN) | Q(subject_ref=F("run__conversation_id"))) & Q(

@@ -67,8 +67,6 @@ def figures_for(actor: Actor, period: Period) -> Figures:
 def count_scores(
     project: Project, conversation_ids: Sequence[str], hidden: Hidden = None
 ) -> Iterator[ConversationEntry]:
-    """What the results of these conversations add to the stored sums."""
-
     def groups(measurements: QuerySet[Any], current: Q, shown_as: str) -> Any:
         what = Case(
             When(~Q(run__replay_id=None, expectation=""), Value(_ELSEWHERE)),
@@ -88,15 +86,13 @@ def count_scores(
     )
     for conversation, version, kind, hour, what, size, passed, total, grown in scores:
         yield ConversationEntry(conversation, (series_name(STORED, version, kind), None, (size,)))
-        if hour and what != _ELSEWHERE:
-            amounts = (size, passed, round(total * UNITS_A_POINT)) if what == SCORED else (size,)
-            yield ConversationEntry(
-                conversation, (series_name(what, version, kind), read_hour(hour), amounts)
-            )
-            if grown and what == SCORED:
-                yield ConversationEntry(
-                    conversation, (series_name(STALE_SCORES, version, kind), read_hour(hour), (grown,))
-                )
+        if not hour or what == _ELSEWHERE:
+            continue
+        at = read_hour(hour)
+        amounts = (size, passed, round(total * UNITS_A_POINT)) if what == SCORED else (size,)
+        yield ConversationEntry(conversation, (series_name(what, version, kind), at, amounts))
+        if grown and what == SCORED:
+            yield ConversationEntry(conversation, (series_name(STALE_SCORES, version, kind), at, (grown,)))
     misses = groups(Unmeasurable.across_projects.all(), CURRENT_UNMEASURABLE, UNMEASURABLE)
     for conversation, version, kind, hour, what, size in misses:
         if hour and what != _ELSEWHERE:
@@ -170,15 +166,13 @@ class Metric:
         return max(0, self.subjects - self.whole.scored - self.unmeasurable - self.hidden)
 
 
-def versions_in_use(
-    project: Project, period: Period, figures: Figures | None = None
-) -> list[EvaluatorVersion]:
+def versions_in_use(project: Project, figures: Figures) -> list[EvaluatorVersion]:
     """For each evaluator, the newest version that was tried in the period, and the one tried most."""
-    count = (figures or read_figures(project, period)).count
 
     def tried(version: EvaluatorVersion) -> int:
         outcomes = SCORED, UNMEASURABLE, HIDDEN, ERASED, SUPERSEDED
-        return sum(count(series_name(what, version.pk, kind)) for what in outcomes for kind in SubjectKind)
+        names = (series_name(what, version.pk, kind) for what in outcomes for kind in SubjectKind)
+        return sum(map(figures.count, names))
 
     families = defaultdict(list)
     for version in EvaluatorVersion.of(project).order_by("-version"):
@@ -191,11 +185,8 @@ def versions_in_use(
     return sorted(shown, key=lambda version: (version.display_name.casefold(), -version.version))
 
 
-def metrics(
-    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
-) -> list[Metric]:
-    """A metric for each version and each kind of subject that it tried. `figures` must be this actor's."""
-    figures = figures or figures_for(actor, period)
+def metrics(versions: Sequence[EvaluatorVersion], figures: Figures) -> list[Metric]:
+    """A metric for each version and each kind of subject that it tried."""
     found = []
     for version in dict.fromkeys(versions):
         both = [_metric(figures, version, kind) for kind in SubjectKind]

@@ -26,7 +26,6 @@ from portal.core.scopes import Scope
 from portal.runs.filters import Text
 from replayproof.common.refusals import Refusal
 
-# How long a request waits for another caller's live attempt.
 WAIT_FOR_RIVAL_SECONDS = 5
 
 
@@ -58,7 +57,7 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
             effects = [
                 f"Scores this conversation with {version.quoted}, if it is stored and has no result to "
                 "reuse.",
-                *(paid_effects(version) if version.is_paid else ["No model is called."]),
+                *paid_effects(version),
             ]
             return Plan(before=None, proposed=arguments.model_dump(mode="json"), effects=effects)
         version, subject = _find_visible(actor, arguments)
@@ -72,11 +71,8 @@ class EvaluateSubject(Write[Evaluation, Evaluated]):
 
     def plan(self, actor: Actor, arguments: Evaluation) -> Plan:
         version, subject = _find_visible(actor, arguments)
-        noun, step, proposed = (
-            NOUNS[subject.kind],
-            _next_step(version, subject),
-            _proposed(arguments, subject),
-        )
+        noun, step = NOUNS[subject.kind], _next_step(version, subject)
+        proposed = _proposed(arguments, subject)
         if isinstance(step, PreparedRequest):
             # This makes the token good only for the exact request that the preview showed.
             proposed["request_digest"] = step.digest

@@ -1,4 +1,4 @@
-"""What scores add to the overview, the proof pages and the run list. `admin` registers these with them."""
+"""What scores add to the overview, the proof pages and the run list."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,14 +42,14 @@ _BY_THE_LAST_VERSION = ~Q(Exists(_by_a_later_version))
 
 def metric_cards(actor: Actor, period: Period) -> Panel:
     figures = figures_for(actor, period)
-    versions = versions_in_use(actor.project, period, figures)
+    versions = versions_in_use(actor.project, figures)
     return Panel("results/metrics.html", {"cards": cards_for_versions(actor, versions, period, figures)})
 
 
 def cards_for_versions(
-    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures | None = None
+    actor: Actor, versions: Sequence[EvaluatorVersion], period: Period, figures: Figures
 ) -> list[dict[str, Any]]:
-    found = metrics(actor, versions, period, figures)
+    found = metrics(versions, figures)
     notes = [add_notes(actor, found) for add_notes in METRIC_NOTES]
     return [
         _card(actor, metric, period) | {"notes": [each[index] for each in notes]}
@@ -88,8 +88,6 @@ def _card(actor: Actor, metric: Metric, period: Period) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ScoreCard:
-    """One result, or one try without a verdict, on a proof page."""
-
     measurement: Result | Unmeasurable
     # For each run that has grown since: a link to what was read, the revision then, and the revision now.
     grown: list[tuple[str, int, int]]
@@ -156,7 +154,6 @@ def _score_cards(
 
 
 def scoring_steps(actor: Actor) -> Panel:
-    """The overview's first steps that lead to a first score."""
     project = actor.project
     if Result.of(project).exists():
         return Panel("results/first_steps.html", {"has_evaluator": True, "has_score": True})
@@ -189,8 +186,6 @@ def automatic_scoring(actor: Actor, period: Period) -> Panel:
 
 
 class BadgeResult(NamedTuple):
-    """The columns of a result that its badge shows."""
-
     version_pk: int
     display_name: str
     version: int
@@ -246,7 +241,8 @@ class RunScores:
         )
         panels, cut_short = [], trials_cut_short(rows)
         for group in groups:
-            keys = [*((SubjectKind.RUN, row.run_id) for row in group), _conversation_key(group[0])]
+            keys = [(SubjectKind.RUN, row.run_id) for row in group]
+            keys.append((SubjectKind.CONVERSATION, group[0].conversation_id))
             scores = [(BadgeResult(*columns), key[0]) for key in keys for columns in results.get(key, ())]
             failed = {(each.version_pk, kind): (each, kind) for each, kind in scores if each.value < 1}
             passed = sum(each.value == 1 for each, _ in scores)
@@ -270,10 +266,6 @@ def _about_the_run(rows: QuerySet[Row]) -> Q:
         run__conversation_id=OuterRef("conversation_id"),
     )
     return Q(Exists(own)) | Q(Exists(shared))
-
-
-def _conversation_key(row: StoredRun) -> tuple[str, str]:
-    return SubjectKind.CONVERSATION, row.conversation_id
 
 
 def _by_subject(

@@ -37,17 +37,13 @@ def _results(version: EvaluatorVersion, kind: str, refs: Sequence[str]) -> Query
 def stored_results(
     version: EvaluatorVersion, kind: str, refs: Sequence[str], expectation: str = ""
 ) -> QuerySet[Result]:
-    """The result that counts for each of these subjects, if it has one."""
     return _results(version, kind, refs).filter(NEWEST, expectation=expectation)
 
 
 def scored_refs(
     version: EvaluatorVersion, kind: str, expectations: Mapping[str, str], rescore: bool = False
 ) -> set[str]:
-    """The subjects that already have a result. With `rescore`, a stale result does not count.
-
-    `expectations` maps each subject's id to the digest of what is expected of it.
-    """
+    """`expectations` maps each subject's id to a digest. With `rescore`, stale results do not count."""
     results = _results(version, kind, list(expectations)).filter(NEWEST)
     if rescore:
         results = results.alias(stale=STALE).filter(stale=False)
@@ -64,7 +60,6 @@ def stored_result(version: EvaluatorVersion, subject: Subject) -> Result | None:
 
 
 def reusable_result(version: EvaluatorVersion, subject: Subject, rescore: bool) -> Result | None:
-    """The stored result, unless it is to be replaced."""
     stored = stored_result(version, subject)
     return None if stored and rescore and _is_outdated(stored, version, subject) else stored
 
@@ -102,11 +97,7 @@ def store_outcomes(
     requester: Requester,
     attempt: PaidAttempt | None = None,
 ) -> None:
-    """Store an outcome for each subject. The subjects must all be of one kind.
-
-    A score replaces an earlier result only if it rests on later evidence. An outcome with no verdict leaves
-    an earlier result standing.
-    """
+    """The subjects must be of one kind. Only a score that rests on later evidence replaces a result."""
     if not subjects:
         return
     # A run may have been erased since it was read, and storing a check would bring its text back.
@@ -184,7 +175,6 @@ def _earlier_results(version: EvaluatorVersion, subjects: Sequence[Subject]) -> 
 
 
 def _joined_to_a_scored_conversation(version: EvaluatorVersion, subjects: Sequence[Subject]) -> set[str]:
-    """The conversations that have since joined another that has a fresh result."""
     if subjects[0].kind != SubjectKind.CONVERSATION:
         return set()
     by_run = {subject.rows[0].pk: subject for subject in subjects}

@@ -1,4 +1,4 @@
-"""Finds and loads subjects. A subject is one run, or all the runs of a conversation, at known revisions."""
+"""Finds and loads subjects, and says whether their agent worked to the end."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ NOUNS: dict[str, str] = {SubjectKind.RUN: "run", SubjectKind.CONVERSATION: "conv
 
 @dataclass(frozen=True)
 class Subject:
+    """One run, or all the runs of a conversation, at known revisions."""
+
     kind: SubjectKind
     ref: str
     rows: list[StoredRun]
@@ -87,7 +89,6 @@ def load_subjects(project: Project, kind: SubjectKind, refs: Sequence[str]) -> l
 
 
 def ref_column(kind: str) -> str:
-    """The column of a stored run that holds the id of this kind of subject."""
     return "run_id" if kind == SubjectKind.RUN else "conversation_id"
 
 
@@ -102,10 +103,7 @@ def count_matching(actor: Actor, kind: SubjectKind, wanted: RunFilter) -> int:
 
 
 def matching_refs(actor: Actor, kind: SubjectKind, wanted: RunFilter, runs: int | None = None) -> list[str]:
-    """The ids of the matching subjects, newest first, from at most this many runs.
-
-    A conversation matches if any of its runs does.
-    """
+    """The ids, newest first, from at most this many runs. A conversation matches if any of its runs does."""
     newest = matching_runs(actor, kind, wanted).order_by("-occurred_at", "-pk")
     return list(dict.fromkeys(newest.values_list(ref_column(kind), flat=True)[:runs]))
 
@@ -123,19 +121,14 @@ def load_evidence(subjects: Sequence[Subject], parts: Collection[RunPart]) -> It
 
 
 def search_cautions(actor: Actor, wanted: RunFilter | None) -> list[str]:
-    """A preview's warning that a search leaves out the runs that are not indexed yet."""
     if wanted and (unindexed := unsearchable_runs(actor, wanted)):
         return [f"The search does not cover {text.counted(unindexed, 'new run')} yet, so those are left out."]
     return []
 
 
 def kind_cautions(version: EvaluatorVersion, kind: str) -> list[str]:
-    """A preview's warning that the version was made for the other kind of subject."""
     made_for = NOUNS[version.subject_kind]
     return [] if kind == version.subject_kind else [f"It was made for {made_for}s, not {NOUNS[kind]}s."]
-
-
-# MERGED: Whether a recorded run shows that its agent worked to the end. Gates and experiments both read this.
 
 
 def recorded_faults(runs: QuerySet[StoredRun]) -> dict[int, Conduct]:

@@ -9,8 +9,6 @@ hash of the rule's and the subject's ids decides, so the same subjects are picke
 the operation limit of the rule's author and to the project's monthly allowance. The columns and the API call
 that its admission.
 
-Workers then claim the started jobs by lease and score them (`tasks.run_jobs`).
-
-A job that a limit or the judge holds up is not dropped. It waits with a code, which `reasons` explains, and
-is tried again in a later slot.
+Workers then claim the started jobs by lease and score them (`tasks.run_jobs`). A job that a limit or the
+judge holds up waits with a code, which `reasons` explains, and is tried again in a later slot.
 """

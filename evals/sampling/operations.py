@@ -128,10 +128,8 @@ def _next_rule(actor: Actor, wanted: RuleDefinition) -> tuple[SamplingRule, Samp
     # Setting the rate or the limit to zero only turns the rule off, so it does not change who is charged.
     stopping = not (rule.sampling_rate and rule.per_tick_limit)
     if old is None or (not stopping and _differs(rule, old, _COSTING)):
-        rule.origin, rule.origin_name = (
-            actor.account,
-            active_origins(actor.project).get(actor.account, actor.label),
-        )
+        rule.origin = actor.account
+        rule.origin_name = active_origins(actor.project).get(actor.account, actor.label)
     if _restarts(rule, old):
         rule.since = now - timedelta(hours=rule.lookback_hours)
         rule.seen_batch = 0
@@ -180,5 +178,4 @@ def _effects(rule: SamplingRule, restarts: bool) -> list[str]:
             if rule.lookback_hours
             else "It starts afresh, with the runs that arrive from now on."
         )
-    paid = paid_effects(rule.evaluator) if rule.evaluator.is_paid else ["No model is called."]
-    return effects + paid + kind_cautions(rule.evaluator, rule.subject_kind)
+    return effects + paid_effects(rule.evaluator) + kind_cautions(rule.evaluator, rule.subject_kind)

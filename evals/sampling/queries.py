@@ -95,7 +95,6 @@ class ListSamplingRules(Read[Paged, SamplingRuleList]):
 
 
 def forecast(rule: SamplingRule) -> Forecast:
-    """What a rule is likely to pick and cost, from the last week's runs and the version's past calls."""
     now = timezone.now()
     # Rules pick runs by when they arrived, not by when they happened.
     window = {"grew_at__range": (now - WEEK, now)}

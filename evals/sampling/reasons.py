@@ -1,7 +1,4 @@
-"""Why a job waits or has ended, and what to change, for each code.
-
-The text is fixed, so it can never quote a trace. `page` also tells other pages where a refusal is remedied.
-"""
+"""Why a job waits or has ended, and what to change. The text is fixed, so it can never quote a trace."""
 
 from typing import Literal, NamedTuple
 
@@ -11,7 +8,7 @@ from evals.budgets.pauses import PAUSED, Pause
 class Reason(NamedTuple):
     why: str
     remedy: str
-    # The page on which to change it.
+    # The page on which to change it. Other pages link to it from a refusal with the same code.
     page: Literal["budgets", "content_policy", "sampling_rules", "unmeasurable", "attempts"] | None = None
 
 

@@ -27,7 +27,6 @@ from portal.runs.models import ROOT_SPAN_TIMEOUT, StoredRun
 from portal.runs.settled_runs import RUNS_A_SETTLED_BATCH, quiet_period
 from replayproof.common.refusals import Refusal
 
-# A trace with this attribute is a replay's trial, not a production run.
 TRIAL_ATTRIBUTE = "replayproof.trial"
 Status = Job.Status
 # Some due jobs turn out not to be ready, so a tick reads more of them than it can start.
@@ -44,7 +43,6 @@ CHARGE_COLUMNS = (
 
 
 def slot_of(time: datetime) -> datetime:
-    """The start of the slot that this time falls in."""
     seconds = settings.SAMPLER_SLOT_SECONDS
     return datetime.fromtimestamp(time.timestamp() // seconds * seconds, UTC)
 
@@ -110,16 +108,15 @@ def _queue_jobs(rule: SamplingRule, refs: list[str]) -> None:
     ]
     Job.across_projects.bulk_create(jobs, ignore_conflicts=True)
     # A job that ended is picked again if its run has grown or its rule is back on. It is not charged again.
-    ended = [Job.Status.UNMEASURABLE, Job.Status.CANCELLED]
+    ended = [Status.UNMEASURABLE, Status.CANCELLED]
     if not rule.evaluator.is_paid:
-        ended.append(Job.Status.DONE)
+        ended.append(Status.DONE)
     requeue_jobs(
         Job.across_projects.filter(work_id__in=[job.work_id for job in jobs], rule=rule, status__in=ended)
     )
 
 
 def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
-    """Start as many of the rule's due jobs as fit in this slot, and put off those that are refused."""
     own = Job.across_projects.filter(rule=rule)
     room = rule.per_tick_limit - own.filter(status=Status.RUNNING).count()
     due = own.filter(status__in=Job.PENDING, next_attempt_at__lte=slot).order_by("pk")
@@ -148,24 +145,25 @@ def start_due_jobs(rule: SamplingRule, slot: datetime) -> None:
 
 def _ready_jobs(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     """The jobs that can start. The others are ended or put off, and are not charged."""
-    return _drop_no_longer_eligible(rule, _drop_still_growing(rule, _drop_already_scored(rule, jobs)))
-
-
-def _drop_already_scored(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     scored = already_scored(rule, [job.subject_ref for job in jobs])
-    finish_jobs([job for job in jobs if job.subject_ref in scored], Job.Status.DONE, None)
-    return [job for job in jobs if job.subject_ref not in scored]
+    finish_jobs([job for job in jobs if job.subject_ref in scored], Status.DONE, None)
+    jobs = [job for job in jobs if job.subject_ref not in scored]
 
-
-def _drop_still_growing(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
     now = timezone.now()
     later = {ref: time for ref, time in _quiet_times(rule, jobs).items() if time > now}
     growing = [job for job in jobs if job.subject_ref in later]
     for job in growing:
-        job.status, job.retry_reason = Job.Status.WAITING, "still_growing"
+        job.status, job.retry_reason = Status.WAITING, "still_growing"
         job.next_attempt_at = slot_after(later[job.subject_ref])
     _save_columns(growing, ["status", "retry_reason", "next_attempt_at"])
-    return [job for job in jobs if job.subject_ref not in later]
+    jobs = [job for job in jobs if job.subject_ref not in later]
+
+    column = ref_column(rule.subject_kind)
+    runs = eligible_runs(rule).filter(**{f"{column}__in": [job.subject_ref for job in jobs]})
+    eligible = set(runs.values_list(column, flat=True))
+    changed = [job for job in jobs if job.subject_ref not in eligible]
+    finish_jobs(changed, Status.CANCELLED, "no_longer_eligible")
+    return [job for job in jobs if job.subject_ref in eligible]
 
 
 def _quiet_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
@@ -182,15 +180,6 @@ def _quiet_times(rule: SamplingRule, jobs: list[Job]) -> dict[str, datetime]:
     }
 
 
-def _drop_no_longer_eligible(rule: SamplingRule, jobs: list[Job]) -> list[Job]:
-    column = ref_column(rule.subject_kind)
-    runs = eligible_runs(rule).filter(**{f"{column}__in": [job.subject_ref for job in jobs]})
-    eligible = set(runs.values_list(column, flat=True))
-    changed = [job for job in jobs if job.subject_ref not in eligible]
-    finish_jobs(changed, Job.Status.CANCELLED, "no_longer_eligible")
-    return [job for job in jobs if job.subject_ref in eligible]
-
-
 def _copy_earlier_charges(jobs: list[Job]) -> None:
     """Mark as charged the jobs whose work another rule has already been charged for."""
     fresh = {job.work_id: job for job in jobs if not job.admitted_at}
@@ -201,10 +190,7 @@ def _copy_earlier_charges(jobs: list[Job]) -> None:
 
 
 def accounting_origin(rule: SamplingRule, active: dict[str, str]) -> tuple[str, str]:
-    """The account that the rule's jobs are charged to, and its name.
-
-    A rule outlives the key or the person that made it. The workspace is then charged.
-    """
+    """The account to charge, and its name. It is the workspace once the rule's key or person is gone."""
     origin = rule.origin if rule.origin in active else WORKSPACE
     return origin, active[origin]
 
@@ -240,13 +226,13 @@ def job_rows(jobs: Sequence[Job]) -> QuerySet[Job]:
 def requeue_jobs(jobs: QuerySet[Job]) -> None:
     due = slot_of(timezone.now())
     jobs.update(
-        status=Job.Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
+        status=Status.QUEUED, retry_reason=None, finished_at=None, leased_until=None, next_attempt_at=due
     )
 
 
 def finish_jobs(jobs: Sequence[Job], status: Job.Status, reason: str | None) -> None:
     ended = {"status": status, "retry_reason": reason, "finished_at": timezone.now()}
-    job_rows(jobs).exclude(status=Job.Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
+    job_rows(jobs).exclude(status=Status.DONE).update(leased_until=None, next_attempt_at=None, **ended)
 
 
 def _defer(jobs: Sequence[Job], reason: str, until: datetime, **observed: Any) -> None:

@@ -1,7 +1,6 @@
 """The background work of sampling: `tick` starts a project's due jobs, and `run_jobs` scores them."""
 
 from collections.abc import Callable
-from datetime import datetime
 from functools import partial
 
 from django.db import transaction
@@ -59,7 +58,6 @@ def wake_job_runners() -> None:
 
 
 def tick(project_pk: int) -> None:
-    """Queue jobs for the runs that have stopped growing, and start each rule's due jobs for this slot."""
     project = Project.objects.get(pk=project_pk)
     _repeat(project, partial(_settle, project))
     for pk in _awaiting_tick().filter(project=project).order_by("pk").values_list("pk", flat=True):
@@ -139,17 +137,20 @@ def run_claimed_jobs(jobs: list[Job]) -> None:
 
 
 def _judge(job: Job, subject: Subject, requester: Requester) -> None:
-    still_running = job_rows([job]).filter(status=Status.RUNNING).exists
+    running = job_rows([job]).filter(status=Status.RUNNING)
     # Sampling never repeats a call that may have been billed, whoever made that call.
     lost = attempts_on(job.evaluator, subject).filter(state=PaidAttempt.State.LOST)
     since = min([job.created_at, *lost.values_list("admitted_at", flat=True)])
-    outcome = judge_in_background(job.evaluator, subject, requester, since, wanted=still_running)
+    outcome = judge_in_background(job.evaluator, subject, requester, since, wanted=running.exists)
     if outcome.state in _ENDINGS:
         finish_jobs([job], _ENDINGS[outcome.state], outcome.code)
     elif outcome.state == "busy":
         JOB_LEASES.release(job)
     else:
-        _wait(job, outcome.code, outcome.until or timezone.now())
+        due = slot_after(outcome.until or timezone.now())
+        running.update(
+            status=Status.WAITING, retry_reason=outcome.code, leased_until=None, next_attempt_at=due
+        )
 
 
 def _score(first: Job, jobs: list[Job], subjects: list[Subject], requester: Requester) -> None:
@@ -170,10 +171,3 @@ def _score(first: Job, jobs: list[Job], subjects: list[Subject], requester: Requ
         for code in {None, *codes.values()}:
             alike = [job for job in jobs if codes.get(job.subject_ref) == code]
             finish_jobs(alike, Status.UNMEASURABLE if code else Status.DONE, code)
-
-
-def _wait(job: Job, reason: str | None, until: datetime) -> None:
-    running = job_rows([job]).filter(status=Status.RUNNING)
-    running.update(
-        status=Status.WAITING, retry_reason=reason, leased_until=None, next_attempt_at=slot_after(until)
-    )

@@ -103,7 +103,7 @@ class PortalModels:
         call = ReplayCall(
             project=replay.project,
             replay_id=replay.replay_id,
-            test=self._scene,
+            scene=self._scene,
             purpose=question.purpose,
             requester=Requester(replay.origin, replay.requested_by),
             model=question.model or replay.model or "",

@@ -141,7 +141,7 @@ def test_a_new_version_offers_to_take_over_the_rule_of_the_old(team, provider):
     assert "still scores with" not in words(admin.get(page))
 
 
-def test_a_preview_s_settings_name_the_evaluator(team):
+def test_a_preview_s_settings_name_the_evaluator(team, provider):
     team.record(*turn(1))
     team.do("create_evaluator", **judge() | {"display_name": "Was it of use"})
     shown = words(team.browser().post(SCORE, {"evaluator": "helpful@1"}))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evals.evaluators.queries import find_version
-from evals.results.metrics import metrics
+from evals.results.metrics import figures_for, metrics
 from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import build_scorer
 from evals.scoring.scorer import Expectation
@@ -55,7 +55,7 @@ def test_a_result_is_reused_only_for_the_same_expectation_and_is_no_part_of_prod
     assert reported(team, **request, experiment_id="again")["progress"]["reused"] == 2
 
     version = find_version(team.project, "expected", 1)
-    (figure,) = metrics(team.operator, [version], latest_period(team.project, None))
+    (figure,) = metrics([version], figures_for(team.operator, latest_period(team.project, None)))
     assert (figure.whole.scored, figure.unmeasurable) == (0, 0)
     assert team.api.read("/runs", score="failed")["runs"] == []
     alone = {"evaluator": exact("expected"), "subject_kind": "SUBJECT_KIND_AGENT_RUN", "subject_ref": run}

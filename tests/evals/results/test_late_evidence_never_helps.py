@@ -9,7 +9,7 @@ from itertools import count, product
 import pytest
 
 from evals.models import EvaluatorVersion
-from evals.results.metrics import metrics
+from evals.results.metrics import figures_for, metrics
 from evals.scoring.kinds import SubjectKind
 from portal.runs.tallies.queries import period_ending
 from portal.runs.tallies.tasks import tally_oldest
@@ -28,7 +28,7 @@ def means(team):
     versions = list(EvaluatorVersion.of(team.project))
     found = {
         each.version.evaluator_id: each.whole.estimate.mean
-        for each in metrics(team.operator, versions, PERIOD)
+        for each in metrics(versions, figures_for(team.operator, PERIOD))
     }
     for name in KINDS:
         for release in team.api.read("/evaluation/release-series", **exact(name))["releases"]:

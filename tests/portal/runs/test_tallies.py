@@ -12,7 +12,7 @@ from django.db import connection, transaction
 from evals.models import EvaluatorVersion, Replacement, Result, Unmeasurable
 from evals.results.blind_review import TOTALS, blinding, visible
 from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
-from evals.results.metrics import metrics
+from evals.results.metrics import figures_for, metrics
 from evals.scoring.kinds import SubjectKind
 from portal.core.actors import Channel, person_actor
 from portal.core.background import SWEEPS
@@ -83,7 +83,7 @@ def check_scores(actor, period, seen):
     subjects = {SubjectKind.RUN: runs, SubjectKind.CONVERSATION: first_of_each_conversation(runs)}
     counted = (Result, CURRENT), (Unmeasurable, CURRENT_UNMEASURABLE)
     tried = [model.of(actor.project).filter(current, **period.lookups) for model, current in counted]
-    found = metrics(actor, list(EvaluatorVersion.of(actor.project)), period)
+    found = metrics(list(EvaluatorVersion.of(actor.project)), figures_for(actor, period))
     assert {each.subject_kind for rows in tried for each in rows} <= {each.subject_kind for each in found}
     for metric in found:
         results, misses = (rows.filter(subject_kind=metric.subject_kind) for rows in tried)

@@ -2,7 +2,7 @@
 
 from evals.evaluators.queries import find_version
 from evals.models import Result
-from evals.results.metrics import metrics
+from evals.results.metrics import figures_for, metrics
 from portal.core.actors import operator_actor
 from portal.runs.filters import RunSelection, filter_runs
 from portal.runs.ingest import ingest
@@ -44,5 +44,5 @@ def test_trials_are_scored_on_request_and_stay_out_of_productions_figures(team):
     assert found(run_ids=[trial]) == [trial]
     assert Result.of(team.project).count() == 2
     period = latest_period(team.project, None)
-    (metric,) = metrics(actor, [find_version(team.project, "says_yes", 1)], period)
+    (metric,) = metrics([find_version(team.project, "says_yes", 1)], figures_for(actor, period))
     assert (metric.subjects, metric.whole.scored) == (1, 1)

@@ -41,7 +41,7 @@ def before_and_after_scoring_again():
     """Runs in a process of its own, on the restored database."""
     from evals.models import EvaluatorVersion, Result
     from evals.results.freshness import NEWEST, STALE
-    from evals.results.metrics import metrics
+    from evals.results.metrics import figures_for, metrics
     from evals.results.subjects import NOUNS
     from portal.core.actors import operator_actor
     from portal.core.models import Project
@@ -54,7 +54,7 @@ def before_and_after_scoring_again():
     results = Result.of(actor.project).order_by("subject_ref")
 
     def figures():
-        return metrics(actor, list(EvaluatorVersion.of(actor.project)), PERIODS[0])
+        return metrics(list(EvaluatorVersion.of(actor.project)), figures_for(actor, PERIODS[0]))
 
     def state():
         tally_all()
