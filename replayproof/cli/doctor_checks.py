@@ -29,7 +29,7 @@ from replayproof.cli.client import (
 )
 from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
-from replays.engine.agent.command import read_command
+from replays.engine.agent.launcher import read_command
 from replays.engine.model_client import local_model_client
 from replays.engine.model_proxy.upstream import UNPROXIED
 from replays.engine.scenes.folders import scene_folders
@@ -37,8 +37,7 @@ from replays.engine.scenes.validation import scene_warnings
 from replays.engine.settings import SETTINGS_FILE, ReplaySettings, read_replay_settings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import TrialLog
-from replays.engine.trials.context import open_replay_context
-from replays.engine.trials.loaded_scene import LoadedScene, SceneLoader
+from replays.engine.trials.context import LoadedScene, SceneLoader, open_replay_context
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.trial import run_trial
 

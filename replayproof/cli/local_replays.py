@@ -244,8 +244,7 @@ def _replay(
     from replays.engine.scenes.folders import scene_folders
     from replays.engine.scenes.validation import choose_scenes, scene_warnings
     from replays.engine.spending import Spending
-    from replays.engine.trials.context import open_replay_context
-    from replays.engine.trials.loaded_scene import SceneLoader
+    from replays.engine.trials.context import SceneLoader, open_replay_context
     from replays.engine.trials.runner import ReplayRunner
 
     root, options = Path(), settings.run

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from replays.engine.files import VERSION, write_text
-from replays.engine.slack.tool_links import TwinLink
+from replays.engine.slack.web_api import TwinLink
 from replays.engine.spending import Price
 from replays.engine.trials.result import ModelAnswerMode
 from replays.engine.yaml_files import YamlFile, YamlSection, dump_yaml, update_yaml

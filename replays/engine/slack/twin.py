@@ -9,8 +9,7 @@ from contextlib import closing, suppress
 from typing import Literal
 from urllib.parse import urlsplit
 
-from replays.engine.slack.tool_links import TwinLink
-from replays.engine.slack.web_api import METHODS, arguments_of
+from replays.engine.slack.web_api import METHODS, TwinLink, arguments_of
 from replays.engine.slack.workspace import (
     APP,
     BOT_USER,

@@ -12,7 +12,7 @@ from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.matching import ToolInvocation, canonical_json
 from replays.engine.trial_server.log import Event, Fault, TrialLog
-from replays.engine.trials.loaded_scene import LoadedScene
+from replays.engine.trials.context import LoadedScene
 from replays.engine.trials.result import Action, ModelCallCounts, TrialResult
 
 CHECK = "complete_enough_to_replay"

@@ -26,8 +26,7 @@ from replays.engine.scenes.check_results import (
 from replays.engine.scenes.scene import Check
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
-from replays.engine.trials.context import ReplayContext
-from replays.engine.trials.loaded_scene import LoadedScene
+from replays.engine.trials.context import LoadedScene, ReplayContext
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCallCounts, TrialResult
 from replays.engine.trials.spans import turns_as_runs
 

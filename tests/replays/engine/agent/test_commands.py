@@ -4,8 +4,7 @@ import sys
 import pytest
 
 from replayproof.common.refusals import Refusal
-from replays.engine.agent.command import read_command
-from replays.engine.agent.launcher import open_launcher
+from replays.engine.agent.launcher import open_launcher, read_command
 
 
 def refusal(command, folder, warm=False, path=os.defpath):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from replays.engine.slack.tool_links import TwinLink
+from replays.engine.slack.web_api import TwinLink
 from replays.engine.slack.workspace import CHANNEL
 from replays.engine.trial_server.log import Fault
 
