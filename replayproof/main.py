@@ -86,7 +86,7 @@ def main() -> None:
     expose_server_packages()
     as_json = "--json" in sys.argv
     try:
-        # Left to itself, typer would print errors as text where JSON was wanted for, and exit 1 on Ctrl-C.
+        # Left to itself, typer would print errors as text where JSON was wanted, and exit 1 on Ctrl-C.
         sys.exit(build_app(sys.argv[1:])(prog_name="replayproof", standalone_mode=False))
     except typer.TyperException as error:
         if not as_json and hasattr(error, "show"):

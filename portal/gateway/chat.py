@@ -45,7 +45,7 @@ CONNECT_SECONDS = 10.0
 LISTING_SECONDS = 3.0
 
 # A proxy set for the internet must not see what is meant for a model on this machine.
-_UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
+UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
 # Trust the system's certificates, as the openai client does. httpx would trust only its own list.
 ssl_context = cache(httpx2.create_ssl_context)
 
@@ -93,7 +93,6 @@ def send(gateway: Gateway, body: bytes) -> ModelReply | ModelFailure:
 
 
 def certificate_fault(error: BaseException | None) -> str | None:
-    """Advice for the user if the error was caused by an untrusted certificate, else None."""
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     if error is None:
@@ -146,7 +145,6 @@ class _ChatCall:
         return was_cut((message["content"] for message in self.request["messages"]), document, windows)
 
     async def _loaded_models(self) -> Any:
-        """Ollama's loaded models with their context sizes, or None if it does not answer."""
         url = f"{self.gateway.base_url.rstrip('/').removesuffix('/v1')}/api/ps"
         with suppress(Exception):
             async with asyncio.timeout(LISTING_SECONDS):
@@ -162,7 +160,7 @@ class _ChatCall:
             headers["Authorization"] = f"Bearer {self.gateway.api_key}"
         timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)
         async with (
-            httpx.AsyncClient(timeout=timeout, verify=ssl_context(), mounts=_UNPROXIED) as client,
+            httpx.AsyncClient(timeout=timeout, verify=ssl_context(), mounts=UNPROXIED) as client,
             client.stream(
                 method, url, content=body, headers=headers, extensions={"trace": self._note}
             ) as got,
@@ -216,10 +214,7 @@ def ollama_windows(running: Any, model: str) -> Sequence[int]:
 
 
 def was_cut(texts: Iterable[str], document: Any, windows: Sequence[int]) -> bool:
-    """Whether the token count shows that the server read only a part of the prompt.
-
-    `windows` are the possible context sizes if the server is Ollama, and otherwise empty.
-    """
+    """Whether the server read only a part of the prompt. `windows` is empty unless the server is Ollama."""
     usage = member(document, "usage")
     read = token_count(member(usage, "prompt_tokens")) or 0
     # Ollama cuts a prompt to fill the window. Later releases cut it to half the window and a few more tokens.

@@ -48,10 +48,7 @@ def _is_under(url: str, domain: str) -> bool:
 
 
 def gateway_from(environ: Mapping[str, str]) -> Gateway | None:
-    """Returns None if no model is configured.
-
-    No error quotes a value, since a key may have been put in the wrong variable.
-    """
+    """Returns None if no model is set. No error quotes a value, since a key may be in the wrong variable."""
     url = environ.get(_URL, "").strip().rstrip("/")
     key = _key(environ, _KEY)
     if key and not url:

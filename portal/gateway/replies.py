@@ -31,7 +31,6 @@ class ModelReply:
 @dataclass(frozen=True, slots=True)
 class ModelFailure:
     code: str
-    # The message is always our own, because a provider's can echo the key or the trace.
     message: str
     # "no" only with proof that no byte of the request left; "yes" when the provider answered.
     sent: Literal["no", "yes", "maybe"]
@@ -45,8 +44,6 @@ class ModelFailure:
 
 MAX_TOKENS = 2**31 - 1
 MAX_MODEL_CHARACTERS = 200
-
-
 MAX_RETRY_AFTER_SECONDS = 86_400.0
 
 _MESSAGES = {
@@ -277,7 +274,6 @@ def parse_json(body: bytes) -> Any:
 
 
 def member(value: Any, *path: str) -> Any:
-    """The value at a path of keys, or None if the document has another shape."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

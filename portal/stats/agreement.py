@@ -34,8 +34,6 @@ class Rate:
 
 @dataclass(frozen=True, slots=True)
 class Confusion:
-    """A confusion matrix of the runs or conversations that both a person and a judge scored."""
-
     both_pass: int
     judge_only: int
     human_only: int

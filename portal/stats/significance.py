@@ -20,8 +20,6 @@ from portal.stats.intervals import Interval, wilson
 
 
 class TrialCounts(NamedTuple):
-    """`before` successes of `before_trials`, against `after` of `after_trials`."""
-
     before: int
     before_trials: int
     after: int
@@ -43,11 +41,7 @@ def smallest_fisher(counts: TrialCounts) -> float:
 
 
 def stratified(strata: Iterable[TrialCounts]) -> float:
-    """The exact two-sided p-value over several strata.
-
-    It convolves one hypergeometric distribution for each stratum, and doubles the smaller tail of the total
-    number of successes after.
-    """
+    """The exact two-sided p-value over several strata: twice the smaller tail of all successes after."""
     chances, observed = [1.0], 0
     for counts in strata:
         ways = _ways(counts)
@@ -80,10 +74,7 @@ def _ways(counts: TrialCounts) -> dict[int, int]:
 
 @dataclass(frozen=True, slots=True)
 class SequentialPlan:
-    """When to test, and at what level, as trials are added. Each such test is called a look.
-
-    The plan is fixed before the first new trial, and its looks share the chance of a false alarm equally.
-    """
+    """When to test as trials are added. It is fixed before the first new trial, and each test is a look."""
 
     # Numbers of trials at which a change may be declared.
     looks: tuple[int, ...]

@@ -44,10 +44,9 @@ def assemble_context(
     documents: dict[Node, list[str]],
     transcript: Transcript,
 ) -> dict[Node, list[ContextSource]]:
-    """Lists what each model call was given, and where each part came from.
+    """Lists what each model call was given. `models` and `tools` are oldest first.
 
-    `models` and `tools` are oldest first. A source names the step that produced it only on evidence: a call
-    id, or text that matches that step's output and no other.
+    A source names its step only on evidence: a call id, or text that matches that step's output and no other.
     """
     finder = _SourceFinder(transcript)
     calls, retrievals = deque(tools), deque(sorted(documents, key=in_time_order))
@@ -63,8 +62,6 @@ def assemble_context(
 
 
 class _SourceFinder:
-    """Holds what the run has produced so far, and finds it in a model call's input."""
-
     def __init__(self, transcript: Transcript) -> None:
         self.input = transcript.input
         self.history = [

@@ -23,8 +23,6 @@ _ANYONE = object()
 
 @dataclass(slots=True)
 class ConversationTurn:
-    """What `stitch` needs to know about one run."""
-
     run_id: str
     session_id: str | None
     user_id: str | None

@@ -21,11 +21,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from portal.traces import limits
 from portal.traces.containers import CONTAINERS, otlp
-from portal.traces.containers.base import Container, objects
+from portal.traces.containers.base import Container
 from portal.traces.containers.transcripts import is_transcript, transcript_request
 from portal.traces.containers.unsupported_formats import describe_binary, describe_record, describe_text
 from portal.traces.limits import UnreadableTraces
-from portal.traces.values import safe_text
+from portal.traces.values import objects, safe_text
 from replayproof.common.text import counted, text_encoding
 
 CHUNK = 2**18
@@ -58,8 +58,6 @@ _BAD_GZIP = "the gzip data is damaged or cut short, so the rest of the file was 
 
 @dataclass(frozen=True)
 class TraceSource:
-    """A file, an upload or standard input."""
-
     name: str
     open: Callable[[], AbstractContextManager[IO[bytes]]]
     size: int | None = None
@@ -293,10 +291,7 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
 
 
 def _all_or_none(requests: Iterator[ExportTraceServiceRequest]) -> list[ExportTraceServiceRequest]:
-    """Collects a record's requests and checks their total size.
-
-    A container may copy shared fields into every span, so the spans can be much larger than the record.
-    """
+    """Checks a record's total size, since a container may copy shared fields into every span."""
     most, held, size = limits.DOCUMENT, [], 0
     for request in requests:
         limits.check_request(request, most)

@@ -20,8 +20,6 @@ _SPANS = trace_pb2.ScopeSpans.SPANS_FIELD_NUMBER
 
 @dataclass(eq=False)
 class _SpanGroup:
-    """The resource and scope that a group of spans came with."""
-
     resource_spans: trace_pb2.ResourceSpans
     scope_spans: trace_pb2.ScopeSpans
 
@@ -55,8 +53,6 @@ def _field(number: int, message: bytes) -> bytes:
 
 @dataclass(slots=True)
 class Fragment:
-    """One run's spans from one request."""
-
     _spans: dict[bytes, tuple[_SpanGroup, trace_pb2.Span]] = field(default_factory=dict)
 
     @property

@@ -86,7 +86,6 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def check_request(request: ExportTraceServiceRequest, limits: CountLimits) -> None:
-    """Refuses a parsed request that holds too many spans, traces or events."""
     groups = spans = events = copied = 0
     scopes: list[tuple[ScopeSpans, int]] = []
     for group in request.resource_spans:
@@ -123,7 +122,6 @@ def check_brackets(text: bytes, limits: CountLimits) -> None:
 
 
 def check_json(text: str, limits: CountLimits) -> None:
-    """Refuses JSON text that holds too many values, without parsing it."""
     if len(text) <= limits.parts:
         return
     limits.check(text.count("{") + text.count("["), limits.parts, "JSON objects and arrays")

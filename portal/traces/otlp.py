@@ -34,10 +34,7 @@ MAX_MESSAGE_DEPTH = 90
 
 _HEX_ID = re.compile(r"(?:[0-9a-fA-F]{16}){1,2}")
 _Convert = Callable[[Any], Any]
-
-
-_REQUEST = trace_service_pb2.ExportTraceServiceRequest.DESCRIPTOR
-
+_REQUEST = ExportTraceServiceRequest.DESCRIPTOR
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 # A body up to this size cannot take much memory, so it is parsed without the slow count in Python.
@@ -109,7 +106,7 @@ def request_from_json(document: Any) -> ExportTraceServiceRequest:
         raise UnreadableTraces(
             "undecodable", 'An OTLP/JSON request is one object, such as {"resourceSpans": [...]}. Send that.'
         )
-    return ExportTraceServiceRequest(**_fields(document, ExportTraceServiceRequest.DESCRIPTOR, 0))
+    return ExportTraceServiceRequest(**_fields(document, _REQUEST, 0))
 
 
 def too_deep() -> UnreadableTraces:
@@ -212,10 +209,7 @@ def _integer(allowed: range, value: Any) -> int:
 
 
 def with_valid_text(body: bytes) -> bytes:
-    """Replaces invalid UTF-8 in a request's strings.
-
-    A sender that cuts a string in the middle of a character would otherwise lose its whole batch.
-    """
+    """Replaces invalid UTF-8, so that a string cut in the middle of a character does not lose its batch."""
     request = _request_with_bytes_for_text().FromString(body)
     _mend(request, _REQUEST)
     return request.SerializeToString()

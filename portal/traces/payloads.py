@@ -18,6 +18,8 @@ from portal.traces.values import (
     first_of,
     image_at,
     inline_image,
+    mapping,
+    objects,
     safe_value,
     structured,
 )
@@ -65,7 +67,7 @@ def without_envelope(item: dict[str, Any]) -> dict[str, Any]:
 def listed_calls(item: dict[str, Any]) -> list[Any]:
     """The calls that a message holds beside its content."""
     # LangChain keeps the provider's own form of the calls apart.
-    extra = item["additional_kwargs"] if isinstance(item.get("additional_kwargs"), dict) else {}
+    extra = mapping(item.get("additional_kwargs"))
     found = (
         item.get("tool_calls") or item.get("toolCalls") or item.get("tool_call") or extra.get("tool_calls")
     )
@@ -78,12 +80,7 @@ def listed_calls(item: dict[str, Any]) -> list[Any]:
 
 def out_of_blocks(result: Any) -> Any:
     """A tool's result without the blocks that Anthropic, Bedrock and MCP wrap it in."""
-    if (
-        isinstance(result, list)
-        and len(result) == 1
-        and isinstance(result[0], dict)
-        and [*result[0]] == ["json"]
-    ):
+    if isinstance(result, list) and len(result) == 1 and mapping(result[0]).keys() == {"json"}:
         return result[0]["json"]
     if isinstance(result, list) and result and all(_is_text_block(block) for block in result):
         return "\n".join(block["text"] for block in result)
@@ -152,8 +149,7 @@ def _read_parts(parts: list[Any], message: RawMessage) -> list[RawMessage]:
 def _request(call: Any) -> ToolRequest | None:
     if not isinstance(call := structured(call), dict):
         return None
-    if isinstance(inner := first_of(call, "function", "custom", *_REQUEST_KEYS), dict):
-        call = call | inner
+    call = call | mapping(first_of(call, "function", "custom", *_REQUEST_KEYS))
     if not (name := as_name(first_of(call, "name", "toolName", "tool_name", "tool", "function"))):
         return None
     arguments = first_of(call, "arguments", "args", "input", "parameters", "tool_input")
@@ -183,8 +179,7 @@ def _marked_as_error(result: dict[str, Any]) -> bool:
 def _image(part: dict[str, Any]) -> Image | None:
     if part.get("type") == "text":
         return None
-    if isinstance(inner := first_of(part, "source", "image_url", "inline_data", "inlineData"), dict):
-        part = inner | part
+    part = mapping(first_of(part, "source", "image_url", "inline_data", "inlineData")) | part
     mime = as_name(first_of(part, "mime_type", "media_type", "mimeType", "mediaType"))
     named = part.get("type") in ("image", "image_url", "input_image") or part.get("modality") == "image"
     if not named and not (mime or "").startswith("image/"):
@@ -249,8 +244,7 @@ def model_messages_in(value: Any, role: Role) -> list[RawMessage]:
             [RawMessage(role, as_text(value))] if data.keys() - _NO_ANSWER else []
         )
     messages = messages_in(data, role)
-    config = data.get("config")
-    system = first_of(data | config if isinstance(config, dict) else data, *_INSTRUCTION_KEYS)
+    system = first_of(data | mapping(data.get("config")), *_INSTRUCTION_KEYS)
     if system and messages:
         fields = system if isinstance(system, dict) else {"content": system}
         return read_chat([fields | {"role": "system"}]) + messages
@@ -258,7 +252,7 @@ def model_messages_in(value: Any, role: Role) -> list[RawMessage]:
 
 
 def tool_arguments(value: Any) -> Any:
-    """A call's arguments, without the `args` and `kwargs` wrapper that some frameworks add."""
+    """Removes the `args` and `kwargs` wrapper that some frameworks put around a call's arguments."""
     arguments = structured(value)
     wrapped = isinstance(arguments, dict) and arguments.keys() <= {
         "args",
@@ -313,8 +307,7 @@ def definitions_in(value: Any) -> list[ToolDefinition]:
 
 def read_only_hint(holder: Any) -> bool | None:
     """Whether a tool's definition or metadata marks it read-only, as MCP or Pydantic AI spell that."""
-    if not isinstance(fields := structured(holder), dict):
-        return None
+    fields = mapping(structured(holder))
     metadata = _objects(fields.get("metadata"))
     annotations = [found for each in (fields, *metadata) for found in _objects(each.get("annotations"))]
     hints = []
@@ -337,10 +330,8 @@ def agreed_hint(hints: Iterable[bool | None]) -> bool | None:
 
 
 def tools_offered_in(request: Any) -> list[ToolDefinition]:
-    """The tools in a whole request to a model."""
     for fields in _objects(request)[:1]:
-        holder = first_of(fields, "config", "toolConfig")
-        nested = holder.get("tools") if isinstance(holder, dict) else None
+        nested = mapping(first_of(fields, "config", "toolConfig")).get("tools")
         return definitions_in(first_of(fields, "tools", "functions") or nested)
     return []
 
@@ -373,5 +364,4 @@ def _with_plain_types(schema: Any) -> Any:
 
 def _objects(value: Any) -> list[dict[str, Any]]:
     value = structured(value)
-    items = [structured(item) for item in value] if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, dict)]
+    return objects([structured(item) for item in value] if isinstance(value, list) else [value])

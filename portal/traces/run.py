@@ -66,8 +66,6 @@ class ToolCall:
 
 @dataclass(slots=True, kw_only=True)
 class ContextSource:
-    """One thing that a model step was given, and where it came from."""
-
     kind: SourceKind
     excerpt: str
     characters: int
@@ -109,8 +107,6 @@ class Feedback:
 
 @dataclass(slots=True, kw_only=True)
 class Gap:
-    """Something the instrumentation failed to record, and how to record it."""
-
     code: str
     message: str
 

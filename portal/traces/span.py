@@ -40,7 +40,6 @@ class Span:
 
     @property
     def parent_is_remote(self) -> bool:
-        """Whether the exporter says that the parent is in another process."""
         return bool(self.flags & trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
 
     @property
@@ -114,10 +113,7 @@ _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]+)")
 
 
 def otlp_id(value: object, size: int) -> bytes:
-    """Converts an id to `size` bytes, hashing it if it is not hex of that length.
-
-    An invalid id gives empty bytes, so that only its span is rejected and not the whole request.
-    """
+    """Hashes an id that is not hex of this size. An invalid id is empty, so only its span is rejected."""
     if type(value) is int:
         return value.to_bytes(size) if 0 <= value < 256**size else _hashed(str(value), size)
     if not isinstance(value, str) or not value:
@@ -132,10 +128,7 @@ def keep_original_id(scope: InstrumentationScope, trace_id: object) -> None:
 
 
 def original_ids(scope: InstrumentationScope) -> dict[bytes, str]:
-    """Maps hashed trace ids to their original text.
-
-    The hash is computed again here, so a sender cannot give a trace a name that its id was not made from.
-    """
+    """Maps hashed trace ids to their text. The hash is made again, so a sender cannot misname a trace."""
     names = (pair.value.string_value for pair in scope.attributes if pair.key == ORIGINAL_TRACE_ID)
     return {_hashed(name, TRACE_ID_BYTES): name for name in names if _can_name_a_run(name)}
 

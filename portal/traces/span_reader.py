@@ -17,21 +17,16 @@ SpanKind = Literal["agent", "chain", "model", "tool", "retrieval", "aside", "eva
 
 @dataclass(slots=True)
 class RawMessage:
-    """One message that a model or an agent received or sent."""
-
     role: Role
     text: str | None
     images: list[Image] = field(default_factory=list)
     requests: list[ToolRequest] = field(default_factory=list)
     call_id: str | None = None
-    # Whether a tool message is marked as an error.
     failed: bool = False
 
 
 @dataclass(slots=True)
 class RawConversation:
-    """A whole conversation, as a chat transcript holds it."""
-
     messages: list[RawMessage]
     # Whether words were left out because it is not certain who said them.
     unknown_speaker: bool = False
@@ -43,7 +38,6 @@ class RawConversation:
 class ToolDefinition:
     name: str
     description: str | None
-    # A JSON Schema, as recorded.
     parameters: dict[str, Any] | None
     # From MCP's annotations: readOnlyHint, but False if destructiveHint is true.
     read_only: bool | None = None
@@ -51,8 +45,6 @@ class ToolDefinition:
 
 @dataclass(slots=True, kw_only=True)
 class RawToolCall:
-    """What a tool span recorded of its call."""
-
     arguments: Any
     result: Any
     call_id: str | None
@@ -61,8 +53,6 @@ class RawToolCall:
 
 @dataclass(slots=True)
 class Rating:
-    """Feedback that was read from a span."""
-
     feedback: Feedback
     score_was_unusable: bool
 

@@ -41,7 +41,6 @@ class GatheredRuns:
         # The number of spans read, counting repeats, and the number rejected for their ids.
         self.span_count = 0
         self.rejected = 0
-        # Bytes of protobuf.
         self.size = 0
         self._spool = spool
         self._offsets: dict[str, list[tuple[int, int]]] = {}
@@ -77,7 +76,6 @@ class GatheredRuns:
 
     @cached_property
     def conversations(self) -> dict[str, str]:
-        """Run id to conversation id."""
         return stitch(self._turns)
 
     def spans(self, run_id: str) -> list[Span]:

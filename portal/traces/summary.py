@@ -11,7 +11,7 @@ from portal.traces.run import RunStatus, RunSummary
 from portal.traces.span import Span
 from portal.traces.tool_calls import tool_names, tool_spans
 from portal.traces.transcript import read_transcript, whole_conversation
-from portal.traces.tree import ModelCallIndex, Node, build_tree, token_total
+from portal.traces.tree import ModelCallIndex, Node, build_tree
 from portal.traces.values import as_name, as_text, safe_optional, safe_text, safe_value, structured
 
 MAX_ATTRIBUTES = 64
@@ -37,8 +37,8 @@ _NOT_THE_APPLICATIONS = (
     *("ls_", "lc_versions", "lc_tool_call_id", "langgraph_", "checkpoint_ns"),
 )
 
-
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MAX_BIGINT = 2**63 - 1
 
 
 def summarise(run_id: str, spans: list[Span]) -> RunSummary:
@@ -90,8 +90,8 @@ class RunOutline:
             # A replay's trial is a transcript too, but one with times and a span for each model call.
             model_calls=len(replies if self.transcript_span and not start else models.calls),
             error_steps=sum(node.error is not None for node in work),
-            input_tokens=token_total(models.input_tokens),
-            output_tokens=token_total(models.output_tokens),
+            input_tokens=_token_total(models.input_tokens),
+            output_tokens=_token_total(models.output_tokens),
             tool_names=tool_names(self.tools, replies) if self.has_agent_activity else None,
             sentiment=overall_sentiment(rating.feedback for rating in self.ratings),
             attributes=self.attributes,
@@ -130,6 +130,10 @@ class RunOutline:
         )
 
 
+def _token_total(tokens: dict[Node, int]) -> int | None:
+    return min(sum(tokens.values()), _MAX_BIGINT) if tokens else None
+
+
 def _first_start(nodes: list[Node]) -> int:
     return min((node.span.start for node in nodes if node.span.start), default=0)
 
@@ -147,10 +151,7 @@ def _first_named(nodes: list[Node], key: str) -> str | None:
 
 
 def own_attributes(work: list[Node]) -> tuple[dict[str, Any], int]:
-    """Returns the application's attributes that fit on a run's row, and the number that did not fit.
-
-    These are the attributes that belong to no tracing convention. An outer span's value wins.
-    """
+    """Returns the application's attributes that fit, and how many did not. An outer span's value wins."""
     kept: dict[str, Any] = {}
     left_out = set()
     room = MAX_TOTAL_CHARACTERS

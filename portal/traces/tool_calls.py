@@ -143,8 +143,6 @@ def _newest_results(inputs: list[RawMessage]) -> list[RawMessage]:
 
 
 class _UnmatchedRequests:
-    """Requests that no tool span has answered yet."""
-
     def __init__(self) -> None:
         self.by_id: dict[tuple[str, str | None], _RequestedCall] = {}
         self.by_name: dict[str, list[_RequestedCall]] = {}
@@ -171,9 +169,8 @@ class _UnmatchedRequests:
 
     def _with_arguments(self, name: str, arguments: Any) -> _RequestedCall | None:
         for item in self.not_compared:
-            self.by_arguments[item.request.name, fingerprint(tool_arguments(item.request.arguments))].append(
-                item
-            )
+            requested = fingerprint(tool_arguments(item.request.arguments))
+            self.by_arguments[item.request.name, requested].append(item)
         self.not_compared.clear()
         same = self.by_arguments[name, fingerprint(arguments)]
         while same and same[0].ran:
@@ -190,13 +187,10 @@ def _from_span(node: Node, waiting: _UnmatchedRequests) -> ToolCall:
     if requested_call := waiting.take(name, ran.call_id, ran.arguments):
         ran.call_id = ran.call_id or requested_call.request.call_id
         # Some frameworks record a lone argument's value and lose its name.
-        if (
-            not isinstance(ran.arguments, dict)
-            and (requested := tool_arguments(requested_call.request.arguments)) is not None
-        ):
-            ran.arguments = (
-                requested if isinstance(requested, dict) or ran.arguments is None else ran.arguments
-            )
+        if not isinstance(ran.arguments, dict):
+            requested = tool_arguments(requested_call.request.arguments)
+            if isinstance(requested, dict) or ran.arguments is None:
+                ran.arguments = requested
         if ran.result is None:
             ran.result = raw_tool_call(None, requested_call.result, None).result
         if requested_call.failed:

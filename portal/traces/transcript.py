@@ -15,7 +15,6 @@ class Transcript:
     messages: list[RawMessage]
     # Messages before this index, instructions aside, are from earlier turns.
     turn_start: int
-    # The index of the person's message, if there is one.
     input_index: int | None
     input: str | None
     output: str | None

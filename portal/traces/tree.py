@@ -12,12 +12,8 @@ from portal.traces.dialects import reader_for
 from portal.traces.span import Span
 from portal.traces.span_reader import RawMessage, SpanReader
 
-_MAX_BIGINT = 2**63 - 1
-
 
 class Node:
-    """A span, its reader, and its place in the tree."""
-
     def __init__(self, reader: SpanReader, parent: "Node | None", has_children: bool) -> None:
         self.span = span = reader.span
         self.parent = parent
@@ -119,10 +115,7 @@ def _one_span_an_id(spans: list[Span]) -> dict[str, Span]:
 
 
 def _with_feedback_apart(spans: list[Span]) -> list[Span]:
-    """Gives linked feedback a new span id if a step has the same one.
-
-    A span id is unique only within its trace, and feedback comes from another trace.
-    """
+    """Gives linked feedback a new span id if a step has the same one, since it comes from another trace."""
     linked = [span.has_links and reader_for(span).only_carries_feedback() for span in spans]
     taken = {span.span_id for span, is_feedback in zip(spans, linked, strict=True) if not is_feedback}
     return [
@@ -185,10 +178,6 @@ class ModelCallIndex:
         if call.enclosing_call is None:
             return call
         return next((node for node in self.records(call) if node.inputs), call)
-
-
-def token_total(tokens: dict[Node, int]) -> int | None:
-    return min(sum(tokens.values()), _MAX_BIGINT) if tokens else None
 
 
 def _counted_once(work: list[Node], recorded: dict[Node, int]) -> dict[Node, int]:

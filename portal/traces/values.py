@@ -22,7 +22,6 @@ _SHORTEST_BARE = 44
 
 
 def without_inline_images(text: str) -> str:
-    """Replaces base64 pictures in a text with a short placeholder."""
     if ";base64," in text:
         text = _DATA_URL.sub(lambda match: f"[inline {match[1]}]".replace("\\", ""), text)
     # Plain searches first: they are many times faster than the pattern.
@@ -107,10 +106,7 @@ def unquoted(value: Any) -> Any:
 
 
 def structured(value: Any) -> Any:
-    """Parses the JSON object or array in a string, even if it was encoded several times.
-
-    Any other value is returned unchanged.
-    """
+    """Parses a string's JSON object or array, even one encoded several times. Other values are unchanged."""
     inner, encodings = value, 0
     while isinstance(inner, str) and _JSON_START.match(inner) and encodings < MAX_ENCODINGS:
         if len(inner) > MAX_JSON_VALUES and sum(map(inner.count, ",[{")) > MAX_JSON_VALUES:
@@ -121,6 +117,21 @@ def structured(value: Any) -> Any:
         except (ValueError, RecursionError):
             break
     return inner if isinstance(inner, dict | list) else value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def texts_in(items: Any, *keys: str) -> list[str]:
+    """The texts of a list whose items are strings, or objects with their text under one of `keys`."""
+    listed = items if isinstance(items, list) else []
+    texts = (first_of(item, *keys) if isinstance(item, dict) else item for item in listed)
+    return [text for text in texts if text and isinstance(text, str)]
 
 
 def as_text(value: Any) -> str | None:
@@ -162,7 +173,6 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def first_of(item: dict[str, Any], *keys: str) -> Any:
-    """The value of the first of these keys that is not None."""
     for key in keys:
         if (value := item.get(key)) is not None:
             return value

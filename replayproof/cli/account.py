@@ -11,7 +11,7 @@ import typer
 
 from replayproof.cli import logins
 from replayproof.cli.client import api_key, call, client_with, connect, portal_url, send, unexpected_answer
-from replayproof.cli.output import AsJson, report, say, table, warn
+from replayproof.cli.output import AsJson, added_to_refusals, report, say, table, warn
 from replayproof.common.refusals import Refusal
 from replayproof.common.wire import LOGIN_CLIENT_ID
 
@@ -23,7 +23,6 @@ NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Print the address
 
 def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
     """Sign in as yourself through the browser, for 12 hours."""
-
     url = portal_url()
     logins.prepare_folder(url)
     # This refuses a newer release's login file before anyone is asked to approve.
@@ -47,20 +46,17 @@ def login(no_browser: NoBrowser = False, as_json: AsJson = False) -> None:
         with suppress(Refusal):
             _revoke(earlier)
     with client_with(token) as client:
-        _report_identity(call(client, "GET", "/api/auth/whoami"), as_json)
+        _report_identity(client, as_json)
     if api_key():
         warn("REPLAYPROOF_API_KEY is set, and commands use it first. Unset it to act as yourself.")
 
 
 def logout(as_json: AsJson = False) -> None:
     """Revoke your login on the portal, and remove it from this computer."""
-
     url = portal_url()
     if token := logins.stored_token(url):
-        try:
+        with added_to_refusals("You are still signed in."):
             _revoke(token)
-        except Refusal as failure:
-            raise Refusal(failure.code, f"{failure.message} You are still signed in.") from None
         logins.forget_token(url)
     text = f"Signed out of {url}." if token else f"You were not signed in to {url}."
     report({"url": url, "signed_out": bool(token)}, text, as_json)
@@ -68,9 +64,8 @@ def logout(as_json: AsJson = False) -> None:
 
 def whoami(as_json: AsJson = False) -> None:
     """Show which key or login commands use, what it may do, and when it expires."""
-
     with connect() as client:
-        _report_identity(call(client, "GET", "/api/auth/whoami"), as_json)
+        _report_identity(client, as_json)
 
 
 def _open(page: str) -> None:
@@ -86,7 +81,6 @@ def _open(page: str) -> None:
 
 
 def _revoke(token: str) -> None:
-
     try:
         with client_with(token) as client:
             call(client, "POST", "/api/auth/logout")
@@ -95,8 +89,8 @@ def _revoke(token: str) -> None:
             raise
 
 
-def _report_identity(who: dict[str, Any], as_json: bool) -> None:
-
+def _report_identity(client: "httpx.Client", as_json: bool) -> None:
+    who = call(client, "GET", "/api/auth/whoami")
     url, person = portal_url(), who["kind"] == "person"
     rights = "role" if person else "scopes"
     rows = [[each["project"], each[rights]] for each in who["projects"]]

@@ -224,7 +224,6 @@ def restore(
 
 @contextmanager
 def _unmigrated_portal(file: Path) -> Iterator[None]:
-    """Starts Django without migrating, and turns file and database errors into refusals."""
     start_django()
     from django.db import DatabaseError
 

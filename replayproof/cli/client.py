@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from string import punctuation
 from time import sleep
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from replayproof.cli.logins import stored_token
 from replayproof.cli.output import warn
@@ -36,7 +38,6 @@ def portal_is_named() -> bool:
 
 
 def connect() -> httpx.Client:
-    """A client that uses the API key if one is set, and otherwise the stored login for this portal."""
     key = api_key()
     if not (key.isascii() and key.isprintable()):
         raise Refusal("key_invalid", "REPLAYPROOF_API_KEY holds characters that no key has. Copy it again.")
@@ -60,6 +61,21 @@ def client_with(secret: str | None) -> httpx.Client:
     return httpx.Client(headers=headers, timeout=timeout, verify=httpx2.create_ssl_context())
 
 
+def project_query(project: str | None) -> dict[str, str]:
+    return {"project_id": project} if project else {}
+
+
+def path_segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def write_headers(idempotency_key: str | None) -> dict[str, str]:
+    headers = {"Content-Type": "application/json"}
+    if idempotency_key:
+        headers["Idempotency-Key"] = quote(idempotency_key, safe=punctuation + " ", errors="replace")
+    return headers
+
+
 def require_person() -> None:
     if api_key():
         message = (
@@ -79,7 +95,6 @@ def portal_refusal(code: str, message: str) -> Refusal:
 
 
 def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.Response:
-    """Sends a request, and sends it again after a wait if the portal's rate limit is reached."""
     seconds_left = MAX_RATE_LIMIT_WAIT_SECONDS
     while True:
         response = send_once(client, method, path, **options)
@@ -92,10 +107,7 @@ def send(client: httpx.Client, method: str, path: str, **options: Any) -> httpx.
 
 
 def _rate_limit_wait(response: httpx.Response) -> int | None:
-    """The seconds to wait before a retry, or None if the response is not the rate limit.
-
-    A rate-limited request was never started, so even a write is safe to repeat. Other 429s are daily budgets.
-    """
+    """A rate-limited request was never started, so even a write is safe to repeat. Other 429s are budgets."""
     try:
         if response.status_code == 429 and response.json()["error"]["code"] == "rate_limited":
             return max(1, int(response.headers["Retry-After"]))
@@ -140,7 +152,7 @@ class PackedWriter:
     """Previews and confirms uploads with no prompt, since they only add what the user named."""
 
     def __init__(self, client: httpx.Client, project: str | None) -> None:
-        self._client, self._query = client, {"project_id": project} if project else {}
+        self._client, self._query = client, project_query(project)
 
     def preview(self, route: str, packed: str) -> dict[str, Any]:
         return self._post(route, packed, {}, "preview")

@@ -3,20 +3,16 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from replayproof.cli.output import AsJson, Project, print_json, say
 from replayproof.common.text import counted
 
-if TYPE_CHECKING:
-    from replayproof.cli.doctor_checks import Diagnosis
-
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD)$")
-# Anything shorter, such as a local server's key "none", would blot out ordinary words.
+# Anything shorter, such as a local server's key "none", would also match ordinary words.
 _SHORTEST_SECRET = 8
 
 
@@ -37,8 +33,10 @@ def doctor(
 
     Exits with 1 if a check failed. Without a --try flag it starts no agent and spends nothing.
     """
+    from replayproof.cli.doctor_checks import diagnoses
+
     checks = []
-    for name, diagnosis in _diagnoses(agent, try_agent, try_model, project):
+    for name, diagnosis in diagnoses(agent, try_agent, try_model, project):
         checks.append({"check": name, **asdict(diagnosis), "message": _without_secrets(diagnosis.message)})
         if not as_json:
             say(_line(checks[-1]))
@@ -51,16 +49,6 @@ def doctor(
             f"{counts['skipped']} skipped."
         )
     raise typer.Exit(1 if counts["failed"] else 0)
-
-
-def _diagnoses(
-    agent: str | None, try_agent: bool, try_model: bool, project: str | None
-) -> Iterator[tuple[str, "Diagnosis"]]:
-    from replayproof.cli.doctor_checks import check_folder, check_model, check_portal
-
-    yield from check_portal(project)
-    yield "local_model", check_model(try_model)
-    yield from check_folder(agent, try_agent)
 
 
 def _without_secrets(message: str) -> str:

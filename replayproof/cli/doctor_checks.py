@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 
 import httpx
 
-from portal.gateway.chat import request_body, send, ssl_context
+from portal.gateway.chat import UNPROXIED, request_body, send, ssl_context
 from portal.gateway.config import Gateway, gateway_from
 from portal.gateway.replies import ModelFailure, member, parse_json, refuses_key
 from replayproof.cli.client import (
@@ -31,7 +31,6 @@ from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
 from replays.engine.agent.launcher import read_command
 from replays.engine.model_client import local_model_client
-from replays.engine.model_proxy.upstream import UNPROXIED
 from replays.engine.scenes.folders import scene_folders
 from replays.engine.scenes.validation import scene_warnings
 from replays.engine.settings import SETTINGS_FILE, ReplaySettings, read_replay_settings
@@ -81,6 +80,14 @@ _USES = {
     "upload a replay": {"evals:write"},
     "check a gate": {"evals:read", "evals:write"},
 }
+
+
+def diagnoses(
+    agent: str | None, try_agent: bool, try_model: bool, project: str | None
+) -> Iterator[tuple[str, Diagnosis]]:
+    yield from check_portal(project)
+    yield "local_model", check_model(try_model)
+    yield from check_folder(agent, try_agent)
 
 
 def check_portal(project: str | None) -> Iterator[tuple[str, Diagnosis]]:

@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from string import punctuation
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
-from replayproof.cli.client import call, connect
-from replayproof.cli.output import AsJson, Project, report, warn
+from replayproof.cli.client import call, connect, path_segment, project_query, write_headers
+from replayproof.cli.output import AsJson, Project, added_to_refusals, report, warn
 from replayproof.common.refusals import Refusal
 
 MOST_FILE_BYTES = 512 * 2**20
@@ -58,25 +56,20 @@ def check(
         raise Refusal("invalid_usage", "Name the candidate with --replay-id, --variant or --production.")
     baseline = _selection("baseline-", baseline_replay_id, baseline_variant, baseline_production)
     body = json.dumps({"candidate": candidate, "baseline": baseline, "version": version, "release": release})
-    headers, query = {"Content-Type": "application/json"}, {"project_id": project} if project else {}
-    if idempotency_key:
-        headers["Idempotency-Key"] = quote(idempotency_key, safe=punctuation + " ", errors="replace")
-    route = f"/api/v1/evaluation/gates/{quote(gate_id, safe='', errors='replace')}/decisions"
+    headers, query = write_headers(idempotency_key), project_query(project)
+    route = f"/api/v1/evaluation/gates/{path_segment(gate_id)}/decisions"
     with connect() as client:
         request = partial(call, client, "POST", route, content=body, headers=headers)
         token = _token_once_finished(partial(request, params=query), wait)
         answer = request(params=query | {"confirm_token": token})
         decision = answer["structuredContent"]["receipt"]
-        try:
+        with added_to_refusals(f"The decision was recorded: {decision['proof_url']}"):
             for path, form in ((junit, as_junit), (markdown, as_markdown)):
                 if path:
                     _write(path, form(decision))
             if export:
                 route = f"/api/v1/evaluation/gate-decisions/{decision['decision_id']}/export"
                 _write(export, call(client, "GET", route, params=query)["content"])
-        except Refusal as failure:
-            recorded = f"The decision was recorded: {decision['proof_url']}"
-            raise Refusal(failure.code, f"{failure.message} {recorded}") from None
     report(answer, as_text(decision), as_json)
     raise typer.Exit(exit_code(decision["outcome"]))
 
@@ -100,10 +93,7 @@ def _selection(
 
 
 def _token_once_finished(preview: Callable[[], dict[str, Any]], wait: int) -> str:
-    """Previews until the candidate has finished or `wait` is over, and returns the confirm token.
-
-    If the time runs out, the decision is still made, and it cannot be a pass.
-    """
+    """If `wait` runs out before the candidate finishes, the decision is still made, and it cannot pass."""
     deadline, pause = time.monotonic() + wait, 0.0
     while True:
         shown = preview()["structuredContent"]["preview"]

@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replayproof.cli.output import AsJson, Project, print_json, progress_bar, refusal_exit_code, say, warn
+from replayproof.cli.output import (
+    AsJson,
+    Project,
+    print_json,
+    print_warnings,
+    progress_bar,
+    refusal_exit_code,
+    report_failure,
+    say,
+    warn,
+)
 from replayproof.cli.portal_replays import (
     ReplayName,
     describe_upload,
@@ -21,6 +31,7 @@ from replayproof.cli.portal_replays import (
     retry_advice,
     upload_replay,
 )
+from replayproof.cli.scenes import SceneNames
 from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
 
@@ -52,9 +63,7 @@ class InputChoice(StrEnum):
 
 
 def run(
-    scenes: Annotated[
-        list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")
-    ] = None,
+    scenes: SceneNames = None,
     agent: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Starts the agent. No shell reads it.")
     ] = None,
@@ -152,7 +161,7 @@ def run(
             sent = upload_replay(folder.path, name, project)
         except Refusal as failure:
             document["error"] = {"code": failure.code, "message": failure.message}
-            warn(f"Error ({failure.code}): {failure.message}")
+            report_failure(failure, as_json=False)
             # A failed trial must not be hidden by a portal that is down.
             exit_code = 1 if exit_code == 1 else refusal_exit_code(failure)
         else:
@@ -165,7 +174,6 @@ def run(
 
 
 def _settings(**flags: dict[str, Any]) -> "ReplaySettings":
-    """The folder's settings, with the flags that were given in place of their values."""
     from pydantic import ValidationError
 
     from replays.engine.settings import read_replay_settings
@@ -254,24 +262,18 @@ def _replay(
     for name, refusal in loader.damaged.items():
         warn(f"Warning: the calls of {name} are left out of the examples. {refusal.message}")
     for each in loaded:
-        for warning in scene_warnings(each.scene):
-            warn(f"Warning: {each.name}: {warning}")
-    for warning in settings_warnings(
-        settings.tools, {tool.name for each in loaded for tool in each.scene.tools}
-    ):
-        warn(f"Warning: {warning}")
+        print_warnings(f"{each.name}: {warning}" for warning in scene_warnings(each.scene))
+    print_warnings(
+        settings_warnings(settings.tools, {tool.name for each in loaded for tool in each.scene.tools})
+    )
     max_cost = None if options.max_cost is None else Decimal(str(options.max_cost))
     spending = Spending(options.max_model_calls, max_cost, settings.prices)
     schedule = TrialSchedule(baseline, options.trials, options.max_trials, len(loaded)) if decide else None
     with open_replay_context(
         settings, root, os.environ, local_model_client(os.environ, spending), spending
     ) as context:
-        runner = ReplayRunner(
-            context,
-            loaded,
-            folder,
-            len({path.name for path in scene_folders(root)} - {each.name for each in loaded}),
-        )
+        left_out = {path.name for path in scene_folders(root)} - {each.name for each in loaded}
+        runner = ReplayRunner(context, loaded, folder, len(left_out))
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
             record = runner.run(schedule.more if schedule else lambda _: 0, show)
     free = [[check.judge is None for check in each.scene.checks] for each in loaded]

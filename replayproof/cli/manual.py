@@ -25,7 +25,6 @@ _SHARED_FLAGS = {
 
 
 def all_commands(group: Any = None, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Each command that does something, under its whole name."""
     parent: Any = group or get_command(build_app())
     for name, command in parent.commands.items():
         if hasattr(command, "commands"):

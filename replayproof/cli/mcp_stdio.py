@@ -22,7 +22,6 @@ _HEADERS = {
 def mcp() -> None:
     """Serve the portal's MCP tools over stdio, with REPLAYPROOF_API_KEY."""
     # An agent must not act as the person who is signed in here, even with their token in the variable.
-
     if not client.api_key().startswith(KEY_PREFIX):
         message = (
             f"Set REPLAYPROOF_API_KEY in this MCP server's environment, to a key ({KEY_PREFIX}...) with "
@@ -43,7 +42,6 @@ def mcp() -> None:
 
 
 def _request(portal: "httpx.Client", method: str, params: dict[str, Any]) -> dict[str, Any]:
-
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     # Do not wait out the rate limit, or a write could be sent after its caller had given up.
     response = client.send_once(portal, "POST", "/mcp", content=json.dumps(message), headers=_HEADERS)

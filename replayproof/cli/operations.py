@@ -13,14 +13,12 @@ from functools import partial, reduce
 from importlib.resources import files
 from inspect import Parameter, Signature
 from pathlib import Path
-from string import punctuation
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from replayproof.cli import traces
-from replayproof.cli.client import call, connect, require_person
+from replayproof.cli.client import call, connect, path_segment, project_query, require_person, write_headers
 from replayproof.cli.formatters import FORMATTERS, describe_preview
 from replayproof.cli.gates import check
 from replayproof.cli.output import AsJson, Project, outline, print_json, report, say, short_name, table, warn
@@ -30,6 +28,8 @@ from replayproof.common.text import counted, decode_text
 from replayproof.common.wire import CASE_FILE_LIMITS, MAX_CASE_FILE_BYTES, packed_cases
 
 Entry = dict[str, Any]
+ConfirmToken = Annotated[str | None, typer.Option(help="From the preview. Applies the write.")]
+IdempotencyKey = Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")]
 
 GROUP_HELP = {
     "runs": "Read stored runs.",
@@ -66,8 +66,8 @@ _WRITES = {
         Path | None,
         typer.Option(help="The request as a JSON file, or - for standard input. Flags override it."),
     ],
-    "confirm_token": Annotated[str | None, typer.Option(help="From the preview. Applies the write.")],
-    "idempotency_key": Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")],
+    "confirm_token": ConfirmToken,
+    "idempotency_key": IdempotencyKey,
 }
 _LISTS = {"all_pages": Annotated[bool, typer.Option("--all", help="Follow the cursor to the end.")]}
 _EXPORTS = {
@@ -96,7 +96,6 @@ def add_commands(app: typer.Typer, arguments: list[str] | None) -> None:
 
 def _command(entry: Entry) -> Callable[..., None]:
     def command(**given: Any) -> None:
-
         values = [(field, given.pop(_identifier(field))) for field in entry["fields"]]
         run_operation(
             entry, [(field, value) for field, value in values if value is not None], CommandOptions(**given)
@@ -166,7 +165,7 @@ def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Comman
     for field, value in values:
         *parents, name = field["path"]
         if f"{{{name}}}" in route:
-            route = route.replace(f"{{{name}}}", quote(value, safe="", errors="replace"))
+            route = route.replace(f"{{{name}}}", path_segment(value))
             continue
         holder = arguments
         for parent in parents:
@@ -174,17 +173,16 @@ def run_operation(entry: Entry, values: list[tuple[Entry, Any]], options: Comman
                 holder[parent] = {}
             holder = holder[parent]
         holder[name] = _value(field, value)
-    query = {"project_id": options.project} if options.project else {}
+    query = project_query(options.project)
     if entry["exports"]:
         export(route, _flattened(arguments) | query, options.output, options.as_json)
     elif entry["method"] == "GET":
         _read(entry, route, _flattened(arguments) | query, options)
     else:
-        _write(entry, route, arguments, query, options)
+        _write(entry["method"], route, arguments, options, FORMATTERS.get(entry["command"], _receipt))
 
 
 def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Writes nested objects as JSON, for a query string."""
     return {name: json.dumps(each) if isinstance(each, dict) else each for name, each in arguments.items()}
 
 
@@ -267,16 +265,14 @@ def _receipt(receipt: dict[str, Any]) -> str:
 
 
 def _write(
-    entry: Entry, route: str, body: dict[str, Any], query: dict[str, str], options: CommandOptions
+    method: str, route: str, body: Entry, options: CommandOptions, describe: Callable[[Entry], str]
 ) -> None:
     if options.confirm_token == "":
         # An empty token is a script's unset variable. A preview would then look like an applied write.
         raise Refusal("confirm_token_invalid", "--confirm-token is empty. Leave it out to get a preview.")
-    headers = {"Content-Type": "application/json"}
-    if options.idempotency_key:
-        headers["Idempotency-Key"] = quote(options.idempotency_key, safe=punctuation + " ", errors="replace")
+    headers, query = write_headers(options.idempotency_key), project_query(options.project)
     with connect() as client:
-        request = partial(call, client, entry["method"], route, content=json.dumps(body), headers=headers)
+        request = partial(call, client, method, route, content=json.dumps(body), headers=headers)
         token = options.confirm_token
         if not token:
             answer = request(params=query)
@@ -291,12 +287,10 @@ def _write(
                 return
             typer.confirm("\nApply this?", abort=True)
         answer = request(params=query | {"confirm_token": token})
-    describe = FORMATTERS.get(entry["command"], _receipt)
     report(answer, describe(answer["structuredContent"]["receipt"]), options.as_json)
 
 
 def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool) -> None:
-    """Fetches every page of an export, and writes them as one file."""
     # Nothing is written until every page is here, so a refusal leaves no half file.
     with connect() as client:
         pages = [call(client, "GET", route, params=query)]
@@ -324,15 +318,6 @@ def export(route: str, query: dict[str, Any], output: Path | None, as_json: bool
 
 
 # This command is written by hand, because it reads and compresses a file before it calls its operation.
-_IMPORT_CASES = {
-    "command": "evals datasets import",
-    "method": "POST",
-    "route": "/api/v1/evaluation/datasets/{dataset_id}/import",
-    "people_only": False,
-    "exports": False,
-}
-
-
 def import_cases(
     dataset_id: Annotated[str, typer.Argument(help="The dataset's name.")],
     from_file: Annotated[Path, typer.Option(help="CSV, JSON lines or JSON, or - for standard input.")],
@@ -345,20 +330,18 @@ def import_cases(
     ] = None,
     project: Project = None,
     as_json: AsJson = False,
-    confirm_token: Annotated[str | None, typer.Option(help="From the preview. Applies the write.")] = None,
-    idempotency_key: Annotated[str | None, typer.Option(help="Makes the write safe to repeat.")] = None,
+    confirm_token: ConfirmToken = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Add the cases of a file to a dataset's draft. A new dataset is created. Needs evals:write."""
-
     name = "" if str(from_file) == "-" else from_file.name.encode(errors="replace").decode()
-    given = {"dataset_id": dataset_id, "content_base64": _packed_file(from_file), "file_name": name}
+    given = {"content_base64": _packed_file(from_file), "file_name": name}
     if on_conflict is not None:
         given["on_conflict"] = on_conflict
-    values = [({"path": [key], "type": "string", "choices": []}, value) for key, value in given.items()]
     options = CommandOptions(
         project=project, as_json=as_json, confirm_token=confirm_token, idempotency_key=idempotency_key
     )
-    run_operation(_IMPORT_CASES, values, options)
+    _write("POST", f"/api/v1/evaluation/datasets/{path_segment(dataset_id)}/import", given, options, _receipt)
 
 
 def _packed_file(path: Path) -> str:

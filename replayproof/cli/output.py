@@ -36,12 +36,16 @@ def warn(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        warn(f"Warning: {warning}")
+
+
 def print_json(document: Any) -> None:
     say(json.dumps(document, ensure_ascii=False, indent=2))
 
 
 def report(document: Any, text: str, as_json: bool) -> None:
-    """Prints the document if JSON was asked for, and otherwise the text."""
     if as_json:
         print_json(document)
     else:
@@ -53,6 +57,14 @@ def report_failure(failure: Refusal, as_json: bool) -> None:
         print_json({"error": {"code": failure.code, "message": failure.message}})
     else:
         warn(f"Error ({failure.code}): {failure.message}")
+
+
+@contextmanager
+def added_to_refusals(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as failure:
+        raise Refusal(failure.code, f"{failure.message} {advice}") from None
 
 
 def short_name(choice: str) -> str:
@@ -70,7 +82,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def outline(value: Mapping[str, Any], indent: str = "") -> str:
-    """Writes a JSON object as indented `name: value` lines."""
     return "\n".join(_outline_lines(value, indent))
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 import typer
 
-from replayproof.cli.client import call, connect, packed_writer
+from replayproof.cli.client import call, connect, packed_writer, path_segment, project_query
 from replayproof.cli.formatters import describe_replay
-from replayproof.cli.output import AsJson, Project, progress_bar, report, warn
+from replayproof.cli.output import AsJson, Project, added_to_refusals, progress_bar, report, warn
 from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
 from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
@@ -46,27 +45,21 @@ def preview_upload(
     from replays.engine.scenes.validation import choose_scenes
 
     trials = list(range(1, settings.run.trials + 1))
-    tests = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
+    scenes = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
     modes = {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
     body = compress_fields(
-        {"run_id": "planned", "name": name, **modes, "tests": tests}, "The replay", "Name fewer scenes."
+        {"run_id": "planned", "name": name, **modes, "tests": scenes}, "The replay", "Name fewer scenes."
     )
-    try:
-        with packed_writer(project) as portal:
-            portal.preview(_ROUTE, body)
-    except Refusal as failure:
-        raise Refusal(
-            failure.code, f"{failure.message} No trial was run, since --upload would fail."
-        ) from None
+    with added_to_refusals("No trial was run, since --upload would fail."), packed_writer(project) as portal:
+        portal.preview(_ROUTE, body)
 
 
 def upload_replay(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:
     try:
-        state = _send(folder, name, project)
+        with added_to_refusals(retry_advice(folder)):
+            state = _send(folder, name, project)
     except KeyboardInterrupt:
         raise Refusal("interrupted", f"The upload was interrupted. {retry_advice(folder)}") from None
-    except Refusal as failure:
-        raise Refusal(failure.code, f"{failure.message} {retry_advice(folder)}") from None
     if state["trials_missing"]:
         message = f"Replay {state['replay_id']} was cancelled in the portal before all its trials arrived."
         raise Refusal("upload_cancelled", f"{message} Run again with --upload to store a whole one.")
@@ -137,9 +130,8 @@ def wait(
     as_json: AsJson = False,
 ) -> None:
     """Wait for a replay to end, show it, and exit as `run` does. Needs evals:read, traces:read."""
-
-    route, started = f"/api/v1/replays/{quote(replay_id, safe='', errors='replace')}", time.monotonic()
-    query = {"project_id": project} if project else {}
+    route, started = f"/api/v1/replays/{path_segment(replay_id)}", time.monotonic()
+    query = project_query(project)
     with connect() as client, progress_bar("Replaying", not as_json) as show:
         while (view := call(client, "GET", f"{route}/progress", params=query))["status"] == "running":
             show(view["progress"]["finished"], view["progress"]["total"])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from replayproof.cli.client import call, connect, packed_writer
-from replayproof.cli.output import AsJson, Project, print_json, report, say, table, warn
+from replayproof.cli.output import AsJson, Project, print_json, print_warnings, report, say, table, warn
 from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
 
@@ -20,14 +20,18 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Work with the scenes that `import` wrote.", no_args_is_help=True)
 
+SceneNames = Annotated[list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")]
+SuiteFlag = Annotated[
+    str | None, typer.Option(metavar="ID", help="The portal's suite. Default: this folder's name.")
+]
+
+NEXT = 'replayproof run --agent "python agent.py"'
+_ROUTE = "/replays/suites"
+_MOST_LEFT_OUT = 10
+
 
 @app.command()
-def check(
-    scenes: Annotated[
-        list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def check(scenes: SceneNames = None, as_json: AsJson = False) -> None:
     """Validate scenes, and grade production on their free checks. Calls no model and needs no server."""
     from replays.engine.scenes.validation import check_scenes, choose_scenes
 
@@ -64,35 +68,20 @@ def _show(checked: Sequence["ValidatedScene"]) -> None:
     if any(result["kind"] == "judge" and result["status"] == "not_graded" for _, result in results):
         say("This command asks no judge. It grades `deterministic` and `trajectory` checks, which are free.")
     for scene in checked:
-        for warning in scene.warnings:
-            warn(f"Warning: {warning}")
-
-
-NEXT = 'replayproof run --agent "python agent.py"'
-
-
-SuiteFlag = Annotated[
-    str | None, typer.Option(metavar="ID", help="The portal's suite. Default: this folder's name.")
-]
-_ROUTE = "/replays/suites"
+        print_warnings(scene.warnings)
 
 
 @app.command()
 def upload(
-    scenes: Annotated[
-        list[str] | None, typer.Argument(help="Scenes' names or folders. Default: all.")
-    ] = None,
-    suite: SuiteFlag = None,
-    project: Project = None,
-    as_json: AsJson = False,
+    scenes: SceneNames = None, suite: SuiteFlag = None, project: Project = None, as_json: AsJson = False
 ) -> None:
     """Store scenes in the portal as a suite's next version. Needs evals:write."""
     from replays.engine.scenes.validation import choose_scenes
 
     receipt = upload_scenes(suite_id(suite), choose_scenes(Path(), scenes or []), project)
     report(receipt, describe_suite(receipt), as_json)
-    for warning in [] if as_json else receipt["warnings"]:
-        warn(f"Warning: {warning}")
+    if not as_json:
+        print_warnings(receipt["warnings"])
 
 
 def suite_id(given: str | None) -> str:
@@ -124,9 +113,6 @@ def describe_suite(receipt: dict[str, Any]) -> str:
     suite = f"{receipt['suite_id']} version {receipt['version']}"
     scenes = counted(receipt["scene_count"], "scene")
     return f"{verb} {scenes} as the suite {suite}: {receipt['proof_url']}"
-
-
-_MOST_LEFT_OUT = 10
 
 
 def pull(
@@ -161,8 +147,7 @@ def pull(
     say(f"Pulled {suite or dataset} version {answer['version']} into scenes/from-traces: {counts}.")
     if pulled.copies:
         say(f"The replaced files, with any edits of yours, are in {pulled.copies}.")
-    for warning in warnings:
-        warn(f"Warning: {warning}")
+    print_warnings(warnings)
     return say(f"Next: {NEXT}")
 
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replayproof.cli.client import connect, portal_refusal, portal_url, send, unexpected_answer
-from replayproof.cli.output import AsJson, Project, progress_bar, report, say, table, warn
+from replayproof.cli.client import connect, portal_refusal, portal_url, project_query, send, unexpected_answer
+from replayproof.cli.output import AsJson, Project, print_warnings, progress_bar, report, say, table
 from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
 
@@ -108,8 +108,7 @@ def upload(
         sent = upload_gathered(gathered, project)
     warnings = gathered.warnings + sent.warnings
     if not as_json:
-        for warning in warnings:
-            warn(f"Warning: {warning}")
+        print_warnings(warnings)
     document = {"runs": sent.runs, "spans": sent.spans, "rejected": sent.rejected, "warnings": warnings}
     report(
         document,
@@ -133,10 +132,9 @@ class UploadedTraces:
 
 
 def upload_gathered(gathered: "GatheredRuns", project: str | None = None) -> UploadedTraces:
-    """Sends the runs to the portal's OTLP receiver, in batches."""
     sent = UploadedTraces(len(gathered), gathered.span_count, gathered.rejected)
     with connect() as client, progress_bar("Sending") as show:
-        client.params = client.params.merge({"project_id": project} if project else {})
+        client.params = client.params.merge(project_query(project))
         done = 0
         for body in gathered.requests():
             partial = _post(client, body).partial_success

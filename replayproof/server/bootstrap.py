@@ -13,10 +13,7 @@ from replayproof.common.refusals import Refusal
 
 
 def expose_server_packages() -> None:
-    """Puts the server's packages first on this process's path, ahead of any `evals` of the user's.
-
-    Subprocesses do not inherit the path.
-    """
+    """Puts the server's packages ahead of any `evals` of the user's. Subprocesses do not inherit this."""
     package = Path(__file__).parents[1]
     in_wheel = package / "_server"
     root = str(in_wheel if in_wheel.is_dir() else package.parent)
@@ -59,7 +56,6 @@ def start_django() -> None:
 
 @contextmanager
 def migrated_portal() -> Iterator[None]:
-    """Starts Django and migrates the database. A database error inside becomes a refusal."""
     start_django()
     from django.db import DatabaseError
 

@@ -51,10 +51,8 @@ class WebServer:
         log_uncaught()
         # Imports the views now, and not in the first request.
         resolve("/healthz")
-        # A batch of spans is many short-lived objects. By default the collector would scan them, and all
-        # of Django, over and over.
+        # Without this, the collector would scan all of Django's objects over and over.
         gc.freeze()
-        gc.set_threshold(50_000)
         db.connections.close_all()
         settings.ALLOWED_HOSTS.append(self.name)
         # Django as WSGI in threads serves about three times the requests that it does as ASGI.

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from portal.traces.span import SPAN_ID_BYTES, TRACE_ID_BYTES, keep_original_id, otlp_id
-from portal.traces.values import as_name, as_tokens, first_of, without_surrogates
+from portal.traces.values import as_name, as_tokens, first_of, mapping, objects, without_surrogates
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIGITS = re.compile(r"[0-9]{1,20}")
@@ -22,9 +22,6 @@ _STATUSES = {
 
 
 class Container(ABC):
-    """One JSON export format."""
-
-    # The format's name in messages.
     name: ClassVar[str]
 
     @staticmethod
@@ -54,12 +51,9 @@ def span_request(
     scope: Any = None,
     dropped: Any = None,
 ) -> ExportTraceServiceRequest:
-    """Builds a request of one span. A field that cannot be read is left unset.
-
-    Each event is a name, a time and attributes. Each link is a trace id and a span id.
-    """
+    """Leaves an unreadable field unset. An event is (name, time, attributes), and a link is (trace, span)."""
     request = ExportTraceServiceRequest()
-    group = request.resource_spans.add(resource={"attributes": _pairs(resource)}).scope_spans.add()
+    group = request.resource_spans.add(resource={"attributes": attribute_pairs(resource)}).scope_spans.add()
     group.scope.name = _text(mapping(scope).get("name"))
     group.scope.version = _text(mapping(scope).get("version"))
     keep_original_id(group.scope, trace_id)
@@ -72,11 +66,13 @@ def span_request(
         name=_text(name),
         start_time_unix_nano=nanoseconds(start),
         end_time_unix_nano=nanoseconds(end),
-        attributes=_pairs(attributes),
+        attributes=attribute_pairs(attributes),
         dropped_attributes_count=min(as_tokens(dropped) or 0, 2**32 - 1),
         status=Status(code=_STATUSES.get(word, Status.STATUS_CODE_UNSET), message=_text(message)),
         events=[
-            Span.Event(name=_text(title), time_unix_nano=nanoseconds(time), attributes=_pairs(fields))
+            Span.Event(
+                name=_text(title), time_unix_nano=nanoseconds(time), attributes=attribute_pairs(fields)
+            )
             for title, time, fields in events
         ],
         links=[
@@ -85,14 +81,6 @@ def span_request(
         ],
     )
     return request
-
-
-def mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def events_of(events: Any) -> list[tuple[Any, Any, Any]]:
@@ -130,7 +118,7 @@ def _text(value: Any) -> str:
     return without_surrogates(value if isinstance(value, str) else as_name(value) or "")
 
 
-def _pairs(attributes: Any) -> list[Any]:
+def attribute_pairs(attributes: Any) -> list[Any]:
     if isinstance(attributes, str):
         attributes = json.loads(attributes or "{}")
     return [

@@ -5,8 +5,8 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.base import Container, mapping, objects, span_request
-from portal.traces.values import first_of
+from portal.traces.containers.base import Container, span_request
+from portal.traces.values import first_of, mapping, objects
 
 
 class JaegerExport(Container):

@@ -7,8 +7,8 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.base import Container, mapping, nanoseconds, objects, span_request
-from portal.traces.values import first_of, structured
+from portal.traces.containers.base import Container, nanoseconds, span_request
+from portal.traces.values import first_of, mapping, objects, structured
 
 _ANNOTATORS = {"ANNOTATION": "HUMAN", "EVAL": "LLM"}
 # Where Langfuse files the parts of an OTLP span.

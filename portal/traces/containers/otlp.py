@@ -6,15 +6,13 @@ from typing import IO, Any
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from portal.traces import limits
-from portal.traces.containers.base import Container, objects
+from portal.traces.containers.base import Container
 from portal.traces.limits import UnreadableTraces
 from portal.traces.otlp import decode_protobuf, request_from_json
-from portal.traces.values import first_of
+from portal.traces.values import first_of, objects
 
 
 class OtlpJson(Container):
-    """One OTLP/JSON export request."""
-
     name = "OTLP JSON"
 
     @staticmethod

@@ -6,8 +6,9 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.base import Container, objects
+from portal.traces.containers.base import Container
 from portal.traces.containers.sdk_spans import PythonConsoleSpan
+from portal.traces.values import objects
 
 # OpenInference sends these as one JSON text, and Phoenix parses them.
 _WHOLE = ("metadata", "parameters", "json_schema", "arguments", "variables", "value", "content")
@@ -24,8 +25,6 @@ _FLATTENED_LISTS = (
 
 
 class PhoenixApiSpan(Container):
-    """A span from Phoenix's REST API or client."""
-
     name = "Phoenix API spans"
 
     @staticmethod

@@ -5,9 +5,9 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from portal.traces.containers.base import Container, events_of, links_of, mapping, objects, span_request
+from portal.traces.containers.base import Container, events_of, links_of, span_request
 from portal.traces.otlp import request_from_json
-from portal.traces.values import first_of
+from portal.traces.values import first_of, mapping, objects
 
 
 class PythonConsoleSpan(Container):

@@ -5,24 +5,24 @@ import json
 from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
+from portal.traces.containers.base import attribute_pairs
 from portal.traces.dialects.chat_transcript import MESSAGES, SYSTEM, TOOLS
 from portal.traces.otlp import too_deep
 from portal.traces.payloads import read_chat
-from portal.traces.values import structured, without_surrogates
+from portal.traces.values import mapping, objects, structured
 
 SPAN_NAME = "transcript"
 
 
 def is_transcript(record: Any, messages_key: str) -> bool:
-    messages = _messages(record, messages_key)
-    return isinstance(messages, list) and any(_is_message(item) for item in messages)
+    messages = (said for item in objects(_messages(record, messages_key)) for said in read_chat([item]))
+    return any(said.text or said.requests or said.images for said in messages)
 
 
 def transcript_request(record: Any, messages_key: str) -> ExportTraceServiceRequest:
     """Converts a record that `is_transcript` accepts. Equal records get the same run id."""
-    fields = record if isinstance(record, dict) else {}
+    fields = mapping(record)
     parts = {MESSAGES: _messages(record, messages_key), SYSTEM: fields.get("system")}
     parts[TOOLS] = fields.get("tools") or fields.get("functions")
     try:
@@ -35,36 +35,18 @@ def transcript_request(record: Any, messages_key: str) -> ExportTraceServiceRequ
     for key, value in fields.items():
         if key not in (messages_key, "system") and isinstance(value, str | int | float):
             attributes[f"metadata.{key}"] = value
-    if user := next(
-        (fields[key] for key in ("user.id", "user_id", "user") if isinstance(fields.get(key), str | int)),
-        None,
-    ):
+    users = map(fields.get, ("user.id", "user_id", "user"))
+    if user := next((each for each in users if isinstance(each, str | int)), None):
         attributes["user.id"] = str(user)
 
     request = ExportTraceServiceRequest()
     spans = request.resource_spans.add().scope_spans.add().spans
-    span = spans.add(trace_id=digest[:16], span_id=digest[16:24], name=SPAN_NAME)
-    for key, value in attributes.items():
-        span.attributes.add(key=without_surrogates(key), value=_scalar(value))
+    spans.add(
+        trace_id=digest[:16], span_id=digest[16:24], name=SPAN_NAME, attributes=attribute_pairs(attributes)
+    )
     return request
 
 
 def _messages(record: Any, messages_key: str) -> Any:
     # Tables often keep the list as JSON text in one cell.
     return structured(record.get(messages_key)) if isinstance(record, dict) else record
-
-
-def _is_message(item: Any) -> bool:
-    return isinstance(item, dict) and any(
-        said.text or said.requests or said.images for said in read_chat([item])
-    )
-
-
-def _scalar(value: str | float) -> AnyValue:
-    if isinstance(value, bool):
-        return AnyValue(bool_value=value)
-    if isinstance(value, float):
-        return AnyValue(double_value=value)
-    if isinstance(value, int) and abs(value) < 2**63:
-        return AnyValue(int_value=value)
-    return AnyValue(string_value=without_surrogates(str(value)))

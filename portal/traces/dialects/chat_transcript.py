@@ -19,7 +19,7 @@ from portal.traces.payloads import (
 from portal.traces.run import Role
 from portal.traces.span import Span
 from portal.traces.span_reader import RawConversation, RawMessage, SpanKind, SpanReader, ToolDefinition
-from portal.traces.values import as_name, first_of, structured, unquoted
+from portal.traces.values import as_name, first_of, mapping, structured, unquoted
 
 _NAME_KEYS = ("role", "speaker", "sender", "author", "from")
 # Every provider and framework has its own: server_tool_use, custom_tool_call, mcp_call, toolCall.
@@ -113,7 +113,7 @@ def _fields(item: Any) -> dict[str, Any] | None:
         return None
     item = without_envelope(item)
     # Session logs wrap each message in an event.
-    return {**item, **(item["message"] if isinstance(item.get("message"), dict) else {})}
+    return item | mapping(item.get("message"))
 
 
 def _entry(fields: dict[str, Any]) -> _Entry:

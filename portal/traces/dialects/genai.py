@@ -7,7 +7,7 @@ from portal.traces.payloads import agreed_hint, definition_from, definitions_in,
 from portal.traces.run import Role
 from portal.traces.span import Span
 from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
-from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, unquoted
+from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, texts_in, unquoted
 
 _KINDS: dict[str, SpanKind] = {
     "chat": "model",
@@ -104,11 +104,7 @@ class GenAI(SpanReader):
         return offered or in_full
 
     def documents(self) -> list[str]:
-        documents = structured(self.attributes.get("gen_ai.retrieval.documents"))
-        if not isinstance(documents, list):
-            return []
-        texts = (first_of(item, "content", "text") if isinstance(item, dict) else item for item in documents)
-        return [text for text in texts if text and isinstance(text, str)]
+        return texts_in(structured(self.attributes.get("gen_ai.retrieval.documents")), "content", "text")
 
     def ratings(self) -> list[Rating]:
         return ratings_on(self.span)

@@ -7,7 +7,7 @@ from portal.traces.payloads import model_messages_in, out_of_blocks, raw_tool_ca
 from portal.traces.run import Role
 from portal.traces.span import NO_REASON, Span
 from portal.traces.span_reader import RawMessage, RawToolCall, SpanKind
-from portal.traces.values import as_name, as_text, first_of, structured
+from portal.traces.values import as_name, as_text, first_of, objects, structured
 
 _ROLES: dict[str, Role] = {
     "gen_ai.system.message": "system",
@@ -82,10 +82,9 @@ def _events(span: Span) -> list[tuple[str, dict[str, Any]]]:
         body = structured(event.attributes.get("gen_ai.event.content"))
         events.append((event.name, body if isinstance(body, dict) else event.attributes))
     # Pydantic AI used to list the events in an attribute.
-    if "gen_ai.system" in span.attributes and isinstance(
-        listed := structured(span.attributes.get("events")), list
-    ):
-        events += [(as_name(item.get("event.name")) or "", item) for item in listed if isinstance(item, dict)]
+    if "gen_ai.system" in span.attributes:
+        listed = objects(structured(span.attributes.get("events")))
+        events += [(as_name(item.get("event.name")) or "", item) for item in listed]
     return events
 
 

@@ -1,12 +1,10 @@
 """Reads Google's Agent Development Kit, which records requests and responses as Gemini's JSON."""
 
-from typing import Any
-
 from portal.traces.dialects.genai import GenAI
 from portal.traces.payloads import model_messages_in, out_of_blocks, raw_tool_call, tools_offered_in
 from portal.traces.span import NO_REASON, Span
 from portal.traces.span_reader import RawMessage, RawToolCall, SpanKind, ToolDefinition
-from portal.traces.values import as_name, as_text, structured
+from portal.traces.values import as_name, as_text, mapping, structured
 
 _ADK = "gcp.vertex.agent."
 _REQUEST, _RESPONSE = f"{_ADK}llm_request", f"{_ADK}llm_response"
@@ -46,7 +44,7 @@ class GoogleADK(GenAI):
     def tool_call(self) -> RawToolCall:
         if (current := super().tool_call()).arguments is not None:
             return current
-        arguments, result = self.attributes.get(_ARGUMENTS), self._object(_RESULT)
+        arguments, result = self.attributes.get(_ARGUMENTS), mapping(structured(self.attributes.get(_RESULT)))
         # With content capture off, both are written as empty objects.
         if arguments == self.attributes.get(_RESULT) == "{}":
             arguments = None
@@ -66,9 +64,5 @@ class GoogleADK(GenAI):
     def error(self) -> str | None:
         if (error := super().error()) or self.kind != "model":
             return error
-        response = self._object(_RESPONSE)
+        response = mapping(structured(self.attributes.get(_RESPONSE)))
         return as_text(response.get("error_message")) or as_name(response.get("error_code"))
-
-    def _object(self, key: str) -> dict[str, Any]:
-        value = structured(self.attributes.get(key))
-        return value if isinstance(value, dict) else {}

@@ -11,7 +11,16 @@ from portal.traces.payloads import (
 )
 from portal.traces.span import NO_REASON, Span
 from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
-from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, unquoted
+from portal.traces.values import (
+    as_name,
+    as_text,
+    as_tokens,
+    first_of,
+    mapping,
+    structured,
+    texts_in,
+    unquoted,
+)
 
 _OBSERVATION = "langfuse.observation."
 TYPE = f"{_OBSERVATION}type"
@@ -73,17 +82,14 @@ class Langfuse(SpanReader):
     def tokens(self) -> tuple[int | None, int | None]:
         if (original := self.original.tokens()) != (None, None):
             return original
-        usage = structured(self.attributes.get(f"{_OBSERVATION}usage_details"))
-        return _tokens(usage) if isinstance(usage, dict) else (None, None)
+        return _tokens(mapping(structured(self.attributes.get(f"{_OBSERVATION}usage_details"))))
 
     def tool_name(self) -> str:
         return self.original.tool_name()
 
     def tool_call(self) -> RawToolCall:
-        ran, own = (
-            self.original.tool_call(),
-            raw_tool_call(self._value("input"), self._value("output"), None),
-        )
+        ran = self.original.tool_call()
+        own = raw_tool_call(self._value("input"), self._value("output"), None)
         return RawToolCall(
             arguments=own.arguments if ran.arguments is None else ran.arguments,
             result=own.result if ran.result is None else ran.result,
@@ -111,13 +117,7 @@ class Langfuse(SpanReader):
     def documents(self) -> list[str]:
         found = self._value("output")
         items = first_of(found, "documents", "results") if isinstance(found, dict) else found
-        texts = [
-            first_of(item, "page_content", "pageContent", "content", "text")
-            if isinstance(item, dict)
-            else item
-            for item in (items if isinstance(items, list) else [])
-        ]
-        return self.original.documents() or [text for text in texts if text and isinstance(text, str)]
+        return self.original.documents() or texts_in(items, "page_content", "pageContent", "content", "text")
 
     def ratings(self) -> list[Rating]:
         return self.original.ratings()

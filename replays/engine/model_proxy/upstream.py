@@ -9,7 +9,7 @@ from typing import Self
 
 import httpx
 
-from portal.gateway.chat import certificate_fault, ssl_context
+from portal.gateway.chat import UNPROXIED, certificate_fault, ssl_context
 from portal.gateway.replies import was_turned_away
 from replays.engine.model_proxy.failures import STOPPED_READING, is_providers_status, mentions_the_account
 from replays.engine.model_proxy.openai_api import APIS, ModelResponse, server_sent_events
@@ -21,8 +21,6 @@ URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 
 # This is as long as the openai client itself waits.
 _TIMEOUT = httpx.Timeout(600, connect=10)
-# A proxy set for the internet must not see what is meant for a model on this machine.
-UNPROXIED = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
 _HOP_HEADERS = frozenset(
     {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "accept-encoding"}
     | {"expect", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}

@@ -28,8 +28,6 @@ def flags(function: object) -> int:
 
 
 class ToolSignature:
-    """A function's parameters, by the way in which they can be passed."""
-
     def __init__(self, function: Any) -> None:
         self.positional: list[str] = []
         self.by_keyword: list[str] = []

@@ -73,10 +73,7 @@ def _body_line(code: CodeType) -> int:
 
 
 def _has_run(code: CodeType, frame: FrameType) -> bool:
-    """Whether the `def` has run. It has not while a decorator's arguments are evaluated.
-
-    An example is `@agent(tools=[tool(find)])`.
-    """
+    """Whether the `def` has run. It has not while the arguments of `@agent([tool(f)])` are evaluated."""
     body, done = _body_line(code), zip(range(frame.f_lasti // 2), frame.f_code.co_positions(), strict=False)
     return any(frame.f_lineno < (line or 0) <= body <= (end or 0) for _, (line, end, _, _) in done)
 

@@ -136,10 +136,7 @@ _current: ToolServiceClient | None = None
 
 
 def current() -> ToolServiceClient:
-    """The client for the address in the environment, which a forked worker may set anew.
-
-    If the variable is removed, the last address still applies.
-    """
+    """The client for the variable's address, which a forked worker may change. If unset, the last applies."""
     global _current
     url, service = os.environ.get(URL_VARIABLE), _current
     if service is None or (url and url != service.url):
