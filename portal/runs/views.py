@@ -30,13 +30,13 @@ from portal.runs.links import conversation_path, run_path
 from portal.runs.models import Retention, StoredRun
 from portal.runs.queries import (
     ConversationRef,
+    ConversationView,
     RunQuery,
     RunRef,
     page_of_conversations,
     page_of_runs,
     unsearchable_runs,
 )
-from portal.runs.schemas import ConversationView
 from portal.runs.storage import (
     at_revision,
     conversations_by_id,

@@ -17,9 +17,8 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 
 from portal.runs import otlp
-from portal.site.errors import refusal_response
+from portal.site.errors import content_security_policy, refusal_response
 from portal.site.mcp import asgi
-from portal.site.middleware import content_security_policy
 from portal.site.wsgi import TRACES_PATH, body_limit
 from portal.traces.limits import MAX_UPLOAD_BYTES
 from portal.traces.otlp import MAX_BODY_BYTES

@@ -139,7 +139,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "portal.site.middleware.content_security_policy",
+    "portal.site.errors.content_security_policy",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -150,7 +150,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "portal.site.middleware.RefusalMiddleware",
+    "portal.site.errors.RefusalMiddleware",
 ]
 
 ROOT_URLCONF = "portal.site.urls"
