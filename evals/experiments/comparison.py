@@ -15,8 +15,14 @@ from typing import Any, Self
 from evals.experiments.schemas import CaseChange, Ranking
 from evals.experiments.trials import NO_RUN, TrialScore
 from evals.scoring.scorer import EVIDENCE_MISSING
-from portal.stats.pairing import case_difference, extreme_difference, pair_cases
-from portal.stats.significance import bootstrap_interval, mcnemar_mid_p, sign_flip
+from portal.stats.significance import (
+    bootstrap_interval,
+    case_difference,
+    extreme_difference,
+    mcnemar_mid_p,
+    pair_cases,
+    sign_flip,
+)
 from replayproof.common.text import counted
 
 SIGNIFICANCE = 0.05

@@ -44,7 +44,7 @@ from portal.core.pages.routes import page_url
 from portal.core.pagination import Pagination, cursor_at, read_cursor
 from portal.core.registry.receipts import digest
 from portal.stats.intervals import clustered_mean, pass_hat_k
-from portal.stats.pairing import group_by_case
+from portal.stats.significance import group_by_case
 from replayproof.common.refusals import not_found
 
 LARGEST_K = 20

@@ -36,7 +36,7 @@ from portal.core.models import Project
 from portal.runs.filters import called_tool
 from portal.runs.models import TOOL_SEPARATOR, StoredRun
 from portal.runs.storage import load_calls, load_spans
-from portal.stats.pairing import group_by_case
+from portal.stats.significance import group_by_case
 from portal.traces.failures import has_failed
 from portal.traces.model_exchanges import tool_definitions
 from portal.traces.values import safe_value

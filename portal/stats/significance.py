@@ -1,12 +1,13 @@
 """Tests whether a rate or a score changed.
 
 Replays compare independent trials with Fisher's exact test, and may add trials under a `SequentialPlan` that
-does not raise the chance of a false alarm. Experiments compare two variants on the same cases with paired
-tests. There the case is the unit: its repeats are averaged, never pooled.
+does not raise the chance of a false alarm. Gates and experiments compare two sides on the same cases with
+paired tests. There the case is the unit: its repeats are averaged, never pooled. None stands for a trial
+without a score, which is not a zero.
 """
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +15,7 @@ from itertools import accumulate
 from math import ceil, comb, floor, fsum
 from random import Random
 from statistics import fmean, quantiles
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from portal.stats.intervals import Interval, wilson
 
@@ -184,3 +185,36 @@ def _signed_sums(sizes: Sequence[float]) -> Counter[float] | None:
             for step, choices in steps:
                 ways[total + step] += so_far * choices
     return ways
+
+
+Item = TypeVar("Item")
+
+
+def group_by_case(items: Iterable[tuple[str, Item]]) -> dict[str, list[Item]]:
+    cases = defaultdict(list)
+    for case, item in items:
+        cases[case].append(item)
+    return dict(cases)
+
+
+def pair_cases(
+    before: Iterable[tuple[str, Item]], after: Iterable[tuple[str, Item]]
+) -> dict[str, tuple[list[Item], list[Item]]]:
+    """Each case of `before` with its items on both sides. One that `after` lacks stays, as a gap."""
+    later = group_by_case(after)
+    return {case: (items, later.get(case, [])) for case, items in group_by_case(before).items()}
+
+
+def case_difference(before: Iterable[float | None], after: Iterable[float | None]) -> float | None:
+    """One case's mean score after minus its mean before. None unless both sides have a score."""
+    old, new = ([score for score in side if score is not None] for side in (before, after))
+    return fmean(new) - fmean(old) if old and new else None
+
+
+def extreme_difference(before: Sequence[float | None], after: Sequence[float | None], fill: float) -> float:
+    """The lowest (`fill` 0) or highest (`fill` 1) difference that one case's missing scores allow."""
+    return _filled_mean(after, fill) - _filled_mean(before, 1 - fill)
+
+
+def _filled_mean(scores: Sequence[float | None], fill: float) -> float:
+    return fmean(fill if score is None else score for score in scores) if scores else fill

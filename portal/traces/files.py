@@ -9,6 +9,7 @@ import gzip
 import io
 import json
 import re
+import shlex
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -23,10 +24,9 @@ from portal.traces import limits
 from portal.traces.containers import CONTAINERS, otlp
 from portal.traces.containers.base import Container
 from portal.traces.containers.transcripts import is_transcript, transcript_request
-from portal.traces.containers.unsupported_formats import describe_binary, describe_record, describe_text
 from portal.traces.limits import UnreadableTraces
 from portal.traces.values import objects, safe_text
-from replayproof.common.text import counted, text_encoding
+from replayproof.common.text import counted, decode_text, text_encoding
 
 CHUNK = 2**18
 TOO_DEEP = "it is nested too deeply."
@@ -197,7 +197,7 @@ def _requests(
 ) -> Iterator[ExportTraceServiceRequest]:
     if otlp.is_protobuf(head):
         yield from otlp.read_protobuf(stream, head, warn)
-    elif not describe_binary(head):
+    elif not _describe_binary(head):
         # The first line may be torn or a log message, so any other file is worth a try.
         yield from read_json(stream, head, messages_key, warn)
 
@@ -208,7 +208,7 @@ def _refusal(name: str, head: bytes, problems: _Problems) -> UnreadableTraces:
     first = problems.listed[0] if problems.listed else "it is empty or has no spans."
     if first.endswith(TOO_DEEP):
         return UnreadableTraces("too_deep", f"{name}: {first} Save deep values as text.")
-    seems = None if otlp.is_protobuf(head) else describe_binary(head) or describe_text(head)
+    seems = None if otlp.is_protobuf(head) else _describe_binary(head) or _describe_text(head)
     return UnreadableTraces("not_traces", f"{name} holds no traces: {seems or first} {ACCEPTED}")
 
 
@@ -287,7 +287,7 @@ def _route(record: Any, messages_key: str, place: str = "") -> Iterator[ExportTr
     elif is_object and (key := _envelope(record)):
         yield from _route(record[key], messages_key, f"{place}.{key}")
     else:
-        yield f"{skipped} {describe_record(record, messages_key)}"
+        yield f"{skipped} {_describe_record(record, messages_key)}"
 
 
 def _all_or_none(requests: Iterator[ExportTraceServiceRequest]) -> list[ExportTraceServiceRequest]:
@@ -310,6 +310,60 @@ def _envelope(record: dict[str, Any]) -> str | None:
     wrapped = (key for key in _ENVELOPES if isinstance(record.get(key), dict | list))
     # A list of messages under such a key is a transcript, whose other keys would be lost.
     return next((key for key in wrapped if not is_transcript(record, key)), None)
+
+
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack an archive and give its folder",
+    rb"\x28\xb5\x2f\xfd|BZh[1-9]1AY|\xfd7zXZ|7z\xbc\xaf": "compressed, but not with gzip. Unpack it first",
+    b"\x1f\x8b": "gzipped twice. Unpack it first",
+    b".{257}ustar(\x00| {2}\x00)": "a tar archive. Unpack it and give its folder",
+    b"PAR1": "a Parquet file. Save its rows as JSON lines",
+    b"SQLite format 3": "a SQLite database. Export its traces as JSON",
+    b"%PDF-": "a PDF document",
+    b"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
+}
+_TEXTS = {
+    r"(?i)\s*<(!doctype html|html|head|body)": "an HTML page, perhaps a sign-in page saved by a download",
+    r"\s*<[?\w]": "XML",
+    r"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+    r"\{\s+(resource|traceId): ": "Node's console output, not JSON. Save spans with JSON.stringify",
+    r"[\[{]+\s*'": "printed Python values, which are not JSON. Save them with json.dump",
+    r"""(?:[\w ."-]*[,;\t])+[\w ."-]+\r?\n.*[,;\t]""": "a CSV table. Export it as JSON",
+    r"(?s).*[\x00-\x08]": "binary data",
+    r"\s*[^\s\[{]": "plain text",
+}
+_SIGNALS = {"resourceLogs": "logs", "resourceMetrics": "metrics", "resource_metrics": "metrics"}
+_MOST_KEYS = 6
+
+
+def _describe_binary(head: bytes) -> str | None:
+    """Recognises binary formats. Some hold JSON text, which must not be read from the middle of them."""
+    return next(
+        (f"it seems to be {name}." for mark, name in _SIGNATURES.items() if re.match(mark, head, re.DOTALL)),
+        None,
+    )
+
+
+def _describe_text(head: bytes) -> str | None:
+    text = decode_text(head, "replace")
+    return next((f"it seems to be {name}." for mark, name in _TEXTS.items() if re.match(mark, text)), None)
+
+
+def _describe_record(record: Any, messages_key: str) -> str:
+    if not isinstance(record, dict):
+        return "it is JSON, but neither spans nor chat messages."
+    for key in record:
+        if key in _SIGNALS:
+            return f"it holds OTLP {_SIGNALS[key]}, not traces."
+        if is_transcript(record, key):
+            return (
+                f'its messages are not under "{messages_key}". Give --messages-key {shlex.quote(key[:80])}.'
+            )
+    if "role" in record:
+        return "it is a single chat message. Put each conversation's messages in one list."
+    keys = ", ".join(key[:40] for key in list(record)[:_MOST_KEYS])
+    more = ", ..." if len(record) > _MOST_KEYS else ""
+    return f"it is JSON of no known trace format, with the keys {keys}{more}."
 
 
 def _needs_more(error: json.JSONDecodeError) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 from portal.traces.conversations import thread_keys
 from portal.traces.dialects import CONVENTION_PREFIXES, METADATA_PREFIXES, SESSION_KEYS, USER_KEYS
-from portal.traces.feedback import overall_sentiment
 from portal.traces.run import RunStatus, RunSummary
 from portal.traces.span import Span
+from portal.traces.span_reader import overall_sentiment
 from portal.traces.tool_calls import tool_names, tool_spans
 from portal.traces.transcript import read_transcript, whole_conversation
 from portal.traces.tree import ModelCallIndex, Node, build_tree

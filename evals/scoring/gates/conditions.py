@@ -44,8 +44,13 @@ from evals.scoring.verdict import PassRate, verdict_of
 from portal.stats.agreement import Confusion
 from portal.stats.correction import FEWEST_LABELS, corrected_rate
 from portal.stats.intervals import Interval, clustered_mean, newcombe_difference, wilson
-from portal.stats.pairing import case_difference, extreme_difference, pair_cases
-from portal.stats.significance import FEWEST_CASES, bootstrap_interval
+from portal.stats.significance import (
+    FEWEST_CASES,
+    bootstrap_interval,
+    case_difference,
+    extreme_difference,
+    pair_cases,
+)
 from replayproof.common.text import counted
 
 STATE_A_COVERAGE = (

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from evals.scoring.config import nearest_name
 from evals.scoring.text import clip, first_few, quote
 from evals.scoring.verdict import EXIT_CODES, Verdict, combine
-from portal.stats.pairing import group_by_case
+from portal.stats.significance import group_by_case
 
 GateOutcome = Literal["pass", "fail", "not_enough_evidence"]
 SideName = Literal["candidate", "baseline"]

@@ -2,11 +2,18 @@
 
 from typing import Any, ClassVar
 
-from portal.traces.feedback import ratings_on
 from portal.traces.payloads import agreed_hint, definition_from, definitions_in, raw_tool_call, read_chat
 from portal.traces.run import Role
 from portal.traces.span import Span
-from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
+from portal.traces.span_reader import (
+    Rating,
+    RawMessage,
+    RawToolCall,
+    SpanKind,
+    SpanReader,
+    ToolDefinition,
+    ratings_on,
+)
 from portal.traces.values import as_name, as_text, as_tokens, first_of, structured, texts_in, unquoted
 
 _KINDS: dict[str, SpanKind] = {

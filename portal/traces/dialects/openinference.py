@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from portal.traces.feedback import ANNOTATIONS, ratings_on
 from portal.traces.payloads import (
     definition_from,
     definitions_in,
@@ -13,7 +12,16 @@ from portal.traces.payloads import (
 )
 from portal.traces.run import Role, ToolRequest
 from portal.traces.span import Span
-from portal.traces.span_reader import Rating, RawMessage, RawToolCall, SpanKind, SpanReader, ToolDefinition
+from portal.traces.span_reader import (
+    ANNOTATIONS,
+    Rating,
+    RawMessage,
+    RawToolCall,
+    SpanKind,
+    SpanReader,
+    ToolDefinition,
+    ratings_on,
+)
 from portal.traces.values import (
     as_name,
     as_text,

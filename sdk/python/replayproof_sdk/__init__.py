@@ -6,7 +6,7 @@ untouched, and nothing else of this package is imported, so it costs production 
 In a trial, `wrapping` replaces each tool with a stand-in, which sends the call to the trial's tool service
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
-`values` convert a call to JSON and its answer back. `turns` fetches the customer's messages.
+`values` convert a call to JSON and its answer back. `service` also fetches the customer's messages.
 
 The package uses only the standard library.
 """
@@ -103,6 +103,6 @@ def _serve(via: str, function: "Any") -> None:
             "start it with `replayproof run`. In a file that also serves production, "
             f"write `if in_test(): {via}(...)`."
         )
-    from replayproof_sdk.turns import TurnLoop
+    from replayproof_sdk.service import TurnLoop
 
     TurnLoop(via, function).run()

@@ -5,8 +5,14 @@ import pytest
 from scipy import stats
 
 from portal.stats import significance
-from portal.stats.pairing import case_difference, extreme_difference, pair_cases
-from portal.stats.significance import bootstrap_interval, mcnemar_mid_p, sign_flip
+from portal.stats.significance import (
+    bootstrap_interval,
+    case_difference,
+    extreme_difference,
+    mcnemar_mid_p,
+    pair_cases,
+    sign_flip,
+)
 
 
 def test_mcnemar_known_value():
