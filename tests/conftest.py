@@ -25,19 +25,16 @@ SLOW_FOLDERS = ("tests/browser/", "tests/example/", "tests/processes/")
 # Every fixture that runs the product in processes of its own is built on one of these.
 SLOW_FIXTURES = {"new_portal", "command", "chromium"}
 # Slow, and what they ask of the database is what the tests of pages and operations ask.
-ONLY_DOORS = (
-    *(
-        "tests/browser/",
-        "tests/cli/",
-        "tests/replays/engine/trials/",
-        "tests/portal/core/oauth/test_official_client.py",
-    ),
-    *(
-        "tests/portal/site/mcp/test_served.py",
-        "tests/portal/site/mcp/test_examples.py",
-        "tests/evals/datasets/test_command.py",
-    ),
+SQLITE_ONLY = (
+    "tests/browser/",
+    "tests/cli/",
+    "tests/evals/datasets/test_command.py",
     "tests/evals/experiments/test_tau_bench.py",
+    "tests/portal/core/oauth/test_official_client.py",
+    "tests/portal/site/mcp/test_examples.py",
+    "tests/portal/site/mcp/test_served.py",
+    "tests/replays/engine/tools/",
+    "tests/replays/engine/trials/",
 )
 
 
@@ -63,7 +60,7 @@ def pytest_collection_modifyitems(items):
         is_slow = item.nodeid.startswith(SLOW_FOLDERS) or SLOW_FIXTURES & fixtures
         if is_slow and not item.get_closest_marker("quick"):
             item.add_marker("slow")
-        if item.nodeid.startswith(ONLY_DOORS) and "blank" not in fixtures:
+        if item.nodeid.startswith(SQLITE_ONLY) and "blank" not in fixtures:
             continue
         if item.get_closest_marker("django_db") or {"postgres", "live_server"} & fixtures:
             item.add_marker("database")

@@ -58,3 +58,8 @@ def test_each_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in MANUAL if f"({page.relative_to(ROOT)})" not in README.read_text()] == []
+
+
+def test_each_path_that_the_architecture_names_exists():
+    paths = re.findall(r"`((?:[\w.]+/)+[\w.]*)`", (DOCS / "architecture.md").read_text())
+    assert (len(paths) > 30, [path for path in paths if not (ROOT / path).exists()]) == (True, [])
