@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from evals.models import PaidDay
-from portal.runs.otlp import spans_received
+from portal.runs.ingest import spans_received
 from portal.site.health import backlogs
 from portal.site.heartbeats import worker_status
 from portal.site.mcp.asgi import PATHS as MCP_PATHS

@@ -16,7 +16,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 
-from portal.runs import otlp
+from portal.runs import ingest
 from portal.site.errors import content_security_policy, refusal_response
 from portal.site.mcp import asgi
 from portal.site.wsgi import TRACES_PATH, body_limit
@@ -154,7 +154,7 @@ async def _refuse(scope: dict[str, Any], send: Any, refusal: Refusal) -> None:
         request = ASGIRequest(scope, BytesIO())
     except (ValueError, SuspiciousOperation):
         request = ASGIRequest(scope | {"headers": [], "query_string": b""}, BytesIO())
-    answer = otlp.refuse if scope["path"] == TRACES_PATH else refusal_response
+    answer = ingest.otlp_refusal if scope["path"] == TRACES_PATH else refusal_response
     response = content_security_policy(lambda each: answer(each, refusal))(request)
     response["Content-Length"] = len(response.content)
     headers = [(name.encode(), value.encode()) for name, value in response.items()]

@@ -6,7 +6,7 @@ from django.urls import include, path
 from portal.core.oauth import cli_login
 from portal.core.oauth import views as oauth_views
 from portal.core.people import views
-from portal.runs.otlp import receive_traces
+from portal.runs.ingest import receive_traces
 from portal.site import errors
 from portal.site.admin import site
 from portal.site.health import health, metrics, strict_health
