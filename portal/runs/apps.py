@@ -1,4 +1,4 @@
-"""Checks the tallies' triggers after every `migrate`."""
+"""Restores dropped triggers of the tallies and the search index after every `migrate`."""
 
 from typing import Any
 

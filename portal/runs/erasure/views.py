@@ -1,3 +1,5 @@
+"""The pages that set retention, start an erasure and show its progress."""
+
 from typing import Any
 from uuid import UUID
 

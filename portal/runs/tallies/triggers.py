@@ -1,4 +1,4 @@
-"""The database triggers that write a `TallyNote` for each changed conversation.
+"""The triggers that write a `TallyNote` for each changed conversation, and that fill SQLite's search index.
 
 A migration can drop them without saying so: SQLite does when it rebuilds a table, and PostgreSQL when a
 watched column or the table is dropped. So `restore_missing_triggers` runs after every `migrate` and at every
@@ -39,6 +39,7 @@ _NOTE_EVERY_CONVERSATION = (
     " SELECT project_id, conversation_id FROM runs_storedrun"
     " UNION SELECT project_id, conversation_id FROM runs_talliedconversation"
 )
+_REBUILD_SEARCH_INDEX = "INSERT INTO runs_search (runs_search) VALUES ('rebuild')"
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,6 @@ logger = logging.getLogger(__name__)
 class Trigger(NamedTuple):
     table: str
     name: str
-    # The SQL that creates it, or replaces it.
     statements: list[str]
 
 
@@ -59,8 +59,14 @@ def watch_scores(schema_editor: Any, table: str) -> None:
 
 
 def restore_missing_triggers() -> None:
-    """Create any trigger that is gone, and have all conversations recounted, since changes went unnoted."""
-    wanted = [*_run_triggers(), *(each for table in SCORE_TABLES for each in _score_triggers(table))]
+    tallies = [*_run_triggers(), *(each for table in SCORE_TABLES for each in _score_triggers(table))]
+    _restore(tallies, _NOTE_EVERY_CONVERSATION, "The workers will recount the overview.")
+    if connection.vendor == "sqlite":
+        _restore(_search_triggers(), _REBUILD_SEARCH_INDEX, "The search index was rebuilt.")
+
+
+def _restore(wanted: Iterable[Trigger], catch_up: str, outcome: str) -> None:
+    """Create those that are gone. The SQL in `catch_up` then makes up for the changes that they missed."""
     with connection.cursor() as cursor:
         cursor.execute(_LIST_TRIGGERS[connection.vendor])
         present = set(cursor.fetchall())
@@ -70,9 +76,9 @@ def restore_missing_triggers() -> None:
             return
         with transaction.atomic():
             _create(missing, cursor.execute)
-            cursor.execute(_NOTE_EVERY_CONVERSATION)
+            cursor.execute(catch_up)
     tables = ", ".join(sorted({each.table for each in missing}))
-    logger.warning("Restored the missing triggers on %s. The workers will recount the overview.", tables)
+    logger.warning("Restored the missing triggers on %s. %s", tables, outcome)
 
 
 def _has_unapplied_migrations() -> bool:
@@ -95,18 +101,27 @@ def _score_triggers(table: str) -> Iterator[Trigger]:
     return _triggers(table, "run_id", "run_pk", "UPDATE")
 
 
+def _search_triggers() -> Iterator[Trigger]:
+    """The same triggers as the migration `0002_search_index` creates."""
+    add = "INSERT INTO runs_search (rowid, terms) VALUES (new.run_id, new.terms);"
+    remove = "INSERT INTO runs_search (runs_search, rowid, terms) VALUES ('delete', old.run_id, old.terms);"
+    events = {"add": ("INSERT", add), "remove": ("DELETE", remove), "change": ("UPDATE", f"{remove} {add}")}
+    for suffix, (event, body) in events.items():
+        yield _sqlite_trigger("runs_searchentry", f"runs_search_{suffix}", event, body)
+
+
+def _sqlite_trigger(table: str, name: str, event: str, body: str) -> Trigger:
+    create = f"CREATE TRIGGER {name} AFTER {event} ON {table} BEGIN {body} END"
+    return Trigger(table, name, [f"DROP TRIGGER IF EXISTS {name}", create])
+
+
 def _triggers(table: str, column: str, noted_as: str, update: str) -> Iterator[Trigger]:
     note = f"INSERT INTO runs_tallynote (project_id, {noted_as})"
     old, new = (f"SELECT {row}.project_id, {row}.{column}" for row in ("old", "new"))
     if connection.vendor == "sqlite":
         events = {"add": ("INSERT", new), "remove": ("DELETE", old), "change": (update, f"{old} UNION {new}")}
         for suffix, (event, rows) in events.items():
-            name = f"{table}_tally_{suffix}"
-            statements = [
-                f"DROP TRIGGER IF EXISTS {name}",
-                f"CREATE TRIGGER {name} AFTER {event} ON {table} BEGIN {note} {rows}; END",
-            ]
-            yield Trigger(table, name, statements)
+            yield _sqlite_trigger(table, f"{table}_tally_{suffix}", event, f"{note} {rows};")
         return
     touched = f"SELECT DISTINCT project_id, {column} FROM touched"
     clauses = {

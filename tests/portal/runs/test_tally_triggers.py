@@ -1,16 +1,18 @@
-"""The triggers that keep the overview exact come back, with a recount, when a migration has dropped them."""
+"""The triggers of the overview and the search index come back and catch up when a migration drops them."""
 
 import pytest
 from django.core.management import call_command
 from django.db import connection, transaction
 
-from portal.runs.models import TallyNote
+from portal.runs.models import SearchEntry, TallyNote
 from portal.runs.tallies.queries import read_run_figures
 from portal.runs.tallies.shares import DISLIKED, RUNS
 from portal.runs.tallies.triggers import RUN_TABLE, SCORE_TABLES, restore_missing_triggers
 from portal.site.migrate import migrate
+from tests.portal.runs.test_search import hits
 from tests.portal.runs.test_tallies import PERIODS, check_runs, tally_all
 from tests.portal.traces.spans import turn
+from tests.support.team import work
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -67,3 +69,31 @@ def test_a_start_restores_them_though_no_migration_is_left(team):
     migrate()
     assert tally_triggers() == before
     assert read_run_figures(team.project, PERIODS[0]).count(RUNS) == 1
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="PostgreSQL's search index needs no triggers.")
+def test_a_rebuilt_table_of_search_entries_gets_its_triggers_back_and_search_catches_up(team, caplog):
+    def rows(query):
+        with connection.cursor() as cursor:
+            return sorted(cursor.execute(query).fetchall())
+
+    triggers = "SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'runs_searchentry'"
+    team.record(*turn(1, "printer"))
+    work()
+    before = rows(triggers)
+    with connection.schema_editor() as editor:
+        editor._remake_table(SearchEntry)
+    assert not rows(triggers)
+    SearchEntry.objects.all().delete()
+    team.record(*turn(2, "laptop"))
+    work()
+    assert hits(team, "laptop") == []
+
+    call_command("migrate", verbosity=0, skip_checks=True)
+    assert "Restored the missing triggers on runs_searchentry. The search index was rebuilt." in caplog.text
+    assert rows(triggers) == before
+    assert not rows("SELECT rowid FROM runs_search WHERE runs_search MATCH 'printer'")
+    assert not TallyNote.across_projects.exists()
+    team.record(*turn(3, "laptop"))
+    work()
+    assert hits(team, "laptop") == [2, 3]
