@@ -1,6 +1,6 @@
 """Stored runs: how traces are received, kept, searched and shown.
 
-Spans arrive at `otlp` or through the upload page, and `ingest` stores them. A run is one `StoredRun` row,
+Spans arrive over OTLP or through the upload page, and `ingest` stores them. A run is one `StoredRun` row,
 which holds its summary, and one compressed fragment for each request that added spans to it. Each fragment
 makes a new revision, and evidence names the revision that it saw. Lists and filters read only the row.
 `storage` rebuilds the full `Run` from the fragments when a page or an evaluator needs it.

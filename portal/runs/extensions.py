@@ -50,7 +50,7 @@ class ScoreSource(Protocol):
         """The values that `scored_by` takes, with their names."""
 
     def condition(self, actor: Actor, scored_by: str | None, verdict: Verdict | None) -> Q:
-        """The condition on runs that applies the `scored_by` and `score` filters."""
+        """The condition that applies the `scored_by` and `score` filters."""
 
     def hidden(self, actor: Actor, listed: Sequence[StoredRun]) -> Q | None:
         """The condition for runs whose scores a blind queue hides from the actor.

@@ -137,7 +137,6 @@ def filter_conversations(actor: Actor, wanted: RunFilter, partial: bool = False)
 
 
 def first_of_each_conversation(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]:
-    """Of these runs, the earliest in each conversation."""
     earlier = runs.filter(
         Q(occurred_at__lt=OuterRef("occurred_at")) | Q(run_id__lt=OuterRef("run_id")),
         occurred_at__lte=OuterRef("occurred_at"),
@@ -147,7 +146,6 @@ def first_of_each_conversation(runs: QuerySet[StoredRun]) -> QuerySet[StoredRun]
 
 
 def recent_tools(project: Project) -> list[str]:
-    """The names of recently called tools, to suggest in a field where one is typed."""
     recent = StoredRun.production(project).order_by("-occurred_at", "-pk")[:RECENT_RUNS]
     lists = filter(None, recent.values_list("tool_list", flat=True))
     return sorted(set("".join(lists).split(TOOL_SEPARATOR)) - {""})[:MOST_SUGGESTED]

@@ -1,12 +1,9 @@
-"""Stores the spans of one OTLP request. When `ingest` returns, they are on disk and can be read.
+"""Receives spans at `POST /v1/traces` and stores them. When `ingest` returns, they are on disk.
 
 Spans of one trace can arrive in any order, in several requests at once, and more than once. So a request
 inserts a row for each of its runs unless one exists, locks those rows in the order of their ids, drops the
 spans that are already stored, and appends the rest as a fragment. The row's summary is then rebuilt from all
 of the run's spans.
-
-A run with no session id joins a conversation by its message history. That is worked out after the commit, in
-`regroup_conversations`, because it depends on the other runs.
 """
 
 import logging
@@ -69,6 +66,76 @@ _TURN_COLUMNS = (
     "thread_transcript",
 )
 
+# Sent with `stored` and `rejected`, two counts, for each OTLP request that is answered with success.
+spans_received = Signal()
+
+JSON = "application/json"
+PROTOBUF = "application/x-protobuf"
+DECODERS = {JSON: otlp.decode_json, PROTOBUF: otlp.decode_protobuf}
+
+logger = logging.getLogger(__name__)
+
+
+@csrf_exempt
+def receive_traces(request: HttpRequest) -> HttpResponse:
+    try:
+        return _answer(request, _receive(request))
+    except Refusal as refusal:
+        return otlp_refusal(request, refusal)
+    except (OperationalError, InterfaceError) as error:
+        # Senders retry a 503 and drop their spans on a 500.
+        logger.warning("Traces were not stored: the database is unavailable (%s).", type(error).__name__)
+        return otlp_refusal(
+            request, Refusal("unavailable", "The spans were not stored. Send them again.", 503)
+        )
+
+
+def _receive(request: HttpRequest) -> ExportTraceServiceResponse:
+    if request.method != "POST":
+        raise Refusal("method_not_allowed", "Send traces with POST.", 405)
+    actor = api_actor(request, Channel.OTLP)
+    actor.require([Scope.TRACES_WRITE])
+    outcome = ingest(actor, _decode(request))
+    spans_received.send(None, stored=outcome.added, rejected=outcome.rejected)
+    response = ExportTraceServiceResponse()
+    if outcome.rejected:
+        response.partial_success.rejected_spans = outcome.rejected
+        response.partial_success.error_message = " ".join(outcome.reasons)
+    return response
+
+
+def _decode(request: HttpRequest) -> ExportTraceServiceRequest:
+    encoding = request.headers.get("Content-Encoding", "").lower()
+    if request.content_type not in DECODERS:
+        raise Refusal("unsupported_media_type", f"Send {PROTOBUF} or {JSON}.", 415)
+    if encoding not in ("", "identity", "gzip"):
+        raise Refusal("unsupported_media_type", "Compress with gzip, or not at all.", 415)
+    if int(request.META.get("CONTENT_LENGTH") or 0) > otlp.MAX_BODY_BYTES:
+        raise Refusal(
+            "too_large", f"The body is over {otlp.MAX_BODY_BYTES >> 20} MiB. Send less at once.", 413
+        )
+    try:
+        # `request.body` would apply the much lower size limit of the other routes.
+        body = request.read()
+        return DECODERS[request.content_type](otlp.decompress(body) if encoding == "gzip" else body)
+    except UnreadableTraces as error:
+        raise Refusal(error.code, error.message, 413 if error.code == "too_large" else 400) from None
+
+
+def otlp_refusal(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    response = _answer(request, Status(message=f"{refusal.code}: {refusal.message}"), refusal.status)
+    for name, value in refusal.headers.items():
+        response[name] = value
+    if refusal.status == 405:
+        response["Allow"] = "POST"
+    return response
+
+
+def _answer(request: HttpRequest, message: Message, status: int = 200) -> HttpResponse:
+    if request.content_type == PROTOBUF:
+        return HttpResponse(message.SerializeToString(), PROTOBUF, status)
+    return HttpResponse(MessageToJson(message, indent=None), JSON, status)
+
 
 @dataclass
 class IngestOutcome:
@@ -89,8 +156,7 @@ class IngestOutcome:
 
 @dataclass
 class _PendingFragment:
-    """A fragment that is ready to store, and its run's row as it will be afterwards."""
-
+    # The run's row as it will be once the fragment is stored.
     row: dict[str, Any]
     fragment: Fragment
     data: bytes
@@ -110,8 +176,7 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
                 arrivals[run_id] = addition
             else:
                 outcome.reject_oversized(batch.fragments[run_id])
-        families = _store(actor, arrivals, outcome)
-        regroup_conversations(actor.project, families)
+        regroup_conversations(actor.project, _store(actor, arrivals, outcome))
     return outcome
 
 
@@ -280,78 +345,3 @@ def _turn(row: StoredRun) -> ConversationTurn:
         occurred_at=row.occurred_at if row.time_recorded else None,
         thread=row.thread,
     )
-
-
-# MERGED: The OTLP/HTTP receiver at `POST /v1/traces`.
-
-
-# Sent with `stored` and `rejected`, two counts, for each OTLP request that is answered with success.
-spans_received = Signal()
-
-JSON = "application/json"
-PROTOBUF = "application/x-protobuf"
-DECODERS = {JSON: otlp.decode_json, PROTOBUF: otlp.decode_protobuf}
-
-logger = logging.getLogger(__name__)
-
-
-@csrf_exempt
-def receive_traces(request: HttpRequest) -> HttpResponse:
-    try:
-        return _answer(request, _receive(request))
-    except Refusal as refusal:
-        return otlp_refusal(request, refusal)
-    except (OperationalError, InterfaceError) as error:
-        # Senders retry a 503 and drop their spans on a 500.
-        logger.warning("Traces were not stored: the database is unavailable (%s).", type(error).__name__)
-        return otlp_refusal(
-            request, Refusal("unavailable", "The spans were not stored. Send them again.", 503)
-        )
-
-
-def _receive(request: HttpRequest) -> ExportTraceServiceResponse:
-    if request.method != "POST":
-        raise Refusal("method_not_allowed", "Send traces with POST.", 405)
-    actor = api_actor(request, Channel.OTLP)
-    actor.require([Scope.TRACES_WRITE])
-    outcome = ingest(actor, _decode(request))
-    spans_received.send(None, stored=outcome.added, rejected=outcome.rejected)
-    response = ExportTraceServiceResponse()
-    if outcome.rejected:
-        response.partial_success.rejected_spans = outcome.rejected
-        response.partial_success.error_message = " ".join(outcome.reasons)
-    return response
-
-
-def _decode(request: HttpRequest) -> ExportTraceServiceRequest:
-    encoding = request.headers.get("Content-Encoding", "").lower()
-    if request.content_type not in DECODERS:
-        raise Refusal("unsupported_media_type", f"Send {PROTOBUF} or {JSON}.", 415)
-    if encoding not in ("", "identity", "gzip"):
-        raise Refusal("unsupported_media_type", "Compress with gzip, or not at all.", 415)
-    if int(request.META.get("CONTENT_LENGTH") or 0) > otlp.MAX_BODY_BYTES:
-        raise Refusal(
-            "too_large", f"The body is over {otlp.MAX_BODY_BYTES >> 20} MiB. Send less at once.", 413
-        )
-    try:
-        # `request.body` would apply the much lower size limit of the other routes.
-        body = request.read()
-        return DECODERS[request.content_type](otlp.decompress(body) if encoding == "gzip" else body)
-    except UnreadableTraces as error:
-        raise Refusal(error.code, error.message, 413 if error.code == "too_large" else 400) from None
-
-
-def otlp_refusal(request: HttpRequest, refusal: Refusal) -> HttpResponse:
-    """The refusal as OTLP's `Status` message, in the encoding of the request."""
-    response = _answer(request, Status(message=f"{refusal.code}: {refusal.message}"), refusal.status)
-    for name, value in refusal.headers.items():
-        response[name] = value
-    if refusal.status == 405:
-        response["Allow"] = "POST"
-    return response
-
-
-def _answer(request: HttpRequest, message: Message, status: int = 200) -> HttpResponse:
-    if request.content_type == PROTOBUF:
-        return HttpResponse(message.SerializeToString(), PROTOBUF, status)
-    return HttpResponse(MessageToJson(message, indent=None), JSON, status)

@@ -23,8 +23,6 @@ _SAME_IN_ROW_AND_SUMMARY = [field.name for field in fields(RunSummary) if field.
 
 
 class StoredRun(ProjectOwned):
-    """One row a run, rebuilt from all of its fragments whenever one is added."""
-
     run_id = models.CharField(max_length=200)
     # The number of fragments. Evidence names the revision that it saw.
     revision = models.PositiveIntegerField(default=1)
@@ -180,7 +178,7 @@ class Erasure(ProjectOwned):
     # The places that it has finished, and the last row that it has read in the next one.
     searched = models.JSONField(default=list)
     cursor = models.BigIntegerField(default=0)
-    # For each place, the number of rows erased so far.
+    # The number of rows erased in each place.
     counts = models.JSONField(default=dict)
     finished_at = models.DateTimeField(null=True)
 
@@ -192,7 +190,6 @@ class Erasure(ProjectOwned):
 
     @property
     def notice(self) -> str:
-        """The text that is shown in place of the erased content."""
         return f"Erased on request on {self.created_at:%Y-%m-%d at %H:%M} UTC. Reason: {self.reason}"
 
 
@@ -202,7 +199,7 @@ class ErasureTarget(models.Model):
     erasure = models.ForeignKey(Erasure, on_delete=models.CASCADE, related_name="targets", db_index=False)
     kind = models.CharField(max_length=16)
     name = models.TextField()
-    # Whether this is a run that has yet to become a tombstone.
+    # True for a run that has yet to become a tombstone.
     waiting = models.BooleanField(default=False)
 
     class Meta:
@@ -218,8 +215,7 @@ class Tombstone(models.Model):
     unanswered = models.BooleanField(default=False)
     # Its trace left it open whether the agent worked, so its pass must not count once that trace is gone.
     unfinished = models.BooleanField(default=False)
-    # A keyed hash of an expired run's user id, so that erasing that user still finds the notes that retention
-    # kept.
+    # A keyed hash of an expired run's user id, so that erasing that user still finds the notes on it.
     user_fingerprint = models.CharField(max_length=32, null=True)
 
     @classmethod
@@ -231,7 +227,6 @@ class Tombstone(models.Model):
 
     @classmethod
     def by_retention(cls) -> models.Q:
-        """The condition that a run is a tombstone only because it expired."""
         return models.Q(models.Exists(cls.objects.filter(run=models.OuterRef("pk"), erasure=None)))
 
     @classmethod
@@ -263,7 +258,6 @@ class Retention(ProjectOwned):
     """How long a project keeps its runs. A project with no such row keeps them for good."""
 
     days = models.PositiveIntegerField()
-    # Whether what people typed about a run goes with it.
     erase_notes = models.BooleanField(default=False)
     # When the next pass is due. It stays in the past until a pass finds nothing left to expire.
     due_at = models.DateTimeField(default=timezone.now)

@@ -1,4 +1,4 @@
-"""Runs and conversations as the API returns them."""
+"""The operations that list, count, read and export runs and conversations."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -33,6 +33,9 @@ from portal.runs.tallies.queries import period_ending, read_run_figures
 from portal.runs.tallies.shares import KEPT, SPANS
 from portal.traces.otlp import json_line
 from portal.traces.run import Feedback, Gap, Message, RunStatus, RunSummary, Sentiment, Step, ToolCall
+
+# Below this many runs, counting the rows is faster than correcting the stored sums for recent changes.
+LEAST_TO_READ_FROM_SUMS = 10_000
 
 
 class RunView(BaseModel):
@@ -107,13 +110,6 @@ class ConversationView(BaseModel):
             run_ids=[row.run_id for row in rows],
             proof_url=actor.base_url + conversation_path(actor.project, first.conversation_id),
         )
-
-
-# MERGED: The operations that list, count, read and export runs and conversations.
-
-
-# Below this many runs, counting the rows is faster than correcting the stored sums for recent changes.
-LEAST_TO_READ_FROM_SUMS = 10_000
 
 
 class RunQuery(Paged, RunFilter):

@@ -28,6 +28,8 @@ MOST_CHARACTERS_A_TEXT = 200_000
 MOST_BYTES_A_RUN = 500_000
 MOST_TERMS_A_QUERY = 32
 
+Terms = list[tuple[str, bool]]
+
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts in which spaces do not mark off words.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
@@ -63,7 +65,7 @@ def run_terms(run: Run) -> str:
     return " ".join(terms).encode()[:MOST_BYTES_A_RUN].decode(errors="ignore").strip()
 
 
-def query_terms(query: str) -> list[tuple[str, bool]]:
+def query_terms(query: str) -> Terms:
     """Each term that must be present, and whether it may be just the start of a longer one."""
     terms: dict[str, bool] = {}
     for unspaced, word in _pieces(query):
@@ -77,8 +79,7 @@ def query_terms(query: str) -> list[tuple[str, bool]]:
 
 
 def _pieces(text: str) -> list[tuple[str, str]]:
-    text = text[:MOST_CHARACTERS_A_TEXT]
-    return _PIECES.findall(normalize_text(text).casefold())
+    return _PIECES.findall(normalize_text(text[:MOST_CHARACTERS_A_TEXT]).casefold())
 
 
 def _pairs(text: str) -> list[str]:
@@ -100,13 +101,10 @@ _POSTGRESQL = (
     "SELECT run_id FROM runs_searchentry WHERE array_to_tsvector(string_to_array(terms, ' ')) @@ %s::tsquery"
 )
 
-# Terms count as common if at least COMMON of SAMPLED entries hold them. That chooses how to search, and never
-# changes the matches.
+# Terms count as common if at least COMMON of SAMPLED entries hold them. The matches are the same either way.
 SAMPLED, COMMON = 100, 10
 # With fewer entries, any list of matches is short.
 LEAST_TO_SAMPLE = 2000
-
-Terms = list[tuple[str, bool]]
 
 
 def search_runs(runs: QuerySet[StoredRun], query: str, *, whole_words: bool = False) -> QuerySet[StoredRun]:

@@ -19,7 +19,6 @@ from replayproof.common.refusals import Refusal, not_found
 # The first byte of a stored fragment names its format.
 ZSTD_OTLP_PROTOBUF = b"\x01"
 
-
 # Bounds how much is unpacked in memory at once.
 BYTES_A_QUERY = 32 * 2**20
 RUNS_A_QUERY = 500

@@ -14,7 +14,7 @@ from django.db.models import QuerySet
 from portal.core.bulk import in_batches
 from portal.core.registry.receipts import ERASED
 from portal.runs import storage
-from portal.runs.erasure.targets import alias_prefix
+from portal.runs.erasure.targets import alias_range
 from portal.runs.models import Erasure, StoredRun
 from portal.runs.storage import only_adds_feedback
 from portal.traces.conversations import session_conversation_id
@@ -57,10 +57,8 @@ def erase_receipts_that_link_to_erased_conversations(apps: Any) -> None:
     receipts = apps.get_model("core.Receipt")._default_manager
     for receipt in receipts.filter(project__in=requested.values("run__project")).iterator():
         for encoded in set(re.findall(r'/conversation/\?id=([^"&]+)', json.dumps(receipt.body))):
-            prefix = alias_prefix(receipt.project, unquote_plus(encoded))
-            turns = requested.filter(
-                run__project=receipt.project, run__conversation_id__range=(prefix, f"{prefix}z")
-            )
+            aliases = alias_range(receipt.project, unquote_plus(encoded))
+            turns = requested.filter(run__project=receipt.project, run__conversation_id__range=aliases)
             # A later receipt is of a new conversation with the same id.
             if turn := turns.filter(run__erased_at__gte=receipt.created_at).first():
                 notice = Erasure(created_at=turn.erasure.created_at, reason=turn.erasure.reason).notice

@@ -66,16 +66,16 @@ from replayproof.common.refusals import Refusal
 MOST_COUNTED = 10_000
 # Each match of a search costs a read of its terms.
 MOST_MATCHES_COUNTED = 1000
-
-
 ENTRIES_A_PAGE = 400
 TURNS_A_PAGE = 50
 
 
 def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
+    has_runs = StoredRun.production(actor.project).exists()
     if "awaiting" in request.GET:
-        return _poll_for_first_trace(actor)
-    if not StoredRun.production(actor.project).exists():
+        # The waiting page reloads only once a trace has come, since a reload would drop selected text.
+        return HttpResponseClientRefresh() if has_runs else HttpResponse(status=204)
+    if not has_runs:
         return _first_trace_page(request, actor)
     days = {str(length): length for length in LENGTHS}.get(request.GET.get("days", ""))
     period = latest = latest_period(actor.project, days)
@@ -140,15 +140,6 @@ def first_steps(actor: Actor, has_runs: bool) -> dict[str, Any] | None:
 
 def _first_trace_page(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "runs/first_trace.html", {"first_steps": first_steps(actor, has_runs=False)})
-
-
-def _poll_for_first_trace(actor: Actor) -> HttpResponse:
-    """Reload the waiting page only once a trace has come, since a reload would drop selected text."""
-    return (
-        HttpResponseClientRefresh()
-        if StoredRun.production(actor.project).exists()
-        else HttpResponse(status=204)
-    )
 
 
 def runs(request: HttpRequest, actor: Actor) -> HttpResponse:
@@ -307,7 +298,6 @@ def _panels(actor: Actor, row: StoredRun | None, turns: list[StoredRun]) -> list
 
 
 def _neighbours(actor: Actor, row: StoredRun, turns: list[StoredRun]) -> dict[str, Any]:
-    """The run's place in its conversation, with links to the turns before and after it."""
     paths = {number: run_path(actor.project, each.run_id) for number, each in enumerate(turns, 1)}
     turn = turns.index(row) + 1 if row in turns else 1
     return {
@@ -338,9 +328,8 @@ def _steps(request: HttpRequest, run: Run) -> dict[str, Any]:
     def bar(step: Step) -> tuple[float, float] | None:
         if not whole or step.start_time_unix_nano is None or step.duration_ms is None:
             return None
-        return round(min(99, 100 * starts_ms(step) / whole), 2), round(
-            max(1, 100 * step.duration_ms / whole), 2
-        )
+        left, width = 100 * starts_ms(step) / whole, 100 * step.duration_ms / whole
+        return round(min(99, left), 2), round(max(1, width), 2)
 
     return {"page": page, "steps": [(step, bar(step)) for step in page], "chosen": run.steps[chosen]}
 

@@ -1,8 +1,7 @@
 """The one admin site that is the whole portal, and the navigation in its header.
 
 It holds no `ModelAdmin`, because those save rows directly, know nothing of projects and page by offset. Each
-app registers pages instead, and a page's view is called with the person as a member of the project in its
-URL.
+app registers pages instead.
 """
 
 from collections.abc import Callable
@@ -90,7 +89,6 @@ def choose_project(request: HttpRequest) -> HttpResponse:
 
 
 def remember_page(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
-    """Tell `navigation` which page this request shows, and to whom."""
     _current_pages[request] = actor, page, workers_stalled
 
 

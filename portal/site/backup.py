@@ -48,10 +48,7 @@ _ROWS_A_FETCH = 100
 _CHARACTERS_A_BATCH = 2**20
 _NATIVE = models.BooleanField, models.CharField, models.FloatField, models.IntegerField, models.TextField
 
-
 Row = list[Any]
-
-
 Migrations = list[tuple[str, str]]
 
 
@@ -60,7 +57,7 @@ class BackupHeader(BaseModel):
     version: int = VERSION
     release: str
     taken_at: datetime
-    migrations: list[tuple[str, str]]
+    migrations: Migrations
     # None if the key came from the environment, since whoever set it there keeps it apart on purpose.
     secret_key: str | None
     secret_key_digest: str
@@ -137,8 +134,7 @@ def restore(path: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
         emit_post_migrate_signal(0, False, connection.alias)
         if connection.vendor == "postgresql":
             # Without statistics, the first queries would be planned as if the tables were empty.
-            with connection.cursor() as cursor:
-                cursor.execute(f"ANALYZE {', '.join(connection.introspection.table_names())}")
+            _execute(f"ANALYZE {', '.join(connection.introspection.table_names())}")
         secret_key = _adopt_secret_key(header)
     return {
         "file": str(path),
@@ -258,10 +254,6 @@ class BackupTable:
                 for row in rows:
                     copy.write_row(row)
 
-    def clear(self) -> None:
-        with connection.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {connection.ops.quote_name(self.name)}")
-
     def last_id(self) -> int | None:
         """The last id that was handed out. Its row may be gone, but cursors rely on ids not being reused."""
         if not (key := self.model._meta.auto_field):
@@ -275,7 +267,6 @@ class BackupTable:
             return cursor.fetchone()[0] or None
 
     def continue_after(self, last_id: int) -> None:
-        """Make the table hand out only ids above this one."""
         key = self.model._meta.auto_field
         assert key
         with connection.cursor() as cursor:
@@ -419,7 +410,7 @@ def _load(
         if sorted(heading["columns"]) != sorted(table.fields):
             raise damaged()
         # Rows that a migration made are in the backup too.
-        table.clear()
+        _execute(f"DELETE FROM {connection.ops.quote_name(table.name)}")
         while isinstance(record := next(records, None), list):
             _insert(table, heading["columns"], record)
             rows += len(record)
@@ -442,7 +433,6 @@ def _insert(table: BackupTable, columns: list[str], batch: list[Row]) -> None:
 
 
 def _adopt_secret_key(header: BackupHeader) -> str:
-    """Install the backup's secret key where that is needed and possible, and say what happened."""
     if secret_digest(settings.SECRET_KEY) == header.secret_key_digest:
         return "same"
     if header.secret_key is None or os.environ.get("REPLAYPROOF_SECRET_KEY"):

@@ -1,4 +1,4 @@
-"""Turns refusals and Django's own errors into the API's JSON or an error page."""
+"""Turns refusals and errors into the API's JSON or an error page, and adds the content security policy."""
 
 import logging
 import sys
@@ -17,9 +17,12 @@ from portal.site.openapi import plain_route
 from portal.traces import limits
 from replayproof.common.refusals import Refusal
 
+View = Callable[[HttpRequest], HttpResponse]
+
+logger = logging.getLogger(__name__)
+
 
 def route_hint(path: str) -> str:
-    """Suggest the nearest routes to a caller who asked for one that does not exist."""
     routes = [(operation.method, plain_route(operation)) for operation in OPERATIONS.values()]
     shared = {route: _shared_segments(path, route) for _, route in routes}
     most = max(shared.values())
@@ -115,14 +118,6 @@ def _caused_by_the_database(error: BaseException | None) -> bool:
     while error and not isinstance(error, OperationalError | InterfaceError):
         error = error.__context__
     return error is not None
-
-
-# MERGED: Django middleware that adds the content security policy and turns refusals into responses.
-
-
-View = Callable[[HttpRequest], HttpResponse]
-
-logger = logging.getLogger(__name__)
 
 
 def content_security_policy(get_response: View) -> View:

@@ -29,13 +29,12 @@ class Backlog:
 
     name: str
     due: QuerySet[Any]
-    # The column or expression that says since when a row has been due.
+    # A column or an expression.
     since: Any
     # The order in which workers take it, so that an index finds the next in line.
     order: Any = "pk"
 
     def waited_seconds(self) -> float | None:
-        """How long the next in line has been due. None if nothing is."""
         since = self.due.order_by(self.order).values_list(self.since, flat=True).first()
         return since and max(0.0, (timezone.now() - since).total_seconds())
 
@@ -71,7 +70,6 @@ def health(request: HttpRequest) -> HttpResponse:
 @require_safe
 @never_cache
 def strict_health(request: HttpRequest) -> HttpResponse:
-    """Answer 503 also when no worker is alive, or when work has waited too long."""
     workers = worker_status()
     waits = {each.name: round(wait) for each in backlogs() if (wait := each.waited_seconds()) is not None}
     state = {"workers": _workers_json(workers), "waited_seconds": waits}

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 
 class HeartbeatSender:
-    """The worker's end of the pipe. The cluster connects its first three methods to django-q2's signals."""
+    """The worker's end of the pipe."""
 
     def __init__(self, pipe: int) -> None:
         self.pipe = pipe
@@ -87,7 +87,6 @@ class HeartbeatRecorder:
 
 
 def record_heartbeat(cluster: str) -> None:
-    """Store that this cluster is alive now, and forget clusters that have been silent for a day."""
     now, workers = timezone.now(), cast(int, settings.Q_CLUSTER["workers"])
     if not Heartbeat.objects.filter(cluster=cluster).update(workers=workers, seen_at=now):
         Heartbeat.objects.create(cluster=cluster, workers=workers, seen_at=now)

@@ -15,8 +15,7 @@ from typing import Any
 
 from replayproof.common.refusals import Refusal
 
-# These loggers' messages are written not to quote keys or content. An exception among their arguments is
-# still reduced by `describe`.
+# These loggers' messages are written not to quote keys or content.
 _TRUSTED = {"portal", "evals", "annotations", "replays", "replayproof", "django-q"}
 # These loggers' message templates are constant, but their arguments may be anything.
 _TEMPLATES_ONLY = ("uvicorn", "django.db.backends.base")

@@ -45,7 +45,6 @@ def path_fields(operation: Operation[Any, Any]) -> list[str]:
 
 
 def plain_route(operation: Operation[Any, Any]) -> str:
-    """The operation's full path, without Django's path converters."""
     return "/api/v1" + operation.route.replace("{path:", "{")
 
 

@@ -76,10 +76,7 @@ class BufferedBody:
         self.size = 0
 
     async def receive_all(self, limit: int) -> bool:
-        """False if the sender hung up.
-
-        It stops once past the limit, which is enough for the app to refuse.
-        """
+        """False if the sender hung up. It stops past the limit, which is enough for the app to refuse."""
         while self.size <= limit:
             try:
                 async with asyncio.timeout(LONGEST_SILENCE_SECONDS):
@@ -116,10 +113,8 @@ class AdmissionControl:
         self.traces, self.health = RequestPool(TRACES_THREADS), RequestPool(HEALTH_THREADS)
         # A write may wait for a judge or for the database's lock, while reads go on.
         reading = threads // 4
-        self.reads, self.writes = (
-            RequestPool(reading),
-            RequestPool(threads - reading - TRACES_THREADS - HEALTH_THREADS),
-        )
+        self.reads = RequestPool(reading)
+        self.writes = RequestPool(threads - reading - TRACES_THREADS - HEALTH_THREADS)
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         pool, headers = self._pool_for(scope), dict(scope["headers"])

@@ -23,7 +23,6 @@ from portal.site.errors import too_large
 from portal.site.openapi import DESCRIPTION, describe_operations, path_fields
 from replayproof.common.refusals import Refusal
 
-# Query parameters that control a call, and are not arguments of its operation.
 CONTROL_PARAMETERS = {"project_id", "confirm_token"}
 
 

@@ -1,7 +1,4 @@
-"""Django's settings.
-
-All that an operator can change comes from the environment: see docs/configuration.md.
-"""
+"""Django's settings. All that an operator can change comes from the environment."""
 
 import os
 import secrets
@@ -37,12 +34,9 @@ def stored_secret_key(home: Path) -> str:
         return path.read_text().strip()
 
 
-_PERSISTENT = {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
-
-
 def database_settings(home: Path) -> dict[str, Any]:
     url = os.environ.get("REPLAYPROOF_DATABASE_URL")
-    return (_postgresql(url) if url else _sqlite(home)) | _PERSISTENT
+    return (_postgresql(url) if url else _sqlite(home)) | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 
 
 def _sqlite(home: Path) -> dict[str, Any]:

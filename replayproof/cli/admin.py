@@ -25,6 +25,15 @@ UNVERIFIED = (
     "password. If you know that they do, first run: replayproof admin verify-address EMAIL"
 )
 
+# Django's own advice names settings, but an operator only sets environment variables.
+_HTTPS = "Set REPLAYPROOF_PUBLIC_URL to the https:// address of the TLS proxy."
+_ADVICE = {
+    "security.W004": f"Browsers are not told to insist on HTTPS. {_HTTPS}",
+    "security.W009": "The secret key is weak. Set REPLAYPROOF_SECRET_KEY to 50 or more random characters.",
+    "security.W012": f"The session cookie may travel in plain HTTP. {_HTTPS}",
+    "security.W016": f"The CSRF cookie may travel in plain HTTP. {_HTTPS}",
+}
+
 
 @app.command()
 def create_project(
@@ -141,9 +150,16 @@ def check(
 ) -> None:
     """Check the configuration, without touching the database. Any warning exits with 1."""
     start_django()
-    from portal.site.system_checks import run_system_checks
+    from django.core.checks import WARNING, run_checks
 
-    warnings, silenced = run_system_checks(deploy)
+    found = [each for each in run_checks(include_deployment_checks=deploy) if each.is_serious(WARNING)]
+    silenced = sorted(str(each.id) for each in found if each.is_silenced())
+    warnings = [
+        {"id": str(each.id), "message": _ADVICE.get(str(each.id), each.msg)}
+        for each in found
+        if not each.is_silenced()
+    ]
+    warnings.sort(key=str)
     lines = [f"{each['id']}: {each['message']}" for each in warnings] or ["No warnings."]
     if silenced:
         lines.append(f"Silenced, for the reasons in the manual's production page: {', '.join(silenced)}")

@@ -43,7 +43,6 @@ class ErasureBatch:
 
     @property
     def turns(self) -> QuerySet[StoredRun]:
-        """Every run of their conversations."""
         return StoredRun.of(self.project).filter(conversation_id__in=self.conversation_ids)
 
 
@@ -52,7 +51,6 @@ class Eraser:
 
     # The name that previews show. Erasures also store their progress under it, so it must not change.
     place: ClassVar[str]
-    # The columns that it may change. Nothing else can change an append-only row.
     clears: ClassVar[dict[type[Model], tuple[str, ...]]]
 
     def redact(self, rows: QuerySet[Any], **values: Any) -> None:
@@ -85,7 +83,6 @@ class RunEraser(Eraser, ABC, Generic[Row]):
         return set()
 
     def rename(self, rows: QuerySet[Any], batch: ErasureBatch) -> None:
-        """Give rows that refer to an erased conversation its alias."""
         named = rows.filter(subject_ref__in=batch.aliases)
         for old in set(named.values_list("subject_ref", flat=True)):
             self.redact(rows.filter(subject_ref=old), subject_ref=batch.aliases[old])
@@ -139,7 +136,6 @@ class ScanEraser(Eraser, ABC, Generic[Row]):
         return ()
 
     def after(self, project: Project, pk: int) -> list[Row]:
-        """The next batch of rows after this primary key."""
         return list(self.rows(project).filter(pk__gt=pk).order_by("pk")[: self.rows_a_batch])
 
 
@@ -151,7 +147,6 @@ EraserClass = TypeVar("EraserClass", bound=type[Eraser])
 
 
 def eraser(kind: EraserClass) -> EraserClass:
-    """A class decorator that registers the eraser."""
     made = kind()
     if isinstance(made, ScanEraser):
         SCAN_ERASERS.append(made)

@@ -29,8 +29,6 @@ _LONGEST_SERIAL_NUMBER = 20
 
 
 class IdKind(Enum):
-    """The kind of id that a field holds."""
-
     USER = "user"
     CONVERSATION = "conversation"
     # A run's id or a conversation's.
@@ -176,8 +174,7 @@ class IdMatcher:
     _kinds: dict[str, set[IdKind]] = field(default_factory=dict)
     # The ids of users and conversations, by their lower-case form.
     _lowered: dict[str, str] = field(default_factory=dict)
-    # The lengths of ids by their first token in lower case, so a text is read once however many ids there
-    # are.
+    # The lengths of ids by their first token in lower case, so that a text is read only once.
     _lengths: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, name: str, kind: IdKind) -> None:
@@ -206,7 +203,6 @@ class IdMatcher:
         )
 
     def scrub(self, value: Any, at: FieldPosition) -> Any:
-        """The JSON value with an alias in place of each id."""
         if isinstance(value, dict):
             return {self._key(key, at): self.scrub(inner, at.inner(key)) for key, inner in value.items()}
         if isinstance(value, list):
@@ -215,9 +211,7 @@ class IdMatcher:
         if at.within is FieldOrigin.FILTER and at.field == RELEASE:
             return value
         # A number in one of the portal's own fields is a count or a version.
-        if at.within is FieldOrigin.PORTAL and not isinstance(value, str):
-            return value
-        if at.within is FieldOrigin.PORTAL and names_staff(at.field):
+        if at.within is FieldOrigin.PORTAL and (not isinstance(value, str) or names_staff(at.field)):
             return value
         if (text := attribute_text(value)) is None or (new := self._text(text, at)) == text:
             return value
@@ -233,7 +227,6 @@ class IdMatcher:
         return str(self.scrub(key, FieldPosition("", FieldOrigin.DATA, typed=at.typed)))
 
     def _id_spelled_as(self, text: str) -> str | None:
-        """The id that this text is, ignoring letter case, or None."""
         return text if text in self._kinds else self._lowered.get(text.lower())
 
     def _text(self, text: str, at: FieldPosition) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any, TypeVar
 from urllib.parse import unquote_plus
 
@@ -126,7 +125,6 @@ class _Erase(Write[Input, ErasureView]):
 
 
 def _quotes(reason: str, name: str) -> bool:
-    """Whether the reason contains the id."""
     # A short id such as 7 must stand alone, since many ticket numbers contain it by chance.
     pattern = re.escape(name) if len(name) > 3 else rf"(?<![\w-]){re.escape(name)}(?![\w-])"
     return any(re.search(pattern, each, re.IGNORECASE) for each in (reason, unquote_plus(reason)))
@@ -261,13 +259,10 @@ class SetRetention(Write[NewRetention, RetentionView]):
 
 def _about_notes(project: Project, days: int, erasing: bool) -> str:
     old = Q(grew_at__lt=cutoff(days), erased_at=None) | Tombstone.by_retention()
-    notes = _listed(count_notes(project, [StoredRun.of(project).filter(old)]))
+    counts = count_notes(project, [StoredRun.of(project).filter(old)])
+    notes = ", ".join(f"{what} ({count:,})" for what, count in counts.items()) or "none so far"
     if erasing:
         return f"What reviewers typed about a run is erased with it, for good. Erased now: {notes}."
     return (
         f"Nothing that people typed is erased. Kept on the tombstones, and able to quote the runs: {notes}."
     )
-
-
-def _listed(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{what} ({count:,})" for what, count in counts.items()) or "none so far"

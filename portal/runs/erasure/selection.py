@@ -17,7 +17,7 @@ from portal.runs.erasure.targets import (
     UNREAD,
     USER,
     Targets,
-    alias_prefix,
+    alias_range,
     is_alias,
     user_fingerprint,
 )
@@ -48,11 +48,10 @@ class ErasureRequest:
                 user_fingerprint=user_fingerprint(project, self.name)
             )
             return runs.filter(Q(user_id=self.name) | Q(pk__in=theirs.values("run")))
-        prefix = alias_prefix(project, session_conversation_id(self.name))
-        return runs.filter(Q(conversation_id=self.name) | Q(conversation_id__range=(prefix, f"{prefix}z")))
+        aliases = alias_range(project, session_conversation_id(self.name))
+        return runs.filter(Q(conversation_id=self.name) | Q(conversation_id__range=aliases))
 
     def turns(self, project: Project) -> QuerySet[StoredRun]:
-        """Every run in the conversations of the named runs."""
         return StoredRun.of(project).filter(conversation_id__in=self.named(project).values("conversation_id"))
 
     def runs(self, project: Project) -> QuerySet[StoredRun]:
@@ -67,7 +66,6 @@ class ErasureRequest:
         return self.turns(project).filter(theirs).exclude(pk__in=others.values("run"))
 
     def spared(self, project: Project) -> QuerySet[StoredRun]:
-        """The turns that stay in the same conversations."""
         return self.turns(project).filter(erased_at=None).exclude(pk__in=self.runs(project).values("pk"))
 
     def targets(self, erasure: Erasure) -> Targets:
@@ -102,7 +100,6 @@ class ErasureEstimate:
 
 
 def estimate_erasure(targets: Targets) -> ErasureEstimate:
-    """Count what would be erased in each place, and change nothing."""
     project, ends = targets.project, time.monotonic() + COUNTING_SECONDS
     seen: dict[str, set[int]] = defaultdict(set)
     counted: set[str] = set()

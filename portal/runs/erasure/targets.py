@@ -26,9 +26,8 @@ from portal.runs.models import Erasure, ErasureTarget, StoredRun, Tombstone
 from portal.runs.search import search_runs
 
 RUN, CONVERSATION, USER = Erasure.Kind.values
-# Besides those three, there are these kinds of target. LABEL is the id of a conversation that has no turn
-# left, and CASE is the name of a case or a scene. Both are replaced where they are found, but finding one
-# erases nothing else.
+# More kinds of target. LABEL is the id of a conversation that has no turn left, and CASE is the name of a
+# case or a scene. Both are replaced where they are found, but finding one erases nothing else.
 LABEL, CASE = "label", "case"
 # An attribute in which the erased runs repeat a short id, written as NAME=ID.
 ATTRIBUTE = "attribute"
@@ -66,6 +65,11 @@ def user_fingerprint(project: Project, user_id: str) -> str:
 def alias_prefix(project: Project, name: str) -> str:
     """The start of an erased id's alias. A number follows, since an id can return and be erased again."""
     return f"erased-{fingerprint(project, name)}"
+
+
+def alias_range(project: Project, name: str) -> tuple[str, str]:
+    prefix = alias_prefix(project, name)
+    return prefix, f"{prefix}z"
 
 
 def is_alias(name: str) -> bool:
@@ -121,7 +125,6 @@ class Targets:
         self._unsaved = []
 
     def load(self) -> None:
-        """Read the stored targets that were added since the last call."""
         newer = self.erasure.targets.filter(pk__gt=self._last_loaded).order_by("pk")
         for pk, kind, name in newer.values_list("pk", "kind", "name"):
             self._note(kind, name)
@@ -242,5 +245,4 @@ class Targets:
         return isinstance(value, str) and value in self.runs and telling(value)
 
     def is_named_in(self, value: Any, within: FieldOrigin = FieldOrigin.PORTAL) -> bool:
-        """Whether the value mentions an erased run or any id that must be replaced."""
         return self.names_a_run(value) or self._matcher.scrub(value, FieldPosition(within=within)) != value

@@ -52,7 +52,6 @@ def expire(project: int) -> None:
 
 
 def place_reached(erasure: Erasure) -> str | None:
-    """The place that the erasure is working on, or None if it is finished."""
     if erasure.finished_at:
         return None
     places = [*(search.place for search in SCAN_ERASERS), TALLIES, SEARCH_INDEX, LOG]

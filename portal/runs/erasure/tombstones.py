@@ -12,7 +12,7 @@ from django.utils import timezone
 from portal.core.models import Project
 from portal.runs.attributes import RELEASE, AttributeText, attribute_text
 from portal.runs.erasure.erasers import RUN_ERASERS, ErasureBatch
-from portal.runs.erasure.targets import alias_prefix, user_fingerprint
+from portal.runs.erasure.targets import alias_prefix, alias_range, user_fingerprint
 from portal.runs.models import Erasure, SearchEntry, StoredFragment, StoredRun, Tombstone, UnindexedRun
 from portal.runs.unanswered import work_not_shown
 from replayproof.common.refusals import Refusal
@@ -31,10 +31,7 @@ EMPTIED: dict[str, object] = {
 
 
 def lock_batch(project: Project, erasure: Erasure | None, runs: QuerySet[StoredRun]) -> ErasureBatch:
-    """Lock the runs for erasing. The caller holds the project's lock.
-
-    This waits for ingest, indexing and scoring, which take the same locks in the same order.
-    """
+    """The caller holds the project's lock. Ingest, indexing and scoring lock runs in the same order."""
     batch = batch_of(project, erasure, runs.select_for_update().order_by("run_id"))
     # This must be worked out now, while the runs still have their spans.
     not_shown = work_not_shown(StoredRun.across_projects.filter(pk__in=batch.pks))
@@ -109,7 +106,6 @@ def take_over_expired(erasure: Erasure, runs: QuerySet[StoredRun]) -> int:
 
 
 def erasure_notice(row: StoredRun) -> str:
-    """When and why the run was erased."""
     if erasure := Tombstone.objects.select_related("erasure").get(run=row.pk).erasure:
         return erasure.notice
     return f"Erased on {row.erased_at:%Y-%m-%d at %H:%M} UTC. Reason: the project's retention period ended."
@@ -133,8 +129,7 @@ def erased_conversation_alias(project: Project, conversation_id: str) -> str | N
     """The alias of a conversation that was erased whole, or None if there is none or its id is in use."""
     if StoredRun.of(project).filter(conversation_id=conversation_id).exists():
         return None
-    prefix = alias_prefix(project, conversation_id)
-    renamed = StoredRun.of(project).filter(conversation_id__range=(prefix, f"{prefix}z"))
+    renamed = StoredRun.of(project).filter(conversation_id__range=alias_range(project, conversation_id))
     return renamed.values_list("conversation_id", flat=True).first()
 
 

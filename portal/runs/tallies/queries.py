@@ -122,10 +122,7 @@ def read_figures(
     sources: Sequence[TallySource] = SOURCES,
     with_scored: bool = True,
 ) -> Figures:
-    """The period's exact figures.
-
-    `also_changed` selects the ids of conversations that `sources` count differently from the workers.
-    """
+    """`also_changed` selects the ids of conversations that `sources` count differently from the workers."""
     hours = period.step // HOUR
     numbers = range(hour_number(period.start) // hours, hour_number(period.end) // hours)
     if len(numbers) > REACH[hours]:

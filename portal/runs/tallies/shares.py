@@ -114,10 +114,7 @@ Sums = dict[str, list[int]]
 
 
 class Moments(NamedTuple):
-    """What a mean and its interval need.
-
-    The last three fields are sums over conversations, of products of each one's total and size.
-    """
+    """What a mean and its interval need. The last three fields are products, summed over conversations."""
 
     size: int = 0
     passed: int = 0
@@ -186,7 +183,6 @@ class Buckets:
                 add_amounts(sums, f"{number - earlier} {series}", (0, 0, 0, -(back == 1), *products), sign)
 
     def over(self, hours: int, numbers: range) -> dict[str, Moments]:
-        """The moments of each series that has anything in these buckets."""
         found: Sums = {}
         for number in numbers:
             for key, amounts in self.sums.get((hours, number), {}).items():

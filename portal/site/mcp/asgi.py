@@ -33,8 +33,6 @@ _SERVER_ERROR = -32000
 
 # A caller can be authenticated and yet have no project. That refusal is then given as a tool's answer.
 Caller = Actor | Refusal
-
-
 Answer = TypeVar("Answer")
 
 logger = logging.getLogger(__name__)

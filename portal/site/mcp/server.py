@@ -44,7 +44,6 @@ def _tool(name: str) -> types.Tool:
 
 
 def tools_for(caller: Caller) -> Iterator[types.Tool]:
-    """The tools that this caller may use, and those that are always listed."""
     for tool in map(_tool, tools.DESCRIPTIONS):
         try:
             # A person's rights differ by project, so until one is named every tool may be of use.

@@ -76,9 +76,9 @@ DESCRIPTIONS = {
     "tools answered from recordings. Live model answers cost money. Follow it with get_replay.",
     "list_replays": "List replays with their status, newest first. Use it to find a baseline.",
     "get_replay": "Read a replay's progress, and each scene's result so far.",
-    "list_replay_trials": "List a replay's trials with their checks and actions. Use it to see why a test "
+    "list_replay_trials": "List a replay's trials with their checks and actions. Use it to see why a scene "
     "failed; get_run reads a trial's run.",
-    "compare_replays": "Show which tests and writes moved since a baseline replay, and whether it could be "
+    "compare_replays": "Show which scenes and writes moved since a baseline replay, and whether it could be "
     "chance.",
     "list_gates": "List release gates with their conditions.",
     "create_gate": "Create a release gate, or its next version: conditions that a candidate must meet. A "
@@ -132,7 +132,6 @@ _TRUNCATION_FIELDS = {"shortened": {"type": "array"}, "part": {"type": "object"}
 
 
 def control_arguments(operation: Operation[Any, Any]) -> Schema:
-    """The tool's arguments that control a call, and are not arguments of its operation."""
     return (
         _CONTROL_ARGUMENTS if isinstance(operation, Read) else _WRITE_CONTROL_ARGUMENTS | _CONTROL_ARGUMENTS
     )
@@ -200,7 +199,6 @@ def authorise_tool(operation: Operation[Any, Any], actor: Actor) -> None:
 
 
 def call_tool(name: str, actor: Actor, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Invoke the operation, which also needs an MCP scope here, and cut its answer to size."""
     operation = _operation_for_tool(name)
     authorise_tool(operation, actor)
     control = {field: given.get(field) for field in control_arguments(operation)}
@@ -251,6 +249,5 @@ def _rows(page: dict[str, Any]) -> int:
 
 
 def _plain(answer: Any) -> dict[str, Any]:
-    """The answer as plain JSON values, exactly as REST would send it."""
     plain: dict[str, Any] = from_json(to_json(answer))
     return plain

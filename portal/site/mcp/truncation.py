@@ -32,7 +32,6 @@ def first_part(answer: dict[str, Any]) -> dict[str, Any]:
 
 
 def later_part(answer: dict[str, Any], part: str) -> dict[str, Any]:
-    """The next part of the value that the token names. It refuses if that value has changed since."""
     value, location, offset = _find(answer, part)
     truncator = _Truncator()
     rest = truncator.cut(value, location, MOST_BYTES - 2 * _NOTE_BYTES, offset)

@@ -88,6 +88,7 @@ def test_a_rebuilt_table_of_search_entries_gets_its_triggers_back_and_search_cat
     team.record(*turn(2, "laptop"))
     work()
     assert hits(team, "laptop") == []
+    tally_all()
 
     call_command("migrate", verbosity=0, skip_checks=True)
     assert "Restored the missing triggers on runs_searchentry. The search index was rebuilt." in caplog.text
