@@ -39,7 +39,7 @@ class Suite(AppendOnly):
     from_dataset = models.BooleanField(default=False)
     content_hash = models.CharField(max_length=64)
     packed_tools = models.BinaryField()
-    # For each case of the dataset that has no scene, its id and the reason.
+    # By case id, why a case of the dataset has no scene.
     left_out = models.JSONField(default=dict)
     created_by = models.CharField(max_length=254)
     created_at = models.DateTimeField(default=timezone.now)
@@ -88,7 +88,6 @@ class Replay(ProjectOwned):
     # Evaluator versions in the form of a scene's checks, added to every scene.
     checks = models.JSONField(default=list)
     skip_judged = models.BooleanField(default=False)
-    # How many scenes of the client's folder this replay did not play.
     scenes_left_out = models.PositiveIntegerField(default=0)
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
@@ -139,7 +138,6 @@ class Trial(ProjectOwned):
     # Fields that replace those of a result which was stored under an earlier verdict rule.
     amendments = models.JSONField(null=True)
     packed_events = models.BinaryField(null=True)
-    # The end of what the agent printed.
     output = models.TextField(blank=True)
     run = models.OneToOneField(StoredRun, on_delete=models.PROTECT, null=True, related_name="+")
 

@@ -47,7 +47,6 @@ _CAUSES = {
 # YAML 1.1 parsers, PyYAML among them, read these as something other than text.
 _KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _NAME = re.compile(r"[\w.-]+")
-# A mapping with one of these keys reads best on one line.
 _ONE_LINE_KEYS = {"effect", "op"}
 
 
@@ -73,7 +72,6 @@ def load_yaml(text: str) -> Any:
 
 
 def _plain(tree: Any) -> Any:
-    """The tree as built-in types, without ruamel's subclasses. Raises ValueError if it is too large."""
     left = MAX_VALUES
 
     def convert(value: Any) -> Any:

@@ -104,7 +104,6 @@ def _check(file: YamlFile, index: int, agent: RegisteredAgent) -> None:
 
 
 def registered_agents() -> AgentRegistry:
-    """The agents in this machine's file as it is now. A file with a mistake registers none."""
     path = Path(settings.AGENTS_FILE)
     try:
         found = path.stat()
@@ -130,7 +129,6 @@ FORGOTTEN_AFTER = timedelta(days=7)
 
 
 def announce() -> None:
-    """Store the names of this machine's agents. It writes only when they have changed or are due again."""
     agents, now = registered_agents(), timezone.now()
     machine = hashlib.sha256(f"{socket.gethostname()} {settings.AGENTS_FILE}".encode()).hexdigest()[:16]
     rows, gone = AnnouncedAgent.across_projects, Q(seen_at__lt=now - FORGOTTEN_AFTER)

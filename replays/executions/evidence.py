@@ -124,7 +124,6 @@ def _describe_trial(
 
 
 def _expected_checks(scene: ReplayTest, replay: Replay) -> set[str] | None:
-    """The names of a scene's checks, taken from production's results until a trial has its own."""
     if not scene.production:
         return None
     return {str(check.get("name")) for check in (*scene.production, *replay.checks)}

@@ -44,7 +44,6 @@ def production_traces(scene: SuiteScene) -> list[str]:
 
 
 def runs_of_same_scenes(runs: Runs) -> QuerySet[Any]:
-    """The runs of all trials that played the same scene, in the same replay, as one of these runs."""
     replayed_scenes = Trial.across_projects.filter(run__in=runs).values("test")
     return Trial.across_projects.filter(test__in=replayed_scenes, run__isnull=False).values("run")
 
@@ -98,7 +97,6 @@ def claimable() -> QuerySet[Trial]:
 
 
 def runnable(agents: AgentRegistry) -> QuerySet[Replay]:
-    """The replays that this machine can work on now, with the one that has waited longest first."""
     ours = Q(kind=Replay.Kind.SANDBOX)
     for slug, name in agents:
         ours |= Q(kind=Replay.Kind.AGENT, project__slug=slug, agent=name)

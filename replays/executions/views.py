@@ -238,7 +238,6 @@ MOST_ROWS = 60
 
 
 def _move_rows(scene: SceneComparison, old: SceneResult, new: SceneResult) -> list[dict[str, Any]]:
-    """A row for the verdict, each check and each write. Those that moved come first."""
     moved = {_key(move): move for move in scene.moves}
     found = []
     for measure in measures(compared_trials(old), compared_trials(new)):

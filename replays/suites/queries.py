@@ -25,7 +25,6 @@ READS_SCENES = (Scope.EVALS_READ, Scope.TRACES_READ)
 
 
 class SuiteView(BaseModel):
-    # One of these two is null.
     suite_id: str | None
     dataset_id: str | None
     version: int
@@ -82,7 +81,6 @@ class SceneFilter(SuiteChoice, Paged):
 
 class SceneView(BaseModel):
     name: str
-    # The customer's goal, or the task.
     text: str
     customer: dict[str, Any] | None
     task: str | None

@@ -78,7 +78,6 @@ def describe_suite(project: Project, ref: SuiteRef) -> tuple[int, dict[str, str]
 
 @transaction.atomic
 def resolve_suite(actor: Actor, ref: SuiteRef) -> Suite:
-    """The stored version. A dataset version is converted and stored on first use."""
     actor.project.lock()
     if suite := stored_suite(actor.project, ref):
         return suite

@@ -38,7 +38,6 @@ def runs_by_conversation(gathered: GatheredRuns) -> dict[str, list[str]]:
 
 
 def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> RecordedConversation:
-    """Build the runs, and leave out those that hold no agent activity."""
     conversation = RecordedConversation([], [], [])
     for run_id in run_ids:
         spans = gathered.spans(run_id)
@@ -70,7 +69,6 @@ class ExistingScene:
 
     folder: Path
     trace_ids: list[str]
-    # By name, the source and digest of each check that the import made.
     checks: dict[str, dict[str, str]]
     # The effect that the import gave each tool, so that a user's edit can be recognised.
     effects: dict[str, str]

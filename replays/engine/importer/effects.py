@@ -185,7 +185,6 @@ class ToolDescription:
         return familiar and len(self._words & FOREIGN) < (2 if self.opens_with_a_read else 1)
 
     def changes(self) -> Iterator[str]:
-        """Each verb, known or not, that may say that the tool changes something."""
         yield from self.opening_changes()
         yield from _other_openings(self._opening)
         yield from _IDIOMS.findall(" ".join(self._opening))

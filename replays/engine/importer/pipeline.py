@@ -208,7 +208,6 @@ def import_traces(
 @dataclass(slots=True)
 class InputSurvey:
     conversations: list[PlannedScene] = field(default_factory=list)
-    # Each secret, with a phrase for its kind.
     secrets: dict[str, str] = field(default_factory=dict)
     idle_traces: int = 0
     # What the instrumentation left out that a scene needs, and in how many traces.
@@ -355,7 +354,7 @@ def _about_edits(
 
 
 def _secrets_on_disk(found: InputSurvey, root: Path, forms: Mapping[str, str]) -> dict[str, set[str]]:
-    """The kinds of secret in each scene and in tools.json. It reads the disk, so kept scenes count too."""
+    # This reads the disk, so that kept scenes count too.
     places = {p.folder.name: _files(p) for p in found.conversations} | {TOOLS.name: [root / TOOLS]}
     return {name: kinds for name, paths in places.items() if (kinds := _kinds_in(paths, forms))}
 

@@ -28,7 +28,6 @@ class ImportQuestion:
 
 
 def parse_answers(given: Sequence[str]) -> dict[str, list[str]]:
-    """The answers by their key within `tools`. A key that is given twice gets both lists."""
     answers: dict[str, list[str]] = {}
     for text in given:
         key, equals, names = (part.strip() for part in text.partition("="))

@@ -32,14 +32,11 @@ class BaselineUpdate:
     not_saved: list[str] = field(default_factory=list)
     # These were left as they were, whether or not they were replayed.
     kept: list[str] = field(default_factory=list)
-    # These no longer have a folder.
     removed: list[str] = field(default_factory=list)
-    # Where the old baseline was moved, if it could not be read.
     damaged_copy: str | None = None
 
 
 def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | None = None) -> BaselineUpdate:
-    """Merge the replay into the baseline. If `scenes` is given, any other scene is dropped from it."""
     path, done = root / BASELINE, BaselineUpdate()
     with _locked(path.parent):
         old = _readable(root)

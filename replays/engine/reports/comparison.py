@@ -135,7 +135,7 @@ class BaselineComparison(BaseModel):
 @dataclass(frozen=True, slots=True)
 class SceneDecision:
     decision: Decision
-    # The p-value at or under which a move is more than chance. None between looks.
+    # None between looks.
     level: float | None
 
 
@@ -325,7 +325,6 @@ def _compare_suite(
 
 
 def _evenly(scenes: Sequence[SceneResult], first: int | None) -> list[SceneResult]:
-    """Each scene with only its first trials: `first` of them, or as many as every scene had."""
     kept = first or min((len(scene.trials) for scene in scenes), default=0)
     return [
         scene.model_copy(update={"trials": sorted(scene.trials, key=lambda trial: trial.trial)[:kept]})

@@ -24,8 +24,6 @@ Outcomes = tuple[bool | None, ...]
 
 
 class WriteKey(NamedTuple):
-    """What tells one write from another, across trials and replays."""
-
     tool: str
     # Canonical, compact JSON, without the ignored arguments.
     arguments: str
@@ -60,7 +58,6 @@ class Measure:
     kind: Kind
     before: Outcomes
     after: Outcomes
-    # The name of the check, or of the write's tool.
     name: str = ""
     write: WriteKey | None = None
     # Trials in which the write was refused, before and after.

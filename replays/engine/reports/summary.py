@@ -102,7 +102,6 @@ class SceneSummary(PassCounts):
     trials: list[TrialSummary]
     faults: list[CauseSeen]
     crashes: list[CauseSeen]
-    # Why valid trials were not seen to their end.
     cut_short: list[Remark]
     checks: list[CheckSummary]
     writes: list[WriteSummary]
@@ -127,7 +126,6 @@ class ReplaySummary(BaseModel):
     cost_usd: float | None
     tests: list[SceneSummary]
     totals: ReplayTotals
-    # The checks that were left out on purpose, on which no verdict here rests.
     skipped_checks: list[str]
     status: Verdict
     exit_code: int
@@ -276,7 +274,6 @@ def _remarks(texts: Iterable[tuple[int, str]]) -> list[Remark]:
 
 
 def _seen(model: type[Seen], found: Iterable[tuple[int, BaseModel | None]]) -> list[Seen]:
-    """Each distinct thing once, with the trials that had it."""
     trials = defaultdict(list)
     for trial, thing in sorted(found, key=lambda pair: pair[0]):
         if thing:

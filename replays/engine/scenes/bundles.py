@@ -39,7 +39,6 @@ _RESERVED = re.compile(r"(?i)(?:con|prn|aux|nul|com\d|lpt\d) *(?:\..*)?")
 class Bundle:
     """The text of a set of scenes. Its names are validated, so that none can lead outside the folder."""
 
-    # The text of scenes/tools.json.
     tools: str
     # By a scene's name, each file's text by its name.
     scenes: dict[str, dict[str, str]]
@@ -98,14 +97,12 @@ Status = Literal["created", "updated", "unchanged", "kept"]
 @dataclass(frozen=True, slots=True)
 class PullReport:
     statuses: dict[str, Status]
-    # Scenes of the folder that the bundle lacks.
     others: list[str]
     kept_tools: list[str]
     copies: str | None
 
 
 def pull_into(root: Path, bundle: Bundle, *, force: bool) -> PullReport:
-    """Write the bundle's scenes beside those that the folder has. Edited scenes are kept unless `force`."""
     folders = {name: root / IMPORTED / name for name in bundle.scenes}
     refuse_links(root, *folders.values())
     before, copies = _pulled_before(root), ReplacedFiles(root)

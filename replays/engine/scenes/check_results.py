@@ -122,7 +122,6 @@ class SceneRedaction:
         return bool(self._doubts(check))
 
     def unasked(self, check: Check) -> Result | None:
-        """An ungraded result for a judged check that names a secret, so that no judge is asked."""
         return not_graded(check, _NAMES_A_SECRET) if check.judge and self.cannot_pass(check) else None
 
     def earned(self, check: Check, result: Result, runs: Sequence[Run]) -> Result:
@@ -200,8 +199,6 @@ class SuiteVocabulary:
 
 
 class SceneVocabulary:
-    """One scene's vocabulary, which falls back on the whole folder's when it leaves a doubt."""
-
     def __init__(self, suite: SuiteVocabulary, folder: Path, scene: Scene, production: Production) -> None:
         self._suite, self._scene = suite, (folder, scene, production)
         # Whether production's tools are all known, and not only those that it called.

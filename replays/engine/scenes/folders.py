@@ -41,7 +41,6 @@ class ReplacedFiles:
         """`clean` removes secrets from a copy's text."""
         self._root, self._clean = root, clean
         self._folder = root / REPLACED / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        # The folder of the copies, or None until there is one.
         self.place: str | None = None
 
     def keep(self, path: Path) -> None:
@@ -82,7 +81,6 @@ class ReplacedFiles:
 
 
 def slug(text: str, separator: str) -> str:
-    """Up to four telling words of recorded text, with only the letters a to z and digits."""
     letters = (c for c in unicodedata.normalize("NFKD", text[:400]) if not unicodedata.combining(c))
     words = re.findall(r"[a-z0-9]+", _NOISE.sub("", "".join(letters)).lower())
     return separator.join([word for word in words if len(word) <= 14 and not _FILLERS.fullmatch(word)][:4])
@@ -141,7 +139,6 @@ def _rewrite(root: Path, folder: Path, files: Mapping[str, str], copies: Replace
 
 
 def finish_rewrite(root: Path, folder: Path, copies: ReplacedFiles | None) -> None:
-    """Complete an interrupted rewrite if it was committed, and otherwise discard it."""
     pending = folder / PENDING
     if not pending.exists():
         return

@@ -20,8 +20,6 @@ Record = dict[str, Any]
 
 @dataclass(slots=True)
 class Production:
-    """The content of production.jsonl, where each run of the conversation is followed by its model calls."""
-
     runs: list[Run]
     # Each has run_id, span_id, model, top_level, messages, answer, and tools as ids in tools.json.
     model_calls: list[Record]

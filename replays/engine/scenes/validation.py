@@ -38,7 +38,6 @@ class ValidatedScene:
 
 
 def choose_scenes(root: Path, wanted: Sequence[str]) -> list[Path]:
-    """The scenes given by name, by folder or by the path of their scene.yaml, or all if none is given."""
     folders = {folder.name: folder for folder in scene_folders(root)}
     if not folders:
         message = f"There is no scene in {IMPORTED}. Make some with `replayproof import FILE`."
