@@ -1,10 +1,10 @@
 """Background tasks that announce agents, wake workers for waiting trials and play those trials."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from portal.core.background import sweep, wake
 from replays.executions.agents import announce, registered_agents
@@ -46,7 +46,7 @@ def run_replays(slot: int) -> None:
     wake_replayers()
 
 
-def _take_worker_slot() -> AcquireReturnProxy | None:
+def _take_worker_slot() -> AbstractContextManager[object] | None:
     """Slots are file locks, which a killed worker loses at once."""
     for slot in worker_slots():
         with suppress(Timeout):
