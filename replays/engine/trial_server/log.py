@@ -30,6 +30,11 @@ class Fault(Exception):
         message = f"Replayproof itself failed ({type(error).__name__}: {error}). Please report it."
         return cls("harness", "harness_error", message)
 
+    @classmethod
+    def of_unread_request(cls, reason: str) -> Self:
+        message = f"One of the agent's requests was not read, so a tool call may have gone unseen. {reason}"
+        return cls("harness", "request_not_read", message)
+
 
 class TrialLog:
     def __init__(self) -> None:

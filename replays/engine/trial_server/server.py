@@ -7,11 +7,13 @@ The services are ordinary blocking functions, and may wait for minutes on the cu
 event loop only reads and writes, and each request is answered in another thread. An exception in a service
 makes the trial invalid.
 
-When the trial ends, every connection is dropped at once, and nothing more is read or sent.
+When the trial ends, the services still get the requests that the agent has already sent, but nothing more
+is sent back. A request that cannot be read may have been a tool call, so it makes the trial invalid.
 """
 
 import asyncio
 import secrets
+import select
 import socket
 import threading
 import time
@@ -28,7 +30,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from replays.engine.trial_server.http import (
     MAX_BODY_BYTES,
@@ -41,13 +43,17 @@ from replays.engine.trial_server.http import (
     WebSocketHandler,
     error_response,
 )
-from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.log import Fault, TrialLog
 
 # The SDKs never retry a request, so the server must not close an idle connection during a trial.
 _KEEP_ALIVE_SECONDS = 365 * 86_400
 # How long the end of a trial waits for requests that are being answered, so that they reach its log.
 # Only a thread that waits for a model outlasts this, and it ends when that call does.
 _LAST_REQUESTS_SECONDS = 0.25
+# How long it goes on reading, which matters only if a process outlives the agent and keeps sending.
+_LAST_READS_SECONDS = 2.0
+# The event loop needs this many turns to accept a connection and pass its request to the application.
+_TURNS_TO_ACCEPT = 5
 
 
 class TrialServer:
@@ -66,7 +72,7 @@ class TrialServer:
 
     def __enter__(self) -> Self:
         # The socket already listens, so the agent can start while the server does.
-        self._uvicorn = _EmbeddedUvicorn(self._application)
+        self._uvicorn = _EmbeddedUvicorn(self._application, self._note_unread)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
         return self
@@ -92,6 +98,11 @@ class TrialServer:
                 self._uvicorn.call_soon(connection.close)
 
     # These run on the event loop, and must not block.
+
+    def _note_unread(self, reason: str) -> None:
+        fault = Fault.of_unread_request(reason)
+        self._log.spoil(fault)
+        self._log.invalidate(fault)
 
     async def _application(self, scope: Scope, receive: Receive, send: Send) -> None:
         _, token, name, path = [*scope["raw_path"].decode("latin-1").split("/", 3), "", "", ""][:4]
@@ -121,6 +132,7 @@ class TrialServer:
             async for chunk in incoming.stream():
                 body += chunk
                 if len(body) > MAX_BODY_BYTES:
+                    self._note_unread(f"It was over {MAX_BODY_BYTES // 2**20} MiB. Send less in one request.")
                     service = _too_large
                     break
             request.body = bytes(body)
@@ -240,14 +252,27 @@ class _EmbeddedUvicorn(uvicorn.Server):
     open requests. This one stops at once.
     """
 
-    def __init__(self, application: Callable[[Scope, Receive, Send], Coroutine[Any, Any, None]]) -> None:
+    def __init__(
+        self,
+        application: Callable[[Scope, Receive, Send], Coroutine[Any, Any, None]],
+        note_unread: Callable[[str], None],
+    ) -> None:
         # By the client's address. ASGI gives an application no way to drop a connection.
         connections = self.connections = WeakValueDictionary[Any, asyncio.Transport]()
 
-        class TrackedProtocol(HttpToolsProtocol):
+        # uvicorn's other parser, httptools, drops the body of a request that offers an upgrade to HTTP/2.
+        class TrackedProtocol(H11Protocol):
             def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
                 connections[transport.get_extra_info("peername")] = transport
                 super().connection_made(transport)
+
+            def connection_lost(self, exc: Exception | None) -> None:
+                if self.cycle and not self.cycle.more_body and self.conn.trailing_data[0]:
+                    note_unread("It waited behind another on its connection. Turn off HTTP pipelining.")
+                super().connection_lost(exc)
+
+            def _unsupported_upgrade_warning(self) -> None:
+                """Declining the offer is normal, and uvicorn's warning would be printed for each call."""
 
         config = uvicorn.Config(
             application,
@@ -302,6 +327,7 @@ class _EmbeddedUvicorn(uvicorn.Server):
         await self._stop_requested.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._read_what_was_sent(sockets or [])
         for server in self.servers:
             server.close()
         for connection in list(self.connections.values()):
@@ -310,3 +336,16 @@ class _EmbeddedUvicorn(uvicorn.Server):
         await asyncio.sleep(0)
         if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(tasks, timeout=_LAST_REQUESTS_SECONDS)
+
+    async def _read_what_was_sent(self, listeners: list[socket.socket]) -> None:
+        """On a busy machine, a call that the agent did not wait for can be unread when the agent has gone."""
+        deadline = time.monotonic() + _LAST_READS_SECONDS
+        while time.monotonic() < deadline:
+            for _ in range(_TURNS_TO_ACCEPT):
+                await asyncio.sleep(0)
+            connections = [each for each in self.connections.values() if not each.is_closing()]
+            unread = select.poll()
+            for each in (*listeners, *(connection.get_extra_info("socket") for connection in connections)):
+                unread.register(each, select.POLLIN)
+            if not unread.poll(0):
+                return

@@ -215,11 +215,13 @@ def run_trial(
             agent.end()
             services.live_calls.give_up_all(blame_provider=False)
             services.tools.close()
-    unwrapped = services.wrapped.conclude()
+    unseen = services.wrapped.conclude()
+    if not unseen and services.tools.is_answering:
+        unseen = Fault.of_unread_request("It came by MCP as the trial ended. Have the agent await its calls.")
     _log_failure(log, crash if log.ended == "crash" else None)
     # An agent that crashed may not have reached the code that wraps its tools, and has failed anyway.
-    if unwrapped and not log.of_kind("crash"):
-        log.invalidate(unwrapped)
+    if unseen and not log.of_kind("crash"):
+        log.invalidate(unseen)
     duration_ms = (time.monotonic() - started) * 1000
     return grade_trial(context, loaded, number, log).model_copy(update={"duration_ms": duration_ms})
 

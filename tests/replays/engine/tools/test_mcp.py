@@ -17,6 +17,7 @@ from replays.engine.scenes.production import define_tool
 from replays.engine.tools.mcp import McpService
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
+from replays.engine.trials.trial import AgentDriver
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import replay, set_scene, settings
 
@@ -197,7 +198,8 @@ def test_the_mcp_package_is_not_imported_until_an_agent_uses_it():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_write_counts_though_the_agent_left_while_the_server_was_imported(here, monkeypatch):
+def replay_with_a_slow_write(here, monkeypatch):
+    """The agent does not wait for its forbidden call, which the MCP server is slow to read."""
     here.imports([chat("Refund me", ("send_refund", {"order_id": "A-1"}, "ok"), "Done")])
     set_scene(
         here.folder, checks=[{"name": "no_refund", "trajectory": {"forbid": [{"tool": "send_refund"}]}}]
@@ -217,5 +219,16 @@ def test_a_write_counts_though_the_agent_left_while_the_server_was_imported(here
             return "No"
         chat(reply)
     """
-    trial = replay(here, code)
+    return replay(here, code)
+
+
+def test_a_write_counts_though_the_agent_left_while_the_server_was_imported(here, monkeypatch):
+    trial = replay_with_a_slow_write(here, monkeypatch)
     assert (trial.passed, [action["source"] for action in trial.actions]) == (False, ["replayed"])
+
+
+def test_a_request_that_arrives_too_late_to_be_read_gives_no_pass(here, monkeypatch):
+    monkeypatch.setattr(AgentDriver, "finish", lambda _: None)
+    trial = replay_with_a_slow_write(here, monkeypatch)
+    assert trial.passed is not True
+    assert trial.actions or trial.fault["code"] == "request_not_read"

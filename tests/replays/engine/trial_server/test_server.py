@@ -83,10 +83,12 @@ def test_another_trials_token_reaches_nothing(server):
         open_socket(server, "missing")
 
 
-def test_a_body_past_the_limit_reaches_no_service(server, monkeypatch):
+def test_a_body_past_the_limit_reaches_no_service_and_spoils_the_trial(server, log, monkeypatch):
     monkeypatch.setattr(server_module, "MAX_BODY_BYTES", 2**20)
     assert post(server, "echo", bytes(2**20))[0] == 200
+    assert log.fault is None
     assert post(server, "echo", bytes(2**20 + 1))[0] == 413
+    assert log.fault.code == "request_not_read"
     assert post(server, "echo", iter([bytes(2**20)] * 8))[0] == 413
 
 
@@ -114,6 +116,40 @@ def test_a_request_is_served_though_the_agent_left_at_once(server, size):
     for _ in range(50):
         send(server, "note", bytes(size)).close()
     eventually(lambda: received == [size] * 50)
+
+
+def test_an_offer_to_upgrade_to_http_2_does_not_lose_the_body(server):
+    address = urlsplit(server.url)
+    with closing(HTTPConnection(address.netloc, timeout=30)) as connection:
+        for _ in range(2):
+            offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+            connection.request("POST", f"{address.path}/echo", b"123", offer)
+            assert connection.getresponse().read() == b'["POST", "", "", 3]'
+
+
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_a_request_that_is_still_unread_when_the_trial_ends_is_served(log, size):
+    received, is_held = [], threading.Event()
+    with TrialServer(log) as server:
+        server.services = {"note": lambda request: json_response(received.append(len(request.body)))}
+        post(server, "missing")
+        # The event loop gets no turn until the server is told to stop, as on a busy machine.
+        uvicorn = server._uvicorn
+        uvicorn.call_soon(lambda: is_held.set() or eventually(lambda: uvicorn.should_exit))
+        assert is_held.wait(30)
+        send(server, "note", bytes(size)).close()
+    eventually(lambda: received == [size])
+
+
+def test_a_pipelined_request_that_is_never_read_spoils_the_trial(server, log):
+    released = threading.Event()
+    server.services["hang"] = lambda _: json_response(released.wait(30))
+    address = urlsplit(server.url)
+    with socket.create_connection((address.hostname, address.port)) as connection:
+        connection.sendall(f"GET {address.path}/hang HTTP/1.1\r\nHost: a\r\n\r\n".encode() * 2)
+    eventually(lambda: log.fault)
+    released.set()
+    assert log.fault.code == "request_not_read"
 
 
 def test_waiting_requests_do_not_hold_up_others(server):
