@@ -27,6 +27,7 @@ from portal.gateway.replies import (
 )
 from replayproof.common.refusals import Refusal
 from replays.engine.spending import Spending
+from replays.engine.trial_server.http import json_object
 from replays.engine.trial_server.log import Fault, Party
 
 Purpose = Literal["judge", "customer", "simulation"]
@@ -44,7 +45,6 @@ class ModelQuestion:
     purpose: Purpose
     # The kinds of content in the messages, which a project's content policy may refuse.
     evidence: Sequence[EvidenceClass]
-    # Instructions go in the system message, and recorded content goes in the user message.
     messages: Sequence[Mapping[str, str]]
     schema: Mapping[str, Any]
     max_completion_tokens: int = 2000
@@ -76,12 +76,7 @@ class ModelClient(Protocol):
 
 
 def fields_in(reply: str) -> dict[str, Any]:
-    """The reply as a JSON object, or an empty one if it is anything else."""
-    try:
-        fields = json.loads(re.sub(r"^```(?:json)?|```$", "", reply.strip()))
-    except (ValueError, RecursionError):
-        return {}
-    return fields if isinstance(fields, dict) else {}
+    return json_object(re.sub(r"^```(?:json)?|```$", "", reply.strip()))
 
 
 def _redacted(value: Any, redactor: Redactor) -> Any:

@@ -61,11 +61,7 @@ class Spending:
         return price.max_output_tokens if price and self.max_cost is not None else None
 
     def reserve(self, model: str, input_tokens: int, output_tokens: int) -> CostReservation:
-        """Reserves a call's worst-case cost, given upper bounds on its tokens, or raises Fault.
-
-        It waits if the call would fit once running calls have settled. Settle or cancel the reservation
-        exactly once.
-        """
+        """Waits until the worst case fits, or raises Fault. Settle or cancel the result exactly once."""
         price = self.prices.get(model)
         worst = price.of(input_tokens, output_tokens) if price else Decimal(0)
         with self._changed:
@@ -110,10 +106,12 @@ class Spending:
             message = f"The cost of {what} has no bound that --max-cost could hold it to."
             self._stop("cost_limit", f"{message} Limit the replay with --max-model-calls instead.")
 
-    def stop(self, fault: Fault) -> None:
+    def stop(self, fault: Fault) -> Fault:
+        """Returns the first fault that stopped the replay."""
         with self._changed:
             self.stopped = self.stopped or fault
             self._changed.notify_all()
+            return self.stopped
 
     def _refuse_unless_possible(self, model: str, worst: Decimal) -> None:
         if self.stopped:
@@ -136,11 +134,8 @@ class Spending:
             )
 
     def _stop(self, code: str, message: str) -> NoReturn:
-        with self._changed:
-            self.stopped = self.stopped or Fault("harness", code, message)
-            self._changed.notify_all()
-            # Raise a copy, since threads that raise the same exception would share its traceback.
-            raise replace(self.stopped)
+        # Raise a copy, since threads that raise the same exception would share its traceback.
+        raise replace(self.stop(Fault("harness", code, message)))
 
 
 def _cost(price: Price | None, usage: ModelUsage) -> Decimal | None:

@@ -1,6 +1,6 @@
 """Starts and ends the processes of the agent under test.
 
-`command` reads the agent's command and removes secrets from its environment. `launcher` starts it, either
+`launcher` reads the agent's command, removes secrets from its environment, and starts it, either
 afresh each time (cold) or as a fork of `forkserver`, which has already imported the agent's libraries (warm).
 `supervisor` follows each process and copies its output to a file.
 

@@ -36,8 +36,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from typing import Any, NoReturn
 
-# Starts that arrive together with the first one wait this long for its list of imports, so that they do not
-# all import the same libraries.
+# Starts that arrive with the first one wait this long for its list of imports.
 HEAD_START_SECONDS = 0.3
 IMPORT_SECONDS = 120
 # The interpreter and the C library read these once, as they start.
@@ -149,10 +148,9 @@ class ForkServer:
     def _preload_in_fork(
         self, wanted: list[tuple[str, str | None]], output: int, channel: socket.socket
     ) -> tuple[str, str] | None:
-        """Imports the modules in a fork. An import cannot be undone, so a fork that fails is thrown away.
+        """Returns the module that failed and why, or None in the fork, which then becomes the server.
 
-        If all succeed, the fork becomes the server, and there this returns None. Otherwise it returns the
-        module that failed, and why.
+        An import cannot be undone, so a fork in which one fails is thrown away.
         """
         reading, writing = os.pipe()
         if not _fork():
@@ -204,10 +202,7 @@ class ForkServer:
         os._exit(0)
 
     def _wait_for(self, descriptor: int | None, seconds: float | None = None) -> bool:
-        """Waits until the descriptor is readable, and reports agents' exits meanwhile.
-
-        With no descriptor, it waits until the agents have exited or the time has passed.
-        """
+        """Reports agents' exits until the descriptor is readable or, with none, until all have exited."""
         deadline = time.monotonic() + (seconds or 0)
         while descriptor is not None or (self.agents and time.monotonic() < deadline):
             watched = [self.wakeup_pipe[0]] if descriptor is None else [self.wakeup_pipe[0], descriptor]
@@ -331,16 +326,12 @@ class Preloader:
         self.libraries = libraries
         # These variables differ from start to start, or the agent sets them before an import.
         self.varying: set[str] = set()
-        # What imports have read from the environment and written to it. None means that a variable is not
-        # set.
+        # What imports have read from the environment and written to it, with None for an unset variable.
         self.read: dict[str, str | None] = {}
         self.written: dict[str, str | None] = {}
         self.generators: list[random.Random] = []
 
     def load(self, module: str, origin: str | None, give_up: Callable[[str], NoReturn]) -> None:
-        if module in sys.modules:
-            return
-
         def check(spec: ModuleSpec) -> None:
             if not self.libraries.include(spec):
                 give_up(f"it imports {spec.name}, which belongs to the agent")
@@ -433,10 +424,7 @@ def set_argv_and_path(script: str | None, arguments: list[str]) -> None:
 
 
 def write_marker_to_proc(name: str, marker: str) -> None:
-    """Writes this agent's marker over the fork server's in /proc, where stray children are looked for.
-
-    /proc shows the environment that a process began with, whatever it has set since.
-    """
+    """Overwrites the server's marker in /proc, which shows the environment that a process began with."""
     with suppress(OSError, ValueError, IndexError):
         start = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[47])
         entry = f"{name}={os.environ[name]}".encode()

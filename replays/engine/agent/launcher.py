@@ -1,4 +1,4 @@
-"""The agent's command, which runs without a shell, and the environment that it inherits."""
+"""Starts the agent's command without a shell, either as a new process (cold) or as a fork (warm)."""
 
 import json
 import os
@@ -32,6 +32,23 @@ _SLACK_TOKEN = re.compile(r"\s*(xox[a-z][.-]|xapp-)")
 # An exporter's headers can hold the portal's key, and a trial exports nothing anyway.
 _EXPORTER_HEADERS = re.compile(r"OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
 _LOOPBACK = "127.0.0.1,localhost"
+
+TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
+READY_SECONDS = 30
+FORK_SERVER = Path(__file__).with_name("forkserver.py")
+TURN_IT_OFF = f"To run without it, set agent.warm to false in {WHERE_SET}."
+
+# Loads the fork server by its path, so that no folder of ours is ever on the agent's sys.path.
+BOOTSTRAP = """\
+import sys
+if sys.version_info < (3, 9): sys.exit("It needs Python 3.9 or newer.")
+if sys.path[0] == "": del sys.path[0]
+import importlib.util as util, json
+spec = util.spec_from_file_location("_replayproof_warm", sys.argv[1])
+server = sys.modules[spec.name] = util.module_from_spec(spec)
+spec.loader.exec_module(server)
+server.main(json.loads(sys.argv[2]))
+"""
 
 
 def read_command(command: str | Sequence[str], folder: Path, environment: Mapping[str, str]) -> list[str]:
@@ -80,63 +97,7 @@ def _find(program: str, folder: Path, path: str) -> str:
     raise Refusal("agent_not_found", f"There is no program {program!r} {where}. {advice}")
 
 
-def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
-    """The environment that all trials share.
-
-    A Slack token under any name is cut down to its prefix, and `with_dummy_tokens` replaces it for each
-    trial.
-    """
-    kept = {
-        name: found[1] if (found := _SLACK_TOKEN.match(value)) else value
-        for name, value in environ.items()
-        if _is_inherited(name) and "hooks.slack.com" not in value
-    }
-    for name in ("NO_PROXY", "no_proxy"):
-        given = environ.get(name) or environ.get(name.swapcase())
-        kept[name] = given if given == "*" else ",".join(filter(None, (given, _LOOPBACK)))
-    # A trial's spans must not arrive among production's, and a hung agent's last output must not be lost.
-    return kept | {"OTEL_SDK_DISABLED": "true", "PYTHONUNBUFFERED": "1"}
-
-
-def _is_inherited(name: str) -> bool:
-    if name.startswith(_OURS):
-        return name in _FOR_THE_SDK
-    return name not in _SLACK_OAUTH and not _EXPORTER_HEADERS.fullmatch(name)
-
-
-def with_dummy_tokens(shared: Mapping[str, str], twin: Mapping[str, str]) -> dict[str, str]:
-    dummies = {
-        name: twin["SLACK_APP_TOKEN" if found[1] == "xapp-" else "SLACK_BOT_TOKEN"]
-        for name, value in shared.items()
-        if (found := _SLACK_TOKEN.match(value))
-    }
-    return {**shared, **dummies, **twin}
-
-
-# MERGED: Starts the agent's command, either as a new process (cold) or as a fork of the fork server (warm).
-
-
-TOOLS_URL = "REPLAYPROOF_TOOLS_URL"
-READY_SECONDS = 30
-FORK_SERVER = Path(__file__).with_name("forkserver.py")
-TURN_IT_OFF = f"To run without it, set agent.warm to false in {WHERE_SET}."
-
-# Loads the fork server by its path, so that no folder of ours is ever on the agent's sys.path.
-BOOTSTRAP = """\
-import sys
-if sys.version_info < (3, 9): sys.exit("It needs Python 3.9 or newer.")
-if sys.path[0] == "": del sys.path[0]
-import importlib.util as util, json
-spec = util.spec_from_file_location("_replayproof_warm", sys.argv[1])
-server = sys.modules[spec.name] = util.module_from_spec(spec)
-spec.loader.exec_module(server)
-server.main(json.loads(sys.argv[2]))
-"""
-
-
 class ColdLauncher:
-    """Starts a new process each time."""
-
     def __init__(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
         self.words, self.folder = words, folder
         # Without this, a Python agent that hangs and is killed loses its last output.
@@ -214,8 +175,6 @@ def read_python_command(words: list[str], folder: Path) -> PythonCommand:
 
 
 class WarmLauncher:
-    """Forks a Python agent from a server that has already imported its libraries."""
-
     def __init__(self, words: list[str], folder: Path, environment: Mapping[str, str]) -> None:
         command = read_python_command(words, folder)
         self._lock = threading.Lock()
@@ -313,3 +272,32 @@ def open_launcher(
         raise Refusal("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
     words = read_command(command, folder, environment)
     return (WarmLauncher if warm else ColdLauncher)(words, folder, environment)
+
+
+def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:
+    """Cuts each Slack token down to its prefix, which `with_dummy_tokens` replaces for each trial."""
+    kept = {
+        name: found[1] if (found := _SLACK_TOKEN.match(value)) else value
+        for name, value in environ.items()
+        if _is_inherited(name) and "hooks.slack.com" not in value
+    }
+    for name in ("NO_PROXY", "no_proxy"):
+        given = environ.get(name) or environ.get(name.swapcase())
+        kept[name] = given if given == "*" else ",".join(filter(None, (given, _LOOPBACK)))
+    # A trial's spans must not arrive among production's, and a hung agent's last output must not be lost.
+    return kept | {"OTEL_SDK_DISABLED": "true", "PYTHONUNBUFFERED": "1"}
+
+
+def _is_inherited(name: str) -> bool:
+    if name.startswith(_OURS):
+        return name in _FOR_THE_SDK
+    return name not in _SLACK_OAUTH and not _EXPORTER_HEADERS.fullmatch(name)
+
+
+def with_dummy_tokens(shared: Mapping[str, str], twin: Mapping[str, str]) -> dict[str, str]:
+    dummies = {
+        name: twin["SLACK_APP_TOKEN" if found[1] == "xapp-" else "SLACK_BOT_TOKEN"]
+        for name, value in shared.items()
+        if (found := _SLACK_TOKEN.match(value))
+    }
+    return {**shared, **dummies, **twin}

@@ -67,10 +67,7 @@ def _read(path: str) -> bytes:
 
 
 def run_watchdog() -> None:
-    """Kills the agents that still run when standard input closes, which means that the replay has ended.
-
-    A line `leader marker` says that an agent started, and a line `leader` says that it ended.
-    """
+    """Reads `leader marker` at each agent's start and `leader` at its end, until the replay has gone."""
     running: dict[int, str] = {}
     for line in sys.stdin:
         leader, _, marker = line.strip().partition(" ")

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from replays.engine.agent import process_tree
 
-# An output file keeps its first MiB. After that, each start of the agent adds only the end of its output,
-# which is where a crash is explained.
+# Past the first MiB, only the end of each process's output is kept, since that explains a crash.
 HEAD_BYTES = 1024 * 1024
 TAIL_BYTES = 16 * 1024
 
@@ -45,8 +44,6 @@ class AgentProcess:
 
 
 class ProcessSupervisor:
-    """Each launcher has one. Its watchdog process kills the agents if this process dies without doing so."""
-
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: list[AgentProcess] = []
@@ -68,10 +65,7 @@ class ProcessSupervisor:
         output: Path,
         on_exit: Callable[[], None],
     ) -> AgentProcess:
-        """Follows a process that has just started, and calls `on_exit` from a thread once it has ended.
-
-        `pid` leads a session, `wait` blocks until it has an exit code, and `pipe` carries its output.
-        """
+        """`pid` leads a session, and `pipe` carries its output. `on_exit` is called from another thread."""
         process = AgentProcess(pid, marker)
         with self._lock:
             self._running.append(process)
@@ -115,10 +109,7 @@ class ProcessSupervisor:
 
 
 def copy_output(pipe: int, path: Path) -> None:
-    """Appends what comes through the pipe until it closes.
-
-    Output past the limit is read and dropped, so the agent never blocks on a full pipe.
-    """
+    """Output past the limit is read and dropped, so that the agent never blocks on a full pipe."""
     room = HEAD_BYTES - path.stat().st_size if path.exists() else HEAD_BYTES
     tail, beyond = b"", 0
     while chunk := os.read(pipe, 65536):
@@ -131,6 +122,13 @@ def copy_output(pipe: int, path: Path) -> None:
     if beyond > len(tail):
         tail = f"\n[Replayproof left out {beyond - len(tail):,} bytes of output here]\n".encode() + tail
     _append(path, tail)
+
+
+def end_of_output(path: Path, size: int) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - size))
+        return file.read().decode(errors="replace")
+    return ""
 
 
 def _append(path: Path, data: bytes) -> None:

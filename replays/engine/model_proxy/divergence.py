@@ -52,10 +52,7 @@ class RequestDifference:
 def find_difference(
     call: RecordedCall, model_request: ModelRequest, raised_again: Collection[str]
 ) -> RequestDifference | None:
-    """Compares only what production recorded.
-
-    `raised_again` names the tools whose recorded error has been replayed in this turn.
-    """
+    """`raised_again` names the tools whose recorded error has been replayed in this turn."""
     comparer = _RequestComparer(call, raised_again)
     pairs = [
         (old, old) if old and new and comparer.same(old, new) else (old, new)
@@ -142,10 +139,7 @@ def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[Request
 
 
 def conversation_parts(messages: list[Message]) -> Iterator[RequestPart]:
-    """Splits a conversation into the parts that are compared.
-
-    Earlier turns contribute only their messages, since an agent may or may not keep their tool calls.
-    """
+    """Earlier turns give only their messages, since an agent may or may not keep their tool calls."""
     said = _joined([message for message in messages if message.role != "system"])
     steps = _react_steps(said)
     openings = [at for at, message in enumerate(said) if message.role == "user" and at not in steps]

@@ -48,16 +48,11 @@ def is_providers_status(status: int) -> bool:
 
 
 def mentions_the_account(error_text: str) -> bool:
-    """Whether an error speaks of the key, the credit or a limit of the account, and not of the request."""
     return bool(_PROVIDERS_WORDS.search(re.sub(r"[_-]", " ", error_text[:4000].lower())))
 
 
 def unrecovered_model_failure(events: Sequence[Event]) -> Event | None:
-    """Finds a model call that failed and was never retried with success, preferring a provider's failure.
-
-    The returned event's `provider_failed` says whose fault it was. The provider's fault makes the trial
-    invalid, and the agent's own counts as a crash.
-    """
+    """Finds a failed call with no successful retry, preferring one whose `provider_failed` is true."""
     calls = [event for event in events if event.get("kind") == "model_call"]
     answered = [(at, call) for at, call in enumerate(calls) if _was_answered(call)]
     failures = [
@@ -146,7 +141,6 @@ class RetryKey:
 @dataclass(frozen=True, slots=True)
 class FailedRequest:
     retry_key: RetryKey
-    # The request was itself at fault.
     was_refused: bool
     # What the model had said when its answer was cut off.
     part: str | None

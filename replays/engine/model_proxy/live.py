@@ -72,10 +72,7 @@ class LiveForwarder:
         return self._call(request, self._prepared(request, model_request), model_request, retry_key)
 
     def forward_other(self, request: AgentRequest, body: Document) -> ServiceResponse:
-        """Forwards a request to any other endpoint.
-
-        Only a POST can make a model work, so only that is charged.
-        """
+        """For any other endpoint. Only a POST can make a model work, so only that is charged."""
         retry_key = path_retry_key(self._log.turn, request, body)
         if request.method != "POST":
             call = self.live_calls.begin(request, None, None, retry_key)
@@ -144,11 +141,9 @@ class LiveForwarder:
                 prepared.model, prepared.input_tokens, prepared.output_tokens
             )
             with self._log.changed:
-                call = (
-                    None
-                    if self._log.ended
-                    else self.live_calls.begin(request, model_request, prepared.model or None, retry_key)
-                )
+                call = None
+                if not self._log.ended:
+                    call = self.live_calls.begin(request, model_request, prepared.model or None, retry_key)
         if call is None:
             self._spending.cancel(reservation)
             raise TrialOver
@@ -229,7 +224,6 @@ class LiveCallTracker:
         return call
 
     def end(self, call: LiveCall, cost: Decimal | float | None) -> None:
-        """Call this when the provider's response has ended."""
         outcome = call.outcome
         with self._log.changed:
             if outcome.error == STOPPED_READING or (not outcome.is_stream and call.request.is_disconnected()):
@@ -303,8 +297,7 @@ class LiveCallTracker:
         if failed:
             part = outcome.response.answer.content if outcome.response.stopped_by else None
             self._retries.note_failure(call.number, FailedRequest(call.retry_key, not provider_failed, part))
-        # Most requests other than POST are not logged. Agents harmlessly ask whether a model exists, or
-        # delete what is already gone.
+        # Other requests are rarely logged. Agents harmlessly ask whether a model exists, or delete twice.
         fetches_work = request.method == "GET" and not request.path.startswith("models")
         if request.method == "POST" or call.is_retry or provider_failed or (failed and fetches_work):
             unread = error is not None and not outcome.is_stream

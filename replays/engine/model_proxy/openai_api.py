@@ -1,6 +1,5 @@
 """Parses model requests and responses in OpenAI's two APIs, Chat Completions and Responses."""
 
-import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ from portal.traces.build import as_message
 from portal.traces.payloads import definitions_in, read_chat
 from portal.traces.run import Message, ToolRequest
 from portal.traces.span_reader import ToolDefinition
-from replays.engine.trial_server.http import BadRequest
+from replays.engine.trial_server.http import BadRequest, json_object
 from replays.engine.trial_server.log import TrialLog
 
 Api = Literal["chat", "responses"]
@@ -64,12 +63,6 @@ class ModelOutput:
     requests: Sequence[ToolRequest] = ()
 
 
-def read_model_request(api: Api, body: Document, items: list[Any]) -> ModelRequest:
-    instructions = body.get("instructions")
-    first = [{"role": "system", "content": instructions}] if instructions else []
-    return ModelRequest(api, body, items, read_messages([*first, *items]))
-
-
 def read_messages(items: list[Any]) -> list[Message]:
     """Reads messages in the same way as a trace's, so that the two can be compared."""
     return [as_message(said) for said in read_chat(objects(items))]
@@ -80,10 +73,7 @@ def system_prompt_in(messages: list[Message]) -> str | None:
 
 
 def offered_names(body: Document) -> list[str]:
-    """The names of the tools that a request offers.
-
-    A hosted tool's name has a prefix, so that it is never mistaken for a wrapped tool of the same name.
-    """
+    """A hosted tool's name gets a prefix, so that it is never mistaken for a wrapped tool."""
     names = []
     for tool in _tools(body):
         kind = tool.get("type")
@@ -132,7 +122,6 @@ class ModelResponse:
 
     @property
     def is_empty(self) -> bool:
-        """Whether there is no text, no tool call and no other output, such as an image or a search."""
         answer, items = self.answer, objects(self.finished.get("output")) if self.finished else []
         other = self._has_media or any(item.get("type") not in ("message", "reasoning") for item in items)
         pending = self.finished is not None and self.finished.get("status") in ("queued", "in_progress")
@@ -140,13 +129,11 @@ class ModelResponse:
 
     @property
     def has_a_broken_call(self) -> bool:
-        """Whether a tool call's arguments begin like a JSON object but could not be decoded."""
         given = (request.arguments for request in self.answer.requests)
         return any(isinstance(each, str) and each.lstrip().startswith("{") for each in given)
 
     @property
     def stopped_by(self) -> Literal["limit", "filter"] | None:
-        """What cut the answer off before the model had finished, if anything did."""
         reason = member(self.finished, "incomplete_details", "reason") or self._finish_reason
         if reason == "content_filter":
             return "filter"
@@ -154,7 +141,7 @@ class ModelResponse:
         return "limit" if is_incomplete or reason in ("length", "max_tokens", "model_length") else None
 
     def read_body(self, body: bytes) -> None:
-        document = _document(body)
+        document = json_object(body)
         self._read(document, parse_json(body))
         if "output" in document:
             self.finished = document
@@ -162,7 +149,7 @@ class ModelResponse:
     def read_event(self, event: bytes) -> bool:
         """Takes in one server-sent event. Returns whether it holds nothing but a chat stream's usage."""
         data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
-        document = _document(data)
+        document = json_object(data)
         if data == b"[DONE]" or document.get("type") in _LAST_EVENTS:
             # A gateway may send [DONE] after a chat stream broke off, so there only a finish reason shows
             # that the answer is whole.
@@ -232,14 +219,6 @@ def server_sent_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield bytes(waiting)
 
 
-def _document(data: bytes) -> Document:
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}
-
-
 @dataclass(frozen=True, slots=True)
 class _StoredResponse:
     items: list[Any]
@@ -262,7 +241,8 @@ class ResponseHistory:
             raise BadRequest(f"`{'messages' if api == 'chat' else 'input'}` must be a list.")
         earlier = self._responses.get(_previous_response_id(body))
         items = [*(earlier.items if earlier else ()), *map(self._resolved, given)]
-        return read_model_request(api, body, items)
+        first = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+        return ModelRequest(api, body, items, read_messages([*first, *items]))
 
     def remember(self, model_request: ModelRequest, response: Document, tokens: int | None) -> None:
         output = objects(response.get("output"))
@@ -286,10 +266,7 @@ class ResponseHistory:
         return body
 
     def stored_input_tokens(self, body: Document) -> int | None:
-        """An upper bound on the input tokens that the provider stores and the request only refers to.
-
-        Returns None if no bound is known.
-        """
+        """An upper bound on the input that the provider stores for this request, or None if it is unknown."""
         named = (item for item in objects(body.get("input")) if _is_reference(item))
         if body.get("conversation") or body.get("prompt") or any(named):
             return None
@@ -322,7 +299,7 @@ def log_model_call(
     began: float | None,
     **known: Any,
 ) -> None:
-    """Adds a `model_call` event to the trial's log. `known` overrides the event's default fields."""
+    """`known` overrides the event's default fields."""
     requests = [{"name": request.name, "arguments": request.arguments} for request in answer.requests]
     fields = {
         "source": source,

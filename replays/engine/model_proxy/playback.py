@@ -132,11 +132,7 @@ def _no_longer_offered(names: list[str]) -> RequestDifference:
 
 
 def _matches_nested_call(nested: RecordedCall, model_request: ModelRequest) -> bool:
-    """Whether the request repeats a call that production made in a guardrail or inside a tool.
-
-    Both must agree on having a system prompt. Otherwise a nested call without one would match the agent's own
-    changed call.
-    """
+    """Both must have a system prompt or lack one, or the agent's own changed call could match."""
     same_kind = bool(system_prompt_in(nested.messages)) == bool(model_request.system)
     return bool(nested.messages) and same_kind and not find_difference(nested, model_request, ())
 
@@ -177,21 +173,11 @@ def responses_api_document(model_request: ModelRequest, answer: ModelOutput, num
     output: list[Document] = []
     if answer.content is not None:
         text = {"type": "output_text", "text": answer.content, "annotations": [], "logprobs": []}
-        output.append(
-            {
-                "type": "message",
-                "id": f"msg{RECORDED_ID_MARK}{number}",
-                "role": "assistant",
-                "content": [text],
-            }
-        )
+        item_id = f"msg{RECORDED_ID_MARK}{number}"
+        output.append({"type": "message", "id": item_id, "role": "assistant", "content": [text]})
     for index, call in enumerate(answer.requests):
-        item = {
-            "type": "function_call",
-            "id": f"fc{RECORDED_ID_MARK}{number}_{index}",
-            "call_id": call.call_id,
-        }
-        output.append({**item, **_function(call)})
+        item_id = f"fc{RECORDED_ID_MARK}{number}_{index}"
+        output.append({"type": "function_call", "id": item_id, "call_id": call.call_id, **_function(call)})
     echoed = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "previous_response_id": None}
     return {
         "id": f"resp{RECORDED_ID_MARK}{number}",

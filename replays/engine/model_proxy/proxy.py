@@ -2,7 +2,6 @@
 
 import json
 import time
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Literal
@@ -11,7 +10,6 @@ from replays.engine.model_proxy import playback
 from replays.engine.model_proxy.live import LiveForwarder, TrialOver
 from replays.engine.model_proxy.openai_api import (
     APIS,
-    Document,
     ModelOutput,
     ModelRequest,
     ResponseHistory,
@@ -22,7 +20,13 @@ from replays.engine.model_proxy.recording import Recording
 from replays.engine.model_proxy.upstream import URL_VARIABLES, Upstream
 from replays.engine.spending import Spending
 from replays.engine.tools.wrapped import WrappedTools
-from replays.engine.trial_server.http import AgentRequest, BadRequest, ServiceResponse, error_response
+from replays.engine.trial_server.http import (
+    AgentRequest,
+    BadRequest,
+    ServiceResponse,
+    error_response,
+    json_object,
+)
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.result import ModelAnswerMode
 
@@ -61,8 +65,7 @@ class ModelProxy:
             self._log.finish("recording_ended")
             return _refusal("recording_ended", "Production's recording stops here, and so does the trial.")
         except BadRequest as bad:
-            # A provider would have refused it too. No other call has the number 0, so none counts as a retry
-            # of this one.
+            # A provider would refuse it too. No other call has the number 0, so none counts as its retry.
             failure = {"error": f"The request was malformed. {bad}", "cost_usd": 0.0, "question": 0}
             source: Literal["recorded", "live"] = "recorded" if self._mode == "recorded" else "live"
             log_model_call(self._log, source, None, ModelOutput(None), None, **failure)
@@ -109,9 +112,7 @@ class ModelProxy:
                 "Move that call inside a wrapped tool, or set model answers to recorded-then-live or live."
             )
             raise Fault("replay", "endpoint_not_recorded", message)
-        body: Document = {}
-        with suppress(BadRequest):
-            body = request.json()
+        body = json_object(request.body)
         self._wrapped.refuse_unsafe_offer(body)
         return self._live.forward_other(request, body)
 

@@ -20,7 +20,6 @@ class RecordedCall:
     messages: list[Message] = field(default_factory=list)
     # None when production did not record which tools it offered.
     tools: Sequence[Definition] | None = None
-    # The run's tool calls that raised.
     errors: Sequence[ToolCall] = ()
     # The codes of the gaps in the run's trace, such as `redacted`.
     gaps: frozenset[str] = frozenset()
@@ -104,7 +103,6 @@ class TurnCounter:
         self._production = production
         # How many messages the person has sent by the end of the current run.
         self.total = 0
-        # The turn of the latest request.
         self.latest = 0
         self._messages: list[Message] = []
         # For each message under the user's role, whether the person wrote it.
@@ -139,11 +137,7 @@ class TurnCounter:
         return self.latest
 
     def replies_known_only_as_history(self) -> Iterator[tuple[int, str]]:
-        """The agent's replies from before the first recorded run, each with its turn.
-
-        An export may begin in the middle of a conversation, but the recorded customer starts at its
-        beginning.
-        """
+        """An export may begin in the middle of a conversation, but the recorded customer starts it afresh."""
         turn = 0
         for message in self._messages if self._is_first_run else ():
             if message.earlier and message.content and message.content.strip():

@@ -89,7 +89,6 @@ class UpstreamOutcome:
 
     @property
     def is_delivered(self) -> bool:
-        """Whether a stream has already given the agent a whole answer."""
         return self.is_stream and self.response.is_whole and not self.response.has_error
 
     def blame_provider(self, error: str) -> None:

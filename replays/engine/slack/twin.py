@@ -174,7 +174,6 @@ class SlackTwin:
         return taken or bool(log.ended)
 
     def _serve_socket(self, app: AgentWebSocket) -> None:
-        """Socket Mode: greets the app, and notes which envelopes it acknowledges until it disconnects."""
         with self._log.changing():
             app.send(json.dumps({"type": "hello", "num_connections": 1, "connection_info": {"app_id": APP}}))
             self._sockets.append(app)

@@ -1,4 +1,4 @@
-"""The Slack Web API methods that the twin supports, and the parsing of their arguments."""
+"""The Slack Web API methods that the twin supports, and the links by which a wrapped tool calls one."""
 
 import json
 import math
@@ -30,7 +30,6 @@ MAX_DEPTH = 32
 
 
 def arguments_of(request: AgentRequest) -> Document:
-    """A call's arguments, which come as JSON, as a form or in the query string."""
     if len(request.body) > MAX_BODY_BYTES:
         raise SlackError("msg_too_long", f"the twin takes at most {MAX_BODY_BYTES // 2**20} MiB a call")
     given: Document = dict(parse_qsl(request.query, keep_blank_values=True))
@@ -421,9 +420,8 @@ METHODS = {
     "users.info": SlackMethod(user_info, ("user",)),
 }
 
-# MERGED: `tools.twin` in replayproof.yaml, which names the Slack method that answers a tool's calls.
 
-
+# One entry of `tools.twin` in replayproof.yaml.
 class TwinLink(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
 

@@ -100,7 +100,6 @@ class SlackWorkspace:
         return message
 
     def api_message(self, message: SlackMessage) -> Document:
-        """The message as the Web API gives it."""
         document: Document = {"type": "message", "user": message.user, "ts": message.ts, "team": TEAM}
         document |= {"text": message.text, **message.parts}
         if message.user == BOT_USER:

@@ -87,7 +87,7 @@ class ToolAnswerer:
         self._lock = threading.Lock()
 
     def answer(self, call: ToolInvocation, *, has_body: bool = True) -> ToolAnswer:
-        """Tries each source in order, and returns the first answer. Raises Fault when there is none."""
+        """Raises Fault when no source has an answer."""
         effect = self.rules.effect(call.tool)
         if recorded := self._replayed(call, effect):
             return ToolAnswer("replayed", recorded.result, recorded.error)

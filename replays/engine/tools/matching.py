@@ -10,8 +10,7 @@ from typing import Any
 
 from replays.engine.scenes.production import Observation
 
-# Each default doubles the ways to write a call. With more than this many, only "all given" and "none given"
-# are tried.
+# Each default doubles the ways to write a call. Past this many, only "all" and "none" are tried.
 MAX_COMBINED_DEFAULTS = 8
 
 
@@ -52,7 +51,6 @@ class ObservationIndex:
         return [self.all[position] for position in self._by_tool.get(tool, ())]
 
     def matches(self, call: ToolInvocation, ignored: Iterable[str] = ()) -> list[int]:
-        """The positions of the matching calls, in order."""
         without = frozenset(ignored)
         index = self._index(call.tool, without)
         spellings = {canonical_json(call.arguments, without.union(left)) for left in _subsets(call.defaults)}

@@ -20,6 +20,7 @@ from replays.engine.trial_server.http import (
     AgentRequest,
     ServiceResponse,
     error_response,
+    json_or_none,
     json_response,
 )
 
@@ -48,7 +49,7 @@ class McpService:
         if request.method != "POST":
             # This is how a server says that it has no event stream to open and no session to end.
             return ServiceResponse(status=405, headers={"Allow": "POST"})
-        document = _parse_json(request.body)
+        document = json_or_none(request.body)
         with nullcontext() if document is None else self._track_request():
             if not (document and isinstance(document, list)):
                 return self._answer(request, document)
@@ -57,13 +58,13 @@ class McpService:
                 self._answer(replace(request, body=json.dumps(message).encode()), message)
                 for message in document
             ]
-            replies = [reply for answer in answers if (reply := _parse_json(answer.body))]
+            replies = [reply for answer in answers if (reply := json_or_none(answer.body))]
             return json_response(replies) if replies else ServiceResponse(status=202)
 
     def _answer(self, request: AgentRequest, message: Any) -> ServiceResponse:
         exchange = _McpExchange(self._tools, self._call)
         response = asyncio.run(exchange.answer(request))
-        error = member(_parse_json(response.content), "error")
+        error = member(json_or_none(response.content), "error")
         # The official server turns a failure into an error for the agent, but it must also spoil the trial.
         if exchange.failure:
             raise exchange.failure
@@ -154,7 +155,7 @@ def _tool_result(name: str, answer: Json) -> Json:
 def _recorded_in_mcp_form(result: Any) -> Json | None:
     """MCP clients trace either the whole result or its content blocks. Neither may be wrapped again."""
     if isinstance(result, str):
-        result = _parse_json(result)
+        result = json_or_none(result)
     whole = isinstance(result, dict) and result.keys() <= _RESULT_KEYS
     blocks = result.get("content") if whole else result if isinstance(result, list) else [result]
     if not (blocks and isinstance(blocks, list) and all(map(_is_block, blocks))):
@@ -177,11 +178,3 @@ def _is_block(value: object) -> bool:
 def _text_block(value: object) -> Json:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return {"type": "text", "text": text}
-
-
-def _parse_json(text: Any) -> Any:
-    """Returns None if the text is not JSON."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None

@@ -40,8 +40,7 @@ class ChatInbox:
             message = "This scene has a customer, and entry(fn) takes one message. Call chat(reply) instead."
             self._log.spoil(Fault("harness", "agent_needs_chat", message))
         with self._log.changing():
-            # If a second `chat` waited here, its request would outlive the process and take the message that
-            # is meant for the next one.
+            # A second `chat` that waited here would outlive its process and take the next one's message.
             if not self.persistent and self.taken == self._log.turn:
                 return {"done": True}
             self._log.wait(lambda: self._closed or self._log.turn > self.taken, None)
@@ -194,10 +193,7 @@ class ToolService:
         if not 1 <= number <= len(self._calls) or (event := self._calls[number - 1])["source"] != "ran":
             raise BadRequest("No such call was told to run.")
         with self._log.changing():
-            event["result"], event["error"] = (
-                safe_value(fields.get("result")),
-                safe_value(fields.get("error")),
-            )
+            event.update(result=safe_value(fields.get("result")), error=safe_value(fields.get("error")))
             event["duration_ms"] += (time.time_ns() - event["time_ns"]) / 1e6
             event["time_ns"] = time.time_ns()
         return {}

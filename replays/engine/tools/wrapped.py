@@ -73,7 +73,7 @@ class WrappedTools:
     def conclude(self) -> Fault | None:
         """After the agent has ended, logs the calls that bypassed the trial and returns any fault."""
         with self._log.changed:
-            suspects = self._log_calls_that_went_past()
+            suspects = self._log_bypassing_calls()
         if suspects:
             what = f"The model asked for {_listed(suspects)}, and no such call reached the trial."
             return self._fault(f"{what} Its real code may have run.", suspects)
@@ -86,7 +86,7 @@ class WrappedTools:
         removed = "If the agent no longer has such a tool, wrap an empty function of that name."
         return self._fault(what, names, removed)
 
-    def _log_calls_that_went_past(self) -> list[str]:
+    def _log_bypassing_calls(self) -> list[str]:
         """Inserts each after the model call that asked for it, since checks read the order and the turn."""
         suspects, events = [], []
         for event in self._log.events:

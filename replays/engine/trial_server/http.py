@@ -29,15 +29,10 @@ class AgentRequest:
     connection: "Transport | None" = None
 
     def is_disconnected(self) -> bool:
-        """Whether the agent has stopped waiting for the response."""
         return self.connection is not None and self.connection.is_closing()
 
     def json(self) -> dict[str, Any]:
-        try:
-            document = json.loads(self.body)
-        except (ValueError, RecursionError):
-            document = None
-        if not isinstance(document, dict):
+        if not isinstance(document := json_or_none(self.body), dict):
             raise BadRequest("The body must be a JSON object.")
         return document
 
@@ -62,6 +57,19 @@ class AgentWebSocket:
 # A service accepts a WebSocket by returning one of these in place of a response.
 WebSocketHandler = Callable[[AgentWebSocket], None]
 Service = Callable[[AgentRequest], ServiceResponse | WebSocketHandler]
+
+
+def json_or_none(text: Any) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    """Returns an empty object if the text is anything but a JSON object."""
+    document = json_or_none(text)
+    return document if isinstance(document, dict) else {}
 
 
 def json_response(document: Any, status: int = 200) -> ServiceResponse:

@@ -58,8 +58,8 @@ class TrialLog:
             self.events.append(event)
         return event
 
-    def of_kind(self, kind: str) -> list[Event]:
-        return [event for event in self.events if event["kind"] == kind]
+    def of_kind(self, *kinds: str) -> list[Event]:
+        return [event for event in self.events if event["kind"] in kinds]
 
     def spoil(self, fault: Fault) -> None:
         """Ends the trial as invalid. A fault after the trial's end is only a consequence, and is ignored."""
@@ -68,7 +68,6 @@ class TrialLog:
                 self.fault, self.ended = fault, "fault"
 
     def spoil_by_error(self, error: Exception) -> Fault:
-        """For a bug in Replayproof itself: logs the traceback, and ends the trial as invalid."""
         fault = Fault.of_harness(error)
         self.add("harness_error", traceback="".join(traceback.format_exception(error)))
         self.spoil(fault)
@@ -85,7 +84,6 @@ class TrialLog:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Holds the lock for a change, and then wakes the threads that wait."""
         with self.changed:
             yield
             self.last_activity = time.monotonic()

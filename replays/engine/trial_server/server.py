@@ -278,6 +278,8 @@ class _EmbeddedUvicorn(uvicorn.Server):
             application,
             interface="asgi3",
             http=TrackedProtocol,
+            # Some Slack clients send a whole message in the query string.
+            h11_max_incomplete_event_size=2**20,
             ws="wsproto",
             ws_max_size=MAX_WEBSOCKET_MESSAGE_BYTES,
             ws_ping_interval=None,

@@ -1,7 +1,7 @@
 """Plays scenes against an agent and grades each trial.
 
-A replay loads each scene once (`loaded_scene`) and opens what all its trials share (`context`). `runner` then
-plays trials in parallel and saves them in `replay_folder`. A portal's worker calls `run_trial` itself.
+A replay loads each scene once and opens what all its trials share (`context`). `runner` then plays trials in
+parallel and saves them in `replay_folder`. A portal's worker calls `run_trial` itself.
 
 One trial (`trial`) starts a server with the tools, the Slack twin and the model proxy, starts the agent, and
 sends it the customer's messages turn by turn. The services write events to the trial's log. `spans` turns

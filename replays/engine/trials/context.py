@@ -1,4 +1,4 @@
-"""What all trials of a replay share: the settings, the agent's launcher, the models and the spending."""
+"""What a replay prepares once for all its trials: the launcher, the models, the spending and the scenes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -23,9 +23,12 @@ from replays.engine.scenes.production import (
     read_production,
 )
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.settings import CustomerKind, ReplaySettings
+from replays.engine.settings import CustomerKind, ReplaySettings, ToolSettings
+from replays.engine.slack.twin import SlackTwin
 from replays.engine.spending import Spending
+from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.matching import ObservationIndex
+from replays.engine.trial_server.log import TrialLog
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +78,6 @@ def open_replay_context(
         yield ReplayContext(settings, customer, launcher, environment, models, spending, upstream)
 
 
-# MERGED: Loads a scene's files once, for any number of trials.
-
-
 # If a trace has one of these gaps, a null result means "not recorded". Otherwise the tool returned nothing.
 _RESULTS_IN_DOUBT = ("redacted", "transcript_only", "no_tool_spans", "dropped_attributes")
 
@@ -100,6 +100,12 @@ class LoadedScene:
     @property
     def name(self) -> str:
         return self.folder.name
+
+    def tool_answerer(
+        self, log: TrialLog, settings: ToolSettings, twin: SlackTwin, models: ModelClient | None
+    ) -> ToolAnswerer:
+        simulator = ToolSimulator(log, models, self.definitions, self.own, self.examples)
+        return ToolAnswerer(ToolRules(self.scene, settings), self.own, self.examples, twin, simulator)
 
 
 class SceneLoader:

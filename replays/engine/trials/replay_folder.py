@@ -1,4 +1,4 @@
-"""A replay's folder in .replayproof/runs/: writing it, and reading it again for an upload to a portal."""
+"""A replay's folder in .replayproof/runs/, and the request bodies that upload it to a portal."""
 
 import os
 import secrets
@@ -10,6 +10,7 @@ from typing import Any
 from evals.scoring.text import clip
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
+from replays.engine.agent.supervisor import end_of_output
 from replays.engine.files import (
     expecting_format,
     json_document,
@@ -37,8 +38,7 @@ class ReplayFolder:
         self.report = self.path / "report.html"
 
     def create(self) -> None:
-        # Trials hold conversations and the agent's output, so git ignores them. The baseline is outside this
-        # folder, and can be committed.
+        # Trials hold conversations and the agent's output, which must not be committed.
         write_text(self.path.parent / ".gitignore", "*\n")
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
@@ -116,10 +116,11 @@ def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str
         None, [fields["crash"], *(event for event in events if event.get("kind") == "crash")]
     ):
         crash["message"] = _without_secrets(str(crash.get("message")))
+    output = end_of_output(own / "agent.log", 8 * OUTPUT_CHARACTERS)
     return {
         "result": safe_value(fields),
         "events": list(map(safe_value, events)),
-        "output": safe_value(_without_secrets(_end_of(own / "agent.log")))[-OUTPUT_CHARACTERS:],
+        "output": safe_value(_without_secrets(output))[-OUTPUT_CHARACTERS:],
     }
 
 
@@ -128,13 +129,6 @@ def scene_trace_ids(scene: Path) -> list[str]:
     with suppress(Refusal), expecting_format(scene):
         return list(read_document(scene / PROVENANCE)["trace_ids"])
     return []
-
-
-def _end_of(log: Path) -> str:
-    with suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 8 * OUTPUT_CHARACTERS))
-        return file.read().decode(errors="replace")
-    return ""
 
 
 def _without_secrets(text: str) -> str:

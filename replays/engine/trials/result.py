@@ -62,15 +62,13 @@ class TrialResult(BaseModel):
     # The agent's own crash or silence, which fails the trial whatever its checks say.
     crash: Cause | None = None
     checks: list[Result] = []
-    # The agent's calls of tools that write.
     actions: list[Action] = []
-    # Its other calls, kept for a comparison with a replay in which those tools counted as writes. None in
-    # older results.
+    # The calls that are not writes, for a comparison with a replay that counts them as such. Older results
+    # have None.
     other_calls: list[Action] | None = None
     # The tools that the agent offered its model, or else those that it wrapped, whether called or not.
     tools: list[str] = []
-    # The scene's tools whose calls would have gone unseen, because the agent did not wrap them and no model
-    # request passed through the trial.
+    # The scene's tools whose calls would have gone unseen.
     unwrapped: list[str] = []
     answers: dict[Source, int] = {}
     model_answers: ModelAnswerMode = "live"
@@ -81,8 +79,7 @@ class TrialResult(BaseModel):
     turns: int = 0
     # customer_done, turn_limit, time_limit, recording_ended, crash or fault.
     ended: str = "customer_done"
-    # True if a limit or the recording ended the trial only after the agent had answered every message that
-    # production's agent answered.
+    # True if the trial was cut short only after the agent had answered all that production's agent did.
     played_out: bool = False
     duration_ms: float = 0
 
@@ -90,15 +87,13 @@ class TrialResult(BaseModel):
     def conduct(self) -> Conduct:
         unfinished = None if self.played_out else _CUT_SHORT.get(self.ended)
         if not self.valid:
-            # The fault's message is left out. It can quote the conversation, and this reader may not see
-            # traces.
+            # The fault's message can quote the conversation, which this reader may not be allowed to see.
             cause = f" ({self.fault.code})" if self.fault else ""
             unfinished = f"The trial is invalid{cause}. Its page says why."
         return Conduct(crashed=self.crash is not None, unfinished=unfinished)
 
     @property
     def skipped(self) -> list[str]:
-        """The checks that the user chose not to grade."""
         return [check["name"] for check in self.checks if check.get("status") == "skipped"]
 
     @property
@@ -119,11 +114,9 @@ class TrialResult(BaseModel):
 
 class SceneResult(BaseModel):
     name: str
-    # Production's result on each check.
     production: list[Result] = []
     trials: list[TrialResult] = []
-    # Includes the trials that have no result here: not yet played, dropped when the replay stopped, or hidden
-    # from the reader.
+    # Includes the trials that are not yet played, were dropped, or are hidden from the reader.
     planned: int = 0
 
     @property

@@ -87,8 +87,7 @@ class ReplayRunner:
         firsts = {name: len(scene.trials) + 1 for name, scene in self._results.items()}
         for name, scene in self._results.items():
             scene.planned = len(scene.trials) + counts[name]
-        # Every scene's first trial comes before any second one, so that a stopped replay covers the most
-        # scenes.
+        # All first trials come before any second one, so that a stopped replay covers the most scenes.
         pending: set[Future[Any]] = {
             pool.submit(self._trial, loaded, firsts[loaded.name] + offset)
             for offset in range(max(counts.values()))

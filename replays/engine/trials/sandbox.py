@@ -1,15 +1,15 @@
 """Checks whether a scene's recording is complete enough to replay, without running an agent or a model."""
 
+from collections import Counter
 from typing import Any
 
 from evals.scoring.text import clip
 from portal.traces.run import ToolRequest
 from replays.engine.model_proxy.openai_api import log_model_call
-from replays.engine.model_proxy.recording import RecordedCall as ModelCall
+from replays.engine.model_proxy.recording import RecordedCall
 from replays.engine.scenes.check_results import Result
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.matching import ToolInvocation, canonical_json
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 from replays.engine.trials.context import LoadedScene
@@ -26,7 +26,6 @@ def check_replayable(loaded: LoadedScene) -> tuple[TrialResult, list[Event]]:
         walker.take_turn(text)
     log = walker.log
     calls = log.of_kind("tool_call")
-    sources = [call["source"] for call in calls]
     result = TrialResult(
         scene=loaded.name,
         trial=1,
@@ -37,7 +36,7 @@ def check_replayable(loaded: LoadedScene) -> tuple[TrialResult, list[Event]]:
             for call in calls
             if call["effect"] == "write"
         ],
-        answers={source: sources.count(source) for source in dict.fromkeys(sources)},
+        answers=dict(Counter(call["source"] for call in calls)),
         model_answers="recorded",
         model_calls=ModelCallCounts(recorded=len(log.of_kind("model_call"))),
         repeats_a_recording=True,
@@ -52,11 +51,10 @@ def check_replayable(loaded: LoadedScene) -> tuple[TrialResult, list[Event]]:
 class _RecordingWalker:
     def __init__(self, loaded: LoadedScene) -> None:
         self._loaded, self.log = loaded, TrialLog()
-        self.rules = ToolRules(loaded.scene, ToolSettings())
         # No tool is linked to the twin and the simulator has no model, so only recordings can answer.
         twin = SlackTwin(self.log, loaded.scene.user_id, "")
-        simulator = ToolSimulator(self.log, None, loaded.definitions, loaded.own, loaded.examples)
-        self._answerer = ToolAnswerer(self.rules, loaded.own, loaded.examples, twin, simulator)
+        self._answerer = loaded.tool_answerer(self.log, ToolSettings(), twin, None)
+        self.rules = self._answerer.rules
         self.gaps: list[dict[str, Any]] = []
         self.ended = "customer_done"
 
@@ -69,7 +67,7 @@ class _RecordingWalker:
         for number, call in enumerate(calls, 1):
             self._follow(call, number, is_last=number == len(calls))
 
-    def _follow(self, call: ModelCall, number: int, *, is_last: bool) -> None:
+    def _follow(self, call: RecordedCall, number: int, *, is_last: bool) -> None:
         if call.is_the_end:
             self.ended = "recording_ended"
             return
@@ -104,10 +102,7 @@ class _RecordingWalker:
             self._gap("tool_answer_not_recorded", wanted, "none matches")
 
     def _as_wrapped(self, request: ToolRequest) -> ToolInvocation:
-        """Adds the default arguments that the model left out, as the SDK would.
-
-        Here they come from the schema.
-        """
+        """Adds the schema's defaults for the arguments that the model left out, as the SDK would."""
         definition = self._loaded.definitions.get(request.name)
         schema = definition.parameters if definition else None
         properties = schema.get("properties") if isinstance(schema, dict) else None

@@ -19,7 +19,6 @@ _ROOT = "f" * 16
 
 
 def step_id(position: int) -> str:
-    """The span id of the event at that position."""
     return f"{position + 1:016x}"
 
 

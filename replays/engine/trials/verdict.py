@@ -74,7 +74,7 @@ def grade_trial(context: ReplayContext, loaded: LoadedScene, number: int, log: T
 
 
 def _ungraded_result(context: ReplayContext, loaded: LoadedScene, number: int, log: TrialLog) -> TrialResult:
-    calls = [event for event in log.events if event["kind"] in ("tool_call", "unanswered_call")]
+    calls = log.of_kind("tool_call", "unanswered_call")
     asked, ended = log.of_kind("model_call"), log.ended or "customer_done"
     rules, mode = ToolRules(loaded.scene, context.settings.tools), context.settings.run.model_answers
     costs = [call.get("cost_usd") for call in asked if call["source"] == "live"]
@@ -144,7 +144,7 @@ def _grade_judged_check(
     context: ReplayContext, loaded: LoadedScene, check: Check, runs: Sequence[Run], result: TrialResult
 ) -> Result:
     if context.settings.run.skip_judged:
-        return _skipped(check)
+        return not_graded(check, "Judged checks were skipped on purpose.") | {"status": "skipped"}
     if unasked := loaded.redacted.unasked(check):
         return unasked
     if not result.conduct.ran_to_its_end:
@@ -155,15 +155,9 @@ def _grade_judged_check(
     return ask_judge(check, runs, context.models) if context.models else grade(check, runs)
 
 
-def _skipped(check: Check) -> Result:
-    """The result of a check that the user left out, so that the verdict rests on the other checks."""
-    return not_graded(check, "Judged checks were skipped on purpose.") | {"status": "skipped"}
-
-
 def ask_judge(check: Check, runs: Sequence[Run], models: ModelClient) -> Result:
     """The check passes only at the judge's highest level. Raises Fault when the judge gives no level."""
-    # A judge's config may be copied from an evaluator, so it is asked exactly as in production. Only a check
-    # that is written as a sentence also asks for a reason.
+    # A judge's config may be copied from an evaluator, so it is asked exactly as in production.
     explains = isinstance(check.judge, str)
     rule = Judge(check.config_json, explains=explains)
     prompt = rule.prompt(runs, models.redactor)
@@ -216,7 +210,6 @@ def model_failure(events: Sequence[Event]) -> Cause | None:
 
 
 def unanswered_turn(events: Sequence[Event], ended: str) -> Cause | None:
-    """Reports the first turn in which the agent neither said anything nor acted in Slack."""
     turns = max((event["turn"] for event in events), default=0) - (ended in _ENDS_MID_TURN)
     answered = answered_turns(events)
     if (turn := next((turn for turn in range(1, turns + 1) if turn not in answered), None)) is None:
@@ -259,7 +252,7 @@ class TrialVocabulary:
     ) -> None:
         self._unwrapped = unwrapped
         self._recorded, self._rules, self._log = recorded, rules, log
-        self._calls = [event for event in log.events if event["kind"] in ("tool_call", "unanswered_call")]
+        self._calls = log.of_kind("tool_call", "unanswered_call")
 
     def unseen(self, pattern: CallPattern) -> Unseen | None:
         if doubt := unobserved(pattern, self._unwrapped):
@@ -286,8 +279,7 @@ class TrialVocabulary:
         if _holds(in_use, prohibited) or not self._recorded.has_tool(prohibited):
             return in_use | wrapped
         if _holds(wrapped, prohibited):
-            # The tool may still be offered in another conversation, so only a call suggests that it was
-            # renamed.
+            # It may still be offered in another conversation, so only a call suggests that it was renamed.
             suspects = called
         elif self._recorded.lists_every_tool:
             suspects = in_use
