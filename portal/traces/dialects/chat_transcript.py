@@ -113,7 +113,7 @@ def _fields(item: Any) -> dict[str, Any] | None:
         return None
     item = without_envelope(item)
     # Session logs wrap each message in an event.
-    return item | mapping(item.get("message"))
+    return {**item, **mapping(item.get("message"))}
 
 
 def _entry(fields: dict[str, Any]) -> _Entry:
