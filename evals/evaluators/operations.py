@@ -91,9 +91,8 @@ def next_version(
     try:
         build_scorer(wanted.kind, wanted.config_json)
     except InvalidConfig as error:
-        raise Refusal(
-            "invalid_config", f"config_json: {error.message}", field=f"config_json.{error.place}"
-        ) from None
+        message = f"config_json: {error.message}" if error.place else error.message
+        raise Refusal("invalid_config", message, field=f"config_json.{error.place}") from None
     last = versions_of(actor.project, wanted.evaluator_id).first()
     version = EvaluatorVersion(
         project=actor.project,

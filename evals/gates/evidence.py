@@ -26,6 +26,7 @@ from evals.scoring.gates.definition import (
 )
 from evals.scoring.gates.records import GateEvidence, GateReading, GateSide, SeenCall
 from evals.scoring.kinds import SubjectKind
+from evals.scoring.scorer import UNRECORDED_CALLS
 from evals.scoring.text import clip
 from evals.scoring.tool_calls.loose_match import decoded, plain_name
 from evals.scoring.tool_calls.vocabulary import Unseen, Vocabulary, unobserved
@@ -320,6 +321,8 @@ def _call_reading(entry: CandidateRun, watched: Mapping[str, set[str]]) -> GateR
         reading.calls, reading.calls_lost = [], True
     if entry.calls is None and entry.run and entry.run.tool_names is None and reading.missing != ERASED:
         reading.missing = "The trace shows no agent activity, so any tool may have been called."
+    if entry.run and watched.keys() & map(plain_name, entry.run.unrecorded_calls or ()):
+        reading.missing = reading.missing or UNRECORDED_CALLS
     return reading
 
 

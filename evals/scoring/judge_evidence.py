@@ -61,6 +61,8 @@ class JudgeEvidence:
             self.recorded = True
             if not run.tool_calls:
                 self._add("no_tool_calls")
+            if run.unrecorded_calls:
+                self._add("tool_calls_asked_for_and_not_recorded", names=run.unrecorded_calls)
         if self._context:
             self._add_steps(sorted(run.steps, key=lambda step: step.start_time_unix_nano or 0))
 

@@ -28,7 +28,7 @@
             return set()  # A run's summary is enough: it has the answer.
 
         def prohibitions(self) -> list[Prohibition]:
-            return []  # The config forbids no tool call.
+            return []  # A kind that forbids or limits a tool must list it here, or a typo would pass.
 
         def score(self, runs: Runs, expected: Expectation | None) -> Score | Unscored:
             lengths = [len(run.output.split()) for run in runs if run.output is not None]
@@ -45,6 +45,10 @@ REST, MCP, the pages, backfills, sampling, experiments and gates now take the ki
 `word_limit: {most_words: 50}`. No migration is needed. The builder page asks for the config as JSON, unless
 you give the kind a form in `evals/evaluators/forms.py`. `Scorer` in `scorer.py` describes what else a kind
 can state. A new kind is a `Rule`, which is free to run: only `Judge` may ask a model.
+
+For a kind that reads tool calls, follow `Forbid` in `tool_calls/checks.py`: its `Trajectory` lists the calls
+and says when they are unknown. Put the kind's tests in `tests/evals/scoring/`, and describe its config in
+`docs/reference/rules.md`.
 
 Stored versions are built again each time they are used. So once a kind is released, keep it, and never make
 it refuse a config that it once accepted.
@@ -73,6 +77,8 @@ def register(scorer: type[Scorer]) -> None:
     unstated = [name for name in ("kind", "label", "usage") if not hasattr(scorer, name)]
     if unstated := unstated + sorted(scorer.__abstractmethods__):
         raise TypeError(f"{scorer.__name__} must define {', '.join(unstated)}. See evals.scoring.scorer.")
+    if not scorer.can_mark_unseen and scorer.misspelt_tools is Scorer.misspelt_tools:
+        raise TypeError(f"{scorer.__name__} turns can_mark_unseen off, so it must define misspelt_tools.")
     if scorer is not Judge and not issubclass(scorer, Rule):
         raise TypeError(f"{scorer.__name__} must be a subclass of Rule.")
     # The database's column holds 40 characters.

@@ -4,13 +4,13 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from evals.scoring.patterns import MARK
 from evals.scoring.text import as_text, clip
-from portal.traces.run import Run, RunSummary
+from portal.traces.run import Run, RunSummary, RunWithCalls, ToolCall
 
 if TYPE_CHECKING:
     from evals.scoring.tool_calls.checks import CallPattern
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 Runs = Sequence[RunSummary]
 
 EVIDENCE_MISSING = "evidence_missing"
+UNRECORDED_CALLS = (
+    "The model asked for a tool call that no span records, so whether it ran is unknown. "
+    "Give each tool call a TOOL or execute_tool span."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,8 +169,8 @@ class Scorer(ABC):
     label: ClassVar[str]
     # How to write the config, on one line.
     usage: ClassVar[str]
-    # False if the config has no way to say that a forbidden call is meant to be absent from every recorded
-    # run. Creating the evaluator then refuses only the `misspelt_tools`.
+    # Leave this True unless the kind finds its own misspellings. If it is False, creating an evaluator checks
+    # only `misspelt_tools`, which the kind must then define, and does not look up its `prohibitions`.
     can_mark_unseen: ClassVar[bool] = True
 
     # The config with its defaults filled in and one spelling for each meaning.
@@ -191,8 +195,9 @@ class Scorer(ABC):
 
     @abstractmethod
     def prohibitions(self) -> list[Prohibition]:
-        """The tool calls that this config forbids. Declare them as `CallPattern` fields of the config.
+        """Every call that this config forbids or limits, so that a run passes if the call never occurs.
 
+        Declare them as `CallPattern` fields of the config, and match them with `CallPattern.catches`.
         A misspelt prohibition would hold for ever. So each is compared with the calls that really occur, and
         one that could never fire is refused when the evaluator is created, and gives no verdict in a scene.
         """
@@ -251,6 +256,15 @@ class Rule(Scorer):
         if isinstance(outcome, Score) and not self._is_supported(outcome):
             reason = f"The rule gave a score of {outcome.value}, which its own checks do not support."
             return Unscored("score_unsupported", reason, outcome.checks)
+        if isinstance(outcome, Score) and outcome.value and any(run.unrecorded_calls for run in runs):
+            # The score must also stand if the calls that have no span were made.
+            if_made = self.score([_with_unrecorded_calls(run) for run in runs], expected)
+            if isinstance(if_made, Unscored) or if_made.value < outcome.value:
+                checks = tuple(
+                    check if check.held == other.held else CheckOutcome(check.description, None, None)
+                    for check, other in zip(outcome.checks, if_made.checks, strict=False)
+                )
+                return evidence_missing([UNRECORDED_CALLS], checks)
         return outcome
 
     def _is_supported(self, score: Score) -> bool:
@@ -259,3 +273,13 @@ class Rule(Scorer):
             return 0 <= score.value < 1
         held = [check.held is True for check in score.checks]
         return len(held) == len(self.description) and any(held) and (self.one_check_suffices or all(held))
+
+
+def _with_unrecorded_calls(run: RunSummary) -> RunSummary:
+    """The run as if each call without a span had come first and succeeded, with unknown arguments."""
+    names = run.unrecorded_calls or []
+    changes: dict[str, Any] = {"tool_names": run.tool_names and names + run.tool_names}
+    if isinstance(run, Run | RunWithCalls):
+        unknown: dict[str, Any] = dict.fromkeys(["arguments", "error", "call_id", "span_id", "duration_ms"])
+        changes["tool_calls"] = [ToolCall(name=name, result="", **unknown) for name in names] + run.tool_calls
+    return replace(run, **changes)

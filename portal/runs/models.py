@@ -64,6 +64,7 @@ class StoredRun(ProjectOwned):
     erased_at = models.DateTimeField(null=True)
 
     tool_list = models.TextField(null=True)
+    unrecorded_calls = models.JSONField(null=True)
     attributes = models.JSONField()
     input = models.TextField(null=True)
     output = models.TextField(null=True)

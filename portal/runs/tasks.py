@@ -34,11 +34,12 @@ def _index_oldest() -> None:
     if not waiting:
         return
     runs = StoredRun.across_projects.filter(pk__in=set(waiting.values()), erased_at=None)
-    rows = list(runs.only("run_id", "revision", "span_bytes", "name", "tool_list"))
+    rows = list(runs.only("run_id", "revision", "span_bytes", "name", "tool_list", "unrecorded_calls"))
     terms = {}
     for row, run in zip(rows, load_runs(rows), strict=True):
-        # Release 0.1.0 lost some transcripts' tool calls. A migration sends them through here again.
-        if row.name == TRANSCRIPT and StoredRun.columns_for(run)["tool_list"] != row.tool_list:
+        # Release 0.1.0 overlooked some tool calls. Migrations send those runs through here again.
+        lost_calls = row.name == TRANSCRIPT and StoredRun.columns_for(run)["tool_list"] != row.tool_list
+        if lost_calls or run.unrecorded_calls != row.unrecorded_calls:
             summarise_again(row, run)
         terms[row.pk, row.revision] = run_terms(run)
     with transaction.atomic():

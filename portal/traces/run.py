@@ -146,6 +146,9 @@ class RunSummary:
     # One name for each call, in order. None if the trace shows no agent activity, since the agent may then
     # have made calls that were not recorded.
     tool_names: list[str] | None
+    # Tools that the model asked for and no span records, in a trace that has other tool spans. They may have
+    # run, and they are not among the calls. None if there are none.
+    unrecorded_calls: list[str] | None = None
     # Negative if any feedback is, else positive if any is, else neutral; None without feedback.
     sentiment: Sentiment | None
     attributes: dict[str, Any]

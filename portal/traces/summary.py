@@ -9,7 +9,7 @@ from portal.traces.dialects import CONVENTION_PREFIXES, METADATA_PREFIXES, SESSI
 from portal.traces.run import RunStatus, RunSummary
 from portal.traces.span import Span
 from portal.traces.span_reader import overall_sentiment
-from portal.traces.tool_calls import tool_names, tool_spans
+from portal.traces.tool_calls import tool_names, tool_spans, unrecorded_calls
 from portal.traces.transcript import read_transcript, whole_conversation
 from portal.traces.tree import ModelCallIndex, Node, build_tree
 from portal.traces.values import as_name, as_text, safe_optional, safe_text, safe_value, structured
@@ -73,8 +73,7 @@ class RunOutline:
         if self.transcript_span:
             replies = [said for said in self.transcript.messages if said.role == "assistant" or said.requests]
         else:
-            speaking = [] if self.tools else [models.with_messages(call) for call in models.calls]
-            replies = [said for node in speaking for said in node.outputs]
+            replies = [said for call in models.calls for said in models.with_messages(call).outputs]
         return RunSummary(
             run_id=run_id,
             name=safe_optional(root.span.name or None) if root else None,
@@ -93,6 +92,7 @@ class RunOutline:
             input_tokens=_token_total(models.input_tokens),
             output_tokens=_token_total(models.output_tokens),
             tool_names=tool_names(self.tools, replies) if self.has_agent_activity else None,
+            unrecorded_calls=None if self.transcript_span else unrecorded_calls(self.tools, replies) or None,
             sentiment=overall_sentiment(rating.feedback for rating in self.ratings),
             attributes=self.attributes,
             thread=None if self.transcript_span else thread_keys(self.transcript),

@@ -1,7 +1,7 @@
 """Lists a run's tool calls, matching each tool span with the model's request and the result it got."""
 
 import json
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,13 @@ def tool_names(tools: list[Node], replies: list[RawMessage]) -> list[str]:
     if tools:
         return [safe_text(node.reader.tool_name()) for node in tools]
     return [safe_text(request.name) for said in replies for request in said.requests]
+
+
+def unrecorded_calls(tools: list[Node], replies: list[RawMessage]) -> list[str]:
+    """The names that the model asked for more often than the run's tool spans record them."""
+    requested = Counter(request.name for said in replies for request in said.requests)
+    recorded = Counter(node.reader.tool_name() for node in tools)
+    return [safe_text(name) for name in (requested - recorded).elements()] if tools else []
 
 
 def read_tool_calls(tools: list[Node], models: list[Node]) -> tuple[list[ToolCall], int]:

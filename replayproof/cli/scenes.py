@@ -66,7 +66,7 @@ def _show(checked: Sequence["ValidatedScene"]) -> None:
         f"{counts['not_graded']:,} not graded."
     )
     if any(result["kind"] == "judge" and result["status"] == "not_graded" for _, result in results):
-        say("This command asks no judge. It grades `deterministic` and `trajectory` checks, which are free.")
+        say("This command asks no judge. It grades only the checks that are free.")
     for scene in checked:
         print_warnings(scene.warnings)
 

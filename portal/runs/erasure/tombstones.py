@@ -23,7 +23,7 @@ RUNS_A_BATCH = 200
 NEVER_SAMPLED = 0
 
 EMPTIED: dict[str, object] = {
-    **dict.fromkeys(["name", "session_id", "user_id", "tool_list", "input", "output"]),
+    **dict.fromkeys(["name", "session_id", "user_id", "tool_list", "unrecorded_calls", "input", "output"]),
     **dict.fromkeys(["thread_family", "thread_history", "thread_transcript"]),
     "span_keys": b"",
     "span_bytes": 0,

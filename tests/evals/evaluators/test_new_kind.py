@@ -67,6 +67,12 @@ class NeverCalls(Rule):
         return score_all([CheckOutcome(self.description[0], held, None)], [])
 
 
+def test_a_kind_cannot_switch_off_the_check_for_misspelt_tools():
+    unchecked = type("Unchecked", (NeverCalls,), {"kind": "EVALUATOR_KIND_OTHER", "can_mark_unseen": False})
+    with pytest.raises(TypeError, match="must define misspelt_tools"):
+        register(unchecked)
+
+
 @pytest.fixture(autouse=True)
 def registered():
     before = dict(kinds.KINDS)
