@@ -46,7 +46,7 @@ RULE = {
 class Case:
     name: str
     body: Callable[[], bytes]
-    # What each door must answer. None leaves that door out.
+    # What each way in must answer. None leaves that way out.
     receiver: str | None
     inspect: str | None
     form: str | None = None
@@ -96,7 +96,7 @@ class Cost:
 
 
 class Server:
-    """A portal, its doors, and what its processes use. A database server is not counted."""
+    """A portal, its ways in, and what its processes use. A database server is not counted."""
 
     def __init__(self, portal: Portal) -> None:
         self.portal, self.remote = portal, Remote(portal)

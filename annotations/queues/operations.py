@@ -70,7 +70,7 @@ def staffing_effects(actor: Actor, queue: Queue, before: Queue | None = None) ->
         )
     if queue.blind and not queue.reviewers:
         effects.append(
-            "Nothing is hidden from an admin until they begin to review. "
+            "An admin still sees its scores until they take or label an item. "
             "Their label is not blind on an item whose scores or labels they have opened by then."
         )
     return effects
@@ -89,7 +89,7 @@ def fill_effects(actor: Actor, queue: Queue, fill: Fill) -> list[str]:
         ]
     added = counted_subjects(min(found, fill.count), queue.subject_kind)
     which = "drawn at random" if fill.source == QueueItem.Source.RANDOM else "the newest"
-    return [f"Adds {added}, {which} of the {found:,} that fit and are not in it."]
+    return [f"Adds {added}, {which}. The matches that are not in the queue yet number {found:,}."]
 
 
 def fill_and_describe(actor: Actor, queue: Queue, fill: Fill | None) -> Filled:

@@ -116,7 +116,7 @@ def _version_and_kind(actor: Actor, arguments: NewBackfill) -> tuple[EvaluatorVe
 
 @register
 class RetryBackfill(Write[BackfillRef, BackfillView]):
-    """Try again the subjects of a judge's backfill that failed or were refused."""
+    """Try again what failed or was refused in a judge's backfill."""
 
     name = "retry_backfill"
     route = "/evaluation/backfills/{backfill_id}/retry"

@@ -13,9 +13,7 @@ from portal.core.registry.arguments import Arguments, Name
 
 def _well_formed(evaluator_id: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", evaluator_id):
-        raise ValueError(
-            "Use up to 64 letters, digits, underscores, dots and hyphens, as in task_completion."
-        )
+        raise ValueError("Use up to 64 letters, digits, underscores, dots and hyphens, as in refunds_2.")
     return evaluator_id
 
 

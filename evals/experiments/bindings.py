@@ -103,7 +103,7 @@ def plan_bindings(actor: Actor, request: NewExperiment) -> PlannedExperiment:
     ]
     if not any(each.bindings for each in variants):
         why = " ".join(variants[0].left_out) or "No run matches."
-        message = f"No run is bound to a case. {why} Check the filters and case_attribute."
+        message = f"No run belongs to any case. {why} Check the filters and case_attribute."
         raise Refusal("nothing_bound", message, 422)
     cases = known or {case for each in variants for case in each.cases}
     if len(cases) > MAX_CASES:

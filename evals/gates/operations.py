@@ -172,7 +172,7 @@ class CheckGate(Write[GateCheck, DecisionView]):
 
     def summarise(self, arguments: GateCheck, receipt: DecisionView) -> str:
         # The outcome is left out, because an admin who reads the audit log may be a blind reviewer.
-        return f"Checked version {receipt.version} of the gate {receipt.gate_id}, as {receipt.decision_id}."
+        return f"Checked version {receipt.version} of the gate {receipt.gate_id}."
 
     def summary_for(self, reader: Actor, summary: str) -> str:
         # Earlier releases wrote the outcome after a colon, and did not say which runs it rests on.

@@ -31,7 +31,7 @@ class MeasurementQuery(Paged, Window):
     evaluator_id: EvaluatorId | None = None
     version: Version | None = None
     stale: bool | None = Field(
-        None, description="Whether the subject has changed since, in anything that is read."
+        None, description="Whether the run or conversation has changed since, in anything that is read."
     )
     current: bool = Field(
         False, description="Only what the figures count: nothing compared with a case or erased on request."
@@ -112,7 +112,7 @@ class ResultList(BaseModel):
 
 @register
 class ListResults(Read[ResultQuery, ResultList]):
-    """List stored results, last scored first. A subject with no result has not scored zero."""
+    """List stored results, last scored first. A run with no result has not scored zero."""
 
     name = "list_evaluation_results"
     route = "/evaluation/results"
@@ -145,7 +145,7 @@ class UnmeasurableSubjects(BaseModel):
 
 @register
 class ListUnmeasurable(Read[MeasurementQuery, UnmeasurableSubjects]):
-    """List the subjects that were tried and got no result, each with the reason."""
+    """List the runs and conversations that got no verdict, each with the reason."""
 
     name = "list_unmeasurable_subjects"
     route = "/evaluation/unmeasurable"

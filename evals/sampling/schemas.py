@@ -21,7 +21,9 @@ class RuleRef(Arguments):
 class RuleDefinition(RuleRef):
     evaluator: EvaluatorRef
     subject_kind: SubjectKind | None = Field(None, description="By default, what the evaluator was made for.")
-    sampling_rate: float = Field(ge=0, le=1, description="The share of eligible subjects, from 0 to 1.")
+    sampling_rate: float = Field(
+        ge=0, le=1, description="The share of matching runs or conversations, from 0 to 1."
+    )
     per_tick_limit: int = Field(
         50, ge=0, le=5000, description="The most jobs that the sampler starts at a time."
     )

@@ -38,4 +38,4 @@ def add_checks(root: Path) -> int:
 
 
 if __name__ == "__main__":
-    print(f"Added {add_checks(Path.cwd())} check(s).")
+    print(f"Added {add_checks(Path.cwd())} checks.")

@@ -55,7 +55,7 @@ def main() -> None:
         shutil.copyfile(HERE / "replayproof.yaml", folder / "replayproof.yaml")
 
     replayproof(["import", "--offline", str(TRACES)], folder, given.live)
-    print(f"\nAdded {add_checks(folder)} check(s) from checks.yaml.")
+    print(f"\nAdded {add_checks(folder)} checks from checks.yaml.")
     agent = [sys.executable, str(HERE / "agent.py")]
     modes = ["live", "--no-skip-judged"] if given.live else ["recorded", "--skip-judged"]
     options = ["--model-answers", *modes, *options]

@@ -189,7 +189,9 @@ def _settings(**flags: dict[str, Any]) -> "ReplaySettings":
         except ValidationError as invalid:
             error = invalid.errors()[0]
             flag = str(error["loc"][0]).removesuffix("_seconds").replace("_", "-")
-            raise Refusal("invalid_usage", f"--{flag}: {error['msg']}.") from None
+            raise Refusal(
+                "invalid_usage", f"--{flag}: {error['msg'].removeprefix('Value error, ').rstrip('.')}."
+            ) from None
     return settings
 
 

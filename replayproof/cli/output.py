@@ -18,6 +18,13 @@ Project = Annotated[
 ]
 
 LONGEST_CELL = 70
+# The glossary's words for the API's fields that head a column.
+_HEADINGS = {
+    "subject_ref": "run or conversation",
+    "subject_kind": "kind",
+    "unmeasurable": "no verdict",
+    "origin": "key or person",
+}
 
 
 def refusal_exit_code(refusal: Refusal) -> int:
@@ -75,7 +82,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Aligns rows in columns. Ids are never cut or wrapped, because people copy them."""
     from rich.cells import cell_len, set_cell_size
 
-    lines = [[heading.replace("_", " ").upper() for heading in headings]]
+    lines = [[_HEADINGS.get(heading, heading).replace("_", " ").upper() for heading in headings]]
     lines += [[_cell(value, heading) for value, heading in zip(row, headings, strict=True)] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)

@@ -33,7 +33,11 @@ _NEVER_ANSWERED = "agent_not_connected"
 def replay_side(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
     # Read the replay before its trials, so that a replay which counts as finished has all of them.
     replay = find_replay(project, replay_id)
-    side = GateSide(kind="replay", title=f"Replay {replay.name}", selection={})
+    side = GateSide(
+        kind="replay",
+        title=replay.name if "replay" in replay.name.lower() else f"Replay {replay.name}",
+        selection={},
+    )
     _mark_side(side, [replay])
     scenes = {scene.pk: scene for scene in ReplayTest.of(project).filter(replay=replay)}
     trials = Trial.of(project).filter(test__replay=replay).select_related("run")

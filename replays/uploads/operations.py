@@ -93,7 +93,7 @@ class UploadReplayTrials(Write[LocalTrials, UploadState]):
         return _state(actor, replay)
 
     def summarise(self, arguments: LocalTrials, receipt: UploadState) -> str:
-        return f"Sent {counted(len(arguments.trials), 'trial')} of replay {receipt.replay_id}."
+        return f"Sent {counted(len(arguments.trials), 'trial')} of a local replay."
 
 
 def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:

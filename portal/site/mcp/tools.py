@@ -42,7 +42,7 @@ DESCRIPTIONS = {
     "result. An existing result is reused. A judge costs money and may take minutes. For many runs, use "
     "create_backfill.",
     "list_evaluation_results": "Read stored scores with their provenance and proof_url, last scored first. "
-    "from and to select when the run happened. A subject with no result has not scored zero.",
+    "from and to select when the run happened. A run with no result has not scored zero.",
     "create_backfill": "Score every stored run or conversation that matches a filter, in the background. "
     "Follow it with get_backfill. For future runs, use upsert_eval_sampling_rule.",
     "get_backfill": "Read a backfill's progress: how many subjects were scored, unmeasurable or refused. "

@@ -43,7 +43,7 @@ _RESOLVES = (
 
 
 _HEADER = """\
-# A test made from one production conversation. After an edit, run `replayproof scenes check`.
+# A scene made from one production conversation. After an edit, run `replayproof scenes check`.
 # The tools' descriptions and schemas are in ../../tools.json.
 """
 

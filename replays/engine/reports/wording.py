@@ -31,7 +31,7 @@ STATUS = {
 PRODUCTION = {
     "came_back": "production's failure came back",
     "did_not_come_back": "production's failure did not come back",
-    "unknown": "production failed a check that not every trial graded",
+    "unknown": "whether production's failure came back is unknown",
     "none": "production passed",
     "not_graded": "production was not graded on every check",
 }
@@ -104,7 +104,7 @@ def sources(answers: Mapping[Source, int]) -> str:
 
 def tool_answers(tally: PassCounts) -> str:
     resting = f"; {tally.rest_on_simulated}/{tally.verdicts} verdicts rest on simulated answers"
-    return f"tool answers: {sources(tally.answers)}{resting if tally.verdicts else ''}"
+    return f"tool answers: {sources(tally.answers)}{resting if tally.rest_on_simulated else ''}"
 
 
 def check_failure(check: CheckSummary) -> str:

@@ -1,4 +1,4 @@
-// Under each list of tests in the gate form, offers the tests of recent suites and replays.
+// Under each list of scenes in the gate form, offers the scenes of recent suites and replays.
 {
   const names = JSON.parse(document.getElementById("test-choices").textContent);
 
@@ -6,8 +6,8 @@
     if (!names.length || box.parentElement.querySelector(".recorded")) return;
     const select = document.createElement("select");
     select.className = "recorded";
-    select.ariaLabel = "Add a recorded test";
-    select.append(new Option("Add a test…", ""), ...names.map((name) => new Option(name, name)));
+    select.ariaLabel = "Add a recorded scene";
+    select.append(new Option("Add a scene…", ""), ...names.map((name) => new Option(name, name)));
     select.addEventListener("change", () => {
       const others = box.value.split("\n").filter((line) => line.trim() && line !== select.value);
       box.value = [...others, select.value].join("\n");
