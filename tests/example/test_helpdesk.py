@@ -155,7 +155,7 @@ def test_the_steps_work_by_hand_in_a_copy_of_the_folder(tmp_path):
     traces = ROOT / "replayproof" / "demo" / "helpdesk.otlp.jsonl.gz"
     assert call("replayproof", "import", "--offline", traces, cwd=folder).returncode == 0
     added = [call("python", "add_checks.py", cwd=folder).stdout for _ in range(2)]
-    assert added == ["Added 5 check(s).\n", "Added 0 check(s).\n"]
+    assert added == ["Added 5 checks.\n", "Added 0 checks.\n"]
     (scene,) = folder.glob(f"scenes/from-traces/{RICHARD}*")
     done = call("replayproof", "run", scene.name, "--agent", "python agent.py --fixed", cwd=folder)
     assert done.returncode == 0, done.stdout + done.stderr

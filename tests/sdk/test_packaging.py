@@ -18,7 +18,7 @@ def test_a_wheel_holds_the_typed_package_at_its_top(project, tmp_path):
     )
     [wheel] = tmp_path.glob("*.whl")
     assert "replayproof_sdk/py.typed" in zipfile.ZipFile(wheel).namelist()
-    program = f"import sys; sys.path.append({str(wheel)!r}); from replayproof_sdk import tool, wrapping"
+    program = f"import sys; sys.path.append({str(wheel)!r}); from replayproof_sdk import tool, stand_ins"
     subprocess.run([sys.executable, "-I", "-S", "-c", program], check=True)
 
 

@@ -3,7 +3,7 @@
 A trial starts the agent with REPLAYPROOF_TOOLS_URL set. Without that variable `@tool` returns the function
 untouched, and nothing else of this package is imported, so it costs production nothing.
 
-In a trial, `wrapping` replaces each tool with a stand-in, which sends the call to the trial's tool service
+In a trial, `stand_ins` replaces each tool with a stand-in, which sends the call to the trial's tool service
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
 `values` convert a call to JSON and its answer back. `service` also fetches the customer's messages.
