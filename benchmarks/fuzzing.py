@@ -27,7 +27,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from pydantic_core import to_jsonable_python
 
-from benchmarks.mutating import Mutator
+from benchmarks.trace_mutations import Mutator
 
 with atheris.instrument_imports(include=["portal"]):
     from portal.runs.search import run_terms

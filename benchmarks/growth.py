@@ -14,7 +14,7 @@ from uuid import uuid4
 
 import httpx
 
-from benchmarks import filling, otlp_load
+from benchmarks import many_runs, otlp_load
 from benchmarks.growth_reviewer import Reviewer
 from benchmarks.servers import installed_databases, new_server
 from tests.support.portal import DIRECT, PASSWORD, Portal, eventually
@@ -49,7 +49,7 @@ def start_backfill(api: Remote, name: str, **options: str) -> str:
 
 def prepare(portal: Portal, room_for: int) -> str:
     """A seed in which every run and every conversation is scored, a sampling rule, and a blind queue's id."""
-    filling.send_seed(portal, room_for)
+    many_runs.send_seed(portal, room_for)
     api = Remote(portal)
     by_run = start_backfill(api, "by_run")
     by_conversation = start_backfill(api, "by_conversation", subject_kind="SUBJECT_KIND_CONVERSATION")
@@ -106,8 +106,8 @@ def _sender(portal: Portal) -> httpx.Client:
 def measure(portal: Portal, runs: int, queue_id: str, repeat: int) -> dict[str, float]:
     """Grows the database to that many runs, and returns the median seconds of each piece of work."""
     portal.stop()
-    filling.multiply(portal, runs)
-    filling.inside(portal, INSIDE, "catch-up")
+    many_runs.multiply(portal, runs)
+    many_runs.inside(portal, INSIDE, "catch-up")
     portal.start()
     viewer, reviewer = Reviewer(portal, VIEWER, queue_id), Reviewer(portal, REVIEWER, queue_id)
     times, paths = defaultdict(list), pages(portal)
@@ -119,8 +119,8 @@ def measure(portal: Portal, runs: int, queue_id: str, repeat: int) -> dict[str, 
     assert not (failures := viewer.failures + reviewer.failures), failures
     times[INGEST] = [time_ingest(portal) for _ in range(6)]
     portal.stop()
-    filling.inside(portal, INSIDE, "catch-up")
-    times["Sampler tick"] = json.loads(filling.inside(portal, INSIDE, "ticks", "8", str(next(_seeds))))
+    many_runs.inside(portal, INSIDE, "catch-up")
+    times["Sampler tick"] = json.loads(many_runs.inside(portal, INSIDE, "ticks", "8", str(next(_seeds))))
     # The first of each warms the caches.
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 

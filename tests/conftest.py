@@ -14,7 +14,7 @@ from portal.core.models import Project
 from portal.gateway.config import gateway_from
 from portal.runs.models import TallyNote
 from tests.support import needs
-from tests.support.judging import MODEL
+from tests.support.judge_setup import MODEL
 from tests.support.migrated import TEMPLATE, copy_sqlite, new_postgres
 from tests.support.portal import Portal
 from tests.support.postgres import ON_POSTGRESQL, database_url, find_programs

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from benchmarks.faults.checks import Check, report
 from benchmarks.faults.disk import SmallDisk
-from benchmarks.faults.ending import final_checks
+from benchmarks.faults.final_checks import final_checks
 from benchmarks.faults.injuries import FULL_DISK, Injuries
 from benchmarks.faults.judge import slow_judge
 from benchmarks.faults.machine import Machine

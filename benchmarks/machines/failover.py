@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 
 from benchmarks.faults.checks import Check
 from benchmarks.faults.client import Client
-from benchmarks.faults.ending import final_checks
+from benchmarks.faults.final_checks import final_checks
 from benchmarks.faults.judge import slow_judge
 from benchmarks.faults.machine import Machine
 from benchmarks.faults.processes import cluster_children, is_calling
 from benchmarks.faults.records import Records
 from benchmarks.faults.traffic import Traffic
-from benchmarks.machines import replaying
+from benchmarks.machines import portal_replay
 from benchmarks.machines.pair import two_machines
 from tests.support.portal import eventually
 from tests.support.postgres import Postgres
@@ -40,14 +40,14 @@ def run_failover(postgres: Postgres, folder: Path) -> list[Check]:
     ):
         killed, survivor = machines
         for machine, seconds_a_trial in (killed, 150), (survivor, 2):
-            replaying.register_agent(machine, seconds_a_trial)
+            portal_replay.register_agent(machine, seconds_a_trial)
             machine.serve()
-        replaying.upload_suite(killed)
+        portal_replay.upload_suite(killed)
         traffic = Traffic([machine.url for machine in machines], killed.key, records)
         traffic.start()
         time.sleep(SECONDS_EITHER_SIDE)
-        replaying.start_replay(Client([killed.url], records, killed.key))
-        eventually(lambda: replaying.starts_on(killed))
+        portal_replay.start_replay(Client([killed.url], records, killed.key))
+        eventually(lambda: portal_replay.starts_on(killed))
         kill_during_a_call(killed, provider)
         time.sleep(SECONDS_EITHER_SIDE)
         checks = final_checks(machines[::-1], traffic)
@@ -55,4 +55,4 @@ def run_failover(postgres: Postgres, folder: Path) -> list[Check]:
         both = Check(
             "both machines judged", len(provider.headers), [] if len(callers) == 2 else [f"only {callers}"]
         )
-        return [*checks, both, replaying.check_replay(killed, survivor)]
+        return [*checks, both, portal_replay.check_replay(killed, survivor)]

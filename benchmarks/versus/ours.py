@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from benchmarks import filling
+from benchmarks import many_runs
 from benchmarks.versus.checks import require, wait_until
 from benchmarks.versus.product import Counts, Product
 from benchmarks.versus.rules import Rule
@@ -88,8 +88,8 @@ class Replayproof(Product):
     def grow(self, runs: int) -> None:
         """Copies the stored runs until there are at least that many."""
         stored = self.counts().runs
-        copies = math.ceil((runs - stored) / min(stored, filling.SEED_RUNS))
-        filling.multiply(self.portal, (copies + 1) * filling.SEED_RUNS)
+        copies = math.ceil((runs - stored) / min(stored, many_runs.SEED_RUNS))
+        many_runs.multiply(self.portal, (copies + 1) * many_runs.SEED_RUNS)
         require(self.counts().runs >= runs, f"Filling stopped short of {runs:,} runs.")
 
     @staticmethod

@@ -8,7 +8,7 @@ from evals.models import Result
 from portal.core.registry.operation import OPERATIONS
 from tests.annotations.review_team import CONVERSATION, METRIC, pick
 from tests.portal.traces.spans import run_id
-from tests.support.judging import evaluation, open_for_judging
+from tests.support.judge_setup import evaluation, open_for_judging
 from tests.support.requests import READS, call, exact, examples, rule
 
 HIDDEN = 7

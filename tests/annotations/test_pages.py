@@ -9,7 +9,7 @@ from annotations.rubrics.views import QuestionRow
 from portal.site.demo import load_demo
 from tests.portal.traces.expectations import HELPDESK_FILES
 from tests.portal.traces.spans import run_id, turn
-from tests.support.judging import evaluation, open_for_judging
+from tests.support.judge_setup import evaluation, open_for_judging
 from tests.support.pages import addresses, as_shown, confirmed, link, words
 from tests.support.provider import level
 from tests.support.requests import exact, rule

@@ -12,7 +12,7 @@ from portal.core.pages.routes import PAGES
 from tests.browser.checks import check
 from tests.portal.traces.spans import agent, as_json, asks, feedback, model, request, run_id, tool
 from tests.support.examples.suites import local_run, local_trial, task_scene
-from tests.support.judging import RULE_ID
+from tests.support.judge_setup import RULE_ID
 from tests.support.portal import eventually
 from tests.support.remote import Remote
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.test_operations import creating
 from tests.portal.traces.spans import as_json, request, turn
-from tests.support.judging import RULE_ID
+from tests.support.judge_setup import RULE_ID
 from tests.support.portal import ALL_SCOPES, eventually
 
 

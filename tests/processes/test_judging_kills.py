@@ -10,9 +10,9 @@ from uuid import uuid4
 import pytest
 
 from tests.portal.traces.spans import run_id
-from tests.processes.judging import connect, record, stalling, start_judging, write
-from tests.processes.watching import cluster
-from tests.support.judging import judge, sampling
+from tests.processes.judge_portal import connect, record, stalling, start_judging, write
+from tests.processes.live_processes import cluster
+from tests.support.judge_setup import judge, sampling
 from tests.support.portal import eventually
 from tests.support.provider import ScriptedProvider
 from tests.support.requests import exact

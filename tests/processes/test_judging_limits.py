@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from tests.processes.judging import JUDGE_KEY, previewed, record, start_judging, write
-from tests.support.judging import MODEL, evaluation, judge
+from tests.processes.judge_portal import JUDGE_KEY, previewed, record, start_judging, write
+from tests.support.judge_setup import MODEL, evaluation, judge
 from tests.support.portal import Portal, eventually
 from tests.support.provider import ScriptedProvider, first_level, http_error
 from tests.support.requests import price

@@ -9,7 +9,7 @@ import pytest
 from tests.evals.sampling.driver import OTHER_RULE
 from tests.evals.sampling.test_rules import TEN_PERCENT
 from tests.portal.traces.spans import as_json, request, turn
-from tests.support.judging import MODEL, RULE_ID, judge, sampling
+from tests.support.judge_setup import MODEL, RULE_ID, judge, sampling
 from tests.support.portal import DIRECT, eventually
 from tests.support.provider import ScriptedProvider
 from tests.support.requests import rule

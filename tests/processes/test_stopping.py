@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from tests.portal.traces.expectations import ROOT
-from tests.processes.watching import cluster, processes
+from tests.processes.live_processes import cluster, processes
 from tests.support.needs import need
 from tests.support.portal import eventually
 

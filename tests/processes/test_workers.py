@@ -7,7 +7,7 @@ import httpx
 
 from benchmarks.faults.processes import cluster_children, cluster_parents, is_idle_worker
 from tests.portal.traces.spans import request, turn
-from tests.processes.watching import cluster, processes
+from tests.processes.live_processes import cluster, processes
 from tests.support.portal import DIRECT, eventually
 
 ASK_FOR_A_FOLDER = """

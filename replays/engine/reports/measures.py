@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from evals.scoring.verdict import held_by
 from portal.stats.significance import TrialCounts
-from replays.engine.tools.matching import canonical_json
+from replays.engine.tools.recorded_calls import canonical_json
 from replays.engine.trials.result import SceneResult, TrialResult
 
 Ignored = Mapping[str, set[str]]

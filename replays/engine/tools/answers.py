@@ -15,7 +15,7 @@ from replays.engine.scenes.production import Definition, Observation
 from replays.engine.scenes.scene import Effect, Scene, SceneTool
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.matching import ObservationIndex, ToolInvocation, canonical_json
+from replays.engine.tools.recorded_calls import ObservationIndex, ToolInvocation, canonical_json
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.result import Source
 

@@ -8,7 +8,7 @@ from typing import Any
 from portal.traces.values import safe_text, safe_value
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer
-from replays.engine.tools.matching import ToolInvocation
+from replays.engine.tools.recorded_calls import ToolInvocation
 from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.trial_server.http import (
     AgentRequest,

@@ -27,7 +27,7 @@ from replays.engine.settings import CustomerKind, ReplaySettings, ToolSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.spending import Spending
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
-from replays.engine.tools.matching import ObservationIndex
+from replays.engine.tools.recorded_calls import ObservationIndex
 from replays.engine.trial_server.log import TrialLog
 
 

@@ -10,7 +10,7 @@ from replays.engine.model_proxy.recording import RecordedCall
 from replays.engine.scenes.check_results import Result
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.matching import ToolInvocation, canonical_json
+from replays.engine.tools.recorded_calls import ToolInvocation, canonical_json
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 from replays.engine.trials.context import LoadedScene
 from replays.engine.trials.result import Action, ModelCallCounts, TrialResult

@@ -69,7 +69,7 @@ def tool(
     def decorate(function: "Any", depth: int = 1) -> "Any":
         if not in_test():
             return function
-        from replayproof_sdk.wrapping import wrap
+        from replayproof_sdk.stand_ins import wrap
 
         return wrap(function, name, left_out, sys._getframe(depth), raises)
 

@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from tests.portal.traces.spans import turn
-from tests.support.judging import open_for_judging
+from tests.support.judge_setup import open_for_judging
 
 
 @pytest.fixture

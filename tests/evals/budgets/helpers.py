@@ -12,7 +12,7 @@ from evals.results.storage import Requester
 from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
 from tests.portal.traces.spans import run_id
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.requests import exact
 
 EVALUATE = "/evaluation/evaluate"

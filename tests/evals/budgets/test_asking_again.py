@@ -14,7 +14,7 @@ from tests.evals.budgets.helpers import (
     progress,
     scored,
 )
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.provider import first_level, http_error
 from tests.support.rivals import at_once
 from tests.support.team import refusal

@@ -6,7 +6,7 @@ from evals.results.operations import EvaluateSubject
 from portal.core.registry.invoke import confirm, preview
 from replayproof.common.refusals import Refusal
 from tests.evals.budgets.helpers import EVALUATE, ask, counts, failing, listed, scored
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.team import refusal
 
 UNAVAILABLE = (503, "spend_accounting_unavailable")

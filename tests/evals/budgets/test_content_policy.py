@@ -15,7 +15,7 @@ from tests.evals.budgets.helpers import (
     scored,
 )
 from tests.portal.traces.spans import kind, turn
-from tests.support.judging import evaluation, judge
+from tests.support.judge_setup import evaluation, judge
 from tests.support.provider import http_error
 from tests.support.team import refusal
 

@@ -6,7 +6,7 @@ from evals.budgets.ledger import begin_sending
 from evals.budgets.tasks import expire_in_every_project
 from tests.evals.budgets.helpers import allow, ask, counts, hold, listed, scored
 from tests.portal.traces.spans import turn
-from tests.support.judging import judge
+from tests.support.judge_setup import judge
 from tests.support.requests import rule
 from tests.support.team import refusal
 

@@ -13,7 +13,7 @@ from portal.core.models import AuditEntry
 from tests.evals.budgets.helpers import ask, backfill, counts, hold, listed, money, outcome, progress, scored
 from tests.portal.runs.erasure.planted_data import finish_erasures
 from tests.portal.traces.spans import run_id, turn
-from tests.support.judging import MODEL, evaluation, judge
+from tests.support.judge_setup import MODEL, evaluation, judge
 from tests.support.pages import confirmed, link, words
 from tests.support.provider import completion, hang_up, http_error, level, with_usage
 from tests.support.provider import refusal as refuses

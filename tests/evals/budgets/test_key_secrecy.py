@@ -5,7 +5,7 @@ import pytest
 
 from tests.evals.budgets.helpers import EVALUATE, ask, listed
 from tests.portal.traces.spans import run_id
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.provider import Answer, completion, error_in_200, http_error, level
 from tests.support.requests import everything_stored
 

@@ -24,7 +24,7 @@ from replayproof.common.refusals import Refusal
 from tests.evals.budgets.conftest import Clock
 from tests.evals.budgets.helpers import hold
 from tests.portal.traces.spans import turn
-from tests.support.judging import MODEL, open_for_judging
+from tests.support.judge_setup import MODEL, open_for_judging
 from tests.support.requests import price
 from tests.support.team import Team
 

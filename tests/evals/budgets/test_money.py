@@ -3,7 +3,7 @@ import pytest
 from evals.budgets import calls
 from tests.evals.budgets.helpers import ask, backfill, counts, listed, money, progress, scored
 from tests.portal.traces.spans import turn
-from tests.support.judging import MODEL
+from tests.support.judge_setup import MODEL
 from tests.support.provider import hang_up, http_error, level
 from tests.support.requests import price
 from tests.support.team import refusal

@@ -3,7 +3,7 @@
 from evals.backfills.tasks import judge_batches
 from evals.models import SamplingRule
 from tests.portal.traces.spans import run_id, turn
-from tests.support.judging import (
+from tests.support.judge_setup import (
     MODEL,
     evaluation,
     judge,

@@ -1,6 +1,6 @@
 from replayproof.cli.formatters import describe_preview
 from tests.evals.budgets.helpers import EVALUATE
-from tests.support.judging import MODEL, evaluation
+from tests.support.judge_setup import MODEL, evaluation
 
 
 def test_the_evidence_is_printed_unescaped_with_the_rest_of_the_request(ready):

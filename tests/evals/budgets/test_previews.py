@@ -4,7 +4,7 @@ import pytest
 
 from tests.evals.budgets.helpers import scored
 from tests.portal.traces.spans import agent, run_id
-from tests.support.judging import MODEL, sampling
+from tests.support.judge_setup import MODEL, sampling
 from tests.support.requests import call, exact, price
 from tests.support.team import work
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.evals.budgets.helpers import allow, ask, counts, money, scored
 from tests.portal.traces.spans import turn
-from tests.support.judging import MODEL, judge
+from tests.support.judge_setup import MODEL, judge
 from tests.support.provider import level
 from tests.support.requests import price
 from tests.support.team import refusal

@@ -4,7 +4,7 @@ import pytest
 
 from tests.evals.budgets.helpers import EVALUATE, backfill, counts, listed, outcome, progress, scored
 from tests.portal.traces.spans import feedback, run_id, tool
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.provider import hang_up
 from tests.support.requests import exact
 from tests.support.team import refusal

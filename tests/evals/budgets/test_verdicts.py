@@ -7,7 +7,7 @@ from portal.gateway.config import gateway_from
 from tests.evals.budgets.helpers import EVALUATE, ask, counts, listed, scored
 from tests.portal.traces.spans import turn
 from tests.support import provider as answers
-from tests.support.judging import MODEL, evaluation, judge
+from tests.support.judge_setup import MODEL, evaluation, judge
 from tests.support.requests import exact
 from tests.support.team import refusal
 

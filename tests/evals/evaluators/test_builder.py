@@ -6,7 +6,7 @@ from evals.evaluators.operations import STARTERS
 from evals.evaluators.queries import find_version
 from evals.models import EvaluatorVersion
 from tests.portal.traces.spans import run_id, tool, turn
-from tests.support.judging import judge
+from tests.support.judge_setup import judge
 from tests.support.pages import as_shown, confirmed, words
 from tests.support.requests import exact, rule
 

@@ -20,7 +20,7 @@ from tests.evals.experiments.support import (
     trial,
 )
 from tests.portal.traces.spans import agent, run_of, tool
-from tests.support.judging import judge
+from tests.support.judge_setup import judge
 from tests.support.pages import as_shown, confirmed
 from tests.support.provider import level
 from tests.support.requests import exact

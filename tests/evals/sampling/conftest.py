@@ -2,7 +2,7 @@ import pytest
 
 from tests.evals.sampling.driver import Sampler
 from tests.support.clock import Clock
-from tests.support.judging import open_for_judging
+from tests.support.judge_setup import open_for_judging
 
 
 @pytest.fixture

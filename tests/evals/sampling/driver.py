@@ -9,7 +9,7 @@ from evals.models import Job, Result
 from evals.sampling.tasks import JOB_LEASES, run_jobs, tick
 from portal.core.models import OperationUse
 from tests.portal.traces.spans import START, turn
-from tests.support.judging import sampling
+from tests.support.judge_setup import sampling
 from tests.support.requests import rule
 from tests.support.team import Api, work
 

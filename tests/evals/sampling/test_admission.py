@@ -10,7 +10,7 @@ from portal.core.models import OperationLimit, OperationUse
 from tests.evals.sampling.driver import CONVERSATION, OTHER_RULE, due
 from tests.portal.traces.spans import turn
 from tests.support.faults import broken
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.provider import first_level, http_error
 from tests.support.requests import WRITES, do_as, exact, examples, rule
 from tests.support.team import refusal, work

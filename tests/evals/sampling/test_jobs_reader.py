@@ -4,7 +4,7 @@ import pytest
 
 from tests.evals.sampling.driver import JOBS, OTHER_RULE, WINDOW
 from tests.portal.traces.spans import run_id
-from tests.support.judging import RULE_ID
+from tests.support.judge_setup import RULE_ID
 from tests.support.requests import rule
 from tests.support.team import refusal
 

@@ -7,7 +7,7 @@ import pytest
 from evals.budgets.limits import set_allowance
 from evals.models import Job
 from evals.sampling.tasks import claim_jobs, run_jobs, tick
-from tests.support.judging import evaluation
+from tests.support.judge_setup import evaluation
 from tests.support.requests import rule
 from tests.support.rivals import at_once
 

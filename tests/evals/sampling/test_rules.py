@@ -3,7 +3,7 @@ import pytest
 from evals.budgets import calls
 from tests.evals.sampling.driver import RULES
 from tests.portal.traces.spans import turn
-from tests.support.judging import MODEL, RULE_ID, evaluation, sampling
+from tests.support.judge_setup import MODEL, RULE_ID, evaluation, sampling
 from tests.support.provider import level
 from tests.support.requests import exact, price, rule
 from tests.support.team import refusal

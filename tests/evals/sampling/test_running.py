@@ -12,7 +12,7 @@ from evals.sampling.tasks import run_jobs
 from tests.evals.sampling.driver import due
 from tests.portal.traces.spans import run_id
 from tests.support.faults import broken
-from tests.support.judging import MODEL, evaluation
+from tests.support.judge_setup import MODEL, evaluation
 from tests.support.provider import first_level, hang_up, http_error, refusal
 from tests.support.requests import price
 

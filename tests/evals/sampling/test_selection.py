@@ -7,7 +7,7 @@ from evals.sampling import tasks
 from evals.sampling.sampler import is_picked
 from tests.evals.sampling.driver import CONVERSATION, OTHER_RULE, due
 from tests.portal.traces.spans import agent, feedback, model, run_id, span, tool, turn
-from tests.support.judging import RULE_ID
+from tests.support.judge_setup import RULE_ID
 
 DAY_MS = 86_400_000
 

@@ -9,7 +9,7 @@ from evals.results.subjects import find_subject
 from evals.scoring.kinds import SubjectKind
 from tests.evals.sampling.driver import OTHER_RULE, RULES
 from tests.portal.traces.spans import run_id
-from tests.support.judging import MODEL, evaluation, sampling
+from tests.support.judge_setup import MODEL, evaluation, sampling
 from tests.support.pages import words
 from tests.support.provider import hang_up, http_error, level
 from tests.support.requests import price

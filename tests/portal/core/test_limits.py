@@ -5,7 +5,7 @@ from portal.core.models import ApiKey, OperationLimit, OperationUse
 from tests.portal.traces.spans import agent
 from tests.support.clock import Clock
 from tests.support.faults import broken
-from tests.support.judging import RULE_ID, evaluation, sampling
+from tests.support.judge_setup import RULE_ID, evaluation, sampling
 from tests.support.requests import call, examples, rule, token_of
 from tests.support.rivals import at_once
 from tests.support.team import refusal

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import psycopg
 
-from tests.processes.judging import connect
+from tests.processes.judge_portal import connect
 
 NOT_DATA = ("django_q_", "django_migrations", "cache", "core_heartbeat", "sqlite_")
 _SEARCH_INDEX = {"runs_search", *(f"runs_search_{part}" for part in ("data", "idx", "config", "docsize"))}

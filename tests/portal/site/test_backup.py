@@ -23,7 +23,7 @@ from tests.portal.core.people.test_sign_in import code
 from tests.portal.site.databases import backed_up_rows, every_row, last_ids, records
 from tests.portal.site.form_posts import post_form, sign_in
 from tests.portal.traces.spans import run_id, turn
-from tests.processes.judging import connect
+from tests.processes.judge_portal import connect
 from tests.support.portal import DIRECT, PASSWORD, eventually
 from tests.support.postgres import ON_POSTGRESQL
 from tests.support.requests import MARK, exact, examples

@@ -11,7 +11,7 @@ from evals.models import BackfillBatch, PaidAttempt
 from portal.core.models import Membership, User
 from tests.portal.traces.spans import turn
 from tests.support.faults import broken
-from tests.support.judging import open_for_judging
+from tests.support.judge_setup import open_for_judging
 from tests.support.portal import PASSWORD
 from tests.support.requests import exact
 

@@ -14,7 +14,7 @@ from portal.site import migrate
 from portal.site.backup import read_backup_file
 from replayproof.common.refusals import Refusal
 from tests.portal.site.databases import backed_up_rows, every_row, records, sql, table_names, write_records
-from tests.processes.judging import connect
+from tests.processes.judge_portal import connect
 from tests.support.portal import Portal
 from tests.support.team import MARK
 

@@ -9,7 +9,7 @@ Run 1's feedback has the span id of its root, so the release lost that run's ans
 import json
 from pathlib import Path
 
-from benchmarks.filling import inside
+from benchmarks.many_runs import inside
 from tests.portal.traces.spans import run_id
 
 BACKUP = Path(__file__).with_name("released-0.1.0-late-spans.backup")

@@ -12,7 +12,7 @@ from evals.models import PaidAttempt
 from replays.executions.worker import RunningTrial
 from replays.models import Trial
 from tests.replays.executions.replayer import DECLINES, POLITE, entry
-from tests.support.judging import MODEL, judge
+from tests.support.judge_setup import MODEL, judge
 from tests.support.provider import completion, first_level, http_error, level
 from tests.support.requests import exact, price
 

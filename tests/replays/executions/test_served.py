@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from replays.engine.yaml_files import dump_yaml
-from tests.processes.watching import cluster
+from tests.processes.live_processes import cluster
 from tests.replays.executions.replayer import REFUNDS, WAITS, entry, import_scene, is_alive, waiting_agents
 from tests.support.portal import eventually
 

@@ -8,7 +8,7 @@ from portal.core.registry.operation import OPERATIONS
 from replayproof.common.refusals import Refusal
 from tests.annotations.review_team import ReviewTeam
 from tests.portal.core.oauth.flow import Agent, error, post
-from tests.support.judging import RULE_ID
+from tests.support.judge_setup import RULE_ID
 from tests.support.pages import confirmed, words
 from tests.support.requests import FOR_PEOPLE, call, exact, examples, rule
 from tests.support.team import refusal

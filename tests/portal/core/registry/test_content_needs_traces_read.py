@@ -14,7 +14,7 @@ from portal.core.models import AuditEntry
 from portal.core.registry.operation import OPERATIONS
 from portal.core.scopes import KEY_SCOPES, Scope
 from tests.portal.traces.spans import agent, run_id, tool
-from tests.support.judging import judge, open_for_judging, sampling
+from tests.support.judge_setup import judge, open_for_judging, sampling
 from tests.support.requests import READS, WRITES, call, exact, examples, rule, token_of
 from tests.support.team import refusal, work
 

@@ -18,7 +18,7 @@ from portal.runs.tallies.tasks import tally_oldest
 from replays.executions.tasks import run_replays
 from replays.models import Trial
 from tests.portal.traces.spans import agent, asks, model, run_id, tool
-from tests.support.judging import let_runs_settle, open_for_judging, sample, sampling
+from tests.support.judge_setup import let_runs_settle, open_for_judging, sample, sampling
 from tests.support.provider import http_error, level
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import work

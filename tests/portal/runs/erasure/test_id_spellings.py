@@ -17,7 +17,7 @@ from portal.runs.models import Erasure
 from tests.portal.runs.erasure.planted_data import CONVERSATION as WHOLE
 from tests.portal.runs.erasure.planted_data import columns_holding, finish_erasures, record_turn
 from tests.portal.traces.spans import agent, run_id
-from tests.support.judging import sampling
+from tests.support.judge_setup import sampling
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import refusal, work
 

@@ -41,7 +41,7 @@ from tests.portal.runs.erasure.planted_data import (
     start_experiment,
 )
 from tests.portal.traces.spans import agent, run_id, span
-from tests.support.judging import let_runs_settle, open_for_judging, sample, sampling
+from tests.support.judge_setup import let_runs_settle, open_for_judging, sample, sampling
 from tests.support.pages import confirmed, link, words
 from tests.support.requests import do_as, exact, rubric, rule
 from tests.support.team import refusal, work

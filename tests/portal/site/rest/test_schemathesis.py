@@ -32,8 +32,8 @@ from portal.core.registry.operation import OPERATIONS
 from portal.site.openapi import path_fields, plain_route
 from replays.engine.trial_server import log
 from tests.support.clock import Clock
-from tests.support.judging import MODEL, evaluation, judge, open_for_judging, sampling
-from tests.support.mixing import Mixer
+from tests.support.judge_setup import MODEL, evaluation, judge, open_for_judging, sampling
+from tests.support.mixed_requests import Mixer
 from tests.support.requests import FOR_PEOPLE, READS, WRITES, examples, price, rule, token_of
 from tests.support.team import Api
 

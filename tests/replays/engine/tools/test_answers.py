@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.tools.matching import canonical_json
+from replays.engine.tools.recorded_calls import canonical_json
 from tests.replays.engine.importer.workspace import chat, edit
 from tests.replays.engine.trials.agents import replay, set_scene, settings
 from tests.support.provider import completion, first_level

@@ -7,7 +7,7 @@ import httpx
 import psycopg
 
 from tests.portal.traces.spans import request, turn
-from tests.support.judging import MODEL
+from tests.support.judge_setup import MODEL
 from tests.support.portal import ALL_SCOPES, DIRECT
 
 JUDGE_KEY = "sk-quince-0123456789"

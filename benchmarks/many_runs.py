@@ -32,7 +32,7 @@ def send_seed(portal: Portal, room_for: int) -> None:
 
 def multiply(portal: Portal, runs: int) -> None:
     """Copies the seed, with any results that it has, until there are that many runs. Can be called again."""
-    inside(portal, "benchmarks.filling", str(runs))
+    inside(portal, "benchmarks.many_runs", str(runs))
 
 
 def inside(portal: Portal, module: str, *arguments: str) -> str:
