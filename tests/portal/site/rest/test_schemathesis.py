@@ -40,7 +40,7 @@ from tests.support.team import Api
 DEPTH = int(os.environ.get("FUZZ_DEPTH", "1"))
 SEED = int(os.environ.get("FUZZ_SEED", "1"))
 STEERING = ("project_id", "confirm_token")
-DRAWING = Path(__file__).parents[3] / "support" / "drawing.py"
+DRAW_SCRIPT = Path(__file__).parents[3] / "support" / "drawn_requests.py"
 
 pytestmark = [pytest.mark.django_db, pytest.mark.slow]
 
@@ -184,7 +184,7 @@ def other_kinds(team):
 def drawn_requests(document, folder):
     """Each operation's name and requests, while the next operation's are being drawn."""
     (folder / "openapi.json").write_text(json.dumps(document))
-    command = [sys.executable, "-P", DRAWING, "openapi.json", str(3 * DEPTH), str(SEED)]
+    command = [sys.executable, "-P", DRAW_SCRIPT, "openapi.json", str(3 * DEPTH), str(SEED)]
     environment = {"PYTHONHASHSEED": "0", "HOME": str(folder)}
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
         yield map(json.loads, process.stdout)
