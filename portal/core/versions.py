@@ -37,4 +37,4 @@ class Versioned(Generic[Row]):
         if newest := versions.values_list("version", flat=True).first():
             raise not_found(f"version {version} of {name}", f"Its newest is version {newest}.")
         hint = did_you_mean(name, self.newest_of_each(project).values_list(self._column, flat=True))
-        raise not_found(f"{self.noun} “{name}”", hint.strip() or f"List the {self.noun}s, or create it.")
+        raise not_found(f"{self.noun} with this id", hint.strip() or f"List the {self.noun}s, or create it.")

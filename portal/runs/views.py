@@ -350,7 +350,7 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     except UnreadableTraces as error:
         status = 413 if error.code == "too_large" else 400
         message = error.message.replace("Give --messages-key", "Set the messages key to")
-        form.show_error("traces", f"Nothing was stored. {message}")
+        form.show_error("traces", f"Nothing was stored. {message} ({error.code})")
         return render(request, "runs/upload.html", context, status=status)
 
 

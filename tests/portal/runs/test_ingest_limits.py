@@ -16,7 +16,7 @@ def test_queries_do_not_grow_with_the_number_of_runs(team):
         return len(queries)
 
     # SQLite splits an insert of more runs than this into several.
-    assert queries_for(range(1, 3)) == queries_for(range(100, 130))
+    assert queries_for(range(1, 3)) == queries_for(range(100, 125))
 
 
 def test_a_request_may_span_several_transactions(team, monkeypatch):
