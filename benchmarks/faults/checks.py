@@ -39,7 +39,7 @@ def check_all(records: Records, stored: Stored) -> list[Check]:
 def report(checks: Iterable[Check]) -> bool:
     passed = True
     for check in checks:
-        verdict = "ok" if check.passed else f"FAILED, {len(check.violations):,} violation(s)"
+        verdict = "ok" if check.passed else f"FAILED, violations: {len(check.violations):,}"
         print(f"  {check.name:<52}{check.examined:>7,} examined  {verdict}", flush=True)
         for violation in check.violations[:5]:
             print(f"      {violation}")

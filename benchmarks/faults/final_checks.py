@@ -25,7 +25,7 @@ def final_checks(machines: Sequence[Machine], traffic: Traffic) -> list[Check]:
         f"{count:,} x {status or 'none'}" for status, count in sorted(records.statuses.items())
     )
     print(f"  The work ended {time.monotonic() - started:.0f} s after the load. Answers: {answers}.")
-    print(f"  {lost} paid call(s) died with their worker: held in the ledger, not repeated, with no result.")
+    print(f"  Paid calls that died with their worker, held in the ledger and not repeated: {lost}.")
     orphans = [f"process {pid} is left" for machine in machines for pid in machine.orphans()]
     return [
         *check_all(records, stored),

@@ -63,7 +63,7 @@ def check_replay(killed: Machine, survivor: Machine) -> Check:
     with survivor.database() as database:
         trials = database.execute("SELECT result, attempts FROM replays_trial").fetchall()
     again = sum(attempts > 1 for _, attempts in trials)
-    print(f"  {starts_on(killed)} trial(s) died with the first machine, and {again} were taken up again.")
+    print(f"  Trials that died with the first machine: {starts_on(killed)}. Taken up again: {again}.")
     counts = {
         "trials": len(trials),
         "valid results": sum(bool(result and result["valid"]) for result, _ in trials),

@@ -95,7 +95,7 @@ def _judge(client: Client, meter: Meter, workers: int) -> None:
     name, runs = f"by{workers}", [run_id(trace) for trace in range(1, workers * RUNS_A_WORKER + 1)]
     client.write("POST", "evaluation/evaluators", paid_evaluator(name))
     client.records.backfilled |= {(name, run) for run in runs}
-    with meter.measuring(f"1,000 judged results, {workers} worker(s)", len(runs) / 1000):
+    with meter.measuring(f"1,000 judged results, workers: {workers}", len(runs) / 1000):
         client.write("POST", "evaluation/backfills", {"evaluator": exact(name), "filter": {"run_ids": runs}})
         started = time.monotonic()
         meter.wait_until_none(OPEN_WORK["backfill batches"])
@@ -123,6 +123,4 @@ def _count_server_connections(machine: Machine, client: Client, meter: Meter) ->
         client.once("GET", "/healthz")
         busy = meter.connections("first")
     workers = machine.env["REPLAYPROOF_WORKERS"]
-    print(
-        f"  One server with {workers} worker(s) held {before} connections, and {busy} with its threads busy."
-    )
+    print(f"  One server (workers: {workers}) held {before} connections, and {busy} with its threads busy.")
