@@ -133,7 +133,7 @@ class Server:
 
     def upload(self, packed: bytes) -> str:
         answer = self.client.post(f"{self.runs[:-5]}upload/", files={"traces": packed}, headers=self._csrf())
-        return STORED if answer.status_code == 200 else _refusal(answer)
+        return STORED if answer.status_code == 303 else _refusal(answer)
 
     def index(self) -> str:
         deadline = time.monotonic() + HARD_SECONDS

@@ -14,10 +14,13 @@ from tests.support.remote import Remote
 RUNS, STEPS = 12, 300
 # The second frame begins once the first is on screen.
 PRESS = """async () => {
-  const start = performance.now();
-  document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "1", bubbles: true}));
+  const task = () => document.querySelector("#item").textContent.match(/Task \\d+/)?.[0];
+  const before = task(), start = performance.now();
+  document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}));
   await new Promise((painted) => requestAnimationFrame(() => requestAnimationFrame(painted)));
-  return performance.now() - start;
+  const elapsed = performance.now() - start;
+  if (!task() || task() === before) throw new Error("The next item is not on screen.");
+  return elapsed;
 }"""
 
 
@@ -45,6 +48,7 @@ def main() -> None:
             for _ in range(RUNS - 1):
                 page.wait_for_selector("#item[data-ready]")
                 page.wait_for_selector("#saving:text('All saved')")
+                page.keyboard.press("p")
                 times.append(page.evaluate(PRESS))
                 assert page.locator(".entry").count() == STEPS + 2
     print(
