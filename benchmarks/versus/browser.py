@@ -12,7 +12,7 @@ from typing import Any
 from playwright.sync_api import Page, Request, Route, sync_playwright
 
 from benchmarks.versus.checks import PATIENCE_SECONDS, require
-from tests.browser.conftest import FLAGS
+from tests.browser.conftest import FLAGS, PROGRAMS
 
 OUTSIDE = re.compile(r"^(?!http://127\.0\.0\.1:\d+/)")
 # Routing does not see WebSockets or Chromium's own requests.
@@ -98,7 +98,7 @@ class Browser:
 
 @contextmanager
 def new_browser(cookies: dict[str, str]) -> Iterator[Browser]:
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, PROGRAMS)), None)
     require(program, "Chromium is not installed. Put it on the path, or name it in CHROMIUM.")
     with (
         sync_playwright() as playwright,
