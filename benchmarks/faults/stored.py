@@ -5,9 +5,10 @@ from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
 
+import zstandard
+
 from benchmarks.faults.machine import Machine
 from benchmarks.faults.records import Work
-from portal.runs import storage
 from portal.traces.fragments import read_spans
 
 OPEN_WORK = {
@@ -83,7 +84,7 @@ def read_stored(machine: Machine) -> Stored:
             spans=[
                 (run, span.span_id)
                 for run, data in fragments
-                for span in read_spans(storage.decode_fragment(data))
+                for span in read_spans(zstandard.decompress(data[1:]))
             ],
             span_counts=dict(rows("SELECT run_id, span_count FROM runs_storedrun WHERE replay_id IS NULL")),
             labels=rows(
