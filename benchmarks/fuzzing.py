@@ -22,6 +22,7 @@ from random import Random
 from typing import Any
 
 import atheris
+import django
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -30,6 +31,9 @@ from pydantic_core import to_jsonable_python
 from benchmarks.trace_mutations import Mutator
 
 with atheris.instrument_imports(include=["portal"]):
+    # The search module needs Django, and the tests' settings touch no data folder.
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
     from portal.runs.search import run_terms
     from portal.traces.build import build_run
     from portal.traces.files import TraceSource
