@@ -15,7 +15,7 @@ COMMAND = Path(sys.executable).with_name("replayproof")
 # All that `traces upload` does before the network.
 UPLOAD_SIDE = """
 import sys, pathlib
-from portal.traces.gathering import gather
+from portal.traces.spool import gather
 with gather([pathlib.Path(sys.argv[1])]) as gathered:
     sum(map(len, gathered.requests()))
 """
