@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 
 from replays.engine.scenes.folders import scene_folders
-from replays.engine.settings import AgentSettings, ReplayOptions, ReplaySettings
+from replays.engine.settings import AgentSettings, NetworkSettings, ReplayOptions, ReplaySettings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trials.context import LoadedScene, SceneLoader, open_replay_context
@@ -122,10 +122,10 @@ def trials_of(
     """Each call is a whole trial: its server, the conversation, the verdict and its files."""
     agent, options = AgentSettings(command=command, warm=warm), ReplayOptions(model_answers="recorded")
     folder, numbers = ReplayFolder(root), count(1)
+    # The bare request goes to a server on loopback.
+    settings = ReplaySettings(agent=agent, run=options, network=NetworkSettings(allow=["localhost"]))
     spending = Spending(None, None, {})
-    with open_replay_context(
-        ReplaySettings(agent=agent, run=options), root, ENVIRONMENT, None, spending
-    ) as context:
+    with open_replay_context(settings, root, ENVIRONMENT, None, spending) as context:
 
         def trial() -> None:
             log, number = TrialLog(), next(numbers)

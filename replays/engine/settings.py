@@ -1,4 +1,4 @@
-"""The settings in replayproof.yaml: the agent, the replay's options, the tools and model prices."""
+"""The settings in replayproof.yaml: the agent, the replay's options, the tools, the network and prices."""
 
 import os
 from pathlib import Path
@@ -71,11 +71,17 @@ class ReplayOptions(YamlSection):
     max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
 
+class NetworkSettings(YamlSection):
+    # Each is a host or host:port that the agent reaches for real. `*` stands for any text.
+    allow: list[str] = []
+
+
 class ReplaySettings(YamlSection):
     version: Literal[1] = 1
     agent: AgentSettings = AgentSettings()
     run: ReplayOptions = ReplayOptions()
     tools: ToolSettings = ToolSettings()
+    network: NetworkSettings = NetworkSettings()
     prices: dict[str, Price] = {}
 
 

@@ -22,7 +22,7 @@ from pydantic import AfterValidator, Field
 
 from portal.core.models import Project
 from replayproof.common.refusals import Refusal
-from replays.engine.settings import MAX_WORKERS, AgentSettings, Seconds, ToolSettings
+from replays.engine.settings import MAX_WORKERS, AgentSettings, NetworkSettings, Seconds, ToolSettings
 from replays.engine.spending import Price
 from replays.engine.yaml_files import YamlFile, YamlSection
 from replays.models import AnnouncedAgent
@@ -56,6 +56,7 @@ class RegisteredAgent(YamlSection):
     environment: dict[str, str] = {}
     agent: AgentSettings = AgentSettings()
     tools: ToolSettings = ToolSettings()
+    network: NetworkSettings = NetworkSettings()
     run: AgentLimits = AgentLimits()
     prices: dict[str, Price] = {}
 

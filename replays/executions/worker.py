@@ -146,6 +146,7 @@ class ReplayWorkspace:
             agent=agent.agent.model_copy(update={"command": agent.command}),
             run=ReplayOptions.model_validate(options),
             tools=agent.tools,
+            network=agent.network,
         )
         environment = agent.environment_from(os.environ)
         try:

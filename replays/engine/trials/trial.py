@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from evals.scoring.judge_evidence import EvidenceClass
@@ -25,6 +26,7 @@ from replays.engine.tools.mcp import McpService
 from replays.engine.tools.service import MAX_CALLS, ChatInbox, ToolService
 from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
+from replays.engine.trial_server.network import answer_connection
 from replays.engine.trial_server.server import TrialServer
 from replays.engine.trials.context import LoadedScene, ReplayContext
 from replays.engine.trials.result import TrialResult
@@ -88,10 +90,12 @@ def open_trial_services(
         mcp = McpService(
             served, tools.call_by_mcp, track_request=tools.track_mcp_request, log_refused=tools.log_refused
         )
-        server.services = {"tools": tools, "slack": twin, "v1": proxy, "mcp": mcp}
+        network = partial(answer_connection, log, settings.network.allow)
+        server.services = {"tools": tools, "slack": twin, "v1": proxy, "mcp": mcp, "network": network}
         addresses = {
             "REPLAYPROOF_TOOLS_URL": f"{server.url}/tools",
             "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
+            "REPLAYPROOF_NETWORK_URL": f"{server.url}/network",
         }
         environment = with_dummy_tokens(context.environment, twin.environment) | proxy.environment | addresses
         yield TrialServices(log, twin, inbox, tools, wrapped, proxy.live_calls, environment)
