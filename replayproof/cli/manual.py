@@ -47,7 +47,9 @@ def _group_of(name: str) -> str:
 
 
 def _row(name: str, command: Any) -> str:
-    arguments = [each.name.upper() for each in command.params if each.param_type_name == "argument"]
+    arguments = [
+        each.metavar or each.name.upper() for each in command.params if each.param_type_name == "argument"
+    ]
     flags = [each.opts[0] for each in command.params if each.param_type_name == "option"]
     own_flags = " ".join(f"`{flag}`" for flag in flags if flag not in _SHARED_FLAGS)
     return f"| `{' '.join([name, *arguments])}` | {command.get_short_help_str(300)} | {own_flags} |\n"
