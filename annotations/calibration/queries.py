@@ -224,19 +224,20 @@ USUAL_WIDTH = 0.1
 def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
     assert audit.audited
     judged, metric = audit_population(audit), audit.rubric.parsed_questions[0].metric_name
-    whole = judged.aggregate(count=Count("pk"), passed=Count("pk", filter=Q(numeric_value=1)))
+    clusters = _passes_by_conversation(judged)
+    passes, total = sum(passed for passed, _ in clusters), sum(count for _, count in clusters)
     items = list(
         QueueItem.across_projects.filter(queue=audit).values_list("subject_ref", "status", "blind_final")
     )
     said = {(audit.subject_kind, ref): as_passed(final.get(metric)) for ref, _, final in items}
     verdicts = {key: passed for key, passed in said.items() if passed is not None}
     labelled = Confusion.of((human, judge) for _, human, judge in pair_with_results(judged, verdicts))
-    rest = whole["passed"] - labelled.both_pass - labelled.judge_only, whole["count"] - labelled.count
+    rest = passes - labelled.both_pass - labelled.judge_only, total - labelled.count
     awaiting = sum(
         not audit.closed_at and status in QueueItem.UNSETTLED and (audit.subject_kind, ref) not in verdicts
         for ref, status, _ in items
     )
-    corrected, about = corrected_rate(labelled, *rest), counted_subjects(whole["count"], audit.subject_kind)
+    corrected, about = corrected_rate(labelled, *rest), counted_subjects(total, audit.subject_kind)
     return CorrectedRate(
         evaluator=EvaluatorRef.model_validate(audit.audited.ref),
         status="ready" if corrected else "too_few_labels",
@@ -245,7 +246,7 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
         else f"A corrected rate needs {FEWEST_LABELS} blind labels, and the audit has {labelled.count:,}.",
         queue_id=audit.queue_id,
         sampled_at=audit.created_at,
-        raw=_raw_rate(judged),
+        raw=_raw_rate(clusters),
         corrected=Statistic(value=corrected.rate, interval=corrected.interval, count=labelled.count)
         if corrected
         else None,
@@ -257,12 +258,17 @@ def audit_outcome(audit: Queue, width: float = USUAL_WIDTH) -> CorrectedRate:
     )
 
 
-def _raw_rate(judged: QuerySet[Result]) -> Statistic | None:
-    """The evaluator's own pass rate, with its interval clustered by conversation as on the overview."""
-    clusters = judged.values_list("run__conversation_id").annotate(
+def _passes_by_conversation(judged: QuerySet[Result]) -> list[tuple[int, int]]:
+    """Each conversation's number of passes, and of results."""
+    rows = judged.values_list("run__conversation_id").annotate(
         passed=Count("pk", filter=Q(numeric_value=1)), count=Count("pk")
     )
-    rate = clustered_mean([(passed, count) for _, passed, count in clusters])
+    return [(passed, count) for _, passed, count in rows]
+
+
+def _raw_rate(clusters: list[tuple[int, int]]) -> Statistic | None:
+    """The evaluator's own pass rate, with its interval clustered by conversation as on the overview."""
+    rate = clustered_mean(clusters)
     return Statistic(value=rate.mean, interval=rate.interval, count=rate.count) if rate else None
 
 

@@ -21,7 +21,7 @@ from evals.budgets.judge_requests import (
 from evals.evaluators.queries import find_version
 from evals.evaluators.schemas import EvaluatorRef
 from evals.models import Backfill, BackfillBatch, EvaluatorVersion, Result
-from evals.results.freshness import NEWEST, STALE
+from evals.results.freshness import CURRENT, STALE
 from evals.results.schemas import Rescore
 from evals.results.storage import scored_refs
 from evals.results.subjects import (
@@ -236,7 +236,7 @@ def unscored_runs(
     actor: Actor, version: EvaluatorVersion, kind: SubjectKind, wanted: RunSelection, rescore: bool
 ) -> QuerySet[StoredRun]:
     results = Result.across_projects.filter(
-        NEWEST, evaluator=version, subject_kind=kind, subject_ref=OuterRef(ref_column(kind)), expectation=""
+        CURRENT, evaluator=version, subject_kind=kind, subject_ref=OuterRef(ref_column(kind))
     )
     reused = results.alias(stale=STALE).filter(stale=False) if rescore else results
     return matching_runs(actor, kind, wanted).exclude(Exists(reused))

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from evals.budgets.judge_requests import describe_evidence, example_request, policy_of
 from evals.budgets.ledger import attempts_of_unknown_cost, set_cost
-from evals.budgets.limits import month_totals
+from evals.budgets.limits import month_totals, this_period
 from evals.budgets.queries import UNRESOLVED, budget_view
 from evals.budgets.schemas import (
     NO_USAGE,
@@ -252,7 +252,7 @@ def _settlement_warnings(actor: Actor, attempts: list[PaidAttempt], cost: Decima
                 f"The amount is each call's cost, not the total. If {usd(cost)} is the bill for all "
                 f"{len(attempts):,}, give {round(cost / len(attempts), 6).normalize():f} instead."
             )
-    month = today().replace(day=1)
+    month = this_period()
     current = [each for each in attempts if each.admitted_at.date() >= month]
     left, added = budget_view(actor.project).spend.left_usd, cost * len(current) - _held_usd(current)
     if left is not None and added > left:

@@ -13,7 +13,7 @@ from django.shortcuts import render
 from evals.budgets.forms import BudgetForm, OperationLimitForm, PolicyForm, PriceForm, SettlementForm
 from evals.budgets.judge_requests import policy_of
 from evals.budgets.ledger import attempts_of_unknown_cost
-from evals.budgets.limits import Totals
+from evals.budgets.limits import Totals, this_period
 from evals.budgets.operations import SetBudget, SetContentPolicy, SetModelPrice, SettleAttempts
 from evals.budgets.queries import UNRESOLVED, AttemptQuery, GetBudget, ListAttempts, judge_pauses
 from evals.budgets.schemas import NO_USAGE, AttemptView
@@ -111,7 +111,7 @@ def _paid_charts(actor: Actor, days: list[date]) -> dict[str, Any]:
 
 def _by_evaluator(actor: Actor) -> list[tuple[Any, Totals]]:
     versions = {version.pk: version for version in paid_versions(actor.project)}
-    month = PaidDay.of(actor.project).filter(day__gte=today().replace(day=1))
+    month = PaidDay.of(actor.project).filter(day__gte=this_period())
     rows = month.values("evaluator").annotate(**Totals.sums()).order_by(F("evaluator").desc(nulls_last=True))
     return [(versions.get(row["evaluator"]), Totals.from_sums(dict(row))) for row in rows]
 

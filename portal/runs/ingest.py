@@ -28,7 +28,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from portal.core.actors import Actor, Channel
 from portal.core.audit.log import INGEST, audit
 from portal.core.authentication import api_actor
-from portal.core.bulk import insert_rows
+from portal.core.bulk import in_batches, insert_rows
 from portal.core.models import Project
 from portal.core.scopes import Scope
 from portal.runs import storage
@@ -167,11 +167,10 @@ def ingest(actor: Actor, request: ExportTraceServiceRequest) -> IngestOutcome:
     batch = split_by_trace(request)
     outcome = IngestOutcome(rejected=batch.rejected, reasons=list(batch.reasons))
     # Every request takes its locks in this order, which rules out a deadlock.
-    run_ids = sorted(batch.fragments)
-    for start in range(0, len(run_ids), RUNS_A_TRANSACTION):
+    for run_ids in in_batches(sorted(batch.fragments), RUNS_A_TRANSACTION):
         # Most runs arrive whole, so build each as if it were new, before taking any lock.
         arrivals = {}
-        for run_id in run_ids[start : start + RUNS_A_TRANSACTION]:
+        for run_id in run_ids:
             if addition := _prepare_fragment(actor.project, run_id, batch.fragments[run_id], None, []):
                 arrivals[run_id] = addition
             else:

@@ -70,9 +70,8 @@ def as_member(page: Page) -> Callable[..., HttpResponse]:
             refuse_waiting_role(request.user.pk or 0, slug)
             raise Refusal("not_found", "You have no such page. Check the link, or ask to be invited.", 404)
         actor = person_actor(membership, Channel.PORTAL, base_url(request))
-        remember_page(
-            request, actor, page, workers_stalled=membership.role == "admin" and is_stale(membership.beat_at)
-        )
+        workers_stalled = membership.role == "admin" and is_stale(membership.beat_at)
+        _current_pages[request] = actor, page, workers_stalled
         actor.require(page.scopes)
         show = partial(page.view, request, actor, **parts)
         return resume(request, show) if page.writes else show()
@@ -86,10 +85,6 @@ def choose_project(request: HttpRequest) -> HttpResponse:
     if len(memberships) == 1 and not waiting:
         return redirect("admin:overview", memberships[0].project.slug)
     return render(request, "site/projects.html", {"waiting": waiting})
-
-
-def remember_page(request: HttpRequest, actor: Actor, page: Page, workers_stalled: bool = False) -> None:
-    _current_pages[request] = actor, page, workers_stalled
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:

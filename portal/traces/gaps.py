@@ -56,7 +56,6 @@ def find_gaps(
     run: Run, outline: RunOutline, *, requests_without_span: int, empty_retrieval: bool
 ) -> list[Gap]:
     work, models, active = outline.work, outline.models, outline.has_agent_activity
-    has_root = any(node.span.parent_span_id is None for node in work)
     traced = outline.transcript_span is None
     answered = [call for call in models.calls if not call.error]
     speaking = [models.with_messages(call) for call in answered]
@@ -65,8 +64,8 @@ def find_gaps(
         "transcript_only": outline.transcript_span,
         "unknown_speaker": outline.conversation and outline.conversation.unknown_speaker,
         "unread_tool_call": outline.conversation and outline.conversation.unread_call,
-        "root_missing": not has_root,
-        "orphan_spans": has_root and run.orphan_spans,
+        "root_missing": not run.has_root,
+        "orphan_spans": run.has_root and run.orphan_spans,
         "no_times": traced and any(node.span.duration_ms is None for node in work),
         "no_model_calls": traced and active and not models.calls,
         "no_messages": any(not node.inputs for node in speaking),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -173,3 +174,10 @@ class PackedWriter:
 def packed_writer(project: str | None) -> Iterator[PackedWriter]:
     with connect() as client:
         yield PackedWriter(client, project)
+
+
+def parsed_json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal("invalid_json", f"{name} is not valid JSON: {error}.") from None

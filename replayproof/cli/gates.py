@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from replayproof.cli.client import call, connect, path_segment, project_query, write_headers
+from replayproof.cli.client import call, connect, parsed_json, path_segment, project_query, write_headers
 from replayproof.cli.output import AsJson, Project, added_to_refusals, report, warn
 from replayproof.common.refusals import Refusal
 
@@ -85,10 +85,7 @@ def _selection(
             raise Refusal("invalid_usage", f"Give --{prefix}variant as EXPERIMENT/NAME.")
         selection |= {"experiment_id": experiment_id, "variant": name}
     if production is not None:
-        try:
-            selection["production"] = json.loads(production)
-        except (ValueError, RecursionError) as error:
-            raise Refusal("invalid_json", f"--{prefix}production is not valid JSON: {error}.") from None
+        selection["production"] = parsed_json(production, f"--{prefix}production")
     return selection or None
 
 

@@ -18,7 +18,15 @@ from typing import Annotated, Any
 import typer
 
 from replayproof.cli import traces
-from replayproof.cli.client import call, connect, path_segment, project_query, require_person, write_headers
+from replayproof.cli.client import (
+    call,
+    connect,
+    parsed_json,
+    path_segment,
+    project_query,
+    require_person,
+    write_headers,
+)
 from replayproof.cli.formatters import FORMATTERS, describe_preview
 from replayproof.cli.gates import check
 from replayproof.cli.output import AsJson, Project, outline, print_json, report, say, short_name, table, warn
@@ -192,9 +200,7 @@ def _value(field: Entry, given: Any) -> Any:
         # An empty value gives an empty list. So does `none`, where it cannot be one of the choices.
         return [] if field["choices"] and parts == ["none"] else [part for part in parts if part]
     if field["type"] == "json":
-        return _parsed_json(
-            _file_text(Path(given[1:])) if given.startswith("@") else given, field["path"][-1]
-        )
+        return parsed_json(_file_text(Path(given[1:])) if given.startswith("@") else given, field["path"][-1])
     if field["path"][-1].endswith("_json") and given.startswith("@"):
         return _file_text(Path(given[1:]))
     if field["choices"]:
@@ -210,15 +216,8 @@ def _file_text(path: Path) -> str:
         raise Refusal("unreadable_file", f"Cannot read {path}: {error}. Give a JSON file in UTF-8.") from None
 
 
-def _parsed_json(text: str, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Refusal("invalid_json", f"{name} is not valid JSON: {error}.") from None
-
-
 def _request_file(path: Path) -> dict[str, Any]:
-    request = _parsed_json(_file_text(path), str(path))
+    request = parsed_json(_file_text(path), str(path))
     if not isinstance(request, dict):
         raise Refusal("invalid_json", f"{path} must hold one JSON object.")
     return request

@@ -11,6 +11,8 @@ LOGIN_CLIENT_ID = "replayproof-cli"
 # In one request of a local replay's upload, which is stored with the project locked.
 MAX_TRIALS_AT_ONCE = 50
 MAX_EVENTS_AT_ONCE = 30_000
+# How much of the end of an agent's output is uploaded and stored with a trial.
+MAX_OUTPUT_CHARACTERS = 20_000
 
 MAX_CASE_FILE_BYTES = 16 * 2**20
 # What fits in one request as base64.

@@ -17,6 +17,7 @@ from portal.runs.ingest import ingest_trial
 from portal.runs.models import StoredRun
 from portal.traces.values import safe_text, safe_value
 from replayproof.common.refusals import Refusal, not_found
+from replayproof.common.wire import MAX_OUTPUT_CHARACTERS
 from replays.engine.scenes.folders import PROVENANCE
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import Cause, ReplayRecord, TrialResult
@@ -25,7 +26,6 @@ from replays.executions.agents import AgentRegistry
 from replays.models import Replay, ReplayTest, SuiteScene, Trial, pack
 
 MAX_REPLAY_TRIALS = 10_000
-MAX_OUTPUT_CHARACTERS = 20_000
 TRIAL_LEASES = Leases(Trial.across_projects.filter(finished_at=None), counter="attempts", most_claims=3)
 
 

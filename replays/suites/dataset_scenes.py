@@ -20,7 +20,7 @@ from replayproof.common.refusals import Refusal
 from replays.engine.files import VERSION, json_document
 from replays.engine.importer.conversations import PlannedScene, load_conversation
 from replays.engine.importer.customer import CustomerWriter
-from replays.engine.importer.effects import infer_effect
+from replays.engine.importer.effects import DecidedEffect, infer_effect
 from replays.engine.importer.person import read_person
 from replays.engine.importer.scene_files import SceneComposer, choose_checks
 from replays.engine.importer.secrets import Redaction, find_secrets
@@ -76,7 +76,8 @@ def _convert(version: DatasetVersion, content_hash: str) -> ConvertedDataset:
         except CaseLeftOut as why:
             left_out[item.case_id] = str(why)
     tools = tools_file.current()
-    scenes = {name: scene_files(drafts[name], tools) for name in sorted(drafts)}
+    effects = {name: infer_effect(tool) for name, tool in tools.items()}
+    scenes = {name: scene_files(drafts[name], tools, effects) for name in sorted(drafts)}
     return ConvertedDataset(Bundle(tools_file.text(), scenes), left_out)
 
 
@@ -130,8 +131,9 @@ def read_case(item: DatasetItem, traces: CaseTraces, tools_file: ToolsFile) -> S
     return SceneDraft(item.case_id, production, production.runs[0].input or "", expected)
 
 
-def scene_files(draft: SceneDraft, tools: Mapping[str, Definition]) -> dict[str, str]:
-    effects = {name: infer_effect(tool) for name, tool in tools.items()}
+def scene_files(
+    draft: SceneDraft, tools: Mapping[str, Definition], effects: Mapping[str, DecidedEffect]
+) -> dict[str, str]:
     if not draft.production:
         return _task_files(draft, [{"name": name, "effect": each.effect} for name, each in effects.items()])
     runs = draft.production.runs

@@ -8,12 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, mo
 
 from portal.core.registry.arguments import Arguments, Name
 from portal.traces.values import MAX_TOKENS
-from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_TRIALS_AT_ONCE
+from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_OUTPUT_CHARACTERS, MAX_TRIALS_AT_ONCE
 from replays.engine.scenes.bundles import MAX_SCENES
 from replays.engine.scenes.scene import Effect
 from replays.engine.settings import MAX_TRIALS, CustomerKind
 from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts, Source, TrialResult
-from replays.executions.records import MAX_OUTPUT_CHARACTERS, MAX_REPLAY_TRIALS
+from replays.executions.records import MAX_REPLAY_TRIALS
 from replays.suites.validation import CheckResult, Packable, TraceIds
 
 # From the year 2001 to 2261. A step may begin a year before its event, and the time still fits in 63 bits.

@@ -62,11 +62,12 @@ class Langfuse(SpanReader):
         return _KINDS.get(_type(span), "chain" if has_content else None)
 
     def inputs(self) -> list[RawMessage]:
+        if original := self.original.inputs():
+            return original
         value = self._value("input")
         if isinstance(value, list):
             value = [item for item in value if not _offered_tool(item)]
-        own = model_messages_in(value, "user") if self.kind == "model" else messages_in(value, "user")
-        return self.original.inputs() or own
+        return model_messages_in(value, "user") if self.kind == "model" else messages_in(value, "user")
 
     def outputs(self) -> list[RawMessage]:
         read = model_messages_in if self.kind == "model" else messages_in

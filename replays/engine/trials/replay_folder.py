@@ -10,6 +10,7 @@ from typing import Any
 from evals.scoring.text import clip
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
+from replayproof.common.wire import MAX_OUTPUT_CHARACTERS
 from replays.engine.agent.supervisor import end_of_output
 from replays.engine.files import (
     expecting_format,
@@ -26,8 +27,6 @@ from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord, TrialResult
 
 REPLAYS_FOLDER = Path(".replayproof", "runs")
-
-OUTPUT_CHARACTERS = 20_000
 
 
 class ReplayFolder:
@@ -116,11 +115,11 @@ def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str
         None, [fields["crash"], *(event for event in events if event.get("kind") == "crash")]
     ):
         crash["message"] = _without_secrets(str(crash.get("message")))
-    output = end_of_output(own / "agent.log", 8 * OUTPUT_CHARACTERS)
+    output = end_of_output(own / "agent.log", 8 * MAX_OUTPUT_CHARACTERS)
     return {
         "result": safe_value(fields),
         "events": list(map(safe_value, events)),
-        "output": safe_value(_without_secrets(output))[-OUTPUT_CHARACTERS:],
+        "output": safe_value(_without_secrets(output))[-MAX_OUTPUT_CHARACTERS:],
     }
 
 

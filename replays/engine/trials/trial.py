@@ -13,7 +13,7 @@ from evals.scoring.judge_evidence import EvidenceClass
 from portal.traces.values import safe_text
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.agent.launcher import with_dummy_tokens
+from replays.engine.agent.launcher import TOOLS_URL, with_dummy_tokens
 from replays.engine.agent.supervisor import AgentProcess, end_of_output
 from replays.engine.importer.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
@@ -93,7 +93,7 @@ def open_trial_services(
         network = partial(answer_connection, log, settings.network.allow)
         server.services = {"tools": tools, "slack": twin, "v1": proxy, "mcp": mcp, "network": network}
         addresses = {
-            "REPLAYPROOF_TOOLS_URL": f"{server.url}/tools",
+            TOOLS_URL: f"{server.url}/tools",
             "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
             "REPLAYPROOF_NETWORK_URL": f"{server.url}/network",
         }
