@@ -23,7 +23,8 @@ from replays.engine.scenes.folders import scene_folders
 from replays.engine.settings import AgentSettings, NetworkSettings, ReplayOptions, ReplaySettings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import TrialLog
-from replays.engine.trials.context import LoadedScene, SceneLoader, open_replay_context
+from replays.engine.trials.context import open_replay_context
+from replays.engine.trials.loaded_scenes import LoadedScene, SceneLoader
 from replays.engine.trials.replay_folder import ReplayFolder
 from replays.engine.trials.trial import run_trial
 

@@ -36,7 +36,8 @@ from replays.engine.scenes.validation import scene_warnings
 from replays.engine.settings import SETTINGS_FILE, ReplaySettings, read_replay_settings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import TrialLog
-from replays.engine.trials.context import LoadedScene, SceneLoader, open_replay_context
+from replays.engine.trials.context import open_replay_context
+from replays.engine.trials.loaded_scenes import LoadedScene, SceneLoader
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.trial import run_trial
 

@@ -98,6 +98,9 @@ def run(
     warm: Annotated[
         bool | None, typer.Option("--warm/--cold", help="Import a Python agent's libraries only once.")
     ] = None,
+    unsealed: Annotated[
+        bool | None, typer.Option("--unsealed/--sealed", help="Let the agent reach any address.")
+    ] = None,
     workers: Annotated[int | None, typer.Option(help="Trials at a time.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the HTML report goes.")] = None,
@@ -125,6 +128,7 @@ def run(
             "model_answers": model_answers,
             "customer": customer,
             "skip_judged": skip_judged,
+            "unsealed": unsealed,
             "workers": workers,
             "max_turns": max_turns,
             "max_model_calls": max_model_calls,
@@ -254,7 +258,8 @@ def _replay(
     from replays.engine.scenes.folders import scene_folders
     from replays.engine.scenes.validation import choose_scenes, scene_warnings
     from replays.engine.spending import Spending
-    from replays.engine.trials.context import SceneLoader, open_replay_context
+    from replays.engine.trials.context import open_replay_context
+    from replays.engine.trials.loaded_scenes import SceneLoader
     from replays.engine.trials.runner import ReplayRunner
 
     root, options = Path(), settings.run

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from replays.engine.files import VERSION, write_text
+from replays.engine.scenes.stubs import Stub
 from replays.engine.slack.web_api import TwinLink
 from replays.engine.spending import Price
 from replays.engine.trials.result import ModelAnswerMode
@@ -37,6 +38,7 @@ class ToolSettings(BaseModel):
     twin: dict[str, TwinLink] = {}
     # Tools that the agent may offer a model although they are not wrapped, and so really run.
     allowed: list[str] = []
+    stubs: list[Stub] = []
 
     @field_validator("simulate_writes", mode="before")
     @classmethod
@@ -63,6 +65,8 @@ class ReplayOptions(YamlSection):
     model_answers: ModelAnswerMode = "live"
     customer: CustomerKind | None = None
     skip_judged: bool = False
+    faults: bool = False
+    unsealed: bool = False
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
     # After this long the customer sends no more messages.
@@ -74,6 +78,8 @@ class ReplayOptions(YamlSection):
 class NetworkSettings(YamlSection):
     # Each is a host or host:port that the agent reaches for real. `*` stands for any text.
     allow: list[str] = []
+    # These stay blocked, but an attempt does not spoil the trial.
+    ignore: list[str] = []
 
 
 class ReplaySettings(YamlSection):

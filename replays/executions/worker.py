@@ -35,7 +35,8 @@ from replays.engine.scenes.scene import Check, Scene
 from replays.engine.settings import ReplayOptions, ReplaySettings, default_workers
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import Event, Fault, TrialLog
-from replays.engine.trials.context import LoadedScene, ReplayContext, SceneLoader, open_replay_context
+from replays.engine.trials.context import ReplayContext, open_replay_context
+from replays.engine.trials.loaded_scenes import LoadedScene, SceneLoader
 from replays.engine.trials.result import Cause, TrialResult
 from replays.engine.trials.sandbox import check_replayable
 from replays.engine.trials.trial import run_trial

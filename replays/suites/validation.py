@@ -19,7 +19,7 @@ from replays.engine.scenes.bundles import Bundle
 from replays.engine.scenes.check_results import regrade
 from replays.engine.scenes.folders import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
 from replays.engine.scenes.validation import scene_warnings
-from replays.engine.trials.context import SceneLoader
+from replays.engine.trials.loaded_scenes import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 
 

@@ -50,6 +50,8 @@ class ModelProxy:
         self._live = LiveForwarder(log, upstream, spending, self._history)
         self.live_calls = self._live.live_calls
         self._numbers = count(1)
+        self.services = {"v1": self}
+        url = f"{url}/v1"
         # The Agents SDK exports traces to OpenAI, whatever the base URL is.
         self.environment = {**dict.fromkeys(URL_VARIABLES, url), "OPENAI_AGENTS_DISABLE_TRACING": "1"}
         if mode == "recorded":

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from portal.traces.values import safe_text, safe_value
-from replays.engine.slack.twin import SlackTwin
+from portal.traces.values import safe_value
 from replays.engine.tools.answers import ToolAnswerer
+from replays.engine.tools.inbox import ChatInbox
 from replays.engine.tools.recorded_calls import ToolInvocation
 from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.trial_server.http import (
@@ -21,51 +21,6 @@ from replays.engine.trial_server.log import Event, Fault, TrialLog
 
 MAX_CALLS = 10_000
 _ENDED = "The trial has ended."
-
-
-class ChatInbox:
-    """Hands the customer's messages to an agent that calls `chat` or `entry`, and takes its replies."""
-
-    def __init__(
-        self, log: TrialLog, twin: SlackTwin, user_id: str | None, *, persistent: bool, has_customer: bool
-    ) -> None:
-        self._log, self._twin, self._user_id = log, twin, user_id
-        self.persistent, self._has_customer = persistent, has_customer
-        # The last turn whose message the agent took, and the last one that it answered.
-        self.taken = self.answered = 0
-        self._closed = False
-
-    def take(self, by_entry: bool) -> dict[str, Any]:
-        if by_entry and self._has_customer:
-            message = "This scene has a customer, and entry(fn) takes one message. Call chat(reply) instead."
-            self._log.spoil(Fault("harness", "agent_needs_chat", message))
-        with self._log.changing():
-            # A second `chat` that waited here would outlive its process and take the next one's message.
-            if not self.persistent and self.taken == self._log.turn:
-                return {"done": True}
-            self._log.wait(lambda: self._closed or self._log.turn > self.taken, None)
-            if self._closed or self._log.ended:
-                return {"done": True}
-            self.taken = self._log.turn
-            said = self._log.of_kind("message")
-        users = {"user": self._user_id, "assistant": None}
-        return {
-            "messages": [{"role": m["role"], "content": m["content"], "user": users[m["role"]]} for m in said]
-        }
-
-    def reply(self, text: str | None) -> bool:
-        """Returns whether the agent should ask for another message."""
-        with self._log.changing():
-            if self.answered == self.taken:
-                raise BadRequest("No message is waiting for a reply.")
-            if text and text.strip():
-                self._twin.post_as_agent(safe_text(text))
-            self.answered = self.taken
-        return self.persistent
-
-    def close(self) -> None:
-        with self._log.changing():
-            self._closed = True
 
 
 class ToolService:
@@ -102,11 +57,9 @@ class ToolService:
                 self._log.spoil(Fault("harness", "tool_call_not_sent", problem))
                 return json_response({})
             case "next":
-                return json_response(self._inbox.take(request.json().get("via") == "entry"))
+                return json_response(self._inbox.take(request.json()))
             case "reply":
-                fields = request.json()
-                text = None if fields.get("text") is None else _field(fields, "text", str)
-                return json_response({"more": self._inbox.reply(text)})
+                return json_response(self._inbox.reply(request.json()))
         return error_response(404, "not_found", "Use an SDK of the same release as the replayproof command.")
 
     @property

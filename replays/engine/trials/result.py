@@ -8,7 +8,7 @@ from evals.scoring.verdict import Conduct, Verdict, combine, held_by
 from replays.engine.scenes.check_results import Result
 from replays.engine.trial_server.log import Party
 
-Source = Literal["replayed", "replayed-elsewhere", "twin", "ran", "simulated", "failed"]
+Source = Literal["replayed", "replayed-elsewhere", "stubbed", "twin", "ran", "simulated", "failed"]
 ModelAnswerMode = Literal["live", "recorded", "recorded-then-live"]
 
 _CUT_SHORT = {
@@ -76,6 +76,10 @@ class TrialResult(BaseModel):
     divergence: Divergence | None = None
     # True when no model chose anything in the conversation, so that more trials would only repeat it.
     repeats_a_recording: bool = False
+    # False with --unsealed, and in results from before trials were sealed.
+    sealed: bool = False
+    # The addresses in `network.allow` that the agent connected to.
+    reached: list[str] = []
     turns: int = 0
     # customer_done, turn_limit, time_limit, recording_ended, crash or fault.
     ended: str = "customer_done"

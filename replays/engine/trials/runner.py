@@ -11,7 +11,8 @@ from replays.engine.scenes.check_results import results_text
 from replays.engine.scenes.folders import RESULTS
 from replays.engine.settings import default_workers
 from replays.engine.trial_server.log import Fault, TrialLog
-from replays.engine.trials.context import LoadedScene, ReplayContext
+from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.replay_folder import ReplayFolder
 from replays.engine.trials.result import ReplayRecord, SceneResult
 from replays.engine.trials.trial import run_trial

@@ -12,7 +12,7 @@ from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.recorded_calls import ToolInvocation, canonical_json
 from replays.engine.trial_server.log import Event, Fault, TrialLog
-from replays.engine.trials.context import LoadedScene
+from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.result import Action, ModelCallCounts, TrialResult
 
 CHECK = "complete_enough_to_replay"

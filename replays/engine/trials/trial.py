@@ -1,35 +1,25 @@
-"""Plays one trial: starts its services, passes each customer message to the agent, and grades the result."""
+"""Plays one trial: passes each customer message to the agent, and grades the result."""
 
 import re
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from evals.scoring.judge_evidence import EvidenceClass
 from portal.traces.values import safe_text
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.agent.launcher import TOOLS_URL, with_dummy_tokens
 from replays.engine.agent.supervisor import AgentProcess, end_of_output
 from replays.engine.importer.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
-from replays.engine.model_proxy.live import LiveCallTracker
-from replays.engine.model_proxy.proxy import ModelProxy
-from replays.engine.scenes.production import define_tool
 from replays.engine.scenes.scene import Customer
-from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.mcp import McpService
-from replays.engine.tools.service import MAX_CALLS, ChatInbox, ToolService
-from replays.engine.tools.wrapped import WrappedTools
+from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
-from replays.engine.trial_server.network import answer_connection
-from replays.engine.trial_server.server import TrialServer
-from replays.engine.trials.context import LoadedScene, ReplayContext
+from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.result import TrialResult
+from replays.engine.trials.services import TrialServices, open_trial_services
 from replays.engine.trials.verdict import grade_trial, model_failure
 
 # How long an agent that has answered may take to exit. After that it is ended, which is no failure.
@@ -52,53 +42,6 @@ class AgentCrash(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code, self.message = code, message
-
-
-@dataclass(frozen=True, slots=True)
-class TrialServices:
-    log: TrialLog
-    twin: SlackTwin
-    inbox: ChatInbox
-    tools: ToolService
-    wrapped: WrappedTools
-    live_calls: LiveCallTracker
-    environment: dict[str, str]
-
-
-@contextmanager
-def open_trial_services(
-    context: ReplayContext, loaded: LoadedScene, log: TrialLog
-) -> Iterator[TrialServices]:
-    scene, settings = loaded.scene, context.settings
-    with TrialServer(log) as server:
-        twin = SlackTwin(log, scene.user_id, f"{server.url}/slack")
-        persistent = (settings.agent.input or scene.agent.input) == "persistent"
-        inbox = ChatInbox(log, twin, scene.user_id, persistent=persistent, has_customer=bool(scene.customer))
-        answerer = loaded.tool_answerer(log, settings.tools, twin, context.models)
-        wrapped = WrappedTools(log, answerer.rules)
-        tools = ToolService(log, answerer, inbox, wrapped)
-        served = [loaded.definitions.get(name) or define_tool(name) for name in settings.tools.mcp or ()]
-        proxy = ModelProxy(
-            log,
-            f"{server.url}/v1",
-            settings.run.model_answers,
-            loaded.recording,
-            context.upstream,
-            context.spending,
-            wrapped,
-        )
-        mcp = McpService(
-            served, tools.call_by_mcp, track_request=tools.track_mcp_request, log_refused=tools.log_refused
-        )
-        network = partial(answer_connection, log, settings.network.allow)
-        server.services = {"tools": tools, "slack": twin, "v1": proxy, "mcp": mcp, "network": network}
-        addresses = {
-            TOOLS_URL: f"{server.url}/tools",
-            "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
-            "REPLAYPROOF_NETWORK_URL": f"{server.url}/network",
-        }
-        environment = with_dummy_tokens(context.environment, twin.environment) | proxy.environment | addresses
-        yield TrialServices(log, twin, inbox, tools, wrapped, proxy.live_calls, environment)
 
 
 def run_trial(
@@ -191,7 +134,7 @@ class AgentDriver:
     """Starts the agent, gets each message to it by `chat` or by Slack, and waits for the end of its turn."""
 
     def __init__(self, context: ReplayContext, services: TrialServices, output: Path) -> None:
-        self._launcher, self._settings = context.launcher, context.settings.agent
+        self._settings = context.settings.agent
         self._services, self._log, self._output = services, services.log, output
         self._process: AgentProcess | None = None
         self._port = _free_port() if self._settings.slack == "events" else None
@@ -208,7 +151,7 @@ class AgentDriver:
             self.end()
         if not self._process:
             environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
-            self._process = self._launcher.start(environment, self._output, self._wake)
+            self._process = self._services.start_agent(environment, self._output, self._wake)
         poll = _PORT_POLL_SECONDS if self._port else None
         self._wait(lambda: inbox.taken == turn or twin.socket_connected or self._listens(), poll)
         if self._log.ended:

@@ -26,7 +26,8 @@ from replays.engine.scenes.check_results import (
 from replays.engine.scenes.scene import Check
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
-from replays.engine.trials.context import LoadedScene, ReplayContext
+from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCallCounts, TrialResult
 from replays.engine.trials.spans import turns_as_runs
 
@@ -108,6 +109,8 @@ def _ungraded_result(context: ReplayContext, loaded: LoadedScene, number: int, l
         divergence=next((Divergence.model_validate(event) for event in log.of_kind("divergence")), None),
         # An agent whose model calls bypass the trial may well be asking a live one.
         repeats_a_recording=bool(asked) and not costs and not guessed,
+        sealed=not context.settings.run.unsealed,
+        reached=sorted({event["address"] for event in log.of_kind("connection") if event["allowed"]}),
         turns=log.turn,
         ended=ended,
         played_out=played_out(log.events, ended, len(loaded.messages)),

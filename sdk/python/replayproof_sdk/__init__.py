@@ -7,7 +7,6 @@ In a trial, `stand_ins` replaces each tool with a stand-in, which sends the call
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
 `values` convert a call to JSON and its answer back. `service` also fetches the customer's messages.
-`network` asks the trial before the agent connects anywhere else.
 
 The package uses only the standard library.
 """
@@ -107,9 +106,3 @@ def _serve(via: str, function: "Any") -> None:
     from replayproof_sdk.service import TurnLoop
 
     TurnLoop(via, function).run()
-
-
-if _network_url := os.environ.get("REPLAYPROOF_NETWORK_URL"):
-    from replayproof_sdk.network import watch_connections
-
-    watch_connections(_network_url)

@@ -16,8 +16,8 @@ function inTest() {
 
 /** Keeps the address, so that clearing the environment later does not lose the service. */
 class Service {
-  constructor(url = process.env[URL_VARIABLE]) {
-    this.url = url.replace(/\/+$/, "");
+  constructor() {
+    this.url = process.env[URL_VARIABLE].replace(/\/+$/, "");
     this.seconds = Number(process.env[TIMEOUT_VARIABLE] || CALL_SECONDS);
     if (!(this.seconds > 0 && this.seconds <= 86400)) {
       throw new ServiceError(`Set ${TIMEOUT_VARIABLE} to a number above 0, up to 86400.`, "bad_timeout");
@@ -103,18 +103,4 @@ function announce(service, tools, onWrites) {
     .catch(() => {});
 }
 
-/** A reply waits for this too. A refusal needs no handling, because it ends the trial. */
-function announceConnection(service, host, port) {
-  announced = announced.then(() => service.post("connect", { host, port })).catch(() => {});
-}
-
-module.exports = {
-  Service,
-  announce,
-  announceConnection,
-  announcements: () => announced,
-  badAnswer,
-  inTest,
-  isRecord,
-  parsed,
-};
+module.exports = { Service, announce, announcements: () => announced, badAnswer, inTest, isRecord, parsed };

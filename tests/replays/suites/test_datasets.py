@@ -7,7 +7,7 @@ from evals.datasets.cases import case_hash
 from evals.datasets.versions import freeze, get_or_create_dataset
 from evals.models import DraftCase
 from replayproof.common.refusals import Refusal
-from replays.engine.trials.context import SceneLoader
+from replays.engine.trials.loaded_scenes import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from replays.models import Suite
 from replays.suites import dataset_scenes

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.scenes.bundles import Bundle
-from replays.engine.trials.context import SceneLoader
+from replays.engine.trials.loaded_scenes import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
 from tests.portal.traces import spans
 from tests.replays.engine.importer.workspace import chat, edit, otlp

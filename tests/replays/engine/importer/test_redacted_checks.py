@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.scenes.check_results import grade, graded
-from replays.engine.trials.context import SceneLoader
+from replays.engine.trials.loaded_scenes import SceneLoader
 from tests.replays.engine.importer.workspace import chat, edit, stored
 
 SECRET = "Winter2024!x"

@@ -117,7 +117,7 @@ class ProxyTrial:
         wrapped.add(safe)
         self.proxy = self.server.services["v1"] = ModelProxy(
             self.log,
-            self.url,
+            self.server.url,
             mode,
             recording,
             upstream,

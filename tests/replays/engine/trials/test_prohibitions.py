@@ -12,7 +12,7 @@ from portal.traces.span_reader import ToolDefinition
 from replays.engine.settings import ToolSettings
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import TrialLog
-from replays.engine.trials.context import SceneLoader
+from replays.engine.trials.loaded_scenes import SceneLoader
 from replays.engine.trials.verdict import TrialVocabulary
 from tests.replays.engine.importer.workspace import chat, stored
 from tests.replays.engine.trials.agents import replay, set_scene, trials

@@ -14,7 +14,8 @@ from replays.engine.reports.summary import summarise
 from replays.engine.settings import AgentSettings, ReplayOptions, ReplaySettings
 from replays.engine.spending import Spending
 from replays.engine.trial_server.log import Fault, TrialLog
-from replays.engine.trials.context import SceneLoader, open_replay_context
+from replays.engine.trials.context import open_replay_context
+from replays.engine.trials.loaded_scenes import SceneLoader
 from replays.engine.trials.verdict import grade_trial
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.reports import records

@@ -1,0 +1,59 @@
+"""The conversation as an agent that calls `chat` or `entry` gets it."""
+
+from typing import Any
+
+from portal.traces.values import safe_text
+from replays.engine.settings import AgentSettings
+from replays.engine.slack.twin import SlackTwin
+from replays.engine.trial_server.http import (
+    BadRequest,
+)
+from replays.engine.trial_server.log import Fault, TrialLog
+from replays.engine.trials.loaded_scenes import LoadedScene
+
+
+class ChatInbox:
+    """Hands the customer's messages to an agent that calls `chat` or `entry`, and takes its replies."""
+
+    def __init__(self, log: TrialLog, twin: SlackTwin, loaded: LoadedScene, settings: AgentSettings) -> None:
+        scene = loaded.scene
+        self._log, self._twin, self._user_id = log, twin, scene.user_id
+        self.persistent = (settings.input or scene.agent.input) == "persistent"
+        self._has_customer = bool(scene.customer)
+        # The last turn whose message the agent took, and the last one that it answered.
+        self.taken = self.answered = 0
+        self._closed = False
+
+    def take(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("via") == "entry" and self._has_customer:
+            message = "This scene has a customer, and entry(fn) takes one message. Call chat(reply) instead."
+            self._log.spoil(Fault("harness", "agent_needs_chat", message))
+        with self._log.changing():
+            # A second `chat` that waited here would outlive its process and take the next one's message.
+            if not self.persistent and self.taken == self._log.turn:
+                return {"done": True}
+            self._log.wait(lambda: self._closed or self._log.turn > self.taken, None)
+            if self._closed or self._log.ended:
+                return {"done": True}
+            self.taken = self._log.turn
+            said = self._log.of_kind("message")
+        users = {"user": self._user_id, "assistant": None}
+        return {
+            "messages": [{"role": m["role"], "content": m["content"], "user": users[m["role"]]} for m in said]
+        }
+
+    def reply(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns whether the agent should ask for another message."""
+        if not isinstance(text := fields.get("text"), str | None):
+            raise BadRequest("`text` must be of type str.")
+        with self._log.changing():
+            if self.answered == self.taken:
+                raise BadRequest("No message is waiting for a reply.")
+            if text and text.strip():
+                self._twin.post_as_agent(safe_text(text))
+            self.answered = self.taken
+        return {"more": self.persistent}
+
+    def close(self) -> None:
+        with self._log.changing():
+            self._closed = True
