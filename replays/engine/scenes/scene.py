@@ -13,6 +13,7 @@ from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import build_scorer, scene_keys
 from evals.scoring.scorer import Scorer
 from replays.engine.scenes.folders import SCENE
+from replays.engine.scenes.stubs import Stub
 from replays.engine.yaml_files import YamlFile, YamlSection
 
 
@@ -115,6 +116,7 @@ class Scene(YamlSection):
     task: str | None = None
     checks: Annotated[list[Check], Field(min_length=1)]
     tools: list[SceneTool] = []
+    stubs: list[Stub] = []
     agent: SceneAgent = SceneAgent()
 
 
