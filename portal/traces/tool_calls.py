@@ -169,7 +169,9 @@ class _UnmatchedRequests:
         item = self.by_id.get((name, call_id)) if call_id else None
         if item is None or item.ran:
             item = self._with_arguments(name, arguments) or self._the_only(name)
-        if item is None or (call_id and item.request.call_id not in (None, call_id)):
+        # Where Gemini gave a call no id, Google ADK makes up one for the span and another for the messages.
+        is_the_models = call_id and not call_id.startswith("adk-")
+        if item is None or (is_the_models and item.request.call_id not in (None, call_id)):
             return None
         item.ran = True
         return item

@@ -4,7 +4,7 @@ import pytest
 
 from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from portal.traces.run import RunStatus
-from tests.portal.traces.spans import run_of, said, span, stored
+from tests.portal.traces.spans import asks, gap_codes, model, run_of, said, span, stored
 
 SCHEMA = {"type": "OBJECT", "properties": {"type": {"type": "STRING"}}}
 REQUEST = {
@@ -39,6 +39,14 @@ def test_a_call_recorded_three_times_counts_once_with_what_any_record_has():
     assert said(run) == [("system", "Be brief"), ("user", "Hi"), ("assistant", "Hello")]
     [exchange] = model_exchanges(stored(*spans))
     assert (exchange.model, exchange.tools, len(exchange.messages)) == ("m", ["find"], 2)
+
+
+@pytest.mark.parametrize(("call_id", "is_matched"), [("adk-cb07c5ed", True), ("call_other", False)])
+def test_an_id_that_adk_made_up_does_not_hide_the_models_request(call_id, is_matched):
+    asked = model(1, [("user", "Hi")], asks(("find", {"q": "x"}, "find_0")))
+    ran = {"name": "find", "call.id": call_id, "call.arguments": '{"q": "x"}', "call.result": "found"}
+    run = run_of(asked, span(5, {f"gen_ai.tool.{key}": value for key, value in ran.items()}))
+    assert ("no_tool_spans" not in gap_codes(run)) == is_matched
 
 
 def test_geminis_schema_becomes_json_schema():
