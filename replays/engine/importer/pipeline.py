@@ -48,7 +48,7 @@ from replays.engine.scenes.folders import (
     scene_folders,
     scene_name,
 )
-from replays.engine.scenes.production import Definition, ToolsFile
+from replays.engine.scenes.production import Definition, Record, ToolsFile
 from replays.engine.scenes.scene import Check, Scene, open_scene, read_scene
 from replays.engine.settings import SettingsFile, ToolSettings
 
@@ -178,6 +178,11 @@ def import_traces(
         warnings.append(
             f"Now reads, since tools.writes leaves them out: {', '.join(reads)}. Add any that write."
         )
+    if found.bare_model_calls:
+        warnings.append(
+            f"Left out {counted(found.bare_model_calls, 'trace')} of one model call with no messages. "
+            "Anthropic's client writes these unless ANTHROPIC_OPEN_TELEMETRY=false is set."
+        )
     if unknown := [folder.name for folder in scene_folders(root) if not (folder / PROVENANCE).exists()]:
         warnings.append(
             f"{PROVENANCE} is missing from {_first_three(unknown)}, "
@@ -210,6 +215,7 @@ class InputSurvey:
     conversations: list[PlannedScene] = field(default_factory=list)
     secrets: dict[str, str] = field(default_factory=dict)
     idle_traces: int = 0
+    bare_model_calls: int = 0
     # What the instrumentation left out that a scene needs, and in how many traces.
     gaps: Counter[str] = field(default_factory=Counter)
     # An earlier --redact into this folder counts too, so that its secrets do not come back.
@@ -222,6 +228,7 @@ def survey_input(
     """The first pass. It adds the input's tools to `tools_file` in memory, and writes nothing."""
     found, earlier = InputSurvey(), ExistingScenes(root)
     found.redact = redact or earlier.any_redacted
+    bare: list[PlannedScene] = []
     for conversation_id, run_ids in runs_by_conversation(gathered).items():
         conversation = load_conversation(gathered, run_ids)
         advance(len(run_ids))
@@ -247,7 +254,11 @@ def survey_input(
             opening=(runs[0]["input"] or "")[:2000],
             existing=earlier.claim(trace_ids, session if in_session else None),
         )
-        found.conversations.append(planned)
+        (bare if all(map(_is_bare_model_call, runs)) else found.conversations).append(planned)
+    if found.conversations:
+        found.bare_model_calls = sum(len(planned.trace_ids) for planned in bare)
+    else:
+        found.conversations = bare
     found.secrets |= find_secrets([asdict(tool) for tool in tools_file.definitions.values()])
     if found.redact:
         found.secrets |= secrets_in_spans(gathered)
@@ -264,6 +275,12 @@ def survey_input(
             earlier.names.add(name)
             planned.folder = root / IMPORTED / name
     return found
+
+
+def _is_bare_model_call(run: Record) -> bool:
+    """Anthropic's client writes such a trace for each call, beside the trace of the framework above it."""
+    said = run["input"] or run["output"] or run["messages"] or run["tool_calls"]
+    return not said and len(run["steps"]) == run["model_calls"] == 1
 
 
 def _expectation(text: str) -> str:

@@ -68,6 +68,16 @@ def test_traces_with_no_agent_at_all_are_refused(here):
     assert (here.refuses([IDLE])["code"], everything()) == ("no_agent_activity", {})
 
 
+def test_a_model_call_with_no_messages_is_a_scene_only_if_there_is_no_other(here):
+    bare = otlp(spans.span(1, {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 9}, trace=8))
+    report = here.imports([FIRST, bare])
+    assert report["conversations"] == 1
+    assert [warning[:36] for warning in report["warnings"]] == ["Left out 1 trace of one model call w"]
+    alone = here.imports([bare])
+    assert alone["conversations"] == 1
+    assert any("first message was not recorded" in warning for warning in alone["warnings"])
+
+
 def test_transcripts_are_never_stitched(here):
     assert here.imports([chat("One", "Go on."), chat("One", "Go on.", "Two", "Done.")])["conversations"] == 2
 
