@@ -33,7 +33,7 @@ from replays.engine.scenes.production import (
     production_text,
     read_production,
 )
-from replays.engine.scenes.scene import Check, Customer, Scene, open_scene, read_scene
+from replays.engine.scenes.scene import Check, Customer, Scene, agent_input, open_scene, read_scene
 from replays.engine.yaml_files import dump_yaml, update_yaml
 
 EXPECT = "--expect"
@@ -103,9 +103,8 @@ class SceneComposer:
         }
         fields["tools"] = list((theirs | tools).values())
         usual = _usual_input(fields.get("customer"))
-        fields["agent"] = {
-            "input": old.agent.input if old and old.agent.input != _usual_input(old.customer) else usual
-        }
+        was_edited = old and agent_input(folder, old) != _usual_input(old.customer)
+        fields["agent"] = {"input": agent_input(folder, old) if old and was_edited else usual}
 
         # An edited or removed check keeps its first record, by which the next import knows of the edit.
         recorded = {check.name for check in checks} | removed_checks(old.checks if old else [], derived)
@@ -115,6 +114,7 @@ class SceneComposer:
             "grouped_by": planned.grouped_by,
             "customer": {"written_by": "kept"} if keeps_person else written and written.provenance,
             "person_digest": digest,
+            "agent_input": usual,
             "checks": sources,
             "tools": {name: asdict(decided) for name, decided in self.effects.items()},
             "redacted": self.redacted,
@@ -150,7 +150,7 @@ def _graded(check: Check, runs: Sequence[Run], redacted: SceneRedaction) -> Resu
 
 
 def _usual_input(customer: object) -> str:
-    return "per_event" if customer else "once"
+    return "persistent" if customer else "once"
 
 
 @dataclass(frozen=True, slots=True)

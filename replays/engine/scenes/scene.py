@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,9 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import build_scorer, scene_keys
 from evals.scoring.scorer import Scorer
-from replays.engine.scenes.folders import SCENE
+from replayproof.common.refusals import Refusal
+from replays.engine.files import expecting_format, read_document
+from replays.engine.scenes.folders import PROVENANCE, SCENE
 from replays.engine.scenes.stubs import Stub
 from replays.engine.yaml_files import YamlFile, YamlSection
 
@@ -105,7 +108,7 @@ class Customer(YamlSection):
 
 
 class SceneAgent(YamlSection):
-    input: Literal["per_event", "persistent", "once"] = "per_event"
+    input: Literal["per_event", "persistent", "once"] = "persistent"
 
 
 class Scene(YamlSection):
@@ -118,6 +121,19 @@ class Scene(YamlSection):
     tools: list[SceneTool] = []
     stubs: list[Stub] = []
     agent: SceneAgent = SceneAgent()
+
+
+def agent_input(folder: Path, scene: Scene) -> str:
+    """The scene's `agent.input`, except for a `per_event` that nobody chose.
+
+    Imports used to write `per_event` into every conversation, which makes an agent with a memory forget.
+    Those imports are known by a provenance.json that does not say what they wrote.
+    """
+    if scene.agent.input == "per_event":
+        with suppress(Refusal), expecting_format(folder):
+            if "agent_input" not in read_document(folder / PROVENANCE)["inferred"]:
+                return "persistent"
+    return scene.agent.input
 
 
 def open_scene(folder: Path) -> YamlFile:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from portal.traces.values import safe_text
+from replays.engine.scenes.scene import agent_input
 from replays.engine.settings import AgentSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.trial_server.http import (
-    BadRequest,
-)
+from replays.engine.tools.history import chat_history
+from replays.engine.trial_server.http import BadRequest
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.loaded_scenes import LoadedScene
 
@@ -18,10 +18,12 @@ class ChatInbox:
     def __init__(self, log: TrialLog, twin: SlackTwin, loaded: LoadedScene, settings: AgentSettings) -> None:
         scene = loaded.scene
         self._log, self._twin, self._user_id = log, twin, scene.user_id
-        self.persistent = (settings.input or scene.agent.input) == "persistent"
+        self.persistent = (settings.input or agent_input(loaded.folder, scene)) == "persistent"
         self._has_customer = bool(scene.customer)
         # The last turn whose message the agent took, and the last one that it answered.
         self.taken = self.answered = 0
+        # Whether the agent has finished with its last message and waits for another.
+        self.waiting = False
         self._closed = False
 
     def take(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -32,15 +34,15 @@ class ChatInbox:
             # A second `chat` that waited here would outlive its process and take the next one's message.
             if not self.persistent and self.taken == self._log.turn:
                 return {"done": True}
+            self.waiting = True
+            self._log.changed.notify_all()
             self._log.wait(lambda: self._closed or self._log.turn > self.taken, None)
+            self.waiting = False
             if self._closed or self._log.ended:
                 return {"done": True}
             self.taken = self._log.turn
-            said = self._log.of_kind("message")
-        users = {"user": self._user_id, "assistant": None}
-        return {
-            "messages": [{"role": m["role"], "content": m["content"], "user": users[m["role"]]} for m in said]
-        }
+            with_calls = fields.get("tool_calls") is True
+            return {"messages": chat_history(self._log.events, self._user_id, tool_calls=with_calls)}
 
     def reply(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Returns whether the agent should ask for another message."""

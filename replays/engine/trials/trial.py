@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from uuid import uuid4
 
 from evals.scoring.judge_evidence import EvidenceClass
 from portal.traces.values import safe_text
@@ -36,6 +37,7 @@ _UNCAUGHT = (
 )
 
 MODEL_CUSTOMER_TURNS = 20
+CONVERSATION_ID = "REPLAYPROOF_CONVERSATION_ID"
 
 
 class AgentCrash(Exception):
@@ -139,6 +141,8 @@ class AgentDriver:
         self._process: AgentProcess | None = None
         self._port = _free_port() if self._settings.slack == "events" else None
         self._deadline = 0.0
+        # A new id keeps a memory on disk from carrying one trial into the next.
+        self._conversation_id = str(uuid4())
 
     def answer(self) -> None:
         """Returns when the turn is over, or the trial is. Raises AgentCrash or Fault."""
@@ -146,11 +150,13 @@ class AgentDriver:
         inbox, twin, turn = self._services.inbox, self._services.twin, self._log.turn
         if self._exited():
             self._check_exit()
-            if inbox.persistent:
+            # Unless it was said to stay, a program that ends after an answer is started again.
+            if self._settings.input == "persistent":
                 raise _left_early()
             self.end()
         if not self._process:
             environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
+            environment[CONVERSATION_ID] = self._conversation_id
             self._process = self._services.start_agent(environment, self._output, self._wake)
         poll = _PORT_POLL_SECONDS if self._port else None
         self._wait(lambda: inbox.taken == turn or twin.socket_connected or self._listens(), poll)
@@ -160,7 +166,7 @@ class AgentDriver:
             self._await_reply()
         elif self._exited():
             self._check_exit()
-            if turn > 1 and inbox.persistent:
+            if turn > 1 and self._settings.input == "persistent":
                 raise _left_early()
             message = "The agent exited without asking for a message. End its entry point with chat(reply)."
             raise Fault("harness", "agent_not_connected", message)
@@ -193,6 +199,9 @@ class AgentDriver:
                 raise AgentCrash("agent_no_reply", "The agent took the message and exited without an answer.")
         if not inbox.persistent:
             self._await_exit()
+        else:
+            # A person takes a while to write, so what the agent does after its reply belongs to this turn.
+            self._log.wait(lambda: inbox.waiting or self._exited(), EXIT_SECONDS)
 
     def _await_exit(self) -> None:
         if self._log.wait(self._exited, EXIT_SECONDS):

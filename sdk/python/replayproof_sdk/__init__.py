@@ -6,7 +6,7 @@ untouched, and nothing else of this package is imported, so it costs production 
 In a trial, `stand_ins` replaces each tool with a stand-in, which sends the call to the trial's tool service
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
-`values` convert a call to JSON and its answer back. `service` also fetches the customer's messages.
+`values` convert a call to JSON and its answer back. `turns` fetches the customer's messages.
 
 The package uses only the standard library.
 """
@@ -19,7 +19,7 @@ import sys
 
 from replayproof_sdk.errors import NotInTest, ServiceError, ToolError
 
-__all__ = ["NotInTest", "ServiceError", "ToolError", "chat", "entry", "in_test", "tool"]
+__all__ = ["NotInTest", "ServiceError", "ToolError", "chat", "conversation_id", "entry", "in_test", "tool"]
 
 # `typing` is imported only by type checkers, to keep this import free in production.
 TYPE_CHECKING = False
@@ -81,12 +81,15 @@ def in_test() -> bool:
     return bool(os.environ.get("REPLAYPROOF_TOOLS_URL"))
 
 
-def chat(reply: "Callable[[list[dict[str, Any]]], str | Awaitable[str | None] | None]") -> None:
+def chat(
+    reply: "Callable[[list[dict[str, Any]]], str | Awaitable[str | None] | None]", *, tool_calls: bool = False
+) -> None:
     """Calls `reply` with the conversation so far, as `{"role", "content", "user"}`, and posts its answer.
 
+    `tool_calls` adds the earlier turns' tool calls and results, as in OpenAI's Chat Completions.
     Return None when the agent posted to Slack itself or has nothing to say.
     """
-    _serve("chat", reply)
+    _serve("chat", reply, tool_calls)
 
 
 def entry(function: "Callable[[str], object]") -> None:
@@ -94,15 +97,25 @@ def entry(function: "Callable[[str], object]") -> None:
     _serve("entry", function)
 
 
-def _serve(via: str, function: "Any") -> None:
+def conversation_id() -> str:
+    """The key for the agent's own memory. It is the same in every turn, and new in each trial."""
+    _require_a_replay("conversation_id")
+    return os.environ["REPLAYPROOF_CONVERSATION_ID"]
+
+
+def _serve(via: str, function: "Any", tool_calls: bool = False) -> None:
     if not callable(function):
         raise TypeError(f"{via}() takes the function itself, and got {type(function).__name__}.")
+    _require_a_replay(via)
+    from replayproof_sdk.turns import TurnLoop
+
+    TurnLoop(via, function, tool_calls).run()
+
+
+def _require_a_replay(name: str) -> None:
     if not in_test():
         raise NotInTest(
-            f"{via}() works only in a replay. Name this program as agent.command in replayproof.yaml and "
+            f"{name}() works only in a replay. Name this program as agent.command in replayproof.yaml and "
             "start it with `replayproof run`. In a file that also serves production, "
-            f"write `if in_test(): {via}(...)`."
+            f"write `if in_test(): {name}(...)`."
         )
-    from replayproof_sdk.service import TurnLoop
-
-    TurnLoop(via, function).run()

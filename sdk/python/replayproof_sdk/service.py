@@ -1,4 +1,4 @@
-"""Talks to the trial's tool service on loopback: sends tool calls, and fetches and answers each message.
+"""Talks to the trial's tool service on loopback.
 
 No proxy is used, and no request is ever sent twice, because a repeated write would be counted twice.
 """
@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from replayproof_sdk.errors import ServiceError
-from replayproof_sdk.values import dumps, to_json_or_text
 
 URL_VARIABLE = "REPLAYPROOF_TOOLS_URL"
 TIMEOUT_VARIABLE = "REPLAYPROOF_TOOLS_TIMEOUT_SECONDS"
@@ -194,85 +193,3 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-# This is less than the five seconds that a trial waits for the agent to exit.
-BACKGROUND_TASK_SECONDS = 4.0
-
-
-class TurnLoop:
-    def __init__(self, via: str, function: Any) -> None:
-        self._via, self._function = via, function
-        self._tools = current()
-
-    def run(self) -> None:
-        tools = self._tools
-        while messages := _messages(tools.post("next", {"via": self._via}, None)):
-            answer = self._call_agent(messages)
-            if hasattr(answer, "__await__"):
-                self._start_event_loop(answer)
-                return
-            if not tools.post("reply", self._reply(answer), None).get("more"):
-                return
-
-    def _start_event_loop(self, answer: Any) -> None:
-        import asyncio
-
-        if running_loop():
-            if asyncio.iscoroutine(answer):
-                answer.close()
-            raise RuntimeError(
-                f"{self._via}() runs its own event loop. Call it outside asyncio.run(), or from "
-                f"async code write `await asyncio.to_thread({self._via}, function)`."
-            )
-        asyncio.run(self._run_and_wait_for_tasks(answer))
-
-    async def _run_and_wait_for_tasks(self, answer: Any) -> None:
-        """Waits for background tasks too, since in production they would go on and could make calls."""
-        import asyncio
-
-        await self._run_async(answer)
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + BACKGROUND_TASK_SECONDS
-        while (others := asyncio.all_tasks() - {asyncio.current_task()}) and loop.time() < deadline:
-            await asyncio.wait(others, timeout=deadline - loop.time())
-
-    async def _run_async(self, answer: Any) -> None:
-        """Runs all turns in one event loop, so that async clients and background tasks outlive a turn."""
-        tools = self._tools
-        while True:
-            if hasattr(answer, "__await__"):
-                answer = await answer
-            if not (await tools.post_async("reply", self._reply(answer), None)).get("more"):
-                return
-            if not (messages := _messages(await tools.post_async("next", {"via": self._via}, None))):
-                return
-            answer = self._call_agent(messages)
-
-    def _call_agent(self, messages: list[dict[str, Any]]) -> Any:
-        return self._function(messages if self._via == "chat" else messages[-1]["content"])
-
-    def _reply(self, answer: object) -> dict[str, str | None]:
-        # Announce the wrapped tools again, in case an earlier announcement was lost.
-        self._tools.announce()
-        if answer is None or isinstance(answer, str):
-            return {"text": answer}
-        if self._via == "chat":
-            raise TypeError(
-                f"chat()'s function returned {type(answer).__name__}. Return the text to post, or None."
-            )
-        value = to_json_or_text(answer)
-        return {"text": value if isinstance(value, str) else dumps(value)}
-
-
-def _messages(answer: dict[str, Any]) -> list[dict[str, Any]]:
-    if answer.get("done") is True:
-        return []
-    messages = answer.get("messages")
-    if not (messages and isinstance(messages, list) and all(_is_message(each) for each in messages)):
-        raise bad_answer("holds no messages")
-    return messages
-
-
-def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and "content" in value

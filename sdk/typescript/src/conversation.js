@@ -5,8 +5,8 @@ const { NotInTest } = require("./errors.js");
 const { Service, announcements, badAnswer, inTest } = require("./service.js");
 const { plainOrText } = require("./values.js");
 
-function chat(reply) {
-  return takeTurns("chat", reply, async (messages) => {
+function chat(reply, { toolCalls = false } = {}) {
+  return takeTurns({ via: "chat", ...(toolCalls && { tool_calls: true }) }, reply, async (messages) => {
     const text = (await reply(messages)) ?? null;
     if (text === null || typeof text === "string") return text;
     throw new TypeError(
@@ -16,26 +16,34 @@ function chat(reply) {
 }
 
 function entry(fn) {
-  return takeTurns("entry", fn, async (messages) => {
+  return takeTurns({ via: "entry" }, fn, async (messages) => {
     const answer = plainOrText(await fn(messages.at(-1).content));
     return answer === null || typeof answer === "string" ? answer : JSON.stringify(answer);
   });
 }
 
-async function takeTurns(via, given, answerTo) {
+function conversationId() {
+  requireAReplay("conversationId");
+  return process.env.REPLAYPROOF_CONVERSATION_ID;
+}
+
+function requireAReplay(name) {
+  if (inTest()) return;
+  throw new NotInTest(
+    `${name}() works only in a replay. Name this program as agent.command in replayproof.yaml and start it ` +
+      `with \`replayproof run\`. In a file that also serves production, write \`if (inTest()) await ${name}(...)\`.`,
+  );
+}
+
+async function takeTurns(asking, given, answerTo) {
   if (typeof given !== "function")
-    throw new TypeError(`${via}() takes the function itself, and got ${typeof given}.`);
-  if (!inTest()) {
-    throw new NotInTest(
-      `${via}() works only in a replay. Name this program as agent.command in replayproof.yaml and start it ` +
-        `with \`replayproof run\`. In a file that also serves production, write \`if (inTest()) await ${via}(...)\`.`,
-    );
-  }
+    throw new TypeError(`${asking.via}() takes the function itself, and got ${typeof given}.`);
+  requireAReplay(asking.via);
   const service = new Service();
   // The trial must know which tools are wrapped before the agent offers them to a model.
   await announcements();
   for (let more = true; more;) {
-    const { done, messages } = await service.post("next", { via }, 0);
+    const { done, messages } = await service.post("next", asking, 0);
     if (done === true) return;
     if (!Array.isArray(messages) || messages.at(-1)?.content === undefined)
       throw badAnswer("holds no messages");
@@ -46,4 +54,4 @@ async function takeTurns(via, given, answerTo) {
   }
 }
 
-module.exports = { chat, entry };
+module.exports = { chat, conversationId, entry };

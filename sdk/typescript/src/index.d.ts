@@ -5,6 +5,22 @@ export interface Message {
   user: string | null;
 }
 
+/** The assistant's request for tools, as in OpenAI's Chat Completions. `arguments` is JSON text. */
+export interface ToolCallsMessage {
+  role: "assistant";
+  content: string;
+  user: null;
+  tool_calls: { id: string; type: "function"; function: { name: string; arguments: string } }[];
+}
+
+export interface ToolResultMessage {
+  role: "tool";
+  content: string;
+  user: null;
+  tool_call_id: string;
+  name: string;
+}
+
 export interface ToolOptions {
   /** The tool's name in production's traces, when that is not its key. */
   name?: string;
@@ -37,7 +53,18 @@ export function wrapTools<T extends { [K in keyof T]: Tool }>(
 type Reply = string | null | undefined | void;
 
 /** Calls `reply` with the conversation so far and posts its answer. Return nothing to post nothing. */
-export function chat(reply: (messages: Message[]) => Reply | PromiseLike<Reply>): Promise<void>;
+export function chat(
+  reply: (messages: Message[]) => Reply | PromiseLike<Reply>,
+  options?: { toolCalls?: false },
+): Promise<void>;
+/** With `toolCalls`, the conversation also holds the earlier turns' tool calls and their results. */
+export function chat(
+  reply: (messages: (Message | ToolCallsMessage | ToolResultMessage)[]) => Reply | PromiseLike<Reply>,
+  options: { toolCalls: boolean },
+): Promise<void>;
+
+/** The key for the agent's own memory. It is the same in every turn, and new in each trial. */
+export function conversationId(): string;
 
 /** Calls `fn` with production's input. What it returns is the agent's answer. */
 export function entry(fn: (text: string) => unknown): Promise<void>;

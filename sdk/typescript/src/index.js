@@ -1,9 +1,9 @@
 "use strict";
 // CommonJS, so that both `import` and `require` load it, with no build step.
 
-const { chat, entry } = require("./conversation.js");
+const { chat, conversationId, entry } = require("./conversation.js");
 const { NotInTest, ServiceError, ToolError } = require("./errors.js");
 const { inTest } = require("./service.js");
 const { wrapTools } = require("./tools.js");
 
-module.exports = { NotInTest, ServiceError, ToolError, chat, entry, inTest, wrapTools };
+module.exports = { NotInTest, ServiceError, ToolError, chat, conversationId, entry, inTest, wrapTools };

@@ -77,7 +77,7 @@ def test_force_rewrites_the_scene_and_keeps_what_the_user_added(here):
     add_mine(here)
     path = here.folder / "scene.yaml"
     edit(path, "effect: write}", "effect: write, ignore_arguments: [note]}")
-    edit(path, "per_event", "persistent")
+    edit(path, "persistent", "per_event")
     (here.folder / "notes.md").write_text("mine")
     edit(path, "goal: Reset Ben", "goal: Something else")
     wanted = path.read_text()

@@ -98,7 +98,7 @@ def test_a_conversation_grows_only_by_force_and_never_shrinks(here):
     assert (here.scene.task, here.scene.customer.facts, here.scene.agent.input) == (
         None,
         ["Two"],
-        "per_event",
+        "persistent",
     )
     report = here.imports([SECOND], "--force")
     assert (statuses(report), "this input lacks some turns" in report["warnings"][0]) == (["kept"], True)

@@ -17,8 +17,8 @@ def scene(here):
     return here.folder
 
 
-def test_the_recorded_customer_sends_every_message_to_a_new_process(here, scene):
-    trial = replay(here, ECHO)
+def test_per_event_sends_every_message_to_a_new_process(here, scene):
+    trial = replay(here, ECHO, "--input", "per_event")
     assert trial.said[::2] == ["Hello", "Order A-1", "Thanks"]
     pids, histories = zip(*map(json.loads, trial.said[1::2]), strict=True)
     assert len(set(pids)) == 3
@@ -29,8 +29,8 @@ def test_the_recorded_customer_sends_every_message_to_a_new_process(here, scene)
     ]
 
 
-def test_a_persistent_agent_keeps_one_process_and_returns_from_chat(here, scene):
-    trial = replay(here, f"{ECHO}; print('returned')", "--input", "persistent")
+def test_an_agent_keeps_one_process_and_returns_from_chat(here, scene):
+    trial = replay(here, f"{ECHO}; print('returned')")
     assert len({json.loads(reply)[0] for reply in trial.said[1::2]}) == 1
     assert (trial.turns, (trial.folder / "agent.log").read_text()) == (3, "returned\n")
 
