@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zlib
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -154,7 +155,12 @@ def test_a_cut_or_changed_file_is_refused_before_any_row_is_read(old_backup, tmp
     whole, file = old_backup.read_bytes(), tmp_path / "file"
     for at in (*range(2000, len(whole), 997), *range(len(whole) - 8, len(whole))):
         assert refusal_of(file, whole[:at]) == "backup_damaged"
-        assert refusal_of(file, whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :]) == "backup_damaged"
+        changed = whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :]
+        # A changed byte can point at another copy of the same text, and then nothing is damaged.
+        with suppress(OSError, EOFError, zlib.error):
+            if gzip.decompress(changed) == gzip.decompress(whole):
+                continue
+        assert refusal_of(file, changed) == "backup_damaged"
 
 
 def test_other_files_and_later_formats_are_told_apart(tmp_path):
