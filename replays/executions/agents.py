@@ -46,6 +46,7 @@ class AgentLimits(YamlSection):
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
     timeout_seconds: Seconds | None = None
+    unsealed: bool = False
 
 
 class RegisteredAgent(YamlSection):
@@ -64,6 +65,12 @@ class RegisteredAgent(YamlSection):
     def path(self) -> Path:
         folder = os.path.expanduser(self.folder)  # noqa: PTH111 (Path.expanduser can raise)
         return Path(settings.AGENTS_FILE).parent / folder
+
+    @property
+    def hidden(self) -> list[Path]:
+        """The agents file holds the other agents' keys, unless the operator keeps it with this agent."""
+        file = Path(settings.AGENTS_FILE).resolve()
+        return [Path(settings.HOME), *[file] * (not file.is_relative_to(self.path.resolve()))]
 
     def environment_from(self, environ: Mapping[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in environ.items() if name in INHERITED or name.startswith("LC_")}

@@ -140,6 +140,7 @@ class ReplayWorkspace:
             "model_answers": replay.model_answers,
             "skip_judged": replay.skip_judged,
             "max_turns": agent.run.max_turns,
+            "unsealed": agent.run.unsealed,
             # A long conversation is cut short, with time left for its last turn and its judge.
             "timeout_seconds": agent.run.timeout_seconds or longest_trial_seconds() * 0.75,
         }
@@ -152,7 +153,9 @@ class ReplayWorkspace:
         environment = agent.environment_from(os.environ)
         try:
             # Each trial brings its own models and spending.
-            opening = open_replay_context(settings, agent.path, environment, None, Spending(None, None, {}))
+            opening = open_replay_context(
+                settings, agent.path, environment, None, Spending(None, None, {}), agent.hidden
+            )
             context = self._stack.enter_context(opening)
         except Refusal as refusal:
             return AgentUnavailable(agent.name, refusal)

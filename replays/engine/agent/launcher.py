@@ -13,12 +13,16 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
 from replays.engine.agent.process_tree import MARKER_VARIABLE
 from replays.engine.agent.supervisor import AgentProcess, ProcessSupervisor, new_marker
+from replays.engine.sealing.guard import ConnectionGuard
+from replays.engine.sealing.seal import Seal
+from replays.engine.trial_server.log import TrialLog
 
 SHELL_WORDS = {"|", "||", "&&", "&", ">", ">>", "<", "2>&1"}
 USE_A_SHELL = "Put it in a script, or write: sh -c '...'"
@@ -98,17 +102,23 @@ def _find(program: str, folder: Path, path: str) -> str:
 
 
 class ColdLauncher:
-    def __init__(self, words: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
-        self.words, self.folder = words, folder
+    def __init__(
+        self, words: Sequence[str], folder: Path, environment: Mapping[str, str], seal: Seal | None
+    ) -> None:
+        self.words, self.folder, self.seal = words, folder, seal
         # Without this, a Python agent that hangs and is killed loses its last output.
         self.environment = {"PYTHONUNBUFFERED": "1", **environment}
         self.supervisor = ProcessSupervisor()
 
     def start(
-        self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]
+        self,
+        environment: Mapping[str, str],
+        output: Path,
+        on_exit: Callable[[], None],
+        guard: ConnectionGuard | None,
     ) -> AgentProcess:
         """Adds `environment` to the shared one, and appends the agent's stdout and stderr to `output`."""
-        return self.spawn(self.words, environment, output, on_exit)
+        return self.spawn(self.words, environment, output, on_exit, guard)
 
     def spawn(
         self,
@@ -116,12 +126,17 @@ class ColdLauncher:
         environment: Mapping[str, str],
         output: Path,
         on_exit: Callable[[], None],
+        guard: ConnectionGuard | None,
         descriptors: Sequence[int] = (),
     ) -> AgentProcess:
         marker = new_marker()
+        popen: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
+        if self.seal:
+            assert guard
+            popen = partial(self.seal.start, guard=guard)
         reading, writing = os.pipe()
         try:
-            child = subprocess.Popen(
+            child = popen(
                 words,
                 cwd=self.folder,
                 env={**self.environment, **environment, MARKER_VARIABLE: marker},
@@ -175,7 +190,9 @@ def read_python_command(words: list[str], folder: Path) -> PythonCommand:
 
 
 class WarmLauncher:
-    def __init__(self, words: list[str], folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, words: list[str], folder: Path, environment: Mapping[str, str], seal: Seal | None
+    ) -> None:
         command = read_python_command(words, folder)
         self._lock = threading.Lock()
         with ExitStack() as stack:
@@ -185,8 +202,11 @@ class WarmLauncher:
             dead_end.bind(("127.0.0.1", 0))
             self._control, theirs = socket.socketpair()
             stack.enter_context(self._control)
-            self._cold = ColdLauncher(words, folder, environment)
+            self._cold = ColdLauncher(words, folder, environment, seal)
             stack.callback(self._cold.close)
+            self._guard = seal.guard(TrialLog(), dead_end.getsockname()[1]) if seal else None
+            if self._guard:
+                stack.callback(self._guard.conclude)
             with theirs:
                 self._start_server(command, theirs, f"http://127.0.0.1:{dead_end.getsockname()[1]}", scratch)
             self._await_server(scratch / "output")
@@ -206,7 +226,7 @@ class WarmLauncher:
         }
         words = [*command.interpreter, "-c", BOOTSTRAP, str(FORK_SERVER), json.dumps(plan)]
         self._server = self._cold.spawn(
-            words, {TOOLS_URL: dead_end}, scratch / "output", lambda: None, [control.fileno()]
+            words, {TOOLS_URL: dead_end}, scratch / "output", lambda: None, self._guard, [control.fileno()]
         )
 
     def _await_server(self, output: Path) -> None:
@@ -223,7 +243,11 @@ class WarmLauncher:
         )
 
     def start(
-        self, environment: Mapping[str, str], output: Path, on_exit: Callable[[], None]
+        self,
+        environment: Mapping[str, str],
+        output: Path,
+        on_exit: Callable[[], None],
+        guard: ConnectionGuard | None,
     ) -> AgentProcess:
         marker, shared = new_marker(), self._cold.environment
         own = [name for name, value in environment.items() if shared.get(name) != value]
@@ -231,6 +255,8 @@ class WarmLauncher:
             "environment": {**shared, **environment, MARKER_VARIABLE: marker},
             "varying": [*own, TOOLS_URL, MARKER_VARIABLE],
         }
+        if self._guard and guard:
+            self._guard.hand_over(marker, guard)
         reading, writing = os.pipe()
         ours, theirs = socket.socketpair()
         lines, answer = ours.makefile("rb"), list[bytes]()
@@ -247,7 +273,9 @@ class WarmLauncher:
             # The fork server is gone, or a preloaded library has read a variable that this start changes.
             lines.close()
             os.close(reading)
-            return self._cold.start(environment, output, on_exit)
+            return self._cold.start(environment, output, on_exit, guard)
+        if self._guard and guard:
+            self._guard.hand_over(int(answer[1]), guard)
 
         def wait() -> int:
             with lines, suppress(OSError, IndexError):
@@ -265,13 +293,17 @@ Launcher = ColdLauncher | WarmLauncher
 
 
 def open_launcher(
-    command: str | Sequence[str], folder: Path, *, warm: bool, environment: Mapping[str, str]
+    command: str | Sequence[str],
+    folder: Path,
+    *,
+    warm: bool,
+    environment: Mapping[str, str],
+    seal: Seal | None = None,
 ) -> Launcher:
     """`environment` is the part that all trials share. The agent inherits nothing else from this process."""
-    if os.name != "posix":
-        raise Refusal("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
     words = read_command(command, folder, environment)
-    return (WarmLauncher if warm else ColdLauncher)(words, folder, environment)
+    forks = warm and (seal is None or seal.can_fork)
+    return (WarmLauncher if forks else ColdLauncher)(words, folder, environment, seal)
 
 
 def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ therefore imports only the standard library.
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,6 +50,17 @@ def find_process_tree(leader: int, marker: str) -> set[int]:
             ):
                 found.add(pid)
     return found
+
+
+def ancestry_of(pid: int) -> Iterator[int | str]:
+    """The session and the marker of the process, and then those of each of its ancestors. Needs /proc."""
+    with suppress(OSError, ValueError):
+        while pid > 1:
+            _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
+            yield int(session)
+            _, _, rest = _read(f"/proc/{pid}/environ").partition(f"{MARKER_VARIABLE}=".encode())
+            yield rest.partition(b"\0")[0].decode()
+            pid = int(parent)
 
 
 def _started_after(leader: int) -> list[int]:

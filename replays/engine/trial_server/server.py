@@ -68,7 +68,8 @@ class TrialServer:
         self._listener.bind(("127.0.0.1", 0))
         self._listener.listen(128)
         self._request_threads = _RequestThreads()
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/{self._token}"
+        self.port: int = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}/{self._token}"
 
     def __enter__(self) -> Self:
         # The socket already listens, so the agent can start while the server does.

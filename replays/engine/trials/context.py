@@ -1,7 +1,8 @@
-"""What a replay prepares once for all its trials: the launcher, the models and the spending."""
+"""What a replay prepares once for all its trials: the seal, the launcher, the models and the spending."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from replayproof.common.refusals import Refusal
 from replays.engine.agent.launcher import Launcher, open_launcher, without_secrets
 from replays.engine.model_client import ModelClient
 from replays.engine.model_proxy.upstream import Upstream
+from replays.engine.sealing.seal import Seal, open_seal, sealed_environment
 from replays.engine.settings import CustomerKind, ReplaySettings
 from replays.engine.spending import Spending
 
@@ -17,6 +19,7 @@ from replays.engine.spending import Spending
 class ReplayContext:
     settings: ReplaySettings
     customer: CustomerKind
+    seal: Seal | None
     launcher: Launcher
     environment: Mapping[str, str]
     models: ModelClient | None
@@ -44,17 +47,24 @@ def open_replay_context(
     environ: Mapping[str, str],
     models: ModelClient | None,
     spending: Spending,
+    hidden: Sequence[Path] = (),
 ) -> Iterator[ReplayContext]:
+    """A sealed agent cannot read the `hidden` files and folders."""
+    if os.name != "posix":
+        raise Refusal("unsupported_system", "Agents run on Linux and macOS. On Windows, use WSL.")
     if not (command := (settings.agent.command or "").strip()):
         message = (
             'Say how to start the agent: --agent "python agent.py", or agent.command in replayproof.yaml.'
         )
         raise Refusal("agent_not_named", message)
     customer, environment = customer_kind(settings, models is not None), without_secrets(environ)
-    with (
-        closing(Upstream.from_environ(environ)) as upstream,
-        closing(
-            open_launcher(command, folder, warm=settings.agent.warm, environment=environment)
-        ) as launcher,
-    ):
-        yield ReplayContext(settings, customer, launcher, environment, models, spending, upstream)
+    with ExitStack() as stack:
+        upstream, seal = stack.enter_context(closing(Upstream.from_environ(environ))), None
+        if not settings.run.unsealed:
+            seal = stack.enter_context(open_seal(settings.network, folder, hidden))
+            environment = sealed_environment(environment, settings.network, seal)
+        launcher = open_launcher(
+            command, folder, warm=settings.agent.warm, environment=environment, seal=seal
+        )
+        stack.callback(launcher.close)
+        yield ReplayContext(settings, customer, seal, launcher, environment, models, spending, upstream)

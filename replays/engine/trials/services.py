@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from replays.engine.agent.launcher import TOOLS_URL, with_dummy_tokens
@@ -64,6 +65,10 @@ def open_trial_services(
             "REPLAYPROOF_MCP_URL": f"{server.url}/mcp",
         }
         environment = with_dummy_tokens(context.environment, twin.environment) | proxy.environment | addresses
-        yield TrialServices(
-            log, twin, inbox, tools, wrapped, proxy.live_calls, environment, context.launcher.start
-        )
+        guard = context.seal.guard(log, server.port) if context.seal else None
+        start_agent = partial(context.launcher.start, guard=guard)
+        try:
+            yield TrialServices(log, twin, inbox, tools, wrapped, proxy.live_calls, environment, start_agent)
+        finally:
+            if context.seal and guard:
+                context.seal.conclude(guard)

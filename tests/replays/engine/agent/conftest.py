@@ -14,7 +14,7 @@ from replays.engine.agent.launcher import open_launcher
 class Started:
     def __init__(self, launcher, output, environment):
         self.output, self.exited = output, threading.Event()
-        self.process = launcher.start(environment, output, self.exited.set)
+        self.process = launcher.start(environment, output, self.exited.set, None)
 
     def wait(self):
         assert self.exited.wait(60)

@@ -45,7 +45,7 @@ def test_a_program_that_the_system_cannot_run_is_refused(tmp_path):
     program(tmp_path / "agent", "#!/no/such/interpreter\n")
     launcher = open_launcher("./agent", tmp_path, warm=False, environment={})
     with pytest.raises(Refusal) as caught:
-        launcher.start({}, tmp_path / "output", print)
+        launcher.start({}, tmp_path / "output", print, None)
     launcher.close()
     assert caught.value.code == "agent_not_started"
 

@@ -153,7 +153,7 @@ import os, pathlib, sys
 from replays.engine.agent.launcher import open_launcher
 shared = {{"PATH": os.environ["PATH"], "HANG": "yes"}}
 launcher = open_launcher([sys.executable, "agent.py"], pathlib.Path(), warm={warm}, environment=shared)
-launcher.start({{}}, pathlib.Path("output"), print)
+launcher.start({{}}, pathlib.Path("output"), print, None)
 print(flush=True)
 input()
 """
