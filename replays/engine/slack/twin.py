@@ -4,7 +4,7 @@ import hmac
 import json
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Literal
 from urllib.parse import urlsplit
@@ -27,7 +27,7 @@ from replays.engine.trial_server.http import (
     WebSocketHandler,
     json_response,
 )
-from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.log import Event, TrialLog
 
 SlackEventKind = Literal["app_mention", "message"]
 
@@ -38,6 +38,12 @@ ACK_SECONDS = 3.0
 BOT_TOKEN, APP_TOKEN = "xoxb-replayproof-twin", "xapp-replayproof-twin"
 MENTION = f"<@{BOT_USER}> "
 _OPEN_SOCKET, _SOCKET_PATH = "apps.connections.open", "socket"
+# An app may look things up only to decide that a message is not for it.
+_LOOKUPS = ("auth.", "apps.", "users.", "conversations.", "reactions.get")
+
+
+class _EventRefused(Exception):
+    pass
 
 
 class SlackTwin:
@@ -48,6 +54,9 @@ class SlackTwin:
         self._acknowledged: set[str] = set()
         # The kind of event that the app turned out not to listen to.
         self._ignored_kind: SlackEventKind | None = None
+        # The kinds on which it has set to work, and the most seconds that it took to do so.
+        self._taken_kinds: set[SlackEventKind] = set()
+        self._slowest_start = 0.0
         self.environment = {
             "SLACK_API_URL": f"{url}/",
             "SLACK_BOT_TOKEN": BOT_TOKEN,
@@ -115,47 +124,75 @@ class SlackTwin:
         with self._log.changed:
             return bool(self._sockets)
 
-    def deliver_by_socket(self) -> None:
+    def deliver_by_socket(self, patience: float = ACK_SECONDS) -> None:
         """Returns when the app has taken the event, or when the time to acknowledge it has passed."""
-        for payload in self._event_candidates():
-            if self._send_by_socket(payload):
-                return
+        self._deliver(self._send_by_socket, patience)
 
-    def deliver_by_http(self, url: str) -> str | None:
+    def deliver_by_http(self, url: str, patience: float = ACK_SECONDS) -> str | None:
         """Returns what went wrong, if anything."""
-        for payload in self._event_candidates():
-            try:
-                status = post_signed(url, self.environment["SLACK_SIGNING_SECRET"], payload)
-            except OSError as error:
-                return f"The event did not reach {url} ({error}). Have the app listen on $PORT."
-            if status is None or 200 <= status < 300:
+        statuses: list[int | None] = []
+
+        def send(payload: Document) -> bool:
+            statuses.append(post_signed(url, self.environment["SLACK_SIGNING_SECRET"], payload))
+            if statuses[-1] not in (None, 404, *range(200, 300)):
+                raise _EventRefused
+            return statuses[-1] != 404
+
+        try:
+            if self._deliver(send, patience):
                 return None
-            if status != 404:
-                advice = "Have it read SLACK_SIGNING_SECRET." if status in (401, 403) else "See its output."
-                return f"The app answered the event at {url} with HTTP {status}. {advice}"
+        except OSError as error:
+            return f"The event did not reach {url} ({error}). Have the app listen on $PORT."
+        except _EventRefused:
+            advice = "Have it read SLACK_SIGNING_SECRET." if statuses[-1] in (401, 403) else "See its output."
+            return f"The app answered the event at {url} with HTTP {statuses[-1]}. {advice}"
         return (
             f"The app answered HTTP 404 at {url}. Check agent.events_path, "
             "and that the app listens to app_mention or message events."
         )
 
-    def _event_candidates(self) -> Iterator[Document]:
-        """Yields the customer's last message as one kind of event and, if the app ignores it, as the other.
+    def _deliver(self, send: Callable[[Document], bool], patience: float) -> bool:
+        """Sends the customer's last message as one kind of event and, if the app ignores it, as the other.
 
         Slack sends an app only the kinds that it subscribes to, which the twin cannot know. Sending both at
-        once would make an app with two listeners answer twice.
+        once would make an app with two listeners answer twice. `send` returns whether the app acknowledged
+        the event, and so does this. Bolt for JavaScript acknowledges every event, so an app that then does
+        nothing for `patience` seconds has ignored it too.
         """
         message = self._workspace.customer_messages[-1]
         kinds: list[SlackEventKind] = ["app_mention", "message"]
         if message.thread_ts and self._ignored_kind != "message":
             kinds.reverse()
-        for kind in kinds:
-            with self._log.changing():
-                # A person whose reply is ignored mentions the bot.
-                if kind == "app_mention" and not message.text.startswith(MENTION):
-                    message.text = MENTION + message.text
-                payload = event_payload(self._workspace, message, kind)
-            yield payload
-            self._ignored_kind = kind
+        first, second = kinds
+        started, before = time.monotonic(), len(self._log.events)
+        if acknowledged := send(self._event(message, first)):
+            if first in self._taken_kinds:
+                return True
+            # An app that was slow to begin one answer may be as slow with the next.
+            if self._awaits_work(started, before, max(patience, 2 * self._slowest_start)):
+                self._taken_kinds.add(first)
+                return True
+        if self._log.ended:
+            return True
+        self._ignored_kind = first
+        acknowledged |= send(self._event(message, second))
+        if acknowledged and not message.thread_ts:
+            # Only to learn how slow the app is, since the work may still be its answer to the first event.
+            self._awaits_work(started, before, patience)
+        return acknowledged
+
+    def _awaits_work(self, started: float, before: int, seconds: float) -> bool:
+        log = self._log
+        works = log.wait(lambda: log.calls_in_flight or any(map(_is_work, log.events[before:])), seconds)
+        self._slowest_start = max(self._slowest_start, time.monotonic() - started if works else 0)
+        return works
+
+    def _event(self, message: SlackMessage, kind: SlackEventKind) -> Document:
+        with self._log.changing():
+            # A person whose reply is ignored mentions the bot.
+            if kind == "app_mention" and not message.text.startswith(MENTION):
+                message.text = MENTION + message.text
+            return event_payload(self._workspace, message, kind)
 
     def _send_by_socket(self, payload: Document) -> bool:
         log, envelope = self._log, secrets.token_hex(16)
@@ -186,6 +223,10 @@ class SlackTwin:
         finally:
             with self._log.changing():
                 self._sockets.remove(app)
+
+
+def _is_work(event: Event) -> bool:
+    return event["kind"] != "slack_call" or not event["method"].startswith(_LOOKUPS)
 
 
 def event_payload(workspace: SlackWorkspace, message: SlackMessage, kind: SlackEventKind) -> Document:

@@ -27,6 +27,7 @@ from replays.engine.trial_server.log import Fault
 
 MAX_BODY_BYTES = 2**20
 MAX_DEPTH = 32
+MAX_MARKDOWN_CHARACTERS = 12_000
 
 
 def arguments_of(request: AgentRequest) -> Document:
@@ -229,6 +230,10 @@ def delete(workspace: SlackWorkspace, given: SlackArguments) -> Document:
 def start_stream(workspace: SlackWorkspace, given: SlackArguments) -> Document:
     channel = channel_of(given)
     parent = workspace.find(channel, given.required("thread_ts"), "thread_not_found")
+    if channel != DIRECT:
+        for name in _RECIPIENT:
+            if not given.text(name):
+                raise SlackError(f"missing_{name}")
     text, blocks = _streamed(given)
     message = workspace.post(channel, parent.thread_ts or parent.ts, "")
     message.streaming = True
@@ -306,6 +311,7 @@ def _content(given: SlackArguments) -> tuple[str, Document]:
     }
     if given.text("markdown_text") and (given.text("text") or parts.get("blocks")):
         raise SlackError("markdown_text_conflict")
+    _limit_markdown(given.text("markdown_text"))
     text = given.text("text") or given.text("markdown_text")
     if not text and not any(parts.values()):
         raise SlackError("no_text")
@@ -338,7 +344,15 @@ def _streamed(given: SlackArguments) -> tuple[str, list[Document]]:
         if chunk.text("type") == "markdown_text":
             text += chunk.text("text")
         blocks += chunk.objects("blocks", "invalid_chunks")
+    _limit_markdown(text)
     return text, blocks + given.objects("blocks", "invalid_blocks")
+
+
+def _limit_markdown(text: str) -> None:
+    if len(text) > MAX_MARKDOWN_CHARACTERS:
+        raise SlackError(
+            "msg_too_long", f"markdown_text takes at most {MAX_MARKDOWN_CHARACTERS:,} characters"
+        )
 
 
 def _extend(message: SlackMessage, text: str, blocks: list[Document]) -> None:
@@ -393,6 +407,7 @@ _STREAMED = ("chunks", "blocks")
 _PAGING = ("oldest", "latest", "inclusive", "limit", "cursor")
 _MESSAGE = ("channel", "timestamp")
 _THREAD = ("channel", "thread_ts")
+_RECIPIENT = ("recipient_team_id", "recipient_user_id")
 _ASSISTANT = ("channel_id", "thread_ts")
 
 METHODS = {
@@ -406,7 +421,7 @@ METHODS = {
     "chat.delete": SlackMethod(delete, ("ts",), ("channel",)),
     "chat.postEphemeral": SlackMethod(post_ephemeral, ("text",), (*_THREAD, "user"), _CONTENT),
     "chat.postMessage": SlackMethod(post_message, ("text",), _THREAD, _CONTENT),
-    "chat.startStream": SlackMethod(start_stream, (), _THREAD, ("markdown_text", *_STREAMED)),
+    "chat.startStream": SlackMethod(start_stream, (), _THREAD + _RECIPIENT, ("markdown_text", *_STREAMED)),
     "chat.stopStream": SlackMethod(stop_stream, ("ts",), ("channel",), ("markdown_text", *_STREAMED)),
     "chat.update": SlackMethod(update, ("ts", "text"), ("channel",), _CONTENT),
     "conversations.history": SlackMethod(history, (), ("channel",), _PAGING),
@@ -454,6 +469,7 @@ class TwinLink(BaseModel):
         given = self._matched(arguments) if self.arguments is None else self._mapped(arguments)
         given = {name: value for name, value in given.items() if value is not None}
         implied = {"channel": CHANNEL, "channel_id": CHANNEL, "user": workspace.customer}
+        implied |= {"recipient_team_id": TEAM, "recipient_user_id": workspace.customer}
         if workspace.customer_messages:
             implied |= {
                 "timestamp": workspace.customer_messages[-1].ts,

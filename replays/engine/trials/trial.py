@@ -15,9 +15,11 @@ from replays.engine.agent.supervisor import AgentProcess, end_of_output
 from replays.engine.importer.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
 from replays.engine.scenes.scene import Customer
+from replays.engine.slack.twin import ACK_SECONDS
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
 from replays.engine.trials.context import ReplayContext
+from replays.engine.trials.last_words import last_words
 from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.services import TrialServices, open_trial_services
@@ -210,9 +212,11 @@ class AgentDriver:
 
     def _deliver_by_slack(self) -> None:
         twin, log, quiet = self._services.twin, self._log, self._settings.quiet_seconds
+        url = f"http://127.0.0.1:{self._port}{self._settings.events_path}"
+        patience = min(max(ACK_SECONDS, quiet * QUIET_FACTOR), self._settings.turn_timeout_seconds / 3)
         if twin.socket_connected:
-            twin.deliver_by_socket()
-        elif problem := twin.deliver_by_http(f"http://127.0.0.1:{self._port}{self._settings.events_path}"):
+            twin.deliver_by_socket(patience)
+        elif problem := twin.deliver_by_http(url, patience):
             self._check_exit()
             raise Fault("harness", "event_not_delivered", problem)
 
@@ -263,12 +267,9 @@ class AgentDriver:
             raise AgentCrash("agent_crashed", f"The agent {how}.{advice}{words}")
 
     def _last_output(self) -> str:
-        if not (lines := end_of_output(self._output, 4096).strip().splitlines()):
-            return ""
-        if lines[-1].startswith("Node.js v"):
-            # Node prints its error first, then the stack and its own version.
-            lines = [line for line in lines if re.match(r"\S*Error\b", line)] or lines
-        return f" It last printed: {lines[-1][:300]}"
+        # The fields that Node prints after an error can hold a whole model request.
+        words = last_words(end_of_output(self._output, 2**20))
+        return f" It last printed: {words.strip()[:300]}" if words else ""
 
     def _listens(self) -> bool:
         if not self._port:

@@ -88,6 +88,35 @@ def test_an_app_receives_each_message_once(twin, log, start, kinds, expected):
     assert [call["method"] for call in log.of_kind("slack_call")].count("chat.postMessage") == 3
 
 
+def test_an_app_that_looks_at_a_message_and_leaves_it_is_mentioned(twin, client, log, thread):
+    app = bolt_app(twin, client, ["app_mention"])
+    app.event("message")(lambda event: client.conversations_replies(channel=event["channel"], ts=thread))
+    twin.post_as_customer("two")
+    with served(app) as url:
+        assert twin.deliver_by_http(url, patience=0.2) is None
+        assert log.wait(twin.reply, 10)
+    assert json.loads(twin.reply()) == mention("two")
+
+
+def test_an_app_that_has_answered_a_kind_is_not_told_twice_when_it_is_slow(twin, client, log, thread):
+    app, told, go_on = bolt_app(twin, client, ["app_mention"]), [], threading.Event()
+
+    @app.event("message")
+    def answer(event, say):
+        told.append(event["text"])
+        if len(told) == 1 or go_on.wait(10):
+            say("heard", thread_ts=thread)
+
+    with served(app) as url:
+        twin.post_as_customer("two")
+        twin.deliver_by_http(url, patience=10)
+        twin.post_as_customer("three")
+        twin.deliver_by_http(url, patience=0)
+        go_on.set()
+        assert log.wait(twin.reply, 10)
+    assert (told, twin.reply()) == (["two", "three"], "heard")
+
+
 def test_a_failed_delivery_says_what_to_check(twin, client, thread):
     with served(bolt_app(twin, client, ["app_mention"], secret="another")) as url:
         assert "SLACK_SIGNING_SECRET" in twin.deliver_by_http(url)

@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replays.engine.slack.web_api import METHODS
-from replays.engine.slack.workspace import BOT_USER, CHANNEL, SlackWorkspace
+from replays.engine.slack.workspace import BOT_USER, CHANNEL, DIRECT, TEAM, SlackWorkspace
 from tests.replays.engine.slack.support import CUSTOMER, error_of, section
+
+RECIPIENT = {"recipient_team_id": TEAM, "recipient_user_id": CUSTOMER}
 
 
 def texts(page):
@@ -74,7 +76,7 @@ def test_blocks_are_the_reply_when_there_is_no_text(twin, client, thread):
 
 
 def test_a_stream_gathers_the_text_of_all_three_calls(twin, client, thread):
-    stream = client.chat_stream(channel=CHANNEL, thread_ts=thread, buffer_size=4)
+    stream = client.chat_stream(channel=CHANNEL, thread_ts=thread, buffer_size=4, **RECIPIENT)
     stream.append(markdown_text="Turn ")
     stream.append(markdown_text="it off", chunks=[{"type": "plan_update", "title": "Thinking"}])
     assert (twin.reply(), twin.still_writing) == ("Turn it off", True)
@@ -84,8 +86,27 @@ def test_a_stream_gathers_the_text_of_all_three_calls(twin, client, thread):
     assert late == "message_not_in_streaming_state"
 
 
+def test_a_stream_names_its_recipient_except_in_a_direct_message(twin, client, thread):
+    for name in RECIPIENT:
+        given = RECIPIENT | {name: None, "channel": CHANNEL, "thread_ts": thread, "markdown_text": "Hm"}
+        assert error_of(client.chat_startStream, **given) == f"missing_{name}"
+    assert twin.reply() is None
+    direct = client.chat_postMessage(channel=DIRECT, text="Hello")["ts"]
+    assert client.chat_startStream(channel=DIRECT, thread_ts=direct)["ok"]
+
+
+def test_a_call_streams_at_most_12000_characters(twin, client, thread):
+    start, most = {"channel": CHANNEL, "thread_ts": thread, **RECIPIENT}, "é" * 12_000
+    assert error_of(client.chat_startStream, markdown_text=f"{most}!", **start) == "msg_too_long"
+    stream = {"channel": CHANNEL, "ts": client.chat_startStream(markdown_text=most, **start)["ts"]}
+    assert error_of(client.chat_appendStream, markdown_text=f"{most}!", **stream) == "msg_too_long"
+    chunks = [{"type": "markdown_text", "text": f"{most}!"}]
+    assert error_of(client.chat_stopStream, chunks=chunks, **stream) == "msg_too_long"
+    assert (twin.reply(), twin.still_writing) == (most, True)
+
+
 def test_a_stream_left_open_does_not_hold_up_the_next_turn(twin, client, thread):
-    client.chat_startStream(channel=CHANNEL, thread_ts=thread, markdown_text="Hm")
+    client.chat_startStream(channel=CHANNEL, thread_ts=thread, markdown_text="Hm", **RECIPIENT)
     twin.post_as_customer("Hello?")
     assert not twin.still_writing
 
@@ -98,7 +119,7 @@ def test_a_session_is_at_work_through_its_replies_until_it_says_otherwise(twin, 
     client.agents_sessions_setStatus(status="suspended", **session)
     assert not twin.still_writing
     client.agents_sessions_setStatus(status="processing", **session)
-    client.chat_stream(channel=CHANNEL, thread_ts=thread).stop(markdown_text="Done")
+    client.chat_stream(channel=CHANNEL, thread_ts=thread, **RECIPIENT).stop(markdown_text="Done")
     assert not twin.still_writing
 
 

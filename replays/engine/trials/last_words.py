@@ -1,0 +1,25 @@
+"""Finds the line of a crashed agent's output that says why it crashed."""
+
+import re
+
+_NODE_VERSION = re.compile(r"Node\.js v\d+\.\d+\.\d+")
+_UNDERLINE = re.compile(r"\s*\^+\s*")
+# The frames of an error's cause are indented further.
+_FRAME = "    at "
+_ERROR = re.compile(r"\S{0,100}(?:Error|Exception)\b|\w{1,100} \[\w{1,100}\]: ")
+
+
+def last_words(output: str) -> str | None:
+    """Python prints its error last. Node prints it first, and then its stack, its fields and a version."""
+    lines = [line for line in output.splitlines() if line.strip()]
+    # Only a launcher such as npm prints anything after the version.
+    versions = [at for at, line in enumerate(lines) if _NODE_VERSION.fullmatch(line)]
+    if versions:
+        lines = lines[: versions[-1]] or lines
+        if underlines := [at for at, line in enumerate(lines[:-1]) if _UNDERLINE.fullmatch(line)]:
+            return lines[underlines[-1] + 1]
+    frames = [at for at, line in enumerate(lines) if line.startswith(_FRAME)]
+    # An agent may also print the error itself and then exit.
+    if frames and (versions or frames[-1] == len(lines) - 1 or lines[-1] == "}"):
+        return next(filter(_ERROR.match, reversed(lines[: frames[-1]])), lines[-1])
+    return lines[-1] if lines else None
