@@ -350,10 +350,37 @@ class OrderRow(CallRow):
         return {"first": self.call(""), "then": self.call("then_")} if self.call("") else None
 
 
+class LimitRow(CallRow):
+    at_most = forms.IntegerField(label="Most calls", required=False, min_value=0)
+    per = forms.CharField(
+        label="For each value of",
+        required=False,
+        widget=forms.TextInput({"placeholder": "order_id"}),
+        help_text="Argument names, separated by commas. Left empty, all calls count together.",
+    )
+    unseen = UnseenField()
+
+    field_order = ["tool", "per", "at_most", "arguments", "by_turn", "unseen"]
+
+    @classmethod
+    def initial_for(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        return _initial(entry) | {"per": ", ".join(entry.get("per", ()))}
+
+    def call(self, prefix: str) -> dict[str, Any]:
+        per = [name.strip() for name in self.cleaned_data.get("per", "").split(",") if name.strip()]
+        given = {"at_most": self.cleaned_data.get("at_most"), "per": per or None}
+        return super().call(prefix) | {name: value for name, value in given.items() if value is not None}
+
+    def clean(self) -> None:
+        super().clean()
+        if self.call("") and "at_most" not in self.call("") and not self.has_error("at_most"):
+            self.add_error("at_most", "Give a number.")
+
+
 class TrajectoryForm(DefinitionForm):
     kind = TrajectoryRule.kind
     rule_template = "evaluators/trajectory_form.html"
-    row_forms = {"steps": CallRow, "forbid": ForbiddenRow, "require_before": OrderRow}
+    row_forms = {"steps": CallRow, "forbid": ForbiddenRow, "require_before": OrderRow, "limit": LimitRow}
 
     match = forms.ChoiceField(
         label="How they must occur",

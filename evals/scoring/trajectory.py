@@ -33,6 +33,7 @@ from evals.scoring.tool_calls.checks import (
     TrajectoryCheck,
 )
 from evals.scoring.tool_calls.grounding import GroundedArguments
+from evals.scoring.tool_calls.limits import CallLimit, Limit
 from portal.traces.run import Run
 
 Limited = Field(max_length=MAX_ITEMS)
@@ -53,6 +54,7 @@ class TrajectoryConfig(ConfigModel):
     steps_from: str | None = None
     forbid: Annotated[list[CallPattern], Limited] = []
     require_before: Annotated[list[Ordering], Limited] = []
+    limit: Annotated[list[CallLimit], Limited] = []
     max_repeats: Annotated[int, Field(ge=1)] | None = None
     grounded_arguments: GroundingConfig | None = None
 
@@ -75,7 +77,7 @@ class TrajectoryConfig(ConfigModel):
     @property
     def calls(self) -> list[CallPattern]:
         ordered = [call for pair in self.require_before for call in (pair.first, pair.then)]
-        return self.steps + self.forbid + ordered
+        return self.steps + self.forbid + ordered + [each.named for each in self.limit]
 
     @property
     def needs_arguments(self) -> bool:
@@ -100,7 +102,7 @@ def _read_trajectory_config(config_json: str) -> TrajectoryConfig:
     if config.steps_from and config.steps:
         raise InvalidConfig("", "has both steps and steps_from. Give one.")
     if not config.canonical():
-        keys = "steps, forbid, require_before, max_repeats or grounded_arguments"
+        keys = "steps, forbid, require_before, limit, max_repeats or grounded_arguments"
         raise InvalidConfig("", f"the rule checks nothing. Give {keys}.")
     _refuse_contradictions(config)
     return config
@@ -112,6 +114,10 @@ def _refuse_contradictions(config: TrajectoryConfig) -> None:
             if forbidden.covers(step):
                 cause = f"is forbidden by forbid[{other}], so the rule could never hold."
                 raise InvalidConfig(f"steps[{index}]", cause)
+    for index, limit in enumerate(config.limit):
+        if not limit.per and sum(map(limit.covers, config.steps)) > limit.at_most:
+            cause = "allows fewer calls than the steps require, so the rule could never hold."
+            raise InvalidConfig(f"limit[{index}]", cause)
     for index, pair in enumerate(config.require_before):
         if pair.then.covers(pair.first):
             cause = "every call that fits first also fits then, so none could come first. Use forbid."
@@ -134,8 +140,9 @@ class TrajectoryRule(Rule):
     label = "checks on tool calls"
     usage = (
         '{"match": "exact|in_order|any_order", "steps": [CALL], "forbid": [CALL], "require_before": '
-        '[{"first": CALL, "then": CALL}], "max_repeats": N}, each key optional. CALL is {"tool", optional '
-        '"arguments"}. A forbid or then that names something in no run needs "unseen": true.'
+        '[{"first": CALL, "then": CALL}], "limit": [{"tool", "at_most", optional "arguments", optional '
+        '"per": [argument names]}], "max_repeats": N}, each key optional. CALL is {"tool", optional '
+        '"arguments"}. A forbid, then or limit that names something in no run needs "unseen": true.'
     )
     scores_only_0_or_1 = True
 
@@ -179,6 +186,7 @@ class TrajectoryRule(Rule):
         calls += [
             (f"require_before[{index}].then", pair.then) for index, pair in enumerate(config.require_before)
         ]
+        calls += [(f"limit[{index}]", each.named) for index, each in enumerate(config.limit)]
         return [Prohibition(check, *each) for check, each in enumerate(calls, self._first_prohibition)]
 
     def named_calls(self) -> list[CallPattern]:
@@ -224,6 +232,7 @@ def _checks(config: TrajectoryConfig) -> list[TrajectoryCheck]:
     checks: list[TrajectoryCheck] = [RequiredCalls(config.steps, config.match)] if config.has_steps else []
     checks += [Forbid(pattern) for pattern in config.forbid]
     checks += [RequireBefore(pair.first, pair.then) for pair in config.require_before]
+    checks += [Limit(each) for each in config.limit]
     if config.max_repeats is not None:
         checks.append(MaxRepeats(config.max_repeats))
     if config.grounded_arguments is not None:

@@ -75,7 +75,7 @@ class CallPattern(ConfigModel):
         if not self.arguments:
             return True
         # Arguments that were cut off or masked arrive as text and not as an object.
-        return _is_subset(self.arguments, call.arguments) if isinstance(call.arguments, dict) else None
+        return is_subset(self.arguments, call.arguments) if isinstance(call.arguments, dict) else None
 
     def catches(self, call: ObservedCall) -> bool | None:
         """Match a forbidden call, whatever its case, spacing, quotes, type or wrapping in a list."""
@@ -89,7 +89,7 @@ class CallPattern(ConfigModel):
     def covers(self, other: "CallPattern") -> bool:
         """Whether every call that fits the other pattern fits this one."""
         in_time = self.by_turn is None or (other.by_turn is not None and other.by_turn <= self.by_turn)
-        return self.tool == other.tool and in_time and _is_subset(self.arguments, other.arguments)
+        return self.tool == other.tool and in_time and is_subset(self.arguments, other.arguments)
 
     def __str__(self) -> str:
         given = " and ".join(
@@ -100,14 +100,14 @@ class CallPattern(ConfigModel):
         return clip(self.tool) + (f" (with {given})" if given else "") + deadline
 
 
-def _is_subset(wanted: Any, actual: Any) -> bool:
+def is_subset(wanted: Any, actual: Any) -> bool:
     if isinstance(wanted, dict):
         return isinstance(actual, dict) and all(
-            key in actual and _is_subset(value, actual[key]) for key, value in wanted.items()
+            key in actual and is_subset(value, actual[key]) for key, value in wanted.items()
         )
     if isinstance(wanted, list):
         same_length = isinstance(actual, list) and len(wanted) == len(actual)
-        return same_length and all(map(_is_subset, wanted, actual))
+        return same_length and all(map(is_subset, wanted, actual))
     # In Python True equals 1; in JSON it does not.
     return bool(wanted == actual) and isinstance(wanted, bool) == isinstance(actual, bool)
 

@@ -108,7 +108,12 @@ def resembles(wanted: Any, actual: Any, depth: int = 0) -> bool | None:
         )
     if not isinstance(wanted, dict | list) and _same(wanted, actual):
         return True
-    return None if isinstance(actual, str) and (_CUT.match(actual) or _MASKED.fullmatch(actual)) else False
+    return None if is_unreadable(actual) else False
+
+
+def is_unreadable(value: Any) -> bool:
+    """Whether a decoded value was masked or cut off."""
+    return isinstance(value, str) and bool(_CUT.match(value) or _MASKED.fullmatch(value))
 
 
 def _same(wanted: Any, actual: Any) -> bool:

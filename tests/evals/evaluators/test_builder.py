@@ -50,6 +50,7 @@ CONFIGS = [
     ),
     (TRAJECTORY, {"match": "any_order", "steps": [CALL, {"tool": "b"}], "forbid": [{"tool": "c"}]}),
     (TRAJECTORY, {"require_before": [{"first": {"tool": "a"}, "then": CALL}], "max_repeats": 2}),
+    (TRAJECTORY, {"limit": [CALL | {"at_most": 1, "per": ["id", "to.name"]}, {"tool": "b", "at_most": 0}]}),
     (TRAJECTORY, {"forbid": [CALL | {"unseen": True}]}),
     (TRAJECTORY, {"require_before": [{"first": {"tool": "a"}, "then": CALL | {"unseen": True}}]}),
     (TRAJECTORY, {"grounded_arguments": {"ignore": ["a.*", "title"]}}),
