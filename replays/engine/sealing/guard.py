@@ -27,6 +27,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SYSTEM_SOCKETS = (
     *("*/run/nscd/socket", "/run/systemd/*", "*/run/avahi-daemon/socket", "*/run/dbus/system_bus_socket"),
     *("/var/lib/sss/pipes/*", "*/winbindd/pipe", "/dev/log"),
+    # So does `node --import tsx`, which always looks for a `tsx watch` above it.
+    "*/tsx-*/*.pipe",
 )
 MOST_ADDRESSES_LOGGED = 100
 
