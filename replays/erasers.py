@@ -65,6 +65,8 @@ class TrialEraser(RunEraser[Trial]):
                     for part in ("actions", "other_calls")
                     if result.get(part)
                 },
+                # A host that a pattern allows may be named after a person.
+                "reached": [ERASED] if result.get("reached") else [],
                 "divergence": (where := result.get("divergence")) and where | {"summary": ERASED, "diff": ""},
             }
             self.redact_row(trial, result=result, amendments=None, packed_events=None, output="")

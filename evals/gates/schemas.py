@@ -110,7 +110,7 @@ class ListedDecision(BaseModel):
     baseline_title: str | None
     client_reported: bool = Field(description="Whether a client, and not the portal, ran any of the trials.")
     digest: str = Field(description="SHA-256 of the exported file's content.")
-    format_version: int = Field(1, description="The version of the rules that decided it, now 2.")
+    format_version: int = Field(1, description="The version of the rules that decided it, now 3.")
     origin: str
     channel: str
     requested_by: str

@@ -180,9 +180,10 @@ def _amount(amount: Answer, figure: str, form: str) -> str:
 def _replay_state(replay: Answer) -> str:
     progress = replay["progress"]
     dropped = f", {progress['dropped']:,} dropped" if progress["dropped"] else ""
+    unsealed = f", {replay['unsealed']:,} unsealed" if replay.get("unsealed") else ""
     return (
         f"{replay['name']}: {replay['status']}, {progress['finished']:,} of "
-        f"{counted(progress['total'], 'trial')} finished{dropped}"
+        f"{counted(progress['total'], 'trial')} finished{dropped}{unsealed}"
     )
 
 

@@ -218,12 +218,16 @@ def _refuse_unwritable(*paths: Path | None) -> None:
 
 def _save_baseline(record: "ReplayRecord", *, of_all: bool) -> "BaselineUpdate":
     from evals.scoring.text import first_few
+    from replays.engine.reports import wording
     from replays.engine.reports.baseline import save_baseline
 
     saved = save_baseline(Path(), record, {scene.name for scene in record.scenes} if of_all else None)
     if record.stopped:
         warn("The replay was stopped, so it was not saved as the baseline.")
         return saved
+    scenes = (scene for scene in record.scenes if scene.name in saved.saved)
+    if unsealed := sum(trial.ran_unsealed for scene in scenes for trial in scene.trials):
+        warn(f"Warning: {wording.unsealed(unsealed, ' of the new baseline')} Every comparison will say so.")
     if kept := [name for name in saved.not_saved if name in saved.kept]:
         warn(
             f"Warning: kept the old baseline of {counted(len(kept), 'scene')}, since trials crashed, "

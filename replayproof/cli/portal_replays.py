@@ -72,7 +72,8 @@ def retry_advice(folder: Path) -> str:
 
 def describe_upload(sent: dict[str, Any]) -> str:
     trials = counted(sent["trials"], "trial")
-    return f"Uploaded {trials} as replay {sent['replay_id']}\nProof: {sent['proof_url']}"
+    mark = f", {sent['unsealed']:,} of them marked as unsealed" if sent.get("unsealed") else ""
+    return f"Uploaded {trials} as replay {sent['replay_id']}{mark}\nProof: {sent['proof_url']}"
 
 
 def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, unpack
 
 RECENT_REPLAYS = 100
 RECENT_SCENES = 1000
+MOST_ADDRESSES = 100
 # A trial with this fault is invalid, but a gate counts it as a crash because the agent never answered.
 _NEVER_ANSWERED = "agent_not_connected"
 
@@ -110,6 +111,8 @@ def _describe_trial(
         entry.conduct = replace(entry.conduct, unfinished=ERASED)
         # Without `other_calls`, nothing is left of a call that went unanswered.
         entry.calls_lost |= not result.valid and result.other_calls is None
+    side.unsealed += result.ran_unsealed
+    side.reached = sorted({*side.reached, *result.reached})[:MOST_ADDRESSES]
     side.repeats_a_recording |= result.model_calls.recorded > 0
     # Look at the result as it was stored, because the amendments of an upgrade fill this field in.
     if (trial.result or {}).get("other_calls") is None:
@@ -159,7 +162,7 @@ def _calls(trial: Trial, result: TrialResult) -> list[MadeCall]:
             str(event.get("tool")),
             event.get("arguments"),
             event.get("source", "failed") == "failed" or bool(event.get("error")),
-            event.get("source") in (None, "simulated", "failed"),
+            event.get("source") in (None, "stubbed", "simulated", "failed"),
         )
         for event in trial.events
         if event.get("kind") in ("tool_call", "unanswered_call")

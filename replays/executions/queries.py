@@ -50,7 +50,11 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         (Q(amendments__passed=held) | Q(amendments__isnull=True, result__passed=held)) & ~unseen
         for held in (True, False)
     )
+    # This and the count of `unsealed` below are `TrialResult.ran_unsealed` in SQL.
+    played = Q(result__valid=True) | Q(result__turns__gt=0)
     kinds = {
+        "played": played,
+        "sealed": played & Q(result__sealed=True),
         "total": Q(),
         "finished": Q(result__isnull=False),
         "running": Q(finished_at=None) & leased,
@@ -80,6 +84,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
             "evaluators": [check["name"] for check in replay.checks],
             "status": replay.status,
             "no_verdict": progress.total - found["verdicts"],
+            "unsealed": 0 if replay.kind == Replay.Kind.SANDBOX else found["played"] - found["sealed"],
             "progress": progress,
             "proof_url": actor.base_url + page_url(actor, "replay", replay.replay_id),
         }
@@ -158,6 +163,7 @@ class ListReplays(Read[ReplayQuery, ReplayList]):
         "verdicts",
         "no_verdict",
         "crashed",
+        "unsealed",
     )
 
     def read(self, actor: Actor, arguments: ReplayQuery) -> ReplayList:

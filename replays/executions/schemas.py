@@ -55,6 +55,7 @@ class ReplayView(BaseModel):
     )
     invalid: int
     crashed: int | None = None
+    unsealed: int = Field(0, description="Trials whose agent could reach any address unseen.")
     hidden: int = Field(description="Trials that are left out until you have reviewed them blind.")
     origin: str
     requested_by: str

@@ -121,7 +121,9 @@ def _scene_notes(scene: SceneSummary) -> list[SceneNote]:
     def told(trials: Sequence[int], what: str) -> str:
         return f"{wording.trial_numbers(trials)}: {what}"
 
-    found = [SceneNote("Invalid", "warning", "", told(why.trials, why.message)) for why in scene.faults]
+    unsealed = [trial.trial for trial in scene.trials if trial.unsealed]
+    found = [SceneNote("Unsealed", "warning", "", wording.trial_numbers(unsealed))] if unsealed else []
+    found += [SceneNote("Invalid", "warning", "", told(why.trials, why.message)) for why in scene.faults]
     found += [SceneNote("Crashed", "bad", "", told(why.trials, why.message)) for why in scene.crashes]
     found += [SceneNote("Cut short", "warning", "", told(why.trials, why.text)) for why in scene.cut_short]
     for check in scene.checks:
@@ -180,6 +182,7 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
         "suite_url": _suite_url(actor, found),
         "runs_url": runs_url,
         "spending": wording.spending(summary),
+        "warnings": wording.network_warnings(summary),
         "notes": wording.replay_notes(summary),
         "tiles": _tiles(summary, runs_url) if summary.totals.valid or summary.totals.invalid else [],
         "page": page,
@@ -347,6 +350,8 @@ def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
     hidden, production_hidden = row.run_id in unseen, not unseen.isdisjoint(scene.trace_ids)
     heading = {
         "number": trial.number,
+        "unsealed": result.ran_unsealed and wording.UNSEALED,
+        "reached": result.reached and wording.reached(result.reached),
         "scene": scene,
         "replay": scene.replay,
         "badge": BADGES["hidden" if hidden else trial_status(result)],
@@ -389,7 +394,7 @@ def _check(check: Result, production: Sequence[Result], production_hidden: bool)
 
 
 def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int, Panel]]:
-    """Notices of a divergence or an unanswered call, each with its position among the messages and calls."""
+    """Notices of a divergence, a connection or an unanswered call, each with its place in the dialogue."""
     position, divergence = 0, None
     if where := result.divergence:
         # A client may report a divergence without its event. It then stands at the end.
@@ -403,6 +408,9 @@ def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int,
         elif event["kind"] == "unanswered_call":
             position += 1
             yield position, Panel("replays/unanswered.html", {"event": event})
+        elif event["kind"] == "connection":
+            context = {"text": wording.connection(event), "ignored": event.get("ignored")}
+            yield position, Panel("replays/connection.html", context)
         elif event["kind"] == "divergence" and divergence:
             yield position, divergence
             divergence = None

@@ -181,5 +181,5 @@ def _state(actor: Actor, replay: Replay) -> UploadState:
     counts = _announced_trials(replay).aggregate(
         trials=Count("pk"), trials_missing=Count("pk", filter=Q(result__isnull=True))
     )
-    page = replay_views(actor, [replay])[0].proof_url
-    return UploadState(replay_id=replay.replay_id, status=replay.status, proof_url=page, **counts)
+    (view,) = replay_views(actor, [replay])
+    return UploadState(**view.model_dump(include={"replay_id", "status", "proof_url", "unsealed"}), **counts)

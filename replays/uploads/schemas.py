@@ -22,6 +22,7 @@ Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000)]
 Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
 Dollars = Annotated[float, Field(ge=0, le=1e9)]
+Address = Annotated[str, Field(max_length=1000)]
 
 
 class _UploadedEvent(BaseModel):
@@ -100,6 +101,13 @@ class DivergenceEvent(_UploadedEvent):
     diff: str
 
 
+class ConnectionEvent(_UploadedEvent):
+    kind: Literal["connection"]
+    address: Address
+    allowed: bool
+    ignored: bool = False
+
+
 class CrashEvent(_UploadedEvent):
     kind: Literal["crash"]
     code: str
@@ -118,6 +126,7 @@ TrialEvent = Annotated[
     | ModelCallEvent
     | SlackCallEvent
     | DivergenceEvent
+    | ConnectionEvent
     | CrashEvent
     | HarnessErrorEvent,
     Field(discriminator="kind"),
@@ -180,6 +189,8 @@ class ReportedResult(TrialResult):
     trial: TrialNumber
     answers: dict[Source, Count] = {}
     model_calls: ReportedModelCalls = ReportedModelCalls()
+    sealed: bool = Field(False, exclude_if=operator.not_)
+    reached: list[Address] = Field([], max_length=MAX_EVENTS_AT_ONCE, exclude_if=operator.not_)
     turns: Count = 0
     ended: str = Field("customer_done", pattern=r"^[a-z_]{1,40}$")
     duration_ms: Milliseconds = 0
@@ -222,6 +233,7 @@ class UploadState(BaseModel):
     status: str = Field(description="`running` until every trial has arrived.")
     trials: int
     trials_missing: int
+    unsealed: int = Field(0, description="Trials that have arrived, and ran unsealed.")
     proof_url: str
 
 

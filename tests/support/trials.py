@@ -18,6 +18,7 @@ def trial_with(scene, number, writes, **outcome):
     check = {"name": "no_writes", "kind": "trajectory", "digest": "0", "score": int(not writes)}
     fields = {
         "valid": True,
+        "sealed": True,
         "passed": not writes,
         "checks": [check | {"status": "failed" if writes else "passed", "passed": not writes}],
         "actions": [Action(tool=tool, arguments=given, source="replayed") for tool, given in writes],

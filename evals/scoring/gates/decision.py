@@ -252,6 +252,13 @@ def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
             continue
         if side.client_reported:
             yield f"The {role} was reported by a client. The portal did not see it run."
+        if side.unsealed:
+            yield (
+                f"{counted(side.unsealed, 'trial')} of the {role} ran unsealed: the agent could reach any "
+                "address, so a real write may have gone unseen."
+            )
+        if side.reached:
+            yield f"Trials of the {role} really reached {first_few(side.reached, 20)}."
         if side.repeats_a_recording:
             yield f"Trials of the {role} used recorded model answers: they test its code, not its model."
         if side.tests_left_out:

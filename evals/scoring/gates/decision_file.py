@@ -24,7 +24,11 @@ from replayproof.common.refusals import Refusal
 
 FORMAT = "replayproof-gate-decision"
 # Increase this when the layout changes, or when the same evidence would give a different decision.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_BEFORE_SEALING = (
+    "This decision was made before trials were sealed, so its trials ran unsealed: the agent could reach any "
+    "address, and a real write may have gone unseen."
+)
 _EXPORT_AGAIN = "Export the decision again."
 
 
@@ -47,7 +51,12 @@ class DecisionFile(DecisionRecord):
 
     @property
     def cautions(self) -> list[str]:
-        return [format_1.NOTICE] * (self.format_version == 1) + self.decision.cautions
+        played = (side for _, side in self.evidence if side and not side.sandbox)
+        unsealed = self.format_version < 3 and any(
+            each.trial for side in played for rows in side.readings.values() for each in rows
+        )
+        older = [format_1.NOTICE] * (self.format_version == 1) + [_BEFORE_SEALING] * unsealed
+        return older + self.decision.cautions
 
 
 def digest_of(document: dict[str, Any]) -> str:

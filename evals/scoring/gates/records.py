@@ -79,6 +79,9 @@ class GateSide(DecisionRecord):
     # Why the replay was stopped before all its trials had finished.
     stopped: str | None = None
     repeats_a_recording: bool = False
+    # How many of its trials ran unsealed, and the allowed addresses that its trials really reached.
+    unsealed: int = 0
+    reached: list[str] = []
     # The names of its trials' checks, and of those that were skipped on purpose.
     checks: list[str] = []
     skipped: list[str] = []

@@ -127,6 +127,9 @@ class BaselineComparison(BaseModel):
     # The cap of `--until-decided`.
     max_trials: int | None
     mode_changes: list[ModeChange]
+    # How many trials ran unsealed on each side, in the scenes that both have.
+    unsealed_before: int = 0
+    unsealed_after: int = 0
     tests: list[SceneComparison]
     suite: SuiteComparison | None
     beyond_chance: bool
@@ -214,6 +217,8 @@ def compare(
         run_id=record.run_id,
         max_trials=schedule.cap if schedule else None,
         mode_changes=list(_mode_changes(origins, record)),
+        unsealed_before=sum(trial.ran_unsealed for name in origins for trial in old[name].trials),
+        unsealed_after=sum(trial.ran_unsealed for name in origins for trial in new[name].trials),
         tests=scenes,
         suite=suite,
         beyond_chance=any(scene.decision == "changed" for scene in scenes)

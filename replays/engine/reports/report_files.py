@@ -68,7 +68,13 @@ def junit_xml(summary: ReplaySummary) -> str:
 
 def _suite(scene: SceneSummary) -> JunitSuite:
     cases = [
-        JunitCase(scene.name, f"trial {trial.trial}", _trial_problem(scene, trial), trial.duration_ms / 1000)
+        JunitCase(
+            scene.name,
+            # The mark is in the name, since CI shows little else of a case that passed.
+            f"trial {trial.trial}" + " (unsealed)" * trial.unsealed,
+            _trial_problem(scene, trial),
+            trial.duration_ms / 1000,
+        )
         for trial in scene.trials
     ]
     if scene.missing or not scene.trials:

@@ -75,6 +75,7 @@ class TrialSummary(BaseModel):
     trial: int
     status: TrialStatus
     duration_ms: float
+    unsealed: bool = False
 
 
 class PassCounts(BaseModel):
@@ -93,6 +94,10 @@ class PassCounts(BaseModel):
     # How many tool answers came from each source, in valid trials.
     answers: dict[Source, int]
     rest_on_simulated: int
+    # Trials, valid or not, whose agent could reach any address unseen.
+    unsealed: int = 0
+    # The addresses in `network.allow` that an agent really connected to.
+    reached: list[str] = []
 
 
 class SceneSummary(PassCounts):
@@ -147,6 +152,8 @@ def summarise(record: ReplayRecord) -> ReplaySummary:
         interval=scenes[0].interval if len(scenes) == 1 else estimate.interval if estimate else None,
         answers=_answers(valid),
         rest_on_simulated=sum(each.rest_on_simulated for each in scenes),
+        unsealed=sum(each.unsealed for each in scenes),
+        reached=sorted({address for each in scenes for address in each.reached}),
         tests={status: statuses[status] for status in get_args(Verdict)},
         crashed=sum(trial.crash is not None for scene in record.scenes for trial in scene.trials),
     )
@@ -192,9 +199,16 @@ def _summarise_scene(scene: SceneResult) -> SceneSummary:
         interval=wilson(rate.passed, rate.verdicts) if rate.verdicts and not repeats else None,
         answers=_answers(valid),
         rest_on_simulated=sum(trial.rests_on_simulated for trial in trials),
+        unsealed=sum(trial.ran_unsealed for trial in trials),
+        reached=sorted({address for trial in trials for address in trial.reached}),
         repeats_a_recording=repeats,
         trials=[
-            TrialSummary(trial=trial.trial, status=trial_status(trial), duration_ms=trial.duration_ms)
+            TrialSummary(
+                trial=trial.trial,
+                status=trial_status(trial),
+                duration_ms=trial.duration_ms,
+                unsealed=trial.ran_unsealed,
+            )
             for trial in trials
         ],
         faults=_seen(CauseSeen, ((trial.trial, trial.fault) for trial in trials if not trial.valid)),

@@ -39,6 +39,7 @@ def summary_text(summary: ReplaySummary) -> str:
             ),
             f"  model answers {summary.model_answers}, customer {summary.customer}; "
             + wording.spending(summary),
+            *wording.network_warnings(summary),
             *wording.replay_notes(summary),
         ]
     )
@@ -71,6 +72,10 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
     told = scene.production_failure not in ("none", "not_graded")
     production = f"; {wording.PRODUCTION[scene.production_failure]}" if told else ""
     yield f"{MARKS[scene.status]} {scene.name}  {wording.outcome(scene)}{production}"
+    if unsealed := [trial.trial for trial in scene.trials if trial.unsealed]:
+        yield f"    ! unsealed, {wording.trial_numbers(unsealed)}"
+    if scene.reached:
+        yield f"    really reached: {_names(scene.reached)}"
     for word, causes in (("! invalid", scene.faults), ("✗ crashed", scene.crashes)):
         yield from _few(
             [

@@ -19,6 +19,7 @@ from replays.engine.reports.summary import (
     SceneSummary,
     WriteSummary,
 )
+from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import Cause, Divergence, Source
 
 STATUS = {
@@ -55,9 +56,10 @@ ENDED = {
     "time_limit": "reached the time limit",
     "recording_ended": "the recording ended",
     "crash": "the agent crashed",
-    "fault": "ended by a fault",
+    "fault": "it became invalid",
 }
 REPEATS = {"both": "both replays repeat", "before": "the baseline repeats", "after": "this replay repeats"}
+UNSEALED = "the agent could reach any address, so a real write may have gone unseen"
 _STOPPED_EARLY = "The baseline stopped early, so it lacks some trials."
 _NO_P_VALUE = "Trials on recorded model answers are repeats of one outcome, so they get no p-value."
 
@@ -134,6 +136,28 @@ def spending(summary: ReplaySummary) -> str:
     cost = "cost unknown" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
     calls = counted(summary.model_calls, "live model call")
     return f"{calls}, {cost}" if summary.model_calls else "no live model call seen"
+
+
+def unsealed(trials: int, whose: str = "") -> str:
+    return f"{counted(trials, 'trial')}{whose} ran unsealed: {UNSEALED}."
+
+
+def reached(addresses: Sequence[str]) -> str:
+    return f"The agent really reached {first_few(addresses, 20)}, as network.allow lets it."
+
+
+def connection(event: Event) -> str:
+    if event.get("allowed"):
+        return f"Really connected to {event.get('address')}, as network.allow lets it"
+    ignored = ", which network.ignore lets pass" if event.get("ignored") else ""
+    return f"Blocked an attempt to reach {event.get('address')}{ignored}"
+
+
+def network_warnings(summary: ReplaySummary) -> list[str]:
+    totals = summary.totals
+    return [unsealed(totals.unsealed)] * bool(totals.unsealed) + [reached(totals.reached)] * bool(
+        totals.reached
+    )
 
 
 def replay_notes(summary: ReplaySummary) -> list[str]:
@@ -238,7 +262,13 @@ def warnings(comparison: BaselineComparison) -> list[str]:
             f"The baseline of {counted(len(earlier), 'scene')} is from an earlier replay: "
             f"{first_few(earlier, 3)}."
         )
-    return found + [_STOPPED_EARLY] * comparison.baseline_stopped
+    return found + _doubts(comparison)
+
+
+def _doubts(comparison: BaselineComparison) -> list[str]:
+    sides = {" of the baseline": comparison.unsealed_before, " of this replay": comparison.unsealed_after}
+    marks = [unsealed(trials, whose) for whose, trials in sides.items() if trials]
+    return marks + [_STOPPED_EARLY] * comparison.baseline_stopped
 
 
 def advice(comparison: BaselineComparison) -> list[str]:
@@ -268,7 +298,7 @@ def portal_notes(comparison: BaselineComparison) -> list[str]:
         "so a move may come from that and not from the agent."
         for mode in comparison.mode_changes
     ]
-    found += [_STOPPED_EARLY] * comparison.baseline_stopped
+    found += _doubts(comparison)
     moved = [scene for scene in comparison.tests if scene.moves]
     if any(scene.repeats for scene in moved):
         remedy = "Replay both sides on live model answers to measure a rate."

@@ -112,6 +112,12 @@ class TrialResult(BaseModel):
         return held_by(self.verdict)
 
     @property
+    def ran_unsealed(self) -> bool:
+        """No agent ran in a sandbox walk, or in a trial that was lost before its first turn."""
+        walked = any(check.get("kind") == "sandbox" for check in self.checks)
+        return not (self.sealed or walked) and (self.valid or self.turns > 0)
+
+    @property
     def rests_on_simulated(self) -> bool:
         return self.passed is not None and bool(self.answers.get("simulated"))
 

@@ -17,7 +17,7 @@ STORED = Path(__file__).parents[2] / "data" / "decisions" / "format-2.jsonl"
 
 def sealed(cases):
     rules, evidence = GateConditions(conditions=[at_least(0.9)]), GateEvidence(candidate=side(cases))
-    names = dict.fromkeys(DecisionFile.model_fields, "é") | {"gate_version": 1, "format_version": 2}
+    names = dict.fromkeys(DecisionFile.model_fields, "é") | {"gate_version": 1, "format_version": 3}
     return serialise(
         DecisionFile(**names | {"rules": rules, "evidence": evidence, "decision": decide(rules, evidence)})
     )
@@ -41,7 +41,7 @@ def edited(old, new, renew=False):
         (edited('"fail"', '"pass"', renew=True), "decision_mismatch"),
         (edited('"value": 0.5', '"value": 0.8', renew=True), "decision_mismatch"),
         (edited('"value": 0.0', '"value": 9', renew=True), "not_a_decision"),
-        (edited('"format_version": 2', '"format_version": 3'), "format_unsupported"),
+        (edited('"format_version": 3', '"format_version": 4'), "format_unsupported"),
         (FAILED.replace('"outcome"', '"outcome": "pass", "outcome"', 1), "not_a_decision"),
         (FAILED[:200], "not_a_decision"),
         ("[]", "not_a_decision"),

@@ -38,6 +38,7 @@ def test_its_pass_of_a_crashed_agent_cannot_be_passed_off_as_todays():
 def test_verify_says_which_rules_it_used(command):
     done = command.run("verify", DATA / "format-1.json")
     assert done.returncode == 0 and done.stdout.count("the rules of format 1") == 2
+    assert "its trials ran unsealed" in done.stdout
 
 
 def test_its_stored_rows_open_whole_and_say_so(team):
@@ -56,4 +57,4 @@ def test_its_stored_rows_open_whole_and_say_so(team):
     assert "Under earlier rules" in words(browser.get("/p/support/decisions/"))
     assert len(team.api.read("/evaluation/gates/release/versions")["versions"]) == len(DECISIONS)
     again = team.do("check_gate", gate_id="release", version=4, candidate=named(original(team)))
-    assert (again.outcome, again.format_version) == ("fail", 2) and "format 1" not in str(again.cautions)
+    assert (again.outcome, again.format_version) == ("fail", 3) and "format 1" not in str(again.cautions)

@@ -23,7 +23,7 @@ def write(tool="reset", source="replayed", ignored=(), **arguments):
 
 
 def trial(passed=True, *actions, **fields):
-    defaults = {"valid": True, "checks": [check(passed)], "actions": list(actions)}
+    defaults = {"valid": True, "sealed": True, "checks": [check(passed)], "actions": list(actions)}
     return TrialResult(scene="", trial=0, **defaults | fields)
 
 
