@@ -8,6 +8,7 @@ from typing import Any
 from evals.scoring.config import unknown_name
 from replayproof.common.refusals import Refusal
 from replays.engine.importer.effects import DecidedEffect
+from replays.engine.scenes.stubs import stub_warnings
 from replays.engine.settings import SETTINGS_FILE, ToolSettings
 
 QUESTIONS = {
@@ -82,10 +83,13 @@ def settings_warnings(answers: ToolSettings, tools: Collection[str]) -> Iterator
     for key in answers.model_extra or ():
         if get_close_matches(key, ToolSettings.model_fields, cutoff=0.75):
             yield f"{SETTINGS_FILE}: tools: {unknown_name('key', key, ToolSettings.model_fields)}"
-    # What `allowed` names, such as a handoff, is often in no trace.
-    for key in [key for key in ToolSettings.model_fields if key != "allowed"]:
+    effects = dict.fromkeys(answers.pure or (), "pure") | dict.fromkeys(answers.writes or (), "write")
+    yield from (f"{SETTINGS_FILE}: tools.{warning}" for warning in stub_warnings(answers.stubs, effects))
+    # What `allowed` names, such as a handoff, is often in no trace, and so is a tool that has a stub.
+    stubbed = {stub.tool for stub in answers.stubs}
+    for key in [key for key in ToolSettings.model_fields if key not in ("allowed", "stubs")]:
         for name in getattr(answers, key) or ():
-            if tools and name not in tools:
+            if tools and name not in tools and name not in stubbed:
                 yield f"{SETTINGS_FILE}: tools.{key}: {unknown_name('tool', name, tools)}"
 
 

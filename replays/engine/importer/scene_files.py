@@ -102,6 +102,8 @@ class SceneComposer:
             if name not in removed
         }
         fields["tools"] = list((theirs | tools).values())
+        if file and "stubs" in file.data:
+            fields["stubs"] = file.data["stubs"]
         usual = _usual_input(fields.get("customer"))
         was_edited = old and agent_input(folder, old) != _usual_input(old.customer)
         fields["agent"] = {"input": agent_input(folder, old) if old and was_edited else usual}

@@ -1,7 +1,91 @@
 """Hand-written answers to tool calls that a scene did not record."""
 
-from replays.engine.yaml_files import YamlSection
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from evals.scoring.tool_calls.checks import is_subset
+from replays.engine.yaml_files import YamlSection, dump_yaml
+
+# An argument that is longer than this as JSON is left out of a suggested stub.
+LONGEST_ARGUMENT = 200
+MOST_ARGUMENTS = 20
 
 
-class Stub(YamlSection):
-    tool: str
+class StubCall(YamlSection):
+    tool: Annotated[str, Field(min_length=1)]
+    # A subset: the call may have more, at any depth.
+    arguments: dict[str, Any] = {}
+
+    def fits(self, tool: str, arguments: Any) -> bool:
+        return tool == self.tool and is_subset(self.arguments, arguments)
+
+
+class Stub(StubCall):
+    # A stub cannot make a tool pure, since a call that it does not fit would then run the real body.
+    effect: Literal["read", "write"] | None = None
+    # The stub applies only once such a call has succeeded in the trial, so that a lookup can show a write.
+    after: StubCall | None = None
+    result: Any = None
+    error: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _check_answer(self) -> Self:
+        # `result: null` is an answer, so what counts is whether the key is there.
+        if ("result" in self.model_fields_set) == (self.error is not None):
+            raise ValueError("needs exactly one of result and error.")
+        try:
+            json.dumps(
+                [self.arguments, self.result, self.error], allow_nan=False, ensure_ascii=False
+            ).encode()
+        except ValueError:
+            raise ValueError("must hold only JSON values, which .nan and .inf are not.") from None
+        return self
+
+    def hides(self, later: "Stub") -> bool:
+        return self.fits(later.tool, later.arguments) and self.after in (None, later.after)
+
+
+def stub_effects(stubs: Iterable[Stub]) -> dict[str, Literal["read", "write"]]:
+    """The effect that the stubs give each tool. If they disagree, it is a write."""
+    effects: dict[str, Literal["read", "write"]] = {}
+    for stub in stubs:
+        if stub.effect and effects.get(stub.tool) != "write":
+            effects[stub.tool] = stub.effect
+    return effects
+
+
+def stub_digests(stubs: Iterable[Stub]) -> dict[str, str]:
+    """For each tool a digest of its stubs in order, which tells whether two trials had the same ones."""
+    by_tool = defaultdict(list)
+    for stub in stubs:
+        by_tool[stub.tool].append(stub.model_dump())
+    return {
+        tool: hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:16]
+        for tool, own in by_tool.items()
+    }
+
+
+def stub_warnings(stubs: Sequence[Stub], effects: Mapping[str, str]) -> Iterator[str]:
+    """Stubs that do not do what they say. `effects` are those that are stated elsewhere, and so win."""
+    for index, stub in enumerate(stubs):
+        if stub.effect and (effect := effects.get(stub.tool, stub.effect)) != stub.effect:
+            yield f"stubs[{index}]: {stub.tool} stays {effect}, as `tools` says. Change its effect there."
+        for earlier in (number for number in range(index) if stubs[number].hides(stub)):
+            yield f"stubs[{index}]: is never used, since stubs[{earlier}] fits first. Move it above that one."
+            break
+
+
+def suggested_stub(tool: str, effect: str, arguments: Mapping[str, Any], examples: Sequence[Any]) -> str:
+    """Two lines of YAML that answer this call with an empty value of the type that `examples` have."""
+    short = [item for item in arguments.items() if len(json.dumps(item[1])) <= LONGEST_ARGUMENT]
+    # Another call's answer would pass for this one's, so only the type is taken.
+    result = next((type(each)() for each in examples), [])
+    stub = {"tool": tool, "effect": effect, "arguments": dict(short[:MOST_ARGUMENTS]), "result": result}
+    return dump_yaml(
+        {"stubs": [{key: value for key, value in stub.items() if value or key == "result"}]}
+    ).strip()

@@ -27,6 +27,7 @@ from replays.engine.scenes.folders import (
 )
 from replays.engine.scenes.production import ToolsFile, read_observations, read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
+from replays.engine.scenes.stubs import stub_warnings
 
 
 @dataclass(slots=True)
@@ -81,7 +82,8 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> ValidatedS
 def scene_warnings(scene: Scene) -> Iterator[str]:
     if not scene.customer and not scene.task:
         yield "the trace did not record the person's message. Write it as the task."
-    known = [tool.name for tool in scene.tools]
+    yield from stub_warnings(scene.stubs, {tool.name: tool.effect for tool in scene.tools})
+    known = list(dict.fromkeys([*(tool.name for tool in scene.tools), *(stub.tool for stub in scene.stubs)]))
     for check in scene.checks:
         # Warn of a misspelt tool now, before any trial is paid for.
         for name in (call.tool for call in check.scorer().named_calls() if not call.unseen):

@@ -1,18 +1,22 @@
-"""Decides where the answer to a tool call comes from: a recording, the Slack twin, the tool or a model."""
+"""Decides where the answer to a tool call comes from: a recording, a stub, the twin, the tool or a model."""
 
 import json
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from evals.scoring.judge_evidence import EvidenceClass
-from evals.scoring.text import clip
+from evals.scoring.text import MAX_QUOTED, clip
+from portal.traces.span_reader import ToolDefinition
+from replays.engine.importer.effects import infer_effect
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
-from replays.engine.scenes.production import Definition, Observation
+from replays.engine.scenes.production import Definition, Observation, define_tool
 from replays.engine.scenes.scene import Effect, Scene, SceneTool
+from replays.engine.scenes.stubs import Stub, stub_effects, suggested_stub
 from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.recorded_calls import ObservationIndex, ToolInvocation, canonical_json
@@ -54,16 +58,31 @@ class ToolRules:
     def __init__(self, scene: Scene, settings: ToolSettings) -> None:
         self.settings = settings
         self._tools: dict[str, SceneTool] = {tool.name: tool for tool in scene.tools}
+        # A scene's own stubs are tried before those that all scenes share.
+        self.stubs = [*scene.stubs, *settings.stubs]
+        self.has_scene_stubs = "stubs" in scene.model_fields_set
+        self._stub_effects = stub_effects(self.stubs)
         self.writes = [name for name in self._tools if self.effect(name) == "write"]
 
     def effect(self, name: str) -> Effect:
+        return self.stated_effect(name) or "write"
+
+    def stated_effect(self, name: str) -> Effect | None:
         if name in (self.settings.writes or ()):
             return "write"
         if name in (self.settings.pure or ()):
             return "pure"
         if name in self._tools:
             return self._tools[name].effect
-        return "read" if name in (self.settings.reads or ()) else "write"
+        return self._stub_effects.get(name) or ("read" if name in (self.settings.reads or ()) else None)
+
+    def may_only_read(self, name: str, offered: Mapping[str, ToolDefinition]) -> bool:
+        """Whether the tool counts as a write only because it is new, while it is described like a read."""
+        if self.stated_effect(name):
+            return False
+        tool = offered.get(name)
+        definition = define_tool(name, tool.description, tool.parameters) if tool else define_tool(name)
+        return infer_effect(definition).effect == "read"
 
     def ignored(self, name: str) -> list[str]:
         return self._tools[name].ignore_arguments if name in self._tools else []
@@ -84,13 +103,23 @@ class ToolAnswerer:
         self.rules = rules
         self._own, self._examples, self._twin, self._simulator = own, examples, twin, simulator
         self._used: set[int] = set()
+        self._succeeded: list[ToolInvocation] = []
         self._lock = threading.Lock()
 
     def answer(self, call: ToolInvocation, *, has_body: bool = True) -> ToolAnswer:
         """Raises Fault when no source has an answer."""
+        answer = self._first_answer(call, has_body)
+        if answer.error is None:
+            with self._lock:
+                self._succeeded.append(call)
+        return answer
+
+    def _first_answer(self, call: ToolInvocation, has_body: bool) -> ToolAnswer:
         effect = self.rules.effect(call.tool)
         if recorded := self._replayed(call, effect):
             return ToolAnswer("replayed", recorded.result, recorded.error)
+        if stub := next(filter(partial(self._applies, call), self.rules.stubs), None):
+            return ToolAnswer("stubbed", stub.result, stub.error)
         if effect == "read" and (recorded := self._replayed_elsewhere(call)):
             return ToolAnswer("replayed-elsewhere", recorded.result, recorded.error)
         if link := self.rules.settings.twin.get(call.tool):
@@ -103,14 +132,32 @@ class ToolAnswerer:
             return ToolAnswer("failed", error=reason)
         if self._simulator.has_model:
             return ToolAnswer("simulated", *self._simulator.simulate(call, effect))
-        if effect == "write":
+        # An agent would take "OK (simulated)" from a new lookup for something that was found.
+        if effect == "write" and not self.rules.may_only_read(call.tool, self._simulator.offered_tools):
             return ToolAnswer("simulated", self._simulator.acknowledgement(call))
-        raise Fault(
-            "replay",
-            "replay_miss",
-            f"No conversation recorded {clip(call.tool)} {clip(canonical_json(call.arguments))}. Configure a "
-            "model to simulate it, name free text in the tool's ignore_arguments, or import more traces.",
+        raise self._miss(call)
+
+    def _applies(self, call: ToolInvocation, stub: Stub) -> bool:
+        if not stub.fits(call.tool, call.arguments):
+            return False
+        with self._lock:
+            return not stub.after or any(stub.after.fits(c.tool, c.arguments) for c in self._succeeded)
+
+    def _miss(self, call: ToolInvocation) -> Fault:
+        unmatched = {*call.defaults, *self.rules.ignored(call.tool)}
+        arguments = {name: value for name, value in call.arguments.items() if name not in unmatched}
+        examples = [each.result for each in self._simulator.answers_of(call.tool)]
+        stub = suggested_stub(call.tool, "read", arguments, examples)
+        where = "the scene's scene.yaml"
+        if self.rules.has_scene_stubs:
+            # A second `stubs:` would make the file invalid.
+            stub, where = stub.partition("\n")[2], f"`stubs` in {where}"
+        message = (
+            f"No conversation recorded {clip(call.tool, MAX_QUOTED)} {clip(canonical_json(call.arguments), 160)}. "
+            "Configure a model to simulate it, name free text in the tool's ignore_arguments, or add this to "
+            f"{where}, with the tool's real answer as `result`:"
         )
+        return Fault("replay", "replay_miss", f"{message}\n{stub}")
 
     def _replayed(self, call: ToolInvocation, effect: Effect) -> Observation | None:
         exact, loose = self._own.matches(call), self._own.matches(call, self.rules.ignored(call.tool))
@@ -143,8 +190,12 @@ class ToolSimulator:
         self._own, self._examples = own, examples
         self.has_model = models is not None
 
+    @property
+    def offered_tools(self) -> Mapping[str, ToolDefinition]:
+        return self._log.offered_tools
+
     def acknowledgement(self, call: ToolInvocation) -> Any:
-        structured = any(isinstance(example.result, dict) for example in self._answers_of(call.tool))
+        structured = any(isinstance(example.result, dict) for example in self.answers_of(call.tool))
         return {"ok": True, "simulated": True} if structured else "OK (simulated)"
 
     def simulate(self, call: ToolInvocation, effect: Effect) -> tuple[Any, str | None]:
@@ -159,7 +210,7 @@ class ToolSimulator:
                 call.arguments
             ):
                 return event["result"], event["error"]
-        examples = self._answers_of(call.tool)
+        examples = self.answers_of(call.tool)
         definition = self._definitions.get(call.tool)
         evidence = {
             "tool": {
@@ -185,7 +236,7 @@ class ToolSimulator:
         message = f"The model's answer for {clip(call.tool)} lacks production's shape. Choose another model."
         raise Fault("replay", "simulation_malformed", message)
 
-    def _answers_of(self, tool: str) -> list[Observation]:
+    def answers_of(self, tool: str) -> list[Observation]:
         recorded = chain(self._own.of_tool(tool), self._examples.of_tool(tool))
         good = (each for each in recorded if each.error is None and each.result is not None)
         return list(islice(good, SHAPE_EXAMPLES))
