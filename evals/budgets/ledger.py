@@ -21,7 +21,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from evals.budgets.judge_requests import PreparedRequest, policy_of
-from evals.budgets.limits import Totals, accounting, check_budget
+from evals.budgets.limits import Totals, accounting, check_budget, check_money, money_limit
 from evals.models import EvaluatorVersion, ModelPrice, PaidAttempt, PaidDay
 from evals.results.storage import Requester
 from evals.results.subjects import Subject
@@ -43,9 +43,13 @@ def totals_of(attempt: PaidAttempt) -> Totals:
     if attempt.state == State.RELEASED:
         return Totals()
     confirmed, costed = attempt.state in (State.ANSWERED, State.FAILED), attempt.cost_usd is not None
+    # An agent's call never holds any of the daily count, so it is counted when it has ended in any way.
+    is_agents = attempt.purpose == PaidAttempt.AGENT
+    ended = is_agents and attempt.state not in PaidAttempt.LIVE
     return Totals(
-        charged=int(confirmed),
-        held=int(not confirmed),
+        charged=int(confirmed or ended),
+        held=int(not (confirmed or is_agents)),
+        agent_calls=int(ended),
         charged_usd=attempt.cost_usd or Decimal(0),
         held_usd=Decimal(0) if costed else attempt.reserved_usd or Decimal(0),
         costed=int(costed),
@@ -94,6 +98,40 @@ def hold_call(project: Project, request: PreparedRequest, requester: Requester, 
         attempt.save()
         _update_day_totals(attempt, Totals())
     return attempt
+
+
+def begin_agent_call(
+    project: Project, requester: Requester, worst: Decimal | None, seconds: float, **about: Any
+) -> PaidAttempt:
+    """Reserve the most that a replayed agent's own call can cost, or refuse. It is sent once this commits."""
+    now = timezone.now()
+    attempt = PaidAttempt(
+        project=project,
+        **about,
+        purpose=PaidAttempt.AGENT,
+        origin=requester.origin,
+        requested_by=requester.label,
+        state=State.SENDING,
+        admitted_at=now,
+        expires_at=now + timedelta(seconds=seconds) + GRACE,
+        reserved_usd=worst,
+        # The agent wrote the request, and the content policy does not apply to it.
+        **dict.fromkeys(("request_bytes", "cut_characters", "redactions", "policy_revision"), 0),
+    )
+    with accounting(), transaction.atomic(durable=True):
+        expire_attempts(project)
+        if (limit := money_limit(project)) is not None:
+            check_money(project, limit, worst, now.date())
+        attempt.save()
+        _update_day_totals(attempt, Totals())
+    return attempt
+
+
+@transaction.atomic
+def end_agent_call(attempt: PaidAttempt, state: State, **columns: Any) -> None:
+    _lock(attempt)
+    if attempt.state in (State.SENDING, State.LOST):
+        _end(attempt, state, **columns)
 
 
 def begin_sending(attempt: PaidAttempt, timeout_seconds: float) -> Refusal | None:

@@ -1,7 +1,7 @@
 """What a project has used of its budget, and of its monthly allowance of sampled jobs, free or paid."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Self
@@ -29,6 +29,7 @@ class Totals:
     held_usd: Decimal = Decimal(0)
     costed: int = 0
     unbounded: int = 0
+    agent_calls: int = 0
 
     @classmethod
     def sums(cls) -> dict[str, Sum]:
@@ -49,7 +50,9 @@ def accounting() -> AbstractContextManager[None]:
 
 
 def day_totals(project: Project, day: date) -> Totals:
-    return Totals.of(PaidDay.of(project).filter(day=day))
+    """For the daily count, which leaves out a replayed agent's own calls."""
+    totals = Totals.of(PaidDay.of(project).filter(day=day))
+    return replace(totals, charged=totals.charged - totals.agent_calls)
 
 
 def month_totals(project: Project, day: date) -> Totals:
@@ -74,7 +77,7 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
             message = "There is no budget for paid evaluations, so nothing is sent. An admin can set one."
             raise Refusal("budget_not_configured", message, 409)
         if budget.spend_limit_usd is not None:
-            _check_money(project, budget.spend_limit_usd, price, day)
+            check_money(project, budget.spend_limit_usd, price.max_charge_usd if price else None, day)
         used = day_totals(project, day)
     if budget.daily_count_limit == 0:
         message = "The daily count is zero, so nothing is sent. Raise the daily count."
@@ -87,7 +90,13 @@ def check_budget(project: Project, price: ModelPrice | None, day: date | None = 
         raise Refusal("paid_count_exhausted", message, 429)
 
 
-def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day: date) -> None:
+def money_limit(project: Project) -> Decimal | None:
+    with accounting():
+        return Budget.of(project).values_list("spend_limit_usd", flat=True).first()
+
+
+def check_money(project: Project, limit: Decimal, worst: Decimal | None, day: date) -> None:
+    """`worst` is the most that the call can cost, if that is known."""
     if limit == 0:
         raise Refusal(
             "budget_exhausted", "The money limit is zero, so nothing is sent. Raise the money limit.", 402
@@ -98,16 +107,16 @@ def _check_money(project: Project, limit: Decimal, price: ModelPrice | None, day
             "stopped. Check the provider's price, then set it again here."
         )
         raise Refusal("budget_contract_breach", message, 409)
-    if price is None:
+    if worst is None:
         message = (
             "The money limit cannot be guaranteed for a model with no price, so nothing is sent. "
             "Give the model a price and token bounds, or remove the limit."
         )
         raise Refusal("spend_contract_unsupported", message, 409)
     used = month_totals(project, day)
-    if (left := limit - used.charged_usd - used.held_usd) < price.max_charge_usd:
+    if (left := limit - used.charged_usd - used.held_usd) < worst:
         message = (
-            f"A call can cost {usd(price.max_charge_usd)} and {usd(max(left, Decimal(0)))} of this month's "
+            f"A call can cost {usd(worst)} and {usd(max(left, Decimal(0)))} of this month's "
             "limit is left, so nothing is sent. Raise the money limit, or wait for the next month."
         )
         raise Refusal("budget_exhausted", message, 402)

@@ -69,6 +69,7 @@ def failures_in_a_row(attempts: QuerySet[PaidAttempt]) -> list[PaidAttempt]:
     # A call that a dead worker or an erasure ended is skipped, because it says nothing about the judge.
     failed = Q(code__startswith="judge_") | Q(code__in=PROMPT_FAULTS)
     ended = attempts.filter(failed | Q(state=State.ANSWERED)).exclude(state=State.RELEASED)
+    ended = ended.exclude(purpose=PaidAttempt.AGENT)
     return list(takewhile(lambda each: each.state != State.ANSWERED, ended.order_by("-pk")[:ATTEMPTS_READ]))
 
 

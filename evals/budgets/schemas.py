@@ -97,7 +97,7 @@ class CallView(FromRow):
         description="Reported by the provider, worked out from the tokens and the project's price, "
         "nothing since the provider turned the request away, or settled by an admin."
     )
-    request_digest: str = Field(description="SHA-256 of the request's body.")
+    request_digest: str = Field(description="SHA-256 of the request's body. Empty for an agent's own call.")
     request_bytes: int
     cut_characters: int
     redactions: int
@@ -106,7 +106,9 @@ class CallView(FromRow):
 class AttemptView(CallView):
     evaluator: EvaluatorRef | None = Field(description="Null for a replay's call.")
     replay_id: UUID | None
-    purpose: Literal["judge", "customer", "simulation"] | None = Field(description="Of a replay's call.")
+    purpose: Literal["judge", "customer", "simulation", "agent"] | None = Field(
+        description="Of a replay's call."
+    )
     subject_kind: SubjectKind | None
     subject_ref: str = Field(description="For a replay's call, its scene.")
     state: PaidAttempt.State

@@ -66,6 +66,8 @@ class PaidAttempt(ProjectOwned):
         RELEASED = "released"
 
     LIVE = (State.HELD, State.SENDING)
+    # The purpose of a replayed agent's own call. It uses money, and none of the daily count.
+    AGENT = "agent"
 
     attempt_id = models.UUIDField(default=uuid.uuid4, unique=True)
     # Null for a replay's call. Its `subject_kind` is then empty, and its `subject_ref` is the scene's name.
@@ -73,7 +75,7 @@ class PaidAttempt(ProjectOwned):
         EvaluatorVersion, on_delete=models.PROTECT, related_name="+", db_index=False, null=True
     )
     replay_id = models.UUIDField(null=True)
-    # What a replay's call was for: judge, customer or simulation.
+    # What a replay's call was for: judge, customer, simulation or the agent itself.
     purpose = models.CharField(max_length=16, null=True)
     subject_kind = models.CharField(max_length=40)
     subject_ref = models.CharField(max_length=200)
@@ -136,6 +138,8 @@ class PaidDay(ProjectOwned):
     costed = models.PositiveIntegerField(default=0)
     # The number of finished calls with neither a known cost nor a bound on it.
     unbounded = models.PositiveIntegerField(default=0)
+    # How many of `charged` a replayed agent made itself.
+    agent_calls = models.PositiveIntegerField(default=0, db_default=0)
 
     class Meta:
         constraints = [

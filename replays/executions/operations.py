@@ -38,15 +38,18 @@ from replays.executions.tasks import run_replays
 from replays.models import AnnouncedAgent, Replay, ReplayTest, Trial
 from replays.suites.versions import SuiteRef, describe_suite, resolve_suite
 
-_LIVE = "at its own provider, with the operator's key. The project's policy and budget do not cover them."
+_LIVE = (
+    "at its own provider, with the operator's key. They count against the month's money limit, and the "
+    "content policy does not cover them."
+)
 AGENT_CALLS = {
     "recorded": "The agent's own model calls are answered from production's recordings, at no cost.",
     "recorded-then-live": f"The agent's own model calls are recorded until it diverges, then live {_LIVE}",
     "live": f"The agent's own model calls are live {_LIVE}",
 }
 WITHOUT_A_MODEL = (
-    "No model judges, plays the customer or simulates, so nothing is sent to one and the budget is not "
-    "used. The customer repeats production's messages, an unrecorded write "
+    "No model judges, plays the customer or simulates, so nothing is sent to one and no paid evaluation "
+    "is used. The customer repeats production's messages, an unrecorded write "
     "is only acknowledged, and an unrecorded read makes its trial invalid."
 )
 

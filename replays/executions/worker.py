@@ -42,7 +42,7 @@ from replays.engine.trials.sandbox import check_replayable
 from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of, grade_production
 from replays.executions.agents import ANNOUNCE_EVERY, RegisteredAgent, announce
-from replays.executions.model_calls import NEEDED_EVIDENCE, PortalModels
+from replays.executions.model_calls import NEEDED_EVIDENCE, AgentSpending, PortalModels
 from replays.executions.records import (
     TRIAL_LEASES,
     claim,
@@ -188,7 +188,9 @@ class RunningTrial:
         self._workspace, self._name = workspace, trial.test.name
         self._allowed = {*NEEDED_EVIDENCE, *policy.allow}
         self.given_up = False
-        self.spending = Spending(None, None, workspace.agent.prices if workspace.agent else {})
+        prices = workspace.agent.prices if workspace.agent else {}
+        self.spending = Spending(None, None, {})
+        self.agent_spending = AgentSpending(workspace.replay, self._name, prices, lambda: self.log.ended)
         self.models = (
             PortalModels(workspace.replay, self._name, policy.redact, self.spending)
             if workspace.replay.model
@@ -220,7 +222,7 @@ class RunningTrial:
         loaded, withheld = self._gradable_scene()
         if not (agent := self._workspace.agent):
             return FinishedTrial(*check_replayable(loaded))
-        context = replace(self._workspace.context(), models=self.models, spending=self.spending)
+        context = replace(self._workspace.context(), models=self.models, spending=self.agent_spending)
         path = self._workspace.root / f"trial-{self.trial.pk}-{self.trial.attempts}.log"
         try:
             result = run_trial(context, loaded, self.trial.number, self.log, path)
@@ -354,8 +356,8 @@ class _TrialScheduler:
         except Exception as error:
             logger.exception("Replay %s: trial row %s failed.", self._replay.replay_id, running.trial.pk)
             outcome = running.invalid(Fault.of_harness(error))
-        if running.models and running.models.stopped:
-            stop(self._replay, cause_of(running.models.stopped), running_too=False)
+        if stopped := running.agent_spending.stopped or (running.models and running.models.stopped):
+            stop(self._replay, cause_of(stopped), running_too=False)
         if isinstance(outcome, FinishedTrial):
             self._store(running, outcome)
         else:
@@ -386,8 +388,7 @@ class _TrialScheduler:
         finish_if_done(self._replay)
 
     def _count_spending(self, running: RunningTrial) -> None:
-        if calls := running.spending.calls:
-            cost = running.spending.cost_usd
-            self._row.update(
-                model_calls=F("model_calls") + calls, cost_usd=None if cost is None else F("cost_usd") + cost
-            )
+        for spending in (running.spending, running.agent_spending):
+            if calls := spending.calls:
+                cost = None if spending.cost_usd is None else F("cost_usd") + spending.cost_usd
+                self._row.update(model_calls=F("model_calls") + calls, cost_usd=cost)

@@ -58,7 +58,7 @@ def test_every_purpose_is_redacted_charged_and_shown(replayer, provider):
     (day,) = team.api.read("/evaluation/spending")["days"]
     assert (day["evaluator"], day["charged"]) == (None, 7)
     browser = team.browser()
-    assert "Judges, customers and simulated answers" in browser.get(page(team, "budgets")).text
+    assert "Judges, customers, simulated answers" in browser.get(page(team, "budgets")).text
     assert browser.get(page(team, "attempts"), {"replays": "true"}).text.count("A replay’s judge") == 3
 
 
