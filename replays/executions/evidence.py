@@ -120,7 +120,7 @@ def _describe_trial(
         side.unwatched |= not (result.model_calls.recorded or result.model_calls.live)
     side.skipped = sorted({*side.skipped, *result.skipped})
     entry.simulated = bool(result.answers.get("simulated"))
-    by_name = {str(check.get("name")): check for check in result.checks}
+    by_name = {str(check.get("name")): _with_stubs(check, result) for check in result.checks}
     entry.checks = {name: _graded(check, check.get("passed")) for name, check in by_name.items()}
     # Use the replay's own list, or a scene's check with the same name could be taken for the evaluator.
     further = by_name.keys() & (check["name"] for check in replay.checks)
@@ -134,6 +134,11 @@ def _expected_checks(scene: ReplayTest, replay: Replay) -> set[str] | None:
     if not scene.production:
         return None
     return {str(check.get("name")) for check in (*scene.production, *replay.checks)}
+
+
+def _with_stubs(check: Result, result: TrialResult) -> Result:
+    """With other stubs a scene is another test, so a gate must pair it no more than an edited check."""
+    return check | {"digest": digest([check.get("digest"), result.stubs])} if result.stubs else check
 
 
 def _graded(check: Result, score: float | None) -> CheckScore:

@@ -29,9 +29,11 @@ from replays.engine.reports.measures import (
     WhyNot,
     compared_trials,
     edited_effects,
+    edited_stubs,
     incomparable_checks,
     incomparable_writes,
     measures,
+    met_other_stubs,
     repeats_a_recording,
     valid_trials,
 )
@@ -47,7 +49,14 @@ SUITE_LEVEL = FALSE_ALARMS / 2
 Decision = Literal["changed", "open", "out_of_reach", "capped"]
 
 
-Gap = Literal["only_in_baseline", "only_in_this_run", "no_valid_before", "no_valid_after", "no_valid_trials"]
+Gap = Literal[
+    "only_in_baseline",
+    "only_in_this_run",
+    "no_valid_before",
+    "no_valid_after",
+    "no_valid_trials",
+    "stubs_changed",
+]
 Repeats = Literal["both", "before", "after"]
 
 
@@ -85,6 +94,8 @@ class SceneComparison(BaseModel):
     incomparable_writes: list[str] = []
     # Tools that are writes on one side only. Their calls are counted on both.
     edited_effects: list[str] = []
+    # Tools whose stubs have changed. The baseline made no call that they could have answered.
+    edited_stubs: list[str] = []
     # Tools with new writes, whose calls the baseline would not list if they were reads then.
     unlisted_before: list[str] = []
     # The side whose trials only repeat a recording, which leaves the scene without p-values.
@@ -184,7 +195,7 @@ class TrialSchedule:
         after, old = compared_trials(scene), self._baseline.get(scene.name)
         if not valid_trials(scene) or repeats_a_recording(scene):
             return False
-        if not old or not valid_trials(old) or repeats_a_recording(old):
+        if not old or not valid_trials(old) or repeats_a_recording(old) or _gap(old, scene):
             # There is no baseline yet. More trials make a better one only where the trials disagree.
             return any(0 < each.counts.after < each.counts.after_trials for each in measures(after, after))
         found, planned = measures(compared_trials(old), after), self.plan(len(valid_trials(old)))
@@ -243,7 +254,9 @@ def _gap(old: SceneResult | None, new: SceneResult | None) -> Gap | None:
     before, after = (bool(valid_trials(side)) or side.verdict == "failed" for side in (old, new))
     if not before:
         return "no_valid_before" if after else "no_valid_trials"
-    return None if after else "no_valid_after"
+    if not after:
+        return "no_valid_after"
+    return "stubs_changed" if met_other_stubs(compared_trials(old), compared_trials(new)) else None
 
 
 def _repeats(old: SceneResult, new: SceneResult) -> Repeats | None:
@@ -270,6 +283,7 @@ def _compare_scene(
         incomparable_checks=incomparable_checks(before, after),
         incomparable_writes=incomparable_writes(before, after),
         edited_effects=edited_effects(before, after),
+        edited_stubs=edited_stubs(before, after),
         unlisted_before=_unlisted_before(before, after),
         repeats=repeats,
         level=decided.level if decided else None,

@@ -163,6 +163,21 @@ def edited_effects(before: Trials, after: Trials) -> list[str]:
     return sorted(others & _write_tools(before, after))
 
 
+def edited_stubs(before: Trials, after: Trials) -> list[str]:
+    old, new = ({pair for trial in side for pair in trial.stubs.items()} for side in (before, after))
+    return sorted({tool for tool, _ in old ^ new})
+
+
+def met_other_stubs(before: Trials, after: Trials) -> bool:
+    """Whether today's stubs might have given the baseline other answers, which makes it another test."""
+    edited = edited_stubs(before, after)
+    calls = (call for trial in before for call in (*trial.actions, *(trial.other_calls or ())))
+    # Only the scene's own recording comes before a stub.
+    return any(call.tool in edited and call.source != "replayed" for call in calls) or any(
+        edited and trial.other_calls is None and set(trial.answers) - {"replayed"} for trial in before
+    )
+
+
 def _write_tools(before: Trials, after: Trials) -> set[str]:
     return {action.tool for trial in (*before, *after) for action in trial.actions}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from replayproof.common.text import counted, escape_controls
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import BaselineComparison, SceneComparison
-from replays.engine.reports.summary import ReplaySummary, SceneSummary
+from replays.engine.reports.summary import CauseSeen, ReplaySummary, SceneSummary
 
 MARKS = {"passed": "✓", "failed": "✗", "no_verdict": "?"}
 LONGEST_QUOTE = 240
@@ -77,13 +77,11 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
     if scene.reached:
         yield f"    really reached: {_names(scene.reached)}"
     for word, causes in (("! invalid", scene.faults), ("✗ crashed", scene.crashes)):
-        yield from _few(
-            [
-                f"    {word}, {wording.trial_numbers(why.trials)}: "
-                + wording.cause(why.model_copy(update={"message": _quote(why.message, 2 * LONGEST_QUOTE)}))
-                for why in causes
-            ]
-        )
+        lines = _few([_cause_line(word, why) for why in causes])
+        for index, line in enumerate(lines):
+            yield line
+            if len(lines) == len(causes) or index < MOST_REMARKS:
+                yield from wording.split_stub(causes[index])[1]
     yield from (
         f"    ? cut short, {wording.trial_numbers(why.trials)}: {why.text}" for why in scene.cut_short
     )
@@ -121,6 +119,11 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
             for write in scene.writes
         ]
         yield from _few(writes, MOST_WRITES)
+
+
+def _cause_line(word: str, why: CauseSeen) -> str:
+    short = why.model_copy(update={"message": _quote(wording.split_stub(why)[0], 2 * LONGEST_QUOTE)})
+    return f"    {word}, {wording.trial_numbers(why.trials)}: {wording.cause(short)}"
 
 
 def _comparison_lines(scene: SceneComparison) -> Iterator[str]:

@@ -42,6 +42,7 @@ GAP = {
     "no_valid_before": "no valid trial in the baseline",
     "no_valid_after": "no valid trial in this replay",
     "no_valid_trials": "no valid trial in either replay",
+    "stubs_changed": "the stubs have changed for calls that the baseline made, so replay that agent again",
 }
 WHY_NOT = {
     "edited": "it was edited since the baseline",
@@ -115,7 +116,16 @@ def check_failure(check: CheckSummary) -> str:
 
 
 def cause(why: Cause) -> str:
-    return f"{why.message} ({why.party}: {why.code})"
+    text, stub = split_stub(why)
+    return "\n".join([f"{text} ({why.party}: {why.code})", *stub])
+
+
+def split_stub(why: Cause) -> tuple[str, list[str]]:
+    """The message, and the lines of YAML that a miss ends with. They are pasted, so they must stay whole."""
+    text, *stub = why.message.split("\n")
+    if why.code == "replay_miss" and all(line.startswith(("stubs:", "  - {")) for line in stub):
+        return text, stub
+    return why.message, []
 
 
 def divergence(where: Divergence) -> str:
@@ -224,6 +234,7 @@ def incomparable(scene: SceneComparison) -> list[str]:
     about_tools = {
         unfinished: scene.incomparable_writes,
         "effect of {} was edited, so its calls are counted as writes in both replays": scene.edited_effects,
+        "stubs of {} were changed, but could have answered no call of the baseline": scene.edited_stubs,
         "baseline lists no reads, so if {} was a read then, its calls may not be new": scene.unlisted_before,
     }
     return checks + [note.format(tool) for note, tools in about_tools.items() for tool in tools]

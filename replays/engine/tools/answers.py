@@ -152,10 +152,10 @@ class ToolAnswerer:
         if self.rules.has_scene_stubs:
             # A second `stubs:` would make the file invalid.
             stub, where = stub.partition("\n")[2], f"`stubs` in {where}"
+        missed = f"{clip(call.tool, MAX_QUOTED)} {clip(canonical_json(call.arguments), 160)}"
         message = (
-            f"No conversation recorded {clip(call.tool, MAX_QUOTED)} {clip(canonical_json(call.arguments), 160)}. "
-            "Configure a model to simulate it, name free text in the tool's ignore_arguments, or add this to "
-            f"{where}, with the tool's real answer as `result`:"
+            f"No conversation recorded {missed}. Configure a model to simulate it, name free text in the "
+            f"tool's ignore_arguments, or add this to {where}, with the tool's real answer as `result`:"
         )
         return Fault("replay", "replay_miss", f"{message}\n{stub}")
 

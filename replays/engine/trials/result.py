@@ -71,6 +71,8 @@ class TrialResult(BaseModel):
     # The scene's tools whose calls would have gone unseen.
     unwrapped: list[str] = []
     answers: dict[Source, int] = {}
+    # A digest of each tool's stubs, whether or not they were used.
+    stubs: dict[str, str] = {}
     model_answers: ModelAnswerMode = "live"
     model_calls: ModelCallCounts = ModelCallCounts()
     divergence: Divergence | None = None

@@ -24,6 +24,7 @@ from replays.engine.scenes.check_results import (
     void_vacuous_pass,
 )
 from replays.engine.scenes.scene import Check
+from replays.engine.scenes.stubs import stub_digests
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import Event, Fault, TrialLog, answered_turns
 from replays.engine.trials.context import ReplayContext
@@ -100,6 +101,7 @@ def _ungraded_result(context: ReplayContext, loaded: LoadedScene, number: int, l
         if asked
         else [tool.name for tool in loaded.scene.tools if tool.name not in log.wrapped_tools],
         answers=dict(answers),
+        stubs=stub_digests(rules.stubs),
         model_answers=mode,
         model_calls=ModelCallCounts(
             recorded=len(asked) - len(costs),
