@@ -1,4 +1,4 @@
-"""What a replay adds to an agent's own cost: to a trial, to a tool call, and with the warm mode on and off.
+"""What a replay adds to an agent's own cost: to a trial, to a tool call, by sealing, and warm against cold.
 
 The two sides of each ratio take turns, so that other work on the machine slows both alike.
 """
@@ -118,10 +118,11 @@ def scene(root: Path, name: str) -> LoadedScene:
 
 @contextmanager
 def trials_of(
-    root: Path, loaded: LoadedScene, command: str, warm: bool = False
+    root: Path, loaded: LoadedScene, command: str, warm: bool = False, unsealed: bool = False
 ) -> Iterator[Callable[[], None]]:
     """Each call is a whole trial: its server, the conversation, the verdict and its files."""
-    agent, options = AgentSettings(command=command, warm=warm), ReplayOptions(model_answers="recorded")
+    agent = AgentSettings(command=command, warm=warm)
+    options = ReplayOptions(model_answers="recorded", unsealed=unsealed)
     folder, numbers = ReplayFolder(root), count(1)
     # The bare request goes to a server on loopback.
     settings = ReplaySettings(agent=agent, run=options, network=NetworkSettings(allow=["localhost"]))
@@ -153,6 +154,24 @@ def trivial_trial(root: Path) -> None:
     for name, seconds in zip(("the same script outside a test", "python -c pass"), bare, strict=True):
         against = f"{len(loaded.messages)} starts of {name}"
         report("A trivial trial", whole, against, seconds, "at most 1.5", lambda ratio: ratio <= 1.5)
+
+
+def sealing(root: Path) -> None:
+    (root / "trivial.py").write_text(TRIVIAL)
+    loaded, trivial = scene(root, "richard"), shlex.join([sys.executable, "trivial.py"])
+    for label, command, warm in (
+        ("A trivial trial", trivial, False),
+        ("A warm trial of the example", EXAMPLE, True),
+    ):
+        with (
+            trials_of(root, loaded, command, warm) as sealed,
+            trials_of(root, loaded, command, warm, unsealed=True) as unsealed,
+        ):
+            with_seal, without = (seconds * 1000 for seconds in in_turns(50, sealed, unsealed))
+        outcome = "met" if with_seal - without <= 50 else "MISSED"
+        print(
+            f"{label}: {with_seal:,.1f} ms sealed, {without:,.1f} ms unsealed. Goal at most 50 ms more: {outcome}"
+        )
 
 
 def wrapped_call(root: Path) -> None:
@@ -194,7 +213,7 @@ def warm_run(root: Path) -> None:
     report("The example's 48 trials, cold", slow, "warm", fast, "at least 5", lambda ratio: ratio >= 5)
 
 
-PARTS = {"trial": trivial_trial, "call": wrapped_call, "warm": warm_trial, "run": warm_run}
+PARTS = {"trial": trivial_trial, "seal": sealing, "call": wrapped_call, "warm": warm_trial, "run": warm_run}
 
 
 def main() -> None:

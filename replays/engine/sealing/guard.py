@@ -25,8 +25,14 @@ from replays.engine.trial_server.log import Fault, TrialLog
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The C library asks these for names and users, and writes its log there. It does without them.
 _SYSTEM_SOCKETS = (
-    *("*/run/nscd/socket", "/run/systemd/*", "*/run/avahi-daemon/socket", "*/run/dbus/system_bus_socket"),
-    *("/var/lib/sss/pipes/*", "*/winbindd/pipe", "/dev/log"),
+    *(
+        "*/run/nscd/socket",
+        "*/run/avahi-daemon/socket",
+        "/var/lib/sss/pipes/*",
+        "*/winbindd/pipe",
+        "/dev/log",
+    ),
+    *(f"/run/systemd/{service}/*" for service in ("resolve", "userdb", "machine", "journal")),
     # So does `node --import tsx`, which always looks for a `tsx watch` above it.
     "*/tsx-*/*.pipe",
 )

@@ -30,7 +30,12 @@ _NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
     "LANGSMITH_TRACING_V2": "false",
     "LANGCHAIN_TRACING_V2": "false",
+    "LANGCHAIN_TRACING": "false",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LOGFIRE_SEND_TO_LOGFIRE": "false",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "npm_config_update_notifier": "false",
 }
 
 
