@@ -20,6 +20,7 @@ from replayproof.cli import (
     traces,
 )
 from replayproof.cli.doctor import doctor
+from replayproof.cli.init import init
 from replayproof.cli.output import refusal_exit_code, report_failure, say
 from replayproof.common.refusals import Refusal
 from replayproof.server.bootstrap import expose_server_packages, shorten_start_and_exit
@@ -65,6 +66,7 @@ def build_app(arguments: list[str] | None = None) -> typer.Typer:
         mcp_stdio.mcp,
     ):
         app.command()(command)
+    app.command()(init)
     app.command("import")(trace_import.import_)
     app.command()(local_replays.run)
     app.command()(portal_replays.upload_run)
