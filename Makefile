@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --n
 # The tests start hundreds of processes, and each would compile the product again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo example test test-all lint benchmark catalogue lock
+.PHONY: setup demo example recipes test test-all lint benchmark catalogue lock
 
 setup: .venv/.development
 
@@ -17,6 +17,9 @@ demo: .venv/.example
 
 example: .venv/.example
 	@$(BIN)/python examples/helpdesk/compare.py
+
+# The frameworks of examples/recipes. Without them the recipes' tests skip.
+recipes: .venv-recipes/.installed examples/recipes/vercel-ai/node_modules/.package-lock.json
 
 test: lint
 	TEST_DATABASE=sqlite $(PYTEST) -m 'not slow'
@@ -52,6 +55,8 @@ catalogue: .venv/.product
 lock:
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock $(UPGRADE)
+	$(BIN)/uv pip compile examples/recipes/requirements.in --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file examples/recipes/requirements.lock $(UPGRADE)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -74,6 +79,16 @@ $(BIN)/pip:
 	@echo "Installing the development tools into .venv"
 	@$(INSTALL) --no-build-isolation --editable '.[dev]'
 	@touch $@
+
+# Apart from .venv, so that the frameworks' bounds never hold back the product's libraries.
+.venv-recipes/.installed: examples/recipes/requirements.lock | .venv/.development
+	@echo "Installing the recipes' frameworks into .venv-recipes"
+	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-recipes
+	@$(BIN)/uv pip install --quiet --python .venv-recipes --requirements $< --editable sdk/python
+	@touch $@
+
+examples/recipes/vercel-ai/node_modules/.package-lock.json: examples/recipes/vercel-ai/package-lock.json
+	npm ci --prefix $(<D) --no-audit --no-fund --ignore-scripts
 
 # Without the two OpenTelemetry bounds, this Phoenix fails at import.
 .venv-phoenix/.installed: | $(BIN)/pip

@@ -1,0 +1,27 @@
+"""A shop's refund agent. Until fix.patch, it refunds an order as often as the model asks it to."""
+
+from pathlib import Path
+
+from langchain.agents import create_agent
+from langchain_anthropic import ChatAnthropic
+from langgraph.checkpoint.memory import InMemorySaver
+
+
+def get_order(order_id: str) -> dict:
+    """Get an order's item and price."""
+    return {"order_id": order_id, "item": "kettle", "price": 40}
+
+
+def refund(order_id: str) -> str:
+    """Refund an order in full."""
+    with Path("refunds.log").open("a") as ledger:
+        print(order_id, file=ledger)
+    return f"Refunded {order_id}."
+
+
+agent = create_agent(
+    ChatAnthropic(model="claude-sonnet-4-5"),
+    tools=[get_order, refund],
+    system_prompt="You handle refunds for a shop.",
+    checkpointer=InMemorySaver(),
+)
