@@ -169,9 +169,7 @@ def sealing(root: Path) -> None:
         ):
             with_seal, without = (seconds * 1000 for seconds in in_turns(50, sealed, unsealed))
         outcome = "met" if with_seal - without <= 50 else "MISSED"
-        print(
-            f"{label}: {with_seal:,.1f} ms sealed, {without:,.1f} ms unsealed. Goal at most 50 ms more: {outcome}"
-        )
+        print(f"{label}: {with_seal:,.1f} ms sealed, {without:,.1f} ms unsealed. Goal of 50 ms: {outcome}")
 
 
 def wrapped_call(root: Path) -> None:
