@@ -33,6 +33,7 @@ _SYSTEM_SOCKETS = (
         "/dev/log",
     ),
     *(f"/run/systemd/{service}/*" for service in ("resolve", "userdb", "machine", "journal")),
+    "*/run/uuidd/request",
     # So does `node --import tsx`, which always looks for a `tsx watch` above it.
     "*/tsx-*/*.pipe",
 )
