@@ -126,7 +126,9 @@ def _only_agent(
 def _outermost(use: FrameworkUse) -> list[FoundAgent]:
     # ADK's own tools start the agent of this name.
     roots = [agent for agent in use.agents if (agent.framework, agent.name) == (GOOGLE_ADK, "root_agent")]
-    return roots or [agent for agent in use.agents if agent.name not in use.helpers] or use.agents
+    agents = roots or [agent for agent in use.agents if agent.name not in use.helpers] or use.agents
+    # A Python function that makes an agent is mostly there for one of the variables.
+    return [agent for agent in agents if agent.framework is VERCEL_AI or not agent.is_function] or agents
 
 
 def _some(paths: list[Path]) -> str:

@@ -14,8 +14,6 @@ class Framework:
     # Python only: the modules that it is imported from, and their callables that make an agent.
     modules: tuple[str, ...] = ()
     constructors: tuple[str, ...] = ()
-    # A pattern for code that makes the agent wait for a person's approval.
-    approval: str = ""
     # A pattern for an agent that needs an object at each run, and the keyword that passes it.
     context: tuple[str, str] | None = None
 
@@ -26,7 +24,6 @@ LANGGRAPH = Framework(
     "graph = builder.compile()",
     ("langgraph", "langchain.agents"),
     ("create_agent", "create_react_agent"),
-    r"\binterrupt\(|\bHumanInTheLoopMiddleware\b",
     (r"\bcontext_schema\s*=", "context"),
 )
 PYDANTIC_AI = Framework(
@@ -35,7 +32,6 @@ PYDANTIC_AI = Framework(
     "agent = Agent(...)",
     ("pydantic_ai",),
     ("Agent",),
-    r"\brequires_approval\s*=|\bApprovalRequired\b|\bapproval_required\(",
     (r"\bdeps_type\s*=", "deps"),
 )
 OPENAI_AGENTS = Framework(
@@ -44,7 +40,6 @@ OPENAI_AGENTS = Framework(
     "agent = Agent(...)",
     ("agents",),
     ("Agent",),
-    r"\bneeds_approval\s*=",
     (r"\b(?:Agent|RunContextWrapper|ToolContext)\[(?!Any\]|None\])", "context"),
 )
 GOOGLE_ADK = Framework(
@@ -53,14 +48,12 @@ GOOGLE_ADK = Framework(
     "root_agent = Agent(...)",
     ("google.adk",),
     ("Agent", "LlmAgent", "SequentialAgent", "ParallelAgent", "LoopAgent"),
-    r"\brequire_confirmation\s*=|\brequest_confirmation\(",
 )
 VERCEL_AI = Framework(
     "vercel-ai",
     "Vercel AI SDK",
     "export const agent = new ToolLoopAgent(...), or "
     "export function answer(messages) { return generateText(...) }",
-    approval=r"\bneedsApproval\b",
 )
 FRAMEWORKS = {each.key: each for each in (LANGGRAPH, PYDANTIC_AI, OPENAI_AGENTS, GOOGLE_ADK, VERCEL_AI)}
 
@@ -70,7 +63,7 @@ class FoundAgent:
     framework: Framework
     path: Path
     name: str
-    # A function of the messages, where the Vercel AI SDK is used with no agent object.
+    # In Python, a function that makes the agent. With the Vercel AI SDK, one that answers the messages.
     is_function: bool = False
 
     def __str__(self) -> str:

@@ -133,10 +133,13 @@ class PythonProject:
             ):
                 continue
             use.files.append(module.path)
-            use.agents += [FoundAgent(framework, module.path, name) for name in _agents_in(module, framework)]
+            use.agents += _agents_in(module, framework)
             use.helpers.update(_helpers_in(module, framework))
             offered.update(_offered_in(module))
         if use.files:
+            # A list of tools is often in a file that imports no framework.
+            for module in self._mentioning(r"(?im)^\w*tools\b"):
+                offered.update(_offered_in(module))
             self._find_tools(use, offered)
         return use
 
@@ -183,9 +186,9 @@ def _assignments(nodes: Iterator[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
             yield from ((target.id, node.value) for target in targets if isinstance(target, ast.Name))
 
 
-def _agents_in(module: PythonModule, framework: Framework) -> list[str]:
+def _agents_in(module: PythonModule, framework: Framework) -> list[FoundAgent]:
     factories = {
-        node.name
+        node.name: node.args
         for node in module.tree.body
         if isinstance(node, ast.FunctionDef) and _returns_agent(node, module, framework)
     }
@@ -195,7 +198,11 @@ def _agents_in(module: PythonModule, framework: Framework) -> list[str]:
         if module.makes_agent(value, framework)
         or (isinstance(value, ast.Call) and module.dotted(value) in factories)
     )
-    return list(dict.fromkeys(names))
+    return [FoundAgent(framework, module.path, name) for name in dict.fromkeys(names)] + [
+        FoundAgent(framework, module.path, name, is_function=True)
+        for name, takes in factories.items()
+        if len(takes.posonlyargs + takes.args) == len(takes.defaults) and all(takes.kw_defaults)
+    ]
 
 
 def _returns_agent(function: ast.FunctionDef, module: PythonModule, framework: Framework) -> bool:

@@ -59,14 +59,15 @@ def write_entry_point(root: Path, chosen: ChosenAgent) -> InitReport:
         entry_point, program = f"{ENTRY_POINT}.mjs", "node"
     command, text = f"{program} {entry_point}", _render(root, chosen)
     # Damaged settings are refused before anything is written.
-    present = read_replay_settings(root).agent.command
+    settings = read_replay_settings(root)
+    present = settings.agent.command
     status = _create(root / entry_point, text)
     if not present:
         _add_command(root / SETTINGS_FILE, command)
     command_status: FileStatus = "unchanged" if present == command else "kept" if present else "written"
     steps = [*_installs(root, chosen, program), *_wrapping(chosen)]
     if status != "kept":
-        steps += _edits(chosen, entry_point)
+        steps += _edits(chosen, entry_point, settings.tools.allowed)
     if present and entry_point not in present:
         steps.append(f"To start the new entry point, set agent.command in {SETTINGS_FILE} to: {command}")
     if not scene_folders(root):
@@ -85,12 +86,16 @@ def _render(root: Path, chosen: ChosenAgent) -> str:
         folder=folder if folder.parts else None,
         module=module,
         imported="agent" if agent.name == "agent" else f"{agent.name} as agent",
+        name=agent.name,
+        stays_with_last_agent=chosen.mentions(r"\.last_agent\b"),
         is_function=agent.is_function,
         ai_version=ai_version(root / agent.path),
         is_typed=agent.path.suffix in TYPESCRIPT,
         # A graph with an async tool or node runs only this way, and one with sync middleware only the other.
-        is_async=chosen.mentions(r"\.a(?:invoke|stream\w*)\(|tool\b.*\n\s*async def"),
-        pauses=chosen.mentions(framework.approval),
+        is_async=chosen.mentions(r"\.a(?:invoke|stream\w*)\(|tool\b.*\n\s*async def")
+        or (chosen.mentions("async def") and not chosen.mentions(r"\.(?:invoke|stream)\(")),
+        # Broad on purpose: an agent that is left paused makes no write, and so could pass.
+        pauses=chosen.mentions(r"(?i)approv|confirmation|interrupt|humanintheloop|deferredtool"),
     )
 
 
@@ -148,10 +153,13 @@ def _line(tool: UnwrappedTool) -> str:
     return f"\n{tool.path}:{tool.line}  {tool.name}"
 
 
-def _edits(chosen: ChosenAgent, entry_point: str) -> Iterator[str]:
+def _edits(chosen: ChosenAgent, entry_point: str, allowed: list[str]) -> Iterator[str]:
     framework = chosen.agent.framework
     if framework.context and chosen.mentions(framework.context[0]):
         yield f"The agent takes `{framework.context[1]}=` at each run. Pass one for tests in {entry_point}."
+    hands_off = chosen.mentions(r"\b(?:handoffs|sub_agents)\s*=")
+    if hands_off and not allowed:
+        yield f"A handoff counts as a tool. List each transfer_to_... under tools.allowed in {SETTINGS_FILE}."
     if framework is LANGGRAPH and not chosen.mentions(
         r"MessagesState|\bmessages\s*:|create_(?:react_)?agent"
     ):

@@ -58,6 +58,12 @@ def to_do(here):
         ("a.py", "from langchain.agents import create_agent\ng = create_agent('m')", "langgraph", "g"),
         ("a.py", f"{GRAPH}digits = re.compile('1')\ng = b.compile().with_config({{}})", "langgraph", "g"),
         ("a.py", f"{GRAPH}def build():\n    return b.compile()\ng = build()", "langgraph", "g"),
+        (
+            "a.py",
+            f"{GRAPH}def of(x): return b.compile()\ndef make(x=1): return b.compile()",
+            "langgraph",
+            "make",
+        ),
         ("a.ts", VERCEL, "vercel-ai", "agent"),
         ("a.js", "import { Agent } from 'ai'\nconst x = new Agent({})\nexport { x }", "vercel-ai", "x"),
         (
@@ -201,12 +207,13 @@ def test_it_lists_the_tools_that_are_not_wrapped(here):
         "import replayproof_sdk\nfrom langchain.tools import tool\n"
         "@tool\ndef decorated(): ...\ndef listed(): ...\ndef helper(): ...\n"
         "@tool\n@replayproof_sdk.tool(name='x')\ndef wrapped(): ...\n"
+        "def unlisted(): ...\ndef elsewhere(): ...\nTOOLS: list = [elsewhere]\n"
     )
     agent = (
         "import t\nfrom langchain.agents import create_agent\ng = create_agent('m', [t.listed, t.wrapped])"
     )
     write({"a.py": agent, "t.py": tools})
-    assert "each tool:\nt.py:4  decorated\nt.py:5  listed\nCompare" in to_do(here)
+    assert "each tool:\nt.py:4  decorated\nt.py:5  listed\nt.py:11  elsewhere\nCompare" in to_do(here)
 
 
 def test_it_says_what_is_missing_until_it_is_there(here):
@@ -224,6 +231,7 @@ def test_it_says_what_is_missing_until_it_is_there(here):
     ("text", "step"),
     [
         (PYDANTIC.replace("'m'", "'m', deps_type=Shop"), "takes `deps=`"),
+        ("from agents import Agent\na = Agent(handoffs=[])", "tools.allowed"),
         ("from langgraph.graph import StateGraph\ng = StateGraph(Ticket).compile()", "no `messages`"),
     ],
 )
