@@ -18,17 +18,50 @@ Dollars = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 
 # A reported cost above this is the provider's mistake, and would overflow a sum.
 _MAX_CALL_USD = 10**6
+# A token that is written to Anthropic's one-hour cache costs this many input tokens.
+CACHE_WRITE_FACTOR = 2
+
+
+@dataclass(frozen=True, slots=True)
+class ItemizedUsage(ModelUsage):
+    # These two are among the input tokens.
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    # These are among the output tokens.
+    thinking_tokens: int | None = None
 
 
 class Price(YamlSection):
     input_per_million: Dollars
     output_per_million: Dollars
+    # Without these, such tokens count at the most that providers charge for them.
+    cached_input_per_million: Dollars | None = None
+    cache_write_per_million: Dollars | None = None
     # Under --max-cost, this token limit is added to a request that has none of its own.
     max_output_tokens: Annotated[int, Field(ge=1)] = 4096
 
-    def of(self, input_tokens: int, output_tokens: int) -> Decimal:
-        reading, writing = Decimal(str(self.input_per_million)), Decimal(str(self.output_per_million))
-        return (input_tokens * reading + output_tokens * writing) / 10**6
+    def of(self, input_tokens: int, output_tokens: int, cached: int = 0, cache_writes: int = 0) -> Decimal:
+        """`cached` and `cache_writes` are among the input tokens."""
+        plain, for_cached, for_writes = (
+            self.input_per_million,
+            self.cached_input_per_million,
+            self.cache_write_per_million,
+        )
+        return _dollars(
+            (max(input_tokens - cached - cache_writes, 0), plain),
+            (cached, plain if for_cached is None else for_cached),
+            (cache_writes, plain * CACHE_WRITE_FACTOR if for_writes is None else for_writes),
+            (output_tokens, self.output_per_million),
+        )
+
+    def at_most(self, input_tokens: int, output_tokens: int) -> Decimal:
+        given = (self.input_per_million, self.cached_input_per_million, self.cache_write_per_million)
+        dearest = max(price or 0 for price in given)
+        return _dollars((input_tokens, dearest), (output_tokens, self.output_per_million))
+
+
+def _dollars(*items: tuple[int, float]) -> Decimal:
+    return sum((tokens * Decimal(str(per_million)) for tokens, per_million in items), Decimal(0)) / 10**6
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +96,7 @@ class Spending:
     def reserve(self, model: str, input_tokens: int, output_tokens: int) -> CostReservation:
         """Waits until the worst case fits, or raises Fault. Settle or cancel the result exactly once."""
         price = self.prices.get(model)
-        worst = price.of(input_tokens, output_tokens) if price else Decimal(0)
+        worst = price.at_most(input_tokens, output_tokens) if price else Decimal(0)
         with self._changed:
             while True:
                 self._refuse_unless_possible(model, worst)
@@ -143,7 +176,10 @@ def _cost(price: Price | None, usage: ModelUsage) -> Decimal | None:
         return usage.cost_usd if usage.cost_usd <= _MAX_CALL_USD else None
     if price is None or usage.input_tokens is None or usage.output_tokens is None:
         return None
-    return price.of(usage.input_tokens, usage.output_tokens)
+    cached, written = (
+        (usage.cached_tokens, usage.cache_write_tokens) if isinstance(usage, ItemizedUsage) else (0, 0)
+    )
+    return price.of(usage.input_tokens, usage.output_tokens, cached or 0, written or 0)
 
 
 def _usd(amount: Decimal) -> str:

@@ -1,9 +1,9 @@
-"""The model proxy: the address that an agent under test gets as OPENAI_BASE_URL.
+"""The model proxy: the address that an agent under test gets in place of each model provider's.
 
 `proxy` takes each request and answers it from production's recording or from the real provider, as the
 replay's `model_answers` setting says. Each call becomes a `model_call` event in the trial's log.
 
-- `openai_api` parses requests and responses of the Chat Completions and Responses APIs.
+- `apis` has one module for each API, and `providers` finds which provider a request is for.
 - `recording` sorts production's model calls into turns, and `playback` serves them by position.
 - `divergence` finds where a request first differs from production's.
 - `live` reserves the cost of a real call and tracks it, and `upstream` sends it and relays the response.

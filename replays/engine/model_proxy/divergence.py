@@ -15,7 +15,7 @@ from portal.traces.run import Message, ToolRequest
 from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted
 from replayproof.common.text import counted
-from replays.engine.model_proxy.openai_api import ModelRequest, system_prompt_in
+from replays.engine.model_proxy.apis.interface import ModelRequest, system_prompt_in
 from replays.engine.model_proxy.recording import RecordedCall
 from replays.engine.scenes.production import Definition
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from portal.traces.model_exchanges import is_the_answer
-from replays.engine.model_proxy.openai_api import Document, ModelRequest, objects, offered_names
+from replays.engine.model_proxy.apis.interface import Document, ModelRequest
 from replays.engine.trial_server.http import AgentRequest
 from replays.engine.trial_server.log import Event
 
@@ -154,12 +154,10 @@ class FailedRequest:
 
 
 def model_retry_key(turn: int, model_request: ModelRequest) -> RetryKey:
-    from_user = (item for item in objects(model_request.items) if item.get("role") == "user")
-    attached = [part for item in from_user for part in objects(item.get("content")) if "text" not in part]
     setup = (
         _CLOCK.sub("", model_request.system or ""),
-        *sorted(offered_names(model_request.body)),
-        *(_digest(json.dumps(part, sort_keys=True).encode()) for part in attached),
+        *sorted(model_request.offered),
+        *(_digest(json.dumps(part, sort_keys=True).encode()) for part in model_request.attachments),
     )
     spoken = (
         said for said in model_request.messages if said.role in ("user", "assistant") and not said.requests

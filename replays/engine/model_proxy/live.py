@@ -10,7 +10,9 @@ from functools import partial
 import httpx
 
 from portal.gateway.config import may_need_max_tokens
-from portal.gateway.replies import ModelUsage, member, refuses_max_tokens
+from portal.gateway.replies import ModelUsage, refuses_max_tokens
+from replays.engine.model_proxy.apis.interface import Document, ModelApi, ModelOutput, ModelRequest
+from replays.engine.model_proxy.call_log import log_model_call
 from replays.engine.model_proxy.failures import (
     AT_LIMIT,
     CUT_OFF,
@@ -21,16 +23,9 @@ from replays.engine.model_proxy.failures import (
     model_retry_key,
     path_retry_key,
 )
-from replays.engine.model_proxy.openai_api import (
-    TOKEN_LIMITS,
-    Document,
-    ModelOutput,
-    ModelRequest,
-    ResponseHistory,
-    log_model_call,
-)
-from replays.engine.model_proxy.upstream import Upstream, UpstreamOutcome, forward
-from replays.engine.spending import CostReservation, Spending
+from replays.engine.model_proxy.providers import Route
+from replays.engine.model_proxy.upstream import Destination, Upstream, UpstreamOutcome, forward
+from replays.engine.spending import CACHE_WRITE_FACTOR, CostReservation, Spending
 from replays.engine.trial_server.http import AgentRequest, ServiceResponse
 from replays.engine.trial_server.log import Fault, TrialLog, answered_turns
 
@@ -61,90 +56,71 @@ class _UpstreamRequest:
 
 
 class LiveForwarder:
-    def __init__(
-        self, log: TrialLog, upstream: Upstream, spending: Spending, history: ResponseHistory
-    ) -> None:
-        self._log, self._upstream, self._spending, self._history = log, upstream, spending, history
+    def __init__(self, log: TrialLog, upstream: Upstream, spending: Spending) -> None:
+        self._log, self._upstream, self._spending = log, upstream, spending
         self.live_calls = LiveCallTracker(log)
 
-    def forward_model_request(self, request: AgentRequest, model_request: ModelRequest) -> ServiceResponse:
-        retry_key = model_retry_key(self._log.turn, model_request)
-        return self._call(request, self._prepared(request, model_request), model_request, retry_key)
+    def forward_model_request(
+        self, route: Route, request: AgentRequest, model_request: ModelRequest
+    ) -> ServiceResponse:
+        to, retry_key = self._upstream.locate(route, request), model_retry_key(self._log.turn, model_request)
+        outcome = UpstreamOutcome(model_request.api, model_request.api.new_response(), needs_answer=True)
+        call = LiveCall(request, model_request, model_request.model or None, retry_key, outcome)
+        return self._charged(to, call, self._prepared(request, model_request))
 
-    def forward_other(self, request: AgentRequest, body: Document) -> ServiceResponse:
-        """For any other endpoint. Only a POST can make a model work, so only that is charged."""
-        retry_key = path_retry_key(self._log.turn, request, body)
-        if request.method != "POST":
-            call = self.live_calls.begin(request, None, None, retry_key)
-            ended = partial(self.live_calls.end, call, 0.0)
-            send = partial(self._upstream.send, request, request.body)
-            return forward(send, request, call.outcome, ended, hide_usage=False)
-        if request.path != "embeddings":
-            self._spending.require_bound(f"a request to {json.dumps(f'/v1/{request.path[:100]}')}")
-        prepared = _UpstreamRequest(str(body.get("model") or ""), request.body, len(request.body), 0)
-        return self._call(request, prepared, None, retry_key)
+    def forward_other(
+        self, route: Route, request: AgentRequest, body: Document, api: ModelApi, *, is_free: bool
+    ) -> ServiceResponse:
+        """For any other endpoint of the provider whose main API is `api`."""
+        to, retry_key = self._upstream.locate(route, request), path_retry_key(self._log.turn, request, body)
+        # Other endpoints have response formats of their own, which are not checked for an answer.
+        needs_answer = not is_free and request.path.endswith("completions")
+        outcome = UpstreamOutcome(api, api.new_response(), needs_answer)
+        model = "" if is_free else str(body.get("model") or "")
+        call = LiveCall(request, None, model or None, retry_key, outcome, is_free)
+        if is_free:
+            self.live_calls.begin(call)
+            send = partial(self._upstream.send, to, request, request.body)
+            return forward(send, to, outcome, partial(self.live_calls.end, call, 0.0), hide_usage=False)
+        if not request.path.endswith("embeddings"):
+            self._spending.require_bound(f"a request to {json.dumps(f'/{request.path[:100]}')}")
+        return self._charged(to, call, _UpstreamRequest(model, request.body, len(request.body), 0))
 
     def _prepared(self, request: AgentRequest, model_request: ModelRequest) -> _UpstreamRequest:
-        body = self._history.for_provider(model_request)
-        caps = [cap for key in TOKEN_LIMITS[model_request.api] if (cap := _positive_int(body.get(key)))]
-        if not caps and (cap := self._spending.output_cap(model_request.model)):
-            body[TOKEN_LIMITS[model_request.api][0]] = cap
-            caps = [cap]
-        # A chat stream reports its usage only when asked to.
-        priced_stream = (
-            model_request.api == "chat"
-            and model_request.streamed
-            and model_request.model in self._spending.prices
+        model = model_request.model
+        price = self._spending.prices.get(model)
+        live = model_request.api.live_body(
+            model_request, self._spending.output_cap(model), is_priced=price is not None
         )
-        if adds_usage := priced_stream and not member(body, "stream_options", "include_usage"):
-            options = body.get("stream_options")
-            body["stream_options"] = {**(options if isinstance(options, dict) else {}), "include_usage": True}
-        if (stored := self._history.stored_input_tokens(body)) is None:
+        if live.added_input_tokens is None:
             self._spending.require_bound("a request that refers to input which the provider stores")
-        sent = request.body if body == model_request.body else json.dumps(body).encode()
-        output_tokens = max(caps, default=0) * (_positive_int(body.get("n")) or 1)
-        older = None
-        if (
-            self._spending.output_cap(model_request.model)
-            and model_request.api == "chat"
-            and not _positive_int(body.get("max_tokens"))
-        ):
-            older = json.dumps(body | {"max_tokens": caps[0]}).encode()
+        sent = request.body if live.body == model_request.body else json.dumps(live.body).encode()
+        older = json.dumps(live.with_max_tokens).encode() if live.with_max_tokens else None
         # No token is shorter than a byte, so the body's length bounds its tokens.
-        return _UpstreamRequest(
-            model_request.model, sent, len(sent) + (stored or 0), output_tokens, adds_usage, older
-        )
+        input_tokens = len(sent) + (live.added_input_tokens or 0)
+        if live.writes_cache and price and price.cache_write_per_million is None:
+            input_tokens *= CACHE_WRITE_FACTOR
+        return _UpstreamRequest(model, sent, input_tokens, live.output_tokens, live.adds_usage, older)
 
-    def _send(self, request: AgentRequest, prepared: _UpstreamRequest) -> httpx.Response:
+    def _send(self, to: Destination, request: AgentRequest, prepared: _UpstreamRequest) -> httpx.Response:
         """If the server rejects the `max_tokens` that we added, sends the request again without it."""
         upstream, refusing = self._upstream, self._upstream.refusing_max_tokens
-        if (
-            prepared.with_max_tokens
-            and prepared.model not in refusing
-            and may_need_max_tokens(upstream.base_url)
-        ):
-            got = upstream.send(request, prepared.with_max_tokens)
+        if prepared.with_max_tokens and prepared.model not in refusing and may_need_max_tokens(to.url):
+            got = upstream.send(to, request, prepared.with_max_tokens)
             if not (got.is_client_error and refuses_max_tokens(got.status_code, got.read())):
                 return got
             refusing.add(prepared.model)
-        return upstream.send(request, prepared.body)
+        return upstream.send(to, request, prepared.body)
 
-    def _call(
-        self,
-        request: AgentRequest,
-        prepared: _UpstreamRequest,
-        model_request: ModelRequest | None,
-        retry_key: RetryKey,
-    ) -> ServiceResponse:
+    def _charged(self, to: Destination, call: "LiveCall", prepared: _UpstreamRequest) -> ServiceResponse:
         with self._log.in_flight():
             reservation = self._spending.reserve(
                 prepared.model, prepared.input_tokens, prepared.output_tokens
             )
             with self._log.changed:
-                call = None
-                if not self._log.ended:
-                    call = self.live_calls.begin(request, model_request, prepared.model or None, retry_key)
-        if call is None:
+                if not (is_over := bool(self._log.ended)):
+                    self.live_calls.begin(call)
+        if is_over:
             self._spending.cancel(reservation)
             raise TrialOver
         outcome, response = call.outcome, call.outcome.response
@@ -153,14 +129,14 @@ class LiveForwarder:
             # This must come first, because settling lets the waiting calls start.
             self._stop_if_unbounded(prepared, reservation, response.usage)
             cost = self._spending.settle(reservation, response.usage, billable=outcome.billable)
-            if model_request and response.finished:
+            if call.model_request:
                 read, written = response.usage.input_tokens, response.usage.output_tokens
                 tokens = (read or prepared.input_tokens) + (written or prepared.output_tokens)
-                self._history.remember(model_request, response.finished, tokens)
+                outcome.api.remember(call.model_request, response, tokens)
             self.live_calls.end(call, cost)
 
-        send = partial(self._send, request, prepared)
-        return forward(send, request, outcome, ended, hide_usage=prepared.adds_usage)
+        send = partial(self._send, to, call.request, prepared)
+        return forward(send, to, outcome, ended, hide_usage=prepared.adds_usage)
 
     def _stop_if_unbounded(
         self, prepared: _UpstreamRequest, reservation: CostReservation, usage: ModelUsage
@@ -176,20 +152,18 @@ class LiveForwarder:
             self._spending.stop(Fault("harness", "cost_limit", message))
 
 
-def _positive_int(value: object) -> int | None:
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else None
-
-
 @dataclass(slots=True, eq=False)
 class LiveCall:
     request: AgentRequest
     model_request: ModelRequest | None
     model: str | None
     retry_key: RetryKey
-    number: int
-    is_retry: bool
-    began: float = field(default_factory=time.monotonic)
-    outcome: UpstreamOutcome = field(default_factory=UpstreamOutcome)
+    outcome: UpstreamOutcome
+    is_free: bool = False
+    # These three are set when it is sent.
+    number: int = 0
+    is_retry: bool = False
+    began: float = 0
     over: threading.Event = field(default_factory=threading.Event)
 
 
@@ -206,22 +180,16 @@ class LiveCallTracker:
         self._open: list[LiveCall] = []
         self._answered_at = float("-inf")
 
-    def begin(
-        self,
-        request: AgentRequest,
-        model_request: ModelRequest | None,
-        model: str | None,
-        retry_key: RetryKey,
-    ) -> LiveCall:
+    def begin(self, call: LiveCall) -> None:
         with self._log.changing():
             # The retry of a call that timed out can arrive before that call's watcher thread has noticed.
             for earlier in list(self._open):
                 self._check_disconnect(earlier)
-            call = LiveCall(request, model_request, model, retry_key, *self._retries.number(retry_key))
+            call.number, call.is_retry = self._retries.number(call.retry_key)
+            call.began = time.monotonic()
             self._open.append(call)
             self._log.calls_in_flight += 1
         threading.Thread(target=self._watch, args=(call,), daemon=True).start()
-        return call
 
     def end(self, call: LiveCall, cost: Decimal | float | None) -> None:
         outcome = call.outcome
@@ -238,17 +206,16 @@ class LiveCallTracker:
         model_request, response = call.model_request, call.outcome.response
         if model_request is None:
             return None
+        if response.stopped_by == "filter":
+            return "The provider's content filter stopped the model's answer."
+        if response.has_a_broken_call:
+            return "The model's tool call was cut off, or is not JSON."
+        wants_a_label = 0 < (model_request.token_limit or 0) <= _LABEL_TOKENS
+        if response.stopped_by == "limit" and not wants_a_label:
+            return AT_LIMIT
         # A model that has reacted or posted in Slack through a tool may rightly have nothing to add.
         if response.is_empty and not self._turn_is_answered():
             return "The model's answer was empty."
-        if response.has_a_broken_call:
-            return "The model's tool call was cut off, or is not JSON."
-        if response.stopped_by == "filter":
-            return "The provider's content filter stopped the model's answer."
-        limits = (model_request.body.get(key) for key in TOKEN_LIMITS[model_request.api])
-        wants_a_label = any(isinstance(each, int) and 0 < each <= _LABEL_TOKENS for each in limits)
-        if response.stopped_by == "limit" and not wants_a_label:
-            return AT_LIMIT
         return None
 
     def _turn_is_answered(self) -> bool:
@@ -298,8 +265,8 @@ class LiveCallTracker:
             part = outcome.response.answer.content if outcome.response.stopped_by else None
             self._retries.note_failure(call.number, FailedRequest(call.retry_key, not provider_failed, part))
         # Other requests are rarely logged. Agents harmlessly ask whether a model exists, or delete twice.
-        fetches_work = request.method == "GET" and not request.path.startswith("models")
-        if request.method == "POST" or call.is_retry or provider_failed or (failed and fetches_work):
+        fetches_work = request.method == "GET" and "models" not in request.path.split("/")
+        if not call.is_free or call.is_retry or provider_failed or (failed and fetches_work):
             unread = error is not None and not outcome.is_stream
             log_model_call(
                 self._log,
@@ -307,10 +274,13 @@ class LiveCallTracker:
                 call.model_request,
                 ModelOutput(None) if unread else outcome.response.answer,
                 call.began,
-                api=call.model_request.api if call.model_request else request.path,
+                api=call.model_request.api.name if call.model_request else request.path,
                 model=call.model,
                 input_tokens=outcome.response.usage.input_tokens,
                 output_tokens=outcome.response.usage.output_tokens,
+                cached_tokens=outcome.response.usage.cached_tokens,
+                cache_write_tokens=outcome.response.usage.cache_write_tokens,
+                thinking_tokens=outcome.response.usage.thinking_tokens,
                 cost_usd=None if cost is None else float(cost),
                 error=error,
                 provider_failed=provider_failed,

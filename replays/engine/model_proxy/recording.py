@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from portal.traces.run import Message, Run, ToolCall, ToolRequest
 from replays.engine.importer.person import read_person
-from replays.engine.model_proxy.openai_api import ModelOutput
+from replays.engine.model_proxy.apis.interface import ModelOutput
 from replays.engine.scenes.production import Definition, Production, Record
 
 

@@ -4,20 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import httpx
 
 from portal.gateway.chat import UNPROXIED, certificate_fault, ssl_context
 from portal.gateway.replies import was_turned_away
+from replays.engine.model_proxy.apis.interface import ModelApi, ModelResponse
 from replays.engine.model_proxy.failures import STOPPED_READING, is_providers_status, mentions_the_account
-from replays.engine.model_proxy.openai_api import APIS, ModelResponse, server_sent_events
-from replays.engine.trial_server.http import AgentRequest, ServiceResponse, error_response
-
-OPENAI_URL = "https://api.openai.com/v1"
-# The second is the older name, which LangChain and LiteLLM read.
-URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+from replays.engine.model_proxy.providers import Route, own_hosts
+from replays.engine.trial_server.http import AgentRequest, ServiceResponse
 
 # This is as long as the openai client itself waits.
 _TIMEOUT = httpx.Timeout(600, connect=10)
@@ -30,12 +27,21 @@ _NEVER_SENT = (
     *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),
     *(httpx.UnsupportedProtocol, httpx.InvalidURL),
 )
-_PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-", "openai-")
+_PASSED_HEADERS = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-")
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    route: Route
+    url: str
 
 
 class Upstream:
-    def __init__(self, base_url: str) -> None:
-        self.base_url = base_url.rstrip("/")
+    """The real providers, as an agent with this environment would reach them. A replay's trials share it."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self.own_hosts = own_hosts(environ)
         # The models for which the provider has rejected `max_tokens` during this replay.
         self.refusing_max_tokens: set[str] = set()
         self._client: httpx.Client | None = None
@@ -43,16 +49,20 @@ class Upstream:
 
     @classmethod
     def from_environ(cls, environ: Mapping[str, str]) -> Self:
-        return cls(next(filter(None, (environ.get(name, "").strip() for name in URL_VARIABLES)), OPENAI_URL))
+        return cls(dict(environ))
 
-    def send(self, request: AgentRequest, body: bytes) -> httpx.Response:
+    def locate(self, route: Route, request: AgentRequest) -> Destination:
+        return Destination(route, route.url(request, self.environ))
+
+    def send(self, to: Destination, request: AgentRequest, body: bytes) -> httpx.Response:
         """Sends the agent's own headers, and so its own key. The caller reads and closes the response."""
-        client = self._shared_client()
-        url = f"{self.base_url}/{request.path}" + (f"?{request.query}" if request.query else "")
+        client, url = self._shared_client(), httpx.URL(to.url)
+        given = {name: value for name, value in request.headers.items() if name not in _HOP_HEADERS}
         headers = [
             (name.encode("latin-1"), value.encode("latin-1"))
-            for name, value in request.headers.items()
-            if name not in _HOP_HEADERS
+            for name, value in to.route.provider.authorized(
+                request, str(url), given, body, self.environ
+            ).items()
         ]
         # The client does not build this request, because it would add cookies from another trial's responses.
         prepared = httpx.Request(
@@ -77,7 +87,10 @@ class Upstream:
 
 @dataclass(slots=True)
 class UpstreamOutcome:
-    response: ModelResponse = field(default_factory=ModelResponse)
+    api: ModelApi
+    response: ModelResponse
+    # Whether a success without an answer is the provider's failure.
+    needs_answer: bool
     # Always our own wording, since the provider's can quote the key.
     error: str | None = None
     provider_failed: bool = False
@@ -97,15 +110,15 @@ class UpstreamOutcome:
 
 def forward(
     send: Callable[[], httpx.Response],
-    request: AgentRequest,
+    to: Destination,
     outcome: UpstreamOutcome,
     ended: Callable[[], None],
     *,
     hide_usage: bool,
 ) -> ServiceResponse:
     """Fills in `outcome`, and calls `ended` exactly once, before the agent has the whole response."""
-    # Other endpoints have response formats of their own, which are not checked for an answer.
-    is_known = request.method == "POST" and request.path in (*APIS, "completions")
+    passed = (*_PASSED_HEADERS, *to.route.provider.response_headers)
+    address = "its address" if to.route.host else to.route.variable
     with ExitStack() as ending:
         ending.callback(ended)
         try:
@@ -114,10 +127,10 @@ def forward(
             headers = {
                 name: value
                 for name, value in got.headers.items()
-                if name.startswith(_PASSED_HEADERS) and value.isascii()
+                if name.startswith(passed) and value.isascii()
             }
-            if got.is_success and headers.get("content-type", "").startswith("text/event-stream"):
-                events = _relay(got, outcome, ending.pop_all(), hide_usage, is_known)
+            if got.is_success and headers.get("content-type", "").startswith(outcome.response.stream_type):
+                events = _relay(got, outcome, ending.pop_all(), hide_usage)
                 # Start the generator here, so that closing it cleans up even if the agent never reads it.
                 next(events)
                 return ServiceResponse(events, got.status_code, headers)
@@ -125,30 +138,30 @@ def forward(
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             outcome.billable = not isinstance(error, _NEVER_SENT)
             what = "broke off" if outcome.billable else "could not be reached"
-            remedy = certificate_fault(error) or "Check it, and OPENAI_BASE_URL."
+            remedy = certificate_fault(error) or f"Check it, and {address}."
             message = f"The model provider {what} ({type(error).__name__}). {remedy}"
             outcome.blame_provider(message)
-            return error_response(502, "provider_unreachable", message)
+            return outcome.api.error(502, "provider_unreachable", message)
         outcome.billable = not was_turned_away(got.status_code, got.content)
         _note_status(outcome, got.status_code, "" if got.is_success else got.text)
         is_page = headers.get("content-type", "").startswith("text/html")
-        if not outcome.error and (is_page or (is_known and not outcome.response.has_answer)):
-            outcome.blame_provider("The model provider's reply holds no answer. Check OPENAI_BASE_URL.")
+        if not outcome.error and (is_page or (outcome.needs_answer and not outcome.response.has_answer)):
+            outcome.blame_provider(f"The model provider's reply holds no answer. Check {address}.")
         # HTTP defines no status above 599, and the trial's server cannot send one.
         return ServiceResponse(got.content, got.status_code if got.status_code < 600 else 502, headers)
 
 
 def _relay(
-    got: httpx.Response, outcome: UpstreamOutcome, ending: ExitStack, hide_usage: bool, is_known: bool
+    got: httpx.Response, outcome: UpstreamOutcome, ending: ExitStack, hide_usage: bool
 ) -> Generator[bytes, None, None]:
     last, response = b"", outcome.response
     with ending:
         outcome.is_stream, outcome.error = True, STOPPED_READING
         yield b""
         try:
-            for event in server_sent_events(got.iter_bytes()):
+            for event in response.events(got.iter_bytes()):
                 is_usage = response.read_event(event)
-                if b"data:" in event:
+                if not response.is_keep_alive(event):
                     outcome.received_at = time.monotonic()
                 # Note an error before relaying it, since clients disconnect as soon as they read one.
                 _note_status(outcome, got.status_code)
@@ -163,7 +176,7 @@ def _relay(
             raise ConnectionAbortedError from None
         if not response.has_error:
             outcome.error = None
-            if is_known and not (response.is_whole and response.has_answer):
+            if outcome.needs_answer and not (response.is_whole and response.has_answer):
                 outcome.blame_provider("The model provider ended its stream before the answer was complete.")
     yield last
 

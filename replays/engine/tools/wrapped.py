@@ -8,8 +8,8 @@ from typing import Any
 
 from portal.traces.values import safe_value
 from replays.engine import WHERE_SET
+from replays.engine.model_proxy.apis.interface import ModelRequest
 from replays.engine.model_proxy.divergence import conversation_parts
-from replays.engine.model_proxy.openai_api import Document, ModelRequest, offered_names
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 
@@ -46,9 +46,8 @@ class WrappedTools:
     def unwrapped_writes(self) -> list[str]:
         return [name for name in self._rules.writes if name not in self._wrapped]
 
-    def refuse_unsafe_offer(self, body: Document) -> None:
+    def refuse_unsafe_offer(self, offered: list[str]) -> None:
         """Raises Fault before a model can ask for a tool that would run for real."""
-        offered = offered_names(body)
 
         def unsafe() -> list[str]:
             safe = self._wrapped | self._allowed | self._by_mcp.difference(self._rules.writes)

@@ -5,7 +5,7 @@ from typing import Any
 
 from evals.scoring.text import clip
 from portal.traces.run import ToolRequest
-from replays.engine.model_proxy.openai_api import log_model_call
+from replays.engine.model_proxy.call_log import log_model_call
 from replays.engine.model_proxy.recording import RecordedCall
 from replays.engine.scenes.check_results import Result
 from replays.engine.settings import ToolSettings

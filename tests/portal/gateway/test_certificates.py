@@ -52,6 +52,6 @@ def test_every_client_trusts_what_the_system_trusts(private, ask, tmp_path, monk
     monkeypatch.setenv("REPLAYPROOF_JUDGE_MODEL", "judge")
     assert isinstance(ask(url=private.url), ModelReply)
     assert "lists judge" in check_model(ask=False).message
-    for client in (client_with(None), Upstream(private.url)._shared_client()):
+    for client in (client_with(None), Upstream({})._shared_client()):
         with client:
             assert client.get(f"{private.url}/models").status_code == 200

@@ -1,7 +1,6 @@
 """A trial's model proxy alone, with the real openai client before it and a scripted provider behind."""
 
 import json
-from contextlib import suppress
 
 import openai
 from pydantic_core import to_jsonable_python
@@ -19,9 +18,20 @@ from replays.engine.tools.answers import ToolRules
 from replays.engine.tools.wrapped import WrappedTools
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
-from tests.support.provider import Answer, ScriptedProvider, _Handler
+from tests.support.provider import Answer
 
 KEY = "sk-the-agents-own-key"
+# Made-up keys in each provider's form.
+KEYS = {
+    "OPENAI_API_KEY": "sk-proj-scripted",
+    "AZURE_OPENAI_ENDPOINT": "https://shop.openai.azure.com",
+    "AZURE_OPENAI_API_KEY": "azure-scripted",
+    "ANTHROPIC_API_KEY": "sk-ant-scripted",
+    "GEMINI_API_KEY": "AIza-scripted",
+    "AWS_ACCESS_KEY_ID": "scripted-id",
+    "AWS_SECRET_ACCESS_KEY": "scripted-secret",
+    "AWS_DEFAULT_REGION": "eu-west-1",
+}
 SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
 LOOKUP = define_tool("lookup", "Find an order.", SCHEMA)
 SYSTEM = {"role": "system", "content": "You help with orders.\nBe brief."}
@@ -115,7 +125,7 @@ class ProxyTrial:
         scene = Scene(version=1, task="Ask", checks=[{"name": "fine", "judge": "It is fine."}])
         wrapped = WrappedTools(self.log, ToolRules(scene, ToolSettings()))
         wrapped.add(safe)
-        self.proxy = self.server.services["v1"] = ModelProxy(
+        self.proxy = ModelProxy(
             self.log,
             self.server.url,
             mode,
@@ -124,6 +134,7 @@ class ProxyTrial:
             self.spending,
             wrapped,
         )
+        self.server.services = self.proxy.services
         self.client = openai.OpenAI(base_url=self.url, api_key=KEY, http_client=_HTTP)
 
     def chat(self, messages, **options):
@@ -151,27 +162,6 @@ class ProxyTrial:
 
 # Shared, since each new one loads the certificates again.
 _HTTP = openai.DefaultHttpxClient(trust_env=False)
-
-
-class AnyPathProvider(ScriptedProvider):
-    """The scripted provider, on every path."""
-
-    def __enter__(self):
-        super().__enter__()
-        self._server.RequestHandlerClass = _AnyPath
-        self.paths = []
-        return self
-
-
-class _AnyPath(_Handler):
-    def do_POST(self):
-        provider = self.server.provider
-        with suppress(ConnectionError):
-            raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            provider.paths.append(self.path)
-            self._write(provider._receive(raw or b"{}", self.headers))
-
-    do_GET = do_POST
 
 
 def stream(events, *, cut=False):

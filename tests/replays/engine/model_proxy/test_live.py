@@ -104,7 +104,9 @@ def test_an_error_inside_a_success_is_the_providers(begin, provider):
 def test_an_unreachable_provider_costs_nothing(begin):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with closing(Upstream(f"http://127.0.0.1:{unused.getsockname()[1]}/v1")) as upstream:
+        with closing(
+            Upstream({"OPENAI_BASE_URL": f"http://127.0.0.1:{unused.getsockname()[1]}/v1"})
+        ) as upstream:
             trial = begin("live", upstream=upstream, spending=limited())
             trial.client.max_retries = 0
             with pytest.raises(openai.InternalServerError, match="could not be reached"):

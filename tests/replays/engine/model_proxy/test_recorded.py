@@ -152,7 +152,7 @@ def test_a_guardrails_call_takes_no_place_among_the_agents(begin, asks_the_guard
 
 def test_other_paths_have_no_recorded_answer(begin, provider):
     trial = begin()
-    with pytest.raises(openai.BadRequestError, match="/v1/embeddings"):
+    with pytest.raises(openai.BadRequestError, match="POST /embeddings"):
         trial.client.embeddings.create(model="e", input="x")
     assert (trial.log.fault.party, trial.log.fault.code, provider.paths) == (
         "replay",

@@ -9,8 +9,8 @@ import pytest
 
 from tests.portal.traces.expectations import ROOT
 from tests.replays.engine.importer.workspace import chat
-from tests.replays.engine.model_proxy.proxy_setup import AnyPathProvider
 from tests.replays.engine.trials.agents import replay, set_scene, settings, trials
+from tests.support.model_apis import ScriptedModel
 from tests.support.needs import need
 from tests.support.provider import completion, http_error
 
@@ -54,7 +54,7 @@ def loop(messages, *names, run=lambda user: reset(user)):
 
 @pytest.fixture
 def provider(monkeypatch):
-    with AnyPathProvider(completion("No.")) as scripted:
+    with ScriptedModel(completion("No.")) as scripted:
         monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
         yield scripted
 
