@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -89,3 +90,19 @@ def test_a_result_takes_the_annotated_type(tools, capsys, hint, recorded, expect
 def test_a_result_that_does_not_fit_comes_as_it_is_with_a_warning(tools, capsys, hint, recorded):
     assert replayed(tools, hint, recorded) == recorded
     assert "answer of find does not fit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("hint", "inside", "expected"),
+    [
+        (str, "Done", "Done"),
+        (list[int], [1], [1]),
+        (Ticket, {"id": 1}, Ticket(id=1)),
+        (dict, "Done", {"result": "Done"}),
+        (Any, "Done", {"result": "Done"}),
+    ],
+)
+def test_what_google_adk_put_around_a_result_is_taken_off(tools, monkeypatch, hint, inside, expected):
+    assert replayed(tools, str, {"result": 1}) == '{"result": 1}'
+    monkeypatch.setitem(sys.modules, "google.adk", sys)
+    assert replayed(tools, hint, {"result": inside}) == expected

@@ -105,16 +105,27 @@ _MAPPINGS = {"Mapping", "MutableMapping"}
 
 
 def rebuild(value: Any, hint: Any, namespace: dict[str, Any]) -> Any:
-    """Converts a recorded value to the annotated type. Raises if it does not fit."""
+    """Converts a recorded result to the annotated type. Raises if it does not fit."""
+    # Google ADK records any result but a dictionary as {"result": ...}, and would wrap it a second time.
+    if "google.adk" in sys.modules and isinstance(value, dict) and list(value) == ["result"]:
+        try:
+            whole = _as_annotated(value, hint, namespace)
+        except Exception:
+            whole = None
+        return whole if isinstance(whole, dict) else _as_annotated(value["result"], hint, namespace)
+    return _as_annotated(value, hint, namespace)
+
+
+def _as_annotated(value: Any, hint: Any, namespace: dict[str, Any]) -> Any:
     hint = resolve_hint(hint, namespace)
     if hint is str:
         return value if isinstance(value, str) else "" if value is None else dumps(value)
     if hint is None or hint is type(None):
         return _expect(None if value == "" else _parsed(value), type(None))
     if hasattr(hint, "__metadata__"):
-        return rebuild(value, hint.__origin__, namespace)
+        return _as_annotated(value, hint.__origin__, namespace)
     if hasattr(hint, "__supertype__"):
-        return rebuild(value, hint.__supertype__, namespace)
+        return _as_annotated(value, hint.__supertype__, namespace)
     if is_union(hint):
         return _one_of(value, [resolve_hint(member, namespace) for member in hint.__args__], namespace)
     kind, inner = getattr(hint, "__origin__", hint), getattr(hint, "__args__", ())
@@ -131,12 +142,14 @@ def rebuild(value: Any, hint: Any, namespace: dict[str, Any]) -> Any:
     if kind is dict or abstract in _MAPPINGS:
         keys, items = inner or (object, object)
         pairs = _expect(_parsed(value), dict).items()
-        return {rebuild(key, keys, namespace): rebuild(item, items, namespace) for key, item in pairs}
+        return {
+            _as_annotated(key, keys, namespace): _as_annotated(item, items, namespace) for key, item in pairs
+        }
     if kind in (list, tuple, set, frozenset) or abstract in _SEQUENCES:
         items = _expect(_parsed(value), list, tuple, set)
         if kind is not tuple or not inner or inner[-1] is ...:
             inner = (inner[:1] or (object,)) * len(items)
-        built = [rebuild(item, each, namespace) for item, each in zip(items, inner, strict=True)]
+        built = [_as_annotated(item, each, namespace) for item, each in zip(items, inner, strict=True)]
         return built if abstract else kind(built)
     return _instance(value, kind)
 
@@ -147,7 +160,7 @@ def _one_of(value: Any, members: list[Any], namespace: dict[str, Any]) -> Any:
     # Try the value's own type first, and `str` last because anything fits it.
     for member in sorted(members, key=lambda member: (member is str, member is not type(value))):
         try:
-            return rebuild(value, member, namespace)
+            return _as_annotated(value, member, namespace)
         except Exception:
             continue
     raise ValueError("it fits no member of the union")
@@ -186,7 +199,7 @@ def _record(value: Any, kind: Any) -> Any:
         namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
         hints |= {name: (hint, namespace) for name, hint in getattr(base, "__annotations__", {}).items()}
     fields = {
-        name: item if item is None or name not in hints else rebuild(item, *hints[name])
+        name: item if item is None or name not in hints else _as_annotated(item, *hints[name])
         for name, item in _expect(value, dict).items()
     }
     if declared := getattr(kind, "__dataclass_fields__", None):
