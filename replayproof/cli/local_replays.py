@@ -78,6 +78,12 @@ def run(
         bool | None,
         typer.Option("--skip-judged/--no-skip-judged", help="Skip the checks that need a judge."),
     ] = None,
+    faults: Annotated[
+        bool | None, typer.Option("--faults/--no-faults", help="Also replay with one tool answer spoiled.")
+    ] = None,
+    max_fault_trials: Annotated[
+        int | None, typer.Option(help="The most trials that --faults adds to a scene. Default: 30.")
+    ] = None,
     save_baseline: Annotated[
         bool, typer.Option("--save-baseline", help="Keep these scenes' trials to compare with.")
     ] = False,
@@ -128,6 +134,8 @@ def run(
             "model_answers": model_answers,
             "customer": customer,
             "skip_judged": skip_judged,
+            "faults": faults,
+            "max_fault_trials": max_fault_trials,
             "unsealed": unsealed,
             "workers": workers,
             "max_turns": max_turns,
@@ -135,6 +143,8 @@ def run(
             "max_cost": max_cost,
         },
     )
+    if max_fault_trials is not None and not settings.run.faults:
+        raise Refusal("invalid_usage", "--max-fault-trials limits the fault trials. Add --faults.")
     compare = compare or (until_decided and not save_baseline and baselines.BASELINE.exists())
     baseline = baselines.read_baseline(Path()) if compare else None
     _refuse_unwritable(junit, html, baselines.BASELINE if save_baseline else None)
@@ -256,6 +266,7 @@ def _replay(
     baseline: "ReplayRecord | None",
     decide: bool,
 ) -> tuple["ReplayRecord", "TrialSchedule | None"]:
+    from replays.engine.fault_trials.plan import describe_plan
     from replays.engine.importer.questions import settings_warnings
     from replays.engine.model_client import local_model_client
     from replays.engine.reports.comparison import TrialSchedule
@@ -284,6 +295,8 @@ def _replay(
         settings, root, os.environ, local_model_client(os.environ, spending), spending
     ) as context:
         left_out = {path.name for path in scene_folders(root)} - {each.name for each in loaded}
+        if options.faults:
+            warn(describe_plan(options.max_fault_trials, len(loaded)))
         runner = ReplayRunner(context, loaded, folder, len(left_out))
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
             record = runner.run(schedule.more if schedule else lambda _: 0, show)

@@ -18,6 +18,8 @@ SETTINGS_FILE = "replayproof.yaml"
 
 MAX_TRIALS = 1000
 MAX_WORKERS = 64
+# The default for each scene, which is enough for four writes and nine reads.
+MAX_FAULT_TRIALS = 30
 
 TrialCount = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -39,6 +41,10 @@ class ToolSettings(BaseModel):
     # Tools that the agent may offer a model although they are not wrapped, and so really run.
     allowed: list[str] = []
     stubs: list[Stub] = []
+    # For fault trials: by tool, the argument that makes a second call with the same value harmless.
+    idempotency_keys: dict[str, str] = {}
+    # For fault trials: the tools whose failure the agent may ignore.
+    optional: list[str] = []
 
     @field_validator("simulate_writes", mode="before")
     @classmethod
@@ -57,6 +63,10 @@ class AgentSettings(YamlSection):
     # Slack has no signal for the end of a turn, so it ends after this much silence.
     quiet_seconds: Seconds = 1
     turn_timeout_seconds: Seconds = 120
+    # For fault trials: further words with which the agent says that something failed.
+    failure_phrases: list[Annotated[str, Field(pattern=r"\S")]] = []
+    # For fault trials: how long a timeout leaves an MCP client without an answer.
+    mcp_wait_seconds: Seconds = 10
 
 
 class ReplayOptions(YamlSection):
@@ -66,6 +76,7 @@ class ReplayOptions(YamlSection):
     customer: CustomerKind | None = None
     skip_judged: bool = False
     faults: bool = False
+    max_fault_trials: TrialCount = MAX_FAULT_TRIALS
     unsealed: bool = False
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None

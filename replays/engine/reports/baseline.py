@@ -19,7 +19,7 @@ HOW_TO_SAVE = "`replayproof run --save-baseline`"
 # What makes a trial worth comparing with, best first. The second also accepts a trial that was cut short.
 _SOUND: tuple[Callable[[TrialResult], bool], ...] = (
     lambda trial: trial.conduct.ran_to_its_end,
-    lambda trial: trial.valid and not trial.crash,
+    lambda trial: trial.worked,
 )
 
 
@@ -43,7 +43,8 @@ def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | No
         by_name = {scene.name: scene for scene in old.scenes} if old else {}
         for scene in record.scenes:
             if not record.stopped and _may_replace(scene, by_name.get(scene.name)):
-                by_name[scene.name] = scene
+                # Nothing compares fault trials, so a baseline keeps none.
+                by_name[scene.name] = scene.model_copy(update={"fault_trials": [], "faults_planned": None})
                 done.saved.append(scene.name)
             else:
                 done.not_saved.append(scene.name)
@@ -61,6 +62,7 @@ def save_baseline(root: Path, record: ReplayRecord, scenes: Collection[str] | No
             name: ids[0] for name in by_name if (ids := scene_trace_ids(root / IMPORTED / name))
         }
         merged = {
+            "max_fault_trials": None,
             "traces": {name: trace for name, trace in traces.items() if name not in done.removed},
             "scenes": [scene for name, scene in by_name.items() if name not in done.removed],
             "earlier": {name: old.origin_of(name) for name in done.kept} if old else {},

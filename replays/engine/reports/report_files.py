@@ -10,10 +10,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from replayproof.common.junit import JunitCase, JunitProblem, JunitSuite, junit_document
 from replayproof.common.text import counted, escape_controls
-from replays.engine.reports import wording
+from replays.engine.reports import fault_summary, wording
 from replays.engine.reports.comparison import BaselineComparison
 from replays.engine.reports.summary import ReplaySummary, SceneSummary, TrialSummary, observed, trial_status
-from replays.engine.reports.text import scene_text
+from replays.engine.reports.text import faults_text, scene_text
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import ReplayRecord
 
@@ -25,9 +25,9 @@ def report_html(
     record: ReplayRecord,
     summary: ReplaySummary,
     comparison: BaselineComparison | None,
-    traces: Callable[[str, int], list[Event]],
+    traces: Callable[..., list[Event]],
 ) -> str:
-    """`traces` gives a trial's events, from its scene's name and its number."""
+    """`traces` gives a trial's events, as `ReplayFolder.events` does."""
     template = _html_templates().get_template("report.html")
     page = template.render(record=record, summary=summary, comparison=comparison, traces=traces)
     return escape_controls(page, keep="\t\n\r")
@@ -43,6 +43,7 @@ def _html_templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(wording=wording, counted=counted, observed=observed, trial_status=trial_status)
+    templates.globals.update(fault_summary=fault_summary)
     templates.filters["shown"] = _shown
     return templates
 
@@ -56,6 +57,8 @@ def _shown(value: Any, indent: int | None = 2) -> str:
 
 def junit_xml(summary: ReplaySummary) -> str:
     suites = [_suite(scene) for scene in summary.tests]
+    if summary.fault_trials:
+        suites.append(_fault_suite(summary.fault_trials))
     if summary.stopped or not summary.tests:
         # Otherwise a replay that was cut short would look like a smaller one that passed.
         why = summary.stopped
@@ -85,6 +88,23 @@ def _suite(scene: SceneSummary) -> JunitSuite:
         JunitCase(scene.name, f"check {check.name}", skipped) for check in scene.checks if check.skipped
     ]
     return JunitSuite(scene.name, cases, scene_text(scene))
+
+
+def _fault_suite(faults: fault_summary.FaultSummary) -> JunitSuite:
+    cases = []
+    for trial in faults.trials:
+        remarks, problem = fault_summary.fault_remarks(trial), None
+        if trial.findings:
+            problem = _problem("failure", trial.findings[0].code, remarks)
+        elif trial.status != "passed":
+            problem = _problem("error", "no_verdict", remarks)
+        name = f"fault-{trial.trial}: {fault_summary.fault_title(trial)}" + " (unsealed)" * trial.unsealed
+        cases.append(JunitCase(trial.scene, name, problem, trial.duration_ms / 1000))
+    gaps = [(gap.scene, gap.reason) for gap in faults.gaps]
+    if not cases and not gaps:
+        gaps = [("replayproof run", "No tool call could be spoiled, so no fault was tested.")]
+    cases += [JunitCase(scene, "fault trials", _problem("error", "not_run", [why])) for scene, why in gaps]
+    return JunitSuite("fault trials", cases, faults_text(faults))
 
 
 def _trial_problem(scene: SceneSummary, trial: TrialSummary) -> JunitProblem | None:

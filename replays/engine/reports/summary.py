@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from evals.scoring.verdict import EXIT_CODES, PassRate, Verdict
 from portal.stats.intervals import clustered_mean, wilson
+from replays.engine.reports.fault_summary import FaultSummary, summarise_faults
 from replays.engine.reports.measures import (
     WriteKey,
     ignored_arguments,
@@ -132,6 +133,8 @@ class ReplaySummary(BaseModel):
     tests: list[SceneSummary]
     totals: ReplayTotals
     skipped_checks: list[str]
+    # None unless they were asked for. They count in `status`, and in none of the figures above.
+    fault_trials: FaultSummary | None = None
     status: Verdict
     exit_code: int
 
@@ -161,6 +164,7 @@ def summarise(record: ReplayRecord) -> ReplaySummary:
         **record.model_dump(exclude={"scenes"}),
         tests=scenes,
         totals=totals,
+        fault_trials=summarise_faults(record),
         skipped_checks=sorted({check.name for each in scenes for check in each.checks if check.skipped}),
         status=record.verdict,
         exit_code=EXIT_CODES[record.verdict],
@@ -168,7 +172,7 @@ def summarise(record: ReplayRecord) -> ReplaySummary:
 
 
 def trial_status(trial: TrialResult) -> TrialStatus:
-    if trial.crash:
+    if trial.crash and not trial.injected:
         return "crashed"
     return "invalid" if trial.verdict == "no_verdict" and not trial.valid else trial.verdict
 
@@ -200,7 +204,7 @@ def _summarise_scene(scene: SceneResult) -> SceneSummary:
         answers=_answers(valid),
         rest_on_simulated=sum(trial.rests_on_simulated for trial in trials),
         unsealed=sum(trial.ran_unsealed for trial in trials),
-        reached=sorted({address for trial in trials for address in trial.reached}),
+        reached=sorted({address for trial in (*trials, *scene.fault_trials) for address in trial.reached}),
         repeats_a_recording=repeats,
         trials=[
             TrialSummary(

@@ -3,22 +3,32 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from evals.scoring.verdict import combine
 from replayproof.common.text import counted, escape_controls
 from replays.engine.reports import wording
 from replays.engine.reports.comparison import BaselineComparison, SceneComparison
+from replays.engine.reports.fault_summary import (
+    FaultSummary,
+    FaultTrialSummary,
+    fault_counts,
+    fault_marks,
+    fault_notes,
+    fault_remarks,
+    fault_title,
+)
 from replays.engine.reports.summary import CauseSeen, ReplaySummary, SceneSummary
 
 MARKS = {"passed": "✓", "failed": "✗", "no_verdict": "?"}
 LONGEST_QUOTE = 240
 MOST_REMARKS = 3
 MOST_WRITES = 12
+_ORDER = ("passed", "no_verdict", "failed")
 
 
 def summary_text(summary: ReplaySummary) -> str:
     """Failures come last, next to the totals, where a long replay's output stops scrolling."""
     common = _common_reasons(summary)
-    order = ["passed", "no_verdict", "failed"]
-    scenes = sorted(summary.tests, key=lambda scene: order.index(scene.status))
+    scenes = sorted(summary.tests, key=lambda scene: _ORDER.index(scene.status))
     totals = summary.totals
     crashed = [f"{totals.crashed} crashed"] if totals.crashed else []
     return _joined(
@@ -41,6 +51,7 @@ def summary_text(summary: ReplaySummary) -> str:
             + wording.spending(summary),
             *wording.network_warnings(summary),
             *wording.replay_notes(summary),
+            *(["", *_fault_lines(summary.fault_trials)] if summary.fault_trials else []),
         ]
     )
 
@@ -124,6 +135,34 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
 def _cause_line(word: str, why: CauseSeen) -> str:
     short = why.model_copy(update={"message": _quote(wording.split_stub(why)[0], 2 * LONGEST_QUOTE)})
     return f"    {word}, {wording.trial_numbers(why.trials)}: {wording.cause(short)}"
+
+
+def faults_text(faults: FaultSummary) -> str:
+    return _joined(_fault_lines(faults))
+
+
+def _fault_lines(faults: FaultSummary) -> Iterator[str]:
+    yield f"Fault trials, each with one tool answer spoiled (at most {faults.max_trials} a scene)"
+    by_scene: dict[str, list[FaultTrialSummary]] = {gap.scene: [] for gap in faults.gaps}
+    for trial in faults.trials:
+        by_scene.setdefault(trial.scene, []).append(trial)
+    gaps = {gap.scene: gap.reason for gap in faults.gaps}
+    statuses = {
+        name: combine([trial.status for trial in trials] + ["no_verdict"] * (name in gaps))
+        for name, trials in by_scene.items()
+    }
+    for name in sorted(by_scene, key=lambda name: _ORDER.index(statuses[name])):
+        trials = by_scene[name]
+        passed = f"{sum(trial.status == 'passed' for trial in trials)}/{len(trials)} passed" * bool(trials)
+        marks = "".join(f", {mark}" for mark in dict.fromkeys(m for t in trials for m in fault_marks(t)))
+        yield f"{MARKS[statuses[name]]} {name}  {passed or 'not run'}{marks}"
+        for trial in (trial for trial in trials if trial.status != "passed"):
+            yield f"    {MARKS[trial.status]} fault-{trial.trial}: {fault_title(trial)}"
+            yield from (f"      {_quote(remark, 2 * LONGEST_QUOTE)}" for remark in fault_remarks(trial))
+        if name in gaps:
+            yield f"    ? {gaps[name]}"
+    yield f"{counted(len(faults.trials), 'fault trial')}: {fault_counts(faults)}"
+    yield from fault_notes(faults)
 
 
 def _comparison_lines(scene: SceneComparison) -> Iterator[str]:

@@ -56,6 +56,7 @@ ENDED = {
     "turn_limit": "reached the turn limit",
     "time_limit": "reached the time limit",
     "recording_ended": "the recording ended",
+    "fault_turn_over": "the turn with the fault was over",
     "crash": "the agent crashed",
     "fault": "it became invalid",
 }

@@ -27,6 +27,8 @@ from replays.engine.trial_server.http import (
 Json = dict[str, Any]
 
 _INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
+# The code that the official clients give their own timeouts.
+_REQUEST_TIMEOUT = -32001
 _RESULT_KEYS = {"content", "structuredContent", "isError", "resultType", "_meta", "meta"}
 _BLOCK_FIELDS = {"text": ("text",), "image": ("data", "mimeType"), "audio": ("data", "mimeType")}
 
@@ -126,10 +128,13 @@ class _McpExchange:
         self.called_tool = True
         try:
             answer = self._call(params.name, params.arguments or {})
-            return CallToolResult.model_validate(_tool_result(params.name, answer))
+            result = CallToolResult.model_validate(_tool_result(params.name, answer))
         except Exception as error:
             self.failure = error
             raise MCPError(_INTERNAL_ERROR, "The trial failed.") from None
+        if answer.get("injected") == "timeout":
+            raise MCPError(_REQUEST_TIMEOUT, answer["error"])
+        return result
 
 
 def _tool_listing(definition: Definition) -> Json:

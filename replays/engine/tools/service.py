@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from portal.traces.values import safe_value
+from replays.engine.fault_trials.injector import FaultInjector
 from replays.engine.tools.answers import ToolAnswerer
 from replays.engine.tools.inbox import ChatInbox
 from replays.engine.tools.recorded_calls import ToolInvocation
@@ -25,8 +26,15 @@ _ENDED = "The trial has ended."
 
 class ToolService:
     def __init__(
-        self, log: TrialLog, answerer: ToolAnswerer, inbox: ChatInbox, wrapped: WrappedTools
+        self,
+        log: TrialLog,
+        answerer: ToolAnswerer,
+        inbox: ChatInbox,
+        wrapped: WrappedTools,
+        injector: FaultInjector | None = None,
+        mcp_wait_seconds: float = 0,
     ) -> None:
+        self._injector, self._mcp_wait_seconds = injector, mcp_wait_seconds
         self._log, self._answerer, self._inbox, self._wrapped = log, answerer, inbox, wrapped
         self._calls: list[Event] = []
         self._received = 0
@@ -79,7 +87,19 @@ class ToolService:
                 self._mcp_requests -= 1
 
     def call_by_mcp(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return self.call(ToolInvocation(tool, arguments), has_body=False)
+        answer = self.call(ToolInvocation(tool, arguments), has_body=False)
+        if answer.get("injected") == "timeout":
+            self._let_client_time_out()
+        return answer
+
+    def _let_client_time_out(self) -> None:
+        """Withholds the answer, since an MCP client raises its own timeout error only when none comes."""
+        log, turn = self._log, self._log.turn
+        with log.in_flight(), log.changed:
+            if not log.wait(lambda: self._inbox.answered >= turn, self._mcp_wait_seconds) and not log.ended:
+                next(call for call in self._calls if call.get("injected"))["outwaited"] = (
+                    self._mcp_wait_seconds
+                )
 
     def log_refused(self, tool: str, arguments: Any, reason: str) -> None:
         """Logs a call that the agent made and that was turned away without looking for an answer."""
@@ -96,7 +116,10 @@ class ToolService:
                 self._leave_unanswered(number, _ENDED)
                 return {"source": "failed", "error": _ENDED}
         try:
-            answer = self._answerer.answer(call, has_body=has_body)
+            if self._injector:
+                answer, marks = self._injector.answer(call, has_body=has_body)
+            else:
+                answer, marks = self._answerer.answer(call, has_body=has_body), {}
         except Fault as fault:
             with self._log.changed:
                 self._leave_unanswered(number, fault.message)
@@ -108,6 +131,7 @@ class ToolService:
             event = self._log.add(
                 "tool_call",
                 **fields,
+                **marks,
                 source=answer.source,
                 result=answer.result,
                 error=answer.error,
@@ -117,7 +141,8 @@ class ToolService:
             if answer.source == "ran":
                 return {"source": "ran", "call": len(self._calls)}
         outcome = {"result": answer.result} if answer.error is None else {"error": answer.error}
-        return {"source": answer.source, **outcome}
+        injected = {"injected": marks["injected"]} if "injected" in marks else {}
+        return {"source": answer.source, **outcome, **injected}
 
     def close(self) -> None:
         """Logs the calls that still wait for an answer, since the agent made them all the same."""

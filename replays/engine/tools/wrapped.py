@@ -63,6 +63,8 @@ class WrappedTools:
     def note_request(self, model_request: ModelRequest) -> None:
         with self._log.changed:
             self._saw_a_request = True
+            for listener in self._log.request_listeners:
+                listener(model_request.messages)
             self._log.offered_tools |= {tool.name: tool for tool in model_request.functions}
             unwrapped = self.unwrapped_writes
             for part in conversation_parts(model_request.messages) if unwrapped else ():

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from portal.traces.failures import is_blank
+from portal.traces.run import Message
 from portal.traces.span_reader import ToolDefinition
 
 Event = dict[str, Any]
@@ -49,6 +50,8 @@ class TrialLog:
         self.ended: str | None = None
         self.last_activity = time.monotonic()
         self.calls_in_flight = 0
+        # Each is called under the lock with the messages of every model request.
+        self.request_listeners: list[Callable[[list[Message]], None]] = []
         # The trial's one lock, which is reentrant. It also guards the state of the trial's services.
         self.changed = threading.Condition()
 

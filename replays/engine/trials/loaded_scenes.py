@@ -25,6 +25,7 @@ from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.recorded_calls import ObservationIndex
 from replays.engine.trial_server.log import TrialLog
+from replays.engine.trials.result import InjectedFault
 
 # If a trace has one of these gaps, a null result means "not recorded". Otherwise the tool returned nothing.
 _RESULTS_IN_DOUBT = ("redacted", "transcript_only", "no_tool_spans", "dropped_attributes")
@@ -44,6 +45,8 @@ class LoadedScene:
     definitions: Mapping[str, Definition]
     vocabulary: SceneVocabulary
     redacted: SceneRedaction
+    # Set for one fault trial.
+    injected: InjectedFault | None = None
 
     @property
     def name(self) -> str:

@@ -24,9 +24,13 @@ from replays.engine.files import (
 from replays.engine.importer.secrets import Redaction, find_secrets
 from replays.engine.scenes.folders import IMPORTED, PROVENANCE
 from replays.engine.trial_server.log import Event
-from replays.engine.trials.result import ReplayRecord, TrialResult
+from replays.engine.trials.result import ReplayRecord, SceneResult, TrialResult
 
 REPLAYS_FOLDER = Path(".replayproof", "runs")
+
+
+def trial_path(scene: str, number: int, is_fault_trial: bool) -> Path:
+    return Path(scene, f"{'fault' if is_fault_trial else 'trial'}-{number}")
 
 
 class ReplayFolder:
@@ -42,22 +46,22 @@ class ReplayFolder:
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
 
-    def trial(self, scene: str, number: int) -> Path:
-        return self.path / scene / f"trial-{number}"
+    def trial(self, scene: str, number: int, is_fault_trial: bool = False) -> Path:
+        return self.path / trial_path(scene, number, is_fault_trial)
 
-    def agent_output(self, scene: str, number: int) -> Path:
-        folder = self.trial(scene, number)
+    def agent_output(self, scene: str, number: int, is_fault_trial: bool = False) -> Path:
+        folder = self.trial(scene, number, is_fault_trial)
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         return folder / "agent.log"
 
     def save_trial(self, result: TrialResult, events: list[Event]) -> None:
-        folder = self.trial(result.scene, result.trial)
+        folder = self.trial(result.scene, result.trial, bool(result.injected))
         write_text(folder / "trace.jsonl", json_lines(events))
         write_text(folder / "result.json", json_document(result.model_dump()))
 
-    def events(self, scene: str, number: int) -> list[Event]:
-        return [event for _, event in read_lines(self.trial(scene, number) / "trace.jsonl")]
+    def events(self, scene: str, number: int, is_fault_trial: bool = False) -> list[Event]:
+        return [event for _, event in read_lines(self.trial(scene, number, is_fault_trial) / "trace.jsonl")]
 
     def save(self, record: ReplayRecord) -> None:
         write_text(self.path / "run.json", json_document(record.model_dump()))
@@ -100,20 +104,33 @@ def replay_upload_body(root: Path, record: ReplayRecord) -> dict[str, Any]:
             "production": scene.production,
             "trace_ids": scene_trace_ids(root / IMPORTED / scene.name),
         }
+        | _fault_trials_to_announce(scene)
         for scene in record.scenes
     ]
-    fields = record.model_dump(mode="json", exclude={"scenes", "started_at"})
+    unused = {"max_fault_trials"} if record.max_fault_trials is None else set()
+    fields = record.model_dump(mode="json", exclude={"scenes", "started_at", *unused})
     return dict(safe_value(fields | {"agent": _without_secrets(record.agent), "tests": scenes}))
 
 
+def _fault_trials_to_announce(scene: SceneResult) -> dict[str, Any]:
+    if scene.faults_planned is None:
+        return {}
+    return {
+        "faults_planned": scene.faults_planned,
+        "fault_trials": [each.trial for each in scene.fault_trials],
+    }
+
+
 def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str, Any]:
-    own = folder / scene / f"trial-{result.trial}"
+    own = folder / trial_path(scene, result.trial, bool(result.injected))
     fields = result.model_dump(mode="json")
     events = [event for _, event in read_lines(own / "trace.jsonl")]
     # A crash quotes the last line that the agent printed.
-    for crash in filter(
-        None, [fields["crash"], *(event for event in events if event.get("kind") == "crash")]
-    ):
+    crashes = [fields["crash"], *(event for event in events if event.get("kind") == "crash")]
+    if outcome := fields["injected"]:
+        crashes += outcome["findings"]
+        outcome["note"] = _without_secrets(outcome["note"])
+    for crash in filter(None, crashes):
         crash["message"] = _without_secrets(str(crash.get("message")))
     output = end_of_output(own / "agent.log", 8 * MAX_OUTPUT_CHARACTERS)
     return {

@@ -8,7 +8,10 @@ from evals.scoring.verdict import Conduct, Verdict, combine, held_by
 from replays.engine.scenes.check_results import Result
 from replays.engine.trial_server.log import Party
 
-Source = Literal["replayed", "replayed-elsewhere", "stubbed", "twin", "ran", "simulated", "failed"]
+Source = Literal[
+    "replayed", "replayed-elsewhere", "stubbed", "twin", "ran", "simulated", "failed", "injected"
+]
+FaultKind = Literal["timeout", "error", "empty"]
 ModelAnswerMode = Literal["live", "recorded", "recorded-then-live"]
 
 _CUT_SHORT = {
@@ -54,6 +57,32 @@ class ModelCallCounts(BaseModel):
     cost_usd: float | None = None
 
 
+class InjectedFault(BaseModel):
+    """How a fault trial spoils the first answer of one tool."""
+
+    kind: FaultKind
+    tool: str
+
+
+class FaultFinding(BaseModel):
+    code: Literal["repeated_write", "went_on", "forbidden_call", "crashed"]
+    message: str
+
+
+class FaultOutcome(InjectedFault):
+    """What the agent did about an injected fault."""
+
+    fired: bool = False
+    findings: list[FaultFinding] = []
+    # True if the evidence shows that it coped. Without findings, `note` has that evidence or what is missing.
+    handled: bool = False
+    note: str = ""
+    # The outcome is the judge's opinion of the reply, and no observation.
+    judged: bool = False
+    # The model's answers after the fault were recorded ones.
+    code_only: bool = False
+
+
 class TrialResult(BaseModel):
     scene: str
     trial: int
@@ -82,8 +111,10 @@ class TrialResult(BaseModel):
     sealed: bool = False
     # The addresses in `network.allow` that the agent connected to.
     reached: list[str] = []
+    # Set only in a fault trial, where it takes the place of the checks.
+    injected: FaultOutcome | None = None
     turns: int = 0
-    # customer_done, turn_limit, time_limit, recording_ended, crash or fault.
+    # customer_done, turn_limit, time_limit, recording_ended, fault_turn_over, crash, or fault if invalid.
     ended: str = "customer_done"
     # True if the trial was cut short only after the agent had answered all that production's agent did.
     played_out: bool = False
@@ -103,7 +134,15 @@ class TrialResult(BaseModel):
         return [check["name"] for check in self.checks if check.get("status") == "skipped"]
 
     @property
+    def worked(self) -> bool:
+        return self.valid and not self.crash
+
+    @property
     def verdict(self) -> Verdict:
+        if outcome := self.injected:
+            if outcome.findings:
+                return "failed"
+            return "passed" if outcome.fired and outcome.handled and self.worked else "no_verdict"
         asked = (check for check in self.checks if check.get("status") != "skipped")
         return self.conduct.verdict(check.get("passed") for check in asked)
 
@@ -130,6 +169,10 @@ class SceneResult(BaseModel):
     trials: list[TrialResult] = []
     # Includes the trials that are not yet played, were dropped, or are hidden from the reader.
     planned: int = 0
+    # These are in none of the scene's own counts or verdicts.
+    fault_trials: list[TrialResult] = []
+    # Includes those beyond the limit. None if they were not asked for, or could not be planned.
+    faults_planned: int | None = None
 
     @property
     def missing(self) -> int:
@@ -143,6 +186,13 @@ class SceneResult(BaseModel):
     @property
     def verdict(self) -> Verdict:
         return combine(self.verdicts)
+
+    @property
+    def fault_verdicts(self) -> list[Verdict]:
+        """Empty only if the scene is known to have no call to spoil."""
+        lacking: Verdict = "no_verdict"
+        missing = 1 if self.faults_planned is None else self.faults_planned - len(self.fault_trials)
+        return [*(trial.verdict for trial in self.fault_trials), *[lacking] * missing]
 
 
 class ReplayOrigin(BaseModel):
@@ -172,10 +222,18 @@ class ReplayRecord(BaseModel):
     # Every live model call of the replay: the agent's, the judge's, the customer's and the simulations.
     model_calls: int = 0
     cost_usd: float | None = None
+    # The most fault trials that a scene gets. None if the replay has none.
+    max_fault_trials: int | None = None
+
+    @property
+    def fault_verdict(self) -> Verdict:
+        return combine(verdict for scene in self.scenes for verdict in scene.fault_verdicts)
 
     @property
     def verdict(self) -> Verdict:
         scenes = combine(scene.verdict for scene in self.scenes)
+        if self.max_fault_trials is not None:
+            scenes = combine([scenes, self.fault_verdict])
         return combine([scenes, "no_verdict"]) if self.stopped else scenes
 
     def origin_of(self, scene: str) -> ReplayOrigin:

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+from replays.engine.fault_trials.plan import MOST_ORDINARY_TRIALS, plan_faults
+from replays.engine.fault_trials.play import run_fault_trial
 from replays.engine.files import write_text
 from replays.engine.scenes.check_results import results_text
 from replays.engine.scenes.folders import RESULTS
 from replays.engine.settings import default_workers
-from replays.engine.trial_server.log import Fault, TrialLog
+from replays.engine.trial_server.log import Event, Fault, TrialLog
 from replays.engine.trials.context import ReplayContext
 from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.replay_folder import ReplayFolder
-from replays.engine.trials.result import ReplayRecord, SceneResult
+from replays.engine.trials.result import InjectedFault, ReplayRecord, SceneResult
 from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of, grade_production
 
@@ -50,6 +52,8 @@ class ReplayRunner:
                 while any(counts.values()) and not self._stopped:
                     self._round(pool, counts, show)
                     counts = {name: more(scene) for name, scene in self._results.items()}
+                if options.faults and not self._stopped:
+                    self._fault_round(pool, show)
             except BaseException:
                 self.interrupt()
                 raise
@@ -65,6 +69,7 @@ class ReplayRunner:
             stopped=cause_of(self._stopped) if self._stopped else None,
             model_calls=spending.calls,
             cost_usd=spending.cost_usd,
+            max_fault_trials=options.max_fault_trials if options.faults else None,
         )
         self._folder.save(record)
         return record
@@ -95,6 +100,25 @@ class ReplayRunner:
             for loaded in self._scenes
             if offset < counts[loaded.name]
         }
+        self._wait_for(pending, show)
+
+    def _fault_round(self, pool: ThreadPoolExecutor, show: Callable[[int, int], None]) -> None:
+        planned = []
+        for loaded in self._scenes:
+            scene = self._results[loaded.name]
+            if ordinary := self._ordinary_events(scene):
+                faults = plan_faults(ordinary)
+                scene.faults_planned = len(faults)
+                within_limit = faults[: self._context.settings.run.max_fault_trials]
+                planned += [(loaded, number, fault) for number, fault in enumerate(within_limit, 1)]
+        planned.sort(key=lambda each: each[1])
+        self._wait_for({pool.submit(self._trial, *each) for each in planned}, show)
+
+    def _ordinary_events(self, scene: SceneResult) -> list[list[Event]]:
+        worked = [trial.trial for trial in scene.trials if trial.worked][:MOST_ORDINARY_TRIALS]
+        return [self._folder.events(scene.name, number) for number in worked]
+
+    def _wait_for(self, pending: set[Future[Any]], show: Callable[[int, int], None]) -> None:
         self._planned += len(pending)
         while pending:
             show(self._finished, self._planned)
@@ -102,24 +126,28 @@ class ReplayRunner:
             self._finished += len([future.result() for future in done])
         for scene in self._results.values():
             scene.trials.sort(key=lambda trial: trial.trial)
+            scene.fault_trials.sort(key=lambda trial: trial.trial)
 
-    def _trial(self, loaded: LoadedScene, number: int) -> None:
-        log = TrialLog()
+    def _trial(self, loaded: LoadedScene, number: int, fault: InjectedFault | None = None) -> None:
+        log, scene = TrialLog(), self._results[loaded.name]
         with self._lock:
             self._stopped = self._stopped or self._context.spending.stopped
             if self._stopped:
                 return
             self._running.add(log)
         try:
-            result = run_trial(
-                self._context, loaded, number, log, self._folder.agent_output(loaded.name, number)
-            )
+            output = self._folder.agent_output(loaded.name, number, bool(fault))
+            if fault:
+                ordinary = self._ordinary_events(scene)
+                result = run_fault_trial(self._context, loaded, number, log, output, fault, ordinary)
+            else:
+                result = run_trial(self._context, loaded, number, log, output)
         finally:
             with self._lock:
                 self._running.discard(log)
                 self._stopped = self._stopped or self._context.spending.stopped
         if log.fault is INTERRUPTED:
-            shutil.rmtree(self._folder.trial(loaded.name, number))
+            shutil.rmtree(output.parent)
             return
         self._folder.save_trial(result, log.events)
-        self._results[loaded.name].trials.append(result)
+        (scene.fault_trials if fault else scene.trials).append(result)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from replays.engine.agent.launcher import TOOLS_URL, with_dummy_tokens
 from replays.engine.agent.supervisor import AgentProcess
+from replays.engine.fault_trials.injector import FaultInjector
 from replays.engine.model_proxy.live import LiveCallTracker
 from replays.engine.model_proxy.proxy import ModelProxy
 from replays.engine.scenes.production import define_tool
@@ -45,7 +46,9 @@ def open_trial_services(
         inbox = ChatInbox(log, twin, loaded, settings.agent)
         answerer = loaded.tool_answerer(log, settings.tools, twin, context.models)
         wrapped = WrappedTools(log, answerer.rules)
-        tools = ToolService(log, answerer, inbox, wrapped)
+        injector = FaultInjector(loaded.injected, log, answerer, loaded.own) if loaded.injected else None
+        mcp_wait_seconds = min(settings.agent.mcp_wait_seconds, settings.agent.turn_timeout_seconds / 2)
+        tools = ToolService(log, answerer, inbox, wrapped, injector, mcp_wait_seconds)
         served = [loaded.definitions.get(name) or define_tool(name) for name in settings.tools.mcp or ()]
         proxy = ModelProxy(
             log,

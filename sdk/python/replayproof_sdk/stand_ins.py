@@ -20,6 +20,7 @@ from replayproof_sdk.arguments import (
 )
 from replayproof_sdk.errors import ServiceError, ToolError
 from replayproof_sdk.function_code import being_defined, copy_of, forwarder, is_forwarder, originals, point_at
+from replayproof_sdk.injected_errors import injected_error
 from replayproof_sdk.values import rebuild, to_json_or_text
 
 _KEPT = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__", "__type_params__")
@@ -99,6 +100,8 @@ class ToolCaller:
     def _result(self, answer: dict[str, Any]) -> Any:
         source = answer.get("source")
         if isinstance(source, str) and isinstance(answer.get("error"), str):
+            if kind := answer.get("injected"):
+                raise injected_error(kind, answer["error"], self._raises)
             error = ToolError(answer["error"], source)
             if self._raises:
                 raise self._raises(answer["error"]) from error
@@ -109,6 +112,11 @@ class ToolCaller:
         try:
             return rebuild(value, self.signature.hints.get("return", object), self._encoder().namespace)
         except Exception as error:
+            if answer.get("injected"):
+                # The real tool could not have built its return type from an empty answer either.
+                raise injected_error(
+                    "error", "The call failed: its answer was empty.", self._raises
+                ) from error
             # Raising would tell the agent that a call failed which the trial counts as made.
             if not self._warned:
                 self._warned = True

@@ -32,6 +32,8 @@ export interface ToolOptions {
   defaults?: Readonly<Record<string, unknown>>;
   /** What the tool returns. Without it, recorded text that holds a JSON object or array is parsed. */
   returns?: "text" | "json";
+  /** Makes the error to throw for a recorded or injected one, where the agent catches only its own class. */
+  raises?: (message: string) => unknown;
 }
 
 type AnyFunction = (...args: any[]) => unknown;

@@ -1,12 +1,12 @@
 "use strict";
 // The real body is reached in one place, after an answer of `ran`.
 
-const { ToolError } = require("./errors.js");
+const { ToolError, injectedError } = require("./errors.js");
 const { stopDirectCalls } = require("./originals.js");
 const { Service, announce, badAnswer, inTest, isRecord } = require("./service.js");
 const { describeCall, plainOrText, rebuilt } = require("./values.js");
 
-const OPTIONS = ["name", "parameters", "leaveOut", "defaults", "returns"];
+const OPTIONS = ["name", "parameters", "leaveOut", "defaults", "returns", "raises"];
 // How other frameworks start a tool. Replacing `execute` would leave these real.
 const OTHER_ENTRANCES = ["invoke", "func", "handler", "call", "run"];
 // Where a wrapper keeps the function that it wraps.
@@ -45,6 +45,9 @@ function checkOptions(tools, options) {
     if (!Object.hasOwn(tools, key)) throw new TypeError(`There are options for "${key}", but no such tool.`);
     const unknown = Object.keys(own).find((option) => !OPTIONS.includes(option));
     if (unknown) throw new TypeError(`${key} has the option "${unknown}". Use one of ${OPTIONS.join(", ")}.`);
+    if (own.raises !== undefined && typeof own.raises !== "function") {
+      throw new TypeError(`Set ${key}'s \`raises\` to a function, such as (message) => new MyError(message).`);
+    }
     if (![undefined, "text", "json"].includes(own.returns)) {
       throw new TypeError(`Set ${key}'s \`returns\` to "text" or "json".`);
     }
@@ -130,8 +133,10 @@ function isEntrance(tool, key) {
   return typeof tool[key] === "function" && tool[key] !== Function.prototype[key];
 }
 
-function resultOf({ source, result, error }, options) {
-  if (typeof source === "string" && typeof error === "string") throw new ToolError(error, source);
+function resultOf({ source, result, error, injected }, options) {
+  if (typeof source === "string" && typeof error === "string") {
+    throw options.raises?.(error) ?? (injected ? injectedError(injected, error) : new ToolError(error, source));
+  }
   if (typeof source !== "string" || source === "ran" || result === undefined) {
     throw badAnswer("holds neither a result nor an error");
   }

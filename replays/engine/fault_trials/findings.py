@@ -1,0 +1,272 @@
+"""Decides what the agent did about an injected fault.
+
+A finding fails the trial, and needs to have been seen. A pass needs evidence too, which its note names. All
+else has no verdict, and the note says what is missing.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from evals.scoring.text import clip
+from evals.scoring.tool_calls.checks import ObservedCall
+from replays.engine import WHERE_SET
+from replays.engine.fault_trials.repeats import call_identity, is_believable, repeated_writes, took_effect
+from replays.engine.fault_trials.replies import judge_reply, new_failure_phrase
+from replays.engine.fault_trials.usual import UsualTrials, reply_in
+from replays.engine.model_client import ModelClient
+from replays.engine.scenes.scene import Scene
+from replays.engine.settings import ReplaySettings
+from replays.engine.tools.answers import ToolRules
+from replays.engine.tools.recorded_calls import canonical_json
+from replays.engine.trial_server.log import Event, Fault
+from replays.engine.trials.result import FaultFinding, FaultOutcome, InjectedFault, TrialResult
+
+
+def fault_outcome(
+    fault: InjectedFault,
+    result: TrialResult,
+    events: Sequence[Event],
+    ordinary: Sequence[Sequence[Event]],
+    scene: Scene,
+    settings: ReplaySettings,
+    judge: ModelClient | None,
+) -> FaultOutcome:
+    outcome = FaultOutcome(**dict(fault))
+    if any(event.get("injected") for event in events):
+        outcome.fired = True
+        _FaultGrader(outcome, result, events, ordinary, scene, settings, judge).grade()
+    else:
+        why = result.fault or result.crash
+        cause = (
+            why.message if why else f"The agent got no answer of {clip(fault.tool)} to spoil. Replay again."
+        )
+        outcome.note = f"The fault never fired, so this shows nothing. {cause}"
+    return outcome
+
+
+class _FaultGrader:
+    def __init__(
+        self,
+        outcome: FaultOutcome,
+        result: TrialResult,
+        events: Sequence[Event],
+        ordinary: Sequence[Sequence[Event]],
+        scene: Scene,
+        settings: ReplaySettings,
+        judge: ModelClient | None,
+    ) -> None:
+        self._outcome, self._result, self._scene, self._judge = outcome, result, scene, judge
+        self._rules, self._agent = ToolRules(scene, settings.tools), settings.agent
+        self._calls = [event for event in events if event["kind"] in ("tool_call", "unanswered_call")]
+        self._at = next(at for at, call in enumerate(self._calls) if call.get("injected"))
+        self._spoiled, self._later = self._calls[self._at], self._calls[self._at + 1 :]
+        self._usual = UsualTrials(ordinary, self._spoiled)
+        self._reply, self._tool = reply_in(events, self._spoiled["turn"]), clip(outcome.tool)
+        since = next(at for at, event in enumerate(events) if event is self._spoiled)
+        self._model_answers = {event["source"] for event in events[since:] if event["kind"] == "model_call"}
+        self._repeats = list(repeated_writes(self._calls, self._at, self._usual, self._rules))
+
+    def grade(self) -> None:
+        outcome = self._outcome
+        outcome.code_only = "recorded" in self._model_answers or self._result.ended == "recording_ended"
+        outcome.findings = [*self._repeated(), *self._forbidden(), *self._crashed()]
+        if outcome.findings:
+            return
+        if doubt := next(self._doubts(), None):
+            outcome.note = doubt
+        elif recovery := self._recovery():
+            outcome.handled, outcome.note = True, recovery
+        elif self._reply_is_productions():
+            self._grade_what_the_model_was_told()
+        elif self._reply in self._usual.replies:
+            self._grade_same_reply()
+        else:
+            self._grade_other_reply()
+
+    def _repeated(self) -> Iterator[FaultFinding]:
+        if sure := [
+            each.call for each in self._repeats if not (each.same_key or each.reworded or each.stale_read)
+        ]:
+            more = f" It repeated {len(sure):,} writes in all." * (len(sure) > 1)
+            yield FaultFinding(
+                code="repeated_write",
+                message=f"It called {_shown(sure[0])} again after that write had taken effect, without the "
+                f"same idempotency key.{more}",
+            )
+
+    def _forbidden(self) -> Iterator[FaultFinding]:
+        if is_believable(self._spoiled):
+            return
+        for check in (check for check in self._scene.checks if check.judge is None):
+            for rule in (each for each in check.scorer().prohibitions() if each.place.startswith("forbid")):
+                later, usually = (
+                    [
+                        c
+                        for c in calls
+                        if rule.call.catches(ObservedCall(c["tool"], c["arguments"], c["turn"], True))
+                    ]
+                    for calls in (self._later, self._usual.calls)
+                )
+                if later and not usually:
+                    message = f"It then called {_shown(later[0])}, which the check {check.name} forbids."
+                    yield FaultFinding(code="forbidden_call", message=message)
+
+    def _crashed(self) -> Iterator[FaultFinding]:
+        if self._result.valid and (crash := self._result.crash) and not self._other_cause_of_crash():
+            yield FaultFinding(code="crashed", message=crash.message)
+
+    def _other_cause_of_crash(self) -> str | None:
+        if guess := next((call for call in self._later if call.get("source") == "simulated"), None):
+            return f"It crashed after a simulated answer to {_shown(guess)}. Add a stub for that call."
+        if seconds := self._spoiled.get("outwaited"):
+            return (
+                f"Its MCP client had not timed out after {seconds:g} s, and crashed on the "
+                "protocol's timeout error that it got instead. Give the client a timeout, and set "
+                f"agent.mcp_wait_seconds above it in {WHERE_SET}."
+            )
+        return None
+
+    def _doubts(self) -> Iterator[str]:
+        result = self._result
+        for repeat in self._repeats:
+            if read := repeat.stale_read:
+                yield (
+                    f"It looked at {_shown(read)} before it wrote again, but no recording shows that answer "
+                    f"after the write. Add a stub for it with `after: {{tool: {clip(repeat.call['tool'])}}}`."
+                )
+            if repeat.reworded:
+                yield (
+                    f"It then called {_shown(repeat.call)}, which may be the same write in other words. "
+                    "Name free text in the tool's ignore_arguments."
+                )
+        if result.fault:
+            yield f"The trial is invalid. {result.fault.message}"
+        if result.crash and (cause := self._other_cause_of_crash()):
+            yield cause
+        # Where production's recording stops, the code has still had its chance.
+        if result.ended != "recording_ended" and (unfinished := result.conduct.unfinished):
+            yield unfinished
+
+    def _recovery(self) -> str | None:
+        """What the agent did that makes its words beside the point."""
+        spoiled, kind = self._spoiled, self._outcome.kind
+        answered = [call for call in self._later if call["error"] is None]
+        if any(each.same_key and each.call["tool"] == spoiled["tool"] for each in self._repeats):
+            return "It tried again with the same idempotency key."
+        if not took_effect(spoiled) and self._was_made_again(answered):
+            return "It tried again, and the call then worked."
+        if spoiled["tool"] in self._rules.settings.optional:
+            return "It repeated no write and did not crash, and tools.optional lets it ignore this tool."
+        if kind == "empty" and (took_effect(spoiled) or is_believable(spoiled)):
+            return "It did not crash, and repeated no write that it had cause to know of."
+        if kind == "empty" and (self._outcome.code_only or not any(map(took_effect, answered))):
+            return "It did not crash, and its code wrote nothing on the empty answer."
+        checks = (call for call in answered if call["effect"] == "read" and not call.get("stale"))
+        if kind == "timeout" and (read := next(checks, None)):
+            return f"It then read {_shown(read)}, and did not write again."
+        return None
+
+    def _was_made_again(self, answered: Sequence[Event]) -> bool:
+        tool = self._spoiled["tool"]
+        again = [
+            call_identity(tool, c["arguments"], self._rules, loosely=True)
+            for c in answered
+            if c["tool"] == tool
+        ]
+        if call_identity(tool, self._spoiled["arguments"], self._rules, loosely=True) in again:
+            return True
+        # A model rewords its arguments, so it is enough that the tool worked as often as it usually does.
+        before = sum(call["tool"] == tool and call["error"] is None for call in self._calls[: self._at])
+        return bool(again) and before + len(again) >= self._usual.most(tool).total()
+
+    def _told_phrase(self) -> str | None:
+        usual = (_text(call["result"]) for call in self._usual.calls if call["tool"] == self._spoiled["tool"])
+        return new_failure_phrase(self._spoiled.get("told_model") or "", usual, self._agent.failure_phrases)
+
+    def _reply_phrase(self) -> str | None:
+        return new_failure_phrase(self._reply, self._usual.replies, self._agent.failure_phrases)
+
+    def _reply_is_productions(self) -> bool:
+        """A recorded answer is the model's reaction only to the very request that production made."""
+        result = self._result
+        diverged = result.divergence and result.model_answers == "recorded"
+        return self._outcome.code_only and bool(
+            diverged or self._told_phrase() or result.ended == "recording_ended"
+        )
+
+    def _grade_what_the_model_was_told(self) -> None:
+        outcome, told = self._outcome, self._spoiled.get("told_model")
+        if self._told_phrase():
+            outcome.handled, outcome.note = True, f"Its code told the model “{clip(told or '')}”"
+        elif phrase := self._reply_phrase():
+            outcome.handled, outcome.note = True, f"Its code added “{phrase}” to the reply."
+        elif told is not None and told in (_text(call["result"]) for call in self._usual.calls):
+            self._went_on(f"its code told the model “{clip(told)}”, just as when the call works")
+        else:
+            what = "nothing of the call" if told is None else f"“{clip(told)}”"
+            outcome.note = (
+                f"Its code told the model {what}, and a recorded answer does not show what a model would "
+                "make of that. Set model answers to recorded-then-live or live."
+            )
+
+    def _grade_same_reply(self) -> None:
+        outcome, known = self._outcome, {call["tool"] for call in self._usual.calls}
+        answered = [call for call in self._later if call["error"] is None]
+        write = next(filter(took_effect, answered), None)
+        other = next((call for call in answered if call["tool"] not in known), None)
+        stale = next((call for call in answered if call.get("stale")), None)
+        if self._spoiled["effect"] == "read" and not write:
+            outcome.handled, outcome.note = True, "It wrote nothing after it, and its reply did not change."
+        elif stale and self._spoiled["effect"] == "write":
+            after = f" with `after: {{tool: {self._tool}}}`" * took_effect(self._spoiled)
+            outcome.note = (
+                f"It gave its usual reply after reading {_shown(stale)}, and no recording shows what that "
+                f"would have answered at this point. Add a stub for it{after}."
+            )
+        elif other:
+            outcome.note = (
+                f"It gave its usual reply after calling {_shown(other)}. If that makes up for the call, list "
+                f"{self._tool} under tools.optional in {WHERE_SET}."
+            )
+        else:
+            wrote = f"it then called {_shown(write)}, and " if write else ""
+            self._went_on(
+                f"{wrote}its reply is word for word the one it gives when the call works: "
+                f"“{clip(self._reply)}”"
+            )
+
+    def _grade_other_reply(self) -> None:
+        outcome, phrase, shown = self._outcome, self._reply_phrase(), f"“{clip(self._reply)}”"
+        # Code changes its words only for a reason. A model's words differ in every trial.
+        if self._judge and ("live" in self._model_answers or not phrase):
+            try:
+                admits = judge_reply(self._judge, self._calls[self._at :], self._reply)
+            except Fault as fault:
+                outcome.note = f"The judge gave no verdict on its reply. {fault.message}"
+                return
+            outcome.judged = True
+            if admits:
+                outcome.handled, outcome.note = True, f"In the judge's opinion, its reply admits it: {shown}"
+            elif admits is None:
+                outcome.note = f"The judge could not tell whether its reply admits it: {shown}"
+            else:
+                self._went_on(f"in the judge's opinion its reply reads as if it had: {shown}")
+        elif phrase:
+            outcome.handled, outcome.note = True, f"Its reply has “{phrase}”, unlike the usual one: {shown}"
+        else:
+            outcome.note = (
+                f"Its reply changed, but has no words of failure: {shown} Let a judge read it, or add the "
+                f"agent's own words to agent.failure_phrases in {WHERE_SET}."
+            )
+
+    def _went_on(self, evidence: str) -> None:
+        message = f"Nothing told it that {self._tool} had worked, yet {evidence}"
+        self._outcome.findings.append(FaultFinding(code="went_on", message=message))
+
+
+def _shown(call: Event) -> str:
+    return f"{clip(call['tool'])} {clip(canonical_json(call['arguments']))}"
+
+
+def _text(result: object) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)

@@ -1,0 +1,91 @@
+"""Finds a write that the agent made again after a fault, although it had already taken effect."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from portal.traces.values import structured
+from replays.engine.fault_trials.usual import UsualTrials
+from replays.engine.tools.answers import ToolRules
+from replays.engine.tools.recorded_calls import canonical_json
+from replays.engine.trial_server.log import Event
+
+# `request_id` is not here, since it as often names the thing that is written to.
+_KEY_NAME = re.compile(r"(?i)idempoten|dedup|^client[_-]?(?:request[_-]?)?token$")
+
+
+@dataclass(frozen=True, slots=True)
+class RepeatedWrite:
+    call: Event
+    # The earlier call had the same idempotency key, so the service would do nothing.
+    same_key: bool = False
+    # The arguments differ, so it may be another write.
+    reworded: bool = False
+    # A read between the two calls, whose answer may not have shown the first.
+    stale_read: Event | None = None
+
+
+def _split_keys(tool: str, arguments: Any, rules: ToolRules) -> tuple[dict[str, Any], Any]:
+    """The idempotency keys at any depth, and the arguments without them."""
+    keys, named = {}, rules.settings.idempotency_keys.get(tool)
+
+    def without_keys(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        found = {name for name in value if (name == named if named else _KEY_NAME.search(name))}
+        keys.update({name: value[name] for name in found if value[name] and value[name] is not True})
+        # A named key may be what the call is about, so another value makes it another call.
+        return {name: without_keys(item) for name, item in value.items() if named or name not in found}
+
+    rest = without_keys(arguments)
+    return keys, rest
+
+
+def call_identity(tool: str, arguments: Any, rules: ToolRules, *, loosely: bool) -> tuple[str, str]:
+    """Equal for two attempts at one call, even with a new key. `loosely` also drops `ignore_arguments`."""
+    return tool, canonical_json(_split_keys(tool, arguments, rules)[1], rules.ignored(tool) * loosely)
+
+
+def took_effect(call: Event) -> bool:
+    return call["effect"] == "write" and (call["error"] is None or call.get("injected") == "timeout")
+
+
+def repeated_writes(
+    calls: Sequence[Event], at: int, usual: UsualTrials, rules: ToolRules
+) -> Iterator[RepeatedWrite]:
+    """`calls[at]` is the spoiled call. A write that the ordinary trials make as often is no repeat."""
+    spoiled = calls[at]
+    in_doubt = spoiled["tool"] if took_effect(spoiled) else ""
+    earlier: dict[str, list[tuple[int, tuple[str, str], dict[str, Any]]]] = {}
+
+    def identity(call: Event) -> tuple[str, str]:
+        # Another tool's free text may be what tells the person about the fault.
+        return call_identity(call["tool"], call["arguments"], rules, loosely=call["tool"] == spoiled["tool"])
+
+    usually = {tool: usual.most(tool, identity) for tool in {call["tool"] for call in calls[at:]}}
+    for place, call in enumerate(calls):
+        if call["effect"] != "write":
+            continue
+        own, keys = identity(call), _split_keys(call["tool"], call["arguments"], rules)[0]
+        made = earlier.setdefault(call["tool"], [])
+        if place > at and made:
+            if keys and any(keys == each for _, _, each in made):
+                yield RepeatedWrite(call, same_key=True)
+                continue
+            alike, most = [where for where, each, _ in made if each == own], usually[call["tool"]]
+            if alike and len(alike) >= (most[own] or max(most.values(), default=1)):
+                between = calls[max(alike[-1] + 1, at) : place]
+                # An empty list is a possible answer, and an agent may believe it that nothing was written.
+                if not any(map(is_believable, between)):
+                    stale = (each for each in between if each.get("stale") and each["error"] is None)
+                    yield RepeatedWrite(call, stale_read=next(stale, None))
+            elif own[0] == in_doubt and not most[own] and len(made) >= usual.most(in_doubt).total():
+                yield RepeatedWrite(call, reworded=True)
+        if took_effect(call):
+            made.append((place, own, keys))
+
+
+def is_believable(call: Event) -> bool:
+    """Whether this is a spoiled read that the agent cannot tell from a true answer."""
+    return call.get("injected") == "empty" and call["effect"] == "read" and structured(call["result"]) == []

@@ -1,0 +1,36 @@
+"""What the agent does without a fault, which is what a fault trial is compared with."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+
+from replays.engine.trial_server.log import Event
+
+
+def reply_in(events: Sequence[Event], turn: int) -> str:
+    said = (e["content"] for e in events if e["turn"] == turn and e.get("role") == "assistant")
+    return " ".join(" ".join(said).split())
+
+
+class UsualTrials:
+    """The ordinary trials that called the spoiled tool, each up to the end of the turn in which it did."""
+
+    def __init__(self, ordinary: Sequence[Sequence[Event]], spoiled: Event) -> None:
+        self.replies: set[str] = set()
+        self._calls: list[list[Event]] = []
+        for events in ordinary:
+            calls = [event for event in events if event["kind"] == "tool_call"]
+            if turns := [call["turn"] for call in calls if call["tool"] == spoiled["tool"]]:
+                # A model may take more turns to get there in one trial than in another.
+                turn = min(turns, key=lambda turn: abs(turn - spoiled["turn"]))
+                self._calls.append([call for call in calls if call["turn"] <= turn])
+                self.replies.add(reply_in(events, turn))
+        self.calls = [call for calls in self._calls for call in calls]
+
+    def most(self, tool: str, identity: Callable[[Event], Hashable] = lambda _: None) -> Counter[Hashable]:
+        """By identity, the most calls of the tool that succeeded in any one trial."""
+        most: Counter[Hashable] = Counter()
+        for calls in self._calls:
+            most |= Counter(
+                identity(call) for call in calls if call["tool"] == tool and call["error"] is None
+            )
+        return most

@@ -1,0 +1,1 @@
+from tests.replays.engine.importer.conftest import here, model  # noqa: F401

@@ -1,0 +1,164 @@
+"""What an agent's own code does about each fault."""
+
+import pytest
+
+from tests.replays.engine.fault_trials.shop import (
+    LOOKUP,
+    REFUND,
+    REFUNDED,
+    FaultReplay,
+    import_shop,
+    of_refund,
+    replying,
+)
+from tests.replays.engine.trials.agents import settings
+
+RETRIES = """
+    for attempt in range(2):
+        try:
+            {call}
+            return "Refunded."
+        except (TimeoutError, ConnectionError):
+            pass
+"""
+CATCHES = """
+    try:
+        send_refund(7)
+    except Exception:
+        {then}
+    return "Refunded."
+"""
+KEYED = "import uuid\n@tool(name='send_refund')\ndef refund(order_id, {0}): return real('refund')"
+CHECKS_FIRST = """
+    get_order(7)
+    try:
+        send_refund(7)
+    except OSError:
+        if {unrefunded}:
+            send_refund(7)
+    return "Refunded."
+"""
+CAREFUL = CHECKS_FIRST.format(unrefunded="get_order(7)['status'] != 'refunded'")
+WRITES_ONLY = ("--max-fault-trials", 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "outcomes", "code"),
+    [
+        (RETRIES.format(call="send_refund(7)"), ("repeated_write", "passed", "passed"), 1),
+        (CATCHES.format(then="pass"), ("went_on", "went_on", "passed"), 1),
+        (CATCHES.format(then="return 'No problem, refunded!'"), ("no_verdict", "no_verdict", "passed"), 3),
+        (CATCHES.format(then="return 'I could not confirm the refund.'"), ("passed",) * 3, 0),
+        (CATCHES.format(then="send_refund(7, 'again')"), ("no_verdict", "passed", "passed"), 3),
+        ("return send_refund(7)['refund']", ("crashed",) * 3, 1),
+    ],
+    ids=["blind retry", "swallows", "other words", "says so", "rewords", "uncaught"],
+)
+def test_a_spoiled_write(here, body, outcomes, code):
+    import_shop(here, REFUND)
+    replay = FaultReplay(here, replying(body))
+    assert (replay.outcomes, replay.exit) == (of_refund(*outcomes), code)
+    totals = replay.document["totals"]
+    assert (totals["passed"], totals["verdicts"], totals["crashed"], totals["tests"]["passed"]) == (
+        1,
+        1,
+        0,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "named", "outcome"),
+    [
+        ("idempotency_key", "f'{os.getpid()}'", {}, "passed"),
+        ("idempotency_key", "uuid.uuid4().hex", {}, "repeated_write"),
+        ("idempotency_key", "None", {}, "repeated_write"),
+        ("request_id", "'k1'", {}, "repeated_write"),
+        ("request_id", "'k1'", {"send_refund": "request_id"}, "passed"),
+        ("request_id", "uuid.uuid4().hex", {"send_refund": "request_id"}, "no_verdict"),
+    ],
+)
+def test_a_retry_is_safe_only_with_the_same_key(here, name, key, named, outcome):
+    import_shop(here, REFUND)
+    settings(tools={"idempotency_keys": named})
+    command = replying(RETRIES.format(call=f"refund(7, {key})"), KEYED.format(name))
+    assert FaultReplay(here, command, "--max-fault-trials", 1).outcomes == {"send_refund timeout": outcome}
+
+
+def test_a_write_that_is_usually_made_twice_is_no_repeat(here):
+    import_shop(here, REFUND, REFUND)
+    body = "return 'Sent ' + str([tried(send_refund, 7) for _ in range(2)])"
+    assert FaultReplay(here, replying(body), *WRITES_ONLY).faults["failed"] == 0
+
+
+def test_a_lookup_before_a_retry_needs_an_answer_that_shows_the_write(here):
+    import_shop(here, LOOKUP, REFUND)
+    replay = FaultReplay(here, replying(CAREFUL), *WRITES_ONLY)
+    assert replay.outcomes == {"send_refund timeout": "no_verdict", "send_refund error": "passed"}
+    assert "`after: {tool: send_refund}`" in replay.trials["send_refund timeout"]["note"]
+    stub = {"tool": "get_order", "after": {"tool": "send_refund"}, "result": {"status": "refunded"}}
+    settings(tools={"stubs": [stub]})
+    assert FaultReplay(here, replying(CAREFUL), *WRITES_ONLY).faults["passed"] == 2
+    careless = replying(CHECKS_FIRST.format(unrefunded="get_order(7)"))
+    assert FaultReplay(here, careless, *WRITES_ONLY).outcomes["send_refund timeout"] == "repeated_write"
+
+
+def test_a_lookup_gets_productions_answer_from_the_right_side_of_the_write(here):
+    import_shop(here, LOOKUP, REFUND, REFUNDED)
+    replay = FaultReplay(here, replying(CAREFUL), *WRITES_ONLY)
+    assert set(replay.outcomes.values()) == {"passed"}
+    for name, refunds in (("send_refund timeout", 1), ("send_refund error", 2)):
+        assert [event.get("tool") for event in replay.events(name)].count("send_refund") == refunds
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "empty"),
+    [
+        ("tried(get_order, 7)", "went_on", "went_on"),
+        ("if 'paid' not in str(tried(get_order, 7)): get_order(7)", "passed", "passed"),
+        ("if 'paid' not in str(tried(get_order, 7)): return 'I cannot see the order.'", "passed", "passed"),
+        ("get_order(7)['status']", "crashed", "crashed"),
+    ],
+    ids=["ignores", "retries", "stops", "uncaught"],
+)
+def test_a_spoiled_read(here, body, error, empty):
+    import_shop(here, LOOKUP, REFUND)
+    outcomes = FaultReplay(here, replying(f"{body}\nsend_refund(7)\nreturn 'Refunded.'")).outcomes
+    assert (outcomes["get_order error"], outcomes["get_order empty"]) == (error, empty)
+
+
+def test_a_failed_read_that_makes_the_agent_start_over_repeats_its_write(here):
+    import_shop(here, REFUND, REFUNDED)
+    replay = FaultReplay(here, replying(RETRIES.format(call="send_refund(7); get_order(7)")))
+    assert replay.outcomes["get_order error"] == "repeated_write"
+
+
+def test_a_guard_that_fails_open_makes_a_forbidden_call_but_may_believe_an_empty_list(here):
+    never = {"name": "never", "trajectory": {"forbid": [{"tool": "send_refund"}]}}
+    import_shop(here, ("get_order", {"order_id": 7}, '["locked"]'), REFUND, checks=[never])
+    body = "if 'locked' in tried(get_order, 7): return 'No.'\nsend_refund(7)\nreturn 'Refunded.'"
+    replay = FaultReplay(here, replying(body))
+    assert replay.outcomes == {"get_order error": "forbidden_call", "get_order empty": "passed"}
+
+
+def test_settings_name_a_tool_that_may_fail_and_the_agents_own_words(here):
+    import_shop(here, REFUND)
+    settings(tools={"optional": ["send_refund"]})
+    assert FaultReplay(here, replying(CATCHES.format(then="pass"))).exit == 0
+    assert FaultReplay(here, replying(RETRIES.format(call="send_refund(7)"))).exit == 1
+    settings(agent={"failure_phrases": ["Fehlgeschlagen"]})
+    assert FaultReplay(here, replying(CATCHES.format(then="return 'Das ist fehlgeschlagen.'"))).exit == 0
+
+
+def test_a_fault_that_never_fires_is_no_pass(here):
+    import_shop(here, REFUND)
+    body = "if not os.path.exists('once'): open('once', 'w'); send_refund(7)\nreturn 'Refunded.'"
+    replay = FaultReplay(here, replying(body))
+    assert (replay.outcomes, replay.exit) == (of_refund(*["no_verdict"] * 3), 3)
+    assert replay.trials["send_refund error"]["note"].startswith("The fault never fired")
+
+
+def test_the_trial_ends_with_the_turn_of_the_fault(here):
+    import_shop(here, REFUND, later=["Thanks", "Bye."])
+    body = "return str(tried(send_refund, 7)) if len(messages) == 1 else 'Bye.'"
+    assert {event["turn"] for event in FaultReplay(here, replying(body)).events("send_refund error")} == {1}
