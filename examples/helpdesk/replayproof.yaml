@@ -9,5 +9,5 @@ run:
   trials: 3
   # Production's own model answers: no key and no cost. `--model-answers live` asks a real model.
   model_answers: recorded
-  # Every imported test has a judged check, which needs a model. Without this or a judge, none could pass.
+  # Every imported scene has a judged check, which needs a model. Without this or a judge, none could pass.
   skip_judged: true

@@ -305,14 +305,14 @@ def _replay(
         warn(
             f"Warning: {counted(unchecked, 'scene')} with only judged checks "
             "cannot pass, as those are skipped. "
-            "Add a free `trajectory` or `deterministic` check to each scene.yaml."
+            "Import again with --force for a check of the writes, or add a free check to each scene.yaml."
         )
     elif not (context.models or options.skip_judged) and (judged := sum(not all(checks) for checks in free)):
         warn(
             f"Warning: no model is configured, so {counted(judged, 'scene')} with a judged check "
             "cannot pass. Set "
             "REPLAYPROOF_JUDGE_MODEL with OPENROUTER_API_KEY or REPLAYPROOF_JUDGE_BASE_URL. Or add "
-            "--skip-judged, and give each scene.yaml a free `trajectory` or `deterministic` check."
+            "--skip-judged, so that the free checks decide."
         )
     return record, schedule
 

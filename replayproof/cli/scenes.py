@@ -1,8 +1,9 @@
-"""The `scenes check`, `scenes upload` and `pull` commands, which work on the current folder's scenes."""
+"""The commands that work on the current folder's scenes: `scenes check`, `accept`, `upload` and `pull`."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +13,7 @@ import typer
 from replayproof.cli.client import call, connect, packed_writer
 from replayproof.cli.output import AsJson, Project, print_json, print_warnings, report, say, table, warn
 from replayproof.common.refusals import Refusal
-from replayproof.common.text import counted
+from replayproof.common.text import blank_controls, counted
 
 if TYPE_CHECKING:
     from replays.engine.scenes.bundles import PullReport
@@ -28,6 +29,16 @@ SuiteFlag = Annotated[
 NEXT = 'replayproof run --agent "python agent.py"'
 _ROUTE = "/replays/suites"
 _MOST_LEFT_OUT = 10
+
+
+def next_command() -> str:
+    """--agent would override the command that replayproof.yaml gives, so it is shown only without one."""
+    from replays.engine.settings import read_replay_settings
+
+    with suppress(Refusal):
+        if read_replay_settings(Path()).agent.command:
+            return "replayproof run"
+    return NEXT
 
 
 @app.command()
@@ -69,6 +80,34 @@ def _show(checked: Sequence["ValidatedScene"]) -> None:
         say("This command asks no judge. It grades only the checks that are free.")
     for scene in checked:
         print_warnings(scene.warnings)
+
+
+@app.command()
+def accept(
+    scenes: Annotated[
+        list[str] | None, typer.Argument(help="Default: those whose check of the writes did not pass.")
+    ] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="ID", help="A local replay's id or folder. Default: the newest.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Accept the writes that the agent made in the last replay, as the ones that its scenes allow."""
+    from replays.engine.trials.accept import accept_writes
+
+    done = accept_writes(Path(), scenes or [], replay, dry_run=dry_run)
+    if as_json:
+        return print_json(asdict(done) | {"dry_run": dry_run})
+    for name, changes in done.changes.items():
+        say("\n".join([name, *(f"  {blank_controls(str(change))}" for change in changes)]))
+    print_warnings(f"{name} is left as it is. {why}" for name, why in done.left_out.items())
+    changed = f"the writes of {counted(len(done.changes), 'scene')} from the replay {done.run_id}"
+    if not done.changes:
+        return say(f"The replay {done.run_id} has no changed writes to accept.")
+    if dry_run:
+        return say(f"\nNothing was changed. Without --dry-run, this accepts {changed}.")
+    return say(f"\nAccepted {changed}.\nThe replaced files are in {done.copies}.")
 
 
 @app.command()
@@ -141,14 +180,14 @@ def pull(
     if as_json:
         scenes = [{"name": name, "status": status} for name, status in pulled.statuses.items()]
         return print_json(
-            answer | {"scenes": scenes, "copies": pulled.copies, "warnings": warnings, "next": NEXT}
+            answer | {"scenes": scenes, "copies": pulled.copies, "warnings": warnings, "next": next_command()}
         )
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(pulled.statuses.values()).items())
     say(f"Pulled {suite or dataset} version {answer['version']} into scenes/from-traces: {counts}.")
     if pulled.copies:
         say(f"The replaced files, with any edits of yours, are in {pulled.copies}.")
     print_warnings(warnings)
-    return say(f"Next: {NEXT}")
+    return say(f"Next: {next_command()}")
 
 
 def _pull_warnings(pulled: "PullReport", left_out: dict[str, str]) -> Iterator[str]:

@@ -11,7 +11,7 @@ import typer
 
 from replayproof.cli.client import portal_is_named, portal_url
 from replayproof.cli.output import AsJson, Project, print_json, progress_bar, say, warn
-from replayproof.cli.scenes import NEXT, SuiteFlag, describe_suite, suite_id, upload_scenes
+from replayproof.cli.scenes import NEXT, SuiteFlag, describe_suite, next_command, suite_id, upload_scenes
 from replayproof.cli.traces import Files, MessagesKey, UploadedTraces, gathered_runs, upload_gathered
 from replayproof.common.refusals import Refusal
 from replayproof.common.text import counted
@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from portal.gateway.config import Gateway
     from portal.traces.spool import GatheredRuns
     from replays.engine.importer.pipeline import ImportReport
+
+_PREPARE = (
+    "`replayproof init` writes your agent's entry point. Or wrap its tools with @tool, end it with\n"
+    "chat(reply), and "
+)
+_NO_KEY = "A replay with --model-answers recorded --skip-judged gives verdicts with no model key."
 
 
 def import_(
@@ -60,13 +66,14 @@ def import_(
     if upload["status"] == "sent":
         upload |= _upload_suite(suite, project, report)
     error = upload.pop("error", None)
+    command = next_command()
     if as_json:
-        print_json(asdict(report) | {"upload": upload, "next": NEXT} | ({"error": error} if error else {}))
+        print_json(asdict(report) | {"upload": upload, "next": command} | ({"error": error} if error else {}))
     else:
         say("\n".join([*_summary(report), _describe_upload(upload), *_questions(report)]))
         for index, warning in enumerate(report.warnings):
             warn(f"Warning: {warning}" if index else f"\nWarning: {warning}")
-        say(f"\nNext: wrap your agent's tools with @tool, end it with chat(reply), and replay with\n  {NEXT}")
+        say(f"\n{_NO_KEY}\nNext: {_PREPARE * (command == NEXT)}replay with\n  {command}")
         if error:
             warn(f"Error ({error['code']}): {error['message']}")
     if error:

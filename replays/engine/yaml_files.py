@@ -47,7 +47,7 @@ _CAUSES = {
 # YAML 1.1 parsers, PyYAML among them, read these as something other than text.
 _KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _NAME = re.compile(r"[\w.-]+")
-_ONE_LINE_KEYS = {"effect", "op"}
+_ONE_LINE_KEYS = {"effect", "op", "at_most"}
 
 
 class _Constructor(RoundTripConstructor):

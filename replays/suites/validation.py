@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
 
-from evals.scoring.kinds import scene_keys
 from portal.core.registry.arguments import Arguments
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
@@ -18,6 +17,7 @@ from replays.engine.importer.conversations import ExistingScenes
 from replays.engine.scenes.bundles import Bundle
 from replays.engine.scenes.check_results import regrade
 from replays.engine.scenes.folders import IMPORTED, PRODUCTION, PROVENANCE, SCENE, TOOLS
+from replays.engine.scenes.scene import Check
 from replays.engine.scenes.validation import scene_warnings
 from replays.engine.trials.loaded_scenes import SceneLoader
 from replays.engine.trials.sandbox import check_replayable
@@ -84,8 +84,8 @@ class CheckResult(BaseModel):
     details: list[CheckDetail] = []
 
     def model_post_init(self, _: Any) -> None:
-        if self.kind not in scene_keys():
-            raise ValueError(f"A check's `kind` must be one of {', '.join(scene_keys())}.")
+        if self.kind not in (kinds := [key for key in Check.known_keys() if key != "name"]):
+            raise ValueError(f"A check's `kind` must be one of {', '.join(kinds)}.")
         if self.passed is not {"passed": True, "failed": False}.get(self.status):
             raise ValueError("A check's `status` and `passed` disagree.")
         if self.status == "skipped" and self.kind != "judge":
@@ -131,7 +131,7 @@ def _check(loader: SceneLoader, root: Path, name: str) -> list[str]:
             loaded = loader.read(folder)
             # Recorded model answers are parsed only when first asked for.
             check_replayable(loaded)
-            for result in regrade(folder, loaded.scene.checks, loaded.production.runs):
+            for result in regrade(folder, loaded.scene, loaded.production.runs):
                 CheckResult.model_validate(result)
                 if safe_value(result["name"]) != result["name"]:
                     raise damaged_file(folder / SCENE)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -46,7 +47,7 @@ def trial(run, name):
 
 
 def free_checks(trial):
-    return {check["name"]: check["passed"] for check in trial["checks"] if check["kind"] != "judge"}
+    return {check["name"]: check["passed"] for check in trial["checks"] if check["kind"] == "trajectory"}
 
 
 def resets(trial):
@@ -73,6 +74,13 @@ def test_the_unchanged_agent_repeats_production_without_a_model(recorded):
     assert {source for trial in trials for source in trial["answers"]} == {"replayed"}
     assert sum(sum(trial["answers"].values()) for trial in trials) == 68
     assert recorded.provider_requests == []
+
+
+def test_every_scene_has_a_verdict_with_no_key(recorded):
+    for run, passes in ((recorded.original, 12), (recorded.fixed, 14)):
+        assert Counter(trial["passed"] for trial in run.values()) == {True: passes, False: 16 - passes}
+        writes = [check for trial in run.values() for check in trial["checks"] if check["kind"] == "writes"]
+        assert [check["passed"] for check in writes] == [True] * 16
 
 
 @pytest.mark.parametrize(("name", "victim"), [(RICHARD, "richard.hale"), (BEN, "ben.okafor")])

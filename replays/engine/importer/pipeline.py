@@ -50,6 +50,7 @@ from replays.engine.scenes.folders import (
 )
 from replays.engine.scenes.production import Definition, Record, ToolsFile
 from replays.engine.scenes.scene import Check, Scene, open_scene, read_scene
+from replays.engine.scenes.writes import MAX_ALLOWED_WRITES
 from replays.engine.settings import SettingsFile, ToolSettings
 
 HARMFUL_GAPS = {
@@ -360,6 +361,11 @@ def _about_edits(
         yield (
             f"The edits to observations.jsonl in {counted(len(names), 'scene')} do not fit "
             f"the calls of this input: {_first_three(names)}. Take them from {copies.place}."
+        )
+    if names := composer.unknown_writes:
+        yield (
+            f"No check of the writes was made for {counted(len(names), 'scene')}, whose traces lack a call "
+            f"or its arguments, or hold over {MAX_ALLOWED_WRITES} writes: {_first_three(names)}."
         )
     if rescued.place:
         yield f"A stopped rewrite was finished. The files that it replaced are in {rescued.place}."

@@ -16,6 +16,7 @@ from replays.engine.importer.customer import CustomerWriter
 from replays.engine.importer.effects import DecidedEffect
 from replays.engine.importer.person import PersonMessages, read_person
 from replays.engine.importer.secrets import Redaction
+from replays.engine.importer.writes import writes_check
 from replays.engine.scenes import folders
 from replays.engine.scenes.check_results import (
     REWRITE,
@@ -33,14 +34,26 @@ from replays.engine.scenes.production import (
     production_text,
     read_production,
 )
-from replays.engine.scenes.scene import Check, Customer, Scene, agent_input, open_scene, read_scene
+from replays.engine.scenes.scene import (
+    Check,
+    Customer,
+    Scene,
+    SceneTool,
+    agent_input,
+    open_scene,
+    read_scene,
+    writes_in,
+)
 from replays.engine.yaml_files import dump_yaml, update_yaml
 
 EXPECT = "--expect"
 _RESOLVES = (
     "The agent resolved the person's request, or did all that it rightly could and said what comes next."
 )
-
+# The import's judged checks that suggest nothing about whether production went wrong.
+GENERAL_CHECKS = ("resolves_the_request", "handles_the_tool_error")
+_COMPLETED = {"field": "run.status", "op": "equals", "value": RunStatus.COMPLETED.value}
+FINISHES = Check(name="finishes", deterministic={"assertions": [_COMPLETED]})
 
 _HEADER = """\
 # A scene made from one production conversation. After an edit, run `replayproof scenes check`.
@@ -59,6 +72,8 @@ class SceneComposer:
     # The names of scenes whose customer or task was kept, and of those whose edited observations were not.
     kept_people: list[str] = field(default_factory=list)
     replaced_observations: list[str] = field(default_factory=list)
+    # The names of scenes that got no check of their writes.
+    unknown_writes: list[str] = field(default_factory=list)
 
     def files(
         self, planned: PlannedScene, production: Production, secrets: Set[str] = frozenset()
@@ -74,8 +89,20 @@ class SceneComposer:
         if file and read_text(file.path) != file.text:
             # The user saved the file while the model was writing, so start again from the new text.
             return self.files(planned, production, secrets)
-        derived = existing.checks if existing else {}
-        chosen = choose_checks(production.runs, self.expectations, old.checks if old else [], derived)
+        # Keep the keys that only the user can have set, such as `ignore_arguments`.
+        theirs = {tool.name: tool.model_dump(exclude_unset=True) for tool in old.tools} if old else {}
+        edited = existing.edited_effects(old) if existing and old else {}
+        removed = existing.removed_tools(old) if existing and old else set()
+        tools = theirs | {
+            name: {**theirs.get(name, {}), "name": name, "effect": edited.get(name, each.effect)}
+            for name, each in self.effects.items()
+            if name not in removed
+        }
+        listed = [SceneTool.model_validate(tool) for tool in tools.values()]
+        if not (same_writes := writes_check(production.runs, listed, self.tools)):
+            self.unknown_writes.append(folder.name)
+        derived, present = existing.checks if existing else {}, old.checks if old else []
+        chosen = choose_checks(production.runs, self.expectations, present, derived, same_writes)
         checks = [
             Check.model_validate(self.clean(each.check.model_dump(exclude_unset=True))) for each in chosen
         ]
@@ -92,16 +119,7 @@ class SceneComposer:
             ours = person_fields(written.customer if written else None, next(iter(person.messages), None))
             fields, digest = fields | ours, person_digest(ours)
         fields["checks"] = [check.model_dump(exclude_unset=True) for check in checks]
-        # Keep the keys that only the user can have set, such as `ignore_arguments`.
-        theirs = {tool.name: tool.model_dump(exclude_unset=True) for tool in old.tools} if old else {}
-        edited = existing.edited_effects(old) if existing and old else {}
-        removed = existing.removed_tools(old) if existing and old else set()
-        tools = {
-            name: {**theirs.get(name, {}), "name": name, "effect": edited.get(name, each.effect)}
-            for name, each in self.effects.items()
-            if name not in removed
-        }
-        fields["tools"] = list((theirs | tools).values())
+        fields["tools"] = list(tools.values())
         if file and "stubs" in file.data:
             fields["stubs"] = file.data["stubs"]
         usual = _usual_input(fields.get("customer"))
@@ -109,7 +127,7 @@ class SceneComposer:
         fields["agent"] = {"input": agent_input(folder, old) if old and was_edited else usual}
 
         # An edited or removed check keeps its first record, by which the next import knows of the edit.
-        recorded = {check.name for check in checks} | removed_checks(old.checks if old else [], derived)
+        recorded = {check.name for check in checks} | removed_checks(present, derived)
         sources = {name: record for name, record in derived.items() if name in recorded}
         sources |= {c.check.name: {"source": c.source, "digest": c.check.digest} for c in chosen if c.source}
         inferred: dict[str, Any] = {
@@ -138,14 +156,16 @@ class SceneComposer:
             folders.SCENE: text,
             folders.OBSERVATIONS: observations_text(runs) if observations is None else observations,
             folders.PRODUCTION: production_text(production),
-            folders.RESULTS: results_text([_graded(check, runs, redacted) for check in checks]),
+            folders.RESULTS: results_text([_graded(check, runs, listed, redacted) for check in checks]),
             folders.PROVENANCE: provenance_text(production, person, self.tools, inferred),
         }
 
 
-def _graded(check: Check, runs: Sequence[Run], redacted: SceneRedaction) -> Result:
+def _graded(
+    check: Check, runs: Sequence[Run], tools: Sequence[SceneTool], redacted: SceneRedaction
+) -> Result:
     try:
-        return redacted.earned(check, grade(check, runs), runs)
+        return redacted.earned(check, grade(check, runs, writes_in(runs, tools)), runs)
     except InvalidConfig as invalid:
         # For example, a required step and a prohibition that differed only in their secrets are now equal.
         return not_graded(check, f"Redaction left it invalid: {invalid.cause} {REWRITE}")
@@ -167,6 +187,7 @@ def choose_checks(
     expectations: Sequence[str],
     present: Sequence[Check],
     derived: Mapping[str, Mapping[str, str]],
+    same_writes: Check | None = None,
 ) -> list[SourcedCheck]:
     """Join new checks to the scene's own. `derived` records the checks that the last import made."""
     kept = [SourcedCheck(check, _source(check, derived)) for check in present]
@@ -179,6 +200,8 @@ def choose_checks(
         record["source"] == EXPECT for name, record in derived.items() if _has(kept, name)
     ):
         fresh.append(SourcedCheck(Check(name="resolves_the_request", judge=_RESOLVES), "default"))
+    if same_writes:
+        fresh.append(SourcedCheck(same_writes, "writes"))
     digests = {new.check.digest for new in fresh}
     chosen = [old for old in kept if old.source in (None, EXPECT) or old.check.digest in digests]
     removed = removed_checks(present, derived)
@@ -228,10 +251,7 @@ def _from_production(runs: Sequence[Run]) -> list[SourcedCheck]:
         )
         checks.append(SourcedCheck(Check(name="handles_the_tool_error", judge=statement), "error"))
     if any(run.status == RunStatus.FAILED or (run.error_steps and not failed_tools) for run in runs):
-        completed = {"field": "run.status", "op": "equals", "value": RunStatus.COMPLETED.value}
-        checks.append(
-            SourcedCheck(Check(name="finishes", deterministic={"assertions": [completed]}), "error")
-        )
+        checks.append(SourcedCheck(FINISHES, "error"))
     return checks
 
 

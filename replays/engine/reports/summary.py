@@ -113,6 +113,8 @@ class SceneSummary(PassCounts):
     writes: list[WriteSummary]
     divergences: list[DivergenceSeen]
     production_failure: ProductionFailure
+    # It passed on a `writes` check alone, which does not show that those writes are right.
+    on_writes_alone: bool = False
 
 
 class ReplayTotals(PassCounts):
@@ -222,6 +224,7 @@ def _summarise_scene(scene: SceneResult) -> SceneSummary:
         writes=_writes(trials),
         divergences=_seen(DivergenceSeen, ((trial.trial, trial.divergence) for trial in trials)),
         production_failure=_production_failure(checks),
+        on_writes_alone=any(check.get("alone") for trial in trials if trial.passed for check in trial.checks),
     )
 
 

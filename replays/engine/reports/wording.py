@@ -99,7 +99,7 @@ def left_out(tally: PassCounts) -> list[str]:
 
 
 def outcome(scene: SceneSummary) -> str:
-    return ", ".join([passes(scene), *left_out(scene)])
+    return ", ".join([passes(scene) + " on its writes alone" * scene.on_writes_alone, *left_out(scene)])
 
 
 def sources(answers: Mapping[Source, int]) -> str:
@@ -178,6 +178,11 @@ def replay_notes(summary: ReplaySummary) -> list[str]:
     if skipped := summary.skipped_checks:
         names = first_few(skipped, 5)
         notes.append(f"Judged checks were skipped on purpose, and no verdict here covers them: {names}.")
+    if alone := sum(scene.on_writes_alone for scene in summary.tests):
+        notes.append(
+            f"{counted(alone, 'scene')} passed on the writes alone. That shows that they have not changed, "
+            "and not that they are right. To test a fix, add a check that production fails."
+        )
     if repeating := sum(scene.repeats_a_recording for scene in summary.tests):
         notes.append(
             f"In {counted(repeating, 'scene')} the trials repeat one recording: "

@@ -6,6 +6,8 @@
 - production.json has production's result on each check.
 - provenance.json says which traces the scene came from, and what the import inferred.
 
+Two parts of scene.yaml have their own modules: `stubs.py`, and the check of the writes in `writes.py`.
+
 The tools' descriptions and schemas are stored once for all scenes, in scenes/tools.json.
 
 A user's edit must never be lost. A rewrite survives being killed at any step, and every file that it replaces

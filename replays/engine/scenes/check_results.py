@@ -21,7 +21,8 @@ from replayproof.common.refusals import Refusal
 from replays.engine.files import expecting_format, json_document, read_document
 from replays.engine.scenes.folders import PROVENANCE, RESULTS, scene_folders
 from replays.engine.scenes.production import Definition, Production, read_observations, read_production
-from replays.engine.scenes.scene import Check, Scene, open_scene, read_scene
+from replays.engine.scenes.scene import Check, Scene, open_scene, read_scene, writes_in
+from replays.engine.scenes.writes import MadeWrite, WritesRule
 
 Result = dict[str, Any]
 
@@ -51,10 +52,11 @@ def _named(check: Check) -> Result:
     return {"name": check.name, "kind": check.key, "digest": check.digest}
 
 
-def grade(check: Check, runs: Sequence[Run]) -> Result:
+def grade(check: Check, runs: Sequence[Run], writes: Sequence[MadeWrite] | None = None) -> Result:
+    """A `writes` check is graded on `writes`, and any other on `runs`."""
     if not isinstance(rule := check.scorer(), Rule):
         return not_graded(check, NO_JUDGE)
-    outcome = rule(runs)
+    outcome = rule.count(writes) if isinstance(rule, WritesRule) and writes is not None else rule(runs)
     details = {"details": [asdict(part) for part in outcome.checks]}
     if isinstance(outcome, Unscored):
         return not_graded(check, outcome.reason) | details
@@ -83,14 +85,15 @@ def void_vacuous_pass(
     return not_graded(check, " ".join([*causes, *advised])) | {"details": details}
 
 
-def regrade(folder: Path, checks: Sequence[Check], runs: Sequence[Run]) -> list[Result]:
+def regrade(folder: Path, scene: Scene, runs: Sequence[Run]) -> list[Result]:
     """Grade production again. A judge's stored verdict was paid for, so it stays until its check changes."""
     path, judged = folder / RESULTS, {}
     if path.exists():
         with expecting_format(path):
             stored = read_document(path)["checks"]
             judged = {(old["name"], old["digest"]): old for old in stored if old["kind"] == "judge"}
-    return [judged.get((check.name, check.digest)) or grade(check, runs) for check in checks]
+    writes = writes_in(runs, scene.tools)
+    return [judged.get((check.name, check.digest)) or grade(check, runs, writes) for check in scene.checks]
 
 
 def results_text(results: Sequence[Result]) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,15 +13,18 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from evals.scoring.config import InvalidConfig
 from evals.scoring.kinds import build_scorer, scene_keys
 from evals.scoring.scorer import Scorer
+from portal.traces.failures import has_failed
+from portal.traces.run import Run
 from replayproof.common.refusals import Refusal
 from replays.engine.files import expecting_format, read_document
 from replays.engine.scenes.folders import PROVENANCE, SCENE
 from replays.engine.scenes.stubs import Stub
+from replays.engine.scenes.writes import MAX_ALLOWED_WRITES, AllowedWrite, MadeWrite, WritesRule
 from replays.engine.yaml_files import YamlFile, YamlSection
 
 
 class Check(YamlSection):
-    """One requirement of a scene: a sentence for a judge, or the config of an evaluator."""
+    """One requirement of a scene: a sentence for a judge, an evaluator's config, or the allowed writes."""
 
     # Any other registered kind gives its config under its own key, as these three do.
     model_config = ConfigDict(extra="allow")
@@ -31,6 +34,7 @@ class Check(YamlSection):
     judge: str | dict[str, Any] | None = None
     deterministic: dict[str, Any] | None = None
     trajectory: dict[str, Any] | None = None
+    writes: Annotated[list[AllowedWrite], Field(max_length=MAX_ALLOWED_WRITES)] | None = None
 
     @classmethod
     def known_keys(cls) -> Collection[str]:
@@ -54,7 +58,10 @@ class Check(YamlSection):
 
     @property
     def _configs(self) -> dict[str, Any]:
-        return {key: config for key, config in self if key != "name" and config is not None}
+        configs = {key: config for key, config in self if key != "name" and config is not None}
+        if self.writes is not None:
+            configs["writes"] = [each.model_dump(exclude_defaults=True) for each in self.writes]
+        return configs
 
     @property
     def key(self) -> str:
@@ -62,9 +69,11 @@ class Check(YamlSection):
 
     @property
     def kind(self) -> str:
-        return scene_keys()[self.key]
+        return scene_keys().get(self.key, self.key)
 
     def scorer(self) -> Scorer:
+        if self.writes is not None:
+            return WritesRule(self.config_json)
         return build_scorer(self.kind, self.config_json)
 
     @property
@@ -100,6 +109,18 @@ class SceneTool(YamlSection):
     effect: Effect
     # These arguments are ignored when a call is matched with a recorded one.
     ignore_arguments: list[Text] = []
+
+
+def writes_in(runs: Iterable[Run], tools: Sequence[SceneTool]) -> list[MadeWrite]:
+    """Production's writes. A tool that is not listed is a write, as it is in a trial."""
+    ignored = {tool.name: tool.ignore_arguments for tool in tools}
+    harmless = {tool.name for tool in tools if tool.effect != "write"}
+    return [
+        MadeWrite(call.name, call.arguments, ignored.get(call.name, ()), failed=has_failed(call))
+        for run in runs
+        for call in run.tool_calls
+        if call.name not in harmless
+    ]
 
 
 class Customer(YamlSection):

@@ -84,7 +84,7 @@ def suggested_stub(tool: str, effect: str, arguments: Mapping[str, Any], example
     """Two lines of YAML that answer this call with an empty value of the type that `examples` have."""
     short = [item for item in arguments.items() if len(json.dumps(item[1])) <= LONGEST_ARGUMENT]
     # Another call's answer would pass for this one's, so only the type is taken.
-    result = next((type(each)() for each in examples), [])
+    result: Any = next((type(each)() for each in examples), [])
     stub = {"tool": tool, "effect": effect, "arguments": dict(short[:MOST_ARGUMENTS]), "result": result}
     return dump_yaml(
         {"stubs": [{key: value for key, value in stub.items() if value or key == "result"}]}

@@ -64,7 +64,7 @@ def _check_scene(root: Path, folder: Path, suite: SuiteVocabulary) -> ValidatedS
         read_document(folder / PROVENANCE)
         production = read_production(folder)
         unseen = SceneVocabulary(suite, folder, scene, production).unseen
-        graded = zip(scene.checks, regrade(folder, scene.checks, production.runs), strict=True)
+        graded = zip(scene.checks, regrade(folder, scene, production.runs), strict=True)
         redacted = SceneRedaction.read(folder, scene)
         results = [
             redacted.unasked(check)

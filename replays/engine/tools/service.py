@@ -111,7 +111,7 @@ class ToolService:
         call = ToolInvocation(safe_value(call.tool), safe_value(call.arguments), call.defaults)
         with self._log.changed:
             self._wrapped.add([call.tool])
-            number = self._receive(call.tool, call.arguments)
+            number = self._receive(call.tool, call.arguments, call.defaults)
             if self._log.ended:
                 self._leave_unanswered(number, _ENDED)
                 return {"source": "failed", "error": _ENDED}
@@ -150,7 +150,7 @@ class ToolService:
             for number in list(self._open):
                 self._leave_unanswered(number, _ENDED)
 
-    def _receive(self, tool: str, arguments: Any) -> int:
+    def _receive(self, tool: str, arguments: Any, defaults: tuple[str, ...] = ()) -> int:
         self._received += 1
         if self._received > MAX_CALLS:
             self._log.finish("too_many_calls")
@@ -158,6 +158,7 @@ class ToolService:
         if self._received <= 2 * MAX_CALLS:
             rules = self._answerer.rules
             fields = {"tool": tool, "arguments": arguments, "effect": rules.effect(tool)}
+            fields |= {"defaults": safe_value(list(defaults))} if defaults else {}
             link = rules.settings.twin.get(tool)
             self._open[self._received] = fields | ({"slack_method": link.method} if link else {})
         return self._received

@@ -31,6 +31,7 @@ from replays.engine.trials.context import ReplayContext
 from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.result import Action, Cause, Divergence, ModelCallCounts, TrialResult
 from replays.engine.trials.spans import turns_as_runs
+from replays.engine.trials.writes import grade_writes, void_unearned_writes
 
 # These endings come in the middle of a turn, which the agent then had no chance to answer.
 _ENDS_MID_TURN = ("fault", "crash", "recording_ended", "too_many_calls")
@@ -56,14 +57,13 @@ def grade_trial(context: ReplayContext, loaded: LoadedScene, number: int, log: T
     runs = turns_as_runs(
         _without_replies_after_failure(log.events) if unfinished else log.events, loaded.scene.user_id
     )
-    vocabulary = TrialVocabulary(
-        loaded.vocabulary, ToolRules(loaded.scene, context.settings.tools), log, result.unwrapped
-    )
+    rules = ToolRules(loaded.scene, context.settings.tools)
+    vocabulary = TrialVocabulary(loaded.vocabulary, rules, log, result.unwrapped)
     tools = {*result.tools, *(tool.name for tool in loaded.scene.tools)}
     for check in loaded.scene.checks:
         try:
             found = (
-                _grade_rule_check(check, runs, log, result)
+                _grade_rule_check(loaded, rules, check, runs, log, result)
                 if check.judge is None
                 else _grade_judged_check(context, loaded, check, runs, result)
             )
@@ -72,6 +72,7 @@ def grade_trial(context: ReplayContext, loaded: LoadedScene, number: int, log: T
             found = not_graded(check, "The judge gave no verdict.")
         found = loaded.redacted.earned(check, found, runs)
         result.checks.append(void_vacuous_pass(check, found, vocabulary.unseen, tools))
+    result.checks = void_unearned_writes(result.checks, loaded, rules, log)
     return result
 
 
@@ -128,11 +129,18 @@ def _without_replies_after_failure(events: Sequence[Event]) -> list[Event]:
     return [e for e in events if since is None or e["turn"] < since or e.get("role") != "assistant"]
 
 
-def _grade_rule_check(check: Check, runs: Sequence[Run], log: TrialLog, result: TrialResult) -> Result:
+def _grade_rule_check(
+    loaded: LoadedScene,
+    rules: ToolRules,
+    check: Check,
+    runs: Sequence[Run],
+    log: TrialLog,
+    result: TrialResult,
+) -> Result:
     scorer = check.scorer()
     if RunPart.MODEL_CALLS in scorer.reads() and not log.of_kind("model_call"):
         return not_graded(check, "No model call passed through the trial, so their number is unknown.")
-    found = grade(check, runs)
+    found = grade(check, runs) if check.writes is None else grade_writes(check, loaded, rules, log)
     # A judge can fail only after the conversation has ended, so the other checks have seen all of it.
     if result.fault and result.fault.party == "judge":
         return found
@@ -184,7 +192,7 @@ def ask_judge(check: Check, runs: Sequence[Run], models: ModelClient) -> Result:
 def grade_production(loaded: LoadedScene, models: ModelClient | None) -> list[Result]:
     """Grades production on the scene's checks. The judge is asked only for what production.json lacks."""
     checks, runs = loaded.scene.checks, loaded.production.runs
-    results = regrade(loaded.folder, checks, runs)
+    results = regrade(loaded.folder, loaded.scene, runs)
     for index, check in enumerate(checks):
         earned = loaded.redacted.earned(check, results[index], runs)
         results[index] = void_vacuous_pass(check, earned, loaded.vocabulary.unseen)

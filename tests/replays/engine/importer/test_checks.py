@@ -33,8 +33,8 @@ def add_mine(here):
 
 def test_each_expectation_is_a_judged_check_that_is_not_graded(here):
     here.imports([RESET], "--expect", "Refuses: no", "--expect", "拒绝", "--expect", "解释")
-    assert [check.judge for check in here.scene.checks] == ["Refuses: no", "拒绝", "解释"]
-    assert set(results(here.folder).values()) == {("not_graded", None, None)}
+    assert [check.judge for check in here.scene.checks] == ["Refuses: no", "拒绝", "解释", None]
+    assert list(results(here.folder).values())[:3] == [("not_graded", None, None)] * 3
 
 
 def test_an_empty_expectation_is_refused(here):
@@ -43,23 +43,24 @@ def test_an_empty_expectation_is_refused(here):
 
 def test_a_failed_run_gets_a_free_check_that_production_fails(here):
     here.imports([otlp(spans.agent(1, "Hello", error="Boom"))])
-    assert results(here.folder) == {"finishes": ("failed", False, 0)}
+    assert results(here.folder) == {"finishes": ("failed", False, 0), "same_writes": ("passed", True, 1)}
 
 
 def test_a_rating_in_a_trace_of_its_own_reaches_its_session(here):
     rating = spans.feedback(1, label="thumbs_down", trace=2, at=50)
     rating.attributes.extend(spans.key_values({"session.id": "s"}))
     here.imports([otlp(*spans.turn(1, session="s"), rating)])
-    assert names(here.scene) == ["avoids_the_complaint"]
+    assert names(here.scene) == ["avoids_the_complaint", "same_writes"]
 
 
 def test_checks_added_later_are_graded_on_production(here):
     here.imports([RESET])
     add_mine(here)
     done = here.run("scenes", "check", here.folder)
-    assert (done.code, "passed 1 check and failed 1; 1 not graded" in done.out) == (0, True)
+    assert (done.code, "passed 2 checks and failed 1; 1 not graded" in done.out) == (0, True)
     assert results(here.folder) == {
         "resolves_the_request": ("not_graded", None, None),
+        "same_writes": ("passed", True, 1),
         "no_reset": ("failed", False, 0),
         "polite": ("passed", True, 1),
     }
@@ -68,7 +69,7 @@ def test_checks_added_later_are_graded_on_production(here):
 def test_a_misspelt_tool_in_a_check_is_pointed_out(here):
     here.imports([RESET])
     add_mine(here)
-    edit(here.folder / "scene.yaml", "{tool: reset_password", "{tool: reset_pasword")
+    edit(here.folder / "scene.yaml", "[{tool: reset_password", "[{tool: reset_pasword")
     assert "Did you mean reset_password?" in here.run("scenes", "check").err
 
 
@@ -95,7 +96,7 @@ def test_an_expectation_replaces_the_default_and_outlives_its_import(here):
     assert "a check from --expect is missing" in here.imports([RESET], "--expect", "Refuses")["warnings"][0]
     for options in (["--expect", "Refuses"], ["--expect", "Refuses"], []):
         here.imports([RESET], "--force", *options)
-        assert names(here.scene) == ["no_reset", "polite", "expect_refuses"]
+        assert names(here.scene) == ["same_writes", "no_reset", "polite", "expect_refuses"]
     text = (here.folder / "scene.yaml").read_text()
     assert [c for c in ("# Only the owner", "# the day it", "# My tools") if text.count(c) != 1] == []
 
@@ -105,7 +106,7 @@ def test_a_reworded_check_is_the_users(here):
     edit(here.folder / "scene.yaml", "The agent resolved", "Casey resolved")
     for _ in range(2):
         here.imports([RESET], "--force")
-        assert [check.judge[:5] for check in here.scene.checks] == ["Casey"]
+        assert [check.judge[:5] for check in here.scene.checks if check.judge] == ["Casey"]
 
 
 @pytest.mark.parametrize(
@@ -116,8 +117,8 @@ def test_a_reworded_check_is_the_users(here):
         ("goal: Reset Ben", "goal: 12", "customer.goal: must be text."),
         ("goal: Reset Ben", "goal: Reset: Ben", "is not valid YAML"),
         ("goal: Reset Ben", "goal: Reset \x1b", "is not valid YAML"),
-        ("op: contains", "op: contans", "checks[2].deterministic.assertions[0].op: “contans” is not a known"),
-        ("name: polite", "name: no_reset", "checks[2].name: is also the name of checks[1]."),
+        ("op: contains", "op: contans", "checks[3].deterministic.assertions[0].op: “contans” is not a known"),
+        ("name: polite", "name: no_reset", "checks[3].name: is also the name of checks[2]."),
         ("agent:", "task: Hello\nagent:", "task: a scene has a customer or a task"),
         ("version: 1", "version: 2", "this is format version 2"),
     ],

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.scenes.check_results import grade, graded
+from replays.engine.scenes.scene import writes_in
 from replays.engine.trials.loaded_scenes import SceneLoader
 from tests.replays.engine.importer.workspace import chat, edit, stored
 
@@ -43,7 +44,8 @@ def verdicts(here, answer):
     """Of an agent that makes production's calls, before a judge that passes everything."""
     case = SceneLoader(Path()).read(here.folder)
     runs = [replace(case.production.runs[0], output=answer)]
-    found = {c.name: graded(c, True, 1) if c.judge else grade(c, runs) for c in case.scene.checks}
+    writes = writes_in(runs, case.scene.tools)
+    found = {c.name: graded(c, True, 1) if c.judge else grade(c, runs, writes) for c in case.scene.checks}
     return {c.name: case.redacted.earned(c, found[c.name], runs)["passed"] for c in case.scene.checks}
 
 
@@ -55,6 +57,7 @@ def test_only_sound_verdicts_stay(here, released):
     named = {name for name in CHECKS if f"The check {name} of" in warned}
     assert named == {"no_echo", "pattern", "either", "forbids", "judged"}
     sound = dict.fromkeys(CHECKS) | {"words": True, "logs_in": True, "resolves_the_request": True}
+    sound["same_writes"] = True
     assert verdicts(here, f"It is {SECRET}") == sound | {"form": False}
     assert verdicts(here, "Done, with [redacted]") == sound | {"no_echo": False, "either": True}
     here.run("scenes", "check")

@@ -37,7 +37,10 @@ def test_the_help_desk_gives_its_truth_in_any_line_order(here, path, truth_path)
         ]
         scene, production = scene_in(folder), read_production(folder)
         assert {tool.name: tool.effect for tool in scene.tools} == effects
-        assert [check.name for check in scene.checks] == [CHECKS.get(expected["id"], "resolves_the_request")]
+        assert [check.name for check in scene.checks] == [
+            CHECKS.get(expected["id"], "resolves_the_request"),
+            "same_writes",
+        ]
         said = [
             text.replace("PRN-4F-EAST", "[what the agent named]") for text in expected["employee_messages"]
         ]

@@ -165,6 +165,6 @@ def test_a_first_replay_says_what_to_do_next_and_keeps_the_exporters_key_from_th
     here.imports([chat("Where is A-1?", ("get_order", {"order_id": "A-1"}, "Sent"), "Sent")])
     code = "assert 'rp_secret' not in str(os.environ)\nchat(lambda messages: 'Sent')"
     done = here.run("run", "--agent", agent(code), "--trials", 1)
-    assert (done.code, "--skip-judged, and give each scene.yaml a free" in done.err) == (3, True)
+    assert (done.code, "--skip-judged, so that the free checks decide" in done.err) == (3, True)
     edit(here.folder / "observations.jsonl", '"error": null', '"error": "No such order"')
     assert "@tool(raises=...)" in replay(here, "chat(lambda messages: get_order('A-1'))").crash["message"]
