@@ -60,6 +60,8 @@ class AgentSettings(YamlSection):
     slack: Literal["socket", "events"] | None = None
     events_path: Annotated[str, Field(pattern=r"^/\S*$")] = "/slack/events"
     warm: bool = False
+    # Whether the agent may show its model fewer earlier turns or tool calls than production's did.
+    allow_less_history: bool = False
     # Slack has no signal for the end of a turn, so it ends after this much silence.
     quiet_seconds: Seconds = 1
     turn_timeout_seconds: Seconds = 120

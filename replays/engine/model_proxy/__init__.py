@@ -5,7 +5,8 @@ replay's `model_answers` setting says. Each call becomes a `model_call` event in
 
 - `apis` has one module for each API, and `providers` finds which provider a request is for.
 - `recording` sorts production's model calls into turns, and `playback` serves them by position.
-- `divergence` finds where a request first differs from production's.
+- `divergence` finds where a request first differs from production's, and `clock` excuses today's date.
+- `history` notices an agent that has forgotten earlier turns, in every mode.
 - `live` reserves the cost of a real call and tracks it, and `upstream` sends it and relays the response.
 - `failures` decides whether a failed call was retried, and whether the provider or the agent is at fault.
 

@@ -16,7 +16,9 @@ from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted
 from replayproof.common.text import counted
 from replays.engine.model_proxy.apis.interface import ModelRequest, system_prompt_in
+from replays.engine.model_proxy.clock import with_productions_clock
 from replays.engine.model_proxy.recording import RecordedCall
+from replays.engine.model_proxy.redacted import matches_redacted
 from replays.engine.scenes.production import Definition
 
 _LONGEST_LITERAL = 200_000
@@ -81,10 +83,8 @@ class _RequestComparer:
     def pairs(self, model_request: ModelRequest) -> Iterator[Pair]:
         call = self._call
         if prompt := system_prompt_in(call.messages):
-            yield (
-                RequestPart("the system prompt", prompt),
-                RequestPart("the system prompt", model_request.system),
-            )
+            sent_prompt = model_request.system and with_productions_clock(prompt, model_request.system)
+            yield RequestPart("the system prompt", prompt), RequestPart("the system prompt", sent_prompt)
         if call.tools is not None:
             offered = {part.label: part for part in tool_parts(model_request.functions)}
             yield from ((old, offered.pop(old.label, None)) for old in tool_parts(call.tools))
@@ -103,7 +103,7 @@ class _RequestComparer:
         before, after = canonical_text(old.text), canonical_text(new.text or "")
         if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
             return True
-        return before == after or (MARK in before and _matches_redacted(before, after))
+        return before == after or (MARK in before and matches_redacted(before, after))
 
     def _is_within(self, recorded: list[RequestPart], sent: list[RequestPart]) -> bool:
         left = iter(sent)
@@ -118,17 +118,6 @@ class _RequestComparer:
             )
             for failed in self._call.errors
         )
-
-
-def _matches_redacted(redacted: str, text: str) -> bool:
-    """Each secret that the import removed matches any text."""
-    first, *middle, last = redacted.replace(f'"{MARK}"', MARK).split(MARK)
-    position = len(first)
-    for piece in middle:
-        if (found := text.find(piece, position)) < 0:
-            return False
-        position = found + len(piece)
-    return text.startswith(first) and text[position:].endswith(last)
 
 
 def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[RequestPart]:

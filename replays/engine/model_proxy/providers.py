@@ -17,6 +17,7 @@ from replays.engine.model_proxy.apis.provider import (
     not_configured,
 )
 from replays.engine.trial_server.http import AgentRequest
+from replays.engine.trial_server.log import Fault
 
 PROVIDERS: tuple[Provider, ...] = (
     OpenAi(),
@@ -80,6 +81,11 @@ def trial_environment(trial_url: str, environ: Environ, *, is_recorded: bool) ->
     return given
 
 
+def without_withheld(environ: Environ) -> dict[str, str]:
+    withheld = {name for provider in PROVIDERS for name in provider.withheld_variables}
+    return {name: value for name, value in environ.items() if name not in withheld}
+
+
 def own_hosts(environ: Environ) -> set[str]:
     """The "host:port" of each base URL that the user has set, such as a gateway's or a local model's."""
     found = set()
@@ -104,8 +110,10 @@ def base_url_advice(host: str) -> str | None:
     return known[0].advice(_plain(host) + known[1]) if known else None
 
 
-def advice_for_crash(message: str) -> str | None:
-    return next(filter(None, (provider.advice_for_crash(message) for provider in PROVIDERS)), None)
+def client_fault(last_words: str) -> Fault | None:
+    """A crash is not the agent's failure if its model client could not work with the trial's address."""
+    advice = next(filter(None, (provider.advice_for_crash(last_words) for provider in PROVIDERS)), None)
+    return not_configured(advice) if advice else None
 
 
 def _known_host(host: str) -> tuple[Provider, str] | None:

@@ -10,6 +10,7 @@ from typing import Literal
 from replays.engine.model_proxy.apis.interface import ModelApi, ModelOutput, ModelRequest
 from replays.engine.model_proxy.apis.provider import Provider
 from replays.engine.model_proxy.call_log import log_model_call
+from replays.engine.model_proxy.history import HistoryCheck
 from replays.engine.model_proxy.live import LiveForwarder, TrialOver
 from replays.engine.model_proxy.playback import Playback, RecordingEnded
 from replays.engine.model_proxy.providers import PROVIDERS, SERVICES, Route, find_route, trial_environment
@@ -45,6 +46,7 @@ class ModelProxy:
         self._playback = Playback(log, recording, then_live=mode == "recorded-then-live")
         self._live = LiveForwarder(log, upstream, spending)
         self.live_calls = self._live.live_calls
+        self.history = HistoryCheck(log, recording)
         self._numbers = count(1)
         self.services: dict[str, Service] = {
             service: partial(self._serve, variable) for service, variable in SERVICES.items()
@@ -94,6 +96,7 @@ class ModelProxy:
         self._wrapped.refuse_unsafe_offer(api.offered_names(body))
         model_request = api.read(request, body)
         self._wrapped.note_request(model_request)
+        self.history.note_request(model_request)
         recorded = None if self._mode == "live" else self._from_recording(model_request)
         return recorded or self._live.forward_model_request(route, request, model_request)
 

@@ -42,8 +42,13 @@ class Recording:
         return self._turns.get(number) or RecordedTurn()
 
     @cached_property
+    def customer_messages(self) -> list[str]:
+        """The message that opens each turn."""
+        return read_person(self._production).messages
+
+    @cached_property
     def _turns(self) -> dict[int, RecordedTurn]:
-        """Computed on first use, since a replay with live model answers never needs it."""
+        """Computed on first use, since one turn with live model answers never needs it."""
         turns: dict[int, RecordedTurn] = defaultdict(RecordedTurn)
         numbers = TurnCounter(self._production)
         for run in self._production.runs:

@@ -9,6 +9,7 @@ from pathlib import Path
 from replayproof.common.refusals import Refusal
 from replays.engine.agent.launcher import Launcher, open_launcher, without_secrets
 from replays.engine.model_client import ModelClient
+from replays.engine.model_proxy.providers import without_withheld
 from replays.engine.model_proxy.upstream import Upstream
 from replays.engine.sealing.seal import Seal, open_seal, sealed_environment
 from replays.engine.settings import CustomerKind, ReplaySettings
@@ -57,7 +58,8 @@ def open_replay_context(
             'Say how to start the agent: --agent "python agent.py", or agent.command in replayproof.yaml.'
         )
         raise Refusal("agent_not_named", message)
-    customer, environment = customer_kind(settings, models is not None), without_secrets(environ)
+    customer = customer_kind(settings, models is not None)
+    environment = without_secrets(without_withheld(environ))
     with ExitStack() as stack:
         upstream, seal = stack.enter_context(closing(Upstream.from_environ(environ))), None
         if not settings.run.unsealed:

@@ -9,6 +9,7 @@ from pathlib import Path
 from replays.engine.agent.launcher import TOOLS_URL, with_dummy_tokens
 from replays.engine.agent.supervisor import AgentProcess
 from replays.engine.fault_trials.injector import FaultInjector
+from replays.engine.model_proxy.history import HistoryCheck
 from replays.engine.model_proxy.live import LiveCallTracker
 from replays.engine.model_proxy.proxy import ModelProxy
 from replays.engine.scenes.production import define_tool
@@ -31,6 +32,7 @@ class TrialServices:
     tools: ToolService
     wrapped: WrappedTools
     live_calls: LiveCallTracker
+    history: HistoryCheck
     environment: dict[str, str]
     # Takes the environment, the file for the output, and what to call when the agent exits.
     start_agent: Callable[[dict[str, str], Path, Callable[[], None]], AgentProcess]
@@ -71,7 +73,9 @@ def open_trial_services(
         guard = context.seal.guard(log, server.port) if context.seal else None
         start_agent = partial(context.launcher.start, guard=guard)
         try:
-            yield TrialServices(log, twin, inbox, tools, wrapped, proxy.live_calls, environment, start_agent)
+            yield TrialServices(
+                log, twin, inbox, tools, wrapped, proxy.live_calls, proxy.history, environment, start_agent
+            )
         finally:
             if context.seal and guard:
                 context.seal.conclude(guard)

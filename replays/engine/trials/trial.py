@@ -14,6 +14,7 @@ from replays.engine import WHERE_SET
 from replays.engine.agent.supervisor import AgentProcess, end_of_output
 from replays.engine.importer.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
+from replays.engine.model_proxy.providers import client_fault
 from replays.engine.scenes.scene import Customer
 from replays.engine.slack.twin import ACK_SECONDS
 from replays.engine.tools.service import MAX_CALLS
@@ -80,6 +81,8 @@ def run_trial(
     unseen = services.wrapped.conclude()
     if not unseen and services.tools.is_answering:
         unseen = Fault.of_unread_request("It came by MCP as the trial ended. Have the agent await its calls.")
+    if not unseen and not context.settings.agent.allow_less_history:
+        unseen = services.history.conclude()
     _log_failure(log, crash if log.ended == "crash" else None)
     # An agent that crashed may not have reached the code that wraps its tools, and has failed anyway.
     if unseen and not log.of_kind("crash"):
@@ -266,6 +269,8 @@ class AgentDriver:
         if code := self._process and self._process.exit_code:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
             words = self._last_output()
+            if fault := client_fault(words):
+                raise fault
             advice = _UNCAUGHT if "replayproof_sdk.errors.ToolError: " in words else ""
             raise AgentCrash("agent_crashed", f"The agent {how}.{advice}{words}")
 

@@ -41,7 +41,9 @@ from replays.engine.trial_server.http import AgentRequest, ServiceResponse, json
 _PATH = re.compile(r"(?:^|/)model/(.+)/converse(-stream)?$")
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 _SIGNER = re.compile(rf"AWS4-HMAC-SHA256 Credential=([^/]+)/\d+/(({_REGION})/[a-z-]+)/")
-_SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token")
+# The body may gain a token limit, so the agent's hash of it goes too.
+_SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
+_API_KEY = "AWS_BEARER_TOKEN_BEDROCK"
 _EARLY_STOPS: dict[str, EarlyStop] = {
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "limit"),
     **dict.fromkeys(("guardrail_intervened", "content_filtered"), "filter"),
@@ -196,6 +198,8 @@ class Bedrock(Provider):
     title = "Bedrock"
     apis = (ConverseApi,)
     url_variables = {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "bedrock"}
+    # boto3 sends an API key only over HTTPS. So the agent signs its call, and the proxy puts the key in.
+    withheld_variables = (_API_KEY,)
     hosts = {rf"bedrock-runtime(?:-fips)?\.{_REGION}\.(?:amazonaws\.com|api\.aws)": ""}
     url_argument = "endpoint_url={}"
     response_headers = ("x-amzn-",)
@@ -220,7 +224,7 @@ class Bedrock(Provider):
         return f"https://bedrock-runtime.{region}.amazonaws.com/{request.path}"
 
     def check_credentials(self, request: AgentRequest, environ: Environ) -> None:
-        if request.headers.get("authorization", "").startswith("Bearer "):
+        if first_set(environ, _API_KEY) or request.headers.get("authorization", "").startswith("Bearer "):
             return
         signer, keys = _signer(request), _keys(environ)
         # A call that was signed with other keys must not be made in the name of these.
@@ -228,18 +232,28 @@ class Bedrock(Provider):
             raise not_configured(
                 "A live call to Bedrock needs the agent's AWS keys in the environment, to be signed again. "
                 'Run eval "$(aws configure export-credentials --format env)", or export '
-                "AWS_BEARER_TOKEN_BEDROCK, and let the client read them from there."
+                f"{_API_KEY}, and let the client read them from there."
             )
 
     def authorized(
         self, request: AgentRequest, url: str, headers: dict[str, str], body: bytes, environ: Environ
     ) -> dict[str, str]:
-        if not ((signer := _signer(request)) and (keys := _keys(environ))):
+        if request.headers.get("authorization", "").startswith("Bearer "):
             return headers
-        # The body may have gained a token limit, so the agent's hash of it is dropped too.
-        stale = (*_SIGNATURE_HEADERS, "x-amz-content-sha256")
-        kept = {name: value for name, value in headers.items() if name not in stale}
+        kept = {name: value for name, value in headers.items() if name not in _SIGNATURE_HEADERS}
+        if api_key := first_set(environ, _API_KEY):
+            return kept | {"authorization": f"Bearer {api_key}"}
+        signer, keys = _signer(request), _keys(environ)
+        assert signer and keys
         return aws.signed(request.method, url, kept, body, keys, signer[2], datetime.now(UTC))
+
+    def advice_for_crash(self, message: str) -> str | None:
+        if "Bearer authorization requires an HTTPS endpoint" not in message:
+            return None
+        return (
+            f"boto3 sends {_API_KEY} only over HTTPS, and the trial serves HTTP. Export it before the "
+            "replay, and do not let the agent set it under in_test(). The trial adds it to each live call."
+        )
 
 
 def _signer(request: AgentRequest) -> re.Match[str] | None:

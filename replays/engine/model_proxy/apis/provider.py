@@ -26,6 +26,8 @@ class Provider:
     url_variables: ClassVar[dict[str, str]]
     # The variables without which its clients do not start. With recorded answers they get a dummy.
     key_variables: ClassVar[tuple[str, ...]] = ()
+    # The variables that the agent must not inherit, because the proxy uses them in its place.
+    withheld_variables: ClassVar[tuple[str, ...]] = ()
     # Each pattern for a host of the provider's, with the path that a base URL has there.
     hosts: ClassVar[dict[str, str]]
     # The argument by which its Python client takes a base URL, with {} for the value.

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
+from replays.engine.model_proxy.providers import without_withheld
 from replays.engine.model_proxy.upstream import Upstream
 from tests.replays.engine.model_proxy.proxy_setup import ProxyTrial
 from tests.support.model_apis import ScriptedModel
@@ -65,7 +66,7 @@ def as_agent(begin, provider, monkeypatch):
             upstream._client = httpx.Client(transport=transport, trust_env=False)
             trial = begin(mode, production, upstream, **options)
             trial.urls = transport.urls
-            for name, value in (environ | trial.proxy.environment).items():
+            for name, value in (without_withheld(environ) | trial.proxy.environment).items():
                 monkeypatch.setenv(name, value)
             return trial
 

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from portal.traces.run import ToolCall
@@ -187,3 +189,55 @@ def test_a_changed_prompt_is_not_taken_for_a_guardrails_call(begin):
     trial = begin(production=production)
     assert trial.say([REWORDED, FIRST_TURN[1]]).tool_calls
     assert "system prompt" in trial.divergence["summary"]
+
+
+def with_prompts(begin, recorded, sent):
+    trial = begin(production=traced([SYSTEM | {"content": recorded}, *FIRST_TURN[1:]]))
+    trial.chat([SYSTEM | {"content": sent}, FIRST_TURN[1]])
+    return trial.divergence
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Today is %Y-%m-%d. We open at 9:00.",
+        "Be brief.\nToday's date is %A, %B %-d, %Y.\nReturns end on 2031-03-01.",
+        "Now: %Y-%m-%dT%H:%M:%S.%f+00:00",
+        "Date: %d/%m/%Y (%A)",
+        "It is %-m/%-d/%y, %-I:%M %p UTC",
+        "%a %b %d %Y %H:%M:%S GMT+0000",
+        "The date is %c.",
+        "Heute ist der %d.%m.%Y.",
+        "今天是%Y年%-m月%-d日。",
+        "Today is %A. The current time is %H:%M.",
+        "It is %-d %B %Y, and your key is sk-123.",
+        "We are in %B %Y.",
+    ],
+)
+def test_todays_date_in_a_system_prompt_is_no_divergence(begin, prompt):
+    now = datetime.now(UTC)
+    recorded = (now - timedelta(days=100, minutes=200)).strftime(prompt).replace("sk-123", "[redacted]")
+    assert with_prompts(begin, recorded, now.strftime(prompt)) is None
+
+
+@pytest.mark.parametrize(
+    ("recorded", "sent"),
+    [
+        ("Returns end on 2021-03-01.", "Returns end on 2021-06-01."),
+        ("Today is 2021-03-01. We open at 9:00.", "Today is %Y-%m-%d. We open at 10:00."),
+        ("Today is 2021-03-01. We close on Monday.", "Today is %Y-%m-%d. We close on Friday."),
+        ("Today is 2021-03-01. Refund up to 50.", "Today is %Y-%m-%d. Refund up to 500."),
+        ("Be brief.", "Be brief. Today is %Y-%m-%d."),
+    ],
+)
+def test_any_other_date_or_time_still_is_one(begin, recorded, sent):
+    assert with_prompts(begin, recorded, datetime.now(UTC).strftime(sent))
+
+
+def test_the_diff_of_a_changed_prompt_leaves_out_todays_date(begin):
+    today = datetime.now(UTC).date()
+    found = with_prompts(begin, "Today is 2021-03-01.\nBe brief.", f"Today is {today}.\nBe kind.")
+    assert [line for line in found["diff"].splitlines()[2:] if line[0] in "+-"] == [
+        "-  Be brief.",
+        "+  Be kind.",
+    ]
