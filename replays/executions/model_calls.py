@@ -159,7 +159,7 @@ class AgentSpending(Spending):
 
     def reserve(self, model: str, input_tokens: int, output_tokens: int) -> CostReservation:
         price = self.prices.get(model) if self.max_cost else None
-        attempt = self._begin(model, price.of(input_tokens, output_tokens) if price else None)
+        attempt = self._begin(model, price.at_most(input_tokens, output_tokens) if price else None)
         try:
             reservation = super().reserve(model, input_tokens, output_tokens)
         except Fault:
@@ -174,7 +174,8 @@ class AgentSpending(Spending):
         cost = super().settle(reservation, usage, billable=billable)
         if attempt := self._attempts.pop(id(reservation), None):
             source = "provider" if usage.cost_usd is not None else "price" if billable else "rejection"
-            state = State.FAILED if not billable else State.ANSWERED if usage != ModelUsage() else State.LOST
+            answered = usage.model or usage.input_tokens is not None or cost is not None
+            state = State.FAILED if not billable else State.ANSWERED if answered else State.LOST
             tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
             known = {} if cost is None else {"cost_usd": min(cost, MOST_USD_A_CALL), "cost_source": source}
             self._end(attempt, state, **tokens, **known)

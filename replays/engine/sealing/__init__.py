@@ -2,8 +2,8 @@
 
 Blocking is not enough, because an agent that catches the error and apologises could pass. So each attempt
 must be seen as well. On Linux a seccomp filter (`system_calls`) pauses every call that names an address, and
-the trial's `ConnectionGuard` (`guard`) decides. The guard answers name look-ups itself (`names`), which is
-how it knows the host behind an address. A portal's agent is also kept from its files (`hidden_files`).
+the trial's `ConnectionGuard` (`guard`) decides by the `rules`. It answers name look-ups itself (`names`), and
+so knows the host behind an address. A portal's agent is also kept from the portal's files (`hidden_files`).
 
 Namespaces are not used, since Ubuntu 24.04 and Docker's default profile deny them to ordinary users.
 Landlock's network rules are not used, since they know only ports and tell nobody what they blocked.

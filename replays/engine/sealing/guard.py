@@ -18,11 +18,10 @@ from replays.engine.sealing.names import (
     name_asked,
     read_query,
 )
+from replays.engine.sealing.rules import NetworkRules, spelled
 from replays.engine.sealing.system_calls import DONE, PROCEED, PausedCall, SocketAddress, sockets_at
-from replays.engine.settings import NetworkSettings
 from replays.engine.trial_server.log import Fault, TrialLog
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The C library asks these for names and users, and writes its log there. It does without them.
 _SYSTEM_SOCKETS = (
     *(
@@ -40,25 +39,11 @@ _SYSTEM_SOCKETS = (
 MOST_ADDRESSES_LOGGED = 100
 
 
-def is_listed(patterns: Sequence[str], hosts: Sequence[str], port: int | None) -> bool:
-    """Whether a pattern of `network.allow` or `network.ignore` names one of an address's hosts."""
-    hosts = [*hosts, *_LOOPBACK] if any(host in _LOOPBACK for host in hosts) else hosts
-    spellings = [each.lower() for host in hosts for each in (host, spelled(host, port))]
-    # Only `*` is special, since an IPv6 address has brackets.
-    return any(
-        fnmatchcase(each, pattern.lower().replace("[", "[[]")) for each in spellings for pattern in patterns
-    )
-
-
-def spelled(host: str, port: int | None) -> str:
-    return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 class ConnectionGuard:
-    def __init__(self, log: TrialLog, network: NetworkSettings, names: HostNames, port: int) -> None:
+    def __init__(self, log: TrialLog, rules: NetworkRules, names: HostNames, port: int) -> None:
         """`port` is the trial's own, on 127.0.0.1."""
         self.log, self.port = log, port
-        self._network, self._names = network, names
+        self._rules, self._names = rules, names
         self._own_sockets: set[int] = set()
         self._sink: DatagramSink | None = None
         self._logged: set[str] = set()
@@ -101,7 +86,7 @@ class ConnectionGuard:
         if self._sink:
             self._sink.close()
         for address in [*self._undecided.values(), *(shared._undecided.values() if shared else ())]:
-            if address.port is None and self._may_look_up(self._network.allow, address.host):
+            if address.port is None and self._rules.allows_name(address.host):
                 self.spoil(_unreachable(address.host, "looked it up and never connected"))
             else:
                 self.block(self._hosts(address), address.port)
@@ -112,30 +97,32 @@ class ConnectionGuard:
                 self.spoil(shared.log.fault)
 
     def block(self, hosts: Sequence[str], port: int | None) -> None:
-        address, ignored = spelled(hosts[0], port), is_listed(self._network.ignore, hosts, port)
+        address, ignored = spelled(hosts[0], port), self._rules.ignores(hosts, port)
         self.note(address, allowed=False, ignored=ignored)
         if not ignored:
-            self.spoil(_not_allowed(hosts[0], address))
+            self.spoil(_not_allowed(address, self._rules.provider_advice(hosts, port)))
 
     def _decide_address(self, call: PausedCall, address: SocketAddress) -> int:
         if address == ("127.0.0.1", self.port):
             return PROCEED
         protocol = call.protocol()
         is_udp = protocol.startswith("UDP")
-        if is_udp and call.name == "connect" and not self._is_open(address, protocol):
+        # Look-ups come to us even if their server is allowed, or we would not know the hosts' names.
+        is_look_up = is_udp and address.port == DNS_PORT
+        if is_udp and call.name == "connect" and (is_look_up or not self._is_open(address, protocol)):
             self._sink = self._sink or DatagramSink(self._receive_datagram)
             with self._sink.socket_for(address, is_ipv6=protocol == "UDPv6") as replacement:
                 call.replace_socket(replacement)
             return DONE
-        if is_udp and address.port == DNS_PORT and (query := read_query(call.payload())):
+        if is_look_up and (query := read_query(call.payload())):
             # Such a resolver checks who answers, so only the real one can, and only for an allowed name.
             name = name_asked(query)
-            is_allowed = name and self._look_up(name) and self._may_look_up(self._network.allow, name)
+            is_allowed = name and self._look_up(name) and self._rules.allows_name(name)
             return PROCEED if is_allowed else errno.ECONNREFUSED
-        if self._is_open(address, protocol):
-            return PROCEED
         if address.port is None and any(fnmatchcase(address.host, each) for each in _SYSTEM_SOCKETS):
             return errno.ENOENT
+        if self._is_open(address, protocol):
+            return PROCEED
         # A client that is told "localhost" may try the trial's port over IPv6 first.
         if _is_local(address) and address.port == self.port:
             return errno.ECONNREFUSED
@@ -148,11 +135,11 @@ class ConnectionGuard:
 
     def _is_open(self, address: SocketAddress, protocol: str) -> bool:
         """Whether the address is allowed or the agent's own."""
-        for host in self._hosts(address):
-            if is_listed(self._network.allow, [host], address.port):
-                self._undecided.pop(SocketAddress(host), None)
-                self.note(spelled(host, address.port), allowed=True)
-                return True
+        if self._rules.allows(hosts := self._hosts(address), address.port):
+            host = next(each for each in hosts if self._rules.allows([each], address.port))
+            self._undecided.pop(SocketAddress(host), None)
+            self.note(spelled(host, address.port), allowed=True)
+            return True
         if not (self._own_sockets and _is_local(address)):
             return False
         there = sockets_at(address, protocol)
@@ -181,8 +168,8 @@ class ConnectionGuard:
     def _look_up(self, name: str) -> list[str]:
         if name in ("localhost", socket.gethostname().lower()) or name.endswith(".localhost"):
             return ["127.0.0.1"]
-        is_allowed = self._may_look_up(self._network.allow, name)
-        if name not in self._looked_up and (is_allowed or not self._may_look_up(self._network.ignore, name)):
+        is_allowed = self._rules.allows_name(name)
+        if name not in self._looked_up and (is_allowed or not self._rules.ignores_name(name)):
             self._undecided[SocketAddress(name)] = SocketAddress(name)
         self._looked_up.add(name)
         if not is_allowed:
@@ -190,9 +177,6 @@ class ConnectionGuard:
         if not (addresses := self._names.resolve(name)):
             self.spoil(_unreachable(name, "could not look it up"))
         return addresses
-
-    def _may_look_up(self, patterns: Sequence[str], name: str) -> bool:
-        return is_listed([pattern.partition(":")[0] for pattern in patterns], [name], None)
 
     def note(self, address: str, *, allowed: bool, ignored: bool = False) -> None:
         if address not in self._logged and (allowed or len(self._logged) < MOST_ADDRESSES_LOGGED):
@@ -213,14 +197,16 @@ def _on_any_loopback(address: SocketAddress) -> SocketAddress:
     return address if address.port is None else SocketAddress("localhost", address.port)
 
 
-def _not_allowed(host: str, address: str) -> Fault:
+def _not_allowed(address: str, provider_advice: str | None) -> Fault:
     quoted = json.dumps(address)
-    advice = "If a tool makes that call, wrap the tool."
-    message = (
-        f"The agent tried to reach {quoted}, outside the trial, and was blocked. {advice} Otherwise add one "
-        f"of these lines to {WHERE_SET}. To reach it for real: network: {{allow: [{quoted}]}} "
+    advice = (
+        f"That is a model provider, whose calls must go through the trial. {provider_advice}"
+        if provider_advice
+        else f"If a tool makes that call, wrap the tool. Otherwise add one of these lines to {WHERE_SET}. "
+        f"To reach it for real: network: {{allow: [{quoted}]}} "
         f"If the agent works without it, as with telemetry: network: {{ignore: [{quoted}]}}"
     )
+    message = f"The agent tried to reach {quoted}, outside the trial, and was blocked. {advice}"
     return Fault("harness", "network_not_allowed", message)
 
 

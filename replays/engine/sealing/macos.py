@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 from replays.engine.sealing.guard import ConnectionGuard
 from replays.engine.sealing.names import HostNames
-from replays.engine.settings import NetworkSettings
+from replays.engine.sealing.rules import NetworkRules
 from replays.engine.trial_server.log import Fault, TrialLog
 
 SANDBOX, SYSTEM_LOG, CONNECT = "/usr/bin/sandbox-exec", "/usr/bin/log", "/usr/bin/nc"
@@ -34,13 +34,13 @@ class MacSeal:
 
     can_fork = False
 
-    def __init__(self, network: NetworkSettings, hidden: Sequence[Path], kept: Sequence[Path]) -> None:
-        local = [_LOCAL_PORT.fullmatch(pattern) for pattern in network.allow]
+    def __init__(self, rules: NetworkRules, hidden: Sequence[Path], kept: Sequence[Path]) -> None:
+        local = [_LOCAL_PORT.fullmatch(pattern) for pattern in rules.settings.allow]
         if not all(local):
             raise OSError(errno.ENOTSUP, "on macOS, network.allow can list only localhost:PORT")
         self._file_rules = _file_rules(hidden, kept) if hidden else ""
         self.environment: Mapping[str, str] = {}
-        self._network, self._ports = network, [found[1] for found in local if found]
+        self._rules, self._ports = rules, [found[1] for found in local if found]
         self._prefix = f"replayproof-{secrets.token_hex(8)}"
         self._tags: WeakKeyDictionary[ConnectionGuard, str] = WeakKeyDictionary()
         self._denied: dict[str, list[str]] = {}
@@ -57,7 +57,7 @@ class MacSeal:
             raise OSError(errno.ENOTSUP, _UNSEEN)
 
     def guard(self, log: TrialLog, port: int) -> ConnectionGuard:
-        guard = ConnectionGuard(log, self._network, HostNames(), port)
+        guard = ConnectionGuard(log, self._rules, HostNames(), port)
         self._tags[guard] = self._new_tag()
         return guard
 
@@ -69,7 +69,7 @@ class MacSeal:
         if not self._catch_up():
             guard.spoil(Fault("harness", "connection_unreadable", f"{_UNSEEN}. Replay again."))
         # An allowed connection leaves no line, so each allowed address counts as reached.
-        for pattern in self._network.allow:
+        for pattern in self._rules.settings.allow:
             guard.note(pattern, allowed=True)
         for address in self._denied.pop(self._tags[guard], []):
             host, _, port = address.removeprefix("remote:").rpartition(":")

@@ -15,12 +15,12 @@ from httpx import URL, InvalidURL
 
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.sealing.guard import ConnectionGuard, is_listed
+from replays.engine.sealing.guard import ConnectionGuard
 from replays.engine.sealing.hidden_files import hide_from_thread
 from replays.engine.sealing.macos import MacSeal
 from replays.engine.sealing.names import HostNames
+from replays.engine.sealing.rules import NetworkRules
 from replays.engine.sealing.system_calls import SeccompFilter
-from replays.engine.settings import NetworkSettings
 from replays.engine.trial_server.log import TrialLog
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
@@ -59,8 +59,8 @@ class LinuxSeal:
 
     can_fork = True
 
-    def __init__(self, network: NetworkSettings, hidden: Sequence[Path], kept: Sequence[Path]) -> None:
-        self._network, self._hidden, self._kept = network, hidden, kept
+    def __init__(self, rules: NetworkRules, hidden: Sequence[Path], kept: Sequence[Path]) -> None:
+        self._rules, self._hidden, self._kept = rules, hidden, kept
         self._filter, self._names = SeccompFilter(), HostNames()
         # A name is asked for as it was written, and through the C library, whose look-ups the guard answers.
         self.environment: Mapping[str, str] = {"RES_OPTIONS": "ndots:0", "GRPC_DNS_RESOLVER": "native"}
@@ -68,7 +68,7 @@ class LinuxSeal:
             os.close(thread.submit(self._restrict_thread).result())
 
     def guard(self, log: TrialLog, port: int) -> ConnectionGuard:
-        return ConnectionGuard(log, self._network, self._names, port)
+        return ConnectionGuard(log, self._rules, self._names, port)
 
     def start(self, words: Sequence[str], guard: ConnectionGuard, **options: Any) -> subprocess.Popen[bytes]:
         # A process inherits the restrictions of the thread that starts it, so a thread is spent on each.
@@ -87,7 +87,7 @@ class LinuxSeal:
 
 
 @contextmanager
-def open_seal(network: NetworkSettings, folder: Path, hidden: Sequence[Path] = ()) -> Iterator[Seal]:
+def open_seal(rules: NetworkRules, folder: Path, hidden: Sequence[Path] = ()) -> Iterator[Seal]:
     """The agent cannot read what is `hidden`, except for its own `folder`."""
     hidden, kept = [path.resolve() for path in hidden], [folder.resolve()]
     if kept[0] in hidden:
@@ -101,9 +101,9 @@ def open_seal(network: NetworkSettings, folder: Path, hidden: Sequence[Path] = (
         try:
             seal: Seal
             if sys.platform == "darwin":
-                seal = stack.enter_context(closing(MacSeal(network, hidden, kept)))
+                seal = stack.enter_context(closing(MacSeal(rules, hidden, kept)))
             elif sys.platform == "linux":
-                seal = LinuxSeal(network, hidden, kept)
+                seal = LinuxSeal(rules, hidden, kept)
             else:
                 raise OSError(0, "only Linux and macOS can")
         except OSError as error:
@@ -117,20 +117,18 @@ def open_seal(network: NetworkSettings, folder: Path, hidden: Sequence[Path] = (
         yield seal
 
 
-def sealed_environment(
-    environment: Mapping[str, str], network: NetworkSettings, seal: Seal
-) -> dict[str, str]:
+def sealed_environment(environment: Mapping[str, str], rules: NetworkRules, seal: Seal) -> dict[str, str]:
     # Behind a proxy, every host would look like the proxy.
     kept = {
         name: value
         for name, value in environment.items()
-        if name.lower() not in _PROXIES or _is_allowed(value, network)
+        if name.lower() not in _PROXIES or _is_allowed(value, rules)
     }
     return {**kept, **_NO_TELEMETRY, **seal.environment}
 
 
-def _is_allowed(proxy: str, network: NetworkSettings) -> bool:
+def _is_allowed(proxy: str, rules: NetworkRules) -> bool:
     with suppress(InvalidURL):
         url = URL(proxy if "//" in proxy else f"http://{proxy}")
-        return is_listed(network.allow, [url.host], url.port or 80)
+        return rules.allows([url.host], url.port or 80)
     return False

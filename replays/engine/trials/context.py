@@ -11,6 +11,7 @@ from replays.engine.agent.launcher import Launcher, open_launcher, without_secre
 from replays.engine.model_client import ModelClient
 from replays.engine.model_proxy.providers import without_withheld
 from replays.engine.model_proxy.upstream import Upstream
+from replays.engine.sealing.rules import NetworkRules
 from replays.engine.sealing.seal import Seal, open_seal, sealed_environment
 from replays.engine.settings import CustomerKind, ReplaySettings
 from replays.engine.spending import Spending
@@ -63,8 +64,9 @@ def open_replay_context(
     with ExitStack() as stack:
         upstream, seal = stack.enter_context(closing(Upstream.from_environ(environ))), None
         if not settings.run.unsealed:
-            seal = stack.enter_context(open_seal(settings.network, folder, hidden))
-            environment = sealed_environment(environment, settings.network, seal)
+            rules = NetworkRules(settings.network, sorted(upstream.own_hosts))
+            seal = stack.enter_context(open_seal(rules, folder, hidden))
+            environment = sealed_environment(environment, rules, seal)
         launcher = open_launcher(
             command, folder, warm=settings.agent.warm, environment=environment, seal=seal
         )

@@ -20,7 +20,7 @@ asked, connected = [], []
 
 def look_up(name):
     asked.append(name)
-    return ["127.0.0.2"] if name in ("vectors.internal", "api.openai.com") else []
+    return ["127.0.0.2"] if name in ("vectors.internal", "openrouter.ai") else []
 
 
 def serve_names():

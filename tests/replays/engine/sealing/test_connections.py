@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from replays.engine.sealing.guard import is_listed
+from replays.engine.sealing.rules import is_listed
 from replays.engine.sealing.system_calls import SeccompFilter
 from tests.portal.traces.expectations import ROOT
 from tests.replays.engine.importer.workspace import chat
@@ -130,6 +130,17 @@ def test_a_proxy_is_passed_on_only_if_it_is_allowed(scene, outside, monkeypatch)
     assert replay(scene, code).said[-1] == "none"
     settings(network={"allow": [proxy.address]})
     assert replay(scene, code).said[-1] == f"http://{proxy.address}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["allow", "ignore"])
+def test_no_setting_lets_a_model_call_go_past_the_trial(scene, outside, monkeypatch, key):
+    provider = outside()
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://localhost:{provider.at[1]}/v1")
+    settings(network={key: ["*"]})
+    trial = replay(scene, apologises(provider))
+    assert_blocked(trial, provider)
+    assert "model provider" in trial.fault["message"]
 
 
 def test_a_machine_that_cannot_seal_runs_nothing_unless_told_to(scene, outside, monkeypatch):

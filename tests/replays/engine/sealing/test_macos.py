@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from replays.engine.sealing import macos
+from replays.engine.sealing.rules import NetworkRules
 from replays.engine.settings import NetworkSettings
 from replays.engine.trial_server.log import TrialLog
 
@@ -38,7 +39,7 @@ def scripted_system(tmp_path, monkeypatch):
 
 def test_a_logged_denial_spoils_only_its_own_trial():
     network = NetworkSettings(allow=["localhost:6333"], ignore=["192.0.2.9"])
-    with closing(macos.MacSeal(network, [Path("/data")], [Path("/data/agent")])) as seal:
+    with closing(macos.MacSeal(NetworkRules(network), [Path("/data")], [Path("/data/agent")])) as seal:
         guards = [seal.guard(TrialLog(), 4000) for _ in range(2)]
         for guard, address in zip(guards, ("192.0.2.1:443", "192.0.2.9:443"), strict=True):
             seal.start(["agent", address], guard).wait()
@@ -52,10 +53,10 @@ def test_a_logged_denial_spoils_only_its_own_trial():
 
 
 def test_a_log_that_says_nothing_is_no_seal(monkeypatch):
-    with closing(macos.MacSeal(NetworkSettings(), [], [])) as seal:
+    with closing(macos.MacSeal(NetworkRules(NetworkSettings()), [], [])) as seal:
         monkeypatch.setattr(macos, "SANDBOX", "true")
         monkeypatch.setattr(macos, "TRIES", 1)
         seal.conclude(guard := seal.guard(TrialLog(), 4000))
     assert guard.log.fault.code == "connection_unreadable"
     with pytest.raises(OSError, match="did not report"):
-        macos.MacSeal(NetworkSettings(), [], [])
+        macos.MacSeal(NetworkRules(NetworkSettings()), [], [])

@@ -56,3 +56,10 @@ def test_an_allowed_host_that_does_not_exist_is_no_verdict(attempt):
     assert (
         attempt("socket.create_connection(('gone.internal', 80))")[0].fault["code"] == "network_unreachable"
     )
+
+
+def test_a_providers_host_set_in_code_gets_the_line_that_mends_it(attempt):
+    settings(network={"allow": ["*"]})
+    trial, asked, connected = attempt("socket.create_connection(('openrouter.ai', 6333))")
+    assert (trial.fault["code"], asked, connected) == ("network_not_allowed", [], [])
+    assert "REPLAYPROOF_MODELS_URL" in trial.fault["message"]
