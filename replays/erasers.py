@@ -69,6 +69,9 @@ class TrialEraser(RunEraser[Trial]):
                 "reached": [ERASED] if result.get("reached") else [],
                 "divergence": (where := result.get("divergence")) and where | {"summary": ERASED, "diff": ""},
             }
+            if outcome := result.get("injected"):
+                findings = [each | {"message": ERASED} for each in outcome["findings"]]
+                result["injected"] = outcome | {"findings": findings, "note": ERASED}
             self.redact_row(trial, result=result, amendments=None, packed_events=None, output="")
 
 

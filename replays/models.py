@@ -88,6 +88,8 @@ class Replay(ProjectOwned):
     # Evaluator versions in the form of a scene's checks, added to every scene.
     checks = models.JSONField(default=list)
     skip_judged = models.BooleanField(default=False)
+    # The most fault trials that a scene gets. Null if the replay has none.
+    max_fault_trials = models.PositiveIntegerField(null=True)
     scenes_left_out = models.PositiveIntegerField(default=0)
     origin = models.CharField(max_length=64)
     requested_by = models.CharField(max_length=254)
@@ -110,6 +112,11 @@ class Replay(ProjectOwned):
     def status(self) -> str:
         return "running" if self.finished_at is None else "stopped" if self.stopped else "done"
 
+    @property
+    def fault_runs_id(self) -> uuid.UUID:
+        """The `replay_id` of its fault trials' runs, so that whatever selects a replay's runs gets none."""
+        return uuid.uuid5(self.replay_id, "fault trials")
+
 
 class ReplayTest(ProjectOwned):
     """One scene within one replay."""
@@ -120,6 +127,8 @@ class ReplayTest(ProjectOwned):
     production = models.JSONField(null=True)
     # The ids of the traces that the scene was made from. This project need not hold them.
     trace_ids = models.JSONField(default=list)
+    # How many fault trials it needs, even beyond the limit. Null until they are planned.
+    faults_planned = models.PositiveIntegerField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["replay", "name"], name="one_row_a_test")]
@@ -130,6 +139,10 @@ class Trial(ProjectOwned):
 
     test = models.ForeignKey(ReplayTest, on_delete=models.PROTECT, related_name="trials", db_index=False)
     number = models.PositiveIntegerField()
+    # Fault trials have numbers of their own, and every count of ordinary trials must leave them out.
+    is_fault_trial = models.BooleanField(default=False)
+    # The engine's InjectedFault, for a fault trial that a worker plays.
+    injected = models.JSONField(null=True)
     leased_until = models.DateTimeField(default=timezone.now)
     attempts = models.PositiveIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
@@ -142,7 +155,9 @@ class Trial(ProjectOwned):
     run = models.OneToOneField(StoredRun, on_delete=models.PROTECT, null=True, related_name="+")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["test", "number"], name="one_row_a_trial")]
+        constraints = [
+            models.UniqueConstraint(fields=["test", "number", "is_fault_trial"], name="one_row_a_trial")
+        ]
         indexes = [
             models.Index(fields=["leased_until"], condition=models.Q(finished_at=None), name="trials_to_run")
         ]

@@ -18,6 +18,7 @@ from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
 from evals.scoring.gates.definition import (
     CALLS,
+    FAULTS,
     VERDICT,
     GateConditions,
     WriteCondition,
@@ -60,6 +61,8 @@ def gather_evidence(
 ) -> tuple[GateEvidence, dict[str, str]]:
     """Also returns the spelling hints. They are trace text, so they stay out of the exportable evidence."""
     candidate, entries = _read_side(actor, check.candidate, rules.metrics)
+    if not rules.requires_faults:
+        candidate.readings.pop(FAULTS, None)
     watched, nearest = rules.watched, {}
     _load_calls(entries, watched)
     candidate.readings[CALLS] = [_call_reading(entry, watched) for entry in entries]
@@ -70,6 +73,8 @@ def gather_evidence(
         if unseen.nearest is not None and quotes_traces(unseen):
             nearest[key] = clip(unseen.nearest)
     baseline = _read_side(actor, check.baseline, rules.compared)[0] if check.baseline else None
+    if baseline:
+        baseline.readings.pop(FAULTS, None)
     return GateEvidence(candidate=candidate, baseline=baseline), nearest
 
 

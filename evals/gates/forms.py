@@ -15,6 +15,7 @@ from evals.models import EvaluatorVersion, GateVersion, Variant
 from evals.scoring.gates.definition import (
     MOST_CONDITIONS,
     VERDICT,
+    FaultsHandled,
     Minimum,
     NoRegression,
     SimulatedCap,
@@ -180,6 +181,26 @@ class CrashesRow(ConditionRow):
     at_most = PercentField("Tolerate crashes in at most (% of runs)")
 
 
+class FaultsRow(ConditionRow):
+    kind, model = "faults", FaultsHandled
+    required = forms.BooleanField(label="Every fault trial must pass", required=False)
+    tests = SceneNamesField("Only in these scenes")
+
+    @classmethod
+    def initial_for(cls, condition: dict[str, Any]) -> list[dict[str, Any]]:
+        return [row | {"required": True} for row in super().initial_for(condition)]
+
+    def entry(self) -> dict[str, Any] | None:
+        entry = super().entry()
+        return entry if entry and entry.pop("required", False) else None
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if given.get("tests") and not (given.get("required") or given.get("DELETE")):
+            self.add_error("required", "Tick this, or clear the scenes.")
+        super().clean()
+
+
 def metric_choices(project: Project) -> dict[str, str]:
     choices = {VERDICT: "Replay: the trial's verdict"}
     choices |= {f"check:{name}": f"Replay check: {name}" for name in sources.check_names(project)}
@@ -208,7 +229,7 @@ class GateForm(OperationForm):
         metrics = {metric: metric for metric in (base.rules.metrics if base else ())}
         metrics |= metric_choices(project)
         self.rows: dict[str, Any] = {}
-        for row in (ThresholdRow, WriteRow, RegressionRow, MinimumRow, SimulatedRow, CrashesRow):
+        for row in (ThresholdRow, WriteRow, RegressionRow, MinimumRow, SimulatedRow, CrashesRow, FaultsRow):
             stored = [each for each in rules["conditions"] if each["kind"] == row.kind]
             initial = [values for each in stored for values in row.initial_for(each)]
             most = len(initial) + 2 * MOST_CONDITIONS

@@ -181,9 +181,11 @@ def _replay_state(replay: Answer) -> str:
     progress = replay["progress"]
     dropped = f", {progress['dropped']:,} dropped" if progress["dropped"] else ""
     unsealed = f", {replay['unsealed']:,} unsealed" if replay.get("unsealed") else ""
+    faults = replay.get("fault_trials")
+    spoiled = f", and {faults['finished']:,} of {counted(faults['total'], 'fault trial')}" if faults else ""
     return (
         f"{replay['name']}: {replay['status']}, {progress['finished']:,} of "
-        f"{counted(progress['total'], 'trial')} finished{dropped}{unsealed}"
+        f"{counted(progress['total'], 'trial')} finished{dropped}{unsealed}{spoiled}"
     )
 
 

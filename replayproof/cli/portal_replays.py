@@ -46,7 +46,8 @@ def preview_upload(
 
     trials = list(range(1, settings.run.trials + 1))
     scenes = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
-    modes = {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
+    faults = {"max_fault_trials": settings.run.max_fault_trials} if settings.run.faults else {}
+    modes = faults | {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
     body = compress_fields(
         {"run_id": "planned", "name": name, **modes, "tests": scenes}, "The replay", "Name fewer scenes."
     )
@@ -86,12 +87,12 @@ def _send(folder: Path, name: str | None, project: str | None) -> dict[str, Any]
     )
     with packed_writer(project) as portal, progress_bar("Uploading") as show:
         state = portal.write(_ROUTE, first)
-        missing = state.pop("missing")
+        missing, missing_faults = state.pop("missing"), state.pop("missing_fault_trials", {})
         trials = (
             trial_upload_body(folder, scene.name, trial)
             for scene in record.scenes
-            for trial in scene.trials
-            if trial.trial in missing.get(scene.name, ())
+            for trial in (*scene.trials, *scene.fault_trials)
+            if trial.trial in (missing_faults if trial.injected else missing).get(scene.name, ())
         )
         while batch := list(islice(trials, MAX_TRIALS_AT_ONCE)):
             for body in _bodies(batch):

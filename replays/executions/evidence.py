@@ -21,14 +21,15 @@ from portal.runs.models import StoredRun
 from replays.engine.scenes.check_results import Result
 from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION
 from replays.engine.trials.result import TrialResult
+from replays.executions.fault_trials import add_fault_readings
 from replays.executions.records import find_replay
 from replays.models import Replay, ReplayTest, Suite, SuiteScene, Trial, unpack
 
 RECENT_REPLAYS = 100
 RECENT_SCENES = 1000
-MOST_ADDRESSES = 100
 # A trial with this fault is invalid, but a gate counts it as a crash because the agent never answered.
 _NEVER_ANSWERED = "agent_not_connected"
+_FAULT_TRIAL = Conduct(unfinished="It is a fault trial, in which a tool's answer was spoiled on purpose.")
 
 
 def replay_side(project: Project, replay_id: UUID) -> tuple[GateSide, list[CandidateRun]]:
@@ -41,11 +42,13 @@ def replay_side(project: Project, replay_id: UUID) -> tuple[GateSide, list[Candi
     )
     _mark_side(side, [replay])
     scenes = {scene.pk: scene for scene in ReplayTest.of(project).filter(replay=replay)}
-    trials = Trial.of(project).filter(test__replay=replay).select_related("run")
+    trials = Trial.of(project).filter(test__replay=replay, is_fault_trial=False).select_related("run")
     entries = []
     for trial in trials.defer("output", "run__span_keys").iterator():
         entries.append(CandidateRun(case=scenes[trial.test_id].name, run=trial.run))
         _describe_trial(entries[-1], side, trial, scenes[trial.test_id], replay)
+    if replay.max_fault_trials:
+        add_fault_readings(side, replay)
     played, unplayed = {entry.case for entry in entries}, Conduct(unfinished="The scene has no trial.")
     entries += [
         CandidateRun(case=scene.name, conduct=unplayed, check_names=_expected_checks(scene, replay), calls=[])
@@ -63,6 +66,9 @@ def describe_trials(project: Project, side: GateSide, entries: Sequence[Candidat
     for batch in in_batches(by_run):
         for trial in Trial.of(project).filter(run__in=batch).select_related("test").defer("output"):
             assert trial.run_id
+            if trial.is_fault_trial:
+                by_run[trial.run_id].conduct = _FAULT_TRIAL
+                continue
             _describe_trial(by_run[trial.run_id], side, trial, trial.test, replays[trial.test.replay_id])
 
 
@@ -111,8 +117,7 @@ def _describe_trial(
         entry.conduct = replace(entry.conduct, unfinished=ERASED)
         # Without `other_calls`, nothing is left of a call that went unanswered.
         entry.calls_lost |= not result.valid and result.other_calls is None
-    side.unsealed += result.ran_unsealed
-    side.reached = sorted({*side.reached, *result.reached})[:MOST_ADDRESSES]
+    side.add_network(result.ran_unsealed, result.reached)
     side.repeats_a_recording |= result.model_calls.recorded > 0
     # Look at the result as it was stored, because the amendments of an upgrade fill this field in.
     if (trial.result or {}).get("other_calls") is None:
@@ -213,11 +218,13 @@ def trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct
     walked = set(played.filter(test__replay__kind=Replay.Kind.SANDBOX).values_list("pk", flat=True))
     for trial in played.only(*_READ).iterator():
         if trial.run_id and (outcome := trial.outcome):
-            found.bound[trial.run_id] = _NO_AGENT if trial.pk in walked else outcome.conduct
+            own = _FAULT_TRIAL if outcome.injected else outcome.conduct
+            found.bound[trial.run_id] = _NO_AGENT if trial.pk in walked else own
             run_of_scene[trial.test_id] = trial.run_id
     if not run_of_scene:
         return found
-    others = Trial.across_projects.filter(test__in=played.values("test")).exclude(pk__in=played.values("pk"))
+    others = Trial.across_projects.filter(test__in=played.values("test"), is_fault_trial=False)
+    others = others.exclude(pk__in=played.values("pk"))
     for trial in others.select_related("run").only(*_READ, "finished_at", "run__erased_at"):
         outcome = trial.outcome
         if not (outcome and trial.run and trial.finished_at and trial.finished_at <= bound_at):

@@ -11,7 +11,7 @@ from evals.models import DatasetVersion
 from portal.core.models import Project
 from portal.core.pages.forms import OperationForm
 from portal.core.registry.arguments import parse_arguments
-from replays.engine.settings import MAX_TRIALS
+from replays.engine.settings import MAX_FAULT_TRIALS, MAX_TRIALS
 from replays.models import AnnouncedAgent, Suite
 from replays.suites.versions import SuiteChoice
 
@@ -47,6 +47,11 @@ class ReplayForm(OperationForm):
         label="Skip judged checks",
         required=False,
         help_text="Verdicts then rest on the free checks. Otherwise an ungraded check prevents a pass.",
+    )
+    faults = forms.BooleanField(
+        label="Add fault trials",
+        required=False,
+        help_text=f"Up to {MAX_FAULT_TRIALS} more trials a scene, each with one tool answer spoiled.",
     )
     evaluators = forms.MultipleChoiceField()
     name = forms.CharField(max_length=120, required=False, help_text="By default, the agent and the suite.")
@@ -98,8 +103,8 @@ class ReplayForm(OperationForm):
         key, name, version = given["suite"].split(":")
         common = {"suite": {key: name, "version": int(version)}, "name": given["name"] or None}
         if not given["agent"]:
-            return common
-        keys = ("agent", "trials", "model_answers", "customer", "skip_judged")
+            return common | {"faults": given["faults"]}
+        keys = ("agent", "trials", "model_answers", "customer", "skip_judged", "faults")
         chosen = {key: given[key] for key in keys if given[key]}
         versions = [find_handle(self.project, handle).ref for handle in given.get("evaluators", ())]
         return common | chosen | {"evaluators": versions}

@@ -27,8 +27,9 @@ from portal.core.scopes import Scope
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal, did_you_mean, not_found
 from replayproof.common.text import counted
+from replays.engine.fault_trials.plan import describe_plan
 from replays.engine.scenes.scene import Check
-from replays.engine.settings import CustomerKind, TrialCount
+from replays.engine.settings import MAX_FAULT_TRIALS, CustomerKind, TrialCount
 from replays.engine.trials.result import Cause, ModelAnswerMode
 from replays.executions.model_calls import usable_model
 from replays.executions.queries import replay_views
@@ -101,6 +102,14 @@ class NewReplay(Arguments):
     skip_judged: bool = Field(
         False, description="Ask no judge, and rest each verdict on the free checks.", exclude_if=operator.not_
     )
+    faults: bool = Field(
+        False, description="Also replay each scene with one tool answer spoiled.", exclude_if=operator.not_
+    )
+    max_fault_trials: TrialCount | None = Field(
+        None,
+        description=f"The most that `faults` adds to a scene. Default: {MAX_FAULT_TRIALS}.",
+        exclude_if=operator.not_,
+    )
     name: Name | None = None
     evaluators: list[EvaluatorRef] = Field(
         [], max_length=20, description="Exact versions, added to every scene as checks."
@@ -115,6 +124,7 @@ class _FilledRequest:
     model_answers: ModelAnswerMode = "recorded"
     customer: CustomerKind = "recorded"
     skip_judged: bool = False
+    max_fault_trials: int | None = None
     model: str | None = None
     why_no_model: Refusal | None = None
 
@@ -132,6 +142,10 @@ def _fill_request(actor: Actor, arguments: NewReplay) -> _FilledRequest:
     if arguments.skip_judged and (judged := next((each for each in versions if each.is_paid), None)):
         problem = f"{judged} is judged, so it would be skipped. Leave it out, or skip no checks."
         raise invalid_argument("evaluators", problem)
+    if arguments.max_fault_trials and not arguments.faults:
+        raise invalid_argument("max_fault_trials", "This limits the fault trials. Also set `faults`.")
+    if arguments.faults and arguments.agent is None:
+        raise invalid_argument("faults", "A sandbox replay runs no agent to meet a fault. Name an agent.")
     if arguments.agent is None:
         return _FilledRequest(agent=None, evaluators=[])
     agent, usable = _find_agent(actor, arguments.agent), usable_model(actor.project)
@@ -147,6 +161,7 @@ def _fill_request(actor: Actor, arguments: NewReplay) -> _FilledRequest:
         model_answers=arguments.model_answers,
         customer=arguments.customer or ("model" if played else "recorded"),
         skip_judged=arguments.skip_judged,
+        max_fault_trials=(arguments.max_fault_trials or MAX_FAULT_TRIALS) if arguments.faults else None,
         model=usable if isinstance(usable, str) else None,
         why_no_model=usable if isinstance(usable, Refusal) else None,
     )
@@ -181,6 +196,9 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         if (total := scenes * request.trials) > MAX_REPLAY_TRIALS:
             message = f"That is {total:,} trials, and a replay has at most {MAX_REPLAY_TRIALS:,}."
             raise Refusal("too_many_trials", f"{message} Ask for fewer.", 413, field="trials")
+        if (most := total + scenes * (request.max_fault_trials or 0)) > MAX_REPLAY_TRIALS:
+            message = f"That is up to {most:,} trials, and a replay has at most {MAX_REPLAY_TRIALS:,}."
+            raise Refusal("too_many_trials", f"{message} Lower max_fault_trials.", 413, field="faults")
         filled = {name: getattr(request, name) for name in ("trials", "model_answers", "customer", "model")}
         effects = _effects(actor, request, title, scenes)
         if left_out:
@@ -200,6 +218,8 @@ class CreateReplay(Write[NewReplay, ReplayView]):
         find_dataset_version(actor.project, dataset_id, arguments.suite.version)
         request = _fill_request(actor, arguments)
         effects = [f"Workers replay each scene of {arguments.suite}, {counted(request.trials, 'time')}."]
+        if request.max_fault_trials:
+            effects.append(f"Each scene then gets up to {counted(request.max_fault_trials, 'fault trial')}.")
         if request.agent:
             effects += _agent_effects(actor, request, request.agent)
         return Plan(
@@ -218,6 +238,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             model_answers=request.model_answers,
             customer=request.customer,
             skip_judged=request.skip_judged,
+            max_fault_trials=request.max_fault_trials,
             model=request.model,
             checks=[safe_value(_as_check(each).model_dump(exclude_none=True)) for each in request.evaluators],
             origin=actor.origin,
@@ -259,6 +280,7 @@ def _effects(actor: Actor, request: _FilledRequest, title: str, scenes: int) -> 
         f"Workers run the agent {agent.name} on the {counted(scenes, 'scene')} of {title}, "
         f"{counted(request.trials, 'time')} each: {counted(scenes * request.trials, 'trial')}. "
         "Its tool calls are answered from production.",
+        *([describe_plan(request.max_fault_trials, scenes)] if request.max_fault_trials else []),
         *_agent_effects(actor, request, agent),
     ]
 

@@ -67,11 +67,17 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         "hidden": unseen,
     }
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")
+    of_faults = {"total": Q(), "finished": kinds["finished"], "passed": passed, "failed": failed}
+    kinds = {name: kind & Q(is_fault_trial=False) for name, kind in kinds.items()}
+    kinds |= {f"faults_{name}": kind & Q(is_fault_trial=True) for name, kind in of_faults.items()}
     rows = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
     counts: dict[int, dict[str, Any]] = {row["test__replay"]: dict(row) for row in rows}
     # If all trials passed or none did, the count reveals each verdict, so record them as seen.
     if alike := [
-        pk for pk, row in counts.items() if row["verdicts"] and row["passed"] in (0, row["verdicts"])
+        pk
+        for pk, row in counts.items()
+        if (row["verdicts"] and row["passed"] in (0, row["verdicts"]))
+        or bool(row["faults_passed"]) != bool(row["faults_failed"])
     ]:
         hidden_runs(actor, Trial.of(actor.project).filter(test__replay__in=alike).values("run"))
     views = []
@@ -85,6 +91,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
             "status": replay.status,
             "no_verdict": progress.total - found["verdicts"],
             "unsealed": 0 if replay.kind == Replay.Kind.SANDBOX else found["played"] - found["sealed"],
+            "fault_trials": replay.max_fault_trials and {name: found[f"faults_{name}"] for name in of_faults},
             "progress": progress,
             "proof_url": actor.base_url + page_url(actor, "replay", replay.replay_id),
         }
@@ -207,6 +214,7 @@ class CompareReplays(Read[ReplayPair, ReplayComparison]):
 
 class TrialQuery(Paged, ReplayRef):
     test: Text | None = Field(None, description="Only the trials of the scene with this name.")
+    faults: bool = Field(False, description="List its fault trials, in place of the ordinary ones.")
 
 
 class TrialList(BaseModel):
@@ -226,8 +234,17 @@ class ListReplayTrials(Read[TrialQuery, TrialList]):
 
     def read(self, actor: Actor, arguments: TrialQuery) -> TrialList:
         found = Trial.of(actor.project).filter(test__replay=find_replay(actor.project, arguments.replay_id))
+        found = found.filter(is_fault_trial=arguments.faults)
         found = found.filter(test__name=arguments.test) if arguments.test else found
-        shown = ("number", "attempts", "leased_until", "finished_at", "result", "amendments")
+        shown = (
+            "number",
+            "is_fault_trial",
+            "attempts",
+            "leased_until",
+            "finished_at",
+            "result",
+            "amendments",
+        )
         rows, pagination = page_of(
             found.select_related("test", "run").only(*shown, "test__name", "run__run_id"), actor, arguments
         )

@@ -23,6 +23,7 @@ from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import Cause, ReplayRecord, TrialResult
 from replays.engine.trials.spans import as_trace
 from replays.executions.agents import AgentRegistry
+from replays.executions.fault_trials import add_fault_trials
 from replays.models import Replay, ReplayTest, SuiteScene, Trial, pack
 
 MAX_REPLAY_TRIALS = 10_000
@@ -57,8 +58,9 @@ def hidden_runs(actor: Actor, shown: Runs = TOTALS) -> QuerySet[StoredRun] | Non
 def replay_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
     """The replay with its finished trials. What `reader` has yet to review blind is left out."""
     finished = Trial.of(replay.project).filter(test__replay=replay, result__isnull=False)
-    replayed_scenes = ReplayTest.of(replay.project).filter(replay=replay).annotate(planned=Count("trials"))
-    replayed_scenes = replayed_scenes.order_by("name")
+    replayed_scenes = ReplayTest.of(replay.project).filter(replay=replay)
+    planned = Count("trials", filter=Q(trials__is_fault_trial=False))
+    replayed_scenes = replayed_scenes.annotate(planned=planned).order_by("name")
     unseen: set[str] = set()
     if reader:
         unseen = hidden_among(
@@ -75,17 +77,20 @@ def replay_record(replay: Replay, reader: Actor | None = None) -> ReplayRecord:
             else [],
             "trials": [],
             "planned": replayed.planned,
+            "fault_trials": [],
+            "faults_planned": replayed.faults_planned,
         }
         for replayed in replayed_scenes
     }
-    for trial in finished.order_by("number").only("test", "result", "amendments"):
-        scenes[trial.test_id]["trials"].append(trial.outcome)
+    for trial in finished.order_by("number").only("test", "is_fault_trial", "result", "amendments"):
+        scenes[trial.test_id]["fault_trials" if trial.is_fault_trial else "trials"].append(trial.outcome)
     copied = ("agent", "model_answers", "customer", "scenes_left_out", "stopped", "model_calls", "cost_usd")
     return ReplayRecord.model_validate(
         {
             "run_id": str(replay.replay_id),
             "started_at": replay.created_at.isoformat(timespec="seconds"),
             "scenes": list(scenes.values()),
+            "max_fault_trials": replay.max_fault_trials,
             **{name: getattr(replay, name) for name in copied},
         }
     )
@@ -126,9 +131,12 @@ def store_trial(trial: Trial, result: TrialResult, events: list[Event], output: 
     # The prefix `metadata.` makes these the run's attributes, by which an experiment pairs trials with cases.
     own = {"test": replayed.name, "trial": trial.number, "valid": result.valid, "case_id": case_id}
     attributes = {f"metadata.{name}": value for name, value in own.items()}
-    trace_id = uuid5(replay.replay_id, f"{replayed.name}/{trial.number}").hex
-    trace = as_trace(events, trace_id, f"{replayed.name}, trial {trial.number}", attributes)
-    if not (run := ingest_trial(replay.project, replay.replay_id, trace)):
+    group, noun = (
+        (replay.fault_runs_id, "fault trial") if trial.is_fault_trial else (replay.replay_id, "trial")
+    )
+    trace_id = uuid5(group, f"{replayed.name}/{trial.number}").hex
+    trace = as_trace(events, trace_id, f"{replayed.name}, {noun} {trial.number}", attributes)
+    if not (run := ingest_trial(replay.project, group, trace)):
         raise Refusal("trial_too_large", "A trial holds more than a run may. Lower its turn limit.", 413)
     row.update(
         result=safe_value(result.model_dump(mode="json")),
@@ -147,7 +155,11 @@ def _dataset_case_id(replayed: ReplayTest) -> str | None:
 
 def finish_if_done(replay: Replay) -> None:
     """Call this after the trial's transaction, or the last two trials could each see the other as open."""
-    if not Trial.across_projects.filter(test__replay=replay, finished_at=None).exists():
+    unfinished = Trial.across_projects.filter(test__replay=replay, finished_at=None)
+    plans_faults = replay.max_fault_trials and replay.kind == Replay.Kind.AGENT
+    if plans_faults and not unfinished.filter(is_fault_trial=False).exists():
+        add_fault_trials(replay)
+    if not unfinished.exists():
         Replay.across_projects.filter(pk=replay.pk, finished_at=None).update(finished_at=timezone.now())
 
 

@@ -27,6 +27,13 @@ class ReplayProgress(BaseModel):
     dropped: int = Field(description="Those that the replay's stop left without a result.")
 
 
+class FaultTrialCounts(BaseModel):
+    total: int = Field(description="Those planned so far. Workers plan them after the ordinary trials.")
+    finished: int
+    passed: int
+    failed: int
+
+
 class SuiteUsed(BaseModel):
     title: str
     suite_id: str = Field(description="The dataset's id, if it is from one.")
@@ -56,6 +63,7 @@ class ReplayView(BaseModel):
     invalid: int
     crashed: int | None = None
     unsealed: int = Field(0, description="Trials whose agent could reach any address unseen.")
+    fault_trials: FaultTrialCounts | None = Field(None, description="In none of the other counts.")
     hidden: int = Field(description="Trials that are left out until you have reviewed them blind.")
     origin: str
     requested_by: str
@@ -80,6 +88,7 @@ class ReplayComparison(BaseModel):
 class ReplayTrialView(BaseModel):
     test: str
     number: int
+    is_fault_trial: bool = False
     status: TrialStatus | Literal["waiting", "running", "dropped", "hidden"]
     attempts: int
     finished_at: datetime | None

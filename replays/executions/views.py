@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -21,7 +21,7 @@ from portal.runs.extensions import Panel, TrialParts
 from portal.runs.links import conversation_path, run_path
 from portal.runs.models import StoredRun
 from portal.runs.tallies.queries import Period
-from replays.engine.reports import wording
+from replays.engine.reports import fault_summary, wording
 from replays.engine.reports.comparison import Move, SceneComparison, compare, move_of
 from replays.engine.reports.measures import compared_trials, measures
 from replays.engine.reports.summary import ReplaySummary, SceneSummary, observed, summarise, trial_status
@@ -88,8 +88,18 @@ def _cells_by_scene(
 ) -> dict[str, list[TrialCell]]:
     """A cell for each planned trial. A stored trial that the summaries lack is hidden from the actor."""
     statuses = {(scene.name, trial.trial): trial.status for scene in scenes for trial in scene.trials}
+    return _cells(actor, replay_id, [scene.name for scene in scenes], statuses, of_faults=False)
+
+
+def _cells(
+    actor: Actor,
+    replay_id: UUID,
+    scenes: Sequence[str],
+    statuses: Mapping[tuple[str, int], str],
+    of_faults: bool,
+) -> dict[str, list[TrialCell]]:
     trials = Trial.of(actor.project).filter(
-        test__replay__replay_id=replay_id, test__name__in=[scene.name for scene in scenes]
+        test__replay__replay_id=replay_id, test__name__in=scenes, is_fault_trial=of_faults
     )
     cells = defaultdict(list)
     for name, number, finished, run_id in trials.order_by("number").values_list(
@@ -148,6 +158,38 @@ def _scene_notes(scene: SceneSummary) -> list[SceneNote]:
     return found
 
 
+def _fault_section(
+    actor: Actor, replay_id: UUID, faults: fault_summary.FaultSummary, scenes: Sequence[str]
+) -> dict[str, Any]:
+    statuses = {(trial.scene, trial.trial): trial.status for trial in faults.trials}
+    cells = _cells(actor, replay_id, scenes, statuses, of_faults=True)
+    gaps, rows = {gap.scene: gap.reason for gap in faults.gaps}, []
+    for name in (name for name in scenes if name not in faults.nothing_to_spoil):
+        trials = [trial for trial in faults.trials if trial.scene == name]
+        urls = {cell.number: cell.url for cell in cells[name]}
+        problems = [
+            (
+                BADGES[trial.status],
+                fault_summary.fault_title(trial),
+                " ".join(fault_summary.fault_remarks(trial)),
+                urls[trial.trial],
+            )
+            for trial in trials
+            if trial.status != "passed"
+        ]
+        outcome = fault_summary.scene_outcome(trials) if trials else ""
+        rows.append(
+            {
+                "name": name,
+                "cells": cells[name],
+                "problems": problems,
+                "gap": gaps.get(name),
+                "outcome": outcome,
+            }
+        )
+    return {"rows": rows, "notes": list(fault_summary.fault_notes(faults))}
+
+
 SCENES_A_PAGE = 50
 ON_THE_OVERVIEW = 3
 _ORDER = ("failed", "no_verdict", "passed")
@@ -171,7 +213,12 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
     found = read(GetReplay(), actor, {"replay_id": replay_id})
     summary, running = found.summary, found.status == "running"
     # Failures come first, but not while the replay runs: rows that changed places would be hard to follow.
-    scenes = summary.tests if running else sorted(summary.tests, key=lambda scene: _ORDER.index(scene.status))
+    faults = summary.fault_trials
+    spoiled = {trial.scene for trial in faults.trials if trial.findings} if faults else set()
+    ordered = sorted(
+        summary.tests, key=lambda scene: 0 if scene.name in spoiled else _ORDER.index(scene.status)
+    )
+    scenes = summary.tests if running else ordered
     page = Paginator(scenes, SCENES_A_PAGE).get_page(request.GET.get("page"))
     cells = _cells_by_scene(actor, replay_id, page)
     runs_url = page_url(actor, "runs", replay_id=replay_id)
@@ -187,6 +234,7 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
         "tiles": _tiles(summary, runs_url) if summary.totals.valid or summary.totals.invalid else [],
         "page": page,
         "rows": [_scene_row(scene, cells[scene.name]) for scene in page],
+        "faults": faults and _fault_section(actor, replay_id, faults, [scene.name for scene in page]),
     }
     return render(request, "replays/replay.html", context)
 
@@ -210,6 +258,9 @@ def _tiles(summary: ReplaySummary, runs_url: str) -> list[tuple[str, str, str, s
     if totals.verdicts:
         resting = f"{totals.rest_on_simulated:,} of {totals.verdicts:,}"
         tiles.append(("Verdicts on guesses", resting, "rest on simulated answers", "#scenes"))
+    if faults := summary.fault_trials:
+        figure = f"{faults.passed:,} of {len(faults.trials):,}" if faults.trials else "No verdict"
+        tiles.append(("Fault trials passed", figure, fault_summary.fault_counts(faults), "#faults"))
     return tiles
 
 
@@ -350,6 +401,7 @@ def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
     hidden, production_hidden = row.run_id in unseen, not unseen.isdisjoint(scene.trace_ids)
     heading = {
         "number": trial.number,
+        "injected": result.injected and fault_summary.fault_title(result.injected),
         "unsealed": result.ran_unsealed and wording.UNSEALED,
         "reached": result.reached and wording.reached(result.reached),
         "scene": scene,
@@ -362,6 +414,8 @@ def trial_parts(actor: Actor, row: StoredRun) -> TrialParts:
     }
     verdict = {
         "result": result,
+        "fault_remarks": result.injected and fault_summary.fault_remarks(result.injected),
+        "code_only": result.injected and result.injected.code_only and fault_summary.CODE_ONLY,
         "hidden": hidden,
         "checks": [_check(each, scene.production or [], production_hidden) for each in result.checks],
         "writes": result.actions[:MOST_WRITES_LISTED],

@@ -29,6 +29,7 @@ from evals.models import ContentPolicy
 from evals.scoring.judge import Judge
 from portal.traces.values import safe_value
 from replayproof.common.refusals import Refusal
+from replays.engine.fault_trials.play import run_fault_trial
 from replays.engine.scenes.check_results import Result, not_graded
 from replays.engine.scenes.folders import IMPORTED
 from replays.engine.scenes.scene import Check, Scene
@@ -37,11 +38,12 @@ from replays.engine.spending import Spending
 from replays.engine.trial_server.log import Event, Fault, TrialLog
 from replays.engine.trials.context import ReplayContext, open_replay_context
 from replays.engine.trials.loaded_scenes import LoadedScene, SceneLoader
-from replays.engine.trials.result import Cause, TrialResult
+from replays.engine.trials.result import Cause, FaultOutcome, InjectedFault, TrialResult
 from replays.engine.trials.sandbox import check_replayable
 from replays.engine.trials.trial import run_trial
 from replays.engine.trials.verdict import cause_of, grade_production
 from replays.executions.agents import ANNOUNCE_EVERY, RegisteredAgent, announce
+from replays.executions.fault_trials import ordinary_events
 from replays.executions.model_calls import NEEDED_EVIDENCE, AgentSpending, PortalModels
 from replays.executions.records import (
     TRIAL_LEASES,
@@ -188,6 +190,9 @@ class RunningTrial:
         self._workspace, self._name = workspace, trial.test.name
         self._allowed = {*NEEDED_EVIDENCE, *policy.allow}
         self.given_up = False
+        self._injected = InjectedFault.model_validate(trial.injected) if trial.injected else None
+        # Read here, since `play` runs in a thread that has no use for the database.
+        self._ordinary = ordinary_events(trial.test) if trial.injected else []
         prices = workspace.agent.prices if workspace.agent else {}
         self.spending = Spending(None, None, {})
         self.agent_spending = AgentSpending(workspace.replay, self._name, prices, lambda: self.log.ended)
@@ -211,6 +216,10 @@ class RunningTrial:
         result = TrialResult(
             scene=self._name, trial=self.trial.number, valid=False, fault=cause_of(fault), ended="fault"
         )
+        if self._injected:
+            result.injected = FaultOutcome(
+                **dict(self._injected), note=f"The trial is invalid. {fault.message}"
+            )
         return FinishedTrial(result, [])
 
     def grade_production(self) -> list[Result]:
@@ -225,10 +234,15 @@ class RunningTrial:
         context = replace(self._workspace.context(), models=self.models, spending=self.agent_spending)
         path = self._workspace.root / f"trial-{self.trial.pk}-{self.trial.attempts}.log"
         try:
-            result = run_trial(context, loaded, self.trial.number, self.log, path)
+            if fault := self._injected:
+                result = run_fault_trial(
+                    context, loaded, self.trial.number, self.log, path, fault, self._ordinary
+                )
+            else:
+                result = run_trial(context, loaded, self.trial.number, self.log, path)
+                result.checks += withheld
         except Refusal as refusal:
             raise AgentUnavailable(agent.name, refusal) from None
-        result.checks += withheld
         # The encoding is not guessed, since a wrong guess would hide a secret from `_without_secrets`.
         output = path.read_text(errors="replace") if path.exists() else ""
         path.unlink(missing_ok=True)

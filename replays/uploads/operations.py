@@ -54,12 +54,11 @@ class BeginReplayUpload(Write[LocalReplay, BegunUpload]):
         replay_id = _replay_id(actor, arguments)
         replay = Replay.of(actor.project).filter(replay_id=replay_id).first()
         replay = replay or _create(actor, replay_id, arguments)
-        missing = defaultdict(list)
-        for name, number in (
-            _announced_trials(replay).filter(finished_at=None).values_list("test__name", "number")
-        ):
-            missing[name].append(number)
-        return BegunUpload(**dict(_state(actor, replay)), missing=missing)
+        missing, faults = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+        unsent = _announced_trials(replay).filter(finished_at=None)
+        for name, number, is_fault_trial in unsent.values_list("test__name", "number", "is_fault_trial"):
+            (faults if is_fault_trial else missing)[name].append(number)
+        return BegunUpload(**dict(_state(actor, replay)), missing=missing, missing_fault_trials=faults)
 
     def summarise(self, arguments: LocalReplay, receipt: BegunUpload) -> str:
         trials = counted(receipt.trials, "trial")
@@ -98,6 +97,8 @@ class UploadReplayTrials(Write[LocalTrials, UploadState]):
 
 def _as_events_show(result: TrialResult, events: list[Event]) -> TrialResult:
     """Apply the current verdict rule to a result, which an older release may have made long ago."""
+    if result.injected and not any(event.get("injected") for event in events):
+        result.injected = result.injected.model_copy(update={"fired": False, "handled": False})
     if not result.valid or result.crash:
         return result
     cause = model_failure(events) or unanswered_turn(events, result.ended)
@@ -120,6 +121,7 @@ def _create(actor: Actor, replay_id: UUID, local: LocalReplay) -> Replay:
         project=project,
         **local.model_dump(include=copied),
         replay_id=replay_id,
+        max_fault_trials=local.max_fault_trials,
         name=local.name or f"Local replay {local.run_id}",
         kind=Replay.Kind.CLIENT,
         origin=actor.origin,
@@ -129,14 +131,15 @@ def _create(actor: Actor, replay_id: UUID, local: LocalReplay) -> Replay:
         ReplayTest(
             project=project,
             replay=replay,
-            **scene.model_dump(exclude={"trials", "planned"}, exclude_unset=True),
+            **scene.model_dump(exclude={"trials", "planned", "fault_trials"}, exclude_unset=True),
         )
         for scene in local.tests
     )
     trials = (
-        Trial(project=project, test=row, number=number, leased_until=_FOR_EVER)
+        Trial(project=project, test=row, number=number, is_fault_trial=is_fault_trial, leased_until=_FOR_EVER)
         for row, scene in zip(rows, local.tests, strict=True)
-        for number in scene.trials
+        for is_fault_trial, numbers in ((False, scene.trials), (True, scene.fault_trials))
+        for number in numbers
     )
     # Unplayed trials are closed with no result, as when a replay is stopped in the portal.
     unplayed = (
@@ -159,16 +162,19 @@ def _announced(actor: Actor, arguments: LocalTrials) -> tuple[Replay, list[Trial
             "The portal's workers run this replay, so no trial can be sent to it. Announce your own replay."
         )
         raise Refusal("not_an_upload", message, 409)
-    wanted = [(sent.result.scene, sent.result.trial) for sent in arguments.trials]
-    names, numbers = zip(*wanted, strict=True)
+    wanted = [(sent.result.scene, sent.result.trial, bool(sent.result.injected)) for sent in arguments.trials]
+    names, numbers, _ = zip(*wanted, strict=True)
     rows = (
         _announced_trials(replay)
         .filter(test__name__in=names, number__in=numbers)
         .select_related("test__replay")
     )
-    found = {(row.test.name, row.number): row for row in rows.defer("packed_events", "result", "output")}
-    for name, number in wanted:
-        if (name, number) not in found:
+    found = {
+        (row.test.name, row.number, row.is_fault_trial): row
+        for row in rows.defer("packed_events", "result", "output")
+    }
+    for name, number, is_fault_trial in wanted:
+        if (name, number, is_fault_trial) not in found:
             message = f"Trial {number} of {clip(name)} was not announced. Announce the replay as it is now."
             raise Refusal("trial_not_announced", message, 409)
     return replay, [found[key] for key in wanted]

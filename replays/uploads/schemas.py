@@ -12,7 +12,15 @@ from replayproof.common.wire import MAX_EVENTS_AT_ONCE, MAX_OUTPUT_CHARACTERS, M
 from replays.engine.scenes.bundles import MAX_SCENES
 from replays.engine.scenes.scene import Effect
 from replays.engine.settings import MAX_TRIALS, CustomerKind
-from replays.engine.trials.result import Cause, ModelAnswerMode, ModelCallCounts, Source, TrialResult
+from replays.engine.trials.result import (
+    Cause,
+    FaultKind,
+    FaultOutcome,
+    ModelAnswerMode,
+    ModelCallCounts,
+    Source,
+    TrialResult,
+)
 from replays.executions.records import MAX_REPLAY_TRIALS
 from replays.suites.validation import CheckResult, Packable, TraceIds
 
@@ -51,6 +59,7 @@ class _CallEvent(_UploadedEvent):
 class ToolCallEvent(_CallEvent):
     kind: Literal["tool_call"]
     source: Source
+    injected: FaultKind | None = Field(None, exclude_if=operator.not_)
     result: Any = None
     duration_ms: Milliseconds | None = None
 
@@ -136,11 +145,21 @@ TrialEvent = Annotated[
 TrialNumber = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
 
 
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 class LocalScene(Arguments):
     name: str = Field(min_length=1, max_length=200)
     trials: list[TrialNumber] = Field(max_length=MAX_TRIALS, description="The trials that will follow.")
     planned: int = Field(
         0, ge=0, le=MAX_TRIALS, description="All trials, even those left unplayed.", exclude_if=operator.not_
+    )
+    fault_trials: list[TrialNumber] = Field(
+        [], max_length=MAX_TRIALS, description="The fault trials that will follow.", exclude_if=operator.not_
+    )
+    faults_planned: Count | None = Field(
+        None, description="All its fault trials, even those left unplayed.", exclude_if=_is_none
     )
     production: list[CheckResult] = []
     trace_ids: TraceIds = []
@@ -155,6 +174,9 @@ class LocalReplay(Packable):
     scenes_left_out: Count = Field(
         0, description="How many scenes of its folder were not played.", exclude_if=operator.not_
     )
+    max_fault_trials: TrialNumber | None = Field(
+        None, description="Given if the replay has fault trials.", exclude_if=_is_none
+    )
     stopped: Cause | None = None
     model_calls: Count = 0
     cost_usd: Dollars | None = None
@@ -162,15 +184,21 @@ class LocalReplay(Packable):
 
     @property
     def trial_count(self) -> int:
-        return sum(len(scene.trials) for scene in self.tests)
+        return sum(len(scene.trials) + len(scene.fault_trials) for scene in self.tests)
 
     @model_validator(mode="after")
     def _check_scenes(self) -> Self:
         if len({scene.name for scene in self.tests}) < len(self.tests):
             raise ValueError("Give each scene a name of its own.")
-        if any(len(set(scene.trials)) < len(scene.trials) for scene in self.tests):
+        if any(
+            len(set(each)) < len(each) for scene in self.tests for each in (scene.trials, scene.fault_trials)
+        ):
             raise ValueError("Give each trial of a scene a number of its own.")
-        if sum(max(scene.planned, len(scene.trials)) for scene in self.tests) > MAX_REPLAY_TRIALS:
+        most = self.max_fault_trials or 0
+        if any(len(scene.fault_trials) > min(scene.faults_planned or 0, most) for scene in self.tests):
+            raise ValueError("A scene has more fault trials than `faults_planned` or `max_fault_trials`.")
+        unplayed = sum(max(0, scene.planned - len(scene.trials)) for scene in self.tests)
+        if self.trial_count + unplayed > MAX_REPLAY_TRIALS:
             raise ValueError(
                 f"A replay holds up to {MAX_REPLAY_TRIALS:,} trials. Play fewer scenes or trials at once."
             )
@@ -191,6 +219,7 @@ class ReportedResult(TrialResult):
     model_calls: ReportedModelCalls = ReportedModelCalls()
     sealed: bool = Field(False, exclude_if=operator.not_)
     reached: list[Address] = Field([], max_length=MAX_EVENTS_AT_ONCE, exclude_if=operator.not_)
+    injected: FaultOutcome | None = Field(None, exclude_if=_is_none)
     turns: Count = 0
     ended: str = Field("customer_done", pattern=r"^[a-z_]{1,40}$")
     duration_ms: Milliseconds = 0
@@ -239,3 +268,4 @@ class UploadState(BaseModel):
 
 class BegunUpload(UploadState):
     missing: dict[str, list[int]] = Field(description="By a scene's name, the trials still to send.")
+    missing_fault_trials: dict[str, list[int]] = Field({}, description="The same for its fault trials.")

@@ -23,6 +23,7 @@ from evals.scoring.gates.conditions import (
 )
 from evals.scoring.gates.definition import (
     CALLS,
+    FaultsHandled,
     GateConditions,
     Minimum,
     NoRegression,
@@ -32,6 +33,7 @@ from evals.scoring.gates.definition import (
     WriteCondition,
     is_corrected,
 )
+from evals.scoring.gates.fault_trials import check_faults
 from evals.scoring.gates.records import (
     UNDECIDED,
     Decision,
@@ -98,6 +100,9 @@ def findings_of(
             finding = check_simulated(condition, candidate, list(on_agent.values()))
         elif isinstance(condition, TolerateCrashes):
             finding = check_crashes(condition, candidate)
+        elif isinstance(condition, FaultsHandled):
+            caps = (each.at_most for each in rules.conditions if isinstance(each, SimulatedCap))
+            finding = check_faults(condition, candidate, min(caps, default=1))
         else:
             finding = on_agent[place]
         finding.condition = str(condition)
@@ -271,6 +276,10 @@ def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
                 " Each one in the window counts, unless it is known to be another release's. "
                 "A later `from` leaves the older ones out."
             ) * (not side.has_cases)
+    if rules.requires_faults and evidence.candidate.faults_code_only:
+        yield "Fault trials used recorded model answers: they test its code, not its model's reaction."
+    if not rules.requires_faults and (spoiled := evidence.candidate.faults_failed):
+        yield f"{counted(spoiled, 'fault trial')} of the candidate failed, which this gate does not check."
     failed = sum(each.crashed for each in evidence.candidate.readings.get(CALLS, ()))
     if failed and not evidence.candidate.has_cases and not rules.tolerates_crashes:
         yield f"{counted(failed, 'run')} of the candidate ended in an error or never answered."

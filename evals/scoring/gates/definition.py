@@ -18,6 +18,8 @@ MOST_ARGUMENT_CHARACTERS = 4000
 VERDICT = "verdict"
 # The key of the readings that hold each run's tool calls and how it ended. A condition cannot name it.
 CALLS = "calls"
+# The key of the readings of a replay's fault trials.
+FAULTS = "faults"
 _METRIC = re.compile(r"verdict|check:.{1,200}|(evaluator|corrected):[\w.-]{1,64}@[1-9][0-9]{0,6}")
 
 
@@ -204,7 +206,18 @@ class TolerateCrashes(Arguments):
         return f"Crashes and unanswered turns are tolerated in at most {percent(self.at_most)} of the runs"
 
 
-Condition = Threshold | NoRegression | WriteCondition | Minimum | SimulatedCap | TolerateCrashes
+class FaultsHandled(_Scoped):
+    """The candidate is a replay with fault trials, and all of them passed."""
+
+    kind: Literal["faults"]
+
+    def __str__(self) -> str:
+        return f"The agent passes every fault trial{self.scope}"
+
+
+Condition = (
+    Threshold | NoRegression | WriteCondition | Minimum | SimulatedCap | TolerateCrashes | FaultsHandled
+)
 
 
 class GateConditions(Arguments):
@@ -242,6 +255,10 @@ class GateConditions(Arguments):
     @property
     def prohibitions(self) -> list[WriteCondition]:
         return [each for each in self.conditions if isinstance(each, WriteCondition) and each.must == "never"]
+
+    @property
+    def requires_faults(self) -> bool:
+        return any(isinstance(each, FaultsHandled) for each in self.conditions)
 
     @property
     def tolerates_crashes(self) -> bool:

@@ -23,6 +23,7 @@ _VERDICTS: dict[GateOutcome, Verdict] = {"pass": "passed", "fail": "failed", UND
 OUTCOME_WORDS: dict[str, str] = {"pass": "Pass", "fail": "Fail", UNDECIDED: "Not enough evidence"}
 # Two means that are closer than this differ only by rounding.
 ROUNDING = 1e-9
+MOST_ADDRESSES = 100
 
 
 class DecisionRecord(BaseModel):
@@ -67,6 +68,8 @@ class GateReading(DecisionRecord):
     # It was not seen to its end, through no fault of the agent's.
     unfinished: bool = False
     erased: bool = False
+    # For a fault trial: what the agent did wrong, in fixed words that quote nothing.
+    findings: list[str] = []
 
 
 class GateSide(DecisionRecord):
@@ -82,6 +85,9 @@ class GateSide(DecisionRecord):
     # How many of its trials ran unsealed, and the allowed addresses that its trials really reached.
     unsealed: int = 0
     reached: list[str] = []
+    # How many of its fault trials failed, and whether any had only recorded model answers after its fault.
+    faults_failed: int = 0
+    faults_code_only: bool = False
     # The names of its trials' checks, and of those that were skipped on purpose.
     checks: list[str] = []
     skipped: list[str] = []
@@ -102,6 +108,10 @@ class GateSide(DecisionRecord):
     @property
     def has_cases(self) -> bool:
         return self.kind != "production"
+
+    def add_network(self, unsealed: bool, reached: Iterable[str]) -> None:
+        self.unsealed += unsealed
+        self.reached = sorted({*self.reached, *reached})[:MOST_ADDRESSES]
 
 
 class GateEvidence(DecisionRecord):

@@ -32,8 +32,10 @@ def fault_outcome(
     judge: ModelClient | None,
 ) -> FaultOutcome:
     outcome = FaultOutcome(**dict(fault))
-    if any(event.get("injected") for event in events):
-        outcome.fired = True
+    outcome.fired = any(event.get("injected") for event in events)
+    if not any(event.get("tool") == fault.tool for trial in ordinary for event in trial):
+        outcome.note = "The ordinary trials that it would be compared with were erased. Replay again."
+    elif outcome.fired:
         _FaultGrader(outcome, result, events, ordinary, scene, settings, judge).grade()
     else:
         why = result.fault or result.crash

@@ -1,6 +1,6 @@
 """Count a replay's fault trials, apart from its ordinary ones, and word them for every report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
@@ -107,9 +107,17 @@ def fault_remarks(outcome: FaultOutcome) -> list[str]:
     ]
 
 
-def fault_marks(trial: FaultTrialSummary) -> list[str]:
-    marks = {"unsealed": trial.unsealed, "rests on simulated answers": trial.rests_on_simulated}
-    return [mark for mark, holds in marks.items() if holds]
+def scene_outcome(trials: Sequence[FaultTrialSummary]) -> str:
+    if not trials:
+        return "not run"
+    rate = PassRate.of(trial.status for trial in trials)
+    counts = {
+        "without a verdict": rate.no_verdict,
+        "unsealed": sum(trial.unsealed for trial in trials),
+        "on simulated answers": sum(trial.rests_on_simulated for trial in trials),
+    }
+    marks = (f"{count} {mark}" for mark, count in counts.items() if count)
+    return ", ".join([f"{rate.passed}/{len(trials)} passed", *marks])
 
 
 def fault_counts(faults: FaultSummary) -> str:

@@ -11,10 +11,10 @@ from replays.engine.reports.fault_summary import (
     FaultSummary,
     FaultTrialSummary,
     fault_counts,
-    fault_marks,
     fault_notes,
     fault_remarks,
     fault_title,
+    scene_outcome,
 )
 from replays.engine.reports.summary import CauseSeen, ReplaySummary, SceneSummary
 
@@ -153,9 +153,7 @@ def _fault_lines(faults: FaultSummary) -> Iterator[str]:
     }
     for name in sorted(by_scene, key=lambda name: _ORDER.index(statuses[name])):
         trials = by_scene[name]
-        passed = f"{sum(trial.status == 'passed' for trial in trials)}/{len(trials)} passed" * bool(trials)
-        marks = "".join(f", {mark}" for mark in dict.fromkeys(m for t in trials for m in fault_marks(t)))
-        yield f"{MARKS[statuses[name]]} {name}  {passed or 'not run'}{marks}"
+        yield f"{MARKS[statuses[name]]} {name}  {scene_outcome(trials)}"
         for trial in (trial for trial in trials if trial.status != "passed"):
             yield f"    {MARKS[trial.status]} fault-{trial.trial}: {fault_title(trial)}"
             yield from (f"      {_quote(remark, 2 * LONGEST_QUOTE)}" for remark in fault_remarks(trial))

@@ -146,7 +146,10 @@ def statuses(summary: ReplaySummary) -> str:
 def spending(summary: ReplaySummary) -> str:
     cost = "cost unknown" if summary.cost_usd is None else f"${summary.cost_usd:.4f}"
     calls = counted(summary.model_calls, "live model call")
-    return f"{calls}, {cost}" if summary.model_calls else "no live model call seen"
+    if summary.model_calls:
+        return f"{calls}, {cost}"
+    could_go_around = summary.totals.unsealed or summary.totals.reached
+    return "no live model call" + " through the trials, but others were not blocked" * bool(could_go_around)
 
 
 def unsealed(trials: int, whose: str = "") -> str:

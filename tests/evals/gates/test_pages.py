@@ -37,6 +37,7 @@ def test_the_form_of_a_next_version_loses_nothing(team):
         {"kind": "minimum", "cases": 3, "coverage": 0.9},
         {"kind": "simulated"},
         {"kind": "tolerate_crashes", "at_most": 0.05},
+        {"kind": "faults", "tests": ["own"]},
     ]
     team.do("create_gate", gate_id="all", conditions=conditions, accept_client_reported=False)
     browser, address = team.browser(), "/p/support/gates/all/next/"

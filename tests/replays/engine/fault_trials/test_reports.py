@@ -20,7 +20,7 @@ def test_every_report_leads_to_the_trial_and_the_baseline_keeps_none(here):
     done = here.run("run", "--junit", "j.xml", "--html", "r.html", "--save-baseline", "--unsealed")
     assert done.code == 1 and "up to 30 a scene and 30 in all" in done.err
     assert "trials: 1/1 passed" in done.out and "3 fault trials: 2 passed, 1 failed" in done.out
-    assert "2/3 passed, unsealed\n    ✗ fault-1: send_refund times out after taking effect" in done.out
+    assert "2/3 passed, 3 unsealed\n    ✗ fault-1: send_refund times out after taking effect" in done.out
     (shown,) = Path(".replayproof/runs").glob("*/*/fault-1/result.json")
     assert len(json.loads(shown.read_text())["actions"]) == 2
     (failed,) = ElementTree.parse("j.xml").findall(".//testcase[failure]")
