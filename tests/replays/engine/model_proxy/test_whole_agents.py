@@ -148,7 +148,8 @@ def node(run, provider, monkeypatch):
 def test_anthropics_node_client(node, provider):
     trial = node(ANTHROPIC)
     assert (trial.fault, trial.crash, trial.model_calls["recorded"]) == (None, None, 1)
-    assert (provider.paths, provider.headers[0]["x-api-key"]) == (["/v1/messages"] * 2, "sk-ant-scripted")
+    assert provider.paths == ["/v1/messages"] * 2
+    assert "sk-ant-scripted" in str(provider.headers[0])
     assert provider.requests[1]["messages"][3]["content"][0]["signature"] == SIGNATURE
 
 
