@@ -31,9 +31,14 @@ def upload_run(
     as_json: AsJson = False,
 ) -> None:
     """Store a finished local replay in the portal, or the rest of one. Needs evals:write."""
-    from replays.engine.trials.replay_folder import find_replay_folder
+    from replays.engine.importer.secrets import refuse_secrets
+    from replays.engine.scenes.folders import IMPORTED
+    from replays.engine.trials.replay_folder import find_replay_folder, read_replay_record
 
-    sent = upload_replay(find_replay_folder(Path(), run), name, project)
+    folder = find_replay_folder(Path(), run)
+    # A trial's events repeat its scene's messages and tool results.
+    refuse_secrets(Path(), [IMPORTED / scene.name for scene in read_replay_record(folder).scenes])
+    sent = upload_replay(folder, name, project)
     report(sent, describe_upload(sent), as_json)
 
 
@@ -42,10 +47,13 @@ def preview_upload(
 ) -> None:
     """Checks that the portal would accept the planned replay, before any trial is paid for."""
     from replays.engine.compression import compress_fields
+    from replays.engine.importer.secrets import refuse_secrets
     from replays.engine.scenes.validation import choose_scenes
 
     trials = list(range(1, settings.run.trials + 1))
-    scenes = [{"name": folder.name, "trials": trials} for folder in choose_scenes(Path(), wanted)]
+    folders = choose_scenes(Path(), wanted)
+    refuse_secrets(Path(), folders)
+    scenes = [{"name": folder.name, "trials": trials} for folder in folders]
     faults = {"max_fault_trials": settings.run.max_fault_trials} if settings.run.faults else {}
     modes = faults | {"agent": "", "model_answers": settings.run.model_answers, "customer": "recorded"}
     body = compress_fields(

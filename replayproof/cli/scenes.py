@@ -115,9 +115,12 @@ def upload(
     scenes: SceneNames = None, suite: SuiteFlag = None, project: Project = None, as_json: AsJson = False
 ) -> None:
     """Store scenes in the portal as a suite's next version. Needs evals:write."""
+    from replays.engine.importer.secrets import refuse_secrets
     from replays.engine.scenes.validation import choose_scenes
 
-    receipt = upload_scenes(suite_id(suite), choose_scenes(Path(), scenes or []), project)
+    suite, folders = suite_id(suite), choose_scenes(Path(), scenes or [])
+    refuse_secrets(Path(), folders)
+    receipt = upload_scenes(suite, folders, project)
     report(receipt, describe_suite(receipt), as_json)
     if not as_json:
         print_warnings(receipt["warnings"])

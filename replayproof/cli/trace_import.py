@@ -30,7 +30,13 @@ _NO_KEY = "A replay with --model-answers recorded --skip-judged gives verdicts w
 
 def import_(
     files: Files,
-    offline: Annotated[bool, typer.Option("--offline", help="Send nothing to a portal.")] = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Send nothing to a portal. A configured model is still asked.")
+    ] = False,
+    no_model: Annotated[
+        bool,
+        typer.Option("--no-model", help="Ask no model to write the customers, even if one is configured."),
+    ] = False,
     expect: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="What should be true of each conversation. Repeatable."),
@@ -58,7 +64,10 @@ def import_(
     from replays.engine.importer.pipeline import ImportOptions, import_traces
     from replays.engine.importer.questions import parse_answers
 
-    options = ImportOptions(expect or [], parse_answers(answer or []), force, redact, _gateway())
+    gateway = None if no_model else _gateway()
+    options = ImportOptions(
+        expect or [], parse_answers(answer or []), force, redact, gateway, not offline and _may_upload()
+    )
     with gathered_runs(files, messages_key) as gathered:
         with progress_bar("Importing") as show:
             report = import_traces(gathered, Path(), options, show)
@@ -89,6 +98,14 @@ def _gateway() -> "Gateway | None":
         raise Refusal("invalid_configuration", str(error)) from None
 
 
+def _may_upload() -> bool:
+    try:
+        return portal_is_named()
+    except Refusal:
+        # `_upload` reports this, once the scenes are written.
+        return True
+
+
 def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport") -> dict[str, Any]:
     from replays.engine.importer.secrets import without_runs
 
@@ -113,11 +130,17 @@ def _upload(gathered: "GatheredRuns", project: str | None, report: "ImportReport
 
 def _upload_suite(suite: str, project: str | None, report: "ImportReport") -> dict[str, Any]:
     """Uploads only this import's scenes, since others may have been made with --offline on purpose."""
+    from replays.engine.importer.secrets import UPLOAD_SECRETS
     from replays.engine.scenes.folders import scene_folders
     from replays.engine.scenes.scene import open_scene, read_scene
 
     if withheld := len(report.withheld_scenes):
-        report.warnings.append(f"Did not send {counted(withheld, 'scene')} with a secret still inside.")
+        advice = f" Import again with --redact. If it is no secret, set {UPLOAD_SECRETS}." * (
+            not report.redacted
+        )
+        report.warnings.append(
+            f"Did not send {counted(withheld, 'scene')} with a secret still inside.{advice}"
+        )
     if not (folders := [Path(s.path) for s in report.scenes if s.name not in report.withheld_scenes]):
         return {"suite": None}
     scenes = {folder: read_scene(open_scene(folder)) for folder in folders}
@@ -159,6 +182,9 @@ def _summary(report: "ImportReport") -> Iterator[str]:
         yield f"Left out {counted(report.traces_without_agent_activity, 'trace')} with no agent activity."
     statuses = Counter(scene.status for scene in report.scenes)
     yield f"Scenes in scenes/from-traces: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
+    if asked := report.model_calls:
+        sent = f"the person's messages of {counted(asked, 'conversation')}"
+        yield f"Sent {sent} to your model. --no-model sends none."
     if by_model := report.customers["model"]:
         yield f"A model wrote {counted(by_model, 'customer')}, from the person's own messages."
     if as_sent := report.customers["messages"]:

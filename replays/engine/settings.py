@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from replays.engine.files import VERSION, write_text
 from replays.engine.scenes.stubs import Stub
@@ -102,6 +102,8 @@ class ReplaySettings(YamlSection):
     tools: ToolSettings = ToolSettings()
     network: NetworkSettings = NetworkSettings()
     prices: dict[str, Price] = {}
+    # Finding secrets is a heuristic, so a user who has looked at what it found may overrule it.
+    upload_secrets: bool = False
 
 
 def default_workers(*, waits_on_a_model: bool) -> int:
@@ -116,15 +118,17 @@ def read_replay_settings(root: Path) -> ReplaySettings:
 class _ToolsSection(BaseModel):
     version: Literal[1] = 1
     tools: ToolSettings | None = None
+    upload_secrets: StrictBool = False
 
 
 class SettingsFile:
-    """replayproof.yaml as the import sees it. It reads and changes only the `tools` section."""
+    """replayproof.yaml as the import sees it. It changes only the `tools` section."""
 
     def __init__(self, root: Path) -> None:
         self.path = root / SETTINGS_FILE
         self._file = YamlFile(self.path, "settings_invalid") if self.path.exists() else None
-        self.tools = (self._file and self._file.validated(_ToolsSection).tools) or ToolSettings()
+        read = self._file.validated(_ToolsSection) if self._file else _ToolsSection()
+        self.tools, self.upload_secrets = read.tools or ToolSettings(), read.upload_secrets
 
     def remember(self, answers: dict[str, Any]) -> None:
         before: dict[str, Any] = self._file.data if self._file else {"version": VERSION}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,8 +46,10 @@ class WrittenCustomer:
 
 
 class CustomerWriter:
-    def __init__(self, gateway: Gateway | None) -> None:
-        self._gateway = gateway
+    def __init__(
+        self, gateway: Gateway | None, holds_secret: Callable[[Any], bool] = lambda _: False
+    ) -> None:
+        self._gateway, self._holds_secret = gateway, holds_secret
         self._failures_in_a_row = 0
         self.model_calls = 0
         self._fallbacks: Counter[tuple[str, str]] = Counter()
@@ -76,6 +78,8 @@ class CustomerWriter:
     def _ask(self, gateway: Gateway, person: PersonMessages, messages: list[str]) -> Customer | ModelFailure:
         if not gateway.default_model:
             return ModelFailure("model_not_named", "Set REPLAYPROOF_JUDGE_MODEL to the model to use.", "no")
+        if self._holds_secret(person.messages):
+            return ModelFailure("secret_found", "They seem to hold a secret, which --redact removes.", "no")
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
             return ModelFailure(
                 "model_not_asked", f"It had failed {MAX_FAILURES_IN_A_ROW} times in a row.", "no"

@@ -69,6 +69,8 @@ class ImportOptions:
     force: bool = False
     redact: bool = False
     gateway: Gateway | None = None
+    # Whether the traces and scenes go on to a portal, so that those with a secret must be found.
+    uploads: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +120,8 @@ def import_traces(
     rescued = ReplacedFiles(root, partial(_copy_text, {}) if options.redact else str)
     for folder in scene_folders(root):
         finish_rewrite(root, folder, rescued)
-    found = survey_input(gathered, root, tools_file, options.redact, advance)
+    guards_upload = options.uploads and not settings.upload_secrets
+    found = survey_input(gathered, root, tools_file, options.redact, advance, thorough=guards_upload)
     if not found.conversations:
         traces = counted(len(gathered), "trace")
         message = f"The input has {traces}, but no model call, tool call or step of an agent."
@@ -142,7 +145,8 @@ def import_traces(
     changes = settings_changes(options.answers, settings.tools, tools)
     answers = ToolSettings.model_validate(settings.tools.model_dump(exclude_unset=True) | changes)
     effects = {name: decide_effect(tool, answers) for name, tool in tools.items()}
-    writer = CustomerWriter(options.gateway)
+    every_secret = Redaction(found.secrets)
+    writer = CustomerWriter(options.gateway, every_secret.changes)
     composer = SceneComposer(tools, effects, clean(expectations), writer, redact, clean)
 
     if any(tools_file.definitions[key] != tool for key, tool in defined.items()):
@@ -193,6 +197,7 @@ def import_traces(
         warnings.append(
             f"The person's first message was not recorded for {_first_three(unasked)}. Add it in scene.yaml."
         )
+    withholds = bool(found.secrets) and (redact or guards_upload)
     return ImportReport(
         traces=len(gathered),
         traces_without_agent_activity=found.idle_traces,
@@ -203,8 +208,9 @@ def import_traces(
         customers=dict(writer.authors),
         model_calls=writer.model_calls,
         redacted=redact and bool(found.secrets),
-        withheld_traces=runs_to_withhold(gathered, clean) if redact and found.secrets else [],
-        withheld_scenes=[scene.name for scene in scenes if redact and scene.name in holding],
+        withheld_traces=runs_to_withhold(gathered, every_secret) if withholds else [],
+        # Every scene is sent with tools.json.
+        withheld_scenes=[s.name for s in scenes if withholds and holding.keys() & {s.name, TOOLS.name}],
         copies=copies.place,
         questions=questions(answers, effects) if tools else [],
         warnings=warnings,
@@ -224,9 +230,18 @@ class InputSurvey:
 
 
 def survey_input(
-    gathered: GatheredRuns, root: Path, tools_file: ToolsFile, redact: bool, advance: Callable[[int], None]
+    gathered: GatheredRuns,
+    root: Path,
+    tools_file: ToolsFile,
+    redact: bool,
+    advance: Callable[[int], None],
+    *,
+    thorough: bool = False,
 ) -> InputSurvey:
-    """The first pass. It adds the input's tools to `tools_file` in memory, and writes nothing."""
+    """The first pass. It adds the input's tools to `tools_file` in memory, and writes nothing.
+
+    With `thorough`, as when it redacts, it also looks for secrets in the raw spans and the existing scenes.
+    """
     found, earlier = InputSurvey(), ExistingScenes(root)
     found.redact = redact or earlier.any_redacted
     bare: list[PlannedScene] = []
@@ -261,7 +276,7 @@ def survey_input(
     else:
         found.conversations = bare
     found.secrets |= find_secrets([asdict(tool) for tool in tools_file.definitions.values()])
-    if found.redact:
+    if found.redact or thorough:
         found.secrets |= secrets_in_spans(gathered)
         for existing in (planned.existing for planned in found.conversations):
             if existing and not existing.redacted:

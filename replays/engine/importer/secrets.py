@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from evals.scoring.patterns import MARK
+from evals.scoring.text import first_few
 from evals.scoring.tool_calls.identifiers import leaves
 from portal.traces.build import EXCERPT_CHARACTERS
 from portal.traces.fragments import Fragment, split_by_trace
@@ -23,9 +24,12 @@ from portal.traces.values import structured
 from replayproof.common.refusals import Refusal
 from replays.engine.files import read_lines
 from replays.engine.importer.conversations import load_conversation, runs_by_conversation
-from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION
+from replays.engine.scenes.folders import OBSERVATIONS, PRODUCTION, TOOLS
+from replays.engine.scenes.production import ToolsFile
+from replays.engine.settings import SETTINGS_FILE, SettingsFile
 
 SHORTEST = 6
+UPLOAD_SECRETS = f"`upload_secrets: true` in {SETTINGS_FILE}"
 
 # This kind is recognised only by the name before it, so its value may be an ordinary word.
 _BY_NAME = "a password or key"
@@ -147,6 +151,21 @@ def secrets_in_scene(folder: Path) -> dict[str, str]:
         with suppress(Refusal):
             found |= find_secrets([record for _, record in read_lines(folder / name)])
     return found
+
+
+def refuse_secrets(root: Path, folders: Iterable[Path]) -> None:
+    """Refuse to upload these scenes, or their trials, while they hold what looks like a secret."""
+    if SettingsFile(root).upload_secrets:
+        return
+    found = {folder.name: secrets_in_scene(folder) for folder in folders}
+    found[TOOLS.name] = find_secrets([asdict(tool) for tool in ToolsFile(root).definitions.values()])
+    if holding := [name for name, secrets in found.items() if secrets]:
+        kinds = ", ".join(sorted({kind for secrets in found.values() for kind in secrets.values()}))
+        raise Refusal(
+            "secret_found",
+            f"What looks like a secret ({kinds}) is in {first_few(holding, 3)}, so nothing was sent. Import "
+            f"their traces again with --redact. If it is no secret, set {UPLOAD_SECRETS}.",
+        )
 
 
 def runs_to_withhold(gathered: GatheredRuns, clean: Redaction) -> list[str]:

@@ -113,3 +113,20 @@ def test_no_linked_file_is_uploaded(here, use_key):
     (here.folder / "observations.jsonl").unlink()
     (here.folder / "observations.jsonl").symlink_to(here.file("private"))
     assert here.json("scenes", "upload", code=2)["error"]["code"] == "unsafe_path"
+
+
+def test_a_secret_that_the_import_found_is_not_uploaded_by_any_command(team, here, use_key):
+    leaky = chat("Reset me", ("reset", {}, f"Use ghp_{'Zq7' * 12}"), "Done.")
+    header = spans.agent(1, "Is it up?", "Yes.")
+    header.attributes.add(key="http.request.header.cookie").value.string_value = "sid=Zq7Zq7-1"
+    report = here.json("import", here.file(leaky, otlp(header), ORDER))
+    assert (len(report["withheld_traces"]), len(report["withheld_scenes"])) == (2, 1)
+    assert (StoredRun.of(team.project).count(), report["upload"]["suite"]["scene_count"]) == (1, 2)
+    run = ["run", *report["withheld_scenes"], "--agent", "true", "--trials", 1]
+    here.run(*run)
+    for command in (["scenes", "upload"], [*run, "--upload"], ["upload-run"]):
+        error = here.json(*command, code=2)["error"]
+        assert error["code"] == "secret_found" and "Zq7" not in error["message"]
+    Path("replayproof.yaml").write_text("upload_secrets: true")
+    assert here.json("scenes", "upload")["scene_count"] == 3
+    assert here.json("import", here.file(leaky))["upload"]["runs"] == 1

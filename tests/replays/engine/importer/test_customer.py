@@ -105,3 +105,16 @@ def test_a_provider_without_a_model_name_is_not_called(here, model, monkeypatch)
     monkeypatch.delenv("REPLAYPROOF_JUDGE_MODEL")
     assert "REPLAYPROOF_JUDGE_MODEL" in here.imports([PRINTER])["warnings"][0]
     assert model.requests == []
+
+
+def test_the_import_says_that_it_asked_a_model_and_can_be_told_not_to(here, model):
+    model.answer = writes("You want a printer.")
+    assert (here.imports([PRINTER], "--no-model")["model_calls"], model.requests) == (0, [])
+    done = here.run("import", "--offline", here.file(PRINTER), "--force")
+    assert "Sent the person's messages of 1 conversation to your model" in done.out
+
+
+def test_a_model_is_not_given_messages_that_hold_a_secret(here, model):
+    report = here.imports([chat("Log me in", "With what?", "My password is Winter2024!x", "Done.")])
+    assert model.requests == [] and "secret_found" in report["warnings"][0]
+    assert here.scene.customer.facts == ["My password is Winter2024!x"]

@@ -112,7 +112,7 @@ def test_a_secret_is_warned_of_unseen_and_redacted_everywhere(here, model):
     assert not re.search("hunter2|Ab3", done.out + done.err + str(here.folders))
     assert here.imports(records, "--redact")["warnings"] == []
     assert [path for path, data in everything().items() if re.search(b"hunter2|Ab3", data)] == []
-    assert [bool(re.search(b"hunter2|Ab3", sent)) for sent in model.raw] == [True, False]
+    assert [bool(re.search(b"hunter2|Ab3", sent)) for sent in model.raw] == [False]
     assert here.run("scenes", "check").code == 0
 
 
