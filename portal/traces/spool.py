@@ -78,6 +78,15 @@ class GatheredRuns:
     def conversations(self) -> dict[str, str]:
         return stitch(self._turns)
 
+    @property
+    def unanswered_openings(self) -> list[str]:
+        """The first turns with neither a session id nor an answer, to which no later turn can be linked."""
+        return [
+            turn.run_id
+            for turn in self._turns
+            if turn.thread and not (turn.session_id or turn.thread.history or turn.thread.transcript)
+        ]
+
     def spans(self, run_id: str) -> list[Span]:
         return read_spans(b"".join(self._fragments(run_id)))
 

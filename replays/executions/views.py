@@ -462,6 +462,8 @@ def _asides(events: Sequence[Event], result: TrialResult) -> Iterator[tuple[int,
         elif event["kind"] == "unanswered_call":
             position += 1
             yield position, Panel("replays/unanswered.html", {"event": event})
+        elif event["kind"] == "pause":
+            yield position, Panel("replays/pause.html", {"text": wording.pause(event)})
         elif event["kind"] == "connection":
             context = {"text": wording.connection(event), "ignored": event.get("ignored")}
             yield position, Panel("replays/connection.html", context)

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from portal.traces.build import build_run
 from portal.traces.model_exchanges import model_exchanges, tool_definitions
 from portal.traces.spool import GatheredRuns
 from replays.engine.files import expecting_format, read_document
+from replays.engine.importer.pauses import join_turns
 from replays.engine.scenes.folders import IMPORTED, PROVENANCE, scene_folders
 from replays.engine.scenes.production import Definition, Production, Record, define_tool, run_from, run_record
 from replays.engine.scenes.scene import Scene
@@ -26,7 +26,9 @@ class RecordedConversation:
     tools: list[Definition]
 
     def production(self, clean: Callable[[Any], Any]) -> Production:
-        return Production([run_from(clean(run)) for run in self.runs], clean(self.model_calls))
+        runs = [clean(run) for run in self.runs]
+        paused = {run["run_id"]: run["paused"] for run in runs if "paused" in run}
+        return Production(list(map(run_from, runs)), clean(self.model_calls), paused)
 
 
 def runs_by_conversation(gathered: GatheredRuns) -> dict[str, list[str]]:
@@ -34,14 +36,34 @@ def runs_by_conversation(gathered: GatheredRuns) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for run_id in gathered.run_ids:
         groups[gathered.conversations[run_id]].append(run_id)
+    _join_opening_pauses(gathered, groups)
     return groups
+
+
+def _join_opening_pauses(gathered: GatheredRuns, groups: dict[str, list[str]]) -> None:
+    """With no session id, a first turn that pauses has no answer by which the next trace could be linked."""
+    unanswered = {run_id for run_id in gathered.unanswered_openings if run_id in groups}
+    # The conversations that end in a request for a tool, by the person, their message and the call's id.
+    waiting: dict[tuple[str | None, ...], str] = {}
+    for run_id in gathered.run_ids if unanswered else ():
+        if run_id not in groups or not (waiting or run_id in unanswered):
+            continue
+        run = gathered.run(run_id)
+        answered = (waiting.get((run.user_id, run.input, said.call_id)) for said in reversed(run.messages))
+        if paused := next(filter(None, answered), None):
+            *_, last = join_turns({each: gathered.spans(each) for each in [*groups[paused], run_id]})
+            if run_id in last.paused.get("resumed_by", ()):
+                groups[run_id] = groups.pop(paused) + groups[run_id]
+                waiting = {key: value for key, value in waiting.items() if value != paused}
+        for request in run.messages[-1].requests if run_id in unanswered and run.messages else ():
+            if request.call_id:
+                waiting[run.user_id, run.input, request.call_id] = run_id
 
 
 def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> RecordedConversation:
     conversation = RecordedConversation([], [], [])
-    for run_id in run_ids:
-        spans = gathered.spans(run_id)
-        run = build_run(run_id, spans)
+    for turn in join_turns({run_id: gathered.spans(run_id) for run_id in run_ids}):
+        run, spans = turn.run, turn.spans
         if run.tool_names is None:
             # A rating may arrive as a trace of its own, in the session that it is about.
             if conversation.runs:
@@ -51,14 +73,15 @@ def load_conversation(gathered: GatheredRuns, run_ids: Sequence[str]) -> Recorde
             tool.name: define_tool(tool.name, tool.description, tool.parameters, tool.read_only)
             for tool in tool_definitions(spans)
         }
-        for name in run.tool_names:
+        waited = [call["tool"] for pause in turn.paused.get("pauses", ()) for call in pause["calls"]]
+        for name in [*run.tool_names, *waited]:
             tools.setdefault(name, define_tool(name))
-        conversation.runs.append(run_record(run))
+        conversation.runs.append(run_record(run) | ({"paused": turn.paused} if turn.paused else {}))
         conversation.tools += tools.values()
         for exchange in model_exchanges(spans):
             offered = exchange.tools and [tools[name].id for name in exchange.tools if name in tools]
             conversation.model_calls.append(
-                {"run_id": run_id, **to_jsonable_python(exchange), "tools": offered}
+                {"run_id": run.run_id, **to_jsonable_python(exchange), "tools": offered}
             )
     return conversation
 
@@ -80,6 +103,7 @@ class ExistingScene:
     user_id: str | None
     # How many different secrets its marks stand for.
     secrets: int = 0
+    pauses: int = 0
 
     def removed_tools(self, scene: Scene) -> set[str]:
         return self.effects.keys() - {tool.name for tool in scene.tools}
@@ -117,6 +141,7 @@ class ExistingScenes:
                         inferred.get("person_digest"),
                         observed.get("user_id"),
                         inferred.get("secrets", 0),
+                        observed.get("pauses", 0),
                     )
                     self.any_redacted |= existing.redacted
                     for trace_id in existing.trace_ids:
@@ -144,3 +169,6 @@ class PlannedScene:
     opening: str
     existing: ExistingScene | None
     folder: Path = IMPORTED
+    pauses: int = 0
+    # The tool spans and requests that were only a pause. An import that knew of no pauses counted them.
+    calls_left_out: int = 0

@@ -48,14 +48,14 @@ from replays.engine.scenes.folders import (
     scene_folders,
     scene_name,
 )
-from replays.engine.scenes.production import Definition, Record, ToolsFile
+from replays.engine.scenes.production import Definition, Record, ToolsFile, traces_of
 from replays.engine.scenes.scene import Check, Scene, open_scene, read_scene
 from replays.engine.scenes.writes import MAX_ALLOWED_WRITES
 from replays.engine.settings import SettingsFile, ToolSettings
 
 HARMFUL_GAPS = {
     *("dropped_attributes", "cut_values", "root_missing", "orphan_spans"),
-    *("unknown_speaker", "unread_tool_call"),
+    *("unknown_speaker", "unread_tool_call", "no_resume"),
 }
 
 
@@ -249,8 +249,8 @@ def survey_input(
         conversation = load_conversation(gathered, run_ids)
         advance(len(run_ids))
         runs = conversation.runs
-        found.idle_traces += len(run_ids) - len(runs)
         if not runs:
+            found.idle_traces += len(run_ids)
             continue
         for tool in conversation.tools:
             tools_file.add(tool)
@@ -258,7 +258,9 @@ def survey_input(
             gap["message"] for run in runs for gap in run["missing"] if gap["code"] in HARMFUL_GAPS
         )
         found.secrets |= find_secrets([runs, conversation.model_calls])
-        trace_ids = [run["run_id"] for run in runs]
+        trace_ids = [each for run in runs for each in traces_of(run["run_id"], run.get("paused"))]
+        paused = [run["paused"] for run in runs if "paused" in run]
+        found.idle_traces += len(run_ids) - len(trace_ids)
         session = next((run["session_id"] for run in runs if run["session_id"]), None)
         in_session = bool(session) and conversation_id == session_conversation_id(session or "")
         planned = PlannedScene(
@@ -269,6 +271,8 @@ def survey_input(
             model_calls=len(conversation.model_calls),
             opening=(runs[0]["input"] or "")[:2000],
             existing=earlier.claim(trace_ids, session if in_session else None),
+            pauses=sum(len(each["pauses"]) for each in paused),
+            calls_left_out=sum(each["calls_left_out"] for each in paused),
         )
         (bare if all(map(_is_bare_model_call, runs)) else found.conversations).append(planned)
     if found.conversations:
@@ -322,9 +326,8 @@ def _copy_text(secrets: Mapping[str, str], text: str) -> str:
 
 def _would_lose_turns(planned: PlannedScene) -> bool:
     existing = planned.existing
-    return bool(
-        existing and (set(existing.trace_ids) - set(planned.trace_ids) or existing.calls > _calls(planned))
-    )
+    calls = _calls(planned) + (0 if existing and existing.pauses else planned.calls_left_out)
+    return bool(existing and (set(existing.trace_ids) - set(planned.trace_ids) or existing.calls > calls))
 
 
 def _calls(planned: PlannedScene) -> int:
@@ -340,6 +343,7 @@ def _about_kept(kept: Sequence[tuple[PlannedScene, Scene]], composer: SceneCompo
         causes = {
             "this input has more turns": planned.trace_ids != existing.trace_ids
             or _calls(planned) > existing.calls,
+            "production's pauses are missing": planned.pauses > existing.pauses,
             "the tools or effects have changed": not {
                 (name, effect)
                 for name, effect in (effects | existing.edited_effects(scene)).items()

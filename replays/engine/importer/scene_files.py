@@ -44,7 +44,7 @@ from replays.engine.scenes.scene import (
     read_scene,
     writes_in,
 )
-from replays.engine.yaml_files import dump_yaml, update_yaml
+from replays.engine.yaml_files import YamlFile, dump_yaml, update_yaml
 
 EXPECT = "--expect"
 _RESOLVES = (
@@ -122,6 +122,8 @@ class SceneComposer:
         fields["tools"] = list(tools.values())
         if file and "stubs" in file.data:
             fields["stubs"] = file.data["stubs"]
+        if pauses := self._pauses(file, before, production):
+            fields["pauses"] = pauses
         usual = _usual_input(fields.get("customer"))
         was_edited = old and agent_input(folder, old) != _usual_input(old.customer)
         fields["agent"] = {"input": agent_input(folder, old) if old and was_edited else usual}
@@ -159,6 +161,12 @@ class SceneComposer:
             folders.RESULTS: results_text([_graded(check, runs, listed, redacted) for check in checks]),
             folders.PROVENANCE: provenance_text(production, person, self.tools, inferred),
         }
+
+    def _pauses(self, file: YamlFile | None, before: Production | None, production: Production) -> Any:
+        """Whoever edited or removed the pauses knows better than the traces."""
+        listed = file.data.get("pauses", []) if file else []
+        is_edited = file and self.clean(listed) != self.clean(before.pauses if before else [])
+        return listed if is_edited else production.pauses
 
 
 def _graded(
@@ -323,10 +331,12 @@ def provenance_text(
         "tools_called": sorted({call.name for run in runs for call in run.tool_calls}),
         "feedback": [item.sentiment for run in runs for item in run.feedback],
     }
+    if production.pauses:
+        observed["pauses"] = len(production.pauses)
     gaps = {gap.code: gap.message for run in runs for gap in run.missing} | dict(_gaps(production, tools))
     return json_document(
         {
-            "trace_ids": [run.run_id for run in runs],
+            "trace_ids": production.trace_ids,
             "session_id": next((run.session_id for run in runs if run.session_id), None),
             "observed": observed,
             "inferred": inferred,

@@ -1,5 +1,6 @@
 """The sentences that all reports share. They are plain text, which whoever shows them must escape."""
 
+import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -158,6 +159,16 @@ def unsealed(trials: int, whose: str = "") -> str:
 
 def reached(addresses: Sequence[str]) -> str:
     return f"The agent really reached {first_few(addresses, 20)}, as network.allow lets it."
+
+
+def pause(event: Event) -> str:
+    decided = {True: "approved", False: "rejected"}
+    calls = event.get("calls")
+    said = [f"answered {json.dumps(event['resume'], ensure_ascii=False)[:200]}"] if "resume" in event else []
+    for call in calls if isinstance(calls, list) else ():
+        if isinstance(call, dict) and isinstance(approved := call.get("approved"), bool):
+            said.append(f"{decided[approved]} {call.get('tool')}")
+    return f"Paused for a person, who {' and '.join(said) or 'answered'}, as the scene says"
 
 
 def connection(event: Event) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,20 @@ class Production:
     runs: list[Run]
     # Each has run_id, span_id, model, top_level, messages, answer, and tools as ids in tools.json.
     model_calls: list[Record]
+    # For each run that waited for a person, by its id: its `pauses`, and the traces that it was `resumed_by`.
+    paused: dict[str, Record] = field(default_factory=dict)
+
+    @property
+    def pauses(self) -> list[Record]:
+        return [pause for record in self.paused.values() for pause in record["pauses"]]
+
+    @property
+    def trace_ids(self) -> list[str]:
+        return [each for run in self.runs for each in traces_of(run.run_id, self.paused.get(run.run_id))]
+
+
+def traces_of(run_id: str, paused: Record | None) -> list[str]:
+    return [run_id, *(paused["resumed_by"] if paused else ())]
 
 
 @cache
@@ -49,7 +63,8 @@ def production_text(production: Production) -> str:
 def _records(production: Production) -> Iterator[Record]:
     previous: list[Record] = []
     for run in production.runs:
-        yield {"kind": "run", **run_record(run)}
+        paused = production.paused.get(run.run_id)
+        yield {"kind": "run", **run_record(run), **({"paused": paused} if paused else {})}
         for call in production.model_calls:
             if call["run_id"] == run.run_id:
                 # Repeated messages are only counted, or the file would grow quadratically.
@@ -68,6 +83,10 @@ def read_production(folder: Path) -> Production:
             del record["version"]
             if record.pop("kind") == "run":
                 production.runs.append(run_from(record))
+                if paused := record.get("paused"):
+                    production.paused[record["run_id"]] = paused | {
+                        key: list(paused[key]) for key in ("pauses", "resumed_by")
+                    }
             else:
                 previous = previous[: record.pop("repeats")] + record["messages"]
                 production.model_calls.append({**record, "messages": previous})

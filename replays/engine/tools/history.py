@@ -8,6 +8,8 @@ from replays.engine.trial_server.log import Event
 
 ChatMessage = dict[str, Any]
 
+_REJECTED = "The person did not approve this call."
+
 
 def chat_history(events: Sequence[Event], user_id: str | None, *, tool_calls: bool) -> list[ChatMessage]:
     """Tool calls have the shape of OpenAI's Chat Completions, which most frameworks read."""
@@ -26,6 +28,10 @@ def chat_history(events: Sequence[Event], user_id: str | None, *, tool_calls: bo
             messages.append({"role": event["role"], "content": event["content"], "user": user})
         elif tool_calls and event["kind"] == "tool_call":
             calls[f"call_{position}"] = event
+        elif tool_calls and event["kind"] == "pause":
+            for number, call in enumerate(event["calls"]):
+                if call["approved"] is False:
+                    calls[f"call_{position}_{number}"] = call | {"result": _REJECTED, "error": None}
     return messages
 
 

@@ -7,6 +7,7 @@ from replays.engine.scenes.scene import agent_input
 from replays.engine.settings import AgentSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.history import chat_history
+from replays.engine.tools.pauses import PauseAnswerer
 from replays.engine.trial_server.http import BadRequest
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.loaded_scenes import LoadedScene
@@ -19,6 +20,7 @@ class ChatInbox:
         scene = loaded.scene
         self._log, self._twin, self._user_id = log, twin, scene.user_id
         self.persistent = (settings.input or agent_input(loaded.folder, scene)) == "persistent"
+        self.pauses = PauseAnswerer(log, scene, loaded.production)
         self._has_customer = bool(scene.customer)
         # The last turn whose message the agent took, and the last one that it answered.
         self.taken = self.answered = 0
@@ -31,6 +33,8 @@ class ChatInbox:
             message = "This scene has a customer, and entry(fn) takes one message. Call chat(reply) instead."
             self._log.spoil(Fault("harness", "agent_needs_chat", message))
         with self._log.changing():
+            if isinstance(pausing := fields.get("pausing_tools"), list):
+                self.pauses.pausing_tools.update(map(str, pausing))
             # A second `chat` that waited here would outlive its process and take the next one's message.
             if not self.persistent and self.taken == self._log.turn:
                 return {"done": True}

@@ -66,6 +66,8 @@ class ToolService:
                 return json_response({})
             case "next":
                 return json_response(self._inbox.take(request.json()))
+            case "pause":
+                return json_response(self._inbox.pauses.answer(request.json()))
             case "reply":
                 return json_response(self._inbox.reply(request.json()))
         return error_response(404, "not_found", "Use an SDK of the same release as the replayproof command.")

@@ -87,6 +87,8 @@ def run_trial(
     # An agent that crashed may not have reached the code that wraps its tools, and has failed anyway.
     if unseen and not log.of_kind("crash"):
         log.invalidate(unseen)
+    if not log.of_kind("crash") and (unapproved := services.inbox.pauses.conclude()):
+        log.add("crash", code=unapproved.code, message=unapproved.message)
     duration_ms = (time.monotonic() - started) * 1000
     return grade_trial(context, loaded, number, log).model_copy(update={"duration_ms": duration_ms})
 

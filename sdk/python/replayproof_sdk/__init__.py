@@ -6,7 +6,8 @@ untouched, and nothing else of this package is imported, so it costs production 
 In a trial, `stand_ins` replaces each tool with a stand-in, which sends the call to the trial's tool service
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
-`values` convert a call to JSON and its answer back. `turns` fetches the customer's messages.
+`values` convert a call to JSON and its answer back. `turns` fetches the customer's messages, and
+`pauses` their decisions.
 
 The package uses only the standard library.
 """
@@ -19,12 +20,23 @@ import sys
 
 from replayproof_sdk.errors import NotInTest, ServiceError, ToolError
 
-__all__ = ["NotInTest", "ServiceError", "ToolError", "chat", "conversation_id", "entry", "in_test", "tool"]
+__all__ = [
+    "NotInTest",
+    "ServiceError",
+    "ToolError",
+    "approved",
+    "chat",
+    "conversation_id",
+    "entry",
+    "in_test",
+    "resume_value",
+    "tool",
+]
 
 # `typing` is imported only by type checkers, to keep this import free in production.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Iterable
+    from collections.abc import Awaitable, Callable, Iterable, Mapping
     from typing import Any, TypeVar, overload
 
     Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,8 +81,10 @@ def tool(
     def decorate(function: "Any", depth: int = 1) -> "Any":
         if not in_test():
             return function
+        from replayproof_sdk.pauses import note_if_pausing
         from replayproof_sdk.stand_ins import wrap
 
+        note_if_pausing(function, name)
         return wrap(function, name, left_out, sys._getframe(depth), raises)
 
     return decorate if function is None else decorate(function, depth=2)
@@ -101,6 +115,22 @@ def conversation_id() -> str:
     """The key for the agent's own memory. It is the same in every turn, and new in each trial."""
     _require_a_replay("conversation_id")
     return os.environ["REPLAYPROOF_CONVERSATION_ID"]
+
+
+def approved(tool: str, arguments: "Mapping[str, Any] | str | None" = None) -> bool:
+    """The person's decision on a call that waits for approval. `arguments` may be JSON text."""
+    _require_a_replay("approved")
+    from replayproof_sdk.pauses import ask
+
+    return ask({"tool": tool, "arguments": arguments}, "approved") is True
+
+
+def resume_value(request: object) -> "Any":
+    """The person's answer to LangGraph's `interrupt(request)`, to pass as `Command(resume=...)`."""
+    _require_a_replay("resume_value")
+    from replayproof_sdk.pauses import ask
+
+    return ask({"request": request}, "resume")
 
 
 def _serve(via: str, function: "Any", tool_calls: bool = False) -> None:

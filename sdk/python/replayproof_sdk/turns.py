@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from replayproof_sdk.pauses import pausing_tools
 from replayproof_sdk.service import bad_answer, current, running_loop
 from replayproof_sdk.values import dumps, to_json_or_text
 
@@ -13,7 +14,8 @@ class TurnLoop:
     def __init__(self, via: str, function: Any, tool_calls: bool) -> None:
         self._via, self._function = via, function
         self._tools = current()
-        self._asking = {"via": via, "tool_calls": True} if tool_calls else {"via": via}
+        asking = {"via": via, "tool_calls": tool_calls, "pausing_tools": pausing_tools}
+        self._asking = {key: value for key, value in asking.items() if value}
 
     def run(self) -> None:
         tools = self._tools

@@ -3,6 +3,7 @@
 
 const { NotInTest } = require("./errors.js");
 const { Service, announcements, badAnswer, inTest } = require("./service.js");
+const { pausingTools } = require("./tools.js");
 const { plainOrText } = require("./values.js");
 
 function chat(reply, { toolCalls = false } = {}) {
@@ -27,6 +28,22 @@ function conversationId() {
   return process.env.REPLAYPROOF_CONVERSATION_ID;
 }
 
+async function approved(tool, args) {
+  requireAReplay("approved");
+  return (await decision({ tool, arguments: plainOrText(args) }, "approved")) === true;
+}
+
+async function resumeValue(request) {
+  requireAReplay("resumeValue");
+  return decision({ request: plainOrText(request) ?? null }, "resume");
+}
+
+async function decision(question, wanted) {
+  const answer = await new Service().post("pause", question);
+  if (!(wanted in answer)) throw badAnswer("holds no decision");
+  return answer[wanted];
+}
+
 function requireAReplay(name) {
   if (inTest()) return;
   throw new NotInTest(
@@ -42,6 +59,7 @@ async function takeTurns(asking, given, answerTo) {
   const service = new Service();
   // The trial must know which tools are wrapped before the agent offers them to a model.
   await announcements();
+  if (pausingTools.length) asking.pausing_tools = pausingTools;
   for (let more = true; more;) {
     const { done, messages } = await service.post("next", asking, 0);
     if (done === true) return;
@@ -54,4 +72,4 @@ async function takeTurns(asking, given, answerTo) {
   }
 }
 
-module.exports = { chat, conversationId, entry };
+module.exports = { approved, chat, conversationId, entry, resumeValue };

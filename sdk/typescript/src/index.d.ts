@@ -68,6 +68,12 @@ export function chat(
 /** The key for the agent's own memory. It is the same in every turn, and new in each trial. */
 export function conversationId(): string;
 
+/** The person's decision on a call that waits for approval. `args` may be JSON text. */
+export function approved(tool: string, args?: unknown): Promise<boolean>;
+
+/** The person's answer to LangGraph's `interrupt(request)`, to pass as `new Command({ resume })`. */
+export function resumeValue(request: unknown): Promise<unknown>;
+
 /** Calls `fn` with production's input. What it returns is the agent's answer. */
 export function entry(fn: (text: string) => unknown): Promise<void>;
 

@@ -1,9 +1,20 @@
 "use strict";
 // CommonJS, so that both `import` and `require` load it, with no build step.
 
-const { chat, conversationId, entry } = require("./conversation.js");
+const { approved, chat, conversationId, entry, resumeValue } = require("./conversation.js");
 const { NotInTest, ServiceError, ToolError } = require("./errors.js");
 const { inTest } = require("./service.js");
 const { wrapTools } = require("./tools.js");
 
-module.exports = { NotInTest, ServiceError, ToolError, chat, conversationId, entry, inTest, wrapTools };
+module.exports = {
+  NotInTest,
+  ServiceError,
+  ToolError,
+  approved,
+  chat,
+  conversationId,
+  entry,
+  inTest,
+  resumeValue,
+  wrapTools,
+};

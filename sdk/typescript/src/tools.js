@@ -15,6 +15,8 @@ const KEPT_FUNCTION = /orig|wrapped|inner|real|raw|impl|target|callback|^_*fn_*$
 const standIns = new WeakMap();
 // The real `execute` of each tool object that now holds a stand-in.
 const bodies = new WeakMap();
+// The tools that pause in their own body, which a trial does not run. It must not blame the agent for that.
+const pausingTools = [];
 
 function wrapTools(tools, options = {}) {
   if (!inTest()) return tools;
@@ -80,6 +82,7 @@ function wrapOne(service, name, tool, options, names) {
     return tool;
   }
   names.push(name);
+  if (/\binterrupt\)?\(/.test(String(body))) pausingTools.push(name);
   const schema = tool.inputSchema ?? tool.parameters;
 
   async function standIn(...given) {
@@ -143,4 +146,4 @@ function resultOf({ source, result, error, injected }, options) {
   return rebuilt(result, options.returns);
 }
 
-module.exports = { wrapTools };
+module.exports = { pausingTools, wrapTools };
