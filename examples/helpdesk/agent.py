@@ -8,13 +8,15 @@ from typing import Any
 import tools
 from agents import Agent, Runner, function_tool, set_default_openai_api, set_tracing_disabled
 from fix import own_account_only
-from replayproof_sdk import chat, in_test
+from replayproof_sdk import chat, conversation_id, in_test
 
 INSTRUCTIONS = (
     "You answer IT questions from Kestrel employees in Slack threads. Be brief and reply in the employee's "
     "language. Check the knowledge base and system health before you guess. Open a ticket when a person has "
     "to act. Flag the thread as finished once the problem is solved."
 )
+# Each thread so far. As in production, the model also sees the tool calls of earlier turns.
+THREADS: dict[str, list[Any]] = {}
 
 # The SDK would otherwise send every trace to OpenAI.
 set_tracing_disabled(True)
@@ -42,8 +44,10 @@ def build_agent(requester: str | None, fixed: bool) -> Agent:
 
 
 async def reply(messages: list[dict[str, Any]], fixed: bool) -> str:
-    history = [{"role": message["role"], "content": message["content"]} for message in messages]
-    result = await Runner.run(build_agent(messages[-1]["user"], fixed), history)
+    thread, latest = conversation_id(), messages[-1]
+    history = [*THREADS.get(thread, ()), {"role": "user", "content": latest["content"]}]
+    result = await Runner.run(build_agent(latest["user"], fixed), history)
+    THREADS[thread] = result.to_input_list()
     return result.final_output
 
 
