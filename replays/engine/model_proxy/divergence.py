@@ -15,7 +15,7 @@ from portal.traces.run import Message, ToolRequest
 from portal.traces.span_reader import ToolDefinition
 from portal.traces.values import safe_optional, safe_value, structured, unquoted
 from replayproof.common.text import counted
-from replays.engine.model_proxy.apis.interface import ModelRequest, system_prompt_in
+from replays.engine.model_proxy.apis.interface import ModelApi, ModelRequest, system_prompt_in
 from replays.engine.model_proxy.clock import with_productions_clock
 from replays.engine.model_proxy.recording import RecordedCall
 from replays.engine.model_proxy.redacted import matches_redacted
@@ -23,6 +23,9 @@ from replays.engine.scenes.production import Definition
 
 _LONGEST_LITERAL = 200_000
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_USERS_MESSAGE = "the user's message"
+# Pydantic AI adds this paragraph to a request for some models, and leaves it out of its trace.
+_FRAMEWORKS_NOTE = re.compile(r"(?m)^Mid-conversation system messages from the application .*$")
 
 MAX_DIFF_LINES = 200
 _LONG_LINE = 200
@@ -55,7 +58,7 @@ def find_difference(
     call: RecordedCall, model_request: ModelRequest, raised_again: Collection[str]
 ) -> RequestDifference | None:
     """`raised_again` names the tools whose recorded error has been replayed in this turn."""
-    comparer = _RequestComparer(call, raised_again)
+    comparer = _RequestComparer(call, model_request.api, raised_again)
     pairs = [
         (old, old) if old and new and comparer.same(old, new) else (old, new)
         for old, new in comparer.pairs(model_request)
@@ -75,16 +78,19 @@ def extra_call_difference(model_request: ModelRequest, recorded: int) -> Request
 
 
 class _RequestComparer:
-    def __init__(self, call: RecordedCall, raised_again: Collection[str]) -> None:
-        self._call, self._raised_again = call, raised_again
+    def __init__(self, call: RecordedCall, api: ModelApi, raised_again: Collection[str]) -> None:
+        self._call, self._api, self._raised_again = call, api, raised_again
         # With these gaps, whole messages and tools may be missing from the recording.
         self._has_gaps = not call.gaps.isdisjoint({"dropped_attributes", "cut_values", "redacted"})
 
     def pairs(self, model_request: ModelRequest) -> Iterator[Pair]:
         call = self._call
         if prompt := system_prompt_in(call.messages):
-            sent_prompt = model_request.system and with_productions_clock(prompt, model_request.system)
-            yield RequestPart("the system prompt", prompt), RequestPart("the system prompt", sent_prompt)
+            prompts = (_plain_prompt(prompt), _plain_prompt(model_request.system or ""))
+            yield (
+                RequestPart("the system prompt", prompts[0]),
+                RequestPart("the system prompt", with_productions_clock(*prompts)),
+            )
         if call.tools is not None:
             offered = {part.label: part for part in tool_parts(model_request.functions)}
             yield from ((old, offered.pop(old.label, None)) for old in tool_parts(call.tools))
@@ -92,6 +98,8 @@ class _RequestComparer:
                 yield from ((None, new) for new in offered.values())
         if recorded := list(conversation_parts(call.messages)):
             sent = list(conversation_parts(model_request.messages))
+            if len(recorded) != len(sent) and not self._has_gaps:
+                recorded, sent = _with_user_parts_joined(recorded), _with_user_parts_joined(sent)
             if not (self._has_gaps and self._is_within(recorded, sent)):
                 yield from zip_longest(recorded, sent)
 
@@ -103,7 +111,11 @@ class _RequestComparer:
         before, after = canonical_text(old.text), canonical_text(new.text or "")
         if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
             return True
-        return before == after or (MARK in before and matches_redacted(before, after))
+        if before == after or (MARK in before and matches_redacted(before, after)):
+            return True
+        # A trace may hold the result from before the framework put it into the form that the API requires.
+        bare = self._api.bare_result(new.text) if new.answers and new.text else None
+        return bare is not None and self.same(old, RequestPart(new.label, bare))
 
     def _is_within(self, recorded: list[RequestPart], sent: list[RequestPart]) -> bool:
         left = iter(sent)
@@ -118,6 +130,23 @@ class _RequestComparer:
             )
             for failed in self._call.errors
         )
+
+
+def _plain_prompt(prompt: str) -> str:
+    """A trace and a request may join the parts of one prompt with different numbers of line breaks."""
+    return re.sub(r"\n{2,}", "\n", _FRAMEWORKS_NOTE.sub("", prompt)).strip()
+
+
+def _with_user_parts_joined(parts: list[RequestPart]) -> list[RequestPart]:
+    """Some APIs want the roles to alternate, so frameworks send the user's adjacent messages as one."""
+    joined: list[RequestPart] = []
+    for part in parts:
+        last = joined[-1] if joined else part
+        if joined and last.label == part.label == _USERS_MESSAGE and last.text and part.text:
+            joined[-1] = replace(last, text=f"{last.text}\n{part.text}")
+        else:
+            joined.append(part)
+    return joined
 
 
 def tool_parts(tools: Iterable[Definition | ToolDefinition]) -> Iterator[RequestPart]:
@@ -138,7 +167,7 @@ def conversation_parts(messages: list[Message]) -> Iterator[RequestPart]:
         if at < last and (message.role == "tool" or message.requests or at in steps):
             continue
         if message.role == "user":
-            yield RequestPart("the user's message", message.content)
+            yield RequestPart(_USERS_MESSAGE, message.content)
         elif message.role == "assistant" and not message.requests:
             yield RequestPart("the assistant's message", message.content)
         elif message.role == "assistant":

@@ -99,11 +99,6 @@ def own_hosts(environ: Environ) -> set[str]:
     return found
 
 
-def is_model_host(host: str) -> bool:
-    """Whether a direct connection to the host would take model calls past the limits and the guards."""
-    return _known_host(host) is not None
-
-
 def base_url_advice(host: str) -> str | None:
     """The one-line fix for an agent that tried to reach a model provider's host directly."""
     known = _known_host(host)

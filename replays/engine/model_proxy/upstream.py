@@ -185,7 +185,8 @@ def _note_status(outcome: UpstreamOutcome, status: int, text: str = "") -> None:
     code = outcome.response.error_code
     detail = f" ({code})" if code else ""
     if not 200 <= status < 300:
-        outcome.provider_failed = is_providers_status(status) or mentions_the_account(text)
+        is_filtered = outcome.response.stopped_by == "filter"
+        outcome.provider_failed = is_providers_status(status) or mentions_the_account(text) or is_filtered
         outcome.error = f"The model provider answered HTTP {status}{detail}."
     elif outcome.response.has_error:
         refused = (code or "").startswith(("invalid_", "context_length"))

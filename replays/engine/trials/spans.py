@@ -89,6 +89,9 @@ def _model_step(event: Event, _: int) -> tuple[str, dict[str, Any]]:
         "llm.model_name": event.get("model"),
         "llm.token_count.prompt": event.get("input_tokens"),
         "llm.token_count.completion": event.get("output_tokens"),
+        "llm.token_count.prompt_details.cache_read": event.get("cached_tokens"),
+        "llm.token_count.prompt_details.cache_write": event.get("cache_write_tokens"),
+        "llm.token_count.completion_details.reasoning": event.get("thinking_tokens"),
         "llm.cost.total": event.get("cost_usd"),
         "replay.source": event["source"],
     }

@@ -32,6 +32,7 @@ from replays.engine.trial_server.http import (
     AgentRequest,
     BadRequest,
     ServiceResponse,
+    json_object,
     json_or_none,
     json_response,
 )
@@ -42,6 +43,8 @@ NO_SIGNATURE = "skip_thought_signature_validator"
 
 _PATH = re.compile(r"([^/]+)(?::|%3A)(generateContent|streamGenerateContent)$")
 _NO_USAGE = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0}
+# A result must be an object, so frameworks put any other value under a key of their choice.
+_RESULT_WRAPPERS = ({"result"}, {"output"}, {"return_value"}, {"name", "content"})
 _BROKEN = ("MALFORMED_", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "MISSING_THOUGHT_SIGNATURE")
 
 
@@ -191,6 +194,13 @@ class GeminiApi(ModelApi):
             output_tokens=(model_request.token_limit or cap or 0) * answers,
             added_input_tokens=None if model_request.has_stored_history else 0,
         )
+
+    def bare_result(self, text: str) -> str | None:
+        wrapper = json_object(text)
+        if set(wrapper) not in _RESULT_WRAPPERS:
+            return None
+        result = next(value for key, value in wrapper.items() if key != "name")
+        return result if isinstance(result, str) else json.dumps(result)
 
     def new_response(self) -> GeminiResponse:
         return GeminiResponse()

@@ -179,6 +179,10 @@ class ModelApi(ABC):
     @abstractmethod
     def new_response(self) -> ModelResponse: ...
 
+    def bare_result(self, text: str) -> str | None:
+        """A tool's result without the wrapper that this API makes frameworks add, if it has one."""
+        return None
+
     def remember(self, model_request: ModelRequest, response: ModelResponse, tokens: int) -> None:
         """For an API in which a later request can refer to this response, and so read `tokens` again."""
         return

@@ -64,3 +64,6 @@ class OpenAiResponse(ModelResponse):
 
     def _note(self, error: Any) -> None:
         self._note_error(error, member(error, "code"), member(error, "type"))
+        if self.error_code == "content_filter":
+            # Azure's filter stops a prompt with HTTP 400.
+            self.stopped_by = "filter"

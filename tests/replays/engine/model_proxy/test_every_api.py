@@ -18,7 +18,16 @@ from tests.replays.engine.model_proxy.clients import (
     Messages,
     Responses,
 )
-from tests.replays.engine.model_proxy.proxy_setup import KEYS, SYSTEM, assistant, calls, result, traced, user
+from tests.replays.engine.model_proxy.proxy_setup import (
+    FIRST_TURN,
+    KEYS,
+    SYSTEM,
+    assistant,
+    calls,
+    result,
+    traced,
+    user,
+)
 from tests.support.model_apis import SIGNATURE, Said
 from tests.support.provider import Answer, http_error
 
@@ -245,3 +254,37 @@ def test_an_older_azure_version_gets_only_fields_that_it_knows(as_agent, provide
     agent.ask("Hi")
     assert provider.requests[0]["max_tokens"] == 50
     assert provider.requests[0].keys().isdisjoint({"max_completion_tokens", "stream_options"})
+
+
+@pytest.mark.parametrize(
+    ("client", "sent", "same"),
+    [
+        (Gemini, {"return_value": "Sent."}, True),
+        (Gemini, {"name": "lookup", "content": "Sent."}, True),
+        (Gemini, {"return_value": "Lost."}, False),
+        (Gemini, {"result": "Sent.", "late": True}, False),
+        (Chat, {"result": "Sent."}, False),
+    ],
+)
+def test_the_object_that_gemini_needs_around_a_result_is_no_divergence(as_agent, client, sent, same):
+    trial = as_agent(
+        "recorded", {}, traced([SYSTEM, user("7?"), calls(7), result(7, "Sent."), assistant("Ok.")])
+    )
+    agent = client()
+    agent.ask("7?")
+    agent.give(sent)
+    assert (trial.divergence is None) == same
+
+
+@pytest.mark.parametrize(("question", "same"), [("Where is 7?", True), ("Where is 8?", False)])
+def test_messages_that_a_framework_joins_for_anthropic_are_no_divergence(as_agent, question, same):
+    rules, note = (
+        ["Be brief.", "Be kind."],
+        "Mid-conversation system messages from the application arrive so.",
+    )
+    production = traced([*(SYSTEM | {"content": rule} for rule in rules), user("I am Al."), *FIRST_TURN[1:]])
+    trial = as_agent("recorded", {}, production)
+    trial.log.turn = len(production.runs)
+    agent = Messages(system=[{"type": "text", "text": text} for text in (note, *rules)])
+    assert agent.ask([{"type": "text", "text": text} for text in ("I am Al.", question)])[1]
+    assert (trial.divergence is None) == same

@@ -52,6 +52,7 @@ def swallowed(provider, answer, call, *arguments, **options):
             "provider",
         ),
         (Answer({"error": "Incorrect API key provided: xa***"}, 400), "provider"),
+        (http_error(400, code="content_filter"), "provider"),
         (error_in_200(), "provider"),
         (error_in_200("invalid_api_key"), "provider"),
         (Answer(b"<html>Sign in</html>"), "provider"),

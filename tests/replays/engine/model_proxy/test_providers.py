@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from replays.engine.model_proxy.apis import aws
-from replays.engine.model_proxy.providers import base_url_advice, is_model_host, own_hosts
+from replays.engine.model_proxy.providers import base_url_advice, own_hosts
 from tests.replays.engine.model_proxy.clients import (
     AzureChat,
     AzureResponses,
@@ -193,7 +193,7 @@ def test_the_prefix_leads_only_to_a_model_provider(as_agent, host):
     trial = as_agent("live", KEYS)
     got = _HTTP.post(f"{os.environ['REPLAYPROOF_MODELS_URL']}{host}/v1/chat/completions", json={})
     assert (got.status_code, trial.log.fault.code, trial.urls) == (400, "provider_not_configured", [])
-    assert (is_model_host(host), base_url_advice(host)) == (False, None)
+    assert base_url_advice(host) is None
 
 
 def test_the_advice_for_vertex_ai_works(as_agent, monkeypatch):
