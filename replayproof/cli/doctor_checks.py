@@ -378,5 +378,5 @@ def _diagnose_trial(trial: TrialResult) -> Diagnosis:
     )
     if trial.model_calls.recorded:
         return ok(found)
-    advice = "If it asks a model, that call is live and paid: have its client read OPENAI_BASE_URL."
+    advice = "If it asks a model, have its client read the provider's variable, such as OPENAI_BASE_URL."
     return Diagnosis("warning", "model_calls_unseen", f"{found} {advice}")

@@ -50,9 +50,18 @@ class Provider:
     def url(self, request: AgentRequest, variable: str, environ: Environ) -> str:
         """Where the request would have gone outside a trial, less its query. Raises Fault if unsure."""
         # A client that finds one variable unset may read the other.
-        if own := first_set(environ, variable, *self.url_variables):
-            return f"{own.rstrip('/')}/{request.path}"
-        return self.default_destination(request, variable, environ)
+        if not (own := first_set(environ, variable, *self.url_variables).rstrip("/")):
+            return self.default_destination(request, variable, environ)
+        main, *older = self.url_variables
+        # The official client reads only the main variable, and would have kept this key from that address.
+        is_borrowed = variable == main and not first_set(environ, main) and own != self.default_url
+        if is_borrowed and any(map(self.key_shape.match, _keys_in(request))):
+            raise not_configured(
+                f"The agent's model call has {self.title}'s key, and only {older[0]} is set, which not "
+                f"every client reads. So it was not sent. Export {main} too, with the address that the "
+                f"call is for. For {self.title} that is {self.default_url}."
+            )
+        return f"{own}/{request.path}"
 
     def default_destination(self, request: AgentRequest, variable: str, environ: Environ) -> str:
         # The trial's variable hides the client's fallback, which may be another provider: one in a .env

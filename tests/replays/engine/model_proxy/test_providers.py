@@ -76,9 +76,18 @@ def test_a_call_goes_to_its_own_provider_with_only_its_own_key(as_agent, provide
     ],
 )
 def test_the_users_own_address_wins(as_agent, client, variable):
-    trial = as_agent("live", KEYS | {variable: "https://gateway.test/team/"})
+    keys = KEYS | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "the-gateways-key")
+    trial = as_agent("live", keys | {variable: "https://gateway.test/team/"})
     client().ask("Hi")
     assert re.match(r"https://gateway\.test/team/\w", trial.urls[0])
+
+
+@pytest.mark.parametrize(("client", "variable"), [(Chat, "OPENAI_API_BASE"), (Messages, "ANTHROPIC_API_URL")])
+def test_a_providers_own_key_does_not_follow_a_variable_that_its_client_ignores(as_agent, client, variable):
+    trial = as_agent("live", KEYS | {variable: "https://another-provider.test"})
+    with pytest.raises(Exception, match=r"Export \w+_BASE_URL too"):
+        client().ask("Hi")
+    assert trial.urls == []
 
 
 def test_two_variables_for_one_api_keep_their_own_addresses(as_agent):
