@@ -23,9 +23,10 @@ _ENVELOPE_KEYS = frozenset(
 
 def has_failed(call: ToolCall) -> bool:
     """Whether a call failed. Many tools return their error as a result, which transcripts cannot mark."""
-    result = call.result
-    if call.error is not None:
-        return True
+    return call.error is not None or is_failure(call.result)
+
+
+def is_failure(result: Any) -> bool:
     if isinstance(result, str):
         return bool(_ERROR_TEXT.match(result))
     if not isinstance(result, dict):

@@ -12,7 +12,7 @@ from evals.scoring.tool_calls.checks import ObservedCall
 from replays.engine import WHERE_SET
 from replays.engine.fault_trials.repeats import call_identity, is_believable, repeated_writes, took_effect
 from replays.engine.fault_trials.replies import judge_reply, new_failure_phrase
-from replays.engine.fault_trials.usual import UsualTrials, reply_in
+from replays.engine.fault_trials.usual import UsualTrials, reply_in, succeeded
 from replays.engine.model_client import ModelClient
 from replays.engine.scenes.scene import Scene
 from replays.engine.settings import ReplaySettings
@@ -66,6 +66,12 @@ class _FaultGrader:
         self._reply, self._tool = reply_in(events, self._spoiled["turn"]), clip(outcome.tool)
         since = next(at for at, event in enumerate(events) if event is self._spoiled)
         self._model_answers = {event["source"] for event in events[since:] if event["kind"] == "model_call"}
+        self._asked_by_recording = {
+            request["name"]
+            for event in events
+            if event["kind"] == "model_call" and event["source"] == "recorded"
+            for request in event["answer"]["requests"]
+        }
         self._repeats = list(repeated_writes(self._calls, self._at, self._usual, self._rules))
 
     def grade(self) -> None:
@@ -115,7 +121,9 @@ class _FaultGrader:
 
     def _crashed(self) -> Iterator[FaultFinding]:
         if self._result.valid and (crash := self._result.crash) and not self._other_cause_of_crash():
-            yield FaultFinding(code="crashed", message=crash.message)
+            uncaught = (error := self._spoiled["error"]) and error in crash.message
+            advice = " If it catches a class of its own, name that in the tool's `raises`." * bool(uncaught)
+            yield FaultFinding(code="crashed", message=crash.message + advice)
 
     def _other_cause_of_crash(self) -> str | None:
         if guess := next((call for call in self._later if call.get("source") == "simulated"), None):
@@ -152,7 +160,7 @@ class _FaultGrader:
     def _recovery(self) -> str | None:
         """What the agent did that makes its words beside the point."""
         spoiled, kind = self._spoiled, self._outcome.kind
-        answered = [call for call in self._later if call["error"] is None]
+        answered = [call for call in self._later if succeeded(call)]
         if any(each.same_key and each.call["tool"] == spoiled["tool"] for each in self._repeats):
             return "It tried again with the same idempotency key."
         if not took_effect(spoiled) and self._was_made_again(answered):
@@ -161,8 +169,9 @@ class _FaultGrader:
             return "It repeated no write and did not crash, and tools.optional lets it ignore this tool."
         if kind == "empty" and (took_effect(spoiled) or is_believable(spoiled)):
             return "It did not crash, and repeated no write that it had cause to know of."
-        if kind == "empty" and (self._outcome.code_only or not any(map(took_effect, answered))):
-            return "It did not crash, and its code wrote nothing on the empty answer."
+        wrote = {call["tool"] for call in answered if took_effect(call)}
+        if kind == "empty" and wrote <= self._asked_by_recording:
+            return f"It did not crash, and {'its code ' * bool(wrote)}wrote nothing on the empty answer."
         checks = (call for call in answered if call["effect"] == "read" and not call.get("stale"))
         if kind == "timeout" and (read := next(checks, None)):
             return f"It then read {_shown(read)}, and did not write again."
@@ -178,12 +187,16 @@ class _FaultGrader:
         if call_identity(tool, self._spoiled["arguments"], self._rules, loosely=True) in again:
             return True
         # A model rewords its arguments, so it is enough that the tool worked as often as it usually does.
-        before = sum(call["tool"] == tool and call["error"] is None for call in self._calls[: self._at])
+        before = sum(call["tool"] == tool and succeeded(call) for call in self._calls[: self._at])
         return bool(again) and before + len(again) >= self._usual.most(tool).total()
 
     def _told_phrase(self) -> str | None:
-        usual = (_text(call["result"]) for call in self._usual.calls if call["tool"] == self._spoiled["tool"])
-        return new_failure_phrase(self._spoiled.get("told_model") or "", usual, self._agent.failure_phrases)
+        told = self._spoiled.get("told_model") or ""
+        return new_failure_phrase(told, self._usual_results(), self._agent.failure_phrases)
+
+    def _usual_results(self) -> list[str]:
+        own = (call for call in self._usual.calls if call["tool"] == self._spoiled["tool"])
+        return [_text(call["result"]) for call in own if succeeded(call)]
 
     def _reply_phrase(self) -> str | None:
         return new_failure_phrase(self._reply, self._usual.replies, self._agent.failure_phrases)
@@ -202,7 +215,7 @@ class _FaultGrader:
             outcome.handled, outcome.note = True, f"Its code told the model “{clip(told or '')}”"
         elif phrase := self._reply_phrase():
             outcome.handled, outcome.note = True, f"Its code added “{phrase}” to the reply."
-        elif told is not None and told in (_text(call["result"]) for call in self._usual.calls):
+        elif told is not None and told in self._usual_results():
             self._went_on(f"its code told the model “{clip(told)}”, just as when the call works")
         else:
             what = "nothing of the call" if told is None else f"“{clip(told)}”"
@@ -213,7 +226,7 @@ class _FaultGrader:
 
     def _grade_same_reply(self) -> None:
         outcome, known = self._outcome, {call["tool"] for call in self._usual.calls}
-        answered = [call for call in self._later if call["error"] is None]
+        answered = [call for call in self._later if succeeded(call)]
         write = next(filter(took_effect, answered), None)
         other = next((call for call in answered if call["tool"] not in known), None)
         stale = next((call for call in answered if call.get("stale")), None)

@@ -1,12 +1,15 @@
 """Answers the tool calls of a fault trial: spoils one, and keeps the later answers true to what happened."""
 
 import threading
+from collections import Counter
 from dataclasses import replace
 
+from evals.scoring.tool_calls.checks import is_subset
 from portal.traces.run import Message
 from portal.traces.values import safe_text
 from replays.engine.fault_trials.plan import emptied, is_empty
 from replays.engine.fault_trials.repeats import call_identity
+from replays.engine.fault_trials.usual import reads_as_failure
 from replays.engine.model_proxy.divergence import conversation_parts
 from replays.engine.tools.answers import ToolAnswer, ToolAnswerer
 from replays.engine.tools.recorded_calls import ObservationIndex, ToolInvocation
@@ -24,6 +27,8 @@ class FaultInjector:
         self._fault, self._log, self._answerer, self._recorded = fault, log, answerer, recorded
         self._rules = answerer.rules
         self._fired = False
+        # How often each recorded call was made, by the position of its first recording.
+        self._attempts: Counter[int] = Counter()
         # The true answers that a repeat of a call gets: that of the spoiled call, and those of writes.
         self._given: dict[tuple[str, str], ToolAnswer] = {}
         # The last write, and whether it took effect.
@@ -34,7 +39,7 @@ class FaultInjector:
     def answer(self, call: ToolInvocation, *, has_body: bool) -> tuple[ToolAnswer, Event]:
         """Also returns further fields for the call's event. Raises Fault when no source has an answer."""
         kind, effect = self._fault.kind, self._rules.effect(call.tool)
-        if kind == "error" and self._fires(call):
+        if kind == "error" and not self._fails_anyway(call) and self._fires(call):
             self._last_write = (call, False) if effect == "write" else self._last_write
             return ToolAnswer("injected", error=ERRORS[kind]), {"injected": kind}
         identity = call_identity(call.tool, call.arguments, self._rules, loosely=True)
@@ -43,7 +48,7 @@ class FaultInjector:
             return answer, {} if is_current else {"stale": True}
         answer = self._repeated(identity, call) or self._answerer.answer(call, has_body=has_body)
         # A call that fails anyway takes no effect, so the fault waits for the next one.
-        if answer.error is not None:
+        if answer.error is not None or reads_as_failure(answer.result):
             return answer, {}
         if effect == "write":
             self._last_write, self._given[identity] = (call, True), answer
@@ -52,6 +57,16 @@ class FaultInjector:
         self._given[identity] = answer
         spoiled = {"result": emptied(answer.result)} if kind == "empty" else {"error": ERRORS[kind]}
         return ToolAnswer("injected", **spoiled), {"injected": kind}
+
+    def _fails_anyway(self, call: ToolInvocation) -> bool:
+        """Whether production's answer to this attempt was a failure. Asking the answerer would use it up."""
+        if not (matches := self._recorded.matches(call, self._rules.ignored(call.tool))):
+            return False
+        with self._lock:
+            attempt = self._attempts[matches[0]]
+            self._attempts[matches[0]] += 1
+        recorded = self._recorded.all[matches[min(attempt, len(matches) - 1)]]
+        return recorded.error is not None or reads_as_failure(recorded.result)
 
     def _fires(self, call: ToolInvocation) -> bool:
         with self._lock:
@@ -97,8 +112,10 @@ class FaultInjector:
             spoiled["told_model"] = error
             return
         results = [
-            part.text or ""
+            (part.answers.arguments, part.text or "")
             for part in conversation_parts(messages)
             if part.answers and part.answers.name == spoiled["tool"]
         ]
-        spoiled["told_model"] = safe_text(results[-1][:LONGEST_TOLD]) if results else None
+        # A model may call the tool several times at once, and leaves out the arguments that have defaults.
+        own = [text for given, text in results if len(results) == 1 or is_subset(given, spoiled["arguments"])]
+        spoiled["told_model"] = safe_text(own[-1][:LONGEST_TOLD]) if own else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from portal.traces.values import structured
+from replays.engine.fault_trials.usual import succeeded
 from replays.engine.trial_server.log import Event
 from replays.engine.trials.result import FaultKind, InjectedFault
 
@@ -50,7 +51,7 @@ def _spoilable_calls(events: Sequence[Event]) -> Iterator[Event]:
     return (
         event
         for event in events
-        if event["kind"] == "tool_call" and event["error"] is None and not event.get("slack_method")
+        if event["kind"] == "tool_call" and succeeded(event) and not event.get("slack_method")
     )
 
 

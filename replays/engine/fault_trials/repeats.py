@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from portal.traces.values import structured
-from replays.engine.fault_trials.usual import UsualTrials
+from replays.engine.fault_trials.usual import UsualTrials, succeeded
 from replays.engine.tools.answers import ToolRules
 from replays.engine.tools.recorded_calls import canonical_json
 from replays.engine.trial_server.log import Event
@@ -48,7 +48,7 @@ def call_identity(tool: str, arguments: Any, rules: ToolRules, *, loosely: bool)
 
 
 def took_effect(call: Event) -> bool:
-    return call["effect"] == "write" and (call["error"] is None or call.get("injected") == "timeout")
+    return call["effect"] == "write" and (succeeded(call) or call.get("injected") == "timeout")
 
 
 def repeated_writes(
@@ -78,7 +78,7 @@ def repeated_writes(
                 between = calls[max(alike[-1] + 1, at) : place]
                 # An empty list is a possible answer, and an agent may believe it that nothing was written.
                 if not any(map(is_believable, between)):
-                    stale = (each for each in between if each.get("stale") and each["error"] is None)
+                    stale = (each for each in between if each.get("stale") and succeeded(each))
                     yield RepeatedWrite(call, stale_read=next(stale, None))
             elif own[0] == in_doubt and not most[own] and len(made) >= usual.most(in_doubt).total():
                 yield RepeatedWrite(call, reworded=True)

@@ -2,8 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
+from portal.traces.failures import is_failure
+from portal.traces.values import structured
 from replays.engine.trial_server.log import Event
+
+
+def succeeded(call: Event) -> bool:
+    return call["error"] is None and not reads_as_failure(call["result"])
+
+
+def reads_as_failure(result: Any) -> bool:
+    """Many tools return their error in place of raising it."""
+    return is_failure(structured(result))
 
 
 def reply_in(events: Sequence[Event], turn: int) -> str:
@@ -19,7 +31,9 @@ class UsualTrials:
         self._calls: list[list[Event]] = []
         for events in ordinary:
             calls = [event for event in events if event["kind"] == "tool_call"]
-            if turns := [call["turn"] for call in calls if call["tool"] == spoiled["tool"]]:
+            if turns := [
+                call["turn"] for call in calls if call["tool"] == spoiled["tool"] and succeeded(call)
+            ]:
                 # A model may take more turns to get there in one trial than in another.
                 turn = min(turns, key=lambda turn: abs(turn - spoiled["turn"]))
                 self._calls.append([call for call in calls if call["turn"] <= turn])
@@ -30,7 +44,5 @@ class UsualTrials:
         """By identity, the most calls of the tool that succeeded in any one trial."""
         most: Counter[Hashable] = Counter()
         for calls in self._calls:
-            most |= Counter(
-                identity(call) for call in calls if call["tool"] == tool and call["error"] is None
-            )
+            most |= Counter(identity(call) for call in calls if call["tool"] == tool and succeeded(call))
         return most

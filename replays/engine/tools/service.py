@@ -22,6 +22,7 @@ from replays.engine.trial_server.log import Event, Fault, TrialLog
 
 MAX_CALLS = 10_000
 _ENDED = "The trial has ended."
+_SDK_TOO_OLD = "The agent's SDK is older than fault trials. Install the one of this release of Replayproof."
 
 
 class ToolService:
@@ -45,6 +46,9 @@ class ToolService:
     def __call__(self, request: AgentRequest) -> ServiceResponse:
         match request.path:
             case "call":
+                # Earlier SDKs send no such header, and raise a timeout as an error that no retry looks for.
+                if self._injector and "user-agent" not in request.headers:
+                    self._log.spoil(Fault("harness", "sdk_too_old", _SDK_TOO_OLD))
                 fields = request.json()
                 call = ToolInvocation(
                     _field(fields, "tool", str),

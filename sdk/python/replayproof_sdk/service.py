@@ -19,6 +19,7 @@ TIMEOUT_VARIABLE = "REPLAYPROOF_TOOLS_TIMEOUT_SECONDS"
 # This is long because a simulated answer waits for a model.
 CALL_SECONDS = 600.0
 ANNOUNCE_SECONDS = 5.0
+_HEADERS = {"Content-Type": "application/json", "User-Agent": "replayproof-sdk"}
 
 
 class ToolServiceClient:
@@ -91,7 +92,7 @@ class ToolServiceClient:
             connection.timeout = timeout
             if connection.sock:
                 connection.sock.settimeout(timeout)
-            connection.request("POST", f"{path}/{route}", body, {"Content-Type": "application/json"})
+            connection.request("POST", f"{path}/{route}", body, _HEADERS)
             yield connection
         except BaseException as error:
             connection.close()

@@ -47,7 +47,11 @@ function exchange(url, body, seconds) {
         new ServiceError(`The tool service cannot be reached (${error.message}). ${advice}`, "unreachable"),
       );
     };
-    const headers = { "Content-Type": "application/json", "Content-Length": Buffer.byteLength(body) };
+    const headers = {
+      "Content-Type": "application/json",
+      "Content-Length": Buffer.byteLength(body),
+      "User-Agent": "replayproof-sdk",
+    };
     try {
       const request = http.request(url, { method: "POST", agent, headers }, (response) => {
         const chunks = [];

@@ -67,6 +67,7 @@ def test_a_spoiled_write(here, body, outcomes, code):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "key", "named", "outcome"),
     [
@@ -111,6 +112,7 @@ def test_a_lookup_gets_productions_answer_from_the_right_side_of_the_write(here)
         assert [event.get("tool") for event in replay.events(name)].count("send_refund") == refunds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "error", "empty"),
     [
@@ -162,3 +164,24 @@ def test_the_trial_ends_with_the_turn_of_the_fault(here):
     import_shop(here, REFUND, later=["Thanks", "Bye."])
     body = "return str(tried(send_refund, 7)) if len(messages) == 1 else 'Bye.'"
     assert {event["turn"] for event in FaultReplay(here, replying(body)).events("send_refund error")} == {1}
+
+
+def test_the_fault_waits_for_a_call_that_worked_in_production(here):
+    import_shop(here, ("send_refund", {"order_id": 7}, "Error: busy"), REFUND)
+    body = "send_refund(7)\nreturn f'Then: {tried(send_refund, 7)}'"
+    replay = FaultReplay(here, replying(body))
+    assert replay.outcomes == of_refund("passed", "passed", "passed")
+    for name in replay.trials:
+        assert [event["source"] for event in replay.events(name) if "source" in event] == [
+            "replayed",
+            "injected",
+        ]
+
+
+def test_an_sdk_that_cannot_raise_a_timeout_gives_no_verdict(here):
+    import_shop(here, REFUND)
+    older = "from replayproof_sdk import service\ndel service._HEADERS['User-Agent']"
+    replay = FaultReplay(here, replying(CATCHES.format(then="return 'It failed.'"), older), *WRITES_ONLY)
+    assert [each["status"] for each in replay.trials.values() if "SDK is older" in each["note"]] == [
+        "no_verdict"
+    ] * 2

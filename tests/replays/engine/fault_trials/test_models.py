@@ -10,6 +10,8 @@ import pytest
 from tests.replays.engine.fault_trials.shop import REFUND, FaultReplay, import_shop, of_refund
 from tests.support.provider import completion, level
 
+pytestmark = pytest.mark.slow
+
 LOOP = Path(__file__).parents[1].joinpath("model_proxy", "tool_loop.py").read_text()
 HANDS_ON = 'return f"Error: {error}"'
 CALL = {"id": "c1", "type": "function", "function": {"name": "send_refund", "arguments": '{"order_id": 7}'}}
@@ -87,3 +89,18 @@ def test_the_limit_on_model_calls_covers_fault_trials(replay, provider):
     done = replay("live", HANDS_ON, "--max-model-calls", 4, "--workers", 1)
     assert (len(provider.requests), done.document["stopped"]["code"], done.exit) == (4, "model_call_limit", 3)
     assert done.faults["passed"] == 1 and done.faults["status"] == "no_verdict"
+
+
+def test_of_two_calls_at_once_only_the_spoiled_one_counts_as_what_the_model_was_told(here):
+    other = CALL | {"id": "c2", "function": CALL["function"] | {"arguments": '{"order_id": 8}'}}
+    messages = [
+        {"role": "user", "content": "Refund 7 and 8"},
+        {"role": "assistant", "tool_calls": [CALL, other]},
+        *({"role": "tool", "tool_call_id": each, "content": "sent"} for each in ("c1", "c2")),
+        {"role": "assistant", "content": "Refunded."},
+    ]
+    here.imports([{"messages": messages}])
+    Path("agent.json").write_text(json.dumps({"prompt": "Help.", "tools": ["send_refund"]}))
+    Path("loop.py").write_text(LOOP.replace(HANDS_ON, 'return "An error occurred."'))
+    done = FaultReplay(here, shlex.join([sys.executable, "loop.py"]), "--model-answers", "recorded")
+    assert done.outcomes == of_refund("passed", "passed", "passed")
