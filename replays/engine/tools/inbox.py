@@ -6,7 +6,7 @@ from portal.traces.values import safe_text
 from replays.engine.scenes.scene import agent_input
 from replays.engine.settings import AgentSettings
 from replays.engine.slack.twin import SlackTwin
-from replays.engine.tools.history import chat_history
+from replays.engine.tools.history import ShownResults, chat_history
 from replays.engine.tools.pauses import PauseAnswerer
 from replays.engine.trial_server.http import BadRequest
 from replays.engine.trial_server.log import Fault, TrialLog
@@ -27,6 +27,8 @@ class ChatInbox:
         # Whether the agent has finished with its last message and waits for another.
         self.waiting = False
         self._closed = False
+        self._shown = ShownResults(log)
+        log.request_listeners.append(self._shown.note_request)
 
     def take(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("via") == "entry" and self._has_customer:
@@ -46,7 +48,8 @@ class ChatInbox:
                 return {"done": True}
             self.taken = self._log.turn
             with_calls = fields.get("tool_calls") is True
-            return {"messages": chat_history(self._log.events, self._user_id, tool_calls=with_calls)}
+            messages = chat_history(self._log.events, self._user_id, tool_calls=with_calls, shown=self._shown)
+            return {"messages": messages}
 
     def reply(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Returns whether the agent should ask for another message."""

@@ -134,3 +134,40 @@ def test_a_forgetful_agent_gets_no_verdict_unless_that_is_meant(here, provider, 
     assert (trial.exit, trial.passed, trial.fault["code"]) == (3, None, "history_missing")
     settings(agent={"allow_less_history": True})
     assert replay(here, FORGETFUL, "--model-answers", mode).valid
+
+
+GUARDED = """
+from urllib.request import Request, urlopen
+
+@tool
+def lookup(id): return real("lookup")
+
+def reply(messages):
+    json.dump(messages, open("history.json", "w"))
+    while True:
+        body = json.dumps({"model": "m", "messages": messages}).encode()
+        answer = urlopen(Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))
+        messages.append(said := json.load(answer)["choices"][0]["message"])
+        if not said.get("tool_calls"):
+            return said["content"]
+        for call in said["tool_calls"]:
+            given = json.loads(call["function"]["arguments"])
+            seen.append(given)
+            text = json.dumps(lookup(**given)) if len(seen) <= ALLOWED else f"Refusal {len(seen)}"
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+
+seen = []
+chat(reply, tool_calls=True)
+"""
+
+
+@pytest.mark.parametrize(("allowed", "first"), [(0, "Refusal 1"), (1, "sent")])
+def test_a_call_that_a_guard_refused_is_in_the_history_that_chat_passes(here, allowed, first):  # noqa: F811
+    again = {"role": "assistant", "tool_calls": [calls(7)["tool_calls"][0] | {"id": "c8"}]}
+    chat = [*TWO_TURNS[:3], result(7, "sent"), again, result(8, "sent"), *TWO_TURNS[4:]]
+    Path("chats.json").write_text(json.dumps([{"messages": chat}]))
+    assert here.run("import", "--offline", "chats.json").code == 0
+    trial = replay(here, GUARDED.replace("ALLOWED", str(allowed)), "--model-answers", "recorded")
+    assert (trial.fault, trial.crash, trial.turns) == (None, None, 2)
+    history = json.loads(Path("history.json").read_text())
+    assert [said["content"] for said in history if said["role"] == "tool"] == [first, "Refusal 2"]
