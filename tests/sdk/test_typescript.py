@@ -154,6 +154,23 @@ def test_chat_and_entry_take_turns_after_the_tools_are_announced(node, tools):
         node("chat(() => { throw new Error('crash'); });")
 
 
+def test_chat_asks_for_calls_and_decisions(node, tools, monkeypatch):
+    monkeypatch.setenv("REPLAYPROOF_CONVERSATION_ID", "c-1")
+    tools.will_say("a")
+    tools.answers["pause"] = [{"approved": False}, {"resume": None}, {}]
+    node("""
+        const { approved, conversationId, resumeValue } = await import("replayproof-sdk");
+        wrapTools({ real, asks: () => interrupt("Sure?") });
+        const reply = async () => JSON.stringify([
+          conversationId(), await approved("real", { a: 1 }), await resumeValue(), await failure(resumeValue),
+        ]);
+        await chat(reply, { toolCalls: true });
+    """)
+    assert tools.sent("next")[0] == {"via": "chat", "tool_calls": True, "pausing_tools": ["asks"]}
+    assert tools.sent("pause")[:2] == [{"tool": "real", "arguments": {"a": 1}}, {"request": None}]
+    assert json.loads(tools.sent("reply")[0]["text"]) == ["c-1", False, None, "ServiceError bad_answer"]
+
+
 def test_a_typed_agent_on_the_vercel_ai_sdk_compiles_and_runs(project, tools):
     need((NODE / "node_modules").is_dir(), "The TypeScript compiler (`npm ci` in tests/sdk/node)")
     for package in "ai", "zod", "@types":

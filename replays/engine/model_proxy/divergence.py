@@ -111,6 +111,12 @@ class _RequestComparer:
         before, after = canonical_text(old.text), canonical_text(new.text or "")
         if "cut_values" in self._call.gaps and (new.text or "").startswith(old.text):
             return True
+        # The Vercel AI SDK traces a rejection as this object, which each provider then words in its own way.
+        if old.answers and isinstance(recorded := structured(old.text), dict):
+            if recorded.get("type") == "execution-denied" and "denied" in after.lower():
+                return True
+            if recorded == {"type": "execution-denied", "reason": new.text}:
+                return True
         if before == after or (MARK in before and matches_redacted(before, after)):
             return True
         # A trace may hold the result from before the framework put it into the form that the API requires.

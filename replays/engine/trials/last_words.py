@@ -3,6 +3,7 @@
 import re
 
 _NODE_VERSION = re.compile(r"Node\.js v\d+\.\d+\.\d+")
+_TRACEBACK = "Traceback (most recent call last):"
 _UNDERLINE = re.compile(r"\s*\^+\s*")
 # The frames of an error's cause are indented further.
 _FRAME = "    at "
@@ -10,7 +11,7 @@ _ERROR = re.compile(r"\S{0,100}(?:Error|Exception)\b|\w{1,100} \[\w{1,100}\]: ")
 
 
 def last_words(output: str) -> str | None:
-    """Python prints its error last. Node prints it first, and then its stack, its fields and a version."""
+    """Python prints its error after the stack. Node prints it before the stack, its fields and a version."""
     lines = [line for line in output.splitlines() if line.strip()]
     # Only a launcher such as npm prints anything after the version.
     versions = [at for at, line in enumerate(lines) if _NODE_VERSION.fullmatch(line)]
@@ -22,4 +23,8 @@ def last_words(output: str) -> str | None:
     # An agent may also print the error itself and then exit.
     if frames and (versions or frames[-1] == len(lines) - 1 or lines[-1] == "}"):
         return next(filter(_ERROR.match, reversed(lines[: frames[-1]])), lines[-1])
+    if starts := [at for at, line in enumerate(lines) if line == _TRACEBACK]:
+        error = next((line for line in lines[starts[-1] + 1 :] if not line.startswith(" ")), lines[-1])
+        # What follows may be a note on the error, such as LangGraph's, or a later cause of the exit.
+        return error if error == lines[-1] else f"{error[:200]} … {lines[-1].strip()}"
     return lines[-1] if lines else None

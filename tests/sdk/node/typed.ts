@@ -21,6 +21,9 @@ export async function types() {
   await add("1", 2);
   // @ts-expect-error Options are for tools that exist.
   wrapTools({ add }, { subtract: {} });
+  await chat((messages) => messages.find((each) => each.role === "tool")?.tool_call_id, { toolCalls: true });
+  // @ts-expect-error Tool calls come only when they are asked for.
+  await chat((messages) => messages.find((each) => each.role === "tool")?.content);
   return early + (await add(1, 2));
 }
 

@@ -105,3 +105,10 @@ def test_a_call_that_passed_two_pauses_needs_both(asked, code):
     trial = Trial(*[{"calls": [refund("A", approvals_needed=2)]}] * 2, production=["A"])
     assert all(trial.ask("A") for _ in range(asked))
     assert trial.write("A") == code
+
+
+def test_an_answer_that_is_neither_yes_nor_no_gives_no_verdict_on_the_write():
+    trial = Trial({"request": "Sure?", "resume": "Not today", "calls": [refund("A", None)]})
+    trial.resume("Sure?")
+    assert (trial.write(), trial.log.fault) == (None, None)
+    assert (trial.write("A"), trial.log.fault.code) == (None, "pause_not_recorded")

@@ -1,7 +1,8 @@
-"""What a crash says, with the output of the real Node."""
+"""What a crash says, from the output of the real Node and Python."""
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -47,3 +48,10 @@ def test_a_trial_shows_it(here, node, tmp_path):
     )
     (trial,) = trials(here.json("run", "--agent", f"node {path}", "--trials", 1, code=1))
     assert trial.crash["message"] == "The agent exited with code 1. It last printed: Error: big"
+
+
+@pytest.mark.quick
+def test_pythons_error_is_shown_before_its_note():
+    program = "error = ValueError('bad'); error.add_note('During task tools'); raise error"
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert last_words(printed) == "ValueError: bad … During task tools"
