@@ -102,8 +102,8 @@ class PauseAnswerer:
                 return None
             if decision and decision.approved is None:
                 message = (
-                    f"The agent called {what}, and the scene does not say whether the person's answer allowed "
-                    "it. Set the call's `approved` to true or false under `pauses` in scene.yaml."
+                    f"The agent called {what}, and the scene does not say whether the person's answer "
+                    "allowed it. Set the call's `approved` to true or false under `pauses` in scene.yaml."
                 )
                 self._log.invalidate(Fault("replay", "pause_not_recorded", message))
                 return None
