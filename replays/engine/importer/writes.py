@@ -5,17 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from evals.scoring.patterns import MARK
-from evals.scoring.tool_calls.loose_match import decoded
+from evals.scoring.tool_calls.loose_match import decoded, name_words
 from portal.traces.run import Run
 from replays.engine.importer.secrets import find_secrets
 from replays.engine.scenes.production import Definition
 from replays.engine.scenes.scene import Check, SceneTool, writes_in
-from replays.engine.scenes.write_arguments import may_vary
+from replays.engine.scenes.write_arguments import ids_in, is_fresh, may_vary
 from replays.engine.scenes.writes import MAX_ALLOWED_WRITES, AllowedWrite, MadeWrite, WriteTally
 
 SAME_WRITES = "same_writes"
 # A longer text is not copied into scene.yaml, which people read and whose size a portal limits.
 LONGEST_VALUE = 4000
+MOST_IDS = 20
 
 
 def writes_check(
@@ -64,6 +65,7 @@ def as_written(allowed: AllowedWrite) -> dict[str, Any]:
 def _entry_for(write: MadeWrite, definition: Definition | None) -> AllowedWrite:
     choices = set(_names_with_choices(definition.parameters if definition else None))
     ignore: dict[str, None] = {}
+    texts = []
 
     def compared(value: Any) -> Any:
         value = decoded(value)
@@ -73,18 +75,22 @@ def _entry_for(write: MadeWrite, definition: Definition | None) -> AllowedWrite:
             return value
         for name, item in value.items():
             item = decoded(item)
-            if (
-                name in write.ignored
-                or _stays_out(name, item)
-                or (name not in choices and may_vary(name, item))
-            ):
+            if name in write.ignored or is_fresh(name) or _stays_out(name, item):
                 ignore[name] = None
+            elif name not in choices and may_vary(name, item):
+                ignore[name] = None
+                texts.append(item)
         return {name: compared(item) for name, item in value.items() if name not in ignore}
 
     given = decoded(write.arguments)
     given = given if isinstance(given, dict) else {}
     arguments = compared({name: value for name, value in given.items() if name not in write.defaults})
-    return AllowedWrite(tool=write.tool, arguments=arguments, ignore=list(ignore))
+    about = [] if _has_target(arguments) else ids_in(texts)[:MOST_IDS]
+    return AllowedWrite(tool=write.tool, arguments=arguments, ignore=list(ignore), about=about)
+
+
+def _has_target(arguments: dict[str, Any]) -> bool:
+    return bool(ids_in(arguments)) or any(name_words(name) & {"id", "ids"} for name in arguments)
 
 
 def _stays_out(name: str, value: Any) -> bool:

@@ -113,7 +113,11 @@ def _trial_problem(scene: SceneSummary, trial: TrialSummary) -> JunitProblem | N
     number = trial.trial
     faults = [why for why in scene.faults if number in why.trials]
     if trial.status == "invalid":
-        return _problem("error", faults[0].code if faults else "invalid", map(wording.cause, faults))
+        return _problem(
+            "error",
+            faults[0].code if faults else "invalid",
+            (f"{wording.cause(why)}\n{why.stub}".rstrip() for why in faults),
+        )
     if trial.status == "no_verdict":
         reasons = [
             f"{check.name}: {why.text}"

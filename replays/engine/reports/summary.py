@@ -193,6 +193,7 @@ def _summarise_scene(scene: SceneResult) -> SceneSummary:
     trials = sorted(scene.trials, key=lambda trial: trial.trial)
     valid, repeats, rate = valid_trials(scene), repeats_a_recording(scene), PassRate.of(scene.verdicts)
     checks = _checks(scene.production, trials, len(trials) + scene.missing)
+    lists = {result["name"] for result in scene.production if result.get("kind") == "writes"}
     return SceneSummary(
         name=scene.name,
         status=scene.verdict,
@@ -223,7 +224,8 @@ def _summarise_scene(scene: SceneResult) -> SceneSummary:
         checks=checks,
         writes=_writes(trials),
         divergences=_seen(DivergenceSeen, ((trial.trial, trial.divergence) for trial in trials)),
-        production_failure=_production_failure(checks),
+        # Production fails a list of writes after any accepted change, which does not make it a failure.
+        production_failure=_production_failure([check for check in checks if check.name not in lists]),
         on_writes_alone=any(check.get("alone") for trial in trials if trial.passed for check in trial.checks),
     )
 

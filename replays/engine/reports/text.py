@@ -92,7 +92,7 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
         for index, line in enumerate(lines):
             yield line
             if len(lines) == len(causes) or index < MOST_REMARKS:
-                yield from wording.split_stub(causes[index])[1]
+                yield from filter(None, causes[index].stub.split("\n"))
     yield from (
         f"    ? cut short, {wording.trial_numbers(why.trials)}: {why.text}" for why in scene.cut_short
     )
@@ -133,7 +133,7 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
 
 
 def _cause_line(word: str, why: CauseSeen) -> str:
-    short = why.model_copy(update={"message": _quote(wording.split_stub(why)[0], 2 * LONGEST_QUOTE)})
+    short = why.model_copy(update={"message": _quote(why.sentence, 2 * LONGEST_QUOTE)})
     return f"    {word}, {wording.trial_numbers(why.trials)}: {wording.cause(short)}"
 
 

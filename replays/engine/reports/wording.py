@@ -118,16 +118,7 @@ def check_failure(check: CheckSummary) -> str:
 
 
 def cause(why: Cause) -> str:
-    text, stub = split_stub(why)
-    return "\n".join([f"{text} ({why.party}: {why.code})", *stub])
-
-
-def split_stub(why: Cause) -> tuple[str, list[str]]:
-    """The message, and the lines of YAML that a miss ends with. They are pasted, so they must stay whole."""
-    text, *stub = why.message.split("\n")
-    if why.code == "replay_miss" and all(line.startswith(("stubs:", "  - {")) for line in stub):
-        return text, stub
-    return why.message, []
+    return f"{why.sentence} ({why.party}: {why.code})"
 
 
 def divergence(where: Divergence) -> str:
@@ -194,8 +185,8 @@ def replay_notes(summary: ReplaySummary) -> list[str]:
         notes.append(f"Judged checks were skipped on purpose, and no verdict here covers them: {names}.")
     if alone := sum(scene.on_writes_alone for scene in summary.tests):
         notes.append(
-            f"{counted(alone, 'scene')} passed on the writes alone. That shows that they have not changed, "
-            "and not that they are right. To test a fix, add a check that production fails."
+            f"{counted(alone, 'scene')} passed on the writes alone. That shows that they are the listed "
+            "ones, and not that they are right. To test a fix, add a check of what should happen."
         )
     if repeating := sum(scene.repeats_a_recording for scene in summary.tests):
         notes.append(

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from evals.scoring.tool_calls.identifiers import leaves
 from evals.scoring.tool_calls.loose_match import decoded, plain_value
 
 # All of these are matched with the last word of an argument's name, so `message_id` is not a message.
@@ -37,6 +38,9 @@ _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
 _CODE = re.compile(r"[!-~]*[0-9@][!-~]*")
 LONGEST_CODE = 200
+_TOKEN = re.compile(r"[A-Za-z0-9]++(?>[-_.@+][A-Za-z0-9]++)*+")
+# A token with a digit that is no id: a small or decimal number, a measure such as 15min, or a date.
+_EVERYDAY = re.compile(r"[0-9]{1,4}|[0-9]+\.[0-9.]+|[0-9.]+-?[a-z]+|[0-9]{1,4}(?:-[0-9]{1,4})+(?:T.*)?")
 
 
 def _words(name: str) -> list[str]:
@@ -47,15 +51,18 @@ def _is_one_of(word: str, nouns: set[str]) -> bool:
     return word in nouns or word.removesuffix("s") in nouns
 
 
+def is_fresh(name: str) -> bool:
+    return bool(_FRESH.fullmatch(" ".join(_words(name))))
+
+
 def is_remark(name: str) -> bool:
-    words = _words(name)
-    return _is_one_of(words[-1], _REMARKS) or bool(_FRESH.fullmatch(" ".join(words)))
+    return _is_one_of(_words(name)[-1], _REMARKS) or is_fresh(name)
 
 
 def may_vary(name: str, value: Any) -> bool:
     """Whether the same write could have another value here."""
     words = _words(name)
-    if _FRESH.fullmatch(" ".join(words)):
+    if is_fresh(name):
         return True
     if isinstance(value, list):
         return bool(value) and all(may_vary(name, each) for each in value)
@@ -90,6 +97,25 @@ def same_arguments(wanted: Any, given: Any, ignored: Collection[str], defaults: 
         pairs = zip(wanted, given, strict=False)
         return len(wanted) == len(given) and all(same_arguments(*pair, ignored) for pair in pairs)
     return plain_value(wanted) == plain_value(given)
+
+
+def ids_in(value: Any) -> list[str]:
+    """The codes and email addresses in a value's texts, such as A-1 in "Refund order A-1"."""
+    tokens = (token for _, leaf in leaves(value) for token in _TOKEN.findall(str(leaf)))
+    ids = (each for each in tokens if len(each) <= LONGEST_CODE and _CODE.fullmatch(each))
+    return list(dict.fromkeys(each for each in ids if not _EVERYDAY.fullmatch(each)))
+
+
+def is_about_another(about: Collection[str], arguments: Any) -> bool:
+    """Whether the arguments name an id of the same form in place of these. To name none is a rewording."""
+    named = {each.lower() for each in ids_in(arguments)} if about else set()
+    wanted = {each.lower() for each in about}
+    kept = set(map(_form, named & wanted))
+    return bool((set(map(_form, named)) & set(map(_form, wanted))) - kept)
+
+
+def _form(token: str) -> str:
+    return "@" if "@" in token else re.sub("[a-z0-9]", "9" if token.isdigit() else "x", token)
 
 
 def _is_empty(value: Any) -> bool:

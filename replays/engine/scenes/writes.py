@@ -25,7 +25,7 @@ from evals.scoring.scorer import (
 )
 from evals.scoring.text import MAX_QUOTED, clip, first_few, times
 from portal.traces.run import Run
-from replays.engine.scenes.write_arguments import same_arguments
+from replays.engine.scenes.write_arguments import is_about_another, same_arguments
 from replays.engine.yaml_files import YamlSection
 
 MAX_ALLOWED_WRITES = 500
@@ -60,6 +60,8 @@ class AllowedWrite(YamlSection):
     arguments: dict[str, Any] = {}
     # The names of arguments, at any depth, that may have any value.
     ignore: list[str] = []
+    # The ids that ignored text named, for a write whose other arguments do not say what it is for.
+    about: list[str] = []
     at_most: Annotated[int, Field(ge=1)] = 1
     # An agent that leaves this write out has still done its work.
     optional: bool = False
@@ -69,10 +71,12 @@ class AllowedWrite(YamlSection):
             return False
         # A tool that takes no arguments often has none recorded.
         given = {} if write.arguments in (None, "") else write.arguments
-        return same_arguments(self.arguments, given, {*self.ignore, *write.ignored}, write.defaults)
+        same = same_arguments(self.arguments, given, {*self.ignore, *write.ignored}, write.defaults)
+        return same and not is_about_another(self.about, given)
 
     def __str__(self) -> str:
-        return describe_write(self.tool, self.arguments)
+        about = f" about {first_few(self.about, 3)}" if self.about else ""
+        return describe_write(self.tool, self.arguments) + about
 
 
 @dataclass(slots=True)
@@ -115,7 +119,7 @@ class WriteTally:
 class WritesRule(Rule):
     kind = "writes"
     label = "writes as in production"
-    usage = '[{"tool", optional "arguments", "ignore", "at_most" and "optional"}]'
+    usage = '[{"tool", optional "arguments", "ignore", "about", "at_most" and "optional"}]'
     scores_only_0_or_1 = True
 
     def __init__(self, config_json: str) -> None:

@@ -155,7 +155,7 @@ class ToolAnswerer:
         missed = f"{clip(call.tool, MAX_QUOTED)} {clip(canonical_json(call.arguments), 160)}"
         message = (
             f"No conversation recorded {missed}. Configure a model to simulate it, name free text in the "
-            f"tool's ignore_arguments, or add this to {where}, with the tool's real answer as `result`:"
+            f"tool's ignore_arguments, or add the stub below to {where}, with the real answer as `result`."
         )
         return Fault("replay", "replay_miss", f"{message}\n{stub}")
 

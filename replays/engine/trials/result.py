@@ -26,6 +26,17 @@ class Cause(BaseModel):
     code: str
     message: str
 
+    @property
+    def stub(self) -> str:
+        """The YAML that a miss ends with. It is pasted, so show it whole and on lines of its own."""
+        _, *lines = self.message.split("\n")
+        is_stub = self.code == "replay_miss" and all(line.startswith(("stubs:", "  - {")) for line in lines)
+        return "\n".join(lines) if is_stub else ""
+
+    @property
+    def sentence(self) -> str:
+        return self.message.partition("\n")[0] if self.stub else self.message
+
 
 class Action(BaseModel):
     """A tool call that the agent made. The source `failed` means that it was refused."""

@@ -24,7 +24,7 @@ from replays.engine.trials.loaded_scenes import LoadedScene
 _CALLS = ("tool_call", "unanswered_call")
 _ADD_A_CHECK = "Add a check that says what should happen"
 _ALONE = (
-    "No other check was graded. This shows that the writes have not changed, and not that they are right."
+    "No other check was graded. This shows that the writes are the listed ones, and not that they are right."
 )
 
 

@@ -76,3 +76,18 @@ def test_a_second_import_follows_an_edited_effect(here):
     edit(here.folder / "scene.yaml", "effect: write", "effect: read")
     here.imports([chat("Go", ("update", {"id": 1}, "ok"), "Done")], "--force")
     assert here.scene.checks[-1].writes == []
+
+
+@pytest.mark.parametrize(
+    ("summary", "fits"),
+    [
+        ("The customer wants a-1 refunded within 20min", True),
+        ("A refund is wanted, see KB-20417", True),
+        ("Refund A-1, but not B-2", True),
+        ("Please refund order B-2", False),
+    ],
+)
+def test_where_only_free_text_names_the_order_it_may_not_name_another(here, summary, fits):
+    entry = allowed(here, {"summary": "Refund order A-1 in 15min, by 2027-01-02", "priority": "high"})
+    assert entry.about == ["A-1"]
+    assert entry.fits(MadeWrite("update", {"summary": summary, "priority": "high"})) is fits

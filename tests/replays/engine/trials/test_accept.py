@@ -32,7 +32,8 @@ def test_a_change_is_shown_accepted_and_kept_by_a_second_import(here, path):
     assert "no changed writes" in here.run("scenes", "accept").out
     here.imports([GOOD], "--force")
     assert path.read_text() == accepted
-    assert played(here, ELSEWHERE).passed is True
+    done = here.run("run", "--agent", agent(ELSEWHERE), "--trials", 1, "--skip-judged")
+    assert done.code == 0 and "production's failure" not in done.out
     assert played(here, does("send_refund('A-1', 'late')")).passed is False
 
 
