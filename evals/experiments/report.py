@@ -147,6 +147,7 @@ def _variant_view(
         trials=sum(each.binding is not None for each in own),
         crashed=sum(each.conduct.crashed for each in own),
         unfinished=sum(not (each.conduct.crashed or each.conduct.ran_to_its_end) for each in own),
+        unsealed=sum(each.unsealed for each in own),
         cases_finished=len(finished),
         runs_without_case=variant.without_case,
         runs_outside_dataset=variant.outside_dataset,

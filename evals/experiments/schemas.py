@@ -154,6 +154,7 @@ class VariantView(VariantUsage):
     trials: int = Field(description="Its bound runs.")
     crashed: Count = Field(None, description="Trials in which the agent crashed or never answered.")
     unfinished: Count = Field(None, description="Trials that were invalid, cut short or never played.")
+    unsealed: Count = Field(None, description="Trials whose agent could reach any address unseen.")
     cases_finished: Count = Field(None, description="Cases with a trial that ran to its end.")
     runs_without_case: int = Field(description="Runs that matched the filter and named no case.")
     runs_outside_dataset: int = Field(description="Runs whose case the dataset lacks.")

@@ -62,6 +62,7 @@ class VariantTrial:
     conduct: Conduct
     # None for a replay's trial that left no run to bind.
     binding: Binding | None = None
+    unsealed: bool = False
 
     @property
     def is_from_replay(self) -> bool:
@@ -76,6 +77,8 @@ class TrialConduct:
     bound: dict[int, Conduct] = field(default_factory=dict)
     # The trials that had no run to bind, each with the key of a bound run of its scene, which gives its case.
     unbound: list[tuple[int, Conduct]] = field(default_factory=list)
+    # The keys of the bound runs whose trials ran unsealed.
+    unsealed: set[int] = field(default_factory=set)
 
 
 class _ExperimentSources:
@@ -96,7 +99,10 @@ def trials_of(variant: Variant, bound_at: datetime) -> list[VariantTrial]:
     columns = [column.name for column in Binding._meta.fields]
     columns += [f"run__{name}" for name in _RUN_COLUMNS]
     rows = bindings.select_related("run").only(*columns).order_by("pk")
-    attempts = [VariantTrial(each.case_id, conduct_of(each, trials), each) for each in rows.iterator()]
+    attempts = [
+        VariantTrial(each.case_id, conduct_of(each, trials), each, each.run_id in trials.unsealed)
+        for each in rows.iterator()
+    ]
     if variant.filter and variant.filter.get("replay_id"):
         cases = {each.binding.run_id: each.case_id for each in attempts if each.binding}
         attempts += [VariantTrial(cases[run], conduct) for run, conduct in trials.unbound]

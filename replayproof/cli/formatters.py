@@ -157,6 +157,8 @@ def _experiment_usage(report: Answer) -> str:
     for variant in report["variants"]:
         counts = [variant[name] for name in ("name", "trials", "crashed", "unfinished")]
         rows.append([*counts, *(_amount(variant[name], *how) for _, name, *how in _AMOUNTS)])
+        if unsealed := variant.get("unsealed"):
+            notes.append(f"{counted(unsealed, 'trial')} of {variant['name']} ran unsealed.")
         if baseline := variant["baseline_on_its_cases"]:
             figures = ", ".join(f"{title} {_amount(baseline[name], *how)}" for title, name, *how in _AMOUNTS)
             notes.append(

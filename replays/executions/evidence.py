@@ -221,6 +221,8 @@ def trial_conduct(runs: QuerySet[StoredRun], bound_at: datetime) -> TrialConduct
             own = _FAULT_TRIAL if outcome.injected else outcome.conduct
             found.bound[trial.run_id] = _NO_AGENT if trial.pk in walked else own
             run_of_scene[trial.test_id] = trial.run_id
+            if outcome.ran_unsealed:
+                found.unsealed.add(trial.run_id)
     if not run_of_scene:
         return found
     others = Trial.across_projects.filter(test__in=played.values("test"), is_fault_trial=False)

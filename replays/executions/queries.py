@@ -50,11 +50,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         (Q(amendments__passed=held) | Q(amendments__isnull=True, result__passed=held)) & ~unseen
         for held in (True, False)
     )
-    # This and the count of `unsealed` below are `TrialResult.ran_unsealed` in SQL.
-    played = Q(result__valid=True) | Q(result__turns__gt=0)
     kinds = {
-        "played": played,
-        "sealed": played & Q(result__sealed=True),
         "total": Q(),
         "finished": Q(result__isnull=False),
         "running": Q(finished_at=None) & leased,
@@ -70,6 +66,9 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
     of_faults = {"total": Q(), "finished": kinds["finished"], "passed": passed, "failed": failed}
     kinds = {name: kind & Q(is_fault_trial=False) for name, kind in kinds.items()}
     kinds |= {f"faults_{name}": kind & Q(is_fault_trial=True) for name, kind in of_faults.items()}
+    # These and the count of `unsealed` below are `TrialResult.ran_unsealed` in SQL, for both kinds of trial.
+    played = Q(result__valid=True) | Q(result__turns__gt=0)
+    kinds |= {"played": played, "sealed": played & Q(result__sealed=True)}
     rows = trials.annotate(**{name: Count("pk", filter=kind) for name, kind in kinds.items()})
     counts: dict[int, dict[str, Any]] = {row["test__replay"]: dict(row) for row in rows}
     # If all trials passed or none did, the count reveals each verdict, so record them as seen.

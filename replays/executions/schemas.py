@@ -62,8 +62,10 @@ class ReplayView(BaseModel):
     )
     invalid: int
     crashed: int | None = None
-    unsealed: int = Field(0, description="Trials whose agent could reach any address unseen.")
-    fault_trials: FaultTrialCounts | None = Field(None, description="In none of the other counts.")
+    unsealed: int = Field(
+        0, description="Trials and fault trials whose agent could reach any address unseen."
+    )
+    fault_trials: FaultTrialCounts | None = Field(None, description="In no pass rate.")
     hidden: int = Field(description="Trials that are left out until you have reviewed them blind.")
     origin: str
     requested_by: str

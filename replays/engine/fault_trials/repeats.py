@@ -78,12 +78,18 @@ def repeated_writes(
                 between = calls[max(alike[-1] + 1, at) : place]
                 # An empty list is a possible answer, and an agent may believe it that nothing was written.
                 if not any(map(is_believable, between)):
-                    stale = (each for each in between if each.get("stale") and succeeded(each))
+                    stale = (each for each in between if _may_mislead(each, rules))
                     yield RepeatedWrite(call, stale_read=next(stale, None))
             elif own[0] == in_doubt and not most[own] and len(made) >= usual.most(in_doubt).total():
                 yield RepeatedWrite(call, reworded=True)
         if took_effect(call):
             made.append((place, own, keys))
+
+
+def _may_mislead(call: Event, rules: ToolRules) -> bool:
+    # A new tool counts as a write until its effect is stated, but it may be the agent's lookup.
+    guessed = call.get("source") == "simulated" and not rules.stated_effect(call["tool"])
+    return bool(call.get("stale") or guessed) and succeeded(call)
 
 
 def is_believable(call: Event) -> bool:

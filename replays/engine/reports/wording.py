@@ -165,15 +165,14 @@ def pause(event: Event) -> str:
 def connection(event: Event) -> str:
     if event.get("allowed"):
         return f"Really connected to {event.get('address')}, as network.allow lets it"
-    ignored = ", which network.ignore lets pass" if event.get("ignored") else ""
+    ignored = ", which spoils nothing as it is in network.ignore" if event.get("ignored") else ""
     return f"Blocked an attempt to reach {event.get('address')}{ignored}"
 
 
 def network_warnings(summary: ReplaySummary) -> list[str]:
-    totals = summary.totals
-    return [unsealed(totals.unsealed)] * bool(totals.unsealed) + [reached(totals.reached)] * bool(
-        totals.reached
-    )
+    faults, addresses = summary.fault_trials.trials if summary.fault_trials else [], summary.totals.reached
+    trials = summary.totals.unsealed + sum(trial.unsealed for trial in faults)
+    return [unsealed(trials)] * bool(trials) + [reached(addresses)] * bool(addresses)
 
 
 def replay_notes(summary: ReplaySummary) -> list[str]:

@@ -116,3 +116,16 @@ def test_a_run_is_one_trial_and_too_many_runs_are_refused(team, monkeypatch):
     assert refusal(team.api.send(ROUTE, experiment_request(variants=twice))) == (400, "invalid_argument")
     monkeypatch.setattr("evals.experiments.bindings.MAX_TRIALS", 1)
     assert refusal(team.api.send(ROUTE, experiment_request())) == (422, "too_many_runs")
+
+
+def test_a_variant_says_how_many_of_its_trials_ran_unsealed(team):
+    dataset = frozen(team, {"case_id": "reset", "input": "Hi"})
+    replays = {
+        str(sealed): stored_replay(team, {"reset": [[], []]}, sealed=sealed) for sealed in (True, False)
+    }
+    variants = [
+        {"name": name, "filter": {"replay_id": str(each.replay_id)}} for name, each in replays.items()
+    ]
+    report = reported(team, dataset=dataset, variants=variants)
+    assert [variant["unsealed"] for variant in report["variants"]] == [0, 2]
+    assert "2 trials of <bdi>False</bdi> ran unsealed" in team.browser().get(report["proof_url"]).text

@@ -83,7 +83,7 @@ def test_connections_are_uploaded_and_shown(team):
     team.do("upload_replay_trials", replay_id=begun.replay_id, trials=[json.loads(json.dumps(trial))])
     said = trial_page(team)
     assert "Really connected to vectors.internal:6333" in said
-    assert "Blocked an attempt to reach <b>.sentry.io:443, which network.ignore lets pass" in said
+    assert "Blocked an attempt to reach <b>.sentry.io:443, which spoils nothing" in said
     assert "really reached vectors.internal:6333" in words(team.browser().get(begun.proof_url))
     assert "really reached vectors.internal:6333" in str(
         checked(team, Replay.of(team.project).get(), VERDICT)

@@ -185,3 +185,10 @@ def test_an_sdk_that_cannot_raise_a_timeout_gives_no_verdict(here):
     assert [each["status"] for each in replay.trials.values() if "SDK is older" in each["note"]] == [
         "no_verdict"
     ] * 2
+
+
+def test_a_new_tool_with_a_guessed_answer_may_be_the_lookup(here):
+    import_shop(here, REFUND)
+    command = replying(CATCHES.format(then="ledger(7); send_refund(7)"), "@tool\ndef ledger(order_id): ...")
+    trial = FaultReplay(here, command, *WRITES_ONLY).trials["send_refund timeout"]
+    assert trial["status"] == "no_verdict" and trial["note"].startswith("It looked at ledger")
