@@ -25,7 +25,7 @@ _NOT_WORDS = re.compile(r"(?:<[@#!][^<>]{0,100}>|\\n|\W)+")
 _ON_PURPOSE = f"If the agent now keeps less on purpose, set agent.allow_less_history to true in {WHERE_SET}."
 
 
-class _Prompt:
+class _ShownHistory:
     """What a request shows the model up to the user's last message."""
 
     def __init__(self, messages: Sequence[Message]) -> None:
@@ -78,7 +78,7 @@ class HistoryCheck:
         if uses_tools and not any(each.functions or each.system == expected.system for each in requests):
             # Only a guardrail or a router asked a model in this turn.
             return None
-        prompts = [_Prompt(request.messages) for request in requests]
+        prompts = [_ShownHistory(request.messages) for request in requests]
         if (carried := max(self._turns_carried(prompts, turn))) < expected.turns:
             return (
                 f"In turn {turn} the agent showed its model {carried or 'none'} of the earlier turns, where "
@@ -99,7 +99,7 @@ class HistoryCheck:
             )
         return None
 
-    def _turns_carried(self, prompts: list[_Prompt], turn: int) -> Iterator[int]:
+    def _turns_carried(self, prompts: list[_ShownHistory], turn: int) -> Iterator[int]:
         """An agent may reword the customer's message, so its own reply also shows that it has a turn."""
         spoken = [(event, _words(event["content"] or "")) for event in self._log.of_kind("message")]
         current = next((text for event, text in spoken if event["turn"] == turn), "")
@@ -115,7 +115,7 @@ class HistoryCheck:
         fixed = "".join(_words(system_prompt_in(c.messages) or "") for c in self._recording.turn(1).calls[:1])
         quotable = {text for text in earlier if len(text) > _DISTINCTIVE_CHARACTERS and text not in fixed}
         for call in self._recording.turn(turn).calls:
-            prompt = _Prompt(call.messages)
+            prompt = _ShownHistory(call.messages)
             carried = sum(
                 prompt.quotes(text, current) if text in quotable else prompt.has_message(text, current)
                 for text in set(earlier)
