@@ -10,7 +10,7 @@ from evals.scoring.tool_calls.checks import is_subset
 from replays.engine.yaml_files import YamlSection
 
 
-class PausedCall(YamlSection):
+class WaitingCall(YamlSection):
     tool: Annotated[str, Field(min_length=1)]
     # A subset: the call may have more, at any depth.
     arguments: dict[str, Any] = {}
@@ -24,12 +24,12 @@ class PausedCall(YamlSection):
         return tool == self.tool and (not wanted or is_subset(wanted, arguments))
 
 
-class Pause(YamlSection):
+class ScenePause(YamlSection):
     # What LangGraph's `interrupt` asked, and what `Command(resume=...)` answered. Null is a value too.
     request: Any = None
     resume: Any = None
     # The tool calls that waited for it.
-    calls: list[PausedCall] = []
+    calls: list[WaitingCall] = []
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:

@@ -18,7 +18,7 @@ from portal.traces.run import Run
 from replayproof.common.refusals import Refusal
 from replays.engine.files import expecting_format, read_document
 from replays.engine.scenes.folders import PROVENANCE, SCENE
-from replays.engine.scenes.pauses import Pause
+from replays.engine.scenes.pauses import ScenePause
 from replays.engine.scenes.stubs import Stub
 from replays.engine.scenes.writes import MAX_ALLOWED_WRITES, AllowedWrite, MadeWrite, WritesRule
 from replays.engine.yaml_files import YamlFile, YamlSection
@@ -142,7 +142,7 @@ class Scene(YamlSection):
     checks: Annotated[list[Check], Field(min_length=1)]
     tools: list[SceneTool] = []
     stubs: list[Stub] = []
-    pauses: list[Pause] = []
+    pauses: list[ScenePause] = []
     agent: SceneAgent = SceneAgent()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from portal.traces.values import safe_value, structured
-from replays.engine.scenes.pauses import Pause, PausedCall
+from replays.engine.scenes.pauses import ScenePause, WaitingCall
 from replays.engine.scenes.production import Production
 from replays.engine.scenes.scene import Scene
 from replays.engine.tools.recorded_calls import canonical_json
@@ -63,7 +63,7 @@ class PauseAnswerer:
         self._log.add("pause", request=request, resume=best.resume, calls=calls)
         return best.resume
 
-    def _likeness(self, pause: Pause, request: Any, waiting: Sequence[dict[str, Any]]) -> int:
+    def _likeness(self, pause: ScenePause, request: Any, waiting: Sequence[dict[str, Any]]) -> int:
         """Zero for another pause. A request may hold an id or a model's wording, so the calls count too."""
         fitting = [
             any(self._fits(call, each["name"], each["arguments"]) for each in waiting)
@@ -84,7 +84,7 @@ class PauseAnswerer:
         self._log.spoil(Fault("replay", "pause_not_recorded", message))
         return BadRequest(message)
 
-    def _fits(self, call: PausedCall, tool: str, arguments: Any) -> bool:
+    def _fits(self, call: WaitingCall, tool: str, arguments: Any) -> bool:
         return call.fits(tool, arguments, self._ignored.get(tool, ()))
 
     def conclude(self) -> Cause | None:
@@ -123,15 +123,15 @@ class PauseAnswerer:
             self._log.invalidate(Fault("harness", "pause_not_resumed", message))
         return None
 
-    def _unapproved_writes(self) -> Iterator[tuple[Event, PausedCall | None]]:
+    def _unapproved_writes(self) -> Iterator[tuple[Event, WaitingCall | None]]:
         """Each write with no approval of its own, with the rejection or unclear answer that it got."""
-        granted: list[PausedCall] = []
-        rejected: list[PausedCall] = []
+        granted: list[WaitingCall] = []
+        rejected: list[WaitingCall] = []
         approvals: Counter[str] = Counter()
         unasked, allowed = self._made_without_asking(), set()
         for event in self._log.of_kind("pause", "tool_call", "unanswered_call"):
             if event["kind"] == "pause":
-                for call in map(PausedCall.model_validate, event["calls"]):
+                for call in map(WaitingCall.model_validate, event["calls"]):
                     approvals[key := canonical_json([call.tool, call.arguments])] += 1
                     if not call.approved:
                         rejected.append(call)
@@ -158,9 +158,9 @@ class PauseAnswerer:
                 yield event, None
             allowed.add(key)
 
-    def _made_without_asking(self) -> list[PausedCall]:
+    def _made_without_asking(self) -> list[WaitingCall]:
         made = [
-            PausedCall(tool=call.name, arguments=call.arguments if isinstance(call.arguments, dict) else {})
+            WaitingCall(tool=call.name, arguments=call.arguments if isinstance(call.arguments, dict) else {})
             for run in self._production.runs
             for call in run.tool_calls
             if call.name
