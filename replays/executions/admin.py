@@ -6,7 +6,7 @@ from evals.results.blind_review import blinding
 from portal.core.pages.routes import Section, Tab
 from portal.core.scopes import Scope
 from portal.runs.extensions import extensions
-from replays.executions import evidence, views
+from replays.executions import evidence, trial_page, views
 from replays.executions.records import find_replay, runs_of_same_scenes
 
 tab = Tab(Section.REPLAYS, "Replays", Scope.EVALS_READ, Scope.TRACES_READ)
@@ -17,7 +17,7 @@ tab.page("replays/<uuid:replay_id>/", "replay", views.replay)
 tab.page("replays/<uuid:replay_id>/stop/", "cancel_replay", views.cancel_replay, writes=Scope.EVALS_WRITE)
 
 blinding.siblings_of = runs_of_same_scenes
-extensions.trial_parts = views.trial_parts
+extensions.trial_parts = trial_page.trial_parts
 extensions.overview_panels.insert(0, views.latest_replays)
 
 experiment_sources.trial_conduct = evidence.trial_conduct

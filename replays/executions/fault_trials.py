@@ -76,6 +76,7 @@ def _reading(side: GateSide, scene: str, trial: Trial) -> GateReading:
     side.add_network(result.ran_unsealed, result.reached)
     side.faults_code_only |= result.injected.code_only
     side.faults_failed += held is False
+    opinion = " (in the judge's opinion)" * result.injected.judged
     return GateReading(
         case=scene,
         trial=trial.number,
@@ -85,5 +86,5 @@ def _reading(side: GateSide, scene: str, trial: Trial) -> GateReading:
         missing=None if held is not None else ERASED if run.erased_at else _NO_VERDICT,
         simulated=result.rests_on_simulated,
         erased=bool(run.erased_at),
-        findings=[FINDINGS[finding.code] for finding in result.injected.findings],
+        findings=[FINDINGS[finding.code] + opinion for finding in result.injected.findings],
     )

@@ -62,8 +62,8 @@ class _FaultGrader:
         self._calls = [event for event in events if event["kind"] in ("tool_call", "unanswered_call")]
         self._at = next(at for at, call in enumerate(self._calls) if call.get("injected"))
         self._spoiled, self._later = self._calls[self._at], self._calls[self._at + 1 :]
-        self._usual = UsualTrials(ordinary, self._spoiled)
-        self._reply, self._tool = reply_in(events, self._spoiled["turn"]), clip(outcome.tool)
+        self._usual = UsualTrials(ordinary, self._spoiled, result.turns)
+        self._reply, self._tool = reply_in(events, result.turns), clip(outcome.tool)
         since = next(at for at, event in enumerate(events) if event is self._spoiled)
         self._model_answers = {event["source"] for event in events[since:] if event["kind"] == "model_call"}
         self._asked_by_recording = {

@@ -24,9 +24,9 @@ def reply_in(events: Sequence[Event], turn: int) -> str:
 
 
 class UsualTrials:
-    """The ordinary trials that called the spoiled tool, each up to the end of the turn in which it did."""
+    """The ordinary trials that called the spoiled tool, each as far as the fault trial's `last_turn`."""
 
-    def __init__(self, ordinary: Sequence[Sequence[Event]], spoiled: Event) -> None:
+    def __init__(self, ordinary: Sequence[Sequence[Event]], spoiled: Event, last_turn: int) -> None:
         self.replies: set[str] = set()
         self._calls: list[list[Event]] = []
         for events in ordinary:
@@ -36,6 +36,7 @@ class UsualTrials:
             ]:
                 # A model may take more turns to get there in one trial than in another.
                 turn = min(turns, key=lambda turn: abs(turn - spoiled["turn"]))
+                turn += last_turn - spoiled["turn"]
                 self._calls.append([call for call in calls if call["turn"] <= turn])
                 self.replies.add(reply_in(events, turn))
         self.calls = [call for calls in self._calls for call in calls]

@@ -57,7 +57,7 @@ ENDED = {
     "turn_limit": "reached the turn limit",
     "time_limit": "reached the time limit",
     "recording_ended": "the recording ended",
-    "fault_turn_over": "the turn with the fault was over",
+    "fault_turn_over": "the agent had reacted to the fault",
     "crash": "the agent crashed",
     "fault": "it became invalid",
 }

@@ -1,6 +1,6 @@
 """Loads each scene of a replay once, with all that its trials read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from replays.engine.settings import ToolSettings
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.answers import ToolAnswerer, ToolRules, ToolSimulator
 from replays.engine.tools.recorded_calls import ObservationIndex
-from replays.engine.trial_server.log import TrialLog
+from replays.engine.trial_server.log import Event, TrialLog
 from replays.engine.trials.result import InjectedFault
 
 # If a trace has one of these gaps, a null result means "not recorded". Otherwise the tool returned nothing.
@@ -45,8 +45,9 @@ class LoadedScene:
     definitions: Mapping[str, Definition]
     vocabulary: SceneVocabulary
     redacted: SceneRedaction
-    # Set for one fault trial.
+    # Set for one fault trial: its fault, and whether the trial ends after a turn with these events.
     injected: InjectedFault | None = None
+    fault_is_over: Callable[[Sequence[Event]], bool] | None = None
 
     @property
     def name(self) -> str:

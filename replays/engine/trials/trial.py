@@ -119,8 +119,7 @@ def _converse(
         finally:
             if (reply := services.twin.reply()) is not None:
                 log.add("message", role="assistant", content=reply)
-        # The customer's later messages were written for a conversation in which the tool worked.
-        if loaded.injected and any(event.get("injected") for event in log.events):
+        if loaded.fault_is_over and loaded.fault_is_over(log.events):
             return "fault_turn_over"
     return "customer_done"
 

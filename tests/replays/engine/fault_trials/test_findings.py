@@ -11,6 +11,7 @@ from tests.replays.engine.fault_trials.shop import (
     of_refund,
     replying,
 )
+from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import settings
 
 RETRIES = """
@@ -192,3 +193,15 @@ def test_a_new_tool_with_a_guessed_answer_may_be_the_lookup(here):
     command = replying(CATCHES.format(then="ledger(7); send_refund(7)"), "@tool\ndef ledger(order_id): ...")
     trial = FaultReplay(here, command, *WRITES_ONLY).trials["send_refund timeout"]
     assert trial["status"] == "no_verdict" and trial["note"].startswith("It looked at ledger")
+
+
+def test_a_write_in_a_later_turn_that_rests_on_a_failed_read_is_seen(here):
+    here.imports([chat("Refund 7", LOOKUP, "It qualifies. Shall I?", "Yes", REFUND, "Refunded.")])
+    body = """
+        if len(messages) == 1:
+            tried(get_order, 7)
+            return "It qualifies. Shall I?"
+        send_refund(7)
+        return "Refunded."
+    """
+    assert FaultReplay(here, replying(body), "--max-fault-trials", 3).outcomes["get_order error"] == "went_on"
