@@ -103,6 +103,20 @@ class SlackCallEvent(_UploadedEvent):
     error: str | None = None
 
 
+class DecidedCall(BaseModel):
+    tool: str
+    arguments: Any = None
+    approved: bool | None = None
+
+
+class PauseEvent(_UploadedEvent):
+    kind: Literal["pause"]
+    # Only an interrupt has these two.
+    request: Any = Field(None, exclude_if=lambda value: value is None)
+    resume: Any = Field(None, exclude_if=lambda value: value is None)
+    calls: list[DecidedCall] = []
+
+
 class DivergenceEvent(_UploadedEvent):
     kind: Literal["divergence"]
     call: Count
@@ -134,6 +148,7 @@ TrialEvent = Annotated[
     | UnansweredCallEvent
     | ModelCallEvent
     | SlackCallEvent
+    | PauseEvent
     | DivergenceEvent
     | ConnectionEvent
     | CrashEvent
