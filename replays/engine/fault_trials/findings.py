@@ -122,7 +122,7 @@ class _FaultGrader:
     def _crashed(self) -> Iterator[FaultFinding]:
         if self._result.valid and (crash := self._result.crash) and not self._other_cause_of_crash():
             uncaught = (error := self._spoiled["error"]) and error in crash.message
-            advice = " If it catches a class of its own, name that in the tool's `raises`." * bool(uncaught)
+            advice = " (If it catches a class of its own, name that in the tool's `raises`.)" * bool(uncaught)
             yield FaultFinding(code="crashed", message=crash.message + advice)
 
     def _other_cause_of_crash(self) -> str | None:
