@@ -1,9 +1,15 @@
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from evals.scoring.patterns import Redactor
+from replays.engine.scenes.scene import Customer
+from replays.engine.trial_server.log import Fault
+from replays.engine.trials.model_customer import model_customer_messages
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import replay, set_scene, settings
 from tests.support.provider import completion, first_level
@@ -164,6 +170,27 @@ def test_a_customers_fault_makes_the_trial_invalid(here, scene, model, turn, cod
         "customer",
         code,
     )
+
+
+@pytest.mark.parametrize(
+    ("message", "is_swapped"),
+    [
+        # SmolLM2-1.7B-Instruct wrote these four as the customer.
+        ("I'm sorry for the inconvenience. Let me check the status of your order A1.", True),
+        ("Your kettle has been refunded.", True),
+        ("Your issue with order A1 has been resolved.", True),
+        ("Please provide the details of the issue, so I can assist you further.", True),
+        ("Your courier broke my kettle, and nothing has been refunded.", False),
+        ("Thank you for your help. Let me check my account.", False),
+    ],
+)
+def test_the_words_of_a_help_desk_are_no_customers(message, is_swapped):
+    customer = Customer(goal="Refund my kettle")
+    models = SimpleNamespace(
+        redactor=Redactor([]), ask=lambda _: json.dumps({"message": message, "done": True})
+    )
+    with pytest.raises(Fault, match="customer_swapped_role") if is_swapped else nullcontext():
+        assert list(model_customer_messages(customer, models, list)) == [message]
 
 
 def test_a_played_customer_needs_a_model(here, scene):
