@@ -91,12 +91,17 @@ class HistoryCheck:
         )
         called = {request["name"] for call in window for request in call["answer"]["requests"]}
         if lost := (expected.tools_called & called).difference(*(each.tools_called for each in prompts)):
-            return (
-                f"In turn {turn} the agent did not show its model the earlier calls of "
+            lack = (
+                "the agent did not show its model the earlier calls of "
                 f"{', '.join(sorted(name[:100] for name in lost))}, which production's history has. Pass "
                 "tool_calls=True to chat() (toolCalls: true in TypeScript), or keep the agent's memory "
-                "under conversation_id()."
+                "under conversation_id()"
             )
+            if any(call["source"] == "live" for call in self._log.of_kind("model_call")):
+                return f"In turn {turn} {lack}."
+            # No model read these requests, so they differ from production's as a changed prompt does.
+            if not self._log.of_kind("divergence"):
+                self._log.add("divergence", turn=turn, call=1, summary=lack, diff="")
         return None
 
     def _turns_carried(self, prompts: list[_ShownHistory], turn: int) -> Iterator[int]:

@@ -161,6 +161,16 @@ chat(reply, tool_calls=True)
 """
 
 
+def test_recorded_answers_to_a_history_without_its_tool_calls_are_a_divergence(here):  # noqa: F811
+    Path("chats.json").write_text(json.dumps([{"messages": TWO_TURNS}]))
+    assert here.run("import", "--offline", "chats.json").code == 0
+    code = GUARDED.replace("ALLOWED", "9").replace(", tool_calls=True", "")
+    code = code.replace('"messages": messages', f'"messages": [{TWO_TURNS[0]}, *messages]')
+    trial = replay(here, code, "--model-answers", "recorded")
+    assert (trial.valid, trial.divergence["turn"]) == (True, 2)
+    assert "earlier calls of lookup" in trial.divergence["summary"]
+
+
 @pytest.mark.parametrize(("allowed", "first"), [(0, "Refusal 1"), (1, "sent")])
 def test_a_call_that_a_guard_refused_is_in_the_history_that_chat_passes(here, allowed, first):  # noqa: F811
     again = {"role": "assistant", "tool_calls": [calls(7)["tool_calls"][0] | {"id": "c8"}]}
