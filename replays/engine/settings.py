@@ -1,10 +1,11 @@
 """The settings in replayproof.yaml: the agent, the replay's options, the tools, the network and prices."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from replays.engine.files import VERSION, write_text
 from replays.engine.scenes.stubs import Stub
@@ -88,11 +89,22 @@ class ReplayOptions(YamlSection):
     max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
 
+def _as_address(entry: str) -> str:
+    if re.search(r"^\s|^$|\s$|://|^[\d.]+/\d+$|:\d+/", entry):
+        raise ValueError(
+            'must be a host or host:port, such as "vectors.internal:6333" or "10.0.*", and no URL.'
+        )
+    return entry
+
+
+NetworkEntry = Annotated[str, AfterValidator(_as_address)]
+
+
 class NetworkSettings(YamlSection):
     # Each is a host or host:port that the agent reaches for real. `*` stands for any text.
-    allow: list[str] = []
+    allow: list[NetworkEntry] = []
     # These stay blocked, but an attempt does not spoil the trial.
-    ignore: list[str] = []
+    ignore: list[NetworkEntry] = []
 
 
 class ReplaySettings(YamlSection):

@@ -171,3 +171,11 @@ def test_a_machine_that_cannot_seal_runs_nothing_unless_told_to(scene, outside, 
 )
 def test_patterns(pattern, host, port, listed):
     assert is_listed([pattern], [host], port) is listed
+
+
+@pytest.mark.parametrize("entry", ["https://vectors.internal", "vectors.internal:6333/v1", "10.0.0.0/8", ""])
+def test_an_entry_that_could_never_match_is_refused(here, entry):
+    settings(network={"ignore": [entry]})
+    error = here.json("run", "--agent", "true", code=2)["error"]
+    assert error["code"] == "settings_invalid"
+    assert "host:port" in error["message"]
