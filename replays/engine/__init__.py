@@ -3,7 +3,7 @@
 It needs no Django, so the command and the portal's workers run the same code. In the order of the work:
 
 - `importer/` turns recorded conversations into scenes, and `scenes/` reads and writes their folders.
-- `trials/` plays one scene once and grades its checks. `agent/` starts the agent's process.
+- `trials/` plays one scene once and grades its checks. `agent/` starts the agent, and `sealing/` confines it.
 - `fault_trials/` plays a scene again with one tool answer spoiled, and finds what the agent did about it.
 - `trial_server/` is the local server that the agent talks to in a trial. It answers tool calls (`tools/`),
   model requests (`model_proxy/`) and Slack's API (`slack/`), and logs all that happens.

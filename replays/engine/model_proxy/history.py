@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from evals.scoring.text import clip
 from portal.traces.run import Message
 from replayproof.common.text import counted
 from replays.engine import WHERE_SET
@@ -91,17 +92,19 @@ class HistoryCheck:
         )
         called = {request["name"] for call in window for request in call["answer"]["requests"]}
         if lost := (expected.tools_called & called).difference(*(each.tools_called for each in prompts)):
-            lack = (
-                "the agent did not show its model the earlier calls of "
-                f"{', '.join(sorted(name[:100] for name in lost))}, which production's history has. Pass "
-                "tool_calls=True to chat() (toolCalls: true in TypeScript), or keep the agent's memory "
-                "under conversation_id()"
-            )
+            names = ", ".join(sorted(name[:100] for name in lost))
             if any(call["source"] == "live" for call in self._log.of_kind("model_call")):
-                return f"In turn {turn} {lack}."
+                return (
+                    f"In turn {turn} the agent did not show its model the earlier calls of {names}, which "
+                    "production's history has. Pass tool_calls=True to chat() (toolCalls: true in "
+                    "TypeScript), or keep the agent's memory under conversation_id()."
+                )
             # No model read these requests, so they differ from production's as a changed prompt does.
             if not self._log.of_kind("divergence"):
-                self._log.add("divergence", turn=turn, call=1, summary=lack, diff="")
+                summary = (
+                    f"the earlier calls of {clip(names, 60)} are missing; pass tool_calls=True to chat()"
+                )
+                self._log.add("divergence", turn=turn, call=1, summary=summary, diff="")
         return None
 
     def _turns_carried(self, prompts: list[_ShownHistory], turn: int) -> Iterator[int]:
