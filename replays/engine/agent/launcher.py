@@ -19,7 +19,7 @@ from pathlib import Path
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
 from replays.engine.agent.process_tree import MARKER_VARIABLE
-from replays.engine.agent.supervisor import AgentProcess, ProcessSupervisor, new_marker
+from replays.engine.agent.supervisor import AgentProcess, ExitHandlers, ProcessSupervisor, new_marker
 from replays.engine.sealing.guard import ConnectionGuard
 from replays.engine.sealing.seal import Seal
 from replays.engine.trial_server.log import TrialLog
@@ -114,7 +114,7 @@ class ColdLauncher:
         self,
         environment: Mapping[str, str],
         output: Path,
-        on_exit: Callable[[], None],
+        on_exit: ExitHandlers,
         guard: ConnectionGuard | None,
     ) -> AgentProcess:
         """Adds `environment` to the shared one, and appends the agent's stdout and stderr to `output`."""
@@ -125,7 +125,7 @@ class ColdLauncher:
         words: Sequence[str],
         environment: Mapping[str, str],
         output: Path,
-        on_exit: Callable[[], None],
+        on_exit: ExitHandlers,
         guard: ConnectionGuard | None,
         descriptors: Sequence[int] = (),
     ) -> AgentProcess:
@@ -226,7 +226,7 @@ class WarmLauncher:
         }
         words = [*command.interpreter, "-c", BOOTSTRAP, str(FORK_SERVER), json.dumps(plan)]
         self._server = self._cold.spawn(
-            words, {TOOLS_URL: dead_end}, scratch / "output", lambda: None, self._guard, [control.fileno()]
+            words, {TOOLS_URL: dead_end}, scratch / "output", ExitHandlers(), self._guard, [control.fileno()]
         )
 
     def _await_server(self, output: Path) -> None:
@@ -246,7 +246,7 @@ class WarmLauncher:
         self,
         environment: Mapping[str, str],
         output: Path,
-        on_exit: Callable[[], None],
+        on_exit: ExitHandlers,
         guard: ConnectionGuard | None,
     ) -> AgentProcess:
         marker, shared = new_marker(), self._cold.environment

@@ -63,13 +63,30 @@ def ancestry_of(pid: int) -> Iterator[int | str]:
             pid = int(parent)
 
 
+def programs_since(earlier: int, leader: int, marker: str) -> list[str]:
+    """The names of the tree's running processes that were started after the process `earlier`."""
+    names = []
+    for pid in find_process_tree(leader, marker).intersection(_started_after(earlier)):
+        with suppress(OSError):
+            name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
+            if not rest.startswith(b" Z"):
+                names.append(name.decode(errors="replace"))
+    return names
+
+
+def newest_process() -> int | None:
+    with suppress(OSError, ValueError, IndexError):
+        return int(_read("/proc/loadavg").split()[-1])
+    return None
+
+
 def _started_after(leader: int) -> list[int]:
     """The ids of later processes, oldest first. Ids count up and wrap around, so few of them need reading."""
     try:
         pids = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
-        newest = int(_read("/proc/loadavg").split()[-1])
-    except (OSError, ValueError, IndexError):
+    except OSError:
         return []
+    newest = newest_process() or leader
     later = [pid for pid in pids if pid > leader]
     return later + [pid for pid in pids if pid <= newest] if newest < leader else later
 

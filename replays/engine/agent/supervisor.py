@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from replays.engine.agent import process_tree
@@ -43,6 +44,16 @@ class AgentProcess:
             self.over.wait()
 
 
+@dataclass(frozen=True, slots=True)
+class ExitHandlers:
+    """They are called from another thread."""
+
+    # When the process and its children are gone.
+    over: Callable[[], None] = lambda: None
+    # When the process has exited with success. Its children are killed once this returns.
+    succeeded: Callable[[AgentProcess], None] = lambda _: None
+
+
 class ProcessSupervisor:
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -63,9 +74,9 @@ class ProcessSupervisor:
         wait: Callable[[], int],
         pipe: int,
         output: Path,
-        on_exit: Callable[[], None],
+        on_exit: ExitHandlers,
     ) -> AgentProcess:
-        """`pid` leads a session, and `pipe` carries its output. `on_exit` is called from another thread."""
+        """`pid` leads a session, and `pipe` carries its output."""
         process = AgentProcess(pid, marker)
         with self._lock:
             self._running.append(process)
@@ -75,7 +86,8 @@ class ProcessSupervisor:
 
         def follow() -> None:
             reader.start()
-            code = wait()
+            if not (code := wait()):
+                on_exit.succeeded(process)
             process_tree.kill_process_tree(pid, marker)
             reader.join(DRAIN_SECONDS)
             with self._lock:
@@ -83,7 +95,7 @@ class ProcessSupervisor:
                 self._tell_watchdog(str(pid))
             process.exit_code = code
             process.over.set()
-            on_exit()
+            on_exit.over()
 
         threading.Thread(target=follow, daemon=True).start()
         if too_late:

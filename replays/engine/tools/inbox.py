@@ -3,6 +3,7 @@
 from typing import Any
 
 from portal.traces.values import safe_text
+from replays.engine.agent.process_tree import newest_process
 from replays.engine.scenes.scene import agent_input
 from replays.engine.settings import AgentSettings
 from replays.engine.slack.twin import SlackTwin
@@ -26,6 +27,10 @@ class ChatInbox:
         self.taken = self.answered = 0
         # Whether the agent has finished with its last message and waits for another.
         self.waiting = False
+        # The newest process of this machine when the running agent took its first message.
+        self.newest_process: int | None = None
+        # Work that the agent began in a turn, and that had not ended with the conversation.
+        self.unfinished_work: str | None = None
         self._closed = False
         self._shown = ShownResults(log)
         log.request_listeners.append(self._shown.note_request)
@@ -47,6 +52,7 @@ class ChatInbox:
             if self._closed or self._log.ended:
                 return {"done": True}
             self.taken = self._log.turn
+            self.newest_process = self.newest_process or newest_process()
             with_calls = fields.get("tool_calls") is True
             messages = chat_history(self._log.events, self._user_id, tool_calls=with_calls, shown=self._shown)
             return {"messages": messages}

@@ -70,6 +70,9 @@ class ToolService:
                 return json_response({})
             case "next":
                 return json_response(self._inbox.take(request.json()))
+            case "unfinished":
+                self._inbox.unfinished_work = safe_value(_field(request.json(), "work", str)[:200])
+                return json_response({})
             case "pause":
                 return json_response(self._inbox.pauses.answer(request.json()))
             case "reply":

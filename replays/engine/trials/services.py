@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from replays.engine.agent.launcher import TOOLS_URL, with_dummy_tokens
-from replays.engine.agent.supervisor import AgentProcess
+from replays.engine.agent.supervisor import AgentProcess, ExitHandlers
 from replays.engine.fault_trials.injector import FaultInjector
 from replays.engine.model_proxy.history import HistoryCheck
 from replays.engine.model_proxy.live import LiveCallTracker
@@ -35,7 +35,7 @@ class TrialServices:
     history: HistoryCheck
     environment: dict[str, str]
     # Takes the environment, the file for the output, and what to call when the agent exits.
-    start_agent: Callable[[dict[str, str], Path, Callable[[], None]], AgentProcess]
+    start_agent: Callable[[dict[str, str], Path, ExitHandlers], AgentProcess]
 
 
 @contextmanager

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from uuid import uuid4
 
+from portal.traces.values import safe_text
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.agent.supervisor import AgentProcess, end_of_output
+from replays.engine.agent.process_tree import programs_since
+from replays.engine.agent.supervisor import AgentProcess, ExitHandlers, end_of_output
 from replays.engine.model_proxy.providers import client_fault
 from replays.engine.slack.twin import ACK_SECONDS
 from replays.engine.tools.service import MAX_CALLS
@@ -21,9 +23,10 @@ from replays.engine.trials.result import TrialResult
 from replays.engine.trials.services import TrialServices, open_trial_services
 from replays.engine.trials.verdict import grade_trial, model_failure
 
-# How long an agent that has answered may take to exit. After that it is ended, which is no failure.
-EXIT_SECONDS = 5.0
-_PORT_POLL_SECONDS = 0.05
+# How long an agent may take to exit once its background work has had its time. Then it is ended, which is no
+# failure.
+EXIT_SECONDS = 1.0
+_POLL_SECONDS = 0.05
 # An agent in a loop is nearly always waiting for a model. After this many answers in one turn, a timeout
 # counts as the agent's fault and not the provider's.
 LOOPING_CALLS = 10
@@ -76,6 +79,7 @@ def run_trial(
     unseen = services.wrapped.conclude()
     if not unseen and services.tools.is_answering:
         unseen = Fault.of_unread_request("It came by MCP as the trial ended. Have the agent await its calls.")
+    unseen = unseen or agent.unfinished_work()
     if not unseen and not context.settings.agent.allow_less_history:
         unseen = services.history.conclude()
     _log_failure(log, crash if log.ended == "crash" else None)
@@ -145,6 +149,7 @@ class AgentDriver:
         self._process: AgentProcess | None = None
         self._port = _free_port() if self._settings.slack == "events" else None
         self._deadline = 0.0
+        self._exit_seconds = self._settings.background_seconds + EXIT_SECONDS
         # A new id keeps a memory on disk from carrying one trial into the next.
         self._conversation_id = str(uuid4())
 
@@ -161,8 +166,10 @@ class AgentDriver:
         if not self._process:
             environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
             environment[CONVERSATION_ID] = self._conversation_id
-            self._process = self._services.start_agent(environment, self._output, self._wake)
-        poll = _PORT_POLL_SECONDS if self._port else None
+            environment["REPLAYPROOF_BACKGROUND_SECONDS"] = str(self._settings.background_seconds)
+            inbox.newest_process, on_exit = None, ExitHandlers(self._wake, self._await_children)
+            self._process = self._services.start_agent(environment, self._output, on_exit)
+        poll = _POLL_SECONDS if self._port else None
         self._wait(lambda: inbox.taken == turn or twin.socket_connected or self._listens(), poll)
         if self._log.ended:
             return
@@ -187,6 +194,16 @@ class AgentDriver:
         if not log.wait(lambda: not self._services.tools.is_answering, self._settings.turn_timeout_seconds):
             log.spoil(self._model_too_slow())
 
+    def unfinished_work(self) -> Fault | None:
+        if not (work := self._services.inbox.unfinished_work) or self._settings.allow_unfinished_work:
+            return None
+        message = (
+            f"The agent still had {work} at work {self._settings.background_seconds:g} seconds after its "
+            f"last answer, so a call may have gone unseen. End that work, or raise agent.background_seconds in "
+            f"{WHERE_SET}. If it can never act, as with a heartbeat, set agent.allow_unfinished_work to true."
+        )
+        return Fault("harness", "work_unfinished", message)
+
     def end(self) -> None:
         if process := self._process:
             self._process = None
@@ -205,12 +222,26 @@ class AgentDriver:
             self._await_exit()
         else:
             # A person takes a while to write, so what the agent does after its reply belongs to this turn.
-            self._log.wait(lambda: inbox.waiting or self._exited(), EXIT_SECONDS)
+            self._log.wait(lambda: inbox.waiting or self._exited(), self._exit_seconds)
 
     def _await_exit(self) -> None:
-        if self._log.wait(self._exited, EXIT_SECONDS):
+        if self._log.wait(self._exited, self._exit_seconds):
             self._check_exit()
+        elif self._process:
+            self._await_children(self._process, seconds=0)
         self.end()
+
+    def _await_children(self, process: AgentProcess, seconds: float | None = None) -> None:
+        """In production, a process that a turn began would go on and could make calls."""
+        inbox = self._services.inbox
+        deadline = time.monotonic() + (self._settings.background_seconds if seconds is None else seconds)
+        while (since := inbox.newest_process) and not self._log.ended:
+            if not (programs := programs_since(since, process.pid, process.marker)):
+                return
+            if time.monotonic() >= deadline:
+                inbox.unfinished_work = f"the process {safe_text(programs[0])}"
+                return
+            time.sleep(_POLL_SECONDS)
 
     def _deliver_by_slack(self) -> None:
         twin, log, quiet = self._services.twin, self._log, self._settings.quiet_seconds

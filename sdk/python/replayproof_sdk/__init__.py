@@ -6,8 +6,8 @@ untouched, and nothing else of this package is imported, so it costs production 
 In a trial, `stand_ins` replaces each tool with a stand-in, which sends the call to the trial's tool service
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
-`values` convert a call to JSON and its answer back. `turns` fetches the customer's messages, and
-`pauses` their decisions.
+`values` convert a call to JSON and its answer back. `turns` fetches the customer's messages,
+`pauses` their decisions, and `background_work` what the agent has not finished at the end.
 
 The package uses only the standard library.
 """

@@ -1,13 +1,12 @@
 """Fetches each of the customer's messages, and sends the agent's answer."""
 
+import time
 from typing import Any
 
+from replayproof_sdk.background_work import BackgroundWork, background_seconds, busy_tasks
 from replayproof_sdk.pauses import pausing_tools
 from replayproof_sdk.service import bad_answer, current, running_loop
 from replayproof_sdk.values import dumps, to_json_or_text
-
-# This is less than the five seconds that a trial waits for the agent to exit.
-BACKGROUND_TASK_SECONDS = 4.0
 
 
 class TurnLoop:
@@ -19,15 +18,23 @@ class TurnLoop:
 
     def run(self) -> None:
         tools = self._tools
+        work = None
         while messages := _messages(tools.post("next", self._asking, None)):
+            work = work or BackgroundWork()
             answer = self._call_agent(messages)
             if hasattr(answer, "__await__"):
-                self._start_event_loop(answer)
+                self._start_event_loop(answer, work)
                 return
             if not tools.post("reply", self._reply(answer), None).get("more"):
-                return
+                break
+        if work:
+            self._report_unfinished(work.wait_for_threads(time.monotonic() + background_seconds()))
 
-    def _start_event_loop(self, answer: Any) -> None:
+    def _report_unfinished(self, work: list[str]) -> None:
+        if work:
+            self._tools.post("unfinished", {"work": work[0]}, None)
+
+    def _start_event_loop(self, answer: Any, work: BackgroundWork) -> None:
         import asyncio
 
         if running_loop():
@@ -37,9 +44,9 @@ class TurnLoop:
                 f"{self._via}() runs its own event loop. Call it outside asyncio.run(), or from "
                 f"async code write `await asyncio.to_thread({self._via}, function)`."
             )
-        asyncio.run(self._run_async(answer))
+        asyncio.run(self._run_async(answer, work))
 
-    async def _run_async(self, answer: Any) -> None:
+    async def _run_async(self, answer: Any, work: BackgroundWork) -> None:
         """Runs all turns in one event loop, so that async clients and background tasks outlive a turn."""
         tools = self._tools
         # A task that outlasts one wait, such as a keep-alive, does not hold up later turns.
@@ -53,7 +60,8 @@ class TurnLoop:
             if not (messages := _messages(await tools.post_async("next", self._asking, None))):
                 break
             answer = self._call_agent(messages)
-        await _wait_for_tasks(set())
+        deadline = time.monotonic() + background_seconds()
+        self._report_unfinished(busy_tasks(await _wait_for_tasks(set())) or work.wait_for_threads(deadline))
 
     def _call_agent(self, messages: list[dict[str, Any]]) -> Any:
         return self._function(messages if self._via == "chat" else messages[-1]["content"])
@@ -76,7 +84,7 @@ async def _wait_for_tasks(ignored: set[Any]) -> set[Any]:
     import asyncio
 
     loop = asyncio.get_running_loop()
-    deadline = loop.time() + BACKGROUND_TASK_SECONDS
+    deadline = loop.time() + background_seconds()
     while (others := asyncio.all_tasks() - ignored - {asyncio.current_task()}) and loop.time() < deadline:
         await asyncio.wait(others, timeout=deadline - loop.time())
     return others

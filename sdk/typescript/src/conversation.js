@@ -6,6 +6,8 @@ const { Service, announcements, badAnswer, inTest } = require("./service.js");
 const { pausingTools } = require("./tools.js");
 const { plainOrText } = require("./values.js");
 
+const POLL_MS = 20;
+
 function chat(reply, { toolCalls = false } = {}) {
   return takeTurns({ via: "chat", ...(toolCalls && { tool_calls: true }) }, reply, async (messages) => {
     const text = (await reply(messages)) ?? null;
@@ -60,9 +62,11 @@ async function takeTurns(asking, given, answerTo) {
   // The trial must know which tools are wrapped before the agent offers them to a model.
   await announcements();
   if (pausingTools.length) asking.pausing_tools = pausingTools;
+  let earlierTimers;
   for (let more = true; more;) {
     const { done, messages } = await service.post("next", asking, 0);
-    if (done === true) return;
+    if (done === true) break;
+    earlierTimers ??= timers();
     if (!Array.isArray(messages) || messages.at(-1)?.content === undefined)
       throw badAnswer("holds no messages");
     const text = await answerTo(messages);
@@ -70,6 +74,15 @@ async function takeTurns(asking, given, answerTo) {
     await announcements();
     ({ more } = await service.post("reply", { text }, 0));
   }
+  // In production a timer that a turn has set would fire, and could make calls.
+  const deadline = Date.now() + 1000 * Number(process.env.REPLAYPROOF_BACKGROUND_SECONDS || 4);
+  while (timers() > earlierTimers && Date.now() < deadline)
+    await new Promise((resolve) => setTimeout(() => setImmediate(resolve), POLL_MS));
+  if (timers() > earlierTimers) await service.post("unfinished", { work: "a timer" }, 0);
+}
+
+function timers() {
+  return (process.getActiveResourcesInfo?.() ?? []).filter((kind) => kind === "Timeout").length;
 }
 
 module.exports = { approved, chat, conversationId, entry, resumeValue };

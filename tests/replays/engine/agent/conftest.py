@@ -9,12 +9,13 @@ from itertools import count
 import pytest
 
 from replays.engine.agent.launcher import open_launcher
+from replays.engine.agent.supervisor import ExitHandlers
 
 
 class Started:
     def __init__(self, launcher, output, environment):
         self.output, self.exited = output, threading.Event()
-        self.process = launcher.start(environment, output, self.exited.set, None)
+        self.process = launcher.start(environment, output, ExitHandlers(self.exited.set), None)
 
     def wait(self):
         assert self.exited.wait(60)

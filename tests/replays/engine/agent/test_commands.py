@@ -5,6 +5,7 @@ import pytest
 
 from replayproof.common.refusals import Refusal
 from replays.engine.agent.launcher import open_launcher, read_command
+from replays.engine.agent.supervisor import ExitHandlers
 
 
 def refusal(command, folder, warm=False, path=os.defpath):
@@ -45,7 +46,7 @@ def test_a_program_that_the_system_cannot_run_is_refused(tmp_path):
     program(tmp_path / "agent", "#!/no/such/interpreter\n")
     launcher = open_launcher("./agent", tmp_path, warm=False, environment={})
     with pytest.raises(Refusal) as caught:
-        launcher.start({}, tmp_path / "output", print, None)
+        launcher.start({}, tmp_path / "output", ExitHandlers(), None)
     launcher.close()
     assert caught.value.code == "agent_not_started"
 

@@ -151,9 +151,10 @@ def test_no_agent_outlives_a_runner_that_is_killed(agent_folder, warm, lifeline)
     runner = f"""
 import os, pathlib, sys
 from replays.engine.agent.launcher import open_launcher
+from replays.engine.agent.supervisor import ExitHandlers
 shared = {{"PATH": os.environ["PATH"], "HANG": "yes"}}
 launcher = open_launcher([sys.executable, "agent.py"], pathlib.Path(), warm={warm}, environment=shared)
-launcher.start({{}}, pathlib.Path("output"), print, None)
+launcher.start({{}}, pathlib.Path("output"), ExitHandlers(), None)
 print(flush=True)
 input()
 """

@@ -1,0 +1,83 @@
+"""Finds the agent's own tasks and threads that are still at work, since in production they would go on.
+
+Libraries keep tasks and threads for as long as they live, so only those that run the agent's code count.
+"""
+
+import os
+import site
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+POLL_SECONDS = 0.02
+# A worker that waits here has no job. Each is a file's name and a function's.
+_IDLE = {("queue.py", "get"), ("queues.py", "get"), ("selectors.py", "select"), ("socket.py", "accept")}
+_WAITS = {("threading.py", "wait"), ("locks.py", "wait")}
+_SDK = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to import)
+
+
+def background_seconds() -> float:
+    return float(os.environ.get("REPLAYPROOF_BACKGROUND_SECONDS") or 4)
+
+
+class BackgroundWork:
+    def __init__(self) -> None:
+        """A thread that is at work before the first message, such as a heartbeat, belongs to no turn."""
+        self._earlier = {threading.current_thread()}
+        self._earlier.update(thread for thread, _ in self._busy_threads())
+
+    def wait_for_threads(self, deadline: float) -> list[str]:
+        """Returns what still runs at the deadline."""
+        # A job that was just queued needs a moment to wake its worker.
+        if threading.active_count() > 1:
+            time.sleep(POLL_SECONDS)
+        while (busy := list(self._busy_threads())) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        return [f"a thread in {function}" for _, function in busy]
+
+    def _busy_threads(self) -> Iterator[tuple[threading.Thread, str]]:
+        frames = sys._current_frames()
+        for thread in set(threading.enumerate()) - self._earlier:
+            if isinstance(thread, threading.Timer):
+                code = getattr(getattr(thread.function, "func", thread.function), "__code__", None)
+                if code and _is_own(code.co_filename) and not thread.finished.is_set():
+                    yield thread, getattr(thread.function, "__name__", code.co_name)
+            elif frame := frames.get(thread.ident or 0):
+                stack = [each for each, _ in traceback.walk_stack(frame)]
+                if function := _at_work(stack[::-1]):
+                    yield thread, function
+
+
+def busy_tasks(tasks: Iterable[Any]) -> list[str]:
+    functions = (_at_work(list(_awaited(task.get_coro()))) for task in tasks)
+    return [f"a task in {function}" for function in functions if function]
+
+
+def _awaited(coroutine: Any) -> Iterator[FrameType]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def _at_work(stack: list[FrameType]) -> str | None:
+    """The agent's function that the stack is in, unless that is idle. The outermost frame comes first."""
+    own = [at for at, frame in enumerate(stack) if _is_own(frame.f_code.co_filename)]
+    if not own:
+        return None
+    below = stack[own[-1] + 1 :]
+    places = [(frame.f_code.co_filename.rpartition(os.sep)[2], frame.f_code.co_name) for frame in below]
+    is_untimed = places and places[0] in _WAITS and below[0].f_locals.get("timeout") is None
+    # An event loop of the agent's own may be in the middle of a job, so only a server's counts as idle.
+    is_serving = any(name in ("serve_forever", "run_forever") for _, name in places[:1])
+    return None if is_untimed or is_serving or _IDLE & set(places[:1]) else stack[own[0]].f_code.co_name
+
+
+def _is_own(file: str) -> bool:
+    """The SDK counts too, because a wrapped tool's stand-in is in it."""
+    libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
+    return file.startswith(_SDK) or not file.startswith(libraries)
