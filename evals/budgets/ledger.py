@@ -43,13 +43,12 @@ def totals_of(attempt: PaidAttempt) -> Totals:
     if attempt.state == State.RELEASED:
         return Totals()
     confirmed, costed = attempt.state in (State.ANSWERED, State.FAILED), attempt.cost_usd is not None
-    # An agent's call never holds any of the daily count, so it is counted when it has ended in any way.
     is_agents = attempt.purpose == PaidAttempt.AGENT
-    ended = is_agents and attempt.state not in PaidAttempt.LIVE
     return Totals(
-        charged=int(confirmed or ended),
-        held=int(not (confirmed or is_agents)),
-        agent_calls=int(ended),
+        charged=int(confirmed),
+        held=int(not confirmed),
+        agent_charged=int(is_agents and confirmed),
+        agent_held=int(is_agents and not confirmed),
         charged_usd=attempt.cost_usd or Decimal(0),
         held_usd=Decimal(0) if costed else attempt.reserved_usd or Decimal(0),
         costed=int(costed),

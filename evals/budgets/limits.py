@@ -29,7 +29,13 @@ class Totals:
     held_usd: Decimal = Decimal(0)
     costed: int = 0
     unbounded: int = 0
-    agent_calls: int = 0
+    agent_charged: int = 0
+    agent_held: int = 0
+
+    @property
+    def of_evaluations(self) -> Self:
+        """For the daily count, which leaves out a replayed agent's own calls."""
+        return replace(self, charged=self.charged - self.agent_charged, held=self.held - self.agent_held)
 
     @classmethod
     def sums(cls) -> dict[str, Sum]:
@@ -50,9 +56,7 @@ def accounting() -> AbstractContextManager[None]:
 
 
 def day_totals(project: Project, day: date) -> Totals:
-    """For the daily count, which leaves out a replayed agent's own calls."""
-    totals = Totals.of(PaidDay.of(project).filter(day=day))
-    return replace(totals, charged=totals.charged - totals.agent_calls)
+    return Totals.of(PaidDay.of(project).filter(day=day)).of_evaluations
 
 
 def month_totals(project: Project, day: date) -> Totals:
@@ -116,7 +120,7 @@ def check_money(project: Project, limit: Decimal, worst: Decimal | None, day: da
     used = month_totals(project, day)
     if (left := limit - used.charged_usd - used.held_usd) < worst:
         message = (
-            f"A call can cost {usd(worst)} and {usd(max(left, Decimal(0)))} of this month's "
+            f"A call can cost {usd(worst)}, but only {usd(max(left, Decimal(0)))} of this month's "
             "limit is left, so nothing is sent. Raise the money limit, or wait for the next month."
         )
         raise Refusal("budget_exhausted", message, 402)

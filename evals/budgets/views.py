@@ -99,7 +99,7 @@ def _paid_charts(actor: Actor, days: list[date]) -> dict[str, Any]:
     totals = defaultdict(Totals, {row["day"]: Totals.from_sums(dict(row)) for row in rows})
     calls, money = [], []
     for day in days:
-        used, label = totals[day], f"{day:%-d %b}"
+        used, label = totals[day].of_evaluations, f"{day:%-d %b}"
         url = page_url(actor, "attempts", **{"from": day, "to": day + timedelta(days=1)})
         whole, dollars = used.charged + used.held, used.charged_usd + used.held_usd
         calls.append(Bar(label, whole, used.held, (count(whole), count(used.held)), url))

@@ -9,7 +9,12 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="paidday",
-            name="agent_calls",
+            name="agent_charged",
+            field=models.PositiveIntegerField(db_default=0, default=0),
+        ),
+        migrations.AddField(
+            model_name="paidday",
+            name="agent_held",
             field=models.PositiveIntegerField(db_default=0, default=0),
         ),
     ]

@@ -138,8 +138,9 @@ class PaidDay(ProjectOwned):
     costed = models.PositiveIntegerField(default=0)
     # The number of finished calls with neither a known cost nor a bound on it.
     unbounded = models.PositiveIntegerField(default=0)
-    # How many of `charged` a replayed agent made itself.
-    agent_calls = models.PositiveIntegerField(default=0, db_default=0)
+    # How many of `charged` and of `held` a replayed agent made itself.
+    agent_charged = models.PositiveIntegerField(default=0, db_default=0)
+    agent_held = models.PositiveIntegerField(default=0, db_default=0)
 
     class Meta:
         constraints = [

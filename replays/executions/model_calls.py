@@ -206,7 +206,7 @@ class AgentSpending(Spending):
                     )
                 except Refusal as refusal:
                     if not may_fit_after_live_calls(replay.project, refusal):
-                        message = f"The agent asked {json.dumps(name)}. {refusal.message}"
+                        message = f"The agent called the model {json.dumps(name)}. {refusal.message}"
                         raise replace(self.stop(Fault("harness", refusal.code, message))) from None
                 time.sleep(RECHECK_BUDGET_SECONDS)
             raise Fault("harness", "interrupted", "The trial had ended, so nothing was sent.")

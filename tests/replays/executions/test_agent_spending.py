@@ -80,4 +80,5 @@ def test_a_failed_call_holds_money_only_if_it_may_have_cost_some(replayer, provi
     provider.answer = http_error(status)
     assert play()["passed"] == 0
     spend = replayer.team.api.read("/evaluation/budget")["spend"]
+    assert replayer.team.api.read("/evaluation/budget")["count"]["used"] == 0
     assert (spend["charged_usd"], Decimal(spend["held_usd"]) > 0) == ("0", is_held)
