@@ -69,7 +69,7 @@ def find_route(variable: str, request: AgentRequest, environ: Environ) -> tuple[
     claimant = next((each for each in PROVIDERS if each.claims(request)), None)
     # Outside a trial the client would have read the user's own value, which may well be a gateway to it.
     own = first_set(environ, variable)
-    if claimant and isinstance(provider, OpenAi) and (not own or _is_anothers(own, claimant)):
+    if claimant and isinstance(provider, OpenAi) and (not own or _is_anothers(own, claimant, environ)):
         provider = claimant
     return Route(provider, variable), request
 
@@ -117,9 +117,10 @@ def _known_host(host: str) -> tuple[Provider, str] | None:
     return next(((each, path) for each, pattern, path in hosts if re.fullmatch(pattern, _plain(host))), None)
 
 
-def _is_anothers(url: str, provider: Provider) -> bool:
+def _is_anothers(url: str, provider: Provider, environ: Environ) -> bool:
+    """An unknown host is taken for a gateway to the provider only if that has no address of its own."""
     known = _known_host(url.partition("://")[2].partition("/")[0])
-    return known is not None and known[0] is not provider
+    return known[0] is not provider if known else bool(first_set(environ, *provider.url_variables))
 
 
 def _plain(host: str) -> str:

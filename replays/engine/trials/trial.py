@@ -199,8 +199,8 @@ class AgentDriver:
             return None
         message = (
             f"The agent still had {work} at work {self._settings.background_seconds:g} seconds after its "
-            f"last answer, so a call may have gone unseen. End that work, or raise agent.background_seconds in "
-            f"{WHERE_SET}. If it can never act, as with a heartbeat, set agent.allow_unfinished_work to true."
+            "last answer, so a call may have gone unseen. End that work, or raise agent.background_seconds "
+            f"in {WHERE_SET}. If it can never act, set agent.allow_unfinished_work to true."
         )
         return Fault("harness", "work_unfinished", message)
 

@@ -216,7 +216,8 @@ def model_failure(events: Sequence[Event]) -> Cause | None:
         return None
     what = f"A model call in turn {call['turn']} failed, and no retry of it succeeded. {call['error']}"
     if call["provider_failed"]:
-        advice = "Check the agent's key, credit and provider, and replay the scene again."
+        to_check = "limit of tokens" if call.get("at_limit") else "key, credit and provider"
+        advice = f"Check the agent's {to_check}, and replay the scene again."
         return Cause(party="harness", code="provider_failed", message=f"{what} {advice}")
     advice = "The agent went on without the answer. Check the request's model, size and fields."
     return Cause(party="agent", code="model_call_failed", message=f"{what} {advice}")

@@ -52,16 +52,23 @@ class Provider:
         # A client that finds one variable unset may read the other.
         if not (own := first_set(environ, variable, *self.url_variables).rstrip("/")):
             return self.default_destination(request, variable, environ)
-        main, *older = self.url_variables
-        # The official client reads only the main variable, and would have kept this key from that address.
-        is_borrowed = variable == main and not first_set(environ, main) and own != self.default_url
-        if is_borrowed and any(map(self.key_shape.match, _keys_in(request))):
+        if not first_set(environ, variable) and not self._may_borrow(own, request, variable, environ):
+            other = next(name for name in self.url_variables if first_set(environ, name))
             raise not_configured(
-                f"The agent's model call has {self.title}'s key, and only {older[0]} is set, which not "
-                f"every client reads. So it was not sent. Export {main} too, with the address that the "
-                f"call is for. For {self.title} that is {self.default_url}."
+                f"The agent's client reads {variable}, and only {other} is set, so its key may be for "
+                f"another provider. The call was not sent. Export {variable} too, with the address that "
+                f"the call is for. For {self.title} that is {self.default_url}."
             )
         return f"{own}/{request.path}"
+
+    def _may_borrow(self, url: str, request: AgentRequest, variable: str, environ: Environ) -> bool:
+        """The client may have had a fallback of its own, so only the key exported with `url` goes there."""
+        keys = _keys_in(request)
+        is_providers = any(map(self.key_shape.match, keys))
+        # The official client reads only the main variable, and would have kept this key from that address.
+        if is_providers and (variable == next(iter(self.url_variables)) or url == self.default_url):
+            return url == self.default_url
+        return set(keys) <= {first_set(environ, name) for name in self.key_variables}
 
     def default_destination(self, request: AgentRequest, variable: str, environ: Environ) -> str:
         # The trial's variable hides the client's fallback, which may be another provider: one in a .env

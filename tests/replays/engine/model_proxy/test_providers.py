@@ -3,6 +3,7 @@
 import os
 import re
 from datetime import datetime
+from itertools import permutations
 from unittest.mock import patch
 
 import httpx
@@ -90,6 +91,20 @@ def test_a_providers_own_key_does_not_follow_a_variable_that_its_client_ignores(
     assert trial.urls == []
 
 
+@pytest.mark.parametrize(("exported", "read"), [*permutations(["OPENAI_BASE_URL", "OPENAI_API_BASE"])])
+def test_only_the_exported_key_goes_to_the_address_in_the_other_variable(as_agent, exported, read):
+    trial = as_agent("live", {exported: "https://one.test", "OPENAI_API_KEY": "for-one"})
+
+    def ask(key):
+        client = openai.OpenAI(base_url=os.environ[read], api_key=key, http_client=_HTTP)
+        client.chat.completions.create(model="m", messages=[user("Hi")])
+
+    ask("for-one")
+    with pytest.raises(Exception, match=f"Export {read} too"):
+        ask("for-its-own-fallback")
+    assert trial.urls == ["https://one.test/chat/completions"]
+
+
 def test_two_variables_for_one_api_keep_their_own_addresses(as_agent):
     trial = as_agent("live", {"OPENAI_BASE_URL": "https://one.test", "OPENAI_API_BASE": "https://two.test"})
     for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
@@ -127,10 +142,8 @@ def test_another_providers_key_is_never_sent_to_a_default_address(as_agent, clie
             "https://shop.openai.azure.com/openai/deployments/",
         ),
         (KEYS | {"OPENAI_BASE_URL": "https://api.openai.com/v1"}, "https://shop.openai.azure.com/openai/"),
-        (
-            KEYS | {"OPENAI_BASE_URL": "https://gateway.test/openai"},
-            "https://gateway.test/openai/deployments/",
-        ),
+        (KEYS | {"OPENAI_BASE_URL": "https://gateway.test"}, "https://shop.openai.azure.com/openai/"),
+        ({"OPENAI_BASE_URL": "https://gateway.test/openai"}, "https://gateway.test/openai/deployments/"),
         ({}, None),
     ],
 )
