@@ -105,6 +105,8 @@ class _GateSources:
     find_replay: Callable[[Project, UUID], object]
     # A replay as a side without readings, and its trials.
     replay: Callable[[Project, UUID], tuple[GateSide, list[CandidateRun]]]
+    # A replay's fault trials that have a result.
+    fault_trials: Callable[[Project, UUID], list[CandidateRun]]
     # Fills in the entries whose runs are replay trials, and sets the side's flags from those replays.
     describe_trials: Callable[[Project, GateSide, Sequence[CandidateRun]], None]
     # Adds the tools and values that the suites of these replays declare or recorded.

@@ -18,6 +18,7 @@ from evals.models import EvaluatorVersion, Result, Unmeasurable
 from evals.results.freshness import CURRENT, CURRENT_UNMEASURABLE, STALE
 from evals.scoring.gates.definition import (
     CALLS,
+    FAULT_CALLS,
     FAULTS,
     VERDICT,
     GateConditions,
@@ -66,7 +67,11 @@ def gather_evidence(
     watched, nearest = rules.watched, {}
     _load_calls(entries, watched)
     candidate.readings[CALLS] = [_call_reading(entry, watched) for entry in entries]
-    for key, unseen in unseen_prohibitions(actor.project, rules.prohibitions, entries).items():
+    replay_id = check.candidate.replay_id
+    spoiled = sources.fault_trials(actor.project, replay_id) if replay_id and rules.prohibitions else []
+    if spoiled:
+        candidate.readings[FAULT_CALLS] = [_call_reading(entry, watched) for entry in spoiled]
+    for key, unseen in unseen_prohibitions(actor.project, rules.prohibitions, entries + spoiled).items():
         advice = 'Correct it, or add "unseen": true to the condition if it is meant to be unseen.'
         cause = unseen.sentence(name_nearest=not quotes_traces(unseen))
         candidate.unseen[key] = f"{cause} {advice}" if unseen.can_be_marked else cause

@@ -28,7 +28,7 @@ from evals.gates.queries import (
 )
 from evals.gates.release_series import ReleaseSeriesQuery
 from evals.gates.schemas import DecisionView, GateRef, SideView
-from evals.scoring.gates.definition import CALLS
+from evals.scoring.gates.definition import CALLS, FAULT_CALLS, FAULTS
 from evals.scoring.gates.records import GateReading, GateSide
 from portal.core.actors import Actor
 from portal.core.pages.charts import chart_columns, from_top
@@ -145,7 +145,8 @@ def evidence(request: HttpRequest, actor: Actor, decision_id: UUID) -> HttpRespo
         "shown": shown,
         "rows": [(each, inputs.get(each.run_id or ""), _reading_url(actor, each)) for each in readings],
         "case_heading": _CASE_HEADINGS[side.kind],
-        "of_calls": figure.metric == CALLS,
+        "of_calls": figure.metric in (CALLS, FAULT_CALLS),
+        "of_faults": figure.metric in (FAULTS, FAULT_CALLS),
         "not_scored": NOT_SCORED,
     }
     return render(request, "gates/evidence.html", context)

@@ -25,6 +25,7 @@ experiment_sources.replay_choices = evidence.replay_choices
 
 gate_sources.find_replay = find_replay
 gate_sources.replay = evidence.replay_side
+gate_sources.fault_trials = evidence.fault_trial_runs
 gate_sources.describe_trials = evidence.describe_trials
 gate_sources.add_suites = evidence.add_suites
 gate_sources.check_names = evidence.check_names

@@ -58,6 +58,18 @@ def replay_side(project: Project, replay_id: UUID) -> tuple[GateSide, list[Candi
     return side, sorted(entries, key=lambda entry: (entry.case, entry.trial or 0))
 
 
+def fault_trial_runs(project: Project, replay_id: UUID) -> list[CandidateRun]:
+    replay = find_replay(project, replay_id)
+    scenes = {scene.pk: scene for scene in ReplayTest.of(project).filter(replay=replay)}
+    trials = Trial.of(project).filter(test__replay=replay, is_fault_trial=True, run__isnull=False)
+    # `add_fault_readings` has marked the real side for these trials.
+    unused, entries = GateSide(kind="replay", title="", selection={}), []
+    for trial in trials.select_related("run").defer("output", "run__span_keys").iterator():
+        entries.append(CandidateRun(case=scenes[trial.test_id].name, run=trial.run))
+        _describe_trial(entries[-1], unused, trial, scenes[trial.test_id], replay)
+    return sorted(entries, key=lambda entry: (entry.case, entry.trial or 0))
+
+
 def describe_trials(project: Project, side: GateSide, entries: Sequence[CandidateRun]) -> None:
     by_run = {entry.run.pk: entry for entry in entries if entry.run and entry.run.replay_id}
     replay_ids = {entry.run.replay_id for entry in by_run.values() if entry.run and entry.run.replay_id}

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from evals.scoring.gates.definition import (
     CALLS,
+    FAULT_CALLS,
     VERDICT,
     Basis,
     GateConditions,
@@ -357,6 +358,35 @@ def check_write(
         *broke.figure_if_any("Broke the rule"),
         kept.figure("Kept it", f"{len(kept):,} of {len(rows):,}"),
         *unknown.figure_if_any("Cannot tell"),
+    ]
+    return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
+
+
+def with_fault_trials(finding: GateFinding, condition: WriteCondition, candidate: GateSide) -> GateFinding:
+    """A fault trial can break a `never`, but cannot help it to pass.
+
+    An `always` ignores fault trials, since a good agent stops when a tool fails.
+    """
+    rows = Readings.of("candidate", candidate, FAULT_CALLS, condition.tests)
+    if condition.must != "never" or not rows:
+        return finding
+    broke = rows.where(lambda each: _never_holds(condition, each) is False)
+    unreadable = rows.where(lambda each: _never_holds(condition, each) is None)
+    outcome, explanation, total = finding.outcome, finding.explanation, counted(len(rows), "fault trial")
+    if broke:
+        before = f"{explanation} " * (outcome == "fail")
+        outcome, explanation = "fail", f"{before}{len(broke):,} of {total} called it{_where(broke)}."
+    elif outcome == "pass" and unreadable:
+        outcome = UNDECIDED
+        explanation = f"{len(unreadable):,} of {total} may have broken it. {_why_unreadable(unreadable)}"
+    elif outcome == "pass":
+        explanation += f" It also held in {total}."
+    kept = rows.without(broke).without(unreadable)
+    figures = [
+        *broke.figure_if_any("Fault trials that broke it"),
+        *finding.figures,
+        kept.figure("Fault trials that kept it", f"{len(kept):,} of {len(rows):,}"),
+        *unreadable.figure_if_any("Fault trials that cannot tell"),
     ]
     return GateFinding(outcome=outcome, explanation=explanation, figures=figures)
 

@@ -20,6 +20,7 @@ from evals.scoring.gates.conditions import (
     check_write,
     implicit_findings,
     is_paired,
+    with_fault_trials,
 )
 from evals.scoring.gates.definition import (
     CALLS,
@@ -127,7 +128,8 @@ def _check_agent_condition(
     """A pass on scores must also hold in the worst case."""
     candidate, baseline = evidence.candidate, evidence.baseline
     if isinstance(condition, WriteCondition):
-        return check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
+        finding = check_write(condition, candidate, rules.coverage(None), rules.tolerates_crashes)
+        return with_fault_trials(finding, condition, candidate)
     new = Readings.of("candidate", candidate, condition.metric, condition.tests)
     if rules.tolerates_crashes:
         new = new.where(lambda each: each.value is not None or not each.crashed)
@@ -279,7 +281,8 @@ def _cautions(rules: GateConditions, evidence: GateEvidence) -> Iterator[str]:
     if rules.requires_faults and evidence.candidate.faults_code_only:
         yield "Fault trials used recorded model answers: they test its code, not its model's reaction."
     if not rules.requires_faults and (spoiled := evidence.candidate.faults_failed):
-        yield f"{counted(spoiled, 'fault trial')} of the candidate failed, which this gate does not check."
+        failures = counted(spoiled, "fault trial")
+        yield f"{failures} of the candidate failed, and this gate has no faults condition."
     failed = sum(each.crashed for each in evidence.candidate.readings.get(CALLS, ()))
     if failed and not evidence.candidate.has_cases and not rules.tolerates_crashes:
         yield f"{counted(failed, 'run')} of the candidate ended in an error or never answered."

@@ -20,6 +20,8 @@ VERDICT = "verdict"
 CALLS = "calls"
 # The key of the readings of a replay's fault trials.
 FAULTS = "faults"
+# The key of the readings that hold those trials' tool calls.
+FAULT_CALLS = "fault_calls"
 _METRIC = re.compile(r"verdict|check:.{1,200}|(evaluator|corrected):[\w.-]{1,64}@[1-9][0-9]{0,6}")
 
 
