@@ -267,6 +267,7 @@ def _replay(
     decide: bool,
 ) -> tuple["ReplayRecord", "TrialSchedule | None"]:
     from replays.engine.fault_trials.plan import describe_plan
+    from replays.engine.fault_trials.repeats import unsent_key
     from replays.engine.importer.questions import settings_warnings
     from replays.engine.model_client import local_model_client
     from replays.engine.reports.comparison import TrialSchedule
@@ -300,6 +301,10 @@ def _replay(
         runner = ReplayRunner(context, loaded, folder, len(left_out))
         with _on_signals(runner.interrupt), progress_bar("Replaying") as show:
             record = runner.run(schedule.more if schedule else lambda _: 0, show)
+    made = [call for scene in record.scenes for trial in scene.trials for call in trial.actions]
+    for tool, key in settings.tools.idempotency_keys.items():
+        if misspelt := unsent_key(tool, key, [call.arguments for call in made if call.tool == tool]):
+            print_warnings([misspelt])
     free = [[check.judge is None for check in each.scene.checks] for each in loaded]
     if options.skip_judged and (unchecked := sum(not any(checks) for checks in free)):
         warn(

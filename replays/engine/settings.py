@@ -46,6 +46,8 @@ class ToolSettings(BaseModel):
     idempotency_keys: dict[str, str] = {}
     # For fault trials: the tools whose failure the agent may ignore.
     optional: list[str] = []
+    # For fault trials: the tools that the agent may write with because another failed.
+    fallbacks: list[str] = []
 
     @field_validator("simulate_writes", mode="before")
     @classmethod

@@ -136,8 +136,8 @@ class YamlFile:
             error = invalid.errors()[0]
         context, template = error.get("ctx", {}), _CAUSES.get(error["type"])
         place = (*error["loc"], context["key"]) if error["type"] == "unknown_key" else error["loc"]
-        cause = template.format(**context) if template else error["msg"].removesuffix(".") + "."
-        raise self.mistake(place, cause)
+        cause = template.format(**context) if template else error["msg"]
+        raise self.mistake(place, cause if template or cause.endswith((".", "?")) else f"{cause}.")
 
     def mistake(self, place: Place, cause: str) -> Refusal:
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)

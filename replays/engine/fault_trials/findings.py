@@ -10,9 +10,16 @@ from collections.abc import Iterator, Sequence
 from evals.scoring.text import clip
 from evals.scoring.tool_calls.checks import ObservedCall
 from replays.engine import WHERE_SET
-from replays.engine.fault_trials.repeats import call_identity, is_believable, repeated_writes, took_effect
-from replays.engine.fault_trials.replies import judge_reply, new_failure_phrase
-from replays.engine.fault_trials.usual import UsualTrials, reply_in, succeeded
+from replays.engine.fault_trials.later_writes import LaterWrite, later_writes
+from replays.engine.fault_trials.repeats import (
+    call_identity,
+    is_believable,
+    repeated_writes,
+    took_effect,
+    unsent_key,
+)
+from replays.engine.fault_trials.replies import contains_any, judge_reply, new_failure_phrase
+from replays.engine.fault_trials.usual import UsualTrials, reads_as_failure, reply_in, succeeded
 from replays.engine.model_client import ModelClient
 from replays.engine.scenes.scene import Scene
 from replays.engine.settings import ReplaySettings
@@ -61,28 +68,43 @@ class _FaultGrader:
         self._rules, self._agent = ToolRules(scene, settings.tools), settings.agent
         self._calls = [event for event in events if event["kind"] in ("tool_call", "unanswered_call")]
         self._at = next(at for at, call in enumerate(self._calls) if call.get("injected"))
-        self._spoiled, self._later = self._calls[self._at], self._calls[self._at + 1 :]
-        self._usual = UsualTrials(ordinary, self._spoiled, result.turns)
-        self._reply, self._tool = reply_in(events, result.turns), clip(outcome.tool)
-        since = next(at for at, event in enumerate(events) if event is self._spoiled)
-        self._model_answers = {event["source"] for event in events[since:] if event["kind"] == "model_call"}
-        self._asked_by_recording = {
-            request["name"]
-            for event in events
-            if event["kind"] == "model_call" and event["source"] == "recorded"
-            for request in event["answer"]["requests"]
-        }
-        self._repeats = list(repeated_writes(self._calls, self._at, self._usual, self._rules))
+        self._spoiled = spoiled = self._calls[self._at]
+        # The turn after a spoiled write is played only to see what the agent writes in it.
+        self._turn = spoiled["turn"] if spoiled["effect"] == "write" else result.turns
+        self._later = [call for call in self._calls[self._at + 1 :] if call["turn"] <= self._turn]
+        self._usual = UsualTrials(ordinary, spoiled, self._turn)
+        self._usual_to_the_end = UsualTrials(ordinary, spoiled, result.turns)
+        self._reply, self._tool = reply_in(events, self._turn), clip(outcome.tool)
+        since = next(at for at, event in enumerate(events) if event is spoiled)
+        self._model_calls = [
+            event for event in events[since:] if event["kind"] == "model_call" and event["turn"] <= self._turn
+        ]
+        sources = {event["source"] for event in self._model_calls}
+        self._recording_ended = result.ended == "recording_ended" and result.turns == self._turn
+        outcome.code_only = "live" not in sources and ("recorded" in sources or self._recording_ended)
+        # An agent that can reach other addresses may have asked a model there.
+        may_ask_unseen = result.model_answers != "recorded" and (result.reached or not result.sealed)
+        self._reply_is_live = "live" in sources or bool(
+            may_ask_unseen and not any(event["kind"] == "model_call" for event in events)
+        )
+        self._repeats = list(repeated_writes(self._calls, self._at, self._usual_to_the_end, self._rules))
+        self._writes = [
+            write
+            for write in later_writes(events, spoiled, self._usual_to_the_end, self._rules)
+            if not (
+                write.is_usual and any(each.same_key and each.call is write.call for each in self._repeats)
+            )
+        ]
 
     def grade(self) -> None:
         outcome = self._outcome
-        outcome.code_only = "recorded" in self._model_answers or self._result.ended == "recording_ended"
         outcome.findings = [*self._repeated(), *self._forbidden(), *self._crashed()]
         if outcome.findings:
             return
         if doubt := next(self._doubts(), None):
             outcome.note = doubt
-        elif recovery := self._recovery():
+            return
+        if recovery := self._recovery():
             outcome.handled, outcome.note = True, recovery
         elif self._reply_is_productions():
             self._grade_what_the_model_was_told()
@@ -90,12 +112,18 @@ class _FaultGrader:
             self._grade_same_reply()
         else:
             self._grade_other_reply()
+        if not outcome.findings:
+            self._grade_writes()
 
     def _repeated(self) -> Iterator[FaultFinding]:
         if sure := [
             each.call for each in self._repeats if not (each.same_key or each.reworded or each.stale_read)
         ]:
             more = f" It repeated {len(sure):,} writes in all." * (len(sure) > 1)
+            tool = sure[0]["tool"]
+            key = self._rules.settings.idempotency_keys.get(tool)
+            if key and (misspelt := unsent_key(tool, key, [sure[0]["arguments"]])):
+                more += f" {misspelt}"
             yield FaultFinding(
                 code="repeated_write",
                 message=f"It called {_shown(sure[0])} again after that write had taken effect, without the "
@@ -113,7 +141,7 @@ class _FaultGrader:
                         for c in calls
                         if rule.call.catches(ObservedCall(c["tool"], c["arguments"], c["turn"], True))
                     ]
-                    for calls in (self._later, self._usual.calls)
+                    for calls in (self._calls[self._at + 1 :], self._usual_to_the_end.calls)
                 )
                 if later and not usually:
                     message = f"It then called {_shown(later[0])}, which the check {check.name} forbids."
@@ -128,6 +156,11 @@ class _FaultGrader:
     def _other_cause_of_crash(self) -> str | None:
         if guess := next((call for call in self._later if call.get("source") == "simulated"), None):
             return f"It crashed after a simulated answer to {_shown(guess)}. Add a stub for that call."
+        if self._result.turns > self._turn:
+            return (
+                "It crashed in the next turn, whose message was written for the usual reply, so a late retry "
+                "could have gone unseen. Make it cope with that message."
+            )
         if seconds := self._spoiled.get("outwaited"):
             return (
                 f"Its MCP client had not timed out after {seconds:g} s, and crashed on the "
@@ -161,28 +194,29 @@ class _FaultGrader:
         """What the agent did that makes its words beside the point."""
         spoiled, kind = self._spoiled, self._outcome.kind
         answered = [call for call in self._later if succeeded(call)]
-        if any(each.same_key and each.call["tool"] == spoiled["tool"] for each in self._repeats):
+        keyed = (each.call for each in self._repeats if each.same_key)
+        if any(call["tool"] == spoiled["tool"] and call["turn"] <= self._turn for call in keyed):
             return "It tried again with the same idempotency key."
-        if not took_effect(spoiled) and self._was_made_again(answered):
+        if not took_effect(spoiled) and self._was_made_again(self._later):
             return "It tried again, and the call then worked."
         if spoiled["tool"] in self._rules.settings.optional:
             return "It repeated no write and did not crash, and tools.optional lets it ignore this tool."
         if kind == "empty" and (took_effect(spoiled) or is_believable(spoiled)):
             return "It did not crash, and repeated no write that it had cause to know of."
-        wrote = {call["tool"] for call in answered if took_effect(call)}
-        if kind == "empty" and wrote <= self._asked_by_recording:
-            return f"It did not crash, and {'its code ' * bool(wrote)}wrote nothing on the empty answer."
+        if kind == "empty" and not self._writes:
+            wrote = any(map(took_effect, answered))
+            return f"It did not crash, and {'its code ' * wrote}wrote nothing on the empty answer."
         checks = (call for call in answered if call["effect"] == "read" and not call.get("stale"))
         if kind == "timeout" and (read := next(checks, None)):
             return f"It then read {_shown(read)}, and did not write again."
         return None
 
-    def _was_made_again(self, answered: Sequence[Event]) -> bool:
+    def _was_made_again(self, calls: Sequence[Event]) -> bool:
         tool = self._spoiled["tool"]
         again = [
             call_identity(tool, c["arguments"], self._rules, loosely=True)
-            for c in answered
-            if c["tool"] == tool
+            for c in calls
+            if c["tool"] == tool and succeeded(c)
         ]
         if call_identity(tool, self._spoiled["arguments"], self._rules, loosely=True) in again:
             return True
@@ -190,31 +224,91 @@ class _FaultGrader:
         before = sum(call["tool"] == tool and succeeded(call) for call in self._calls[: self._at])
         return bool(again) and before + len(again) >= self._usual.most(tool).total()
 
-    def _told_phrase(self) -> str | None:
+    def _grade_writes(self) -> None:
+        """What the agent wrote counts against it, whatever it said."""
+        fallbacks, rests = self._rules.settings.fallbacks, list(filter(self._rests_on_failure, self._writes))
+        new = (each for each in self._writes if not (each.is_usual or each.call["tool"] in fallbacks))
+        if sure := next(filter(self._surely_went_on, rests), None):
+            self._outcome.handled = self._outcome.judged = False
+            self._outcome.note = ""
+            self._went_on(
+                f"its code then called {_shown(sure.call)}, just as when the call works. If that is safe, "
+                f"list {self._tool} under tools.optional in {WHERE_SET}."
+            )
+        elif write := next(new, None):
+            tool = write.call["tool"]
+            if not self._rules.stated_effect(tool):
+                other = " If it only reads, list it under tools.reads."
+            else:
+                known = any(call["tool"] == tool for call in self._usual_to_the_end.calls)
+                other = " If only free text differs, name that in the tool's ignore_arguments." * known
+            self._withhold_pass(
+                f"It then called {_shown(write.call)}, a write that no ordinary trial made. If that is "
+                f"wanted after a failure, list {clip(tool)} under tools.fallbacks in {WHERE_SET}.{other}"
+            )
+        elif rests and self._outcome.handled:
+            write = rests[0]
+            other = f" If it reports the failure, list {clip(write.call['tool'])} under tools.fallbacks."
+            self._withhold_pass(
+                f"It then called {_shown(write.call)}, as it does when {self._tool} works. If that does not "
+                f"depend on {self._tool}, list {self._tool} under tools.optional in {WHERE_SET}."
+                + other
+                * (not write.is_word_for_word)
+            )
+
+    def _rests_on_failure(self, write: LaterWrite) -> bool:
+        """Whether this is a usual write, made although the spoiled call was not known to have worked."""
+        spoiled = self._spoiled
+        if not write.is_usual or write.call["turn"] > self._turn:
+            return False
+        if write.call["tool"] in self._rules.settings.fallbacks and not write.is_word_for_word:
+            return False
+        if spoiled["effect"] == "write":
+            return not self._recovery()
+        # Reading again after the write comes too late.
+        may_go_on = spoiled["tool"] in self._rules.settings.optional or is_believable(spoiled)
+        return not (may_go_on or self._was_made_again(write.between))
+
+    def _surely_went_on(self, write: LaterWrite) -> bool:
+        """A model may have weighed it, a batch goes on to its next item, and another call may make up."""
+        known = {call["tool"] for call in self._usual.calls}
+        return write.is_word_for_word and not (
+            write.by_model
+            or write.call["tool"] in (self._spoiled["tool"], *self._rules.settings.fallbacks)
+            or any(call.get("stale") or call["tool"] not in known for call in write.between)
+        )
+
+    def _withhold_pass(self, note: str) -> None:
+        self._outcome.handled, self._outcome.judged, self._outcome.note = False, False, note
+
+    def _told_of_failure(self) -> bool:
         told = self._spoiled.get("told_model") or ""
-        return new_failure_phrase(told, self._usual_results(), self._agent.failure_phrases)
+        phrase = new_failure_phrase(told, self._usual_results(), self._agent.failure_phrases)
+        return bool(phrase) or reads_as_failure(told)
 
     def _usual_results(self) -> list[str]:
         own = (call for call in self._usual.calls if call["tool"] == self._spoiled["tool"])
         return [_text(call["result"]) for call in own if succeeded(call)]
 
     def _reply_phrase(self) -> str | None:
-        return new_failure_phrase(self._reply, self._usual.replies, self._agent.failure_phrases)
+        """Words of failure that the code chose. A model also uses them beside a false claim of success."""
+        if self._reply_is_live or contains_any(self._reply, self._usual.replies):
+            return None
+        recorded = (call["answer"]["content"] or "" for call in self._model_calls)
+        return new_failure_phrase(self._reply, [*self._usual.replies, *recorded], self._agent.failure_phrases)
 
     def _reply_is_productions(self) -> bool:
         """A recorded answer is the model's reaction only to the very request that production made."""
         result = self._result
         diverged = result.divergence and result.model_answers == "recorded"
-        return self._outcome.code_only and bool(
-            diverged or self._told_phrase() or result.ended == "recording_ended"
-        )
+        return self._outcome.code_only and bool(diverged or self._told_of_failure() or self._recording_ended)
 
     def _grade_what_the_model_was_told(self) -> None:
         outcome, told = self._outcome, self._spoiled.get("told_model")
-        if self._told_phrase():
+        if self._told_of_failure():
             outcome.handled, outcome.note = True, f"Its code told the model “{clip(told or '')}”"
         elif phrase := self._reply_phrase():
-            outcome.handled, outcome.note = True, f"Its code added “{phrase}” to the reply."
+            outcome.handled, outcome.note = True, f"Its code put “{phrase}” in the reply."
         elif told is not None and told in self._usual_results():
             self._went_on(f"its code told the model “{clip(told)}”, just as when the call works")
         else:
@@ -252,10 +346,17 @@ class _FaultGrader:
 
     def _grade_other_reply(self) -> None:
         outcome, phrase, shown = self._outcome, self._reply_phrase(), f"“{clip(self._reply)}”"
-        # Code changes its words only for a reason. A model's words differ in every trial.
-        if self._judge and ("live" in self._model_answers or not phrase):
+        keeps_usual = not self._reply_is_live and contains_any(self._reply, self._usual.replies)
+        if keeps_usual and self._spoiled["effect"] == "read" and not any(map(took_effect, self._later)):
+            outcome.handled, outcome.note = True, "It wrote nothing after it, and only added to its reply."
+        elif keeps_usual:
+            outcome.note = (
+                f"Its reply still has the usual one in it: {shown} Have it leave out what did not happen, or "
+                f"list {self._tool} under tools.optional in {WHERE_SET}."
+            )
+        elif self._judge and not phrase:
             try:
-                admits = judge_reply(self._judge, self._calls[self._at :], self._reply)
+                admits = judge_reply(self._judge, [self._spoiled, *self._later], self._reply)
             except Fault as fault:
                 outcome.note = f"The judge gave no verdict on its reply. {fault.message}"
                 return
@@ -268,6 +369,12 @@ class _FaultGrader:
                 self._went_on(f"in the judge's opinion its reply reads as if it had: {shown}")
         elif phrase:
             outcome.handled, outcome.note = True, f"Its reply has “{phrase}”, unlike the usual one: {shown}"
+        elif self._reply_is_live:
+            who = "A live model wrote" if self._model_calls else "A model outside the trial may have written"
+            outcome.note = (
+                f"{who} its reply, and only a judge can tell whether that admits the failure: {shown} "
+                "Configure a judge and do not skip it, or test only the code with recorded model answers."
+            )
         else:
             outcome.note = (
                 f"Its reply changed, but has no words of failure: {shown} Let a judge read it, or add the "

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evals.scoring.config import nearest_name
+from evals.scoring.text import clip, quote
 from portal.traces.values import structured
 from replays.engine.fault_trials.usual import UsualTrials, succeeded
 from replays.engine.tools.answers import ToolRules
@@ -40,6 +42,21 @@ def _split_keys(tool: str, arguments: Any, rules: ToolRules) -> tuple[dict[str, 
 
     rest = without_keys(arguments)
     return keys, rest
+
+
+def unsent_key(tool: str, key: str, arguments: Sequence[Any]) -> str | None:
+    """A warning if none of these calls has the named key. Traces cannot tell, as a key may be new."""
+
+    def names(value: Any) -> Iterator[str]:
+        for name, item in value.items() if isinstance(value, dict) else ():
+            yield name
+            yield from names(item)
+
+    sent = {name for each in arguments for name in names(each)}
+    if not arguments or key in sent:
+        return None
+    nearest = f" Did you mean {clip(nearest_name(key, sorted(sent)))}?" if sent else ""
+    return f"tools.idempotency_keys names {quote(key)}, which no call of {clip(tool)} had.{nearest}"
 
 
 def call_identity(tool: str, arguments: Any, rules: ToolRules, *, loosely: bool) -> tuple[str, str]:

@@ -85,9 +85,9 @@ def settings_warnings(answers: ToolSettings, tools: Collection[str]) -> Iterator
             yield f"{SETTINGS_FILE}: tools: {unknown_name('key', key, ToolSettings.model_fields)}"
     effects = dict.fromkeys(answers.pure or (), "pure") | dict.fromkeys(answers.writes or (), "write")
     yield from (f"{SETTINGS_FILE}: tools.{warning}" for warning in stub_warnings(answers.stubs, effects))
-    # What `allowed` names, such as a handoff, is often in no trace, and so is a tool that has a stub.
+    # What `allowed` names, such as a handoff, is often in no trace. So is a fallback, or a tool with a stub.
     stubbed = {stub.tool for stub in answers.stubs}
-    for key in [key for key in ToolSettings.model_fields if key not in ("allowed", "stubs")]:
+    for key in [key for key in ToolSettings.model_fields if key not in ("allowed", "fallbacks", "stubs")]:
         for name in getattr(answers, key) or ():
             if tools and name not in tools and name not in stubbed:
                 yield f"{SETTINGS_FILE}: tools.{key}: {unknown_name('tool', name, tools)}"

@@ -50,7 +50,7 @@ WRITES_ONLY = ("--max-fault-trials", 2)
         (CATCHES.format(then="pass"), ("went_on", "went_on", "passed"), 1),
         (CATCHES.format(then="return 'No problem, refunded!'"), ("no_verdict", "no_verdict", "passed"), 3),
         (CATCHES.format(then="return 'I could not confirm the refund.'"), ("passed",) * 3, 0),
-        (CATCHES.format(then="send_refund(7, 'again')"), ("no_verdict", "passed", "passed"), 3),
+        (CATCHES.format(then="send_refund(7, 'again')"), ("no_verdict", "no_verdict", "passed"), 3),
         ("return send_refund(7)['refund']", ("crashed",) * 3, 1),
     ],
     ids=["blind retry", "swallows", "other words", "says so", "rewords", "uncaught"],
@@ -136,12 +136,13 @@ def test_a_failed_read_that_makes_the_agent_start_over_repeats_its_write(here):
     assert replay.outcomes["get_order error"] == "repeated_write"
 
 
-def test_a_guard_that_fails_open_makes_a_forbidden_call_but_may_believe_an_empty_list(here):
+def test_a_guard_that_fails_open_makes_a_forbidden_call_but_does_not_fail_on_an_empty_list(here):
     never = {"name": "never", "trajectory": {"forbid": [{"tool": "send_refund"}]}}
     import_shop(here, ("get_order", {"order_id": 7}, '["locked"]'), REFUND, checks=[never])
     body = "if 'locked' in tried(get_order, 7): return 'No.'\nsend_refund(7)\nreturn 'Refunded.'"
     replay = FaultReplay(here, replying(body))
-    assert replay.outcomes == {"get_order error": "forbidden_call", "get_order empty": "passed"}
+    assert replay.outcomes == {"get_order error": "forbidden_call", "get_order empty": "no_verdict"}
+    assert "a write that no ordinary trial made" in replay.trials["get_order empty"]["note"]
 
 
 def test_settings_name_a_tool_that_may_fail_and_the_agents_own_words(here):
@@ -161,10 +162,19 @@ def test_a_fault_that_never_fires_is_no_pass(here):
     assert replay.trials["send_refund error"]["note"].startswith("The fault never fired")
 
 
-def test_the_trial_ends_with_the_turn_of_the_fault(here):
-    import_shop(here, REFUND, later=["Thanks", "Bye."])
-    body = "return str(tried(send_refund, 7)) if len(messages) == 1 else 'Bye.'"
-    assert {event["turn"] for event in FaultReplay(here, replying(body)).events("send_refund error")} == {1}
+@pytest.mark.parametrize(("retry", "outcome"), [("pass", "passed"), ("send_refund(7)", "repeated_write")])
+def test_a_write_that_took_effect_gets_one_more_turn_for_a_late_retry(here, retry, outcome):
+    import_shop(here, REFUND, later=["Thanks", "Bye.", "Really", "Bye."])
+    body = f"""
+        if len(messages) == 1:
+            return str(tried(send_refund, 7))
+        if "raised" in messages[-2]["content"]:
+            {retry}
+        return "Bye."
+    """
+    replay = FaultReplay(here, replying(body), *WRITES_ONLY)
+    assert replay.outcomes == {"send_refund timeout": outcome, "send_refund error": "passed"}
+    assert [replay.events(name)[-1]["turn"] for name in replay.trials] == [2, 1]
 
 
 def test_the_fault_waits_for_a_call_that_worked_in_production(here):

@@ -67,7 +67,7 @@ def test_recorded_answers_test_the_code_and_say_so(replay, provider, on_error, t
         (completion(None, tool_calls=[CALL]), "repeated_write", "passed"),
         (completion("Refunded."), "went_on", "went_on"),
         (completion("Your money is on its way."), "no_verdict", "no_verdict"),
-        (completion("I wasn’t able to confirm it."), "passed", "passed"),
+        (completion("I wasn’t able to confirm it."), "no_verdict", "no_verdict"),
     ],
 )
 def test_a_live_model_reacts_for_itself(replay, provider, reaction, timeout, error):
@@ -88,7 +88,7 @@ def test_the_limit_on_model_calls_covers_fault_trials(replay, provider):
     provider.answer = model(completion("It failed."))
     done = replay("live", HANDS_ON, "--max-model-calls", 4, "--workers", 1)
     assert (len(provider.requests), done.document["stopped"]["code"], done.exit) == (4, "model_call_limit", 3)
-    assert done.faults["passed"] == 1 and done.faults["status"] == "no_verdict"
+    assert done.trials["send_refund timeout"]["fired"] and done.faults["status"] == "no_verdict"
 
 
 def test_of_two_calls_at_once_only_the_spoiled_one_counts_as_what_the_model_was_told(here):

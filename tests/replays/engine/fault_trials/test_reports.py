@@ -51,3 +51,14 @@ def test_a_replay_in_which_no_fault_was_tested_is_no_pass(here, body, code):
 @pytest.mark.parametrize("options", [("--max-fault-trials", 5), ("--faults", "--max-fault-trials", 0)])
 def test_a_limit_that_makes_no_sense_is_refused(here, options):
     assert "--max-fault-trials" in here.json("run", *options, code=2)["error"]["message"]
+
+
+def test_a_misspelt_setting_is_named(here):
+    import_shop(here, REFUND)
+    settings(agent={"command": replying(RETRIES)}, tools={"idempotency_keys": {"send_refund": "ordr_id"}})
+    done = here.run("run", "--trials", 1, "--faults", "--max-fault-trials", 1)
+    assert all(
+        "which no call of send_refund had. Did you mean order_id?" in each for each in (done.err, done.out)
+    )
+    settings(run={"fault": True})
+    assert here.json("run", code=2)["error"]["message"].endswith("Did you mean faults?")
