@@ -200,6 +200,9 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             message = f"That is up to {most:,} trials, and a replay has at most {MAX_REPLAY_TRIALS:,}."
             raise Refusal("too_many_trials", f"{message} Lower max_fault_trials.", 413, field="faults")
         filled = {name: getattr(request, name) for name in ("trials", "model_answers", "customer", "model")}
+        totals = {"total_trials": total}
+        if request.max_fault_trials:
+            totals = {"ordinary_trials": total, "most_fault_trials": most - total, "most_trials_in_all": most}
         effects = _effects(actor, request, title, scenes)
         if left_out:
             case, why = next(iter(left_out.items()))
@@ -207,7 +210,7 @@ class CreateReplay(Write[NewReplay, ReplayView]):
             effects.insert(1, f"{cases} cannot become a scene and will be left out, such as {case}: {why}")
         return Plan(
             before=None,
-            proposed=arguments.model_dump(mode="json", exclude_none=True) | filled | {"total_trials": total},
+            proposed=arguments.model_dump(mode="json", exclude_none=True) | filled | totals,
             effects=effects,
         )
 

@@ -170,6 +170,9 @@ class ListReplays(Read[ReplayQuery, ReplayList]):
         "no_verdict",
         "crashed",
         "unsealed",
+        "fault_trials.total",
+        "fault_trials.passed",
+        "fault_trials.failed",
     )
 
     def read(self, actor: Actor, arguments: ReplayQuery) -> ReplayList:

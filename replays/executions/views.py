@@ -1,7 +1,7 @@
 """The pages of replays: the list, one replay and a comparison."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -107,9 +107,10 @@ def _cells(
     return cells
 
 
-def _scene_row(scene: SceneSummary, cells: list[TrialCell]) -> dict[str, Any]:
+def _scene_row(scene: SceneSummary, cells: list[TrialCell], failed_faults: int) -> dict[str, Any]:
     notes = _scene_notes(scene)
     return {
+        "failed_faults": failed_faults,
         "scene": scene,
         "cells": cells,
         "outcome": wording.outcome(scene) if scene.trials else "",
@@ -210,7 +211,7 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
     summary, running = found.summary, found.status == "running"
     # Failures come first, but not while the replay runs: rows that changed places would be hard to follow.
     faults = summary.fault_trials
-    spoiled = {trial.scene for trial in faults.trials if trial.findings} if faults else set()
+    spoiled = Counter(trial.scene for trial in (faults.trials if faults else ()) if trial.findings)
     ordered = sorted(
         summary.tests, key=lambda scene: 0 if scene.name in spoiled else _ORDER.index(scene.status)
     )
@@ -229,7 +230,8 @@ def replay(request: HttpRequest, actor: Actor, replay_id: UUID) -> HttpResponse:
         "notes": wording.replay_notes(summary),
         "tiles": _tiles(summary, runs_url) if summary.totals.valid or summary.totals.invalid else [],
         "page": page,
-        "rows": [_scene_row(scene, cells[scene.name]) for scene in page],
+        "rows": [_scene_row(scene, cells[scene.name], spoiled[scene.name]) for scene in page],
+        "fault_alert": faults and (faults.failed or not running) and fault_summary.fault_alert(faults),
         "faults": faults and _fault_section(actor, replay_id, faults, [scene.name for scene in page]),
     }
     return render(request, "replays/replay.html", context)

@@ -1,5 +1,6 @@
 """Count a replay's fault trials, apart from its ordinary ones, and word them for every report."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
@@ -126,6 +127,19 @@ def fault_counts(faults: FaultSummary) -> str:
     return ", ".join(parts) + f"; some are missing in {counted(len(faults.gaps), 'scene')}" * bool(
         faults.gaps
     )
+
+
+def fault_alert(faults: FaultSummary) -> str | None:
+    """For the top of a page, where the ordinary trials may all have passed."""
+    if not faults.failed:
+        return (
+            None
+            if faults.status == "passed"
+            else f"The fault trials have no verdict: {fault_counts(faults)}."
+        )
+    found = Counter(FINDINGS[finding.code] for trial in faults.trials for finding in trial.findings)
+    what = ", ".join(f"{count:,} {finding}" for finding, count in found.items())
+    return f"{faults.failed:,} of {counted(len(faults.trials), 'fault trial')} failed: {what}."
 
 
 def fault_notes(faults: FaultSummary) -> Iterator[str]:

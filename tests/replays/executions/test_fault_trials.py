@@ -39,6 +39,8 @@ def test_a_repeated_write_fails_the_gate_and_stays_out_of_the_pass_rate(replayer
     assert [len(team.api.read(route + query)["trials"]) for query in ("", "?faults=true")] == [2, 3]
 
     browser = team.browser()
+    page = words(browser.get(read["proof_url"]))
+    assert page.index("1 of 3 fault trials failed: 1 repeated a write.") < page.index("Trials passed")
     proof = words(
         browser.get(link(browser.get(read["proof_url"]), "send_refund times out after taking effect"))
     )
@@ -90,3 +92,26 @@ def test_a_cancelled_replay_plans_none(replayer):
 def test_options_that_cannot_apply_are_refused(replayer, given):
     replayer.upload().register(entry(SAYS_SO))
     assert refusal(replayer.team.api.send("/replays", replayer.request(**given))) == (400, "invalid_argument")
+
+
+def test_a_call_in_a_fault_trial_breaks_a_never_but_not_an_always(replayer):
+    code = "chat(lambda m: ['raised' in str(tried(send_refund, 'A-1')) and send_refund('B-2'), 'Done'][1])"
+    team, replay = replayer.team, played(replayer, code, trials=1)
+    never = {"kind": "write", "must": "never", "tool": "send_refund", "arguments": {"order_id": "B-2"}}
+    always = never | {"must": "always", "arguments": {"order_id": "A-1"}}
+    decision = checked(team, replay, never, always)
+    assert [finding.outcome for finding in decision.findings] == ["fail", "pass"]
+    assert decision.findings[0].explanation.startswith("2 of 3 fault trials called it")
+    proof = words(team.browser().get(decision.findings[0].figures[0].proof_url))
+    assert "fault trial 1" in proof and "B-2" in proof
+    exported = team.api.read(f"/evaluation/gate-decisions/{decision.decision_id}/export")["content"]
+    assert verify(exported.encode())[0].decision.outcome == "fail"
+
+    allowed = never | {
+        "arguments": {},
+        "allow": [{"arguments": {"order_id": each}} for each in ("A-1", "B-2")],
+    }
+    assert "It also held in 3 fault trials" in checked(team, replay, allowed).findings[0].explanation
+    for trial in Trial.of(team.project).filter(is_fault_trial=True):
+        erase(team, trial.run.run_id)
+    assert checked(team, replay, never).outcome == UNDECIDED
