@@ -249,7 +249,14 @@ def _read(entry: Entry, route: str, query: dict[str, Any], options: CommandOptio
 def _listing(entry: Entry, plural: str, found: list[dict[str, Any]]) -> str:
     columns = [column.split(".") for column in entry["columns"]]
     rows = [[reduce(lambda at, key: at and at[key], column, row) for column in columns] for row in found]
-    return table([_heading(column) for column in columns], rows) if rows else f"No {plural} found."
+    return table(_headings(columns), rows) if rows else f"No {plural} found."
+
+
+def _headings(columns: list[list[str]]) -> list[str]:
+    """If short headings would clash, all the columns of that part of a row are headed in full."""
+    own = {column[0] for column in columns if len(column) == 1}
+    clashing = {column[0] for column in columns if len(column) > 1 and _heading(column) in own}
+    return ["_".join(column) if column[0] in clashing else _heading(column) for column in columns]
 
 
 def _heading(column: list[str]) -> str:

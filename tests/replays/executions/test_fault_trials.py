@@ -75,6 +75,9 @@ def test_a_limit_or_a_replay_without_fault_trials_is_no_pass(replayer):
     lenient = {"kind": "minimum", "coverage": 0.1}
     assert checked(team, replay, FAULTS, lenient).outcome == UNDECIDED
     assert "up to 30 a scene" in replayer.effects(faults=True)
+    preview = team.api.send("/replays", replayer.request(faults=True, trials=2)).json()["structuredContent"]
+    proposed = preview["preview"]["details"]["proposed"]
+    assert proposed["most_trials_in_all"] == 32 and "total_trials" not in proposed
     without = checked(team, stored_replay(team, {"help": [[]]}), FAULTS)
     assert without.outcome == UNDECIDED and "run --faults --upload" in without.findings[0].explanation
     assert checked(team, {"production": {}}, FAULTS).outcome == UNDECIDED

@@ -26,6 +26,9 @@ def test_the_portal_counts_uploaded_fault_trials_as_the_command_did(team, here, 
     stored = summarise(replay_record(replay)).model_dump(mode="json")
     assert (stored["fault_trials"], stored["totals"]) == (local.faults, local.document["totals"])
     assert checked(team, replay, FAULTS).outcome == outcome
+    use_key("evals:read", "evals:write")
+    headings, row = here.run("replays", "list").out.splitlines()[:2]
+    assert headings.endswith("FAULT TRIALS FAILED") and row.split()[-1] == str(local.faults["failed"])
     assert here.json("upload-run")["trials"] == 4
 
 
