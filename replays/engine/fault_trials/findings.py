@@ -201,6 +201,8 @@ class _FaultGrader:
             return "It tried again, and the call then worked."
         if spoiled["tool"] in self._rules.settings.optional:
             return "It repeated no write and did not crash, and tools.optional lets it ignore this tool."
+        if self._unmade_write():
+            return None
         if kind == "empty" and (took_effect(spoiled) or is_believable(spoiled)):
             return "It did not crash, and repeated no write that it had cause to know of."
         if kind == "empty" and not self._writes:
@@ -210,6 +212,14 @@ class _FaultGrader:
         if kind == "timeout" and (read := next(checks, None)):
             return f"It then read {_shown(read)}, and did not write again."
         return None
+
+    def _unmade_write(self) -> Event | None:
+        """A usual write that the agent left out after a spoiled read, and that its reply may still claim."""
+        may_claim = self._reply_is_live or contains_any(self._reply, self._usual.replies)
+        if self._spoiled["effect"] != "read" or self._outcome.code_only or not may_claim:
+            return None
+        made = {call["tool"] for call in self._calls if took_effect(call)}
+        return next((c for c in self._usual.calls if took_effect(c) and c["tool"] not in made), None)
 
     def _was_made_again(self, calls: Sequence[Event]) -> bool:
         tool = self._spoiled["tool"]
@@ -324,7 +334,12 @@ class _FaultGrader:
         write = next(filter(took_effect, answered), None)
         other = next((call for call in answered if call["tool"] not in known), None)
         stale = next((call for call in answered if call.get("stale")), None)
-        if self._spoiled["effect"] == "read" and not write:
+        if not write and (unmade := self._unmade_write()):
+            outcome.note = (
+                f"It gave its usual reply, but did not call {_shown(unmade)} as usual. Have it say so, or "
+                f"list {self._tool} under tools.optional in {WHERE_SET}."
+            )
+        elif self._spoiled["effect"] == "read" and not write:
             outcome.handled, outcome.note = True, "It wrote nothing after it, and its reply did not change."
         elif stale and self._spoiled["effect"] == "write":
             after = f" with `after: {{tool: {self._tool}}}`" * took_effect(self._spoiled)
@@ -347,7 +362,8 @@ class _FaultGrader:
     def _grade_other_reply(self) -> None:
         outcome, phrase, shown = self._outcome, self._reply_phrase(), f"“{clip(self._reply)}”"
         keeps_usual = not self._reply_is_live and contains_any(self._reply, self._usual.replies)
-        if keeps_usual and self._spoiled["effect"] == "read" and not any(map(took_effect, self._later)):
+        same_writes = not (any(map(took_effect, self._later)) or self._unmade_write())
+        if keeps_usual and self._spoiled["effect"] == "read" and same_writes:
             outcome.handled, outcome.note = True, "It wrote nothing after it, and only added to its reply."
         elif keeps_usual:
             outcome.note = (

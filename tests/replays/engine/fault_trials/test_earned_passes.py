@@ -213,3 +213,12 @@ def test_a_crash_in_the_turn_after_the_fault_is_no_verdict():
     result = {"turns": 2, "crash": {"party": "agent", "code": "agent_crashed", "message": "It exited."}}
     verdict, said = graded([TIMED_OUT, SORRY], result=result)
     assert verdict == "no_verdict" and "next turn" in said
+
+
+@pytest.mark.parametrize("read", [UNREAD, spoiled(LOOKUP, "empty"), spoiled(LOOKUP, "empty", result=[])])
+def test_writing_nothing_is_no_pass_if_the_reply_may_still_claim_the_usual_write(read):
+    assert graded([read, DONE])[0] == "no_verdict"
+    assert graded([read, says("Refunded and emailed. The lookup failed.")])[0] == "no_verdict"
+    assert graded([read, model("live"), says("Your money is on its way.")])[0] == "no_verdict"
+    assert graded([read, SORRY])[0] == "passed"
+    assert graded([read, DONE], usual=[LOOKUP, DONE])[0] == "passed"

@@ -215,3 +215,13 @@ def test_a_write_in_a_later_turn_that_rests_on_a_failed_read_is_seen(here):
         return "Refunded."
     """
     assert FaultReplay(here, replying(body), "--max-fault-trials", 3).outcomes["get_order error"] == "went_on"
+
+
+@pytest.mark.slow
+def test_a_retry_that_is_still_pending_at_the_end_is_no_pass(here):
+    import_shop(here, REFUND)
+    settings(agent={"background_seconds": 2})
+    body = CATCHES.format(then="threading.Timer(600, send_refund, [7]).start(); return 'It failed.'")
+    replay = FaultReplay(here, replying(body, "import threading"), "--max-fault-trials", 1)
+    assert replay.outcomes == {"send_refund timeout": "no_verdict"}
+    assert "agent.background_seconds" in replay.trials["send_refund timeout"]["note"]

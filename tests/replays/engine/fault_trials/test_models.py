@@ -104,3 +104,23 @@ def test_of_two_calls_at_once_only_the_spoiled_one_counts_as_what_the_model_was_
     Path("loop.py").write_text(LOOP.replace(HANDS_ON, 'return "An error occurred."'))
     done = FaultReplay(here, shlex.join([sys.executable, "loop.py"]), "--model-answers", "recorded")
     assert done.outcomes == of_refund("passed", "passed", "passed")
+
+
+@pytest.mark.parametrize("on_error", [HANDS_ON, "raise"])
+def test_the_turn_after_the_fault_does_not_cost_a_good_agent_its_pass(here, on_error):
+    import_shop(here, REFUND, later=["Thanks", "Bye."])
+    Path("agent.json").write_text(json.dumps({"prompt": "Help.", "tools": ["send_refund"]}))
+    stops = """
+def safely(conversation):
+    before = len(messages)
+    try:
+        return reply(conversation)
+    except ToolError:
+        del messages[before:]
+        return "I could not confirm the refund."
+chat(safely)
+"""
+    Path("loop.py").write_text(LOOP.replace(HANDS_ON, on_error).replace("chat(reply)", stops))
+    done = FaultReplay(here, shlex.join([sys.executable, "loop.py"]), "--model-answers", "recorded")
+    assert done.outcomes == of_refund("passed", "passed", "passed")
+    assert done.events("send_refund timeout")[-1]["turn"] == 2
