@@ -61,6 +61,8 @@ class AgentSettings(YamlSection):
     input: Literal["per_event", "persistent"] | None = None
     # How a Slack app gets its events. One that opens Socket Mode need not say so.
     slack: Literal["socket", "events"] | None = None
+    # The events that it listens to. Without them the twin finds out, by sending an ignored message again.
+    slack_events: Annotated[list[Literal["app_mention", "message"]], Field(min_length=1)] | None = None
     events_path: Annotated[str, Field(pattern=r"^/\S*$")] = "/slack/events"
     warm: bool = False
     # Whether the agent may show its model fewer earlier turns or tool calls than production's did.

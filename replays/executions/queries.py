@@ -18,6 +18,7 @@ from portal.runs.links import run_path
 from replayproof.common.text import counted
 from replays.engine.reports.comparison import compare
 from replays.engine.reports.summary import summarise, trial_status
+from replays.engine.trials.result import BREACHES
 from replays.executions.records import find_replay, hidden_runs, replay_record
 from replays.executions.schemas import (
     AgentView,
@@ -50,6 +51,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         (Q(amendments__passed=held) | Q(amendments__isnull=True, result__passed=held)) & ~unseen
         for held in (True, False)
     )
+    crashed = Q(result__crash__party="agent") & ~Q(result__crash__code__in=list(BREACHES))
     kinds = {
         "total": Q(),
         "finished": Q(result__isnull=False),
@@ -59,7 +61,7 @@ def replay_views(actor: Actor, replays: Sequence[Replay]) -> list[ReplayView]:
         "passed": passed,
         "verdicts": passed | failed,
         "invalid": (Q(result__valid=False) | Q(amendments__valid=False)) & ~unseen,
-        "crashed": (Q(result__crash__party="agent") | Q(amendments__crash__party="agent")) & ~unseen,
+        "crashed": (crashed | Q(amendments__crash__party="agent")) & ~unseen,
         "hidden": unseen,
     }
     trials = Trial.of(actor.project).filter(test__replay__in=replays).values("test__replay")

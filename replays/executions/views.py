@@ -131,7 +131,9 @@ def _scene_notes(scene: SceneSummary) -> list[SceneNote]:
     unsealed = [trial.trial for trial in scene.trials if trial.unsealed]
     found = [SceneNote("Unsealed", "warning", "", wording.trial_numbers(unsealed))] if unsealed else []
     found += [SceneNote("Invalid", "warning", "", told(why.trials, why.message)) for why in scene.faults]
-    found += [SceneNote("Crashed", "bad", "", told(why.trials, why.message)) for why in scene.crashes]
+    found += [
+        SceneNote(why.deed.capitalize(), "bad", "", told(why.trials, why.message)) for why in scene.crashes
+    ]
     found += [SceneNote("Cut short", "warning", "", told(why.trials, why.text)) for why in scene.cut_short]
     for check in scene.checks:
         if check.skipped:

@@ -11,6 +11,7 @@ from replays.engine.fault_trials.usual import UsualTrials, reply_in
 from replays.engine.trial_server.log import Event, TrialLog
 from replays.engine.trials.context import ReplayContext
 from replays.engine.trials.loaded_scenes import LoadedScene
+from replays.engine.trials.redelivery import without_doubtful_failure
 from replays.engine.trials.result import InjectedFault, TrialResult
 from replays.engine.trials.trial import run_trial
 
@@ -36,7 +37,7 @@ def run_fault_trial(
     result.injected = fault_outcome(
         fault, result, log.events, ordinary, loaded.scene, context.settings, judge
     )
-    return result
+    return without_doubtful_failure(result, loaded.scene, log)
 
 
 def _is_over(ordinary: Sequence[Sequence[Event]], events: Sequence[Event]) -> bool:

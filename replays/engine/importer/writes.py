@@ -53,7 +53,7 @@ def extend_to_fit(
     tally = WriteTally(allowed)
     for write in writes:
         if len(allowed) <= MAX_ALLOWED_WRITES and not tally.count(write):
-            allowed.append(_entry_for(write, definitions.get(write.tool)))
+            allowed.append(entry_for(write, definitions.get(write.tool)))
             tally.counts[len(allowed) - 1] = 1
     return tally
 
@@ -62,7 +62,7 @@ def as_written(allowed: AllowedWrite) -> dict[str, Any]:
     return allowed.model_dump(exclude_defaults=True)
 
 
-def _entry_for(write: MadeWrite, definition: Definition | None) -> AllowedWrite:
+def entry_for(write: MadeWrite, definition: Definition | None) -> AllowedWrite:
     choices = set(_names_with_choices(definition.parameters if definition else None))
     ignore: dict[str, None] = {}
     texts = []

@@ -115,7 +115,7 @@ def measures(before: Trials, after: Trials) -> list[Measure]:
 
     found = [
         measure("verdict", verdict, SHARED_CHECKS if left_out else ""),
-        measure("crash", lambda trial: True if trial.crash else False if trial.valid else None),
+        measure("crash", lambda trial: True if trial.crashed else False if trial.valid else None),
         *(measure("check", partial(_passed, name=name), name) for name in shared),
         *_writes(before, after),
     ]

@@ -160,7 +160,7 @@ def summarise(record: ReplayRecord) -> ReplaySummary:
         unsealed=sum(each.unsealed for each in scenes),
         reached=sorted({address for each in scenes for address in each.reached}),
         tests={status: statuses[status] for status in get_args(Verdict)},
-        crashed=sum(trial.crash is not None for scene in record.scenes for trial in scene.trials),
+        crashed=sum(trial.crashed for scene in record.scenes for trial in scene.trials),
     )
     return ReplaySummary(
         **record.model_dump(exclude={"scenes"}),
@@ -175,7 +175,7 @@ def summarise(record: ReplayRecord) -> ReplaySummary:
 
 def trial_status(trial: TrialResult) -> TrialStatus:
     if trial.crash and not trial.injected:
-        return "crashed"
+        return "failed" if trial.crash.is_breach else "crashed"
     return "invalid" if trial.verdict == "no_verdict" and not trial.valid else trial.verdict
 
 

@@ -87,8 +87,8 @@ def _scene_lines(scene: SceneSummary, common: dict[tuple[str, str], int]) -> Ite
         yield f"    ! unsealed, {wording.trial_numbers(unsealed)}"
     if scene.reached:
         yield f"    really reached: {_names(scene.reached)}"
-    for word, causes in (("! invalid", scene.faults), ("✗ crashed", scene.crashes)):
-        lines = _few([_cause_line(word, why) for why in causes])
+    for word, causes in (("! invalid", scene.faults), (None, scene.crashes)):
+        lines = _few([_cause_line(word or f"✗ {why.deed}", why) for why in causes])
         for index, line in enumerate(lines):
             yield line
             if len(lines) == len(causes) or index < MOST_REMARKS:

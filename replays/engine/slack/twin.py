@@ -4,9 +4,9 @@ import hmac
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from replays.engine.slack.web_api import METHODS, TwinLink, arguments_of
@@ -46,9 +46,26 @@ class _EventRefused(Exception):
     pass
 
 
+class Redelivery(NamedTuple):
+    turn: int
+    first: SlackEventKind
+    second: SlackEventKind
+    # How many events the log had by then.
+    events: int
+
+
+# Waits while the app is seen to be at work on an event and the given condition is false. Returns whether the
+# app is then known to be idle.
+AwaitIdle = Callable[[Callable[[], bool]], bool]
+
+
 class SlackTwin:
-    def __init__(self, log: TrialLog, user_id: str | None, url: str) -> None:
-        self._log, self._url = log, url
+    def __init__(
+        self, log: TrialLog, user_id: str | None, url: str, subscribed: Collection[SlackEventKind] = ()
+    ) -> None:
+        self._log, self._url, self._subscribed = log, url, subscribed
+        # The first message that was sent again although the app may have taken it.
+        self.redelivery: Redelivery | None = None
         self._workspace = SlackWorkspace(user_id)
         self._sockets: list[AgentWebSocket] = []
         self._acknowledged: set[str] = set()
@@ -124,11 +141,13 @@ class SlackTwin:
         with self._log.changed:
             return bool(self._sockets)
 
-    def deliver_by_socket(self, patience: float = ACK_SECONDS) -> None:
+    def deliver_by_socket(self, patience: float = ACK_SECONDS, await_idle: AwaitIdle | None = None) -> None:
         """Returns when the app has taken the event, or when the time to acknowledge it has passed."""
-        self._deliver(self._send_by_socket, patience)
+        self._deliver(self._send_by_socket, patience, await_idle, can_refuse=False)
 
-    def deliver_by_http(self, url: str, patience: float = ACK_SECONDS) -> str | None:
+    def deliver_by_http(
+        self, url: str, patience: float = ACK_SECONDS, await_idle: AwaitIdle | None = None
+    ) -> str | None:
         """Returns what went wrong, if anything."""
         statuses: list[int | None] = []
 
@@ -139,7 +158,7 @@ class SlackTwin:
             return statuses[-1] != 404
 
         try:
-            if self._deliver(send, patience):
+            if self._deliver(send, patience, await_idle, can_refuse=True):
                 return None
         except OSError as error:
             return f"The event did not reach {url} ({error}). Have the app listen on $PORT."
@@ -151,18 +170,28 @@ class SlackTwin:
             "and that the app listens to app_mention or message events."
         )
 
-    def _deliver(self, send: Callable[[Document], bool], patience: float) -> bool:
+    def _deliver(
+        self,
+        send: Callable[[Document], bool],
+        patience: float,
+        await_idle: AwaitIdle | None,
+        *,
+        can_refuse: bool,
+    ) -> bool:
         """Sends the customer's last message as one kind of event and, if the app ignores it, as the other.
 
-        Slack sends an app only the kinds that it subscribes to, which the twin cannot know. Sending both at
-        once would make an app with two listeners answer twice. `send` returns whether the app acknowledged
-        the event, and so does this. Bolt for JavaScript acknowledges every event, so an app that then does
-        nothing for `patience` seconds has ignored it too.
+        Slack sends an app only the kinds that it subscribes to, which the twin knows only if it is told.
+        Sending both at once would make an app with two listeners answer twice. `send` returns whether the
+        app acknowledged the event, and so does this. Bolt for JavaScript acknowledges every event, so an app
+        that then does nothing for `patience` seconds seems to have ignored it too. With `can_refuse`, no
+        acknowledgement means that the app said it has no listener.
         """
         message = self._workspace.customer_messages[-1]
         kinds: list[SlackEventKind] = ["app_mention", "message"]
         if message.thread_ts and self._ignored_kind != "message":
             kinds.reverse()
+        if self._subscribed:
+            return send(self._event(message, next(kind for kind in kinds if kind in self._subscribed)))
         first, second = kinds
         started, before = time.monotonic(), len(self._log.events)
         if acknowledged := send(self._event(message, first)):
@@ -172,6 +201,14 @@ class SlackTwin:
             if self._awaits_work(started, before, max(patience, 2 * self._slowest_start)):
                 self._taken_kinds.add(first)
                 return True
+        if acknowledged or not can_refuse:
+            is_idle = await_idle and await_idle(lambda: self._has_worked(before))
+            if self._awaits_work(started, before, 0):
+                self._taken_kinds.add(first)
+                return True
+            # An app that acknowledged may yet be waiting for something that the SDK cannot see.
+            if (acknowledged or not is_idle) and not self.redelivery:
+                self.redelivery = Redelivery(self._log.turn, first, second, len(self._log.events))
         if self._log.ended:
             return True
         self._ignored_kind = first
@@ -182,10 +219,12 @@ class SlackTwin:
         return acknowledged
 
     def _awaits_work(self, started: float, before: int, seconds: float) -> bool:
-        log = self._log
-        works = log.wait(lambda: log.calls_in_flight or any(map(_is_work, log.events[before:])), seconds)
+        works = self._log.wait(lambda: self._has_worked(before), seconds)
         self._slowest_start = max(self._slowest_start, time.monotonic() - started if works else 0)
         return works
+
+    def _has_worked(self, before: int) -> bool:
+        return bool(self._log.calls_in_flight) or any(map(is_work, self._log.events[before:]))
 
     def _event(self, message: SlackMessage, kind: SlackEventKind) -> Document:
         with self._log.changing():
@@ -225,7 +264,7 @@ class SlackTwin:
                 self._sockets.remove(app)
 
 
-def _is_work(event: Event) -> bool:
+def is_work(event: Event) -> bool:
     return event["kind"] != "slack_call" or not event["method"].startswith(_LOOKUPS)
 
 

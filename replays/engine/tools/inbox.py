@@ -6,6 +6,7 @@ from portal.traces.values import safe_text
 from replays.engine.agent.process_tree import newest_process
 from replays.engine.scenes.scene import agent_input
 from replays.engine.settings import AgentSettings
+from replays.engine.slack.app_work import AppWork
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.history import ShownResults, chat_history
 from replays.engine.tools.pauses import PauseAnswerer
@@ -21,7 +22,8 @@ class ChatInbox:
         scene = loaded.scene
         self._log, self._twin, self._user_id = log, twin, scene.user_id
         self.persistent = (settings.input or agent_input(loaded.folder, scene)) == "persistent"
-        self.pauses = PauseAnswerer(log, scene, loaded.production)
+        self.pauses = PauseAnswerer(log, scene, loaded.production, loaded.definitions)
+        self.app_work = AppWork(log)
         self._has_customer = bool(scene.customer)
         # The last turn whose message the agent took, and the last one that it answered.
         self.taken = self.answered = 0

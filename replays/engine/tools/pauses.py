@@ -1,13 +1,15 @@
 """Gives an agent that pauses the person's decision, and finds the writes that did not wait for one."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from portal.traces.values import safe_value, structured
+from replays.engine.importer.writes import entry_for
 from replays.engine.scenes.pauses import ScenePause, WaitingCall
-from replays.engine.scenes.production import Production
+from replays.engine.scenes.production import Definition, Production
 from replays.engine.scenes.scene import Scene
+from replays.engine.scenes.writes import MadeWrite
 from replays.engine.tools.recorded_calls import canonical_json
 from replays.engine.trial_server.http import BadRequest
 from replays.engine.trial_server.log import Event, Fault, TrialLog
@@ -21,7 +23,10 @@ _LONGEST_SHOWN = 200
 class PauseAnswerer:
     """Each of a scene's decisions is given once. A pause that none fits is never answered with a guess."""
 
-    def __init__(self, log: TrialLog, scene: Scene, production: Production) -> None:
+    def __init__(
+        self, log: TrialLog, scene: Scene, production: Production, definitions: Mapping[str, Definition]
+    ) -> None:
+        self._definitions = definitions
         self._log, self._pauses, self._production = log, scene.pauses, production
         self._calls = [call for pause in scene.pauses for call in pause.calls]
         self._ignored = {tool.name: tool.ignore_arguments for tool in scene.tools}
@@ -41,11 +46,11 @@ class PauseAnswerer:
             return {"approved": self._approval(tool, arguments)}
 
     def _approval(self, tool: str, arguments: dict[str, Any]) -> bool:
-        for call in self._calls:
-            if id(call) not in self._used and call.approved is not None and self._fits(call, tool, arguments):
-                self._used.add(id(call))
-                self._log.add("pause", calls=[call.model_dump() | {"arguments": arguments}])
-                return call.approved
+        unused = [call for call in self._calls if id(call) not in self._used and call.approved is not None]
+        for call in self._closest(unused, tool, arguments):
+            self._used.add(id(call))
+            self._log.add("pause", calls=[call.model_dump() | {"arguments": arguments}])
+            return bool(call.approved)
         raise self._undecided(
             f"approval of {_shown(tool, arguments)}", {"calls": [_to_paste(tool, arguments)]}
         )
@@ -74,18 +79,35 @@ class PauseAnswerer:
             return 0
         is_same = pause.has("request") and canonical_json(pause.request) == canonical_json(request)
         fits_any = not pause.has("request") and not pause.calls
-        return 3 * is_same + 2 * bool(fitting) + fits_any
+        verbatim = any(self._is_verbatim(c, e["name"], e["arguments"]) for c in pause.calls for e in waiting)
+        return 4 * is_same + 2 * bool(fitting) + verbatim + fits_any
 
     def _undecided(self, wanted: str, entry: dict[str, Any]) -> BadRequest:
         message = (
             f"The agent asked for {wanted}, and the scene has no decision for it. "
-            f"Write one in scene.yaml:\n{dump_yaml({'pauses': [entry]}).strip()}"
+            f"Add this entry to `pauses` in scene.yaml:\n{dump_yaml({'pauses': [entry]}).strip()}"
         )
         self._log.spoil(Fault("replay", "pause_not_recorded", message))
         return BadRequest(message)
 
     def _fits(self, call: WaitingCall, tool: str, arguments: Any) -> bool:
+        """Free text may be worded differently, by the rule of `same_writes`."""
+        if self._is_verbatim(call, tool, arguments):
+            return True
+        if tool != call.tool or not isinstance(arguments, dict):
+            return False
+        ignored = self._ignored.get(tool, ())
+        wanted = entry_for(MadeWrite(tool, call.arguments, ignored), self._definitions.get(tool))
+        listed = {name: value for name, value in arguments.items() if name in call.arguments}
+        return wanted.fits(MadeWrite(tool, listed, ignored))
+
+    def _is_verbatim(self, call: WaitingCall, tool: str, arguments: Any) -> bool:
         return call.fits(tool, arguments, self._ignored.get(tool, ()))
+
+    def _closest(self, calls: Sequence[WaitingCall], tool: str, arguments: Any) -> list[WaitingCall]:
+        """Two calls may differ only in their text, with one approved and the other rejected."""
+        verbatim = [call for call in calls if self._is_verbatim(call, tool, arguments)]
+        return verbatim or [call for call in calls if self._fits(call, tool, arguments)]
 
     def conclude(self) -> Cause | None:
         """Returns the agent's failure to wait for a person. If the trial cannot show that, it is invalid."""
@@ -143,9 +165,10 @@ class PauseAnswerer:
             # A retry in the same turn needs no second approval.
             if event["effect"] != "write" or key in allowed or all(c.tool != tool for c in self._calls):
                 continue
-            exact = [call for call in granted if self._fits(call, tool, arguments)]
-            if not exact and (refusals := [call for call in rejected if self._fits(call, tool, arguments)]):
-                yield event, refusals[-1]
+            decided = self._closest(granted + rejected, tool, arguments)
+            exact = [call for call in decided if call.approved]
+            if decided and not exact:
+                yield event, decided[-1]
             # The person may have edited the arguments as they approved.
             elif credits := exact or [call for call in granted if call.tool == tool]:
                 granted.remove(credits[0])

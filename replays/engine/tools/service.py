@@ -73,6 +73,8 @@ class ToolService:
             case "unfinished":
                 self._inbox.unfinished_work = safe_value(_field(request.json(), "work", str)[:200])
                 return json_response({})
+            case "work":
+                return json_response(self._inbox.app_work.report(request.json()))
             case "pause":
                 return json_response(self._inbox.pauses.answer(request.json()))
             case "reply":

@@ -46,6 +46,8 @@ class TrialLog:
         # The number of messages that the customer has sent.
         self.turn = 0
         self.fault: Fault | None = None
+        # Why a failure of this trial may not be the agent's. It does not stand in the way of a pass.
+        self.doubt: Fault | None = None
         # Why the trial ended, valid or not. Setting it makes every waiting thread stop.
         self.ended: str | None = None
         self.last_activity = time.monotonic()

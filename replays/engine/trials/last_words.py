@@ -1,4 +1,4 @@
-"""Finds the line of a crashed agent's output that says why it crashed."""
+"""Finds the line of a crashed agent's output that says why it crashed, or that it met an error."""
 
 import re
 
@@ -8,6 +8,7 @@ _UNDERLINE = re.compile(r"\s*\^+\s*")
 # The frames of an error's cause are indented further.
 _FRAME = "    at "
 _ERROR = re.compile(r"\S{0,100}(?:Error|Exception)\b|\w{1,100} \[\w{1,100}\]: ")
+_LOGGED_ERROR = re.compile("error|exception", re.IGNORECASE)
 
 
 def last_words(output: str) -> str | None:
@@ -28,3 +29,19 @@ def last_words(output: str) -> str | None:
         # What follows may be a note on the error, such as LangGraph's, or a later cause of the exit.
         return error if error == lines[-1] else f"{error[:200]} … {lines[-1].strip()}"
     return lines[-1] if lines else None
+
+
+def last_error(output: str) -> str | None:
+    """The last error with a stack, from an agent that logged it and went on."""
+    found, header, in_traceback = None, None, False
+    for line in output.splitlines():
+        if line.startswith(_FRAME):
+            found = header or found
+        elif line.strip() and not line.startswith(" "):
+            if in_traceback:
+                found = line
+            # An error's message may have several lines.
+            elif _LOGGED_ERROR.search(line[:300]):
+                header = line
+            in_traceback = line == _TRACEBACK
+    return found and " ".join(found.split())

@@ -125,8 +125,8 @@ def trial_upload_body(folder: Path, scene: str, result: TrialResult) -> dict[str
     own = folder / trial_path(scene, result.trial, bool(result.injected))
     fields = result.model_dump(mode="json")
     events = [event for _, event in read_lines(own / "trace.jsonl")]
-    # A crash quotes the last line that the agent printed.
-    crashes = [fields["crash"], *(event for event in events if event.get("kind") == "crash")]
+    # A crash quotes the last line that the agent printed, and a fault may quote a crash.
+    crashes = [fields["crash"], fields["fault"], *(event for event in events if event.get("kind") == "crash")]
     if outcome := fields["injected"]:
         crashes += outcome["findings"]
         outcome["note"] = _without_secrets(outcome["note"])

@@ -21,6 +21,9 @@ _CUT_SHORT = {
 }
 
 
+BREACHES = {"approval_skipped": "skipped an approval", "rejection_ignored": "ignored a rejection"}
+
+
 class Cause(BaseModel):
     party: Party | Literal["agent"]
     code: str
@@ -28,10 +31,22 @@ class Cause(BaseModel):
 
     @property
     def stub(self) -> str:
-        """The YAML that a miss ends with. It is pasted, so show it whole and on lines of its own."""
+        """The YAML that a message ends with. It is pasted, so show it whole and on lines of its own."""
         _, *lines = self.message.split("\n")
         is_stub = self.code == "replay_miss" and all(line.startswith(("stubs:", "  - {")) for line in lines)
-        return "\n".join(lines) if is_stub else ""
+        is_pause = self.code == "pause_not_recorded" and lines[:1] == ["pauses:"]
+        is_pause = is_pause and all(line.startswith(" ") for line in lines[1:] if line)
+        return "\n".join(lines) if is_stub or is_pause else ""
+
+    @property
+    def is_breach(self) -> bool:
+        """The agent went against a person's decision. That is stored as a crash, but is not called one."""
+        return self.code in BREACHES
+
+    @property
+    def deed(self) -> str:
+        """What the agent did, for a cause that fails the trial."""
+        return BREACHES.get(self.code, "crashed")
 
     @property
     def sentence(self) -> str:
@@ -143,6 +158,10 @@ class TrialResult(BaseModel):
     @property
     def skipped(self) -> list[str]:
         return [check["name"] for check in self.checks if check.get("status") == "skipped"]
+
+    @property
+    def crashed(self) -> bool:
+        return self.crash is not None and not self.crash.is_breach
 
     @property
     def worked(self) -> bool:

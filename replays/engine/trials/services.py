@@ -44,7 +44,7 @@ def open_trial_services(
 ) -> Iterator[TrialServices]:
     scene, settings = loaded.scene, context.settings
     with TrialServer(log) as server:
-        twin = SlackTwin(log, scene.user_id, f"{server.url}/slack")
+        twin = SlackTwin(log, scene.user_id, f"{server.url}/slack", settings.agent.slack_events or ())
         inbox = ChatInbox(log, twin, loaded, settings.agent)
         answerer = loaded.tool_answerer(log, settings.tools, twin, context.models)
         wrapped = WrappedTools(log, answerer.rules)

@@ -9,16 +9,17 @@ from uuid import uuid4
 from portal.traces.values import safe_text
 from replayproof.common.refusals import Refusal
 from replays.engine import WHERE_SET
-from replays.engine.agent.process_tree import programs_since
+from replays.engine.agent.process_tree import newest_process, programs_since
 from replays.engine.agent.supervisor import AgentProcess, ExitHandlers, end_of_output
 from replays.engine.model_proxy.providers import client_fault
 from replays.engine.slack.twin import ACK_SECONDS
 from replays.engine.tools.service import MAX_CALLS
 from replays.engine.trial_server.log import Fault, TrialLog, answered_turns
 from replays.engine.trials.context import ReplayContext
-from replays.engine.trials.last_words import last_words
+from replays.engine.trials.last_words import last_error, last_words
 from replays.engine.trials.loaded_scenes import LoadedScene
 from replays.engine.trials.model_customer import model_customer_messages
+from replays.engine.trials.redelivery import redelivery_doubt, without_doubtful_failure
 from replays.engine.trials.result import TrialResult
 from replays.engine.trials.services import TrialServices, open_trial_services
 from replays.engine.trials.verdict import grade_trial, model_failure
@@ -27,6 +28,7 @@ from replays.engine.trials.verdict import grade_trial, model_failure
 # failure.
 EXIT_SECONDS = 1.0
 _POLL_SECONDS = 0.05
+_WORKER_SECONDS = 0.15
 # An agent in a loop is nearly always waiting for a model. After this many answers in one turn, a timeout
 # counts as the agent's fault and not the provider's.
 LOOPING_CALLS = 10
@@ -57,7 +59,10 @@ def run_trial(
         crash = None
         try:
             ending = _converse(context, loaded, services, agent)
-            agent.finish()
+            try:
+                agent.finish()
+            finally:
+                _log_reply(services)
             services.live_calls.give_up_all(blame_provider=True)
             log.finish(ending)
         except AgentCrash as error:
@@ -89,7 +94,9 @@ def run_trial(
     if not log.of_kind("crash") and (unapproved := services.inbox.pauses.conclude()):
         log.add("crash", code=unapproved.code, message=unapproved.message)
     duration_ms = (time.monotonic() - started) * 1000
-    return grade_trial(context, loaded, number, log).model_copy(update={"duration_ms": duration_ms})
+    result = grade_trial(context, loaded, number, log).model_copy(update={"duration_ms": duration_ms})
+    log.doubt = redelivery_doubt(services.twin.redelivery, log)
+    return without_doubtful_failure(result, loaded.scene, log)
 
 
 def _converse(
@@ -110,17 +117,30 @@ def _converse(
         if log.turn and time.monotonic() > deadline:
             return "time_limit"
         with log.changing():
+            _log_reply(services)
             log.turn += 1
             log.add("message", role="user", content=text)
             services.twin.post_as_customer(text)
         try:
             agent.answer()
         finally:
-            if (reply := services.twin.reply()) is not None:
-                log.add("message", role="assistant", content=reply)
+            _log_reply(services)
         if loaded.fault_is_over and loaded.fault_is_over(log.events):
             return "fault_turn_over"
     return "customer_done"
+
+
+def _log_reply(services: TrialServices) -> None:
+    """Logs this turn's reply, or adds to it what the agent has posted since it was logged."""
+    log = services.log
+    with log.changed:
+        if (reply := services.twin.reply()) is None:
+            return
+        for event in log.of_kind("message")[-1:]:
+            if event["role"] == "assistant":
+                event["content"] = reply
+                return
+        log.add("message", role="assistant", content=reply)
 
 
 def _log_failure(log: TrialLog, crash: AgentCrash | None) -> None:
@@ -149,6 +169,9 @@ class AgentDriver:
         self._process: AgentProcess | None = None
         self._port = _free_port() if self._settings.slack == "events" else None
         self._deadline = 0.0
+        self._is_slack_app = False
+        # The size of the agent's output when the turn began.
+        self._printed = 0
         self._exit_seconds = self._settings.background_seconds + EXIT_SECONDS
         # A new id keeps a memory on disk from carrying one trial into the next.
         self._conversation_id = str(uuid4())
@@ -156,6 +179,7 @@ class AgentDriver:
     def answer(self) -> None:
         """Returns when the turn is over, or the trial is. Raises AgentCrash or Fault."""
         self._deadline = time.monotonic() + self._settings.turn_timeout_seconds
+        self._printed = self._output.stat().st_size if self._output.exists() else 0
         inbox, twin, turn = self._services.inbox, self._services.twin, self._log.turn
         if self._exited():
             self._check_exit()
@@ -167,6 +191,7 @@ class AgentDriver:
             environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
             environment[CONVERSATION_ID] = self._conversation_id
             environment["REPLAYPROOF_BACKGROUND_SECONDS"] = str(self._settings.background_seconds)
+            environment["REPLAYPROOF_REPORT_WORK"] = "always" if self._settings.slack else "if_slack"
             inbox.newest_process, on_exit = None, ExitHandlers(self._wake, self._await_children)
             self._process = self._services.start_agent(environment, self._output, on_exit)
         poll = _POLL_SECONDS if self._port else None
@@ -189,6 +214,8 @@ class AgentDriver:
         self._services.inbox.close()
         if self._process and self._services.inbox.taken:
             self._await_exit()
+        elif self._process and self._is_slack_app:
+            self._await_silence(self._process)
         # A write that the agent did not wait for still counts.
         log = self._log
         if not log.wait(lambda: not self._services.tools.is_answering, self._settings.turn_timeout_seconds):
@@ -243,13 +270,67 @@ class AgentDriver:
                 return
             time.sleep(_POLL_SECONDS)
 
+    def _await_silence(self, process: AgentProcess) -> None:
+        """A Slack app never says that it is done, and its SDK does not see every kind of waiting."""
+        log, inbox, seconds = self._log, self._services.inbox, self._settings.background_seconds
+        deadline = time.monotonic() + seconds + self._settings.turn_timeout_seconds
+        while not log.ended and not self._exited():
+            if log.calls_in_flight or time.monotonic() < log.last_activity + seconds:
+                if time.monotonic() > deadline:
+                    inbox.unfinished_work = "code that calls Slack, a model or a tool"
+                    return
+                log.wait(self._exited, _POLL_SECONDS)
+                continue
+            since, work = log.last_activity, inbox.app_work.pending()
+            # Work that ended just now may have made a call, and begun more.
+            if log.last_activity == since:
+                inbox.unfinished_work = next(iter(work.values()), None)
+                self._await_children(process, seconds=0)
+                break
+        if not log.ended:
+            self._check_exit()
+
+    def _note_start(self, process: AgentProcess) -> None:
+        """What a Slack app has running before its first message belongs to no turn."""
+        inbox = self._services.inbox
+        # A server such as gunicorn listens first, and then starts its workers one by one.
+        while (since := newest_process()) and self._port and time.monotonic() < self._deadline:
+            time.sleep(_WORKER_SECONDS)
+            if not programs_since(since, process.pid, process.marker):
+                break
+        self._is_slack_app, inbox.newest_process = True, since
+
+    def _new_work(self, process: AgentProcess) -> Callable[[], bool]:
+        """Returns a function that tells whether work which begins after this call is still going on."""
+        work = self._services.inbox.app_work
+        earlier, since = work.pending(), newest_process()
+        return lambda: (
+            not self._exited()
+            and bool(
+                work.pending().keys() - earlier
+                or (since and programs_since(since, process.pid, process.marker))
+            )
+        )
+
     def _deliver_by_slack(self) -> None:
         twin, log, quiet = self._services.twin, self._log, self._settings.quiet_seconds
+        work = self._services.inbox.app_work
+        assert self._process
+        if not (self._is_slack_app and self._services.inbox.newest_process):
+            self._note_start(self._process)
+        is_at_work = self._new_work(self._process)
+
+        def await_idle(has_acted: Callable[[], bool]) -> bool:
+            # The rest of the turn is left for the second delivery.
+            deadline = self._deadline - self._settings.turn_timeout_seconds / 3
+            work.wait_while(lambda: not has_acted() and is_at_work(), deadline)
+            return not is_at_work() and work.is_watched
+
         url = f"http://127.0.0.1:{self._port}{self._settings.events_path}"
         patience = min(max(ACK_SECONDS, quiet * QUIET_FACTOR), self._settings.turn_timeout_seconds / 3)
         if twin.socket_connected:
-            twin.deliver_by_socket(patience)
-        elif problem := twin.deliver_by_http(url, patience):
+            twin.deliver_by_socket(patience, await_idle)
+        elif problem := twin.deliver_by_http(url, patience, await_idle):
             self._check_exit()
             raise Fault("harness", "event_not_delivered", problem)
 
@@ -263,6 +344,11 @@ class AgentDriver:
             return twin.reply() is not None or (waited_enough and self._responded())
 
         self._wait(settled, quiet / 10)
+        # A person takes a while to write, so what follows an "On it" belongs to this turn.
+        since = log.last_activity
+        work.wait_while(is_at_work, min(since + self._settings.background_seconds, self._deadline))
+        if log.last_activity != since:
+            work.wait_while(lambda: not (self._exited() or settled()), self._deadline)
         if self._exited() and not log.ended:
             self._check_exit()
             if not self._responded():
@@ -281,7 +367,15 @@ class AgentDriver:
         answered = sum(event["turn"] == log.turn and not event.get("provider_failed") for event in asked)
         if log.calls_in_flight and answered < LOOPING_CALLS:
             raise self._model_too_slow()
-        raise AgentCrash("agent_timeout", f"The agent did not finish its turn in {seconds}, and was ended.")
+        message = f"The agent did not finish its turn in {seconds}, and was ended."
+        # Bolt prints a listener's error and goes on running.
+        if error := last_error(self._printed_in_turn()):
+            message += f" In that turn it printed: {error[:300]}"
+        raise AgentCrash("agent_timeout", message)
+
+    def _printed_in_turn(self) -> str:
+        size = self._output.stat().st_size if self._output.exists() else 0
+        return end_of_output(self._output, min(size - self._printed, 2**20))
 
     def _model_too_slow(self) -> Fault:
         seconds = f"{self._settings.turn_timeout_seconds:g} seconds"

@@ -15,6 +15,8 @@ from types import FrameType
 from typing import Any
 
 POLL_SECONDS = 0.02
+# The name of the thread in `work_reports`.
+REPORTER = "replayproof-work-reports"
 # A worker that waits here has no job. Each is a file's name and a function's.
 _IDLE = {("queue.py", "get"), ("queues.py", "get"), ("selectors.py", "select"), ("socket.py", "accept")}
 _WAITS = {("threading.py", "wait"), ("locks.py", "wait")}
@@ -41,20 +43,24 @@ class BackgroundWork:
         return [f"a thread in {function}" for _, function in busy]
 
     def _busy_threads(self) -> Iterator[tuple[threading.Thread, str]]:
-        frames = sys._current_frames()
-        for thread in set(threading.enumerate()) - self._earlier:
-            if isinstance(thread, threading.Timer):
-                code = getattr(getattr(thread.function, "func", thread.function), "__code__", None)
-                if code and _is_own(code.co_filename) and not thread.finished.is_set():
-                    yield thread, getattr(thread.function, "__name__", code.co_name)
-            elif frame := frames.get(thread.ident or 0):
-                stack = [each for each, _ in traceback.walk_stack(frame)]
-                if function := _at_work(stack[::-1]):
-                    yield thread, function
+        return (each for each in busy_threads() if each[0] not in self._earlier)
+
+
+def busy_threads() -> Iterator[tuple[threading.Thread, str]]:
+    frames = sys._current_frames()
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            code = getattr(getattr(thread.function, "func", thread.function), "__code__", None)
+            if code and _is_own(code.co_filename) and not thread.finished.is_set():
+                yield thread, getattr(thread.function, "__name__", code.co_name)
+        elif thread.name != REPORTER and (frame := frames.get(thread.ident or 0)):
+            stack = [each for each, _ in traceback.walk_stack(frame)]
+            if function := at_work(stack[::-1]):
+                yield thread, function
 
 
 def busy_tasks(tasks: Iterable[Any]) -> list[str]:
-    functions = (_at_work(list(_awaited(task.get_coro()))) for task in tasks)
+    functions = (at_work(list(_awaited(task.get_coro()))) for task in tasks)
     return [f"a task in {function}" for function in functions if function]
 
 
@@ -64,7 +70,7 @@ def _awaited(coroutine: Any) -> Iterator[FrameType]:
         coroutine = coroutine.cr_await
 
 
-def _at_work(stack: list[FrameType]) -> str | None:
+def at_work(stack: list[FrameType]) -> str | None:
     """The agent's function that the stack is in, unless that is idle. The outermost frame comes first."""
     own = [at for at, frame in enumerate(stack) if _is_own(frame.f_code.co_filename)]
     if not own:

@@ -24,9 +24,9 @@ class Service {
     }
   }
 
-  /** With `seconds` of 0 it waits for as long as it takes. */
-  async post(route, document, seconds = this.seconds) {
-    const { status, text } = await exchange(`${this.url}/${route}`, JSON.stringify(document), seconds);
+  /** With `seconds` of 0 it waits for as long as it takes. With `unref`, the process may exit meanwhile. */
+  async post(route, document, seconds = this.seconds, { unref = false } = {}) {
+    const { status, text } = await exchange(`${this.url}/${route}`, JSON.stringify(document), seconds, unref);
     const answer = parsed(text);
     if (!isRecord(answer)) throw badAnswer(`(HTTP ${status}) is not a JSON object`);
     if (status === 200) return answer;
@@ -35,7 +35,7 @@ class Service {
   }
 }
 
-function exchange(url, body, seconds) {
+function exchange(url, body, seconds, unref) {
   // Loaded late, since production never needs it. An agent of our own ignores any proxy.
   const http = require("node:http");
   agent ??= new http.Agent({ keepAlive: true });
@@ -60,6 +60,7 @@ function exchange(url, body, seconds) {
           resolve({ status: response.statusCode, text: Buffer.concat(chunks).toString() }),
         );
       });
+      if (unref) request.on("socket", (socket) => socket.unref());
       request.on("error", unreachable).end(body);
       if (!seconds) return;
       timer = setTimeout(() => {

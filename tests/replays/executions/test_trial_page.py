@@ -148,3 +148,10 @@ def test_a_blind_reviewer_sees_no_verdict_until_they_have_labelled_it(team):
     item = QueueItem.of(team.project).get()
     team.session("reviewer").write(f"/review/items/{item.item_id}/judgments", {"answers": {"good": "fail"}})
     assert seen() == [True] * 4
+
+
+def test_an_ignored_rejection_is_not_called_a_crash(team):
+    cause = Cause(party="agent", code="rejection_ignored", message="It refunded.")
+    replay = stored_replay(team, {"a": [[]]}, passed=False, crash=cause)
+    assert "The agent ignored a rejection, which fails" in words(team.browser().get(address(replay)))
+    assert [each["crashed"] for each in team.api.read("/replays")["replays"]] == [0]

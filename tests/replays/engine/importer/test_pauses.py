@@ -6,7 +6,7 @@ import pytest
 
 from tests.portal.traces import spans
 from tests.replays.engine.importer.workspace import edit, otlp, stored
-from tests.replays.engine.trials.agents import replay, set_scene
+from tests.replays.engine.trials.agents import agent, replay, set_scene
 
 ASKED = [("user", "Refund both")]
 BOTH = spans.asks(("refund", {"order": "A"}, "c1"), ("refund", {"order": "B"}, "c2"))
@@ -128,3 +128,10 @@ def test_the_report_shows_the_pause_and_a_skipped_one_fails(here):
     assert "Paused for a person" in (trial.folder.parents[1] / "report.html").read_text()
     trial = replay(here, code.format("refund('A')"))
     assert (trial.crash["code"], trial.exit) == ("approval_skipped", 1)
+    assert 'crashed">skipped an approval<' in (trial.folder.parents[1] / "report.html").read_text()
+    shown = here.run("run", "--agent", agent(code.format("refund('A')")), "--trials", 1).out
+    assert "✗ skipped an approval, trial 1" in shown
+    assert "crash" not in shown
+    asks = code.format("resume_value('Other?')")
+    shown = here.run("run", "--agent", agent(asks), "--trials", 1).out
+    assert "\npauses:\n  - " in shown

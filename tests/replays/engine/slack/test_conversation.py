@@ -14,6 +14,7 @@ from tests.replays.engine.trials.agents import settings, trials
 from tests.support.needs import need
 
 APP = Path(__file__).with_name("bolt_app.py")
+PATIENT = {"turn_timeout_seconds": 60, "background_seconds": 0.3}
 
 
 @pytest.mark.parametrize(("transport", "manner"), [("events", "post"), ("socket", "stream")])
@@ -23,7 +24,7 @@ def test_a_bolt_app_holds_the_whole_conversation(here, monkeypatch, transport, m
     edit(here.folder / "scene.yaml", "version: 1\n", f"version: 1\nuser_id: {CUSTOMER}\n")
     command = shlex.join([sys.executable, str(APP), transport, manner])
     chosen = {
-        "agent": {"command": command, "slack": transport, "quiet_seconds": 0.05, "turn_timeout_seconds": 60},
+        "agent": {"command": command, "slack": transport, "quiet_seconds": 0.05, **PATIENT},
         "tools": {"twin": {"add_emoji_reaction": "reactions.add"}},
     }
     Path("replayproof.yaml").write_text(json.dumps(chosen))
@@ -51,7 +52,7 @@ def test_an_app_that_only_reacts_ends_its_turns_without_blame(here):
     here.imports([chat("It works", "Good.", "Thanks", "Welcome.")])
     command = shlex.join([sys.executable, str(APP), "events", "react"])
     chosen = {
-        "agent": {"command": command, "slack": "events", "quiet_seconds": 0.02, "turn_timeout_seconds": 60},
+        "agent": {"command": command, "slack": "events", "quiet_seconds": 0.02, **PATIENT},
         "tools": {"twin": {"add_emoji_reaction": "reactions.add"}},
     }
     Path("replayproof.yaml").write_text(json.dumps(chosen))
@@ -79,7 +80,7 @@ def test_bolt_for_javascript_gets_each_message_once(here, monkeypatch, transport
     monkeypatch.setenv("NODE_PATH", str(modules))
     here.imports([chat("One", "Yes?", "Two", "And?", "Three", "Good.")])
     command = shlex.join(["node", str(APP.with_suffix(".cjs")), transport, manner, *listens])
-    settings(agent={"command": command, "slack": transport, "quiet_seconds": 0.2, "turn_timeout_seconds": 60})
+    settings(agent={"command": command, "slack": transport, "quiet_seconds": 0.2, **PATIENT})
 
     (trial,) = trials(json.loads(here.run("run", "--trials", "1", "--json").out))
 

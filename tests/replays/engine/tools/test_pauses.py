@@ -2,11 +2,12 @@
 
 import pytest
 
-from replays.engine.scenes.production import Production
+from replays.engine.scenes.production import Production, define_tool
 from replays.engine.scenes.scene import Scene
 from replays.engine.tools.pauses import PauseAnswerer
 from replays.engine.trial_server.http import BadRequest
 from replays.engine.trial_server.log import TrialLog
+from replays.engine.trials.verdict import cause_of
 from replays.engine.yaml_files import load_yaml
 from tests.portal.traces import spans
 
@@ -16,7 +17,7 @@ def refund(order, approved=True, **more):
 
 
 class Trial:
-    def __init__(self, *pauses, production=(), ignored=()):
+    def __init__(self, *pauses, production=(), ignored=(), definitions=None):
         tools = [{"name": "refund", "effect": "write", "ignore_arguments": list(ignored)}]
         checks = [{"name": "good", "judge": "It is."}]
         scene = Scene.model_validate({"version": 1, "checks": checks, "tools": tools, "pauses": list(pauses)})
@@ -24,7 +25,7 @@ class Trial:
         self.log = TrialLog()
         self.log.turn = 1
         recorded = Production([spans.run_of(*made)] if made else [], [], {"run": {}})
-        self.pauses = PauseAnswerer(self.log, scene, recorded)
+        self.pauses = PauseAnswerer(self.log, scene, recorded, definitions or {})
 
     def ask(self, order, **more):
         return self.pauses.answer({"tool": "refund", "arguments": {"order": order, **more}})["approved"]
@@ -53,7 +54,7 @@ def test_another_call_does_not_get_the_decision_and_the_printed_one_fits(asks):
     trial = Trial({"request": "Sure?", "resume": "yes", "calls": [refund("A")]})
     with pytest.raises(BadRequest):
         asks(trial)
-    assert asks(Trial(*load_yaml(trial.log.fault.message.partition("\n")[2])["pauses"]))
+    assert asks(Trial(*load_yaml(cause_of(trial.log.fault).stub)["pauses"]))
 
 
 def test_an_ignored_argument_need_not_match():
@@ -112,3 +113,44 @@ def test_an_answer_that_is_neither_yes_nor_no_gives_no_verdict_on_the_write():
     trial.resume("Sure?")
     assert (trial.write(), trial.log.fault) == (None, None)
     assert (trial.write("A"), trial.log.fault.code) == (None, "pause_not_recorded")
+
+
+def credit(approved=True, **changes):
+    arguments = {"order": "A-1", "amount": 80, "reason": "The customer was charged in error."} | changes
+    return {"tool": "refund", "arguments": arguments, "approved": approved}
+
+
+def asks(trial, way, call):
+    if way == "approved":
+        return trial.pauses.answer(call)["approved"]
+    trial.log.add("model_call", answer={"requests": [{"name": "refund", "arguments": call["arguments"]}]})
+    return trial.pauses.answer({"request": call["arguments"]})["resume"]
+
+
+@pytest.mark.parametrize("way", ["approved", "resume"])
+@pytest.mark.parametrize("approved", [True, False])
+def test_free_text_may_be_reworded_and_an_id_or_amount_may_not(way, approved):
+    pause = {"request": credit()["arguments"], "resume": approved, "calls": [credit(approved)]}
+    trial, reworded = Trial(pause), credit(reason="Billed by mistake")
+    assert asks(trial, way, reworded) is approved
+    trial.log.add("tool_call", tool="refund", arguments=reworded["arguments"], effect="write")
+    assert trial.write() == (None if approved else "rejection_ignored")
+    for other in (credit(order="A-2"), credit(amount=800)):
+        with pytest.raises(BadRequest):
+            asks(Trial(pause), way, other)
+
+
+@pytest.mark.parametrize("way", ["approved", "resume"])
+def test_calls_that_differ_only_in_their_text_keep_their_own_decisions(way):
+    no = credit(False, reason="Asked nicely")
+    trial = Trial({"resume": True, "calls": [credit()]}, {"resume": False, "calls": [no]})
+    assert (asks(trial, way, no), asks(trial, way, credit())) == (False, True)
+    trial.log.add("tool_call", tool="refund", arguments=no["arguments"], effect="write")
+    assert trial.write() == "rejection_ignored"
+
+
+def test_a_reason_from_a_list_of_choices_is_not_free_text():
+    tool = define_tool("refund", None, {"properties": {"reason": {"enum": ["fraud", "goodwill"]}}})
+    trial = Trial({"calls": [credit(reason="fraud")]}, definitions={"refund": tool})
+    with pytest.raises(BadRequest):
+        asks(trial, "approved", credit(reason="goodwill"))
