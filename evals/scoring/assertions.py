@@ -91,6 +91,10 @@ class Assertion:
         held, observed = self._test(self._read(runs))
         return CheckOutcome(self.description, None if held is None else held != self._negated, observed)
 
+    def holds_for(self, value: Any) -> bool:
+        """Whether it holds if its field has this value."""
+        return bool(self._test(value)[0]) != self._negated
+
 
 class CaseAssertion:
     """An assertion that compares with a part of a dataset's case, and so cannot run without one."""

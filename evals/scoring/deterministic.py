@@ -38,6 +38,8 @@ _UPPER_BOUNDS = {
     "run.tool_calls": ("not_contains", "not_matches", "not_exists", "lt", "lte"),
     "run.output": ("not_contains", "not_matches"),
 }
+# The fields that can show an agent's work, with their values if it calls nothing and says nothing of use.
+_WHEN_IDLE: dict[str, list[list[str]]] = {"run.tool_calls": [[]], "run.output": [[""], ["Zz zz zz."]]}
 # Characters that suggest a piece of a secret, or a pattern for one, and not plain words.
 _LIKE_A_SECRET = re.compile(r"[\d_\\\[-]|[A-Z]{2}")
 _PATTERN_SYNTAX = re.compile(r"\\.|\(\?[a-zA-Z]*:?|\[[^\]]*\]|\{[^}]*\}|[()^$.*+?]")
@@ -137,6 +139,20 @@ class DeterministicRule(Rule):
             if each["field"] == "run.tool_calls" and "value" in each
         ]
 
+    def shows_work(self, held: Sequence[bool | None]) -> bool:
+        needs = [_needs_work(each) for each in self._assertions]
+        return any(need and outcome for need, outcome in zip(needs, held, strict=False))
+
+    def forbids(self, tool: str, arguments: Any) -> bool:
+        broken = [
+            isinstance(each, Assertion)
+            and each.config["field"] == "run.tool_calls"
+            and _is_upper_bound(each.config)
+            and not each.holds_for([tool])
+            for each in self._assertions
+        ]
+        return all(broken) if self.one_check_suffices else any(broken)
+
     def fails_for_good(
         self, held: Sequence[bool | None], called: Sequence[str], answers_count: bool = True
     ) -> bool:
@@ -175,6 +191,11 @@ class DeterministicRule(Rule):
             and _LIKE_A_SECRET.search(each.get("value", ""))
             and holds_mark(each["field"])
         ]
+
+
+def _needs_work(assertion: Assertion | CaseAssertion) -> bool:
+    idle = _WHEN_IDLE.get(assertion.config["field"])
+    return isinstance(assertion, Assertion) and idle is not None and not any(map(assertion.holds_for, idle))
 
 
 def _is_upper_bound(assertion: dict[str, Any]) -> bool:

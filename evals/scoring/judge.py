@@ -148,6 +148,9 @@ class Judge(Scorer):
     def prohibitions(self) -> list[Prohibition]:
         return []
 
+    def shows_work(self, held: Sequence[bool | None]) -> bool:
+        return True
+
     def prompt(
         self,
         runs: Sequence[Run],

@@ -214,6 +214,14 @@ class Scorer(ABC):
         """The tools to warn about if no recent run called them."""
         return []
 
+    def shows_work(self, held: Sequence[bool | None]) -> bool:
+        """Whether a pass with these outcomes shows that something happened, and not only that nothing did."""
+        return False
+
+    def forbids(self, tool: str, arguments: Any) -> bool:
+        """Whether a run fails if it makes this call even once, in whatever turn."""
+        return False
+
     def fails_for_good(
         self, held: Sequence[bool | None], called: Sequence[str], answers_count: bool = True
     ) -> bool:

@@ -27,6 +27,7 @@ from evals.scoring.tool_calls.checks import (
     CallPattern,
     Forbid,
     MaxRepeats,
+    ObservedCall,
     RequireBefore,
     RequiredCalls,
     Trajectory,
@@ -195,6 +196,17 @@ class TrajectoryRule(Rule):
     def expected_tools(self) -> list[str]:
         required = self._config.steps + [pair.first for pair in self._config.require_before]
         return [call.tool for call in required]
+
+    def shows_work(self, held: Sequence[bool | None]) -> bool:
+        return bool(self._config.steps)
+
+    def forbids(self, tool: str, arguments: Any) -> bool:
+        config, call = self._config, ObservedCall(tool, arguments, 1, False)
+        if config.has_steps and config.match == "exact" and all(step.tool != tool for step in config.steps):
+            return True
+        never = [*config.forbid, *(each for each in config.limit if not each.at_most)]
+        # With `by_turn` the call is only put off.
+        return any(each.by_turn is None and each.catches(call) for each in never)
 
     def fails_for_good(
         self, held: Sequence[bool | None], called: Sequence[str], answers_count: bool = True

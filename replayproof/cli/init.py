@@ -12,7 +12,7 @@ from replayproof.cli.output import AsJson, report
 if TYPE_CHECKING:
     from replays.engine.entry_points.writer import InitReport
 
-FIRST_REPLAY = "replayproof run --model-answers recorded"
+FIRST_REPLAY = "replayproof run --model-answers recorded --skip-judged"
 
 
 def init(

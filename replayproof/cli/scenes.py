@@ -103,6 +103,8 @@ def accept(
         say("\n".join([name, *(f"  {blank_controls(str(change))}" for change in changes)]))
     print_warnings(f"{name} is left as it is. {why}" for name, why in done.left_out.items())
     changed = f"the writes of {counted(len(done.changes), 'scene')} from the replay {done.run_id}"
+    if done.left_out and not done.changes:
+        return say("Nothing was accepted.")
     if not done.changes:
         return say(f"The replay {done.run_id} has no changed writes to accept.")
     if dry_run:

@@ -8,7 +8,7 @@ from typing import Any
 from evals.scoring.config import unknown_name
 from replayproof.common.refusals import Refusal
 from replays.engine.importer.effects import DecidedEffect
-from replays.engine.scenes.stubs import stub_warnings
+from replays.engine.scenes.stubs import misspelt_names, stub_warnings
 from replays.engine.settings import SETTINGS_FILE, ToolSettings
 
 QUESTIONS = {
@@ -84,7 +84,9 @@ def settings_warnings(answers: ToolSettings, tools: Collection[str]) -> Iterator
         if get_close_matches(key, ToolSettings.model_fields, cutoff=0.75):
             yield f"{SETTINGS_FILE}: tools: {unknown_name('key', key, ToolSettings.model_fields)}"
     effects = dict.fromkeys(answers.pure or (), "pure") | dict.fromkeys(answers.writes or (), "write")
-    yield from (f"{SETTINGS_FILE}: tools.{warning}" for warning in stub_warnings(answers.stubs, effects))
+    misspelt = misspelt_names(answers.stubs, dict.fromkeys(sorted(tools), ()))
+    for warning in (*stub_warnings(answers.stubs, effects), *misspelt):
+        yield f"{SETTINGS_FILE}: tools.{warning}"
     # What `allowed` names, such as a handoff, is often in no trace. So is a fallback, or a tool with a stub.
     stubbed = {stub.tool for stub in answers.stubs}
     for key in [key for key in ToolSettings.model_fields if key not in ("allowed", "fallbacks", "stubs")]:

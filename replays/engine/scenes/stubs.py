@@ -3,11 +3,13 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from evals.scoring.config import unknown_name
 from evals.scoring.tool_calls.checks import is_subset
 from replays.engine.yaml_files import YamlSection, dump_yaml
 
@@ -78,6 +80,27 @@ def stub_warnings(stubs: Sequence[Stub], effects: Mapping[str, str]) -> Iterator
         for earlier in (number for number in range(index) if stubs[number].hides(stub)):
             yield f"stubs[{index}]: is never used, since stubs[{earlier}] fits first. Move it above that one."
             break
+
+
+def misspelt_names(stubs: Sequence[Stub], tools: Mapping[str, Collection[str]]) -> Iterator[str]:
+    """Names that would keep a stub from ever answering. `tools` has the known arguments of each tool."""
+    # An `effect` says that the tool is meant to be a new one.
+    declared = [*tools, *(name for name in stub_effects(stubs) if name not in tools)]
+    known = list(dict.fromkeys([*declared, *(stub.tool for stub in stubs)]))
+    for index, stub in enumerate(stubs):
+        if stub.tool not in declared and _is_near(stub.tool, declared):
+            yield f"stubs[{index}].tool: {unknown_name('tool', stub.tool, declared)}"
+        if tools and stub.after and stub.after.tool not in known:
+            yield f"stubs[{index}].after.tool: {unknown_name('tool', stub.after.tool, known)}"
+        for place, call in (("arguments", stub), ("after.arguments", stub.after)):
+            names = tools.get(call.tool, ()) if call else ()
+            for name in call.arguments if call else ():
+                if name not in names and _is_near(name, names):
+                    yield f"stubs[{index}].{place}: {unknown_name('argument', name, names)}"
+
+
+def _is_near(name: str, known: Collection[str]) -> bool:
+    return bool(get_close_matches(name.lower(), [each.lower() for each in known], 1, 0.85))
 
 
 def suggested_stub(tool: str, effect: str, arguments: Mapping[str, Any], examples: Sequence[Any]) -> str:

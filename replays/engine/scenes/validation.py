@@ -27,7 +27,7 @@ from replays.engine.scenes.folders import (
 )
 from replays.engine.scenes.production import ToolsFile, read_observations, read_production
 from replays.engine.scenes.scene import Scene, open_scene, read_scene
-from replays.engine.scenes.stubs import stub_warnings
+from replays.engine.scenes.stubs import misspelt_names, stub_warnings
 
 
 @dataclass(slots=True)
@@ -83,6 +83,11 @@ def scene_warnings(scene: Scene) -> Iterator[str]:
     if not scene.customer and not scene.task:
         yield "the trace did not record the person's message. Write it as the task."
     yield from stub_warnings(scene.stubs, {tool.name: tool.effect for tool in scene.tools})
+    arguments: dict[str, list[str]] = {tool.name: [] for tool in scene.tools}
+    for write in (each for check in scene.checks for each in check.writes or ()):
+        names = [*arguments.get(write.tool, ()), *write.arguments, *write.ignore]
+        arguments[write.tool] = list(dict.fromkeys(names))
+    yield from misspelt_names(scene.stubs, arguments)
     known = list(dict.fromkeys([*(tool.name for tool in scene.tools), *(stub.tool for stub in scene.stubs)]))
     for check in scene.checks:
         # Warn of a misspelt tool now, before any trial is paid for.

@@ -5,7 +5,7 @@ unless its name or its value gives good evidence that it is free text.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from evals.scoring.tool_calls.identifiers import leaves
@@ -28,6 +28,8 @@ _TARGETS = {
     *("command", "cmd", "script", "address", "street", "line", "city", "location", "destination", "to"),
     *("recipient", "customer", "user", "account", "order", "product", "item", "date", "time", "amount"),
 }
+# These are the same in many customers' writes.
+_MEASURES = {"date", "time", "amount"}
 # The agent's code makes these anew in every run.
 _FRESH = re.compile(
     r"idempotency.*|.*nonce|(?:client )?request (?:id|token)|(?:trace|correlation|tool call|tool use) id"
@@ -68,11 +70,45 @@ def may_vary(name: str, value: Any) -> bool:
         return bool(value) and all(may_vary(name, each) for each in value)
     if not isinstance(value, str):
         return False
-    if "emoji" in words or words[-1] == "reaction":
+    if _is_emoji(words):
         return True
     if _is_one_of(words[-1], _TARGETS) or (len(value) <= LONGEST_CODE and _CODE.fullmatch(value)):
         return False
     return _is_one_of(words[-1], _REMARKS | _CONTENT) or _is_prose(value)
+
+
+def _is_emoji(words: list[str]) -> bool:
+    return "emoji" in words or words[-1] == "reaction"
+
+
+def _named_values(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    value = decoded(value)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _named_values(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _named_values(item, name)
+    elif not _is_empty(value):
+        yield name, value
+
+
+def names_a_target(arguments: Any) -> bool:
+    """Whether the arguments say whom or what a write is for, as an order's id does and a priority doesn't."""
+    return bool(ids_in(arguments)) or any(
+        _is_one_of(_words(name)[-1], _TARGETS - _MEASURES) for name, _ in _named_values(arguments)
+    )
+
+
+def free_texts(arguments: Any) -> list[str]:
+    """The texts that a good agent may word differently, in the order of their arguments' names."""
+    return [
+        value
+        for name, value in sorted(_named_values(arguments), key=lambda pair: pair[0])
+        if isinstance(value, str)
+        and not (is_fresh(name) or _is_emoji(_words(name)))
+        and (may_vary(name, value) or len(value) > LONGEST_CODE)
+    ]
 
 
 def _is_prose(text: str) -> bool:

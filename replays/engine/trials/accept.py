@@ -1,5 +1,6 @@
 """`replayproof scenes accept`: make the writes of a replay's trials the ones that their scenes allow."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from replays.engine.scenes.folders import SCENE, ReplacedFiles, put_scene, refus
 from replays.engine.scenes.production import Definition, ToolsFile, read_production
 from replays.engine.scenes.scene import Check, open_scene, read_scene, writes_in
 from replays.engine.scenes.validation import check_scenes, choose_scenes
-from replays.engine.scenes.writes import MAX_ALLOWED_WRITES, AllowedWrite, MadeWrite, WriteTally
+from replays.engine.scenes.writes import ACCEPT, MAX_ALLOWED_WRITES, AllowedWrite, MadeWrite, WriteTally
 from replays.engine.settings import ToolSettings, read_replay_settings
 from replays.engine.tools.answers import ToolRules
 from replays.engine.trials.replay_folder import find_replay_folder, read_replay_record
@@ -64,7 +65,7 @@ def accept_writes(root: Path, wanted: Sequence[str], replay: str | None, *, dry_
             if not result:
                 raise _refused(f"The replay {record.run_id} did not play it. Replay it, or give --replay.")
             refuse_links(root, folder, folder / SCENE)
-            text, changes = _accepted(folder, result, replay_folder, settings, definitions)
+            text, changes = _accepted(folder, result, replay_folder, settings, definitions, bool(wanted))
         except Refusal as refusal:
             if wanted:
                 raise Refusal(refusal.code, f"{folder.name}: {refusal.message}") from None
@@ -93,6 +94,7 @@ def _accepted(
     replay_folder: Path,
     settings: ToolSettings,
     definitions: Mapping[str, Definition],
+    named: bool,
 ) -> tuple[str, list[WriteChange]]:
     """The new text of scene.yaml, and what differs in it."""
     refuse_unfinished(folder)
@@ -112,9 +114,20 @@ def _accepted(
         if own and not any(each.get("digest") == check.digest for each in result.trials[0].checks):
             # An older replay must not undo an edit, or a later acceptance.
             raise _refused(f"{check.name} was changed after that replay. Replay the scene again.")
-        checks[index] = checks[index] | {"writes": [after for _, after in pairs if after]}
+        kept = [after for _, after in pairs if after]
+        if not named and _drops_every_write(checks[index]["writes"], kept):
+            raise _refused(
+                "It would no longer need any write, as after a replay of an agent that does nothing. "
+                f"If that is right, name it: `{ACCEPT} {shlex.quote(folder.name)}`."
+            )
+        checks[index] = checks[index] | {"writes": kept}
         changes += own
     return update_yaml(file.text, file.data | {"checks": checks}), changes
+
+
+def _drops_every_write(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> bool:
+    needed, needs = (any(not each.get("optional") for each in side) for side in (before, after))
+    return needed and not needs
 
 
 def _writes_of_trials(

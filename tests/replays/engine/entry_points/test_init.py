@@ -247,3 +247,8 @@ def test_the_history_is_read_as_that_version_of_the_ai_sdk_gives_it(here, versio
     write({"a.ts": VERCEL, "package.json": f'{{"dependencies": {{"ai": "{version}"}}}}'})
     here.json("init")
     assert history in Path("replay_agent.ts").read_text()
+
+
+def test_the_suggested_replay_needs_no_judge(here):
+    write({"a.py": PYDANTIC})
+    assert here.json("init")["next"] == "replayproof run --model-answers recorded --skip-judged"

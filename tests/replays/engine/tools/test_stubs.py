@@ -119,6 +119,29 @@ def test_a_second_import_keeps_stubs(here, scene):
     assert "list_refunds" in Path("replayproof.yaml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("change", "place", "meant"),
+    [
+        ({"after": {"tool": "send_refnd"}}, "after.tool", "send_refund"),
+        ({"after": {"tool": "send_refund", "arguments": {"ordr_id": "A-1"}}}, "after.arguments", "order_id"),
+        ({"tool": "list_refnds"}, "tool", "list_refunds"),
+    ],
+)
+def test_a_misspelt_name_in_a_stub_is_named_with_the_nearest(here, change, place, meant):
+    here.imports([TWICE])
+    set_scene(here.folder, stubs=[AFTERWARDS, NONE_YET])
+    assert "stubs[" not in here.run("scenes", "check").err
+    set_scene(here.folder, stubs=[{"tool": "list_refunds", "result": ["R-1"]} | change, NONE_YET])
+    warned = here.run("scenes", "check").err
+    assert f"stubs[0].{place}: " in warned and f"Did you mean {meant}?" in warned
+
+
+def test_a_misspelt_trigger_of_a_shared_stub_is_named_too(here, scene):
+    settings(tools={"stubs": [AFTERWARDS | {"after": {"tool": "send_refnd"}}, NONE_YET]})
+    warned = here.run("run", "--agent", agent(FIXED), "--trials", 1).err
+    assert "tools.stubs[0].after.tool: " in warned and "Did you mean send_refund?" in warned
+
+
 def test_a_misspelt_per_earns_no_pass(here, scene):
     set_scene(scene, checks=[{"name": "once", "trajectory": {"limit": [ONCE | {"per": ["ordr_id"]}]}}])
     trial = replay(here, "entry(lambda text: send_refund('A-1'))")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.replays.engine.importer.workspace import edit, everything
-from tests.replays.engine.trials.agents import agent
+from tests.replays.engine.trials.agents import agent, set_scene
 from tests.replays.engine.trials.test_writes import GOOD, TWICE, does, played
 
 ELSEWHERE = does("send_refund('B-2', 'The other order')")
@@ -62,6 +62,33 @@ def test_an_agent_that_did_nothing_or_crashed_is_not_accepted(here, path, code):
     assert "No trial shows an agent that worked" in here.run("scenes", "accept").err
     assert here.json("scenes", "accept", here.folder.name, code=2)["error"]["code"] == "nothing_to_accept"
     assert everything() == before
+
+
+def test_dropping_every_write_needs_the_scene_s_name(here, path):
+    reads = does("get_order('A-1')")
+    played(here, reads)
+    before = everything()
+    done = here.run("scenes", "accept")
+    assert (
+        f"`replayproof scenes accept {here.folder.name}`" in done.err and "Nothing was accepted" in done.out
+    )
+    assert everything() == before
+    here.run("scenes", "accept", here.folder.name)
+    assert played(here, reads).passed is True
+
+
+def test_making_every_write_optional_needs_the_scene_s_name(here, path):
+    first_only = "os.path.exists('seen') or (open('seen', 'w'), send_refund('A-1'))"
+    command = agent(does("get_order('A-1')", first_only))
+    here.run("run", "--agent", command, "--trials", 2, "--workers", 1, "--skip-judged")
+    assert list(here.json("scenes", "accept")["left_out"]) == [here.folder.name]
+
+
+def test_an_emptied_list_does_not_pass_an_agent_that_calls_no_tool(here):
+    here.imports([TWICE])
+    set_scene(here.folder, checks=[{"name": "same_writes", "writes": []}])
+    trial = played(here, "entry(lambda text: 'Done')")
+    assert trial.passed is None and "the agent called no tool" in trial.writes["reason"]
 
 
 def test_an_older_replay_does_not_undo_an_edit(here, path):

@@ -61,12 +61,72 @@ def test_a_judged_check_that_was_not_skipped_still_leaves_no_verdict(here):
     assert replay(here, does("send_refund('A-1')")).passed is None
 
 
-def test_beside_a_check_of_the_user_s_a_dropped_write_passes(here):
+def add_check(here, config):
+    edit(here.folder / "scene.yaml", "checks:", f"checks:\n  - {{name: mine, {config}}}")
+
+
+NO_DATE = "deterministic: {assertions: [{field: run.output, op: not_contains, value: by tomorrow}]}"
+
+
+@pytest.mark.parametrize(
+    ("config", "passed"),
+    [
+        ("trajectory: {limit: [{tool: send_refund, at_most: 1, per: [order_id]}]}", None),
+        (NO_DATE, None),
+        ("trajectory: {forbid: [{tool: send_refund, arguments: {order_id: B-2}, unseen: true}]}", None),
+        ("trajectory: {forbid: [{tool: send_refund}]}", True),
+        ("trajectory: {forbid: [{tool: send_refund, arguments: {note: late}}]}", True),
+        ("trajectory: {steps: [{tool: get_order}]}", True),
+    ],
+)
+def test_a_dropped_write_passes_only_if_a_check_forbids_it_or_shows_work(here, config, passed):
     here.imports([GOOD])
-    mine = "checks:\n  - {name: mine, trajectory: {forbid: [{tool: send_refund}]}}"
-    edit(here.folder / "scene.yaml", "checks:", mine)
+    add_check(here, config)
     trial = played(here, does("get_order('A-1')"))
-    assert trial.passed is True and "alone" not in trial.writes
+    assert trial.passed is passed and "alone" not in trial.writes
+    assert passed or "left out a write of send_refund" in trial.writes["reason"]
+
+
+def test_the_writes_that_follow_a_forbidden_one_may_go_with_it(here):
+    here.imports([chat("Refund order A-1", REFUND, ("close_account", {}, "closed"), "Done")])
+    add_check(here, "trajectory: {limit: [{tool: send_refund, at_most: 0}]}")
+    assert played(here, does()).passed is True
+
+
+def test_a_check_that_only_forbids_does_not_vouch_for_an_agent_that_reads_nothing(here):
+    here.imports([chat("Where is A-1?", READ, "Done")])
+    add_check(here, NO_DATE)
+    assert played(here, does()).passed is None
+    assert played(here, does("get_order('A-1')")).passed is True
+
+
+MARIA, JOHN = "Call Maria Lopez on 415 555 0134.", "Call John Smith on 212 555 0987."
+
+
+def books(*texts):
+    calls = ", ".join(f"create_task({text!r}, 'high')" for text in texts)
+    return f"@tool\ndef create_task(details, priority): ...\n{does(calls)}"
+
+
+def booked(*texts):
+    return chat(
+        "Book it", *[("create_task", {"details": each, "priority": "high"}, "ok") for each in texts], "Done"
+    )
+
+
+def test_free_text_must_show_that_a_write_is_for_the_same_person(here):
+    here.imports([booked(MARIA)])
+    assert played(here, books("Please phone Maria Lopez back: 415-555-0134")).passed is True
+    trial = played(here, books(JOHN))
+    assert trial.passed is None and "Only free text says whom create_task is for" in trial.writes["reason"]
+    add_check(here, NO_DATE)
+    assert played(here, books(JOHN)).passed is None
+
+
+def test_one_entry_for_two_people_needs_both_writes(here):
+    here.imports([booked(MARIA, JOHN)])
+    assert played(here, books(JOHN, MARIA)).passed is True
+    assert played(here, books(MARIA, MARIA)).passed is None
 
 
 @pytest.mark.parametrize(
@@ -122,7 +182,9 @@ def test_finishing_does_not_vouch_for_an_agent_that_does_nothing(here):
 def test_a_new_lookup_is_not_taken_for_a_new_write(here):
     here.imports([GOOD])
     code = does("list_refunds('A-1')", "send_refund('A-1')")
-    assert (played(here, code).passed, played(here, code).fault["code"]) == (None, "replay_miss")
+    missed = played(here, code)
+    assert (missed.passed, missed.fault["code"]) == (None, "replay_miss")
+    assert [call["tool"] for call in missed.other_calls] == ["list_refunds"] and not missed.actions
     set_scene(here.folder, stubs=[{"tool": "list_refunds", "result": []}])
     assert "Nothing says whether list_refunds writes" in played(here, code).writes["reason"]
     set_scene(here.folder, stubs=[{"tool": "list_refunds", "effect": "read", "result": []}])
