@@ -224,8 +224,7 @@ def _summarise_scene(scene: SceneResult) -> SceneSummary:
         checks=checks,
         writes=_writes(trials),
         divergences=_seen(DivergenceSeen, ((trial.trial, trial.divergence) for trial in trials)),
-        # Production fails a list of writes after any accepted change, which does not make it a failure.
-        production_failure=_production_failure([check for check in checks if check.name not in lists]),
+        production_failure=_production_failure(checks, lists),
         on_writes_alone=any(check.get("alone") for trial in trials if trial.passed for check in trial.checks),
     )
 
@@ -270,9 +269,14 @@ def _check(
     )
 
 
-def _production_failure(checks: Sequence[CheckSummary]) -> ProductionFailure:
+def _production_failure(every_check: Sequence[CheckSummary], lists: set[str]) -> ProductionFailure:
+    # Production fails a list of writes after any accepted change, which does not make it a failure.
+    checks = [check for check in every_check if check.name not in lists]
     came_back = {check.came_back for check in checks if check.production_passed is False}
     if came_back:
+        # An agent that left its work undone had no chance to repeat the failure.
+        if any(check.not_graded for check in every_check if check.name in lists):
+            came_back.add(None)
         return "came_back" if True in came_back else "unknown" if None in came_back else "did_not_come_back"
     return "none" if checks and all(check.production_passed for check in checks) else "not_graded"
 

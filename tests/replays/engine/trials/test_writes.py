@@ -87,6 +87,16 @@ def test_a_dropped_write_passes_only_if_a_check_forbids_it_or_shows_work(here, c
     assert passed or "left out a write of send_refund" in trial.writes["reason"]
 
 
+def test_an_agent_that_never_refunds_is_not_said_to_have_fixed_a_double_refund(here):
+    here.imports([TWICE])
+    add_check(here, "trajectory: {limit: [{tool: send_refund, at_most: 1}]}")
+    options = ["--trials", 1, "--skip-judged"]
+    never = here.run("run", "--agent", agent(does()), *options)
+    assert never.code == 3 and "did not come back" not in never.out
+    once = here.run("run", "--agent", agent(does("send_refund('A-1')")), *options)
+    assert once.code == 0 and "did not come back" in once.out
+
+
 def test_the_writes_that_follow_a_forbidden_one_may_go_with_it(here):
     here.imports([chat("Refund order A-1", REFUND, ("close_account", {}, "closed"), "Done")])
     add_check(here, "trajectory: {limit: [{tool: send_refund, at_most: 0}]}")
