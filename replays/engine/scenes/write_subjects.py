@@ -35,7 +35,8 @@ class WriteSubject:
     @classmethod
     def of(cls, arguments: Any) -> Self:
         text = "\n".join(free_texts(arguments))
-        words, named, maybe_named, begins = set(), set(), set(), True
+        words, named, maybe_named = (set[str]() for _ in range(3))
+        begins = True
         for word in _PIECE.findall(text):
             words.add(plain := word.casefold())
             if re.search(r"[\d@_]", word):

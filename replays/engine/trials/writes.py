@@ -107,7 +107,8 @@ def _forbids_one(
     scorers: Sequence[Scorer], allowed: Sequence[AllowedWrite], production: Sequence[MadeWrite]
 ) -> bool:
     # A check may name an argument that the entry ignores, and that only production's call has.
-    listed = [*allowed, *(write for write in production if any(each.fits(write) for each in allowed))]
+    recorded = (write for write in production if any(each.fits(write) for each in allowed))
+    listed: list[AllowedWrite | MadeWrite] = [*allowed, *recorded]
     return any(scorer.forbids(each.tool, each.arguments) for scorer in scorers for each in listed)
 
 
