@@ -17,7 +17,7 @@ from replays.engine.scenes.production import define_tool
 from replays.engine.tools.mcp import McpService
 from replays.engine.trial_server.log import TrialLog
 from replays.engine.trial_server.server import TrialServer
-from replays.engine.trials.trial import AgentDriver
+from replays.engine.trials.agent_driver import AgentDriver
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import replay, set_scene, settings
 
