@@ -145,14 +145,12 @@ def trivial_trial(root: Path) -> None:
 
     def starts(*words: str) -> Callable[[], object]:
         command = [sys.executable, *words]
-        return lambda: [
-            subprocess.run(command, cwd=root, env=ENVIRONMENT, check=True) for _ in loaded.messages
-        ]
+        return lambda: subprocess.run(command, cwd=root, env=ENVIRONMENT, check=True)
 
     with trials_of(root, loaded, shlex.join([sys.executable, "trivial.py"])) as trial:
         whole, *bare = in_turns(100, trial, starts("trivial.py"), starts("-c", "pass"))
     for name, seconds in zip(("the same script outside a test", "python -c pass"), bare, strict=True):
-        against = f"{len(loaded.messages)} starts of {name}"
+        against = f"one start of {name}"
         report("A trivial trial", whole, against, seconds, "at most 1.5", lambda ratio: ratio <= 1.5)
 
 
@@ -198,6 +196,7 @@ def warm_run(root: Path) -> None:
     def run(mode: str) -> Callable[[], None]:
         def command() -> None:
             words = [COMMAND, "run", "--agent", EXAMPLE, "--model-answers", "recorded", mode, "--json"]
+            words.append("--skip-judged")
             done = subprocess.run(words, cwd=root, env=ENVIRONMENT, stdout=subprocess.PIPE)
             files = (root / json.loads(done.stdout)["folder"]).glob("*/trial-*/result.json")
             results = [json.loads(file.read_bytes()) for file in files]
