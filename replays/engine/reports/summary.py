@@ -186,7 +186,9 @@ def observed(result: Result) -> str:
         if detail.get("held") is False or (result.get("level") and detail.get("observed"))
     ]
     level = result.get("level") and f"The judge chose “{result['level']}”."
-    return " ".join(filter(None, (level, "; ".join(parts), result.get("reason")))) or "Nothing was noted."
+    seen, reason = "; ".join(parts), result.get("reason")
+    stop = "." if seen and reason and not seen.endswith(".") else ""
+    return " ".join(filter(None, (level, seen + stop, reason))) or "Nothing was noted."
 
 
 def _summarise_scene(scene: SceneResult) -> SceneSummary:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from evals.scoring.judge_evidence import EvidenceClass
+from evals.scoring.text import quote
 from portal.traces.values import safe_text
 from replays.engine.importer.person import LEFT_OUT
 from replays.engine.model_client import ModelClient, ModelQuestion, fields_in
@@ -70,7 +71,7 @@ def model_customer_messages(
                 return
             raise _customer_fault("customer_empty_turn", "wrote an empty message")
         if _took_the_agents_role(message, customer, conversation):
-            raise _customer_fault("customer_swapped_role", "wrote as if it were the agent")
+            raise _customer_fault("customer_swapped_role", f"wrote as if it were the agent: {quote(message)}")
         yield safe_text(message)
         if done:
             return
