@@ -33,6 +33,13 @@ class AgentProcess:
         # None while it runs, and negative for a signal. Its children are gone by the time this is set.
         self.exit_code: int | None = None
         self.over = threading.Event()
+        self.was_ended_alone = False
+
+    def end_alone(self) -> None:
+        """Kills the process as if it had succeeded, so that a helper which serves it exits by itself."""
+        self.was_ended_alone = True
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGKILL)
 
     def end(self) -> None:
         """Ends the process and all its children, and waits for that. It is safe to call again."""
@@ -86,7 +93,7 @@ class ProcessSupervisor:
 
         def follow() -> None:
             reader.start()
-            if not (code := wait()):
+            if not (code := wait()) or process.was_ended_alone:
                 on_exit.succeeded(process)
             process_tree.kill_process_tree(pid, marker)
             reader.join(DRAIN_SECONDS)

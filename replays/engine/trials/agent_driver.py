@@ -108,7 +108,8 @@ class AgentDriver:
         message = (
             f"The agent still had {work} at work {self._settings.background_seconds:g} seconds after its "
             "last answer, so a call may have gone unseen. End that work, or raise agent.background_seconds "
-            f"in {WHERE_SET}. If it can never act, set agent.allow_unfinished_work to true."
+            f"in {WHERE_SET}. Start a helper that must stay before the first message. If what is left can "
+            "never act, set agent.allow_unfinished_work to true."
         )
         return Fault("harness", "work_unfinished", message)
 
@@ -135,21 +136,25 @@ class AgentDriver:
     def _await_exit(self) -> None:
         if self._log.wait(self._exited, self._exit_seconds):
             self._check_exit()
-        elif self._process:
-            self._await_children(self._process, seconds=0)
+        elif (process := self._process) and not self._log.ended and self._children(process):
+            process.end_alone()
+            self._log.wait(self._exited, self._exit_seconds)
+            self._await_children(process, seconds=0)
         self.end()
 
     def _await_children(self, process: AgentProcess, seconds: float | None = None) -> None:
         """In production, a process that a turn began would go on and could make calls."""
         inbox = self._services.inbox
         deadline = time.monotonic() + (self._settings.background_seconds if seconds is None else seconds)
-        while (since := inbox.newest_process) and not self._log.ended:
-            if not (programs := programs_since(since, process.pid, process.marker)):
-                return
+        while not self._log.ended and (programs := self._children(process)):
             if time.monotonic() >= deadline:
                 inbox.unfinished_work = f"the process {safe_text(programs[0])}"
                 return
             time.sleep(_POLL_SECONDS)
+
+    def _children(self, process: AgentProcess) -> list[str]:
+        since = self._services.inbox.newest_process
+        return programs_since(since, process.pid, process.marker) if since else []
 
     def _await_silence(self, process: AgentProcess) -> None:
         """A Slack app never says that it is done, and its SDK does not see every kind of waiting."""

@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -30,29 +31,66 @@ def background_seconds() -> float:
 class BackgroundWork:
     def __init__(self) -> None:
         """A thread that is at work before the first message, such as a heartbeat, belongs to no turn."""
-        self._earlier = {threading.current_thread()}
-        self._earlier.update(thread for thread, _ in self._busy_threads())
+        self._earlier = {threading.current_thread(), *(thread for thread, _ in busy_threads())}
+        self._callbacks: list[tuple[Any, str]] = []
 
-    def wait_for_threads(self, deadline: float) -> list[str]:
-        """Returns what still runs at the deadline."""
-        # A job that was just queued needs a moment to wake its worker.
-        if threading.active_count() > 1:
-            time.sleep(POLL_SECONDS)
-        while (busy := list(self._busy_threads())) and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-        return [f"a thread in {function}" for _, function in busy]
+    def watch_callbacks(self, loop: Any) -> None:
+        """An event loop has no public list of what `call_later` has scheduled."""
+        schedule = loop.call_at
 
-    def _busy_threads(self) -> Iterator[tuple[threading.Thread, str]]:
-        return (each for each in busy_threads() if each[0] not in self._earlier)
+        def call_at(when: float, callback: Any, *arguments: Any, **named: Any) -> Any:
+            handle = schedule(when, callback, *arguments, **named)
+            if name := _own_name(callback):
+                self._callbacks.append((handle, name))
+            return handle
+
+        # A loop that is written in C takes no new attribute.
+        with suppress(AttributeError):
+            loop.call_at = call_at
+
+    def pending(self) -> list[str]:
+        due = [
+            name
+            for handle, name in self._callbacks
+            if not handle.cancelled() and handle.when() > time.monotonic()
+        ]
+        threads = [function for thread, function in busy_threads() if thread not in self._earlier]
+        return [*(f"a callback to {name}" for name in due), *(f"a thread in {name}" for name in threads)]
+
+    def may_act(self) -> bool:
+        """Also true for what only seems idle, such as a worker that polls, a second loop or a subprocess."""
+        frames = sys._current_frames()
+        others = (each for each in threading.enumerate() if each.name != REPORTER)
+        codes = (
+            frame.f_code
+            for thread in others
+            if thread is not threading.current_thread() and (top := frames.get(thread.ident or 0))
+            for frame, _ in traceback.walk_stack(top)
+        )
+        runs_own_code = any(_is_own(code.co_filename) or code.co_name == "run_forever" for code in codes)
+        return runs_own_code or _has_children() or bool(self.pending())
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    # On macOS, Python has this call only from 3.13.
+    except (ChildProcessError, AttributeError):
+        return False
+    return True
+
+
+def _own_name(function: Any) -> str | None:
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return getattr(function, "__name__", code.co_name) if code and _is_own(code.co_filename) else None
 
 
 def busy_threads() -> Iterator[tuple[threading.Thread, str]]:
     frames = sys._current_frames()
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer):
-            code = getattr(getattr(thread.function, "func", thread.function), "__code__", None)
-            if code and _is_own(code.co_filename) and not thread.finished.is_set():
-                yield thread, getattr(thread.function, "__name__", code.co_name)
+            if (name := _own_name(thread.function)) and not thread.finished.is_set():
+                yield thread, name
         elif thread.name != REPORTER and (frame := frames.get(thread.ident or 0)):
             stack = [each for each, _ in traceback.walk_stack(frame)]
             if function := at_work(stack[::-1]):

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from replayproof_sdk.background_work import BackgroundWork, background_seconds, busy_tasks
+from replayproof_sdk.background_work import POLL_SECONDS, BackgroundWork, background_seconds, busy_tasks
 from replayproof_sdk.pauses import pausing_tools
 from replayproof_sdk.service import bad_answer, current, running_loop
 from replayproof_sdk.values import dumps, to_json_or_text
@@ -28,7 +28,10 @@ class TurnLoop:
             if not tools.post("reply", self._reply(answer), None).get("more"):
                 break
         if work:
-            self._report_unfinished(work.wait_for_threads(time.monotonic() + background_seconds()))
+            deadline = time.monotonic() + background_seconds()
+            while work.may_act() and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            self._report_unfinished(work.pending())
 
     def _report_unfinished(self, work: list[str]) -> None:
         if work:
@@ -48,7 +51,10 @@ class TurnLoop:
 
     async def _run_async(self, answer: Any, work: BackgroundWork) -> None:
         """Runs all turns in one event loop, so that async clients and background tasks outlive a turn."""
+        import asyncio
+
         tools = self._tools
+        work.watch_callbacks(asyncio.get_running_loop())
         # A task that outlasts one wait, such as a keep-alive, does not hold up later turns.
         lasting: set[Any] = set()
         while True:
@@ -61,7 +67,11 @@ class TurnLoop:
                 break
             answer = self._call_agent(messages)
         deadline = time.monotonic() + background_seconds()
-        self._report_unfinished(busy_tasks(await _wait_for_tasks(set())) or work.wait_for_threads(deadline))
+        while (tasks := asyncio.all_tasks() - {asyncio.current_task()}) or work.may_act():
+            if time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(POLL_SECONDS)
+        self._report_unfinished(busy_tasks(tasks) or work.pending())
 
     def _call_agent(self, messages: list[dict[str, Any]]) -> Any:
         return self._function(messages if self._via == "chat" else messages[-1]["content"])

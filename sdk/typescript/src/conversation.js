@@ -3,10 +3,9 @@
 
 const { NotInTest } = require("./errors.js");
 const { Service, announcements, badAnswer, inTest } = require("./service.js");
+const { TurnTimers } = require("./turnTimers.js");
 const { pausingTools } = require("./tools.js");
 const { plainOrText } = require("./values.js");
-
-const POLL_MS = 20;
 
 function chat(reply, { toolCalls = false } = {}) {
   return takeTurns({ via: "chat", ...(toolCalls && { tool_calls: true }) }, reply, async (messages) => {
@@ -62,27 +61,20 @@ async function takeTurns(asking, given, answerTo) {
   // The trial must know which tools are wrapped before the agent offers them to a model.
   await announcements();
   if (pausingTools.length) asking.pausing_tools = pausingTools;
-  let earlierTimers;
+  let timers;
   for (let more = true; more;) {
     const { done, messages } = await service.post("next", asking, 0);
     if (done === true) break;
-    earlierTimers ??= timers();
+    timers ??= new TurnTimers();
     if (!Array.isArray(messages) || messages.at(-1)?.content === undefined)
       throw badAnswer("holds no messages");
-    const text = await answerTo(messages);
+    const text = await timers.during(() => answerTo(messages));
     // Also those that it wrapped during the turn, since the reply can end the trial.
     await announcements();
     ({ more } = await service.post("reply", { text }, 0));
   }
-  // In production a timer that a turn has set would fire, and could make calls.
-  const deadline = Date.now() + 1000 * Number(process.env.REPLAYPROOF_BACKGROUND_SECONDS || 4);
-  while (timers() > earlierTimers && Date.now() < deadline)
-    await new Promise((resolve) => setTimeout(() => setImmediate(resolve), POLL_MS));
-  if (timers() > earlierTimers) await service.post("unfinished", { work: "a timer" }, 0);
-}
-
-function timers() {
-  return (process.getActiveResourcesInfo?.() ?? []).filter((kind) => kind === "Timeout").length;
+  const unfinished = await timers?.outlasting(Number(process.env.REPLAYPROOF_BACKGROUND_SECONDS || 4));
+  if (unfinished) await service.post("unfinished", { work: unfinished }, 0);
 }
 
 module.exports = { approved, chat, conversationId, entry, resumeValue };
