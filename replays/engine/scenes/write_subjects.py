@@ -52,6 +52,9 @@ class WriteSubject:
         # Two texts that name nobody may well be about different people.
         named = self.named | other.named
         all_shared = named | self.maybe_named | other.maybe_named <= self.words & other.words
+        if not any(word.isalpha() for word in named):
+            # No name has a capital, so any word may be one.
+            all_shared &= (self.words ^ other.words) <= {"", *_OPENERS}
         return self.text == other.text or (bool(named) and all_shared)
 
     def names_only(self, ids: Collection[str]) -> bool:

@@ -11,6 +11,7 @@ from replays.engine.scenes.write_subjects import WriteSubject
         ("Call Maria Lopez about INV-7", "Maria Lopez wants a call about inv-7.", True),
         ("Call Maria Lopez about INV-7", "Call John Smith about INV-7", False),
         ("Call Maria Lopez about INV-7", "Call Maria Lopez and John about INV-7", False),
+        ("pay maria 80 dollars for INV-7", "pay john 80 dollars for INV-7", False),
         ("Maria is owed 80 dollars", "John is owed 80 dollars", False),
         ("Call Maria on 555 0134", "Call Maria on 555 0987", False),
         ("Write to ann@a.example", "Write to bob@a.example", False),
