@@ -42,12 +42,8 @@ def find_process_tree(leader: int, marker: str) -> set[int]:
     found: set[int] = set()
     for pid in _started_after(leader):
         with suppress(OSError, ValueError):
-            _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
-            if (
-                leader in (int(session), int(parent))
-                or int(parent) in found
-                or needle in _read(f"/proc/{pid}/environ")
-            ):
+            parent, session = _parent_and_session(pid)
+            if leader in (session, parent) or parent in found or needle in _read(f"/proc/{pid}/environ"):
                 found.add(pid)
     return found
 
@@ -56,11 +52,11 @@ def ancestry_of(pid: int) -> Iterator[int | str]:
     """The session and the marker of the process, and then those of each of its ancestors. Needs /proc."""
     with suppress(OSError, ValueError):
         while pid > 1:
-            _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
-            yield int(session)
+            parent, session = _parent_and_session(pid)
+            yield session
             _, _, rest = _read(f"/proc/{pid}/environ").partition(f"{MARKER_VARIABLE}=".encode())
             yield rest.partition(b"\0")[0].decode()
-            pid = int(parent)
+            pid = parent
 
 
 def programs_since(earlier: int, leader: int, marker: str) -> list[str]:
@@ -89,6 +85,11 @@ def _started_after(leader: int) -> list[int]:
     newest = newest_process() or leader
     later = [pid for pid in pids if pid > leader]
     return later + [pid for pid in pids if pid <= newest] if newest < leader else later
+
+
+def _parent_and_session(pid: int) -> tuple[int, int]:
+    _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
+    return int(parent), int(session)
 
 
 def _read(path: str) -> bytes:

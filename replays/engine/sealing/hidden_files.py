@@ -26,9 +26,8 @@ def hide_from_thread(hidden: Sequence[Path], kept: Sequence[Path]) -> None:
     try:
         handled = get_supported_fs(landlock.get_abi_version()) & ~(AccessFs.IOCTL_DEV | AccessFs.READ_DIR)
         rules = landlock.create_ruleset(landlock.RulesetAttr(handled_access_fs=handled))
-        inside = [path for path in kept if any(path.is_relative_to(each) for each in hidden)]
         with os.fdopen(rules, "rb", buffering=0):
-            for path in [*_all_but(hidden, Path("/")), *inside]:
+            for path in [*_all_but(hidden, Path("/")), *kept]:
                 # Files come and go in a folder such as /tmp.
                 with suppress(FileNotFoundError, PermissionError):
                     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)

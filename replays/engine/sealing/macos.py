@@ -120,8 +120,7 @@ def _file_rules(hidden: Sequence[Path], kept: Sequence[Path]) -> str:
         quoted = (json.dumps(str(path), ensure_ascii=False) for path in paths)
         return "".join(f" ({action} file-read-data file-write* (subpath {path}))" for path in quoted)
 
-    inside = [path for path in kept if any(path.is_relative_to(each) for each in hidden)]
     processes = (
         ' (deny process-info* (target others)) (deny sysctl-read (sysctl-name-prefix "kern.procargs"))'
     )
-    return rule("deny", hidden) + rule("allow", inside) + processes
+    return rule("deny", hidden) + rule("allow", kept) + processes

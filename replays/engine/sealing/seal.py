@@ -89,15 +89,16 @@ class LinuxSeal:
 @contextmanager
 def open_seal(rules: NetworkRules, folder: Path, hidden: Sequence[Path] = ()) -> Iterator[Seal]:
     """The agent cannot read what is `hidden`, except for its own `folder`."""
-    hidden, kept = [path.resolve() for path in hidden], [folder.resolve()]
-    if kept[0] in hidden:
+    hidden, own = [path.resolve() for path in hidden], [folder.resolve()]
+    if own[0] in hidden:
         message = f"The agent's folder {str(folder)!r} is the portal's data folder. Give it one of its own."
         raise Refusal("agent_folder_hidden", message)
     with ExitStack() as stack:
         if hidden:
             # Nothing can be made in a folder above a hidden one, which the usual temporary folder may be.
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="replayproof-agent-"))
-            kept.append(Path(scratch).resolve())
+            own.append(Path(scratch).resolve())
+        kept = [path for path in own if any(map(path.is_relative_to, hidden))]
         try:
             seal: Seal
             if sys.platform == "darwin":
@@ -113,7 +114,7 @@ def open_seal(rules: NetworkRules, folder: Path, hidden: Sequence[Path] = ()) ->
             )
             raise Refusal("sealing_unavailable", message) from None
         if hidden:
-            seal.environment = {**seal.environment, "TMPDIR": str(kept[-1])}
+            seal.environment = {**seal.environment, "TMPDIR": str(own[-1])}
         yield seal
 
 
