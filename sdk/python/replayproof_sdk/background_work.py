@@ -30,8 +30,9 @@ def background_seconds() -> float:
 
 class BackgroundWork:
     def __init__(self) -> None:
-        """A thread that is at work before the first message, such as a heartbeat, belongs to no turn."""
-        self._earlier = {threading.current_thread(), *(thread for thread, _ in busy_threads())}
+        """What is at work before the first message, such as a heartbeat, belongs to no turn."""
+        self._earlier = set(current_work())
+        self._earlier_threads = set(threading.enumerate())
         self._callbacks: list[tuple[Any, str]] = []
 
     def watch_callbacks(self, loop: Any) -> None:
@@ -54,8 +55,14 @@ class BackgroundWork:
             for handle, name in self._callbacks
             if not handle.cancelled() and handle.when() > time.monotonic()
         ]
-        threads = [function for thread, function in busy_threads() if thread not in self._earlier]
-        return [*(f"a callback to {name}" for name in due), *(f"a thread in {name}" for name in threads)]
+        begun = [what for key, what in current_work().items() if key not in self._earlier]
+        # A worker that a turn started, and that waits only so long for more jobs, may hold a batch.
+        batches = [
+            f"a thread in {name}"
+            for thread, name in _busy_threads(timed_waits=True)
+            if thread not in self._earlier_threads
+        ]
+        return [*(f"a callback to {name}" for name in due), *begun, *batches]
 
     def may_act(self) -> bool:
         """Also true for what only seems idle, such as a worker that polls, a second loop or a subprocess."""
@@ -85,7 +92,34 @@ def _own_name(function: Any) -> str | None:
     return getattr(function, "__name__", code.co_name) if code and _is_own(code.co_filename) else None
 
 
-def busy_threads() -> Iterator[tuple[threading.Thread, str]]:
+def current_work() -> dict[str, str]:
+    """What each busy thread and task is doing, under a key that lasts as long as it does."""
+    threads = {f"{each.name} {each.native_id}": f"a thread in {name}" for each, name in _busy_threads()}
+    return threads | dict(_tasks_of_every_loop())
+
+
+def _tasks_of_every_loop() -> Iterator[tuple[str, str]]:
+    if not (asyncio := sys.modules.get("asyncio")):
+        return
+    for thread, innermost in sys._current_frames().items():
+        # The caller's own loop is in the middle of this very call.
+        stack = [frame for frame, _ in traceback.walk_stack(innermost) if thread != threading.get_ident()][
+            ::-1
+        ]
+        for at, frame in enumerate(stack):
+            if frame.f_code.co_name != "run_forever" or not frame.f_code.co_filename.endswith(
+                "base_events.py"
+            ):
+                continue
+            loop = frame.f_locals["self"]
+            for task in asyncio.all_tasks(loop):
+                # A task that holds the loop awaits nothing, so only the thread's stack shows where it is.
+                running = _at_work(stack[at:]) if task is asyncio.current_task(loop) else None
+                for what in [f"a task in {running}"] if running else busy_tasks([task]):
+                    yield f"{task.get_name()} {id(task)}", what
+
+
+def _busy_threads(timed_waits: bool = False) -> Iterator[tuple[threading.Thread, str]]:
     frames = sys._current_frames()
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer):
@@ -93,12 +127,12 @@ def busy_threads() -> Iterator[tuple[threading.Thread, str]]:
                 yield thread, name
         elif thread.name != REPORTER and (frame := frames.get(thread.ident or 0)):
             stack = [each for each, _ in traceback.walk_stack(frame)]
-            if function := at_work(stack[::-1]):
+            if function := _at_work(stack[::-1], timed_waits):
                 yield thread, function
 
 
 def busy_tasks(tasks: Iterable[Any]) -> list[str]:
-    functions = (at_work(list(_awaited(task.get_coro()))) for task in tasks)
+    functions = (_at_work(list(_awaited(task.get_coro()))) for task in tasks)
     return [f"a task in {function}" for function in functions if function]
 
 
@@ -108,15 +142,17 @@ def _awaited(coroutine: Any) -> Iterator[FrameType]:
         coroutine = coroutine.cr_await
 
 
-def at_work(stack: list[FrameType]) -> str | None:
+def _at_work(stack: list[FrameType], timed_waits: bool = False) -> str | None:
     """The agent's function that the stack is in, unless that is idle. The outermost frame comes first."""
     own = [at for at, frame in enumerate(stack) if _is_own(frame.f_code.co_filename)]
     if not own:
         return None
     below = stack[own[-1] + 1 :]
     places = [(frame.f_code.co_filename.rpartition(os.sep)[2], frame.f_code.co_name) for frame in below]
+    if timed_waits and places[:1] == [("queue.py", "get")] and below[0].f_locals.get("timeout") is not None:
+        return stack[own[0]].f_code.co_name
     is_untimed = places and places[0] in _WAITS and below[0].f_locals.get("timeout") is None
-    # An event loop of the agent's own may be in the middle of a job, so only a server's counts as idle.
+    # A loop's tasks are looked at one by one.
     is_serving = any(name in ("serve_forever", "run_forever") for _, name in places[:1])
     return None if is_untimed or is_serving or _IDLE & set(places[:1]) else stack[own[0]].f_code.co_name
 

@@ -74,6 +74,17 @@ def reply(m): {SEEMS_IDLE[way]}; return 'Soon.'
     assert play(code, 0.3).passed is False
 
 
+@pytest.mark.parametrize("way", ["batch", "second loop"])
+def test_a_batch_or_another_loops_task_that_outlasts_the_wait_gives_no_verdict(play, way):
+    settings(agent={"background_seconds": 0.5})
+    code = f"""
+def batch(): tried(queue.Queue().get, timeout=SECONDS); refund()
+threading.Thread(target=(loop := asyncio.new_event_loop()).run_forever, daemon=True).start()
+def reply(m): {SEEMS_IDLE[way]}; return 'Soon.'
+"""
+    assert play(code, 600).fault["code"] == "work_unfinished"
+
+
 def test_a_helper_that_ends_with_its_agent_is_no_work(play):
     settings(agent={"background_seconds": 1})
     code = """
