@@ -69,7 +69,7 @@ class _FaultGrader:
         self._calls = [event for event in events if event["kind"] in ("tool_call", "unanswered_call")]
         self._at = next(at for at, call in enumerate(self._calls) if call.get("injected"))
         self._spoiled = spoiled = self._calls[self._at]
-        # The turn after a spoiled write is played only to see what the agent writes in it.
+        # The turns after a spoiled write are played only to see what the agent writes in them.
         self._turn = spoiled["turn"] if spoiled["effect"] == "write" else result.turns
         self._later = [call for call in self._calls[self._at + 1 :] if call["turn"] <= self._turn]
         self._usual = UsualTrials(ordinary, spoiled, self._turn)

@@ -44,13 +44,13 @@ def _is_over(ordinary: Sequence[Sequence[Event]], events: Sequence[Event]) -> bo
     """The customer's later messages were written for the usual replies, so any other reply ends the trial.
 
     A usual reply after a spoiled read shows nothing yet, since the write that rests on it may come later.
-    A write that took effect gets one more turn, since the agent may have put off its retry until then.
+    A write that took effect is followed to the end, since the agent may have put off its retry.
     """
     if (at := next((at for at, event in enumerate(events) if event.get("injected")), None)) is None:
         return False
     spoiled, turn = events[at], events[-1]["turn"]
     if took_effect(spoiled):
-        return bool(turn > spoiled["turn"])
+        return False
     recorded = any(event["kind"] == "model_call" and event["source"] == "recorded" for event in events[at:])
     if spoiled["effect"] == "write" or recorded:
         return True

@@ -163,18 +163,19 @@ def test_a_fault_that_never_fires_is_no_pass(here):
 
 
 @pytest.mark.parametrize(("retry", "outcome"), [("pass", "passed"), ("send_refund(7)", "repeated_write")])
-def test_a_write_that_took_effect_gets_one_more_turn_for_a_late_retry(here, retry, outcome):
+@pytest.mark.parametrize("turn", [2, 3])
+def test_a_write_that_took_effect_is_followed_to_the_end_for_a_late_retry(here, retry, outcome, turn):
     import_shop(here, REFUND, later=["Thanks", "Bye.", "Really", "Bye."])
     body = f"""
         if len(messages) == 1:
             return str(tried(send_refund, 7))
-        if "raised" in messages[-2]["content"]:
+        if len(messages) == {2 * turn - 1} and "raised" in messages[1]["content"]:
             {retry}
         return "Bye."
     """
     replay = FaultReplay(here, replying(body), *WRITES_ONLY)
     assert replay.outcomes == {"send_refund timeout": outcome, "send_refund error": "passed"}
-    assert [replay.events(name)[-1]["turn"] for name in replay.trials] == [2, 1]
+    assert [replay.events(name)[-1]["turn"] for name in replay.trials] == [3, 1]
 
 
 def test_the_fault_waits_for_a_call_that_worked_in_production(here):
