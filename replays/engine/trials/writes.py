@@ -85,7 +85,8 @@ def void_unearned_writes(
         allowed = [each for each in check.writes if rules.effect(each.tool) == "write"]
         if _forbids_one(scorers, allowed, production):
             # The user has said that the writes should change, and others may rightly go with that one.
-            return result
+            doubt = _skips_the_reads(scorers, loaded, rules, log)
+            return not_graded(check, doubt) if doubt else result
         doubt = (
             _left_out(allowed, made, loaded, log)
             or _idle(scorers, loaded, rules, log)
@@ -138,6 +139,22 @@ def _idle(scorers: Sequence[Scorer], loaded: LoadedScene, rules: ToolRules, log:
         return f"Unlike production, the agent called no tool, so nothing shows its work. {_ADD_A_CHECK}."
     said = [event["content"].strip() for event in log.of_kind("message") if event["role"] == "assistant"]
     if log.of_kind("model_call") or said[-1:] == [(run.output or "").strip() for run in runs[-1:]]:
+        return None
+    return f"The agent called no tool and no model, so nothing shows that it worked. {_ADD_A_CHECK}."
+
+
+def _skips_the_reads(
+    scorers: Sequence[Scorer], loaded: LoadedScene, rules: ToolRules, log: TrialLog
+) -> str | None:
+    """Forbidding a write does not excuse an agent that does nothing at all where production looked first."""
+    reads = (
+        call
+        for run in loaded.production.runs
+        for call in run.tool_calls
+        if rules.effect(call.name) != "write"
+    )
+    wanted = any(not any(each.forbids(call.name, call.arguments) for each in scorers) for call in reads)
+    if not wanted or log.of_kind(*_CALLS, "model_call"):
         return None
     return f"The agent called no tool and no model, so nothing shows that it worked. {_ADD_A_CHECK}."
 

@@ -103,6 +103,12 @@ def test_the_writes_that_follow_a_forbidden_one_may_go_with_it(here):
     assert played(here, does()).passed is True
 
 
+def test_forbidding_a_write_does_not_vouch_for_an_agent_that_does_nothing(here):
+    here.imports([GOOD])
+    add_check(here, "trajectory: {forbid: [{tool: send_refund}]}")
+    assert played(here, does()).passed is None
+
+
 def test_a_check_that_only_forbids_does_not_vouch_for_an_agent_that_reads_nothing(here):
     here.imports([chat("Where is A-1?", READ, "Done")])
     add_check(here, NO_DATE)
