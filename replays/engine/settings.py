@@ -67,9 +67,10 @@ class AgentSettings(YamlSection):
     warm: bool = False
     # Whether the agent may show its model fewer earlier turns or tool calls than production's did.
     allow_less_history: bool = False
-    # How long the tasks, threads, timers and processes that a turn began get after the last answer.
+    # How long the agent's tasks, threads, timers and processes get after its last answer.
     background_seconds: Seconds = 4
-    allow_unfinished_work: bool = False
+    # The names of those that may still be at work then, such as a heartbeat.
+    allow_unfinished_work: list[str] = []
     # Slack has no signal for the end of a turn, so it ends after this much silence.
     quiet_seconds: Seconds = 1
     turn_timeout_seconds: Seconds = 120

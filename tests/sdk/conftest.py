@@ -11,8 +11,6 @@ def fresh_process(monkeypatch):
     monkeypatch.delenv(service.URL_VARIABLE, raising=False)
     monkeypatch.setattr(service, "_wrapped", set())
     monkeypatch.setattr(service, "_current", None)
-    # The test run has threads of its own, which chat() would wait for.
-    monkeypatch.setenv("REPLAYPROOF_BACKGROUND_SECONDS", "0.2")
 
 
 @pytest.fixture

@@ -5,15 +5,18 @@ therefore imports only the standard library.
 """
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 # Children inherit this variable, so it identifies even one that left the group and lost its parent.
 MARKER_VARIABLE = "REPLAYPROOF_PROCESS"
 SWEEPS = 50
+_SCRIPT = re.compile(rb"\0-m\0([\w.]+)\0|[/\0 ]([\w.-]{1,80}\.(?:py|[cm]?[jt]s|sh|rb))[\0 ]")
 
 
 def signal_group(leader: int, number: int) -> None:
@@ -59,18 +62,43 @@ def ancestry_of(pid: int) -> Iterator[int | str]:
             pid = parent
 
 
-def programs_since(earlier: int, leader: int, marker: str) -> list[str]:
-    """The names of the tree's running processes that were started after the process `earlier`."""
-    names = []
-    for pid in find_process_tree(leader, marker).intersection(_started_after(earlier)):
-        with suppress(OSError):
+class Program(NamedTuple):
+    pid: int
+    # Its script's name if it has one, since `python` would not tell two helpers apart.
+    name: str
+    # Those that belong to the agent.
+    ancestors: frozenset[int]
+    # Its standard input, if that is a pipe or a socket.
+    pipe: str | None
+
+
+def running_programs(leader: int, marker: str) -> list[Program]:
+    """The leader and its tree, without the processes that have ended. Needs /proc."""
+    found: dict[int, Program] = {}
+    tree = find_process_tree(leader, marker)
+    for pid in (leader, *sorted(tree, key=lambda each: (each < leader, each))):
+        with suppress(OSError, ValueError):
             name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
-            if not rest.startswith(b" Z"):
-                names.append(name.decode(errors="replace"))
-    return names
+            command = _read(f"/proc/{pid}/cmdline")
+            # Python's multiprocessing starts a process that only cleans up after it.
+            if rest.startswith(b" Z") or b"multiprocessing.resource_tracker" in command:
+                continue
+            script = _SCRIPT.search(command)
+            name = (script[1] or script[2]) if script else name
+            parent = found.get(int(rest.split()[1]))
+            ancestors = parent.ancestors | {parent.pid} if parent else frozenset()
+            found[pid] = Program(pid, name.decode(errors="replace"), ancestors, _input_pipe(pid))
+    return list(found.values())
 
 
-def newest_process() -> int | None:
+def _input_pipe(pid: int) -> str | None:
+    with suppress(OSError):
+        target = str(Path(f"/proc/{pid}/fd/0").readlink())
+        return target if target.startswith(("pipe:", "socket:")) else None
+    return None
+
+
+def _newest_process() -> int | None:
     with suppress(OSError, ValueError, IndexError):
         return int(_read("/proc/loadavg").split()[-1])
     return None
@@ -82,7 +110,7 @@ def _started_after(leader: int) -> list[int]:
         pids = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
     except OSError:
         return []
-    newest = newest_process() or leader
+    newest = _newest_process() or leader
     later = [pid for pid in pids if pid > leader]
     return later + [pid for pid in pids if pid <= newest] if newest < leader else later
 

@@ -32,14 +32,17 @@ class AgentProcess:
         self.pid, self.marker = pid, marker
         # None while it runs, and negative for a signal. Its children are gone by the time this is set.
         self.exit_code: int | None = None
+        # Whether the process itself has gone, although its children may not have.
+        self.has_stopped = False
         self.over = threading.Event()
         self.was_ended_alone = False
 
-    def end_alone(self) -> None:
-        """Kills the process as if it had succeeded, so that a helper which serves it exits by itself."""
+    def end_alone(self, own: set[int]) -> None:
+        """Kills it and its `own` processes as if it had succeeded, so that a helper can exit by itself."""
         self.was_ended_alone = True
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, signal.SIGKILL)
+        for pid in (*own & process_tree.find_process_tree(self.pid, self.marker), self.pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def end(self) -> None:
         """Ends the process and all its children, and waits for that. It is safe to call again."""
@@ -93,7 +96,8 @@ class ProcessSupervisor:
 
         def follow() -> None:
             reader.start()
-            if not (code := wait()) or process.was_ended_alone:
+            code, process.has_stopped = wait(), True
+            if not code or process.was_ended_alone:
                 on_exit.succeeded(process)
             process_tree.kill_process_tree(pid, marker)
             reader.join(DRAIN_SECONDS)

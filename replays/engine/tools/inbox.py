@@ -3,13 +3,12 @@
 from typing import Any
 
 from portal.traces.values import safe_text
-from replays.engine.agent.process_tree import newest_process
 from replays.engine.scenes.scene import agent_input
 from replays.engine.settings import AgentSettings
-from replays.engine.slack.app_work import AppWork
 from replays.engine.slack.twin import SlackTwin
 from replays.engine.tools.history import ShownResults, chat_history
 from replays.engine.tools.pauses import PauseAnswerer
+from replays.engine.tools.work_reports import WorkReports, reporter_in
 from replays.engine.trial_server.http import BadRequest
 from replays.engine.trial_server.log import Fault, TrialLog
 from replays.engine.trials.loaded_scenes import LoadedScene
@@ -23,16 +22,16 @@ class ChatInbox:
         self._log, self._twin, self._user_id = log, twin, scene.user_id
         self.persistent = (settings.input or agent_input(loaded.folder, scene)) == "persistent"
         self.pauses = PauseAnswerer(log, scene, loaded.production, loaded.definitions)
-        self.app_work = AppWork(log)
+        self.work_reports = WorkReports(log)
         self._has_customer = bool(scene.customer)
         # The last turn whose message the agent took, and the last one that it answered.
         self.taken = self.answered = 0
         # Whether the agent has finished with its last message and waits for another.
         self.waiting = False
-        # The newest process of this machine when the running agent took its first message.
-        self.newest_process: int | None = None
-        # Work that the agent began in a turn, and that had not ended with the conversation.
-        self.unfinished_work: str | None = None
+        # Whether the process that took the last message reports its work, and the last turn after which
+        # such a process was let go. Until then it cannot exit, which would end that work.
+        self.is_reporting = False
+        self._released = 0
         self._closed = False
         self._shown = ShownResults(log)
         log.request_listeners.append(self._shown.note_request)
@@ -54,7 +53,9 @@ class ChatInbox:
             if self._closed or self._log.ended:
                 return {"done": True}
             self.taken = self._log.turn
-            self.newest_process = self.newest_process or newest_process()
+            if reporter := reporter_in(fields):
+                self.work_reports.expect(reporter)
+            self.is_reporting = reporter is not None
             with_calls = fields.get("tool_calls") is True
             messages = chat_history(self._log.events, self._user_id, tool_calls=with_calls, shown=self._shown)
             return {"messages": messages}
@@ -68,8 +69,14 @@ class ChatInbox:
                 raise BadRequest("No message is waiting for a reply.")
             if text and text.strip():
                 self._twin.post_as_agent(safe_text(text))
-            self.answered = self.taken
+            self.answered = turn = self.taken
+        if self.is_reporting and not self.persistent:
+            self._log.wait(lambda: self._released >= turn, None)
         return {"more": self.persistent}
+
+    def release(self) -> None:
+        with self._log.changing():
+            self._released = self.answered
 
     def close(self) -> None:
         with self._log.changing():

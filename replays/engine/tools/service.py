@@ -70,11 +70,8 @@ class ToolService:
                 return json_response({})
             case "next":
                 return json_response(self._inbox.take(request.json()))
-            case "unfinished":
-                self._inbox.unfinished_work = safe_value(_field(request.json(), "work", str)[:200])
-                return json_response({})
             case "work":
-                return json_response(self._inbox.app_work.report(request.json()))
+                return json_response(self._inbox.work_reports.report(request))
             case "pause":
                 return json_response(self._inbox.pauses.answer(request.json()))
             case "reply":

@@ -46,6 +46,10 @@ class WrappedTools:
     def unwrapped_writes(self) -> list[str]:
         return [name for name in self._rules.writes if name not in self._wrapped]
 
+    @property
+    def has_writes(self) -> bool:
+        return any(self._rules.effect(name) == "write" for name in list(self._wrapped))
+
     def refuse_unsafe_offer(self, offered: list[str]) -> None:
         """Raises Fault before a model can ask for a tool that would run for real."""
 

@@ -1,18 +1,20 @@
 """Runs the agent's process through one trial, and tells when each of its turns is over."""
 
+import json
 import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
 from uuid import uuid4
 
-from portal.traces.values import safe_text
 from replays.engine import WHERE_SET
-from replays.engine.agent.process_tree import newest_process, programs_since
+from replays.engine.agent.process_tree import running_programs
 from replays.engine.agent.supervisor import AgentProcess, ExitHandlers, end_of_output
 from replays.engine.model_proxy.providers import client_fault
 from replays.engine.slack.twin import ACK_SECONDS
+from replays.engine.tools.work_reports import Work
 from replays.engine.trial_server.log import Fault, answered_turns
+from replays.engine.trials.background_work import POLL_SECONDS, BackgroundWork
 from replays.engine.trials.context import ReplayContext
 from replays.engine.trials.last_words import last_error, last_words
 from replays.engine.trials.services import TrialServices
@@ -20,7 +22,6 @@ from replays.engine.trials.services import TrialServices
 # How long an agent may take to exit once its background work has had its time. Then it is ended, which is no
 # failure.
 EXIT_SECONDS = 1.0
-_POLL_SECONDS = 0.05
 _WORKER_SECONDS = 0.15
 # An agent in a loop is nearly always waiting for a model. After this many answers in one turn, a timeout
 # counts as the agent's fault and not the provider's.
@@ -33,6 +34,7 @@ _UNCAUGHT = (
 )
 
 CONVERSATION_ID = "REPLAYPROOF_CONVERSATION_ID"
+_NODE_PRELOAD = Path(__file__).parents[1] / "agent" / "node_preload.cjs"
 
 
 class AgentCrash(Exception):
@@ -53,7 +55,9 @@ class AgentDriver:
         self._is_slack_app = False
         # The size of the agent's output when the turn began.
         self._printed = 0
-        self._exit_seconds = self._settings.background_seconds + EXIT_SECONDS
+        self.work = BackgroundWork(self._log, services.inbox.work_reports, self._settings)
+        # When the time for the agent's background work is up.
+        self._work_deadline = 0.0
         # A new id keeps a memory on disk from carrying one trial into the next.
         self._conversation_id = str(uuid4())
 
@@ -69,13 +73,8 @@ class AgentDriver:
                 raise _left_early()
             self.end()
         if not self._process:
-            environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
-            environment[CONVERSATION_ID] = self._conversation_id
-            environment["REPLAYPROOF_BACKGROUND_SECONDS"] = str(self._settings.background_seconds)
-            environment["REPLAYPROOF_REPORT_WORK"] = "always" if self._settings.slack else "if_slack"
-            inbox.newest_process, on_exit = None, ExitHandlers(self._wake, self._await_children)
-            self._process = self._services.start_agent(environment, self._output, on_exit)
-        poll = _POLL_SECONDS if self._port else None
+            self._start()
+        poll = POLL_SECONDS if self._port else None
         self._wait(lambda: inbox.taken == turn or twin.socket_connected or self._listens(), poll)
         if self._log.ended:
             return
@@ -92,9 +91,8 @@ class AgentDriver:
 
     def finish(self) -> None:
         """Lets an agent that holds the whole conversation in one process return from `chat` and exit."""
-        self._services.inbox.close()
         if self._process and self._services.inbox.taken:
-            self._await_exit()
+            self._await_exit(self._process, self._services.inbox.close)
         elif self._process and self._is_slack_app:
             self._await_silence(self._process)
         # A write that the agent did not wait for still counts.
@@ -102,21 +100,19 @@ class AgentDriver:
         if not log.wait(lambda: not self._services.tools.is_answering, self._settings.turn_timeout_seconds):
             log.spoil(self._model_too_slow())
 
-    def unfinished_work(self) -> Fault | None:
-        if not (work := self._services.inbox.unfinished_work) or self._settings.allow_unfinished_work:
-            return None
-        message = (
-            f"The agent still had {work} at work {self._settings.background_seconds:g} seconds after its "
-            "last answer, so a call may have gone unseen. End that work, or raise agent.background_seconds "
-            f"in {WHERE_SET}. Start a helper that must stay before the first message. If what is left can "
-            "never act, set agent.allow_unfinished_work to true."
-        )
-        return Fault("harness", "work_unfinished", message)
-
     def end(self) -> None:
         if process := self._process:
             self._process = None
             process.end()
+            self._services.inbox.work_reports.forget()
+
+    def _start(self) -> None:
+        environment = self._services.environment | ({"PORT": str(self._port)} if self._port else {})
+        environment |= {CONVERSATION_ID: self._conversation_id, "REPLAYPROOF_REPORT_WORK": "1"}
+        preload = f"--require {json.dumps(str(_NODE_PRELOAD), ensure_ascii=False)}"
+        environment["NODE_OPTIONS"] = f"{environment.get('NODE_OPTIONS', '')} {preload}".strip()
+        on_exit, self._is_slack_app = ExitHandlers(self._wake, self.work.await_leftovers), False
+        self._process = self._services.start_agent(environment, self._output, on_exit)
 
     def _await_reply(self) -> None:
         inbox = self._services.inbox
@@ -127,90 +123,80 @@ class AgentDriver:
             self._check_exit()
             if not self._responded():
                 raise AgentCrash("agent_no_reply", "The agent took the message and exited without an answer.")
-        if not inbox.persistent:
-            self._await_exit()
-        else:
-            # A person takes a while to write, so what the agent does after its reply belongs to this turn.
-            self._log.wait(lambda: inbox.waiting or self._exited(), self._exit_seconds)
+        self._work_deadline = time.monotonic() + self._settings.background_seconds
+        if not inbox.persistent and self._process:
+            self._await_exit(self._process, inbox.release)
+        elif self._log.wait(lambda: inbox.waiting or self._exited(), self._exit_seconds()):
+            self.work.await_turn(self._work_deadline)
 
-    def _await_exit(self) -> None:
-        if self._log.wait(self._exited, self._exit_seconds):
+    def _exit_seconds(self) -> float:
+        return max(self._work_deadline - time.monotonic(), 0) + EXIT_SECONDS
+
+    def _await_exit(self, process: AgentProcess, let_go: Callable[[], None]) -> None:
+        is_reporting = self._services.inbox.is_reporting
+        if is_reporting:
+            self.work.await_end(process, self._work_deadline)
+        let_go()
+        # The exit counts only when the processes that the agent left have had their time too.
+        if self._log.wait(lambda: process.has_stopped, self._exit_seconds()):
+            self._log.wait(self._exited, None)
             self._check_exit()
-        elif (process := self._process) and not self._log.ended and self._children(process):
-            process.end_alone()
-            self._log.wait(self._exited, self._exit_seconds)
-            self._await_children(process, seconds=0)
+        elif is_reporting:
+            self._end_alone(process)
+        else:
+            self.work.note_unreported(process, self._services.wrapped.has_writes)
         self.end()
 
-    def _await_children(self, process: AgentProcess, seconds: float | None = None) -> None:
-        """In production, a process that a turn began would go on and could make calls."""
-        inbox = self._services.inbox
-        deadline = time.monotonic() + (self._settings.background_seconds if seconds is None else seconds)
-        while not self._log.ended and (programs := self._children(process)):
-            if time.monotonic() >= deadline:
-                inbox.unfinished_work = f"the process {safe_text(programs[0])}"
-                return
-            time.sleep(_POLL_SECONDS)
-
-    def _children(self, process: AgentProcess) -> list[str]:
-        since = self._services.inbox.newest_process
-        return programs_since(since, process.pid, process.marker) if since else []
+    def _end_alone(self, process: AgentProcess) -> None:
+        if not self._log.ended and self.work.has_served_helpers(process):
+            process.end_alone(self._services.inbox.work_reports.processes)
+            self._log.wait(self._exited, None)
 
     def _await_silence(self, process: AgentProcess) -> None:
-        """A Slack app never says that it is done, and its SDK does not see every kind of waiting."""
-        log, inbox, seconds = self._log, self._services.inbox, self._settings.background_seconds
+        """A Slack app never says that it is done, so it must be silent and have no work left."""
+        log, seconds = self._log, self._settings.background_seconds
         deadline = time.monotonic() + seconds + self._settings.turn_timeout_seconds
         while not log.ended and not self._exited():
             if log.calls_in_flight or time.monotonic() < log.last_activity + seconds:
                 if time.monotonic() > deadline:
-                    inbox.unfinished_work = "code that calls Slack, a model or a tool"
+                    self.work.note_unfinished([Work("code that makes", "calls")])
                     return
-                log.wait(self._exited, _POLL_SECONDS)
+                log.wait(self._exited, POLL_SECONDS)
                 continue
-            since, work = log.last_activity, inbox.app_work.pending()
-            # Work that ended just now may have made a call, and begun more.
-            if log.last_activity == since:
-                inbox.unfinished_work = next(iter(work.values()), None)
-                self._await_children(process, seconds=0)
+            if not self._services.inbox.work_reports.processes:
+                self.work.note_unreported(process, self._services.wrapped.has_writes)
                 break
+            since, work = log.last_activity, self.work.look(process)
+            # Work that ended just now may have made a call, and begun more.
+            if log.last_activity == since and not process.has_stopped:
+                self.work.note_unfinished(work)
+                self._end_alone(process)
+                return
         if not log.ended:
             self._check_exit()
 
-    def _note_start(self, process: AgentProcess) -> None:
-        """What a Slack app has running before its first message belongs to no turn."""
-        inbox = self._services.inbox
-        # A server such as gunicorn listens first, and then starts its workers one by one.
-        while (since := newest_process()) and self._port and time.monotonic() < self._deadline:
+    def _await_workers(self, process: AgentProcess) -> None:
+        """A server such as gunicorn listens first, and then starts its workers one by one."""
+        earlier = None
+        while earlier != (now := running_programs(process.pid, process.marker)):
+            if time.monotonic() >= self._deadline:
+                return
+            earlier = now
             time.sleep(_WORKER_SECONDS)
-            if not programs_since(since, process.pid, process.marker):
-                break
-        self._is_slack_app, inbox.newest_process = True, since
-
-    def _new_work(self, process: AgentProcess) -> Callable[[], bool]:
-        """Returns a function that tells whether work which begins after this call is still going on."""
-        work = self._services.inbox.app_work
-        earlier, since = work.pending(), newest_process()
-        return lambda: (
-            not self._exited()
-            and bool(
-                work.pending().keys() - earlier
-                or (since and programs_since(since, process.pid, process.marker))
-            )
-        )
 
     def _deliver_by_slack(self) -> None:
         twin, log, quiet = self._services.twin, self._log, self._settings.quiet_seconds
-        work = self._services.inbox.app_work
+        work = self.work
         assert self._process
-        if not (self._is_slack_app and self._services.inbox.newest_process):
-            self._note_start(self._process)
-        is_at_work = self._new_work(self._process)
+        if self._port and not self._is_slack_app:
+            self._await_workers(self._process)
+        self._is_slack_app, is_at_work = True, work.since_now(self._process)
 
         def await_idle(has_acted: Callable[[], bool]) -> bool:
             # The rest of the turn is left for the second delivery.
             deadline = self._deadline - self._settings.turn_timeout_seconds / 3
             work.wait_while(lambda: not has_acted() and is_at_work(), deadline)
-            return not is_at_work() and work.is_watched
+            return not is_at_work() and bool(self._services.inbox.work_reports.processes)
 
         url = f"http://127.0.0.1:{self._port}{self._settings.events_path}"
         patience = min(max(ACK_SECONDS, quiet * QUIET_FACTOR), self._settings.turn_timeout_seconds / 3)

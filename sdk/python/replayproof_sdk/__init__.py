@@ -7,8 +7,8 @@ In a trial, `stand_ins` replaces each tool with a stand-in, which sends the call
 through `service`. The tool's real code runs only if the service says so, and never as a fallback.
 `function_code` also redirects references to the original function that other code has kept. `arguments` and
 `values` convert a call to JSON and its answer back. `turns` fetches the customer's messages,
-`pauses` their decisions, and `background_work` what the agent has not finished at the end. For a Slack app,
-`work_reports` sends that to the trial.
+and `pauses` their decisions. `background_work` lists what the agent has left running, and `work_reports`
+sends that to the trial.
 
 The package uses only the standard library.
 """
@@ -84,9 +84,7 @@ def tool(
             return function
         from replayproof_sdk.pauses import note_if_pausing
         from replayproof_sdk.stand_ins import wrap
-        from replayproof_sdk.work_reports import start_reports
 
-        start_reports()
         note_if_pausing(function, name)
         return wrap(function, name, left_out, sys._getframe(depth), raises)
 
@@ -152,3 +150,9 @@ def _require_a_replay(name: str) -> None:
             "start it with `replayproof run`. In a file that also serves production, "
             f"write `if in_test(): {name}(...)`."
         )
+
+
+if in_test() and os.environ.get("REPLAYPROOF_REPORT_WORK"):
+    from replayproof_sdk.work_reports import start_reports
+
+    start_reports()

@@ -1,163 +1,216 @@
-"""Finds the agent's own tasks and threads that are still at work, since in production they would go on.
+"""Lists the threads, tasks and timers of this process that could still make a call.
 
-Libraries keep tasks and threads for as long as they live, so only those that run the agent's code count.
+Whatever runs, or will wake by itself, is at work, whether a turn began it or not: a poller may hold a job.
+What waits with no time limit is idle, since only other work can wake it, and that is listed itself.
 """
 
+import gc
+import math
 import os
 import site
 import sys
 import sysconfig
 import threading
-import time
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-POLL_SECONDS = 0.02
-# The name of the thread in `work_reports`.
-REPORTER = "replayproof-work-reports"
-# A worker that waits here has no job. Each is a file's name and a function's.
-_IDLE = {("queue.py", "get"), ("queues.py", "get"), ("selectors.py", "select"), ("socket.py", "accept")}
-_WAITS = {("threading.py", "wait"), ("locks.py", "wait")}
-_SDK = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to import)
+# An unknown library may be a scheduler that holds the agent's job. These are known to hold none.
+_SERVERS = frozenset({"gunicorn", "hypercorn", "uvicorn", "waitress", "werkzeug"})
+_HOUSEKEEPING = _SERVERS.union(
+    ("braintrust", "ddtrace", "langfuse", "langsmith", "logfire", "mlflow", "opentelemetry", "posthog"),
+    ("backoff", "litellm", "sentry_sdk", "tqdm", "urllib3", "requests", "httpx", "httpcore", "grpc"),
+    ("aiohttp", "anyio", "httpx_sse", "mcp", "slack_bolt", "slack_sdk", "websocket", "websockets"),
+    ("aiosqlite", "asyncpg", "psycopg_pool", "pymongo", "fastapi", "starlette"),
+)
+# Functions that only wait, unless they are given a `timeout`. Each is a module's name and a function's.
+_WAITS = frozenset(
+    (module, function)
+    for module, functions in {
+        "threading": "wait join _shutdown",
+        "queue": "get",
+        "selectors": "select",
+        "socket": "accept",
+        "signal": "sigwait",
+        "concurrent.futures.thread": "_worker",
+        "multiprocessing.connection": "recv _recv",
+        "multiprocessing.pool": "_handle_tasks",
+        "multiprocessing.queues": "get",
+        "multiprocessing.synchronize": "__enter__",
+        "asyncio.locks": "wait",
+        "asyncio.queues": "get",
+        "asyncio.tasks": "wait _wait",
+        "asyncio.taskgroups": "__aexit__ _aexit",
+        "asyncio.threads": "to_thread",
+        "asyncio.unix_events": "_do_waitpid",
+        "slack_bolt.adapter.socket_mode.base_handler": "start",
+        "slack_bolt.adapter.socket_mode.async_base_handler": "start_async",
+    }.items()
+    for function in functions.split()
+)
+# With these asyncio wakes a task, whose own frames show that it will.
+_WAKERS = ("_set_result_unless_cancelled", "_release_waiter", "Timeout._on_timeout")
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
+
+# Frames, with the outermost first.
+Stack = list[FrameType]
+Work = dict[str, Any]
 
 
-def background_seconds() -> float:
-    return float(os.environ.get("REPLAYPROOF_BACKGROUND_SECONDS") or 4)
-
-
-class BackgroundWork:
-    def __init__(self) -> None:
-        """What is at work before the first message, such as a heartbeat, belongs to no turn."""
-        self._earlier = set(current_work())
-        self._earlier_threads = set(threading.enumerate())
-        self._callbacks: list[tuple[Any, str]] = []
-
-    def watch_callbacks(self, loop: Any) -> None:
-        """An event loop has no public list of what `call_later` has scheduled."""
-        schedule = loop.call_at
-
-        def call_at(when: float, callback: Any, *arguments: Any, **named: Any) -> Any:
-            handle = schedule(when, callback, *arguments, **named)
-            if name := _own_name(callback):
-                self._callbacks.append((handle, name))
-            return handle
-
-        # A loop that is written in C takes no new attribute.
-        with suppress(AttributeError):
-            loop.call_at = call_at
-
-    def pending(self) -> list[str]:
-        due = [
-            name
-            for handle, name in self._callbacks
-            if not handle.cancelled() and handle.when() > time.monotonic()
-        ]
-        begun = [what for key, what in current_work().items() if key not in self._earlier]
-        # A worker that a turn started, and that waits only so long for more jobs, may hold a batch.
-        batches = [
-            f"a thread in {name}"
-            for thread, name in _busy_threads(timed_waits=True)
-            if thread not in self._earlier_threads
-        ]
-        return [*(f"a callback to {name}" for name in due), *begun, *batches]
-
-    def may_act(self) -> bool:
-        """Also true for what only seems idle, such as a worker that polls, a second loop or a subprocess."""
-        frames = sys._current_frames()
-        others = (each for each in threading.enumerate() if each.name != REPORTER)
-        codes = (
-            frame.f_code
-            for thread in others
-            if thread is not threading.current_thread() and (top := frames.get(thread.ident or 0))
-            for frame, _ in traceback.walk_stack(top)
-        )
-        runs_own_code = any(_is_own(code.co_filename) or code.co_name == "run_forever" for code in codes)
-        return runs_own_code or _has_children() or bool(self.pending())
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    # On macOS, Python has this call only from 3.13.
-    except (ChildProcessError, AttributeError):
-        return False
-    return True
-
-
-def _own_name(function: Any) -> str | None:
-    code = getattr(getattr(function, "func", function), "__code__", None)
-    return getattr(function, "__name__", code.co_name) if code and _is_own(code.co_filename) else None
-
-
-def current_work() -> dict[str, str]:
-    """What each busy thread and task is doing, under a key that lasts as long as it does."""
-    threads = {f"{each.name} {each.native_id}": f"a thread in {name}" for each, name in _busy_threads()}
-    return threads | dict(_tasks_of_every_loop())
-
-
-def _tasks_of_every_loop() -> Iterator[tuple[str, str]]:
-    if not (asyncio := sys.modules.get("asyncio")):
-        return
-    for thread, innermost in sys._current_frames().items():
-        # The caller's own loop is in the middle of this very call.
-        stack = [frame for frame, _ in traceback.walk_stack(innermost) if thread != threading.get_ident()][
-            ::-1
-        ]
-        for at, frame in enumerate(stack):
-            if frame.f_code.co_name != "run_forever" or not frame.f_code.co_filename.endswith(
-                "base_events.py"
-            ):
-                continue
-            loop = frame.f_locals["self"]
-            for task in asyncio.all_tasks(loop):
-                # A task that holds the loop awaits nothing, so only the thread's stack shows where it is.
-                running = _at_work(stack[at:]) if task is asyncio.current_task(loop) else None
-                for what in [f"a task in {running}"] if running else busy_tasks([task]):
-                    yield f"{task.get_name()} {id(task)}", what
-
-
-def _busy_threads(timed_waits: bool = False) -> Iterator[tuple[threading.Thread, str]]:
+def current_work() -> Iterator[Work]:
     frames = sys._current_frames()
-    for thread in threading.enumerate():
-        if isinstance(thread, threading.Timer):
-            if (name := _own_name(thread.function)) and not thread.finished.is_set():
-                yield thread, name
-        elif thread.name != REPORTER and (frame := frames.get(thread.ident or 0)):
-            stack = [each for each, _ in traceback.walk_stack(frame)]
-            if function := _at_work(stack[::-1], timed_waits):
-                yield thread, function
+    # With gevent or eventlet, this thread is a greenlet, and nothing lists the others.
+    if not frames.pop(threading.get_ident(), None):
+        yield _work("code in", "greenlets", 0)
+    for timer in threading.enumerate():
+        if isinstance(timer, threading.Timer) and not timer.finished.is_set():
+            frames.pop(timer.ident or 0, None)
+            yield from _callback("a timer for", timer.function, id(timer))
+    for thread, innermost in frames.items():
+        yield from _thread(thread, [frame for frame, _ in traceback.walk_stack(innermost)][::-1])
 
 
-def busy_tasks(tasks: Iterable[Any]) -> list[str]:
-    functions = (_at_work(list(_awaited(task.get_coro()))) for task in tasks)
-    return [f"a task in {function}" for function in functions if function]
+def _thread(thread: int, stack: Stack) -> Iterator[Work]:
+    # A forked worker still has its parent's frames.
+    stack = _after(stack, "multiprocessing.process", "_bootstrap")
+    if loop := next(filter(None, map(_loop_of, reversed(stack))), None):
+        running = sys.modules["asyncio"].current_task(loop)
+        yield from _loop(loop, running)
+        # Only the thread shows the code that holds the loop, such as a blocking call.
+        stack = _after(_after(stack, "asyncio.runners", "run"), "asyncio.base_events", "run_forever")
+        if not (running or any(map(_is_own, stack))):
+            return
+    if not stack:
+        return
+    places = [_place(frame) for frame in stack]
+    # A pool's job was handed over by someone who may act when it is done.
+    has_job = ("concurrent.futures.thread", "run") in places or (
+        places[-1] == ("concurrent.futures.thread", "_worker") and stack[-1].f_locals["work_queue"].qsize()
+    )
+    if has_job and not any(map(_is_own, stack)) and not _awaits_the_trial(stack):
+        yield _work("a thread in", next(iter(_libraries(stack)), "ThreadPoolExecutor"), thread)
+    else:
+        yield from _frames("a thread in", stack, thread)
 
 
-def _awaited(coroutine: Any) -> Iterator[FrameType]:
-    while frame := getattr(coroutine, "cr_frame", None):
-        yield frame
-        coroutine = coroutine.cr_await
+def _loop_of(frame: FrameType) -> Any:
+    if _place(frame) == ("asyncio.base_events", "run_forever"):
+        return frame.f_locals["self"]
+    # uvloop runs in C, and so has no frame of its own.
+    task = _place(frame) == ("asyncio.runners", "run") and frame.f_locals.get("task")
+    return task and task.get_loop()
 
 
-def _at_work(stack: list[FrameType], timed_waits: bool = False) -> str | None:
-    """The agent's function that the stack is in, unless that is idle. The outermost frame comes first."""
-    own = [at for at, frame in enumerate(stack) if _is_own(frame.f_code.co_filename)]
-    if not own:
-        return None
-    below = stack[own[-1] + 1 :]
-    places = [(frame.f_code.co_filename.rpartition(os.sep)[2], frame.f_code.co_name) for frame in below]
-    if timed_waits and places[:1] == [("queue.py", "get")] and below[0].f_locals.get("timeout") is not None:
-        return stack[own[0]].f_code.co_name
-    is_untimed = places and places[0] in _WAITS and below[0].f_locals.get("timeout") is None
-    # A loop's tasks are looked at one by one.
-    is_serving = any(name in ("serve_forever", "run_forever") for _, name in places[:1])
-    return None if is_untimed or is_serving or _IDLE & set(places[:1]) else stack[own[0]].f_code.co_name
+def _loop(loop: Any, running: Any) -> Iterator[Work]:
+    timed = set()
+    for handle, callback in _scheduled(loop):
+        if getattr(callback, "__qualname__", None) not in _WAKERS:
+            yield from _callback("a callback to", callback, id(handle))
+        # Nothing in a task's frames shows that it is inside `asyncio.timeout`.
+        timed.add(getattr(getattr(callback, "__self__", None), "_task", None))
+    for task in sys.modules["asyncio"].all_tasks(loop) - {running}:
+        stack, awaited = [], task.get_coro()
+        while frame := getattr(awaited, "cr_frame", None):
+            stack.append(frame)
+            awaited = awaited.cr_await
+        if stack:
+            yield from _frames(
+                "a task in", stack, id(task), task in timed, type(awaited).__name__ == "FutureIter"
+            )
 
 
-def _is_own(file: str) -> bool:
-    """The SDK counts too, because a wrapped tool's stand-in is in it."""
-    libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
-    return file.startswith(_SDK) or not file.startswith(libraries)
+def _scheduled(loop: Any) -> Iterator[tuple[Any, Any]]:
+    """No loop has a public list of what `call_later` has scheduled, so its containers are searched."""
+    parts = [*gc.get_referents(loop), *getattr(loop, "__dict__", {}).values()]
+    for part in {id(each): each for each in parts if isinstance(each, list | set)}.values():
+        for handle in list(part):
+            if type(handle).__name__ == "TimerHandle" and not handle.cancelled():
+                held = (each for each in gc.get_referents(handle) if not isinstance(each, type))
+                if math.isfinite(handle.when()) and (callback := next(filter(callable, held), None)):
+                    yield handle, callback
+
+
+def _frames(
+    kind: str, stack: Stack, owner: int, is_timed: bool = False, awaits_future: bool = False
+) -> Iterator[Work]:
+    if _awaits_the_trial(stack):
+        return
+    if own := [frame for frame in stack if _is_own(frame)]:
+        # What the agent's code called decides. A library that waits inside may be in the middle of a job.
+        below = stack[stack.index(own[-1]) + 1 :]
+        waits = _only_waits(below[0]) if below else awaits_future
+        serves = any(frame.f_code.co_name == "serve_forever" for frame in below) or (
+            below and _package(_place(below[0])[0]) in _SERVERS
+        )
+        since_import = own[
+            max((at for at, each in enumerate(own) if _place(each)[1] == "<module>"), default=0) :
+        ]
+        names = (_plain_name(frame.f_code.co_qualname) for frame in since_import)
+        name = next(filter(None, names), own[-1].f_code.co_filename.rpartition(os.sep)[2])
+        # A poller that takes up a job is new work.
+        work = _work(kind, name, owner, own[-1].f_code.co_qualname)
+        yield work | {"idle": bool(serves or (waits and not is_timed))}
+        return
+    libraries = _libraries(stack)
+    unknown = [each for each in libraries if each not in _HOUSEKEEPING]
+    serves = any(frame.f_code.co_name == "serve_forever" for frame in stack)
+    if (unknown or not libraries) and not serves and (is_timed or not _only_waits(stack[-1])):
+        modules = (_package(_place(frame)[0]) for frame in stack)
+        yield _work(
+            kind, next(iter(unknown), next((m for m in modules if m != "threading"), "threading")), owner
+        )
+
+
+def _callback(kind: str, function: Any, owner: int) -> Iterator[Work]:
+    function = getattr(function, "func", function)
+    named = function if hasattr(function, "__qualname__") else type(function)
+    module = str(getattr(named, "__module__", None))
+    if _package(module) not in _HOUSEKEEPING:
+        yield _work(kind, _plain_name(named.__qualname__) or module, owner)
+
+
+def _work(kind: str, name: str, owner: int, step: str = "") -> Work:
+    return {"kind": kind, "name": name, "key": f"{owner} {step}"}
+
+
+def _only_waits(frame: FrameType) -> bool:
+    module, function = _place(frame)
+    if (module, function) == ("asyncio.tasks", "sleep"):
+        return bool(frame.f_locals["delay"] == math.inf)
+    if (module, function) == ("threading", "_wait_for_tstate_lock"):
+        return bool(frame.f_locals["timeout"] < 0)
+    return (module, function) in _WAITS and frame.f_locals.get("timeout") is None
+
+
+def _awaits_the_trial(stack: Stack) -> bool:
+    modules = [_place(frame)[0] for frame in stack]
+    return "replayproof_sdk.turns" in modules and "replayproof_sdk.service" in modules
+
+
+def _after(stack: Stack, module: str, function: str) -> Stack:
+    found = [at + 1 for at, frame in enumerate(stack) if _place(frame) == (module, function)]
+    return stack[max(found, default=0) :]
+
+
+def _libraries(stack: Stack) -> list[str]:
+    packages = (_package(_place(frame)[0]) for frame in stack)
+    return [package for package in packages if package not in sys.stdlib_module_names]
+
+
+def _plain_name(qualified: str) -> str | None:
+    """The innermost name that is not one like `<lambda>`."""
+    return next((name for name in reversed(qualified.split(".<locals>.")) if "<" not in name), None)
+
+
+def _place(frame: FrameType) -> tuple[str, str]:
+    return str(frame.f_globals.get("__name__")), frame.f_code.co_name
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _is_own(frame: FrameType) -> bool:
+    is_sdk = _package(_place(frame)[0]) == "replayproof_sdk"
+    return not is_sdk and not frame.f_code.co_filename.startswith(_LIBRARIES)

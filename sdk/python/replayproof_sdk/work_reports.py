@@ -1,26 +1,38 @@
-"""Tells the trial what a Slack app is at work on, whenever it asks. Such an app never calls `chat`."""
+"""Tells the trial what this process is at work on, whenever it asks."""
 
 import os
-import sys
 import threading
+import time
 from contextlib import suppress
 
-from replayproof_sdk.background_work import REPORTER, current_work
+from replayproof_sdk.background_work import current_work
 from replayproof_sdk.errors import ServiceError
-from replayproof_sdk.service import current
+from replayproof_sdk.service import URL_VARIABLE, ToolServiceClient
 
-_reporting: set[int] = set()
+# A worker that has just been given a job needs a moment to show it.
+_HANDOVER_SECONDS = 0.005
 
 
 def start_reports() -> None:
-    wanted = os.environ.get("REPLAYPROOF_REPORT_WORK")
-    is_wanted = wanted == "always" or (wanted == "if_slack" and "slack_sdk" in sys.modules)
-    if is_wanted and os.getpid() not in _reporting:
-        _reporting.add(os.getpid())
-        threading.Thread(target=_report, name=REPORTER, daemon=True).start()
+    url = os.environ[URL_VARIABLE]
+
+    def start() -> None:
+        threading.Thread(target=_report, args=(url,), name="replayproof-work-reports", daemon=True).start()
+
+    start()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=start)
 
 
-def _report() -> None:
+def _report(url: str) -> None:
     with suppress(ServiceError):
-        while current().post("work", {"process": os.getpid(), "work": current_work()}, None).get("more"):
-            pass
+        # It has a connection of its own, whose end tells the trial that the process has gone.
+        service, report = ToolServiceClient(url), {"process": os.getpid(), "work": list[object]()}
+        while service.post("work", report, None).get("more"):
+            if threading.active_count() > 2:
+                time.sleep(_HANDOVER_SECONDS)
+            try:
+                report["work"] = list(current_work())
+            except Exception as error:
+                # Falling silent would look like the end of this process.
+                report["work"] = [{"kind": "code that could not be read after", "name": type(error).__name__}]

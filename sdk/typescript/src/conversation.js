@@ -3,9 +3,9 @@
 
 const { NotInTest } = require("./errors.js");
 const { Service, announcements, badAnswer, inTest } = require("./service.js");
-const { TurnTimers } = require("./turnTimers.js");
 const { pausingTools } = require("./tools.js");
 const { plainOrText } = require("./values.js");
+const { reporter } = require("./workReports.js");
 
 function chat(reply, { toolCalls = false } = {}) {
   return takeTurns({ via: "chat", ...(toolCalls && { tool_calls: true }) }, reply, async (messages) => {
@@ -61,20 +61,18 @@ async function takeTurns(asking, given, answerTo) {
   // The trial must know which tools are wrapped before the agent offers them to a model.
   await announcements();
   if (pausingTools.length) asking.pausing_tools = pausingTools;
-  let timers;
+  // The trial then holds its last answer until this process has no work left, or the time is up.
+  Object.assign(asking, reporter());
   for (let more = true; more;) {
     const { done, messages } = await service.post("next", asking, 0);
     if (done === true) break;
-    timers ??= new TurnTimers();
     if (!Array.isArray(messages) || messages.at(-1)?.content === undefined)
       throw badAnswer("holds no messages");
-    const text = await timers.during(() => answerTo(messages));
+    const text = await answerTo(messages);
     // Also those that it wrapped during the turn, since the reply can end the trial.
     await announcements();
     ({ more } = await service.post("reply", { text }, 0));
   }
-  const unfinished = await timers?.outlasting(Number(process.env.REPLAYPROOF_BACKGROUND_SECONDS || 4));
-  if (unfinished) await service.post("unfinished", { work: unfinished }, 0);
 }
 
 module.exports = { approved, chat, conversationId, entry, resumeValue };

@@ -5,6 +5,9 @@ const { approved, chat, conversationId, entry, resumeValue } = require("./conver
 const { NotInTest, ServiceError, ToolError } = require("./errors.js");
 const { inTest } = require("./service.js");
 const { wrapTools } = require("./tools.js");
+const { startReports } = require("./workReports.js");
+
+startReports();
 
 module.exports = {
   NotInTest,

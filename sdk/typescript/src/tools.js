@@ -5,7 +5,6 @@ const { ToolError, injectedError } = require("./errors.js");
 const { stopDirectCalls } = require("./originals.js");
 const { Service, announce, badAnswer, inTest, isRecord } = require("./service.js");
 const { describeCall, plainOrText, rebuilt } = require("./values.js");
-const { startReports } = require("./workReports.js");
 
 const OPTIONS = ["name", "parameters", "leaveOut", "defaults", "returns", "raises"];
 // How other frameworks start a tool. Replacing `execute` would leave these real.
@@ -26,7 +25,6 @@ function wrapTools(tools, options = {}) {
   }
   checkOptions(tools, options);
   const service = new Service();
-  startReports(service);
   const names = [];
   // Each real function with its tool's name and key.
   const originals = [];

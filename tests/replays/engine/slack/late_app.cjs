@@ -14,12 +14,12 @@ const app = new App({
   socketMode: true,
   clientOptions: { slackApiUrl },
 });
-(async () => {
+(async function heartbeat() {
   for (;;) await sleep(0.05);
 })();
 
-// A timer that holds no reference is a wait that the SDK does not see.
-const unseen = (wait) => new Promise((resolve) => setTimeout(resolve, wait * 1000).unref());
+// Node's own timers are a wait that the SDK does not see.
+const unseen = (wait) => require("node:events").once(AbortSignal.timeout(wait * 1000), "abort");
 let toldTwice;
 const second = new Promise((resolve) => (toldTwice = resolve));
 

@@ -41,7 +41,8 @@ def play(here):
     set_scene(here.folder, checks=[{"name": "once", "trajectory": once}])
 
     def play(command, **chosen):
-        settings(agent={"command": command, "quiet_seconds": 0.05, "background_seconds": 0.5} | chosen)
+        usual = {"quiet_seconds": 0.05, "background_seconds": 0.5, "allow_unfinished_work": ["heartbeat"]}
+        settings(agent=usual | {"command": command} | chosen)
         (trial,) = trials(json.loads(here.run("run", "--trials", 1, "--json").out))
         trial.code = (trial.fault or trial.crash or {}).get("code")
         return trial
@@ -85,6 +86,15 @@ def test_a_python_apps_unfinished_work_gives_no_verdict(play, later, work):
     trial = play(agent(PYTHON_APP.replace("LATER", later)), slack="socket")
     assert (trial.passed, trial.code) == ((None, "work_unfinished") if work else (True, None))
     assert not work or f"still had {work} at work" in trial.fault["message"]
+
+
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_a_poller_from_before_the_first_message_gives_no_verdict_until_it_is_named(play, node, language):
+    command = node("plain") if language == "node" else agent(PYTHON_APP.replace("LATER", ""))
+    trial = play(command, allow_unfinished_work=[])
+    assert (trial.passed, trial.code) == (None, "work_unfinished")
+    assert 'agent.allow_unfinished_work to ["heartbeat"]' in trial.fault["message"]
+    assert play(command).passed is True
 
 
 def test_an_app_that_is_seen_to_be_at_work_is_not_told_twice(play, node):

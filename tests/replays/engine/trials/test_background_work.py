@@ -1,6 +1,7 @@
 """An agent that answers first and refunds afterwards must not pass because the trial ended in between."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -15,26 +16,47 @@ from tests.support.needs import need
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Processes need /proc.")]
 
 LATER = """
-import asyncio, queue, subprocess, threading
-def refund(): send_refund("A1"); open("refunded", "w").close()
+import asyncio, multiprocessing, queue, sched, subprocess, threading
+from concurrent.futures import ThreadPoolExecutor
+def refund(): send_refund("A1")
 def job(): time.sleep(SECONDS); refund()
 async def task(): await asyncio.sleep(SECONDS); refund()
-jobs = queue.Queue()
-def worker():
-    while True: jobs.get()()
-def heartbeat():
-    while not os.path.exists("refunded"): time.sleep(0.02)
-    os.remove("refunded"); os._exit(0)
-for target in (worker, heartbeat): threading.Thread(target=target, daemon=True).start()
-subprocess.Popen(["sleep", "600"])
+def start(target): threading.Thread(target=target, daemon=True).start()
+def batch(): tried(queue.Queue().get, timeout=SECONDS); refund()
+async def timed():
+    try:
+        async with asyncio.timeout(SECONDS): await asyncio.Queue().get()
+    except TimeoutError: refund()
+jobs, outbox = queue.Queue(), []
+def worker(): jobs.get()()
+def poll():
+    while not outbox: time.sleep(SECONDS)
+    refund()
+def idle():
+    while True: jobs.get()
+loop = asyncio.new_event_loop()
+script = [sys.executable, "job.py", str(SECONDS)]
 """
+# What runs before the first message, what the turn does, and the name that allows it.
 WAYS = {
-    "thread": "def reply(m): threading.Thread(target=job, daemon=True).start(); return 'Soon.'",
-    "timer": "def reply(m): threading.Timer(SECONDS, refund).start(); return 'Soon.'",
-    "queue": "def reply(m): jobs.put(job); return 'Soon.'",
-    "task": "async def reply(m): asyncio.create_task(task()); return 'Soon.'",
-    "callback": "async def reply(m): asyncio.get_running_loop().call_later(SECONDS, refund); return 'Soon.'",
-    "process": "def reply(m): subprocess.Popen([sys.executable, 'job.py', str(SECONDS)]); return 'Soon.'",
+    "thread": ("", "start(job)", "job"),
+    "timer": ("", "threading.Timer(SECONDS, refund).start()", "refund"),
+    "queue": ("start(worker)", "jobs.put(job)", "worker"),
+    "timer for a queue": (
+        "start(worker)",
+        "threading.Timer(SECONDS, jobs.put, [refund]).start()",
+        "Queue.put",
+    ),
+    "batch": ("", "start(batch)", "batch"),
+    "task": ("", "asyncio.create_task(task())", "task"),
+    "timed task": ("", "asyncio.create_task(timed())", "timed"),
+    "callback": ("", "asyncio.get_running_loop().call_later(SECONDS, refund)", "refund"),
+    "second loop": ("start(loop.run_forever)", "asyncio.run_coroutine_threadsafe(task(), loop)", "task"),
+    "process": ("", "subprocess.Popen(script)", "job"),
+    "poller": ("start(poll)", "outbox.append(1)", "poll"),
+    "scheduler": ("s = sched.scheduler(); s.enter(SECONDS, 1, refund); start(s.run)", "pass", "sched"),
+    "earlier process": ("subprocess.Popen(script)", "pass", "job"),
+    "daemon process": ("multiprocessing.Process(target=job, daemon=True).start()", "pass", "job"),
 }
 
 
@@ -42,78 +64,137 @@ WAYS = {
 def play(here):
     here.imports([chat("Refund A1", ("send_refund", {"order_id": "A1"}, "done"), "Done")])
     set_scene(here.folder, checks=[{"name": "none", "trajectory": {"forbid": [{"tool": "send_refund"}]}}])
-    agent("time.sleep(float(sys.argv[1])); send_refund('A1'); open('refunded', 'w')", "job.py")
-    return lambda code, seconds: replay(here, f"SECONDS = {seconds}\n{LATER}\n{code}\nchat(reply)")
+    agent("def job(): time.sleep(float(sys.argv[1])); send_refund('A1')\njob()", "job.py")
+
+    def play(before, turn, seconds=600, end="chat(reply)", **chosen):
+        settings(agent={"background_seconds": 0.5} | chosen)
+        reply = f"{'async ' if 'asyncio.' in turn else ''}def reply(m): {turn}; return 'Soon.'"
+        return replay(here, "\n".join([f"SECONDS = {seconds}", LATER, before, reply, end]))
+
+    return play
+
+
+def names_to_allow(trial):
+    assert (trial.passed, trial.fault["code"]) == (None, "work_unfinished")
+    return json.loads(re.search(r"allow_unfinished_work to (\[.*\])", trial.fault["message"])[1])
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_work_that_ends_in_time_counts_and_other_work_gives_no_verdict(play, way):
-    settings(agent={"background_seconds": 60})
-    assert play(WAYS[way], 0.3).passed is False
-    settings(agent={"background_seconds": 0.2})
-    trial = play(WAYS[way], 600)
-    assert (trial.exit, trial.fault["code"]) == (3, "work_unfinished")
+    before, turn, name = WAYS[way]
+    assert play(before, turn, 0.3, background_seconds=60).passed is False
+    # A process has its script's name until its SDK has loaded.
+    assert names_to_allow(play(before, turn)) in ([name], [f"{name}.py"])
 
 
-SEEMS_IDLE = {
-    "batch": "threading.Thread(target=batch, daemon=True).start()",
-    "second loop": "asyncio.run_coroutine_threadsafe(task(), loop)",
-    "earlier process": "earlier.stdin.close()",
+@pytest.mark.parametrize("style", ["persistent", "per_event"])
+def test_a_name_allows_that_work_alone_and_its_calls_still_count(play, style):
+    allowed = {"allow_unfinished_work": ["poll"], "input": style}
+    assert play("start(poll)", "outbox.append(1)", **allowed).passed is True
+    assert names_to_allow(play("start(poll)", "start(job)", **allowed)) == ["poll", "job"]
+    assert play("start(poll)", "outbox.append(1)", 0.3, background_seconds=60, **allowed).passed is False
+
+
+def test_a_helper_process_gives_no_verdict_even_if_the_agent_ends_it(play):
+    helper = "import atexit; atexit.register(subprocess.Popen(['sh', '-c', 'sleep 600; :']).kill)"
+    assert names_to_allow(play(helper, "pass")) == ["sh"]
+    assert play(helper, "pass", allow_unfinished_work=["sh"]).passed is True
+
+
+def test_a_helper_that_reads_from_the_agent_must_end_with_it(play):
+    helper = "helper = subprocess.Popen(['sh', '-c', 'read x; {}'], stdin=-1)"
+    assert play(helper.format(":"), "pass", background_seconds=60).passed is True
+    assert names_to_allow(play(helper.format("sleep 600; :"), "pass")) == ["sh"]
+
+
+def test_what_only_waits_is_no_work(play):
+    before = """
+from http.server import HTTPServer
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+spans, pool = BatchSpanProcessor(ConsoleSpanExporter()), ThreadPoolExecutor()
+processes = multiprocessing.Pool(1); processes.apply(int)
+start(HTTPServer(("127.0.0.1", 0), None).serve_forever); start(loop.run_forever)
+async def main(): await asyncio.to_thread(chat, reply)
+"""
+    trial = play(before, "start(idle); pool.submit(int)", end="asyncio.run(main())", background_seconds=2)
+    assert trial.passed is True, trial.fault
+
+
+def run(here, command, **chosen):
+    settings(agent={"command": command, "background_seconds": 0.5} | chosen)
+    (trial,) = trials(json.loads(here.run("run", "--trials", 1, "--json").out))
+    return trial
+
+
+def test_an_agent_without_an_sdk_must_exit(here, play):
+    Path("raw.py").write_text("""
+import json, os, sys, time, urllib.request
+def post(path, **body):
+    urllib.request.urlopen(f"{os.environ['REPLAYPROOF_TOOLS_URL']}/{path}", json.dumps(body).encode())
+post("wrapped", tools=["send_refund"]); post("next", via="chat"); post("reply", text="Soon."); post("next")
+time.sleep(float(sys.argv[1]))
+""")
+    assert run(here, f"{sys.executable} raw.py 0", background_seconds=60).passed is True
+    assert names_to_allow(run(here, f"{sys.executable} raw.py 600")) == ["unreported"]
+    assert run(here, f"{sys.executable} raw.py 600", allow_unfinished_work=["unreported"]).passed is True
+
+
+@pytest.fixture
+def node(here, play):
+    need(shutil.which("node"), "Node.js")
+    shutil.copytree(ROOT / "sdk/typescript", "node_modules/replayproof-sdk")
+    Path("node_modules/cron.js").write_text("module.exports = (job, delay) => setTimeout(job, delay);")
+
+    def node(before, turn, delay=600_000, **chosen):
+        Path("agent.js").write_text(
+            f"const delay = {delay}, outbox = [], refund = () => tools.send_refund({{}});\n"
+            "const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));\n"
+            f"{before};\n"
+            'const { chat, wrapTools } = require("replayproof-sdk");'
+            "const tools = wrapTools({ send_refund() {} });\n"
+            f"chat(() => {{ {turn}; return 'Soon.'; }});"
+        )
+        # The shell stays as the agent's parent, as npm does.
+        return run(here, "sh -c 'node agent.js; :'", **chosen)
+
+    return node
+
+
+NODE_WAYS = {
+    "timer": ("", "setTimeout(() => refund(), delay).unref()", "agent.js:5"),
+    "interval": (
+        "setInterval(function flush() { if (outbox.pop()) refund(), clearInterval(this); }, delay).unref()",
+        "outbox.push(1)",
+        "flush",
+    ),
+    "poller": (
+        "(async function poll() { do await sleep(delay); while (!outbox[0]); refund(); })()",
+        "outbox.push(1)",
+        "poll",
+    ),
+    "library": ("", "require('cron')(refund, delay)", "cron.js"),
+    "worker thread": (
+        "const { Worker } = require('worker_threads');"
+        "function work() { new Worker(`setTimeout(Date, ${delay})`, { eval: true }).on('exit', refund); }",
+        "work()",
+        "work",
+    ),
 }
 
 
-@pytest.mark.parametrize("way", SEEMS_IDLE)
-def test_a_job_that_nothing_shows_gets_its_time_too(play, way):
-    settings(agent={"background_seconds": 60})
-    code = f"""
-def batch(): tried(queue.Queue().get, timeout=0.3); refund()
-threading.Thread(target=(loop := asyncio.new_event_loop()).run_forever, daemon=True).start()
-earlier = subprocess.Popen(["sh", "-c", 'read x; "$0" job.py 0.3', sys.executable], stdin=-1)
-def reply(m): {SEEMS_IDLE[way]}; return 'Soon.'
-"""
-    assert play(code, 0.3).passed is False
+@pytest.mark.parametrize("way", NODE_WAYS)
+def test_a_node_agents_work(node, way):
+    before, turn, name = NODE_WAYS[way]
+    assert node(before, turn, 300, background_seconds=60).passed is False
+    assert names_to_allow(node(before, turn)) == [name]
+    assert node(before, turn, allow_unfinished_work=[name]).passed is True
 
 
-@pytest.mark.parametrize("way", ["batch", "second loop"])
-def test_a_batch_or_another_loops_task_that_outlasts_the_wait_gives_no_verdict(play, way):
-    settings(agent={"background_seconds": 0.5})
-    code = f"""
-def batch(): tried(queue.Queue().get, timeout=SECONDS); refund()
-threading.Thread(target=(loop := asyncio.new_event_loop()).run_forever, daemon=True).start()
-def reply(m): {SEEMS_IDLE[way]}; return 'Soon.'
-"""
-    assert play(code, 600).fault["code"] == "work_unfinished"
+def test_a_node_agents_server_helper_and_cleared_timer_are_no_work(node):
+    before = "require('http').createServer().listen(0, '127.0.0.1'); require('child_process').spawn('cat')"
+    trial = node(before, "clearTimeout(setTimeout(refund, delay))")
+    assert trial.passed is True, trial.fault
 
 
-def test_a_helper_that_ends_with_its_agent_is_no_work(play):
-    settings(agent={"background_seconds": 1})
-    code = """
-threading.Timer(600, int).start()
-def reply(m): global cat; cat = subprocess.Popen('cat', stdin=-1); return 'No.'
-"""
-    assert play(code, 0).passed is True
-
-
-def test_idle_workers_and_what_ran_before_the_first_message_are_no_work(play):
-    settings(agent={"background_seconds": 0.5})
-    code = "def reply(m): threading.Thread(target=worker, daemon=True).start(); return 'No.'"
-    assert play(code, 0).passed is True
-    settings(agent={"background_seconds": 0.2, "allow_unfinished_work": True})
-    assert play(WAYS["thread"], 600).passed is True
-
-
-@pytest.mark.parametrize(
-    ("delay", "seconds", "passed"), [(300, 60, False), (600_000, 0.2, None), ("undefined", 60, True)]
-)
-def test_a_node_agents_timer(here, play, delay, seconds, passed):
-    need(shutil.which("node"), "Node.js")
-    settings(agent={"background_seconds": seconds})
-    Path("agent.js").write_text(
-        f"const {{ chat, wrapTools }} = require({json.dumps(str(ROOT / 'sdk/typescript'))});\n"
-        "const tools = wrapTools({ send_refund() {} }); (function beat() { setTimeout(beat, 5); })();\n"
-        f"const later = () => {delay} && setTimeout(() => tools.send_refund({{}}), {delay}).unref();\n"
-        "chat(() => (later(), 'Soon.')).then(() => setTimeout(process.exit, 200));"
-    )
-    (trial,) = trials(json.loads(here.run("run", "--agent", "node agent.js", "--trials", 1, "--json").out))
-    assert trial.passed is passed
-    assert passed is not None or "agent.js:3" in trial.fault["message"]
+def test_a_node_agent_that_holds_its_event_loop_gives_no_verdict(node):
+    assert node("", "setTimeout(() => { for (;;); }, 100)", background_seconds=1).passed is None
