@@ -55,6 +55,12 @@ class ToolSettings(BaseModel):
         return None if given == "all" else given
 
 
+def _as_work_name(name: str) -> str:
+    if not name.strip() or "*" in name:
+        raise ValueError("must be a name as `work_unfinished` prints it, with no wildcard.")
+    return name
+
+
 class AgentSettings(YamlSection):
     command: str | None = None
     # If set, this overrides each scene's own `agent.input`.
@@ -70,7 +76,7 @@ class AgentSettings(YamlSection):
     # How long the agent's tasks, threads, timers and processes get after its last answer.
     background_seconds: Seconds = 4
     # The names of those that may still be at work then, such as a heartbeat.
-    allow_unfinished_work: list[str] = []
+    allow_unfinished_work: list[Annotated[str, AfterValidator(_as_work_name)]] = []
     # Slack has no signal for the end of a turn, so it ends after this much silence.
     quiet_seconds: Seconds = 1
     turn_timeout_seconds: Seconds = 120

@@ -1,7 +1,11 @@
 import asyncio
+import os
+import time
 
 import pytest
 from replayproof_sdk import NotInTest, ServiceError, chat, entry, in_test
+
+from replays.engine.trial_server.http import ServiceResponse
 
 
 def texts(tools):
@@ -67,3 +71,23 @@ def test_an_answer_without_messages_is_not_the_end(tools):
     tools.answers["next"].append({})
     with pytest.raises(ServiceError):
         chat(print)
+
+
+def test_a_loop_that_makes_sockets_non_blocking_as_uvloop_does(tools, server, monkeypatch):
+    def add_reader(loop, descriptor, callback, add=asyncio.SelectorEventLoop.add_reader):
+        os.set_blocking(descriptor, False)
+        add(loop, descriptor, callback)
+
+    def in_two_parts(body):
+        yield body[:1]
+        time.sleep(0.05)
+        yield body[1:]
+
+    async def reply(messages):
+        return "Hello."
+
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "add_reader", add_reader)
+    server.services["tools"] = lambda request: ServiceResponse(in_two_parts(tools(request).body))
+    tools.will_say("hello", "again")
+    chat(reply)
+    assert texts(tools) == ["Hello.", "Hello."]

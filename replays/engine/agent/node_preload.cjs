@@ -3,7 +3,10 @@ const { dirname, join } = require("node:path");
 
 try {
   const sdk = require.resolve("replayproof-sdk", { paths: [dirname(process.argv[1] ?? "."), process.cwd()] });
-  require(join(dirname(sdk), "timers.js"));
+  globalThis.replayproofIsPreloading = true;
+  require(join(dirname(sdk), "pendingWork.js"));
 } catch {
   // A program without the SDK has nothing to load.
+} finally {
+  delete globalThis.replayproofIsPreloading;
 }

@@ -16,7 +16,9 @@ from typing import NamedTuple
 # Children inherit this variable, so it identifies even one that left the group and lost its parent.
 MARKER_VARIABLE = "REPLAYPROOF_PROCESS"
 SWEEPS = 50
-_SCRIPT = re.compile(rb"\0-m\0([\w.]+)\0|[/\0 ]([\w.-]{1,80}\.(?:py|[cm]?[jt]s|sh|rb))[\0 ]")
+_SCRIPT = re.compile(
+    rb"\0-m\0([\w.]+)\0|\0-c\0from ([\w.]+) import |[/\0 ]([\w.-]{1,80}\.(?:py|[cm]?[jt]s|sh|rb))[\0 ]"
+)
 
 
 def signal_group(leader: int, number: int) -> None:
@@ -68,8 +70,6 @@ class Program(NamedTuple):
     name: str
     # Those that belong to the agent.
     ancestors: frozenset[int]
-    # Its standard input, if that is a pipe or a socket.
-    pipe: str | None
 
 
 def running_programs(leader: int, marker: str) -> list[Program]:
@@ -79,23 +79,14 @@ def running_programs(leader: int, marker: str) -> list[Program]:
     for pid in (leader, *sorted(tree, key=lambda each: (each < leader, each))):
         with suppress(OSError, ValueError):
             name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
-            command = _read(f"/proc/{pid}/cmdline")
-            # Python's multiprocessing starts a process that only cleans up after it.
-            if rest.startswith(b" Z") or b"multiprocessing.resource_tracker" in command:
+            if rest.startswith(b" Z"):
                 continue
-            script = _SCRIPT.search(command)
-            name = (script[1] or script[2]) if script else name
+            script = _SCRIPT.search(_read(f"/proc/{pid}/cmdline"))
+            name = next(filter(None, script.groups())) if script else name
             parent = found.get(int(rest.split()[1]))
             ancestors = parent.ancestors | {parent.pid} if parent else frozenset()
-            found[pid] = Program(pid, name.decode(errors="replace"), ancestors, _input_pipe(pid))
+            found[pid] = Program(pid, name.decode(errors="replace"), ancestors)
     return list(found.values())
-
-
-def _input_pipe(pid: int) -> str | None:
-    with suppress(OSError):
-        target = str(Path(f"/proc/{pid}/fd/0").readlink())
-        return target if target.startswith(("pipe:", "socket:")) else None
-    return None
 
 
 def _newest_process() -> int | None:

@@ -35,14 +35,6 @@ class AgentProcess:
         # Whether the process itself has gone, although its children may not have.
         self.has_stopped = False
         self.over = threading.Event()
-        self.was_ended_alone = False
-
-    def end_alone(self, own: set[int]) -> None:
-        """Kills it and its `own` processes as if it had succeeded, so that a helper can exit by itself."""
-        self.was_ended_alone = True
-        for pid in (*own & process_tree.find_process_tree(self.pid, self.marker), self.pid):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
 
     def end(self) -> None:
         """Ends the process and all its children, and waits for that. It is safe to call again."""
@@ -97,7 +89,7 @@ class ProcessSupervisor:
         def follow() -> None:
             reader.start()
             code, process.has_stopped = wait(), True
-            if not code or process.was_ended_alone:
+            if not code:
                 on_exit.succeeded(process)
             process_tree.kill_process_tree(pid, marker)
             reader.join(DRAIN_SECONDS)

@@ -18,7 +18,7 @@ Reporter = tuple[int, int]
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """A thread, task, timer or process. `name` is what agent.allow_unfinished_work takes."""
+    """A thread, task, timer or process. `name` is what agent.allow_unfinished_work takes, if anything."""
 
     kind: str
     name: str
@@ -76,7 +76,7 @@ class WorkReports:
             self._waiting -= asked
             self._log.changed.notify_all()
             self._await(asked, deadline)
-            silent = {Work("code in", "a blocked process")}
+            silent = {Work("a process that was too busy to report its work", "")}
             found = (
                 self._reports[each] if each in self._waiting else silent for each in asked & self._connected()
             )

@@ -12,9 +12,8 @@ from replays.engine.agent.process_tree import running_programs
 from replays.engine.agent.supervisor import AgentProcess, ExitHandlers, end_of_output
 from replays.engine.model_proxy.providers import client_fault
 from replays.engine.slack.twin import ACK_SECONDS
-from replays.engine.tools.work_reports import Work
 from replays.engine.trial_server.log import Fault, answered_turns
-from replays.engine.trials.background_work import POLL_SECONDS, BackgroundWork
+from replays.engine.trials.background_work import CALLS, POLL_SECONDS, BackgroundWork
 from replays.engine.trials.context import ReplayContext
 from replays.engine.trials.last_words import last_error, last_words
 from replays.engine.trials.services import TrialServices
@@ -137,20 +136,17 @@ class AgentDriver:
         if is_reporting:
             self.work.await_end(process, self._work_deadline)
         let_go()
+        if not self._log.wait(
+            lambda: process.has_stopped, EXIT_SECONDS if is_reporting else self._exit_seconds()
+        ):
+            if is_reporting:
+                self.work.await_shutdown(process)
+            else:
+                self.work.note_unreported(process, self._services.wrapped.has_writes)
         # The exit counts only when the processes that the agent left have had their time too.
-        if self._log.wait(lambda: process.has_stopped, self._exit_seconds()):
-            self._log.wait(self._exited, None)
+        if process.has_stopped and self._log.wait(self._exited, None):
             self._check_exit()
-        elif is_reporting:
-            self._end_alone(process)
-        else:
-            self.work.note_unreported(process, self._services.wrapped.has_writes)
         self.end()
-
-    def _end_alone(self, process: AgentProcess) -> None:
-        if not self._log.ended and self.work.has_served_helpers(process):
-            process.end_alone(self._services.inbox.work_reports.processes)
-            self._log.wait(self._exited, None)
 
     def _await_silence(self, process: AgentProcess) -> None:
         """A Slack app never says that it is done, so it must be silent and have no work left."""
@@ -159,7 +155,7 @@ class AgentDriver:
         while not log.ended and not self._exited():
             if log.calls_in_flight or time.monotonic() < log.last_activity + seconds:
                 if time.monotonic() > deadline:
-                    self.work.note_unfinished([Work("code that makes", "calls")])
+                    self.work.conclude(process, [CALLS])
                     return
                 log.wait(self._exited, POLL_SECONDS)
                 continue
@@ -169,9 +165,8 @@ class AgentDriver:
             since, work = log.last_activity, self.work.look(process)
             # Work that ended just now may have made a call, and begun more.
             if log.last_activity == since and not process.has_stopped:
-                self.work.note_unfinished(work)
-                self._end_alone(process)
-                return
+                self.work.conclude(process, work)
+                break
         if not log.ended:
             self._check_exit()
 

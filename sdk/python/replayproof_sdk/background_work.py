@@ -7,20 +7,21 @@ What waits with no time limit is idle, since only other work can wake it, and th
 import gc
 import math
 import os
+import signal
 import site
 import sys
 import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 # An unknown library may be a scheduler that holds the agent's job. These are known to hold none.
 _SERVERS = frozenset({"gunicorn", "hypercorn", "uvicorn", "waitress", "werkzeug"})
 _HOUSEKEEPING = _SERVERS.union(
     ("braintrust", "ddtrace", "langfuse", "langsmith", "logfire", "mlflow", "opentelemetry", "posthog"),
-    ("backoff", "litellm", "sentry_sdk", "tqdm", "urllib3", "requests", "httpx", "httpcore", "grpc"),
+    ("litellm", "sentry_sdk", "tqdm", "urllib3", "requests", "httpx", "httpcore", "grpc"),
     ("aiohttp", "anyio", "httpx_sse", "mcp", "slack_bolt", "slack_sdk", "websocket", "websockets"),
     ("aiosqlite", "asyncpg", "psycopg_pool", "pymongo", "fastapi", "starlette"),
 )
@@ -31,8 +32,6 @@ _WAITS = frozenset(
         "threading": "wait join _shutdown",
         "queue": "get",
         "selectors": "select",
-        "socket": "accept",
-        "signal": "sigwait",
         "concurrent.futures.thread": "_worker",
         "multiprocessing.connection": "recv _recv",
         "multiprocessing.pool": "_handle_tasks",
@@ -58,23 +57,39 @@ Stack = list[FrameType]
 Work = dict[str, Any]
 
 
-def current_work() -> Iterator[Work]:
+def current_work() -> list[Work]:
     frames = sys._current_frames()
-    # With gevent or eventlet, this thread is a greenlet, and nothing lists the others.
-    if not frames.pop(threading.get_ident(), None):
-        yield _work("code in", "greenlets", 0)
+    # Nothing lists greenlets. With gevent's or eventlet's patches, this thread is one of them.
+    if not frames.pop(threading.get_ident(), None) or _instances("gevent.hub", "Hub"):
+        return [_work("work on", "greenlets", 0)]
+    work, loops = list[Work](), set[Any]()
+    if signal.getitimer(signal.ITIMER_REAL)[0]:
+        work.append(_callback("an alarm for", signal.getsignal(signal.SIGALRM), 0))
     for timer in threading.enumerate():
         if isinstance(timer, threading.Timer) and not timer.finished.is_set():
             frames.pop(timer.ident or 0, None)
-            yield from _callback("a timer for", timer.function, id(timer))
+            work.append(_callback("a timer for", timer.function, id(timer)))
     for thread, innermost in frames.items():
-        yield from _thread(thread, [frame for frame, _ in traceback.walk_stack(innermost)][::-1])
+        work += _thread(thread, [frame for frame, _ in traceback.walk_stack(innermost)][::-1], loops)
+    # A loop that no thread shows, such as a paused one, goes on with the next message.
+    for loop in _instances("asyncio", "AbstractEventLoop") - loops:
+        if not loop.is_closed():
+            work += (each for each in _loop(loop, None) if each.get("own") or loop.is_running())
+    return work
 
 
-def _thread(thread: int, stack: Stack) -> Iterator[Work]:
+def _instances(module: str, name: str) -> set[Any]:
+    classes = [getattr(sys.modules[module], name)] if module in sys.modules else []
+    for each in classes:
+        classes += each.__subclasses__()
+    return {each for each in gc.get_referrers(*classes) if type(each) in classes} if classes else set()
+
+
+def _thread(thread: int, stack: Stack, loops: set[Any]) -> Iterator[Work]:
     # A forked worker still has its parent's frames.
-    stack = _after(stack, "multiprocessing.process", "_bootstrap")
+    stack = _after(stack, "multiprocessing.process", "_bootstrap") or stack
     if loop := next(filter(None, map(_loop_of, reversed(stack))), None):
+        loops.add(loop)
         running = sys.modules["asyncio"].current_task(loop)
         yield from _loop(loop, running)
         # Only the thread shows the code that holds the loop, such as a blocking call.
@@ -105,10 +120,13 @@ def _loop_of(frame: FrameType) -> Any:
 def _loop(loop: Any, running: Any) -> Iterator[Work]:
     timed = set()
     for handle, callback in _scheduled(loop):
-        if getattr(callback, "__qualname__", None) not in _WAKERS:
-            yield from _callback("a callback to", callback, id(handle))
-        # Nothing in a task's frames shows that it is inside `asyncio.timeout`.
-        timed.add(getattr(getattr(callback, "__self__", None), "_task", None))
+        is_housekeeping = _package(str(getattr(callback, "__module__", None))) in _HOUSEKEEPING
+        if not is_housekeeping and getattr(callback, "__qualname__", None) not in _WAKERS:
+            yield _callback("a callback to", callback, id(handle))
+        # Nothing in a task's frames shows that it is inside asyncio's or AnyIO's timeout.
+        timed |= {
+            getattr(getattr(callback, "__self__", None), name, None) for name in ("_task", "_host_task")
+        }
     for task in sys.modules["asyncio"].all_tasks(loop) - {running}:
         stack, awaited = [], task.get_coro()
         while frame := getattr(awaited, "cr_frame", None):
@@ -150,10 +168,10 @@ def _frames(
         name = next(filter(None, names), own[-1].f_code.co_filename.rpartition(os.sep)[2])
         # A poller that takes up a job is new work.
         work = _work(kind, name, owner, own[-1].f_code.co_qualname)
-        yield work | {"idle": bool(serves or (waits and not is_timed))}
+        yield work | {"own": True, "idle": bool(serves or (waits and not is_timed))}
         return
     libraries = _libraries(stack)
-    unknown = [each for each in libraries if each not in _HOUSEKEEPING]
+    unknown = [each for each in libraries if each not in _HOUSEKEEPING or _holds_own_function(stack)]
     serves = any(frame.f_code.co_name == "serve_forever" for frame in stack)
     if (unknown or not libraries) and not serves and (is_timed or not _only_waits(stack[-1])):
         modules = (_package(_place(frame)[0]) for frame in stack)
@@ -162,12 +180,11 @@ def _frames(
         )
 
 
-def _callback(kind: str, function: Any, owner: int) -> Iterator[Work]:
+def _callback(kind: str, function: Any, owner: int) -> Work:
     function = getattr(function, "func", function)
     named = function if hasattr(function, "__qualname__") else type(function)
-    module = str(getattr(named, "__module__", None))
-    if _package(module) not in _HOUSEKEEPING:
-        yield _work(kind, _plain_name(named.__qualname__) or module, owner)
+    name = _plain_name(named.__qualname__) or str(named.__module__)
+    return _work(kind, name, owner) | {"own": _is_own_function(getattr(function, "__func__", function))}
 
 
 def _work(kind: str, name: str, owner: int, step: str = "") -> Work:
@@ -178,6 +195,8 @@ def _only_waits(frame: FrameType) -> bool:
     module, function = _place(frame)
     if (module, function) == ("asyncio.tasks", "sleep"):
         return bool(frame.f_locals["delay"] == math.inf)
+    if (module, function) == ("socket", "accept"):
+        return frame.f_locals["self"].gettimeout() is None
     if (module, function) == ("threading", "_wait_for_tstate_lock"):
         return bool(frame.f_locals["timeout"] < 0)
     return (module, function) in _WAITS and frame.f_locals.get("timeout") is None
@@ -214,3 +233,15 @@ def _package(module: str) -> str:
 def _is_own(frame: FrameType) -> bool:
     is_sdk = _package(_place(frame)[0]) == "replayproof_sdk"
     return not is_sdk and not frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
+def _is_own_function(value: object) -> bool:
+    return type(value) is FunctionType and not value.__code__.co_filename.startswith(_LIBRARIES)
+
+
+def _holds_own_function(stack: Stack) -> bool:
+    """A library's helper can be given the agent's function to call."""
+    owners = (frame.f_locals.get("self") for frame in stack if _place(frame)[0] != "threading")
+    return any(
+        _is_own_function(each) for owner in owners for each in list(getattr(owner, "__dict__", {}).values())
+    )

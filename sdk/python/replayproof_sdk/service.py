@@ -53,6 +53,8 @@ class ToolServiceClient:
                     await readable.wait()
             finally:
                 loop.remove_reader(descriptor)
+            # uvloop leaves a socket that it has watched non-blocking.
+            connection.sock.settimeout(timeout)
             return _read_answer(connection)
 
     def announce(self) -> None:

@@ -27,12 +27,12 @@ def start_reports() -> None:
 def _report(url: str) -> None:
     with suppress(ServiceError):
         # It has a connection of its own, whose end tells the trial that the process has gone.
-        service, report = ToolServiceClient(url), {"process": os.getpid(), "work": list[object]()}
+        service, report = ToolServiceClient(url), {"process": os.getpid(), "work": []}
         while service.post("work", report, None).get("more"):
             if threading.active_count() > 2:
                 time.sleep(_HANDOVER_SECONDS)
             try:
-                report["work"] = list(current_work())
+                report["work"] = current_work()
             except Exception as error:
                 # Falling silent would look like the end of this process.
-                report["work"] = [{"kind": "code that could not be read after", "name": type(error).__name__}]
+                report["work"] = [{"kind": f"work that the SDK could not read ({type(error).__name__})"}]

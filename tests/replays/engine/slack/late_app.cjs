@@ -19,7 +19,8 @@ const app = new App({
 })();
 
 // Node's own timers are a wait that the SDK does not see.
-const unseen = (wait) => require("node:events").once(AbortSignal.timeout(wait * 1000), "abort");
+const unseen = (wait) =>
+  new Promise((resolve) => new (require("node:net").Socket)().setTimeout(wait * 1000, resolve));
 let toldTwice;
 const second = new Promise((resolve) => (toldTwice = resolve));
 

@@ -85,7 +85,7 @@ def test_a_python_apps_unfinished_work_gives_no_verdict(play, later, work):
     need(sys.platform == "linux" or "Popen" not in later, "/proc")
     trial = play(agent(PYTHON_APP.replace("LATER", later)), slack="socket")
     assert (trial.passed, trial.code) == ((None, "work_unfinished") if work else (True, None))
-    assert not work or f"still had {work} at work" in trial.fault["message"]
+    assert not work or f"still had {work}, so" in trial.fault["message"]
 
 
 @pytest.mark.parametrize("language", ["python", "node"])

@@ -16,7 +16,7 @@ from tests.support.needs import need
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Processes need /proc.")]
 
 LATER = """
-import asyncio, multiprocessing, queue, sched, subprocess, threading
+import asyncio, multiprocessing, queue, sched, signal, subprocess, threading
 from concurrent.futures import ThreadPoolExecutor
 def refund(): send_refund("A1")
 def job(): time.sleep(SECONDS); refund()
@@ -50,12 +50,24 @@ WAYS = {
     "batch": ("", "start(batch)", "batch"),
     "task": ("", "asyncio.create_task(task())", "task"),
     "timed task": ("", "asyncio.create_task(timed())", "timed"),
+    "AnyIO timeout": (
+        "import anyio\nasync def gather():\n"
+        " with anyio.move_on_after(SECONDS): await asyncio.Queue().get()\n refund()",
+        "asyncio.create_task(gather())",
+        "gather",
+    ),
     "callback": ("", "asyncio.get_running_loop().call_later(SECONDS, refund)", "refund"),
     "second loop": ("start(loop.run_forever)", "asyncio.run_coroutine_threadsafe(task(), loop)", "task"),
     "process": ("", "subprocess.Popen(script)", "job"),
     "poller": ("start(poll)", "outbox.append(1)", "poll"),
     "scheduler": ("s = sched.scheduler(); s.enter(SECONDS, 1, refund); start(s.run)", "pass", "sched"),
     "earlier process": ("subprocess.Popen(script)", "pass", "job"),
+    "new process": ("", "multiprocessing.Process(target=job, daemon=True).start()", "job"),
+    "alarm": (
+        "def ring(*_): start(refund)\nsignal.signal(signal.SIGALRM, ring)",
+        "signal.setitimer(signal.ITIMER_REAL, SECONDS)",
+        "ring",
+    ),
     "daemon process": ("multiprocessing.Process(target=job, daemon=True).start()", "pass", "job"),
 }
 
@@ -101,10 +113,31 @@ def test_a_helper_process_gives_no_verdict_even_if_the_agent_ends_it(play):
     assert play(helper, "pass", allow_unfinished_work=["sh"]).passed is True
 
 
-def test_a_helper_that_reads_from_the_agent_must_end_with_it(play):
-    helper = "helper = subprocess.Popen(['sh', '-c', 'read x; {}'], stdin=-1)"
-    assert play(helper.format(":"), "pass", background_seconds=60).passed is True
-    assert names_to_allow(play(helper.format("sleep 600; :"), "pass")) == ["sh"]
+def test_a_helper_that_would_end_with_the_agent_may_hold_a_job_too(play):
+    assert names_to_allow(play("helper = subprocess.Popen('cat', stdin=-1)", "pass")) == ["cat"]
+
+
+def test_work_after_chat_has_returned_counts_too(play):
+    end = "try: chat(reply)\nfinally: job()"
+    assert play("", "pass", 1.5, end, background_seconds=60).passed is False
+    assert names_to_allow(play("", "pass", 600, end)) == ["job"]
+    assert names_to_allow(play("", "pass", 600, "chat(reply); subprocess.Popen(script)")) == ["job.py"]
+
+
+def test_a_task_on_a_paused_loop_gives_no_verdict(play):
+    before = "async def answer(): asyncio.create_task(task())"
+    assert names_to_allow(play(before, "loop.run_until_complete(answer())")) == ["task"]
+
+
+def test_a_library_that_was_given_the_agents_function_is_at_work(play):
+    before = "from slack_sdk.socket_mode.interval_runner import IntervalRunner\ndef flush(): pass"
+    assert names_to_allow(play(before, "IntervalRunner(flush, 600).start()")) == ["slack_sdk"]
+
+
+@pytest.mark.parametrize("name", ["", "*"])
+def test_a_wildcard_is_refused(here, play, name):
+    settings(agent={"allow_unfinished_work": [name]})
+    assert "no wildcard" in here.run("run", "--agent", "true").err
 
 
 def test_what_only_waits_is_no_work(play):
@@ -116,7 +149,7 @@ processes = multiprocessing.Pool(1); processes.apply(int)
 start(HTTPServer(("127.0.0.1", 0), None).serve_forever); start(loop.run_forever)
 async def main(): await asyncio.to_thread(chat, reply)
 """
-    trial = play(before, "start(idle); pool.submit(int)", end="asyncio.run(main())", background_seconds=2)
+    trial = play(before, "start(idle); pool.submit(int)", end="asyncio.run(main())", background_seconds=60)
     assert trial.passed is True, trial.fault
 
 
@@ -143,9 +176,14 @@ time.sleep(float(sys.argv[1]))
 def node(here, play):
     need(shutil.which("node"), "Node.js")
     shutil.copytree(ROOT / "sdk/typescript", "node_modules/replayproof-sdk")
-    Path("node_modules/cron.js").write_text("module.exports = (job, delay) => setTimeout(job, delay);")
+    Path("node_modules/cron.js").write_text(
+        "module.exports = (job, delay) => setTimeout(job, delay).unref();"
+    )
+    # The timers of a library with this name are housekeeping, so a test can hide a wait in one.
+    Path("node_modules/tsx").mkdir()
+    shutil.copy("node_modules/cron.js", "node_modules/tsx/index.js")
 
-    def node(before, turn, delay=600_000, **chosen):
+    def node(before, turn, delay=600_000, start="node", **chosen):
         Path("agent.js").write_text(
             f"const delay = {delay}, outbox = [], refund = () => tools.send_refund({{}});\n"
             "const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));\n"
@@ -155,7 +193,7 @@ def node(here, play):
             f"chat(() => {{ {turn}; return 'Soon.'; }});"
         )
         # The shell stays as the agent's parent, as npm does.
-        return run(here, "sh -c 'node agent.js; :'", **chosen)
+        return run(here, f"sh -c '{start} agent.js; :'", **chosen)
 
     return node
 
@@ -173,6 +211,17 @@ NODE_WAYS = {
         "poll",
     ),
     "library": ("", "require('cron')(refund, delay)", "cron.js"),
+    "signal": (
+        "function expire() { AbortSignal.timeout(delay).addEventListener('abort', refund); }",
+        "expire()",
+        "expire",
+    ),
+    "pool": (
+        "const { port1, port2 } = (function pool() { return new MessageChannel(); })();"
+        "require('tsx')(() => port2.postMessage(1), delay);",
+        "port1.once('message', refund)",
+        "pool",
+    ),
     "worker thread": (
         "const { Worker } = require('worker_threads');"
         "function work() { new Worker(`setTimeout(Date, ${delay})`, { eval: true }).on('exit', refund); }",
@@ -190,10 +239,30 @@ def test_a_node_agents_work(node, way):
     assert node(before, turn, allow_unfinished_work=[name]).passed is True
 
 
-def test_a_node_agents_server_helper_and_cleared_timer_are_no_work(node):
-    before = "require('http').createServer().listen(0, '127.0.0.1'); require('child_process').spawn('cat')"
-    trial = node(before, "clearTimeout(setTimeout(refund, delay))")
+@pytest.mark.parametrize("start", ["node", "NODE_OPTIONS= node"])
+def test_a_node_agents_server_and_cleared_timer_are_no_work(node, start):
+    turn = "require('http').createServer().listen(0, '127.0.0.1'); clearTimeout(setTimeout(refund, delay))"
+    turn += "; fetch('data:,', { signal: AbortSignal.timeout(delay) })"
+    trial = node("clearTimeout(setTimeout(refund))", turn, start=start)
     assert trial.passed is True, trial.fault
+
+
+def test_an_early_timer_is_seen_without_the_trials_node_options(node):
+    trial = node(*NODE_WAYS["interval"][:2], start="NODE_OPTIONS= node")
+    assert (trial.passed, trial.fault["code"]) == (None, "work_unfinished")
+    assert "NODE_OPTIONS" in trial.fault["message"]
+
+
+def test_a_node_agents_open_request_gives_no_verdict(node):
+    before = "const server = require('http').createServer(() => {}).listen(0, '127.0.0.1')"
+    turn = "fetch(`http://127.0.0.1:${server.address().port}`).then(refund)"
+    (name,) = names_to_allow(node(before, turn))
+    assert name.startswith("127.0.0.1:")
+
+
+def test_a_node_agents_long_computation_gives_no_verdict(node):
+    before = "function hash() { require('crypto').pbkdf2('a', 'b', 2e9, 64, 'sha512', refund); }"
+    assert names_to_allow(node(before, "hash()")) == ["hash"]
 
 
 def test_a_node_agent_that_holds_its_event_loop_gives_no_verdict(node):
