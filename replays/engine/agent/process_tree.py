@@ -7,6 +7,7 @@ therefore imports only the standard library.
 import os
 import re
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,8 +17,11 @@ from typing import NamedTuple
 # Children inherit this variable, so it identifies even one that left the group and lost its parent.
 MARKER_VARIABLE = "REPLAYPROOF_PROCESS"
 SWEEPS = 50
+HAS_PROC = sys.platform == "linux"
+# A process's id, its parent's, its state, its program and its command line.
+_Row = tuple[int, int, bytes, bytes, bytes]
 _SCRIPT = re.compile(
-    rb"\0-m\0([\w.]+)\0|\0-c\0from ([\w.]+) import |[/\0 ]([\w.-]{1,80}\.(?:py|[cm]?[jt]s|sh|rb))[\0 ]"
+    rb"\0-m\0([\w.]+)\0|\0-c\0from[\0 ]([\w.]+)[\0 ]import|[/\0 ]([\w.-]{1,80}\.(?:py|[cm]?[jt]s|sh|rb))[\0 ]"
 )
 
 
@@ -73,20 +77,38 @@ class Program(NamedTuple):
 
 
 def running_programs(leader: int, marker: str) -> list[Program]:
-    """The leader and its tree, without the processes that have ended. Needs /proc."""
+    """The leader and its tree, without the processes that have ended."""
     found: dict[int, Program] = {}
-    tree = find_process_tree(leader, marker)
-    for pid in (leader, *sorted(tree, key=lambda each: (each < leader, each))):
+    listed = _listed_in_proc(leader, marker) if HAS_PROC else _listed_by_ps(leader)
+    # Ids wrap around, and a parent must come before its children.
+    for pid, parent_id, state, name, command in sorted(listed, key=lambda row: (row[0] < leader, row[0])):
+        if not state.startswith(b"Z"):
+            script, parent = _SCRIPT.search(command), found.get(parent_id)
+            shown = next(filter(None, script.groups())) if script else name
+            ancestors = parent.ancestors | {parent.pid} if parent else frozenset()
+            found[pid] = Program(pid, shown.decode(errors="replace"), ancestors)
+    return list(found.values())
+
+
+def _listed_in_proc(leader: int, marker: str) -> Iterator[_Row]:
+    for pid in {leader, *find_process_tree(leader, marker)}:
         with suppress(OSError, ValueError):
             name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
-            if rest.startswith(b" Z"):
-                continue
-            script = _SCRIPT.search(_read(f"/proc/{pid}/cmdline"))
-            name = next(filter(None, script.groups())) if script else name
-            parent = found.get(int(rest.split()[1]))
-            ancestors = parent.ancestors | {parent.pid} if parent else frozenset()
-            found[pid] = Program(pid, name.decode(errors="replace"), ancestors)
-    return list(found.values())
+            state, parent = rest.split()[:2]
+            yield pid, int(parent), state, name, _read(f"/proc/{pid}/cmdline")
+
+
+def _listed_by_ps(leader: int) -> Iterator[_Row]:
+    """The leader's group and its descendants."""
+    fields = [word for name in ("pid", "ppid", "pgid", "stat", "args") for word in ("-o", f"{name}=")]
+    lines = subprocess.check_output(["/bin/ps", "-Aww", *fields]).splitlines()
+    rows, tree = [line.split() for line in lines], {leader}
+    for pid, parent, group, state, *words in sorted(
+        rows, key=lambda row: (int(row[0]) < leader, int(row[0]))
+    ):
+        if words and (int(group) == leader or int(parent) in tree):
+            tree.add(int(pid))
+            yield int(pid), int(parent), state, words[0].rpartition(b"/")[2], b"\0".join([*words, b""])
 
 
 def _newest_process() -> int | None:

@@ -68,7 +68,8 @@ function connection({ resource, peer }, trialPort) {
 function job({ type, resource, origin, isOver }) {
   if (isOver?.()) return null;
   const isActive = isCryptoJob(type) ? resource.ondone : resource.hasRef?.();
-  if (!isActive && type !== "Timeout") return null;
+  const isRunning = type === "WORKER" && resource.onexit && !origin.stack.includes("InternalWorker");
+  if (!isActive && !isRunning && type !== "Timeout") return null;
   const frames = String(origin.stack)
     .split("\n")
     .map((line) => FRAME.exec(line))
@@ -83,9 +84,11 @@ function job({ type, resource, origin, isOver }) {
   const setter = frames.find(isOutside);
   // Node's own timers, such as a socket's, only end a wait, and the SDK's waits for the trial.
   if (!setter || setter.file.includes(__dirname)) return null;
-  if (!isActive && setter !== frames.find(({ line }) => line)) return null;
+  if (!isActive && !isRunning && setter !== frames.find(({ line }) => line)) return null;
   const library = /.*node_modules[\\/]((?:@[^\\/]+[\\/])?[^\\/]+)/.exec(setter.file)?.[1].replace("\\", "/");
   const kind = KINDS[type] ?? "a computation";
+  // A pool lets go of its workers while they have no job.
+  if (library && isRunning && !isActive) return null;
   if (library) return isOver || HOUSEKEEPING.test(library) ? null : { kind: `${kind} of`, name: library };
   if (resource._onTimeout?.name) return { kind: `${kind} for`, name: resource._onTimeout.name };
   const waits = frames.slice(0, 3).findLastIndex(({ name }) => WAITS.test(name));

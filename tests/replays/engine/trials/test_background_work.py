@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from replays.engine.agent import process_tree
 from tests.portal.traces.expectations import ROOT
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, replay, set_scene, settings, trials
@@ -117,6 +118,13 @@ def test_a_helper_that_would_end_with_the_agent_may_hold_a_job_too(play):
     assert names_to_allow(play("helper = subprocess.Popen('cat', stdin=-1)", "pass")) == ["cat"]
 
 
+def test_a_helper_process_is_found_without_proc_as_on_macos(play, monkeypatch):
+    need(shutil.which("ps"), "ps")
+    monkeypatch.setattr(process_tree, "HAS_PROC", False)
+    assert play("", "pass").passed is True
+    assert names_to_allow(play("subprocess.Popen(['sleep', '600'])", "pass")) == ["sleep"]
+
+
 def test_work_after_chat_has_returned_counts_too(play):
     end = "try: chat(reply)\nfinally: job()"
     assert play("", "pass", 1.5, end, background_seconds=60).passed is False
@@ -224,7 +232,8 @@ NODE_WAYS = {
     ),
     "worker thread": (
         "const { Worker } = require('worker_threads');"
-        "function work() { new Worker(`setTimeout(Date, ${delay})`, { eval: true }).on('exit', refund); }",
+        "function work() { new Worker(`setTimeout(Date, ${delay})`, { eval: true })"
+        ".on('exit', refund).unref() }",
         "work()",
         "work",
     ),
