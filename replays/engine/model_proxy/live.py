@@ -179,6 +179,27 @@ class LiveCallTracker:
         self._retries = RetryTracker()
         self._open: list[LiveCall] = []
         self._answered_at = float("-inf")
+        # By turn, whether the agent's last words came when it had tired of waiting for a model.
+        self._went_on: dict[int, bool] = {}
+        log.reply_listeners.append(self._note_reply)
+
+    def _note_reply(self, is_last: bool) -> None:
+        """An agent can stop waiting without disconnecting, as when it leaves the call to a thread."""
+        just_now = time.monotonic() - REACTION_SECONDS
+        awaited = [each.outcome for each in self._open if not (each.is_free or each.outcome.is_delivered)]
+        # A Slack app may post a stream as it comes.
+        relays = not is_last and any(each.received_at >= just_now for each in awaited)
+        self._went_on[self._log.turn] = bool(awaited) and not relays and self._log.last_activity < just_now
+
+    def conclude(self) -> Fault | None:
+        if (turn := next((turn for turn, went_on in self._went_on.items() if went_on), None)) is None:
+            return None
+        advice = "Check the provider or the agent's timeout, and replay the scene again."
+        return Fault(
+            "harness",
+            "provider_failed",
+            f"The agent replied in turn {turn} without its model. {_NO_ANSWER} {advice}",
+        )
 
     def begin(self, call: LiveCall) -> None:
         with self._log.changing():

@@ -94,6 +94,8 @@ class SlackTwin:
                 answer = self._answer(request.path, token, given)
             except SlackError as error:
                 answer = error.answer
+            if request.path.startswith("chat.") and answer["ok"]:
+                self._note_reply(is_last=False)
             outcome = {"ok": answer["ok"], "error": answer.get("error")}
             self._log.add("slack_call", method=request.path, arguments=given, **outcome)
             return json_response(answer)
@@ -124,7 +126,12 @@ class SlackTwin:
 
     def post_as_agent(self, text: str) -> None:
         with self._log.changing():
+            self._note_reply(is_last=True)
             self._workspace.post(CHANNEL, self._workspace.thread_ts, text)
+
+    def _note_reply(self, *, is_last: bool) -> None:
+        for listener in self._log.reply_listeners:
+            listener(is_last)
 
     def reply(self) -> str | None:
         with self._log.changed:

@@ -54,6 +54,8 @@ class TrialLog:
         self.calls_in_flight = 0
         # Each is called under the lock with the messages of every model request.
         self.request_listeners: list[Callable[[list[Message]], None]] = []
+        # Each is called under the lock when the agent says something, with whether that ends its turn.
+        self.reply_listeners: list[Callable[[bool], None]] = []
         # The trial's one lock, which is reentrant. It also guards the state of the trial's services.
         self.changed = threading.Condition()
 

@@ -54,7 +54,7 @@ def run_trial(
     unseen = services.wrapped.conclude()
     if not unseen and services.tools.is_answering:
         unseen = Fault.of_unread_request("It came by MCP as the trial ended. Have the agent await its calls.")
-    unseen = unseen or agent.work.fault()
+    unseen = unseen or services.live_calls.conclude() or agent.work.fault()
     if not unseen and not context.settings.agent.allow_less_history:
         unseen = services.history.conclude()
     _log_failure(log, crash if log.ended == "crash" else None)

@@ -4,13 +4,16 @@ import json
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.replays.engine.importer.workspace import chat
 from tests.replays.engine.trials.agents import agent, set_scene, settings, trials
+from tests.support.model_apis import ScriptedModel
 from tests.support.needs import need
+from tests.support.provider import completion
 
 pytestmark = pytest.mark.slow
 
@@ -95,6 +98,34 @@ def test_a_poller_from_before_the_first_message_gives_no_verdict_until_it_is_nam
     assert (trial.passed, trial.code) == (None, "work_unfinished")
     assert 'agent.allow_unfinished_work to ["heartbeat"]' in trial.fault["message"]
     assert play(command).passed is True
+
+
+@pytest.mark.parametrize(("then", "code"), [("", "provider_failed"), ("asking.join(); say('Done.')", None)])
+def test_an_app_that_tires_of_waiting_for_its_model_must_still_use_the_answer(play, monkeypatch, then, code):
+    def after_the_post(_):
+        Path("asked").touch()
+        while not Path("posted").exists():
+            time.sleep(0.01)
+        return completion("Done.")
+
+    later = f"""
+    request = {{"model": "m", "messages": [{{"role": "user", "content": "Refund A1"}}]}}
+    (asking := threading.Thread(target=model.create, kwargs=request)).start()
+    while not os.path.exists("asked"): time.sleep(0.01)
+    time.sleep(0.6); say("Sorry."); open("posted", "w"); {then}"""
+    with ScriptedModel(after_the_post) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+        assert (
+            play(
+                agent(
+                    "from openai import OpenAI\nmodel = OpenAI().chat.completions"
+                    + PYTHON_APP.replace("LATER", later)
+                ),
+                background_seconds=2,
+            ).code
+            == code
+        )
 
 
 def test_an_app_that_is_seen_to_be_at_work_is_not_told_twice(play, node):

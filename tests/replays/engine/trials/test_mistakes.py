@@ -79,7 +79,9 @@ def test_a_write_that_the_agent_did_not_wait_for_counts(here, scene, model):
             return "No"
         chat(reply)
     """
-    trial = replay(here, code, "--customer", "recorded", "--max-turns", 1)
+    # An agent that reports its work would be held until the call has ended.
+    unheld = f"env -u REPLAYPROOF_REPORT_WORK {agent(code)}"
+    trial = replay(here, code, "--agent", unheld, "--customer", "recorded", "--max-turns", 1)
     assert (trial.passed, len(trial.actions)) == (False, 1)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -90,21 +90,34 @@ def test_a_failed_model_call_needs_a_retry(play, provider, status, code, expecte
     assert outcome(play(code)) == expected
 
 
-def test_a_call_that_is_still_unanswered_when_the_agent_apologises_is_the_providers_failure(play, provider):
-    provider.answer = lambda _: Path("asked").touch() or (over.wait(60) and completion("Too late."))
-    over = threading.Event()
-    code = """
+@pytest.mark.parametrize(
+    ("patience", "then", "expected"),
+    [(0.6, "", (3, "provider_failed")), (0, "tool(reset)('ben')", (1, None))],
+    ids=["apologises", "acts on it later"],
+)
+def test_a_model_that_answers_after_the_reply(play, provider, patience, then, expected):
+    def after_the_reply(_):
+        Path("asked").touch()
+        while not Path("replied").exists():
+            time.sleep(0.01)
+        time.sleep(1)
+        return completion("Too late.")
+
+    provider.answer = after_the_reply
+    settings(agent={"background_seconds": 1})
+    code = f"""
 import threading
+def work(messages): time.sleep(0 if {patience} else 0.1); ask(messages); {then}
 def reply(messages):
-    threading.Thread(target=ask, args=(messages,), daemon=True).start()
-    while not os.path.exists("asked"):
+    threading.Thread(target=work, args=(messages,), daemon=True).start()
+    while {patience} and not os.path.exists("asked"):
         time.sleep(0.01)
+    time.sleep({patience})
+    open("replied", "w").close()
     return "Sorry."
 chat(reply)
 """
-    trial = play(code)
-    over.set()
-    assert outcome(trial) == (3, "provider_failed")
+    assert outcome(play(code)) == expected
 
 
 def test_with_no_model_request_an_unwrapped_write_gives_no_pass(play):
