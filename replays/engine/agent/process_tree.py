@@ -51,7 +51,7 @@ def find_process_tree(leader: int, marker: str) -> set[int]:
     found: set[int] = set()
     for pid in _started_after(leader):
         with suppress(OSError, ValueError):
-            parent, session = _parent_and_session(pid)
+            _, _, parent, session = _status(pid)
             if leader in (session, parent) or parent in found or needle in _read(f"/proc/{pid}/environ"):
                 found.add(pid)
     return found
@@ -61,7 +61,7 @@ def ancestry_of(pid: int) -> Iterator[int | str]:
     """The session and the marker of the process, and then those of each of its ancestors. Needs /proc."""
     with suppress(OSError, ValueError):
         while pid > 1:
-            parent, session = _parent_and_session(pid)
+            _, _, parent, session = _status(pid)
             yield session
             _, _, rest = _read(f"/proc/{pid}/environ").partition(f"{MARKER_VARIABLE}=".encode())
             yield rest.partition(b"\0")[0].decode()
@@ -93,9 +93,8 @@ def running_programs(leader: int, marker: str) -> list[Program]:
 def _listed_in_proc(leader: int, marker: str) -> Iterator[_Row]:
     for pid in {leader, *find_process_tree(leader, marker)}:
         with suppress(OSError, ValueError):
-            name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
-            state, parent = rest.split()[:2]
-            yield pid, int(parent), state, name, _read(f"/proc/{pid}/cmdline")
+            name, state, parent, _ = _status(pid)
+            yield pid, parent, state, name, _read(f"/proc/{pid}/cmdline")
 
 
 def _listed_by_ps(leader: int) -> Iterator[_Row]:
@@ -128,9 +127,11 @@ def _started_after(leader: int) -> list[int]:
     return later + [pid for pid in pids if pid <= newest] if newest < leader else later
 
 
-def _parent_and_session(pid: int) -> tuple[int, int]:
-    _, parent, _, session = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:4]
-    return int(parent), int(session)
+def _status(pid: int) -> tuple[bytes, bytes, int, int]:
+    """The process's program, state, parent and session."""
+    name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
+    state, parent, _, session = rest.split()[:4]
+    return name, state, int(parent), int(session)
 
 
 def _read(path: str) -> bytes:

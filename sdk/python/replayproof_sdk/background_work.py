@@ -171,7 +171,8 @@ def _frames(
         yield work | {"own": True, "idle": bool(serves or (waits and not is_timed))}
         return
     libraries = _libraries(stack)
-    unknown = [each for each in libraries if each not in _HOUSEKEEPING or _holds_own_function(stack)]
+    exempt = frozenset() if libraries and _holds_own_function(stack) else _HOUSEKEEPING
+    unknown = [each for each in libraries if each not in exempt]
     serves = any(frame.f_code.co_name == "serve_forever" for frame in stack)
     if (unknown or not libraries) and not serves and (is_timed or not _only_waits(stack[-1])):
         modules = (_package(_place(frame)[0]) for frame in stack)
