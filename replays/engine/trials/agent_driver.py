@@ -90,10 +90,13 @@ class AgentDriver:
 
     def finish(self) -> None:
         """Lets an agent that holds the whole conversation in one process return from `chat` and exit."""
-        if self._process and self._services.inbox.taken:
-            self._await_exit(self._process, self._services.inbox.close)
+        inbox = self._services.inbox
+        if self._process and inbox.taken:
+            self._await_exit(self._process, inbox.close)
         elif self._process and self._is_slack_app:
             self._await_silence(self._process)
+        if inbox.taken and not inbox.is_reporting and self._services.wrapped.has_writes:
+            self.work.note_unreported()
         # A write that the agent did not wait for still counts.
         log = self._log
         if not log.wait(lambda: not self._services.tools.is_answering, self._settings.turn_timeout_seconds):
@@ -136,13 +139,13 @@ class AgentDriver:
         if is_reporting:
             self.work.await_end(process, self._work_deadline)
         let_go()
-        if not self._log.wait(
-            lambda: process.has_stopped, EXIT_SECONDS if is_reporting else self._exit_seconds()
-        ):
+        seconds = EXIT_SECONDS if is_reporting else self._exit_seconds()
+        if not self._log.wait(lambda: process.has_stopped, seconds):
             if is_reporting:
                 self.work.await_shutdown(process)
             else:
-                self.work.note_unreported(process, self._services.wrapped.has_writes)
+                # Nothing tells the agent's own processes from its helpers.
+                self.work.conclude(process, [])
         # The exit counts only when the processes that the agent left have had their time too.
         if process.has_stopped and self._log.wait(self._exited, None):
             self._check_exit()
@@ -160,7 +163,9 @@ class AgentDriver:
                 log.wait(self._exited, POLL_SECONDS)
                 continue
             if not self._services.inbox.work_reports.processes:
-                self.work.note_unreported(process, self._services.wrapped.has_writes)
+                self.work.conclude(process, [])
+                if self._services.wrapped.has_writes:
+                    self.work.note_unreported()
                 break
             since, work = log.last_activity, self.work.look(process)
             # Work that ended just now may have made a call, and begun more.

@@ -102,9 +102,10 @@ class BackgroundWork:
             self.wait_while(left, time.monotonic() + self._settings.background_seconds)
             self.conclude(process, left())
 
-    def note_unreported(self, process: AgentProcess, can_write: bool) -> None:
-        """For an agent that is still running, and has no SDK to tell its own processes and work."""
-        self.conclude(process, [_UNREPORTED] if can_write else [])
+    def note_unreported(self) -> None:
+        """For an agent with no SDK to report its work. Its exit shows nothing, since that ends the work."""
+        if not self._log.ended:
+            self._unfinished |= self._busy([_UNREPORTED])
 
     def conclude(self, process: AgentProcess, work: Iterable[Work]) -> None:
         self._judged |= {each.pid for each in running_programs(process.pid, process.marker)}
@@ -114,15 +115,21 @@ class BackgroundWork:
     def fault(self) -> Fault | None:
         if not (found := sorted({(each.name, each.kind) for each in self._unfinished})[:_MAX_SHOWN]):
             return None
-        what = f"still had {' and '.join(f'{kind} {name}'.strip() for name, kind in found)}"
-        advice = "End that work, or wait for its calls"
         if _UNREPORTED in self._unfinished:
-            what = "was still running, with no SDK to report its work"
-            advice = "Have it exit, import this release's SDK, or wait for its calls"
+            allowed = json.dumps(
+                [*self._settings.allow_unfinished_work, _UNREPORTED.name], ensure_ascii=False
+            )
+            message = (
+                "The agent has a write tool and no SDK that reports its background work, so a later call may "
+                "have gone unseen. Import this release's SDK, on Python or Node. If the agent ends all its "
+                f"work before it replies, set agent.allow_unfinished_work to {allowed} in {WHERE_SET}."
+            )
+            return Fault("harness", "work_unfinished", message)
+        what = " and ".join(f"{kind} {name}".strip() for name, kind in found)
         message = (
-            f"{self._settings.background_seconds:g} seconds after its last answer the agent {what}, so a "
-            f"call may have gone unseen. {advice}: in {WHERE_SET}, set agent.background_seconds above the "
-            "longest time that it can hold a job."
+            f"{self._settings.background_seconds:g} seconds after its last answer the agent still had "
+            f"{what}, so a call may have gone unseen. End that work, or wait for its calls: in {WHERE_SET}, "
+            "set agent.background_seconds above the longest time that it can hold a job."
         )
         if names := [name for name in dict(found) if name]:
             allowed = json.dumps([*self._settings.allow_unfinished_work, *names], ensure_ascii=False)

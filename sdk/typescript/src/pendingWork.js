@@ -84,13 +84,16 @@ function job({ type, resource, origin, isOver }) {
   const setter = frames.find(isOutside);
   // Node's own timers, such as a socket's, only end a wait, and the SDK's waits for the trial.
   if (!setter || setter.file.includes(__dirname)) return null;
-  if (!isActive && !isRunning && setter !== frames.find(({ line }) => line)) return null;
+  const callers = frames.filter(({ line }) => line);
+  const timesASocket = /setStreamTimeout/.test(callers[0].name) && setter === callers[1];
+  if (!isActive && !isRunning && setter !== callers[0] && !timesASocket) return null;
   const library = /.*node_modules[\\/]((?:@[^\\/]+[\\/])?[^\\/]+)/.exec(setter.file)?.[1].replace("\\", "/");
   const kind = KINDS[type] ?? "a computation";
-  // A pool lets go of its workers while they have no job.
-  if (library && isRunning && !isActive) return null;
+  // A pool lets go of its workers while they have no job, and a client times its idle sockets.
+  if (library && (timesASocket || (isRunning && !isActive))) return null;
   if (library) return isOver || HOUSEKEEPING.test(library) ? null : { kind: `${kind} of`, name: library };
-  if (resource._onTimeout?.name) return { kind: `${kind} for`, name: resource._onTimeout.name };
+  if (resource._onTimeout?.name && !timesASocket)
+    return { kind: `${kind} for`, name: resource._onTimeout.name };
   const waits = frames.slice(0, 3).findLastIndex(({ name }) => WAITS.test(name));
   const { name, file, line } = frames.slice(waits + 1).find(isOutside) ?? setter;
   const isNamed = name && !/<anonymous>|_onTimeout/.test(name);

@@ -7,7 +7,7 @@ const { Service, inTest } = require("./service.js");
 let reporter;
 
 function startReports() {
-  // Bun and Deno do not tell of their timers, so there the agent's exit shows that it is done.
+  // Bun and Deno do not tell of their timers, so the trial must not take their silence for idleness.
   if (!inTest() || !process.env.REPLAYPROOF_REPORT_WORK || process.versions.bun || process.versions.deno)
     return;
   reporter = { process: process.pid, thread: require("node:worker_threads").threadId };

@@ -18,9 +18,10 @@ const app = new App({
   for (;;) await sleep(0.05);
 })();
 
-// Node's own timers are a wait that the SDK does not see.
+// A timeout that Node sets with none of the app's frames on the stack is a wait that the SDK does not see.
+const socket = new (require("node:net").Socket)();
 const unseen = (wait) =>
-  new Promise((resolve) => new (require("node:net").Socket)().setTimeout(wait * 1000, resolve));
+  new Promise((resolve) => setImmediate(socket.setTimeout.bind(socket), wait * 1000, resolve));
 let toldTwice;
 const second = new Promise((resolve) => (toldTwice = resolve));
 

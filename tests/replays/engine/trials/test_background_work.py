@@ -167,7 +167,7 @@ def run(here, command, **chosen):
     return trial
 
 
-def test_an_agent_without_an_sdk_must_exit(here, play):
+def test_an_agent_without_an_sdk_gets_no_verdict_until_that_is_allowed(here, play):
     Path("raw.py").write_text("""
 import json, os, sys, time, urllib.request
 def post(path, **body):
@@ -175,7 +175,8 @@ def post(path, **body):
 post("wrapped", tools=["send_refund"]); post("next", via="chat"); post("reply", text="Soon."); post("next")
 time.sleep(float(sys.argv[1]))
 """)
-    assert run(here, f"{sys.executable} raw.py 0", background_seconds=60).passed is True
+    assert names_to_allow(run(here, f"{sys.executable} raw.py 0")) == ["unreported"]
+    assert run(here, f"{sys.executable} raw.py 0", allow_unfinished_work=["unreported"]).passed is True
     assert names_to_allow(run(here, f"{sys.executable} raw.py 600")) == ["unreported"]
     assert run(here, f"{sys.executable} raw.py 600", allow_unfinished_work=["unreported"]).passed is True
 
@@ -221,6 +222,11 @@ NODE_WAYS = {
     "library": ("", "require('cron')(refund, delay)", "cron.js"),
     "signal": (
         "function expire() { AbortSignal.timeout(delay).addEventListener('abort', refund); }",
+        "expire()",
+        "expire",
+    ),
+    "socket timeout": (
+        "function expire() { new (require('net').Socket)().setTimeout(delay, refund); }",
         "expire()",
         "expire",
     ),
